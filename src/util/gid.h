@@ -1,0 +1,24 @@
+/* A port's address: an IPv6 address, or an IPv4 one mapped into it. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+enum { MAX_GIDS = 8 }; /* on one port */
+
+struct gid {
+	uint8_t raw[16];
+};
+
+static inline bool gid_equal(const struct gid *a, const struct gid *b)
+{
+	return memcmp(a, b, sizeof(*a)) == 0;
+}
+
+static inline bool gid_is_ipv4(const struct gid *gid)
+{
+	static const uint8_t prefix[12] = { [10] = 0xff, [11] = 0xff };
+
+	return memcmp(gid->raw, prefix, sizeof(prefix)) == 0;
+}
