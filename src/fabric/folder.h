@@ -8,3 +8,9 @@
  * checks that it is ours alone. Returns 0 and its absolute path, or an errno after saying why.
  */
 int fabric_folder(const char *name, char path[PATH_MAX]);
+
+/* The same for the folder that holds this user's fabrics. Its path has no space or colon. */
+int fabric_user_folder(char path[PATH_MAX]);
+
+/* Formats a path. Returns 0 or ENAMETOOLONG. */
+int fabric_path(char path[PATH_MAX], const char *format, ...) __attribute__((format(printf, 2, 3)));

@@ -5,6 +5,14 @@
 #include <stdint.h>
 
 #include "util/gid.h"
+#include "util/text.h"
+
+/* An empty variable counts as unset. Those that hold a list have a semicolon between its items. */
+#define VARIABLE_FABRIC "SHADOWNIC_FABRIC"
+#define VARIABLE_DEVICES "SHADOWNIC_DEVICES"
+#define VARIABLE_DEVICE "SHADOWNIC_DEVICE"
+#define VARIABLE_FAULT "SHADOWNIC_FAULT"
+#define VARIABLE_RECORDS "SHADOWNIC_RECORDS" /* set by `run`: see fabric/record.h */
 
 enum {
 	MAX_DEVICES = 16,
@@ -26,6 +34,17 @@ struct settings {
 	unsigned device_count;
 	struct device_spec devices[MAX_DEVICES];
 };
+
+/* The value of a variable, or NULL if it is unset or empty. */
+const char *settings_variable(const char *name);
+
+/*
+ * Fills in the devices: `count` numbered ones, then those in the list `named`, each written
+ * NAME[,netdev=IF][,addr=IP]... Either may be NULL; if both are, there is one numbered device.
+ * Returns 0, or an errno with a complaint.
+ */
+int settings_parse_devices(struct settings *settings, const char *count, const char *named,
+                           struct complaint *why);
 
 /* Reads the environment on first use. If a variable is invalid, says why once and returns NULL. */
 const struct settings *settings_of_process(void);

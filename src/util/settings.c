@@ -1,0 +1,195 @@
+#include "util/settings.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "util/log.h"
+
+struct device_key {
+	const char *name;
+	int (*parse)(struct device_spec *device, const char *value, struct complaint *why);
+};
+
+const char *settings_variable(const char *name)
+{
+	const char *value = getenv(name);
+
+	return value && *value ? value : NULL;
+}
+
+static struct gid gid_of_ipv4(uint8_t a, uint8_t b, uint8_t c, uint8_t d)
+{
+	return (struct gid){ .raw = { [10] = 0xff, 0xff, a, b, c, d } };
+}
+
+static int parse_netdev(struct device_spec *device, const char *value, struct complaint *why)
+{
+	if (device->netdev[0])
+		return complain(why, "device '%s' has more than one netdev", device->name);
+	if (!text_is_name(value, IF_NAMESIZE - 1))
+		return complain(why, "netdev '%.64s' must be 1 to %d letters, digits or . _ -",
+		                value, IF_NAMESIZE - 1);
+	(void)snprintf(device->netdev, sizeof(device->netdev), "%s", value);
+	return 0;
+}
+
+static bool is_unicast(const struct gid *gid)
+{
+	struct gid any_ipv4 = gid_of_ipv4(0, 0, 0, 0);
+
+	if (gid_is_ipv4(gid))
+		return !gid_equal(gid, &any_ipv4) && gid->raw[12] < 224;
+	return !gid_equal(gid, &(struct gid){ 0 }) && gid->raw[0] != 0xff;
+}
+
+static int parse_addr(struct device_spec *device, const char *value, struct complaint *why)
+{
+	struct gid gid = gid_of_ipv4(0, 0, 0, 0);
+
+	if (inet_pton(AF_INET, value, &gid.raw[12]) != 1 &&
+	    inet_pton(AF_INET6, value, gid.raw) != 1)
+		return complain(why, "addr '%.64s' is not an IPv4 or IPv6 address", value);
+	if (!is_unicast(&gid))
+		return complain(why, "addr '%s' is not a unicast address", value);
+	if (device->gid_count == MAX_GIDS)
+		return complain(why, "device '%s' has more than %d addresses", device->name,
+		                MAX_GIDS);
+	device->gids[device->gid_count++] = gid;
+	return 0;
+}
+
+static const struct device_key device_keys[] = {
+	{ "netdev", parse_netdev },
+	{ "addr", parse_addr },
+};
+
+static int parse_device(struct device_spec *device, char *text, struct complaint *why)
+{
+	const char *name = text_next_field(&text, ",");
+
+	if (!text_is_name(name, DEVICE_NAME_SIZE - 1))
+		return complain(why, "device name '%.80s' must be 1 to %d letters, digits or . _ -",
+		                name, DEVICE_NAME_SIZE - 1);
+	(void)snprintf(device->name, sizeof(device->name), "%s", name);
+
+	for (char *field; (field = text_next_field(&text, ","));) {
+		char *value;
+		const char *word = text_split_pair(field, &value);
+		const struct device_key *key =
+			text_look_up(WORD_TABLE(device_keys), word, "device key", why);
+		int error = key ? key->parse(device, value ? value : "", why) : EINVAL;
+
+		if (error)
+			return error;
+	}
+	return 0;
+}
+
+static int parse_named_devices(struct settings *settings, const char *list, struct complaint *why)
+{
+	char *copy = strdup(list);
+	char *rest = copy;
+	int error = 0;
+
+	if (!copy) {
+		complain(why, "out of memory");
+		return ENOMEM;
+	}
+	for (char *text; !error && (text = text_next_field(&rest, ";"));) {
+		if (settings->device_count == MAX_DEVICES)
+			error = complain(why, "more than %d devices", MAX_DEVICES);
+		else
+			error = parse_device(&settings->devices[settings->device_count++], text,
+			                     why);
+	}
+	free(copy);
+	return error;
+}
+
+static void fill_in_defaults(struct device_spec *device, unsigned index)
+{
+	uint8_t host = (uint8_t)(index + 1);
+
+	if (!device->name[0])
+		(void)snprintf(device->name, sizeof(device->name), "shadow%u", index);
+	if (!device->netdev[0])
+		(void)snprintf(device->netdev, sizeof(device->netdev), "lo");
+	if (!device->gid_count) {
+		device->gid_count = 2;
+		device->gids[0] = gid_of_ipv4(127, 0, 0, host);
+		device->gids[1] = index == 0 ? (struct gid){ .raw = { [15] = 1 } }
+		                             : gid_of_ipv4(127, 0, 1, host);
+	}
+	/* From the address, so that processes which stand for different hosts differ here too. */
+	uint32_t serial = (uint32_t)text_hash(&device->gids[0], sizeof(device->gids[0]));
+
+	device->guid = (uint64_t)DEVICE_VENDOR_ID << 40 | (uint64_t)serial << 8 | host;
+}
+
+static int check_distinct(const struct device_spec *a, const struct device_spec *b,
+                          struct complaint *why)
+{
+	if (strcmp(a->name, b->name) == 0)
+		return complain(why, "two devices are named '%s'", a->name);
+	for (unsigned i = 0; i < a->gid_count; i++) {
+		for (unsigned j = 0; j < b->gid_count; j++) {
+			if (gid_equal(&a->gids[i], &b->gids[j]))
+				return complain(why, "devices '%s' and '%s' share an address",
+				                a->name, b->name);
+		}
+	}
+	return 0;
+}
+
+int settings_parse_devices(struct settings *settings, const char *count, const char *named,
+                           struct complaint *why)
+{
+	uint64_t numbered = named ? 0 : 1;
+
+	if (count && (!text_to_number(count, MAX_DEVICES, &numbered) || numbered == 0))
+		return complain(why, "the number of devices must be 1 to %d, not '%.64s'",
+		                MAX_DEVICES, count);
+	memset(settings->devices, 0, sizeof(settings->devices));
+	settings->device_count = (unsigned)numbered;
+
+	int error = named ? parse_named_devices(settings, named, why) : 0;
+
+	for (unsigned i = 0; !error && i < settings->device_count; i++) {
+		fill_in_defaults(&settings->devices[i], i);
+		for (unsigned j = 0; !error && j < i; j++)
+			error = check_distinct(&settings->devices[j], &settings->devices[i], why);
+	}
+	return error;
+}
+
+static const struct settings *process_settings;
+
+static void read_environment(void)
+{
+	static struct settings settings;
+	struct complaint why;
+	const char *fabric = settings_variable(VARIABLE_FABRIC);
+
+	if (settings_parse_devices(&settings, settings_variable(VARIABLE_DEVICES),
+	                           settings_variable(VARIABLE_DEVICE), &why)) {
+		log_line(VARIABLE_DEVICES " or " VARIABLE_DEVICE ": %s", why.text);
+		return;
+	}
+	/* A copy, since the program may change its environment. */
+	if (fabric && !(settings.fabric = strdup(fabric))) {
+		log_line(VARIABLE_FABRIC ": out of memory");
+		return;
+	}
+	process_settings = &settings;
+}
+
+const struct settings *settings_of_process(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, read_environment);
+	return process_settings;
+}

@@ -1,0 +1,134 @@
+#include "util/text.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "util/base.h"
+
+enum {
+	MAX_WORD = 64
+}; /* longer words are compared, and quoted, by their beginning */
+
+static const char spaces[] = " \t\r\n";
+
+int complain(struct complaint *why, const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	(void)vsnprintf(why->text, sizeof(why->text), format, arguments);
+	va_end(arguments);
+	return EINVAL;
+}
+
+static char *trim(char *text)
+{
+	text += strspn(text, spaces);
+	size_t length = strlen(text);
+
+	while (length > 0 && strchr(spaces, text[length - 1]))
+		text[--length] = '\0';
+	return text;
+}
+
+char *text_next_field(char **rest, const char *separators)
+{
+	char *field = strsep(rest, separators);
+
+	return field ? trim(field) : NULL;
+}
+
+char *text_split_pair(char *field, char **value)
+{
+	char *key = text_next_field(&field, "=");
+
+	*value = field ? trim(field) : NULL;
+	return key;
+}
+
+bool text_to_number(const char *text, uint64_t max, uint64_t *number)
+{
+	uint64_t sum = 0;
+
+	if (!*text)
+		return false;
+	for (; *text; text++) {
+		if (*text < '0' || *text > '9' || __builtin_mul_overflow(sum, 10, &sum) ||
+		    __builtin_add_overflow(sum, *text - '0', &sum))
+			return false;
+	}
+	*number = sum;
+	return sum <= max;
+}
+
+bool text_is_name(const char *text, size_t max_length)
+{
+	size_t length = strspn(text, "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+	                             "abcdefghijklmnopqrstuvwxyz0123456789._-");
+
+	return length > 0 && length <= max_length && !text[length] && strcmp(text, ".") != 0 &&
+	       strcmp(text, "..") != 0;
+}
+
+/* 64-bit FNV-1a. */
+uint64_t text_hash(const void *bytes, size_t length)
+{
+	uint64_t hash = UINT64_C(0xcbf29ce484222325);
+
+	for (size_t i = 0; i < length; i++)
+		hash = (hash ^ ((const uint8_t *)bytes)[i]) * UINT64_C(0x100000001b3);
+	return hash;
+}
+
+/* Not tolower(): the program's locale must not change what a word means. */
+static int fold(char letter)
+{
+	if (letter >= 'A' && letter <= 'Z')
+		return letter - 'A' + 'a';
+	return letter == '_' ? '-' : letter;
+}
+
+/* How many letters must be inserted, removed or replaced to turn `word` into `name`. */
+static uint32_t edit_distance(const char *word, const char *name)
+{
+	uint32_t length = (uint32_t)strnlen(word, MAX_WORD);
+	uint32_t row[MAX_WORD + 1];
+
+	for (uint32_t i = 0; i <= length; i++)
+		row[i] = i;
+	for (; *name; name++) {
+		uint32_t diagonal = row[0]++;
+
+		for (uint32_t i = 1; i <= length; i++) {
+			uint32_t replace = diagonal + (fold(word[i - 1]) != fold(*name));
+
+			diagonal = row[i];
+			row[i] = min_u32(replace, min_u32(row[i], row[i - 1]) + 1);
+		}
+	}
+	return row[length];
+}
+
+const void *text_look_up(struct word_table table, const char *word, const char *noun,
+                         struct complaint *why)
+{
+	const char *nearest = "";
+	uint32_t least = UINT32_MAX;
+
+	for (size_t i = 0; i < table.count; i++) {
+		const void *entry = (const char *)table.entries + i * table.entry_size;
+		const char *name = *(const char *const *)entry;
+		uint32_t distance = edit_distance(word, name);
+
+		if (distance == 0)
+			return entry;
+		if (distance < least) {
+			least = distance;
+			nearest = name;
+		}
+	}
+	complain(why, "unknown %s '%.*s'; the nearest is '%s'", noun, MAX_WORD, word, nearest);
+	return NULL;
+}
