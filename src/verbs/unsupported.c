@@ -1,0 +1,144 @@
+/*
+ * The verbs that we refuse, each in the way its manual page gives for failure.
+ *
+ * They must be exported all the same: a verb left to the real library would follow a private
+ * pointer in one of our objects, and crash. None looks at its arguments, so none declares any, and
+ * this file does without the real headers, which lack the newer ones.
+ */
+#include <errno.h>
+
+#include "util/base.h"
+
+#define REFUSE(type, name, result)  \
+	EXPORT type name(void);     \
+	EXPORT type name(void)      \
+	{                           \
+		errno = EOPNOTSUPP; \
+		return result;      \
+	}
+
+#define RETURNS_ERRNO(name) REFUSE(int, name, EOPNOTSUPP)
+#define RETURNS_MINUS_ONE(name) REFUSE(int, name, -1)
+#define RETURNS_MINUS_ONE_LONG(name) REFUSE(long, name, -1)
+#define RETURNS_NULL(name) REFUSE(void *, name, NULL)
+#define RETURNS_ZERO(name) REFUSE(int, name, 0)
+#define RETURNS_NOTHING(name) REFUSE(void, name, )
+
+/* Changing an object after its creation. For ibv_rereg_mr, -1 says that the old region is intact.
+ */
+RETURNS_MINUS_ONE(ibv_rereg_mr)
+RETURNS_ERRNO(ibv_resize_cq)
+
+/* The ibv_wr_* way of posting, and enhanced connection establishment. */
+RETURNS_NULL(ibv_qp_to_qp_ex)
+RETURNS_ERRNO(ibv_query_ece)
+RETURNS_ERRNO(ibv_set_ece)
+
+/* Multicast, and Ethernet addresses. */
+RETURNS_ERRNO(ibv_attach_mcast)
+RETURNS_ERRNO(ibv_detach_mcast)
+RETURNS_ERRNO(ibv_resolve_eth_l2_from_gid)
+
+/* Objects shared between processes. */
+RETURNS_NULL(ibv_import_device)
+RETURNS_NULL(ibv_import_dm)
+RETURNS_NULL(ibv_import_mr)
+RETURNS_NULL(ibv_import_pd)
+RETURNS_NOTHING(ibv_unimport_dm)
+RETURNS_NOTHING(ibv_unimport_mr)
+RETURNS_NOTHING(ibv_unimport_pd)
+
+/* DMA buffers and handles. */
+RETURNS_NULL(ibv_alloc_dmah)
+RETURNS_NULL(ibv_reg_dmabuf_mr)
+RETURNS_NULL(ibv_reg_mr_ex)
+RETURNS_ERRNO(ibv_dealloc_dmah)
+RETURNS_MINUS_ONE(ibv_dm_export_dmabuf_fd)
+RETURNS_MINUS_ONE(ibv_export_buf_dmabuf_fd)
+
+/* Completion counters. */
+RETURNS_NULL(ibv_create_comp_cntr)
+RETURNS_ERRNO(_ibv_query_comp_cntr_caps)
+RETURNS_ERRNO(ibv_destroy_comp_cntr)
+RETURNS_ERRNO(ibv_inc_comp_cntr)
+RETURNS_ERRNO(ibv_inc_err_comp_cntr)
+RETURNS_ERRNO(ibv_qp_attach_comp_cntr)
+RETURNS_ERRNO(ibv_read_comp_cntr)
+RETURNS_ERRNO(ibv_read_err_comp_cntr)
+RETURNS_ERRNO(ibv_set_comp_cntr)
+RETURNS_ERRNO(ibv_set_err_comp_cntr)
+
+/* The connection manager. */
+RETURNS_NULL(rdma_create_event_channel)
+RETURNS_NULL(rdma_get_devices)
+RETURNS_MINUS_ONE(rdma_accept)
+RETURNS_MINUS_ONE(rdma_ack_cm_event)
+RETURNS_MINUS_ONE(rdma_bind_addr)
+RETURNS_MINUS_ONE(rdma_connect)
+RETURNS_MINUS_ONE(rdma_create_ep)
+RETURNS_MINUS_ONE(rdma_create_id)
+RETURNS_MINUS_ONE(rdma_create_qp)
+RETURNS_MINUS_ONE(rdma_create_qp_ex)
+RETURNS_MINUS_ONE(rdma_create_srq)
+RETURNS_MINUS_ONE(rdma_create_srq_ex)
+RETURNS_MINUS_ONE(rdma_destroy_id)
+RETURNS_MINUS_ONE(rdma_disconnect)
+RETURNS_MINUS_ONE(rdma_establish)
+RETURNS_MINUS_ONE(rdma_get_cm_event)
+RETURNS_MINUS_ONE(rdma_get_remote_ece)
+RETURNS_MINUS_ONE(rdma_get_request)
+RETURNS_MINUS_ONE(rdma_getaddrinfo)
+RETURNS_MINUS_ONE(rdma_init_qp_attr)
+RETURNS_MINUS_ONE(rdma_join_multicast)
+RETURNS_MINUS_ONE(rdma_join_multicast_ex)
+RETURNS_MINUS_ONE(rdma_leave_multicast)
+RETURNS_MINUS_ONE(rdma_listen)
+RETURNS_MINUS_ONE(rdma_migrate_id)
+RETURNS_MINUS_ONE(rdma_notify)
+RETURNS_MINUS_ONE(rdma_query_addrinfo)
+RETURNS_MINUS_ONE(rdma_reject)
+RETURNS_MINUS_ONE(rdma_reject_ece)
+RETURNS_MINUS_ONE(rdma_resolve_addr)
+RETURNS_MINUS_ONE(rdma_resolve_addrinfo)
+RETURNS_MINUS_ONE(rdma_resolve_route)
+RETURNS_MINUS_ONE(rdma_set_local_ece)
+RETURNS_MINUS_ONE(rdma_set_option)
+RETURNS_MINUS_ONE(rdma_write_cm_event)
+RETURNS_ZERO(rdma_get_dst_port)
+RETURNS_ZERO(rdma_get_src_port)
+RETURNS_NOTHING(rdma_destroy_ep)
+RETURNS_NOTHING(rdma_destroy_event_channel)
+RETURNS_NOTHING(rdma_destroy_qp)
+RETURNS_NOTHING(rdma_destroy_srq)
+RETURNS_NOTHING(rdma_free_devices)
+RETURNS_NOTHING(rdma_freeaddrinfo)
+
+/* rsockets. rpoll and rselect stay the real ones, which serve ordinary descriptors too. */
+RETURNS_MINUS_ONE(raccept)
+RETURNS_MINUS_ONE(rbind)
+RETURNS_MINUS_ONE(rclose)
+RETURNS_MINUS_ONE(rconnect)
+RETURNS_MINUS_ONE(repoll_create)
+RETURNS_MINUS_ONE(repoll_ctl)
+RETURNS_MINUS_ONE(repoll_wait)
+RETURNS_MINUS_ONE(rfcntl)
+RETURNS_MINUS_ONE(rgetpeername)
+RETURNS_MINUS_ONE(rgetsockname)
+RETURNS_MINUS_ONE(rgetsockopt)
+RETURNS_MINUS_ONE(riounmap)
+RETURNS_MINUS_ONE(rlisten)
+RETURNS_MINUS_ONE(rsetsockopt)
+RETURNS_MINUS_ONE(rshutdown)
+RETURNS_MINUS_ONE(rsocket)
+RETURNS_MINUS_ONE_LONG(riomap)
+RETURNS_MINUS_ONE_LONG(riowrite)
+RETURNS_MINUS_ONE_LONG(rread)
+RETURNS_MINUS_ONE_LONG(rreadv)
+RETURNS_MINUS_ONE_LONG(rrecv)
+RETURNS_MINUS_ONE_LONG(rrecvfrom)
+RETURNS_MINUS_ONE_LONG(rrecvmsg)
+RETURNS_MINUS_ONE_LONG(rsend)
+RETURNS_MINUS_ONE_LONG(rsendmsg)
+RETURNS_MINUS_ONE_LONG(rsendto)
+RETURNS_MINUS_ONE_LONG(rwrite)
+RETURNS_MINUS_ONE_LONG(rwritev)
