@@ -24,6 +24,7 @@ add_compile_definitions(_GNU_SOURCE SHADOWNIC_VERSION="${PROJECT_VERSION}")
 
 add_subdirectory(src)
 if(SHADOWNIC_TESTS)
-  enable_testing()
+  set(DART_TESTING_TIMEOUT 120 CACHE STRING "Seconds for a test that sets no limit of its own")
+  include(CTest)
   add_subdirectory(tests)
 endif()

@@ -1,4 +1,6 @@
-add_compile_options(-Wall -Wextra -Wconversion -Wshadow -Werror)
+add_compile_options(-Wall -Wextra -Wconversion -Wshadow -Wno-unused-parameter -Werror)
+add_compile_definitions(SHADOWNIC_LIBRARY="libshadownic.so")
+include_directories(.)
 
 # Every layer below the ABI, for the library, the command and the unit tests to share.
 file(GLOB core_sources CONFIGURE_DEPENDS
@@ -6,3 +8,39 @@ file(GLOB core_sources CONFIGURE_DEPENDS
 list(FILTER core_sources EXCLUDE REGEX "/link/sim\\.c$")
 add_library(core STATIC ${core_sources})
 target_include_directories(core PUBLIC .)
+
+# The simulated link serves the tests, and is not shipped.
+file(GLOB sim_sources CONFIGURE_DEPENDS link/sim.c)
+if(sim_sources)
+  add_library(link_sim STATIC EXCLUDE_FROM_ALL ${sim_sources})
+  target_link_libraries(link_sim PUBLIC core)
+endif()
+
+# It must not depend on the real libibverbs, which would then be loaded ahead of a newer one.
+file(GLOB library_sources CONFIGURE_DEPENDS verbs/*.c preload/*.c preload/*.S)
+add_library(shadownic SHARED ${library_sources})
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+set_target_properties(shadownic PROPERTIES LINK_DEPENDS ${exports})
+target_link_options(shadownic PRIVATE "LINKER:--version-script=${exports}" "LINKER:-z,nodelete"
+  "LINKER:-z,now")
+
+if(SHADOWNIC_SANITIZE)
+  target_link_libraries(shadownic PRIVATE core)
+else()
+  target_link_options(shadownic PRIVATE "LINKER:--no-undefined")
+  # The data path crosses several layers, so the library is optimised as a whole. It has its own
+  # copy of the objects, or every test would pay for that when it is linked.
+  include(CheckIPOSupported)
+  check_ipo_supported(RESULT can_optimise_whole LANGUAGES C)
+  add_library(core_for_library OBJECT ${core_sources})
+  set_target_properties(core_for_library PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  set_target_properties(core_for_library shadownic PROPERTIES
+    INTERPROCEDURAL_OPTIMIZATION ${can_optimise_whole})
+  target_link_libraries(shadownic PRIVATE core_for_library)
+endif()
+
+file(GLOB command_sources CONFIGURE_DEPENDS cli/*.c)
+add_executable(shadownic_command ${command_sources})
+set_target_properties(shadownic_command PROPERTIES OUTPUT_NAME shadownic)
+target_link_libraries(shadownic_command PRIVATE core)
+add_dependencies(shadownic_command shadownic)

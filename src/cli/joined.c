@@ -1,0 +1,23 @@
+#include "cli/joined.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/command.h"
+#include "util/log.h"
+
+void joined_append(char **list, char separator, const char *item)
+{
+	size_t used = *list ? strlen(*list) + 1 : 0;
+	size_t size = strlen(item) + 1;
+	char *longer = realloc(*list, used + size);
+
+	if (!longer) {
+		log_line("out of memory");
+		exit(EXIT_OWN_FAILURE);
+	}
+	if (used)
+		longer[used - 1] = separator;
+	memcpy(longer + used, item, size);
+	*list = longer;
+}

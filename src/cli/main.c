@@ -1,0 +1,99 @@
+/* The `shadownic` command: chooses a subcommand and hands it its options. */
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "cli/command.h"
+#include "util/base.h"
+#include "util/log.h"
+
+struct command {
+	const char *name;
+	const char *synopsis;
+	unsigned option_groups;
+	int (*act)(const struct options *options);
+	const char *summary;
+	const char *details;
+};
+
+static const struct command commands[] = {
+	{ "run", "[OPTIONS] -- CMD [ARG]...", OPTIONS_SETTINGS, command_run,
+	  "Run a program, and all that it starts, on the software RDMA device",
+	  "The exit status is that of CMD, or else 125 if shadownic itself failed or a fault "
+	  "never\n"
+	  "fired, 126 if CMD cannot be executed, 127 if it is not found.\n"
+	  "\n"
+	  "Example, in two terminals:\n"
+	  "  shadownic run -- ib_write_bw\n"
+	  "  shadownic run --fault device-fatal,after=1000 -- ib_write_bw 127.0.0.1\n" },
+	{ "env", "[OPTIONS]", OPTIONS_SETTINGS | OPTIONS_FORMAT, command_env,
+	  "Print the variables that put a shell, a CI job or an IDE on the device",
+	  "Example:\n"
+	  "  eval \"$(shadownic env --devices 2)\"\n" },
+};
+
+static void print_overview(void)
+{
+	printf("Usage: shadownic COMMAND [OPTIONS]\n\n"
+	       "A software RDMA NIC for unmodified verbs programs, with faults on demand.\n\n"
+	       "Commands:\n");
+	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
+		printf("  %-8s %s\n", commands[i].name, commands[i].summary);
+	printf("\n");
+	options_print_help(0);
+	printf("\n'shadownic COMMAND --help' lists the options of a command.\n");
+}
+
+static void print_help(const struct command *command)
+{
+	printf("Usage: shadownic %s %s\n\n%s.\n\n", command->name, command->synopsis,
+	       command->summary);
+	options_print_help(command->option_groups);
+	printf("\n%s", command->details);
+}
+
+/* With no command, only the options that all commands have can be given. */
+static int dispatch(const struct command *command, char **arguments)
+{
+	struct options options = { 0 };
+	int status = 0;
+
+	if (options_parse(&options, command ? command->option_groups : 0, arguments)) {
+		status = EXIT_OWN_FAILURE;
+	} else if (options.help && command) {
+		print_help(command);
+	} else if (options.help) {
+		print_overview();
+	} else if (options.version) {
+		printf("shadownic " SHADOWNIC_VERSION "\n");
+	} else if (command) {
+		status = command->act(&options);
+	} else {
+		log_line("no command given; 'shadownic --help' lists them");
+		status = EXIT_OWN_FAILURE;
+	}
+	options_free(&options);
+	return status;
+}
+
+int main(int argc, char **argv)
+{
+	const struct command *command = NULL;
+	struct complaint why;
+
+	if (argc > 1 && argv[1][0] != '-') {
+		command = text_look_up(WORD_TABLE(commands), argv[1], "command", &why);
+		if (!command) {
+			log_line("%s", why.text);
+			return EXIT_OWN_FAILURE;
+		}
+	}
+
+	int status = dispatch(command, argv + (command ? 2 : 1));
+
+	if (fflush(stdout) != 0) {
+		log_line("cannot write the output: %s", strerror(errno));
+		return EXIT_OWN_FAILURE;
+	}
+	return status;
+}
