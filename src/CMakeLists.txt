@@ -23,6 +23,10 @@ set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(shadownic PROPERTIES LINK_DEPENDS ${exports})
 target_link_options(shadownic PRIVATE "LINKER:--version-script=${exports}" "LINKER:-z,nodelete"
   "LINKER:-z,now")
+# libc declares that a path is never NULL, but a hook must pass on whatever it is given.
+file(GLOB hook_sources CONFIGURE_DEPENDS preload/*.c)
+set_source_files_properties(${hook_sources} PROPERTIES
+  COMPILE_OPTIONS "-fno-delete-null-pointer-checks;-fno-sanitize=nonnull-attribute")
 
 if(SHADOWNIC_SANITIZE)
   target_link_libraries(shadownic PRIVATE core)

@@ -1,0 +1,203 @@
+#include "fabric/sysfs.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "fabric/folder.h"
+#include "util/base.h"
+#include "util/log.h"
+
+/* Part of a tree's name. Raise it with any change to the files, since old trees stay around. */
+enum {
+	SYSFS_LAYOUT = 1
+};
+
+/* Keeps the first error and does nothing after it, so that the list of files reads as a list. */
+struct builder {
+	const char *root;
+	char folder[PATH_MAX]; /* where files go */
+	int error;
+};
+
+/* Moves to a folder under the root, creating each missing level. */
+__attribute__((format(printf, 2, 3))) static void enter(struct builder *builder, const char *format,
+                                                        ...)
+{
+	char relative[256];
+	va_list arguments;
+
+	va_start(arguments, format);
+	(void)vsnprintf(relative, sizeof(relative), format, arguments);
+	va_end(arguments);
+	if (!builder->error)
+		builder->error = fabric_path(builder->folder, "%s/%s/", builder->root, relative);
+	if (builder->error)
+		return;
+	for (char *slash = builder->folder + strlen(builder->root);
+	     (slash = strchr(slash + 1, '/'));) {
+		*slash = '\0';
+		if (mkdir(builder->folder, 0755) != 0 && errno != EEXIST && !builder->error)
+			builder->error = errno;
+		*slash = '/';
+	}
+}
+
+static bool path_in_folder(struct builder *builder, const char *name, char path[PATH_MAX])
+{
+	if (!builder->error)
+		builder->error = fabric_path(path, "%s%s", builder->folder, name);
+	return !builder->error;
+}
+
+/* Writes a file of one line. */
+static void put(struct builder *builder, const char *name, const char *line)
+{
+	char path[PATH_MAX];
+
+	if (!path_in_folder(builder, name, path))
+		return;
+
+	int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0444);
+
+	if (fd < 0 || dprintf(fd, "%s\n", line) < 0)
+		builder->error = errno;
+	if (fd >= 0)
+		close(fd);
+}
+
+/* Writes up to 16 bytes in groups of two, as 0123:4567:89ab:cdef. */
+static void put_hex(struct builder *builder, const char *name, const void *bytes, size_t count)
+{
+	const uint8_t *byte = bytes;
+	char line[48];
+	size_t length = 0;
+
+	for (size_t i = 0; i < count; i += 2)
+		length += (size_t)snprintf(line + length, sizeof(line) - length, "%s%02x%02x",
+		                           i ? ":" : "", byte[i], byte[i + 1]);
+	put(builder, name, line);
+}
+
+static void add_port(struct builder *builder, const struct device_spec *device)
+{
+	enter(builder, "sys/class/infiniband/%s/ports/1", device->name);
+	put(builder, "state", "4: ACTIVE");
+	put(builder, "phys_state", "5: LinkUp");
+	put(builder, "link_layer", "Ethernet");
+	put(builder, "rate", "100 Gb/sec (4X EDR)");
+	put(builder, "lid", "0x0");
+	put(builder, "lid_mask_count", "0");
+	put(builder, "sm_lid", "0x0");
+	put(builder, "sm_sl", "0");
+	put(builder, "cap_mask", "0x04010000");
+	enter(builder, "sys/class/infiniband/%s/ports/1/pkeys", device->name);
+	put(builder, "0", "0xffff");
+
+	for (unsigned i = 0; i < device->gid_count; i++) {
+		char index[12];
+
+		(void)snprintf(index, sizeof(index), "%u", i);
+		enter(builder, "sys/class/infiniband/%s/ports/1/gids", device->name);
+		put_hex(builder, index, &device->gids[i], sizeof(device->gids[i]));
+		enter(builder, "sys/class/infiniband/%s/ports/1/gid_attrs/types", device->name);
+		put(builder, index, "RoCE v2");
+		enter(builder, "sys/class/infiniband/%s/ports/1/gid_attrs/ndevs", device->name);
+		put(builder, index, device->netdev);
+	}
+}
+
+static void add_device(struct builder *builder, const struct device_spec *device)
+{
+	uint64_t guid = htobe64(device->guid);
+
+	enter(builder, "sys/class/infiniband/%s", device->name);
+	put(builder, "node_type", "1: CA");
+	put(builder, "node_desc", "shadownic");
+	put(builder, "fw_ver", SHADOWNIC_VERSION);
+	put_hex(builder, "node_guid", &guid, sizeof(guid));
+	put_hex(builder, "sys_image_guid", &guid, sizeof(guid));
+	enter(builder, "sys/class/infiniband/%s/device", device->name);
+	put(builder, "numa_node", "-1");
+	enter(builder, "sys/class/infiniband/%s/device/net/%s", device->name, device->netdev);
+	put(builder, "dev_id", "0x0");
+	put(builder, "dev_port", "0");
+	add_port(builder, device);
+}
+
+static void add_node(struct builder *builder, const struct device_spec *device, unsigned index)
+{
+	char node[24];
+	char path[PATH_MAX];
+
+	(void)snprintf(node, sizeof(node), "uverbs%u", index);
+	enter(builder, "sys/class/infiniband/%s/device/infiniband_verbs/%s", device->name, node);
+	put(builder, "ibdev", device->name);
+	enter(builder, "sys/class/infiniband_verbs/%s", node);
+	put(builder, "ibdev", device->name);
+	put(builder, "abi_version", "1");
+	enter(builder, "dev/infiniband");
+	if (path_in_folder(builder, node, path) && symlink("/dev/null", path) != 0)
+		builder->error = errno;
+}
+
+static int fill(const char *root, const struct settings *settings)
+{
+	struct builder builder = { .root = root };
+
+	enter(&builder, "sys/class/infiniband_verbs");
+	put(&builder, "abi_version", "6");
+	for (unsigned i = 0; i < settings->device_count; i++) {
+		add_device(&builder, &settings->devices[i]);
+		add_node(&builder, &settings->devices[i], i);
+	}
+	return builder.error;
+}
+
+static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)
+{
+	return remove(path);
+}
+
+/* Under another name until it is whole. Of several processes that race, one wins and all use it. */
+static int build(const char *root, const struct settings *settings)
+{
+	char draft[PATH_MAX];
+	int error = fabric_path(draft, "%s.XXXXXX", root);
+
+	if (error)
+		return error;
+	if (!mkdtemp(draft))
+		return errno;
+	error = fill(draft, settings);
+	if (!error && chmod(draft, 0755) == 0 && rename(draft, root) == 0)
+		return 0;
+	if (!error && errno != ENOTEMPTY && errno != EEXIST)
+		error = errno;
+	nftw(draft, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+	return error;
+}
+
+int sysfs_tree(const struct settings *settings, char root[PATH_MAX])
+{
+	char folder[PATH_MAX];
+	int error = fabric_folder(settings->fabric, folder);
+
+	if (error)
+		return error;
+	error = fabric_path(root, "%s/sysfs-" SHADOWNIC_VERSION "-%d-%016" PRIx64, folder,
+	                    SYSFS_LAYOUT,
+	                    text_hash(settings->devices,
+	                              settings->device_count * sizeof(settings->devices[0])));
+	if (!error && access(root, F_OK) != 0)
+		error = build(root, settings);
+	if (error)
+		log_line("cannot write the devices' files in %s: %s", folder, strerror(error));
+	return error;
+}

@@ -1,0 +1,26 @@
+/* Makes a program that loads libibverbs or librdmacm at run time find us. See dlopen_jump.S. */
+#include <stdbool.h>
+#include <string.h>
+
+#include "preload/next.h"
+
+/* Replaces `*file` if need be, and returns the dlopen() to jump to. */
+void *dlopen_prepare(const char **file);
+
+static bool is_library(const char *name, const char *library)
+{
+	size_t length = strlen(library);
+
+	return strncmp(name, library, length) == 0 && (name[length] == '\0' || name[length] == '.');
+}
+
+void *dlopen_prepare(const char **file)
+{
+	const char *name = *file ? basename(*file) : "";
+
+	/* The loader knows an object that is already loaded by its SONAME, wherever it came from.
+	 */
+	if (is_library(name, "libibverbs.so") || is_library(name, "librdmacm.so"))
+		*file = SHADOWNIC_LIBRARY;
+	return next_function(HOOKED_dlopen);
+}

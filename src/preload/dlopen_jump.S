@@ -1,0 +1,50 @@
+/*
+ * void *dlopen(const char *file, int mode)
+ *
+ * glibc finds the caller by the return address, and searches that object's RUNPATH and $ORIGIN. So
+ * the hook must end in a jump, which C cannot promise.
+ */
+	.text
+	.globl	dlopen
+	.hidden	dlopen_prepare
+	.type	dlopen, %function
+	.p2align 4
+dlopen:
+	.cfi_startproc
+#if defined(__x86_64__)
+	endbr64
+	sub	$24, %rsp		/* leaves the stack aligned to 16 for the call */
+	.cfi_adjust_cfa_offset 24
+	mov	%rdi, (%rsp)
+	mov	%rsi, 8(%rsp)
+	mov	%rsp, %rdi
+	call	dlopen_prepare
+	mov	(%rsp), %rdi
+	mov	8(%rsp), %rsi
+	add	$24, %rsp
+	.cfi_adjust_cfa_offset -24
+	jmp	*%rax
+#elif defined(__aarch64__)
+	hint	34			/* bti c */
+	stp	x29, x30, [sp, #-32]!
+	.cfi_def_cfa_offset 32
+	.cfi_offset x29, -32
+	.cfi_offset x30, -24
+	mov	x29, sp
+	stp	x0, x1, [sp, #16]
+	add	x0, sp, #16
+	bl	dlopen_prepare
+	mov	x16, x0			/* a jump through x16 may land on the target's bti c */
+	ldp	x0, x1, [sp, #16]
+	ldp	x29, x30, [sp], #32
+	.cfi_restore x30
+	.cfi_restore x29
+	.cfi_def_cfa_offset 0
+	br	x16
+#else
+#error "The dlopen hook is written for x86-64 and aarch64 only."
+#endif
+	.cfi_endproc
+	.size	dlopen, . - dlopen
+
+	.section .note.GNU-stack, "", %progbits

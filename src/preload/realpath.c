@@ -1,0 +1,43 @@
+/* The hooks on functions that return a path: a program is not shown where our files really are. */
+#undef _FORTIFY_SOURCE /* or the headers would define realpath() themselves */
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "preload/next.h"
+#include "preload/redirect.h"
+#include "util/base.h"
+
+EXPORT char *__realpath_chk(const char *path, char *resolved, size_t room);
+
+static char *resolve(const char *path, char *resolved)
+{
+	char buffer[PATH_MAX];
+	char own[PATH_MAX];
+	const char *actual = redirect(path, buffer);
+	/* Before glibc 2.36, dlsym() finds an old version of it that refuses to allocate. */
+	char *result = NEXT(realpath)(actual, resolved ? resolved : own);
+
+	if (!result)
+		return NULL;
+	if (actual != path)
+		redirect_undo(result);
+	return resolved ? resolved : strdup(own);
+}
+
+EXPORT char *realpath(const char *path, char *resolved)
+{
+	return resolve(path, resolved);
+}
+
+EXPORT char *canonicalize_file_name(const char *path)
+{
+	return resolve(path, NULL);
+}
+
+EXPORT char *__realpath_chk(const char *path, char *resolved, size_t room)
+{
+	/* Too little room is for libc to report. */
+	return room < PATH_MAX ? NEXT(__realpath_chk)(path, resolved, room)
+	                       : resolve(path, resolved);
+}

@@ -1,0 +1,156 @@
+#include "preload/redirect.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "fabric/folder.h"
+#include "fabric/sysfs.h"
+#include "util/base.h"
+
+struct mount {
+	const char *parent;
+	const char *name;
+	bool has_nodes;
+};
+
+static const struct mount mounts[] = {
+	{ "/sys/class", "infiniband", false },
+	{ "/sys/class", "infiniband_verbs", false },
+	{ "/dev", "infiniband", true },
+};
+
+static char tree[PATH_MAX]; /* empty if it could not be built */
+/* Set while we look for the tree, whose own path the user may have put under one of ours. */
+static _Thread_local bool finding_tree;
+
+/* Moves past slashes and "." to the next name. */
+static const char *skip_separators(const char *path)
+{
+	while (path[0] == '/' || (path[0] == '.' && (path[1] == '/' || path[1] == '\0')))
+		path++;
+	return path;
+}
+
+/* If `path` begins with the names in `prefix`, returns what follows them. */
+static const char *after_prefix(const char *path, const char *prefix)
+{
+	while (path && *(prefix = skip_separators(prefix))) {
+		size_t length = strcspn(prefix, "/");
+
+		path = skip_separators(path);
+		if (strncmp(path, prefix, length) != 0 || (path[length] && path[length] != '/'))
+			return NULL;
+		path += length;
+		prefix += length;
+	}
+	return path;
+}
+
+static const struct mount *find_mount(const char *path, const char **rest)
+{
+	if (!path || path[0] != '/')
+		return NULL;
+	for (size_t i = 0; i < ARRAY_SIZE(mounts); i++) {
+		*rest = after_prefix(after_prefix(path, mounts[i].parent), mounts[i].name);
+		if (*rest)
+			return &mounts[i];
+	}
+	return NULL;
+}
+
+/* If `rest` climbs out of the folder that it starts in, returns what follows the ".." that does. */
+static const char *after_escape(const char *rest)
+{
+	int depth = 0;
+
+	while (*(rest = skip_separators(rest))) {
+		size_t length = strcspn(rest, "/");
+
+		depth += length == 2 && strncmp(rest, "..", 2) == 0 ? -1 : 1;
+		rest += length;
+		if (depth < 0)
+			return rest;
+	}
+	return NULL;
+}
+
+static void find_tree(void)
+{
+	int cancel_state;
+
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+	finding_tree = true;
+
+	const struct settings *settings = settings_of_process();
+
+	if (!settings || sysfs_tree(settings, tree) != 0)
+		tree[0] = '\0';
+	finding_tree = false;
+	pthread_setcancelstate(cancel_state, NULL);
+}
+
+/* A node must be a character device even to lstat() and O_NOFOLLOW, so we follow its link here. */
+static void follow_node(char path[PATH_MAX])
+{
+	char target[32];
+	ssize_t length = readlink(path, target, sizeof(target));
+
+	if (length > 0)
+		fabric_path(path, "%.*s", (int)length, target);
+}
+
+static bool rewrite(const struct mount *mount, const char *rest, char buffer[PATH_MAX])
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	for (const char *outside; (outside = after_escape(rest));) {
+		const struct mount *sibling = NULL;
+
+		for (size_t i = 0; !sibling && i < ARRAY_SIZE(mounts); i++) {
+			rest = after_prefix(outside, mounts[i].name);
+			if (rest && strcmp(mounts[i].parent, mount->parent) == 0)
+				sibling = &mounts[i];
+		}
+		if (!sibling)
+			return fabric_path(buffer, "%s%s", mount->parent, outside) == 0;
+		mount = sibling;
+	}
+	pthread_once(&once, find_tree);
+	if (!tree[0] || fabric_path(buffer, "%s%s/%s%s", tree, mount->parent, mount->name, rest))
+		return false;
+	if (mount->has_nodes)
+		follow_node(buffer);
+	return true;
+}
+
+bool redirect_applies(const char *path)
+{
+	const char *rest;
+
+	return find_mount(path, &rest) != NULL;
+}
+
+const char *redirect(const char *path, char buffer[PATH_MAX])
+{
+	const char *rest;
+	const struct mount *mount = find_mount(path, &rest);
+
+	if (!mount || finding_tree)
+		return path;
+
+	int saved_errno = errno;
+	bool rewritten = rewrite(mount, rest, buffer);
+
+	errno = saved_errno;
+	return rewritten ? buffer : path;
+}
+
+void redirect_undo(char *path)
+{
+	const char *rest = tree[0] ? after_prefix(path, tree) : NULL;
+
+	if (rest && *rest)
+		memmove(path, rest, strlen(rest) + 1);
+}
