@@ -1,0 +1,46 @@
+# A thin front for CMake. `make` only builds; the other targets first install what Debian lacks.
+#
+#   make test SANITIZE=address,undefined    or SANITIZE=thread; each has a build folder of its own
+#   make test TESTS=sysfs                   only the tests whose names match
+#   make test RDMA_CORE=PREFIX              also against the newer rdma-core installed there
+
+comma := ,
+BUILD ?= build$(if $(SANITIZE),-$(subst $(comma),-,$(SANITIZE)))
+JOBS ?= $(shell nproc)
+MAKEFLAGS += --no-print-directory
+
+configure = cmake -S . -B $(BUILD) --log-level=WARNING -DSHADOWNIC_SANITIZE=$(SANITIZE)
+compile = cmake --build $(BUILD) --parallel $(JOBS)
+
+.PHONY: all test demo bench lint clean
+.NOTPARALLEL:
+
+all:
+	@scripts/packages --check build
+	$(configure)
+	$(compile) --target shadownic_command
+
+test:
+	@scripts/packages build test
+	$(configure) -DSHADOWNIC_TESTS=ON -DSHADOWNIC_RDMA_CORE=$(abspath $(RDMA_CORE))
+	$(compile)
+	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error \
+		$(if $(TESTS),--tests-regex '$(TESTS)')
+
+demo:
+	@scripts/packages build demo
+	@$(MAKE) all
+	scripts/demo $(BUILD)
+
+bench:
+	@scripts/packages build bench
+	@$(MAKE) all
+	bench/run $(BUILD)
+
+lint:
+	@scripts/packages build test lint
+	$(configure) -DSHADOWNIC_TESTS=ON
+	scripts/lint $(BUILD)
+
+clean:
+	rm -rf build build-*/
