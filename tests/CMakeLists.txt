@@ -1,3 +1,35 @@
+# A test that sets no TIMEOUT has the limit that the top CMakeLists.txt gives.
+
+# A program that is not built with the sanitizer needs its runtime preloaded ahead of our library.
+if(SHADOWNIC_SANITIZE MATCHES "address|thread")
+  string(SUBSTRING ${CMAKE_MATCH_0} 0 1 initial)
+  execute_process(COMMAND ${CMAKE_C_COMPILER} -print-file-name=lib${initial}san.so
+    OUTPUT_VARIABLE sanitizer_runtime OUTPUT_STRIP_TRAILING_WHITESPACE)
+endif()
+
+set(SHADOWNIC_RDMA_CORE "" CACHE PATH "Prefix of a newer rdma-core, to test against that too")
+
+# add_isolated_test(NAME COMMAND [ARG]...): see tests/isolated.
+function(add_isolated_test name)
+  add_test(NAME ${name} COMMAND ${PROJECT_SOURCE_DIR}/tests/isolated ${PROJECT_BINARY_DIR} ${ARGN})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77
+    ENVIRONMENT "TEST_SANITIZER=${sanitizer_runtime};TEST_RDMA_CORE=${SHADOWNIC_RDMA_CORE}")
+endfunction()
+
+# Makes an isolated test of each test_* function in the folder's *.bash files: see tests/shell-test.
+function(add_shell_tests)
+  file(GLOB scripts CONFIGURE_DEPENDS *.bash)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${scripts})
+  foreach(script IN LISTS scripts)
+    get_filename_component(suite ${script} NAME_WE)
+    file(STRINGS ${script} definitions REGEX "^test_[a-z0-9_]+\\(\\)")
+    foreach(definition IN LISTS definitions)
+      string(REGEX REPLACE "^test_([a-z0-9_]+).*" "\\1" name "${definition}")
+      add_isolated_test(${suite}.${name} ${PROJECT_SOURCE_DIR}/tests/shell-test ${script} ${name})
+    endforeach()
+  endforeach()
+endfunction()
+
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
 foreach(suite IN LISTS suites)
   get_filename_component(folder ${suite} DIRECTORY)

@@ -1,0 +1,5 @@
+foreach(parser rule devices)
+  add_executable(parse_${parser}_test ${parser}_test.c)
+  target_link_libraries(parse_${parser}_test PRIVATE core cmocka)
+  add_test(NAME parsers.${parser} COMMAND parse_${parser}_test)
+endforeach()
