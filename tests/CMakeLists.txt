@@ -16,9 +16,9 @@ function(add_isolated_test name)
     ENVIRONMENT "TEST_SANITIZER=${sanitizer_runtime};TEST_RDMA_CORE=${SHADOWNIC_RDMA_CORE}")
 endfunction()
 
-# Makes an isolated test of each test_* function in the folder's *.bash files: see tests/shell-test.
+# add_shell_tests(FILE...): an isolated test for each test_* function. See tests/shell-test.
 function(add_shell_tests)
-  file(GLOB scripts CONFIGURE_DEPENDS *.bash)
+  list(TRANSFORM ARGN PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/ OUTPUT_VARIABLE scripts)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${scripts})
   foreach(script IN LISTS scripts)
     get_filename_component(suite ${script} NAME_WE)

@@ -2,4 +2,7 @@
 add_executable(fire_rules fire_rules.c)
 target_link_libraries(fire_rules PRIVATE core)
 
-add_shell_tests()
+# The command has no threads, and a library built with TSan cannot be loaded into ls or a shell.
+if(NOT SHADOWNIC_SANITIZE MATCHES thread)
+  add_shell_tests(fabric.bash firings.bash layers.bash options.bash run.bash)
+endif()

@@ -65,8 +65,8 @@ test_env_fails_if_its_output_is_lost() {
 }
 
 test_existing_preload_is_kept_and_ours_is_there_once() {
-	expect_output "libm.so.6:libc.so.6:$TEST_BUILD/lib/libshadownic.so" \
-		env ASAN_OPTIONS=verify_asan_link_order=0 LD_PRELOAD='libm.so.6 libc.so.6' \
+	expect_output "libutil.so.1:libdl.so.2:$TEST_BUILD/lib/libshadownic.so" \
+		env ASAN_OPTIONS=verify_asan_link_order=0 LD_PRELOAD='libutil.so.1 libdl.so.2' \
 		shadownic run -- shadownic run -- printenv LD_PRELOAD
 }
 

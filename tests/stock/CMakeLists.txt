@@ -1,1 +1,1 @@
-add_shell_tests()
+add_shell_tests(stock.bash)

@@ -1,0 +1,96 @@
+# The device's files, as different programs look for them.
+# shellcheck disable=SC2154 # tests/shell-test sets $run
+# shellcheck disable=SC2016 # the inner shells expand their own variables
+
+class=/sys/class/infiniband
+
+test_from_c() {
+	expect_status 0 shadownic run -- loader_paths
+	expect_status 0 shadownic run -- loader_paths64
+}
+
+test_from_python() {
+	expect_output '' "${run[@]}" --devices 2 -- python3 -c '
+import glob, os, pathlib, stat
+root = pathlib.Path("/sys/class/infiniband")
+assert sorted(os.listdir(root)) == ["shadow0", "shadow1"]
+assert (root / "shadow1/ports/1/state").read_text() == "4: ACTIVE\n"
+assert (root / "shadow0/device").resolve(strict=True) == root / "shadow0/device"
+assert len(glob.glob(f"{root}/*/device/net/lo")) == 2
+assert any("link_layer" in files for _, _, files in os.walk(root))
+assert stat.S_ISCHR(os.stat("/dev/infiniband/uverbs1").st_mode)
+assert not (root / "shadow2").exists()'
+}
+
+test_from_bash() {
+	expect_output "$class/shadow0
+$class/shadow0/ports/1
+Ethernet
+100 Gb/sec (4X EDR)
+0xffff" shadownic run -- bash -ec '
+		test -d /sys/class/infiniband
+		[[ -r /sys/class/infiniband/shadow0/fw_ver ]]
+		[ -c /dev/infiniband/uverbs0 ]
+		echo /sys/class/infiniband/*
+		cd /sys/class/infiniband/shadow0/ports/1
+		pwd
+		cat link_layer "$PWD/rate"
+		read -r key </sys/class/infiniband/shadow0/ports/1/pkeys/0
+		echo "$key"'
+}
+
+test_from_ls_and_find() {
+	expect_status 0 "${run[@]}" -- ls -laR $class /dev/infiniband
+	expect_text err ''
+	expect_match out '^c.* uverbs0$'
+	expect_output "$class/shadow0/ports/1/gid_attrs/types/1" \
+		"${run[@]}" -- find $class -type f -path '*/types/*' -name 1
+	expect_output "${class}_verbs/uverbs0/ibdev:shadow0" \
+		"${run[@]}" -- grep -r shadow0 ${class}_verbs
+}
+
+test_named_device_shows_its_interface_and_addresses() {
+	local on=("${run[@]}" --device 'mlx5_3,netdev=eth7,addr=192.0.2.1,addr=2001:db8::1' --)
+	expect_output eth7 "${on[@]}" ls $class/mlx5_3/device/net
+	expect_output '0000:0000:0000:0000:0000:ffff:c000:0201
+2001:0db8:0000:0000:0000:0000:0000:0001
+eth7' "${on[@]}" cat $class/mlx5_3/ports/1/{gids/0,gids/1,gid_attrs/ndevs/1}
+}
+
+test_files_agree_with_the_verbs() {
+	local device=$class/shadow0
+	expect_status 0 "${run[@]}" -- ibv_devinfo -v
+	expect_match out "node_guid:\s+$("${run[@]}" -- cat $device/node_guid)$"
+	expect_match out "sys_image_guid:\s+$("${run[@]}" -- cat $device/sys_image_guid)$"
+	expect_match out "fw_ver:\s+$("${run[@]}" -- cat $device/fw_ver)$"
+	expect_match out "port_cap_flags:\s+$("${run[@]}" -- cat $device/ports/1/cap_mask)$"
+}
+
+test_each_set_of_devices_has_its_own_tree() {
+	expect_output shadow0 shadownic run -- ls $class
+	expect_output $'shadow0\nshadow1' shadownic run --devices 2 -- ls $class
+	expect_output shadow0 shadownic run -- ls $class
+}
+
+test_racing_processes_see_one_whole_tree() {
+	expect_status 0 shadownic run --fabric ./fabric --devices 16 -- \
+		sh -c 'seq 16 | xargs -P 16 -I {} cat /sys/class/infiniband_verbs/uverbs15/ibdev'
+	[[ $(grep -cx shadow15 out) == 16 ]]
+	[[ $(find fabric -mindepth 1 -maxdepth 1 | wc -l) == 1 ]]
+}
+
+test_program_that_never_looks_pays_nothing() {
+	local look=(ls /proc/self/fd /proc/self/task)
+	expect_status 0 env LD_PRELOAD="$TEST_BUILD/lib/libshadownic.so" "${look[@]}"
+	[[ $(wc -l <out) == "$("${look[@]}" | wc -l)" ]]
+	expect_output '' find /dev/shm -name 'shadownic-*'
+}
+
+test_unusable_fabric_is_explained() {
+	local fabric
+	for fabric in /nonexistent/fabric $class/fabric; do
+		expect_status 2 env LD_PRELOAD="$TEST_BUILD/lib/libshadownic.so" \
+			SHADOWNIC_FABRIC="$fabric" ls $class/shadow0
+		expect_match err "^shadownic: cannot use the fabric folder $fabric"
+	done
+}

@@ -1,0 +1,98 @@
+# rdma-core's own examples and perftest, unmodified.
+# shellcheck disable=SC2154 # tests/shell-test sets $run
+
+port=18515 # the default of all these programs
+
+serve() {
+	server_start $port "${run[@]}" -- "$@" >server 2>&1 || fail "$(<server)"
+}
+
+# Runs the client of the server that is up. Both must succeed.
+connect() {
+	expect_status 0 timeout 60 "${run[@]}" -- "$@" 127.0.0.1
+	cat out err >client
+	server_wait || fail "the server ended with status $?:"$'\n'"$(<server)"
+	! grep ^shadownic: client server || fail "a healthy run should be silent"
+}
+
+pingpong() {
+	serve "$@" -g 0
+	connect "$@" -g 0
+	expect_match client '^1000 iters in'
+	expect_match server '^1000 iters in'
+}
+
+# The row of results has the size, then the number of iterations.
+perftest() {
+	serve "$@" -F -n 200
+	connect "$@" -F -n 200
+	expect_match client '^ *[0-9]+ +200 +[0-9.]+'
+}
+
+check_devinfo() {
+	expect_status 0 "${run[@]}" --devices 2 -- "$1" -v
+	expect_match out '^hca_id:\s+shadow0$'
+	expect_match out '^hca_id:\s+shadow1$'
+	expect_match out 'state:\s+PORT_ACTIVE'
+	expect_match out 'active_mtu:\s+4096'
+	expect_match out 'link_layer:\s+Ethernet'
+	expect_match out 'GID\[  0\]:\s+::ffff:127\.0\.0\.1, RoCE v2'
+	expect_match out 'GID\[  1\]:\s+::1, RoCE v2'
+}
+
+test_runs_unprivileged_with_only_loopback() {
+	((EUID != 0))
+	expect_match /proc/self/status '^CapEff:\s+0+$'
+	[[ $(ip -oneline link | cut -d ' ' -f 2) == lo: ]]
+}
+
+test_ibv_devices() {
+	expect_status 0 "${run[@]}" -- ibv_devices
+	expect_match out '^\s+shadow0\s+02534e[0-9a-f]{10}$'
+}
+
+test_ibv_devinfo() { check_devinfo ibv_devinfo; }
+
+test_rc_pingpong() { pingpong ibv_rc_pingpong; }
+test_rc_pingpong_with_events() { pingpong ibv_rc_pingpong -e; }
+test_uc_pingpong() { pingpong ibv_uc_pingpong; }
+test_ud_pingpong() { pingpong ibv_ud_pingpong; }
+test_srq_pingpong() { pingpong ibv_srq_pingpong; }
+
+test_write_bw() { perftest ib_write_bw; }
+test_read_bw() { perftest ib_read_bw; }
+test_send_bw() { perftest ib_send_bw; }
+test_atomic_bw() { perftest ib_atomic_bw; }
+test_write_lat() { perftest ib_write_lat; }
+test_read_lat() { perftest ib_read_lat; }
+test_send_lat() { perftest ib_send_lat; }
+test_send_bw_with_events() { perftest ib_send_bw -e; }
+test_send_lat_over_ud() { perftest ib_send_lat -c UD; }
+
+test_device_death_ends_a_write_bw_client() {
+	local rule=device-fatal,after=1000
+	serve ib_write_bw -F
+	expect_status 1 timeout 60 "${run[@]}" --fault $rule -- ib_write_bw -F 127.0.0.1
+	expect_match err "^shadownic: $rule fired on shadow0 in ib_write_bw"
+	expect_match err "Completion with error|Couldn't post send"
+	expect_match err "^shadownic: $rule fired 1 time in all"
+}
+
+test_fault_beyond_the_workload_fails_the_run() {
+	serve ib_write_bw -F -n 200
+	expect_status 125 timeout 60 \
+		"${run[@]}" --fault device-fatal,after=100000 -- ib_write_bw -F -n 200 127.0.0.1
+	expect_match err 'never fired'
+	server_wait
+}
+
+test_newer_ibv_devinfo() {
+	need_newer_rdma_core
+	check_devinfo "$TEST_RDMA_CORE/bin/ibv_devinfo"
+}
+
+test_newer_pingpong_talks_to_the_installed_one() {
+	need_newer_rdma_core
+	serve "$TEST_RDMA_CORE/bin/ibv_rc_pingpong" -g 0
+	connect ibv_rc_pingpong -g 0
+}
