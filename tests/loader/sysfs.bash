@@ -73,8 +73,9 @@ test_each_set_of_devices_has_its_own_tree() {
 }
 
 test_racing_processes_see_one_whole_tree() {
-	expect_status 0 shadownic run --fabric ./fabric --devices 16 -- \
-		sh -c 'seq 16 | xargs -P 16 -I {} cat /sys/class/infiniband_verbs/uverbs15/ibdev'
+	# Through a pipe: several cats that share a file overwrite each other's output.
+	seq 16 | shadownic run --fabric ./fabric --devices 16 -- \
+		xargs -P 16 -I {} cat ${class}_verbs/uverbs15/ibdev | cat >out
 	[[ $(grep -cx shadow15 out) == 16 ]]
 	[[ $(find fabric -mindepth 1 -maxdepth 1 | wc -l) == 1 ]]
 }
