@@ -7,7 +7,7 @@
 
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
 #define container_of(pointer, type, member) \
-	((type *)(void *)((char *)(pointer) - offsetof(type, member)))
+	((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 
 #define likely(condition) __builtin_expect(!!(condition), 1)
 #define unlikely(condition) __builtin_expect(!!(condition), 0)
@@ -15,7 +15,9 @@
 /* Marks a symbol that programs may bind to. Everything else is hidden. */
 #define EXPORT __attribute__((visibility("default")))
 
-enum { CACHE_LINE = 64 };
+enum {
+	CACHE_LINE = 64
+};
 
 static inline uint32_t min_u32(uint32_t a, uint32_t b)
 {

@@ -5,7 +5,9 @@
 #include <stdint.h>
 #include <string.h>
 
-enum { MAX_GIDS = 8 }; /* on one port */
+enum {
+	MAX_GIDS = 8
+}; /* on one port */
 
 struct gid {
 	uint8_t raw[16];

@@ -1,0 +1,45 @@
+/* Copies to and from the program's buffers, made as a device would make them. */
+#pragma once
+
+#include <string.h>
+
+#include "util/barrier.h"
+#include "util/base.h"
+
+/*
+ * The C library's own memcpy. A sanitizer in the user's program would intercept the usual one, but
+ * not the atomics that order it, and report races that hardware could never cause.
+ */
+extern void *(*dma_memcpy)(void *to, const void *from, size_t length);
+
+/* Call before the first copy. */
+void dma_init(void);
+
+static inline void dma_copy(void *to, const void *from, size_t length)
+{
+	if (length == sizeof(uint64_t))
+		memcpy(to, from, sizeof(uint64_t));
+	else
+		dma_memcpy(to, from, length);
+}
+
+/* The last word lands last and whole, for programs that spin on the end of a buffer. */
+static inline void dma_copy_in_order(void *to, const void *from, size_t length)
+{
+	size_t tail = length >= 8 ? 8 : length >= 4 ? 4 : length >= 2 ? 2 : length;
+	size_t body = length - tail;
+	char *tail_to = (char *)to + body;
+	const char *tail_from = (const char *)from + body;
+
+	if (body)
+		dma_memcpy(to, from, body);
+	store_store_fence();
+	if (tail == 8)
+		memcpy(tail_to, tail_from, 8);
+	else if (tail == 4)
+		memcpy(tail_to, tail_from, 4);
+	else if (tail == 2)
+		memcpy(tail_to, tail_from, 2);
+	else if (tail == 1)
+		*tail_to = *tail_from;
+}

@@ -1,0 +1,34 @@
+/*
+ * Locks are pthread mutexes, so that a race detector in the user's program sees them. Our critical
+ * sections are short, so they spin briefly before they sleep.
+ */
+#pragma once
+
+#include <pthread.h>
+
+static inline void lock_init(pthread_mutex_t *lock)
+{
+	*lock = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
+}
+
+/* A verb must not be cancelled halfway, so bracket any cancellation point with these two. */
+static inline int cancel_disable(void)
+{
+	int previous;
+
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &previous);
+	return previous;
+}
+
+static inline void cancel_restore(int previous)
+{
+	pthread_setcancelstate(previous, NULL);
+}
+
+static inline void cond_wait(pthread_cond_t *cond, pthread_mutex_t *lock)
+{
+	int previous = cancel_disable();
+
+	pthread_cond_wait(cond, lock);
+	cancel_restore(previous);
+}
