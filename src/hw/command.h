@@ -1,0 +1,98 @@
+/*
+ * The commands that make, change and destroy the device's objects. Each returns 0 or an errno, and
+ * changes nothing when it fails. Memory that a command names stays the device's until the object
+ * is destroyed or the device is dead.
+ */
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include "hw/cqe.h"
+#include "hw/eqe.h"
+#include "hw/wqe.h"
+
+enum hw_opcode {
+	HW_CREATE_EQ,
+	HW_CREATE_CQ,
+	HW_DESTROY_CQ,
+	HW_CREATE_SRQ,
+	HW_ARM_SRQ,
+	HW_QUERY_SRQ,
+	HW_DESTROY_SRQ,
+	HW_CREATE_MR,
+	HW_DESTROY_MR,
+	HW_CREATE_QP,
+	HW_MODIFY_QP,
+	HW_QUERY_QP,
+	HW_DESTROY_QP,
+};
+
+struct hw_create_eq {
+	struct hw_eqe *entries;
+	uint32_t count; /* a power of two */
+};
+
+struct hw_create_cq {
+	struct hw_cqe *entries;
+	uint32_t count;          /* a power of two */
+	const atomic_uint *head; /* the driver's next index; the device never overwrites it */
+};
+
+struct hw_create_srq {
+	struct hw_ring ring;
+	uint32_t pd;
+};
+
+struct hw_create_mr {
+	void *address;
+	uint64_t iova;
+	uint64_t length;
+	uint32_t pd;
+	uint32_t access; /* enum ibv_access_flags */
+};
+
+struct hw_create_qp {
+	enum ibv_qp_type type;
+	uint32_t pd;
+	uint32_t send_cq;
+	uint32_t recv_cq;
+	uint32_t srq; /* 0 for none */
+	uint32_t epoch;
+	struct hw_ring requests;
+	struct hw_ring landings; /* RC */
+	struct hw_ring receives; /* without an SRQ */
+};
+
+struct hw_modify_qp {
+	const struct ibv_qp_attr *attr;
+	uint32_t mask;  /* enum ibv_qp_attr_mask */
+	uint32_t epoch; /* to RESET, or from SQE to RTS: for the EQEs from now on */
+	/* From SQE to RTS: the send WQE to go on with, and its number. EAGAIN without them. */
+	bool resumes;
+	uint32_t resume_position;
+	uint32_t resume_count;
+};
+
+/* The answer to HW_QUERY_QP, HW_MODIFY_QP and HW_DESTROY_QP. */
+struct hw_qp_status {
+	struct ibv_qp_attr attr;
+	uint32_t sends_done; /* WQEs that have succeeded or been skipped since RESET */
+	/* Moving to ERR or RESET, or destroying, hands back an SRQ's receive that was in use. */
+	bool returns_receive;
+	uint32_t receive_tag;
+};
+
+struct hw_command {
+	enum hw_opcode opcode;
+	uint32_t id; /* the object's number or key; a create fills it in */
+	union {
+		struct hw_create_eq create_eq;
+		struct hw_create_cq create_cq;
+		struct hw_create_srq create_srq;
+		struct hw_create_mr create_mr;
+		struct hw_create_qp create_qp;
+		struct hw_modify_qp modify_qp;
+		uint32_t srq_limit;
+	};
+	struct hw_qp_status *qp_status;
+};

@@ -1,0 +1,55 @@
+/* Completion queue entries. None holds a wr_id: the driver finds that in its own records. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "hw/owner.h"
+
+enum hw_cqe_type {
+	HW_CQE_NOP = 0,
+	HW_CQE_DATAGRAM = 1, /* on an SQ: a UC or UD send is done; on an RQ: a UD receive */
+	HW_CQE_DATAGRAM_IMM = 2,
+	HW_CQE_SEND = 3, /* these three are RC and UC receives */
+	HW_CQE_SEND_IMM = 4,
+	HW_CQE_WRITE_IMM = 6,
+	/*
+	 * RC: every send that ends at or before `psn` is done. The device writes one once a
+	 * signaled WQE is acknowledged, and otherwise every HW_PROGRESS_PSNS.
+	 */
+	HW_CQE_PROGRESS = 7,
+	/*
+	 * The oldest unfinished WQE of a queue has failed, and the device has stopped touching the
+	 * QP's memory; on UC and UD a send error stops the send queue alone. There is one per
+	 * failure.
+	 */
+	HW_CQE_ERROR = 34,
+};
+
+#define HW_PROGRESS_PSNS (1U << 22)
+
+enum hw_network {
+	HW_NETWORK_IPV6 = 1,
+	HW_NETWORK_IPV4 = 2,
+};
+
+struct hw_cqe_body {
+	uint8_t type;
+	uint8_t network; /* UD receives */
+	uint16_t vendor_error;
+	uint32_t wqe; /* its unmasked position, or on an SRQ its tag; unused for RC sends */
+	uint32_t psn; /* RC sends: the last one done, or one within the WQE that failed */
+	uint32_t length;
+	uint32_t immediate; /* host order */
+	uint32_t source_qpn;
+};
+
+/* The last word: queue id (24 bits), is-SQ (1), reserved (4), owner (3). */
+#define HW_CQE_IS_SQ (1U << 24)
+
+struct hw_cqe {
+	struct hw_cqe_body body;
+	uint8_t reserved[60 - sizeof(struct hw_cqe_body)];
+	atomic_uint queue_and_owner;
+};
+
+_Static_assert(sizeof(struct hw_cqe) == 64, "a CQE is one cache line");

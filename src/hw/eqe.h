@@ -1,0 +1,35 @@
+/* Event queue entries: the device's notices to the driver. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "hw/owner.h"
+
+enum hw_eq {
+	HW_EQ_ERRORS, /* everything but completions */
+	HW_EQ_COMPLETIONS,
+	HW_EQ_COUNT,
+};
+
+enum hw_eqe_type {
+	HW_EQE_COMPLETION = 3, /* an armed CQ has an entry */
+	HW_EQE_QP_FATAL = 176, /* a QP is in ERR for a reason that no CQE carries */
+	HW_EQE_QP_ACCESS_ERROR,
+	HW_EQE_QP_REQUEST_ERROR,
+	HW_EQE_QP_STOPPED, /* a QP is in ERR or SQE, and an error CQE says why */
+	HW_EQE_QP_DRAINED,
+	HW_EQE_CQ_ERROR,
+	HW_EQE_SRQ_LIMIT,
+};
+
+/* The last word: type (8 bits), reserved (21), owner (3). */
+#define HW_EQE_TYPE_MASK 0xffU
+
+struct hw_eqe {
+	uint32_t id;    /* of the QP, CQ or SRQ */
+	uint32_t epoch; /* QPs: as the driver last set it, so that it knows a notice from before */
+	uint32_t reserved;
+	atomic_uint type_and_owner;
+};
+
+_Static_assert(sizeof(struct hw_eqe) == 16, "an EQE is four words");

@@ -1,0 +1,20 @@
+/* What one function of the device can hold. */
+#pragma once
+
+enum {
+	HW_MAX_QP = 1 << 17,
+	HW_MAX_CQ = 1 << 18,
+	HW_MAX_SRQ = 1 << 16,
+	HW_MAX_MR = 1 << 21,
+	HW_MAX_PD = 1 << 20,
+	HW_MAX_AH = 1 << 20,
+	HW_MAX_WR = 1 << 15, /* on one queue */
+	HW_MAX_CQE = 1 << 22,
+	HW_MAX_SGE = 15,
+	HW_MAX_INLINE = 256,
+	HW_MAX_MESSAGE = 1 << 30,
+	HW_MAX_RD_ATOMIC = 16, /* READs and atomics in flight on one QP, each way */
+	HW_MTU = 4096,
+	HW_PORT = 1, /* the only one */
+	HW_GRH_BYTES = 40,
+};

@@ -1,0 +1,145 @@
+/*
+ * Work queues. The driver writes entries (WQEs) into a ring and the device reads them.
+ *
+ * A position counts bytes from the ring's creation and is always a multiple of HW_UNIT. It runs
+ * freely ("unmasked"), so it names one WQE and not one place in every lap. It is masked only to
+ * address memory.
+ *
+ *   send:    hw_send_wqe | hw_address_vector (UD) or hw_atomic_operands | SGEs or inline data
+ *   receive: hw_recv_wqe | SGEs
+ *
+ * SGEs and inline data may wrap at the ring's end; the other parts never do.
+ */
+#pragma once
+
+#include <string.h>
+
+#include "util/base.h"
+#include "util/gid.h"
+
+enum {
+	HW_UNIT = 32,
+	HW_MIN_RING_BYTES = 4096,
+};
+
+/*
+ * A QP's queues. The low two bits of a queue's id are its subtype, and the rest is the QP number.
+ * Send-type and receive-type queues have separate id spaces. UC and UD QPs have subtype 0 alone.
+ */
+enum hw_subtype {
+	HW_SQ_REQUESTS = 0,  /* the program's send WRs */
+	HW_SQ_RESPONSES = 1, /* the responder's outgoing traffic; the driver never posts here */
+	HW_RQ_RECEIVES = 0,  /* the program's receive WRs */
+	HW_RQ_LANDINGS = 1,  /* where the answers to READs and atomics go, one WQE for each */
+};
+
+#define HW_SUBTYPE_BITS 2
+#define HW_SUBTYPE_MASK 3U
+#define HW_ID_MASK 0xffffffU
+
+struct hw_ring {
+	uint8_t *base;
+	uint32_t bytes; /* a power of two, at least HW_MIN_RING_BYTES */
+};
+
+enum hw_wqe_type {
+	HW_WQE_UD_SEND = 0,
+	HW_WQE_UD_SEND_IMM = 1,
+	HW_WQE_SEND = 2,
+	HW_WQE_SEND_IMM = 3,
+	HW_WQE_WRITE = 5,
+	HW_WQE_WRITE_IMM = 6,
+	HW_WQE_READ = 7,
+	HW_WQE_COMPARE_SWAP = 12,
+	HW_WQE_FETCH_ADD = 13,
+};
+
+struct hw_wqe_header {
+	uint8_t units;
+	uint8_t sge_count; /* 0 on a send queue: `length` bytes of inline data stand in their place
+	                    */
+	uint16_t trap;     /* not 0: a fault rule wants to be asked before this WQE starts */
+	uint32_t length;   /* of the whole message */
+};
+
+struct hw_send_wqe {
+	struct hw_wqe_header header;
+	uint32_t type : 5;
+	uint32_t fence : 1;
+	uint32_t signaled : 1;
+	uint32_t solicited : 1;
+	uint32_t psn : 24;   /* RC: the first that it takes */
+	uint32_t remote_qpn; /* UD */
+	uint64_t remote_address;
+	uint32_t key; /* the rkey, or on UD the Q_Key */
+	uint32_t immediate;
+};
+
+struct hw_address_vector {
+	struct gid dgid;
+	uint32_t pd;
+	uint32_t flow_label;
+	uint8_t sgid_index;
+	uint8_t hop_limit;
+	uint8_t traffic_class;
+	uint8_t reserved[5];
+};
+
+struct hw_atomic_operands {
+	uint64_t swap_or_add;
+	uint64_t compare;
+};
+
+struct hw_recv_wqe {
+	struct hw_wqe_header header;
+	uint32_t tag; /* on an SRQ, where completions come in any order: the CQE repeats it */
+	uint32_t reserved;
+};
+
+struct hw_sge {
+	uint64_t address;
+	uint32_t key;
+	uint32_t length;
+};
+
+_Static_assert(sizeof(struct hw_send_wqe) == HW_UNIT, "the fixed part of a send is one unit");
+_Static_assert(sizeof(struct hw_address_vector) == HW_UNIT, "an address vector is one unit");
+_Static_assert(sizeof(struct hw_recv_wqe) == 16 && sizeof(struct hw_sge) == 16, "SGEs never split");
+
+static inline void *hw_ring_at(const struct hw_ring *ring, uint32_t position)
+{
+	return ring->base + (position & (ring->bytes - 1));
+}
+
+/* How many of `length` bytes at `position` lie before the ring's end. */
+static inline uint32_t hw_ring_run(const struct hw_ring *ring, uint32_t position, uint32_t length)
+{
+	return min_u32(length, ring->bytes - (position & (ring->bytes - 1)));
+}
+
+static inline uint32_t hw_wqe_bytes(const struct hw_wqe_header *header)
+{
+	return (uint32_t)header->units * HW_UNIT;
+}
+
+static inline bool hw_wqe_is_datagram(unsigned type)
+{
+	return type == HW_WQE_UD_SEND || type == HW_WQE_UD_SEND_IMM;
+}
+
+static inline bool hw_wqe_is_atomic(unsigned type)
+{
+	return type == HW_WQE_COMPARE_SWAP || type == HW_WQE_FETCH_ADD;
+}
+
+/* Whether the peer answers with data. The SGEs are then in a WQE on the landing queue. */
+static inline bool hw_wqe_lands(unsigned type)
+{
+	return type == HW_WQE_READ || hw_wqe_is_atomic(type);
+}
+
+/* Where the SGEs or the inline data of a send WQE start. */
+static inline uint32_t hw_send_data_offset(unsigned type)
+{
+	return hw_wqe_is_datagram(type) || hw_wqe_is_atomic(type) ? 2 * HW_UNIT : HW_UNIT;
+}
