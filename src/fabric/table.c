@@ -1,0 +1,205 @@
+#include "fabric/table.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "fabric/folder.h"
+#include "util/log.h"
+
+#define TABLE_FILE "table"
+#define SIGNATURE (UINT64_C(0x736e6963) << 32 | FABRIC_LAYOUT)
+
+static int complain(const struct fabric_member *member, const char *what, int error)
+{
+	log_line("cannot %s %s/" TABLE_FILE ": %s", what, member->folder, strerror(error));
+	return error;
+}
+
+static int refuse_layout(const struct fabric_member *member)
+{
+	log_line("the fabric in %s belongs to another version of shadownic; choose another with "
+	         "--fabric, or remove that folder once nothing is using it",
+	         member->folder);
+	return EPROTO;
+}
+
+static int open_table(const struct fabric_member *member)
+{
+	return openat(member->folder_fd, TABLE_FILE, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC,
+	              0600);
+}
+
+/* Space is allocated before it is touched, since a store into a full file system raises SIGBUS. */
+static int map_file(struct fabric_member *member, int fd)
+{
+	uint64_t signature = 0;
+
+	if (pread(fd, &signature, sizeof(signature), 0) < 0)
+		return complain(member, "read", errno);
+	if (signature && signature != SIGNATURE)
+		return refuse_layout(member);
+	/* The folder keeps others out. Root may share it with its owner. */
+	(void)fchmod(fd, 0666);
+	if (ftruncate(fd, sizeof(struct fabric_table)))
+		return complain(member, "size", errno);
+	if (fallocate(fd, 0, 0, offsetof(struct fabric_table, slots)) && errno != EOPNOTSUPP)
+		return complain(member, "fill", errno);
+
+	struct fabric_table *table =
+		mmap(NULL, sizeof(*table), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+
+	if (table == MAP_FAILED)
+		return complain(member, "map", errno);
+	signature = 0;
+	if (!atomic_compare_exchange_strong(&table->signature, &signature, SIGNATURE) &&
+	    signature != SIGNATURE) {
+		munmap(table, sizeof(*table));
+		return refuse_layout(member);
+	}
+	member->table = table;
+	return 0;
+}
+
+/* A mapping keeps its open file alive, in forked children too, so the lock needs one of its own. */
+static int map_table(struct fabric_member *member)
+{
+	int fd = open_table(member);
+
+	if (fd < 0)
+		return complain(member, "open", errno);
+
+	int error = map_file(member, fd);
+
+	close(fd);
+	return error;
+}
+
+static struct flock slot_lock(uint32_t index)
+{
+	return (struct flock){ .l_type = F_WRLCK, .l_start = index, .l_len = 1 };
+}
+
+static int lock_free_slot(struct fabric_member *member, uint32_t *index)
+{
+	for (*index = 0; *index < FABRIC_SLOTS; ++*index) {
+		struct flock lock = slot_lock(*index);
+
+		if (fcntl(member->lock_fd, F_OFD_SETLK, &lock) == 0)
+			return 0;
+		if (errno != EAGAIN && errno != EACCES)
+			return complain(member, "lock", errno);
+	}
+	log_line("the fabric in %s is full: its processes have %d devices open", member->folder,
+	         FABRIC_SLOTS);
+	return ENOMEM;
+}
+
+static int take_slot(struct fabric_member *member, const struct gid *gids, unsigned gid_count)
+{
+	uint32_t index;
+	int error = lock_free_slot(member, &index);
+
+	if (error)
+		return error;
+
+	struct fabric_slot *slot = &member->table->slots[index];
+
+	if (fallocate(member->lock_fd, 0, (char *)slot - (char *)member->table, sizeof(*slot)) &&
+	    errno != EOPNOTSUPP)
+		return complain(member, "fill", errno);
+	slot->identity = 0;
+	slot->tenants = slot->tenants % (UINT32_MAX / FABRIC_SLOTS) + 1;
+	slot->gid_count = gid_count;
+	memcpy(slot->gids, gids, gid_count * sizeof(*gids));
+	slot->asleep = slot->lease = 0;
+	slot->cpu = -1;
+	member->slot = slot;
+	slot->identity = member->identity = slot->tenants * FABRIC_SLOTS + index;
+	return 0;
+}
+
+int fabric_join(struct fabric_member *member, const char *fabric, const struct gid *gids,
+                unsigned gid_count)
+{
+	int error = fabric_folder(fabric, member->folder);
+
+	if (error)
+		return error;
+	member->folder_fd = open(member->folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	if (member->folder_fd < 0)
+		return complain(member, "open", errno);
+	error = map_table(member);
+	if (error)
+		goto close_folder;
+	member->lock_fd = open_table(member);
+	if (member->lock_fd < 0) {
+		error = complain(member, "open", errno);
+		goto unmap_table;
+	}
+	error = take_slot(member, gids, gid_count);
+	if (error)
+		goto close_lock;
+	return 0;
+
+close_lock:
+	close(member->lock_fd);
+unmap_table:
+	munmap(member->table, sizeof(*member->table));
+close_folder:
+	close(member->folder_fd);
+	return error;
+}
+
+void fabric_withdraw(struct fabric_member *member)
+{
+	member->slot->identity = 0;
+}
+
+void fabric_leave(struct fabric_member *member)
+{
+	fabric_withdraw(member);
+	munmap(member->table, sizeof(*member->table));
+	fabric_disown(member);
+}
+
+void fabric_disown(struct fabric_member *member)
+{
+	close(member->lock_fd);
+	close(member->folder_fd);
+}
+
+bool fabric_is_alive(const struct fabric_member *member, uint32_t identity)
+{
+	struct flock lock = slot_lock(fabric_slot_index(identity));
+
+	if (identity == 0 || fabric_slot_of(member, identity)->identity != identity)
+		return false;
+	/* Our own lock would not show. If the call fails, it is safer to wait than to bury. */
+	return identity == member->identity || fcntl(member->lock_fd, F_OFD_GETLK, &lock) ||
+	       lock.l_type != F_UNLCK;
+}
+
+/* Blocks go round in turn, so that a packet for a dead member's QP does not find a new one. */
+int fabric_lease_qpns(struct fabric_member *member, uint32_t *first_qpn)
+{
+	struct fabric_table *table = member->table;
+
+	for (unsigned tries = 0; tries < FABRIC_QPN_BLOCKS; tries++) {
+		uint32_t block = atomic_fetch_add(&table->next_block, 1) % FABRIC_QPN_BLOCKS;
+		uint32_t owner = table->block_owners[block];
+
+		/* QP numbers 0 and 1 are special. */
+		if (block == 0 || fabric_is_alive(member, owner))
+			continue;
+		if (atomic_compare_exchange_strong(&table->block_owners[block], &owner,
+		                                   member->identity)) {
+			*first_qpn = block * FABRIC_QPNS_PER_BLOCK;
+			return 0;
+		}
+	}
+	log_line("the fabric in %s has no QP numbers left", member->folder);
+	return ENOMEM;
+}

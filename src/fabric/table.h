@@ -1,0 +1,93 @@
+/*
+ * The table that a fabric's members share: who is here, who owns which QP numbers, and how to get a
+ * member's attention. A member is one function of a device, in one process.
+ *
+ * Any member may be killed between any two stores, so nothing here is a lock that another waits
+ * for. A member holds its slot by a lock on one byte of the file, which the kernel drops when it
+ * dies, and the next arrival takes over what it left.
+ */
+#pragma once
+
+#include <limits.h>
+#include <stdatomic.h>
+
+#include "util/base.h"
+#include "util/gid.h"
+
+/* Covers the table, the rings and the greetings. Change it when any of their layouts changes. */
+#define FABRIC_LAYOUT 1U
+
+enum {
+	FABRIC_SLOTS = 4096,
+	FABRIC_QPN_BLOCKS = 16384,
+	FABRIC_QPNS_PER_BLOCK = 1024, /* of which every fourth is used */
+};
+
+/* An identity is a slot's index below a count of its tenants, so it names one member for good. */
+static inline uint32_t fabric_slot_index(uint32_t identity)
+{
+	return identity % FABRIC_SLOTS;
+}
+
+struct fabric_slot {
+	/* Stored last on joining, and zeroed on leaving. A member that was killed leaves it set. */
+	_Alignas(CACHE_LINE) atomic_uint identity;
+	uint32_t tenants;
+	uint32_t gid_count;
+	struct gid gids[MAX_GIDS];
+
+	/* How awake the member is; see link/shm_wake.c. */
+	_Alignas(CACHE_LINE) atomic_uint asleep;
+	atomic_uint lease;
+	atomic_int cpu;
+
+	/* Set by peers: a greeting is in its socket; a ring that it is not watching has packets. */
+	_Alignas(CACHE_LINE) atomic_uint greeted;
+	_Atomic uint64_t bell_words; /* which of `bells` may not be 0 */
+	_Alignas(CACHE_LINE) _Atomic uint64_t bells[FABRIC_SLOTS / 64];
+};
+
+struct fabric_table {
+	_Atomic uint64_t signature;
+	atomic_uint next_block;
+	_Alignas(CACHE_LINE) atomic_uint block_owners[FABRIC_QPN_BLOCKS];
+	struct fabric_slot slots[FABRIC_SLOTS];
+};
+
+struct fabric_member {
+	struct fabric_table *table;
+	struct fabric_slot *slot;
+	uint32_t identity;
+	int lock_fd;
+	int folder_fd;
+	char folder[PATH_MAX];
+};
+
+/* Returns 0, or an errno after saying why. */
+int fabric_join(struct fabric_member *member, const char *fabric, const struct gid *gids,
+                unsigned gid_count);
+
+/* Peers take the member for dead from now on, though it keeps its slot. */
+void fabric_withdraw(struct fabric_member *member);
+void fabric_leave(struct fabric_member *member);
+
+/* In a forked child: lets go of the descriptors, which would hide the parent's death. */
+void fabric_disown(struct fabric_member *member);
+
+/* Makes a system call, unless the other has left in good order. */
+bool fabric_is_alive(const struct fabric_member *member, uint32_t identity);
+
+/* Returns 0 and the first number of a block, or ENOMEM. It is the member's until it goes. */
+int fabric_lease_qpns(struct fabric_member *member, uint32_t *first_qpn);
+
+static inline struct fabric_slot *fabric_slot_of(const struct fabric_member *member,
+                                                 uint32_t identity)
+{
+	return &member->table->slots[fabric_slot_index(identity)];
+}
+
+/* Returns an identity, which may be a dead member's, or 0. */
+static inline uint32_t fabric_owner_of(const struct fabric_member *member, uint32_t qpn)
+{
+	return member->table->block_owners[qpn / FABRIC_QPNS_PER_BLOCK % FABRIC_QPN_BLOCKS];
+}

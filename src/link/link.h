@@ -1,0 +1,72 @@
+/*
+ * A link is the device's whole outside world: it moves packets, owns the space of QP numbers, and
+ * tells the time. The device calls it under its own lock, except where noted.
+ */
+#pragma once
+
+#include "link/packet.h"
+#include "util/clock.h"
+#include "util/gid.h"
+#include "util/list.h"
+
+/* QP numbers are multiples of 4, leased this many at a time. */
+enum {
+	LINK_QPN_BLOCK = 256
+};
+
+/* The way to one peer. It lives as long as the link. */
+struct link_path {
+	struct list waiters; /* the device's: its QPs that wait for room here */
+};
+
+enum link_room {
+	LINK_READY,
+	LINK_FULL, /* the sink hears when there is room; never for a UD packet */
+	LINK_LOST, /* the packet would reach nobody */
+};
+
+/* What a thread of the program is doing, so that the link can spare or hasten wake-ups. */
+enum link_attention {
+	LINK_POLLING,  /* it is about to run the device, and is likely to be back at once */
+	LINK_IDLE,     /* it polled and found no work */
+	LINK_STARVED,  /* it keeps finding the device taken by a thread that is not running */
+	LINK_SLEEPING, /* it is about to run the device, and is likely to block next */
+};
+
+/* What the link calls from receive(). Both may send. */
+struct link_sink {
+	/* The packet is the sink's own copy, and `payload` is valid for its length. */
+	void (*deliver)(struct link_sink *sink, struct link_path *from, const struct packet *packet,
+	                const void *payload);
+	void (*writable)(struct link_sink *sink, struct link_path *path);
+};
+
+struct link;
+
+struct link_ops {
+	uint64_t (*now_ns)(struct link *link);
+	/* Gives the first of LINK_QPN_BLOCK numbers. Returns 0 or ENOMEM. */
+	int (*lease_qpns)(struct link *link, uint32_t *first_qpn);
+	/* Returns NULL if nobody has that QP number at that address. */
+	struct link_path *(*resolve)(struct link *link, const struct gid *gid, uint32_t qpn);
+	/* False once nothing more can come from there. May make a system call. */
+	bool (*is_alive)(struct link *link, struct link_path *path);
+	/* Finds room for the payload. The caller fills it in and commits, or just walks away. */
+	enum link_room (*reserve)(struct link *link, struct link_path *path,
+	                          const struct packet *packet, void **payload);
+	void (*commit)(struct link *link, struct link_path *path, const struct packet *packet);
+	/* Hands over a bounded batch of what has arrived. Returns whether there was anything. */
+	bool (*receive)(struct link *link, struct link_sink *sink);
+	/* Ends a run: wakes the peers that need it. The device must run again by `deadline_ns`. */
+	void (*flush)(struct link *link, uint64_t deadline_ns);
+	/* Called without the device's lock. */
+	void (*attend)(struct link *link, enum link_attention attention);
+	/* The device is dead: nothing more is sent or received, and peers can tell. */
+	void (*unplug)(struct link *link);
+};
+
+struct link {
+	const struct link_ops *ops;
+	uint32_t max_payload;  /* a multiple of every MTU */
+	bool loopback_pending; /* the device has sent itself something: receive() will find it */
+};

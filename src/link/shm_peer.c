@@ -1,0 +1,149 @@
+/* Meeting peers, connecting to them, and burying them. */
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "fabric/mailbox.h"
+#include "link/shm_private.h"
+#include "util/lock.h"
+#include "util/log.h"
+
+enum {
+	SWEEP_PEERS = 2
+}; /* for each new ring, so the dead never pile up */
+
+void shm_complain(struct shm_link *shm, const char *what, int error)
+{
+	if (!shm->has_complained)
+		log_line("cannot %s: %s", what, strerror(error));
+	shm->has_complained = true;
+}
+
+static struct shm_peer *peer_in_slot(struct shm_link *shm, uint32_t index)
+{
+	struct shm_peer *peer = shm->peers[index];
+
+	if (peer)
+		return peer;
+	peer = calloc(1, sizeof(*peer));
+	if (!peer)
+		return NULL;
+	peer->slot = &shm->member.table->slots[index];
+	peer->gone = true;
+	list_init(&peer->path.waiters);
+	list_init(&peer->known);
+	list_init(&peer->watched);
+	list_init(&peer->blocked);
+	list_init(&peer->backlog);
+	list_init(&peer->touched);
+	list_append(&shm->known, &peer->known);
+	shm->peers[index] = peer;
+	return peer;
+}
+
+/* Returns the slot's peer, which is that member only if the member still holds the slot. */
+struct shm_peer *shm_peer_meet(struct shm_link *shm, uint32_t identity)
+{
+	struct shm_peer *peer = identity ? peer_in_slot(shm, fabric_slot_index(identity)) : NULL;
+
+	if (!peer || peer->identity == identity || peer->slot->identity != identity)
+		return peer;
+	/* What the last tenant sent is still to be read, so the inbound ring stays. */
+	shm_peer_bury(peer);
+	peer->identity = identity;
+	peer->gone = false;
+	peer->gid_count = min_u32(peer->slot->gid_count, MAX_GIDS);
+	memcpy(peer->gids, peer->slot->gids, sizeof(peer->gids));
+	return peer;
+}
+
+static int connect_to_self(struct shm_link *shm)
+{
+	int error = ring_create(&shm->self->out.memory, NULL);
+
+	shm->self->in.memory = shm->self->out.memory;
+	return error;
+}
+
+static int connect_to_other(struct shm_link *shm, struct shm_peer *peer)
+{
+	struct ring_memory *memory;
+	int fd;
+	int error = ring_create(&memory, &fd);
+
+	if (error)
+		return error;
+	error = mailbox_send(&shm->member, shm->mailbox, peer->identity, fd);
+	close(fd);
+	if (error) {
+		ring_unmap(memory);
+		return error;
+	}
+	peer->out.memory = memory;
+	peer->slot->greeted = 1;
+	shm_wake_peer(peer->slot, true);
+	shm_peer_sweep(shm);
+	return 0;
+}
+
+enum link_room shm_peer_connect(struct shm_link *shm, struct shm_peer *peer)
+{
+	if (peer->gone)
+		return LINK_LOST;
+
+	int cancel = cancel_disable();
+	int error = peer == shm->self ? connect_to_self(shm) : connect_to_other(shm, peer);
+
+	cancel_restore(cancel);
+	if (error == EAGAIN)
+		return LINK_FULL;
+	if (error && fabric_is_alive(&shm->member, peer->identity) && error != ECONNREFUSED)
+		shm_complain(shm, "make a ring to a peer", error);
+	else if (error)
+		shm_peer_bury(peer);
+	return error || peer->gone ? LINK_LOST : LINK_READY;
+}
+
+/* QPs that wait for its ring are let go by shm_resume_blocked(). */
+void shm_peer_bury(struct shm_peer *peer)
+{
+	ring_unmap(peer->out.memory);
+	peer->out = (struct ring_writer){ 0 };
+	peer->gone = true;
+	shm_drop_backlog(peer);
+}
+
+void shm_peer_close_inbound(struct shm_peer *peer)
+{
+	ring_unmap(peer->in.memory);
+	peer->in = (struct ring_reader){ 0 };
+	list_remove(&peer->watched);
+}
+
+bool shm_peer_is_alive(struct shm_link *shm, struct shm_peer *peer)
+{
+	if (peer == shm->self)
+		return true;
+	if (!peer->gone && fabric_is_alive(&shm->member, peer->identity) &&
+	    !(peer->out.memory && ring_is_broken(&peer->out)))
+		return true;
+	shm_peer_bury(peer);
+	/* Its last words may still be unread, and it may have died before it could ring. */
+	if (peer->in.memory && ring_has_packet(&peer->in)) {
+		shm_watch(shm, peer);
+		return true;
+	}
+	return shm->member.slot->greeted;
+}
+
+void shm_peer_sweep(struct shm_link *shm)
+{
+	for (unsigned i = 0; i < SWEEP_PEERS; i++) {
+		struct shm_peer *peer = container_of(list_pop(&shm->known), struct shm_peer, known);
+
+		list_append(&shm->known, &peer->known);
+		/* A watched ring may be the one that is being read now. It cools off by itself. */
+		if (!shm_peer_is_alive(shm, peer) && list_is_empty(&peer->watched))
+			shm_peer_close_inbound(peer);
+	}
+}

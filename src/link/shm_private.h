@@ -1,0 +1,100 @@
+/* The shared-memory link's own state. The device's lock guards all of it but `struct shm_waker`. */
+#pragma once
+
+#include <pthread.h>
+
+#include "fabric/table.h"
+#include "link/shm.h"
+#include "link/shm_ring.h"
+
+/* Whoever holds one slot of the fabric. It is reused for the slot's next tenant. */
+struct shm_peer {
+	struct link_path path;
+	uint32_t identity;
+	struct fabric_slot *slot;
+	bool gone;
+	uint32_t gid_count;
+	struct gid gids[MAX_GIDS];
+	struct ring_writer out; /* no memory until the first packet */
+	struct ring_reader in;
+
+	struct list known;
+	struct list watched; /* each run looks at its ring */
+	uint32_t idle_runs;
+
+	struct list blocked; /* something waits for room in its ring */
+	struct list backlog; /* UD packets that found none */
+	uint32_t backlog_bytes;
+
+	/* What this run has done, for flush to follow up. */
+	struct list touched;
+	bool sent;
+	bool sent_one_sided;
+	bool consumed;
+};
+
+/* Shared by the program's threads and the progress thread, with no lock. */
+struct shm_waker {
+	_Atomic uint64_t deadline_ns;
+	_Atomic uint64_t sleeps_until_ns; /* 0 while the progress thread is awake */
+	atomic_bool stopping;
+	_Atomic pthread_t server;
+	atomic_uint polls;
+	atomic_uint polls_at_lapse;
+	atomic_uint idle_polls;                /* since the last packet */
+	_Atomic(struct fabric_slot *) partner; /* the peer that we last sent to */
+	uint32_t served_by_pollers; /* one-sided packets in a row; under the device's lock */
+};
+
+struct shm_link {
+	struct link link;
+	struct fabric_member member;
+	int mailbox;
+	bool mailbox_is_stuck;
+	bool has_complained;
+	struct shm_peer *self;
+	struct list known;
+	struct list watched;
+	struct list blocked;
+	struct list touched;
+	uint64_t next_check_ns; /* of what is blocked or stuck */
+	struct shm_datagram *reserved;
+	struct shm_waker waker;
+	struct shm_peer *peers[FABRIC_SLOTS];
+};
+
+static inline struct shm_link *shm_link_of(struct link *link)
+{
+	return container_of(link, struct shm_link, link);
+}
+
+static inline struct shm_peer *shm_peer_of(struct link_path *path)
+{
+	return container_of(path, struct shm_peer, path);
+}
+
+/* shm_peer.c: meeting peers, connecting to them, and burying them. */
+struct shm_peer *shm_peer_meet(struct shm_link *shm, uint32_t identity);
+enum link_room shm_peer_connect(struct shm_link *shm, struct shm_peer *peer);
+bool shm_peer_is_alive(struct shm_link *shm, struct shm_peer *peer);
+void shm_peer_bury(struct shm_peer *peer);
+void shm_peer_close_inbound(struct shm_peer *peer);
+void shm_peer_sweep(struct shm_link *shm);
+void shm_complain(struct shm_link *shm, const char *what, int error);
+
+/* shm_send.c */
+enum link_room shm_reserve(struct link *link, struct link_path *path, const struct packet *packet,
+                           void **payload);
+void shm_commit(struct link *link, struct link_path *path, const struct packet *packet);
+bool shm_resume_blocked(struct shm_link *shm, struct link_sink *sink, bool check_peers);
+void shm_drop_backlog(struct shm_peer *peer);
+
+/* shm_receive.c */
+bool shm_receive(struct link *link, struct link_sink *sink);
+void shm_watch(struct shm_link *shm, struct shm_peer *peer);
+
+/* shm_wake.c */
+void shm_wake_peer(struct fabric_slot *slot, bool one_sided);
+void shm_schedule(struct shm_link *shm, uint64_t deadline_ns);
+void shm_note_one_sided(struct shm_link *shm, uint32_t packets);
+void shm_attend(struct link *link, enum link_attention attention);

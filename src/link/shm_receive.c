@@ -1,0 +1,183 @@
+/*
+ * Receiving. Each run looks only at the rings that were busy lately. The writer of any other rings
+ * a bell in our slot, so idle peers cost nothing.
+ */
+#include <errno.h>
+#include <unistd.h>
+
+#include "fabric/mailbox.h"
+#include "link/shm_private.h"
+#include "util/lock.h"
+#include "util/log.h"
+
+enum {
+	BATCH_PACKETS = 64,
+	BATCH_BYTES = 256 * 1024,
+	IDLE_RUNS = 256, /* after which a ring is no longer watched */
+	CHECK_MS = 20,   /* between looks at whether a peer with a full ring still lives */
+};
+
+void shm_watch(struct shm_link *shm, struct shm_peer *peer)
+{
+	peer->idle_runs = 0;
+	if (!list_is_empty(&peer->watched))
+		return;
+	list_append(&shm->watched, &peer->watched);
+	store_relaxed(&peer->in.memory->watched, 1);
+}
+
+static void stop_watching(struct shm_peer *peer)
+{
+	store_relaxed(&peer->in.memory->watched, 0);
+	/* A writer that still saw the flag has stamped its slot by now. */
+	store_load_fence();
+	if (ring_has_packet(&peer->in))
+		store_relaxed(&peer->in.memory->watched, 1);
+	else
+		list_remove(&peer->watched);
+}
+
+static void reject(struct shm_peer *peer)
+{
+	log_line("a peer wrote garbage into its ring; its connections with this process will fail");
+	peer->in.memory->rejected = 1;
+	shm_peer_close_inbound(peer);
+	shm_peer_bury(peer);
+}
+
+/* Returns how many packets there were. */
+static uint32_t read_batch(struct shm_link *shm, struct shm_peer *peer, struct link_sink *sink)
+{
+	uint32_t packets = 0;
+	uint32_t bytes = 0;
+	uint32_t one_sided = 0;
+
+	for (; packets < BATCH_PACKETS && bytes < BATCH_BYTES; packets++) {
+		struct packet packet;
+		const void *payload;
+		enum ring_state state = ring_read(&peer->in, &packet, &payload);
+
+		if (unlikely(state == RING_GARBAGE))
+			reject(peer);
+		if (state != RING_PACKET)
+			break;
+		sink->deliver(sink, &peer->path, &packet, payload);
+		ring_release(&peer->in);
+		bytes += packet.length;
+		one_sided += packet_is_one_sided(&packet);
+	}
+	if (packets == 0 || peer == shm->self)
+		return packets;
+	peer->consumed = true;
+	list_append(&shm->touched, &peer->touched);
+	if (one_sided)
+		shm_note_one_sided(shm, one_sided);
+	return packets;
+}
+
+static void adopt_ring(struct shm_link *shm, struct link_sink *sink, uint32_t from, int fd)
+{
+	struct shm_peer *peer = shm_peer_meet(shm, from);
+	struct ring_memory *memory;
+	int error = peer && peer != shm->self ? ring_map(&memory, fd) : ENOMEM;
+
+	if (error) {
+		shm_complain(shm, "map a peer's ring", error);
+		return;
+	}
+	/* The slot's last tenant is dead, so its ring has an end. */
+	for (unsigned batch = 0; peer->in.memory && batch < RING_SLOTS; batch++) {
+		shm_watch(shm, peer);
+		if (!read_batch(shm, peer, sink))
+			break;
+	}
+	shm_peer_close_inbound(peer);
+	peer->in.memory = memory;
+	shm_watch(shm, peer);
+	shm_peer_sweep(shm);
+}
+
+static void answer_greetings(struct shm_link *shm, struct link_sink *sink)
+{
+	int cancel = cancel_disable();
+	uint32_t from;
+	int fd;
+	int error;
+
+	shm->member.slot->greeted = 0;
+	while ((error = mailbox_receive(&shm->member, shm->mailbox, &from, &fd)) == 0) {
+		adopt_ring(shm, sink, from, fd);
+		close(fd);
+	}
+	shm->mailbox_is_stuck = error != EAGAIN;
+	if (shm->mailbox_is_stuck)
+		shm_complain(shm, "accept a peer's ring yet", error);
+	cancel_restore(cancel);
+}
+
+static void answer_bells(struct shm_link *shm)
+{
+	struct fabric_slot *slot = shm->member.slot;
+
+	for (uint64_t words = atomic_exchange(&slot->bell_words, 0); words; words &= words - 1) {
+		int word = __builtin_ctzll(words);
+
+		for (uint64_t bits = atomic_exchange(&slot->bells[word], 0); bits;
+		     bits &= bits - 1) {
+			struct shm_peer *peer = shm->peers[word * 64 + __builtin_ctzll(bits)];
+
+			if (peer && peer->in.memory && peer != shm->self)
+				shm_watch(shm, peer);
+		}
+	}
+}
+
+static bool read_watched_rings(struct shm_link *shm, struct link_sink *sink)
+{
+	bool any = false;
+
+	list_for_each_safe(node, &shm->watched) {
+		struct shm_peer *peer = container_of(node, struct shm_peer, watched);
+		bool is_alone = node->next == node->prev;
+
+		if (read_batch(shm, peer, sink)) {
+			peer->idle_runs = 0;
+			any = true;
+		} else if (!is_alone && peer->in.memory && ++peer->idle_runs > IDLE_RUNS) {
+			stop_watching(peer);
+		}
+	}
+	return any;
+}
+
+static bool check_is_due(struct shm_link *shm)
+{
+	uint64_t now_ns = clock_now_ns();
+
+	if (now_ns < shm->next_check_ns)
+		return false;
+	shm->next_check_ns = now_ns + CHECK_MS * NS_PER_MS;
+	return true;
+}
+
+bool shm_receive(struct link *link, struct link_sink *sink)
+{
+	struct shm_link *shm = shm_link_of(link);
+	struct fabric_slot *slot = shm->member.slot;
+	bool check = (!list_is_empty(&shm->blocked) || shm->mailbox_is_stuck) && check_is_due(shm);
+
+	if (unlikely(load_relaxed(&slot->greeted) || (check && shm->mailbox_is_stuck)))
+		answer_greetings(shm, sink);
+	if (load_relaxed(&slot->bell_words))
+		answer_bells(shm);
+
+	bool worked = read_watched_rings(shm, sink);
+
+	if (link->loopback_pending) {
+		worked |= read_batch(shm, shm->self, sink) > 0;
+		link->loopback_pending = ring_has_packet(&shm->self->in);
+	}
+	if (!list_is_empty(&shm->blocked))
+		worked |= shm_resume_blocked(shm, sink, check);
+	return worked;
+}

@@ -1,0 +1,88 @@
+/*
+ * A one-way ring of packets in memory that two processes share.
+ *
+ * Each packet has a slot of one cache line, which holds a small payload too; a larger one lies in a
+ * ring of bytes. The writer stamps the slot last, so a small message costs the reader one cache
+ * miss and a writer that dies halfway leaves nothing to be seen. Each side keeps its own position
+ * in private memory and checks whatever it reads of the other's.
+ */
+#pragma once
+
+#include "link/link.h"
+#include "util/barrier.h"
+
+enum {
+	RING_SLOTS = 1024,
+	RING_CONTROL_SLOTS = 128, /* that only control packets may take */
+	RING_BYTES = 512 * 1024,
+	RING_MAX_PAYLOAD = 32 * 1024,
+	RING_SMALL_PAYLOAD = 16,
+};
+
+struct ring_slot {
+	atomic_uint stamp; /* one more than the packet's number */
+	uint32_t position; /* of its payload, running freely */
+	struct packet packet;
+	uint8_t small[RING_SMALL_PAYLOAD];
+};
+
+_Static_assert(sizeof(struct ring_slot) == CACHE_LINE, "a slot is one cache line");
+
+/* Fields are two lines apart, since processors fetch lines in pairs. */
+struct ring_memory {
+	/* The reader's. */
+	_Alignas(2 * CACHE_LINE) atomic_uint watched; /* it looks here without being told to */
+	atomic_uint rejected;                         /* it found garbage, and has stopped */
+	_Alignas(2 * CACHE_LINE) _Atomic uint64_t consumed; /* packets, and above them bytes */
+	/* Set by the writer, cleared by the reader. */
+	_Alignas(2 * CACHE_LINE) atomic_uint wants_room;
+
+	_Alignas(2 * CACHE_LINE) struct ring_slot slots[RING_SLOTS];
+	_Alignas(4096) uint8_t bytes[RING_BYTES];
+};
+
+struct ring_writer {
+	struct ring_memory *memory;
+	uint32_t packets;
+	uint32_t bytes;
+	uint64_t consumed; /* as last seen */
+};
+
+struct ring_reader {
+	struct ring_memory *memory;
+	uint32_t packets;
+	uint32_t bytes;
+};
+
+enum ring_state {
+	RING_EMPTY,
+	RING_PACKET,
+	RING_GARBAGE,
+};
+
+/* These return 0 or an errno. With `fd` NULL the ring is private; else the caller closes it. */
+int ring_create(struct ring_memory **memory, int *fd);
+int ring_map(struct ring_memory **memory, int fd);
+void ring_unmap(struct ring_memory *memory);
+
+/* Returns where to put the payload, or NULL if there is no room. */
+void *ring_reserve(struct ring_writer *writer, const struct packet *packet);
+void ring_commit(struct ring_writer *writer, const struct packet *packet);
+
+/* Whether the reader has given up, or claims to have read what was never written. */
+bool ring_is_broken(const struct ring_writer *writer);
+
+/* Copies and checks the next packet. Its payload stays valid until ring_release(). */
+enum ring_state ring_read(struct ring_reader *reader, struct packet *packet, const void **payload);
+
+static inline bool ring_has_packet(const struct ring_reader *reader)
+{
+	return load_relaxed(&reader->memory->slots[reader->packets % RING_SLOTS].stamp) ==
+	       reader->packets + 1;
+}
+
+static inline void ring_release(struct ring_reader *reader)
+{
+	/* Pairs with the load in ring_reserve(). */
+	store_release(&reader->memory->consumed, (uint64_t)reader->bytes << 32 | reader->packets);
+}

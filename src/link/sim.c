@@ -1,0 +1,248 @@
+#include "link/sim.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+enum {
+	BLOCKS_PER_NODE = 1024
+};
+
+struct sim_packet {
+	struct list link;
+	uint64_t arrives_ns;
+	struct sim_path *path;
+	struct packet packet;
+	uint8_t payload[];
+};
+
+struct sim_path {
+	struct link_path path;
+	struct sim_node *from;
+	struct sim_node *to;
+	uint32_t in_flight;
+};
+
+struct sim_node {
+	struct link link;
+	struct sim_net *net;
+	unsigned index;
+	struct gid gid;
+	bool unplugged;
+	uint32_t blocks;
+	uint64_t deadline_ns;
+	struct list inbox; /* in order of arrival */
+	struct sim_path paths[SIM_MAX_NODES];
+	uint8_t payload[]; /* of the packet that is reserved */
+};
+
+static struct sim_node *node_of(struct link *link)
+{
+	return container_of(link, struct sim_node, link);
+}
+
+static struct sim_path *path_of(struct link_path *path)
+{
+	return container_of(path, struct sim_path, path);
+}
+
+static uint64_t now_ns(struct link *link)
+{
+	return node_of(link)->net->now_ns;
+}
+
+static int lease_qpns(struct link *link, uint32_t *first_qpn)
+{
+	struct sim_node *node = node_of(link);
+
+	if (node->blocks + 1 == BLOCKS_PER_NODE)
+		return ENOMEM;
+	*first_qpn = (node->index * BLOCKS_PER_NODE + ++node->blocks) * LINK_QPN_BLOCK * 4;
+	return 0;
+}
+
+static struct link_path *resolve(struct link *link, const struct gid *gid, uint32_t qpn)
+{
+	struct sim_node *node = node_of(link);
+	unsigned index = qpn / (BLOCKS_PER_NODE * LINK_QPN_BLOCK * 4);
+	struct sim_node *to = index < node->net->node_count ? node->net->nodes[index] : NULL;
+
+	if (!to || to->unplugged || !gid_equal(&to->gid, gid))
+		return NULL;
+	node->paths[index].to = to;
+	return &node->paths[index].path;
+}
+
+static bool is_alive(struct link *link, struct link_path *path)
+{
+	struct sim_node *to = path_of(path)->to;
+
+	return !to->unplugged || to->paths[node_of(link)->index].in_flight;
+}
+
+static bool has_room(const struct sim_path *path)
+{
+	return path->to->unplugged || path->in_flight < path->from->net->capacity;
+}
+
+static enum link_room reserve(struct link *link, struct link_path *path,
+                              const struct packet *packet, void **payload)
+{
+	if (path_of(path)->to->unplugged)
+		return LINK_LOST;
+	if (!has_room(path_of(path)) && packet->transport != PACKET_UD &&
+	    !packet_is_control(packet))
+		return LINK_FULL;
+	*payload = node_of(link)->payload;
+	return LINK_READY;
+}
+
+static void commit(struct link *link, struct link_path *link_path, const struct packet *packet)
+{
+	struct sim_node *node = node_of(link);
+	struct sim_net *net = node->net;
+	struct sim_path *path = path_of(link_path);
+	struct packet sent = *packet;
+
+	for (unsigned copies = net->filter ? net->filter(net, node->index, &sent) : 1; copies;
+	     copies--) {
+		struct sim_packet *copy =
+			calloc(1, sizeof(*copy) + max_u32(sent.length, packet->length));
+
+		if (!copy)
+			return;
+		copy->arrives_ns = net->now_ns + net->delay_ns;
+		copy->path = path;
+		copy->packet = sent;
+		memcpy(copy->payload, node->payload, packet->length);
+		list_init(&copy->link);
+		list_append(&path->to->inbox, &copy->link);
+		path->in_flight++;
+	}
+}
+
+static uint64_t next_arrival_ns(const struct sim_node *node)
+{
+	if (list_is_empty(&node->inbox))
+		return TIME_NEVER;
+	return container_of(node->inbox.next, struct sim_packet, link)->arrives_ns;
+}
+
+static bool can_resume(const struct sim_path *path)
+{
+	return !list_is_empty(&path->path.waiters) && has_room(path);
+}
+
+static bool receive(struct link *link, struct link_sink *sink)
+{
+	struct sim_node *node = node_of(link);
+	bool worked = false;
+
+	while (next_arrival_ns(node) <= node->net->now_ns) {
+		struct sim_packet *arrived =
+			container_of(list_pop(&node->inbox), struct sim_packet, link);
+		struct sim_path *back = &node->paths[arrived->path->from->index];
+
+		back->to = arrived->path->from;
+		arrived->path->in_flight--;
+		if (packet_is_well_formed(&arrived->packet))
+			sink->deliver(sink, &back->path, &arrived->packet, arrived->payload);
+		free(arrived);
+		worked = true;
+	}
+	for (unsigned i = 0; i < SIM_MAX_NODES; i++) {
+		if (can_resume(&node->paths[i])) {
+			sink->writable(sink, &node->paths[i].path);
+			worked = true;
+		}
+	}
+	return worked;
+}
+
+static void flush(struct link *link, uint64_t deadline_ns)
+{
+	node_of(link)->deadline_ns = deadline_ns;
+}
+
+/* With one thread, nobody sleeps or waits for a CPU. */
+static void attend(struct link *link, enum link_attention attention)
+{
+	(void)link;
+	(void)attention;
+}
+
+static void unplug(struct link *link)
+{
+	node_of(link)->unplugged = true;
+}
+
+static const struct link_ops sim_ops = {
+	.now_ns = now_ns,
+	.lease_qpns = lease_qpns,
+	.resolve = resolve,
+	.is_alive = is_alive,
+	.reserve = reserve,
+	.commit = commit,
+	.receive = receive,
+	.flush = flush,
+	.attend = attend,
+	.unplug = unplug,
+};
+
+void sim_net_init(struct sim_net *net)
+{
+	*net = (struct sim_net){
+		.now_ns = NS_PER_S,
+		.delay_ns = NS_PER_US,
+		.max_payload = 4096,
+		.capacity = 64,
+	};
+}
+
+void sim_net_destroy(struct sim_net *net)
+{
+	for (unsigned i = 0; i < net->node_count; i++) {
+		while (!list_is_empty(&net->nodes[i]->inbox))
+			free(container_of(list_pop(&net->nodes[i]->inbox), struct sim_packet,
+			                  link));
+		free(net->nodes[i]);
+	}
+}
+
+struct link *sim_net_add(struct sim_net *net, const struct gid *gid)
+{
+	enum {
+		UD_HEADER_BYTES = 40
+	};
+
+	if (net->node_count == SIM_MAX_NODES)
+		return NULL;
+
+	struct sim_node *node = calloc(1, sizeof(*node) + net->max_payload + UD_HEADER_BYTES);
+
+	if (!node)
+		return NULL;
+	node->link = (struct link){ .ops = &sim_ops, .max_payload = net->max_payload };
+	node->net = net;
+	node->index = net->node_count;
+	node->gid = *gid;
+	node->deadline_ns = TIME_NEVER;
+	list_init(&node->inbox);
+	for (unsigned i = 0; i < SIM_MAX_NODES; i++) {
+		node->paths[i].from = node;
+		list_init(&node->paths[i].path.waiters);
+	}
+	net->nodes[net->node_count++] = node;
+	return &node->link;
+}
+
+uint64_t sim_net_due_ns(const struct sim_net *net, unsigned index)
+{
+	const struct sim_node *node = net->nodes[index];
+
+	if (node->unplugged)
+		return TIME_NEVER;
+	for (unsigned i = 0; i < SIM_MAX_NODES; i++)
+		if (can_resume(&node->paths[i]))
+			return net->now_ns;
+	return min_u64(node->deadline_ns, next_arrival_ns(node));
+}
