@@ -1,0 +1,65 @@
+/* Sends each command to the object that it is about. */
+#include <errno.h>
+
+#include "nic/cq.h"
+#include "nic/device.h"
+#include "nic/qp.h"
+
+static int execute_on_qp(struct nic *nic, struct hw_command *command)
+{
+	struct nic_qp *qp = nic_find_qp(nic, command->id);
+
+	if (!qp)
+		return ENOENT;
+	if (command->opcode == HW_MODIFY_QP)
+		return nic_qp_modify(qp, &command->modify_qp, command->qp_status);
+	if (command->opcode == HW_QUERY_QP)
+		nic_qp_query(qp, command->qp_status);
+	else
+		nic_qp_destroy(qp, command->qp_status);
+	return 0;
+}
+
+static int execute_on_srq(struct nic *nic, struct hw_command *command)
+{
+	struct nic_srq *srq = id_table_find(&nic->srqs, command->id);
+
+	if (!srq)
+		return ENOENT;
+	if (command->opcode == HW_ARM_SRQ)
+		srq->limit = command->srq_limit;
+	else if (command->opcode == HW_QUERY_SRQ)
+		command->srq_limit = srq->limit;
+	else
+		nic_srq_destroy(nic, srq);
+	return 0;
+}
+
+int nic_execute(struct nic *nic, struct hw_command *command)
+{
+	switch (command->opcode) {
+	case HW_CREATE_EQ:
+		return nic_eq_create(nic, command->id, &command->create_eq);
+	case HW_CREATE_CQ:
+		return nic_cq_create(nic, &command->create_cq, &command->id);
+	case HW_DESTROY_CQ:
+		return nic_cq_destroy(nic, command->id);
+	case HW_CREATE_MR:
+		return nic_keys_add(&nic->keys, &command->create_mr, &command->id);
+	case HW_DESTROY_MR:
+		return nic_keys_remove(&nic->keys, command->id);
+	case HW_CREATE_SRQ:
+		return nic_srq_create(nic, &command->create_srq, &command->id);
+	case HW_ARM_SRQ:
+	case HW_QUERY_SRQ:
+	case HW_DESTROY_SRQ:
+		return execute_on_srq(nic, command);
+	case HW_CREATE_QP:
+		return nic_qp_create(nic, &command->create_qp, &command->id);
+	case HW_MODIFY_QP:
+	case HW_QUERY_QP:
+	case HW_DESTROY_QP:
+		return execute_on_qp(nic, command);
+	}
+	return EOPNOTSUPP;
+}

@@ -1,0 +1,313 @@
+#include "nic/completer.h"
+
+#include "nic/dispatch.h"
+
+#define REQUEST_QUEUE (HW_CQE_IS_SQ | HW_SQ_REQUESTS)
+
+enum {
+	RNR_RETRY_FOREVER = 7,
+	MAX_PROBE_BACKOFF = 7, /* doublings of a millisecond */
+};
+
+static const struct hw_send_wqe *oldest_wqe(const struct nic_qp *qp)
+{
+	return hw_ring_at(&qp->requests.ring, qp->requester.oldest);
+}
+
+static uint32_t end_psn(const struct nic_qp *qp, const struct hw_send_wqe *wqe)
+{
+	return psn_add(wqe->psn, psn_count(wqe->header.length, qp->mtu_log2));
+}
+
+static void retire_oldest(struct nic_qp *qp, const struct hw_send_wqe *wqe)
+{
+	qp->requester.oldest += hw_wqe_bytes(&wqe->header);
+	qp->requester.done++;
+	nic_requester_check_drained(qp);
+}
+
+void nic_completer_finish_unreliable(struct nic_qp *qp, const struct hw_send_wqe *wqe)
+{
+	struct hw_cqe_body cqe = { .type = HW_CQE_DATAGRAM, .wqe = qp->requester.oldest };
+
+	if (wqe->signaled)
+		nic_cq_write(qp->send_cq.cq, qp->qpn | REQUEST_QUEUE, &cqe, false);
+	retire_oldest(qp, wqe);
+}
+
+void nic_completer_report(struct nic_qp *qp)
+{
+	struct nic_requester *requester = &qp->requester;
+	struct hw_cqe_body cqe = { .type = HW_CQE_PROGRESS,
+		                   .psn = psn_previous(requester->done_psn) };
+
+	if (!requester->report_due)
+		return;
+	requester->report_due = false;
+	requester->reported_psn = requester->done_psn;
+	nic_cq_write(qp->send_cq.cq, qp->qpn | REQUEST_QUEUE, &cqe, false);
+}
+
+void nic_completer_fail(struct nic_qp *qp, uint32_t queue, enum hw_error error)
+{
+	struct hw_cqe_body cqe = {
+		.type = HW_CQE_ERROR,
+		.vendor_error = (uint16_t)error,
+		.wqe = qp->requester.oldest,
+		.psn = qp->requester.unacked_psn,
+	};
+
+	/* The error's PSN tells of the successes before it too. */
+	qp->requester.report_due = false;
+	if (!nic_cq_write(qp->send_cq.cq, qp->qpn | queue, &cqe, true)) {
+		nic_qp_fail(qp, HW_EQE_QP_FATAL);
+	} else if (qp->transport == PACKET_RC) {
+		nic_qp_fail(qp, HW_EQE_QP_STOPPED);
+	} else {
+		qp->attr.qp_state = IBV_QPS_SQE;
+		qp->attr.sq_draining = 0;
+		nic_notify(qp->nic, &qp->notifier, HW_EQE_QP_STOPPED);
+	}
+}
+
+static void finish_oldest(struct nic_qp *qp, const struct hw_send_wqe *wqe)
+{
+	struct nic_requester *requester = &qp->requester;
+
+	requester->done_psn = requester->unacked_psn;
+	requester->report_due |= wqe->signaled;
+	if (hw_wqe_lands(wqe->type)) {
+		requester->oldest_landing +=
+			hw_wqe_bytes(hw_ring_at(&qp->landings.ring, requester->oldest_landing));
+		requester->reads--;
+	}
+	retire_oldest(qp, wqe);
+	/* The driver can place a PSN only if it is less than 2^23 past the last that it heard of.
+	 */
+	if (psn_distance(requester->reported_psn, requester->done_psn) >= HW_PROGRESS_PSNS) {
+		requester->report_due = true;
+		nic_completer_report(qp);
+	}
+}
+
+/* The peer has accepted the oldest WQE up to `psn`, which is at most its end. */
+static void move_forward(struct nic_qp *qp, const struct hw_send_wqe *wqe, uint32_t psn)
+{
+	struct nic_requester *requester = &qp->requester;
+
+	requester->unacked_psn = psn;
+	requester->attempt++;
+	requester->retries_left = qp->attr.retry_cnt;
+	requester->rnr_retries_left = qp->attr.rnr_retry;
+	requester->cautious = requester->went_back = requester->peer_is_slow = false;
+	if (unlikely(requester->awaits_rnr_timer || timer_is_running(&requester->trap_timer))) {
+		requester->awaits_rnr_timer = false;
+		nic_requester_stop(qp);
+		nic_completer_await(qp);
+	}
+	if (psn == end_psn(qp, wqe))
+		finish_oldest(qp, wqe);
+	/* A late answer to an earlier attempt has overtaken this one. */
+	if (psn_before(requester->next_psn, psn))
+		nic_requester_go_back(qp);
+	else if (requester->next != atomic_load(&qp->requests.producer))
+		nic_qp_wake(qp);
+}
+
+/*
+ * A response implies that all before its PSN was accepted. Returns false if that includes a READ
+ * or an atomic, whose own response must then have been lost.
+ */
+static bool accept_up_to(struct nic_qp *qp, uint32_t psn)
+{
+	while (qp->requester.unacked_psn != psn) {
+		const struct hw_send_wqe *wqe = oldest_wqe(qp);
+		uint32_t end = end_psn(qp, wqe);
+
+		if (hw_wqe_lands(wqe->type))
+			return false;
+		move_forward(qp, wqe, psn_before(psn, end) ? psn : end);
+	}
+	return true;
+}
+
+static void retry(struct nic_qp *qp)
+{
+	struct nic_requester *requester = &qp->requester;
+
+	if (requester->retries_left == 0) {
+		nic_completer_fail(qp, REQUEST_QUEUE, HW_ERR_TX_RETRY_LIMIT_EXCEEDED);
+		return;
+	}
+	requester->retries_left--;
+	requester->went_back = requester->peer_is_slow = true;
+	timer_stop(&qp->nic->timers, &requester->retry_timer);
+	nic_requester_go_back(qp);
+}
+
+static void on_gap(struct nic_qp *qp)
+{
+	if (!qp->requester.went_back && !qp->requester.awaits_rnr_timer)
+		retry(qp);
+}
+
+/* From code 1 on: 10, 20, 30, 40, 60, 80, 120 us, doubling every second step. 0 is the longest. */
+static uint64_t rnr_delay_ns(unsigned code)
+{
+	if (code == 1)
+		return 10 * NS_PER_US;
+	if (code == 0)
+		code = 32;
+	return ((code % 2 ? 15 : 10) * NS_PER_US) << (code / 2);
+}
+
+static void on_rnr_nak(struct nic_qp *qp, unsigned timer_code)
+{
+	struct nic_requester *requester = &qp->requester;
+
+	if (requester->awaits_rnr_timer)
+		return;
+	if (qp->attr.rnr_retry != RNR_RETRY_FOREVER && requester->rnr_retries_left-- == 0) {
+		nic_completer_fail(qp, REQUEST_QUEUE, HW_ERR_RX_RNR_NAK);
+		return;
+	}
+	requester->retries_left = qp->attr.retry_cnt;
+	requester->awaits_rnr_timer = requester->cautious = requester->peer_is_slow = true;
+	nic_requester_go_back(qp);
+	nic_start_timer(qp->nic, &requester->retry_timer, rnr_delay_ns(timer_code));
+}
+
+static void on_nak(struct nic_qp *qp, uint8_t syndrome)
+{
+	if ((syndrome & SYNDROME_KIND_MASK) == SYNDROME_RNR)
+		on_rnr_nak(qp, syndrome & SYNDROME_CODE_MASK);
+	else if (syndrome == SYNDROME_SEQUENCE)
+		on_gap(qp);
+	else if (syndrome == SYNDROME_INVALID_REQUEST)
+		nic_completer_fail(qp, REQUEST_QUEUE, HW_ERR_RX_INVALID_REQ_NAK);
+	else if (syndrome == SYNDROME_ACCESS)
+		nic_completer_fail(qp, REQUEST_QUEUE, HW_ERR_RX_REMOTE_ACCESS_NAK);
+	else if (syndrome == SYNDROME_OPERATION)
+		nic_completer_fail(qp, REQUEST_QUEUE, HW_ERR_RX_REMOTE_OP_NAK);
+}
+
+/* The response to the oldest WQE, at the PSN that is due. */
+static void on_data(struct nic_qp *qp, const struct packet *packet, const void *payload)
+{
+	const struct hw_send_wqe *wqe = oldest_wqe(qp);
+
+	if (!hw_wqe_lands(wqe->type) ||
+	    (wqe->type == HW_WQE_READ) != (packet->opcode == PACKET_READ_RESPONSE))
+		return;
+
+	const struct hw_recv_wqe *landing =
+		hw_ring_at(&qp->landings.ring, qp->requester.oldest_landing);
+	struct nic_sgl sgl = {
+		.ring = &qp->landings.ring,
+		.position = qp->requester.oldest_landing + (uint32_t)sizeof(*landing),
+		.count = landing->header.sge_count,
+		.pd = qp->pd,
+	};
+	uint32_t offset = psn_distance(wqe->psn, packet->psn) << qp->mtu_log2;
+	uint32_t left = wqe->header.length - offset;
+	bool fits = packet->flags & PACKET_LAST ? packet->length == left : packet->length < left;
+	enum hw_error error =
+		fits && nic_qp_fits_mtu(qp, packet)
+			? nic_scatter(&qp->nic->keys, &sgl, offset, payload, packet->length)
+			: HW_ERR_RX_READRESP_LEN_MISMATCH;
+
+	if (error)
+		nic_completer_fail(qp, HW_RQ_LANDINGS, error);
+	else
+		move_forward(qp, wqe,
+		             psn_add(packet->psn, psn_count(packet->length, qp->mtu_log2)));
+}
+
+static bool has_packets_in_flight(const struct nic_requester *requester)
+{
+	return requester->unacked_psn != requester->next_psn;
+}
+
+void nic_completer_receive(struct nic_qp *qp, const struct packet *packet, const void *payload)
+{
+	struct nic_requester *requester = &qp->requester;
+
+	if (packet->opcode == PACKET_ECHO) {
+		if (packet->psn == requester->attempt && has_packets_in_flight(requester))
+			retry(qp);
+		return;
+	}
+	/* Anything else is stale, or is for a PSN that we never sent. */
+	if (psn_distance(requester->unacked_psn, packet->psn) >=
+	    psn_distance(requester->unacked_psn, requester->unsent_psn))
+		return;
+
+	bool is_ack = packet->opcode == PACKET_ACK && !(packet->syndrome & SYNDROME_KIND_MASK);
+
+	if (!accept_up_to(qp, is_ack ? psn_add(packet->psn, 1) : packet->psn))
+		on_gap(qp);
+	else if (packet->opcode != PACKET_ACK)
+		on_data(qp, packet, payload);
+	else if (!is_ack)
+		on_nak(qp, packet->syndrome);
+	nic_completer_report(qp);
+}
+
+static uint64_t ack_timeout_ns(const struct nic_qp *qp)
+{
+	return UINT64_C(4096) << qp->attr.timeout;
+}
+
+/*
+ * The timer is left running when an answer comes, so that a busy QP hardly reads the clock. An
+ * expiry then means something only if the attempt is still the one that it was started for.
+ */
+void nic_completer_await(struct nic_qp *qp)
+{
+	struct nic_requester *requester = &qp->requester;
+
+	if (timer_is_running(&requester->retry_timer) || qp->attr.timeout == 0)
+		return;
+	requester->timed_attempt = requester->attempt;
+	requester->probes = 0;
+	nic_start_timer(qp->nic, &requester->retry_timer, ack_timeout_ns(qp));
+}
+
+/* A peer that is alive may just be slow or stopped, so silence costs a retry only once it echoes.
+ */
+static void on_silence(struct nic_qp *qp)
+{
+	struct nic_requester *requester = &qp->requester;
+	struct link *link = qp->nic->link;
+	struct link_path *path = nic_qp_path(qp);
+	struct packet probe = nic_qp_packet(qp, PACKET_PROBE, requester->attempt);
+
+	if (!path || !link->ops->is_alive(link, path) ||
+	    nic_send_bare(qp->nic, path, &probe) == LINK_LOST) {
+		retry(qp);
+		return;
+	}
+	nic_start_timer(qp->nic, &requester->retry_timer,
+	                max_u64(ack_timeout_ns(qp), NS_PER_MS << requester->probes));
+	if (requester->probes < MAX_PROBE_BACKOFF)
+		requester->probes++;
+}
+
+void nic_completer_on_timer(struct timer *timer)
+{
+	struct nic_qp *qp = container_of(timer, struct nic_qp, requester.retry_timer);
+	struct nic_requester *requester = &qp->requester;
+
+	if (qp->nic->halted)
+		return;
+	if (requester->awaits_rnr_timer) {
+		requester->awaits_rnr_timer = false;
+		nic_qp_wake(qp);
+	} else if (!has_packets_in_flight(requester)) {
+		return;
+	} else if (requester->timed_attempt != requester->attempt) {
+		nic_completer_await(qp);
+	} else {
+		on_silence(qp);
+	}
+}

@@ -1,0 +1,20 @@
+/* The completer finishes send WQEs: by the peer's responses, by its silence, or by an error. */
+#pragma once
+
+#include "nic/qp.h"
+
+/* RC: a response or an echo has arrived. */
+void nic_completer_receive(struct nic_qp *qp, const struct packet *packet, const void *payload);
+
+/* RC: a packet has gone out. Makes sure that the retry timer runs. */
+void nic_completer_await(struct nic_qp *qp);
+void nic_completer_on_timer(struct timer *timer);
+
+/* RC: writes one CQE for all that is done, if a signaled WQE is among it. */
+void nic_completer_report(struct nic_qp *qp);
+
+/* UC and UD: the oldest WQE is done, since its last packet has gone. */
+void nic_completer_finish_unreliable(struct nic_qp *qp, const struct hw_send_wqe *wqe);
+
+/* Fails the oldest WQE, in the name of the QP's queue with that subtype and is-SQ bit. */
+void nic_completer_fail(struct nic_qp *qp, uint32_t queue, enum hw_error error);

@@ -1,0 +1,138 @@
+#include "nic/cq.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "nic/qp.h"
+#include "util/barrier.h"
+
+static void fire_if_due(struct nic_cq *cq)
+{
+	uint32_t end = cq->solicited_only ? cq->solicited_end : cq->published;
+
+	if (!cq->armed || (int32_t)(end - cq->arm_index) <= 0)
+		return;
+	cq->armed = false;
+	nic_notify(cq->nic, &cq->completion, HW_EQE_COMPLETION);
+}
+
+static void answer_arm(struct nic_bell *bell)
+{
+	struct nic_cq *cq = container_of(bell, struct nic_cq, bell);
+	uint64_t request = load_relaxed(&cq->arm_request);
+
+	cq->armed = true;
+	cq->solicited_only = request & HW_DOORBELL_SOLICITED;
+	cq->arm_index = hw_doorbell_index(request, cq->published, cq->count);
+	/* Keeps the two comparable, however long ago the last solicited entry was. */
+	if (cq->published - cq->solicited_end > 2 * cq->count)
+		cq->solicited_end = cq->published - 2 * cq->count;
+	fire_if_due(cq);
+}
+
+int nic_cq_create(struct nic *nic, const struct hw_create_cq *request, uint32_t *id)
+{
+	struct nic_cq *cq = calloc(1, sizeof(*cq));
+
+	if (!cq || id_pool_take_up_to(&nic->cq_ids, HW_MAX_CQ, id))
+		goto free_cq;
+	cq->nic = nic;
+	cq->entries = request->entries;
+	cq->count = request->count;
+	cq->driver_head = request->head;
+	cq->tail = cq->published = cq->solicited_end = request->count;
+	cq->bell.answer = answer_arm;
+	cq->last_doorbell = hw_index_doorbell(*id, request->count - 1, request->count);
+	list_init(&cq->link);
+	list_init(&cq->users);
+	nic_notifier_init(&cq->completion, *id, 0);
+	nic_notifier_init(&cq->error, *id, 0);
+	if (id_table_insert(&nic->cqs, *id, cq))
+		goto give_back_id;
+	return 0;
+
+give_back_id:
+	id_pool_give_back(&nic->cq_ids, *id);
+free_cq:
+	free(cq);
+	return ENOMEM;
+}
+
+int nic_cq_destroy(struct nic *nic, uint32_t id)
+{
+	struct nic_cq *cq = id_table_find(&nic->cqs, id);
+
+	if (!cq)
+		return ENOENT;
+	if (!list_is_empty(&cq->users))
+		return EBUSY;
+	nic_notifier_cancel(&cq->completion);
+	nic_notifier_cancel(&cq->error);
+	id_table_remove(&nic->cqs, id);
+	id_pool_give_back(&nic->cq_ids, id);
+	free(cq);
+	return 0;
+}
+
+bool nic_cq_claim_room(struct nic_cq *cq)
+{
+	/* Pairs with the driver's store of its head, made once it has read the entries. */
+	if (likely(!cq->overflowed && cq->tail - load_acquire(cq->driver_head) < cq->count))
+		return true;
+	if (!cq->overflowed)
+		nic_notify(cq->nic, &cq->error, HW_EQE_CQ_ERROR);
+	cq->overflowed = cq->refused = true;
+	list_append(&cq->nic->unpublished, &cq->link);
+	return false;
+}
+
+bool nic_cq_write(struct nic_cq *cq, uint32_t queue, const struct hw_cqe_body *body, bool solicited)
+{
+	if (!nic_cq_claim_room(cq))
+		return false;
+
+	struct hw_cqe *cqe = &cq->entries[cq->tail & (cq->count - 1)];
+
+	cqe->body = *body;
+	/* Under the last lap's stamp, the entry still reads as absent. */
+	store_relaxed(&cqe->queue_and_owner,
+	              queue | hw_owner_stamp(cq->tail - cq->count, cq->count));
+	cq->tail++;
+	if (solicited)
+		cq->solicited_end = cq->tail;
+	list_append(&cq->nic->unpublished, &cq->link);
+	return true;
+}
+
+static void publish(struct nic_cq *cq)
+{
+	for (; cq->published != cq->tail; cq->published++) {
+		atomic_uint *word = &cq->entries[cq->published & (cq->count - 1)].queue_and_owner;
+		uint32_t queue = load_relaxed(word) & ~HW_OWNER_MASK;
+
+		store_release(word, queue | hw_owner_stamp(cq->published, cq->count));
+	}
+	fire_if_due(cq);
+}
+
+static void fail_users(struct nic_cq *cq)
+{
+	cq->refused = false;
+	list_for_each(node, &cq->users) {
+		struct nic_qp *qp = container_of(node, struct nic_cq_user, link)->qp;
+
+		if (qp->attr.qp_state != IBV_QPS_RESET)
+			nic_qp_fail(qp, HW_EQE_QP_FATAL);
+	}
+}
+
+void nic_publish_completions(struct nic *nic)
+{
+	while (!list_is_empty(&nic->unpublished)) {
+		struct nic_cq *cq = container_of(list_pop(&nic->unpublished), struct nic_cq, link);
+
+		if (unlikely(cq->refused))
+			fail_users(cq);
+		publish(cq);
+	}
+}

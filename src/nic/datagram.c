@@ -1,0 +1,111 @@
+#include "nic/datagram.h"
+
+#include <netinet/ip.h>
+#include <netinet/ip6.h>
+
+#include "util/checksum.h"
+
+/* A Q_Key with this bit is privileged, and a WR that names one gets its QP's own instead. */
+#define CONTROLLED_QKEY 0x80000000U
+
+/* What a true packet would carry after the IP header, besides its payload. */
+enum {
+	UDP_BYTES = 8,
+	BTH_BYTES = 12,
+	DETH_BYTES = 8,
+	IMMEDIATE_BYTES = 4,
+	ICRC_BYTES = 4,
+};
+
+enum hw_error nic_datagram_check(const struct nic_qp *qp, const struct hw_address_vector *av,
+                                 uint32_t length)
+{
+	if (av->pd != qp->pd || av->sgid_index >= qp->nic->spec->gid_count)
+		return HW_ERR_TX_INVALID_SGID;
+	return length > HW_MTU ? HW_ERR_TX_MTU : HW_OK;
+}
+
+struct link_path *nic_datagram_address(const struct nic_qp *qp, const struct hw_send_wqe *wqe,
+                                       const struct hw_address_vector *av, struct packet *packet)
+{
+	struct link *link = qp->nic->link;
+
+	packet->dest_qpn = wqe->remote_qpn;
+	packet->length += HW_GRH_BYTES;
+	if (wqe->key & CONTROLLED_QKEY)
+		packet->key = qp->attr.qkey;
+	return link->ops->resolve(link, &av->dgid, wqe->remote_qpn);
+}
+
+/* It takes the last 20 of the 40 bytes. */
+static void write_ipv4(const struct gid *sgid, const struct hw_address_vector *av, uint32_t length,
+                       uint8_t *header)
+{
+	struct iphdr ip = {
+		.version = 4,
+		.ihl = sizeof(ip) / 4,
+		.tos = av->traffic_class,
+		.tot_len = htons((uint16_t)(sizeof(ip) + length)),
+		.frag_off = htons(IP_DF),
+		.ttl = av->hop_limit,
+		.protocol = IPPROTO_UDP,
+	};
+
+	memcpy(&ip.saddr, sgid->raw + 12, sizeof(ip.saddr));
+	memcpy(&ip.daddr, av->dgid.raw + 12, sizeof(ip.daddr));
+	ip.check = internet_checksum(&ip, sizeof(ip));
+	memset(header, 0, HW_GRH_BYTES - sizeof(ip));
+	memcpy(header + HW_GRH_BYTES - sizeof(ip), &ip, sizeof(ip));
+}
+
+static void write_ipv6(const struct gid *sgid, const struct hw_address_vector *av, uint32_t length,
+                       uint8_t *header)
+{
+	struct ip6_hdr ip = {
+		.ip6_flow = htonl(6U << 28 | (uint32_t)av->traffic_class << 20 |
+		                  (av->flow_label & 0xfffff)),
+		.ip6_plen = htons((uint16_t)length),
+		.ip6_nxt = IPPROTO_UDP,
+		.ip6_hlim = av->hop_limit,
+	};
+
+	memcpy(&ip.ip6_src, sgid, sizeof(ip.ip6_src));
+	memcpy(&ip.ip6_dst, &av->dgid, sizeof(ip.ip6_dst));
+	memcpy(header, &ip, sizeof(ip));
+}
+
+void nic_datagram_write_header(const struct nic_qp *qp, const struct hw_send_wqe *wqe,
+                               const struct hw_address_vector *av, uint8_t header[HW_GRH_BYTES])
+{
+	const struct gid *sgid = &qp->nic->spec->gids[av->sgid_index];
+	uint32_t length = UDP_BYTES + BTH_BYTES + DETH_BYTES + align_up(wqe->header.length, 4) +
+	                  (wqe->type == HW_WQE_UD_SEND_IMM ? IMMEDIATE_BYTES : 0) + ICRC_BYTES;
+
+	if (gid_is_ipv4(sgid))
+		write_ipv4(sgid, av, length, header);
+	else
+		write_ipv6(sgid, av, length, header);
+}
+
+void nic_datagram_receive(struct nic_qp *qp, const struct packet *packet, const uint8_t *payload)
+{
+	if (packet->opcode != PACKET_SEND || packet->key != qp->attr.qkey ||
+	    packet->length < HW_GRH_BYTES || packet->length > HW_GRH_BYTES + HW_MTU)
+		return;
+	if (!nic_receive_take(qp) || !nic_cq_claim_room(qp->recv_cq.cq))
+		return;
+
+	enum hw_error error = nic_receive_fill(qp, 0, payload, packet->length);
+	struct hw_cqe_body cqe = {
+		.type = packet->flags & PACKET_IMMEDIATE ? HW_CQE_DATAGRAM_IMM : HW_CQE_DATAGRAM,
+		.network = payload[0] >> 4 == 6 ? HW_NETWORK_IPV6 : HW_NETWORK_IPV4,
+		.length = packet->length,
+		.immediate = packet->immediate,
+		.source_qpn = packet->source_qpn & HW_ID_MASK,
+	};
+
+	if (error)
+		nic_receive_fail(qp, error);
+	else
+		nic_receive_complete(qp, &cqe, packet->flags & PACKET_SOLICITED);
+}

@@ -1,0 +1,62 @@
+/* One function of the device. */
+#pragma once
+
+#include "fault/faults.h"
+#include "hw/device.h"
+#include "link/link.h"
+#include "nic/eq.h"
+#include "nic/keys.h"
+#include "util/id_table.h"
+#include "util/settings.h"
+#include "util/timer.h"
+
+/* How a doorbell, which takes no lock, leaves work for the next run. */
+struct nic_bell {
+	struct nic_bell *next;
+	atomic_bool rung;
+	void (*answer)(struct nic_bell *bell);
+};
+
+struct nic {
+	struct hw_device hw;
+	struct link_sink sink;
+	const struct device_spec *spec;
+	struct link *link;
+	struct faults *faults;
+
+	_Atomic(struct nic_bell *) bells; /* a stack of those rung */
+	atomic_bool run_again;            /* someone found the lock taken */
+	atomic_uint waiters;              /* threads that block on the lock; others stand back */
+	atomic_uint refusals;             /* polls turned away since the last run */
+
+	/* Guards the rest, every object, and the link. Doorbells read the tables without it. */
+	pthread_mutex_t lock;
+	bool halted;
+	uint32_t polls;
+	struct list ready;       /* QPs that may have something to send */
+	struct list answering;   /* QPs that owe a response */
+	struct list unpublished; /* CQs with entries that the driver cannot see yet */
+	struct timer_heap timers;
+	struct timer fault_timer;
+	struct nic_eq eqs[HW_EQ_COUNT];
+	struct nic_keys keys;
+	struct id_pool qpns; /* without their subtype bits */
+	struct id_pool cq_ids;
+	struct id_pool srq_ids;
+	struct id_table qps;
+	struct id_table cqs;
+	struct id_table srqs;
+};
+
+void nic_doorbell(struct hw_device *hw, enum hw_doorbell offset, uint64_t value);
+void nic_answer_bells(struct nic *nic);
+
+int nic_execute(struct nic *nic, struct hw_command *command);
+
+/* Carries out a fault rule, unless it is NULL. */
+void nic_strike(struct nic *nic, const struct fault_rule *rule);
+
+static inline void nic_start_timer(struct nic *nic, struct timer *timer, uint64_t delay_ns)
+{
+	timer_start(&nic->timers, timer, nic->link->ops->now_ns(nic->link) + delay_ns);
+}

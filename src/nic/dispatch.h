@@ -1,0 +1,36 @@
+/* Between the link and the QPs: whose packet this is, and whose turn it is to send. */
+#pragma once
+
+#include "nic/qp.h"
+
+/* The link's two calls. */
+void nic_deliver(struct link_sink *sink, struct link_path *from, const struct packet *packet,
+                 const void *payload);
+void nic_resume_path(struct link_sink *sink, struct link_path *path);
+
+/* Both return whether any QP had a turn. */
+bool nic_send_responses(struct nic *nic);
+bool nic_send_requests(struct nic *nic);
+
+/* Finds room for a QP's packet. If the path is full, the QP has a turn when it no longer is. */
+static inline enum link_room nic_reserve(struct nic_qp *qp, struct link_path *path,
+                                         const struct packet *packet, void **payload)
+{
+	struct link *link = qp->nic->link;
+	enum link_room room = path ? link->ops->reserve(link, path, packet, payload) : LINK_LOST;
+
+	if (unlikely(room == LINK_FULL)) {
+		list_remove(&qp->turn);
+		list_append(&path->waiters, &qp->turn);
+	}
+	return room;
+}
+
+static inline void nic_commit(struct nic_qp *qp, struct link_path *path,
+                              const struct packet *packet)
+{
+	qp->nic->link->ops->commit(qp->nic->link, path, packet);
+}
+
+/* Sends a packet that has no payload, if there is room now. */
+enum link_room nic_send_bare(struct nic *nic, struct link_path *path, const struct packet *packet);

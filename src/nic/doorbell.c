@@ -1,0 +1,102 @@
+/* Doorbells. They run on the driver's threads, without the device's lock, and only store. */
+#include "nic/cq.h"
+#include "nic/device.h"
+#include "nic/qp.h"
+#include "util/barrier.h"
+
+static void ring(struct nic *nic, struct nic_bell *bell)
+{
+	if (atomic_exchange(&bell->rung, true))
+		return;
+	bell->next = load_relaxed(&nic->bells);
+	while (!atomic_compare_exchange_weak(&nic->bells, &bell->next, bell))
+		;
+}
+
+void nic_answer_bells(struct nic *nic)
+{
+	if (!load_relaxed(&nic->bells))
+		return;
+
+	struct nic_bell *newest = atomic_exchange(&nic->bells, NULL);
+	struct nic_bell *oldest = NULL;
+
+	while (newest) {
+		struct nic_bell *bell = newest;
+
+		newest = bell->next;
+		bell->next = oldest;
+		oldest = bell;
+	}
+	while (oldest) {
+		struct nic_bell *bell = oldest;
+
+		oldest = bell->next;
+		/* An exchange, so that we see what a ringer stored before it found the flag set. */
+		atomic_exchange(&bell->rung, false);
+		bell->answer(bell);
+	}
+}
+
+/* The stores of producer positions pair with the loads made before fetching a WQE. */
+static void ring_qp(struct nic *nic, enum hw_doorbell offset, uint64_t value)
+{
+	uint32_t id = hw_doorbell_id(value);
+	uint32_t producer = hw_doorbell_producer(value);
+	struct nic_qp *qp = nic_find_qp(nic, id & ~HW_SUBTYPE_MASK);
+
+	if (!qp)
+		return;
+	if (offset == HW_DOORBELL_SQ) {
+		store_release(&qp->requests.producer, producer);
+		ring(nic, &qp->bell);
+	} else if ((id & HW_SUBTYPE_MASK) == HW_RQ_LANDINGS) {
+		store_release(&qp->landings.producer, producer);
+	} else {
+		store_release(&qp->receives.producer, producer);
+	}
+}
+
+static void ring_srq(struct nic *nic, uint64_t value)
+{
+	struct nic_srq *srq = id_table_find(&nic->srqs, hw_doorbell_id(value));
+
+	if (!srq)
+		return;
+	store_relaxed(&srq->posted, load_relaxed(&srq->posted) + hw_doorbell_new_wqes(value));
+	store_release(&srq->queue.producer, hw_doorbell_producer(value));
+}
+
+static void ring_cq(struct nic *nic, uint64_t value)
+{
+	struct nic_cq *cq = id_table_find(&nic->cqs, hw_doorbell_id(value));
+
+	if (!cq || (value & ~HW_DOORBELL_ARM) == cq->last_doorbell)
+		return;
+	cq->last_doorbell = value & ~HW_DOORBELL_ARM;
+	if (value & HW_DOORBELL_ARM) {
+		store_relaxed(&cq->arm_request, value);
+		ring(nic, &cq->bell);
+	}
+}
+
+void nic_doorbell(struct hw_device *hw, enum hw_doorbell offset, uint64_t value)
+{
+	struct nic *nic = container_of(hw, struct nic, hw);
+
+	switch (offset) {
+	case HW_DOORBELL_SQ:
+	case HW_DOORBELL_RQ:
+		ring_qp(nic, offset, value);
+		break;
+	case HW_DOORBELL_SRQ:
+		ring_srq(nic, value);
+		break;
+	case HW_DOORBELL_CQ:
+		ring_cq(nic, value);
+		break;
+	case HW_DOORBELL_EQ:
+		nic_ring_eq(nic, value);
+		break;
+	}
+}

@@ -1,0 +1,143 @@
+#include "nic/execute.h"
+
+#include "util/dma.h"
+
+enum hw_error nic_translate_remote(const struct nic_qp *qp, const struct hw_sge *range,
+                                   uint32_t access, uint8_t **memory)
+{
+	static const enum hw_error errors[] = {
+		[KEY_OK] = HW_OK,
+		[KEY_UNKNOWN] = HW_ERR_RX_ATB_RKEY_MISCONFIG,
+		[KEY_LACKS_RIGHTS] = HW_ERR_RX_ATB_RKEY_ADDR_RIGHT,
+		[KEY_OUT_OF_RANGE] = HW_ERR_RX_ATB_RKEY_ADDR_RANGE,
+	};
+
+	*memory = NULL;
+	if (!(qp->attr.qp_access_flags & access))
+		return HW_ERR_RX_ATB_RKEY_ADDR_RIGHT;
+	if (range->length == 0)
+		return HW_OK;
+	return errors[nic_keys_translate(&qp->nic->keys, qp->pd, range, access, memory)];
+}
+
+static struct hw_sge range_of(const struct packet *packet)
+{
+	return (struct hw_sge){
+		.address = packet->address,
+		.key = packet->key,
+		.length = packet->total,
+	};
+}
+
+/* The whole range is checked for every packet, so a WRITE that would fail touches nothing. */
+static enum hw_error place_write(struct nic_qp *qp, const struct packet *packet,
+                                 const void *payload)
+{
+	struct nic_responder *responder = &qp->responder;
+	uint8_t *memory;
+
+	if (packet->flags & PACKET_FIRST)
+		responder->target = range_of(packet);
+
+	uint32_t left = responder->target.length - responder->received;
+
+	if (packet->flags & PACKET_LAST ? packet->length != left : packet->length >= left)
+		return HW_ERR_RX_PKT_LEN;
+
+	enum hw_error error =
+		nic_translate_remote(qp, &responder->target, IBV_ACCESS_REMOTE_WRITE, &memory);
+
+	if (!error && memory)
+		dma_copy_in_order(memory + responder->received, payload, packet->length);
+	return error;
+}
+
+static void complete_message(struct nic_qp *qp, const struct packet *packet)
+{
+	struct hw_cqe_body cqe = {
+		.type = HW_CQE_SEND,
+		.length = qp->responder.received,
+		.immediate = packet->immediate,
+	};
+
+	if (packet->flags & PACKET_IMMEDIATE)
+		cqe.type = packet->opcode == PACKET_SEND ? HW_CQE_SEND_IMM : HW_CQE_WRITE_IMM;
+	nic_receive_complete(qp, &cqe, packet->flags & PACKET_SOLICITED);
+}
+
+enum hw_error nic_execute_message(struct nic_qp *qp, const struct packet *packet,
+                                  const void *payload)
+{
+	struct nic_responder *responder = &qp->responder;
+	bool completes = nic_packet_needs_receive(packet) && (packet->flags & PACKET_LAST);
+
+	if (packet->flags & PACKET_FIRST)
+		responder->received = 0;
+	if (nic_packet_needs_receive(packet) && !nic_receive_take(qp))
+		return HW_ERR_RX_NO_AVAIL_WQE;
+	/* A message that the program can never be told of must not be acknowledged. */
+	if (completes && !nic_cq_claim_room(qp->recv_cq.cq))
+		return HW_ERR_RX_MISBEHAVING_CLIENT;
+
+	enum hw_error error =
+		packet->opcode == PACKET_SEND
+			? nic_receive_fill(qp, responder->received, payload, packet->length)
+			: place_write(qp, packet, payload);
+
+	if (error)
+		return error;
+	responder->received += packet->length;
+	responder->in_message = !(packet->flags & PACKET_LAST);
+	responder->opcode = packet->opcode;
+	if (completes)
+		complete_message(qp, packet);
+	return HW_OK;
+}
+
+static uint64_t apply_atomic(const struct packet *packet, const void *payload, uint8_t *memory)
+{
+	struct hw_atomic_operands operands;
+	uint64_t old;
+
+	memcpy(&operands, payload, sizeof(operands));
+	if ((uintptr_t)memory % sizeof(old) == 0) {
+		_Atomic uint64_t *word = (_Atomic uint64_t *)(void *)memory;
+
+		if (packet->opcode == PACKET_FETCH_ADD)
+			return atomic_fetch_add(word, operands.swap_or_add);
+		atomic_compare_exchange_strong(word, &operands.compare, operands.swap_or_add);
+		return operands.compare;
+	}
+	/* The region's iova is aligned and its memory is not. The device's lock has to do. */
+	memcpy(&old, memory, sizeof(old));
+	if (packet->opcode == PACKET_FETCH_ADD)
+		operands.swap_or_add += old;
+	if (packet->opcode == PACKET_FETCH_ADD || old == operands.compare)
+		memcpy(memory, &operands.swap_or_add, sizeof(old));
+	return old;
+}
+
+enum hw_error nic_execute_read(struct nic_qp *qp, const struct packet *packet, const void *payload,
+                               struct nic_read *read)
+{
+	struct hw_sge range = range_of(packet);
+	uint8_t *memory;
+
+	*read = (struct nic_read){ .psn = packet->psn, .range = range };
+	if (packet->opcode == PACKET_READ) {
+		if (packet->length != 0 || range.length > HW_MAX_MESSAGE)
+			return HW_ERR_RX_OP_REQ;
+		return nic_translate_remote(qp, &range, IBV_ACCESS_REMOTE_READ, &memory);
+	}
+	if (packet->length != sizeof(struct hw_atomic_operands) || range.address % sizeof(uint64_t))
+		return HW_ERR_RX_OP_REQ;
+	range.length = sizeof(uint64_t);
+
+	enum hw_error error = nic_translate_remote(qp, &range, IBV_ACCESS_REMOTE_ATOMIC, &memory);
+
+	if (error)
+		return error;
+	read->is_atomic = true;
+	read->old_value = apply_atomic(packet, payload, memory);
+	return HW_OK;
+}

@@ -1,0 +1,60 @@
+/*
+ * Memory keys: an index into a table, above an 8-bit tag that changes whenever the index is reused.
+ * The device translates a key afresh for every packet, so a region that is gone is never touched.
+ */
+#pragma once
+
+#include "hw/command.h"
+#include "util/id_pool.h"
+
+#define KEY_TAG_BITS 8
+
+enum key_check {
+	KEY_OK,
+	KEY_UNKNOWN, /* or of another protection domain */
+	KEY_LACKS_RIGHTS,
+	KEY_OUT_OF_RANGE,
+};
+
+struct nic_region {
+	uint8_t *address;
+	uint64_t iova;
+	uint64_t length;
+	uint32_t key; /* kept while free, for the next tag */
+	uint32_t pd;  /* 0 while free */
+	uint32_t access;
+};
+
+/* All zeroes is an empty table. */
+struct nic_keys {
+	struct nic_region *regions;
+	uint32_t capacity;
+	struct id_pool indices;
+};
+
+int nic_keys_add(struct nic_keys *keys, const struct hw_create_mr *request, uint32_t *key);
+int nic_keys_remove(struct nic_keys *keys, uint32_t key);
+void nic_keys_destroy(struct nic_keys *keys);
+
+/* Finds the memory that `range` names, if `pd` may reach it with all of `access`. */
+static inline enum key_check nic_keys_translate(const struct nic_keys *keys, uint32_t pd,
+                                                const struct hw_sge *range, uint32_t access,
+                                                uint8_t **memory)
+{
+	uint32_t index = range->key >> KEY_TAG_BITS;
+
+	if (index >= keys->capacity)
+		return KEY_UNKNOWN;
+
+	const struct nic_region *region = &keys->regions[index];
+	uint64_t offset = range->address - region->iova;
+
+	if (region->key != range->key || region->pd != pd)
+		return KEY_UNKNOWN;
+	if ((region->access & access) != access)
+		return KEY_LACKS_RIGHTS;
+	if (offset > region->length || range->length > region->length - offset)
+		return KEY_OUT_OF_RANGE;
+	*memory = region->address + offset;
+	return KEY_OK;
+}

@@ -1,0 +1,199 @@
+/* A QP's life, and what happens as it changes state. */
+#include "nic/qp.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "nic/completer.h"
+#include "nic/qp_attr.h"
+
+static void answer_doorbell(struct nic_bell *bell)
+{
+	nic_qp_wake(container_of(bell, struct nic_qp, bell));
+}
+
+static int take_qpn(struct nic *nic, uint32_t *qpn)
+{
+	struct id_pool *pool = &nic->qpns;
+	uint32_t first;
+
+	if (pool->total - pool->free >= HW_MAX_QP)
+		return ENOMEM;
+	if (pool->free == 0) {
+		int error = nic->link->ops->lease_qpns(nic->link, &first);
+
+		if (!error)
+			error = id_pool_add(pool, first >> HW_SUBTYPE_BITS, LINK_QPN_BLOCK);
+		if (error)
+			return error;
+	}
+	*qpn = id_pool_take(pool) << HW_SUBTYPE_BITS;
+	/* One more for the device's own. */
+	if (timer_heap_reserve(&nic->timers, pool->total * NIC_TIMERS_PER_QP + 1) == 0)
+		return 0;
+	id_pool_give_back(pool, *qpn >> HW_SUBTYPE_BITS);
+	return ENOMEM;
+}
+
+static void use_cq(struct nic_qp *qp, struct nic_cq_user *user, struct nic_cq *cq)
+{
+	user->cq = cq;
+	user->qp = qp;
+	list_init(&user->link);
+	list_append(&cq->users, &user->link);
+}
+
+/* Everything that RESET forgets. The engines are stopped. */
+static void start_afresh(struct nic_qp *qp, uint32_t epoch)
+{
+	qp->attr = (struct ibv_qp_attr){ .qp_state = IBV_QPS_RESET };
+	qp->mtu_log2 = mtu_log2_of(IBV_MTU_4096);
+	qp->requests.producer = qp->landings.producer = qp->receives.producer = 0;
+	qp->receives.consumer = 0;
+	qp->receive.held = false;
+	qp->responder = (struct nic_responder){ 0 };
+	nic_requester_init(&qp->requester);
+	nic_notifier_init(&qp->notifier, qp->qpn, epoch);
+}
+
+static uint8_t transport_of(enum ibv_qp_type type)
+{
+	if (type == IBV_QPT_RC)
+		return PACKET_RC;
+	return type == IBV_QPT_UC ? PACKET_UC : PACKET_UD;
+}
+
+int nic_qp_create(struct nic *nic, const struct hw_create_qp *request, uint32_t *qpn)
+{
+	struct nic_cq *send_cq = id_table_find(&nic->cqs, request->send_cq);
+	struct nic_cq *recv_cq = id_table_find(&nic->cqs, request->recv_cq);
+	struct nic_srq *srq = id_table_find(&nic->srqs, request->srq);
+
+	if (!send_cq || !recv_cq || (request->srq && !srq))
+		return EINVAL;
+
+	struct nic_qp *qp = calloc(1, sizeof(*qp));
+	int error = qp ? take_qpn(nic, qpn) : ENOMEM;
+
+	if (error)
+		goto free_qp;
+	qp->nic = nic;
+	qp->qpn = *qpn;
+	qp->pd = request->pd;
+	qp->transport = transport_of(request->type);
+	qp->srq = srq;
+	qp->requests.ring = request->requests;
+	qp->landings.ring = request->landings;
+	qp->receives.ring = request->receives;
+	qp->bell.answer = answer_doorbell;
+	list_init(&qp->turn);
+	list_init(&qp->answering);
+	start_afresh(qp, request->epoch);
+	error = id_table_insert(&nic->qps, *qpn >> HW_SUBTYPE_BITS, qp);
+	if (error)
+		goto give_back_qpn;
+	use_cq(qp, &qp->send_cq, send_cq);
+	use_cq(qp, &qp->recv_cq, recv_cq);
+	return 0;
+
+give_back_qpn:
+	id_pool_give_back(&nic->qpns, *qpn >> HW_SUBTYPE_BITS);
+free_qp:
+	free(qp);
+	return error;
+}
+
+/* From here on the device touches none of the QP's memory. */
+static void stop(struct nic_qp *qp)
+{
+	nic_responder_stop(qp);
+	nic_completer_report(qp);
+	nic_requester_stop(qp);
+	list_remove(&qp->turn);
+	qp->attr.qp_state = IBV_QPS_ERR;
+}
+
+void nic_qp_fail(struct nic_qp *qp, enum hw_eqe_type event)
+{
+	if (qp->attr.qp_state == IBV_QPS_ERR)
+		return;
+	stop(qp);
+	nic_notify(qp->nic, &qp->notifier, event);
+}
+
+void nic_qp_query(const struct nic_qp *qp, struct hw_qp_status *status)
+{
+	status->attr = qp->attr;
+	status->attr.cur_qp_state = qp->attr.qp_state;
+	status->sends_done = qp->requester.done;
+	if (qp->attr.qp_state >= IBV_QPS_RTR)
+		status->attr.rq_psn = qp->responder.expected_psn;
+	if (qp->attr.qp_state >= IBV_QPS_RTS)
+		status->attr.sq_psn = qp->requester.unsent_psn;
+}
+
+static void stop_on_request(struct nic_qp *qp, struct hw_qp_status *status)
+{
+	stop(qp);
+	status->returns_receive = qp->srq && qp->receive.held;
+	status->receive_tag = qp->receive.name;
+	qp->receive.held = false;
+}
+
+void nic_qp_destroy(struct nic_qp *qp, struct hw_qp_status *status)
+{
+	struct nic *nic = qp->nic;
+
+	stop_on_request(qp, status);
+	nic_notifier_cancel(&qp->notifier);
+	list_remove(&qp->send_cq.link);
+	list_remove(&qp->recv_cq.link);
+	id_table_remove(&nic->qps, qp->qpn >> HW_SUBTYPE_BITS);
+	id_pool_give_back(&nic->qpns, qp->qpn >> HW_SUBTYPE_BITS);
+	free(qp);
+}
+
+static void enter_state(struct nic_qp *qp, enum ibv_qp_state to, const struct hw_modify_qp *request,
+                        struct hw_qp_status *status)
+{
+	enum ibv_qp_state from = qp->attr.qp_state;
+
+	if (to == IBV_QPS_ERR || to == IBV_QPS_RESET)
+		stop_on_request(qp, status);
+	qp->attr.qp_state = to;
+	if (to == IBV_QPS_RESET) {
+		nic_notifier_cancel(&qp->notifier);
+		start_afresh(qp, request->epoch);
+	} else if (to == IBV_QPS_RTR) {
+		qp->responder.expected_psn = qp->attr.rq_psn;
+	} else if (to == IBV_QPS_RTS) {
+		if (from == IBV_QPS_RTR)
+			nic_requester_start(qp);
+		if (from == IBV_QPS_SQE) {
+			nic_requester_skip_to(qp, request->resume_position, request->resume_count);
+			nic_notifier_cancel(&qp->notifier);
+			qp->notifier.epoch = request->epoch;
+		}
+		nic_qp_wake(qp);
+	} else if (to == IBV_QPS_SQD && from == IBV_QPS_RTS) {
+		qp->attr.sq_draining = 1;
+		nic_requester_check_drained(qp);
+	}
+}
+
+int nic_qp_modify(struct nic_qp *qp, const struct hw_modify_qp *request,
+                  struct hw_qp_status *status)
+{
+	const struct ibv_qp_attr *attr = request->attr;
+	enum ibv_qp_state to = request->mask & IBV_QP_STATE ? attr->qp_state : qp->attr.qp_state;
+	int error = nic_qp_attr_check(qp, to, attr, request->mask);
+
+	if (error)
+		return error;
+	if (qp->attr.qp_state == IBV_QPS_SQE && to == IBV_QPS_RTS && !request->resumes)
+		return EAGAIN;
+	nic_qp_attr_apply(qp, attr, request->mask);
+	enter_state(qp, to, request, status);
+	nic_qp_query(qp, status);
+	return 0;
+}

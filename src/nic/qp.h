@@ -1,0 +1,95 @@
+/* A queue pair inside the device: its context, and the state of its two engines. */
+#pragma once
+
+#include "nic/cq.h"
+#include "nic/receive.h"
+#include "nic/requester.h"
+#include "nic/responder.h"
+
+enum {
+	NIC_TIMERS_PER_QP = 2
+};
+
+struct nic_qp {
+	struct nic *nic;
+	uint32_t qpn;
+	uint32_t pd;
+	uint8_t transport; /* enum packet_transport */
+	uint8_t mtu_log2;
+	struct ibv_qp_attr attr; /* with the state that a query reads */
+	struct nic_cq_user send_cq;
+	struct nic_cq_user recv_cq;
+	struct nic_srq *srq;
+
+	struct nic_queue requests;
+	struct nic_queue landings;
+	struct nic_queue receives;
+	struct nic_bell bell;
+	struct list turn;      /* on the device's ready list, or among a path's waiters */
+	struct list answering; /* on the device's list of that name */
+	struct nic_notifier notifier;
+
+	struct nic_requester requester;
+	struct nic_responder responder;
+	struct nic_receive receive;
+};
+
+int nic_qp_create(struct nic *nic, const struct hw_create_qp *request, uint32_t *qpn);
+int nic_qp_modify(struct nic_qp *qp, const struct hw_modify_qp *request,
+                  struct hw_qp_status *status);
+void nic_qp_query(const struct nic_qp *qp, struct hw_qp_status *status);
+void nic_qp_destroy(struct nic_qp *qp, struct hw_qp_status *status);
+
+/* Moves the QP to ERR and tells the driver why, unless it is there already. */
+void nic_qp_fail(struct nic_qp *qp, enum hw_eqe_type event);
+
+static inline struct nic_qp *nic_find_qp(struct nic *nic, uint32_t qpn)
+{
+	return qpn & HW_SUBTYPE_MASK ? NULL : id_table_find(&nic->qps, qpn >> HW_SUBTYPE_BITS);
+}
+
+/* Gives the QP a turn to send, unless it is waiting for one or for room on its path. */
+static inline void nic_qp_wake(struct nic_qp *qp)
+{
+	list_append(&qp->nic->ready, &qp->turn);
+}
+
+static inline bool nic_qp_accepts_packets(const struct nic_qp *qp)
+{
+	return qp->attr.qp_state >= IBV_QPS_RTR && qp->attr.qp_state <= IBV_QPS_SQE;
+}
+
+/* The way to a connected QP's peer, or NULL. */
+static inline struct link_path *nic_qp_path(const struct nic_qp *qp)
+{
+	struct link *link = qp->nic->link;
+
+	return link->ops->resolve(link, (const struct gid *)&qp->attr.ah_attr.grh.dgid,
+	                          qp->attr.dest_qp_num);
+}
+
+static inline struct packet nic_qp_packet(const struct nic_qp *qp, enum packet_opcode opcode,
+                                          uint32_t psn)
+{
+	return (struct packet){
+		.opcode = (uint8_t)opcode,
+		.transport = qp->transport,
+		.mtu_log2 = qp->mtu_log2,
+		.dest_qpn = qp->attr.dest_qp_num,
+		.source_qpn = qp->qpn,
+		.psn = psn,
+	};
+}
+
+/*
+ * Whether a packet of a message is cut as this QP's path MTU requires. Two ends that disagree on
+ * the MTU get on only while their messages fit the smaller one.
+ */
+static inline bool nic_qp_fits_mtu(const struct nic_qp *qp, const struct packet *packet)
+{
+	uint32_t mtu = 1U << min_u32(qp->mtu_log2, packet->mtu_log2);
+
+	if (packet->mtu_log2 != qp->mtu_log2)
+		return (packet->flags & PACKET_LAST) && packet->length <= mtu;
+	return (packet->flags & PACKET_LAST) || (packet->length && packet->length % mtu == 0);
+}

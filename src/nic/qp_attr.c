@@ -1,0 +1,148 @@
+#include "nic/qp_attr.h"
+
+#include <errno.h>
+
+/* The attributes of a step, for all transports; each has only those in `attributes_of`. */
+struct step {
+	enum ibv_qp_state from;
+	enum ibv_qp_state to;
+	uint32_t required;
+	uint32_t optional;
+};
+
+#define INIT_ATTRIBUTES (IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY | IBV_QP_ACCESS_FLAGS)
+#define RETRY_ATTRIBUTES \
+	(IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC)
+#define LIVE_ATTRIBUTES                                                               \
+	(IBV_QP_QKEY | IBV_QP_ACCESS_FLAGS | IBV_QP_MIN_RNR_TIMER | IBV_QP_ALT_PATH | \
+	 IBV_QP_PATH_MIG_STATE)
+#define PEER_ATTRIBUTES (IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN)
+
+#define COMMON_ATTRIBUTES                                                                  \
+	(IBV_QP_CUR_STATE | IBV_QP_EN_SQD_ASYNC_NOTIFY | IBV_QP_PKEY_INDEX | IBV_QP_PORT | \
+	 IBV_QP_SQ_PSN)
+#define CONNECTED_ATTRIBUTES                                                           \
+	(COMMON_ATTRIBUTES | PEER_ATTRIBUTES | IBV_QP_ACCESS_FLAGS | IBV_QP_ALT_PATH | \
+	 IBV_QP_PATH_MIG_STATE)
+
+static const uint32_t attributes_of[] = {
+	[PACKET_UD] = COMMON_ATTRIBUTES | IBV_QP_QKEY,
+	[PACKET_UC] = CONNECTED_ATTRIBUTES,
+	[PACKET_RC] = CONNECTED_ATTRIBUTES | RETRY_ATTRIBUTES | IBV_QP_MAX_DEST_RD_ATOMIC |
+	              IBV_QP_MIN_RNR_TIMER,
+};
+
+/* ibv_modify_qp(3) lists the required ones. Steps to RESET and ERR take none. */
+static const struct step steps[] = {
+	{ IBV_QPS_RESET, IBV_QPS_INIT, INIT_ATTRIBUTES, 0 },
+	{ IBV_QPS_INIT, IBV_QPS_INIT, 0, INIT_ATTRIBUTES },
+	{ IBV_QPS_INIT, IBV_QPS_RTR,
+	  PEER_ATTRIBUTES | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
+	  IBV_QP_PKEY_INDEX | IBV_QP_QKEY | IBV_QP_ACCESS_FLAGS | IBV_QP_ALT_PATH },
+	{ IBV_QPS_RTR, IBV_QPS_RTS, IBV_QP_SQ_PSN | RETRY_ATTRIBUTES,
+	  IBV_QP_CUR_STATE | LIVE_ATTRIBUTES },
+	{ IBV_QPS_RTS, IBV_QPS_RTS, 0, IBV_QP_CUR_STATE | LIVE_ATTRIBUTES },
+	{ IBV_QPS_RTS, IBV_QPS_SQD, 0, IBV_QP_EN_SQD_ASYNC_NOTIFY },
+	{ IBV_QPS_SQD, IBV_QPS_RTS, 0, IBV_QP_CUR_STATE | LIVE_ATTRIBUTES },
+	{ IBV_QPS_SQD, IBV_QPS_SQD, 0,
+	  INIT_ATTRIBUTES | RETRY_ATTRIBUTES | LIVE_ATTRIBUTES | IBV_QP_AV |
+	          IBV_QP_MAX_DEST_RD_ATOMIC },
+	{ IBV_QPS_SQE, IBV_QPS_RTS, 0, IBV_QP_CUR_STATE | IBV_QP_QKEY | IBV_QP_ACCESS_FLAGS },
+};
+
+static bool mask_is_valid(const struct nic_qp *qp, enum ibv_qp_state to, uint32_t mask)
+{
+	enum ibv_qp_state from = qp->attr.qp_state;
+
+	mask &= ~(uint32_t)IBV_QP_STATE;
+	if (to == IBV_QPS_RESET || to == IBV_QPS_ERR)
+		return mask == 0 && (from != IBV_QPS_RESET || to == IBV_QPS_RESET);
+	for (const struct step *step = steps; step < steps + ARRAY_SIZE(steps); step++) {
+		uint32_t required = step->required & attributes_of[qp->transport];
+		uint32_t optional = step->optional & attributes_of[qp->transport];
+
+		if (step->from == from && step->to == to)
+			return (mask & ~optional) == required;
+	}
+	return false;
+}
+
+#define FIELD(bit, name, lowest, highest)                                                         \
+	{                                                                                         \
+		bit, offsetof(struct ibv_qp_attr, name), sizeof(((struct ibv_qp_attr *)0)->name), \
+			lowest, highest                                                           \
+	}
+
+/* The plain numbers. A PSN may have more than 24 bits: Linux masks it, and programs rely on that.
+ */
+static const struct field {
+	uint32_t bit;
+	size_t offset;
+	size_t size;
+	uint32_t lowest;
+	uint32_t highest;
+} fields[] = {
+	FIELD(IBV_QP_EN_SQD_ASYNC_NOTIFY, en_sqd_async_notify, 0, UINT8_MAX),
+	FIELD(IBV_QP_ACCESS_FLAGS, qp_access_flags, 0, UINT32_MAX),
+	FIELD(IBV_QP_PKEY_INDEX, pkey_index, 0, 0),
+	FIELD(IBV_QP_PORT, port_num, HW_PORT, HW_PORT),
+	FIELD(IBV_QP_QKEY, qkey, 0, UINT32_MAX),
+	FIELD(IBV_QP_PATH_MTU, path_mtu, IBV_MTU_256, IBV_MTU_4096),
+	FIELD(IBV_QP_TIMEOUT, timeout, 0, 31),
+	FIELD(IBV_QP_RETRY_CNT, retry_cnt, 0, 7),
+	FIELD(IBV_QP_RNR_RETRY, rnr_retry, 0, 7),
+	FIELD(IBV_QP_RQ_PSN, rq_psn, 0, UINT32_MAX),
+	FIELD(IBV_QP_SQ_PSN, sq_psn, 0, UINT32_MAX),
+	FIELD(IBV_QP_MAX_QP_RD_ATOMIC, max_rd_atomic, 0, HW_MAX_RD_ATOMIC),
+	FIELD(IBV_QP_MAX_DEST_RD_ATOMIC, max_dest_rd_atomic, 0, HW_MAX_RD_ATOMIC),
+	FIELD(IBV_QP_MIN_RNR_TIMER, min_rnr_timer, 0, 31),
+	FIELD(IBV_QP_DEST_QPN, dest_qp_num, 0, HW_ID_MASK),
+};
+
+static uint32_t value_of(const struct ibv_qp_attr *attr, const struct field *field)
+{
+	const void *place = (const char *)attr + field->offset;
+
+	if (field->size == sizeof(uint8_t))
+		return *(const uint8_t *)place;
+	return field->size == sizeof(uint16_t) ? *(const uint16_t *)place
+	                                       : *(const uint32_t *)place;
+}
+
+int nic_qp_attr_check(const struct nic_qp *qp, enum ibv_qp_state to, const struct ibv_qp_attr *attr,
+                      uint32_t mask)
+{
+	if (!mask_is_valid(qp, to, mask))
+		return EINVAL;
+	if ((mask & IBV_QP_CUR_STATE) && attr->cur_qp_state != qp->attr.qp_state)
+		return EINVAL;
+	/* What is in flight was sent under the old attributes. */
+	if (qp->attr.qp_state == IBV_QPS_SQD && to == IBV_QPS_SQD && qp->attr.sq_draining)
+		return EINVAL;
+	if ((mask & IBV_QP_ALT_PATH) ||
+	    ((mask & IBV_QP_PATH_MIG_STATE) && attr->path_mig_state != IBV_MIG_MIGRATED))
+		return EOPNOTSUPP;
+	for (const struct field *field = fields; field < fields + ARRAY_SIZE(fields); field++) {
+		if (!(mask & field->bit))
+			continue;
+		if (value_of(attr, field) < field->lowest || value_of(attr, field) > field->highest)
+			return EINVAL;
+	}
+	return 0;
+}
+
+void nic_qp_attr_apply(struct nic_qp *qp, const struct ibv_qp_attr *attr, uint32_t mask)
+{
+	qp->attr.en_sqd_async_notify = 0;
+	qp->attr.sq_draining = 0;
+	for (const struct field *field = fields; field < fields + ARRAY_SIZE(fields); field++)
+		if (mask & field->bit)
+			memcpy((char *)&qp->attr + field->offset,
+			       (const char *)attr + field->offset, field->size);
+	qp->attr.rq_psn &= PSN_MASK;
+	qp->attr.sq_psn &= PSN_MASK;
+	if (mask & IBV_QP_AV)
+		qp->attr.ah_attr = attr->ah_attr;
+	if (mask & IBV_QP_PATH_MTU)
+		qp->mtu_log2 = mtu_log2_of(attr->path_mtu);
+}

@@ -1,0 +1,102 @@
+#include "nic/receive.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "nic/qp.h"
+#include "util/barrier.h"
+
+int nic_srq_create(struct nic *nic, const struct hw_create_srq *request, uint32_t *id)
+{
+	struct nic_srq *srq = calloc(1, sizeof(*srq));
+
+	if (!srq || id_pool_take_up_to(&nic->srq_ids, HW_MAX_SRQ, id))
+		goto free_srq;
+	srq->queue.ring = request->ring;
+	srq->pd = request->pd;
+	nic_notifier_init(&srq->notifier, *id, 0);
+	if (id_table_insert(&nic->srqs, *id, srq))
+		goto give_back_id;
+	return 0;
+
+give_back_id:
+	id_pool_give_back(&nic->srq_ids, *id);
+free_srq:
+	free(srq);
+	return ENOMEM;
+}
+
+void nic_srq_destroy(struct nic *nic, struct nic_srq *srq)
+{
+	nic_notifier_cancel(&srq->notifier);
+	id_table_remove(&nic->srqs, srq->notifier.id);
+	id_pool_give_back(&nic->srq_ids, srq->notifier.id);
+	free(srq);
+}
+
+static void count_taken(struct nic *nic, struct nic_srq *srq)
+{
+	srq->taken++;
+	if (load_relaxed(&srq->posted) - srq->taken < srq->limit) {
+		srq->limit = 0;
+		nic_notify(nic, &srq->notifier, HW_EQE_SRQ_LIMIT);
+	}
+}
+
+bool nic_receive_take(struct nic_qp *qp)
+{
+	struct nic_receive *receive = &qp->receive;
+	struct nic_queue *queue = qp->srq ? &qp->srq->queue : &qp->receives;
+	uint32_t position = queue->consumer;
+
+	if (receive->held)
+		return true;
+	if (position == load_acquire(&queue->producer))
+		return false;
+
+	const struct hw_recv_wqe *wqe = hw_ring_at(&queue->ring, position);
+
+	receive->held = true;
+	receive->name = qp->srq ? wqe->tag : position;
+	receive->length = wqe->header.length;
+	receive->sge_count = min_u32(wqe->header.sge_count, HW_MAX_SGE);
+	for (uint32_t i = 0; i < receive->sge_count; i++) {
+		position += (uint32_t)sizeof(struct hw_sge);
+		receive->sges[i] = *(const struct hw_sge *)hw_ring_at(&queue->ring, position);
+	}
+	queue->consumer += hw_wqe_bytes(&wqe->header);
+	if (qp->srq)
+		count_taken(qp->nic, qp->srq);
+	return true;
+}
+
+enum hw_error nic_receive_fill(struct nic_qp *qp, uint32_t offset, const void *data,
+                               uint32_t length)
+{
+	struct nic_receive *receive = &qp->receive;
+	struct hw_ring copy = { .base = (uint8_t *)receive->sges, .bytes = sizeof(receive->sges) };
+	struct nic_sgl sgl = {
+		.ring = &copy,
+		.count = receive->sge_count,
+		.pd = qp->srq ? qp->srq->pd : qp->pd,
+	};
+
+	if ((uint64_t)offset + length > receive->length)
+		return HW_ERR_RX_MSG_LEN_OVERFLOW;
+	return nic_scatter(&qp->nic->keys, &sgl, offset, data, length);
+}
+
+void nic_receive_complete(struct nic_qp *qp, struct hw_cqe_body *cqe, bool solicited)
+{
+	cqe->wqe = qp->receive.name;
+	if (nic_cq_write(qp->recv_cq.cq, qp->qpn | HW_RQ_RECEIVES, cqe, solicited))
+		qp->receive.held = false;
+}
+
+void nic_receive_fail(struct nic_qp *qp, enum hw_error error)
+{
+	struct hw_cqe_body cqe = { .type = HW_CQE_ERROR, .vendor_error = (uint16_t)error };
+
+	nic_receive_complete(qp, &cqe, true);
+	nic_qp_fail(qp, qp->receive.held ? HW_EQE_QP_FATAL : HW_EQE_QP_STOPPED);
+}

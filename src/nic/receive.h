@@ -1,0 +1,47 @@
+/* Receive WQEs: taking one from a QP's own queue or from an SRQ, filling it and completing it. */
+#pragma once
+
+#include "hw/limits.h"
+#include "nic/eq.h"
+#include "nic/sgl.h"
+
+struct nic_qp;
+
+struct nic_queue {
+	struct hw_ring ring;
+	atomic_uint producer; /* from the doorbell */
+	uint32_t consumer;    /* receive queues: the next WQE to take */
+};
+
+struct nic_srq {
+	struct nic_queue queue;
+	uint32_t pd;
+	atomic_uint posted; /* WQEs, from the doorbell */
+	uint32_t taken;
+	uint32_t limit; /* 0 while not armed */
+	struct nic_notifier notifier;
+};
+
+/* The receive that a QP is filling. It is a copy, since an SRQ's ring may be reused meanwhile. */
+struct nic_receive {
+	bool held;
+	uint32_t name; /* its position, or on an SRQ its tag */
+	uint32_t length;
+	uint32_t sge_count;
+	struct hw_sge sges[HW_MAX_SGE + 1]; /* a power of two, to serve as a ring */
+};
+
+int nic_srq_create(struct nic *nic, const struct hw_create_srq *request, uint32_t *id);
+void nic_srq_destroy(struct nic *nic, struct nic_srq *srq);
+
+/* Returns whether the QP now holds a receive. It keeps one that a dropped message left. */
+bool nic_receive_take(struct nic_qp *qp);
+
+enum hw_error nic_receive_fill(struct nic_qp *qp, uint32_t offset, const void *data,
+                               uint32_t length);
+
+/* Writes the held receive's CQE. With no room in the CQ the QP keeps it, to be flushed. */
+void nic_receive_complete(struct nic_qp *qp, struct hw_cqe_body *cqe, bool solicited);
+
+/* Completes the held receive with an error, and moves the QP to ERR. */
+void nic_receive_fail(struct nic_qp *qp, enum hw_error error);

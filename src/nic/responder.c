@@ -1,0 +1,314 @@
+#include "nic/responder.h"
+
+#include "nic/dispatch.h"
+#include "nic/execute.h"
+#include "util/dma.h"
+
+static struct nic_read *read_at(struct nic_responder *responder, uint32_t count)
+{
+	return &responder->reads[count % HW_MAX_RD_ATOMIC];
+}
+
+static uint32_t length_of(const struct nic_read *read)
+{
+	return read->is_atomic ? sizeof(read->old_value) : read->range.length;
+}
+
+static bool is_access_error(enum hw_error error)
+{
+	return error == HW_ERR_RX_ATB_RKEY_MISCONFIG || error == HW_ERR_RX_ATB_RKEY_ADDR_RIGHT ||
+	       error == HW_ERR_RX_ATB_RKEY_ADDR_RANGE;
+}
+
+static bool is_invalid_request(enum hw_error error)
+{
+	return error == HW_ERR_RX_OP_REQ || error == HW_ERR_RX_PKT_LEN ||
+	       error == HW_ERR_RX_MSG_LEN_OVERFLOW;
+}
+
+/* An error is told to the program by the receive that was in use, or else by an event. */
+static void fail(struct nic_qp *qp, enum hw_error error, bool is_the_receives)
+{
+	if (is_the_receives)
+		nic_receive_fail(qp, error);
+	else if (is_access_error(error))
+		nic_qp_fail(qp, HW_EQE_QP_ACCESS_ERROR);
+	else
+		nic_qp_fail(qp,
+		            is_invalid_request(error) ? HW_EQE_QP_REQUEST_ERROR : HW_EQE_QP_FATAL);
+}
+
+/* What is owed goes out at the end of the round, so one ACK covers all that came in it. */
+static void owe(struct nic_qp *qp, uint8_t syndrome)
+{
+	qp->responder.syndrome = syndrome;
+	list_append(&qp->nic->answering, &qp->answering);
+}
+
+static void refuse_for_good(struct nic_qp *qp, enum hw_error error, bool is_the_receives)
+{
+	uint8_t syndrome =
+		is_invalid_request(error) ? SYNDROME_INVALID_REQUEST : SYNDROME_OPERATION;
+
+	qp->responder.error = error;
+	qp->responder.error_is_the_receives = is_the_receives;
+	owe(qp, is_access_error(error) ? SYNDROME_ACCESS : syndrome);
+}
+
+/* The region may have been deregistered since the READ was accepted. */
+static enum hw_error fill_response(struct nic_qp *qp, const struct nic_read *read, void *payload,
+                                   uint32_t length)
+{
+	uint8_t *memory;
+
+	if (read->is_atomic) {
+		memcpy(payload, &read->old_value, sizeof(read->old_value));
+		return HW_OK;
+	}
+
+	enum hw_error error =
+		nic_translate_remote(qp, &read->range, IBV_ACCESS_REMOTE_READ, &memory);
+
+	if (!error && memory)
+		dma_copy(payload, memory + read->sent, length);
+	return error;
+}
+
+/* Sends one packet of the oldest response that is owed. Returns false if the path is full. */
+static bool send_response(struct nic_qp *qp, struct link_path *path)
+{
+	struct nic_responder *responder = &qp->responder;
+	struct nic_read *read = read_at(responder, responder->serving);
+	uint32_t left = length_of(read) - read->sent;
+	struct packet packet =
+		nic_qp_packet(qp, read->is_atomic ? PACKET_ATOMIC_RESPONSE : PACKET_READ_RESPONSE,
+	                      psn_add(read->psn, read->sent >> qp->mtu_log2));
+	void *payload;
+
+	packet.length = min_u32(left, qp->nic->link->max_payload);
+	packet.flags = (read->sent ? 0 : PACKET_FIRST) | (packet.length == left ? PACKET_LAST : 0);
+
+	enum link_room room = nic_reserve(qp, path, &packet, &payload);
+
+	if (room == LINK_FULL)
+		return false;
+
+	enum hw_error error =
+		room == LINK_READY ? fill_response(qp, read, payload, packet.length) : HW_OK;
+
+	if (error) {
+		responder->serving = responder->accepted;
+		responder->expected_psn = packet.psn;
+		refuse_for_good(qp, error, false);
+		return true;
+	}
+	if (room == LINK_READY)
+		nic_commit(qp, path, &packet);
+	read->sent += packet.length;
+	read->answered = packet.flags & PACKET_LAST;
+	return true;
+}
+
+static bool send_responses(struct nic_qp *qp)
+{
+	struct nic_responder *responder = &qp->responder;
+
+	while (responder->serving != responder->accepted) {
+		if (read_at(responder, responder->serving)->answered) {
+			if (responder->serving++ == responder->served)
+				responder->served++;
+		} else if (qp->nic->halted || !send_response(qp, nic_qp_path(qp))) {
+			return false;
+		}
+	}
+	return true;
+}
+
+static bool send_syndrome(struct nic_qp *qp)
+{
+	struct nic_responder *responder = &qp->responder;
+	uint32_t psn = responder->expected_psn;
+	struct packet packet = nic_qp_packet(
+		qp, PACKET_ACK, responder->syndrome == SYNDROME_ACK ? psn_previous(psn) : psn);
+	struct link_path *path = nic_qp_path(qp);
+	void *payload;
+
+	packet.syndrome = responder->syndrome;
+
+	enum link_room room = nic_reserve(qp, path, &packet, &payload);
+
+	if (room == LINK_FULL)
+		return false;
+	if (room == LINK_READY)
+		nic_commit(qp, path, &packet);
+	responder->syndrome = 0;
+	return true;
+}
+
+bool nic_responder_send(struct nic_qp *qp)
+{
+	struct nic_responder *responder = &qp->responder;
+
+	if (!send_responses(qp) || (responder->syndrome && !send_syndrome(qp)))
+		return false;
+	if (unlikely(responder->error))
+		fail(qp, responder->error, responder->error_is_the_receives);
+	return true;
+}
+
+void nic_responder_stop(struct nic_qp *qp)
+{
+	struct nic_responder *responder = &qp->responder;
+
+	if (responder->syndrome && responder->serving == responder->accepted)
+		send_syndrome(qp);
+	responder->syndrome = 0;
+	responder->error = HW_OK;
+	responder->serving = responder->accepted;
+	list_remove(&qp->answering);
+}
+
+/* A READ is read again from the PSN asked for. An atomic only repeats its answer. */
+static void replay(struct nic_qp *qp, uint32_t psn)
+{
+	struct nic_responder *responder = &qp->responder;
+
+	for (uint32_t age = 1; age <= min_u32(responder->accepted, HW_MAX_RD_ATOMIC); age++) {
+		struct nic_read *read = read_at(responder, responder->accepted - age);
+		uint32_t into = psn_distance(read->psn, psn);
+
+		if (into >= psn_count(length_of(read), qp->mtu_log2))
+			continue;
+		read->sent = min_u32(read->sent, into << qp->mtu_log2);
+		read->answered = false;
+		if (age > responder->accepted - responder->serving)
+			responder->serving = responder->accepted - age;
+		list_append(&qp->nic->answering, &qp->answering);
+		return;
+	}
+}
+
+static enum hw_error accept_read(struct nic_qp *qp, const struct packet *packet,
+                                 const void *payload)
+{
+	struct nic_responder *responder = &qp->responder;
+	struct nic_read read;
+
+	if (responder->accepted - responder->served >= qp->attr.max_dest_rd_atomic)
+		return HW_ERR_RX_OP_REQ;
+	if (packet->opcode != PACKET_READ)
+		send_responses(qp);
+	if (responder->error)
+		return responder->error;
+
+	enum hw_error error = nic_execute_read(qp, packet, payload, &read);
+
+	if (error)
+		return error;
+	/* The requester has moved on, so a replay of the entry that we reuse is of no use to it. */
+	if (responder->accepted - responder->serving == HW_MAX_RD_ATOMIC)
+		responder->serving++;
+	*read_at(responder, responder->accepted++) = read;
+	responder->expected_psn = psn_add(packet->psn, psn_count(length_of(&read), qp->mtu_log2));
+	owe(qp, 0);
+	return HW_OK;
+}
+
+static bool is_message(const struct packet *packet)
+{
+	return packet->opcode == PACKET_SEND || packet->opcode == PACKET_WRITE;
+}
+
+static enum hw_error accept_message(struct nic_qp *qp, const struct packet *packet,
+                                    const void *payload)
+{
+	struct nic_responder *responder = &qp->responder;
+
+	if (!nic_qp_fits_mtu(qp, packet))
+		return HW_ERR_RX_PKT_LEN;
+	/* Where there is room, an earlier READ sees memory as it was before this. */
+	send_responses(qp);
+	if (responder->error)
+		return responder->error;
+
+	enum hw_error error = nic_execute_message(qp, packet, payload);
+
+	if (error)
+		return error;
+	responder->expected_psn = psn_add(packet->psn, psn_count(packet->length, qp->mtu_log2));
+	if (qp->transport == PACKET_RC)
+		owe(qp, SYNDROME_ACK);
+	return HW_OK;
+}
+
+static bool continues_properly(const struct nic_responder *responder, const struct packet *packet)
+{
+	if (packet->flags & PACKET_FIRST)
+		return !responder->in_message;
+	return responder->in_message && responder->opcode == packet->opcode;
+}
+
+static void receive_out_of_sequence(struct nic_qp *qp, const struct packet *packet)
+{
+	struct nic_responder *responder = &qp->responder;
+
+	if (!psn_before(packet->psn, responder->expected_psn)) {
+		if (!responder->refusing)
+			owe(qp, SYNDROME_SEQUENCE);
+		responder->refusing = true;
+	} else if (!is_message(packet)) {
+		replay(qp, packet->psn);
+	} else if (!responder->syndrome) {
+		owe(qp, SYNDROME_ACK);
+	}
+}
+
+static void receive_reliable(struct nic_qp *qp, const struct packet *packet, const void *payload)
+{
+	struct nic_responder *responder = &qp->responder;
+	enum hw_error error = HW_ERR_RX_OP_REQ;
+
+	if (unlikely(responder->error))
+		return;
+	if (unlikely(packet->psn != responder->expected_psn)) {
+		receive_out_of_sequence(qp, packet);
+		return;
+	}
+	if (continues_properly(responder, packet))
+		error = is_message(packet) ? accept_message(qp, packet, payload)
+		                           : accept_read(qp, packet, payload);
+	responder->refusing = error != HW_OK;
+	if (error == HW_ERR_RX_NO_AVAIL_WQE)
+		owe(qp, SYNDROME_RNR | qp->attr.min_rnr_timer);
+	else if (error && !responder->error)
+		refuse_for_good(qp, error,
+		                qp->receive.held && error != HW_ERR_RX_MISBEHAVING_CLIENT);
+}
+
+/* Whatever is the sender's fault only drops the message, and a receive that it took is kept. */
+static void receive_unreliable(struct nic_qp *qp, const struct packet *packet, const void *payload)
+{
+	struct nic_responder *responder = &qp->responder;
+
+	if ((packet->flags & PACKET_FIRST) || packet->psn != responder->expected_psn)
+		responder->in_message = false;
+	if (!is_message(packet) || !continues_properly(responder, packet))
+		return;
+
+	enum hw_error error = accept_message(qp, packet, payload);
+
+	if (!error)
+		return;
+	responder->in_message = false;
+	if (error != HW_ERR_RX_NO_AVAIL_WQE && error != HW_ERR_RX_PKT_LEN &&
+	    !is_access_error(error))
+		fail(qp, error, error != HW_ERR_RX_MISBEHAVING_CLIENT);
+}
+
+void nic_responder_receive(struct nic_qp *qp, const struct packet *packet, const void *payload)
+{
+	if (qp->transport == PACKET_RC)
+		receive_reliable(qp, packet, payload);
+	else
+		receive_unreliable(qp, packet, payload);
+}

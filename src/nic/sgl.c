@@ -1,0 +1,106 @@
+#include "nic/sgl.h"
+
+#include "util/dma.h"
+
+static const enum hw_error gather_errors[] = {
+	[KEY_UNKNOWN] = HW_ERR_TX_ATB_MSG_CONFIG,
+	[KEY_LACKS_RIGHTS] = HW_ERR_TX_ATB_MSG_ACCESS,
+	[KEY_OUT_OF_RANGE] = HW_ERR_TX_ATB_MSG_ADDR_RANGE,
+};
+
+static const enum hw_error scatter_errors[] = {
+	[KEY_UNKNOWN] = HW_ERR_RX_ATB_SGE_MISCONFIG,
+	[KEY_LACKS_RIGHTS] = HW_ERR_RX_ATB_SGE_ADDR_RIGHT,
+	[KEY_OUT_OF_RANGE] = HW_ERR_RX_ATB_SGE_ADDR_RANGE,
+};
+
+static const struct hw_sge *sge_at(const struct nic_sgl *sgl, uint32_t index)
+{
+	return hw_ring_at(sgl->ring, sgl->position + index * (uint32_t)sizeof(struct hw_sge));
+}
+
+/* The part of an SGE that a copy touches. Takes what it passes over off `offset`. */
+static struct hw_sge part_of(const struct hw_sge *sge, uint32_t *offset, uint32_t length)
+{
+	uint32_t skipped = min_u32(*offset, sge->length);
+
+	*offset -= skipped;
+	return (struct hw_sge){
+		.address = sge->address + skipped,
+		.key = sge->key,
+		.length = min_u32(length, sge->length - skipped),
+	};
+}
+
+enum hw_error nic_sgl_check(const struct nic_keys *keys, const struct nic_sgl *sgl)
+{
+	for (uint32_t i = 0; i < sgl->count; i++) {
+		const struct hw_sge *sge = sge_at(sgl, i);
+		uint8_t *memory;
+		enum key_check check = nic_keys_translate(keys, sgl->pd, sge, 0, &memory);
+
+		if (check && sge->length)
+			return gather_errors[check];
+	}
+	return HW_OK;
+}
+
+static void gather_inline(const struct nic_sgl *sgl, uint32_t offset, uint8_t *to, uint32_t length)
+{
+	uint32_t run = hw_ring_run(sgl->ring, sgl->position + offset, length);
+
+	dma_copy(to, hw_ring_at(sgl->ring, sgl->position + offset), run);
+	if (run < length)
+		dma_copy(to + run, sgl->ring->base, length - run);
+}
+
+enum hw_error nic_gather(const struct nic_keys *keys, const struct nic_sgl *sgl, uint32_t offset,
+                         void *to, uint32_t length)
+{
+	uint8_t *next = to;
+
+	if (sgl->count == 0) {
+		gather_inline(sgl, offset, to, length);
+		return HW_OK;
+	}
+	for (uint32_t i = 0; i < sgl->count && length; i++) {
+		struct hw_sge part = part_of(sge_at(sgl, i), &offset, length);
+		uint8_t *memory;
+
+		if (part.length == 0)
+			continue;
+
+		enum key_check check = nic_keys_translate(keys, sgl->pd, &part, 0, &memory);
+
+		if (check)
+			return gather_errors[check];
+		dma_copy(next, memory, part.length);
+		next += part.length;
+		length -= part.length;
+	}
+	return length ? HW_ERR_TX_MALFORMED_WQE_SIZE : HW_OK;
+}
+
+enum hw_error nic_scatter(const struct nic_keys *keys, const struct nic_sgl *sgl, uint32_t offset,
+                          const void *from, uint32_t length)
+{
+	const uint8_t *next = from;
+
+	for (uint32_t i = 0; i < sgl->count && length; i++) {
+		struct hw_sge part = part_of(sge_at(sgl, i), &offset, length);
+		uint8_t *memory;
+
+		if (part.length == 0)
+			continue;
+
+		enum key_check check =
+			nic_keys_translate(keys, sgl->pd, &part, IBV_ACCESS_LOCAL_WRITE, &memory);
+
+		if (check)
+			return scatter_errors[check];
+		dma_copy_in_order(memory, next, part.length);
+		next += part.length;
+		length -= part.length;
+	}
+	return length ? HW_ERR_RX_MALFORMED_WQE : HW_OK;
+}

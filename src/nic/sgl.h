@@ -1,0 +1,22 @@
+/* Scatter and gather: moving bytes between a packet and the buffers that a WQE lists. */
+#pragma once
+
+#include "hw/vendor_error.h"
+#include "nic/keys.h"
+
+/* A list of SGEs in a ring. With a count of 0, the data itself lies there. */
+struct nic_sgl {
+	const struct hw_ring *ring;
+	uint32_t position;
+	uint32_t count;
+	uint32_t pd;
+};
+
+/* Whether every buffer can be read. An empty one may name anything. */
+enum hw_error nic_sgl_check(const struct nic_keys *keys, const struct nic_sgl *sgl);
+
+/* Both start `offset` bytes into the message, and check the buffers that they touch. */
+enum hw_error nic_gather(const struct nic_keys *keys, const struct nic_sgl *sgl, uint32_t offset,
+                         void *to, uint32_t length);
+enum hw_error nic_scatter(const struct nic_keys *keys, const struct nic_sgl *sgl, uint32_t offset,
+                          const void *from, uint32_t length);

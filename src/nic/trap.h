@@ -1,0 +1,13 @@
+/*
+ * A fault rule that counts WRs marks a WQE with a trap. The device holds that WQE until those
+ * before it are done or are waiting on the peer, so that the fault strikes at the same point in
+ * every run.
+ */
+#pragma once
+
+#include "nic/qp.h"
+
+/* Springs the traps that are due. Returns whether the requester may send its next WQE. */
+bool nic_trap_allows_next(struct nic_qp *qp);
+
+void nic_trap_on_timer(struct timer *timer);
