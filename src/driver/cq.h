@@ -1,0 +1,91 @@
+/* Completion queues: their life, arming, and the ring that the device writes. */
+#pragma once
+
+#include "driver/device.h"
+#include "driver/queue.h"
+
+enum drv_arm {
+	DRV_UNARMED,
+	DRV_ARMED_FOR_SOLICITED,
+	DRV_ARMED_FOR_ANY,
+};
+
+/* What one send CQE asks for. It is held in the CQ if poll's budget runs out first. */
+struct drv_retirement {
+	struct drv_queue *queue; /* NULL for none */
+	uint64_t until;          /* the entries before this one have succeeded */
+	bool fails;              /* and this one has failed, */
+	uint16_t vendor_error;   /* for this reason */
+};
+
+struct drv_cq {
+	/* Set by the user before creation. Either may be NULL. */
+	void (*on_completion)(struct drv_cq *cq);
+	void (*on_event)(struct drv_cq *cq, enum ibv_event_type event);
+
+	struct drv_device *device;
+	struct drv_object object;
+	struct list link; /* on the device's list */
+	uint32_t id;
+	atomic_uint users;
+	void *allocation;
+	struct hw_cqe *entries;
+	uint32_t count;
+
+	pthread_mutex_t lock; /* guards the rest, and the consumer's side of each queue on the CQ */
+	atomic_uint head;     /* the device reads it, to find out whether there is room */
+	atomic_bool has_backlog; /* something is held or listed; for a look without the lock */
+	struct drv_retirement held;
+	struct list flushing_sends;
+	struct list flushing_receives;
+	struct drv_qp *last_qp; /* spares a run of CQEs the table */
+	enum drv_arm arm;
+	uint32_t rung_index; /* in the last doorbell */
+	bool rung_solicited;
+};
+
+/* The CQ holds `count` entries, which is at least `wanted`. */
+int drv_cq_create(struct drv_device *device, struct drv_cq *cq, uint32_t wanted);
+int drv_cq_destroy(struct drv_cq *cq); /* EBUSY */
+
+/* Returns how many WCs it filled in, or a negated errno if the ring is corrupt. */
+int drv_cq_poll(struct drv_cq *cq, int budget, struct ibv_wc *wcs);
+
+/* Asks for one call of the completion handler, whoever makes the completion. */
+void drv_cq_arm(struct drv_cq *cq, bool solicited_only);
+
+/* The rest is the driver's own. */
+
+/* Calls the handler if the CQ is armed. No post, CQ or table lock may be held. */
+void drv_cq_notify(struct drv_cq *cq);
+
+/* With the lock held: gives the entries before `head` back to the device. */
+void drv_cq_advance(struct drv_cq *cq, uint32_t head);
+
+/* With the lock held: drops the QP's unread CQEs and its held one. */
+void drv_cq_purge(struct drv_cq *cq, struct drv_qp *qp);
+
+static inline struct hw_cqe *drv_cq_entry(const struct drv_cq *cq, uint32_t index)
+{
+	return &cq->entries[index & (cq->count - 1)];
+}
+
+static inline enum hw_entry_state drv_cq_entry_state(const struct drv_cq *cq, uint32_t index)
+{
+	return hw_entry_state(load_acquire(&drv_cq_entry(cq, index)->queue_and_owner), index,
+	                      cq->count);
+}
+
+/* With the lock held, after changing what is held or listed. */
+static inline void drv_cq_update_backlog(struct drv_cq *cq)
+{
+	store_relaxed(&cq->has_backlog, cq->held.queue || !list_is_empty(&cq->flushing_sends) ||
+	                                        !list_is_empty(&cq->flushing_receives));
+}
+
+/* Needs no lock. */
+static inline bool drv_cq_may_have_completions(const struct drv_cq *cq)
+{
+	return drv_cq_entry_state(cq, load_relaxed(&cq->head)) != HW_ENTRY_ABSENT ||
+	       load_relaxed(&cq->has_backlog);
+}

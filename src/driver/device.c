@@ -1,0 +1,59 @@
+#include "driver/device.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "driver/events.h"
+#include "util/lock.h"
+
+int drv_device_init(struct drv_device *device, struct hw_device *hw, const struct device_spec *spec,
+                    struct faults *faults)
+{
+	device->hw = hw;
+	device->spec = spec;
+	device->faults = faults;
+	lock_init(&device->service_lock);
+	lock_init(&device->list_lock);
+	lock_init(&device->table_lock);
+	pthread_cond_init(&device->released, NULL);
+	list_init(&device->qps);
+	list_init(&device->cqs);
+	list_init(&device->clients);
+	list_init(&device->work);
+
+	int error = drv_events_start(device);
+
+	if (error)
+		drv_device_destroy(device);
+	return error;
+}
+
+void drv_device_destroy(struct drv_device *device)
+{
+	for (size_t i = 0; i < HW_EQ_COUNT; i++)
+		free(device->eqs[i].entries);
+	for (size_t i = 0; i < DRV_TABLE_COUNT; i++)
+		id_table_destroy(&device->tables[i], NULL);
+	id_pool_destroy(&device->pd_ids);
+	pthread_cond_destroy(&device->released);
+}
+
+int drv_client_add(struct drv_device *device, struct drv_client *client)
+{
+	list_init(&client->link);
+	pthread_mutex_lock(&device->list_lock);
+
+	bool failed = device->failed;
+
+	if (!failed)
+		list_append(&device->clients, &client->link);
+	pthread_mutex_unlock(&device->list_lock);
+	return failed ? EIO : 0;
+}
+
+void drv_client_remove(struct drv_device *device, struct drv_client *client)
+{
+	pthread_mutex_lock(&device->list_lock);
+	list_remove(&client->link);
+	pthread_mutex_unlock(&device->list_lock);
+}

@@ -1,0 +1,113 @@
+/*
+ * The driver of one function. It keeps the promise from its own records and trusts nothing that the
+ * device writes. Its users embed its objects in their own, and hear from it through handlers.
+ *
+ * Functions return 0 or an errno unless they say otherwise, and all are thread-safe.
+ *
+ * Lock order:
+ *   a QP's modify_lock > list_lock > a queue's post_lock > a CQ's lock > table_lock or an SRQ's
+ * lock No two post locks or CQ locks are ever held together. The device runs with no driver lock
+ * held, and takes commands under modify_lock at most. Handlers run with no post, CQ or table lock
+ * held, so they may post and poll; they may not create or destroy.
+ */
+#pragma once
+
+#include "driver/table.h"
+#include "driver/work.h"
+#include "fault/faults.h"
+#include "hw/device.h"
+#include "util/barrier.h"
+#include "util/id_pool.h"
+#include "util/settings.h"
+
+struct drv_eq {
+	struct hw_eqe *entries;
+	uint32_t head;
+};
+
+/* Hears of events that concern the whole device. */
+struct drv_client {
+	struct list link;
+	void (*on_event)(struct drv_client *client, enum ibv_event_type event);
+};
+
+struct drv_device {
+	struct hw_device *hw;
+	const struct device_spec *spec;
+	struct faults *faults;
+	atomic_bool failed; /* for good: the reset flow has begun */
+	atomic_uint last_epoch;
+	atomic_uint ah_count;
+
+	/* Only ever tried. Its holder drains the EQs, runs work items and does the reset flow. */
+	pthread_mutex_t service_lock;
+	struct drv_eq eqs[HW_EQ_COUNT];
+
+	pthread_mutex_t list_lock; /* guards these */
+	struct list qps;
+	struct list cqs;
+	struct list clients;
+	struct id_pool pd_ids;
+
+	pthread_mutex_t table_lock; /* guards these, and every object's references */
+	pthread_cond_t released;    /* a last reference was dropped, or a work item returned */
+	struct id_table tables[DRV_TABLE_COUNT];
+	struct list work;
+	atomic_bool has_work;
+};
+
+/* `device` is zeroed. The arguments must outlive it. */
+int drv_device_init(struct drv_device *device, struct hw_device *hw, const struct device_spec *spec,
+                    struct faults *faults);
+/* It has no objects or clients left, and the hardware will not run again. */
+void drv_device_destroy(struct drv_device *device);
+
+/* Fails with EIO on a device that has failed. */
+int drv_client_add(struct drv_device *device, struct drv_client *client);
+void drv_client_remove(struct drv_device *device, struct drv_client *client);
+
+/* Handles interrupts and runs work items. Call it with no lock held, on the way out of a verb. */
+void drv_service(struct drv_device *device);
+
+static inline bool drv_needs_service(struct drv_device *device)
+{
+	uint32_t interrupts = load_relaxed(&device->hw->interrupts);
+
+	if (unlikely(interrupts & HW_INTERRUPT_DEAD) && device->failed)
+		interrupts &= ~HW_INTERRUPT_DEAD;
+	return interrupts || load_relaxed(&device->has_work);
+}
+
+/* Lends the device this thread, which holds no lock. Returns whether the device had work. */
+static inline bool drv_progress(struct drv_device *device, enum hw_occasion occasion)
+{
+	bool worked = device->hw->progress(device->hw, occasion);
+
+	if (drv_needs_service(device))
+		drv_service(device);
+	return worked;
+}
+
+/* For a caller that holds no lock. */
+static inline int drv_command(struct drv_device *device, struct hw_command *command)
+{
+	int error = device->hw->command(device->hw, command);
+
+	drv_service(device);
+	return error;
+}
+
+static inline void drv_doorbell(struct drv_device *device, enum hw_doorbell offset, uint64_t value)
+{
+	device->hw->doorbell(device->hw, offset, value);
+}
+
+/* Teardown needs nothing from the device: one that refuses is dead, and touches nothing. */
+static inline void drv_destroy_in_device(struct drv_device *device, enum hw_opcode opcode,
+                                         uint32_t id)
+{
+	struct hw_qp_status ignored;
+
+	(void)drv_command(
+		device, &(struct hw_command){ .opcode = opcode, .id = id, .qp_status = &ignored });
+}

@@ -1,0 +1,138 @@
+#include "driver/events.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "driver/qp_error.h"
+#include "driver/reset.h"
+#include "driver/srq.h"
+
+enum {
+	EQ_ENTRIES = 1024,
+	EQES_PER_PASS = 5, /* so that one busy EQ does not hold up the other */
+};
+
+int drv_events_start(struct drv_device *device)
+{
+	for (uint32_t id = 0; id < HW_EQ_COUNT; id++) {
+		struct drv_eq *eq = &device->eqs[id];
+
+		eq->head = EQ_ENTRIES;
+		eq->entries = calloc(EQ_ENTRIES, sizeof(*eq->entries));
+		if (!eq->entries)
+			return ENOMEM;
+
+		struct hw_command command = {
+			.opcode = HW_CREATE_EQ,
+			.id = id,
+			.create_eq = { .entries = eq->entries, .count = EQ_ENTRIES },
+		};
+		int error = device->hw->command(device->hw, &command);
+
+		if (error)
+			return error;
+	}
+	return 0;
+}
+
+static void on_qp_event(struct drv_qp *qp, enum hw_eqe_type type, uint32_t epoch)
+{
+	if (epoch != qp->epoch)
+		return;
+	if (type == HW_EQE_QP_DRAINED)
+		drv_qp_raise(qp, IBV_EVENT_SQ_DRAINED);
+	else if (type == HW_EQE_QP_ACCESS_ERROR)
+		drv_qp_schedule_error(qp, epoch, IBV_EVENT_QP_ACCESS_ERR);
+	else if (type == HW_EQE_QP_REQUEST_ERROR)
+		drv_qp_schedule_error(qp, epoch, IBV_EVENT_QP_REQ_ERR);
+	else
+		drv_qp_schedule_error(qp, epoch,
+		                      type == HW_EQE_QP_FATAL ? IBV_EVENT_QP_FATAL : DRV_NO_EVENT);
+}
+
+static void on_cq_event(struct drv_cq *cq, enum hw_eqe_type type)
+{
+	if (type == HW_EQE_COMPLETION)
+		drv_cq_notify(cq);
+	else if (cq->on_event)
+		cq->on_event(cq, IBV_EVENT_CQ_ERR);
+}
+
+static void on_srq_event(struct drv_srq *srq)
+{
+	if (srq->on_event)
+		srq->on_event(srq, IBV_EVENT_SRQ_LIMIT_REACHED);
+}
+
+/* An event of an unknown type, or for an object that is gone, is ignored. */
+static void dispatch(struct drv_device *device, enum hw_eqe_type type, uint32_t id, uint32_t epoch)
+{
+	struct drv_object *object = NULL;
+
+	switch (type) {
+	case HW_EQE_COMPLETION:
+	case HW_EQE_CQ_ERROR:
+		object = drv_table_get(device, DRV_CQS, id);
+		if (object)
+			on_cq_event(container_of(object, struct drv_cq, object), type);
+		break;
+	case HW_EQE_SRQ_LIMIT:
+		object = drv_table_get(device, DRV_SRQS, id);
+		if (object)
+			on_srq_event(container_of(object, struct drv_srq, object));
+		break;
+	case HW_EQE_QP_FATAL:
+	case HW_EQE_QP_ACCESS_ERROR:
+	case HW_EQE_QP_REQUEST_ERROR:
+	case HW_EQE_QP_STOPPED:
+	case HW_EQE_QP_DRAINED:
+		object = drv_table_get(device, DRV_QPS, id >> HW_SUBTYPE_BITS);
+		if (object)
+			on_qp_event(container_of(object, struct drv_qp, object), type, epoch);
+		break;
+	}
+	if (object)
+		drv_object_put(device, object);
+}
+
+/* Arming makes the device interrupt again if entries are left. */
+static void drain(struct drv_device *device, uint32_t id)
+{
+	struct drv_eq *eq = &device->eqs[id];
+	unsigned handled = 0;
+
+	for (; handled < EQES_PER_PASS; handled++, eq->head++) {
+		struct hw_eqe *eqe = &eq->entries[eq->head % EQ_ENTRIES];
+		uint32_t word = load_acquire(&eqe->type_and_owner);
+
+		if (hw_entry_state(word, eq->head, EQ_ENTRIES) != HW_ENTRY_NEW)
+			break;
+		dispatch(device, word & HW_EQE_TYPE_MASK, eqe->id, eqe->epoch);
+	}
+	if (handled)
+		drv_doorbell(device, HW_DOORBELL_EQ,
+		             hw_index_doorbell(id, eq->head, EQ_ENTRIES) | HW_DOORBELL_ARM);
+}
+
+static void service_once(struct drv_device *device)
+{
+	uint32_t interrupts = atomic_fetch_and(&device->hw->interrupts, HW_INTERRUPT_DEAD);
+
+	for (uint32_t id = 0; id < HW_EQ_COUNT; id++)
+		if (interrupts & HW_INTERRUPT_EQ(id))
+			drain(device, id);
+	drv_work_run_all(device);
+	/* What the device said before it died comes first. */
+	if (interrupts == HW_INTERRUPT_DEAD && !device->failed)
+		drv_reset_flow(device);
+}
+
+/* A thread that finds the lock taken just leaves: the holder looks again after unlocking. */
+void drv_service(struct drv_device *device)
+{
+	while (drv_needs_service(device) && pthread_mutex_trylock(&device->service_lock) == 0) {
+		service_once(device);
+		pthread_mutex_unlock(&device->service_lock);
+		store_load_fence_after_lock();
+	}
+}

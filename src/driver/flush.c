@@ -1,0 +1,82 @@
+#include "driver/flush.h"
+
+/* Returns whether the queue has WRs. */
+static bool list_if_busy(struct drv_queue *queue)
+{
+	struct drv_cq *cq = queue->cq;
+
+	if (!drv_queue_oldest(queue))
+		return false;
+	list_append(queue == &queue->qp->sends ? &cq->flushing_sends : &cq->flushing_receives,
+	            &queue->flush_link);
+	drv_cq_update_backlog(cq);
+	return true;
+}
+
+void drv_flush_start_locked(struct drv_queue *queue)
+{
+	store_relaxed(&queue->flushing, true);
+	list_if_busy(queue);
+}
+
+bool drv_flush_start(struct drv_queue *queue)
+{
+	/* A post that holds the lock is counted here, and a later one sees the flag. */
+	pthread_mutex_lock(&queue->post_lock);
+	pthread_mutex_lock(&queue->cq->lock);
+	store_relaxed(&queue->flushing, true);
+
+	bool busy = list_if_busy(queue);
+
+	pthread_mutex_unlock(&queue->cq->lock);
+	pthread_mutex_unlock(&queue->post_lock);
+	return busy;
+}
+
+void drv_flush_posted(struct drv_queue *queue)
+{
+	pthread_mutex_lock(&queue->cq->lock);
+
+	bool busy = load_relaxed(&queue->flushing) && list_if_busy(queue);
+
+	pthread_mutex_unlock(&queue->cq->lock);
+	if (busy)
+		drv_cq_notify(queue->cq);
+}
+
+static bool has_wr_to_flush(const struct drv_queue *queue)
+{
+	const struct shadow_entry *oldest = drv_queue_oldest(queue);
+
+	return oldest && (load_relaxed(&queue->flushing) || (oldest->flags & SHADOW_CANCELLED));
+}
+
+static void flush_oldest(struct drv_queue *queue, struct wc_array *wcs)
+{
+	bool ended_silently =
+		load_relaxed(&queue->consumer) < queue->succeeded &&
+		!(drv_queue_oldest(queue)->flags & (SHADOW_SIGNALED | SHADOW_CANCELLED));
+
+	drv_retire(queue, ended_silently ? HW_OK : HW_ERR_SW_FLUSHED, wcs);
+}
+
+static void flush_list(struct list *queues, struct wc_array *wcs)
+{
+	while (!list_is_empty(queues)) {
+		struct drv_queue *queue = container_of(queues->next, struct drv_queue, flush_link);
+
+		/* With the array full, a held CQE may yet stand before what there is to flush. */
+		if (wc_array_is_full(wcs) && drv_queue_oldest(queue))
+			return;
+		if (has_wr_to_flush(queue))
+			flush_oldest(queue, wcs);
+		else
+			list_remove(&queue->flush_link);
+	}
+}
+
+void drv_flush_into(struct drv_cq *cq, struct wc_array *wcs)
+{
+	flush_list(&cq->flushing_sends, wcs);
+	flush_list(&cq->flushing_receives, wcs);
+}

@@ -1,0 +1,130 @@
+#include "driver/memory.h"
+
+#include <errno.h>
+
+#include "util/log.h"
+#include "util/mapping.h"
+
+#define REMOTE_CHANGES (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
+#define KNOWN_ACCESS                                                                             \
+	(IBV_ACCESS_LOCAL_WRITE | REMOTE_CHANGES | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_MW_BIND | \
+	 IBV_ACCESS_ZERO_BASED | IBV_ACCESS_HUGETLB | IBV_ACCESS_OPTIONAL_RANGE)
+
+int drv_pd_create(struct drv_device *device, struct drv_pd *pd)
+{
+	if (device->failed)
+		return EIO;
+	pd->device = device;
+	pd->users = 0;
+	pthread_mutex_lock(&device->list_lock);
+
+	int error = id_pool_take_up_to(&device->pd_ids, HW_MAX_PD, &pd->id);
+
+	pthread_mutex_unlock(&device->list_lock);
+	return error;
+}
+
+int drv_pd_destroy(struct drv_pd *pd)
+{
+	if (pd->users)
+		return EBUSY;
+	pthread_mutex_lock(&pd->device->list_lock);
+	id_pool_give_back(&pd->device->pd_ids, pd->id);
+	pthread_mutex_unlock(&pd->device->list_lock);
+	return 0;
+}
+
+static int check_region(void *address, size_t length, uint64_t iova, uint32_t access)
+{
+	if (access & IBV_ACCESS_ON_DEMAND)
+		return EOPNOTSUPP;
+	if (access & ~(uint32_t)KNOWN_ACCESS)
+		return EINVAL;
+	if ((access & REMOTE_CHANGES) && !(access & IBV_ACCESS_LOCAL_WRITE))
+		return EINVAL;
+	if (length == 0 || (uintptr_t)address + length < length || iova + (length - 1) < iova)
+		return EINVAL;
+	return mapping_check(address, length,
+	                     access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND));
+}
+
+int drv_mr_create(struct drv_pd *pd, struct drv_mr *mr, void *address, size_t length, uint64_t iova,
+                  uint32_t access)
+{
+	struct hw_command command = {
+		.opcode = HW_CREATE_MR,
+		.create_mr = {
+			.address = address,
+			.iova = access & IBV_ACCESS_ZERO_BASED ? 0 : iova,
+			.length = length,
+			.pd = pd->id,
+			.access = access,
+		},
+	};
+	int error = check_region(address, length, iova, access);
+
+	if (!error)
+		error = drv_command(pd->device, &command);
+	if (error)
+		return error;
+	*mr = (struct drv_mr){ .pd = pd, .key = command.id };
+	pd->users++;
+	return 0;
+}
+
+void drv_mr_destroy(struct drv_mr *mr)
+{
+	drv_destroy_in_device(mr->pd->device, HW_DESTROY_MR, mr->key);
+	mr->pd->users--;
+}
+
+int drv_check_address(const struct drv_device *device, const struct ibv_ah_attr *attr)
+{
+	static atomic_flag hinted = ATOMIC_FLAG_INIT;
+	const struct device_spec *spec = device->spec;
+
+	if (!attr->is_global) {
+		if (!atomic_flag_test_and_set(&hinted))
+			log_line("%s is a RoCE port, so an address needs a GID: set is_global, or "
+			         "give "
+			         "the program a GID index (often -g 0 or -x 0)",
+			         spec->name);
+		return EINVAL;
+	}
+	if (attr->port_num != HW_PORT || attr->grh.sgid_index >= spec->gid_count)
+		return EINVAL;
+	if (gid_is_ipv4(&spec->gids[attr->grh.sgid_index]) !=
+	    gid_is_ipv4((const struct gid *)&attr->grh.dgid))
+		return EINVAL;
+	return 0;
+}
+
+int drv_ah_create(struct drv_pd *pd, struct drv_ah *ah, const struct ibv_ah_attr *attr)
+{
+	struct drv_device *device = pd->device;
+	int error = device->failed ? EIO : drv_check_address(device, attr);
+
+	if (error)
+		return error;
+	if (device->ah_count++ >= HW_MAX_AH) {
+		device->ah_count--;
+		return ENOMEM;
+	}
+	ah->pd = pd;
+	ah->vector = (struct hw_address_vector){
+		.pd = pd->id,
+		.flow_label = attr->grh.flow_label,
+		.sgid_index = attr->grh.sgid_index,
+		.hop_limit = attr->grh.hop_limit,
+		.traffic_class = attr->grh.traffic_class,
+	};
+	memcpy(&ah->vector.dgid, &attr->grh.dgid, sizeof(ah->vector.dgid));
+	pd->users++;
+	return 0;
+}
+
+void drv_ah_destroy(struct drv_ah *ah)
+{
+	ah->pd->device->ah_count--;
+	ah->pd->users--;
+}

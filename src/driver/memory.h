@@ -1,0 +1,36 @@
+/* Protection domains, and the memory regions and address handles that belong to them. */
+#pragma once
+
+#include "driver/device.h"
+
+struct drv_pd {
+	struct drv_device *device;
+	uint32_t id;
+	atomic_uint users;
+};
+
+struct drv_mr {
+	struct drv_pd *pd;
+	uint32_t key; /* both lkey and rkey */
+};
+
+/* A UD WR names the public part. Posting copies the vector, so the handle may go at any time. */
+struct drv_ah {
+	struct ibv_ah ibv;
+	struct drv_pd *pd;
+	struct hw_address_vector vector;
+};
+
+int drv_pd_create(struct drv_device *device, struct drv_pd *pd);
+int drv_pd_destroy(struct drv_pd *pd); /* EBUSY */
+
+/* Peers and SGEs name the region's first byte `iova`. EFAULT if the memory does not allow it. */
+int drv_mr_create(struct drv_pd *pd, struct drv_mr *mr, void *address, size_t length, uint64_t iova,
+                  uint32_t access);
+/* Once it returns, the device never touches that memory through this key. */
+void drv_mr_destroy(struct drv_mr *mr);
+
+int drv_ah_create(struct drv_pd *pd, struct drv_ah *ah, const struct ibv_ah_attr *attr);
+void drv_ah_destroy(struct drv_ah *ah);
+
+int drv_check_address(const struct drv_device *device, const struct ibv_ah_attr *attr);

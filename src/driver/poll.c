@@ -1,0 +1,242 @@
+/*
+ * Poll: the held CQE first, then the device's, then what there is to flush. A CQE is matched to the
+ * shadow queue before anything is retired, and one that matches no WR changes nothing.
+ */
+#include <endian.h>
+#include <errno.h>
+
+#include "driver/flush.h"
+#include "driver/qp_error.h"
+#include "driver/srq.h"
+
+/* The QP stays alive while we hold the lock of one of its CQs, since destroy passes through both.
+ */
+static struct drv_qp *find_qp(struct drv_cq *cq, uint32_t qpn)
+{
+	struct drv_device *device = cq->device;
+
+	if (likely(cq->last_qp && cq->last_qp->qpn == qpn))
+		return cq->last_qp;
+	pthread_mutex_lock(&device->table_lock);
+
+	struct drv_object *object = id_table_find(&device->tables[DRV_QPS], qpn >> HW_SUBTYPE_BITS);
+	struct drv_qp *qp = object ? container_of(object, struct drv_qp, object) : NULL;
+
+	cq->last_qp = qp && (qp->sends.cq == cq || qp->receives.cq == cq) ? qp : NULL;
+	pthread_mutex_unlock(&device->table_lock);
+	return cq->last_qp;
+}
+
+/* Finds the first RC send that does not end before `psn`. Fails if we never posted up to there. */
+static bool find_by_psn(const struct drv_queue *queue, uint32_t psn, uint64_t *found)
+{
+	uint64_t producer = load_acquire(&queue->producer);
+	uint32_t start = queue->oldest_psn;
+	uint32_t ahead = psn_distance(start, psn);
+
+	if (ahead >= PSN_HALF)
+		return false;
+	for (*found = load_relaxed(&queue->consumer); *found != producer; ++*found) {
+		uint32_t end = psn_add(drv_queue_at(queue, *found)->mark, 1);
+
+		if (psn_distance(start, end) > ahead)
+			return true;
+		ahead -= psn_distance(start, end);
+		start = end;
+	}
+	return ahead == 0;
+}
+
+/* Finds a UC or UD send. A signaled one before it would have had a CQE of its own. */
+static bool find_by_position(const struct drv_queue *queue, uint32_t position, uint64_t *found)
+{
+	uint64_t producer = load_acquire(&queue->producer);
+
+	for (*found = load_relaxed(&queue->consumer); *found != producer; ++*found) {
+		const struct shadow_entry *entry = drv_queue_at(queue, *found);
+
+		if (entry->mark == position)
+			return true;
+		if (entry->flags == SHADOW_SIGNALED)
+			break;
+	}
+	return false;
+}
+
+/* An error CQE never stands for a success, whatever code it holds. */
+static uint16_t error_of(const struct hw_cqe_body *cqe)
+{
+	return cqe->vendor_error ? cqe->vendor_error : HW_ERR_UNKNOWN;
+}
+
+static void take_send_cqe(struct drv_queue *queue, const struct hw_cqe_body *cqe)
+{
+	bool reliable = queue->qp->type == IBV_QPT_RC;
+	bool fails = cqe->type == HW_CQE_ERROR;
+	uint64_t index;
+
+	if (!fails && cqe->type != (reliable ? HW_CQE_PROGRESS : HW_CQE_DATAGRAM))
+		return;
+	if (reliable ? !find_by_psn(queue, psn_add(cqe->psn, !fails), &index)
+	             : !find_by_position(queue, cqe->wqe, &index))
+		return;
+	queue->cq->held = (struct drv_retirement){
+		.queue = queue,
+		.until = reliable || fails ? index : index + 1,
+		.fails = fails,
+		.vendor_error = error_of(cqe),
+	};
+}
+
+/* The rest of this queue flushes behind the error at once. Poll cannot block to do the other. */
+static void fail_queue(struct drv_queue *queue)
+{
+	drv_flush_start_locked(queue);
+	drv_qp_schedule_error(queue->qp, queue->qp->epoch, DRV_NO_EVENT);
+}
+
+/* Goes on with what the last send CQE asked for, and lets go of it once that is all done. */
+static void resume_held(struct drv_cq *cq, struct wc_array *wcs)
+{
+	struct drv_retirement *held = &cq->held;
+	struct drv_queue *queue = held->queue;
+
+	while (load_relaxed(&queue->consumer) != held->until) {
+		if (wc_array_is_full(wcs))
+			return;
+		drv_retire(queue,
+		           drv_queue_oldest(queue)->flags & SHADOW_CANCELLED ? HW_ERR_SW_FLUSHED
+		                                                             : HW_OK,
+		           wcs);
+	}
+	if (unlikely(held->fails)) {
+		const struct shadow_entry *entry = drv_queue_oldest(queue);
+
+		if (entry && wc_array_is_full(wcs))
+			return;
+		/* A cancelled WR's queue has recovered since. */
+		if (!entry || !(entry->flags & SHADOW_CANCELLED))
+			fail_queue(queue);
+		if (entry)
+			drv_retire(queue, held->vendor_error, wcs);
+	}
+	held->queue = NULL;
+}
+
+static bool is_receive_type(const struct drv_qp *qp, uint8_t type)
+{
+	if (qp->type == IBV_QPT_UD)
+		return type == HW_CQE_DATAGRAM || type == HW_CQE_DATAGRAM_IMM;
+	return type == HW_CQE_SEND || type == HW_CQE_SEND_IMM || type == HW_CQE_WRITE_IMM;
+}
+
+static void describe_receive(struct ibv_wc *wc, const struct hw_cqe_body *cqe)
+{
+	wc->byte_len = cqe->length;
+	if (cqe->type == HW_CQE_WRITE_IMM)
+		wc->opcode = IBV_WC_RECV_RDMA_WITH_IMM;
+	if (cqe->type == HW_CQE_DATAGRAM || cqe->type == HW_CQE_DATAGRAM_IMM) {
+		wc->wc_flags = IBV_WC_GRH;
+		wc->src_qp = cqe->source_qpn;
+		/* RoCE has no service level, and UCX reads the header's type here as on mlx5. */
+		wc->sl = cqe->network;
+	}
+	if (cqe->type != HW_CQE_DATAGRAM && cqe->type != HW_CQE_SEND) {
+		wc->wc_flags |= IBV_WC_WITH_IMM;
+		wc->imm_data = htobe32(cqe->immediate);
+	}
+}
+
+/* Returns NULL if the CQE is not for the receive that is due. */
+static struct ibv_wc *retire_receive(struct drv_queue *queue, uint32_t wqe, uint16_t error,
+                                     struct wc_array *wcs)
+{
+	struct drv_qp *qp = queue->qp;
+	const struct shadow_entry *oldest = drv_queue_oldest(queue);
+	uint64_t wr_id;
+
+	if (!qp->srq)
+		return oldest && oldest->mark == wqe ? drv_retire(queue, error, wcs) : NULL;
+	return drv_srq_retire(qp->srq, wqe, &wr_id)
+	               ? wc_array_add(wcs, qp, wr_id, IBV_WC_RECV, error)
+	               : NULL;
+}
+
+static void take_receive_cqe(struct drv_queue *queue, uint32_t word, const struct hw_cqe_body *cqe,
+                             struct wc_array *wcs)
+{
+	if (likely(is_receive_type(queue->qp, cqe->type) && !(word & HW_CQE_IS_SQ))) {
+		struct ibv_wc *wc = retire_receive(queue, cqe->wqe, HW_OK, wcs);
+
+		if (wc)
+			describe_receive(wc, cqe);
+	} else if (cqe->type == HW_CQE_ERROR) {
+		/* An error on the responder's send queue names no WQE, and falls on the oldest. */
+		const struct shadow_entry *oldest = drv_queue_oldest(queue);
+		bool names_wqe = !(word & HW_CQE_IS_SQ);
+		bool retired = (names_wqe || oldest) &&
+		               retire_receive(queue, names_wqe ? cqe->wqe : oldest->mark,
+		                              error_of(cqe), wcs);
+
+		if (retired || !names_wqe)
+			fail_queue(queue);
+	}
+}
+
+static void take_cqe(struct drv_cq *cq, const struct hw_cqe *cqe, struct wc_array *wcs)
+{
+	uint32_t word = load_relaxed(&cqe->queue_and_owner);
+	struct drv_qp *qp = find_qp(cq, word & HW_ID_MASK & ~HW_SUBTYPE_MASK);
+	struct drv_queue *queue = qp ? drv_qp_queue_of(qp, word) : NULL;
+
+	if (!queue || queue->cq != cq)
+		return;
+	if (queue == &qp->sends)
+		take_send_cqe(queue, &cqe->body);
+	else
+		take_receive_cqe(queue, word, &cqe->body, wcs);
+}
+
+/* Stops when the array is full, and otherwise returns why: nothing more is there, or garbage is. */
+static enum hw_entry_state take_cqes(struct drv_cq *cq, struct wc_array *wcs)
+{
+	uint32_t head = load_relaxed(&cq->head);
+	enum hw_entry_state state = HW_ENTRY_NEW;
+
+	for (;;) {
+		if (cq->held.queue)
+			resume_held(cq, wcs);
+		if (wc_array_is_full(wcs))
+			break;
+		state = drv_cq_entry_state(cq, head);
+		if (state != HW_ENTRY_NEW)
+			break;
+		take_cqe(cq, drv_cq_entry(cq, head++), wcs);
+	}
+	drv_cq_advance(cq, head);
+	return state;
+}
+
+int drv_cq_poll(struct drv_cq *cq, int budget, struct ibv_wc *array)
+{
+	struct wc_array wcs = { .next = array, .end = budget > 0 ? array + budget : array };
+
+	/* While the program is behind, more packets would only use up its receives. */
+	if (!drv_cq_may_have_completions(cq)) {
+		drv_progress(cq->device, HW_WHILE_POLLING);
+		if (!drv_cq_may_have_completions(cq))
+			return 0;
+	}
+	pthread_mutex_lock(&cq->lock);
+
+	enum hw_entry_state state = take_cqes(cq, &wcs);
+
+	drv_flush_into(cq, &wcs);
+	drv_cq_update_backlog(cq);
+	pthread_mutex_unlock(&cq->lock);
+	if (unlikely(drv_needs_service(cq->device)))
+		drv_service(cq->device);
+	if (unlikely(state == HW_ENTRY_OVERFLOWED) && wcs.next == array)
+		return -EOVERFLOW;
+	return (int)(wcs.next - array);
+}

@@ -1,0 +1,168 @@
+/* Creating and destroying a QP. */
+#include "driver/qp.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "driver/qp_error.h"
+#include "driver/srq.h"
+#include "util/lock.h"
+
+static int check(const struct drv_qp_init *init)
+{
+	const struct ibv_qp_cap *cap = &init->cap;
+
+	if (!drv_qp_type_is_supported(init->type))
+		return EOPNOTSUPP;
+	if (cap->max_send_wr > HW_MAX_WR || cap->max_send_sge > HW_MAX_SGE ||
+	    cap->max_inline_data > HW_MAX_INLINE)
+		return EINVAL;
+	if (!init->srq && (cap->max_recv_wr > HW_MAX_WR || cap->max_recv_sge > HW_MAX_SGE))
+		return EINVAL;
+	return 0;
+}
+
+static int allocate_sends(struct drv_qp *qp, const struct drv_qp_init *init)
+{
+	struct drv_queue *sends = &qp->sends;
+	uint32_t max_sge = max_u32(init->cap.max_send_sge, 1);
+	uint32_t data_bytes = align_up(
+		max_u32(max_sge * (uint32_t)sizeof(struct hw_sge), init->cap.max_inline_data),
+		HW_UNIT);
+	uint32_t fixed_bytes =
+		hw_send_data_offset(qp->type == IBV_QPT_UD ? HW_WQE_UD_SEND : HW_WQE_SEND);
+
+	if (drv_queue_init(sends, qp, init->send_cq, init->cap.max_send_wr))
+		return ENOMEM;
+	qp->cap.max_send_wr = sends->depth;
+	qp->cap.max_send_sge = sends->max_sge = max_sge;
+	qp->cap.max_inline_data = data_bytes;
+	if (qp->type == IBV_QPT_RC &&
+	    drv_ring_init(&qp->landings, sends->depth, drv_recv_wqe_bytes(max_sge)))
+		return ENOMEM;
+	return drv_ring_init(&sends->ring, sends->depth, fixed_bytes + data_bytes);
+}
+
+static int allocate_receives(struct drv_qp *qp, const struct drv_qp_init *init)
+{
+	struct drv_queue *receives = &qp->receives;
+
+	if (drv_queue_init(receives, qp, init->recv_cq, init->srq ? 1 : init->cap.max_recv_wr))
+		return ENOMEM;
+	if (init->srq)
+		return 0;
+	qp->cap.max_recv_wr = receives->depth;
+	qp->cap.max_recv_sge = receives->max_sge = drv_recv_sge_capacity(init->cap.max_recv_sge);
+	return drv_ring_init(&receives->ring, receives->depth,
+	                     drv_recv_wqe_bytes(receives->max_sge));
+}
+
+static void free_queues(struct drv_qp *qp)
+{
+	drv_queue_destroy(&qp->sends);
+	drv_queue_destroy(&qp->receives);
+	free(qp->landings.memory.base);
+}
+
+static int create_in_device(struct drv_qp *qp)
+{
+	struct hw_command command = {
+		.opcode = HW_CREATE_QP,
+		.create_qp = {
+			.type = qp->type,
+			.pd = qp->pd->id,
+			.send_cq = qp->sends.cq->id,
+			.recv_cq = qp->receives.cq->id,
+			.srq = qp->srq ? qp->srq->id : 0,
+			.epoch = qp->epoch,
+			.requests = qp->sends.ring.memory,
+			.landings = qp->landings.memory,
+			.receives = qp->receives.ring.memory,
+		},
+	};
+	int error = drv_command(qp->device, &command);
+
+	qp->qpn = command.id;
+	return error;
+}
+
+/* What the QP uses cannot be destroyed before it. */
+static void count_as_user(struct drv_qp *qp, int change)
+{
+	qp->pd->users += (unsigned)change;
+	qp->sends.cq->users += (unsigned)change;
+	qp->receives.cq->users += (unsigned)change;
+	if (qp->srq)
+		qp->srq->users += (unsigned)change;
+}
+
+int drv_qp_create(struct drv_pd *pd, struct drv_qp *qp, struct drv_qp_init *init)
+{
+	struct drv_device *device = pd->device;
+	int error = check(init);
+
+	if (error)
+		return error;
+	qp->device = device;
+	qp->pd = pd;
+	qp->srq = init->srq;
+	qp->type = init->type;
+	qp->signal_all = init->signal_all;
+	qp->epoch = drv_new_epoch(device);
+	lock_init(&qp->modify_lock);
+	list_init(&qp->link);
+	drv_qp_error_init(qp);
+	error = allocate_sends(qp, init) || allocate_receives(qp, init) ? ENOMEM
+	                                                                : create_in_device(qp);
+	if (error)
+		goto free_queues;
+	error = drv_table_insert(device, DRV_QPS, qp->qpn >> HW_SUBTYPE_BITS, &qp->object);
+	if (error)
+		goto destroy_in_device;
+	count_as_user(qp, 1);
+	pthread_mutex_lock(&device->list_lock);
+	list_append(&device->qps, &qp->link);
+	pthread_mutex_unlock(&device->list_lock);
+	init->cap = qp->cap;
+	return 0;
+
+destroy_in_device:
+	drv_destroy_in_device(device, HW_DESTROY_QP, qp->qpn);
+free_queues:
+	free_queues(qp);
+	return error;
+}
+
+/* A poller that found the QP before it left the table is done with it once we have the lock. */
+static void leave_cq(struct drv_queue *queue)
+{
+	struct drv_cq *cq = queue->cq;
+
+	pthread_mutex_lock(&cq->lock);
+	if (cq->last_qp == queue->qp)
+		cq->last_qp = NULL;
+	if (cq->held.queue == queue)
+		cq->held.queue = NULL;
+	list_remove(&queue->flush_link);
+	drv_cq_update_backlog(cq);
+	pthread_mutex_unlock(&cq->lock);
+}
+
+void drv_qp_destroy(struct drv_qp *qp)
+{
+	struct drv_device *device = qp->device;
+
+	/* While poll can still find the QP, so that each of its CQEs frees the SRQ slot it names.
+	 */
+	(void)drv_qp_modify(qp, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_RESET }, IBV_QP_STATE);
+	pthread_mutex_lock(&device->list_lock);
+	list_remove(&qp->link);
+	pthread_mutex_unlock(&device->list_lock);
+	drv_table_remove(device, DRV_QPS, qp->qpn >> HW_SUBTYPE_BITS);
+	drv_work_finish(device, &qp->error_work);
+	leave_cq(&qp->sends);
+	leave_cq(&qp->receives);
+	drv_destroy_in_device(device, HW_DESTROY_QP, qp->qpn);
+	count_as_user(qp, -1);
+	free_queues(qp);
+}

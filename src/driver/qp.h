@@ -1,0 +1,89 @@
+/* Queue pairs: their life, their changes of state, and posting. */
+#pragma once
+
+#include "driver/cq.h"
+#include "driver/memory.h"
+
+struct drv_qp_init {
+	enum ibv_qp_type type;
+	struct drv_cq *send_cq;
+	struct drv_cq *recv_cq;
+	struct drv_srq *srq;
+	struct ibv_qp_cap cap; /* creation rounds it up to the real sizes */
+	bool signal_all;
+};
+
+struct drv_qp {
+	/* Set by the user before creation. May be NULL. */
+	void (*on_event)(struct drv_qp *qp, enum ibv_event_type event);
+
+	struct drv_device *device;
+	struct drv_pd *pd;
+	struct drv_srq *srq;
+	struct drv_object object;
+	struct list link; /* on the device's list */
+	uint32_t qpn;
+	enum ibv_qp_type type;
+	struct ibv_qp_cap cap;
+	bool signal_all;
+
+	struct drv_queue sends;
+	struct drv_ring landings; /* RC; under the sends' post lock, like the MTU */
+	uint8_t mtu_log2;
+	/* With an SRQ it has no ring, and holds only a receive that the device has handed back. */
+	struct drv_queue receives;
+
+	pthread_mutex_t modify_lock; /* guards these, and is held over the QP's commands */
+	struct ibv_qp_attr attr;     /* as the device last told it, for when it no longer can */
+	bool in_error;               /* both queues are flushing */
+	atomic_uint epoch;           /* changes when the QP recovers, which outdates its errors */
+
+	struct drv_work error_work;
+	atomic_uint failed_epoch; /* the error work has something to do if it is the current one */
+	atomic_int failure_event; /* and then raises this */
+};
+
+static inline bool drv_qp_type_is_supported(enum ibv_qp_type type)
+{
+	return type == IBV_QPT_RC || type == IBV_QPT_UC || type == IBV_QPT_UD;
+}
+
+int drv_qp_create(struct drv_pd *pd, struct drv_qp *qp, struct drv_qp_init *init);
+
+/* Discards its WRs and its unread completions. Waits for no device and no peer. */
+void drv_qp_destroy(struct drv_qp *qp);
+
+/* On a failed device, only the steps to ERR and RESET work, since teardown may need them. */
+int drv_qp_modify(struct drv_qp *qp, const struct ibv_qp_attr *attr, uint32_t mask);
+void drv_qp_query(struct drv_qp *qp, struct ibv_qp_attr *attr);
+
+/* On an error, `bad_wr` is the first that was not accepted, and those before it stand. */
+int drv_qp_post_send(struct drv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr);
+int drv_qp_post_recv(struct drv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
+
+/* The rest is the driver's own. */
+
+/* With the modify lock held. Keeps the attributes that the device answers with. */
+int drv_qp_command(struct drv_qp *qp, struct hw_command *command, struct hw_qp_status *status);
+
+static inline void drv_qp_raise(struct drv_qp *qp, enum ibv_event_type event)
+{
+	if (qp->on_event)
+		qp->on_event(qp, event);
+}
+
+/* Whose WRs a CQE is about, by its last word. NULL for a queue that the QP does not have. */
+static inline struct drv_queue *drv_qp_queue_of(struct drv_qp *qp, uint32_t word)
+{
+	bool is_sq = word & HW_CQE_IS_SQ;
+	uint32_t subtype = word & HW_SUBTYPE_MASK;
+
+	if (subtype == 0)
+		return is_sq ? &qp->sends : &qp->receives;
+	if (qp->type != IBV_QPT_RC)
+		return NULL;
+	/* These two serve the other side than their type suggests. */
+	if (is_sq)
+		return subtype == HW_SQ_RESPONSES ? &qp->receives : NULL;
+	return subtype == HW_RQ_LANDINGS ? &qp->sends : NULL;
+}

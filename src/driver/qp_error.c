@@ -1,0 +1,112 @@
+#include "driver/qp_error.h"
+
+#include "driver/flush.h"
+#include "driver/srq.h"
+
+/* An unsignaled WR that had succeeded is not flushed. The device's count is only a hint. */
+static bool flush_sends(struct drv_qp *qp, uint32_t sends_done)
+{
+	struct drv_queue *sends = &qp->sends;
+
+	pthread_mutex_lock(&sends->cq->lock);
+
+	uint64_t consumer = load_relaxed(&sends->consumer);
+	uint32_t ahead = sends_done - (uint32_t)consumer;
+
+	if (ahead <= load_acquire(&sends->producer) - consumer)
+		sends->succeeded = consumer + ahead;
+	pthread_mutex_unlock(&sends->cq->lock);
+	return drv_flush_start(sends);
+}
+
+/* A receive that the QP had taken from its SRQ is the QP's own, and is flushed. */
+static void adopt_receive(struct drv_qp *qp, uint32_t tag)
+{
+	struct shadow_entry entry = { .opcode = IBV_WC_RECV, .flags = SHADOW_SIGNALED };
+
+	pthread_mutex_lock(&qp->receives.post_lock);
+	if (qp->srq && !drv_queue_is_full(&qp->receives) &&
+	    drv_srq_retire(qp->srq, tag, &entry.wr_id))
+		drv_queue_push(&qp->receives, entry);
+	pthread_mutex_unlock(&qp->receives.post_lock);
+}
+
+void drv_qp_enter_error(struct drv_qp *qp, const struct hw_qp_status *status, struct drv_news *news)
+{
+	if (status->returns_receive)
+		adopt_receive(qp, status->receive_tag);
+	news->sends_to_flush = flush_sends(qp, status->sends_done);
+	news->receives_to_flush = drv_flush_start(&qp->receives);
+	news->last_wqe_reached = qp->srq && !qp->in_error;
+	/* Programs drain a QP by posting one more WR, whatever state it failed in. */
+	drv_queue_set_open(&qp->sends, true);
+	qp->in_error = true;
+	qp->attr.qp_state = qp->attr.cur_qp_state = IBV_QPS_ERR;
+}
+
+void drv_qp_settle_error(struct drv_qp *qp, struct drv_news *news)
+{
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_ERR };
+	struct hw_command query = { .opcode = HW_QUERY_QP };
+	struct hw_command modify = {
+		.opcode = HW_MODIFY_QP,
+		.modify_qp = { .attr = &attr, .mask = IBV_QP_STATE },
+	};
+	struct hw_qp_status status;
+
+	if (qp->attr.qp_state == IBV_QPS_RESET)
+		return;
+	/* On UC and UD a send error leaves the receives going. */
+	if (drv_qp_command(qp, &query, &status) == 0 && status.attr.qp_state == IBV_QPS_SQE &&
+	    !qp->receives.flushing) {
+		news->sends_to_flush = flush_sends(qp, status.sends_done);
+		return;
+	}
+	/* Whether or not the device agrees, nothing else would complete the WRs. */
+	(void)drv_qp_command(qp, &modify, &status);
+	drv_qp_enter_error(qp, &status, news);
+}
+
+void drv_qp_announce(struct drv_qp *qp, const struct drv_news *news, int event)
+{
+	if (news->sends_to_flush)
+		drv_cq_notify(qp->sends.cq);
+	if (news->receives_to_flush && !(news->sends_to_flush && qp->receives.cq == qp->sends.cq))
+		drv_cq_notify(qp->receives.cq);
+	if (event != DRV_NO_EVENT)
+		drv_qp_raise(qp, (enum ibv_event_type)event);
+	if (news->last_wqe_reached)
+		drv_qp_raise(qp, IBV_EVENT_QP_LAST_WQE_REACHED);
+}
+
+static void run_error_work(struct drv_work *work)
+{
+	struct drv_qp *qp = container_of(work, struct drv_qp, error_work);
+	struct drv_news news = { 0 };
+
+	pthread_mutex_lock(&qp->modify_lock);
+
+	int event = atomic_exchange(&qp->failure_event, DRV_NO_EVENT);
+
+	if (atomic_exchange(&qp->failed_epoch, 0) == qp->epoch)
+		drv_qp_settle_error(qp, &news);
+	else
+		event = DRV_NO_EVENT;
+	pthread_mutex_unlock(&qp->modify_lock);
+	drv_qp_announce(qp, &news, event);
+	drv_object_put(qp->device, &qp->object);
+}
+
+void drv_qp_error_init(struct drv_qp *qp)
+{
+	qp->failure_event = DRV_NO_EVENT;
+	drv_work_init(&qp->error_work, &qp->object, run_error_work);
+}
+
+void drv_qp_schedule_error(struct drv_qp *qp, uint32_t epoch, int event)
+{
+	if (event != DRV_NO_EVENT)
+		qp->failure_event = event;
+	qp->failed_epoch = epoch;
+	drv_work_queue(qp->device, &qp->error_work);
+}

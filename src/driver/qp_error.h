@@ -1,0 +1,37 @@
+/*
+ * A QP in error. An error CQE and an error EQE both just schedule the QP's one work item, which
+ * takes the modify lock, makes sure that the device has stopped, and starts the flush.
+ */
+#pragma once
+
+#include "driver/qp.h"
+
+#define DRV_NO_EVENT (-1)
+
+/* What the QP's user must be told once the modify lock is released. */
+struct drv_news {
+	bool sends_to_flush;
+	bool receives_to_flush;
+	bool last_wqe_reached;
+};
+
+/* Never 0. Unique on the device, so that an EQE for an earlier holder of a QP number is outdated
+ * too. */
+static inline uint32_t drv_new_epoch(struct drv_device *device)
+{
+	return atomic_fetch_add(&device->last_epoch, 2) + 1;
+}
+
+void drv_qp_error_init(struct drv_qp *qp);
+
+/* Safe under any lock but the table's. `event` is an enum ibv_event_type, or DRV_NO_EVENT. */
+void drv_qp_schedule_error(struct drv_qp *qp, uint32_t epoch, int event);
+
+/* With the modify lock held, once the device has answered a step to ERR, or is dead. */
+void drv_qp_enter_error(struct drv_qp *qp, const struct hw_qp_status *status,
+                        struct drv_news *news);
+
+/* With the modify lock held: the QP has failed, in the device's view or in ours. */
+void drv_qp_settle_error(struct drv_qp *qp, struct drv_news *news);
+
+void drv_qp_announce(struct drv_qp *qp, const struct drv_news *news, int event);

@@ -1,0 +1,172 @@
+/* Changes of state. The device decides which are valid; the driver keeps its queues in step. */
+#include <errno.h>
+
+#include "driver/flush.h"
+#include "driver/qp_error.h"
+#include "driver/srq.h"
+
+int drv_qp_command(struct drv_qp *qp, struct hw_command *command, struct hw_qp_status *status)
+{
+	struct hw_device *hw = qp->device->hw;
+
+	*status = (struct hw_qp_status){ 0 };
+	command->id = qp->qpn;
+	command->qp_status = status;
+
+	int error = hw->command(hw, command);
+
+	if (!error)
+		qp->attr = status->attr;
+	return error;
+}
+
+/* In one hold of the CQ's lock, so that a poller sees all of the old life or none of it. */
+static void discard_wrs(struct drv_queue *queue)
+{
+	struct drv_cq *cq = queue->cq;
+
+	pthread_mutex_lock(&queue->post_lock);
+	pthread_mutex_lock(&cq->lock);
+	if (queue == &queue->qp->sends || cq != queue->qp->sends.cq)
+		drv_cq_purge(cq, queue->qp);
+	list_remove(&queue->flush_link);
+	queue->flushing = false;
+	queue->producer = queue->consumer = queue->succeeded = 0;
+	queue->ring.position = 0;
+	drv_cq_update_backlog(cq);
+	pthread_mutex_unlock(&cq->lock);
+	pthread_mutex_unlock(&queue->post_lock);
+}
+
+static void reset(struct drv_qp *qp, struct hw_command *command)
+{
+	struct hw_qp_status status;
+	uint64_t wr_id;
+
+	/* No doorbell of the old life may reach the device after it has forgotten that life. */
+	drv_queue_set_open(&qp->sends, false);
+	drv_queue_set_open(&qp->receives, false);
+	command->modify_qp.epoch = drv_new_epoch(qp->device);
+	/* It refuses this step only when it is dead. */
+	(void)drv_qp_command(qp, command, &status);
+	if (qp->srq && status.returns_receive)
+		drv_srq_retire(qp->srq, status.receive_tag, &wr_id);
+	discard_wrs(&qp->sends);
+	discard_wrs(&qp->receives);
+	qp->landings.position = 0;
+	qp->attr = (struct ibv_qp_attr){ .qp_state = IBV_QPS_RESET };
+	qp->in_error = false;
+	/* Last, so that it outdates an error that a poller came upon meanwhile. */
+	qp->epoch = command->modify_qp.epoch;
+}
+
+static void open_sends(struct drv_qp *qp, uint32_t psn)
+{
+	struct drv_queue *sends = &qp->sends;
+
+	pthread_mutex_lock(&sends->post_lock);
+	pthread_mutex_lock(&sends->cq->lock);
+	qp->mtu_log2 = mtu_log2_of(qp->attr.path_mtu);
+	sends->oldest_psn = sends->next_psn = psn & PSN_MASK;
+	sends->is_open = true;
+	pthread_mutex_unlock(&sends->cq->lock);
+	pthread_mutex_unlock(&sends->post_lock);
+}
+
+/* The WR that failed and those behind it are still flushed, while later ones are sent. */
+static void cancel_sends(struct drv_qp *qp, uint32_t sends_done, struct hw_modify_qp *request)
+{
+	struct drv_queue *sends = &qp->sends;
+
+	pthread_mutex_lock(&sends->post_lock);
+	pthread_mutex_lock(&sends->cq->lock);
+	for (uint64_t index = sends->consumer; index != sends->producer; index++)
+		if ((int32_t)((uint32_t)index - sends_done) >= 0)
+			drv_queue_at(sends, index)->flags |= SHADOW_CANCELLED;
+	drv_flush_start_locked(sends);
+	sends->flushing = false;
+	request->resumes = true;
+	request->resume_position = sends->ring.position;
+	request->resume_count = (uint32_t)sends->producer;
+	pthread_mutex_unlock(&sends->cq->lock);
+	pthread_mutex_unlock(&sends->post_lock);
+}
+
+static int leave_sqe(struct drv_qp *qp, struct hw_command *command, struct drv_news *news)
+{
+	struct hw_qp_status status;
+	uint32_t old_epoch = qp->epoch;
+	int error = drv_qp_command(qp, &(struct hw_command){ .opcode = HW_QUERY_QP }, &status);
+
+	if (error)
+		return error;
+	cancel_sends(qp, status.sends_done, &command->modify_qp);
+	qp->epoch = command->modify_qp.epoch = drv_new_epoch(qp->device);
+	error = drv_qp_command(qp, command, &status);
+	if (error) {
+		qp->epoch = old_epoch;
+		drv_qp_settle_error(qp, news);
+	}
+	news->sends_to_flush = drv_cq_may_have_completions(qp->sends.cq);
+	return error;
+}
+
+static int modify(struct drv_qp *qp, const struct ibv_qp_attr *attr, uint32_t mask,
+                  struct drv_news *news)
+{
+	struct hw_command command = { .opcode = HW_MODIFY_QP,
+		                      .modify_qp = { .attr = attr, .mask = mask } };
+	bool to_state = mask & IBV_QP_STATE;
+	struct hw_qp_status status;
+
+	if (mask == IBV_QP_STATE && attr->qp_state == IBV_QPS_RESET) {
+		reset(qp, &command);
+		return 0;
+	}
+
+	int error = drv_qp_command(qp, &command, &status);
+	bool to_error = mask == IBV_QP_STATE && attr->qp_state == IBV_QPS_ERR;
+
+	if (error == EAGAIN)
+		return leave_sqe(qp, &command, news);
+	if (to_error && (!error || error == EIO)) {
+		drv_qp_enter_error(qp, &status, news);
+		return 0;
+	}
+	if (!error && to_state && attr->qp_state == IBV_QPS_INIT)
+		drv_queue_set_open(&qp->receives, !qp->srq);
+	if (!error && (mask & IBV_QP_SQ_PSN))
+		open_sends(qp, attr->sq_psn);
+	return error;
+}
+
+int drv_qp_modify(struct drv_qp *qp, const struct ibv_qp_attr *attr, uint32_t mask)
+{
+	struct drv_news news = { 0 };
+	int error = mask & IBV_QP_AV ? drv_check_address(qp->device, &attr->ah_attr) : 0;
+
+	if (error)
+		return error;
+	pthread_mutex_lock(&qp->modify_lock);
+	error = modify(qp, attr, mask, &news);
+	pthread_mutex_unlock(&qp->modify_lock);
+	drv_qp_announce(qp, &news, DRV_NO_EVENT);
+	drv_service(qp->device);
+	return error;
+}
+
+void drv_qp_query(struct drv_qp *qp, struct ibv_qp_attr *attr)
+{
+	struct hw_qp_status status;
+
+	pthread_mutex_lock(&qp->modify_lock);
+
+	int error = drv_qp_command(qp, &(struct hw_command){ .opcode = HW_QUERY_QP }, &status);
+
+	*attr = qp->attr;
+	pthread_mutex_unlock(&qp->modify_lock);
+	if (error && attr->qp_state != IBV_QPS_RESET)
+		attr->qp_state = attr->cur_qp_state = IBV_QPS_ERR;
+	attr->cap = qp->cap;
+	drv_service(qp->device);
+}

@@ -1,0 +1,38 @@
+#include "driver/queue.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "util/lock.h"
+
+int drv_ring_init(struct drv_ring *ring, uint32_t wqes, uint32_t wqe_bytes)
+{
+	uint32_t bytes = max_u32(round_up_pow2(wqes * wqe_bytes), HW_MIN_RING_BYTES);
+
+	*ring = (struct drv_ring){ .memory = { .base = malloc(bytes), .bytes = bytes } };
+	return ring->memory.base ? 0 : ENOMEM;
+}
+
+int drv_queue_init(struct drv_queue *queue, struct drv_qp *qp, struct drv_cq *cq, uint32_t wrs)
+{
+	queue->qp = qp;
+	queue->cq = cq;
+	queue->depth = wrs ? round_up_pow2(wrs) : 0;
+	queue->entries = malloc(max_u32(queue->depth, 1) * sizeof(*queue->entries));
+	lock_init(&queue->post_lock);
+	list_init(&queue->flush_link);
+	return queue->entries ? 0 : ENOMEM;
+}
+
+void drv_queue_destroy(struct drv_queue *queue)
+{
+	free(queue->entries);
+	free(queue->ring.memory.base);
+}
+
+void drv_queue_set_open(struct drv_queue *queue, bool is_open)
+{
+	pthread_mutex_lock(&queue->post_lock);
+	queue->is_open = is_open;
+	pthread_mutex_unlock(&queue->post_lock);
+}

@@ -1,0 +1,98 @@
+/*
+ * One side of a QP: the ring that the device reads, and the shadow queue that it cannot reach. The
+ * shadow queue has an entry for each WR from the moment it is accepted until it is retired.
+ */
+#pragma once
+
+#include <pthread.h>
+
+#include "hw/device.h"
+#include "util/barrier.h"
+#include "util/list.h"
+
+enum shadow_flag {
+	SHADOW_SIGNALED = 1 << 0,
+	SHADOW_CANCELLED = 1 << 1, /* left behind by SQE: flush it, though the queue goes on */
+};
+
+struct shadow_entry {
+	uint64_t wr_id;
+	uint32_t mark;   /* the WQE's unmasked position; for an RC send, its last PSN */
+	uint32_t length; /* sends */
+	uint8_t opcode;  /* enum ibv_wc_opcode */
+	uint8_t flags;
+};
+
+/* A ring with its producer position. */
+struct drv_ring {
+	struct hw_ring memory;
+	uint32_t position;
+};
+
+struct drv_queue {
+	struct drv_qp *qp;
+	struct drv_cq *cq;
+	struct shadow_entry *entries;
+	uint32_t depth; /* 0 or a power of two */
+	uint32_t max_sge;
+
+	pthread_mutex_t post_lock; /* guards these */
+	struct drv_ring ring;
+	bool is_open;              /* the QP's state allows posts */
+	uint32_t next_psn;         /* RC sends */
+	_Atomic uint64_t producer; /* stored once the entry is filled; poll loads it first */
+
+	/* The CQ's lock guards these. */
+	_Atomic uint64_t consumer; /* stored once the WC is built; post loads it first */
+	uint32_t oldest_psn;       /* RC sends: where the entry at `consumer` starts */
+	uint64_t succeeded;        /* entries before this are not flushed unless signaled */
+	atomic_bool flushing;      /* until RESET; post reads it under the post lock alone */
+	struct list flush_link;    /* on the CQ's list while it has entries to flush */
+};
+
+/* Makes room for `wqes` of the largest size, so a WR that has a shadow entry always fits. */
+int drv_ring_init(struct drv_ring *ring, uint32_t wqes, uint32_t wqe_bytes);
+
+int drv_queue_init(struct drv_queue *queue, struct drv_qp *qp, struct drv_cq *cq, uint32_t wrs);
+void drv_queue_destroy(struct drv_queue *queue);
+
+/* Waits for a post that is under way. */
+void drv_queue_set_open(struct drv_queue *queue, bool is_open);
+
+/* Rounds a request up to what its WQEs hold anyway. */
+static inline uint32_t drv_recv_sge_capacity(uint32_t max_sge)
+{
+	return max_sge | 1;
+}
+
+static inline uint32_t drv_recv_wqe_bytes(uint32_t sge_count)
+{
+	return align_up((sge_count + 1) * (uint32_t)sizeof(struct hw_sge), HW_UNIT);
+}
+
+static inline struct shadow_entry *drv_queue_at(const struct drv_queue *queue, uint64_t index)
+{
+	return &queue->entries[index & (queue->depth - 1)];
+}
+
+/* For a poster. */
+static inline bool drv_queue_is_full(const struct drv_queue *queue)
+{
+	return load_relaxed(&queue->producer) - load_acquire(&queue->consumer) >= queue->depth;
+}
+
+static inline void drv_queue_push(struct drv_queue *queue, struct shadow_entry entry)
+{
+	uint64_t producer = load_relaxed(&queue->producer);
+
+	*drv_queue_at(queue, producer) = entry;
+	store_release(&queue->producer, producer + 1);
+}
+
+/* For the holder of the CQ's lock. Returns NULL if there is none. */
+static inline struct shadow_entry *drv_queue_oldest(const struct drv_queue *queue)
+{
+	uint64_t consumer = load_relaxed(&queue->consumer);
+
+	return consumer == load_acquire(&queue->producer) ? NULL : drv_queue_at(queue, consumer);
+}

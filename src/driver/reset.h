@@ -1,0 +1,7 @@
+/* A dead device completes nothing more, so the driver completes every WR from its own records. */
+#pragma once
+
+#include "driver/device.h"
+
+/* Runs once, under the service lock. The device has stopped touching memory. */
+void drv_reset_flow(struct drv_device *device);

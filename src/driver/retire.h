@@ -1,0 +1,50 @@
+/* Every WR that is not discarded leaves its shadow queue here, under its CQ's lock. */
+#pragma once
+
+#include "driver/qp.h"
+#include "driver/status.h"
+
+/* The caller's array, as poll fills it. */
+struct wc_array {
+	struct ibv_wc *next;
+	struct ibv_wc *end;
+};
+
+static inline bool wc_array_is_full(const struct wc_array *wcs)
+{
+	return wcs->next == wcs->end;
+}
+
+/* The array has room. The caller adds what only the CQE knows. */
+static inline struct ibv_wc *wc_array_add(struct wc_array *wcs, const struct drv_qp *qp,
+                                          uint64_t wr_id, uint8_t opcode, uint16_t vendor_error)
+{
+	struct ibv_wc *wc = wcs->next++;
+
+	memset(wc, 0, sizeof(*wc));
+	wc->wr_id = wr_id;
+	wc->qp_num = qp->qpn;
+	wc->opcode = opcode;
+	if (unlikely(vendor_error)) {
+		wc->vendor_err = vendor_error;
+		wc->status = drv_status_of(vendor_error);
+	}
+	return wc;
+}
+
+/* Retires the oldest WR. Returns its WC, or NULL if it has succeeded and was not signaled. */
+static inline struct ibv_wc *drv_retire(struct drv_queue *queue, uint16_t vendor_error,
+                                        struct wc_array *wcs)
+{
+	uint64_t consumer = load_relaxed(&queue->consumer);
+	const struct shadow_entry *entry = drv_queue_at(queue, consumer);
+	struct ibv_wc *wc = NULL;
+
+	if (vendor_error || (entry->flags & SHADOW_SIGNALED)) {
+		wc = wc_array_add(wcs, queue->qp, entry->wr_id, entry->opcode, vendor_error);
+		wc->byte_len = vendor_error ? 0 : entry->length;
+	}
+	queue->oldest_psn = psn_add(entry->mark, 1);
+	store_release(&queue->consumer, consumer + 1);
+	return wc;
+}

@@ -1,0 +1,162 @@
+#include "driver/srq.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "driver/wqe.h"
+#include "util/lock.h"
+
+#define SLOT_USE 0x10000U
+
+_Static_assert(HW_MAX_WR <= SLOT_USE, "a slot's index fits below the count of its uses");
+
+static void free_memory(struct drv_srq *srq)
+{
+	id_pool_destroy(&srq->free_slots);
+	free(srq->slots);
+	free(srq->ring.memory.base);
+}
+
+static int allocate_memory(struct drv_srq *srq)
+{
+	srq->slots = calloc(srq->depth, sizeof(*srq->slots));
+	if (!srq->slots || id_pool_add(&srq->free_slots, 0, srq->depth))
+		return ENOMEM;
+	/* The device takes WQEs in order and copies them, so a free slot means room in the ring. */
+	return drv_ring_init(&srq->ring, srq->depth, drv_recv_wqe_bytes(srq->max_sge));
+}
+
+int drv_srq_create(struct drv_pd *pd, struct drv_srq *srq, struct ibv_srq_attr *attr)
+{
+	struct hw_command command = { .opcode = HW_CREATE_SRQ };
+
+	if (attr->max_wr == 0 || attr->max_wr > HW_MAX_WR || attr->max_sge > HW_MAX_SGE)
+		return EINVAL;
+	srq->pd = pd;
+	srq->depth = round_up_pow2(attr->max_wr);
+	srq->max_sge = drv_recv_sge_capacity(attr->max_sge);
+	lock_init(&srq->lock);
+
+	int error = allocate_memory(srq);
+
+	if (error)
+		goto free_memory;
+	command.create_srq = (struct hw_create_srq){ .ring = srq->ring.memory, .pd = pd->id };
+	error = drv_command(pd->device, &command);
+	if (error)
+		goto free_memory;
+	srq->id = command.id;
+	error = drv_table_insert(pd->device, DRV_SRQS, srq->id, &srq->object);
+	if (error)
+		goto destroy_in_device;
+	pd->users++;
+	attr->max_wr = srq->depth;
+	attr->max_sge = srq->max_sge;
+	return 0;
+
+destroy_in_device:
+	drv_destroy_in_device(pd->device, HW_DESTROY_SRQ, srq->id);
+free_memory:
+	free_memory(srq);
+	return error;
+}
+
+int drv_srq_destroy(struct drv_srq *srq)
+{
+	struct drv_device *device = srq->pd->device;
+
+	if (srq->users)
+		return EBUSY;
+	drv_table_remove(device, DRV_SRQS, srq->id);
+	drv_object_wait_unused(device, &srq->object);
+	drv_destroy_in_device(device, HW_DESTROY_SRQ, srq->id);
+	free_memory(srq);
+	srq->pd->users--;
+	return 0;
+}
+
+int drv_srq_arm(struct drv_srq *srq, uint32_t limit)
+{
+	struct hw_command command = { .opcode = HW_ARM_SRQ, .id = srq->id, .srq_limit = limit };
+
+	return limit > srq->depth ? EINVAL : drv_command(srq->pd->device, &command);
+}
+
+int drv_srq_query(struct drv_srq *srq, struct ibv_srq_attr *attr)
+{
+	struct hw_command command = { .opcode = HW_QUERY_SRQ, .id = srq->id };
+	int error = drv_command(srq->pd->device, &command);
+
+	if (!error)
+		*attr = (struct ibv_srq_attr){
+			.max_wr = srq->depth,
+			.max_sge = srq->max_sge,
+			.srq_limit = command.srq_limit,
+		};
+	return error;
+}
+
+static int post_one(struct drv_srq *srq, const struct ibv_recv_wr *wr)
+{
+	if ((uint32_t)wr->num_sge > srq->max_sge)
+		return EINVAL;
+	if (srq->free_slots.free == 0)
+		return ENOMEM;
+
+	uint32_t index = id_pool_take(&srq->free_slots);
+	struct srq_slot *slot = &srq->slots[index];
+
+	*slot = (struct srq_slot){
+		.wr_id = wr->wr_id,
+		.tag = (slot->tag | index) + SLOT_USE,
+		.posted = true,
+	};
+	drv_write_receive(&srq->ring, wr->sg_list, (uint32_t)wr->num_sge, slot->tag);
+	return 0;
+}
+
+int drv_srq_post(struct drv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+{
+	struct drv_device *device = srq->pd->device;
+
+	pthread_mutex_lock(&srq->lock);
+
+	int error = device->failed ? EIO : 0;
+
+	while (wr && !error) {
+		uint32_t count = 0;
+
+		for (; wr && count < HW_DOORBELL_MAX_WQES; wr = wr->next, count++) {
+			error = post_one(srq, wr);
+			if (error)
+				break;
+		}
+		if (count)
+			drv_doorbell(device, HW_DOORBELL_SRQ,
+			             hw_work_doorbell(srq->id, count, srq->ring.position));
+	}
+	pthread_mutex_unlock(&srq->lock);
+	if (error)
+		*bad_wr = wr;
+	return error;
+}
+
+bool drv_srq_retire(struct drv_srq *srq, uint32_t tag, uint64_t *wr_id)
+{
+	uint32_t index = tag % SLOT_USE;
+
+	if (index >= srq->depth)
+		return false;
+	pthread_mutex_lock(&srq->lock);
+
+	struct srq_slot *slot = &srq->slots[index];
+	bool matches = slot->posted && slot->tag == tag;
+
+	if (matches) {
+		*wr_id = slot->wr_id;
+		slot->posted = false;
+		id_pool_give_back(&srq->free_slots, index);
+	}
+	pthread_mutex_unlock(&srq->lock);
+	return matches;
+}

@@ -1,0 +1,44 @@
+/*
+ * Shared receive queues. Their receives complete in any order and on any CQ, so each has a slot of
+ * its own, named by a tag. They belong to no QP while the SRQ holds them, and are never flushed.
+ */
+#pragma once
+
+#include "driver/memory.h"
+#include "driver/queue.h"
+
+struct srq_slot {
+	uint64_t wr_id;
+	uint32_t tag; /* the slot's index, below a count of its uses */
+	bool posted;
+};
+
+struct drv_srq {
+	/* Set by the user before creation. May be NULL. */
+	void (*on_event)(struct drv_srq *srq, enum ibv_event_type event);
+
+	struct drv_pd *pd;
+	struct drv_object object;
+	uint32_t id;
+	atomic_uint users;
+	uint32_t depth;
+	uint32_t max_sge;
+
+	pthread_mutex_t lock; /* guards the rest */
+	struct drv_ring ring;
+	struct srq_slot *slots;
+	struct id_pool free_slots;
+};
+
+/* Rounds the sizes in `attr` up to the real ones. */
+int drv_srq_create(struct drv_pd *pd, struct drv_srq *srq, struct ibv_srq_attr *attr);
+int drv_srq_destroy(struct drv_srq *srq); /* EBUSY */
+
+/* Asks for one event when a receive is taken and fewer than `limit` are left. */
+int drv_srq_arm(struct drv_srq *srq, uint32_t limit);
+int drv_srq_query(struct drv_srq *srq, struct ibv_srq_attr *attr);
+
+int drv_srq_post(struct drv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
+
+/* The driver's own. Frees the slot, unless the tag names no receive that is posted. */
+bool drv_srq_retire(struct drv_srq *srq, uint32_t tag, uint64_t *wr_id);

@@ -1,0 +1,6 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+/* The status that mainstream NICs give for what a vendor code means. */
+enum ibv_wc_status drv_status_of(uint32_t vendor_error);

@@ -1,0 +1,36 @@
+#include "wiring/function.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "nic/nic.h"
+
+int function_create(const struct device_spec *spec, struct link *link, struct faults *faults,
+                    struct drv_device **device)
+{
+	struct hw_device *hw = nic_create(spec, link, faults);
+
+	if (!hw)
+		return ENOMEM;
+	*device = calloc(1, sizeof(**device));
+
+	int error = *device ? drv_device_init(*device, hw, spec, faults) : ENOMEM;
+
+	if (error) {
+		free(*device);
+		nic_destroy(hw);
+	}
+	return error;
+}
+
+void function_destroy(struct drv_device *device)
+{
+	nic_destroy(device->hw);
+	drv_device_destroy(device);
+	free(device);
+}
+
+void function_quiesce(struct drv_device *device)
+{
+	nic_quiesce(device->hw);
+}

@@ -1,0 +1,16 @@
+/* One function: a device model and its driver, on a link. This is the only place that knows both.
+ */
+#pragma once
+
+#include "driver/device.h"
+#include "link/link.h"
+
+/* The arguments must outlive it. Returns 0 or an errno. */
+int function_create(const struct device_spec *spec, struct link *link, struct faults *faults,
+                    struct drv_device **device);
+
+/* It has no objects left, and nothing is running it. */
+void function_destroy(struct drv_device *device);
+
+/* For a process that exits: lets what has arrived be acknowledged. */
+void function_quiesce(struct drv_device *device);
