@@ -1,0 +1,69 @@
+/* Asynchronous events. */
+#include "verbs/objects.h"
+
+enum element {
+	ELEMENT_NONE,
+	ELEMENT_CQ,
+	ELEMENT_QP,
+	ELEMENT_SRQ,
+};
+
+static enum element element_of(enum ibv_event_type type)
+{
+	switch (type) {
+	case IBV_EVENT_CQ_ERR:
+		return ELEMENT_CQ;
+	case IBV_EVENT_QP_FATAL:
+	case IBV_EVENT_QP_REQ_ERR:
+	case IBV_EVENT_QP_ACCESS_ERR:
+	case IBV_EVENT_SQ_DRAINED:
+	case IBV_EVENT_QP_LAST_WQE_REACHED:
+		return ELEMENT_QP;
+	case IBV_EVENT_SRQ_LIMIT_REACHED:
+		return ELEMENT_SRQ;
+	default:
+		return ELEMENT_NONE;
+	}
+}
+
+EXPORT int ibv_get_async_event(struct ibv_context *ibv, struct ibv_async_event *event)
+{
+	struct shadow_context *context = context_of(ibv);
+	void *source;
+	int type;
+
+	if (status_of(context->inherited ? EIO : event_queue_get(&context->async, &source, &type)))
+		return -1;
+	*event = (struct ibv_async_event){ .event_type = (enum ibv_event_type)type };
+	switch (element_of(event->event_type)) {
+	case ELEMENT_CQ:
+		event->element.cq = &((struct shadow_cq *)source)->ibv;
+		break;
+	case ELEMENT_QP:
+		event->element.qp = &((struct shadow_qp *)source)->ibv;
+		break;
+	case ELEMENT_SRQ:
+		event->element.srq = &((struct shadow_srq *)source)->ibv;
+		break;
+	case ELEMENT_NONE:
+		break;
+	}
+	return 0;
+}
+
+EXPORT void ibv_ack_async_event(struct ibv_async_event *event)
+{
+	switch (element_of(event->event_type)) {
+	case ELEMENT_CQ:
+		object_acknowledge(&cq_of(event->element.cq)->object, event->event_type);
+		break;
+	case ELEMENT_QP:
+		object_acknowledge(&qp_of(event->element.qp)->object, event->event_type);
+		break;
+	case ELEMENT_SRQ:
+		object_acknowledge(&srq_of(event->element.srq)->object, event->event_type);
+		break;
+	case ELEMENT_NONE:
+		break;
+	}
+}

@@ -1,0 +1,190 @@
+/* Opening and closing a device, and what fork does to a context that is open. */
+#include "verbs/context.h"
+
+#include <stdlib.h>
+
+#include "util/lock.h"
+#include "verbs/operations.h"
+#include "wiring/process.h"
+
+static pthread_mutex_t contexts_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct list contexts = { &contexts, &contexts };
+
+static int refuse_poll(struct ibv_cq *cq, int budget, struct ibv_wc *wcs)
+{
+	return -status_of(EIO);
+}
+
+static int refuse_arm(struct ibv_cq *cq, int solicited_only)
+{
+	return status_of(EIO);
+}
+
+static int refuse_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
+{
+	*bad_wr = wr;
+	return status_of(EIO);
+}
+
+static int refuse_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+{
+	*bad_wr = wr;
+	return status_of(EIO);
+}
+
+static int refuse_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+{
+	return refuse_recv(NULL, wr, bad_wr);
+}
+
+static const struct ibv_context_ops own_operations = {
+	.poll_cq = verbs_poll_cq,
+	.req_notify_cq = verbs_req_notify_cq,
+	.post_send = verbs_post_send,
+	.post_recv = verbs_post_recv,
+	.post_srq_recv = verbs_post_srq_recv,
+};
+
+static const struct ibv_context_ops inherited_operations = {
+	.poll_cq = refuse_poll,
+	.req_notify_cq = refuse_arm,
+	.post_send = refuse_send,
+	.post_recv = refuse_recv,
+	.post_srq_recv = refuse_srq_recv,
+};
+
+static void before_fork(void)
+{
+	pthread_mutex_lock(&contexts_lock);
+}
+
+static void after_fork_in_parent(void)
+{
+	pthread_mutex_unlock(&contexts_lock);
+}
+
+static void after_fork_in_child(void)
+{
+	list_for_each(node, &contexts) {
+		struct shadow_context *context = container_of(node, struct shadow_context, link);
+
+		context->inherited = true;
+		context->verbs.context.ops = inherited_operations;
+	}
+	pthread_mutex_unlock(&contexts_lock);
+}
+
+static void watch_forks(void)
+{
+	pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+}
+
+static void on_device_event(struct drv_client *client, enum ibv_event_type event)
+{
+	struct shadow_context *context = container_of(client, struct shadow_context, client);
+
+	if (event == IBV_EVENT_DEVICE_FATAL)
+		event_queue_raise(&context->async, &context->device_fatal);
+}
+
+/* What is left NULL in the tables, libibverbs' inline functions refuse with EOPNOTSUPP. */
+static void describe(struct shadow_context *context, struct ibv_device *device)
+{
+	context->verbs = (struct verbs_context){
+		.query_port = verbs_query_port,
+		.query_device_ex = verbs_query_device_ex,
+		.create_qp_ex = verbs_create_qp_ex,
+		.sz = sizeof(context->verbs),
+		.context = {
+			.device = device,
+			.ops = own_operations,
+			.cmd_fd = -1,
+			.async_fd = context->async.fd,
+			.num_comp_vectors = 1,
+			.mutex = PTHREAD_MUTEX_INITIALIZER,
+			.abi_compat = __VERBS_ABI_IS_EXTENDED,
+		},
+	};
+	context->client.on_event = on_device_event;
+	event_counter_init(&context->device_fatal, NULL, IBV_EVENT_DEVICE_FATAL);
+	lock_init(&context->lock);
+	list_init(&context->objects);
+	list_init(&context->link);
+}
+
+static unsigned index_of(struct ibv_device *device)
+{
+	return container_of(device, struct shadow_device, ibv)->index;
+}
+
+EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	if (!device)
+		return fail_with(EINVAL);
+
+	struct shadow_context *context = calloc(1, sizeof(*context));
+	int error = context ? event_queue_init(&context->async) : ENOMEM;
+
+	if (error)
+		goto free_context;
+	describe(context, device);
+	error = process_open_device(index_of(device), &context->device);
+	if (error)
+		goto destroy_queue;
+	error = drv_client_add(context->device, &context->client);
+	if (error)
+		goto close_device;
+	pthread_once(&once, watch_forks);
+	pthread_mutex_lock(&contexts_lock);
+	list_append(&contexts, &context->link);
+	pthread_mutex_unlock(&contexts_lock);
+	return &context->verbs.context;
+
+close_device:
+	process_close_device(index_of(device));
+destroy_queue:
+	event_queue_destroy(&context->async);
+free_context:
+	free(context);
+	return fail_with(error);
+}
+
+EXPORT int ibv_close_device(struct ibv_context *ibv)
+{
+	struct shadow_context *context = context_of(ibv);
+
+	if (context->inherited)
+		return 0;
+	pthread_mutex_lock(&contexts_lock);
+	list_remove(&context->link);
+	pthread_mutex_unlock(&contexts_lock);
+	object_destroy_all(context);
+	drv_client_remove(context->device, &context->client);
+	process_close_device(index_of(ibv->device));
+	event_queue_destroy(&context->async);
+	free(context);
+	return 0;
+}
+
+/* Nothing is pinned, so a fork takes no page away from the device. */
+EXPORT int ibv_fork_init(void)
+{
+	return 0;
+}
+
+EXPORT enum ibv_fork_status ibv_is_fork_initialized(void)
+{
+	return IBV_FORK_UNNEEDED;
+}
+
+EXPORT int ibv_dontfork_range(void *base, size_t size)
+{
+	return 0;
+}
+
+EXPORT int ibv_dofork_range(void *base, size_t size)
+{
+	return 0;
+}

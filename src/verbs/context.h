@@ -1,0 +1,91 @@
+/*
+ * A device and a context, laid out as libibverbs' inline functions and the vendors' libraries
+ * expect, and the record of what the program has made in a context.
+ */
+#pragma once
+
+#include <errno.h>
+#include <infiniband/verbs.h>
+
+#include "driver/device.h"
+#include "verbs/event_queue.h"
+
+struct shadow_device {
+	struct ibv_device ibv;
+	char vendor_probe[256]; /* zeroes: vendors' libraries look here for their own table */
+	unsigned index;
+	const struct device_spec *spec;
+};
+
+struct shadow_context {
+	struct drv_device *device;
+	struct drv_client client;
+	struct list link; /* among the process's contexts */
+	bool inherited;   /* through fork: it is the parent's, and we leave it alone */
+	bool closing;     /* nobody is left to acknowledge an event */
+	struct event_queue async;
+	struct event_counter device_fatal;
+	pthread_mutex_t lock; /* guards the list */
+	struct list objects;  /* oldest first, so each comes after those that it uses */
+
+	char newer_operations[1024]; /* zeroes: verbs_context grows downward in newer headers */
+	struct verbs_context verbs;
+};
+
+/* What differs between kinds of object, for destroying one. */
+struct object_kind {
+	const char *destroy_verb;
+	size_t size;
+	/* Has the driver destroy it. After that it raises no event. Returns 0 or EBUSY. */
+	int (*destroy)(void *object);
+	const int *event_types; /* enum ibv_event_type */
+	size_t event_count;
+};
+
+/* The first member of every object. */
+struct shadow_object {
+	const struct object_kind *kind;
+	struct shadow_context *context;
+	struct list link;
+	struct event_counter *events; /* one for each of its kind's */
+};
+
+static inline struct shadow_context *context_of(struct ibv_context *ibv)
+{
+	return container_of(ibv, struct shadow_context, verbs.context);
+}
+
+static inline const struct device_spec *spec_of(struct ibv_context *ibv)
+{
+	return container_of(ibv->device, struct shadow_device, ibv)->spec;
+}
+
+/* For the verbs that return a pointer. */
+static inline void *fail_with(int error)
+{
+	errno = error;
+	return NULL;
+}
+
+/* For the verbs that return the errno. They set it too, as programs go on to call perror(). */
+static inline int status_of(int error)
+{
+	if (unlikely(error))
+		errno = error;
+	return error;
+}
+
+/* Returns a zeroed object, or NULL with errno set. */
+void *object_new(struct ibv_context *context, const struct object_kind *kind);
+
+/* Ends a create. With an error it frees the object and returns NULL; otherwise returns `handle`. */
+void *object_created(struct shadow_object *object, int error, void *handle);
+
+/* A destroy verb. Waits for the events that the program has read to be acknowledged. */
+int object_destroy(struct shadow_object *object);
+
+/* What a program leaves behind when it closes a context goes with it, as in the kernel. */
+void object_destroy_all(struct shadow_context *context);
+
+void object_raise(struct shadow_object *object, enum ibv_event_type type);
+void object_acknowledge(struct shadow_object *object, enum ibv_event_type type);

@@ -1,0 +1,73 @@
+/* The list of devices. */
+#include <endian.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "verbs/context.h"
+
+/* Never freed: a context may use its device after the list that named it has gone. */
+static struct shadow_device devices[MAX_DEVICES];
+
+static void describe_devices(void)
+{
+	const struct settings *settings = settings_of_process();
+
+	for (unsigned i = 0; i < settings->device_count; i++) {
+		struct ibv_device *ibv = &devices[i].ibv;
+		const char *name = settings->devices[i].name;
+
+		devices[i].index = i;
+		devices[i].spec = &settings->devices[i];
+		ibv->node_type = IBV_NODE_CA;
+		ibv->transport_type = IBV_TRANSPORT_IB;
+		(void)snprintf(ibv->name, sizeof(ibv->name), "%s", name);
+		(void)snprintf(ibv->dev_name, sizeof(ibv->dev_name), "uverbs%u", i);
+		(void)snprintf(ibv->dev_path, sizeof(ibv->dev_path),
+		               "/sys/class/infiniband_verbs/uverbs%u", i);
+		(void)snprintf(ibv->ibdev_path, sizeof(ibv->ibdev_path), "/sys/class/infiniband/%s",
+		               name);
+	}
+}
+
+EXPORT struct ibv_device **ibv_get_device_list(int *num_devices)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	const struct settings *settings = settings_of_process();
+
+	if (num_devices)
+		*num_devices = 0;
+	if (!settings)
+		return fail_with(EINVAL);
+	pthread_once(&once, describe_devices);
+
+	struct ibv_device **list = calloc(settings->device_count + 1, sizeof(struct ibv_device *));
+
+	if (!list)
+		return fail_with(ENOMEM);
+	for (unsigned i = 0; i < settings->device_count; i++)
+		list[i] = &devices[i].ibv;
+	if (num_devices)
+		*num_devices = (int)settings->device_count;
+	return list;
+}
+
+EXPORT void ibv_free_device_list(struct ibv_device **list)
+{
+	free(list);
+}
+
+EXPORT const char *ibv_get_device_name(struct ibv_device *device)
+{
+	return device->name;
+}
+
+EXPORT __be64 ibv_get_device_guid(struct ibv_device *device)
+{
+	return htobe64(container_of(device, struct shadow_device, ibv)->spec->guid);
+}
+
+/* The kernel knows of no such device, and a program that had an index would ask it by netlink. */
+EXPORT int ibv_get_device_index(struct ibv_device *device)
+{
+	return -1;
+}

@@ -1,0 +1,179 @@
+#include "verbs/event_queue.h"
+
+#include <errno.h>
+#include <sys/eventfd.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "util/clock.h"
+#include "util/lock.h"
+#include "util/log.h"
+
+enum {
+	PATIENCE_S = 2
+};
+
+int event_queue_init(struct event_queue *queue)
+{
+	pthread_condattr_t monotonic;
+
+	*queue = (struct event_queue){ .fd = eventfd(0, EFD_CLOEXEC) };
+	if (queue->fd < 0)
+		return errno;
+	lock_init(&queue->lock);
+	pthread_condattr_init(&monotonic);
+	pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+	pthread_cond_init(&queue->acknowledged, &monotonic);
+	list_init(&queue->counters);
+	return 0;
+}
+
+void event_queue_destroy(struct event_queue *queue)
+{
+	syscall(SYS_close, queue->fd);
+	pthread_cond_destroy(&queue->acknowledged);
+}
+
+void event_counter_init(struct event_counter *counter, void *source, int type)
+{
+	*counter = (struct event_counter){ .source = source, .type = type };
+	list_init(&counter->link);
+}
+
+/* Under the lock we make bare system calls, which are not cancellation points. */
+static void signal_descriptor(struct event_queue *queue)
+{
+	uint64_t one = 1;
+
+	if (syscall(SYS_write, queue->fd, &one, sizeof(one)) == sizeof(one))
+		queue->written++;
+}
+
+/*
+ * Makes the descriptor agree with the queue. While a thread is in read() we cannot tell what the
+ * descriptor holds, and so cannot read it safely; that thread comes here next.
+ */
+static void settle(struct event_queue *queue)
+{
+	uint64_t value;
+
+	if (!list_is_empty(&queue->counters)) {
+		if (queue->written == 0)
+			signal_descriptor(queue);
+	} else if (queue->written && queue->readers == 0) {
+		syscall(SYS_read, queue->fd, &value, sizeof(value));
+		queue->written = 0;
+	}
+}
+
+void event_queue_raise(struct event_queue *queue, struct event_counter *counter)
+{
+	pthread_mutex_lock(&queue->lock);
+	counter->unread++;
+	list_append(&queue->counters, &counter->link);
+	/* Even if it is readable already, for a program that waits for edges. */
+	signal_descriptor(queue);
+	pthread_mutex_unlock(&queue->lock);
+}
+
+struct reader {
+	struct event_queue *queue;
+	uint64_t value;
+};
+
+static void stop_reading(struct reader *reader)
+{
+	pthread_mutex_lock(&reader->queue->lock);
+	reader->queue->readers--;
+	reader->queue->written -= reader->value;
+}
+
+static void on_cancel(void *argument)
+{
+	struct reader *reader = argument;
+
+	stop_reading(reader);
+	settle(reader->queue);
+	pthread_mutex_unlock(&reader->queue->lock);
+}
+
+/* A real read(), so that O_NONBLOCK and SA_RESTART mean what the program expects. */
+static int wait_for_descriptor(struct event_queue *queue)
+{
+	struct reader reader = { .queue = queue };
+	volatile int error = 0;
+
+	queue->readers++;
+	pthread_mutex_unlock(&queue->lock);
+	pthread_cleanup_push(on_cancel, &reader);
+	if (read(queue->fd, &reader.value, sizeof(reader.value)) < 0)
+		error = errno;
+	pthread_cleanup_pop(0);
+	stop_reading(&reader);
+	return error;
+}
+
+static void take_oldest(struct event_queue *queue, void **source, int *type)
+{
+	struct event_counter *counter =
+		container_of(list_pop(&queue->counters), struct event_counter, link);
+
+	counter->unacknowledged++;
+	if (--counter->unread)
+		list_append(&queue->counters, &counter->link);
+	*source = counter->source;
+	*type = counter->type;
+}
+
+int event_queue_get(struct event_queue *queue, void **source, int *type)
+{
+	int error = 0;
+
+	pthread_mutex_lock(&queue->lock);
+	while (list_is_empty(&queue->counters) && !error)
+		error = wait_for_descriptor(queue);
+	if (!list_is_empty(&queue->counters)) {
+		take_oldest(queue, source, type);
+		error = 0;
+	}
+	settle(queue);
+	pthread_mutex_unlock(&queue->lock);
+	return error;
+}
+
+void event_queue_acknowledge(struct event_queue *queue, struct event_counter *counter,
+                             unsigned count)
+{
+	pthread_mutex_lock(&queue->lock);
+	counter->unacknowledged -= min_u32(count, counter->unacknowledged);
+	pthread_cond_broadcast(&queue->acknowledged);
+	pthread_mutex_unlock(&queue->lock);
+}
+
+void event_queue_discard(struct event_queue *queue, struct event_counter *counter)
+{
+	pthread_mutex_lock(&queue->lock);
+	counter->unread = 0;
+	list_remove(&counter->link);
+	settle(queue);
+	pthread_mutex_unlock(&queue->lock);
+}
+
+void event_queue_await_acknowledgements(struct event_queue *queue, struct event_counter *counter,
+                                        const char *verb)
+{
+	struct timespec deadline = timespec_of(clock_now_ns() + PATIENCE_S * NS_PER_S);
+	int cancel = cancel_disable();
+	int error = 0;
+
+	pthread_mutex_lock(&queue->lock);
+	while (counter->unacknowledged && !error)
+		error = pthread_cond_timedwait(&queue->acknowledged, &queue->lock, &deadline);
+	if (counter->unacknowledged)
+		log_line("%s is waiting for the program to acknowledge %u event%s that it has read",
+		         verb, counter->unacknowledged, counter->unacknowledged == 1 ? "" : "s");
+	while (counter->unacknowledged)
+		pthread_cond_wait(&queue->acknowledged, &queue->lock);
+	pthread_mutex_unlock(&queue->lock);
+	cancel_restore(cancel);
+}

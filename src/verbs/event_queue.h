@@ -1,0 +1,46 @@
+/*
+ * Events on their way to the program, behind a descriptor that is readable while there are any.
+ * Raising one allocates nothing: each source has a counter for each kind of event that it has.
+ */
+#pragma once
+
+#include <pthread.h>
+
+#include "util/list.h"
+
+/* The queue's lock guards it. */
+struct event_counter {
+	struct list link; /* on the queue while any are unread */
+	unsigned unread;
+	unsigned unacknowledged;
+	void *source;
+	int type;
+};
+
+struct event_queue {
+	int fd;               /* an eventfd; the program may make it non-blocking */
+	pthread_mutex_t lock; /* guards the rest; innermost */
+	pthread_cond_t acknowledged;
+	struct list counters;
+	uint64_t written; /* to the descriptor, less what readers have told us that they read */
+	unsigned readers; /* threads in read() */
+};
+
+/* These two return 0 or an errno. */
+int event_queue_init(struct event_queue *queue);
+/* Blocks if the descriptor does, and is then a cancellation point. */
+int event_queue_get(struct event_queue *queue, void **source, int *type);
+
+void event_queue_destroy(struct event_queue *queue);
+
+void event_counter_init(struct event_counter *counter, void *source, int type);
+void event_queue_raise(struct event_queue *queue, struct event_counter *counter);
+void event_queue_acknowledge(struct event_queue *queue, struct event_counter *counter,
+                             unsigned count);
+
+/* Drops the unread events of a source that raises no more. */
+void event_queue_discard(struct event_queue *queue, struct event_counter *counter);
+
+/* Waits until those that were read are acknowledged. If that takes long, says that `verb` waits. */
+void event_queue_await_acknowledgements(struct event_queue *queue, struct event_counter *counter,
+                                        const char *verb);

@@ -1,0 +1,142 @@
+/* Protection domains and memory regions. */
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "verbs/objects.h"
+
+/* These are macros that choose between the functions below. */
+#undef ibv_reg_mr
+#undef ibv_reg_mr_iova
+
+struct shadow_mr {
+	struct shadow_object object;
+	struct ibv_mr ibv;
+	struct drv_mr drv;
+};
+
+/* Opaque to programs, and newer than our headers. */
+struct ibv_buf {
+	void *address;
+	size_t size;
+};
+
+static int destroy_pd(void *pd)
+{
+	return drv_pd_destroy(&((struct shadow_pd *)pd)->drv);
+}
+
+static const struct object_kind pd_kind = {
+	.destroy_verb = "ibv_dealloc_pd",
+	.size = sizeof(struct shadow_pd),
+	.destroy = destroy_pd,
+};
+
+EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
+{
+	struct shadow_pd *pd = object_new(context, &pd_kind);
+
+	if (!pd)
+		return NULL;
+
+	int error = drv_pd_create(context_of(context)->device, &pd->drv);
+
+	pd->ibv = (struct ibv_pd){ .context = context, .handle = pd->drv.id };
+	return object_created(&pd->object, error, &pd->ibv);
+}
+
+EXPORT int ibv_dealloc_pd(struct ibv_pd *pd)
+{
+	return object_destroy(&pd_of(pd)->object);
+}
+
+static int destroy_mr(void *mr)
+{
+	drv_mr_destroy(&((struct shadow_mr *)mr)->drv);
+	return 0;
+}
+
+static const struct object_kind mr_kind = {
+	.destroy_verb = "ibv_dereg_mr",
+	.size = sizeof(struct shadow_mr),
+	.destroy = destroy_mr,
+};
+
+static struct ibv_mr *register_region(struct ibv_pd *pd, void *address, size_t length,
+                                      uint64_t iova, unsigned access)
+{
+	struct shadow_mr *mr = object_new(pd->context, &mr_kind);
+
+	if (!mr)
+		return NULL;
+
+	int error = drv_mr_create(&pd_of(pd)->drv, &mr->drv, address, length, iova, access);
+
+	mr->ibv = (struct ibv_mr){
+		.context = pd->context,
+		.pd = pd,
+		.addr = address,
+		.length = length,
+		.handle = mr->drv.key,
+		.lkey = mr->drv.key,
+		.rkey = mr->drv.key,
+	};
+	return object_created(&mr->object, error, &mr->ibv);
+}
+
+EXPORT struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int access)
+{
+	return register_region(pd, addr, length, (uintptr_t)addr, (unsigned)access);
+}
+
+EXPORT struct ibv_mr *ibv_reg_mr_iova(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
+                                      int access)
+{
+	return register_region(pd, addr, length, iova, (unsigned)access);
+}
+
+EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
+                                       unsigned access)
+{
+	return register_region(pd, addr, length, iova, access);
+}
+
+EXPORT int ibv_dereg_mr(struct ibv_mr *mr)
+{
+	return object_destroy(&container_of(mr, struct shadow_mr, ibv)->object);
+}
+
+/* Any memory suits this device. */
+EXPORT void *ibv_alloc_buf(struct ibv_pd *pd, size_t size, struct ibv_buf **handle)
+{
+	void *address =
+		mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	if (address == MAP_FAILED)
+		return NULL;
+
+	struct ibv_buf *buffer = malloc(sizeof(*buffer));
+
+	if (!buffer) {
+		munmap(address, size);
+		return fail_with(ENOMEM);
+	}
+	*buffer = (struct ibv_buf){ .address = address, .size = size };
+	*handle = buffer;
+	return address;
+}
+
+EXPORT void ibv_free_buf(struct ibv_buf *buffer)
+{
+	munmap(buffer->address, buffer->size);
+	free(buffer);
+}
+
+EXPORT struct ibv_mr *ibv_reg_buf_mr(struct ibv_pd *pd, struct ibv_buf *buffer, void *addr,
+                                     size_t length, int access)
+{
+	size_t offset = (uintptr_t)addr - (uintptr_t)buffer->address;
+
+	if (offset > buffer->size || length > buffer->size - offset)
+		return fail_with(EINVAL);
+	return register_region(pd, addr, length, (uintptr_t)addr, (unsigned)access);
+}

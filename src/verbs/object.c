@@ -1,0 +1,95 @@
+/* What all of a context's objects share: how they come and go, and their asynchronous events. */
+#include <stdlib.h>
+
+#include "verbs/context.h"
+
+void *object_new(struct ibv_context *ibv_context, const struct object_kind *kind)
+{
+	struct shadow_context *context = context_of(ibv_context);
+
+	if (context->inherited)
+		return fail_with(EIO);
+
+	struct shadow_object *object =
+		calloc(1, kind->size + kind->event_count * sizeof(*object->events));
+
+	if (!object)
+		return fail_with(ENOMEM);
+	object->kind = kind;
+	object->context = context;
+	object->events = (void *)((char *)object + kind->size);
+	for (size_t i = 0; i < kind->event_count; i++)
+		event_counter_init(&object->events[i], object, kind->event_types[i]);
+	list_init(&object->link);
+	return object;
+}
+
+void *object_created(struct shadow_object *object, int error, void *handle)
+{
+	struct shadow_context *context = object->context;
+
+	if (error) {
+		free(object);
+		return fail_with(error);
+	}
+	pthread_mutex_lock(&context->lock);
+	list_append(&context->objects, &object->link);
+	pthread_mutex_unlock(&context->lock);
+	return handle;
+}
+
+int object_destroy(struct shadow_object *object)
+{
+	struct shadow_context *context = object->context;
+	const struct object_kind *kind = object->kind;
+
+	if (context->inherited)
+		return 0;
+
+	int error = kind->destroy(object);
+
+	if (error)
+		return status_of(error);
+	for (size_t i = 0; i < kind->event_count; i++)
+		event_queue_discard(&context->async, &object->events[i]);
+	for (size_t i = 0; i < kind->event_count && !context->closing; i++)
+		event_queue_await_acknowledgements(&context->async, &object->events[i],
+		                                   kind->destroy_verb);
+	pthread_mutex_lock(&context->lock);
+	list_remove(&object->link);
+	pthread_mutex_unlock(&context->lock);
+	free(object);
+	return 0;
+}
+
+void object_destroy_all(struct shadow_context *context)
+{
+	context->closing = true;
+	while (!list_is_empty(&context->objects) &&
+	       object_destroy(container_of(context->objects.prev, struct shadow_object, link)) == 0)
+		;
+}
+
+static struct event_counter *counter_for(struct shadow_object *object, enum ibv_event_type type)
+{
+	for (size_t i = 0; i < object->kind->event_count; i++)
+		if (object->events[i].type == (int)type)
+			return &object->events[i];
+	return NULL;
+}
+
+void object_raise(struct shadow_object *object, enum ibv_event_type type)
+{
+	struct event_counter *counter = counter_for(object, type);
+
+	if (counter)
+		event_queue_raise(&object->context->async, counter);
+}
+
+void object_acknowledge(struct shadow_object *object, enum ibv_event_type type)
+{
+	struct event_counter *counter = counter_for(object, type);
+
+	if (counter && !object->context->inherited)
+		event_queue_acknowledge(&object->context->async, counter, 1);
+}

@@ -1,0 +1,51 @@
+/* The objects that programs hold: each is the public struct beside the driver's own. */
+#pragma once
+
+#include "driver/qp.h"
+#include "driver/srq.h"
+#include "verbs/context.h"
+
+struct shadow_pd {
+	struct shadow_object object;
+	struct ibv_pd ibv;
+	struct drv_pd drv;
+};
+
+struct shadow_cq {
+	struct shadow_object object;
+	struct ibv_cq ibv;
+	struct drv_cq drv;
+	struct event_counter completions; /* on its channel */
+};
+
+struct shadow_srq {
+	struct shadow_object object;
+	struct ibv_srq ibv;
+	struct drv_srq drv;
+};
+
+struct shadow_qp {
+	struct shadow_object object;
+	struct ibv_qp ibv;
+	struct drv_qp drv;
+};
+
+static inline struct shadow_pd *pd_of(struct ibv_pd *ibv)
+{
+	return container_of(ibv, struct shadow_pd, ibv);
+}
+
+static inline struct shadow_cq *cq_of(struct ibv_cq *ibv)
+{
+	return container_of(ibv, struct shadow_cq, ibv);
+}
+
+static inline struct shadow_srq *srq_of(struct ibv_srq *ibv)
+{
+	return container_of(ibv, struct shadow_srq, ibv);
+}
+
+static inline struct shadow_qp *qp_of(struct ibv_qp *ibv)
+{
+	return container_of(ibv, struct shadow_qp, ibv);
+}

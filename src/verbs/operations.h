@@ -1,0 +1,18 @@
+/* The verbs that programs reach through a context's tables, and not by name. */
+#pragma once
+
+#include <infiniband/verbs.h>
+
+int verbs_query_device_ex(struct ibv_context *context,
+                          const struct ibv_query_device_ex_input *input,
+                          struct ibv_device_attr_ex *attr, size_t size);
+int verbs_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr,
+                     size_t size);
+
+int verbs_poll_cq(struct ibv_cq *cq, int budget, struct ibv_wc *wcs);
+int verbs_req_notify_cq(struct ibv_cq *cq, int solicited_only);
+
+struct ibv_qp *verbs_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *init);
+int verbs_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr);
+int verbs_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
+int verbs_post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);

@@ -1,0 +1,140 @@
+/* Queue pairs. */
+#include "verbs/objects.h"
+#include "verbs/operations.h"
+
+static void on_event(struct drv_qp *drv, enum ibv_event_type event)
+{
+	object_raise(&container_of(drv, struct shadow_qp, drv)->object, event);
+}
+
+static int destroy_qp(void *qp)
+{
+	drv_qp_destroy(&((struct shadow_qp *)qp)->drv);
+	return 0;
+}
+
+static const int qp_events[] = {
+	IBV_EVENT_QP_FATAL,   IBV_EVENT_QP_REQ_ERR,          IBV_EVENT_QP_ACCESS_ERR,
+	IBV_EVENT_SQ_DRAINED, IBV_EVENT_QP_LAST_WQE_REACHED,
+};
+
+static const struct object_kind qp_kind = {
+	.destroy_verb = "ibv_destroy_qp",
+	.size = sizeof(struct shadow_qp),
+	.destroy = destroy_qp,
+	.event_types = qp_events,
+	.event_count = ARRAY_SIZE(qp_events),
+};
+
+static bool has_valid_queues(const struct ibv_context *context, const struct ibv_qp_init_attr *init)
+{
+	return init->send_cq && init->send_cq->context == context && init->recv_cq &&
+	       init->recv_cq->context == context && (!init->srq || init->srq->context == context);
+}
+
+EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init)
+{
+	if (!has_valid_queues(pd->context, init))
+		return fail_with(drv_qp_type_is_supported(init->qp_type) ? EINVAL : EOPNOTSUPP);
+
+	struct shadow_qp *qp = object_new(pd->context, &qp_kind);
+	struct drv_qp_init request = {
+		.type = init->qp_type,
+		.send_cq = &cq_of(init->send_cq)->drv,
+		.recv_cq = &cq_of(init->recv_cq)->drv,
+		.srq = init->srq ? &srq_of(init->srq)->drv : NULL,
+		.cap = init->cap,
+		.signal_all = init->sq_sig_all,
+	};
+
+	if (!qp)
+		return NULL;
+	qp->drv.on_event = on_event;
+
+	int error = drv_qp_create(&pd_of(pd)->drv, &qp->drv, &request);
+
+	init->cap = request.cap;
+	qp->ibv = (struct ibv_qp){
+		.context = pd->context,
+		.qp_context = init->qp_context,
+		.pd = pd,
+		.send_cq = init->send_cq,
+		.recv_cq = init->recv_cq,
+		.srq = init->srq,
+		.handle = qp->drv.qpn,
+		.qp_num = qp->drv.qpn,
+		.state = IBV_QPS_RESET,
+		.qp_type = init->qp_type,
+	};
+	return object_created(&qp->object, error, &qp->ibv);
+}
+
+struct ibv_qp *verbs_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *init)
+{
+	uint32_t extras = init->comp_mask & ~(uint32_t)IBV_QP_INIT_ATTR_PD;
+
+	if (extras && (extras != IBV_QP_INIT_ATTR_CREATE_FLAGS || init->create_flags))
+		return fail_with(EOPNOTSUPP);
+	if (!(init->comp_mask & IBV_QP_INIT_ATTR_PD) || !init->pd || init->pd->context != context)
+		return fail_with(EINVAL);
+	/* The extended attributes begin with the plain ones. */
+	return ibv_create_qp(init->pd, (struct ibv_qp_init_attr *)init);
+}
+
+EXPORT int ibv_destroy_qp(struct ibv_qp *qp)
+{
+	return object_destroy(&qp_of(qp)->object);
+}
+
+/* Programs read this field, and may modify and query from several threads. */
+static void note_state(struct ibv_qp *qp, enum ibv_qp_state state)
+{
+	__atomic_store_n(&qp->state, state, __ATOMIC_RELAXED);
+}
+
+EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
+{
+	int error = context_of(qp->context)->inherited
+	                    ? EIO
+	                    : drv_qp_modify(&qp_of(qp)->drv, attr, (uint32_t)mask);
+
+	if (!error && (mask & IBV_QP_STATE))
+		note_state(qp, attr->qp_state);
+	return status_of(error);
+}
+
+EXPORT int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask,
+                        struct ibv_qp_init_attr *init)
+{
+	if (context_of(qp->context)->inherited)
+		return status_of(EIO);
+	drv_qp_query(&qp_of(qp)->drv, attr);
+	*init = (struct ibv_qp_init_attr){
+		.qp_context = qp->qp_context,
+		.send_cq = qp->send_cq,
+		.recv_cq = qp->recv_cq,
+		.srq = qp->srq,
+		.cap = attr->cap,
+		.qp_type = qp->qp_type,
+		.sq_sig_all = qp_of(qp)->drv.signal_all,
+	};
+	if (mask & IBV_QP_STATE)
+		note_state(qp, attr->qp_state);
+	return 0;
+}
+
+/* A message's last word lands last, but the rest in any order. */
+EXPORT int ibv_query_qp_data_in_order(struct ibv_qp *qp, enum ibv_wr_opcode op, uint32_t flags)
+{
+	return 0;
+}
+
+int verbs_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
+{
+	return status_of(drv_qp_post_send(&qp_of(qp)->drv, wr, bad_wr));
+}
+
+int verbs_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+{
+	return status_of(drv_qp_post_recv(&qp_of(qp)->drv, wr, bad_wr));
+}

@@ -1,0 +1,184 @@
+/* What the device and its port say about themselves. */
+#include <endian.h>
+
+#include "verbs/context.h"
+#include "verbs/operations.h"
+
+/* The macro of this name calls through the context. We define the function for older programs. */
+#undef ibv_query_port
+
+enum {
+	DEFAULT_PKEY = 0xffff,
+	WIDTH_4X = 2,
+	SPEED_EDR = 32,
+	PORT_SPEED = 1000, /* four EDR lanes, in units of 100 Mb/s */
+	PHYSICAL_DISABLED = 3,
+	PHYSICAL_LINK_UP = 5,
+	ACK_DELAY = 15,
+	SYSFS_GID_TYPE_ROCE_V2 = 1,
+};
+
+/* Callers built with other headers have other sizes. What we do not know of reads as zero. */
+static void copy_out(void *to, size_t size, const void *from, size_t known)
+{
+	memset(to, 0, size);
+	memcpy(to, from, size < known ? size : known);
+}
+
+EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
+{
+	*attr = (struct ibv_device_attr){
+		.fw_ver = SHADOWNIC_VERSION,
+		.node_guid = htobe64(spec_of(context)->guid),
+		.sys_image_guid = htobe64(spec_of(context)->guid),
+		.max_mr_size = UINT64_MAX,
+		.page_size_cap = ~UINT64_C(0xfff),
+		.vendor_id = DEVICE_VENDOR_ID,
+		.device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
+		                    IBV_DEVICE_RC_RNR_NAK_GEN,
+		.max_qp = HW_MAX_QP,
+		.max_qp_wr = HW_MAX_WR,
+		.max_sge = HW_MAX_SGE,
+		.max_sge_rd = HW_MAX_SGE,
+		.max_cq = HW_MAX_CQ,
+		.max_cqe = HW_MAX_CQE,
+		.max_mr = HW_MAX_MR,
+		.max_pd = HW_MAX_PD,
+		.max_qp_rd_atom = HW_MAX_RD_ATOMIC,
+		.max_res_rd_atom = HW_MAX_RD_ATOMIC * HW_MAX_QP,
+		.max_qp_init_rd_atom = HW_MAX_RD_ATOMIC,
+		.atomic_cap = IBV_ATOMIC_HCA,
+		.max_ah = HW_MAX_AH,
+		.max_srq = HW_MAX_SRQ,
+		.max_srq_wr = HW_MAX_WR,
+		.max_srq_sge = HW_MAX_SGE,
+		.max_pkeys = 1,
+		.local_ca_ack_delay = ACK_DELAY,
+		.phys_port_cnt = 1,
+	};
+	return 0;
+}
+
+int verbs_query_device_ex(struct ibv_context *context,
+                          const struct ibv_query_device_ex_input *input,
+                          struct ibv_device_attr_ex *attr, size_t size)
+{
+	struct ibv_device_attr_ex known = { .phys_port_cnt_ex = 1 };
+
+	if (input && input->comp_mask)
+		return status_of(EINVAL);
+	ibv_query_device(context, &known.orig_attr);
+	known.device_cap_flags_ex = known.orig_attr.device_cap_flags;
+	copy_out(attr, size, &known, sizeof(known));
+	return 0;
+}
+
+int verbs_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr,
+                     size_t size)
+{
+	bool is_up = !context_of(context)->device->failed;
+	struct ibv_port_attr known = {
+		.state = is_up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN,
+		.max_mtu = IBV_MTU_4096,
+		.active_mtu = IBV_MTU_4096,
+		.gid_tbl_len = (int)spec_of(context)->gid_count,
+		.port_cap_flags = IBV_PORT_IP_BASED_GIDS,
+		.max_msg_sz = HW_MAX_MESSAGE,
+		.pkey_tbl_len = 1,
+		.max_vl_num = 1,
+		.active_width = WIDTH_4X,
+		.active_speed = SPEED_EDR,
+		.phys_state = is_up ? PHYSICAL_LINK_UP : PHYSICAL_DISABLED,
+		.link_layer = IBV_LINK_LAYER_ETHERNET,
+		.flags = IBV_QPF_GRH_REQUIRED,
+	};
+
+	if (port != HW_PORT)
+		return status_of(EINVAL);
+	copy_out(attr, size, &known, sizeof(known));
+	return 0;
+}
+
+EXPORT int ibv_query_port(struct ibv_context *context, uint8_t port,
+                          struct _compat_ibv_port_attr *attr)
+{
+	return verbs_query_port(context, port, (struct ibv_port_attr *)attr,
+	                        offsetof(struct ibv_port_attr, port_cap_flags2));
+}
+
+EXPORT int ibv_query_port_speed(struct ibv_context *context, uint32_t port, uint64_t *speed)
+{
+	if (port != HW_PORT)
+		return status_of(EINVAL);
+	*speed = PORT_SPEED;
+	return 0;
+}
+
+static int check_gid_index(struct ibv_context *context, uint32_t port, uint32_t index)
+{
+	return status_of(port == HW_PORT && index < spec_of(context)->gid_count ? 0 : EINVAL);
+}
+
+EXPORT int ibv_query_gid(struct ibv_context *context, uint8_t port, int index, union ibv_gid *gid)
+{
+	if (check_gid_index(context, port, (uint32_t)index))
+		return -1;
+	memcpy(gid, &spec_of(context)->gids[index], sizeof(*gid));
+	return 0;
+}
+
+/* Private to rdma-core, whose ibv_devinfo and pyverbs import it. */
+EXPORT int ibv_query_gid_type(struct ibv_context *context, uint8_t port, unsigned index, int *type)
+{
+	if (check_gid_index(context, port, index))
+		return -1;
+	*type = SYSFS_GID_TYPE_ROCE_V2;
+	return 0;
+}
+
+EXPORT int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port, uint32_t index,
+                             struct ibv_gid_entry *entry, uint32_t flags, size_t size)
+{
+	if (flags || size < sizeof(*entry) || check_gid_index(context, port, index))
+		return status_of(EINVAL);
+
+	struct ibv_gid_entry known = {
+		.gid_index = index,
+		.port_num = port,
+		.gid_type = IBV_GID_TYPE_ROCE_V2,
+		.ndev_ifindex = if_nametoindex(spec_of(context)->netdev),
+	};
+
+	ibv_query_gid(context, HW_PORT, (int)index, &known.gid);
+	copy_out(entry, size, &known, sizeof(known));
+	return 0;
+}
+
+EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *entries,
+                                    size_t max_entries, uint32_t flags, size_t size)
+{
+	unsigned count = spec_of(context)->gid_count;
+
+	if (max_entries < count)
+		return -status_of(EINVAL);
+	for (unsigned i = 0; i < count; i++)
+		if (_ibv_query_gid_ex(context, HW_PORT, i, (void *)((char *)entries + i * size),
+		                      flags, size))
+			return -EINVAL;
+	return count;
+}
+
+EXPORT int ibv_query_pkey(struct ibv_context *context, uint8_t port, int index, __be16 *pkey)
+{
+	if (status_of(port == HW_PORT && index == 0 ? 0 : EINVAL))
+		return -1;
+	*pkey = htobe16(DEFAULT_PKEY);
+	return 0;
+}
+
+EXPORT int ibv_get_pkey_index(struct ibv_context *context, uint8_t port, __be16 pkey)
+{
+	if (status_of(port == HW_PORT ? 0 : EINVAL))
+		return -1;
+	return status_of(be16toh(pkey) == DEFAULT_PKEY ? 0 : ENOENT) ? -1 : 0;
+}
