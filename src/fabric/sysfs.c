@@ -16,7 +16,7 @@
 
 /* Part of a tree's name. Raise it with any change to the files, since old trees stay around. */
 enum {
-	SYSFS_LAYOUT = 1
+	SYSFS_LAYOUT = 2
 };
 
 /* Keeps the first error and does nothing after it, so that the list of files reads as a list. */
@@ -96,7 +96,7 @@ static void add_port(struct builder *builder, const struct device_spec *device)
 	put(builder, "lid_mask_count", "0");
 	put(builder, "sm_lid", "0x0");
 	put(builder, "sm_sl", "0");
-	put(builder, "cap_mask", "0x04010000");
+	put(builder, "cap_mask", "0x04000000");
 	enter(builder, "sys/class/infiniband/%s/ports/1/pkeys", device->name);
 	put(builder, "0", "0xffff");
 
