@@ -69,8 +69,7 @@ test_program_with_rpath() {
 }
 
 test_fork_and_exec() {
-	# TSan does not by default let the child of a threaded process start threads.
-	export TSAN_OPTIONS=die_after_fork=0
+	[[ $TEST_SANITIZER != *tsan* ]] || skip "under TSan a threaded process's child can start no thread"
 	expect_output $'shadow0\nshadow0\nshadow0' shadownic run -- loader_fork_exec loader_no_plt
 }
 
