@@ -6,6 +6,7 @@
 
 #include "link/packet.h"
 #include "util/clock.h"
+#include "util/dma.h"
 #include "util/gid.h"
 #include "util/list.h"
 
@@ -23,6 +24,12 @@ enum link_room {
 	LINK_READY,
 	LINK_FULL, /* the sink hears when there is room; never for a UD packet */
 	LINK_LOST, /* the packet would reach nobody */
+};
+
+/* Room for a payload, and the quickest way to fill it. */
+struct link_buffer {
+	uint8_t *data;
+	dma_copy_fn *copy;
 };
 
 /* What a thread of the program is doing, so that the link can spare or hasten wake-ups. */
@@ -53,7 +60,7 @@ struct link_ops {
 	bool (*is_alive)(struct link *link, struct link_path *path);
 	/* Finds room for the payload. The caller fills it in and commits, or just walks away. */
 	enum link_room (*reserve)(struct link *link, struct link_path *path,
-	                          const struct packet *packet, void **payload);
+	                          const struct packet *packet, struct link_buffer *payload);
 	void (*commit)(struct link *link, struct link_path *path, const struct packet *packet);
 	/* Hands over a bounded batch of what has arrived. Returns whether there was anything. */
 	bool (*receive)(struct link *link, struct link_sink *sink);

@@ -5,6 +5,7 @@
 
 #include "fabric/table.h"
 #include "link/shm.h"
+#include "link/shm_copy.h"
 #include "link/shm_ring.h"
 
 /* Whoever holds one slot of the fabric. It is reused for the slot's next tenant. */
@@ -16,6 +17,7 @@ struct shm_peer {
 	uint32_t gid_count;
 	struct gid gids[MAX_GIDS];
 	struct ring_writer out; /* no memory until the first packet */
+	struct copy_chooser copies;
 	struct ring_reader in;
 
 	struct list known;
@@ -84,7 +86,7 @@ void shm_complain(struct shm_link *shm, const char *what, int error);
 
 /* shm_send.c */
 enum link_room shm_reserve(struct link *link, struct link_path *path, const struct packet *packet,
-                           void **payload);
+                           struct link_buffer *payload);
 void shm_commit(struct link *link, struct link_path *path, const struct packet *packet);
 bool shm_resume_blocked(struct shm_link *shm, struct link_sink *sink, bool check_peers);
 void shm_drop_backlog(struct shm_peer *peer);

@@ -32,7 +32,7 @@ static void *reserve_or_ask(struct shm_peer *peer, const struct packet *packet)
 }
 
 static enum link_room reserve_in_ring(struct shm_link *shm, struct shm_peer *peer,
-                                      const struct packet *packet, void **payload)
+                                      const struct packet *packet, struct link_buffer *payload)
 {
 	if (unlikely(!peer->out.memory)) {
 		/* If its mailbox was full a moment ago, wait for the next check. */
@@ -43,24 +43,28 @@ static enum link_room reserve_in_ring(struct shm_link *shm, struct shm_peer *pee
 		if (room != LINK_READY)
 			return room;
 	}
-	*payload = reserve_or_ask(peer, packet);
-	return *payload ? LINK_READY : LINK_FULL;
+	payload->data = reserve_or_ask(peer, packet);
+	if (!payload->data)
+		return LINK_FULL;
+	payload->copy =
+		packet->length < COPY_TIMED_BYTES ? dma_memcpy : copy_chooser_begin(&peer->copies);
+	return LINK_READY;
 }
 
 static enum link_room reserve_in_backlog(struct shm_link *shm, struct shm_peer *peer,
-                                         const struct packet *packet, void **payload)
+                                         const struct packet *packet, struct link_buffer *payload)
 {
 	if (peer->backlog_bytes + size_of(packet) > BACKLOG_LIMIT)
 		return LINK_LOST;
 	shm->reserved = malloc(size_of(packet));
 	if (!shm->reserved)
 		return LINK_LOST;
-	*payload = shm->reserved->payload;
+	*payload = (struct link_buffer){ .data = shm->reserved->payload, .copy = dma_memcpy };
 	return LINK_READY;
 }
 
 enum link_room shm_reserve(struct link *link, struct link_path *path, const struct packet *packet,
-                           void **payload)
+                           struct link_buffer *payload)
 {
 	struct shm_link *shm = shm_link_of(link);
 	struct shm_peer *peer = shm_peer_of(path);
@@ -98,6 +102,8 @@ void shm_commit(struct link *link, struct link_path *path, const struct packet *
 	struct shm_datagram *datagram = shm->reserved;
 
 	if (likely(!datagram)) {
+		if (packet->length >= COPY_TIMED_BYTES)
+			copy_chooser_end(&peer->copies, packet->length, RING_BYTES);
 		commit_to_ring(shm, peer, packet);
 		return;
 	}
@@ -135,7 +141,7 @@ static bool drain_backlog(struct shm_link *shm, struct shm_peer *peer)
 
 		if (!payload)
 			return false;
-		dma_copy(payload, datagram->payload, datagram->packet.length);
+		dma_memcpy(payload, datagram->payload, datagram->packet.length);
 		commit_to_ring(shm, peer, &datagram->packet);
 		free(pop_backlog(peer));
 	}

@@ -85,14 +85,14 @@ static bool has_room(const struct sim_path *path)
 }
 
 static enum link_room reserve(struct link *link, struct link_path *path,
-                              const struct packet *packet, void **payload)
+                              const struct packet *packet, struct link_buffer *payload)
 {
 	if (path_of(path)->to->unplugged)
 		return LINK_LOST;
 	if (!has_room(path_of(path)) && packet->transport != PACKET_UD &&
 	    !packet_is_control(packet))
 		return LINK_FULL;
-	*payload = node_of(link)->payload;
+	*payload = (struct link_buffer){ .data = node_of(link)->payload, .copy = dma_memcpy };
 	return LINK_READY;
 }
 

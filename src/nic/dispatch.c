@@ -10,7 +10,7 @@ enum {
 enum link_room nic_send_bare(struct nic *nic, struct link_path *path, const struct packet *packet)
 {
 	struct link *link = nic->link;
-	void *payload;
+	struct link_buffer payload;
 	enum link_room room = path ? link->ops->reserve(link, path, packet, &payload) : LINK_LOST;
 
 	if (room == LINK_READY)

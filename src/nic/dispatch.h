@@ -14,7 +14,7 @@ bool nic_send_requests(struct nic *nic);
 
 /* Finds room for a QP's packet. If the path is full, the QP has a turn when it no longer is. */
 static inline enum link_room nic_reserve(struct nic_qp *qp, struct link_path *path,
-                                         const struct packet *packet, void **payload)
+                                         const struct packet *packet, struct link_buffer *payload)
 {
 	struct link *link = qp->nic->link;
 	enum link_room room = path ? link->ops->reserve(link, path, packet, payload) : LINK_LOST;

@@ -167,18 +167,18 @@ static struct packet describe(const struct nic_qp *qp, const struct hw_send_wqe 
 	return packet;
 }
 
-static enum hw_error fill(struct nic_qp *qp, const struct hw_send_wqe *wqe, uint8_t *payload,
-                          uint32_t covered)
+static enum hw_error fill(struct nic_qp *qp, const struct hw_send_wqe *wqe,
+                          struct link_buffer payload, uint32_t covered)
 {
 	struct nic_sgl data = data_of(qp, wqe);
 
 	if (hw_wqe_is_atomic(wqe->type))
-		memcpy(payload, extension_of(qp), sizeof(struct hw_atomic_operands));
+		memcpy(payload.data, extension_of(qp), sizeof(struct hw_atomic_operands));
 	if (hw_wqe_lands(wqe->type))
 		return HW_OK;
 	if (qp->transport == PACKET_UD) {
-		nic_datagram_write_header(qp, wqe, extension_of(qp), payload);
-		payload += HW_GRH_BYTES;
+		nic_datagram_write_header(qp, wqe, extension_of(qp), payload.data);
+		payload.data += HW_GRH_BYTES;
 	}
 	return nic_gather(&qp->nic->keys, &data, qp->requester.next_offset, payload, covered);
 }
@@ -218,7 +218,7 @@ static enum step send_packet(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 	struct link_path *path = qp->transport == PACKET_UD
 	                                 ? nic_datagram_address(qp, wqe, extension_of(qp), &packet)
 	                                 : nic_qp_path(qp);
-	void *payload;
+	struct link_buffer payload;
 	enum link_room room = nic_reserve(qp, path, &packet, &payload);
 
 	if (room == LINK_FULL)

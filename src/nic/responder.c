@@ -2,7 +2,6 @@
 
 #include "nic/dispatch.h"
 #include "nic/execute.h"
-#include "util/dma.h"
 
 static struct nic_read *read_at(struct nic_responder *responder, uint32_t count)
 {
@@ -56,13 +55,13 @@ static void refuse_for_good(struct nic_qp *qp, enum hw_error error, bool is_the_
 }
 
 /* The region may have been deregistered since the READ was accepted. */
-static enum hw_error fill_response(struct nic_qp *qp, const struct nic_read *read, void *payload,
-                                   uint32_t length)
+static enum hw_error fill_response(struct nic_qp *qp, const struct nic_read *read,
+                                   struct link_buffer payload, uint32_t length)
 {
 	uint8_t *memory;
 
 	if (read->is_atomic) {
-		memcpy(payload, &read->old_value, sizeof(read->old_value));
+		memcpy(payload.data, &read->old_value, sizeof(read->old_value));
 		return HW_OK;
 	}
 
@@ -70,7 +69,7 @@ static enum hw_error fill_response(struct nic_qp *qp, const struct nic_read *rea
 		nic_translate_remote(qp, &read->range, IBV_ACCESS_REMOTE_READ, &memory);
 
 	if (!error && memory)
-		dma_copy(payload, memory + read->sent, length);
+		payload.copy(payload.data, memory + read->sent, length);
 	return error;
 }
 
@@ -83,7 +82,7 @@ static bool send_response(struct nic_qp *qp, struct link_path *path)
 	struct packet packet =
 		nic_qp_packet(qp, read->is_atomic ? PACKET_ATOMIC_RESPONSE : PACKET_READ_RESPONSE,
 	                      psn_add(read->psn, read->sent >> qp->mtu_log2));
-	void *payload;
+	struct link_buffer payload;
 
 	packet.length = min_u32(left, qp->nic->link->max_payload);
 	packet.flags = (read->sent ? 0 : PACKET_FIRST) | (packet.length == left ? PACKET_LAST : 0);
@@ -131,7 +130,7 @@ static bool send_syndrome(struct nic_qp *qp)
 	struct packet packet = nic_qp_packet(
 		qp, PACKET_ACK, responder->syndrome == SYNDROME_ACK ? psn_previous(psn) : psn);
 	struct link_path *path = nic_qp_path(qp);
-	void *payload;
+	struct link_buffer payload;
 
 	packet.syndrome = responder->syndrome;
 

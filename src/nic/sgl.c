@@ -49,18 +49,18 @@ static void gather_inline(const struct nic_sgl *sgl, uint32_t offset, uint8_t *t
 {
 	uint32_t run = hw_ring_run(sgl->ring, sgl->position + offset, length);
 
-	dma_copy(to, hw_ring_at(sgl->ring, sgl->position + offset), run);
+	dma_memcpy(to, hw_ring_at(sgl->ring, sgl->position + offset), run);
 	if (run < length)
-		dma_copy(to + run, sgl->ring->base, length - run);
+		dma_memcpy(to + run, sgl->ring->base, length - run);
 }
 
 enum hw_error nic_gather(const struct nic_keys *keys, const struct nic_sgl *sgl, uint32_t offset,
-                         void *to, uint32_t length)
+                         struct link_buffer to, uint32_t length)
 {
-	uint8_t *next = to;
+	uint8_t *next = to.data;
 
 	if (sgl->count == 0) {
-		gather_inline(sgl, offset, to, length);
+		gather_inline(sgl, offset, next, length);
 		return HW_OK;
 	}
 	for (uint32_t i = 0; i < sgl->count && length; i++) {
@@ -74,7 +74,7 @@ enum hw_error nic_gather(const struct nic_keys *keys, const struct nic_sgl *sgl,
 
 		if (check)
 			return gather_errors[check];
-		dma_copy(next, memory, part.length);
+		to.copy(next, memory, part.length);
 		next += part.length;
 		length -= part.length;
 	}

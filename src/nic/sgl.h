@@ -2,6 +2,7 @@
 #pragma once
 
 #include "hw/vendor_error.h"
+#include "link/link.h"
 #include "nic/keys.h"
 
 /* A list of SGEs in a ring. With a count of 0, the data itself lies there. */
@@ -17,6 +18,6 @@ enum hw_error nic_sgl_check(const struct nic_keys *keys, const struct nic_sgl *s
 
 /* Both start `offset` bytes into the message, and check the buffers that they touch. */
 enum hw_error nic_gather(const struct nic_keys *keys, const struct nic_sgl *sgl, uint32_t offset,
-                         void *to, uint32_t length);
+                         struct link_buffer to, uint32_t length);
 enum hw_error nic_scatter(const struct nic_keys *keys, const struct nic_sgl *sgl, uint32_t offset,
                           const void *from, uint32_t length);

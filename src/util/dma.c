@@ -3,8 +3,11 @@
 #include <dlfcn.h>
 #include <gnu/lib-names.h>
 #include <pthread.h>
+#if defined(__SSE2__)
+#include <emmintrin.h>
+#endif
 
-void *(*dma_memcpy)(void *to, const void *from, size_t length) = memcpy;
+dma_copy_fn *dma_memcpy = memcpy;
 
 static void find_memcpy(void)
 {
@@ -23,4 +26,24 @@ void dma_init(void)
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
 	pthread_once(&once, find_memcpy);
+}
+
+void *dma_copy_past_cache(void *to, const void *from, size_t length)
+{
+	size_t done = 0;
+
+#if defined(__SSE2__)
+	done = -(uintptr_t)to % CACHE_LINE;
+	if (done > length)
+		done = length;
+	dma_memcpy(to, from, done);
+	for (size_t end = length - (length - done) % CACHE_LINE; done < end;
+	     done += sizeof(__m128i))
+		_mm_stream_si128((void *)((char *)to + done),
+		                 _mm_loadu_si128((const void *)((const char *)from + done)));
+	/* A release store does not order these. */
+	_mm_sfence();
+#endif
+	dma_memcpy((char *)to + done, (const char *)from + done, length - done);
+	return to;
 }

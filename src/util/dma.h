@@ -6,22 +6,19 @@
 #include "util/barrier.h"
 #include "util/base.h"
 
+typedef void *dma_copy_fn(void *to, const void *from, size_t length);
+
 /*
  * The C library's own memcpy. A sanitizer in the user's program would intercept the usual one, but
  * not the atomics that order it, and report races that hardware could never cause.
  */
-extern void *(*dma_memcpy)(void *to, const void *from, size_t length);
+extern dma_copy_fn *dma_memcpy;
+
+/* Writes to memory without taking the lines from whichever core last read them. */
+dma_copy_fn dma_copy_past_cache;
 
 /* Call before the first copy. */
 void dma_init(void);
-
-static inline void dma_copy(void *to, const void *from, size_t length)
-{
-	if (length == sizeof(uint64_t))
-		memcpy(to, from, sizeof(uint64_t));
-	else
-		dma_memcpy(to, from, length);
-}
 
 /* The last word lands last and whole, for programs that spin on the end of a buffer. */
 static inline void dma_copy_in_order(void *to, const void *from, size_t length)
