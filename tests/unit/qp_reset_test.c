@@ -1,0 +1,137 @@
+/* RESET ends a QP's life: nothing of it reaches the next one. */
+#include "support/race.h"
+#include "support/traffic.h"
+
+static struct qp *qp;
+
+static void reset(void)
+{
+	qp_move(qp, IBV_QPS_RESET);
+}
+
+/* With the same PSNs and ring positions as in the last life. */
+static void reconnect(void)
+{
+	qp_move(qp->peer, IBV_QPS_RESET);
+	qp_connect(qp);
+}
+
+static void expect_healthy(void)
+{
+	post_receives(qp, 31, 32);
+	post_requests(qp, 21, 24);
+	post(qp->peer, .opcode = IBV_WR_SEND, .unsignaled = true);
+	rig_settle();
+	expect_completions(qp->send_cq, "21-24");
+	expect_completions(qp->recv_cq, "31");
+	assert_int_equal(qp_state(qp), IBV_QPS_RTS);
+}
+
+static void fail_the_third_of_four(void)
+{
+	qp = qp_connected(IBV_QPT_RC);
+	post_receives(qp, 11, 12);
+	for (unsigned id = 1; id <= 4; id++)
+		post(qp, .id = id, .bad_rkey = id == 3);
+	rig_settle();
+}
+
+static void poll_both_cqs(void)
+{
+	const char *sends = poll_once(qp->send_cq, 8);
+
+	if (*sends)
+		assert_string_equal(sends, "1-2 3:REM_ACCESS 4:FLUSH");
+
+	const char *receives = poll_once(qp->recv_cq, 8);
+
+	if (*receives)
+		assert_string_equal(receives, "11-12:FLUSH");
+}
+
+static void sweep_against_pollers(void (*first)(void), void (*second)(void))
+{
+	for (struct sweep sweep = { 0 }; !sweep.is_over;) {
+		fail_the_third_of_four();
+		race_next(&sweep, first, second);
+		expect_completions(qp->send_cq, "");
+		expect_completions(qp->recv_cq, "");
+		reconnect();
+		expect_healthy();
+	}
+}
+
+TEST(a_poller_sees_all_of_a_queues_old_life_or_none)
+{
+	sweep_against_pollers(reset, poll_both_cqs);
+	sweep_against_pollers(poll_both_cqs, reset);
+}
+
+static struct drv_queue *polled_queue;
+
+static void stay_inside_poll(void)
+{
+	pthread_mutex_lock(&polled_queue->cq->lock);
+	race_yield();
+	assert_int_equal(polled_queue->producer, 2);
+	pthread_mutex_unlock(&polled_queue->cq->lock);
+}
+
+TEST(reset_empties_each_queue_under_the_lock_of_its_own_cq)
+{
+	for (int sends = 0; sends < 2; sends++) {
+		qp = qp_unanswered();
+		polled_queue = sends ? &qp->drv.sends : &qp->drv.receives;
+		post_requests(qp, 1, 2);
+		post_receives(qp, 11, 12);
+		race(stay_inside_poll, reset);
+		assert_int_equal(polled_queue->producer, 0);
+	}
+}
+
+TEST(reset_cancels_a_move_to_error_that_has_not_run_yet)
+{
+	host_pause_service(local);
+	fail_the_third_of_four();
+	expect_completions(qp->send_cq, "1-2 3:REM_ACCESS 4:FLUSH");
+	reset();
+	reconnect();
+	host_resume_service(local);
+	expect_healthy();
+}
+
+TEST(reset_discards_an_error_that_was_never_polled)
+{
+	fail_the_third_of_four();
+	reset();
+	reconnect();
+	expect_healthy();
+}
+
+TEST(reset_discards_an_error_that_was_half_polled)
+{
+	fail_the_third_of_four();
+	assert_string_equal(poll_once(qp->send_cq, 1), "1");
+	reset();
+	reconnect();
+	expect_healthy();
+}
+
+TEST(reset_keeps_the_cqes_of_others_and_gives_its_own_room_back)
+{
+	struct cq *cq = cq_create(local, CQ_ENTRIES);
+	struct qp *other = qp_start(qp_create_on(local, IBV_QPT_UD, cq, cq), NULL);
+
+	qp = qp_start(qp_create_on(local, IBV_QPT_UD, cq, cq), NULL);
+	/* So that the entries lie across the ring's end. */
+	post_requests(other, 1, 20);
+	expect_completions(cq, "1-20");
+	for (unsigned id = 1; id <= CQ_ENTRIES / 2; id++) {
+		post_requests(other, id, id);
+		post_requests(qp, 100, 100);
+	}
+	reset();
+	post_requests(other, CQ_ENTRIES / 2 + 1, CQ_ENTRIES);
+	expect_completions(cq, "1-64");
+	assert_int_equal(cq->errors, 0);
+}

@@ -1,0 +1,226 @@
+#include "rig.h"
+
+#include <stdlib.h>
+
+#include "nic/cq.h"
+#include "nic/device.h"
+#include "wiring/function.h"
+
+enum {
+	MAX_HOSTS = 3,
+	MAX_STEPS = 1000000, /* in one run: more means that a device never comes to rest */
+};
+
+struct machine {
+	struct host host;
+	unsigned node;
+	struct faults faults;
+	struct drv_client client;
+	void (*true_doorbell)(struct hw_device *hw, enum hw_doorbell offset, uint64_t value);
+	int (*true_command)(struct hw_device *hw, struct hw_command *command);
+};
+
+struct sim_net net;
+struct host *local, *remote;
+
+static struct machine machines[MAX_HOSTS];
+static unsigned machine_count;
+static struct link *bare_link;
+
+static struct machine *machine_of(const struct hw_device *hw)
+{
+	struct machine *machine = machines;
+
+	while (machine->host.device->hw != hw)
+		machine++;
+	return machine;
+}
+
+static struct nic *nic_of(const struct host *host)
+{
+	return container_of(host->device->hw, struct nic, hw);
+}
+
+static void intercept_doorbell(struct hw_device *hw, enum hw_doorbell offset, uint64_t value)
+{
+	struct machine *machine = machine_of(hw);
+
+	machine->host.send_doorbells += offset == HW_DOORBELL_SQ;
+	if (offset != HW_DOORBELL_SQ || !machine->host.ignores_sends)
+		machine->true_doorbell(hw, offset, value);
+}
+
+int host_true_command(struct host *host, struct hw_command *command)
+{
+	return container_of(host, struct machine, host)->true_command(host->device->hw, command);
+}
+
+static int intercept_command(struct hw_device *hw, struct hw_command *command)
+{
+	struct host *host = &machine_of(hw)->host;
+
+	return host->command ? host->command(host, command) : host_true_command(host, command);
+}
+
+static void on_device_event(struct drv_client *client, enum ibv_event_type event)
+{
+	struct host *host = &container_of(client, struct machine, client)->host;
+
+	assert_int_equal(event, IBV_EVENT_DEVICE_FATAL);
+	host->deaths++;
+	if (host->on_death)
+		host->on_death(host);
+}
+
+static void build_device(struct machine *machine)
+{
+	struct host *host = &machine->host;
+
+	machine->node = net.node_count;
+	host->spec = (struct device_spec){
+		.name = "shadow0",
+		.guid = machine->node + 1,
+		.gid_count = 1,
+		.gids[0].raw = { [10] = 0xff, 0xff, 127, 0, 0, (uint8_t)(machine->node + 1) },
+	};
+
+	struct link *link = sim_net_add(&net, &host->spec.gids[0]);
+
+	assert_non_null(link);
+	assert_int_equal(faults_init(&machine->faults, NULL, 0, net.now_ns, NULL), 0);
+	assert_int_equal(function_create(&host->spec, link, &machine->faults, &host->device), 0);
+
+	struct hw_device *hw = host->device->hw;
+
+	machine->true_doorbell = hw->doorbell;
+	machine->true_command = hw->command;
+	hw->doorbell = intercept_doorbell;
+	hw->command = intercept_command;
+}
+
+struct host *rig_add_host(void)
+{
+	assert_in_range(machine_count, 0, MAX_HOSTS - 1);
+
+	struct machine *machine = &machines[machine_count++];
+	struct host *host = &machine->host;
+
+	*machine = (struct machine){ .client.on_event = on_device_event };
+	build_device(machine);
+	host->memory = calloc(1, HOST_BYTES);
+	assert_int_equal(drv_client_add(host->device, &machine->client), 0);
+	assert_int_equal(drv_pd_create(host->device, &host->pd), 0);
+	assert_int_equal(drv_mr_create(&host->pd, &host->mr, host->memory, HOST_BYTES,
+	                               (uintptr_t)host->memory,
+	                               IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
+	                                       IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC),
+	                 0);
+	return host;
+}
+
+void rig_start(void)
+{
+	sim_net_init(&net);
+	local = rig_add_host();
+	remote = rig_add_host();
+	bare_link = sim_net_add(&net, &(struct gid){ 0 });
+}
+
+void rig_stop(void)
+{
+	while (machine_count) {
+		struct machine *machine = &machines[--machine_count];
+		struct host *host = &machine->host;
+
+		drv_mr_destroy(&host->mr);
+		assert_int_equal(drv_pd_destroy(&host->pd), 0);
+		drv_client_remove(host->device, &machine->client);
+		function_destroy(host->device);
+		faults_destroy(&machine->faults);
+		free(host->memory);
+	}
+	sim_net_destroy(&net);
+}
+
+static uint64_t due_ns(const struct machine *machine)
+{
+	return sim_net_due_ns(&net, machine->node);
+}
+
+void rig_run_for(uint64_t ns)
+{
+	uint64_t end_ns = net.now_ns + ns;
+
+	for (unsigned i = 0; i < machine_count; i++)
+		drv_progress(machines[i].host.device, HW_IN_BACKGROUND);
+	for (unsigned step = 0; step < MAX_STEPS; step++) {
+		struct machine *next = machines;
+
+		for (unsigned i = 1; i < machine_count; i++)
+			if (due_ns(&machines[i]) < due_ns(next))
+				next = &machines[i];
+		if (due_ns(next) > end_ns) {
+			net.now_ns = end_ns;
+			return;
+		}
+		net.now_ns = max_u64(net.now_ns, due_ns(next));
+		drv_progress(next->host.device, HW_IN_BACKGROUND);
+	}
+	fail_msg("a device never comes to rest");
+}
+
+void rig_send_packet(struct host *to, const struct packet *packet)
+{
+	const struct link_ops *ops = bare_link->ops;
+	struct link_path *path = ops->resolve(bare_link, &to->spec.gids[0], packet->dest_qpn);
+	struct link_buffer buffer;
+
+	assert_int_equal(ops->reserve(bare_link, path, packet, &buffer), LINK_READY);
+	ops->commit(bare_link, path, packet);
+}
+
+void host_pause_service(struct host *host)
+{
+	assert_int_equal(pthread_mutex_trylock(&host->device->service_lock), 0);
+}
+
+void host_resume_service(struct host *host)
+{
+	pthread_mutex_unlock(&host->device->service_lock);
+	drv_service(host->device);
+}
+
+void host_kill(struct host *host)
+{
+	struct nic *nic = nic_of(host);
+
+	pthread_mutex_lock(&nic->lock);
+	nic_strike(nic, &(struct fault_rule){ .kind = FAULT_DEVICE_FATAL });
+	pthread_mutex_unlock(&nic->lock);
+	drv_progress(host->device, HW_IN_BACKGROUND);
+}
+
+void host_forge_cqe(struct host *host, struct drv_cq *cq, uint32_t queue, struct hw_cqe_body body)
+{
+	struct nic *nic = nic_of(host);
+
+	pthread_mutex_lock(&nic->lock);
+	assert_true(nic_cq_write(id_table_find(&nic->cqs, cq->id), queue, &body,
+	                         body.type == HW_CQE_ERROR));
+	nic_publish_completions(nic);
+	nic_publish_events(nic);
+	pthread_mutex_unlock(&nic->lock);
+}
+
+void host_forge_eqe(struct host *host, enum hw_eqe_type type, uint32_t id, uint32_t epoch)
+{
+	struct nic *nic = nic_of(host);
+	struct nic_notifier notifier;
+
+	pthread_mutex_lock(&nic->lock);
+	nic_notifier_init(&notifier, id, epoch);
+	nic_notify(nic, &notifier, type);
+	nic_publish_events(nic);
+	assert_false(nic_events_are_waiting(nic));
+	pthread_mutex_unlock(&nic->lock);
+}

@@ -1,0 +1,63 @@
+/*
+ * Hosts on a simulated network, each with a true device and its driver, and ways to make the device
+ * misbehave. Only rig.c knows how a host is put together or what is inside a device.
+ */
+#pragma once
+
+#include "driver/cq.h"
+#include "driver/memory.h"
+#include "link/sim.h"
+#include "test.h"
+
+enum {
+	HOST_BYTES = 1 << 20
+};
+
+struct host {
+	struct device_spec spec;
+	struct drv_device *device;
+	struct drv_pd pd;
+	uint8_t *memory;  /* HOST_BYTES, zeroed */
+	struct drv_mr mr; /* all of it, with every right */
+
+	unsigned deaths; /* DEVICE_FATAL events */
+	unsigned send_doorbells;
+	bool ignores_sends; /* their doorbells are lost */
+	/* Optional. */
+	void (*on_death)(struct host *host);
+	int (*command)(struct host *host,
+	               struct hw_command *command); /* stands before the device */
+};
+
+extern struct sim_net net;
+extern struct host *local, *remote;
+
+void rig_start(void);
+void rig_stop(void);
+struct host *rig_add_host(void);
+
+/* Runs the devices and their drivers while that much virtual time passes. */
+void rig_run_for(uint64_t ns);
+
+/* Long enough for any exchange in which nothing is lost, and too short for a retry. */
+static inline void rig_settle(void)
+{
+	rig_run_for(NS_PER_MS);
+}
+
+/* Sends a packet with no payload from a node that has no device. */
+void rig_send_packet(struct host *to, const struct packet *packet);
+
+/* The device's own answer, for a `command` hook. */
+int host_true_command(struct host *host, struct hw_command *command);
+
+/* While paused, the driver reads no EQ and runs no work item. */
+void host_pause_service(struct host *host);
+void host_resume_service(struct host *host);
+
+/* The device stops dead, and the driver finds out. */
+void host_kill(struct host *host);
+
+/* The device writes an entry that nothing called for. The driver is not run. */
+void host_forge_cqe(struct host *host, struct drv_cq *cq, uint32_t queue, struct hw_cqe_body body);
+void host_forge_eqe(struct host *host, enum hw_eqe_type type, uint32_t id, uint32_t epoch);
