@@ -1,0 +1,225 @@
+/* Many threads in the same objects at once. Most telling under TSan. */
+#include <stdatomic.h>
+
+#include "harness/harness.h"
+
+enum {
+	THREADS = 3,     /* of each kind */
+	MESSAGES = 1500, /* from each thread */
+	ROUNDS = 60,
+};
+
+static struct pair shared;
+static atomic_uint next_id[2];
+static atomic_uint completions[2];
+static atomic_bool completed[2][THREADS * MESSAGES];
+static atomic_bool is_over;
+
+enum queue {
+	SENDS,
+	RECEIVES,
+};
+
+static int try_post(enum queue queue, uint64_t id)
+{
+	struct ibv_sge sge = sge_at(shared.receiver, 8 * id, 8);
+	struct request request;
+
+	if (queue == RECEIVES)
+		return try_recv(shared.receiver, id, &sge, 1);
+	request_init(&request, shared.sender, IBV_WR_SEND, id, 0);
+	request.sge = sge_at(shared.sender, 8 * id, 8);
+	memcpy(shared.sender->buffer + 8 * id, &id, 8);
+	return request_try(shared.sender, &request);
+}
+
+static void *post_all(void *argument)
+{
+	enum queue queue = (uintptr_t)argument;
+
+	for (int i = 0; i < MESSAGES; i++) {
+		uint64_t id = next_id[queue]++;
+		int error;
+
+		eventually((error = try_post(queue, id)) != ENOMEM);
+		assert_int_equal(error, 0);
+	}
+	return NULL;
+}
+
+static bool reap_some(enum queue queue)
+{
+	struct ibv_cq *cq = queue == SENDS ? shared.sender->send_cq : shared.receiver->recv_cq;
+	struct ibv_wc wcs[8];
+	int count = ibv_poll_cq(cq, COUNT_OF(wcs), wcs);
+
+	require(count >= 0);
+	for (int i = 0; i < count; i++) {
+		assert_int_equal(wcs[i].status, IBV_WC_SUCCESS);
+		require(wcs[i].wr_id < THREADS * MESSAGES);
+		require(!atomic_exchange(&completed[queue][wcs[i].wr_id], true));
+		completions[queue]++;
+	}
+	return count > 0 || completions[queue] == THREADS * MESSAGES;
+}
+
+static void *reap_all(void *argument)
+{
+	enum queue queue = (uintptr_t)argument;
+
+	while (completions[queue] < THREADS * MESSAGES)
+		eventually(reap_some(queue));
+	return NULL;
+}
+
+/* Objects come and go in the same context and domain, and on the same CQs. */
+static void *churn(void *unused)
+{
+	struct endpoint *endpoint = shared.receiver;
+
+	for (int round = 0; round < ROUNDS; round++) {
+		struct ibv_mr *mr = ibv_reg_mr(endpoint->pd, endpoint->buffer, KIB, 0);
+		struct ibv_cq *cq = ibv_create_cq(endpoint->context, 8, NULL, endpoint->channel, 0);
+		struct ibv_qp *qp = endpoint_create_qp(endpoint);
+		struct pair own = pair_open(endpoint_defaults(IBV_QPT_RC + round % 3));
+
+		require(mr && cq);
+		require(ibv_req_notify_cq(endpoint->recv_cq, 0) == 0);
+		assert_int_equal(state_of(endpoint->qp), IBV_QPS_RTS);
+		expect_delivery(own.sender, own.receiver);
+		pair_close(own);
+		require(ibv_destroy_qp(qp) == 0 && ibv_destroy_cq(cq) == 0 &&
+		        ibv_dereg_mr(mr) == 0);
+	}
+	return NULL;
+}
+
+static void expect_each_message_once(void)
+{
+	static bool arrived[THREADS * MESSAGES];
+
+	for (size_t i = 0; i < COUNT_OF(arrived); i++) {
+		uint64_t id;
+
+		memcpy(&id, shared.receiver->buffer + 8 * i, 8);
+		require(id < COUNT_OF(arrived) && !arrived[id]);
+		arrived[id] = true;
+	}
+}
+
+static void stress(bool with_srq)
+{
+	struct endpoint_options options = endpoint_defaults(IBV_QPT_RC);
+	pthread_t threads[THREADS][5];
+
+	options.with_channel = true;
+	options.with_srq = with_srq;
+	options.min_rnr_timer = 6;
+	shared = pair_open(options);
+	for (int i = 0; i < THREADS; i++) {
+		threads[i][0] = thread_start(post_all, (void *)SENDS);
+		threads[i][1] = thread_start(post_all, (void *)RECEIVES);
+		threads[i][2] = thread_start(reap_all, (void *)SENDS);
+		threads[i][3] = thread_start(reap_all, (void *)RECEIVES);
+		threads[i][4] = thread_start(churn, NULL);
+	}
+	for (int i = 0; i < THREADS; i++)
+		for (size_t kind = 0; kind < COUNT_OF(threads[i]); kind++)
+			thread_finish(threads[i][kind]);
+	expect_each_message_once();
+	pair_close(shared);
+}
+
+static void threads_share_one_qp_and_its_cqs(void **state)
+{
+	stress(false);
+}
+
+static void threads_share_one_srq(void **state)
+{
+	stress(true);
+}
+
+static void *post_through_errors(void *unused)
+{
+	struct deadline deadline = deadline_start();
+
+	while (!is_over) {
+		int error = try_send(shared.sender, IBV_WR_RDMA_READ, next_id[SENDS], 8);
+
+		require(error == 0 || error == ENOMEM);
+		next_id[SENDS] += error == 0;
+		require(!error || deadline_wait(&deadline));
+	}
+	return NULL;
+}
+
+static void *move_to_error(void *unused)
+{
+	move_qp(shared.sender->qp, IBV_QPS_ERR);
+	return NULL;
+}
+
+static void wrs_that_race_a_move_to_error_complete_once_and_in_order(void **state)
+{
+	for (unsigned round = 0; round < ROUNDS; round++) {
+		struct ibv_wc wc = { .status = IBV_WC_SUCCESS };
+		unsigned id = 0;
+
+		shared = pair_open(endpoint_defaults(IBV_QPT_RC));
+		next_id[SENDS] = 0;
+		is_over = false;
+
+		pthread_t poster = thread_start(post_through_errors, NULL);
+
+		while (id < round)
+			expect_success(shared.sender->send_cq, id++);
+
+		pthread_t mover = thread_start(move_to_error, NULL);
+
+		while (wc.status == IBV_WC_SUCCESS)
+			require(await_wc(shared.sender->send_cq, &wc) && wc.wr_id == id++);
+		assert_int_equal(wc.status, IBV_WC_WR_FLUSH_ERR);
+		is_over = true;
+		thread_finish(poster);
+		thread_finish(mover);
+		while (id < next_id[SENDS])
+			expect_flush(shared.sender->send_cq, id++);
+		expect_no_wc(shared.sender->send_cq);
+		pair_close(shared);
+	}
+}
+
+static void *open_and_close(void *unused)
+{
+	for (int round = 0; round < ROUNDS / 3; round++) {
+		struct pair pair = pair_open(endpoint_defaults(IBV_QPT_RC));
+
+		expect_delivery(pair.sender, pair.receiver);
+		pair_close(pair);
+		sleep_ms((unsigned)round % 2);
+	}
+	return NULL;
+}
+
+static void first_open_races_last_close(void **state)
+{
+	pthread_t threads[THREADS];
+
+	for (int i = 0; i < THREADS; i++)
+		threads[i] = thread_start(open_and_close, NULL);
+	for (int i = 0; i < THREADS; i++)
+		thread_finish(threads[i]);
+}
+
+int main(int argc, char **argv)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(threads_share_one_qp_and_its_cqs),
+		cmocka_unit_test(threads_share_one_srq),
+		cmocka_unit_test(wrs_that_race_a_move_to_error_complete_once_and_in_order),
+		cmocka_unit_test(first_open_races_last_close),
+	};
+
+	return run_tests_apart(argc, argv, tests);
+}
