@@ -186,15 +186,19 @@ static void expect_cq_was_woken(struct host *host)
 TEST(a_death_is_announced_once_after_the_wakeups)
 {
 	start_with_one_qp();
+
+	struct qp *failed = qp_unanswered();
+
 	post_requests(qp, 1, 2);
+	post_requests(failed, 3, 4);
+	qp_forge_send_error(failed, 0, HW_ERR_RX_REMOTE_ACCESS_NAK);
 	drv_cq_arm(&cq->drv, false);
 	local->on_death = expect_cq_was_woken;
 	kill_device();
 	assert_int_equal(local->deaths, 1);
 
-	/* This gives the driver work to do afterwards. */
-	qp_forge_send_error(qp, 0, HW_ERR_RX_REMOTE_ACCESS_NAK);
-	expect_completions(cq, "1:REM_ACCESS 2:FLUSH");
+	/* Finding the error gives the driver work to do afterwards. */
+	expect_completions(failed->send_cq, "3:REM_ACCESS 4:FLUSH");
 	rig_run_for(NS_PER_S);
 	assert_int_equal(local->deaths, 1);
 }
