@@ -3,6 +3,7 @@
 #   make test SANITIZE=address,undefined    or SANITIZE=thread; each has a build folder of its own
 #   make test TESTS=sysfs                   only the tests whose names match
 #   make test RDMA_CORE=PREFIX              also against the newer rdma-core installed there
+#   make mutants TESTS=flush                checks that those unit tests fail without their mechanism
 
 comma := ,
 BUILD ?= build$(if $(SANITIZE),-$(subst $(comma),-,$(SANITIZE)))
@@ -12,7 +13,7 @@ MAKEFLAGS += --no-print-directory
 configure = cmake -S . -B $(BUILD) --log-level=WARNING -DSHADOWNIC_SANITIZE=$(SANITIZE)
 compile = cmake --build $(BUILD) --parallel $(JOBS)
 
-.PHONY: all test demo bench lint clean
+.PHONY: all test mutants demo bench lint clean
 .NOTPARALLEL:
 
 all:
@@ -26,6 +27,10 @@ test:
 	$(compile)
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error \
 		$(if $(TESTS),--tests-regex '$(TESTS)')
+
+mutants:
+	@scripts/packages build test
+	tests/mutants/run.py '$(TESTS)'
 
 demo:
 	@scripts/packages build demo
