@@ -5,11 +5,14 @@ add_library(verbs_harness STATIC
 target_include_directories(verbs_harness PUBLIC .)
 target_link_libraries(verbs_harness PUBLIC ibverbs cmocka)
 
-# Each NAME_test.c is the program verbs_NAME and the test verbs.NAME.
-file(GLOB sources CONFIGURE_DEPENDS *_test.c)
-foreach(source IN LISTS sources)
-  string(REGEX REPLACE ".*/(.*)_test.c" "\\1" name ${source})
-  add_executable(verbs_${name} ${source})
+# add_verbs_test(NAME SOURCE...): the program verbs_NAME, run on the device as the test verbs.NAME.
+function(add_verbs_test name)
+  add_executable(verbs_${name} ${ARGN})
   target_link_libraries(verbs_${name} PRIVATE verbs_harness)
   add_isolated_test(verbs.${name} shadownic run -- verbs_${name})
+endfunction()
+
+foreach(name bytes cq events ledger limits memory objects ordering peers posting srq states threads)
+  add_verbs_test(${name} ${name}_test.c)
 endforeach()
+add_verbs_test(errors errors/main.c errors/row.c errors/rows.c)
