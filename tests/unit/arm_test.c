@@ -54,6 +54,21 @@ TEST(arming_an_empty_cq_twice_wakes_once_for_the_first_completion)
 	}
 }
 
+TEST(arming_after_a_flush_woke_the_cq_still_wakes_for_the_next_entry)
+{
+	struct cq *cq = cq_create(local, CQ_ENTRIES);
+	struct qp *failed = sender_on(cq);
+
+	drv_cq_arm(&cq->drv, false);
+	post_receives(failed, 1, 1);
+	qp_move(failed, IBV_QPS_ERR);
+	expect_completions(cq, "1:FLUSH");
+	drv_cq_arm(&cq->drv, false);
+	assert_int_equal(cq->wakeups, 1);
+	post_requests(sender_on(cq), 2, 2);
+	assert_int_equal(cq->wakeups, 2);
+}
+
 TEST(arming_works_after_any_whole_number_of_laps)
 {
 	for (unsigned laps = 1; laps <= 2 * HW_OWNER_LAPS; laps++) {

@@ -103,6 +103,8 @@ static void run_mixed_traffic(unsigned lost, unsigned repeated)
 		net.capacity = 1 + random_below(&seed, 32);
 		qp->attr.sq_psn = PSN_MASK - random_below(&seed, 200);
 		qp->attr.max_rd_atomic = (uint8_t)(1 + random_below(&seed, HW_MAX_RD_ATOMIC));
+		qp->peer = qp_create(remote, IBV_QPT_RC);
+		qp->peer->attr.max_dest_rd_atomic = qp->attr.max_rd_atomic;
 		post_receives(qp_connect(qp)->peer, 1, SLOTS);
 		memset(remote->memory + COUNTER, 0, 8);
 		for (uint32_t slot = 0; slot < SLOTS; slot++) {

@@ -67,9 +67,10 @@ static void pass_point(void)
 
 void race_yield(void)
 {
-	assert_ptr_equal(self, &leader);
+	assert_non_null(self);
 	points_left = 0;
-	pass_point();
+	if (can_run(self->other))
+		block_on(NULL);
 }
 
 int __wrap_pthread_mutex_lock(pthread_mutex_t *mutex)

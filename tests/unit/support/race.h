@@ -9,7 +9,10 @@
 
 #include <stdbool.h>
 
-/* The chosen point is where `first` calls race_yield(). */
+/*
+ * The chosen point is where `first` calls race_yield(). If `second` calls it, `first` goes on until
+ * it next takes or releases a lock.
+ */
 void race(void (*first)(void), void (*second)(void));
 void race_yield(void);
 
