@@ -1,4 +1,5 @@
-/* RESET ends a QP's life: nothing of it reaches the next one. */
+/* RESET ends a QP's life, and leaving SQE that of its sends: no old error reaches the next. */
+#include "driver/srq.h"
 #include "support/race.h"
 #include "support/traffic.h"
 
@@ -134,4 +135,79 @@ TEST(reset_keeps_the_cqes_of_others_and_gives_its_own_room_back)
 	post_requests(other, CQ_ENTRIES / 2 + 1, CQ_ENTRIES);
 	expect_completions(cq, "1-64");
 	assert_int_equal(cq->errors, 0);
+}
+
+static unsigned fill(struct drv_srq *srq)
+{
+	struct ibv_sge sge = { (uintptr_t)local->memory, HOST_BYTES, local->mr.key };
+	struct ibv_recv_wr wr = { .sg_list = &sge, .num_sge = 1 };
+	struct ibv_recv_wr *bad;
+	unsigned count = 0;
+
+	while (drv_srq_post(srq, &wr, &bad) == 0)
+		count++;
+	return count;
+}
+
+static unsigned lose_last_packets_of_long_sends(struct sim_net *sim, unsigned from,
+                                                struct packet *packet)
+{
+	return packet->opcode != PACKET_SEND || (packet->flags & PACKET_FIRST);
+}
+
+TEST(reset_gives_the_srq_back_the_room_of_receives_that_it_discards)
+{
+	struct drv_srq srq = { 0 };
+	struct cq *cq = cq_create(local, CQ_ENTRIES);
+	struct drv_qp_init init = { IBV_QPT_RC, &cq->drv, &cq->drv, .srq = &srq };
+
+	assert_int_equal(drv_srq_create(&local->pd, &srq, &(struct ibv_srq_attr){ .max_wr = 4 }),
+	                 0);
+	assert_int_equal(qp_try_create(local, init, &qp), 0);
+	assert_int_equal(fill(&srq), 4);
+	qp_connect(qp);
+
+	/* Two are complete but not polled, and one is half filled. */
+	net.filter = lose_last_packets_of_long_sends;
+	post(qp->peer, .opcode = IBV_WR_SEND);
+	post(qp->peer, .opcode = IBV_WR_SEND);
+	post(qp->peer, .opcode = IBV_WR_SEND, .length = 2 * net.max_payload);
+	rig_settle();
+	reset();
+	expect_completions(cq, "");
+	assert_int_equal(fill(&srq), 3);
+	qp_destroy(qp);
+	assert_int_equal(drv_srq_destroy(&srq), 0);
+}
+
+static void handle_the_send_error(void)
+{
+	assert_string_equal(poll_once(qp->send_cq, 1), "1:LOC_PROT");
+}
+
+static void resume_and_send(void)
+{
+	qp_move(qp, IBV_QPS_RTS);
+	post_requests(qp, 3, 3);
+}
+
+static void sweep_against_resuming(void (*first)(void), void (*second)(void))
+{
+	for (struct sweep sweep = { 0 }; !sweep.is_over;) {
+		qp = qp_start(qp_create(local, IBV_QPT_UD), NULL);
+		host_pause_service(local);
+		post(qp, .id = 1, .opcode = IBV_WR_SEND, .bad_lkey = true);
+		post_requests(qp, 2, 2);
+		pthread_mutex_unlock(&local->device->service_lock);
+		race_next(&sweep, first, second);
+		rig_settle();
+		expect_completions(qp->send_cq, "2:FLUSH 3");
+		assert_int_equal(qp_state(qp), IBV_QPS_RTS);
+	}
+}
+
+TEST(sends_resume_at_any_point_of_the_handling_of_their_error)
+{
+	sweep_against_resuming(handle_the_send_error, resume_and_send);
+	sweep_against_resuming(resume_and_send, handle_the_send_error);
 }
