@@ -330,6 +330,8 @@ static void play_round(struct session *session)
 	pattern_fill(session->models[REQUESTER], span, random_next(&session->random));
 	pattern_fill(session->models[RESPONDER], span, random_next(&session->random));
 	memcpy(session->endpoint->buffer, own_model, span);
+	/* TSan cannot follow the peer, so only a verb can order that copy before the device's. */
+	assert_int_equal(state_of(session->endpoint->qp), IBV_QPS_RTS);
 	for (unsigned id = 0; id < session->count; id++)
 		model(session, &session->transfers[id]);
 	if (session->side == REQUESTER)

@@ -2,6 +2,7 @@
 #include <ftw.h>
 #include <stdio.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "harness/harness.h"
@@ -283,6 +284,12 @@ static void killed_writer_leaves_its_target_working(void **state)
 	endpoint_close(target);
 }
 
+/* Even _exit() lingers under TSan. */
+static void vanish(int status)
+{
+	syscall(SYS_exit_group, status);
+}
+
 static void receive_and_vanish(struct peer *parent)
 {
 	struct endpoint *endpoint = endpoint_open_to(parent, endpoint_defaults(IBV_QPT_RC));
@@ -292,7 +299,7 @@ static void receive_and_vanish(struct peer *parent)
 	peer_meet(parent);
 	while (ibv_poll_cq(endpoint->recv_cq, 1, &wc) == 0)
 		;
-	_exit(wc.status);
+	vanish(wc.status);
 }
 
 static void receiver_that_exits_at_once_does_not_fail_its_sender(void **state)
@@ -316,7 +323,7 @@ static void send_datagram_and_vanish(struct peer *parent)
 	peer_meet(parent);
 	post_send(endpoint, IBV_WR_SEND, 1, 8);
 	expect_success(endpoint->send_cq, 1);
-	_exit(0);
+	vanish(0);
 }
 
 static void datagram_outlives_its_sender(void **state)
