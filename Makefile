@@ -3,6 +3,7 @@
 #   make test SANITIZE=address,undefined    or SANITIZE=thread; each has a build folder of its own
 #   make test TESTS=sysfs                   only the tests whose names match
 #   make test RDMA_CORE=PREFIX              also against the newer rdma-core installed there
+#   make bench BENCH="-r 3 send-lat"        options and rows for bench/run
 #   make mutants TESTS=flush                checks that those unit tests fail without their mechanism
 
 comma := ,
@@ -40,7 +41,8 @@ demo:
 bench:
 	@scripts/packages build bench
 	@$(MAKE) all
-	bench/run $(BUILD)
+	$(compile) --target bench_programs
+	bench/run $(BUILD) $(BENCH)
 
 lint:
 	@scripts/packages build test lint

@@ -1,0 +1,107 @@
+#include "rig.h"
+
+#include <err.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+	PORT = 1
+};
+
+void rig_check(int error, const char *verb)
+{
+	if (error)
+		errx(1, "%s: %s", verb, strerror(error));
+}
+
+static void *created(void *object, const char *call)
+{
+	if (!object)
+		err(1, "%s", call);
+	return object;
+}
+
+static void move_to(struct ibv_qp *qp, enum ibv_qp_state state, struct ibv_qp_attr *attr, int mask)
+{
+	attr->qp_state = state;
+	rig_check(ibv_modify_qp(qp, attr, IBV_QP_STATE | mask), "ibv_modify_qp");
+}
+
+static void connect_to_itself(struct ibv_qp *qp, union ibv_gid gid)
+{
+	struct ibv_qp_attr attr = {
+		.port_num = PORT,
+		.path_mtu = IBV_MTU_4096,
+		.dest_qp_num = qp->qp_num,
+		.ah_attr.is_global = 1,
+		.ah_attr.port_num = PORT,
+		.ah_attr.grh = { .dgid = gid, .hop_limit = 1 },
+		.min_rnr_timer = 12,
+		.timeout = 14,
+		.retry_cnt = 7,
+		.rnr_retry = 7,
+	};
+
+	move_to(qp, IBV_QPS_INIT, &attr, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+	move_to(qp, IBV_QPS_RTR, &attr,
+	        IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+	                IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+	move_to(qp, IBV_QPS_RTS, &attr,
+	        IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+	                IBV_QP_MAX_QP_RD_ATOMIC);
+}
+
+static struct ibv_context *open_first_device(void)
+{
+	struct ibv_device **devices = ibv_get_device_list(NULL);
+
+	if (!devices || !devices[0])
+		errx(1, "there is no RDMA device");
+	struct ibv_context *context = created(ibv_open_device(devices[0]), "ibv_open_device");
+
+	ibv_free_device_list(devices);
+	return context;
+}
+
+void rig_open(struct rig *rig, int qp_count, int depth)
+{
+	int entries;
+	union ibv_gid gid;
+
+	if (__builtin_mul_overflow(qp_count, depth + 1L, &entries))
+		errx(2, "no CQ can hold that many completions");
+	rig->context = open_first_device();
+	rig->pd = created(ibv_alloc_pd(rig->context), "ibv_alloc_pd");
+	rig->cq = created(ibv_create_cq(rig->context, entries, NULL, NULL, 0), "ibv_create_cq");
+	rig->qps = created(calloc(qp_count, sizeof(*rig->qps)), "calloc");
+	rig->qp_count = qp_count;
+	if (ibv_query_gid(rig->context, PORT, 0, &gid))
+		err(1, "ibv_query_gid");
+
+	for (int i = 0; i < qp_count; i++) {
+		struct ibv_qp_init_attr attr = {
+			.qp_type = IBV_QPT_RC,
+			.send_cq = rig->cq,
+			.recv_cq = rig->cq,
+			.cap = { .max_send_wr = 1,
+			         .max_recv_wr = depth,
+			         .max_send_sge = 1,
+			         .max_recv_sge = 1 },
+			.sq_sig_all = 1,
+		};
+
+		rig->qps[i] = created(ibv_create_qp(rig->pd, &attr), "ibv_create_qp");
+		connect_to_itself(rig->qps[i], gid);
+	}
+}
+
+void rig_close(struct rig *rig)
+{
+	for (int i = 0; i < rig->qp_count; i++)
+		rig_check(ibv_destroy_qp(rig->qps[i]), "ibv_destroy_qp");
+	free(rig->qps);
+	rig_check(ibv_destroy_cq(rig->cq), "ibv_destroy_cq");
+	rig_check(ibv_dealloc_pd(rig->pd), "ibv_dealloc_pd");
+	if (ibv_close_device(rig->context))
+		err(1, "ibv_close_device");
+}
