@@ -271,7 +271,7 @@ static void request_round(struct session *session)
 /* The model takes over the header, once that is seen to name the sender. */
 static void accept_header(struct session *session, const struct pieces *pieces)
 {
-	uint8_t header[GRH_BYTES];
+	uint8_t header[GRH_BYTES] = { 0 };
 
 	gather(header, session->endpoint->buffer, pieces, GRH_BYTES);
 	assert_int_equal(header[20], 0x45);
