@@ -131,13 +131,17 @@ static bool backlog_is_due(const struct drv_cq *cq)
 void drv_cq_arm(struct drv_cq *cq, bool solicited_only)
 {
 	pthread_mutex_lock(&cq->lock);
+
+	enum drv_arm before = cq->arm;
+
 	if (cq->arm != DRV_ARMED_FOR_ANY)
 		cq->arm = solicited_only ? DRV_ARMED_FOR_SOLICITED : DRV_ARMED_FOR_ANY;
 
 	/* Nor will a dead one for the entries that it left. */
 	bool is_due = backlog_is_due(cq) || (cq->device->failed && drv_cq_may_have_completions(cq));
 
-	if (!is_due)
+	/* An arm that stands is left alone: the device may not have seen it yet. */
+	if (!is_due && cq->arm != before)
 		arm_device(cq);
 	pthread_mutex_unlock(&cq->lock);
 	if (is_due)

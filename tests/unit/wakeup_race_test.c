@@ -80,3 +80,29 @@ TEST(a_sleeper_never_misses_a_death)
 {
 	sweep_both_ways(post_a_receive, kill_device, "1:FLUSH");
 }
+
+static void arm_twice(void)
+{
+	drv_cq_arm(&qp->recv_cq->drv, false);
+	/* Until the device has ended its round, and so published the entry. */
+	race_yield();
+	drv_cq_arm(&qp->recv_cq->drv, false);
+}
+
+/* The ACK leaves in the middle of the device's round, before the CQE can be seen. */
+static unsigned yield_at_the_ack(struct sim_net *sim, unsigned from, struct packet *packet)
+{
+	race_yield();
+	return 1;
+}
+
+TEST(a_second_arm_does_not_cancel_one_that_the_device_has_yet_to_see)
+{
+	qp = qp_connected(IBV_QPT_RC);
+	let_a_message_arrive();
+	net.filter = yield_at_the_ack;
+	race(run_the_device, arm_twice);
+	net.filter = NULL;
+	rig_settle();
+	assert_int_equal(qp->recv_cq->wakeups, 1);
+}
