@@ -24,3 +24,10 @@ static inline bool gid_is_ipv4(const struct gid *gid)
 
 	return memcmp(gid->raw, prefix, sizeof(prefix)) == 0;
 }
+
+/* What the address becomes under a gid-change fault: 127.0.0.1 turns into 127.64.0.1. */
+static inline struct gid gid_changed(struct gid gid)
+{
+	gid.raw[13] ^= 0x40;
+	return gid;
+}

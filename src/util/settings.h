@@ -22,6 +22,7 @@ enum {
 #define DEVICE_VENDOR_ID 0x02534eU /* a locally administered OUI: 02, "SN" */
 
 struct device_spec {
+	unsigned index; /* among the process's devices */
 	char name[DEVICE_NAME_SIZE];
 	char netdev[IF_NAMESIZE];
 	uint64_t guid; /* host order, never 0 */

@@ -1,0 +1,95 @@
+/*
+ * A set of rules and their triggers. The layers ask at named points whether a rule strikes, and then
+ * carry it out themselves. Every function is thread-safe.
+ */
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "fault/rule.h"
+#include "util/base.h"
+#include "util/id_pool.h"
+#include "util/settings.h"
+
+enum fault_point {
+	POINT_WR,	/* a send WR is posted */
+	POINT_RECV,	/* a receive is consumed */
+	POINT_INCOMING, /* a request is served */
+	POINT_PACKET,
+	POINT_EVENT,
+	POINT_VERB,
+};
+
+/* Where a layer is when it asks. What does not apply there is 0 or NULL. */
+struct fault_site {
+	enum fault_point point;
+	const struct device_spec *device;
+	uint32_t qpn;
+	uint32_t nth_qp;
+	const struct gid *peer;
+	bool is_reliable;
+	enum fault_op op;
+	enum fault_direction direction;
+	enum fault_verb verb;
+	bool has_state;
+	uint8_t state;
+	uint8_t event;
+};
+
+/* They are called under the set's lock, and often the device's, so they must not call back. */
+struct fault_hooks {
+	void *context;
+	uint64_t (*now_ns)(void *context);
+	/* Before the fault strikes. The site has no device if it strikes all that the rule names. */
+	void (*fired)(void *context, const struct fault_rule *rule, const struct fault_site *site);
+	/* A lasting fault has ended: its time is up, or it was healed. */
+	void (*healed)(void *context, const struct fault_rule *rule);
+	void (*kill)(void *context);
+};
+
+struct fault_options {
+	uint64_t seed;
+	bool strict;
+	double time_scale; /* 1 by default */
+};
+
+struct fault_state;
+struct fault_ticket;
+
+struct faults {
+	/* 0 until there is a rule or the options are strict. The data path then asks nothing. */
+	atomic_uint points;
+	atomic_uint revision; /* changes whenever a device has something new to look at */
+	atomic_uint qps_created;
+	struct fault_options options;
+	struct fault_hooks hooks;
+
+	pthread_mutex_t lock; /* guards the rest; innermost */
+	uint64_t start_ns;
+	struct fault_state *states;
+	unsigned count;
+	struct fault_ticket *tickets;
+	struct id_pool ticket_ids;
+};
+
+void faults_init(struct faults *faults, const struct fault_options *options,
+		 const struct fault_hooks *hooks);
+void faults_destroy(struct faults *faults);
+
+/* `at=` counts from the first call of this. */
+void faults_start_clock(struct faults *faults);
+
+/*
+ * The rule must outlive the set. With `injected`, an immediate rule with no `at=` strikes when the
+ * devices next run, and not at the next WR. Returns 0, ENOMEM, or E2BIG past FAULT_MAX_RULES that
+ * can still fire or have yet to heal.
+ */
+int faults_add(struct faults *faults, const struct fault_rule *rule, bool injected);
+
+/* Both end what the rules do, and they never fire again. The devices must run for it to show. */
+void faults_remove(struct faults *faults, const struct fault_rule *rule);
+/* NULL stands for every rule. Returns how many of them were still in force or able to fire. */
+unsigned faults_heal(struct faults *faults, const char *name);
+
+uint64_t faults_firings(struct faults *faults, const struct fault_rule *rule);

@@ -1,0 +1,17 @@
+/* This process's fault rules: those it was started with, and those injected since. */
+#pragma once
+
+#include "fault/faults.h"
+
+/*
+ * Loads the rules that are meant for this process on first use, and anew in a forked child. It
+ * makes no thread, descriptor or file. Returns NULL, after saying why once, if they are invalid.
+ */
+struct faults *process_faults(void);
+
+/*
+ * Called before each open of a device, with none of our locks held. The first call starts the clock
+ * of `at=`, takes on the faults that hold for the whole host, and makes the process reachable for
+ * `inject`, `heal` and `status`. Returns 0, or an errno after saying why.
+ */
+int process_faults_start(void);
