@@ -113,6 +113,7 @@ static void fill_in_defaults(struct device_spec *device, unsigned index)
 {
 	uint8_t host = (uint8_t)(index + 1);
 
+	device->index = index;
 	if (!device->name[0])
 		(void)snprintf(device->name, sizeof(device->name), "shadow%u", index);
 	if (!device->netdev[0])

@@ -1,0 +1,122 @@
+/*
+ * A process's account: a file in the fabric folder that it writes through a shared mapping, so that
+ * what it says outlives a crash. The process holds a lock on it for as long as it lives.
+ *
+ * The file is an array of entries, the first few of which hold the header instead. The folder's
+ * name for it goes with the process; whoever wants it for longer has a hard link (see record.h).
+ */
+#pragma once
+
+#include <limits.h>
+#include <sys/types.h>
+
+#include "util/base.h"
+#include "util/ledger.h"
+#include "util/settings.h"
+
+#define ACCOUNT_PREFIX "process-"
+#define ACCOUNT_SOCKET_SUFFIX ".control"
+#define ACCOUNT_MAGIC UINT32_C(0x534e4101) /* "SNA", then the version of the layout */
+
+enum {
+	/* Of destroyed objects, and again of events, this many are listed. The rest are summed. */
+	ACCOUNT_MAX_LISTED = 1024,
+	ACCOUNT_MAX_ENTRIES = 1 << 21,
+};
+
+enum account_kind {
+	ACCOUNT_RC,
+	ACCOUNT_UC,
+	ACCOUNT_UD,
+	ACCOUNT_SRQ,
+	ACCOUNT_KIND_COUNT,
+};
+
+enum entry_use {
+	ENTRY_FREE,
+	ENTRY_OBJECT,
+	ENTRY_DESTROYED,
+	ENTRY_OBJECT_SUM,
+	ENTRY_EVENT,
+	ENTRY_EVENT_SUM,
+	ENTRY_FAULT,
+};
+
+struct account_entry {
+	_Alignas(CACHE_LINE) atomic_uchar use; /* stored last */
+	uint8_t device;
+	uint8_t kind; /* enum account_kind, or enum ibv_event_type */
+	pid_t owner;
+	_Atomic uint64_t count; /* of what is summed, or of a fault's firings */
+	union {
+		struct ledger ledger;
+		struct {
+			uint64_t time_ns; /* on the monotonic clock; of the first, if there are more
+			                   */
+			uint64_t subject; /* an event's QP, CQ, SRQ or port; a fault's record_key()
+			                   */
+		};
+		struct account_entry *next_free;
+	};
+};
+
+enum account_ending {
+	ENDING_UNKNOWN,
+	ENDING_EXIT,
+	ENDING_SIGNAL,
+};
+
+struct account_header {
+	atomic_uint magic; /* stored last, once the file is locked */
+	pid_t pid;         /* as the process sees it */
+	uint64_t pid_namespace;
+	uint64_t start_ns;
+	atomic_uint ending;
+	int ending_number; /* the exit status or the signal */
+	bool has_rank;
+	uint32_t rank;
+	char program[NAME_MAX + 1];
+	char command_line[512];
+	uint32_t device_count;
+	char devices[MAX_DEVICES][DEVICE_NAME_SIZE];
+};
+
+#define ACCOUNT_HEADER_ENTRIES \
+	((sizeof(struct account_header) - 1) / sizeof(struct account_entry) + 1)
+
+/* A private copy of a file, in which strings are terminated and device indexes are in range. */
+struct account_copy {
+	struct account_header *header;
+	struct account_entry *entries;
+	size_t count;
+	bool is_alive;
+	pid_t pid; /* as we see it, if it is alive and we can see it; otherwise the header's */
+};
+
+/* Another process's account, open for the length of a visit. */
+struct account_visit {
+	const char *path;
+	int fd;
+	bool is_alive;
+	pid_t pid; /* as we see it; 0 if it is dead or in a PID namespace that we cannot see into */
+};
+
+/*
+ * Creates this process's file, locked and empty, and clears away those of dead processes. Returns
+ * 0 or an errno. Call it once: the lock is lost if the process closes any descriptor of the file.
+ */
+int account_file_create(const char *folder, char path[PATH_MAX], int *fd);
+
+/* Removes the folder's name for it, and its control socket. */
+void account_file_remove(const char *path);
+
+/* Calls `visit` for each account in a folder, but for the caller's own. */
+void account_files_visit(const char *folder,
+                         void (*visit)(const struct account_visit *account, void *context),
+                         void *context);
+
+/* Removes the accounts of dead processes from a fabric's folder. */
+void account_files_reclaim(const char *folder);
+
+/* Returns 0, EPROTO if it is from another version, or another errno. Free `header` afterwards. */
+int account_file_copy(const struct account_visit *account, struct account_copy *copy);
