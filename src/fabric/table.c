@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -82,11 +83,26 @@ static struct flock slot_lock(uint32_t index)
 	return (struct flock){ .l_type = F_WRLCK, .l_start = index, .l_len = 1 };
 }
 
+/* Read from the file, since touching a page that nobody has filled could raise SIGBUS. */
+static bool seems_taken(const struct fabric_member *member, uint32_t index)
+{
+	struct fabric_slot slot;
+	off_t offset = (off_t)(offsetof(struct fabric_table, slots) + index * sizeof(slot));
+
+	return pread(member->lock_fd, &slot, CACHE_LINE, offset) == CACHE_LINE && slot.identity &&
+	       slot.pid > 0 && kill(slot.pid, 0) == 0;
+}
+
+/* Each try walks the kernel's list of locks, so the first time round we skip the hopeless ones. */
 static int lock_free_slot(struct fabric_member *member, uint32_t *index)
 {
-	for (*index = 0; *index < FABRIC_SLOTS; ++*index) {
+	for (uint32_t turn = 0; turn < 2 * FABRIC_SLOTS; turn++) {
+		*index = turn % FABRIC_SLOTS;
+
 		struct flock lock = slot_lock(*index);
 
+		if (turn < FABRIC_SLOTS && seems_taken(member, *index))
+			continue;
 		if (fcntl(member->lock_fd, F_OFD_SETLK, &lock) == 0)
 			return 0;
 		if (errno != EAGAIN && errno != EACCES)
@@ -112,6 +128,7 @@ static int take_slot(struct fabric_member *member, const struct gid *gids, unsig
 		return complain(member, "fill", errno);
 	slot->identity = 0;
 	slot->tenants = slot->tenants % (UINT32_MAX / FABRIC_SLOTS) + 1;
+	slot->pid = getpid();
 	slot->gid_count = gid_count;
 	memcpy(slot->gids, gids, gid_count * sizeof(*gids));
 	slot->asleep = slot->lease = 0;

@@ -33,6 +33,7 @@ struct fabric_slot {
 	/* Stored last on joining, and zeroed on leaving. A member that was killed leaves it set. */
 	_Alignas(CACHE_LINE) atomic_uint identity;
 	uint32_t tenants;
+	atomic_int pid; /* only a hint that the slot is taken: it may be of another namespace */
 	uint32_t gid_count;
 	struct gid gids[MAX_GIDS];
 
