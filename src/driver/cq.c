@@ -7,9 +7,13 @@
 #include "driver/srq.h"
 #include "util/lock.h"
 
-static int allocate_ring(struct drv_cq *cq, uint32_t wanted)
+static int allocate_ring(struct drv_device *device, struct drv_cq *cq, uint32_t wanted)
 {
 	cq->count = max_u32(round_up_pow2(wanted), HW_MIN_RING_BYTES / sizeof(struct hw_cqe));
+	cq->capacity = drv_size(device, wanted, cq->count);
+	/* The false CQEs of a fault must not take the room of true ones. */
+	if (faults_are_on(device->faults))
+		cq->count *= 4;
 	/* One spare, to align it: calloc leaves a large ring untouched, and aligned_alloc would
 	 * not. */
 	cq->allocation = calloc(cq->count + 1, sizeof(struct hw_cqe));
@@ -23,7 +27,7 @@ static int allocate_ring(struct drv_cq *cq, uint32_t wanted)
 
 int drv_cq_create(struct drv_device *device, struct drv_cq *cq, uint32_t wanted)
 {
-	int error = wanted == 0 || wanted > HW_MAX_CQE ? EINVAL : allocate_ring(cq, wanted);
+	int error = wanted == 0 || wanted > HW_MAX_CQE ? EINVAL : allocate_ring(device, cq, wanted);
 
 	if (error)
 		return error;
@@ -35,7 +39,10 @@ int drv_cq_create(struct drv_device *device, struct drv_cq *cq, uint32_t wanted)
 
 	struct hw_command command = {
 		.opcode = HW_CREATE_CQ,
-		.create_cq = { .entries = cq->entries, .count = cq->count, .head = &cq->head },
+		.create_cq = { .entries = cq->entries, .count = cq->count, .head = &cq->head,
+.limit = cq->capacity == cq->count ? 0 : cq->capacity,
+.polled = &cq->polled,
+},
 	};
 
 	error = drv_command(device, &command);
@@ -138,7 +145,8 @@ void drv_cq_arm(struct drv_cq *cq, bool solicited_only)
 		cq->arm = solicited_only ? DRV_ARMED_FOR_SOLICITED : DRV_ARMED_FOR_ANY;
 
 	/* Nor will a dead one for the entries that it left. */
-	bool is_due = backlog_is_due(cq) || (cq->device->failed && drv_cq_may_have_completions(cq));
+	bool is_due = backlog_is_due(cq) ||
+	              (drv_refuses_posts(cq->device) && drv_cq_may_have_completions(cq));
 
 	/* An arm that stands is left alone: the device may not have seen it yet. */
 	if (!is_due && cq->arm != before)
@@ -165,8 +173,10 @@ void drv_cq_purge(struct drv_cq *cq, struct drv_qp *qp)
 	uint32_t head = load_relaxed(&cq->head);
 	uint32_t end = head;
 
-	if (cq->held.queue && cq->held.queue->qp == qp)
+	if (cq->held.queue && cq->held.queue->qp == qp) {
+		drv_cq_count_polled(cq, cq->held.completions);
 		cq->held.queue = NULL;
+	}
 	while (end - head < cq->count && drv_cq_entry_state(cq, end) == HW_ENTRY_NEW)
 		end++;
 
@@ -175,12 +185,14 @@ void drv_cq_purge(struct drv_cq *cq, struct drv_qp *qp)
 	for (uint32_t index = end; index-- != head;) {
 		struct hw_cqe *cqe = drv_cq_entry(cq, index);
 		uint32_t word = load_relaxed(&cqe->queue_and_owner);
-		uint64_t wr_id;
 
-		if ((word & HW_ID_MASK & ~HW_SUBTYPE_MASK) != qp->qpn)
+		if ((word & HW_ID_MASK & ~HW_SUBTYPE_MASK) != qp->qpn) {
 			move_entry(cq, index, --kept);
-		else if (qp->srq && drv_qp_queue_of(qp, word) == &qp->receives)
-			drv_srq_retire(qp->srq, cqe->body.wqe, &wr_id);
+			continue;
+		}
+		drv_cq_count_polled(cq, cqe->body.completions);
+		if (qp->srq && drv_qp_queue_of(qp, word) == &qp->receives)
+			drv_srq_retire(qp->srq, cqe->body.wqe, FATE_DISCARDED, NULL);
 	}
 	drv_cq_advance(cq, kept);
 }

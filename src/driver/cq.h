@@ -16,6 +16,7 @@ struct drv_retirement {
 	uint64_t until;          /* the entries before this one have succeeded */
 	bool fails;              /* and this one has failed, */
 	uint16_t vendor_error;   /* for this reason */
+	uint32_t completions;    /* what is left of its count against the CQ's limit */
 };
 
 struct drv_cq {
@@ -31,9 +32,12 @@ struct drv_cq {
 	void *allocation;
 	struct hw_cqe *entries;
 	uint32_t count;
+	uint32_t capacity;       /* what the program is told */
+	atomic_bool is_unusable; /* it has overrun, on a strict device */
 
 	pthread_mutex_t lock; /* guards the rest, and the consumer's side of each queue on the CQ */
 	atomic_uint head;     /* the device reads it, to find out whether there is room */
+	atomic_uint polled;   /* and this, if the capacity is not the ring's */
 	atomic_bool has_backlog; /* something is held or listed; for a look without the lock */
 	struct drv_retirement held;
 	struct list flushing_sends;
@@ -44,7 +48,7 @@ struct drv_cq {
 	bool rung_solicited;
 };
 
-/* The CQ holds `count` entries, which is at least `wanted`. */
+/* Its capacity is at least `wanted`. */
 int drv_cq_create(struct drv_device *device, struct drv_cq *cq, uint32_t wanted);
 int drv_cq_destroy(struct drv_cq *cq); /* EBUSY */
 
@@ -74,6 +78,11 @@ static inline enum hw_entry_state drv_cq_entry_state(const struct drv_cq *cq, ui
 {
 	return hw_entry_state(load_acquire(&drv_cq_entry(cq, index)->queue_and_owner), index,
 	                      cq->count);
+}
+
+static inline void drv_cq_count_polled(struct drv_cq *cq, uint32_t completions)
+{
+	store_release(&cq->polled, load_relaxed(&cq->polled) + completions);
 }
 
 /* With the lock held, after changing what is held or listed. */

@@ -12,6 +12,7 @@ int drv_device_init(struct drv_device *device, struct hw_device *hw, const struc
 	device->hw = hw;
 	device->spec = spec;
 	device->faults = faults;
+	device->strict = faults->options.strict;
 	lock_init(&device->service_lock);
 	lock_init(&device->list_lock);
 	lock_init(&device->table_lock);
@@ -56,4 +57,12 @@ void drv_client_remove(struct drv_device *device, struct drv_client *client)
 	pthread_mutex_lock(&device->list_lock);
 	list_remove(&client->link);
 	pthread_mutex_unlock(&device->list_lock);
+}
+
+void drv_query_port(struct drv_device *device, struct hw_port_status *status)
+{
+	*status = (struct hw_port_status){ .is_up = false };
+	memcpy(status->gids, device->spec->gids, sizeof(status->gids));
+	(void)drv_command(device,
+	                  &(struct hw_command){ .opcode = HW_QUERY_PORT, .port_status = status });
 }

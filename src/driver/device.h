@@ -35,11 +35,13 @@ struct drv_device {
 	struct hw_device *hw;
 	const struct device_spec *spec;
 	struct faults *faults;
+	bool strict; /* as unkind as hardware may be: exact sizes, and no flush when it dies */
 	atomic_bool failed; /* for good: the reset flow has begun */
 	atomic_uint last_epoch;
 	atomic_uint ah_count;
 
-	/* Only ever tried. Its holder drains the EQs, runs work items and does the reset flow. */
+	/* The data path only tries it. Its holder drains the EQs, runs work items and does the
+	 * reset flow. */
 	pthread_mutex_t service_lock;
 	struct drv_eq eqs[HW_EQ_COUNT];
 
@@ -69,6 +71,12 @@ void drv_client_remove(struct drv_device *device, struct drv_client *client);
 /* Handles interrupts and runs work items. Call it with no lock held, on the way out of a verb. */
 void drv_service(struct drv_device *device);
 
+/* Runs the device, and returns once all that it has to say has been heard, on whichever thread. */
+void drv_sync(struct drv_device *device);
+
+/* A port of a device that has failed is down. */
+void drv_query_port(struct drv_device *device, struct hw_port_status *status);
+
 static inline bool drv_needs_service(struct drv_device *device)
 {
 	uint32_t interrupts = load_relaxed(&device->hw->interrupts);
@@ -95,6 +103,18 @@ static inline int drv_command(struct drv_device *device, struct hw_command *comm
 
 	drv_service(device);
 	return error;
+}
+
+/* On a strict device a post still succeeds, and nothing comes of it. */
+static inline bool drv_refuses_posts(const struct drv_device *device)
+{
+	return unlikely(load_relaxed(&device->failed)) && !device->strict;
+}
+
+/* What was asked for, or if the device is not strict, what it has room for anyway. */
+static inline uint32_t drv_size(const struct drv_device *device, uint32_t asked, uint32_t rounded)
+{
+	return device->strict ? asked : rounded;
 }
 
 static inline void drv_doorbell(struct drv_device *device, enum hw_doorbell offset, uint64_t value)

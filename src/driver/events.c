@@ -35,6 +35,18 @@ int drv_events_start(struct drv_device *device)
 	return 0;
 }
 
+void drv_tell_clients(struct drv_device *device, enum ibv_event_type event)
+{
+	pthread_mutex_lock(&device->list_lock);
+	list_for_each(node, &device->clients) {
+		struct drv_client *client = container_of(node, struct drv_client, link);
+
+		if (!device->failed || event == IBV_EVENT_DEVICE_FATAL)
+			client->on_event(client, event);
+	}
+	pthread_mutex_unlock(&device->list_lock);
+}
+
 static void on_qp_event(struct drv_qp *qp, enum hw_eqe_type type, uint32_t epoch)
 {
 	if (epoch != qp->epoch)
@@ -52,9 +64,12 @@ static void on_qp_event(struct drv_qp *qp, enum hw_eqe_type type, uint32_t epoch
 
 static void on_cq_event(struct drv_cq *cq, enum hw_eqe_type type)
 {
-	if (type == HW_EQE_COMPLETION)
+	if (type == HW_EQE_COMPLETION) {
 		drv_cq_notify(cq);
-	else if (cq->on_event)
+		return;
+	}
+	cq->is_unusable = cq->device->strict;
+	if (cq->on_event)
 		cq->on_event(cq, IBV_EVENT_CQ_ERR);
 }
 
@@ -75,6 +90,14 @@ static void dispatch(struct drv_device *device, enum hw_eqe_type type, uint32_t 
 		object = drv_table_get(device, DRV_CQS, id);
 		if (object)
 			on_cq_event(container_of(object, struct drv_cq, object), type);
+		break;
+	case HW_EQE_PORT_DOWN:
+	case HW_EQE_PORT_ACTIVE:
+		drv_tell_clients(device, type == HW_EQE_PORT_DOWN ? IBV_EVENT_PORT_ERR
+		                                                  : IBV_EVENT_PORT_ACTIVE);
+		break;
+	case HW_EQE_GID_CHANGE:
+		drv_tell_clients(device, IBV_EVENT_GID_CHANGE);
 		break;
 	case HW_EQE_SRQ_LIMIT:
 		object = drv_table_get(device, DRV_SRQS, id);
@@ -107,7 +130,8 @@ static void drain(struct drv_device *device, uint32_t id)
 
 		if (hw_entry_state(word, eq->head, EQ_ENTRIES) != HW_ENTRY_NEW)
 			break;
-		dispatch(device, word & HW_EQE_TYPE_MASK, eqe->id, eqe->epoch);
+		if (((word & HW_EQE_TYPE_MASK) == HW_EQE_COMPLETION) == (id == HW_EQ_COMPLETIONS))
+			dispatch(device, word & HW_EQE_TYPE_MASK, eqe->id, eqe->epoch);
 	}
 	if (handled)
 		drv_doorbell(device, HW_DOORBELL_EQ,
@@ -135,4 +159,15 @@ void drv_service(struct drv_device *device)
 		pthread_mutex_unlock(&device->service_lock);
 		store_load_fence_after_lock();
 	}
+}
+
+void drv_sync(struct drv_device *device)
+{
+	do {
+		device->hw->progress(device->hw, HW_IN_BACKGROUND);
+		pthread_mutex_lock(&device->service_lock);
+		service_once(device);
+		pthread_mutex_unlock(&device->service_lock);
+		store_load_fence_after_lock();
+	} while (drv_needs_service(device));
 }

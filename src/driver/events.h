@@ -4,3 +4,6 @@
 #include "driver/device.h"
 
 int drv_events_start(struct drv_device *device);
+
+/* Once the device has failed, they hear of that and nothing else. */
+void drv_tell_clients(struct drv_device *device, enum ibv_event_type event);

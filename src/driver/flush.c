@@ -35,6 +35,8 @@ bool drv_flush_start(struct drv_queue *queue)
 
 void drv_flush_posted(struct drv_queue *queue)
 {
+	if (queue->cq->device->strict && queue->cq->device->failed)
+		return;
 	pthread_mutex_lock(&queue->cq->lock);
 
 	bool busy = load_relaxed(&queue->flushing) && list_if_busy(queue);

@@ -1,6 +1,7 @@
 #include "driver/memory.h"
 
 #include <errno.h>
+#include <unistd.h>
 
 #include "util/log.h"
 #include "util/mapping.h"
@@ -48,23 +49,11 @@ static int check_region(void *address, size_t length, uint64_t iova, uint32_t ac
 	                     access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND));
 }
 
-int drv_mr_create(struct drv_pd *pd, struct drv_mr *mr, void *address, size_t length, uint64_t iova,
-                  uint32_t access)
+static int create_key(struct drv_pd *pd, struct drv_mr *mr, struct hw_create_mr request)
 {
-	struct hw_command command = {
-		.opcode = HW_CREATE_MR,
-		.create_mr = {
-			.address = address,
-			.iova = access & IBV_ACCESS_ZERO_BASED ? 0 : iova,
-			.length = length,
-			.pd = pd->id,
-			.access = access,
-		},
-	};
-	int error = check_region(address, length, iova, access);
+	struct hw_command command = { .opcode = HW_CREATE_MR, .create_mr = request };
+	int error = drv_command(pd->device, &command);
 
-	if (!error)
-		error = drv_command(pd->device, &command);
 	if (error)
 		return error;
 	*mr = (struct drv_mr){ .pd = pd, .key = command.id };
@@ -72,10 +61,39 @@ int drv_mr_create(struct drv_pd *pd, struct drv_mr *mr, void *address, size_t le
 	return 0;
 }
 
-void drv_mr_destroy(struct drv_mr *mr)
+int drv_mr_create(struct drv_pd *pd, struct drv_mr *mr, void *address, size_t length, uint64_t iova,
+                  uint32_t access)
 {
-	drv_destroy_in_device(mr->pd->device, HW_DESTROY_MR, mr->key);
+	struct hw_create_mr request = {
+		.address = address,
+		.iova = access & IBV_ACCESS_ZERO_BASED ? 0 : iova,
+		.length = length,
+		.pd = pd->id,
+		.access = access,
+	};
+	int error = check_region(address, length, iova, access);
+
+	/* Hardware translates whole pages, so Linux wants the same offset into the first. */
+	if (!error && pd->device->strict && (iova - (uintptr_t)address) % (unsigned)getpagesize())
+		error = EINVAL;
+	return error ? error : create_key(pd, mr, request);
+}
+
+int drv_mw_create(struct drv_pd *pd, struct drv_mr *mw, enum ibv_mw_type type)
+{
+	if (type != IBV_MW_TYPE_1 && type != IBV_MW_TYPE_2)
+		return EINVAL;
+	return create_key(pd, mw, (struct hw_create_mr){ .pd = pd->id, .window_type = type });
+}
+
+int drv_mr_destroy(struct drv_mr *mr)
+{
+	/* A device that refuses for any other reason is dead, and touches nothing. */
+	if (drv_command(mr->pd->device,
+	                &(struct hw_command){ .opcode = HW_DESTROY_MR, .id = mr->key }) == EBUSY)
+		return EBUSY;
 	mr->pd->users--;
+	return 0;
 }
 
 int drv_check_address(const struct drv_device *device, const struct ibv_ah_attr *attr)

@@ -27,8 +27,11 @@ int drv_pd_destroy(struct drv_pd *pd); /* EBUSY */
 /* Peers and SGEs name the region's first byte `iova`. EFAULT if the memory does not allow it. */
 int drv_mr_create(struct drv_pd *pd, struct drv_mr *mr, void *address, size_t length, uint64_t iova,
                   uint32_t access);
-/* Once it returns, the device never touches that memory through this key. */
-void drv_mr_destroy(struct drv_mr *mr);
+/* A window starts unbound. It is bound by a WR, and destroyed like a region. */
+int drv_mw_create(struct drv_pd *pd, struct drv_mr *mw, enum ibv_mw_type type);
+/* Once it returns 0, the device never touches that memory through this key. EBUSY under a window.
+ */
+int drv_mr_destroy(struct drv_mr *mr);
 
 int drv_ah_create(struct drv_pd *pd, struct drv_ah *ah, const struct ibv_ah_attr *attr);
 void drv_ah_destroy(struct drv_ah *ah);

@@ -27,37 +27,49 @@ static struct drv_qp *find_qp(struct drv_cq *cq, uint32_t qpn)
 	return cq->last_qp;
 }
 
-/* Finds the first RC send that does not end before `psn`. Fails if we never posted up to there. */
-static bool find_by_psn(const struct drv_queue *queue, uint32_t psn, uint64_t *found)
+/*
+ * Finds the first RC send that does not end before `psn`. Fails if we never posted up to there.
+ * Memory operations run in posting order, so those before a send that is done, or failed, are done.
+ */
+static bool find_by_psn(const struct drv_queue *queue, uint32_t psn, bool fails, uint64_t *found)
 {
 	uint64_t producer = load_acquire(&queue->producer);
 	uint32_t start = queue->oldest_psn;
 	uint32_t ahead = psn_distance(start, psn);
 
+	*found = load_relaxed(&queue->consumer);
 	if (ahead >= PSN_HALF)
 		return false;
-	for (*found = load_relaxed(&queue->consumer); *found != producer; ++*found) {
-		uint32_t end = psn_add(drv_queue_at(queue, *found)->mark, 1);
+	for (uint64_t index = *found; index != producer; index++) {
+		const struct shadow_entry *entry = drv_queue_at(queue, index);
+		uint32_t psns = psn_distance(start, psn_add(entry->mark, 1));
 
-		if (psn_distance(start, end) > ahead)
+		if (entry->flags & SHADOW_MEMORY_OP)
+			continue;
+		if (psns > ahead) {
+			*found = fails ? index : *found;
 			return true;
-		ahead -= psn_distance(start, end);
-		start = end;
+		}
+		ahead -= psns;
+		start = psn_add(start, psns);
+		*found = index + 1;
 	}
 	return ahead == 0;
 }
 
-/* Finds a UC or UD send. A signaled one before it would have had a CQE of its own. */
-static bool find_by_position(const struct drv_queue *queue, uint32_t position, uint64_t *found)
+/* Finds a UC or UD send, or a memory operation. A signaled WR before it would have had a CQE. */
+static bool find_by_position(const struct drv_queue *queue, uint32_t position, bool is_memory_op,
+                             uint64_t *found)
 {
 	uint64_t producer = load_acquire(&queue->producer);
 
 	for (*found = load_relaxed(&queue->consumer); *found != producer; ++*found) {
 		const struct shadow_entry *entry = drv_queue_at(queue, *found);
 
-		if (entry->mark == position)
+		if (is_memory_op == !!(entry->flags & SHADOW_MEMORY_OP) &&
+		    (is_memory_op ? entry->memory_position : entry->mark) == position)
 			return true;
-		if (entry->flags == SHADOW_SIGNALED)
+		if ((entry->flags & (SHADOW_SIGNALED | SHADOW_CANCELLED)) == SHADOW_SIGNALED)
 			break;
 	}
 	return false;
@@ -69,22 +81,27 @@ static uint16_t error_of(const struct hw_cqe_body *cqe)
 	return cqe->vendor_error ? cqe->vendor_error : HW_ERR_UNKNOWN;
 }
 
-static void take_send_cqe(struct drv_queue *queue, const struct hw_cqe_body *cqe)
+static void take_send_cqe(struct drv_queue *queue, uint32_t word, const struct hw_cqe_body *cqe)
 {
-	bool reliable = queue->qp->type == IBV_QPT_RC;
+	bool is_memory_op = (word & HW_SUBTYPE_MASK) == HW_SQ_MEMORY;
+	bool by_psn = queue->qp->type == IBV_QPT_RC && !is_memory_op;
 	bool fails = cqe->type == HW_CQE_ERROR;
+	uint8_t success = is_memory_op ? HW_CQE_MEMORY_OP
+	                  : by_psn     ? HW_CQE_PROGRESS
+	                               : HW_CQE_DATAGRAM;
 	uint64_t index;
 
-	if (!fails && cqe->type != (reliable ? HW_CQE_PROGRESS : HW_CQE_DATAGRAM))
+	if (!fails && cqe->type != success)
 		return;
-	if (reliable ? !find_by_psn(queue, psn_add(cqe->psn, !fails), &index)
-	             : !find_by_position(queue, cqe->wqe, &index))
+	if (by_psn ? !find_by_psn(queue, psn_add(cqe->psn, !fails), fails, &index)
+	           : !find_by_position(queue, cqe->wqe, is_memory_op, &index))
 		return;
 	queue->cq->held = (struct drv_retirement){
 		.queue = queue,
-		.until = reliable || fails ? index : index + 1,
+		.until = by_psn || fails ? index : index + 1,
 		.fails = fails,
 		.vendor_error = error_of(cqe),
+		.completions = cqe->completions,
 	};
 }
 
@@ -96,7 +113,7 @@ static void fail_queue(struct drv_queue *queue)
 }
 
 /* Goes on with what the last send CQE asked for, and lets go of it once that is all done. */
-static void resume_held(struct drv_cq *cq, struct wc_array *wcs)
+static void retire_held(struct drv_cq *cq, struct wc_array *wcs)
 {
 	struct drv_retirement *held = &cq->held;
 	struct drv_queue *queue = held->queue;
@@ -123,11 +140,26 @@ static void resume_held(struct drv_cq *cq, struct wc_array *wcs)
 	held->queue = NULL;
 }
 
+/* A CQE that is held counts against the CQ's limit for the WCs that it has yet to give. */
+static void resume_held(struct drv_cq *cq, struct wc_array *wcs)
+{
+	const struct ibv_wc *first = wcs->next;
+
+	retire_held(cq, wcs);
+
+	uint32_t given = cq->held.completions;
+
+	if (cq->held.queue)
+		given = min_u32(given, (uint32_t)(wcs->next - first));
+	cq->held.completions -= given;
+	drv_cq_count_polled(cq, given);
+}
+
 static bool is_receive_type(const struct drv_qp *qp, uint8_t type)
 {
 	if (qp->type == IBV_QPT_UD)
 		return type == HW_CQE_DATAGRAM || type == HW_CQE_DATAGRAM_IMM;
-	return type == HW_CQE_SEND || type == HW_CQE_SEND_IMM || type == HW_CQE_WRITE_IMM;
+	return type >= HW_CQE_SEND && type <= HW_CQE_WRITE_IMM;
 }
 
 static void describe_receive(struct ibv_wc *wc, const struct hw_cqe_body *cqe)
@@ -141,7 +173,10 @@ static void describe_receive(struct ibv_wc *wc, const struct hw_cqe_body *cqe)
 		/* RoCE has no service level, and UCX reads the header's type here as on mlx5. */
 		wc->sl = cqe->network;
 	}
-	if (cqe->type != HW_CQE_DATAGRAM && cqe->type != HW_CQE_SEND) {
+	if (cqe->type == HW_CQE_SEND_INVALIDATE) {
+		wc->wc_flags = IBV_WC_WITH_INV;
+		wc->invalidated_rkey = cqe->immediate;
+	} else if (cqe->type != HW_CQE_DATAGRAM && cqe->type != HW_CQE_SEND) {
 		wc->wc_flags |= IBV_WC_WITH_IMM;
 		wc->imm_data = htobe32(cqe->immediate);
 	}
@@ -157,7 +192,7 @@ static struct ibv_wc *retire_receive(struct drv_queue *queue, uint32_t wqe, uint
 
 	if (!qp->srq)
 		return oldest && oldest->mark == wqe ? drv_retire(queue, error, wcs) : NULL;
-	return drv_srq_retire(qp->srq, wqe, &wr_id)
+	return drv_srq_retire(qp->srq, wqe, drv_fate_of(error, true), &wr_id)
 	               ? wc_array_add(wcs, qp, wr_id, IBV_WC_RECV, error)
 	               : NULL;
 }
@@ -192,7 +227,7 @@ static void take_cqe(struct drv_cq *cq, const struct hw_cqe *cqe, struct wc_arra
 	if (!queue || queue->cq != cq)
 		return;
 	if (queue == &qp->sends)
-		take_send_cqe(queue, &cqe->body);
+		take_send_cqe(queue, word, &cqe->body);
 	else
 		take_receive_cqe(queue, word, &cqe->body, wcs);
 }
@@ -211,16 +246,34 @@ static enum hw_entry_state take_cqes(struct drv_cq *cq, struct wc_array *wcs)
 		state = drv_cq_entry_state(cq, head);
 		if (state != HW_ENTRY_NEW)
 			break;
-		take_cqe(cq, drv_cq_entry(cq, head++), wcs);
+		take_cqe(cq, drv_cq_entry(cq, head), wcs);
+		if (!cq->held.queue)
+			drv_cq_count_polled(cq, drv_cq_entry(cq, head)->body.completions);
+		head++;
 	}
 	drv_cq_advance(cq, head);
 	return state;
+}
+
+/* Only wr_id, status, qp_num and vendor_err are defined in an error's WC; see ibv_poll_cq(3). */
+static void mislead(struct ibv_wc *wc, const struct ibv_wc *end)
+{
+	for (; wc != end; wc++) {
+		if (wc->status == IBV_WC_SUCCESS)
+			continue;
+		wc->opcode = wc->opcode & IBV_WC_RECV ? IBV_WC_SEND : IBV_WC_RECV;
+		wc->wc_flags = IBV_WC_WITH_IMM | IBV_WC_GRH;
+		wc->byte_len = wc->imm_data = 0x5adbad5a;
+		wc->src_qp = 0xbad5a;
+	}
 }
 
 int drv_cq_poll(struct drv_cq *cq, int budget, struct ibv_wc *array)
 {
 	struct wc_array wcs = { .next = array, .end = budget > 0 ? array + budget : array };
 
+	if (unlikely(load_relaxed(&cq->is_unusable)))
+		return -EOVERFLOW;
 	/* While the program is behind, more packets would only use up its receives. */
 	if (!drv_cq_may_have_completions(cq)) {
 		drv_progress(cq->device, HW_WHILE_POLLING);
@@ -234,6 +287,8 @@ int drv_cq_poll(struct drv_cq *cq, int budget, struct ibv_wc *array)
 	drv_flush_into(cq, &wcs);
 	drv_cq_update_backlog(cq);
 	pthread_mutex_unlock(&cq->lock);
+	if (unlikely(cq->device->strict))
+		mislead(array, wcs.next);
 	if (unlikely(drv_needs_service(cq->device)))
 		drv_service(cq->device);
 	if (unlikely(state == HW_ENTRY_OVERFLOWED) && wcs.next == array)

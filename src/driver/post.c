@@ -6,6 +6,7 @@
 #include <errno.h>
 
 #include "driver/flush.h"
+#include "driver/points.h"
 #include "driver/wqe.h"
 
 static const struct operation {
@@ -21,6 +22,9 @@ static const struct operation {
 	[IBV_WR_ATOMIC_CMP_AND_SWP] = { HW_WQE_COMPARE_SWAP, HW_WQE_COMPARE_SWAP,
 	                                IBV_WC_COMP_SWAP },
 	[IBV_WR_ATOMIC_FETCH_AND_ADD] = { HW_WQE_FETCH_ADD, HW_WQE_FETCH_ADD, IBV_WC_FETCH_ADD },
+	[IBV_WR_LOCAL_INV] = { HW_WQE_LOCAL_INVALIDATE, HW_WQE_LOCAL_INVALIDATE, IBV_WC_LOCAL_INV },
+	[IBV_WR_BIND_MW] = { HW_WQE_BIND, HW_WQE_BIND, IBV_WC_BIND_MW },
+	[IBV_WR_SEND_WITH_INV] = { HW_WQE_SEND_INVALIDATE, HW_WQE_SEND_INVALIDATE, IBV_WC_SEND },
 };
 
 static unsigned wqe_type_of(const struct drv_qp *qp, const struct ibv_send_wr *wr)
@@ -30,10 +34,30 @@ static unsigned wqe_type_of(const struct drv_qp *qp, const struct ibv_send_wr *w
 	return qp->type == IBV_QPT_UD ? operation->datagram_type : operation->wqe_type;
 }
 
-static int check_send(const struct drv_qp *qp, const struct ibv_send_wr *wr, uint32_t *length)
+/* A window of type 1 is bound by a verb of its own, and one of type 2 by a WR. */
+static int check_memory_op(const struct drv_qp *qp, const struct ibv_send_wr *wr,
+                           enum ibv_mw_type window_type)
 {
+	const unsigned window_access = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
+	                               IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_ZERO_BASED |
+	                               IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND;
+	const struct ibv_mw_bind_info *info = &wr->bind_mw.bind_info;
+
+	if (wr->opcode == IBV_WR_BIND_MW &&
+	    (!wr->bind_mw.mw || wr->bind_mw.mw->type != window_type ||
+	     (info->length && !info->mr) || (info->mw_access_flags & ~window_access)))
+		return EINVAL;
+	return drv_queue_is_full(&qp->sends) ? ENOMEM : 0;
+}
+
+static int check_send(const struct drv_qp *qp, const struct ibv_send_wr *wr,
+                      enum ibv_mw_type window_type, uint32_t *length)
+{
+	*length = 0;
 	if ((size_t)wr->opcode >= ARRAY_SIZE(operations))
 		return (size_t)wr->opcode <= IBV_WR_ATOMIC_WRITE ? EOPNOTSUPP : EINVAL;
+	if (hw_wqe_is_memory_op(operations[wr->opcode].wqe_type))
+		return check_memory_op(qp, wr, window_type);
 	if ((uint32_t)wr->num_sge > qp->sends.max_sge)
 		return EINVAL;
 
@@ -68,7 +92,22 @@ static void write_target(struct hw_send_wqe *wqe, void *extension, const struct 
 			.swap_or_add = adds ? wr->wr.atomic.compare_add : wr->wr.atomic.swap,
 			.compare = adds ? 0 : wr->wr.atomic.compare_add,
 		};
-	} else if (wqe->type != HW_WQE_SEND && wqe->type != HW_WQE_SEND_IMM) {
+	} else if (wqe->type == HW_WQE_BIND) {
+		const struct ibv_mw_bind_info *info = &wr->bind_mw.bind_info;
+
+		wqe->key = wr->bind_mw.mw->handle;
+		*(struct hw_bind *)extension = (struct hw_bind){
+			.address = info->addr,
+			.length = info->length,
+			.region_key = info->mr ? info->mr->lkey : 0,
+			.new_key = wr->bind_mw.rkey,
+			.access = info->mw_access_flags,
+		};
+	} else if (wqe->type == HW_WQE_LOCAL_INVALIDATE) {
+		wqe->key = wr->invalidate_rkey;
+	} else if (wqe->type == HW_WQE_SEND_INVALIDATE) {
+		wqe->immediate = wr->invalidate_rkey;
+	} else if (!hw_wqe_is_send(wqe->type)) {
 		wqe->remote_address = wr->wr.rdma.remote_addr;
 		wqe->key = wr->wr.rdma.rkey;
 	}
@@ -83,6 +122,8 @@ static uint32_t write_data(struct drv_qp *qp, struct hw_send_wqe *wqe, const str
 	uint32_t position = ring->position + hw_send_data_offset(wqe->type);
 	uint32_t count = (uint32_t)wr->num_sge;
 
+	if (hw_wqe_is_memory_op(wqe->type))
+		return 0;
 	if (hw_wqe_lands(wqe->type)) {
 		if (qp->type == IBV_QPT_RC)
 			drv_write_receive(&qp->landings, wr->sg_list, count, 0);
@@ -99,22 +140,27 @@ static uint32_t write_data(struct drv_qp *qp, struct hw_send_wqe *wqe, const str
 static void accept_send(struct drv_qp *qp, const struct ibv_send_wr *wr, uint32_t length)
 {
 	struct drv_queue *sends = &qp->sends;
-	struct drv_ring *ring = &sends->ring;
+	unsigned type = wqe_type_of(qp, wr);
+	/* UD has no queue for them. The device finds them among its sends, and fails them. */
+	bool is_memory_op = hw_wqe_is_memory_op(type) && qp->type != IBV_QPT_UD;
+	struct drv_ring *ring = is_memory_op ? &qp->memory_ops : &sends->ring;
 	bool signaled = qp->signal_all || (wr->send_flags & IBV_SEND_SIGNALED);
 	struct hw_send_wqe wqe = {
 		.header.length = length,
-		.type = wqe_type_of(qp, wr) & 0x1f,
+		.type = type & 0x1f,
 		.fence = !!(wr->send_flags & IBV_SEND_FENCE),
 		.signaled = signaled,
 		.solicited = !!(wr->send_flags & IBV_SEND_SOLICITED),
 		.psn = sends->next_psn & PSN_MASK,
+		.before_request = is_memory_op ? sends->ring.position : 0,
 	};
 	struct shadow_entry entry = {
 		.wr_id = wr->wr_id,
 		.mark = ring->position,
+		.memory_position = ring->position,
 		.length = length,
 		.opcode = operations[wr->opcode].wc_opcode,
-		.flags = signaled ? SHADOW_SIGNALED : 0,
+		.flags = (signaled ? SHADOW_SIGNALED : 0) | (is_memory_op ? SHADOW_MEMORY_OP : 0),
 	};
 
 	write_target(&wqe, hw_ring_at(&ring->memory, ring->position + HW_UNIT), wr);
@@ -123,12 +169,13 @@ static void accept_send(struct drv_qp *qp, const struct ibv_send_wr *wr, uint32_
 		align_up(hw_send_data_offset(wqe.type) + write_data(qp, &wqe, wr), HW_UNIT);
 
 	wqe.header.units = (uint8_t)(bytes / HW_UNIT);
-	if (unlikely(qp->device->faults->count))
-		wqe.header.trap = faults_on_post(qp->device->faults);
+	if (faults_wait_at(qp->device->faults, POINT_WR))
+		wqe.header.trap = drv_set_trap(qp, wr);
 	*(struct hw_send_wqe *)hw_ring_at(&ring->memory, ring->position) = wqe;
 	ring->position += bytes;
 	if (qp->type == IBV_QPT_RC) {
-		sends->next_psn = psn_add(sends->next_psn, psn_count(length, qp->mtu_log2));
+		sends->next_psn = psn_add(sends->next_psn,
+		                          is_memory_op ? 0 : psn_count(length, qp->mtu_log2));
 		entry.mark = psn_previous(sends->next_psn);
 	}
 	drv_queue_push(sends, entry);
@@ -137,37 +184,48 @@ static void accept_send(struct drv_qp *qp, const struct ibv_send_wr *wr, uint32_
 /* Under the post lock, which the reset flow takes after setting the state. */
 static int check_open(const struct drv_queue *queue)
 {
-	if (unlikely(load_relaxed(&queue->qp->device->failed)))
+	if (drv_refuses_posts(queue->qp->device))
 		return EIO;
 	return likely(queue->is_open) ? 0 : EINVAL;
 }
 
-static int post_sends(struct drv_qp *qp, struct ibv_send_wr **wr)
+/* Rings if the ring has grown since `before`. */
+static void announce(struct drv_qp *qp, enum hw_doorbell doorbell, enum hw_subtype subtype,
+                     const struct drv_ring *ring, uint32_t before)
 {
-	const struct ibv_send_wr *first = *wr;
-	uint32_t landings_before = qp->landings.position;
-	int error = check_open(&qp->sends);
-	uint32_t length;
+	if (ring->position != before)
+		drv_doorbell(qp->device, doorbell,
+		             hw_work_doorbell(qp->qpn | subtype, 0, ring->position));
+}
 
-	while (*wr && !error && !(error = check_send(qp, *wr, &length))) {
+/* The requests' doorbell is the last, since a request may need what is on the other two rings. */
+static int accept_sends(struct drv_qp *qp, struct ibv_send_wr **wr, enum ibv_mw_type window_type)
+{
+	uint32_t landings = qp->landings.position;
+	uint32_t memory_ops = qp->memory_ops.position;
+	uint32_t requests = qp->sends.ring.position;
+	int error = check_open(&qp->sends);
+
+	while (*wr && !error) {
+		uint32_t length;
+
+		error = check_send(qp, *wr, window_type, &length);
+		if (error)
+			break;
 		accept_send(qp, *wr, length);
 		*wr = (*wr)->next;
 	}
-	if (qp->landings.position != landings_before)
-		drv_doorbell(qp->device, HW_DOORBELL_RQ,
-		             hw_work_doorbell(qp->qpn | HW_RQ_LANDINGS, 0, qp->landings.position));
-	if (*wr != first)
-		drv_doorbell(
-			qp->device, HW_DOORBELL_SQ,
-			hw_work_doorbell(qp->qpn | HW_SQ_REQUESTS, 0, qp->sends.ring.position));
+	announce(qp, HW_DOORBELL_RQ, HW_RQ_LANDINGS, &qp->landings, landings);
+	announce(qp, HW_DOORBELL_SQ, HW_SQ_MEMORY, &qp->memory_ops, memory_ops);
+	announce(qp, HW_DOORBELL_SQ, HW_SQ_REQUESTS, &qp->sends.ring, requests);
 	return error;
 }
 
-int drv_qp_post_send(struct drv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
+static int post_sends(struct drv_qp *qp, struct ibv_send_wr **wr, enum ibv_mw_type window_type)
 {
 	pthread_mutex_lock(&qp->sends.post_lock);
 
-	int error = post_sends(qp, &wr);
+	int error = accept_sends(qp, wr, window_type);
 	bool flushing = load_relaxed(&qp->sends.flushing);
 
 	pthread_mutex_unlock(&qp->sends.post_lock);
@@ -175,9 +233,21 @@ int drv_qp_post_send(struct drv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_
 		drv_flush_posted(&qp->sends);
 	else
 		drv_progress(qp->device, HW_AFTER_POST);
+	return error;
+}
+
+int drv_qp_post_send(struct drv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
+{
+	int error = post_sends(qp, &wr, IBV_MW_TYPE_2);
+
 	if (error)
 		*bad_wr = wr;
 	return error;
+}
+
+int drv_qp_bind_type_1(struct drv_qp *qp, struct ibv_send_wr *bind)
+{
+	return post_sends(qp, &bind, IBV_MW_TYPE_1);
 }
 
 static int accept_receive(struct drv_queue *receives, const struct ibv_recv_wr *wr)
@@ -202,18 +272,18 @@ static int accept_receive(struct drv_queue *receives, const struct ibv_recv_wr *
 int drv_qp_post_recv(struct drv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
 	struct drv_queue *receives = &qp->receives;
-	const struct ibv_recv_wr *first = wr;
 
 	pthread_mutex_lock(&receives->post_lock);
 
+	uint32_t before = receives->ring.position;
 	int error = check_open(receives);
 
-	while (wr && !error && !(error = accept_receive(receives, wr)))
-		wr = wr->next;
-	if (wr != first)
-		drv_doorbell(
-			qp->device, HW_DOORBELL_RQ,
-			hw_work_doorbell(qp->qpn | HW_RQ_RECEIVES, 0, receives->ring.position));
+	while (wr && !error) {
+		error = accept_receive(receives, wr);
+		if (!error)
+			wr = wr->next;
+	}
+	announce(qp, HW_DOORBELL_RQ, HW_RQ_RECEIVES, &receives->ring, before);
 
 	bool flushing = load_relaxed(&receives->flushing);
 

@@ -35,8 +35,12 @@ static int allocate_sends(struct drv_qp *qp, const struct drv_qp_init *init)
 	if (drv_queue_init(sends, qp, init->send_cq, init->cap.max_send_wr))
 		return ENOMEM;
 	qp->cap.max_send_wr = sends->depth;
-	qp->cap.max_send_sge = sends->max_sge = max_sge;
-	qp->cap.max_inline_data = data_bytes;
+	qp->cap.max_send_sge = sends->max_sge =
+		drv_size(qp->device, init->cap.max_send_sge, max_sge);
+	qp->cap.max_inline_data = drv_size(qp->device, init->cap.max_inline_data, data_bytes);
+	sends->totals = qp->ledger ? &qp->ledger->sends : NULL;
+	if (qp->type != IBV_QPT_UD && drv_ring_init(&qp->memory_ops, sends->depth, 2 * HW_UNIT))
+		return ENOMEM;
 	if (qp->type == IBV_QPT_RC &&
 	    drv_ring_init(&qp->landings, sends->depth, drv_recv_wqe_bytes(max_sge)))
 		return ENOMEM;
@@ -52,7 +56,9 @@ static int allocate_receives(struct drv_qp *qp, const struct drv_qp_init *init)
 	if (init->srq)
 		return 0;
 	qp->cap.max_recv_wr = receives->depth;
-	qp->cap.max_recv_sge = receives->max_sge = drv_recv_sge_capacity(init->cap.max_recv_sge);
+	qp->cap.max_recv_sge = receives->max_sge = drv_size(
+		qp->device, init->cap.max_recv_sge, drv_recv_sge_capacity(init->cap.max_recv_sge));
+	receives->totals = qp->ledger ? &qp->ledger->receives : NULL;
 	return drv_ring_init(&receives->ring, receives->depth,
 	                     drv_recv_wqe_bytes(receives->max_sge));
 }
@@ -62,6 +68,7 @@ static void free_queues(struct drv_qp *qp)
 	drv_queue_destroy(&qp->sends);
 	drv_queue_destroy(&qp->receives);
 	free(qp->landings.memory.base);
+	free(qp->memory_ops.memory.base);
 }
 
 static int create_in_device(struct drv_qp *qp)
@@ -75,7 +82,9 @@ static int create_in_device(struct drv_qp *qp)
 			.recv_cq = qp->receives.cq->id,
 			.srq = qp->srq ? qp->srq->id : 0,
 			.epoch = qp->epoch,
-			.requests = qp->sends.ring.memory,
+			.serial = qp->serial,
+.memory_ops = qp->memory_ops.memory,
+.requests = qp->sends.ring.memory,
 			.landings = qp->landings.memory,
 			.receives = qp->receives.ring.memory,
 		},
@@ -109,6 +118,7 @@ int drv_qp_create(struct drv_pd *pd, struct drv_qp *qp, struct drv_qp_init *init
 	qp->type = init->type;
 	qp->signal_all = init->signal_all;
 	qp->epoch = drv_new_epoch(device);
+	qp->serial = ++device->faults->qps_created;
 	lock_init(&qp->modify_lock);
 	list_init(&qp->link);
 	drv_qp_error_init(qp);
@@ -120,6 +130,8 @@ int drv_qp_create(struct drv_pd *pd, struct drv_qp *qp, struct drv_qp_init *init
 	if (error)
 		goto destroy_in_device;
 	count_as_user(qp, 1);
+	if (qp->ledger)
+		qp->ledger->number = qp->qpn;
 	pthread_mutex_lock(&device->list_lock);
 	list_append(&device->qps, &qp->link);
 	pthread_mutex_unlock(&device->list_lock);

@@ -14,8 +14,9 @@ struct drv_qp_init {
 };
 
 struct drv_qp {
-	/* Set by the user before creation. May be NULL. */
+	/* Set by the user before creation. Either may be NULL. */
 	void (*on_event)(struct drv_qp *qp, enum ibv_event_type event);
+	struct ledger *ledger;
 
 	struct drv_device *device;
 	struct drv_pd *pd;
@@ -23,12 +24,16 @@ struct drv_qp {
 	struct drv_object object;
 	struct list link; /* on the device's list */
 	uint32_t qpn;
+	uint32_t serial;          /* counts the process's QPs from 1 */
+	_Atomic uint64_t peer[2]; /* its GID, for the fault rules */
 	enum ibv_qp_type type;
 	struct ibv_qp_cap cap;
 	bool signal_all;
 
 	struct drv_queue sends;
-	struct drv_ring landings; /* RC; under the sends' post lock, like the MTU */
+	/* The sends' post lock guards these three. */
+	struct drv_ring landings;   /* RC */
+	struct drv_ring memory_ops; /* RC and UC */
 	uint8_t mtu_log2;
 	/* With an SRQ it has no ring, and holds only a receive that the device has handed back. */
 	struct drv_queue receives;
@@ -59,6 +64,7 @@ void drv_qp_query(struct drv_qp *qp, struct ibv_qp_attr *attr);
 
 /* On an error, `bad_wr` is the first that was not accepted, and those before it stand. */
 int drv_qp_post_send(struct drv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr);
+int drv_qp_bind_type_1(struct drv_qp *qp, struct ibv_send_wr *bind);
 int drv_qp_post_recv(struct drv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
 
 /* The rest is the driver's own. */
@@ -66,10 +72,20 @@ int drv_qp_post_recv(struct drv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_
 /* With the modify lock held. Keeps the attributes that the device answers with. */
 int drv_qp_command(struct drv_qp *qp, struct hw_command *command, struct hw_qp_status *status);
 
+/* With the modify lock held, after `attr` has changed. */
+void drv_qp_publish_attr(struct drv_qp *qp);
+
 static inline void drv_qp_raise(struct drv_qp *qp, enum ibv_event_type event)
 {
 	if (qp->on_event)
 		qp->on_event(qp, event);
+}
+
+/* With the queue's CQ lock held. A receive that came from an SRQ is counted there. */
+static inline void drv_count_fate(struct drv_queue *queue, enum wr_fate fate, uint64_t count)
+{
+	if (likely(queue->totals))
+		ledger_add(&queue->totals->fates[fate], count);
 }
 
 /* Whose WRs a CQE is about, by its last word. NULL for a queue that the QP does not have. */
@@ -80,6 +96,8 @@ static inline struct drv_queue *drv_qp_queue_of(struct drv_qp *qp, uint32_t word
 
 	if (subtype == 0)
 		return is_sq ? &qp->sends : &qp->receives;
+	if (is_sq && subtype == HW_SQ_MEMORY)
+		return qp->type == IBV_QPT_UD ? NULL : &qp->sends;
 	if (qp->type != IBV_QPT_RC)
 		return NULL;
 	/* These two serve the other side than their type suggests. */

@@ -26,7 +26,7 @@ static void adopt_receive(struct drv_qp *qp, uint32_t tag)
 
 	pthread_mutex_lock(&qp->receives.post_lock);
 	if (qp->srq && !drv_queue_is_full(&qp->receives) &&
-	    drv_srq_retire(qp->srq, tag, &entry.wr_id))
+	    drv_srq_retire(qp->srq, tag, FATE_FLUSHED, &entry.wr_id))
 		drv_queue_push(&qp->receives, entry);
 	pthread_mutex_unlock(&qp->receives.post_lock);
 }
@@ -35,13 +35,16 @@ void drv_qp_enter_error(struct drv_qp *qp, const struct hw_qp_status *status, st
 {
 	if (status->returns_receive)
 		adopt_receive(qp, status->receive_tag);
-	news->sends_to_flush = flush_sends(qp, status->sends_done);
-	news->receives_to_flush = drv_flush_start(&qp->receives);
-	news->last_wqe_reached = qp->srq && !qp->in_error;
+	if (!status->withholds_flush) {
+		news->sends_to_flush = flush_sends(qp, status->sends_done);
+		news->receives_to_flush = drv_flush_start(&qp->receives);
+		news->last_wqe_reached = qp->srq && !qp->in_error;
+		qp->in_error = true;
+	}
 	/* Programs drain a QP by posting one more WR, whatever state it failed in. */
 	drv_queue_set_open(&qp->sends, true);
-	qp->in_error = true;
 	qp->attr.qp_state = qp->attr.cur_qp_state = IBV_QPS_ERR;
+	drv_qp_publish_attr(qp);
 }
 
 void drv_qp_settle_error(struct drv_qp *qp, struct drv_news *news)

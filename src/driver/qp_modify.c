@@ -5,6 +5,17 @@
 #include "driver/qp_error.h"
 #include "driver/srq.h"
 
+void drv_qp_publish_attr(struct drv_qp *qp)
+{
+	store_relaxed(&qp->peer[0], qp->attr.ah_attr.grh.dgid.global.subnet_prefix);
+	store_relaxed(&qp->peer[1], qp->attr.ah_attr.grh.dgid.global.interface_id);
+	if (!qp->ledger)
+		return;
+	store_relaxed(&qp->ledger->state, qp->attr.qp_state);
+	if (qp->attr.dest_qp_num)
+		store_relaxed(&qp->ledger->peer_qpn, qp->attr.dest_qp_num);
+}
+
 int drv_qp_command(struct drv_qp *qp, struct hw_command *command, struct hw_qp_status *status)
 {
 	struct hw_device *hw = qp->device->hw;
@@ -15,13 +26,27 @@ int drv_qp_command(struct drv_qp *qp, struct hw_command *command, struct hw_qp_s
 
 	int error = hw->command(hw, command);
 
-	if (!error)
-		qp->attr = status->attr;
-	return error;
+	if (error)
+		return error;
+	qp->attr = status->attr;
+	drv_qp_publish_attr(qp);
+	return 0;
+}
+
+/* An unsignaled WR that has succeeded has met its fate already, though no CQE has said so. */
+static void count_discarded(struct drv_queue *queue, uint32_t succeeded)
+{
+	for (uint64_t index = queue->consumer; index != queue->producer; index++) {
+		bool is_silent =
+			(int32_t)((uint32_t)index - succeeded) < 0 &&
+			!(drv_queue_at(queue, index)->flags & (SHADOW_SIGNALED | SHADOW_CANCELLED));
+
+		drv_count_fate(queue, is_silent ? FATE_SILENT : FATE_DISCARDED, 1);
+	}
 }
 
 /* In one hold of the CQ's lock, so that a poller sees all of the old life or none of it. */
-static void discard_wrs(struct drv_queue *queue)
+static void discard_wrs(struct drv_queue *queue, uint32_t succeeded)
 {
 	struct drv_cq *cq = queue->cq;
 
@@ -30,9 +55,12 @@ static void discard_wrs(struct drv_queue *queue)
 	if (queue == &queue->qp->sends || cq != queue->qp->sends.cq)
 		drv_cq_purge(cq, queue->qp);
 	list_remove(&queue->flush_link);
+	count_discarded(queue, succeeded);
 	queue->flushing = false;
 	queue->producer = queue->consumer = queue->succeeded = 0;
 	queue->ring.position = 0;
+	if (queue == &queue->qp->sends)
+		queue->qp->landings.position = queue->qp->memory_ops.position = 0;
 	drv_cq_update_backlog(cq);
 	pthread_mutex_unlock(&cq->lock);
 	pthread_mutex_unlock(&queue->post_lock);
@@ -41,7 +69,6 @@ static void discard_wrs(struct drv_queue *queue)
 static void reset(struct drv_qp *qp, struct hw_command *command)
 {
 	struct hw_qp_status status;
-	uint64_t wr_id;
 
 	/* No doorbell of the old life may reach the device after it has forgotten that life. */
 	drv_queue_set_open(&qp->sends, false);
@@ -50,11 +77,11 @@ static void reset(struct drv_qp *qp, struct hw_command *command)
 	/* It refuses this step only when it is dead. */
 	(void)drv_qp_command(qp, command, &status);
 	if (qp->srq && status.returns_receive)
-		drv_srq_retire(qp->srq, status.receive_tag, &wr_id);
-	discard_wrs(&qp->sends);
-	discard_wrs(&qp->receives);
-	qp->landings.position = 0;
+		drv_srq_retire(qp->srq, status.receive_tag, FATE_DISCARDED, NULL);
+	discard_wrs(&qp->sends, status.sends_done);
+	discard_wrs(&qp->receives, 0);
 	qp->attr = (struct ibv_qp_attr){ .qp_state = IBV_QPS_RESET };
+	drv_qp_publish_attr(qp);
 	qp->in_error = false;
 	/* Last, so that it outdates an error that a poller came upon meanwhile. */
 	qp->epoch = command->modify_qp.epoch;
@@ -87,6 +114,7 @@ static void cancel_sends(struct drv_qp *qp, uint32_t sends_done, struct hw_modif
 	sends->flushing = false;
 	request->resumes = true;
 	request->resume_position = sends->ring.position;
+	request->resume_memory_position = qp->memory_ops.position;
 	request->resume_count = (uint32_t)sends->producer;
 	pthread_mutex_unlock(&sends->cq->lock);
 	pthread_mutex_unlock(&sends->post_lock);

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "driver/qp.h"
 #include "util/lock.h"
 
 int drv_ring_init(struct drv_ring *ring, uint32_t wqes, uint32_t wqe_bytes)
@@ -17,8 +18,9 @@ int drv_queue_init(struct drv_queue *queue, struct drv_qp *qp, struct drv_cq *cq
 {
 	queue->qp = qp;
 	queue->cq = cq;
-	queue->depth = wrs ? round_up_pow2(wrs) : 0;
-	queue->entries = malloc(max_u32(queue->depth, 1) * sizeof(*queue->entries));
+	queue->mask = round_up_pow2(wrs) - 1;
+	queue->depth = drv_size(qp->device, wrs, wrs ? queue->mask + 1 : 0);
+	queue->entries = malloc((queue->mask + 1) * sizeof(*queue->entries));
 	lock_init(&queue->post_lock);
 	list_init(&queue->flush_link);
 	return queue->entries ? 0 : ENOMEM;

@@ -8,18 +8,21 @@
 
 #include "hw/device.h"
 #include "util/barrier.h"
+#include "util/ledger.h"
 #include "util/list.h"
 
 enum shadow_flag {
 	SHADOW_SIGNALED = 1 << 0,
 	SHADOW_CANCELLED = 1 << 1, /* left behind by SQE: flush it, though the queue goes on */
+	SHADOW_MEMORY_OP = 1 << 2, /* its WQE is on the memory-management queue, and takes no PSN */
 };
 
 struct shadow_entry {
 	uint64_t wr_id;
-	uint32_t mark;   /* the WQE's unmasked position; for an RC send, its last PSN */
-	uint32_t length; /* sends */
-	uint8_t opcode;  /* enum ibv_wc_opcode */
+	uint32_t mark;            /* the WQE's unmasked position; for an RC send, its last PSN */
+	uint32_t length;          /* sends */
+	uint32_t memory_position; /* of a memory operation's WQE */
+	uint8_t opcode;           /* enum ibv_wc_opcode */
 	uint8_t flags;
 };
 
@@ -33,7 +36,9 @@ struct drv_queue {
 	struct drv_qp *qp;
 	struct drv_cq *cq;
 	struct shadow_entry *entries;
-	uint32_t depth; /* 0 or a power of two */
+	uint32_t mask;
+	uint32_t depth;
+	struct wr_totals *totals; /* may be NULL */
 	uint32_t max_sge;
 
 	pthread_mutex_t post_lock; /* guards these */
@@ -67,12 +72,12 @@ static inline uint32_t drv_recv_sge_capacity(uint32_t max_sge)
 
 static inline uint32_t drv_recv_wqe_bytes(uint32_t sge_count)
 {
-	return align_up((sge_count + 1) * (uint32_t)sizeof(struct hw_sge), HW_UNIT);
+	return align_up((max_u32(sge_count, 1) + 1) * (uint32_t)sizeof(struct hw_sge), HW_UNIT);
 }
 
 static inline struct shadow_entry *drv_queue_at(const struct drv_queue *queue, uint64_t index)
 {
-	return &queue->entries[index & (queue->depth - 1)];
+	return &queue->entries[index & queue->mask];
 }
 
 /* For a poster. */
@@ -86,6 +91,8 @@ static inline void drv_queue_push(struct drv_queue *queue, struct shadow_entry e
 	uint64_t producer = load_relaxed(&queue->producer);
 
 	*drv_queue_at(queue, producer) = entry;
+	if (likely(queue->totals))
+		ledger_add(&queue->totals->posted, 1);
 	store_release(&queue->producer, producer + 1);
 }
 

@@ -1,13 +1,10 @@
 #include "driver/reset.h"
 
+#include "driver/events.h"
 #include "driver/flush.h"
 
-void drv_reset_flow(struct drv_device *device)
+static void flush_everything(struct drv_device *device)
 {
-	/* Held throughout, so that no QP, CQ or client is freed under us. */
-	pthread_mutex_lock(&device->list_lock);
-	/* First the state, then each post lock: a racing post is either refused or flushed. */
-	device->failed = true;
 	list_for_each(node, &device->qps) {
 		struct drv_qp *qp = container_of(node, struct drv_qp, link);
 
@@ -20,10 +17,29 @@ void drv_reset_flow(struct drv_device *device)
 		if (drv_cq_may_have_completions(cq))
 			drv_cq_notify(cq);
 	}
-	list_for_each(node, &device->clients) {
-		struct drv_client *client = container_of(node, struct drv_client, link);
+}
 
-		client->on_event(client, IBV_EVENT_DEVICE_FATAL);
+/* Hardware's user-space drivers complete nothing. The kernel only wakes those who wait. */
+static void abandon_cqs(struct drv_device *device)
+{
+	list_for_each(node, &device->cqs) {
+		struct drv_cq *cq = container_of(node, struct drv_cq, link);
+
+		if (cq->on_event)
+			cq->on_event(cq, IBV_EVENT_DEVICE_FATAL);
 	}
+}
+
+void drv_reset_flow(struct drv_device *device)
+{
+	/* Held throughout, so that no QP or CQ is freed under us. */
+	pthread_mutex_lock(&device->list_lock);
+	/* First the state, then each post lock: a racing post is either refused or flushed. */
+	device->failed = true;
+	if (device->strict)
+		abandon_cqs(device);
+	else
+		flush_everything(device);
 	pthread_mutex_unlock(&device->list_lock);
+	drv_tell_clients(device, IBV_EVENT_DEVICE_FATAL);
 }

@@ -27,9 +27,16 @@ static inline struct ibv_wc *wc_array_add(struct wc_array *wcs, const struct drv
 	wc->opcode = opcode;
 	if (unlikely(vendor_error)) {
 		wc->vendor_err = vendor_error;
-		wc->status = drv_status_of(vendor_error);
+		wc->status = drv_status_of(vendor_error, opcode);
 	}
 	return wc;
+}
+
+static inline enum wr_fate drv_fate_of(uint16_t vendor_error, bool has_wc)
+{
+	if (likely(!vendor_error))
+		return has_wc ? FATE_COMPLETED : FATE_SILENT;
+	return drv_status_of(vendor_error, 0) == IBV_WC_WR_FLUSH_ERR ? FATE_FLUSHED : FATE_FAILED;
 }
 
 /* Retires the oldest WR. Returns its WC, or NULL if it has succeeded and was not signaled. */
@@ -44,6 +51,7 @@ static inline struct ibv_wc *drv_retire(struct drv_queue *queue, uint16_t vendor
 		wc = wc_array_add(wcs, queue->qp, entry->wr_id, entry->opcode, vendor_error);
 		wc->byte_len = vendor_error ? 0 : entry->length;
 	}
+	drv_count_fate(queue, drv_fate_of(vendor_error, wc), 1);
 	queue->oldest_psn = psn_add(entry->mark, 1);
 	store_release(&queue->consumer, consumer + 1);
 	return wc;

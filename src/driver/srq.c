@@ -33,8 +33,8 @@ int drv_srq_create(struct drv_pd *pd, struct drv_srq *srq, struct ibv_srq_attr *
 	if (attr->max_wr == 0 || attr->max_wr > HW_MAX_WR || attr->max_sge > HW_MAX_SGE)
 		return EINVAL;
 	srq->pd = pd;
-	srq->depth = round_up_pow2(attr->max_wr);
-	srq->max_sge = drv_recv_sge_capacity(attr->max_sge);
+	srq->depth = drv_size(pd->device, attr->max_wr, round_up_pow2(attr->max_wr));
+	srq->max_sge = drv_size(pd->device, attr->max_sge, drv_recv_sge_capacity(attr->max_sge));
 	lock_init(&srq->lock);
 
 	int error = allocate_memory(srq);
@@ -49,6 +49,8 @@ int drv_srq_create(struct drv_pd *pd, struct drv_srq *srq, struct ibv_srq_attr *
 	error = drv_table_insert(pd->device, DRV_SRQS, srq->id, &srq->object);
 	if (error)
 		goto destroy_in_device;
+	if (srq->ledger)
+		srq->ledger->number = srq->id;
 	pd->users++;
 	attr->max_wr = srq->depth;
 	attr->max_sge = srq->max_sge;
@@ -70,6 +72,9 @@ int drv_srq_destroy(struct drv_srq *srq)
 	drv_table_remove(device, DRV_SRQS, srq->id);
 	drv_object_wait_unused(device, &srq->object);
 	drv_destroy_in_device(device, HW_DESTROY_SRQ, srq->id);
+	if (srq->ledger)
+		ledger_add(&srq->ledger->receives.fates[FATE_DISCARDED],
+		           srq->depth - srq->free_slots.free);
 	free_memory(srq);
 	srq->pd->users--;
 	return 0;
@@ -112,6 +117,8 @@ static int post_one(struct drv_srq *srq, const struct ibv_recv_wr *wr)
 		.posted = true,
 	};
 	drv_write_receive(&srq->ring, wr->sg_list, (uint32_t)wr->num_sge, slot->tag);
+	if (srq->ledger)
+		ledger_add(&srq->ledger->receives.posted, 1);
 	return 0;
 }
 
@@ -121,7 +128,7 @@ int drv_srq_post(struct drv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr
 
 	pthread_mutex_lock(&srq->lock);
 
-	int error = device->failed ? EIO : 0;
+	int error = drv_refuses_posts(device) ? EIO : 0;
 
 	while (wr && !error) {
 		uint32_t count = 0;
@@ -141,7 +148,7 @@ int drv_srq_post(struct drv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr
 	return error;
 }
 
-bool drv_srq_retire(struct drv_srq *srq, uint32_t tag, uint64_t *wr_id)
+bool drv_srq_retire(struct drv_srq *srq, uint32_t tag, enum wr_fate fate, uint64_t *wr_id)
 {
 	uint32_t index = tag % SLOT_USE;
 
@@ -153,7 +160,10 @@ bool drv_srq_retire(struct drv_srq *srq, uint32_t tag, uint64_t *wr_id)
 	bool matches = slot->posted && slot->tag == tag;
 
 	if (matches) {
-		*wr_id = slot->wr_id;
+		if (wr_id)
+			*wr_id = slot->wr_id;
+		if (srq->ledger)
+			ledger_add(&srq->ledger->receives.fates[fate], 1);
 		slot->posted = false;
 		id_pool_give_back(&srq->free_slots, index);
 	}

@@ -1,89 +1,313 @@
+/* The life of each rule in a set: added, gated by time, fired, in force, and healed. */
 #include "fault/faults.h"
 
 #include <errno.h>
 #include <stdlib.h>
+#include <strings.h>
 
+#include "fault/state.h"
 #include "util/clock.h"
 #include "util/lock.h"
+#include "util/random.h"
 
-int faults_init(struct faults *faults, const struct fault_rule *rules, unsigned count,
-                uint64_t start_ns, void (*on_fire)(unsigned index, const char *device))
+static struct fault_state *state_of(struct list *node)
+{
+	return container_of(node, struct fault_state, link);
+}
+
+static uint64_t now_ns(const struct faults *faults)
+{
+	return faults->hooks.now_ns(faults->hooks.context);
+}
+
+static uint64_t later(uint64_t time_ns, uint64_t delay_ns)
+{
+	return time_ns + min_u64(delay_ns, TIME_NEVER - time_ns);
+}
+
+void faults_init(struct faults *faults, const struct fault_options *options,
+                 const struct fault_hooks *hooks)
 {
 	*faults = (struct faults){
-		.rules = rules,
-		.count = count,
-		.start_ns = start_ns,
-		.on_fire = on_fire,
-		.tallies = calloc(count + 1, sizeof(struct fault_tally)),
+		.points = options->strict ? FAULTS_ON : 0,
+		.options = *options,
+		.hooks = *hooks,
+		.next_due_ns = TIME_NEVER,
 	};
 	lock_init(&faults->lock);
-	return faults->tallies ? 0 : ENOMEM;
+	list_init(&faults->live);
+	list_init(&faults->spent);
 }
 
 void faults_destroy(struct faults *faults)
 {
-	free(faults->tallies);
+	list_for_each_safe(node, &faults->live)
+		free(state_of(node));
+	list_for_each_safe(node, &faults->spent)
+		free(state_of(node));
+	id_pool_destroy(&faults->ticket_ids);
+	free(faults->tickets);
 }
 
-/*
- * Once its count is reached, a rule traps every WR until it has fired. So no WR slips by on another
- * QP, and the rule still strikes if the first one trapped is flushed before it can start.
- */
-uint16_t faults_on_post(struct faults *faults)
+bool fault_has_firings_left(const struct fault_state *state)
 {
-	uint16_t trap = 0;
+	const struct fault_rule *rule = state->rule;
 
-	pthread_mutex_lock(&faults->lock);
-	for (unsigned i = 0; i < faults->count; i++) {
-		const struct fault_rule *rule = &faults->rules[i];
-		struct fault_tally *tally = &faults->tallies[i];
+	if (state->finished)
+		return false;
+	if (!rule->times && (rule->every || rule->rate))
+		return true;
+	return state->firings + state->pending < max_u64(rule->times, 1);
+}
 
-		if (rule->trigger == FAULT_AFTER && tally->seen++ >= rule->after && !tally->fired &&
-		    !trap)
-			trap = (uint16_t)(i + 1);
+static uint64_t gate_ns(const struct faults *faults, const struct fault_state *state)
+{
+	if (!state->gated || (state->rule->has_at && !faults->start_ns))
+		return TIME_NEVER;
+	return state->rule->has_at ? later(faults->start_ns, state->rule->at_ns) : 0;
+}
+
+/* Other devices may have QPs for an order that has fired on the first. */
+static bool order_is_open(const struct faults *faults, const struct fault_state *state)
+{
+	return state->ordered & faults->devices_seen;
+}
+
+static bool is_live(const struct faults *faults, const struct fault_state *state)
+{
+	return !state->finished && (fault_has_firings_left(state) || state->pending ||
+	                            state->in_force || order_is_open(faults, state));
+}
+
+static void review(struct faults *faults)
+{
+	uint32_t points = FAULTS_ON;
+
+	faults->next_due_ns = TIME_NEVER;
+	list_for_each_safe(node, &faults->live) {
+		struct fault_state *state = state_of(node);
+
+		if (!is_live(faults, state)) {
+			faults->live_count--;
+			list_remove(node);
+			list_append(&faults->spent, node);
+			continue;
+		}
+		points |= 1U << fault_subject_point(state->rule) |
+		          (state->rule->verb ? 1U << POINT_VERB : 0);
+		faults->next_due_ns = min_u64(faults->next_due_ns,
+		                              min_u64(gate_ns(faults, state), state->ends_ns));
 	}
-	pthread_mutex_unlock(&faults->lock);
-	return trap;
+	faults->points = points;
+	faults->revision++;
 }
 
-const struct fault_rule *faults_on_trap(struct faults *faults, uint16_t trap, const char *device)
+/* `for=` ends a lasting fault, or opens a window on subjects, or limits a repeating rule's life. */
+static void start_lasting(struct faults *faults, struct fault_state *state,
+                          const struct fault_site *site)
 {
-	unsigned index = trap - 1U;
+	const struct fault_rule *rule = state->rule;
+	bool repeats = rule->every || rule->rate;
 
-	if (index >= faults->count)
-		return NULL;
+	if (!fault_needs_subject(rule->kind))
+		state->in_force = fault_strikes_device(rule->kind) || rule->kind == FAULT_QP_STALL;
+	else
+		state->in_force = rule->for_ns && !repeats;
+	state->devices |= fault_device_bits(site->device);
+	if (rule->for_ns && (state->in_force || state->firings == 1))
+		state->ends_ns = later(now_ns(faults), rule->for_ns);
+}
+
+void fault_fire(struct faults *faults, struct fault_state *state, const struct fault_site *site)
+{
+	state->firings++;
+	faults->hooks.fired(faults->hooks.context, state->rule, site);
+	start_lasting(faults, state, site);
+	if (state->in_force || state->firings == 1 || !is_live(faults, state))
+		faults->needs_review = true;
+}
+
+void fault_order(struct faults *faults, struct fault_state *state, uint32_t devices, uint32_t qpn)
+{
+	state->ordered = devices;
+	state->order_qpn = qpn;
+	state->order_has_fired = false;
+	faults->needs_review = true;
+}
+
+static void end_lasting(struct faults *faults, struct fault_state *state)
+{
+	if (state->in_force)
+		faults->hooks.healed(faults->hooks.context, state->rule);
+	state->in_force = false;
+	state->devices = 0;
+	state->ends_ns = TIME_NEVER;
+	faults->needs_review = true;
+}
+
+static void finish(struct faults *faults, struct fault_state *state)
+{
+	end_lasting(faults, state);
+	state->finished = true;
+}
+
+static void open_gate(struct faults *faults, struct fault_state *state)
+{
+	enum fault_kind kind = state->rule->kind;
+
+	state->gated = false;
+	if (!state->timed)
+		return;
+	if (fault_strikes_qp(kind)) {
+		fault_order(faults, state, ALL_DEVICES, 0);
+		return;
+	}
+	fault_fire(faults, state, &(struct fault_site){ 0 });
+	if (kind == FAULT_KILL)
+		faults->hooks.kill(faults->hooks.context);
+}
+
+void faults_lock(struct faults *faults)
+{
 	pthread_mutex_lock(&faults->lock);
-	bool fires = !faults->tallies[index].fired;
+	if (faults->next_due_ns == TIME_NEVER)
+		return;
 
-	faults->tallies[index].fired = true;
+	uint64_t now = now_ns(faults);
+
+	if (now < faults->next_due_ns)
+		return;
+	list_for_each(node, &faults->live) {
+		struct fault_state *state = state_of(node);
+
+		if (gate_ns(faults, state) <= now)
+			open_gate(faults, state);
+		else if (state->ends_ns <= now && state->in_force)
+			end_lasting(faults, state);
+		else if (state->ends_ns <= now)
+			finish(faults, state);
+	}
+	review(faults);
+}
+
+void faults_unlock(struct faults *faults)
+{
+	if (faults->needs_review)
+		review(faults);
+	faults->needs_review = false;
 	pthread_mutex_unlock(&faults->lock);
-	if (!fires)
-		return NULL;
-	faults->on_fire(index, device);
-	return &faults->rules[index];
 }
 
-static uint64_t due_ns(const struct faults *faults, const struct fault_rule *rule)
+void faults_start_clock(struct faults *faults)
 {
-	return rule->trigger == FAULT_AT ? faults->start_ns + rule->at_ns : TIME_NEVER;
+	pthread_mutex_lock(&faults->lock);
+	if (!faults->start_ns) {
+		faults->start_ns = max_u64(now_ns(faults), 1);
+		faults->needs_review = faults->live_count > 0;
+	}
+	faults_unlock(faults);
 }
 
-uint64_t faults_next_due_ns(const struct faults *faults)
+int faults_add(struct faults *faults, const struct fault_rule *rule, bool injected)
 {
-	uint64_t next_ns = TIME_NEVER;
+	struct fault_state *state = calloc(1, sizeof(*state));
 
-	for (unsigned i = 0; i < faults->count; i++)
-		next_ns = min_u64(next_ns, due_ns(faults, &faults->rules[i]));
-	return next_ns;
+	if (!state)
+		return ENOMEM;
+	state->rule = rule;
+	state->timed = fault_rule_is_immediate(rule) && (rule->has_at || injected);
+	state->gated = rule->has_at || state->timed;
+	state->ends_ns = TIME_NEVER;
+	list_init(&state->link);
+	faults_lock(faults);
+
+	bool has_room = faults->live_count < FAULT_MAX_RULES;
+
+	if (has_room) {
+		/* Each rule has a stream of its own, so that two with the same rate do not go in
+		 * step. */
+		state->random = faults->options.seed + ++faults->rules_added;
+		state->random = random_next(&state->random);
+		faults->live_count++;
+		faults->needs_review = true;
+		list_append(&faults->live, &state->link);
+	}
+	faults_unlock(faults);
+	if (has_room)
+		return 0;
+	free(state);
+	return E2BIG;
 }
 
-const struct fault_rule *faults_on_time(struct faults *faults, uint64_t now_ns, const char *device)
+/* Newest first, since that is the one that an injection asks about. */
+static struct fault_state *find_in(struct list *states, const struct fault_rule *rule)
 {
-	for (unsigned i = 0; i < faults->count; i++) {
-		if (due_ns(faults, &faults->rules[i]) <= now_ns) {
-			faults->on_fire(i, device);
-			return &faults->rules[i];
+	for (struct list *node = states->prev; node != states; node = node->prev)
+		if (state_of(node)->rule == rule)
+			return state_of(node);
+	return NULL;
+}
+
+void faults_remove(struct faults *faults, const struct fault_rule *rule)
+{
+	pthread_mutex_lock(&faults->lock);
+
+	struct fault_state *state = find_in(&faults->live, rule);
+
+	if (state)
+		finish(faults, state);
+	faults_unlock(faults);
+}
+
+unsigned faults_heal(struct faults *faults, const char *name)
+{
+	unsigned healed = 0;
+
+	faults_lock(faults);
+	list_for_each(node, &faults->live) {
+		const char *own_name = state_of(node)->rule->name;
+
+		if (!name || (own_name && strcasecmp(own_name, name) == 0)) {
+			finish(faults, state_of(node));
+			healed++;
 		}
 	}
-	return NULL;
+	faults_unlock(faults);
+	return healed;
+}
+
+uint64_t faults_firings(struct faults *faults, const struct fault_rule *rule)
+{
+	faults_lock(faults);
+
+	struct fault_state *state = find_in(&faults->live, rule);
+
+	if (!state)
+		state = find_in(&faults->spent, rule);
+
+	uint64_t firings = state ? state->firings : 0;
+
+	faults_unlock(faults);
+	return firings;
+}
+
+bool faults_is_in_force(struct faults *faults, const struct fault_rule *rule)
+{
+	faults_lock(faults);
+
+	struct fault_state *state = find_in(&faults->live, rule);
+	bool in_force = state && state->in_force;
+
+	faults_unlock(faults);
+	return in_force;
+}
+
+uint64_t faults_next_due_ns(struct faults *faults)
+{
+	pthread_mutex_lock(&faults->lock);
+
+	uint64_t due_ns = faults->next_due_ns;
+
+	pthread_mutex_unlock(&faults->lock);
+	return due_ns;
 }

@@ -1,41 +1,114 @@
 /*
- * The triggers of a set of rules. The layers ask at named points whether a rule strikes, and then
- * carry it out themselves. Every function is thread-safe.
+ * A set of rules and their triggers. The layers ask at named points whether a rule strikes, and
+ * then carry it out themselves. Every function is thread-safe.
  */
 #pragma once
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include "fault/rule.h"
 #include "util/base.h"
+#include "util/id_pool.h"
+#include "util/list.h"
+#include "util/settings.h"
 
-struct fault_tally {
-	uint64_t seen;
-	bool fired;
+enum fault_point {
+	POINT_WR,       /* a send WR is posted */
+	POINT_RECV,     /* a receive is consumed */
+	POINT_INCOMING, /* a request is served */
+	POINT_PACKET,
+	POINT_EVENT,
+	POINT_VERB,
 };
+
+/* Where a layer is when it asks. What does not apply there is 0 or NULL. */
+struct fault_site {
+	enum fault_point point;
+	const struct device_spec *device;
+	uint32_t qpn;
+	uint32_t nth_qp;
+	const struct gid *peer;
+	bool is_reliable;
+	enum fault_op op;
+	enum fault_direction direction;
+	enum fault_verb verb;
+	bool has_state;
+	uint8_t state;
+	uint8_t event;
+};
+
+/* They are called under the set's lock, and often the device's, so they must not call back. */
+struct fault_hooks {
+	void *context;
+	uint64_t (*now_ns)(void *context);
+	/* Before the fault strikes. The site has no device if it strikes all that the rule names.
+	 */
+	void (*fired)(void *context, const struct fault_rule *rule, const struct fault_site *site);
+	/* A lasting fault has ended: its time is up, or it was healed. */
+	void (*healed)(void *context, const struct fault_rule *rule);
+	void (*kill)(void *context);
+};
+
+struct fault_options {
+	uint64_t seed;
+	bool strict;
+	double time_scale; /* 1 by default */
+};
+
+struct fault_ticket;
+
+#define FAULTS_ON (1U << 31)
 
 struct faults {
-	const struct fault_rule *rules;
-	unsigned count; /* with none, the data path need not ask */
-	uint64_t start_ns;
-	void (*on_fire)(unsigned index, const char *device);
-	pthread_mutex_t lock; /* guards the tallies; innermost */
-	struct fault_tally *tallies;
+	/* A bit for each point where a rule waits; FAULTS_ON once there was any, or if strict. */
+	atomic_uint points;
+	atomic_uint revision; /* changes whenever a device has something new to look at */
+	atomic_uint qps_created;
+	struct fault_options options;
+	struct fault_hooks hooks;
+
+	pthread_mutex_t lock; /* guards the rest; innermost */
+	uint64_t start_ns;    /* 0 until the clock starts */
+	uint64_t next_due_ns; /* when a rule next changes by itself */
+	struct list live;     /* rules that can still fire or have yet to heal */
+	struct list spent;
+	unsigned live_count;
+	unsigned rules_added;
+	uint32_t devices_seen; /* a bit for each that has ever asked for orders */
+	bool needs_review;
+	struct fault_ticket *tickets;
+	struct id_pool ticket_ids;
 };
 
-/* The rules must outlive the set. `at=` counts from `start_ns`. Returns 0 or ENOMEM. */
-int faults_init(struct faults *faults, const struct fault_rule *rules, unsigned count,
-                uint64_t start_ns, void (*on_fire)(unsigned index, const char *device));
+void faults_init(struct faults *faults, const struct fault_options *options,
+                 const struct fault_hooks *hooks);
 void faults_destroy(struct faults *faults);
 
-/* The driver is posting a send WR. Returns the trap to put in its WQE, or 0. */
-uint16_t faults_on_post(struct faults *faults);
+/* `at=` counts from the first call of this. */
+void faults_start_clock(struct faults *faults);
 
-/* The device has reached a trap. Returns the rule that strikes now, or NULL. */
-const struct fault_rule *faults_on_trap(struct faults *faults, uint16_t trap, const char *device);
+/*
+ * The rule must outlive the set. With `injected`, an immediate rule with no `at=` strikes when the
+ * devices next run, and not at the next WR. Returns 0, ENOMEM, or E2BIG past FAULT_MAX_RULES that
+ * can still fire or have yet to heal.
+ */
+int faults_add(struct faults *faults, const struct fault_rule *rule, bool injected);
 
-/* When the first timed rule is due, or TIME_NEVER. */
-uint64_t faults_next_due_ns(const struct faults *faults);
+/* Both end what the rules do, and they never fire again. The devices must run for it to show. */
+void faults_remove(struct faults *faults, const struct fault_rule *rule);
+/* NULL stands for every rule. Returns how many of them were still in force or able to fire. */
+unsigned faults_heal(struct faults *faults, const char *name);
 
-/* That time has come. Returns the rule that strikes this device, or NULL. */
-const struct fault_rule *faults_on_time(struct faults *faults, uint64_t now_ns, const char *device);
+uint64_t faults_firings(struct faults *faults, const struct fault_rule *rule);
+
+/* The one question that the data path asks while there is no rule. */
+static inline bool faults_are_on(const struct faults *faults)
+{
+	return unlikely(atomic_load_explicit(&faults->points, memory_order_relaxed));
+}
+
+static inline bool faults_wait_at(const struct faults *faults, enum fault_point point)
+{
+	return unlikely(atomic_load_explicit(&faults->points, memory_order_relaxed) & 1U << point);
+}

@@ -12,6 +12,7 @@
 #include "hw/wqe.h"
 
 enum hw_opcode {
+	HW_QUERY_PORT,
 	HW_CREATE_EQ,
 	HW_CREATE_CQ,
 	HW_DESTROY_CQ,
@@ -19,12 +20,17 @@ enum hw_opcode {
 	HW_ARM_SRQ,
 	HW_QUERY_SRQ,
 	HW_DESTROY_SRQ,
-	HW_CREATE_MR,
+	HW_CREATE_MR, /* or a window */
 	HW_DESTROY_MR,
 	HW_CREATE_QP,
 	HW_MODIFY_QP,
 	HW_QUERY_QP,
 	HW_DESTROY_QP,
+};
+
+struct hw_port_status {
+	bool is_up;
+	struct gid gids[MAX_GIDS];
 };
 
 struct hw_create_eq {
@@ -36,6 +42,10 @@ struct hw_create_cq {
 	struct hw_cqe *entries;
 	uint32_t count;          /* a power of two */
 	const atomic_uint *head; /* the driver's next index; the device never overwrites it */
+	/* Not 0: it overruns when more completions than this are unpolled, though the ring has
+	 * room. */
+	uint32_t limit;
+	const atomic_uint *polled; /* the sum of `completions` for what the program has had */
 };
 
 struct hw_create_srq {
@@ -48,7 +58,8 @@ struct hw_create_mr {
 	uint64_t iova;
 	uint64_t length;
 	uint32_t pd;
-	uint32_t access; /* enum ibv_access_flags */
+	uint32_t access;      /* enum ibv_access_flags */
+	uint32_t window_type; /* enum ibv_mw_type, with only `pd` set; 0 for a region */
 };
 
 struct hw_create_qp {
@@ -58,9 +69,11 @@ struct hw_create_qp {
 	uint32_t recv_cq;
 	uint32_t srq; /* 0 for none */
 	uint32_t epoch;
+	uint32_t serial; /* counts the process's QPs from 1 */
 	struct hw_ring requests;
-	struct hw_ring landings; /* RC */
-	struct hw_ring receives; /* without an SRQ */
+	struct hw_ring memory_ops; /* RC and UC */
+	struct hw_ring landings;   /* RC */
+	struct hw_ring receives;   /* without an SRQ */
 };
 
 struct hw_modify_qp {
@@ -70,6 +83,7 @@ struct hw_modify_qp {
 	/* From SQE to RTS: the send WQE to go on with, and its number. EAGAIN without them. */
 	bool resumes;
 	uint32_t resume_position;
+	uint32_t resume_memory_position;
 	uint32_t resume_count;
 };
 
@@ -80,6 +94,7 @@ struct hw_qp_status {
 	/* Moving to ERR or RESET, or destroying, hands back an SRQ's receive that was in use. */
 	bool returns_receive;
 	uint32_t receive_tag;
+	bool withholds_flush; /* a fault: no WR is to be flushed until an EQE says so */
 };
 
 struct hw_command {
@@ -93,6 +108,7 @@ struct hw_command {
 		struct hw_create_qp create_qp;
 		struct hw_modify_qp modify_qp;
 		uint32_t srq_limit;
+		struct hw_port_status *port_status;
 	};
 	struct hw_qp_status *qp_status;
 };

@@ -9,14 +9,16 @@ enum hw_cqe_type {
 	HW_CQE_NOP = 0,
 	HW_CQE_DATAGRAM = 1, /* on an SQ: a UC or UD send is done; on an RQ: a UD receive */
 	HW_CQE_DATAGRAM_IMM = 2,
-	HW_CQE_SEND = 3, /* these three are RC and UC receives */
+	HW_CQE_SEND = 3, /* these four are RC and UC receives */
 	HW_CQE_SEND_IMM = 4,
+	HW_CQE_SEND_INVALIDATE = 5,
 	HW_CQE_WRITE_IMM = 6,
 	/*
 	 * RC: every send that ends at or before `psn` is done. The device writes one once a
 	 * signaled WQE is acknowledged, and otherwise every HW_PROGRESS_PSNS.
 	 */
 	HW_CQE_PROGRESS = 7,
+	HW_CQE_MEMORY_OP = 8, /* a signaled one is done, and so is every send before it */
 	/*
 	 * The oldest unfinished WQE of a queue has failed, and the device has stopped touching the
 	 * QP's memory; on UC and UD a send error stops the send queue alone. There is one per
@@ -37,10 +39,11 @@ struct hw_cqe_body {
 	uint8_t network; /* UD receives */
 	uint16_t vendor_error;
 	uint32_t wqe; /* its unmasked position, or on an SRQ its tag; unused for RC sends */
-	uint32_t psn; /* RC sends: the last one done, or one within the WQE that failed */
+	uint32_t psn; /* RC sends: the last one done, or any within the WQE that failed */
 	uint32_t length;
-	uint32_t immediate; /* host order */
+	uint32_t immediate; /* host order; or the key that was invalidated */
 	uint32_t source_qpn;
+	uint32_t completions; /* what it counts for against the CQ's limit */
 };
 
 /* The last word: queue id (24 bits), is-SQ (1), reserved (4), owner (3). */

@@ -20,6 +20,9 @@ enum hw_eqe_type {
 	HW_EQE_QP_DRAINED,
 	HW_EQE_CQ_ERROR,
 	HW_EQE_SRQ_LIMIT,
+	HW_EQE_PORT_DOWN,
+	HW_EQE_PORT_ACTIVE,
+	HW_EQE_GID_CHANGE,
 };
 
 /* The last word: type (8 bits), reserved (21), owner (3). */

@@ -6,6 +6,7 @@ enum {
 	HW_MAX_CQ = 1 << 18,
 	HW_MAX_SRQ = 1 << 16,
 	HW_MAX_MR = 1 << 21,
+	HW_MAX_MW = 1 << 20,
 	HW_MAX_PD = 1 << 20,
 	HW_MAX_AH = 1 << 20,
 	HW_MAX_WR = 1 << 15, /* on one queue */

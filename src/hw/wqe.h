@@ -6,6 +6,7 @@
  * address memory.
  *
  *   send:    hw_send_wqe | hw_address_vector (UD) or hw_atomic_operands | SGEs or inline data
+ *   memory:  hw_send_wqe | hw_bind
  *   receive: hw_recv_wqe | SGEs
  *
  * SGEs and inline data may wrap at the ring's end; the other parts never do.
@@ -29,6 +30,7 @@ enum {
 enum hw_subtype {
 	HW_SQ_REQUESTS = 0,  /* the program's send WRs */
 	HW_SQ_RESPONSES = 1, /* the responder's outgoing traffic; the driver never posts here */
+	HW_SQ_MEMORY = 2,    /* binds and local invalidates; UC has this one too */
 	HW_RQ_RECEIVES = 0,  /* the program's receive WRs */
 	HW_RQ_LANDINGS = 1,  /* where the answers to READs and atomics go, one WQE for each */
 };
@@ -47,9 +49,12 @@ enum hw_wqe_type {
 	HW_WQE_UD_SEND_IMM = 1,
 	HW_WQE_SEND = 2,
 	HW_WQE_SEND_IMM = 3,
+	HW_WQE_SEND_INVALIDATE = 4,
 	HW_WQE_WRITE = 5,
 	HW_WQE_WRITE_IMM = 6,
 	HW_WQE_READ = 7,
+	HW_WQE_LOCAL_INVALIDATE = 10,
+	HW_WQE_BIND = 11,
 	HW_WQE_COMPARE_SWAP = 12,
 	HW_WQE_FETCH_ADD = 13,
 };
@@ -68,11 +73,15 @@ struct hw_send_wqe {
 	uint32_t fence : 1;
 	uint32_t signaled : 1;
 	uint32_t solicited : 1;
-	uint32_t psn : 24;   /* RC: the first that it takes */
-	uint32_t remote_qpn; /* UD */
+	uint32_t psn : 24; /* RC: the first that it takes */
+	union {
+		uint32_t remote_qpn;     /* UD */
+		uint32_t before_request; /* memory operations: the position of the request after it
+		                          */
+	};
 	uint64_t remote_address;
-	uint32_t key; /* the rkey, or on UD the Q_Key */
-	uint32_t immediate;
+	uint32_t key;       /* the rkey, or on UD the Q_Key */
+	uint32_t immediate; /* or the key for the peer to invalidate */
 };
 
 struct hw_address_vector {
@@ -88,6 +97,14 @@ struct hw_address_vector {
 struct hw_atomic_operands {
 	uint64_t swap_or_add;
 	uint64_t compare;
+};
+
+struct hw_bind {
+	uint64_t address;
+	uint64_t length;
+	uint32_t region_key;
+	uint32_t new_key;
+	uint32_t access;
 };
 
 struct hw_recv_wqe {
@@ -127,6 +144,16 @@ static inline bool hw_wqe_is_datagram(unsigned type)
 	return type == HW_WQE_UD_SEND || type == HW_WQE_UD_SEND_IMM;
 }
 
+static inline bool hw_wqe_is_send(unsigned type)
+{
+	return type <= HW_WQE_SEND_INVALIDATE;
+}
+
+static inline bool hw_wqe_is_memory_op(unsigned type)
+{
+	return type == HW_WQE_LOCAL_INVALIDATE || type == HW_WQE_BIND;
+}
+
 static inline bool hw_wqe_is_atomic(unsigned type)
 {
 	return type == HW_WQE_COMPARE_SWAP || type == HW_WQE_FETCH_ADD;
@@ -141,5 +168,7 @@ static inline bool hw_wqe_lands(unsigned type)
 /* Where the SGEs or the inline data of a send WQE start. */
 static inline uint32_t hw_send_data_offset(unsigned type)
 {
-	return hw_wqe_is_datagram(type) || hw_wqe_is_atomic(type) ? 2 * HW_UNIT : HW_UNIT;
+	return hw_wqe_is_datagram(type) || hw_wqe_is_atomic(type) || type == HW_WQE_BIND
+	               ? 2 * HW_UNIT
+	               : HW_UNIT;
 }

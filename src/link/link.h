@@ -17,7 +17,9 @@ enum {
 
 /* The way to one peer. It lives as long as the link. */
 struct link_path {
-	struct list waiters; /* the device's: its QPs that wait for room here */
+	/* These are the device's. */
+	struct list waiters; /* its QPs that wait for room here */
+	uint32_t held[2];    /* packets that a fault is holding back, outbound and inbound */
 };
 
 enum link_room {
@@ -68,6 +70,8 @@ struct link_ops {
 	void (*flush)(struct link *link, uint64_t deadline_ns);
 	/* Called without the device's lock. */
 	void (*attend)(struct link *link, enum link_attention attention);
+	/* The port has as many addresses as before, but these. */
+	void (*readdress)(struct link *link, const struct gid *gids);
 	/* The device is dead: nothing more is sent or received, and peers can tell. */
 	void (*unplug)(struct link *link);
 };

@@ -31,6 +31,7 @@ enum packet_opcode {
 	 */
 	PACKET_PROBE,
 	PACKET_ECHO,
+	PACKET_FAULT, /* fail as the vendor code in `total` says, and echo with PACKET_LAST */
 };
 
 enum packet_flag {
@@ -38,6 +39,8 @@ enum packet_flag {
 	PACKET_LAST = 1 << 1,
 	PACKET_IMMEDIATE = 1 << 2, /* with PACKET_LAST only */
 	PACKET_SOLICITED = 1 << 3,
+	PACKET_INVALIDATE = 1 << 4, /* with PACKET_LAST only: the key is in `immediate` */
+	PACKET_GONE = 1 << 5,       /* in an echo: that QP will never answer again */
 };
 
 /* The acknowledgement byte. */
@@ -92,7 +95,7 @@ static inline bool packet_is_control(const struct packet *packet)
 /* A link hands the device no other kind. */
 static inline bool packet_is_well_formed(const struct packet *packet)
 {
-	if (packet->opcode > PACKET_ECHO || packet->transport > PACKET_UD)
+	if (packet->opcode > PACKET_FAULT || packet->transport > PACKET_UD)
 		return false;
 	return packet->opcode >= PACKET_PROBE ||
 	       (packet->psn >> 24 == 0 && packet->mtu_log2 >= 8 && packet->mtu_log2 <= 12);

@@ -30,8 +30,8 @@ static struct link_path *resolve(struct link *link, const struct gid *gid, uint3
 		peer = shm_peer_meet(shm, owner);
 	if (!peer || peer->gone || load_relaxed(&peer->slot->identity) != owner)
 		return NULL;
-	for (uint32_t i = 0; i < peer->gid_count; i++)
-		if (gid_equal(&peer->gids[i], gid))
+	for (uint32_t i = 0; i < min_u32(peer->slot->gid_count, MAX_GIDS); i++)
+		if (gid_equal(&peer->slot->gids[i], gid))
 			return &peer->path;
 	return NULL;
 }
@@ -85,6 +85,13 @@ static void flush(struct link *link, uint64_t deadline_ns)
 	shm_schedule(shm, deadline_ns);
 }
 
+static void readdress(struct link *link, const struct gid *gids)
+{
+	struct fabric_slot *slot = shm_link_of(link)->member.slot;
+
+	memcpy(slot->gids, gids, min_u32(slot->gid_count, MAX_GIDS) * sizeof(*gids));
+}
+
 static void unplug(struct link *link)
 {
 	struct shm_link *shm = shm_link_of(link);
@@ -103,6 +110,7 @@ static const struct link_ops shm_ops = {
 	.receive = shm_receive,
 	.flush = flush,
 	.attend = shm_attend,
+	.readdress = readdress,
 	.unplug = unplug,
 };
 

@@ -52,8 +52,6 @@ struct shm_peer *shm_peer_meet(struct shm_link *shm, uint32_t identity)
 	shm_peer_bury(peer);
 	peer->identity = identity;
 	peer->gone = false;
-	peer->gid_count = min_u32(peer->slot->gid_count, MAX_GIDS);
-	memcpy(peer->gids, peer->slot->gids, sizeof(peer->gids));
 	return peer;
 }
 

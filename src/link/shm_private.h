@@ -14,8 +14,6 @@ struct shm_peer {
 	uint32_t identity;
 	struct fabric_slot *slot;
 	bool gone;
-	uint32_t gid_count;
-	struct gid gids[MAX_GIDS];
 	struct ring_writer out; /* no memory until the first packet */
 	struct copy_chooser copies;
 	struct ring_reader in;

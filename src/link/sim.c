@@ -170,6 +170,11 @@ static void attend(struct link *link, enum link_attention attention)
 	(void)attention;
 }
 
+static void readdress(struct link *link, const struct gid *gids)
+{
+	node_of(link)->gid = gids[0];
+}
+
 static void unplug(struct link *link)
 {
 	node_of(link)->unplugged = true;
@@ -185,6 +190,7 @@ static const struct link_ops sim_ops = {
 	.receive = receive,
 	.flush = flush,
 	.attend = attend,
+	.readdress = readdress,
 	.unplug = unplug,
 };
 

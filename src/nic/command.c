@@ -38,6 +38,10 @@ static int execute_on_srq(struct nic *nic, struct hw_command *command)
 int nic_execute(struct nic *nic, struct hw_command *command)
 {
 	switch (command->opcode) {
+	case HW_QUERY_PORT:
+		command->port_status->is_up = !nic->port.down;
+		memcpy(command->port_status->gids, nic->port.gids, sizeof(nic->port.gids));
+		return 0;
 	case HW_CREATE_EQ:
 		return nic_eq_create(nic, command->id, &command->create_eq);
 	case HW_CREATE_CQ:

@@ -1,11 +1,14 @@
 #include "nic/completer.h"
 
 #include "nic/dispatch.h"
+#include "nic/doom.h"
+#include "nic/mmq.h"
 
 #define REQUEST_QUEUE (HW_CQE_IS_SQ | HW_SQ_REQUESTS)
 
 enum {
 	RNR_RETRY_FOREVER = 7,
+	WINDOW_AFTER_LOSS = 8,
 	MAX_PROBE_BACKOFF = 7, /* doublings of a millisecond */
 };
 
@@ -28,42 +31,62 @@ static void retire_oldest(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 
 void nic_completer_finish_unreliable(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 {
-	struct hw_cqe_body cqe = { .type = HW_CQE_DATAGRAM, .wqe = qp->requester.oldest };
+	struct nic_completion completion = {
+		.queue = qp->qpn | REQUEST_QUEUE,
+		.body = { .type = HW_CQE_DATAGRAM, .wqe = qp->requester.oldest, .completions = 1 },
+	};
 
 	if (wqe->signaled)
-		nic_cq_write(qp->send_cq.cq, qp->qpn | REQUEST_QUEUE, &cqe, false);
+		nic_complete(&qp->send_cq, &completion);
 	retire_oldest(qp, wqe);
+}
+
+static void report(struct nic_qp *qp)
+{
+	struct nic_requester *requester = &qp->requester;
+	struct nic_completion completion = {
+		.queue = qp->qpn | REQUEST_QUEUE,
+		.body = {
+			.type = HW_CQE_PROGRESS,
+			.psn = psn_previous(requester->done_psn),
+			.completions = requester->unreported,
+		},
+	};
+
+	requester->unreported = 0;
+	requester->reported_psn = requester->done_psn;
+	nic_complete(&qp->send_cq, &completion);
 }
 
 void nic_completer_report(struct nic_qp *qp)
 {
-	struct nic_requester *requester = &qp->requester;
-	struct hw_cqe_body cqe = { .type = HW_CQE_PROGRESS,
-		                   .psn = psn_previous(requester->done_psn) };
-
-	if (!requester->report_due)
-		return;
-	requester->report_due = false;
-	requester->reported_psn = requester->done_psn;
-	nic_cq_write(qp->send_cq.cq, qp->qpn | REQUEST_QUEUE, &cqe, false);
+	if (qp->requester.unreported)
+		report(qp);
 }
 
 void nic_completer_fail(struct nic_qp *qp, uint32_t queue, enum hw_error error)
 {
-	struct hw_cqe_body cqe = {
-		.type = HW_CQE_ERROR,
-		.vendor_error = (uint16_t)error,
-		.wqe = qp->requester.oldest,
-		.psn = qp->requester.unacked_psn,
+	struct nic_requester *requester = &qp->requester;
+	struct nic_completion completion = {
+		.queue = qp->qpn | queue,
+		.solicited = true,
+		.body = {
+			.type = HW_CQE_ERROR,
+			.vendor_error = (uint16_t)error,
+			.wqe = queue == (HW_CQE_IS_SQ | HW_SQ_MEMORY) ? requester->mmq_next : requester->oldest,
+			.psn = requester->done_psn,
+			.completions = requester->unreported + 1,
+		},
 	};
 
 	/* The error's PSN tells of the successes before it too. */
-	qp->requester.report_due = false;
-	if (!nic_cq_write(qp->send_cq.cq, qp->qpn | queue, &cqe, true)) {
+	requester->unreported = 0;
+	if (!nic_complete(&qp->send_cq, &completion)) {
 		nic_qp_fail(qp, HW_EQE_QP_FATAL);
 	} else if (qp->transport == PACKET_RC) {
 		nic_qp_fail(qp, HW_EQE_QP_STOPPED);
 	} else {
+		nic_qp_stop_sending(qp);
 		qp->attr.qp_state = IBV_QPS_SQE;
 		qp->attr.sq_draining = 0;
 		nic_notify(qp->nic, &qp->notifier, HW_EQE_QP_STOPPED);
@@ -75,7 +98,7 @@ static void finish_oldest(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 	struct nic_requester *requester = &qp->requester;
 
 	requester->done_psn = requester->unacked_psn;
-	requester->report_due |= wqe->signaled;
+	requester->unreported += wqe->signaled;
 	if (hw_wqe_lands(wqe->type)) {
 		requester->oldest_landing +=
 			hw_wqe_bytes(hw_ring_at(&qp->landings.ring, requester->oldest_landing));
@@ -84,10 +107,8 @@ static void finish_oldest(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 	retire_oldest(qp, wqe);
 	/* The driver can place a PSN only if it is less than 2^23 past the last that it heard of.
 	 */
-	if (psn_distance(requester->reported_psn, requester->done_psn) >= HW_PROGRESS_PSNS) {
-		requester->report_due = true;
-		nic_completer_report(qp);
-	}
+	if (psn_distance(requester->reported_psn, requester->done_psn) >= HW_PROGRESS_PSNS)
+		report(qp);
 }
 
 /* The peer has accepted the oldest WQE up to `psn`, which is at most its end. */
@@ -95,22 +116,26 @@ static void move_forward(struct nic_qp *qp, const struct hw_send_wqe *wqe, uint3
 {
 	struct nic_requester *requester = &qp->requester;
 
+	requester->window = min_u32(requester->window + psn_distance(requester->unacked_psn, psn),
+	                            NIC_MAX_WINDOW);
 	requester->unacked_psn = psn;
 	requester->attempt++;
 	requester->retries_left = qp->attr.retry_cnt;
 	requester->rnr_retries_left = qp->attr.rnr_retry;
-	requester->cautious = requester->went_back = requester->peer_is_slow = false;
-	if (unlikely(requester->awaits_rnr_timer || timer_is_running(&requester->trap_timer))) {
+	requester->went_back = requester->peer_is_slow = false;
+	if (unlikely(timer_is_running(&requester->trap_timer)))
+		timer_stop(&qp->nic->timers, &requester->trap_timer);
+	if (unlikely(requester->awaits_rnr_timer)) {
 		requester->awaits_rnr_timer = false;
-		nic_requester_stop(qp);
-		nic_completer_await(qp);
+		timer_stop(&qp->nic->timers, &requester->retry_timer);
 	}
-	if (psn == end_psn(qp, wqe))
+	if (psn == end_psn(qp, wqe) && !nic_is_doomed(qp, requester->oldest))
 		finish_oldest(qp, wqe);
 	/* A late answer to an earlier attempt has overtaken this one. */
 	if (psn_before(requester->next_psn, psn))
 		nic_requester_go_back(qp);
-	else if (requester->next != atomic_load(&qp->requests.producer))
+	else if (requester->next != requester->posted || nic_mmq_has_work(qp) ||
+	         requester->doom.error)
 		nic_qp_wake(qp);
 }
 
@@ -140,6 +165,7 @@ static void retry(struct nic_qp *qp)
 		return;
 	}
 	requester->retries_left--;
+	requester->window = WINDOW_AFTER_LOSS;
 	requester->went_back = requester->peer_is_slow = true;
 	timer_stop(&qp->nic->timers, &requester->retry_timer);
 	nic_requester_go_back(qp);
@@ -172,7 +198,8 @@ static void on_rnr_nak(struct nic_qp *qp, unsigned timer_code)
 		return;
 	}
 	requester->retries_left = qp->attr.retry_cnt;
-	requester->awaits_rnr_timer = requester->cautious = requester->peer_is_slow = true;
+	requester->window = 1;
+	requester->awaits_rnr_timer = requester->peer_is_slow = true;
 	nic_requester_go_back(qp);
 	nic_start_timer(qp->nic, &requester->retry_timer, rnr_delay_ns(timer_code));
 }
@@ -209,7 +236,7 @@ static void on_data(struct nic_qp *qp, const struct packet *packet, const void *
 		.pd = qp->pd,
 	};
 	uint32_t offset = psn_distance(wqe->psn, packet->psn) << qp->mtu_log2;
-	uint32_t left = wqe->header.length - offset;
+	uint32_t left = nic_length_to_move(qp, qp->requester.oldest, wqe->header.length) - offset;
 	bool fits = packet->flags & PACKET_LAST ? packet->length == left : packet->length < left;
 	enum hw_error error =
 		fits && nic_qp_fits_mtu(qp, packet)
@@ -228,13 +255,47 @@ static bool has_packets_in_flight(const struct nic_requester *requester)
 	return requester->unacked_psn != requester->next_psn;
 }
 
+/* How long silence must last to cost a retry. The wait for a peer that is gone can be scaled. */
+static uint64_t timeout_ns(const struct nic_qp *qp, bool peer_is_gone)
+{
+	uint64_t timeout = UINT64_C(4096) << qp->attr.timeout;
+
+	return peer_is_gone
+	               ? max_u64((uint64_t)((double)timeout * qp->nic->faults->options.time_scale),
+	                         1)
+	               : timeout;
+}
+
+static uint64_t shortest_timeout_ns(const struct nic_qp *qp)
+{
+	return min_u64(timeout_ns(qp, false), timeout_ns(qp, true));
+}
+
+static uint64_t silence_ns(const struct nic_qp *qp)
+{
+	return nic_now_ns(qp->nic) - qp->requester.timed_since_ns;
+}
+
+static void on_echo(struct nic_qp *qp, const struct packet *echo)
+{
+	struct nic_requester *requester = &qp->requester;
+	bool is_gone = (echo->flags & PACKET_GONE) || qp->cut_for_good[0] || qp->cut_for_good[1];
+
+	if (echo->flags & PACKET_LAST) {
+		if (requester->doom.told_peer)
+			nic_doom_conclude(qp);
+	} else if (echo->psn == requester->attempt && has_packets_in_flight(requester)) {
+		if (silence_ns(qp) >= timeout_ns(qp, is_gone))
+			retry(qp);
+	}
+}
+
 void nic_completer_receive(struct nic_qp *qp, const struct packet *packet, const void *payload)
 {
 	struct nic_requester *requester = &qp->requester;
 
 	if (packet->opcode == PACKET_ECHO) {
-		if (packet->psn == requester->attempt && has_packets_in_flight(requester))
-			retry(qp);
+		on_echo(qp, packet);
 		return;
 	}
 	/* Anything else is stale, or is for a PSN that we never sent. */
@@ -253,11 +314,6 @@ void nic_completer_receive(struct nic_qp *qp, const struct packet *packet, const
 	nic_completer_report(qp);
 }
 
-static uint64_t ack_timeout_ns(const struct nic_qp *qp)
-{
-	return UINT64_C(4096) << qp->attr.timeout;
-}
-
 /*
  * The timer is left running when an answer comes, so that a busy QP hardly reads the clock. An
  * expiry then means something only if the attempt is still the one that it was started for.
@@ -270,7 +326,9 @@ void nic_completer_await(struct nic_qp *qp)
 		return;
 	requester->timed_attempt = requester->attempt;
 	requester->probes = 0;
-	nic_start_timer(qp->nic, &requester->retry_timer, ack_timeout_ns(qp));
+	requester->timed_since_ns = nic_now_ns(qp->nic);
+	timer_start(&qp->nic->timers, &requester->retry_timer,
+	            requester->timed_since_ns + shortest_timeout_ns(qp));
 }
 
 /* A peer that is alive may just be slow or stopped, so silence costs a retry only once it echoes.
@@ -284,11 +342,14 @@ static void on_silence(struct nic_qp *qp)
 
 	if (!path || !link->ops->is_alive(link, path) ||
 	    nic_send_bare(qp->nic, path, &probe) == LINK_LOST) {
-		retry(qp);
+		if (silence_ns(qp) >= timeout_ns(qp, true))
+			retry(qp);
+		else
+			nic_start_timer(qp->nic, &requester->retry_timer, shortest_timeout_ns(qp));
 		return;
 	}
 	nic_start_timer(qp->nic, &requester->retry_timer,
-	                max_u64(ack_timeout_ns(qp), NS_PER_MS << requester->probes));
+	                max_u64(shortest_timeout_ns(qp), NS_PER_MS << requester->probes));
 	if (requester->probes < MAX_PROBE_BACKOFF)
 		requester->probes++;
 }
@@ -298,12 +359,10 @@ void nic_completer_on_timer(struct timer *timer)
 	struct nic_qp *qp = container_of(timer, struct nic_qp, requester.retry_timer);
 	struct nic_requester *requester = &qp->requester;
 
-	if (qp->nic->halted)
-		return;
 	if (requester->awaits_rnr_timer) {
 		requester->awaits_rnr_timer = false;
 		nic_qp_wake(qp);
-	} else if (!has_packets_in_flight(requester)) {
+	} else if (!has_packets_in_flight(requester) || !nic_requester_is_running(qp)) {
 		return;
 	} else if (requester->timed_attempt != requester->attempt) {
 		nic_completer_await(qp);

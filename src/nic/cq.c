@@ -40,6 +40,8 @@ int nic_cq_create(struct nic *nic, const struct hw_create_cq *request, uint32_t 
 	cq->entries = request->entries;
 	cq->count = request->count;
 	cq->driver_head = request->head;
+	cq->limit = request->limit;
+	cq->polled = request->polled;
 	cq->tail = cq->published = cq->solicited_end = request->count;
 	cq->bell.answer = answer_arm;
 	cq->last_doorbell = hw_index_doorbell(*id, request->count - 1, request->count);
@@ -74,33 +76,71 @@ int nic_cq_destroy(struct nic *nic, uint32_t id)
 	return 0;
 }
 
-bool nic_cq_claim_room(struct nic_cq *cq)
+void nic_cq_break(struct nic_cq *cq)
 {
-	/* Pairs with the driver's store of its head, made once it has read the entries. */
-	if (likely(!cq->overflowed && cq->tail - load_acquire(cq->driver_head) < cq->count))
-		return true;
 	if (!cq->overflowed)
 		nic_notify(cq->nic, &cq->error, HW_EQE_CQ_ERROR);
 	cq->overflowed = cq->refused = true;
 	list_append(&cq->nic->unpublished, &cq->link);
+}
+
+static uint32_t unread_entries(const struct nic_cq *cq)
+{
+	/* Pairs with the driver's store of its head, made once it has read the entries. */
+	return cq->tail - load_acquire(cq->driver_head);
+}
+
+static uint32_t unpolled_completions(const struct nic_cq *cq)
+{
+	return cq->completions - load_acquire(cq->polled);
+}
+
+/* Unless the device is strict, completions that share a CQE count as one. */
+static uint32_t weight_of(const struct nic_cq *cq, uint32_t completions)
+{
+	return cq->nic->faults->options.strict ? completions : 1;
+}
+
+bool nic_cq_claim_room(struct nic_cq *cq, uint32_t completions)
+{
+	if (likely(!cq->overflowed && unread_entries(cq) < cq->count &&
+	           (!cq->limit ||
+	            unpolled_completions(cq) + weight_of(cq, completions) <= cq->limit)))
+		return true;
+	nic_cq_break(cq);
 	return false;
 }
 
-bool nic_cq_write(struct nic_cq *cq, uint32_t queue, const struct hw_cqe_body *body, bool solicited)
+static void place(struct nic_cq *cq, const struct nic_completion *completion, uint32_t weight)
 {
-	if (!nic_cq_claim_room(cq))
-		return false;
-
 	struct hw_cqe *cqe = &cq->entries[cq->tail & (cq->count - 1)];
 
-	cqe->body = *body;
+	cqe->body = completion->body;
+	cqe->body.completions = weight;
 	/* Under the last lap's stamp, the entry still reads as absent. */
 	store_relaxed(&cqe->queue_and_owner,
-	              queue | hw_owner_stamp(cq->tail - cq->count, cq->count));
+	              completion->queue | hw_owner_stamp(cq->tail - cq->count, cq->count));
+	cq->completions += weight;
 	cq->tail++;
-	if (solicited)
-		cq->solicited_end = cq->tail;
 	list_append(&cq->nic->unpublished, &cq->link);
+}
+
+bool nic_cq_write(struct nic_cq *cq, const struct nic_completion *completion)
+{
+	if (!nic_cq_claim_room(cq, completion->body.completions))
+		return false;
+	place(cq, completion, weight_of(cq, completion->body.completions));
+	if (completion->solicited)
+		cq->solicited_end = cq->tail;
+	return true;
+}
+
+/* A CQ that was made while there were rules has a limit of a quarter of its ring. */
+bool nic_cq_write_noise(struct nic_cq *cq, const struct nic_completion *completion)
+{
+	if (cq->overflowed || unread_entries(cq) >= cq->count / 2)
+		return false;
+	place(cq, completion, 0);
 	return true;
 }
 

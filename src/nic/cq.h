@@ -8,6 +8,9 @@ struct nic_cq {
 	struct hw_cqe *entries;
 	uint32_t count;
 	const atomic_uint *driver_head;
+	uint32_t limit;
+	const atomic_uint *polled;
+	uint32_t completions;   /* counted against the limit so far */
 	uint32_t tail;          /* the next entry to write */
 	uint32_t published;     /* the next to stamp */
 	uint32_t solicited_end; /* just past the latest that wakes a solicited-only arm */
@@ -28,21 +31,24 @@ struct nic_cq {
 	_Atomic uint64_t arm_request;
 };
 
-/* One queue of a QP that completes into a CQ. */
-struct nic_cq_user {
-	struct list link;
-	struct nic_cq *cq;
-	struct nic_qp *qp;
+/* A CQE before it has a place. */
+struct nic_completion {
+	uint32_t queue; /* the id, with HW_CQE_IS_SQ if need be */
+	bool solicited;
+	struct hw_cqe_body body;
 };
 
 int nic_cq_create(struct nic *nic, const struct hw_create_cq *request, uint32_t *id);
 int nic_cq_destroy(struct nic *nic, uint32_t id);
 
-/* If there is no room the CQ has overflowed, and its QPs fail when the round ends. */
-bool nic_cq_claim_room(struct nic_cq *cq);
+/* It takes no more entries, and its QPs fail when the round ends. */
+void nic_cq_break(struct nic_cq *cq);
 
-/* `queue` is the id, with HW_CQE_IS_SQ if need be. Returns false if there was no room. */
-bool nic_cq_write(struct nic_cq *cq, uint32_t queue, const struct hw_cqe_body *body,
-                  bool solicited);
+/* Both break the CQ and return false if it has no room. */
+bool nic_cq_claim_room(struct nic_cq *cq, uint32_t completions);
+bool nic_cq_write(struct nic_cq *cq, const struct nic_completion *completion);
+
+/* Writes a false CQE, if that leaves room for the true ones. */
+bool nic_cq_write_noise(struct nic_cq *cq, const struct nic_completion *completion);
 
 void nic_publish_completions(struct nic *nic);

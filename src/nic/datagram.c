@@ -3,7 +3,9 @@
 #include <netinet/ip.h>
 #include <netinet/ip6.h>
 
+#include "nic/strike.h"
 #include "util/checksum.h"
+#include "util/grh.h"
 
 /* A Q_Key with this bit is privileged, and a WR that names one gets its QP's own instead. */
 #define CONTROLLED_QKEY 0x80000000U
@@ -77,7 +79,7 @@ static void write_ipv6(const struct gid *sgid, const struct hw_address_vector *a
 void nic_datagram_write_header(const struct nic_qp *qp, const struct hw_send_wqe *wqe,
                                const struct hw_address_vector *av, uint8_t header[HW_GRH_BYTES])
 {
-	const struct gid *sgid = &qp->nic->spec->gids[av->sgid_index];
+	const struct gid *sgid = &qp->nic->port.gids[av->sgid_index];
 	uint32_t length = UDP_BYTES + BTH_BYTES + DETH_BYTES + align_up(wqe->header.length, 4) +
 	                  (wqe->type == HW_WQE_UD_SEND_IMM ? IMMEDIATE_BYTES : 0) + ICRC_BYTES;
 
@@ -89,16 +91,21 @@ void nic_datagram_write_header(const struct nic_qp *qp, const struct hw_send_wqe
 
 void nic_datagram_receive(struct nic_qp *qp, const struct packet *packet, const uint8_t *payload)
 {
+	enum hw_error error = HW_OK;
+
 	if (packet->opcode != PACKET_SEND || packet->key != qp->attr.qkey ||
 	    packet->length < HW_GRH_BYTES || packet->length > HW_GRH_BYTES + HW_MTU)
 		return;
-	if (!nic_receive_take(qp) || !nic_cq_claim_room(qp->recv_cq.cq))
+	if (faults_are_on(qp->nic->faults) && !nic_strike_request(qp, packet, &error))
 		return;
+	if (!nic_receive_take(qp) || !nic_cq_claim_room(qp->recv_cq.cq, 1))
+		return;
+	if (!error)
+		error = nic_receive_fill(qp, 0, payload, packet->length);
 
-	enum hw_error error = nic_receive_fill(qp, 0, payload, packet->length);
 	struct hw_cqe_body cqe = {
 		.type = packet->flags & PACKET_IMMEDIATE ? HW_CQE_DATAGRAM_IMM : HW_CQE_DATAGRAM,
-		.network = payload[0] >> 4 == 6 ? HW_NETWORK_IPV6 : HW_NETWORK_IPV4,
+		.network = grh_is_ipv6(payload) ? HW_NETWORK_IPV6 : HW_NETWORK_IPV4,
 		.length = packet->length,
 		.immediate = packet->immediate,
 		.source_qpn = packet->source_qpn & HW_ID_MASK,

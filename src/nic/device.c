@@ -8,6 +8,7 @@
 #include "nic/dispatch.h"
 #include "nic/nic.h"
 #include "nic/qp.h"
+#include "nic/strike.h"
 #include "util/dma.h"
 #include "util/lock.h"
 
@@ -30,7 +31,17 @@ static bool expire_timers(struct nic *nic, enum hw_occasion occasion)
 		return false;
 	if (occasion == HW_WHILE_POLLING && ++nic->polls % POLLS_PER_CLOCK)
 		return false;
-	return timer_heap_expire(&nic->timers, nic->link->ops->now_ns(nic->link));
+	return timer_heap_expire(&nic->timers, nic_now_ns(nic));
+}
+
+/* A device that has halted leaves behind the completions of all that it had done. */
+static void end_faulty_round(struct nic *nic)
+{
+	nic_follow_rules(nic);
+	if (!nic->halted)
+		return;
+	list_for_each(node, &nic->all_qps)
+		nic_qp_stop_sending(container_of(node, struct nic_qp, link));
 }
 
 /*
@@ -42,6 +53,8 @@ static bool run_round(struct nic *nic, enum hw_occasion occasion)
 	struct link *link = nic->link;
 	bool worked = false;
 
+	if (faults_are_on(nic->faults))
+		nic_follow_rules(nic);
 	nic_answer_bells(nic);
 	/* A post only sends: looking at the peers' rings would cost it a cache miss. */
 	if (occasion != HW_AFTER_POST || link->loopback_pending)
@@ -49,6 +62,8 @@ static bool run_round(struct nic *nic, enum hw_occasion occasion)
 	worked |= expire_timers(nic, occasion);
 	worked |= nic_send_responses(nic);
 	worked |= nic_send_requests(nic);
+	if (faults_are_on(nic->faults))
+		end_faulty_round(nic);
 	nic_publish_completions(nic);
 	nic_publish_events(nic);
 	return worked;
@@ -178,31 +193,12 @@ static int command(struct hw_device *hw, struct hw_command *request)
 	return error;
 }
 
-void nic_strike(struct nic *nic, const struct fault_rule *rule)
-{
-	if (!rule)
-		return;
-	switch (rule->kind) {
-	case FAULT_DEVICE_FATAL:
-		/* The round goes on only to acknowledge and publish what is already done. */
-		nic->halted = true;
-		break;
-	}
-}
-
-static void on_fault_timer(struct timer *timer)
-{
-	struct nic *nic = container_of(timer, struct nic, fault_timer);
-
-	nic_strike(nic, faults_on_time(nic->faults, timer->due_ns, nic->spec->name));
-}
-
 struct hw_device *nic_create(const struct device_spec *spec, struct link *link,
                              struct faults *faults)
 {
 	struct nic *nic = calloc(1, sizeof(*nic));
 
-	if (!nic || timer_heap_reserve(&nic->timers, 1)) {
+	if (!nic || timer_heap_reserve(&nic->timers, NIC_OWN_TIMERS)) {
 		free(nic);
 		return NULL;
 	}
@@ -220,12 +216,13 @@ struct hw_device *nic_create(const struct device_spec *spec, struct link *link,
 	list_init(&nic->unpublished);
 	for (size_t i = 0; i < HW_EQ_COUNT; i++)
 		list_init(&nic->eqs[i].waiting);
-
-	uint64_t due_ns = faults_next_due_ns(faults);
-
-	nic->fault_timer.expire = on_fault_timer;
-	if (due_ns != TIME_NEVER)
-		timer_start(&nic->timers, &nic->fault_timer, due_ns);
+	list_init(&nic->all_qps);
+	list_init(&nic->stalled);
+	nic_port_init(nic);
+	nic->rule_timer.expire = nic_on_rule_timer;
+	nic->rules_revision = faults->revision - 1;
+	nic->random = faults->options.seed ^ spec->guid;
+	nic_follow_rules(nic);
 	return &nic->hw;
 }
 
@@ -239,6 +236,7 @@ void nic_destroy(struct hw_device *hw)
 	id_pool_destroy(&nic->qpns);
 	id_pool_destroy(&nic->cq_ids);
 	id_pool_destroy(&nic->srq_ids);
+	nic_port_destroy(nic);
 	nic_keys_destroy(&nic->keys);
 	timer_heap_destroy(&nic->timers);
 	free(nic);

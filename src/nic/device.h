@@ -6,9 +6,17 @@
 #include "link/link.h"
 #include "nic/eq.h"
 #include "nic/keys.h"
+#include "nic/port.h"
 #include "util/id_table.h"
 #include "util/settings.h"
 #include "util/timer.h"
+
+enum {
+	NIC_OWN_TIMERS = 3
+}; /* the rules' and the port's */
+
+/* How long a fault waits for a peer that answers nothing at all. */
+#define NIC_PATIENCE_NS (500 * NS_PER_MS)
 
 /* How a doorbell, which takes no lock, leaves work for the next run. */
 struct nic_bell {
@@ -37,7 +45,12 @@ struct nic {
 	struct list answering;   /* QPs that owe a response */
 	struct list unpublished; /* CQs with entries that the driver cannot see yet */
 	struct timer_heap timers;
-	struct timer fault_timer;
+	struct list all_qps;
+	struct list stalled;
+	struct nic_port port;
+	uint32_t rules_revision; /* as last followed */
+	struct timer rule_timer;
+	uint64_t random;
 	struct nic_eq eqs[HW_EQ_COUNT];
 	struct nic_keys keys;
 	struct id_pool qpns; /* without their subtype bits */
@@ -53,10 +66,12 @@ void nic_answer_bells(struct nic *nic);
 
 int nic_execute(struct nic *nic, struct hw_command *command);
 
-/* Carries out a fault rule, unless it is NULL. */
-void nic_strike(struct nic *nic, const struct fault_rule *rule);
+static inline uint64_t nic_now_ns(const struct nic *nic)
+{
+	return nic->link->ops->now_ns(nic->link);
+}
 
 static inline void nic_start_timer(struct nic *nic, struct timer *timer, uint64_t delay_ns)
 {
-	timer_start(&nic->timers, timer, nic->link->ops->now_ns(nic->link) + delay_ns);
+	timer_start(&nic->timers, timer, nic_now_ns(nic) + delay_ns);
 }

@@ -2,6 +2,7 @@
 
 #include "nic/completer.h"
 #include "nic/datagram.h"
+#include "nic/doom.h"
 
 enum {
 	TURNS_PER_ROUND = 32
@@ -18,10 +19,28 @@ enum link_room nic_send_bare(struct nic *nic, struct link_path *path, const stru
 	return room;
 }
 
-/* The echo says "nothing more is coming", so none is sent while the QP still owes a response. */
-static void answer_probe(struct nic *nic, struct nic_qp *qp, struct link_path *from,
-                         const struct packet *probe)
+/* Returns NULL if that QP does not exist, or takes no such packet now. */
+static struct nic_qp *find_receiver(struct nic *nic, const struct packet *packet)
 {
+	struct nic_qp *qp = nic_find_qp(nic, packet->dest_qpn);
+
+	if (!qp || qp->transport != packet->transport || !nic_qp_accepts_packets(qp))
+		return NULL;
+	return unlikely(qp->stalled_by || nic->halted) ? NULL : qp;
+}
+
+static bool is_gone(const struct nic_qp *qp)
+{
+	return !qp || qp->attr.qp_state == IBV_QPS_ERR || qp->cut_for_good[0] ||
+	       qp->cut_for_good[1];
+}
+
+/* The echo says "nothing more is coming", so a probe gets none while the QP owes a response. */
+static void answer_probe(struct nic *nic, struct link_path *from, const struct packet *probe)
+{
+	struct nic_qp *qp = find_receiver(nic, probe);
+	bool is_fault = probe->opcode == PACKET_FAULT;
+	bool owes = qp && !nic_responder_send(qp);
 	struct packet echo = {
 		.opcode = PACKET_ECHO,
 		.transport = PACKET_RC,
@@ -30,30 +49,44 @@ static void answer_probe(struct nic *nic, struct nic_qp *qp, struct link_path *f
 		.psn = probe->psn,
 	};
 
-	if (!qp || nic_responder_send(qp))
+	if (is_fault && qp && nic_qp_accepts_packets(qp))
+		nic_doom_receive(qp, probe);
+	echo.flags = (is_fault ? PACKET_LAST : 0) |
+	             (is_gone(nic_find_qp(nic, probe->dest_qpn)) ? PACKET_GONE : 0);
+	if ((is_fault || !owes) && !nic->halted)
 		nic_send_bare(nic, from, &echo);
+}
+
+static void hand_over(struct nic_qp *qp, const struct packet *packet, const void *payload)
+{
+	if (qp->transport == PACKET_UD)
+		nic_datagram_receive(qp, packet, payload);
+	else if (packet_is_request(packet))
+		nic_responder_receive(qp, packet, payload);
+	else if (qp->transport == PACKET_RC)
+		nic_completer_receive(qp, packet, payload);
+}
+
+void nic_accept(struct nic *nic, const struct packet *packet, const void *payload)
+{
+	struct nic_qp *qp = find_receiver(nic, packet);
+
+	if (qp)
+		hand_over(qp, packet, payload);
 }
 
 void nic_deliver(struct link_sink *sink, struct link_path *from, const struct packet *packet,
                  const void *payload)
 {
 	struct nic *nic = container_of(sink, struct nic, sink);
-	struct nic_qp *qp = nic_find_qp(nic, packet->dest_qpn);
+	struct nic_qp *qp = find_receiver(nic, packet);
 
-	if (unlikely(nic->halted))
-		return;
-	if (qp && (qp->transport != packet->transport || !nic_qp_accepts_packets(qp)))
-		qp = NULL;
-	if (unlikely(packet->opcode == PACKET_PROBE))
-		answer_probe(nic, qp, from, packet);
-	else if (!qp)
-		return;
-	else if (qp->transport == PACKET_UD)
-		nic_datagram_receive(qp, packet, payload);
-	else if (packet_is_request(packet))
-		nic_responder_receive(qp, packet, payload);
-	else if (qp->transport == PACKET_RC)
-		nic_completer_receive(qp, packet, payload);
+	if (unlikely(packet->opcode == PACKET_PROBE || packet->opcode == PACKET_FAULT))
+		answer_probe(nic, from, packet);
+	else if (qp && faults_are_on(nic->faults) && packet->opcode != PACKET_ECHO)
+		nic_port_receive(qp, from, packet, payload);
+	else if (qp)
+		hand_over(qp, packet, payload);
 }
 
 static void take_turn(struct list *queue)

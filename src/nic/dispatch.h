@@ -8,6 +8,9 @@ void nic_deliver(struct link_sink *sink, struct link_path *from, const struct pa
                  const void *payload);
 void nic_resume_path(struct link_sink *sink, struct link_path *path);
 
+/* Gives a packet that has passed the port to its QP. */
+void nic_accept(struct nic *nic, const struct packet *packet, const void *payload);
+
 /* Both return whether any QP had a turn. */
 bool nic_send_responses(struct nic *nic);
 bool nic_send_requests(struct nic *nic);
@@ -27,9 +30,12 @@ static inline enum link_room nic_reserve(struct nic_qp *qp, struct link_path *pa
 }
 
 static inline void nic_commit(struct nic_qp *qp, struct link_path *path,
-                              const struct packet *packet)
+                              const struct packet *packet, const uint8_t *payload)
 {
-	qp->nic->link->ops->commit(qp->nic->link, path, packet);
+	if (faults_are_on(qp->nic->faults))
+		nic_port_send(qp, path, packet, payload);
+	else
+		qp->nic->link->ops->commit(qp->nic->link, path, packet);
 }
 
 /* Sends a packet that has no payload, if there is room now. */

@@ -48,7 +48,9 @@ static void ring_qp(struct nic *nic, enum hw_doorbell offset, uint64_t value)
 	if (!qp)
 		return;
 	if (offset == HW_DOORBELL_SQ) {
-		store_release(&qp->requests.producer, producer);
+		store_release((id & HW_SUBTYPE_MASK) == HW_SQ_MEMORY ? &qp->memory_ops.producer
+		                                                     : &qp->requests.producer,
+		              producer);
 		ring(nic, &qp->bell);
 	} else if ((id & HW_SUBTYPE_MASK) == HW_RQ_LANDINGS) {
 		store_release(&qp->landings.producer, producer);

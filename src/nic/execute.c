@@ -17,7 +17,8 @@ enum hw_error nic_translate_remote(const struct nic_qp *qp, const struct hw_sge 
 		return HW_ERR_RX_ATB_RKEY_ADDR_RIGHT;
 	if (range->length == 0)
 		return HW_OK;
-	return errors[nic_keys_translate(&qp->nic->keys, qp->pd, range, access, memory)];
+	return errors[nic_keys_translate(&qp->nic->keys, qp->pd, qp->serial, range, access,
+	                                 memory)];
 }
 
 static struct hw_sge range_of(const struct packet *packet)
@@ -60,7 +61,9 @@ static void complete_message(struct nic_qp *qp, const struct packet *packet)
 		.immediate = packet->immediate,
 	};
 
-	if (packet->flags & PACKET_IMMEDIATE)
+	if (packet->flags & PACKET_INVALIDATE)
+		cqe.type = HW_CQE_SEND_INVALIDATE;
+	else if (packet->flags & PACKET_IMMEDIATE)
 		cqe.type = packet->opcode == PACKET_SEND ? HW_CQE_SEND_IMM : HW_CQE_WRITE_IMM;
 	nic_receive_complete(qp, &cqe, packet->flags & PACKET_SOLICITED);
 }
@@ -76,7 +79,7 @@ enum hw_error nic_execute_message(struct nic_qp *qp, const struct packet *packet
 	if (nic_packet_needs_receive(packet) && !nic_receive_take(qp))
 		return HW_ERR_RX_NO_AVAIL_WQE;
 	/* A message that the program can never be told of must not be acknowledged. */
-	if (completes && !nic_cq_claim_room(qp->recv_cq.cq))
+	if (completes && !nic_cq_claim_room(qp->recv_cq.cq, 1))
 		return HW_ERR_RX_MISBEHAVING_CLIENT;
 
 	enum hw_error error =
@@ -86,6 +89,9 @@ enum hw_error nic_execute_message(struct nic_qp *qp, const struct packet *packet
 
 	if (error)
 		return error;
+	if (completes && (packet->flags & PACKET_INVALIDATE) &&
+	    nic_keys_invalidate(&qp->nic->keys, qp->pd, qp->serial, packet->immediate))
+		return HW_ERR_RX_ATB_RKEY_MISCONFIG;
 	responder->received += packet->length;
 	responder->in_message = !(packet->flags & PACKET_LAST);
 	responder->opcode = packet->opcode;

@@ -25,9 +25,11 @@ static int make_room(struct nic_keys *keys, uint32_t index)
 
 int nic_keys_add(struct nic_keys *keys, const struct hw_create_mr *request, uint32_t *key)
 {
+	uint32_t *count = request->window_type ? &keys->window_count : &keys->region_count;
 	uint32_t index;
 
-	if (id_pool_take_up_to(&keys->indices, HW_MAX_MR, &index))
+	if (*count == (request->window_type ? HW_MAX_MW : HW_MAX_MR) ||
+	    id_pool_take_up_to(&keys->indices, HW_MAX_MR + HW_MAX_MW, &index))
 		return ENOMEM;
 	if (make_room(keys, index)) {
 		id_pool_give_back(&keys->indices, index);
@@ -46,19 +48,114 @@ int nic_keys_add(struct nic_keys *keys, const struct hw_create_mr *request, uint
 		.key = *key,
 		.pd = request->pd,
 		.access = request->access,
+		.window_type = request->window_type,
 	};
+	++*count;
 	return 0;
+}
+
+/* Whatever its tag. */
+static struct nic_region *find(struct nic_keys *keys, uint32_t key)
+{
+	uint32_t index = key >> KEY_TAG_BITS;
+
+	return index < keys->capacity && keys->regions[index].pd ? &keys->regions[index] : NULL;
+}
+
+static void unbind(struct nic_keys *keys, struct nic_region *window)
+{
+	if (window->region)
+		keys->regions[window->region].windows--;
+	window->region = 0;
 }
 
 int nic_keys_remove(struct nic_keys *keys, uint32_t key)
 {
-	uint32_t index = key >> KEY_TAG_BITS;
+	struct nic_region *region = find(keys, key);
 
-	if (index >= keys->capacity || keys->regions[index].key != key || !keys->regions[index].pd)
+	if (!region)
 		return ENOENT;
-	keys->regions[index].pd = 0;
-	id_pool_give_back(&keys->indices, index);
+	if (!region->window_type && region->windows)
+		return EBUSY;
+	if (region->window_type)
+		unbind(keys, region);
+	--*(region->window_type ? &keys->window_count : &keys->region_count);
+	region->pd = 0;
+	id_pool_give_back(&keys->indices, key >> KEY_TAG_BITS);
 	return 0;
+}
+
+static enum hw_error find_target(struct nic_keys *keys, uint32_t pd, const struct hw_bind *bind,
+                                 struct nic_region **found)
+{
+	struct nic_region *region = *found = find(keys, bind->region_key);
+	bool changes_memory = bind->access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC);
+
+	if (!region || region->window_type || region->key != bind->region_key)
+		return HW_ERR_TX_ATB_CMD_MISS;
+	if (region->pd != pd)
+		return HW_ERR_TX_ATB_CMD_PD_MISMATCH;
+	if (!(region->access & IBV_ACCESS_MW_BIND) ||
+	    (changes_memory && !(region->access & IBV_ACCESS_LOCAL_WRITE)))
+		return HW_ERR_TX_ATB_CMD_RIGHTS;
+	if (bind->address - region->iova > region->length ||
+	    bind->length > region->length - (bind->address - region->iova))
+		return HW_ERR_TX_ATB_CMD_PT_LENGTH;
+	return HW_OK;
+}
+
+/* Type 1 is bound anew at will, and unbound by a length of 0. Type 2 must be invalidated first. */
+enum hw_error nic_keys_bind(struct nic_keys *keys, uint32_t pd, uint32_t qp_serial,
+                            uint32_t window_key, const struct hw_bind *bind)
+{
+	struct nic_region *window = find(keys, window_key);
+	struct nic_region *region = NULL;
+
+	if (!window || !window->window_type)
+		return HW_ERR_TX_ATB_CMD_MISS;
+	if (window->pd != pd)
+		return HW_ERR_TX_ATB_CMD_PD_MISMATCH;
+
+	bool is_type_2 = window->window_type == IBV_MW_TYPE_2;
+	bool zero_based = bind->access & IBV_ACCESS_ZERO_BASED;
+
+	if (is_type_2 ? window->region || !bind->length : zero_based)
+		return HW_ERR_TX_ATB_CMD_ILLEGAL;
+
+	enum hw_error error = bind->length ? find_target(keys, pd, bind, &region) : HW_OK;
+
+	if (error)
+		return error;
+	unbind(keys, window);
+	window->key = (window->key & ~KEY_TAG_MASK) | (bind->new_key & KEY_TAG_MASK);
+	if (!region)
+		return HW_OK;
+	region->windows++;
+	window->region = bind->region_key >> KEY_TAG_BITS;
+	window->address = region->address + (bind->address - region->iova);
+	window->iova = zero_based ? 0 : bind->address;
+	window->length = bind->length;
+	window->access = bind->access;
+	window->qp_serial = is_type_2 ? qp_serial : 0;
+	return HW_OK;
+}
+
+enum hw_error nic_keys_invalidate(struct nic_keys *keys, uint32_t pd, uint32_t qp_serial,
+                                  uint32_t key)
+{
+	struct nic_region *window = find(keys, key);
+
+	if (!window)
+		return HW_ERR_TX_ATB_CMD_MISS;
+	if (window->key != key)
+		return HW_ERR_TX_ATB_CMD_TAG_MISMATCH;
+	if (window->pd != pd)
+		return HW_ERR_TX_ATB_CMD_PD_MISMATCH;
+	if (window->window_type != IBV_MW_TYPE_2 || !window->region ||
+	    (qp_serial && qp_serial != window->qp_serial))
+		return HW_ERR_TX_ATB_CMD_ILLEGAL;
+	unbind(keys, window);
+	return HW_OK;
 }
 
 void nic_keys_destroy(struct nic_keys *keys)

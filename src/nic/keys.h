@@ -5,6 +5,7 @@
 #pragma once
 
 #include "hw/command.h"
+#include "hw/vendor_error.h"
 #include "util/id_pool.h"
 
 #define KEY_TAG_BITS 8
@@ -16,6 +17,7 @@ enum key_check {
 	KEY_OUT_OF_RANGE,
 };
 
+/* A memory region, or a window onto one. */
 struct nic_region {
 	uint8_t *address;
 	uint64_t iova;
@@ -23,6 +25,12 @@ struct nic_region {
 	uint32_t key; /* kept while free, for the next tag */
 	uint32_t pd;  /* 0 while free */
 	uint32_t access;
+	uint32_t window_type; /* enum ibv_mw_type; 0 for a region */
+	union {
+		uint32_t windows; /* bound to this region */
+		uint32_t region;  /* the index of the one that this window is bound to, or 0 */
+	};
+	uint32_t qp_serial; /* the only QP that a bound window of type 2 serves */
 };
 
 /* All zeroes is an empty table. */
@@ -30,16 +38,29 @@ struct nic_keys {
 	struct nic_region *regions;
 	uint32_t capacity;
 	struct id_pool indices;
+	uint32_t region_count;
+	uint32_t window_count;
 };
 
+/* These return 0 or an errno. A region cannot be removed while a window is bound to it. */
 int nic_keys_add(struct nic_keys *keys, const struct hw_create_mr *request, uint32_t *key);
 int nic_keys_remove(struct nic_keys *keys, uint32_t key);
 void nic_keys_destroy(struct nic_keys *keys);
 
-/* Finds the memory that `range` names, if `pd` may reach it with all of `access`. */
+enum hw_error nic_keys_bind(struct nic_keys *keys, uint32_t pd, uint32_t qp_serial,
+                            uint32_t window_key, const struct hw_bind *bind);
+
+/* Unbinds a window of type 2. A peer, with `qp_serial` not 0, may do so only through its QP. */
+enum hw_error nic_keys_invalidate(struct nic_keys *keys, uint32_t pd, uint32_t qp_serial,
+                                  uint32_t key);
+
+/*
+ * Finds the memory that `range` names, if `pd` may reach it with all of `access`. For a peer's
+ * request `qp_serial` is that of the QP that serves it; for a local SGE, which no window serves, 0.
+ */
 static inline enum key_check nic_keys_translate(const struct nic_keys *keys, uint32_t pd,
-                                                const struct hw_sge *range, uint32_t access,
-                                                uint8_t **memory)
+                                                uint32_t qp_serial, const struct hw_sge *range,
+                                                uint32_t access, uint8_t **memory)
 {
 	uint32_t index = range->key >> KEY_TAG_BITS;
 
@@ -50,6 +71,10 @@ static inline enum key_check nic_keys_translate(const struct nic_keys *keys, uin
 	uint64_t offset = range->address - region->iova;
 
 	if (region->key != range->key || region->pd != pd)
+		return KEY_UNKNOWN;
+	if (unlikely(region->window_type) &&
+	    (!qp_serial || !region->region ||
+	     (region->qp_serial && region->qp_serial != qp_serial)))
 		return KEY_UNKNOWN;
 	if ((region->access & access) != access)
 		return KEY_LACKS_RIGHTS;

@@ -4,12 +4,13 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "fault/points.h"
 #include "nic/completer.h"
 #include "nic/qp_attr.h"
 
 static void answer_doorbell(struct nic_bell *bell)
 {
-	nic_qp_wake(container_of(bell, struct nic_qp, bell));
+	nic_requester_fetch(container_of(bell, struct nic_qp, bell));
 }
 
 static int take_qpn(struct nic *nic, uint32_t *qpn)
@@ -28,19 +29,10 @@ static int take_qpn(struct nic *nic, uint32_t *qpn)
 			return error;
 	}
 	*qpn = id_pool_take(pool) << HW_SUBTYPE_BITS;
-	/* One more for the device's own. */
-	if (timer_heap_reserve(&nic->timers, pool->total * NIC_TIMERS_PER_QP + 1) == 0)
+	if (timer_heap_reserve(&nic->timers, pool->total * NIC_TIMERS_PER_QP + NIC_OWN_TIMERS) == 0)
 		return 0;
 	id_pool_give_back(pool, *qpn >> HW_SUBTYPE_BITS);
 	return ENOMEM;
-}
-
-static void use_cq(struct nic_qp *qp, struct nic_cq_user *user, struct nic_cq *cq)
-{
-	user->cq = cq;
-	user->qp = qp;
-	list_init(&user->link);
-	list_append(&cq->users, &user->link);
 }
 
 /* Everything that RESET forgets. The engines are stopped. */
@@ -49,7 +41,11 @@ static void start_afresh(struct nic_qp *qp, uint32_t epoch)
 	qp->attr = (struct ibv_qp_attr){ .qp_state = IBV_QPS_RESET };
 	qp->mtu_log2 = mtu_log2_of(IBV_MTU_4096);
 	qp->requests.producer = qp->landings.producer = qp->receives.producer = 0;
-	qp->receives.consumer = 0;
+	qp->memory_ops.producer = qp->receives.consumer = 0;
+	qp->send_cq.last.queue = qp->recv_cq.last.queue = 0;
+	qp->stalled_by = NULL;
+	list_remove(&qp->stalled);
+	qp->cut_for_good[0] = qp->cut_for_good[1] = false;
 	qp->receive.held = false;
 	qp->responder = (struct nic_responder){ 0 };
 	nic_requester_init(&qp->requester);
@@ -79,21 +75,26 @@ int nic_qp_create(struct nic *nic, const struct hw_create_qp *request, uint32_t 
 		goto free_qp;
 	qp->nic = nic;
 	qp->qpn = *qpn;
+	qp->serial = request->serial;
 	qp->pd = request->pd;
 	qp->transport = transport_of(request->type);
 	qp->srq = srq;
 	qp->requests.ring = request->requests;
+	qp->memory_ops.ring = request->memory_ops;
 	qp->landings.ring = request->landings;
 	qp->receives.ring = request->receives;
 	qp->bell.answer = answer_doorbell;
+	list_init(&qp->link);
+	list_init(&qp->stalled);
 	list_init(&qp->turn);
 	list_init(&qp->answering);
 	start_afresh(qp, request->epoch);
 	error = id_table_insert(&nic->qps, *qpn >> HW_SUBTYPE_BITS, qp);
 	if (error)
 		goto give_back_qpn;
-	use_cq(qp, &qp->send_cq, send_cq);
-	use_cq(qp, &qp->recv_cq, recv_cq);
+	nic_cq_user_init(&qp->send_cq, qp, send_cq);
+	nic_cq_user_init(&qp->recv_cq, qp, recv_cq);
+	list_append(&nic->all_qps, &qp->link);
 	return 0;
 
 give_back_qpn:
@@ -103,12 +104,21 @@ free_qp:
 	return error;
 }
 
+void nic_qp_stop_sending(struct nic_qp *qp)
+{
+	nic_completer_report(qp);
+	nic_requester_stop(qp);
+	nic_complete_late_ones(&qp->send_cq);
+	nic_complete_late_ones(&qp->recv_cq);
+	if (faults_are_on(qp->nic->faults))
+		faults_cancel_traps(qp->nic->faults, qp->qpn);
+}
+
 /* From here on the device touches none of the QP's memory. */
 static void stop(struct nic_qp *qp)
 {
 	nic_responder_stop(qp);
-	nic_completer_report(qp);
-	nic_requester_stop(qp);
+	nic_qp_stop_sending(qp);
 	list_remove(&qp->turn);
 	qp->attr.qp_state = IBV_QPS_ERR;
 }
@@ -126,6 +136,7 @@ void nic_qp_query(const struct nic_qp *qp, struct hw_qp_status *status)
 	status->attr = qp->attr;
 	status->attr.cur_qp_state = qp->attr.qp_state;
 	status->sends_done = qp->requester.done;
+	status->withholds_flush = qp->stalled_by && qp->stalled_by->withholds_flush;
 	if (qp->attr.qp_state >= IBV_QPS_RTR)
 		status->attr.rq_psn = qp->responder.expected_psn;
 	if (qp->attr.qp_state >= IBV_QPS_RTS)
@@ -146,6 +157,8 @@ void nic_qp_destroy(struct nic_qp *qp, struct hw_qp_status *status)
 
 	stop_on_request(qp, status);
 	nic_notifier_cancel(&qp->notifier);
+	list_remove(&qp->link);
+	list_remove(&qp->stalled);
 	list_remove(&qp->send_cq.link);
 	list_remove(&qp->recv_cq.link);
 	id_table_remove(&nic->qps, qp->qpn >> HW_SUBTYPE_BITS);
@@ -170,7 +183,7 @@ static void enter_state(struct nic_qp *qp, enum ibv_qp_state to, const struct hw
 		if (from == IBV_QPS_RTR)
 			nic_requester_start(qp);
 		if (from == IBV_QPS_SQE) {
-			nic_requester_skip_to(qp, request->resume_position, request->resume_count);
+			nic_requester_resume(qp, request);
 			nic_notifier_cancel(&qp->notifier);
 			qp->notifier.epoch = request->epoch;
 		}
@@ -192,8 +205,13 @@ int nic_qp_modify(struct nic_qp *qp, const struct hw_modify_qp *request,
 		return error;
 	if (qp->attr.qp_state == IBV_QPS_SQE && to == IBV_QPS_RTS && !request->resumes)
 		return EAGAIN;
+
+	uint32_t sends_done = qp->requester.done;
+
 	nic_qp_attr_apply(qp, attr, request->mask);
 	enter_state(qp, to, request, status);
 	nic_qp_query(qp, status);
+	if (to == IBV_QPS_RESET)
+		status->sends_done = sends_done;
 	return 0;
 }

@@ -1,18 +1,20 @@
 /* A queue pair inside the device: its context, and the state of its two engines. */
 #pragma once
 
-#include "nic/cq.h"
+#include "nic/completion.h"
 #include "nic/receive.h"
 #include "nic/requester.h"
 #include "nic/responder.h"
 
 enum {
-	NIC_TIMERS_PER_QP = 2
+	NIC_TIMERS_PER_QP = 5
 };
 
 struct nic_qp {
 	struct nic *nic;
+	struct list link; /* among all the device's */
 	uint32_t qpn;
+	uint32_t serial;
 	uint32_t pd;
 	uint8_t transport; /* enum packet_transport */
 	uint8_t mtu_log2;
@@ -22,6 +24,7 @@ struct nic_qp {
 	struct nic_srq *srq;
 
 	struct nic_queue requests;
+	struct nic_queue memory_ops;
 	struct nic_queue landings;
 	struct nic_queue receives;
 	struct nic_bell bell;
@@ -32,6 +35,14 @@ struct nic_qp {
 	struct nic_requester requester;
 	struct nic_responder responder;
 	struct nic_receive receive;
+
+	/* What faults have done to it. */
+	const struct fault_rule *stalled_by;
+	struct list stalled; /* on the device's list of that name */
+	uint32_t duplicates_due;
+	uint32_t garbage_due;
+	bool has_changed_gid; /* it was connected while the port's addresses were changed */
+	bool cut_for_good[2]; /* its last packet out, or in, met a fault that has no end */
 };
 
 int nic_qp_create(struct nic *nic, const struct hw_create_qp *request, uint32_t *qpn);
@@ -42,6 +53,22 @@ void nic_qp_destroy(struct nic_qp *qp, struct hw_qp_status *status);
 
 /* Moves the QP to ERR and tells the driver why, unless it is there already. */
 void nic_qp_fail(struct nic_qp *qp, enum hw_eqe_type event);
+
+/* No more WQEs will start. Those that are done get their CQEs now. */
+void nic_qp_stop_sending(struct nic_qp *qp);
+
+static inline bool nic_requester_is_running(const struct nic_qp *qp)
+{
+	return (qp->attr.qp_state == IBV_QPS_RTS || qp->attr.qp_state == IBV_QPS_SQD) &&
+	       !qp->stalled_by && !qp->nic->halted;
+}
+
+/* Under a link fault, packets are true ones, so that each can be lost on its own. */
+static inline uint32_t nic_qp_max_payload(const struct nic_qp *qp)
+{
+	return faults_wait_at(qp->nic->faults, POINT_PACKET) ? 1U << qp->mtu_log2
+	                                                     : qp->nic->link->max_payload;
+}
 
 static inline struct nic_qp *nic_find_qp(struct nic *nic, uint32_t qpn)
 {

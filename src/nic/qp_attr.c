@@ -45,7 +45,7 @@ static const struct step steps[] = {
 	{ IBV_QPS_RTS, IBV_QPS_SQD, 0, IBV_QP_EN_SQD_ASYNC_NOTIFY },
 	{ IBV_QPS_SQD, IBV_QPS_RTS, 0, IBV_QP_CUR_STATE | LIVE_ATTRIBUTES },
 	{ IBV_QPS_SQD, IBV_QPS_SQD, 0,
-	  INIT_ATTRIBUTES | RETRY_ATTRIBUTES | LIVE_ATTRIBUTES | IBV_QP_AV |
+	  IBV_QP_PKEY_INDEX | IBV_QP_PORT | RETRY_ATTRIBUTES | LIVE_ATTRIBUTES | IBV_QP_AV |
 	          IBV_QP_MAX_DEST_RD_ATOMIC },
 	{ IBV_QPS_SQE, IBV_QPS_RTS, 0, IBV_QP_CUR_STATE | IBV_QP_QKEY | IBV_QP_ACCESS_FLAGS },
 };
@@ -141,8 +141,10 @@ void nic_qp_attr_apply(struct nic_qp *qp, const struct ibv_qp_attr *attr, uint32
 			       (const char *)attr + field->offset, field->size);
 	qp->attr.rq_psn &= PSN_MASK;
 	qp->attr.sq_psn &= PSN_MASK;
-	if (mask & IBV_QP_AV)
+	if (mask & IBV_QP_AV) {
 		qp->attr.ah_attr = attr->ah_attr;
+		qp->has_changed_gid = qp->nic->port.gid_changed;
+	}
 	if (mask & IBV_QP_PATH_MTU)
 		qp->mtu_log2 = mtu_log2_of(attr->path_mtu);
 }

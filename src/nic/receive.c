@@ -86,10 +86,15 @@ enum hw_error nic_receive_fill(struct nic_qp *qp, uint32_t offset, const void *d
 	return nic_scatter(&qp->nic->keys, &sgl, offset, data, length);
 }
 
-void nic_receive_complete(struct nic_qp *qp, struct hw_cqe_body *cqe, bool solicited)
+void nic_receive_complete(struct nic_qp *qp, const struct hw_cqe_body *cqe, bool solicited)
 {
-	cqe->wqe = qp->receive.name;
-	if (nic_cq_write(qp->recv_cq.cq, qp->qpn | HW_RQ_RECEIVES, cqe, solicited))
+	struct nic_completion completion = { .queue = qp->qpn | HW_RQ_RECEIVES,
+		                             .solicited = solicited,
+		                             .body = *cqe };
+
+	completion.body.wqe = qp->receive.name;
+	completion.body.completions = 1;
+	if (nic_complete(&qp->recv_cq, &completion))
 		qp->receive.held = false;
 }
 

@@ -41,7 +41,7 @@ enum hw_error nic_receive_fill(struct nic_qp *qp, uint32_t offset, const void *d
                                uint32_t length);
 
 /* Writes the held receive's CQE. With no room in the CQ the QP keeps it, to be flushed. */
-void nic_receive_complete(struct nic_qp *qp, struct hw_cqe_body *cqe, bool solicited);
+void nic_receive_complete(struct nic_qp *qp, const struct hw_cqe_body *cqe, bool solicited);
 
 /* Completes the held receive with an error, and moves the QP to ERR. */
 void nic_receive_fail(struct nic_qp *qp, enum hw_error error);

@@ -3,15 +3,16 @@
 #include "nic/completer.h"
 #include "nic/datagram.h"
 #include "nic/dispatch.h"
+#include "nic/doom.h"
+#include "nic/mmq.h"
 #include "nic/trap.h"
 #include "util/barrier.h"
 
 enum {
-	PACKETS_PER_TURN = 16
+	PACKETS_PER_TURN = 16,
+	STRICT_FETCH_NS = 250000,
+	FAULTY_LINK_WINDOW = 4096, /* a fault that delays packets has to store them */
 };
-
-/* Keeps every PSN in flight comparable: a message takes at most 2^22 more. */
-#define WINDOW_PSNS (1U << 22)
 
 enum step {
 	STEP_SENT,
@@ -20,23 +21,57 @@ enum step {
 
 static const struct {
 	uint8_t opcode;
-	bool immediate;
+	uint8_t last_flags;
 	uint8_t transports; /* bits */
 } operations[32] = {
-	[HW_WQE_UD_SEND] = { PACKET_SEND, false, 1 << PACKET_UD },
-	[HW_WQE_UD_SEND_IMM] = { PACKET_SEND, true, 1 << PACKET_UD },
-	[HW_WQE_SEND] = { PACKET_SEND, false, 1 << PACKET_RC | 1 << PACKET_UC },
-	[HW_WQE_SEND_IMM] = { PACKET_SEND, true, 1 << PACKET_RC | 1 << PACKET_UC },
-	[HW_WQE_WRITE] = { PACKET_WRITE, false, 1 << PACKET_RC | 1 << PACKET_UC },
-	[HW_WQE_WRITE_IMM] = { PACKET_WRITE, true, 1 << PACKET_RC | 1 << PACKET_UC },
-	[HW_WQE_READ] = { PACKET_READ, false, 1 << PACKET_RC },
-	[HW_WQE_COMPARE_SWAP] = { PACKET_COMPARE_SWAP, false, 1 << PACKET_RC },
-	[HW_WQE_FETCH_ADD] = { PACKET_FETCH_ADD, false, 1 << PACKET_RC },
+	[HW_WQE_UD_SEND] = { PACKET_SEND, 0, 1 << PACKET_UD },
+	[HW_WQE_UD_SEND_IMM] = { PACKET_SEND, PACKET_IMMEDIATE, 1 << PACKET_UD },
+	[HW_WQE_SEND] = { PACKET_SEND, 0, 1 << PACKET_RC | 1 << PACKET_UC },
+	[HW_WQE_SEND_IMM] = { PACKET_SEND, PACKET_IMMEDIATE, 1 << PACKET_RC | 1 << PACKET_UC },
+	[HW_WQE_SEND_INVALIDATE] = { PACKET_SEND, PACKET_INVALIDATE, 1 << PACKET_RC },
+	[HW_WQE_WRITE] = { PACKET_WRITE, 0, 1 << PACKET_RC | 1 << PACKET_UC },
+	[HW_WQE_WRITE_IMM] = { PACKET_WRITE, PACKET_IMMEDIATE, 1 << PACKET_RC | 1 << PACKET_UC },
+	[HW_WQE_READ] = { PACKET_READ, 0, 1 << PACKET_RC },
+	[HW_WQE_COMPARE_SWAP] = { PACKET_COMPARE_SWAP, 0, 1 << PACKET_RC },
+	[HW_WQE_FETCH_ADD] = { PACKET_FETCH_ADD, 0, 1 << PACKET_RC },
 };
+
+static void take_notice(struct nic_qp *qp)
+{
+	qp->requester.posted = qp->requester.fetching;
+	qp->requester.mmq_posted = qp->requester.mmq_fetching;
+	nic_qp_wake(qp);
+}
+
+/* Requests first: a memory operation's doorbell is rung before that of any request after it. */
+void nic_requester_fetch(struct nic_qp *qp)
+{
+	struct nic_requester *requester = &qp->requester;
+
+	if (unlikely(timer_is_running(&requester->fetch_timer)))
+		return;
+	requester->fetching = load_acquire(&qp->requests.producer);
+	requester->mmq_fetching = load_acquire(&qp->memory_ops.producer);
+	if (likely(!qp->nic->faults->options.strict))
+		take_notice(qp);
+	else if (requester->fetching != requester->posted ||
+	         requester->mmq_fetching != requester->mmq_posted)
+		nic_start_timer(qp->nic, &requester->fetch_timer, STRICT_FETCH_NS);
+}
+
+static void on_fetch_timer(struct timer *timer)
+{
+	struct nic_qp *qp = container_of(timer, struct nic_qp, requester.fetch_timer);
+
+	take_notice(qp);
+	nic_requester_fetch(qp);
+}
 
 void nic_requester_init(struct nic_requester *requester)
 {
 	*requester = (struct nic_requester){
+		.window = NIC_MAX_WINDOW,
+		.fetch_timer.expire = on_fetch_timer,
 		.retry_timer.expire = nic_completer_on_timer,
 		.trap_timer.expire = nic_trap_on_timer,
 	};
@@ -56,6 +91,8 @@ void nic_requester_stop(struct nic_qp *qp)
 {
 	timer_stop(&qp->nic->timers, &qp->requester.retry_timer);
 	timer_stop(&qp->nic->timers, &qp->requester.trap_timer);
+	timer_stop(&qp->nic->timers, &qp->requester.fetch_timer);
+	qp->requester.doom = (struct nic_doom){ 0 };
 }
 
 void nic_requester_go_back(struct nic_qp *qp)
@@ -72,14 +109,18 @@ void nic_requester_go_back(struct nic_qp *qp)
 	nic_qp_wake(qp);
 }
 
-void nic_requester_skip_to(struct nic_qp *qp, uint32_t position, uint32_t count)
+void nic_requester_resume(struct nic_qp *qp, const struct hw_modify_qp *request)
 {
 	struct nic_requester *requester = &qp->requester;
 
-	requester->oldest = requester->next = requester->unstarted = position;
+	timer_stop(&qp->nic->timers, &requester->fetch_timer);
+	requester->oldest = requester->next = requester->unstarted = request->resume_position;
+	requester->posted = requester->trap = request->resume_position;
+	requester->mmq_next = requester->mmq_posted = request->resume_memory_position;
 	requester->next_offset = 0;
-	requester->done = count;
-	requester->trap = position;
+	requester->done = request->resume_count;
+	requester->peer_is_slow = false;
+	nic_requester_fetch(qp);
 }
 
 void nic_requester_check_drained(struct nic_qp *qp)
@@ -143,25 +184,25 @@ static struct packet describe(const struct nic_qp *qp, const struct hw_send_wqe 
                               uint32_t *covered)
 {
 	uint32_t offset = qp->requester.next_offset;
-	uint32_t left = wqe->header.length - offset;
+	uint32_t left = nic_length_to_move(qp, qp->requester.next, wqe->header.length) - offset;
 	struct packet packet =
 		nic_qp_packet(qp, operations[wqe->type].opcode, qp->requester.next_psn);
 
 	packet.key = wqe->key;
 	packet.address = wqe->remote_address + offset;
-	packet.total = left;
 	if (hw_wqe_lands(wqe->type)) {
 		packet.flags = PACKET_FIRST | PACKET_LAST;
 		packet.length = wqe->type == HW_WQE_READ ? 0 : sizeof(struct hw_atomic_operands);
-		*covered = left;
+		*covered = packet.total = left;
 		return packet;
 	}
-	*covered = packet.length = min_u32(left, qp->nic->link->max_payload);
+	*covered = packet.length = min_u32(left, nic_qp_max_payload(qp));
+	packet.total = wqe->header.length - offset;
 	if (offset == 0)
 		packet.flags |= PACKET_FIRST;
-	if (packet.length == left) {
+	if (packet.length == packet.total) {
 		packet.flags |= PACKET_LAST | (wqe->solicited ? PACKET_SOLICITED : 0) |
-		                (operations[wqe->type].immediate ? PACKET_IMMEDIATE : 0);
+		                operations[wqe->type].last_flags;
 		packet.immediate = wqe->immediate;
 	}
 	return packet;
@@ -202,7 +243,7 @@ static void advance(struct nic_qp *qp, const struct hw_send_wqe *wqe, uint32_t c
 	requester->next_offset = 0;
 	if (hw_wqe_lands(wqe->type))
 		requester->reads++;
-	if (qp->transport != PACKET_RC)
+	if (qp->transport != PACKET_RC && !nic_is_doomed(qp, requester->oldest))
 		nic_completer_finish_unreliable(qp, wqe);
 }
 
@@ -227,7 +268,7 @@ static enum step send_packet(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 		error = fill(qp, wqe, payload, covered);
 		if (unlikely(error))
 			return fail(qp, error);
-		nic_commit(qp, path, &packet);
+		nic_commit(qp, path, &packet, payload.data);
 	}
 	advance(qp, wqe, covered);
 	return STEP_SENT;
@@ -237,15 +278,16 @@ static bool may_send(const struct nic_qp *qp, const struct hw_send_wqe *wqe)
 {
 	const struct nic_requester *requester = &qp->requester;
 
-	if (qp->attr.qp_state != IBV_QPS_RTS &&
-	    (qp->attr.qp_state != IBV_QPS_SQD || requester->next == requester->unstarted))
+	if (qp->attr.qp_state == IBV_QPS_SQD && requester->next == requester->unstarted)
 		return false;
 	if (qp->transport != PACKET_RC)
 		return true;
 
 	uint32_t in_flight = psn_distance(requester->unacked_psn, requester->next_psn);
 
-	if (requester->awaits_rnr_timer || in_flight >= (requester->cautious ? 1 : WINDOW_PSNS))
+	if (requester->awaits_rnr_timer || in_flight >= requester->window)
+		return false;
+	if (in_flight >= FAULTY_LINK_WINDOW && faults_wait_at(qp->nic->faults, POINT_PACKET))
 		return false;
 	if (wqe->fence && requester->reads)
 		return false;
@@ -254,15 +296,17 @@ static bool may_send(const struct nic_qp *qp, const struct hw_send_wqe *wqe)
 
 void nic_requester_send(struct nic_qp *qp)
 {
+	struct nic_requester *requester = &qp->requester;
+
 	for (unsigned packets = 0; packets < PACKETS_PER_TURN; packets++) {
-		uint32_t next = qp->requester.next;
-
-		if (next == load_acquire(&qp->requests.producer))
+		if (!nic_requester_is_running(qp) ||
+		    (nic_mmq_has_work(qp) && !nic_mmq_allows_next(qp)))
 			return;
-		if (unlikely(qp->nic->faults->count) && !nic_trap_allows_next(qp))
+		if ((faults_are_on(qp->nic->faults) && !nic_trap_allows_next(qp)) ||
+		    requester->next == requester->posted)
 			return;
 
-		const struct hw_send_wqe *wqe = hw_ring_at(&qp->requests.ring, next);
+		const struct hw_send_wqe *wqe = hw_ring_at(&qp->requests.ring, requester->next);
 
 		if (!may_send(qp, wqe) || send_packet(qp, wqe) == STEP_WAIT)
 			return;

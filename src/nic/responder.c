@@ -2,6 +2,7 @@
 
 #include "nic/dispatch.h"
 #include "nic/execute.h"
+#include "nic/strike.h"
 
 static struct nic_read *read_at(struct nic_responder *responder, uint32_t count)
 {
@@ -25,8 +26,7 @@ static bool is_invalid_request(enum hw_error error)
 	       error == HW_ERR_RX_MSG_LEN_OVERFLOW;
 }
 
-/* An error is told to the program by the receive that was in use, or else by an event. */
-static void fail(struct nic_qp *qp, enum hw_error error, bool is_the_receives)
+void nic_responder_fail(struct nic_qp *qp, enum hw_error error, bool is_the_receives)
 {
 	if (is_the_receives)
 		nic_receive_fail(qp, error);
@@ -84,7 +84,7 @@ static bool send_response(struct nic_qp *qp, struct link_path *path)
 	                      psn_add(read->psn, read->sent >> qp->mtu_log2));
 	struct link_buffer payload;
 
-	packet.length = min_u32(left, qp->nic->link->max_payload);
+	packet.length = min_u32(left, nic_qp_max_payload(qp));
 	packet.flags = (read->sent ? 0 : PACKET_FIRST) | (packet.length == left ? PACKET_LAST : 0);
 
 	enum link_room room = nic_reserve(qp, path, &packet, &payload);
@@ -102,7 +102,7 @@ static bool send_response(struct nic_qp *qp, struct link_path *path)
 		return true;
 	}
 	if (room == LINK_READY)
-		nic_commit(qp, path, &packet);
+		nic_commit(qp, path, &packet, payload.data);
 	read->sent += packet.length;
 	read->answered = packet.flags & PACKET_LAST;
 	return true;
@@ -139,7 +139,7 @@ static bool send_syndrome(struct nic_qp *qp)
 	if (room == LINK_FULL)
 		return false;
 	if (room == LINK_READY)
-		nic_commit(qp, path, &packet);
+		nic_commit(qp, path, &packet, payload.data);
 	responder->syndrome = 0;
 	return true;
 }
@@ -151,7 +151,7 @@ bool nic_responder_send(struct nic_qp *qp)
 	if (!send_responses(qp) || (responder->syndrome && !send_syndrome(qp)))
 		return false;
 	if (unlikely(responder->error))
-		fail(qp, responder->error, responder->error_is_the_receives);
+		nic_responder_fail(qp, responder->error, responder->error_is_the_receives);
 	return true;
 }
 
@@ -265,7 +265,7 @@ static void receive_out_of_sequence(struct nic_qp *qp, const struct packet *pack
 static void receive_reliable(struct nic_qp *qp, const struct packet *packet, const void *payload)
 {
 	struct nic_responder *responder = &qp->responder;
-	enum hw_error error = HW_ERR_RX_OP_REQ;
+	enum hw_error error = HW_OK;
 
 	if (unlikely(responder->error))
 		return;
@@ -273,10 +273,15 @@ static void receive_reliable(struct nic_qp *qp, const struct packet *packet, con
 		receive_out_of_sequence(qp, packet);
 		return;
 	}
-	if (continues_properly(responder, packet))
+	if (!continues_properly(responder, packet))
+		error = HW_ERR_RX_OP_REQ;
+	else if (faults_are_on(qp->nic->faults) && !nic_strike_request(qp, packet, &error))
+		return;
+	if (!error)
 		error = is_message(packet) ? accept_message(qp, packet, payload)
 		                           : accept_read(qp, packet, payload);
 	responder->refusing = error != HW_OK;
+	responder->counted &= responder->refusing;
 	if (error == HW_ERR_RX_NO_AVAIL_WQE)
 		owe(qp, SYNDROME_RNR | qp->attr.min_rnr_timer);
 	else if (error && !responder->error)
@@ -288,20 +293,25 @@ static void receive_reliable(struct nic_qp *qp, const struct packet *packet, con
 static void receive_unreliable(struct nic_qp *qp, const struct packet *packet, const void *payload)
 {
 	struct nic_responder *responder = &qp->responder;
+	enum hw_error error = HW_OK;
 
 	if ((packet->flags & PACKET_FIRST) || packet->psn != responder->expected_psn)
 		responder->in_message = false;
 	if (!is_message(packet) || !continues_properly(responder, packet))
 		return;
-
-	enum hw_error error = accept_message(qp, packet, payload);
-
+	if (faults_are_on(qp->nic->faults) && !nic_strike_request(qp, packet, &error))
+		return;
+	if (error) {
+		nic_responder_fail(qp, error, true);
+		return;
+	}
+	error = accept_message(qp, packet, payload);
 	if (!error)
 		return;
 	responder->in_message = false;
 	if (error != HW_ERR_RX_NO_AVAIL_WQE && error != HW_ERR_RX_PKT_LEN &&
 	    !is_access_error(error))
-		fail(qp, error, error != HW_ERR_RX_MISBEHAVING_CLIENT);
+		nic_responder_fail(qp, error, error != HW_ERR_RX_MISBEHAVING_CLIENT);
 }
 
 void nic_responder_receive(struct nic_qp *qp, const struct packet *packet, const void *payload)

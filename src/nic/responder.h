@@ -24,6 +24,8 @@ struct nic_responder {
 	uint32_t expected_psn;
 	bool refusing; /* a NAK has named the expected PSN, so later ones are dropped in silence */
 
+	bool counted; /* the fault rules have seen the request at the expected PSN */
+
 	/* The SEND or WRITE that is arriving. */
 	bool in_message;
 	uint8_t opcode;
@@ -48,6 +50,9 @@ void nic_responder_receive(struct nic_qp *qp, const struct packet *packet, const
 
 /* Sends what the QP owes, as far as there is room. Returns whether that was all of it. */
 bool nic_responder_send(struct nic_qp *qp);
+
+/* Moves the QP to ERR. The receive in use tells the program why, or else an event does. */
+void nic_responder_fail(struct nic_qp *qp, enum hw_error error, bool is_the_receives);
 
 /* Acknowledges what has been received, if it can, and forgets all else that is owed. */
 void nic_responder_stop(struct nic_qp *qp);

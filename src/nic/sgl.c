@@ -37,7 +37,7 @@ enum hw_error nic_sgl_check(const struct nic_keys *keys, const struct nic_sgl *s
 	for (uint32_t i = 0; i < sgl->count; i++) {
 		const struct hw_sge *sge = sge_at(sgl, i);
 		uint8_t *memory;
-		enum key_check check = nic_keys_translate(keys, sgl->pd, sge, 0, &memory);
+		enum key_check check = nic_keys_translate(keys, sgl->pd, 0, sge, 0, &memory);
 
 		if (check && sge->length)
 			return gather_errors[check];
@@ -70,7 +70,7 @@ enum hw_error nic_gather(const struct nic_keys *keys, const struct nic_sgl *sgl,
 		if (part.length == 0)
 			continue;
 
-		enum key_check check = nic_keys_translate(keys, sgl->pd, &part, 0, &memory);
+		enum key_check check = nic_keys_translate(keys, sgl->pd, 0, &part, 0, &memory);
 
 		if (check)
 			return gather_errors[check];
@@ -93,8 +93,8 @@ enum hw_error nic_scatter(const struct nic_keys *keys, const struct nic_sgl *sgl
 		if (part.length == 0)
 			continue;
 
-		enum key_check check =
-			nic_keys_translate(keys, sgl->pd, &part, IBV_ACCESS_LOCAL_WRITE, &memory);
+		enum key_check check = nic_keys_translate(keys, sgl->pd, 0, &part,
+		                                          IBV_ACCESS_LOCAL_WRITE, &memory);
 
 		if (check)
 			return scatter_errors[check];

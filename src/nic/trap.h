@@ -7,7 +7,10 @@
 
 #include "nic/qp.h"
 
-/* Springs the traps that are due. Returns whether the requester may send its next WQE. */
+/* Springs the traps that are due. Returns whether the requester may send its next packet. */
 bool nic_trap_allows_next(struct nic_qp *qp);
+
+/* Strikes with all that the trap holds but a cqe-error, which it returns; or else NULL. */
+const struct fault_rule *nic_trap_spring(struct nic_qp *qp, uint16_t trap);
 
 void nic_trap_on_timer(struct timer *timer);

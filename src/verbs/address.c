@@ -2,6 +2,7 @@
 #include <netinet/ip.h>
 
 #include "util/checksum.h"
+#include "util/grh.h"
 #include "verbs/objects.h"
 
 struct shadow_ah {
@@ -16,7 +17,8 @@ static int destroy_ah(void *ah)
 }
 
 static const struct object_kind ah_kind = {
-	.destroy_verb = "ibv_destroy_ah",
+	.create_verb = VERB_CREATE_AH,
+	.destroy_verb = VERB_DESTROY_AH,
 	.size = sizeof(struct shadow_ah),
 	.destroy = destroy_ah,
 };
@@ -37,36 +39,21 @@ EXPORT int ibv_destroy_ah(struct ibv_ah *ah)
 	return object_destroy(&container_of(ah, struct shadow_ah, drv.ibv)->object);
 }
 
-static struct gid gid_of_ipv4(uint32_t address)
+/* Fills in the way back to the header's sender. */
+static bool read_header(const void *grh, struct ibv_global_route *route)
 {
-	struct gid gid = { .raw = { [10] = 0xff, [11] = 0xff } };
-
-	memcpy(gid.raw + 12, &address, sizeof(address));
-	return gid;
-}
-
-/* The 40 bytes hold an IPv6 header, or end in an IPv4 one. Fills in the way back to its sender. */
-static bool read_header(const struct ibv_grh *grh, struct ibv_global_route *route, struct gid *ours)
-{
+	struct gid theirs = grh_source(grh);
 	uint32_t first_word;
 	struct iphdr ip;
 
-	memcpy(&first_word, grh, sizeof(first_word));
-	first_word = ntohl(first_word);
-	memcpy(&ip, (const char *)grh + sizeof(*grh) - sizeof(ip), sizeof(ip));
-	if (first_word >> 28 == 6) {
-		memcpy(&route->dgid, (const char *)grh + offsetof(struct ibv_grh, sgid),
-		       sizeof(route->dgid));
-		memcpy(ours, (const char *)grh + offsetof(struct ibv_grh, dgid), sizeof(*ours));
-		route->traffic_class = (uint8_t)(first_word >> 20);
-		route->flow_label = first_word & 0xfffff;
+	memcpy(&route->dgid, &theirs, sizeof(route->dgid));
+	if (grh_is_ipv6(grh)) {
+		memcpy(&first_word, grh, sizeof(first_word));
+		route->traffic_class = (uint8_t)(ntohl(first_word) >> 20);
+		route->flow_label = ntohl(first_word) & 0xfffff;
 		return true;
 	}
-
-	struct gid theirs = gid_of_ipv4(ip.saddr);
-
-	memcpy(&route->dgid, &theirs, sizeof(route->dgid));
-	*ours = gid_of_ipv4(ip.daddr);
+	memcpy(&ip, (const char *)grh + HW_GRH_BYTES - sizeof(ip), sizeof(ip));
 	route->traffic_class = ip.tos;
 	return ip.version == 4 && internet_checksum(&ip, sizeof(ip)) == 0;
 }
@@ -74,16 +61,15 @@ static bool read_header(const struct ibv_grh *grh, struct ibv_global_route *rout
 EXPORT int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port, struct ibv_wc *wc,
                                struct ibv_grh *grh, struct ibv_ah_attr *attr)
 {
-	const struct device_spec *spec = spec_of(context);
-	struct gid ours;
-
 	*attr = (struct ibv_ah_attr){ .grh.hop_limit = UINT8_MAX,
 		                      .is_global = 1,
 		                      .port_num = port };
-	if (port == HW_PORT && (wc->wc_flags & IBV_WC_GRH) && grh &&
-	    read_header(grh, &attr->grh, &ours)) {
-		for (; attr->grh.sgid_index < spec->gid_count; attr->grh.sgid_index++)
-			if (gid_equal(&spec->gids[attr->grh.sgid_index], &ours))
+	if (port == HW_PORT && (wc->wc_flags & IBV_WC_GRH) && grh && read_header(grh, &attr->grh)) {
+		struct hw_port_status status = port_of(context);
+		struct gid ours = grh_destination(grh);
+
+		for (; attr->grh.sgid_index < spec_of(context)->gid_count; attr->grh.sgid_index++)
+			if (gid_equal(&status.gids[attr->grh.sgid_index], &ours))
 				return 0;
 	}
 	errno = EINVAL;

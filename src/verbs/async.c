@@ -1,5 +1,5 @@
 /* Asynchronous events. */
-#include "verbs/objects.h"
+#include "verbs/entry.h"
 
 enum element {
 	ELEMENT_NONE,
@@ -32,7 +32,10 @@ EXPORT int ibv_get_async_event(struct ibv_context *ibv, struct ibv_async_event *
 	void *source;
 	int type;
 
-	if (status_of(context->inherited ? EIO : event_queue_get(&context->async, &source, &type)))
+	if (status_of(context->inherited
+	                      ? EIO
+	                      : enter_data_path(context->device, VERB_GET_ASYNC_EVENT, NULL)) ||
+	    status_of(event_queue_get(&context->async, &source, &type)))
 		return -1;
 	*event = (struct ibv_async_event){ .event_type = (enum ibv_event_type)type };
 	switch (element_of(event->event_type)) {
@@ -46,6 +49,7 @@ EXPORT int ibv_get_async_event(struct ibv_context *ibv, struct ibv_async_event *
 		event->element.srq = &((struct shadow_srq *)source)->ibv;
 		break;
 	case ELEMENT_NONE:
+		event->element.port_num = type == IBV_EVENT_DEVICE_FATAL ? 0 : HW_PORT;
 		break;
 	}
 	return 0;

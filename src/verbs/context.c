@@ -4,7 +4,9 @@
 #include <stdlib.h>
 
 #include "util/lock.h"
+#include "verbs/entry.h"
 #include "verbs/operations.h"
+#include "verbs/raise.h"
 #include "wiring/process.h"
 
 static pthread_mutex_t contexts_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -43,6 +45,9 @@ static const struct ibv_context_ops own_operations = {
 	.post_send = verbs_post_send,
 	.post_recv = verbs_post_recv,
 	.post_srq_recv = verbs_post_srq_recv,
+	.alloc_mw = verbs_alloc_mw,
+	.bind_mw = verbs_bind_mw,
+	.dealloc_mw = verbs_dealloc_mw,
 };
 
 static const struct ibv_context_ops inherited_operations = {
@@ -51,6 +56,9 @@ static const struct ibv_context_ops inherited_operations = {
 	.post_send = refuse_send,
 	.post_recv = refuse_recv,
 	.post_srq_recv = refuse_srq_recv,
+	.alloc_mw = verbs_alloc_mw,
+	.bind_mw = verbs_bind_mw,
+	.dealloc_mw = verbs_dealloc_mw,
 };
 
 static void before_fork(void)
@@ -79,12 +87,21 @@ static void watch_forks(void)
 	pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 }
 
+static const enum ibv_event_type context_events[CONTEXT_EVENTS] = {
+	IBV_EVENT_DEVICE_FATAL,
+	IBV_EVENT_PORT_ERR,
+	IBV_EVENT_PORT_ACTIVE,
+	IBV_EVENT_GID_CHANGE,
+};
+
 static void on_device_event(struct drv_client *client, enum ibv_event_type event)
 {
 	struct shadow_context *context = container_of(client, struct shadow_context, client);
 
-	if (event == IBV_EVENT_DEVICE_FATAL)
-		event_queue_raise(&context->async, &context->device_fatal);
+	for (size_t i = 0; i < CONTEXT_EVENTS; i++)
+		if (context_events[i] == event)
+			raise_event(context, &context->events[i], (struct fault_site){ 0 },
+			            event == IBV_EVENT_DEVICE_FATAL ? 0 : HW_PORT);
 }
 
 /* What is left NULL in the tables, libibverbs' inline functions refuse with EOPNOTSUPP. */
@@ -106,15 +123,11 @@ static void describe(struct shadow_context *context, struct ibv_device *device)
 		},
 	};
 	context->client.on_event = on_device_event;
-	event_counter_init(&context->device_fatal, NULL, IBV_EVENT_DEVICE_FATAL);
+	for (size_t i = 0; i < CONTEXT_EVENTS; i++)
+		event_counter_init(&context->events[i], NULL, (int)context_events[i]);
 	lock_init(&context->lock);
 	list_init(&context->objects);
 	list_init(&context->link);
-}
-
-static unsigned index_of(struct ibv_device *device)
-{
-	return container_of(device, struct shadow_device, ibv)->index;
 }
 
 EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
@@ -124,13 +137,18 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 	if (!device)
 		return fail_with(EINVAL);
 
+	const struct device_spec *spec = container_of(device, struct shadow_device, ibv)->spec;
+
+	if (enter_without_context(VERB_OPEN_DEVICE, spec))
+		return NULL;
+
 	struct shadow_context *context = calloc(1, sizeof(*context));
 	int error = context ? event_queue_init(&context->async) : ENOMEM;
 
 	if (error)
 		goto free_context;
 	describe(context, device);
-	error = process_open_device(index_of(device), &context->device);
+	error = process_open_device(spec, &context->device);
 	if (error)
 		goto destroy_queue;
 	error = drv_client_add(context->device, &context->client);
@@ -143,7 +161,7 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 	return &context->verbs.context;
 
 close_device:
-	process_close_device(index_of(device));
+	process_close_device(context->device);
 destroy_queue:
 	event_queue_destroy(&context->async);
 free_context:
@@ -157,12 +175,16 @@ EXPORT int ibv_close_device(struct ibv_context *ibv)
 
 	if (context->inherited)
 		return 0;
+	if (status_of(enter_data_path(context->device, VERB_CLOSE_DEVICE, NULL)))
+		return -1;
 	pthread_mutex_lock(&contexts_lock);
 	list_remove(&context->link);
 	pthread_mutex_unlock(&contexts_lock);
 	object_destroy_all(context);
 	drv_client_remove(context->device, &context->client);
-	process_close_device(index_of(ibv->device));
+	for (size_t i = 0; i < CONTEXT_EVENTS; i++)
+		withdraw_events(context, &context->events[i]);
+	process_close_device(context->device);
 	event_queue_destroy(&context->async);
 	free(context);
 	return 0;

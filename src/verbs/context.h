@@ -13,8 +13,11 @@
 struct shadow_device {
 	struct ibv_device ibv;
 	char vendor_probe[256]; /* zeroes: vendors' libraries look here for their own table */
-	unsigned index;
 	const struct device_spec *spec;
+};
+
+enum {
+	CONTEXT_EVENTS = 4
 };
 
 struct shadow_context {
@@ -24,7 +27,7 @@ struct shadow_context {
 	bool inherited;   /* through fork: it is the parent's, and we leave it alone */
 	bool closing;     /* nobody is left to acknowledge an event */
 	struct event_queue async;
-	struct event_counter device_fatal;
+	struct event_counter events[CONTEXT_EVENTS];
 	pthread_mutex_t lock; /* guards the list */
 	struct list objects;  /* oldest first, so each comes after those that it uses */
 
@@ -34,7 +37,8 @@ struct shadow_context {
 
 /* What differs between kinds of object, for destroying one. */
 struct object_kind {
-	const char *destroy_verb;
+	enum fault_verb create_verb;
+	enum fault_verb destroy_verb;
 	size_t size;
 	/* Has the driver destroy it. After that it raises no event. Returns 0 or EBUSY. */
 	int (*destroy)(void *object);
@@ -58,6 +62,17 @@ static inline struct shadow_context *context_of(struct ibv_context *ibv)
 static inline const struct device_spec *spec_of(struct ibv_context *ibv)
 {
 	return container_of(ibv->device, struct shadow_device, ibv)->spec;
+}
+
+static inline struct hw_port_status port_of(struct ibv_context *ibv)
+{
+	struct hw_port_status status = { .is_up = true };
+
+	if (context_of(ibv)->inherited)
+		memcpy(status.gids, spec_of(ibv)->gids, sizeof(status.gids));
+	else
+		drv_query_port(context_of(ibv)->device, &status);
+	return status;
 }
 
 /* For the verbs that return a pointer. */
@@ -84,8 +99,12 @@ void *object_created(struct shadow_object *object, int error, void *handle);
 /* A destroy verb. Waits for the events that the program has read to be acknowledged. */
 int object_destroy(struct shadow_object *object);
 
+/* The same, for a verb that has made its own entry. */
+int object_destroy_entered(struct shadow_object *object);
+
 /* What a program leaves behind when it closes a context goes with it, as in the kernel. */
 void object_destroy_all(struct shadow_context *context);
 
-void object_raise(struct shadow_object *object, enum ibv_event_type type);
+void object_raise(struct shadow_object *object, enum ibv_event_type type, struct fault_site site,
+                  uint32_t number);
 void object_acknowledge(struct shadow_object *object, enum ibv_event_type type);

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "verbs/context.h"
+#include "verbs/entry.h"
 
 /* Never freed: a context may use its device after the list that named it has gone. */
 static struct shadow_device devices[MAX_DEVICES];
@@ -16,7 +16,6 @@ static void describe_devices(void)
 		struct ibv_device *ibv = &devices[i].ibv;
 		const char *name = settings->devices[i].name;
 
-		devices[i].index = i;
 		devices[i].spec = &settings->devices[i];
 		ibv->node_type = IBV_NODE_CA;
 		ibv->transport_type = IBV_TRANSPORT_IB;
@@ -38,6 +37,8 @@ EXPORT struct ibv_device **ibv_get_device_list(int *num_devices)
 		*num_devices = 0;
 	if (!settings)
 		return fail_with(EINVAL);
+	if (enter_without_context(VERB_GET_DEVICE_LIST, NULL))
+		return NULL;
 	pthread_once(&once, describe_devices);
 
 	struct ibv_device **list = calloc(settings->device_count + 1, sizeof(struct ibv_device *));

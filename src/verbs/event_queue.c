@@ -57,7 +57,7 @@ static void settle(struct event_queue *queue)
 {
 	uint64_t value;
 
-	if (!list_is_empty(&queue->counters)) {
+	if (!list_is_empty(&queue->counters) || queue->hung_up) {
 		if (queue->written == 0)
 			signal_descriptor(queue);
 	} else if (queue->written && queue->readers == 0) {
@@ -72,6 +72,14 @@ void event_queue_raise(struct event_queue *queue, struct event_counter *counter)
 	counter->unread++;
 	list_append(&queue->counters, &counter->link);
 	/* Even if it is readable already, for a program that waits for edges. */
+	signal_descriptor(queue);
+	pthread_mutex_unlock(&queue->lock);
+}
+
+void event_queue_hang_up(struct event_queue *queue)
+{
+	pthread_mutex_lock(&queue->lock);
+	queue->hung_up = true;
 	signal_descriptor(queue);
 	pthread_mutex_unlock(&queue->lock);
 }
@@ -131,7 +139,7 @@ int event_queue_get(struct event_queue *queue, void **source, int *type)
 
 	pthread_mutex_lock(&queue->lock);
 	while (list_is_empty(&queue->counters) && !error)
-		error = wait_for_descriptor(queue);
+		error = queue->hung_up ? EIO : wait_for_descriptor(queue);
 	if (!list_is_empty(&queue->counters)) {
 		take_oldest(queue, source, type);
 		error = 0;

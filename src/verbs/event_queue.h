@@ -23,6 +23,7 @@ struct event_queue {
 	pthread_cond_t acknowledged;
 	struct list counters;
 	uint64_t written; /* to the descriptor, less what readers have told us that they read */
+	bool hung_up;     /* it stays readable, and a read with no event fails with EIO */
 	unsigned readers; /* threads in read() */
 };
 
@@ -32,6 +33,8 @@ int event_queue_init(struct event_queue *queue);
 int event_queue_get(struct event_queue *queue, void **source, int *type);
 
 void event_queue_destroy(struct event_queue *queue);
+
+void event_queue_hang_up(struct event_queue *queue);
 
 void event_counter_init(struct event_counter *counter, void *source, int type);
 void event_queue_raise(struct event_queue *queue, struct event_counter *counter);

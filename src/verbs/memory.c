@@ -26,7 +26,8 @@ static int destroy_pd(void *pd)
 }
 
 static const struct object_kind pd_kind = {
-	.destroy_verb = "ibv_dealloc_pd",
+	.create_verb = VERB_ALLOC_PD,
+	.destroy_verb = VERB_DEALLOC_PD,
 	.size = sizeof(struct shadow_pd),
 	.destroy = destroy_pd,
 };
@@ -51,12 +52,12 @@ EXPORT int ibv_dealloc_pd(struct ibv_pd *pd)
 
 static int destroy_mr(void *mr)
 {
-	drv_mr_destroy(&((struct shadow_mr *)mr)->drv);
-	return 0;
+	return drv_mr_destroy(&((struct shadow_mr *)mr)->drv);
 }
 
 static const struct object_kind mr_kind = {
-	.destroy_verb = "ibv_dereg_mr",
+	.create_verb = VERB_REG_MR,
+	.destroy_verb = VERB_DEREG_MR,
 	.size = sizeof(struct shadow_mr),
 	.destroy = destroy_mr,
 };

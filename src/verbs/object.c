@@ -1,14 +1,15 @@
 /* What all of a context's objects share: how they come and go, and their asynchronous events. */
 #include <stdlib.h>
 
-#include "verbs/context.h"
+#include "verbs/entry.h"
+#include "verbs/raise.h"
 
 void *object_new(struct ibv_context *ibv_context, const struct object_kind *kind)
 {
 	struct shadow_context *context = context_of(ibv_context);
 
-	if (context->inherited)
-		return fail_with(EIO);
+	if (enter(ibv_context, kind->create_verb))
+		return NULL;
 
 	struct shadow_object *object =
 		calloc(1, kind->size + kind->event_count * sizeof(*object->events));
@@ -38,23 +39,27 @@ void *object_created(struct shadow_object *object, int error, void *handle)
 	return handle;
 }
 
-int object_destroy(struct shadow_object *object)
+static const char *name_of(enum fault_verb verb)
+{
+#define NAME(constant, name) [VERB_##constant] = (name),
+	static const char *const names[] = { FAULT_VERBS(NAME) };
+
+	return names[verb];
+}
+
+int object_destroy_entered(struct shadow_object *object)
 {
 	struct shadow_context *context = object->context;
 	const struct object_kind *kind = object->kind;
-
-	if (context->inherited)
-		return 0;
-
 	int error = kind->destroy(object);
 
 	if (error)
 		return status_of(error);
 	for (size_t i = 0; i < kind->event_count; i++)
-		event_queue_discard(&context->async, &object->events[i]);
+		withdraw_events(context, &object->events[i]);
 	for (size_t i = 0; i < kind->event_count && !context->closing; i++)
 		event_queue_await_acknowledgements(&context->async, &object->events[i],
-		                                   kind->destroy_verb);
+		                                   name_of(kind->destroy_verb));
 	pthread_mutex_lock(&context->lock);
 	list_remove(&object->link);
 	pthread_mutex_unlock(&context->lock);
@@ -62,12 +67,27 @@ int object_destroy(struct shadow_object *object)
 	return 0;
 }
 
+int object_destroy(struct shadow_object *object)
+{
+	if (object->context->inherited)
+		return 0;
+
+	int error = enter(&object->context->verbs.context, object->kind->destroy_verb);
+
+	return error ? error : object_destroy_entered(object);
+}
+
+/* Newest first. A window may be older than the region that it holds, which then takes two goes. */
 void object_destroy_all(struct shadow_context *context)
 {
 	context->closing = true;
-	while (!list_is_empty(&context->objects) &&
-	       object_destroy(container_of(context->objects.prev, struct shadow_object, link)) == 0)
-		;
+	for (int pass = 0; pass < 2; pass++) {
+		for (struct list *node = context->objects.prev, *older; node != &context->objects;
+		     node = older) {
+			older = node->prev;
+			object_destroy_entered(container_of(node, struct shadow_object, link));
+		}
+	}
 }
 
 static struct event_counter *counter_for(struct shadow_object *object, enum ibv_event_type type)
@@ -78,12 +98,13 @@ static struct event_counter *counter_for(struct shadow_object *object, enum ibv_
 	return NULL;
 }
 
-void object_raise(struct shadow_object *object, enum ibv_event_type type)
+void object_raise(struct shadow_object *object, enum ibv_event_type type, struct fault_site site,
+                  uint32_t number)
 {
 	struct event_counter *counter = counter_for(object, type);
 
 	if (counter)
-		event_queue_raise(&object->context->async, counter);
+		raise_event(object->context, counter, site, number);
 }
 
 void object_acknowledge(struct shadow_object *object, enum ibv_event_type type)

@@ -1,15 +1,23 @@
 /* Queue pairs. */
-#include "verbs/objects.h"
+#include "driver/points.h"
+#include "verbs/entry.h"
 #include "verbs/operations.h"
+#include "wiring/account.h"
 
 static void on_event(struct drv_qp *drv, enum ibv_event_type event)
 {
-	object_raise(&container_of(drv, struct shadow_qp, drv)->object, event);
+	struct gid peer;
+
+	object_raise(&container_of(drv, struct shadow_qp, drv)->object, event,
+	             drv_fault_site(drv, POINT_EVENT, &peer), drv->qpn);
 }
 
 static int destroy_qp(void *qp)
 {
-	drv_qp_destroy(&((struct shadow_qp *)qp)->drv);
+	struct drv_qp *drv = &((struct shadow_qp *)qp)->drv;
+
+	drv_qp_destroy(drv);
+	account_close(drv->ledger);
 	return 0;
 }
 
@@ -19,7 +27,8 @@ static const int qp_events[] = {
 };
 
 static const struct object_kind qp_kind = {
-	.destroy_verb = "ibv_destroy_qp",
+	.create_verb = VERB_CREATE_QP,
+	.destroy_verb = VERB_DESTROY_QP,
 	.size = sizeof(struct shadow_qp),
 	.destroy = destroy_qp,
 	.event_types = qp_events,
@@ -30,6 +39,23 @@ static bool has_valid_queues(const struct ibv_context *context, const struct ibv
 {
 	return init->send_cq && init->send_cq->context == context && init->recv_cq &&
 	       init->recv_cq->context == context && (!init->srq || init->srq->context == context);
+}
+
+static int create_in_driver(struct drv_pd *pd, struct drv_qp *qp, struct drv_qp_init *request)
+{
+	enum account_kind kind = request->type == IBV_QPT_UC ? ACCOUNT_UC : ACCOUNT_RC;
+
+	qp->on_event = on_event;
+	qp->ledger =
+		account_open(pd->device->spec, request->type == IBV_QPT_UD ? ACCOUNT_UD : kind);
+	if (!qp->ledger)
+		return ENOMEM;
+
+	int error = drv_qp_create(pd, qp, request);
+
+	if (error)
+		account_close(qp->ledger);
+	return error;
 }
 
 EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init)
@@ -49,9 +75,8 @@ EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *
 
 	if (!qp)
 		return NULL;
-	qp->drv.on_event = on_event;
 
-	int error = drv_qp_create(&pd_of(pd)->drv, &qp->drv, &request);
+	int error = create_in_driver(&pd_of(pd)->drv, &qp->drv, &request);
 
 	init->cap = request.cap;
 	qp->ibv = (struct ibv_qp){
@@ -83,7 +108,10 @@ struct ibv_qp *verbs_create_qp_ex(struct ibv_context *context, struct ibv_qp_ini
 
 EXPORT int ibv_destroy_qp(struct ibv_qp *qp)
 {
-	return object_destroy(&qp_of(qp)->object);
+	if (context_of(qp->context)->inherited)
+		return 0;
+	return enter_on_qp(qp, VERB_DESTROY_QP, NULL) ? errno
+	                                              : object_destroy_entered(&qp_of(qp)->object);
 }
 
 /* Programs read this field, and may modify and query from several threads. */
@@ -94,10 +122,10 @@ static void note_state(struct ibv_qp *qp, enum ibv_qp_state state)
 
 EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 {
-	int error = context_of(qp->context)->inherited
-	                    ? EIO
-	                    : drv_qp_modify(&qp_of(qp)->drv, attr, (uint32_t)mask);
+	int error = enter_on_qp(qp, VERB_MODIFY_QP, mask & IBV_QP_STATE ? attr : NULL);
 
+	if (!error)
+		error = drv_qp_modify(&qp_of(qp)->drv, attr, (uint32_t)mask);
 	if (!error && (mask & IBV_QP_STATE))
 		note_state(qp, attr->qp_state);
 	return status_of(error);
@@ -106,8 +134,8 @@ EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 EXPORT int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask,
                         struct ibv_qp_init_attr *init)
 {
-	if (context_of(qp->context)->inherited)
-		return status_of(EIO);
+	if (enter_on_qp(qp, VERB_QUERY_QP, NULL))
+		return errno;
 	drv_qp_query(&qp_of(qp)->drv, attr);
 	*init = (struct ibv_qp_init_attr){
 		.qp_context = qp->qp_context,
@@ -131,10 +159,20 @@ EXPORT int ibv_query_qp_data_in_order(struct ibv_qp *qp, enum ibv_wr_opcode op, 
 
 int verbs_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
 {
-	return status_of(drv_qp_post_send(&qp_of(qp)->drv, wr, bad_wr));
+	struct drv_qp *drv = &qp_of(qp)->drv;
+	int error = enter_data_path(drv->device, VERB_POST_SEND, drv);
+
+	if (error)
+		*bad_wr = wr;
+	return status_of(error ? error : drv_qp_post_send(drv, wr, bad_wr));
 }
 
 int verbs_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
-	return status_of(drv_qp_post_recv(&qp_of(qp)->drv, wr, bad_wr));
+	struct drv_qp *drv = &qp_of(qp)->drv;
+	int error = enter_data_path(drv->device, VERB_POST_RECV, drv);
+
+	if (error)
+		*bad_wr = wr;
+	return status_of(error ? error : drv_qp_post_recv(drv, wr, bad_wr));
 }

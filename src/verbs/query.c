@@ -1,7 +1,7 @@
 /* What the device and its port say about themselves. */
 #include <endian.h>
 
-#include "verbs/context.h"
+#include "verbs/entry.h"
 #include "verbs/operations.h"
 
 /* The macro of this name calls through the context. We define the function for older programs. */
@@ -25,8 +25,16 @@ static void copy_out(void *to, size_t size, const void *from, size_t known)
 	memcpy(to, from, size < known ? size : known);
 }
 
+/* A forked child may still ask what its parent's device is like. */
+static int enter_query(struct ibv_context *context, enum fault_verb verb)
+{
+	return context_of(context)->inherited ? 0 : enter(context, verb);
+}
+
 EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 {
+	if (enter_query(context, VERB_QUERY_DEVICE))
+		return errno;
 	*attr = (struct ibv_device_attr){
 		.fw_ver = SHADOWNIC_VERSION,
 		.node_guid = htobe64(spec_of(context)->guid),
@@ -35,7 +43,9 @@ EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr 
 		.page_size_cap = ~UINT64_C(0xfff),
 		.vendor_id = DEVICE_VENDOR_ID,
 		.device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
-		                    IBV_DEVICE_RC_RNR_NAK_GEN,
+		                    IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_PORT_ACTIVE_EVENT |
+		                    IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B |
+		                    IBV_DEVICE_MEM_MGT_EXTENSIONS,
 		.max_qp = HW_MAX_QP,
 		.max_qp_wr = HW_MAX_WR,
 		.max_sge = HW_MAX_SGE,
@@ -43,6 +53,7 @@ EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr 
 		.max_cq = HW_MAX_CQ,
 		.max_cqe = HW_MAX_CQE,
 		.max_mr = HW_MAX_MR,
+		.max_mw = HW_MAX_MW,
 		.max_pd = HW_MAX_PD,
 		.max_qp_rd_atom = HW_MAX_RD_ATOMIC,
 		.max_res_rd_atom = HW_MAX_RD_ATOMIC * HW_MAX_QP,
@@ -67,7 +78,8 @@ int verbs_query_device_ex(struct ibv_context *context,
 
 	if (input && input->comp_mask)
 		return status_of(EINVAL);
-	ibv_query_device(context, &known.orig_attr);
+	if (ibv_query_device(context, &known.orig_attr))
+		return errno;
 	known.device_cap_flags_ex = known.orig_attr.device_cap_flags;
 	copy_out(attr, size, &known, sizeof(known));
 	return 0;
@@ -76,7 +88,10 @@ int verbs_query_device_ex(struct ibv_context *context,
 int verbs_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr,
                      size_t size)
 {
-	bool is_up = !context_of(context)->device->failed;
+	if (enter_query(context, VERB_QUERY_PORT))
+		return errno;
+
+	bool is_up = port_of(context).is_up;
 	struct ibv_port_attr known = {
 		.state = is_up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN,
 		.max_mtu = IBV_MTU_4096,
@@ -121,9 +136,12 @@ static int check_gid_index(struct ibv_context *context, uint32_t port, uint32_t 
 
 EXPORT int ibv_query_gid(struct ibv_context *context, uint8_t port, int index, union ibv_gid *gid)
 {
-	if (check_gid_index(context, port, (uint32_t)index))
+	if (enter_query(context, VERB_QUERY_GID) || check_gid_index(context, port, (uint32_t)index))
 		return -1;
-	memcpy(gid, &spec_of(context)->gids[index], sizeof(*gid));
+
+	struct hw_port_status status = port_of(context);
+
+	memcpy(gid, &status.gids[index], sizeof(*gid));
 	return 0;
 }
 
@@ -149,7 +167,8 @@ EXPORT int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port, uint32_
 		.ndev_ifindex = if_nametoindex(spec_of(context)->netdev),
 	};
 
-	ibv_query_gid(context, HW_PORT, (int)index, &known.gid);
+	if (ibv_query_gid(context, HW_PORT, (int)index, &known.gid))
+		return errno;
 	copy_out(entry, size, &known, sizeof(known));
 	return 0;
 }
@@ -164,13 +183,14 @@ EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_
 	for (unsigned i = 0; i < count; i++)
 		if (_ibv_query_gid_ex(context, HW_PORT, i, (void *)((char *)entries + i * size),
 		                      flags, size))
-			return -EINVAL;
+			return -errno;
 	return count;
 }
 
 EXPORT int ibv_query_pkey(struct ibv_context *context, uint8_t port, int index, __be16 *pkey)
 {
-	if (status_of(port == HW_PORT && index == 0 ? 0 : EINVAL))
+	if (enter_query(context, VERB_QUERY_PKEY) ||
+	    status_of(port == HW_PORT && index == 0 ? 0 : EINVAL))
 		return -1;
 	*pkey = htobe16(DEFAULT_PKEY);
 	return 0;

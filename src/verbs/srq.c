@@ -1,21 +1,29 @@
 /* Shared receive queues. */
-#include "verbs/objects.h"
+#include "verbs/entry.h"
 #include "verbs/operations.h"
+#include "wiring/account.h"
 
 static void on_event(struct drv_srq *drv, enum ibv_event_type event)
 {
-	object_raise(&container_of(drv, struct shadow_srq, drv)->object, event);
+	object_raise(&container_of(drv, struct shadow_srq, drv)->object, event,
+	             (struct fault_site){ 0 }, drv->id);
 }
 
 static int destroy_srq(void *srq)
 {
-	return drv_srq_destroy(&((struct shadow_srq *)srq)->drv);
+	struct drv_srq *drv = &((struct shadow_srq *)srq)->drv;
+	int error = drv_srq_destroy(drv);
+
+	if (!error)
+		account_close(drv->ledger);
+	return error;
 }
 
 static const int srq_events[] = { IBV_EVENT_SRQ_LIMIT_REACHED };
 
 static const struct object_kind srq_kind = {
-	.destroy_verb = "ibv_destroy_srq",
+	.create_verb = VERB_CREATE_SRQ,
+	.destroy_verb = VERB_DESTROY_SRQ,
 	.size = sizeof(struct shadow_srq),
 	.destroy = destroy_srq,
 	.event_types = srq_events,
@@ -29,9 +37,13 @@ EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_att
 	if (!srq)
 		return NULL;
 	srq->drv.on_event = on_event;
+	srq->drv.ledger = account_open(spec_of(pd->context), ACCOUNT_SRQ);
 
-	int error = drv_srq_create(&pd_of(pd)->drv, &srq->drv, &init->attr);
+	int error =
+		srq->drv.ledger ? drv_srq_create(&pd_of(pd)->drv, &srq->drv, &init->attr) : ENOMEM;
 
+	if (error && srq->drv.ledger)
+		account_close(srq->drv.ledger);
 	srq->ibv = (struct ibv_srq){
 		.context = pd->context,
 		.srq_context = init->srq_context,
@@ -48,8 +60,8 @@ EXPORT int ibv_destroy_srq(struct ibv_srq *srq)
 
 EXPORT int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr, int mask)
 {
-	if (context_of(srq->context)->inherited)
-		return status_of(EIO);
+	if (enter(srq->context, VERB_MODIFY_SRQ))
+		return errno;
 	if (mask & ~(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT))
 		return status_of(EINVAL);
 	if (mask & IBV_SRQ_MAX_WR)
@@ -59,11 +71,16 @@ EXPORT int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr, int ma
 
 EXPORT int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr)
 {
-	return status_of(
-		context_of(srq->context)->inherited ? EIO : drv_srq_query(&srq_of(srq)->drv, attr));
+	return enter(srq->context, VERB_QUERY_SRQ)
+	               ? errno
+	               : status_of(drv_srq_query(&srq_of(srq)->drv, attr));
 }
 
 int verbs_post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
-	return status_of(drv_srq_post(&srq_of(srq)->drv, wr, bad_wr));
+	int error = enter_data_path(context_of(srq->context)->device, VERB_POST_SRQ_RECV, NULL);
+
+	if (error)
+		*bad_wr = wr;
+	return status_of(error ? error : drv_srq_post(&srq_of(srq)->drv, wr, bad_wr));
 }

@@ -1,25 +1,30 @@
 #include "wiring/process.h"
 
 #include <errno.h>
-#include <signal.h>
+#include <stdlib.h>
 
+#include "fault/points.h"
 #include "link/shm.h"
 #include "util/lock.h"
+#include "util/thread.h"
 #include "wiring/function.h"
 #include "wiring/rules.h"
 
 struct opened {
+	struct list node;
 	unsigned users;
-	bool has_failed;
 	struct link *link;
 	struct drv_device *device;
 	pthread_t thread;
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards these; outside every other */
-static struct opened opened[MAX_DEVICES];
-static struct faults faults;
-static bool has_faults;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards it; outside every other */
+static struct list functions = { &functions, &functions };
+
+static struct opened *opened_of(struct list *node)
+{
+	return container_of(node, struct opened, node);
+}
 
 static bool run_device(void *device)
 {
@@ -34,57 +39,21 @@ static void *progress_thread(void *argument)
 	return NULL;
 }
 
-/* The thread inherits our mask, so it never takes one of the program's signals. */
-static int start_thread(struct opened *function)
+static int start(struct opened *function, const struct device_spec *spec)
 {
-	sigset_t all;
-	sigset_t previous;
+	int error = shm_link_open(settings_of_process()->fabric, spec->gids, spec->gid_count,
+	                          &function->link);
 
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &previous);
-
-	int error = pthread_create(&function->thread, NULL, progress_thread, function);
-
-	pthread_sigmask(SIG_SETMASK, &previous, NULL);
-	if (!error)
-		pthread_setname_np(function->thread, "shadownic");
-	return error;
-}
-
-static int load_faults(void)
-{
-	const struct fault_rule *rules;
-	unsigned count;
-
-	if (has_faults)
-		return 0;
-	faults_destroy(&faults); /* in a forked child, its parent's */
-	faults = (struct faults){ 0 };
-
-	int error = process_rules(&rules, &count);
-
-	if (!error)
-		error = faults_init(&faults, rules, count, clock_now_ns(), process_rule_fired);
-	has_faults = !error;
-	return error;
-}
-
-static int start(struct opened *function, const struct settings *settings, unsigned index)
-{
-	const struct device_spec *spec = &settings->devices[index];
-	int error = function->has_failed ? EIO : load_faults();
-
-	if (!error)
-		error = shm_link_open(settings->fabric, spec->gids, spec->gid_count,
-		                      &function->link);
 	if (error)
 		return error;
-	error = function_create(spec, function->link, &faults, &function->device);
+	error = function_create(spec, function->link, process_faults(), &function->device);
 	if (error)
 		goto close_link;
-	error = start_thread(function);
+	error = thread_start(&function->thread, "shadownic", progress_thread, function);
 	if (error)
 		goto destroy_function;
+	list_init(&function->node);
+	list_append(&functions, &function->node);
 	return 0;
 
 destroy_function:
@@ -96,11 +65,12 @@ close_link:
 
 static void stop(struct opened *function)
 {
+	list_remove(&function->node);
 	shm_link_stop_serving(function->link);
 	pthread_join(function->thread, NULL);
-	function->has_failed = function->device->failed;
 	function_destroy(function->device);
 	shm_link_close(function->link);
+	free(function);
 }
 
 static void before_fork(void)
@@ -116,12 +86,14 @@ static void after_fork_in_parent(void)
 /* The parent's threads are gone and may have held any lock, so its functions are left untouched. */
 static void after_fork_in_child(void)
 {
-	for (struct opened *function = opened; function < opened + MAX_DEVICES; function++) {
-		if (function->users)
-			shm_link_disown(function->link);
-		*function = (struct opened){ 0 };
+	static struct list inherited = { &inherited, &inherited };
+
+	while (!list_is_empty(&functions)) {
+		struct list *node = list_pop(&functions);
+
+		shm_link_disown(opened_of(node)->link);
+		list_append(&inherited, node);
 	}
-	has_faults = false;
 	pthread_mutex_unlock(&lock);
 }
 
@@ -130,35 +102,76 @@ static void watch_forks(void)
 	pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 }
 
-int process_open_device(unsigned index, struct drv_device **device)
+static int find_or_start(const struct device_spec *spec, struct opened **found)
+{
+	if (faults_conditions(process_faults(), spec).dead)
+		return EIO;
+	list_for_each(node, &functions) {
+		*found = opened_of(node);
+		if ((*found)->device->spec == spec && !(*found)->device->failed)
+			return 0;
+	}
+	*found = calloc(1, sizeof(**found));
+
+	int error = *found ? start(*found, spec) : ENOMEM;
+
+	if (error)
+		free(*found);
+	return error;
+}
+
+static int open_device(const struct device_spec *spec, struct drv_device **device)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
-	struct opened *function = &opened[index];
-	int cancel = cancel_disable();
+	struct opened *function;
 
 	pthread_once(&once, watch_forks);
 	pthread_mutex_lock(&lock);
 
-	int error = function->users ? 0 : start(function, settings_of_process(), index);
+	int error = find_or_start(spec, &function);
 
 	if (!error) {
 		function->users++;
 		*device = function->device;
 	}
 	pthread_mutex_unlock(&lock);
+	return error;
+}
+
+int process_open_device(const struct device_spec *spec, struct drv_device **device)
+{
+	int cancel = cancel_disable();
+	int error = process_faults_start();
+
+	if (!error)
+		error = open_device(spec, device);
 	cancel_restore(cancel);
 	return error;
 }
 
-void process_close_device(unsigned index)
+void process_close_device(struct drv_device *device)
 {
 	int cancel = cancel_disable();
 
 	pthread_mutex_lock(&lock);
-	if (--opened[index].users == 0)
-		stop(&opened[index]);
+	list_for_each_safe(node, &functions)
+		if (opened_of(node)->device == device && --opened_of(node)->users == 0)
+			stop(opened_of(node));
 	pthread_mutex_unlock(&lock);
 	cancel_restore(cancel);
+}
+
+unsigned process_sync_devices(void)
+{
+	unsigned count = 0;
+
+	pthread_mutex_lock(&lock);
+	list_for_each(node, &functions) {
+		drv_sync(opened_of(node)->device);
+		count++;
+	}
+	pthread_mutex_unlock(&lock);
+	return count;
 }
 
 /* A program may exit the moment that it sees a WRITE land, while we are yet to acknowledge it. */
@@ -166,8 +179,7 @@ __attribute__((destructor)) static void before_exit(void)
 {
 	if (pthread_mutex_trylock(&lock))
 		return;
-	for (struct opened *function = opened; function < opened + MAX_DEVICES; function++)
-		if (function->users)
-			function_quiesce(function->device);
+	list_for_each(node, &functions)
+		function_quiesce(opened_of(node)->device);
 	pthread_mutex_unlock(&lock);
 }

@@ -6,9 +6,12 @@
 
 #include "driver/device.h"
 
-/* `index` is into the settings' devices. Returns 0 or an errno; EIO once that device has failed. */
-int process_open_device(unsigned index, struct drv_device **device);
-void process_close_device(unsigned index);
+/*
+ * Returns 0 or an errno, which is EIO while a fault keeps the device dead. Once that has healed, an
+ * open gets a new function, and the old one stays dead for those who have it.
+ */
+int process_open_device(const struct device_spec *spec, struct drv_device **device);
+void process_close_device(struct drv_device *device);
 
 /*
  * Runs each open device until it has acted on the rules as they now stand, and its events are

@@ -1,10 +1,17 @@
-/* The fault rules that this process was started with, and the account of their firings. */
+/* This process's fault rules: those it was started with, and those injected since. */
 #pragma once
 
-#include "fault/rule.h"
+#include "fault/faults.h"
 
-/* Parses them on first use. Returns 0, or an errno after saying why. They are never freed. */
-int process_rules(const struct fault_rule **rules, unsigned *count);
+/*
+ * Loads the rules that are meant for this process on first use, and anew in a forked child. It
+ * makes no thread, descriptor or file. Returns NULL, after saying why once, if they are invalid.
+ */
+struct faults *process_faults(void);
 
-/* Records a firing where it outlives the process, and prints a line for the rule's first. */
-void process_rule_fired(unsigned index, const char *device);
+/*
+ * Called before each open of a device, with none of our locks held. The first call starts the clock
+ * of `at=`, takes on the faults that hold for the whole host, and makes the process reachable for
+ * `inject`, `heal` and `status`. Returns 0, or an errno after saying why.
+ */
+int process_faults_start(void);

@@ -1,0 +1,51 @@
+#include "driver/points.h"
+
+struct fault_site drv_fault_site(struct drv_qp *qp, enum fault_point point, struct gid *peer)
+{
+	uint64_t halves[] = { load_relaxed(&qp->peer[0]), load_relaxed(&qp->peer[1]) };
+
+	memcpy(peer, halves, sizeof(*peer));
+	return (struct fault_site){
+		.point = point,
+		.device = qp->device->spec,
+		.qpn = qp->qpn,
+		.nth_qp = qp->serial,
+		.peer = peer,
+		.is_reliable = qp->type == IBV_QPT_RC,
+	};
+}
+
+static enum fault_op op_of(enum ibv_wr_opcode opcode)
+{
+	switch (opcode) {
+	case IBV_WR_SEND:
+	case IBV_WR_SEND_WITH_IMM:
+	case IBV_WR_SEND_WITH_INV:
+		return FAULT_OP_SEND;
+	case IBV_WR_RDMA_WRITE:
+	case IBV_WR_RDMA_WRITE_WITH_IMM:
+		return FAULT_OP_WRITE;
+	case IBV_WR_RDMA_READ:
+		return FAULT_OP_READ;
+	case IBV_WR_ATOMIC_CMP_AND_SWP:
+	case IBV_WR_ATOMIC_FETCH_AND_ADD:
+		return FAULT_OP_ATOMIC;
+	default:
+		return FAULT_OP_ANY;
+	}
+}
+
+uint16_t drv_set_trap(struct drv_qp *qp, const struct ibv_send_wr *wr)
+{
+	struct gid peer;
+	struct fault_site site = drv_fault_site(qp, POINT_WR, &peer);
+
+	/* It will never reach the device. */
+	if (load_relaxed(&qp->sends.flushing))
+		return 0;
+	site.op = op_of(wr->opcode);
+	if (qp->type == IBV_QPT_UD &&
+	    (wr->opcode == IBV_WR_SEND || wr->opcode == IBV_WR_SEND_WITH_IMM))
+		site.peer = &container_of(wr->wr.ud.ah, struct drv_ah, ibv)->vector.dgid;
+	return faults_set_trap(qp->device->faults, &site);
+}

@@ -1,0 +1,303 @@
+/* Matching a site against the rules, and counting it. */
+#include "fault/points.h"
+
+#include <stdlib.h>
+
+#include "fault/state.h"
+#include "util/random.h"
+
+/* The vendor codes of a NAK and of spent retries. Only RC has them. */
+static bool needs_reliable_transport(const struct fault_rule *rule)
+{
+	return rule->kind == FAULT_CQE_ERROR &&
+	       ((rule->vendor_error >= 0x161 && rule->vendor_error <= 0x164) ||
+	        rule->vendor_error == 0x1c6);
+}
+
+static bool names_device(const struct fault_rule *rule, const struct device_spec *device)
+{
+	return !rule->device || (device && strcmp(rule->device, device->name) == 0);
+}
+
+static bool names_place(const struct fault_rule *rule, const struct fault_site *site)
+{
+	return names_device(rule, site->device) && (!rule->qpn || rule->qpn == site->qpn) &&
+	       (!rule->nth_qp || rule->nth_qp == site->nth_qp) &&
+	       (!rule->has_peer || (site->peer && gid_equal(&rule->peer, site->peer)));
+}
+
+/* A call that names no QP can still trigger a rule for one. */
+static bool is_its_call(const struct fault_rule *rule, const struct fault_site *site)
+{
+	if (site->point != POINT_VERB || rule->verb != site->verb)
+		return false;
+	if (rule->has_state && (!site->has_state || rule->state != site->state))
+		return false;
+	if (site->qpn || rule->kind == FAULT_VERB_FAIL)
+		return names_place(rule, site);
+	return !site->device || names_device(rule, site->device);
+}
+
+static bool is_in_its_reach(const struct fault_rule *rule, const struct fault_site *site)
+{
+	if (fault_subject_point(rule) != site->point)
+		return false;
+	if (site->point == POINT_VERB)
+		return is_its_call(rule, site);
+	if (site->point == POINT_PACKET && !(rule->directions & site->direction))
+		return false;
+	if (site->point == POINT_EVENT && rule->has_event && rule->event != site->event)
+		return false;
+	return names_place(rule, site) && (site->is_reliable || !needs_reliable_transport(rule));
+}
+
+static bool is_its_subject(const struct fault_rule *rule, const struct fault_site *site)
+{
+	return is_in_its_reach(rule, site) && (!rule->op || rule->op == site->op);
+}
+
+static bool count(struct fault_state *state)
+{
+	const struct fault_rule *rule = state->rule;
+
+	if (state->gated || !fault_has_firings_left(state) || ++state->seen <= rule->after)
+		return false;
+	if (rule->every)
+		return (state->seen - rule->after) % rule->every == 0;
+	return !rule->rate || random_below(&state->random, FAULT_RATE_ALWAYS) < rule->rate;
+}
+
+enum verdict {
+	SPARED,
+	SUFFERS, /* from an earlier firing that still lasts */
+	FIRES,
+};
+
+static bool lasts_at(const struct fault_state *state, const struct fault_site *site)
+{
+	const struct fault_rule *rule = state->rule;
+
+	if (!state->in_force)
+		return false;
+	if (rule->kind == FAULT_PARTITION)
+		return (state->devices & fault_device_bits(site->device)) &&
+		       is_in_its_reach(rule, site);
+	return fault_needs_subject(rule->kind) && is_its_subject(rule, site);
+}
+
+static enum verdict judge(struct fault_state *state, const struct fault_site *site)
+{
+	const struct fault_rule *rule = state->rule;
+
+	if (lasts_at(state, site))
+		return SUFFERS;
+	if (!is_its_subject(rule, site))
+		return SPARED;
+	if (!rule->verb || site->point == POINT_VERB)
+		return count(state) ? FIRES : SPARED;
+	if (!state->primed)
+		return SPARED;
+	state->primed--;
+	state->pending--;
+	return FIRES;
+}
+
+/* A call has triggered a rule that strikes something else. Returns whether the devices must run. */
+static bool trigger_by_call(struct faults *faults, struct fault_state *state,
+                            const struct fault_site *site)
+{
+	enum fault_kind kind = state->rule->kind;
+
+	if (fault_needs_subject(kind)) {
+		state->primed++;
+		state->pending++;
+		return false;
+	}
+	if (fault_strikes_qp(kind))
+		fault_order(faults, state, fault_device_bits(site->device), site->qpn);
+	else
+		fault_fire(faults, state, site);
+	if (kind == FAULT_KILL)
+		faults->hooks.kill(faults->hooks.context);
+	return true;
+}
+
+void faults_ask(struct faults *faults, const struct fault_site *site, struct fault_hits *hits)
+{
+	hits->count = 0;
+	faults_lock(faults);
+	list_for_each(node, &faults->live) {
+		struct fault_state *state = container_of(node, struct fault_state, link);
+		const struct fault_rule *rule = state->rule;
+		bool is_hit;
+
+		if (hits->count == ARRAY_SIZE(hits->rules))
+			break;
+		if (site->point == POINT_VERB && rule->kind != FAULT_VERB_FAIL) {
+			is_hit = is_its_call(rule, site) && count(state) &&
+			         trigger_by_call(faults, state, site);
+		} else {
+			enum verdict verdict = judge(state, site);
+
+			if (verdict == FIRES)
+				fault_fire(faults, state, site);
+			is_hit = verdict != SPARED;
+		}
+		if (is_hit)
+			hits->rules[hits->count++] = rule;
+	}
+	faults_unlock(faults);
+}
+
+/* Makes sure that a ticket can be had. Its number must fit in a WQE. */
+static bool reserve_ticket(struct faults *faults)
+{
+	struct id_pool *ids = &faults->ticket_ids;
+	uint32_t more = min_u32(max_u32(ids->total, 16), UINT16_MAX - ids->total);
+
+	if (ids->free)
+		return true;
+
+	struct fault_ticket *tickets =
+		realloc(faults->tickets, (ids->total + more + 1) * sizeof(*tickets));
+
+	if (!tickets)
+		return false;
+	memset(tickets + ids->total + 1, 0, more * sizeof(*tickets));
+	faults->tickets = tickets;
+	return more && id_pool_add(ids, ids->total + 1, more) == 0;
+}
+
+uint16_t faults_set_trap(struct faults *faults, const struct fault_site *site)
+{
+	uint16_t first = 0;
+	uint16_t last = 0;
+
+	faults_lock(faults);
+	list_for_each(node, &faults->live) {
+		struct fault_state *state = container_of(node, struct fault_state, link);
+		enum verdict verdict = reserve_ticket(faults) ? judge(state, site) : SPARED;
+
+		if (verdict == SPARED)
+			continue;
+
+		uint16_t id = (uint16_t)id_pool_take(&faults->ticket_ids);
+
+		faults->tickets[id] = (struct fault_ticket){ .state = state,
+			                                     .qpn = site->qpn,
+			                                     .fires = verdict == FIRES };
+		state->pending += verdict == FIRES;
+		*(last ? &faults->tickets[last].next : &first) = id;
+		last = id;
+	}
+	faults_unlock(faults);
+	return first;
+}
+
+static bool is_ticket_of(const struct faults *faults, uint16_t id, uint32_t qpn)
+{
+	return id && id <= faults->ticket_ids.total && faults->tickets[id].state &&
+	       faults->tickets[id].qpn == qpn;
+}
+
+static struct fault_ticket take_ticket(struct faults *faults, uint16_t *id)
+{
+	struct fault_ticket ticket = faults->tickets[*id];
+
+	id_pool_give_back(&faults->ticket_ids, *id);
+	faults->tickets[*id].state = NULL;
+	ticket.state->pending -= ticket.fires;
+	*id = ticket.next;
+	return ticket;
+}
+
+void faults_spring_trap(struct faults *faults, uint16_t trap, const struct fault_site *site,
+                        struct fault_hits *hits)
+{
+	hits->count = 0;
+	faults_lock(faults);
+	while (is_ticket_of(faults, trap, site->qpn)) {
+		struct fault_ticket ticket = take_ticket(faults, &trap);
+
+		if (ticket.state->finished || hits->count == ARRAY_SIZE(hits->rules))
+			continue;
+		if (ticket.fires)
+			fault_fire(faults, ticket.state, site);
+		if (ticket.fires || ticket.state->in_force)
+			hits->rules[hits->count++] = ticket.state->rule;
+	}
+	faults_unlock(faults);
+}
+
+void faults_cancel_traps(struct faults *faults, uint32_t qpn)
+{
+	struct id_pool *ids = &faults->ticket_ids;
+
+	faults_lock(faults);
+	for (uint32_t id = 1; id <= ids->total && ids->free < ids->total; id++)
+		if (is_ticket_of(faults, (uint16_t)id, qpn))
+			take_ticket(faults, &(uint16_t){ (uint16_t)id });
+	faults_unlock(faults);
+}
+
+bool faults_take_order(struct faults *faults, const struct device_spec *device,
+                       struct fault_order *order)
+{
+	order->state = NULL;
+	faults_lock(faults);
+	faults->devices_seen |= fault_device_bits(device);
+	list_for_each(node, &faults->live) {
+		struct fault_state *state = container_of(node, struct fault_state, link);
+
+		if (state->ordered & fault_device_bits(device)) {
+			state->ordered &= ~fault_device_bits(device);
+			faults->needs_review = true;
+			*order = (struct fault_order){ .rule = state->rule,
+				                       .state = state,
+				                       .qpn = state->order_qpn };
+			break;
+		}
+	}
+	faults_unlock(faults);
+	return order->state;
+}
+
+bool faults_order_strikes(struct faults *faults, const struct fault_order *order,
+                          const struct fault_site *site)
+{
+	struct fault_state *state = order->state;
+
+	if (!names_place(order->rule, site) || (order->qpn && order->qpn != site->qpn))
+		return false;
+	faults_lock(faults);
+	if (!state->order_has_fired && fault_has_firings_left(state)) {
+		state->order_has_fired = true;
+		fault_fire(faults, state, site);
+	}
+
+	bool strikes = state->order_has_fired;
+
+	faults_unlock(faults);
+	return strikes;
+}
+
+struct fault_conditions faults_conditions(struct faults *faults, const struct device_spec *device)
+{
+	struct fault_conditions conditions = { 0 };
+
+	faults_lock(faults);
+	list_for_each(node, &faults->live) {
+		const struct fault_state *state = container_of(node, struct fault_state, link);
+		enum fault_kind kind = state->rule->kind;
+
+		if (!state->in_force || !(state->devices & fault_device_bits(device)) ||
+		    !names_device(state->rule, device))
+			continue;
+		conditions.dead |= kind == FAULT_DEVICE_FATAL;
+		conditions.port_down |= kind == FAULT_PORT_DOWN;
+		conditions.port_down_for_good |= kind == FAULT_PORT_DOWN && !state->rule->for_ns;
+		conditions.gid_changed |= kind == FAULT_GID_CHANGE;
+	}
+	faults_unlock(faults);
+	return conditions;
+}

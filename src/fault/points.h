@@ -1,0 +1,54 @@
+/* What the layers ask of the rules. Every function is thread-safe. */
+#pragma once
+
+#include "fault/faults.h"
+
+/* The rules that strike at one place. Any more wait for the next. */
+struct fault_hits {
+	unsigned count;
+	const struct fault_rule *rules[16];
+};
+
+/* What lasts on one device. */
+struct fault_conditions {
+	bool dead;
+	bool port_down;
+	bool port_down_for_good; /* with no `for=` */
+	bool gid_changed;
+};
+
+/*
+ * Counts the site, at any point but POINT_WR, and fires the rules that it triggers. The caller
+ * carries out those of its own layer; for the others it is enough that the devices run.
+ */
+void faults_ask(struct faults *faults, const struct fault_site *site, struct fault_hits *hits);
+
+/*
+ * A send WR is counted when it is posted, and struck when the device reaches it. Returns a trap for
+ * its WQE, or 0. The device later springs it or, if the QP stops first, cancels it, and the rule
+ * then goes on to the next WR.
+ */
+uint16_t faults_set_trap(struct faults *faults, const struct fault_site *site);
+void faults_spring_trap(struct faults *faults, uint16_t trap, const struct fault_site *site,
+                        struct fault_hits *hits);
+void faults_cancel_traps(struct faults *faults, uint32_t qpn);
+
+/* A rule that is to strike a device's QPs now, by the clock or for a call. */
+struct fault_order {
+	const struct fault_rule *rule;
+	struct fault_state *state;
+	uint32_t qpn; /* not 0: that QP alone */
+};
+
+/* Returns false when the device has none left. */
+bool faults_take_order(struct faults *faults, const struct device_spec *device,
+                       struct fault_order *order);
+/* Whether the order is for the QP at that site. The first that it is for makes the rule fire. */
+bool faults_order_strikes(struct faults *faults, const struct fault_order *order,
+                          const struct fault_site *site);
+
+struct fault_conditions faults_conditions(struct faults *faults, const struct device_spec *device);
+bool faults_is_in_force(struct faults *faults, const struct fault_rule *rule);
+
+/* When the devices must next look, or TIME_NEVER. */
+uint64_t faults_next_due_ns(struct faults *faults);

@@ -1,0 +1,118 @@
+#include "nic/completion.h"
+
+#include <stdlib.h>
+
+#include "nic/qp.h"
+#include "util/random.h"
+
+enum {
+	MAX_LATENESS_NS = 1000000
+};
+
+struct late_completion {
+	struct list link;
+	uint64_t due_ns;
+	struct nic_completion completion;
+};
+
+/* A CQE that is like a true one, but that no live WR answers to. */
+static struct nic_completion invent(struct nic *nic, const struct nic_completion *model)
+{
+	struct nic_completion garbage = *model;
+
+	garbage.body.psn = psn_add(model->body.psn, PSN_HALF);
+	garbage.body.wqe ^= 1U << 31;
+	switch (random_below(&nic->random, 4)) {
+	case 0:
+		garbage.queue = HW_ID_MASK;
+		break;
+	case 1:
+		garbage.body.type = UINT8_MAX;
+		break;
+	case 2:
+		garbage.body.type = HW_CQE_ERROR;
+		garbage.body.vendor_error = HW_ERR_UNKNOWN;
+		break;
+	default:
+		break;
+	}
+	return garbage;
+}
+
+/* False CQEs go just before a true one, so that they wake nobody who would not be woken. */
+static bool write_after_noise(struct nic_cq_user *user, const struct nic_completion *completion)
+{
+	struct nic_qp *qp = user->qp;
+
+	while (qp->duplicates_due && user->last.queue && nic_cq_write_noise(user->cq, &user->last))
+		qp->duplicates_due--;
+	for (; qp->garbage_due; qp->garbage_due--) {
+		struct nic_completion garbage = invent(qp->nic, completion);
+
+		if (!nic_cq_write_noise(user->cq, &garbage))
+			break;
+	}
+	user->last = *completion;
+	return nic_cq_write(user->cq, completion);
+}
+
+static void write_late_ones(struct nic_cq_user *user, uint64_t now_ns)
+{
+	struct timer_heap *timers = &user->qp->nic->timers;
+
+	while (!list_is_empty(&user->late)) {
+		struct late_completion *late =
+			container_of(user->late.next, struct late_completion, link);
+
+		if (late->due_ns > now_ns) {
+			timer_start(timers, &user->late_timer, late->due_ns);
+			return;
+		}
+		list_pop(&user->late);
+		write_after_noise(user, &late->completion);
+		free(late);
+	}
+	timer_stop(timers, &user->late_timer);
+}
+
+void nic_complete_late_ones(struct nic_cq_user *user)
+{
+	write_late_ones(user, TIME_NEVER);
+}
+
+static void on_timer(struct timer *timer)
+{
+	struct nic_cq_user *user = container_of(timer, struct nic_cq_user, late_timer);
+
+	write_late_ones(user, nic_now_ns(user->qp->nic));
+}
+
+void nic_cq_user_init(struct nic_cq_user *user, struct nic_qp *qp, struct nic_cq *cq)
+{
+	*user = (struct nic_cq_user){ .cq = cq, .qp = qp, .late_timer.expire = on_timer };
+	list_init(&user->late);
+	list_init(&user->link);
+	list_append(&cq->users, &user->link);
+}
+
+/* Half are on time, so that a program meets both orders of any two queues. */
+bool nic_complete_unkindly(struct nic_cq_user *user, const struct nic_completion *completion)
+{
+	struct nic *nic = user->qp->nic;
+	struct late_completion *late = NULL;
+
+	if (nic->faults->options.strict &&
+	    (!list_is_empty(&user->late) || random_below(&nic->random, 2)))
+		late = malloc(sizeof(*late));
+	if (!late) {
+		nic_complete_late_ones(user);
+		return write_after_noise(user, completion);
+	}
+	late->due_ns = nic_now_ns(nic) + random_below(&nic->random, MAX_LATENESS_NS);
+	late->completion = *completion;
+	list_init(&late->link);
+	list_append(&user->late, &late->link);
+	if (!timer_is_running(&user->late_timer))
+		timer_start(&nic->timers, &user->late_timer, late->due_ns);
+	return true;
+}

@@ -1,0 +1,33 @@
+/*
+ * A send WQE that a cqe-error rule has picked. As much of it as the rule says is delivered and
+ * acknowledged. If its status is one that a responder causes, that QP is made to fail as it would
+ * have. Only then does the WQE fail, so both ends are in their final state when the WC is seen.
+ */
+#pragma once
+
+#include "nic/qp.h"
+
+void nic_doom(struct nic_qp *qp, uint32_t position, const struct fault_rule *rule);
+
+/* Moves the doomed WQE along, if there is one. Returns whether the next packet may be sent. */
+bool nic_doom_allows_next(struct nic_qp *qp);
+
+/* The peer has failed, or has been waited for long enough. */
+void nic_doom_conclude(struct nic_qp *qp);
+
+/* The responder's side: a PACKET_FAULT has arrived. */
+void nic_doom_receive(struct nic_qp *qp, const struct packet *packet);
+
+static inline bool nic_is_doomed(const struct nic_qp *qp, uint32_t position)
+{
+	return unlikely(qp->requester.doom.error) && qp->requester.doom.position == position;
+}
+
+/* How much of the WQE at `position` is to be moved. */
+static inline uint32_t nic_length_to_move(const struct nic_qp *qp, uint32_t position,
+                                          uint32_t length)
+{
+	return nic_is_doomed(qp, position)
+	               ? min_u32(length, qp->requester.doom.psns << qp->mtu_log2)
+	               : length;
+}

@@ -1,0 +1,62 @@
+#include "nic/mmq.h"
+
+#include "nic/completer.h"
+#include "nic/trap.h"
+
+#define MMQ (HW_CQE_IS_SQ | HW_SQ_MEMORY)
+
+static enum hw_error execute(struct nic_qp *qp, const struct hw_send_wqe *wqe)
+{
+	struct nic_keys *keys = &qp->nic->keys;
+
+	if (wqe->type == HW_WQE_LOCAL_INVALIDATE)
+		return nic_keys_invalidate(keys, qp->pd, 0, wqe->key);
+	if (wqe->type != HW_WQE_BIND)
+		return HW_ERR_TX_ATB_CMD_ILLEGAL;
+	return nic_keys_bind(keys, qp->pd, qp->serial, wqe->key,
+	                     hw_ring_at(&qp->memory_ops.ring, qp->requester.mmq_next + HW_UNIT));
+}
+
+/* Returns false if a fault has stopped the QP short of it. */
+static bool run(struct nic_qp *qp, const struct hw_send_wqe *wqe)
+{
+	struct nic_requester *requester = &qp->requester;
+	const struct fault_rule *cqe_error = NULL;
+
+	if (wqe->header.trap)
+		cqe_error = nic_trap_spring(qp, wqe->header.trap);
+	if (!nic_requester_is_running(qp))
+		return false;
+
+	enum hw_error error = cqe_error ? cqe_error->vendor_error : execute(qp, wqe);
+	struct nic_completion completion = {
+		.queue = qp->qpn | MMQ,
+		.body = { .type = HW_CQE_MEMORY_OP, .completions = 1, .wqe = requester->mmq_next },
+	};
+
+	if (error) {
+		nic_completer_fail(qp, MMQ, error);
+		return false;
+	}
+	if (wqe->signaled)
+		nic_complete(&qp->send_cq, &completion);
+	requester->mmq_next += hw_wqe_bytes(&wqe->header);
+	requester->done++;
+	return true;
+}
+
+bool nic_mmq_allows_next(struct nic_qp *qp)
+{
+	struct nic_requester *requester = &qp->requester;
+
+	while (nic_mmq_has_work(qp)) {
+		const struct hw_send_wqe *wqe =
+			hw_ring_at(&qp->memory_ops.ring, requester->mmq_next);
+
+		if (wqe->before_request != requester->oldest || qp->attr.qp_state != IBV_QPS_RTS)
+			return wqe->before_request != requester->next;
+		if (!run(qp, wqe))
+			return false;
+	}
+	return true;
+}

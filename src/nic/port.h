@@ -1,0 +1,42 @@
+/*
+ * The device's port, where faults meet packets. It is in the way only once there is a rule, and it
+ * lets probes and echoes by: they are no part of RoCE, and they are how a loss comes to be known.
+ */
+#pragma once
+
+#include "link/link.h"
+#include "nic/eq.h"
+#include "util/timer.h"
+
+struct nic_qp;
+
+/* The packets that are being held back in one direction. */
+struct nic_lane {
+	struct nic *nic;
+	bool is_inbound;
+	struct list delayed; /* in order */
+	size_t bytes;
+	struct held_packet *overtaken; /* waits for the next one to pass it */
+	struct timer timer;
+};
+
+struct nic_port {
+	bool down;
+	bool down_for_good;
+	bool gid_changed;
+	struct gid gids[MAX_GIDS];
+	struct nic_notifier notifier;
+	struct nic_lane lanes[2];
+};
+
+void nic_port_init(struct nic *nic);
+void nic_port_destroy(struct nic *nic);
+
+/* Whether the port is down, or no longer has the address that the QP was connected from. */
+bool nic_port_is_cut(const struct nic_qp *qp);
+
+/* In place of the link's commit, and of nic_accept(). */
+void nic_port_send(struct nic_qp *qp, struct link_path *path, const struct packet *packet,
+                   const uint8_t *payload);
+void nic_port_receive(struct nic_qp *qp, struct link_path *from, const struct packet *packet,
+                      const uint8_t *payload);

@@ -1,0 +1,78 @@
+#include "verbs/channel.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "verbs/entry.h"
+
+int channel_count_cqs(struct ibv_comp_channel *channel, int change)
+{
+	pthread_mutex_lock(&channel_queue(channel)->lock);
+
+	int count = channel->refcnt += change;
+
+	pthread_mutex_unlock(&channel_queue(channel)->lock);
+	return count;
+}
+
+EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
+{
+	if (enter(context, VERB_CREATE_COMP_CHANNEL))
+		return NULL;
+	if (context_of(context)->device->failed)
+		return fail_with(EIO);
+
+	struct shadow_channel *channel = calloc(1, sizeof(*channel));
+	int error = channel ? event_queue_init(&channel->queue) : ENOMEM;
+
+	if (error) {
+		free(channel);
+		return fail_with(error);
+	}
+	channel->ibv = (struct ibv_comp_channel){ .context = context, .fd = channel->queue.fd };
+	channel->owner = getpid();
+	channel->device = spec_of(context);
+	return &channel->ibv;
+}
+
+EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *ibv)
+{
+	struct shadow_channel *channel = container_of(ibv, struct shadow_channel, ibv);
+
+	if (channel->owner != getpid())
+		return 0;
+	if (enter_without_context(VERB_DESTROY_COMP_CHANNEL, channel->device))
+		return errno;
+	if (channel_count_cqs(ibv, 0))
+		return status_of(EBUSY);
+	event_queue_destroy(&channel->queue);
+	free(channel);
+	return 0;
+}
+
+EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **cq_context)
+{
+	struct shadow_context *context = context_of(channel->context);
+	void *source;
+	int type;
+
+	if (status_of(context->inherited
+	                      ? EIO
+	                      : enter_data_path(context->device, VERB_GET_CQ_EVENT, NULL)))
+		return -1;
+	/* The program may have polled for a while since it armed. */
+	drv_progress(context->device, HW_BEFORE_SLEEP);
+	if (context->device->strict && context->device->failed)
+		event_queue_hang_up(channel_queue(channel));
+	if (status_of(event_queue_get(channel_queue(channel), &source, &type)))
+		return -1;
+	*cq = &((struct shadow_cq *)source)->ibv;
+	*cq_context = (*cq)->cq_context;
+	return 0;
+}
+
+EXPORT void ibv_ack_cq_events(struct ibv_cq *cq, unsigned count)
+{
+	if (cq->channel && !context_of(cq->context)->inherited)
+		event_queue_acknowledge(channel_queue(cq->channel), &cq_of(cq)->completions, count);
+}

@@ -1,0 +1,78 @@
+#include "verbs/entry.h"
+
+#include <stdlib.h>
+
+#include "driver/points.h"
+#include "wiring/process.h"
+#include "wiring/rules.h"
+
+int entry_ask_rules(struct faults *faults, struct fault_site *site)
+{
+	struct fault_hits hits;
+	int error = 0;
+
+	if (!faults_wait_at(faults, POINT_VERB))
+		return 0;
+	site->point = POINT_VERB;
+	faults_ask(faults, site, &hits);
+	for (unsigned i = 0; i < hits.count && !error; i++)
+		if (hits.rules[i]->kind == FAULT_VERB_FAIL)
+			error = hits.rules[i]->error;
+	if (hits.count > (error != 0))
+		process_sync_devices();
+	return error;
+}
+
+int entry_ask_rules_on_qp(struct drv_qp *qp, enum fault_verb verb, const struct ibv_qp_attr *attr)
+{
+	struct gid peer;
+	struct fault_site site = drv_fault_site(qp, POINT_VERB, &peer);
+
+	site.verb = verb;
+	site.has_state = attr;
+	site.state = attr ? (uint8_t)attr->qp_state : 0;
+	return entry_ask_rules(qp->device->faults, &site);
+}
+
+int enter_without_context(enum fault_verb verb, const struct device_spec *device)
+{
+	struct faults *faults = process_faults();
+
+	return status_of(faults ? entry_ask_rules(faults, &(struct fault_site){ .verb = verb,
+	                                                                        .device = device })
+	                        : EINVAL);
+}
+
+static bool is_destroy(enum fault_verb verb)
+{
+	return verb == VERB_DEALLOC_PD || verb == VERB_DEREG_MR || verb == VERB_DEALLOC_MW ||
+	       verb == VERB_DESTROY_CQ || verb == VERB_DESTROY_SRQ || verb == VERB_DESTROY_QP ||
+	       verb == VERB_DESTROY_AH;
+}
+
+/* The kernel has cut the context loose. libibverbs can be told to take that for a destroy. */
+static int check_associated(const struct drv_device *device, enum fault_verb verb)
+{
+	if (!device->strict || !device->failed)
+		return 0;
+	if (is_destroy(verb) &&
+	    (getenv("RDMAV_ALLOW_DISASSOC_DESTROY") || getenv("MLX4_DEVICE_FATAL_CLEANUP")))
+		return 0;
+	return EIO;
+}
+
+int enter(struct ibv_context *ibv, enum fault_verb verb)
+{
+	struct shadow_context *context = context_of(ibv);
+	int error = context->inherited ? EIO : enter_data_path(context->device, verb, NULL);
+
+	return status_of(error ? error : check_associated(context->device, verb));
+}
+
+int enter_on_qp(struct ibv_qp *qp, enum fault_verb verb, const struct ibv_qp_attr *attr)
+{
+	struct shadow_context *context = context_of(qp->context);
+	int error = context->inherited ? EIO : entry_ask_rules_on_qp(&qp_of(qp)->drv, verb, attr);
+
+	return status_of(error ? error : check_associated(context->device, verb));
+}

@@ -1,0 +1,146 @@
+#include "verbs/raise.h"
+
+#include <stdlib.h>
+
+#include "fault/points.h"
+#include "util/clock.h"
+#include "util/lock.h"
+#include "util/log.h"
+#include "util/thread.h"
+#include "wiring/account.h"
+
+struct late_event {
+	struct list link;
+	uint64_t due_ns;
+	struct shadow_context *context;
+	struct event_counter *counter;
+	uint32_t number;
+};
+
+/* The device may be dead, so late events have a thread of their own while there are any. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards these */
+static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
+static struct list late_events = { &late_events, &late_events }; /* soonest first */
+static bool has_thread;
+
+static struct late_event *late_event_of(struct list *node)
+{
+	return container_of(node, struct late_event, link);
+}
+
+static void deliver(struct shadow_context *context, struct event_counter *counter, uint32_t number)
+{
+	account_event(context->device->spec, counter->type, number);
+	event_queue_raise(&context->async, counter);
+	/* On hardware, that is the end of the stream. */
+	if (counter->type == IBV_EVENT_DEVICE_FATAL && context->device->strict)
+		event_queue_hang_up(&context->async);
+}
+
+static void *deliver_late_events(void *unused)
+{
+	pthread_mutex_lock(&lock);
+	while (!list_is_empty(&late_events)) {
+		struct timespec due = timespec_of(late_event_of(late_events.next)->due_ns);
+
+		if (late_event_of(late_events.next)->due_ns > clock_now_ns()) {
+			pthread_cond_clockwait(&changed, &lock, CLOCK_MONOTONIC, &due);
+			continue;
+		}
+
+		struct late_event *event = late_event_of(list_pop(&late_events));
+
+		deliver(event->context, event->counter, event->number);
+		free(event);
+	}
+	has_thread = false;
+	pthread_mutex_unlock(&lock);
+	return NULL;
+}
+
+static void forget_parents_events(void)
+{
+	lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+	changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+	list_init(&late_events);
+	has_thread = false;
+}
+
+static void watch_forks(void)
+{
+	pthread_atfork(NULL, NULL, forget_parents_events);
+}
+
+/* Takes the event, unless it returns false. */
+static bool postpone(struct late_event *event)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	struct list *after = &late_events;
+	pthread_t thread;
+
+	pthread_once(&once, watch_forks);
+	pthread_mutex_lock(&lock);
+	if (!has_thread &&
+	    thread_start(&thread, "shadownic-late", deliver_late_events, NULL) == 0) {
+		pthread_detach(thread);
+		has_thread = true;
+	}
+
+	bool is_taken = has_thread;
+
+	while (after->prev != &late_events && late_event_of(after->prev)->due_ns > event->due_ns)
+		after = after->prev;
+	list_init(&event->link);
+	if (is_taken)
+		list_append(after, &event->link);
+	pthread_cond_signal(&changed);
+	pthread_mutex_unlock(&lock);
+	return is_taken;
+}
+
+void raise_event(struct shadow_context *context, struct event_counter *counter,
+                 struct fault_site site, uint32_t number)
+{
+	struct fault_hits hits = { 0 };
+	uint64_t delay_ns = 0;
+
+	site.point = POINT_EVENT;
+	site.device = context->device->spec;
+	site.event = (uint8_t)counter->type;
+	if (faults_wait_at(context->device->faults, POINT_EVENT))
+		faults_ask(context->device->faults, &site, &hits);
+	for (unsigned i = 0; i < hits.count; i++) {
+		if (hits.rules[i]->kind == FAULT_EVENT_DROP)
+			return;
+		delay_ns += hits.rules[i]->by_ns;
+	}
+
+	struct late_event *late = delay_ns ? malloc(sizeof(*late)) : NULL;
+
+	if (late) {
+		*late = (struct late_event){ .due_ns = clock_now_ns() + delay_ns,
+			                     .context = context,
+			                     .counter = counter,
+			                     .number = number };
+		if (postpone(late))
+			return;
+		free(late);
+	}
+	if (delay_ns)
+		log_line(
+			"there is no memory or thread to delay an event with, so it comes on time");
+	deliver(context, counter, number);
+}
+
+void withdraw_events(struct shadow_context *context, struct event_counter *counter)
+{
+	pthread_mutex_lock(&lock);
+	list_for_each_safe(node, &late_events) {
+		if (late_event_of(node)->counter == counter) {
+			list_remove(node);
+			free(late_event_of(node));
+		}
+	}
+	pthread_mutex_unlock(&lock);
+	event_queue_discard(&context->async, counter);
+}

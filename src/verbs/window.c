@@ -1,0 +1,68 @@
+/* Memory windows. */
+#include "verbs/entry.h"
+#include "verbs/operations.h"
+
+struct shadow_mw {
+	struct shadow_object object;
+	struct ibv_mw ibv;
+	struct drv_mr drv;
+};
+
+static int destroy_mw(void *mw)
+{
+	return drv_mr_destroy(&((struct shadow_mw *)mw)->drv);
+}
+
+static const struct object_kind mw_kind = {
+	.create_verb = VERB_ALLOC_MW,
+	.destroy_verb = VERB_DEALLOC_MW,
+	.size = sizeof(struct shadow_mw),
+	.destroy = destroy_mw,
+};
+
+struct ibv_mw *verbs_alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
+{
+	struct shadow_mw *mw = object_new(pd->context, &mw_kind);
+
+	if (!mw)
+		return NULL;
+
+	int error = drv_mw_create(&pd_of(pd)->drv, &mw->drv, type);
+
+	mw->ibv = (struct ibv_mw){
+		.context = pd->context,
+		.pd = pd,
+		.rkey = mw->drv.key,
+		.handle = mw->drv.key,
+		.type = type,
+	};
+	return object_created(&mw->object, error, &mw->ibv);
+}
+
+int verbs_dealloc_mw(struct ibv_mw *mw)
+{
+	return object_destroy(&container_of(mw, struct shadow_mw, ibv)->object);
+}
+
+/* The new key is the program's at once. If the bind fails, it must go back to the old one. */
+int verbs_bind_mw(struct ibv_qp *ibv, struct ibv_mw *mw, struct ibv_mw_bind *bind)
+{
+	struct drv_qp *qp = &qp_of(ibv)->drv;
+	struct ibv_send_wr wr = {
+		.wr_id = bind->wr_id,
+		.opcode = IBV_WR_BIND_MW,
+		.send_flags = bind->send_flags,
+		.bind_mw = { .mw = mw,
+		             .rkey = ibv_inc_rkey(mw->rkey),
+		             .bind_info = bind->bind_info },
+	};
+	int error = context_of(ibv->context)->inherited
+	                    ? EIO
+	                    : enter_data_path(qp->device, VERB_BIND_MW, qp);
+
+	if (!error)
+		error = drv_qp_bind_type_1(qp, &wr);
+	if (!error)
+		mw->rkey = wr.bind_mw.rkey;
+	return status_of(error);
+}
