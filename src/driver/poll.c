@@ -112,8 +112,20 @@ static void fail_queue(struct drv_queue *queue)
 	drv_qp_schedule_error(queue->qp, queue->qp->epoch, DRV_NO_EVENT);
 }
 
+/* The device hears of the room first: another thread may post into the WR's slot at once. */
+static void retire_for_held(struct drv_cq *cq, uint16_t vendor_error, struct wc_array *wcs)
+{
+	struct drv_retirement *held = &cq->held;
+
+	if (held->completions && (drv_queue_oldest(held->queue)->flags & SHADOW_SIGNALED)) {
+		held->completions--;
+		drv_cq_count_polled(cq, 1);
+	}
+	drv_retire(held->queue, vendor_error, wcs);
+}
+
 /* Goes on with what the last send CQE asked for, and lets go of it once that is all done. */
-static void retire_held(struct drv_cq *cq, struct wc_array *wcs)
+static void resume_held(struct drv_cq *cq, struct wc_array *wcs)
 {
 	struct drv_retirement *held = &cq->held;
 	struct drv_queue *queue = held->queue;
@@ -121,10 +133,11 @@ static void retire_held(struct drv_cq *cq, struct wc_array *wcs)
 	while (load_relaxed(&queue->consumer) != held->until) {
 		if (wc_array_is_full(wcs))
 			return;
-		drv_retire(queue,
-		           drv_queue_oldest(queue)->flags & SHADOW_CANCELLED ? HW_ERR_SW_FLUSHED
-		                                                             : HW_OK,
-		           wcs);
+		retire_for_held(cq,
+		                drv_queue_oldest(queue)->flags & SHADOW_CANCELLED
+		                        ? HW_ERR_SW_FLUSHED
+		                        : HW_OK,
+		                wcs);
 	}
 	if (unlikely(held->fails)) {
 		const struct shadow_entry *entry = drv_queue_oldest(queue);
@@ -135,24 +148,10 @@ static void retire_held(struct drv_cq *cq, struct wc_array *wcs)
 		if (!entry || !(entry->flags & SHADOW_CANCELLED))
 			fail_queue(queue);
 		if (entry)
-			drv_retire(queue, held->vendor_error, wcs);
+			retire_for_held(cq, held->vendor_error, wcs);
 	}
+	drv_cq_count_polled(cq, held->completions);
 	held->queue = NULL;
-}
-
-/* A CQE that is held counts against the CQ's limit for the WCs that it has yet to give. */
-static void resume_held(struct drv_cq *cq, struct wc_array *wcs)
-{
-	const struct ibv_wc *first = wcs->next;
-
-	retire_held(cq, wcs);
-
-	uint32_t given = cq->held.completions;
-
-	if (cq->held.queue)
-		given = min_u32(given, (uint32_t)(wcs->next - first));
-	cq->held.completions -= given;
-	drv_cq_count_polled(cq, given);
 }
 
 static bool is_receive_type(const struct drv_qp *qp, uint8_t type)
@@ -218,41 +217,40 @@ static void take_receive_cqe(struct drv_queue *queue, uint32_t word, const struc
 	}
 }
 
-static void take_cqe(struct drv_cq *cq, const struct hw_cqe *cqe, struct wc_array *wcs)
+/* The entry is given back before its WR is retired, for the same reason. */
+static void take_cqe(struct drv_cq *cq, struct wc_array *wcs)
 {
-	uint32_t word = load_relaxed(&cqe->queue_and_owner);
+	uint32_t head = load_relaxed(&cq->head);
+	struct hw_cqe_body cqe = drv_cq_entry(cq, head)->body;
+	uint32_t word = load_relaxed(&drv_cq_entry(cq, head)->queue_and_owner);
 	struct drv_qp *qp = find_qp(cq, word & HW_ID_MASK & ~HW_SUBTYPE_MASK);
 	struct drv_queue *queue = qp ? drv_qp_queue_of(qp, word) : NULL;
+	bool is_ours = queue && queue->cq == cq;
 
-	if (!queue || queue->cq != cq)
-		return;
-	if (queue == &qp->sends)
-		take_send_cqe(queue, word, &cqe->body);
-	else
-		take_receive_cqe(queue, word, &cqe->body, wcs);
+	drv_cq_advance(cq, head + 1);
+	if (is_ours && queue == &qp->sends)
+		take_send_cqe(queue, word, &cqe);
+	if (!cq->held.queue)
+		drv_cq_count_polled(cq, cqe.completions);
+	if (is_ours && queue == &qp->receives)
+		take_receive_cqe(queue, word, &cqe, wcs);
 }
 
 /* Stops when the array is full, and otherwise returns why: nothing more is there, or garbage is. */
 static enum hw_entry_state take_cqes(struct drv_cq *cq, struct wc_array *wcs)
 {
-	uint32_t head = load_relaxed(&cq->head);
-	enum hw_entry_state state = HW_ENTRY_NEW;
-
 	for (;;) {
 		if (cq->held.queue)
 			resume_held(cq, wcs);
 		if (wc_array_is_full(wcs))
-			break;
-		state = drv_cq_entry_state(cq, head);
+			return HW_ENTRY_NEW;
+
+		enum hw_entry_state state = drv_cq_entry_state(cq, load_relaxed(&cq->head));
+
 		if (state != HW_ENTRY_NEW)
-			break;
-		take_cqe(cq, drv_cq_entry(cq, head), wcs);
-		if (!cq->held.queue)
-			drv_cq_count_polled(cq, drv_cq_entry(cq, head)->body.completions);
-		head++;
+			return state;
+		take_cqe(cq, wcs);
 	}
-	drv_cq_advance(cq, head);
-	return state;
 }
 
 /* Only wr_id, status, qp_num and vendor_err are defined in an error's WC; see ibv_poll_cq(3). */

@@ -3,7 +3,6 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <strings.h>
 
 #include "fault/state.h"
 #include "util/clock.h"
@@ -137,8 +136,6 @@ void fault_order(struct faults *faults, struct fault_state *state, uint32_t devi
 
 static void end_lasting(struct faults *faults, struct fault_state *state)
 {
-	if (state->in_force)
-		faults->hooks.healed(faults->hooks.context, state->rule);
 	state->in_force = false;
 	state->devices = 0;
 	state->ends_ns = TIME_NEVER;
@@ -248,32 +245,16 @@ static struct fault_state *find_in(struct list *states, const struct fault_rule 
 	return NULL;
 }
 
-void faults_remove(struct faults *faults, const struct fault_rule *rule)
+bool faults_remove(struct faults *faults, const struct fault_rule *rule)
 {
-	pthread_mutex_lock(&faults->lock);
+	faults_lock(faults);
 
 	struct fault_state *state = find_in(&faults->live, rule);
 
 	if (state)
 		finish(faults, state);
 	faults_unlock(faults);
-}
-
-unsigned faults_heal(struct faults *faults, const char *name)
-{
-	unsigned healed = 0;
-
-	faults_lock(faults);
-	list_for_each(node, &faults->live) {
-		const char *own_name = state_of(node)->rule->name;
-
-		if (!name || (own_name && strcasecmp(own_name, name) == 0)) {
-			finish(faults, state_of(node));
-			healed++;
-		}
-	}
-	faults_unlock(faults);
-	return healed;
+	return state;
 }
 
 uint64_t faults_firings(struct faults *faults, const struct fault_rule *rule)

@@ -45,8 +45,6 @@ struct fault_hooks {
 	/* Before the fault strikes. The site has no device if it strikes all that the rule names.
 	 */
 	void (*fired)(void *context, const struct fault_rule *rule, const struct fault_site *site);
-	/* A lasting fault has ended: its time is up, or it was healed. */
-	void (*healed)(void *context, const struct fault_rule *rule);
 	void (*kill)(void *context);
 };
 
@@ -95,10 +93,11 @@ void faults_start_clock(struct faults *faults);
  */
 int faults_add(struct faults *faults, const struct fault_rule *rule, bool injected);
 
-/* Both end what the rules do, and they never fire again. The devices must run for it to show. */
-void faults_remove(struct faults *faults, const struct fault_rule *rule);
-/* NULL stands for every rule. Returns how many of them were still in force or able to fire. */
-unsigned faults_heal(struct faults *faults, const char *name);
+/*
+ * Ends what the rule does, and it never fires again. The devices must run for that to show. Returns
+ * whether it was still in force or able to fire.
+ */
+bool faults_remove(struct faults *faults, const struct fault_rule *rule);
 
 uint64_t faults_firings(struct faults *faults, const struct fault_rule *rule);
 

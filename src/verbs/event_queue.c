@@ -30,7 +30,10 @@ int event_queue_init(struct event_queue *queue)
 
 void event_queue_destroy(struct event_queue *queue)
 {
-	syscall(SYS_close, queue->fd);
+	int cancel = cancel_disable();
+
+	close(queue->fd);
+	cancel_restore(cancel);
 	pthread_cond_destroy(&queue->acknowledged);
 }
 

@@ -50,10 +50,6 @@ static void on_fired(void *context, const struct fault_rule *rule, const struct 
 		         program_invocation_short_name, getpid());
 }
 
-static void on_healed(void *context, const struct fault_rule *rule)
-{
-}
-
 static void on_kill(void *context)
 {
 	kill(getpid(), SIGKILL);
@@ -67,7 +63,7 @@ static void load_faults(void)
 	faults_init(&faults, &(struct fault_options){ .time_scale = 1 },
 	            &(struct fault_hooks){ .now_ns = now_ns,
 	                                   .fired = on_fired,
-	                                   .healed = on_healed,
+
 	                                   .kill = on_kill });
 	for (unsigned i = 0; i < list.count && !list_error; i++) {
 		list.rules[i].has_at |= list.rules[i].at_ns != 0;
