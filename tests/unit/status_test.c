@@ -57,7 +57,7 @@ TEST(every_code_that_a_device_can_write_gets_its_standard_status)
 
 TEST(an_error_cqe_with_no_code_is_still_an_error)
 {
-	assert_int_equal(drv_status_of(0), IBV_WC_SUCCESS);
+	assert_int_equal(drv_status_of(0, IBV_WC_SEND), IBV_WC_SUCCESS);
 	assert_int_equal(fail_with(qp_create(local, IBV_QPT_RC), 0).status, IBV_WC_GENERAL_ERR);
 }
 

@@ -72,6 +72,16 @@ static void on_device_event(struct drv_client *client, enum ibv_event_type event
 		host->on_death(host);
 }
 
+static uint64_t virtual_now_ns(void *context)
+{
+	return net.now_ns;
+}
+
+static void ignore_firing(void *context, const struct fault_rule *rule,
+                          const struct fault_site *site)
+{
+}
+
 static void build_device(struct machine *machine)
 {
 	struct host *host = &machine->host;
@@ -87,7 +97,8 @@ static void build_device(struct machine *machine)
 	struct link *link = sim_net_add(&net, &host->spec.gids[0]);
 
 	assert_non_null(link);
-	assert_int_equal(faults_init(&machine->faults, NULL, 0, net.now_ns, NULL), 0);
+	faults_init(&machine->faults, &(struct fault_options){ .time_scale = 1 },
+	            &(struct fault_hooks){ .now_ns = virtual_now_ns, .fired = ignore_firing });
 	assert_int_equal(function_create(&host->spec, link, &machine->faults, &host->device), 0);
 
 	struct hw_device *hw = host->device->hw;
@@ -192,11 +203,9 @@ void host_resume_service(struct host *host)
 
 void host_kill(struct host *host)
 {
-	struct nic *nic = nic_of(host);
+	static const struct fault_rule death = { .kind = FAULT_DEVICE_FATAL };
 
-	pthread_mutex_lock(&nic->lock);
-	nic_strike(nic, &(struct fault_rule){ .kind = FAULT_DEVICE_FATAL });
-	pthread_mutex_unlock(&nic->lock);
+	assert_int_equal(faults_add(host->device->faults, &death, true), 0);
 	drv_progress(host->device, HW_IN_BACKGROUND);
 }
 
@@ -205,8 +214,10 @@ void host_forge_cqe(struct host *host, struct drv_cq *cq, uint32_t queue, struct
 	struct nic *nic = nic_of(host);
 
 	pthread_mutex_lock(&nic->lock);
-	assert_true(nic_cq_write(id_table_find(&nic->cqs, cq->id), queue, &body,
-	                         body.type == HW_CQE_ERROR));
+	assert_true(nic_cq_write(id_table_find(&nic->cqs, cq->id),
+	                         &(struct nic_completion){ .queue = queue,
+	                                                   .solicited = body.type == HW_CQE_ERROR,
+	                                                   .body = body }));
 	nic_publish_completions(nic);
 	nic_publish_events(nic);
 	pthread_mutex_unlock(&nic->lock);
