@@ -12,7 +12,8 @@ function(add_verbs_test name)
   add_isolated_test(verbs.${name} shadownic run -- verbs_${name})
 endfunction()
 
-foreach(name bytes cq events ledger limits memory objects ordering peers posting srq states threads)
+foreach(name bytes cq events ledger limits memory objects ordering peers posting srq states threads
+    windows)
   add_verbs_test(${name} ${name}_test.c)
 endforeach()
 add_verbs_test(errors errors/main.c errors/row.c errors/rows.c)
