@@ -46,5 +46,7 @@ endif()
 file(GLOB command_sources CONFIGURE_DEPENDS cli/*.c)
 add_executable(shadownic_command ${command_sources})
 set_target_properties(shadownic_command PROPERTIES OUTPUT_NAME shadownic)
-target_link_libraries(shadownic_command PRIVATE core)
+target_link_libraries(shadownic_command PRIVATE core jansson)
 add_dependencies(shadownic_command shadownic)
+
+configure_file(../include/shadownic.h ${PROJECT_BINARY_DIR}/include/shadownic.h COPYONLY)

@@ -4,12 +4,19 @@
 #include <signal.h>
 #include <stdbool.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "cli/command.h"
+#include "cli/memory.h"
+#include "util/clock.h"
 #include "util/log.h"
+
+enum {
+	MAX_ORPHAN_ENDINGS = 65536
+};
 
 int child_exec(char **arguments)
 {
@@ -55,37 +62,85 @@ static bool child_got_it_too(const siginfo_t *info)
 	}
 }
 
-static int forward_signals_until_exit(pid_t child, const sigset_t *signals)
+/* Waits for every process that has ended. Returns whether the child is among them. */
+static bool reap(pid_t child, struct child_outcome *outcome)
 {
-	int wait_status = 0;
+	struct ending ending;
+	bool has_ended = false;
+
+	while ((ending.pid = waitpid(-1, &ending.wait_status, WNOHANG)) > 0) {
+		ending.time_ns = clock_now_ns();
+		if (ending.pid == child) {
+			outcome->wait_status = ending.wait_status;
+			has_ended = true;
+		}
+		if (ending.pid == child || outcome->ending_count < MAX_ORPHAN_ENDINGS)
+			APPEND(outcome->endings, outcome->ending_count, ending);
+	}
+	outcome->is_outlived = ending.pid == 0;
+	return has_ended;
+}
+
+static void forward_signals_until_exit(pid_t child, const sigset_t *signals,
+                                       struct child_outcome *outcome)
+{
+	sigset_t received;
 	siginfo_t info;
 
-	while (waitpid(child, &wait_status, WNOHANG) == 0) {
+	sigemptyset(&received);
+	while (!reap(child, outcome)) {
 		int number = sigwaitinfo(signals, &info);
 
 		if (number < 0 || number == SIGCHLD)
 			continue;
+		if (info.si_pid != child)
+			sigaddset(&received, number);
 		if (!child_got_it_too(&info) && info.si_pid != child)
 			kill(child, number);
 		/* The shell sees a job as stopped only when we stop. */
 		if (number == SIGTSTP || number == SIGTTIN || number == SIGTTOU)
 			suffer(number);
 	}
-	return wait_status;
+	outcome->was_interrupted = WIFSIGNALED(outcome->wait_status) &&
+	                           sigismember(&received, WTERMSIG(outcome->wait_status));
 }
 
-int child_supervise(char **arguments, int *wait_status)
+/* Returns the child's pid, or -1. The child sets `*has_failed` if it cannot be executed. */
+static pid_t start(char **arguments, const sigset_t *all, bool *has_failed)
 {
-	sigset_t all;
 	sigset_t inherited_mask;
 	pid_t parent = getpid();
 	/* While SIGCHLD is ignored, a child leaves no status behind. */
 	sighandler_t inherited_action = signal(SIGCHLD, SIG_DFL);
 
-	sigfillset(&all);
-	sigprocmask(SIG_BLOCK, &all, &inherited_mask);
+	sigprocmask(SIG_BLOCK, all, &inherited_mask);
+	prctl(PR_SET_CHILD_SUBREAPER, 1);
 
 	pid_t child = fork();
+
+	if (child != 0)
+		return child;
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	if (getppid() != parent)
+		_exit(EXIT_OWN_FAILURE);
+	(void)signal(SIGCHLD, inherited_action);
+	sigprocmask(SIG_SETMASK, &inherited_mask, NULL);
+
+	int status = child_exec(arguments);
+
+	*has_failed = true;
+	_exit(status);
+}
+
+int child_supervise(char **arguments, struct child_outcome *outcome)
+{
+	bool *has_failed =
+		mmap(NULL, sizeof(bool), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	sigset_t all;
+
+	sigfillset(&all);
+
+	pid_t child = has_failed == MAP_FAILED ? -1 : start(arguments, &all, has_failed);
 
 	if (child < 0) {
 		int error = errno;
@@ -93,18 +148,12 @@ int child_supervise(char **arguments, int *wait_status)
 		log_line("cannot start '%s': %s", arguments[0], strerror(error));
 		return error;
 	}
-	if (child == 0) {
-		prctl(PR_SET_PDEATHSIG, SIGKILL);
-		if (getppid() != parent)
-			_exit(EXIT_OWN_FAILURE);
-		(void)signal(SIGCHLD, inherited_action);
-		sigprocmask(SIG_SETMASK, &inherited_mask, NULL);
-		_exit(child_exec(arguments));
-	}
 	/* The other end of a pipe must notice when the child closes it. */
 	close(STDIN_FILENO);
 	close(STDOUT_FILENO);
-	*wait_status = forward_signals_until_exit(child, &all);
+	forward_signals_until_exit(child, &all, outcome);
+	outcome->has_started = !*has_failed;
+	munmap(has_failed, sizeof(bool));
 	return 0;
 }
 

@@ -3,8 +3,9 @@
 
 #include "cli/options.h"
 
-/* As for env(1). */
 enum {
+	EXIT_NOTHING_MATCHED = 1,
+	/* As for env(1). */
 	EXIT_OWN_FAILURE = 125,
 	EXIT_CANNOT_EXECUTE = 126,
 	EXIT_NOT_FOUND = 127,
@@ -12,3 +13,8 @@ enum {
 
 int command_run(const struct options *options);
 int command_env(const struct options *options);
+int command_faults(const struct options *options);
+int command_inject(const struct options *options);
+int command_heal(const struct options *options);
+int command_status(const struct options *options);
+int command_verify(const struct options *options);

@@ -4,12 +4,26 @@
 
 #include "cli/command.h"
 #include "cli/environment.h"
+#include "cli/verdict.h"
 #include "util/base.h"
 #include "util/log.h"
 #include "util/settings.h"
 
 static const char *const variables[] = {
-	"LD_PRELOAD", VARIABLE_FABRIC, VARIABLE_DEVICES, VARIABLE_DEVICE, VARIABLE_FAULT,
+	"LD_PRELOAD",
+	VARIABLE_FABRIC,
+	VARIABLE_DEVICES,
+	VARIABLE_DEVICE,
+	VARIABLE_FAULT,
+	VARIABLE_FAULTS,
+	VARIABLE_SEED,
+	VARIABLE_STRICT,
+	VARIABLE_TIME_SCALE,
+	VARIABLE_LOG,
+	VARIABLE_REPORT,
+	VARIABLE_EXPECT_EXIT,
+	VARIABLE_REQUIRE_TRAFFIC,
+	VARIABLE_RECORDS,
 };
 
 static void print_for_shell(const char *name, const char *value)
@@ -24,6 +38,23 @@ static void print_for_shell(const char *name, const char *value)
 	printf("'\n");
 }
 
+/* So that `verify` knows of the rules even if no program ever loads them. */
+static int begin_job(struct environment *environment)
+{
+	struct record job;
+	int error = record_begin_job(&job, environment->fabric_folder);
+
+	if (error)
+		return error;
+	environment_print_seed(environment);
+	/* A job that we inherited may just have given way to this one. */
+	record_set_close(&environment->outer);
+	record_set_open(&environment->outer);
+	error = environment_add_record(environment, &job);
+	record_close(&job);
+	return error;
+}
+
 int command_env(const struct options *options)
 {
 	struct environment environment = { 0 };
@@ -34,8 +65,12 @@ int command_env(const struct options *options)
 		return EXIT_OWN_FAILURE;
 	}
 
-	int error = environment_apply(&environment, options);
+	int error = demands_read(&(struct demands){ 0 }, options);
 
+	if (!error)
+		error = environment_apply(&environment, options);
+	if (!error)
+		error = begin_job(&environment);
 	environment_free(&environment);
 	if (error)
 		return EXIT_OWN_FAILURE;

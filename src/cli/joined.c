@@ -3,19 +3,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/command.h"
-#include "util/log.h"
+#include "cli/memory.h"
 
 void joined_append(char **list, char separator, const char *item)
 {
 	size_t used = *list ? strlen(*list) + 1 : 0;
 	size_t size = strlen(item) + 1;
-	char *longer = realloc(*list, used + size);
+	char *longer = memory_or_exit(realloc(*list, used + size));
 
-	if (!longer) {
-		log_line("out of memory");
-		exit(EXIT_OWN_FAILURE);
-	}
 	if (used)
 		longer[used - 1] = separator;
 	memcpy(longer + used, item, size);

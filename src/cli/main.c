@@ -11,13 +11,14 @@ struct command {
 	const char *name;
 	const char *synopsis;
 	unsigned option_groups;
+	int max_operands; /* -1 if it checks them itself */
 	int (*act)(const struct options *options);
 	const char *summary;
 	const char *details;
 };
 
 static const struct command commands[] = {
-	{ "run", "[OPTIONS] -- CMD [ARG]...", OPTIONS_SETTINGS, command_run,
+	{ "run", "[OPTIONS] -- CMD [ARG]...", OPTIONS_SETTINGS | OPTIONS_OUTCOME, -1, command_run,
 	  "Run a program, and all that it starts, on the software RDMA device",
 	  "The exit status is that of CMD, or else 125 if shadownic itself failed or a fault "
 	  "never\n"
@@ -26,10 +27,38 @@ static const struct command commands[] = {
 	  "Example, in two terminals:\n"
 	  "  shadownic run -- ib_write_bw\n"
 	  "  shadownic run --fault device-fatal,after=1000 -- ib_write_bw 127.0.0.1\n" },
-	{ "env", "[OPTIONS]", OPTIONS_SETTINGS | OPTIONS_FORMAT, command_env,
+	{ "env", "[OPTIONS]", OPTIONS_SETTINGS | OPTIONS_OUTCOME | OPTIONS_FORMAT, -1, command_env,
 	  "Print the variables that put a shell, a CI job or an IDE on the device",
 	  "Example:\n"
 	  "  eval \"$(shadownic env --devices 2)\"\n" },
+	{ "faults", "[KIND]", 0, 1, command_faults,
+	  "List the kinds of fault and their keys, with examples",
+	  "Example:\n"
+	  "  shadownic faults cqe-error\n" },
+	{ "inject", "RULE [OPTIONS]", OPTIONS_PID, 1, command_inject, "Strike running processes",
+	  "It returns once the rule has taken effect. The exit status is 1 if nothing matched,\n"
+	  "and 125 if the rule is bad or a process did not answer.\n"
+	  "\n"
+	  "Example:\n"
+	  "  shadownic inject port-down,name=outage --pid 1234\n" },
+	{ "heal", "[NAME] [OPTIONS]", OPTIONS_PID, 1, command_heal,
+	  "End the rules of that name or kind in running processes, or all rules",
+	  "It returns once that has taken effect. The exit status is 1 if nothing matched.\n"
+	  "\n"
+	  "Example:\n"
+	  "  shadownic heal outage\n" },
+	{ "status", "[OPTIONS]", OPTIONS_STATUS, 0, command_status,
+	  "Show running processes, their QPs and work requests, and the faults",
+	  "Example:\n"
+	  "  shadownic status --watch\n" },
+	{ "verify", "[OPTIONS]", OPTIONS_OUTCOME, 0, command_verify,
+	  "Check that every rule on the fabric has fired, at the end of a job",
+	  "The exit status is 125 if one has not.\n"
+	  "\n"
+	  "Example:\n"
+	  "  eval \"$(shadownic env --fault qp-fatal,after=100)\"\n"
+	  "  ./run-tests\n"
+	  "  shadownic verify --report report.json\n" },
 };
 
 static void print_overview(void)
@@ -48,8 +77,20 @@ static void print_help(const struct command *command)
 {
 	printf("Usage: shadownic %s %s\n\n%s.\n\n", command->name, command->synopsis,
 	       command->summary);
-	options_print_help(command->option_groups);
+	options_print_help(command->option_groups | OPTIONS_FABRIC);
 	printf("\n%s", command->details);
+}
+
+static int act(const struct command *command, const struct options *options)
+{
+	for (int i = 0; options->operands[i]; i++) {
+		if (i == command->max_operands) {
+			log_line("unexpected '%.200s': shadownic %s %s", options->operands[i],
+			         command->name, command->synopsis);
+			return EXIT_OWN_FAILURE;
+		}
+	}
+	return command->act(options);
 }
 
 /* With no command, only the options that all commands have can be given. */
@@ -58,7 +99,8 @@ static int dispatch(const struct command *command, char **arguments)
 	struct options options = { 0 };
 	int status = 0;
 
-	if (options_parse(&options, command ? command->option_groups : 0, arguments)) {
+	if (options_parse(&options, command ? command->option_groups | OPTIONS_FABRIC : 0,
+	                  arguments)) {
 		status = EXIT_OWN_FAILURE;
 	} else if (options.help && command) {
 		print_help(command);
@@ -67,7 +109,7 @@ static int dispatch(const struct command *command, char **arguments)
 	} else if (options.version) {
 		printf("shadownic " SHADOWNIC_VERSION "\n");
 	} else if (command) {
-		status = command->act(&options);
+		status = act(command, &options);
 	} else {
 		log_line("no command given; 'shadownic --help' lists them");
 		status = EXIT_OWN_FAILURE;
@@ -91,7 +133,7 @@ int main(int argc, char **argv)
 
 	int status = dispatch(command, argv + (command ? 2 : 1));
 
-	if (fflush(stdout) != 0) {
+	if (fflush(stdout) != 0 || ferror(stdout)) {
 		log_line("cannot write the output: %s", strerror(errno));
 		return EXIT_OWN_FAILURE;
 	}

@@ -6,12 +6,15 @@
 #include <string.h>
 
 #include "cli/joined.h"
+#include "cli/memory.h"
+#include "cli/verdict.h"
 #include "util/base.h"
 #include "util/log.h"
+#include "util/settings.h"
 
 struct option {
 	const char *name;
-	const char *value; /* what the help calls it; NULL if it takes none */
+	const char *value; /* what the help calls it; NULL if it takes none, and then it gets "1" */
 	enum option_group group;
 	int (*take)(struct options *options, const char *value, struct complaint *why);
 	const char *help;
@@ -21,14 +24,103 @@ struct format {
 	const char *name;
 };
 
+const char *const plain_variables[PLAIN_COUNT] = {
+	[PLAIN_FABRIC] = VARIABLE_FABRIC,
+	[PLAIN_SEED] = VARIABLE_SEED,
+	[PLAIN_STRICT] = VARIABLE_STRICT,
+	[PLAIN_TIME_SCALE] = VARIABLE_TIME_SCALE,
+	[PLAIN_LOG] = VARIABLE_LOG,
+	[PLAIN_REPORT] = VARIABLE_REPORT,
+	[PLAIN_EXPECT_EXIT] = VARIABLE_EXPECT_EXIT,
+	[PLAIN_REQUIRE_TRAFFIC] = VARIABLE_REQUIRE_TRAFFIC,
+};
+
+static int add_rule_source(struct options *options, const char *text, bool is_file)
+{
+	struct rule_source source = { text, is_file };
+
+	APPEND(options->rule_sources, options->rule_source_count, source);
+	return 0;
+}
+
 static int take_fault(struct options *options, const char *value, struct complaint *why)
 {
-	unsigned before = options->faults.count;
-	int error = fault_rule_list_parse(&options->faults, value, why);
+	return add_rule_source(options, value, false);
+}
 
-	if (!error && options->faults.count == before)
-		return complain(why, "the rule is empty");
-	return error;
+static int take_faults(struct options *options, const char *value, struct complaint *why)
+{
+	return add_rule_source(options, value, true);
+}
+
+static int take_seed(struct options *options, const char *value, struct complaint *why)
+{
+	uint64_t seed;
+
+	options->plain[PLAIN_SEED] = value;
+	return settings_parse_seed(value, &seed, why);
+}
+
+static int take_strict(struct options *options, const char *value, struct complaint *why)
+{
+	options->plain[PLAIN_STRICT] = value;
+	return 0;
+}
+
+static int take_time_scale(struct options *options, const char *value, struct complaint *why)
+{
+	double scale;
+
+	options->plain[PLAIN_TIME_SCALE] = value;
+	return settings_parse_time_scale(value, &scale, why);
+}
+
+static int take_log(struct options *options, const char *value, struct complaint *why)
+{
+	options->plain[PLAIN_LOG] = value;
+	return 0;
+}
+
+static int take_report(struct options *options, const char *value, struct complaint *why)
+{
+	options->plain[PLAIN_REPORT] = value;
+	return 0;
+}
+
+static int take_expect_exit(struct options *options, const char *value, struct complaint *why)
+{
+	int status;
+
+	options->plain[PLAIN_EXPECT_EXIT] = value;
+	return demands_parse_exit(value, &status, why);
+}
+
+static int take_require_traffic(struct options *options, const char *value, struct complaint *why)
+{
+	options->plain[PLAIN_REQUIRE_TRAFFIC] = value;
+	return 0;
+}
+
+static int take_pid(struct options *options, const char *value, struct complaint *why)
+{
+	uint64_t pid;
+
+	if (!text_to_number(value, INT32_MAX, &pid) || pid == 0)
+		return complain(why, "'%.64s' is not a process id", value);
+	options->pid = (pid_t)pid;
+	return 0;
+}
+
+static int take_json(struct options *options, const char *value, struct complaint *why)
+{
+	options->json = true;
+	return 0;
+}
+
+static int take_watch(struct options *options, const char *value, struct complaint *why)
+{
+	options->watch = true;
+	return 0;
 }
 
 static int take_devices(struct options *options, const char *value, struct complaint *why)
@@ -45,7 +137,7 @@ static int take_device(struct options *options, const char *value, struct compla
 
 static int take_fabric(struct options *options, const char *value, struct complaint *why)
 {
-	options->fabric = value;
+	options->plain[PLAIN_FABRIC] = value;
 	return 0;
 }
 
@@ -78,14 +170,32 @@ static int take_version(struct options *options, const char *value, struct compl
 static const struct option all_options[] = {
 	{ "--fault", "RULE", OPTIONS_SETTINGS, take_fault,
 	  "a fault, such as device-fatal,after=1000 or device-fatal,at=2s; repeatable" },
+	{ "--faults", "FILE", OPTIONS_SETTINGS, take_faults,
+	  "a file with a rule a line, and # comments; repeatable" },
+	{ "--seed", "N", OPTIONS_SETTINGS, take_seed, "fix every random choice" },
+	{ "--strict", NULL, OPTIONS_SETTINGS, take_strict,
+	  "be as unkind as hardware may legally be" },
+	{ "--time-scale", "F", OPTIONS_SETTINGS, take_time_scale,
+	  "multiply the wait for a peer that is known to be gone, by 0.01 say" },
+	{ "--expect-exit", "N", OPTIONS_SETTINGS, take_expect_exit,
+	  "succeed only if the program exits with N, or for 'nonzero' fails" },
+	{ "--require-traffic", NULL, OPTIONS_OUTCOME, take_require_traffic,
+	  "fail if no work request was posted" },
+	{ "--report", "FILE", OPTIONS_OUTCOME, take_report,
+	  "write an account of processes, work requests, faults and events, in JSON" },
+	{ "--log", "FILE", OPTIONS_SETTINGS, take_log,
+	  "append our messages there, not to stderr; %p in a FILE is the pid" },
 	{ "--devices", "N", OPTIONS_SETTINGS, take_devices,
 	  "devices shadow0, shadow1, ...; 1 by default" },
 	{ "--device", "SPEC", OPTIONS_SETTINGS, take_device,
 	  "a device of your own naming: NAME[,netdev=IF][,addr=IP]...; repeatable" },
-	{ "--fabric", "NAME", OPTIONS_SETTINGS, take_fabric,
+	{ "--fabric", "NAME", OPTIONS_FABRIC, take_fabric,
 	  "a separate fabric, for parallel jobs; with a slash, its folder" },
 	{ "--format", "FORMAT", OPTIONS_FORMAT, take_format,
 	  "shell (the default), for eval; or plain, NAME=VALUE with no quoting" },
+	{ "--pid", "PID", OPTIONS_PID, take_pid, "only that process and its descendants" },
+	{ "--json", NULL, OPTIONS_STATUS, take_json, "print JSON" },
+	{ "--watch", NULL, OPTIONS_STATUS, take_watch, "print it anew every second" },
 	{ "--help", NULL, OPTIONS_COMMON, take_help, "print this help" },
 	{ "--version", NULL, OPTIONS_COMMON, take_version, "print the version" },
 };
@@ -131,31 +241,46 @@ static int take_option(struct options *options, unsigned groups)
 	else if (!option->value && value)
 		error = complain(&why, "it takes no value");
 	else
-		error = option->take(options, value, &why);
+		error = option->take(options, value ? value : "1", &why);
 	if (error)
 		log_line("%s: %s", option->name, why.text);
 	return error;
 }
 
+/* The operands are gathered at the front of `arguments`. */
 int options_parse(struct options *options, unsigned groups, char **arguments)
 {
+	char **gathered = arguments;
+	bool wants_options = true;
 	int error = 0;
 
 	options->operands = arguments;
-	while (!error && *options->operands && **options->operands == '-') {
-		if (strcmp(*options->operands, "--") == 0) {
+	while (!error && *options->operands) {
+		if (!wants_options || **options->operands != '-') {
+			*gathered++ = *options->operands++;
+			wants_options &= !(groups & OPTIONS_SETTINGS);
+		} else if (strcmp(*options->operands, "--") == 0) {
 			options->operands++;
-			break;
+			wants_options = false;
+		} else {
+			error = take_option(options, groups | OPTIONS_COMMON);
 		}
-		error = take_option(options, groups | OPTIONS_COMMON);
 	}
+	*gathered = NULL;
+	options->operands = arguments;
 	return error;
+}
+
+const char *options_value(const struct options *options, enum plain_option which)
+{
+	return options->plain[which] ? options->plain[which]
+	                             : settings_variable(plain_variables[which]);
 }
 
 void options_free(struct options *options)
 {
 	free(options->named_devices);
-	fault_rule_list_free(&options->faults);
+	free(options->rule_sources);
 }
 
 void options_print_help(unsigned groups)
@@ -165,7 +290,7 @@ void options_print_help(unsigned groups)
 		const struct option *option = &all_options[i];
 
 		if (option->group & (groups | OPTIONS_COMMON))
-			printf("  %s %-*s %s\n", option->name, 15 - (int)strlen(option->name),
+			printf("  %s %-*s %s\n", option->name, 17 - (int)strlen(option->name),
 			       option->value ? option->value : "", option->help);
 	}
 }

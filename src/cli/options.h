@@ -2,14 +2,39 @@
 #pragma once
 
 #include <stdbool.h>
+#include <sys/types.h>
 
-#include "fault/rule.h"
+#include "util/text.h"
 
 /* A subcommand takes the options of the groups that it names. */
 enum option_group {
 	OPTIONS_COMMON = 1 << 0,
-	OPTIONS_SETTINGS = 1 << 1, /* what the library is told */
-	OPTIONS_FORMAT = 1 << 2,
+	OPTIONS_FABRIC = 1 << 1,
+	OPTIONS_SETTINGS = 1 << 2, /* for the program */
+	OPTIONS_OUTCOME = 1 << 3,
+	OPTIONS_FORMAT = 1 << 4,
+	OPTIONS_PID = 1 << 5,
+	OPTIONS_STATUS = 1 << 6,
+};
+
+/* The options whose value goes into a variable as it is. */
+enum plain_option {
+	PLAIN_FABRIC,
+	PLAIN_SEED,
+	PLAIN_STRICT,
+	PLAIN_TIME_SCALE,
+	PLAIN_LOG,
+	PLAIN_REPORT,
+	PLAIN_EXPECT_EXIT,
+	PLAIN_REQUIRE_TRAFFIC,
+	PLAIN_COUNT,
+};
+
+extern const char *const plain_variables[PLAIN_COUNT];
+
+struct rule_source {
+	const char *text;
+	bool is_file;
 };
 
 enum output_format {
@@ -20,16 +45,26 @@ enum output_format {
 struct options {
 	bool help;
 	bool version;
-	const char *fabric;
+	bool json;
+	bool watch;
+	const char *plain[PLAIN_COUNT];
 	const char *device_count;
 	char *named_devices; /* a list, as in the variable */
-	struct fault_rule_list faults;
+	struct rule_source *rule_sources;
+	unsigned rule_source_count;
+	pid_t pid;
 	enum output_format format;
-	char **operands; /* what follows the options, ended by NULL */
+	char **operands; /* ended by NULL */
 };
 
-/* Fills in zeroed options. Returns 0, or an errno after saying why. Free them either way. */
+/*
+ * Fills in zeroed options. Returns 0, or an errno after saying why. Free them either way. The first
+ * operand ends them for a command with OPTIONS_SETTINGS, since the rest are the program's.
+ */
 int options_parse(struct options *options, unsigned groups, char **arguments);
+
+/* The option's value, or else its variable's, or NULL. */
+const char *options_value(const struct options *options, enum plain_option which);
 
 void options_free(struct options *options);
 void options_print_help(unsigned groups);

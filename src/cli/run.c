@@ -1,119 +1,152 @@
 /* `shadownic run` */
-#include <assert.h>
-#include <errno.h>
-#include <inttypes.h>
 #include <stdlib.h>
 
-#include "cli/child.h"
 #include "cli/command.h"
 #include "cli/environment.h"
-#include "cli/joined.h"
-#include "fabric/record.h"
+#include "cli/report.h"
+#include "cli/verdict.h"
 #include "util/log.h"
-#include "util/settings.h"
 
-static_assert((int)RECORD_MAX_RULES >= (int)FAULT_MAX_RULES, "a record must hold every rule");
-
-/* The rules that this run answers for: all but those inherited from a run around it. */
-struct account {
-	unsigned count;
-	const struct fault_rule *rules[FAULT_MAX_RULES];
-	struct record record;
+enum {
+	AS_THE_CHILD = -1 /* in place of an exit status */
 };
 
-static int choose_rules(struct account *account, const struct environment *environment)
+struct run {
+	char **command;
+	struct environment environment;
+	struct demands demands;
+	struct report report;
+	struct record record;
+	struct child_outcome outcome;
+};
+
+static bool wants_accounts(const struct run *run)
 {
-	struct record_set outer;
-
-	record_set_open(&outer);
-	for (unsigned i = 0; i < environment->faults.count; i++) {
-		const struct fault_rule *rule = &environment->faults.rules[i];
-
-		if (i >= environment->inherited_faults || !record_set_has_rule(&outer, rule->text))
-			account->rules[account->count++] = rule;
-	}
-	if (account->count == 0 || outer.count < RECORD_MAX_NESTING)
-		return 0;
-	log_line("more than %d runs with faults inside one another", RECORD_MAX_NESTING);
-	return EOVERFLOW;
+	return run->report.file || run->demands.needs_traffic;
 }
 
-static int publish_record(struct account *account)
+static bool has_work_afterwards(const struct run *run)
 {
-	const char *outer = settings_variable(VARIABLE_RECORDS);
-	char *list = NULL;
+	for (unsigned i = 0; i < run->environment.faults.count; i++) {
+		if (environment_owes(&run->environment, i))
+			return true;
+	}
+	return wants_accounts(run) || run->demands.exit_status != EXPECT_NOTHING;
+}
 
-	for (unsigned i = 0; i < account->count; i++)
-		record_add_rule(&account->record, account->rules[i]->text);
-	if (outer)
-		joined_append(&list, ';', outer);
-	joined_append(&list, ';', account->record.path);
+static int judge(const struct run *run, const struct survey *survey)
+{
+	const struct child_outcome *outcome = &run->outcome;
+	int wanted = run->demands.exit_status;
+	bool has_fired = verdict_on_rules(survey, false);
+	bool is_complete = verdict_on_traffic(survey, &run->demands) && has_fired;
 
-	int error = environment_set(VARIABLE_RECORDS, list);
+	/* Neither a mistyped name nor a timeout from outside is the failure that was expected. */
+	if (!outcome->has_started || (outcome->was_interrupted && wanted == EXPECT_NONZERO))
+		return AS_THE_CHILD;
+	if (wanted != EXPECT_NOTHING)
+		return verdict_on_exit(outcome, &run->demands) && is_complete ? 0
+		                                                              : EXIT_OWN_FAILURE;
+	if (outcome->wait_status != 0)
+		return AS_THE_CHILD;
+	return is_complete ? 0 : EXIT_OWN_FAILURE;
+}
 
-	free(list);
+/* Whether processes are left that `verify` may yet have something to say about. */
+static bool leaves_daemons(const struct run *run, const struct survey *survey)
+{
+	bool is_open = false;
+
+	for (unsigned i = 0; i < survey->rule_count; i++)
+		is_open |= survey->rules[i].firings == 0;
+	for (unsigned i = 0; i < survey->process_count; i++)
+		is_open |= survey->processes[i].is_alive;
+	return run->outcome.is_outlived && is_open;
+}
+
+static int conclude(struct run *run)
+{
+	struct survey survey = { 0 };
+
+	survey_add_rules(&survey, &run->record);
+	survey_add_host_faults(&survey, run->environment.fabric_folder);
+	if (wants_accounts(run) || run->outcome.is_outlived)
+		survey_add_kept_processes(&survey, &run->record);
+
+	int status = judge(run, &survey);
+	struct report_facts facts = {
+		.settings = &run->environment.settings,
+		.survey = &survey,
+		.command = run->command,
+		.outcome = &run->outcome,
+		.has_passed = status == 0,
+	};
+
+	if (report_close(&run->report, &facts) && status == 0)
+		status = EXIT_OWN_FAILURE;
+	if (leaves_daemons(run, &survey)) {
+		run->record.tally->marks |= RECORD_OUTLIVED;
+		record_close(&run->record);
+	} else {
+		record_remove(&run->record);
+	}
+	account_files_reclaim(run->environment.fabric_folder);
+	survey_free(&survey);
+	return status;
+}
+
+static int supervise(struct run *run)
+{
+	int error = record_create_for_run(&run->record, run->environment.fabric_folder,
+	                                  wants_accounts(run) ? RECORD_MANY_PROCESSES
+	                                                      : RECORD_FEW_PROCESSES);
+
+	if (error)
+		goto close_report;
+	if (environment_add_record(&run->environment, &run->record))
+		goto remove_record;
+	log_to_file(settings_variable(VARIABLE_LOG));
+	environment_print_seed(&run->environment);
+	if (child_supervise(run->command, &run->outcome))
+		goto remove_record;
+	return conclude(run);
+
+remove_record:
+	record_remove(&run->record);
+close_report:
+	report_close(&run->report, NULL);
+	return EXIT_OWN_FAILURE;
+}
+
+static int prepare(struct run *run, const struct options *options)
+{
+	int error = demands_read(&run->demands, options);
+
+	if (!error)
+		error = environment_apply(&run->environment, options);
+	if (!error)
+		error = report_open(&run->report, settings_variable(VARIABLE_REPORT));
+	/* These are about this run's program, and not that of a run inside it. */
+	unsetenv(VARIABLE_REPORT);
+	unsetenv(VARIABLE_EXPECT_EXIT);
+	unsetenv(VARIABLE_REQUIRE_TRAFFIC);
 	return error;
-}
-
-/* Returns whether every rule that had to fire did. */
-static bool print_totals(const struct account *account)
-{
-	bool complete = true;
-
-	for (unsigned i = 0; i < account->count; i++) {
-		const struct fault_rule *rule = account->rules[i];
-		uint64_t firings = record_firings(&account->record, rule->text);
-
-		if (firings > 0) {
-			log_line("%s fired %" PRIu64 " time%s in all", rule->text, firings,
-			         firings == 1 ? "" : "s");
-		} else if (rule->optional) {
-			log_line("%s never fired", rule->text);
-		} else {
-			log_line("%s never fired, so it tested nothing (optional=yes allows that)",
-			         rule->text);
-			complete = false;
-		}
-	}
-	return complete;
-}
-
-static int run_and_account(struct account *account, const char *folder, char **arguments)
-{
-	int wait_status;
-
-	if (record_create(&account->record, folder))
-		return EXIT_OWN_FAILURE;
-	if (publish_record(account) || child_supervise(arguments, &wait_status)) {
-		record_remove(&account->record);
-		return EXIT_OWN_FAILURE;
-	}
-
-	bool complete = print_totals(account);
-
-	record_remove(&account->record);
-
-	int status = child_end_alike(wait_status);
-
-	return status == 0 && !complete ? EXIT_OWN_FAILURE : status;
 }
 
 int command_run(const struct options *options)
 {
-	struct environment environment = { 0 };
-	struct account account = { 0 };
+	struct run run = { .command = options->operands };
 	int status;
 
-	if (!*options->operands) {
+	if (!*run.command) {
 		log_line("no program given: shadownic run [OPTIONS] -- CMD [ARG]...");
 		return EXIT_OWN_FAILURE;
 	}
-	if (environment_apply(&environment, options) || choose_rules(&account, &environment))
+	if (prepare(&run, options))
 		status = EXIT_OWN_FAILURE;
-	else if (account.count == 0) /* nothing is left to do afterwards */
-		status = child_exec(options->operands);
 	else
-		status = run_and_account(&account, environment.fabric_folder, options->operands);
-	environment_free(&environment);
-	return status;
+		status = has_work_afterwards(&run) ? supervise(&run) : child_exec(run.command);
+	environment_free(&run.environment);
+	free(run.outcome.endings);
+	return status == AS_THE_CHILD ? child_end_alike(run.outcome.wait_status) : status;
 }

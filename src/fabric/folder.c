@@ -1,6 +1,7 @@
 #include "fabric/folder.h"
 
 #include <errno.h>
+#include <ftw.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -25,6 +26,17 @@ int fabric_path(char path[PATH_MAX], const char *format, ...)
 
 	va_end(arguments);
 	return length < 0 || length >= PATH_MAX ? ENAMETOOLONG : 0;
+}
+
+static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)
+{
+	(void)remove(path);
+	return 0;
+}
+
+void fabric_remove_tree(const char *path)
+{
+	nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
 }
 
 static int refuse(const char *path, int error, const char *reason)

@@ -12,5 +12,8 @@ int fabric_folder(const char *name, char path[PATH_MAX]);
 /* The same for the folder that holds this user's fabrics. Its path has no space or colon. */
 int fabric_user_folder(char path[PATH_MAX]);
 
+/* Removes a folder and all that is in it, following no link. */
+void fabric_remove_tree(const char *path);
+
 /* Formats a path. Returns 0 or ENAMETOOLONG. */
 int fabric_path(char path[PATH_MAX], const char *format, ...) __attribute__((format(printf, 2, 3)));

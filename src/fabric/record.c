@@ -3,7 +3,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
@@ -14,140 +14,238 @@
 #include "fabric/folder.h"
 #include "util/base.h"
 #include "util/log.h"
+#include "util/self.h"
 #include "util/settings.h"
 
-#define RECORD_PREFIX "run-"
-#define RECORD_MAGIC UINT32_C(0x534e5201) /* "SNR", then the version of the layout */
+#define RUN_PREFIX "run-"
+#define JOB_NAME "job"
+#define RECORD_MAGIC UINT32_C(0x534e5202) /* "SNR", then the version of the layout */
 
-struct record_slot {
-	uint64_t rule_hash;
-	_Atomic uint64_t firings;
+enum {
+	MAX_OUTLIVED = 32, /* records that wait for `verify` after their runs */
+	MAX_TEXT = 4096,
 };
 
-struct record_file {
-	uint32_t magic;
-	uint32_t count;
-	struct record_slot slots[RECORD_MAX_RULES];
+struct sweep {
+	unsigned outlived;
+	time_t oldest_time;
+	char oldest[PATH_MAX];
 };
 
-static struct record_slot *find_slot(struct record_file *file, const char *rule)
+static int open_tally(const char *record_path, int flags)
 {
-	uint64_t hash = text_hash(rule, strlen(rule));
-	uint32_t count = min_u32(file->count, RECORD_MAX_RULES);
+	char path[PATH_MAX];
 
-	for (uint32_t i = 0; i < count; i++) {
-		if (file->slots[i].rule_hash == hash)
-			return &file->slots[i];
-	}
-	return NULL;
+	errno = fabric_path(path, "%s/tally", record_path);
+	return errno ? -1 : open(path, flags | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0666);
 }
 
-static int map_file(int fd, struct record_file **file)
+static int map_tally(struct record *record, const char *path, int fd)
 {
-	*file = mmap(NULL, sizeof(**file), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-	return *file == MAP_FAILED ? errno : 0;
-}
-
-static void remove_abandoned(const char *folder)
-{
-	DIR *entries = opendir(folder);
-
-	if (!entries)
-		return;
-	for (const struct dirent *entry; (entry = readdir(entries));) {
-		if (strncmp(entry->d_name, RECORD_PREFIX, strlen(RECORD_PREFIX)) != 0)
-			continue;
-
-		int fd = openat(dirfd(entries), entry->d_name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
-		uint32_t magic;
-
-		if (fd < 0)
-			continue;
-		/* A record gets its magic only once it is locked, so a new one is safe. */
-		if (read(fd, &magic, sizeof(magic)) == sizeof(magic) && magic == RECORD_MAGIC &&
-		    flock(fd, LOCK_EX | LOCK_NB) == 0)
-			unlinkat(dirfd(entries), entry->d_name, 0);
-		close(fd);
-	}
-	closedir(entries);
-}
-
-static int create_file(struct record *record)
-{
-	int fd = mkostemp(record->path, O_CLOEXEC);
-
-	if (fd < 0)
+	record->lock_fd = -1;
+	record->tally =
+		mmap(NULL, sizeof(*record->tally), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	if (record->tally == MAP_FAILED)
 		return errno;
-	/* Never the number of a standard stream that we were started without. */
-	record->fd = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-
-	int error = record->fd < 0 || flock(fd, LOCK_EX) != 0 ? errno : 0;
-
-	/* Allocated now, or a full file system would raise SIGBUS in the program. */
-	if (!error)
-		error = posix_fallocate(fd, 0, sizeof(*record->file));
-	if (!error)
-		error = map_file(fd, &record->file);
-	close(fd);
-	if (error) {
-		unlink(record->path);
-		if (record->fd >= 0)
-			close(record->fd);
-	}
-	return error;
+	record->path = strdup(path);
+	if (!record->path)
+		munmap(record->tally, sizeof(*record->tally));
+	return record->path ? 0 : ENOMEM;
 }
 
-int record_create(struct record *record, const char *folder)
-{
-	remove_abandoned(folder);
-
-	int error = fabric_path(record->path, "%s/" RECORD_PREFIX "XXXXXX", folder);
-
-	if (!error)
-		error = create_file(record);
-	if (error) {
-		log_line("cannot create a file in the fabric folder %s: %s", folder,
-		         strerror(error));
-		return error;
-	}
-	record->file->magic = RECORD_MAGIC;
-	return 0;
-}
-
-void record_add_rule(struct record *record, const char *rule)
-{
-	record->file->slots[record->file->count++].rule_hash = text_hash(rule, strlen(rule));
-}
-
-uint64_t record_firings(const struct record *record, const char *rule)
-{
-	struct record_slot *slot = find_slot(record->file, rule);
-
-	return slot ? atomic_load(&slot->firings) : 0;
-}
-
-void record_remove(struct record *record)
-{
-	unlink(record->path);
-	munmap(record->file, sizeof(*record->file));
-	close(record->fd);
-}
-
-static int open_file(const char *path, struct record_file **file)
+static int open_record(struct record *record, const char *path)
 {
 	struct stat status;
-	int fd = open(path, O_RDWR | O_NOFOLLOW | O_CLOEXEC);
+	uint32_t magic = 0;
+	int fd = open_tally(path, O_RDWR);
 	int error = EPROTO;
 
 	if (fd < 0)
 		return errno;
-	if (fstat(fd, &status) == 0 && status.st_size == sizeof(**file))
-		error = map_file(fd, file);
+	if (fstat(fd, &status) == 0 && status.st_size >= (off_t)sizeof(*record->tally) &&
+	    read(fd, &magic, sizeof(magic)) > 0 && magic == RECORD_MAGIC)
+		error = map_tally(record, path, fd);
 	close(fd);
-	if (!error && (*file)->magic != RECORD_MAGIC) {
-		munmap(*file, sizeof(**file));
-		return EPROTO;
+	return error;
+}
+
+bool record_is_job(const struct record *record)
+{
+	return strcmp(basename(record->path), JOB_NAME) == 0;
+}
+
+void record_close(struct record *record)
+{
+	munmap(record->tally, sizeof(*record->tally));
+	if (record->lock_fd >= 0)
+		close(record->lock_fd);
+	free(record->path);
+}
+
+void record_remove(struct record *record)
+{
+	fabric_remove_tree(record->path);
+	record_close(record);
+}
+
+void records_visit(const char *folder, void (*visit)(struct record *record, void *context),
+                   void *context)
+{
+	DIR *entries = opendir(folder);
+	char path[PATH_MAX];
+	struct record record;
+
+	if (!entries)
+		return;
+	for (const struct dirent *entry; (entry = readdir(entries));) {
+		const char *name = entry->d_name;
+
+		if ((strncmp(name, RUN_PREFIX, strlen(RUN_PREFIX)) == 0 ||
+		     strcmp(name, JOB_NAME) == 0) &&
+		    fabric_path(path, "%s/%s", folder, name) == 0 &&
+		    open_record(&record, path) == 0) {
+			visit(&record, context);
+			record_close(&record);
+		}
 	}
+	closedir(entries);
+}
+
+static bool is_abandoned(const struct record *record, struct stat *status)
+{
+	int fd = open_tally(record->path, O_RDONLY);
+	bool abandoned = fd >= 0 && flock(fd, LOCK_SH | LOCK_NB) == 0 && fstat(fd, status) == 0;
+
+	if (fd >= 0)
+		close(fd);
+	return abandoned;
+}
+
+static void remove_if_stale(struct record *record, void *context)
+{
+	struct sweep *sweep = context;
+	unsigned marks = record->tally->marks;
+	struct stat status;
+
+	if (record_is_job(record)) {
+		/* A step of the job may come after `verify`. */
+		if ((marks & RECORD_VERIFIED) && !settings_variable(VARIABLE_RECORDS))
+			fabric_remove_tree(record->path);
+	} else if (!is_abandoned(record, &status)) {
+		return;
+	} else if (!(marks & RECORD_OUTLIVED) || (marks & RECORD_VERIFIED)) {
+		fabric_remove_tree(record->path);
+	} else if (sweep->outlived++ == 0 || status.st_mtime < sweep->oldest_time) {
+		sweep->oldest_time = status.st_mtime;
+		fabric_path(sweep->oldest, "%s", record->path);
+	}
+}
+
+static void remove_stale(const char *folder)
+{
+	struct sweep sweep = { 0 };
+
+	records_visit(folder, remove_if_stale, &sweep);
+	if (sweep.outlived >= MAX_OUTLIVED)
+		fabric_remove_tree(sweep.oldest);
+}
+
+/* A record gets its magic only once it is locked, so a new one is safe from the sweep. */
+static int fill_in(struct record *record, const char *path, uint32_t max_processes)
+{
+	int fd = self_move_above_streams(open_tally(path, O_RDWR | O_CREAT | O_EXCL));
+
+	if (fd < 0)
+		return errno;
+
+	/* The fabric's folder keeps others out. Root may share it with its owner. */
+	int error = chmod(path, 0777) || fchmod(fd, 0666) || flock(fd, LOCK_EX) ? errno : 0;
+
+	/* Allocated now, or a full file system would raise SIGBUS in the program. */
+	if (!error)
+		error = posix_fallocate(fd, 0, sizeof(*record->tally));
+	if (!error)
+		error = map_tally(record, path, fd);
+	if (error) {
+		close(fd);
+		return error;
+	}
+	record->lock_fd = fd;
+	record->tally->max_processes = max_processes;
+	record->tally->magic = RECORD_MAGIC;
+	return 0;
+}
+
+static int create(struct record *record, const char *folder, uint32_t max_processes)
+{
+	char path[PATH_MAX];
+
+	if (fabric_path(path, "%s/" RUN_PREFIX "XXXXXX", folder))
+		return ENAMETOOLONG;
+	if (!mkdtemp(path))
+		return errno;
+
+	int error = fill_in(record, path, max_processes);
+
+	if (error)
+		fabric_remove_tree(path);
+	return error;
+}
+
+static int say_why(const char *folder, int error)
+{
+	if (error)
+		log_line("cannot create a file in the fabric folder %s: %s", folder,
+		         error == EPROTO ? "another version has its '" JOB_NAME "'"
+		                         : strerror(error));
+	return error;
+}
+
+int record_create_for_run(struct record *record, const char *folder, uint32_t max_processes)
+{
+	remove_stale(folder);
+	return say_why(folder, create(record, folder, max_processes));
+}
+
+/* Under another name until it is whole. Of several processes that race, one wins and all use it. */
+int record_join_job(struct record *record, const char *folder)
+{
+	char path[PATH_MAX];
+	int error = fabric_path(path, "%s/" JOB_NAME, folder);
+
+	if (!error)
+		error = open_record(record, path);
+	if (error != ENOENT)
+		return say_why(folder, error);
+	error = create(record, folder, RECORD_FEW_PROCESSES);
+	if (error)
+		return say_why(folder, error);
+	if (rename(record->path, path) == 0)
+		record_close(record);
+	else
+		record_remove(record);
+	return say_why(folder, open_record(record, path));
+}
+
+int record_begin_job(struct record *record, const char *folder)
+{
+	/* Only `env` takes this lock, so that one does not remove what another has just begun. */
+	int guard = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+	if (guard < 0)
+		return say_why(folder, errno);
+	(void)flock(guard, LOCK_EX);
+	remove_stale(folder);
+
+	int error = record_join_job(record, folder);
+
+	if (!error && record->tally->marks != RECORD_BEGUN) {
+		record_remove(record);
+		error = record_join_job(record, folder);
+	}
+	if (!error)
+		record->tally->marks |= RECORD_BEGUN;
+	close(guard);
 	return error;
 }
 
@@ -156,7 +254,7 @@ static void add_to_set(struct record_set *set, const char *path)
 	int error = EOVERFLOW;
 
 	if (set->count < RECORD_MAX_NESTING)
-		error = open_file(path, &set->files[set->count]);
+		error = open_record(&set->records[set->count], path);
 	if (!error)
 		set->count++;
 	else if (error != ENOENT)
@@ -179,24 +277,107 @@ void record_set_open(struct record_set *set)
 	}
 }
 
-bool record_set_has_rule(const struct record_set *set, const char *rule)
+void record_set_close(struct record_set *set)
 {
+	while (set->count > 0)
+		record_close(&set->records[--set->count]);
+}
+
+uint64_t record_key(const char *text, enum rule_origin origin)
+{
+	return text_hash(text, strlen(text)) << 2 | (origin + 1U);
+}
+
+/* Slots fill up in order. Returns the rule's, or else the first free one, or else the end. */
+static struct record_rule *seek(struct record_tally *tally, uint64_t key)
+{
+	struct record_rule *rule = tally->rules;
+
+	for (uint64_t found; rule < tally->rules + RECORD_MAX_RULES; rule++) {
+		found = rule->key;
+		if (!found || found == key)
+			return rule;
+	}
+	return NULL;
+}
+
+bool record_set_owes(const struct record_set *set, const char *text)
+{
+	uint64_t key = record_key(text, ORIGIN_SETTINGS);
+
 	for (unsigned i = 0; i < set->count; i++) {
-		if (find_slot(set->files[i], rule))
+		const struct record_rule *rule = seek(set->records[i].tally, key);
+
+		if (rule && rule->key == key && (rule->marks & MARK_OWED))
 			return true;
 	}
 	return false;
 }
 
-bool record_set_count_firing(const struct record_set *set, const char *rule)
+static bool write_text(const struct record *record, struct record_rule *rule, const char *text)
 {
-	bool fired_before = false;
+	uint32_t length = (uint32_t)strlen(text);
+	uint32_t offset =
+		sizeof(*record->tally) + atomic_fetch_add(&record->tally->text_size, length);
+	int fd = open_tally(record->path, O_WRONLY);
+	bool written = fd >= 0 && pwrite(fd, text, length, offset) == (ssize_t)length;
 
-	for (unsigned i = 0; i < set->count; i++) {
-		struct record_slot *slot = find_slot(set->files[i], rule);
-
-		if (slot && atomic_fetch_add(&slot->firings, 1) > 0)
-			fired_before = true;
+	if (fd >= 0)
+		close(fd);
+	if (written) {
+		rule->text_offset = offset;
+		rule->text_length = length;
 	}
-	return fired_before;
+	return written;
+}
+
+struct record_rule *record_add_rule(const struct record *record, const char *text,
+                                    enum rule_origin origin)
+{
+	struct record_tally *tally = record->tally;
+	uint64_t key = record_key(text, origin);
+	struct record_rule *rule;
+
+	while ((rule = seek(tally, key)) && rule->key != key) {
+		uint64_t none = 0;
+
+		if (origin != ORIGIN_SETTINGS && tally->injected >= RECORD_MAX_INJECTED)
+			return NULL;
+		if (atomic_compare_exchange_strong(&rule->key, &none, key))
+			tally->injected += origin != ORIGIN_SETTINGS;
+	}
+	if (!rule)
+		return NULL;
+	rule->origin = origin;
+	/* Whoever claimed the slot may have been killed before it wrote this. */
+	return rule->text_length || write_text(record, rule, text) ? rule : NULL;
+}
+
+char *record_rule_text(const struct record *record, const struct record_rule *rule)
+{
+	uint32_t length = min_u32(rule->text_length, MAX_TEXT);
+	int fd = length ? open_tally(record->path, O_RDONLY) : -1;
+	char *text = fd < 0 ? NULL : calloc(length + 1, 1);
+
+	if (text && pread(fd, text, length, rule->text_offset) != (ssize_t)length) {
+		free(text);
+		text = NULL;
+	}
+	if (fd >= 0)
+		close(fd);
+	return text;
+}
+
+void record_keep_account(const struct record *record, const char *account_path)
+{
+	char path[PATH_MAX];
+
+	if (atomic_fetch_add(&record->tally->processes, 1) >= record->tally->max_processes ||
+	    fabric_path(path, "%s%s", record->path, strrchr(account_path, '/')))
+		return;
+	/* With ENOENT, its run has just ended. */
+	if (link(account_path, path) != 0 && errno != ENOENT && errno != EEXIST &&
+	    record->tally->max_processes > RECORD_FEW_PROCESSES)
+		log_line("process %d will be missing from the report: cannot link %s: %s", getpid(),
+		         path, strerror(errno));
 }

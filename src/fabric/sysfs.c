@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -11,6 +10,7 @@
 #include <unistd.h>
 
 #include "fabric/folder.h"
+#include "fabric/host.h"
 #include "util/base.h"
 #include "util/log.h"
 
@@ -19,9 +19,17 @@ enum {
 	SYSFS_LAYOUT = 2
 };
 
+/* A bit for each device that a fault of the whole host has changed. */
+struct damage {
+	const struct settings *settings;
+	unsigned ports_down;
+	unsigned gids_changed;
+};
+
 /* Keeps the first error and does nothing after it, so that the list of files reads as a list. */
 struct builder {
 	const char *root;
+	const struct damage *damage;
 	char folder[PATH_MAX]; /* where files go */
 	int error;
 };
@@ -87,9 +95,12 @@ static void put_hex(struct builder *builder, const char *name, const void *bytes
 
 static void add_port(struct builder *builder, const struct device_spec *device)
 {
+	bool is_down = builder->damage->ports_down >> device->index & 1;
+	bool has_moved = builder->damage->gids_changed >> device->index & 1;
+
 	enter(builder, "sys/class/infiniband/%s/ports/1", device->name);
-	put(builder, "state", "4: ACTIVE");
-	put(builder, "phys_state", "5: LinkUp");
+	put(builder, "state", is_down ? "1: DOWN" : "4: ACTIVE");
+	put(builder, "phys_state", is_down ? "3: Disabled" : "5: LinkUp");
 	put(builder, "link_layer", "Ethernet");
 	put(builder, "rate", "100 Gb/sec (4X EDR)");
 	put(builder, "lid", "0x0");
@@ -101,11 +112,12 @@ static void add_port(struct builder *builder, const struct device_spec *device)
 	put(builder, "0", "0xffff");
 
 	for (unsigned i = 0; i < device->gid_count; i++) {
+		struct gid gid = has_moved ? gid_changed(device->gids[i]) : device->gids[i];
 		char index[12];
 
 		(void)snprintf(index, sizeof(index), "%u", i);
 		enter(builder, "sys/class/infiniband/%s/ports/1/gids", device->name);
-		put_hex(builder, index, &device->gids[i], sizeof(device->gids[i]));
+		put_hex(builder, index, &gid, sizeof(gid));
 		enter(builder, "sys/class/infiniband/%s/ports/1/gid_attrs/types", device->name);
 		put(builder, index, "RoCE v2");
 		enter(builder, "sys/class/infiniband/%s/ports/1/gid_attrs/ndevs", device->name);
@@ -147,9 +159,10 @@ static void add_node(struct builder *builder, const struct device_spec *device, 
 		builder->error = errno;
 }
 
-static int fill(const char *root, const struct settings *settings)
+static int fill(const char *root, const struct damage *damage)
 {
-	struct builder builder = { .root = root };
+	const struct settings *settings = damage->settings;
+	struct builder builder = { .root = root, .damage = damage };
 
 	enter(&builder, "sys/class/infiniband_verbs");
 	put(&builder, "abi_version", "6");
@@ -160,13 +173,8 @@ static int fill(const char *root, const struct settings *settings)
 	return builder.error;
 }
 
-static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)
-{
-	return remove(path);
-}
-
 /* Under another name until it is whole. Of several processes that race, one wins and all use it. */
-static int build(const char *root, const struct settings *settings)
+static int build(const char *root, const struct damage *damage)
 {
 	char draft[PATH_MAX];
 	int error = fabric_path(draft, "%s.XXXXXX", root);
@@ -175,12 +183,12 @@ static int build(const char *root, const struct settings *settings)
 		return error;
 	if (!mkdtemp(draft))
 		return errno;
-	error = fill(draft, settings);
+	error = fill(draft, damage);
 	if (!error && chmod(draft, 0755) == 0 && rename(draft, root) == 0)
 		return 0;
 	if (!error && errno != ENOTEMPTY && errno != EEXIST)
 		error = errno;
-	nftw(draft, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+	fabric_remove_tree(draft);
 	return error;
 }
 
@@ -196,8 +204,33 @@ int sysfs_tree(const struct settings *settings, char root[PATH_MAX])
 	                    text_hash(settings->devices,
 	                              settings->device_count * sizeof(settings->devices[0])));
 	if (!error && access(root, F_OK) != 0)
-		error = build(root, settings);
+		error = build(root, &(struct damage){ .settings = settings });
 	if (error)
 		log_line("cannot write the devices' files in %s: %s", folder, strerror(error));
 	return error;
+}
+
+static void add_damage(const struct host_fault *fault, void *context)
+{
+	struct damage *damage = context;
+	unsigned *devices =
+		fault->effect == HOST_GID_CHANGE ? &damage->gids_changed : &damage->ports_down;
+
+	for (unsigned i = 0; i < damage->settings->device_count; i++) {
+		if (!fault->device[0] ||
+		    strcmp(fault->device, damage->settings->devices[i].name) == 0)
+			*devices |= 1U << i;
+	}
+}
+
+void sysfs_tree_now(const struct settings *settings, const char *healthy, char root[PATH_MAX])
+{
+	struct damage damage = { .settings = settings };
+
+	fabric_path(root, "%.*s", (int)(strrchr(healthy, '/') - healthy), healthy);
+	host_faults_visit(root, add_damage, &damage);
+	if ((!damage.ports_down && !damage.gids_changed) ||
+	    fabric_path(root, "%s-%x-%x", healthy, damage.ports_down, damage.gids_changed) ||
+	    (access(root, F_OK) != 0 && build(root, &damage)))
+		fabric_path(root, "%s", healthy);
 }

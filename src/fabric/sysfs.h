@@ -11,3 +11,9 @@
  * the character device that stands in for it. Returns 0 and its root, or an errno after saying why.
  */
 int sysfs_tree(const struct settings *settings, char root[PATH_MAX]);
+
+/*
+ * Gives the tree that shows the faults now holding for the whole host. Its path is that of the
+ * `healthy` one, which sysfs_tree() gave, with more added to the last name if there are any.
+ */
+void sysfs_tree_now(const struct settings *settings, const char *healthy, char root[PATH_MAX]);

@@ -1,256 +1,309 @@
 #include "fault/rule.h"
 
 #include <errno.h>
-#include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
+#include "fault/kinds.h"
 #include "util/base.h"
-#include "util/clock.h"
 
-#define BIT(n) (1U << (n))
-#define MAX_DURATION_NS (NS_PER_S * 3600 * 24 * 365)
-
-enum key_id {
-	KEY_AFTER,
-	KEY_AT,
-	KEY_OPTIONAL,
+/* A rule as it was typed. */
+struct draft {
+	enum fault_kind kind;
+	unsigned given; /* a bit for each key */
+	struct fault_value values[KEY_COUNT];
 };
 
-#define TRIGGER_KEYS (BIT(KEY_AFTER) | BIT(KEY_AT))
+static const char *const future_kinds[] = { "device-remove", "gsi-lost", "cm-reject",
+	                                    "cm-timeout" };
+static const char *const future_keys[] = { "site", "stage" };
 
-struct kind {
-	const char *name;
-	unsigned keys; /* those that mean something for it, as bits */
-};
-
-struct key {
-	const char *name;
-	const char *expects;
-	const char *implied; /* its value when it stands alone, if it may */
-	bool (*parse)(struct fault_rule *rule, char *value);
-	void (*print)(const struct fault_rule *rule, FILE *out);
-};
-
-struct named_number {
-	const char *name;
-	uint64_t value;
-};
-
-/* Largest first, for printing. */
-static const struct named_number time_units[] = {
-	{ "min", 60 * NS_PER_S }, { "s", NS_PER_S }, { "ms", NS_PER_MS },
-	{ "us", NS_PER_US },      { "ns", 1 },
-};
-
-static const struct named_number truths[] = {
-	{ "yes", 1 }, { "true", 1 }, { "1", 1 }, { "no", 0 }, { "false", 0 }, { "0", 0 },
-};
-
-static bool parse_named_number(struct word_table table, const char *word, uint64_t *value)
+static bool has(const struct draft *draft, enum fault_key_id key)
 {
-	struct complaint unused;
-	const struct named_number *entry = text_look_up(table, word, "value", &unused);
-
-	if (entry)
-		*value = entry->value;
-	return entry != NULL;
+	return draft->given & KEY_BIT(key);
 }
 
-/* Not strtod(), whose decimal point depends on the program's locale. */
-static bool parse_duration(char *text, uint64_t *ns)
+static uint64_t number(const struct draft *draft, enum fault_key_id key)
 {
-	size_t length = strspn(text, "0123456789.");
-	const char *unit_name = text + length + strspn(text + length, " \t");
-	uint64_t unit = 1;
-	uint64_t whole;
-
-	if (strcmp(text, "0") != 0 && !parse_named_number(WORD_TABLE(time_units), unit_name, &unit))
-		return false;
-	text[length] = '\0';
-	if (!text_to_number(strsep(&text, "."), MAX_DURATION_NS / unit, &whole))
-		return false;
-	*ns = whole * unit;
-	for (; text && *text; text++) {
-		if (*text == '.')
-			return false;
-		unit /= 10;
-		*ns += unit * (uint64_t)(*text - '0');
-	}
-	return *ns <= MAX_DURATION_NS;
+	return draft->values[key].number;
 }
 
-static void print_duration(uint64_t ns, FILE *out)
+static int parse_kind(struct draft *draft, const char *word, struct complaint *why)
 {
-	const struct named_number *unit = ns ? time_units : &time_units[1];
+	if (text_look_up(WORD_TABLE(future_kinds), word, "", why))
+		return complain(why, "'%s' is not available yet", word);
+	if (strchr(word, '=') && strpbrk(word, " \t:") && strpbrk(word, " \t:") < strchr(word, '='))
+		return complain(why, "'%.64s' lacks a comma: a rule is KIND[,key=value]...", word);
 
-	while (ns % unit->value != 0)
-		unit++;
-	(void)fprintf(out, "%" PRIu64 "%s", ns / unit->value, unit->name);
+	const struct fault_kind_spec *kind =
+		text_look_up(WORD_TABLE(fault_kinds), word, "kind of fault", why);
+
+	if (!kind)
+		return EINVAL;
+	draft->kind = (enum fault_kind)(kind - fault_kinds);
+	return 0;
 }
 
-static bool parse_after(struct fault_rule *rule, char *value)
+static int parse_key(struct draft *draft, char *field, struct complaint *why)
 {
-	rule->trigger = FAULT_AFTER;
-	return text_to_number(value, INT64_MAX, &rule->after);
-}
-
-static void print_after(const struct fault_rule *rule, FILE *out)
-{
-	(void)fprintf(out, "%" PRIu64, rule->after);
-}
-
-static bool parse_at(struct fault_rule *rule, char *value)
-{
-	rule->trigger = FAULT_AT;
-	return parse_duration(value, &rule->at_ns);
-}
-
-static void print_at(const struct fault_rule *rule, FILE *out)
-{
-	print_duration(rule->at_ns, out);
-}
-
-static bool parse_optional(struct fault_rule *rule, char *value)
-{
-	uint64_t truth = 0;
-	bool valid = parse_named_number(WORD_TABLE(truths), value, &truth);
-
-	rule->optional = truth;
-	return valid;
-}
-
-static void print_optional(const struct fault_rule *rule, FILE *out)
-{
-	(void)fputs(rule->optional ? "yes" : "no", out);
-}
-
-static const struct kind kinds[] = {
-	[FAULT_DEVICE_FATAL] = { "device-fatal", TRIGGER_KEYS | BIT(KEY_OPTIONAL) },
-};
-
-static const struct key keys[] = {
-	[KEY_AFTER] = { "after", "a whole number below 2^63", NULL, parse_after, print_after },
-	[KEY_AT] = { "at", "a time of up to a year in ns, us, ms, s or min, such as 250ms", NULL,
-	             parse_at, print_at },
-	[KEY_OPTIONAL] = { "optional", "yes or no", "yes", parse_optional, print_optional },
-};
-
-static int out_of_memory(struct complaint *why)
-{
-	complain(why, "out of memory");
-	return ENOMEM;
-}
-
-/* `given` has a bit for each key met so far. */
-static int parse_key(struct fault_rule *rule, char *field, unsigned *given, struct complaint *why)
-{
+	const struct fault_kind_spec *kind = &fault_kinds[draft->kind];
 	char *value;
-	char scratch[128];
 	const char *word = text_split_pair(field, &value);
-	const struct key *key = text_look_up(WORD_TABLE(keys), word, "key", why);
+
+	if (text_look_up(WORD_TABLE(future_keys), word, "", why))
+		return complain(why, "'%s' is not available yet", word);
+
+	const struct fault_key *key = text_look_up(WORD_TABLE(fault_keys), word, "key", why);
 
 	if (!key)
 		return EINVAL;
 
-	unsigned bit = BIT(key - keys);
-	const char *text = value ? value : key->implied;
+	enum fault_key_id id = (enum fault_key_id)(key - fault_keys);
 
-	if (!(kinds[rule->kind].keys & bit))
-		return complain(why, "'%s' means nothing for %s", key->name,
-		                kinds[rule->kind].name);
-	if (*given & bit)
+	if (!((kind->keys | KEYS_COMMON) & KEY_BIT(id)))
+		return complain(why, "'%s' means nothing for %s", key->name, kind->name);
+	if (has(draft, id))
 		return complain(why, "'%s' is given twice", key->name);
-	if ((bit & TRIGGER_KEYS) && (*given & TRIGGER_KEYS))
-		return complain(why, "'%s' is a second trigger; a rule has one", key->name);
-	if (!text || !*text)
-		return complain(why, "'%s' needs a value: %s", key->name, key->expects);
-	if (snprintf(scratch, sizeof(scratch), "%s", text) >= (int)sizeof(scratch) ||
-	    !key->parse(rule, scratch))
-		return complain(why, "'%s' takes %s, not '%.64s'", key->name, key->expects, text);
-	*given |= bit;
+	draft->given |= KEY_BIT(id);
+	return fault_key_parse(key, value, &draft->values[id], why);
+}
+
+static int check_pairs(const struct draft *draft, struct complaint *why)
+{
+	static const enum fault_key_id rivals[][2] = {
+		{ KEY_EVERY, KEY_RATE },
+		{ KEY_VERB, KEY_OP },
+		{ KEY_STATE, KEY_OP },
+		{ KEY_STATUS, KEY_VENDOR },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(rivals); i++) {
+		if (has(draft, rivals[i][0]) && has(draft, rivals[i][1]))
+			return complain(why, "'%s' and '%s' exclude each other",
+			                fault_keys[rivals[i][0]].name,
+			                fault_keys[rivals[i][1]].name);
+	}
+	if (has(draft, KEY_STATE) && has(draft, KEY_VERB) &&
+	    number(draft, KEY_VERB) != VERB_MODIFY_QP)
+		return complain(why, "'state' means nothing for %s, only for ibv_modify_qp",
+		                draft->values[KEY_VERB].text);
 	return 0;
 }
 
-static int make_canonical_text(struct fault_rule *rule, unsigned given, struct complaint *why)
+static int check_needs(const struct draft *draft, struct complaint *why)
+{
+	const struct fault_kind_spec *kind = &fault_kinds[draft->kind];
+	const char *missing = NULL;
+
+	if ((kind->keys & KEY_BIT(KEY_BY)) && !has(draft, KEY_BY))
+		missing = "by";
+	if (draft->kind == FAULT_VERB_FAIL && !has(draft, KEY_VERB) && !has(draft, KEY_STATE))
+		missing = "verb";
+	if (draft->kind == FAULT_CQE_ERROR && !has(draft, KEY_STATUS) && !has(draft, KEY_VENDOR))
+		missing = "status";
+	if (missing)
+		return complain(why, "%s needs '%s', as in %s,%s", kind->name, missing, kind->name,
+		                kind->example);
+	return 0;
+}
+
+static int check_values(const struct draft *draft, struct complaint *why)
+{
+	const char *kind = fault_kinds[draft->kind].name;
+	uint64_t op = number(draft, KEY_OP);
+	const char *op_name = op == FAULT_OP_RECV ? "recv" : "incoming";
+
+	if (number(draft, KEY_SCOPE) && draft->kind > FAULT_GID_CHANGE)
+		return complain(why,
+		                "'scope=host' means nothing for %s, only for device-fatal, "
+		                "port-down and gid-change",
+		                kind);
+	if (op >= FAULT_OP_RECV && fault_kind_is_of_link(draft->kind))
+		return complain(why, "'op=%s' means nothing for %s; dir=rx picks what arrives",
+		                op_name, kind);
+	if (op >= FAULT_OP_RECV && has(draft, KEY_DELIVERED))
+		return complain(why, "'delivered' means nothing for op=%s, only for send WRs",
+		                op_name);
+	return 0;
+}
+
+static uint16_t code_for(const struct fault_status *status, uint64_t op)
+{
+	if (op == FAULT_OP_INCOMING)
+		return status->of_incoming;
+	return op == FAULT_OP_RECV ? status->of_receive : status->of_send;
+}
+
+/* The device reports vendor codes, so a status is possible only if one of them gives it. */
+static int choose_vendor_code(struct draft *draft, struct complaint *why)
+{
+	const struct fault_status *statuses = fault_statuses.entries;
+	uint64_t op = number(draft, KEY_OP);
+	uint64_t *code = &draft->values[KEY_VENDOR].number;
+	char possible[256] = "";
+
+	if (has(draft, KEY_STATUS))
+		*code = code_for(&statuses[number(draft, KEY_STATUS)], op);
+	if (*code && op != FAULT_OP_INCOMING)
+		return 0;
+	for (size_t i = 0; i < fault_statuses.count; i++) {
+		size_t used = strlen(possible);
+
+		if (!code_for(&statuses[i], op))
+			continue;
+		if (code_for(&statuses[i], op) == *code)
+			return 0;
+		(void)snprintf(possible + used, sizeof(possible) - used, "%s%s", used ? ", " : "",
+		               statuses[i].name);
+	}
+	if (*code)
+		return complain(why, "'vendor' must be 0x161, 0x162 or 0x163 with op=incoming");
+	return complain(why, "%s cannot fail with '%s', only with %s",
+	                op == FAULT_OP_INCOMING ? "an incoming request"
+	                : op == FAULT_OP_RECV   ? "a receive"
+	                                        : "a send WR",
+	                draft->values[KEY_STATUS].text, possible);
+}
+
+static int parse_draft(struct draft *draft, char *text, struct complaint *why)
+{
+	int error = parse_kind(draft, text_next_field(&text, ","), why);
+
+	for (char *field; !error && (field = text_next_field(&text, ","));)
+		error = *field ? parse_key(draft, field, why) : 0;
+	if (!error)
+		error = check_pairs(draft, why);
+	if (!error)
+		error = check_needs(draft, why);
+	if (!error)
+		error = check_values(draft, why);
+	if (!error && draft->kind == FAULT_CQE_ERROR)
+		error = choose_vendor_code(draft, why);
+	return error;
+}
+
+static struct fault_rule numbers_of(const struct draft *draft)
+{
+	return (struct fault_rule){
+		.kind = draft->kind,
+		.optional = number(draft, KEY_OPTIONAL),
+		.host_scope = number(draft, KEY_SCOPE),
+		.has_after = has(draft, KEY_AFTER),
+		.has_at = has(draft, KEY_AT),
+		.after = number(draft, KEY_AFTER),
+		.at_ns = number(draft, KEY_AT),
+		.every = number(draft, KEY_EVERY),
+		.rate = (uint32_t)number(draft, KEY_RATE),
+		.times = number(draft, KEY_TIMES),
+		.for_ns = number(draft, KEY_FOR),
+		.op = (enum fault_op)number(draft, KEY_OP),
+		.verb = (enum fault_verb)number(draft, KEY_VERB),
+		.has_state = has(draft, KEY_STATE),
+		.state = (uint8_t)number(draft, KEY_STATE),
+		.directions = (uint8_t)number(draft, KEY_DIR),
+		.has_event = has(draft, KEY_EVENT),
+		.event = (uint8_t)number(draft, KEY_EVENT),
+		.has_rank = has(draft, KEY_RANK),
+		.rank = (uint32_t)number(draft, KEY_RANK),
+		.qpn = (uint32_t)number(draft, KEY_QP),
+		.nth_qp = (uint32_t)number(draft, KEY_NTH_QP),
+		.has_peer = has(draft, KEY_PEER),
+		.peer = draft->values[KEY_PEER].address,
+		.vendor_error = (uint16_t)number(draft, KEY_VENDOR),
+		.delivered = (enum fault_delivered)number(draft, KEY_DELIVERED),
+		.withholds_flush = has(draft, KEY_FLUSH) && !number(draft, KEY_FLUSH),
+		.by_ns = number(draft, KEY_BY),
+		.error = (int)number(draft, KEY_ERRNO),
+	};
+}
+
+static void fill_in_defaults(struct fault_rule *rule)
+{
+	if (rule->has_state)
+		rule->verb = VERB_MODIFY_QP;
+	if (fault_kind_is_of_link(rule->kind) && !rule->directions)
+		rule->directions = rule->kind == FAULT_PARTITION ? FAULT_TX | FAULT_RX : FAULT_TX;
+	if (rule->kind == FAULT_VERB_FAIL && !rule->error)
+		rule->error = ENOMEM;
+}
+
+static bool make_canonical_text(const struct draft *draft, char **text)
 {
 	size_t length;
-	FILE *out = open_memstream(&rule->text, &length);
+	FILE *out = open_memstream(text, &length);
 
 	if (!out)
-		return out_of_memory(why);
-	(void)fputs(kinds[rule->kind].name, out);
-	for (unsigned i = 0; i < ARRAY_SIZE(keys); i++) {
-		if (given & BIT(i)) {
-			(void)fprintf(out, ",%s=", keys[i].name);
-			keys[i].print(rule, out);
+		return false;
+	(void)fputs(fault_kinds[draft->kind].name, out);
+	for (unsigned i = 0; i < KEY_COUNT; i++) {
+		if (has(draft, i)) {
+			(void)fprintf(out, ",%s=", fault_keys[i].name);
+			fault_key_print(&fault_keys[i], &draft->values[i], out);
 		}
 	}
-	if (fclose(out) == 0 && rule->text)
+	return fclose(out) == 0 && *text;
+}
+
+static bool copy_text(const struct draft *draft, enum fault_key_id key, char **copy)
+{
+	return !has(draft, key) || (*copy = strdup(draft->values[key].text));
+}
+
+int fault_rule_parse(struct fault_rule *rule, char *text, struct complaint *why)
+{
+	struct draft draft = { 0 };
+	int error = parse_draft(&draft, text, why);
+
+	if (error)
+		return error;
+	*rule = numbers_of(&draft);
+	fill_in_defaults(rule);
+	if (make_canonical_text(&draft, &rule->text) && copy_text(&draft, KEY_NAME, &rule->name) &&
+	    copy_text(&draft, KEY_EXE, &rule->exe) && copy_text(&draft, KEY_ARGV, &rule->argv) &&
+	    copy_text(&draft, KEY_DEV, &rule->device))
 		return 0;
+	fault_rule_free(rule);
+	complain(why, "out of memory");
+	return ENOMEM;
+}
+
+void fault_rule_free(struct fault_rule *rule)
+{
 	free(rule->text);
-	return out_of_memory(why);
+	free(rule->name);
+	free(rule->exe);
+	free(rule->argv);
+	free(rule->device);
 }
 
-static int parse_rule(struct fault_rule *rule, char *text, struct complaint *why)
+int fault_rule_find_device(struct fault_rule *rule, const struct settings *settings,
+                           struct complaint *why)
 {
-	const char *word = text_next_field(&text, ",");
-	const struct kind *kind = text_look_up(WORD_TABLE(kinds), word, "kind of fault", why);
-	unsigned given = 0;
+	const char *names[MAX_DEVICES];
+	struct word_table table = { names, settings->device_count, sizeof(names[0]) };
 
-	if (!kind)
-		return EINVAL;
-	*rule = (struct fault_rule){ .kind = (enum fault_kind)(kind - kinds),
-		                     .trigger = FAULT_AFTER };
-	for (char *field; (field = text_next_field(&text, ","));) {
-		int error = *field ? parse_key(rule, field, &given, why) : 0;
-
-		if (error)
-			return error;
+	if (!rule->device)
+		return 0;
+	for (unsigned i = 0; i < settings->device_count; i++) {
+		names[i] = settings->devices[i].name;
+		if (strcmp(names[i], rule->device) == 0)
+			return 0;
 	}
-	return make_canonical_text(rule, given, why);
+
+	const char *const *name = text_look_up(table, rule->device, "device", why);
+
+	if (!name)
+		return EINVAL;
+	/* It differs in spelling alone, so it is as long. */
+	memcpy(rule->device, *name, strlen(*name));
+	return 0;
 }
 
-static int append_rule(struct fault_rule_list *list, char *text, struct complaint *why)
+const char *fault_rule_name(const struct fault_rule *rule)
 {
-	if (list->count == FAULT_MAX_RULES)
-		return complain(why, "more than %d rules", FAULT_MAX_RULES);
-
-	struct fault_rule *rules = reallocarray(list->rules, list->count + 1, sizeof(*rules));
-
-	if (!rules)
-		return out_of_memory(why);
-	list->rules = rules;
-
-	int error = parse_rule(&rules[list->count], text, why);
-
-	if (!error)
-		list->count++;
-	return error;
+	return rule->name ? rule->name : fault_kinds[rule->kind].name;
 }
 
-int fault_rule_list_parse(struct fault_rule_list *list, const char *text, struct complaint *why)
+bool fault_rule_is_named(const struct fault_rule *rule, const char *name)
 {
-	if (strnlen(text, FAULT_MAX_TEXT + 1) > FAULT_MAX_TEXT)
-		return complain(why, "more than 1 MiB of rules");
-
-	char *copy = strdup(text);
-	char *rest = copy;
-	int error = 0;
-
-	if (!copy)
-		return out_of_memory(why);
-	for (char *rule; !error && (rule = text_next_field(&rest, ";\n"));)
-		error = *rule ? append_rule(list, rule, why) : 0;
-	free(copy);
-	return error;
-}
-
-void fault_rule_list_free(struct fault_rule_list *list)
-{
-	for (unsigned i = 0; i < list->count; i++)
-		free(list->rules[i].text);
-	free(list->rules);
-	*list = (struct fault_rule_list){ 0 };
+	return !name || text_same_word(name, fault_rule_name(rule));
 }

@@ -6,7 +6,7 @@
 
 #include "fault/verb.h"
 #include "util/gid.h"
-#include "util/text.h"
+#include "util/settings.h"
 
 enum {
 	FAULT_MAX_RULES = 1000,
@@ -61,11 +61,6 @@ enum fault_delivered {
 	FAULT_DELIVERED_ALL,
 };
 
-enum fault_trigger {
-	FAULT_AFTER,
-	FAULT_AT,
-};
-
 #define FAULT_RATE_ALWAYS 1000000000U
 
 /* A field that is 0 or NULL was not given, unless it has a flag for that. It owns its strings. */
@@ -73,11 +68,10 @@ struct fault_rule {
 	enum fault_kind kind;
 	char *text; /* in canonical form, for messages */
 	char *name;
-	bool optional;	 /* a run in which it never fires still passes */
+	bool optional;   /* a run in which it never fires still passes */
 	bool host_scope; /* the layers ignore this, and which process it is for */
 
 	/* When. */
-	enum fault_trigger trigger;
 	bool has_after;
 	bool has_at;
 	uint64_t after;
@@ -91,7 +85,7 @@ struct fault_rule {
 	enum fault_op op;
 	enum fault_verb verb;
 	bool has_state;
-	uint8_t state;	    /* enum ibv_qp_state */
+	uint8_t state;      /* enum ibv_qp_state */
 	uint8_t directions; /* link faults: FAULT_TX by default, and both for a partition */
 	bool has_event;
 	uint8_t event; /* enum ibv_event_type */
@@ -127,15 +121,50 @@ static inline bool fault_rule_is_immediate(const struct fault_rule *rule)
 	       !rule->op && !rule->verb;
 }
 
+/* Whether, injected, it strikes the whole host at once, whichever processes are there. */
+static inline bool fault_rule_needs_no_process(const struct fault_rule *rule)
+{
+	return rule->host_scope && fault_rule_is_immediate(rule) && !rule->has_at && !rule->exe &&
+	       !rule->argv && !rule->has_rank && !rule->qpn && !rule->nth_qp && !rule->has_peer;
+}
+
+static inline bool fault_rule_is_random(const struct fault_rule *rule)
+{
+	return rule->rate || rule->kind == FAULT_CQE_GARBAGE;
+}
+
+/* Parses one rule, and spoils `text`. Returns 0, or an errno with a complaint. */
+int fault_rule_parse(struct fault_rule *rule, char *text, struct complaint *why);
+void fault_rule_free(struct fault_rule *rule);
+
+/* Checks that `dev=` names a device, and respells it to match. Returns 0 or EINVAL. */
+int fault_rule_find_device(struct fault_rule *rule, const struct settings *settings,
+                           struct complaint *why);
+
+/* A rule with no name goes by its kind. */
+const char *fault_rule_name(const struct fault_rule *rule);
+/* In any letter case. NULL names every rule. */
+bool fault_rule_is_named(const struct fault_rule *rule, const char *name);
+
+/* It starts out zeroed, but for `settings`. */
 struct fault_rule_list {
 	struct fault_rule *rules;
 	unsigned count;
+	const struct settings *settings; /* if set, `dev=` must name one of its devices */
 };
 
 /*
- * Appends the rules in `text`, which has a semicolon or a newline between them, to a list that
- * starts out zeroed. Returns 0, or an errno with a complaint; the rules before the bad one stay.
+ * Each appends rules, which have a semicolon or a line end between them, and # before a comment.
+ * They return 0, or an errno with a complaint; the rules before the bad one stay.
  */
 int fault_rule_list_parse(struct fault_rule_list *list, const char *text, struct complaint *why);
+/* The complaint names the file and the line. */
+int fault_rule_list_read(struct fault_rule_list *list, const char *path, struct complaint *why);
+/* From the environment. The complaint names the variable. */
+int fault_rule_list_inherit(struct fault_rule_list *list, struct complaint *why);
 
+bool fault_rule_list_is_random(const struct fault_rule_list *list);
 void fault_rule_list_free(struct fault_rule_list *list);
+
+/* Parses text that must hold exactly one rule. */
+int fault_rule_parse_one(struct fault_rule *rule, const char *text, struct complaint *why);

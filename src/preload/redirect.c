@@ -8,6 +8,7 @@
 #include "fabric/folder.h"
 #include "fabric/sysfs.h"
 #include "util/base.h"
+#include "util/lock.h"
 
 struct mount {
 	const char *parent;
@@ -91,6 +92,18 @@ static void find_tree(void)
 	pthread_setcancelstate(cancel_state, NULL);
 }
 
+static bool path_in_tree(const struct mount *mount, const char *rest, char buffer[PATH_MAX])
+{
+	char root[PATH_MAX];
+	int cancel = cancel_disable();
+
+	finding_tree = true;
+	sysfs_tree_now(settings_of_process(), tree, root);
+	finding_tree = false;
+	cancel_restore(cancel);
+	return fabric_path(buffer, "%s%s/%s%s", root, mount->parent, mount->name, rest) == 0;
+}
+
 /* A node must be a character device even to lstat() and O_NOFOLLOW, so we follow its link here. */
 static void follow_node(char path[PATH_MAX])
 {
@@ -118,7 +131,7 @@ static bool rewrite(const struct mount *mount, const char *rest, char buffer[PAT
 		mount = sibling;
 	}
 	pthread_once(&once, find_tree);
-	if (!tree[0] || fabric_path(buffer, "%s%s/%s%s", tree, mount->parent, mount->name, rest))
+	if (!tree[0] || !path_in_tree(mount, rest, buffer))
 		return false;
 	if (mount->has_nodes)
 		follow_node(buffer);
@@ -149,8 +162,10 @@ const char *redirect(const char *path, char buffer[PATH_MAX])
 
 void redirect_undo(char *path)
 {
-	const char *rest = tree[0] ? after_prefix(path, tree) : NULL;
+	size_t length = strlen(tree);
+	const char *rest =
+		length && strncmp(path, tree, length) == 0 ? strchr(path + length, '/') : NULL;
 
-	if (rest && *rest)
+	if (rest)
 		memmove(path, rest, strlen(rest) + 1);
 }

@@ -1,11 +1,39 @@
 #include "util/log.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+#include "util/self.h"
+
+static const char *_Atomic file_pattern;
+
+void log_to_file(const char *pattern)
+{
+	if (pattern && !file_pattern)
+		file_pattern = strdup(pattern);
+}
+
+/* Lines are rare, so the file costs the program no descriptor in between. */
+static bool write_to_file(const char *line, size_t length)
+{
+	char path[PATH_MAX];
+
+	if (!file_pattern || !self_expand_path(file_pattern, path))
+		return false;
+
+	long fd = syscall(SYS_openat, AT_FDCWD, path,
+	                  O_WRONLY | O_APPEND | O_CREAT | O_NOCTTY | O_NONBLOCK | O_CLOEXEC, 0666);
+	bool written = fd >= 0 && syscall(SYS_write, fd, line, length) > 0;
+
+	if (fd >= 0)
+		syscall(SYS_close, fd);
+	return written;
+}
 
 void log_line(const char *format, ...)
 {
@@ -20,6 +48,7 @@ void log_line(const char *format, ...)
 	length = strlen(line);
 	line[length++] = '\n';
 	/* Not write(), which is a cancellation point: the caller may hold a lock. */
-	syscall(SYS_write, STDERR_FILENO, line, length);
+	if (!write_to_file(line, length))
+		syscall(SYS_write, STDERR_FILENO, line, length);
 	errno = saved_errno;
 }

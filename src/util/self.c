@@ -60,6 +60,22 @@ bool self_rank(uint32_t *rank)
 	return false;
 }
 
+bool self_expand_path(const char *pattern, char path[PATH_MAX])
+{
+	size_t length = 0;
+
+	for (; *pattern && length < PATH_MAX - sizeof("4294967295"); pattern++) {
+		if (pattern[0] == '%' && pattern[1] == 'p')
+			length += (size_t)sprintf(path + length, "%d", getpid());
+		else
+			path[length++] = *pattern;
+		if (pattern[0] == '%' && (pattern[1] == 'p' || pattern[1] == '%'))
+			pattern++;
+	}
+	path[length] = '\0';
+	return !*pattern;
+}
+
 uint64_t self_pid_namespace(void)
 {
 	struct stat status;

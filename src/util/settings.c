@@ -166,21 +166,75 @@ int settings_parse_devices(struct settings *settings, const char *count, const c
 	return error;
 }
 
+int settings_parse_seed(const char *text, uint64_t *seed, struct complaint *why)
+{
+	if (text_to_number(text, UINT64_MAX, seed) || text_to_hexadecimal(text, seed))
+		return 0;
+	return complain(why, "a seed is a whole number below 2^64, not '%.64s'", text);
+}
+
+int settings_parse_switch(const char *text, bool *is_on, struct complaint *why)
+{
+	static const char *const words[] = { "0", "1", "no", "yes", "false", "true", "off", "on" };
+	const char *const *word = text_look_up(WORD_TABLE(words), text, "value", why);
+
+	if (!word)
+		return complain(why, "it is either 1 or 0, not '%.64s'", text);
+	*is_on = (word - words) % 2;
+	return 0;
+}
+
+int settings_parse_time_scale(const char *text, double *scale, struct complaint *why)
+{
+	uint64_t millionths;
+
+	if (!text_to_scaled(text, strlen(text), 1000000, &millionths) || millionths == 0 ||
+	    millionths > 1000000000)
+		return complain(why, "a scale is from 0.000001 to 1000, such as 0.01, not '%.64s'",
+		                text);
+	*scale = (double)millionths / 1000000;
+	return 0;
+}
+
+int settings_read(struct settings *settings)
+{
+	const char *seed = settings_variable(VARIABLE_SEED);
+	const char *strict = settings_variable(VARIABLE_STRICT);
+	const char *scale = settings_variable(VARIABLE_TIME_SCALE);
+	const char *culprit;
+	struct complaint why;
+
+	*settings = (struct settings){
+		.fabric = settings_variable(VARIABLE_FABRIC),
+		.has_seed = seed != NULL,
+		.time_scale = 1,
+	};
+	if (settings_parse_devices(settings, settings_variable(VARIABLE_DEVICES),
+	                           settings_variable(VARIABLE_DEVICE), &why))
+		culprit = VARIABLE_DEVICES " or " VARIABLE_DEVICE;
+	else if (seed && settings_parse_seed(seed, &settings->seed, &why))
+		culprit = VARIABLE_SEED;
+	else if (strict && settings_parse_switch(strict, &settings->strict, &why))
+		culprit = VARIABLE_STRICT;
+	else if (scale && settings_parse_time_scale(scale, &settings->time_scale, &why))
+		culprit = VARIABLE_TIME_SCALE;
+	else
+		return 0;
+	log_line("%s: %s", culprit, why.text);
+	return EINVAL;
+}
+
 static const struct settings *process_settings;
 
 static void read_environment(void)
 {
 	static struct settings settings;
-	struct complaint why;
-	const char *fabric = settings_variable(VARIABLE_FABRIC);
 
-	if (settings_parse_devices(&settings, settings_variable(VARIABLE_DEVICES),
-	                           settings_variable(VARIABLE_DEVICE), &why)) {
-		log_line(VARIABLE_DEVICES " or " VARIABLE_DEVICE ": %s", why.text);
+	log_to_file(settings_variable(VARIABLE_LOG));
+	if (settings_read(&settings))
 		return;
-	}
 	/* A copy, since the program may change its environment. */
-	if (fabric && !(settings.fabric = strdup(fabric))) {
+	if (settings.fabric && !(settings.fabric = strdup(settings.fabric))) {
 		log_line(VARIABLE_FABRIC ": out of memory");
 		return;
 	}

@@ -12,7 +12,16 @@
 #define VARIABLE_DEVICES "SHADOWNIC_DEVICES"
 #define VARIABLE_DEVICE "SHADOWNIC_DEVICE"
 #define VARIABLE_FAULT "SHADOWNIC_FAULT"
-#define VARIABLE_RECORDS "SHADOWNIC_RECORDS" /* set by `run`: see fabric/record.h */
+#define VARIABLE_FAULTS "SHADOWNIC_FAULTS"
+#define VARIABLE_SEED "SHADOWNIC_SEED"
+#define VARIABLE_STRICT "SHADOWNIC_STRICT"
+#define VARIABLE_TIME_SCALE "SHADOWNIC_TIME_SCALE"
+#define VARIABLE_LOG "SHADOWNIC_LOG"
+#define VARIABLE_RECORDS "SHADOWNIC_RECORDS" /* the command's own: see fabric/record.h */
+/* Only the command reads these. */
+#define VARIABLE_REPORT "SHADOWNIC_REPORT"
+#define VARIABLE_EXPECT_EXIT "SHADOWNIC_EXPECT_EXIT"
+#define VARIABLE_REQUIRE_TRAFFIC "SHADOWNIC_REQUIRE_TRAFFIC"
 
 enum {
 	MAX_DEVICES = 16,
@@ -32,6 +41,10 @@ struct device_spec {
 
 struct settings {
 	const char *fabric; /* NULL for the default one */
+	bool has_seed;
+	uint64_t seed;
+	bool strict;
+	double time_scale;
 	unsigned device_count;
 	struct device_spec devices[MAX_DEVICES];
 };
@@ -46,6 +59,14 @@ const char *settings_variable(const char *name);
  */
 int settings_parse_devices(struct settings *settings, const char *count, const char *named,
                            struct complaint *why);
+
+/* Each takes the value of its option or variable. They return 0, or EINVAL with a complaint. */
+int settings_parse_seed(const char *text, uint64_t *seed, struct complaint *why);
+int settings_parse_switch(const char *text, bool *is_on, struct complaint *why);
+int settings_parse_time_scale(const char *text, double *scale, struct complaint *why);
+
+/* `fabric` points into the environment. Returns 0, or an errno after saying why. */
+int settings_read(struct settings *settings);
 
 /* Reads the environment on first use. If a variable is invalid, says why once and returns NULL. */
 const struct settings *settings_of_process(void);

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "util/base.h"
@@ -63,6 +64,51 @@ bool text_to_number(const char *text, uint64_t max, uint64_t *number)
 	return sum <= max;
 }
 
+bool text_to_hexadecimal(const char *text, uint64_t *number)
+{
+	const char *digits = text_after_prefix(text, "0x");
+	size_t length = strspn(digits, "0123456789abcdefABCDEF");
+
+	if (digits == text || length == 0 || length > 16 || digits[length])
+		return false;
+	*number = strtoull(digits, NULL, 16);
+	return true;
+}
+
+bool text_to_scaled(const char *text, size_t length, uint64_t unit, uint64_t *number)
+{
+	const char *point = memchr(text, '.', length);
+	size_t whole_length = point ? (size_t)(point - text) : length;
+	uint64_t whole = 0;
+	uint64_t fraction = 0;
+
+	if (length == (point ? 1 : 0))
+		return false;
+	for (size_t i = 0; i < length; i++) {
+		if (i != whole_length && (text[i] < '0' || text[i] > '9'))
+			return false;
+	}
+	for (size_t i = 0; i < whole_length; i++) {
+		if (__builtin_mul_overflow(whole, 10, &whole) ||
+		    __builtin_add_overflow(whole, text[i] - '0', &whole))
+			return false;
+	}
+	for (size_t i = length - 1; i > whole_length; i--)
+		fraction = (fraction + unit * (uint64_t)(text[i] - '0')) / 10;
+	return !__builtin_mul_overflow(whole, unit, number) &&
+	       !__builtin_add_overflow(*number, fraction, number);
+}
+
+char *text_unquote(char *text)
+{
+	for (size_t length; (length = strlen(text)) >= 2 && strchr("\"'", text[0]) &&
+	                    text[length - 1] == text[0];) {
+		text[length - 1] = '\0';
+		text = trim(text + 1);
+	}
+	return text;
+}
+
 bool text_is_name(const char *text, size_t max_length)
 {
 	size_t length = strspn(text, "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
@@ -88,6 +134,22 @@ static int fold(char letter)
 	if (letter >= 'A' && letter <= 'Z')
 		return letter - 'A' + 'a';
 	return letter == '_' ? '-' : letter;
+}
+
+const char *text_after_prefix(const char *word, const char *prefix)
+{
+	const char *rest = word;
+
+	for (; *prefix; prefix++, rest++) {
+		if (fold(*rest) != fold(*prefix))
+			return word;
+	}
+	return rest;
+}
+
+bool text_same_word(const char *a, const char *b)
+{
+	return strlen(a) == strlen(b) && !*text_after_prefix(a, b);
 }
 
 /* How many letters must be inserted, removed or replaced to turn `word` into `name`. */

@@ -22,6 +22,22 @@ char *text_split_pair(char *field, char **value);
 /* Accepts decimal digits alone, up to `max`. */
 bool text_to_number(const char *text, uint64_t max, uint64_t *number);
 
+/* Accepts 0x and up to 16 hexadecimal digits. */
+bool text_to_hexadecimal(const char *text, uint64_t *number);
+
+/*
+ * Reads the first `length` bytes as a decimal fraction, such as 1.5, and multiplies it by `unit`,
+ * rounding down. Unlike strtod(), it does not depend on the program's locale.
+ */
+bool text_to_scaled(const char *text, size_t length, uint64_t unit, uint64_t *number);
+
+/* Takes pairs of quotes, and the spaces inside them, off the ends, in place. */
+char *text_unquote(char *text);
+
+/* These two ignore letter case, and take _ for -. If the prefix is not there, gives `word`. */
+const char *text_after_prefix(const char *word, const char *prefix);
+bool text_same_word(const char *a, const char *b);
+
 /* Whether `text` has 1 to `max_length` of the characters A-Z a-z 0-9 . _ - and is not . or .. */
 bool text_is_name(const char *text, size_t max_length);
 

@@ -1,88 +1,319 @@
 #include "wiring/rules.h"
 
 #include <errno.h>
-#include <pthread.h>
-#include <signal.h>
-#include <stdatomic.h>
+#include <inttypes.h>
+#include <stdlib.h>
 #include <unistd.h>
 
-#include "fabric/record.h"
-#include "util/clock.h"
+#include "fabric/host.h"
+#include "util/lock.h"
 #include "util/log.h"
-#include "util/settings.h"
+#include "wiring/account.h"
+#include "wiring/controller.h"
+#include "wiring/host_rules.h"
+#include "wiring/process.h"
 
-static struct fault_rule_list list;
-static int list_error;
-static struct record_set records;
-/* For a rule that no run keeps a record of, as under `shadownic env`. */
-static atomic_bool fired_here[FAULT_MAX_RULES];
+struct state {
+	struct rulebook book;
+	bool is_valid;
+	bool is_started;
+	struct state *parents; /* whose devices, in a forked child, still point at it */
+};
 
-static void load_rules(void)
+/* Guards the state. It is outside the fault set's lock, and never held while a device runs. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct state *_Atomic current;
+static struct state *inherited;
+
+static int enter(void)
 {
-	const char *text = settings_variable(VARIABLE_FAULT);
-	struct complaint why;
+	int cancel = cancel_disable();
 
-	if (!text)
-		return;
-	list_error = fault_rule_list_parse(&list, text, &why);
-	if (list_error) {
-		log_line(VARIABLE_FAULT ": %s", why.text);
-		fault_rule_list_free(&list);
-		return;
+	pthread_mutex_lock(&lock);
+	return cancel;
+}
+
+static void leave(int cancel)
+{
+	pthread_mutex_unlock(&lock);
+	cancel_restore(cancel);
+}
+
+static void after_fork_in_child(void)
+{
+	controller_disown();
+	if (current)
+		inherited = current;
+	current = NULL;
+	pthread_mutex_init(&lock, NULL);
+}
+
+static void watch_forks(void)
+{
+	pthread_atfork(NULL, NULL, after_fork_in_child);
+}
+
+__attribute__((cold)) static struct state *load(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	const struct settings *settings = settings_of_process();
+
+	pthread_once(&once, watch_forks);
+
+	int cancel = enter();
+	struct state *state = current;
+
+	if (!state && (state = calloc(1, sizeof(*state)))) {
+		state->parents = inherited;
+		state->is_valid = settings && rulebook_load(&state->book, settings) == 0;
+		current = state;
 	}
-	/* Now, since by the time of a firing the program may have no descriptor to spare. */
-	record_set_open(&records);
+	leave(cancel);
+	return state;
 }
 
-static uint64_t now_ns(void *context)
+static struct state *valid_state(void)
 {
-	return clock_now_ns();
-}
+	struct state *state = current;
 
-static void on_fired(void *context, const struct fault_rule *rule, const struct fault_site *site)
-{
-	bool before_in_run = record_set_count_firing(&records, rule->text);
-	bool before_here = atomic_exchange(&fired_here[rule - list.rules], true);
-
-	if (!before_in_run && !before_here)
-		log_line("%s fired on %s in %s (pid %d)", rule->text,
-		         site->device ? site->device->name : "every device",
-		         program_invocation_short_name, getpid());
-}
-
-static void on_kill(void *context)
-{
-	kill(getpid(), SIGKILL);
-}
-
-static struct faults faults;
-
-static void load_faults(void)
-{
-	load_rules();
-	faults_init(&faults, &(struct fault_options){ .time_scale = 1 },
-	            &(struct fault_hooks){ .now_ns = now_ns,
-	                                   .fired = on_fired,
-
-	                                   .kill = on_kill });
-	for (unsigned i = 0; i < list.count && !list_error; i++) {
-		list.rules[i].has_at |= list.rules[i].at_ns != 0;
-		list_error = faults_add(&faults, &list.rules[i], false);
-	}
+	if (unlikely(!state))
+		state = load();
+	return state && state->is_valid ? state : NULL;
 }
 
 struct faults *process_faults(void)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	struct state *state = valid_state();
 
-	pthread_once(&once, load_faults);
-	return list_error ? NULL : &faults;
+	return state ? &state->book.faults : NULL;
+}
+
+/* Takes over the rule's strings. Returns 0, ENOENT if it is not for this process, or an errno. */
+static int add_injected(struct rulebook *book, struct fault_rule *rule, struct held_rule **held)
+{
+	int cancel = enter();
+	int error = ENOENT;
+
+	if (rulebook_is_meant_for(book, rule))
+		error = rulebook_add(book, rule, ORIGIN_INJECTED, held);
+	else
+		fault_rule_free(rule);
+	leave(cancel);
+	if (!error && fault_rule_is_random(&(*held)->rule))
+		log_line("the seed of process %d is %" PRIu64, getpid(), book->faults.options.seed);
+	return error;
+}
+
+/* Returns 0, or ENOENT if it was to strike at once and found nothing to strike. */
+static int let_strike(struct rulebook *book, struct held_rule *held)
+{
+	process_sync_devices();
+
+	int cancel = enter();
+	bool missed = faults_firings(&book->faults, &held->rule) == 0 &&
+	              fault_rule_is_immediate(&held->rule) && !held->rule.has_at;
+
+	if (missed)
+		rulebook_heal(book, held);
+	else
+		rulebook_owe(book, held);
+	leave(cancel);
+	return missed ? ENOENT : 0;
+}
+
+static unsigned heal_here(struct rulebook *book, enum control_op op, const char *name)
+{
+	unsigned count = 0;
+	int cancel = enter();
+
+	for (struct held_rule *held = book->newest; held; held = held->older) {
+		bool is_in_scope =
+			op == CONTROL_HEAL || held->rule.host_scope == (op == CONTROL_HEAL_HOST);
+
+		if (is_in_scope && !held->is_healed && fault_rule_is_named(&held->rule, name))
+			count += rulebook_heal(book, held);
+	}
+	leave(cancel);
+	return count;
+}
+
+static void sync_host(struct state *state)
+{
+	int cancel = enter();
+
+	if (state->is_started)
+		host_rules_sync(&state->book);
+	leave(cancel);
+}
+
+static void serve(int connection, const struct control_request *request)
+{
+	struct rulebook *book = &current->book;
+	struct control_reply reply = { .seed = book->faults.options.seed };
+	struct held_rule *held = NULL;
+	struct fault_rule rule;
+	struct complaint why;
+
+	if (request->op == CONTROL_INJECT) {
+		int error = fault_rule_parse_one(&rule, request->text, &why);
+
+		/* Before the rule is set, since `kill` may strike at any moment after. */
+		reply.matched = !error && rulebook_is_meant_for(book, &rule);
+		control_answer(connection, reply);
+		if (!error)
+			error = add_injected(book, &rule, &held);
+		if (!error)
+			error = let_strike(book, held);
+		reply.matched = !error;
+		reply.error = error == ENOENT ? 0 : error;
+	} else {
+		if (request->op == CONTROL_SYNC_HOST)
+			sync_host(current);
+		else
+			reply.matched =
+				heal_here(book, request->op, *request->text ? request->text : NULL);
+		control_answer(connection, reply);
+		process_sync_devices();
+	}
+	reply.is_final = true;
+	control_answer(connection, reply);
+}
+
+static int start(struct state *state)
+{
+	struct rulebook *book = &state->book;
+	const char *account;
+	int error = rulebook_find_folder(book);
+
+	if (!error)
+		error = account_start(&account);
+	if (error)
+		return error;
+	error = controller_start(account, serve);
+	if (error) {
+		log_line("cannot open the control channel in %s: %s", book->folder,
+		         strerror(error));
+		return error;
+	}
+	for (unsigned i = 0; i < book->records.count; i++)
+		record_keep_account(&book->records.records[i], account);
+	faults_start_clock(&book->faults);
+	/* After the socket is there, so that no fault of the host can slip in between. */
+	host_rules_sync(book);
+	state->is_started = true;
+	return 0;
 }
 
 int process_faults_start(void)
 {
-	if (!process_faults())
+	struct state *state = valid_state();
+
+	if (!state)
 		return EINVAL;
-	faults_start_clock(&faults);
-	return 0;
+
+	int cancel = enter();
+	int error = state->is_started ? 0 : start(state);
+
+	leave(cancel);
+	return error;
+}
+
+static int find_folder(struct rulebook *book)
+{
+	int cancel = enter();
+	int error = rulebook_find_folder(book);
+
+	leave(cancel);
+	return error;
+}
+
+/* As if another process had fired it, so that it needs no open device. */
+static int inject_into_host(struct state *state, struct fault_rule *rule)
+{
+	int error = find_folder(&state->book);
+
+	if (!error)
+		error = rulebook_publish(&state->book, rule, rule->device, 0);
+	fault_rule_free(rule);
+	sync_host(state);
+	process_sync_devices();
+	return error;
+}
+
+static int parse_injected(const struct rulebook *book, const char *text, struct fault_rule *rule)
+{
+	struct complaint why;
+	int error = fault_rule_parse_one(rule, text ? text : "", &why);
+
+	if (!error && fault_rule_find_device(rule, book->settings, &why)) {
+		fault_rule_free(rule);
+		error = EINVAL;
+	}
+	if (error)
+		log_line("shadownic_inject: %s", why.text);
+	return error;
+}
+
+int process_inject(const char *text)
+{
+	struct state *state = valid_state();
+	struct fault_rule rule;
+	struct held_rule *held;
+	int error = state ? parse_injected(&state->book, text, &rule) : EINVAL;
+
+	if (error)
+		return error;
+
+	bool is_for_host = rule.host_scope;
+
+	if (fault_rule_needs_no_process(&rule)) {
+		error = inject_into_host(state, &rule);
+	} else {
+		error = add_injected(&state->book, &rule, &held);
+		if (!error)
+			error = let_strike(&state->book, held);
+	}
+	if (!error && is_for_host &&
+	    control_ask_all(state->book.folder, 0, CONTROL_SYNC_HOST, NULL).failed)
+		return ETIMEDOUT;
+	return error;
+}
+
+int process_heal(const char *name)
+{
+	struct state *state = valid_state();
+	int error = state ? find_folder(&state->book) : EINVAL;
+
+	if (error)
+		return error;
+
+	unsigned here = heal_here(&state->book, CONTROL_HEAL, name);
+	unsigned of_host = host_faults_heal(state->book.folder, name);
+
+	process_sync_devices();
+	if (of_host && control_ask_all(state->book.folder, 0, CONTROL_HEAL_HOST, name).failed)
+		return ETIMEDOUT;
+	return here || of_host ? 0 : ENOENT;
+}
+
+bool process_has_fired(const char *name)
+{
+	struct state *state = valid_state();
+	bool has_fired = false;
+
+	if (!state)
+		return false;
+
+	int cancel = enter();
+
+	for (struct held_rule *held = state->book.newest; held && !has_fired; held = held->older) {
+		if (!fault_rule_is_named(&held->rule, name))
+			continue;
+		has_fired = faults_firings(&state->book.faults, &held->rule) > 0;
+		/* Test cases that share a process and a name must not see each other's firings. */
+		if (name && held->origin == ORIGIN_INJECTED)
+			break;
+	}
+	leave(cancel);
+	return has_fired;
 }

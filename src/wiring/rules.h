@@ -5,7 +5,8 @@
 
 /*
  * Loads the rules that are meant for this process on first use, and anew in a forked child. It
- * makes no thread, descriptor or file. Returns NULL, after saying why once, if they are invalid.
+ * makes no thread and keeps no descriptor. Returns NULL, after saying why once, if they are
+ * invalid.
  */
 struct faults *process_faults(void);
 
@@ -15,3 +16,8 @@ struct faults *process_faults(void);
  * `inject`, `heal` and `status`. Returns 0, or an errno after saying why.
  */
 int process_faults_start(void);
+
+/* These three are what <shadownic.h> describes. No lock of ours may be held. */
+int process_inject(const char *text);
+int process_heal(const char *name);
+bool process_has_fired(const char *name);

@@ -1,6 +1,6 @@
-# Stands in for the device: reports the firing of rules through the library's own code.
-add_executable(fire_rules fire_rules.c)
-target_link_libraries(fire_rules PRIVATE core)
+add_executable(actor actor.c)
+target_include_directories(actor PRIVATE ${PROJECT_BINARY_DIR}/include)
+target_link_libraries(actor PRIVATE ibverbs)
 
 # The command has no threads, and a library built with TSan cannot be loaded into ls or a shell.
 if(NOT SHADOWNIC_SANITIZE MATCHES thread)

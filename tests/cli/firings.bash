@@ -1,12 +1,13 @@
 # What `run` says about rules, and what it leaves in the fabric folder.
 
-first=device-fatal,after=1
-second=device-fatal,after=2
+first=verb-fail,verb=ibv_alloc_pd,every=1
+second=verb-fail,verb=ibv_create_cq,every=1
+preloaded=(env "LD_PRELOAD=$TEST_BUILD/lib/libshadownic.so")
 
 test_rule_that_never_fired_turns_success_into_125() {
 	expect_refusal "$first never fired" shadownic run --fault $first -- true
 	expect_refusal "$first never fired" env SHADOWNIC_FAULT=$first shadownic run -- true
-	expect_status 125 shadownic run --fault $first --fault $second -- fire_rules 0
+	expect_status 125 shadownic run --fault $first --fault $second -- actor open pd
 	expect_match err "$first fired 1 time in all"
 	expect_match err "$second never fired"
 }
@@ -22,28 +23,28 @@ test_optional_rule_need_not_fire() {
 }
 
 test_first_firing_is_announced_and_all_are_totalled() {
-	expect_status 0 shadownic run --fault $first -- sh -c 'fire_rules 0 0; fire_rules 0'
+	expect_status 0 shadownic run --fault $first -- sh -c 'actor open pd pd; actor open pd'
 	sed -i 's/pid [0-9]*/pid N/' err
-	expect_text err "shadownic: $first fired on shadow0 in fire_rules (pid N)
+	expect_text err "shadownic: $first fired on shadow0 in actor (pid N)
 shadownic: $first fired 3 times in all"
 }
 
 test_firing_is_announced_once_without_a_run() {
-	expect_status 0 env SHADOWNIC_FAULT=$first fire_rules 0 0
+	expect_status 0 "${preloaded[@]}" SHADOWNIC_FAULT=$first actor open pd pd
 	[[ $(grep -c "$first fired on shadow0" err) == 1 ]]
 }
 
 test_firing_outlives_its_process() {
-	expect_status 137 shadownic run --fault $first -- fire_rules 0 kill
+	expect_status 137 shadownic run --fault $first -- actor open pd raise:9
 	expect_match err "$first fired 1 time in all"
 }
 
 test_nested_runs_each_answer_for_their_own_rules() {
 	local inner=(shadownic run --fabric other --fault "$second" --)
-	expect_status 0 shadownic run --fault $first -- "${inner[@]}" fire_rules 0 1
+	expect_status 0 shadownic run --fault $first -- "${inner[@]}" actor open pd cq
 	[[ $(grep -c 'fired 1 time in all' err) == 2 ]]
-	expect_status 0 shadownic run --fault $first -- sh -c 'shadownic run -- true && fire_rules 0'
-	expect_status 125 shadownic run --fault $first -- "${inner[@]}" fire_rules 0
+	expect_status 0 shadownic run --fault $first -- sh -c 'shadownic run -- true && actor open pd'
+	expect_status 125 shadownic run --fault $first -- "${inner[@]}" actor open pd
 	expect_match err "$second never fired"
 }
 
@@ -52,14 +53,14 @@ test_nesting_has_a_limit() {
 	while ((${#nest[@]} < 16 * 5)); do
 		nest+=(shadownic run --fault "$first" --)
 	done
-	expect_status 0 "${nest[@]}" fire_rules 0
-	expect_status 125 "${nest[@]}" shadownic run --fault $first -- fire_rules 0
+	expect_status 0 "${nest[@]}" actor open pd
+	expect_status 125 "${nest[@]}" shadownic run --fault $first -- actor open pd
 	expect_match err 'more than 16 runs'
 }
 
 test_parallel_runs_do_not_share_counts() {
 	mkfifo go
-	shadownic run --fault $first -- sh -c 'fire_rules 0; touch fired; read -r _ <go' 2>other &
+	shadownic run --fault $first -- sh -c 'actor open pd; touch fired; read -r _ <go' 2>other &
 	eventually test -e fired
 	expect_refusal 'never fired' shadownic run --fault $first -- true
 	echo >go
@@ -71,11 +72,11 @@ test_record_is_removed_even_after_run_is_killed() {
 	local start=(shadownic run --fabric ./fabric --fault "$first" --)
 	"${start[@]}" sh -c 'touch started; exec sleep 600' &
 	eventually test -e started
-	expect_status 0 "${start[@]}" fire_rules 0
+	expect_status 0 "${start[@]}" actor open pd
 	[[ $(find fabric -name 'run-*' | wc -l) == 1 ]]
 	kill -KILL $!
 	wait $! || true
 	touch fabric/run-by-someone-else
-	expect_status 0 "${start[@]}" fire_rules 0
-	expect_output run-by-someone-else ls fabric
+	expect_status 0 "${start[@]}" actor open pd
+	expect_output fabric/run-by-someone-else find fabric -name 'run-*' -o -name 'process-*'
 }

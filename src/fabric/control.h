@@ -1,0 +1,62 @@
+/*
+ * The control channel: a Unix socket beside each process's account, for one request a connection.
+ * A process answers twice: when it has taken the request, and when that has had its effect. The
+ * effect may well be its death.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+enum {
+	CONTROL_PATIENCE_S = 5,
+	CONTROL_TEXT_SIZE = 2048,
+};
+
+enum control_op {
+	CONTROL_INJECT,    /* `text` is a rule */
+	CONTROL_SYNC_HOST, /* the faults of the whole host have changed */
+	/* For these `text` is a name, or empty for all. */
+	CONTROL_HEAL,
+	CONTROL_HEAL_PROCESS, /* all but the rules with scope=host */
+	CONTROL_HEAL_HOST,    /* only those */
+};
+
+struct control_request {
+	uint32_t magic;
+	uint32_t op;
+	char text[CONTROL_TEXT_SIZE];
+};
+
+struct control_reply {
+	uint32_t magic;
+	bool is_final;
+	int32_t error;
+	uint32_t matched; /* rules */
+	uint64_t seed;
+};
+
+struct control_outcome {
+	unsigned asked; /* processes */
+	unsigned matched;
+	unsigned failed;
+	uint64_t seed; /* of the last that matched */
+};
+
+/* Makes the socket for this process's account. Returns 0 or an errno. */
+int control_listen(const char *account_path, int *listener);
+
+/* Reads a request. Returns false if it is not one, or if its sender has given up waiting. */
+bool control_receive(int connection, struct control_request *request);
+void control_answer(int connection, struct control_reply reply);
+
+/*
+ * Asks every other process on the fabric, or with an `ancestor` only that one and its descendants,
+ * and waits for each. Says why for each that fails.
+ */
+struct control_outcome control_ask_all(const char *folder, pid_t ancestor, enum control_op op,
+                                       const char *text);
+
+/* Sends every other process CONTROL_SYNC_HOST, and never blocks. */
+void control_announce_host(const char *folder);

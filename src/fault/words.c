@@ -1,0 +1,185 @@
+#include "fault/words.h"
+
+#include <errno.h>
+#include <stdio.h>
+
+#include "util/base.h"
+
+static const struct fault_status statuses[] = {
+	{ "success", "SUCCESS", 0, 0, 0 },
+	{ "local-length", "LOC_LEN_ERR", 0x216, 0x102, 0 },
+	{ "local-qp-operation", "LOC_QP_OP_ERR", 0x211, 0x109, 0 },
+	{ "local-eec-operation", "LOC_EEC_OP_ERR", 0, 0, 0 },
+	{ "local-protection", "LOC_PROT_ERR", 0x208, 0x143, 0 },
+	{ "flushed", "WR_FLUSH_ERR", 0x1c7, 0, 0 },
+	{ "window-bind", "MW_BIND_ERR", 0, 0, 0 },
+	{ "bad-response", "BAD_RESP_ERR", 0, 0, 0 },
+	{ "local-access", "LOC_ACCESS_ERR", 0x10b, 0x083, 0 },
+	{ "remote-invalid-request", "REM_INV_REQ_ERR", 0x161, 0x003, 0x161 },
+	{ "remote-access", "REM_ACCESS_ERR", 0x162, 0, 0x162 },
+	{ "remote-operation", "REM_OP_ERR", 0x163, 0, 0x163 },
+	{ "retry-exceeded", "RETRY_EXC_ERR", 0x1c6, 0, 0 },
+	{ "rnr-exceeded", "RNR_RETRY_EXC_ERR", 0x164, 0, 0 },
+	{ "local-rdd-violation", "LOC_RDD_VIOL_ERR", 0, 0, 0 },
+	{ "remote-invalid-rd-request", "REM_INV_RD_REQ_ERR", 0, 0, 0 },
+	{ "remote-abort", "REM_ABORT_ERR", 0, 0, 0 },
+	{ "invalid-eecn", "INV_EECN_ERR", 0, 0, 0 },
+	{ "invalid-eec-state", "INV_EEC_STATE_ERR", 0, 0, 0 },
+	{ "fatal", "FATAL_ERR", 0x212, 0x10c, 0 },
+	{ "response-timeout", "RESP_TIMEOUT_ERR", 0, 0, 0 },
+	{ "general", "GENERAL_ERR", 0x3ff, 0x3ff, 0 },
+};
+
+static const char *const events[] = {
+	"cq-err",
+	"qp-fatal",
+	"qp-req-err",
+	"qp-access-err",
+	"comm-est",
+	"sq-drained",
+	"path-mig",
+	"path-mig-err",
+	"device-fatal",
+	"port-active",
+	"port-err",
+	"lid-change",
+	"pkey-change",
+	"sm-change",
+	"srq-err",
+	"srq-limit-reached",
+	"qp-last-wqe-reached",
+	"client-reregister",
+	"gid-change",
+	"wq-fatal",
+};
+
+static const char *const cm_events[] = {
+	"addr-resolved",   "addr-error",       "route-resolved", "route-error",
+	"connect-request", "connect-response", "connect-error",  "unreachable",
+	"rejected",        "established",      "disconnected",   "device-removal",
+	"multicast-join",  "multicast-error",  "addr-change",    "timewait-exit",
+};
+
+/* In the order of enum ibv_qp_state. */
+static const char *const states[] = { "reset", "init", "rtr", "rts", "sqd", "sqe", "err" };
+
+#define VERB_NAME(constant, name) name,
+static const char *const verbs[] = { FAULT_VERBS(VERB_NAME) };
+
+static const struct variant {
+	const char *name;
+	enum fault_verb verb;
+} variants[] = {
+	{ "ibv_query_device_ex", VERB_QUERY_DEVICE }, { "ibv_query_gid_ex", VERB_QUERY_GID },
+	{ "ibv_reg_mr_iova", VERB_REG_MR },           { "ibv_reg_mr_iova2", VERB_REG_MR },
+	{ "ibv_create_cq_ex", VERB_CREATE_CQ },       { "ibv_create_srq_ex", VERB_CREATE_SRQ },
+	{ "ibv_create_qp_ex", VERB_CREATE_QP },
+};
+
+const struct word_table fault_statuses = { statuses, ARRAY_SIZE(statuses), sizeof(statuses[0]) };
+const struct word_table fault_events = { events, ARRAY_SIZE(events), sizeof(events[0]) };
+const struct word_table fault_verbs = { verbs, ARRAY_SIZE(verbs), sizeof(verbs[0]) };
+
+/* The index of the entry that `word` names or numbers, or -1 with a complaint. */
+static int index_of(struct word_table table, const char *word, const char *noun,
+                    struct complaint *why)
+{
+	uint64_t number;
+
+	if (text_to_number(word, UINT64_MAX, &number)) {
+		if (number < table.count)
+			return (int)number;
+		complain(why, "unknown %s '%.64s'; the highest is %zu", noun, word,
+		         table.count - 1);
+		return -1;
+	}
+
+	const char *entry = text_look_up(table, word, noun, why);
+
+	return entry ? (int)((size_t)(entry - (const char *)table.entries) / table.entry_size) : -1;
+}
+
+int fault_parse_status(const char *word, const struct fault_status **status, struct complaint *why)
+{
+	struct word_table by_verbs_name = fault_statuses;
+	const char *bare = text_after_prefix(word, "IBV_WC_");
+
+	by_verbs_name.entries = &statuses[0].verbs_name;
+
+	int index = index_of(by_verbs_name, bare, "status", why);
+
+	if (index < 0 && bare == word)
+		index = index_of(fault_statuses, word, "status", why);
+	if (index < 0)
+		return EINVAL;
+	*status = &statuses[index];
+	return 0;
+}
+
+int fault_parse_event(const char *word, uint8_t *event, struct complaint *why)
+{
+	if (text_look_up(WORD_TABLE(cm_events), text_after_prefix(word, "RDMA_CM_EVENT_"), "", why))
+		return complain(why, "'%s' is an event of rdma_cm, which is not available yet",
+		                word);
+
+	int index = index_of(fault_events, text_after_prefix(word, "IBV_EVENT_"), "event", why);
+
+	*event = (uint8_t)index;
+	return index < 0 ? EINVAL : 0;
+}
+
+int fault_parse_state(const char *word, uint8_t *state, struct complaint *why)
+{
+	const char *bare =
+		text_same_word(word, "error") ? "err" : text_after_prefix(word, "IBV_QPS_");
+	int index = index_of(WORD_TABLE(states), bare, "state", why);
+
+	*state = (uint8_t)index;
+	return index < 0 ? EINVAL : 0;
+}
+
+int fault_parse_verb(const char *word, enum fault_verb *verb, struct complaint *why)
+{
+	char name[64];
+
+	if (text_after_prefix(word, "rdma_") != word)
+		return complain(why, "'%.64s' is a call of rdma_cm, which is not available yet",
+		                word);
+	(void)snprintf(name, sizeof(name), "ibv_%s", text_after_prefix(word, "ibv_"));
+
+	const struct variant *variant = text_look_up(WORD_TABLE(variants), name, "verb", why);
+	const char *const *found = text_look_up(fault_verbs, name, "verb", why);
+
+	if (!variant && !found)
+		return EINVAL;
+	*verb = variant ? variant->verb : (enum fault_verb)(found - verbs + 1);
+	return 0;
+}
+
+int fault_parse_errno(const char *word, int *error, struct complaint *why)
+{
+	const char *names[EHWPOISON + 1];
+
+	/* Two numbers have no name, and two have a second. */
+	for (int i = 0; i <= EHWPOISON; i++)
+		names[i] = i && strerrorname_np(i) ? strerrorname_np(i) : "EPERM";
+	names[0] = "0";
+	if (text_same_word(word, "ENOTSUP"))
+		word = "EOPNOTSUPP";
+	if (text_same_word(word, "EWOULDBLOCK"))
+		word = "EAGAIN";
+	*error = index_of(WORD_TABLE(names), word, "errno", why);
+	if (*error == 0)
+		return complain(why, "errno '%.64s' is no failure", word);
+	return *error < 0 ? EINVAL : 0;
+}
+
+const char *fault_event_name(unsigned event)
+{
+	return event < ARRAY_SIZE(events) ? events[event] : "unknown";
+}
+
+const char *fault_state_name(unsigned state)
+{
+	return state < ARRAY_SIZE(states) ? states[state] : "unknown";
+}

@@ -1,0 +1,33 @@
+/* The words that stand for values in a rule, and the names that verbs has for them. */
+#pragma once
+
+#include "fault/rule.h"
+
+struct fault_status {
+	const char *name;
+	const char *verbs_name; /* without IBV_WC_ */
+	/* The vendor code that gives it, or 0 if none does. */
+	uint16_t of_send;
+	uint16_t of_receive;
+	uint16_t of_incoming;
+};
+
+/* Indexed by enum ibv_wc_status. */
+extern const struct word_table fault_statuses;
+/* Arrays of names. Events are indexed by enum ibv_event_type, and verbs by enum fault_verb - 1. */
+extern const struct word_table fault_events;
+extern const struct word_table fault_verbs;
+
+/*
+ * Each takes our word, the C constant with or without its prefix, or where there is one the number.
+ * They return 0, or EINVAL with a complaint.
+ */
+int fault_parse_status(const char *word, const struct fault_status **status, struct complaint *why);
+int fault_parse_event(const char *word, uint8_t *event, struct complaint *why);
+int fault_parse_state(const char *word, uint8_t *state, struct complaint *why);
+int fault_parse_verb(const char *word, enum fault_verb *verb, struct complaint *why);
+int fault_parse_errno(const char *word, int *error, struct complaint *why);
+
+/* These return "unknown" for a number that has no name. */
+const char *fault_event_name(unsigned event);
+const char *fault_state_name(unsigned state);

@@ -1,0 +1,26 @@
+/* What <shadownic.h> looks up by name. */
+#include "util/lock.h"
+#include "wiring/rules.h"
+
+EXPORT int shadownic_inject(const char *rule)
+{
+	int cancel = cancel_disable();
+	int error = process_inject(rule);
+
+	cancel_restore(cancel);
+	return error;
+}
+
+EXPORT int shadownic_heal(const char *name)
+{
+	int cancel = cancel_disable();
+	int error = process_heal(name);
+
+	cancel_restore(cancel);
+	return error;
+}
+
+EXPORT int shadownic_fired(const char *name)
+{
+	return process_has_fired(name);
+}
