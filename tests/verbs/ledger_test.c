@@ -276,6 +276,33 @@ static void sleepers_account_for_every_wr_whenever_the_device_dies(void **state)
 	strike_by_the_clock(true);
 }
 
+/* Above, a post that is refused wakes the sleepers too. */
+static void death_alone_wakes_a_sleeper(void **state)
+{
+	struct endpoint_options options = endpoint_defaults(IBV_QPT_RC);
+
+	require(setenv("SHADOWNIC_FAULT", "device-fatal,after=1", 1) == 0);
+	options.with_channel = true;
+
+	struct pair idle = pair_open(options);
+	struct pair busy = pair_open(options);
+
+	post_recv(idle.sender, 1, 0, 8);
+	post_send(idle.sender, IBV_WR_SEND, 2, 8);
+	require(ibv_req_notify_cq(idle.sender->send_cq, 0) == 0);
+	post_recv(busy.receiver, 3, 0, 8);
+	require(ibv_req_notify_cq(busy.receiver->recv_cq, 1) == 0);
+	post_send(busy.sender, IBV_WR_SEND, 4, 8);
+	expect_cq_event(idle.sender->send_cq);
+	expect_cq_event(busy.receiver->recv_cq);
+	expect_flush(idle.sender->send_cq, 2);
+	expect_flush(idle.sender->recv_cq, 1);
+	expect_flush(busy.receiver->recv_cq, 3);
+	expect_flush(busy.sender->send_cq, 4);
+	pair_close(idle);
+	pair_close(busy);
+}
+
 static void exactly_the_wrs_before_the_trigger_succeed(void **state)
 {
 	require(setenv("SHADOWNIC_FAULT", "device-fatal,after=3", 1) == 0);
@@ -304,6 +331,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(sleepers_account_for_every_wr_wherever_the_device_dies),
 		cmocka_unit_test(pollers_account_for_every_wr_whenever_the_device_dies),
 		cmocka_unit_test(sleepers_account_for_every_wr_whenever_the_device_dies),
+		cmocka_unit_test(death_alone_wakes_a_sleeper),
 		cmocka_unit_test(exactly_the_wrs_before_the_trigger_succeed),
 	};
 

@@ -140,10 +140,13 @@ static void give_back(struct borrower *borrower)
 static void stopped_peer_is_waited_for_and_holds_up_no_other(void **state)
 {
 	struct borrower stopped = borrow();
+	struct borrower with_room = borrow(); /* stopped too, but its ring never fills */
 	struct borrower running = borrow();
 	struct pair datagrams = pair_open(endpoint_defaults(IBV_QPT_UD));
 	struct endpoint *waiting = stopped.reliable;
 
+	peer_stop(&with_room.peer);
+	post_send(with_room.reliable, IBV_WR_RDMA_WRITE, 1, 8);
 	peer_stop(&stopped.peer);
 	pattern_fill(waiting->buffer, LARGE, 1);
 	post_recv(waiting, 9, 0, 0);
@@ -161,6 +164,9 @@ static void stopped_peer_is_waited_for_and_holds_up_no_other(void **state)
 	}
 	expect_no_wc(waiting->recv_cq);
 	assert_int_equal(state_of(waiting->qp), IBV_QPS_RTS);
+	expect_no_wc(with_room.reliable->send_cq);
+	peer_continue(&with_room.peer);
+	expect_success(with_room.reliable->send_cq, 1);
 	peer_continue(&stopped.peer);
 	expect_success(waiting->send_cq, 1);
 	expect_success(waiting->send_cq, 2);
@@ -169,6 +175,7 @@ static void stopped_peer_is_waited_for_and_holds_up_no_other(void **state)
 	expect_success(waiting->send_cq, 3);
 	expect_pattern(waiting->buffer, LARGE, 1);
 	give_back(&stopped);
+	give_back(&with_room);
 	give_back(&running);
 	pair_close(datagrams);
 }
