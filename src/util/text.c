@@ -152,7 +152,10 @@ bool text_same_word(const char *a, const char *b)
 	return strlen(a) == strlen(b) && !*text_after_prefix(a, b);
 }
 
-/* How many letters must be inserted, removed or replaced to turn `word` into `name`. */
+/*
+ * How many letters must be inserted or removed to turn `word` into `name`. A replacement is one of
+ * each, so that a name typed with a part left out is nearer than another name of the same length.
+ */
 static uint32_t edit_distance(const char *word, const char *name)
 {
 	uint32_t length = (uint32_t)strnlen(word, MAX_WORD);
@@ -164,7 +167,7 @@ static uint32_t edit_distance(const char *word, const char *name)
 		uint32_t diagonal = row[0]++;
 
 		for (uint32_t i = 1; i <= length; i++) {
-			uint32_t replace = diagonal + (fold(word[i - 1]) != fold(*name));
+			uint32_t replace = diagonal + (fold(word[i - 1]) == fold(*name) ? 0 : 2);
 
 			diagonal = row[i];
 			row[i] = min_u32(replace, min_u32(row[i], row[i - 1]) + 1);

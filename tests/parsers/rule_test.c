@@ -298,7 +298,7 @@ static void lists_are_limited_in_length_and_size(void **state)
 	expect_refusal(text, "more than 1000 rules");
 
 	memset(text, 'x', FAULT_MAX_TEXT);
-	expect_refusal(text, "the nearest is 'device-fatal'");
+	expect_refusal(text, "unknown kind of fault 'xxx");
 	text[FAULT_MAX_TEXT] = 'x';
 	expect_refusal(text, "1 MiB");
 }
