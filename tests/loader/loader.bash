@@ -103,8 +103,8 @@ test_exports_cover_newer_rdma_core() {
 test_only_verbs_and_hooks_are_exported() {
 	exports_of "$(real_library libc.so.6)" | sed 's/@.*//' | sort -u >libc
 	exports_of "$library" | grep -vE '@@(IBVERBS|RDMACM)_' | sort >unversioned
-	expect_output $'__asan_default_options\nibv_query_gid_type\nibv_wr_opcode_str' \
-		comm -23 unversioned libc
+	expect_output "$(printf '%s\n' __asan_default_options ibv_query_gid_type ibv_wr_opcode_str \
+		shadownic_{fired,heal,inject})" comm -23 unversioned libc
 }
 
 test_library_stands_alone_and_stays_loaded() {
