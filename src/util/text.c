@@ -153,24 +153,30 @@ bool text_same_word(const char *a, const char *b)
 }
 
 /*
- * How many letters must be inserted or removed to turn `word` into `name`. A replacement is one of
- * each, so that a name typed with a part left out is nearer than another name of the same length.
+ * What it costs to turn `word` into `name`. To insert or remove a letter is cheaper than to replace
+ * one, so that a name typed with a part left out is nearer than another name of the same length.
  */
 static uint32_t edit_distance(const char *word, const char *name)
 {
+	enum {
+		GAP = 2,
+		REPLACEMENT = 3
+	};
 	uint32_t length = (uint32_t)strnlen(word, MAX_WORD);
 	uint32_t row[MAX_WORD + 1];
 
 	for (uint32_t i = 0; i <= length; i++)
-		row[i] = i;
+		row[i] = i * GAP;
 	for (; *name; name++) {
-		uint32_t diagonal = row[0]++;
+		uint32_t diagonal = row[0];
 
+		row[0] += GAP;
 		for (uint32_t i = 1; i <= length; i++) {
-			uint32_t replace = diagonal + (fold(word[i - 1]) == fold(*name) ? 0 : 2);
+			uint32_t replace =
+				diagonal + (fold(word[i - 1]) == fold(*name) ? 0 : REPLACEMENT);
 
 			diagonal = row[i];
-			row[i] = min_u32(replace, min_u32(row[i], row[i - 1]) + 1);
+			row[i] = min_u32(replace, min_u32(row[i], row[i - 1]) + GAP);
 		}
 	}
 	return row[length];
