@@ -235,6 +235,16 @@ static int adopt(struct rulebook *book, struct fault_rule *rule)
 	return 0;
 }
 
+/* Its twin would strike at the same points, and each strike would be counted twice. */
+static bool is_held(const struct rulebook *book, const struct fault_rule *rule)
+{
+	for (const struct held_rule *held = book->newest; held; held = held->older) {
+		if (strcmp(held->rule.text, rule->text) == 0)
+			return true;
+	}
+	return false;
+}
+
 static int take_rules(struct rulebook *book, struct fault_rule_list *list)
 {
 	struct record_rule *tallies[RECORD_MAX_NESTING + 1];
@@ -248,6 +258,8 @@ static int take_rules(struct rulebook *book, struct fault_rule_list *list)
 	for (unsigned i = 0; !error && i < list->count; i++) {
 		struct fault_rule *rule = &list->rules[i];
 
+		if (is_held(book, rule))
+			continue;
 		if (!rulebook_is_meant_for(book, rule)) {
 			enter_in_records(book, rule, ORIGIN_SETTINGS, tallies);
 			continue;
