@@ -13,8 +13,7 @@ static int say_nobody(const struct options *options, const char *folder)
 {
 	if (options->pid)
 		log_line("nothing matched: neither process %d nor a descendant has opened a device "
-		         "on "
-		         "the fabric in %s",
+		         "on the fabric in %s",
 		         options->pid, folder);
 	else
 		log_line("nothing matched: no process has opened a device on the fabric in %s",
@@ -133,7 +132,8 @@ int command_heal(const struct options *options)
 		return sync_host(folder);
 	if (of_host || outcome.matched)
 		return 0;
-	if (!outcome.asked)
+	/* With no --pid, the host's faults were searched too. */
+	if (!outcome.asked && options->pid)
 		return say_nobody(options, folder);
 	log_line("nothing matched: no rule%s%.255s%s is in force or able to fire",
 	         name ? " named '" : "", name ? name : "", name ? "'" : "");
