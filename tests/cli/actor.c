@@ -65,15 +65,15 @@ static void try_cq(const char *unused)
 	print_error(trial ? ibv_destroy_cq(trial) : errno);
 }
 
-static void connect_to_itself(void)
+static void connect_to(uint32_t qpn, uint8_t timeout)
 {
 	struct ibv_qp_attr attr = {
 		.qp_state = IBV_QPS_INIT,
 		.port_num = 1,
 		.path_mtu = IBV_MTU_1024,
-		.dest_qp_num = qp->qp_num,
+		.dest_qp_num = qpn,
 		.ah_attr = { .is_global = 1, .port_num = 1, .grh.hop_limit = 1 },
-		.timeout = 14,
+		.timeout = timeout,
 		.retry_cnt = 7,
 		.rnr_retry = 7,
 	};
@@ -92,8 +92,8 @@ static void connect_to_itself(void)
 	                               IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC));
 }
 
-/* A QP that talks to itself. The steps that follow use the newest. */
-static void create_qp(const char *unused)
+/* The steps that follow use the newest. */
+static void create_unconnected_qp(void)
 {
 	if (!pd) {
 		REQUIRE(pd = ibv_alloc_pd(context));
@@ -109,7 +109,20 @@ static void create_qp(const char *unused)
 	};
 
 	REQUIRE(qp = ibv_create_qp(pd, &init));
-	connect_to_itself();
+}
+
+/* A QP that talks to itself. */
+static void create_qp(const char *unused)
+{
+	create_unconnected_qp();
+	connect_to(qp->qp_num, 14);
+}
+
+/* A QP whose peer is not there, and which waits for hours before each retry. */
+static void create_orphan(const char *unused)
+{
+	create_unconnected_qp();
+	connect_to(0xfffffc, 31);
 }
 
 static void destroy_qp(const char *unused)
@@ -246,13 +259,28 @@ static const struct {
 	const char *name;
 	void (*act)(const char *argument);
 } steps[] = {
-	{ "open", open_device },    { "close", close_device }, { "pd", try_pd },
-	{ "cq", try_cq },           { "qp", create_qp },       { "destroy", destroy_qp },
-	{ "send", post_sends },     { "recv", post_receives }, { "poll", poll_completions },
-	{ "events", print_events }, { "port", print_port },    { "inject", inject },
-	{ "heal", heal },           { "fired", fired },        { "repeat", repeat },
-	{ "fork", fork_and_wait },  { "exit", exit_with },     { "_exit", exit_abruptly },
-	{ "raise", raise_signal },  { "obey", obey },          { "note", ignore },
+	{ "open", open_device },
+	{ "close", close_device },
+	{ "pd", try_pd },
+	{ "cq", try_cq },
+	{ "qp", create_qp },
+	{ "destroy", destroy_qp },
+	{ "send", post_sends },
+	{ "recv", post_receives },
+	{ "poll", poll_completions },
+	{ "events", print_events },
+	{ "port", print_port },
+	{ "inject", inject },
+	{ "heal", heal },
+	{ "fired", fired },
+	{ "repeat", repeat },
+	{ "fork", fork_and_wait },
+	{ "exit", exit_with },
+	{ "_exit", exit_abruptly },
+	{ "raise", raise_signal },
+	{ "obey", obey },
+	{ "note", ignore },
+	{ "orphan", create_orphan },
 };
 
 static void perform(char *step)
