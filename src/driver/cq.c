@@ -11,9 +11,8 @@ static int allocate_ring(struct drv_device *device, struct drv_cq *cq, uint32_t 
 {
 	cq->count = max_u32(round_up_pow2(wanted), HW_MIN_RING_BYTES / sizeof(struct hw_cqe));
 	cq->capacity = drv_size(device, wanted, cq->count);
-	/* The false CQEs of a fault must not take the room of true ones. */
-	if (faults_are_on(device->faults))
-		cq->count *= 4;
+	/* A rule may be injected at any time, and its false CQEs need room of their own. */
+	cq->count *= 2;
 	/* One spare, to align it: calloc leaves a large ring untouched, and aligned_alloc would
 	 * not. */
 	cq->allocation = calloc(cq->count + 1, sizeof(struct hw_cqe));
@@ -40,7 +39,7 @@ int drv_cq_create(struct drv_device *device, struct drv_cq *cq, uint32_t wanted)
 	struct hw_command command = {
 		.opcode = HW_CREATE_CQ,
 		.create_cq = { .entries = cq->entries, .count = cq->count, .head = &cq->head,
-.limit = cq->capacity == cq->count ? 0 : cq->capacity,
+.limit = cq->capacity,
 .polled = &cq->polled,
 },
 	};

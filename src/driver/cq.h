@@ -37,7 +37,7 @@ struct drv_cq {
 
 	pthread_mutex_t lock; /* guards the rest, and the consumer's side of each queue on the CQ */
 	atomic_uint head;     /* the device reads it, to find out whether there is room */
-	atomic_uint polled;   /* and this, if the capacity is not the ring's */
+	atomic_uint polled;   /* and this, to hold the CQ to its capacity */
 	atomic_bool has_backlog; /* something is held or listed; for a look without the lock */
 	struct drv_retirement held;
 	struct list flushing_sends;

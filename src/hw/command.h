@@ -42,8 +42,7 @@ struct hw_create_cq {
 	struct hw_cqe *entries;
 	uint32_t count;          /* a power of two */
 	const atomic_uint *head; /* the driver's next index; the device never overwrites it */
-	/* Not 0: it overruns when more completions than this are unpolled, though the ring has
-	 * room. */
+	/* It overruns when more completions than this are unpolled. At most half of `count`. */
 	uint32_t limit;
 	const atomic_uint *polled; /* the sum of `completions` for what the program has had */
 };

@@ -104,8 +104,7 @@ static uint32_t weight_of(const struct nic_cq *cq, uint32_t completions)
 bool nic_cq_claim_room(struct nic_cq *cq, uint32_t completions)
 {
 	if (likely(!cq->overflowed && unread_entries(cq) < cq->count &&
-	           (!cq->limit ||
-	            unpolled_completions(cq) + weight_of(cq, completions) <= cq->limit)))
+	           unpolled_completions(cq) + weight_of(cq, completions) <= cq->limit))
 		return true;
 	nic_cq_break(cq);
 	return false;
@@ -135,7 +134,7 @@ bool nic_cq_write(struct nic_cq *cq, const struct nic_completion *completion)
 	return true;
 }
 
-/* A CQ that was made while there were rules has a limit of a quarter of its ring. */
+/* The limit is at most half of the ring, so the other half is free for these. */
 bool nic_cq_write_noise(struct nic_cq *cq, const struct nic_completion *completion)
 {
 	if (cq->overflowed || unread_entries(cq) >= cq->count / 2)

@@ -91,7 +91,7 @@ TEST(a_cq_holds_exactly_as_many_entries_as_it_reports)
 {
 	struct cq *cq = cq_create(local, 100);
 
-	assert_int_equal(cq->drv.count, 128);
+	assert_int_equal(cq->drv.capacity, 128);
 	post_requests(sender_on(cq), 1, 128);
 	assert_int_equal(cq->errors, 0);
 	post_requests(sender_on(cq), 129, 129);
