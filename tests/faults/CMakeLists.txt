@@ -1,0 +1,25 @@
+# Each fault, as the program and its peer in another process see it.
+add_library(faults_support STATIC support/remote.c support/support.c)
+target_include_directories(faults_support PUBLIC . ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(faults_support PUBLIC verbs_harness)
+
+foreach(name cqe_error device event link qp)
+  add_executable(faults_${name} ${name}_test.c)
+  target_link_libraries(faults_${name} PRIVATE faults_support)
+  add_isolated_test(faults.${name} shadownic run -- faults_${name})
+endforeach()
+
+# add_bytes_test(NAME OPTION...): the byte-checking test on RC. `run` fails if a rule never fires.
+function(add_bytes_test name)
+  add_isolated_test(faults.bytes_${name} env TEST_MAX_BYTES=65536 TEST_ACK_TIMEOUT=10
+    shadownic run ${ARGN} -- verbs_bytes rc_*)
+endfunction()
+
+set(false_cqes
+  --fault cqe-duplicate,rate=30% --fault cqe-duplicate,rate=30%,op=recv
+  --fault cqe-garbage,rate=30% --fault cqe-garbage,rate=30%,op=recv)
+set(bad_link
+  --fault drop,rate=5% --fault reorder,rate=5% --fault duplicate,rate=5% --fault corrupt,rate=5%)
+add_bytes_test(among_false_cqes ${false_cqes})
+add_bytes_test(on_a_bad_link ${false_cqes} ${bad_link})
+add_bytes_test(when_strict --strict)
