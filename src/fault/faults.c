@@ -155,7 +155,9 @@ static void open_gate(struct faults *faults, struct fault_state *state)
 	state->gated = false;
 	if (!state->timed)
 		return;
-	if (fault_strikes_qp(kind)) {
+	/* Only a device knows if it has the QP. A partition picks its QPs packet by packet. */
+	if (fault_strikes_qp(kind) ||
+	    (fault_rule_names_qp(state->rule) && kind != FAULT_PARTITION)) {
 		fault_order(faults, state, ALL_DEVICES, 0);
 		return;
 	}

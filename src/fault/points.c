@@ -277,6 +277,8 @@ bool faults_order_strikes(struct faults *faults, const struct fault_order *order
 
 	bool strikes = state->order_has_fired;
 
+	if (strikes && state->in_force)
+		state->devices |= fault_device_bits(site->device);
 	faults_unlock(faults);
 	return strikes;
 }
@@ -297,6 +299,7 @@ struct fault_conditions faults_conditions(struct faults *faults, const struct de
 		conditions.port_down |= kind == FAULT_PORT_DOWN;
 		conditions.port_down_for_good |= kind == FAULT_PORT_DOWN && !state->rule->for_ns;
 		conditions.gid_changed |= kind == FAULT_GID_CHANGE;
+		conditions.gid_will_return |= kind == FAULT_GID_CHANGE && state->rule->for_ns;
 	}
 	faults_unlock(faults);
 	return conditions;

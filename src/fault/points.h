@@ -15,6 +15,7 @@ struct fault_conditions {
 	bool port_down;
 	bool port_down_for_good; /* with no `for=` */
 	bool gid_changed;
+	bool gid_will_return; /* by `for=` */
 };
 
 /*

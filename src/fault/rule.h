@@ -121,11 +121,16 @@ static inline bool fault_rule_is_immediate(const struct fault_rule *rule)
 	       !rule->op && !rule->verb;
 }
 
+static inline bool fault_rule_names_qp(const struct fault_rule *rule)
+{
+	return rule->qpn || rule->nth_qp || rule->has_peer;
+}
+
 /* Whether, injected, it strikes the whole host at once, whichever processes are there. */
 static inline bool fault_rule_needs_no_process(const struct fault_rule *rule)
 {
 	return rule->host_scope && fault_rule_is_immediate(rule) && !rule->has_at && !rule->exe &&
-	       !rule->argv && !rule->has_rank && !rule->qpn && !rule->nth_qp && !rule->has_peer;
+	       !rule->argv && !rule->has_rank && !fault_rule_names_qp(rule);
 }
 
 static inline bool fault_rule_is_random(const struct fault_rule *rule)

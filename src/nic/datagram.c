@@ -96,8 +96,12 @@ void nic_datagram_receive(struct nic_qp *qp, const struct packet *packet, const 
 	if (packet->opcode != PACKET_SEND || packet->key != qp->attr.qkey ||
 	    packet->length < HW_GRH_BYTES || packet->length > HW_GRH_BYTES + HW_MTU)
 		return;
-	if (faults_are_on(qp->nic->faults) && !nic_strike_request(qp, packet, &error))
-		return;
+	if (faults_are_on(qp->nic->faults)) {
+		struct gid sender = grh_source(payload);
+
+		if (!nic_strike_request(qp, packet, &sender, &error))
+			return;
+	}
 	if (!nic_receive_take(qp) || !nic_cq_claim_room(qp->recv_cq.cq, 1))
 		return;
 	if (!error)

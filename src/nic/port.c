@@ -146,6 +146,11 @@ bool nic_port_is_cut(const struct nic_qp *qp)
 	       (qp->transport != PACKET_UD && qp->has_changed_gid != port->gid_changed);
 }
 
+static bool is_cut_for_good(const struct nic_port *port)
+{
+	return port->down ? port->down_for_good : !port->gid_will_return;
+}
+
 static enum fault_op op_of(const struct packet *packet)
 {
 	static const enum fault_op ops[] = {
@@ -197,7 +202,7 @@ static bool passes_freely(struct nic_qp *qp, struct passage *passage)
 
 	passage->lost = nic_port_is_cut(qp);
 	qp->cut_for_good[lane->is_inbound] =
-		passage->lost ? nic->port.down_for_good
+		passage->lost ? is_cut_for_good(&nic->port)
 			      : faults_wait_at(nic->faults, POINT_PACKET) && ask_rules(qp, passage);
 	if (passage->lost)
 		return false;

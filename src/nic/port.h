@@ -24,6 +24,7 @@ struct nic_port {
 	bool down;
 	bool down_for_good;
 	bool gid_changed;
+	bool gid_will_return;
 	struct gid gids[MAX_GIDS];
 	struct nic_notifier notifier;
 	struct nic_lane lanes[2];

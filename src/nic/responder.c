@@ -275,7 +275,7 @@ static void receive_reliable(struct nic_qp *qp, const struct packet *packet, con
 	}
 	if (!continues_properly(responder, packet))
 		error = HW_ERR_RX_OP_REQ;
-	else if (faults_are_on(qp->nic->faults) && !nic_strike_request(qp, packet, &error))
+	else if (faults_are_on(qp->nic->faults) && !nic_strike_request(qp, packet, NULL, &error))
 		return;
 	if (!error)
 		error = is_message(packet) ? accept_message(qp, packet, payload)
@@ -299,7 +299,7 @@ static void receive_unreliable(struct nic_qp *qp, const struct packet *packet, c
 		responder->in_message = false;
 	if (!is_message(packet) || !continues_properly(responder, packet))
 		return;
-	if (faults_are_on(qp->nic->faults) && !nic_strike_request(qp, packet, &error))
+	if (faults_are_on(qp->nic->faults) && !nic_strike_request(qp, packet, NULL, &error))
 		return;
 	if (error) {
 		nic_responder_fail(qp, error, true);

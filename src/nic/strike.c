@@ -39,6 +39,7 @@ static void take_on_conditions(struct nic *nic)
 		           conditions.port_down ? HW_EQE_PORT_DOWN : HW_EQE_PORT_ACTIVE);
 	nic->port.down = conditions.port_down;
 	nic->port.down_for_good = conditions.port_down_for_good;
+	nic->port.gid_will_return = conditions.gid_will_return;
 	if (conditions.gid_changed != nic->port.gid_changed)
 		change_gids(nic);
 }
@@ -162,13 +163,14 @@ enum hw_error nic_cause_of_nak(enum hw_error nak_error, bool is_send)
 }
 
 /* Returns the vendor code of a cqe-error among those that strike. */
-static enum hw_error ask(struct nic_qp *qp, enum fault_point point, enum fault_op op)
+static enum hw_error ask(struct nic_qp *qp, enum fault_point point, const struct gid *sender)
 {
 	struct fault_site site = nic_fault_site(qp, point);
 	enum hw_error error = HW_OK;
 	struct fault_hits hits;
 
-	site.op = op;
+	site.op = point == POINT_RECV ? FAULT_OP_RECV : FAULT_OP_INCOMING;
+	site.peer = sender ? sender : site.peer;
 	faults_ask(qp->nic->faults, &site, &hits);
 	for (unsigned i = 0; i < hits.count; i++) {
 		if (hits.rules[i]->kind == FAULT_CQE_ERROR)
@@ -184,7 +186,8 @@ static bool can_still_serve(const struct nic_qp *qp)
 	       !nic_port_is_cut(qp);
 }
 
-bool nic_strike_request(struct nic_qp *qp, const struct packet *packet, enum hw_error *error)
+bool nic_strike_request(struct nic_qp *qp, const struct packet *packet, const struct gid *sender,
+                        enum hw_error *error)
 {
 	struct faults *faults = qp->nic->faults;
 	bool needs_receive = nic_packet_needs_receive(packet);
@@ -195,7 +198,7 @@ bool nic_strike_request(struct nic_qp *qp, const struct packet *packet, enum hw_
 	if (faults_wait_at(faults, POINT_INCOMING) && (packet->flags & PACKET_FIRST) &&
 	    !qp->responder.counted) {
 		qp->responder.counted = qp->transport == PACKET_RC;
-		*error = nic_cause_of_nak(ask(qp, POINT_INCOMING, FAULT_OP_INCOMING), is_send);
+		*error = nic_cause_of_nak(ask(qp, POINT_INCOMING, sender), is_send);
 	}
 	if (!can_still_serve(qp))
 		return false;
@@ -204,7 +207,7 @@ bool nic_strike_request(struct nic_qp *qp, const struct packet *packet, enum hw_
 			nic_receive_take(qp);
 	} else if (faults_wait_at(faults, POINT_RECV) && needs_receive && !qp->receive.held &&
 	           nic_receive_take(qp)) {
-		*error = ask(qp, POINT_RECV, FAULT_OP_RECV);
+		*error = ask(qp, POINT_RECV, sender);
 	}
 	return can_still_serve(qp);
 }

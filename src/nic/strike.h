@@ -15,9 +15,11 @@ void nic_strike(struct nic_qp *qp, const struct fault_rule *rule, enum fault_poi
 
 /*
  * A request is about to be served. Returns false if a fault has come first and the packet is lost.
- * Otherwise `error` is what the request must be refused with, or HW_OK.
+ * Otherwise `error` is what the request must be refused with, or HW_OK. `sender` is a datagram's
+ * source, and NULL on a connected QP.
  */
-bool nic_strike_request(struct nic_qp *qp, const struct packet *packet, enum hw_error *error);
+bool nic_strike_request(struct nic_qp *qp, const struct packet *packet, const struct gid *sender,
+                        enum hw_error *error);
 
 /* What a responder must have met, to answer a request with the NAK that `nak_error` stands for. */
 enum hw_error nic_cause_of_nak(enum hw_error nak_error, bool is_send);
