@@ -3,7 +3,7 @@ add_library(faults_support STATIC support/remote.c support/support.c)
 target_include_directories(faults_support PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(faults_support PUBLIC verbs_harness)
 
-foreach(name cqe_error device event link qp)
+foreach(name cqe_error device event field link place qp strict time_scale trigger verb)
   add_executable(faults_${name} ${name}_test.c)
   target_link_libraries(faults_${name} PRIVATE faults_support)
   add_isolated_test(faults.${name} shadownic run -- faults_${name})
@@ -23,3 +23,7 @@ set(bad_link
 add_bytes_test(among_false_cqes ${false_cqes})
 add_bytes_test(on_a_bad_link ${false_cqes} ${bad_link})
 add_bytes_test(when_strict --strict)
+
+add_executable(faults_header header_test.c)
+target_include_directories(faults_header PRIVATE ${PROJECT_SOURCE_DIR}/include)
+add_test(NAME faults.header_off_the_device COMMAND faults_header)

@@ -47,24 +47,6 @@ static void qp_fatal_on_an_srq_flushes_only_the_receive_that_it_took(void **stat
 	close_both(near, far);
 }
 
-/* CQ_ERR for the CQ and QP_FATAL for each QP, in any order. */
-static void expect_cq_to_fail(struct ibv_cq *cq, struct ibv_qp *one, struct ibv_qp *other)
-{
-	const void *awaited[] = { cq, one, other };
-
-	for (int left = other ? 3 : 2; left > 0; left--) {
-		struct ibv_async_event event;
-		size_t i = 0;
-
-		require(await_event(cq->context, &event));
-		while (awaited[i] != event.element.qp)
-			require(++i < COUNT_OF(awaited));
-		assert_int_equal(event.event_type, i ? IBV_EVENT_QP_FATAL : IBV_EVENT_CQ_ERR);
-		awaited[i] = NULL;
-		ibv_ack_async_event(&event);
-	}
-}
-
 static void cq_error_fails_every_qp_of_the_cq(void **state)
 {
 	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));

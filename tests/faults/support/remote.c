@@ -116,13 +116,14 @@ static struct order give_with_text(struct remote *far, struct order order, const
 	return give(far, order);
 }
 
-struct remote *remote_open(struct endpoint_options options, const char *variable)
+struct remote *remote_open(struct endpoint_options options, const char *rules)
 {
 	struct remote *far = zeroed(1, sizeof(*far));
+	char variable[256];
 
+	snprintf(variable, sizeof(variable), "SHADOWNIC_FAULT=%s", rules ? rules : "");
 	far->copy = zeroed(options.size, 1);
-	far->process =
-		peer_start_with(obey, (const char *[]){ "SHADOWNIC_FAULT=", variable, NULL });
+	far->process = peer_start(obey, variable);
 	peer_write(&far->process, &options, sizeof(options));
 	peer_read(&far->process, &far->address, sizeof(far->address));
 	return far;

@@ -17,8 +17,8 @@ enum queue {
 	RECEIVES,
 };
 
-/* It starts with no rule. `variable`, such as "SHADOWNIC_SEED=1", may be NULL. */
-struct remote *remote_open(struct endpoint_options options, const char *variable);
+/* It starts with these rules, or with none for NULL. */
+struct remote *remote_open(struct endpoint_options options, const char *rules);
 /* Takes both QPs through RESET to RTS. */
 void remote_connect(struct remote *far, struct endpoint *near);
 /* With the same options as `near`, and connected to it. */

@@ -2,6 +2,7 @@
 
 #include <shadownic.h>
 #include <stdio.h>
+#include <sys/mman.h>
 
 enum {
 	PATTERN = 7,
@@ -39,6 +40,11 @@ bool has_fired(const char *name)
 
 	require(answer != ENOSYS);
 	return answer;
+}
+
+void expect_ms_since(uint64_t start_ns, unsigned ms)
+{
+	assert_in_range((now_ns() - start_ns) / 1000000, ms, UINT32_MAX);
 }
 
 struct endpoint_options impatient(enum ibv_qp_type type)
@@ -116,6 +122,23 @@ void expect_own_event(const struct endpoint *near, enum ibv_event_type type)
 	expect_event(near->context, type, names_qp ? near->qp : NULL);
 }
 
+void expect_cq_to_fail(struct ibv_cq *cq, struct ibv_qp *one, struct ibv_qp *other)
+{
+	const void *awaited[] = { cq, one, other };
+
+	for (int left = other ? 3 : 2; left > 0; left--) {
+		struct ibv_async_event event;
+		size_t i = 0;
+
+		require(await_event(cq->context, &event));
+		while (awaited[i] != event.element.qp)
+			require(++i < COUNT_OF(awaited));
+		assert_int_equal(event.event_type, i ? IBV_EVENT_QP_FATAL : IBV_EVENT_CQ_ERR);
+		awaited[i] = NULL;
+		ibv_ack_async_event(&event);
+	}
+}
+
 void expect_quiet(const struct endpoint *near)
 {
 	expect_no_wc(near->send_cq);
@@ -158,4 +181,16 @@ void close_both(struct endpoint *near, struct remote *far)
 	expect_both_quiet(near, far);
 	remote_close(far);
 	endpoint_close(near);
+}
+
+void close_dead(struct endpoint *near)
+{
+	assert_int_equal(ibv_destroy_qp(near->qp), EIO);
+	assert_int_equal(ibv_destroy_cq(near->send_cq), EIO);
+	assert_int_equal(ibv_dereg_mr(near->mr), EIO);
+	assert_int_equal(ibv_dealloc_pd(near->pd), EIO);
+	assert_int_equal(ibv_close_device(near->context), 0);
+	require(!near->channel || ibv_destroy_comp_channel(near->channel) == 0);
+	require(munmap(near->buffer, near->options.size) == 0);
+	free(near);
 }

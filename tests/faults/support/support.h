@@ -6,7 +6,6 @@
 enum {
 	MTU = 4096,
 	MESSAGE = 100, /* bytes, where the length does not matter */
-	TIMEOUT_NEVER = 0,
 	TIMEOUT_OF_HOURS = 31,
 };
 
@@ -16,6 +15,9 @@ void configure(const char *variable, const char *value);
 __attribute__((format(printf, 1, 2))) void inject(const char *format, ...);
 void heal(const char *name);
 bool has_fired(const char *name);
+
+/* What must take at least so long. Nothing here bounds a time from above. */
+void expect_ms_since(uint64_t start_ns, unsigned ms);
 
 /* As endpoint_defaults(), but it gives up on a dead peer within 35 ms. */
 struct endpoint_options impatient(enum ibv_qp_type type);
@@ -39,10 +41,16 @@ void expect_landed(const uint8_t *memory, size_t landed, size_t length);
 
 /* An event that names a QP must name this endpoint's. */
 void expect_own_event(const struct endpoint *near, enum ibv_event_type type);
+/* CQ_ERR for the CQ and QP_FATAL for each QP, in any order. `other` may be NULL. */
+void expect_cq_to_fail(struct ibv_cq *cq, struct ibv_qp *one, struct ibv_qp *other);
 /* No completion and no event is waiting. */
 void expect_quiet(const struct endpoint *near);
 void expect_both_quiet(const struct endpoint *near, struct remote *far);
 
+/* One WRITE, with its completion. */
+#define expect_write(near, status)                              \
+	(post_send(near, IBV_WR_RDMA_WRITE, __LINE__, MESSAGE), \
+	 expect_wc((near)->send_cq, __LINE__, status))
 /* One SEND, checked byte for byte, with both of its completions. */
 void expect_send_arrives(const struct endpoint *near, struct remote *far);
 /* The far QP has noticed nothing, until a WRITE of its own runs out of retries. */
@@ -50,3 +58,5 @@ void expect_far_to_find_silence(struct remote *far);
 
 /* Neither may have anything left to report. */
 void close_both(struct endpoint *near, struct remote *far);
+/* On a strict device that has died, every destroy fails and only closing it succeeds. */
+void close_dead(struct endpoint *near);
