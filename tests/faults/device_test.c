@@ -108,6 +108,22 @@ static void longer_outage_exhausts_the_retries_of_both_ends(void **state)
 	close_both(near, far);
 }
 
+static void port_events_reach_every_context_and_name_the_port(void **state)
+{
+	struct ibv_context *contexts[] = { open_device(0), open_device(0) };
+	struct ibv_async_event event;
+
+	inject("port-down,for=10ms");
+	for (size_t i = 0; i < 2 * COUNT_OF(contexts); i++) {
+		require(await_event(contexts[i % 2], &event));
+		assert_int_equal(event.event_type,
+		                 i < 2 ? IBV_EVENT_PORT_ERR : IBV_EVENT_PORT_ACTIVE);
+		assert_int_equal(event.element.port_num, PORT);
+		ibv_ack_async_event(&event);
+	}
+	require(ibv_close_device(contexts[0]) == 0 && ibv_close_device(contexts[1]) == 0);
+}
+
 static void check_lost_in_an_outage(enum ibv_qp_type type)
 {
 	struct endpoint *near = endpoint_open(impatient(type));
@@ -216,6 +232,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(healed_device_can_be_opened_anew),
 		cmocka_unit_test(rc_survives_an_outage_shorter_than_its_retries),
 		cmocka_unit_test(longer_outage_exhausts_the_retries_of_both_ends),
+		cmocka_unit_test(port_events_reach_every_context_and_name_the_port),
 		cmocka_unit_test(uc_and_ud_sends_succeed_and_are_lost_in_an_outage),
 		cmocka_unit_test(gid_change_cuts_old_connections_and_allows_new_ones),
 		cmocka_unit_test(killed_sender_has_delivered_only_what_came_before),

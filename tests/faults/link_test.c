@@ -174,6 +174,36 @@ static void rc_executes_each_request_once_whatever_befalls_a_packet(void **state
 	close_both(near, far);
 }
 
+/* Each add returns the count of those before it, so one that was executed twice leaves a gap. */
+static void atomics_are_executed_once_on_a_link_that_is_bad_both_ways(void **state)
+{
+	const char *const kinds[] = { "drop", "reorder", "duplicate", "corrupt" };
+	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct remote *far = remote_open_to(near);
+	struct request request;
+	uint64_t counts[32];
+	uint64_t total = 0;
+
+	for (size_t i = 0; i < COUNT_OF(kinds); i++)
+		inject("%s,rate=5%%,dir=both", kinds[i]);
+	for (int round = 0; round < 20; round++) {
+		for (size_t i = 0; i < COUNT_OF(counts); i++) {
+			request_init(&request, near, IBV_WR_ATOMIC_FETCH_AND_ADD, i, 8);
+			request.sge.addr += 8 * i;
+			request_post(near, &request);
+		}
+		for (size_t i = 0; i < COUNT_OF(counts); i++)
+			expect_success(near->send_cq, i);
+		memcpy(counts, memory_of(near), sizeof(counts));
+		for (size_t i = 0; i < COUNT_OF(counts); i++)
+			assert_int_equal(counts[i], total++);
+	}
+	for (size_t i = 0; i < COUNT_OF(kinds); i++)
+		require(has_fired(kinds[i]));
+	assert_memory_equal(remote_memory(far, sizeof(total)), &total, sizeof(total));
+	close_both(near, far);
+}
+
 static void rc_spends_one_retry_on_each_loss(void **state)
 {
 	struct endpoint_options options = impatient(IBV_QPT_RC);
@@ -256,6 +286,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(delayed_datagram_keeps_its_place),
 		cmocka_unit_test(delay_beyond_the_retries_fails_the_wr),
 		cmocka_unit_test(rc_executes_each_request_once_whatever_befalls_a_packet),
+		cmocka_unit_test(atomics_are_executed_once_on_a_link_that_is_bad_both_ways),
 		cmocka_unit_test(rc_spends_one_retry_on_each_loss),
 		cmocka_unit_test(partition_is_silence_in_both_directions),
 		cmocka_unit_test(one_way_partition_fails_a_send_that_was_received),

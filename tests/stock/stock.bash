@@ -15,7 +15,15 @@ connect() {
 	! grep ^shadownic: client server || fail "a healthy run should be silent"
 }
 
-pingpong() {
+# A correct program passes unchanged under --strict.
+kindly_and_strictly() {
+	"$@"
+	echo "Again, with --strict"
+	local run=("${run[@]}" --strict)
+	"$@"
+}
+
+check_pingpong() {
 	serve "$@" -g 0
 	connect "$@" -g 0
 	expect_match client '^1000 iters in'
@@ -23,11 +31,14 @@ pingpong() {
 }
 
 # The row of results has the size, then the number of iterations.
-perftest() {
+check_perftest() {
 	serve "$@" -F -n 200
 	connect "$@" -F -n 200
 	expect_match client '^ *[0-9]+ +200 +[0-9.]+'
 }
+
+pingpong() { kindly_and_strictly check_pingpong "$@"; }
+perftest() { kindly_and_strictly check_perftest "$@"; }
 
 check_devinfo() {
 	expect_status 0 "${run[@]}" --devices 2 -- "$1" -v
@@ -51,7 +62,7 @@ test_ibv_devices() {
 	expect_match out '^\s+shadow0\s+02534e[0-9a-f]{10}$'
 }
 
-test_ibv_devinfo() { check_devinfo ibv_devinfo; }
+test_ibv_devinfo() { kindly_and_strictly check_devinfo ibv_devinfo; }
 
 test_rc_pingpong() { pingpong ibv_rc_pingpong; }
 test_rc_pingpong_with_events() { pingpong ibv_rc_pingpong -e; }

@@ -234,3 +234,18 @@ TEST(a_bad_rkey_raises_an_event_at_the_responder_unless_a_receive_is_in_use)
 	expect_completions(with_immediate->peer->recv_cq, "1:LOC_ACCESS 2:FLUSH");
 	assert_int_equal(with_immediate->peer->events, 0);
 }
+
+TEST(more_reads_at_once_than_the_responder_allows_are_an_invalid_request)
+{
+	struct qp *qp = qp_create(local, IBV_QPT_RC);
+
+	qp->peer = qp_create(remote, IBV_QPT_RC);
+	qp->peer->attr.max_dest_rd_atomic = 2;
+	qp_connect(qp);
+	for (uint64_t id = 1; id <= 4; id++)
+		post(qp, .id = id, .opcode = IBV_WR_RDMA_READ);
+	rig_run_for(NS_PER_S);
+	expect_completions(qp->send_cq, "1-2 3:REM_INV_REQ 4:FLUSH");
+	assert_int_equal(qp->peer->last_event, IBV_EVENT_QP_REQ_ERR);
+	assert_int_equal(qp_state(qp->peer), IBV_QPS_ERR);
+}

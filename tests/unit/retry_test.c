@@ -170,3 +170,37 @@ TEST(a_peer_that_is_only_slow_costs_no_retry)
 	expect_completions(qp->send_cq, "1");
 	assert_int_equal(requests, 1);
 }
+
+static unsigned lose_first_of_two(void)
+{
+	return requests % 2 == 0;
+}
+
+TEST(a_sequence_nak_spends_the_same_count_as_a_timeout)
+{
+	struct qp *qp = watched_qp(lose_first_of_two);
+
+	qp->attr.timeout = 0;
+	qp->attr.retry_cnt = 0;
+	post_requests(qp_connect(qp), 1, 2);
+	rig_run_for(NS_PER_S);
+	expect_completions(qp->send_cq, "1:RETRY_EXC 2:FLUSH");
+	assert_int_equal(requests, 2);
+}
+
+TEST(progress_reloads_the_rnr_count)
+{
+	struct qp *qp = watched_qp(lose_none);
+
+	qp->attr.rnr_retry = 1;
+	qp->peer->attr.min_rnr_timer = 0;
+	qp_connect(qp);
+	for (unsigned round = 0; round < 3; round++) {
+		post(qp, .id = 1, .opcode = IBV_WR_SEND);
+		rig_run_for(100 * NS_PER_MS);
+		post_receives(qp->peer, 11, 11);
+		rig_run_for(NS_PER_S);
+		expect_completions(qp->send_cq, "1");
+	}
+	assert_int_equal(requests, 6);
+}
