@@ -9,12 +9,14 @@
 #include <unistd.h>
 
 #include "fabric/folder.h"
+#include "util/random.h"
 #include "util/self.h"
 
 enum {
 	NAME_LENGTH = sizeof(ACCOUNT_PREFIX "XXXXXX") - 1,
 	/* A file with no magic is being made, unless it is older than this. */
 	MAX_DRAFT_AGE_S = 60,
+	SUSPECTS_PER_ARRIVAL = 16,
 };
 
 /* A forked child inherits this, but not the lock, and may visit its parent's file. */
@@ -25,31 +27,6 @@ static _Atomic pid_t own_pid;
 static struct flock whole_file(void)
 {
 	return (struct flock){ .l_type = F_WRLCK };
-}
-
-int account_file_create(const char *folder, char path[PATH_MAX], int *fd)
-{
-	struct flock lock = whole_file();
-
-	account_files_reclaim(folder);
-	if (fabric_path(path, "%s/" ACCOUNT_PREFIX "XXXXXX", folder))
-		return ENAMETOOLONG;
-	*fd = mkostemp(path, O_CLOEXEC);
-	if (*fd < 0)
-		return errno;
-	*fd = self_move_above_streams(*fd);
-	memcpy(own_name, strrchr(path, '/') + 1, NAME_LENGTH);
-	own_pid = getpid();
-	/* The folder keeps others out. Root may share it with its owner. */
-	if (*fd >= 0 && fchmod(*fd, 0666) == 0 && fcntl(*fd, F_SETLK, &lock) == 0)
-		return 0;
-
-	int error = errno;
-
-	unlink(path);
-	if (*fd >= 0)
-		close(*fd);
-	return error;
 }
 
 void account_file_remove(const char *path)
@@ -78,11 +55,14 @@ static bool is_being_made(int fd)
 	return fstat(fd, &status) != 0 || time(NULL) - status.st_mtime < MAX_DRAFT_AGE_S;
 }
 
-void account_files_visit(const char *folder,
-                         void (*visit)(const struct account_visit *account, void *context),
-                         void *context)
+/* The first `certain` accounts, and after those the Nth with a chance of `certain` in N. */
+static void visit_some(const char *folder, uint64_t certain,
+                       void (*visit)(const struct account_visit *account, void *context),
+                       void *context)
 {
 	DIR *entries = opendir(folder);
+	uint64_t random = self_random();
+	uint64_t seen = 0;
 	char path[PATH_MAX];
 
 	if (!entries)
@@ -92,6 +72,7 @@ void account_files_visit(const char *folder,
 		struct flock lock = whole_file();
 
 		if (!is_anothers_account(entry->d_name) ||
+		    random_next(&random) % ++seen >= certain ||
 		    fabric_path(path, "%s/%s", folder, entry->d_name))
 			continue;
 		account.fd = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
@@ -107,6 +88,13 @@ void account_files_visit(const char *folder,
 	closedir(entries);
 }
 
+void account_files_visit(const char *folder,
+                         void (*visit)(const struct account_visit *account, void *context),
+                         void *context)
+{
+	visit_some(folder, UINT64_MAX, visit, context);
+}
+
 static void remove_if_dead(const struct account_visit *account, void *context)
 {
 	if (!account->is_alive)
@@ -116,6 +104,32 @@ static void remove_if_dead(const struct account_visit *account, void *context)
 void account_files_reclaim(const char *folder)
 {
 	account_files_visit(folder, remove_if_dead, NULL);
+}
+
+int account_file_create(const char *folder, char path[PATH_MAX], int *fd)
+{
+	struct flock lock = whole_file();
+
+	/* A sample is enough to clear them away faster than they come. */
+	visit_some(folder, SUSPECTS_PER_ARRIVAL, remove_if_dead, NULL);
+	if (fabric_path(path, "%s/" ACCOUNT_PREFIX "XXXXXX", folder))
+		return ENAMETOOLONG;
+	*fd = mkostemp(path, O_CLOEXEC);
+	if (*fd < 0)
+		return errno;
+	*fd = self_move_above_streams(*fd);
+	memcpy(own_name, strrchr(path, '/') + 1, NAME_LENGTH);
+	own_pid = getpid();
+	/* The folder keeps others out. Root may share it with its owner. */
+	if (*fd >= 0 && fchmod(*fd, 0666) == 0 && fcntl(*fd, F_SETLK, &lock) == 0)
+		return 0;
+
+	int error = errno;
+
+	unlink(path);
+	if (*fd >= 0)
+		close(*fd);
+	return error;
 }
 
 static void make_safe(struct account_copy *copy)

@@ -13,6 +13,10 @@
 #define TABLE_FILE "table"
 #define SIGNATURE (UINT64_C(0x736e6963) << 32 | FABRIC_LAYOUT)
 
+enum {
+	SUSPECTS_PER_ARRIVAL = 32
+};
+
 static int complain(const struct fabric_member *member, const char *what, int error)
 {
 	log_line("cannot %s %s/" TABLE_FILE ": %s", what, member->folder, strerror(error));
@@ -83,49 +87,84 @@ static struct flock slot_lock(uint32_t index)
 	return (struct flock){ .l_type = F_WRLCK, .l_start = index, .l_len = 1 };
 }
 
-/* Read from the file, since touching a page that nobody has filled could raise SIGBUS. */
-static bool seems_taken(const struct fabric_member *member, uint32_t index)
+static bool is_vacant(const struct fabric_table *table, uint32_t index)
 {
-	struct fabric_slot slot;
-	off_t offset = (off_t)(offsetof(struct fabric_table, slots) + index * sizeof(slot));
-
-	return pread(member->lock_fd, &slot, CACHE_LINE, offset) == CACHE_LINE && slot.identity &&
-	       slot.pid > 0 && kill(slot.pid, 0) == 0;
+	return index >= table->filled_slots || !table->slots[index].identity;
 }
 
-/* Each try walks the kernel's list of locks, so the first time round we skip the hopeless ones. */
+static bool seems_abandoned(const struct fabric_table *table, uint32_t index)
+{
+	return is_vacant(table, index) || table->slots[index].pid <= 0 ||
+	       kill(table->slots[index].pid, 0) != 0;
+}
+
+/* Returns 0, EAGAIN if another member has it, or another errno after saying why. */
+static int try_slot(const struct fabric_member *member, uint32_t index)
+{
+	struct flock lock = slot_lock(index);
+
+	if (fcntl(member->lock_fd, F_OFD_SETLK, &lock) == 0)
+		return 0;
+	return errno == EAGAIN || errno == EACCES ? EAGAIN : complain(member, "lock", errno);
+}
+
+/*
+ * Only the lock can tell whether a slot is free, but each try walks the kernel's list of locks. So
+ * an arrival checks a few slots for the dead, in turn with other arrivals, then takes a vacant one,
+ * and tries them all only on a fabric that seems full.
+ */
 static int lock_free_slot(struct fabric_member *member, uint32_t *index)
 {
-	for (uint32_t turn = 0; turn < 2 * FABRIC_SLOTS; turn++) {
-		*index = turn % FABRIC_SLOTS;
+	struct fabric_table *table = member->table;
+	uint32_t filled = min_u32(table->filled_slots, FABRIC_SLOTS);
+	int error = EAGAIN;
 
-		struct flock lock = slot_lock(*index);
-
-		if (turn < FABRIC_SLOTS && seems_taken(member, *index))
-			continue;
-		if (fcntl(member->lock_fd, F_OFD_SETLK, &lock) == 0)
-			return 0;
-		if (errno != EAGAIN && errno != EACCES)
-			return complain(member, "lock", errno);
+	for (uint32_t i = 0; error == EAGAIN && i < min_u32(filled, SUSPECTS_PER_ARRIVAL); i++) {
+		*index = filled <= SUSPECTS_PER_ARRIVAL ? i : table->next_suspect++ % filled;
+		if (seems_abandoned(table, *index))
+			error = try_slot(member, *index);
 	}
+	for (uint32_t turn = 0; error == EAGAIN && turn < 2 * FABRIC_SLOTS; turn++) {
+		*index = turn % FABRIC_SLOTS;
+		if (turn >= FABRIC_SLOTS || is_vacant(table, *index))
+			error = try_slot(member, *index);
+	}
+	if (error != EAGAIN)
+		return error;
 	log_line("the fabric in %s is full: its processes have %d devices open", member->folder,
 	         FABRIC_SLOTS);
 	return ENOMEM;
 }
 
+/* And those before it, whose members may not have got that far. */
+static int fill_up_to(const struct fabric_member *member, uint32_t index)
+{
+	struct fabric_table *table = member->table;
+
+	for (uint32_t filled = table->filled_slots; filled <= index;) {
+		off_t start = (char *)&table->slots[filled] - (char *)table;
+		off_t length = (off_t)((index + 1 - filled) * sizeof(*table->slots));
+
+		if (fallocate(member->lock_fd, 0, start, length) && errno != EOPNOTSUPP)
+			return complain(member, "fill", errno);
+		if (atomic_compare_exchange_strong(&table->filled_slots, &filled, index + 1))
+			break;
+	}
+	return 0;
+}
+
 static int take_slot(struct fabric_member *member, const struct gid *gids, unsigned gid_count)
 {
-	uint32_t index;
+	uint32_t index = 0;
 	int error = lock_free_slot(member, &index);
 
+	if (!error)
+		error = fill_up_to(member, index);
 	if (error)
 		return error;
 
 	struct fabric_slot *slot = &member->table->slots[index];
 
-	if (fallocate(member->lock_fd, 0, (char *)slot - (char *)member->table, sizeof(*slot)) &&
-	    errno != EOPNOTSUPP)
-		return complain(member, "fill", errno);
 	slot->identity = 0;
 	slot->tenants = slot->tenants % (UINT32_MAX / FABRIC_SLOTS) + 1;
 	slot->pid = getpid();

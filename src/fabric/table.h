@@ -51,6 +51,8 @@ struct fabric_slot {
 struct fabric_table {
 	_Atomic uint64_t signature;
 	atomic_uint next_block;
+	atomic_uint filled_slots; /* touching a later one could raise SIGBUS */
+	atomic_uint next_suspect; /* where the next arrival looks for the dead */
 	_Alignas(CACHE_LINE) atomic_uint block_owners[FABRIC_QPN_BLOCKS];
 	struct fabric_slot slots[FABRIC_SLOTS];
 };

@@ -17,3 +17,7 @@ foreach(name bytes cq events ledger limits memory objects ordering peers posting
   add_verbs_test(${name} ${name}_test.c)
 endforeach()
 add_verbs_test(errors errors/main.c errors/row.c errors/rows.c)
+# A thousand processes would each need a sanitizer's shadow memory.
+if(NOT SHADOWNIC_SANITIZE)
+  add_verbs_test(crowd crowd_test.c)
+endif()
