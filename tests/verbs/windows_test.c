@@ -57,10 +57,12 @@ static void post_bind(struct scene *scene, uint64_t id, uint64_t length, unsigne
 		return;
 	}
 	request_init(&request, scene->owner, IBV_WR_BIND_MW, id, 0);
+	request.wr.num_sge = 0;
 	request.wr.bind_mw.mw = scene->mw;
 	request.wr.bind_mw.rkey = scene->rkey;
 	request.wr.bind_mw.bind_info = info;
 	request_post(scene->owner, &request);
+	scene->mw->rkey = scene->rkey;
 }
 
 static void bind_for_writes(struct scene *scene)
@@ -75,6 +77,7 @@ static void post_invalidate(const struct endpoint *endpoint, enum ibv_wr_opcode 
 	struct request request;
 
 	request_init(&request, endpoint, opcode, id, 8);
+	request.wr.num_sge = opcode == IBV_WR_SEND_WITH_INV;
 	request.wr.invalidate_rkey = rkey;
 	request_post(endpoint, &request);
 }
