@@ -5,6 +5,7 @@
 #   make test RDMA_CORE=PREFIX              also against the newer rdma-core installed there
 #   make bench BENCH="-r 3 send-lat"        options and rows for bench/run
 #   make mutants TESTS=flush                checks that those unit tests fail without their mechanism
+#   make lint DEEP=1                        lets the static analyzer search much further
 
 comma := ,
 BUILD ?= build$(if $(SANITIZE),-$(subst $(comma),-,$(SANITIZE)))

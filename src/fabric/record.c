@@ -32,6 +32,14 @@ struct sweep {
 	char oldest[PATH_MAX];
 };
 
+/* errno after a call that failed, in a form that static analysis can see is not 0. */
+static int last_error(void)
+{
+	int error = errno;
+
+	return error ? error : EIO;
+}
+
 static int open_tally(const char *record_path, int flags)
 {
 	char path[PATH_MAX];
@@ -46,7 +54,7 @@ static int map_tally(struct record *record, const char *path, int fd)
 	record->tally =
 		mmap(NULL, sizeof(*record->tally), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 	if (record->tally == MAP_FAILED)
-		return errno;
+		return ENOMEM;
 	record->path = strdup(path);
 	if (!record->path)
 		munmap(record->tally, sizeof(*record->tally));
@@ -61,7 +69,7 @@ static int open_record(struct record *record, const char *path)
 	int error = EPROTO;
 
 	if (fd < 0)
-		return errno;
+		return last_error();
 	if (fstat(fd, &status) == 0 && status.st_size >= (off_t)sizeof(*record->tally) &&
 	    read(fd, &magic, sizeof(magic)) > 0 && magic == RECORD_MAGIC)
 		error = map_tally(record, path, fd);
@@ -156,10 +164,10 @@ static int fill_in(struct record *record, const char *path, uint32_t max_process
 	int fd = self_move_above_streams(open_tally(path, O_RDWR | O_CREAT | O_EXCL));
 
 	if (fd < 0)
-		return errno;
+		return last_error();
 
 	/* The fabric's folder keeps others out. Root may share it with its owner. */
-	int error = chmod(path, 0777) || fchmod(fd, 0666) || flock(fd, LOCK_EX) ? errno : 0;
+	int error = chmod(path, 0777) || fchmod(fd, 0666) || flock(fd, LOCK_EX) ? last_error() : 0;
 
 	/* Allocated now, or a full file system would raise SIGBUS in the program. */
 	if (!error)
@@ -183,7 +191,7 @@ static int create(struct record *record, const char *folder, uint32_t max_proces
 	if (fabric_path(path, "%s/" RUN_PREFIX "XXXXXX", folder))
 		return ENAMETOOLONG;
 	if (!mkdtemp(path))
-		return errno;
+		return last_error();
 
 	int error = fill_in(record, path, max_processes);
 
@@ -233,7 +241,7 @@ int record_begin_job(struct record *record, const char *folder)
 	int guard = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
 	if (guard < 0)
-		return say_why(folder, errno);
+		return say_why(folder, last_error());
 	(void)flock(guard, LOCK_EX);
 	remove_stale(folder);
 

@@ -10,7 +10,7 @@
 
 enum wr_fate {
 	FATE_COMPLETED, /* with a successful completion */
-	FATE_SILENT,	/* unsignaled, and known to have succeeded */
+	FATE_SILENT,    /* unsignaled, and known to have succeeded */
 	FATE_FAILED,
 	FATE_FLUSHED,
 	FATE_DISCARDED, /* by RESET or destroy */
@@ -34,5 +34,5 @@ struct ledger {
 static inline void ledger_add(_Atomic uint64_t *counter, uint64_t count)
 {
 	atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) + count,
-			      memory_order_relaxed);
+	                      memory_order_relaxed);
 }

@@ -84,6 +84,7 @@ void object_destroy_all(struct shadow_context *context)
 	for (int pass = 0; pass < 2; pass++) {
 		for (struct list *node = context->objects.prev, *older; node != &context->objects;
 		     node = older) {
+			/* What is freed has left the list. NOLINTNEXTLINE(*unix.Malloc) */
 			older = node->prev;
 			object_destroy_entered(container_of(node, struct shadow_object, link));
 		}
