@@ -11,6 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "fabric/ending.h"
 #include "fabric/folder.h"
 #include "util/base.h"
 #include "util/log.h"
@@ -383,6 +384,7 @@ void record_keep_account(const struct record *record, const char *account_path)
 	if (atomic_fetch_add(&record->tally->processes, 1) >= record->tally->max_processes ||
 	    fabric_path(path, "%s%s", record->path, strrchr(account_path, '/')))
 		return;
+	ending_expect(record->path, account_path);
 	/* With ENOENT, its run has just ended. */
 	if (link(account_path, path) != 0 && errno != ENOENT && errno != EEXIST &&
 	    record->tally->max_processes > RECORD_FEW_PROCESSES)

@@ -12,7 +12,8 @@
 	X(access) X(eaccess) X(euidaccess) X(faccessat) \
 	X(getxattr) X(lgetxattr) X(listxattr) X(llistxattr) \
 	X(readlink) X(readlinkat) X(__readlink_chk) X(__readlinkat_chk) \
-	X(realpath) X(__realpath_chk)
+	X(realpath) X(__realpath_chk) \
+	X(wait) X(waitpid) X(wait3) X(wait4) X(waitid)
 
 enum hooked_function {
 #define X(name) HOOKED_##name,

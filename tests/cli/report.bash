@@ -57,8 +57,38 @@ test_each_process_has_its_own_ending() {
 	holds '[.processes[] | [.exit_status, .signal]]' '[[4,null],[null,9],[5,null],[6,null]]'
 }
 
+test_parent_tells_of_an_ending_that_its_child_could_not() {
+	local shell
+	for shell in sh bash; do
+		expect_status 0 "${reported[@]}" -- \
+			$shell -c 'actor open raise:9; actor open _exit:3; actor fork:0 open raise:15; true'
+		holds '[.processes[] | [.exit_status, .signal]]' '[[null,9],[3,null],[null,15]]'
+	done
+}
+
+test_every_way_of_waiting_tells_and_still_works() {
+	cat >parent.py <<-'EOF'
+		import os, signal
+		def start(*steps):
+		    return os.posix_spawnp("actor", ["actor", "open", *steps], os.environ)
+		assert (start("_exit:1"), 1 << 8) == os.wait()
+		assert (start("_exit:2"), 2 << 8) == os.wait3(0)[:2]
+		assert os.wait4(start("_exit:3"), 0)[1] == 3 << 8
+		assert os.waitid(os.P_PID, start("_exit:4"), os.WEXITED).si_status == 4
+		assert os.waitid(os.P_PID, start("raise:15"), os.WEXITED).si_status == 15
+		pid = start(f"raise:{signal.SIGSTOP}")
+		assert os.WIFSTOPPED(os.waitpid(pid, os.WUNTRACED)[1])
+		assert os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG) is None
+		os.kill(pid, 9)
+		assert os.waitpid(pid, 0) == (pid, 9)
+	EOF
+	expect_status 0 "${run[@]}" --report report.json -- python3 parent.py
+	holds '[.processes[] | .exit_status // -.signal]' '[1,2,3,4,-15,-9]'
+}
+
 test_unknown_ending_is_not_made_up() {
-	expect_status 0 "${reported[@]}" -- sh -c 'actor open raise:9; true'
+	expect_status 0 "${reported[@]}" -- sh -c \
+		'LD_PRELOAD= sh -c "LD_PRELOAD=$LD_PRELOAD actor open raise:9; true"; true'
 	holds '.processes[] | [.running, .exit_status, .signal]' '[false,null,null]'
 }
 

@@ -1,0 +1,74 @@
+/* The hooks on waiting for a child. They change nothing, and let a report say how it ended. */
+#include <errno.h>
+#include <string.h>
+#include <sys/wait.h>
+
+#include "fabric/ending.h"
+#include "preload/next.h"
+#include "util/base.h"
+#include "util/settings.h"
+
+static const char *record_paths; /* NULL if nobody will ask */
+
+/* Ahead of use, since shells wait in a signal handler, and bash has a getenv() that allocates. */
+__attribute__((constructor)) static void find_records(void)
+{
+	const char *paths = settings_variable(VARIABLE_RECORDS);
+
+	record_paths = paths ? strdup(paths) : NULL;
+}
+
+static pid_t tell(pid_t child, const int *status)
+{
+	int saved_errno = errno;
+
+	if (child > 0 && record_paths)
+		ending_tell(record_paths, child, *status);
+	errno = saved_errno;
+	return child;
+}
+
+EXPORT pid_t wait(int *status)
+{
+	int own;
+
+	status = status ? status : &own;
+	return tell(NEXT(wait)(status), status);
+}
+
+EXPORT pid_t waitpid(pid_t pid, int *status, int options)
+{
+	int own;
+
+	status = status ? status : &own;
+	return tell(NEXT(waitpid)(pid, status, options), status);
+}
+
+EXPORT pid_t wait3(int *status, int options, struct rusage *usage)
+{
+	int own;
+
+	status = status ? status : &own;
+	return tell(NEXT(wait3)(status, options, usage), status);
+}
+
+EXPORT pid_t wait4(pid_t pid, int *status, int options, struct rusage *usage)
+{
+	int own;
+
+	status = status ? status : &own;
+	return tell(NEXT(wait4)(pid, status, options, usage), status);
+}
+
+EXPORT int waitid(idtype_t type, id_t id, siginfo_t *info, int options)
+{
+	int result = NEXT(waitid)(type, id, info, options);
+
+	if (result != 0 || !info)
+		return result;
+	if (info->si_code == CLD_EXITED)
+		tell(info->si_pid, &(int){ W_EXITCODE(info->si_status, 0) });
+	else if (info->si_code == CLD_KILLED || info->si_code == CLD_DUMPED)
+		tell(info->si_pid, &(int){ W_EXITCODE(0, info->si_status) });
+	return 0;
+}
