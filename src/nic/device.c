@@ -230,6 +230,7 @@ void nic_destroy(struct hw_device *hw)
 {
 	struct nic *nic = nic_of(hw);
 
+	nic_port_send_held(nic);
 	id_table_destroy(&nic->qps, free);
 	id_table_destroy(&nic->cqs, free);
 	id_table_destroy(&nic->srqs, free);
@@ -253,6 +254,8 @@ void nic_quiesce(struct hw_device *hw)
 	for (unsigned ms = 0; ms < QUIESCE_MS; ms++) {
 		if (pthread_mutex_trylock(&nic->lock) == 0) {
 			atomic_fetch_sub(&nic->waiters, 1);
+			run(nic, HW_AFTER_POST);
+			nic_port_send_held(nic);
 			run_and_leave(nic, HW_AFTER_POST);
 			return;
 		}

@@ -129,6 +129,19 @@ void nic_port_init(struct nic *nic)
 	}
 }
 
+void nic_port_send_held(struct nic *nic)
+{
+	struct nic_lane *lane = &nic->port.lanes[0];
+
+	if (!lane->bytes || nic->halted)
+		return;
+	enqueue_overtaken(lane);
+	list_for_each(node, &lane->delayed)
+		container_of(node, struct held_packet, link)->due_ns = 0;
+	release_what_is_due(lane);
+	nic->link->ops->flush(nic->link, TIME_NEVER);
+}
+
 void nic_port_destroy(struct nic *nic)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(nic->port.lanes); i++) {

@@ -131,6 +131,45 @@ static void delay_beyond_the_retries_fails_the_wr(void **state)
 	close_both(near, far);
 }
 
+static void receive_one_and_exit(struct peer *parent)
+{
+	/* Still in use at exit, and so no leak. */
+	static struct endpoint *own;
+
+	own = endpoint_open_to(parent, impatient(IBV_QPT_RC));
+	post_receives(own, 1, 1);
+	peer_meet(parent);
+	expect_success(own->recv_cq, 1);
+}
+
+static void delayed_packet_outlives_a_sender_that_closes_or_exits(void **state)
+{
+	struct endpoint_options options = impatient(IBV_QPT_RC);
+
+	options.timeout = TIMEOUT_OF_HOURS;
+
+	struct endpoint *near = endpoint_open(options);
+	struct remote *far = remote_open_to(near);
+
+	remote_inject(far, "delay,by=60min");
+	remote_post_receives(far, 1, 1);
+	post_send(near, IBV_WR_SEND, 1, MESSAGE);
+	remote_expect_success(far, RECEIVES, 1);
+	expect_both_quiet(near, far);
+	remote_close(far);
+	expect_success(near->send_cq, 1);
+
+	struct peer peer = peer_start(receive_one_and_exit, "SHADOWNIC_FAULT=delay,by=60min");
+
+	move_qp(near->qp, IBV_QPS_RESET);
+	endpoint_connect_peer(near, &peer);
+	peer_meet(&peer);
+	post_send(near, IBV_WR_SEND, 2, MESSAGE);
+	peer_finish(&peer);
+	expect_success(near->send_cq, 2);
+	endpoint_close(near);
+}
+
 static void check_repaired(struct endpoint *near, struct remote *far, enum ibv_wr_opcode opcode)
 {
 	bool is_read = opcode == IBV_WR_RDMA_READ;
@@ -285,6 +324,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(reordered_datagram_is_overtaken),
 		cmocka_unit_test(delayed_datagram_keeps_its_place),
 		cmocka_unit_test(delay_beyond_the_retries_fails_the_wr),
+		cmocka_unit_test(delayed_packet_outlives_a_sender_that_closes_or_exits),
 		cmocka_unit_test(rc_executes_each_request_once_whatever_befalls_a_packet),
 		cmocka_unit_test(atomics_are_executed_once_on_a_link_that_is_bad_both_ways),
 		cmocka_unit_test(rc_spends_one_retry_on_each_loss),
