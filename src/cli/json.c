@@ -184,8 +184,9 @@ static void add_ledgers(json_t *object, const struct account_copy *process)
 
 void json_set_ending(json_t *object, int wait_status)
 {
-	set(object, "exit_status", number_if(WIFEXITED(wait_status), WEXITSTATUS(wait_status)));
-	set(object, "signal", number_if(WIFSIGNALED(wait_status), WTERMSIG(wait_status)));
+	set(object, "exit_status",
+	    number_if(WIFEXITED(wait_status), (uint64_t)WEXITSTATUS(wait_status)));
+	set(object, "signal", number_if(WIFSIGNALED(wait_status), (uint64_t)WTERMSIG(wait_status)));
 }
 
 /* What we saw as its parent counts for more than what it last said itself. */
