@@ -223,6 +223,8 @@ struct hw_device *nic_create(const struct device_spec *spec, struct link *link,
 	nic->rules_revision = faults->revision - 1;
 	nic->random = faults->options.seed ^ spec->guid;
 	nic_follow_rules(nic);
+	/* What the port was like before anyone could look is no event. */
+	nic_notifier_cancel(&nic->port.notifier);
 	return &nic->hw;
 }
 

@@ -182,7 +182,8 @@ static void host_fault_strikes_all_and_holds_for_newcomers(void **state)
 	struct remote *newcomer = remote_open(near->options, NULL);
 
 	assert_int_equal(remote_port_state(newcomer), IBV_PORT_DOWN);
-	remote_expect_event(newcomer, IBV_EVENT_PORT_ERR);
+	let_settle();
+	remote_expect_quiet(newcomer);
 	remote_heal(newcomer, "port-down");
 	assert_int_equal(remote_port_state(far), IBV_PORT_ACTIVE);
 	expect_own_event(near, IBV_EVENT_PORT_ACTIVE);

@@ -129,13 +129,13 @@ static void rate_strikes_its_share_and_a_seed_repeats_it(void **state)
 static void at_and_for_strike_and_heal_an_idle_process(void **state)
 {
 	uint64_t start_ns = now_ns();
-	struct remote *far = remote_open(impatient(IBV_QPT_RC), "port-down,at=400ms,for=50ms");
+	struct remote *far = remote_open(impatient(IBV_QPT_RC), "port-down,at=1s,for=50ms");
 	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
 
 	remote_expect_event(far, IBV_EVENT_PORT_ERR);
-	expect_ms_since(start_ns, 400);
+	expect_ms_since(start_ns, 1000);
 	remote_expect_event(far, IBV_EVENT_PORT_ACTIVE);
-	expect_ms_since(start_ns, 450);
+	expect_ms_since(start_ns, 1050);
 	remote_connect(far, near);
 	expect_send_arrives(near, far);
 	close_both(near, far);

@@ -101,8 +101,13 @@ void fill(const struct endpoint *near, size_t length)
 
 const uint8_t *memory_of(const struct endpoint *near)
 {
+	static uint8_t copy[64 * KIB];
+
+	require(near->options.size <= sizeof(copy));
 	synchronize(near);
-	return near->buffer;
+	memcpy(copy, near->buffer, near->options.size);
+	synchronize(near);
+	return copy;
 }
 
 void expect_landed(const uint8_t *memory, size_t landed, size_t length)

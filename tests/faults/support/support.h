@@ -31,6 +31,7 @@ void post_receives(const struct endpoint *near, uint64_t first_id, unsigned coun
 
 /* The buffer starts with that much of the one pattern, and the rest is zero. */
 void fill(const struct endpoint *near, size_t length);
+/* A copy of the buffer, which lasts until the next. */
 const uint8_t *memory_of(const struct endpoint *near);
 /* Of `length` bytes, the first `landed` are the pattern and the rest are zero. */
 void expect_landed(const uint8_t *memory, size_t landed, size_t length);
