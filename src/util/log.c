@@ -45,7 +45,11 @@ void log_line(const char *format, ...)
 	va_start(arguments, format);
 	(void)vsnprintf(line + length, sizeof(line) - length, format, arguments);
 	va_end(arguments);
-	length = strlen(line);
+	/* A word that we quote must not end the line or move the cursor. */
+	for (; line[length]; length++) {
+		if ((unsigned char)line[length] < ' ' || line[length] == 0x7f)
+			line[length] = '?';
+	}
 	line[length++] = '\n';
 	/* Not write(), which is a cancellation point: the caller may hold a lock. */
 	if (!write_to_file(line, length))

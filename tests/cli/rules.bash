@@ -28,6 +28,8 @@ test_bad_file_is_refused_with_its_line_and_word() {
 	expect_refusal 'SHADOWNIC_FAULTS: bad:4: ' env SHADOWNIC_FAULTS=bad shadownic run -- touch started
 	echo kill,for=1s >bad
 	expect_refusal "bad:1: 'for' means nothing for kill" shadownic env --faults bad
+	printf '\e[32mkill\n' >bad
+	expect_refusal "bad:1: .*'\?\[32mkill'" shadownic run --faults bad -- touch started
 	expect_refusal 'missing: No such file' shadownic run --faults missing -- touch started
 	expect_refusal 'Is a directory' shadownic run --faults . -- touch started
 	[[ ! -e started ]]
