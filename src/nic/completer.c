@@ -24,8 +24,14 @@ static uint32_t end_psn(const struct nic_qp *qp, const struct hw_send_wqe *wqe)
 
 static void retire_oldest(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 {
-	qp->requester.oldest += hw_wqe_bytes(&wqe->header);
-	qp->requester.done++;
+	struct nic_requester *requester = &qp->requester;
+	uint32_t end = requester->oldest + hw_wqe_bytes(&wqe->header);
+
+	/* Nobody looks for traps until there is a rule, and by then this WQE may be overwritten. */
+	if (requester->trap == requester->oldest)
+		requester->trap = end;
+	requester->oldest = end;
+	requester->done++;
 	nic_requester_check_drained(qp);
 }
 
