@@ -1,6 +1,7 @@
 #include "nic/mmq.h"
 
 #include "nic/completer.h"
+#include "nic/doom.h"
 #include "nic/trap.h"
 
 #define MMQ (HW_CQE_IS_SQ | HW_SQ_MEMORY)
@@ -53,6 +54,10 @@ bool nic_mmq_allows_next(struct nic_qp *qp)
 		const struct hw_send_wqe *wqe =
 			hw_ring_at(&qp->memory_ops.ring, requester->mmq_next);
 
+		/* The oldest request has yet to fail, and lets nothing pass. */
+		if (wqe->before_request != requester->oldest &&
+		    nic_is_doomed(qp, requester->oldest))
+			return true;
 		if (wqe->before_request != requester->oldest || qp->attr.qp_state != IBV_QPS_RTS)
 			return wqe->before_request != requester->next;
 		if (!run(qp, wqe))
