@@ -55,10 +55,12 @@ static bool has_wr_to_flush(const struct drv_queue *queue)
 
 static void flush_oldest(struct drv_queue *queue, struct wc_array *wcs)
 {
-	bool ended_silently =
-		load_relaxed(&queue->consumer) < queue->succeeded &&
-		!(drv_queue_oldest(queue)->flags & (SHADOW_SIGNALED | SHADOW_CANCELLED));
+	uint8_t flags = drv_queue_oldest(queue)->flags;
+	bool ended_silently = load_relaxed(&queue->consumer) < queue->succeeded &&
+	                      !queue->has_flushed &&
+	                      !(flags & (SHADOW_SIGNALED | SHADOW_CANCELLED));
 
+	queue->has_flushed |= !ended_silently && !(flags & SHADOW_CANCELLED);
 	drv_retire(queue, ended_silently ? HW_OK : HW_ERR_SW_FLUSHED, wcs);
 }
 

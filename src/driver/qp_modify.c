@@ -56,7 +56,7 @@ static void discard_wrs(struct drv_queue *queue, uint32_t succeeded)
 		drv_cq_purge(cq, queue->qp);
 	list_remove(&queue->flush_link);
 	count_discarded(queue, succeeded);
-	queue->flushing = false;
+	queue->flushing = queue->has_flushed = false;
 	queue->producer = queue->consumer = queue->succeeded = 0;
 	queue->ring.position = 0;
 	if (queue == &queue->qp->sends)
@@ -111,7 +111,7 @@ static void cancel_sends(struct drv_qp *qp, uint32_t sends_done, struct hw_modif
 		if ((int32_t)((uint32_t)index - sends_done) >= 0)
 			drv_queue_at(sends, index)->flags |= SHADOW_CANCELLED;
 	drv_flush_start_locked(sends);
-	sends->flushing = false;
+	sends->flushing = sends->has_flushed = false;
 	request->resumes = true;
 	request->resume_position = sends->ring.position;
 	request->resume_memory_position = qp->memory_ops.position;

@@ -50,7 +50,8 @@ struct drv_queue {
 	/* The CQ's lock guards these. */
 	_Atomic uint64_t consumer; /* stored once the WC is built; post loads it first */
 	uint32_t oldest_psn;       /* RC sends: where the entry at `consumer` starts */
-	uint64_t succeeded;        /* entries before this are not flushed unless signaled */
+	uint64_t succeeded;        /* entries before this are not flushed unless signaled, */
+	bool has_flushed;          /* or behind one that was */
 	atomic_bool flushing;      /* until RESET; post reads it under the post lock alone */
 	struct list flush_link;    /* on the CQ's list while it has entries to flush */
 };
