@@ -40,7 +40,7 @@ static struct nic_completion invent(struct nic *nic, const struct nic_completion
 }
 
 /* False CQEs go just before a true one, so that they wake nobody who would not be woken. */
-static bool write_after_noise(struct nic_cq_user *user, const struct nic_completion *completion)
+static void write_after_noise(struct nic_cq_user *user, const struct nic_completion *completion)
 {
 	struct nic_qp *qp = user->qp;
 
@@ -53,7 +53,7 @@ static bool write_after_noise(struct nic_cq_user *user, const struct nic_complet
 			break;
 	}
 	user->last = *completion;
-	return nic_cq_write(user->cq, completion);
+	nic_cq_write_reserved(user->cq, completion);
 }
 
 static void write_late_ones(struct nic_cq_user *user, uint64_t now_ns)
@@ -101,12 +101,16 @@ bool nic_complete_unkindly(struct nic_cq_user *user, const struct nic_completion
 	struct nic *nic = user->qp->nic;
 	struct late_completion *late = NULL;
 
+	/* A late one takes its room now, while the QP can still keep a WR that finds none. */
+	if (!nic_cq_reserve(user->cq, completion))
+		return false;
 	if (nic->faults->options.strict &&
 	    (!list_is_empty(&user->late) || random_below(&nic->random, 2)))
 		late = malloc(sizeof(*late));
 	if (!late) {
 		nic_complete_late_ones(user);
-		return write_after_noise(user, completion);
+		write_after_noise(user, completion);
+		return true;
 	}
 	late->due_ns = nic_now_ns(nic) + random_below(&nic->random, MAX_LATENESS_NS);
 	late->completion = *completion;

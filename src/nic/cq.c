@@ -84,10 +84,11 @@ void nic_cq_break(struct nic_cq *cq)
 	list_append(&cq->nic->unpublished, &cq->link);
 }
 
+/* With those that are reserved. */
 static uint32_t unread_entries(const struct nic_cq *cq)
 {
 	/* Pairs with the driver's store of its head, made once it has read the entries. */
-	return cq->tail - load_acquire(cq->driver_head);
+	return cq->tail + cq->reserved - load_acquire(cq->driver_head);
 }
 
 static uint32_t unpolled_completions(const struct nic_cq *cq)
@@ -119,18 +120,32 @@ static void place(struct nic_cq *cq, const struct nic_completion *completion, ui
 	/* Under the last lap's stamp, the entry still reads as absent. */
 	store_relaxed(&cqe->queue_and_owner,
 	              completion->queue | hw_owner_stamp(cq->tail - cq->count, cq->count));
-	cq->completions += weight;
 	cq->tail++;
 	list_append(&cq->nic->unpublished, &cq->link);
 }
 
-bool nic_cq_write(struct nic_cq *cq, const struct nic_completion *completion)
+bool nic_cq_reserve(struct nic_cq *cq, const struct nic_completion *completion)
 {
 	if (!nic_cq_claim_room(cq, completion->body.completions))
 		return false;
+	cq->completions += weight_of(cq, completion->body.completions);
+	cq->reserved++;
+	return true;
+}
+
+void nic_cq_write_reserved(struct nic_cq *cq, const struct nic_completion *completion)
+{
+	cq->reserved--;
 	place(cq, completion, weight_of(cq, completion->body.completions));
 	if (completion->solicited)
 		cq->solicited_end = cq->tail;
+}
+
+bool nic_cq_write(struct nic_cq *cq, const struct nic_completion *completion)
+{
+	if (!nic_cq_reserve(cq, completion))
+		return false;
+	nic_cq_write_reserved(cq, completion);
 	return true;
 }
 

@@ -11,6 +11,7 @@ struct nic_cq {
 	uint32_t limit;
 	const atomic_uint *polled;
 	uint32_t completions;   /* counted against the limit so far */
+	uint32_t reserved;      /* entries that have room, and are yet to be written */
 	uint32_t tail;          /* the next entry to write */
 	uint32_t published;     /* the next to stamp */
 	uint32_t solicited_end; /* just past the latest that wakes a solicited-only arm */
@@ -44,9 +45,13 @@ int nic_cq_destroy(struct nic *nic, uint32_t id);
 /* It takes no more entries, and its QPs fail when the round ends. */
 void nic_cq_break(struct nic_cq *cq);
 
-/* Both break the CQ and return false if it has no room. */
+/* These break the CQ and return false if it has no room. */
 bool nic_cq_claim_room(struct nic_cq *cq, uint32_t completions);
+bool nic_cq_reserve(struct nic_cq *cq, const struct nic_completion *completion);
 bool nic_cq_write(struct nic_cq *cq, const struct nic_completion *completion);
+
+/* It cannot fail, even if the CQ has broken since. */
+void nic_cq_write_reserved(struct nic_cq *cq, const struct nic_completion *completion);
 
 /* Writes a false CQE, if that leaves room for the true ones. */
 bool nic_cq_write_noise(struct nic_cq *cq, const struct nic_completion *completion);
