@@ -5,17 +5,21 @@
 #   make test RDMA_CORE=PREFIX              also against the newer rdma-core installed there
 #   make bench BENCH="-r 3 send-lat"        options and rows for bench/run
 #   make mutants TESTS=flush                checks that those unit tests fail without their mechanism
+#   make soak SEEDS=1000 FIRST=1            the simulator on every core; a million seeds by default
+#   make teeth                              how soon the simulator notices a missing mechanism
 #   make lint DEEP=1                        lets the static analyzer search much further
 
 comma := ,
 BUILD ?= build$(if $(SANITIZE),-$(subst $(comma),-,$(SANITIZE)))
 JOBS ?= $(shell nproc)
+SEEDS ?= 1000000
+FIRST ?= 1
 MAKEFLAGS += --no-print-directory
 
 configure = cmake -S . -B $(BUILD) --log-level=WARNING -DSHADOWNIC_SANITIZE=$(SANITIZE)
 compile = cmake --build $(BUILD) --parallel $(JOBS)
 
-.PHONY: all test mutants demo bench lint clean
+.PHONY: all test mutants soak teeth demo bench lint clean
 .NOTPARALLEL:
 
 all:
@@ -33,6 +37,16 @@ test:
 mutants:
 	@scripts/packages build test
 	tests/mutants/run.py '$(TESTS)'
+
+soak:
+	@scripts/packages build test
+	$(configure) -DSHADOWNIC_TESTS=ON
+	$(compile) --target simulate
+	$(BUILD)/bin/simulate --first $(FIRST) --seeds $(SEEDS) --jobs $(JOBS)
+
+teeth:
+	@scripts/packages build test
+	tests/mutants/run.py --teeth '$(TESTS)'
 
 demo:
 	@scripts/packages build demo

@@ -10,15 +10,20 @@ The tables are the *.mutants files beside this one. An entry reads:
     + what replaces it; with no such line, nothing
 
 Several - or + lines in a row are consecutive lines of source. Indentation does not count.
+
+With --teeth the table is simulator.teeth, and the judge is the simulator. It prints how many seeds
+each mutant survived, as the table of docs/simulator.md.
 """
 
 import argparse
 import re
 import resource
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -26,6 +31,8 @@ HERE = Path(__file__).resolve().parent
 PROJECT = HERE.parent.parent
 TIME_LIMIT_S = 5
 KILLED = "killed"
+SEEDS_PER_TRIAL = 20000
+TRIALS = 9
 
 
 @dataclass
@@ -60,13 +67,14 @@ def read_table(path: Path) -> list[Mutant]:
 
 
 class Workshop:
-    """A copy of the project, with the unit tests built."""
+    """A copy of the project, with one test program built."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, suite: str, target: str) -> None:
+        self.target = target
         self.folder = folder
         self.build_folder = folder / "build"
         self.passes_unchanged: dict[str, bool] = {}
-        for part in ("src", "tests/unit"):
+        for part in ("src", "include", "bench", f"tests/{suite}"):
             shutil.copytree(PROJECT / part, folder / part)
         for part in ("CMakeLists.txt", "tests/CMakeLists.txt"):
             shutil.copy(PROJECT / part, folder / part)
@@ -77,39 +85,64 @@ class Workshop:
              "-DCMAKE_BUILD_TYPE=Debug", "-DCMAKE_C_FLAGS_DEBUG=-O0 -w"],
             check=True, stdout=subprocess.DEVNULL)
         if not self.build():
-            sys.exit("The unit tests do not build")
+            sys.exit(f"{target} does not build")
         self.unchanged = Path(shutil.copy(self.program, folder / "unchanged"))
 
     @property
     def program(self) -> Path:
-        return self.build_folder / "bin/unit_test"
+        return self.build_folder / "bin" / self.target
 
     def build(self) -> bool:
-        result = subprocess.run(["cmake", "--build", self.build_folder, "--target", "unit_test"],
+        result = subprocess.run(["cmake", "--build", self.build_folder, "--target", self.target],
                                 stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
         if result.returncode:
             print(result.stdout, file=sys.stderr)
         return result.returncode == 0
 
-    def judge(self, mutant: Mutant) -> str:
-        """Returns KILLED, or what went wrong."""
+    def try_out(self, mutant: Mutant, judge: Callable[[], str]) -> str:
+        """Returns what `judge` says of the mutated program, or why there is none."""
         path = self.folder / "src" / mutant.file
         source = path.read_text() if path.is_file() else ""
         pattern = r"\s+".join(re.escape(line) for line in mutant.old)
         mutated, matches = re.subn(pattern, lambda _: "\n".join(mutant.new), source)
         if matches != 1:
             return f"STALE: its text occurs {matches} times in {mutant.file}"
+        path.write_text(mutated)
+        try:
+            return judge() if self.build() else "STALE: it does not build"
+        finally:
+            path.write_text(source)
+
+    def judge(self, mutant: Mutant) -> str:
+        """Returns KILLED, or what went wrong."""
         if mutant.test not in self.passes_unchanged:
             self.passes_unchanged[mutant.test] = passes(self.unchanged, mutant.test)
         if not self.passes_unchanged[mutant.test]:
             return f"STALE: {mutant.test} is missing, or fails with no mutant"
-        path.write_text(mutated)
-        try:
-            if not self.build():
-                return "STALE: it does not build"
-            return f"SURVIVED {mutant.test}" if passes(self.program, mutant.test) else KILLED
-        finally:
-            path.write_text(source)
+        return self.try_out(mutant, lambda: (
+            f"SURVIVED {mutant.test}" if passes(self.program, mutant.test) else KILLED))
+
+    def count_seeds(self) -> str:
+        """Returns the cells of the simulator's row, or what went wrong."""
+        counts: list[int] = []
+        complaints: list[str] = []
+        for first in range(1, TRIALS * SEEDS_PER_TRIAL, SEEDS_PER_TRIAL):
+            seed, complaint = simulate(self.program, first, SEEDS_PER_TRIAL)
+            if not seed:
+                return f"SURVIVED {SEEDS_PER_TRIAL} seeds from {first}"
+            if simulate(self.unchanged, seed, 1)[0]:
+                return f"STALE: seed {seed} fails with no mutant"
+            counts.append(seed - first + 1)
+            complaints.append(re.sub(r"\d+", "N", complaint))
+        return f"{statistics.median(counts)} | {max(counts)} | {statistics.mode(complaints)}"
+
+
+def simulate(program: Path, first: int, count: int) -> tuple[int, str]:
+    """Returns the first seed that fails, or 0, and what it says."""
+    said = subprocess.run([program, "--first", str(first), "--seeds", str(count)],
+                          capture_output=True, text=True).stderr
+    failure = re.search(r"^Seed (\d+) failed", said, re.MULTILINE)
+    return (int(failure[1]), said.splitlines()[0]) if failure else (0, "")
 
 
 def passes(program: Path, test: str) -> bool:
@@ -120,25 +153,46 @@ def passes(program: Path, test: str) -> bool:
     return result.returncode == 0
 
 
+def run_unit_tests(folder: Path, mutants: list[Mutant]) -> int:
+    """Returns how many were killed."""
+    workshop = Workshop(folder, "unit", "unit_test")
+    killed = 0
+    for mutant in mutants:
+        verdict = workshop.judge(mutant)
+        killed += verdict == KILLED
+        print(f"{mutant.behaviour}: {verdict}", flush=True)
+    return killed
+
+
+def run_simulator(folder: Path, mutants: list[Mutant]) -> int:
+    """Returns how many were killed."""
+    workshop = Workshop(folder, "sim", "simulate")
+    killed = 0
+    print("| Mechanism taken out | Median | Most | Commonest complaint |\n|---|--:|--:|---|")
+    for mutant in mutants:
+        cells = workshop.try_out(mutant, workshop.count_seeds)
+        killed += cells[0].isdigit()
+        print(f"| {mutant.behaviour} | {cells} |", flush=True)
+    return killed
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__,
                                      formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("only", nargs="?", default="",
                         help="a regular expression that the behaviour or its test must match")
-    only = re.compile(parser.parse_args().only)
-    mutants = [mutant for table in sorted(HERE.glob("*.mutants")) for mutant in read_table(table)
+    parser.add_argument("--teeth", action="store_true", help="try the simulator's table")
+    options = parser.parse_args()
+    only = re.compile(options.only)
+    tables = sorted(HERE.glob("*.teeth" if options.teeth else "*.mutants"))
+    mutants = [mutant for table in tables for mutant in read_table(table)
                if only.search(mutant.behaviour) or only.search(mutant.test)]
     if not mutants:
         sys.exit("No mutant matches")
     # Most tests fail by aborting.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    killed = 0
     with tempfile.TemporaryDirectory(prefix="shadownic-mutants-") as folder:
-        workshop = Workshop(Path(folder))
-        for mutant in mutants:
-            verdict = workshop.judge(mutant)
-            killed += verdict == KILLED
-            print(f"{mutant.behaviour}: {verdict}", flush=True)
+        killed = (run_simulator if options.teeth else run_unit_tests)(Path(folder), mutants)
     print(f"{killed} of {len(mutants)} mutants were killed")
     return 0 if killed == len(mutants) else 1
 

@@ -1,0 +1,225 @@
+#include "model.h"
+
+#include <errno.h>
+
+#include "util/dma.h"
+
+enum {
+	PAGE = 1 << 16,          /* the largest that Linux has */
+	ARENA_BYTES = 256 << 10, /* a larger region is slower to register */
+	GRAIN = 64,
+	MAX_BUFFERS = 4096,
+	MAX_REGIONS = 64,
+	CONTENTS = 4096,
+};
+
+static _Alignas(PAGE) uint8_t memory[MAX_HOSTS][ARENA_BYTES];
+
+static struct arena {
+	uint32_t used;
+	struct region *regions[2];
+	uint8_t expected[ARENA_BYTES]; /* of all that may not be written */
+	struct buffer *owners[ARENA_BYTES / GRAIN];
+} arenas[MAX_HOSTS];
+
+static struct buffer buffers[MAX_BUFFERS];
+static struct region regions[MAX_REGIONS];
+static unsigned buffer_count, region_count, content_count;
+static uint8_t contents[CONTENTS + MAX_BUFFER_BYTES];
+
+static unsigned number_of(const struct buffer *buffer)
+{
+	return (unsigned)(buffer - buffers);
+}
+
+static uint8_t *expected_of(const struct buffer *buffer)
+{
+	unsigned host = buffer->region->host->index;
+
+	return arenas[host].expected + (buffer->bytes - memory[host]);
+}
+
+static void check_access(const uint8_t *bytes, size_t length, enum permission permission)
+{
+	uintptr_t offset = (uintptr_t)bytes - (uintptr_t)memory;
+	const char *verb = permission == MAY_READ ? "reads" : "writes";
+
+	if (offset >= sizeof(memory) || length == 0)
+		return;
+
+	const struct buffer *buffer =
+		arenas[offset / ARENA_BYTES].owners[offset % ARENA_BYTES / GRAIN];
+
+	require(buffer && bytes >= buffer->bytes &&
+	                bytes + length <= buffer->bytes + buffer->length,
+	        "a device %s outside any buffer", verb);
+	require(buffer->permissions & permission, "a device %s buffer %u, which it may not touch",
+	        verb, number_of(buffer));
+}
+
+static void *checked_copy(void *to, const void *from, size_t length)
+{
+	check_access(from, length, MAY_READ);
+	check_access(to, length, MAY_WRITE);
+	return memcpy(to, from, length);
+}
+
+/* On a dead device it stays unregistered, and nothing touches its buffers. */
+static struct region *region_create(struct host *host)
+{
+	const unsigned access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
+	                        IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC |
+	                        IBV_ACCESS_MW_BIND;
+	struct region *region = &regions[region_count++];
+	uint8_t *start = memory[host->index];
+
+	*region = (struct region){ .host = host, .shift = (uint64_t)below(3) * PAGE };
+	region->is_registered =
+		host_accepts(host,
+	                     drv_mr_create(&host->pd, &region->mr, start, ARENA_BYTES,
+	                                   (uintptr_t)start + region->shift, access),
+	                     "register memory");
+	return region;
+}
+
+static int region_destroy(struct region *region)
+{
+	int error = region->is_registered ? drv_mr_destroy(&region->mr) : 0;
+
+	if (error)
+		return error;
+	region->is_registered = false;
+	for (unsigned i = 0; i < buffer_count; i++)
+		if (buffers[i].region == region)
+			buffer_forbid(&buffers[i], MAY_READ | MAY_WRITE);
+	return 0;
+}
+
+struct region *region_of(const struct host *host, bool is_fleeting)
+{
+	return arenas[host->index].regions[is_fleeting];
+}
+
+int region_replace(struct host *host)
+{
+	struct region **region = &arenas[host->index].regions[true];
+	int error = region_destroy(*region);
+
+	note("host %u: deregisters a region, with errno %u", host->index, error);
+	if (!error)
+		*region = region_create(host);
+	return error;
+}
+
+void model_create(void)
+{
+	if (!contents[0]) {
+		uint64_t random = 0;
+
+		for (size_t i = 0; i < sizeof(contents); i++)
+			contents[i] = (uint8_t)(1 + random_below(&random, UINT8_MAX));
+	}
+	buffer_count = region_count = content_count = 0;
+	dma_memcpy = checked_copy;
+	for_each_host(host)
+		for (size_t i = 0; i < 2; i++)
+			arenas[host->index].regions[i] = region_create(host);
+}
+
+static void compare_and_clear(struct arena *arena, uint8_t *bytes)
+{
+	uint32_t at = 0;
+
+	if (memcmp(bytes, arena->expected, arena->used) != 0) {
+		while (bytes[at] == arena->expected[at])
+			at++;
+		require(arena->owners[at / GRAIN], "a device wrote outside any buffer");
+		fail("a device wrote buffer %u when it might not",
+		     number_of(arena->owners[at / GRAIN]));
+	}
+	memset(bytes, 0, arena->used);
+	memset(arena->expected, 0, arena->used);
+	memset(arena->owners, 0, arena->used / GRAIN * sizeof(*arena->owners));
+	arena->used = 0;
+}
+
+void model_destroy(void)
+{
+	for (unsigned i = 0; i < region_count; i++)
+		require(!region_destroy(&regions[i]), "a region is busy with no window left");
+	for_each_host(host)
+		compare_and_clear(&arenas[host->index], memory[host->index]);
+}
+
+bool model_is_nearly_full(void)
+{
+	for_each_host(host)
+		if (arenas[host->index].used > ARENA_BYTES / 3)
+			return true;
+	return region_count == MAX_REGIONS || buffer_count > MAX_BUFFERS / 2;
+}
+
+const uint8_t *new_content(void)
+{
+	return contents + content_count++ % CONTENTS;
+}
+
+struct buffer *buffer_create(struct region *region, uint32_t length, const uint8_t *content,
+                             unsigned permissions)
+{
+	struct arena *arena = &arenas[region->host->index];
+	/* Eight bytes may be the target of an atomic. */
+	uint32_t start = arena->used + (length == sizeof(uint64_t) ? 0 : below(8));
+	uint32_t end = align_up(start + length + 1, GRAIN);
+
+	require(end <= ARENA_BYTES && buffer_count < MAX_BUFFERS, "the model is out of memory");
+
+	struct buffer *buffer = &buffers[buffer_count++];
+
+	*buffer = (struct buffer){
+		.region = region,
+		.bytes = memory[region->host->index] + start,
+		.length = length,
+		.content = content,
+		.permissions = region->is_registered ? permissions : 0,
+	};
+	for (; arena->used < end; arena->used += GRAIN)
+		arena->owners[arena->used / GRAIN] = buffer;
+	note("  buffer %u: %u bytes on host %u", number_of(buffer), length, region->host->index);
+	return buffer;
+}
+
+void buffer_fill(struct buffer *buffer)
+{
+	memcpy(buffer->bytes, buffer->content, buffer->length);
+	memcpy(expected_of(buffer), buffer->content, buffer->length);
+}
+
+bool buffer_is_full(const struct buffer *buffer)
+{
+	return memcmp(buffer->bytes, buffer->content, buffer->length) == 0;
+}
+
+bool bytes_are_zero(const uint8_t *bytes, size_t length)
+{
+	return length == 0 || (!bytes[0] && memcmp(bytes, bytes + 1, length - 1) == 0);
+}
+
+static void check_content(const struct buffer *buffer)
+{
+	if (!buffer->content || buffer_is_full(buffer) ||
+	    bytes_are_zero(buffer->bytes, buffer->length))
+		return;
+	for (uint32_t i = 0; i < buffer->length; i++)
+		require(!buffer->bytes[i] || buffer->bytes[i] == buffer->content[i],
+		        "byte %u of buffer %u is one that nobody sent", i, number_of(buffer));
+}
+
+void buffer_forbid(struct buffer *buffer, unsigned permissions)
+{
+	if (buffer->permissions & permissions & MAY_WRITE) {
+		check_content(buffer);
+		memcpy(expected_of(buffer), buffer->bytes, buffer->length);
+	}
+	buffer->permissions &= ~permissions;
+}

@@ -1,0 +1,70 @@
+/*
+ * The model of memory. Each buffer serves one purpose and is never used again, so the model knows
+ * what every byte may hold and whether a device may touch it. Copies are checked as the device
+ * makes them. A buffer that may no longer be written is also compared at the end, which catches
+ * the stores that are no copies.
+ */
+#pragma once
+
+#include "world.h"
+
+enum {
+	MAX_BUFFER_BYTES = 10000,
+};
+
+struct region {
+	struct drv_mr mr;
+	struct host *host;
+	uint64_t shift; /* from an address to its iova */
+	bool is_registered;
+};
+
+enum permission {
+	MAY_READ = 1 << 0,
+	MAY_WRITE = 1 << 1,
+};
+
+struct buffer {
+	struct region *region;
+	uint8_t *bytes;
+	uint32_t length;
+	const uint8_t *content; /* optional: each byte is 0 or is this one's */
+	unsigned permissions;   /* the device's */
+	unsigned users;         /* WRs of its own host that have not completed */
+};
+
+void model_create(void);
+/* Deregisters the regions, and compares all memory. */
+void model_destroy(void);
+
+/* Each host has a region that lasts, and one that is deregistered now and then. */
+struct region *region_of(const struct host *host, bool is_fleeting);
+/* Returns 0, or EBUSY if a window is bound to the fleeting region. */
+int region_replace(struct host *host);
+
+/* Whether to stop the workload, so that there is memory left to finish what it began. */
+bool model_is_nearly_full(void);
+
+/* Bytes that are never 0, and unlike those of other calls. */
+const uint8_t *new_content(void);
+
+/* It holds zeroes. */
+struct buffer *buffer_create(struct region *region, uint32_t length, const uint8_t *content,
+                             unsigned permissions);
+void buffer_fill(struct buffer *buffer);
+void buffer_forbid(struct buffer *buffer, unsigned permissions);
+bool buffer_is_full(const struct buffer *buffer);
+bool bytes_are_zero(const uint8_t *bytes, size_t length);
+
+static inline uint64_t buffer_iova(const struct buffer *buffer)
+{
+	return (uintptr_t)buffer->bytes + buffer->region->shift;
+}
+
+static inline uint64_t buffer_word(const struct buffer *buffer)
+{
+	uint64_t word;
+
+	memcpy(&word, buffer->bytes, sizeof(word));
+	return word;
+}
