@@ -1,0 +1,31 @@
+/* From an address in an executable or a library to its function, file and line. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum {
+	SYMBOLS_MAX_INLINED = 16
+};
+
+/* Its strings last until the command ends. */
+struct source_frame {
+	const char *function; /* with no symbols, the module and where the function starts in it */
+	const char *file;     /* NULL with no debug information */
+	unsigned line;
+	bool is_inlined; /* into the next frame */
+};
+
+/*
+ * `offset` is the address less the module's load bias, as addr2line takes it; for a return address,
+ * pass one less. Fills in the innermost frame first, then those that it is inlined into, and
+ * returns how many: at least one, even if the module cannot be read.
+ */
+unsigned symbols_resolve(const char *module, uint64_t offset,
+                         struct source_frame frames[SYMBOLS_MAX_INLINED]);
+
+/* Whether it is code of a system header, such as the inline ibv_post_send(). */
+bool symbols_is_system_header(const struct source_frame *frame);
+
+/* The frame's file, relative to the current folder if it lies below. NULL if it has none. */
+const char *symbols_short_file(const struct source_frame *frame);
