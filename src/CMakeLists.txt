@@ -4,7 +4,7 @@ include_directories(.)
 
 # Every layer below the ABI, for the library, the command and the unit tests to share.
 file(GLOB core_sources CONFIGURE_DEPENDS
-  util/*.c fault/*.c fabric/*.c link/*.c nic/*.c driver/*.c wiring/*.c)
+  util/*.c fault/*.c fabric/*.c link/*.c nic/*.c driver/*.c cm/*.c wiring/*.c)
 list(FILTER core_sources EXCLUDE REGEX "/link/sim\\.c$")
 add_library(core STATIC ${core_sources})
 target_include_directories(core PUBLIC .)
@@ -17,7 +17,7 @@ if(sim_sources)
 endif()
 
 # It must not depend on the real libibverbs, which would then be loaded ahead of a newer one.
-file(GLOB library_sources CONFIGURE_DEPENDS verbs/*.c preload/*.c preload/*.S)
+file(GLOB library_sources CONFIGURE_DEPENDS verbs/*.c rdmacm/*.c preload/*.c preload/*.S)
 add_library(shadownic SHARED ${library_sources})
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(shadownic PROPERTIES LINK_DEPENDS ${exports})

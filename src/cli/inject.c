@@ -57,6 +57,7 @@ static int inject_into_host(const struct fault_rule *rule, const char *folder)
 	struct host_firing firing = {
 		.effect = (enum host_effect)rule->kind,
 		.for_ns = rule->for_ns,
+		.stage_ns = rule->stage_ns,
 		.device = rule->device,
 		.name = fault_rule_name(rule),
 		.rule = rule->text,

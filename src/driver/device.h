@@ -39,6 +39,9 @@ struct drv_device {
 	atomic_bool failed; /* for good: the reset flow has begun */
 	atomic_uint last_epoch;
 	atomic_uint ah_count;
+	atomic_uint gsi_qpn;    /* the GSI QP's number in the tables, or 0 */
+	atomic_bool is_leaving; /* for good: removal has begun */
+	atomic_bool is_held;    /* by the GSI QP's user, for whom removal waits */
 
 	/* The data path only tries it. Its holder drains the EQs, runs work items and does the
 	 * reset flow. */
@@ -81,8 +84,9 @@ static inline bool drv_needs_service(struct drv_device *device)
 {
 	uint32_t interrupts = load_relaxed(&device->hw->interrupts);
 
-	if (unlikely(interrupts & HW_INTERRUPT_DEAD) && device->failed)
-		interrupts &= ~HW_INTERRUPT_DEAD;
+	if (unlikely(interrupts & HW_INTERRUPT_DEAD) &&
+	    (device->failed || (device->is_leaving && device->is_held)))
+		interrupts &= ~HW_LASTING_INTERRUPTS;
 	return interrupts || load_relaxed(&device->has_work);
 }
 

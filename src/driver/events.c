@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "driver/gsi.h"
 #include "driver/qp_error.h"
 #include "driver/reset.h"
 #include "driver/srq.h"
@@ -98,6 +99,10 @@ static void dispatch(struct drv_device *device, enum hw_eqe_type type, uint32_t 
 		break;
 	case HW_EQE_GID_CHANGE:
 		drv_tell_clients(device, IBV_EVENT_GID_CHANGE);
+		drv_gsi_tell(device, DRV_GSI_GID_CHANGE);
+		break;
+	case HW_EQE_PEER_LEFT:
+		drv_gsi_tell(device, DRV_GSI_PEER_LEFT);
 		break;
 	case HW_EQE_SRQ_LIMIT:
 		object = drv_table_get(device, DRV_SRQS, id);
@@ -140,7 +145,7 @@ static void drain(struct drv_device *device, uint32_t id)
 
 static void service_once(struct drv_device *device)
 {
-	uint32_t interrupts = atomic_fetch_and(&device->hw->interrupts, HW_INTERRUPT_DEAD);
+	uint32_t interrupts = atomic_fetch_and(&device->hw->interrupts, HW_LASTING_INTERRUPTS);
 
 	for (uint32_t id = 0; id < HW_EQ_COUNT; id++)
 		if (interrupts & HW_INTERRUPT_EQ(id))
@@ -149,6 +154,8 @@ static void service_once(struct drv_device *device)
 	/* What the device said before it died comes first. */
 	if (interrupts == HW_INTERRUPT_DEAD && !device->failed)
 		drv_reset_flow(device);
+	else if (interrupts == HW_LASTING_INTERRUPTS && !device->failed)
+		drv_removal_flow(device);
 }
 
 /* A thread that finds the lock taken just leaves: the holder looks again after unlocking. */

@@ -35,7 +35,7 @@ bool drv_flush_start(struct drv_queue *queue)
 
 void drv_flush_posted(struct drv_queue *queue)
 {
-	if (queue->cq->device->strict && queue->cq->device->failed)
+	if (queue->cq->device->strict && queue->cq->device->failed && !queue->qp->is_gsi)
 		return;
 	pthread_mutex_lock(&queue->cq->lock);
 

@@ -12,6 +12,7 @@ struct fault_site drv_fault_site(struct drv_qp *qp, enum fault_point point, stru
 		.nth_qp = qp->serial,
 		.peer = peer,
 		.is_reliable = qp->type == IBV_QPT_RC,
+		.is_gsi = qp->is_gsi,
 	};
 }
 

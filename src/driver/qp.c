@@ -83,8 +83,9 @@ static int create_in_device(struct drv_qp *qp)
 			.srq = qp->srq ? qp->srq->id : 0,
 			.epoch = qp->epoch,
 			.serial = qp->serial,
-.memory_ops = qp->memory_ops.memory,
-.requests = qp->sends.ring.memory,
+			.is_gsi = qp->is_gsi,
+			.memory_ops = qp->memory_ops.memory,
+			.requests = qp->sends.ring.memory,
 			.landings = qp->landings.memory,
 			.receives = qp->receives.ring.memory,
 		},
@@ -118,7 +119,7 @@ int drv_qp_create(struct drv_pd *pd, struct drv_qp *qp, struct drv_qp_init *init
 	qp->type = init->type;
 	qp->signal_all = init->signal_all;
 	qp->epoch = drv_new_epoch(device);
-	qp->serial = ++device->faults->qps_created;
+	qp->serial = qp->is_gsi ? 0 : ++device->faults->qps_created;
 	lock_init(&qp->modify_lock);
 	list_init(&qp->link);
 	drv_qp_error_init(qp);

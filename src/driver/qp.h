@@ -14,9 +14,10 @@ struct drv_qp_init {
 };
 
 struct drv_qp {
-	/* Set by the user before creation. Either may be NULL. */
+	/* Set by the user before creation. The pointers may be NULL. */
 	void (*on_event)(struct drv_qp *qp, enum ibv_event_type event);
 	struct ledger *ledger;
+	bool is_gsi; /* by drv_gsi_create() */
 
 	struct drv_device *device;
 	struct drv_pd *pd;

@@ -2,6 +2,7 @@
 
 #include "driver/events.h"
 #include "driver/flush.h"
+#include "driver/gsi.h"
 
 static void flush_everything(struct drv_device *device)
 {
@@ -41,5 +42,8 @@ void drv_reset_flow(struct drv_device *device)
 	else
 		flush_everything(device);
 	pthread_mutex_unlock(&device->list_lock);
+	/* The kernel's own users have their flush on a strict device too. */
+	drv_gsi_drain(device);
 	drv_tell_clients(device, IBV_EVENT_DEVICE_FATAL);
+	drv_gsi_tell(device, DRV_GSI_DEVICE_GONE);
 }

@@ -15,7 +15,7 @@
 #include "util/self.h"
 
 #define HOST_FOLDER "%s/host"
-#define HOST_MAGIC UINT32_C(0x534e4801) /* "SNH", then the version of the layout */
+#define HOST_MAGIC UINT32_C(0x534e4802) /* "SNH", then the version of the layout */
 
 struct healing {
 	const char *folder;
@@ -62,6 +62,7 @@ int host_fault_publish(const char *folder, const struct host_firing *firing)
 		.effect = firing->effect,
 		.id = self_random(),
 		.author = firing->author,
+		.stage_ns = firing->stage_ns,
 		.end_ns = firing->for_ns ? clock_now_ns() + firing->for_ns : TIME_NEVER,
 	};
 
@@ -106,7 +107,7 @@ void host_faults_visit(const char *folder,
 
 		uint64_t now_ns = clock_now_ns();
 
-		if (now_ns < fault.end_ns)
+		if (now_ns < fault.end_ns || now_ns - fault.end_ns < 2 * fault.stage_ns)
 			visit(&fault, context);
 		else if (now_ns - fault.end_ns > NS_PER_S) /* sooner, it may be about to recur */
 			unlinkat(dirfd(entries), entry->d_name, 0);
@@ -117,11 +118,17 @@ void host_faults_visit(const char *folder,
 static void heal_if_named(const struct host_fault *fault, void *context)
 {
 	struct healing *healing = context;
+	struct host_fault ended = *fault;
 	char path[PATH_MAX];
 
-	if ((!healing->name || text_same_word(healing->name, fault->name)) &&
-	    path_of(healing->folder, fault, path) == 0 && unlink(path) == 0)
-		healing->count++;
+	ended.end_ns = clock_now_ns();
+	if (ended.end_ns >= fault->end_ns ||
+	    (healing->name && !text_same_word(healing->name, fault->name)))
+		return;
+	if (fault->stage_ns)
+		healing->count += write_fault(healing->folder, &ended) == 0;
+	else
+		healing->count += path_of(healing->folder, fault, path) == 0 && unlink(path) == 0;
 }
 
 unsigned host_faults_heal(const char *folder, const char *name)

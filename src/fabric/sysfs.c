@@ -12,11 +12,12 @@
 #include "fabric/folder.h"
 #include "fabric/host.h"
 #include "util/base.h"
+#include "util/clock.h"
 #include "util/log.h"
 
 /* Part of a tree's name. Raise it with any change to the files, since old trees stay around. */
 enum {
-	SYSFS_LAYOUT = 2
+	SYSFS_LAYOUT = 3
 };
 
 /* A bit for each device that a fault of the whole host has changed. */
@@ -24,6 +25,8 @@ struct damage {
 	const struct settings *settings;
 	unsigned ports_down;
 	unsigned gids_changed;
+	unsigned gids_missing;
+	unsigned removed;
 };
 
 /* Keeps the first error and does nothing after it, so that the list of files reads as a list. */
@@ -107,7 +110,7 @@ static void add_port(struct builder *builder, const struct device_spec *device)
 	put(builder, "lid_mask_count", "0");
 	put(builder, "sm_lid", "0x0");
 	put(builder, "sm_sl", "0");
-	put(builder, "cap_mask", "0x04000000");
+	put(builder, "cap_mask", "0x04010000");
 	enter(builder, "sys/class/infiniband/%s/ports/1/pkeys", device->name);
 	put(builder, "0", "0xffff");
 
@@ -115,6 +118,8 @@ static void add_port(struct builder *builder, const struct device_spec *device)
 		struct gid gid = has_moved ? gid_changed(device->gids[i]) : device->gids[i];
 		char index[12];
 
+		if (builder->damage->gids_missing >> device->index & 1)
+			gid = (struct gid){ 0 };
 		(void)snprintf(index, sizeof(index), "%u", i);
 		enter(builder, "sys/class/infiniband/%s/ports/1/gids", device->name);
 		put_hex(builder, index, &gid, sizeof(gid));
@@ -164,9 +169,13 @@ static int fill(const char *root, const struct damage *damage)
 	const struct settings *settings = damage->settings;
 	struct builder builder = { .root = root, .damage = damage };
 
+	enter(&builder, "sys/class/infiniband");
+	enter(&builder, "dev/infiniband");
 	enter(&builder, "sys/class/infiniband_verbs");
 	put(&builder, "abi_version", "6");
 	for (unsigned i = 0; i < settings->device_count; i++) {
+		if (damage->removed >> i & 1)
+			continue;
 		add_device(&builder, &settings->devices[i]);
 		add_node(&builder, &settings->devices[i], i);
 	}
@@ -213,13 +222,23 @@ int sysfs_tree(const struct settings *settings, char root[PATH_MAX])
 static void add_damage(const struct host_fault *fault, void *context)
 {
 	struct damage *damage = context;
-	unsigned *devices =
-		fault->effect == HOST_GID_CHANGE ? &damage->gids_changed : &damage->ports_down;
+	uint64_t now_ns = clock_now_ns();
+	unsigned devices = 0;
 
 	for (unsigned i = 0; i < damage->settings->device_count; i++) {
 		if (!fault->device[0] ||
 		    strcmp(fault->device, damage->settings->devices[i].name) == 0)
-			*devices |= 1U << i;
+			devices |= 1U << i;
+	}
+	if (fault->effect == HOST_DEVICE_FATAL || fault->effect == HOST_PORT_DOWN) {
+		damage->ports_down |= devices;
+	} else if (fault->effect == HOST_GID_CHANGE) {
+		damage->gids_changed |= devices;
+	} else if (fault->effect == HOST_DEVICE_REMOVE && now_ns < fault->end_ns) {
+		damage->removed |= devices;
+	} else if (fault->effect == HOST_DEVICE_REMOVE) {
+		damage->gids_missing |= devices;
+		damage->ports_down |= now_ns - fault->end_ns < fault->stage_ns ? devices : 0;
 	}
 }
 
@@ -229,8 +248,9 @@ void sysfs_tree_now(const struct settings *settings, const char *healthy, char r
 
 	fabric_path(root, "%.*s", (int)(strrchr(healthy, '/') - healthy), healthy);
 	host_faults_visit(root, add_damage, &damage);
-	if ((!damage.ports_down && !damage.gids_changed) ||
-	    fabric_path(root, "%s-%x-%x", healthy, damage.ports_down, damage.gids_changed) ||
+	if (!(damage.ports_down | damage.gids_changed | damage.gids_missing | damage.removed) ||
+	    fabric_path(root, "%s-%x-%x-%x-%x", healthy, damage.ports_down, damage.gids_changed,
+	                damage.gids_missing, damage.removed) ||
 	    (access(root, F_OK) != 0 && build(root, &damage)))
 		fabric_path(root, "%s", healthy);
 }

@@ -238,6 +238,21 @@ bool fabric_is_alive(const struct fabric_member *member, uint32_t identity)
 	       lock.l_type != F_UNLCK;
 }
 
+bool fabric_has_address(const struct fabric_member *member, const struct gid *gid)
+{
+	const struct fabric_table *table = member->table;
+
+	for (uint32_t index = 0; index < min_u32(table->filled_slots, FABRIC_SLOTS); index++) {
+		const struct fabric_slot *slot = &table->slots[index];
+
+		for (uint32_t i = 0; i < min_u32(slot->gid_count, MAX_GIDS); i++)
+			if (gid_equal(&slot->gids[i], gid) &&
+			    fabric_is_alive(member, slot->identity))
+				return true;
+	}
+	return false;
+}
+
 /* Blocks go round in turn, so that a packet for a dead member's QP does not find a new one. */
 int fabric_lease_qpns(struct fabric_member *member, uint32_t *first_qpn)
 {

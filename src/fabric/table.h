@@ -13,9 +13,10 @@
 
 #include "util/base.h"
 #include "util/gid.h"
+#include "util/presence.h"
 
 /* Covers the table, the rings and the greetings. Change it when any of their layouts changes. */
-#define FABRIC_LAYOUT 1U
+#define FABRIC_LAYOUT 2U
 
 enum {
 	FABRIC_SLOTS = 4096,
@@ -36,6 +37,9 @@ struct fabric_slot {
 	atomic_int pid; /* only a hint that the slot is taken: it may be of another namespace */
 	uint32_t gid_count;
 	struct gid gids[MAX_GIDS];
+	/* Who is not to hear of the end of that tenant, which may be an earlier one. */
+	struct silence silence;
+	atomic_uint silent_identity;
 
 	/* How awake the member is; see link/shm_wake.c. */
 	_Alignas(CACHE_LINE) atomic_uint asleep;
@@ -79,6 +83,9 @@ void fabric_disown(struct fabric_member *member);
 
 /* Makes a system call, unless the other has left in good order. */
 bool fabric_is_alive(const struct fabric_member *member, uint32_t identity);
+
+/* Whether any member has that GID. */
+bool fabric_has_address(const struct fabric_member *member, const struct gid *gid);
 
 /* Returns 0 and the first number of a block, or ENOMEM. It is the member's until it goes. */
 int fabric_lease_qpns(struct fabric_member *member, uint32_t *first_qpn);

@@ -74,6 +74,8 @@ static bool order_is_open(const struct faults *faults, const struct fault_state 
 
 static bool is_live(const struct faults *faults, const struct fault_state *state)
 {
+	if (state->stages_left)
+		return true;
 	return !state->finished && (fault_has_firings_left(state) || state->pending ||
 	                            state->in_force || order_is_open(faults, state));
 }
@@ -112,6 +114,9 @@ static void start_lasting(struct faults *faults, struct fault_state *state,
 		state->in_force = fault_strikes_device(rule->kind) || rule->kind == FAULT_QP_STALL;
 	else
 		state->in_force = rule->for_ns && !repeats;
+	if (state->stages_left)
+		state->ends_ns = TIME_NEVER;
+	state->stages_left = 0;
 	state->devices |= fault_device_bits(site->device);
 	if (rule->for_ns && (state->in_force || state->firings == 1))
 		state->ends_ns = later(now_ns(faults), rule->for_ns);
@@ -134,11 +139,27 @@ void fault_order(struct faults *faults, struct fault_state *state, uint32_t devi
 	faults->needs_review = true;
 }
 
-static void end_lasting(struct faults *faults, struct fault_state *state)
+static void pass_stages(struct fault_state *state, uint64_t now)
 {
-	state->in_force = false;
+	for (; state->stages_left && state->ends_ns <= now; state->stages_left--)
+		state->ends_ns += state->rule->stage_ns;
+	if (state->stages_left)
+		return;
 	state->devices = 0;
 	state->ends_ns = TIME_NEVER;
+}
+
+static void end_lasting(struct faults *faults, struct fault_state *state)
+{
+	const struct fault_rule *rule = state->rule;
+	uint64_t now = now_ns(faults);
+
+	if (state->in_force && rule->stage_ns) {
+		state->stages_left = 2;
+		state->ends_ns = min_u64(state->ends_ns, now) + rule->stage_ns - rule->returned_ns;
+	}
+	state->in_force = false;
+	pass_stages(state, now);
 	faults->needs_review = true;
 }
 
@@ -181,7 +202,7 @@ void faults_lock(struct faults *faults)
 
 		if (gate_ns(faults, state) <= now)
 			open_gate(faults, state);
-		else if (state->ends_ns <= now && state->in_force)
+		else if (state->ends_ns <= now && (state->in_force || state->stages_left))
 			end_lasting(faults, state);
 		else if (state->ends_ns <= now)
 			finish(faults, state);

@@ -18,6 +18,7 @@ enum fault_point {
 	POINT_RECV,     /* a receive is consumed */
 	POINT_INCOMING, /* a request is served */
 	POINT_PACKET,
+	POINT_CONNECTION, /* an attempt leaves or arrives */
 	POINT_EVENT,
 	POINT_VERB,
 };
@@ -30,6 +31,7 @@ struct fault_site {
 	uint32_t nth_qp;
 	const struct gid *peer;
 	bool is_reliable;
+	bool is_gsi;
 	enum fault_op op;
 	enum fault_direction direction;
 	enum fault_verb verb;

@@ -24,6 +24,7 @@ enum fault_key_id {
 	KEY_RATE,
 	KEY_TIMES,
 	KEY_FOR,
+	KEY_STAGE,
 	KEY_EXE,
 	KEY_ARGV,
 	KEY_RANK,

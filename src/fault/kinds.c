@@ -3,6 +3,7 @@
 #define TRAFFIC (KEY_BIT(KEY_OP) | KEY_BIT(KEY_PEER))
 #define LASTING (TRAFFIC | KEY_BIT(KEY_FOR))
 #define LINK (LASTING | KEY_BIT(KEY_DIR))
+#define ATTEMPTS (KEY_BIT(KEY_PEER) | KEY_BIT(KEY_FOR) | KEY_BIT(KEY_DIR))
 #define EVENTS (KEY_BIT(KEY_EVENT) | KEY_BIT(KEY_FOR))
 #define COMPLETION (KEY_BIT(KEY_STATUS) | KEY_BIT(KEY_VENDOR) | KEY_BIT(KEY_DELIVERED))
 
@@ -14,6 +15,12 @@ const struct fault_kind_spec fault_kinds[FAULT_KIND_COUNT] = {
 	[FAULT_GID_CHANGE] = { "gid-change", LASTING, "at=1s",
 	                       "The port's addresses change, and traffic on the old ones is "
 	                       "lost." },
+	[FAULT_DEVICE_REMOVE] = { "device-remove", LASTING | KEY_BIT(KEY_STAGE),
+	                          "at=1s,for=2s,stage=100ms",
+	                          "The device is removed, with DEVICE_REMOVAL for each rdma_cm "
+	                          "id." },
+	[FAULT_GSI_LOST] = { "gsi-lost", KEY_BIT(KEY_FOR), "after=3",
+	                     "The device forgets QP 1, and rdma_cm's messages never complete." },
 	[FAULT_PARTITION] = { "partition", LINK, "peer=127.0.0.2,for=2s",
 	                      "The host goes silent: no packet passes, and no event is raised." },
 	[FAULT_KILL] = { "kill", TRAFFIC, "rank=3,after=500", "The process dies by SIGKILL." },
@@ -37,10 +44,14 @@ const struct fault_kind_spec fault_kinds[FAULT_KIND_COUNT] = {
 	[FAULT_DUPLICATE] = { "duplicate", LINK, "op=atomic,every=1", "A packet arrives twice." },
 	[FAULT_CORRUPT] = { "corrupt", LINK, "dir=rx,rate=1%",
 	                    "A packet is damaged, and its receiver discards it." },
+	[FAULT_CM_REJECT] = { "cm-reject", ATTEMPTS, "times=3",
+	                      "An attempt to connect is refused." },
+	[FAULT_CM_TIMEOUT] = { "cm-timeout", ATTEMPTS, "dir=rx",
+	                       "An attempt to connect is never answered." },
 	[FAULT_EVENT_DROP] = { "event-drop", EVENTS, "event=qp-last-wqe-reached",
-	                       "An asynchronous event is lost." },
+	                       "An asynchronous or rdma_cm event is lost." },
 	[FAULT_EVENT_DELAY] = { "event-delay", EVENTS | KEY_BIT(KEY_BY), "event=port-err,by=1s",
-	                        "An asynchronous event is late. Needs by." },
+	                        "An asynchronous or rdma_cm event is late. Needs by." },
 	[FAULT_VERB_FAIL] = { "verb-fail", KEY_BIT(KEY_ERRNO) | KEY_BIT(KEY_FOR),
 	                      "verb=ibv_reg_mr,errno=ENOMEM",
 	                      "A call fails and changes nothing. Needs verb." },

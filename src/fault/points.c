@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "fault/state.h"
+#include "util/mad.h"
 #include "util/random.h"
 
 /* The vendor codes of a NAK and of spent retries. Only RC has them. */
@@ -21,7 +22,9 @@ static bool names_device(const struct fault_rule *rule, const struct device_spec
 
 static bool names_place(const struct fault_rule *rule, const struct fault_site *site)
 {
-	return names_device(rule, site->device) && (!rule->qpn || rule->qpn == site->qpn) &&
+	uint32_t qpn = site->is_gsi ? GSI_QPN : site->qpn;
+
+	return names_device(rule, site->device) && (!rule->qpn || rule->qpn == qpn) &&
 	       (!rule->nth_qp || rule->nth_qp == site->nth_qp) &&
 	       (!rule->has_peer || (site->peer && gid_equal(&rule->peer, site->peer)));
 }
@@ -38,13 +41,23 @@ static bool is_its_call(const struct fault_rule *rule, const struct fault_site *
 	return !site->device || names_device(rule, site->device);
 }
 
+/* MADs are packets like any other, but they are not the program's WRs. */
+static bool counts_mads(const struct fault_rule *rule)
+{
+	return rule->kind == FAULT_GSI_LOST ||
+	       (rule->kind == FAULT_CQE_ERROR && rule->qpn == GSI_QPN &&
+	        fault_subject_point(rule) == POINT_WR);
+}
+
 static bool is_in_its_reach(const struct fault_rule *rule, const struct fault_site *site)
 {
 	if (fault_subject_point(rule) != site->point)
 		return false;
 	if (site->point == POINT_VERB)
 		return is_its_call(rule, site);
-	if (site->point == POINT_PACKET && !(rule->directions & site->direction))
+	if (site->direction && !(rule->directions & site->direction))
+		return false;
+	if (site->point != POINT_PACKET && site->is_gsi != counts_mads(rule))
 		return false;
 	if (site->point == POINT_EVENT && rule->has_event && rule->event != site->event)
 		return false;
@@ -283,6 +296,34 @@ bool faults_order_strikes(struct faults *faults, const struct fault_order *order
 	return strikes;
 }
 
+static void add_silence(struct fault_conditions *conditions, const struct fault_rule *partition)
+{
+	const struct gid *peer = partition->has_peer ? &partition->peer : NULL;
+
+	if (partition->nth_qp || partition->qpn > GSI_QPN)
+		return;
+	if (partition->directions & FAULT_TX)
+		silence_add(&conditions->muteness, peer);
+	if (partition->directions & FAULT_RX)
+		silence_add(&conditions->deafness, peer);
+}
+
+static void add_conditions(struct fault_conditions *conditions, const struct fault_rule *rule)
+{
+	enum fault_kind kind = rule->kind;
+
+	conditions->dead |= kind == FAULT_DEVICE_FATAL || kind == FAULT_DEVICE_REMOVE;
+	conditions->removed |= kind == FAULT_DEVICE_REMOVE;
+	conditions->port_down |= kind == FAULT_PORT_DOWN;
+	conditions->port_down_for_good |= kind == FAULT_PORT_DOWN && !rule->for_ns;
+	conditions->gid_changed |= kind == FAULT_GID_CHANGE;
+	conditions->gid_will_return |= kind == FAULT_GID_CHANGE && rule->for_ns;
+	if (kind == FAULT_GSI_LOST)
+		conditions->gsi_lost_by = rule;
+	if (kind == FAULT_PARTITION)
+		add_silence(conditions, rule);
+}
+
 struct fault_conditions faults_conditions(struct faults *faults, const struct device_spec *device)
 {
 	struct fault_conditions conditions = { 0 };
@@ -290,17 +331,17 @@ struct fault_conditions faults_conditions(struct faults *faults, const struct de
 	faults_lock(faults);
 	list_for_each(node, &faults->live) {
 		const struct fault_state *state = container_of(node, struct fault_state, link);
-		enum fault_kind kind = state->rule->kind;
 
-		if (!state->in_force || !(state->devices & fault_device_bits(device)) ||
+		if (!(state->devices & fault_device_bits(device)) ||
 		    !names_device(state->rule, device))
 			continue;
-		conditions.dead |= kind == FAULT_DEVICE_FATAL;
-		conditions.port_down |= kind == FAULT_PORT_DOWN;
-		conditions.port_down_for_good |= kind == FAULT_PORT_DOWN && !state->rule->for_ns;
-		conditions.gid_changed |= kind == FAULT_GID_CHANGE;
-		conditions.gid_will_return |= kind == FAULT_GID_CHANGE && state->rule->for_ns;
+		if (state->in_force)
+			add_conditions(&conditions, state->rule);
+		conditions.port_down |= state->stages_left == 2;
+		conditions.lacks_addresses |= state->stages_left > 0;
 	}
 	faults_unlock(faults);
+	conditions.muteness.is_total |= conditions.port_down;
+	conditions.deafness.is_total |= conditions.port_down;
 	return conditions;
 }

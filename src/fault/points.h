@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fault/faults.h"
+#include "util/presence.h"
 
 /* The rules that strike at one place. Any more wait for the next. */
 struct fault_hits {
@@ -12,10 +13,16 @@ struct fault_hits {
 /* What lasts on one device. */
 struct fault_conditions {
 	bool dead;
+	bool removed; /* and so dead too */
+	bool lacks_addresses;
 	bool port_down;
 	bool port_down_for_good; /* with no `for=` */
 	bool gid_changed;
 	bool gid_will_return; /* by `for=` */
+	const struct fault_rule *gsi_lost_by;
+	/* Whom no MAD reaches, and from whom none comes. */
+	struct silence muteness;
+	struct silence deafness;
 };
 
 /*

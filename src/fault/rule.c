@@ -13,9 +13,7 @@ struct draft {
 	struct fault_value values[KEY_COUNT];
 };
 
-static const char *const future_kinds[] = { "device-remove", "gsi-lost", "cm-reject",
-	                                    "cm-timeout" };
-static const char *const future_keys[] = { "site", "stage" };
+static const char *const future_keys[] = { "site" };
 
 static bool has(const struct draft *draft, enum fault_key_id key)
 {
@@ -29,8 +27,6 @@ static uint64_t number(const struct draft *draft, enum fault_key_id key)
 
 static int parse_kind(struct draft *draft, const char *word, struct complaint *why)
 {
-	if (text_look_up(WORD_TABLE(future_kinds), word, "", why))
-		return complain(why, "'%s' is not available yet", word);
 	if (strchr(word, '=') && strpbrk(word, " \t:") && strpbrk(word, " \t:") < strchr(word, '='))
 		return complain(why, "'%.64s' lacks a comma: a rule is KIND[,key=value]...", word);
 
@@ -112,10 +108,10 @@ static int check_values(const struct draft *draft, struct complaint *why)
 	uint64_t op = number(draft, KEY_OP);
 	const char *op_name = op == FAULT_OP_RECV ? "recv" : "incoming";
 
-	if (number(draft, KEY_SCOPE) && draft->kind > FAULT_GID_CHANGE)
+	if (number(draft, KEY_SCOPE) && draft->kind >= FAULT_PARTITION)
 		return complain(why,
 		                "'scope=host' means nothing for %s, only for device-fatal, "
-		                "port-down and gid-change",
+		                "port-down, gid-change, device-remove and gsi-lost",
 		                kind);
 	if (op >= FAULT_OP_RECV && fault_kind_is_of_link(draft->kind))
 		return complain(why, "'op=%s' means nothing for %s; dir=rx picks what arrives",
@@ -212,6 +208,7 @@ static struct fault_rule numbers_of(const struct draft *draft)
 		.delivered = (enum fault_delivered)number(draft, KEY_DELIVERED),
 		.withholds_flush = has(draft, KEY_FLUSH) && !number(draft, KEY_FLUSH),
 		.by_ns = number(draft, KEY_BY),
+		.stage_ns = number(draft, KEY_STAGE),
 		.error = (int)number(draft, KEY_ERRNO),
 	};
 }
@@ -222,6 +219,8 @@ static void fill_in_defaults(struct fault_rule *rule)
 		rule->verb = VERB_MODIFY_QP;
 	if (fault_kind_is_of_link(rule->kind) && !rule->directions)
 		rule->directions = rule->kind == FAULT_PARTITION ? FAULT_TX | FAULT_RX : FAULT_TX;
+	if (fault_kind_is_of_cm(rule->kind) && !rule->directions)
+		rule->directions = FAULT_TX | FAULT_RX;
 	if (rule->kind == FAULT_VERB_FAIL && !rule->error)
 		rule->error = ENOMEM;
 }

@@ -18,6 +18,8 @@ enum fault_kind {
 	FAULT_DEVICE_FATAL,
 	FAULT_PORT_DOWN,
 	FAULT_GID_CHANGE,
+	FAULT_DEVICE_REMOVE,
+	FAULT_GSI_LOST,
 	FAULT_PARTITION,
 	/* This strikes the process. */
 	FAULT_KILL,
@@ -27,13 +29,15 @@ enum fault_kind {
 	FAULT_QP_STALL,
 	FAULT_CQE_DUPLICATE,
 	FAULT_CQE_GARBAGE,
-	/* These need a subject, and wait for one: a WR, a packet, an event or a call. */
+	/* These need a subject, and wait for one: a WR, packet, connection, event or call. */
 	FAULT_CQE_ERROR,
 	FAULT_DROP,
 	FAULT_DELAY,
 	FAULT_REORDER,
 	FAULT_DUPLICATE,
 	FAULT_CORRUPT,
+	FAULT_CM_REJECT,
+	FAULT_CM_TIMEOUT,
 	FAULT_EVENT_DROP,
 	FAULT_EVENT_DELAY,
 	FAULT_VERB_FAIL,
@@ -86,9 +90,9 @@ struct fault_rule {
 	enum fault_verb verb;
 	bool has_state;
 	uint8_t state;      /* enum ibv_qp_state */
-	uint8_t directions; /* link faults: FAULT_TX by default, and both for a partition */
+	uint8_t directions; /* of packets or of connection attempts */
 	bool has_event;
-	uint8_t event; /* enum ibv_event_type */
+	uint8_t event; /* see fault_events */
 
 	/* Where. */
 	char *exe;
@@ -106,12 +110,19 @@ struct fault_rule {
 	enum fault_delivered delivered;
 	bool withholds_flush; /* qp-stall */
 	uint64_t by_ns;
-	int error; /* verb-fail */
+	uint64_t stage_ns;    /* device-remove: between the steps of the return */
+	uint64_t returned_ns; /* and, for a newcomer, how long ago that began */
+	int error;            /* verb-fail */
 };
 
 static inline bool fault_kind_is_of_link(enum fault_kind kind)
 {
 	return kind == FAULT_PARTITION || (kind >= FAULT_DROP && kind <= FAULT_CORRUPT);
+}
+
+static inline bool fault_kind_is_of_cm(enum fault_kind kind)
+{
+	return kind == FAULT_CM_REJECT || kind == FAULT_CM_TIMEOUT;
 }
 
 /* Whether it strikes as soon as its time comes, and waits for no WR, packet, event or call. */

@@ -18,8 +18,10 @@ struct fault_state {
 	uint64_t random;
 
 	bool in_force;
-	uint64_t ends_ns; /* TIME_NEVER unless `for=` is running */
-	uint32_t devices; /* a bit for each on which it is in force */
+	uint64_t ends_ns;    /* TIME_NEVER unless `for=` or a stage is running */
+	uint32_t devices;    /* a bit for each on which it is in force */
+	uint8_t stages_left; /* of a removed device that is returning: its port, and its addresses
+	                      */
 
 	uint32_t ordered; /* a bit for each device that has yet to take its order */
 	uint32_t order_qpn;
@@ -68,6 +70,8 @@ static inline enum fault_point fault_subject_point(const struct fault_rule *rule
 {
 	if (fault_kind_is_of_link(rule->kind))
 		return POINT_PACKET;
+	if (fault_kind_is_of_cm(rule->kind))
+		return POINT_CONNECTION;
 	if (rule->kind == FAULT_EVENT_DROP || rule->kind == FAULT_EVENT_DELAY)
 		return POINT_EVENT;
 	if (rule->kind == FAULT_VERB_FAIL)

@@ -1,5 +1,6 @@
 #include "fault/words.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <stdio.h>
 
@@ -51,13 +52,23 @@ static const char *const events[] = {
 	"client-reregister",
 	"gid-change",
 	"wq-fatal",
-};
-
-static const char *const cm_events[] = {
-	"addr-resolved",   "addr-error",       "route-resolved", "route-error",
-	"connect-request", "connect-response", "connect-error",  "unreachable",
-	"rejected",        "established",      "disconnected",   "device-removal",
-	"multicast-join",  "multicast-error",  "addr-change",    "timewait-exit",
+	[FIRST_CM_EVENT] = "addr-resolved",
+	"addr-error",
+	"route-resolved",
+	"route-error",
+	"connect-request",
+	"connect-response",
+	"connect-error",
+	"unreachable",
+	"rejected",
+	"established",
+	"disconnected",
+	"device-removal",
+	"multicast-join",
+	"multicast-error",
+	"addr-change",
+	"timewait-exit",
+	[EVENT_MALFORMED_MAD] = "malformed-mad",
 };
 
 /* In the order of enum ibv_qp_state. */
@@ -73,11 +84,12 @@ static const struct variant {
 	{ "ibv_query_device_ex", VERB_QUERY_DEVICE }, { "ibv_query_gid_ex", VERB_QUERY_GID },
 	{ "ibv_reg_mr_iova", VERB_REG_MR },           { "ibv_reg_mr_iova2", VERB_REG_MR },
 	{ "ibv_create_cq_ex", VERB_CREATE_CQ },       { "ibv_create_srq_ex", VERB_CREATE_SRQ },
-	{ "ibv_create_qp_ex", VERB_CREATE_QP },
+	{ "ibv_create_qp_ex", VERB_CREATE_QP },       { "rdma_create_qp_ex", VERB_RDMA_CREATE_QP },
+	{ "rdma_reject_ece", VERB_RDMA_REJECT },
 };
 
 const struct word_table fault_statuses = { statuses, ARRAY_SIZE(statuses), sizeof(statuses[0]) };
-const struct word_table fault_events = { events, ARRAY_SIZE(events), sizeof(events[0]) };
+const struct word_table fault_events = { events, EVENT_MALFORMED_MAD, sizeof(events[0]) };
 const struct word_table fault_verbs = { verbs, ARRAY_SIZE(verbs), sizeof(verbs[0]) };
 
 /* The index of the entry that `word` names or numbers, or -1 with a complaint. */
@@ -118,11 +130,15 @@ int fault_parse_status(const char *word, const struct fault_status **status, str
 
 int fault_parse_event(const char *word, uint8_t *event, struct complaint *why)
 {
-	if (text_look_up(WORD_TABLE(cm_events), text_after_prefix(word, "RDMA_CM_EVENT_"), "", why))
-		return complain(why, "'%s' is an event of rdma_cm, which is not available yet",
-		                word);
+	const char *bare =
+		text_after_prefix(text_after_prefix(word, "IBV_EVENT_"), "RDMA_CM_EVENT_");
+	struct word_table table = fault_events;
 
-	int index = index_of(fault_events, text_after_prefix(word, "IBV_EVENT_"), "event", why);
+	/* Both kinds are numbered from 0, so a number is an asynchronous event's. */
+	if (isdigit((unsigned char)*word))
+		table.count = FIRST_CM_EVENT;
+
+	int index = index_of(table, bare, "event", why);
 
 	*event = (uint8_t)index;
 	return index < 0 ? EINVAL : 0;
@@ -142,10 +158,9 @@ int fault_parse_verb(const char *word, enum fault_verb *verb, struct complaint *
 {
 	char name[64];
 
-	if (text_after_prefix(word, "rdma_") != word)
-		return complain(why, "'%.64s' is a call of rdma_cm, which is not available yet",
-		                word);
-	(void)snprintf(name, sizeof(name), "ibv_%s", text_after_prefix(word, "ibv_"));
+	(void)snprintf(name, sizeof(name), "%s%s",
+	               text_after_prefix(word, "rdma_") == word ? "ibv_" : "",
+	               text_after_prefix(word, "ibv_"));
 
 	const struct variant *variant = text_look_up(WORD_TABLE(variants), name, "verb", why);
 	const char *const *found = text_look_up(fault_verbs, name, "verb", why);

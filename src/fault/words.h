@@ -12,9 +12,15 @@ struct fault_status {
 	uint16_t of_incoming;
 };
 
+/* Events are enum ibv_event_type, then enum rdma_cm_event_type, then one for the account alone. */
+enum {
+	FIRST_CM_EVENT = 20,
+	EVENT_MALFORMED_MAD = FIRST_CM_EVENT + 16,
+};
+
 /* Indexed by enum ibv_wc_status. */
 extern const struct word_table fault_statuses;
-/* Arrays of names. Events are indexed by enum ibv_event_type, and verbs by enum fault_verb - 1. */
+/* Arrays of names. Verbs are indexed by enum fault_verb - 1. */
 extern const struct word_table fault_events;
 extern const struct word_table fault_verbs;
 

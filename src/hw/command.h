@@ -10,6 +10,8 @@
 #include "hw/cqe.h"
 #include "hw/eqe.h"
 #include "hw/wqe.h"
+#include "util/mad.h"
+#include "util/presence.h"
 
 enum hw_opcode {
 	HW_QUERY_PORT,
@@ -26,6 +28,11 @@ enum hw_opcode {
 	HW_MODIFY_QP,
 	HW_QUERY_QP,
 	HW_DESTROY_QP,
+	/* These serve the GSI QP's user, and fail with ENOENT while there is none. */
+	HW_SET_LISTENER,
+	HW_FIND_ADDRESS, /* EHOSTUNREACH if no port has that GID */
+	HW_WATCH_PEER,   /* asks for HW_EQE_PEER_LEFT when its process ends */
+	HW_QUERY_PEER,
 };
 
 struct hw_port_status {
@@ -69,6 +76,7 @@ struct hw_create_qp {
 	uint32_t srq; /* 0 for none */
 	uint32_t epoch;
 	uint32_t serial; /* counts the process's QPs from 1 */
+	bool is_gsi;
 	struct hw_ring requests;
 	struct hw_ring memory_ops; /* RC and UC */
 	struct hw_ring landings;   /* RC */
@@ -96,6 +104,18 @@ struct hw_qp_status {
 	bool withholds_flush; /* a fault: no WR is to be flushed until an EQE says so */
 };
 
+/* Connection requests with that key are steered to this function, or no longer. */
+struct hw_listener {
+	uint64_t key;
+	bool is_on;
+};
+
+struct hw_peer {
+	struct gid gid;
+	struct mad_target target;
+	enum presence presence; /* the answer to a query */
+};
+
 struct hw_command {
 	enum hw_opcode opcode;
 	uint32_t id; /* the object's number or key; a create fills it in */
@@ -108,6 +128,8 @@ struct hw_command {
 		struct hw_modify_qp modify_qp;
 		uint32_t srq_limit;
 		struct hw_port_status *port_status;
+		struct hw_listener listener;
+		struct hw_peer peer;
 	};
 	struct hw_qp_status *qp_status;
 };

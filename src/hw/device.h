@@ -21,6 +21,9 @@ enum hw_occasion {
 #define HW_INTERRUPT_EQ(eq) (1U << (eq))
 /* The device has stopped for good: it touches no memory, and commands fail with EIO. */
 #define HW_INTERRUPT_DEAD (1U << 31)
+/* Set together with that, if the device is being removed in good order. */
+#define HW_INTERRUPT_REMOVED (1U << 30)
+#define HW_LASTING_INTERRUPTS (HW_INTERRUPT_DEAD | HW_INTERRUPT_REMOVED)
 
 struct hw_device {
 	/* Only stores. Safe under any lock. */

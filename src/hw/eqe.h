@@ -23,6 +23,7 @@ enum hw_eqe_type {
 	HW_EQE_PORT_DOWN,
 	HW_EQE_PORT_ACTIVE,
 	HW_EQE_GID_CHANGE,
+	HW_EQE_PEER_LEFT, /* a function that is watched may have */
 };
 
 /* The last word: type (8 bits), reserved (21), owner (3). */

@@ -9,6 +9,7 @@
 #include "util/dma.h"
 #include "util/gid.h"
 #include "util/list.h"
+#include "util/presence.h"
 
 /* QP numbers are multiples of 4, leased this many at a time. */
 enum {
@@ -42,12 +43,14 @@ enum link_attention {
 	LINK_SLEEPING, /* it is about to run the device, and is likely to block next */
 };
 
-/* What the link calls from receive(). Both may send. */
+/* What the link calls from receive(). They may send. */
 struct link_sink {
 	/* The packet is the sink's own copy, and `payload` is valid for its length. */
 	void (*deliver)(struct link_sink *sink, struct link_path *from, const struct packet *packet,
 	                const void *payload);
 	void (*writable)(struct link_sink *sink, struct link_path *path);
+	/* A peer that is watched has ended, and all that it sent has been delivered. */
+	void (*departed)(struct link_sink *sink);
 };
 
 struct link;
@@ -76,8 +79,25 @@ struct link_ops {
 	void (*unplug)(struct link *link);
 };
 
+/* What a device with a GSI QP needs besides. Those that return an int return 0 or an errno. */
+struct link_cm_ops {
+	/* Lets others watch us. It comes before any other but the last. */
+	int (*enrol)(struct link *link);
+	/* `qpn` is one of ours. Finding gives one of another's that has set the key, or 0. */
+	int (*set_listener)(struct link *link, uint64_t key, uint32_t qpn, bool is_on);
+	uint32_t (*find_listener)(struct link *link, uint64_t key);
+	bool (*reaches)(struct link *link, const struct gid *gid);
+	/* The sink hears when that QP's owner ends. If this fails, the caller has to keep asking.
+	 */
+	int (*watch)(struct link *link, const struct gid *gid, uint32_t qpn);
+	enum presence (*presence_of)(struct link *link, const struct gid *gid, uint32_t qpn);
+	/* Who is not to hear of our end. */
+	void (*fall_silent)(struct link *link, const struct silence *silence);
+};
+
 struct link {
 	const struct link_ops *ops;
+	const struct link_cm_ops *cm_ops;
 	uint32_t max_payload;  /* a multiple of every MTU */
 	bool loopback_pending; /* the device has sent itself something: receive() will find it */
 };

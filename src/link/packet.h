@@ -8,6 +8,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "util/mad.h"
+
 enum packet_transport {
 	PACKET_RC,
 	PACKET_UC,
@@ -82,8 +84,9 @@ static inline bool packet_is_request(const struct packet *packet)
 /* Whether the target's program may well be making no verbs call while it waits for this. */
 static inline bool packet_is_one_sided(const struct packet *packet)
 {
-	return packet_is_request(packet) && packet->opcode != PACKET_SEND &&
-	       !(packet->flags & PACKET_IMMEDIATE);
+	if (packet->opcode == PACKET_SEND)
+		return packet->dest_qpn == GSI_QPN;
+	return packet_is_request(packet) && !(packet->flags & PACKET_IMMEDIATE);
 }
 
 /* Small packets that release the peer. A link keeps room for them. */

@@ -96,6 +96,7 @@ static void unplug(struct link *link)
 {
 	struct shm_link *shm = shm_link_of(link);
 
+	shm_cm_ops.fall_silent(link, &(struct silence){ .is_total = true });
 	fabric_withdraw(&shm->member);
 	shm_schedule(shm, TIME_NEVER);
 }
@@ -125,7 +126,9 @@ int shm_link_open(const char *fabric, const struct gid *gids, unsigned gid_count
 	error = mailbox_open(&shm->member, &shm->mailbox);
 	if (error)
 		goto leave_fabric;
-	shm->link = (struct link){ .ops = &shm_ops, .max_payload = RING_MAX_PAYLOAD };
+	shm->link = (struct link){ .ops = &shm_ops,
+		                   .cm_ops = &shm_cm_ops,
+		                   .max_payload = RING_MAX_PAYLOAD };
 	shm->waker.deadline_ns = TIME_NEVER;
 	list_init(&shm->known);
 	list_init(&shm->watched);
@@ -152,6 +155,7 @@ void shm_link_close(struct link *link)
 {
 	struct shm_link *shm = shm_link_of(link);
 
+	shm_lookout_stop(shm);
 	/* Its two ends are one mapping. */
 	shm->self->in.memory = NULL;
 	while (!list_is_empty(&shm->known)) {
@@ -171,6 +175,7 @@ void shm_link_disown(struct link *link)
 {
 	struct shm_link *shm = shm_link_of(link);
 
+	shm_lookout_disown(shm);
 	close(shm->mailbox);
 	fabric_disown(&shm->member);
 }

@@ -14,6 +14,7 @@ struct shm_peer {
 	uint32_t identity;
 	struct fabric_slot *slot;
 	bool gone;
+	uint32_t awaited;       /* the tenant whose end the lookout is waiting for, or 0 */
 	struct ring_writer out; /* no memory until the first packet */
 	struct copy_chooser copies;
 	struct ring_reader in;
@@ -46,6 +47,16 @@ struct shm_waker {
 	uint32_t served_by_pollers; /* one-sided packets in a row; under the device's lock */
 };
 
+/* Waits for peers to end; see shm_cm.c. */
+struct shm_lookout {
+	bool is_started;
+	int lifeline; /* our own */
+	int epoll;
+	pthread_t thread;
+	struct list vigils;
+	atomic_bool has_news;
+};
+
 struct shm_link {
 	struct link link;
 	struct fabric_member member;
@@ -60,6 +71,7 @@ struct shm_link {
 	uint64_t next_check_ns; /* of what is blocked or stuck */
 	struct shm_datagram *reserved;
 	struct shm_waker waker;
+	struct shm_lookout lookout;
 	struct shm_peer *peers[FABRIC_SLOTS];
 };
 
@@ -98,3 +110,9 @@ void shm_wake_peer(struct fabric_slot *slot, bool one_sided);
 void shm_schedule(struct shm_link *shm, uint64_t deadline_ns);
 void shm_note_one_sided(struct shm_link *shm, uint32_t packets);
 void shm_attend(struct link *link, enum link_attention attention);
+
+/* shm_cm.c */
+extern const struct link_cm_ops shm_cm_ops;
+bool shm_lookout_report(struct shm_link *shm, struct link_sink *sink);
+void shm_lookout_stop(struct shm_link *shm);
+void shm_lookout_disown(struct shm_link *shm);

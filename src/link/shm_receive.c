@@ -179,5 +179,7 @@ bool shm_receive(struct link *link, struct link_sink *sink)
 	}
 	if (!list_is_empty(&shm->blocked))
 		worked |= shm_resume_blocked(shm, sink, check);
+	if (unlikely(load_relaxed(&shm->lookout.has_news)))
+		worked |= shm_lookout_report(shm, sink);
 	return worked;
 }

@@ -4,7 +4,8 @@
 #include <stdlib.h>
 
 enum {
-	BLOCKS_PER_NODE = 1024
+	BLOCKS_PER_NODE = 1024,
+	MAX_LISTENERS = 16,
 };
 
 struct sim_packet {
@@ -20,6 +21,7 @@ struct sim_path {
 	struct sim_node *from;
 	struct sim_node *to;
 	uint32_t in_flight;
+	bool is_watched;
 };
 
 struct sim_node {
@@ -28,6 +30,10 @@ struct sim_node {
 	unsigned index;
 	struct gid gid;
 	bool unplugged;
+	bool has_left;
+	struct silence silence;
+	uint64_t listeners[MAX_LISTENERS];
+	unsigned listener_count;
 	uint32_t blocks;
 	uint64_t deadline_ns;
 	struct list inbox; /* in order of arrival */
@@ -60,16 +66,22 @@ static int lease_qpns(struct link *link, uint32_t *first_qpn)
 	return 0;
 }
 
-static struct link_path *resolve(struct link *link, const struct gid *gid, uint32_t qpn)
+static struct sim_path *path_to_owner(struct link *link, uint32_t qpn)
 {
 	struct sim_node *node = node_of(link);
 	unsigned index = qpn / (BLOCKS_PER_NODE * LINK_QPN_BLOCK * 4);
-	struct sim_node *to = index < node->net->node_count ? node->net->nodes[index] : NULL;
 
-	if (!to || to->unplugged || !gid_equal(&to->gid, gid))
+	if (index >= node->net->node_count)
 		return NULL;
-	node->paths[index].to = to;
-	return &node->paths[index].path;
+	node->paths[index].to = node->net->nodes[index];
+	return &node->paths[index];
+}
+
+static struct link_path *resolve(struct link *link, const struct gid *gid, uint32_t qpn)
+{
+	struct sim_path *path = path_to_owner(link, qpn);
+
+	return path && !path->to->unplugged && gid_equal(&path->to->gid, gid) ? &path->path : NULL;
 }
 
 static bool is_alive(struct link *link, struct link_path *path)
@@ -132,6 +144,16 @@ static bool can_resume(const struct sim_path *path)
 	return !list_is_empty(&path->path.waiters) && has_room(path);
 }
 
+static bool has_departed(const struct sim_path *path)
+{
+	return path->to->has_left && !path->to->paths[path->from->index].in_flight;
+}
+
+static bool has_news(const struct sim_path *path)
+{
+	return path->is_watched && has_departed(path);
+}
+
 static bool receive(struct link *link, struct link_sink *sink)
 {
 	struct sim_node *node = node_of(link);
@@ -152,6 +174,11 @@ static bool receive(struct link *link, struct link_sink *sink)
 	for (unsigned i = 0; i < SIM_MAX_NODES; i++) {
 		if (can_resume(&node->paths[i])) {
 			sink->writable(sink, &node->paths[i].path);
+			worked = true;
+		}
+		if (has_news(&node->paths[i])) {
+			node->paths[i].is_watched = false;
+			sink->departed(sink);
 			worked = true;
 		}
 	}
@@ -178,6 +205,7 @@ static void readdress(struct link *link, const struct gid *gids)
 static void unplug(struct link *link)
 {
 	node_of(link)->unplugged = true;
+	node_of(link)->silence.is_total |= !node_of(link)->has_left;
 }
 
 static const struct link_ops sim_ops = {
@@ -192,6 +220,89 @@ static const struct link_ops sim_ops = {
 	.attend = attend,
 	.readdress = readdress,
 	.unplug = unplug,
+};
+
+static int enrol(struct link *link)
+{
+	return 0;
+}
+
+static uint64_t *find_key(struct sim_node *node, uint64_t key)
+{
+	for (unsigned i = 0; i < node->listener_count; i++)
+		if (node->listeners[i] == key)
+			return &node->listeners[i];
+	return NULL;
+}
+
+static int set_listener(struct link *link, uint64_t key, uint32_t qpn, bool is_on)
+{
+	struct sim_node *node = node_of(link);
+	uint64_t *found = find_key(node, key);
+
+	if (found)
+		*found = node->listeners[--node->listener_count];
+	if (is_on && node->listener_count == MAX_LISTENERS)
+		return ENOMEM;
+	if (is_on)
+		node->listeners[node->listener_count++] = key;
+	return 0;
+}
+
+static uint32_t find_listener(struct link *link, uint64_t key)
+{
+	const struct sim_net *net = node_of(link)->net;
+
+	for (unsigned i = 0; i < net->node_count; i++)
+		if (net->nodes[i] != node_of(link) && !net->nodes[i]->has_left &&
+		    find_key(net->nodes[i], key))
+			return (i * BLOCKS_PER_NODE + 1) * LINK_QPN_BLOCK * 4;
+	return 0;
+}
+
+static bool reaches(struct link *link, const struct gid *gid)
+{
+	const struct sim_net *net = node_of(link)->net;
+
+	for (unsigned i = 0; i < net->node_count; i++)
+		if (!net->nodes[i]->unplugged && gid_equal(&net->nodes[i]->gid, gid))
+			return true;
+	return false;
+}
+
+static int watch(struct link *link, const struct gid *gid, uint32_t qpn)
+{
+	struct sim_path *path = path_to_owner(link, qpn);
+
+	if (path)
+		path->is_watched = true;
+	return path ? 0 : ESRCH;
+}
+
+static enum presence presence_of(struct link *link, const struct gid *gid, uint32_t qpn)
+{
+	const struct sim_path *path = path_to_owner(link, qpn);
+
+	if (!path || silence_covers(&path->to->silence, &path->from->gid))
+		return PRESENCE_SILENT;
+	if (has_departed(path))
+		return PRESENCE_LEFT;
+	return path->in_flight ? PRESENCE_BEHIND : PRESENCE_HERE;
+}
+
+static void fall_silent(struct link *link, const struct silence *silence)
+{
+	node_of(link)->silence = *silence;
+}
+
+static const struct link_cm_ops sim_cm_ops = {
+	.enrol = enrol,
+	.set_listener = set_listener,
+	.find_listener = find_listener,
+	.reaches = reaches,
+	.watch = watch,
+	.presence_of = presence_of,
+	.fall_silent = fall_silent,
 };
 
 void sim_net_init(struct sim_net *net)
@@ -227,7 +338,9 @@ struct link *sim_net_add(struct sim_net *net, const struct gid *gid)
 
 	if (!node)
 		return NULL;
-	node->link = (struct link){ .ops = &sim_ops, .max_payload = net->max_payload };
+	node->link = (struct link){ .ops = &sim_ops,
+		                    .cm_ops = &sim_cm_ops,
+		                    .max_payload = net->max_payload };
 	node->net = net;
 	node->index = net->node_count;
 	node->gid = *gid;
@@ -241,6 +354,11 @@ struct link *sim_net_add(struct sim_net *net, const struct gid *gid)
 	return &node->link;
 }
 
+void sim_net_kill(struct sim_net *net, unsigned index)
+{
+	net->nodes[index]->has_left = net->nodes[index]->unplugged = true;
+}
+
 uint64_t sim_net_due_ns(const struct sim_net *net, unsigned index)
 {
 	const struct sim_node *node = net->nodes[index];
@@ -248,7 +366,7 @@ uint64_t sim_net_due_ns(const struct sim_net *net, unsigned index)
 	if (node->unplugged)
 		return TIME_NEVER;
 	for (unsigned i = 0; i < SIM_MAX_NODES; i++)
-		if (can_resume(&node->paths[i]))
+		if (can_resume(&node->paths[i]) || has_news(&node->paths[i]))
 			return net->now_ns;
 	return min_u64(node->deadline_ns, next_arrival_ns(node));
 }

@@ -31,5 +31,8 @@ void sim_net_destroy(struct sim_net *net);
 /* Nodes are numbered from 0 as they are added. Returns NULL if there is no room. */
 struct link *sim_net_add(struct sim_net *net, const struct gid *gid);
 
+/* Its process ends, and the caller runs its device no more. */
+void sim_net_kill(struct sim_net *net, unsigned node);
+
 /* When that node's device next needs to run: for a timer, a packet, or room to send. */
 uint64_t sim_net_due_ns(const struct sim_net *net, unsigned node);

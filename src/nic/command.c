@@ -41,6 +41,8 @@ int nic_execute(struct nic *nic, struct hw_command *command)
 	case HW_QUERY_PORT:
 		command->port_status->is_up = !nic->port.down;
 		memcpy(command->port_status->gids, nic->port.gids, sizeof(nic->port.gids));
+		if (nic->port.lacks_addresses)
+			memset(command->port_status->gids, 0, sizeof(nic->port.gids));
 		return 0;
 	case HW_CREATE_EQ:
 		return nic_eq_create(nic, command->id, &command->create_eq);
@@ -64,6 +66,11 @@ int nic_execute(struct nic *nic, struct hw_command *command)
 	case HW_QUERY_QP:
 	case HW_DESTROY_QP:
 		return execute_on_qp(nic, command);
+	case HW_SET_LISTENER:
+	case HW_FIND_ADDRESS:
+	case HW_WATCH_PEER:
+	case HW_QUERY_PEER:
+		return nic_gsi_execute(nic, command);
 	}
 	return EOPNOTSUPP;
 }

@@ -104,7 +104,7 @@ bool nic_complete_unkindly(struct nic_cq_user *user, const struct nic_completion
 	/* A late one takes its room now, while the QP can still keep a WR that finds none. */
 	if (!nic_cq_reserve(user->cq, completion))
 		return false;
-	if (nic->faults->options.strict &&
+	if (nic->faults->options.strict && !user->qp->is_gsi &&
 	    (!list_is_empty(&user->late) || random_below(&nic->random, 2)))
 		late = malloc(sizeof(*late));
 	if (!late) {

@@ -27,8 +27,20 @@ enum hw_error nic_datagram_check(const struct nic_qp *qp, const struct hw_addres
 	return length > HW_MTU ? HW_ERR_TX_MTU : HW_OK;
 }
 
+static struct link_path *steer(const struct nic_qp *qp, const struct hw_address_vector *av,
+                               const struct nic_sgl *data, uint32_t length)
+{
+	uint8_t mad[MAD_BYTES] = { 0 };
+	struct link_buffer buffer = { .data = mad, .copy = dma_memcpy };
+
+	return nic_gather(&qp->nic->keys, data, 0, buffer, min_u32(length, MAD_BYTES))
+	               ? NULL
+	               : nic_gsi_steer(qp, av, mad);
+}
+
 struct link_path *nic_datagram_address(const struct nic_qp *qp, const struct hw_send_wqe *wqe,
-                                       const struct hw_address_vector *av, struct packet *packet)
+                                       const struct hw_address_vector *av,
+                                       const struct nic_sgl *data, struct packet *packet)
 {
 	struct link *link = qp->nic->link;
 
@@ -36,6 +48,10 @@ struct link_path *nic_datagram_address(const struct nic_qp *qp, const struct hw_
 	packet->length += HW_GRH_BYTES;
 	if (wqe->key & CONTROLLED_QKEY)
 		packet->key = qp->attr.qkey;
+	if (qp->is_gsi)
+		packet->source_qpn = GSI_QPN;
+	if (unlikely(wqe->remote_qpn == GSI_QPN))
+		return steer(qp, av, data, wqe->header.length);
 	return link->ops->resolve(link, &av->dgid, wqe->remote_qpn);
 }
 
@@ -104,8 +120,11 @@ void nic_datagram_receive(struct nic_qp *qp, const struct packet *packet, const 
 	}
 	if (!nic_receive_take(qp) || !nic_cq_claim_room(qp->recv_cq.cq, 1))
 		return;
+	/* Anyone can send to the GSI QP, so a MAD that is too long must not stop it. */
 	if (!error)
-		error = nic_receive_fill(qp, 0, payload, packet->length);
+		error = nic_receive_fill(qp, 0, payload,
+		                         qp->is_gsi ? min_u32(packet->length, qp->receive.length)
+		                                    : packet->length);
 
 	struct hw_cqe_body cqe = {
 		.type = packet->flags & PACKET_IMMEDIATE ? HW_CQE_DATAGRAM_IMM : HW_CQE_DATAGRAM,

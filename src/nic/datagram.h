@@ -8,7 +8,8 @@ enum hw_error nic_datagram_check(const struct nic_qp *qp, const struct hw_addres
 
 /* Addresses the packet and makes room in it for the header. Returns its path, or NULL. */
 struct link_path *nic_datagram_address(const struct nic_qp *qp, const struct hw_send_wqe *wqe,
-                                       const struct hw_address_vector *av, struct packet *packet);
+                                       const struct hw_address_vector *av,
+                                       const struct nic_sgl *data, struct packet *packet);
 
 void nic_datagram_write_header(const struct nic_qp *qp, const struct hw_send_wqe *wqe,
                                const struct hw_address_vector *av, uint8_t header[HW_GRH_BYTES]);

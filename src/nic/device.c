@@ -99,7 +99,8 @@ static bool run(struct nic *nic, enum hw_occasion occasion)
 	if (unlikely(nic->halted)) {
 		link->ops->flush(link, TIME_NEVER);
 		link->ops->unplug(link);
-		atomic_fetch_or(&nic->hw.interrupts, HW_INTERRUPT_DEAD);
+		atomic_fetch_or(&nic->hw.interrupts,
+		                nic->is_removed ? HW_LASTING_INTERRUPTS : HW_INTERRUPT_DEAD);
 	} else if (has_work(nic) || nic_events_are_waiting(nic)) {
 		link->ops->flush(link, 0);
 	} else {
@@ -206,7 +207,9 @@ struct hw_device *nic_create(const struct device_spec *spec, struct link *link,
 	nic->hw.doorbell = nic_doorbell;
 	nic->hw.command = command;
 	nic->hw.progress = progress;
-	nic->sink = (struct link_sink){ .deliver = nic_deliver, .writable = nic_resume_path };
+	nic->sink = (struct link_sink){ .deliver = nic_deliver,
+		                        .writable = nic_resume_path,
+		                        .departed = nic_gsi_on_departure };
 	nic->spec = spec;
 	nic->link = link;
 	nic->faults = faults;
@@ -219,6 +222,7 @@ struct hw_device *nic_create(const struct device_spec *spec, struct link *link,
 	list_init(&nic->all_qps);
 	list_init(&nic->stalled);
 	nic_port_init(nic);
+	nic_notifier_init(&nic->gsi.notifier, GSI_QPN, 0);
 	nic->rule_timer.expire = nic_on_rule_timer;
 	nic->rules_revision = faults->revision - 1;
 	nic->random = faults->options.seed ^ spec->guid;

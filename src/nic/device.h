@@ -5,6 +5,7 @@
 #include "hw/device.h"
 #include "link/link.h"
 #include "nic/eq.h"
+#include "nic/gsi.h"
 #include "nic/keys.h"
 #include "nic/port.h"
 #include "util/id_table.h"
@@ -40,6 +41,7 @@ struct nic {
 	/* Guards the rest, every object, and the link. Doorbells read the tables without it. */
 	pthread_mutex_t lock;
 	bool halted;
+	bool is_removed;
 	uint32_t polls;
 	struct list ready;       /* QPs that may have something to send */
 	struct list answering;   /* QPs that owe a response */
@@ -48,6 +50,7 @@ struct nic {
 	struct list all_qps;
 	struct list stalled;
 	struct nic_port port;
+	struct nic_gsi gsi;
 	uint32_t rules_revision; /* as last followed */
 	struct timer rule_timer;
 	uint64_t random;

@@ -155,7 +155,7 @@ bool nic_port_is_cut(const struct nic_qp *qp)
 {
 	const struct nic_port *port = &qp->nic->port;
 
-	return port->down ||
+	return port->down || port->lacks_addresses ||
 	       (qp->transport != PACKET_UD && qp->has_changed_gid != port->gid_changed);
 }
 
@@ -184,7 +184,7 @@ static bool ask_rules(struct nic_qp *qp, struct passage *passage)
 	struct fault_hits hits;
 	struct gid peer;
 
-	site.op = op_of(passage->packet);
+	site.op = qp->is_gsi ? FAULT_OP_ANY : op_of(passage->packet);
 	site.direction = is_inbound ? FAULT_RX : FAULT_TX;
 	if (qp->transport == PACKET_UD && passage->packet->length >= HW_GRH_BYTES) {
 		peer = is_inbound ? grh_source(passage->payload)

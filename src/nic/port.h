@@ -25,6 +25,7 @@ struct nic_port {
 	bool down_for_good;
 	bool gid_changed;
 	bool gid_will_return;
+	bool lacks_addresses; /* of a device that is coming back */
 	struct gid gids[MAX_GIDS];
 	struct nic_notifier notifier;
 	struct nic_lane lanes[2];

@@ -68,9 +68,14 @@ int nic_qp_create(struct nic *nic, const struct hw_create_qp *request, uint32_t 
 	if (!send_cq || !recv_cq || (request->srq && !srq))
 		return EINVAL;
 
-	struct nic_qp *qp = calloc(1, sizeof(*qp));
-	int error = qp ? take_qpn(nic, qpn) : ENOMEM;
+	int error = request->is_gsi ? nic_gsi_prepare(nic) : 0;
 
+	if (error)
+		return error;
+
+	struct nic_qp *qp = calloc(1, sizeof(*qp));
+
+	error = qp ? take_qpn(nic, qpn) : ENOMEM;
 	if (error)
 		goto free_qp;
 	qp->nic = nic;
@@ -95,6 +100,8 @@ int nic_qp_create(struct nic *nic, const struct hw_create_qp *request, uint32_t 
 	nic_cq_user_init(&qp->send_cq, qp, send_cq);
 	nic_cq_user_init(&qp->recv_cq, qp, recv_cq);
 	list_append(&nic->all_qps, &qp->link);
+	if (request->is_gsi)
+		nic_gsi_adopt(qp);
 	return 0;
 
 give_back_qpn:
@@ -161,6 +168,8 @@ void nic_qp_destroy(struct nic_qp *qp, struct hw_qp_status *status)
 	list_remove(&qp->stalled);
 	list_remove(&qp->send_cq.link);
 	list_remove(&qp->recv_cq.link);
+	if (qp->is_gsi)
+		nic->gsi.qp = NULL;
 	id_table_remove(&nic->qps, qp->qpn >> HW_SUBTYPE_BITS);
 	id_pool_give_back(&nic->qpns, qp->qpn >> HW_SUBTYPE_BITS);
 	free(qp);

@@ -18,6 +18,7 @@ struct nic_qp {
 	uint32_t pd;
 	uint8_t transport; /* enum packet_transport */
 	uint8_t mtu_log2;
+	bool is_gsi;
 	struct ibv_qp_attr attr; /* with the state that a query reads */
 	struct nic_cq_user send_cq;
 	struct nic_cq_user recv_cq;
@@ -72,7 +73,9 @@ static inline uint32_t nic_qp_max_payload(const struct nic_qp *qp)
 
 static inline struct nic_qp *nic_find_qp(struct nic *nic, uint32_t qpn)
 {
-	return qpn & HW_SUBTYPE_MASK ? NULL : id_table_find(&nic->qps, qpn >> HW_SUBTYPE_BITS);
+	if (unlikely(qpn & HW_SUBTYPE_MASK))
+		return qpn == GSI_QPN ? nic->gsi.qp : NULL;
+	return id_table_find(&nic->qps, qpn >> HW_SUBTYPE_BITS);
 }
 
 /* Gives the QP a turn to send, unless it is waiting for one or for room on its path. */

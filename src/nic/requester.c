@@ -52,7 +52,7 @@ void nic_requester_fetch(struct nic_qp *qp)
 		return;
 	requester->fetching = load_acquire(&qp->requests.producer);
 	requester->mmq_fetching = load_acquire(&qp->memory_ops.producer);
-	if (likely(!qp->nic->faults->options.strict))
+	if (likely(!qp->nic->faults->options.strict) || qp->is_gsi)
 		take_notice(qp);
 	else if (requester->fetching != requester->posted ||
 	         requester->mmq_fetching != requester->mmq_posted)
@@ -247,6 +247,14 @@ static void advance(struct nic_qp *qp, const struct hw_send_wqe *wqe, uint32_t c
 		nic_completer_finish_unreliable(qp, wqe);
 }
 
+static struct link_path *address_datagram(const struct nic_qp *qp, const struct hw_send_wqe *wqe,
+                                          struct packet *packet)
+{
+	struct nic_sgl data = data_of(qp, wqe);
+
+	return nic_datagram_address(qp, wqe, extension_of(qp), &data, packet);
+}
+
 static enum step send_packet(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 {
 	enum hw_error error = qp->requester.next_offset == 0 ? check(qp, wqe) : HW_OK;
@@ -256,9 +264,8 @@ static enum step send_packet(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 
 	uint32_t covered;
 	struct packet packet = describe(qp, wqe, &covered);
-	struct link_path *path = qp->transport == PACKET_UD
-	                                 ? nic_datagram_address(qp, wqe, extension_of(qp), &packet)
-	                                 : nic_qp_path(qp);
+	struct link_path *path =
+		qp->transport == PACKET_UD ? address_datagram(qp, wqe, &packet) : nic_qp_path(qp);
 	struct link_buffer payload;
 	enum link_room room = nic_reserve(qp, path, &packet, &payload);
 

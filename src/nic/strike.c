@@ -14,6 +14,7 @@ struct fault_site nic_fault_site(const struct nic_qp *qp, enum fault_point point
 		.nth_qp = qp->serial,
 		.peer = has_peer ? (const struct gid *)&qp->attr.ah_attr.grh.dgid : NULL,
 		.is_reliable = qp->transport == PACKET_RC,
+		.is_gsi = qp->is_gsi,
 	};
 }
 
@@ -31,6 +32,7 @@ static void take_on_conditions(struct nic *nic)
 	struct fault_conditions conditions = faults_conditions(nic->faults, nic->spec);
 
 	/* The round goes on only to publish what is already done. */
+	nic->is_removed |= conditions.removed && !nic->halted;
 	nic->halted |= conditions.dead;
 	if (nic->halted)
 		return;
@@ -39,9 +41,13 @@ static void take_on_conditions(struct nic *nic)
 		           conditions.port_down ? HW_EQE_PORT_DOWN : HW_EQE_PORT_ACTIVE);
 	nic->port.down = conditions.port_down;
 	nic->port.down_for_good = conditions.port_down_for_good;
-	nic->port.gid_will_return = conditions.gid_will_return;
+	nic->port.gid_will_return = conditions.gid_will_return || conditions.lacks_addresses;
+	if (conditions.lacks_addresses != nic->port.lacks_addresses)
+		nic_notify(nic, &nic->port.notifier, HW_EQE_GID_CHANGE);
+	nic->port.lacks_addresses = conditions.lacks_addresses;
 	if (conditions.gid_changed != nic->port.gid_changed)
 		change_gids(nic);
+	nic_gsi_take_on(nic, &conditions);
 }
 
 static void die_with_process(struct nic *nic)
@@ -67,6 +73,8 @@ void nic_strike(struct nic_qp *qp, const struct fault_rule *rule, enum fault_poi
 	case FAULT_DEVICE_FATAL:
 	case FAULT_PORT_DOWN:
 	case FAULT_GID_CHANGE:
+	case FAULT_DEVICE_REMOVE:
+	case FAULT_GSI_LOST:
 		take_on_conditions(nic);
 		break;
 	case FAULT_KILL:
@@ -99,7 +107,8 @@ static void carry_out(struct nic *nic, const struct fault_order *order)
 		struct nic_qp *qp = container_of(node, struct nic_qp, link);
 		struct fault_site site = nic_fault_site(qp, POINT_WR);
 
-		if (qp->attr.qp_state != IBV_QPS_RESET && qp->attr.qp_state != IBV_QPS_ERR &&
+		if (!qp->is_gsi && qp->attr.qp_state != IBV_QPS_RESET &&
+		    qp->attr.qp_state != IBV_QPS_ERR &&
 		    faults_order_strikes(nic->faults, order, &site))
 			nic_strike(qp, order->rule, POINT_WR);
 	}

@@ -169,6 +169,17 @@ free_context:
 	return fail_with(error);
 }
 
+bool context_has_only(struct shadow_context *context, const struct shadow_object *object)
+{
+	pthread_mutex_lock(&context->lock);
+
+	bool is_alone =
+		context->objects.next == &object->link && context->objects.prev == &object->link;
+
+	pthread_mutex_unlock(&context->lock);
+	return is_alone;
+}
+
 EXPORT int ibv_close_device(struct ibv_context *ibv)
 {
 	struct shadow_context *context = context_of(ibv);

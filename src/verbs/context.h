@@ -90,6 +90,10 @@ static inline int status_of(int error)
 	return error;
 }
 
+struct ibv_device *verbs_device_of(const struct device_spec *spec);
+
+bool context_has_only(struct shadow_context *context, const struct shadow_object *object);
+
 /* Returns a zeroed object, or NULL with errno set. */
 void *object_new(struct ibv_context *context, const struct object_kind *kind);
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "verbs/entry.h"
+#include "wiring/rules.h"
 
 /* Never freed: a context may use its device after the list that named it has gone. */
 static struct shadow_device devices[MAX_DEVICES];
@@ -28,10 +29,18 @@ static void describe_devices(void)
 	}
 }
 
-EXPORT struct ibv_device **ibv_get_device_list(int *num_devices)
+struct ibv_device *verbs_device_of(const struct device_spec *spec)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, describe_devices);
+	return &devices[spec->index].ibv;
+}
+
+EXPORT struct ibv_device **ibv_get_device_list(int *num_devices)
+{
 	const struct settings *settings = settings_of_process();
+	int count = 0;
 
 	if (num_devices)
 		*num_devices = 0;
@@ -39,16 +48,16 @@ EXPORT struct ibv_device **ibv_get_device_list(int *num_devices)
 		return fail_with(EINVAL);
 	if (enter_without_context(VERB_GET_DEVICE_LIST, NULL))
 		return NULL;
-	pthread_once(&once, describe_devices);
 
 	struct ibv_device **list = calloc(settings->device_count + 1, sizeof(struct ibv_device *));
 
 	if (!list)
 		return fail_with(ENOMEM);
 	for (unsigned i = 0; i < settings->device_count; i++)
-		list[i] = &devices[i].ibv;
+		if (!process_device_is_removed(&settings->devices[i]))
+			list[count++] = verbs_device_of(&settings->devices[i]);
 	if (num_devices)
-		*num_devices = (int)settings->device_count;
+		*num_devices = count;
 	return list;
 }
 

@@ -9,10 +9,6 @@
 #include "util/lock.h"
 #include "util/log.h"
 
-enum {
-	PATIENCE_S = 2
-};
-
 int event_queue_init(struct event_queue *queue)
 {
 	pthread_condattr_t monotonic;
@@ -161,6 +157,15 @@ void event_queue_acknowledge(struct event_queue *queue, struct event_counter *co
 	pthread_mutex_unlock(&queue->lock);
 }
 
+void event_queue_retract(struct event_queue *queue, struct event_counter *counter)
+{
+	pthread_mutex_lock(&queue->lock);
+	if (counter->unread && --counter->unread == 0)
+		list_remove(&counter->link);
+	settle(queue);
+	pthread_mutex_unlock(&queue->lock);
+}
+
 void event_queue_discard(struct event_queue *queue, struct event_counter *counter)
 {
 	pthread_mutex_lock(&queue->lock);
@@ -170,10 +175,16 @@ void event_queue_discard(struct event_queue *queue, struct event_counter *counte
 	pthread_mutex_unlock(&queue->lock);
 }
 
+void log_unacknowledged(const char *verb, unsigned count)
+{
+	log_line("%s is waiting for the program to acknowledge %u event%s that it has read", verb,
+	         count, count == 1 ? "" : "s");
+}
+
 void event_queue_await_acknowledgements(struct event_queue *queue, struct event_counter *counter,
                                         const char *verb)
 {
-	struct timespec deadline = timespec_of(clock_now_ns() + PATIENCE_S * NS_PER_S);
+	struct timespec deadline = timespec_of(clock_now_ns() + ACKNOWLEDGEMENT_PATIENCE_NS);
 	int cancel = cancel_disable();
 	int error = 0;
 
@@ -181,8 +192,7 @@ void event_queue_await_acknowledgements(struct event_queue *queue, struct event_
 	while (counter->unacknowledged && !error)
 		error = pthread_cond_timedwait(&queue->acknowledged, &queue->lock, &deadline);
 	if (counter->unacknowledged)
-		log_line("%s is waiting for the program to acknowledge %u event%s that it has read",
-		         verb, counter->unacknowledged, counter->unacknowledged == 1 ? "" : "s");
+		log_unacknowledged(verb, counter->unacknowledged);
 	while (counter->unacknowledged)
 		pthread_cond_wait(&queue->acknowledged, &queue->lock);
 	pthread_mutex_unlock(&queue->lock);

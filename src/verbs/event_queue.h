@@ -6,7 +6,11 @@
 
 #include <pthread.h>
 
+#include "util/clock.h"
 #include "util/list.h"
+
+/* How long a destroy waits for acknowledgements before it says so. */
+#define ACKNOWLEDGEMENT_PATIENCE_NS (2 * NS_PER_S)
 
 /* The queue's lock guards it. */
 struct event_counter {
@@ -41,9 +45,13 @@ void event_queue_raise(struct event_queue *queue, struct event_counter *counter)
 void event_queue_acknowledge(struct event_queue *queue, struct event_counter *counter,
                              unsigned count);
 
+/* Takes back one unread event, if there is any. */
+void event_queue_retract(struct event_queue *queue, struct event_counter *counter);
+
 /* Drops the unread events of a source that raises no more. */
 void event_queue_discard(struct event_queue *queue, struct event_counter *counter);
 
 /* Waits until those that were read are acknowledged. If that takes long, says that `verb` waits. */
 void event_queue_await_acknowledgements(struct event_queue *queue, struct event_counter *counter,
                                         const char *verb);
+void log_unacknowledged(const char *verb, unsigned count);

@@ -97,7 +97,7 @@ int verbs_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_
 		.max_mtu = IBV_MTU_4096,
 		.active_mtu = IBV_MTU_4096,
 		.gid_tbl_len = (int)spec_of(context)->gid_count,
-		.port_cap_flags = IBV_PORT_IP_BASED_GIDS,
+		.port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,
 		.max_msg_sz = HW_MAX_MESSAGE,
 		.pkey_tbl_len = 1,
 		.max_vl_num = 1,

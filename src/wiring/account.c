@@ -19,7 +19,7 @@ enum {
 	CHUNK_ENTRIES = 4096,
 	CHUNK_SIZE = CHUNK_ENTRIES * sizeof(struct account_entry),
 	GROWTH_ENTRIES = 32,
-	EVENT_TYPES = 32,
+	EVENT_TYPES = 64,
 };
 
 struct account {

@@ -18,12 +18,15 @@ static struct held_rule *find_copy(const struct rulebook *book, uint64_t id)
 
 static bool make_copy(const struct host_fault *fault, struct fault_rule *rule)
 {
-	uint64_t now_ns = min_u64(clock_now_ns(), fault->end_ns - 1);
+	uint64_t now_ns = clock_now_ns();
+	uint64_t held_ns = min_u64(now_ns, fault->end_ns - 1);
 
 	*rule = (struct fault_rule){
 		.kind = (enum fault_kind)fault->effect,
 		.host_scope = true,
-		.for_ns = fault->end_ns == TIME_NEVER ? 0 : fault->end_ns - now_ns,
+		.for_ns = fault->end_ns == TIME_NEVER ? 0 : fault->end_ns - held_ns,
+		.stage_ns = fault->stage_ns,
+		.returned_ns = now_ns - held_ns,
 		.text = strdup(fault->rule),
 		.name = strdup(fault->name),
 		.device = fault->device[0] ? strdup(fault->device) : NULL,

@@ -20,6 +20,7 @@ struct opened {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards it; outside every other */
 static struct list functions = { &functions, &functions };
+static void (*_Atomic on_sync)(void);
 
 static struct opened *opened_of(struct list *node)
 {
@@ -104,11 +105,14 @@ static void watch_forks(void)
 
 static int find_or_start(const struct device_spec *spec, struct opened **found)
 {
-	if (faults_conditions(process_faults(), spec).dead)
-		return EIO;
+	struct fault_conditions now = faults_conditions(process_faults(), spec);
+
+	if (now.dead)
+		return now.removed ? ENODEV : EIO;
 	list_for_each(node, &functions) {
 		*found = opened_of(node);
-		if ((*found)->device->spec == spec && !(*found)->device->failed)
+		if ((*found)->device->spec == spec && !(*found)->device->failed &&
+		    !(*found)->device->is_leaving)
 			return 0;
 	}
 	*found = calloc(1, sizeof(**found));
@@ -171,7 +175,14 @@ unsigned process_sync_devices(void)
 		count++;
 	}
 	pthread_mutex_unlock(&lock);
+	if (on_sync)
+		on_sync();
 	return count;
+}
+
+void process_on_sync(void (*hook)(void))
+{
+	on_sync = hook;
 }
 
 /* A program may exit the moment that it sees a WRITE land, while we are yet to acknowledge it. */

@@ -7,8 +7,8 @@
 #include "driver/device.h"
 
 /*
- * Returns 0 or an errno, which is EIO while a fault keeps the device dead. Once that has healed, an
- * open gets a new function, and the old one stays dead for those who have it.
+ * Returns 0 or an errno, which is EIO while the device is dead and ENODEV while it is removed. Once
+ * that has healed, an open gets a new function, and the old one stays dead for those who have it.
  */
 int process_open_device(const struct device_spec *spec, struct drv_device **device);
 void process_close_device(struct drv_device *device);
@@ -18,3 +18,6 @@ void process_close_device(struct drv_device *device);
  * raised. Returns how many devices are open. No lock of ours may be held.
  */
 unsigned process_sync_devices(void);
+
+/* That then ends by calling the hook, with no lock held. There is room for one. */
+void process_on_sync(void (*hook)(void));

@@ -17,7 +17,9 @@
 
 _Static_assert((int)HOST_DEVICE_FATAL == (int)FAULT_DEVICE_FATAL &&
                        (int)HOST_PORT_DOWN == (int)FAULT_PORT_DOWN &&
-                       (int)HOST_GID_CHANGE == (int)FAULT_GID_CHANGE,
+                       (int)HOST_GID_CHANGE == (int)FAULT_GID_CHANGE &&
+                       (int)HOST_DEVICE_REMOVE == (int)FAULT_DEVICE_REMOVE &&
+                       (int)HOST_GSI_LOST == (int)FAULT_GSI_LOST,
                "a host's effect is a kind of fault");
 _Static_assert(RECORD_MAX_RULES - RECORD_MAX_INJECTED >= FAULT_MAX_RULES,
                "a record must hold every rule");
@@ -34,6 +36,7 @@ int rulebook_publish(const struct rulebook *book, const struct fault_rule *rule,
 		.effect = (enum host_effect)rule->kind,
 		.author = author,
 		.for_ns = rule->for_ns,
+		.stage_ns = rule->stage_ns,
 		.device = device,
 		.name = fault_rule_name(rule),
 		.rule = rule->text,

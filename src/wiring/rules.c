@@ -6,6 +6,8 @@
 #include <unistd.h>
 
 #include "fabric/host.h"
+#include "fault/points.h"
+#include "util/clock.h"
 #include "util/lock.h"
 #include "util/log.h"
 #include "wiring/account.h"
@@ -225,6 +227,31 @@ static int find_folder(struct rulebook *book)
 
 	leave(cancel);
 	return error;
+}
+
+static void forget_if_removed(const struct host_fault *fault, void *context)
+{
+	const char **name = context;
+
+	if (*name && fault->effect == HOST_DEVICE_REMOVE && clock_now_ns() < fault->end_ns &&
+	    (!fault->device[0] || strcmp(fault->device, *name) == 0))
+		*name = NULL;
+}
+
+bool process_device_is_removed(const struct device_spec *spec)
+{
+	struct state *state = valid_state();
+	const char *name = spec->name;
+
+	if (!state)
+		return false;
+
+	int cancel = enter();
+
+	if (!state->is_started && rulebook_find_folder(&state->book) == 0)
+		host_faults_visit(state->book.folder, forget_if_removed, (void *)&name);
+	leave(cancel);
+	return !name || faults_conditions(&state->book.faults, spec).removed;
 }
 
 /* As if another process had fired it, so that it needs no open device. */

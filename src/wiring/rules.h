@@ -21,3 +21,6 @@ int process_faults_start(void);
 int process_inject(const char *text);
 int process_heal(const char *name);
 bool process_has_fired(const char *name);
+
+/* Starts nothing, so it serves a process that has yet to open a device. */
+bool process_device_is_removed(const struct device_spec *spec);

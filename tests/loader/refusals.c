@@ -29,14 +29,6 @@ static void verbs_refuse_in_their_own_conventions(void **state)
 	assert_refused(ibv_qp_to_qp_ex(&qp), NULL);
 }
 
-static void connection_manager_refuses(void **state)
-{
-	struct rdma_cm_id *id;
-
-	assert_refused(rdma_create_event_channel(), NULL);
-	assert_refused(rdma_create_id(NULL, &id, NULL, RDMA_PS_TCP), -1);
-}
-
 static void rsockets_fail_but_rpoll_serves_ordinary_descriptors(void **state)
 {
 	int ends[2];
@@ -53,7 +45,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(verbs_refuse_in_their_own_conventions),
-		cmocka_unit_test(connection_manager_refuses),
+
 		cmocka_unit_test(rsockets_fail_but_rpoll_serves_ordinary_descriptors),
 	};
 

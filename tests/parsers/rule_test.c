@@ -204,11 +204,7 @@ static void missing_keys_are_named(void **state)
 
 static void what_is_yet_to_come_is_not_called_unknown(void **state)
 {
-	expect_refusal("device-remove", "'device-remove' is not available yet");
-	expect_refusal("CM_reject", "not available yet");
 	expect_refusal("kill,site=main", "'site' is not available yet");
-	expect_refusal("event-drop,event=RDMA_CM_EVENT_ESTABLISHED", "not available yet");
-	expect_refusal("verb-fail,verb=rdma_connect", "not available yet");
 }
 
 static void devices_must_exist(void **state)

@@ -1,0 +1,67 @@
+/*
+ * The connection manager's use of the GSI QP: it keeps receives posted, queues sends while the QP
+ * is full, and brings the QP back after a send has failed. The owner serialises access.
+ */
+#pragma once
+
+#include "cm/message.h"
+#include "driver/gsi.h"
+
+enum {
+	AGENT_SENDS = 64,
+	AGENT_RECEIVES = 512,
+};
+
+struct cm_agent;
+
+struct cm_agent_hooks {
+	/* From the driver, on any thread and at any time. They may run the agent, or have it run.
+	 */
+	void (*on_wakeup)(struct cm_agent *agent);
+	void (*on_notice)(struct cm_agent *agent, enum drv_gsi_notice notice);
+	/* From cm_agent_run(). A message's path has the GIDs of its packet; NULL was malformed. */
+	void (*on_message)(struct cm_agent *agent, const struct cm_message *message);
+	/* Once for each message that has a sender, whether it left or failed. */
+	void (*on_sent)(struct cm_agent *agent, void *sender);
+};
+
+struct cm_agent {
+	const struct cm_agent_hooks *hooks;
+	struct drv_pd pd;
+	struct drv_cq cq;
+	struct drv_mr mr;
+	struct drv_gsi gsi;
+	struct hw_port_status port; /* as of cm_agent_read_port() */
+	uint8_t (*buffers)[HW_GRH_BYTES + MAD_BYTES];
+
+	/* Messages, oldest first. */
+	struct list posted;
+	struct list flushed; /* behind one that failed; they go again once the QP is back */
+	struct list waiting;
+	unsigned posted_count;
+	bool has_failed;
+	bool is_closing;
+	atomic_bool is_armed;
+};
+
+/* `agent` is zeroed. Returns 0 or an errno. */
+int cm_agent_open(struct cm_agent *agent, struct drv_device *device,
+                  const struct cm_agent_hooks *hooks);
+/* What the device will not send is drained, so every sender hears. */
+void cm_agent_close(struct cm_agent *agent);
+
+/* Only queues it. Returns false for want of memory, and the message is then as good as lost. */
+bool cm_agent_send(struct cm_agent *agent, const struct cm_message *message, void *sender);
+
+/* Posts and polls until there is nothing more to do, and arms the CQ. */
+void cm_agent_run(struct cm_agent *agent);
+
+void cm_agent_read_port(struct cm_agent *agent);
+/* Returns the index of that GID on the port, or -1. */
+int cm_agent_find_gid(const struct cm_agent *agent, const struct gid *gid);
+
+static inline bool cm_agent_is_idle(const struct cm_agent *agent)
+{
+	return list_is_empty(&agent->posted) && list_is_empty(&agent->flushed) &&
+	       list_is_empty(&agent->waiting);
+}

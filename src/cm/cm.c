@@ -1,0 +1,126 @@
+/* The manager's life, and its round of work. */
+#include <errno.h>
+
+#include "cm/private.h"
+
+static struct cm *cm_of(struct cm_agent *agent)
+{
+	return container_of(agent, struct cm, agent);
+}
+
+static void on_wakeup(struct cm_agent *agent)
+{
+	cm_of(agent)->hooks->on_wakeup(cm_of(agent));
+}
+
+static void on_notice(struct cm_agent *agent, enum drv_gsi_notice notice)
+{
+	cm_of(agent)->notices |= 1U << notice;
+	on_wakeup(agent);
+}
+
+static void on_message(struct cm_agent *agent, const struct cm_message *message)
+{
+	if (message)
+		cm_receive(cm_of(agent), message);
+	else
+		cm_of(agent)->hooks->on_malformed(cm_of(agent));
+}
+
+/* A send that failed is as good as one that was lost, and the timer deals with both. */
+static void on_sent(struct cm_agent *agent, void *sender)
+{
+	struct cm_connection *connection = sender;
+
+	connection->in_flight--;
+	cm_connection_put(connection);
+}
+
+int cm_open(struct cm *cm, struct drv_device *device, const struct cm_hooks *hooks,
+            uint32_t *serial)
+{
+	static const struct cm_agent_hooks agent_hooks = {
+		.on_wakeup = on_wakeup,
+		.on_notice = on_notice,
+		.on_message = on_message,
+		.on_sent = on_sent,
+	};
+
+	cm->hooks = hooks;
+	cm->serial = serial;
+	list_init(&cm->listeners);
+	list_init(&cm->connections);
+	list_init(&cm->retired);
+	return cm_agent_open(&cm->agent, device, &agent_hooks);
+}
+
+void cm_close(struct cm *cm)
+{
+	cm_agent_close(&cm->agent);
+	while (!list_is_empty(&cm->connections))
+		cm_enter(cm_connection_of(cm->connections.next), CM_CLOSED);
+	while (!list_is_empty(&cm->retired))
+		cm_connection_forget(cm_connection_of(cm->retired.next));
+	timer_heap_destroy(&cm->timers);
+}
+
+bool cm_reaches(struct cm *cm, const struct gid *gid)
+{
+	return drv_command(cm_device(cm), &(struct hw_command){ .opcode = HW_FIND_ADDRESS,
+	                                                        .peer.gid = *gid }) == 0;
+}
+
+static void for_each_connection(struct cm *cm, void (*visit)(struct cm_connection *connection))
+{
+	list_for_each_safe(node, &cm->connections)
+		visit(cm_connection_of(node));
+}
+
+static void close_silently(struct cm_connection *connection)
+{
+	cm_enter(connection, CM_CLOSED);
+}
+
+/* No answer can come to a dead device. */
+static void stop_waiting(struct cm_connection *connection)
+{
+	if (timer_is_running(&connection->timer))
+		timer_start(&connection->cm->timers, &connection->timer, 0);
+}
+
+static void let_go_if_done(struct cm *cm)
+{
+	if (!cm->is_leaving || !cm_device(cm)->is_held || !cm_agent_is_idle(&cm->agent))
+		return;
+	cm->hooks->on_letting_go(cm);
+	drv_gsi_let_go(&cm->agent.gsi);
+}
+
+uint64_t cm_run(struct cm *cm, uint64_t now_ns)
+{
+	unsigned notices = atomic_exchange(&cm->notices, 0);
+
+	cm->now_ns = now_ns;
+	if (notices & 1U << DRV_GSI_GID_CHANGE) {
+		cm_agent_read_port(&cm->agent);
+		cm->hooks->on_address_change(cm);
+	}
+	if (notices & 1U << DRV_GSI_LET_GO) {
+		cm->is_leaving = true;
+		for_each_connection(cm, close_silently);
+	}
+	/* A peer's last words come before the news of its end. */
+	cm_agent_run(&cm->agent);
+	if (notices & 1U << DRV_GSI_PEER_LEFT)
+		for_each_connection(cm, cm_check_peer);
+	if (notices & 1U << DRV_GSI_DEVICE_GONE) {
+		cm->is_gone = true;
+		for_each_connection(cm, stop_waiting);
+		cm->hooks->on_device_gone(cm);
+	}
+	do
+		cm_agent_run(&cm->agent);
+	while (timer_heap_expire(&cm->timers, now_ns));
+	let_go_if_done(cm);
+	return timer_heap_next_ns(&cm->timers);
+}

@@ -1,0 +1,149 @@
+/*
+ * The InfiniBand connection manager of one function. It only exchanges messages: moving QPs is its
+ * owner's business. It reads no clock and takes no lock, so the owner serialises access, and calls
+ * cm_run() after any other call, when woken, and at the deadline.
+ *
+ * Functions return 0 or an errno. EINVAL is a call that the connection's state does not allow.
+ */
+#pragma once
+
+#include "cm/agent.h"
+#include "util/timer.h"
+
+enum cm_state {
+	CM_REQ_SENT,
+	CM_REQ_RECEIVED,
+	CM_REP_SENT,
+	CM_REP_RECEIVED,
+	CM_ESTABLISHED,
+	CM_DREQ_SENT,
+	CM_DREQ_RECEIVED, /* on a strict device, which leaves the answer to the program */
+	CM_TIMEWAIT,
+	CM_DISCONNECTED,
+	CM_CLOSED, /* it never was established, or was a lookup, or its device is gone */
+};
+
+enum cm_event {
+	CM_EVENT_REPLY, /* a REP, which cm_establish() answers, or a SIDR_REP */
+	CM_EVENT_ESTABLISHED,
+	CM_EVENT_REJECTED,
+	CM_EVENT_UNREACHABLE,
+	CM_EVENT_DISCONNECTED,
+	CM_EVENT_TIMEWAIT_EXIT,
+};
+
+struct cm_connection {
+	void *owner; /* NULL once it is abandoned */
+	enum cm_state state;
+	bool is_lookup; /* SIDR: one question and one answer, for a UD QP's number */
+	bool is_passive;
+	struct cm_path path;
+	struct cm_offer ours;
+	struct cm_offer theirs;
+
+	/* The rest is the manager's own. */
+	struct cm *cm;
+	struct list link;
+	unsigned references; /* one while it is listed, and one for each message in flight */
+	unsigned in_flight;
+	struct cm_listener *listener; /* held while the request may come again */
+	uint32_t local_id;
+	uint32_t remote_id;
+	uint64_t transaction;
+	bool holds_their_qp;
+	bool is_polled; /* the link cannot tell us of its peer's end, so we keep asking */
+	bool is_muted;  /* by a fault */
+	bool is_refused;
+	struct cm_message last; /* sent, and kept for sending again */
+	struct timer timer;
+	uint64_t sent_ns;
+	uint8_t retries_left;
+};
+
+/* What a listener takes. */
+struct cm_service {
+	uint32_t service;
+	bool any_ipv4;
+	bool any_ipv6;
+	struct gid address; /* if neither */
+};
+
+struct cm_hooks {
+	/* On any thread and at any time: cm_run() has something to do. */
+	void (*on_wakeup)(struct cm *cm);
+	/* The rest come from cm_run(). This one returns the connection's owner, or NULL to drop it.
+	 */
+	void *(*on_request)(void *listener_owner, struct cm_connection *connection,
+	                    const struct cm_message *message);
+	/* `message` is NULL if none caused the event. */
+	void (*on_event)(struct cm_connection *connection, enum cm_event event,
+	                 const struct cm_message *message);
+	void (*on_malformed)(struct cm *cm);
+	void (*on_address_change)(struct cm *cm);
+	/* The device is being removed, and every message has completed. The reset flow comes next.
+	 */
+	void (*on_letting_go)(struct cm *cm);
+	/* After the reset flow, whether the device was removed or has died. */
+	void (*on_device_gone)(struct cm *cm);
+};
+
+struct cm {
+	void *owner;
+
+	/* The rest is the manager's own. */
+	const struct cm_hooks *hooks;
+	struct cm_agent agent;
+	uint64_t now_ns;
+	uint32_t *serial;
+	struct timer_heap timers;
+	struct list listeners;
+	struct list connections;
+	struct list retired; /* abandoned and over, but kept a while to know their requests again */
+	unsigned retired_count;
+	unsigned connection_count; /* listed, or held by a message */
+	unsigned closing_count;    /* abandoned, and waiting for a DREP */
+	/* Trees of connections. */
+	void *by_local_id;
+	void *by_request;
+	void *by_their_qp;
+	atomic_uint notices; /* a bit for each enum drv_gsi_notice that is yet to be acted on */
+	bool is_leaving;
+	bool is_gone;
+};
+
+/* `cm` is zeroed. `serial` numbers its connections, and goes on counting for its successor. */
+int cm_open(struct cm *cm, struct drv_device *device, const struct cm_hooks *hooks,
+            uint32_t *serial);
+/* It has no listener or connection with an owner. Waits for no device and no peer. */
+void cm_close(struct cm *cm);
+
+/* Returns when it must next run, or TIME_NEVER. */
+uint64_t cm_run(struct cm *cm, uint64_t now_ns);
+
+/* Whether a packet to that GID would find a port. */
+bool cm_reaches(struct cm *cm, const struct gid *gid);
+
+int cm_listen(struct cm *cm, const struct cm_service *service, void *owner,
+              struct cm_listener **listener);
+void cm_unlisten(struct cm_listener *listener);
+
+/* What the program says in a message. */
+struct cm_words {
+	struct cm_offer offer;
+	const void *private_data;
+	uint8_t private_data_size;
+};
+
+/* EIO on a device that has failed. */
+int cm_connect(struct cm *cm, const struct cm_path *path, bool is_lookup,
+               const struct cm_words *words, void *owner, struct cm_connection **connection);
+int cm_accept(struct cm_connection *connection, const struct cm_words *words);
+int cm_reject(struct cm_connection *connection, enum cm_reason reason,
+              const struct cm_words *words);
+int cm_establish(struct cm_connection *connection);
+/* The passive end has had traffic, so the RTU is lost or late. EISCONN if it has come. */
+int cm_presume_established(struct cm_connection *connection);
+int cm_disconnect(struct cm_connection *connection);
+
+/* The owner lets go at once. The manager ends the connection properly, and frees it after that. */
+void cm_abandon(struct cm_connection *connection);

@@ -1,0 +1,217 @@
+/* A connection's states, and the steps that its owner takes. */
+#include <errno.h>
+
+#include "cm/private.h"
+#include "fault/points.h"
+
+static bool is_closing_alone(const struct cm_connection *connection)
+{
+	return !connection->owner && connection->state == CM_DREQ_SENT;
+}
+
+static void start_timer_of_state(struct cm_connection *connection)
+{
+	struct cm *cm = connection->cm;
+	enum cm_state state = connection->state;
+
+	timer_stop(&cm->timers, &connection->timer);
+	if (state == CM_REQ_SENT || state == CM_REP_SENT || state == CM_DREQ_SENT ||
+	    state == CM_TIMEWAIT || (connection->is_polled && state <= CM_ESTABLISHED))
+		cm_await(connection);
+}
+
+void cm_enter(struct cm_connection *connection, enum cm_state state)
+{
+	struct cm *cm = connection->cm;
+
+	cm->closing_count -= is_closing_alone(connection);
+	connection->state = !connection->owner && state == CM_TIMEWAIT ? CM_DISCONNECTED : state;
+	cm->closing_count += is_closing_alone(connection);
+	start_timer_of_state(connection);
+	if (state >= CM_ESTABLISHED && connection->listener) {
+		cm_listener_put(connection->listener);
+		connection->listener = NULL;
+	}
+	if (state >= CM_DREQ_SENT)
+		cm_release_their_qp(connection);
+	if (state >= CM_TIMEWAIT && !connection->owner)
+		cm_connection_retire(connection);
+}
+
+void cm_enter_and_tell(struct cm_connection *connection, enum cm_state state, enum cm_event event,
+                       const struct cm_message *message)
+{
+	bool has_owner = connection->owner;
+
+	cm_enter(connection, state);
+	if (has_owner)
+		connection->cm->hooks->on_event(connection, event, message);
+}
+
+void cm_feign_rejection(struct cm_connection *connection, enum cm_reason reason)
+{
+	struct cm_message refusal = {
+		.kind = connection->is_lookup ? MAD_SIDR_REP : MAD_REJ,
+		.reason = (uint16_t)(connection->is_lookup ? CM_LOOKUP_REJECTED : reason),
+	};
+
+	cm_enter_and_tell(connection, CM_CLOSED,
+	                  connection->is_lookup ? CM_EVENT_REPLY : CM_EVENT_REJECTED, &refusal);
+}
+
+void cm_ask_rules(struct cm_connection *connection)
+{
+	struct drv_device *device = cm_device(connection->cm);
+	struct fault_site site = {
+		.point = POINT_CONNECTION,
+		.device = device->spec,
+		.qpn = connection->ours.qpn,
+		.peer = &connection->path.remote.gid,
+		.direction = connection->is_passive ? FAULT_RX : FAULT_TX,
+	};
+	struct fault_hits hits;
+
+	/* One of our own was counted as it left. */
+	if (!faults_wait_at(device->faults, POINT_CONNECTION) ||
+	    comm_id_qpn(connection->remote_id) == comm_id_qpn(connection->local_id))
+		return;
+	faults_ask(device->faults, &site, &hits);
+	if (hits.count == 0)
+		return;
+	connection->is_refused = hits.rules[0]->kind == FAULT_CM_REJECT;
+	connection->is_muted = !connection->is_refused || !connection->is_passive;
+}
+
+static int check_words(enum mad_kind kind, const struct cm_words *words)
+{
+	return words->private_data_size > cm_private_data_size(kind) ? EINVAL : 0;
+}
+
+static struct cm_message say(const struct cm_connection *connection, enum mad_kind kind,
+                             const struct cm_words *words)
+{
+	struct cm_message message = cm_message_from(connection, kind);
+
+	if (words->private_data)
+		memcpy(message.private_data, words->private_data, words->private_data_size);
+	return message;
+}
+
+int cm_connect(struct cm *cm, const struct cm_path *path, bool is_lookup,
+               const struct cm_words *words, void *owner, struct cm_connection **created)
+{
+	enum mad_kind kind = is_lookup ? MAD_SIDR_REQ : MAD_REQ;
+	int error = cm_device(cm)->failed || cm->is_leaving ? EIO : check_words(kind, words);
+
+	if (error)
+		return error;
+
+	struct cm_connection *connection = cm_connection_new(cm, path, 0);
+
+	if (!connection)
+		return ENOMEM;
+	connection->owner = owner;
+	connection->is_lookup = is_lookup;
+	connection->ours = words->offer;
+	connection->transaction = mad_transaction_of(
+		connection->local_id, cm_service_of(path->port_space, path->remote.port));
+	cm_ask_rules(connection);
+
+	struct cm_message request = say(connection, kind, words);
+
+	cm_send(connection, &request);
+	cm_enter(connection, CM_REQ_SENT);
+	*created = connection;
+	return 0;
+}
+
+int cm_accept(struct cm_connection *connection, const struct cm_words *words)
+{
+	enum mad_kind kind = connection->is_lookup ? MAD_SIDR_REP : MAD_REP;
+
+	if (connection->state != CM_REQ_RECEIVED || check_words(kind, words))
+		return EINVAL;
+	if (cm_device(connection->cm)->failed)
+		return EIO;
+	connection->ours = words->offer;
+
+	struct cm_message reply = say(connection, kind, words);
+
+	cm_send(connection, &reply);
+	cm_enter(connection, connection->is_lookup ? CM_CLOSED : CM_REP_SENT);
+	return 0;
+}
+
+static void refuse(struct cm_connection *connection, enum cm_reason reason,
+                   const struct cm_words *words)
+{
+	struct cm_message refusal =
+		say(connection, connection->is_lookup ? MAD_SIDR_REP : MAD_REJ, words);
+
+	refusal.reason = (uint16_t)(connection->is_lookup ? CM_LOOKUP_REJECTED : reason);
+	refusal.subject = connection->state == CM_REQ_RECEIVED   ? CM_ABOUT_REQ
+	                  : connection->state == CM_REP_RECEIVED ? CM_ABOUT_REP
+	                                                         : CM_ABOUT_OTHER;
+	if (connection->is_passive || !connection->is_lookup)
+		cm_send(connection, &refusal);
+	cm_enter(connection, CM_CLOSED);
+}
+
+int cm_reject(struct cm_connection *connection, enum cm_reason reason, const struct cm_words *words)
+{
+	if (connection->state > CM_REP_RECEIVED ||
+	    check_words(connection->is_lookup ? MAD_SIDR_REP : MAD_REJ, words))
+		return EINVAL;
+	refuse(connection, reason, words);
+	return 0;
+}
+
+static void send_bare(struct cm_connection *connection, enum mad_kind kind, enum cm_state then)
+{
+	struct cm_message message = cm_message_from(connection, kind);
+
+	message.offer.qpn = connection->theirs.qpn;
+	cm_send(connection, &message);
+	cm_enter(connection, then);
+}
+
+int cm_establish(struct cm_connection *connection)
+{
+	if (connection->state != CM_REP_RECEIVED)
+		return EINVAL;
+	send_bare(connection, MAD_RTU, CM_ESTABLISHED);
+	return 0;
+}
+
+int cm_presume_established(struct cm_connection *connection)
+{
+	if (connection->state != CM_REP_SENT)
+		return connection->state == CM_ESTABLISHED ? EISCONN : EINVAL;
+	cm_enter_and_tell(connection, CM_ESTABLISHED, CM_EVENT_ESTABLISHED, NULL);
+	return 0;
+}
+
+/* Like Linux, it does nothing and succeeds in any other state. */
+int cm_disconnect(struct cm_connection *connection)
+{
+	if (connection->state == CM_ESTABLISHED)
+		send_bare(connection, MAD_DREQ, CM_DREQ_SENT);
+	else if (connection->state == CM_DREQ_RECEIVED)
+		send_bare(connection, MAD_DREP, CM_TIMEWAIT);
+	return connection->is_lookup ? EINVAL : 0;
+}
+
+void cm_abandon(struct cm_connection *connection)
+{
+	enum cm_state state = connection->state;
+
+	connection->owner = NULL;
+	connection->cm->closing_count += is_closing_alone(connection);
+	if (state <= CM_REP_RECEIVED)
+		refuse(connection, state == CM_REQ_SENT ? CM_REASON_TIMEOUT : CM_REASON_CONSUMER,
+		       &(struct cm_words){ 0 });
+	else if (state == CM_ESTABLISHED || state == CM_DREQ_RECEIVED)
+		(void)cm_disconnect(connection);
+	else if (state != CM_DREQ_SENT)
+		cm_enter(connection, state);
+}

@@ -1,0 +1,198 @@
+/*
+ * Sending, waiting and giving up. A wait runs from the post, and costs a retry only if the message
+ * or its answer is known to be lost: a peer that has yet to read it is just slow.
+ */
+#include "cm/private.h"
+
+#define TIMEOUT_NS (UINT64_C(4096) << CM_TIMEOUT)
+
+struct cm_message cm_message_from(const struct cm_connection *connection, enum mad_kind kind)
+{
+	return (struct cm_message){
+		.kind = (uint16_t)kind,
+		.transaction = connection->transaction,
+		.local_id = connection->local_id,
+		.remote_id = connection->remote_id,
+		.guid = cm_device(connection->cm)->spec->guid,
+		.offer = connection->ours,
+		.path = connection->path,
+		.timeout = kind == MAD_MRA ? CM_MRA_TIMEOUT : CM_TIMEOUT,
+		.retries = CM_RETRIES,
+	};
+}
+
+static void post(struct cm_connection *connection)
+{
+	if (connection->is_muted || connection->cm->is_leaving ||
+	    !cm_agent_send(&connection->cm->agent, &connection->last, connection))
+		return;
+	connection->references++;
+	connection->in_flight++;
+}
+
+void cm_send(struct cm_connection *connection, const struct cm_message *message)
+{
+	connection->last = *message;
+	post(connection);
+}
+
+/* Copies would only pile up behind one that the device has not sent. */
+void cm_send_again(struct cm_connection *connection)
+{
+	if (!connection->in_flight)
+		post(connection);
+}
+
+/* The next run reads the time, and starts the true wait. */
+void cm_await(struct cm_connection *connection)
+{
+	connection->retries_left = CM_RETRIES;
+	connection->sent_ns = TIME_NEVER;
+	timer_start(&connection->cm->timers, &connection->timer, 0);
+}
+
+static int ask_about_peer(const struct cm_connection *connection, enum hw_opcode opcode,
+                          enum presence *presence)
+{
+	const struct cm_path *path = &connection->path;
+	struct hw_command command = {
+		.opcode = opcode,
+		.peer = {
+			.gid = path->remote.gid,
+			.target = { .comm_id = connection->remote_id, .service = cm_service_of(path->port_space, path->remote.port), .address = path->remote.address },
+		},
+	};
+	int error = drv_command(cm_device(connection->cm), &command);
+
+	*presence = error || connection->is_muted ? PRESENCE_SILENT : command.peer.presence;
+	return error;
+}
+
+static enum presence presence_of_peer(const struct cm_connection *connection)
+{
+	enum presence presence;
+
+	(void)ask_about_peer(connection, HW_QUERY_PEER, &presence);
+	return presence;
+}
+
+static void start_timer(struct cm_connection *connection, uint64_t due_ns)
+{
+	timer_start(&connection->cm->timers, &connection->timer, due_ns);
+}
+
+void cm_watch_peer(struct cm_connection *connection)
+{
+	enum presence unused;
+
+	connection->is_polled = ask_about_peer(connection, HW_WATCH_PEER, &unused) != 0;
+	if (connection->is_polled && !timer_is_running(&connection->timer))
+		start_timer(connection, connection->cm->now_ns + TIMEOUT_NS);
+}
+
+/* What the kernel of a process that has ended would have sent for it. */
+static void hear_farewell(struct cm_connection *connection)
+{
+	if (connection->state >= CM_ESTABLISHED)
+		cm_enter_and_tell(connection, CM_TIMEWAIT, CM_EVENT_DISCONNECTED, NULL);
+	else
+		cm_feign_rejection(connection, CM_REASON_CONSUMER);
+}
+
+/* A lookup's asker may go once it has asked: the answer needs no reply. */
+static bool has_lost_its_peer(const struct cm_connection *connection)
+{
+	return connection->state <= CM_DREQ_SENT && connection->remote_id &&
+	       !(connection->is_lookup && connection->is_passive) &&
+	       presence_of_peer(connection) == PRESENCE_LEFT;
+}
+
+void cm_check_peer(struct cm_connection *connection)
+{
+	if (has_lost_its_peer(connection))
+		hear_farewell(connection);
+}
+
+static void give_up(struct cm_connection *connection)
+{
+	struct cm_message rej = cm_message_from(connection, MAD_REJ);
+
+	if (connection->state == CM_DREQ_SENT) {
+		cm_enter_and_tell(connection, CM_TIMEWAIT, CM_EVENT_DISCONNECTED, NULL);
+		return;
+	}
+	rej.reason = CM_REASON_TIMEOUT;
+	rej.subject = CM_ABOUT_OTHER;
+	if (!connection->is_lookup)
+		cm_send(connection, &rej);
+	cm_enter_and_tell(connection, CM_CLOSED, CM_EVENT_UNREACHABLE, NULL);
+}
+
+/* The wait for a peer that is known to be gone can be scaled. */
+static uint64_t patience_ns(const struct cm *cm, bool peer_is_gone)
+{
+	double scale = peer_is_gone ? cm_device(cm)->faults->options.time_scale : 1;
+
+	return max_u64((uint64_t)((double)TIMEOUT_NS * scale), 1);
+}
+
+static void wait_on(struct cm_connection *connection)
+{
+	struct cm *cm = connection->cm;
+
+	start_timer(connection,
+	            cm->now_ns + min_u64(patience_ns(cm, false), patience_ns(cm, true)));
+}
+
+static void on_silence(struct cm_connection *connection)
+{
+	struct cm *cm = connection->cm;
+	enum presence presence = presence_of_peer(connection);
+	uint64_t due_ns = connection->sent_ns + patience_ns(cm, presence == PRESENCE_SILENT);
+
+	if (presence == PRESENCE_BEHIND) {
+		start_timer(connection, cm->now_ns + TIMEOUT_NS);
+	} else if (cm->now_ns < due_ns) {
+		start_timer(connection, due_ns);
+	} else if (connection->retries_left == 0) {
+		give_up(connection);
+	} else {
+		connection->retries_left--;
+		connection->sent_ns = cm->now_ns;
+		cm_send_again(connection);
+		wait_on(connection);
+	}
+}
+
+static bool awaits_answer(const struct cm_connection *connection)
+{
+	return connection->state == CM_REQ_SENT || connection->state == CM_REP_SENT ||
+	       connection->state == CM_DREQ_SENT;
+}
+
+void cm_on_timer(struct timer *timer)
+{
+	struct cm_connection *connection = container_of(timer, struct cm_connection, timer);
+	struct cm *cm = connection->cm;
+
+	if (connection->sent_ns == TIME_NEVER && !cm->is_gone && !connection->is_refused) {
+		connection->sent_ns = cm->now_ns;
+		if (connection->state == CM_TIMEWAIT)
+			start_timer(connection, cm->now_ns + 4 * TIMEOUT_NS);
+		else
+			wait_on(connection);
+	} else if (connection->state == CM_TIMEWAIT) {
+		cm_enter_and_tell(connection, CM_DISCONNECTED, CM_EVENT_TIMEWAIT_EXIT, NULL);
+	} else if (connection->is_refused) {
+		cm_feign_rejection(connection, CM_REASON_CONSUMER);
+	} else if (cm->is_gone) {
+		if (awaits_answer(connection))
+			give_up(connection);
+	} else if (has_lost_its_peer(connection)) {
+		hear_farewell(connection);
+	} else if (awaits_answer(connection)) {
+		on_silence(connection);
+	} else {
+		start_timer(connection, cm->now_ns + TIMEOUT_NS);
+	}
+}

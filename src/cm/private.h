@@ -1,0 +1,69 @@
+/* What the connection manager's files share. */
+#pragma once
+
+#include "cm/cm.h"
+
+enum {
+	CM_TIMEOUT = 16, /* 268 ms. A peer that is merely slow is never charged for it. */
+	CM_RETRIES = 15,
+	CM_MRA_TIMEOUT = 24,
+};
+
+struct cm_listener {
+	struct cm *cm;
+	struct list link;
+	struct cm_service service;
+	void *owner;         /* NULL once it has stopped */
+	unsigned references; /* the owner's, and one for each request that may come again */
+};
+
+static inline struct drv_device *cm_device(const struct cm *cm)
+{
+	return cm->agent.pd.device;
+}
+
+static inline struct cm_connection *cm_connection_of(struct list *node)
+{
+	return container_of(node, struct cm_connection, link);
+}
+
+/* listener.c */
+struct cm_listener *cm_listener_find(struct cm *cm, const struct cm_path *path);
+void cm_listener_put(struct cm_listener *listener);
+
+/* table.c: a connection's memory, and the ways to find it. */
+struct cm_connection *cm_connection_new(struct cm *cm, const struct cm_path *path,
+                                        uint32_t request_id);
+void cm_connection_put(struct cm_connection *connection);
+/* It has no owner and is over. */
+void cm_connection_retire(struct cm_connection *connection);
+void cm_connection_forget(struct cm_connection *connection);
+struct cm_connection *cm_find_by_id(struct cm *cm, uint32_t local_id);
+struct cm_connection *cm_find_by_request(struct cm *cm, const struct gid *from,
+                                         uint32_t request_id);
+/* Returns another connection that still has the same QP of the peer's, or NULL once this has it. */
+struct cm_connection *cm_hold_their_qp(struct cm_connection *connection);
+void cm_release_their_qp(struct cm_connection *connection);
+
+/* exchange.c: sending, waiting and giving up. */
+struct cm_message cm_message_from(const struct cm_connection *connection, enum mad_kind kind);
+/* Keeps it for cm_send_again(). */
+void cm_send(struct cm_connection *connection, const struct cm_message *message);
+void cm_send_again(struct cm_connection *connection);
+/* Starts the timer for an answer to the last message. */
+void cm_await(struct cm_connection *connection);
+void cm_watch_peer(struct cm_connection *connection);
+void cm_check_peer(struct cm_connection *connection);
+void cm_on_timer(struct timer *timer);
+
+/* connection.c: states. The connection may be freed by the time that these return. */
+void cm_enter(struct cm_connection *connection, enum cm_state state);
+void cm_enter_and_tell(struct cm_connection *connection, enum cm_state state, enum cm_event event,
+                       const struct cm_message *message);
+/* As if the peer had sent a REJ with that reason. */
+void cm_feign_rejection(struct cm_connection *connection, enum cm_reason reason);
+/* Counts an attempt against the fault rules, which may refuse or mute it. */
+void cm_ask_rules(struct cm_connection *connection);
+
+/* receive.c */
+void cm_receive(struct cm *cm, const struct cm_message *message);

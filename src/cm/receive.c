@@ -1,0 +1,262 @@
+/* What each message does to its connection. Any of them may be lost, late or repeated. */
+#include "cm/private.h"
+
+/* The message's path as this end sees it. */
+static struct cm_path way_back(const struct cm_message *message)
+{
+	struct cm_path path = message->path;
+
+	path.local = message->path.remote;
+	path.remote = message->path.local;
+	return path;
+}
+
+/* Answers for a connection that we do not have. */
+static void answer(struct cm *cm, const struct cm_message *message, enum mad_kind kind,
+                   unsigned reason)
+{
+	struct cm_message reply = {
+		.kind = (uint16_t)kind,
+		.transaction = message->transaction,
+		.local_id = message->remote_id,
+		.remote_id = message->local_id,
+		.path = way_back(message),
+		.reason = (uint16_t)reason,
+		.subject = message->kind == MAD_REP ? CM_ABOUT_REP : CM_ABOUT_REQ,
+	};
+
+	/* A request of our own comes back when nobody listens, whichever address it was for. */
+	if (cm_agent_find_gid(&cm->agent, &reply.path.local.gid) < 0)
+		reply.path.local.gid = reply.path.remote.gid;
+	(void)cm_agent_send(&cm->agent, &reply, NULL);
+}
+
+static void refuse_request(struct cm *cm, const struct cm_message *request, enum cm_reason reason)
+{
+	if (request->kind == MAD_REQ)
+		answer(cm, request, MAD_REJ, reason);
+	else
+		answer(cm, request, MAD_SIDR_REP, CM_LOOKUP_UNSUPPORTED);
+}
+
+/* The program has yet to answer, and the peer should go on waiting. */
+static void ask_for_patience(struct cm_connection *connection)
+{
+	struct cm_message mra = cm_message_from(connection, MAD_MRA);
+
+	mra.subject = connection->is_passive ? CM_ABOUT_REQ : CM_ABOUT_REP;
+	cm_send(connection, &mra);
+}
+
+static void on_repeat(struct cm_connection *connection)
+{
+	enum mad_kind last = connection->last.kind;
+
+	if (connection->state == CM_REQ_RECEIVED || connection->state == CM_REP_RECEIVED)
+		ask_for_patience(connection);
+	else if (connection->state == CM_REP_SENT || last == MAD_RTU || last == MAD_REJ ||
+	         last == MAD_SIDR_REP)
+		cm_send_again(connection);
+}
+
+/* If the peer has started over with a QP that we still have, both connections end. */
+static bool refuse_if_stale(struct cm_connection *connection)
+{
+	struct cm_connection *old = cm_hold_their_qp(connection);
+
+	if (!old)
+		return false;
+	(void)cm_disconnect(old);
+	(void)cm_reject(connection, CM_REASON_STALE_CONNECTION, &(struct cm_words){ 0 });
+	return true;
+}
+
+static void offer_to_listener(struct cm_connection *connection, struct cm_listener *listener,
+                              const struct cm_message *request)
+{
+	cm_ask_rules(connection);
+	if (connection->is_refused || connection->is_muted) {
+		connection->is_refused = false;
+		(void)cm_reject(connection, CM_REASON_CONSUMER, &(struct cm_words){ 0 });
+		return;
+	}
+	if (refuse_if_stale(connection))
+		return;
+	connection->owner = connection->cm->hooks->on_request(listener->owner, connection, request);
+	if (!connection->owner) {
+		(void)cm_reject(connection, CM_REASON_NO_RESOURCES, &(struct cm_words){ 0 });
+		return;
+	}
+	connection->listener = listener;
+	listener->references++;
+	cm_watch_peer(connection);
+}
+
+static enum cm_reason find_fault(const struct cm_message *request)
+{
+	if (request->kind == MAD_SIDR_REQ)
+		return 0;
+	if (request->path.transport > CM_TRANSPORT_UC)
+		return CM_REASON_INVALID_TRANSPORT;
+	return request->path.mtu < IBV_MTU_256 || request->path.mtu > IBV_MTU_4096
+	               ? CM_REASON_INVALID_MTU
+	               : 0;
+}
+
+static void on_request(struct cm *cm, const struct cm_message *request)
+{
+	struct cm_path path = way_back(request);
+	struct cm_connection *connection =
+		cm_find_by_request(cm, &path.remote.gid, request->local_id);
+
+	/* The peer's ids have come round, or it is another peer. */
+	if (connection && !connection->owner && connection->state != CM_DREQ_SENT &&
+	    (connection->theirs.psn != request->offer.psn ||
+	     connection->path.remote.port != path.remote.port)) {
+		cm_connection_forget(connection);
+		connection = NULL;
+	}
+	if (connection) {
+		on_repeat(connection);
+		return;
+	}
+
+	struct cm_listener *listener = cm_listener_find(cm, &path);
+	enum cm_reason fault = listener ? find_fault(request) : CM_REASON_INVALID_SERVICE;
+
+	connection = fault ? NULL : cm_connection_new(cm, &path, request->local_id);
+	if (!connection) {
+		refuse_request(cm, request, fault ? fault : CM_REASON_NO_RESOURCES);
+		return;
+	}
+	connection->is_lookup = request->kind == MAD_SIDR_REQ;
+	connection->transaction = request->transaction;
+	connection->theirs = request->offer;
+	offer_to_listener(connection, listener, request);
+}
+
+static void learn_peer(struct cm_connection *connection, const struct cm_message *message)
+{
+	if (connection->remote_id)
+		return;
+	connection->remote_id = message->local_id;
+	cm_watch_peer(connection);
+}
+
+static void on_rep(struct cm_connection *connection, const struct cm_message *rep)
+{
+	if (connection->state != CM_REQ_SENT) {
+		on_repeat(connection);
+		return;
+	}
+	learn_peer(connection, rep);
+	connection->theirs = rep->offer;
+	cm_enter(connection, CM_REP_RECEIVED);
+	if (refuse_if_stale(connection))
+		cm_feign_rejection(connection, CM_REASON_STALE_CONNECTION);
+	else
+		connection->cm->hooks->on_event(connection, CM_EVENT_REPLY, rep);
+}
+
+static void on_mra(struct cm_connection *connection, const struct cm_message *mra)
+{
+	if (connection->state != CM_REQ_SENT && connection->state != CM_REP_SENT)
+		return;
+	learn_peer(connection, mra);
+	connection->retries_left = CM_RETRIES;
+}
+
+/* The active end is established once it has the REP, so the passive end may still give up. */
+static void on_rej(struct cm_connection *connection, const struct cm_message *rej)
+{
+	/* This one is from nobody: a repeat of our request has come after the listener went. */
+	if (!rej->local_id && connection->state != CM_REQ_SENT)
+		return;
+	if (connection->state == CM_DREQ_SENT)
+		cm_enter_and_tell(connection, CM_TIMEWAIT, CM_EVENT_DISCONNECTED, rej);
+	else if (connection->state <= CM_ESTABLISHED)
+		cm_enter_and_tell(connection, CM_CLOSED, CM_EVENT_REJECTED, rej);
+}
+
+/* Linux answers only when the program disconnects or lets go, and so does a strict device. */
+static void on_dreq(struct cm_connection *connection, const struct cm_message *dreq)
+{
+	enum cm_state state = connection->state;
+	bool defers = cm_device(connection->cm)->strict && state != CM_DREQ_SENT;
+
+	if (dreq->offer.qpn != connection->ours.qpn || state == CM_DREQ_RECEIVED ||
+	    (state < CM_ESTABLISHED && state != CM_REP_SENT))
+		return;
+	connection->transaction = dreq->transaction;
+	if (!defers || state >= CM_TIMEWAIT)
+		answer(connection->cm, dreq, MAD_DREP, 0);
+	if (state < CM_TIMEWAIT)
+		cm_enter_and_tell(connection, defers ? CM_DREQ_RECEIVED : CM_TIMEWAIT,
+		                  CM_EVENT_DISCONNECTED, dreq);
+}
+
+static bool is_from_its_peer(const struct cm_connection *connection,
+                             const struct cm_message *message)
+{
+	/* When nobody listens, we refuse our own request. */
+	if (!gid_equal(&message->path.local.gid, &connection->path.remote.gid) &&
+	    !gid_equal(&message->path.local.gid, &connection->path.local.gid))
+		return false;
+	if (connection->is_lookup != (message->kind == MAD_SIDR_REP) && message->kind != MAD_MRA)
+		return false;
+	return !connection->remote_id || !message->local_id ||
+	       connection->remote_id == message->local_id;
+}
+
+static struct cm_connection *connection_for(struct cm *cm, const struct cm_message *message)
+{
+	struct cm_connection *connection =
+		message->kind == MAD_REJ && !message->remote_id
+			? cm_find_by_request(cm, &message->path.local.gid, message->local_id)
+			: cm_find_by_id(cm, message->remote_id);
+
+	return connection && is_from_its_peer(connection, message) ? connection : NULL;
+}
+
+static void deliver(struct cm_connection *connection, const struct cm_message *message)
+{
+	enum cm_state state = connection->state;
+
+	if (message->kind == MAD_REP && !connection->is_passive)
+		on_rep(connection, message);
+	else if (message->kind == MAD_MRA)
+		on_mra(connection, message);
+	else if (message->kind == MAD_REJ)
+		on_rej(connection, message);
+	else if (message->kind == MAD_DREQ)
+		on_dreq(connection, message);
+	else if (message->kind == MAD_RTU && state == CM_REP_SENT)
+		cm_enter_and_tell(connection, CM_ESTABLISHED, CM_EVENT_ESTABLISHED, message);
+	else if (message->kind == MAD_DREP && state == CM_DREQ_SENT)
+		cm_enter_and_tell(connection, CM_TIMEWAIT, CM_EVENT_DISCONNECTED, message);
+	else if (message->kind == MAD_SIDR_REP && state == CM_REQ_SENT)
+		cm_enter_and_tell(connection, CM_CLOSED, CM_EVENT_REPLY, message);
+}
+
+void cm_receive(struct cm *cm, const struct cm_message *message)
+{
+	bool is_request = message->kind == MAD_REQ || message->kind == MAD_SIDR_REQ;
+
+	if (!message->local_id && message->kind != MAD_REJ && message->kind != MAD_SIDR_REP) {
+		cm->hooks->on_malformed(cm);
+		return;
+	}
+	if (is_request) {
+		on_request(cm, message);
+		return;
+	}
+
+	struct cm_connection *connection = connection_for(cm, message);
+
+	if (connection)
+		deliver(connection, message);
+	else if (message->kind == MAD_REP)
+		answer(cm, message, MAD_REJ, CM_REASON_INVALID_COMM_ID);
+	else if (message->kind == MAD_DREQ)
+		answer(cm, message, MAD_DREP, 0);
+}

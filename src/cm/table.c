@@ -1,0 +1,175 @@
+/* A connection's memory, and the ways to find it. */
+#include <search.h>
+#include <stdlib.h>
+
+#include "cm/private.h"
+
+enum {
+	MAX_RETIRED = 256
+};
+
+static int order(uint32_t a, uint32_t b)
+{
+	return (a > b) - (a < b);
+}
+
+static int order_peers(const struct cm_connection *a, const struct cm_connection *b)
+{
+	return memcmp(&a->path.remote.gid, &b->path.remote.gid, sizeof(struct gid));
+}
+
+static int by_local_id(const void *left, const void *right)
+{
+	const struct cm_connection *a = left;
+	const struct cm_connection *b = right;
+
+	return order(a->local_id, b->local_id);
+}
+
+static int by_request(const void *left, const void *right)
+{
+	const struct cm_connection *a = left;
+	const struct cm_connection *b = right;
+
+	return a->remote_id != b->remote_id ? order(a->remote_id, b->remote_id) : order_peers(a, b);
+}
+
+/* Programs that have no QP yet make up a number, and those of two processes may well agree. */
+static int by_their_qp(const void *left, const void *right)
+{
+	const struct cm_connection *a = left;
+	const struct cm_connection *b = right;
+	int result = order(a->theirs.qpn, b->theirs.qpn);
+
+	if (!result)
+		result = order(comm_id_qpn(a->remote_id), comm_id_qpn(b->remote_id));
+	return result ? result : order_peers(a, b);
+}
+
+static struct cm_connection *found(void *node)
+{
+	return node ? *(struct cm_connection **)node : NULL;
+}
+
+struct cm_connection *cm_find_by_id(struct cm *cm, uint32_t local_id)
+{
+	struct cm_connection key;
+
+	key.local_id = local_id;
+	return found(tfind(&key, &cm->by_local_id, by_local_id));
+}
+
+struct cm_connection *cm_find_by_request(struct cm *cm, const struct gid *from, uint32_t request_id)
+{
+	struct cm_connection key;
+
+	key.path.remote.gid = *from;
+	key.remote_id = request_id;
+	return found(tfind(&key, &cm->by_request, by_request));
+}
+
+static bool insert(struct cm_connection *connection)
+{
+	struct cm *cm = connection->cm;
+	const struct cm_connection *holder;
+
+	do {
+		connection->local_id = comm_id_of(cm->agent.gsi.qp.qpn, ++*cm->serial);
+		holder = found(tsearch(connection, &cm->by_local_id, by_local_id));
+	} while (holder && holder != connection);
+	if (!holder)
+		return false;
+	if (!connection->is_passive || tsearch(connection, &cm->by_request, by_request))
+		return true;
+	tdelete(connection, &cm->by_local_id, by_local_id);
+	return false;
+}
+
+/* `request_id` is the peer's, or 0 for a request of ours. Returns NULL if there is no room. */
+struct cm_connection *cm_connection_new(struct cm *cm, const struct cm_path *path,
+                                        uint32_t request_id)
+{
+	if (cm->connection_count == COMM_ID_SERIALS ||
+	    timer_heap_reserve(&cm->timers, cm->connection_count + 1))
+		return NULL;
+
+	struct cm_connection *connection = malloc(sizeof(*connection));
+
+	if (!connection)
+		return NULL;
+	*connection = (struct cm_connection){
+		.state = request_id ? CM_REQ_RECEIVED : CM_REQ_SENT,
+		.is_passive = request_id != 0,
+		.path = *path,
+		.cm = cm,
+		.references = 1,
+		.remote_id = request_id,
+		.timer.expire = cm_on_timer,
+	};
+	if (!insert(connection)) {
+		free(connection);
+		return NULL;
+	}
+	cm->connection_count++;
+	list_init(&connection->link);
+	list_append(&cm->connections, &connection->link);
+	return connection;
+}
+
+void cm_connection_put(struct cm_connection *connection)
+{
+	if (--connection->references)
+		return;
+	connection->cm->connection_count--;
+	free(connection);
+}
+
+static void take_off_tables(struct cm_connection *connection)
+{
+	tdelete(connection, &connection->cm->by_local_id, by_local_id);
+	if (connection->is_passive)
+		tdelete(connection, &connection->cm->by_request, by_request);
+	cm_connection_put(connection);
+}
+
+/* For one that is retired. */
+void cm_connection_forget(struct cm_connection *connection)
+{
+	connection->cm->retired_count--;
+	list_remove(&connection->link);
+	take_off_tables(connection);
+}
+
+void cm_connection_retire(struct cm_connection *connection)
+{
+	struct cm *cm = connection->cm;
+
+	list_remove(&connection->link);
+	if (!connection->is_passive) {
+		take_off_tables(connection);
+		return;
+	}
+	if (cm->retired_count == MAX_RETIRED)
+		cm_connection_forget(cm_connection_of(cm->retired.next));
+	cm->retired_count++;
+	list_append(&cm->retired, &connection->link);
+}
+
+struct cm_connection *cm_hold_their_qp(struct cm_connection *connection)
+{
+	if (connection->is_lookup || connection->theirs.qpn <= GSI_QPN)
+		return NULL;
+
+	struct cm_connection *holder =
+		found(tsearch(connection, &connection->cm->by_their_qp, by_their_qp));
+
+	connection->holds_their_qp = holder == connection;
+	return connection->holds_their_qp ? NULL : holder;
+}
+
+void cm_release_their_qp(struct cm_connection *connection)
+{
+	if (connection->holds_their_qp)
+		tdelete(connection, &connection->cm->by_their_qp, by_their_qp);
+	connection->holds_their_qp = false;
+}

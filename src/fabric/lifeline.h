@@ -1,0 +1,13 @@
+/*
+ * A member's death as an event. It holds a named pipe open and never writes to it, so those who
+ * have the other end see a hang-up when it goes. Functions return 0 or an errno.
+ */
+#pragma once
+
+#include "fabric/table.h"
+
+int lifeline_open(const struct fabric_member *member, int *fd);
+void lifeline_close(const struct fabric_member *member, int fd);
+
+/* Opens the other end of that member's. ESRCH if it has gone already. */
+int lifeline_watch(const struct fabric_member *member, uint32_t identity, int *fd);

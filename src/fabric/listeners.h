@@ -1,0 +1,14 @@
+/*
+ * Who listens for which connection requests. Each entry is a lock on one byte of the table's file,
+ * far past its end, so the kernel withdraws it when its member dies. The byte's offset holds the
+ * key, and below it the member's block of QP numbers.
+ */
+#pragma once
+
+#include "fabric/table.h"
+
+/* `qpn` is one of the member's. Returns 0 or an errno. */
+int listeners_set(const struct fabric_member *member, uint64_t key, uint32_t qpn, bool is_on);
+
+/* Returns a QP number of another member that has set this key, or 0. */
+uint32_t listeners_find(const struct fabric_member *member, uint64_t key);

@@ -1,0 +1,109 @@
+#include "nic/gsi.h"
+
+#include <errno.h>
+
+#include "fault/points.h"
+#include "nic/qp.h"
+
+int nic_gsi_prepare(struct nic *nic)
+{
+	return nic->gsi.qp ? EBUSY : nic->link->cm_ops->enrol(nic->link);
+}
+
+void nic_gsi_adopt(struct nic_qp *qp)
+{
+	qp->is_gsi = true;
+	qp->nic->gsi.qp = qp;
+	/* A fault may have been waiting for it. */
+	qp->nic->rules_revision--;
+}
+
+/* Returns one of the target's QP numbers, or 0 if no other function listens there. */
+static uint32_t qpn_of(struct link *link, const struct mad_target *target, const struct gid *gid)
+{
+	if (target->comm_id)
+		return comm_id_qpn(target->comm_id);
+
+	uint32_t qpn = link->cm_ops->find_listener(
+		link, mad_listener_key(target->service, &target->address, false));
+
+	return qpn ? qpn
+	           : link->cm_ops->find_listener(link,
+	                                         mad_listener_key(target->service, gid, true));
+}
+
+struct link_path *nic_gsi_steer(const struct nic_qp *qp, const struct hw_address_vector *av,
+                                const uint8_t mad[MAD_BYTES])
+{
+	struct link *link = qp->nic->link;
+	struct mad_target target = mad_target_of(mad, &av->dgid);
+	uint32_t qpn = qpn_of(link, &target, &av->dgid);
+	struct link_path *path = qpn ? link->ops->resolve(link, &av->dgid, qpn) : NULL;
+
+	if (path || target.comm_id)
+		return path;
+	return link->ops->resolve(link, &qp->nic->port.gids[av->sgid_index], qp->qpn);
+}
+
+static enum presence presence_of(struct nic *nic, const struct hw_peer *peer)
+{
+	struct link *link = nic->link;
+	const struct nic_qp *gsi = nic->gsi.qp;
+	uint32_t qpn = qpn_of(link, &peer->target, &peer->gid);
+	enum presence presence =
+		qpn ? link->cm_ops->presence_of(link, &peer->gid, qpn) : PRESENCE_HERE;
+
+	if (gsi->stalled_by || nic->port.down_for_good)
+		return PRESENCE_SILENT;
+	if (presence == PRESENCE_LEFT && silence_covers(&nic->gsi.deafness, &peer->gid))
+		return PRESENCE_SILENT;
+	if (presence == PRESENCE_HERE && (gsi->cut_for_good[0] || gsi->cut_for_good[1]))
+		return PRESENCE_SILENT;
+	return presence;
+}
+
+int nic_gsi_execute(struct nic *nic, struct hw_command *command)
+{
+	struct link *link = nic->link;
+	struct hw_peer *peer = &command->peer;
+
+	if (!nic->gsi.qp)
+		return ENOENT;
+	switch (command->opcode) {
+	case HW_SET_LISTENER:
+		return link->cm_ops->set_listener(link, command->listener.key, nic->gsi.qp->qpn,
+		                                  command->listener.is_on);
+	case HW_FIND_ADDRESS:
+		return link->cm_ops->reaches(link, &peer->gid) ? 0 : EHOSTUNREACH;
+	case HW_WATCH_PEER:
+		return link->cm_ops->watch(link, &peer->gid, comm_id_qpn(peer->target.comm_id));
+	default:
+		peer->presence = presence_of(nic, peer);
+		return 0;
+	}
+}
+
+void nic_gsi_on_departure(struct link_sink *sink)
+{
+	struct nic *nic = container_of(sink, struct nic, sink);
+
+	if (nic->gsi.qp)
+		nic_notify(nic, &nic->gsi.notifier, HW_EQE_PEER_LEFT);
+}
+
+void nic_gsi_take_on(struct nic *nic, const struct fault_conditions *conditions)
+{
+	struct nic_gsi *gsi = &nic->gsi;
+	bool was_deaf = gsi->deafness.is_total || gsi->deafness.has_peer;
+
+	nic->link->cm_ops->fall_silent(nic->link, &conditions->muteness);
+	gsi->deafness = conditions->deafness;
+	/* A kernel repeats a dead process's farewell for a minute, so it outlasts a short outage.
+	 */
+	if (was_deaf)
+		nic_gsi_on_departure(&nic->sink);
+	if (gsi->qp && conditions->gsi_lost_by) {
+		gsi->qp->stalled_by = conditions->gsi_lost_by;
+		list_append(&nic->stalled, &gsi->qp->stalled);
+	}
+}

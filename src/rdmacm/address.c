@@ -1,0 +1,249 @@
+/* Binding an id, and resolving its peer's address and the route there. */
+#include <arpa/inet.h>
+
+#include "rdmacm/event.h"
+#include "rdmacm/locate.h"
+#include "util/log.h"
+#include "util/random.h"
+#include "verbs/context.h"
+#include "wiring/rules.h"
+
+enum {
+	PACKET_LIFETIME = 16, /* as Linux assumes for RoCE */
+	HOP_LIMIT = 64,
+	SELECT_EXACTLY = 2,
+	FLOW_LABELS = 1 << 20,
+};
+
+static void show_endpoint(const struct cm_endpoint *end, sa_family_t family,
+                          struct sockaddr_storage *to)
+{
+	if (!family)
+		family = gid_is_ipv4(&end->address) ? AF_INET : AF_INET6;
+	ip_address_write(&(struct ip_address){ family, end->address, end->port }, to);
+}
+
+void rcm_id_show_addresses(struct rcm_id *id)
+{
+	struct rdma_addr *shown = &id->rdma.route.addr;
+
+	show_endpoint(&id->path.local, shown->src_addr.sa_family, &shown->src_storage);
+	if (id->state >= ID_ADDRESS_RESOLVED)
+		show_endpoint(&id->path.remote, shown->src_addr.sa_family, &shown->dst_storage);
+	memcpy(&shown->addr.ibaddr.sgid, &id->path.local.gid, sizeof(struct gid));
+	memcpy(&shown->addr.ibaddr.dgid, &id->path.remote.gid, sizeof(struct gid));
+	shown->addr.ibaddr.pkey = UINT16_MAX;
+}
+
+void rcm_id_show_route(struct rcm_id *id)
+{
+	id->path_record = (struct ibv_sa_path_rec){
+		.dgid = id->rdma.route.addr.addr.ibaddr.dgid,
+		.sgid = id->rdma.route.addr.addr.ibaddr.sgid,
+		.flow_label = htonl(id->path.flow_label),
+		.hop_limit = id->path.hop_limit,
+		.traffic_class = id->path.traffic_class,
+		.reversible = 1,
+		.numb_path = 1,
+		.pkey = UINT16_MAX,
+		.mtu_selector = SELECT_EXACTLY,
+		.mtu = id->path.mtu,
+		.rate_selector = SELECT_EXACTLY,
+		.rate = IBV_RATE_100_GBPS,
+		.packet_life_time_selector = SELECT_EXACTLY,
+		.packet_life_time = id->path.ack_timeout ? id->path.ack_timeout - 1 : 0,
+	};
+	id->rdma.route.path_rec = &id->path_record;
+	id->rdma.route.num_paths = 1;
+}
+
+static int take_port(struct rcm_id *id, const struct ip_address *ip)
+{
+	unsigned families = gid_is_ipv4(&ip->address)
+	                            ? PORT_IPV4
+	                            : PORT_IPV6 | (id->is_ipv6_only ? 0 : PORT_IPV4);
+
+	id->binding = (struct port_binding){
+		.space = (uint16_t)id->rdma.ps,
+		.port = ip->port,
+		.wildcard = ip_is_wildcard(&ip->address) ? families : 0,
+		.address = ip->address,
+		.is_shared = id->reuses_address,
+	};
+
+	int error = ports_bind(&rcm.ports, settings_of_process()->fabric, &id->binding);
+
+	if (error)
+		return error;
+	id->has_port = true;
+	id->state = ID_BOUND;
+	id->rdma.route.addr.src_addr.sa_family = ip->family;
+	id->path.port_space = id->binding.space;
+	id->path.local = (struct cm_endpoint){ .address = ip->address, .port = id->binding.port };
+	return 0;
+}
+
+/* The host's faults must be known before any device is judged. */
+static int find_device(const struct gid *address, struct location *location)
+{
+	int error = process_faults_start();
+
+	return error ? error : locate(address, location);
+}
+
+static int bind_to(struct rcm_id *id, const struct ip_address *ip)
+{
+	struct rcm_device *device = NULL;
+	struct location location = { 0 };
+	int error = ip_is_wildcard(&ip->address) ? 0 : find_device(&ip->address, &location);
+
+	if (!error && location.spec)
+		error = rcm_device_open(location.spec, &device);
+	if (!error)
+		error = take_port(id, ip);
+	if (error)
+		return error == ENOENT ? EADDRNOTAVAIL : error;
+	if (device)
+		rcm_id_attach(id, device);
+	id->path.local.gid = location.gid;
+	rcm_id_show_addresses(id);
+	return 0;
+}
+
+int rcm_id_bind_anywhere(struct rcm_id *id)
+{
+	return bind_to(id,
+	               &(struct ip_address){ .family = AF_INET, .address = ip_wildcard(AF_INET) });
+}
+
+static int bind_to_socket_address(struct rcm_id *id, const struct sockaddr *address)
+{
+	struct ip_address ip;
+	int error = address && id->state == ID_IDLE ? ip_address_read(&ip, address) : EINVAL;
+
+	return error ? error : bind_to(id, &ip);
+}
+
+EXPORT int rdma_bind_addr(struct rdma_cm_id *rdma, struct sockaddr *address)
+{
+	int error = rcm_id_enter(id_of(rdma), VERB_RDMA_BIND_ADDR);
+
+	return error ? result_of(error) : rcm_leave(bind_to_socket_address(id_of(rdma), address));
+}
+
+static void hint_at_listen(const struct gid *address)
+{
+	static atomic_flag hinted = ATOMIC_FLAG_INIT;
+	bool is_ipv4 = gid_is_ipv4(address);
+	char text[INET6_ADDRSTRLEN];
+
+	if (!atomic_flag_test_and_set(&hinted))
+		log_line("no device reaches %s: it is not on this host, and other hosts need "
+		         "--listen",
+		         inet_ntop(is_ipv4 ? AF_INET : AF_INET6, address->raw + (is_ipv4 ? 12 : 0),
+		                   text, sizeof(text)));
+}
+
+/* Chooses the device of an id that has none, and the two GIDs. Returns the event's errno. */
+static int find_way(struct rcm_id *id)
+{
+	struct cm_path *path = &id->path;
+	struct rcm_device *device = id->device;
+	struct location remote;
+	int error = find_device(&path->remote.address, &remote);
+	bool is_local = error != ENOENT;
+	struct location local = remote;
+
+	if (is_local && error)
+		return error == ENODEV ? ENODEV : EHOSTUNREACH;
+	if (!device) {
+		error = is_local ? 0 : locate_source_for(&path->remote.address, &local);
+		if (error || (error = rcm_device_open(local.spec, &device)))
+			return error;
+		path->local.gid = local.gid;
+	}
+	path->remote.gid = is_local ? remote.gid : path->remote.address;
+	if (!device->cm || device->is_gone)
+		return ENODEV;
+	if (!is_local && !cm_reaches(device->cm, &path->remote.gid)) {
+		hint_at_listen(&path->remote.address);
+		return EHOSTUNREACH;
+	}
+	if (!id->device) {
+		path->local.address = is_local ? path->remote.address : local.gid;
+		rcm_id_attach(id, device);
+	}
+	return 0;
+}
+
+static int resolve_address(struct rcm_id *id, const struct sockaddr *source,
+                           const struct sockaddr *destination)
+{
+	struct ip_address remote;
+	int error = destination ? ip_address_read(&remote, destination) : EINVAL;
+
+	if (!error && id->state == ID_IDLE && source && source->sa_family)
+		error = source->sa_family == remote.family ? bind_to_socket_address(id, source)
+		                                           : EINVAL;
+	else if (!error && id->state == ID_IDLE)
+		error = bind_to(
+			id, &(struct ip_address){ remote.family, ip_wildcard(remote.family), 0 });
+	if (error || id->state != ID_BOUND ||
+	    id->rdma.route.addr.src_addr.sa_family != remote.family)
+		return error ? error : EINVAL;
+	id->path.remote.port = remote.port;
+	id->path.remote.address = !ip_is_wildcard(&remote.address) ? remote.address
+	                          : id->device                     ? id->path.local.address
+	                                       : ip_loopback_like(&remote.address);
+	error = find_way(id);
+	if (!error) {
+		id->state = ID_ADDRESS_RESOLVED;
+		rcm_id_show_addresses(id);
+	}
+	rcm_raise(id, error ? RDMA_CM_EVENT_ADDR_ERROR : RDMA_CM_EVENT_ADDR_RESOLVED, -error);
+	return 0;
+}
+
+EXPORT int rdma_resolve_addr(struct rdma_cm_id *rdma, struct sockaddr *source,
+                             struct sockaddr *destination, int timeout_ms)
+{
+	struct rcm_id *id = id_of(rdma);
+	int error = rcm_id_enter(id, VERB_RDMA_RESOLVE_ADDR);
+
+	return error ? result_of(error)
+	             : rcm_id_complete(id, resolve_address(id, source, destination));
+}
+
+static int resolve_route(struct rcm_id *id)
+{
+	if (id->state != ID_ADDRESS_RESOLVED)
+		return EINVAL;
+	id->path.flow_label = random_below(&rcm.random, FLOW_LABELS);
+	id->path.traffic_class = id->type_of_service;
+	id->path.hop_limit = HOP_LIMIT;
+	id->path.mtu = IBV_MTU_4096;
+	id->path.ack_timeout = id->has_ack_timeout ? id->ack_timeout : PACKET_LIFETIME + 1;
+	id->state = ID_ROUTE_RESOLVED;
+	rcm_id_show_route(id);
+	rcm_raise(id, RDMA_CM_EVENT_ROUTE_RESOLVED, 0);
+	return 0;
+}
+
+EXPORT int rdma_resolve_route(struct rdma_cm_id *rdma, int timeout_ms)
+{
+	struct rcm_id *id = id_of(rdma);
+	int error = rcm_id_enter(id, VERB_RDMA_RESOLVE_ROUTE);
+
+	return error ? result_of(error) : rcm_id_complete(id, resolve_route(id));
+}
+
+/* Both families have the port in the same place. */
+EXPORT __be16 rdma_get_src_port(struct rdma_cm_id *id)
+{
+	return id->route.addr.src_sin.sin_port;
+}
+
+EXPORT __be16 rdma_get_dst_port(struct rdma_cm_id *id)
+{
+	return id->route.addr.dst_sin.sin_port;
+}

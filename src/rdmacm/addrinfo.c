@@ -1,0 +1,142 @@
+/* Names and services, by way of the C library's resolver. */
+#include <netdb.h>
+#include <stdlib.h>
+
+#include "rdmacm/event.h"
+
+#define RAI_SUBNET_ADMINISTRATOR 0x10 /* of releases newer than our headers */
+
+/* One allocation holds a result and all that it points to. */
+struct result {
+	struct rdma_addrinfo info;
+	struct sockaddr_storage source;
+	struct sockaddr_storage destination;
+	char name[];
+};
+
+static void set_address(struct sockaddr_storage *room, struct sockaddr **address, socklen_t *length,
+                        const struct sockaddr *from, socklen_t from_length)
+{
+	if (!from || !from_length || *address)
+		return;
+	*length = min_u32(from_length, sizeof(*room));
+	*address = memcpy(room, from, *length);
+}
+
+static void choose_transport(struct rdma_addrinfo *info, const struct rdma_addrinfo *hints)
+{
+	bool is_datagram = hints->ai_qp_type ? hints->ai_qp_type == IBV_QPT_UD
+	                                     : hints->ai_port_space == RDMA_PS_UDP ||
+	                                               hints->ai_port_space == RDMA_PS_IPOIB;
+
+	info->ai_flags = hints->ai_flags;
+	info->ai_qp_type = hints->ai_qp_type ? hints->ai_qp_type
+	                   : is_datagram     ? IBV_QPT_UD
+	                                     : IBV_QPT_RC;
+	info->ai_port_space = hints->ai_port_space ? hints->ai_port_space
+	                      : is_datagram        ? RDMA_PS_UDP
+	                                           : RDMA_PS_TCP;
+}
+
+/* `found` is NULL if the hints are all that there is. */
+static struct rdma_addrinfo *make_result(const struct addrinfo *found,
+                                         const struct rdma_addrinfo *hints)
+{
+	const char *name = found && found->ai_canonname ? found->ai_canonname : "";
+	struct result *result = calloc(1, sizeof(*result) + strlen(name) + 1);
+
+	if (!result)
+		return NULL;
+
+	struct rdma_addrinfo *info = &result->info;
+	bool is_passive = hints->ai_flags & RAI_PASSIVE;
+
+	choose_transport(info, hints);
+	if (found && is_passive)
+		set_address(&result->source, &info->ai_src_addr, &info->ai_src_len, found->ai_addr,
+		            found->ai_addrlen);
+	else if (found)
+		set_address(&result->destination, &info->ai_dst_addr, &info->ai_dst_len,
+		            found->ai_addr, found->ai_addrlen);
+	set_address(&result->source, &info->ai_src_addr, &info->ai_src_len, hints->ai_src_addr,
+	            hints->ai_src_len);
+	set_address(&result->destination, &info->ai_dst_addr, &info->ai_dst_len, hints->ai_dst_addr,
+	            hints->ai_dst_len);
+	info->ai_family = found ? found->ai_family : hints->ai_family;
+	if (!info->ai_family)
+		info->ai_family = info->ai_src_addr ? result->source.ss_family
+		                                    : result->destination.ss_family;
+	if (*name)
+		*(is_passive ? &info->ai_src_canonname : &info->ai_dst_canonname) =
+			memcpy(result->name, name, strlen(name) + 1);
+	return info;
+}
+
+/* Like librdmacm, it gives the first result only, and passes on the resolver's error codes. */
+EXPORT int rdma_getaddrinfo(const char *node, const char *service,
+                            const struct rdma_addrinfo *hints, struct rdma_addrinfo **info)
+{
+	static const struct rdma_addrinfo no_hints;
+	struct addrinfo *found = NULL;
+
+	if (!node && !service && !hints)
+		return result_of(EINVAL);
+	if (!hints)
+		hints = &no_hints;
+	if (hints->ai_flags & RAI_SUBNET_ADMINISTRATOR)
+		return result_of(EOPNOTSUPP);
+
+	struct addrinfo wanted = {
+		.ai_flags = (hints->ai_flags & RAI_PASSIVE ? AI_PASSIVE : 0) |
+		            (hints->ai_flags & RAI_NUMERICHOST ? AI_NUMERICHOST : 0),
+		.ai_family = hints->ai_family,
+		.ai_socktype = hints->ai_qp_type == IBV_QPT_UD ? SOCK_DGRAM : SOCK_STREAM,
+	};
+	int code = node || service ? getaddrinfo(node, service, &wanted, &found) : 0;
+
+	if (code)
+		return code;
+	*info = make_result(found, hints);
+	if (found)
+		freeaddrinfo(found);
+	return result_of(*info ? 0 : ENOMEM);
+}
+
+EXPORT void rdma_freeaddrinfo(struct rdma_addrinfo *info)
+{
+	free(info);
+}
+
+int rdma_resolve_addrinfo(struct rdma_cm_id *rdma, const char *node, const char *service,
+                          const struct rdma_addrinfo *hints);
+int rdma_query_addrinfo(struct rdma_cm_id *rdma, struct rdma_addrinfo **info);
+
+EXPORT int rdma_resolve_addrinfo(struct rdma_cm_id *rdma, const char *node, const char *service,
+                                 const struct rdma_addrinfo *hints)
+{
+	struct rcm_id *id = id_of(rdma);
+	struct rdma_addrinfo *info = NULL;
+	int code = rdma_getaddrinfo(node, service, hints, &info);
+	int error = code == -1 ? errno : rcm_id_enter(id, VERB_NONE);
+
+	if (error) {
+		rdma_freeaddrinfo(info);
+		return result_of(error);
+	}
+	rdma_freeaddrinfo(id->addrinfo);
+	id->addrinfo = info;
+	rcm_raise(id, code ? RCM_EVENT_ADDRINFO_ERROR : RCM_EVENT_ADDRINFO_RESOLVED,
+	          code ? -ENOENT : 0);
+	return rcm_id_complete(id, 0);
+}
+
+EXPORT int rdma_query_addrinfo(struct rdma_cm_id *rdma, struct rdma_addrinfo **info)
+{
+	struct rcm_id *id = id_of(rdma);
+	int error = rcm_id_enter(id, VERB_NONE);
+
+	if (error)
+		return result_of(error);
+	*info = id->addrinfo ? make_result(NULL, id->addrinfo) : NULL;
+	return rcm_leave(*info ? 0 : id->addrinfo ? ENOMEM : ENOENT);
+}

@@ -1,0 +1,186 @@
+/* Connecting, accepting, rejecting and disconnecting, and the events that these bring. */
+#include "rdmacm/parameters.h"
+
+static int start_connecting(struct rcm_id *id, const struct rdma_conn_param *parameters)
+{
+	struct cm_words words;
+	int error = id->state == ID_ROUTE_RESOLVED ? rcm_words_of(id, parameters, &words) : EINVAL;
+
+	if (error)
+		return error;
+	id->path.transport = id->rdma.qp && id->rdma.qp->qp_type == IBV_QPT_UC ? CM_TRANSPORT_UC
+	                                                                       : CM_TRANSPORT_RC;
+	error = cm_connect(id->device->cm, &id->path, id_is_datagram(id), &words, id,
+	                   &id->connection);
+	if (!error)
+		id->state = ID_CONNECTED;
+	return error;
+}
+
+EXPORT int rdma_connect(struct rdma_cm_id *rdma, struct rdma_conn_param *parameters)
+{
+	struct rcm_id *id = id_of(rdma);
+	int error = rcm_id_enter(id, VERB_RDMA_CONNECT);
+
+	return error ? result_of(error) : rcm_id_complete(id, start_connecting(id, parameters));
+}
+
+/* Takes the lock if it returns 0. */
+static int enter_connected(struct rcm_id *id, enum fault_verb verb)
+{
+	int error = rcm_id_enter(id, verb);
+
+	if (error || id->connection)
+		return error;
+	rcm_unlock();
+	return EINVAL;
+}
+
+static int accept_request(struct rcm_id *id, const struct rdma_conn_param *parameters)
+{
+	struct cm_words words;
+	int error = rcm_words_of(id, parameters, &words);
+
+	if (error || id->connection->state != CM_REQ_RECEIVED ||
+	    words.private_data_size >
+	            cm_private_data_size(id_is_datagram(id) ? MAD_SIDR_REP : MAD_REP))
+		return EINVAL;
+	error = id_is_datagram(id) ? 0 : rcm_id_start_qp(id, &words.offer);
+	return error ? error : cm_accept(id->connection, &words);
+}
+
+EXPORT int rdma_accept(struct rdma_cm_id *rdma, struct rdma_conn_param *parameters)
+{
+	struct rcm_id *id = id_of(rdma);
+	int error = enter_connected(id, VERB_RDMA_ACCEPT);
+
+	if (error)
+		return result_of(error);
+	/* librdmacm has no other call to answer a reply with, before version 1.2. */
+	if (id->connection->state == CM_REP_RECEIVED && !rdma->qp)
+		return rcm_leave(cm_establish(id->connection));
+	error = accept_request(id, parameters);
+	return id_is_datagram(id) ? rcm_leave(error) : rcm_id_complete(id, error);
+}
+
+static int reject(struct rcm_id *id, enum cm_reason reason, const void *private_data, uint8_t size)
+{
+	struct cm_words words = { .private_data = private_data,
+		                  .private_data_size = private_data ? size : 0 };
+	int error = enter_connected(id, VERB_RDMA_REJECT);
+
+	return error ? result_of(error) : rcm_leave(cm_reject(id->connection, reason, &words));
+}
+
+EXPORT int rdma_reject(struct rdma_cm_id *rdma, const void *private_data, uint8_t size)
+{
+	return reject(id_of(rdma), CM_REASON_CONSUMER, private_data, size);
+}
+
+EXPORT int rdma_reject_ece(struct rdma_cm_id *rdma, const void *private_data, uint8_t size)
+{
+	return reject(id_of(rdma), CM_REASON_VENDOR_OPTION, private_data, size);
+}
+
+EXPORT int rdma_establish(struct rdma_cm_id *rdma)
+{
+	int error = rdma->qp ? EINVAL : enter_connected(id_of(rdma), VERB_RDMA_ESTABLISH);
+
+	return error ? result_of(error) : rcm_leave(cm_establish(id_of(rdma)->connection));
+}
+
+EXPORT int rdma_notify(struct rdma_cm_id *rdma, enum ibv_event_type event)
+{
+	int error = event == IBV_EVENT_COMM_EST ? enter_connected(id_of(rdma), VERB_NONE) : EINVAL;
+
+	return error ? result_of(error)
+	             : rcm_leave(cm_presume_established(id_of(rdma)->connection));
+}
+
+EXPORT int rdma_disconnect(struct rdma_cm_id *rdma)
+{
+	struct rcm_id *id = id_of(rdma);
+	int error = rcm_id_enter(id, VERB_RDMA_DISCONNECT);
+
+	if (error)
+		return result_of(error);
+	error = rcm_id_fail_qp(id);
+	if (error || !id->connection)
+		return rcm_leave(error ? error : EINVAL);
+	error = cm_disconnect(id->connection);
+	/* A synchronous id waits only if it has an event to come, or to read. */
+	if (id->connection->state != CM_DREQ_SENT && list_is_empty(&id->queued_events))
+		return rcm_leave(error);
+	return rcm_id_complete(id, error);
+}
+
+static struct rcm_event *event_for_reply(struct rcm_id *id, const struct cm_message *reply)
+{
+	if (id_is_datagram(id))
+		return rcm_event_new(
+			id, reply->reason ? RDMA_CM_EVENT_UNREACHABLE : RDMA_CM_EVENT_ESTABLISHED,
+			reply->reason);
+
+	struct rcm_event *event = rcm_event_new(
+		id, id->rdma.qp ? RDMA_CM_EVENT_ESTABLISHED : RDMA_CM_EVENT_CONNECT_RESPONSE, 0);
+
+	if (event)
+		event->is_reply = true;
+	return event;
+}
+
+static struct rcm_event *event_for(struct rcm_id *id, enum cm_event cause,
+                                   const struct cm_message *message)
+{
+	switch (cause) {
+	case CM_EVENT_REPLY:
+		return event_for_reply(id, message);
+	case CM_EVENT_ESTABLISHED:
+		return rcm_event_new(id, RDMA_CM_EVENT_ESTABLISHED, 0);
+	case CM_EVENT_REJECTED:
+		return rcm_event_new(id, RDMA_CM_EVENT_REJECTED, message->reason);
+	case CM_EVENT_UNREACHABLE:
+		return rcm_event_new(id, RDMA_CM_EVENT_UNREACHABLE, -ETIMEDOUT);
+	case CM_EVENT_DISCONNECTED:
+		return rcm_event_new(id, RDMA_CM_EVENT_DISCONNECTED, 0);
+	default:
+		return rcm_event_new(id, RDMA_CM_EVENT_TIMEWAIT_EXIT, 0);
+	}
+}
+
+void rcm_on_event(struct cm_connection *connection, enum cm_event cause,
+                  const struct cm_message *message)
+{
+	struct rcm_event *event = event_for(connection->owner, cause, message);
+
+	if (event && (cause == CM_EVENT_REPLY || cause == CM_EVENT_REJECTED))
+		rcm_describe_message(event, connection->owner, message);
+	rcm_event_raise(event);
+}
+
+static int answer_reply(struct rcm_id *id)
+{
+	if (!id->connection || id->connection->state != CM_REP_RECEIVED)
+		return EINVAL;
+
+	struct cm_offer ours = rcm_matching_offer(&id->connection->theirs);
+	int error = rcm_id_start_qp(id, &ours);
+
+	if (!error)
+		return cm_establish(id->connection);
+	(void)cm_reject(id->connection, CM_REASON_CONSUMER, &(struct cm_words){ 0 });
+	return error;
+}
+
+void rcm_on_event_read(struct rcm_id *id, struct rdma_cm_event *event, bool is_reply)
+{
+	if (is_reply && id->rdma.qp) {
+		event->status = -answer_reply(id);
+		event->event =
+			event->status ? RDMA_CM_EVENT_CONNECT_ERROR : RDMA_CM_EVENT_ESTABLISHED;
+	} else if (is_reply) {
+		event->event = RDMA_CM_EVENT_CONNECT_RESPONSE;
+	}
+	if (event->event == RDMA_CM_EVENT_REJECTED || event->event == RDMA_CM_EVENT_CONNECT_ERROR)
+		(void)rcm_id_fail_qp(id);
+}

@@ -1,0 +1,150 @@
+#include "rdmacm/core.h"
+
+#include "rdmacm/device.h"
+#include "rdmacm/event.h"
+#include "util/lock.h"
+#include "util/self.h"
+#include "util/thread.h"
+#include "wiring/process.h"
+
+struct rcm rcm;
+
+static _Thread_local bool holds_lock;
+static _Thread_local int cancel_state;
+
+static void start_afresh(unsigned generation)
+{
+	rcm = (struct rcm){ .generation = generation, .random = self_random() };
+	rcm.serial = (uint32_t)self_random();
+	lock_init(&rcm.lock);
+	sem_init(&rcm.alarm, 0, 0);
+	list_init(&rcm.devices);
+	list_init(&rcm.wildcards);
+	list_init(&rcm.late_ids);
+}
+
+/* The parent's threads are gone and may have been anywhere, so its objects are left untouched. */
+static void after_fork_in_child(void)
+{
+	static volatile struct rcm parents; /* a leak checker still finds them */
+
+	ports_close(&rcm.ports);
+	parents = rcm;
+	start_afresh(parents.generation + 1);
+}
+
+/* So that a heal has brought the listeners back by the time that it returns. */
+static void on_rules_changed(void)
+{
+	if (holds_lock) {
+		rcm.needs_upkeep = true;
+		return;
+	}
+	rcm_lock();
+	rcm_devices_keep_up();
+	rcm_unlock();
+}
+
+static void start(void)
+{
+	start_afresh(0);
+	pthread_atfork(NULL, NULL, after_fork_in_child);
+	process_on_sync(on_rules_changed);
+}
+
+static void note_taken(void)
+{
+	holds_lock = true;
+	cancel_state = cancel_disable();
+}
+
+void rcm_lock(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, start);
+	pthread_mutex_lock(&rcm.lock);
+	note_taken();
+}
+
+/* Opens and closes nothing, since it may be inside a handler. Returns when there is more to do. */
+static uint64_t serve(void)
+{
+	uint64_t now_ns;
+	uint64_t due_ns;
+
+	do {
+		rcm.is_due = false;
+		now_ns = clock_now_ns();
+		due_ns = rcm_devices_run(now_ns);
+	} while (rcm.is_due);
+	due_ns = min_u64(due_ns, rcm_release_late_events(now_ns));
+	return rcm.needs_upkeep ? 0 : due_ns;
+}
+
+static bool try_lock(void)
+{
+	if (pthread_mutex_trylock(&rcm.lock))
+		return false;
+	note_taken();
+	return true;
+}
+
+void rcm_unlock(void)
+{
+	do {
+		uint64_t due_ns = serve();
+
+		if (due_ns < rcm.alarm_ns && rcm.has_thread) {
+			rcm.alarm_ns = due_ns;
+			sem_post(&rcm.alarm);
+		}
+		holds_lock = false;
+		pthread_mutex_unlock(&rcm.lock);
+		cancel_restore(cancel_state);
+		store_load_fence_after_lock();
+	} while (rcm.is_due && try_lock());
+}
+
+/* If the lock is taken, its holder sees the flag after unlocking. */
+void rcm_wake(void)
+{
+	rcm.is_due = true;
+	if (try_lock())
+		rcm_unlock();
+}
+
+static void *keep_time(void *unused)
+{
+	for (;;) {
+		rcm_lock();
+		rcm_devices_keep_up();
+		rcm.alarm_ns = serve();
+		rcm.has_thread = rcm.channels || rcm_devices_are_busy();
+
+		bool goes_on = rcm.has_thread;
+		struct timespec alarm = timespec_of(rcm.alarm_ns);
+
+		rcm_unlock();
+		if (!goes_on)
+			return NULL;
+		sem_clockwait(&rcm.alarm, CLOCK_MONOTONIC, &alarm);
+	}
+}
+
+int rcm_start_thread(void)
+{
+	pthread_t thread;
+
+	if (rcm.has_thread)
+		return 0;
+
+	int error = thread_start(&thread, "shadownic-cm", keep_time, NULL);
+
+	if (error)
+		return error;
+	pthread_detach(thread);
+	rcm.has_thread = true;
+	rcm.alarm_ns = 0;
+	return 0;
+}

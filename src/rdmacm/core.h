@@ -1,0 +1,61 @@
+/*
+ * What a process's channels, ids and devices share: one lock, and a thread that keeps time.
+ *
+ * The lock guards all of this folder and every connection manager. It is outside every lock of the
+ * layers below, whose handlers only try it. Whoever lets go of it first runs the managers, so a
+ * message is handled on the thread that received it.
+ */
+#pragma once
+
+#include <errno.h>
+#include <pthread.h>
+#include <rdma/rdma_cma.h>
+#include <semaphore.h>
+
+#include "cm/cm.h"
+#include "fabric/ports.h"
+
+struct rcm {
+	pthread_mutex_t lock;
+	atomic_bool is_due;  /* a manager wants to run */
+	unsigned generation; /* of forks; what has another is the parent's */
+	unsigned channels;
+	struct rcm_channel *last_channel; /* destroyed, but not yet freed */
+	struct list devices;
+	struct list wildcards; /* ids that listen on every device */
+	struct list late_ids;  /* with an event that a fault is holding back */
+	struct ports ports;
+	uint32_t serial;
+	uint64_t random;
+	bool needs_upkeep;
+
+	bool has_thread;
+	sem_t alarm;
+	uint64_t alarm_ns;
+};
+
+extern struct rcm rcm;
+
+void rcm_lock(void);
+void rcm_unlock(void);
+
+/* For a driver's handler. */
+void rcm_wake(void);
+
+/* With the lock held. The thread ends by itself after the last channel. Returns 0 or an errno. */
+int rcm_start_thread(void);
+
+/* How most of librdmacm's calls end. */
+static inline int result_of(int error)
+{
+	if (!error)
+		return 0;
+	errno = error;
+	return -1;
+}
+
+static inline int rcm_leave(int error)
+{
+	rcm_unlock();
+	return result_of(error);
+}

@@ -1,0 +1,209 @@
+/* An event's way from its id to the channel, and its acknowledgement. */
+#include "rdmacm/event.h"
+
+#include <stdlib.h>
+
+#include "fault/points.h"
+#include "fault/words.h"
+#include "util/lock.h"
+#include "util/log.h"
+#include "wiring/account.h"
+#include "wiring/rules.h"
+
+static struct rcm_event *event_of(struct list *node)
+{
+	return container_of(node, struct rcm_event, of_owner);
+}
+
+struct rcm_event *rcm_event_new(struct rcm_id *id, int type, int status)
+{
+	struct rcm_event *event = calloc(1, sizeof(*event));
+
+	if (!event) {
+		log_line("there is no memory for %s, so it is lost", rdma_event_str(type));
+		return NULL;
+	}
+	event->rdma = (struct rdma_cm_event){ .id = &id->rdma, .event = type, .status = status };
+	event->owner = id;
+	event->generation = rcm.generation;
+	list_init(&event->of_owner);
+	list_init(&event->in_channel);
+	return event;
+}
+
+/* The id of a request that the program never reads goes with it. */
+static void
+discard(struct rcm_event *event) // NOLINT(misc-no-recursion): such an id has no requests
+{
+	list_remove(&event->of_owner);
+	if (event->rdma.listen_id) {
+		rcm_id_close(id_of(event->rdma.id));
+		rcm_id_free(id_of(event->rdma.id));
+	}
+	free(event);
+}
+
+/* Returns false if the event is lost. */
+static bool ask_rules(struct rcm_event *event, struct rcm_id *id)
+{
+	struct fault_site site = {
+		.point = POINT_EVENT,
+		.device = id->device ? id->device->spec : NULL,
+		.qpn = id->connection ? id->connection->ours.qpn : 0,
+		.event = (uint8_t)(FIRST_CM_EVENT + event->rdma.event),
+	};
+	struct fault_hits hits = { 0 };
+	uint64_t delay_ns = 0;
+
+	if (faults_wait_at(process_faults(), POINT_EVENT))
+		faults_ask(process_faults(), &site, &hits);
+	for (unsigned i = 0; i < hits.count; i++) {
+		if (hits.rules[i]->kind == FAULT_EVENT_DROP)
+			return false;
+		delay_ns += hits.rules[i]->by_ns;
+	}
+	event->due_ns = delay_ns ? clock_now_ns() + delay_ns : 0;
+	if (site.device && event->rdma.event >= RDMA_CM_EVENT_CONNECT_REQUEST)
+		account_event(site.device, site.event, site.qpn);
+	return true;
+}
+
+void rcm_event_raise(struct rcm_event *event)
+{
+	if (!event)
+		return;
+
+	struct rcm_id *id = id_of(event->rdma.id);
+
+	if ((int)event->rdma.event >= RCM_EVENT_ADDRINFO_RESOLVED || ask_rules(event, id)) {
+		list_append(&event->owner->held_events, &event->of_owner);
+		rcm_release_events(event->owner);
+	} else if (event->rdma.listen_id) {
+		/* Its peer is left waiting, as for a program that never answers. */
+		list_append(&event->owner->queued_events, &event->of_owner);
+		event->due_ns = TIME_NEVER;
+	} else {
+		free(event);
+	}
+}
+
+void rcm_release_events(struct rcm_id *id)
+{
+	struct rcm_channel *channel = id->channel;
+
+	list_remove(&id->late);
+	while (channel && !list_is_empty(&id->held_events)) {
+		struct rcm_event *event = event_of(id->held_events.next);
+
+		if (event->due_ns && event->due_ns > clock_now_ns()) {
+			list_append(&rcm.late_ids, &id->late);
+			return;
+		}
+		list_append(&id->queued_events, list_pop(&id->held_events));
+		list_append(&channel->events, &event->in_channel);
+		event_queue_raise(&channel->queue, &channel->tokens);
+	}
+}
+
+uint64_t rcm_release_late_events(uint64_t now_ns)
+{
+	uint64_t due_ns = TIME_NEVER;
+
+	list_for_each_safe(node, &rcm.late_ids) {
+		struct rcm_id *id = container_of(node, struct rcm_id, late);
+
+		if (event_of(id->held_events.next)->due_ns <= now_ns)
+			rcm_release_events(id);
+		if (!list_is_empty(&id->late))
+			due_ns = min_u64(due_ns, event_of(id->held_events.next)->due_ns);
+	}
+	return due_ns;
+}
+
+void rcm_hold_events(struct rcm_id *id)
+{
+	struct list *first_held = id->held_events.next;
+
+	list_for_each_safe(node, &id->queued_events) {
+		if (event_of(node)->due_ns == TIME_NEVER)
+			continue;
+		list_remove(&event_of(node)->in_channel);
+		event_queue_retract(&id->channel->queue, &id->channel->tokens);
+		list_remove(node);
+		list_append(first_held, node);
+	}
+}
+
+void rcm_withdraw_events(struct rcm_id *id) // NOLINT(misc-no-recursion)
+{
+	rcm_hold_events(id);
+	list_remove(&id->late);
+	list_for_each_safe(node, &id->held_events)
+		discard(event_of(node));
+	list_for_each_safe(node, &id->queued_events)
+		discard(event_of(node));
+}
+
+void rcm_await_acknowledgements(struct rcm_id *id, const char *verb)
+{
+	struct timespec deadline = timespec_of(clock_now_ns() + ACKNOWLEDGEMENT_PATIENCE_NS);
+	sem_t done;
+
+	if (!id->unacknowledged)
+		return;
+	sem_init(&done, 0, 0);
+	id->all_acknowledged = &done;
+	for (bool is_patient = true; id->unacknowledged;) {
+		rcm_unlock();
+
+		int cancel = cancel_disable();
+		bool is_late = (is_patient ? sem_clockwait(&done, CLOCK_MONOTONIC, &deadline)
+		                           : sem_wait(&done)) &&
+		               errno == ETIMEDOUT;
+
+		cancel_restore(cancel);
+		rcm_lock();
+		if (is_late && id->unacknowledged)
+			log_unacknowledged(verb, id->unacknowledged);
+		is_patient &= !is_late;
+	}
+	id->all_acknowledged = NULL;
+}
+
+EXPORT int rdma_ack_cm_event(struct rdma_cm_event *rdma)
+{
+	if (!rdma)
+		return result_of(EINVAL);
+
+	struct rcm_event *event = container_of(rdma, struct rcm_event, rdma);
+	struct rcm_id *id = event->owner;
+
+	if (event->generation != rcm.generation)
+		return 0;
+	free(event);
+	rcm_lock();
+	if (--id->unacknowledged == 0 && id->all_acknowledged)
+		sem_post(id->all_acknowledged);
+	return rcm_leave(0);
+}
+
+int rdma_write_cm_event(struct rdma_cm_id *rdma, enum rdma_cm_event_type type, int status,
+                        uint64_t argument);
+
+EXPORT int rdma_write_cm_event(struct rdma_cm_id *rdma, enum rdma_cm_event_type type, int status,
+                               uint64_t argument)
+{
+	int error = (int)type == RCM_EVENT_USER || (int)type == RCM_EVENT_INTERNAL
+	                    ? rcm_id_enter(id_of(rdma), VERB_NONE)
+	                    : EINVAL;
+
+	if (error)
+		return result_of(error);
+
+	struct rcm_event *event = rcm_event_new(id_of(rdma), (int)type, status);
+
+	if (event)
+		memcpy(&event->rdma.param, &argument, sizeof(argument));
+	rcm_event_raise(event);
+	return rcm_leave(event ? 0 : ENOMEM);
+}

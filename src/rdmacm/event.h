@@ -1,0 +1,64 @@
+/* Events, and the channels that carry them. The one lock is needed unless a comment says not. */
+#pragma once
+
+#include "rdmacm/id.h"
+#include "verbs/event_queue.h"
+
+/* Of releases newer than our headers. */
+enum {
+	RCM_EVENT_ADDRINFO_RESOLVED = 16,
+	RCM_EVENT_ADDRINFO_ERROR,
+	RCM_EVENT_USER,
+	RCM_EVENT_INTERNAL,
+};
+
+struct rcm_event {
+	struct rdma_cm_event rdma;
+	struct rcm_id *owner; /* waits for its acknowledgement: for a request, the listener */
+	unsigned generation;
+	struct list of_owner;
+	struct list in_channel;
+	uint64_t due_ns;
+	bool is_reply; /* reading it starts the QP */
+	uint8_t private_data[CM_MAX_PRIVATE_DATA];
+};
+
+struct rcm_channel {
+	struct rdma_event_channel rdma;
+	unsigned generation;
+	unsigned references; /* the program's, and one for each thread that waits */
+	struct event_queue queue;
+	struct event_counter tokens; /* one for each event that no reader has come for */
+	struct list events;
+	struct list ids;
+	pthread_t destroyer;
+};
+
+/* event.c. Returns NULL, after saying so, if there is no memory. */
+struct rcm_event *rcm_event_new(struct rcm_id *id, int type, int status);
+/* Sends it past the fault rules, which may lose it or make it late. Takes NULL too. */
+void rcm_event_raise(struct rcm_event *event);
+
+static inline void rcm_raise(struct rcm_id *id, int type, int status)
+{
+	rcm_event_raise(rcm_event_new(id, type, status));
+}
+
+/* Queues those of its held events whose time has come, if it has a channel. */
+void rcm_release_events(struct rcm_id *id);
+/* Returns when the next is due. */
+uint64_t rcm_release_late_events(uint64_t now_ns);
+/* Takes its events out of the channel, and holds them. */
+void rcm_hold_events(struct rcm_id *id);
+void rcm_withdraw_events(struct rcm_id *id);
+/* Lets go of the lock meanwhile. If that takes long, says that `verb` waits. */
+void rcm_await_acknowledgements(struct rcm_id *id, const char *verb);
+
+/* channel.c. With NULL, the id becomes synchronous. Returns 0 or an errno. */
+int rcm_id_use_channel(struct rcm_id *id, struct rdma_event_channel *channel);
+/* Its unread events go with it. A synchronous id's own channel ends. */
+void rcm_channel_move(struct rcm_id *id, struct rcm_channel *channel);
+
+/* Without the lock, for a synchronous id, which keeps its last event. This returns an errno. */
+int rcm_await_event(struct rcm_id *id);
+void rcm_forget_last_event(struct rcm_id *id);

@@ -1,0 +1,234 @@
+/* An id's life, and its options. */
+#include "rdmacm/id.h"
+
+#include <stdlib.h>
+
+#include "rdmacm/event.h"
+#include "util/random.h"
+#include "verbs/entry.h"
+
+int rcm_id_ask_rules(struct rcm_id *id, enum fault_verb verb)
+{
+	if (id->generation != rcm.generation)
+		return EIO;
+	return verb ? enter_without_context(verb, id->rdma.verbs ? spec_of(id->rdma.verbs) : NULL)
+	            : 0;
+}
+
+int rcm_id_enter(struct rcm_id *id, enum fault_verb verb)
+{
+	int error = rcm_id_ask_rules(id, verb);
+
+	if (error)
+		return error;
+	rcm_lock();
+	if (id->state != ID_STOPPED)
+		return 0;
+	rcm_unlock();
+	return EINVAL;
+}
+
+static int error_of(const struct rdma_cm_event *event)
+{
+	if (event->event == RDMA_CM_EVENT_DEVICE_REMOVAL)
+		return ENODEV;
+	if (event->event == RDMA_CM_EVENT_REJECTED || event->status > 0)
+		return ECONNREFUSED;
+	return -event->status;
+}
+
+int rcm_id_complete(struct rcm_id *id, int error)
+{
+	/* Once the lock is gone, another thread may read the event and destroy the id. */
+	bool waits = !error && id->is_synchronous;
+
+	rcm_unlock();
+	if (!waits)
+		return result_of(error);
+	error = rcm_await_event(id);
+	return result_of(error ? error : error_of(id->rdma.event));
+}
+
+struct rcm_id *rcm_id_new(enum rdma_port_space port_space, void *context)
+{
+	struct rcm_id *id = calloc(1, sizeof(*id));
+
+	if (!id)
+		return NULL;
+	id->rdma.context = context;
+	id->rdma.ps = port_space;
+	id->rdma.qp_type =
+		port_space == RDMA_PS_UDP || port_space == RDMA_PS_IPOIB ? IBV_QPT_UD : IBV_QPT_RC;
+	id->generation = rcm.generation;
+	id->psn = random_below(&rcm.random, PSN_MASK + 1);
+	list_init(&id->in_channel);
+	list_init(&id->held_events);
+	list_init(&id->queued_events);
+	list_init(&id->late);
+	list_init(&id->link);
+	return id;
+}
+
+void rcm_id_attach(struct rcm_id *id, struct rcm_device *device)
+{
+	id->device = device;
+	id->rdma.verbs = device->verbs;
+	id->rdma.pd = device->pd;
+	id->rdma.port_num = HW_PORT;
+	device->references++;
+	list_append(&device->ids, &id->link);
+}
+
+void rcm_id_stop(struct rcm_id *id)
+{
+	const struct settings *settings = settings_of_process();
+
+	for (unsigned i = 0; i < settings->device_count; i++)
+		rcm_id_unlisten(id, &settings->devices[i]);
+	if (id->connection)
+		cm_abandon(id->connection);
+	id->connection = NULL;
+	id->state = ID_STOPPED;
+}
+
+void rcm_id_close(struct rcm_id *id)
+{
+	rcm_id_stop(id);
+	list_remove(&id->link);
+	if (id->has_port)
+		ports_release(&rcm.ports, &id->binding);
+	id->has_port = false;
+	rcm_withdraw_events(id);
+	rcm_channel_move(id, NULL);
+}
+
+void rcm_id_free(struct rcm_id *id)
+{
+	if (id->device)
+		id->device->references--;
+	rdma_freeaddrinfo(id->addrinfo);
+	free(id->endpoint_qp);
+	free(id);
+}
+
+static bool is_port_space(enum rdma_port_space space)
+{
+	return space == RDMA_PS_TCP || space == RDMA_PS_UDP || space == RDMA_PS_IPOIB ||
+	       space == RDMA_PS_IB;
+}
+
+EXPORT int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **created,
+                          void *context, enum rdma_port_space port_space)
+{
+	int error = enter_without_context(VERB_RDMA_CREATE_ID, NULL);
+
+	if (error || !is_port_space(port_space))
+		return result_of(error ? error : EINVAL);
+	rcm_lock();
+
+	struct rcm_id *id = rcm_id_new(port_space, context);
+
+	error = id ? rcm_id_use_channel(id, channel) : ENOMEM;
+	if (error)
+		free(id);
+	else
+		*created = &id->rdma;
+	return rcm_leave(error);
+}
+
+EXPORT int rdma_destroy_id(struct rdma_cm_id *rdma)
+{
+	struct rcm_id *id = id_of(rdma);
+
+	if (id->generation != rcm.generation)
+		return 0;
+	if (result_of(rcm_id_ask_rules(id, VERB_RDMA_DESTROY_ID)))
+		return -1;
+	rcm_forget_last_event(id);
+	rcm_lock();
+	rcm_id_close(id);
+	rcm_await_acknowledgements(id, "rdma_destroy_id");
+	rcm_id_free(id);
+	return rcm_leave(0);
+}
+
+EXPORT int rdma_migrate_id(struct rdma_cm_id *rdma, struct rdma_event_channel *channel)
+{
+	struct rcm_id *id = id_of(rdma);
+	int error = rcm_id_ask_rules(id, VERB_RDMA_MIGRATE_ID);
+
+	if (error || (!channel && id->is_synchronous))
+		return result_of(error ? error : EINVAL);
+	rcm_forget_last_event(id);
+	rcm_lock();
+	error = id->channel ? rcm_id_use_channel(id, channel) : EINVAL;
+	if (!error)
+		rcm_await_acknowledgements(id, "rdma_migrate_id");
+	return rcm_leave(error);
+}
+
+static int set_option(struct rcm_id *id, int name, const void *value, size_t length)
+{
+	bool is_byte = name == RDMA_OPTION_ID_TOS || name == RDMA_OPTION_ID_ACK_TIMEOUT;
+	int number;
+
+	if (name < RDMA_OPTION_ID_TOS || name > RDMA_OPTION_ID_ACK_TIMEOUT)
+		return ENOSYS;
+	if (!value || length != (is_byte ? sizeof(uint8_t) : sizeof(int)))
+		return EINVAL;
+	number = is_byte ? *(const uint8_t *)value : *(const int *)value;
+	if (name == RDMA_OPTION_ID_TOS) {
+		id->type_of_service = (uint8_t)number;
+	} else if (name == RDMA_OPTION_ID_ACK_TIMEOUT && !id_is_datagram(id) && number < 32) {
+		id->ack_timeout = (uint8_t)number;
+		id->has_ack_timeout = true;
+	} else if (name == RDMA_OPTION_ID_REUSEADDR &&
+	           (id->state == ID_IDLE || (number && id->state != ID_LISTENING))) {
+		id->reuses_address = number;
+	} else if (name == RDMA_OPTION_ID_AFONLY && id->state <= ID_BOUND) {
+		id->is_ipv6_only = number;
+	} else {
+		return EINVAL;
+	}
+	return 0;
+}
+
+EXPORT int rdma_set_option(struct rdma_cm_id *rdma, int level, int name, void *value, size_t length)
+{
+	int error = rcm_id_enter(id_of(rdma), VERB_RDMA_SET_OPTION);
+
+	if (error)
+		return result_of(error);
+	/* The only other level sets an InfiniBand path record. */
+	if (level != RDMA_OPTION_ID)
+		return rcm_leave(level == RDMA_OPTION_IB ? EOPNOTSUPP : ENOSYS);
+	return rcm_leave(set_option(id_of(rdma), name, value, length));
+}
+
+EXPORT int rdma_set_local_ece(struct rdma_cm_id *rdma, struct ibv_ece *ece)
+{
+	int error = !rdma || rdma->qp || !ece || !ece->vendor_id || ece->comp_mask
+	                    ? EINVAL
+	                    : rcm_id_enter(id_of(rdma), VERB_NONE);
+
+	if (error)
+		return result_of(error);
+	id_of(rdma)->ece = *ece;
+	return rcm_leave(0);
+}
+
+EXPORT int rdma_get_remote_ece(struct rdma_cm_id *rdma, struct ibv_ece *ece)
+{
+	int error = !rdma || rdma->qp || !ece ? EINVAL : rcm_id_enter(id_of(rdma), VERB_NONE);
+
+	if (error)
+		return result_of(error);
+
+	const struct cm_connection *connection = id_of(rdma)->connection;
+
+	*ece = (struct ibv_ece){
+		.vendor_id = connection ? connection->theirs.ece_vendor : 0,
+		.options = connection ? connection->theirs.ece_options : 0,
+	};
+	return rcm_leave(0);
+}

@@ -1,0 +1,103 @@
+/* An rdma_cm_id. The one lock guards it, and every function here needs that lock. */
+#pragma once
+
+#include "rdmacm/device.h"
+
+enum id_state {
+	ID_IDLE,
+	ID_BOUND,
+	ID_ADDRESS_RESOLVED,
+	ID_ROUTE_RESOLVED,
+	ID_LISTENING,
+	ID_CONNECTED, /* or on its way there, or past it: its connection knows */
+	ID_STOPPED,   /* its device or its channel has gone, and it can only be destroyed */
+};
+
+struct rcm_id {
+	struct rdma_cm_id rdma;
+	unsigned generation;
+	enum id_state state;
+	bool is_synchronous; /* its channel is its own, and each call waits for its event */
+
+	struct rcm_channel *channel; /* NULL until its request is read, and once it is destroyed */
+	struct list in_channel;
+	struct list held_events;   /* not yet in the channel: late, or behind one that is */
+	struct list queued_events; /* in the channel */
+	struct list late;
+	unsigned unacknowledged;
+	sem_t *all_acknowledged; /* while a thread waits for that */
+
+	struct rcm_device *device;
+	struct list link; /* among its device's ids, or the wildcard listeners */
+	bool has_port;
+	struct port_binding binding;
+	struct cm_path path;
+	struct ibv_sa_path_rec path_record;
+	struct cm_listener *listeners[MAX_DEVICES];
+	struct cm_connection *connection;
+
+	bool reuses_address;
+	bool is_ipv6_only;
+	bool has_ack_timeout;
+	uint8_t ack_timeout;
+	uint8_t type_of_service;
+	uint32_t psn; /* that its QP expects first */
+	struct ibv_ece ece;
+	struct ibv_qp_init_attr *endpoint_qp; /* a listening endpoint makes one for each request */
+	struct rdma_addrinfo *addrinfo;
+};
+
+static inline struct rcm_id *id_of(struct rdma_cm_id *rdma)
+{
+	return container_of(rdma, struct rcm_id, rdma);
+}
+
+static inline struct rcm_id *id_in_list(struct list *node)
+{
+	return container_of(node, struct rcm_id, link);
+}
+
+static inline bool id_is_datagram(const struct rcm_id *id)
+{
+	return id->rdma.qp_type == IBV_QPT_UD;
+}
+
+/* These two need no lock, and return an errno. The second takes the lock if it returns 0. */
+int rcm_id_ask_rules(struct rcm_id *id, enum fault_verb verb);
+int rcm_id_enter(struct rcm_id *id, enum fault_verb verb);
+
+/* Ends a call that brings an event: unlocks, and on a synchronous id waits. Returns 0 or -1. */
+int rcm_id_complete(struct rcm_id *id, int error);
+
+/* It has no channel yet. Returns NULL with no memory. */
+struct rcm_id *rcm_id_new(enum rdma_port_space port_space, void *context);
+void rcm_id_attach(struct rcm_id *id, struct rcm_device *device);
+/* Ends its connection and its listening. */
+void rcm_id_stop(struct rcm_id *id);
+/* And gives up its port, its unread events and its channel too. */
+void rcm_id_close(struct rcm_id *id);
+void rcm_id_free(struct rcm_id *id);
+
+/* address.c: shows the path in the public part. */
+void rcm_id_show_addresses(struct rcm_id *id);
+void rcm_id_show_route(struct rcm_id *id);
+int rcm_id_bind_anywhere(struct rcm_id *id);
+
+/* listen.c */
+int rcm_id_listen_everywhere(struct rcm_id *id);
+void rcm_id_unlisten(struct rcm_id *id, const struct device_spec *spec);
+void *rcm_on_request(void *listener, struct cm_connection *connection,
+                     const struct cm_message *message);
+
+/* connect.c */
+void rcm_on_event(struct cm_connection *connection, enum cm_event event,
+                  const struct cm_message *message);
+/* What the program's reading of an event sets off, as in librdmacm. It may change the event. */
+void rcm_on_event_read(struct rcm_id *id, struct rdma_cm_event *event, bool is_reply);
+
+/* qp.c: both do nothing for an id with no QP, and return an errno. */
+int rcm_id_start_qp(struct rcm_id *id, const struct cm_offer *ours);
+int rcm_id_fail_qp(struct rcm_id *id);
+void rcm_id_address_peer(const struct rcm_id *id, struct ibv_ah_attr *address);
+/* Without the lock. Readies a new QP for receives, and makes it the id's. Returns an errno. */
+int rcm_id_adopt_qp(struct rcm_id *id, struct ibv_qp *qp);

@@ -1,0 +1,115 @@
+/*
+ * Listening. Requests wait for the program however many there are: Linux drops those past the
+ * backlog and relies on retries, which would fail the clients of a server that is merely slow.
+ */
+#include "fault/points.h"
+#include "rdmacm/event.h"
+#include "rdmacm/parameters.h"
+#include "wiring/rules.h"
+
+static int listen_on(struct rcm_id *id, struct rcm_device *device)
+{
+	struct cm_service service = {
+		.service = port_service(&id->binding),
+		.any_ipv4 = id->binding.wildcard & PORT_IPV4,
+		.any_ipv6 = id->binding.wildcard & PORT_IPV6,
+		.address = id->binding.address,
+	};
+
+	if (!device->cm || device->is_gone)
+		return ENODEV;
+	return cm_listen(device->cm, &service, id, &id->listeners[device->spec->index]);
+}
+
+/* A device that is gone is left out until it returns. */
+int rcm_id_listen_everywhere(struct rcm_id *id)
+{
+	const struct settings *settings = settings_of_process();
+	int error = process_faults_start();
+
+	for (unsigned i = 0; i < settings->device_count && !error; i++) {
+		const struct device_spec *spec = &settings->devices[i];
+		struct rcm_device *device;
+
+		if (id->listeners[i] || faults_conditions(process_faults(), spec).dead)
+			continue;
+		error = rcm_device_open(spec, &device);
+		if (!error)
+			error = listen_on(id, device);
+	}
+	return error;
+}
+
+void rcm_id_unlisten(struct rcm_id *id, const struct device_spec *spec)
+{
+	if (id->listeners[spec->index])
+		cm_unlisten(id->listeners[spec->index]);
+	id->listeners[spec->index] = NULL;
+}
+
+static int start_listening(struct rcm_id *id)
+{
+	const struct settings *settings = settings_of_process();
+	int error = id->state == ID_IDLE ? rcm_id_bind_anywhere(id) : 0;
+
+	if (error || id->state == ID_LISTENING)
+		return error;
+	if (id->state != ID_BOUND)
+		return EINVAL;
+	error = id->binding.is_shared ? ports_make_exclusive(&rcm.ports, &id->binding) : 0;
+	if (!error)
+		error = id->device ? listen_on(id, id->device) : rcm_id_listen_everywhere(id);
+	for (unsigned i = 0; error && i < settings->device_count; i++)
+		rcm_id_unlisten(id, &settings->devices[i]);
+	if (error)
+		return error;
+	id->state = ID_LISTENING;
+	list_append(&rcm.wildcards, &id->link); /* unless it is on its device's list */
+	return 0;
+}
+
+EXPORT int rdma_listen(struct rdma_cm_id *rdma, int backlog)
+{
+	int error = rcm_id_enter(id_of(rdma), VERB_RDMA_LISTEN);
+
+	return error ? result_of(error) : rcm_leave(start_listening(id_of(rdma)));
+}
+
+static void inherit(struct rcm_id *id, const struct rcm_id *listener,
+                    const struct cm_connection *connection)
+{
+	id->state = ID_CONNECTED;
+	id->path = connection->path;
+	id->type_of_service = listener->type_of_service;
+	id->has_ack_timeout = listener->has_ack_timeout;
+	id->ack_timeout = listener->ack_timeout;
+	if (connection->is_lookup)
+		id->rdma.qp_type = IBV_QPT_UD;
+	else
+		id->rdma.qp_type = id->path.transport == CM_TRANSPORT_UC ? IBV_QPT_UC : IBV_QPT_RC;
+	rcm_id_show_addresses(id);
+	if (!connection->is_lookup)
+		rcm_id_show_route(id);
+}
+
+void *rcm_on_request(void *owner, struct cm_connection *connection,
+                     const struct cm_message *message)
+{
+	struct rcm_id *listener = owner;
+	struct rcm_id *id = rcm_id_new(listener->rdma.ps, NULL);
+	struct rcm_event *event = id ? rcm_event_new(id, RDMA_CM_EVENT_CONNECT_REQUEST, 0) : NULL;
+
+	if (!event) {
+		if (id)
+			rcm_id_free(id);
+		return NULL;
+	}
+	id->connection = connection;
+	inherit(id, listener, connection);
+	rcm_id_attach(id, connection->cm->owner);
+	event->owner = listener;
+	event->rdma.listen_id = &listener->rdma;
+	rcm_describe_message(event, id, message);
+	rcm_event_raise(event);
+	return id;
+}

@@ -1,0 +1,133 @@
+#include "rdmacm/locate.h"
+
+#include <errno.h>
+#include <ifaddrs.h>
+
+#include "fault/points.h"
+#include "wiring/rules.h"
+
+static const struct gid ipv4_wildcard = { .raw = { [10] = 0xff, 0xff } };
+
+int ip_address_read(struct ip_address *ip, const struct sockaddr *from)
+{
+	struct sockaddr_in ipv4;
+	struct sockaddr_in6 ipv6;
+
+	*ip = (struct ip_address){ .family = from->sa_family, .address = ipv4_wildcard };
+	if (from->sa_family == AF_INET) {
+		memcpy(&ipv4, from, sizeof(ipv4));
+		memcpy(ip->address.raw + 12, &ipv4.sin_addr, sizeof(ipv4.sin_addr));
+		ip->port = ntohs(ipv4.sin_port);
+		return 0;
+	}
+	if (from->sa_family != AF_INET6)
+		return EAFNOSUPPORT;
+	memcpy(&ipv6, from, sizeof(ipv6));
+	memcpy(&ip->address, &ipv6.sin6_addr, sizeof(ip->address));
+	ip->port = ntohs(ipv6.sin6_port);
+	return 0;
+}
+
+void ip_address_write(const struct ip_address *ip, struct sockaddr_storage *to)
+{
+	struct sockaddr_in ipv4 = { .sin_family = AF_INET, .sin_port = htons(ip->port) };
+	struct sockaddr_in6 ipv6 = { .sin6_family = AF_INET6, .sin6_port = htons(ip->port) };
+
+	memcpy(&ipv4.sin_addr, ip->address.raw + 12, sizeof(ipv4.sin_addr));
+	memcpy(&ipv6.sin6_addr, &ip->address, sizeof(ipv6.sin6_addr));
+	memset(to, 0, sizeof(*to));
+	if (ip->family == AF_INET)
+		memcpy(to, &ipv4, sizeof(ipv4));
+	else
+		memcpy(to, &ipv6, sizeof(ipv6));
+}
+
+struct gid ip_wildcard(sa_family_t family)
+{
+	return family == AF_INET ? ipv4_wildcard : (struct gid){ 0 };
+}
+
+bool ip_is_wildcard(const struct gid *address)
+{
+	return gid_equal(address, &ipv4_wildcard) || gid_equal(address, &(struct gid){ 0 });
+}
+
+struct gid ip_loopback_like(const struct gid *address)
+{
+	struct gid loopback = ip_wildcard(gid_is_ipv4(address) ? AF_INET : AF_INET6);
+
+	loopback.raw[12] = gid_is_ipv4(address) ? IN_LOOPBACKNET : 0;
+	loopback.raw[15] = 1;
+	return loopback;
+}
+
+static bool is_local(const struct gid *address)
+{
+	struct gid loopback = ip_loopback_like(address);
+	struct ifaddrs *interfaces;
+	bool is_found = false;
+
+	if (memcmp(address, &loopback, gid_is_ipv4(address) ? 13 : sizeof(loopback)) == 0)
+		return true;
+	if (getifaddrs(&interfaces))
+		return false;
+	for (const struct ifaddrs *entry = interfaces; entry && !is_found;
+	     entry = entry->ifa_next) {
+		struct ip_address ip;
+
+		is_found = entry->ifa_addr && ip_address_read(&ip, entry->ifa_addr) == 0 &&
+		           gid_equal(&ip.address, address);
+	}
+	freeifaddrs(interfaces);
+	return is_found;
+}
+
+static int settle_on(const struct device_spec *spec, const struct gid *gid,
+                     struct location *location)
+{
+	struct fault_conditions now = faults_conditions(process_faults(), spec);
+
+	*location = (struct location){ .spec = spec,
+		                       .gid = now.gid_changed ? gid_changed(*gid) : *gid };
+	if (now.dead)
+		return ENODEV;
+	return now.lacks_addresses ? EADDRNOTAVAIL : 0;
+}
+
+/* Returns NULL if the port has no address of that family. */
+static const struct gid *gid_like(const struct device_spec *spec, const struct gid *address)
+{
+	for (unsigned i = 0; i < spec->gid_count; i++)
+		if (gid_is_ipv4(&spec->gids[i]) == gid_is_ipv4(address))
+			return &spec->gids[i];
+	return NULL;
+}
+
+int locate(const struct gid *address, struct location *location)
+{
+	const struct settings *settings = settings_of_process();
+	const struct device_spec *first = settings->devices;
+	struct gid unchanged = gid_changed(*address);
+
+	for (const struct device_spec *spec = first; spec < first + settings->device_count; spec++)
+		for (const struct gid *gid = spec->gids; gid < spec->gids + spec->gid_count; gid++)
+			if (gid_equal(gid, address) || gid_equal(gid, &unchanged))
+				return settle_on(spec, gid, location);
+	if (!is_local(address))
+		return ENOENT;
+	return settle_on(first, gid_like(first, address) ? gid_like(first, address) : first->gids,
+	                 location);
+}
+
+int locate_source_for(const struct gid *address, struct location *location)
+{
+	const struct settings *settings = settings_of_process();
+
+	for (unsigned i = 0; i < settings->device_count; i++) {
+		const struct gid *gid = gid_like(&settings->devices[i], address);
+
+		if (gid && settle_on(&settings->devices[i], gid, location) == 0)
+			return 0;
+	}
+	return ENODEV;
+}

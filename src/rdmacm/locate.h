@@ -1,0 +1,33 @@
+/* Socket addresses, and which device each belongs to. */
+#pragma once
+
+#include <netinet/in.h>
+
+#include "util/settings.h"
+
+struct ip_address {
+	sa_family_t family;
+	struct gid address; /* a wildcard is 0.0.0.0 or :: */
+	uint16_t port;
+};
+
+struct location {
+	const struct device_spec *spec;
+	struct gid gid; /* of that port, as it is now */
+};
+
+/* Returns 0, or EAFNOSUPPORT. */
+int ip_address_read(struct ip_address *ip, const struct sockaddr *from);
+void ip_address_write(const struct ip_address *ip, struct sockaddr_storage *to);
+bool ip_is_wildcard(const struct gid *address);
+struct gid ip_wildcard(sa_family_t family);
+struct gid ip_loopback_like(const struct gid *address);
+
+/*
+ * A local address that no device has belongs to the first. Returns 0, ENOENT if the address is not
+ * local, ENODEV if its device is gone, or EADDRNOTAVAIL if that is back but the address is not yet.
+ */
+int locate(const struct gid *address, struct location *location);
+
+/* The first port that can reach other processes' addresses of that family. ENODEV if none can. */
+int locate_source_for(const struct gid *address, struct location *location);

@@ -1,0 +1,85 @@
+#include "rdmacm/parameters.h"
+
+enum {
+	MAX_RETRIES = 7
+};
+
+struct cm_offer rcm_matching_offer(const struct cm_offer *theirs)
+{
+	return (struct cm_offer){
+		.responder_resources = (uint8_t)min_u32(theirs->initiator_depth, HW_MAX_RD_ATOMIC),
+		.initiator_depth = (uint8_t)min_u32(theirs->responder_resources, HW_MAX_RD_ATOMIC),
+	};
+}
+
+/* The highest value asks for as many as there can be. */
+static bool choose_depth(uint8_t asked, uint8_t *depth)
+{
+	if (asked != RDMA_MAX_RESP_RES)
+		*depth = asked;
+	return *depth <= HW_MAX_RD_ATOMIC;
+}
+
+int rcm_words_of(const struct rcm_id *id, const struct rdma_conn_param *parameters,
+                 struct cm_words *words)
+{
+	static const struct cm_offer most = { .responder_resources = UINT8_MAX,
+		                              .initiator_depth = UINT8_MAX };
+	static const struct rdma_conn_param defaults = {
+		.responder_resources = RDMA_MAX_RESP_RES,
+		.initiator_depth = RDMA_MAX_INIT_DEPTH,
+		.retry_count = MAX_RETRIES,
+		.rnr_retry_count = MAX_RETRIES,
+	};
+	const struct rdma_conn_param *given = parameters ? parameters : &defaults;
+	const struct ibv_qp *qp = id->rdma.qp;
+	struct cm_offer *offer = &words->offer;
+
+	*offer = rcm_matching_offer(id->connection ? &id->connection->theirs : &most);
+	offer->qpn = (qp ? qp->qp_num : given->qp_num) & HW_ID_MASK;
+	offer->srq = qp ? qp->srq != NULL : given->srq != 0;
+	offer->psn = id->psn;
+	offer->qkey = id_is_datagram(id) ? RDMA_UDP_QKEY : 0;
+	offer->flow_control = given->flow_control != 0;
+	offer->retry_count = (uint8_t)min_u32(given->retry_count, MAX_RETRIES);
+	offer->rnr_retry_count = (uint8_t)min_u32(given->rnr_retry_count, MAX_RETRIES);
+	offer->ece_vendor = id->ece.vendor_id;
+	offer->ece_options = id->ece.options;
+	words->private_data = given->private_data;
+	words->private_data_size = given->private_data ? given->private_data_len : 0;
+	if (id_is_datagram(id))
+		return 0;
+	return choose_depth(given->responder_resources, &offer->responder_resources) &&
+	                       choose_depth(given->initiator_depth, &offer->initiator_depth)
+	               ? 0
+	               : EINVAL;
+}
+
+/* As in Linux, the length is that of the message's whole field, since no other travels. */
+void rcm_describe_message(struct rcm_event *event, const struct rcm_id *id,
+                          const struct cm_message *message)
+{
+	const struct cm_offer *offer = &message->offer;
+	uint8_t size = cm_private_data_size(message->kind);
+
+	memcpy(event->private_data, message->private_data, size);
+	if (id_is_datagram(id)) {
+		event->rdma.param.ud = (struct rdma_ud_param){ .private_data = event->private_data,
+			                                       .private_data_len = size,
+			                                       .qp_num = offer->qpn,
+			                                       .qkey = offer->qkey };
+		rcm_id_address_peer(id, &event->rdma.param.ud.ah_attr);
+	} else if (size) {
+		event->rdma.param.conn = (struct rdma_conn_param){
+			.private_data = event->private_data,
+			.private_data_len = size,
+			.responder_resources = offer->initiator_depth,
+			.initiator_depth = offer->responder_resources,
+			.flow_control = offer->flow_control,
+			.retry_count = offer->retry_count,
+			.rnr_retry_count = offer->rnr_retry_count,
+			.srq = offer->srq,
+			.qp_num = offer->qpn,
+		};
+	}
+}

@@ -1,0 +1,167 @@
+/* An id's QP: the attributes of each step, and taking those steps for a program that asks us to. */
+#include "rdmacm/parameters.h"
+
+void rcm_id_address_peer(const struct rcm_id *id, struct ibv_ah_attr *address)
+{
+	int source = id->device->cm ? cm_agent_find_gid(&id->device->cm->agent, &id->path.local.gid)
+	                            : -1;
+
+	*address = (struct ibv_ah_attr){
+		.grh = {
+			.flow_label = id->path.flow_label,
+			.sgid_index = (uint8_t)source,
+			.hop_limit = id->path.hop_limit ? id->path.hop_limit : UINT8_MAX,
+			.traffic_class = id->path.traffic_class,
+		},
+		.is_global = 1,
+		.port_num = HW_PORT,
+	};
+	memcpy(&address->grh.dgid, &id->path.remote.gid, sizeof(address->grh.dgid));
+}
+
+static int describe_init(const struct rcm_id *id, const struct cm_offer *ours,
+                         struct ibv_qp_attr *attr)
+{
+	attr->pkey_index = 0;
+	attr->port_num = HW_PORT;
+	if (id_is_datagram(id)) {
+		attr->qkey = RDMA_UDP_QKEY;
+		return IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY;
+	}
+	attr->qp_access_flags = id->connection ? IBV_ACCESS_REMOTE_WRITE : 0;
+	if (ours->responder_resources)
+		attr->qp_access_flags |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
+	return IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
+}
+
+static bool is_reliable(const struct rcm_id *id)
+{
+	return id->rdma.qp ? id->rdma.qp->qp_type == IBV_QPT_RC
+	                   : id->path.transport == CM_TRANSPORT_RC;
+}
+
+static int describe_rtr(const struct rcm_id *id, const struct cm_offer *ours,
+                        struct ibv_qp_attr *attr)
+{
+	rcm_id_address_peer(id, &attr->ah_attr);
+	attr->path_mtu = id->path.mtu;
+	attr->dest_qp_num = id->connection->theirs.qpn;
+	attr->rq_psn = id->psn;
+	attr->max_dest_rd_atomic = ours->responder_resources;
+	attr->min_rnr_timer = 0; /* 655 ms, as Linux sets it */
+	return IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+	       (is_reliable(id) ? IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER : 0);
+}
+
+static int describe_rts(const struct rcm_id *id, const struct cm_offer *ours,
+                        struct ibv_qp_attr *attr)
+{
+	const struct cm_connection *connection = id->connection;
+
+	attr->sq_psn = connection->theirs.psn;
+	attr->timeout = id->has_ack_timeout ? id->ack_timeout : id->path.ack_timeout;
+	attr->retry_cnt =
+		(connection->is_passive ? &connection->theirs : &connection->ours)->retry_count;
+	attr->rnr_retry = connection->theirs.rnr_retry_count;
+	attr->max_rd_atomic = ours->initiator_depth;
+	return IBV_QP_SQ_PSN | (is_reliable(id) ? IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
+	                                                  IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC
+	                                        : 0);
+}
+
+static bool knows_peer_qp(const struct rcm_id *id)
+{
+	return id->connection && id->connection->state >= CM_REQ_RECEIVED &&
+	       id->connection->state <= CM_ESTABLISHED;
+}
+
+/* Fills in what the step to `attr->qp_state` needs. Returns 0 or EINVAL. */
+static int describe_step(const struct rcm_id *id, const struct cm_offer *ours,
+                         struct ibv_qp_attr *attr, int *mask)
+{
+	enum ibv_qp_state to = attr->qp_state;
+
+	if (!id->device || to < IBV_QPS_INIT || to > IBV_QPS_RTS)
+		return EINVAL;
+	*attr = (struct ibv_qp_attr){ .qp_state = to };
+	if (to == IBV_QPS_INIT)
+		*mask = describe_init(id, ours, attr);
+	else if (id_is_datagram(id))
+		*mask = to == IBV_QPS_RTS ? IBV_QP_SQ_PSN : 0;
+	else if (knows_peer_qp(id))
+		*mask = to == IBV_QPS_RTR ? describe_rtr(id, ours, attr)
+		                          : describe_rts(id, ours, attr);
+	else
+		return EINVAL;
+	*mask |= IBV_QP_STATE;
+	return 0;
+}
+
+static struct cm_offer offer_so_far(const struct rcm_id *id)
+{
+	const struct cm_connection *connection = id->connection;
+
+	if (!connection)
+		return (struct cm_offer){ 0 };
+	if (connection->is_passive ? connection->state != CM_REQ_RECEIVED
+	                           : connection->state == CM_REQ_SENT)
+		return connection->ours;
+	return rcm_matching_offer(&connection->theirs);
+}
+
+EXPORT int rdma_init_qp_attr(struct rdma_cm_id *rdma, struct ibv_qp_attr *attr, int *mask)
+{
+	struct rcm_id *id = id_of(rdma);
+	int error = rcm_id_enter(id, VERB_RDMA_INIT_QP_ATTR);
+
+	if (error)
+		return result_of(error);
+
+	struct cm_offer ours = offer_so_far(id);
+
+	return rcm_leave(describe_step(id, &ours, attr, mask));
+}
+
+static int step_up_to(struct rcm_id *id, const struct cm_offer *ours, enum ibv_qp_state last)
+{
+	int error = 0;
+
+	for (enum ibv_qp_state to = IBV_QPS_INIT; id->rdma.qp && to <= last && !error; to++) {
+		struct ibv_qp_attr attr = { .qp_state = to };
+		int mask;
+
+		error = describe_step(id, ours, &attr, &mask);
+		if (!error)
+			error = ibv_modify_qp(id->rdma.qp, &attr, mask);
+	}
+	return error;
+}
+
+int rcm_id_start_qp(struct rcm_id *id, const struct cm_offer *ours)
+{
+	return step_up_to(id, ours, IBV_QPS_RTS);
+}
+
+int rcm_id_fail_qp(struct rcm_id *id)
+{
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_ERR };
+
+	return id->rdma.qp ? ibv_modify_qp(id->rdma.qp, &attr, IBV_QP_STATE) : 0;
+}
+
+int rcm_id_adopt_qp(struct rcm_id *id, struct ibv_qp *qp)
+{
+	int error = rcm_id_enter(id, VERB_NONE);
+
+	if (error)
+		return error;
+
+	struct cm_offer ours = offer_so_far(id);
+
+	id->rdma.qp = qp;
+	error = step_up_to(id, &ours, id_is_datagram(id) ? IBV_QPS_RTS : IBV_QPS_INIT);
+	if (error)
+		id->rdma.qp = NULL;
+	rcm_unlock();
+	return error;
+}

@@ -1,0 +1,149 @@
+/* Making an id's QP or SRQ, with the CQs and the protection domain that the program left out. */
+#include <rdma/rdma_verbs.h>
+
+#include "rdmacm/id.h"
+
+static void destroy_cq(struct ibv_cq **cq, struct ibv_comp_channel **channel)
+{
+	if (*cq)
+		ibv_destroy_cq(*cq);
+	if (*channel)
+		ibv_destroy_comp_channel(*channel);
+	*cq = NULL;
+	*channel = NULL;
+}
+
+static void destroy_cqs(struct rdma_cm_id *id)
+{
+	destroy_cq(&id->send_cq, &id->send_cq_channel);
+	destroy_cq(&id->recv_cq, &id->recv_cq_channel);
+}
+
+/* Returns 0 or an errno. */
+static int create_cq(struct rdma_cm_id *id, uint32_t depth, struct ibv_cq **cq,
+                     struct ibv_comp_channel **channel)
+{
+	if (*cq)
+		return 0;
+	*channel = ibv_create_comp_channel(id->verbs);
+	*cq = *channel ? ibv_create_cq(id->verbs, (int)max_u32(depth, 1), id, *channel, 0) : NULL;
+	return *cq ? 0 : errno;
+}
+
+static int supply_cqs(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *init)
+{
+	struct ibv_srq_attr srq = { .max_wr = init->cap.max_recv_wr };
+	int error = init->srq && !init->recv_cq ? ibv_query_srq(init->srq, &srq) : 0;
+
+	if (!error && !init->recv_cq) {
+		error = create_cq(id, srq.max_wr, &id->recv_cq, &id->recv_cq_channel);
+		init->recv_cq = id->recv_cq;
+	}
+	if (!error && !init->send_cq) {
+		error = create_cq(id, init->cap.max_send_wr, &id->send_cq, &id->send_cq_channel);
+		init->send_cq = id->send_cq;
+	}
+	return error;
+}
+
+static int create_qp(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *init)
+{
+	int error = supply_cqs(id, init);
+
+	if (error)
+		return error;
+
+	struct ibv_qp *qp = ibv_create_qp_ex(id->verbs, init);
+
+	if (!qp)
+		return errno;
+	error = rcm_id_adopt_qp(id_of(id), qp);
+	if (error)
+		ibv_destroy_qp(qp);
+	else
+		id->pd = qp->pd;
+	return error;
+}
+
+EXPORT int rdma_create_qp_ex(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *init)
+{
+	struct ibv_qp_init_attr_ex whole = *init;
+	int error =
+		id->qp || !id->verbs ? EINVAL : rcm_id_ask_rules(id_of(id), VERB_RDMA_CREATE_QP);
+
+	if (error)
+		return result_of(error);
+	if (!(whole.comp_mask & IBV_QP_INIT_ATTR_PD) || !whole.pd)
+		whole.pd = id->pd;
+	whole.comp_mask |= IBV_QP_INIT_ATTR_PD;
+	if (!whole.srq)
+		whole.srq = id->srq;
+	error = whole.pd->context == id->verbs ? create_qp(id, &whole) : EINVAL;
+	if (error)
+		destroy_cqs(id);
+	else
+		*init = whole;
+	return result_of(error);
+}
+
+/* The extended attributes begin with the plain ones. */
+EXPORT int rdma_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_qp_init_attr *init)
+{
+	const size_t shared = offsetof(struct ibv_qp_init_attr_ex, comp_mask);
+	struct ibv_qp_init_attr_ex extended = { .comp_mask = IBV_QP_INIT_ATTR_PD, .pd = pd };
+
+	memcpy(&extended, init, shared);
+	if (rdma_create_qp_ex(id, &extended))
+		return -1;
+	memcpy(init, &extended, shared);
+	return 0;
+}
+
+EXPORT void rdma_destroy_qp(struct rdma_cm_id *id)
+{
+	struct ibv_qp *qp = id->qp;
+
+	if (id_of(id)->generation != rcm.generation)
+		return;
+	rcm_lock();
+	id->qp = NULL;
+	rcm_unlock();
+	if (qp)
+		ibv_destroy_qp(qp);
+	destroy_cqs(id);
+}
+
+EXPORT int rdma_create_srq_ex(struct rdma_cm_id *id, struct ibv_srq_init_attr_ex *init)
+{
+	if (!id->verbs || id->srq)
+		return result_of(EINVAL);
+	if (!(init->comp_mask & IBV_SRQ_INIT_ATTR_PD) || !init->pd)
+		init->pd = id->pd;
+	init->comp_mask |= IBV_SRQ_INIT_ATTR_PD;
+	id->srq = ibv_create_srq_ex(id->verbs, init);
+	if (!id->srq)
+		return -1;
+	id->pd = init->pd;
+	return 0;
+}
+
+EXPORT int rdma_create_srq(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_srq_init_attr *init)
+{
+	struct ibv_srq_init_attr_ex extended = {
+		.srq_context = init->srq_context,
+		.attr = init->attr,
+		.comp_mask = IBV_SRQ_INIT_ATTR_PD,
+		.pd = pd,
+	};
+	int result = rdma_create_srq_ex(id, &extended);
+
+	init->attr = extended.attr;
+	return result;
+}
+
+EXPORT void rdma_destroy_srq(struct rdma_cm_id *id)
+{
+	if (id->srq)
+		ibv_destroy_srq(id->srq);
+	id->srq = NULL;
+}
