@@ -59,6 +59,12 @@ static const struct command commands[] = {
 	  "  eval \"$(shadownic env --fault qp-fatal,after=100)\"\n"
 	  "  ./run-tests\n"
 	  "  shadownic verify --report report.json\n" },
+	{ "locate", "SITE [MODULE OFFSET]...", 0, -1, command_locate,
+	  "Say whether any of these addresses is at a site; the library asks this",
+	  "The exit status is 0 if one is, and 1 if none is.\n"
+	  "\n"
+	  "Example:\n"
+	  "  shadownic locate client.c:120 ./client 0x1a2b\n" },
 };
 
 static void print_overview(void)

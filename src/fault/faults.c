@@ -24,11 +24,16 @@ static uint64_t later(uint64_t time_ns, uint64_t delay_ns)
 	return time_ns + min_u64(delay_ns, TIME_NEVER - time_ns);
 }
 
+static uint32_t watched_points(const struct fault_hooks *hooks)
+{
+	return hooks->visited ? FAULTS_ON | 1U << POINT_VERB | 1U << POINT_WR : 0;
+}
+
 void faults_init(struct faults *faults, const struct fault_options *options,
                  const struct fault_hooks *hooks)
 {
 	*faults = (struct faults){
-		.points = options->strict ? FAULTS_ON : 0,
+		.points = (options->strict ? FAULTS_ON : 0) | watched_points(hooks),
 		.options = *options,
 		.hooks = *hooks,
 		.next_due_ns = TIME_NEVER,
@@ -82,7 +87,7 @@ static bool is_live(const struct faults *faults, const struct fault_state *state
 
 static void review(struct faults *faults)
 {
-	uint32_t points = FAULTS_ON;
+	uint32_t points = FAULTS_ON | watched_points(&faults->hooks);
 
 	faults->next_due_ns = TIME_NEVER;
 	list_for_each_safe(node, &faults->live) {
@@ -234,6 +239,8 @@ int faults_add(struct faults *faults, const struct fault_rule *rule, bool inject
 
 	if (!state)
 		return ENOMEM;
+	if (rule->site)
+		faults->needs_stack[rule->verb] = true;
 	state->rule = rule;
 	state->timed = fault_rule_is_immediate(rule) && (rule->has_at || injected);
 	state->gated = rule->has_at || state->timed;

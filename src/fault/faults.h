@@ -12,6 +12,7 @@
 #include "util/id_pool.h"
 #include "util/list.h"
 #include "util/settings.h"
+#include "util/stack.h"
 
 enum fault_point {
 	POINT_WR,       /* a send WR is posted */
@@ -38,6 +39,7 @@ struct fault_site {
 	bool has_state;
 	uint8_t state;
 	uint8_t event;
+	const struct stack *stack; /* the set fills it in, if a rule needs it */
 };
 
 /* They are called under the set's lock, and often the device's, so they must not call back. */
@@ -48,6 +50,10 @@ struct fault_hooks {
 	 */
 	void (*fired)(void *context, const struct fault_rule *rule, const struct fault_site *site);
 	void (*kill)(void *context);
+	/* Whether the stack is at the rule's `site=`. Without this hook, none is. */
+	bool (*is_at_site)(const struct fault_rule *rule, const struct stack *stack);
+	/* If set, it is told of every call and send WR, before the set's lock is taken. */
+	void (*visited)(void *context, const struct fault_site *site);
 };
 
 struct fault_options {
@@ -65,6 +71,7 @@ struct faults {
 	atomic_uint points;
 	atomic_uint revision; /* changes whenever a device has something new to look at */
 	atomic_uint qps_created;
+	atomic_bool needs_stack[VERB_COUNT]; /* a rule with `site=` counts that verb, or else WRs */
 	struct fault_options options;
 	struct fault_hooks hooks;
 

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <inttypes.h>
 
+#include "fault/rule.h"
 #include "util/base.h"
 #include "util/clock.h"
 
@@ -140,6 +141,23 @@ PARSER(parse_text)
 	return strlen(text) <= MAX_TEXT && !strchr("\"'", *text);
 }
 
+/* A hash is also given as the number. */
+PARSER(parse_site)
+{
+	const char *colon = strrchr(text, ':');
+	uint64_t line;
+
+	if (!parse_text(type, text, value, why))
+		return false;
+	if (colon && colon > text && colon[-1] == ':')
+		return colon[1] != '\0';
+	if (colon)
+		return fault_site_file_length(text, &line) > 0;
+	if (*text >= '0' && *text <= '9')
+		return text_to_hexadecimal(text, &value->number) && value->number;
+	return true;
+}
+
 PRINTER(print_text)
 {
 	(void)fputs(value->text, out);
@@ -271,6 +289,7 @@ static const struct fault_value_type
 	share = WORD_TYPE("none, part or all", shares),
 	scope = WORD_TYPE("process or host", scopes),
 	free_text = TEXT_TYPE("up to 255 bytes of text with no comma or semicolon", parse_text),
+	site_name = TEXT_TYPE("a function, FILE:LINE, or a hash from explore", parse_site),
 	status_name = TEXT_TYPE("a status, such as retry-exceeded", parse_status),
 	event_name = TEXT_TYPE("an event, such as port-err", parse_event),
 	state_name = TEXT_TYPE("a QP state, such as rtr", parse_state),
@@ -325,6 +344,8 @@ const struct fault_key fault_keys[KEY_COUNT] = {
 	[KEY_VERB] = { "verb", &verb_name, "ibv_reg_mr",
 	               "count calls of this verb, and strike on entry" },
 	[KEY_STATE] = { "state", &state_name, "rtr", "count only ibv_modify_qp to this state" },
+	[KEY_SITE] = { "site", &site_name, "client.c:120",
+	               "count only what comes from this FUNCTION, FILE:LINE or 0xHASH" },
 	[KEY_ERRNO] = { "errno", &errno_name, "ENOMEM",
 	                "what the call fails with; ENOMEM by default" },
 	[KEY_OP] = { "op", &op, "write",

@@ -15,6 +15,7 @@ enum fault_key_id {
 	KEY_FLUSH,
 	KEY_VERB,
 	KEY_STATE,
+	KEY_SITE,
 	KEY_ERRNO,
 	KEY_OP,
 	KEY_DIR,

@@ -69,11 +69,20 @@ static bool is_its_subject(const struct fault_rule *rule, const struct fault_sit
 	return is_in_its_reach(rule, site) && (!rule->op || rule->op == site->op);
 }
 
-static bool count(struct fault_state *state)
+static bool is_at_site(const struct faults *faults, const struct fault_rule *rule,
+                       const struct fault_site *site)
+{
+	return !rule->site || (site->stack && faults->hooks.is_at_site &&
+	                       faults->hooks.is_at_site(rule, site->stack));
+}
+
+static bool count(const struct faults *faults, struct fault_state *state,
+                  const struct fault_site *site)
 {
 	const struct fault_rule *rule = state->rule;
 
-	if (state->gated || !fault_has_firings_left(state) || ++state->seen <= rule->after)
+	if (state->gated || !fault_has_firings_left(state) || !is_at_site(faults, rule, site) ||
+	    ++state->seen <= rule->after)
 		return false;
 	if (rule->every)
 		return (state->seen - rule->after) % rule->every == 0;
@@ -98,7 +107,8 @@ static bool lasts_at(const struct fault_state *state, const struct fault_site *s
 	return fault_needs_subject(rule->kind) && is_its_subject(rule, site);
 }
 
-static enum verdict judge(struct fault_state *state, const struct fault_site *site)
+static enum verdict judge(const struct faults *faults, struct fault_state *state,
+                          const struct fault_site *site)
 {
 	const struct fault_rule *rule = state->rule;
 
@@ -107,7 +117,7 @@ static enum verdict judge(struct fault_state *state, const struct fault_site *si
 	if (!is_its_subject(rule, site))
 		return SPARED;
 	if (!rule->verb || site->point == POINT_VERB)
-		return count(state) ? FIRES : SPARED;
+		return count(faults, state, site) ? FIRES : SPARED;
 	if (!state->primed)
 		return SPARED;
 	state->primed--;
@@ -135,10 +145,35 @@ static bool trigger_by_call(struct faults *faults, struct fault_state *state,
 	return true;
 }
 
-void faults_ask(struct faults *faults, const struct fault_site *site, struct fault_hits *hits)
+struct arrival {
+	struct fault_site site;
+	struct stack stack;
+};
+
+/* Takes the lock, and returns the site with its stack. Unwinding may need the loader's lock. */
+static const struct fault_site *arrive(struct faults *faults, const struct fault_site *site,
+                                       struct arrival *room)
 {
-	hits->count = 0;
+	bool is_programs = (site->point == POINT_VERB || site->point == POINT_WR) && !site->is_gsi;
+
+	if (is_programs && faults->hooks.visited)
+		faults->hooks.visited(faults->hooks.context, site);
+	if (is_programs && faults->needs_stack[site->verb]) {
+		stack_capture(&room->stack);
+		room->site = *site;
+		room->site.stack = &room->stack;
+		site = &room->site;
+	}
 	faults_lock(faults);
+	return site;
+}
+
+void faults_ask(struct faults *faults, const struct fault_site *given, struct fault_hits *hits)
+{
+	struct arrival arrival;
+	const struct fault_site *site = arrive(faults, given, &arrival);
+
+	hits->count = 0;
 	list_for_each(node, &faults->live) {
 		struct fault_state *state = container_of(node, struct fault_state, link);
 		const struct fault_rule *rule = state->rule;
@@ -147,10 +182,10 @@ void faults_ask(struct faults *faults, const struct fault_site *site, struct fau
 		if (hits->count == ARRAY_SIZE(hits->rules))
 			break;
 		if (site->point == POINT_VERB && rule->kind != FAULT_VERB_FAIL) {
-			is_hit = is_its_call(rule, site) && count(state) &&
+			is_hit = is_its_call(rule, site) && count(faults, state, site) &&
 			         trigger_by_call(faults, state, site);
 		} else {
-			enum verdict verdict = judge(state, site);
+			enum verdict verdict = judge(faults, state, site);
 
 			if (verdict == FIRES)
 				fault_fire(faults, state, site);
@@ -181,15 +216,16 @@ static bool reserve_ticket(struct faults *faults)
 	return more && id_pool_add(ids, ids->total + 1, more) == 0;
 }
 
-uint16_t faults_set_trap(struct faults *faults, const struct fault_site *site)
+uint16_t faults_set_trap(struct faults *faults, const struct fault_site *given)
 {
+	struct arrival arrival;
+	const struct fault_site *site = arrive(faults, given, &arrival);
 	uint16_t first = 0;
 	uint16_t last = 0;
 
-	faults_lock(faults);
 	list_for_each(node, &faults->live) {
 		struct fault_state *state = container_of(node, struct fault_state, link);
-		enum verdict verdict = reserve_ticket(faults) ? judge(state, site) : SPARED;
+		enum verdict verdict = reserve_ticket(faults) ? judge(faults, state, site) : SPARED;
 
 		if (verdict == SPARED)
 			continue;

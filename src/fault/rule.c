@@ -13,8 +13,6 @@ struct draft {
 	struct fault_value values[KEY_COUNT];
 };
 
-static const char *const future_keys[] = { "site" };
-
 static bool has(const struct draft *draft, enum fault_key_id key)
 {
 	return draft->given & KEY_BIT(key);
@@ -44,9 +42,6 @@ static int parse_key(struct draft *draft, char *field, struct complaint *why)
 	const struct fault_kind_spec *kind = &fault_kinds[draft->kind];
 	char *value;
 	const char *word = text_split_pair(field, &value);
-
-	if (text_look_up(WORD_TABLE(future_keys), word, "", why))
-		return complain(why, "'%s' is not available yet", word);
 
 	const struct fault_key *key = text_look_up(WORD_TABLE(fault_keys), word, "key", why);
 
@@ -99,6 +94,24 @@ static int check_needs(const struct draft *draft, struct complaint *why)
 	if (missing)
 		return complain(why, "%s needs '%s', as in %s,%s", kind->name, missing, kind->name,
 		                kind->example);
+	return 0;
+}
+
+/* Only a call and a send WR come from a place in the program. */
+static int check_site(const struct draft *draft, struct complaint *why)
+{
+	enum fault_kind kind = draft->kind;
+	bool counts_wrs =
+		(kind <= FAULT_CQE_ERROR && kind != FAULT_GSI_LOST && kind != FAULT_PARTITION);
+
+	if (!has(draft, KEY_SITE) || has(draft, KEY_VERB) || has(draft, KEY_STATE))
+		return 0;
+	if (number(draft, KEY_OP) >= FAULT_OP_RECV)
+		return complain(
+			why, "'site' means nothing for what arrives, only for calls and send WRs");
+	if (!counts_wrs)
+		return complain(why, "%s needs 'verb' with 'site', as in verb=ibv_post_send",
+		                fault_kinds[kind].name);
 	return 0;
 }
 
@@ -172,6 +185,8 @@ static int parse_draft(struct draft *draft, char *text, struct complaint *why)
 		error = check_needs(draft, why);
 	if (!error)
 		error = check_values(draft, why);
+	if (!error)
+		error = check_site(draft, why);
 	if (!error && draft->kind == FAULT_CQE_ERROR)
 		error = choose_vendor_code(draft, why);
 	return error;
@@ -198,6 +213,7 @@ static struct fault_rule numbers_of(const struct draft *draft)
 		.directions = (uint8_t)number(draft, KEY_DIR),
 		.has_event = has(draft, KEY_EVENT),
 		.event = (uint8_t)number(draft, KEY_EVENT),
+		.site_hash = number(draft, KEY_SITE),
 		.has_rank = has(draft, KEY_RANK),
 		.rank = (uint32_t)number(draft, KEY_RANK),
 		.qpn = (uint32_t)number(draft, KEY_QP),
@@ -258,7 +274,7 @@ int fault_rule_parse(struct fault_rule *rule, char *text, struct complaint *why)
 	fill_in_defaults(rule);
 	if (make_canonical_text(&draft, &rule->text) && copy_text(&draft, KEY_NAME, &rule->name) &&
 	    copy_text(&draft, KEY_EXE, &rule->exe) && copy_text(&draft, KEY_ARGV, &rule->argv) &&
-	    copy_text(&draft, KEY_DEV, &rule->device))
+	    copy_text(&draft, KEY_DEV, &rule->device) && copy_text(&draft, KEY_SITE, &rule->site))
 		return 0;
 	fault_rule_free(rule);
 	complain(why, "out of memory");
@@ -272,6 +288,7 @@ void fault_rule_free(struct fault_rule *rule)
 	free(rule->exe);
 	free(rule->argv);
 	free(rule->device);
+	free(rule->site);
 }
 
 int fault_rule_find_device(struct fault_rule *rule, const struct settings *settings,
@@ -295,6 +312,15 @@ int fault_rule_find_device(struct fault_rule *rule, const struct settings *setti
 	/* It differs in spelling alone, so it is as long. */
 	memcpy(rule->device, *name, strlen(*name));
 	return 0;
+}
+
+size_t fault_site_file_length(const char *site, uint64_t *line)
+{
+	const char *colon = strrchr(site, ':');
+
+	return colon && text_to_number(colon + 1, UINT32_MAX, line) && *line
+	               ? (size_t)(colon - site)
+	               : 0;
 }
 
 const char *fault_rule_name(const struct fault_rule *rule)

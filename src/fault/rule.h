@@ -93,6 +93,8 @@ struct fault_rule {
 	uint8_t directions; /* of packets or of connection attempts */
 	bool has_event;
 	uint8_t event; /* see fault_events */
+	char *site;
+	uint64_t site_hash; /* if that is what `site` holds */
 
 	/* Where. */
 	char *exe;
@@ -129,7 +131,7 @@ static inline bool fault_kind_is_of_cm(enum fault_kind kind)
 static inline bool fault_rule_is_immediate(const struct fault_rule *rule)
 {
 	return rule->kind < FAULT_CQE_ERROR && !rule->has_after && !rule->every && !rule->rate &&
-	       !rule->op && !rule->verb;
+	       !rule->op && !rule->verb && !rule->site;
 }
 
 static inline bool fault_rule_names_qp(const struct fault_rule *rule)
@@ -156,6 +158,9 @@ void fault_rule_free(struct fault_rule *rule);
 /* Checks that `dev=` names a device, and respells it to match. Returns 0 or EINVAL. */
 int fault_rule_find_device(struct fault_rule *rule, const struct settings *settings,
                            struct complaint *why);
+
+/* For FILE:LINE, gives the line and the length of FILE. For any other site, returns 0. */
+size_t fault_site_file_length(const char *site, uint64_t *line);
 
 /* A rule with no name goes by its kind. */
 const char *fault_rule_name(const struct fault_rule *rule);

@@ -1,6 +1,8 @@
 /* The calls that a rule can name. A verb stands for its variants too: ibv_reg_mr_iova2, say. */
 #pragma once
 
+#include <stdbool.h>
+
 #define FAULT_VERBS(VERB)                                            \
 	VERB(GET_DEVICE_LIST, "ibv_get_device_list")                 \
 	VERB(OPEN_DEVICE, "ibv_open_device")                         \
@@ -63,3 +65,16 @@ enum fault_verb {
 	VERB_NONE,
 	FAULT_VERBS(FAULT_VERB_CONSTANT) VERB_COUNT,
 };
+
+static inline bool fault_verb_posts(enum fault_verb verb)
+{
+	return verb == VERB_POST_SEND || verb == VERB_POST_RECV || verb == VERB_POST_SRQ_RECV ||
+	       verb == VERB_BIND_MW;
+}
+
+/* How often a program makes these calls depends on timing alone. */
+static inline bool fault_verb_only_listens(enum fault_verb verb)
+{
+	return verb == VERB_POLL_CQ || verb == VERB_REQ_NOTIFY_CQ || verb == VERB_GET_CQ_EVENT ||
+	       verb == VERB_GET_ASYNC_EVENT || verb == VERB_RDMA_GET_CM_EVENT;
+}

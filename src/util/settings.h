@@ -18,6 +18,8 @@
 #define VARIABLE_TIME_SCALE "SHADOWNIC_TIME_SCALE"
 #define VARIABLE_LOG "SHADOWNIC_LOG"
 #define VARIABLE_RECORDS "SHADOWNIC_RECORDS" /* the command's own: see fabric/record.h */
+#define VARIABLE_TRAILS "SHADOWNIC_TRAILS"   /* explore's own: see fabric/trail_file.h */
+#define VARIABLE_SURVEY "SHADOWNIC_SURVEY"
 /* Only the command reads these. */
 #define VARIABLE_REPORT "SHADOWNIC_REPORT"
 #define VARIABLE_EXPECT_EXIT "SHADOWNIC_EXPECT_EXIT"

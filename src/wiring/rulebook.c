@@ -14,6 +14,8 @@
 #include "util/log.h"
 #include "util/self.h"
 #include "wiring/account.h"
+#include "wiring/site.h"
+#include "wiring/trail.h"
 
 _Static_assert((int)HOST_DEVICE_FATAL == (int)FAULT_DEVICE_FATAL &&
                        (int)HOST_PORT_DOWN == (int)FAULT_PORT_DOWN &&
@@ -81,6 +83,7 @@ static void fired(void *context, const struct fault_rule *rule, const struct fau
 	int cancel = cancel_disable();
 	bool is_known = count_firing(book, held);
 
+	trail_note_firing();
 	if (!atomic_exchange(&held->is_announced, true) && !is_known)
 		announce(held, device);
 	/* Not left to another thread, since the process may not survive the strike. */
@@ -279,7 +282,12 @@ int rulebook_load(struct rulebook *book, const struct settings *settings)
 {
 	struct fault_options options = { settings->seed, settings->strict, settings->time_scale };
 	struct fault_hooks hooks = {
-		.context = book, .now_ns = now_ns, .fired = fired, .kill = die
+		.context = book,
+		.now_ns = now_ns,
+		.fired = fired,
+		.kill = die,
+		.is_at_site = site_matches,
+		.visited = trail_start() ? trail_note_visit : NULL,
 	};
 	struct fault_rule_list list = { 0 };
 	struct complaint why;

@@ -202,9 +202,13 @@ static void missing_keys_are_named(void **state)
 	expect_refusal("cqe-error", "cqe-error needs 'status'");
 }
 
-static void what_is_yet_to_come_is_not_called_unknown(void **state)
+static void a_site_must_be_a_place_in_the_program(void **state)
 {
-	expect_refusal("kill,site=main", "'site' is not available yet");
+	expect_refusal("kill,site=main.c:", "'site' takes a function, FILE:LINE");
+	expect_refusal("kill,site=main.c:0", "'site' takes a function, FILE:LINE");
+	expect_refusal("kill,site=120", "'site' takes a function, FILE:LINE");
+	expect_refusal("kill,site=main,op=recv", "'site' means nothing for what arrives");
+	expect_refusal("drop,site=main", "drop needs 'verb' with 'site'");
 }
 
 static void devices_must_exist(void **state)
@@ -312,7 +316,7 @@ int main(void)
 		cmocka_unit_test(rates_are_percentages_or_fractions),
 		cmocka_unit_test(keys_that_mean_nothing_are_refused),
 		cmocka_unit_test(missing_keys_are_named),
-		cmocka_unit_test(what_is_yet_to_come_is_not_called_unknown),
+		cmocka_unit_test(a_site_must_be_a_place_in_the_program),
 		cmocka_unit_test(devices_must_exist),
 		cmocka_unit_test(times_take_units_and_fractions),
 		cmocka_unit_test(unknown_words_get_the_nearest_valid_one),
