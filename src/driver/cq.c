@@ -51,6 +51,8 @@ int drv_cq_create(struct drv_device *device, struct drv_cq *cq, uint32_t wanted)
 	error = drv_table_insert(device, DRV_CQS, cq->id, &cq->object);
 	if (error)
 		goto destroy_in_device;
+	if (cq->ledger)
+		cq->ledger->number = cq->id;
 	pthread_mutex_lock(&device->list_lock);
 	list_append(&device->cqs, &cq->link);
 	pthread_mutex_unlock(&device->list_lock);
@@ -79,13 +81,20 @@ int drv_cq_destroy(struct drv_cq *cq)
 	return 0;
 }
 
+static void set_arm(struct drv_cq *cq, enum drv_arm arm)
+{
+	cq->arm = arm;
+	if (likely(cq->ledger))
+		store_relaxed(&cq->ledger->is_armed, arm != DRV_UNARMED);
+}
+
 void drv_cq_notify(struct drv_cq *cq)
 {
 	pthread_mutex_lock(&cq->lock);
 
 	bool was_armed = cq->arm != DRV_UNARMED;
 
-	cq->arm = DRV_UNARMED;
+	set_arm(cq, DRV_UNARMED);
 	pthread_mutex_unlock(&cq->lock);
 	if (was_armed && cq->on_completion)
 		cq->on_completion(cq);
@@ -141,7 +150,7 @@ void drv_cq_arm(struct drv_cq *cq, bool solicited_only)
 	enum drv_arm before = cq->arm;
 
 	if (cq->arm != DRV_ARMED_FOR_ANY)
-		cq->arm = solicited_only ? DRV_ARMED_FOR_SOLICITED : DRV_ARMED_FOR_ANY;
+		set_arm(cq, solicited_only ? DRV_ARMED_FOR_SOLICITED : DRV_ARMED_FOR_ANY);
 
 	/* Nor will a dead one for the entries that it left. */
 	bool is_due = backlog_is_due(cq) ||

@@ -20,9 +20,10 @@ struct drv_retirement {
 };
 
 struct drv_cq {
-	/* Set by the user before creation. Either may be NULL. */
+	/* Set by the user before creation. Each may be NULL. */
 	void (*on_completion)(struct drv_cq *cq);
 	void (*on_event)(struct drv_cq *cq, enum ibv_event_type event);
+	struct cq_ledger *ledger;
 
 	struct drv_device *device;
 	struct drv_object object;

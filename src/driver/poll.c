@@ -275,9 +275,12 @@ int drv_cq_poll(struct drv_cq *cq, int budget, struct ibv_wc *array)
 	/* While the program is behind, more packets would only use up its receives. */
 	if (!drv_cq_may_have_completions(cq)) {
 		drv_progress(cq->device, HW_WHILE_POLLING);
-		if (!drv_cq_may_have_completions(cq))
+		if (!drv_cq_may_have_completions(cq)) {
+			drv_note_empty_poll(cq);
 			return 0;
+		}
 	}
+	drv_note_fruitful_poll(cq);
 	pthread_mutex_lock(&cq->lock);
 
 	enum hw_entry_state state = take_cqes(cq, &wcs);

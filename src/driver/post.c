@@ -179,6 +179,9 @@ static void accept_send(struct drv_qp *qp, const struct ibv_send_wr *wr, uint32_
 		entry.mark = psn_previous(sends->next_psn);
 	}
 	drv_queue_push(sends, entry);
+	if (signaled && likely(qp->ledger))
+		store_relaxed(&qp->ledger->last_signaled,
+		              (uint32_t)load_relaxed(&qp->ledger->sends.posted));
 }
 
 /* Under the post lock, which the reset flow takes after setting the state. */

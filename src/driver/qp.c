@@ -131,8 +131,12 @@ int drv_qp_create(struct drv_pd *pd, struct drv_qp *qp, struct drv_qp_init *init
 	if (error)
 		goto destroy_in_device;
 	count_as_user(qp, 1);
-	if (qp->ledger)
+	if (qp->ledger) {
+		qp->ledger->send_cq = qp->sends.cq->id;
+		qp->ledger->recv_cq = qp->receives.cq->id;
+		qp->ledger->srq = qp->srq ? qp->srq->id : 0;
 		qp->ledger->number = qp->qpn;
+	}
 	pthread_mutex_lock(&device->list_lock);
 	list_append(&device->qps, &qp->link);
 	pthread_mutex_unlock(&device->list_lock);
@@ -165,6 +169,7 @@ void drv_qp_destroy(struct drv_qp *qp)
 {
 	struct drv_device *device = qp->device;
 
+	qp->is_being_destroyed = true;
 	/* While poll can still find the QP, so that each of its CQEs frees the SRQ slot it names.
 	 */
 	(void)drv_qp_modify(qp, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_RESET }, IBV_QP_STATE);

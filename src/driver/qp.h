@@ -42,11 +42,15 @@ struct drv_qp {
 	pthread_mutex_t modify_lock; /* guards these, and is held over the QP's commands */
 	struct ibv_qp_attr attr;     /* as the device last told it, for when it no longer can */
 	bool in_error;               /* both queues are flushing */
-	atomic_uint epoch;           /* changes when the QP recovers, which outdates its errors */
+	bool is_being_destroyed;
+	atomic_uint epoch; /* changes when the QP recovers, which outdates its errors */
 
 	struct drv_work error_work;
 	atomic_uint failed_epoch; /* the error work has something to do if it is the current one */
 	atomic_int failure_event; /* and then raises this */
+
+	atomic_bool was_stopped;     /* it is in ERR on request, and not by an error */
+	atomic_uint explained_epoch; /* in which a flushed completion was last explained */
 };
 
 static inline bool drv_qp_type_is_supported(enum ibv_qp_type type)

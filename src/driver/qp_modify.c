@@ -1,6 +1,7 @@
 /* Changes of state. The device decides which are valid; the driver keeps its queues in step. */
 #include <errno.h>
 
+#include "driver/explain.h"
 #include "driver/flush.h"
 #include "driver/qp_error.h"
 #include "driver/srq.h"
@@ -34,19 +35,23 @@ int drv_qp_command(struct drv_qp *qp, struct hw_command *command, struct hw_qp_s
 }
 
 /* An unsignaled WR that has succeeded has met its fate already, though no CQE has said so. */
-static void count_discarded(struct drv_queue *queue, uint32_t succeeded)
+static uint32_t count_discarded(struct drv_queue *queue, uint32_t succeeded)
 {
+	uint32_t discarded = 0;
+
 	for (uint64_t index = queue->consumer; index != queue->producer; index++) {
 		bool is_silent =
 			(int32_t)((uint32_t)index - succeeded) < 0 &&
 			!(drv_queue_at(queue, index)->flags & (SHADOW_SIGNALED | SHADOW_CANCELLED));
 
 		drv_count_fate(queue, is_silent ? FATE_SILENT : FATE_DISCARDED, 1);
+		discarded += !is_silent;
 	}
+	return discarded;
 }
 
 /* In one hold of the CQ's lock, so that a poller sees all of the old life or none of it. */
-static void discard_wrs(struct drv_queue *queue, uint32_t succeeded)
+static uint32_t discard_wrs(struct drv_queue *queue, uint32_t succeeded)
 {
 	struct drv_cq *cq = queue->cq;
 
@@ -55,7 +60,9 @@ static void discard_wrs(struct drv_queue *queue, uint32_t succeeded)
 	if (queue == &queue->qp->sends || cq != queue->qp->sends.cq)
 		drv_cq_purge(cq, queue->qp);
 	list_remove(&queue->flush_link);
-	count_discarded(queue, succeeded);
+
+	uint32_t discarded = count_discarded(queue, succeeded);
+
 	queue->flushing = queue->has_flushed = false;
 	queue->producer = queue->consumer = queue->succeeded = 0;
 	queue->ring.position = 0;
@@ -64,6 +71,25 @@ static void discard_wrs(struct drv_queue *queue, uint32_t succeeded)
 	drv_cq_update_backlog(cq);
 	pthread_mutex_unlock(&cq->lock);
 	pthread_mutex_unlock(&queue->post_lock);
+	return discarded;
+}
+
+/* Programs destroy QPs with receives posted, or with WRs that they know to be flushed. */
+static void explain_discard(const struct drv_qp *qp, uint32_t sends, uint32_t receives)
+{
+	if (qp->is_gsi || sends + receives == 0)
+		return;
+	if (!qp->is_being_destroyed)
+		explain(EXPLAIN_DISCARD,
+		        "QP %u: RESET discarded %u WR%s (%u send%s, %u receive%s) with no "
+		        "completion; "
+		        "to get them back, move to ERR and poll first",
+		        qp->qpn, sends + receives, plural(sends + receives), sends, plural(sends),
+		        receives, plural(receives));
+	else if (sends && !qp->in_error && !qp->device->failed)
+		explain(EXPLAIN_DISCARD,
+		        "QP %u: destroying it discarded %u send%s with no completion", qp->qpn,
+		        sends, plural(sends));
 }
 
 static void reset(struct drv_qp *qp, struct hw_command *command)
@@ -78,11 +104,13 @@ static void reset(struct drv_qp *qp, struct hw_command *command)
 	(void)drv_qp_command(qp, command, &status);
 	if (qp->srq && status.returns_receive)
 		drv_srq_retire(qp->srq, status.receive_tag, FATE_DISCARDED, NULL);
-	discard_wrs(&qp->sends, status.sends_done);
-	discard_wrs(&qp->receives, 0);
+
+	uint32_t sends = discard_wrs(&qp->sends, status.sends_done);
+
+	explain_discard(qp, sends, discard_wrs(&qp->receives, 0));
 	qp->attr = (struct ibv_qp_attr){ .qp_state = IBV_QPS_RESET };
 	drv_qp_publish_attr(qp);
-	qp->in_error = false;
+	qp->in_error = qp->was_stopped = false;
 	/* Last, so that it outdates an error that a poller came upon meanwhile. */
 	qp->epoch = command->modify_qp.epoch;
 }
@@ -158,6 +186,8 @@ static int modify(struct drv_qp *qp, const struct ibv_qp_attr *attr, uint32_t ma
 	if (error == EAGAIN)
 		return leave_sqe(qp, &command, news);
 	if (to_error && (!error || error == EIO)) {
+		if (!qp->in_error)
+			qp->was_stopped = true;
 		drv_qp_enter_error(qp, &status, news);
 		return 0;
 	}

@@ -1,7 +1,7 @@
 /* Every WR that is not discarded leaves its shadow queue here, under its CQ's lock. */
 #pragma once
 
-#include "driver/qp.h"
+#include "driver/explain.h"
 #include "driver/status.h"
 
 /* The caller's array, as poll fills it. */
@@ -16,8 +16,8 @@ static inline bool wc_array_is_full(const struct wc_array *wcs)
 }
 
 /* The array has room. The caller adds what only the CQE knows. */
-static inline struct ibv_wc *wc_array_add(struct wc_array *wcs, const struct drv_qp *qp,
-                                          uint64_t wr_id, uint8_t opcode, uint16_t vendor_error)
+static inline struct ibv_wc *wc_array_add(struct wc_array *wcs, struct drv_qp *qp, uint64_t wr_id,
+                                          uint8_t opcode, uint16_t vendor_error)
 {
 	struct ibv_wc *wc = wcs->next++;
 
@@ -28,6 +28,7 @@ static inline struct ibv_wc *wc_array_add(struct wc_array *wcs, const struct drv
 	if (unlikely(vendor_error)) {
 		wc->vendor_err = vendor_error;
 		wc->status = drv_status_of(vendor_error, opcode);
+		drv_explain_completion(qp, wc);
 	}
 	return wc;
 }

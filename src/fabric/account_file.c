@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "fabric/folder.h"
+#include "util/clock.h"
 #include "util/random.h"
 #include "util/self.h"
 
@@ -17,6 +18,21 @@ enum {
 	/* A file with no magic is being made, unless it is older than this. */
 	MAX_DRAFT_AGE_S = 60,
 	SUSPECTS_PER_ARRIVAL = 16,
+};
+
+const struct object_type_name object_type_names[OBJECT_TYPE_COUNT] = {
+	[OBJECT_CONTEXT] = { "context", "a device context", "device contexts" },
+	[OBJECT_PD] = { "pd", "a PD", "PDs" },
+	[OBJECT_MR] = { "mr", "a memory region", "memory regions" },
+	[OBJECT_MW] = { "mw", "a memory window", "memory windows" },
+	[OBJECT_CHANNEL] = { "comp_channel", "a completion channel", "completion channels" },
+	[OBJECT_CQ] = { "cq", "a CQ", "CQs" },
+	[OBJECT_SRQ] = { "srq", "an SRQ", "SRQs" },
+	[OBJECT_QP] = { "qp", "a QP", "QPs" },
+	[OBJECT_AH] = { "ah", "an address handle", "address handles" },
+	[OBJECT_CM_CHANNEL] = { "cm_channel", "an rdma_cm channel", "rdma_cm channels" },
+	[OBJECT_CM_ID] = { "cm_id", "an rdma_cm id", "rdma_cm ids" },
+	[OBJECT_OTHER] = { "other", "an object", "other objects" },
 };
 
 /* A forked child inherits this, but not the lock, and may visit its parent's file. */
@@ -141,8 +157,13 @@ static void make_safe(struct account_copy *copy)
 	header->device_count = min_u32(header->device_count, MAX_DEVICES);
 	for (unsigned i = 0; i < MAX_DEVICES; i++)
 		header->devices[i][DEVICE_NAME_SIZE - 1] = '\0';
-	for (size_t i = 0; i < copy->count; i++)
-		copy->entries[i].device %= MAX_DEVICES;
+	for (size_t i = 0; i < copy->count; i++) {
+		struct account_entry *entry = &copy->entries[i];
+
+		entry->device %= MAX_DEVICES;
+		if (entry->use == ENTRY_WAIT)
+			entry->wait.verb[sizeof(entry->wait.verb) - 1] = '\0';
+	}
 }
 
 int account_file_copy(const struct account_visit *account, struct account_copy *copy)
@@ -171,6 +192,7 @@ int account_file_copy(const struct account_visit *account, struct account_copy *
 	copy->entries = (struct account_entry *)bytes + ACCOUNT_HEADER_ENTRIES;
 	copy->count = count - ACCOUNT_HEADER_ENTRIES;
 	copy->is_alive = account->is_alive;
+	copy->time_ns = clock_now_ns();
 	copy->pid = account->pid ? account->pid : copy->header->pid;
 	make_safe(copy);
 	return 0;

@@ -11,12 +11,13 @@
 #include <sys/types.h>
 
 #include "util/base.h"
+#include "util/explain.h"
 #include "util/ledger.h"
 #include "util/settings.h"
 
 #define ACCOUNT_PREFIX "process-"
 #define ACCOUNT_SOCKET_SUFFIX ".control"
-#define ACCOUNT_MAGIC UINT32_C(0x534e4101) /* "SNA", then the version of the layout */
+#define ACCOUNT_MAGIC UINT32_C(0x534e4102) /* "SNA", then the version of the layout */
 
 enum {
 	/* Of destroyed objects, and again of events, this many are listed. The rest are summed. */
@@ -37,19 +38,62 @@ enum entry_use {
 	ENTRY_OBJECT,
 	ENTRY_DESTROYED,
 	ENTRY_OBJECT_SUM,
+	ENTRY_CQ,
+	ENTRY_WAIT,
+	ENTRY_NOTE,
 	ENTRY_EVENT,
 	ENTRY_EVENT_SUM,
 	ENTRY_FAULT,
 };
 
+enum wait_kind {
+	WAIT_FOR_COMPLETION,
+	WAIT_FOR_ASYNC_EVENT,
+	WAIT_FOR_CM_EVENT,
+	WAIT_FOR_ACKNOWLEDGEMENTS,
+};
+
+/* An event queue, or a destroy that is held up. */
+struct wait_ledger {
+	atomic_int thread;         /* that is blocked, or 0 */
+	atomic_uint events;        /* that are unread, or unacknowledged */
+	_Atomic uint64_t since_ns; /* when one of those last ceased to be 0 */
+	int fd;
+	char verb[32];
+};
+
+enum {
+	NOTE_PART_SIZE = 160,
+	NOTE_MAX_PARTS = 32,
+	NOTE_MAX_SIZE = NOTE_MAX_PARTS * NOTE_PART_SIZE,
+};
+
+/*
+ * A misuse has its stacks on the lines after its sentence. Each is a caption, then a line for each
+ * frame: this mark, the return address's offset in hexadecimal, a space and the module's path.
+ */
+#define ACCOUNT_FRAME_MARK '@'
+
+/* One part of a sentence. */
+struct account_note {
+	uint64_t time_ns;
+	uint32_t serial;
+	uint8_t part;
+	uint8_t parts;
+	char text[NOTE_PART_SIZE];
+};
+
 struct account_entry {
 	_Alignas(CACHE_LINE) atomic_uchar use; /* stored last */
 	uint8_t device;
-	uint8_t kind; /* enum account_kind, or enum ibv_event_type */
+	uint8_t kind; /* by its use: an account_kind, wait_kind, explanation_kind or event */
 	pid_t owner;
-	_Atomic uint64_t count; /* of what is summed, or of a fault's firings */
+	_Atomic uint64_t count; /* of what is summed, or of a fault's firings or a note's repeats */
 	union {
 		struct ledger ledger;
+		struct cq_ledger cq;
+		struct wait_ledger wait;
+		struct account_note note;
 		struct {
 			uint64_t time_ns; /* on the monotonic clock; of the first, if there are more
 			                   */
@@ -66,6 +110,48 @@ enum account_ending {
 	ENDING_SIGNAL,
 };
 
+enum object_type {
+	OBJECT_CONTEXT,
+	OBJECT_PD,
+	OBJECT_MR,
+	OBJECT_MW,
+	OBJECT_CHANNEL,
+	OBJECT_CQ,
+	OBJECT_SRQ,
+	OBJECT_QP,
+	OBJECT_AH,
+	OBJECT_CM_CHANNEL,
+	OBJECT_CM_ID,
+	OBJECT_OTHER,
+	OBJECT_TYPE_COUNT,
+};
+
+struct object_type_name {
+	const char *key;  /* "qp" */
+	const char *one;  /* "a QP" */
+	const char *many; /* "QPs" */
+};
+
+extern const struct object_type_name object_type_names[OBJECT_TYPE_COUNT];
+
+/* Of what the program was given; rdma_cm's own context and PD are not counted. */
+struct object_count {
+	uint32_t live;
+	uint32_t spared;    /* of those: a fault made their destroy fail, or that of their user */
+	uint32_t abandoned; /* neither destroyed nor spared when their context was closed */
+};
+
+static inline uint32_t object_count_leaked(const struct object_count *count)
+{
+	return count->live - min_u32(count->spared, count->live) + count->abandoned;
+}
+
+/* The flushed completions of one QP count as one. Of events, only bad news and DISCONNECTED do. */
+struct account_told {
+	_Atomic uint64_t count;
+	_Atomic uint64_t last_ns; /* on the monotonic clock, as a fault's `time_ns` is */
+};
+
 struct account_header {
 	atomic_uint magic; /* stored last, once the file is locked */
 	pid_t pid;         /* as the process sees it */
@@ -79,6 +165,10 @@ struct account_header {
 	char command_line[512];
 	uint32_t device_count;
 	char devices[MAX_DEVICES][DEVICE_NAME_SIZE];
+	struct object_count objects[OBJECT_TYPE_COUNT];
+	struct account_told told[EXPLAIN_TELLING_KINDS]; /* by enum explanation_kind */
+	atomic_uint misuses;
+	_Atomic uint64_t notes_omitted;
 };
 
 #define ACCOUNT_HEADER_ENTRIES \
@@ -89,6 +179,7 @@ struct account_copy {
 	struct account_header *header;
 	struct account_entry *entries;
 	size_t count;
+	uint64_t time_ns; /* when it was made */
 	bool is_alive;
 	pid_t pid; /* as we see it, if it is alive and we can see it; otherwise the header's */
 };

@@ -22,6 +22,7 @@ static int create(struct rcm_channel **created)
 		return error;
 	}
 	channel->rdma.fd = channel->queue.fd;
+	event_queue_name(&channel->queue, WAIT_FOR_CM_EVENT, "rdma_get_cm_event");
 	channel->generation = rcm.generation;
 	channel->references = 1;
 	event_counter_init(&channel->tokens, NULL, 0);
@@ -91,7 +92,10 @@ EXPORT struct rdma_event_channel *rdma_create_event_channel(void)
 	if (enter_without_context(VERB_RDMA_CREATE_EVENT_CHANNEL, NULL))
 		return NULL;
 	rcm_lock();
-	return rcm_leave(create(&channel)) ? NULL : &channel->rdma;
+	if (rcm_leave(create(&channel)))
+		return NULL;
+	census_add(&channel->census, OBJECT_CM_CHANNEL);
+	return &channel->rdma;
 }
 
 /* As when the kernel's descriptor closes, ids that are still on it disconnect and free their ports.
@@ -102,6 +106,7 @@ EXPORT void rdma_destroy_event_channel(struct rdma_event_channel *rdma)
 
 	if (channel->generation != rcm.generation)
 		return;
+	census_remove(&channel->census);
 	rcm_lock();
 	while (!list_is_empty(&channel->ids))
 		rcm_id_close(container_of(channel->ids.next, struct rcm_id, in_channel));
@@ -188,6 +193,8 @@ static int get_event(struct rcm_channel *channel, struct rdma_cm_event **event)
 		error = take_oldest(channel, event);
 	put(channel);
 	rcm_unlock();
+	if (!error && (*event)->listen_id)
+		census_add(&id_of((*event)->id)->census, OBJECT_CM_ID);
 	return error;
 }
 

@@ -14,6 +14,7 @@
 
 #include "cm/cm.h"
 #include "fabric/ports.h"
+#include "util/explain.h"
 
 struct rcm {
 	pthread_mutex_t lock;
@@ -45,17 +46,22 @@ void rcm_wake(void);
 /* With the lock held. The thread ends by itself after the last channel. Returns 0 or an errno. */
 int rcm_start_thread(void);
 
-/* How most of librdmacm's calls end. */
-static inline int result_of(int error)
+static inline int rcm_result(const char *function, int error)
 {
 	if (!error)
 		return 0;
+	explain_failed_verb(function, error);
 	errno = error;
 	return -1;
 }
 
-static inline int rcm_leave(int error)
+/* How most of librdmacm's calls end. */
+#define result_of(error) rcm_result(__func__, error)
+
+static inline int rcm_unlock_with(int error)
 {
 	rcm_unlock();
-	return result_of(error);
+	return error;
 }
+
+#define rcm_leave(error) result_of(rcm_unlock_with(error))

@@ -118,6 +118,9 @@ static int open_context(const struct device_spec *spec, struct rcm_device **open
 		free(device);
 		return error ? error : ENODEV;
 	}
+	/* These two are ours, and the program cannot leak them. */
+	census_remove(&context_of(device->verbs)->census);
+	census_remove(&pd_of(device->pd)->object.census);
 	list_init(&device->ids);
 	list_init(&device->link);
 	list_append(&rcm.devices, &device->link);

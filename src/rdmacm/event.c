@@ -7,6 +7,7 @@
 #include "fault/words.h"
 #include "util/lock.h"
 #include "util/log.h"
+#include "verbs/news.h"
 #include "wiring/account.h"
 #include "wiring/rules.h"
 
@@ -101,6 +102,7 @@ void rcm_release_events(struct rcm_id *id)
 		}
 		list_append(&id->queued_events, list_pop(&id->held_events));
 		list_append(&channel->events, &event->in_channel);
+		explain_cm_event((int)event->rdma.event, event->rdma.status);
 		event_queue_raise(&channel->queue, &channel->tokens);
 	}
 }
@@ -151,9 +153,14 @@ void rcm_await_acknowledgements(struct rcm_id *id, const char *verb)
 
 	if (!id->unacknowledged)
 		return;
+
+	struct account_entry *wait = note_unacknowledged(verb, id->unacknowledged);
+
 	sem_init(&done, 0, 0);
 	id->all_acknowledged = &done;
 	for (bool is_patient = true; id->unacknowledged;) {
+		if (wait)
+			wait->wait.events = id->unacknowledged;
 		rcm_unlock();
 
 		int cancel = cancel_disable();
@@ -168,6 +175,7 @@ void rcm_await_acknowledgements(struct rcm_id *id, const char *verb)
 		is_patient &= !is_late;
 	}
 	id->all_acknowledged = NULL;
+	account_give_back(wait);
 }
 
 EXPORT int rdma_ack_cm_event(struct rdma_cm_event *rdma)

@@ -27,6 +27,7 @@ struct rcm_channel {
 	struct rdma_event_channel rdma;
 	unsigned generation;
 	unsigned references; /* the program's, and one for each thread that waits */
+	struct census_entry census;
 	struct event_queue queue;
 	struct event_counter tokens; /* one for each event that no reader has come for */
 	struct list events;

@@ -106,6 +106,7 @@ void rcm_id_free(struct rcm_id *id)
 {
 	if (id->device)
 		id->device->references--;
+	census_remove(&id->census);
 	rdma_freeaddrinfo(id->addrinfo);
 	free(id->endpoint_qp);
 	free(id);
@@ -131,9 +132,11 @@ EXPORT int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id 
 	error = id ? rcm_id_use_channel(id, channel) : ENOMEM;
 	if (error)
 		free(id);
-	else
-		*created = &id->rdma;
-	return rcm_leave(error);
+	if (rcm_leave(error))
+		return -1;
+	census_add(&id->census, OBJECT_CM_ID);
+	*created = &id->rdma;
+	return 0;
 }
 
 EXPORT int rdma_destroy_id(struct rdma_cm_id *rdma)
@@ -142,8 +145,10 @@ EXPORT int rdma_destroy_id(struct rdma_cm_id *rdma)
 
 	if (id->generation != rcm.generation)
 		return 0;
-	if (result_of(rcm_id_ask_rules(id, VERB_RDMA_DESTROY_ID)))
+	if (result_of(rcm_id_ask_rules(id, VERB_RDMA_DESTROY_ID))) {
+		census_spare(&id->census);
 		return -1;
+	}
 	rcm_forget_last_event(id);
 	rcm_lock();
 	rcm_id_close(id);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "rdmacm/device.h"
+#include "wiring/census.h"
 
 enum id_state {
 	ID_IDLE,
@@ -16,6 +17,7 @@ enum id_state {
 struct rcm_id {
 	struct rdma_cm_id rdma;
 	unsigned generation;
+	struct census_entry census;
 	enum id_state state;
 	bool is_synchronous; /* its channel is its own, and each call waits for its event */
 

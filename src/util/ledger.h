@@ -1,11 +1,12 @@
 /*
  * The fates of the WRs of one QP or SRQ, in totals. The driver writes it, in memory that its user
  * provides and that may be shared, so that the totals outlive a crash. Each counter has one writer
- * at a time.
+ * at a time. Beside them are the few facts from which a hang can be explained.
  */
 #pragma once
 
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 enum wr_fate {
@@ -23,12 +24,47 @@ struct wr_totals {
 	_Atomic uint64_t fates[FATE_COUNT];
 };
 
+enum holdup_reason {
+	HOLDUP_NONE,
+	HOLDUP_NO_RECEIVE,
+	HOLDUP_NO_ANSWER,
+	HOLDUP_SLOW_PEER,
+	HOLDUP_STALLED,
+};
+
+/* Why a QP's oldest send gets nowhere. The device writes it, and only diagnosis reads it. */
+struct holdup {
+	atomic_uint reason;
+	_Atomic uint64_t since_ns;
+	_Atomic uint64_t last_ns;
+};
+
 struct ledger {
 	atomic_uint number; /* the QP's or SRQ's; 0 until it is created */
 	atomic_uint state;  /* enum ibv_qp_state, as the driver last knew it */
 	atomic_uint peer_qpn;
+	atomic_uint last_signaled; /* what `sends.posted` was after that WR, in 32 bits */
 	struct wr_totals sends;
 	struct wr_totals receives; /* an SRQ's are all counted on the SRQ */
+	uint32_t send_cq;
+	uint32_t recv_cq;
+	uint32_t srq;
+	struct holdup holdup;
+};
+
+enum {
+	EMPTY_POLLS_PER_STAMP = 64 /* the clock is read at no others */
+};
+
+struct cq_ledger {
+	atomic_uint number;
+	int channel_fd; /* or -1 */
+	atomic_bool is_armed;
+	atomic_bool is_abandoned;     /* by a strict device that has failed */
+	atomic_int poller;            /* a thread's id */
+	_Atomic uint64_t empty_polls; /* in a row */
+	_Atomic uint64_t first_empty_ns;
+	_Atomic uint64_t last_empty_ns;
 };
 
 static inline void ledger_add(_Atomic uint64_t *counter, uint64_t count)

@@ -200,6 +200,8 @@ int settings_read(struct settings *settings)
 {
 	const char *seed = settings_variable(VARIABLE_SEED);
 	const char *strict = settings_variable(VARIABLE_STRICT);
+	const char *explain = settings_variable(VARIABLE_EXPLAIN);
+	const char *check = settings_variable(VARIABLE_CHECK);
 	const char *scale = settings_variable(VARIABLE_TIME_SCALE);
 	const char *culprit;
 	struct complaint why;
@@ -216,6 +218,10 @@ int settings_read(struct settings *settings)
 		culprit = VARIABLE_SEED;
 	else if (strict && settings_parse_switch(strict, &settings->strict, &why))
 		culprit = VARIABLE_STRICT;
+	else if (explain && settings_parse_switch(explain, &settings->explains, &why))
+		culprit = VARIABLE_EXPLAIN;
+	else if (check && settings_parse_switch(check, &settings->checks, &why))
+		culprit = VARIABLE_CHECK;
 	else if (scale && settings_parse_time_scale(scale, &settings->time_scale, &why))
 		culprit = VARIABLE_TIME_SCALE;
 	else

@@ -15,9 +15,12 @@
 #define VARIABLE_FAULTS "SHADOWNIC_FAULTS"
 #define VARIABLE_SEED "SHADOWNIC_SEED"
 #define VARIABLE_STRICT "SHADOWNIC_STRICT"
+#define VARIABLE_EXPLAIN "SHADOWNIC_EXPLAIN"
+#define VARIABLE_CHECK "SHADOWNIC_CHECK"
 #define VARIABLE_TIME_SCALE "SHADOWNIC_TIME_SCALE"
 #define VARIABLE_LOG "SHADOWNIC_LOG"
 #define VARIABLE_RECORDS "SHADOWNIC_RECORDS" /* the command's own: see fabric/record.h */
+#define VARIABLE_CHECKER "SHADOWNIC_CHECKER" /* and this: the run that prints misuses */
 #define VARIABLE_TRAILS "SHADOWNIC_TRAILS"   /* explore's own: see fabric/trail_file.h */
 #define VARIABLE_SURVEY "SHADOWNIC_SURVEY"
 /* Only the command reads these. */
@@ -46,6 +49,8 @@ struct settings {
 	bool has_seed;
 	uint64_t seed;
 	bool strict;
+	bool explains;
+	bool checks;
 	double time_scale;
 	unsigned device_count;
 	struct device_spec devices[MAX_DEVICES];

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <signal.h>
+#include <time.h>
 
 /* Starts a thread that never takes one of the program's signals. Returns 0 or an errno. */
 static inline int thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
@@ -19,4 +20,12 @@ static inline int thread_start(pthread_t *thread, const char *name, void *(*run)
 	if (!error)
 		pthread_setname_np(*thread, name);
 	return error;
+}
+
+/* gettid() with no system call: Linux makes the id of a thread's CPU clock from it. */
+static inline pid_t thread_id(void)
+{
+	clockid_t clock;
+
+	return pthread_getcpuclockid(pthread_self(), &clock) ? 0 : ~(clock >> 3);
 }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "verbs/busy.h"
 #include "verbs/entry.h"
 
 int channel_count_cqs(struct ibv_comp_channel *channel, int change)
@@ -32,6 +33,8 @@ EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *cont
 	channel->ibv = (struct ibv_comp_channel){ .context = context, .fd = channel->queue.fd };
 	channel->owner = getpid();
 	channel->device = spec_of(context);
+	event_queue_name(&channel->queue, WAIT_FOR_COMPLETION, "ibv_get_cq_event");
+	census_add(&channel->census, OBJECT_CHANNEL);
 	return &channel->ibv;
 }
 
@@ -41,10 +44,18 @@ EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *ibv)
 
 	if (channel->owner != getpid())
 		return 0;
-	if (enter_without_context(VERB_DESTROY_COMP_CHANNEL, channel->device))
-		return errno;
-	if (channel_count_cqs(ibv, 0))
+
+	int error = enter_without_context(VERB_DESTROY_COMP_CHANNEL, channel->device);
+
+	if (error) {
+		census_spare(&channel->census);
+		return error;
+	}
+	if (channel_count_cqs(ibv, 0)) {
+		explain_busy(context_of(ibv->context), &channel->census, ibv);
 		return status_of(EBUSY);
+	}
+	census_remove(&channel->census);
 	event_queue_destroy(&channel->queue);
 	free(channel);
 	return 0;

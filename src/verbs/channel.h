@@ -8,6 +8,7 @@ struct shadow_channel {
 	struct ibv_comp_channel ibv; /* the queue's lock guards `refcnt` */
 	struct event_queue queue;
 	pid_t owner;
+	struct census_entry census;
 	const struct device_spec *device;
 };
 

@@ -148,6 +148,7 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 	if (error)
 		goto free_context;
 	describe(context, device);
+	event_queue_name(&context->async, WAIT_FOR_ASYNC_EVENT, "ibv_get_async_event");
 	error = process_open_device(spec, &context->device);
 	if (error)
 		goto destroy_queue;
@@ -158,6 +159,7 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 	pthread_mutex_lock(&contexts_lock);
 	list_append(&contexts, &context->link);
 	pthread_mutex_unlock(&contexts_lock);
+	census_add(&context->census, OBJECT_CONTEXT);
 	return &context->verbs.context;
 
 close_device:
@@ -186,12 +188,15 @@ EXPORT int ibv_close_device(struct ibv_context *ibv)
 
 	if (context->inherited)
 		return 0;
-	if (status_of(enter_data_path(context->device, VERB_CLOSE_DEVICE, NULL)))
+	if (status_of(enter_data_path(context->device, VERB_CLOSE_DEVICE, NULL))) {
+		census_spare(&context->census);
 		return -1;
+	}
 	pthread_mutex_lock(&contexts_lock);
 	list_remove(&context->link);
 	pthread_mutex_unlock(&contexts_lock);
 	object_destroy_all(context);
+	census_remove(&context->census);
 	drv_client_remove(context->device, &context->client);
 	for (size_t i = 0; i < CONTEXT_EVENTS; i++)
 		withdraw_events(context, &context->events[i]);

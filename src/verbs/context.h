@@ -9,6 +9,7 @@
 
 #include "driver/device.h"
 #include "verbs/event_queue.h"
+#include "wiring/census.h"
 
 struct shadow_device {
 	struct ibv_device ibv;
@@ -23,6 +24,7 @@ enum {
 struct shadow_context {
 	struct drv_device *device;
 	struct drv_client client;
+	struct census_entry census;
 	struct list link; /* among the process's contexts */
 	bool inherited;   /* through fork: it is the parent's, and we leave it alone */
 	bool closing;     /* nobody is left to acknowledge an event */
@@ -52,6 +54,8 @@ struct shadow_object {
 	struct shadow_context *context;
 	struct list link;
 	struct event_counter *events; /* one for each of its kind's */
+	const void *handle;           /* what the program holds */
+	struct census_entry census;
 };
 
 static inline struct shadow_context *context_of(struct ibv_context *ibv)
@@ -75,20 +79,26 @@ static inline struct hw_port_status port_of(struct ibv_context *ibv)
 	return status;
 }
 
-/* For the verbs that return a pointer. */
-static inline void *fail_with(int error)
+static inline int verb_status(const char *function, int error)
 {
-	errno = error;
+	if (unlikely(error)) {
+		explain_failed_verb(function, error);
+		errno = error;
+	}
+	return error;
+}
+
+static inline void *verb_failure(const char *function, int error)
+{
+	verb_status(function, error);
 	return NULL;
 }
 
+/* For the verbs that return a pointer. */
+#define fail_with(error) verb_failure(__func__, error)
+
 /* For the verbs that return the errno. They set it too, as programs go on to call perror(). */
-static inline int status_of(int error)
-{
-	if (unlikely(error))
-		errno = error;
-	return error;
-}
+#define status_of(error) verb_status(__func__, error)
 
 struct ibv_device *verbs_device_of(const struct device_spec *spec);
 

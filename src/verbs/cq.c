@@ -2,6 +2,7 @@
 #include "verbs/channel.h"
 #include "verbs/entry.h"
 #include "verbs/operations.h"
+#include "wiring/account.h"
 
 static void on_completion(struct drv_cq *drv)
 {
@@ -20,14 +21,35 @@ static void on_event(struct drv_cq *drv, enum ibv_event_type event)
 		event_queue_hang_up(channel_queue(cq->ibv.channel));
 }
 
+/* A CQ works without one, but a program that is stuck on it goes unexplained. */
+static void open_ledger(struct shadow_cq *cq)
+{
+	struct account_entry *entry = account_take(spec_of(cq->ibv.context), 0);
+
+	if (!entry)
+		return;
+	entry->cq.channel_fd = cq->ibv.channel ? cq->ibv.channel->fd : -1;
+	entry->use = ENTRY_CQ;
+	cq->drv.ledger = &entry->cq;
+}
+
+static void close_ledger(struct drv_cq *cq)
+{
+	if (cq->ledger)
+		account_give_back(container_of(cq->ledger, struct account_entry, cq));
+}
+
 static int destroy_cq(void *object)
 {
 	struct shadow_cq *cq = object;
 	struct ibv_comp_channel *channel = cq->ibv.channel;
 	int error = drv_cq_destroy(&cq->drv);
 
-	if (error || !channel)
+	if (error)
 		return error;
+	close_ledger(&cq->drv);
+	if (!channel)
+		return 0;
 	event_queue_discard(channel_queue(channel), &cq->completions);
 	if (!cq->object.context->closing)
 		event_queue_await_acknowledgements(channel_queue(channel), &cq->completions,
@@ -63,9 +85,12 @@ EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *
 	cq->drv.on_completion = channel ? on_completion : NULL;
 	cq->drv.on_event = on_event;
 	event_counter_init(&cq->completions, cq, 0);
+	open_ledger(cq);
 
 	int error = drv_cq_create(context_of(context)->device, &cq->drv, (uint32_t)cqe);
 
+	if (error)
+		close_ledger(&cq->drv);
 	cq->ibv.handle = cq->drv.id;
 	cq->ibv.cqe = (int)cq->drv.capacity;
 	if (!error && channel)

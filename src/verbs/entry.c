@@ -6,6 +6,14 @@
 #include "wiring/process.h"
 #include "wiring/rules.h"
 
+const char *verb_name(enum fault_verb verb)
+{
+#define NAME(constant, name) [VERB_##constant] = (name),
+	static const char *const names[] = { FAULT_VERBS(NAME) };
+
+	return names[verb];
+}
+
 int entry_ask_rules(struct faults *faults, struct fault_site *site)
 {
 	struct fault_hits hits;
@@ -20,7 +28,12 @@ int entry_ask_rules(struct faults *faults, struct fault_site *site)
 			error = hits.rules[i]->error;
 	if (hits.count > (error != 0))
 		process_sync_devices();
-	return error;
+	if (!error)
+		return 0;
+	/* If no device was ever opened, there is no account yet to say that this failed. */
+	(void)process_faults_start();
+	explain_enter_verb(verb_name(site->verb));
+	return REFUSAL(error, "a verb-fail rule struck it");
 }
 
 int entry_ask_rules_on_qp(struct drv_qp *qp, enum fault_verb verb, const struct ibv_qp_attr *attr)
@@ -38,6 +51,7 @@ int enter_without_context(enum fault_verb verb, const struct device_spec *device
 {
 	struct faults *faults = process_faults();
 
+	explain_enter_verb(verb_name(verb));
 	return status_of(faults ? entry_ask_rules(faults, &(struct fault_site){ .verb = verb,
 	                                                                        .device = device })
 	                        : EINVAL);
@@ -58,12 +72,17 @@ static int check_associated(const struct drv_device *device, enum fault_verb ver
 	if (is_destroy(verb) &&
 	    (getenv("RDMAV_ALLOW_DISASSOC_DESTROY") || getenv("MLX4_DEVICE_FATAL_CLEANUP")))
 		return 0;
-	return EIO;
+	return REFUSAL(
+		EIO, "the device has failed, and under --strict so does every control verb%s",
+		is_destroy(verb) ? "; RDMAV_ALLOW_DISASSOC_DESTROY=1 lets a destroy succeed" : "");
 }
 
 int enter(struct ibv_context *ibv, enum fault_verb verb)
 {
 	struct shadow_context *context = context_of(ibv);
+
+	explain_enter_verb(verb_name(verb));
+
 	int error = context->inherited ? EIO : enter_data_path(context->device, verb, NULL);
 
 	return status_of(error ? error : check_associated(context->device, verb));
@@ -72,6 +91,9 @@ int enter(struct ibv_context *ibv, enum fault_verb verb)
 int enter_on_qp(struct ibv_qp *qp, enum fault_verb verb, const struct ibv_qp_attr *attr)
 {
 	struct shadow_context *context = context_of(qp->context);
+
+	explain_enter_verb(verb_name(verb));
+
 	int error = context->inherited ? EIO : entry_ask_rules_on_qp(&qp_of(qp)->drv, verb, attr);
 
 	return status_of(error ? error : check_associated(context->device, verb));

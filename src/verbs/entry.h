@@ -3,6 +3,8 @@
 
 #include "verbs/objects.h"
 
+const char *verb_name(enum fault_verb verb);
+
 /* Counts the call against the rules. `site` has all but its point. Returns the errno to fail with.
  */
 int entry_ask_rules(struct faults *faults, struct fault_site *site);

@@ -5,9 +5,11 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "util/barrier.h"
 #include "util/clock.h"
 #include "util/lock.h"
 #include "util/log.h"
+#include "util/thread.h"
 
 int event_queue_init(struct event_queue *queue)
 {
@@ -24,12 +26,36 @@ int event_queue_init(struct event_queue *queue)
 	return 0;
 }
 
+void event_queue_name(struct event_queue *queue, enum wait_kind kind, const char *verb)
+{
+	queue->kind = kind;
+	queue->verb = verb;
+}
+
+/* With the lock held, after a change to `unread` or `readers`. */
+static void update_account(struct event_queue *queue, bool begins_wait)
+{
+	if (unlikely(!queue->entry) && begins_wait && queue->verb)
+		queue->entry = account_take_wait(queue->kind, queue->verb, queue->fd);
+	if (unlikely(!queue->entry))
+		return;
+
+	struct wait_ledger *wait = &queue->entry->wait;
+
+	if (begins_wait)
+		store_relaxed(&wait->since_ns, clock_coarse_ns());
+	if (!queue->readers || !load_relaxed(&wait->thread))
+		store_relaxed(&wait->thread, queue->readers ? thread_id() : 0);
+	store_relaxed(&wait->events, queue->unread);
+}
+
 void event_queue_destroy(struct event_queue *queue)
 {
 	int cancel = cancel_disable();
 
 	close(queue->fd);
 	cancel_restore(cancel);
+	account_give_back(queue->entry);
 	pthread_cond_destroy(&queue->acknowledged);
 }
 
@@ -56,6 +82,7 @@ static void settle(struct event_queue *queue)
 {
 	uint64_t value;
 
+	update_account(queue, false);
 	if (!list_is_empty(&queue->counters) || queue->hung_up) {
 		if (queue->written == 0)
 			signal_descriptor(queue);
@@ -69,9 +96,11 @@ void event_queue_raise(struct event_queue *queue, struct event_counter *counter)
 {
 	pthread_mutex_lock(&queue->lock);
 	counter->unread++;
+	queue->unread++;
 	list_append(&queue->counters, &counter->link);
 	/* Even if it is readable already, for a program that waits for edges. */
 	signal_descriptor(queue);
+	update_account(queue, queue->unread == 1);
 	pthread_mutex_unlock(&queue->lock);
 }
 
@@ -111,6 +140,7 @@ static int wait_for_descriptor(struct event_queue *queue)
 	volatile int error = 0;
 
 	queue->readers++;
+	update_account(queue, true);
 	pthread_mutex_unlock(&queue->lock);
 	pthread_cleanup_push(on_cancel, &reader);
 	if (read(queue->fd, &reader.value, sizeof(reader.value)) < 0)
@@ -126,6 +156,7 @@ static void take_oldest(struct event_queue *queue, void **source, int *type)
 		container_of(list_pop(&queue->counters), struct event_counter, link);
 
 	counter->unacknowledged++;
+	queue->unread--;
 	if (--counter->unread)
 		list_append(&queue->counters, &counter->link);
 	*source = counter->source;
@@ -160,6 +191,7 @@ void event_queue_acknowledge(struct event_queue *queue, struct event_counter *co
 void event_queue_retract(struct event_queue *queue, struct event_counter *counter)
 {
 	pthread_mutex_lock(&queue->lock);
+	queue->unread -= counter->unread > 0;
 	if (counter->unread && --counter->unread == 0)
 		list_remove(&counter->link);
 	settle(queue);
@@ -169,6 +201,7 @@ void event_queue_retract(struct event_queue *queue, struct event_counter *counte
 void event_queue_discard(struct event_queue *queue, struct event_counter *counter)
 {
 	pthread_mutex_lock(&queue->lock);
+	queue->unread -= counter->unread;
 	counter->unread = 0;
 	list_remove(&counter->link);
 	settle(queue);
@@ -181,20 +214,42 @@ void log_unacknowledged(const char *verb, unsigned count)
 	         count, count == 1 ? "" : "s");
 }
 
+struct account_entry *note_unacknowledged(const char *verb, unsigned count)
+{
+	struct account_entry *entry =
+		count ? account_take_wait(WAIT_FOR_ACKNOWLEDGEMENTS, verb, -1) : NULL;
+
+	if (entry) {
+		entry->wait.since_ns = clock_now_ns();
+		entry->wait.events = count;
+		entry->wait.thread = thread_id();
+	}
+	return entry;
+}
+
 void event_queue_await_acknowledgements(struct event_queue *queue, struct event_counter *counter,
                                         const char *verb)
 {
 	struct timespec deadline = timespec_of(clock_now_ns() + ACKNOWLEDGEMENT_PATIENCE_NS);
 	int cancel = cancel_disable();
-	int error = 0;
+	bool is_late = false;
 
 	pthread_mutex_lock(&queue->lock);
-	while (counter->unacknowledged && !error)
-		error = pthread_cond_timedwait(&queue->acknowledged, &queue->lock, &deadline);
-	if (counter->unacknowledged)
-		log_unacknowledged(verb, counter->unacknowledged);
-	while (counter->unacknowledged)
-		pthread_cond_wait(&queue->acknowledged, &queue->lock);
+	while (counter->unacknowledged) {
+		struct account_entry *wait = note_unacknowledged(verb, counter->unacknowledged);
+
+		for (unsigned count = counter->unacknowledged; count == counter->unacknowledged;) {
+			if (is_late) {
+				pthread_cond_wait(&queue->acknowledged, &queue->lock);
+				continue;
+			}
+			is_late = pthread_cond_timedwait(&queue->acknowledged, &queue->lock,
+			                                 &deadline);
+			if (is_late && counter->unacknowledged)
+				log_unacknowledged(verb, counter->unacknowledged);
+		}
+		account_give_back(wait);
+	}
 	pthread_mutex_unlock(&queue->lock);
 	cancel_restore(cancel);
 }

@@ -8,6 +8,7 @@
 
 #include "util/clock.h"
 #include "util/list.h"
+#include "wiring/account.h"
 
 /* How long a destroy waits for acknowledgements before it says so. */
 #define ACKNOWLEDGEMENT_PATIENCE_NS (2 * NS_PER_S)
@@ -29,12 +30,19 @@ struct event_queue {
 	uint64_t written; /* to the descriptor, less what readers have told us that they read */
 	bool hung_up;     /* it stays readable, and a read with no event fails with EIO */
 	unsigned readers; /* threads in read() */
+	unsigned unread;
+	enum wait_kind kind;
+	const char *verb;            /* that reads it */
+	struct account_entry *entry; /* taken on first use */
 };
 
 /* These two return 0 or an errno. */
 int event_queue_init(struct event_queue *queue);
 /* Blocks if the descriptor does, and is then a cancellation point. */
 int event_queue_get(struct event_queue *queue, void **source, int *type);
+
+/* From now on the account shows who waits on it, and what waits in it. */
+void event_queue_name(struct event_queue *queue, enum wait_kind kind, const char *verb);
 
 void event_queue_destroy(struct event_queue *queue);
 
@@ -55,3 +63,6 @@ void event_queue_discard(struct event_queue *queue, struct event_counter *counte
 void event_queue_await_acknowledgements(struct event_queue *queue, struct event_counter *counter,
                                         const char *verb);
 void log_unacknowledged(const char *verb, unsigned count);
+
+/* Shows in the account that this thread waits in `verb`. Give the entry back afterwards. */
+struct account_entry *note_unacknowledged(const char *verb, unsigned count);

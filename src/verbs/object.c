@@ -1,6 +1,7 @@
 /* What all of a context's objects share: how they come and go, and their asynchronous events. */
 #include <stdlib.h>
 
+#include "verbs/busy.h"
 #include "verbs/entry.h"
 #include "verbs/raise.h"
 
@@ -25,6 +26,18 @@ void *object_new(struct ibv_context *ibv_context, const struct object_kind *kind
 	return object;
 }
 
+static enum object_type type_of(const struct object_kind *kind)
+{
+	static const enum object_type types[VERB_COUNT] = {
+		[VERB_DEALLOC_PD] = OBJECT_PD,   [VERB_DEREG_MR] = OBJECT_MR,
+		[VERB_DEALLOC_MW] = OBJECT_MW,   [VERB_DESTROY_CQ] = OBJECT_CQ,
+		[VERB_DESTROY_SRQ] = OBJECT_SRQ, [VERB_DESTROY_QP] = OBJECT_QP,
+		[VERB_DESTROY_AH] = OBJECT_AH,
+	};
+
+	return types[kind->destroy_verb] ? types[kind->destroy_verb] : OBJECT_OTHER;
+}
+
 void *object_created(struct shadow_object *object, int error, void *handle)
 {
 	struct shadow_context *context = object->context;
@@ -33,18 +46,12 @@ void *object_created(struct shadow_object *object, int error, void *handle)
 		free(object);
 		return fail_with(error);
 	}
+	object->handle = handle;
+	census_add(&object->census, type_of(object->kind));
 	pthread_mutex_lock(&context->lock);
 	list_append(&context->objects, &object->link);
 	pthread_mutex_unlock(&context->lock);
 	return handle;
-}
-
-static const char *name_of(enum fault_verb verb)
-{
-#define NAME(constant, name) [VERB_##constant] = (name),
-	static const char *const names[] = { FAULT_VERBS(NAME) };
-
-	return names[verb];
 }
 
 int object_destroy_entered(struct shadow_object *object)
@@ -53,16 +60,24 @@ int object_destroy_entered(struct shadow_object *object)
 	const struct object_kind *kind = object->kind;
 	int error = kind->destroy(object);
 
+	if (error && context->closing)
+		return error;
+	if (error == EBUSY)
+		explain_busy(context, &object->census, object->handle);
 	if (error)
 		return status_of(error);
 	for (size_t i = 0; i < kind->event_count; i++)
 		withdraw_events(context, &object->events[i]);
 	for (size_t i = 0; i < kind->event_count && !context->closing; i++)
 		event_queue_await_acknowledgements(&context->async, &object->events[i],
-		                                   name_of(kind->destroy_verb));
+		                                   verb_name(kind->destroy_verb));
 	pthread_mutex_lock(&context->lock);
 	list_remove(&object->link);
 	pthread_mutex_unlock(&context->lock);
+	if (context->closing)
+		census_abandon(&object->census);
+	else
+		census_remove(&object->census);
 	free(object);
 	return 0;
 }
@@ -74,6 +89,8 @@ int object_destroy(struct shadow_object *object)
 
 	int error = enter(&object->context->verbs.context, object->kind->destroy_verb);
 
+	if (error)
+		census_spare(&object->census);
 	return error ? error : object_destroy_entered(object);
 }
 

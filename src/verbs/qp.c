@@ -110,8 +110,12 @@ EXPORT int ibv_destroy_qp(struct ibv_qp *qp)
 {
 	if (context_of(qp->context)->inherited)
 		return 0;
-	return enter_on_qp(qp, VERB_DESTROY_QP, NULL) ? errno
-	                                              : object_destroy_entered(&qp_of(qp)->object);
+
+	int error = enter_on_qp(qp, VERB_DESTROY_QP, NULL);
+
+	if (error)
+		census_spare(&qp_of(qp)->object.census);
+	return error ? error : object_destroy_entered(&qp_of(qp)->object);
 }
 
 /* Programs read this field, and may modify and query from several threads. */

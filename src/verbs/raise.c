@@ -7,6 +7,7 @@
 #include "util/lock.h"
 #include "util/log.h"
 #include "util/thread.h"
+#include "verbs/news.h"
 #include "wiring/account.h"
 
 struct late_event {
@@ -31,6 +32,7 @@ static struct late_event *late_event_of(struct list *node)
 static void deliver(struct shadow_context *context, struct event_counter *counter, uint32_t number)
 {
 	account_event(context->device->spec, counter->type, number);
+	explain_async_event(context->device->spec, counter->type, number);
 	event_queue_raise(&context->async, counter);
 	/* On hardware, that is the end of the stream. */
 	if (counter->type == IBV_EVENT_DEVICE_FATAL && context->device->strict)

@@ -23,7 +23,7 @@ enum {
 };
 
 struct account {
-	struct account_header *header; /* NULL until it is started */
+	struct account_header *_Atomic header; /* NULL until it is started */
 	pid_t pid;
 	int fd;
 	ino_t inode;
@@ -325,4 +325,48 @@ _Atomic uint64_t *account_fault(uint64_t key)
 	account.faults_listed += entry != NULL;
 	leave(cancel);
 	return entry ? &entry->count : NULL;
+}
+
+struct account_header *account_header(void)
+{
+	return account.header;
+}
+
+struct account_entry *account_take(const struct device_spec *device, unsigned kind)
+{
+	int cancel = enter();
+	struct account_entry *entry =
+		account.header ? take_entry(device ? device->index : 0, kind) : NULL;
+
+	leave(cancel);
+	return entry;
+}
+
+void account_give_back(struct account_entry *entry)
+{
+	int cancel = enter();
+
+	if (entry && entry->owner == account.pid)
+		free_entry(entry);
+	leave(cancel);
+}
+
+struct account_entry *account_take_wait(enum wait_kind kind, const char *verb, int fd)
+{
+	struct account_entry *entry = account_take(NULL, kind);
+
+	if (entry) {
+		entry->wait.fd = fd;
+		(void)snprintf(entry->wait.verb, sizeof(entry->wait.verb), "%s", verb);
+		entry->use = ENTRY_WAIT;
+	}
+	return entry;
+}
+
+int account_copy_own(struct account_copy *copy)
+{
+	if (!account.header || !has_descriptor())
+		return EBADF;
+	return account_file_copy(&(struct account_visit){ .fd = account.fd, .is_alive = true },
+	                         copy);
 }

@@ -23,3 +23,19 @@ _Atomic uint64_t *account_fault(uint64_t key);
 
 /* The process is about to die of this signal. */
 void account_signal(int number);
+
+/* NULL until it is started. It takes no lock. */
+struct account_header *account_header(void);
+
+/*
+ * Returns a zeroed entry, for the caller to fill in and then give a use; or NULL if the account is
+ * full or not started. `device` may be NULL, and so may what is given back.
+ */
+struct account_entry *account_take(const struct device_spec *device, unsigned kind);
+void account_give_back(struct account_entry *entry);
+
+/* An entry in which no thread waits yet, or NULL. */
+struct account_entry *account_take_wait(enum wait_kind kind, const char *verb, int fd);
+
+/* A copy of it, as another process would make one. Returns 0 or an errno. */
+int account_copy_own(struct account_copy *copy);

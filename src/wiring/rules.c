@@ -11,6 +11,7 @@
 #include "util/lock.h"
 #include "util/log.h"
 #include "wiring/account.h"
+#include "wiring/census.h"
 #include "wiring/controller.h"
 #include "wiring/host_rules.h"
 #include "wiring/process.h"
@@ -191,6 +192,7 @@ static int start(struct state *state)
 		error = account_start(&account);
 	if (error)
 		return error;
+	census_publish();
 	error = controller_start(account, serve);
 	if (error) {
 		log_line("cannot open the control channel in %s: %s", book->folder,

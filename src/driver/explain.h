@@ -1,0 +1,28 @@
+/* What the driver has to say of failed and lost WRs, and what it notes for a stuck program. */
+#pragma once
+
+#include "driver/qp.h"
+#include "util/explain.h"
+
+/* With the CQ's lock held: the program is given this WC, which has an error. */
+__attribute__((cold)) void drv_explain_completion(struct drv_qp *qp, const struct ibv_wc *wc);
+
+__attribute__((cold)) void drv_stamp_empty_poll(struct cq_ledger *ledger, uint64_t count);
+
+static inline void drv_note_empty_poll(struct drv_cq *cq)
+{
+	if (unlikely(!cq->ledger))
+		return;
+
+	uint64_t count = load_relaxed(&cq->ledger->empty_polls) + 1;
+
+	if (unlikely(count % EMPTY_POLLS_PER_STAMP == 0))
+		drv_stamp_empty_poll(cq->ledger, count);
+	store_relaxed(&cq->ledger->empty_polls, count);
+}
+
+static inline void drv_note_fruitful_poll(struct drv_cq *cq)
+{
+	if (likely(cq->ledger))
+		store_relaxed(&cq->ledger->empty_polls, 0);
+}

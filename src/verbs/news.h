@@ -1,0 +1,11 @@
+/* What an event means to the program that it is raised for. */
+#pragma once
+
+#include <stdint.h>
+
+#include "util/settings.h"
+
+/* Each does nothing for good news. `type` is an enum ibv_event_type, `number` its QP's or CQ's. */
+void explain_async_event(const struct device_spec *device, int type, uint32_t number);
+/* `type` is an enum rdma_cm_event_type. */
+void explain_cm_event(int type, int status);
