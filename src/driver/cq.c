@@ -7,29 +7,52 @@
 #include "driver/srq.h"
 #include "util/lock.h"
 
-static int allocate_ring(struct drv_device *device, struct drv_cq *cq, uint32_t wanted)
+static uint32_t room_for(uint32_t wanted)
 {
-	cq->count = max_u32(round_up_pow2(wanted), HW_MIN_RING_BYTES / sizeof(struct hw_cqe));
-	cq->capacity = drv_size(device, wanted, cq->count);
-	/* A rule may be injected at any time, and its false CQEs need room of their own. */
-	cq->count *= 2;
-	/* One spare, to align it: calloc leaves a large ring untouched, and aligned_alloc would
-	 * not. */
-	cq->allocation = calloc(cq->count + 1, sizeof(struct hw_cqe));
-	if (!cq->allocation)
-		return ENOMEM;
-	cq->entries = (void *)((char *)cq->allocation + -(uintptr_t)cq->allocation % CACHE_LINE);
-	cq->head = cq->count;
-	cq->rung_index = cq->count - 1;
-	return 0;
+	return max_u32(round_up_pow2(wanted), HW_MIN_RING_BYTES / sizeof(struct hw_cqe));
+}
+
+/* A rule may be injected at any time, and its false CQEs need room of their own. */
+static uint32_t entries_for(uint32_t wanted)
+{
+	return 2 * room_for(wanted);
+}
+
+static struct drv_cq_ring *allocate_ring(const struct drv_cq *cq, uint32_t count)
+{
+	struct drv_cq_ring *ring = calloc(1, sizeof(*ring));
+
+	if (!ring)
+		return NULL;
+	ring->entries = drv_buffer_alloc(&ring->buffer, cq->pd ? cq->pd->allocator : NULL,
+	                                 count * sizeof(struct hw_cqe), DRV_FOR_CQ);
+	if (ring->entries)
+		return ring;
+	free(ring);
+	return NULL;
+}
+
+static void free_rings(struct drv_cq_ring *ring)
+{
+	for (struct drv_cq_ring *older; ring; ring = older) {
+		older = ring->outgrown;
+		drv_buffer_free(&ring->buffer);
+		free(ring);
+	}
 }
 
 int drv_cq_create(struct drv_device *device, struct drv_cq *cq, uint32_t wanted)
 {
-	int error = wanted == 0 || wanted > HW_MAX_CQE ? EINVAL : allocate_ring(device, cq, wanted);
-
-	if (error)
-		return error;
+	if (wanted == 0 || wanted > HW_MAX_CQE)
+		return EINVAL;
+	cq->count = entries_for(wanted);
+	cq->ring = allocate_ring(cq, cq->count);
+	if (!cq->ring)
+		return ENOMEM;
+	cq->entries = cq->ring->entries;
+	cq->capacity = drv_size(device, wanted, room_for(wanted));
+	cq->head = cq->count;
+	cq->rung_index = cq->count - 1;
 	cq->device = device;
 	lock_init(&cq->lock);
 	list_init(&cq->link);
@@ -38,13 +61,17 @@ int drv_cq_create(struct drv_device *device, struct drv_cq *cq, uint32_t wanted)
 
 	struct hw_command command = {
 		.opcode = HW_CREATE_CQ,
-		.create_cq = { .entries = cq->entries, .count = cq->count, .head = &cq->head,
-.limit = cq->capacity,
-.polled = &cq->polled,
-},
+		.create_cq = {
+			.entries = cq->entries,
+			.count = cq->count,
+			.head = &cq->head,
+			.limit = cq->capacity,
+			.polled = &cq->polled,
+			.stamps_time = cq->stamps_time,
+		},
 	};
+	int error = drv_command(device, &command);
 
-	error = drv_command(device, &command);
 	if (error)
 		goto free_ring;
 	cq->id = command.id;
@@ -56,12 +83,14 @@ int drv_cq_create(struct drv_device *device, struct drv_cq *cq, uint32_t wanted)
 	pthread_mutex_lock(&device->list_lock);
 	list_append(&device->cqs, &cq->link);
 	pthread_mutex_unlock(&device->list_lock);
+	if (cq->pd)
+		cq->pd->users++;
 	return 0;
 
 destroy_in_device:
 	drv_destroy_in_device(device, HW_DESTROY_CQ, cq->id);
 free_ring:
-	free(cq->allocation);
+	free_rings(cq->ring);
 	return error;
 }
 
@@ -77,8 +106,74 @@ int drv_cq_destroy(struct drv_cq *cq)
 	drv_table_remove(device, DRV_CQS, cq->id);
 	drv_object_wait_unused(device, &cq->object);
 	drv_destroy_in_device(device, HW_DESTROY_CQ, cq->id);
-	free(cq->allocation);
+	free_rings(cq->ring);
+	if (cq->pd)
+		cq->pd->users--;
 	return 0;
+}
+
+/* With the lock held, which keeps polls and doorbells out. `larger` is NULL to stay in this ring.
+ */
+static int resize_in_device(struct drv_cq *cq, uint32_t wanted, struct drv_cq_ring *larger)
+{
+	struct hw_device *hw = cq->device->hw;
+	uint32_t count = larger ? entries_for(wanted) : cq->count;
+	uint32_t head = load_relaxed(&cq->head);
+	struct hw_command command = {
+		.opcode = HW_RESIZE_CQ,
+		.id = cq->id,
+		.resize_cq = {
+			.entries = larger ? larger->entries : cq->ring->entries,
+			.count = count,
+			.limit = drv_size(cq->device, wanted, round_up_pow2(wanted)),
+			.most_unpolled = wanted,
+			.last_doorbell = hw_index_doorbell(cq->id, cq->rung_index, count) |
+			                 (cq->rung_solicited ? HW_DOORBELL_SOLICITED : 0),
+		},
+	};
+
+	for (uint32_t index = head; larger && index != head + count; index++)
+		store_relaxed(&larger->entries[index & (count - 1)].queue_and_owner,
+		              hw_owner_stamp(index - count, count));
+
+	/* A look without the lock may see half of the change, so it is sent to the lock. */
+	store_relaxed(&cq->has_backlog, true);
+
+	int error = hw->command(hw, &command);
+
+	if (error)
+		return error;
+	cq->capacity = command.resize_cq.limit;
+	if (larger) {
+		larger->outgrown = cq->ring;
+		cq->ring = larger;
+		store_release(&cq->entries, larger->entries);
+		store_release(&cq->count, count);
+	}
+	return 0;
+}
+
+int drv_cq_resize(struct drv_cq *cq, uint32_t wanted)
+{
+	if (wanted == 0 || wanted > HW_MAX_CQE)
+		return EINVAL;
+
+	bool grows = entries_for(wanted) > cq->count;
+	struct drv_cq_ring *larger = grows ? allocate_ring(cq, entries_for(wanted)) : NULL;
+
+	if (grows && !larger)
+		return ENOMEM;
+	pthread_mutex_lock(&cq->lock);
+	/* Another thread may have grown it meanwhile. */
+	grows = entries_for(wanted) > cq->count;
+
+	int error = resize_in_device(cq, wanted, grows ? larger : NULL);
+
+	pthread_mutex_unlock(&cq->lock);
+	if (error || !grows)
+		free_rings(larger);
+	drv_service(cq->device);
+	return error;
 }
 
 static void set_arm(struct drv_cq *cq, enum drv_arm arm)
@@ -165,16 +260,6 @@ void drv_cq_arm(struct drv_cq *cq, bool solicited_only)
 	drv_progress(cq->device, HW_BEFORE_SLEEP);
 }
 
-static void move_entry(struct drv_cq *cq, uint32_t from, uint32_t to)
-{
-	struct hw_cqe *source = drv_cq_entry(cq, from);
-	struct hw_cqe *target = drv_cq_entry(cq, to);
-	uint32_t queue = load_relaxed(&source->queue_and_owner) & ~HW_OWNER_MASK;
-
-	target->body = source->body;
-	store_relaxed(&target->queue_and_owner, queue | hw_owner_stamp(to, cq->count));
-}
-
 /* The others' entries close ranks toward the tail, so that the room comes back at once. */
 void drv_cq_purge(struct drv_cq *cq, struct drv_qp *qp)
 {
@@ -195,7 +280,8 @@ void drv_cq_purge(struct drv_cq *cq, struct drv_qp *qp)
 		uint32_t word = load_relaxed(&cqe->queue_and_owner);
 
 		if ((word & HW_ID_MASK & ~HW_SUBTYPE_MASK) != qp->qpn) {
-			move_entry(cq, index, --kept);
+			kept--;
+			hw_cqe_copy(drv_cq_entry(cq, kept), cqe, hw_owner_stamp(kept, cq->count));
 			continue;
 		}
 		drv_cq_count_polled(cq, cqe->body.completions);

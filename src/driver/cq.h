@@ -1,7 +1,7 @@
 /* Completion queues: their life, arming, and the ring that the device writes. */
 #pragma once
 
-#include "driver/device.h"
+#include "driver/memory.h"
 #include "driver/queue.h"
 
 enum drv_arm {
@@ -19,10 +19,19 @@ struct drv_retirement {
 	uint32_t completions;    /* what is left of its count against the CQ's limit */
 };
 
+/* One that has been outgrown stays until the CQ goes: a look without the lock may be reading it. */
+struct drv_cq_ring {
+	struct drv_cq_ring *outgrown;
+	struct drv_buffer buffer;
+	struct hw_cqe *entries;
+};
+
 struct drv_cq {
-	/* Set by the user before creation. Each may be NULL. */
+	/* Set by the user before creation. Each may be left 0. */
 	void (*on_completion)(struct drv_cq *cq);
 	void (*on_event)(struct drv_cq *cq, enum ibv_event_type event);
+	struct drv_pd *pd; /* only for its allocator */
+	bool stamps_time;
 	struct cq_ledger *ledger;
 
 	struct drv_device *device;
@@ -30,17 +39,18 @@ struct drv_cq {
 	struct list link; /* on the device's list */
 	uint32_t id;
 	atomic_uint users;
-	void *allocation;
-	struct hw_cqe *entries;
-	uint32_t count;
-	uint32_t capacity;       /* what the program is told */
 	atomic_bool is_unusable; /* it has overrun, on a strict device */
 
 	pthread_mutex_t lock; /* guards the rest, and the consumer's side of each queue on the CQ */
-	atomic_uint head;     /* the device reads it, to find out whether there is room */
-	atomic_uint polled;   /* and this, to hold the CQ to its capacity */
+	struct drv_cq_ring *ring;
+	_Atomic(struct hw_cqe *) entries; /* stored before `count`, which only grows */
+	atomic_uint count;
+	atomic_uint capacity;    /* what the program is told */
+	atomic_uint head;        /* the device reads it, to find out whether there is room */
+	atomic_uint polled;      /* and this, to hold the CQ to its capacity */
 	atomic_bool has_backlog; /* something is held or listed; for a look without the lock */
 	struct drv_retirement held;
+	uint64_t taken_ns; /* the time in the last CQE that poll took */
 	struct list flushing_sends;
 	struct list flushing_receives;
 	struct drv_qp *last_qp; /* spares a run of CQEs the table */
@@ -53,8 +63,15 @@ struct drv_cq {
 int drv_cq_create(struct drv_device *device, struct drv_cq *cq, uint32_t wanted);
 int drv_cq_destroy(struct drv_cq *cq); /* EBUSY */
 
+/* Keeps its completions and its arm. EINVAL if it holds more than `wanted`; EOVERFLOW if it has
+ * overrun. */
+int drv_cq_resize(struct drv_cq *cq, uint32_t wanted);
+
 /* Returns how many WCs it filled in, or a negated errno if the ring is corrupt. */
 int drv_cq_poll(struct drv_cq *cq, int budget, struct ibv_wc *wcs);
+
+/* For one WC, with the time of its CQE. That is 0 for a WC that the driver has made. */
+int drv_cq_poll_timed(struct drv_cq *cq, struct ibv_wc *wc, uint64_t *time_ns);
 
 /* Asks for one call of the completion handler, whoever makes the completion. */
 void drv_cq_arm(struct drv_cq *cq, bool solicited_only);
@@ -72,13 +89,15 @@ void drv_cq_purge(struct drv_cq *cq, struct drv_qp *qp);
 
 static inline struct hw_cqe *drv_cq_entry(const struct drv_cq *cq, uint32_t index)
 {
-	return &cq->entries[index & (cq->count - 1)];
+	uint32_t count = load_acquire(&cq->count);
+
+	return &load_acquire(&cq->entries)[index & (count - 1)];
 }
 
 static inline enum hw_entry_state drv_cq_entry_state(const struct drv_cq *cq, uint32_t index)
 {
 	return hw_entry_state(load_acquire(&drv_cq_entry(cq, index)->queue_and_owner), index,
-	                      cq->count);
+	                      load_relaxed(&cq->count));
 }
 
 static inline void drv_cq_count_polled(struct drv_cq *cq, uint32_t completions)

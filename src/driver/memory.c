@@ -15,8 +15,7 @@ int drv_pd_create(struct drv_device *device, struct drv_pd *pd)
 {
 	if (device->failed)
 		return EIO;
-	pd->device = device;
-	pd->users = 0;
+	*pd = (struct drv_pd){ .device = device };
 	pthread_mutex_lock(&device->list_lock);
 
 	int error = id_pool_take_up_to(&device->pd_ids, HW_MAX_PD, &pd->id);
@@ -25,10 +24,23 @@ int drv_pd_create(struct drv_device *device, struct drv_pd *pd)
 	return error;
 }
 
+void drv_pd_create_alias(struct drv_pd *base, struct drv_pd *alias,
+                         const struct drv_allocator *allocator)
+{
+	*alias = (struct drv_pd){
+		.device = base->device, .id = base->id, .base = base, .allocator = allocator
+	};
+	base->users++;
+}
+
 int drv_pd_destroy(struct drv_pd *pd)
 {
 	if (pd->users)
 		return EBUSY;
+	if (pd->base) {
+		pd->base->users--;
+		return 0;
+	}
 	pthread_mutex_lock(&pd->device->list_lock);
 	id_pool_give_back(&pd->device->pd_ids, pd->id);
 	pthread_mutex_unlock(&pd->device->list_lock);
@@ -56,27 +68,54 @@ static int create_key(struct drv_pd *pd, struct drv_mr *mr, struct hw_create_mr 
 
 	if (error)
 		return error;
-	*mr = (struct drv_mr){ .pd = pd, .key = command.id };
+	*mr = (struct drv_mr){ .pd = pd, .key = command.id, .extent = request };
 	pd->users++;
 	return 0;
 }
 
-int drv_mr_create(struct drv_pd *pd, struct drv_mr *mr, void *address, size_t length, uint64_t iova,
-                  uint32_t access)
+static int describe_region(const struct drv_pd *pd, struct hw_create_mr *request, void *address,
+                           size_t length, uint64_t iova, uint32_t access)
 {
-	struct hw_create_mr request = {
+	*request = (struct hw_create_mr){
 		.address = address,
 		.iova = access & IBV_ACCESS_ZERO_BASED ? 0 : iova,
 		.length = length,
 		.pd = pd->id,
 		.access = access,
 	};
+
 	int error = check_region(address, length, iova, access);
 
 	/* Hardware translates whole pages, so Linux wants the same offset into the first. */
 	if (!error && pd->device->strict && (iova - (uintptr_t)address) % (unsigned)getpagesize())
 		error = EINVAL;
+	return error;
+}
+
+int drv_mr_create(struct drv_pd *pd, struct drv_mr *mr, void *address, size_t length, uint64_t iova,
+                  uint32_t access)
+{
+	struct hw_create_mr request;
+	int error = describe_region(pd, &request, address, length, iova, access);
+
 	return error ? error : create_key(pd, mr, request);
+}
+
+int drv_mr_modify(struct drv_pd *pd, struct drv_mr *mr, void *address, size_t length, uint64_t iova,
+                  uint32_t access)
+{
+	struct hw_command command = { .opcode = HW_MODIFY_MR, .id = mr->key };
+	int error = describe_region(pd, &command.create_mr, address, length, iova, access);
+
+	if (!error)
+		error = drv_command(pd->device, &command);
+	if (error)
+		return error;
+	pd->users++;
+	mr->pd->users--;
+	mr->pd = pd;
+	mr->extent = command.create_mr;
+	return 0;
 }
 
 int drv_mw_create(struct drv_pd *pd, struct drv_mr *mw, enum ibv_mw_type type)

@@ -1,17 +1,21 @@
 /* Protection domains, and the memory regions and address handles that belong to them. */
 #pragma once
 
+#include "driver/buffer.h"
 #include "driver/device.h"
 
 struct drv_pd {
 	struct drv_device *device;
 	uint32_t id;
 	atomic_uint users;
+	struct drv_pd *base;                   /* of an alias */
+	const struct drv_allocator *allocator; /* for its queues' rings; may be NULL */
 };
 
 struct drv_mr {
 	struct drv_pd *pd;
-	uint32_t key; /* both lkey and rkey */
+	uint32_t key;               /* both lkey and rkey */
+	struct hw_create_mr extent; /* as the device has it */
 };
 
 /* A UD WR names the public part. Posting copies the vector, so the handle may go at any time. */
@@ -22,10 +26,19 @@ struct drv_ah {
 };
 
 int drv_pd_create(struct drv_device *device, struct drv_pd *pd);
+/* To the device the two are one domain. `allocator` may be NULL, and must outlive the alias. */
+void drv_pd_create_alias(struct drv_pd *base, struct drv_pd *alias,
+                         const struct drv_allocator *allocator);
 int drv_pd_destroy(struct drv_pd *pd); /* EBUSY */
 
 /* Peers and SGEs name the region's first byte `iova`. EFAULT if the memory does not allow it. */
 int drv_mr_create(struct drv_pd *pd, struct drv_mr *mr, void *address, size_t length, uint64_t iova,
+                  uint32_t access);
+/*
+ * Makes it the region that those arguments would create, in one step and under the same key. A
+ * failure changes nothing. EBUSY under a window.
+ */
+int drv_mr_modify(struct drv_pd *pd, struct drv_mr *mr, void *address, size_t length, uint64_t iova,
                   uint32_t access);
 /* A window starts unbound. It is bound by a WR, and destroyed like a region. */
 int drv_mw_create(struct drv_pd *pd, struct drv_mr *mw, enum ibv_mw_type type);

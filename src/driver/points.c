@@ -25,6 +25,7 @@ static enum fault_op op_of(enum ibv_wr_opcode opcode)
 		return FAULT_OP_SEND;
 	case IBV_WR_RDMA_WRITE:
 	case IBV_WR_RDMA_WRITE_WITH_IMM:
+	case IBV_WR_ATOMIC_WRITE:
 		return FAULT_OP_WRITE;
 	case IBV_WR_RDMA_READ:
 		return FAULT_OP_READ;

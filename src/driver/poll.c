@@ -227,6 +227,7 @@ static void take_cqe(struct drv_cq *cq, struct wc_array *wcs)
 	struct drv_queue *queue = qp ? drv_qp_queue_of(qp, word) : NULL;
 	bool is_ours = queue && queue->cq == cq;
 
+	cq->taken_ns = drv_cq_entry(cq, head)->time_ns;
 	drv_cq_advance(cq, head + 1);
 	if (is_ours && queue == &qp->sends)
 		take_send_cqe(queue, word, &cqe);
@@ -266,7 +267,7 @@ static void mislead(struct ibv_wc *wc, const struct ibv_wc *end)
 	}
 }
 
-int drv_cq_poll(struct drv_cq *cq, int budget, struct ibv_wc *array)
+static int poll_into(struct drv_cq *cq, int budget, struct ibv_wc *array, uint64_t *time_ns)
 {
 	struct wc_array wcs = { .next = array, .end = budget > 0 ? array + budget : array };
 
@@ -285,6 +286,8 @@ int drv_cq_poll(struct drv_cq *cq, int budget, struct ibv_wc *array)
 
 	enum hw_entry_state state = take_cqes(cq, &wcs);
 
+	if (time_ns)
+		*time_ns = wcs.next == array ? 0 : cq->taken_ns;
 	drv_flush_into(cq, &wcs);
 	drv_cq_update_backlog(cq);
 	pthread_mutex_unlock(&cq->lock);
@@ -295,4 +298,14 @@ int drv_cq_poll(struct drv_cq *cq, int budget, struct ibv_wc *array)
 	if (unlikely(state == HW_ENTRY_OVERFLOWED) && wcs.next == array)
 		return -EOVERFLOW;
 	return (int)(wcs.next - array);
+}
+
+int drv_cq_poll(struct drv_cq *cq, int budget, struct ibv_wc *wcs)
+{
+	return poll_into(cq, budget, wcs, NULL);
+}
+
+int drv_cq_poll_timed(struct drv_cq *cq, struct ibv_wc *wc, uint64_t *time_ns)
+{
+	return poll_into(cq, 1, wc, time_ns);
 }

@@ -25,6 +25,8 @@ static const struct operation {
 	[IBV_WR_LOCAL_INV] = { HW_WQE_LOCAL_INVALIDATE, HW_WQE_LOCAL_INVALIDATE, IBV_WC_LOCAL_INV },
 	[IBV_WR_BIND_MW] = { HW_WQE_BIND, HW_WQE_BIND, IBV_WC_BIND_MW },
 	[IBV_WR_SEND_WITH_INV] = { HW_WQE_SEND_INVALIDATE, HW_WQE_SEND_INVALIDATE, IBV_WC_SEND },
+	/* The device stores an aligned word at the end of any WRITE in one piece. */
+	[IBV_WR_ATOMIC_WRITE] = { HW_WQE_WRITE, HW_WQE_WRITE, IBV_WC_ATOMIC_WRITE },
 };
 
 static unsigned wqe_type_of(const struct drv_qp *qp, const struct ibv_send_wr *wr)
@@ -50,12 +52,25 @@ static int check_memory_op(const struct drv_qp *qp, const struct ibv_send_wr *wr
 	return drv_queue_is_full(&qp->sends) ? ENOMEM : 0;
 }
 
+/* Every send WQE has room for a word of inline data, and for one SGE. */
+static int check_rare_opcode(const struct drv_qp *qp, const struct ibv_send_wr *wr,
+                             uint32_t *length)
+{
+	if (wr->opcode != IBV_WR_ATOMIC_WRITE)
+		return (size_t)wr->opcode < IBV_WR_ATOMIC_WRITE ? EOPNOTSUPP : EINVAL;
+	*length = sizeof(uint64_t);
+	if (qp->type != IBV_QPT_RC || wr->num_sge != 1 || wr->sg_list->length != *length ||
+	    wr->wr.rdma.remote_addr % *length)
+		return EINVAL;
+	return drv_queue_is_full(&qp->sends) ? ENOMEM : 0;
+}
+
 static int check_send(const struct drv_qp *qp, const struct ibv_send_wr *wr,
                       enum ibv_mw_type window_type, uint32_t *length)
 {
 	*length = 0;
-	if ((size_t)wr->opcode >= ARRAY_SIZE(operations))
-		return (size_t)wr->opcode <= IBV_WR_ATOMIC_WRITE ? EOPNOTSUPP : EINVAL;
+	if (unlikely((size_t)wr->opcode > IBV_WR_SEND_WITH_INV))
+		return check_rare_opcode(qp, wr, length);
 	if (hw_wqe_is_memory_op(operations[wr->opcode].wqe_type))
 		return check_memory_op(qp, wr, window_type);
 	if ((uint32_t)wr->num_sge > qp->sends.max_sge)
@@ -224,11 +239,29 @@ static int accept_sends(struct drv_qp *qp, struct ibv_send_wr **wr, enum ibv_mw_
 	return error;
 }
 
-static int post_sends(struct drv_qp *qp, struct ibv_send_wr **wr, enum ibv_mw_type window_type)
+/* Under the post lock. Room only grows meanwhile, so a chain that passes is accepted whole. */
+static int check_chain(const struct drv_qp *qp, const struct ibv_send_wr *wr)
+{
+	const struct drv_queue *sends = &qp->sends;
+	uint64_t in_use = load_relaxed(&sends->producer) - load_acquire(&sends->consumer);
+	int error = check_open(sends);
+
+	for (uint32_t length; wr && !error; wr = wr->next)
+		error = ++in_use > sends->depth ? ENOMEM
+		                                : check_send(qp, wr, IBV_MW_TYPE_2, &length);
+	return error;
+}
+
+static int post_sends(struct drv_qp *qp, struct ibv_send_wr **wr, enum ibv_mw_type window_type,
+                      bool all_or_none)
 {
 	pthread_mutex_lock(&qp->sends.post_lock);
 
-	int error = accept_sends(qp, wr, window_type);
+	int error = all_or_none ? check_chain(qp, *wr) : 0;
+
+	if (!error)
+		error = accept_sends(qp, wr, window_type);
+
 	bool flushing = load_relaxed(&qp->sends.flushing);
 
 	pthread_mutex_unlock(&qp->sends.post_lock);
@@ -241,16 +274,21 @@ static int post_sends(struct drv_qp *qp, struct ibv_send_wr **wr, enum ibv_mw_ty
 
 int drv_qp_post_send(struct drv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
 {
-	int error = post_sends(qp, &wr, IBV_MW_TYPE_2);
+	int error = post_sends(qp, &wr, IBV_MW_TYPE_2, false);
 
 	if (error)
 		*bad_wr = wr;
 	return error;
 }
 
+int drv_qp_post_batch(struct drv_qp *qp, struct ibv_send_wr *wr)
+{
+	return post_sends(qp, &wr, IBV_MW_TYPE_2, wr->next != NULL);
+}
+
 int drv_qp_bind_type_1(struct drv_qp *qp, struct ibv_send_wr *bind)
 {
-	return post_sends(qp, &bind, IBV_MW_TYPE_1);
+	return post_sends(qp, &bind, IBV_MW_TYPE_1, false);
 }
 
 static int accept_receive(struct drv_queue *receives, const struct ibv_recv_wr *wr)

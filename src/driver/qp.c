@@ -39,12 +39,14 @@ static int allocate_sends(struct drv_qp *qp, const struct drv_qp_init *init)
 		drv_size(qp->device, init->cap.max_send_sge, max_sge);
 	qp->cap.max_inline_data = drv_size(qp->device, init->cap.max_inline_data, data_bytes);
 	sends->totals = qp->ledger ? &qp->ledger->sends : NULL;
-	if (qp->type != IBV_QPT_UD && drv_ring_init(&qp->memory_ops, sends->depth, 2 * HW_UNIT))
+	if (qp->type != IBV_QPT_UD &&
+	    drv_ring_init(&qp->memory_ops, qp->pd->allocator, sends->depth, 2 * HW_UNIT))
 		return ENOMEM;
-	if (qp->type == IBV_QPT_RC &&
-	    drv_ring_init(&qp->landings, sends->depth, drv_recv_wqe_bytes(max_sge)))
+	if (qp->type == IBV_QPT_RC && drv_ring_init(&qp->landings, qp->pd->allocator, sends->depth,
+	                                            drv_recv_wqe_bytes(max_sge)))
 		return ENOMEM;
-	return drv_ring_init(&sends->ring, sends->depth, fixed_bytes + data_bytes);
+	return drv_ring_init(&sends->ring, qp->pd->allocator, sends->depth,
+	                     fixed_bytes + data_bytes);
 }
 
 static int allocate_receives(struct drv_qp *qp, const struct drv_qp_init *init)
@@ -59,7 +61,7 @@ static int allocate_receives(struct drv_qp *qp, const struct drv_qp_init *init)
 	qp->cap.max_recv_sge = receives->max_sge = drv_size(
 		qp->device, init->cap.max_recv_sge, drv_recv_sge_capacity(init->cap.max_recv_sge));
 	receives->totals = qp->ledger ? &qp->ledger->receives : NULL;
-	return drv_ring_init(&receives->ring, receives->depth,
+	return drv_ring_init(&receives->ring, qp->pd->allocator, receives->depth,
 	                     drv_recv_wqe_bytes(receives->max_sge));
 }
 
@@ -67,8 +69,8 @@ static void free_queues(struct drv_qp *qp)
 {
 	drv_queue_destroy(&qp->sends);
 	drv_queue_destroy(&qp->receives);
-	free(qp->landings.memory.base);
-	free(qp->memory_ops.memory.base);
+	drv_buffer_free(&qp->landings.buffer);
+	drv_buffer_free(&qp->memory_ops.buffer);
 }
 
 static int create_in_device(struct drv_qp *qp)

@@ -72,6 +72,9 @@ int drv_qp_post_send(struct drv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_
 int drv_qp_bind_type_1(struct drv_qp *qp, struct ibv_send_wr *bind);
 int drv_qp_post_recv(struct drv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
 
+/* Accepts the whole chain, or on an error none of it. */
+int drv_qp_post_batch(struct drv_qp *qp, struct ibv_send_wr *wr);
+
 /* The rest is the driver's own. */
 
 /* With the modify lock held. Keeps the attributes that the device answers with. */

@@ -6,11 +6,13 @@
 #include "driver/qp.h"
 #include "util/lock.h"
 
-int drv_ring_init(struct drv_ring *ring, uint32_t wqes, uint32_t wqe_bytes)
+int drv_ring_init(struct drv_ring *ring, const struct drv_allocator *allocator, uint32_t wqes,
+                  uint32_t wqe_bytes)
 {
 	uint32_t bytes = max_u32(round_up_pow2(wqes * wqe_bytes), HW_MIN_RING_BYTES);
 
-	*ring = (struct drv_ring){ .memory = { .base = malloc(bytes), .bytes = bytes } };
+	*ring = (struct drv_ring){ .memory.bytes = bytes };
+	ring->memory.base = drv_buffer_alloc(&ring->buffer, allocator, bytes, DRV_FOR_WORK_QUEUE);
 	return ring->memory.base ? 0 : ENOMEM;
 }
 
@@ -29,7 +31,7 @@ int drv_queue_init(struct drv_queue *queue, struct drv_qp *qp, struct drv_cq *cq
 void drv_queue_destroy(struct drv_queue *queue)
 {
 	free(queue->entries);
-	free(queue->ring.memory.base);
+	drv_buffer_free(&queue->ring.buffer);
 }
 
 void drv_queue_set_open(struct drv_queue *queue, bool is_open)

@@ -6,6 +6,7 @@
 
 #include <pthread.h>
 
+#include "driver/buffer.h"
 #include "hw/device.h"
 #include "util/barrier.h"
 #include "util/ledger.h"
@@ -30,6 +31,7 @@ struct shadow_entry {
 struct drv_ring {
 	struct hw_ring memory;
 	uint32_t position;
+	struct drv_buffer buffer;
 };
 
 struct drv_queue {
@@ -57,7 +59,8 @@ struct drv_queue {
 };
 
 /* Makes room for `wqes` of the largest size, so a WR that has a shadow entry always fits. */
-int drv_ring_init(struct drv_ring *ring, uint32_t wqes, uint32_t wqe_bytes);
+int drv_ring_init(struct drv_ring *ring, const struct drv_allocator *allocator, uint32_t wqes,
+                  uint32_t wqe_bytes);
 
 int drv_queue_init(struct drv_queue *queue, struct drv_qp *qp, struct drv_cq *cq, uint32_t wrs);
 void drv_queue_destroy(struct drv_queue *queue);

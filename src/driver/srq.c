@@ -14,16 +14,34 @@ static void free_memory(struct drv_srq *srq)
 {
 	id_pool_destroy(&srq->free_slots);
 	free(srq->slots);
-	free(srq->ring.memory.base);
+	drv_buffer_free(&srq->ring.buffer);
 }
 
-static int allocate_memory(struct drv_srq *srq)
+/* The device takes WQEs in order and copies them, so a free slot means room in the ring. */
+static int allocate_ring(const struct drv_srq *srq, struct drv_ring *ring, uint32_t depth)
 {
-	srq->slots = calloc(srq->depth, sizeof(*srq->slots));
-	if (!srq->slots || id_pool_add(&srq->free_slots, 0, srq->depth))
+	return drv_ring_init(ring, srq->pd->allocator, depth, drv_recv_wqe_bytes(srq->max_sge));
+}
+
+static int add_slots_up_to(struct drv_srq *srq, uint32_t depth)
+{
+	uint32_t old = srq->free_slots.total;
+
+	if (depth <= old)
+		return 0;
+
+	struct srq_slot *slots = realloc(srq->slots, depth * sizeof(*slots));
+
+	if (!slots)
 		return ENOMEM;
-	/* The device takes WQEs in order and copies them, so a free slot means room in the ring. */
-	return drv_ring_init(&srq->ring, srq->depth, drv_recv_wqe_bytes(srq->max_sge));
+	memset(slots + old, 0, (depth - old) * sizeof(*slots));
+	srq->slots = slots;
+	return id_pool_add(&srq->free_slots, old, depth - old);
+}
+
+static uint32_t count_posted(const struct drv_srq *srq)
+{
+	return srq->free_slots.total - srq->free_slots.free;
 }
 
 int drv_srq_create(struct drv_pd *pd, struct drv_srq *srq, struct ibv_srq_attr *attr)
@@ -37,7 +55,8 @@ int drv_srq_create(struct drv_pd *pd, struct drv_srq *srq, struct ibv_srq_attr *
 	srq->max_sge = drv_size(pd->device, attr->max_sge, drv_recv_sge_capacity(attr->max_sge));
 	lock_init(&srq->lock);
 
-	int error = allocate_memory(srq);
+	int error = add_slots_up_to(srq, srq->depth) ? ENOMEM
+	                                             : allocate_ring(srq, &srq->ring, srq->depth);
 
 	if (error)
 		goto free_memory;
@@ -73,11 +92,53 @@ int drv_srq_destroy(struct drv_srq *srq)
 	drv_object_wait_unused(device, &srq->object);
 	drv_destroy_in_device(device, HW_DESTROY_SRQ, srq->id);
 	if (srq->ledger)
-		ledger_add(&srq->ledger->receives.fates[FATE_DISCARDED],
-		           srq->depth - srq->free_slots.free);
+		ledger_add(&srq->ledger->receives.fates[FATE_DISCARDED], count_posted(srq));
 	free_memory(srq);
 	srq->pd->users--;
 	return 0;
+}
+
+/* With the lock held, which keeps posts out. Leaves in `spare` the ring that is not in use. */
+static int move_to_larger(struct drv_srq *srq, struct drv_ring *spare)
+{
+	struct hw_device *hw = srq->pd->device->hw;
+	struct drv_ring old = srq->ring;
+	struct hw_command command = { .opcode = HW_MOVE_SRQ,
+		                      .id = srq->id,
+		                      .srq_ring = spare->memory };
+	int error = hw->command(hw, &command);
+
+	if (error)
+		return error;
+	srq->ring = *spare;
+	srq->ring.position = old.position;
+	*spare = old;
+	return 0;
+}
+
+int drv_srq_resize(struct drv_srq *srq, uint32_t *max_wr)
+{
+	struct drv_device *device = srq->pd->device;
+	struct drv_ring spare;
+
+	if (*max_wr == 0 || *max_wr > HW_MAX_WR)
+		return EINVAL;
+
+	uint32_t depth = drv_size(device, *max_wr, round_up_pow2(*max_wr));
+	int error = device->failed ? EIO : allocate_ring(srq, &spare, depth);
+
+	if (error)
+		return error;
+	pthread_mutex_lock(&srq->lock);
+	error = count_posted(srq) > *max_wr ? EINVAL : add_slots_up_to(srq, depth);
+	if (!error && spare.memory.bytes > srq->ring.memory.bytes)
+		error = move_to_larger(srq, &spare);
+	if (!error)
+		srq->depth = *max_wr = depth;
+	pthread_mutex_unlock(&srq->lock);
+	drv_buffer_free(&spare.buffer);
+	drv_service(device);
+	return error;
 }
 
 int drv_srq_arm(struct drv_srq *srq, uint32_t limit)
@@ -105,7 +166,7 @@ static int post_one(struct drv_srq *srq, const struct ibv_recv_wr *wr)
 {
 	if ((uint32_t)wr->num_sge > srq->max_sge)
 		return EINVAL;
-	if (srq->free_slots.free == 0)
+	if (count_posted(srq) >= load_relaxed(&srq->depth))
 		return ENOMEM;
 
 	uint32_t index = id_pool_take(&srq->free_slots);
@@ -152,12 +213,10 @@ bool drv_srq_retire(struct drv_srq *srq, uint32_t tag, enum wr_fate fate, uint64
 {
 	uint32_t index = tag % SLOT_USE;
 
-	if (index >= srq->depth)
-		return false;
 	pthread_mutex_lock(&srq->lock);
 
-	struct srq_slot *slot = &srq->slots[index];
-	bool matches = slot->posted && slot->tag == tag;
+	struct srq_slot *slot = index < srq->free_slots.total ? &srq->slots[index] : NULL;
+	bool matches = slot && slot->posted && slot->tag == tag;
 
 	if (matches) {
 		if (wr_id)

@@ -22,18 +22,21 @@ struct drv_srq {
 	struct drv_object object;
 	uint32_t id;
 	atomic_uint users;
-	uint32_t depth;
 	uint32_t max_sge;
 
 	pthread_mutex_t lock; /* guards the rest */
+	atomic_uint depth;
 	struct drv_ring ring;
-	struct srq_slot *slots;
+	struct srq_slot *slots; /* like the ring, for the greatest depth that it has had */
 	struct id_pool free_slots;
 };
 
 /* Rounds the sizes in `attr` up to the real ones. */
 int drv_srq_create(struct drv_pd *pd, struct drv_srq *srq, struct ibv_srq_attr *attr);
 int drv_srq_destroy(struct drv_srq *srq); /* EBUSY */
+
+/* Rounds `max_wr` up likewise, and keeps the receives. EINVAL if it holds more than that. */
+int drv_srq_resize(struct drv_srq *srq, uint32_t *max_wr);
 
 /* Asks for one event when a receive is taken and fewer than `limit` are left. */
 int drv_srq_arm(struct drv_srq *srq, uint32_t limit);

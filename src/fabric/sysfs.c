@@ -17,7 +17,7 @@
 
 /* Part of a tree's name. Raise it with any change to the files, since old trees stay around. */
 enum {
-	SYSFS_LAYOUT = 3
+	SYSFS_LAYOUT = 4
 };
 
 /* A bit for each device that a fault of the whole host has changed. */
@@ -114,8 +114,10 @@ static void add_port(struct builder *builder, const struct device_spec *device)
 	enter(builder, "sys/class/infiniband/%s/ports/1/pkeys", device->name);
 	put(builder, "0", "0xffff");
 
-	for (unsigned i = 0; i < device->gid_count; i++) {
-		struct gid gid = has_moved ? gid_changed(device->gids[i]) : device->gids[i];
+	for (unsigned i = 0; i < MAX_GIDS; i++) {
+		bool is_empty = i >= device->gid_count;
+		struct gid gid =
+			has_moved && !is_empty ? gid_changed(device->gids[i]) : device->gids[i];
 		char index[12];
 
 		if (builder->damage->gids_missing >> device->index & 1)
@@ -123,6 +125,8 @@ static void add_port(struct builder *builder, const struct device_spec *device)
 		(void)snprintf(index, sizeof(index), "%u", i);
 		enter(builder, "sys/class/infiniband/%s/ports/1/gids", device->name);
 		put_hex(builder, index, &gid, sizeof(gid));
+		if (is_empty)
+			continue;
 		enter(builder, "sys/class/infiniband/%s/ports/1/gid_attrs/types", device->name);
 		put(builder, index, "RoCE v2");
 		enter(builder, "sys/class/infiniband/%s/ports/1/gid_attrs/ndevs", device->name);

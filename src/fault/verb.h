@@ -13,7 +13,10 @@
 	VERB(QUERY_PKEY, "ibv_query_pkey")                           \
 	VERB(ALLOC_PD, "ibv_alloc_pd")                               \
 	VERB(DEALLOC_PD, "ibv_dealloc_pd")                           \
+	VERB(ALLOC_TD, "ibv_alloc_td")                               \
+	VERB(DEALLOC_TD, "ibv_dealloc_td")                           \
 	VERB(REG_MR, "ibv_reg_mr")                                   \
+	VERB(REREG_MR, "ibv_rereg_mr")                               \
 	VERB(DEREG_MR, "ibv_dereg_mr")                               \
 	VERB(ALLOC_MW, "ibv_alloc_mw")                               \
 	VERB(DEALLOC_MW, "ibv_dealloc_mw")                           \
@@ -21,6 +24,7 @@
 	VERB(CREATE_COMP_CHANNEL, "ibv_create_comp_channel")         \
 	VERB(DESTROY_COMP_CHANNEL, "ibv_destroy_comp_channel")       \
 	VERB(CREATE_CQ, "ibv_create_cq")                             \
+	VERB(RESIZE_CQ, "ibv_resize_cq")                             \
 	VERB(DESTROY_CQ, "ibv_destroy_cq")                           \
 	VERB(REQ_NOTIFY_CQ, "ibv_req_notify_cq")                     \
 	VERB(POLL_CQ, "ibv_poll_cq")                                 \

@@ -17,12 +17,15 @@ enum hw_opcode {
 	HW_QUERY_PORT,
 	HW_CREATE_EQ,
 	HW_CREATE_CQ,
+	HW_RESIZE_CQ,
 	HW_DESTROY_CQ,
 	HW_CREATE_SRQ,
+	HW_MOVE_SRQ,
 	HW_ARM_SRQ,
 	HW_QUERY_SRQ,
 	HW_DESTROY_SRQ,
 	HW_CREATE_MR, /* or a window */
+	HW_MODIFY_MR, /* takes what creation takes, and keeps the key */
 	HW_DESTROY_MR,
 	HW_CREATE_QP,
 	HW_MODIFY_QP,
@@ -52,6 +55,16 @@ struct hw_create_cq {
 	/* It overruns when more completions than this are unpolled. At most half of `count`. */
 	uint32_t limit;
 	const atomic_uint *polled; /* the sum of `completions` for what the program has had */
+	bool stamps_time;
+};
+
+/* The driver neither polls nor rings meanwhile. Indices run on, whatever ring they fall in. */
+struct hw_resize_cq {
+	struct hw_cqe *entries; /* the same ring, or a larger one in which every entry is absent */
+	uint32_t count;
+	uint32_t limit;
+	uint32_t most_unpolled; /* EINVAL if it holds more completions than this */
+	uint64_t last_doorbell; /* as it would have been for this ring */
 };
 
 struct hw_create_srq {
@@ -122,11 +135,13 @@ struct hw_command {
 	union {
 		struct hw_create_eq create_eq;
 		struct hw_create_cq create_cq;
+		struct hw_resize_cq resize_cq;
 		struct hw_create_srq create_srq;
 		struct hw_create_mr create_mr;
 		struct hw_create_qp create_qp;
 		struct hw_modify_qp modify_qp;
 		uint32_t srq_limit;
+		struct hw_ring srq_ring; /* a larger one, to which the device moves the WQEs */
 		struct hw_port_status *port_status;
 		struct hw_listener listener;
 		struct hw_peer peer;

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "hw/owner.h"
+#include "util/barrier.h"
 
 enum hw_cqe_type {
 	HW_CQE_NOP = 0,
@@ -51,8 +52,19 @@ struct hw_cqe_body {
 
 struct hw_cqe {
 	struct hw_cqe_body body;
-	uint8_t reserved[60 - sizeof(struct hw_cqe_body)];
+	uint64_t time_ns; /* when it was written, if the CQ stamps the time */
+	uint8_t reserved[20];
 	atomic_uint queue_and_owner;
 };
 
 _Static_assert(sizeof(struct hw_cqe) == 64, "a CQE is one cache line");
+
+/* To a place that its reader does not look at meanwhile. */
+static inline void hw_cqe_copy(struct hw_cqe *to, const struct hw_cqe *from, uint32_t owner_stamp)
+{
+	uint32_t queue = load_relaxed(&from->queue_and_owner) & ~HW_OWNER_MASK;
+
+	to->body = from->body;
+	to->time_ns = from->time_ns;
+	store_relaxed(&to->queue_and_owner, queue | owner_stamp);
+}

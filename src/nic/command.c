@@ -28,6 +28,8 @@ static int execute_on_srq(struct nic *nic, struct hw_command *command)
 		return ENOENT;
 	if (command->opcode == HW_ARM_SRQ)
 		srq->limit = command->srq_limit;
+	else if (command->opcode == HW_MOVE_SRQ)
+		nic_srq_move(srq, &command->srq_ring);
 	else if (command->opcode == HW_QUERY_SRQ)
 		command->srq_limit = srq->limit;
 	else
@@ -48,14 +50,19 @@ int nic_execute(struct nic *nic, struct hw_command *command)
 		return nic_eq_create(nic, command->id, &command->create_eq);
 	case HW_CREATE_CQ:
 		return nic_cq_create(nic, &command->create_cq, &command->id);
+	case HW_RESIZE_CQ:
+		return nic_cq_resize(nic, command->id, &command->resize_cq);
 	case HW_DESTROY_CQ:
 		return nic_cq_destroy(nic, command->id);
 	case HW_CREATE_MR:
 		return nic_keys_add(&nic->keys, &command->create_mr, &command->id);
+	case HW_MODIFY_MR:
+		return nic_keys_modify(&nic->keys, command->id, &command->create_mr);
 	case HW_DESTROY_MR:
 		return nic_keys_remove(&nic->keys, command->id);
 	case HW_CREATE_SRQ:
 		return nic_srq_create(nic, &command->create_srq, &command->id);
+	case HW_MOVE_SRQ:
 	case HW_ARM_SRQ:
 	case HW_QUERY_SRQ:
 	case HW_DESTROY_SRQ:

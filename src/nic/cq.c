@@ -42,6 +42,7 @@ int nic_cq_create(struct nic *nic, const struct hw_create_cq *request, uint32_t 
 	cq->driver_head = request->head;
 	cq->limit = request->limit;
 	cq->polled = request->polled;
+	cq->stamps_time = request->stamps_time;
 	cq->tail = cq->published = cq->solicited_end = request->count;
 	cq->bell.answer = answer_arm;
 	cq->last_doorbell = hw_index_doorbell(*id, request->count - 1, request->count);
@@ -96,6 +97,35 @@ static uint32_t unpolled_completions(const struct nic_cq *cq)
 	return cq->completions - load_acquire(cq->polled);
 }
 
+static void move_entries(struct nic_cq *cq, struct hw_cqe *entries, uint32_t count)
+{
+	for (uint32_t index = load_acquire(cq->driver_head); index != cq->tail; index++) {
+		bool is_published = (int32_t)(index - cq->published) < 0;
+
+		hw_cqe_copy(&entries[index & (count - 1)], &cq->entries[index & (cq->count - 1)],
+		            hw_owner_stamp(is_published ? index : index - count, count));
+	}
+	cq->entries = entries;
+	cq->count = count;
+}
+
+int nic_cq_resize(struct nic *nic, uint32_t id, const struct hw_resize_cq *request)
+{
+	struct nic_cq *cq = id_table_find(&nic->cqs, id);
+
+	if (!cq)
+		return ENOENT;
+	if (cq->overflowed)
+		return EOVERFLOW;
+	if (unpolled_completions(cq) > request->most_unpolled)
+		return EINVAL;
+	if (request->entries != cq->entries)
+		move_entries(cq, request->entries, request->count);
+	cq->limit = request->limit;
+	cq->last_doorbell = request->last_doorbell;
+	return 0;
+}
+
 /* Unless the device is strict, completions that share a CQE count as one. */
 static uint32_t weight_of(const struct nic_cq *cq, uint32_t completions)
 {
@@ -117,6 +147,8 @@ static void place(struct nic_cq *cq, const struct nic_completion *completion, ui
 
 	cqe->body = completion->body;
 	cqe->body.completions = weight;
+	if (unlikely(cq->stamps_time))
+		cqe->time_ns = nic_now_ns(cq->nic);
 	/* Under the last lap's stamp, the entry still reads as absent. */
 	store_relaxed(&cqe->queue_and_owner,
 	              completion->queue | hw_owner_stamp(cq->tail - cq->count, cq->count));

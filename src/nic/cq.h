@@ -10,6 +10,7 @@ struct nic_cq {
 	const atomic_uint *driver_head;
 	uint32_t limit;
 	const atomic_uint *polled;
+	bool stamps_time;
 	uint32_t completions;   /* counted against the limit so far */
 	uint32_t reserved;      /* entries that have room, and are yet to be written */
 	uint32_t tail;          /* the next entry to write */
@@ -40,6 +41,7 @@ struct nic_completion {
 };
 
 int nic_cq_create(struct nic *nic, const struct hw_create_cq *request, uint32_t *id);
+int nic_cq_resize(struct nic *nic, uint32_t id, const struct hw_resize_cq *request);
 int nic_cq_destroy(struct nic *nic, uint32_t id);
 
 /* It takes no more entries, and its QPs fail when the round ends. */

@@ -62,6 +62,22 @@ static struct nic_region *find(struct nic_keys *keys, uint32_t key)
 	return index < keys->capacity && keys->regions[index].pd ? &keys->regions[index] : NULL;
 }
 
+int nic_keys_modify(struct nic_keys *keys, uint32_t key, const struct hw_create_mr *request)
+{
+	struct nic_region *region = find(keys, key);
+
+	if (!region || region->window_type)
+		return ENOENT;
+	if (region->windows)
+		return EBUSY;
+	region->address = request->address;
+	region->iova = request->iova;
+	region->length = request->length;
+	region->pd = request->pd;
+	region->access = request->access;
+	return 0;
+}
+
 static void unbind(struct nic_keys *keys, struct nic_region *window)
 {
 	if (window->region)

@@ -42,8 +42,9 @@ struct nic_keys {
 	uint32_t window_count;
 };
 
-/* These return 0 or an errno. A region cannot be removed while a window is bound to it. */
+/* These return 0 or an errno. A region cannot change or go while a window is bound to it. */
 int nic_keys_add(struct nic_keys *keys, const struct hw_create_mr *request, uint32_t *key);
+int nic_keys_modify(struct nic_keys *keys, uint32_t key, const struct hw_create_mr *request);
 int nic_keys_remove(struct nic_keys *keys, uint32_t key);
 void nic_keys_destroy(struct nic_keys *keys);
 

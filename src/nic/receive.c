@@ -26,6 +26,16 @@ free_srq:
 	return ENOMEM;
 }
 
+void nic_srq_move(struct nic_srq *srq, const struct hw_ring *ring)
+{
+	struct nic_queue *queue = &srq->queue;
+	uint32_t end = load_acquire(&queue->producer);
+
+	for (uint32_t position = queue->consumer; position != end; position += HW_UNIT)
+		memcpy(hw_ring_at(ring, position), hw_ring_at(&queue->ring, position), HW_UNIT);
+	queue->ring = *ring;
+}
+
 void nic_srq_destroy(struct nic *nic, struct nic_srq *srq)
 {
 	nic_notifier_cancel(&srq->notifier);

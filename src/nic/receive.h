@@ -32,6 +32,7 @@ struct nic_receive {
 };
 
 int nic_srq_create(struct nic *nic, const struct hw_create_srq *request, uint32_t *id);
+void nic_srq_move(struct nic_srq *srq, const struct hw_ring *ring);
 void nic_srq_destroy(struct nic *nic, struct nic_srq *srq);
 
 /* Returns whether the QP now holds a receive. It keeps one that a dropped message left. */

@@ -69,25 +69,32 @@ static const struct object_kind cq_kind = {
 	.event_count = ARRAY_SIZE(cq_events),
 };
 
-EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_context,
-                                    struct ibv_comp_channel *channel, int comp_vector)
+static struct shadow_cq *create_cq(struct ibv_context *context,
+                                   const struct ibv_cq_init_attr_ex *init)
 {
-	if (comp_vector < 0 || comp_vector >= context->num_comp_vectors ||
-	    (channel && channel->context != context))
+	struct ibv_comp_channel *channel = init->channel;
+	bool has_pd = init->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD;
+
+	if (init->comp_vector >= (uint32_t)context->num_comp_vectors ||
+	    (channel && channel->context != context) ||
+	    (has_pd && (!init->parent_domain || init->parent_domain->context != context)))
 		return fail_with(EINVAL);
 
 	struct shadow_cq *cq = object_new(context, &cq_kind);
 
 	if (!cq)
 		return NULL;
-	cq->ibv =
-		(struct ibv_cq){ .context = context, .channel = channel, .cq_context = cq_context };
+	cq->ibv = (struct ibv_cq){ .context = context,
+		                   .channel = channel,
+		                   .cq_context = init->cq_context };
 	cq->drv.on_completion = channel ? on_completion : NULL;
 	cq->drv.on_event = on_event;
+	cq->drv.pd = has_pd ? &pd_of(init->parent_domain)->drv : NULL;
+	cq->drv.stamps_time = init->wc_flags & CURSOR_TIME_FIELDS;
 	event_counter_init(&cq->completions, cq, 0);
 	open_ledger(cq);
 
-	int error = drv_cq_create(context_of(context)->device, &cq->drv, (uint32_t)cqe);
+	int error = drv_cq_create(context_of(context)->device, &cq->drv, init->cqe);
 
 	if (error)
 		close_ledger(&cq->drv);
@@ -95,7 +102,50 @@ EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *
 	cq->ibv.cqe = (int)cq->drv.capacity;
 	if (!error && channel)
 		channel_count_cqs(channel, 1);
-	return object_created(&cq->object, error, &cq->ibv);
+	return object_created(&cq->object, error, &cq->ibv) ? cq : NULL;
+}
+
+EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_context,
+                                    struct ibv_comp_channel *channel, int comp_vector)
+{
+	struct ibv_cq_init_attr_ex init = {
+		.cqe = (uint32_t)cqe,
+		.cq_context = cq_context,
+		.channel = channel,
+		.comp_vector = (uint32_t)comp_vector,
+	};
+	struct shadow_cq *cq = create_cq(context, &init);
+
+	return cq ? &cq->ibv : NULL;
+}
+
+struct ibv_cq_ex *verbs_create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *init)
+{
+	uint32_t flags = init->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS ? init->flags : 0;
+
+	if (init->comp_mask & ~(uint32_t)(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD))
+		return fail_with(EINVAL);
+	if ((init->wc_flags & ~(uint64_t)(IBV_WC_STANDARD_FLAGS | CURSOR_TIME_FIELDS)) ||
+	    (flags & ~(uint32_t)IBV_CREATE_CQ_ATTR_SINGLE_THREADED))
+		return fail_with(EOPNOTSUPP);
+
+	struct shadow_cq *cq = create_cq(context, init);
+
+	if (!cq)
+		return NULL;
+	cursor_init(&cq->ex, flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED);
+	return &cq->ex;
+}
+
+EXPORT int ibv_resize_cq(struct ibv_cq *cq, int cqe)
+{
+	int error = enter(cq->context, VERB_RESIZE_CQ);
+
+	if (!error)
+		error = drv_cq_resize(&cq_of(cq)->drv, (uint32_t)cqe);
+	if (!error)
+		cq->cqe = (int)cq_of(cq)->drv.capacity;
+	return status_of(error);
 }
 
 EXPORT int ibv_destroy_cq(struct ibv_cq *cq)

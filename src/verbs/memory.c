@@ -1,8 +1,8 @@
-/* Protection domains and memory regions. */
+/* Memory regions. */
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#include "verbs/objects.h"
+#include "verbs/entry.h"
 
 /* These are macros that choose between the functions below. */
 #undef ibv_reg_mr
@@ -19,36 +19,6 @@ struct ibv_buf {
 	void *address;
 	size_t size;
 };
-
-static int destroy_pd(void *pd)
-{
-	return drv_pd_destroy(&((struct shadow_pd *)pd)->drv);
-}
-
-static const struct object_kind pd_kind = {
-	.create_verb = VERB_ALLOC_PD,
-	.destroy_verb = VERB_DEALLOC_PD,
-	.size = sizeof(struct shadow_pd),
-	.destroy = destroy_pd,
-};
-
-EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
-{
-	struct shadow_pd *pd = object_new(context, &pd_kind);
-
-	if (!pd)
-		return NULL;
-
-	int error = drv_pd_create(context_of(context)->device, &pd->drv);
-
-	pd->ibv = (struct ibv_pd){ .context = context, .handle = pd->drv.id };
-	return object_created(&pd->object, error, &pd->ibv);
-}
-
-EXPORT int ibv_dealloc_pd(struct ibv_pd *pd)
-{
-	return object_destroy(&pd_of(pd)->object);
-}
 
 static int destroy_mr(void *mr)
 {
@@ -99,6 +69,51 @@ EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t len
                                        unsigned access)
 {
 	return register_region(pd, addr, length, iova, access);
+}
+
+static int reregister(struct shadow_mr *mr, int flags, struct ibv_pd *pd, void *address,
+                      size_t length, uint32_t access)
+{
+	const struct hw_create_mr *old = &mr->drv.extent;
+	uint64_t iova = (uintptr_t)address;
+
+	if (!flags || (flags & ~IBV_REREG_MR_FLAGS_SUPPORTED) ||
+	    (access && !(flags & IBV_REREG_MR_CHANGE_ACCESS)))
+		return EINVAL;
+	if (!(flags & IBV_REREG_MR_CHANGE_PD))
+		pd = mr->ibv.pd;
+	if (!pd || pd->context != mr->ibv.context)
+		return EINVAL;
+	if (!(flags & IBV_REREG_MR_CHANGE_ACCESS))
+		access = old->access;
+	if (!(flags & IBV_REREG_MR_CHANGE_TRANSLATION)) {
+		address = old->address;
+		length = old->length;
+		iova = old->access & IBV_ACCESS_ZERO_BASED ? (uintptr_t)address : old->iova;
+	}
+
+	int error = drv_mr_modify(&pd_of(pd)->drv, &mr->drv, address, length, iova, access);
+
+	if (error)
+		return error;
+	mr->ibv.pd = pd;
+	mr->ibv.addr = address;
+	mr->ibv.length = length;
+	return 0;
+}
+
+/* Of the two answers, the second says that the old region still serves. */
+EXPORT int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr, size_t length,
+                        int access)
+{
+	int error = enter(mr->context, VERB_REREG_MR);
+
+	if (!error)
+		error = reregister(container_of(mr, struct shadow_mr, ibv), flags, pd, addr, length,
+		                   (uint32_t)access);
+	if (!status_of(error))
+		return 0;
+	return error == EIO ? IBV_REREG_MR_ERR_CMD : IBV_REREG_MR_ERR_INPUT;
 }
 
 EXPORT int ibv_dereg_mr(struct ibv_mr *mr)

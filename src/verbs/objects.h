@@ -3,17 +3,26 @@
 
 #include "driver/qp.h"
 #include "driver/srq.h"
+#include "verbs/batch.h"
 #include "verbs/context.h"
+#include "verbs/cursor.h"
 
 struct shadow_pd {
 	struct shadow_object object;
 	struct ibv_pd ibv;
 	struct drv_pd drv;
+	/* A parent domain may have these. */
+	struct shadow_td *td;
+	struct drv_allocator allocator;
 };
 
 struct shadow_cq {
 	struct shadow_object object;
-	struct ibv_cq ibv;
+	union {
+		struct ibv_cq ibv;
+		struct ibv_cq_ex ex;
+	};
+	struct cursor cursor;
 	struct drv_cq drv;
 	struct event_counter completions; /* on its channel */
 };
@@ -26,7 +35,12 @@ struct shadow_srq {
 
 struct shadow_qp {
 	struct shadow_object object;
-	struct ibv_qp ibv;
+	union {
+		struct ibv_qp ibv;
+		struct ibv_qp_ex ex;
+	};
+	void *newer_operations[8]; /* NULL: ibv_qp_ex grows in newer headers */
+	struct batch batch;
 	struct drv_qp drv;
 };
 

@@ -8,13 +8,22 @@ int verbs_query_device_ex(struct ibv_context *context,
                           struct ibv_device_attr_ex *attr, size_t size);
 int verbs_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr,
                      size_t size);
+int verbs_query_rt_values(struct ibv_context *context, struct ibv_values_ex *values);
 
+struct ibv_td *verbs_alloc_td(struct ibv_context *context, struct ibv_td_init_attr *init);
+int verbs_dealloc_td(struct ibv_td *td);
+struct ibv_pd *verbs_alloc_parent_domain(struct ibv_context *context,
+                                         struct ibv_parent_domain_init_attr *init);
+
+struct ibv_cq_ex *verbs_create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *init);
 int verbs_poll_cq(struct ibv_cq *cq, int budget, struct ibv_wc *wcs);
 int verbs_req_notify_cq(struct ibv_cq *cq, int solicited_only);
 
 struct ibv_qp *verbs_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *init);
 int verbs_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr);
 int verbs_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
+
+struct ibv_srq *verbs_create_srq_ex(struct ibv_context *context, struct ibv_srq_init_attr_ex *init);
 int verbs_post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
 
 struct ibv_mw *verbs_alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type);

@@ -18,6 +18,7 @@ static int destroy_qp(void *qp)
 
 	drv_qp_destroy(drv);
 	account_close(drv->ledger);
+	batch_destroy(&((struct shadow_qp *)qp)->batch);
 	return 0;
 }
 
@@ -58,7 +59,9 @@ static int create_in_driver(struct drv_pd *pd, struct drv_qp *qp, struct drv_qp_
 	return error;
 }
 
-EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init)
+/* `operations` are those for batches, or NULL. */
+static struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init,
+                                const uint64_t *operations)
 {
 	if (!has_valid_queues(pd->context, init))
 		return fail_with(drv_qp_type_is_supported(init->qp_type) ? EINVAL : EOPNOTSUPP);
@@ -91,19 +94,34 @@ EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *
 		.state = IBV_QPS_RESET,
 		.qp_type = init->qp_type,
 	};
+	if (!error && operations) {
+		error = batch_init(&qp->ex, *operations, pd_of(pd)->td != NULL);
+		if (error)
+			destroy_qp(qp);
+	}
 	return object_created(&qp->object, error, &qp->ibv);
+}
+
+EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init)
+{
+	return create_qp(pd, init, NULL);
 }
 
 struct ibv_qp *verbs_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *init)
 {
-	uint32_t extras = init->comp_mask & ~(uint32_t)IBV_QP_INIT_ATTR_PD;
+	uint32_t extras = init->comp_mask &
+	                  ~(uint32_t)(IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS);
+	bool has_batches = init->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
 
 	if (extras && (extras != IBV_QP_INIT_ATTR_CREATE_FLAGS || init->create_flags))
+		return fail_with(EOPNOTSUPP);
+	if (has_batches && !batch_supports(init->qp_type, init->send_ops_flags))
 		return fail_with(EOPNOTSUPP);
 	if (!(init->comp_mask & IBV_QP_INIT_ATTR_PD) || !init->pd || init->pd->context != context)
 		return fail_with(EINVAL);
 	/* The extended attributes begin with the plain ones. */
-	return ibv_create_qp(init->pd, (struct ibv_qp_init_attr *)init);
+	return create_qp(init->pd, (struct ibv_qp_init_attr *)init,
+	                 has_batches ? &init->send_ops_flags : NULL);
 }
 
 EXPORT int ibv_destroy_qp(struct ibv_qp *qp)

@@ -1,6 +1,7 @@
 /* What the device and its port say about themselves. */
 #include <endian.h>
 
+#include "util/clock.h"
 #include "verbs/entry.h"
 #include "verbs/operations.h"
 
@@ -15,6 +16,7 @@ enum {
 	PHYSICAL_DISABLED = 3,
 	PHYSICAL_LINK_UP = 5,
 	ACK_DELAY = 15,
+	CLOCK_KHZ = 1000000, /* it counts nanoseconds */
 	SYSFS_GID_TYPE_ROCE_V2 = 1,
 };
 
@@ -45,7 +47,7 @@ EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr 
 		.device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
 		                    IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_PORT_ACTIVE_EVENT |
 		                    IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B |
-		                    IBV_DEVICE_MEM_MGT_EXTENSIONS,
+		                    IBV_DEVICE_MEM_MGT_EXTENSIONS | IBV_DEVICE_SRQ_RESIZE,
 		.max_qp = HW_MAX_QP,
 		.max_qp_wr = HW_MAX_WR,
 		.max_sge = HW_MAX_SGE,
@@ -74,7 +76,11 @@ int verbs_query_device_ex(struct ibv_context *context,
                           const struct ibv_query_device_ex_input *input,
                           struct ibv_device_attr_ex *attr, size_t size)
 {
-	struct ibv_device_attr_ex known = { .phys_port_cnt_ex = 1 };
+	struct ibv_device_attr_ex known = {
+		.completion_timestamp_mask = UINT64_MAX,
+		.hca_core_clock = CLOCK_KHZ,
+		.phys_port_cnt_ex = 1,
+	};
 
 	if (input && input->comp_mask)
 		return status_of(EINVAL);
@@ -82,6 +88,17 @@ int verbs_query_device_ex(struct ibv_context *context,
 		return errno;
 	known.device_cap_flags_ex = known.orig_attr.device_cap_flags;
 	copy_out(attr, size, &known, sizeof(known));
+	return 0;
+}
+
+/* The whole count is in tv_nsec, where programs written for mlx5 look for it. */
+int verbs_query_rt_values(struct ibv_context *context, struct ibv_values_ex *values)
+{
+	if (enter_query(context, VERB_QUERY_DEVICE))
+		return errno;
+	values->comp_mask &= IBV_VALUES_MASK_RAW_CLOCK;
+	if (values->comp_mask)
+		values->raw_clock = (struct timespec){ .tv_nsec = (long)clock_now_ns() };
 	return 0;
 }
 
@@ -96,7 +113,7 @@ int verbs_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_
 		.state = is_up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN,
 		.max_mtu = IBV_MTU_4096,
 		.active_mtu = IBV_MTU_4096,
-		.gid_tbl_len = (int)spec_of(context)->gid_count,
+		.gid_tbl_len = MAX_GIDS,
 		.port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,
 		.max_msg_sz = HW_MAX_MESSAGE,
 		.pkey_tbl_len = 1,
@@ -129,26 +146,29 @@ EXPORT int ibv_query_port_speed(struct ibv_context *context, uint32_t port, uint
 	return 0;
 }
 
-static int check_gid_index(struct ibv_context *context, uint32_t port, uint32_t index)
+/* As on hardware, the table has empty entries after the addresses. */
+static int check_gid_index(uint32_t port, uint32_t index)
 {
-	return status_of(port == HW_PORT && index < spec_of(context)->gid_count ? 0 : EINVAL);
+	return status_of(port == HW_PORT && index < MAX_GIDS ? 0 : EINVAL);
 }
 
 EXPORT int ibv_query_gid(struct ibv_context *context, uint8_t port, int index, union ibv_gid *gid)
 {
-	if (enter_query(context, VERB_QUERY_GID) || check_gid_index(context, port, (uint32_t)index))
+	if (enter_query(context, VERB_QUERY_GID) || check_gid_index(port, (uint32_t)index))
 		return -1;
 
 	struct hw_port_status status = port_of(context);
 
-	memcpy(gid, &status.gids[index], sizeof(*gid));
+	*gid = (union ibv_gid){ 0 };
+	if ((unsigned)index < spec_of(context)->gid_count)
+		memcpy(gid, &status.gids[index], sizeof(*gid));
 	return 0;
 }
 
 /* Private to rdma-core, whose ibv_devinfo and pyverbs import it. */
 EXPORT int ibv_query_gid_type(struct ibv_context *context, uint8_t port, unsigned index, int *type)
 {
-	if (check_gid_index(context, port, index))
+	if (check_gid_index(port, index))
 		return -1;
 	*type = SYSFS_GID_TYPE_ROCE_V2;
 	return 0;
@@ -157,8 +177,10 @@ EXPORT int ibv_query_gid_type(struct ibv_context *context, uint8_t port, unsigne
 EXPORT int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port, uint32_t index,
                              struct ibv_gid_entry *entry, uint32_t flags, size_t size)
 {
-	if (flags || size < sizeof(*entry) || check_gid_index(context, port, index))
+	if (flags || size < sizeof(*entry) || check_gid_index(port, index))
 		return status_of(EINVAL);
+	if (index >= spec_of(context)->gid_count)
+		return status_of(ENODATA);
 
 	struct ibv_gid_entry known = {
 		.gid_index = index,

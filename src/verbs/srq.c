@@ -53,6 +53,17 @@ EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_att
 	return object_created(&srq->object, error, &srq->ibv);
 }
 
+struct ibv_srq *verbs_create_srq_ex(struct ibv_context *context, struct ibv_srq_init_attr_ex *init)
+{
+	if (init->comp_mask >= IBV_SRQ_INIT_ATTR_TM ||
+	    ((init->comp_mask & IBV_SRQ_INIT_ATTR_TYPE) && init->srq_type != IBV_SRQT_BASIC))
+		return fail_with(EOPNOTSUPP);
+	if (!(init->comp_mask & IBV_SRQ_INIT_ATTR_PD) || !init->pd || init->pd->context != context)
+		return fail_with(EINVAL);
+	/* The extended attributes begin with the plain ones. */
+	return ibv_create_srq(init->pd, (struct ibv_srq_init_attr *)init);
+}
+
 EXPORT int ibv_destroy_srq(struct ibv_srq *srq)
 {
 	return object_destroy(&srq_of(srq)->object);
@@ -64,9 +75,14 @@ EXPORT int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr, int ma
 		return errno;
 	if (mask & ~(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT))
 		return status_of(EINVAL);
-	if (mask & IBV_SRQ_MAX_WR)
-		return status_of(EOPNOTSUPP);
-	return mask ? status_of(drv_srq_arm(&srq_of(srq)->drv, attr->srq_limit)) : 0;
+	if (mask == (IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT) && attr->srq_limit > attr->max_wr)
+		return status_of(EINVAL);
+
+	int error = mask & IBV_SRQ_MAX_WR ? drv_srq_resize(&srq_of(srq)->drv, &attr->max_wr) : 0;
+
+	if (!error && (mask & IBV_SRQ_LIMIT))
+		error = drv_srq_arm(&srq_of(srq)->drv, attr->srq_limit);
+	return status_of(error);
 }
 
 EXPORT int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr)

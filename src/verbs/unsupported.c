@@ -23,13 +23,7 @@
 #define RETURNS_NULL(name) REFUSE(void *, name, NULL)
 #define RETURNS_NOTHING(name) REFUSE(void, name, )
 
-/* Changing an object after its creation. For ibv_rereg_mr, -1 says that the old region is intact.
- */
-RETURNS_MINUS_ONE(ibv_rereg_mr)
-RETURNS_ERRNO(ibv_resize_cq)
-
-/* The ibv_wr_* way of posting, and enhanced connection establishment. */
-RETURNS_NULL(ibv_qp_to_qp_ex)
+/* Enhanced connection establishment. */
 RETURNS_ERRNO(ibv_query_ece)
 RETURNS_ERRNO(ibv_set_ece)
 

@@ -20,13 +20,10 @@ static void verbs_refuse_in_their_own_conventions(void **state)
 {
 	struct ibv_qp qp = { 0 };
 	struct ibv_pd pd = { 0 };
-	struct ibv_mr mr = { 0 };
 	struct ibv_ece ece = { 0 };
 
 	assert_refused(ibv_query_ece(&qp, &ece), EOPNOTSUPP);
 	assert_refused(ibv_reg_dmabuf_mr(&pd, 0, 1, 0, -1, 0), NULL);
-	assert_refused(ibv_rereg_mr(&mr, 0, &pd, NULL, 0, 0), IBV_REREG_MR_ERR_INPUT);
-	assert_refused(ibv_qp_to_qp_ex(&qp), NULL);
 }
 
 static void rsockets_fail_but_rpoll_serves_ordinary_descriptors(void **state)

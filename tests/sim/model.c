@@ -82,17 +82,21 @@ static struct region *region_create(struct host *host)
 	return region;
 }
 
-static int region_destroy(struct region *region)
+static void region_forbid(struct region *region)
 {
-	int error = region->is_registered ? drv_mr_destroy(&region->mr) : 0;
-
-	if (error)
-		return error;
 	region->is_registered = false;
 	for (unsigned i = 0; i < buffer_count; i++)
 		if (buffers[i].region == region)
 			buffer_forbid(&buffers[i], MAY_READ | MAY_WRITE);
-	return 0;
+}
+
+static int region_destroy(struct region *region)
+{
+	int error = region->is_registered ? drv_mr_destroy(&region->mr) : 0;
+
+	if (!error)
+		region_forbid(region);
+	return error;
 }
 
 struct region *region_of(const struct host *host, bool is_fleeting)
@@ -109,6 +113,45 @@ int region_replace(struct host *host)
 	if (!error)
 		*region = region_create(host);
 	return error;
+}
+
+/* Returns 0, EBUSY, or EIO from a dead device. */
+static int reregister(struct region *region, uint64_t shift, uint32_t length)
+{
+	struct host *host = region->host;
+	uint8_t *start = memory[host->index];
+	int error = !region->is_registered
+	                    ? EIO
+	                    : drv_mr_modify(&host->pd, &region->mr, start, length,
+	                                    (uintptr_t)start + shift, region->mr.extent.access);
+
+	note("host %u: re-registers a region, with errno %u", host->index, error);
+	if (error != EBUSY)
+		host_accepts(host, error, "re-register memory");
+	return error;
+}
+
+int region_move(struct host *host)
+{
+	struct region **slot = &arenas[host->index].regions[true];
+	struct region *old = *slot;
+	uint64_t shift = old->shift + ARENA_BYTES;
+	int error = reregister(old, shift, ARENA_BYTES);
+
+	if (error)
+		return error == EBUSY ? EBUSY : 0;
+	*slot = &regions[region_count++];
+	**slot = *old;
+	(*slot)->shift = shift;
+	region_forbid(old);
+	return 0;
+}
+
+void region_extend(struct host *host)
+{
+	struct region *region = region_of(host, one_in(2));
+
+	reregister(region, region->shift, ARENA_BYTES - below(GRAIN));
 }
 
 void model_create(void)

@@ -41,6 +41,10 @@ void model_destroy(void);
 struct region *region_of(const struct host *host, bool is_fleeting);
 /* Returns 0, or EBUSY if a window is bound to the fleeting region. */
 int region_replace(struct host *host);
+/* The same by re-registration, to addresses that none of its old buffers had. */
+int region_move(struct host *host);
+/* Re-registers either region with another length, which no WR may notice. */
+void region_extend(struct host *host);
 
 /* Whether to stop the workload, so that there is memory left to finish what it began. */
 bool model_is_nearly_full(void);

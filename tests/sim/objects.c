@@ -7,7 +7,6 @@
 #include "oracle.h"
 
 enum {
-	LARGE_CQ = 256,          /* holds all that can be outstanding on a host */
 	PSNS_PER_LIFE = 1 << 16, /* so that an old life's packets fit no new one */
 };
 
@@ -80,7 +79,7 @@ static struct cq *choose_cq(struct host *host)
 /* Returns NULL if the device is dead. */
 static struct drv_srq *srq_of(struct host *host)
 {
-	struct ibv_srq_attr attr = { .max_wr = SRQ_DEPTH, .max_sge = MAX_SGES };
+	struct ibv_srq_attr attr = { .max_wr = SRQ_DEPTH, .max_sge = 2 * MAX_SGES };
 	struct srq **slot = &objects.srqs[host->index];
 
 	if (*slot)

@@ -9,7 +9,9 @@
 enum {
 	MAX_PAIRS = 3,
 	CQS_PER_HOST = 2,
-	SRQ_DEPTH = 8, /* more than a host's QPs can hold on to */
+	SRQ_DEPTH = 8,      /* more than a host's QPs can hold on to */
+	MAX_SRQ_DEPTH = 64, /* once resized */
+	LARGE_CQ = 256,     /* holds all that can be outstanding on a host */
 	MAX_SGES = 3,
 	MAX_INLINE = 64,
 	QKEY = 0x1234,

@@ -274,6 +274,7 @@ static void post_chain(struct end *end, struct request *requests, unsigned count
 {
 	struct ibv_send_wr *bad = &requests->wr;
 	bool was_dead = end->host->is_dead && !world.is_strict;
+	bool is_batch = one_in(3);
 
 	for (unsigned i = 0; i < count; i++) {
 		const struct work *work = requests[i].work;
@@ -284,6 +285,7 @@ static void post_chain(struct end *end, struct request *requests, unsigned count
 	}
 
 	int error = is_type_1_bind(requests) ? drv_qp_bind_type_1(&end->drv, &requests->wr)
+	            : is_batch               ? drv_qp_post_batch(&end->drv, &requests->wr)
 	                                     : drv_qp_post_send(&end->drv, &requests->wr, &bad);
 	unsigned accepted =
 		error ? (unsigned)(container_of(bad, struct request, wr) - requests) : count;
@@ -293,7 +295,8 @@ static void post_chain(struct end *end, struct request *requests, unsigned count
 		oracle_on_posted(&end->sends, requests[i].work);
 	for (unsigned i = accepted; i < count; i++)
 		oracle_on_refused(requests[i].work);
-	if (error != ENOMEM || end->sends.count < end->drv.cap.max_send_wr)
+	if (error != ENOMEM ||
+	    end->sends.count + (is_batch ? count : 1) <= end->drv.cap.max_send_wr)
 		host_accepts(end->host, error, "post a send");
 }
 
@@ -333,7 +336,7 @@ void post_signaled_send(struct end *end)
 static bool has_room_for_receive(const struct end *end)
 {
 	if (end->drv.srq)
-		return outstanding_in(&end->drv.srq->ledger->receives) < SRQ_DEPTH;
+		return outstanding_in(&end->drv.srq->ledger->receives) < end->drv.srq->depth;
 	return end->receives.count < end->drv.cap.max_recv_wr;
 }
 

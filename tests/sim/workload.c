@@ -76,6 +76,41 @@ static void arm_srq(struct end *end)
 		host_accepts(end->host, drv_srq_arm(end->drv.srq, below(SRQ_DEPTH)), "arm an SRQ");
 }
 
+/* A small CQ stays one that may overflow. Only such a one can be too full to shrink. */
+static void resize_cq(struct end *end)
+{
+	struct cq *cq = cq_of(end);
+	uint32_t size =
+		cq->is_small ? 1 + below(one_in(4) ? LARGE_CQ : 8) : (uint32_t)LARGE_CQ << below(3);
+	int error = drv_cq_resize(&cq->drv, size);
+
+	note("host %u: resizes CQ %u to %u, with errno %u", cq->host->index, cq->drv.id, size,
+	     error);
+	if (error == EINVAL)
+		require(cq->is_small, "CQ %u has more completions than there are WRs", cq->drv.id);
+	else if (error == EOVERFLOW)
+		require(cq->is_small || cq->host->may_break_cqs, "CQ %u has overrun", cq->drv.id);
+	else if (host_accepts(cq->host, error, "resize a CQ"))
+		require(cq->drv.capacity >= size, "CQ %u is smaller than was asked", cq->drv.id);
+}
+
+static void resize_srq(struct end *end)
+{
+	struct drv_srq *srq = end->drv.srq;
+
+	if (!srq)
+		return;
+
+	uint32_t depth = SRQ_DEPTH + below(MAX_SRQ_DEPTH - SRQ_DEPTH);
+	bool is_too_full = outstanding_in(&srq->ledger->receives) > depth;
+	int error = drv_srq_resize(srq, &depth);
+
+	note("host %u: resizes its SRQ to %u, with errno %u", end->host->index, depth, error);
+	require(error || !is_too_full, "an SRQ shrinks below what it holds");
+	if (error != EINVAL || !is_too_full)
+		host_accepts(end->host, error, "resize an SRQ");
+}
+
 static void move_to_error(struct end *end)
 {
 	end_move(end, IBV_QPS_ERR);
@@ -135,7 +170,7 @@ static void deregister(struct host *host)
 		    (pair->hosts[0] == host || pair->hosts[1] == host))
 			pair->excuses = ANY_EXCUSE;
 
-	int error = region_replace(host);
+	int error = one_in(2) ? region_replace(host) : region_move(host);
 
 	require(!error || (error == EBUSY && has_window), "host %u cannot deregister", host->index);
 }
@@ -165,6 +200,8 @@ static const struct action {
 	{ .on_end = drain, .weight = 30, .is_optional = true },
 	{ .on_end = fall_asleep, .weight = 20, .is_optional = true },
 	{ .on_end = arm_srq, .weight = 2, .is_optional = true },
+	{ .on_end = resize_cq, .weight = 4, .is_optional = true },
+	{ .on_end = resize_srq, .weight = 4, .is_optional = true },
 	{ .on_end = send_bad, .weight = 4, .is_optional = true },
 	{ .on_end = receive_short, .weight = 2, .is_optional = true },
 	{ .on_end = move_to_error, .weight = 2, .is_optional = true },
@@ -174,6 +211,7 @@ static const struct action {
 	{ .on_end = resume_sending, .weight = 10 },
 	{ .on_host = mend, .weight = 10 },
 	{ .on_host = deregister, .weight = 3, .is_optional = true },
+	{ .on_host = region_extend, .weight = 3, .is_optional = true },
 	{ .on_host = run_all, .weight = 60 },
 	{ .on_host = host_run, .weight = 30 },
 	{ .on_host = starve_all, .weight = 20, .is_optional = true },

@@ -1,0 +1,18 @@
+/* Polling an extended CQ: ibv_start_poll() and ibv_next_poll() step through it, a WC at a time. */
+#pragma once
+
+#include <infiniband/verbs.h>
+#include <stdbool.h>
+
+#define CURSOR_TIME_FIELDS \
+	(IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK)
+
+struct cursor {
+	bool is_shared; /* between threads */
+	/* Guards the rest, from the start of a poll to its end. The driver never waits for it. */
+	pthread_mutex_t lock;
+	struct ibv_wc wc;
+	uint64_t time_ns;
+};
+
+void cursor_init(struct ibv_cq_ex *cq, bool is_single_threaded);
