@@ -139,6 +139,7 @@ int drv_check_address(const struct drv_device *device, const struct ibv_ah_attr 
 {
 	static atomic_flag hinted = ATOMIC_FLAG_INIT;
 	const struct device_spec *spec = device->spec;
+	const struct gid *dgid = (const struct gid *)&attr->grh.dgid;
 
 	if (!attr->is_global) {
 		if (!atomic_flag_test_and_set(&hinted))
@@ -150,8 +151,8 @@ int drv_check_address(const struct drv_device *device, const struct ibv_ah_attr 
 	}
 	if (attr->port_num != HW_PORT || attr->grh.sgid_index >= spec->gid_count)
 		return EINVAL;
-	if (gid_is_ipv4(&spec->gids[attr->grh.sgid_index]) !=
-	    gid_is_ipv4((const struct gid *)&attr->grh.dgid))
+	if (!gid_is_multicast(dgid) &&
+	    gid_is_ipv4(&spec->gids[attr->grh.sgid_index]) != gid_is_ipv4(dgid))
 		return EINVAL;
 	return 0;
 }

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "driver/multicast.h"
 #include "driver/qp_error.h"
 #include "driver/srq.h"
 #include "util/lock.h"
@@ -172,6 +173,7 @@ void drv_qp_destroy(struct drv_qp *qp)
 	struct drv_device *device = qp->device;
 
 	qp->is_being_destroyed = true;
+	drv_qp_detach_all(qp);
 	/* While poll can still find the QP, so that each of its CQEs frees the SRQ slot it names.
 	 */
 	(void)drv_qp_modify(qp, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_RESET }, IBV_QP_STATE);

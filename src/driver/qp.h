@@ -43,7 +43,8 @@ struct drv_qp {
 	struct ibv_qp_attr attr;     /* as the device last told it, for when it no longer can */
 	bool in_error;               /* both queues are flushing */
 	bool is_being_destroyed;
-	atomic_uint epoch; /* changes when the QP recovers, which outdates its errors */
+	atomic_uint epoch;        /* changes when the QP recovers, which outdates its errors */
+	struct drv_group *groups; /* multicast */
 
 	struct drv_work error_work;
 	atomic_uint failed_epoch; /* the error work has something to do if it is the current one */

@@ -168,6 +168,7 @@ static int take_slot(struct fabric_member *member, const struct gid *gids, unsig
 	slot->identity = 0;
 	slot->tenants = slot->tenants % (UINT32_MAX / FABRIC_SLOTS) + 1;
 	slot->pid = getpid();
+	slot->multicast_classes = 0;
 	slot->gid_count = gid_count;
 	memcpy(slot->gids, gids, gid_count * sizeof(*gids));
 	slot->asleep = slot->lease = 0;

@@ -16,7 +16,7 @@
 #include "util/presence.h"
 
 /* Covers the table, the rings and the greetings. Change it when any of their layouts changes. */
-#define FABRIC_LAYOUT 2U
+#define FABRIC_LAYOUT 3U
 
 enum {
 	FABRIC_SLOTS = 4096,
@@ -36,6 +36,7 @@ struct fabric_slot {
 	uint32_t tenants;
 	atomic_int pid; /* only a hint that the slot is taken: it may be of another namespace */
 	uint32_t gid_count;
+	_Atomic uint64_t multicast_classes; /* see link/link.h */
 	struct gid gids[MAX_GIDS];
 	/* Who is not to hear of the end of that tenant, which may be an earlier one. */
 	struct silence silence;

@@ -38,6 +38,8 @@
 	VERB(MODIFY_QP, "ibv_modify_qp")                             \
 	VERB(QUERY_QP, "ibv_query_qp")                               \
 	VERB(DESTROY_QP, "ibv_destroy_qp")                           \
+	VERB(ATTACH_MCAST, "ibv_attach_mcast")                       \
+	VERB(DETACH_MCAST, "ibv_detach_mcast")                       \
 	VERB(CREATE_AH, "ibv_create_ah")                             \
 	VERB(DESTROY_AH, "ibv_destroy_ah")                           \
 	VERB(POST_SEND, "ibv_post_send")                             \
@@ -59,6 +61,8 @@
 	VERB(RDMA_REJECT, "rdma_reject")                             \
 	VERB(RDMA_ESTABLISH, "rdma_establish")                       \
 	VERB(RDMA_DISCONNECT, "rdma_disconnect")                     \
+	VERB(RDMA_JOIN_MULTICAST, "rdma_join_multicast")             \
+	VERB(RDMA_LEAVE_MULTICAST, "rdma_leave_multicast")           \
 	VERB(RDMA_INIT_QP_ATTR, "rdma_init_qp_attr")                 \
 	VERB(RDMA_CREATE_QP, "rdma_create_qp")                       \
 	VERB(RDMA_GET_REQUEST, "rdma_get_request")

@@ -30,6 +30,8 @@ enum hw_opcode {
 	HW_CREATE_QP,
 	HW_MODIFY_QP,
 	HW_QUERY_QP,
+	HW_ATTACH_QP, /* to a multicast group that it is not in */
+	HW_DETACH_QP, /* it must have left them all before it is destroyed */
 	HW_DESTROY_QP,
 	/* These serve the GSI QP's user, and fail with ENOENT while there is none. */
 	HW_SET_LISTENER,
@@ -141,6 +143,7 @@ struct hw_command {
 		struct hw_create_qp create_qp;
 		struct hw_modify_qp modify_qp;
 		uint32_t srq_limit;
+		struct gid group;
 		struct hw_ring srq_ring; /* a larger one, to which the device moves the WQEs */
 		struct hw_port_status *port_status;
 		struct hw_listener listener;

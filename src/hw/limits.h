@@ -9,7 +9,8 @@ enum {
 	HW_MAX_MW = 1 << 20,
 	HW_MAX_PD = 1 << 20,
 	HW_MAX_AH = 1 << 20,
-	HW_MAX_WR = 1 << 15, /* on one queue */
+	HW_MAX_ATTACHMENTS = 1 << 13, /* of QPs to multicast groups */
+	HW_MAX_WR = 1 << 15,          /* on one queue */
 	HW_MAX_CQE = 1 << 22,
 	HW_MAX_SGE = 15,
 	HW_MAX_INLINE = 256,

@@ -61,6 +61,11 @@ struct link_ops {
 	int (*lease_qpns)(struct link *link, uint32_t *first_qpn);
 	/* Returns NULL if nobody has that QP number at that address. */
 	struct link_path *(*resolve)(struct link *link, const struct gid *gid, uint32_t qpn);
+	/* Multicast groups are hashed into 64 classes. We are to hear those whose bit is set. */
+	void (*subscribe)(struct link *link, uint64_t classes);
+	/* Goes over those who hear any of `classes`, ourselves too. `cursor` starts at 0. Ends in
+	 * NULL. */
+	struct link_path *(*next_subscriber)(struct link *link, uint64_t classes, uint32_t *cursor);
 	/* False once nothing more can come from there. May make a system call. */
 	bool (*is_alive)(struct link *link, struct link_path *path);
 	/* Finds room for the payload. The caller fills it in and commits, or just walks away. */

@@ -36,6 +36,28 @@ static struct link_path *resolve(struct link *link, const struct gid *gid, uint3
 	return NULL;
 }
 
+static void subscribe(struct link *link, uint64_t classes)
+{
+	shm_link_of(link)->member.slot->multicast_classes = classes;
+}
+
+static struct link_path *next_subscriber(struct link *link, uint64_t classes, uint32_t *cursor)
+{
+	struct shm_link *shm = shm_link_of(link);
+	const struct fabric_table *table = shm->member.table;
+
+	while (*cursor < min_u32(table->filled_slots, FABRIC_SLOTS)) {
+		const struct fabric_slot *slot = &table->slots[(*cursor)++];
+		uint32_t identity = slot->identity;
+		struct shm_peer *peer =
+			slot->multicast_classes & classes ? shm_peer_meet(shm, identity) : NULL;
+
+		if (peer && !peer->gone && peer->identity == identity)
+			return &peer->path;
+	}
+	return NULL;
+}
+
 static bool is_alive(struct link *link, struct link_path *path)
 {
 	return shm_peer_is_alive(shm_link_of(link), shm_peer_of(path));
@@ -105,6 +127,8 @@ static const struct link_ops shm_ops = {
 	.now_ns = now_ns,
 	.lease_qpns = lease_qpns,
 	.resolve = resolve,
+	.subscribe = subscribe,
+	.next_subscriber = next_subscriber,
 	.is_alive = is_alive,
 	.reserve = shm_reserve,
 	.commit = shm_commit,

@@ -29,6 +29,7 @@ struct sim_node {
 	struct sim_net *net;
 	unsigned index;
 	struct gid gid;
+	uint64_t multicast_classes;
 	bool unplugged;
 	bool has_left;
 	struct silence silence;
@@ -82,6 +83,25 @@ static struct link_path *resolve(struct link *link, const struct gid *gid, uint3
 	struct sim_path *path = path_to_owner(link, qpn);
 
 	return path && !path->to->unplugged && gid_equal(&path->to->gid, gid) ? &path->path : NULL;
+}
+
+static void subscribe(struct link *link, uint64_t classes)
+{
+	node_of(link)->multicast_classes = classes;
+}
+
+static struct link_path *next_subscriber(struct link *link, uint64_t classes, uint32_t *cursor)
+{
+	struct sim_node *node = node_of(link);
+
+	while (*cursor < node->net->node_count) {
+		struct sim_path *path = &node->paths[*cursor];
+
+		path->to = node->net->nodes[(*cursor)++];
+		if (path->to->multicast_classes & classes)
+			return &path->path;
+	}
+	return NULL;
 }
 
 static bool is_alive(struct link *link, struct link_path *path)
@@ -212,6 +232,8 @@ static const struct link_ops sim_ops = {
 	.now_ns = now_ns,
 	.lease_qpns = lease_qpns,
 	.resolve = resolve,
+	.subscribe = subscribe,
+	.next_subscriber = next_subscriber,
 	.is_alive = is_alive,
 	.reserve = reserve,
 	.commit = commit,

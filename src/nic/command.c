@@ -13,6 +13,10 @@ static int execute_on_qp(struct nic *nic, struct hw_command *command)
 		return ENOENT;
 	if (command->opcode == HW_MODIFY_QP)
 		return nic_qp_modify(qp, &command->modify_qp, command->qp_status);
+	if (command->opcode == HW_ATTACH_QP)
+		return nic_multicast_attach(qp, &command->group);
+	if (command->opcode == HW_DETACH_QP)
+		return nic_multicast_detach(qp, &command->group);
 	if (command->opcode == HW_QUERY_QP)
 		nic_qp_query(qp, command->qp_status);
 	else
@@ -71,6 +75,8 @@ int nic_execute(struct nic *nic, struct hw_command *command)
 		return nic_qp_create(nic, &command->create_qp, &command->id);
 	case HW_MODIFY_QP:
 	case HW_QUERY_QP:
+	case HW_ATTACH_QP:
+	case HW_DETACH_QP:
 	case HW_DESTROY_QP:
 		return execute_on_qp(nic, command);
 	case HW_SET_LISTENER:

@@ -52,6 +52,8 @@ struct link_path *nic_datagram_address(const struct nic_qp *qp, const struct hw_
 		packet->source_qpn = GSI_QPN;
 	if (unlikely(wqe->remote_qpn == GSI_QPN))
 		return steer(qp, av, data, wqe->header.length);
+	if (unlikely(wqe->remote_qpn == MULTICAST_QPN))
+		return NULL;
 	return link->ops->resolve(link, &av->dgid, wqe->remote_qpn);
 }
 
@@ -99,7 +101,7 @@ void nic_datagram_write_header(const struct nic_qp *qp, const struct hw_send_wqe
 	uint32_t length = UDP_BYTES + BTH_BYTES + DETH_BYTES + align_up(wqe->header.length, 4) +
 	                  (wqe->type == HW_WQE_UD_SEND_IMM ? IMMEDIATE_BYTES : 0) + ICRC_BYTES;
 
-	if (gid_is_ipv4(sgid))
+	if (gid_is_ipv4(sgid) && gid_is_ipv4(&av->dgid))
 		write_ipv4(sgid, av, length, header);
 	else
 		write_ipv6(sgid, av, length, header);

@@ -7,6 +7,7 @@
 #include "nic/eq.h"
 #include "nic/gsi.h"
 #include "nic/keys.h"
+#include "nic/multicast.h"
 #include "nic/port.h"
 #include "util/id_table.h"
 #include "util/settings.h"
@@ -56,6 +57,7 @@ struct nic {
 	uint64_t random;
 	struct nic_eq eqs[HW_EQ_COUNT];
 	struct nic_keys keys;
+	struct nic_groups groups;
 	struct id_pool qpns; /* without their subtype bits */
 	struct id_pool cq_ids;
 	struct id_pool srq_ids;

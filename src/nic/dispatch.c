@@ -87,6 +87,8 @@ void nic_deliver(struct link_sink *sink, struct link_path *from, const struct pa
 		nic_port_receive(qp, from, packet, payload);
 	else if (qp)
 		hand_over(qp, packet, payload);
+	else if (packet_is_multicast(packet))
+		nic_multicast_deliver(nic, from, packet, payload);
 }
 
 static void take_turn(struct list *queue)

@@ -255,6 +255,20 @@ static struct link_path *address_datagram(const struct nic_qp *qp, const struct 
 	return nic_datagram_address(qp, wqe, extension_of(qp), &data, packet);
 }
 
+/* Apart, so that other packets do not pay for its buffer. */
+__attribute__((noinline)) static enum hw_error
+send_to_group(struct nic_qp *qp, const struct hw_send_wqe *wqe, const struct packet *packet)
+{
+	uint8_t payload[HW_GRH_BYTES + HW_MTU];
+	enum hw_error error =
+		fill(qp, wqe, (struct link_buffer){ .data = payload, .copy = dma_memcpy },
+	             wqe->header.length);
+
+	if (!error)
+		nic_multicast_send(qp, packet, payload);
+	return error;
+}
+
 static enum step send_packet(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 {
 	enum hw_error error = qp->requester.next_offset == 0 ? check(qp, wqe) : HW_OK;
@@ -273,10 +287,13 @@ static enum step send_packet(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 		return STEP_WAIT;
 	if (room == LINK_READY) {
 		error = fill(qp, wqe, payload, covered);
-		if (unlikely(error))
-			return fail(qp, error);
-		nic_commit(qp, path, &packet, payload.data);
+		if (likely(!error))
+			nic_commit(qp, path, &packet, payload.data);
+	} else if (packet_is_multicast(&packet)) {
+		error = send_to_group(qp, wqe, &packet);
 	}
+	if (unlikely(error))
+		return fail(qp, error);
 	advance(qp, wqe, covered);
 	return STEP_SENT;
 }

@@ -176,6 +176,32 @@ static int find_way(struct rcm_id *id)
 	return 0;
 }
 
+/* Every device reaches a group. With no route to it, an id that has no device takes the loopback's.
+ */
+static int find_way_to_group(struct rcm_id *id)
+{
+	struct cm_path *path = &id->path;
+	struct gid loopback = ip_loopback_like(&path->remote.address);
+	struct rcm_device *device;
+	struct location local;
+
+	path->remote.gid = path->remote.address;
+	if (id->device)
+		return id->device->is_gone ? ENODEV : 0;
+
+	int error = process_faults_start();
+
+	if (!error && locate_source_for(&path->remote.address, &local))
+		error = locate(&loopback, &local);
+	if (!error)
+		error = rcm_device_open(local.spec, &device);
+	if (error)
+		return error;
+	path->local.address = path->local.gid = local.gid;
+	rcm_id_attach(id, device);
+	return 0;
+}
+
 static int resolve_address(struct rcm_id *id, const struct sockaddr *source,
                            const struct sockaddr *destination)
 {
@@ -195,7 +221,7 @@ static int resolve_address(struct rcm_id *id, const struct sockaddr *source,
 	id->path.remote.address = !ip_is_wildcard(&remote.address) ? remote.address
 	                          : id->device                     ? id->path.local.address
 	                                       : ip_loopback_like(&remote.address);
-	error = find_way(id);
+	error = gid_is_multicast(&id->path.remote.address) ? find_way_to_group(id) : find_way(id);
 	if (!error) {
 		id->state = ID_ADDRESS_RESOLVED;
 		rcm_id_show_addresses(id);

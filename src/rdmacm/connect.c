@@ -180,6 +180,8 @@ void rcm_on_event_read(struct rcm_id *id, struct rdma_cm_event *event, bool is_r
 			event->status ? RDMA_CM_EVENT_CONNECT_ERROR : RDMA_CM_EVENT_ESTABLISHED;
 	} else if (is_reply) {
 		event->event = RDMA_CM_EVENT_CONNECT_RESPONSE;
+	} else if (event->event == RDMA_CM_EVENT_MULTICAST_JOIN) {
+		rcm_on_join_read(id, event);
 	}
 	if (event->event == RDMA_CM_EVENT_REJECTED || event->event == RDMA_CM_EVENT_CONNECT_ERROR)
 		(void)rcm_id_fail_qp(id);

@@ -65,6 +65,7 @@ struct rcm_id *rcm_id_new(enum rdma_port_space port_space, void *context)
 	list_init(&id->held_events);
 	list_init(&id->queued_events);
 	list_init(&id->late);
+	list_init(&id->memberships);
 	list_init(&id->link);
 	return id;
 }
@@ -107,6 +108,7 @@ void rcm_id_free(struct rcm_id *id)
 	if (id->device)
 		id->device->references--;
 	census_remove(&id->census);
+	rcm_id_forget_groups(id);
 	rdma_freeaddrinfo(id->addrinfo);
 	free(id->endpoint_qp);
 	free(id);

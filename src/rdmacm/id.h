@@ -37,6 +37,7 @@ struct rcm_id {
 	struct ibv_sa_path_rec path_record;
 	struct cm_listener *listeners[MAX_DEVICES];
 	struct cm_connection *connection;
+	struct list memberships; /* of multicast groups */
 
 	bool reuses_address;
 	bool is_ipv6_only;
@@ -96,6 +97,11 @@ void rcm_on_event(struct cm_connection *connection, enum cm_event event,
                   const struct cm_message *message);
 /* What the program's reading of an event sets off, as in librdmacm. It may change the event. */
 void rcm_on_event_read(struct rcm_id *id, struct rdma_cm_event *event, bool is_reply);
+
+/* multicast.c. Reading a join's event attaches the id's QP, and may turn the event into an error.
+ */
+void rcm_on_join_read(struct rcm_id *id, struct rdma_cm_event *event);
+void rcm_id_forget_groups(struct rcm_id *id);
 
 /* qp.c: both do nothing for an id with no QP, and return an errno. */
 int rcm_id_start_qp(struct rcm_id *id, const struct cm_offer *ours);

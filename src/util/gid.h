@@ -25,6 +25,14 @@ static inline bool gid_is_ipv4(const struct gid *gid)
 	return memcmp(gid->raw, prefix, sizeof(prefix)) == 0;
 }
 
+/* Where a datagram for a group goes. */
+#define MULTICAST_QPN 0xffffffU
+
+static inline bool gid_is_multicast(const struct gid *gid)
+{
+	return gid->raw[0] == 0xff || (gid->raw[12] >> 4 == 0xe && gid_is_ipv4(gid));
+}
+
 /* What the address becomes under a gid-change fault: 127.0.0.1 turns into 127.64.0.1. */
 static inline struct gid gid_changed(struct gid gid)
 {

@@ -61,7 +61,7 @@ static bool is_destroy(enum fault_verb verb)
 {
 	return verb == VERB_DEALLOC_PD || verb == VERB_DEREG_MR || verb == VERB_DEALLOC_MW ||
 	       verb == VERB_DESTROY_CQ || verb == VERB_DESTROY_SRQ || verb == VERB_DESTROY_QP ||
-	       verb == VERB_DESTROY_AH || verb == VERB_DEALLOC_TD;
+	       verb == VERB_DESTROY_AH || verb == VERB_DEALLOC_TD || verb == VERB_DETACH_MCAST;
 }
 
 /* The kernel has cut the context loose. libibverbs can be told to take that for a destroy. */

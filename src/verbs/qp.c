@@ -1,4 +1,5 @@
 /* Queue pairs. */
+#include "driver/multicast.h"
 #include "driver/points.h"
 #include "verbs/entry.h"
 #include "verbs/operations.h"
@@ -131,9 +132,31 @@ EXPORT int ibv_destroy_qp(struct ibv_qp *qp)
 
 	int error = enter_on_qp(qp, VERB_DESTROY_QP, NULL);
 
+	/* As ibv_create_qp(3) says. Closing the context does not ask. */
+	if (!error && drv_qp_is_attached(&qp_of(qp)->drv))
+		return status_of(
+			REFUSAL(EBUSY, "QP %u is still attached to a multicast group", qp->qp_num));
 	if (error)
 		census_spare(&qp_of(qp)->object.census);
 	return error ? error : object_destroy_entered(&qp_of(qp)->object);
+}
+
+/* The GID alone names a group, on either link layer. */
+EXPORT int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
+{
+	int error = enter_on_qp(qp, VERB_ATTACH_MCAST, NULL);
+
+	return status_of(error ? error : drv_qp_attach(&qp_of(qp)->drv, (const struct gid *)gid));
+}
+
+EXPORT int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
+{
+	if (context_of(qp->context)->inherited)
+		return 0;
+
+	int error = enter_on_qp(qp, VERB_DETACH_MCAST, NULL);
+
+	return status_of(error ? error : drv_qp_detach(&qp_of(qp)->drv, (const struct gid *)gid));
 }
 
 /* Programs read this field, and may modify and query from several threads. */

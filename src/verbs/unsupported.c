@@ -27,9 +27,7 @@
 RETURNS_ERRNO(ibv_query_ece)
 RETURNS_ERRNO(ibv_set_ece)
 
-/* Multicast, and Ethernet addresses. */
-RETURNS_ERRNO(ibv_attach_mcast)
-RETURNS_ERRNO(ibv_detach_mcast)
+/* Ethernet addresses. */
 RETURNS_ERRNO(ibv_resolve_eth_l2_from_gid)
 
 /* Objects shared between processes. */
@@ -60,11 +58,6 @@ RETURNS_ERRNO(ibv_read_comp_cntr)
 RETURNS_ERRNO(ibv_read_err_comp_cntr)
 RETURNS_ERRNO(ibv_set_comp_cntr)
 RETURNS_ERRNO(ibv_set_err_comp_cntr)
-
-/* Multicast through the connection manager. */
-RETURNS_MINUS_ONE(rdma_join_multicast)
-RETURNS_MINUS_ONE(rdma_join_multicast_ex)
-RETURNS_MINUS_ONE(rdma_leave_multicast)
 
 /* rsockets. rpoll and rselect stay the real ones, which serve ordinary descriptors too. */
 RETURNS_MINUS_ONE(raccept)

@@ -1,0 +1,35 @@
+/*
+ * UD multicast. The link knows only which classes of group a device hears, like an Ethernet
+ * adapter's hash filter. A sender makes one copy for each such device, which has the exact list.
+ */
+#pragma once
+
+#include "link/link.h"
+
+enum {
+	NIC_GROUP_CLASSES = 64
+};
+
+struct nic;
+struct nic_qp;
+
+/* All zeroes is empty. */
+struct nic_groups {
+	struct nic_attachment *classes[NIC_GROUP_CLASSES];
+	uint32_t count;
+};
+
+/* These two return 0 or an errno. */
+int nic_multicast_attach(struct nic_qp *qp, const struct gid *group);
+int nic_multicast_detach(struct nic_qp *qp, const struct gid *group);
+void nic_multicast_destroy(struct nic_groups *groups);
+
+static inline bool packet_is_multicast(const struct packet *packet)
+{
+	return packet->dest_qpn == MULTICAST_QPN && packet->transport == PACKET_UD;
+}
+
+/* For both, the group is the destination in the network header that starts the payload. */
+void nic_multicast_send(struct nic_qp *qp, const struct packet *packet, const uint8_t *payload);
+void nic_multicast_deliver(struct nic *nic, struct link_path *from, const struct packet *packet,
+                           const void *payload);

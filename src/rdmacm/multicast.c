@@ -1,0 +1,163 @@
+/* Joining multicast groups. As on RoCE, the address is the group's GID, and no manager is asked. */
+#include <stdlib.h>
+
+#include "rdmacm/event.h"
+#include "rdmacm/locate.h"
+
+enum {
+	MULTICAST_LID = 0xc000
+};
+
+struct membership {
+	struct list link;
+	union ibv_gid group;
+	bool only_sends;
+};
+
+static struct membership *find(struct rcm_id *id, const void *group)
+{
+	list_for_each(node, &id->memberships) {
+		struct membership *membership = container_of(node, struct membership, link);
+
+		if (memcmp(&membership->group, group, sizeof(membership->group)) == 0)
+			return membership;
+	}
+	return NULL;
+}
+
+static int announce(struct rcm_id *id, const union ibv_gid *group, void *context)
+{
+	struct rcm_event *event = rcm_event_new(id, RDMA_CM_EVENT_MULTICAST_JOIN, 0);
+
+	if (!event)
+		return ENOMEM;
+
+	struct rdma_ud_param *ud = &event->rdma.param.ud;
+
+	*ud = (struct rdma_ud_param){ .private_data = context,
+		                      .qp_num = MULTICAST_QPN,
+		                      .qkey = RDMA_UDP_QKEY };
+	rcm_id_address_peer(id, &ud->ah_attr);
+	ud->ah_attr.grh.dgid = *group;
+	ud->ah_attr.grh.traffic_class = id->type_of_service;
+	ud->ah_attr.dlid = MULTICAST_LID;
+	rcm_event_raise(event);
+	return 0;
+}
+
+static int join(struct rcm_id *id, const struct sockaddr *address, bool only_sends, void *context)
+{
+	struct ip_address ip;
+	int error = address ? ip_address_read(&ip, address) : EINVAL;
+
+	if (error)
+		return error;
+	if (!gid_is_multicast(&ip.address) || !id->device || !id_is_datagram(id) ||
+	    (id->state != ID_BOUND && id->state != ID_ADDRESS_RESOLVED))
+		return EINVAL;
+	if (find(id, &ip.address))
+		return EADDRINUSE;
+
+	struct membership *membership = calloc(1, sizeof(*membership));
+
+	if (!membership)
+		return ENOMEM;
+	memcpy(&membership->group, &ip.address, sizeof(membership->group));
+	membership->only_sends = only_sends;
+	error = announce(id, &membership->group, context);
+	if (error) {
+		free(membership);
+		return error;
+	}
+	list_init(&membership->link);
+	list_append(&id->memberships, &membership->link);
+	return 0;
+}
+
+static int enter_and_join(struct rcm_id *id, const struct sockaddr *address, bool only_sends,
+                          void *context)
+{
+	int error = rcm_id_enter(id, VERB_RDMA_JOIN_MULTICAST);
+
+	return error ? result_of(error)
+	             : rcm_id_complete(id, join(id, address, only_sends, context));
+}
+
+EXPORT int rdma_join_multicast(struct rdma_cm_id *id, struct sockaddr *address, void *context)
+{
+	return enter_and_join(id_of(id), address, false, context);
+}
+
+EXPORT int rdma_join_multicast_ex(struct rdma_cm_id *id, struct rdma_cm_join_mc_attr_ex *attr,
+                                  void *context)
+{
+	if (attr->comp_mask >= RDMA_CM_JOIN_MC_ATTR_RESERVED)
+		return result_of(EOPNOTSUPP);
+	if (attr->comp_mask != (RDMA_CM_JOIN_MC_ATTR_ADDRESS | RDMA_CM_JOIN_MC_ATTR_JOIN_FLAGS) ||
+	    attr->join_flags >= RDMA_MC_JOIN_FLAG_RESERVED)
+		return result_of(EINVAL);
+	return enter_and_join(id_of(id), attr->addr,
+	                      attr->join_flags == RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER, context);
+}
+
+void rcm_on_join_read(struct rcm_id *id, struct rdma_cm_event *event)
+{
+	const struct membership *membership = find(id, &event->param.ud.ah_attr.grh.dgid);
+
+	if (!membership)
+		event->status = -ECANCELED;
+	else if (id->rdma.qp && !membership->only_sends)
+		event->status = -ibv_attach_mcast(id->rdma.qp, &membership->group, MULTICAST_LID);
+	if (event->status)
+		event->event = RDMA_CM_EVENT_MULTICAST_ERROR;
+}
+
+/* The program may free the join's context once it has left. */
+static void withdraw_unread_join(struct rcm_id *id, const struct membership *membership)
+{
+	rcm_hold_events(id);
+	list_for_each_safe(node, &id->held_events) {
+		struct rcm_event *event = container_of(node, struct rcm_event, of_owner);
+
+		if (event->rdma.event == RDMA_CM_EVENT_MULTICAST_JOIN &&
+		    find(id, &event->rdma.param.ud.ah_attr.grh.dgid) == membership) {
+			list_remove(node);
+			free(event);
+		}
+	}
+	rcm_release_events(id);
+}
+
+static int leave(struct rcm_id *id, const struct sockaddr *address)
+{
+	struct ip_address ip;
+	struct membership *membership =
+		address && !ip_address_read(&ip, address) ? find(id, &ip.address) : NULL;
+
+	if (!membership)
+		return EADDRNOTAVAIL;
+	/* It is not attached if the event was never read. */
+	if (id->rdma.qp && !membership->only_sends)
+		(void)ibv_detach_mcast(id->rdma.qp, &membership->group, MULTICAST_LID);
+	withdraw_unread_join(id, membership);
+	list_remove(&membership->link);
+	free(membership);
+	return 0;
+}
+
+/* This is teardown, so it serves an id whose device has gone too. */
+EXPORT int rdma_leave_multicast(struct rdma_cm_id *rdma, struct sockaddr *address)
+{
+	int error = rcm_id_ask_rules(id_of(rdma), VERB_RDMA_LEAVE_MULTICAST);
+
+	if (error)
+		return result_of(error);
+	rcm_lock();
+	return rcm_leave(leave(id_of(rdma), address));
+}
+
+void rcm_id_forget_groups(struct rcm_id *id)
+{
+	list_for_each_safe(node, &id->memberships)
+		free(container_of(node, struct membership, link));
+}
