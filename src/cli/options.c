@@ -26,6 +26,7 @@ struct format {
 
 const char *const plain_variables[PLAIN_COUNT] = {
 	[PLAIN_FABRIC] = VARIABLE_FABRIC,
+	[PLAIN_LINK_LAYER] = VARIABLE_LINK_LAYER,
 	[PLAIN_SEED] = VARIABLE_SEED,
 	[PLAIN_STRICT] = VARIABLE_STRICT,
 	[PLAIN_TIME_SCALE] = VARIABLE_TIME_SCALE,
@@ -65,6 +66,14 @@ static int take_strict(struct options *options, const char *value, struct compla
 {
 	options->plain[PLAIN_STRICT] = value;
 	return 0;
+}
+
+static int take_link_layer(struct options *options, const char *value, struct complaint *why)
+{
+	bool is_infiniband;
+
+	options->plain[PLAIN_LINK_LAYER] = value;
+	return settings_parse_link_layer(value, &is_infiniband, why);
 }
 
 static int take_time_scale(struct options *options, const char *value, struct complaint *why)
@@ -189,6 +198,8 @@ static const struct option all_options[] = {
 	  "devices shadow0, shadow1, ...; 1 by default" },
 	{ "--device", "SPEC", OPTIONS_SETTINGS, take_device,
 	  "a device of your own naming: NAME[,netdev=IF][,addr=IP]...; repeatable" },
+	{ "--link-layer", "KIND", OPTIONS_SETTINGS, take_link_layer,
+	  "ethernet (the default); or infiniband, for programs that use LIDs and no GID" },
 	{ "--fabric", "NAME", OPTIONS_FABRIC, take_fabric,
 	  "a separate fabric, for parallel jobs; with a slash, its folder" },
 	{ "--format", "FORMAT", OPTIONS_FORMAT, take_format,

@@ -20,6 +20,7 @@ enum option_group {
 /* The options whose value goes into a variable as it is. */
 enum plain_option {
 	PLAIN_FABRIC,
+	PLAIN_LINK_LAYER,
 	PLAIN_SEED,
 	PLAIN_STRICT,
 	PLAIN_TIME_SCALE,

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "util/lid.h"
 #include "util/log.h"
 #include "util/mapping.h"
 
@@ -135,17 +136,18 @@ int drv_mr_destroy(struct drv_mr *mr)
 	return 0;
 }
 
-int drv_check_address(const struct drv_device *device, const struct ibv_ah_attr *attr)
+static int check_address(const struct drv_device *device, const struct ibv_ah_attr *attr)
 {
 	static atomic_flag hinted = ATOMIC_FLAG_INIT;
 	const struct device_spec *spec = device->spec;
 	const struct gid *dgid = (const struct gid *)&attr->grh.dgid;
 
+	if (!attr->is_global && spec->is_infiniband)
+		return attr->port_num == HW_PORT ? 0 : EINVAL;
 	if (!attr->is_global) {
 		if (!atomic_flag_test_and_set(&hinted))
-			log_line("%s is a RoCE port, so an address needs a GID: set is_global, or "
-			         "give "
-			         "the program a GID index (often -g 0 or -x 0)",
+			log_line("%s is a RoCE port, so an address needs a GID: give the program a "
+			         "GID index (often -g 0 or -x 0), or use --link-layer infiniband",
 			         spec->name);
 		return EINVAL;
 	}
@@ -157,10 +159,22 @@ int drv_check_address(const struct drv_device *device, const struct ibv_ah_attr 
 	return 0;
 }
 
+int drv_find_route(const struct drv_device *device, const struct ibv_ah_attr *attr,
+                   struct ibv_global_route *route)
+{
+	struct gid by_lid = gid_for_lid(attr->dlid);
+
+	*route = attr->is_global ? attr->grh : (struct ibv_global_route){ 0 };
+	if (!attr->is_global)
+		memcpy(&route->dgid, &by_lid, sizeof(route->dgid));
+	return check_address(device, attr);
+}
+
 int drv_ah_create(struct drv_pd *pd, struct drv_ah *ah, const struct ibv_ah_attr *attr)
 {
 	struct drv_device *device = pd->device;
-	int error = device->failed ? EIO : drv_check_address(device, attr);
+	struct ibv_global_route route;
+	int error = device->failed ? EIO : drv_find_route(device, attr, &route);
 
 	if (error)
 		return error;
@@ -171,12 +185,12 @@ int drv_ah_create(struct drv_pd *pd, struct drv_ah *ah, const struct ibv_ah_attr
 	ah->pd = pd;
 	ah->vector = (struct hw_address_vector){
 		.pd = pd->id,
-		.flow_label = attr->grh.flow_label,
-		.sgid_index = attr->grh.sgid_index,
-		.hop_limit = attr->grh.hop_limit,
-		.traffic_class = attr->grh.traffic_class,
+		.flow_label = route.flow_label,
+		.sgid_index = route.sgid_index,
+		.hop_limit = route.hop_limit,
+		.traffic_class = route.traffic_class,
 	};
-	memcpy(&ah->vector.dgid, &attr->grh.dgid, sizeof(ah->vector.dgid));
+	memcpy(&ah->vector.dgid, &route.dgid, sizeof(ah->vector.dgid));
 	pd->users++;
 	return 0;
 }

@@ -49,4 +49,6 @@ int drv_mr_destroy(struct drv_mr *mr);
 int drv_ah_create(struct drv_pd *pd, struct drv_ah *ah, const struct ibv_ah_attr *attr);
 void drv_ah_destroy(struct drv_ah *ah);
 
-int drv_check_address(const struct drv_device *device, const struct ibv_ah_attr *attr);
+/* Checks an address, and gives its route as the device takes it: by GID, even for a bare LID. */
+int drv_find_route(const struct drv_device *device, const struct ibv_ah_attr *attr,
+                   struct ibv_global_route *route);

@@ -167,10 +167,11 @@ static void describe_receive(struct ibv_wc *wc, const struct hw_cqe_body *cqe)
 	if (cqe->type == HW_CQE_WRITE_IMM)
 		wc->opcode = IBV_WC_RECV_RDMA_WITH_IMM;
 	if (cqe->type == HW_CQE_DATAGRAM || cqe->type == HW_CQE_DATAGRAM_IMM) {
-		wc->wc_flags = IBV_WC_GRH;
+		wc->wc_flags = cqe->network == HW_NETWORK_NONE ? 0 : IBV_WC_GRH;
+		wc->slid = cqe->source_lid;
 		wc->src_qp = cqe->source_qpn;
 		/* RoCE has no service level, and UCX reads the header's type here as on mlx5. */
-		wc->sl = cqe->network;
+		wc->sl = cqe->network == HW_NETWORK_GRH ? 0 : cqe->network;
 	}
 	if (cqe->type == HW_CQE_SEND_INVALIDATE) {
 		wc->wc_flags = IBV_WC_WITH_INV;

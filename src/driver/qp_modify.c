@@ -201,8 +201,15 @@ static int modify(struct drv_qp *qp, const struct ibv_qp_attr *attr, uint32_t ma
 int drv_qp_modify(struct drv_qp *qp, const struct ibv_qp_attr *attr, uint32_t mask)
 {
 	struct drv_news news = { 0 };
-	int error = mask & IBV_QP_AV ? drv_check_address(qp->device, &attr->ah_attr) : 0;
+	struct ibv_qp_attr routed;
+	int error = 0;
 
+	if (mask & IBV_QP_AV) {
+		/* Older programs have a shorter struct. */
+		memcpy(&routed, attr, offsetof(struct ibv_qp_attr, rate_limit));
+		error = drv_find_route(qp->device, &attr->ah_attr, &routed.ah_attr.grh);
+		attr = &routed;
+	}
 	if (error)
 		return error;
 	pthread_mutex_lock(&qp->modify_lock);
@@ -225,6 +232,8 @@ void drv_qp_query(struct drv_qp *qp, struct ibv_qp_attr *attr)
 	pthread_mutex_unlock(&qp->modify_lock);
 	if (error && attr->qp_state != IBV_QPS_RESET)
 		attr->qp_state = attr->cur_qp_state = IBV_QPS_ERR;
+	if (!attr->ah_attr.is_global)
+		attr->ah_attr.grh = (struct ibv_global_route){ 0 };
 	attr->cap = qp->cap;
 	drv_service(qp->device);
 }

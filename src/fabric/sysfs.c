@@ -13,6 +13,7 @@
 #include "fabric/host.h"
 #include "util/base.h"
 #include "util/clock.h"
+#include "util/lid.h"
 #include "util/log.h"
 
 /* Part of a tree's name. Raise it with any change to the files, since old trees stay around. */
@@ -96,6 +97,18 @@ static void put_hex(struct builder *builder, const char *name, const void *bytes
 	put(builder, name, line);
 }
 
+static void put_link_layer(struct builder *builder, const struct device_spec *device)
+{
+	bool is_infiniband = device->is_infiniband;
+	char lid[8];
+
+	(void)snprintf(lid, sizeof(lid), "0x%x", is_infiniband ? lid_of_port(device->gids) : 0);
+	put(builder, "link_layer", is_infiniband ? "InfiniBand" : "Ethernet");
+	put(builder, "lid", lid);
+	put(builder, "sm_lid", lid);
+	put(builder, "cap_mask", is_infiniband ? "0x00010000" : "0x04010000");
+}
+
 static void add_port(struct builder *builder, const struct device_spec *device)
 {
 	bool is_down = builder->damage->ports_down >> device->index & 1;
@@ -104,13 +117,10 @@ static void add_port(struct builder *builder, const struct device_spec *device)
 	enter(builder, "sys/class/infiniband/%s/ports/1", device->name);
 	put(builder, "state", is_down ? "1: DOWN" : "4: ACTIVE");
 	put(builder, "phys_state", is_down ? "3: Disabled" : "5: LinkUp");
-	put(builder, "link_layer", "Ethernet");
+	put_link_layer(builder, device);
 	put(builder, "rate", "100 Gb/sec (4X EDR)");
-	put(builder, "lid", "0x0");
 	put(builder, "lid_mask_count", "0");
-	put(builder, "sm_lid", "0x0");
 	put(builder, "sm_sl", "0");
-	put(builder, "cap_mask", "0x04010000");
 	enter(builder, "sys/class/infiniband/%s/ports/1/pkeys", device->name);
 	put(builder, "0", "0xffff");
 
@@ -128,7 +138,7 @@ static void add_port(struct builder *builder, const struct device_spec *device)
 		if (is_empty)
 			continue;
 		enter(builder, "sys/class/infiniband/%s/ports/1/gid_attrs/types", device->name);
-		put(builder, index, "RoCE v2");
+		put(builder, index, device->is_infiniband ? "IB/RoCE v1" : "RoCE v2");
 		enter(builder, "sys/class/infiniband/%s/ports/1/gid_attrs/ndevs", device->name);
 		put(builder, index, device->netdev);
 	}

@@ -31,8 +31,10 @@ enum hw_cqe_type {
 #define HW_PROGRESS_PSNS (1U << 22)
 
 enum hw_network {
+	HW_NETWORK_NONE = 0, /* InfiniBand, by LID alone */
 	HW_NETWORK_IPV6 = 1,
 	HW_NETWORK_IPV4 = 2,
+	HW_NETWORK_GRH = 3, /* InfiniBand */
 };
 
 struct hw_cqe_body {
@@ -40,7 +42,10 @@ struct hw_cqe_body {
 	uint8_t network; /* UD receives */
 	uint16_t vendor_error;
 	uint32_t wqe; /* its unmasked position, or on an SRQ its tag; unused for RC sends */
-	uint32_t psn; /* RC sends: the last one done, or any within the WQE that failed */
+	union {
+		uint32_t psn; /* RC sends: the last one done, or any within the WQE that failed */
+		uint16_t source_lid; /* UD receives on InfiniBand */
+	};
 	uint32_t length;
 	uint32_t immediate; /* host order; or the key that was invalidated */
 	uint32_t source_qpn;

@@ -6,6 +6,7 @@
 
 #include "fabric/mailbox.h"
 #include "link/shm_private.h"
+#include "util/lid.h"
 
 _Static_assert(FABRIC_QPNS_PER_BLOCK == 4 * LINK_QPN_BLOCK, "the link leases whole blocks");
 
@@ -31,7 +32,7 @@ static struct link_path *resolve(struct link *link, const struct gid *gid, uint3
 	if (!peer || peer->gone || load_relaxed(&peer->slot->identity) != owner)
 		return NULL;
 	for (uint32_t i = 0; i < min_u32(peer->slot->gid_count, MAX_GIDS); i++)
-		if (gid_equal(&peer->slot->gids[i], gid))
+		if (port_answers_to(&peer->slot->gids[i], gid))
 			return &peer->path;
 	return NULL;
 }

@@ -1,4 +1,5 @@
 #include "link/sim.h"
+#include "util/lid.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -82,7 +83,8 @@ static struct link_path *resolve(struct link *link, const struct gid *gid, uint3
 {
 	struct sim_path *path = path_to_owner(link, qpn);
 
-	return path && !path->to->unplugged && gid_equal(&path->to->gid, gid) ? &path->path : NULL;
+	return path && !path->to->unplugged && port_answers_to(&path->to->gid, gid) ? &path->path
+	                                                                            : NULL;
 }
 
 static void subscribe(struct link *link, uint64_t classes)

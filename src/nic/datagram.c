@@ -6,6 +6,7 @@
 #include "nic/strike.h"
 #include "util/checksum.h"
 #include "util/grh.h"
+#include "util/lid.h"
 
 /* A Q_Key with this bit is privileged, and a WR that names one gets its QP's own instead. */
 #define CONTROLLED_QKEY 0x80000000U
@@ -101,10 +102,24 @@ void nic_datagram_write_header(const struct nic_qp *qp, const struct hw_send_wqe
 	uint32_t length = UDP_BYTES + BTH_BYTES + DETH_BYTES + align_up(wqe->header.length, 4) +
 	                  (wqe->type == HW_WQE_UD_SEND_IMM ? IMMEDIATE_BYTES : 0) + ICRC_BYTES;
 
-	if (gid_is_ipv4(sgid) && gid_is_ipv4(&av->dgid))
+	if (gid_is_ipv4(sgid) && gid_is_ipv4(&av->dgid) && !qp->nic->spec->is_infiniband)
 		write_ipv4(sgid, av, length, header);
 	else
 		write_ipv6(sgid, av, length, header);
+}
+
+static void describe_network(const struct nic *nic, const uint8_t *header, struct hw_cqe_body *cqe)
+{
+	if (!nic->spec->is_infiniband) {
+		cqe->network = grh_is_ipv6(header) ? HW_NETWORK_IPV6 : HW_NETWORK_IPV4;
+		return;
+	}
+
+	struct gid source = grh_source(header);
+	struct gid destination = grh_destination(header);
+
+	cqe->network = gid_is_for_lid(&destination) ? HW_NETWORK_NONE : HW_NETWORK_GRH;
+	cqe->source_lid = lid_of_port(&source);
 }
 
 void nic_datagram_receive(struct nic_qp *qp, const struct packet *packet, const uint8_t *payload)
@@ -130,12 +145,12 @@ void nic_datagram_receive(struct nic_qp *qp, const struct packet *packet, const 
 
 	struct hw_cqe_body cqe = {
 		.type = packet->flags & PACKET_IMMEDIATE ? HW_CQE_DATAGRAM_IMM : HW_CQE_DATAGRAM,
-		.network = grh_is_ipv6(payload) ? HW_NETWORK_IPV6 : HW_NETWORK_IPV4,
 		.length = packet->length,
 		.immediate = packet->immediate,
 		.source_qpn = packet->source_qpn & HW_ID_MASK,
 	};
 
+	describe_network(qp->nic, payload, &cqe);
 	if (error)
 		nic_receive_fail(qp, error);
 	else

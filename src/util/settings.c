@@ -173,6 +173,24 @@ int settings_parse_seed(const char *text, uint64_t *seed, struct complaint *why)
 	return complain(why, "a seed is a whole number below 2^64, not '%.64s'", text);
 }
 
+int settings_parse_link_layer(const char *text, bool *is_infiniband, struct complaint *why)
+{
+	static const char *const words[] = { "ethernet", "infiniband" };
+	const char *const *word = text_look_up(WORD_TABLE(words), text, "link layer", why);
+
+	*is_infiniband = word == &words[1];
+	return word ? 0 : EINVAL;
+}
+
+static int set_link_layer(struct settings *settings, const char *text, struct complaint *why)
+{
+	int error = 0;
+
+	for (unsigned i = 0; text && !error && i < settings->device_count; i++)
+		error = settings_parse_link_layer(text, &settings->devices[i].is_infiniband, why);
+	return error;
+}
+
 int settings_parse_switch(const char *text, bool *is_on, struct complaint *why)
 {
 	static const char *const words[] = { "0", "1", "no", "yes", "false", "true", "off", "on" };
@@ -214,6 +232,8 @@ int settings_read(struct settings *settings)
 	if (settings_parse_devices(settings, settings_variable(VARIABLE_DEVICES),
 	                           settings_variable(VARIABLE_DEVICE), &why))
 		culprit = VARIABLE_DEVICES " or " VARIABLE_DEVICE;
+	else if (set_link_layer(settings, settings_variable(VARIABLE_LINK_LAYER), &why))
+		culprit = VARIABLE_LINK_LAYER;
 	else if (seed && settings_parse_seed(seed, &settings->seed, &why))
 		culprit = VARIABLE_SEED;
 	else if (strict && settings_parse_switch(strict, &settings->strict, &why))

@@ -11,6 +11,7 @@
 #define VARIABLE_FABRIC "SHADOWNIC_FABRIC"
 #define VARIABLE_DEVICES "SHADOWNIC_DEVICES"
 #define VARIABLE_DEVICE "SHADOWNIC_DEVICE"
+#define VARIABLE_LINK_LAYER "SHADOWNIC_LINK_LAYER"
 #define VARIABLE_FAULT "SHADOWNIC_FAULT"
 #define VARIABLE_FAULTS "SHADOWNIC_FAULTS"
 #define VARIABLE_SEED "SHADOWNIC_SEED"
@@ -40,6 +41,7 @@ struct device_spec {
 	char name[DEVICE_NAME_SIZE];
 	char netdev[IF_NAMESIZE];
 	uint64_t guid; /* host order, never 0 */
+	bool is_infiniband;
 	unsigned gid_count;
 	struct gid gids[MAX_GIDS];
 };
@@ -69,6 +71,7 @@ int settings_parse_devices(struct settings *settings, const char *count, const c
 
 /* Each takes the value of its option or variable. They return 0, or EINVAL with a complaint. */
 int settings_parse_seed(const char *text, uint64_t *seed, struct complaint *why);
+int settings_parse_link_layer(const char *text, bool *is_infiniband, struct complaint *why);
 int settings_parse_switch(const char *text, bool *is_on, struct complaint *why);
 int settings_parse_time_scale(const char *text, double *scale, struct complaint *why);
 

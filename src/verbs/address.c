@@ -58,18 +58,29 @@ static bool read_header(const void *grh, struct ibv_global_route *route)
 	return ip.version == 4 && internet_checksum(&ip, sizeof(ip)) == 0;
 }
 
+/* What was sent to a group is answered from any GID of the sender's family. */
+static bool can_answer_from(const struct gid *own, const struct gid *destination,
+                            const struct gid *source)
+{
+	return gid_is_multicast(destination) ? gid_is_ipv4(own) == gid_is_ipv4(source)
+	                                     : gid_equal(own, destination);
+}
+
 EXPORT int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port, struct ibv_wc *wc,
                                struct ibv_grh *grh, struct ibv_ah_attr *attr)
 {
-	*attr = (struct ibv_ah_attr){ .grh.hop_limit = UINT8_MAX,
-		                      .is_global = 1,
-		                      .port_num = port };
+	*attr = (struct ibv_ah_attr){ .dlid = wc->slid, .port_num = port };
+	if (port == HW_PORT && !(wc->wc_flags & IBV_WC_GRH) && spec_of(context)->is_infiniband)
+		return 0;
+	attr->is_global = 1;
+	attr->grh.hop_limit = UINT8_MAX;
 	if (port == HW_PORT && (wc->wc_flags & IBV_WC_GRH) && grh && read_header(grh, &attr->grh)) {
 		struct hw_port_status status = port_of(context);
 		struct gid ours = grh_destination(grh);
+		struct gid theirs = grh_source(grh);
 
 		for (; attr->grh.sgid_index < spec_of(context)->gid_count; attr->grh.sgid_index++)
-			if (gid_equal(&status.gids[attr->grh.sgid_index], &ours))
+			if (can_answer_from(&status.gids[attr->grh.sgid_index], &ours, &theirs))
 				return 0;
 	}
 	errno = EINVAL;

@@ -2,6 +2,7 @@
 #include <endian.h>
 
 #include "util/clock.h"
+#include "util/lid.h"
 #include "verbs/entry.h"
 #include "verbs/operations.h"
 
@@ -17,6 +18,7 @@ enum {
 	PHYSICAL_LINK_UP = 5,
 	ACK_DELAY = 15,
 	CLOCK_KHZ = 1000000, /* it counts nanoseconds */
+	SYSFS_GID_TYPE_IB = 0,
 	SYSFS_GID_TYPE_ROCE_V2 = 1,
 };
 
@@ -130,6 +132,12 @@ int verbs_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_
 
 	if (port != HW_PORT)
 		return status_of(EINVAL);
+	if (spec_of(context)->is_infiniband) {
+		known.link_layer = IBV_LINK_LAYER_INFINIBAND;
+		known.lid = known.sm_lid = lid_of_port(spec_of(context)->gids);
+		known.port_cap_flags = IBV_PORT_CM_SUP;
+		known.flags = 0;
+	}
 	copy_out(attr, size, &known, sizeof(known));
 	return 0;
 }
@@ -173,7 +181,7 @@ EXPORT int ibv_query_gid_type(struct ibv_context *context, uint8_t port, unsigne
 {
 	if (check_gid_index(port, index))
 		return -1;
-	*type = SYSFS_GID_TYPE_ROCE_V2;
+	*type = spec_of(context)->is_infiniband ? SYSFS_GID_TYPE_IB : SYSFS_GID_TYPE_ROCE_V2;
 	return 0;
 }
 
@@ -185,11 +193,12 @@ EXPORT int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port, uint32_
 	if (index >= spec_of(context)->gid_count)
 		return status_of(ENODATA);
 
+	const struct device_spec *spec = spec_of(context);
 	struct ibv_gid_entry known = {
 		.gid_index = index,
 		.port_num = port,
-		.gid_type = IBV_GID_TYPE_ROCE_V2,
-		.ndev_ifindex = if_nametoindex(spec_of(context)->netdev),
+		.gid_type = spec->is_infiniband ? IBV_GID_TYPE_IB : IBV_GID_TYPE_ROCE_V2,
+		.ndev_ifindex = spec->is_infiniband ? 0 : if_nametoindex(spec->netdev),
 	};
 
 	if (ibv_query_gid(context, HW_PORT, (int)index, &known.gid))
