@@ -87,6 +87,7 @@ static int create_in_device(struct drv_qp *qp)
 			.epoch = qp->epoch,
 			.serial = qp->serial,
 			.is_gsi = qp->is_gsi,
+			.holdup = qp->ledger ? &qp->ledger->holdup : NULL,
 			.memory_ops = qp->memory_ops.memory,
 			.requests = qp->sends.ring.memory,
 			.landings = qp->landings.memory,

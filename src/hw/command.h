@@ -10,6 +10,7 @@
 #include "hw/cqe.h"
 #include "hw/eqe.h"
 #include "hw/wqe.h"
+#include "util/ledger.h"
 #include "util/mad.h"
 #include "util/presence.h"
 
@@ -92,6 +93,7 @@ struct hw_create_qp {
 	uint32_t epoch;
 	uint32_t serial; /* counts the process's QPs from 1 */
 	bool is_gsi;
+	struct holdup *holdup; /* may be NULL */
 	struct hw_ring requests;
 	struct hw_ring memory_ops; /* RC and UC */
 	struct hw_ring landings;   /* RC */

@@ -2,6 +2,7 @@
 
 #include "nic/dispatch.h"
 #include "nic/doom.h"
+#include "nic/explain.h"
 #include "nic/mmq.h"
 
 #define REQUEST_QUEUE (HW_CQE_IS_SQ | HW_SQ_REQUESTS)
@@ -85,6 +86,8 @@ void nic_completer_fail(struct nic_qp *qp, uint32_t queue, enum hw_error error)
 		},
 	};
 
+	if (queue != (HW_CQE_IS_SQ | HW_SQ_MEMORY))
+		nic_explain_request(qp, error);
 	/* The error's PSN tells of the successes before it too. */
 	requester->unreported = 0;
 	if (!nic_complete(&qp->send_cq, &completion)) {
@@ -129,6 +132,8 @@ static void move_forward(struct nic_qp *qp, const struct hw_send_wqe *wqe, uint3
 	requester->retries_left = qp->attr.retry_cnt;
 	requester->rnr_retries_left = qp->attr.rnr_retry;
 	requester->went_back = requester->peer_is_slow = false;
+	if (unlikely(requester->is_held_up))
+		nic_end_holdup(qp);
 	if (unlikely(timer_is_running(&requester->trap_timer)))
 		timer_stop(&qp->nic->timers, &requester->trap_timer);
 	if (unlikely(requester->awaits_rnr_timer)) {
@@ -171,6 +176,7 @@ static void retry(struct nic_qp *qp)
 		return;
 	}
 	requester->retries_left--;
+	nic_note_holdup(qp, HOLDUP_NO_ANSWER, nic_now_ns(qp->nic));
 	requester->window = WINDOW_AFTER_LOSS;
 	requester->went_back = requester->peer_is_slow = true;
 	timer_stop(&qp->nic->timers, &requester->retry_timer);
@@ -204,14 +210,18 @@ static void on_rnr_nak(struct nic_qp *qp, unsigned timer_code)
 		return;
 	}
 	requester->retries_left = qp->attr.retry_cnt;
+	nic_note_holdup(qp, HOLDUP_NO_RECEIVE, nic_now_ns(qp->nic));
 	requester->window = 1;
 	requester->awaits_rnr_timer = requester->peer_is_slow = true;
 	nic_requester_go_back(qp);
 	nic_start_timer(qp->nic, &requester->retry_timer, rnr_delay_ns(timer_code));
 }
 
-static void on_nak(struct nic_qp *qp, uint8_t syndrome)
+static void on_nak(struct nic_qp *qp, const struct packet *nak)
 {
+	uint8_t syndrome = nak->syndrome;
+
+	qp->requester.verdict = verdict_unpack(nak);
 	if ((syndrome & SYNDROME_KIND_MASK) == SYNDROME_RNR)
 		on_rnr_nak(qp, syndrome & SYNDROME_CODE_MASK);
 	else if (syndrome == SYNDROME_SEQUENCE)
@@ -287,6 +297,7 @@ static void on_echo(struct nic_qp *qp, const struct packet *echo)
 	struct nic_requester *requester = &qp->requester;
 	bool is_gone = (echo->flags & PACKET_GONE) || qp->cut_for_good[0] || qp->cut_for_good[1];
 
+	requester->awaits_echo = false;
 	if (echo->flags & PACKET_LAST) {
 		if (requester->doom.told_peer)
 			nic_doom_conclude(qp);
@@ -316,7 +327,7 @@ void nic_completer_receive(struct nic_qp *qp, const struct packet *packet, const
 	else if (packet->opcode != PACKET_ACK)
 		on_data(qp, packet, payload);
 	else if (!is_ack)
-		on_nak(qp, packet->syndrome);
+		on_nak(qp, packet);
 	nic_completer_report(qp);
 }
 
@@ -348,12 +359,16 @@ static void on_silence(struct nic_qp *qp)
 
 	if (!path || !link->ops->is_alive(link, path) ||
 	    nic_send_bare(qp->nic, path, &probe) == LINK_LOST) {
+		nic_note_holdup(qp, HOLDUP_NO_ANSWER, requester->timed_since_ns);
 		if (silence_ns(qp) >= timeout_ns(qp, true))
 			retry(qp);
 		else
 			nic_start_timer(qp->nic, &requester->retry_timer, shortest_timeout_ns(qp));
 		return;
 	}
+	if (requester->awaits_echo)
+		nic_note_holdup(qp, HOLDUP_SLOW_PEER, requester->timed_since_ns);
+	requester->awaits_echo = true;
 	nic_start_timer(qp->nic, &requester->retry_timer,
 	                max_u64(shortest_timeout_ns(qp), NS_PER_MS << requester->probes));
 	if (requester->probes < MAX_PROBE_BACKOFF)

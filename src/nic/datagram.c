@@ -3,6 +3,7 @@
 #include <netinet/ip.h>
 #include <netinet/ip6.h>
 
+#include "nic/explain.h"
 #include "nic/strike.h"
 #include "util/checksum.h"
 #include "util/grh.h"
@@ -126,17 +127,28 @@ void nic_datagram_receive(struct nic_qp *qp, const struct packet *packet, const 
 {
 	enum hw_error error = HW_OK;
 
-	if (packet->opcode != PACKET_SEND || packet->key != qp->attr.qkey ||
-	    packet->length < HW_GRH_BYTES || packet->length > HW_GRH_BYTES + HW_MTU)
+	if (packet->opcode != PACKET_SEND || packet->length < HW_GRH_BYTES ||
+	    packet->length > HW_GRH_BYTES + HW_MTU)
 		return;
+	if (packet->key != qp->attr.qkey) {
+		nic_explain_wrong_qkey(qp, packet);
+		return;
+	}
 	if (faults_are_on(qp->nic->faults)) {
 		struct gid sender = grh_source(payload);
 
 		if (!nic_strike_request(qp, packet, &sender, &error))
 			return;
 	}
-	if (!nic_receive_take(qp) || !nic_cq_claim_room(qp->recv_cq.cq, 1))
+	if (!nic_receive_take(qp)) {
+		nic_explain_no_receive(qp);
 		return;
+	}
+	if (!nic_cq_claim_room(qp->recv_cq.cq, 1))
+		return;
+
+	bool is_injected = error;
+
 	/* Anyone can send to the GSI QP, so a MAD that is too long must not stop it. */
 	if (!error)
 		error = nic_receive_fill(qp, 0, payload,
@@ -151,8 +163,10 @@ void nic_datagram_receive(struct nic_qp *qp, const struct packet *packet, const 
 	};
 
 	describe_network(qp->nic, payload, &cqe);
-	if (error)
+	if (error) {
+		nic_explain_refusal(qp, packet, error, is_injected);
 		nic_receive_fail(qp, error);
-	else
+	} else {
 		nic_receive_complete(qp, &cqe, packet->flags & PACKET_SOLICITED);
+	}
 }

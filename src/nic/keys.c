@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "hw/limits.h"
+#include "util/misuse.h"
 
 #define KEY_TAG_MASK ((1U << KEY_TAG_BITS) - 1)
 
@@ -48,7 +49,8 @@ int nic_keys_add(struct nic_keys *keys, const struct hw_create_mr *request, uint
 		.key = *key,
 		.pd = request->pd,
 		.access = request->access,
-		.window_type = request->window_type,
+		.window_type = (uint16_t)request->window_type,
+		.is_checked = misuse_is_checked(),
 	};
 	++*count;
 	return 0;

@@ -7,13 +7,14 @@
 #include "hw/command.h"
 #include "hw/vendor_error.h"
 #include "util/id_pool.h"
+#include "util/mapping.h"
 
 #define KEY_TAG_BITS 8
 
 enum key_check {
 	KEY_OK,
-	KEY_UNKNOWN, /* or of another protection domain */
-	KEY_LACKS_RIGHTS,
+	KEY_UNKNOWN,      /* or of another protection domain */
+	KEY_LACKS_RIGHTS, /* or, under --check, its memory does */
 	KEY_OUT_OF_RANGE,
 };
 
@@ -25,7 +26,8 @@ struct nic_region {
 	uint32_t key; /* kept while free, for the next tag */
 	uint32_t pd;  /* 0 while free */
 	uint32_t access;
-	uint32_t window_type; /* enum ibv_mw_type; 0 for a region */
+	uint16_t window_type; /* enum ibv_mw_type; 0 for a region */
+	uint16_t is_checked;  /* --check: its memory may have been unmapped */
 	union {
 		uint32_t windows; /* bound to this region */
 		uint32_t region;  /* the index of the one that this window is bound to, or 0 */
@@ -73,7 +75,11 @@ static inline enum key_check nic_keys_translate(const struct nic_keys *keys, uin
 
 	if (region->key != range->key || region->pd != pd)
 		return KEY_UNKNOWN;
-	if (unlikely(region->window_type) &&
+
+	/* One test keeps both of these off the usual path. */
+	bool is_unusual = region->window_type | region->is_checked;
+
+	if (unlikely(is_unusual) && region->window_type &&
 	    (!qp_serial || !region->region ||
 	     (region->qp_serial && region->qp_serial != qp_serial)))
 		return KEY_UNKNOWN;
@@ -81,6 +87,10 @@ static inline enum key_check nic_keys_translate(const struct nic_keys *keys, uin
 		return KEY_LACKS_RIGHTS;
 	if (offset > region->length || range->length > region->length - offset)
 		return KEY_OUT_OF_RANGE;
+	if (unlikely(is_unusual) && region->is_checked &&
+	    mapping_check(region->address + offset, range->length,
+	                  access & ~(uint32_t)IBV_ACCESS_REMOTE_READ))
+		return KEY_LACKS_RIGHTS;
 	*memory = region->address + offset;
 	return KEY_OK;
 }

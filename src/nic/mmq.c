@@ -2,6 +2,7 @@
 
 #include "nic/completer.h"
 #include "nic/doom.h"
+#include "nic/explain.h"
 #include "nic/trap.h"
 
 #define MMQ (HW_CQE_IS_SQ | HW_SQ_MEMORY)
@@ -36,6 +37,7 @@ static bool run(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 	};
 
 	if (error) {
+		nic_explain_memory_op(qp, wqe, error, cqe_error);
 		nic_completer_fail(qp, MMQ, error);
 		return false;
 	}

@@ -6,6 +6,7 @@
 
 #include "fault/points.h"
 #include "nic/completer.h"
+#include "nic/explain.h"
 #include "nic/qp_attr.h"
 
 static void answer_doorbell(struct nic_bell *bell)
@@ -44,6 +45,7 @@ static void start_afresh(struct nic_qp *qp, uint32_t epoch)
 	qp->memory_ops.producer = qp->receives.consumer = 0;
 	qp->send_cq.last.queue = qp->recv_cq.last.queue = 0;
 	qp->stalled_by = NULL;
+	nic_end_holdup(qp);
 	list_remove(&qp->stalled);
 	qp->cut_for_good[0] = qp->cut_for_good[1] = false;
 	qp->receive.held = false;
@@ -81,6 +83,7 @@ int nic_qp_create(struct nic *nic, const struct hw_create_qp *request, uint32_t 
 	qp->nic = nic;
 	qp->qpn = *qpn;
 	qp->serial = request->serial;
+	qp->holdup = request->holdup;
 	qp->pd = request->pd;
 	qp->transport = transport_of(request->type);
 	qp->srq = srq;
@@ -115,6 +118,7 @@ void nic_qp_stop_sending(struct nic_qp *qp)
 {
 	nic_completer_report(qp);
 	nic_requester_stop(qp);
+	nic_end_holdup(qp);
 	nic_complete_late_ones(&qp->send_cq);
 	nic_complete_late_ones(&qp->recv_cq);
 	if (faults_are_on(qp->nic->faults))

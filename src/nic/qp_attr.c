@@ -1,6 +1,9 @@
 #include "nic/qp_attr.h"
 
 #include <errno.h>
+#include <stdio.h>
+
+#include "util/explain.h"
 
 /* The attributes of a step, for all transports; each has only those in `attributes_of`. */
 struct step {
@@ -50,32 +53,106 @@ static const struct step steps[] = {
 	{ IBV_QPS_SQE, IBV_QPS_RTS, 0, IBV_QP_CUR_STATE | IBV_QP_QKEY | IBV_QP_ACCESS_FLAGS },
 };
 
-static bool mask_is_valid(const struct nic_qp *qp, enum ibv_qp_state to, uint32_t mask)
+static const char *name_of_state(enum ibv_qp_state state)
 {
-	enum ibv_qp_state from = qp->attr.qp_state;
+	static const char *const names[] = { "RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR" };
 
-	mask &= ~(uint32_t)IBV_QP_STATE;
-	if (to == IBV_QPS_RESET || to == IBV_QPS_ERR)
-		return mask == 0 && (from != IBV_QPS_RESET || to == IBV_QPS_RESET);
-	for (const struct step *step = steps; step < steps + ARRAY_SIZE(steps); step++) {
-		uint32_t required = step->required & attributes_of[qp->transport];
-		uint32_t optional = step->optional & attributes_of[qp->transport];
-
-		if (step->from == from && step->to == to)
-			return (mask & ~optional) == required;
-	}
-	return false;
+	return (size_t)state < ARRAY_SIZE(names) ? names[state] : "an unknown state";
 }
 
-#define FIELD(bit, name, lowest, highest)                                                         \
-	{                                                                                         \
-		bit, offsetof(struct ibv_qp_attr, name), sizeof(((struct ibv_qp_attr *)0)->name), \
-			lowest, highest                                                           \
+struct mask_text {
+	char text[SENTENCE_SIZE / 2];
+};
+
+/* With a bar between them, as the program would write it. */
+static struct mask_text names_in(uint32_t mask)
+{
+	static const char *const names[32] = {
+		"STATE",
+		"CUR_STATE",
+		"EN_SQD_ASYNC_NOTIFY",
+		"ACCESS_FLAGS",
+		"PKEY_INDEX",
+		"PORT",
+		"QKEY",
+		"AV",
+		"PATH_MTU",
+		"TIMEOUT",
+		"RETRY_CNT",
+		"RNR_RETRY",
+		"RQ_PSN",
+		"MAX_QP_RD_ATOMIC",
+		"ALT_PATH",
+		"MIN_RNR_TIMER",
+		"SQ_PSN",
+		"MAX_DEST_RD_ATOMIC",
+		"PATH_MIG_STATE",
+		"CAP",
+		"DEST_QPN",
+		[25] = "RATE_LIMIT",
+	};
+	struct mask_text all = { "" };
+
+	for (; mask; mask &= mask - 1) {
+		const char *name = names[__builtin_ctz(mask)];
+		size_t used = strlen(all.text);
+
+		if (name)
+			(void)snprintf(all.text + used, sizeof(all.text) - used, "%sIBV_QP_%s",
+			               used ? " | " : "", name);
+		else
+			(void)snprintf(all.text + used, sizeof(all.text) - used, "%s%#x",
+			               used ? " | " : "", mask & -mask);
+	}
+	return all;
+}
+
+static int check_step(const struct nic_qp *qp, const struct step *step, uint32_t mask)
+{
+	uint32_t required = step->required & attributes_of[qp->transport];
+	uint32_t allowed = required | (step->optional & attributes_of[qp->transport]);
+
+	if (required & ~mask)
+		return REFUSAL(EINVAL, "QP %u needs %s as well to go from %s to %s", qp->qpn,
+		               names_in(required & ~mask).text, name_of_state(step->from),
+		               name_of_state(step->to));
+	if (mask & ~allowed)
+		return REFUSAL(EINVAL, "QP %u does not take %s to go from %s to %s, only %s",
+		               qp->qpn, names_in(mask & ~allowed).text, name_of_state(step->from),
+		               name_of_state(step->to), names_in(allowed | IBV_QP_STATE).text);
+	return 0;
+}
+
+static int check_mask(const struct nic_qp *qp, enum ibv_qp_state to, uint32_t mask)
+{
+	enum ibv_qp_state from = qp->attr.qp_state;
+	char valid[64] = "";
+
+	mask &= ~(uint32_t)IBV_QP_STATE;
+	if (to == IBV_QPS_RESET || (to == IBV_QPS_ERR && from != IBV_QPS_RESET))
+		return check_step(qp, &(struct step){ .from = from, .to = to }, mask);
+	for (const struct step *step = steps; step < steps + ARRAY_SIZE(steps); step++)
+		if (step->from == from && step->to == to)
+			return check_step(qp, step, mask);
+	for (const struct step *step = steps; step < steps + ARRAY_SIZE(steps); step++)
+		if (step->from == from)
+			(void)snprintf(valid + strlen(valid), sizeof(valid) - strlen(valid), "%s, ",
+			               name_of_state(step->to));
+	return REFUSAL(EINVAL, "QP %u cannot go from %s to %s, only to %s%sRESET", qp->qpn,
+	               name_of_state(from), name_of_state(to), valid,
+	               from == IBV_QPS_RESET ? "or " : "ERR or ");
+}
+
+#define FIELD(bit, name, lowest, highest)                                        \
+	{                                                                        \
+#name, bit, offsetof(struct ibv_qp_attr, name),                  \
+			sizeof(((struct ibv_qp_attr *)0)->name), lowest, highest \
 	}
 
 /* The plain numbers. A PSN may have more than 24 bits: Linux masks it, and programs rely on that.
  */
 static const struct field {
+	const char *name;
 	uint32_t bit;
 	size_t offset;
 	size_t size;
@@ -112,21 +189,33 @@ static uint32_t value_of(const struct ibv_qp_attr *attr, const struct field *fie
 int nic_qp_attr_check(const struct nic_qp *qp, enum ibv_qp_state to, const struct ibv_qp_attr *attr,
                       uint32_t mask)
 {
-	if (!mask_is_valid(qp, to, mask))
-		return EINVAL;
+	int error = check_mask(qp, to, mask);
+
+	if (error)
+		return error;
 	if ((mask & IBV_QP_CUR_STATE) && attr->cur_qp_state != qp->attr.qp_state)
-		return EINVAL;
+		return REFUSAL(EINVAL, "cur_qp_state is %s, but QP %u is in %s",
+		               name_of_state(attr->cur_qp_state), qp->qpn,
+		               name_of_state(qp->attr.qp_state));
 	/* What is in flight was sent under the old attributes. */
 	if (qp->attr.qp_state == IBV_QPS_SQD && to == IBV_QPS_SQD && qp->attr.sq_draining)
-		return EINVAL;
+		return REFUSAL(EINVAL, "QP %u is still draining; wait for IBV_EVENT_SQ_DRAINED",
+		               qp->qpn);
 	if ((mask & IBV_QP_ALT_PATH) ||
 	    ((mask & IBV_QP_PATH_MIG_STATE) && attr->path_mig_state != IBV_MIG_MIGRATED))
-		return EOPNOTSUPP;
+		return REFUSAL(EOPNOTSUPP, "this device has no alternate paths");
 	for (const struct field *field = fields; field < fields + ARRAY_SIZE(fields); field++) {
-		if (!(mask & field->bit))
-			continue;
-		if (value_of(attr, field) < field->lowest || value_of(attr, field) > field->highest)
-			return EINVAL;
+		uint32_t value = mask & field->bit ? value_of(attr, field) : field->lowest;
+
+		if (value != field->lowest && field->lowest == field->highest)
+			return REFUSAL(EINVAL, "%s is %u, and must be %u", field->name, value,
+			               field->lowest);
+		if (value < field->lowest || value > field->highest)
+			return REFUSAL(EINVAL, "%s is %u, and must be %u to %u%s", field->name,
+			               value, field->lowest, field->highest,
+			               field->bit == IBV_QP_PATH_MTU
+			                       ? " (IBV_MTU_256 to IBV_MTU_4096)"
+			                       : "");
 	}
 	return 0;
 }

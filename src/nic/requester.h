@@ -7,6 +7,7 @@
 #pragma once
 
 #include "nic/sgl.h"
+#include "nic/verdict.h"
 #include "util/timer.h"
 
 struct nic_qp;
@@ -47,6 +48,8 @@ struct nic_requester {
 	uint8_t retries_left;
 	uint8_t rnr_retries_left;
 	bool awaits_rnr_timer;
+	bool is_held_up; /* and the QP's holdup says so */
+	bool awaits_echo;
 	bool went_back; /* and no progress since, so more signs of the same gap mean nothing */
 
 	uint32_t attempt;       /* changes with every step forward or back */
@@ -59,6 +62,7 @@ struct nic_requester {
 	uint32_t trap;     /* the first WQE that may hold a trap we have not dealt with */
 	struct timer trap_timer;
 	struct nic_doom doom;
+	struct verdict verdict; /* the peer's, from its last NAK */
 
 	/* A strict device reads WQEs, and so buffers, only a while after their doorbell. */
 	uint32_t fetching;

@@ -2,6 +2,7 @@
 
 #include "nic/dispatch.h"
 #include "nic/execute.h"
+#include "nic/explain.h"
 #include "nic/strike.h"
 
 static struct nic_read *read_at(struct nic_responder *responder, uint32_t count)
@@ -96,6 +97,12 @@ static bool send_response(struct nic_qp *qp, struct link_path *path)
 		room == LINK_READY ? fill_response(qp, read, payload, packet.length) : HW_OK;
 
 	if (error) {
+		nic_explain_refusal(qp,
+		                    &(struct packet){ .opcode = PACKET_READ,
+		                                      .address = read->range.address,
+		                                      .key = read->range.key,
+		                                      .total = read->range.length },
+		                    error, false);
 		responder->serving = responder->accepted;
 		responder->expected_psn = packet.psn;
 		refuse_for_good(qp, error, false);
@@ -133,6 +140,8 @@ static bool send_syndrome(struct nic_qp *qp)
 	struct link_buffer payload;
 
 	packet.syndrome = responder->syndrome;
+	if (unlikely(responder->error))
+		verdict_pack(&responder->verdict, &packet);
 
 	enum link_room room = nic_reserve(qp, path, &packet, &payload);
 
@@ -277,16 +286,21 @@ static void receive_reliable(struct nic_qp *qp, const struct packet *packet, con
 		error = HW_ERR_RX_OP_REQ;
 	else if (faults_are_on(qp->nic->faults) && !nic_strike_request(qp, packet, NULL, &error))
 		return;
+
+	bool is_injected = error && continues_properly(responder, packet);
+
 	if (!error)
 		error = is_message(packet) ? accept_message(qp, packet, payload)
 		                           : accept_read(qp, packet, payload);
 	responder->refusing = error != HW_OK;
 	responder->counted &= responder->refusing;
-	if (error == HW_ERR_RX_NO_AVAIL_WQE)
+	if (error == HW_ERR_RX_NO_AVAIL_WQE) {
 		owe(qp, SYNDROME_RNR | qp->attr.min_rnr_timer);
-	else if (error && !responder->error)
+	} else if (error && !responder->error) {
+		nic_explain_refusal(qp, packet, error, is_injected);
 		refuse_for_good(qp, error,
 		                qp->receive.held && error != HW_ERR_RX_MISBEHAVING_CLIENT);
+	}
 }
 
 /* Whatever is the sender's fault only drops the message, and a receive that it took is kept. */
@@ -302,6 +316,7 @@ static void receive_unreliable(struct nic_qp *qp, const struct packet *packet, c
 	if (faults_are_on(qp->nic->faults) && !nic_strike_request(qp, packet, NULL, &error))
 		return;
 	if (error) {
+		nic_explain_refusal(qp, packet, error, true);
 		nic_responder_fail(qp, error, true);
 		return;
 	}
@@ -309,6 +324,10 @@ static void receive_unreliable(struct nic_qp *qp, const struct packet *packet, c
 	if (!error)
 		return;
 	responder->in_message = false;
+	if (error == HW_ERR_RX_NO_AVAIL_WQE)
+		nic_explain_no_receive(qp);
+	else
+		nic_explain_refusal(qp, packet, error, false);
 	if (error != HW_ERR_RX_NO_AVAIL_WQE && error != HW_ERR_RX_PKT_LEN &&
 	    !is_access_error(error))
 		nic_responder_fail(qp, error, error != HW_ERR_RX_MISBEHAVING_CLIENT);

@@ -5,6 +5,7 @@
 #include "hw/vendor_error.h"
 #include "hw/wqe.h"
 #include "link/packet.h"
+#include "nic/verdict.h"
 
 struct nic_qp;
 
@@ -38,12 +39,14 @@ struct nic_responder {
 	/* The QP fails once that NAK has gone. It takes no more requests meanwhile. */
 	enum hw_error error;
 	bool error_is_the_receives;
+	uint8_t said; /* bits, for what is explained only once */
 
 	/* Free-running counts of READs and atomics. Replays set `serving` back. */
 	uint32_t accepted;
 	uint32_t served;
 	uint32_t serving;
 	struct nic_read reads[HW_MAX_RD_ATOMIC];
+	struct verdict verdict; /* on that error */
 };
 
 void nic_responder_receive(struct nic_qp *qp, const struct packet *packet, const void *payload);

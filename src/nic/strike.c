@@ -2,6 +2,7 @@
 
 #include "nic/dispatch.h"
 #include "nic/execute.h"
+#include "nic/explain.h"
 
 struct fault_site nic_fault_site(const struct nic_qp *qp, enum fault_point point)
 {
@@ -60,6 +61,7 @@ static void die_with_process(struct nic *nic)
 static void stall(struct nic_qp *qp, const struct fault_rule *rule)
 {
 	qp->stalled_by = rule;
+	nic_note_holdup(qp, HOLDUP_STALLED, nic_now_ns(qp->nic));
 	list_append(&qp->nic->stalled, &qp->stalled);
 }
 
@@ -123,6 +125,7 @@ static void end_stalls(struct nic *nic)
 		if (faults_is_in_force(nic->faults, qp->stalled_by))
 			continue;
 		qp->stalled_by = NULL;
+		nic_end_holdup(qp);
 		list_remove(node);
 		if (qp->attr.qp_state == IBV_QPS_ERR)
 			nic_notify(nic, &qp->notifier, HW_EQE_QP_STOPPED);

@@ -1,0 +1,312 @@
+#include "nic/explain.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "util/explain.h"
+
+enum {
+	CAUSE_SIZE = SENTENCE_SIZE / 2,
+	SAID_NO_RECEIVE = 1 << 0,
+	SAID_WRONG_QKEY = 1 << 1,
+	SAID_DROP = 1 << 2,
+};
+
+#define SAY(...) (void)snprintf(cause, CAUSE_SIZE, __VA_ARGS__)
+
+static const struct operation {
+	const char *name;
+	const char *noun;
+	uint32_t access;
+} operations[] = {
+	[PACKET_SEND] = { "SEND", "send", 0 },
+	[PACKET_WRITE] = { "WRITE", "write", IBV_ACCESS_REMOTE_WRITE },
+	[PACKET_READ] = { "READ", "read", IBV_ACCESS_REMOTE_READ },
+	[PACKET_COMPARE_SWAP] = { "compare-and-swap", "atomic", IBV_ACCESS_REMOTE_ATOMIC },
+	[PACKET_FETCH_ADD] = { "fetch-and-add", "atomic", IBV_ACCESS_REMOTE_ATOMIC },
+};
+
+static const struct operation *operation_of(const struct hw_send_wqe *wqe)
+{
+	if (hw_wqe_is_send(wqe->type))
+		return &operations[PACKET_SEND];
+	if (hw_wqe_is_atomic(wqe->type))
+		return &operations[wqe->type == HW_WQE_FETCH_ADD ? PACKET_FETCH_ADD
+		                                                 : PACKET_COMPARE_SWAP];
+	return &operations[wqe->type == HW_WQE_READ ? PACKET_READ : PACKET_WRITE];
+}
+
+/* Describes the first buffer in the list that is at fault. */
+static void blame_buffer(const struct nic_keys *keys, const struct nic_sgl *sgl, uint32_t access,
+                         char *cause)
+{
+	for (uint32_t i = 0; i < sgl->count; i++) {
+		const struct hw_sge *sge =
+			hw_ring_at(sgl->ring, sgl->position + i * (uint32_t)sizeof(*sge));
+		struct verdict verdict = verdict_on_key(keys, sgl->pd, 0, sge, access);
+
+		if (verdict_describe(&verdict,
+		                     &(struct verdict_subject){ *sge, access, "lkey", "buffer" },
+		                     cause, CAUSE_SIZE))
+			return;
+	}
+}
+
+static void blame_own_buffers(const struct nic_qp *qp, const struct hw_send_wqe *wqe, char *cause)
+{
+	bool lands = hw_wqe_lands(wqe->type);
+	const struct hw_ring *ring = lands ? &qp->landings.ring : &qp->requests.ring;
+	uint32_t position = lands ? qp->requester.oldest_landing : qp->requester.oldest;
+	const struct hw_wqe_header *header = hw_ring_at(ring, position);
+	struct nic_sgl sgl = {
+		.ring = ring,
+		.position = position + (lands ? (uint32_t)sizeof(struct hw_recv_wqe)
+		                              : hw_send_data_offset(wqe->type)),
+		.count = header->sge_count,
+		.pd = qp->pd,
+	};
+
+	blame_buffer(&qp->nic->keys, &sgl, lands ? IBV_ACCESS_LOCAL_WRITE : 0, cause);
+}
+
+static void blame_peer(const struct nic_qp *qp, const struct hw_send_wqe *wqe, enum hw_error error,
+                       char *cause)
+{
+	const struct operation *operation = operation_of(wqe);
+	struct verdict_subject subject = {
+		.range = { wqe->remote_address, wqe->key, wqe->header.length },
+		.access = operation->access,
+		.key = "rkey",
+		.noun = operation->noun,
+	};
+	size_t length = (size_t)snprintf(cause, CAUSE_SIZE,
+	                                 "its peer, QP %u, refused it: ", qp->attr.dest_qp_num);
+
+	if (verdict_describe(&qp->requester.verdict, &subject, cause + length, CAUSE_SIZE - length))
+		return;
+	if (error == HW_ERR_RX_REMOTE_ACCESS_NAK)
+		SAY("its peer, QP %u, gives no such access at 0x%" PRIx64 " with rkey %#x",
+		    qp->attr.dest_qp_num, wqe->remote_address, wqe->key);
+	else
+		SAY("its peer, QP %u, %s", qp->attr.dest_qp_num,
+		    error == HW_ERR_RX_INVALID_REQ_NAK
+		            ? "found it invalid, or too long for the receive"
+		            : "could not carry it out");
+}
+
+static void find_cause(const struct nic_qp *qp, const struct hw_send_wqe *wqe, enum hw_error error,
+                       char *cause)
+{
+	const struct ibv_qp_attr *attr = &qp->attr;
+
+	switch (error) {
+	case HW_ERR_RX_INVALID_REQ_NAK:
+	case HW_ERR_RX_REMOTE_ACCESS_NAK:
+	case HW_ERR_RX_REMOTE_OP_NAK:
+		blame_peer(qp, wqe, error, cause);
+		break;
+	case HW_ERR_RX_RNR_NAK:
+		SAY("its peer, QP %u, has no receive posted, and rnr_retry is only %u (7 means for "
+		    "ever)",
+		    attr->dest_qp_num, attr->rnr_retry);
+		break;
+	case HW_ERR_TX_RETRY_LIMIT_EXCEEDED:
+		SAY("its peer, QP %u, did not answer within retry_cnt %u and timeout %u: it is "
+		    "gone, "
+		    "not in RTR or RTS, expects another PSN or QP number, or packets are being "
+		    "lost",
+		    attr->dest_qp_num, attr->retry_cnt, attr->timeout);
+		break;
+	case HW_ERR_TX_WQE_UNSUPPORTED:
+		SAY("a QP of this type cannot do that");
+		break;
+	case HW_ERR_TX_WQE_LEN:
+		SAY("an atomic takes a buffer of exactly 8 bytes");
+		break;
+	case HW_ERR_TX_MTU:
+		SAY("a datagram holds at most the port's MTU, %d bytes", HW_MTU);
+		break;
+	case HW_ERR_TX_INVALID_SGID:
+		SAY("its address handle belongs to another PD than the QP does");
+		break;
+	case HW_ERR_RX_READRESP_LEN_MISMATCH:
+		SAY("the answer has the wrong size, as when the two QPs differ in path_mtu");
+		break;
+	default:
+		SAY("the device gives the code %#x", error);
+		blame_own_buffers(qp, wqe, cause);
+	}
+}
+
+void nic_explain_request(const struct nic_qp *qp, enum hw_error error)
+{
+	const struct hw_send_wqe *wqe = hw_ring_at(&qp->requests.ring, qp->requester.oldest);
+	const struct nic_doom *doom = &qp->requester.doom;
+	char cause[CAUSE_SIZE] = "a cqe-error rule struck it";
+
+	/* The GSI QP is not the program's. */
+	if (!qp->serial)
+		return;
+	if (doom->error != error || doom->position != qp->requester.oldest)
+		find_cause(qp, wqe, error, cause);
+	explain(EXPLAIN_FAILURE, "QP %u: a %s of %u byte%s failed: %s", qp->qpn,
+	        hw_wqe_is_memory_op(wqe->type) ? "memory operation" : operation_of(wqe)->name,
+	        wqe->header.length, plural(wqe->header.length), cause);
+}
+
+static const char *cause_of_memory_op(enum hw_error error, bool binds)
+{
+	switch (error) {
+	case HW_ERR_TX_ATB_CMD_MISS:
+	case HW_ERR_TX_ATB_CMD_TAG_MISMATCH:
+		return binds ? "the window or the region is gone" : "no window has that key now";
+	case HW_ERR_TX_ATB_CMD_PD_MISMATCH:
+		return "the QP, the window and its region must share a PD";
+	case HW_ERR_TX_ATB_CMD_RIGHTS:
+		return "the region needs IBV_ACCESS_MW_BIND, and IBV_ACCESS_LOCAL_WRITE if peers "
+		       "are to change it";
+	case HW_ERR_TX_ATB_CMD_PT_LENGTH:
+		return "the range does not lie within the region";
+	default:
+		return binds ? "a window of type 2 must be unbound first and needs a length, and "
+		               "one "
+		               "of type 1 cannot be zero-based"
+		             : "only a bound window of type 2 can be invalidated";
+	}
+}
+
+void nic_explain_memory_op(const struct nic_qp *qp, const struct hw_send_wqe *wqe,
+                           enum hw_error error, bool is_injected)
+{
+	bool binds = wqe->type == HW_WQE_BIND;
+
+	explain(EXPLAIN_FAILURE, "QP %u: %s key %#x failed: %s", qp->qpn,
+	        binds ? "binding the window with" : "invalidating", wqe->key,
+	        is_injected ? "a cqe-error rule struck it" : cause_of_memory_op(error, binds));
+}
+
+static struct verdict judge(const struct nic_qp *qp, const struct packet *packet,
+                            const struct verdict_subject *subject, enum hw_error error)
+{
+	const struct nic_responder *responder = &qp->responder;
+	bool is_atomic = subject->access == IBV_ACCESS_REMOTE_ATOMIC;
+
+	switch (error) {
+	case HW_ERR_RX_ATB_RKEY_MISCONFIG:
+	case HW_ERR_RX_ATB_RKEY_ADDR_RIGHT:
+	case HW_ERR_RX_ATB_RKEY_ADDR_RANGE:
+		if (packet->opcode == PACKET_SEND)
+			return (struct verdict){ .reason = VERDICT_INVALIDATE };
+		if (!(qp->attr.qp_access_flags & subject->access))
+			return (struct verdict){ .reason = VERDICT_QP_RIGHTS };
+		return verdict_on_key(&qp->nic->keys, qp->pd, qp->serial, &subject->range,
+		                      subject->access);
+	case HW_ERR_RX_MSG_LEN_OVERFLOW:
+		return (struct verdict){ .reason = VERDICT_SHORT_RECEIVE,
+			                 .length = qp->receive.length };
+	case HW_ERR_RX_MISBEHAVING_CLIENT:
+		return (struct verdict){ .reason = VERDICT_CQ_FULL };
+	case HW_ERR_RX_PKT_LEN:
+		if (packet->mtu_log2 != qp->mtu_log2)
+			return (struct verdict){ .reason = VERDICT_MTU,
+				                 .length = 1U << qp->mtu_log2 };
+		return (struct verdict){ .reason = VERDICT_MALFORMED };
+	case HW_ERR_RX_OP_REQ:
+		if (packet->opcode >= PACKET_READ &&
+		    responder->accepted - responder->served >= qp->attr.max_dest_rd_atomic)
+			return (struct verdict){ .reason = VERDICT_TOO_MANY_READS,
+				                 .length = qp->attr.max_dest_rd_atomic };
+		return (struct verdict){ .reason = is_atomic && packet->address % sizeof(uint64_t)
+			                                   ? VERDICT_MISALIGNED
+			                                   : VERDICT_MALFORMED };
+	default:
+		return (struct verdict){ .reason = VERDICT_BAD_RECEIVE };
+	}
+}
+
+static void blame_receive(struct nic_qp *qp, char *cause)
+{
+	struct hw_ring copy = { .base = (uint8_t *)qp->receive.sges,
+		                .bytes = sizeof(qp->receive.sges) };
+	struct nic_sgl sgl = {
+		.ring = &copy,
+		.count = qp->receive.sge_count,
+		.pd = qp->srq ? qp->srq->pd : qp->pd,
+	};
+
+	blame_buffer(&qp->nic->keys, &sgl, IBV_ACCESS_LOCAL_WRITE, cause);
+}
+
+static bool says_first_time(struct nic_qp *qp, uint8_t what)
+{
+	bool is_first = qp->serial && !(qp->responder.said & what);
+
+	qp->responder.said |= what;
+	return is_first;
+}
+
+void nic_explain_refusal(struct nic_qp *qp, const struct packet *packet, enum hw_error error,
+                         bool is_injected)
+{
+	const struct operation *operation = &operations[packet->opcode];
+	struct verdict *verdict = &qp->responder.verdict;
+	struct verdict_subject subject = {
+		.range = { packet->address, packet->key, packet->total },
+		.access = operation->access,
+		.key = "rkey",
+		.noun = operation->noun,
+	};
+	bool needs_header = qp->transport == PACKET_UD && error == HW_ERR_RX_MSG_LEN_OVERFLOW;
+	char cause[CAUSE_SIZE] = "its key is no longer valid";
+
+	/* UC goes on after a WRITE that it drops, and may drop millions more. */
+	if (!qp->serial || (qp->transport == PACKET_UC && packet->opcode != PACKET_SEND &&
+	                    !says_first_time(qp, SAID_DROP)))
+		return;
+	if (packet->opcode == PACKET_WRITE && !(packet->flags & PACKET_FIRST))
+		subject.range = qp->responder.target;
+	*verdict = is_injected ? (struct verdict){ .reason = VERDICT_INJECTED }
+	                       : judge(qp, packet, &subject, error);
+	verdict_describe(verdict, &subject, cause, sizeof(cause));
+	if (verdict->reason == VERDICT_BAD_RECEIVE)
+		blame_receive(qp, cause);
+	explain(EXPLAIN_FAILURE, "QP %u refused a %s from QP %u: %s%s", qp->qpn, operation->name,
+	        qp->transport == PACKET_UD ? packet->source_qpn : qp->attr.dest_qp_num, cause,
+	        needs_header && !is_injected ? ", and a datagram needs 40 more than its payload"
+	                                     : "");
+}
+
+void nic_explain_no_receive(struct nic_qp *qp)
+{
+	if (says_first_time(qp, SAID_NO_RECEIVE))
+		explain(EXPLAIN_FAILURE,
+		        "QP %u dropped a message, as it had no receive posted; only RC would retry",
+		        qp->qpn);
+}
+
+void nic_explain_wrong_qkey(struct nic_qp *qp, const struct packet *packet)
+{
+	if (says_first_time(qp, SAID_WRONG_QKEY))
+		explain(EXPLAIN_FAILURE,
+		        "QP %u dropped a datagram from QP %u: its Q_Key is %#x, and the QP's is "
+		        "%#x",
+		        qp->qpn, packet->source_qpn, packet->key, qp->attr.qkey);
+}
+
+void nic_note_holdup(struct nic_qp *qp, enum holdup_reason reason, uint64_t since_ns)
+{
+	if (!qp->holdup)
+		return;
+	if (!qp->requester.is_held_up)
+		qp->holdup->since_ns = since_ns;
+	qp->requester.is_held_up = true;
+	qp->holdup->last_ns = nic_now_ns(qp->nic);
+	qp->holdup->reason = reason;
+}
+
+void nic_end_holdup(struct nic_qp *qp)
+{
+	qp->requester.is_held_up = false;
+	if (qp->holdup && !qp->stalled_by)
+		qp->holdup->reason = HOLDUP_NONE;
+}
