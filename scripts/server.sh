@@ -5,10 +5,15 @@
 server_pid=
 
 is_listening() {
-	[[ -n $(ss --no-header --listening --tcp --numeric "sport = :$1") ]]
+	if [[ $1 == rdma:* ]]; then
+		[[ $(shadownic status) =~ listens:\ +[^\ ]*:${1#rdma:}, ]]
+	else
+		[[ -n $(ss --no-header --listening --tcp --numeric "sport = :$1") ]]
+	fi
 }
 
-# server_start PORT COMMAND...: returns once the command listens on that TCP port.
+# server_start PORT COMMAND...: returns once the command listens on that TCP port. With rdma:PORT
+# it is a port of rdma_cm, on the fabric of this shell.
 server_start() {
 	local port=$1 deadline=$((SECONDS + 30))
 	shift

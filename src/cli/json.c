@@ -2,6 +2,7 @@
 
 #include <sys/wait.h>
 
+#include "cli/listener.h"
 #include "cli/memory.h"
 #include "cli/verdict.h"
 #include "fault/words.h"
@@ -182,6 +183,27 @@ static void add_ledgers(json_t *object, const struct account_copy *process)
 	set(object, "srqs", srqs);
 }
 
+static void add_listeners(json_t *object, const struct account_copy *process)
+{
+	json_t *listeners = json_array();
+
+	for (size_t i = 0; i < process->count; i++) {
+		const struct account_entry *entry = &process->entries[i];
+
+		if (entry->use != ENTRY_LISTENER)
+			continue;
+
+		struct listener_words words = listener_words_of(&entry->listener);
+
+		json_array_append_new(
+			listeners, json_pack("{so ss si ss}", "device",
+		                             json_of_text(process->header->devices[entry->device]),
+		                             "address", words.address, "port", entry->listener.port,
+		                             "port_space", words.port_space));
+	}
+	set(object, "listeners", listeners);
+}
+
 void json_set_ending(json_t *object, int wait_status)
 {
 	set(object, "exit_status",
@@ -228,6 +250,7 @@ static json_t *of_process(const struct survey *survey, const struct account_copy
 		json_array_append_new(devices, json_of_text(header->devices[i]));
 	set(object, "devices", devices);
 	add_ledgers(object, process);
+	add_listeners(object, process);
 	add_history(object, survey, process);
 	return object;
 }

@@ -5,6 +5,7 @@
 
 #include "cli/command.h"
 #include "cli/json.h"
+#include "cli/listener.h"
 #include "fabric/folder.h"
 #include "fault/words.h"
 
@@ -85,6 +86,23 @@ static void print_events(const struct account_copy *process)
 	}
 }
 
+static void print_listeners(const struct account_copy *process)
+{
+	for (size_t i = 0; i < process->count; i++) {
+		const struct account_entry *entry = &process->entries[i];
+
+		if (entry->use != ENTRY_LISTENER)
+			continue;
+
+		struct listener_words words = listener_words_of(&entry->listener);
+
+		printf(gid_is_ipv4(&entry->listener.address) ? "  listens:  %s:%u, %s, on %s\n"
+		                                             : "  listens:  [%s]:%u, %s, on %s\n",
+		       words.address, entry->listener.port, words.port_space,
+		       process->header->devices[entry->device]);
+	}
+}
+
 static void print_process(const struct account_copy *process)
 {
 	const struct account_header *header = process->header;
@@ -100,6 +118,7 @@ static void print_process(const struct account_copy *process)
 	for (unsigned i = 0; i < header->device_count; i++)
 		printf(" %s", header->devices[i]);
 	printf("\n");
+	print_listeners(process);
 	process_wr_counts(process, &sends, &receives);
 	print_counts("sends:", &sends);
 	print_counts("receives:", &receives);

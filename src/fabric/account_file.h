@@ -41,6 +41,7 @@ enum entry_use {
 	ENTRY_CQ,
 	ENTRY_WAIT,
 	ENTRY_NOTE,
+	ENTRY_LISTENER,
 	ENTRY_EVENT,
 	ENTRY_EVENT_SUM,
 	ENTRY_FAULT,
@@ -83,6 +84,13 @@ struct account_note {
 	char text[NOTE_PART_SIZE];
 };
 
+/* An rdma_cm id that takes requests on one device. */
+struct account_listener {
+	struct gid address; /* a wildcard is 0.0.0.0 or :: */
+	uint16_t port_space;
+	uint16_t port;
+};
+
 struct account_entry {
 	_Alignas(CACHE_LINE) atomic_uchar use; /* stored last */
 	uint8_t device;
@@ -94,6 +102,7 @@ struct account_entry {
 		struct cq_ledger cq;
 		struct wait_ledger wait;
 		struct account_note note;
+		struct account_listener listener;
 		struct {
 			uint64_t time_ns; /* on the monotonic clock; of the first, if there are more
 			                   */

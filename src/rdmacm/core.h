@@ -29,6 +29,7 @@ struct rcm {
 	uint32_t serial;
 	uint64_t random;
 	bool needs_upkeep;
+	bool lacks_a_device; /* a wildcard listener waits for one */
 
 	bool has_thread;
 	sem_t alarm;

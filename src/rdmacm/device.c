@@ -9,6 +9,7 @@
 #include "verbs/entry.h"
 #include "wiring/account.h"
 #include "wiring/process.h"
+#include "wiring/rules.h"
 
 static struct rcm_device *device_of(struct list *node)
 {
@@ -73,6 +74,8 @@ static void on_device_gone(struct cm *cm)
 
 	device->is_gone = rcm.needs_upkeep = true;
 	list_for_each(node, &rcm.wildcards)
+		rcm_id_unlisten(id_in_list(node), device->spec);
+	list_for_each(node, &device->ids)
 		rcm_id_unlisten(id_in_list(node), device->spec);
 	if (driver_of(device)->is_leaving)
 		announce_removal(device);
@@ -189,7 +192,7 @@ static void keep_up(struct rcm_device *device)
 
 void rcm_devices_keep_up(void)
 {
-	rcm.needs_upkeep = false;
+	rcm.needs_upkeep = rcm.lacks_a_device = false;
 	list_for_each(node, &rcm.wildcards)
 		(void)rcm_id_listen_everywhere(id_in_list(node));
 	list_for_each_safe(node, &rcm.devices)
@@ -199,6 +202,7 @@ void rcm_devices_keep_up(void)
 uint64_t rcm_devices_run(uint64_t now_ns)
 {
 	uint64_t due_ns = TIME_NEVER;
+	bool is_any_missing = rcm.lacks_a_device;
 
 	list_for_each(node, &rcm.devices) {
 		struct rcm_device *device = device_of(node);
@@ -207,11 +211,10 @@ uint64_t rcm_devices_run(uint64_t now_ns)
 			due_ns = min_u64(due_ns, cm_run(device->cm, now_ns));
 			rcm.needs_upkeep |= !needs_manager(device);
 		}
-		/* A dead device no longer looks at the rules, one of which may bring it back. */
-		if (device->is_gone)
-			due_ns = min_u64(due_ns, faults_next_due_ns(driver_of(device)->faults));
+		is_any_missing |= device->is_gone;
 	}
-	return due_ns;
+	/* A dead device no longer looks at the rules, one of which may bring it back. */
+	return is_any_missing ? min_u64(due_ns, faults_next_due_ns(process_faults())) : due_ns;
 }
 
 bool rcm_devices_are_busy(void)

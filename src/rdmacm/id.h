@@ -36,6 +36,7 @@ struct rcm_id {
 	struct cm_path path;
 	struct ibv_sa_path_rec path_record;
 	struct cm_listener *listeners[MAX_DEVICES];
+	struct account_entry *listings[MAX_DEVICES]; /* of those, for `status` */
 	struct cm_connection *connection;
 	struct list memberships; /* of multicast groups */
 

@@ -5,7 +5,21 @@
 #include "fault/points.h"
 #include "rdmacm/event.h"
 #include "rdmacm/parameters.h"
+#include "wiring/account.h"
 #include "wiring/rules.h"
+
+static void list_in_account(struct rcm_id *id, const struct device_spec *spec)
+{
+	struct account_entry *entry = account_take(spec, 0);
+
+	if (!entry)
+		return;
+	entry->listener = (struct account_listener){ .address = id->binding.address,
+		                                     .port_space = id->binding.space,
+		                                     .port = id->binding.port };
+	entry->use = ENTRY_LISTENER;
+	id->listings[spec->index] = entry;
+}
 
 static int listen_on(struct rcm_id *id, struct rcm_device *device)
 {
@@ -18,7 +32,12 @@ static int listen_on(struct rcm_id *id, struct rcm_device *device)
 
 	if (!device->cm || device->is_gone)
 		return ENODEV;
-	return cm_listen(device->cm, &service, id, &id->listeners[device->spec->index]);
+
+	int error = cm_listen(device->cm, &service, id, &id->listeners[device->spec->index]);
+
+	if (!error)
+		list_in_account(id, device->spec);
+	return error;
 }
 
 /* A device that is gone is left out until it returns. */
@@ -31,8 +50,12 @@ int rcm_id_listen_everywhere(struct rcm_id *id)
 		const struct device_spec *spec = &settings->devices[i];
 		struct rcm_device *device;
 
-		if (id->listeners[i] || faults_conditions(process_faults(), spec).dead)
+		if (id->listeners[i])
 			continue;
+		if (faults_conditions(process_faults(), spec).dead) {
+			rcm.lacks_a_device = true;
+			continue;
+		}
 		error = rcm_device_open(spec, &device);
 		if (!error)
 			error = listen_on(id, device);
@@ -42,8 +65,11 @@ int rcm_id_listen_everywhere(struct rcm_id *id)
 
 void rcm_id_unlisten(struct rcm_id *id, const struct device_spec *spec)
 {
-	if (id->listeners[spec->index])
-		cm_unlisten(id->listeners[spec->index]);
+	if (!id->listeners[spec->index])
+		return;
+	account_give_back(id->listings[spec->index]);
+	cm_unlisten(id->listeners[spec->index]);
+	id->listings[spec->index] = NULL;
 	id->listeners[spec->index] = NULL;
 }
 
