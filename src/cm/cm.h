@@ -58,6 +58,8 @@ struct cm_connection {
 	struct timer timer;
 	uint64_t sent_ns;
 	uint8_t retries_left;
+	uint8_t times_early; /* that its request has found no listener */
+	bool is_early;       /* the timer is for asking again */
 };
 
 /* What a listener takes. */

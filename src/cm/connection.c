@@ -15,6 +15,7 @@ static void start_timer_of_state(struct cm_connection *connection)
 	enum cm_state state = connection->state;
 
 	timer_stop(&cm->timers, &connection->timer);
+	connection->is_early = false;
 	if (state == CM_REQ_SENT || state == CM_REP_SENT || state == CM_DREQ_SENT ||
 	    state == CM_TIMEWAIT || (connection->is_polled && state <= CM_ESTABLISHED))
 		cm_await(connection);
@@ -59,6 +60,16 @@ void cm_feign_rejection(struct cm_connection *connection, enum cm_reason reason)
 	                  connection->is_lookup ? CM_EVENT_REPLY : CM_EVENT_REJECTED, &refusal);
 }
 
+/* An attempt on a listener of our own is counted once, as it leaves, but goes both ways. */
+static enum fault_direction direction_of(const struct cm_connection *connection)
+{
+	struct cm_path arriving = cm_path_reversed(&connection->path);
+
+	if (connection->is_passive)
+		return FAULT_RX;
+	return cm_listener_find(connection->cm, &arriving) ? FAULT_TX | FAULT_RX : FAULT_TX;
+}
+
 void cm_ask_rules(struct cm_connection *connection)
 {
 	struct drv_device *device = cm_device(connection->cm);
@@ -67,14 +78,13 @@ void cm_ask_rules(struct cm_connection *connection)
 		.device = device->spec,
 		.qpn = connection->ours.qpn,
 		.peer = &connection->path.remote.gid,
-		.direction = connection->is_passive ? FAULT_RX : FAULT_TX,
 	};
 	struct fault_hits hits;
 
-	/* One of our own was counted as it left. */
 	if (!faults_wait_at(device->faults, POINT_CONNECTION) ||
 	    comm_id_qpn(connection->remote_id) == comm_id_qpn(connection->local_id))
 		return;
+	site.direction = direction_of(connection);
 	faults_ask(device->faults, &site, &hits);
 	if (hits.count == 0)
 		return;

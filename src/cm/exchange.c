@@ -6,6 +6,10 @@
 
 #define TIMEOUT_NS (UINT64_C(4096) << CM_TIMEOUT)
 
+enum {
+	LISTENER_WAITS = 8 /* of 1 ms, 2 ms and so on: 255 ms in all */
+};
+
 struct cm_message cm_message_from(const struct cm_connection *connection, enum mad_kind kind)
 {
 	return (struct cm_message){
@@ -81,6 +85,22 @@ static void start_timer(struct cm_connection *connection, uint64_t due_ns)
 	timer_start(&connection->cm->timers, &connection->timer, due_ns);
 }
 
+/*
+ * perftest and qperf let their client go before they listen. On hardware they win that race, since
+ * making a QP takes milliseconds. Here it takes less time than waking the server does.
+ */
+bool cm_await_listener(struct cm_connection *connection)
+{
+	if (connection->is_early)
+		return true;
+	if (connection->times_early == LISTENER_WAITS)
+		return false;
+	connection->is_early = true;
+	connection->sent_ns = connection->cm->now_ns;
+	start_timer(connection, connection->sent_ns + (NS_PER_MS << connection->times_early++));
+	return true;
+}
+
 void cm_watch_peer(struct cm_connection *connection)
 {
 	enum presence unused;
@@ -144,6 +164,14 @@ static void wait_on(struct cm_connection *connection)
 	            cm->now_ns + min_u64(patience_ns(cm, false), patience_ns(cm, true)));
 }
 
+static void ask_again(struct cm_connection *connection)
+{
+	connection->is_early = false;
+	connection->sent_ns = connection->cm->now_ns;
+	cm_send_again(connection);
+	wait_on(connection);
+}
+
 static void on_silence(struct cm_connection *connection)
 {
 	struct cm *cm = connection->cm;
@@ -158,9 +186,7 @@ static void on_silence(struct cm_connection *connection)
 		give_up(connection);
 	} else {
 		connection->retries_left--;
-		connection->sent_ns = cm->now_ns;
-		cm_send_again(connection);
-		wait_on(connection);
+		ask_again(connection);
 	}
 }
 
@@ -190,6 +216,8 @@ void cm_on_timer(struct timer *timer)
 			give_up(connection);
 	} else if (has_lost_its_peer(connection)) {
 		hear_farewell(connection);
+	} else if (connection->is_early) {
+		ask_again(connection);
 	} else if (awaits_answer(connection)) {
 		on_silence(connection);
 	} else {

@@ -27,6 +27,16 @@ static inline struct cm_connection *cm_connection_of(struct list *node)
 	return container_of(node, struct cm_connection, link);
 }
 
+/* As the other end sees it. */
+static inline struct cm_path cm_path_reversed(const struct cm_path *path)
+{
+	struct cm_path reversed = *path;
+
+	reversed.local = path->remote;
+	reversed.remote = path->local;
+	return reversed;
+}
+
 /* listener.c */
 struct cm_listener *cm_listener_find(struct cm *cm, const struct cm_path *path);
 void cm_listener_put(struct cm_listener *listener);
@@ -52,6 +62,8 @@ void cm_send(struct cm_connection *connection, const struct cm_message *message)
 void cm_send_again(struct cm_connection *connection);
 /* Starts the timer for an answer to the last message. */
 void cm_await(struct cm_connection *connection);
+/* Its request has found no listener. Returns false if it has waited long enough for one. */
+bool cm_await_listener(struct cm_connection *connection);
 void cm_watch_peer(struct cm_connection *connection);
 void cm_check_peer(struct cm_connection *connection);
 void cm_on_timer(struct timer *timer);

@@ -1,16 +1,6 @@
 /* What each message does to its connection. Any of them may be lost, late or repeated. */
 #include "cm/private.h"
 
-/* The message's path as this end sees it. */
-static struct cm_path way_back(const struct cm_message *message)
-{
-	struct cm_path path = message->path;
-
-	path.local = message->path.remote;
-	path.remote = message->path.local;
-	return path;
-}
-
 /* Answers for a connection that we do not have. */
 static void answer(struct cm *cm, const struct cm_message *message, enum mad_kind kind,
                    unsigned reason)
@@ -20,7 +10,7 @@ static void answer(struct cm *cm, const struct cm_message *message, enum mad_kin
 		.transaction = message->transaction,
 		.local_id = message->remote_id,
 		.remote_id = message->local_id,
-		.path = way_back(message),
+		.path = cm_path_reversed(&message->path),
 		.reason = (uint16_t)reason,
 		.subject = message->kind == MAD_REP ? CM_ABOUT_REP : CM_ABOUT_REQ,
 	};
@@ -105,7 +95,7 @@ static enum cm_reason find_fault(const struct cm_message *request)
 
 static void on_request(struct cm *cm, const struct cm_message *request)
 {
-	struct cm_path path = way_back(request);
+	struct cm_path path = cm_path_reversed(&request->path);
 	struct cm_connection *connection =
 		cm_find_by_request(cm, &path.remote.gid, request->local_id);
 
@@ -218,10 +208,20 @@ static struct cm_connection *connection_for(struct cm *cm, const struct cm_messa
 	return connection && is_from_its_peer(connection, message) ? connection : NULL;
 }
 
+static bool says_nobody_listens(const struct cm_message *message)
+{
+	if (message->kind == MAD_SIDR_REP)
+		return message->reason == CM_LOOKUP_UNSUPPORTED;
+	return message->kind == MAD_REJ && !message->local_id &&
+	       message->reason == CM_REASON_INVALID_SERVICE;
+}
+
 static void deliver(struct cm_connection *connection, const struct cm_message *message)
 {
 	enum cm_state state = connection->state;
 
+	if (state == CM_REQ_SENT && says_nobody_listens(message) && cm_await_listener(connection))
+		return;
 	if (message->kind == MAD_REP && !connection->is_passive)
 		on_rep(connection, message);
 	else if (message->kind == MAD_MRA)

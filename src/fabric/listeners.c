@@ -3,10 +3,12 @@
 #include <errno.h>
 #include <fcntl.h>
 
+#define FIRST_BYTE (INT64_C(1) << 62)
+
 /* Block 0 is never leased, so two keys' locks never touch, and the kernel never merges them. */
 static off_t first_byte_of(uint64_t key)
 {
-	return (off_t)(UINT64_C(1) << 62 | (key >> 16) * FABRIC_QPN_BLOCKS);
+	return FIRST_BYTE + (off_t)(key >> 16) * FABRIC_QPN_BLOCKS;
 }
 
 int listeners_set(const struct fabric_member *member, uint64_t key, uint32_t qpn, bool is_on)
@@ -18,6 +20,12 @@ int listeners_set(const struct fabric_member *member, uint64_t key, uint32_t qpn
 	};
 
 	return fcntl(member->lock_fd, F_OFD_SETLK, &lock) ? errno : 0;
+}
+
+void listeners_withdraw(const struct fabric_member *member)
+{
+	(void)fcntl(member->lock_fd, F_OFD_SETLK,
+	            &(struct flock){ .l_type = F_UNLCK, .l_start = FIRST_BYTE });
 }
 
 uint32_t listeners_find(const struct fabric_member *member, uint64_t key)

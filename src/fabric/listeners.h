@@ -10,5 +10,8 @@
 /* `qpn` is one of the member's. Returns 0 or an errno. */
 int listeners_set(const struct fabric_member *member, uint64_t key, uint32_t qpn, bool is_on);
 
+/* All of them: a dead device takes no commands, and its keys would hide a successor's. */
+void listeners_withdraw(const struct fabric_member *member);
+
 /* Returns a QP number of another member that has set this key, or 0. */
 uint32_t listeners_find(const struct fabric_member *member, uint64_t key);

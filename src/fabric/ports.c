@@ -147,12 +147,37 @@ int ports_make_exclusive(struct ports *ports, struct port_binding *binding)
 	return error;
 }
 
+/* Of the binding's rivals, the range that starts first of those that end after `offset`. */
+static struct flock next_kept(const struct port_binding *binding, off_t offset, off_t end)
+{
+	struct flock first = { .l_start = end };
+
+	list_for_each(node, &binding->rivals) {
+		const struct port_binding *other = container_of(node, struct port_binding, rivals);
+		struct flock range = range_of(other, other->wildcard);
+
+		if (range.l_start + range.l_len > offset && range.l_start < first.l_start)
+			first = range;
+	}
+	return first;
+}
+
+/* The process's locks on a port have merged, so it unlocks the gaps between those that stay. */
 void ports_release(struct ports *ports, struct port_binding *binding)
 {
-	if (list_is_empty(&binding->rivals))
-		set_lock(ports, range_of(binding, PORT_IPV4 | PORT_IPV6), F_UNLCK);
-	else if (!has_rival(binding, false))
-		set_lock(ports, range_of(binding, binding->wildcard), F_UNLCK);
+	struct flock port = range_of(binding, PORT_IPV4 | PORT_IPV6);
+	off_t end = port.l_start + port.l_len;
+
+	for (off_t offset = port.l_start; offset < end;) {
+		struct flock kept = next_kept(binding, offset, end);
+
+		if (kept.l_start > offset)
+			set_lock(
+				ports,
+				(struct flock){ .l_start = offset, .l_len = kept.l_start - offset },
+				F_UNLCK);
+		offset = kept.l_start + kept.l_len;
+	}
 	forget(ports, binding);
 }
 

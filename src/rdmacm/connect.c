@@ -60,7 +60,13 @@ EXPORT int rdma_accept(struct rdma_cm_id *rdma, struct rdma_conn_param *paramete
 	if (id->connection->state == CM_REP_RECEIVED && !rdma->qp)
 		return rcm_leave(cm_establish(id->connection));
 	error = accept_request(id, parameters);
-	return id_is_datagram(id) ? rcm_leave(error) : rcm_id_complete(id, error);
+	if (!id_is_datagram(id))
+		return rcm_id_complete(id, error);
+	rcm_unlock();
+	/* No event follows a lookup's answer, to take the place of a synchronous id's request. */
+	if (!error)
+		rcm_forget_last_event(id);
+	return result_of(error);
 }
 
 static int reject(struct rcm_id *id, enum cm_reason reason, const void *private_data, uint8_t size)

@@ -16,7 +16,10 @@ int ip_address_read(struct ip_address *ip, const struct sockaddr *from)
 	*ip = (struct ip_address){ .family = from->sa_family, .address = ipv4_wildcard };
 	if (from->sa_family == AF_INET) {
 		memcpy(&ipv4, from, sizeof(ipv4));
-		memcpy(ip->address.raw + 12, &ipv4.sin_addr, sizeof(ipv4.sin_addr));
+		/* All of 0.0.0.0/8 is the wildcard, as Linux long had it. fio's bindname needs
+		 * that. */
+		if (ntohl(ipv4.sin_addr.s_addr) >> IN_CLASSA_NSHIFT)
+			memcpy(ip->address.raw + 12, &ipv4.sin_addr, sizeof(ipv4.sin_addr));
 		ip->port = ntohs(ipv4.sin_port);
 		return 0;
 	}
