@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "driver/multicast.h"
 #include "hw/psn.h"
 #include "oracle.h"
 
@@ -65,6 +66,7 @@ static struct cq *choose_cq(struct host *host)
 
 	cq->host = host;
 	cq->is_small = !objects.is_kind && one_in(10);
+	cq->drv.stamps_time = one_in(3);
 	cq->drv.on_completion = oracle_on_wakeup;
 	cq->drv.on_event = oracle_on_cq_event;
 	if (host_accepts(
@@ -191,14 +193,28 @@ void end_destroy(struct end *end)
 	free(end);
 }
 
+static struct gid group_of(const struct end *end)
+{
+	struct gid group = { .raw = { 0xff, 0x0e } };
+
+	memcpy(group.raw + 12, &end->drv.qpn, sizeof(end->drv.qpn));
+	return group;
+}
+
 static bool end_start(struct end *end, struct ibv_qp_attr attr)
 {
 	uint32_t if_rc = end->pair->type == IBV_QPT_RC ? UINT32_MAX : 0;
 	uint32_t if_ud = end->pair->type == IBV_QPT_UD ? UINT32_MAX : 0;
 	struct host *host = end->host;
+	struct gid group = group_of(end);
+	struct gid destination = end->pair->uses_multicast ? group_of(peer_of(end))
+	                                                   : peer_of(end)->host->spec.gids[0];
 
 	attr.dest_qp_num = end->peer_qpn = peer_of(end)->drv.qpn;
-	memcpy(&attr.ah_attr.grh.dgid, peer_of(end)->host->spec.gids, sizeof(struct gid));
+	memcpy(&attr.ah_attr.grh.dgid, &destination, sizeof(destination));
+	if (end->pair->uses_multicast &&
+	    !host_accepts(host, drv_qp_attach(&end->drv, &group), "join a group"))
+		return false;
 	return host_accepts(host, drv_ah_create(&host->pd, &end->ah, &attr.ah_attr),
 	                    "create an address handle") &&
 	       modify(end, &attr, IBV_QPS_INIT,
@@ -239,6 +255,7 @@ static void pair_connect(struct pair *pair)
 
 	pair->psn = psn_add(pair->psn, PSNS_PER_LIFE);
 	pair->uses_fleeting_regions = one_in(3);
+	pair->uses_multicast = pair->type == IBV_QPT_UD && one_in(3);
 	pair->excuses = pair->hosts[0]->excuses | pair->hosts[1]->excuses;
 	if (attr.rnr_retry != 7)
 		pair->excuses |= EXCUSE(IBV_WC_RNR_RETRY_EXC_ERR) | EXCUSE(IBV_WC_RETRY_EXC_ERR);

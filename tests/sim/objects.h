@@ -29,6 +29,7 @@ struct cq {
 	enum drv_arm arm;   /* what the program has asked for, and not yet had */
 	enum drv_arm sleep; /* the same, once it has found the CQ empty since */
 	bool is_owed_wakeup;
+	uint64_t last_time_ns; /* in a completion */
 };
 
 struct srq {
@@ -75,7 +76,8 @@ struct pair {
 	struct host *hosts[2];
 	uint32_t psn;
 	bool uses_fleeting_regions;
-	uint32_t excuses; /* the errors that something in this life accounts for */
+	bool uses_multicast; /* UD: each end is the only member of a group */
+	uint32_t excuses;    /* the errors that something in this life accounts for */
 };
 
 struct objects {

@@ -239,13 +239,28 @@ static unsigned list_flushing(const struct cq *cq, struct queue **queues)
 	return count;
 }
 
+/* Only a flush may come without a time. */
+static int poll_with_time(struct cq *cq, struct ibv_wc *wc)
+{
+	uint64_t time_ns = 0;
+	int count = drv_cq_poll_timed(&cq->drv, wc, &time_ns);
+
+	if (count <= 0 || (!time_ns && wc->status == IBV_WC_WR_FLUSH_ERR))
+		return count;
+	require(time_ns && time_ns >= cq->last_time_ns && time_ns <= world.net.now_ns,
+	        "WR %u completes at a time that cannot be", (unsigned)wc->wr_id);
+	cq->last_time_ns = time_ns;
+	return count;
+}
+
 bool oracle_poll(struct cq *cq)
 {
 	struct queue *flushing[MAX_PAIRS * 4];
 	unsigned flushing_count = list_flushing(cq, flushing);
 	struct ibv_wc wcs[MAX_BUDGET];
 	int budget = 1 + (int)below(one_in(2) ? 2 : MAX_BUDGET);
-	int count = drv_cq_poll(&cq->drv, budget, wcs);
+	int count = cq->drv.stamps_time && budget == 1 ? poll_with_time(cq, wcs)
+	                                               : drv_cq_poll(&cq->drv, budget, wcs);
 
 	if (count == -EOVERFLOW && world.is_strict && cq->is_broken)
 		return false;

@@ -96,7 +96,7 @@ void request_send(struct end *end, struct request *request, enum ibv_wr_opcode o
 	if (!is_datagram)
 		return;
 	request->wr.wr.ud.ah = &end->ah.ibv;
-	request->wr.wr.ud.remote_qpn = end->peer_qpn;
+	request->wr.wr.ud.remote_qpn = end->pair->uses_multicast ? MULTICAST_QPN : end->peer_qpn;
 	request->wr.wr.ud.remote_qkey = QKEY;
 }
 
