@@ -5,6 +5,7 @@
 
 #include "driver/qp.h"
 #include "driver/srq.h"
+#include "util/explain.h"
 #include "util/lock.h"
 
 static uint32_t room_for(uint32_t wanted)
@@ -141,6 +142,10 @@ static int resize_in_device(struct drv_cq *cq, uint32_t wanted, struct drv_cq_ri
 
 	int error = hw->command(hw, &command);
 
+	if (error == EINVAL)
+		return REFUSAL(error, "CQ %u holds more than %u completions", cq->id, wanted);
+	if (error == EOVERFLOW)
+		return REFUSAL(error, "CQ %u has already overrun", cq->id);
 	if (error)
 		return error;
 	cq->capacity = command.resize_cq.limit;
@@ -156,7 +161,9 @@ static int resize_in_device(struct drv_cq *cq, uint32_t wanted, struct drv_cq_ri
 int drv_cq_resize(struct drv_cq *cq, uint32_t wanted)
 {
 	if (wanted == 0 || wanted > HW_MAX_CQE)
-		return EINVAL;
+		return REFUSAL(EINVAL, "cqe is %d, and must be 1 to %d", (int)wanted, HW_MAX_CQE);
+	/* So that what was just posted counts, whichever thread was about to run it. */
+	drv_progress(cq->device, HW_IN_BACKGROUND);
 
 	bool grows = entries_for(wanted) > cq->count;
 	struct drv_cq_ring *larger = grows ? allocate_ring(cq, entries_for(wanted)) : NULL;

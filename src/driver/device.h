@@ -5,10 +5,12 @@
  * Functions return 0 or an errno unless they say otherwise, and all are thread-safe.
  *
  * Lock order:
- *   a QP's modify_lock > list_lock > a queue's post_lock > a CQ's lock > table_lock or an SRQ's
- * lock No two post locks or CQ locks are ever held together. The device runs with no driver lock
- * held, and takes commands under modify_lock at most. Handlers run with no post, CQ or table lock
- * held, so they may post and poll; they may not create or destroy.
+ *   modify_lock (QP) > list_lock > post_lock (queue) > CQ lock > table_lock or SRQ lock
+ *
+ * No two post locks or CQ locks are ever held together. The device runs with no driver lock
+ * held, and takes commands under modify_lock at most, or the lock of a queue that is resized.
+ * Handlers run with no post, CQ or table lock held, so they may post and poll; they may not create
+ * or destroy.
  */
 #pragma once
 

@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "util/explain.h"
+
 struct drv_group {
 	struct drv_group *next;
 	struct gid gid;
@@ -59,8 +61,10 @@ static int unlock_with(struct drv_qp *qp, int error)
 
 int drv_qp_attach(struct drv_qp *qp, const struct gid *group)
 {
-	if (qp->type != IBV_QPT_UD || !gid_is_multicast(group))
-		return EINVAL;
+	if (qp->type != IBV_QPT_UD)
+		return REFUSAL(EINVAL, "QP %u is not a UD QP", qp->qpn);
+	if (!gid_is_multicast(group))
+		return REFUSAL(EINVAL, "the GID is in neither ff00::/8 nor ::ffff:224.0.0.0/100");
 	pthread_mutex_lock(&qp->modify_lock);
 
 	struct drv_group **at = find(qp, group);
@@ -75,7 +79,8 @@ int drv_qp_detach(struct drv_qp *qp, const struct gid *group)
 	struct drv_group **at = find(qp, group);
 
 	if (!*at)
-		return unlock_with(qp, EINVAL);
+		return unlock_with(qp,
+		                   REFUSAL(EINVAL, "QP %u is not attached to that group", qp->qpn));
 	drop(qp, at);
 	return unlock_with(qp, 0);
 }

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "driver/wqe.h"
+#include "util/explain.h"
 #include "util/lock.h"
 
 #define SLOT_USE 0x10000U
@@ -122,7 +123,7 @@ int drv_srq_resize(struct drv_srq *srq, uint32_t *max_wr)
 	struct drv_ring spare;
 
 	if (*max_wr == 0 || *max_wr > HW_MAX_WR)
-		return EINVAL;
+		return REFUSAL(EINVAL, "max_wr is %u, and must be 1 to %d", *max_wr, HW_MAX_WR);
 
 	uint32_t depth = drv_size(device, *max_wr, round_up_pow2(*max_wr));
 	int error = device->failed ? EIO : allocate_ring(srq, &spare, depth);
@@ -130,7 +131,11 @@ int drv_srq_resize(struct drv_srq *srq, uint32_t *max_wr)
 	if (error)
 		return error;
 	pthread_mutex_lock(&srq->lock);
-	error = count_posted(srq) > *max_wr ? EINVAL : add_slots_up_to(srq, depth);
+	if (count_posted(srq) > *max_wr)
+		error = REFUSAL(EINVAL, "SRQ %u has %u receives outstanding, more than max_wr %u",
+		                srq->id, count_posted(srq), *max_wr);
+	else
+		error = add_slots_up_to(srq, depth);
 	if (!error && spare.memory.bytes > srq->ring.memory.bytes)
 		error = move_to_larger(srq, &spare);
 	if (!error)

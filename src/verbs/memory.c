@@ -77,13 +77,14 @@ static int reregister(struct shadow_mr *mr, int flags, struct ibv_pd *pd, void *
 	const struct hw_create_mr *old = &mr->drv.extent;
 	uint64_t iova = (uintptr_t)address;
 
-	if (!flags || (flags & ~IBV_REREG_MR_FLAGS_SUPPORTED) ||
-	    (access && !(flags & IBV_REREG_MR_CHANGE_ACCESS)))
-		return EINVAL;
+	if (!flags || (flags & ~IBV_REREG_MR_FLAGS_SUPPORTED))
+		return REFUSAL(EINVAL, "flags is %#x, and must name what changes", flags);
+	if (access && !(flags & IBV_REREG_MR_CHANGE_ACCESS))
+		return REFUSAL(EINVAL, "access is given without IBV_REREG_MR_CHANGE_ACCESS");
 	if (!(flags & IBV_REREG_MR_CHANGE_PD))
 		pd = mr->ibv.pd;
 	if (!pd || pd->context != mr->ibv.context)
-		return EINVAL;
+		return REFUSAL(EINVAL, "the new PD is not of the region's context");
 	if (!(flags & IBV_REREG_MR_CHANGE_ACCESS))
 		access = old->access;
 	if (!(flags & IBV_REREG_MR_CHANGE_TRANSLATION)) {
