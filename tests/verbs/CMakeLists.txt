@@ -12,10 +12,11 @@ function(add_verbs_test name)
   add_isolated_test(verbs.${name} shadownic run -- verbs_${name})
 endfunction()
 
-foreach(name bytes cq events ledger limits memory objects ordering peers posting srq states threads
-    windows)
+foreach(name addressing batch bytes changes cq domains events extended_cq ledger limits memory
+    multicast objects ordering peers posting srq states threads windows)
   add_verbs_test(${name} ${name}_test.c)
 endforeach()
+target_link_libraries(verbs_multicast PRIVATE rdmacm)
 add_verbs_test(errors errors/main.c errors/row.c errors/rows.c)
 # A thousand processes would each need a sanitizer's shadow memory.
 if(NOT SHADOWNIC_SANITIZE)
