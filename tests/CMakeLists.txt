@@ -16,6 +16,14 @@ function(add_isolated_test name)
     ENVIRONMENT "TEST_SANITIZER=${sanitizer_runtime};TEST_RDMA_CORE=${SHADOWNIC_RDMA_CORE}")
 endfunction()
 
+# add_data_path_tests(NAME PROGRAM): the program on the device, with direct placement and without.
+function(add_data_path_tests name)
+  add_isolated_test(${name} shadownic run --direct always -- ${ARGN})
+  if(NOT SHADOWNIC_SANITIZE)
+    add_isolated_test(${name}.on_rings shadownic run --direct never -- ${ARGN})
+  endif()
+endfunction()
+
 # add_shell_tests(FILE...): an isolated test for each test_* function. See tests/shell-test.
 function(add_shell_tests)
   list(TRANSFORM ARGN PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/ OUTPUT_VARIABLE scripts)

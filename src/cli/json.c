@@ -249,6 +249,8 @@ static json_t *of_process(const struct survey *survey, const struct account_copy
 	for (unsigned i = 0; i < header->device_count; i++)
 		json_array_append_new(devices, json_of_text(header->devices[i]));
 	set(object, "devices", devices);
+	set(object, "data_path", json_string(process_data_path(header)));
+	set(object, "placed_directly", number(header->direct.placed));
 	add_ledgers(object, process);
 	add_listeners(object, process);
 	add_history(object, survey, process);

@@ -27,6 +27,7 @@ struct format {
 const char *const plain_variables[PLAIN_COUNT] = {
 	[PLAIN_FABRIC] = VARIABLE_FABRIC,
 	[PLAIN_LINK_LAYER] = VARIABLE_LINK_LAYER,
+	[PLAIN_DIRECT] = VARIABLE_DIRECT,
 	[PLAIN_SEED] = VARIABLE_SEED,
 	[PLAIN_STRICT] = VARIABLE_STRICT,
 	[PLAIN_TIME_SCALE] = VARIABLE_TIME_SCALE,
@@ -74,6 +75,14 @@ static int take_link_layer(struct options *options, const char *value, struct co
 
 	options->plain[PLAIN_LINK_LAYER] = value;
 	return settings_parse_link_layer(value, &is_infiniband, why);
+}
+
+static int take_direct(struct options *options, const char *value, struct complaint *why)
+{
+	enum direct_mode mode;
+
+	options->plain[PLAIN_DIRECT] = value;
+	return settings_parse_direct(value, &mode, why);
 }
 
 static int take_time_scale(struct options *options, const char *value, struct complaint *why)
@@ -200,6 +209,8 @@ static const struct option all_options[] = {
 	  "a device of your own naming: NAME[,netdev=IF][,addr=IP]...; repeatable" },
 	{ "--link-layer", "KIND", OPTIONS_SETTINGS, take_link_layer,
 	  "ethernet (the default); or infiniband, for programs that use LIDs and no GID" },
+	{ "--direct", "WHEN", OPTIONS_SETTINGS, take_direct,
+	  "copy WRITEs and READs straight between processes: auto (the default), always or never" },
 	{ "--fabric", "NAME", OPTIONS_FABRIC, take_fabric,
 	  "a separate fabric, for parallel jobs; with a slash, its folder" },
 	{ "--format", "FORMAT", OPTIONS_FORMAT, take_format,

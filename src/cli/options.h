@@ -21,6 +21,7 @@ enum option_group {
 enum plain_option {
 	PLAIN_FABRIC,
 	PLAIN_LINK_LAYER,
+	PLAIN_DIRECT,
 	PLAIN_SEED,
 	PLAIN_STRICT,
 	PLAIN_TIME_SCALE,

@@ -9,7 +9,7 @@
 #include "fabric/folder.h"
 #include "fault/words.h"
 
-#define DATA_PATH "shared-memory rings"
+#define DATA_PATH "shared memory"
 #define DATA_PATH_REASON "every peer is a process on this fabric"
 
 enum {
@@ -119,6 +119,8 @@ static void print_process(const struct account_copy *process)
 		printf(" %s", header->devices[i]);
 	printf("\n");
 	print_listeners(process);
+	printf("  path:     %s; %" PRIu64 " WRs placed\n", process_data_path(header),
+	       header->direct.placed);
 	process_wr_counts(process, &sends, &receives);
 	print_counts("sends:", &sends);
 	print_counts("receives:", &receives);

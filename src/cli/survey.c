@@ -191,3 +191,20 @@ void process_wr_counts(const struct account_copy *process, struct wr_counts *sen
 		}
 	}
 }
+
+const char *process_data_path(const struct account_header *header)
+{
+	switch (header->direct.bar) {
+	case DIRECT_BARRED_BY_SETTING:
+		return "rings, because of --direct never";
+	case DIRECT_BARRED_BY_KERNEL:
+		return "rings to some peers, as the kernel forbids process_vm_writev (Yama, "
+		       "seccomp or another user)";
+	case DIRECT_BARRED_BY_NAMESPACE:
+		return "rings to some peers, as they are in another PID namespace";
+	default:
+		return header->direct.placed
+		               ? "rings and direct placement"
+		               : "rings, as no WRITE or READ has needed direct placement";
+	}
+}

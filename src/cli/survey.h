@@ -45,3 +45,6 @@ uint64_t wr_counts_outstanding(const struct wr_counts *counts);
 /* Over all of a process's QPs and SRQs, living or destroyed. */
 void process_wr_counts(const struct account_copy *process, struct wr_counts *sends,
                        struct wr_counts *receives);
+
+/* In words for people: how its WRITEs and READs travel, and why. */
+const char *process_data_path(const struct account_header *header);

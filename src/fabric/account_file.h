@@ -17,7 +17,7 @@
 
 #define ACCOUNT_PREFIX "process-"
 #define ACCOUNT_SOCKET_SUFFIX ".control"
-#define ACCOUNT_MAGIC UINT32_C(0x534e4102) /* "SNA", then the version of the layout */
+#define ACCOUNT_MAGIC UINT32_C(0x534e4103) /* "SNA", then the version of the layout */
 
 enum {
 	/* Of destroyed objects, and again of events, this many are listed. The rest are summed. */
@@ -177,6 +177,7 @@ struct account_header {
 	struct object_count objects[OBJECT_TYPE_COUNT];
 	struct account_told told[EXPLAIN_TELLING_KINDS]; /* by enum explanation_kind */
 	atomic_uint misuses;
+	struct direct_ledger direct;
 	_Atomic uint64_t notes_omitted;
 };
 

@@ -171,7 +171,7 @@ static int take_slot(struct fabric_member *member, const struct gid *gids, unsig
 	slot->multicast_classes = 0;
 	slot->gid_count = gid_count;
 	memcpy(slot->gids, gids, gid_count * sizeof(*gids));
-	slot->asleep = slot->lease = 0;
+	slot->asleep = slot->lease = slot->served_by_pollers = 0;
 	slot->cpu = -1;
 	member->slot = slot;
 	slot->identity = member->identity = slot->tenants * FABRIC_SLOTS + index;

@@ -16,7 +16,7 @@
 #include "util/presence.h"
 
 /* Covers the table, the rings and the greetings. Change it when any of their layouts changes. */
-#define FABRIC_LAYOUT 3U
+#define FABRIC_LAYOUT 4U
 
 enum {
 	FABRIC_SLOTS = 4096,
@@ -46,6 +46,8 @@ struct fabric_slot {
 	_Alignas(CACHE_LINE) atomic_uint asleep;
 	atomic_uint lease;
 	atomic_int cpu;
+	atomic_uint served_by_pollers;                /* one-sided packets in a row */
+	_Alignas(CACHE_LINE) atomic_uint lone_writes; /* to peers on its own CPU */
 
 	/* Set by peers: a greeting is in its socket; a ring that it is not watching has packets. */
 	_Alignas(CACHE_LINE) atomic_uint greeted;

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "link/grants.h"
 #include "link/packet.h"
 #include "util/clock.h"
 #include "util/dma.h"
@@ -21,6 +22,8 @@ struct link_path {
 	/* These are the device's. */
 	struct list waiters; /* its QPs that wait for room here */
 	uint32_t held[2];    /* packets that a fault is holding back, outbound and inbound */
+	bool is_grantee;
+	struct link_path *next_grantee;
 };
 
 enum link_room {
@@ -37,6 +40,7 @@ struct link_buffer {
 
 /* What a thread of the program is doing, so that the link can spare or hasten wake-ups. */
 enum link_attention {
+	LINK_POSTED,   /* it has posted, and `shares_cpu` was set */
 	LINK_POLLING,  /* it is about to run the device, and is likely to be back at once */
 	LINK_IDLE,     /* it polled and found no work */
 	LINK_STARVED,  /* it keeps finding the device taken by a thread that is not running */
@@ -100,9 +104,31 @@ struct link_cm_ops {
 	void (*fall_silent)(struct link *link, const struct silence *silence);
 };
 
+enum link_placement {
+	PLACEMENT_DONE,
+	PLACEMENT_DECLINED, /* nothing was touched */
+	/* Registered memory was not there. */
+	PLACEMENT_LOCAL_FAULT,
+	PLACEMENT_REMOTE_FAULT,
+};
+
+/* Direct placement; see link/grants.h. */
+struct link_direct_ops {
+	/* The table that this peer reads, or NULL. It is ours to write until the link next runs. */
+	struct grants *(*grants_to)(struct link *link, struct link_path *path);
+	/* Returns once that peer can go on with nothing that the table no longer grants. */
+	void (*recall)(struct link *link, struct link_path *path);
+	/* Whether placing would be quicker than packets just now. */
+	bool (*prefers)(struct link *link, struct link_path *path, bool has_backlog);
+	enum link_placement (*place)(struct link *link, struct link_path *path,
+	                             const struct transfer *transfer);
+};
+
 struct link {
 	const struct link_ops *ops;
 	const struct link_cm_ops *cm_ops;
-	uint32_t max_payload;  /* a multiple of every MTU */
-	bool loopback_pending; /* the device has sent itself something: receive() will find it */
+	const struct link_direct_ops *direct_ops; /* NULL if it never places */
+	uint32_t max_payload;                     /* a multiple of every MTU */
+	bool loopback_pending;  /* the device has sent itself something: receive() will find it */
+	atomic_bool shares_cpu; /* with a peer that may be spinning until it sees our last WRITE */
 };

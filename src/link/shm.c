@@ -72,6 +72,12 @@ static void ring_bell(struct shm_link *shm, struct fabric_slot *slot)
 	atomic_fetch_or(&slot->bell_words, UINT64_C(1) << index / 64);
 }
 
+static bool has_lone_write(const struct shm_peer *peer)
+{
+	return peer->placed ||
+	       (peer->sent_one_sided && peer->out.memory && ring_unread_packets(&peer->out) <= 1);
+}
+
 static void follow_up(struct shm_link *shm, struct shm_peer *peer)
 {
 	bool wake = peer->sent;
@@ -82,11 +88,14 @@ static void follow_up(struct shm_link *shm, struct shm_peer *peer)
 		peer->in.memory->wants_room = 0;
 		wake = true;
 	}
-	if (wake) {
+	if (wake)
 		shm_wake_peer(peer->slot, peer->sent_one_sided);
+	if (wake || peer->placed)
 		store_relaxed(&shm->waker.partner, peer->slot);
-	}
-	peer->sent = peer->sent_one_sided = peer->consumed = false;
+	if (load_relaxed(&peer->slot->cpu) == load_relaxed(&shm->member.slot->cpu) &&
+	    has_lone_write(peer))
+		store_release(&shm->link.shares_cpu, true);
+	peer->sent = peer->sent_one_sided = peer->placed = peer->consumed = false;
 }
 
 static void flush(struct link *link, uint64_t deadline_ns)
@@ -187,10 +196,11 @@ void shm_link_close(struct link *link)
 		struct shm_peer *peer = container_of(list_pop(&shm->known), struct shm_peer, known);
 
 		shm_peer_bury(peer);
-		ring_unmap(peer->in.memory);
+		shm_peer_close_inbound(peer);
 		free(peer);
 	}
 	free(shm->reserved);
+	copy_party_destroy(&shm->party);
 	mailbox_close(&shm->member, shm->mailbox);
 	fabric_leave(&shm->member);
 	free(shm);

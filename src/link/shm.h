@@ -3,11 +3,17 @@
 #pragma once
 
 #include "link/link.h"
+#include "util/ledger.h"
+#include "util/settings.h"
 
 /* Joins the fabric with these addresses. Returns 0, or an errno after saying why. */
 int shm_link_open(const char *fabric, const struct gid *gids, unsigned gid_count,
                   struct link **link);
 void shm_link_close(struct link *link);
+
+/* Before the first packet. The ledger must outlive the link. */
+void shm_link_allow_placement(struct link *link, enum direct_mode mode,
+                              struct direct_ledger *ledger);
 
 /* In a forked child, in place of closing: the link stays the parent's. */
 void shm_link_disown(struct link *link);

@@ -199,10 +199,8 @@ static bool fell_silent(const struct shm_link *shm, uint32_t identity)
 
 static bool is_behind(const struct shm_peer *peer)
 {
-	const struct ring_writer *out = &peer->out;
-
 	return !list_is_empty(&peer->backlog) ||
-	       (out->memory && (uint32_t)load_relaxed(&out->memory->consumed) != out->packets);
+	       (peer->out.memory && ring_unread_packets(&peer->out));
 }
 
 static enum presence presence_of(struct link *link, const struct gid *gid, uint32_t qpn)

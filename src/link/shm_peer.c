@@ -107,12 +107,14 @@ void shm_peer_bury(struct shm_peer *peer)
 {
 	ring_unmap(peer->out.memory);
 	peer->out = (struct ring_writer){ 0 };
+	peer->placer = (struct shm_placer){ 0 };
 	peer->gone = true;
 	shm_drop_backlog(peer);
 }
 
 void shm_peer_close_inbound(struct shm_peer *peer)
 {
+	shm_direct_close(peer);
 	ring_unmap(peer->in.memory);
 	peer->in = (struct ring_reader){ 0 };
 	list_remove(&peer->watched);

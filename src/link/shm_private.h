@@ -8,6 +8,14 @@
 #include "link/shm_copy.h"
 #include "link/shm_ring.h"
 
+/* How placing in one peer's memory has gone lately; see shm_direct.c. */
+struct shm_placer {
+	bool is_barred;
+	uint32_t chances;
+	uint32_t run_length;
+	uint64_t last_end_ns;
+};
+
 /* Whoever holds one slot of the fabric. It is reused for the slot's next tenant. */
 struct shm_peer {
 	struct link_path path;
@@ -18,6 +26,8 @@ struct shm_peer {
 	struct ring_writer out; /* no memory until the first packet */
 	struct copy_chooser copies;
 	struct ring_reader in;
+	struct shm_placer placer;
+	bool has_grants; /* in its inbound ring */
 
 	struct list known;
 	struct list watched; /* each run looks at its ring */
@@ -31,7 +41,14 @@ struct shm_peer {
 	struct list touched;
 	bool sent;
 	bool sent_one_sided;
+	bool placed;
 	bool consumed;
+};
+
+/* For what is worth doing only while it pays: after each miss, more chances are passed up. */
+struct backoff {
+	atomic_uint to_pass_up;
+	atomic_uint passed_up;
 };
 
 /* Shared by the program's threads and the progress thread, with no lock. */
@@ -44,7 +61,7 @@ struct shm_waker {
 	atomic_uint polls_at_lapse;
 	atomic_uint idle_polls;                /* since the last packet */
 	_Atomic(struct fabric_slot *) partner; /* the peer that we last sent to */
-	uint32_t served_by_pollers; /* one-sided packets in a row; under the device's lock */
+	struct backoff yielding;
 };
 
 /* Waits for peers to end; see shm_cm.c. */
@@ -72,6 +89,9 @@ struct shm_link {
 	struct shm_datagram *reserved;
 	struct shm_waker waker;
 	struct shm_lookout lookout;
+	enum direct_mode direct;
+	struct copy_party party;
+	struct direct_ledger *ledger;
 	struct shm_peer *peers[FABRIC_SLOTS];
 };
 
@@ -84,6 +104,12 @@ static inline struct shm_peer *shm_peer_of(struct link_path *path)
 {
 	return container_of(path, struct shm_peer, path);
 }
+
+enum lease {
+	LEASE_NONE,
+	LEASE_COMPLETIONS, /* for packets that the program will poll for */
+	LEASE_ALL,
+};
 
 /* shm_peer.c: meeting peers, connecting to them, and burying them. */
 struct shm_peer *shm_peer_meet(struct shm_link *shm, uint32_t identity);
@@ -116,3 +142,6 @@ extern const struct link_cm_ops shm_cm_ops;
 bool shm_lookout_report(struct shm_link *shm, struct link_sink *sink);
 void shm_lookout_stop(struct shm_link *shm);
 void shm_lookout_disown(struct shm_link *shm);
+
+/* shm_direct.c */
+void shm_direct_close(struct shm_peer *peer);

@@ -9,6 +9,7 @@
 #pragma once
 
 #include "link/link.h"
+#include "link/remote_copy.h"
 #include "util/barrier.h"
 
 enum {
@@ -36,6 +37,11 @@ struct ring_memory {
 	_Alignas(2 * CACHE_LINE) _Atomic uint64_t consumed; /* packets, and above them bytes */
 	/* Set by the writer, cleared by the reader. */
 	_Alignas(2 * CACHE_LINE) atomic_uint wants_room;
+
+	/* For the writer to place directly in the reader's memory. */
+	_Alignas(2 * CACHE_LINE) struct copy_slot copy;
+	_Alignas(2 * CACHE_LINE) struct copy_party target;
+	struct grants grants;
 
 	_Alignas(2 * CACHE_LINE) struct ring_slot slots[RING_SLOTS];
 	_Alignas(4096) uint8_t bytes[RING_BYTES];
@@ -68,6 +74,11 @@ void ring_unmap(struct ring_memory *memory);
 /* Returns where to put the payload, or NULL if there is no room. */
 void *ring_reserve(struct ring_writer *writer, const struct packet *packet);
 void ring_commit(struct ring_writer *writer, const struct packet *packet);
+
+static inline uint32_t ring_unread_packets(const struct ring_writer *writer)
+{
+	return writer->packets - (uint32_t)load_relaxed(&writer->memory->consumed);
+}
 
 /* Whether the reader has given up, or claims to have read what was never written. */
 bool ring_is_broken(const struct ring_writer *writer);

@@ -13,12 +13,6 @@
 
 #include "link/shm_private.h"
 
-enum lease {
-	LEASE_NONE,
-	LEASE_COMPLETIONS, /* for packets that the program will poll for */
-	LEASE_ALL,
-};
-
 enum {
 	POLLS_TO_LEASE = 16, /* more than a program makes between arming a CQ and sleeping */
 	POLLS_TO_RENEW = 8,
@@ -27,6 +21,8 @@ enum {
 	NAP_NS = 1000000,
 	LINGER_NS = 50000,
 	MAX_LINGER_BACKOFF = 64,
+	YIELDS_AFTER_WRITE = 4,
+	MAX_YIELD_BACKOFF = 1024,
 };
 
 static void wake(struct fabric_slot *slot)
@@ -58,13 +54,15 @@ void shm_schedule(struct shm_link *shm, uint64_t deadline_ns)
 
 void shm_note_one_sided(struct shm_link *shm, uint32_t packets)
 {
-	struct shm_waker *waker = &shm->waker;
+	struct fabric_slot *slot = shm->member.slot;
 	uint32_t lease = LEASE_COMPLETIONS;
+	uint32_t before = load_relaxed(&slot->served_by_pollers);
+	uint32_t served = is_server(shm) ? 0 : min_u32(before + packets, SERVED_TO_WIDEN);
 
-	waker->served_by_pollers =
-		is_server(shm) ? 0 : min_u32(waker->served_by_pollers + packets, SERVED_TO_WIDEN);
-	if (waker->served_by_pollers == SERVED_TO_WIDEN && shm->member.slot->lease == lease)
-		atomic_compare_exchange_strong(&shm->member.slot->lease, &lease, LEASE_ALL);
+	if (served != before)
+		store_relaxed(&slot->served_by_pollers, served);
+	if (served == SERVED_TO_WIDEN && slot->lease == lease)
+		atomic_compare_exchange_strong(&slot->lease, &lease, LEASE_ALL);
 }
 
 static void end_lease(struct shm_link *shm)
@@ -110,11 +108,48 @@ static void yield_to_partner(struct shm_link *shm)
 	sched_yield();
 }
 
+static bool takes_chance(struct backoff *backoff)
+{
+	uint32_t passed_up = load_relaxed(&backoff->passed_up);
+	bool takes = passed_up >= load_relaxed(&backoff->to_pass_up);
+
+	store_relaxed(&backoff->passed_up, takes ? 0 : passed_up + 1);
+	return takes;
+}
+
+static bool note_outcome(struct backoff *backoff, bool has_paid, uint32_t most)
+{
+	uint32_t before = load_relaxed(&backoff->to_pass_up);
+
+	store_relaxed(&backoff->to_pass_up, has_paid ? before / 2 : min_u32(before * 2 + 1, most));
+	return has_paid;
+}
+
+/* Two programs that spin on memory for each other's WRITEs make no call in which we could yield. */
+static void yield_for_answer(struct shm_link *shm)
+{
+	struct fabric_slot *partner = load_relaxed(&shm->waker.partner);
+	uint32_t theirs = load_relaxed(&partner->lone_writes);
+
+	store_relaxed(&shm->link.shares_cpu, false);
+	shm->member.slot->lone_writes++;
+	if (!takes_chance(&shm->waker.yielding))
+		return;
+	for (int i = 0; i < YIELDS_AFTER_WRITE && load_relaxed(&partner->lone_writes) == theirs;
+	     i++)
+		sched_yield();
+	note_outcome(&shm->waker.yielding, load_relaxed(&partner->lone_writes) != theirs,
+	             MAX_YIELD_BACKOFF);
+}
+
 void shm_attend(struct link *link, enum link_attention attention)
 {
 	struct shm_link *shm = shm_link_of(link);
 
 	switch (attention) {
+	case LINK_POSTED:
+		yield_for_answer(shm);
+		break;
 	case LINK_POLLING:
 		count_poll(shm);
 		break;
@@ -135,8 +170,7 @@ struct server {
 	struct shm_link *shm;
 	bool (*run)(void *context);
 	void *context;
-	uint32_t backoff; /* chances to linger that are passed up after a miss */
-	uint32_t passed_up;
+	struct backoff lingering;
 	uint64_t nap_ends_ns; /* 0 if none has begun; a wake-up does not end it */
 	uint32_t polls_before_nap;
 };
@@ -157,17 +191,13 @@ static bool serve_once(struct server *server)
  */
 static bool linger(struct server *server)
 {
-	if (server->shm->member.slot->lease || server->passed_up++ < server->backoff)
+	bool worked = false;
+
+	if (server->shm->member.slot->lease || !takes_chance(&server->lingering))
 		return false;
-	server->passed_up = 0;
-	for (uint64_t end_ns = clock_now_ns() + LINGER_NS; clock_now_ns() < end_ns;) {
-		if (server->run(server->context)) {
-			server->backoff /= 2;
-			return true;
-		}
-	}
-	server->backoff = min_u32(server->backoff * 2 + 1, MAX_LINGER_BACKOFF);
-	return false;
+	for (uint64_t end_ns = clock_now_ns() + LINGER_NS; !worked && clock_now_ns() < end_ns;)
+		worked = server->run(server->context);
+	return note_outcome(&server->lingering, worked, MAX_LINGER_BACKOFF);
 }
 
 /* Returns whether the time came, and not a wake-up. */

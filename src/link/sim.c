@@ -1,8 +1,9 @@
 #include "link/sim.h"
-#include "util/lid.h"
 
 #include <errno.h>
 #include <stdlib.h>
+
+#include "util/lid.h"
 
 enum {
 	BLOCKS_PER_NODE = 1024,
@@ -23,6 +24,7 @@ struct sim_path {
 	struct sim_node *to;
 	uint32_t in_flight;
 	bool is_watched;
+	struct grants *grants; /* that `from` has made to `to` */
 };
 
 struct sim_node {
@@ -329,6 +331,53 @@ static const struct link_cm_ops sim_cm_ops = {
 	.fall_silent = fall_silent,
 };
 
+static struct grants *grants_to(struct link *link, struct link_path *link_path)
+{
+	struct sim_path *path = path_of(link_path);
+
+	if (!path->grants)
+		path->grants = calloc(1, sizeof(*path->grants));
+	return path->grants;
+}
+
+/* With one thread, no copy is ever under way. */
+static void recall(struct link *link, struct link_path *path)
+{
+}
+
+static bool prefers(struct link *link, struct link_path *path, bool has_backlog)
+{
+	return node_of(link)->net->places(node_of(link)->net, node_of(link)->index);
+}
+
+static enum link_placement place(struct link *link, struct link_path *path,
+                                 const struct transfer *transfer)
+{
+	struct grants *grants = path_of(path)->to->paths[node_of(link)->index].grants;
+	uint32_t version;
+	uint8_t *memory = grants ? grants_look_up(grants, transfer, &version) : NULL;
+
+	if (!memory)
+		return PLACEMENT_DECLINED;
+	for (const struct iovec *part = transfer->parts;
+	     part < transfer->parts + transfer->part_count; memory += part++->iov_len) {
+		if (transfer->right == GRANT_WRITE)
+			dma_memcpy(memory, part->iov_base, part->iov_len);
+		else
+			dma_memcpy(part->iov_base, memory, part->iov_len);
+	}
+	grants_note_placement(grants, transfer);
+	node_of(link)->net->placements++;
+	return PLACEMENT_DONE;
+}
+
+static const struct link_direct_ops sim_direct_ops = {
+	.grants_to = grants_to,
+	.recall = recall,
+	.prefers = prefers,
+	.place = place,
+};
+
 void sim_net_init(struct sim_net *net)
 {
 	*net = (struct sim_net){
@@ -345,6 +394,8 @@ void sim_net_destroy(struct sim_net *net)
 		while (!list_is_empty(&net->nodes[i]->inbox))
 			free(container_of(list_pop(&net->nodes[i]->inbox), struct sim_packet,
 			                  link));
+		for (unsigned j = 0; j < SIM_MAX_NODES; j++)
+			free(net->nodes[i]->paths[j].grants);
 		free(net->nodes[i]);
 	}
 }
@@ -364,6 +415,7 @@ struct link *sim_net_add(struct sim_net *net, const struct gid *gid)
 		return NULL;
 	node->link = (struct link){ .ops = &sim_ops,
 		                    .cm_ops = &sim_cm_ops,
+		                    .direct_ops = net->places ? &sim_direct_ops : NULL,
 		                    .max_payload = net->max_payload };
 	node->net = net;
 	node->index = net->node_count;

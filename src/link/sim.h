@@ -19,9 +19,13 @@ struct sim_net {
 	uint32_t capacity;    /* packets on their way from one node to another */
 	/* Optional. Sees each packet as it is sent, and returns how many copies arrive. */
 	unsigned (*filter)(struct sim_net *net, unsigned from, struct packet *packet);
+	/* Optional, and set before nodes are added. Chooses between direct placement and packets.
+	 */
+	bool (*places)(struct sim_net *net, unsigned from);
 	void *context;
 
 	unsigned node_count;
+	uint64_t placements;
 	struct sim_node *nodes[SIM_MAX_NODES];
 };
 

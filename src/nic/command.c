@@ -3,6 +3,7 @@
 
 #include "nic/cq.h"
 #include "nic/device.h"
+#include "nic/direct.h"
 #include "nic/qp.h"
 
 static int execute_on_qp(struct nic *nic, struct hw_command *command)
@@ -11,6 +12,7 @@ static int execute_on_qp(struct nic *nic, struct hw_command *command)
 
 	if (!qp)
 		return ENOENT;
+	nic_direct_catch_up(qp);
 	if (command->opcode == HW_MODIFY_QP)
 		return nic_qp_modify(qp, &command->modify_qp, command->qp_status);
 	if (command->opcode == HW_ATTACH_QP)
@@ -61,8 +63,10 @@ int nic_execute(struct nic *nic, struct hw_command *command)
 	case HW_CREATE_MR:
 		return nic_keys_add(&nic->keys, &command->create_mr, &command->id);
 	case HW_MODIFY_MR:
+		nic_direct_revoke_key(nic, command->id);
 		return nic_keys_modify(&nic->keys, command->id, &command->create_mr);
 	case HW_DESTROY_MR:
+		nic_direct_revoke_key(nic, command->id);
 		return nic_keys_remove(&nic->keys, command->id);
 	case HW_CREATE_SRQ:
 		return nic_srq_create(nic, &command->create_srq, &command->id);

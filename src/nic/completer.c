@@ -127,6 +127,7 @@ static void move_forward(struct nic_qp *qp, const struct hw_send_wqe *wqe, uint3
 
 	requester->window = min_u32(requester->window + psn_distance(requester->unacked_psn, psn),
 	                            NIC_MAX_WINDOW);
+	requester->was_answered = true;
 	requester->unacked_psn = psn;
 	requester->attempt++;
 	requester->retries_left = qp->attr.retry_cnt;
@@ -234,6 +235,26 @@ static void on_nak(struct nic_qp *qp, const struct packet *nak)
 		nic_completer_fail(qp, REQUEST_QUEUE, HW_ERR_RX_REMOTE_OP_NAK);
 }
 
+struct nic_sgl nic_completer_landing(const struct nic_qp *qp)
+{
+	const struct hw_recv_wqe *landing =
+		hw_ring_at(&qp->landings.ring, qp->requester.oldest_landing);
+
+	return (struct nic_sgl){
+		.ring = &qp->landings.ring,
+		.position = qp->requester.oldest_landing + (uint32_t)sizeof(*landing),
+		.count = landing->header.sge_count,
+		.pd = qp->pd,
+	};
+}
+
+void nic_completer_finish_placed(struct nic_qp *qp, const struct hw_send_wqe *wqe)
+{
+	nic_requester_advance(qp, wqe, wqe->header.length);
+	move_forward(qp, wqe, end_psn(qp, wqe));
+	nic_completer_report(qp);
+}
+
 /* The response to the oldest WQE, at the PSN that is due. */
 static void on_data(struct nic_qp *qp, const struct packet *packet, const void *payload)
 {
@@ -243,14 +264,7 @@ static void on_data(struct nic_qp *qp, const struct packet *packet, const void *
 	    (wqe->type == HW_WQE_READ) != (packet->opcode == PACKET_READ_RESPONSE))
 		return;
 
-	const struct hw_recv_wqe *landing =
-		hw_ring_at(&qp->landings.ring, qp->requester.oldest_landing);
-	struct nic_sgl sgl = {
-		.ring = &qp->landings.ring,
-		.position = qp->requester.oldest_landing + (uint32_t)sizeof(*landing),
-		.count = landing->header.sge_count,
-		.pd = qp->pd,
-	};
+	struct nic_sgl sgl = nic_completer_landing(qp);
 	uint32_t offset = psn_distance(wqe->psn, packet->psn) << qp->mtu_log2;
 	uint32_t left = nic_length_to_move(qp, qp->requester.oldest, wqe->header.length) - offset;
 	bool fits = packet->flags & PACKET_LAST ? packet->length == left : packet->length < left;

@@ -13,6 +13,12 @@ void nic_completer_on_timer(struct timer *timer);
 /* RC: writes one CQE for all that is done, if a signaled WQE is among it. */
 void nic_completer_report(struct nic_qp *qp);
 
+/* RC: the oldest WQE, which was the next too, has been placed directly. */
+void nic_completer_finish_placed(struct nic_qp *qp, const struct hw_send_wqe *wqe);
+
+/* Where the answer to the oldest READ or atomic goes. */
+struct nic_sgl nic_completer_landing(const struct nic_qp *qp);
+
 /* UC and UD: the oldest WQE is done, since its last packet has gone. */
 void nic_completer_finish_unreliable(struct nic_qp *qp, const struct hw_send_wqe *wqe);
 

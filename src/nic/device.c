@@ -177,6 +177,8 @@ static bool progress(struct hw_device *hw, enum hw_occasion occasion)
 
 	if (!worked && occasion == HW_WHILE_POLLING)
 		link->ops->attend(link, LINK_IDLE);
+	if (unlikely(load_acquire(&link->shares_cpu)) && occasion == HW_AFTER_POST)
+		link->ops->attend(link, LINK_POSTED);
 	return worked;
 }
 

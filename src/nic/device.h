@@ -51,6 +51,7 @@ struct nic {
 	struct list all_qps;
 	struct list stalled;
 	struct nic_port port;
+	struct link_path *grantees; /* a list of those that have ever had a grant */
 	struct nic_gsi gsi;
 	uint32_t rules_revision; /* as last followed */
 	struct timer rule_timer;

@@ -39,6 +39,7 @@ static enum hw_error place_write(struct nic_qp *qp, const struct packet *packet,
 
 	if (packet->flags & PACKET_FIRST)
 		responder->target = range_of(packet);
+	responder->served_key = responder->target.key;
 
 	uint32_t left = responder->target.length - responder->received;
 
@@ -133,6 +134,7 @@ enum hw_error nic_execute_read(struct nic_qp *qp, const struct packet *packet, c
 	if (packet->opcode == PACKET_READ) {
 		if (packet->length != 0 || range.length > HW_MAX_MESSAGE)
 			return HW_ERR_RX_OP_REQ;
+		qp->responder.served_key = range.key;
 		return nic_translate_remote(qp, &range, IBV_ACCESS_REMOTE_READ, &memory);
 	}
 	if (packet->length != sizeof(struct hw_atomic_operands) || range.address % sizeof(uint64_t))

@@ -57,6 +57,15 @@ enum hw_error nic_keys_bind(struct nic_keys *keys, uint32_t pd, uint32_t qp_seri
 enum hw_error nic_keys_invalidate(struct nic_keys *keys, uint32_t pd, uint32_t qp_serial,
                                   uint32_t key);
 
+/* Returns NULL unless that is the key of a region, as opposed to a window. */
+static inline const struct nic_region *nic_keys_region(const struct nic_keys *keys, uint32_t key)
+{
+	const struct nic_region *region =
+		key >> KEY_TAG_BITS < keys->capacity ? &keys->regions[key >> KEY_TAG_BITS] : NULL;
+
+	return region && region->key == key && region->pd && !region->window_type ? region : NULL;
+}
+
 /*
  * Finds the memory that `range` names, if `pd` may reach it with all of `access`. For a peer's
  * request `qp_serial` is that of the QP that serves it; for a local SGE, which no window serves, 0.

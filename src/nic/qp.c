@@ -6,6 +6,7 @@
 
 #include "fault/points.h"
 #include "nic/completer.h"
+#include "nic/direct.h"
 #include "nic/explain.h"
 #include "nic/qp_attr.h"
 
@@ -128,6 +129,7 @@ void nic_qp_stop_sending(struct nic_qp *qp)
 /* From here on the device touches none of the QP's memory. */
 static void stop(struct nic_qp *qp)
 {
+	nic_direct_revoke_qp(qp);
 	nic_responder_stop(qp);
 	nic_qp_stop_sending(qp);
 	list_remove(&qp->turn);
@@ -167,6 +169,7 @@ void nic_qp_destroy(struct nic_qp *qp, struct hw_qp_status *status)
 	struct nic *nic = qp->nic;
 
 	stop_on_request(qp, status);
+	nic_direct_forget_qp(qp);
 	nic_notifier_cancel(&qp->notifier);
 	list_remove(&qp->link);
 	list_remove(&qp->stalled);
@@ -189,6 +192,7 @@ static void enter_state(struct nic_qp *qp, enum ibv_qp_state to, const struct hw
 	qp->attr.qp_state = to;
 	if (to == IBV_QPS_RESET) {
 		nic_notifier_cancel(&qp->notifier);
+		nic_direct_forget_qp(qp);
 		start_afresh(qp, request->epoch);
 	} else if (to == IBV_QPS_RTR) {
 		qp->responder.expected_psn = qp->attr.rq_psn;
@@ -221,6 +225,7 @@ int nic_qp_modify(struct nic_qp *qp, const struct hw_modify_qp *request,
 
 	uint32_t sends_done = qp->requester.done;
 
+	nic_direct_revoke_qp(qp);
 	nic_qp_attr_apply(qp, attr, request->mask);
 	enter_state(qp, to, request, status);
 	nic_qp_query(qp, status);

@@ -36,7 +36,8 @@ struct nic_qp {
 	struct nic_requester requester;
 	struct nic_responder responder;
 	struct nic_receive receive;
-	struct holdup *holdup; /* may be NULL */
+	struct link_path *granted_to; /* for direct placement, or NULL */
+	struct holdup *holdup;        /* may be NULL */
 
 	/* What faults have done to it. */
 	const struct fault_rule *stalled_by;

@@ -2,6 +2,7 @@
 
 #include "nic/completer.h"
 #include "nic/datagram.h"
+#include "nic/direct.h"
 #include "nic/dispatch.h"
 #include "nic/doom.h"
 #include "nic/mmq.h"
@@ -140,7 +141,7 @@ static enum step fail(struct nic_qp *qp, enum hw_error error)
 	return STEP_WAIT;
 }
 
-static struct nic_sgl data_of(const struct nic_qp *qp, const struct hw_send_wqe *wqe)
+struct nic_sgl nic_requester_data(const struct nic_qp *qp, const struct hw_send_wqe *wqe)
 {
 	return (struct nic_sgl){
 		.ring = &qp->requests.ring,
@@ -159,7 +160,7 @@ static const void *extension_of(const struct nic_qp *qp)
 /* A landing buffer is checked only when the answer comes, so a bad rkey is found first. */
 static enum hw_error check(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 {
-	struct nic_sgl data = data_of(qp, wqe);
+	struct nic_sgl data = nic_requester_data(qp, wqe);
 
 	if (!(operations[wqe->type].transports & 1 << qp->transport))
 		return HW_ERR_TX_WQE_UNSUPPORTED;
@@ -211,7 +212,7 @@ static struct packet describe(const struct nic_qp *qp, const struct hw_send_wqe 
 static enum hw_error fill(struct nic_qp *qp, const struct hw_send_wqe *wqe,
                           struct link_buffer payload, uint32_t covered)
 {
-	struct nic_sgl data = data_of(qp, wqe);
+	struct nic_sgl data = nic_requester_data(qp, wqe);
 
 	if (hw_wqe_is_atomic(wqe->type))
 		memcpy(payload.data, extension_of(qp), sizeof(struct hw_atomic_operands));
@@ -224,7 +225,7 @@ static enum hw_error fill(struct nic_qp *qp, const struct hw_send_wqe *wqe,
 	return nic_gather(&qp->nic->keys, &data, qp->requester.next_offset, payload, covered);
 }
 
-static void advance(struct nic_qp *qp, const struct hw_send_wqe *wqe, uint32_t covered)
+void nic_requester_advance(struct nic_qp *qp, const struct hw_send_wqe *wqe, uint32_t covered)
 {
 	struct nic_requester *requester = &qp->requester;
 	uint32_t end = requester->next + hw_wqe_bytes(&wqe->header);
@@ -234,8 +235,6 @@ static void advance(struct nic_qp *qp, const struct hw_send_wqe *wqe, uint32_t c
 	requester->next_psn = psn_add(requester->next_psn, psn_count(covered, qp->mtu_log2));
 	if (psn_before(requester->unsent_psn, requester->next_psn))
 		requester->unsent_psn = requester->next_psn;
-	if (qp->transport == PACKET_RC)
-		nic_completer_await(qp);
 	requester->next_offset += covered;
 	if (requester->next_offset < wqe->header.length)
 		return;
@@ -250,7 +249,7 @@ static void advance(struct nic_qp *qp, const struct hw_send_wqe *wqe, uint32_t c
 static struct link_path *address_datagram(const struct nic_qp *qp, const struct hw_send_wqe *wqe,
                                           struct packet *packet)
 {
-	struct nic_sgl data = data_of(qp, wqe);
+	struct nic_sgl data = nic_requester_data(qp, wqe);
 
 	return nic_datagram_address(qp, wqe, extension_of(qp), &data, packet);
 }
@@ -275,6 +274,8 @@ static enum step send_packet(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 
 	if (unlikely(error))
 		return fail(qp, error);
+	if (nic_direct_is_possible(qp, wqe) && nic_direct_place(qp, wqe))
+		return STEP_SENT;
 
 	uint32_t covered;
 	struct packet packet = describe(qp, wqe, &covered);
@@ -294,7 +295,9 @@ static enum step send_packet(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 	}
 	if (unlikely(error))
 		return fail(qp, error);
-	advance(qp, wqe, covered);
+	if (qp->transport == PACKET_RC)
+		nic_completer_await(qp);
+	nic_requester_advance(qp, wqe, covered);
 	return STEP_SENT;
 }
 

@@ -52,6 +52,9 @@ struct nic_requester {
 	bool awaits_echo;
 	bool went_back; /* and no progress since, so more signs of the same gap mean nothing */
 
+	bool was_answered;       /* ever, on this connection */
+	uint32_t polled_by_then; /* the send CQ's count at the last chance to place directly */
+
 	uint32_t attempt;       /* changes with every step forward or back */
 	uint32_t timed_attempt; /* what it was when the retry timer was started */
 	uint64_t timed_since_ns;
@@ -76,6 +79,12 @@ void nic_requester_stop(struct nic_qp *qp);
 
 /* A doorbell has rung. */
 void nic_requester_fetch(struct nic_qp *qp);
+
+/* The buffers of the next WQE, unless its answer lands in them. */
+struct nic_sgl nic_requester_data(const struct nic_qp *qp, const struct hw_send_wqe *wqe);
+
+/* That many more bytes of the next WQE have gone. */
+void nic_requester_advance(struct nic_qp *qp, const struct hw_send_wqe *wqe, uint32_t covered);
 
 /* Takes one turn: sends what the QP's state and window allow, up to a bound. */
 void nic_requester_send(struct nic_qp *qp);

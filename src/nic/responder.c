@@ -1,5 +1,6 @@
 #include "nic/responder.h"
 
+#include "nic/direct.h"
 #include "nic/dispatch.h"
 #include "nic/execute.h"
 #include "nic/explain.h"
@@ -157,6 +158,10 @@ bool nic_responder_send(struct nic_qp *qp)
 {
 	struct nic_responder *responder = &qp->responder;
 
+	/* Before the answer, so that the next request finds the grant. */
+	if (responder->served_key)
+		nic_direct_offer(qp, responder->served_key);
+	responder->served_key = 0;
 	if (!send_responses(qp) || (responder->syndrome && !send_syndrome(qp)))
 		return false;
 	if (unlikely(responder->error))
@@ -278,6 +283,8 @@ static void receive_reliable(struct nic_qp *qp, const struct packet *packet, con
 
 	if (unlikely(responder->error))
 		return;
+	if (qp->granted_to)
+		nic_direct_catch_up(qp);
 	if (unlikely(packet->psn != responder->expected_psn)) {
 		receive_out_of_sequence(qp, packet);
 		return;

@@ -33,6 +33,8 @@ struct nic_responder {
 	uint32_t received;
 	struct hw_sge target; /* WRITE */
 
+	uint32_t served_key; /* of a WRITE or READ in this round, or 0 */
+
 	/* Owed after the READ responses, or 0. A NAK names the expected PSN, an ACK the one before.
 	 */
 	uint8_t syndrome;

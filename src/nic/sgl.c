@@ -1,5 +1,6 @@
 #include "nic/sgl.h"
 
+#include "hw/limits.h"
 #include "util/dma.h"
 
 static const enum hw_error gather_errors[] = {
@@ -103,4 +104,37 @@ enum hw_error nic_scatter(const struct nic_keys *keys, const struct nic_sgl *sgl
 		length -= part.length;
 	}
 	return length ? HW_ERR_RX_MALFORMED_WQE : HW_OK;
+}
+
+_Static_assert(HW_MAX_SGE <= (int)TRANSFER_MAX_PARTS, "a transfer holds any list");
+
+static void add_part(struct transfer *transfer, void *memory, size_t length)
+{
+	if (length)
+		transfer->parts[transfer->part_count++] = (struct iovec){ memory, length };
+}
+
+bool nic_sgl_list(const struct nic_keys *keys, const struct nic_sgl *sgl, uint32_t access,
+                  struct transfer *transfer)
+{
+	uint64_t length = 0;
+
+	transfer->part_count = 0;
+	if (sgl->count == 0) {
+		uint32_t run = hw_ring_run(sgl->ring, sgl->position, transfer->length);
+
+		add_part(transfer, hw_ring_at(sgl->ring, sgl->position), run);
+		add_part(transfer, sgl->ring->base, transfer->length - run);
+		return true;
+	}
+	for (uint32_t i = 0; i < min_u32(sgl->count, HW_MAX_SGE); i++) {
+		const struct hw_sge *sge = sge_at(sgl, i);
+		uint8_t *memory = NULL;
+
+		if (sge->length && nic_keys_translate(keys, sgl->pd, 0, sge, access, &memory))
+			return false;
+		add_part(transfer, memory, sge->length);
+		length += sge->length;
+	}
+	return length == transfer->length;
 }

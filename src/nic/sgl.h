@@ -21,3 +21,7 @@ enum hw_error nic_gather(const struct nic_keys *keys, const struct nic_sgl *sgl,
                          struct link_buffer to, uint32_t length);
 enum hw_error nic_scatter(const struct nic_keys *keys, const struct nic_sgl *sgl, uint32_t offset,
                           const void *from, uint32_t length);
+
+/* Lists the buffers in the transfer. Returns false unless all of them allow `access`. */
+bool nic_sgl_list(const struct nic_keys *keys, const struct nic_sgl *sgl, uint32_t access,
+                  struct transfer *transfer);

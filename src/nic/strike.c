@@ -1,5 +1,6 @@
 #include "nic/strike.h"
 
+#include "nic/direct.h"
 #include "nic/dispatch.h"
 #include "nic/execute.h"
 #include "nic/explain.h"
@@ -32,6 +33,7 @@ static void take_on_conditions(struct nic *nic)
 {
 	struct fault_conditions conditions = faults_conditions(nic->faults, nic->spec);
 
+	nic_direct_revoke_all(nic);
 	/* The round goes on only to publish what is already done. */
 	nic->is_removed |= conditions.removed && !nic->halted;
 	nic->halted |= conditions.dead;
@@ -53,6 +55,7 @@ static void take_on_conditions(struct nic *nic)
 
 static void die_with_process(struct nic *nic)
 {
+	nic_direct_revoke_all(nic);
 	nic->link->ops->flush(nic->link, TIME_NEVER);
 	nic->faults->hooks.kill(nic->faults->hooks.context);
 	nic->halted = true;
@@ -60,6 +63,7 @@ static void die_with_process(struct nic *nic)
 
 static void stall(struct nic_qp *qp, const struct fault_rule *rule)
 {
+	nic_direct_revoke_qp(qp);
 	qp->stalled_by = rule;
 	nic_note_holdup(qp, HOLDUP_STALLED, nic_now_ns(qp->nic));
 	list_append(&qp->nic->stalled, &qp->stalled);

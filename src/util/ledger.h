@@ -67,6 +67,19 @@ struct cq_ledger {
 	_Atomic uint64_t last_empty_ns;
 };
 
+/* Why a process, or one of its peers, must do without direct placement. */
+enum direct_bar {
+	DIRECT_NOT_BARRED,
+	DIRECT_BARRED_BY_SETTING,
+	DIRECT_BARRED_BY_KERNEL,
+	DIRECT_BARRED_BY_NAMESPACE,
+};
+
+struct direct_ledger {
+	_Atomic uint64_t placed; /* WRs */
+	atomic_uint bar;
+};
+
 static inline void ledger_add(_Atomic uint64_t *counter, uint64_t count)
 {
 	atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) + count,

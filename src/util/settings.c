@@ -191,6 +191,17 @@ static int set_link_layer(struct settings *settings, const char *text, struct co
 	return error;
 }
 
+int settings_parse_direct(const char *text, enum direct_mode *mode, struct complaint *why)
+{
+	static const char *const words[] = { "auto", "always", "never" };
+	const char *const *word = text_look_up(WORD_TABLE(words), text, "value", why);
+
+	if (!word)
+		return complain(why, "it is auto, always or never, not '%.64s'", text);
+	*mode = (enum direct_mode)(word - words);
+	return 0;
+}
+
 int settings_parse_switch(const char *text, bool *is_on, struct complaint *why)
 {
 	static const char *const words[] = { "0", "1", "no", "yes", "false", "true", "off", "on" };
@@ -221,6 +232,7 @@ int settings_read(struct settings *settings)
 	const char *explain = settings_variable(VARIABLE_EXPLAIN);
 	const char *check = settings_variable(VARIABLE_CHECK);
 	const char *scale = settings_variable(VARIABLE_TIME_SCALE);
+	const char *direct = settings_variable(VARIABLE_DIRECT);
 	const char *culprit;
 	struct complaint why;
 
@@ -244,6 +256,8 @@ int settings_read(struct settings *settings)
 		culprit = VARIABLE_CHECK;
 	else if (scale && settings_parse_time_scale(scale, &settings->time_scale, &why))
 		culprit = VARIABLE_TIME_SCALE;
+	else if (direct && settings_parse_direct(direct, &settings->direct, &why))
+		culprit = VARIABLE_DIRECT;
 	else
 		return 0;
 	log_line("%s: %s", culprit, why.text);

@@ -12,6 +12,7 @@
 #define VARIABLE_DEVICES "SHADOWNIC_DEVICES"
 #define VARIABLE_DEVICE "SHADOWNIC_DEVICE"
 #define VARIABLE_LINK_LAYER "SHADOWNIC_LINK_LAYER"
+#define VARIABLE_DIRECT "SHADOWNIC_DIRECT"
 #define VARIABLE_FAULT "SHADOWNIC_FAULT"
 #define VARIABLE_FAULTS "SHADOWNIC_FAULTS"
 #define VARIABLE_SEED "SHADOWNIC_SEED"
@@ -46,6 +47,12 @@ struct device_spec {
 	struct gid gids[MAX_GIDS];
 };
 
+enum direct_mode {
+	DIRECT_AUTO,
+	DIRECT_ALWAYS,
+	DIRECT_NEVER,
+};
+
 struct settings {
 	const char *fabric; /* NULL for the default one */
 	bool has_seed;
@@ -54,6 +61,7 @@ struct settings {
 	bool explains;
 	bool checks;
 	double time_scale;
+	enum direct_mode direct;
 	unsigned device_count;
 	struct device_spec devices[MAX_DEVICES];
 };
@@ -72,6 +80,7 @@ int settings_parse_devices(struct settings *settings, const char *count, const c
 /* Each takes the value of its option or variable. They return 0, or EINVAL with a complaint. */
 int settings_parse_seed(const char *text, uint64_t *seed, struct complaint *why);
 int settings_parse_link_layer(const char *text, bool *is_infiniband, struct complaint *why);
+int settings_parse_direct(const char *text, enum direct_mode *mode, struct complaint *why);
 int settings_parse_switch(const char *text, bool *is_on, struct complaint *why);
 int settings_parse_time_scale(const char *text, double *scale, struct complaint *why);
 

@@ -7,6 +7,7 @@
 #include "link/shm.h"
 #include "util/lock.h"
 #include "util/thread.h"
+#include "wiring/account.h"
 #include "wiring/function.h"
 #include "wiring/rules.h"
 
@@ -47,6 +48,8 @@ static int start(struct opened *function, const struct device_spec *spec)
 
 	if (error)
 		return error;
+	shm_link_allow_placement(function->link, settings_of_process()->direct,
+	                         &account_header()->direct);
 	error = function_create(spec, function->link, process_faults(), &function->device);
 	if (error)
 		goto close_link;

@@ -153,3 +153,10 @@ test_daemon_outlives_run_and_keeps_its_device() {
 	eventually test -s seen
 	expect_text seen shadow0
 }
+
+test_child_that_opens_no_device_gets_no_thread_or_descriptor() {
+	local look='ls /proc/$$/task | wc -l; ls /proc/$$/fd'
+	expect_output "$(bash -c "$look")" "${run[@]}" -- bash -c "$look"
+	expect_status 0 "${run[@]}" --fabric ./fabric -- find fabric -name 'process-*' -o -name table
+	expect_text out ""
+}

@@ -6,7 +6,7 @@ target_link_libraries(faults_support PUBLIC verbs_harness)
 foreach(name cqe_error device event failover field link place qp strict time_scale trigger verb)
   add_executable(faults_${name} ${name}_test.c)
   target_link_libraries(faults_${name} PRIVATE faults_support)
-  add_isolated_test(faults.${name} shadownic run -- faults_${name})
+  add_data_path_tests(faults.${name} faults_${name})
 endforeach()
 
 # add_bytes_test(NAME OPTION...): the byte-checking test on RC. `run` fails if a rule never fires.

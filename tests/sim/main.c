@@ -119,6 +119,7 @@ static void add_up(const struct totals *part)
 	totals.seeds += part->seeds;
 	totals.hash += part->hash;
 	totals.packets += part->packets;
+	totals.placements += part->placements;
 	totals.wakeups += part->wakeups;
 	totals.receives += part->receives;
 	totals.failures += part->failures;
@@ -154,6 +155,7 @@ static bool print_totals(void)
 	bool is_covered = print_total("seeds", totals.seeds);
 
 	is_covered &= print_total("packets", totals.packets);
+	is_covered &= print_total("direct placements", totals.placements);
 	for (size_t i = 0; i < ARRAY_SIZE(opcodes); i++)
 		is_covered &= print_total(opcodes[i], totals.successes[i]);
 	is_covered &= print_total("receives", totals.receives);

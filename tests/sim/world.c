@@ -50,6 +50,14 @@ static unsigned on_packet(struct sim_net *net, unsigned from, struct packet *pac
 	return 1;
 }
 
+static bool places_directly(struct sim_net *net, unsigned from)
+{
+	bool places = !one_in(4);
+
+	note("    host %u would rather %s", from, places ? "place directly" : "send packets");
+	return places;
+}
+
 static void host_create(struct host *host, double time_scale)
 {
 	host->index = (unsigned)(host - world.hosts);
@@ -86,6 +94,7 @@ void world_create(uint64_t seed)
 	world.mtu = IBV_MTU_256 + below(3);
 	world.host_count = 2 + one_in(3);
 	world.net.filter = on_packet;
+	world.net.places = one_in(3) ? NULL : places_directly;
 	world.net.delay_ns = NS_PER_US << below(5);
 	world.net.capacity = one_in(2) ? 1 + below(4) : 64;
 	/* True packets, or the local link's messages, which only the longest outgrow. */
@@ -105,6 +114,7 @@ void world_destroy(void)
 		function_destroy(host->device);
 		faults_destroy(&host->faults);
 	}
+	totals.placements += world.net.placements;
 	sim_net_destroy(&world.net);
 }
 

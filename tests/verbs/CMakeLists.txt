@@ -9,16 +9,22 @@ target_link_libraries(verbs_harness PUBLIC ibverbs cmocka)
 function(add_verbs_test name)
   add_executable(verbs_${name} ${ARGN})
   target_link_libraries(verbs_${name} PRIVATE verbs_harness)
-  add_isolated_test(verbs.${name} shadownic run -- verbs_${name})
+  if(name MATCHES "^(bytes|ordering|peers|windows)$")
+    add_data_path_tests(verbs.${name} verbs_${name})
+  else()
+    add_isolated_test(verbs.${name} shadownic run -- verbs_${name})
+  endif()
 endfunction()
 
-foreach(name addressing batch bytes changes cq domains events extended_cq ledger limits memory
+foreach(name addressing batch bytes changes cq direct domains events extended_cq ledger limits memory
     multicast objects ordering peers posting srq states threads windows)
   add_verbs_test(${name} ${name}_test.c)
 endforeach()
 target_link_libraries(verbs_multicast PRIVATE rdmacm)
 add_verbs_test(errors errors/main.c errors/row.c errors/rows.c)
-# A thousand processes would each need a sanitizer's shadow memory.
+# A thousand processes would each need a sanitizer's shadow memory, and it hides what we use.
 if(NOT SHADOWNIC_SANITIZE)
   add_verbs_test(crowd crowd_test.c)
+  add_verbs_test(cost cost_test.c)
+  add_isolated_test(verbs.bytes.switching_paths shadownic run --direct auto -- verbs_bytes rc_*)
 endif()

@@ -1,0 +1,133 @@
+#include "link/grants.h"
+
+#define NO_PSN UINT32_MAX
+
+/* QP numbers are multiples of 4, and a key's lowest byte is only a tag. */
+#define QP_PLACE(grants, qpn) (&(grants)->qps[(qpn) / 4 % GRANTED_QPS])
+#define KEY_PLACE(grants, key) (&(grants)->keys[((key) >> 8) % GRANTED_KEYS])
+
+static uint64_t progress_of(uint32_t qpn, uint32_t psn)
+{
+	return (uint64_t)qpn << 32 | psn;
+}
+
+static uint32_t holder_of(uint64_t progress)
+{
+	return (uint32_t)(progress >> 32);
+}
+
+/* Call it before a change and after. It is a full barrier. */
+static void mark_change(struct grants *grants)
+{
+	atomic_fetch_add(&grants->version, 1);
+	store_load_fence_after_lock();
+}
+
+static bool is_open(const struct grants *grants, const struct qp_place *place, uint32_t qpn)
+{
+	return place->grant.qpn == qpn && place->era == grants->era;
+}
+
+bool grants_offer(struct grants *grants, const struct qp_grant *qp, const struct key_grant *key)
+{
+	struct qp_place *place = QP_PLACE(grants, qp->qpn);
+	struct key_grant *listed = KEY_PLACE(grants, key->key);
+	uint32_t holder = holder_of(load_relaxed(&place->progress));
+	bool evicts = listed->pd && listed->key != key->key;
+
+	if ((holder && holder != qp->qpn) ||
+	    (is_open(grants, place, qp->qpn) && listed->pd && !evicts))
+		return false;
+	mark_change(grants);
+	if (!holder)
+		place->progress = progress_of(qp->qpn, NO_PSN);
+	place->grant = *qp;
+	place->era = grants->era;
+	*listed = *key;
+	mark_change(grants);
+	return evicts;
+}
+
+bool grants_withdraw_key(struct grants *grants, uint32_t key)
+{
+	struct key_grant *listed = KEY_PLACE(grants, key);
+
+	if (listed->key != key)
+		return false;
+	mark_change(grants);
+	*listed = (struct key_grant){ 0 };
+	mark_change(grants);
+	return true;
+}
+
+bool grants_withdraw_qp(struct grants *grants, uint32_t qpn)
+{
+	struct qp_place *place = QP_PLACE(grants, qpn);
+
+	if (!is_open(grants, place, qpn))
+		return false;
+	mark_change(grants);
+	place->grant = (struct qp_grant){ 0 };
+	mark_change(grants);
+	return true;
+}
+
+void grants_withdraw_all(struct grants *grants)
+{
+	mark_change(grants);
+	grants->era++;
+	mark_change(grants);
+}
+
+void grants_forget_qp(struct grants *grants, uint32_t qpn)
+{
+	struct qp_place *place = QP_PLACE(grants, qpn);
+
+	if (holder_of(place->progress) == qpn)
+		place->progress = 0;
+}
+
+/* The initiator places only with no packet on its way, so it cannot race with a packet's arrival.
+ */
+void grants_catch_up(struct grants *grants, uint32_t qpn, uint32_t *psn)
+{
+	_Atomic uint64_t *word = &QP_PLACE(grants, qpn)->progress;
+	uint64_t progress = load_acquire(word);
+
+	if (holder_of(progress) != qpn || (uint32_t)progress >> 24)
+		return;
+	*psn = (uint32_t)progress;
+	atomic_compare_exchange_strong(word, &progress, progress_of(qpn, NO_PSN));
+}
+
+uint8_t *grants_look_up(const struct grants *grants, const struct transfer *transfer,
+                        uint32_t *version)
+{
+	*version = load_acquire(&grants->version);
+
+	const struct qp_place *place = QP_PLACE(grants, transfer->dest_qpn);
+	struct qp_grant qp = place->grant;
+	struct key_grant key = *KEY_PLACE(grants, transfer->key);
+	uint64_t offset = transfer->address - key.iova;
+
+	if (*version % 2 || !is_open(grants, place, transfer->dest_qpn) ||
+	    qp.peer_qpn != transfer->source_qpn || qp.mtu_log2 != transfer->mtu_log2)
+		return NULL;
+	if (key.key != transfer->key || key.pd != qp.pd ||
+	    !(qp.rights & key.rights & transfer->right))
+		return NULL;
+	return offset <= key.length && transfer->length <= key.length - offset
+	               ? key.address + offset
+	               : NULL;
+}
+
+void grants_note_placement(struct grants *grants, const struct transfer *transfer)
+{
+	_Atomic uint64_t *word = &QP_PLACE(grants, transfer->dest_qpn)->progress;
+	uint64_t progress = load_relaxed(word);
+
+	while (holder_of(progress) == transfer->dest_qpn &&
+	       !atomic_compare_exchange_weak(word, &progress,
+	                                     progress_of(transfer->dest_qpn, transfer->end_psn)))
+		;
+}

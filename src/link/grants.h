@@ -1,0 +1,86 @@
+/*
+ * What a device lets one peer do without asking. Direct placement has the initiator copy a WRITE or
+ * a READ by itself, so the target lists the QPs and regions that it has lately served for that
+ * peer.
+ *
+ * The target writes the table, and the initiator reads it with no lock: a copy may start only if
+ * `version` has not moved since the lookup began. Each QP and key has one place. A key takes it
+ * from another, and a QP that finds its place taken is served through packets.
+ */
+#pragma once
+
+#include <sys/uio.h>
+
+#include "util/barrier.h"
+#include "util/base.h"
+
+enum {
+	GRANTED_QPS = 1024,
+	GRANTED_KEYS = 512,
+	TRANSFER_MAX_BYTES = 256 * 1024, /* so that a recall never waits long */
+	TRANSFER_MAX_PARTS = 16,
+};
+
+enum grant_right {
+	GRANT_WRITE = 1 << 0,
+	GRANT_READ = 1 << 1,
+};
+
+struct qp_grant {
+	uint32_t qpn;
+	uint32_t peer_qpn;
+	uint32_t pd;
+	uint8_t rights;
+	uint8_t mtu_log2;
+};
+
+struct key_grant {
+	uint32_t key;
+	uint32_t pd; /* 0 for none */
+	uint32_t rights;
+	uint64_t iova;
+	uint64_t length;
+	uint8_t *address; /* in the target's process */
+};
+
+struct grants {
+	atomic_uint version; /* odd during a change */
+	uint32_t era;        /* a QP's grant holds only in the era in which it was made */
+	struct qp_place {
+		struct qp_grant grant;
+		uint32_t era;
+		/* The number of the QP that has the place. Below it the initiator leaves a PSN. */
+		_Atomic uint64_t progress;
+	} qps[GRANTED_QPS];
+	struct key_grant keys[GRANTED_KEYS];
+};
+
+/* A whole WRITE or READ. */
+struct transfer {
+	enum grant_right right;
+	uint32_t dest_qpn;
+	uint32_t source_qpn;
+	uint8_t mtu_log2;
+	uint32_t key;
+	uint64_t address;
+	uint32_t length;
+	uint32_t end_psn;
+	unsigned part_count;
+	struct iovec parts[TRANSFER_MAX_PARTS]; /* the initiator's memory */
+};
+
+/* The target's side. Those that return true may have taken something away, and need a recall. */
+bool grants_offer(struct grants *grants, const struct qp_grant *qp, const struct key_grant *key);
+bool grants_withdraw_key(struct grants *grants, uint32_t key);
+/* It keeps its place, where a copy that has just ended may still leave its PSN. */
+bool grants_withdraw_qp(struct grants *grants, uint32_t qpn);
+void grants_withdraw_all(struct grants *grants);
+/* For a QP that is withdrawn, and whose PSNs mean nothing any more. */
+void grants_forget_qp(struct grants *grants, uint32_t qpn);
+/* Replaces `psn` with the end of the last placement, if there was one since the last call. */
+void grants_catch_up(struct grants *grants, uint32_t qpn, uint32_t *psn);
+
+/* The initiator's side. Returns the target's memory, or NULL if the transfer is not granted. */
+uint8_t *grants_look_up(const struct grants *grants, const struct transfer *transfer,
+                        uint32_t *version);
+void grants_note_placement(struct grants *grants, const struct transfer *transfer);

@@ -1,0 +1,165 @@
+#include "nic/direct.h"
+
+#include "nic/completer.h"
+
+static struct grants *grants_to(struct nic *nic, struct link_path *path)
+{
+	return path ? nic->link->direct_ops->grants_to(nic->link, path) : NULL;
+}
+
+static void recall(struct nic *nic, struct link_path *path)
+{
+	nic->link->direct_ops->recall(nic->link, path);
+}
+
+static uint8_t rights_of(uint32_t access)
+{
+	return (access & IBV_ACCESS_REMOTE_WRITE ? GRANT_WRITE : 0) |
+	       (access & IBV_ACCESS_REMOTE_READ ? GRANT_READ : 0);
+}
+
+static bool must_see_packets(const struct nic_qp *qp)
+{
+	return faults_are_on(qp->nic->faults) &&
+	       (faults_wait_at(qp->nic->faults, POINT_PACKET) || nic_port_is_cut(qp));
+}
+
+/* A window may be bound anew by any WR, so it is never granted. */
+void nic_direct_offer(struct nic_qp *qp, uint32_t key)
+{
+	struct nic *nic = qp->nic;
+	const struct nic_region *region = nic_keys_region(&nic->keys, key);
+
+	if (!nic->link->direct_ops || !region || qp->transport != PACKET_RC ||
+	    !nic_qp_accepts_packets(qp) || qp->stalled_by || nic->halted || must_see_packets(qp) ||
+	    faults_wait_at(nic->faults, POINT_INCOMING))
+		return;
+
+	struct link_path *path = qp->granted_to ? qp->granted_to : nic_qp_path(qp);
+	struct grants *grants = grants_to(nic, path);
+	struct qp_grant qp_grant = {
+		.qpn = qp->qpn,
+		.peer_qpn = qp->attr.dest_qp_num,
+		.pd = qp->pd,
+		.rights = rights_of(qp->attr.qp_access_flags),
+		.mtu_log2 = qp->mtu_log2,
+	};
+	struct key_grant key_grant = {
+		.key = key,
+		.pd = region->pd,
+		.rights = rights_of(region->access),
+		.iova = region->iova,
+		.length = region->length,
+		.address = region->address,
+	};
+
+	if (!grants)
+		return;
+	if (!path->is_grantee) {
+		path->next_grantee = nic->grantees;
+		nic->grantees = path;
+	}
+	path->is_grantee = true;
+	qp->granted_to = path;
+	if (grants_offer(grants, &qp_grant, &key_grant))
+		recall(nic, path);
+}
+
+void nic_direct_revoke_key(struct nic *nic, uint32_t key)
+{
+	for (struct link_path *path = nic->grantees; path; path = path->next_grantee) {
+		struct grants *grants = grants_to(nic, path);
+
+		if (grants && grants_withdraw_key(grants, key))
+			recall(nic, path);
+	}
+}
+
+void nic_direct_revoke_qp(struct nic_qp *qp)
+{
+	struct grants *grants = grants_to(qp->nic, qp->granted_to);
+
+	if (grants && grants_withdraw_qp(grants, qp->qpn))
+		recall(qp->nic, qp->granted_to);
+}
+
+void nic_direct_revoke_all(struct nic *nic)
+{
+	for (struct link_path *path = nic->grantees; path; path = path->next_grantee) {
+		struct grants *grants = grants_to(nic, path);
+
+		if (!grants)
+			continue;
+		grants_withdraw_all(grants);
+		recall(nic, path);
+	}
+}
+
+void nic_direct_forget_qp(struct nic_qp *qp)
+{
+	struct grants *grants = grants_to(qp->nic, qp->granted_to);
+
+	if (grants)
+		grants_forget_qp(grants, qp->qpn);
+	qp->granted_to = NULL;
+}
+
+void nic_direct_catch_up(struct nic_qp *qp)
+{
+	struct grants *grants = grants_to(qp->nic, qp->granted_to);
+
+	if (grants)
+		grants_catch_up(grants, qp->qpn, &qp->responder.expected_psn);
+}
+
+/* Whether the program has more to send, or has gone on to this without looking at the last. */
+static bool has_backlog(struct nic_qp *qp, const struct hw_send_wqe *wqe)
+{
+	struct nic_requester *requester = &qp->requester;
+	uint32_t polled_before = requester->polled_by_then;
+
+	requester->polled_by_then = load_relaxed(qp->send_cq.cq->polled);
+	return requester->polled_by_then == polled_before ||
+	       requester->next + hw_wqe_bytes(&wqe->header) != requester->posted;
+}
+
+/* Returns false for a WQE with a flaw, which is left to fail in the usual way. */
+static bool describe(const struct nic_qp *qp, const struct hw_send_wqe *wqe,
+                     struct transfer *transfer)
+{
+	bool reads = wqe->type == HW_WQE_READ;
+	struct nic_sgl sgl = reads ? nic_completer_landing(qp) : nic_requester_data(qp, wqe);
+
+	transfer->right = reads ? GRANT_READ : GRANT_WRITE;
+	transfer->dest_qpn = qp->attr.dest_qp_num;
+	transfer->source_qpn = qp->qpn;
+	transfer->mtu_log2 = qp->mtu_log2;
+	transfer->key = wqe->key;
+	transfer->address = wqe->remote_address;
+	transfer->length = wqe->header.length;
+	transfer->end_psn = psn_add(wqe->psn, psn_count(wqe->header.length, qp->mtu_log2));
+	return nic_sgl_list(&qp->nic->keys, &sgl, reads ? IBV_ACCESS_LOCAL_WRITE : 0, transfer);
+}
+
+bool nic_direct_place(struct nic_qp *qp, const struct hw_send_wqe *wqe)
+{
+	struct link *link = qp->nic->link;
+	struct link_path *path = nic_qp_path(qp);
+	struct transfer transfer;
+
+	if (!path || !wqe->header.length || wqe->header.length > TRANSFER_MAX_BYTES ||
+	    qp->requester.doom.error || must_see_packets(qp) ||
+	    !link->direct_ops->prefers(link, path, has_backlog(qp, wqe)) ||
+	    !describe(qp, wqe, &transfer))
+		return false;
+
+	enum link_placement placement = link->direct_ops->place(link, path, &transfer);
+
+	if (placement == PLACEMENT_DONE)
+		nic_completer_finish_placed(qp, wqe);
+	else if (placement == PLACEMENT_REMOTE_FAULT)
+		nic_completer_fail(qp, HW_CQE_IS_SQ | HW_SQ_REQUESTS, HW_ERR_RX_REMOTE_OP_NAK);
+	else if (placement == PLACEMENT_LOCAL_FAULT)
+		nic_completer_fail(qp, HW_CQE_IS_SQ | HW_SQ_REQUESTS, HW_ERR_TX_ATB_MSG_ACCESS);
+	return placement != PLACEMENT_DECLINED;
+}
