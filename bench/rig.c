@@ -14,7 +14,7 @@ void rig_check(int error, const char *verb)
 		errx(1, "%s: %s", verb, strerror(error));
 }
 
-static void *created(void *object, const char *call)
+void *rig_created(void *object, const char *call)
 {
 	if (!object)
 		err(1, "%s", call);
@@ -27,15 +27,16 @@ static void move_to(struct ibv_qp *qp, enum ibv_qp_state state, struct ibv_qp_at
 	rig_check(ibv_modify_qp(qp, attr, IBV_QP_STATE | mask), "ibv_modify_qp");
 }
 
-static void connect_to_itself(struct ibv_qp *qp, union ibv_gid gid)
+void rig_connect(const struct rig *rig, struct ibv_qp *qp, uint32_t peer_qpn)
 {
 	struct ibv_qp_attr attr = {
 		.port_num = PORT,
+		.qp_access_flags = IBV_ACCESS_REMOTE_WRITE,
 		.path_mtu = IBV_MTU_4096,
-		.dest_qp_num = qp->qp_num,
+		.dest_qp_num = peer_qpn,
 		.ah_attr.is_global = 1,
 		.ah_attr.port_num = PORT,
-		.ah_attr.grh = { .dgid = gid, .hop_limit = 1 },
+		.ah_attr.grh = { .dgid = rig->gid, .hop_limit = 1 },
 		.min_rnr_timer = 12,
 		.timeout = 14,
 		.retry_cnt = 7,
@@ -57,41 +58,80 @@ static struct ibv_context *open_first_device(void)
 
 	if (!devices || !devices[0])
 		errx(1, "there is no RDMA device");
-	struct ibv_context *context = created(ibv_open_device(devices[0]), "ibv_open_device");
+	struct ibv_context *context = rig_created(ibv_open_device(devices[0]), "ibv_open_device");
 
 	ibv_free_device_list(devices);
 	return context;
 }
 
+struct ibv_qp *rig_create_qp(const struct rig *rig, struct ibv_cq *cq, int sends, int receives)
+{
+	struct ibv_qp_init_attr attr = {
+		.qp_type = IBV_QPT_RC,
+		.send_cq = cq,
+		.recv_cq = cq,
+		.cap = { .max_send_wr = sends,
+		         .max_recv_wr = receives,
+		         .max_send_sge = 1,
+		         .max_recv_sge = 1 },
+		.sq_sig_all = 1,
+	};
+
+	return rig_created(ibv_create_qp(rig->pd, &attr), "ibv_create_qp");
+}
+
+void rig_await(struct ibv_cq *cq, int count)
+{
+	while (count) {
+		struct ibv_wc wc;
+		int polled = ibv_poll_cq(cq, 1, &wc);
+
+		if (polled < 0 || (polled && wc.status != IBV_WC_SUCCESS))
+			errx(1, "a message failed");
+		count -= polled;
+	}
+}
+
+void rig_post_receive(struct ibv_qp *qp)
+{
+	struct ibv_recv_wr wr = { 0 }, *bad_wr;
+
+	rig_check(ibv_post_recv(qp, &wr, &bad_wr), "ibv_post_recv");
+}
+
+void rig_post_send(struct ibv_qp *qp)
+{
+	struct ibv_send_wr wr = { .opcode = IBV_WR_SEND }, *bad_wr;
+
+	rig_check(ibv_post_send(qp, &wr, &bad_wr), "ibv_post_send");
+}
+
+void rig_use_each_qp(const struct rig *rig)
+{
+	for (int i = 0; i < rig->qp_count; i++) {
+		rig_post_receive(rig->qps[i]);
+		rig_post_send(rig->qps[i]);
+		rig_await(rig->cq, 2);
+	}
+}
+
 void rig_open(struct rig *rig, int qp_count, int depth)
 {
 	int entries;
-	union ibv_gid gid;
 
 	if (__builtin_mul_overflow(qp_count, depth + 1L, &entries))
 		errx(2, "no CQ can hold that many completions");
 	rig->context = open_first_device();
-	rig->pd = created(ibv_alloc_pd(rig->context), "ibv_alloc_pd");
-	rig->cq = created(ibv_create_cq(rig->context, entries, NULL, NULL, 0), "ibv_create_cq");
-	rig->qps = created(calloc(qp_count, sizeof(*rig->qps)), "calloc");
+	rig->pd = rig_created(ibv_alloc_pd(rig->context), "ibv_alloc_pd");
+	rig->cq = rig_created(ibv_create_cq(rig->context, entries, NULL, NULL, 0), "ibv_create_cq");
+	rig->qps = rig_created(calloc(qp_count, sizeof(*rig->qps)), "calloc");
 	rig->qp_count = qp_count;
-	if (ibv_query_gid(rig->context, PORT, 0, &gid))
+	if (ibv_query_gid(rig->context, PORT, 0, &rig->gid))
 		err(1, "ibv_query_gid");
 
 	for (int i = 0; i < qp_count; i++) {
-		struct ibv_qp_init_attr attr = {
-			.qp_type = IBV_QPT_RC,
-			.send_cq = rig->cq,
-			.recv_cq = rig->cq,
-			.cap = { .max_send_wr = 1,
-			         .max_recv_wr = depth,
-			         .max_send_sge = 1,
-			         .max_recv_sge = 1 },
-			.sq_sig_all = 1,
-		};
-
-		rig->qps[i] = created(ibv_create_qp(rig->pd, &attr), "ibv_create_qp");
-		connect_to_itself(rig->qps[i], gid);
+		rig->qps[i] = rig_create_qp(rig, rig->cq, 1, depth);
+		rig_connect(rig, rig->qps[i], rig->qps[i]->qp_num);
 	}
 }
 

@@ -9,6 +9,7 @@ struct rig {
 	struct ibv_cq *cq;
 	struct ibv_qp **qps;
 	int qp_count;
+	union ibv_gid gid;
 };
 
 /* Each QP has room for `depth` receives and one send, and the CQ for all of them. */
@@ -16,3 +17,14 @@ void rig_open(struct rig *rig, int qp_count, int depth);
 void rig_close(struct rig *rig);
 /* Ends the program if a verb returned an error number. */
 void rig_check(int error, const char *verb);
+void *rig_created(void *object, const char *call);
+
+struct ibv_qp *rig_create_qp(const struct rig *rig, struct ibv_cq *cq, int sends, int receives);
+void rig_connect(const struct rig *rig, struct ibv_qp *qp, uint32_t peer_qpn);
+
+/* The messages are empty, and each completion must be a success. */
+void rig_post_receive(struct ibv_qp *qp);
+void rig_post_send(struct ibv_qp *qp);
+void rig_await(struct ibv_cq *cq, int count);
+/* A QP that has carried traffic could cost more than one that never has. */
+void rig_use_each_qp(const struct rig *rig);
