@@ -80,15 +80,12 @@ static const struct field req[] = {
 static const struct field mra[] = { BOTH_IDS, FIELD(8, 0, 2, subject), FIELD(9, 0, 5, timeout),
 	                            END };
 
+static const struct field rej[] = { BOTH_IDS, FIELD(8, 0, 2, subject), FIELD(10, 0, 16, reason),
+	                            END };
+
 /* Linux finds the request that a timeout takes back by the GUID in its extra information. */
-static const struct field rej[] = {
-	BOTH_IDS,
-	FIELD(8, 0, 2, subject),
-	CONSTANT(9, 0, 7, sizeof(uint64_t)),
-	FIELD(10, 0, 16, reason),
-	FIELD(12, 0, 64, guid),
-	END,
-};
+static const struct field rej_on_timeout[] = { CONSTANT(9, 0, 7, sizeof(uint64_t)),
+	                                       FIELD(12, 0, 64, guid), END };
 
 static const struct field rep[] = {
 	FIELD(-4, 0, 32, offer.ece_options),
@@ -193,6 +190,11 @@ static void read_fields(struct cm_message *message, const struct field *field, c
 		store(message, field, mad_read(mad, field->first_bit, field->bits) << field->shift);
 }
 
+static bool is_timeout(const struct cm_message *message)
+{
+	return message->kind == MAD_REJ && message->reason == CM_REASON_TIMEOUT;
+}
+
 static void write_addresses(const struct cm_path *path, uint8_t *ip_header)
 {
 	size_t skipped = gid_is_ipv4(&path->remote.address) ? 12 : 0;
@@ -212,6 +214,8 @@ void cm_message_encode(const struct cm_message *message, uint8_t mad[MAD_BYTES])
 	mad_write(mad, 0, 32, MAD_PREFIX);
 	write_fields(message, header, mad);
 	write_fields(message, layout->fields, mad);
+	if (is_timeout(message))
+		write_fields(message, rej_on_timeout, mad);
 	memcpy(mad + MAD_BYTES - layout->private_data_size, message->private_data,
 	       layout->private_data_size);
 	if (layout->ip_header)
@@ -245,6 +249,8 @@ bool cm_message_decode(struct cm_message *message, const uint8_t *mad, uint32_t 
 	const struct layout *layout = &layouts[message->kind];
 
 	read_fields(message, layout->fields, mad);
+	if (is_timeout(message))
+		read_fields(message, rej_on_timeout, mad);
 	memcpy(message->private_data, mad + MAD_BYTES - layout->private_data_size,
 	       layout->private_data_size);
 	if (layout->ip_header)

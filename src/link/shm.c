@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "fabric/listeners.h"
 #include "fabric/mailbox.h"
 #include "link/shm_private.h"
 #include "util/lid.h"
@@ -129,6 +130,7 @@ static void unplug(struct link *link)
 	struct shm_link *shm = shm_link_of(link);
 
 	shm_cm_ops.fall_silent(link, &(struct silence){ .is_total = true });
+	listeners_withdraw(&shm->member);
 	fabric_withdraw(&shm->member);
 	shm_schedule(shm, TIME_NEVER);
 }

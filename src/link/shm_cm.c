@@ -14,6 +14,11 @@
 #include "util/log.h"
 #include "util/thread.h"
 
+enum {
+	/* Each takes one of the program's descriptors. Further peers are asked after in turn. */
+	MAX_VIGILS = 64
+};
+
 struct vigil {
 	struct list link;
 	uint32_t identity;
@@ -139,6 +144,8 @@ static int watch(struct link *link, const struct gid *gid, uint32_t qpn)
 		return ESRCH;
 	if (peer == shm->self || peer->awaited == identity)
 		return 0;
+	if (shm->lookout.vigil_count == MAX_VIGILS)
+		return EMFILE;
 
 	struct vigil *vigil = calloc(1, sizeof(*vigil));
 
@@ -155,6 +162,7 @@ static int watch(struct link *link, const struct gid *gid, uint32_t qpn)
 		return error;
 	}
 	list_append(&shm->lookout.vigils, &vigil->link);
+	shm->lookout.vigil_count++;
 	peer->awaited = identity;
 	return 0;
 }
@@ -180,6 +188,7 @@ bool shm_lookout_report(struct shm_link *shm, struct link_sink *sink)
 		if (peer->awaited == vigil->identity)
 			peer->awaited = 0;
 		end_vigil(vigil);
+		shm->lookout.vigil_count--;
 		sink->departed(sink);
 	}
 	return true;

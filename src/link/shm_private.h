@@ -71,6 +71,7 @@ struct shm_lookout {
 	int epoll;
 	pthread_t thread;
 	struct list vigils;
+	unsigned vigil_count;
 	atomic_bool has_news;
 };
 
