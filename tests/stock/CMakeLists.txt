@@ -1,1 +1,1 @@
-add_shell_tests(stock.bash)
+add_shell_tests(stock.bash stock_cm.bash)

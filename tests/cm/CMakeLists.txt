@@ -1,0 +1,17 @@
+# Ordinary librdmacm programs, in one process and in two.
+add_library(cm_support STATIC support/far.c support/side.c)
+target_include_directories(cm_support PUBLIC .)
+target_link_libraries(cm_support PUBLIC faults_support rdmacm)
+
+foreach(name address channel connect crowd datagram endpoint fault peer removal)
+  add_executable(cm_${name} ${name}_test.c)
+  target_link_libraries(cm_${name} PRIVATE cm_support)
+  add_isolated_test(cm.${name} shadownic run -- cm_${name})
+endforeach()
+
+# It outwaits the retries, and a sanitizer would find nothing in the wait.
+if(NOT SHADOWNIC_SANITIZE)
+  add_executable(cm_patience patience_test.c)
+  target_link_libraries(cm_patience PRIVATE cm_support)
+  add_isolated_test(cm.patience shadownic run -- cm_patience)
+endif()

@@ -1,0 +1,143 @@
+# Unmodified programs that connect through librdmacm.
+# shellcheck disable=SC2154 # tests/shell-test sets $run
+
+# serve PORT COMMAND...
+serve() {
+	server_start "$1" "${run[@]}" -- "${@:2}" >server 2>&1 || fail "$(<server)"
+}
+
+client() {
+	expect_status 0 timeout 60 "${run[@]}" -- "$@"
+	cat out err >client
+	! grep ^shadownic: client server || fail "a healthy run should be silent"
+}
+
+# Runs the client of the server that is up. Both must succeed.
+connect() {
+	client "$@"
+	server_wait || fail "the server ended with status $?:"$'\n'"$(<server)"
+}
+
+# A correct program passes unchanged under --strict.
+kindly_and_strictly() {
+	"$@"
+	echo "Again, with --strict"
+	local run=("${run[@]}" --strict)
+	"$@"
+}
+
+check_rping() {
+	serve rdma:7174 rping -s -p 7174 -C 10 -V -v "$@"
+	connect rping -c -p 7174 -C 10 -V -v "$@"
+	expect_match client '^ping data: rdma-ping-9:'
+}
+
+check_rdma_server() {
+	serve rdma:7471 rdma_server -s 127.0.0.1
+	connect rdma_client -s 127.0.0.1
+	expect_match client '^rdma_client: end 0'
+}
+
+check_example() {
+	serve "$1" "${@:2}" -b 127.0.0.1
+	connect "${@:2}" -s 127.0.0.1
+	expect_match client '^data transfers complete'
+}
+
+check_perftest() {
+	serve rdma:18515 "$1" -R -F -n 200
+	connect "$1" -R -F -n 200 127.0.0.1
+	expect_match client '^ *[0-9]+ +200 +[0-9.]+'
+}
+
+# check_fio VERB DEPTH: fio allows no RNR retry, so its receiver must never be short of receives.
+check_fio() {
+	local job=(--ioengine=rdma --port=8998 --bs=64k --size=4m)
+	serve rdma:8998 fio --name=s "${job[@]}" --bindname=127.0.0.1 --rw=read --iodepth="$2"
+	connect fio --name=c "${job[@]}" --hostname=127.0.0.1 --verb="$1" --rw=write --iodepth=4
+	expect_match client 'err= 0'
+	expect_match client 'io=4096KiB'
+}
+
+# Each of its tests takes a second.
+check_qperf() {
+	serve 19765 qperf
+	client qperf 127.0.0.1 -t 1 -cm1 "$@"
+	[[ $(grep -cE '^ +(bw|latency) += +[1-9]' client) == "$#" ]] || fail "$(<client)"
+	server_stop
+}
+
+is_slow() {
+	[[ -z ${TEST_SANITIZER-} ]] || skip "too slow to repeat under a sanitizer"
+}
+
+test_rping() { kindly_and_strictly check_rping -a 127.0.0.1; }
+test_rping_over_ipv6_with_its_own_qp() { kindly_and_strictly check_rping -a ::1 -q; }
+test_rdma_server() { kindly_and_strictly check_rdma_server; }
+test_ucmatose() { kindly_and_strictly check_example rdma:7471 ucmatose; }
+test_ucmatose_migrating() { kindly_and_strictly check_example rdma:7471 ucmatose -m -c 20; }
+test_udaddy() { kindly_and_strictly check_example rdma:7174 udaddy; }
+test_write_bw() { kindly_and_strictly check_perftest ib_write_bw; }
+test_fio_write() { kindly_and_strictly check_fio write 4; }
+test_fio_read() { is_slow && kindly_and_strictly check_fio read 4; }
+test_fio_send() { is_slow && kindly_and_strictly check_fio send 64; }
+
+test_qperf() {
+	is_slow
+	check_qperf rc_bw rc_lat rc_rdma_read_bw rc_rdma_write_lat rc_rdma_write_poll_lat
+	local run=("${run[@]}" --strict)
+	check_qperf rc_lat
+}
+
+is_gone() { ! is_listening "$1"; }
+has_been_disconnected() { grep -q 'DISCONNECT EVENT' "$1"; }
+
+# rping may wait for ever once its peer has gone, so the survivor is ended when it has said so.
+test_rping_hears_of_a_peer_killed_at_any_of_its_first_20_wrs() {
+	is_slow
+	local ping=(rping -a 127.0.0.1 -p 7174) after survivor
+	for after in {0..19}; do
+		local doomed=("${run[@]}" --fault "kill,after=$after" -- "${ping[@]}")
+
+		serve rdma:7174 "${ping[@]}" -s
+		expect_status 137 "${doomed[@]}" -c
+		eventually has_been_disconnected server
+		server_stop
+		eventually is_gone rdma:7174
+
+		server_start rdma:7174 "${doomed[@]}" -s >server 2>&1
+		"${run[@]}" -- "${ping[@]}" -c >client 2>&1 &
+		survivor=$!
+		expect_status 137 server_wait
+		eventually has_been_disconnected client
+		kill $survivor || true
+		wait $survivor || true
+	done
+}
+
+test_status_lists_a_listener() {
+	serve rdma:7174 rping -s -a ::1 -p 7174
+	expect_status 0 shadownic status --json
+	mv out status.json
+	expect_output '[{"device":"shadow0","address":"::1","port":7174,"port_space":"tcp"}]' \
+		jq -c '.processes[].listeners' status.json
+}
+
+test_a_running_server_loses_its_device_and_serves_again() {
+	serve rdma:7174 rping -s -P -a 0.0.0.0 -p 7174 -C 3
+	client rping -c -a 127.0.0.1 -p 7174 -C 3
+
+	expect_status 0 shadownic inject device-remove,scope=host
+	is_gone rdma:7174
+	expect_status 0 "${run[@]}" -- ibv_devices
+	! grep shadow0 out || fail "the device is still listed"
+	expect_output "" "${run[@]}" -- ls /sys/class/infiniband
+	! timeout 60 "${run[@]}" -- rping -c -a 127.0.0.1 -p 7174 -C 3 2>err || fail "it was served"
+	expect_match err ADDR_ERROR
+
+	expect_status 0 shadownic heal
+	is_listening rdma:7174
+	expect_output shadow0 "${run[@]}" -- ls /sys/class/infiniband
+	expect_status 0 timeout 60 "${run[@]}" -- rping -c -a 127.0.0.1 -p 7174 -C 3 -V -v
+	expect_match out '^ping data: rdma-ping-2:'
+}
