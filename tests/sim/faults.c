@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "connections.h"
 #include "fault/kinds.h"
 #include "objects.h"
 
@@ -62,7 +63,7 @@ bool rules_include(enum fault_kind kind)
 	for (size_t i = 0; i < ARRAY_SIZE(kinds); i++)
 		if (kinds[i].kind == kind)
 			return true;
-	return false;
+	return connections_include(kind);
 }
 
 /* A few kinds, often repeated, meet each other more than all of them would. */

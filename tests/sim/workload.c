@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "connections.h"
 #include "faults.h"
 #include "requests.h"
 
@@ -353,5 +354,9 @@ void run_seed(uint64_t seed)
 	model_destroy();
 	world_destroy();
 	rules_destroy();
+	if (seed % 4 == 0) {
+		world_create(~seed);
+		run_connections();
+	}
 	trace_end();
 }
