@@ -106,7 +106,14 @@ def cost_rows() -> Iterator[Row]:
     yield Row("start", "`shadownic run -- true`", "ms", Tools.start_ms)
 
 
-ROWS = [*latency_rows(), *throughput_rows(), *scaling_rows(), *cost_rows()]
+def connection_rows() -> Iterator[Row]:
+    cycles = 10_000
+    yield own_row("tcp-connect", "A TCP connect and close", "us", "tcp_connect", cycles)
+    yield own_row("cm-connect", "An rdma_cm connect and disconnect", "us", "connect", cycles, 1)
+    yield own_row("cm-connect-5000", "The same, with 5,000 open at once", "us", "connect", 1, 5_000)
+
+
+ROWS = [*latency_rows(), *throughput_rows(), *scaling_rows(), *cost_rows(), *connection_rows()]
 
 
 @dataclass(frozen=True)
@@ -143,4 +150,5 @@ TARGETS = [
     Target("start", None, "<", 10),
     Target("poll-10000", "poll-1", "<=", 1.25),
     Target("flush-10000", "flush-1000", "<=", 2),
+    Target("cm-connect", "tcp-connect", "<=", 10),
 ]
