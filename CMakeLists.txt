@@ -23,7 +23,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 add_compile_definitions(_GNU_SOURCE SHADOWNIC_VERSION="${PROJECT_VERSION}")
 
 add_subdirectory(src)
-target_link_libraries(shadownic_command PRIVATE dw elf)
+add_subdirectory(examples)
 add_subdirectory(bench)
 if(SHADOWNIC_TESTS)
   set(DART_TESTING_TIMEOUT 120 CACHE STRING "Seconds for a test that sets no limit of its own")

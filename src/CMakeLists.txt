@@ -43,10 +43,15 @@ else()
   target_link_libraries(shadownic PRIVATE core_for_library)
 endif()
 
-file(GLOB command_sources CONFIGURE_DEPENDS cli/*.c)
+file(GLOB command_sources CONFIGURE_DEPENDS cli/*.c explore/*.c)
 add_executable(shadownic_command ${command_sources})
 set_target_properties(shadownic_command PROPERTIES OUTPUT_NAME shadownic)
-target_link_libraries(shadownic_command PRIVATE core jansson)
+target_link_libraries(shadownic_command PRIVATE core jansson dw elf)
 add_dependencies(shadownic_command shadownic)
 
 configure_file(../include/shadownic.h ${PROJECT_BINARY_DIR}/include/shadownic.h COPYONLY)
+
+# The command finds the library, and the library the command, by these relative paths.
+install(TARGETS shadownic_command DESTINATION bin)
+install(TARGETS shadownic DESTINATION lib)
+install(FILES ../include/shadownic.h DESTINATION include)

@@ -12,6 +12,8 @@ enum {
 };
 
 int command_run(const struct options *options);
+int command_explore(const struct options *options);
+int command_demo(const struct options *options);
 int command_env(const struct options *options);
 int command_faults(const struct options *options);
 int command_inject(const struct options *options);

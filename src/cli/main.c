@@ -27,6 +27,15 @@ static const struct command commands[] = {
 	  "Example, in two terminals:\n"
 	  "  shadownic run -- ib_write_bw\n"
 	  "  shadownic run --fault device-fatal,after=1000 -- ib_write_bw 127.0.0.1\n" },
+	{ "explore", "[OPTIONS] -- CMD [ARG]...", OPTIONS_EXPLORE | OPTIONS_DEVICES, -1,
+	  command_explore,
+	  "Try every fault at every place in a program, and report hangs, crashes and leaks",
+	  "The exit status is 0 with no finding, 1 with findings, and 2 if CMD fails with no "
+	  "fault\n"
+	  "or uses no device. CMD may be a script that starts a server and a client.\n"
+	  "\n"
+	  "Example:\n"
+	  "  shadownic explore --budget 5min --junit explore.xml -- ./my_test\n" },
 	{ "env", "[OPTIONS]", OPTIONS_SETTINGS | OPTIONS_OUTCOME | OPTIONS_FORMAT, -1, command_env,
 	  "Print the variables that put a shell, a CI job or an IDE on the device",
 	  "Example:\n"
@@ -59,6 +68,10 @@ static const struct command commands[] = {
 	  "  eval \"$(shadownic env --fault qp-fatal,after=100)\"\n"
 	  "  ./run-tests\n"
 	  "  shadownic verify --report report.json\n" },
+	{ "demo", "", 0, 0, command_demo,
+	  "Show traffic, a device's death and explore, in under a minute",
+	  "Example:\n"
+	  "  shadownic demo\n" },
 	{ "locate", "SITE [MODULE OFFSET]...", 0, -1, command_locate,
 	  "Say whether any of these addresses is at a site; the library asks this",
 	  "The exit status is 0 if one is, and 1 if none is.\n"
@@ -79,11 +92,20 @@ static void print_overview(void)
 	printf("\n'shadownic COMMAND --help' lists the options of a command.\n");
 }
 
+/* Each of explore's runs has a fabric of its own. */
+static unsigned groups_of(const struct command *command)
+{
+	bool has_fabric = command->act != command_explore && command->act != command_demo &&
+	                  command->act != command_locate;
+
+	return command->option_groups | (has_fabric ? OPTIONS_FABRIC : 0);
+}
+
 static void print_help(const struct command *command)
 {
 	printf("Usage: shadownic %s %s\n\n%s.\n\n", command->name, command->synopsis,
 	       command->summary);
-	options_print_help(command->option_groups | OPTIONS_FABRIC);
+	options_print_help(groups_of(command));
 	printf("\n%s", command->details);
 }
 
@@ -105,8 +127,7 @@ static int dispatch(const struct command *command, char **arguments)
 	struct options options = { 0 };
 	int status = 0;
 
-	if (options_parse(&options, command ? command->option_groups | OPTIONS_FABRIC : 0,
-	                  arguments)) {
+	if (options_parse(&options, command ? groups_of(command) : 0, arguments)) {
 		status = EXIT_OWN_FAILURE;
 	} else if (options.help && command) {
 		print_help(command);

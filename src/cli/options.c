@@ -15,7 +15,7 @@
 struct option {
 	const char *name;
 	const char *value; /* what the help calls it; NULL if it takes none, and then it gets "1" */
-	enum option_group group;
+	unsigned group;
 	int (*take)(struct options *options, const char *value, struct complaint *why);
 	const char *help;
 };
@@ -173,6 +173,33 @@ static int take_format(struct options *options, const char *value, struct compla
 	return 0;
 }
 
+#define TAKE_FOR_EXPLORE(name, which)                                                      \
+	static int name(struct options *options, const char *value, struct complaint *why) \
+	{                                                                                  \
+		options->for_explore[which] = value;                                       \
+		return 0;                                                                  \
+	}
+
+TAKE_FOR_EXPLORE(take_timeout, EXPLORE_TIMEOUT)
+TAKE_FOR_EXPLORE(take_budget, EXPLORE_BUDGET)
+TAKE_FOR_EXPLORE(take_jobs, EXPLORE_JOBS)
+TAKE_FOR_EXPLORE(take_pedantic, EXPLORE_PEDANTIC)
+TAKE_FOR_EXPLORE(take_known, EXPLORE_KNOWN)
+TAKE_FOR_EXPLORE(take_json_file, EXPLORE_JSON)
+TAKE_FOR_EXPLORE(take_junit, EXPLORE_JUNIT)
+
+static int take_kinds(struct options *options, const char *value, struct complaint *why)
+{
+	joined_append(&options->kinds, ',', value);
+	return 0;
+}
+
+static int take_judge(struct options *options, const char *value, struct complaint *why)
+{
+	joined_append(&options->judged, ',', value);
+	return 0;
+}
+
 static int take_help(struct options *options, const char *value, struct complaint *why)
 {
 	options->help = true;
@@ -186,14 +213,31 @@ static int take_version(struct options *options, const char *value, struct compl
 }
 
 static const struct option all_options[] = {
+	{ "--timeout", "TIME", OPTIONS_EXPLORE, take_timeout,
+	  "for one run; by default 2s and three times a clean run" },
+	{ "--budget", "TIME", OPTIONS_EXPLORE, take_budget,
+	  "for the whole; the most telling faults come first" },
+	{ "--kinds", "LIST", OPTIONS_EXPLORE, take_kinds,
+	  "only these kinds of fault, such as device-fatal,verb-fail" },
+	{ "--judge", "EXE", OPTIONS_EXPLORE, take_judge,
+	  "only this program's failures count; repeatable" },
+	{ "--known", "FILE", OPTIONS_EXPLORE, take_known,
+	  "accepted findings: an id a line, or an earlier --json" },
+	{ "--pedantic", NULL, OPTIONS_EXPLORE, take_pedantic,
+	  "SIGPIPE, and an abort straight after the error, are findings too" },
+	{ "--jobs", "N", OPTIONS_EXPLORE, take_jobs,
+	  "runs at once, each in a network namespace of its own" },
+	{ "--json", "FILE", OPTIONS_EXPLORE, take_json_file, "write the result there, in JSON" },
+	{ "--junit", "FILE", OPTIONS_EXPLORE, take_junit,
+	  "write the result there, in JUnit's XML" },
 	{ "--fault", "RULE", OPTIONS_SETTINGS, take_fault,
 	  "a fault, such as device-fatal,after=1000 or device-fatal,at=2s; repeatable" },
 	{ "--faults", "FILE", OPTIONS_SETTINGS, take_faults,
 	  "a file with a rule a line, and # comments; repeatable" },
-	{ "--seed", "N", OPTIONS_SETTINGS, take_seed, "fix every random choice" },
+	{ "--seed", "N", OPTIONS_SETTINGS | OPTIONS_DEVICES, take_seed, "fix every random choice" },
 	{ "--strict", NULL, OPTIONS_SETTINGS, take_strict,
 	  "be as unkind as hardware may legally be" },
-	{ "--time-scale", "F", OPTIONS_SETTINGS, take_time_scale,
+	{ "--time-scale", "F", OPTIONS_SETTINGS | OPTIONS_DEVICES, take_time_scale,
 	  "multiply the wait for a peer that is known to be gone, by 0.01 say" },
 	{ "--expect-exit", "N", OPTIONS_SETTINGS, take_expect_exit,
 	  "succeed only if the program exits with N, or for 'nonzero' fails" },
@@ -203,13 +247,13 @@ static const struct option all_options[] = {
 	  "write an account of processes, work requests, faults and events, in JSON" },
 	{ "--log", "FILE", OPTIONS_SETTINGS, take_log,
 	  "append our messages there, not to stderr; %p in a FILE is the pid" },
-	{ "--devices", "N", OPTIONS_SETTINGS, take_devices,
+	{ "--devices", "N", OPTIONS_SETTINGS | OPTIONS_DEVICES, take_devices,
 	  "devices shadow0, shadow1, ...; 1 by default" },
-	{ "--device", "SPEC", OPTIONS_SETTINGS, take_device,
+	{ "--device", "SPEC", OPTIONS_SETTINGS | OPTIONS_DEVICES, take_device,
 	  "a device of your own naming: NAME[,netdev=IF][,addr=IP]...; repeatable" },
-	{ "--link-layer", "KIND", OPTIONS_SETTINGS, take_link_layer,
+	{ "--link-layer", "KIND", OPTIONS_SETTINGS | OPTIONS_DEVICES, take_link_layer,
 	  "ethernet (the default); or infiniband, for programs that use LIDs and no GID" },
-	{ "--direct", "WHEN", OPTIONS_SETTINGS, take_direct,
+	{ "--direct", "WHEN", OPTIONS_SETTINGS | OPTIONS_DEVICES, take_direct,
 	  "copy WRITEs and READs straight between processes: auto (the default), always or never" },
 	{ "--fabric", "NAME", OPTIONS_FABRIC, take_fabric,
 	  "a separate fabric, for parallel jobs; with a slash, its folder" },
@@ -232,6 +276,12 @@ static const struct option *find_option(const char *argument, unsigned groups)
 	const struct option *option = text_look_up(
 		WORD_TABLE(all_options), strcmp(name, "-h") == 0 ? "--help" : name, "option", &why);
 
+	/* A name may mean something else to another command. */
+	for (size_t i = 0; option && i < ARRAY_SIZE(all_options); i++) {
+		if ((all_options[i].group & groups) &&
+		    strcmp(all_options[i].name, option->name) == 0)
+			option = &all_options[i];
+	}
 	if (!option) {
 		log_line("%s", why.text);
 	} else if (!(option->group & groups)) {
@@ -266,6 +316,10 @@ static int take_option(struct options *options, unsigned groups)
 		error = option->take(options, value ? value : "1", &why);
 	if (error)
 		log_line("%s: %s", option->name, why.text);
+	if (option->group & OPTIONS_DEVICES) {
+		APPEND(options->device_words, options->device_word_count, option->name);
+		APPEND(options->device_words, options->device_word_count, value);
+	}
 	return error;
 }
 
@@ -280,7 +334,7 @@ int options_parse(struct options *options, unsigned groups, char **arguments)
 	while (!error && *options->operands) {
 		if (!wants_options || **options->operands != '-') {
 			*gathered++ = *options->operands++;
-			wants_options &= !(groups & OPTIONS_SETTINGS);
+			wants_options &= !(groups & (OPTIONS_SETTINGS | OPTIONS_EXPLORE));
 		} else if (strcmp(*options->operands, "--") == 0) {
 			options->operands++;
 			wants_options = false;
@@ -303,6 +357,9 @@ void options_free(struct options *options)
 {
 	free(options->named_devices);
 	free(options->rule_sources);
+	free(options->kinds);
+	free(options->judged);
+	free(options->device_words);
 }
 
 void options_print_help(unsigned groups)

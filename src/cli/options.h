@@ -15,6 +15,8 @@ enum option_group {
 	OPTIONS_FORMAT = 1 << 4,
 	OPTIONS_PID = 1 << 5,
 	OPTIONS_STATUS = 1 << 6,
+	OPTIONS_DEVICES = 1 << 7, /* the settings that explore leaves to the user */
+	OPTIONS_EXPLORE = 1 << 8,
 };
 
 /* The options whose value goes into a variable as it is. */
@@ -33,6 +35,18 @@ enum plain_option {
 };
 
 extern const char *const plain_variables[PLAIN_COUNT];
+
+/* The options that explore reads for itself. */
+enum explore_option {
+	EXPLORE_TIMEOUT,
+	EXPLORE_BUDGET,
+	EXPLORE_JOBS,
+	EXPLORE_PEDANTIC,
+	EXPLORE_KNOWN,
+	EXPLORE_JSON,
+	EXPLORE_JUNIT,
+	EXPLORE_COUNT,
+};
 
 struct rule_source {
 	const char *text;
@@ -56,12 +70,17 @@ struct options {
 	unsigned rule_source_count;
 	pid_t pid;
 	enum output_format format;
+	const char *for_explore[EXPLORE_COUNT];
+	char *kinds; /* these two are lists with commas */
+	char *judged;
+	const char **device_words; /* the options of OPTIONS_DEVICES, as names and values */
+	unsigned device_word_count;
 	char **operands; /* ended by NULL */
 };
 
 /*
  * Fills in zeroed options. Returns 0, or an errno after saying why. Free them either way. The first
- * operand ends them for a command with OPTIONS_SETTINGS, since the rest are the program's.
+ * operand ends them for a command that runs a program, since the rest are the program's.
  */
 int options_parse(struct options *options, unsigned groups, char **arguments);
 

@@ -181,7 +181,11 @@ static const char *full_path(Dwarf_Die *unit, const char *file)
 		return file;
 	while (strncmp(file, "./", 2) == 0)
 		file += 2;
-	return keep(asprintf(&path, "%s/%s", folder, file) < 0 ? NULL : path);
+	int length = (int)strlen(folder);
+
+	for (; strncmp(file, "../", 3) == 0 && length > 0; file += 3)
+		length = (int)((char *)memrchr(folder, '/', (size_t)length) - folder);
+	return keep(asprintf(&path, "%.*s/%s", length, folder, file) < 0 ? NULL : path);
 }
 
 /* Where an inlined function was called. */
@@ -258,6 +262,11 @@ unsigned symbols_resolve(const char *path, uint64_t offset,
 			frames[i].function = name_by_symbol(path, module, offset);
 	}
 	return count;
+}
+
+const char *symbols_name(const char *path, uint64_t offset)
+{
+	return name_by_symbol(path, open_module(path), offset);
 }
 
 bool symbols_is_system_header(const struct source_frame *frame)

@@ -24,6 +24,9 @@ struct source_frame {
 unsigned symbols_resolve(const char *module, uint64_t offset,
                          struct source_frame frames[SYMBOLS_MAX_INLINED]);
 
+/* The function alone, by the symbol table, which is much quicker. */
+const char *symbols_name(const char *module, uint64_t offset);
+
 /* Whether it is code of a system header, such as the inline ibv_post_send(). */
 bool symbols_is_system_header(const struct source_frame *frame);
 
