@@ -189,6 +189,28 @@ static void traffic_can_stand_for_the_last_message(void **state)
 	ends_close(ends);
 }
 
+static void vendor_options_travel_both_ways(void **state)
+{
+	struct ends ends = ends_prepare(HOME, HOME);
+	struct ibv_ece asked = { .vendor_id = 0x123456, .options = 7 };
+	struct ibv_ece granted = { .vendor_id = 0xabcdef, .options = 5 };
+	struct ibv_ece heard;
+
+	require(rdma_set_local_ece(ends.client, &asked) == 0);
+	require(rdma_connect(ends.client, &(struct rdma_conn_param){ .qp_num = 0x100 }) == 0);
+	ends.server = take_request(ends.listener->channel);
+	require(rdma_get_remote_ece(ends.server, &heard) == 0);
+	assert_memory_equal(&heard, &asked, sizeof(heard));
+	require(rdma_set_local_ece(ends.server, &granted) == 0);
+	require(rdma_accept(ends.server, &(struct rdma_conn_param){ .qp_num = 0x104 }) == 0);
+	expect_on(ends.client, EVENT(CONNECT_RESPONSE), 0);
+	require(rdma_get_remote_ece(ends.client, &heard) == 0);
+	assert_memory_equal(&heard, &granted, sizeof(heard));
+	require(rdma_reject_ece(ends.client, NULL, 0) == 0);
+	expect_on(ends.server, EVENT(REJECTED), 35);
+	ends_close(ends);
+}
+
 static void a_uc_qp_connects(void **state)
 {
 	struct ends ends = ends_prepare(HOME, HOME);
@@ -330,6 +352,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(parameters_and_options_reach_both_qps),
 		cmocka_unit_test(a_program_can_manage_its_own_qps),
 		cmocka_unit_test(traffic_can_stand_for_the_last_message),
+		cmocka_unit_test(vendor_options_travel_both_ways),
 		cmocka_unit_test(a_uc_qp_connects),
 		cmocka_unit_test(an_id_makes_its_own_srq),
 		cmocka_unit_test(disconnecting_flushes_only_the_callers_qp),

@@ -1,4 +1,5 @@
 /* Synchronous ids, the endpoint calls and rdma_getaddrinfo(). */
+#include <dlfcn.h>
 #include <netdb.h>
 
 #include "support/far.h"
@@ -39,6 +40,35 @@ static void names_resolve_for_either_end(void **state)
 	rdma_freeaddrinfo(info);
 	assert_int_equal(rdma_getaddrinfo("no name", "1", &numeric, &info), EAI_NONAME);
 	expect_errno(rdma_getaddrinfo(NULL, NULL, NULL, &info), EINVAL);
+}
+
+/* The headers that we are built with have none of these. */
+static void the_calls_of_newer_releases_work(void **state)
+{
+	enum {
+		ADDRINFO_RESOLVED = 16,
+		USER_EVENT = 18
+	};
+	int (*start)(struct rdma_cm_id *, const char *, const char *,
+	             const struct rdma_addrinfo *) = dlsym(RTLD_DEFAULT, "rdma_resolve_addrinfo");
+	int (*query)(struct rdma_cm_id *, struct rdma_addrinfo **) =
+		dlsym(RTLD_DEFAULT, "rdma_query_addrinfo");
+	int (*write_event)(struct rdma_cm_id *, int, int, uint64_t) =
+		dlsym(RTLD_DEFAULT, "rdma_write_cm_event");
+	struct rdma_addrinfo *info;
+
+	here.channel = channel_open();
+	here.id = id_open(here.channel, RDMA_PS_TCP);
+	expect_errno(query(here.id, &info), ENOENT);
+	require(start(here.id, HOME, "7471", NULL) == 0);
+	expect_on(here.id, (enum rdma_cm_event_type)ADDRINFO_RESOLVED, 0);
+	require(query(here.id, &info) == 0);
+	expect_address(info->ai_dst_addr, HOME, SERVICE);
+	rdma_freeaddrinfo(info);
+	expect_errno(write_event(here.id, EVENT(ESTABLISHED), 0, 0), EINVAL);
+	require(write_event(here.id, USER_EVENT, 42, 0) == 0);
+	expect_on(here.id, (enum rdma_cm_event_type)USER_EVENT, 42);
+	step_close();
 }
 
 static void *connect_endpoint(void *unused)
@@ -170,6 +200,7 @@ int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(names_resolve_for_either_end),
+		cmocka_unit_test(the_calls_of_newer_releases_work),
 		cmocka_unit_test(endpoints_connect_and_part),
 		cmocka_unit_test(a_refused_request_frees_its_listener_when_it_is_destroyed),
 		cmocka_unit_test(answering_a_lookup_frees_its_listener),

@@ -141,3 +141,22 @@ test_a_running_server_loses_its_device_and_serves_again() {
 	expect_status 0 timeout 60 "${run[@]}" -- rping -c -a 127.0.0.1 -p 7174 -C 3 -V -v
 	expect_match out '^ping data: rdma-ping-2:'
 }
+
+# Prints the order in which a listener's process was told.
+order_of_removal() {
+	local run=("${run[@]}" --report report.json "$@")
+	serve rdma:7174 rping -s -a 127.0.0.1 -p 7174
+	shadownic inject device-remove >/dev/null
+	kill "$server_pid" 2>/dev/null || true
+	server_wait || true
+	jq -r '[.processes[].events[].event] | join(" ")' report.json
+}
+
+test_a_strict_device_tells_ids_and_contexts_in_either_order() {
+	local seed
+	order_of_removal >kind
+	expect_text kind "device-fatal device-removal"
+	for seed in 1 2 3 4; do order_of_removal --strict --seed $seed; done >strict
+	expect_match strict '^device-fatal device-removal$'
+	expect_match strict '^device-removal device-fatal$'
+}
