@@ -66,6 +66,7 @@ test_ibv_devinfo() { kindly_and_strictly check_devinfo ibv_devinfo; }
 
 test_rc_pingpong() { pingpong ibv_rc_pingpong; }
 test_rc_pingpong_with_events() { pingpong ibv_rc_pingpong -e; }
+test_rc_pingpong_with_batches_and_timestamps() { pingpong ibv_rc_pingpong -N -t; }
 test_uc_pingpong() { pingpong ibv_uc_pingpong; }
 test_ud_pingpong() { pingpong ibv_ud_pingpong; }
 test_srq_pingpong() { pingpong ibv_srq_pingpong; }
@@ -79,6 +80,32 @@ test_read_lat() { perftest ib_read_lat; }
 test_send_lat() { perftest ib_send_lat; }
 test_send_bw_with_events() { perftest ib_send_bw -e; }
 test_send_lat_over_ud() { perftest ib_send_lat -c UD; }
+
+test_address_with_no_gid_needs_an_infiniband_port() {
+	serve ibv_rc_pingpong
+	expect_status 1 timeout 60 "${run[@]}" -- ibv_rc_pingpong 127.0.0.1
+	! server_wait || fail "a RoCE port took a bare LID"
+	expect_match server '^shadownic: shadow0 is a RoCE port.*--link-layer infiniband'
+
+	local program run=("${run[@]}" --link-layer infiniband)
+	for program in ibv_rc_pingpong ibv_ud_pingpong; do
+		serve $program
+		connect $program
+		expect_match client '^1000 iters in'
+	done
+	expect_status 0 "${run[@]}" -- cat /sys/class/infiniband/shadow0/ports/1/{link_layer,lid}
+	[[ $(<out) == $'InfiniBand\n0x1' ]]
+}
+
+# Each waits 3 s after joining, so the sender starts once the receiver has joined.
+test_mckey() {
+	timeout 60 "${run[@]}" -- stdbuf -oL mckey -m 239.1.2.3 -b 127.0.0.1 >server 2>&1 &
+	local receiver=$!
+	until grep -q joined server || ! kill -0 $receiver; do sleep 0.05; done
+	expect_status 0 timeout 60 "${run[@]}" --require-traffic -- mckey -m 239.1.2.3 -s
+	wait $receiver || fail "$(<server)"
+	expect_match server '^data transfers complete'
+}
 
 test_device_death_ends_a_write_bw_client() {
 	local rule=device-fatal,after=1000

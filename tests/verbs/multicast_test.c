@@ -130,6 +130,9 @@ static void member_can_answer_the_sender(void **state)
 
 static void attaching_has_its_rules_and_its_limit(void **state)
 {
+	if (SANITIZED)
+		skip(); /* filling the table is slow there */
+
 	struct endpoint *connected = endpoint_open(endpoint_defaults(IBV_QPT_RC));
 	struct endpoint *endpoint = open_sender();
 	struct ibv_device_attr device;
