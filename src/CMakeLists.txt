@@ -8,6 +8,7 @@ file(GLOB core_sources CONFIGURE_DEPENDS
 list(FILTER core_sources EXCLUDE REGEX "/link/sim\\.c$")
 add_library(core STATIC ${core_sources})
 target_include_directories(core PUBLIC .)
+target_link_libraries(core PUBLIC isal)
 
 # The simulated link serves the tests, and is not shipped.
 file(GLOB sim_sources CONFIGURE_DEPENDS link/sim.c)
@@ -40,7 +41,7 @@ else()
   set_target_properties(core_for_library PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
   set_target_properties(core_for_library shadownic PROPERTIES
     INTERPROCEDURAL_OPTIMIZATION ${can_optimise_whole})
-  target_link_libraries(shadownic PRIVATE core_for_library)
+  target_link_libraries(shadownic PRIVATE core_for_library isal)
 endif()
 
 file(GLOB command_sources CONFIGURE_DEPENDS cli/*.c explore/*.c)

@@ -12,6 +12,8 @@
 #include "cli/joined.h"
 #include "cli/library.h"
 #include "fabric/folder.h"
+#include "link/capture.h"
+#include "link/udp.h"
 #include "util/log.h"
 #include "util/self.h"
 
@@ -228,6 +230,20 @@ static int apply_file(const char *variable)
 	return error ? error : environment_set(variable, absolute);
 }
 
+/* A run inside another adds to the outer one's capture. */
+static int apply_capture(struct environment *environment, const struct options *options)
+{
+	int error = apply_file(VARIABLE_PCAP);
+	const char *pattern = environment->settings.pcap = settings_variable(VARIABLE_PCAP);
+	bool is_ours = options->plain[PLAIN_PCAP] || !settings_variable(VARIABLE_RECORDS);
+	char path[PATH_MAX];
+
+	if (error || !pattern || !is_ours || strstr(pattern, "%p") ||
+	    !self_expand_path(pattern, path))
+		return error;
+	return capture_start_afresh(path);
+}
+
 /* Ours goes last: a sanitizer must come first, and a tracer of verbs must come before us. */
 static int apply_preload(void)
 {
@@ -269,6 +285,11 @@ int environment_apply(struct environment *environment, const struct options *opt
 		error = apply_file(VARIABLE_REPORT);
 	if (!error)
 		error = apply_fabric(environment);
+	if (!error && environment->settings.listener)
+		error = udp_check_port(environment->fabric_folder,
+		                       &environment->settings.listener->gids[0]);
+	if (!error)
+		error = apply_capture(environment, options);
 	if (!error)
 		error = apply_faults(environment);
 	if (!error)

@@ -32,6 +32,8 @@ const char *const plain_variables[PLAIN_COUNT] = {
 	[PLAIN_STRICT] = VARIABLE_STRICT,
 	[PLAIN_TIME_SCALE] = VARIABLE_TIME_SCALE,
 	[PLAIN_LOG] = VARIABLE_LOG,
+	[PLAIN_LISTEN] = VARIABLE_LISTEN,
+	[PLAIN_PCAP] = VARIABLE_PCAP,
 	[PLAIN_REPORT] = VARIABLE_REPORT,
 	[PLAIN_EXPECT_EXIT] = VARIABLE_EXPECT_EXIT,
 	[PLAIN_REQUIRE_TRAFFIC] = VARIABLE_REQUIRE_TRAFFIC,
@@ -96,6 +98,18 @@ static int take_time_scale(struct options *options, const char *value, struct co
 static int take_log(struct options *options, const char *value, struct complaint *why)
 {
 	options->plain[PLAIN_LOG] = value;
+	return 0;
+}
+
+static int take_listen(struct options *options, const char *value, struct complaint *why)
+{
+	options->plain[PLAIN_LISTEN] = value;
+	return 0;
+}
+
+static int take_pcap(struct options *options, const char *value, struct complaint *why)
+{
+	options->plain[PLAIN_PCAP] = value;
 	return 0;
 }
 
@@ -247,6 +261,9 @@ static const struct option all_options[] = {
 	  "write an account of processes, work requests, faults and events, in JSON" },
 	{ "--log", "FILE", OPTIONS_SETTINGS, take_log,
 	  "append our messages there, not to stderr; %p in a FILE is the pid" },
+	{ "--pcap", "FILE", OPTIONS_SETTINGS, take_pcap, "record every packet there, as RoCEv2" },
+	{ "--listen", "ADDR", OPTIONS_SETTINGS, take_listen,
+	  "speak RoCEv2 to other hosts at this address or interface; it has no authentication" },
 	{ "--devices", "N", OPTIONS_SETTINGS | OPTIONS_DEVICES, take_devices,
 	  "devices shadow0, shadow1, ...; 1 by default" },
 	{ "--device", "SPEC", OPTIONS_SETTINGS | OPTIONS_DEVICES, take_device,

@@ -3,6 +3,7 @@
 
 #include "cli/command.h"
 #include "cli/environment.h"
+#include "cli/executor.h"
 #include "cli/report.h"
 #include "cli/verdict.h"
 #include "util/log.h"
@@ -18,6 +19,7 @@ struct run {
 	struct report report;
 	struct record record;
 	struct child_outcome outcome;
+	struct executor executor;
 };
 
 static bool wants_accounts(const struct run *run)
@@ -31,7 +33,8 @@ static bool has_work_afterwards(const struct run *run)
 		if (environment_owes(&run->environment, i))
 			return true;
 	}
-	return wants_accounts(run) || run->demands.exit_status != EXPECT_NOTHING;
+	return wants_accounts(run) || executor_is_needed(&run->environment.settings) ||
+	       run->demands.exit_status != EXPECT_NOTHING;
 }
 
 static int judge(const struct run *run, const struct survey *survey)
@@ -107,8 +110,12 @@ static int supervise(struct run *run)
 		goto remove_record;
 	log_to_file(settings_variable(VARIABLE_LOG));
 	environment_print_seed(&run->environment);
+	if (executor_is_needed(&run->environment.settings) &&
+	    executor_start(&run->executor, &run->environment))
+		goto remove_record;
 	if (child_supervise(run->command, &run->outcome))
 		goto remove_record;
+	executor_finish(&run->executor);
 	return conclude(run);
 
 remove_record:

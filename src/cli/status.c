@@ -6,11 +6,9 @@
 #include "cli/command.h"
 #include "cli/json.h"
 #include "cli/listener.h"
+#include "cli/network.h"
 #include "fabric/folder.h"
 #include "fault/words.h"
-
-#define DATA_PATH "shared memory"
-#define DATA_PATH_REASON "every peer is a process on this fabric"
 
 enum {
 	MAX_ROWS = 64 /* of QPs and SRQs in a process; --json has them all */
@@ -130,7 +128,12 @@ static void print_process(const struct account_copy *process)
 
 static void print_survey(const struct survey *survey, const char *folder)
 {
-	printf("Fabric: %s\nData path: " DATA_PATH ", since " DATA_PATH_REASON "\n", folder);
+	json_t *ports = network_ports(folder);
+	struct data_path path = network_data_path(ports);
+
+	printf("Fabric: %s\nData path: %s, since %s\n", folder, path.name, path.reason);
+	network_print_ports(ports);
+	json_decref(ports);
 	for (unsigned i = 0; i < survey->host_fault_count; i++) {
 		printf("Holds for the host: ");
 		print_text(survey->host_faults[i].rule);
@@ -152,10 +155,13 @@ static void print_survey(const struct survey *survey, const char *folder)
 static void print_json(const struct survey *survey, const char *folder, bool on_one_line)
 {
 	json_t *document = json_of_document("shadownic-status");
+	json_t *ports = network_ports(folder);
+	struct data_path path = network_data_path(ports);
 
 	json_object_set_new(document, "fabric", json_of_text(folder));
-	json_object_set_new(document, "data_path", json_string(DATA_PATH));
-	json_object_set_new(document, "data_path_reason", json_string(DATA_PATH_REASON));
+	json_object_set_new(document, "data_path", json_string(path.name));
+	json_object_set_new(document, "data_path_reason", json_string(path.reason));
+	json_object_set_new(document, "network", ports);
 	json_add_survey(document, survey, NULL);
 	json_dumpf(document, stdout, on_one_line ? JSON_COMPACT : JSON_INDENT(2));
 	printf("\n");

@@ -50,6 +50,7 @@ struct cm_connection {
 	uint32_t local_id;
 	uint32_t remote_id;
 	uint64_t transaction;
+	uint32_t farewell; /* the device's id for it, or 0 */
 	bool holds_their_qp;
 	bool is_polled; /* the link cannot tell us of its peer's end, so we keep asking */
 	bool is_muted;  /* by a fault */

@@ -29,6 +29,7 @@ void cm_enter(struct cm_connection *connection, enum cm_state state)
 	connection->state = !connection->owner && state == CM_TIMEWAIT ? CM_DISCONNECTED : state;
 	cm->closing_count += is_closing_alone(connection);
 	start_timer_of_state(connection);
+	cm_update_farewell(connection);
 	if (state >= CM_ESTABLISHED && connection->listener) {
 		cm_listener_put(connection->listener);
 		connection->listener = NULL;

@@ -77,5 +77,8 @@ void cm_feign_rejection(struct cm_connection *connection, enum cm_reason reason)
 /* Counts an attempt against the fault rules, which may refuse or mute it. */
 void cm_ask_rules(struct cm_connection *connection);
 
+/* farewell.c */
+void cm_update_farewell(struct cm_connection *connection);
+
 /* receive.c */
 void cm_receive(struct cm *cm, const struct cm_message *message);

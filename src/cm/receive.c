@@ -1,5 +1,6 @@
 /* What each message does to its connection. Any of them may be lost, late or repeated. */
 #include "cm/private.h"
+#include "hw/mtu.h"
 
 /* Answers for a connection that we do not have. */
 static void answer(struct cm *cm, const struct cm_message *message, enum mad_kind kind,
@@ -79,16 +80,18 @@ static void offer_to_listener(struct cm_connection *connection, struct cm_listen
 	}
 	connection->listener = listener;
 	listener->references++;
+	cm_update_farewell(connection);
 	cm_watch_peer(connection);
 }
 
-static enum cm_reason find_fault(const struct cm_message *request)
+static enum cm_reason find_fault(const struct cm *cm, const struct cm_message *request)
 {
 	if (request->kind == MAD_SIDR_REQ)
 		return 0;
 	if (request->path.transport > CM_TRANSPORT_UC)
 		return CM_REASON_INVALID_TRANSPORT;
-	return request->path.mtu < IBV_MTU_256 || request->path.mtu > IBV_MTU_4096
+	return request->path.mtu < IBV_MTU_256 ||
+	                       request->path.mtu > port_mtu_of(cm_device(cm)->spec)
 	               ? CM_REASON_INVALID_MTU
 	               : 0;
 }
@@ -112,7 +115,7 @@ static void on_request(struct cm *cm, const struct cm_message *request)
 	}
 
 	struct cm_listener *listener = cm_listener_find(cm, &path);
-	enum cm_reason fault = listener ? find_fault(request) : CM_REASON_INVALID_SERVICE;
+	enum cm_reason fault = listener ? find_fault(cm, request) : CM_REASON_INVALID_SERVICE;
 
 	connection = fault ? NULL : cm_connection_new(cm, &path, request->local_id);
 	if (!connection) {

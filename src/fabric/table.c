@@ -170,6 +170,7 @@ static int take_slot(struct fabric_member *member, const struct gid *gids, unsig
 	slot->pid = getpid();
 	slot->multicast_classes = 0;
 	slot->gid_count = gid_count;
+	slot->capture_id = 0;
 	memcpy(slot->gids, gids, gid_count * sizeof(*gids));
 	slot->asleep = slot->lease = slot->served_by_pollers = 0;
 	slot->cpu = -1;

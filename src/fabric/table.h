@@ -38,6 +38,7 @@ struct fabric_slot {
 	uint32_t gid_count;
 	_Atomic uint64_t multicast_classes; /* see link/link.h */
 	struct gid gids[MAX_GIDS];
+	_Atomic uint64_t capture_id; /* of the file in which it records what it sends, or 0 */
 	/* Who is not to hear of the end of that tenant, which may be an earlier one. */
 	struct silence silence;
 	atomic_uint silent_identity;

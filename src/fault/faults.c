@@ -24,16 +24,17 @@ static uint64_t later(uint64_t time_ns, uint64_t delay_ns)
 	return time_ns + min_u64(delay_ns, TIME_NEVER - time_ns);
 }
 
-static uint32_t watched_points(const struct fault_hooks *hooks)
+static uint32_t watched_points(const struct fault_options *options, const struct fault_hooks *hooks)
 {
-	return hooks->visited ? FAULTS_ON | 1U << POINT_VERB | 1U << POINT_WR : 0;
+	return (hooks->visited ? FAULTS_ON | 1U << POINT_VERB | 1U << POINT_WR : 0) |
+	       (options->captures ? FAULTS_ON | 1U << POINT_PACKET : 0);
 }
 
 void faults_init(struct faults *faults, const struct fault_options *options,
                  const struct fault_hooks *hooks)
 {
 	*faults = (struct faults){
-		.points = (options->strict ? FAULTS_ON : 0) | watched_points(hooks),
+		.points = (options->strict ? FAULTS_ON : 0) | watched_points(options, hooks),
 		.options = *options,
 		.hooks = *hooks,
 		.next_due_ns = TIME_NEVER,
@@ -87,7 +88,7 @@ static bool is_live(const struct faults *faults, const struct fault_state *state
 
 static void review(struct faults *faults)
 {
-	uint32_t points = FAULTS_ON | watched_points(&faults->hooks);
+	uint32_t points = FAULTS_ON | watched_points(&faults->options, &faults->hooks);
 
 	faults->next_due_ns = TIME_NEVER;
 	list_for_each_safe(node, &faults->live) {

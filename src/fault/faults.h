@@ -60,6 +60,7 @@ struct fault_options {
 	uint64_t seed;
 	bool strict;
 	double time_scale; /* 1 by default */
+	bool captures;     /* so every packet must be a true one, and pass the port */
 };
 
 struct fault_ticket;

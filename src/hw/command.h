@@ -39,6 +39,7 @@ enum hw_opcode {
 	HW_FIND_ADDRESS, /* EHOSTUNREACH if no port has that GID */
 	HW_WATCH_PEER,   /* asks for HW_EQE_PEER_LEFT when its process ends */
 	HW_QUERY_PEER,
+	HW_SET_FAREWELL, /* `id` is 0 for a new one, and is filled in */
 };
 
 struct hw_port_status {
@@ -133,6 +134,12 @@ struct hw_peer {
 	enum presence presence; /* the answer to a query */
 };
 
+/* What a peer on another host is to get if this process dies. */
+struct hw_farewell {
+	struct gid peer;
+	const uint8_t *mad; /* NULL for nothing any more */
+};
+
 struct hw_command {
 	enum hw_opcode opcode;
 	uint32_t id; /* the object's number or key; a create fills it in */
@@ -150,6 +157,7 @@ struct hw_command {
 		struct hw_port_status *port_status;
 		struct hw_listener listener;
 		struct hw_peer peer;
+		struct hw_farewell farewell;
 	};
 	struct hw_qp_status *qp_status;
 };

@@ -8,6 +8,7 @@
 #include "link/packet.h"
 #include "util/clock.h"
 #include "util/dma.h"
+#include "util/drops.h"
 #include "util/gid.h"
 #include "util/list.h"
 #include "util/presence.h"
@@ -17,8 +18,18 @@ enum {
 	LINK_QPN_BLOCK = 256
 };
 
+/* The most that one packet for another host may stand for. */
+enum {
+	LINK_REMOTE_PAYLOAD = 64 * 1024,
+	LINK_REMOTE_PACKETS = 64,
+};
+
+/* No QP has this number. A packet for it wraps one that came from the network to the wrong peer. */
+#define LINK_HANDED_ON_QPN 2U
+
 /* The way to one peer. It lives as long as the link. */
 struct link_path {
+	bool is_remote; /* once nothing waits or is held here, it may come to lead elsewhere */
 	/* These are the device's. */
 	struct list waiters; /* its QPs that wait for room here */
 	uint32_t held[2];    /* packets that a fault is holding back, outbound and inbound */
@@ -28,7 +39,8 @@ struct link_path {
 
 enum link_room {
 	LINK_READY,
-	LINK_FULL, /* the sink hears when there is room; never for a UD packet */
+	LINK_FULL, /* the sink hears when there is room; for a UD packet only if no peer is to blame
+	            */
 	LINK_LOST, /* the packet would reach nobody */
 };
 
@@ -55,6 +67,8 @@ struct link_sink {
 	void (*writable)(struct link_sink *sink, struct link_path *path);
 	/* A peer that is watched has ended, and all that it sent has been delivered. */
 	void (*departed)(struct link_sink *sink);
+	/* Comes before delivering a packet from the network, and fills in what RoCE leaves out. */
+	enum drop (*admit)(struct link_sink *sink, const struct gid *source, struct packet *packet);
 };
 
 struct link;
@@ -124,6 +138,29 @@ struct link_direct_ops {
 	                             const struct transfer *transfer);
 };
 
+/* What a link that reaches other hosts has besides. */
+struct link_network {
+	bool keeps_secrets; /* keys and QP numbers must be hard to guess */
+	/* Sends what has been committed. */
+	void (*push)(struct link *link);
+	void (*take_handed_on)(struct link *link, struct link_sink *sink,
+	                       const struct packet *packet, const void *payload);
+	/* The MAD that this peer is to get if we die, or NULL. `*entry` starts at 0, and names it.
+	 */
+	int (*set_farewell)(struct link *link, uint32_t *entry, const struct gid *peer,
+	                    const uint8_t *mad);
+};
+
+/* A true packet that passes the device's port. */
+struct link_sighting {
+	struct link_path *path;
+	bool is_inbound;
+	const struct gid *source;
+	const struct gid *destination;
+	const struct packet *packet;
+	const uint8_t *payload;
+};
+
 struct link {
 	const struct link_ops *ops;
 	const struct link_cm_ops *cm_ops;
@@ -131,4 +168,24 @@ struct link {
 	uint32_t max_payload;                     /* a multiple of every MTU */
 	bool loopback_pending;  /* the device has sent itself something: receive() will find it */
 	atomic_bool shares_cpu; /* with a peer that may be spinning until it sees our last WRITE */
+	bool has_unsent;        /* for the network to push */
+	struct link_network *network; /* NULL without --listen */
+	/* Both are NULL without --pcap. */
+	struct capture *capture;
+	void (*tap)(struct link *link, const struct link_sighting *sighting);
 };
+
+/* Returns one of the target's QP numbers, or 0 if no other function listens there. */
+static inline uint32_t link_find_mad_owner(struct link *link, const struct mad_target *target,
+                                           const struct gid *gid)
+{
+	if (target->comm_id)
+		return comm_id_qpn(target->comm_id);
+
+	uint32_t qpn = link->cm_ops->find_listener(
+		link, mad_listener_key(target->service, &target->address, false));
+
+	return qpn ? qpn
+	           : link->cm_ops->find_listener(link,
+	                                         mad_listener_key(target->service, gid, true));
+}

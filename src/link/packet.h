@@ -43,6 +43,7 @@ enum packet_flag {
 	PACKET_SOLICITED = 1 << 3,
 	PACKET_INVALIDATE = 1 << 4, /* with PACKET_LAST only: the key is in `immediate` */
 	PACKET_GONE = 1 << 5,       /* in an echo: that QP will never answer again */
+	PACKET_NO_ACK = 1 << 6,     /* more is coming, and one ACK will do for all */
 };
 
 /* The acknowledgement byte. */
@@ -71,7 +72,10 @@ struct packet {
 	uint32_t key; /* the rkey, or on UD the Q_Key */
 	union {
 		uint32_t total; /* the length of the whole WRITE or READ */
-		uint8_t syndrome;
+		struct {
+			uint32_t syndrome : 8;
+			uint32_t msn : 24; /* how many requests the responder has finished */
+		};
 	};
 	uint64_t address;
 };
@@ -93,6 +97,20 @@ static inline bool packet_is_one_sided(const struct packet *packet)
 static inline bool packet_is_control(const struct packet *packet)
 {
 	return packet->opcode >= PACKET_ACK;
+}
+
+/* The part of an unsegmented packet that a true packet at `offset` would be. */
+static inline struct packet packet_slice(const struct packet *whole, uint32_t offset, uint32_t mtu)
+{
+	struct packet part = *whole;
+
+	part.psn = (whole->psn + (offset >> whole->mtu_log2)) % (1U << 24);
+	part.length = min_u32(whole->length - offset, mtu);
+	if (offset)
+		part.flags &= (uint8_t)~PACKET_FIRST;
+	if (offset + part.length < whole->length)
+		part.flags &= PACKET_FIRST;
+	return part;
 }
 
 /* A link hands the device no other kind. */

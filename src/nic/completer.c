@@ -125,8 +125,12 @@ static void move_forward(struct nic_qp *qp, const struct hw_send_wqe *wqe, uint3
 {
 	struct nic_requester *requester = &qp->requester;
 
-	requester->window = min_u32(requester->window + psn_distance(requester->unacked_psn, psn),
-	                            NIC_MAX_WINDOW);
+	if (unlikely(qp->is_remote))
+		nic_flow_on_progress(qp, psn);
+	else
+		requester->window =
+			min_u32(requester->window + psn_distance(requester->unacked_psn, psn),
+		                NIC_MAX_WINDOW);
 	requester->was_answered = true;
 	requester->unacked_psn = psn;
 	requester->attempt++;
@@ -178,7 +182,10 @@ static void retry(struct nic_qp *qp)
 	}
 	requester->retries_left--;
 	nic_note_holdup(qp, HOLDUP_NO_ANSWER, nic_now_ns(qp->nic));
-	requester->window = WINDOW_AFTER_LOSS;
+	if (qp->is_remote)
+		nic_flow_on_loss(qp);
+	else
+		requester->window = WINDOW_AFTER_LOSS;
 	requester->went_back = requester->peer_is_slow = true;
 	timer_stop(&qp->nic->timers, &requester->retry_timer);
 	nic_requester_go_back(qp);
@@ -213,6 +220,7 @@ static void on_rnr_nak(struct nic_qp *qp, unsigned timer_code)
 	requester->retries_left = qp->attr.retry_cnt;
 	nic_note_holdup(qp, HOLDUP_NO_RECEIVE, nic_now_ns(qp->nic));
 	requester->window = 1;
+	requester->flow.nudges = 0;
 	requester->awaits_rnr_timer = requester->peer_is_slow = true;
 	nic_requester_go_back(qp);
 	nic_start_timer(qp->nic, &requester->retry_timer, rnr_delay_ns(timer_code));
@@ -266,13 +274,17 @@ static void on_data(struct nic_qp *qp, const struct packet *packet, const void *
 
 	struct nic_sgl sgl = nic_completer_landing(qp);
 	uint32_t offset = psn_distance(wqe->psn, packet->psn) << qp->mtu_log2;
-	uint32_t left = nic_length_to_move(qp, qp->requester.oldest, wqe->header.length) - offset;
+	uint32_t left = nic_qp_read_extent(
+		qp, offset,
+		nic_length_to_move(qp, qp->requester.oldest, wqe->header.length) - offset);
 	bool fits = packet->flags & PACKET_LAST ? packet->length == left : packet->length < left;
 	enum hw_error error =
 		fits && nic_qp_fits_mtu(qp, packet)
 			? nic_scatter(&qp->nic->keys, &sgl, offset, payload, packet->length)
 			: HW_ERR_RX_READRESP_LEN_MISMATCH;
 
+	if (packet->flags & PACKET_LAST)
+		qp->requester.flow.fetches--;
 	if (error)
 		nic_completer_fail(qp, HW_RQ_LANDINGS, error);
 	else
@@ -285,8 +297,7 @@ static bool has_packets_in_flight(const struct nic_requester *requester)
 	return requester->unacked_psn != requester->next_psn;
 }
 
-/* How long silence must last to cost a retry. The wait for a peer that is gone can be scaled. */
-static uint64_t timeout_ns(const struct nic_qp *qp, bool peer_is_gone)
+uint64_t nic_completer_timeout_ns(const struct nic_qp *qp, bool peer_is_gone)
 {
 	uint64_t timeout = UINT64_C(4096) << qp->attr.timeout;
 
@@ -298,7 +309,7 @@ static uint64_t timeout_ns(const struct nic_qp *qp, bool peer_is_gone)
 
 static uint64_t shortest_timeout_ns(const struct nic_qp *qp)
 {
-	return min_u64(timeout_ns(qp, false), timeout_ns(qp, true));
+	return min_u64(nic_completer_timeout_ns(qp, false), nic_completer_timeout_ns(qp, true));
 }
 
 static uint64_t silence_ns(const struct nic_qp *qp)
@@ -316,7 +327,7 @@ static void on_echo(struct nic_qp *qp, const struct packet *echo)
 		if (requester->doom.told_peer)
 			nic_doom_conclude(qp);
 	} else if (echo->psn == requester->attempt && has_packets_in_flight(requester)) {
-		if (silence_ns(qp) >= timeout_ns(qp, is_gone))
+		if (silence_ns(qp) >= nic_completer_timeout_ns(qp, is_gone))
 			retry(qp);
 	}
 }
@@ -374,7 +385,7 @@ static void on_silence(struct nic_qp *qp)
 	if (!path || !link->ops->is_alive(link, path) ||
 	    nic_send_bare(qp->nic, path, &probe) == LINK_LOST) {
 		nic_note_holdup(qp, HOLDUP_NO_ANSWER, requester->timed_since_ns);
-		if (silence_ns(qp) >= timeout_ns(qp, true))
+		if (silence_ns(qp) >= nic_completer_timeout_ns(qp, true))
 			retry(qp);
 		else
 			nic_start_timer(qp->nic, &requester->retry_timer, shortest_timeout_ns(qp));
@@ -399,6 +410,9 @@ void nic_completer_on_timer(struct timer *timer)
 		nic_qp_wake(qp);
 	} else if (!has_packets_in_flight(requester) || !nic_requester_is_running(qp)) {
 		return;
+	} else if (qp->is_remote) {
+		if (nic_flow_on_timer(qp))
+			retry(qp);
 	} else if (requester->timed_attempt != requester->attempt) {
 		nic_completer_await(qp);
 	} else {

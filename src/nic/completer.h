@@ -10,6 +10,9 @@ void nic_completer_receive(struct nic_qp *qp, const struct packet *packet, const
 void nic_completer_await(struct nic_qp *qp);
 void nic_completer_on_timer(struct timer *timer);
 
+/* How long silence must last to cost a retry. The wait for a peer that is gone can be scaled. */
+uint64_t nic_completer_timeout_ns(const struct nic_qp *qp, bool peer_is_gone);
+
 /* RC: writes one CQE for all that is done, if a signaled WQE is among it. */
 void nic_completer_report(struct nic_qp *qp);
 

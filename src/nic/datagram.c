@@ -3,6 +3,7 @@
 #include <netinet/ip.h>
 #include <netinet/ip6.h>
 
+#include "hw/mtu.h"
 #include "nic/explain.h"
 #include "nic/strike.h"
 #include "util/checksum.h"
@@ -26,7 +27,7 @@ enum hw_error nic_datagram_check(const struct nic_qp *qp, const struct hw_addres
 {
 	if (av->pd != qp->pd || av->sgid_index >= qp->nic->spec->gid_count)
 		return HW_ERR_TX_INVALID_SGID;
-	return length > HW_MTU ? HW_ERR_TX_MTU : HW_OK;
+	return length > port_mtu_bytes(qp->nic->spec) ? HW_ERR_TX_MTU : HW_OK;
 }
 
 static struct link_path *steer(const struct nic_qp *qp, const struct hw_address_vector *av,

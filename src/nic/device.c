@@ -64,6 +64,8 @@ static bool run_round(struct nic *nic, enum hw_occasion occasion)
 	worked |= nic_send_requests(nic);
 	if (faults_are_on(nic->faults))
 		end_faulty_round(nic);
+	if (unlikely(link->has_unsent))
+		link->network->push(link);
 	nic_publish_completions(nic);
 	nic_publish_events(nic);
 	return worked;
@@ -211,10 +213,13 @@ struct hw_device *nic_create(const struct device_spec *spec, struct link *link,
 	nic->hw.progress = progress;
 	nic->sink = (struct link_sink){ .deliver = nic_deliver,
 		                        .writable = nic_resume_path,
-		                        .departed = nic_gsi_on_departure };
+		                        .departed = nic_gsi_on_departure,
+		                        .admit = nic_admit };
 	nic->spec = spec;
 	nic->link = link;
 	nic->faults = faults;
+	if (link->network && link->network->keeps_secrets)
+		nic_keys_scramble(&nic->keys);
 	lock_init(&nic->lock);
 	list_init(&nic->ready);
 	list_init(&nic->answering);

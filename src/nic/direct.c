@@ -4,7 +4,7 @@
 
 static struct grants *grants_to(struct nic *nic, struct link_path *path)
 {
-	return path ? nic->link->direct_ops->grants_to(nic->link, path) : NULL;
+	return path && !path->is_remote ? nic->link->direct_ops->grants_to(nic->link, path) : NULL;
 }
 
 static void recall(struct nic *nic, struct link_path *path)
@@ -30,7 +30,7 @@ void nic_direct_offer(struct nic_qp *qp, uint32_t key)
 	struct nic *nic = qp->nic;
 	const struct nic_region *region = nic_keys_region(&nic->keys, key);
 
-	if (!nic->link->direct_ops || !region || qp->transport != PACKET_RC ||
+	if (!nic->link->direct_ops || qp->is_remote || !region || qp->transport != PACKET_RC ||
 	    !nic_qp_accepts_packets(qp) || qp->stalled_by || nic->halted || must_see_packets(qp) ||
 	    faults_wait_at(nic->faults, POINT_INCOMING))
 		return;
@@ -147,9 +147,9 @@ bool nic_direct_place(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 	struct link_path *path = nic_qp_path(qp);
 	struct transfer transfer;
 
-	if (!path || !wqe->header.length || wqe->header.length > TRANSFER_MAX_BYTES ||
-	    qp->requester.doom.error || must_see_packets(qp) ||
-	    !link->direct_ops->prefers(link, path, has_backlog(qp, wqe)) ||
+	if (!path || path->is_remote || !wqe->header.length ||
+	    wqe->header.length > TRANSFER_MAX_BYTES || qp->requester.doom.error ||
+	    must_see_packets(qp) || !link->direct_ops->prefers(link, path, has_backlog(qp, wqe)) ||
 	    !describe(qp, wqe, &transfer))
 		return false;
 

@@ -31,5 +31,5 @@ static inline bool nic_direct_is_possible(const struct nic_qp *qp, const struct 
 
 	return (wqe->type == HW_WQE_WRITE || wqe->type == HW_WQE_READ) &&
 	       requester->unsent_psn == requester->done_psn && requester->was_answered &&
-	       qp->nic->link->direct_ops;
+	       qp->nic->link->direct_ops && !qp->is_remote;
 }

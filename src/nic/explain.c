@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "hw/mtu.h"
 #include "util/explain.h"
 
 enum {
@@ -124,7 +125,8 @@ static void find_cause(const struct nic_qp *qp, const struct hw_send_wqe *wqe, e
 		SAY("an atomic takes a buffer of exactly 8 bytes");
 		break;
 	case HW_ERR_TX_MTU:
-		SAY("a datagram holds at most the port's MTU, %d bytes", HW_MTU);
+		SAY("a datagram holds at most the port's MTU, %u bytes",
+		    port_mtu_bytes(qp->nic->spec));
 		break;
 	case HW_ERR_TX_INVALID_SGID:
 		SAY("its address handle belongs to another PD than the QP does");

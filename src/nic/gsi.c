@@ -18,28 +18,17 @@ void nic_gsi_adopt(struct nic_qp *qp)
 	qp->nic->rules_revision--;
 }
 
-/* Returns one of the target's QP numbers, or 0 if no other function listens there. */
-static uint32_t qpn_of(struct link *link, const struct mad_target *target, const struct gid *gid)
-{
-	if (target->comm_id)
-		return comm_id_qpn(target->comm_id);
-
-	uint32_t qpn = link->cm_ops->find_listener(
-		link, mad_listener_key(target->service, &target->address, false));
-
-	return qpn ? qpn
-	           : link->cm_ops->find_listener(link,
-	                                         mad_listener_key(target->service, gid, true));
-}
-
 struct link_path *nic_gsi_steer(const struct nic_qp *qp, const struct hw_address_vector *av,
                                 const uint8_t mad[MAD_BYTES])
 {
 	struct link *link = qp->nic->link;
 	struct mad_target target = mad_target_of(mad, &av->dgid);
-	uint32_t qpn = qpn_of(link, &target, &av->dgid);
+	uint32_t qpn = link_find_mad_owner(link, &target, &av->dgid);
 	struct link_path *path = qpn ? link->ops->resolve(link, &av->dgid, qpn) : NULL;
 
+	/* Another host steers for itself. */
+	if (!qpn && link->network)
+		path = link->ops->resolve(link, &av->dgid, GSI_QPN);
 	if (path || target.comm_id)
 		return path;
 	return link->ops->resolve(link, &qp->nic->port.gids[av->sgid_index], qp->qpn);
@@ -49,7 +38,7 @@ static enum presence presence_of(struct nic *nic, const struct hw_peer *peer)
 {
 	struct link *link = nic->link;
 	const struct nic_qp *gsi = nic->gsi.qp;
-	uint32_t qpn = qpn_of(link, &peer->target, &peer->gid);
+	uint32_t qpn = link_find_mad_owner(link, &peer->target, &peer->gid);
 	enum presence presence =
 		qpn ? link->cm_ops->presence_of(link, &peer->gid, qpn) : PRESENCE_HERE;
 
@@ -75,6 +64,11 @@ int nic_gsi_execute(struct nic *nic, struct hw_command *command)
 		                                  command->listener.is_on);
 	case HW_FIND_ADDRESS:
 		return link->cm_ops->reaches(link, &peer->gid) ? 0 : EHOSTUNREACH;
+	case HW_SET_FAREWELL:
+		return link->network ? link->network->set_farewell(link, &command->id,
+		                                                   &command->farewell.peer,
+		                                                   command->farewell.mad)
+		                     : 0;
 	case HW_WATCH_PEER:
 		return link->cm_ops->watch(link, &peer->gid, comm_id_qpn(peer->target.comm_id));
 	default:

@@ -5,6 +5,7 @@
 
 #include "hw/limits.h"
 #include "util/misuse.h"
+#include "util/self.h"
 
 #define KEY_TAG_MASK ((1U << KEY_TAG_BITS) - 1)
 
@@ -24,6 +25,12 @@ static int make_room(struct nic_keys *keys, uint32_t index)
 	return 0;
 }
 
+/* No index has the top bit, so no key is 0. */
+void nic_keys_scramble(struct nic_keys *keys)
+{
+	keys->secret = ((uint32_t)self_random() | 1U << 31) >> KEY_TAG_BITS;
+}
+
 int nic_keys_add(struct nic_keys *keys, const struct hw_create_mr *request, uint32_t *key)
 {
 	uint32_t *count = request->window_type ? &keys->window_count : &keys->region_count;
@@ -41,7 +48,9 @@ int nic_keys_add(struct nic_keys *keys, const struct hw_create_mr *request, uint
 	/* Neighbours start with different tags, so that a slip in the index names no region. */
 	uint32_t tag = region->key ? region->key + 1 : index * 37;
 
-	*key = index << KEY_TAG_BITS | (tag & KEY_TAG_MASK);
+	if (keys->secret)
+		tag += (uint32_t)(self_random() % KEY_TAG_MASK);
+	*key = (index ^ keys->secret) << KEY_TAG_BITS | (tag & KEY_TAG_MASK);
 	*region = (struct nic_region){
 		.address = request->address,
 		.iova = request->iova,
@@ -59,7 +68,7 @@ int nic_keys_add(struct nic_keys *keys, const struct hw_create_mr *request, uint
 /* Whatever its tag. */
 static struct nic_region *find(struct nic_keys *keys, uint32_t key)
 {
-	uint32_t index = key >> KEY_TAG_BITS;
+	uint32_t index = nic_keys_index(keys, key);
 
 	return index < keys->capacity && keys->regions[index].pd ? &keys->regions[index] : NULL;
 }
@@ -99,7 +108,7 @@ int nic_keys_remove(struct nic_keys *keys, uint32_t key)
 		unbind(keys, region);
 	--*(region->window_type ? &keys->window_count : &keys->region_count);
 	region->pd = 0;
-	id_pool_give_back(&keys->indices, key >> KEY_TAG_BITS);
+	id_pool_give_back(&keys->indices, nic_keys_index(keys, key));
 	return 0;
 }
 
@@ -149,7 +158,7 @@ enum hw_error nic_keys_bind(struct nic_keys *keys, uint32_t pd, uint32_t qp_seri
 	if (!region)
 		return HW_OK;
 	region->windows++;
-	window->region = bind->region_key >> KEY_TAG_BITS;
+	window->region = nic_keys_index(keys, bind->region_key);
 	window->address = region->address + (bind->address - region->iova);
 	window->iova = zero_based ? 0 : bind->address;
 	window->length = bind->length;

@@ -39,10 +39,20 @@ struct nic_region {
 struct nic_keys {
 	struct nic_region *regions;
 	uint32_t capacity;
+	uint32_t
+		secret; /* a key holds its index xored with this; if it is not 0, tags are random */
 	struct id_pool indices;
 	uint32_t region_count;
 	uint32_t window_count;
 };
+
+/* Makes the keys of an empty table hard to guess. */
+void nic_keys_scramble(struct nic_keys *keys);
+
+static inline uint32_t nic_keys_index(const struct nic_keys *keys, uint32_t key)
+{
+	return key >> KEY_TAG_BITS ^ keys->secret;
+}
 
 /* These return 0 or an errno. A region cannot change or go while a window is bound to it. */
 int nic_keys_add(struct nic_keys *keys, const struct hw_create_mr *request, uint32_t *key);
@@ -60,8 +70,8 @@ enum hw_error nic_keys_invalidate(struct nic_keys *keys, uint32_t pd, uint32_t q
 /* Returns NULL unless that is the key of a region, as opposed to a window. */
 static inline const struct nic_region *nic_keys_region(const struct nic_keys *keys, uint32_t key)
 {
-	const struct nic_region *region =
-		key >> KEY_TAG_BITS < keys->capacity ? &keys->regions[key >> KEY_TAG_BITS] : NULL;
+	uint32_t index = nic_keys_index(keys, key);
+	const struct nic_region *region = index < keys->capacity ? &keys->regions[index] : NULL;
 
 	return region && region->key == key && region->pd && !region->window_type ? region : NULL;
 }
@@ -74,7 +84,7 @@ static inline enum key_check nic_keys_translate(const struct nic_keys *keys, uin
                                                 uint32_t qp_serial, const struct hw_sge *range,
                                                 uint32_t access, uint8_t **memory)
 {
-	uint32_t index = range->key >> KEY_TAG_BITS;
+	uint32_t index = nic_keys_index(keys, range->key);
 
 	if (index >= keys->capacity)
 		return KEY_UNKNOWN;

@@ -206,6 +206,28 @@ static bool ask_rules(struct nic_qp *qp, struct passage *passage)
 	return for_good;
 }
 
+static void show_to_tap(const struct nic_qp *qp, const struct passage *passage)
+{
+	const struct ibv_global_route *route = &qp->attr.ah_attr.grh;
+	bool is_inbound = passage->lane->is_inbound;
+	struct gid ends[2] = { qp->nic->port.gids[route->sgid_index % MAX_GIDS] };
+	struct link *link = qp->nic->link;
+
+	memcpy(&ends[1], &route->dgid, sizeof(ends[1]));
+	if (qp->transport == PACKET_UD) {
+		if (passage->packet->length < HW_GRH_BYTES)
+			return;
+		ends[is_inbound] = grh_source(passage->payload);
+		ends[!is_inbound] = grh_destination(passage->payload);
+	}
+	link->tap(link, &(struct link_sighting){ .path = passage->path,
+	                                         .is_inbound = is_inbound,
+	                                         .source = &ends[is_inbound],
+	                                         .destination = &ends[!is_inbound],
+	                                         .packet = passage->packet,
+	                                         .payload = passage->payload });
+}
+
 /* Returns true if nothing happens to it and nothing is in its way, so that the caller passes it on.
  */
 static bool passes_freely(struct nic_qp *qp, struct passage *passage)
@@ -214,6 +236,8 @@ static bool passes_freely(struct nic_qp *qp, struct passage *passage)
 	struct nic *nic = qp->nic;
 
 	passage->lost = nic_port_is_cut(qp);
+	if (nic->link->tap && !passage->lost)
+		show_to_tap(qp, passage);
 	qp->cut_for_good[lane->is_inbound] =
 		passage->lost ? is_cut_for_good(&nic->port)
 			      : faults_wait_at(nic->faults, POINT_PACKET) && ask_rules(qp, passage);
@@ -251,20 +275,6 @@ void nic_port_send(struct nic_qp *qp, struct link_path *path, const struct packe
 		qp->nic->link->ops->commit(qp->nic->link, path, packet);
 }
 
-/* The part of an unsegmented packet that a true packet at `offset` would be. */
-static struct packet slice(const struct packet *whole, uint32_t offset, uint32_t mtu)
-{
-	struct packet part = *whole;
-
-	part.psn = psn_add(whole->psn, offset >> whole->mtu_log2);
-	part.length = min_u32(whole->length - offset, mtu);
-	if (offset)
-		part.flags &= (uint8_t)~PACKET_FIRST;
-	if (offset + part.length < whole->length)
-		part.flags &= PACKET_FIRST;
-	return part;
-}
-
 void nic_port_receive(struct nic_qp *qp, struct link_path *from, const struct packet *packet,
                       const uint8_t *payload)
 {
@@ -275,7 +285,7 @@ void nic_port_receive(struct nic_qp *qp, struct link_path *from, const struct pa
 	uint32_t offset = 0;
 
 	do {
-		struct packet part = slice(packet, offset, mtu);
+		struct packet part = packet_slice(packet, offset, mtu);
 		struct passage passage = { .lane = &nic->port.lanes[1],
 			                   .path = from,
 			                   .packet = &part,

@@ -29,6 +29,8 @@ static int take_qpn(struct nic *nic, uint32_t *qpn)
 			error = id_pool_add(pool, first >> HW_SUBTYPE_BITS, LINK_QPN_BLOCK);
 		if (error)
 			return error;
+		if (nic->link->network && nic->link->network->keeps_secrets)
+			id_pool_shuffle(pool);
 	}
 	*qpn = id_pool_take(pool) << HW_SUBTYPE_BITS;
 	if (timer_heap_reserve(&nic->timers, pool->total * NIC_TIMERS_PER_QP + NIC_OWN_TIMERS) == 0)
@@ -42,6 +44,9 @@ static void start_afresh(struct nic_qp *qp, uint32_t epoch)
 {
 	qp->attr = (struct ibv_qp_attr){ .qp_state = IBV_QPS_RESET };
 	qp->mtu_log2 = mtu_log2_of(IBV_MTU_4096);
+	qp->is_remote = false;
+	qp->max_payload = qp->nic->link->max_payload;
+	qp->read_piece = HW_MAX_MESSAGE;
 	qp->requests.producer = qp->landings.producer = qp->receives.producer = 0;
 	qp->memory_ops.producer = qp->receives.consumer = 0;
 	qp->send_cq.last.queue = qp->recv_cq.last.queue = 0;
@@ -227,6 +232,8 @@ int nic_qp_modify(struct nic_qp *qp, const struct hw_modify_qp *request,
 
 	nic_direct_revoke_qp(qp);
 	nic_qp_attr_apply(qp, attr, request->mask);
+	if ((request->mask & IBV_QP_AV) && qp->nic->link->network)
+		nic_flow_locate_peer(qp);
 	enter_state(qp, to, request, status);
 	nic_qp_query(qp, status);
 	if (to == IBV_QPS_RESET)

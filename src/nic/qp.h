@@ -19,6 +19,9 @@ struct nic_qp {
 	uint8_t transport; /* enum packet_transport */
 	uint8_t mtu_log2;
 	bool is_gsi;
+	bool is_remote;          /* its peer is on another host */
+	uint32_t max_payload;    /* of one packet for the link */
+	uint32_t read_piece;     /* a power of two: no READ request crosses a multiple of it */
 	struct ibv_qp_attr attr; /* with the state that a query reads */
 	struct nic_cq_user send_cq;
 	struct nic_cq_user recv_cq;
@@ -69,8 +72,13 @@ static inline bool nic_requester_is_running(const struct nic_qp *qp)
 /* Under a link fault, packets are true ones, so that each can be lost on its own. */
 static inline uint32_t nic_qp_max_payload(const struct nic_qp *qp)
 {
-	return faults_wait_at(qp->nic->faults, POINT_PACKET) ? 1U << qp->mtu_log2
-	                                                     : qp->nic->link->max_payload;
+	return faults_wait_at(qp->nic->faults, POINT_PACKET) ? 1U << qp->mtu_log2 : qp->max_payload;
+}
+
+/* How much of the `left` bytes of a READ, from `offset` on, one request is for. */
+static inline uint32_t nic_qp_read_extent(const struct nic_qp *qp, uint32_t offset, uint32_t left)
+{
+	return min_u32(left, qp->read_piece - (offset & (qp->read_piece - 1)));
 }
 
 static inline struct nic_qp *nic_find_qp(struct nic *nic, uint32_t qpn)

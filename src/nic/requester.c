@@ -105,7 +105,7 @@ void nic_requester_go_back(struct nic_qp *qp)
 	requester->next = requester->oldest;
 	requester->next_offset = acked << qp->mtu_log2;
 	requester->next_psn = requester->unacked_psn;
-	requester->reads = 0;
+	requester->reads = requester->flow.fetches = 0;
 	requester->attempt++;
 	nic_qp_wake(qp);
 }
@@ -194,7 +194,7 @@ static struct packet describe(const struct nic_qp *qp, const struct hw_send_wqe 
 	if (hw_wqe_lands(wqe->type)) {
 		packet.flags = PACKET_FIRST | PACKET_LAST;
 		packet.length = wqe->type == HW_WQE_READ ? 0 : sizeof(struct hw_atomic_operands);
-		*covered = packet.total = left;
+		*covered = packet.total = nic_qp_read_extent(qp, offset, left);
 		return packet;
 	}
 	*covered = packet.length = min_u32(left, nic_qp_max_payload(qp));
@@ -295,7 +295,9 @@ static enum step send_packet(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 	}
 	if (unlikely(error))
 		return fail(qp, error);
-	if (qp->transport == PACKET_RC)
+	if (qp->transport == PACKET_RC && unlikely(qp->is_remote))
+		nic_flow_on_send(qp, packet.psn, hw_wqe_lands(wqe->type));
+	else if (qp->transport == PACKET_RC)
 		nic_completer_await(qp);
 	nic_requester_advance(qp, wqe, covered);
 	return STEP_SENT;
@@ -318,7 +320,9 @@ static bool may_send(const struct nic_qp *qp, const struct hw_send_wqe *wqe)
 		return false;
 	if (wqe->fence && requester->reads)
 		return false;
-	return !hw_wqe_lands(wqe->type) || requester->reads < max_u32(qp->attr.max_rd_atomic, 1);
+	return !hw_wqe_lands(wqe->type) ||
+	       (qp->is_remote ? requester->flow.fetches : requester->reads) <
+	               max_u32(qp->attr.max_rd_atomic, 1);
 }
 
 void nic_requester_send(struct nic_qp *qp)

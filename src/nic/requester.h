@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "nic/flow.h"
 #include "nic/sgl.h"
 #include "nic/verdict.h"
 #include "util/timer.h"
@@ -65,6 +66,7 @@ struct nic_requester {
 	uint32_t trap;     /* the first WQE that may hold a trap we have not dealt with */
 	struct timer trap_timer;
 	struct nic_doom doom;
+	struct nic_flow flow;
 	struct verdict verdict; /* the peer's, from its last NAK */
 
 	/* A strict device reads WQEs, and so buffers, only a while after their doorbell. */

@@ -87,7 +87,10 @@ static bool send_response(struct nic_qp *qp, struct link_path *path)
 	struct link_buffer payload;
 
 	packet.length = min_u32(left, nic_qp_max_payload(qp));
-	packet.flags = (read->sent ? 0 : PACKET_FIRST) | (packet.length == left ? PACKET_LAST : 0);
+	packet.flags = (read->sent == read->start ? PACKET_FIRST : 0) |
+	               (packet.length == left ? PACKET_LAST : 0);
+	packet.msn =
+		(responder->finished - (responder->accepted - 1 - responder->serving)) & PSN_MASK;
 
 	enum link_room room = nic_reserve(qp, path, &packet, &payload);
 
@@ -141,6 +144,7 @@ static bool send_syndrome(struct nic_qp *qp)
 	struct link_buffer payload;
 
 	packet.syndrome = responder->syndrome;
+	packet.msn = responder->finished & PSN_MASK;
 	if (unlikely(responder->error))
 		verdict_pack(&responder->verdict, &packet);
 
@@ -192,7 +196,7 @@ static void replay(struct nic_qp *qp, uint32_t psn)
 
 		if (into >= psn_count(length_of(read), qp->mtu_log2))
 			continue;
-		read->sent = min_u32(read->sent, into << qp->mtu_log2);
+		read->start = read->sent = min_u32(read->sent, into << qp->mtu_log2);
 		read->answered = false;
 		if (age > responder->accepted - responder->serving)
 			responder->serving = responder->accepted - age;
@@ -222,6 +226,7 @@ static enum hw_error accept_read(struct nic_qp *qp, const struct packet *packet,
 	if (responder->accepted - responder->serving == HW_MAX_RD_ATOMIC)
 		responder->serving++;
 	*read_at(responder, responder->accepted++) = read;
+	responder->finished++;
 	responder->expected_psn = psn_add(packet->psn, psn_count(length_of(&read), qp->mtu_log2));
 	owe(qp, 0);
 	return HW_OK;
@@ -249,7 +254,8 @@ static enum hw_error accept_message(struct nic_qp *qp, const struct packet *pack
 	if (error)
 		return error;
 	responder->expected_psn = psn_add(packet->psn, psn_count(packet->length, qp->mtu_log2));
-	if (qp->transport == PACKET_RC)
+	responder->finished += !responder->in_message;
+	if (qp->transport == PACKET_RC && (!(packet->flags & PACKET_NO_ACK) || responder->syndrome))
 		owe(qp, SYNDROME_ACK);
 	return HW_OK;
 }

@@ -12,7 +12,8 @@ struct nic_qp;
 /* A READ or an atomic that was accepted. It is kept once answered, in case it is asked again. */
 struct nic_read {
 	uint32_t psn;
-	uint32_t sent; /* bytes */
+	uint32_t sent;  /* bytes */
+	uint32_t start; /* where this answer began: a replay starts as a response of its own */
 	bool is_atomic;
 	bool answered;
 	union {
@@ -23,6 +24,7 @@ struct nic_read {
 
 struct nic_responder {
 	uint32_t expected_psn;
+	uint32_t finished; /* requests, for the MSN */
 	bool refusing; /* a NAK has named the expected PSN, so later ones are dropped in silence */
 
 	bool counted; /* the fault rules have seen the request at the expected PSN */

@@ -10,7 +10,7 @@
 struct verdict verdict_on_key(const struct nic_keys *keys, uint32_t pd, uint32_t qp_serial,
                               const struct hw_sge *range, uint32_t access)
 {
-	uint32_t index = range->key >> KEY_TAG_BITS;
+	uint32_t index = nic_keys_index(keys, range->key);
 	const struct nic_region *region = index < keys->capacity ? &keys->regions[index] : NULL;
 	uint8_t *memory;
 	enum key_check check = nic_keys_translate(keys, pd, qp_serial, range, access, &memory);

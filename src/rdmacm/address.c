@@ -1,6 +1,7 @@
 /* Binding an id, and resolving its peer's address and the route there. */
 #include <arpa/inet.h>
 
+#include "hw/mtu.h"
 #include "rdmacm/event.h"
 #include "rdmacm/locate.h"
 #include "util/log.h"
@@ -247,7 +248,7 @@ static int resolve_route(struct rcm_id *id)
 	id->path.flow_label = random_below(&rcm.random, FLOW_LABELS);
 	id->path.traffic_class = id->type_of_service;
 	id->path.hop_limit = HOP_LIMIT;
-	id->path.mtu = IBV_MTU_4096;
+	id->path.mtu = (uint8_t)port_mtu_of(id->device->spec);
 	id->path.ack_timeout = id->has_ack_timeout ? id->ack_timeout : PACKET_LIFETIME + 1;
 	id->state = ID_ROUTE_RESOLVED;
 	rcm_id_show_route(id);

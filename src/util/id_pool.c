@@ -3,6 +3,9 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "util/random.h"
+#include "util/self.h"
+
 enum {
 	GROWTH = 256
 };
@@ -54,6 +57,21 @@ int id_pool_take_up_to(struct id_pool *pool, uint32_t limit, uint32_t *id)
 	}
 	*id = id_pool_take(pool);
 	return 0;
+}
+
+void id_pool_shuffle(struct id_pool *pool)
+{
+	uint64_t state = self_random();
+
+	for (uint32_t count = pool->free; count > 1; count--) {
+		uint32_t *last = &pool->ids[(pool->first + count - 1) & (pool->capacity - 1)];
+		uint32_t *other = &pool->ids[(pool->first + random_below(&state, count)) &
+		                             (pool->capacity - 1)];
+		uint32_t id = *last;
+
+		*last = *other;
+		*other = id;
+	}
 }
 
 void id_pool_give_back(struct id_pool *pool, uint32_t id)

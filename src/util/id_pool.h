@@ -23,5 +23,8 @@ uint32_t id_pool_take(struct id_pool *pool);
 /* For a pool of the ids 1 to `limit`, which grows as needed. Returns 0 or ENOMEM. */
 int id_pool_take_up_to(struct id_pool *pool, uint32_t limit, uint32_t *id);
 
+/* Puts the free ids in an order that nobody can foresee. */
+void id_pool_shuffle(struct id_pool *pool);
+
 void id_pool_give_back(struct id_pool *pool, uint32_t id);
 void id_pool_destroy(struct id_pool *pool);

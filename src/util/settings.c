@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "util/interface.h"
 #include "util/log.h"
 
 struct device_key {
@@ -36,15 +37,6 @@ static int parse_netdev(struct device_spec *device, const char *value, struct co
 	return 0;
 }
 
-static bool is_unicast(const struct gid *gid)
-{
-	struct gid any_ipv4 = gid_of_ipv4(0, 0, 0, 0);
-
-	if (gid_is_ipv4(gid))
-		return !gid_equal(gid, &any_ipv4) && gid->raw[12] < 224;
-	return !gid_equal(gid, &(struct gid){ 0 }) && gid->raw[0] != 0xff;
-}
-
 static int parse_addr(struct device_spec *device, const char *value, struct complaint *why)
 {
 	struct gid gid = gid_of_ipv4(0, 0, 0, 0);
@@ -52,7 +44,7 @@ static int parse_addr(struct device_spec *device, const char *value, struct comp
 	if (inet_pton(AF_INET, value, &gid.raw[12]) != 1 &&
 	    inet_pton(AF_INET6, value, gid.raw) != 1)
 		return complain(why, "addr '%.64s' is not an IPv4 or IPv6 address", value);
-	if (!is_unicast(&gid))
+	if (!address_is_unicast(&gid))
 		return complain(why, "addr '%s' is not a unicast address", value);
 	if (device->gid_count == MAX_GIDS)
 		return complain(why, "device '%s' has more than %d addresses", device->name,
@@ -109,6 +101,15 @@ static int parse_named_devices(struct settings *settings, const char *list, stru
 	return error;
 }
 
+/* From the address, so that processes which stand for different hosts differ here too. */
+static void set_guid(struct device_spec *device)
+{
+	uint32_t serial = (uint32_t)text_hash(&device->gids[0], sizeof(device->gids[0]));
+
+	device->guid =
+		(uint64_t)DEVICE_VENDOR_ID << 40 | (uint64_t)serial << 8 | (device->index + 1);
+}
+
 static void fill_in_defaults(struct device_spec *device, unsigned index)
 {
 	uint8_t host = (uint8_t)(index + 1);
@@ -124,10 +125,7 @@ static void fill_in_defaults(struct device_spec *device, unsigned index)
 		device->gids[1] = index == 0 ? (struct gid){ .raw = { [15] = 1 } }
 		                             : gid_of_ipv4(127, 0, 1, host);
 	}
-	/* From the address, so that processes which stand for different hosts differ here too. */
-	uint32_t serial = (uint32_t)text_hash(&device->gids[0], sizeof(device->gids[0]));
-
-	device->guid = (uint64_t)DEVICE_VENDOR_ID << 40 | (uint64_t)serial << 8 | host;
+	set_guid(device);
 }
 
 static int check_distinct(const struct device_spec *a, const struct device_spec *b,
@@ -164,6 +162,48 @@ int settings_parse_devices(struct settings *settings, const char *count, const c
 			error = check_distinct(&settings->devices[j], &settings->devices[i], why);
 	}
 	return error;
+}
+
+static struct device_spec *device_for(struct settings *settings, const struct gid *address)
+{
+	for (unsigned i = 0; i < settings->device_count; i++)
+		for (unsigned j = 0; j < settings->devices[i].gid_count; j++)
+			if (gid_equal(&settings->devices[i].gids[j], address))
+				return &settings->devices[i];
+	return settings->devices;
+}
+
+/* The device loses its loopback addresses, or programs that pick a GID might pick one of those. */
+int settings_listen(struct settings *settings, const char *text, struct complaint *why)
+{
+	struct interface interface;
+
+	if (interface_find(text, &interface, why))
+		return EINVAL;
+
+	struct device_spec *device = device_for(settings, &interface.address);
+	struct device_spec before = *device;
+
+	if (device->is_infiniband)
+		return complain(why, "an InfiniBand port cannot reach other hosts");
+	memset(device->gids, 0, sizeof(device->gids));
+	device->gids[0] = interface.address;
+	device->gid_count = 1;
+	for (const struct gid *gid = before.gids; gid < before.gids + before.gid_count; gid++) {
+		if (address_is_loopback(gid) || gid_equal(gid, &interface.address))
+			continue;
+		if (device->gid_count == MAX_GIDS)
+			return complain(why, "device '%s' has %d addresses already", device->name,
+			                MAX_GIDS);
+		device->gids[device->gid_count++] = *gid;
+	}
+	if (strcmp(device->netdev, "lo") == 0)
+		memcpy(device->netdev, interface.name, sizeof(device->netdev));
+	device->listens = true;
+	device->mtu = interface.mtu;
+	set_guid(device);
+	settings->listener = device;
+	return 0;
 }
 
 int settings_parse_seed(const char *text, uint64_t *seed, struct complaint *why)
@@ -232,12 +272,15 @@ int settings_read(struct settings *settings)
 	const char *explain = settings_variable(VARIABLE_EXPLAIN);
 	const char *check = settings_variable(VARIABLE_CHECK);
 	const char *scale = settings_variable(VARIABLE_TIME_SCALE);
+	const char *listen = settings_variable(VARIABLE_LISTEN);
 	const char *direct = settings_variable(VARIABLE_DIRECT);
 	const char *culprit;
 	struct complaint why;
 
 	*settings = (struct settings){
 		.fabric = settings_variable(VARIABLE_FABRIC),
+		.pcap = settings_variable(VARIABLE_PCAP),
+		.wills = settings_variable(VARIABLE_WILLS),
 		.has_seed = seed != NULL,
 		.time_scale = 1,
 	};
@@ -246,6 +289,8 @@ int settings_read(struct settings *settings)
 		culprit = VARIABLE_DEVICES " or " VARIABLE_DEVICE;
 	else if (set_link_layer(settings, settings_variable(VARIABLE_LINK_LAYER), &why))
 		culprit = VARIABLE_LINK_LAYER;
+	else if (listen && settings_listen(settings, listen, &why))
+		culprit = "--listen or " VARIABLE_LISTEN;
 	else if (seed && settings_parse_seed(seed, &settings->seed, &why))
 		culprit = VARIABLE_SEED;
 	else if (strict && settings_parse_switch(strict, &settings->strict, &why))
@@ -266,6 +311,12 @@ int settings_read(struct settings *settings)
 
 static const struct settings *process_settings;
 
+/* Makes a copy, since the program may change its environment. */
+static bool keep(const char **text)
+{
+	return !*text || (*text = strdup(*text));
+}
+
 static void read_environment(void)
 {
 	static struct settings settings;
@@ -273,9 +324,8 @@ static void read_environment(void)
 	log_to_file(settings_variable(VARIABLE_LOG));
 	if (settings_read(&settings))
 		return;
-	/* A copy, since the program may change its environment. */
-	if (settings.fabric && !(settings.fabric = strdup(settings.fabric))) {
-		log_line(VARIABLE_FABRIC ": out of memory");
+	if (!keep(&settings.fabric) || !keep(&settings.pcap) || !keep(&settings.wills)) {
+		log_line("cannot read the settings: out of memory");
 		return;
 	}
 	process_settings = &settings;

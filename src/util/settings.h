@@ -21,10 +21,13 @@
 #define VARIABLE_CHECK "SHADOWNIC_CHECK"
 #define VARIABLE_TIME_SCALE "SHADOWNIC_TIME_SCALE"
 #define VARIABLE_LOG "SHADOWNIC_LOG"
+#define VARIABLE_LISTEN "SHADOWNIC_LISTEN"
+#define VARIABLE_PCAP "SHADOWNIC_PCAP"
 #define VARIABLE_RECORDS "SHADOWNIC_RECORDS" /* the command's own: see fabric/record.h */
 #define VARIABLE_CHECKER "SHADOWNIC_CHECKER" /* and this: the run that prints misuses */
 #define VARIABLE_TRAILS "SHADOWNIC_TRAILS"   /* explore's own: see fabric/trail_file.h */
 #define VARIABLE_SURVEY "SHADOWNIC_SURVEY"
+#define VARIABLE_WILLS "SHADOWNIC_WILLS" /* run's own: see fabric/will.h */
 /* Only the command reads these. */
 #define VARIABLE_REPORT "SHADOWNIC_REPORT"
 #define VARIABLE_EXPECT_EXIT "SHADOWNIC_EXPECT_EXIT"
@@ -43,6 +46,8 @@ struct device_spec {
 	char netdev[IF_NAMESIZE];
 	uint64_t guid; /* host order, never 0 */
 	bool is_infiniband;
+	bool listens; /* for other hosts, at its first GID */
+	uint32_t mtu; /* if it listens */
 	unsigned gid_count;
 	struct gid gids[MAX_GIDS];
 };
@@ -55,6 +60,9 @@ enum direct_mode {
 
 struct settings {
 	const char *fabric; /* NULL for the default one */
+	const char *pcap;   /* these three may be NULL too */
+	const char *wills;
+	const struct device_spec *listener; /* one of `devices` */
 	bool has_seed;
 	uint64_t seed;
 	bool strict;
@@ -77,6 +85,9 @@ const char *settings_variable(const char *name);
 int settings_parse_devices(struct settings *settings, const char *count, const char *named,
                            struct complaint *why);
 
+/* Makes a device listen at an address or on an interface. Returns 0, or EINVAL with a complaint. */
+int settings_listen(struct settings *settings, const char *text, struct complaint *why);
+
 /* Each takes the value of its option or variable. They return 0, or EINVAL with a complaint. */
 int settings_parse_seed(const char *text, uint64_t *seed, struct complaint *why);
 int settings_parse_link_layer(const char *text, bool *is_infiniband, struct complaint *why);
@@ -84,7 +95,7 @@ int settings_parse_direct(const char *text, enum direct_mode *mode, struct compl
 int settings_parse_switch(const char *text, bool *is_on, struct complaint *why);
 int settings_parse_time_scale(const char *text, double *scale, struct complaint *why);
 
-/* `fabric` points into the environment. Returns 0, or an errno after saying why. */
+/* Its strings point into the environment. Returns 0, or an errno after saying why. */
 int settings_read(struct settings *settings);
 
 /* Reads the environment on first use. If a variable is invalid, says why once and returns NULL. */

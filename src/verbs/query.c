@@ -1,6 +1,7 @@
 /* What the device and its port say about themselves. */
 #include <endian.h>
 
+#include "hw/mtu.h"
 #include "util/clock.h"
 #include "util/lid.h"
 #include "verbs/entry.h"
@@ -117,7 +118,7 @@ int verbs_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_
 	struct ibv_port_attr known = {
 		.state = is_up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN,
 		.max_mtu = IBV_MTU_4096,
-		.active_mtu = IBV_MTU_4096,
+		.active_mtu = port_mtu_of(context_of(context)->device->spec),
 		.gid_tbl_len = MAX_GIDS,
 		.port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,
 		.max_msg_sz = HW_MAX_MESSAGE,

@@ -5,6 +5,8 @@
 
 #include "fault/points.h"
 #include "link/shm.h"
+#include "link/tap.h"
+#include "link/udp.h"
 #include "util/lock.h"
 #include "util/thread.h"
 #include "wiring/account.h"
@@ -41,10 +43,35 @@ static void *progress_thread(void *argument)
 	return NULL;
 }
 
+static void close_link(struct link *link)
+{
+	udp_link_detach(link);
+	link_tap_close(link);
+	shm_link_close(link);
+}
+
+static int open_link(const struct device_spec *spec, struct link **link)
+{
+	const struct settings *settings = settings_of_process();
+	struct udp_options options = { .address = spec->gids[0],
+		                       .is_seeded = settings->has_seed,
+		                       .wills = settings->wills };
+	int error = shm_link_open(settings->fabric, spec->gids, spec->gid_count, link);
+
+	if (error)
+		return error;
+	if (settings->pcap)
+		error = link_tap_open(*link, settings->pcap);
+	if (!error && spec->listens)
+		error = udp_link_attach(*link, &options);
+	if (error)
+		close_link(*link);
+	return error;
+}
+
 static int start(struct opened *function, const struct device_spec *spec)
 {
-	int error = shm_link_open(settings_of_process()->fabric, spec->gids, spec->gid_count,
-	                          &function->link);
+	int error = open_link(spec, &function->link);
 
 	if (error)
 		return error;
@@ -53,7 +80,10 @@ static int start(struct opened *function, const struct device_spec *spec)
 	error = function_create(spec, function->link, process_faults(), &function->device);
 	if (error)
 		goto close_link;
-	error = thread_start(&function->thread, "shadownic", progress_thread, function);
+	if (spec->listens)
+		error = udp_link_start(function->link, run_device, function->device);
+	if (!error)
+		error = thread_start(&function->thread, "shadownic", progress_thread, function);
 	if (error)
 		goto destroy_function;
 	list_init(&function->node);
@@ -61,19 +91,21 @@ static int start(struct opened *function, const struct device_spec *spec)
 	return 0;
 
 destroy_function:
+	udp_link_stop(function->link);
 	function_destroy(function->device);
 close_link:
-	shm_link_close(function->link);
+	close_link(function->link);
 	return error;
 }
 
 static void stop(struct opened *function)
 {
 	list_remove(&function->node);
+	udp_link_stop(function->link);
 	shm_link_stop_serving(function->link);
 	pthread_join(function->thread, NULL);
 	function_destroy(function->device);
-	shm_link_close(function->link);
+	close_link(function->link);
 	free(function);
 }
 
@@ -95,6 +127,8 @@ static void after_fork_in_child(void)
 	while (!list_is_empty(&functions)) {
 		struct list *node = list_pop(&functions);
 
+		udp_link_disown(opened_of(node)->link);
+		link_tap_close(opened_of(node)->link);
 		shm_link_disown(opened_of(node)->link);
 		list_append(&inherited, node);
 	}

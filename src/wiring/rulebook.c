@@ -280,7 +280,8 @@ static int take_rules(struct rulebook *book, struct fault_rule_list *list)
 
 int rulebook_load(struct rulebook *book, const struct settings *settings)
 {
-	struct fault_options options = { settings->seed, settings->strict, settings->time_scale };
+	struct fault_options options = { settings->seed, settings->strict, settings->time_scale,
+		                         settings->pcap != NULL };
 	struct fault_hooks hooks = {
 		.context = book,
 		.now_ns = now_ns,

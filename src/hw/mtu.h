@@ -1,0 +1,17 @@
+/* The port's active MTU, which is less than the device's only on an interface that is too small. */
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include "hw/limits.h"
+#include "util/settings.h"
+
+static inline uint32_t port_mtu_bytes(const struct device_spec *spec)
+{
+	return spec->listens ? spec->mtu : HW_MTU;
+}
+
+static inline enum ibv_mtu port_mtu_of(const struct device_spec *spec)
+{
+	return (enum ibv_mtu)(IBV_MTU_256 + __builtin_ctz(port_mtu_bytes(spec) / 256));
+}

@@ -1,0 +1,10 @@
+/* Puts a shared-memory link under --pcap. */
+#pragma once
+
+#include "link/link.h"
+
+/* Returns 0, or an errno after saying why. */
+int link_tap_open(struct link *link, const char *pattern);
+
+/* It does nothing to a link that has no tap, and serves in a forked child too. */
+void link_tap_close(struct link *link);

@@ -1,0 +1,201 @@
+#include "nic/flow.h"
+
+#include "nic/completer.h"
+#include "nic/qp.h"
+#include "util/random.h"
+
+enum {
+	MIN_WINDOW = 2,
+	FIRST_WINDOW_BYTES = 64 << 10,
+	MAX_WINDOW_BYTES = 1 << 20,
+	STEP_BYTES = 4096,
+	FIRST_NUDGE_NS = 10000000, /* while the round trip is unknown */
+	MIN_NUDGE_NS = 200000,
+	MAX_BACKOFF = 16,
+};
+
+/* What the link takes in one piece. It is a power of two. */
+static uint32_t batch_bytes(const struct nic_qp *qp)
+{
+	return min_u32(LINK_REMOTE_PAYLOAD, (uint32_t)LINK_REMOTE_PACKETS << qp->mtu_log2);
+}
+
+/* Each batch asks for an ACK, and a window holds two, so that one lost ACK stalls nothing. */
+static void set_window(struct nic_qp *qp, uint32_t psns)
+{
+	qp->requester.window = min_u32(psns, MAX_WINDOW_BYTES >> qp->mtu_log2);
+	qp->max_payload =
+		min_u32(batch_bytes(qp), max_u32(qp->requester.window / 2, 1) << qp->mtu_log2);
+}
+
+void nic_flow_locate_peer(struct nic_qp *qp)
+{
+	const struct link_path *path = nic_qp_path(qp);
+
+	qp->is_remote = path && path->is_remote;
+	qp->max_payload = qp->is_remote ? batch_bytes(qp) : qp->nic->link->max_payload;
+	qp->read_piece = qp->is_remote ? batch_bytes(qp) : HW_MAX_MESSAGE;
+	if (!qp->is_remote || qp->transport != PACKET_RC)
+		return;
+	qp->requester.flow = (struct nic_flow){ .threshold = UINT32_MAX };
+	set_window(qp, min_u32(FIRST_WINDOW_BYTES >> qp->mtu_log2, LINK_REMOTE_PACKETS));
+}
+
+enum drop nic_admit(struct link_sink *sink, const struct gid *source, struct packet *packet)
+{
+	const struct nic_qp *qp =
+		nic_find_qp(container_of(sink, struct nic, sink), packet->dest_qpn);
+
+	if (!qp || qp->transport != packet->transport || !nic_qp_accepts_packets(qp))
+		return DROP_NO_QP;
+	if (qp->transport == PACKET_UD)
+		return DROP_NONE;
+	if (!qp->is_remote || !gid_equal(source, (const struct gid *)&qp->attr.ah_attr.grh.dgid))
+		return DROP_SOURCE;
+	packet->source_qpn = qp->attr.dest_qp_num;
+	/* A longer one keeps the largest MTU, and is refused as from a peer that disagrees on it.
+	 */
+	if (packet->length <= 1U << qp->mtu_log2)
+		packet->mtu_log2 = qp->mtu_log2;
+	return DROP_NONE;
+}
+
+/* As in RFC 6298, with a spread so that senders which lost together do not come back together. */
+static void plan_nudge(struct nic_qp *qp, uint64_t now_ns)
+{
+	struct nic_flow *flow = &qp->requester.flow;
+	uint64_t wait_ns =
+		flow->round_trip_ns
+			? max_u64(flow->round_trip_ns + 4 * flow->variation_ns, MIN_NUDGE_NS)
+			: FIRST_NUDGE_NS;
+
+	wait_ns <<= flow->nudges;
+	if (flow->nudges)
+		wait_ns -= wait_ns / 512 * random_below(&qp->nic->random, 256);
+	/* Hardware need not be so kind. */
+	flow->nudge_ns = qp->nic->faults->options.strict ? TIME_NEVER : now_ns + wait_ns;
+}
+
+static uint64_t timeout_at_ns(const struct nic_qp *qp)
+{
+	return qp->requester.flow.silent_since_ns +
+	       nic_completer_timeout_ns(qp, qp->cut_for_good[0] || qp->cut_for_good[1]);
+}
+
+/* A timer that would come too soon is left running, and finds that out then. */
+static void keep_timer(struct nic_qp *qp)
+{
+	struct timer *timer = &qp->requester.retry_timer;
+	uint64_t due_ns = min_u64(qp->requester.flow.nudge_ns, timeout_at_ns(qp));
+
+	if (qp->attr.timeout && (!timer_is_running(timer) || due_ns < timer->due_ns))
+		timer_start(&qp->nic->timers, timer, due_ns);
+}
+
+void nic_flow_on_send(struct nic_qp *qp, uint32_t psn, bool is_fetch)
+{
+	struct nic_requester *requester = &qp->requester;
+	struct nic_flow *flow = &requester->flow;
+
+	flow->fetches += is_fetch;
+	/* The answer to a repeat could be the first one's, and so says nothing of the round trip.
+	 */
+	if (psn != requester->unsent_psn) {
+		flow->is_timing = false;
+	} else if (!flow->is_timing) {
+		flow->is_timing = true;
+		flow->timed_psn = psn;
+		flow->timed_since_ns = nic_now_ns(qp->nic);
+	}
+	if (psn == requester->unacked_psn) {
+		uint64_t now_ns = nic_now_ns(qp->nic);
+
+		if (!flow->nudges)
+			flow->silent_since_ns = now_ns;
+		plan_nudge(qp, now_ns);
+	}
+	keep_timer(qp);
+}
+
+static void measure(struct nic_flow *flow, uint64_t sample_ns)
+{
+	uint64_t error_ns =
+		max_u64(sample_ns, flow->round_trip_ns) - min_u64(sample_ns, flow->round_trip_ns);
+
+	flow->is_timing = false;
+	flow->variation_ns =
+		flow->round_trip_ns ? (3 * flow->variation_ns + error_ns) / 4 : sample_ns / 2;
+	flow->round_trip_ns =
+		flow->round_trip_ns ? (7 * flow->round_trip_ns + sample_ns) / 8 : sample_ns;
+}
+
+static void widen(struct nic_qp *qp, uint32_t acked)
+{
+	struct nic_flow *flow = &qp->requester.flow;
+	uint32_t window = qp->requester.window;
+
+	if (window < flow->threshold) {
+		set_window(qp, min_u32(window + acked, flow->threshold));
+	} else if ((flow->credit += acked) >= window) {
+		flow->credit = 0;
+		set_window(qp, window + (STEP_BYTES >> qp->mtu_log2));
+	}
+}
+
+static void lower_threshold(struct nic_flow *flow, uint32_t window)
+{
+	flow->threshold = max_u32(window * 2 / 3, MIN_WINDOW);
+	flow->credit = 0;
+}
+
+void nic_flow_on_progress(struct nic_qp *qp, uint32_t psn)
+{
+	struct nic_requester *requester = &qp->requester;
+	struct nic_flow *flow = &requester->flow;
+	uint64_t now_ns = nic_now_ns(qp->nic);
+
+	if (flow->is_timing && psn_before(flow->timed_psn, psn))
+		measure(flow, now_ns - flow->timed_since_ns);
+	/* An answer to more than the nudge shows that the peer was only slow. */
+	if (flow->nudges && !psn_before(requester->next_psn, psn))
+		lower_threshold(flow, flow->threshold);
+	widen(qp, psn_distance(requester->unacked_psn, psn));
+	flow->nudges = 0;
+	flow->silent_since_ns = now_ns;
+	plan_nudge(qp, now_ns);
+}
+
+void nic_flow_on_loss(struct nic_qp *qp)
+{
+	struct nic_flow *flow = &qp->requester.flow;
+
+	lower_threshold(flow, flow->nudges ? flow->threshold : qp->requester.window);
+	set_window(qp, flow->nudges ? 1 : flow->threshold);
+	flow->nudges = 0;
+}
+
+static void nudge(struct nic_qp *qp)
+{
+	struct nic_flow *flow = &qp->requester.flow;
+
+	if (!flow->nudges && qp->requester.window > 1)
+		flow->threshold = qp->requester.window;
+	if (flow->nudges < MAX_BACKOFF)
+		flow->nudges++;
+	set_window(qp, 1);
+	qp->requester.went_back = qp->requester.peer_is_slow = true;
+	nic_requester_go_back(qp);
+}
+
+bool nic_flow_on_timer(struct nic_qp *qp)
+{
+	uint64_t now_ns = nic_now_ns(qp->nic);
+
+	if (now_ns >= timeout_at_ns(qp))
+		return true;
+	if (now_ns >= qp->requester.flow.nudge_ns)
+		nudge(qp);
+	else
+		keep_timer(qp);
+	return false;
+}
