@@ -14,6 +14,8 @@
 #include "util/clock.h"
 #include "util/log.h"
 
+#define CHORE_PERIOD_NS (200 * NS_PER_MS)
+
 enum {
 	MAX_ORPHAN_ENDINGS = 65536
 };
@@ -81,16 +83,19 @@ static bool reap(pid_t child, struct child_outcome *outcome)
 	return has_ended;
 }
 
-static void forward_signals_until_exit(pid_t child, const sigset_t *signals,
+static void forward_signals_until_exit(pid_t child, const sigset_t *signals, struct chore chore,
                                        struct child_outcome *outcome)
 {
+	const struct timespec period = timespec_of(CHORE_PERIOD_NS);
 	sigset_t received;
 	siginfo_t info;
 
 	sigemptyset(&received);
 	while (!reap(child, outcome)) {
-		int number = sigwaitinfo(signals, &info);
+		int number = sigtimedwait(signals, &info, chore.run ? &period : NULL);
 
+		if (number < 0 && chore.run)
+			chore.run(chore.context);
 		if (number < 0 || number == SIGCHLD)
 			continue;
 		if (info.si_pid != child)
@@ -132,7 +137,7 @@ static pid_t start(char **arguments, const sigset_t *all, bool *has_failed)
 	_exit(status);
 }
 
-int child_supervise(char **arguments, struct child_outcome *outcome)
+int child_supervise(char **arguments, struct chore chore, struct child_outcome *outcome)
 {
 	bool *has_failed =
 		mmap(NULL, sizeof(bool), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -151,7 +156,7 @@ int child_supervise(char **arguments, struct child_outcome *outcome)
 	/* The other end of a pipe must notice when the child closes it. */
 	close(STDIN_FILENO);
 	close(STDOUT_FILENO);
-	forward_signals_until_exit(child, &all, outcome);
+	forward_signals_until_exit(child, &all, chore, outcome);
 	outcome->has_started = !*has_failed;
 	munmap(has_failed, sizeof(bool));
 	return 0;

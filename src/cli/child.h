@@ -25,11 +25,17 @@ struct child_outcome {
 	unsigned ending_count;
 };
 
+/* Something to do several times a second while the child runs. */
+struct chore {
+	void (*run)(void *context); /* NULL for none, and then we sleep undisturbed */
+	void *context;
+};
+
 /*
  * Runs the program as a child that gets our signals and dies with us. Fills in a zeroed outcome and
  * returns 0, or an errno after saying why. Signals stay blocked, so that the caller can clean up.
  */
-int child_supervise(char **arguments, struct child_outcome *outcome);
+int child_supervise(char **arguments, struct chore chore, struct child_outcome *outcome);
 
 /* Dies of the signal that killed the child, if one did. Otherwise returns its exit status. */
 int child_end_alike(int wait_status);

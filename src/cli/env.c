@@ -9,25 +9,10 @@
 #include "util/log.h"
 #include "util/settings.h"
 
+/* Those of the plain options follow. */
 static const char *const variables[] = {
-	"LD_PRELOAD",
-	VARIABLE_FABRIC,
-	VARIABLE_DEVICES,
-	VARIABLE_DEVICE,
-	VARIABLE_LINK_LAYER,
-	VARIABLE_DIRECT,
-	VARIABLE_FAULT,
-	VARIABLE_FAULTS,
-	VARIABLE_SEED,
-	VARIABLE_STRICT,
-	VARIABLE_TIME_SCALE,
-	VARIABLE_LOG,
-	VARIABLE_LISTEN,
-	VARIABLE_PCAP,
-	VARIABLE_REPORT,
-	VARIABLE_EXPECT_EXIT,
-	VARIABLE_REQUIRE_TRAFFIC,
-	VARIABLE_RECORDS,
+	"LD_PRELOAD",   VARIABLE_DEVICES, VARIABLE_DEVICE,
+	VARIABLE_FAULT, VARIABLE_FAULTS,  VARIABLE_RECORDS,
 };
 
 static void print_for_shell(const char *name, const char *value)
@@ -40,6 +25,18 @@ static void print_for_shell(const char *name, const char *value)
 			putchar(*value);
 	}
 	printf("'\n");
+}
+
+static void print_variables(const char *const *names, size_t count, enum output_format format)
+{
+	for (size_t i = 0; i < count; i++) {
+		const char *value = getenv(names[i]);
+
+		if (value && format == FORMAT_SHELL)
+			print_for_shell(names[i], value);
+		else if (value)
+			printf("%s=%s\n", names[i], value);
+	}
 }
 
 /* So that `verify` knows of the rules even if no program ever loads them. */
@@ -78,13 +75,7 @@ int command_env(const struct options *options)
 	environment_free(&environment);
 	if (error)
 		return EXIT_OWN_FAILURE;
-	for (size_t i = 0; i < ARRAY_SIZE(variables); i++) {
-		const char *value = getenv(variables[i]);
-
-		if (value && options->format == FORMAT_SHELL)
-			print_for_shell(variables[i], value);
-		else if (value)
-			printf("%s=%s\n", variables[i], value);
-	}
+	print_variables(variables, ARRAY_SIZE(variables), options->format);
+	print_variables(plain_variables, PLAIN_COUNT, options->format);
 	return 0;
 }

@@ -2,6 +2,7 @@
 
 #include <sys/wait.h>
 
+#include "cli/explanation.h"
 #include "cli/listener.h"
 #include "cli/memory.h"
 #include "cli/verdict.h"
@@ -254,6 +255,7 @@ static json_t *of_process(const struct survey *survey, const struct account_copy
 	add_ledgers(object, process);
 	add_listeners(object, process);
 	add_history(object, survey, process);
+	explanation_add_to_json(object, process);
 	return object;
 }
 

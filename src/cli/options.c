@@ -30,6 +30,9 @@ const char *const plain_variables[PLAIN_COUNT] = {
 	[PLAIN_DIRECT] = VARIABLE_DIRECT,
 	[PLAIN_SEED] = VARIABLE_SEED,
 	[PLAIN_STRICT] = VARIABLE_STRICT,
+	[PLAIN_EXPLAIN] = VARIABLE_EXPLAIN,
+	[PLAIN_CHECK] = VARIABLE_CHECK,
+	[PLAIN_LO_AS_NIC] = VARIABLE_LO_AS_NIC,
 	[PLAIN_TIME_SCALE] = VARIABLE_TIME_SCALE,
 	[PLAIN_LOG] = VARIABLE_LOG,
 	[PLAIN_LISTEN] = VARIABLE_LISTEN,
@@ -65,12 +68,6 @@ static int take_seed(struct options *options, const char *value, struct complain
 	return settings_parse_seed(value, &seed, why);
 }
 
-static int take_strict(struct options *options, const char *value, struct complaint *why)
-{
-	options->plain[PLAIN_STRICT] = value;
-	return 0;
-}
-
 static int take_link_layer(struct options *options, const char *value, struct complaint *why)
 {
 	bool is_infiniband;
@@ -95,42 +92,12 @@ static int take_time_scale(struct options *options, const char *value, struct co
 	return settings_parse_time_scale(value, &scale, why);
 }
 
-static int take_log(struct options *options, const char *value, struct complaint *why)
-{
-	options->plain[PLAIN_LOG] = value;
-	return 0;
-}
-
-static int take_listen(struct options *options, const char *value, struct complaint *why)
-{
-	options->plain[PLAIN_LISTEN] = value;
-	return 0;
-}
-
-static int take_pcap(struct options *options, const char *value, struct complaint *why)
-{
-	options->plain[PLAIN_PCAP] = value;
-	return 0;
-}
-
-static int take_report(struct options *options, const char *value, struct complaint *why)
-{
-	options->plain[PLAIN_REPORT] = value;
-	return 0;
-}
-
 static int take_expect_exit(struct options *options, const char *value, struct complaint *why)
 {
 	int status;
 
 	options->plain[PLAIN_EXPECT_EXIT] = value;
 	return demands_parse_exit(value, &status, why);
-}
-
-static int take_require_traffic(struct options *options, const char *value, struct complaint *why)
-{
-	options->plain[PLAIN_REQUIRE_TRAFFIC] = value;
-	return 0;
 }
 
 static int take_pid(struct options *options, const char *value, struct complaint *why)
@@ -167,12 +134,6 @@ static int take_device(struct options *options, const char *value, struct compla
 	return 0;
 }
 
-static int take_fabric(struct options *options, const char *value, struct complaint *why)
-{
-	options->plain[PLAIN_FABRIC] = value;
-	return 0;
-}
-
 static int take_format(struct options *options, const char *value, struct complaint *why)
 {
 	static const struct format formats[] = {
@@ -186,6 +147,24 @@ static int take_format(struct options *options, const char *value, struct compla
 	options->format = (enum output_format)(format - formats);
 	return 0;
 }
+
+#define TAKE_PLAIN(name, which)                                                            \
+	static int name(struct options *options, const char *value, struct complaint *why) \
+	{                                                                                  \
+		options->plain[which] = value;                                             \
+		return 0;                                                                  \
+	}
+
+TAKE_PLAIN(take_strict, PLAIN_STRICT)
+TAKE_PLAIN(take_log, PLAIN_LOG)
+TAKE_PLAIN(take_listen, PLAIN_LISTEN)
+TAKE_PLAIN(take_pcap, PLAIN_PCAP)
+TAKE_PLAIN(take_report, PLAIN_REPORT)
+TAKE_PLAIN(take_require_traffic, PLAIN_REQUIRE_TRAFFIC)
+TAKE_PLAIN(take_fabric, PLAIN_FABRIC)
+TAKE_PLAIN(take_explain, PLAIN_EXPLAIN)
+TAKE_PLAIN(take_check, PLAIN_CHECK)
+TAKE_PLAIN(take_lo_as_nic, PLAIN_LO_AS_NIC)
 
 #define TAKE_FOR_EXPLORE(name, which)                                                      \
 	static int name(struct options *options, const char *value, struct complaint *why) \
@@ -251,6 +230,9 @@ static const struct option all_options[] = {
 	{ "--seed", "N", OPTIONS_SETTINGS | OPTIONS_DEVICES, take_seed, "fix every random choice" },
 	{ "--strict", NULL, OPTIONS_SETTINGS, take_strict,
 	  "be as unkind as hardware may legally be" },
+	{ "--explain", NULL, OPTIONS_SETTINGS, take_explain,
+	  "say why a request failed, a verb was refused or the program is stuck" },
+	{ "--check", NULL, OPTIONS_SETTINGS, take_check, "report misuse that works by luck" },
 	{ "--time-scale", "F", OPTIONS_SETTINGS | OPTIONS_DEVICES, take_time_scale,
 	  "multiply the wait for a peer that is known to be gone, by 0.01 say" },
 	{ "--expect-exit", "N", OPTIONS_SETTINGS, take_expect_exit,
@@ -270,6 +252,8 @@ static const struct option all_options[] = {
 	  "a device of your own naming: NAME[,netdev=IF][,addr=IP]...; repeatable" },
 	{ "--link-layer", "KIND", OPTIONS_SETTINGS | OPTIONS_DEVICES, take_link_layer,
 	  "ethernet (the default); or infiniband, for programs that use LIDs and no GID" },
+	{ "--lo-as-nic", NULL, OPTIONS_SETTINGS | OPTIONS_DEVICES, take_lo_as_nic,
+	  "show lo to libfabric as an ordinary interface, which it needs on one host" },
 	{ "--direct", "WHEN", OPTIONS_SETTINGS | OPTIONS_DEVICES, take_direct,
 	  "copy WRITEs and READs straight between processes: auto (the default), always or never" },
 	{ "--fabric", "NAME", OPTIONS_FABRIC, take_fabric,
@@ -335,7 +319,8 @@ static int take_option(struct options *options, unsigned groups)
 		log_line("%s: %s", option->name, why.text);
 	if (option->group & OPTIONS_DEVICES) {
 		APPEND(options->device_words, options->device_word_count, option->name);
-		APPEND(options->device_words, options->device_word_count, value);
+		if (value)
+			APPEND(options->device_words, options->device_word_count, value);
 	}
 	return error;
 }

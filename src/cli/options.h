@@ -26,6 +26,9 @@ enum plain_option {
 	PLAIN_DIRECT,
 	PLAIN_SEED,
 	PLAIN_STRICT,
+	PLAIN_EXPLAIN,
+	PLAIN_CHECK,
+	PLAIN_LO_AS_NIC,
 	PLAIN_TIME_SCALE,
 	PLAIN_LOG,
 	PLAIN_LISTEN,
@@ -75,7 +78,7 @@ struct options {
 	const char *for_explore[EXPLORE_COUNT];
 	char *kinds; /* these two are lists with commas */
 	char *judged;
-	const char **device_words; /* the options of OPTIONS_DEVICES, as names and values */
+	const char **device_words; /* the options of OPTIONS_DEVICES, as they were given */
 	unsigned device_word_count;
 	char **operands; /* ended by NULL */
 };

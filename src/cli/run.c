@@ -1,12 +1,14 @@
 /* `shadownic run` */
 #include <stdlib.h>
 
+#include "cli/checker.h"
 #include "cli/command.h"
 #include "cli/environment.h"
 #include "cli/executor.h"
 #include "cli/report.h"
 #include "cli/verdict.h"
 #include "util/log.h"
+#include "util/misuse.h"
 
 enum {
 	AS_THE_CHILD = -1 /* in place of an exit status */
@@ -20,11 +22,12 @@ struct run {
 	struct record record;
 	struct child_outcome outcome;
 	struct executor executor;
+	bool is_checker;
 };
 
 static bool wants_accounts(const struct run *run)
 {
-	return run->report.file || run->demands.needs_traffic;
+	return run->report.file || run->demands.needs_traffic || run->is_checker;
 }
 
 static bool has_work_afterwards(const struct run *run)
@@ -98,6 +101,17 @@ static int conclude(struct run *run)
 	return status;
 }
 
+static int run_child(struct run *run)
+{
+	struct checker *checker = run->is_checker ? checker_create(&run->record) : NULL;
+	struct chore chore = { checker ? checker_look : NULL, checker };
+	int error = child_supervise(run->command, chore, &run->outcome);
+
+	if (checker)
+		checker_finish(checker);
+	return error;
+}
+
 static int supervise(struct run *run)
 {
 	int error = record_create_for_run(&run->record, run->environment.fabric_folder,
@@ -113,7 +127,7 @@ static int supervise(struct run *run)
 	if (executor_is_needed(&run->environment.settings) &&
 	    executor_start(&run->executor, &run->environment))
 		goto remove_record;
-	if (child_supervise(run->command, &run->outcome))
+	if (run_child(run))
 		goto remove_record;
 	executor_finish(&run->executor);
 	return conclude(run);
@@ -133,6 +147,8 @@ static int prepare(struct run *run, const struct options *options)
 		error = environment_apply(&run->environment, options);
 	if (!error)
 		error = report_open(&run->report, settings_variable(VARIABLE_REPORT));
+	/* A run inside one that checks leaves the printing to that. */
+	run->is_checker = run->environment.settings.checks && !misuse_has_checker();
 	/* These are about this run's program, and not that of a run inside it. */
 	unsetenv(VARIABLE_REPORT);
 	unsetenv(VARIABLE_EXPECT_EXIT);

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "cli/command.h"
+#include "cli/explanation.h"
 #include "cli/json.h"
 #include "cli/listener.h"
 #include "cli/network.h"
@@ -101,6 +102,23 @@ static void print_listeners(const struct account_copy *process)
 	}
 }
 
+static void print_stack_line(const char *line)
+{
+	printf("  ");
+	print_text(line);
+	printf("\n");
+}
+
+static void print_diagnosis(const struct diagnosis *diagnosis, void *unused)
+{
+	printf("  %s: ", explanation_kind_names[diagnosis->kind]);
+	print_text(diagnosis->sentence);
+	if (diagnosis->count > 1)
+		printf(" (%" PRIu64 " times)", diagnosis->count);
+	printf("\n");
+	explanation_print_stacks(diagnosis, print_stack_line);
+}
+
 static void print_process(const struct account_copy *process)
 {
 	const struct account_header *header = process->header;
@@ -124,6 +142,7 @@ static void print_process(const struct account_copy *process)
 	print_counts("receives:", &receives);
 	print_events(process);
 	print_queues(process);
+	diagnose(process, print_diagnosis, NULL);
 }
 
 static void print_survey(const struct survey *survey, const char *folder)

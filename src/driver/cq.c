@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "driver/qp.h"
+#include "driver/explain.h"
 #include "driver/srq.h"
 #include "util/explain.h"
 #include "util/lock.h"
@@ -44,7 +44,7 @@ static void free_rings(struct drv_cq_ring *ring)
 
 int drv_cq_create(struct drv_device *device, struct drv_cq *cq, uint32_t wanted)
 {
-	if (wanted == 0 || wanted > HW_MAX_CQE)
+	if (!drv_fits("cqe", wanted, 1, HW_MAX_CQE))
 		return EINVAL;
 	cq->count = entries_for(wanted);
 	cq->ring = allocate_ring(cq, cq->count);
@@ -86,6 +86,7 @@ int drv_cq_create(struct drv_device *device, struct drv_cq *cq, uint32_t wanted)
 	pthread_mutex_unlock(&device->list_lock);
 	if (cq->pd)
 		cq->pd->users++;
+	check_cq_sized(cq, wanted);
 	return 0;
 
 destroy_in_device:
@@ -108,6 +109,7 @@ int drv_cq_destroy(struct drv_cq *cq)
 	drv_object_wait_unused(device, &cq->object);
 	drv_destroy_in_device(device, HW_DESTROY_CQ, cq->id);
 	free_rings(cq->ring);
+	free(cq->check);
 	if (cq->pd)
 		cq->pd->users--;
 	return 0;
@@ -179,6 +181,11 @@ int drv_cq_resize(struct drv_cq *cq, uint32_t wanted)
 	pthread_mutex_unlock(&cq->lock);
 	if (error || !grows)
 		free_rings(larger);
+	if (error == EINVAL)
+		explain_keep_reason(EINVAL, "CQ %u holds more than %u completions now", cq->id,
+		                    wanted);
+	if (!error)
+		check_cq_sized(cq, wanted);
 	drv_service(cq->device);
 	return error;
 }

@@ -39,7 +39,8 @@ struct drv_cq {
 	struct list link; /* on the device's list */
 	uint32_t id;
 	atomic_uint users;
-	atomic_bool is_unusable; /* it has overrun, on a strict device */
+	struct check_size *check; /* NULL without --check */
+	atomic_bool is_unusable;  /* it has overrun, on a strict device */
 
 	pthread_mutex_t lock; /* guards the rest, and the consumer's side of each queue on the CQ */
 	struct drv_cq_ring *ring;

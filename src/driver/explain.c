@@ -1,5 +1,6 @@
 #include "driver/explain.h"
 
+#include <errno.h>
 #include <inttypes.h>
 
 #include "fault/words.h"
@@ -38,6 +39,50 @@ void drv_explain_completion(struct drv_qp *qp, const struct ibv_wc *wc)
 		explain(EXPLAIN_COMPLETION,
 		        "QP %u: its WRs complete with IBV_WC_WR_FLUSH_ERR, since %s", qp->qpn,
 		        why_it_flushes(qp));
+}
+
+bool drv_fits(const char *name, uint32_t value, uint32_t lowest, uint32_t highest)
+{
+	if (value >= lowest && value <= highest)
+		return true;
+	if (lowest == highest)
+		explain_keep_reason(EINVAL, "%s is %d, and must be %u", name, (int)value, lowest);
+	else
+		explain_keep_reason(EINVAL, "%s is %d, and must be %u to %u", name, (int)value,
+		                    lowest, highest);
+	return false;
+}
+
+void drv_explain_full_queue(const struct drv_queue *queue)
+{
+	const struct drv_qp *qp = queue->qp;
+
+	if (queue == &qp->receives)
+		explain_keep_reason(ENOMEM,
+		                    "the receive queue of QP %u is full, with a max_recv_wr of %u",
+		                    qp->qpn, queue->depth);
+	else
+		explain_keep_reason(ENOMEM,
+		                    "the send queue of QP %u is full, with a max_send_wr of %u; a "
+		                    "WR keeps its place until its completion is polled, or if it "
+		                    "is unsignaled, a later WR's",
+		                    qp->qpn, queue->depth);
+}
+
+void drv_explain_closed_queue(const struct drv_queue *queue)
+{
+	const struct drv_qp *qp = queue->qp;
+
+	if (queue == &qp->sends)
+		explain_keep_reason(EINVAL,
+		                    "QP %u has not reached RTS, and takes no sends before that",
+		                    qp->qpn);
+	else if (qp->srq)
+		explain_keep_reason(EINVAL, "QP %u uses an SRQ, so post with ibv_post_srq_recv",
+		                    qp->qpn);
+	else
+		explain_keep_reason(EINVAL, "QP %u is in RESET, and takes no receives before INIT",
+		                    qp->qpn);
 }
 
 void drv_stamp_empty_poll(struct cq_ledger *ledger, uint64_t count)

@@ -7,6 +7,13 @@
 /* With the CQ's lock held: the program is given this WC, which has an error. */
 __attribute__((cold)) void drv_explain_completion(struct drv_qp *qp, const struct ibv_wc *wc);
 
+/* If it does not, keeps the reason for an EINVAL. */
+bool drv_fits(const char *name, uint32_t value, uint32_t lowest, uint32_t highest);
+
+/* Each keeps the reason why a post is refused: with ENOMEM, and with EINVAL. */
+__attribute__((cold)) void drv_explain_full_queue(const struct drv_queue *queue);
+__attribute__((cold)) void drv_explain_closed_queue(const struct drv_queue *queue);
+
 __attribute__((cold)) void drv_stamp_empty_poll(struct cq_ledger *ledger, uint64_t count);
 
 static inline void drv_note_empty_poll(struct drv_cq *cq)

@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "driver/check.h"
+#include "util/explain.h"
 #include "util/lid.h"
 #include "util/log.h"
 #include "util/mapping.h"
@@ -50,16 +52,27 @@ int drv_pd_destroy(struct drv_pd *pd)
 
 static int check_region(void *address, size_t length, uint64_t iova, uint32_t access)
 {
+	bool writes = access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND);
+
 	if (access & IBV_ACCESS_ON_DEMAND)
-		return EOPNOTSUPP;
+		return REFUSAL(EOPNOTSUPP, "this device has no IBV_ACCESS_ON_DEMAND");
 	if (access & ~(uint32_t)KNOWN_ACCESS)
-		return EINVAL;
+		return REFUSAL(EINVAL, "access has the unknown flags %#x",
+		               access & ~(uint32_t)KNOWN_ACCESS);
 	if ((access & REMOTE_CHANGES) && !(access & IBV_ACCESS_LOCAL_WRITE))
-		return EINVAL;
+		return REFUSAL(EINVAL,
+		               "access has IBV_ACCESS_REMOTE_%s, which needs "
+		               "IBV_ACCESS_LOCAL_WRITE as well",
+		               access & IBV_ACCESS_REMOTE_WRITE ? "WRITE" : "ATOMIC");
 	if (length == 0 || (uintptr_t)address + length < length || iova + (length - 1) < iova)
-		return EINVAL;
-	return mapping_check(address, length,
-	                     access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND));
+		return REFUSAL(
+			EINVAL,
+			"length is %zu, and must be at least 1 and end within the address space",
+			length);
+	if (mapping_check(address, length, writes))
+		return REFUSAL(EFAULT, "the %zu bytes at %p are not all mapped and %s", length,
+		               address, writes ? "writable, as that access needs" : "readable");
+	return 0;
 }
 
 static int create_key(struct drv_pd *pd, struct drv_mr *mr, struct hw_create_mr request)
@@ -89,7 +102,8 @@ static int describe_region(const struct drv_pd *pd, struct hw_create_mr *request
 
 	/* Hardware translates whole pages, so Linux wants the same offset into the first. */
 	if (!error && pd->device->strict && (iova - (uintptr_t)address) % (unsigned)getpagesize())
-		error = EINVAL;
+		error = REFUSAL(EINVAL,
+		                "under --strict, iova must lie as far into its page as addr does");
 	return error;
 }
 
@@ -99,7 +113,11 @@ int drv_mr_create(struct drv_pd *pd, struct drv_mr *mr, void *address, size_t le
 	struct hw_create_mr request;
 	int error = describe_region(pd, &request, address, length, iova, access);
 
-	return error ? error : create_key(pd, mr, request);
+	if (!error)
+		error = create_key(pd, mr, request);
+	if (!error)
+		check_region_added(mr);
+	return error;
 }
 
 int drv_mr_modify(struct drv_pd *pd, struct drv_mr *mr, void *address, size_t length, uint64_t iova,
@@ -112,17 +130,25 @@ int drv_mr_modify(struct drv_pd *pd, struct drv_mr *mr, void *address, size_t le
 		error = drv_command(pd->device, &command);
 	if (error)
 		return error;
+
+	bool has_moved = address != mr->extent.address || length != mr->extent.length ||
+	                 command.create_mr.iova != mr->extent.iova;
+
+	if (has_moved)
+		check_region_removed(mr);
 	pd->users++;
 	mr->pd->users--;
 	mr->pd = pd;
 	mr->extent = command.create_mr;
+	if (has_moved)
+		check_region_added(mr);
 	return 0;
 }
 
 int drv_mw_create(struct drv_pd *pd, struct drv_mr *mw, enum ibv_mw_type type)
 {
 	if (type != IBV_MW_TYPE_1 && type != IBV_MW_TYPE_2)
-		return EINVAL;
+		return REFUSAL(EINVAL, "type is %d, and must be 1 or 2", type);
 	return create_key(pd, mw, (struct hw_create_mr){ .pd = pd->id, .window_type = type });
 }
 
@@ -133,6 +159,7 @@ int drv_mr_destroy(struct drv_mr *mr)
 	                &(struct hw_command){ .opcode = HW_DESTROY_MR, .id = mr->key }) == EBUSY)
 		return EBUSY;
 	mr->pd->users--;
+	check_region_removed(mr);
 	return 0;
 }
 
@@ -142,20 +169,29 @@ static int check_address(const struct drv_device *device, const struct ibv_ah_at
 	const struct device_spec *spec = device->spec;
 	const struct gid *dgid = (const struct gid *)&attr->grh.dgid;
 
+	if ((attr->is_global || spec->is_infiniband) && attr->port_num != HW_PORT)
+		return REFUSAL(EINVAL, "the address's port_num is %u, and must be %d",
+		               attr->port_num, HW_PORT);
 	if (!attr->is_global && spec->is_infiniband)
-		return attr->port_num == HW_PORT ? 0 : EINVAL;
+		return 0;
 	if (!attr->is_global) {
 		if (!atomic_flag_test_and_set(&hinted))
 			log_line("%s is a RoCE port, so an address needs a GID: give the program a "
 			         "GID index (often -g 0 or -x 0), or use --link-layer infiniband",
 			         spec->name);
-		return EINVAL;
+		return REFUSAL(EINVAL, "the address's is_global is 0, and on a RoCE port must be "
+		                       "1, with a GID in grh.dgid");
 	}
-	if (attr->port_num != HW_PORT || attr->grh.sgid_index >= spec->gid_count)
-		return EINVAL;
+	if (attr->grh.sgid_index >= spec->gid_count)
+		return REFUSAL(EINVAL, "grh.sgid_index is %u, and must be 0 to %u",
+		               attr->grh.sgid_index, spec->gid_count - 1);
 	if (!gid_is_multicast(dgid) &&
 	    gid_is_ipv4(&spec->gids[attr->grh.sgid_index]) != gid_is_ipv4(dgid))
-		return EINVAL;
+		return REFUSAL(
+			EINVAL,
+			"grh.dgid is %s IPv4 address, so grh.sgid_index must name a GID that is %s",
+			gid_is_ipv4(dgid) ? "an" : "no",
+			gid_is_ipv4(dgid) ? "one too" : "none either");
 	return 0;
 }
 

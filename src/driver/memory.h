@@ -16,6 +16,7 @@ struct drv_mr {
 	struct drv_pd *pd;
 	uint32_t key;               /* both lkey and rkey */
 	struct hw_create_mr extent; /* as the device has it */
+	struct check_region *check; /* NULL without --check */
 };
 
 /* A UD WR names the public part. Posting copies the vector, so the handle may go at any time. */

@@ -201,6 +201,9 @@ static void take_receive_cqe(struct drv_queue *queue, uint32_t word, const struc
                              struct wc_array *wcs)
 {
 	if (likely(is_receive_type(queue->qp, cqe->type) && !(word & HW_CQE_IS_SQ))) {
+		if (unlikely(queue->check))
+			check_answered(queue->qp->sends.check);
+
 		struct ibv_wc *wc = retire_receive(queue, cqe->wqe, HW_OK, wcs);
 
 		if (wc)

@@ -4,7 +4,9 @@
  */
 #include <endian.h>
 #include <errno.h>
+#include <inttypes.h>
 
+#include "driver/explain.h"
 #include "driver/flush.h"
 #include "driver/points.h"
 #include "driver/wqe.h"
@@ -36,6 +38,14 @@ static unsigned wqe_type_of(const struct drv_qp *qp, const struct ibv_send_wr *w
 	return qp->type == IBV_QPT_UD ? operation->datagram_type : operation->wqe_type;
 }
 
+static int check_room(const struct drv_queue *queue)
+{
+	if (likely(!drv_queue_is_full(queue)))
+		return 0;
+	drv_explain_full_queue(queue);
+	return ENOMEM;
+}
+
 /* A window of type 1 is bound by a verb of its own, and one of type 2 by a WR. */
 static int check_memory_op(const struct drv_qp *qp, const struct ibv_send_wr *wr,
                            enum ibv_mw_type window_type)
@@ -48,8 +58,11 @@ static int check_memory_op(const struct drv_qp *qp, const struct ibv_send_wr *wr
 	if (wr->opcode == IBV_WR_BIND_MW &&
 	    (!wr->bind_mw.mw || wr->bind_mw.mw->type != window_type ||
 	     (info->length && !info->mr) || (info->mw_access_flags & ~window_access)))
-		return EINVAL;
-	return drv_queue_is_full(&qp->sends) ? ENOMEM : 0;
+		return REFUSAL(EINVAL,
+		               "a bind needs a window of type %d, a region unless its length is 0, "
+		               "and only access flags that a window has",
+		               window_type);
+	return check_room(&qp->sends);
 }
 
 /* Every send WQE has room for a word of inline data, and for one SGE. */
@@ -57,12 +70,14 @@ static int check_rare_opcode(const struct drv_qp *qp, const struct ibv_send_wr *
                              uint32_t *length)
 {
 	if (wr->opcode != IBV_WR_ATOMIC_WRITE)
-		return (size_t)wr->opcode < IBV_WR_ATOMIC_WRITE ? EOPNOTSUPP : EINVAL;
+		return REFUSAL((size_t)wr->opcode < IBV_WR_ATOMIC_WRITE ? EOPNOTSUPP : EINVAL,
+		               "opcode %d is none that this device has", wr->opcode);
 	*length = sizeof(uint64_t);
 	if (qp->type != IBV_QPT_RC || wr->num_sge != 1 || wr->sg_list->length != *length ||
 	    wr->wr.rdma.remote_addr % *length)
-		return EINVAL;
-	return drv_queue_is_full(&qp->sends) ? ENOMEM : 0;
+		return REFUSAL(EINVAL, "an atomic write takes an RC QP, one SGE of 8 bytes, and a "
+		                       "remote_addr that is a multiple of 8");
+	return check_room(&qp->sends);
 }
 
 static int check_send(const struct drv_qp *qp, const struct ibv_send_wr *wr,
@@ -74,20 +89,30 @@ static int check_send(const struct drv_qp *qp, const struct ibv_send_wr *wr,
 	if (hw_wqe_is_memory_op(operations[wr->opcode].wqe_type))
 		return check_memory_op(qp, wr, window_type);
 	if ((uint32_t)wr->num_sge > qp->sends.max_sge)
-		return EINVAL;
+		return REFUSAL(EINVAL, "num_sge is %d, and QP %u has a max_send_sge of %u",
+		               wr->num_sge, qp->qpn, qp->sends.max_sge);
 
 	unsigned type = wqe_type_of(qp, wr);
 	uint64_t total = drv_total_length(wr->sg_list, (uint32_t)wr->num_sge);
 
-	if (total > HW_MAX_MESSAGE || (hw_wqe_is_datagram(type) && !wr->wr.ud.ah))
-		return EINVAL;
-	if ((wr->send_flags & IBV_SEND_INLINE) &&
-	    (total > qp->cap.max_inline_data || hw_wqe_lands(type)))
-		return EINVAL;
+	if (total > HW_MAX_MESSAGE)
+		return REFUSAL(EINVAL,
+		               "the SGEs add up to %" PRIu64
+		               " bytes, and a message holds at most %d",
+		               total, HW_MAX_MESSAGE);
+	if (hw_wqe_is_datagram(type) && !wr->wr.ud.ah)
+		return REFUSAL(EINVAL, "wr.ud.ah is NULL, and a datagram needs an address handle");
+	if ((wr->send_flags & IBV_SEND_INLINE) && hw_wqe_lands(type))
+		return REFUSAL(EINVAL, "a READ or an atomic cannot have IBV_SEND_INLINE");
+	if ((wr->send_flags & IBV_SEND_INLINE) && total > qp->cap.max_inline_data)
+		return REFUSAL(EINVAL,
+		               "%" PRIu64
+		               " bytes are inline, and QP %u has a max_inline_data of %u",
+		               total, qp->qpn, qp->cap.max_inline_data);
 	if (wr->send_flags & IBV_SEND_IP_CSUM)
-		return EOPNOTSUPP;
+		return REFUSAL(EOPNOTSUPP, "this device has no IBV_SEND_IP_CSUM");
 	*length = (uint32_t)total;
-	return drv_queue_is_full(&qp->sends) ? ENOMEM : 0;
+	return check_room(&qp->sends);
 }
 
 /* Where it goes. `extension` is the unit after the WQE's first. */
@@ -193,6 +218,9 @@ static void accept_send(struct drv_qp *qp, const struct ibv_send_wr *wr, uint32_
 		                          is_memory_op ? 0 : psn_count(length, qp->mtu_log2));
 		entry.mark = psn_previous(sends->next_psn);
 	}
+	if (unlikely(sends->check))
+		check_posted_send(sends->check,
+		                  (uint32_t)load_relaxed(&sends->producer) & sends->mask, wr);
 	drv_queue_push(sends, entry);
 	if (signaled && likely(qp->ledger))
 		store_relaxed(&qp->ledger->last_signaled,
@@ -204,7 +232,10 @@ static int check_open(const struct drv_queue *queue)
 {
 	if (drv_refuses_posts(queue->qp->device))
 		return EIO;
-	return likely(queue->is_open) ? 0 : EINVAL;
+	if (likely(queue->is_open))
+		return 0;
+	drv_explain_closed_queue(queue);
+	return EINVAL;
 }
 
 /* Rings if the ring has grown since `before`. */
@@ -247,7 +278,7 @@ static int check_chain(const struct drv_qp *qp, const struct ibv_send_wr *wr)
 	int error = check_open(sends);
 
 	for (uint32_t length; wr && !error; wr = wr->next)
-		error = ++in_use > sends->depth ? ENOMEM
+		error = ++in_use > sends->depth ? (drv_explain_full_queue(sends), ENOMEM)
 		                                : check_send(qp, wr, IBV_MW_TYPE_2, &length);
 	return error;
 }
@@ -301,10 +332,15 @@ static int accept_receive(struct drv_queue *receives, const struct ibv_recv_wr *
 	};
 
 	if ((uint32_t)wr->num_sge > receives->max_sge)
-		return EINVAL;
-	if (drv_queue_is_full(receives))
+		return REFUSAL(EINVAL, "num_sge is %d, and QP %u has a max_recv_sge of %u",
+		               wr->num_sge, receives->qp->qpn, receives->max_sge);
+	if (check_room(receives))
 		return ENOMEM;
 	drv_write_receive(&receives->ring, wr->sg_list, (uint32_t)wr->num_sge, 0);
+	if (unlikely(receives->check))
+		check_posted_receive(receives->check,
+		                     (uint32_t)load_relaxed(&receives->producer) & receives->mask,
+		                     wr);
 	drv_queue_push(receives, entry);
 	return 0;
 }

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "driver/explain.h"
 #include "driver/multicast.h"
 #include "driver/qp_error.h"
 #include "driver/srq.h"
@@ -14,13 +15,16 @@ static int check(const struct drv_qp_init *init)
 	const struct ibv_qp_cap *cap = &init->cap;
 
 	if (!drv_qp_type_is_supported(init->type))
-		return EOPNOTSUPP;
-	if (cap->max_send_wr > HW_MAX_WR || cap->max_send_sge > HW_MAX_SGE ||
-	    cap->max_inline_data > HW_MAX_INLINE)
-		return EINVAL;
-	if (!init->srq && (cap->max_recv_wr > HW_MAX_WR || cap->max_recv_sge > HW_MAX_SGE))
-		return EINVAL;
-	return 0;
+		return REFUSAL(EOPNOTSUPP, "qp_type is %d, and this device has RC, UC and UD",
+		               init->type);
+
+	bool fits = drv_fits("max_send_wr", cap->max_send_wr, 0, HW_MAX_WR) &&
+	            drv_fits("max_send_sge", cap->max_send_sge, 0, HW_MAX_SGE) &&
+	            drv_fits("max_inline_data", cap->max_inline_data, 0, HW_MAX_INLINE) &&
+	            (init->srq || (drv_fits("max_recv_wr", cap->max_recv_wr, 0, HW_MAX_WR) &&
+	                           drv_fits("max_recv_sge", cap->max_recv_sge, 0, HW_MAX_SGE)));
+
+	return fits ? 0 : EINVAL;
 }
 
 static int allocate_sends(struct drv_qp *qp, const struct drv_qp_init *init)
@@ -144,6 +148,7 @@ int drv_qp_create(struct drv_pd *pd, struct drv_qp *qp, struct drv_qp_init *init
 	pthread_mutex_lock(&device->list_lock);
 	list_append(&device->qps, &qp->link);
 	pthread_mutex_unlock(&device->list_lock);
+	check_qp_added(qp, init);
 	init->cap = qp->cap;
 	return 0;
 
@@ -186,6 +191,7 @@ void drv_qp_destroy(struct drv_qp *qp)
 	leave_cq(&qp->sends);
 	leave_cq(&qp->receives);
 	drv_destroy_in_device(device, HW_DESTROY_QP, qp->qpn);
+	check_qp_removed(qp);
 	count_as_user(qp, -1);
 	free_queues(qp);
 }

@@ -63,6 +63,8 @@ static uint32_t discard_wrs(struct drv_queue *queue, uint32_t succeeded)
 
 	uint32_t discarded = count_discarded(queue, succeeded);
 
+	check_queue_clear(queue->check,
+	                  queue->flushing || cq->device->failed ? FATE_FLUSHED : FATE_DISCARDED);
 	queue->flushing = queue->has_flushed = false;
 	queue->producer = queue->consumer = queue->succeeded = 0;
 	queue->ring.position = 0;

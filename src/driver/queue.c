@@ -23,6 +23,7 @@ int drv_queue_init(struct drv_queue *queue, struct drv_qp *qp, struct drv_cq *cq
 	queue->mask = round_up_pow2(wrs) - 1;
 	queue->depth = drv_size(qp->device, wrs, wrs ? queue->mask + 1 : 0);
 	queue->entries = malloc((queue->mask + 1) * sizeof(*queue->entries));
+	queue->check = check_queue_of_qp(qp);
 	lock_init(&queue->post_lock);
 	list_init(&queue->flush_link);
 	return queue->entries ? 0 : ENOMEM;
@@ -30,6 +31,7 @@ int drv_queue_init(struct drv_queue *queue, struct drv_qp *qp, struct drv_cq *cq
 
 void drv_queue_destroy(struct drv_queue *queue)
 {
+	check_queue_destroy(queue->check);
 	free(queue->entries);
 	drv_buffer_free(&queue->ring.buffer);
 }

@@ -7,6 +7,7 @@
 #include <pthread.h>
 
 #include "driver/buffer.h"
+#include "driver/check.h"
 #include "hw/device.h"
 #include "util/barrier.h"
 #include "util/ledger.h"
@@ -42,6 +43,8 @@ struct drv_queue {
 	uint32_t depth;
 	struct wr_totals *totals; /* may be NULL */
 	uint32_t max_sge;
+	uint32_t demand;           /* on its CQ, for --check */
+	struct check_queue *check; /* NULL without --check */
 
 	pthread_mutex_t post_lock; /* guards these */
 	struct drv_ring ring;

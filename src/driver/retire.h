@@ -52,6 +52,9 @@ static inline struct ibv_wc *drv_retire(struct drv_queue *queue, uint16_t vendor
 		wc = wc_array_add(wcs, queue->qp, entry->wr_id, entry->opcode, vendor_error);
 		wc->byte_len = vendor_error ? 0 : entry->length;
 	}
+	if (unlikely(queue->check))
+		check_retire(queue->check, (uint32_t)consumer & queue->mask,
+		             drv_fate_of(vendor_error, wc));
 	drv_count_fate(queue, drv_fate_of(vendor_error, wc), 1);
 	queue->oldest_psn = psn_add(entry->mark, 1);
 	store_release(&queue->consumer, consumer + 1);

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "driver/explain.h"
 #include "driver/wqe.h"
 #include "util/explain.h"
 #include "util/lock.h"
@@ -14,6 +15,7 @@ _Static_assert(HW_MAX_WR <= SLOT_USE, "a slot's index fits below the count of it
 static void free_memory(struct drv_srq *srq)
 {
 	id_pool_destroy(&srq->free_slots);
+	check_queue_destroy(srq->check);
 	free(srq->slots);
 	drv_buffer_free(&srq->ring.buffer);
 }
@@ -49,9 +51,12 @@ int drv_srq_create(struct drv_pd *pd, struct drv_srq *srq, struct ibv_srq_attr *
 {
 	struct hw_command command = { .opcode = HW_CREATE_SRQ };
 
-	if (attr->max_wr == 0 || attr->max_wr > HW_MAX_WR || attr->max_sge > HW_MAX_SGE)
+	if (!drv_fits("max_wr", attr->max_wr, 1, HW_MAX_WR) ||
+	    !drv_fits("max_sge", attr->max_sge, 0, HW_MAX_SGE))
 		return EINVAL;
 	srq->pd = pd;
+	srq->asked_depth = attr->max_wr;
+	srq->check = check_queue_of_srq(srq);
 	srq->depth = drv_size(pd->device, attr->max_wr, round_up_pow2(attr->max_wr));
 	srq->max_sge = drv_size(pd->device, attr->max_sge, drv_recv_sge_capacity(attr->max_sge));
 	lock_init(&srq->lock);
@@ -138,8 +143,10 @@ int drv_srq_resize(struct drv_srq *srq, uint32_t *max_wr)
 		error = add_slots_up_to(srq, depth);
 	if (!error && spare.memory.bytes > srq->ring.memory.bytes)
 		error = move_to_larger(srq, &spare);
-	if (!error)
+	if (!error) {
+		srq->asked_depth = *max_wr;
 		srq->depth = *max_wr = depth;
+	}
 	pthread_mutex_unlock(&srq->lock);
 	drv_buffer_free(&spare.buffer);
 	drv_service(device);
@@ -150,7 +157,8 @@ int drv_srq_arm(struct drv_srq *srq, uint32_t limit)
 {
 	struct hw_command command = { .opcode = HW_ARM_SRQ, .id = srq->id, .srq_limit = limit };
 
-	return limit > srq->depth ? EINVAL : drv_command(srq->pd->device, &command);
+	return drv_fits("srq_limit", limit, 0, srq->depth) ? drv_command(srq->pd->device, &command)
+	                                                   : EINVAL;
 }
 
 int drv_srq_query(struct drv_srq *srq, struct ibv_srq_attr *attr)
@@ -170,9 +178,11 @@ int drv_srq_query(struct drv_srq *srq, struct ibv_srq_attr *attr)
 static int post_one(struct drv_srq *srq, const struct ibv_recv_wr *wr)
 {
 	if ((uint32_t)wr->num_sge > srq->max_sge)
-		return EINVAL;
+		return REFUSAL(EINVAL, "num_sge is %d, and SRQ %u has a max_sge of %u", wr->num_sge,
+		               srq->id, srq->max_sge);
 	if (count_posted(srq) >= load_relaxed(&srq->depth))
-		return ENOMEM;
+		return REFUSAL(ENOMEM, "SRQ %u is full, with a max_wr of %u", srq->id,
+		               count_posted(srq));
 
 	uint32_t index = id_pool_take(&srq->free_slots);
 	struct srq_slot *slot = &srq->slots[index];
@@ -182,6 +192,8 @@ static int post_one(struct drv_srq *srq, const struct ibv_recv_wr *wr)
 		.tag = (slot->tag | index) + SLOT_USE,
 		.posted = true,
 	};
+	if (unlikely(srq->check))
+		check_posted_receive(srq->check, index, wr);
 	drv_write_receive(&srq->ring, wr->sg_list, (uint32_t)wr->num_sge, slot->tag);
 	if (srq->ledger)
 		ledger_add(&srq->ledger->receives.posted, 1);
@@ -228,6 +240,8 @@ bool drv_srq_retire(struct drv_srq *srq, uint32_t tag, enum wr_fate fate, uint64
 			*wr_id = slot->wr_id;
 		if (srq->ledger)
 			ledger_add(&srq->ledger->receives.fates[fate], 1);
+		if (unlikely(srq->check))
+			check_retire(srq->check, index, fate);
 		slot->posted = false;
 		id_pool_give_back(&srq->free_slots, index);
 	}

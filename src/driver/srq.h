@@ -23,6 +23,8 @@ struct drv_srq {
 	uint32_t id;
 	atomic_uint users;
 	uint32_t max_sge;
+	atomic_uint asked_depth;
+	struct check_queue *check; /* NULL without --check */
 
 	pthread_mutex_t lock; /* guards the rest */
 	atomic_uint depth;

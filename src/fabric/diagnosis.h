@@ -15,6 +15,8 @@ struct diagnosis {
 	uint64_t count;     /* how often it happened */
 	uint64_t time_ns;   /* when it first did, or when the wait began; on the monotonic clock */
 	uint64_t lasted_ns; /* of a wait, as far as is known */
+	bool is_idle;       /* it is about one queue, in a process that may be busy with others */
+	bool is_timed;      /* the sentence says how long */
 	uint64_t identity;  /* the same in each copy of the account, while the sentence ages */
 };
 

@@ -44,6 +44,11 @@ struct wait {
 	uint64_t lasted_ns;
 };
 
+static bool is_qp(const struct account_entry *entry)
+{
+	return entry->use == ENTRY_OBJECT && entry->kind != ACCOUNT_SRQ && entry->ledger.number;
+}
+
 __attribute__((format(printf, 3, 4))) static void tell(struct inquiry *inquiry, struct wait wait,
                                                        const char *format, ...)
 {
@@ -56,13 +61,19 @@ __attribute__((format(printf, 3, 4))) static void tell(struct inquiry *inquiry, 
 	(void)vsnprintf(sentence, sizeof(sentence), format, arguments);
 	va_end(arguments);
 	inquiry->said++;
-	inquiry->say(&(struct diagnosis){ .kind = wait.kind,
-	                                  .sentence = sentence,
-	                                  .count = 1,
-	                                  .time_ns = wait.since_ns,
-	                                  .lasted_ns = wait.lasted_ns,
-	                                  .identity = text_hash(identity, sizeof(identity)) },
-	             inquiry->context);
+	inquiry->say(
+		&(struct diagnosis){ .kind = wait.kind,
+	                             .sentence = sentence,
+	                             .count = 1,
+	                             .time_ns = wait.since_ns,
+	                             .lasted_ns = wait.lasted_ns,
+	                             .is_idle = !is_qp(wait.entry) &&
+	                                        (wait.entry->use != ENTRY_WAIT ||
+	                                         wait.entry->kind != WAIT_FOR_ACKNOWLEDGEMENTS),
+	                             .is_timed = is_qp(wait.entry) &&
+	                                         wait.entry->ledger.holdup.reason != HOLDUP_STALLED,
+	                             .identity = text_hash(identity, sizeof(identity)) },
+		inquiry->context);
 }
 
 /* For a process that is dead, the wait is known to have lasted only until `seen_ns`. */
@@ -81,11 +92,6 @@ static uint64_t outstanding(const struct wr_totals *totals)
 	for (unsigned fate = 0; fate < FATE_COUNT; fate++)
 		retired += totals->fates[fate];
 	return totals->posted - min_u64(retired, totals->posted);
-}
-
-static bool is_qp(const struct account_entry *entry)
-{
-	return entry->use == ENTRY_OBJECT && entry->kind != ACCOUNT_SRQ && entry->ledger.number;
 }
 
 static uint64_t key_of(unsigned device, enum entry_use use, uint32_t number)

@@ -136,11 +136,11 @@ static int check_mask(const struct nic_qp *qp, enum ibv_qp_state to, uint32_t ma
 			return check_step(qp, step, mask);
 	for (const struct step *step = steps; step < steps + ARRAY_SIZE(steps); step++)
 		if (step->from == from)
-			(void)snprintf(valid + strlen(valid), sizeof(valid) - strlen(valid), "%s, ",
-			               name_of_state(step->to));
+			(void)snprintf(valid + strlen(valid), sizeof(valid) - strlen(valid),
+			               "%s or ", name_of_state(step->to));
 	return REFUSAL(EINVAL, "QP %u cannot go from %s to %s, only to %s%sRESET", qp->qpn,
 	               name_of_state(from), name_of_state(to), valid,
-	               from == IBV_QPS_RESET ? "or " : "ERR or ");
+	               from == IBV_QPS_RESET ? "" : "ERR or ");
 }
 
 #define FIELD(bit, name, lowest, highest)                                        \

@@ -120,7 +120,10 @@ int rcm_id_bind_anywhere(struct rcm_id *id)
 static int bind_to_socket_address(struct rcm_id *id, const struct sockaddr *address)
 {
 	struct ip_address ip;
-	int error = address && id->state == ID_IDLE ? ip_address_read(&ip, address) : EINVAL;
+	int error = address && id->state == ID_IDLE
+	                    ? ip_address_read(&ip, address)
+	                    : REFUSAL(EINVAL, "%s",
+	                              address ? "the id is bound already" : "the address is NULL");
 
 	return error ? error : bind_to(id, &ip);
 }
@@ -217,7 +220,9 @@ static int resolve_address(struct rcm_id *id, const struct sockaddr *source,
 			id, &(struct ip_address){ remote.family, ip_wildcard(remote.family), 0 });
 	if (error || id->state != ID_BOUND ||
 	    id->rdma.route.addr.src_addr.sa_family != remote.family)
-		return error ? error : EINVAL;
+		return error ? error
+		             : REFUSAL(EINVAL, "the id must be new, or only bound, and then in the "
+		                               "family of dst_addr");
 	id->path.remote.port = remote.port;
 	id->path.remote.address = !ip_is_wildcard(&remote.address) ? remote.address
 	                          : id->device                     ? id->path.local.address
@@ -244,7 +249,8 @@ EXPORT int rdma_resolve_addr(struct rdma_cm_id *rdma, struct sockaddr *source,
 static int resolve_route(struct rcm_id *id)
 {
 	if (id->state != ID_ADDRESS_RESOLVED)
-		return EINVAL;
+		return REFUSAL(EINVAL, "the id must have had RDMA_CM_EVENT_ADDR_RESOLVED, and gets "
+		                       "only one route");
 	id->path.flow_label = random_below(&rcm.random, FLOW_LABELS);
 	id->path.traffic_class = id->type_of_service;
 	id->path.hop_limit = HOP_LIMIT;

@@ -4,7 +4,10 @@
 static int start_connecting(struct rcm_id *id, const struct rdma_conn_param *parameters)
 {
 	struct cm_words words;
-	int error = id->state == ID_ROUTE_RESOLVED ? rcm_words_of(id, parameters, &words) : EINVAL;
+	int error = id->state == ID_ROUTE_RESOLVED
+	                    ? rcm_words_of(id, parameters, &words)
+	                    : REFUSAL(EINVAL, "the id must have had RDMA_CM_EVENT_ROUTE_RESOLVED, "
+	                                      "and connects only once");
 
 	if (error)
 		return error;
@@ -33,18 +36,22 @@ static int enter_connected(struct rcm_id *id, enum fault_verb verb)
 	if (error || id->connection)
 		return error;
 	rcm_unlock();
-	return EINVAL;
+	return REFUSAL(EINVAL, "the id has no connection, and no request for one");
 }
 
 static int accept_request(struct rcm_id *id, const struct rdma_conn_param *parameters)
 {
 	struct cm_words words;
 	int error = rcm_words_of(id, parameters, &words);
+	unsigned room = cm_private_data_size(id_is_datagram(id) ? MAD_SIDR_REP : MAD_REP);
 
-	if (error || id->connection->state != CM_REQ_RECEIVED ||
-	    words.private_data_size >
-	            cm_private_data_size(id_is_datagram(id) ? MAD_SIDR_REP : MAD_REP))
-		return EINVAL;
+	if (error)
+		return error;
+	if (id->connection->state != CM_REQ_RECEIVED)
+		return REFUSAL(EINVAL, "the request has been answered, or its peer has given up");
+	if (words.private_data_size > room)
+		return REFUSAL(EINVAL, "private_data_len is %u, and must be at most %u",
+		               (unsigned)words.private_data_size, room);
 	error = id_is_datagram(id) ? 0 : rcm_id_start_qp(id, &words.offer);
 	return error ? error : cm_accept(id->connection, &words);
 }
@@ -112,7 +119,7 @@ EXPORT int rdma_disconnect(struct rdma_cm_id *rdma)
 		return result_of(error);
 	error = rcm_id_fail_qp(id);
 	if (error || !id->connection)
-		return rcm_leave(error ? error : EINVAL);
+		return rcm_leave(error ? error : REFUSAL(EINVAL, "the id has no connection"));
 	error = cm_disconnect(id->connection);
 	/* A synchronous id waits only if it has an event to come, or to read. */
 	if (id->connection->state != CM_DREQ_SENT && list_is_empty(&id->queued_events))

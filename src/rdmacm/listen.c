@@ -81,7 +81,8 @@ static int start_listening(struct rcm_id *id)
 	if (error || id->state == ID_LISTENING)
 		return error;
 	if (id->state != ID_BOUND)
-		return EINVAL;
+		return REFUSAL(EINVAL, "the id has resolved a peer's address, and only a new or a "
+		                       "bound one can listen");
 	error = id->binding.is_shared ? ports_make_exclusive(&rcm.ports, &id->binding) : 0;
 	if (!error)
 		error = id->device ? listen_on(id, id->device) : rcm_id_listen_everywhere(id);

@@ -1,5 +1,7 @@
 #include "rdmacm/parameters.h"
 
+#include "driver/explain.h"
+
 enum {
 	MAX_RETRIES = 7
 };
@@ -13,11 +15,11 @@ struct cm_offer rcm_matching_offer(const struct cm_offer *theirs)
 }
 
 /* The highest value asks for as many as there can be. */
-static bool choose_depth(uint8_t asked, uint8_t *depth)
+static bool choose_depth(const char *name, uint8_t asked, uint8_t *depth)
 {
 	if (asked != RDMA_MAX_RESP_RES)
 		*depth = asked;
-	return *depth <= HW_MAX_RD_ATOMIC;
+	return drv_fits(name, *depth, 0, HW_MAX_RD_ATOMIC);
 }
 
 int rcm_words_of(const struct rcm_id *id, const struct rdma_conn_param *parameters,
@@ -49,8 +51,10 @@ int rcm_words_of(const struct rcm_id *id, const struct rdma_conn_param *paramete
 	words->private_data_size = given->private_data ? given->private_data_len : 0;
 	if (id_is_datagram(id))
 		return 0;
-	return choose_depth(given->responder_resources, &offer->responder_resources) &&
-	                       choose_depth(given->initiator_depth, &offer->initiator_depth)
+	return choose_depth("responder_resources", given->responder_resources,
+	                    &offer->responder_resources) &&
+	                       choose_depth("initiator_depth", given->initiator_depth,
+	                                    &offer->initiator_depth)
 	               ? 0
 	               : EINVAL;
 }

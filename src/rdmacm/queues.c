@@ -68,8 +68,11 @@ static int create_qp(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *init)
 EXPORT int rdma_create_qp_ex(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *init)
 {
 	struct ibv_qp_init_attr_ex whole = *init;
-	int error =
-		id->qp || !id->verbs ? EINVAL : rcm_id_ask_rules(id_of(id), VERB_RDMA_CREATE_QP);
+	int error = id->qp || !id->verbs
+	                    ? REFUSAL(EINVAL, "the id has %s",
+	                              id->qp ? "a QP already"
+	                                     : "no device until its address is resolved or bound")
+	                    : rcm_id_ask_rules(id_of(id), VERB_RDMA_CREATE_QP);
 
 	if (error)
 		return result_of(error);
@@ -78,7 +81,9 @@ EXPORT int rdma_create_qp_ex(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *
 	whole.comp_mask |= IBV_QP_INIT_ATTR_PD;
 	if (!whole.srq)
 		whole.srq = id->srq;
-	error = whole.pd->context == id->verbs ? create_qp(id, &whole) : EINVAL;
+	error = whole.pd->context == id->verbs
+	                ? create_qp(id, &whole)
+	                : REFUSAL(EINVAL, "the PD must be allocated from id->verbs");
 	if (error)
 		destroy_cqs(id);
 	else

@@ -1,6 +1,7 @@
 #include "util/misuse.h"
 
 #include <errno.h>
+#include <signal.h>
 
 #include "util/settings.h"
 
@@ -16,6 +17,15 @@ bool misuse_is_checked(void)
 	const struct settings *settings = listen_to ? settings_of_process() : NULL;
 
 	return settings && settings->checks;
+}
+
+bool misuse_has_checker(void)
+{
+	const char *text = settings_variable(VARIABLE_CHECKER);
+	uint64_t pid;
+
+	return text && text_to_number(text, INT32_MAX, &pid) && pid &&
+	       (kill((pid_t)pid, 0) == 0 || errno == EPERM);
 }
 
 void misuse_report(const struct misuse *misuse)

@@ -20,6 +20,9 @@ void misuse_set_listener(void (*listener)(const struct misuse *misuse));
 /* Whether --check is on. Not for the data path. */
 bool misuse_is_checked(void);
 
+/* Whether a `run --check` that we descend from is still there to print what we find. */
+bool misuse_has_checker(void);
+
 void misuse_report(const struct misuse *misuse);
 
 /* The second place is the caller's. */

@@ -271,6 +271,7 @@ int settings_read(struct settings *settings)
 	const char *strict = settings_variable(VARIABLE_STRICT);
 	const char *explain = settings_variable(VARIABLE_EXPLAIN);
 	const char *check = settings_variable(VARIABLE_CHECK);
+	const char *lo = settings_variable(VARIABLE_LO_AS_NIC);
 	const char *scale = settings_variable(VARIABLE_TIME_SCALE);
 	const char *listen = settings_variable(VARIABLE_LISTEN);
 	const char *direct = settings_variable(VARIABLE_DIRECT);
@@ -299,6 +300,8 @@ int settings_read(struct settings *settings)
 		culprit = VARIABLE_EXPLAIN;
 	else if (check && settings_parse_switch(check, &settings->checks, &why))
 		culprit = VARIABLE_CHECK;
+	else if (lo && settings_parse_switch(lo, &settings->shows_lo_as_nic, &why))
+		culprit = VARIABLE_LO_AS_NIC;
 	else if (scale && settings_parse_time_scale(scale, &settings->time_scale, &why))
 		culprit = VARIABLE_TIME_SCALE;
 	else if (direct && settings_parse_direct(direct, &settings->direct, &why))

@@ -12,6 +12,7 @@
 #define VARIABLE_DEVICES "SHADOWNIC_DEVICES"
 #define VARIABLE_DEVICE "SHADOWNIC_DEVICE"
 #define VARIABLE_LINK_LAYER "SHADOWNIC_LINK_LAYER"
+#define VARIABLE_LO_AS_NIC "SHADOWNIC_LO_AS_NIC"
 #define VARIABLE_DIRECT "SHADOWNIC_DIRECT"
 #define VARIABLE_FAULT "SHADOWNIC_FAULT"
 #define VARIABLE_FAULTS "SHADOWNIC_FAULTS"
@@ -68,6 +69,7 @@ struct settings {
 	bool strict;
 	bool explains;
 	bool checks;
+	bool shows_lo_as_nic;
 	double time_scale;
 	enum direct_mode direct;
 	unsigned device_count;

@@ -252,7 +252,7 @@ static int complete(struct ibv_qp_ex *ex)
 	if (!error && batch->next_slot != batch->slots)
 		error = drv_qp_post_batch(&qp->drv, (struct ibv_send_wr *)batch->slots);
 	end(ex);
-	return status_of(error);
+	return verb_status("ibv_wr_complete", error);
 }
 
 bool batch_supports(enum ibv_qp_type type, uint64_t operations)

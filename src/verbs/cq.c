@@ -75,10 +75,15 @@ static struct shadow_cq *create_cq(struct ibv_context *context,
 	struct ibv_comp_channel *channel = init->channel;
 	bool has_pd = init->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD;
 
-	if (init->comp_vector >= (uint32_t)context->num_comp_vectors ||
-	    (channel && channel->context != context) ||
+	explain_enter_verb("ibv_create_cq");
+	if (init->comp_vector >= (uint32_t)context->num_comp_vectors)
+		return fail_with(
+			REFUSAL(EINVAL, "comp_vector is %d, and must be below num_comp_vectors, %d",
+		                (int)init->comp_vector, context->num_comp_vectors));
+	if ((channel && channel->context != context) ||
 	    (has_pd && (!init->parent_domain || init->parent_domain->context != context)))
-		return fail_with(EINVAL);
+		return fail_with(REFUSAL(
+			EINVAL, "its channel and parent domain must be of the same context"));
 
 	struct shadow_cq *cq = object_new(context, &cq_kind);
 

@@ -64,8 +64,14 @@ static int create_in_driver(struct drv_pd *pd, struct drv_qp *qp, struct drv_qp_
 static struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init,
                                 const uint64_t *operations)
 {
+	explain_enter_verb("ibv_create_qp");
+	if (!drv_qp_type_is_supported(init->qp_type) && !has_valid_queues(pd->context, init))
+		return fail_with(REFUSAL(EOPNOTSUPP,
+		                         "qp_type is %d, and this device has RC, UC and UD",
+		                         init->qp_type));
 	if (!has_valid_queues(pd->context, init))
-		return fail_with(drv_qp_type_is_supported(init->qp_type) ? EINVAL : EOPNOTSUPP);
+		return fail_with(REFUSAL(EINVAL, "send_cq and recv_cq must both be set, and like "
+		                                 "srq be of the PD's context"));
 
 	struct shadow_qp *qp = object_new(pd->context, &qp_kind);
 	struct drv_qp_init request = {

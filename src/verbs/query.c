@@ -1,6 +1,7 @@
 /* What the device and its port say about themselves. */
 #include <endian.h>
 
+#include "driver/explain.h"
 #include "hw/mtu.h"
 #include "util/clock.h"
 #include "util/lid.h"
@@ -131,7 +132,7 @@ int verbs_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_
 		.flags = IBV_QPF_GRH_REQUIRED,
 	};
 
-	if (port != HW_PORT)
+	if (!drv_fits("port_num", port, HW_PORT, HW_PORT))
 		return status_of(EINVAL);
 	if (spec_of(context)->is_infiniband) {
 		known.link_layer = IBV_LINK_LAYER_INFINIBAND;
@@ -152,7 +153,7 @@ EXPORT int ibv_query_port(struct ibv_context *context, uint8_t port,
 
 EXPORT int ibv_query_port_speed(struct ibv_context *context, uint32_t port, uint64_t *speed)
 {
-	if (port != HW_PORT)
+	if (!drv_fits("port_num", port, HW_PORT, HW_PORT))
 		return status_of(EINVAL);
 	*speed = PORT_SPEED;
 	return 0;
@@ -161,7 +162,10 @@ EXPORT int ibv_query_port_speed(struct ibv_context *context, uint32_t port, uint
 /* As on hardware, the table has empty entries after the addresses. */
 static int check_gid_index(uint32_t port, uint32_t index)
 {
-	return status_of(port == HW_PORT && index < MAX_GIDS ? 0 : EINVAL);
+	return status_of(drv_fits("port_num", port, HW_PORT, HW_PORT) &&
+	                                 drv_fits("index", index, 0, MAX_GIDS - 1)
+	                         ? 0
+	                         : EINVAL);
 }
 
 EXPORT int ibv_query_gid(struct ibv_context *context, uint8_t port, int index, union ibv_gid *gid)
@@ -225,7 +229,10 @@ EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_
 EXPORT int ibv_query_pkey(struct ibv_context *context, uint8_t port, int index, __be16 *pkey)
 {
 	if (enter_query(context, VERB_QUERY_PKEY) ||
-	    status_of(port == HW_PORT && index == 0 ? 0 : EINVAL))
+	    status_of(drv_fits("port_num", port, HW_PORT, HW_PORT) &&
+	                              drv_fits("index", (uint32_t)index, 0, 0)
+	                      ? 0
+	                      : EINVAL))
 		return -1;
 	*pkey = htobe16(DEFAULT_PKEY);
 	return 0;

@@ -52,11 +52,11 @@ static void store(struct kept_note *note, enum explanation_kind kind, const char
 	}
 }
 
-static bool keep(struct account_header *header, enum explanation_kind kind, const char *text)
+static bool keep(struct account_header *header, enum explanation_kind kind, uint64_t hash,
+                 const char *text)
 {
 	struct kept_note *notes = journal.notes[kind];
 	uint64_t written = journal.written[kind];
-	uint64_t hash = text_hash(text, strlen(text));
 
 	for (uint64_t i = 0; i < min_u64(written, FIRST_KEPT + LAST_KEPT); i++) {
 		if (notes[i].hash != hash)
@@ -89,13 +89,13 @@ void journal_tell(enum explanation_kind kind)
 	}
 }
 
-bool journal_write(enum explanation_kind kind, const char *text)
+bool journal_write(enum explanation_kind kind, uint64_t hash, const char *text)
 {
 	struct account_header *header = account_header();
 
 	pthread_mutex_lock(&lock);
 
-	bool is_new = keep(header, kind, text);
+	bool is_new = keep(header, kind, hash, text);
 
 	journal_tell(kind);
 	if (header && is_new && kind == EXPLAIN_MISUSE)
@@ -104,13 +104,13 @@ bool journal_write(enum explanation_kind kind, const char *text)
 	return is_new;
 }
 
-void journal_print(const char *sentence)
+void journal_print(const char *prefix, const char *sentence)
 {
 	char program[NAME_MAX + 1];
 	int cancel = cancel_disable();
 
 	self_program(program);
-	log_line("%s[%d]: %s", program, getpid(), sentence);
+	log_line("%s[%d]: %s%s", program, getpid(), prefix, sentence);
 	cancel_restore(cancel);
 }
 
@@ -118,8 +118,9 @@ static void on_sentence(enum explanation_kind kind, const char *sentence)
 {
 	const struct settings *settings = settings_of_process();
 
-	if (journal_write(kind, sentence) && settings && settings->explains)
-		journal_print(sentence);
+	if (journal_write(kind, text_hash(sentence, strlen(sentence)), sentence) && settings &&
+	    settings->explains)
+		journal_print("", sentence);
 }
 
 static void after_fork_in_child(void)

@@ -6,11 +6,11 @@
 
 #include "util/explain.h"
 
-/* Keeps a sentence, which may have stacks on later lines. Returns false if it is a repeat. */
-bool journal_write(enum explanation_kind kind, const char *text);
+/* Keeps a sentence, which may have stacks on later lines. Returns false if `hash` is a repeat. */
+bool journal_write(enum explanation_kind kind, uint64_t hash, const char *text);
 
 /* Notes that the program has been told, where there is nothing to explain. */
 void journal_tell(enum explanation_kind kind);
 
 /* Prints a sentence as --explain does. */
-void journal_print(const char *sentence);
+void journal_print(const char *prefix, const char *sentence);

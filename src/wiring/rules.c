@@ -15,6 +15,7 @@
 #include "wiring/controller.h"
 #include "wiring/host_rules.h"
 #include "wiring/process.h"
+#include "wiring/watchdog.h"
 
 struct state {
 	struct rulebook book;
@@ -204,6 +205,8 @@ static int start(struct state *state)
 	faults_start_clock(&book->faults);
 	/* After the socket is there, so that no fault of the host can slip in between. */
 	host_rules_sync(book);
+	if (book->settings->explains)
+		watchdog_start();
 	state->is_started = true;
 	return 0;
 }

@@ -43,15 +43,15 @@ test_options_end_at_the_program() {
 
 test_env_prints_the_settings() {
 	expect_output "LD_PRELOAD=$TEST_BUILD/lib/libshadownic.so
-SHADOWNIC_FABRIC=$PWD/here
 SHADOWNIC_DEVICES=2
 SHADOWNIC_DEVICE=a;b,netdev=eth1
 SHADOWNIC_FAULT=device-fatal,at=2s;device-fatal,after=3
+SHADOWNIC_RECORDS=$PWD/here/job
+SHADOWNIC_FABRIC=$PWD/here
 SHADOWNIC_SEED=7
 SHADOWNIC_STRICT=1
 SHADOWNIC_TIME_SCALE=0.5
-SHADOWNIC_LOG=$PWD/log.%p
-SHADOWNIC_RECORDS=$PWD/here/job" \
+SHADOWNIC_LOG=$PWD/log.%p" \
 		shadownic env --format plain --seed 7 --strict --time-scale 0.5 --log log.%p \
 		--fabric ./here --devices 2 --device a --device b,netdev=eth1 \
 		--fault 'Device_Fatal, at = 2000 ms' --fault device-fatal,after=3

@@ -1,0 +1,405 @@
+#include "driver/check.h"
+
+#include <inttypes.h>
+#include <search.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "driver/qp.h"
+#include "driver/srq.h"
+#include "util/mapping.h"
+#include "util/misuse.h"
+
+struct check_region {
+	const struct drv_device *device;
+	uint32_t key;
+	uint8_t *memory;
+	uint64_t iova;
+	uint64_t length;
+	struct list buffers;
+	struct stack registration;
+};
+
+/* One SGE. */
+struct buffer {
+	struct list in_region;
+	struct watch *watch;
+	struct check_region *region;
+	uint8_t *memory;
+	uint32_t length;
+	uint64_t digest; /* of a source, as it was posted */
+};
+
+enum role {
+	ROLE_SOURCE,
+	ROLE_LANDING, /* of a READ or an atomic */
+	ROLE_RECEIVE,
+};
+
+struct watch {
+	struct check_queue *queue;
+	uint32_t slot;
+	struct list in_sources;
+	uint64_t wr_id;
+	enum role role;
+	struct stack posting;
+	uint32_t count;
+	struct buffer buffers[];
+};
+
+struct check_queue {
+	const struct drv_device *device;
+	struct drv_qp *qp; /* one of these two */
+	struct drv_srq *srq;
+	struct list sources;
+	uint32_t size;
+	struct watch **slots;
+};
+
+/* Guards all that is above. It is inside every lock of the driver. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static void *regions; /* a tree, by device and key */
+
+static int compare_regions(const void *a, const void *b)
+{
+	const struct check_region *first = a;
+	const struct check_region *second = b;
+
+	if (first->device != second->device)
+		return (uintptr_t)first->device < (uintptr_t)second->device ? -1 : 1;
+	return (first->key > second->key) - (first->key < second->key);
+}
+
+/* Any change to one word changes it. It reads as a device does, unseen by a sanitizer. */
+__attribute__((no_sanitize("address", "thread"))) static uint64_t digest_of(const uint8_t *memory,
+                                                                            uint32_t length)
+{
+	typedef uint64_t __attribute__((aligned(1), may_alias)) any_word;
+	const uint64_t odd = UINT64_C(0x9e3779b97f4a7c15);
+	uint64_t digest = 0;
+	uint32_t done = 0;
+
+	for (; length - done >= sizeof(any_word); done += sizeof(any_word))
+		digest = ((digest << 29 | digest >> 35) ^ *(const any_word *)(memory + done)) * odd;
+	for (; done < length; done++)
+		digest = ((digest << 29 | digest >> 35) ^ memory[done]) * odd;
+	return digest;
+}
+
+static bool is_mapped(const struct buffer *buffer)
+{
+	return mapping_check(buffer->memory, buffer->length, false) == 0;
+}
+
+static void name(const struct watch *watch, char *text, size_t size)
+{
+	const struct check_queue *queue = watch->queue;
+
+	(void)snprintf(text, size, "the %s with wr_id %#" PRIx64 " on %s %u",
+	               watch->role == ROLE_RECEIVE ? "receive" : "send", watch->wr_id,
+	               queue->qp ? "QP" : "SRQ", queue->qp ? queue->qp->qpn : queue->srq->id);
+}
+
+static void release(struct watch *watch)
+{
+	for (uint32_t i = 0; i < watch->count; i++)
+		list_remove(&watch->buffers[i].in_region);
+	list_remove(&watch->in_sources);
+	watch->queue->slots[watch->slot] = NULL;
+	free(watch);
+}
+
+/* An SGE that no region covers is the device's to refuse. */
+static void add_buffer(struct watch *watch, const struct ibv_sge *sge)
+{
+	struct check_region wanted = { .device = watch->queue->device, .key = sge->lkey };
+	struct check_region **found = tfind(&wanted, &regions, compare_regions);
+	struct buffer *buffer = &watch->buffers[watch->count];
+	uint64_t offset = found ? sge->addr - (*found)->iova : 0;
+
+	if (!found || !sge->length || offset > (*found)->length ||
+	    sge->length > (*found)->length - offset)
+		return;
+	*buffer = (struct buffer){ .watch = watch,
+		                   .region = *found,
+		                   .memory = (*found)->memory + offset,
+		                   .length = sge->length };
+	if (watch->role == ROLE_SOURCE && is_mapped(buffer))
+		buffer->digest = digest_of(buffer->memory, buffer->length);
+	list_init(&buffer->in_region);
+	list_append(&(*found)->buffers, &buffer->in_region);
+	watch->count++;
+}
+
+static bool make_room(struct check_queue *queue, uint32_t slot)
+{
+	if (slot < queue->size)
+		return true;
+
+	uint32_t size = round_up_pow2(slot + 1);
+	struct watch **slots = realloc(queue->slots, size * sizeof(struct watch *));
+
+	if (!slots)
+		return false;
+	memset(slots + queue->size, 0, (size - queue->size) * sizeof(struct watch *));
+	queue->slots = slots;
+	queue->size = size;
+	return true;
+}
+
+static void start_watch(struct watch model, const struct ibv_sge *sges, uint32_t count)
+{
+	struct watch *watch = count ? malloc(sizeof(*watch) + count * sizeof(struct buffer)) : NULL;
+
+	if (!watch)
+		return;
+	*watch = model;
+	stack_capture(&watch->posting);
+	list_init(&watch->in_sources);
+	pthread_mutex_lock(&lock);
+	if (make_room(watch->queue, watch->slot)) {
+		for (uint32_t i = 0; i < count; i++)
+			add_buffer(watch, &sges[i]);
+		if (watch->role == ROLE_SOURCE)
+			list_append(&watch->queue->sources, &watch->in_sources);
+		watch->queue->slots[watch->slot] = watch;
+	} else {
+		free(watch);
+	}
+	pthread_mutex_unlock(&lock);
+}
+
+void check_posted_send(struct check_queue *queue, uint32_t slot, const struct ibv_send_wr *wr)
+{
+	bool lands = wr->opcode == IBV_WR_RDMA_READ || wr->opcode == IBV_WR_ATOMIC_CMP_AND_SWP ||
+	             wr->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
+	struct watch model = { .queue = queue,
+		               .slot = slot,
+		               .wr_id = wr->wr_id,
+		               .role = lands ? ROLE_LANDING : ROLE_SOURCE };
+
+	if (!(wr->send_flags & IBV_SEND_INLINE) && wr->opcode != IBV_WR_BIND_MW &&
+	    wr->opcode != IBV_WR_LOCAL_INV)
+		start_watch(model, wr->sg_list, (uint32_t)wr->num_sge);
+}
+
+void check_posted_receive(struct check_queue *queue, uint32_t slot, const struct ibv_recv_wr *wr)
+{
+	start_watch(
+		(struct watch){
+			.queue = queue, .slot = slot, .wr_id = wr->wr_id, .role = ROLE_RECEIVE },
+		wr->sg_list, (uint32_t)wr->num_sge);
+}
+
+/* Programs take the answer in the buffer that held the question, and then the device changes it. */
+static bool may_hold_answer(const struct buffer *source, bool is_answered)
+{
+	const struct drv_qp *qp = source->watch->queue->qp;
+
+	list_for_each(node, &source->region->buffers) {
+		const struct buffer *other = container_of(node, struct buffer, in_region);
+		const struct check_queue *queue = other->watch->queue;
+
+		if ((queue->qp ? queue->qp != qp : queue->srq != qp->srq) ||
+		    other->memory >= source->memory + source->length ||
+		    source->memory >= other->memory + other->length)
+			continue;
+		if (other->watch->role == ROLE_LANDING ||
+		    (other->watch->role == ROLE_RECEIVE &&
+		     (is_answered || drv_cq_may_have_completions(qp->receives.cq))))
+			return true;
+	}
+	return false;
+}
+
+static void inspect(const struct watch *watch, bool compares, bool is_answered)
+{
+	struct misuse_place posted = { "posted", &watch->posting };
+	char sentence[SENTENCE_SIZE];
+	char wr[96];
+
+	for (const struct buffer *buffer = watch->buffers; buffer != watch->buffers + watch->count;
+	     buffer++) {
+		if (!buffer->region)
+			continue;
+
+		bool is_gone = !is_mapped(buffer);
+
+		if (!is_gone && (!compares || watch->role != ROLE_SOURCE ||
+		                 digest_of(buffer->memory, buffer->length) == buffer->digest ||
+		                 may_hold_answer(buffer, is_answered)))
+			continue;
+		name(watch, wr, sizeof(wr));
+		(void)snprintf(sentence, sizeof(sentence),
+		               "the buffer of %s (%u byte%s at %p) was %s before its completion",
+		               wr, buffer->length, plural(buffer->length), (void *)buffer->memory,
+		               is_gone ? "unmapped" : "changed");
+		if (is_gone)
+			misuse_report(&(struct misuse){
+				sentence,
+				{ posted, { "registered", &buffer->region->registration } } });
+		else
+			misuse_report_here(sentence, posted, "found changed by the poll");
+		return;
+	}
+}
+
+static void end_watch(struct watch *watch, enum wr_fate fate)
+{
+	if (!watch)
+		return;
+	/* The program may have heard by an event that its QP has let go of its memory. */
+	if (fate != FATE_FLUSHED)
+		inspect(watch, fate == FATE_COMPLETED || fate == FATE_SILENT, false);
+	release(watch);
+}
+
+void check_retire(struct check_queue *queue, uint32_t slot, enum wr_fate fate)
+{
+	pthread_mutex_lock(&lock);
+	if (slot < queue->size)
+		end_watch(queue->slots[slot], fate);
+	pthread_mutex_unlock(&lock);
+}
+
+void check_answered(struct check_queue *sends)
+{
+	if (!sends)
+		return;
+	pthread_mutex_lock(&lock);
+	list_for_each_safe(node, &sends->sources) {
+		inspect(container_of(node, struct watch, in_sources), true, true);
+		release(container_of(node, struct watch, in_sources));
+	}
+	pthread_mutex_unlock(&lock);
+}
+
+static struct check_queue *create_queue(struct check_queue model)
+{
+	struct check_queue *queue = misuse_is_checked() ? malloc(sizeof(*queue)) : NULL;
+
+	if (queue) {
+		*queue = model;
+		list_init(&queue->sources);
+	}
+	return queue;
+}
+
+struct check_queue *check_queue_of_qp(struct drv_qp *qp)
+{
+	return qp->is_gsi ? NULL
+	                  : create_queue((struct check_queue){ .device = qp->device, .qp = qp });
+}
+
+struct check_queue *check_queue_of_srq(struct drv_srq *srq)
+{
+	return create_queue((struct check_queue){ .device = srq->pd->device, .srq = srq });
+}
+
+void check_queue_clear(struct check_queue *queue, enum wr_fate fate)
+{
+	if (!queue)
+		return;
+	pthread_mutex_lock(&lock);
+	for (uint32_t slot = 0; slot < queue->size; slot++)
+		end_watch(queue->slots[slot], fate);
+	pthread_mutex_unlock(&lock);
+}
+
+void check_queue_destroy(struct check_queue *queue)
+{
+	check_queue_clear(queue, FATE_FLUSHED);
+	if (queue)
+		free(queue->slots);
+	free(queue);
+}
+
+void check_region_added(struct drv_mr *mr)
+{
+	struct check_region *region = misuse_is_checked() ? malloc(sizeof(*region)) : NULL;
+
+	if (!region)
+		return;
+	*region = (struct check_region){ .device = mr->pd->device,
+		                         .key = mr->key,
+		                         .memory = mr->extent.address,
+		                         .iova = mr->extent.iova,
+		                         .length = mr->extent.length };
+	list_init(&region->buffers);
+	stack_capture(&region->registration);
+	pthread_mutex_lock(&lock);
+	mr->check = tsearch(region, &regions, compare_regions) ? region : NULL;
+	pthread_mutex_unlock(&lock);
+	if (!mr->check)
+		free(region);
+}
+
+/* With the device's list lock held. A QP in ERR, and an SRQ that no other uses, touch nothing. */
+static bool can_reach_memory(const struct check_queue *queue)
+{
+	if (queue->device->failed)
+		return false;
+	if (queue->qp)
+		return !queue->qp->receives.flushing;
+	list_for_each(node, &queue->device->qps) {
+		const struct drv_qp *qp = container_of(node, struct drv_qp, link);
+
+		if (qp->srq == queue->srq && !qp->receives.flushing)
+			return true;
+	}
+	return false;
+}
+
+static void report_removal(const struct check_region *region)
+{
+	const struct check_queue *harmless = NULL;
+	char sentence[SENTENCE_SIZE];
+	char wr[96];
+
+	list_for_each(node, &region->buffers) {
+		const struct watch *watch = container_of(node, struct buffer, in_region)->watch;
+
+		if (watch->queue == harmless || !can_reach_memory(watch->queue)) {
+			harmless = watch->queue;
+			continue;
+		}
+		name(watch, wr, sizeof(wr));
+		(void)snprintf(
+			sentence, sizeof(sentence),
+			"the region with lkey %#x was deregistered under %s, which is still posted",
+			region->key, wr);
+		misuse_report_here(sentence, (struct misuse_place){ "posted", &watch->posting },
+		                   "deregistered");
+		return;
+	}
+}
+
+void check_region_removed(struct drv_mr *mr)
+{
+	struct check_region *region = mr->check;
+
+	if (!region)
+		return;
+	pthread_mutex_lock(&mr->pd->device->list_lock);
+	pthread_mutex_lock(&lock);
+	report_removal(region);
+	while (!list_is_empty(&region->buffers))
+		container_of(list_pop(&region->buffers), struct buffer, in_region)->region = NULL;
+	tdelete(region, &regions, compare_regions);
+	pthread_mutex_unlock(&lock);
+	pthread_mutex_unlock(&mr->pd->device->list_lock);
+	free(region);
+	mr->check = NULL;
+}
+
+/* The parent's threads may have been halfway through the tree. Its objects still point into it. */
+static void after_fork_in_child(void)
+{
+	pthread_mutex_init(&lock, NULL);
+	regions = NULL;
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+	pthread_atfork(NULL, NULL, after_fork_in_child);
+}

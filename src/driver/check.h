@@ -1,0 +1,43 @@
+/*
+ * --check: watches the memory of each posted WR, and the sizes of CQs. With the option off, the
+ * pointers that lead here are NULL, and nothing here is called on the data path.
+ */
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include "util/base.h"
+#include "util/ledger.h"
+
+struct drv_cq;
+struct drv_mr;
+struct drv_qp;
+struct drv_qp_init;
+struct drv_srq;
+
+struct check_queue; /* the WRs that a work queue or an SRQ holds, by their slots */
+
+/* Each returns NULL if --check is off, or there is no memory for it. */
+struct check_queue *check_queue_of_qp(struct drv_qp *qp);
+struct check_queue *check_queue_of_srq(struct drv_srq *srq);
+/* Retires all that is posted. Both take NULL. */
+void check_queue_clear(struct check_queue *queue, enum wr_fate fate);
+void check_queue_destroy(struct check_queue *queue);
+
+__attribute__((cold)) void check_posted_send(struct check_queue *queue, uint32_t slot,
+                                             const struct ibv_send_wr *wr);
+__attribute__((cold)) void check_posted_receive(struct check_queue *queue, uint32_t slot,
+                                                const struct ibv_recv_wr *wr);
+__attribute__((cold)) void check_retire(struct check_queue *queue, uint32_t slot,
+                                        enum wr_fate fate);
+
+/* The program is about to get a message on this QP, and may take it for an answer to its sends. */
+__attribute__((cold)) void check_answered(struct check_queue *sends);
+
+void check_region_added(struct drv_mr *mr);
+void check_region_removed(struct drv_mr *mr);
+
+/* check_size.c. `asked` is the size before it was rounded up. */
+void check_cq_sized(struct drv_cq *cq, uint32_t asked);
+void check_qp_added(struct drv_qp *qp, const struct drv_qp_init *init);
+void check_qp_removed(struct drv_qp *qp);

@@ -1,0 +1,92 @@
+/*
+ * --check: whether a CQ has room for all that its QPs can post. Unsignaled sends count, since they
+ * complete too when they are flushed. Sizes are those asked for: rounding up is luck.
+ */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "driver/check.h"
+#include "driver/qp.h"
+#include "driver/srq.h"
+#include "util/misuse.h"
+
+/* The device's list lock guards it. */
+struct check_size {
+	uint32_t asked;
+	uint64_t demand;
+	uint32_t srq_demand; /* of the largest SRQ that has fed it */
+	bool is_reported;
+	struct stack creation;
+};
+
+void check_cq_sized(struct drv_cq *cq, uint32_t asked)
+{
+	struct stack here;
+
+	if (!misuse_is_checked())
+		return;
+	stack_capture(&here);
+	pthread_mutex_lock(&cq->device->list_lock);
+	if (!cq->check)
+		cq->check = calloc(1, sizeof(*cq->check));
+	if (cq->check) {
+		cq->check->asked = asked;
+		cq->check->creation = here;
+	}
+	pthread_mutex_unlock(&cq->device->list_lock);
+}
+
+/* Programs ask for one WR on a side that they never use. */
+static uint32_t demand_of(uint32_t depth)
+{
+	return depth > 1 ? depth : 0;
+}
+
+static void judge(const struct drv_cq *cq)
+{
+	struct check_size *size = cq->check;
+	uint64_t demand = size->demand + size->srq_demand;
+	char sentence[SENTENCE_SIZE];
+
+	if (demand <= size->asked || size->is_reported)
+		return;
+	size->is_reported = true;
+	(void)snprintf(
+		sentence, sizeof(sentence),
+		"CQ %u is too small for its QPs: it was asked to hold %u completion%s, and they "
+		"can have %" PRIu64 " WRs outstanding",
+		cq->id, size->asked, plural(size->asked), demand);
+	misuse_report_here(sentence, (struct misuse_place){ "the CQ was created", &size->creation },
+	                   "the QP was created");
+}
+
+void check_qp_added(struct drv_qp *qp, const struct drv_qp_init *init)
+{
+	struct check_size *sends = qp->sends.cq->check;
+	struct check_size *receives = qp->receives.cq->check;
+
+	if (!sends || !receives || qp->is_gsi)
+		return;
+	qp->sends.demand = demand_of(init->cap.max_send_wr);
+	qp->receives.demand = qp->srq ? 0 : demand_of(init->cap.max_recv_wr);
+	pthread_mutex_lock(&qp->device->list_lock);
+	sends->demand += qp->sends.demand;
+	receives->demand += qp->receives.demand;
+	if (qp->srq)
+		receives->srq_demand =
+			max_u32(receives->srq_demand, demand_of(qp->srq->asked_depth));
+	judge(qp->sends.cq);
+	judge(qp->receives.cq);
+	pthread_mutex_unlock(&qp->device->list_lock);
+}
+
+void check_qp_removed(struct drv_qp *qp)
+{
+	if (!qp->sends.cq->check || !qp->receives.cq->check)
+		return;
+	pthread_mutex_lock(&qp->device->list_lock);
+	qp->sends.cq->check->demand -= qp->sends.demand;
+	qp->receives.cq->check->demand -= qp->receives.demand;
+	pthread_mutex_unlock(&qp->device->list_lock);
+}

@@ -1,0 +1,45 @@
+/* --lo-as-nic: libfabric passes over loopback interfaces, so to it alone there are none. */
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <string.h>
+
+#include "preload/next.h"
+#include "util/base.h"
+#include "util/settings.h"
+#include "util/stack.h"
+
+/* A sanitizer's own hook may lie between. The provider can be built in, or a plugin. */
+static bool is_called_by_libfabric(void)
+{
+	struct stack stack;
+
+	stack_capture(&stack);
+	for (unsigned i = 0; i < min_u32(stack.depth, 2); i++) {
+		struct stack_frame frame;
+
+		if (stack_locate(stack.addresses[i], &frame) &&
+		    (strstr(frame.module, "/libfabric.so") || strstr(frame.module, "-fi.so")))
+			return true;
+	}
+	return false;
+}
+
+static bool must_disguise(void)
+{
+	const struct settings *settings =
+		settings_variable(VARIABLE_LO_AS_NIC) && is_called_by_libfabric()
+			? settings_of_process()
+			: NULL;
+
+	return settings && settings->shows_lo_as_nic;
+}
+
+EXPORT int getifaddrs(struct ifaddrs **all)
+{
+	int result = NEXT(getifaddrs)(all);
+
+	if (result == 0 && must_disguise())
+		for (struct ifaddrs *one = *all; one; one = one->ifa_next)
+			one->ifa_flags &= ~(unsigned)IFF_LOOPBACK;
+	return result;
+}
