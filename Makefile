@@ -2,7 +2,8 @@
 #
 #   make test SANITIZE=address,undefined    or SANITIZE=thread; each has a build folder of its own
 #   make test TESTS=sysfs                   only the tests whose names match
-#   make test RDMA_CORE=PREFIX              also against the newer rdma-core installed there
+#   make test RDMA_CORE=PREFIX              stock programs use the newer stacks installed there
+#   make fuzz FUZZ=packet SECONDS=60        each fuzzer for 20 minutes by default
 #   make bench BENCH="-r 3 send-lat"        options and rows for bench/run
 #   make mutants TESTS=flush                checks that those unit tests fail without their mechanism
 #   make soak SEEDS=1000 FIRST=1            the simulator on every core; a million seeds by default
@@ -14,12 +15,15 @@ BUILD ?= build$(if $(SANITIZE),-$(subst $(comma),-,$(SANITIZE)))
 JOBS ?= $(shell nproc)
 SEEDS ?= 1000000
 FIRST ?= 1
+FUZZ ?= mad packet ring rule
+SECONDS ?= 1200
+LATEST ?= $(abspath build-latest/stacks)
 MAKEFLAGS += --no-print-directory
 
 configure = cmake -S . -B $(BUILD) --log-level=WARNING -DSHADOWNIC_SANITIZE=$(SANITIZE)
 compile = cmake --build $(BUILD) --parallel $(JOBS)
 
-.PHONY: all test mutants soak teeth demo bench lint clean
+.PHONY: all test test-long test-latest test-interop fuzz mutants soak teeth demo bench lint clean
 .NOTPARALLEL:
 
 all:
@@ -27,12 +31,27 @@ all:
 	$(configure)
 	$(compile) --target shadownic_command
 
-test:
-	@scripts/packages build test
+test: labels = --label-exclude 'long|interop'
+test-long: labels = --label-regex long
+test-interop: labels = --label-regex interop
+test test-long test-interop:
+	@scripts/packages build test $(if $(findstring interop,$@),interop)
 	$(configure) -DSHADOWNIC_TESTS=ON -DSHADOWNIC_RDMA_CORE=$(abspath $(RDMA_CORE))
 	$(compile)
-	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error \
+	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error $(labels) \
 		$(if $(TESTS),--tests-regex '$(TESTS)')
+
+test-latest:
+	scripts/latest-stacks $(LATEST)
+	@$(MAKE) test RDMA_CORE=$(LATEST) TESTS='$(or $(TESTS),^(stock|middleware|loader))'
+
+fuzz: BUILD = build-fuzz
+fuzz: SANITIZE = address,undefined,fuzzer-no-link
+fuzz:
+	@scripts/packages build test clang
+	$(configure) -DSHADOWNIC_TESTS=ON -DCMAKE_C_COMPILER=clang
+	$(compile) --target $(FUZZ:%=%_fuzz)
+	printf '%s\n' $(FUZZ) | xargs -P $(JOBS) -I NAME tests/fuzz/run $(BUILD) NAME $(SECONDS)
 
 mutants:
 	@scripts/packages build test

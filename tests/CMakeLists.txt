@@ -25,6 +25,7 @@ function(add_data_path_tests name)
 endfunction()
 
 # add_shell_tests(FILE...): an isolated test for each test_* function. See tests/shell-test.
+# Those named test_long_* have the label "long", which `make test` leaves to `make test-long`.
 function(add_shell_tests)
   list(TRANSFORM ARGN PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/ OUTPUT_VARIABLE scripts)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${scripts})
@@ -34,6 +35,9 @@ function(add_shell_tests)
     foreach(definition IN LISTS definitions)
       string(REGEX REPLACE "^test_([a-z0-9_]+).*" "\\1" name "${definition}")
       add_isolated_test(${suite}.${name} ${PROJECT_SOURCE_DIR}/tests/shell-test ${script} ${name})
+      if(name MATCHES "^long_")
+        set_tests_properties(${suite}.${name} PROPERTIES LABELS long TIMEOUT 1800 RUN_SERIAL ON)
+      endif()
     endforeach()
   endforeach()
 endfunction()

@@ -60,13 +60,18 @@ static uint64_t now_ns(struct link *link)
 	return node_of(link)->net->now_ns;
 }
 
+uint32_t sim_first_qpn(unsigned node)
+{
+	return (node * BLOCKS_PER_NODE + 1) * LINK_QPN_BLOCK * 4;
+}
+
 static int lease_qpns(struct link *link, uint32_t *first_qpn)
 {
 	struct sim_node *node = node_of(link);
 
 	if (node->blocks + 1 == BLOCKS_PER_NODE)
 		return ENOMEM;
-	*first_qpn = (node->index * BLOCKS_PER_NODE + ++node->blocks) * LINK_QPN_BLOCK * 4;
+	*first_qpn = sim_first_qpn(node->index) + node->blocks++ * LINK_QPN_BLOCK * 4;
 	return 0;
 }
 
@@ -282,7 +287,7 @@ static uint32_t find_listener(struct link *link, uint64_t key)
 	for (unsigned i = 0; i < net->node_count; i++)
 		if (net->nodes[i] != node_of(link) && !net->nodes[i]->has_left &&
 		    find_key(net->nodes[i], key))
-			return (i * BLOCKS_PER_NODE + 1) * LINK_QPN_BLOCK * 4;
+			return sim_first_qpn(i);
 	return 0;
 }
 

@@ -35,6 +35,8 @@ void sim_net_destroy(struct sim_net *net);
 /* Nodes are numbered from 0 as they are added. Returns NULL if there is no room. */
 struct link *sim_net_add(struct sim_net *net, const struct gid *gid);
 
+uint32_t sim_first_qpn(unsigned node);
+
 /* Its process ends, and the caller runs its device no more. */
 void sim_net_kill(struct sim_net *net, unsigned node);
 

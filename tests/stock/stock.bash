@@ -1,39 +1,22 @@
 # rdma-core's own examples and perftest, unmodified.
 # shellcheck disable=SC2154 # tests/shell-test sets $run
 
+# shellcheck source=tests/stock/common.sh
+source "$tests/stock/common.sh"
+
 port=18515 # the default of all these programs
 
-serve() {
-	server_start $port "${run[@]}" -- "$@" >server 2>&1 || fail "$(<server)"
-}
-
-# Runs the client of the server that is up. Both must succeed.
-connect() {
-	expect_status 0 timeout 60 "${run[@]}" -- "$@" 127.0.0.1
-	cat out err >client
-	server_wait || fail "the server ended with status $?:"$'\n'"$(<server)"
-	! grep ^shadownic: client server || fail "a healthy run should be silent"
-}
-
-# A correct program passes unchanged under --strict.
-kindly_and_strictly() {
-	"$@"
-	echo "Again, with --strict"
-	local run=("${run[@]}" --strict)
-	"$@"
-}
-
 check_pingpong() {
-	serve "$@" -g 0
-	connect "$@" -g 0
+	serve $port "$@" -g 0
+	connect "$@" -g 0 127.0.0.1
 	expect_match client '^1000 iters in'
 	expect_match server '^1000 iters in'
 }
 
 # The row of results has the size, then the number of iterations.
 check_perftest() {
-	serve "$@" -F -n 200
-	connect "$@" -F -n 200
+	serve $port "$@" -F -n 200
+	connect "$@" -F -n 200 127.0.0.1
 	expect_match client '^ *[0-9]+ +200 +[0-9.]+'
 }
 
@@ -82,15 +65,15 @@ test_send_bw_with_events() { perftest ib_send_bw -e; }
 test_send_lat_over_ud() { perftest ib_send_lat -c UD; }
 
 test_address_with_no_gid_needs_an_infiniband_port() {
-	serve ibv_rc_pingpong
+	serve $port ibv_rc_pingpong
 	expect_status 1 timeout 60 "${run[@]}" -- ibv_rc_pingpong 127.0.0.1
 	! server_wait || fail "a RoCE port took a bare LID"
 	expect_match server '^shadownic: shadow0 is a RoCE port.*--link-layer infiniband'
 
 	local program run=("${run[@]}" --link-layer infiniband)
 	for program in ibv_rc_pingpong ibv_ud_pingpong; do
-		serve $program
-		connect $program
+		serve $port $program
+		connect $program 127.0.0.1
 		expect_match client '^1000 iters in'
 	done
 	expect_status 0 "${run[@]}" -- cat /sys/class/infiniband/shadow0/ports/1/{link_layer,lid}
@@ -109,7 +92,7 @@ test_mckey() {
 
 test_device_death_ends_a_write_bw_client() {
 	local rule=device-fatal,after=1000
-	serve ib_write_bw -F
+	serve $port ib_write_bw -F
 	expect_status 1 timeout 60 "${run[@]}" --fault $rule -- ib_write_bw -F 127.0.0.1
 	expect_match err "^shadownic: $rule fired on shadow0 in ib_write_bw"
 	expect_match err "Completion with error|Couldn't post send"
@@ -117,20 +100,16 @@ test_device_death_ends_a_write_bw_client() {
 }
 
 test_fault_beyond_the_workload_fails_the_run() {
-	serve ib_write_bw -F -n 200
+	serve $port ib_write_bw -F -n 200
 	expect_status 125 timeout 60 \
 		"${run[@]}" --fault device-fatal,after=100000 -- ib_write_bw -F -n 200 127.0.0.1
 	expect_match err 'never fired'
 	server_wait
 }
 
-test_newer_ibv_devinfo() {
-	need_newer_rdma_core
-	check_devinfo "$TEST_RDMA_CORE/bin/ibv_devinfo"
-}
-
 test_newer_pingpong_talks_to_the_installed_one() {
 	need_newer_rdma_core
-	serve "$TEST_RDMA_CORE/bin/ibv_rc_pingpong" -g 0
-	connect ibv_rc_pingpong -g 0
+	serve $port ibv_rc_pingpong -g 0
+	local run=("${system_run[@]}")
+	connect ibv_rc_pingpong -g 0 127.0.0.1
 }

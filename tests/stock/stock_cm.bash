@@ -1,30 +1,8 @@
 # Unmodified programs that connect through librdmacm.
 # shellcheck disable=SC2154 # tests/shell-test sets $run
 
-# serve PORT COMMAND...
-serve() {
-	server_start "$1" "${run[@]}" -- "${@:2}" >server 2>&1 || fail "$(<server)"
-}
-
-client() {
-	expect_status 0 timeout 60 "${run[@]}" -- "$@"
-	cat out err >client
-	! grep ^shadownic: client server || fail "a healthy run should be silent"
-}
-
-# Runs the client of the server that is up. Both must succeed.
-connect() {
-	client "$@"
-	server_wait || fail "the server ended with status $?:"$'\n'"$(<server)"
-}
-
-# A correct program passes unchanged under --strict.
-kindly_and_strictly() {
-	"$@"
-	echo "Again, with --strict"
-	local run=("${run[@]}" --strict)
-	"$@"
-}
+# shellcheck source=tests/stock/common.sh
+source "$tests/stock/common.sh"
 
 check_rping() {
 	serve rdma:7174 rping -s -p 7174 -C 10 -V -v "$@"
@@ -65,10 +43,6 @@ check_qperf() {
 	client qperf 127.0.0.1 -t 1 -cm1 "$@"
 	[[ $(grep -cE '^ +(bw|latency) += +[1-9]' client) == "$#" ]] || fail "$(<client)"
 	server_stop
-}
-
-is_slow() {
-	[[ -z ${TEST_SANITIZER-} ]] || skip "too slow to repeat under a sanitizer"
 }
 
 test_rping() { kindly_and_strictly check_rping -a 127.0.0.1; }

@@ -22,6 +22,7 @@ struct machine {
 
 struct sim_net net;
 struct host *local, *remote;
+uint32_t rig_max_payload = 4096;
 
 static struct machine machines[MAX_HOSTS];
 static unsigned machine_count;
@@ -132,6 +133,7 @@ struct host *rig_add_host(void)
 void rig_start(void)
 {
 	sim_net_init(&net);
+	net.max_payload = rig_max_payload;
 	local = rig_add_host();
 	remote = rig_add_host();
 	bare_link = sim_net_add(&net, &(struct gid){ 0 });
@@ -188,6 +190,38 @@ void rig_send_packet(struct host *to, const struct packet *packet)
 
 	assert_int_equal(ops->reserve(bare_link, path, packet, &buffer), LINK_READY);
 	ops->commit(bare_link, path, packet);
+}
+
+static struct link_path *path_to_remote(void)
+{
+	struct link *link = nic_of(local)->link;
+
+	return link->ops->resolve(link, remote->spec.gids, sim_first_qpn(machines[1].node));
+}
+
+static int forget_farewell(struct link *link, uint32_t *entry, const struct gid *peer,
+                           const uint8_t *mad)
+{
+	return 0;
+}
+
+void rig_separate_hosts(void)
+{
+	static struct link_network network = { .set_farewell = forget_farewell };
+
+	nic_of(local)->link->network = &network;
+	path_to_remote()->is_remote = true;
+}
+
+void rig_forge_packet(struct packet *packet, const void *payload, bool is_from_network)
+{
+	struct nic *nic = nic_of(local);
+
+	pthread_mutex_lock(&nic->lock);
+	if (!is_from_network || !nic->sink.admit(&nic->sink, remote->spec.gids, packet))
+		nic->sink.deliver(&nic->sink, path_to_remote(), packet, payload);
+	pthread_mutex_unlock(&nic->lock);
+	drv_progress(local->device, HW_IN_BACKGROUND);
 }
 
 void host_pause_service(struct host *host)

@@ -31,6 +31,7 @@ struct host {
 
 extern struct sim_net net;
 extern struct host *local, *remote;
+extern uint32_t rig_max_payload; /* of a packet, from the next start on */
 
 void rig_start(void);
 void rig_stop(void);
@@ -47,6 +48,12 @@ static inline void rig_settle(void)
 
 /* Sends a packet with no payload from a node that has no device. */
 void rig_send_packet(struct host *to, const struct packet *packet);
+
+/* From now on, the local host takes the remote one to be across a network. */
+void rig_separate_hosts(void);
+
+/* A packet reaches the local host as if from the remote one, by the network or by a ring. */
+void rig_forge_packet(struct packet *packet, const void *payload, bool is_from_network);
 
 /* The device's own answer, for a `command` hook. */
 int host_true_command(struct host *host, struct hw_command *command);
