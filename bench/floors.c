@@ -99,7 +99,7 @@ static void *deliver(void *unused)
 	return NULL;
 }
 
-static void hand_over(unsigned i, bool yield)
+static void wake(unsigned i)
 {
 	pthread_t thread;
 
@@ -109,20 +109,9 @@ static void hand_over(unsigned i, bool yield)
 		spin_until(&inbox, i);
 	shared->word[!me].n = i;
 	syscall(SYS_futex, &shared->word[!me].n, FUTEX_WAKE, 1, NULL, NULL, 0);
-	if (yield)
-		sched_yield();
+
 	if (me == TIMED)
 		spin_until(&inbox, i);
-}
-
-static void wake(unsigned i)
-{
-	hand_over(i, false);
-}
-
-static void wake_and_yield(unsigned i)
-{
-	hand_over(i, true);
 }
 
 static void copy_chunk(void *to, const void *from)
@@ -169,7 +158,7 @@ static const struct floor {
 	{ "cache-line", cache_line, false },
 	{ "direct-word", direct_word, false },
 	{ "wake", wake, false },
-	{ "wake-yield", wake_and_yield, false },
+
 	{ "memcpy", one_copy, true },
 	{ "ring", ring, true },
 	{ "direct-copy", direct_copy, true },

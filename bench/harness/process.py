@@ -54,9 +54,13 @@ class Process:
         return output
 
 
-def is_listening(port: int) -> bool:
-    listener = re.compile(rf":{port:04X} 0+:0000 0A ")
-    return any(listener.search(table.read_text()) for table in Path("/proc/net").glob("tcp*"))
+def is_listening(pid: int) -> bool:
+    """By TCP or UDP, in that process's network namespace."""
+    listener = re.compile(rf":{PORT:04X} 0+:0000 0[A7] ")
+    with contextlib.suppress(OSError):
+        tables = Path(f"/proc/{pid}/net").glob("[tu][cd]p*")
+        return any(listener.search(table.read_text()) for table in tables)
+    return False
 
 
 @contextlib.contextmanager
@@ -64,7 +68,7 @@ def serving(command: list[str], cpu: int) -> Iterator[Process]:
     server = Process(command, cpu)
     try:
         deadline = time.monotonic() + TIMEOUT_S
-        while not is_listening(PORT):
+        while not is_listening(server.child.pid):
             if server.child.poll() is not None or time.monotonic() > deadline:
                 raise server.failure("never listened")
             time.sleep(0.005)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
+from harness.cables import cable
 from harness.tools import Tools
 
 KIB, MIB = 1 << 10, 1 << 20
@@ -113,7 +114,35 @@ def connection_rows() -> Iterator[Row]:
     yield own_row("cm-connect-5000", "The same, with 5,000 open at once", "us", "connect", 1, 5_000)
 
 
-ROWS = [*latency_rows(), *throughput_rows(), *scaling_rows(), *cost_rows(), *connection_rows()]
+def network_row(
+    name: str, measure: str, unit: str, sample: Sampler, loss: int = 0, is_batched: bool = True
+) -> Row:
+    return Row(f"net-{name}", measure, unit, lambda t: sample(t.over(cable(loss, is_batched))))
+
+
+def network_rows() -> Iterator[Row]:
+    size = 64 * KIB
+    write = as_gbps(partial(Tools.perftest_mps, test="ib_write_bw", size=size, count=8192), size)
+    send = partial(Tools.perftest_us, test="ib_send_lat", count=10_000)
+
+    yield network_row("send-lat", "`ib_send_lat` over a veth, 8 B", "us", send)
+    yield network_row("tcp-lat", "TCP `tcp_lat` there, 8 B", "us", Tools.tcp_us)
+    yield network_row("tcp-bw", "TCP `tcp_bw` there, 64 KiB", "Gb/s", lambda t: t.tcp_gbps(size))
+    yield network_row("floor", "Floor: `UDP_SEGMENT` and CRC there", "Gb/s", Tools.udp_floor_gbps)
+    yield network_row("write-bw", "`ib_write_bw` there, 64 KiB", "Gb/s", write)
+    yield network_row("write-bw-loss", "The same, losing 1% of batches", "Gb/s", write, 1)
+    yield network_row("single-bw", "The same, a packet at a time", "Gb/s", write, 0, False)
+    yield network_row("single-bw-loss", "The same, losing 1% of packets", "Gb/s", write, 1, False)
+
+
+ROWS = [
+    *latency_rows(),
+    *throughput_rows(),
+    *scaling_rows(),
+    *cost_rows(),
+    *connection_rows(),
+    *network_rows(),
+]
 
 
 @dataclass(frozen=True)
@@ -151,4 +180,7 @@ TARGETS = [
     Target("poll-10000", "poll-1", "<=", 1.25),
     Target("flush-10000", "flush-1000", "<=", 2),
     Target("cm-connect", "tcp-connect", "<=", 10),
+    Target("net-write-bw", "net-floor", ">=", 0.8),
+    Target("net-send-lat", "net-tcp-lat", "<", 1),
+    *(Target(f"net-{way}-bw-loss", f"net-{way}-bw", ">=", 0.334) for way in ("write", "single")),
 ]

@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from harness.cables import Cable
 from harness.process import HOST, PORT, Failure, Process, figure, serving
 
 UCX_TLS = "posix,cma,self"
@@ -20,6 +21,7 @@ class Tools:
     cpu: int
     server_cpu: int
     direct: str = "auto"
+    cable: Cable | None = None
 
     def on_one_core(self) -> "Tools":
         return replace(self, server_cpu=self.cpu)
@@ -27,21 +29,37 @@ class Tools:
     def with_rings_only(self) -> "Tools":
         return replace(self, direct="never")
 
-    def _on_device(self, *options: str) -> list[str]:
-        shadownic = str(self.programs / "shadownic")
-        options += ("--fabric", str(self.fabric), "--direct", self.direct)
-        return [shadownic, "run", *options, "--"]
+    def over(self, cable: Cable) -> "Tools":
+        return replace(self, cable=cable)
+
+    @property
+    def _host(self) -> str:
+        return self.cable.far if self.cable else HOST
+
+    @property
+    def _at_server(self) -> list[str]:
+        return list(self.cable.enter) if self.cable else []
+
+    def _on_device(self, *options: str, is_server: bool = False) -> list[str]:
+        fabric = str(self.fabric)
+        if self.cable:
+            address = self.cable.far if is_server else self.cable.near
+            fabric += address
+            options += ("--listen", address)
+        options += ("--fabric", fabric, "--direct", self.direct)
+        return [str(self.programs / "shadownic"), "run", *options, "--"]
 
     def _pair(self, server: list[str], client: list[str]) -> str:
-        with serving(server, self.server_cpu) as process:
+        with serving(self._at_server + server, self.server_cpu) as process:
             output = Process(client, self.cpu).output()
             process.output()
         return output
 
     def _perftest(self, test: str, size: int, count: int, column: int) -> float:
         """That column of the results, counted from 0. The first two are the size and the count."""
-        command = self._on_device() + f"{test} -F -p {PORT} -s {size} -n {count}".split()
-        output = self._pair(command, [*command, HOST])
+        command = f"{test} -F -p {PORT} -s {size} -n {count}".split()
+        server = self._on_device(is_server=True) + command
+        output = self._pair(server, [*self._on_device(), *command, self._host])
         return figure(output, rf"^ *{size} +{count}" + r"[ \t]+\S+" * (column - 2) + r"\s+(\S+)")
 
     def perftest_us(self, test: str, count: int, size: int = 8) -> float:
@@ -75,8 +93,8 @@ class Tools:
     def _qperf(self, test: str, size: int) -> str:
         command = ["qperf", "--listen_port", str(PORT)]
         # One second is the shortest run that qperf has.
-        options = f"{HOST} --unify_units --precision 5 --time 1 --msg_size {size} {test}".split()
-        with serving(command, self.server_cpu):
+        options = f"{self._host} --unify_units --precision 5 --time 1 -m {size} {test}".split()
+        with serving(self._at_server + command, self.server_cpu):
             return Process(command + options, self.cpu).output()
 
     def tcp_us(self, size: int = 8) -> float:
@@ -88,6 +106,10 @@ class Tools:
     def floor(self, name: str) -> float:
         command = [str(self.programs / "bench_floors"), name, str(self.cpu), str(self.server_cpu)]
         return figure(Process(command, self.cpu).output())
+
+    def udp_floor_gbps(self) -> float:
+        command = [str(self.programs / "bench_udp_floor"), self._host, str(PORT)]
+        return figure(self._pair([*command, "receive"], [*command, "send"]))
 
     def empty_poll_ns(self, qps: int) -> float:
         command = [*self._on_device(), str(self.programs / "bench_empty_poll"), str(qps)]

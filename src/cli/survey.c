@@ -194,7 +194,7 @@ void process_wr_counts(const struct account_copy *process, struct wr_counts *sen
 
 const char *process_data_path(const struct account_header *header)
 {
-	switch (header->direct.bar) {
+	switch (atomic_load(&header->direct.bar)) {
 	case DIRECT_BARRED_BY_SETTING:
 		return "rings, because of --direct never";
 	case DIRECT_BARRED_BY_KERNEL:

@@ -112,7 +112,8 @@ static void reset(struct drv_qp *qp, struct hw_command *command)
 	explain_discard(qp, sends, discard_wrs(&qp->receives, 0));
 	qp->attr = (struct ibv_qp_attr){ .qp_state = IBV_QPS_RESET };
 	drv_qp_publish_attr(qp);
-	qp->in_error = qp->was_stopped = false;
+	qp->was_stopped = false;
+	qp->in_error = false;
 	/* Last, so that it outdates an error that a poller came upon meanwhile. */
 	qp->epoch = command->modify_qp.epoch;
 }

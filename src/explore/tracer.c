@@ -118,7 +118,8 @@ struct traced_process *tracer_process(struct tracer *tracer, pid_t pid)
 	return *known;
 }
 
-static bool move_registers(int request, pid_t tid, struct user_regs_struct *registers)
+static bool move_registers(enum __ptrace_request request, pid_t tid,
+                           struct user_regs_struct *registers)
 {
 	struct iovec room = { registers, sizeof(*registers) };
 
@@ -155,7 +156,7 @@ static void hide_interruption(pid_t tid)
 #endif
 }
 
-static void resume(struct traced_thread *thread, int request)
+static void resume(struct traced_thread *thread, enum __ptrace_request request)
 {
 	ptrace(thread->is_in_group_stop ? PTRACE_LISTEN : request, thread->tid, 0L,
 	       (long)thread->signal);

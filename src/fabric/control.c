@@ -214,7 +214,8 @@ static void ask(const struct account_visit *account, void *context)
 struct control_outcome control_ask_all(const char *folder, pid_t ancestor, enum control_op op,
                                        const char *text)
 {
-	struct round round = { .request = { CONTROL_MAGIC, op }, .ancestor = ancestor };
+	struct round round = { .request = { .magic = CONTROL_MAGIC, .op = op },
+		               .ancestor = ancestor };
 
 	(void)snprintf(round.request.text, sizeof(round.request.text), "%s", text ? text : "");
 	account_files_visit(folder, ask, &round);

@@ -16,8 +16,9 @@ static struct rcm_event *event_of(struct list *node)
 	return container_of(node, struct rcm_event, of_owner);
 }
 
-struct rcm_event *rcm_event_new(struct rcm_id *id, int type, int status)
+struct rcm_event *rcm_event_new(struct rcm_id *id, int number, int status)
 {
+	enum rdma_cm_event_type type = (enum rdma_cm_event_type)number;
 	struct rcm_event *event = calloc(1, sizeof(*event));
 
 	if (!event) {

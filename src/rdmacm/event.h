@@ -36,7 +36,7 @@ struct rcm_channel {
 };
 
 /* event.c. Returns NULL, after saying so, if there is no memory. */
-struct rcm_event *rcm_event_new(struct rcm_id *id, int type, int status);
+struct rcm_event *rcm_event_new(struct rcm_id *id, int number, int status);
 /* Sends it past the fault rules, which may lose it or make it late. Takes NULL too. */
 void rcm_event_raise(struct rcm_event *event);
 

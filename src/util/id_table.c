@@ -17,6 +17,7 @@ int id_table_insert(struct id_table *table, uint32_t id, void *object)
 		if (!page)
 			return ENOMEM;
 		table->pages[id / ID_TABLE_PAGE] = page;
+		table->page_end = max_u32(table->page_end, id / ID_TABLE_PAGE + 1);
 	}
 	page->objects[id % ID_TABLE_PAGE] = object;
 	return 0;
@@ -31,7 +32,7 @@ void id_table_remove(struct id_table *table, uint32_t id)
 
 void id_table_destroy(struct id_table *table, void (*release)(void *object))
 {
-	for (size_t i = 0; i < ID_TABLE_PAGES; i++) {
+	for (size_t i = 0; i < table->page_end; i++) {
 		struct id_page *page = table->pages[i];
 
 		for (size_t j = 0; page && release && j < ID_TABLE_PAGE; j++)

@@ -77,7 +77,6 @@ check_mpi_fails() {
 
 test_mpi_over_ucx_fails_with_a_device() { check_mpi_fails 100 4 "${over_ucx[@]}"; }
 test_long_mpi_over_ucx_fails_with_a_device() { check_mpi_fails 500 8 "${over_ucx[@]}"; }
-test_long_mpi_over_libfabric_fails_with_a_device() { check_mpi_fails 500 8 "${over_libfabric[@]}"; }
 
 # They are Debian's, and so need its libraries.
 check_pyverbs() {

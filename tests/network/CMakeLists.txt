@@ -1,0 +1,9 @@
+add_executable(transfer transfer.c)
+target_link_libraries(transfer PRIVATE ibverbs rdmacm)
+add_executable(reparse reparse.c)
+target_link_libraries(reparse PRIVATE core)
+
+add_shell_tests(network.bash)
+
+add_test(NAME network.interop COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/interop ${PROJECT_BINARY_DIR})
+set_tests_properties(network.interop PROPERTIES LABELS interop TIMEOUT 1800)
