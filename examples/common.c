@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <unistd.h>
 
 int fail(const char *what)
 {
@@ -170,7 +171,8 @@ bool host_is_dead(struct host *host)
 
 	while (!host->is_dead && ibv_get_async_event(host->context, &event) == 0) {
 		host->is_dead = event.event_type == IBV_EVENT_DEVICE_FATAL ||
-		                event.event_type == IBV_EVENT_CQ_ERR;
+		                event.event_type == IBV_EVENT_CQ_ERR ||
+		                event.event_type == IBV_EVENT_PORT_ERR;
 		ibv_ack_async_event(&event);
 	}
 	return host->is_dead;
@@ -183,6 +185,7 @@ int next_completion(struct host *host, struct ibv_wc *wc)
 	while ((count = ibv_poll_cq(host->cq, 1, wc)) == 0) {
 		if (host_is_dead(host))
 			return fail("the device");
+		usleep(20);
 	}
 	return count < 0 ? fail("polling") : 0;
 }

@@ -48,7 +48,7 @@ int move_qp(struct ibv_qp *qp, enum ibv_qp_state state);
 int post_send(struct host *host, struct ibv_qp *qp, uint64_t id);
 int post_receive(struct host *host, struct ibv_qp *qp, uint64_t id);
 
-/* Takes the asynchronous events that wait. A dead device may complete nothing more. */
+/* Takes the asynchronous events that wait. After some of them, nothing more may complete. */
 bool host_is_dead(struct host *host);
 
 /* Polls for a completion of any status. Fails if none can come. */

@@ -79,6 +79,8 @@ const char *frames_callee(const struct frames *frames)
 	/* After a tail call, the name is that of an inner function. */
 	if (callee->owner == CODE_OURS)
 		return starts_with(name, "ibv_") || starts_with(name, "rdma_") ? name : NULL;
+	if (strstr(name, "new_sem_wait"))
+		return "sem_wait";
 	if (strpbrk(name, "+?"))
 		return NULL;
 	return starts_with(name, "__libc_") ? name + strlen("__libc_") : name + strspn(name, "_");

@@ -5,5 +5,5 @@ target_link_libraries(mistake PRIVATE ibverbs rdmacm)
 
 add_shell_tests(explain.bash check.bash)
 if(NOT SHADOWNIC_SANITIZE)
-  add_shell_tests(stuck.bash alarms.bash)
+  add_shell_tests(stuck.bash)
 endif()

@@ -1,0 +1,73 @@
+# --check
+# shellcheck disable=SC2154 # tests/shell-test sets $run and $tests
+
+# finds MISTAKE COUNT PATTERN [MARK]...: each mark is a comment in misuses.c, whose line is named.
+finds() {
+	local mark line
+	expect_status 0 timeout 60 "${run[@]}" --check -- mistake "$1"
+	expect_match err "^shadownic: --check found $2 misuse"
+	expect_match err "misuse: .*$3"
+	for mark in "${@:4}"; do
+		line=$(grep -n "/\* $mark \*/" "$tests/diagnosis/misuses.c" | cut -d : -f 1)
+		expect_match err "misuses.c:$line\)"
+	done
+}
+
+is_silent_on() {
+	expect_status 0 timeout 60 "${run[@]}" --check -- "$@"
+	expect_text err ""
+}
+
+test_a_changed_send_buffer_is_one_misuse_however_often() {
+	finds change-send-buffer 1 'changed before its completion' 'change: post' 'change: poll'
+}
+
+test_a_region_deregistered_under_a_wr() {
+	finds deregister-under-receive 1 'deregistered under the receive' 'deregister: '{post,dereg}
+	finds deregister-under-read 1 'deregistered under the send'
+	finds deregister-under-srq 1 'deregistered under the receive .* on SRQ'
+}
+
+test_a_region_unmapped_under_a_wr() {
+	finds unmap-under-receive 1 'unmapped before its completion' 'unmap: '{register,post}
+	finds unmap-under-waiting-send 1 'unmapped before its completion'
+	finds unmap-under-finished-send 1 'unmapped before its completion'
+}
+
+test_a_write_to_unmapped_memory_fails_and_crashes_nobody() { is_silent_on mistake unmap-under-peers-write; }
+
+test_a_cq_too_small() { finds small-cq 1 'hold 200 completions, .* 256 WRs' 'small: '{cq,qp}; }
+
+test_a_destroy_that_is_busy() {
+	finds destroy-in-wrong-order 3 'destroying CQ 3 failed with EBUSY' 'busy: '{user,destroy}
+}
+
+test_objects_left_behind() {
+	finds leave-objects 3 '3 PDs are left at exit' 'leave: '{create,exit}
+	finds close-over-objects 1 'a PD was never destroyed'
+}
+
+test_what_only_looks_wrong_passes() {
+	is_silent_on mistake sail-close-to-the-wind
+	is_silent_on mistake close-in-a-destructor
+}
+
+test_the_fixed_examples_pass() {
+	local twin
+	for twin in "$TEST_BUILD"/lib/shadownic/*_fixed; do is_silent_on "$twin"; done
+}
+
+test_a_misuse_is_printed_while_the_program_runs_and_is_in_the_report() {
+	"${run[@]}" --check --report report.json -- mistake change-send-buffer-and-hang >out 2>live &
+	eventually grep -q 'misuse: the buffer' live
+	kill $!
+	wait $! || true
+	expect_output '["posted at:","found changed by the poll at:"]' \
+		jq -c '[.processes[0].diagnosis[] | select(.kind == "misuse").stacks[].caption]' report.json
+}
+
+test_without_run_the_library_prints_addresses() {
+	expect_status 0 "${run[@]}" -- env SHADOWNIC_CHECK=1 mistake small-cq
+	expect_match err 'misuse: CQ 3 is too small'
+	expect_match err '/mistake\+0x[0-9a-f]+$'
+}

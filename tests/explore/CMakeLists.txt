@@ -1,0 +1,11 @@
+# It stands for a user's program, so it gets no sanitizer of ours. Nor could the examples load one.
+if(NOT SHADOWNIC_SANITIZE)
+  add_executable(quirk quirk.c)
+  target_compile_options(quirk PRIVATE -g -O1)
+  target_link_libraries(quirk PRIVATE example_common)
+  add_executable(quirk_sanitized quirk.c)
+  target_compile_options(quirk_sanitized PRIVATE -g -O1 -fsanitize=address)
+  target_link_options(quirk_sanitized PRIVATE -fsanitize=address)
+  target_link_libraries(quirk_sanitized PRIVATE example_common)
+  add_shell_tests(examples.bash explore.bash)
+endif()
