@@ -6,7 +6,7 @@
 #   make fuzz FUZZ=packet SECONDS=60        each fuzzer for 20 minutes by default
 #   make bench BENCH="-r 3 send-lat"        options and rows for bench/run
 #   make mutants TESTS=flush                checks that those unit tests fail without their mechanism
-#   make soak SEEDS=1000 FIRST=1            the simulator on every core; a million seeds by default
+#   make soak SEEDS=1000 FIRST=1 SECONDS=60 a million seeds and then 20 minutes, by default
 #   make teeth                              how soon the simulator notices a missing mechanism
 #   make lint DEEP=1                        lets the static analyzer search much further
 
@@ -23,7 +23,8 @@ MAKEFLAGS += --no-print-directory
 configure = cmake -S . -B $(BUILD) --log-level=WARNING -DSHADOWNIC_SANITIZE=$(SANITIZE)
 compile = cmake --build $(BUILD) --parallel $(JOBS)
 
-.PHONY: all test test-long test-latest test-interop fuzz mutants soak teeth demo bench lint clean
+.PHONY: all test test-long test-latest test-interop test-clang test-cross coverage fuzz package test-package \
+	mutants soak teeth demo bench lint clean
 .NOTPARALLEL:
 
 all:
@@ -45,6 +46,29 @@ test-latest:
 	scripts/latest-stacks $(LATEST)
 	@$(MAKE) test RDMA_CORE=$(LATEST) TESTS='$(or $(TESTS),^(stock|middleware|loader))'
 
+test-clang:
+	@scripts/packages clang
+	@$(MAKE) test BUILD=build-clang CC=clang
+
+test-cross:
+	@scripts/packages build cross
+	tests/cross/run build-aarch64
+
+coverage: BUILD = build-coverage
+coverage:
+	@scripts/packages build test coverage
+	$(configure) -DSHADOWNIC_TESTS=ON -DSHADOWNIC_COVERAGE=ON
+	$(compile)
+	scripts/coverage $(BUILD)
+
+package:
+	@scripts/packages build package
+	@$(MAKE) all
+	cd $(BUILD) && cpack
+
+test-package: package
+	tests/install/run $(BUILD)
+
 fuzz: BUILD = build-fuzz
 fuzz: SANITIZE = address,undefined,fuzzer-no-link
 fuzz:
@@ -60,23 +84,24 @@ mutants:
 soak:
 	@scripts/packages build test
 	$(configure) -DSHADOWNIC_TESTS=ON
-	$(compile) --target simulate
+	$(compile) --target simulate storm shadownic_command
 	$(BUILD)/bin/simulate --first $(FIRST) --seeds $(SEEDS) --jobs $(JOBS)
+	tests/isolated $(BUILD) shadownic run --fabric ./fabric --log log -- storm $(SECONDS) $(FIRST)
 
 teeth:
 	@scripts/packages build test
 	tests/mutants/run.py --teeth '$(TESTS)'
 
 demo:
-	@scripts/packages build demo
+	@scripts/packages build
 	@$(MAKE) all
-	scripts/demo $(BUILD)
+	$(BUILD)/bin/shadownic demo
 
 bench:
 	@scripts/packages build bench
 	@$(MAKE) all
 	$(compile) --target bench_programs
-	bench/run $(BUILD) $(BENCH)
+	bench/run $(BUILD) $(or $(BENCH),--plot $(BUILD)/performance.svg)
 
 lint:
 	@scripts/packages build test lint

@@ -1,6 +1,10 @@
 add_compile_options(-Wall -Wextra -Wconversion -Wshadow -Wno-unused-parameter -Werror)
 add_compile_definitions(SHADOWNIC_LIBRARY="libshadownic.so")
 include_directories(.)
+if(SHADOWNIC_COVERAGE)
+  file(GLOB counted driver/*.c nic/*.c cm/*.c)
+  set_source_files_properties(${counted} PROPERTIES COMPILE_OPTIONS --coverage)
+endif()
 
 # Every layer below the ABI, for the library, the command and the unit tests to share.
 file(GLOB core_sources CONFIGURE_DEPENDS
@@ -8,7 +12,7 @@ file(GLOB core_sources CONFIGURE_DEPENDS
 list(FILTER core_sources EXCLUDE REGEX "/link/sim\\.c$")
 add_library(core STATIC ${core_sources})
 target_include_directories(core PUBLIC .)
-target_link_libraries(core PUBLIC isal)
+target_link_libraries(core PUBLIC isal $<$<BOOL:${SHADOWNIC_COVERAGE}>:gcov>)
 
 # The simulated link serves the tests, and is not shipped.
 file(GLOB sim_sources CONFIGURE_DEPENDS link/sim.c)
@@ -29,7 +33,7 @@ file(GLOB hook_sources CONFIGURE_DEPENDS preload/*.c)
 set_source_files_properties(${hook_sources} PROPERTIES
   COMPILE_OPTIONS "-fno-delete-null-pointer-checks;-fno-sanitize=nonnull-attribute")
 
-if(SHADOWNIC_SANITIZE)
+if(SHADOWNIC_SANITIZE OR SHADOWNIC_COVERAGE)
   target_link_libraries(shadownic PRIVATE core)
 else()
   target_link_options(shadownic PRIVATE "LINKER:--no-undefined")

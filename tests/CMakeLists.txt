@@ -43,6 +43,10 @@ function(add_shell_tests)
 endfunction()
 
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
+# The others need programs of the target's system.
+if(CMAKE_CROSSCOMPILING)
+  list(FILTER suites INCLUDE REGEX "/(unit|fuzz|parsers|cross)/CMakeLists.txt$")
+endif()
 foreach(suite IN LISTS suites)
   get_filename_component(folder ${suite} DIRECTORY)
   add_subdirectory(${folder})

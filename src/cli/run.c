@@ -5,6 +5,7 @@
 #include "cli/command.h"
 #include "cli/environment.h"
 #include "cli/executor.h"
+#include "cli/reach.h"
 #include "cli/report.h"
 #include "cli/verdict.h"
 #include "util/log.h"
@@ -165,10 +166,12 @@ int command_run(const struct options *options)
 		log_line("no program given: shadownic run [OPTIONS] -- CMD [ARG]...");
 		return EXIT_OWN_FAILURE;
 	}
-	if (prepare(&run, options))
+	if (prepare(&run, options)) {
 		status = EXIT_OWN_FAILURE;
-	else
+	} else {
+		reach_warn(*run.command);
 		status = has_work_afterwards(&run) ? supervise(&run) : child_exec(run.command);
+	}
 	environment_free(&run.environment);
 	free(run.outcome.endings);
 	return status == AS_THE_CHILD ? child_end_alike(run.outcome.wait_status) : status;

@@ -7,6 +7,7 @@
 #include "cli/environment.h"
 #include "cli/joined.h"
 #include "cli/memory.h"
+#include "cli/reach.h"
 #include "explore/plan.h"
 #include "fault/kinds.h"
 #include "util/clock.h"
@@ -112,6 +113,7 @@ int brief_read(struct brief *brief, const struct options *options)
 	    read_jobs(given[EXPLORE_JOBS], &brief->jobs) ||
 	    read_kinds(options->kinds, &brief->kinds))
 		return EINVAL;
+	reach_warn(*brief->command);
 	return apply_settings(options);
 }
 

@@ -1,10 +1,12 @@
 /* The summary as text. */
 #include <inttypes.h>
 #include <stdarg.h>
+#include <unistd.h>
 
 #include "cli/memory.h"
 #include "explore/exploration.h"
 #include "explore/frames.h"
+#include "util/settings.h"
 
 enum {
 	MAX_THREADS_SHOWN = 8,
@@ -73,11 +75,21 @@ static void print_fault(FILE *out, json_t *entry)
 		say(out, "           in the peer: %s", text_of(struck, "command_line"));
 }
 
+static void print_id(FILE *out, const char *id)
+{
+	const char *terminal = settings_variable("TERM");
+	bool has_colour = isatty(fileno(out)) && !settings_variable("NO_COLOR") && terminal &&
+	                  strcmp(terminal, "dumb") != 0;
+
+	(void)fprintf(out, has_colour ? "\033[1;31m%s\033[m" : "%s", id);
+}
+
 void summary_print_finding(json_t *finding, FILE *out)
 {
 	uint64_t runs = number_of(finding, "runs");
 
-	say(out, "%s: %s.", text_of(finding, "id"), text_of(finding, "cause"));
+	print_id(out, text_of(finding, "id"));
+	say(out, ": %s.", text_of(finding, "cause"));
 	say(out, "  Process: %s", text_of(finding, "command_line"));
 	print_fault(out, finding);
 	for_each_item(sentence, json_object_get(finding, "diagnosis"))

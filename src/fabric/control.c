@@ -43,6 +43,10 @@ static int attach(int fd, const char *account_path, bool as_listener)
 		               folder_fd, name);
 	}
 
+	/* An earlier try may have got this far. */
+	if (as_listener)
+		unlink(address.sun_path);
+
 	/* The folder keeps others out. Root may share it with its owner. */
 	bool failed = as_listener ? bind(fd, (struct sockaddr *)&address, sizeof(address)) ||
 	                                    chmod(address.sun_path, 0666) || listen(fd, SOMAXCONN)

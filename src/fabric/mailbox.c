@@ -52,9 +52,11 @@ static struct sockaddr_un address_of(const struct fabric_member *member, uint32_
 int mailbox_open(const struct fabric_member *member, int *mailbox)
 {
 	struct sockaddr_un address = address_of(member, member->identity);
-	int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 
 	unlink(address.sun_path);
+
+	int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+
 	/* The folder keeps others out. Root may share it with its owner. */
 	if (fd >= 0 && bind(fd, (struct sockaddr *)&address, sizeof(address)) == 0 &&
 	    chmod(address.sun_path, 0666) == 0) {

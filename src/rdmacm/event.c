@@ -19,8 +19,9 @@ static struct rcm_event *event_of(struct list *node)
 struct rcm_event *rcm_event_new(struct rcm_id *id, int number, int status)
 {
 	enum rdma_cm_event_type type = (enum rdma_cm_event_type)number;
-	struct rcm_event *event = calloc(1, sizeof(*event));
+	struct rcm_event *event = id->spare_event ? id->spare_event : calloc(1, sizeof(*event));
 
+	id->spare_event = calloc(1, sizeof(*event));
 	if (!event) {
 		log_line("there is no memory for %s, so it is lost", rdma_event_str(type));
 		return NULL;

@@ -53,8 +53,12 @@ struct rcm_id *rcm_id_new(enum rdma_port_space port_space, void *context)
 {
 	struct rcm_id *id = calloc(1, sizeof(*id));
 
-	if (!id)
+	if (id)
+		id->spare_event = calloc(1, sizeof(*id->spare_event));
+	if (!id || !id->spare_event) {
+		free(id);
 		return NULL;
+	}
 	id->rdma.context = context;
 	id->rdma.ps = port_space;
 	id->rdma.qp_type =
@@ -111,6 +115,7 @@ void rcm_id_free(struct rcm_id *id)
 	rcm_id_forget_groups(id);
 	rdma_freeaddrinfo(id->addrinfo);
 	free(id->endpoint_qp);
+	free(id->spare_event);
 	free(id);
 }
 
@@ -132,8 +137,10 @@ EXPORT int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id 
 	struct rcm_id *id = rcm_id_new(port_space, context);
 
 	error = id ? rcm_id_use_channel(id, channel) : ENOMEM;
-	if (error)
+	if (error && id) {
+		free(id->spare_event);
 		free(id);
+	}
 	if (rcm_leave(error))
 		return -1;
 	census_add(&id->census, OBJECT_CM_ID);

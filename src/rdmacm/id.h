@@ -23,8 +23,9 @@ struct rcm_id {
 
 	struct rcm_channel *channel; /* NULL until its request is read, and once it is destroyed */
 	struct list in_channel;
-	struct list held_events;   /* not yet in the channel: late, or behind one that is */
-	struct list queued_events; /* in the channel */
+	struct list held_events;       /* not yet in the channel: late, or behind one that is */
+	struct list queued_events;     /* in the channel */
+	struct rcm_event *spare_event; /* so that the next is not lost for want of memory */
 	struct list late;
 	unsigned unacknowledged;
 	sem_t *all_acknowledged; /* while a thread waits for that */

@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
+#include <limits.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -315,23 +316,27 @@ int settings_read(struct settings *settings)
 static const struct settings *process_settings;
 
 /* Makes a copy, since the program may change its environment. */
-static bool keep(const char **text)
+static bool keep(const char **text, char copy[PATH_MAX])
 {
-	return !*text || (*text = strdup(*text));
+	if (!*text)
+		return true;
+	if (strlen(*text) >= PATH_MAX) {
+		log_line("the path %.64s... is too long", *text);
+		return false;
+	}
+	*text = memcpy(copy, *text, strlen(*text) + 1);
+	return true;
 }
 
 static void read_environment(void)
 {
 	static struct settings settings;
+	static char paths[3][PATH_MAX];
 
 	log_to_file(settings_variable(VARIABLE_LOG));
-	if (settings_read(&settings))
-		return;
-	if (!keep(&settings.fabric) || !keep(&settings.pcap) || !keep(&settings.wills)) {
-		log_line("cannot read the settings: out of memory");
-		return;
-	}
-	process_settings = &settings;
+	if (settings_read(&settings) == 0 && keep(&settings.fabric, paths[0]) &&
+	    keep(&settings.pcap, paths[1]) && keep(&settings.wills, paths[2]))
+		process_settings = &settings;
 }
 
 const struct settings *settings_of_process(void)

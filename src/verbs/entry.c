@@ -54,7 +54,7 @@ int enter_without_context(enum fault_verb verb, const struct device_spec *device
 	explain_enter_verb(verb_name(verb));
 	return status_of(faults ? entry_ask_rules(faults, &(struct fault_site){ .verb = verb,
 	                                                                        .device = device })
-	                        : EINVAL);
+	                        : process_faults_error());
 }
 
 static bool is_destroy(enum fault_verb verb)

@@ -92,6 +92,11 @@ struct faults *process_faults(void)
 	return state ? &state->book.faults : NULL;
 }
 
+int process_faults_error(void)
+{
+	return current ? EINVAL : ENOMEM;
+}
+
 /* Takes over the rule's strings. Returns 0, ENOENT if it is not for this process, or an errno. */
 static int add_injected(struct rulebook *book, struct fault_rule *rule, struct held_rule **held)
 {
@@ -216,7 +221,7 @@ int process_faults_start(void)
 	struct state *state = valid_state();
 
 	if (!state)
-		return EINVAL;
+		return process_faults_error();
 
 	int cancel = enter();
 	int error = state->is_started ? 0 : start(state);
@@ -291,7 +296,7 @@ int process_inject(const char *text)
 	struct state *state = valid_state();
 	struct fault_rule rule;
 	struct held_rule *held;
-	int error = state ? parse_injected(&state->book, text, &rule) : EINVAL;
+	int error = state ? parse_injected(&state->book, text, &rule) : process_faults_error();
 
 	if (error)
 		return error;
@@ -314,7 +319,7 @@ int process_inject(const char *text)
 int process_heal(const char *name)
 {
 	struct state *state = valid_state();
-	int error = state ? find_folder(&state->book) : EINVAL;
+	int error = state ? find_folder(&state->book) : process_faults_error();
 
 	if (error)
 		return error;

@@ -9,6 +9,8 @@
  * invalid.
  */
 struct faults *process_faults(void);
+/* Why that was NULL. */
+int process_faults_error(void);
 
 /*
  * Called before each open of a device, with none of our locks held. The first call starts the clock

@@ -1,4 +1,5 @@
 # Where the fabric folder is, and who may use it.
+# shellcheck disable=SC2154 # tests/shell-test sets $run
 
 user_folder=/dev/shm/shadownic-$(awk -v me="$EUID" '{ print $2 + me - $1 }' /proc/self/uid_map)
 namespace=$(stat --dereference --format %i /proc/self/ns/net)
@@ -58,4 +59,14 @@ test_full_folder_is_reported() {
 	expect_refusal 'No space left' unshare --map-root-user --mount sh -c \
 		'mount -t tmpfs -o size=4k,mode=700 tmpfs small &&
 		shadownic run --fabric ./small --fault device-fatal -- true'
+}
+
+test_read_only_folder_is_reported() {
+	mkdir frozen
+	expect_refusal 'Read-only file system' unshare --map-root-user --mount sh -c \
+		'mount -t tmpfs -o ro,mode=700 tmpfs frozen && shadownic run --fabric ./frozen/f -- true'
+	expect_status 1 unshare --map-root-user --mount sh -c \
+		'mount -t tmpfs -o ro,mode=700 tmpfs frozen && "$@" --fabric ./frozen -- ibv_rc_pingpong' \
+		sh "${run[@]}"
+	expect_match err '^shadownic: .*frozen.*Read-only file system'
 }

@@ -160,3 +160,17 @@ test_child_that_opens_no_device_gets_no_thread_or_descriptor() {
 	expect_status 0 "${run[@]}" --fabric ./fabric -- find fabric -name 'process-*' -o -name table
 	expect_text out ""
 }
+
+test_static_program_is_run_with_a_warning() {
+	echo 'int main(void) { return 7; }' | cc -static -x c -o static -
+	expect_status 7 shadownic run -- ./static
+	expect_match err '^shadownic: ./static is linked statically'
+	expect_status 7 env "PATH=$PATH:" shadownic run -- static
+	expect_match err 'linked statically'
+}
+
+test_setuid_program_is_run_with_a_warning() {
+	[[ -u /usr/bin/mount ]] || skip "mount is not setuid here"
+	expect_status 0 shadownic run -- mount --version
+	expect_match err "^shadownic: .*mount gains privileges.*put 'shadownic run' after it"
+}

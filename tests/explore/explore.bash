@@ -113,6 +113,15 @@ test_a_terminal_gets_a_bar() {
 	expect_match screen $'\r.*\\[.*\\].* left'
 }
 
+test_colour_is_for_a_terminal_that_wants_it() {
+	local command='shadownic explore --timeout 300ms --kinds qp-fatal -- quirk hang'
+	TERM=xterm NO_COLOR='' script --quiet --command "$command" screen >/dev/null
+	expect_match screen $'\e\\[1;31mhang-'
+	TERM=xterm NO_COLOR=1 script --quiet --command "$command" screen >/dev/null
+	expect_match screen '^hang-|Khang-'
+	! grep -q $'\e\\[1;31m' screen || fail "NO_COLOR is ignored"
+}
+
 test_the_demo() {
 	expect_status 0 shadownic demo
 	expect_match out 'Gb/s'

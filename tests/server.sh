@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# One background server at a time, for the demo and the tests. Source this file, and call
+# One background server at a time, for the tests. Source this file, and call
 # server_stop on exit.
 
 server_pid=

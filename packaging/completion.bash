@@ -1,0 +1,35 @@
+# shellcheck shell=bash
+# Completion for bash. It asks the command itself, so it is never out of date.
+
+# The first word of each line in a list of the command's help.
+_shadownic_listed() {
+	"${COMP_WORDS[0]}" "${@:2}" 2>/dev/null | sed -n "/^$1/,/^[A-Z]/s/^  \([a-z-]\+\) .*/\1/p"
+}
+
+_shadownic() {
+	local word=$2 previous=$3 choices='' i
+
+	for ((i = 2; i < COMP_CWORD; i++)); do
+		[[ ${COMP_WORDS[i]} == -- ]] || continue
+		if declare -F _command_offset >/dev/null; then
+			_command_offset $((i + 1))
+		elif ((i + 1 == COMP_CWORD)); then
+			mapfile -t COMPREPLY < <(compgen -c -- "$word")
+		fi
+		return
+	done
+	case $previous in
+	--fault | --kinds | inject | heal | faults) choices=$(_shadownic_listed 'A rule' faults) ;;
+	--direct) choices='auto always never' ;;
+	--format) choices='shell plain' ;;
+	--link-layer) choices='ethernet infiniband' ;;
+	esac
+	if [[ $word == -* ]]; then
+		choices=$(_shadownic_listed Options "${COMP_WORDS[@]:1:COMP_CWORD > 1}" --help)
+	elif ((COMP_CWORD == 1)); then
+		choices=$(_shadownic_listed Commands --help)
+	fi
+	mapfile -t COMPREPLY < <(compgen -W "$choices" -- "$word")
+}
+
+complete -o default -F _shadownic shadownic

@@ -1,0 +1,219 @@
+/*
+ * 32 processes exchange checked data, all to all, while random ones are killed, stopped or struck,
+ * and replaced. The first few are never killed, so that what they leak would add up.
+ * Usage: shadownic run --fabric FOLDER -- storm SECONDS [SEED]
+ */
+#include <err.h>
+#include <ftw.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "storm.h"
+
+enum {
+	VETERANS = 4,
+	BLOW_GAP_US = 200000,
+};
+
+/* The last one ends the worker. */
+static const char *const rules[] = {
+	"qp-fatal,name=blow",
+	"cq-error,name=blow",
+	"cqe-error,status=remote-access,name=blow",
+	"cqe-error,status=retry-exceeded,delivered=all,name=blow",
+	"cqe-garbage,name=blow",
+	"cqe-duplicate,name=blow",
+	"port-down,for=100ms,name=blow",
+	"partition,for=100ms,name=blow",
+	"drop,rate=5%,for=100ms,name=blow",
+	"duplicate,rate=5%,for=100ms,name=blow",
+	"qp-stall,for=100ms,name=blow",
+	"device-fatal,name=blow",
+};
+
+static struct board *board;
+static struct worker {
+	pid_t pid;
+	uint64_t checked;
+	double checked_at;
+} workers[WORKERS];
+
+struct usage {
+	double kib, descriptors, folder_kib;
+};
+
+double seconds(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
+static void start_worker(int index)
+{
+	pid_t pid = fork();
+
+	if (pid < 0)
+		err(1, "fork");
+	if (pid == 0)
+		exit(work(board, index));
+	workers[index].pid = pid;
+}
+
+/* A worker that has only just started, or is just ending, is not there to be struck. */
+static void command(const char *verb, const char *operand, pid_t worker)
+{
+	char pid[16];
+	int status;
+
+	(void)snprintf(pid, sizeof(pid), "%d", worker);
+
+	pid_t child = fork();
+
+	if (child == 0) {
+		close(STDOUT_FILENO);
+		close(STDERR_FILENO);
+		(void)!fopen("/dev/null", "w");
+		_exit(execlp("shadownic", "shadownic", verb, operand, "--pid", pid, NULL) ? 127
+		                                                                          : 0);
+	}
+	if (waitpid(child, &status, 0) < 0 || !WIFEXITED(status) || WEXITSTATUS(status) > 1)
+		errx(1, "shadownic %s %s has the wait status %#x", verb, operand, status);
+}
+
+static void strike(void)
+{
+	int index = (int)(random() % WORKERS);
+	pid_t pid = workers[index].pid;
+	long choice = random() % 3;
+	size_t kinds = sizeof(rules) / sizeof(*rules) - (index < VETERANS);
+
+	if (choice == 0 && index >= VETERANS) {
+		kill(pid, SIGKILL);
+		waitpid(pid, NULL, 0);
+		start_worker(index);
+	}
+	if (choice == 1)
+		kill(pid, SIGSTOP);
+	if (choice == 2)
+		command("inject", rules[random() % kinds], pid);
+	usleep(BLOW_GAP_US);
+	if (choice == 1)
+		kill(pid, SIGCONT);
+	if (choice == 2)
+		command("heal", "blow", pid);
+}
+
+static void look_after(int index)
+{
+	struct worker *worker = &workers[index];
+	int status;
+
+	if (waitpid(worker->pid, &status, WNOHANG) == worker->pid) {
+		if (status || index < VETERANS)
+			errx(1, "worker %d has ended with the wait status %#x", index, status);
+		start_worker(index);
+	}
+	if (board->checked[index] != worker->checked || !worker->checked_at)
+		*worker = (struct worker){ worker->pid, board->checked[index], seconds() };
+	if (seconds() > worker->checked_at + PATIENCE_S)
+		errx(1, "worker %d (pid %d) hangs", index, worker->pid);
+}
+
+static double files, file_kib;
+
+static int add_file(const char *path, const struct stat *status, int type, struct FTW *walk)
+{
+	files++;
+	file_kib += (double)status->st_blocks / 2;
+	return 0;
+}
+
+static void measure_folder(const char *path)
+{
+	files = file_kib = 0;
+	if (!path || nftw(path, add_file, 8, FTW_PHYS | FTW_MOUNT))
+		files = 0;
+}
+
+/* Resident memory has the shared rings in it. */
+static void add_usage(struct usage *sum)
+{
+	for (int index = 0; index < VETERANS; index++) {
+		char text[128];
+
+		(void)snprintf(text, sizeof(text), "/proc/%d/statm", workers[index].pid);
+
+		FILE *pages = fopen(text, "re");
+
+		if (!pages || !fgets(text, sizeof(text), pages) || fclose(pages))
+			err(1, "statm");
+		sum->kib += strtod(strchr(text, ' '), NULL) * getpagesize() / 1024 / VETERANS;
+		(void)snprintf(text, sizeof(text), "/proc/%d/fd", workers[index].pid);
+		measure_folder(text);
+		sum->descriptors += (files - 1) / VETERANS;
+	}
+	measure_folder(getenv("SHADOWNIC_FABRIC"));
+	sum->folder_kib += file_kib;
+}
+
+/* Returns the mean of what was in use meanwhile. */
+static struct usage rage_for(double duration)
+{
+	struct usage sum = { 0 };
+	int blows = 0;
+
+	for (double end = seconds() + duration; blows == 0 || seconds() < end; blows++) {
+		strike();
+		for (int index = 0; index < WORKERS; index++)
+			look_after(index);
+		add_usage(&sum);
+	}
+	sum = (struct usage){ sum.kib / blows, sum.descriptors / blows, sum.folder_kib / blows };
+	printf("%d blows; a veteran has %.0f KiB resident and %.1f descriptors; the fabric has "
+	       "%.0f KiB\n",
+	       blows, sum.kib, sum.descriptors, sum.folder_kib);
+	(void)fflush(stdout);
+	return sum;
+}
+
+int main(int argc, char **argv)
+{
+	double duration = argc > 1 ? strtod(argv[1], NULL) : 10;
+	struct usage quarters[4];
+	uint64_t checked = 0;
+	int status;
+
+	srandom(argc > 2 ? strtoul(argv[2], NULL, 10) : 1);
+	board = mmap(NULL, sizeof(*board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,
+	             0);
+	for (int index = 0; index < WORKERS; index++)
+		start_worker(index);
+	for (int i = 0; i < 4; i++)
+		quarters[i] = rage_for(duration / 4);
+	board->is_over = true;
+	alarm(PATIENCE_S);
+	for (int index = 0; index < WORKERS; index++) {
+		if (waitpid(workers[index].pid, &status, 0) < 0 || status)
+			errx(1, "worker %d has ended with the wait status %#x", index, status);
+		checked += board->checked[index];
+	}
+	printf("%ju transfers checked, %ju WRs failed or flushed\n", (uintmax_t)checked,
+	       (uintmax_t)board->failed);
+	if (checked == 0 || board->failed == 0)
+		errx(1, "the storm has tested nothing");
+	/* Rings and tables take a minute or two to be touched all over. */
+	if (duration >= 600 && (quarters[3].kib > 1.1 * quarters[1].kib ||
+	                        quarters[3].descriptors > quarters[1].descriptors + 2 ||
+	                        quarters[3].folder_kib > 1.1 * quarters[1].folder_kib))
+		errx(1, "something grows");
+	return 0;
+}
