@@ -17,7 +17,6 @@
 
 enum {
 	MAX_REQUESTS = 1000,
-	LASTING_TASK_ENTRIES = 4, /* ., .., the program's thread and the control channel's */
 };
 
 struct holdings {
@@ -30,6 +29,7 @@ static struct outcome {
 } * outcome;
 
 static int problems;
+static struct holdings usual;
 
 static void judge_failure(const char *call)
 {
@@ -188,9 +188,8 @@ static void try_failing(long which, void (*use)(void))
 		outcome->has_failed = scarce_has_failed();
 		scarce_fail(0);
 		use();
-		/* A thread that has been joined stays listed for a moment. */
-		for (int ms = 0;
-		     ms < 2000 && count_entries("/proc/self/task") > LASTING_TASK_ENTRIES; ms++)
+		/* A thread that has ended stays listed for a moment. */
+		for (int ms = 0; ms < 500 && count_entries("/proc/self/task") > usual.threads; ms++)
 			usleep(1000);
 		outcome->holdings = (struct holdings){ scarce_blocks(), scarce_mappings(),
 			                               count_entries("/proc/self/fd"),
@@ -209,10 +208,11 @@ static void sweep(const char *name, void (*use)(void))
 	long which = 0;
 
 	/* The first use makes the fabric's files, which later ones find. */
+	usual = (struct holdings){ 0 };
 	try_failing(0, use);
 	try_failing(0, use);
+	usual = outcome->holdings;
 
-	struct holdings usual = outcome->holdings;
 	const struct holdings *now = &outcome->holdings;
 
 	do {
