@@ -11,6 +11,7 @@
 enum {
 	WARM_UP_ROUNDS = 10000,
 	ROUNDS = 50000,
+	SETTLE_US = 200000, /* for the retry timers of their last messages to lapse */
 };
 
 static struct ibv_qp *connect_over(const struct rig *rig, int fd)
@@ -40,7 +41,7 @@ static void ping(struct ibv_qp *qp, int rounds)
 /* Each round's last completion is the next one's receive. Then it idles until it is killed. */
 static _Noreturn void answer(int fd, int rounds)
 {
-	struct rig rig;
+	struct rig rig = { 0 };
 
 	rig_open(&rig, 1, 1);
 
@@ -72,7 +73,8 @@ static struct ibv_qp *start_peer(const struct rig *rig, int cpu, int rounds)
 
 int main(int argc, char **argv)
 {
-	struct rig rig;
+	/* So that the rows differ in nothing but what is idle. */
+	struct rig rig = { .least_cq_entries = 1 << 15 };
 
 	if (argc != 5)
 		errx(2, "usage: %s CPU PEER_CPU IDLE_QPS IDLE_PEERS", argv[0]);
@@ -84,6 +86,8 @@ int main(int argc, char **argv)
 	rig_use_each_qp(&rig);
 	for (int peers = parse_number(argv[4], 0); peers; peers--)
 		ping(start_peer(&rig, peer_cpu, 1), 1);
+
+	usleep(SETTLE_US);
 
 	struct ibv_qp *qp = start_peer(&rig, peer_cpu, WARM_UP_ROUNDS + ROUNDS);
 

@@ -10,7 +10,7 @@ enum {
 
 int main(int argc, char **argv)
 {
-	struct rig rig;
+	struct rig rig = { 0 };
 	struct ibv_wc wc;
 
 	if (argc != 2)

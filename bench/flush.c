@@ -61,7 +61,7 @@ static double kill_and_drain(const struct rig *rig, size_t total)
 
 int main(int argc, char **argv)
 {
-	struct rig rig;
+	struct rig rig = { 0 };
 
 	if (argc != 3)
 		errx(2, "usage: %s QPS DEPTH", argv[0]);

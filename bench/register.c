@@ -19,7 +19,7 @@ static void register_many(const struct rig *rig, int count)
 
 int main(int argc, char **argv)
 {
-	struct rig rig;
+	struct rig rig = { 0 };
 
 	if (argc != 4)
 		errx(2, "usage: %s CPU UNUSED_CPU REGIONS", argv[0]);

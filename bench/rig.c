@@ -52,13 +52,14 @@ void rig_connect(const struct rig *rig, struct ibv_qp *qp, uint32_t peer_qpn)
 	                IBV_QP_MAX_QP_RD_ATOMIC);
 }
 
-static struct ibv_context *open_first_device(void)
+static struct ibv_context *open_device(int index)
 {
 	struct ibv_device **devices = ibv_get_device_list(NULL);
 
-	if (!devices || !devices[0])
+	if (!devices || !devices[index])
 		errx(1, "there is no RDMA device");
-	struct ibv_context *context = rig_created(ibv_open_device(devices[0]), "ibv_open_device");
+	struct ibv_context *context =
+		rig_created(ibv_open_device(devices[index]), "ibv_open_device");
 
 	ibv_free_device_list(devices);
 	return context;
@@ -121,7 +122,9 @@ void rig_open(struct rig *rig, int qp_count, int depth)
 
 	if (__builtin_mul_overflow(qp_count, depth + 1L, &entries))
 		errx(2, "no CQ can hold that many completions");
-	rig->context = open_first_device();
+	if (entries < rig->least_cq_entries)
+		entries = rig->least_cq_entries;
+	rig->context = open_device(rig->device);
 	rig->pd = rig_created(ibv_alloc_pd(rig->context), "ibv_alloc_pd");
 	rig->cq = rig_created(ibv_create_cq(rig->context, entries, NULL, NULL, 0), "ibv_create_cq");
 	rig->qps = rig_created(calloc(qp_count, sizeof(*rig->qps)), "calloc");

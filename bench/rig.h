@@ -4,6 +4,10 @@
 #include <infiniband/verbs.h>
 
 struct rig {
+	/* These two may be set before it is opened. */
+	int device;
+	int least_cq_entries;
+
 	struct ibv_context *context;
 	struct ibv_pd *pd;
 	struct ibv_cq *cq;

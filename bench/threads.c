@@ -11,12 +11,12 @@ enum {
 };
 static const double SAMPLE_NS = 100e6;
 
-static struct rig rig;
 static pthread_barrier_t start;
 static int size;
 
 struct lane {
 	pthread_t thread;
+	const struct rig *rig;
 	int cpu;
 	double rate;
 };
@@ -24,15 +24,16 @@ struct lane {
 static void *drive(void *argument)
 {
 	struct lane *lane = argument;
+	const struct rig *rig = lane->rig;
 	char *memory = rig_created(calloc(2, size), "calloc");
 	struct ibv_mr *mr =
-		rig_created(ibv_reg_mr(rig.pd, memory, 2UL * size,
+		rig_created(ibv_reg_mr(rig->pd, memory, 2UL * size,
 	                               IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE),
 	                    "ibv_reg_mr");
 	struct ibv_cq *cq =
-		rig_created(ibv_create_cq(rig.context, BATCH, NULL, NULL, 0), "ibv_create_cq");
-	struct ibv_qp *sender = rig_create_qp(&rig, cq, BATCH, 1);
-	struct ibv_qp *receiver = rig_create_qp(&rig, cq, 1, 1);
+		rig_created(ibv_create_cq(rig->context, BATCH, NULL, NULL, 0), "ibv_create_cq");
+	struct ibv_qp *sender = rig_create_qp(rig, cq, BATCH, 1);
+	struct ibv_qp *receiver = rig_create_qp(rig, cq, 1, 1);
 	struct ibv_sge sge = { .addr = (uintptr_t)memory, .length = size, .lkey = mr->lkey };
 	struct ibv_send_wr *bad_wr;
 	struct ibv_send_wr wr = {
@@ -43,8 +44,8 @@ static void *drive(void *argument)
 	};
 
 	pin_to(lane->cpu);
-	rig_connect(&rig, sender, receiver->qp_num);
-	rig_connect(&rig, receiver, sender->qp_num);
+	rig_connect(rig, sender, receiver->qp_num);
+	rig_connect(rig, receiver, sender->qp_num);
 	pthread_barrier_wait(&start);
 
 	double start_ns = now_ns(), elapsed_ns, messages = 0;
@@ -60,16 +61,22 @@ static void *drive(void *argument)
 
 int main(int argc, char **argv)
 {
+	struct rig rigs[2] = { { .device = 0 }, { .device = 1 } };
 	struct lane lanes[2];
-	int count = argc == 5 ? parse_number(argv[3], 1) : 0;
+	int count = argc == 6 ? parse_number(argv[3], 1) : 0;
 	double rate = 0;
 
 	if (count != 1 && count != 2)
-		errx(2, "usage: %s CPU SECOND_CPU 1|2 BYTES", argv[0]);
+		errx(2, "usage: %s CPU SECOND_CPU THREADS BYTES DEVICES", argv[0]);
 	size = parse_number(argv[4], 1);
-	rig_open(&rig, 1, 1);
+
+	int devices = parse_number(argv[5], 1) > 1 ? 2 : 1;
+
+	for (int i = 0; i < devices; i++)
+		rig_open(&rigs[i], 1, 1);
 	pthread_barrier_init(&start, NULL, count);
 	for (int i = 0; i < count; i++) {
+		lanes[i].rig = &rigs[i % devices];
 		lanes[i].cpu = parse_number(argv[1 + i], 0);
 		rig_check(pthread_create(&lanes[i].thread, NULL, drive, &lanes[i]),
 		          "pthread_create");

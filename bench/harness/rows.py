@@ -101,7 +101,9 @@ def cost_rows() -> Iterator[Row]:
     for size, suffix, label in (8, "8", "8 B"), (64 * KIB, "64k", "64 KiB"):
         for count, threads in (1, "one thread"), (2, "two threads"):
             measure = f"Loopback WRITEs of {label}, {threads}"
-            yield own_row(f"threads-{count}-{suffix}", measure, "M/s", "threads", count, size)
+            yield own_row(f"threads-{count}-{suffix}", measure, "M/s", "threads", count, size, 1)
+        measure = "The same, on a device each"
+        yield own_row(f"threads-apart-{suffix}", measure, "M/s", "threads", 2, size, 2)
     yield own_row("register-first", "`ibv_reg_mr`, the first 10,000", "us", "register", 0)
     yield own_row("register-last", "`ibv_reg_mr`, up to the millionth", "us", "register", 990_000)
     yield Row("start", "`shadownic run -- true`", "ms", Tools.start_ms)
@@ -175,6 +177,7 @@ TARGETS = [
     *(Target(f"{verb}-lat-one-core", "tcp-lat-one-core", "<=", 3) for verb in ("send", "write")),
     *(Target(f"busy-among-{idle}", "busy-alone", "<=", 1.1) for idle in ("qps", "peers")),
     *(Target(f"threads-2-{size}", f"threads-1-{size}", ">=", 1.7) for size in ("8", "64k")),
+    *(Target(f"threads-apart-{size}", f"threads-1-{size}", ">=", 1.7) for size in ("8", "64k")),
     Target("register-last", "register-first", "<=", 1.25),
     Target("start", None, "<", 10),
     Target("poll-10000", "poll-1", "<=", 1.25),

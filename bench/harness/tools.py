@@ -122,7 +122,7 @@ class Tools:
 
     def own_program(self, name: str, *numbers: int) -> float:
         """A program of this folder that takes the two CPUs, and prints one figure."""
-        command = [*self._on_device(), str(self.programs / f"bench_{name}")]
+        command = [*self._on_device("--devices", "2"), str(self.programs / f"bench_{name}")]
         command += map(str, (self.cpu, self.server_cpu, *numbers))
         return figure(Process(command, self.cpu).output())
 

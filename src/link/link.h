@@ -133,7 +133,7 @@ struct link_direct_ops {
 	/* Returns once that peer can go on with nothing that the table no longer grants. */
 	void (*recall)(struct link *link, struct link_path *path);
 	/* Whether placing would be quicker than packets just now. */
-	bool (*prefers)(struct link *link, struct link_path *path, bool has_backlog);
+	bool (*prefers)(struct link *link, struct link_path *path, bool is_in_series);
 	enum link_placement (*place)(struct link *link, struct link_path *path,
 	                             const struct transfer *transfer);
 };

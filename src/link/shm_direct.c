@@ -7,7 +7,7 @@
 #include "link/shm_private.h"
 
 enum {
-	STREAM_GAP_NS = 2000, /* between one placement's end and the next one's start */
+	STREAM_GAP_NS = 4000, /* between one placement's end and the next one's start */
 	STREAM_LENGTH = 3,
 	TRIAL_PERIOD = 256,
 };
@@ -51,15 +51,15 @@ static bool is_served_at_once(struct shm_peer *peer)
 	                 ++peer->placer.chances % TRIAL_PERIOD == 0);
 }
 
-static bool is_streaming(struct shm_placer *placer, bool has_backlog)
+static bool is_streaming(struct shm_placer *placer, bool is_in_series)
 {
-	bool follows_closely = has_backlog && clock_now_ns() - placer->last_end_ns < STREAM_GAP_NS;
+	bool follows_closely = is_in_series && clock_now_ns() - placer->last_end_ns < STREAM_GAP_NS;
 
 	placer->run_length = follows_closely ? placer->run_length + 1 : 0;
 	return placer->run_length >= STREAM_LENGTH;
 }
 
-static bool prefers(struct link *link, struct link_path *path, bool has_backlog)
+static bool prefers(struct link *link, struct link_path *path, bool is_in_series)
 {
 	struct shm_link *shm = shm_link_of(link);
 	struct shm_peer *peer = shm_peer_of(path);
@@ -67,7 +67,7 @@ static bool prefers(struct link *link, struct link_path *path, bool has_backlog)
 	if (!peer->out.memory || peer->placer.is_barred || peer == shm->self)
 		return false;
 	return shm->direct == DIRECT_ALWAYS ||
-	       (!is_served_at_once(peer) && !is_streaming(&peer->placer, has_backlog));
+	       (!is_served_at_once(peer) && !is_streaming(&peer->placer, is_in_series));
 }
 
 static enum link_placement bar(struct shm_link *shm, struct shm_peer *peer, enum direct_bar why)

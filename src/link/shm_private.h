@@ -7,6 +7,7 @@
 #include "link/shm.h"
 #include "link/shm_copy.h"
 #include "link/shm_ring.h"
+#include "util/backoff.h"
 
 /* How placing in one peer's memory has gone lately; see shm_direct.c. */
 struct shm_placer {
@@ -32,6 +33,7 @@ struct shm_peer {
 	struct list known;
 	struct list watched; /* each run looks at its ring */
 	uint32_t idle_runs;
+	uint64_t next_read_ns; /* 0 unless it is sending a stream */
 
 	struct list blocked; /* something waits for room in its ring */
 	struct list backlog; /* UD packets that found none */
@@ -43,12 +45,6 @@ struct shm_peer {
 	bool sent_one_sided;
 	bool placed;
 	bool consumed;
-};
-
-/* For what is worth doing only while it pays: after each miss, more chances are passed up. */
-struct backoff {
-	atomic_uint to_pass_up;
-	atomic_uint passed_up;
 };
 
 /* Shared by the program's threads and the progress thread, with no lock. */

@@ -13,6 +13,7 @@
 enum {
 	BATCH_PACKETS = 64,
 	BATCH_BYTES = 256 * 1024,
+	STREAM_PAUSE_NS = 5000,
 	IDLE_RUNS = 256, /* after which a ring is no longer watched */
 	CHECK_MS = 20,   /* between looks at whether a peer with a full ring still lives */
 };
@@ -45,13 +46,27 @@ static void reject(struct shm_peer *peer)
 	shm_peer_bury(peer);
 }
 
+/*
+ * A reader that keeps up with a stream takes each slot's line from under the writer, and answers
+ * every packet. Letting a few gather costs both far less.
+ */
+static void let_stream_gather(struct shm_peer *peer)
+{
+	while (clock_now_ns() < peer->next_read_ns)
+		;
+	peer->next_read_ns = 0;
+}
+
 /* Returns how many packets there were. */
 static uint32_t read_batch(struct shm_link *shm, struct shm_peer *peer, struct link_sink *sink)
 {
 	uint32_t packets = 0;
 	uint32_t bytes = 0;
 	uint32_t one_sided = 0;
+	bool is_stream = false;
 
+	if (peer->next_read_ns)
+		let_stream_gather(peer);
 	for (; packets < BATCH_PACKETS && bytes < BATCH_BYTES; packets++) {
 		struct packet packet;
 		const void *payload;
@@ -61,13 +76,17 @@ static uint32_t read_batch(struct shm_link *shm, struct shm_peer *peer, struct l
 			reject(peer);
 		if (state != RING_PACKET)
 			break;
+
 		sink->deliver(sink, &peer->path, &packet, payload);
 		ring_release(&peer->in);
 		bytes += packet.length;
 		one_sided += packet_is_one_sided(&packet);
+		is_stream = packet.flags & PACKET_IN_STREAM;
 	}
 	if (packets == 0 || peer == shm->self)
 		return packets;
+	if (is_stream && packets < BATCH_PACKETS / 4)
+		peer->next_read_ns = clock_now_ns() + STREAM_PAUSE_NS;
 	peer->consumed = true;
 	list_append(&shm->touched, &peer->touched);
 	if (one_sided)

@@ -99,6 +99,11 @@ void ring_commit(struct ring_writer *writer, const struct packet *packet)
 	slot->packet = *packet;
 	/* Pairs with the load in ring_read(). */
 	store_release(&slot->stamp, ++writer->packets);
+	/* The reader of a stream keeps away from these for a while. */
+	if (packet->flags & PACKET_IN_STREAM) {
+		prefetch_for_writing(&writer->memory->slots[writer->packets % RING_SLOTS]);
+		prefetch_for_writing(&writer->memory->slots[(writer->packets + 2) % RING_SLOTS]);
+	}
 }
 
 bool ring_is_broken(const struct ring_writer *writer)

@@ -108,23 +108,6 @@ static void yield_to_partner(struct shm_link *shm)
 	sched_yield();
 }
 
-static bool takes_chance(struct backoff *backoff)
-{
-	uint32_t passed_up = load_relaxed(&backoff->passed_up);
-	bool takes = passed_up >= load_relaxed(&backoff->to_pass_up);
-
-	store_relaxed(&backoff->passed_up, takes ? 0 : passed_up + 1);
-	return takes;
-}
-
-static bool note_outcome(struct backoff *backoff, bool has_paid, uint32_t most)
-{
-	uint32_t before = load_relaxed(&backoff->to_pass_up);
-
-	store_relaxed(&backoff->to_pass_up, has_paid ? before / 2 : min_u32(before * 2 + 1, most));
-	return has_paid;
-}
-
 /* Two programs that spin on memory for each other's WRITEs make no call in which we could yield. */
 static void yield_for_answer(struct shm_link *shm)
 {
@@ -133,13 +116,13 @@ static void yield_for_answer(struct shm_link *shm)
 
 	store_relaxed(&shm->link.shares_cpu, false);
 	shm->member.slot->lone_writes++;
-	if (!takes_chance(&shm->waker.yielding))
+	if (!backoff_takes_chance(&shm->waker.yielding))
 		return;
 	for (int i = 0; i < YIELDS_AFTER_WRITE && load_relaxed(&partner->lone_writes) == theirs;
 	     i++)
 		sched_yield();
-	note_outcome(&shm->waker.yielding, load_relaxed(&partner->lone_writes) != theirs,
-	             MAX_YIELD_BACKOFF);
+	backoff_note_outcome(&shm->waker.yielding, load_relaxed(&partner->lone_writes) != theirs,
+	                     MAX_YIELD_BACKOFF);
 }
 
 void shm_attend(struct link *link, enum link_attention attention)
@@ -193,11 +176,11 @@ static bool linger(struct server *server)
 {
 	bool worked = false;
 
-	if (server->shm->member.slot->lease || !takes_chance(&server->lingering))
+	if (server->shm->member.slot->lease || !backoff_takes_chance(&server->lingering))
 		return false;
 	for (uint64_t end_ns = clock_now_ns() + LINGER_NS; !worked && clock_now_ns() < end_ns;)
 		worked = server->run(server->context);
-	return note_outcome(&server->lingering, worked, MAX_LINGER_BACKOFF);
+	return backoff_note_outcome(&server->lingering, worked, MAX_LINGER_BACKOFF);
 }
 
 /* Returns whether the time came, and not a wake-up. */
@@ -258,18 +241,18 @@ void shm_link_serve(struct link *link, bool (*run)(void *context), void *context
 	struct server server = { .shm = shm, .run = run, .context = context };
 
 	waker->server = pthread_self();
-	while (!waker->stopping) {
-		bool worked = false;
-
+	for (bool worked = false; !waker->stopping;) {
 		while (serve_once(&server) && !waker->stopping)
 			worked = true;
-		if (worked && linger(&server))
+		worked = worked && linger(&server);
+		if (worked)
 			continue;
 		/* Say that we sleep, then look once more: a sender that we miss sees the flag. */
 		waker->sleeps_until_ns = TIME_NEVER;
 		shm->member.slot->asleep = 1;
 		store_load_fence();
-		if (!serve_once(&server) && !waker->stopping)
+		worked = serve_once(&server);
+		if (!worked && !waker->stopping)
 			rest(&server);
 		shm->member.slot->asleep = 0;
 		waker->sleeps_until_ns = 0;

@@ -350,7 +350,7 @@ static void recall(struct link *link, struct link_path *path)
 {
 }
 
-static bool prefers(struct link *link, struct link_path *path, bool has_backlog)
+static bool prefers(struct link *link, struct link_path *path, bool is_in_series)
 {
 	return node_of(link)->net->places(node_of(link)->net, node_of(link)->index);
 }

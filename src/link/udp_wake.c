@@ -22,7 +22,7 @@ enum {
 	QUIET_NAPS = 8,
 	DISTRUST = 64,
 	POLLS_PER_YIELD = 64,
-	LINGER_NS = 30000,
+	LINGER_NS = 100000,
 };
 
 /* The counters are hints: threads that race may lose a count. */

@@ -112,14 +112,17 @@ void nic_direct_catch_up(struct nic_qp *qp)
 		grants_catch_up(grants, qp->qpn, &qp->responder.expected_psn);
 }
 
-/* Whether the program has more to send, or has gone on to this without looking at the last. */
-static bool has_backlog(struct nic_qp *qp, const struct hw_send_wqe *wqe)
+/*
+ * Whether the program has more to send, or has gone on to this without looking at the last. A READ
+ * always counts: no answer of the peer's program can come between two.
+ */
+static bool is_in_series(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 {
 	struct nic_requester *requester = &qp->requester;
 	uint32_t polled_before = requester->polled_by_then;
 
 	requester->polled_by_then = load_relaxed(qp->send_cq.cq->polled);
-	return requester->polled_by_then == polled_before ||
+	return requester->polled_by_then == polled_before || wqe->type == HW_WQE_READ ||
 	       requester->next + hw_wqe_bytes(&wqe->header) != requester->posted;
 }
 
@@ -149,7 +152,7 @@ bool nic_direct_place(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 
 	if (!path || path->is_remote || !wqe->header.length ||
 	    wqe->header.length > TRANSFER_MAX_BYTES || qp->requester.doom.error ||
-	    must_see_packets(qp) || !link->direct_ops->prefers(link, path, has_backlog(qp, wqe)) ||
+	    must_see_packets(qp) || !link->direct_ops->prefers(link, path, is_in_series(qp, wqe)) ||
 	    !describe(qp, wqe, &transfer))
 		return false;
 

@@ -1,6 +1,7 @@
 #include "nic/flow.h"
 
 #include "nic/completer.h"
+#include "nic/mmq.h"
 #include "nic/qp.h"
 #include "util/random.h"
 
@@ -58,6 +59,23 @@ enum drop nic_admit(struct link_sink *sink, const struct gid *source, struct pac
 	if (packet->length <= 1U << qp->mtu_log2)
 		packet->mtu_log2 = qp->mtu_log2;
 	return DROP_NONE;
+}
+
+/* A window then has four ACKs to lose. Under faults, a WR may be held until those before it end. */
+bool nic_flow_can_spare_ack(const struct nic_qp *qp, const struct hw_send_wqe *wqe,
+                            const struct packet *packet)
+{
+	const struct nic_requester *requester = &qp->requester;
+	uint32_t stride = round_up_pow2(requester->window / 8 + 1);
+	uint32_t end_psn = packet->psn + psn_count(packet->length, qp->mtu_log2);
+
+	if (qp->transport != PACKET_RC || qp->attr.qp_state != IBV_QPS_RTS ||
+	    faults_are_on(qp->nic->faults) || nic_mmq_has_work(qp))
+		return false;
+	if ((packet->flags & PACKET_LAST) &&
+	    requester->next + hw_wqe_bytes(&wqe->header) == requester->posted)
+		return false;
+	return packet->psn / stride == end_psn / stride;
 }
 
 /* As in RFC 6298, with a spread so that senders which lost together do not come back together. */

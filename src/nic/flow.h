@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "hw/wqe.h"
 #include "link/link.h"
 
 struct nic_qp;
@@ -32,6 +33,10 @@ void nic_flow_locate_peer(struct nic_qp *qp);
 
 /* The link's call: checks a packet from the network against its QP, and fills in the MTU. */
 enum drop nic_admit(struct link_sink *sink, const struct gid *source, struct packet *packet);
+
+/* Whether more follows this packet at once, so that a later ACK can stand for its own. */
+bool nic_flow_can_spare_ack(const struct nic_qp *qp, const struct hw_send_wqe *wqe,
+                            const struct packet *packet);
 
 /* The rest are for a QP whose peer is remote. The packet at `psn` has just gone. */
 void nic_flow_on_send(struct nic_qp *qp, uint32_t psn, bool is_fetch);

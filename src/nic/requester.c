@@ -11,6 +11,8 @@
 
 enum {
 	PACKETS_PER_TURN = 16,
+	STREAM_PSNS = 8,
+	STREAM_PACKET_BYTES = 1024,
 	STRICT_FETCH_NS = 250000,
 	FAULTY_LINK_WINDOW = 4096, /* a fault that delays packets has to store them */
 };
@@ -206,6 +208,11 @@ static struct packet describe(const struct nic_qp *qp, const struct hw_send_wqe 
 		                operations[wqe->type].last_flags;
 		packet.immediate = wqe->immediate;
 	}
+	if (unlikely(qp->is_remote))
+		packet.flags |= nic_flow_can_spare_ack(qp, wqe, &packet) ? PACKET_NO_ACK : 0;
+	else if (packet.length <= STREAM_PACKET_BYTES && qp->transport == PACKET_RC &&
+	         psn_distance(qp->requester.unacked_psn, packet.psn) >= STREAM_PSNS)
+		packet.flags |= PACKET_IN_STREAM;
 	return packet;
 }
 

@@ -1,10 +1,16 @@
 #include "verbs/channel.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "verbs/busy.h"
 #include "verbs/entry.h"
+
+enum {
+	SPIN_NS = 40000,
+	MAX_SPIN_BACKOFF = 256,
+};
 
 int channel_count_cqs(struct ibv_comp_channel *channel, int change)
 {
@@ -61,6 +67,22 @@ EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *ibv)
 	return 0;
 }
 
+/* To sleep costs two wake-ups, the progress thread's and then ours. An answer may well come sooner.
+ */
+static void spin_for_event(struct shadow_channel *channel, struct drv_device *device)
+{
+	struct event_queue *queue = &channel->queue;
+
+	if (event_queue_has_any(queue) || !backoff_takes_chance(&channel->spinning))
+		return;
+
+	uint64_t end_ns = fcntl(queue->fd, F_GETFL) & O_NONBLOCK ? 0 : clock_now_ns() + SPIN_NS;
+
+	while (!event_queue_has_any(queue) && clock_now_ns() < end_ns)
+		drv_progress(device, HW_BEFORE_SLEEP);
+	backoff_note_outcome(&channel->spinning, event_queue_has_any(queue), MAX_SPIN_BACKOFF);
+}
+
 EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **cq_context)
 {
 	struct shadow_context *context = context_of(channel->context);
@@ -73,6 +95,7 @@ EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq
 		return -1;
 	/* The program may have polled for a while since it armed. */
 	drv_progress(context->device, HW_BEFORE_SLEEP);
+	spin_for_event(container_of(channel, struct shadow_channel, ibv), context->device);
 	if (context->device->strict && context->device->failed)
 		event_queue_hang_up(channel_queue(channel));
 	if (status_of(event_queue_get(channel_queue(channel), &source, &type)))

@@ -1,12 +1,14 @@
 /* Completion channels. */
 #pragma once
 
+#include "util/backoff.h"
 #include "verbs/context.h"
 
 /* Like the kernel's, it may outlive its context. */
 struct shadow_channel {
 	struct ibv_comp_channel ibv; /* the queue's lock guards `refcnt` */
 	struct event_queue queue;
+	struct backoff spinning;
 	pid_t owner;
 	struct census_entry census;
 	const struct device_spec *device;

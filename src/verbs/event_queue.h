@@ -27,10 +27,10 @@ struct event_queue {
 	pthread_mutex_t lock; /* guards the rest; innermost */
 	pthread_cond_t acknowledged;
 	struct list counters;
-	uint64_t written; /* to the descriptor, less what readers have told us that they read */
-	bool hung_up;     /* it stays readable, and a read with no event fails with EIO */
-	unsigned readers; /* threads in read() */
-	unsigned unread;
+	uint64_t written;   /* to the descriptor, less what readers have told us that they read */
+	bool hung_up;       /* it stays readable, and a read with no event fails with EIO */
+	unsigned readers;   /* threads in read() */
+	atomic_uint unread; /* may be read without the lock */
 	enum wait_kind kind;
 	const char *verb;            /* that reads it */
 	struct account_entry *entry; /* taken on first use */
@@ -40,6 +40,11 @@ struct event_queue {
 int event_queue_init(struct event_queue *queue);
 /* Blocks if the descriptor does, and is then a cancellation point. */
 int event_queue_get(struct event_queue *queue, void **source, int *type);
+
+static inline bool event_queue_has_any(const struct event_queue *queue)
+{
+	return queue->unread > 0;
+}
 
 /* From now on the account shows who waits on it, and what waits in it. */
 void event_queue_name(struct event_queue *queue, enum wait_kind kind, const char *verb);
