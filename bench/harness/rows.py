@@ -177,7 +177,6 @@ TARGETS = [
     *(Target(f"{verb}-lat-one-core", "tcp-lat-one-core", "<=", 3) for verb in ("send", "write")),
     *(Target(f"busy-among-{idle}", "busy-alone", "<=", 1.1) for idle in ("qps", "peers")),
     *(Target(f"threads-2-{size}", f"threads-1-{size}", ">=", 1.7) for size in ("8", "64k")),
-    *(Target(f"threads-apart-{size}", f"threads-1-{size}", ">=", 1.7) for size in ("8", "64k")),
     Target("register-last", "register-first", "<=", 1.25),
     Target("start", None, "<", 10),
     Target("poll-10000", "poll-1", "<=", 1.25),

@@ -45,8 +45,7 @@ void network_print_ports(json_t *ports)
 		json_t *count;
 
 		printf("Packets at %s", json_string_value(json_object_get(port, "address")));
-		json_object_foreach(json_object_get(port, "packets"), name, count)
-		{
+		json_object_foreach(json_object_get(port, "packets"), name, count) {
 			printf("%s %s %" JSON_INTEGER_FORMAT, separator, name,
 			       json_integer_value(count));
 			separator = ",";

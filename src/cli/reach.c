@@ -16,7 +16,8 @@
 
 static bool find_program(const char *command, char path[PATH_MAX])
 {
-	const char *folders = getenv("PATH") ? getenv("PATH") : "/bin:/usr/bin";
+	const char *search = getenv("PATH");
+	const char *folders = search ? search : "/bin:/usr/bin";
 	struct stat status;
 
 	if (strchr(command, '/'))

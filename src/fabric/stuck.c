@@ -206,8 +206,8 @@ static void examine_qp(struct inquiry *inquiry, const struct account_entry *qp)
 {
 	static const char *const causes[] = {
 		[HOLDUP_NO_RECEIVE] = "its peer has no receive posted",
-		[HOLDUP_NO_ANSWER] = "its peer does not answer, so it is gone, not yet in RTR, or "
-				     "connected to another QP, or packets are being lost",
+		[HOLDUP_NO_ANSWER] = ("its peer does not answer, so it is gone, not yet in RTR, or "
+		                      "connected to another QP, or packets are being lost"),
 		[HOLDUP_SLOW_PEER] = "its peer's process is alive, but stopped or starved",
 		[HOLDUP_STALLED] = "a qp-stall rule holds it",
 	};

@@ -151,7 +151,7 @@ void wire_encode(const struct packet *packet, const uint8_t *payload, struct fra
 	                -length % 4 << 4;
 	bool wants_ack = packet->transport == PACKET_RC && packet_is_request(packet) &&
 	                 !(packet->flags & PACKET_NO_ACK);
-	uint8_t *to = put32(frame->headers, opcode << 24 | bits << 16 | DEFAULT_PKEY);
+	uint8_t *to = put32(frame->headers, (opcode * 256 + bits) * 65536 + DEFAULT_PKEY);
 
 	to = put32(to, packet->dest_qpn & LOW_24);
 	to = put32(to, (wants_ack ? ACK_REQUEST : 0) | packet->psn);

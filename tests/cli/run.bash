@@ -154,6 +154,7 @@ test_daemon_outlives_run_and_keeps_its_device() {
 	expect_text seen shadow0
 }
 
+# shellcheck disable=SC2154 # tests/shell-test sets $run
 test_child_that_opens_no_device_gets_no_thread_or_descriptor() {
 	local look='ls /proc/$$/task | wc -l; ls /proc/$$/fd'
 	expect_output "$(bash -c "$look")" "${run[@]}" -- bash -c "$look"

@@ -81,6 +81,7 @@ test_only_the_judged_program_counts() {
 	explore 1 --judge quirk -- sh -c "$both"
 }
 
+# shellcheck disable=SC2016 # for the inner shell
 test_a_process_that_was_never_told_is_only_waiting() {
 	expect_status 0 shadownic explore --timeout 300ms --kinds partition --jobs 4 --json result.json \
 		-- bash -c 'ibv_rc_pingpong -g 0 -e -n 1 -r 2 &

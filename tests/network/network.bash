@@ -286,9 +286,9 @@ test_the_wire_itself_is_sound() {
 	make_hosts 2
 	unbatch 1
 	unbatch 2
-	administer 0 dumpcap -q -P -i port1 -f 'udp port 4791' -c 500 -w - >wire.pcap 2>dumpcap &
+	administer 0 dumpcap -q -P -i port1 -f 'udp port 4791' -c 500 -w - >wire.pcap 2>sniffer &
 	local sniffer=$!
-	eventually has_line dumpcap '^File'
+	eventually has_line sniffer '^File'
 	errand checked 3
 	wait $sniffer
 	expect_sound wire.pcap 500

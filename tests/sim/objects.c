@@ -258,7 +258,7 @@ static void pair_connect(struct pair *pair)
 	pair->uses_multicast = pair->type == IBV_QPT_UD && one_in(3);
 	pair->excuses = pair->hosts[0]->excuses | pair->hosts[1]->excuses;
 	if (attr.rnr_retry != 7)
-		pair->excuses |= EXCUSE(IBV_WC_RNR_RETRY_EXC_ERR) | EXCUSE(IBV_WC_RETRY_EXC_ERR);
+		pair->excuses |= EXCUSE(IBV_WC_RNR_RETRY_EXC_ERR) | 1U << IBV_WC_RETRY_EXC_ERR;
 	for_each_end(end) {
 		const struct cq *send_cq = end->sends.cq, *recv_cq = end->receives.cq;
 

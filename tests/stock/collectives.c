@@ -30,6 +30,7 @@ static void require(int condition, const char *what, size_t size)
 		return;
 	(void)fprintf(stderr, "rank %d: %s of %zu bytes is wrong\n", rank, what, size);
 	MPI_Abort(MPI_COMM_WORLD, 3);
+	abort();
 }
 
 static void expect(const uint8_t *bytes, size_t size, int from, int to, const char *what)

@@ -3,6 +3,7 @@
 # shellcheck disable=SC2154 # tests/shell-test sets $run
 
 # Under `make test-latest`, the newer programs and libraries come before the system's.
+# shellcheck disable=SC2034 # for the files that source this
 system_run=("${run[@]}")
 if [[ -n ${TEST_RDMA_CORE-} ]]; then
 	[[ -r $TEST_RDMA_CORE/lib ]] || fail "an ordinary user cannot read $TEST_RDMA_CORE"
