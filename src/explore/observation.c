@@ -33,7 +33,8 @@ static void note_creation(json_t *observation, const char *stacks)
 	}
 	if (!json_object_get(observation, "created"))
 		put(observation, "created", json_array());
-	json_array_append_new(json_object_get(observation, "created"),
+	/* Newest first: the oldest are those that a clean run leaves too. */
+	json_array_insert_new(json_object_get(observation, "created"), 0,
 	                      frames_to_json(&frames, NULL));
 	free(copy);
 }

@@ -4,6 +4,7 @@
 
 #include "rdmacm/event.h"
 #include "verbs/entry.h"
+#include "verbs/news.h"
 
 static struct rcm_channel *channel_of(struct rdma_event_channel *rdma)
 {
@@ -193,6 +194,8 @@ static int get_event(struct rcm_channel *channel, struct rdma_cm_event **event)
 		error = take_oldest(channel, event);
 	put(channel);
 	rcm_unlock();
+	if (!error)
+		note_cm_event_read((int)(*event)->event);
 	if (!error && (*event)->listen_id)
 		census_add(&id_of((*event)->id)->census, OBJECT_CM_ID);
 	return error;

@@ -1,5 +1,6 @@
 /* Asynchronous events. */
 #include "verbs/entry.h"
+#include "verbs/news.h"
 
 enum element {
 	ELEMENT_NONE,
@@ -37,6 +38,7 @@ EXPORT int ibv_get_async_event(struct ibv_context *ibv, struct ibv_async_event *
 	                      : enter_data_path(context->device, VERB_GET_ASYNC_EVENT, NULL)) ||
 	    status_of(event_queue_get(&context->async, &source, &type)))
 		return -1;
+	note_async_event_read(type);
 	*event = (struct ibv_async_event){ .event_type = (enum ibv_event_type)type };
 	switch (element_of(event->event_type)) {
 	case ELEMENT_CQ:

@@ -43,6 +43,11 @@ test_an_abort_is_a_note_unless_pedantic() {
 	result_is crash '.findings[].type'
 }
 
+test_an_abort_on_reading_an_old_event_is_a_note_too() {
+	explore 0 -- quirk abort-on-event
+	result_is true '.notes[0].cause | test("SIGABRT.*straight after the error")'
+}
+
 test_a_signal_from_another_process_is_no_crash() { explore 0 --pedantic -- quirk killed; }
 
 test_a_slow_ending_is_no_hang() { explore 0 -- quirk slow; }

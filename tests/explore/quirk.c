@@ -24,6 +24,22 @@ static void overrun_the_heap(void)
 	free((void *)bytes);
 }
 
+/* It makes another call between the event and reading it. */
+static void abort_on_event(struct pair *pair)
+{
+	struct ibv_async_event event;
+	struct ibv_port_attr port;
+
+	post_receive(&pair->host, pair->receiver, 0);
+	post_send(&pair->host, pair->sender, 0);
+	usleep(20000);
+	ibv_query_port(pair->host.context, 1, &port);
+	if (ibv_get_async_event(pair->host.context, &event) == 0)
+		abort();
+	pair_close(pair);
+	exit(0);
+}
+
 int main(int argc, char **argv)
 {
 	const char *quirk = argc > 1 ? argv[1] : "";
@@ -32,6 +48,8 @@ int main(int argc, char **argv)
 
 	if (pair_open(&pair))
 		return 1;
+	if (strcmp(quirk, "abort-on-event") == 0)
+		abort_on_event(&pair);
 	for (int round = 0; round < 4 && !has_failed; round++)
 		has_failed = pair_exchange(&pair);
 	if (has_failed && strcmp(quirk, "abort") == 0)
