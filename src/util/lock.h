@@ -25,6 +25,21 @@ static inline void cancel_restore(int previous)
 	pthread_setcancelstate(previous, NULL);
 }
 
+/* For a section with system calls in it. Pass the result to the second. */
+static inline int lock_uncancellably(pthread_mutex_t *lock)
+{
+	int cancel = cancel_disable();
+
+	pthread_mutex_lock(lock);
+	return cancel;
+}
+
+static inline void unlock_and_restore(pthread_mutex_t *lock, int cancel)
+{
+	pthread_mutex_unlock(lock);
+	cancel_restore(cancel);
+}
+
 static inline void cond_wait(pthread_cond_t *cond, pthread_mutex_t *lock)
 {
 	int previous = cancel_disable();

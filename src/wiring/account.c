@@ -43,20 +43,6 @@ struct account {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards the account */
 static struct account account;
 
-static int enter(void)
-{
-	int cancel = cancel_disable();
-
-	pthread_mutex_lock(&lock);
-	return cancel;
-}
-
-static void leave(int cancel)
-{
-	pthread_mutex_unlock(&lock);
-	cancel_restore(cancel);
-}
-
 /* The program may have closed our descriptor, and opened a file of its own in its place. */
 static bool has_descriptor(void)
 {
@@ -193,10 +179,10 @@ int account_start(const char **path)
 
 	pthread_once(&once, watch_process);
 
-	int cancel = enter();
+	int cancel = lock_uncancellably(&lock);
 	int error = account.header ? 0 : start();
 
-	leave(cancel);
+	unlock_and_restore(&lock, cancel);
 	*path = account.path;
 	return error;
 }
@@ -238,14 +224,14 @@ struct ledger *account_open(const struct device_spec *device, enum account_kind 
 	if (account_start(&path))
 		return NULL;
 
-	int cancel = enter();
+	int cancel = lock_uncancellably(&lock);
 	struct account_entry *entry = take_entry(device->index, kind);
 
 	if (entry) {
 		entry->count = 1;
 		entry->use = ENTRY_OBJECT;
 	}
-	leave(cancel);
+	unlock_and_restore(&lock, cancel);
 	return entry ? &entry->ledger : NULL;
 }
 
@@ -279,11 +265,11 @@ static void retire(struct account_entry *entry)
 void account_close(struct ledger *ledger)
 {
 	struct account_entry *entry = container_of(ledger, struct account_entry, ledger);
-	int cancel = enter();
+	int cancel = lock_uncancellably(&lock);
 
 	if (entry->owner == account.pid)
 		retire(entry);
-	leave(cancel);
+	unlock_and_restore(&lock, cancel);
 }
 
 static struct account_entry *note(enum entry_use use, unsigned device, unsigned kind,
@@ -304,7 +290,7 @@ void account_event(const struct device_spec *device, int type, uint32_t number)
 {
 	unsigned kind = min_u32((uint32_t)type, EVENT_TYPES - 1);
 	struct account_entry **sum = &account.event_sums[device->index][kind];
-	int cancel = enter();
+	int cancel = lock_uncancellably(&lock);
 
 	if (account.events_listed < ACCOUNT_MAX_LISTED)
 		account.events_listed += note(ENTRY_EVENT, device->index, kind, number) != NULL;
@@ -312,18 +298,18 @@ void account_event(const struct device_spec *device, int type, uint32_t number)
 		(*sum)->count++;
 	else
 		*sum = note(ENTRY_EVENT_SUM, device->index, kind, 0);
-	leave(cancel);
+	unlock_and_restore(&lock, cancel);
 }
 
 _Atomic uint64_t *account_fault(uint64_t key)
 {
 	struct account_entry *entry = NULL;
-	int cancel = enter();
+	int cancel = lock_uncancellably(&lock);
 
 	if (account.faults_listed < ACCOUNT_MAX_LISTED)
 		entry = note(ENTRY_FAULT, 0, 0, key);
 	account.faults_listed += entry != NULL;
-	leave(cancel);
+	unlock_and_restore(&lock, cancel);
 	return entry ? &entry->count : NULL;
 }
 
@@ -334,21 +320,21 @@ struct account_header *account_header(void)
 
 struct account_entry *account_take(const struct device_spec *device, unsigned kind)
 {
-	int cancel = enter();
+	int cancel = lock_uncancellably(&lock);
 	struct account_entry *entry =
 		account.header ? take_entry(device ? device->index : 0, kind) : NULL;
 
-	leave(cancel);
+	unlock_and_restore(&lock, cancel);
 	return entry;
 }
 
 void account_give_back(struct account_entry *entry)
 {
-	int cancel = enter();
+	int cancel = lock_uncancellably(&lock);
 
 	if (entry && entry->owner == account.pid)
 		free_entry(entry);
-	leave(cancel);
+	unlock_and_restore(&lock, cancel);
 }
 
 struct account_entry *account_take_wait(enum wait_kind kind, const char *verb, int fd)

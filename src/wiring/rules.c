@@ -29,20 +29,6 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct state *_Atomic current;
 static struct state *inherited;
 
-static int enter(void)
-{
-	int cancel = cancel_disable();
-
-	pthread_mutex_lock(&lock);
-	return cancel;
-}
-
-static void leave(int cancel)
-{
-	pthread_mutex_unlock(&lock);
-	cancel_restore(cancel);
-}
-
 static void after_fork_in_child(void)
 {
 	controller_disown();
@@ -64,7 +50,7 @@ __attribute__((cold)) static struct state *load(void)
 
 	pthread_once(&once, watch_forks);
 
-	int cancel = enter();
+	int cancel = lock_uncancellably(&lock);
 	struct state *state = current;
 
 	if (!state && (state = calloc(1, sizeof(*state)))) {
@@ -72,7 +58,7 @@ __attribute__((cold)) static struct state *load(void)
 		state->is_valid = settings && rulebook_load(&state->book, settings) == 0;
 		current = state;
 	}
-	leave(cancel);
+	unlock_and_restore(&lock, cancel);
 	return state;
 }
 
@@ -100,14 +86,14 @@ int process_faults_error(void)
 /* Takes over the rule's strings. Returns 0, ENOENT if it is not for this process, or an errno. */
 static int add_injected(struct rulebook *book, struct fault_rule *rule, struct held_rule **held)
 {
-	int cancel = enter();
+	int cancel = lock_uncancellably(&lock);
 	int error = ENOENT;
 
 	if (rulebook_is_meant_for(book, rule))
 		error = rulebook_add(book, rule, ORIGIN_INJECTED, held);
 	else
 		fault_rule_free(rule);
-	leave(cancel);
+	unlock_and_restore(&lock, cancel);
 	if (!error && fault_rule_is_random(&(*held)->rule))
 		log_line("the seed of process %d is %" PRIu64, getpid(), book->faults.options.seed);
 	return error;
@@ -118,7 +104,7 @@ static int let_strike(struct rulebook *book, struct held_rule *held)
 {
 	process_sync_devices();
 
-	int cancel = enter();
+	int cancel = lock_uncancellably(&lock);
 	bool missed = faults_firings(&book->faults, &held->rule) == 0 &&
 	              fault_rule_is_immediate(&held->rule) && !held->rule.has_at;
 
@@ -126,14 +112,14 @@ static int let_strike(struct rulebook *book, struct held_rule *held)
 		rulebook_heal(book, held);
 	else
 		rulebook_owe(book, held);
-	leave(cancel);
+	unlock_and_restore(&lock, cancel);
 	return missed ? ENOENT : 0;
 }
 
 static unsigned heal_here(struct rulebook *book, enum control_op op, const char *name)
 {
 	unsigned count = 0;
-	int cancel = enter();
+	int cancel = lock_uncancellably(&lock);
 
 	for (struct held_rule *held = book->newest; held; held = held->older) {
 		bool is_in_scope =
@@ -142,17 +128,17 @@ static unsigned heal_here(struct rulebook *book, enum control_op op, const char 
 		if (is_in_scope && !held->is_healed && fault_rule_is_named(&held->rule, name))
 			count += rulebook_heal(book, held);
 	}
-	leave(cancel);
+	unlock_and_restore(&lock, cancel);
 	return count;
 }
 
 static void sync_host(struct state *state)
 {
-	int cancel = enter();
+	int cancel = lock_uncancellably(&lock);
 
 	if (state->is_started)
 		host_rules_sync(&state->book);
-	leave(cancel);
+	unlock_and_restore(&lock, cancel);
 }
 
 static void serve(int connection, const struct control_request *request)
@@ -223,19 +209,19 @@ int process_faults_start(void)
 	if (!state)
 		return process_faults_error();
 
-	int cancel = enter();
+	int cancel = lock_uncancellably(&lock);
 	int error = state->is_started ? 0 : start(state);
 
-	leave(cancel);
+	unlock_and_restore(&lock, cancel);
 	return error;
 }
 
 static int find_folder(struct rulebook *book)
 {
-	int cancel = enter();
+	int cancel = lock_uncancellably(&lock);
 	int error = rulebook_find_folder(book);
 
-	leave(cancel);
+	unlock_and_restore(&lock, cancel);
 	return error;
 }
 
@@ -256,11 +242,11 @@ bool process_device_is_removed(const struct device_spec *spec)
 	if (!state)
 		return false;
 
-	int cancel = enter();
+	int cancel = lock_uncancellably(&lock);
 
 	if (!state->is_started && rulebook_find_folder(&state->book) == 0)
 		host_faults_visit(state->book.folder, forget_if_removed, (void *)&name);
-	leave(cancel);
+	unlock_and_restore(&lock, cancel);
 	return !name || faults_conditions(&state->book.faults, spec).removed;
 }
 
@@ -341,7 +327,7 @@ bool process_has_fired(const char *name)
 	if (!state)
 		return false;
 
-	int cancel = enter();
+	int cancel = lock_uncancellably(&lock);
 
 	for (struct held_rule *held = state->book.newest; held && !has_fired; held = held->older) {
 		if (!fault_rule_is_named(&held->rule, name))
@@ -351,6 +337,6 @@ bool process_has_fired(const char *name)
 		if (name && held->origin == ORIGIN_INJECTED)
 			break;
 	}
-	leave(cancel);
+	unlock_and_restore(&lock, cancel);
 	return has_fired;
 }

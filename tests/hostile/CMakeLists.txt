@@ -1,4 +1,4 @@
-# One replaces the allocator, and the other would need 32 sanitizers' memory.
+# A sanitizer would replace the allocator, need too much memory, or object to the scribbling.
 if(NOT SHADOWNIC_SANITIZE)
   add_executable(scarcity scarcity.c scarce.c)
   set_target_properties(scarcity PROPERTIES ENABLE_EXPORTS ON)
@@ -10,4 +10,8 @@ if(NOT SHADOWNIC_SANITIZE)
   add_executable(storm storm.c storm_worker.c)
   target_link_libraries(storm PRIVATE ibverbs)
   add_isolated_test(hostile.storm shadownic run --fabric ./fabric --log log -- storm 8)
+
+  add_executable(garbage garbage_test.c)
+  target_link_libraries(garbage PRIVATE verbs_harness)
+  add_isolated_test(hostile.garbage shadownic run -- garbage)
 endif()
