@@ -34,6 +34,8 @@ set_source_files_properties(${hook_sources} PROPERTIES
   COMPILE_OPTIONS "-fno-delete-null-pointer-checks;-fno-sanitize=nonnull-attribute")
 
 if(SHADOWNIC_SANITIZE OR SHADOWNIC_COVERAGE)
+  # All of them: an archive would leave out a file that has only a constructor.
+  target_sources(shadownic PRIVATE $<TARGET_OBJECTS:core>)
   target_link_libraries(shadownic PRIVATE core)
 else()
   target_link_options(shadownic PRIVATE "LINKER:--no-undefined")
