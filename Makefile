@@ -39,8 +39,8 @@ test test-long test-interop:
 	@scripts/packages build test $(if $(findstring interop,$@),interop)
 	$(configure) -DSHADOWNIC_TESTS=ON -DSHADOWNIC_RDMA_CORE=$(abspath $(RDMA_CORE))
 	$(compile)
-	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error $(labels) \
-		$(if $(TESTS),--tests-regex '$(TESTS)')
+	ctest --test-dir $(BUILD) --parallel $$(($(JOBS) + 1)) --output-on-failure --no-tests=error \
+		$(labels) $(if $(TESTS),--tests-regex '$(TESTS)')
 
 test-latest:
 	scripts/latest-stacks $(LATEST)

@@ -9,6 +9,7 @@ explains() {
 }
 
 test_a_write_past_another_process_s_region() {
+	need_threads_after_fork
 	explains write-past-the-end
 	eval "$(tail -n 1 out)"
 	expect_match err \

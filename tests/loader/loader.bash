@@ -69,7 +69,7 @@ test_program_with_rpath() {
 }
 
 test_fork_and_exec() {
-	[[ $TEST_SANITIZER != *tsan* ]] || skip "under TSan a threaded process's child can start no thread"
+	need_threads_after_fork
 	expect_output $'shadow0\nshadow0\nshadow0' shadownic run -- loader_fork_exec loader_no_plt
 }
 

@@ -86,6 +86,7 @@ test_perftest() {
 	check_perftest
 }
 test_perftest_over_ipv6() {
+	is_slow
 	make_hosts 2
 	prefix=fd00:: check_perftest --ipv6
 }
@@ -138,6 +139,7 @@ has_line() { grep -q "$2" "$1"; }
 # Leaves its pid in `client_pid`.
 start_errand() {
 	at 2
+	: >client
 	"${here[@]}" "${@:2}" -- transfer 10.0.0.1 "$1" >client 2>&1 &
 	client_pid=$!
 	eventually has_line client '^connected'
@@ -171,12 +173,13 @@ test_a_killed_process_disconnects_its_remote_peer() {
 
 # Four pairs share one port at each end, while a fifth is killed again and again.
 test_processes_share_the_port_and_may_die() {
-	local port pids=() pid
+	local port pids=() pid rounds=1500
+	[[ -z ${TEST_SANITIZER-} ]] || rounds=200
 	make_hosts 2
 	for port in 7001 7002 7003 7004; do
-		serve rdma:$port -- rping -s -a 10.0.0.1 -p $port -C 1500 -V -S 4000
+		serve rdma:$port -- rping -s -a 10.0.0.1 -p $port -C $rounds -V -S 4000
 		at 2
-		timeout 100 "${here[@]}" -- rping -c -a 10.0.0.1 -p $port -C 1500 -V -S 4000 &
+		timeout 100 "${here[@]}" -- rping -c -a 10.0.0.1 -p $port -C $rounds -V -S 4000 &
 		pids+=("$server_pid" $!)
 	done
 	for port in 7005 7006 7007; do
@@ -190,6 +193,7 @@ test_processes_share_the_port_and_may_die() {
 }
 
 test_many_senders_reach_one_receiver() {
+	is_slow
 	local n pids=() pid
 	make_hosts 5 4200
 	for n in 2 3 4 5; do
@@ -249,6 +253,7 @@ secrets() {
 }
 
 test_keys_and_qp_numbers_repeat_only_with_a_seed() {
+	is_slow
 	local fabrics=0 try
 	make_hosts 2
 	for try in 1 2; do secrets --seed 5 >seeded$try; done

@@ -10,10 +10,6 @@ if [[ -n ${TEST_RDMA_CORE-} ]]; then
 	run=(env "PATH=$TEST_RDMA_CORE/bin:$PATH" "LD_LIBRARY_PATH=$TEST_RDMA_CORE/lib" "${run[@]}")
 fi
 
-is_slow() {
-	[[ -z ${TEST_SANITIZER-} ]] || skip "too slow to repeat under a sanitizer"
-}
-
 # serve PORT COMMAND...
 serve() {
 	server_start "$1" "${run[@]}" -- "${@:2}" >server 2>&1 || fail "$(<server)"

@@ -30,6 +30,7 @@ check_perftest() {
 
 # check_fio VERB DEPTH: fio allows no RNR retry, so its receiver must never be short of receives.
 check_fio() {
+	need_threads_after_fork
 	local job=(--ioengine=rdma --port=8998 --bs=64k --size=4m)
 	serve rdma:8998 fio --name=s "${job[@]}" --bindname=127.0.0.1 --rw=read --iodepth="$2"
 	connect fio --name=c "${job[@]}" --hostname=127.0.0.1 --verb="$1" --rw=write --iodepth=4
@@ -53,8 +54,8 @@ test_ucmatose_migrating() { kindly_and_strictly check_example rdma:7471 ucmatose
 test_udaddy() { kindly_and_strictly check_example rdma:7174 udaddy; }
 test_write_bw() { kindly_and_strictly check_perftest ib_write_bw; }
 test_fio_write() { kindly_and_strictly check_fio write 4; }
-test_fio_read() { is_slow && kindly_and_strictly check_fio read 4; }
-test_fio_send() { is_slow && kindly_and_strictly check_fio send 64; }
+test_fio_read() { is_slow; kindly_and_strictly check_fio read 4; }
+test_fio_send() { is_slow; kindly_and_strictly check_fio send 64; }
 
 test_qperf() {
 	is_slow

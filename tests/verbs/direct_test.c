@@ -170,6 +170,8 @@ static void change_on_request(struct peer *parent)
 
 	peer_read(parent, &change, sizeof(change));
 	make_change(far, change);
+	/* TSan cannot follow the peer, so only a verb orders this after the device's copy. */
+	state_of(far->qp);
 	memset(far->buffer, POISON, SIZE);
 	if (change == UNMAP)
 		require(mprotect(far->buffer, SIZE, PROT_READ) == 0);
