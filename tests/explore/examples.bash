@@ -17,8 +17,8 @@ declare -A bugs=(
 )
 
 explore() {
-	expect_status "$1" shadownic explore --timeout "${timeout:-300ms}" --json result.json -- \
-		"$TEST_BUILD/lib/shadownic/$2" "${@:3}"
+	expect_status "$1" shadownic explore --timeout "${timeout:-300ms}" --jobs "${jobs:-1}" \
+		--json result.json -- "$TEST_BUILD/lib/shadownic/$2" "${@:3}"
 }
 
 check() {
@@ -48,7 +48,7 @@ test_every_example_is_listed() {
 }
 
 test_long_five_times_with_every_core_busy() {
-	local name timeout=1s
+	local name timeout=500ms jobs=4
 	for _ in $(seq "$(nproc)"); do
 		while :; do :; done &
 	done
