@@ -6,6 +6,10 @@
 #include "util/barrier.h"
 #include "util/base.h"
 
+enum {
+	DMA_LARGE_BYTES = 8192
+};
+
 typedef void *dma_copy_fn(void *to, const void *from, size_t length);
 
 /*
@@ -13,6 +17,9 @@ typedef void *dma_copy_fn(void *to, const void *from, size_t length);
  * not the atomics that order it, and report races that hardware could never cause.
  */
 extern dma_copy_fn *dma_memcpy;
+
+/* The same, but quicker for a source that is in no cache of ours. */
+extern dma_copy_fn *dma_copy_large;
 
 /* Writes to memory without taking the lines from whichever core last read them. */
 dma_copy_fn dma_copy_past_cache;
@@ -29,7 +36,7 @@ static inline void dma_copy_in_order(void *to, const void *from, size_t length)
 	const char *tail_from = (const char *)from + body;
 
 	if (body)
-		dma_memcpy(to, from, body);
+		(body >= DMA_LARGE_BYTES ? dma_copy_large : dma_memcpy)(to, from, body);
 	store_store_fence();
 	if (tail == 8)
 		memcpy(tail_to, tail_from, 8);
