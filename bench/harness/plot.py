@@ -15,12 +15,12 @@ SIZES = [8, 64, 512, 4096, 16384, 65536, 262144, MIB]
 Curve = Callable[[Tools, int], float]
 
 SCRIPT = """
-set terminal svg size 1000,400 font "sans,12" background "white"
+set terminal svg size 1000,460 font "sans,12" background "white"
 set multiplot layout 1,2
 set logscale x 2
 set logscale y
 set grid
-set key top left Left reverse noenhanced
+set key below Left reverse noenhanced maxrows 3
 set style data linespoints
 set xlabel "Message size"
 set xrange [6:1.4e6]
@@ -32,7 +32,6 @@ set linetype 4 linecolor "#d55e00" linewidth 2 pointtype 6 pointsize 0.5 dashtyp
 set linetype 5 linecolor "#666666" linewidth 2 pointtype 4 pointsize 0.5 dashtype 3
 set ylabel "Latency (us)"
 plot for [i=2:6] $latency using 1:i title columnhead
-set key bottom right
 set ylabel "Bandwidth (Gb/s)"
 plot for [i=2:6] $bandwidth using 1:i title columnhead
 """
