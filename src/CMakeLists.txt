@@ -3,7 +3,8 @@ add_compile_definitions(SHADOWNIC_LIBRARY="libshadownic.so")
 include_directories(.)
 if(SHADOWNIC_COVERAGE)
   file(GLOB counted driver/*.c nic/*.c cm/*.c)
-  set_source_files_properties(${counted} PROPERTIES COMPILE_OPTIONS --coverage)
+  set_source_files_properties(${counted} PROPERTIES COMPILE_OPTIONS
+    "--coverage;-fprofile-update=atomic")
 endif()
 
 # Every layer below the ABI, for the library, the command and the unit tests to share.
