@@ -319,10 +319,12 @@ test_long_mpi_on_three_hosts() {
 			shadownic run --listen eth0 --report report\${1##*.}.json -- sh -c "\${*:2}"
 	END
 	chmod +x agent
+	# A daemon that detached would end its `run`, and so its report, before the ranks began.
 	expect_status 0 timeout 1000 nsenter --target "${holders[1]}" --user --net --uts --preserve-credentials \
 		shadownic run --listen eth0 --report report1.json -- "${mpirun[@]}" --allow-run-as-root \
 		--mca plm_rsh_agent "$PWD/agent" --mca plm_rsh_no_tree_spawn 1 --mca mpi_yield_when_idle 1 \
-		-H 10.0.0.1:2,10.0.0.2:2,10.0.0.3:2 -np 6 "${over_ucx[@]}" collectives 4194304
+		--leave-session-attached -H 10.0.0.1:2,10.0.0.2:2,10.0.0.3:2 -np 6 "${over_ucx[@]}" \
+		collectives 4194304
 	expect_match out '^6 ranks agree'
 	eventually test -s report2.json -a -s report3.json
 	expect_output '[2,2,2]' jq -sc 'map([.processes[] | select(.sends.posted > 0)] | length)' report[123].json
