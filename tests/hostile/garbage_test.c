@@ -1,5 +1,7 @@
 /* A peer that has gone mad, and scribbles over the memory that it shares with us. */
 #include <stdio.h>
+#include <sys/mman.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "harness/harness.h"
@@ -32,10 +34,12 @@ static void stay_sane(struct peer *parent)
 	endpoint_close(endpoint);
 }
 
+/* It writes through mappings of its own, since its device unmaps a ring that it finds spoilt. */
 static void scribble(struct peer *parent)
 {
 	FILE *maps = fopen("/proc/self/maps", "re");
-	unsigned rings = 0;
+	struct iovec rings[2];
+	unsigned count = 0;
 	char line[512];
 
 	exchange(open_impatient(parent), parent);
@@ -45,10 +49,17 @@ static void scribble(struct peer *parent)
 
 		if (!strstr(line, "shadownic-ring"))
 			continue;
-		memset((void *)start, 0xa5, strtoul(rest + 1, NULL, 16) - start);
-		rings++;
+		require(count < 2);
+		rings[count++] =
+			(struct iovec){ (void *)start, strtoul(rest + 1, NULL, 16) - start };
 	}
-	require(rings == 2 && fclose(maps) == 0);
+	require(count == 2 && fclose(maps) == 0);
+	for (unsigned i = 0; i < count; i++) {
+		rings[i].iov_base = mremap(rings[i].iov_base, 0, rings[i].iov_len, MREMAP_MAYMOVE);
+		require(rings[i].iov_base != MAP_FAILED);
+	}
+	for (unsigned i = 0; i < count; i++)
+		memset(rings[i].iov_base, 0xa5, rings[i].iov_len);
 	peer_meet(parent);
 	pause();
 }

@@ -133,5 +133,6 @@ test_a_strict_device_tells_ids_and_contexts_in_either_order() {
 	expect_text kind "device-fatal device-removal"
 	for seed in 1 2 3 4; do order_of_removal --strict --seed $seed; done >strict
 	expect_match strict '^device-fatal device-removal$'
-	expect_match strict '^device-removal device-fatal$'
+	# rping exits on the removal, perhaps before the other event is raised.
+	expect_match strict '^device-removal( device-fatal)?$'
 }
