@@ -18,7 +18,6 @@
 #include "storm.h"
 
 enum {
-	VETERANS = 4,
 	BLOW_GAP_US = 200000,
 };
 

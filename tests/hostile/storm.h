@@ -6,6 +6,7 @@
 
 enum {
 	WORKERS = 32,
+	VETERANS = 4, /* the first workers, which are never killed */
 	PATIENCE_S = 60,
 };
 

@@ -11,6 +11,7 @@
 enum {
 	WORDS = 5000, /* more than one packet of a ring holds */
 	SENDS_PER_ROUND = 3,
+	LISTED_QPS = 1024, /* an account lists this many that are destroyed, and sums the rest */
 };
 
 struct buffers {
@@ -238,6 +239,15 @@ static void take_events(void)
 	}
 }
 
+/* The storm would take a quarter of an hour to fill the list, which would look like a leak. */
+static void fill_account(int peer)
+{
+	for (int i = 0; i < LISTED_QPS && !is_dead; i++) {
+		set_up(&connections[peer], &(struct offer){ 0 }, 0);
+		take_down(&connections[peer], peer);
+	}
+}
+
 int work(struct board *shared, int index)
 {
 	struct ibv_device **devices = ibv_get_device_list(NULL);
@@ -252,6 +262,8 @@ int work(struct board *shared, int index)
 		connections[peer].buffers = calloc(1, sizeof(struct buffers));
 		++*epoch_with(peer);
 	}
+	if (me < VETERANS)
+		fill_account(me);
 	for (; !is_dead && !board->is_over; usleep(10000)) {
 		for (int peer = 0; peer < WORKERS && !is_dead; peer++)
 			if (peer != me)
