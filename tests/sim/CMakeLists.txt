@@ -9,6 +9,9 @@ if(SHADOWNIC_SANITIZE)
 else()
   set(seeds 5000)
 endif()
-add_test(NAME sim.the_promise_holds COMMAND simulate --seeds ${seeds} --require-coverage)
+# It has one thread, so TSan would only make it slow.
+if(NOT SHADOWNIC_SANITIZE STREQUAL thread)
+  add_test(NAME sim.the_promise_holds COMMAND simulate --seeds ${seeds} --require-coverage)
+endif()
 add_test(NAME sim.a_seed_replays_exactly
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check-replay $<TARGET_FILE:simulate>)
