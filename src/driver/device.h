@@ -102,6 +102,13 @@ static inline bool drv_progress(struct drv_device *device, enum hw_occasion occa
 	return worked;
 }
 
+static inline void drv_progress_after_post(struct drv_device *device, uint32_t qpn)
+{
+	device->hw->after_post(device->hw, qpn);
+	if (drv_needs_service(device))
+		drv_service(device);
+}
+
 /* For a caller that holds no lock. */
 static inline int drv_command(struct drv_device *device, struct hw_command *command)
 {

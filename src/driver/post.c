@@ -299,7 +299,7 @@ static int post_sends(struct drv_qp *qp, struct ibv_send_wr **wr, enum ibv_mw_ty
 	if (unlikely(flushing))
 		drv_flush_posted(&qp->sends);
 	else
-		drv_progress(qp->device, HW_AFTER_POST);
+		drv_progress_after_post(qp->device, qp->qpn);
 	return error;
 }
 

@@ -12,7 +12,7 @@
 
 /* Why the device is being lent a thread, which tells it how soon the next one will come. */
 enum hw_occasion {
-	HW_AFTER_POST,
+	HW_AFTER_POST, /* through after_post() only */
 	HW_WHILE_POLLING,
 	HW_BEFORE_SLEEP, /* the program has armed a CQ or is about to block */
 	HW_IN_BACKGROUND,
@@ -36,7 +36,8 @@ struct hw_device {
 	 * work.
 	 */
 	bool (*progress)(struct hw_device *hw, enum hw_occasion occasion);
-	/* The device sets bits. The driver looks after each command and progress call, and clears.
-	 */
+	/* The same, and it must follow that QP's send doorbell. The QP may be gone by now. */
+	void (*after_post)(struct hw_device *hw, uint32_t qpn);
+	/* The device sets bits. The driver looks after each of the last three calls, and clears. */
 	atomic_uint interrupts;
 };

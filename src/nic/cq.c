@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "nic/qp.h"
+#include "nic/annex.h"
 #include "util/barrier.h"
 
 static void fire_if_due(struct nic_cq *cq)
@@ -21,6 +21,7 @@ static void answer_arm(struct nic_bell *bell)
 	struct nic_cq *cq = container_of(bell, struct nic_cq, bell);
 	uint64_t request = load_relaxed(&cq->arm_request);
 
+	nic_recall(cq->nic);
 	cq->armed = true;
 	cq->solicited_only = request & HW_DOORBELL_SOLICITED;
 	cq->arm_index = hw_doorbell_index(request, cq->published, cq->count);

@@ -1,79 +1,27 @@
-/* The device's life, its lock, and the round of work that a borrowed thread does. */
+/* The device's life, its lock, and how threads are lent to it. */
 #include "nic/device.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
-#include "nic/cq.h"
-#include "nic/dispatch.h"
+#include "nic/annex.h"
 #include "nic/nic.h"
-#include "nic/qp.h"
+#include "nic/round.h"
 #include "nic/strike.h"
+#include "util/barrier.h"
 #include "util/dma.h"
-#include "util/lock.h"
 
 enum {
-	MAX_ROUNDS = 4, /* in one hold of the lock: enough for a message to itself and back */
-	MAX_TURNS = 2,  /* holds of the lock, before the rest is left to the progress thread */
-	POLLS_PER_CLOCK = 16, /* reading the clock costs as much as the rest of an empty poll */
+	MAX_ROUNDS = 4,     /* in one hold of the lock: enough for a message to itself and back */
+	MAX_TURNS = 2,      /* holds of the lock, before the rest is left to the progress thread */
 	PATIENT_POLLS = 64, /* after this many refusals, the lock's holder is probably preempted */
+	CROWDED_POSTS = 16, /* after this many are turned away, an annex is worth trying */
 	QUIESCE_MS = 100,
 };
 
 static struct nic *nic_of(struct hw_device *hw)
 {
 	return container_of(hw, struct nic, hw);
-}
-
-static bool expire_timers(struct nic *nic, enum hw_occasion occasion)
-{
-	if (nic->timers.count == 0 || occasion == HW_AFTER_POST)
-		return false;
-	if (occasion == HW_WHILE_POLLING && ++nic->polls % POLLS_PER_CLOCK)
-		return false;
-	return timer_heap_expire(&nic->timers, nic_now_ns(nic));
-}
-
-/* A device that has halted leaves behind the completions of all that it had done. */
-static void end_faulty_round(struct nic *nic)
-{
-	nic_follow_rules(nic);
-	if (!nic->halted)
-		return;
-	list_for_each(node, &nic->all_qps)
-		nic_qp_stop_sending(container_of(node, struct nic_qp, link));
-}
-
-/*
- * Responses leave before completions become visible, or a receiver that exits on seeing one would
- * fail its sender.
- */
-static bool run_round(struct nic *nic, enum hw_occasion occasion)
-{
-	struct link *link = nic->link;
-	bool worked = false;
-
-	if (faults_are_on(nic->faults))
-		nic_follow_rules(nic);
-	nic_answer_bells(nic);
-	/* A post only sends: looking at the peers' rings would cost it a cache miss. */
-	if (occasion != HW_AFTER_POST || link->loopback_pending)
-		worked = link->ops->receive(link, &nic->sink);
-	worked |= expire_timers(nic, occasion);
-	worked |= nic_send_responses(nic);
-	worked |= nic_send_requests(nic);
-	if (faults_are_on(nic->faults))
-		end_faulty_round(nic);
-	if (unlikely(link->has_unsent))
-		link->network->push(link);
-	nic_publish_completions(nic);
-	nic_publish_events(nic);
-	return worked;
-}
-
-static bool has_work(const struct nic *nic)
-{
-	return !list_is_empty(&nic->ready) || nic->link->loopback_pending;
 }
 
 static bool is_dead(struct nic *nic)
@@ -95,15 +43,15 @@ static bool run(struct nic *nic, enum hw_occasion occasion)
 	if (is_dead(nic))
 		return false;
 	do
-		worked |= run_round(nic, occasion);
-	while (++rounds < MAX_ROUNDS && has_work(nic) && !nic->halted);
+		worked |= nic_run_round(nic, occasion);
+	while (++rounds < MAX_ROUNDS && nic_has_work(nic) && !nic->halted);
 
 	if (unlikely(nic->halted)) {
 		link->ops->flush(link, TIME_NEVER);
 		link->ops->unplug(link);
 		atomic_fetch_or(&nic->hw.interrupts,
 		                nic->is_removed ? HW_LASTING_INTERRUPTS : HW_INTERRUPT_DEAD);
-	} else if (has_work(nic) || nic_events_are_waiting(nic)) {
+	} else if (nic_has_work(nic) || nic_events_are_waiting(nic)) {
 		link->ops->flush(link, 0);
 	} else {
 		link->ops->flush(link, timer_heap_next_ns(&nic->timers));
@@ -166,9 +114,7 @@ static bool progress(struct hw_device *hw, enum hw_occasion occasion)
 		enter(nic);
 		return run_and_leave(nic, occasion);
 	}
-	if (occasion != HW_AFTER_POST)
-		link->ops->attend(link,
-		                  occasion == HW_WHILE_POLLING ? LINK_POLLING : LINK_SLEEPING);
+	link->ops->attend(link, occasion == HW_WHILE_POLLING ? LINK_POLLING : LINK_SLEEPING);
 	if (!try_enter(nic)) {
 		if (occasion == HW_WHILE_POLLING && ++nic->refusals > PATIENT_POLLS)
 			link->ops->attend(link, LINK_STARVED);
@@ -179,9 +125,33 @@ static bool progress(struct hw_device *hw, enum hw_occasion occasion)
 
 	if (!worked && occasion == HW_WHILE_POLLING)
 		link->ops->attend(link, LINK_IDLE);
-	if (unlikely(load_acquire(&link->shares_cpu)) && occasion == HW_AFTER_POST)
-		link->ops->attend(link, LINK_POSTED);
 	return worked;
+}
+
+static void make_room_for_others(struct nic *nic, uint32_t qpn)
+{
+	if (!try_lock(nic))
+		return;
+	store_relaxed(&nic->crowded_posts, 0);
+	nic_annex_lend(nic, qpn);
+	run_and_leave(nic, HW_AFTER_POST);
+}
+
+static void after_post(struct hw_device *hw, uint32_t qpn)
+{
+	struct nic *nic = nic_of(hw);
+
+	if (nic_annex_serve(nic, qpn))
+		return;
+	if (!try_enter(nic)) {
+		nic->crowded_posts++;
+		return;
+	}
+	run_and_leave(nic, HW_AFTER_POST);
+	if (unlikely(load_relaxed(&nic->crowded_posts) >= CROWDED_POSTS))
+		make_room_for_others(nic, qpn);
+	if (unlikely(load_acquire(&nic->link->shares_cpu)))
+		nic->link->ops->attend(nic->link, LINK_POSTED);
 }
 
 static int command(struct hw_device *hw, struct hw_command *request)
@@ -189,6 +159,7 @@ static int command(struct hw_device *hw, struct hw_command *request)
 	struct nic *nic = nic_of(hw);
 
 	enter(nic);
+	nic_annex_recall_all(nic);
 	/* No bell may stay on the stack while its object is destroyed. */
 	nic_answer_bells(nic);
 
@@ -211,21 +182,12 @@ struct hw_device *nic_create(const struct device_spec *spec, struct link *link,
 	nic->hw.doorbell = nic_doorbell;
 	nic->hw.command = command;
 	nic->hw.progress = progress;
-	nic->sink = (struct link_sink){ .deliver = nic_deliver,
-		                        .writable = nic_resume_path,
-		                        .departed = nic_gsi_on_departure,
-		                        .admit = nic_admit };
-	nic->spec = spec;
-	nic->link = link;
-	nic->faults = faults;
+	nic->hw.after_post = after_post;
+	nic_rounds_init(nic, spec, link, faults);
 	if (link->network && link->network->keeps_secrets)
 		nic_keys_scramble(&nic->keys);
-	lock_init(&nic->lock);
-	list_init(&nic->ready);
-	list_init(&nic->answering);
-	list_init(&nic->unpublished);
-	for (size_t i = 0; i < HW_EQ_COUNT; i++)
-		list_init(&nic->eqs[i].waiting);
+	list_init(&nic->annexes.busy);
+	list_init(&nic->annexes.spare);
 	list_init(&nic->all_qps);
 	list_init(&nic->stalled);
 	nic_port_init(nic);
@@ -243,6 +205,7 @@ void nic_destroy(struct hw_device *hw)
 {
 	struct nic *nic = nic_of(hw);
 
+	nic_annexes_destroy(nic);
 	nic_port_send_held(nic);
 	id_table_destroy(&nic->qps, free);
 	id_table_destroy(&nic->cqs, free);
@@ -257,6 +220,17 @@ void nic_destroy(struct hw_device *hw)
 	free(nic);
 }
 
+/* A run may have to recall an annex, and would then wait for the thread that is in it. */
+static bool try_lock_all(struct nic *nic)
+{
+	if (pthread_mutex_trylock(&nic->lock))
+		return false;
+	if (!nic_annexes_are_busy(nic))
+		return true;
+	pthread_mutex_unlock(&nic->lock);
+	return false;
+}
+
 void nic_quiesce(struct hw_device *hw)
 {
 	struct nic *nic = nic_of(hw);
@@ -266,7 +240,7 @@ void nic_quiesce(struct hw_device *hw)
 	 */
 	atomic_fetch_add(&nic->waiters, 1);
 	for (unsigned ms = 0; ms < QUIESCE_MS; ms++) {
-		if (pthread_mutex_trylock(&nic->lock) == 0) {
+		if (try_lock_all(nic)) {
 			atomic_fetch_sub(&nic->waiters, 1);
 			run(nic, HW_AFTER_POST);
 			nic_port_send_held(nic);

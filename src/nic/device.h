@@ -27,17 +27,27 @@ struct nic_bell {
 	void (*answer)(struct nic_bell *bell);
 };
 
+/* See annex.h. */
+struct nic_annexes {
+	struct list busy;
+	struct list spare;
+	unsigned count;
+	struct id_table by_qp;
+};
+
 struct nic {
 	struct hw_device hw;
 	struct link_sink sink;
 	const struct device_spec *spec;
 	struct link *link;
 	struct faults *faults;
+	struct nic_annex *as_annex; /* NULL in the device itself */
 
 	_Atomic(struct nic_bell *) bells; /* a stack of those rung */
 	atomic_bool run_again;            /* someone found the lock taken */
 	atomic_uint waiters;              /* threads that block on the lock; others stand back */
 	atomic_uint refusals;             /* polls turned away since the last run */
+	atomic_uint crowded_posts;        /* turned away since an annex was last tried */
 
 	/* Guards the rest, every object, and the link. Doorbells read the tables without it. */
 	pthread_mutex_t lock;
@@ -65,9 +75,11 @@ struct nic {
 	struct id_table qps;
 	struct id_table cqs;
 	struct id_table srqs;
+	struct nic_annexes annexes;
 };
 
 void nic_doorbell(struct hw_device *hw, enum hw_doorbell offset, uint64_t value);
+void nic_ring(struct nic *nic, struct nic_bell *bell);
 void nic_answer_bells(struct nic *nic);
 
 int nic_execute(struct nic *nic, struct hw_command *command);

@@ -1,5 +1,6 @@
 #include "nic/dispatch.h"
 
+#include "nic/annex.h"
 #include "nic/completer.h"
 #include "nic/datagram.h"
 #include "nic/doom.h"
@@ -22,7 +23,7 @@ enum link_room nic_send_bare(struct nic *nic, struct link_path *path, const stru
 /* Returns NULL if that QP does not exist, or takes no such packet now. */
 static struct nic_qp *find_receiver(struct nic *nic, const struct packet *packet)
 {
-	struct nic_qp *qp = nic_find_qp(nic, packet->dest_qpn);
+	struct nic_qp *qp = nic_find_addressee(nic, packet->dest_qpn);
 
 	if (!qp || qp->transport != packet->transport || !nic_qp_accepts_packets(qp))
 		return NULL;

@@ -1,10 +1,11 @@
 /* Doorbells. They run on the driver's threads, without the device's lock, and only store. */
+#include "nic/annex.h"
 #include "nic/cq.h"
 #include "nic/device.h"
 #include "nic/qp.h"
 #include "util/barrier.h"
 
-static void ring(struct nic *nic, struct nic_bell *bell)
+void nic_ring(struct nic *nic, struct nic_bell *bell)
 {
 	if (atomic_exchange(&bell->rung, true))
 		return;
@@ -51,7 +52,8 @@ static void ring_qp(struct nic *nic, enum hw_doorbell offset, uint64_t value)
 		store_release((id & HW_SUBTYPE_MASK) == HW_SQ_MEMORY ? &qp->memory_ops.producer
 		                                                     : &qp->requests.producer,
 		              producer);
-		ring(nic, &qp->bell);
+		if (!nic_annex_will_fetch(nic, id))
+			nic_ring(nic, &qp->bell);
 	} else if ((id & HW_SUBTYPE_MASK) == HW_RQ_LANDINGS) {
 		store_release(&qp->landings.producer, producer);
 	} else {
@@ -78,7 +80,7 @@ static void ring_cq(struct nic *nic, uint64_t value)
 	cq->last_doorbell = value & ~HW_DOORBELL_ARM;
 	if (value & HW_DOORBELL_ARM) {
 		store_relaxed(&cq->arm_request, value);
-		ring(nic, &cq->bell);
+		nic_ring(nic, &cq->bell);
 	}
 }
 

@@ -1,5 +1,6 @@
 #include "nic/flow.h"
 
+#include "nic/annex.h"
 #include "nic/completer.h"
 #include "nic/mmq.h"
 #include "nic/qp.h"
@@ -45,7 +46,7 @@ void nic_flow_locate_peer(struct nic_qp *qp)
 enum drop nic_admit(struct link_sink *sink, const struct gid *source, struct packet *packet)
 {
 	const struct nic_qp *qp =
-		nic_find_qp(container_of(sink, struct nic, sink), packet->dest_qpn);
+		nic_find_addressee(container_of(sink, struct nic, sink), packet->dest_qpn);
 
 	if (!qp || qp->transport != packet->transport || !nic_qp_accepts_packets(qp))
 		return DROP_NO_QP;

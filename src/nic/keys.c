@@ -31,6 +31,12 @@ void nic_keys_scramble(struct nic_keys *keys)
 	keys->secret = ((uint32_t)self_random() | 1U << 31) >> KEY_TAG_BITS;
 }
 
+static bool is_skewed(const struct hw_create_mr *request)
+{
+	return (request->access & IBV_ACCESS_REMOTE_ATOMIC) &&
+	       ((uintptr_t)request->address - request->iova) % sizeof(uint64_t);
+}
+
 int nic_keys_add(struct nic_keys *keys, const struct hw_create_mr *request, uint32_t *key)
 {
 	uint32_t *count = request->window_type ? &keys->window_count : &keys->region_count;
@@ -61,6 +67,7 @@ int nic_keys_add(struct nic_keys *keys, const struct hw_create_mr *request, uint
 		.window_type = (uint16_t)request->window_type,
 		.is_checked = misuse_is_checked(),
 	};
+	keys->had_skewed_region |= is_skewed(request);
 	++*count;
 	return 0;
 }
@@ -86,6 +93,7 @@ int nic_keys_modify(struct nic_keys *keys, uint32_t key, const struct hw_create_
 	region->length = request->length;
 	region->pd = request->pd;
 	region->access = request->access;
+	keys->had_skewed_region |= is_skewed(request);
 	return 0;
 }
 

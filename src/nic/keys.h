@@ -44,6 +44,8 @@ struct nic_keys {
 	struct id_pool indices;
 	uint32_t region_count;
 	uint32_t window_count;
+	bool had_skewed_region; /* one where an atomic's memory would not be aligned as its iova is
+	                         */
 };
 
 /* Makes the keys of an empty table hard to guess. */
@@ -66,6 +68,12 @@ enum hw_error nic_keys_bind(struct nic_keys *keys, uint32_t pd, uint32_t qp_seri
 /* Unbinds a window of type 2. A peer, with `qp_serial` not 0, may do so only through its QP. */
 enum hw_error nic_keys_invalidate(struct nic_keys *keys, uint32_t pd, uint32_t qp_serial,
                                   uint32_t key);
+
+/* Whether WRs may use the keys under different locks: none changes them, or needs a lock's help. */
+static inline bool nic_keys_can_be_shared(const struct nic_keys *keys)
+{
+	return !keys->window_count && !keys->had_skewed_region;
+}
 
 /* Returns NULL unless that is the key of a region, as opposed to a window. */
 static inline const struct nic_region *nic_keys_region(const struct nic_keys *keys, uint32_t key)

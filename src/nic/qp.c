@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "fault/points.h"
+#include "nic/annex.h"
 #include "nic/completer.h"
 #include "nic/direct.h"
 #include "nic/explain.h"
@@ -12,7 +13,10 @@
 
 static void answer_doorbell(struct nic_bell *bell)
 {
-	nic_requester_fetch(container_of(bell, struct nic_qp, bell));
+	struct nic_qp *qp = container_of(bell, struct nic_qp, bell);
+
+	nic_recall(qp->nic);
+	nic_requester_fetch(qp);
 }
 
 static int take_qpn(struct nic *nic, uint32_t *qpn)

@@ -1,5 +1,6 @@
 #include "nic/strike.h"
 
+#include "nic/annex.h"
 #include "nic/direct.h"
 #include "nic/dispatch.h"
 #include "nic/execute.h"
@@ -160,6 +161,7 @@ static void follow_rules(struct nic *nic)
 
 void nic_follow_rules(struct nic *nic)
 {
+	nic_annex_recall_all(nic);
 	while (nic->rules_revision != nic->faults->revision && !nic->halted)
 		follow_rules(nic);
 }

@@ -120,6 +120,7 @@ static void add_up(const struct totals *part)
 	totals.hash += part->hash;
 	totals.packets += part->packets;
 	totals.placements += part->placements;
+	totals.loans += part->loans;
 	totals.wakeups += part->wakeups;
 	totals.receives += part->receives;
 	totals.failures += part->failures;
@@ -156,6 +157,7 @@ static bool print_totals(void)
 
 	is_covered &= print_total("packets", totals.packets);
 	is_covered &= print_total("direct placements", totals.placements);
+	is_covered &= print_total("loans to annexes", totals.loans);
 	for (size_t i = 0; i < ARRAY_SIZE(opcodes); i++)
 		is_covered &= print_total(opcodes[i], totals.successes[i]);
 	is_covered &= print_total("receives", totals.receives);

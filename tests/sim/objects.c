@@ -115,7 +115,7 @@ static void end_create(struct pair *pair, unsigned side)
 		         .max_inline_data = MAX_INLINE },
 	};
 
-	init.srq = one_in(4) ? srq_of(host) : NULL;
+	init.srq = !world.is_loopback && one_in(4) ? srq_of(host) : NULL;
 	init.signal_all = one_in(5);
 	init.cap.max_send_wr = 2 + below(15);
 	init.cap.max_recv_wr = 2 + below(15);
@@ -300,7 +300,8 @@ void pair_rebuild(struct pair *pair, struct host *first, struct host *second)
 		                                  IBV_QPT_UD };
 
 	pair_destroy(pair);
-	*pair = (struct pair){ .type = ONE_OF(types), .hosts = { first, second } };
+	*pair = (struct pair){ .type = world.is_loopback ? IBV_QPT_RC : ONE_OF(types),
+		               .hosts = { first, second } };
 	pair->psn = one_in(2) ? PSN_MASK - below(40) : below(PSN_MASK);
 	end_create(pair, 0);
 	end_create(pair, 1);

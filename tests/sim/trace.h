@@ -10,6 +10,7 @@ struct totals {
 	uint64_t hash; /* the sum of the seeds' own, so that their order does not count */
 	uint64_t packets;
 	uint64_t placements;
+	uint64_t loans;
 	uint64_t wakeups;
 	uint64_t receives;
 	uint64_t successes[IBV_WR_SEND_WITH_INV + 1];

@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "hw/psn.h"
+#include "nic/annex.h"
 #include "wiring/function.h"
 
 enum {
@@ -91,10 +92,11 @@ void world_create(uint64_t seed)
 	sim_net_init(&world.net);
 	world.start_ns = world.net.now_ns;
 	world.is_strict = one_in(4);
+	world.is_loopback = one_in(6);
 	world.mtu = IBV_MTU_256 + below(3);
 	world.host_count = 2 + one_in(3);
 	world.net.filter = on_packet;
-	world.net.places = one_in(3) ? NULL : places_directly;
+	world.net.places = world.is_loopback || one_in(3) ? NULL : places_directly;
 	world.net.delay_ns = NS_PER_US << below(5);
 	world.net.capacity = one_in(2) ? 1 + below(4) : 64;
 	/* True packets, or the local link's messages, which only the longest outgrow. */
@@ -121,6 +123,18 @@ void world_destroy(void)
 void host_run(struct host *host)
 {
 	drv_progress(host->device, HW_IN_BACKGROUND);
+}
+
+void host_lend(struct host *host, uint32_t qpn)
+{
+	struct nic *nic = container_of(host->device->hw, struct nic, hw);
+
+	pthread_mutex_lock(&nic->lock);
+	if (nic_annex_lend(nic, qpn)) {
+		note("QP %u: goes to an annex", qpn);
+		totals.loans++;
+	}
+	pthread_mutex_unlock(&nic->lock);
 }
 
 static uint64_t due_ns(const struct host *host)

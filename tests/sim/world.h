@@ -34,6 +34,8 @@ struct world {
 	struct sim_net net;
 	uint64_t start_ns;
 	bool is_strict;
+	bool is_loopback; /* its pairs are such as an annex may take: RC within a host, with no SRQ
+	                     or window */
 	enum ibv_mtu mtu;
 	unsigned disturbed_packets; /* at most, by all the rules so far */
 	unsigned host_count;
@@ -52,6 +54,9 @@ void world_destroy(void);
 void world_run_for(uint64_t ns);
 
 void host_run(struct host *host);
+
+/* As if threads had crowded the device. */
+void host_lend(struct host *host, uint32_t qpn);
 
 /* As if the thread that handles its interrupts had been preempted. */
 void host_pause(struct host *host);

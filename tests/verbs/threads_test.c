@@ -212,11 +212,65 @@ static void first_open_races_last_close(void **state)
 		thread_finish(threads[i]);
 }
 
+static void expect_echo(struct pair pair, unsigned round)
+{
+	size_t length = round % 64 ? 1 + round % 200 : pair.sender->options.size;
+	uint8_t *here = pair.sender->buffer, *there = pair.receiver->buffer;
+
+	memset(here, (int)round, length);
+	post_send(pair.sender, IBV_WR_RDMA_WRITE, round, length);
+	expect_success(pair.sender->send_cq, round);
+	assert_memory_equal(here, there, length);
+	memset(there, (int)~round, length);
+	post_send(pair.sender, IBV_WR_RDMA_READ, round, length);
+	expect_success(pair.sender->send_cq, round);
+	assert_memory_equal(here, there, length);
+}
+
+/* Now and then it does what the device cannot leave to the posting thread. */
+static void *drive_own_pair(void *unused)
+{
+	struct endpoint_options options = endpoint_defaults(IBV_QPT_RC);
+
+	options.with_channel = true;
+	options.min_rnr_timer = 1;
+
+	struct pair pair = pair_open(options);
+
+	for (unsigned round = 1; round <= 10 * MESSAGES; round++) {
+		expect_echo(pair, round);
+		if (round % 1000 == 0)
+			expect_state(pair.sender->qp, IBV_QPS_RTS);
+		if (round % 100 != 50)
+			continue;
+		require(round % 200 != 50 || ibv_req_notify_cq(pair.receiver->recv_cq, 0) == 0);
+		post_send(pair.sender, IBV_WR_SEND, round, 8);
+		post_recv(pair.receiver, round, 0, 8);
+		if (round % 200 == 50)
+			expect_cq_event(pair.receiver->recv_cq);
+		expect_success(pair.receiver->recv_cq, round);
+		expect_success(pair.sender->send_cq, round);
+	}
+	pair_close(pair);
+	return NULL;
+}
+
+static void threads_drive_pairs_of_their_own(void **state)
+{
+	pthread_t threads[THREADS];
+
+	for (int i = 0; i < THREADS; i++)
+		threads[i] = thread_start(drive_own_pair, NULL);
+	for (int i = 0; i < THREADS; i++)
+		thread_finish(threads[i]);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(threads_share_one_qp_and_its_cqs),
 		cmocka_unit_test(threads_share_one_srq),
+		cmocka_unit_test(threads_drive_pairs_of_their_own),
 		cmocka_unit_test(wrs_that_race_a_move_to_error_complete_once_and_in_order),
 		cmocka_unit_test(first_open_races_last_close),
 	};

@@ -2,8 +2,7 @@
 
 #include <stdlib.h>
 
-#include "nic/cq.h"
-#include "nic/device.h"
+#include "nic/annex.h"
 #include "wiring/function.h"
 
 enum {
@@ -241,6 +240,31 @@ void host_kill(struct host *host)
 
 	assert_int_equal(faults_add(host->device->faults, &death, true), 0);
 	drv_progress(host->device, HW_IN_BACKGROUND);
+}
+
+void host_lock_device(struct host *host)
+{
+	pthread_mutex_lock(&nic_of(host)->lock);
+}
+
+void host_unlock_device(struct host *host)
+{
+	pthread_mutex_unlock(&nic_of(host)->lock);
+}
+
+bool host_lend(struct host *host, uint32_t qpn)
+{
+	host_lock_device(host);
+
+	bool is_lent = nic_annex_lend(nic_of(host), qpn);
+
+	host_unlock_device(host);
+	return is_lent;
+}
+
+bool host_has_lent(struct host *host, uint32_t qpn)
+{
+	return nic_annex_will_fetch(nic_of(host), qpn);
 }
 
 void host_forge_cqe(struct host *host, struct drv_cq *cq, uint32_t queue, struct hw_cqe_body body)

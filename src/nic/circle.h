@@ -1,0 +1,28 @@
+/* A circle is a set of QPs and CQs of one device that have to do with nothing but each other. */
+#pragma once
+
+#include "nic/qp.h"
+
+enum {
+	CIRCLE_MAX_QPS = 64
+};
+
+/* Its CQs are those of its QPs. */
+struct nic_circle {
+	unsigned count;
+	struct nic_qp *qps[CIRCLE_MAX_QPS];
+};
+
+/*
+ * Finds the circle around a QP of `nic`: its peer, the other users of its CQs, theirs, and so on.
+ * Returns false unless all are connected RC QPs with receive queues of their own, all are at rest,
+ * and no CQ is armed.
+ */
+bool nic_circle_find(struct nic *nic, struct nic_qp *qp, struct nic_circle *circle);
+
+/* Whether all that the device has fetched from its send queue is done. */
+static inline bool nic_qp_has_sent_all(const struct nic_qp *qp)
+{
+	return qp->requester.oldest == qp->requester.posted &&
+	       qp->requester.mmq_next == qp->requester.mmq_posted;
+}

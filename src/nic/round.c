@@ -1,0 +1,74 @@
+#include "nic/round.h"
+
+#include "nic/cq.h"
+#include "nic/dispatch.h"
+#include "nic/strike.h"
+#include "util/lock.h"
+
+enum {
+	POLLS_PER_CLOCK = 16 /* reading the clock costs as much as the rest of an empty poll */
+};
+
+void nic_rounds_init(struct nic *nic, const struct device_spec *spec, struct link *link,
+                     struct faults *faults)
+{
+	nic->sink = (struct link_sink){ .deliver = nic_deliver,
+		                        .writable = nic_resume_path,
+		                        .departed = nic_gsi_on_departure,
+		                        .admit = nic_admit };
+	nic->spec = spec;
+	nic->link = link;
+	nic->faults = faults;
+	lock_init(&nic->lock);
+	list_init(&nic->ready);
+	list_init(&nic->answering);
+	list_init(&nic->unpublished);
+	for (size_t i = 0; i < HW_EQ_COUNT; i++)
+		list_init(&nic->eqs[i].waiting);
+}
+
+static bool expire_timers(struct nic *nic, enum hw_occasion occasion)
+{
+	if (nic->timers.count == 0 || occasion == HW_AFTER_POST)
+		return false;
+	if (occasion == HW_WHILE_POLLING && ++nic->polls % POLLS_PER_CLOCK)
+		return false;
+	return timer_heap_expire(&nic->timers, nic_now_ns(nic));
+}
+
+/* A device that has halted leaves behind the completions of all that it had done. */
+static void end_faulty_round(struct nic *nic)
+{
+	nic_follow_rules(nic);
+	if (!nic->halted)
+		return;
+	list_for_each(node, &nic->all_qps)
+		nic_qp_stop_sending(container_of(node, struct nic_qp, link));
+}
+
+/*
+ * Responses leave before completions become visible, or a receiver that exits on seeing one would
+ * fail its sender.
+ */
+bool nic_run_round(struct nic *nic, enum hw_occasion occasion)
+{
+	struct link *link = nic->link;
+	bool worked = false;
+
+	if (faults_are_on(nic->faults))
+		nic_follow_rules(nic);
+	nic_answer_bells(nic);
+	/* A post only sends: looking at the peers' rings would cost it a cache miss. */
+	if (occasion != HW_AFTER_POST || link->loopback_pending)
+		worked = link->ops->receive(link, &nic->sink);
+	worked |= expire_timers(nic, occasion);
+	worked |= nic_send_responses(nic);
+	worked |= nic_send_requests(nic);
+	if (faults_are_on(nic->faults))
+		end_faulty_round(nic);
+	if (unlikely(link->has_unsent))
+		link->network->push(link);
+	nic_publish_completions(nic);
+	nic_publish_events(nic);
+	return worked;
+}

@@ -1,0 +1,16 @@
+/* A round of the device's work: doorbells, packets in, timers, packets out, completions, events. */
+#pragma once
+
+#include "nic/device.h"
+
+/* Sets up what rounds work through. `nic` is zeroed. */
+void nic_rounds_init(struct nic *nic, const struct device_spec *spec, struct link *link,
+                     struct faults *faults);
+
+/* Returns whether there was work. */
+bool nic_run_round(struct nic *nic, enum hw_occasion occasion);
+
+static inline bool nic_has_work(const struct nic *nic)
+{
+	return !list_is_empty(&nic->ready) || nic->link->loopback_pending;
+}
