@@ -139,6 +139,13 @@ static void close_over_objects(struct scene *s)
 	REQUIRE(ibv_alloc_pd(s->context));
 }
 
+/* Watching a buffer is a race with the device, on purpose. */
+__attribute__((no_sanitize("thread"))) static void await_byte(const volatile char *byte, char value)
+{
+	while (*byte != value)
+		usleep(100);
+}
+
 /* All that looks like a misuse here is sound. */
 static void sail_close_to_the_wind(struct scene *s)
 {
@@ -148,8 +155,7 @@ static void sail_close_to_the_wind(struct scene *s)
 	await_completion(s->b.cq);
 	memset(s->b.buffer, 'b', 64);
 	REQUIRE(!post_send(s->b.qp, s->b.mr, 64, 0));
-	while (__atomic_load_n(&s->a.buffer[63], __ATOMIC_ACQUIRE) != 'b')
-		usleep(100);
+	await_byte(&s->a.buffer[63], 'b');
 	await_completion(s->a.cq);
 	await_completion(s->a.cq);
 

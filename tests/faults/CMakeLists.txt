@@ -11,7 +11,10 @@ endforeach()
 
 # add_bytes_test(NAME OPTION...): the byte-checking test on RC. `run` fails if a rule never fires.
 function(add_bytes_test name)
-  add_isolated_test(faults.bytes_${name} env TEST_MAX_BYTES=65536 TEST_ACK_TIMEOUT=10
+  if(name STREQUAL on_a_bad_link)
+    set(wrapper ${CMAKE_CURRENT_SOURCE_DIR}/bad-luck)
+  endif()
+  add_isolated_test(faults.bytes_${name} ${wrapper} env TEST_MAX_BYTES=65536 TEST_ACK_TIMEOUT=10
     shadownic run ${ARGN} -- verbs_bytes rc_*)
 endfunction()
 
