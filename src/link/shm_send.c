@@ -102,8 +102,10 @@ void shm_commit(struct link *link, struct link_path *path, const struct packet *
 	struct shm_datagram *datagram = shm->reserved;
 
 	if (likely(!datagram)) {
-		if (packet->length >= COPY_TIMED_BYTES)
+		if (packet->length >= COPY_TIMED_BYTES) {
 			copy_chooser_end(&peer->copies, packet->length, RING_BYTES);
+			shm_note_bulk(shm);
+		}
 		commit_to_ring(shm, peer, packet);
 		return;
 	}

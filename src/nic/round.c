@@ -58,8 +58,8 @@ bool nic_run_round(struct nic *nic, enum hw_occasion occasion)
 	if (faults_are_on(nic->faults))
 		nic_follow_rules(nic);
 	nic_answer_bells(nic);
-	/* A post only sends: looking at the peers' rings would cost it a cache miss. */
-	if (occasion != HW_AFTER_POST || link->loopback_pending)
+	/* A small post only sends: looking at the peers' rings would cost it a cache miss. */
+	if (occasion != HW_AFTER_POST || link->loopback_pending || link->has_sent_bulk)
 		worked = link->ops->receive(link, &nic->sink);
 	worked |= expire_timers(nic, occasion);
 	worked |= nic_send_responses(nic);
