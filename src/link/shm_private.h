@@ -132,7 +132,6 @@ void shm_watch(struct shm_link *shm, struct shm_peer *peer);
 void shm_wake_peer(struct fabric_slot *slot, bool one_sided);
 void shm_schedule(struct shm_link *shm, uint64_t deadline_ns);
 void shm_note_one_sided(struct shm_link *shm, uint32_t packets);
-void shm_note_bulk(struct shm_link *shm);
 void shm_attend(struct link *link, enum link_attention attention);
 
 /* shm_cm.c */

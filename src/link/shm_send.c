@@ -95,6 +95,19 @@ static void commit_to_ring(struct shm_link *shm, struct shm_peer *peer, const st
 	list_append(&shm->touched, &peer->touched);
 }
 
+/*
+ * A thread that is busy copying may not poll for a whole nap, so each copy counts as a poll.
+ * Without the lease, each ACK would wake the progress thread, only for it to wait for that thread.
+ */
+static void end_large_copy(struct link *link, struct shm_peer *peer, uint32_t length)
+{
+	copy_chooser_end(&peer->copies, length, RING_BYTES);
+	if (!link->is_attended)
+		return;
+	link->has_sent_bulk = true;
+	shm_attend(link, LINK_POLLING);
+}
+
 void shm_commit(struct link *link, struct link_path *path, const struct packet *packet)
 {
 	struct shm_link *shm = shm_link_of(link);
@@ -102,10 +115,8 @@ void shm_commit(struct link *link, struct link_path *path, const struct packet *
 	struct shm_datagram *datagram = shm->reserved;
 
 	if (likely(!datagram)) {
-		if (packet->length >= COPY_TIMED_BYTES) {
-			copy_chooser_end(&peer->copies, packet->length, RING_BYTES);
-			shm_note_bulk(shm);
-		}
+		if (packet->length >= COPY_TIMED_BYTES)
+			end_large_copy(link, peer, packet->length);
 		commit_to_ring(shm, peer, packet);
 		return;
 	}

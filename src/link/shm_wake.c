@@ -90,18 +90,6 @@ static void count_poll(struct shm_link *shm)
 	wake(shm->member.slot);
 }
 
-/*
- * A thread that is busy copying may not poll for a whole nap. Without the lease, each ACK would wake
- * the progress thread, only for it to wait for that thread.
- */
-void shm_note_bulk(struct shm_link *shm)
-{
-	if (is_server(shm))
-		return;
-	shm->link.has_sent_bulk = true;
-	count_poll(shm);
-}
-
 /* A peer that last ran on this CPU cannot answer until we let go of it. */
 static void yield_to_partner(struct shm_link *shm)
 {

@@ -55,6 +55,7 @@ bool nic_run_round(struct nic *nic, enum hw_occasion occasion)
 	struct link *link = nic->link;
 	bool worked = false;
 
+	link->is_attended = occasion == HW_AFTER_POST || occasion == HW_WHILE_POLLING;
 	if (faults_are_on(nic->faults))
 		nic_follow_rules(nic);
 	nic_answer_bells(nic);
