@@ -166,9 +166,10 @@ struct link {
 	const struct link_cm_ops *cm_ops;
 	const struct link_direct_ops *direct_ops; /* NULL if it never places */
 	uint32_t max_payload;                     /* a multiple of every MTU */
-	bool loopback_pending;  /* the device has sent itself something: receive() will find it */
-	bool is_attended;       /* this round is run by a thread that posts or polls */
-	bool has_sent_bulk;     /* since the last receive(), which a post must then call too */
+	bool loopback_pending; /* the device has sent itself something: receive() will find it */
+	bool is_attended;      /* this round is run from a post, a poll or a command */
+	bool is_owed_poll; /* it has counted a post as one, so the next must do all that a poll does
+	                    */
 	atomic_bool shares_cpu; /* with a peer that may be spinning until it sees our last WRITE */
 	bool has_unsent;        /* for the network to push */
 	struct link_network *network; /* NULL without --listen */

@@ -185,7 +185,6 @@ bool shm_receive(struct link *link, struct link_sink *sink)
 	struct fabric_slot *slot = shm->member.slot;
 	bool check = (!list_is_empty(&shm->blocked) || shm->mailbox_is_stuck) && check_is_due(shm);
 
-	link->has_sent_bulk = false;
 	if (unlikely(load_relaxed(&slot->greeted) || (check && shm->mailbox_is_stuck)))
 		answer_greetings(shm, sink);
 	if (load_relaxed(&slot->bell_words))

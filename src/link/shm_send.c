@@ -96,16 +96,17 @@ static void commit_to_ring(struct shm_link *shm, struct shm_peer *peer, const st
 }
 
 /*
- * A thread that is busy copying may not poll for a whole nap, so each copy counts as a poll.
- * Without the lease, each ACK would wake the progress thread, only for it to wait for that thread.
+ * A thread that is busy copying may not poll for a whole nap. If it lost its lease, each ACK would
+ * wake the progress thread, only for that to wait for it. So a copy counts as a poll, but it takes
+ * no lease: the program may have armed a CQ.
  */
-static void end_large_copy(struct link *link, struct shm_peer *peer, uint32_t length)
+static void end_large_copy(struct shm_link *shm, struct shm_peer *peer, uint32_t length)
 {
 	copy_chooser_end(&peer->copies, length, RING_BYTES);
-	if (!link->is_attended)
+	if (!shm->link.is_attended || !load_relaxed(&shm->member.slot->lease))
 		return;
-	link->has_sent_bulk = true;
-	shm_attend(link, LINK_POLLING);
+	shm->link.is_owed_poll = true;
+	shm_attend(&shm->link, LINK_POLLING);
 }
 
 void shm_commit(struct link *link, struct link_path *path, const struct packet *packet)
@@ -116,7 +117,7 @@ void shm_commit(struct link *link, struct link_path *path, const struct packet *
 
 	if (likely(!datagram)) {
 		if (packet->length >= COPY_TIMED_BYTES)
-			end_large_copy(link, peer, packet->length);
+			end_large_copy(shm, peer, packet->length);
 		commit_to_ring(shm, peer, packet);
 		return;
 	}

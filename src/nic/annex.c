@@ -126,14 +126,18 @@ void nic_annex_recall_all(struct nic *nic)
 		nic_annex_recall(annex_at(nic->annexes.busy.next));
 }
 
-bool nic_annexes_are_busy(struct nic *nic)
+bool nic_annex_try_recall_all(struct nic *nic)
 {
-	list_for_each(node, &nic->annexes.busy) {
-		if (pthread_mutex_trylock(&annex_at(node)->nic.lock))
-			return true;
-		pthread_mutex_unlock(&annex_at(node)->nic.lock);
+	list_for_each_safe(node, &nic->annexes.busy) {
+		struct nic_annex *annex = annex_at(node);
+
+		forget_circle(&nic->annexes.by_qp, &annex->circle);
+		if (pthread_mutex_trylock(&annex->nic.lock))
+			continue;
+		pthread_mutex_unlock(&annex->nic.lock);
+		nic_annex_recall(annex);
 	}
-	return false;
+	return list_is_empty(&nic->annexes.busy);
 }
 
 /* Returns 0 or ENOMEM. */

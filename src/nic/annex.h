@@ -23,8 +23,9 @@ bool nic_annex_lend(struct nic *nic, uint32_t qpn);
 void nic_annex_recall(struct nic_annex *annex);
 void nic_annex_recall_all(struct nic *nic);
 
-/* Whether a thread is in one just now. */
-bool nic_annexes_are_busy(struct nic *nic);
+/* Returns false rather than wait for a thread that is in one. No other thread will enter it. */
+bool nic_annex_try_recall_all(struct nic *nic);
+
 void nic_annexes_destroy(struct nic *nic);
 
 /* Takes an object's `nic`. Afterwards that object is the device's own. */

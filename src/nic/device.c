@@ -225,7 +225,7 @@ static bool try_lock_all(struct nic *nic)
 {
 	if (pthread_mutex_trylock(&nic->lock))
 		return false;
-	if (!nic_annexes_are_busy(nic))
+	if (nic_annex_try_recall_all(nic))
 		return true;
 	pthread_mutex_unlock(&nic->lock);
 	return false;

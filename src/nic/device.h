@@ -49,7 +49,8 @@ struct nic {
 	atomic_uint refusals;             /* polls turned away since the last run */
 	atomic_uint crowded_posts;        /* turned away since an annex was last tried */
 
-	/* Guards the rest, every object, and the link. Doorbells read the tables without it. */
+	/* Guards the rest, the link, and each object that is not lent. Doorbells read the tables
+	 * without it. */
 	pthread_mutex_t lock;
 	bool halted;
 	bool is_removed;

@@ -55,12 +55,15 @@ bool nic_run_round(struct nic *nic, enum hw_occasion occasion)
 	struct link *link = nic->link;
 	bool worked = false;
 
+	if (link->is_owed_poll && occasion == HW_AFTER_POST)
+		occasion = HW_WHILE_POLLING;
+	link->is_owed_poll = false;
 	link->is_attended = occasion == HW_AFTER_POST || occasion == HW_WHILE_POLLING;
 	if (faults_are_on(nic->faults))
 		nic_follow_rules(nic);
 	nic_answer_bells(nic);
-	/* A small post only sends: looking at the peers' rings would cost it a cache miss. */
-	if (occasion != HW_AFTER_POST || link->loopback_pending || link->has_sent_bulk)
+	/* A post only sends: looking at the peers' rings would cost it a cache miss. */
+	if (occasion != HW_AFTER_POST || link->loopback_pending)
 		worked = link->ops->receive(link, &nic->sink);
 	worked |= expire_timers(nic, occasion);
 	worked |= nic_send_responses(nic);

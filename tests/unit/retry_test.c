@@ -204,3 +204,21 @@ TEST(progress_reloads_the_rnr_count)
 	}
 	assert_int_equal(requests, 6);
 }
+
+/* Their link keeps the progress thread away, and their completions are there without a poll. */
+TEST(posts_that_count_as_polls_run_the_timers)
+{
+	struct qp *waiter = qp_connected(IBV_QPT_RC);
+	struct qp *streamer = qp_unanswered();
+
+	post(waiter, .id = 1, .opcode = IBV_WR_SEND);
+	rig_run_for(100 * NS_PER_US);
+	post_receives(waiter->peer, 1, 1);
+	net.now_ns += NS_PER_MS;
+	for (uint64_t id = 1; id <= 16; id++) {
+		host_owe_poll(local);
+		post(streamer, .id = id);
+	}
+	net.now_ns += net.delay_ns;
+	expect_completions(waiter->peer->recv_cq, "1");
+}

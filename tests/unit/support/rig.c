@@ -252,6 +252,11 @@ void host_unlock_device(struct host *host)
 	pthread_mutex_unlock(&nic_of(host)->lock);
 }
 
+void host_owe_poll(struct host *host)
+{
+	nic_of(host)->link->is_owed_poll = true;
+}
+
 bool host_lend(struct host *host, uint32_t qpn)
 {
 	host_lock_device(host);

@@ -69,6 +69,9 @@ void host_kill(struct host *host);
 void host_lock_device(struct host *host);
 void host_unlock_device(struct host *host);
 
+/* As if its link had counted a large post as a poll. */
+void host_owe_poll(struct host *host);
+
 /* As when threads crowd the device. The first returns whether the QP went to an annex. */
 bool host_lend(struct host *host, uint32_t qpn);
 bool host_has_lent(struct host *host, uint32_t qpn);
