@@ -207,7 +207,7 @@ static int take_version(struct options *options, const char *value, struct compl
 
 static const struct option all_options[] = {
 	{ "--timeout", "TIME", OPTIONS_EXPLORE, take_timeout,
-	  "for one run; by default 2s and three times a clean run" },
+	  "for one run; by default 2s plus three times a clean run" },
 	{ "--budget", "TIME", OPTIONS_EXPLORE, take_budget,
 	  "for the whole; the most telling faults come first" },
 	{ "--kinds", "LIST", OPTIONS_EXPLORE, take_kinds,

@@ -146,7 +146,7 @@ int cm_reject(struct cm_connection *connection, enum cm_reason reason,
 int cm_establish(struct cm_connection *connection);
 /* The passive end has had traffic, so the RTU is lost or late. EISCONN if it has come. */
 int cm_presume_established(struct cm_connection *connection);
-int cm_disconnect(struct cm_connection *connection);
+void cm_disconnect(struct cm_connection *connection);
 
 /* The owner lets go at once. The manager ends the connection properly, and frees it after that. */
 void cm_abandon(struct cm_connection *connection);

@@ -202,14 +202,13 @@ int cm_presume_established(struct cm_connection *connection)
 	return 0;
 }
 
-/* Like Linux, it does nothing and succeeds in any other state. */
-int cm_disconnect(struct cm_connection *connection)
+/* Like Linux, it does nothing in any other state. */
+void cm_disconnect(struct cm_connection *connection)
 {
 	if (connection->state == CM_ESTABLISHED)
 		send_bare(connection, MAD_DREQ, CM_DREQ_SENT);
 	else if (connection->state == CM_DREQ_RECEIVED)
 		send_bare(connection, MAD_DREP, CM_TIMEWAIT);
-	return connection->is_lookup ? EINVAL : 0;
 }
 
 void cm_abandon(struct cm_connection *connection)
@@ -222,7 +221,7 @@ void cm_abandon(struct cm_connection *connection)
 		refuse(connection, state == CM_REQ_SENT ? CM_REASON_TIMEOUT : CM_REASON_CONSUMER,
 		       &(struct cm_words){ 0 });
 	else if (state == CM_ESTABLISHED || state == CM_DREQ_RECEIVED)
-		(void)cm_disconnect(connection);
+		cm_disconnect(connection);
 	else if (state != CM_DREQ_SENT)
 		cm_enter(connection, state);
 }

@@ -57,7 +57,7 @@ static bool refuse_if_stale(struct cm_connection *connection)
 
 	if (!old)
 		return false;
-	(void)cm_disconnect(old);
+	cm_disconnect(old);
 	(void)cm_reject(connection, CM_REASON_STALE_CONNECTION, &(struct cm_words){ 0 });
 	return true;
 }

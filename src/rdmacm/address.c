@@ -212,7 +212,7 @@ static int resolve_address(struct rcm_id *id, const struct sockaddr *source,
 	struct ip_address remote;
 	int error = destination ? ip_address_read(&remote, destination) : EINVAL;
 
-	if (!error && id->state == ID_IDLE && source && source->sa_family)
+	if (!error && id->state == ID_IDLE && source)
 		error = source->sa_family == remote.family ? bind_to_socket_address(id, source)
 		                                           : EINVAL;
 	else if (!error && id->state == ID_IDLE)
@@ -231,6 +231,8 @@ static int resolve_address(struct rcm_id *id, const struct sockaddr *source,
 	if (!error) {
 		id->state = ID_ADDRESS_RESOLVED;
 		rcm_id_show_addresses(id);
+	} else {
+		ip_address_write(&remote, &id->rdma.route.addr.dst_storage);
 	}
 	rcm_raise(id, error ? RDMA_CM_EVENT_ADDR_ERROR : RDMA_CM_EVENT_ADDR_RESOLVED, -error);
 	return 0;

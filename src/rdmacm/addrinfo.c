@@ -72,6 +72,13 @@ static struct rdma_addrinfo *make_result(const struct addrinfo *found,
 	return info;
 }
 
+static int protocol_of(int port_space)
+{
+	if (port_space == RDMA_PS_TCP)
+		return IPPROTO_TCP;
+	return port_space == RDMA_PS_UDP || port_space == RDMA_PS_IPOIB ? IPPROTO_UDP : 0;
+}
+
 /* Like librdmacm, it gives the first result only, and passes on the resolver's error codes. */
 EXPORT int rdma_getaddrinfo(const char *node, const char *service,
                             const struct rdma_addrinfo *hints, struct rdma_addrinfo **info)
@@ -86,11 +93,14 @@ EXPORT int rdma_getaddrinfo(const char *node, const char *service,
 	if (hints->ai_flags & RAI_SUBNET_ADMINISTRATOR)
 		return result_of(EOPNOTSUPP);
 
+	bool is_datagram = hints->ai_qp_type ? hints->ai_qp_type == IBV_QPT_UD
+	                                     : protocol_of(hints->ai_port_space) == IPPROTO_UDP;
 	struct addrinfo wanted = {
 		.ai_flags = (hints->ai_flags & RAI_PASSIVE ? AI_PASSIVE : 0) |
 		            (hints->ai_flags & RAI_NUMERICHOST ? AI_NUMERICHOST : 0),
 		.ai_family = hints->ai_family,
-		.ai_socktype = hints->ai_qp_type == IBV_QPT_UD ? SOCK_DGRAM : SOCK_STREAM,
+		.ai_socktype = is_datagram ? SOCK_DGRAM : SOCK_STREAM,
+		.ai_protocol = protocol_of(hints->ai_port_space),
 	};
 	int code = node || service ? getaddrinfo(node, service, &wanted, &found) : 0;
 

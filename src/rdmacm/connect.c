@@ -49,9 +49,13 @@ static int accept_request(struct rcm_id *id, const struct rdma_conn_param *param
 		return error;
 	if (id->connection->state != CM_REQ_RECEIVED)
 		return REFUSAL(EINVAL, "the request has been answered, or its peer has given up");
-	if (words.private_data_size > room)
+	if (words.private_data_size > room) {
+		/* librdmacm has started the QP by the time that the kernel refuses, and stops it.
+		 */
+		(void)rcm_id_fail_qp(id);
 		return REFUSAL(EINVAL, "private_data_len is %u, and must be at most %u",
 		               (unsigned)words.private_data_size, room);
+	}
 	error = id_is_datagram(id) ? 0 : rcm_id_start_qp(id, &words.offer);
 	return error ? error : cm_accept(id->connection, &words);
 }
@@ -120,11 +124,11 @@ EXPORT int rdma_disconnect(struct rdma_cm_id *rdma)
 	error = rcm_id_fail_qp(id);
 	if (error || !id->connection)
 		return rcm_leave(error ? error : REFUSAL(EINVAL, "the id has no connection"));
-	error = cm_disconnect(id->connection);
+	cm_disconnect(id->connection);
 	/* A synchronous id waits only if it has an event to come, or to read. */
 	if (id->connection->state != CM_DREQ_SENT && list_is_empty(&id->queued_events))
-		return rcm_leave(error);
-	return rcm_id_complete(id, error);
+		return rcm_leave(0);
+	return rcm_id_complete(id, 0);
 }
 
 static struct rcm_event *event_for_reply(struct rcm_id *id, const struct cm_message *reply)

@@ -25,7 +25,8 @@ static int listen_on(struct rcm_id *id, struct rcm_device *device)
 {
 	struct cm_service service = {
 		.service = port_service(&id->binding),
-		.any_ipv4 = id->binding.wildcard & PORT_IPV4,
+		.any_ipv4 = (id->binding.wildcard & PORT_IPV4) &&
+		            (gid_is_ipv4(&id->binding.address) || !id->is_ipv6_only),
 		.any_ipv6 = id->binding.wildcard & PORT_IPV6,
 		.address = id->binding.address,
 	};

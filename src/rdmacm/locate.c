@@ -24,7 +24,7 @@ int ip_address_read(struct ip_address *ip, const struct sockaddr *from)
 		return 0;
 	}
 	if (from->sa_family != AF_INET6)
-		return EAFNOSUPPORT;
+		return from->sa_family == AF_IB ? EAFNOSUPPORT : EINVAL;
 	memcpy(&ipv6, from, sizeof(ipv6));
 	memcpy(&ip->address, &ipv6.sin6_addr, sizeof(ip->address));
 	ip->port = ntohs(ipv6.sin6_port);

@@ -16,7 +16,7 @@ struct location {
 	struct gid gid; /* of that port, as it is now */
 };
 
-/* Returns 0, or EAFNOSUPPORT. */
+/* Returns 0, EAFNOSUPPORT for AF_IB, or EINVAL. */
 int ip_address_read(struct ip_address *ip, const struct sockaddr *from);
 void ip_address_write(const struct ip_address *ip, struct sockaddr_storage *to);
 bool ip_is_wildcard(const struct gid *address);

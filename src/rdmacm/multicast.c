@@ -131,8 +131,11 @@ static void withdraw_unread_join(struct rcm_id *id, const struct membership *mem
 static int leave(struct rcm_id *id, const struct sockaddr *address)
 {
 	struct ip_address ip;
-	struct membership *membership =
-		address && !ip_address_read(&ip, address) ? find(id, &ip.address) : NULL;
+
+	if (!address || ip_address_read(&ip, address))
+		return EINVAL;
+
+	struct membership *membership = find(id, &ip.address);
 
 	if (!membership)
 		return EADDRNOTAVAIL;

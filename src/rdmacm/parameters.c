@@ -37,6 +37,8 @@ int rcm_words_of(const struct rcm_id *id, const struct rdma_conn_param *paramete
 	const struct ibv_qp *qp = id->rdma.qp;
 	struct cm_offer *offer = &words->offer;
 
+	if (!qp && !parameters && id->rdma.ps == RDMA_PS_TCP)
+		return REFUSAL(EINVAL, "the id has no QP, so conn_param must name one");
 	*offer = rcm_matching_offer(id->connection ? &id->connection->theirs : &most);
 	offer->qpn = (qp ? qp->qp_num : given->qp_num) & HW_ID_MASK;
 	offer->srq = qp ? qp->srq != NULL : given->srq != 0;

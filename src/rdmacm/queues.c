@@ -120,16 +120,13 @@ EXPORT void rdma_destroy_qp(struct rdma_cm_id *id)
 
 EXPORT int rdma_create_srq_ex(struct rdma_cm_id *id, struct ibv_srq_init_attr_ex *init)
 {
-	if (!id->verbs || id->srq)
+	if (!id->verbs || id->srq || !(init->comp_mask & IBV_SRQ_INIT_ATTR_TYPE))
 		return result_of(EINVAL);
 	if (!(init->comp_mask & IBV_SRQ_INIT_ATTR_PD) || !init->pd)
 		init->pd = id->pd;
 	init->comp_mask |= IBV_SRQ_INIT_ATTR_PD;
 	id->srq = ibv_create_srq_ex(id->verbs, init);
-	if (!id->srq)
-		return -1;
-	id->pd = init->pd;
-	return 0;
+	return id->srq ? 0 : -1;
 }
 
 EXPORT int rdma_create_srq(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_srq_init_attr *init)
@@ -137,7 +134,8 @@ EXPORT int rdma_create_srq(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_
 	struct ibv_srq_init_attr_ex extended = {
 		.srq_context = init->srq_context,
 		.attr = init->attr,
-		.comp_mask = IBV_SRQ_INIT_ATTR_PD,
+		.comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD,
+		.srq_type = IBV_SRQT_BASIC,
 		.pd = pd,
 	};
 	int result = rdma_create_srq_ex(id, &extended);

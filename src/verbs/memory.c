@@ -81,6 +81,8 @@ static int reregister(struct shadow_mr *mr, int flags, struct ibv_pd *pd, void *
 		return REFUSAL(EINVAL, "flags is %#x, and must name what changes", flags);
 	if (access && !(flags & IBV_REREG_MR_CHANGE_ACCESS))
 		return REFUSAL(EINVAL, "access is given without IBV_REREG_MR_CHANGE_ACCESS");
+	if ((flags & IBV_REREG_MR_CHANGE_TRANSLATION) && !address)
+		return REFUSAL(EINVAL, "addr is NULL");
 	if (!(flags & IBV_REREG_MR_CHANGE_PD))
 		pd = mr->ibv.pd;
 	if (!pd || pd->context != mr->ibv.context)

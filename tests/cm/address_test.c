@@ -199,6 +199,15 @@ static void step_listen_on_ipv6_only(void)
 	require(rdma_listen(here.listener, 1) == 0);
 }
 
+static void step_give_up_ipv4_after_binding(void)
+{
+	here.channel = channel_open();
+	here.listener = id_open(here.channel, RDMA_PS_TCP);
+	require(rdma_bind_addr(here.listener, address_of("::", SERVICE)) == 0);
+	set_flag(here.listener, RDMA_OPTION_ID_AFONLY, 1);
+	require(rdma_listen(here.listener, 1) == 0);
+}
+
 static void no_listener_is_a_rejection_with_reason_8(void **state)
 {
 	struct peer far = far_start_listening(NULL);
@@ -209,6 +218,9 @@ static void no_listener_is_a_rejection_with_reason_8(void **state)
 	expect_no_listener("::1", SERVICE);
 	far_do(&far, step_close);
 	expect_no_listener(HOME, SERVICE);
+	far_do(&far, step_give_up_ipv4_after_binding);
+	expect_no_listener(HOME, SERVICE);
+	far_do(&far, step_close);
 	far_do(&far, step_listen_on_ipv6_only);
 	expect_no_listener(HOME, SERVICE);
 	expect_bind("0.0.0.0", RDMA_PS_TCP, 0);
@@ -239,6 +251,7 @@ static void an_address_out_of_reach_is_an_error_with_a_hint(void **state)
 	expect_errno(rdma_bind_addr(here.id, address_of(NOWHERE, 0)), EADDRNOTAVAIL);
 	require(rdma_resolve_addr(here.id, NULL, address_of(NOWHERE, SERVICE), 1000) == 0);
 	expect_on(here.id, EVENT(ADDR_ERROR), -EHOSTUNREACH);
+	expect_address(rdma_get_peer_addr(here.id), NOWHERE, SERVICE);
 	resolve(here.id, HOME, SERVICE);
 	step_close();
 
@@ -252,6 +265,7 @@ static void an_address_out_of_reach_is_an_error_with_a_hint(void **state)
 static void calls_out_of_order_are_refused(void **state)
 {
 	struct sockaddr_storage infiniband = { .ss_family = AF_IB };
+	struct sockaddr no_family = { 0 };
 	struct ibv_qp_init_attr init = qp_attributes(IBV_QPT_RC);
 	struct rdma_cm_id *id;
 
@@ -259,6 +273,9 @@ static void calls_out_of_order_are_refused(void **state)
 	expect_errno(rdma_create_id(here.channel, &id, NULL, 0x999), EINVAL);
 	here.id = id = id_open(here.channel, RDMA_PS_TCP);
 	expect_errno(rdma_bind_addr(id, (struct sockaddr *)&infiniband), EAFNOSUPPORT);
+	expect_errno(rdma_bind_addr(id, &no_family), EINVAL);
+	expect_errno(rdma_resolve_addr(id, &no_family, address_of(HOME, 1), 1), EINVAL);
+	expect_errno(rdma_leave_multicast(id, &no_family), EINVAL);
 	expect_errno(rdma_resolve_route(id, 1), EINVAL);
 	expect_errno(rdma_create_qp(id, NULL, &init), EINVAL);
 	expect_errno(rdma_connect(id, NULL), EINVAL);
@@ -270,6 +287,7 @@ static void calls_out_of_order_are_refused(void **state)
 	expect_errno(rdma_bind_addr(id, address_of(HOME, 0)), EINVAL);
 	expect_errno(rdma_listen(id, 1), EINVAL);
 	expect_errno(rdma_establish(id), EINVAL);
+	expect_errno(rdma_connect(id, NULL), EINVAL);
 	expect_no_cm_event(here.channel);
 	step_close();
 }

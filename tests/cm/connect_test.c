@@ -59,12 +59,21 @@ static void private_data_fills_its_field_and_no_more(void **state)
 
 	expect_errno(rdma_connect(ends.client, &too_much), EINVAL);
 	expect_words(ask(&ends, saying(REQUEST_BYTES)), REQUEST_BYTES, REQUEST_BYTES);
-	too_much = saying(REPLY_BYTES + 1);
-	expect_errno(rdma_accept(ends.server, &too_much), EINVAL);
 	require(rdma_accept(ends.server, &reply) == 0);
 	expect_words(expect_cm(ends.client->channel, EVENT(ESTABLISHED), 0), REPLY_BYTES,
 	             REPLY_BYTES);
 	expect_words(expect_cm(ends.server->channel, EVENT(ESTABLISHED), 0), 0, 0);
+	ends_close(ends);
+}
+
+static void a_reply_that_is_too_long_stops_the_qp(void **state)
+{
+	struct ends ends = ends_prepare(HOME, HOME);
+	struct rdma_conn_param too_much = saying(REPLY_BYTES + 1);
+
+	ask(&ends, saying(0));
+	expect_errno(rdma_accept(ends.server, &too_much), EINVAL);
+	assert_int_equal(attributes_of(ends.server->qp).qp_state, IBV_QPS_ERR);
 	ends_close(ends);
 }
 
@@ -227,7 +236,14 @@ static void an_id_makes_its_own_srq(void **state)
 {
 	struct ends ends = ends_prepare(HOME, HOME);
 	struct ibv_srq_init_attr init = { .attr = { .max_wr = 8, .max_sge = 1 } };
+	struct ibv_srq_init_attr_ex no_type = { .attr = init.attr };
+	struct ibv_pd *own_pd = ends.client->pd;
+	struct ibv_pd *other_pd = ibv_alloc_pd(ends.client->verbs);
 
+	expect_errno(rdma_create_srq_ex(ends.client, &no_type), EINVAL);
+	require(rdma_create_srq(ends.client, other_pd, &init) == 0 && ends.client->pd == own_pd);
+	rdma_destroy_srq(ends.client);
+	require(ibv_dealloc_pd(other_pd) == 0);
 	require(rdma_create_srq(ends.client, NULL, &init) == 0);
 	require(ask(&ends, saying(0)).event.param.conn.srq);
 	ends_establish(&ends);
@@ -348,6 +364,7 @@ int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(private_data_fills_its_field_and_no_more),
+		cmocka_unit_test(a_reply_that_is_too_long_stops_the_qp),
 		cmocka_unit_test(a_rejection_carries_its_reason_and_words),
 		cmocka_unit_test(parameters_and_options_reach_both_qps),
 		cmocka_unit_test(a_program_can_manage_its_own_qps),

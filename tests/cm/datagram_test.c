@@ -38,9 +38,9 @@ static void a_lookup_gives_the_way_to_a_ud_qp(void **state)
 
 	assert_memory_equal(seen.private_data, words, LOOKUP_BYTES);
 	ends.server = seen.event.id;
-	give_qp(ends.server);
 	parameters.private_data_len = ANSWER_BYTES + 1;
 	expect_errno(rdma_accept(ends.server, &parameters), EINVAL);
+	give_qp(ends.server);
 	parameters.private_data_len--;
 	require(rdma_accept(ends.server, &parameters) == 0);
 	seen = expect_cm(ends.client->channel, EVENT(ESTABLISHED), 0);
@@ -56,6 +56,7 @@ static void a_lookup_gives_the_way_to_a_ud_qp(void **state)
 	assert_int_equal(expect_success(ends.server->recv_cq, 0).src_qp, ends.client->qp->qp_num);
 	assert_string_equal(words + 100 + GRH_BYTES, words);
 	expect_no_cm_event(ends.server->channel);
+	require(rdma_disconnect(ends.client) == 0 && rdma_disconnect(ends.server) == 0);
 	require(ibv_destroy_ah(ah) == 0 && rdma_dereg_mr(mr) == 0);
 	ends_close(ends);
 }

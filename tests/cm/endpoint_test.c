@@ -39,6 +39,9 @@ static void names_resolve_for_either_end(void **state)
 	assert_null(info->ai_dst_addr);
 	rdma_freeaddrinfo(info);
 	assert_int_equal(rdma_getaddrinfo("no name", "1", &numeric, &info), EAI_NONAME);
+	numeric.ai_qp_type = IBV_QPT_UD;
+	numeric.ai_port_space = RDMA_PS_TCP;
+	assert_int_equal(rdma_getaddrinfo(HOME, "1", &numeric, &info), EAI_SOCKTYPE);
 	expect_errno(rdma_getaddrinfo(NULL, NULL, NULL, &info), EINVAL);
 }
 

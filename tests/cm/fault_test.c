@@ -51,6 +51,7 @@ static void an_attempt_within_a_process_counts_once_in_either_direction(void **s
 
 		struct ends ends = ends_prepare(HOME, HOME);
 
+		give_qp(ends.client);
 		require(rdma_connect(ends.client, NULL) == 0);
 		expect_on(ends.client, EVENT(REJECTED), REASON_CONSUMER);
 		ends_close(ends);

@@ -26,6 +26,7 @@ static void only_a_silent_peer_times_out(void **state)
 	uint64_t start_ns = now_ns();
 
 	inject("cm-timeout");
+	give_qp(silent.client);
 	require(rdma_connect(silent.client, NULL) == 0);
 	expect_on(silent.client, EVENT(UNREACHABLE), -ETIMEDOUT);
 	expect_ms_since(start_ns, ALL_RETRIES_MS - 100);

@@ -74,7 +74,7 @@ static void answer(struct cm_connection **connection, uint8_t choice)
 	else if (choice == 2)
 		(void)cm_establish(*connection);
 	else if (choice == 3)
-		(void)cm_disconnect(*connection);
+		cm_disconnect(*connection);
 	else if (choice == 4)
 		(void)cm_presume_established(*connection);
 	else

@@ -202,10 +202,12 @@ void end_refuse(struct end *end)
 
 void end_disconnect(struct end *end)
 {
-	if (is_working(end) &&
-	    (end->stage == STAGE_ESTABLISHED || end->stage == STAGE_DISCONNECTED))
-		take_step(end, "disconnect", cm_disconnect(end->connection),
-		          end->stage == STAGE_ESTABLISHED ? STAGE_PARTING : STAGE_DISCONNECTED);
+	if (!is_working(end) ||
+	    (end->stage != STAGE_ESTABLISHED && end->stage != STAGE_DISCONNECTED))
+		return;
+	cm_disconnect(end->connection);
+	take_step(end, "disconnect", 0,
+	          end->stage == STAGE_ESTABLISHED ? STAGE_PARTING : STAGE_DISCONNECTED);
 }
 
 void end_abandon(struct end *end)

@@ -35,7 +35,7 @@ static void connect_and_disconnect(void)
 	managers_run_for(TIMEOUT_NS + NS_PER_MS);
 	assert_int_equal(cm_establish(connection), 0);
 	managers_run_for(TIMEOUT_NS + NS_PER_MS);
-	assert_int_equal(cm_disconnect(connection), 0);
+	cm_disconnect(connection);
 	managers_run_for(6 * TIMEOUT_NS);
 	expect_heard(client, "reply disconnected timewait-exit");
 	expect_heard(server, "request established disconnected timewait-exit");
@@ -45,7 +45,7 @@ TEST(a_connection_takes_five_messages)
 {
 	managers_open();
 	net.filter = lose_one;
-	assert_int_equal(cm_disconnect(connect_fully()), 0);
+	cm_disconnect(connect_fully());
 	managers_run_for(10 * NS_PER_S);
 	assert_int_equal(packets_sent, 5);
 	managers_close();
@@ -139,8 +139,8 @@ TEST(a_request_waits_a_quarter_of_a_second_for_a_listener)
 TEST(crossing_disconnects_end_once_at_each_end)
 {
 	managers_open();
-	assert_int_equal(cm_disconnect(connect_fully()), 0);
-	assert_int_equal(cm_disconnect(server.request), 0);
+	cm_disconnect(connect_fully());
+	cm_disconnect(server.request);
 	managers_settle();
 	expect_heard(client, "disconnected");
 	expect_heard(server, "disconnected");

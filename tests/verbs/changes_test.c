@@ -224,6 +224,7 @@ static void refused_reregistration_changes_nothing(void **state)
 		{ pair.sender->pd, NULL, 0, IBV_REREG_MR_CHANGE_PD, 0, EINVAL },
 		{ NULL, NULL, 0, IBV_REREG_MR_CHANGE_ACCESS, IBV_ACCESS_REMOTE_WRITE, EINVAL },
 		{ NULL, buffer, 0, IBV_REREG_MR_CHANGE_TRANSLATION, 0, EINVAL },
+		{ NULL, NULL, KIB, IBV_REREG_MR_CHANGE_TRANSLATION, 0, EINVAL },
 		{ NULL, (void *)4096, KIB, IBV_REREG_MR_CHANGE_TRANSLATION, 0, EFAULT },
 	};
 
