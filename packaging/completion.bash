@@ -19,7 +19,7 @@ _shadownic() {
 		return
 	done
 	case $previous in
-	--fault | --kinds | inject | heal | faults) choices=$(_shadownic_listed 'A rule' faults) ;;
+	--fault | inject | heal | faults) choices=$(_shadownic_listed 'A rule' faults) ;;
 	--direct) choices='auto always never' ;;
 	--format) choices='shell plain' ;;
 	--link-layer) choices='ethernet infiniband' ;;
