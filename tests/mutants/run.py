@@ -74,10 +74,12 @@ class Workshop:
         self.folder = folder
         self.build_folder = folder / "build"
         self.passes_unchanged: dict[str, bool] = {}
-        for part in ("src", "include", "bench", f"tests/{suite}"):
+        for part in ("src", f"tests/{suite}"):
             shutil.copytree(PROJECT / part, folder / part)
-        for part in ("CMakeLists.txt", "tests/CMakeLists.txt"):
-            shutil.copy(PROJECT / part, folder / part)
+        shutil.copy(PROJECT / "tests/CMakeLists.txt", folder / "tests")
+        for path in PROJECT.iterdir():
+            if path.name not in ("src", "tests") and not path.name.startswith("build"):
+                (folder / path.name).symlink_to(path)
         generator = ["-G", "Ninja"] if shutil.which("ninja") else []
         # Warnings are off, since a mutant may leave a variable unused.
         subprocess.run(
