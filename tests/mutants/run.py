@@ -43,6 +43,11 @@ class Mutant:
     old: list[str] = field(default_factory=list)
     new: list[str] = field(default_factory=list)
 
+    def apply(self, source: str) -> tuple[str, int]:
+        """Returns the mutated source, and in how many places the text occurs."""
+        pattern = r"\s+".join(re.escape(line) for line in self.old)
+        return re.subn(pattern, lambda _: "\n".join(self.new), source)
+
 
 def read_table(path: Path) -> list[Mutant]:
     mutants: list[Mutant] = []
@@ -105,8 +110,7 @@ class Workshop:
         """Returns what `judge` says of the mutated program, or why there is none."""
         path = self.folder / "src" / mutant.file
         source = path.read_text() if path.is_file() else ""
-        pattern = r"\s+".join(re.escape(line) for line in mutant.old)
-        mutated, matches = re.subn(pattern, lambda _: "\n".join(mutant.new), source)
+        mutated, matches = mutant.apply(source)
         if matches != 1:
             return f"STALE: its text occurs {matches} times in {mutant.file}"
         path.write_text(mutated)
@@ -178,13 +182,28 @@ def run_simulator(folder: Path, mutants: list[Mutant]) -> int:
     return killed
 
 
+def check_tables() -> int:
+    """Returns the exit status."""
+    stale = [f"{table}: the text of [{mutant.behaviour}] is not in {mutant.file} exactly once"
+             for table in [*HERE.glob("*.mutants"), *HERE.glob("*.teeth")]
+             for mutant in read_table(table)
+             if mutant.apply((PROJECT / "src" / mutant.file).read_text())[1] != 1]
+    for line in stale:
+        print(line, file=sys.stderr)
+    return 1 if stale else 0
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__,
                                      formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("only", nargs="?", default="",
                         help="a regular expression that the behaviour or its test must match")
     parser.add_argument("--teeth", action="store_true", help="try the simulator's table")
+    parser.add_argument("--check", action="store_true",
+                        help="only check that every entry still fits the source")
     options = parser.parse_args()
+    if options.check:
+        return check_tables()
     only = re.compile(options.only)
     tables = sorted(HERE.glob("*.teeth" if options.teeth else "*.mutants"))
     mutants = [mutant for table in tables for mutant in read_table(table)
