@@ -4,6 +4,7 @@
  */
 #include "support/race.h"
 #include "support/traffic.h"
+#include "wiring/function.h"
 
 static struct qp *qp;
 
@@ -192,6 +193,13 @@ TEST(an_injected_fault_finds_a_lent_qp)
 	assert_int_equal(faults_add(local->device->faults, &rule, true), 0);
 	rig_settle();
 	assert_int_equal(qp->last_event, IBV_EVENT_QP_FATAL);
+}
+
+TEST(a_process_that_exits_recalls_what_is_lent)
+{
+	lend_a_pair();
+	function_quiesce(local->device);
+	assert_false(is_lent(qp));
 }
 
 static void post_one(void)

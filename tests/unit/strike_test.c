@@ -73,3 +73,16 @@ TEST(a_late_completion_that_finds_no_room_loses_no_srq_receive)
 	assert_int_equal(srq.free_slots.free, 3);
 	assert_int_equal(drv_srq_destroy(&srq), 0);
 }
+
+TEST(a_rule_waits_only_so_long_for_earlier_wrs_that_get_no_answer)
+{
+	static const struct fault_rule rule = { .kind = FAULT_QP_FATAL, .after = 1 };
+	struct qp *qp = qp_unanswered();
+
+	assert_int_equal(faults_add(local->device->faults, &rule, false), 0);
+	post_requests(qp, 1, 2);
+	rig_run_for(499 * NS_PER_MS);
+	expect_completions(qp->send_cq, "");
+	rig_run_for(2 * NS_PER_MS);
+	expect_completions(qp->send_cq, "1-2:FLUSH");
+}

@@ -247,3 +247,29 @@ TEST(ends_with_different_mtus_get_on_only_while_messages_fit_the_smaller)
 		expect_completions(qp->send_cq, cases[i].outcome);
 	}
 }
+
+TEST(an_atomic_works_on_memory_that_is_not_aligned_as_its_iova_is)
+{
+	struct qp *qp = qp_connected(IBV_QPT_RC);
+	struct drv_mr skewed;
+	struct request request;
+	struct ibv_send_wr *bad;
+	uint64_t value = 40;
+
+	memcpy(remote->memory + 1, &value, sizeof(value));
+	assert_int_equal(drv_mr_create(&remote->pd, &skewed, remote->memory + 1, sizeof(value), 0,
+	                               IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_ATOMIC),
+	                 0);
+	request_init(
+		&request, qp,
+		(struct operation){ .id = 1, .opcode = IBV_WR_ATOMIC_FETCH_AND_ADD, .value = 2 });
+	request.wr.wr.atomic.remote_addr = 0;
+	request.wr.wr.atomic.rkey = skewed.key;
+	assert_int_equal(drv_qp_post_send(&qp->drv, &request.wr, &bad), 0);
+	rig_settle();
+	expect_completions(qp->send_cq, "1");
+	assert_memory_equal(local->memory, &value, sizeof(value));
+	value += 2;
+	assert_memory_equal(remote->memory + 1, &value, sizeof(value));
+	drv_mr_destroy(&skewed);
+}
