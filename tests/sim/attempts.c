@@ -92,7 +92,10 @@ static enum stage stage_after(const struct end *end, enum cm_event event,
 		               ? STAGE_OVER
 		               : STAGE_NONE;
 	case CM_EVENT_UNREACHABLE:
-		return is_waiting && attempts.may_lose ? STAGE_OVER : STAGE_NONE;
+		/* A late copy of a rejected request may find a listener. Its reply gets no answer.
+		 */
+		return is_waiting && (attempts.may_lose || peer_of(end)->was_rejected) ? STAGE_OVER
+		                                                                       : STAGE_NONE;
 	case CM_EVENT_DISCONNECTED:
 		return is_open && end->has_agreed ? STAGE_DISCONNECTED : STAGE_NONE;
 	default:
@@ -112,6 +115,7 @@ static void on_event(struct cm_connection *connection, enum cm_event event,
 	require(end->connection == connection && next != STAGE_NONE,
 	        "attempt %u hears \"%s\" at stage %u", end->attempt->number, names[event],
 	        end->stage);
+	end->was_rejected |= event == CM_EVENT_REJECTED && is_active(end);
 	end->stage = next;
 }
 

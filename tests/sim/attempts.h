@@ -35,6 +35,7 @@ struct end {
 	struct manager *manager;
 	struct cm_connection *connection; /* NULL once it is abandoned */
 	enum stage stage;
+	bool was_rejected; /* the active end */
 	bool has_agreed;
 };
 
