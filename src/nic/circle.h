@@ -1,7 +1,7 @@
 /* A circle is a set of QPs and CQs of one device that have to do with nothing but each other. */
 #pragma once
 
-#include "nic/qp.h"
+#include "nic/mmq.h"
 
 enum {
 	CIRCLE_MAX_QPS = 64
@@ -23,6 +23,5 @@ bool nic_circle_find(struct nic *nic, struct nic_qp *qp, struct nic_circle *circ
 /* Whether all that the device has fetched from its send queue is done. */
 static inline bool nic_qp_has_sent_all(const struct nic_qp *qp)
 {
-	return qp->requester.oldest == qp->requester.posted &&
-	       qp->requester.mmq_next == qp->requester.mmq_posted;
+	return qp->requester.oldest == qp->requester.posted && !nic_mmq_has_work(qp);
 }

@@ -23,11 +23,15 @@ static void set_address(struct sockaddr_storage *room, struct sockaddr **address
 	*address = memcpy(room, from, *length);
 }
 
+static bool wants_datagrams(const struct rdma_addrinfo *hints)
+{
+	return hints->ai_qp_type ? hints->ai_qp_type == IBV_QPT_UD
+	                         : port_space_is_datagram(hints->ai_port_space);
+}
+
 static void choose_transport(struct rdma_addrinfo *info, const struct rdma_addrinfo *hints)
 {
-	bool is_datagram = hints->ai_qp_type ? hints->ai_qp_type == IBV_QPT_UD
-	                                     : hints->ai_port_space == RDMA_PS_UDP ||
-	                                               hints->ai_port_space == RDMA_PS_IPOIB;
+	bool is_datagram = wants_datagrams(hints);
 
 	info->ai_flags = hints->ai_flags;
 	info->ai_qp_type = hints->ai_qp_type ? hints->ai_qp_type
@@ -76,7 +80,7 @@ static int protocol_of(int port_space)
 {
 	if (port_space == RDMA_PS_TCP)
 		return IPPROTO_TCP;
-	return port_space == RDMA_PS_UDP || port_space == RDMA_PS_IPOIB ? IPPROTO_UDP : 0;
+	return port_space_is_datagram(port_space) ? IPPROTO_UDP : 0;
 }
 
 /* Like librdmacm, it gives the first result only, and passes on the resolver's error codes. */
@@ -93,13 +97,11 @@ EXPORT int rdma_getaddrinfo(const char *node, const char *service,
 	if (hints->ai_flags & RAI_SUBNET_ADMINISTRATOR)
 		return result_of(EOPNOTSUPP);
 
-	bool is_datagram = hints->ai_qp_type ? hints->ai_qp_type == IBV_QPT_UD
-	                                     : protocol_of(hints->ai_port_space) == IPPROTO_UDP;
 	struct addrinfo wanted = {
 		.ai_flags = (hints->ai_flags & RAI_PASSIVE ? AI_PASSIVE : 0) |
 		            (hints->ai_flags & RAI_NUMERICHOST ? AI_NUMERICHOST : 0),
 		.ai_family = hints->ai_family,
-		.ai_socktype = is_datagram ? SOCK_DGRAM : SOCK_STREAM,
+		.ai_socktype = wants_datagrams(hints) ? SOCK_DGRAM : SOCK_STREAM,
 		.ai_protocol = protocol_of(hints->ai_port_space),
 	};
 	int code = node || service ? getaddrinfo(node, service, &wanted, &found) : 0;

@@ -61,8 +61,7 @@ struct rcm_id *rcm_id_new(enum rdma_port_space port_space, void *context)
 	}
 	id->rdma.context = context;
 	id->rdma.ps = port_space;
-	id->rdma.qp_type =
-		port_space == RDMA_PS_UDP || port_space == RDMA_PS_IPOIB ? IBV_QPT_UD : IBV_QPT_RC;
+	id->rdma.qp_type = port_space_is_datagram((int)port_space) ? IBV_QPT_UD : IBV_QPT_RC;
 	id->generation = rcm.generation;
 	id->psn = random_below(&rcm.random, PSN_MASK + 1);
 	list_init(&id->in_channel);

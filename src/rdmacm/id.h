@@ -62,6 +62,11 @@ static inline struct rcm_id *id_in_list(struct list *node)
 	return container_of(node, struct rcm_id, link);
 }
 
+static inline bool port_space_is_datagram(int port_space)
+{
+	return port_space == RDMA_PS_UDP || port_space == RDMA_PS_IPOIB;
+}
+
 static inline bool id_is_datagram(const struct rcm_id *id)
 {
 	return id->rdma.qp_type == IBV_QPT_UD;

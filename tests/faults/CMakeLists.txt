@@ -9,13 +9,10 @@ foreach(name cqe_error device event failover field link place qp strict time_sca
   add_data_path_tests(faults.${name} faults_${name})
 endforeach()
 
-# add_bytes_test(NAME OPTION...): the byte-checking test on RC. `run` fails if a rule never fires.
+# add_bytes_test(NAME RUN...): the byte-checking test on RC. `run` fails if a rule never fires.
 function(add_bytes_test name)
-  if(name STREQUAL on_a_bad_link)
-    set(wrapper ${CMAKE_CURRENT_SOURCE_DIR}/bad-luck)
-  endif()
-  add_isolated_test(faults.bytes_${name} ${wrapper} env TEST_MAX_BYTES=65536 TEST_ACK_TIMEOUT=10
-    shadownic run ${ARGN} -- verbs_bytes rc_*)
+  add_isolated_test(faults.bytes_${name} env TEST_MAX_BYTES=65536 TEST_ACK_TIMEOUT=10
+    ${ARGN} -- verbs_bytes rc_*)
 endfunction()
 
 set(false_cqes
@@ -23,9 +20,10 @@ set(false_cqes
   --fault cqe-garbage,rate=30% --fault cqe-garbage,rate=30%,op=recv)
 set(bad_link
   --fault drop,rate=5% --fault reorder,rate=5% --fault duplicate,rate=5% --fault corrupt,rate=5%)
-add_bytes_test(among_false_cqes ${false_cqes})
-add_bytes_test(on_a_bad_link ${false_cqes} ${bad_link})
-add_bytes_test(when_strict --strict)
+add_bytes_test(among_false_cqes shadownic run ${false_cqes})
+add_bytes_test(on_a_bad_link ${CMAKE_CURRENT_SOURCE_DIR}/bad-luck
+  shadownic run ${false_cqes} ${bad_link})
+add_bytes_test(when_strict shadownic run --strict)
 
 add_executable(faults_header header_test.c)
 target_include_directories(faults_header PRIVATE ${PROJECT_SOURCE_DIR}/include)

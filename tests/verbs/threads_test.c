@@ -190,6 +190,16 @@ static void wrs_that_race_a_move_to_error_complete_once_and_in_order(void **stat
 	}
 }
 
+static void run_side_by_side(void *(*function)(void *))
+{
+	pthread_t threads[THREADS];
+
+	for (int i = 0; i < THREADS; i++)
+		threads[i] = thread_start(function, NULL);
+	for (int i = 0; i < THREADS; i++)
+		thread_finish(threads[i]);
+}
+
 static void *open_and_close(void *unused)
 {
 	for (int round = 0; round < ROUNDS / 3; round++) {
@@ -204,12 +214,7 @@ static void *open_and_close(void *unused)
 
 static void first_open_races_last_close(void **state)
 {
-	pthread_t threads[THREADS];
-
-	for (int i = 0; i < THREADS; i++)
-		threads[i] = thread_start(open_and_close, NULL);
-	for (int i = 0; i < THREADS; i++)
-		thread_finish(threads[i]);
+	run_side_by_side(open_and_close);
 }
 
 static void expect_echo(struct pair pair, unsigned round)
@@ -257,12 +262,7 @@ static void *drive_own_pair(void *unused)
 
 static void threads_drive_pairs_of_their_own(void **state)
 {
-	pthread_t threads[THREADS];
-
-	for (int i = 0; i < THREADS; i++)
-		threads[i] = thread_start(drive_own_pair, NULL);
-	for (int i = 0; i < THREADS; i++)
-		thread_finish(threads[i]);
+	run_side_by_side(drive_own_pair);
 }
 
 int main(int argc, char **argv)
