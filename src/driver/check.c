@@ -7,6 +7,7 @@
 
 #include "driver/qp.h"
 #include "driver/srq.h"
+#include "util/fork.h"
 #include "util/mapping.h"
 #include "util/misuse.h"
 
@@ -401,5 +402,5 @@ static void after_fork_in_child(void)
 
 __attribute__((constructor)) static void watch_forks(void)
 {
-	pthread_atfork(NULL, NULL, after_fork_in_child);
+	fork_watch(FORK_CHECK, (struct fork_handlers){ .in_child = after_fork_in_child });
 }

@@ -2,6 +2,7 @@
 
 #include "rdmacm/device.h"
 #include "rdmacm/event.h"
+#include "util/fork.h"
 #include "util/lock.h"
 #include "util/self.h"
 #include "util/thread.h"
@@ -33,6 +34,11 @@ static void after_fork_in_child(void)
 	start_afresh(parents.generation + 1);
 }
 
+__attribute__((constructor)) static void watch_forks(void)
+{
+	fork_watch(FORK_RDMACM, (struct fork_handlers){ .in_child = after_fork_in_child });
+}
+
 /* So that a heal has brought the listeners back by the time that it returns. */
 static void on_rules_changed(void)
 {
@@ -48,7 +54,6 @@ static void on_rules_changed(void)
 static void start(void)
 {
 	start_afresh(0);
-	pthread_atfork(NULL, NULL, after_fork_in_child);
 	process_on_sync(on_rules_changed);
 }
 

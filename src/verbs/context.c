@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "util/fork.h"
 #include "util/lock.h"
 #include "verbs/entry.h"
 #include "verbs/operations.h"
@@ -82,9 +83,11 @@ static void after_fork_in_child(void)
 	pthread_mutex_unlock(&contexts_lock);
 }
 
-static void watch_forks(void)
+__attribute__((constructor)) static void watch_forks(void)
 {
-	pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+	fork_watch(FORK_CONTEXTS, (struct fork_handlers){ .before = before_fork,
+	                                                  .in_parent = after_fork_in_parent,
+	                                                  .in_child = after_fork_in_child });
 }
 
 static const enum ibv_event_type context_events[CONTEXT_EVENTS] = {
@@ -138,8 +141,6 @@ static void describe(struct shadow_context *context, struct ibv_device *device)
 
 EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
-
 	if (!device)
 		return fail_with(EINVAL);
 
@@ -161,7 +162,6 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 	error = drv_client_add(context->device, &context->client);
 	if (error)
 		goto close_device;
-	pthread_once(&once, watch_forks);
 	pthread_mutex_lock(&contexts_lock);
 	list_append(&contexts, &context->link);
 	pthread_mutex_unlock(&contexts_lock);

@@ -4,6 +4,7 @@
 
 #include "fault/points.h"
 #include "util/clock.h"
+#include "util/fork.h"
 #include "util/lock.h"
 #include "util/log.h"
 #include "util/thread.h"
@@ -68,19 +69,17 @@ static void forget_parents_events(void)
 	has_thread = false;
 }
 
-static void watch_forks(void)
+__attribute__((constructor)) static void watch_forks(void)
 {
-	pthread_atfork(NULL, NULL, forget_parents_events);
+	fork_watch(FORK_LATE_EVENTS, (struct fork_handlers){ .in_child = forget_parents_events });
 }
 
 /* Takes the event, unless it returns false. */
 static bool postpone(struct late_event *event)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	struct list *after = &late_events;
 	pthread_t thread;
 
-	pthread_once(&once, watch_forks);
 	pthread_mutex_lock(&lock);
 	if (!has_thread &&
 	    thread_start(&thread, "shadownic-late", deliver_late_events, NULL) == 0) {

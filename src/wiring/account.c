@@ -10,6 +10,7 @@
 
 #include "fabric/folder.h"
 #include "util/clock.h"
+#include "util/fork.h"
 #include "util/lock.h"
 #include "util/log.h"
 #include "util/self.h"
@@ -129,9 +130,13 @@ static void after_fork_in_child(void)
 	pthread_mutex_init(&lock, NULL);
 }
 
-static void watch_process(void)
+__attribute__((constructor)) static void watch_forks(void)
 {
-	pthread_atfork(NULL, NULL, after_fork_in_child);
+	fork_watch(FORK_ACCOUNT, (struct fork_handlers){ .in_child = after_fork_in_child });
+}
+
+static void watch_exit(void)
+{
 	on_exit(record_exit, NULL);
 }
 
@@ -177,7 +182,7 @@ int account_start(const char **path)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
-	pthread_once(&once, watch_process);
+	pthread_once(&once, watch_exit);
 
 	int cancel = lock_uncancellably(&lock);
 	int error = account.header ? 0 : start();

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "util/fork.h"
 #include "wiring/account.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards these; innermost */
@@ -155,5 +156,5 @@ static void after_fork_in_child(void)
 
 __attribute__((constructor)) static void watch_forks(void)
 {
-	pthread_atfork(NULL, NULL, after_fork_in_child);
+	fork_watch(FORK_CENSUS, (struct fork_handlers){ .in_child = after_fork_in_child });
 }

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "util/clock.h"
+#include "util/fork.h"
 #include "util/lock.h"
 #include "util/log.h"
 #include "util/self.h"
@@ -132,6 +133,6 @@ static void after_fork_in_child(void)
 
 __attribute__((constructor)) static void start_listening(void)
 {
-	pthread_atfork(NULL, NULL, after_fork_in_child);
+	fork_watch(FORK_JOURNAL, (struct fork_handlers){ .in_child = after_fork_in_child });
 	explain_set_listener(on_sentence);
 }

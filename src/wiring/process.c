@@ -7,6 +7,7 @@
 #include "link/shm.h"
 #include "link/tap.h"
 #include "link/udp.h"
+#include "util/fork.h"
 #include "util/lock.h"
 #include "util/thread.h"
 #include "wiring/account.h"
@@ -135,9 +136,11 @@ static void after_fork_in_child(void)
 	pthread_mutex_unlock(&lock);
 }
 
-static void watch_forks(void)
+__attribute__((constructor)) static void watch_forks(void)
 {
-	pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+	fork_watch(FORK_DEVICES, (struct fork_handlers){ .before = before_fork,
+	                                                 .in_parent = after_fork_in_parent,
+	                                                 .in_child = after_fork_in_child });
 }
 
 static int find_or_start(const struct device_spec *spec, struct opened **found)
@@ -163,10 +166,8 @@ static int find_or_start(const struct device_spec *spec, struct opened **found)
 
 static int open_device(const struct device_spec *spec, struct drv_device **device)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	struct opened *function;
 
-	pthread_once(&once, watch_forks);
 	pthread_mutex_lock(&lock);
 
 	int error = find_or_start(spec, &function);

@@ -8,6 +8,7 @@
 #include "fabric/host.h"
 #include "fault/points.h"
 #include "util/clock.h"
+#include "util/fork.h"
 #include "util/lock.h"
 #include "util/log.h"
 #include "wiring/account.h"
@@ -38,17 +39,14 @@ static void after_fork_in_child(void)
 	pthread_mutex_init(&lock, NULL);
 }
 
-static void watch_forks(void)
+__attribute__((constructor)) static void watch_forks(void)
 {
-	pthread_atfork(NULL, NULL, after_fork_in_child);
+	fork_watch(FORK_RULES, (struct fork_handlers){ .in_child = after_fork_in_child });
 }
 
 __attribute__((cold)) static struct state *load(void)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	const struct settings *settings = settings_of_process();
-
-	pthread_once(&once, watch_forks);
 
 	int cancel = lock_uncancellably(&lock);
 	struct state *state = current;

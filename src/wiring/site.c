@@ -17,6 +17,7 @@
 
 #include "fabric/folder.h"
 #include "util/base.h"
+#include "util/fork.h"
 #include "util/lock.h"
 #include "util/log.h"
 #include "util/self.h"
@@ -58,7 +59,8 @@ static void after_fork_in_child(void)
 /* From the start, since a test often forks its server before any call of ours. */
 __attribute__((constructor)) static void watch_forks(void)
 {
-	pthread_atfork(count_fork, NULL, after_fork_in_child);
+	fork_watch(FORK_SITE,
+	           (struct fork_handlers){ .before = count_fork, .in_child = after_fork_in_child });
 }
 
 /* Temporary files, ports and pids change from run to run. */
