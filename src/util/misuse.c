@@ -2,6 +2,9 @@
 
 #include <errno.h>
 #include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <unistd.h>
 
 #include "util/settings.h"
 
@@ -43,4 +46,47 @@ void misuse_report_here(const char *sentence, struct misuse_place earlier, const
 
 	stack_capture(&here);
 	misuse_report(&(struct misuse){ sentence, { earlier, { caption, &here } } });
+}
+
+__attribute__((format(printf, 2, 0))) static void report_call(const char *outcome,
+                                                              const char *format, va_list arguments)
+{
+	char mistake[SENTENCE_SIZE / 2];
+	char sentence[SENTENCE_SIZE];
+
+	(void)vsnprintf(mistake, sizeof(mistake), format, arguments);
+	(void)snprintf(sentence, sizeof(sentence), "%s%s", mistake, outcome);
+	misuse_report_here(sentence, (struct misuse_place){ 0 }, "called");
+}
+
+void misuse_warn(const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	report_call("", format, arguments);
+	va_end(arguments);
+}
+
+__attribute__((no_sanitize("undefined"))) void misuse_crash(const char *format, ...)
+{
+	const volatile char *volatile nowhere = NULL;
+	va_list arguments;
+
+	va_start(arguments, format);
+	report_call("; rdma-core crashes here, and so does shadownic", format, arguments);
+	va_end(arguments);
+	for (;;)
+		(void)*nowhere; // NOLINT(clang-analyzer-core.NullDereference)
+}
+
+void misuse_hang(const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	report_call("; rdma-core hangs here, and so does shadownic", format, arguments);
+	va_end(arguments);
+	for (;;)
+		pause();
 }

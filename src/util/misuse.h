@@ -1,12 +1,15 @@
-/* What --check finds: a sentence, and the two places in the program that clash. */
+/*
+ * A program's mistakes: a sentence, and the one or two places in the program that it is about.
+ * Those that work by luck are reported only under --check.
+ */
 #pragma once
 
 #include "util/explain.h"
 #include "util/stack.h"
 
 struct misuse_place {
-	const char *caption; /* goes before "at:" */
-	const struct stack *stack;
+	const char *caption;       /* goes before "at:" */
+	const struct stack *stack; /* NULL if there is no such place */
 };
 
 struct misuse {
@@ -27,3 +30,15 @@ void misuse_report(const struct misuse *misuse);
 
 /* The second place is the caller's. */
 void misuse_report_here(const char *sentence, struct misuse_place earlier, const char *caption);
+
+/*
+ * For a mistake that rdma-core does not forgive. Each reports it with the caller's stack, with or
+ * without --check. Call them with no lock held. This one returns, and keeps errno.
+ */
+EXPLAINS(1) void misuse_warn(const char *format, ...);
+
+/* Reads through a null pointer, as rdma-core would, so SIGSEGV comes even if it is blocked. */
+EXPLAINS(1) _Noreturn void misuse_crash(const char *format, ...);
+
+/* Sleeps for ever, as rdma-core would. Signal handlers run, and the thread can be cancelled. */
+EXPLAINS(1) _Noreturn void misuse_hang(const char *format, ...);

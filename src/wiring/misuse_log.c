@@ -1,6 +1,6 @@
 /*
- * Keeps what --check finds in the account, from which `run` prints it with files and lines. Where
- * no `run` is there to do so, it is printed here, with what addr2line needs.
+ * Keeps each misuse in the account, from which `run --check` prints it with files and lines. Where
+ * that is not there to do so, it is printed here, with what addr2line needs.
  */
 #include <ctype.h>
 #include <inttypes.h>
@@ -11,11 +11,15 @@
 #include "util/misuse.h"
 #include "wiring/journal.h"
 
+static uint64_t hash_of(const struct misuse_place *place)
+{
+	return place->stack ? stack_hash(place->stack) : 0;
+}
+
 /* The same mistake at the same two places is one misuse, whatever its numbers are. */
 static uint64_t identity_of(const struct misuse *misuse)
 {
-	uint64_t parts[] = { 0, stack_hash(misuse->places[0].stack),
-		             stack_hash(misuse->places[1].stack) };
+	uint64_t parts[] = { 0, hash_of(&misuse->places[0]), hash_of(&misuse->places[1]) };
 
 	for (const char *word = misuse->sentence; *word; word += strspn(word, " (")) {
 		size_t length = strcspn(word, " (");
@@ -30,6 +34,8 @@ static uint64_t identity_of(const struct misuse *misuse)
 /* Frames that do not fit are left out. Returns the new end. */
 static char *append_place(char *end, const char *limit, const struct misuse_place *place)
 {
+	if (!place->stack)
+		return end;
 	end += snprintf(end, (size_t)(limit - end), "\n%.64s at:", place->caption);
 	for (unsigned i = 0; i < place->stack->depth; i++) {
 		struct stack_frame frame;
@@ -50,6 +56,8 @@ static char *append_place(char *end, const char *limit, const struct misuse_plac
 
 static void print_place(const struct misuse_place *place)
 {
+	if (!place->stack)
+		return;
 	log_line("  %s at:", place->caption);
 	for (unsigned i = 0; i < place->stack->depth; i++) {
 		struct stack_frame frame;
