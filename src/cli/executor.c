@@ -12,7 +12,6 @@
 #include "link/capture.h"
 #include "link/udp.h"
 #include "util/log.h"
-#include "util/self.h"
 
 enum {
 	LOOK_EVERY_MS = 50
@@ -107,7 +106,7 @@ int executor_start(struct executor *executor, const struct environment *environm
 		return EIO;
 	}
 	executor->settings = &environment->settings;
-	executor->lifeline = self_move_above_streams(ends[1]);
+	executor->lifeline = ends[1];
 
 	/* As an orphan, it is not taken for a process that the program has left. */
 	pid_t parent = fork();

@@ -6,6 +6,7 @@
 #include "cli/command.h"
 #include "util/base.h"
 #include "util/log.h"
+#include "util/streams.h"
 
 struct command {
 	const char *name;
@@ -150,6 +151,8 @@ int main(int argc, char **argv)
 	const struct command *command = NULL;
 	struct complaint why;
 
+	/* No file of ours takes a closed stream's place, and programs still find it closed. */
+	streams_fill();
 	if (argc > 1 && argv[1][0] != '-') {
 		command = text_look_up(WORD_TABLE(commands), argv[1], "command", &why);
 		if (!command) {

@@ -24,7 +24,6 @@ int report_open(struct report *report, const char *pattern)
 
 	int fd = open(report->path, O_WRONLY | O_CREAT | O_TRUNC | O_NOCTTY | O_CLOEXEC, 0666);
 
-	fd = self_move_above_streams(fd);
 	report->file = fd < 0 ? NULL : fdopen(fd, "w");
 	return report->file ? 0 : say_why(report, errno);
 }

@@ -6,7 +6,6 @@
 #include "cli/memory.h"
 #include "explore/exploration.h"
 #include "util/clock.h"
-#include "util/self.h"
 
 struct output {
 	const char *path; /* NULL if it is not wanted */
@@ -32,8 +31,7 @@ static int output_open(struct output *output)
 	if (!output->path)
 		return 0;
 
-	int fd = self_move_above_streams(
-		open(output->path, O_WRONLY | O_CREAT | O_TRUNC | O_NOCTTY | O_CLOEXEC, 0666));
+	int fd = open(output->path, O_WRONLY | O_CREAT | O_TRUNC | O_NOCTTY | O_CLOEXEC, 0666);
 
 	output->file = fd < 0 ? NULL : fdopen(fd, "w");
 	return output->file ? 0 : cannot_write(output);

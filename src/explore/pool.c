@@ -8,7 +8,6 @@
 
 #include "cli/memory.h"
 #include "util/clock.h"
-#include "util/self.h"
 
 #define TICK_NS (100 * NS_PER_MS)
 
@@ -58,7 +57,7 @@ static _Noreturn void conduct(const struct run_order *order, int outcome_fd, pid
 void pool_start(struct pool *pool, const struct run_order *order, void *tag)
 {
 	struct job job = {
-		.outcome_fd = self_move_above_streams(memfd_create("outcome", MFD_CLOEXEC)),
+		.outcome_fd = memfd_create("outcome", MFD_CLOEXEC),
 		.tag = tag,
 	};
 	pid_t self = getpid();

@@ -12,6 +12,7 @@
 #include "util/clock.h"
 #include "util/random.h"
 #include "util/self.h"
+#include "util/streams.h"
 
 enum {
 	NAME_LENGTH = sizeof(ACCOUNT_PREFIX "XXXXXX") - 1,
@@ -76,7 +77,7 @@ static void visit_some(const char *folder, uint64_t certain,
                        void (*visit)(const struct account_visit *account, void *context),
                        void *context)
 {
-	DIR *entries = opendir(folder);
+	DIR *entries = ABOVE_STREAMS(opendir(folder));
 	uint64_t random = self_random();
 	uint64_t seen = 0;
 	char path[PATH_MAX];
@@ -91,7 +92,8 @@ static void visit_some(const char *folder, uint64_t certain,
 		    random_next(&random) % ++seen >= certain ||
 		    fabric_path(path, "%s/%s", folder, entry->d_name))
 			continue;
-		account.fd = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+		account.fd = FD_ABOVE_STREAMS(
+			open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
 		if (account.fd < 0)
 			continue;
 		if (!is_being_made(account.fd) && fcntl(account.fd, F_GETLK, &lock) == 0) {
@@ -130,10 +132,9 @@ int account_file_create(const char *folder, char path[PATH_MAX], int *fd)
 	visit_some(folder, SUSPECTS_PER_ARRIVAL, remove_if_dead, NULL);
 	if (fabric_path(path, "%s/" ACCOUNT_PREFIX "XXXXXX", folder))
 		return ENAMETOOLONG;
-	*fd = mkostemp(path, O_CLOEXEC);
+	*fd = FD_ABOVE_STREAMS(mkostemp(path, O_CLOEXEC));
 	if (*fd < 0)
 		return errno;
-	*fd = self_move_above_streams(*fd);
 	memcpy(own_name, strrchr(path, '/') + 1, NAME_LENGTH);
 	own_pid = getpid();
 	/* The folder keeps others out. Root may share it with its owner. */

@@ -14,7 +14,7 @@
 #include "fabric/folder.h"
 #include "util/clock.h"
 #include "util/log.h"
-#include "util/self.h"
+#include "util/streams.h"
 
 #define CONTROL_MAGIC UINT32_C(0x534e4301) /* "SNC", then the version of the messages */
 
@@ -36,11 +36,11 @@ static int attach(int fd, const char *account_path, bool as_listener)
 	if ((size_t)snprintf(address.sun_path, size, "%s" ACCOUNT_SOCKET_SUFFIX, account_path) >=
 	    size) {
 		fabric_path(folder, "%.*s", (int)(name - account_path), account_path);
-		folder_fd = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+		folder_fd = FD_ABOVE_STREAMS(open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC));
 		if (folder_fd < 0)
 			return errno;
-		(void)snprintf(address.sun_path, size, "/proc/self/fd/%d%s" ACCOUNT_SOCKET_SUFFIX,
-		               folder_fd, name);
+		(void)snprintf(address.sun_path, size,
+		               "/proc/thread-self/fd/%d%s" ACCOUNT_SOCKET_SUFFIX, folder_fd, name);
 	}
 
 	/* An earlier try may have got this far. */
@@ -60,7 +60,7 @@ static int attach(int fd, const char *account_path, bool as_listener)
 
 int control_listen(const char *account_path, int *listener)
 {
-	*listener = self_move_above_streams(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
+	*listener = FD_ABOVE_STREAMS(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
 	if (*listener < 0)
 		return errno;
 
@@ -110,7 +110,7 @@ void control_answer(int connection, struct control_reply reply)
 
 static int send_request(const char *account_path, const struct control_request *request, int *fd)
 {
-	*fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	*fd = FD_ABOVE_STREAMS(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 	if (*fd < 0)
 		return errno;
 
@@ -149,7 +149,7 @@ static char read_process(pid_t pid, pid_t *parent)
 
 	(void)snprintf(path, sizeof(path), "/proc/%d/stat", pid);
 
-	int fd = open(path, O_RDONLY | O_CLOEXEC);
+	int fd = FD_ABOVE_STREAMS(open(path, O_RDONLY | O_CLOEXEC));
 	const char *name_end = NULL;
 
 	if (fd >= 0 && read(fd, line, sizeof(line) - 1) > 0)

@@ -8,6 +8,7 @@
 
 #include "fabric/account_file.h"
 #include "util/self.h"
+#include "util/streams.h"
 
 /* A handler may be on a small stack of its own, so this is less than PATH_MAX. */
 enum {
@@ -54,8 +55,8 @@ static void write_ending(const char *path, int wait_status)
 	bool has_exited = WIFEXITED(wait_status);
 	int fields[] = { has_exited ? ENDING_EXIT : ENDING_SIGNAL,
 		         has_exited ? WEXITSTATUS(wait_status) : WTERMSIG(wait_status) };
-	long fd =
-		syscall(SYS_openat, AT_FDCWD, path, O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+	long fd = FD_ABOVE_STREAMS(syscall(SYS_openat, AT_FDCWD, path,
+	                                   O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
 
 	if (fd < 0)
 		return;

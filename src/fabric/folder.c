@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "util/log.h"
+#include "util/streams.h"
 #include "util/text.h"
 
 /* Keeps the path of a socket in the folder within the 108 bytes of a socket address. */
@@ -36,7 +37,7 @@ static int remove_entry(const char *path, const struct stat *status, int type, s
 
 void fabric_remove_tree(const char *path)
 {
-	nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+	ABOVE_STREAMS(nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS));
 }
 
 static int refuse(const char *path, int error, const char *reason)
@@ -68,7 +69,7 @@ static int claim(const char *path, bool any_owner)
 static unsigned long user_outside_namespace(void)
 {
 	unsigned long user = geteuid();
-	FILE *map = fopen("/proc/self/uid_map", "re");
+	FILE *map = ABOVE_STREAMS(fopen("/proc/thread-self/uid_map", "re"));
 	char line[128];
 
 	if (!map)
@@ -92,7 +93,7 @@ static unsigned long network_namespace(void)
 {
 	struct stat status;
 
-	return stat("/proc/self/ns/net", &status) == 0 ? status.st_ino : 0;
+	return stat("/proc/thread-self/ns/net", &status) == 0 ? status.st_ino : 0;
 }
 
 /* TMPDIR has no say: two terminals or two CI steps often disagree on it, and would not meet. */

@@ -13,6 +13,7 @@
 #include "util/clock.h"
 #include "util/log.h"
 #include "util/self.h"
+#include "util/streams.h"
 
 #define HOST_FOLDER "%s/host"
 #define HOST_MAGIC UINT32_C(0x534e4802) /* "SNH", then the version of the layout */
@@ -40,7 +41,7 @@ static int write_fault(const char *folder, const struct host_fault *fault)
 	if (path_of(folder, fault, path) || fabric_path(draft, HOST_FOLDER "/.XXXXXX", folder))
 		return ENAMETOOLONG;
 
-	int fd = mkostemp(draft, O_CLOEXEC);
+	int fd = FD_ABOVE_STREAMS(mkostemp(draft, O_CLOEXEC));
 	int error = 0;
 
 	if (fd < 0)
@@ -80,7 +81,8 @@ int host_fault_publish(const char *folder, const struct host_firing *firing)
 
 static bool read_fault(int folder_fd, const char *name, struct host_fault *fault)
 {
-	int fd = openat(folder_fd, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+	int fd = FD_ABOVE_STREAMS(
+		openat(folder_fd, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
 	bool is_whole = fd >= 0 && read(fd, fault, sizeof(*fault)) == sizeof(*fault);
 
 	if (fd >= 0)
@@ -96,7 +98,7 @@ void host_faults_visit(const char *folder,
                        void (*visit)(const struct host_fault *fault, void *context), void *context)
 {
 	char path[PATH_MAX];
-	DIR *entries = fabric_path(path, HOST_FOLDER, folder) ? NULL : opendir(path);
+	DIR *entries = fabric_path(path, HOST_FOLDER, folder) ? NULL : ABOVE_STREAMS(opendir(path));
 	struct host_fault fault;
 
 	if (!entries)

@@ -6,6 +6,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "util/streams.h"
+
 #define OPEN_FLAGS (O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC)
 
 struct name {
@@ -27,7 +29,7 @@ int lifeline_open(const struct fabric_member *member, int *fd)
 	unlinkat(member->folder_fd, name.text, 0);
 	if (mkfifoat(member->folder_fd, name.text, 0600))
 		return errno;
-	*fd = openat(member->folder_fd, name.text, O_RDWR | OPEN_FLAGS);
+	*fd = FD_ABOVE_STREAMS(openat(member->folder_fd, name.text, O_RDWR | OPEN_FLAGS));
 	if (*fd < 0)
 		return errno;
 	/* The folder keeps others out. Root may share it with its owner. */
@@ -45,7 +47,8 @@ int lifeline_watch(const struct fabric_member *member, uint32_t identity, int *f
 {
 	char byte;
 
-	*fd = openat(member->folder_fd, name_of(identity).text, O_RDONLY | OPEN_FLAGS);
+	*fd = FD_ABOVE_STREAMS(
+		openat(member->folder_fd, name_of(identity).text, O_RDONLY | OPEN_FLAGS));
 	if (*fd < 0)
 		return errno;
 	/* With no writer a read gives 0, and no hang-up is to come. It may be a successor's, too.

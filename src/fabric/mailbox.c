@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "util/log.h"
+#include "util/streams.h"
 
 struct greeting {
 	uint32_t from;
@@ -44,7 +45,7 @@ static struct sockaddr_un address_of(const struct fabric_member *member, uint32_
 	size_t size = sizeof(address.sun_path);
 
 	if ((size_t)snprintf(address.sun_path, size, "%s/%u.sock", member->folder, index) >= size)
-		(void)snprintf(address.sun_path, size, "/proc/self/fd/%d/%u.sock",
+		(void)snprintf(address.sun_path, size, "/proc/thread-self/fd/%d/%u.sock",
 		               member->folder_fd, index);
 	return address;
 }
@@ -55,7 +56,7 @@ int mailbox_open(const struct fabric_member *member, int *mailbox)
 
 	unlink(address.sun_path);
 
-	int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	int fd = FD_ABOVE_STREAMS(socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 
 	/* The folder keeps others out. Root may share it with its owner. */
 	if (fd >= 0 && bind(fd, (struct sockaddr *)&address, sizeof(address)) == 0 &&
@@ -112,7 +113,8 @@ int mailbox_receive(const struct fabric_member *member, int mailbox, uint32_t *f
 		envelope_init(&envelope);
 
 		/* Peek first: with no descriptor to spare, a real read would lose the ring. */
-		ssize_t length = recvmsg(mailbox, &envelope.message, MSG_PEEK | MSG_CMSG_CLOEXEC);
+		ssize_t length = ABOVE_STREAMS(
+			recvmsg(mailbox, &envelope.message, MSG_PEEK | MSG_CMSG_CLOEXEC));
 
 		if (length < 0)
 			return errno;

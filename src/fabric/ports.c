@@ -9,6 +9,7 @@
 #include "fabric/folder.h"
 #include "util/log.h"
 #include "util/self.h"
+#include "util/streams.h"
 #include "util/text.h"
 
 #define FAMILY_BYTES (INT64_C(1) << 31)
@@ -27,7 +28,7 @@ static int open_file(struct ports *ports, const char *fabric)
 
 	if (error || (error = fabric_path(path, "%s/ports", folder)))
 		return error;
-	ports->fd = open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+	ports->fd = FD_ABOVE_STREAMS(open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600));
 	if (ports->fd < 0) {
 		error = errno;
 		log_line("cannot open %s: %s", path, strerror(error));

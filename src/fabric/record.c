@@ -15,8 +15,8 @@
 #include "fabric/folder.h"
 #include "util/base.h"
 #include "util/log.h"
-#include "util/self.h"
 #include "util/settings.h"
+#include "util/streams.h"
 
 #define RUN_PREFIX "run-"
 #define JOB_NAME "job"
@@ -46,7 +46,9 @@ static int open_tally(const char *record_path, int flags)
 	char path[PATH_MAX];
 
 	errno = fabric_path(path, "%s/tally", record_path);
-	return errno ? -1 : open(path, flags | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0666);
+	return errno ? -1
+	             : FD_ABOVE_STREAMS(
+			       open(path, flags | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0666));
 }
 
 static int map_tally(struct record *record, const char *path, int fd)
@@ -100,7 +102,7 @@ void record_remove(struct record *record)
 void records_visit(const char *folder, void (*visit)(struct record *record, void *context),
                    void *context)
 {
-	DIR *entries = opendir(folder);
+	DIR *entries = ABOVE_STREAMS(opendir(folder));
 	char path[PATH_MAX];
 	struct record record;
 
@@ -162,7 +164,7 @@ static void remove_stale(const char *folder)
 /* A record gets its magic only once it is locked, so a new one is safe from the sweep. */
 static int fill_in(struct record *record, const char *path, uint32_t max_processes)
 {
-	int fd = self_move_above_streams(open_tally(path, O_RDWR | O_CREAT | O_EXCL));
+	int fd = open_tally(path, O_RDWR | O_CREAT | O_EXCL);
 
 	if (fd < 0)
 		return last_error();
@@ -239,7 +241,7 @@ int record_join_job(struct record *record, const char *folder)
 int record_begin_job(struct record *record, const char *folder)
 {
 	/* Only `env` takes this lock, so that one does not remove what another has just begun. */
-	int guard = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	int guard = FD_ABOVE_STREAMS(open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
 
 	if (guard < 0)
 		return say_why(folder, last_error());

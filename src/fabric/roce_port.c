@@ -10,7 +10,7 @@
 #include "fabric/folder.h"
 #include "util/interface.h"
 #include "util/log.h"
-#include "util/self.h"
+#include "util/streams.h"
 
 #define PREFIX "listen-"
 
@@ -26,7 +26,7 @@ static int open_claims(void)
 	errno = fabric_user_folder(folder);
 	if (errno || (errno = fabric_path(path, "%s/" CLAIMS_FILE, folder)))
 		return -1;
-	return self_move_above_streams(open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600));
+	return FD_ABOVE_STREAMS(open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600));
 }
 
 /* By what the files are, and not by their paths, which may differ from container to container. */
@@ -43,7 +43,8 @@ static uint64_t hash_with_file(uint64_t hash, const char *path)
 
 static off_t range_of(const char *address)
 {
-	uint64_t hash = hash_with_file(text_hash(address, strlen(address)), "/proc/self/ns/net");
+	uint64_t hash =
+		hash_with_file(text_hash(address, strlen(address)), "/proc/thread-self/ns/net");
 
 	return (off_t)(hash % (UINT64_C(1) << 38)) * FABRICS;
 }
@@ -92,7 +93,9 @@ struct roce_port *roce_port_map(const char *folder, const struct gid *address)
 
 	errno = fabric_path(path, "%s/" PREFIX "%s", folder, address_text(address, text));
 
-	int fd = errno ? -1 : open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+	int fd = errno ? -1
+	               : FD_ABOVE_STREAMS(
+				 open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600));
 
 	/* Space is allocated before it is touched, or a full file system would raise SIGBUS. */
 	if (fd >= 0 && ftruncate(fd, sizeof(*port)) == 0 &&
@@ -112,7 +115,7 @@ void roce_port_unmap(struct roce_port *port)
 
 static bool read_counters(DIR *folder, const char *name, struct roce_port_counters *counters)
 {
-	int fd = openat(dirfd(folder), name, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+	int fd = FD_ABOVE_STREAMS(openat(dirfd(folder), name, O_RDONLY | O_NOFOLLOW | O_CLOEXEC));
 
 	if (fd < 0)
 		return false;
@@ -128,7 +131,7 @@ void roce_ports_visit(const char *folder,
                                     void *context),
                       void *context)
 {
-	DIR *entries = opendir(folder);
+	DIR *entries = ABOVE_STREAMS(opendir(folder));
 	int claims = open_claims();
 
 	for (const struct dirent *entry; entries && (entry = readdir(entries));) {

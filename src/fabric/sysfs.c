@@ -15,6 +15,7 @@
 #include "util/clock.h"
 #include "util/lid.h"
 #include "util/log.h"
+#include "util/streams.h"
 
 /* Part of a tree's name. Raise it with any change to the files, since old trees stay around. */
 enum {
@@ -76,7 +77,7 @@ static void put(struct builder *builder, const char *name, const char *line)
 	if (!path_in_folder(builder, name, path))
 		return;
 
-	int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0444);
+	int fd = FD_ABOVE_STREAMS(open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0444));
 
 	if (fd < 0 || dprintf(fd, "%s\n", line) < 0)
 		builder->error = errno;

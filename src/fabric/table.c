@@ -9,6 +9,7 @@
 
 #include "fabric/folder.h"
 #include "util/log.h"
+#include "util/streams.h"
 
 #define TABLE_FILE "table"
 #define SIGNATURE (UINT64_C(0x736e6963) << 32 | FABRIC_LAYOUT)
@@ -33,8 +34,8 @@ static int refuse_layout(const struct fabric_member *member)
 
 static int open_table(const struct fabric_member *member)
 {
-	return openat(member->folder_fd, TABLE_FILE, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC,
-	              0600);
+	return FD_ABOVE_STREAMS(openat(member->folder_fd, TABLE_FILE,
+	                               O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600));
 }
 
 /* Space is allocated before it is touched, since a store into a full file system raises SIGBUS. */
@@ -186,7 +187,8 @@ int fabric_join(struct fabric_member *member, const char *fabric, const struct g
 
 	if (error)
 		return error;
-	member->folder_fd = open(member->folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	member->folder_fd =
+		FD_ABOVE_STREAMS(open(member->folder, O_PATH | O_DIRECTORY | O_CLOEXEC));
 	if (member->folder_fd < 0)
 		return complain(member, "open", errno);
 	error = map_table(member);

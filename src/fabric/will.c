@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "fabric/folder.h"
-#include "util/self.h"
+#include "util/streams.h"
 
 /* The file is an array of these. The first holds the silence. */
 union entry {
@@ -40,7 +40,7 @@ static int create_file(struct will *will, const char *folder)
 
 	if (error)
 		return error;
-	will->fd = self_move_above_streams(mkostemp(will->path, O_CLOEXEC));
+	will->fd = FD_ABOVE_STREAMS(mkostemp(will->path, O_CLOEXEC));
 	if (will->fd < 0)
 		return errno;
 	will->has_file = true;
@@ -112,13 +112,14 @@ unsigned wills_execute(const char *folder,
                                        void *context),
                        void *context)
 {
-	DIR *entries = opendir(folder);
+	DIR *entries = ABOVE_STREAMS(opendir(folder));
 	unsigned left = 0;
 
 	for (const struct dirent *entry; entries && (entry = readdir(entries));) {
 		int fd = entry->d_name[0] == '.'
 		                 ? -1
-		                 : openat(dirfd(entries), entry->d_name, O_RDONLY | O_CLOEXEC);
+		                 : FD_ABOVE_STREAMS(openat(dirfd(entries), entry->d_name,
+		                                           O_RDONLY | O_CLOEXEC));
 		struct stat status = { 0 };
 
 		if (fd < 0)

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "fault/rule.h"
+#include "util/streams.h"
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define NO_BREAK_SPACE "\xc2\xa0"
@@ -104,7 +105,7 @@ int fault_rule_list_parse(struct fault_rule_list *list, const char *text, struct
 /* `text` has room for a byte more than the limit. */
 static int read_text(const char *path, char *text, struct complaint *why)
 {
-	FILE *file = fopen(path, "re");
+	FILE *file = ABOVE_STREAMS(fopen(path, "re"));
 
 	if (!file)
 		return complain(why, "%s", strerror(errno));

@@ -13,6 +13,7 @@
 
 #include "util/log.h"
 #include "util/self.h"
+#include "util/streams.h"
 #include "util/text.h"
 
 enum {
@@ -72,7 +73,7 @@ static int prepare_or_complain(struct capture *capture, const char *path)
 
 static int open_file(const char *path)
 {
-	return self_move_above_streams(open(path, O_RDWR | O_CREAT | O_NOCTTY | O_CLOEXEC, 0666));
+	return FD_ABOVE_STREAMS(open(path, O_RDWR | O_CREAT | O_NOCTTY | O_CLOEXEC, 0666));
 }
 
 int capture_open(struct capture *capture, const char *pattern)
@@ -198,7 +199,7 @@ static size_t close_up(uint8_t *file, size_t size)
 
 void capture_mend(const char *path)
 {
-	int fd = open(path, O_RDWR | O_NONBLOCK | O_CLOEXEC);
+	int fd = FD_ABOVE_STREAMS(open(path, O_RDWR | O_NONBLOCK | O_CLOEXEC));
 	struct stat status;
 
 	if (fd < 0)

@@ -12,6 +12,7 @@
 #include "link/shm_private.h"
 #include "util/lock.h"
 #include "util/log.h"
+#include "util/streams.h"
 #include "util/thread.h"
 
 enum {
@@ -58,7 +59,7 @@ static int start_lookout(struct shm_link *shm)
 
 	if (error)
 		return error;
-	lookout->epoll = epoll_create1(EPOLL_CLOEXEC);
+	lookout->epoll = FD_ABOVE_STREAMS(epoll_create1(EPOLL_CLOEXEC));
 	error = lookout->epoll < 0
 	                ? errno
 	                : thread_start(&lookout->thread, "shadownic-peers", keep_lookout, shm);

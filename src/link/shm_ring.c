@@ -6,6 +6,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "util/streams.h"
+
 static int map(struct ring_memory **memory, int flags, int fd)
 {
 	void *mapping = mmap(NULL, sizeof(**memory), PROT_READ | PROT_WRITE, flags, fd, 0);
@@ -22,7 +24,7 @@ int ring_create(struct ring_memory **memory, int *fd)
 {
 	if (!fd)
 		return map(memory, MAP_PRIVATE | MAP_ANONYMOUS, -1);
-	*fd = memfd_create("shadownic-ring", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	*fd = FD_ABOVE_STREAMS(memfd_create("shadownic-ring", MFD_CLOEXEC | MFD_ALLOW_SEALING));
 	if (*fd < 0)
 		return errno;
 

@@ -10,7 +10,7 @@
 
 #include "link/udp_private.h"
 #include "util/log.h"
-#include "util/self.h"
+#include "util/streams.h"
 
 enum {
 	BUFFER_BYTES = 4 << 20 /* or as much of it as the kernel grants */
@@ -38,7 +38,7 @@ int udp_socket_open(const struct gid *address, uint16_t port)
 {
 	union socket_address name;
 	socklen_t length = socket_address_set(&name, address, port);
-	int fd = self_move_above_streams(
+	int fd = FD_ABOVE_STREAMS(
 		socket(name.any.sa_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 
 	if (fd >= 0 && configure(fd, gid_is_ipv4(address)) &&

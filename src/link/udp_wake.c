@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 #include "link/udp_private.h"
-#include "util/self.h"
+#include "util/streams.h"
 #include "util/thread.h"
 
 enum {
@@ -173,7 +173,7 @@ int udp_link_start(struct link *link, bool (*run)(void *context), void *context)
 
 	watcher->run = run;
 	watcher->context = context;
-	watcher->bell = self_move_above_streams(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
+	watcher->bell = FD_ABOVE_STREAMS(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
 
 	int error = watcher->bell < 0
 	                    ? errno

@@ -4,6 +4,7 @@
 #include <ifaddrs.h>
 
 #include "fault/points.h"
+#include "util/streams.h"
 #include "wiring/rules.h"
 
 static const struct gid ipv4_wildcard = { .raw = { [10] = 0xff, 0xff } };
@@ -72,7 +73,7 @@ static bool is_local(const struct gid *address)
 
 	if (memcmp(address, &loopback, gid_is_ipv4(address) ? 13 : sizeof(loopback)) == 0)
 		return true;
-	if (getifaddrs(&interfaces))
+	if (ABOVE_STREAMS(getifaddrs(&interfaces)))
 		return false;
 	for (const struct ifaddrs *entry = interfaces; entry && !is_found;
 	     entry = entry->ifa_next) {

@@ -6,6 +6,8 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "util/streams.h"
+
 enum {
 	ROCE_OVERHEAD = 96, /* as Linux counts it, so that both choose the same MTU */
 	SMALLEST_MTU = 256,
@@ -98,7 +100,7 @@ static const struct ifaddrs *find_by_name(const struct ifaddrs *entry, const cha
 static int read_mtu(struct interface *interface, struct complaint *why)
 {
 	struct ifreq request = { 0 };
-	int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	int fd = FD_ABOVE_STREAMS(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
 
 	memcpy(request.ifr_name, interface->name, sizeof(interface->name));
 
@@ -130,7 +132,7 @@ int interface_find(const char *text, struct interface *found, struct complaint *
 		return complain(why, "%s is not a unicast address; name one of this host's", text);
 	if (is_address && is_link_local(gid))
 		return complain(why, "%s is link-local; name another address of this host", text);
-	if (getifaddrs(&all))
+	if (ABOVE_STREAMS(getifaddrs(&all)))
 		return complain(why, "cannot list this host's addresses: %s", strerror(errno));
 
 	const struct ifaddrs *entry =

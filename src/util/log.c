@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "util/self.h"
+#include "util/streams.h"
 
 static const char *_Atomic file_pattern;
 
@@ -26,8 +27,9 @@ static bool write_to_file(const char *line, size_t length)
 	if (!file_pattern || !self_expand_path(file_pattern, path))
 		return false;
 
-	long fd = syscall(SYS_openat, AT_FDCWD, path,
-	                  O_WRONLY | O_APPEND | O_CREAT | O_NOCTTY | O_NONBLOCK | O_CLOEXEC, 0666);
+	long fd = FD_ABOVE_STREAMS(
+		syscall(SYS_openat, AT_FDCWD, path,
+	                O_WRONLY | O_APPEND | O_CREAT | O_NOCTTY | O_NONBLOCK | O_CLOEXEC, 0666));
 	bool written = fd >= 0 && syscall(SYS_write, fd, line, length) > 0;
 
 	if (fd >= 0)

@@ -1,7 +1,6 @@
 #include "util/self.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/random.h>
@@ -11,20 +10,33 @@
 #include "util/base.h"
 #include "util/clock.h"
 #include "util/settings.h"
+#include "util/streams.h"
+
+/*
+ * /proc/self is the main thread, and says nothing once that has called pthread_exit(). It comes
+ * first here because valgrind and qemu-user answer only that path for the program that they run.
+ */
+bool self_executable(char path[PATH_MAX])
+{
+	ssize_t length = readlink("/proc/self/exe", path, PATH_MAX - 1);
+
+	if (length <= 0)
+		length = readlink("/proc/thread-self/exe", path, PATH_MAX - 1);
+	path[length > 0 ? length : 0] = '\0';
+	return length > 0;
+}
 
 void self_program(char name[NAME_MAX + 1])
 {
-	char path[PATH_MAX] = "";
-	const char *slash = NULL;
+	char path[PATH_MAX];
+	const char *slash = self_executable(path) ? strrchr(path, '/') : NULL;
 
-	if (readlink("/proc/self/exe", path, sizeof(path) - 1) > 0)
-		slash = strrchr(path, '/');
 	(void)snprintf(name, NAME_MAX + 1, "%s", slash ? slash + 1 : program_invocation_short_name);
 }
 
-char *self_command_line(void)
+static char *read_command_line(const char *path)
 {
-	FILE *in = fopen("/proc/self/cmdline", "re");
+	FILE *in = ABOVE_STREAMS(fopen(path, "re"));
 	char *line = NULL;
 	size_t length = 0;
 	FILE *out = in ? open_memstream(&line, &length) : NULL;
@@ -38,6 +50,17 @@ char *self_command_line(void)
 	while (line && length > 0 && line[length - 1] == ' ')
 		line[--length] = '\0';
 	return line;
+}
+
+/* In the same order as self_executable(), for the same reason. */
+char *self_command_line(void)
+{
+	char *line = read_command_line("/proc/self/cmdline");
+
+	if (line && *line)
+		return line;
+	free(line);
+	return read_command_line("/proc/thread-self/cmdline");
 }
 
 bool self_rank(uint32_t *rank)
@@ -80,7 +103,7 @@ uint64_t self_pid_namespace(void)
 {
 	struct stat status;
 
-	return stat("/proc/self/ns/pid", &status) == 0 ? status.st_ino : 0;
+	return stat("/proc/thread-self/ns/pid", &status) == 0 ? status.st_ino : 0;
 }
 
 uint64_t self_random(void)
@@ -90,15 +113,4 @@ uint64_t self_random(void)
 	if (getrandom(&number, sizeof(number), GRND_NONBLOCK) != sizeof(number))
 		number = clock_now_ns() ^ (uint64_t)getpid() << 40;
 	return number;
-}
-
-int self_move_above_streams(int fd)
-{
-	if (fd < 0 || fd > STDERR_FILENO)
-		return fd;
-
-	int copy = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-
-	close(fd);
-	return copy;
 }

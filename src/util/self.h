@@ -5,6 +5,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+/* The path of the executable file. Returns false if /proc does not say. */
+bool self_executable(char path[PATH_MAX]);
+
 /* The name of the executable file, without its folder. */
 void self_program(char name[NAME_MAX + 1]);
 
@@ -21,9 +24,3 @@ uint64_t self_pid_namespace(void);
 
 /* A number that no other call, in any process, is likely to give. */
 uint64_t self_random(void);
-
-/*
- * A descriptor that we keep must not pass for a standard stream that the program was started
- * without. Returns `fd`, or closes it and returns a close-on-exec copy or -1.
- */
-int self_move_above_streams(int fd);

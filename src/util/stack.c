@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "util/base.h"
+#include "util/self.h"
 #include "util/text.h"
 
 enum {
@@ -47,7 +48,7 @@ static int search_module(struct dl_phdr_info *module, size_t size, void *context
 
 static void prepare(void)
 {
-	if (readlink("/proc/self/exe", program_path, sizeof(program_path) - 1) < 0)
+	if (!self_executable(program_path))
 		strncpy(program_path, program_invocation_name, sizeof(program_path) - 1);
 	own_code.address = (uintptr_t)prepare;
 	dl_iterate_phdr(search_module, &own_code);

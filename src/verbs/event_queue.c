@@ -9,13 +9,14 @@
 #include "util/clock.h"
 #include "util/lock.h"
 #include "util/log.h"
+#include "util/streams.h"
 #include "util/thread.h"
 
 int event_queue_init(struct event_queue *queue)
 {
 	pthread_condattr_t monotonic;
 
-	*queue = (struct event_queue){ .fd = eventfd(0, EFD_CLOEXEC) };
+	*queue = (struct event_queue){ .fd = FD_ABOVE_STREAMS(eventfd(0, EFD_CLOEXEC)) };
 	if (queue->fd < 0)
 		return errno;
 	lock_init(&queue->lock);

@@ -5,6 +5,7 @@
 #include "hw/mtu.h"
 #include "util/clock.h"
 #include "util/lid.h"
+#include "util/streams.h"
 #include "verbs/entry.h"
 #include "verbs/operations.h"
 
@@ -203,7 +204,8 @@ EXPORT int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port, uint32_
 		.gid_index = index,
 		.port_num = port,
 		.gid_type = spec->is_infiniband ? IBV_GID_TYPE_IB : IBV_GID_TYPE_ROCE_V2,
-		.ndev_ifindex = spec->is_infiniband ? 0 : if_nametoindex(spec->netdev),
+		.ndev_ifindex =
+			spec->is_infiniband ? 0 : ABOVE_STREAMS(if_nametoindex(spec->netdev)),
 	};
 
 	if (ibv_query_gid(context, HW_PORT, (int)index, &known.gid))

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "util/clock.h"
+#include "util/streams.h"
 #include "util/thread.h"
 
 #define RETRY_NS (50 * NS_PER_MS)
@@ -33,7 +34,7 @@ static bool has_listener(void)
 static void serve_one(void)
 {
 	struct control_request request;
-	int connection = accept4(controller.listener, NULL, NULL, SOCK_CLOEXEC);
+	int connection = FD_ABOVE_STREAMS(accept4(controller.listener, NULL, NULL, SOCK_CLOEXEC));
 
 	if (connection < 0) {
 		struct timespec pause = timespec_of(RETRY_NS);

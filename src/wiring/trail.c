@@ -13,6 +13,7 @@
 #include "util/lock.h"
 #include "util/log.h"
 #include "util/self.h"
+#include "util/streams.h"
 #include "wiring/site.h"
 
 enum {
@@ -37,7 +38,7 @@ static void *create_file(const char *folder, size_t size)
 
 	errno = fabric_path(path, "%s/" TRAIL_PREFIX "XXXXXX", folder);
 
-	int fd = errno ? -1 : mkostemp(path, O_CLOEXEC);
+	int fd = errno ? -1 : FD_ABOVE_STREAMS(mkostemp(path, O_CLOEXEC));
 
 	if (fd >= 0 && (errno = posix_fallocate(fd, 0, (off_t)size)) == 0)
 		file = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
