@@ -66,7 +66,9 @@ static const struct {
 
 enum ibv_wc_status drv_status_of(uint32_t vendor_error, enum ibv_wc_opcode opcode)
 {
-	if (opcode == IBV_WC_BIND_MW && vendor_error >= HW_ERR_TX_ATB_CMD_MISS &&
+	bool changes_window = opcode == IBV_WC_BIND_MW || opcode == IBV_WC_LOCAL_INV;
+
+	if (changes_window && vendor_error >= HW_ERR_TX_ATB_CMD_MISS &&
 	    vendor_error <= HW_ERR_TX_ATB_CMD_ILLEGAL)
 		return IBV_WC_MW_BIND_ERR;
 	for (size_t i = 0; i < ARRAY_SIZE(statuses); i++)

@@ -173,7 +173,7 @@ static const char *cause_of_memory_op(enum hw_error error, bool binds)
 		return binds ? "a window of type 2 must be unbound first and needs a length, and "
 		               "one "
 		               "of type 1 cannot be zero-based"
-		             : "only a bound window of type 2 can be invalidated";
+		             : "a QP can invalidate only a window of type 2 that it has bound";
 	}
 }
 

@@ -187,7 +187,7 @@ enum hw_error nic_keys_invalidate(struct nic_keys *keys, uint32_t pd, uint32_t q
 	if (window->pd != pd)
 		return HW_ERR_TX_ATB_CMD_PD_MISMATCH;
 	if (window->window_type != IBV_MW_TYPE_2 || !window->region ||
-	    (qp_serial && qp_serial != window->qp_serial))
+	    qp_serial != window->qp_serial)
 		return HW_ERR_TX_ATB_CMD_ILLEGAL;
 	unbind(keys, window);
 	return HW_OK;

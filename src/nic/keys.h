@@ -65,7 +65,7 @@ void nic_keys_destroy(struct nic_keys *keys);
 enum hw_error nic_keys_bind(struct nic_keys *keys, uint32_t pd, uint32_t qp_serial,
                             uint32_t window_key, const struct hw_bind *bind);
 
-/* Unbinds a window of type 2. A peer, with `qp_serial` not 0, may do so only through its QP. */
+/* Unbinds a window of type 2. Only the QP that bound it, or that QP's peer, may do so. */
 enum hw_error nic_keys_invalidate(struct nic_keys *keys, uint32_t pd, uint32_t qp_serial,
                                   uint32_t key);
 

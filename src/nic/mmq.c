@@ -12,7 +12,7 @@ static enum hw_error execute(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 	struct nic_keys *keys = &qp->nic->keys;
 
 	if (wqe->type == HW_WQE_LOCAL_INVALIDATE)
-		return nic_keys_invalidate(keys, qp->pd, 0, wqe->key);
+		return nic_keys_invalidate(keys, qp->pd, qp->serial, wqe->key);
 	if (wqe->type != HW_WQE_BIND)
 		return HW_ERR_TX_ATB_CMD_ILLEGAL;
 	return nic_keys_bind(keys, qp->pd, qp->serial, wqe->key,

@@ -84,7 +84,7 @@ TEST(an_invalidate_that_fails_takes_the_blame_and_stops_the_qp)
 	post_bad_invalidate(qp, 2);
 	post(qp, .id = 3);
 	rig_settle();
-	expect_completions(qp->send_cq, "2:LOC_PROT 3:FLUSH");
+	expect_completions(qp->send_cq, "2:MW_BIND 3:FLUSH");
 	expect_completions(qp->recv_cq, "11:FLUSH");
 }
 

@@ -215,9 +215,25 @@ static void only_a_bound_window_of_type_2_can_be_invalidated(void **state)
 			bind_for_writes(&scene);
 		post_invalidate(scene.owner, IBV_WR_LOCAL_INV, 2,
 		                which == 2 ? scene.mr->rkey : scene.rkey);
-		expect_wc(scene.owner->send_cq, 2, IBV_WC_LOC_PROT_ERR);
+		expect_wc(scene.owner->send_cq, 2, IBV_WC_MW_BIND_ERR);
 		scene_close(&scene);
 	}
+}
+
+static void only_the_qp_that_bound_a_window_can_invalidate_it(void **state)
+{
+	struct scene scene = usual_scene(IBV_MW_TYPE_2);
+	struct endpoint other = *scene.owner;
+
+	bind_for_writes(&scene);
+	other.qp = endpoint_create_qp(scene.owner);
+	other.local.qpn = other.qp->qp_num;
+	endpoint_bring_to(&other, other.local, IBV_QPS_RTS);
+	post_invalidate(&other, IBV_WR_LOCAL_INV, 2, scene.rkey);
+	expect_wc(other.send_cq, 2, IBV_WC_MW_BIND_ERR);
+	expect_write(&scene, scene.rkey, IBV_WC_SUCCESS);
+	require(ibv_destroy_qp(other.qp) == 0);
+	scene_close(&scene);
 }
 
 static void bad_bind_fails_in_its_place_and_the_rest_flush(void **state)
@@ -332,6 +348,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(send_with_invalidate_closes_the_window_and_says_so),
 		cmocka_unit_test(send_with_a_bad_key_to_invalidate_fails_the_receive),
 		cmocka_unit_test(only_a_bound_window_of_type_2_can_be_invalidated),
+		cmocka_unit_test(only_the_qp_that_bound_a_window_can_invalidate_it),
 		cmocka_unit_test(bad_bind_fails_in_its_place_and_the_rest_flush),
 		cmocka_unit_test(type_2_must_be_invalidated_before_it_is_bound_again),
 		cmocka_unit_test(type_2_serves_only_the_qp_that_bound_it),

@@ -88,6 +88,7 @@ static const char *suffix_of(enum ibv_wc_status status)
 		[IBV_WC_SUCCESS] = "",
 		[IBV_WC_LOC_LEN_ERR] = ":LOC_LEN",
 		[IBV_WC_LOC_PROT_ERR] = ":LOC_PROT",
+		[IBV_WC_MW_BIND_ERR] = ":MW_BIND",
 		[IBV_WC_WR_FLUSH_ERR] = ":FLUSH",
 		[IBV_WC_LOC_ACCESS_ERR] = ":LOC_ACCESS",
 		[IBV_WC_REM_INV_REQ_ERR] = ":REM_INV_REQ",
