@@ -201,6 +201,9 @@ static int modify(struct drv_qp *qp, const struct ibv_qp_attr *attr, uint32_t ma
 	return error;
 }
 
+/* Programs built before `rate_limit` was added have a struct that ends there. */
+#define OLDEST_QP_ATTR_BYTES offsetof(struct ibv_qp_attr, rate_limit)
+
 int drv_qp_modify(struct drv_qp *qp, const struct ibv_qp_attr *attr, uint32_t mask)
 {
 	struct drv_news news = { 0 };
@@ -208,8 +211,7 @@ int drv_qp_modify(struct drv_qp *qp, const struct ibv_qp_attr *attr, uint32_t ma
 	int error = 0;
 
 	if (mask & IBV_QP_AV) {
-		/* Older programs have a shorter struct. */
-		memcpy(&routed, attr, offsetof(struct ibv_qp_attr, rate_limit));
+		memcpy(&routed, attr, OLDEST_QP_ATTR_BYTES);
 		error = drv_find_route(qp->device, &attr->ah_attr, &routed.ah_attr.grh);
 		attr = &routed;
 	}
@@ -231,7 +233,7 @@ void drv_qp_query(struct drv_qp *qp, struct ibv_qp_attr *attr)
 
 	int error = drv_qp_command(qp, &(struct hw_command){ .opcode = HW_QUERY_QP }, &status);
 
-	*attr = qp->attr;
+	memcpy(attr, &qp->attr, OLDEST_QP_ATTR_BYTES);
 	pthread_mutex_unlock(&qp->modify_lock);
 	if (error && attr->qp_state != IBV_QPS_RESET)
 		attr->qp_state = attr->cur_qp_state = IBV_QPS_ERR;

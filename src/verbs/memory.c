@@ -14,10 +14,34 @@ struct shadow_mr {
 	struct drv_mr drv;
 };
 
-/* Opaque to programs, and newer than our headers. */
+/* Opaque to programs, and newer than our oldest headers. */
 struct ibv_buf {
+	struct ibv_pd *pd;
 	void *address;
 	size_t size;
+};
+
+struct ibv_mr_init_attr;
+
+/* The layout of struct ibv_mr_init_attr, which older headers lack in whole or in part. */
+struct mr_attributes {
+	size_t length;
+	int access;
+	uint64_t comp_mask;
+	uint64_t iova;
+	void *addr;
+	int fd;
+	uint64_t fd_offset;
+	void *dmah;
+	struct ibv_buf *buf;
+};
+
+enum {
+	MR_HAS_IOVA = 1 << 0,
+	MR_HAS_ADDR = 1 << 1,
+	MR_HAS_FD = 1 << 2,
+	MR_HAS_FD_OFFSET = 1 << 3,
+	MR_HAS_BUF = 1 << 5,
 };
 
 static int destroy_mr(void *mr)
@@ -71,18 +95,26 @@ EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t len
 	return register_region(pd, addr, length, iova, access);
 }
 
+/* What libibverbs refuses before it asks the kernel. */
+static int check_reregistration(int flags, const void *address, size_t length, int access)
+{
+	if (flags & ~IBV_REREG_MR_FLAGS_SUPPORTED)
+		return REFUSAL(EINVAL, "flags is %#x, which has an unknown bit", flags);
+	if (access && !(flags & IBV_REREG_MR_CHANGE_ACCESS))
+		return REFUSAL(EINVAL, "access is given without IBV_REREG_MR_CHANGE_ACCESS");
+	if ((flags & IBV_REREG_MR_CHANGE_TRANSLATION) && (!address || !length))
+		return REFUSAL(EINVAL, "addr is NULL, or length is 0");
+	return 0;
+}
+
 static int reregister(struct shadow_mr *mr, int flags, struct ibv_pd *pd, void *address,
                       size_t length, uint32_t access)
 {
 	const struct hw_create_mr *old = &mr->drv.extent;
 	uint64_t iova = (uintptr_t)address;
 
-	if (!flags || (flags & ~IBV_REREG_MR_FLAGS_SUPPORTED))
-		return REFUSAL(EINVAL, "flags is %#x, and must name what changes", flags);
-	if (access && !(flags & IBV_REREG_MR_CHANGE_ACCESS))
-		return REFUSAL(EINVAL, "access is given without IBV_REREG_MR_CHANGE_ACCESS");
-	if ((flags & IBV_REREG_MR_CHANGE_TRANSLATION) && !address)
-		return REFUSAL(EINVAL, "addr is NULL");
+	if (!flags)
+		return REFUSAL(EINVAL, "flags is 0, and must name what changes");
 	if (!(flags & IBV_REREG_MR_CHANGE_PD))
 		pd = mr->ibv.pd;
 	if (!pd || pd->context != mr->ibv.context)
@@ -105,18 +137,19 @@ static int reregister(struct shadow_mr *mr, int flags, struct ibv_pd *pd, void *
 	return 0;
 }
 
-/* Of the two answers, the second says that the old region still serves. */
+/* Only IBV_REREG_MR_ERR_INPUT lets the program go on using the old region. */
 EXPORT int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr, size_t length,
                         int access)
 {
+	if (status_of(check_reregistration(flags, addr, length, access)))
+		return IBV_REREG_MR_ERR_INPUT;
+
 	int error = enter(mr->context, VERB_REREG_MR);
 
 	if (!error)
 		error = reregister(container_of(mr, struct shadow_mr, ibv), flags, pd, addr, length,
 		                   (uint32_t)access);
-	if (!status_of(error))
-		return 0;
-	return error == EIO ? IBV_REREG_MR_ERR_CMD : IBV_REREG_MR_ERR_INPUT;
+	return status_of(error) ? IBV_REREG_MR_ERR_CMD : 0;
 }
 
 EXPORT int ibv_dereg_mr(struct ibv_mr *mr)
@@ -139,7 +172,7 @@ EXPORT void *ibv_alloc_buf(struct ibv_pd *pd, size_t size, struct ibv_buf **hand
 		munmap(address, size);
 		return fail_with(ENOMEM);
 	}
-	*buffer = (struct ibv_buf){ .address = address, .size = size };
+	*buffer = (struct ibv_buf){ .pd = pd, .address = address, .size = size };
 	*handle = buffer;
 	return address;
 }
@@ -150,12 +183,57 @@ EXPORT void ibv_free_buf(struct ibv_buf *buffer)
 	free(buffer);
 }
 
+EXPORT int ibv_export_buf_dmabuf_fd(struct ibv_buf *buffer)
+{
+	status_of(REFUSAL(ENODATA, "the buffer is ordinary memory, with no dma-buf behind it"));
+	return -1;
+}
+
+static int check_buffer(const struct ibv_buf *buffer, const struct ibv_pd *pd, const void *address,
+                        size_t length)
+{
+	size_t offset = (uintptr_t)address - (uintptr_t)buffer->address;
+
+	if (pd != buffer->pd)
+		return REFUSAL(EINVAL, "the buffer was allocated for another PD");
+	if (offset > buffer->size || length > buffer->size - offset)
+		return REFUSAL(EINVAL, "the range is not inside the buffer");
+	return 0;
+}
+
 EXPORT struct ibv_mr *ibv_reg_buf_mr(struct ibv_pd *pd, struct ibv_buf *buffer, void *addr,
                                      size_t length, int access)
 {
-	size_t offset = (uintptr_t)addr - (uintptr_t)buffer->address;
-
-	if (offset > buffer->size || length > buffer->size - offset)
-		return fail_with(EINVAL);
+	if (status_of(check_buffer(buffer, pd, addr, length)))
+		return NULL;
 	return register_region(pd, addr, length, (uintptr_t)addr, (unsigned)access);
+}
+
+static int check_attributes(const struct ibv_pd *pd, const struct mr_attributes *attr)
+{
+	uint64_t mask = attr->comp_mask;
+	uint64_t supported = MR_HAS_IOVA | MR_HAS_ADDR | MR_HAS_BUF;
+	uint64_t of_dma_buf = MR_HAS_FD | MR_HAS_FD_OFFSET;
+
+	if (mask & ~(supported | of_dma_buf))
+		return REFUSAL(EOPNOTSUPP,
+		               "comp_mask asks for a DMA handle, or has an unknown bit");
+	if (mask == (of_dma_buf | MR_HAS_IOVA))
+		return REFUSAL(EOPNOTSUPP, "the device has no dma-buf regions");
+	if (!(mask & MR_HAS_ADDR) || (mask & of_dma_buf))
+		return REFUSAL(EINVAL,
+		               "comp_mask must name either addr, or fd, fd_offset and iova");
+	return mask & MR_HAS_BUF ? check_buffer(attr->buf, pd, attr->addr, attr->length) : 0;
+}
+
+EXPORT struct ibv_mr *ibv_reg_mr_ex(struct ibv_pd *pd, struct ibv_mr_init_attr *init)
+{
+	const struct mr_attributes *attr = (const struct mr_attributes *)init;
+
+	if (status_of(check_attributes(pd, attr)))
+		return NULL;
+
+	uint64_t iova = attr->comp_mask & MR_HAS_IOVA ? attr->iova : (uintptr_t)attr->addr;
+
+	return register_region(pd, attr->addr, attr->length, iova, (unsigned)attr->access);
 }

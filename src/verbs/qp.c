@@ -185,6 +185,11 @@ EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 EXPORT int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask,
                         struct ibv_qp_init_attr *init)
 {
+	if (mask & ~(IBV_QP_RATE_LIMIT - 1))
+		return status_of(REFUSAL(EOPNOTSUPP,
+		                         "attr_mask is %#x, but libibverbs queries only the bits "
+		                         "below IBV_QP_RATE_LIMIT",
+		                         mask));
 	if (enter_on_qp(qp, VERB_QUERY_QP, NULL))
 		return errno;
 	drv_qp_query(&qp_of(qp)->drv, attr);

@@ -42,10 +42,8 @@ RETURNS_NOTHING(ibv_unimport_pd)
 /* DMA buffers and handles. */
 RETURNS_NULL(ibv_alloc_dmah)
 RETURNS_NULL(ibv_reg_dmabuf_mr)
-RETURNS_NULL(ibv_reg_mr_ex)
 RETURNS_ERRNO(ibv_dealloc_dmah)
 RETURNS_MINUS_ONE(ibv_dm_export_dmabuf_fd)
-RETURNS_MINUS_ONE(ibv_export_buf_dmabuf_fd)
 
 /* Completion counters. */
 RETURNS_NULL(ibv_create_comp_cntr)

@@ -23,6 +23,7 @@ foreach(name addressing batch bytes changes cq direct domains events extended_cq
   add_verbs_test(${name} ${name}_test.c)
 endforeach()
 target_link_libraries(verbs_multicast PRIVATE rdmacm)
+add_verbs_test(abi abi_test.c)
 add_verbs_test(errors errors/main.c errors/row.c errors/rows.c)
 # A thousand processes would each need a sanitizer's shadow memory, and it hides what we use.
 if(NOT SHADOWNIC_SANITIZE)

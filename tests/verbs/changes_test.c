@@ -218,14 +218,20 @@ static void refused_reregistration_changes_nothing(void **state)
 		int flags;
 		int access;
 		int error;
+		int result;
 	} rows[] = {
-		{ NULL, NULL, 0, 0, 0, EINVAL },
-		{ NULL, NULL, 0, 1 << 10, 0, EINVAL },
-		{ pair.sender->pd, NULL, 0, IBV_REREG_MR_CHANGE_PD, 0, EINVAL },
-		{ NULL, NULL, 0, IBV_REREG_MR_CHANGE_ACCESS, IBV_ACCESS_REMOTE_WRITE, EINVAL },
-		{ NULL, buffer, 0, IBV_REREG_MR_CHANGE_TRANSLATION, 0, EINVAL },
-		{ NULL, NULL, KIB, IBV_REREG_MR_CHANGE_TRANSLATION, 0, EINVAL },
-		{ NULL, (void *)4096, KIB, IBV_REREG_MR_CHANGE_TRANSLATION, 0, EFAULT },
+		{ NULL, NULL, 0, 1 << 10, 0, EINVAL, IBV_REREG_MR_ERR_INPUT },
+		{ NULL, buffer, 0, IBV_REREG_MR_CHANGE_TRANSLATION, 0, EINVAL,
+		  IBV_REREG_MR_ERR_INPUT },
+		{ NULL, NULL, KIB, IBV_REREG_MR_CHANGE_TRANSLATION, 0, EINVAL,
+		  IBV_REREG_MR_ERR_INPUT },
+		{ NULL, NULL, 0, 0, 0, EINVAL, IBV_REREG_MR_ERR_CMD },
+		{ pair.sender->pd, NULL, 0, IBV_REREG_MR_CHANGE_PD, 0, EINVAL,
+		  IBV_REREG_MR_ERR_CMD },
+		{ NULL, NULL, 0, IBV_REREG_MR_CHANGE_ACCESS, IBV_ACCESS_REMOTE_WRITE, EINVAL,
+		  IBV_REREG_MR_ERR_CMD },
+		{ NULL, (void *)4096, KIB, IBV_REREG_MR_CHANGE_TRANSLATION, 0, EFAULT,
+		  IBV_REREG_MR_ERR_CMD },
 	};
 
 	for (size_t i = 0; i < COUNT_OF(rows); i++) {
@@ -233,7 +239,7 @@ static void refused_reregistration_changes_nothing(void **state)
 		                          rows[i].address, rows[i].length, rows[i].access);
 
 		assert_int_equal(errno, rows[i].error);
-		assert_int_equal(result, IBV_REREG_MR_ERR_INPUT);
+		assert_int_equal(result, rows[i].result);
 		expect_write_at(pair, 0, IBV_WC_SUCCESS);
 	}
 	pair_close(pair);
