@@ -79,7 +79,9 @@ static void read_ending(struct scene *scene, struct witness *witness)
 
 	char state = proc_state(witness->trail.pid);
 
-	witness->is_alive = !process->has_ended && state && state != 'Z';
+	/* The main thread is a zombie too when it has called pthread_exit() and others go on. */
+	witness->is_alive = !process->has_ended && state &&
+	                    (state != 'Z' || proc_status(witness->trail.pid, "Threads", 10) > 1);
 	if (!witness->is_alive && !process->has_ended && header && header->ending) {
 		witness->has_status = true;
 		witness->wait_status = header->ending == ENDING_EXIT

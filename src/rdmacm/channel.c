@@ -51,7 +51,6 @@ static void end(struct rcm_channel *channel)
 		return;
 	ports_close(&rcm.ports);
 	rcm_devices_keep_up();
-	rcm.needs_upkeep = true; /* so that the thread ends */
 }
 
 void rcm_channel_move(struct rcm_id *id, struct rcm_channel *channel)

@@ -121,35 +121,48 @@ void rcm_wake(void)
 
 static void *keep_time(void *unused)
 {
-	for (;;) {
-		rcm_lock();
+	for (rcm_lock(); rcm.has_thread; rcm_lock()) {
 		rcm_devices_keep_up();
 		rcm.alarm_ns = serve();
-		rcm.has_thread = rcm.channels || rcm_devices_are_busy();
 
-		bool goes_on = rcm.has_thread;
 		struct timespec alarm = timespec_of(rcm.alarm_ns);
 
 		rcm_unlock();
-		if (!goes_on)
-			return NULL;
 		sem_clockwait(&rcm.alarm, CLOCK_MONOTONIC, &alarm);
 	}
+	rcm_unlock();
+	return NULL;
 }
 
 int rcm_start_thread(void)
 {
-	pthread_t thread;
-
 	if (rcm.has_thread)
 		return 0;
 
-	int error = thread_start(&thread, "shadownic-cm", keep_time, NULL);
+	int error = thread_start(&rcm.thread, "shadownic-cm", keep_time, NULL);
 
-	if (error)
-		return error;
-	pthread_detach(thread);
-	rcm.has_thread = true;
+	rcm.has_thread = !error;
 	rcm.alarm_ns = 0;
-	return 0;
+	return error;
+}
+
+/* While there is a channel the thread stays, since a later destructor may use that. */
+__attribute__((destructor)) static void stop_at_exit(void)
+{
+	struct timespec deadline;
+
+	clock_gettime(CLOCK_REALTIME, &deadline);
+	deadline.tv_sec++;
+	if (holds_lock || pthread_mutex_timedlock(&rcm.lock, &deadline))
+		return;
+
+	bool stops = rcm.has_thread && !rcm.channels;
+	pthread_t thread = rcm.thread;
+
+	rcm.has_thread &= !stops;
+	pthread_mutex_unlock(&rcm.lock);
+	if (!stops)
+		return;
+	sem_post(&rcm.alarm);
+	thread_join_at_exit(thread);
 }

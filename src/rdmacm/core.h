@@ -32,6 +32,7 @@ struct rcm {
 	bool lacks_a_device; /* a wildcard listener waits for one */
 
 	bool has_thread;
+	pthread_t thread;
 	sem_t alarm;
 	uint64_t alarm_ns;
 };
@@ -44,7 +45,7 @@ void rcm_unlock(void);
 /* For a driver's handler. */
 void rcm_wake(void);
 
-/* With the lock held. The thread ends by itself after the last channel. Returns 0 or an errno. */
+/* With the lock held. The thread lasts until exit. Returns 0 or an errno. */
 int rcm_start_thread(void);
 
 static inline int rcm_result(const char *function, int error)

@@ -217,14 +217,6 @@ uint64_t rcm_devices_run(uint64_t now_ns)
 	return is_any_missing ? min_u64(due_ns, faults_next_due_ns(process_faults())) : due_ns;
 }
 
-bool rcm_devices_are_busy(void)
-{
-	list_for_each(node, &rcm.devices)
-		if (device_of(node)->cm)
-			return true;
-	return false;
-}
-
 EXPORT struct ibv_context **rdma_get_devices(int *num_devices)
 {
 	const struct settings *settings = settings_of_process();

@@ -22,6 +22,3 @@ int rcm_device_open(const struct device_spec *spec, struct rcm_device **device);
  */
 void rcm_devices_keep_up(void);
 uint64_t rcm_devices_run(uint64_t now_ns);
-
-/* Whether any still has a manager. */
-bool rcm_devices_are_busy(void);

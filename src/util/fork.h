@@ -16,6 +16,7 @@ enum fork_step {
 	FORK_JOURNAL,
 	FORK_ACCOUNT,
 	FORK_SITE,
+	FORK_THREADS,
 	FORK_STEPS
 };
 

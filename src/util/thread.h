@@ -3,8 +3,19 @@
 #include <pthread.h>
 #include <time.h>
 
-/* Starts a thread that never takes one of the program's signals. Returns 0 or an errno. */
+/*
+ * Starts a thread that never takes one of the program's signals. Returns 0 or an errno.
+ *
+ * Join it in the call that releases it, or keep it until exit. A thread that ends by itself calls
+ * madvise() at a moment that the program cannot know, and libfabric may be patching that function.
+ */
 int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument);
+
+/*
+ * For a destructor that has told a thread to stop, since a leak checker would blame the program for
+ * one that is still there. It soon gives up: exit() may have interrupted the holder of a lock.
+ */
+void thread_join_at_exit(pthread_t thread);
 
 /* gettid() with no system call: Linux makes the id of a thread's CPU clock from it. */
 static inline pid_t thread_id(void)

@@ -19,11 +19,12 @@ struct late_event {
 	uint32_t number;
 };
 
-/* The device may be dead, so late events have a thread of their own while there are any. */
+/* The device may be dead, so late events have a thread of their own, which lasts until exit. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards these */
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static struct list late_events = { &late_events, &late_events }; /* soonest first */
 static bool has_thread;
+static pthread_t thread;
 
 static struct late_event *late_event_of(struct list *node)
 {
@@ -43,7 +44,12 @@ static void deliver(struct shadow_context *context, struct event_counter *counte
 static void *deliver_late_events(void *unused)
 {
 	pthread_mutex_lock(&lock);
-	while (!list_is_empty(&late_events)) {
+	while (has_thread) {
+		if (list_is_empty(&late_events)) {
+			pthread_cond_wait(&changed, &lock);
+			continue;
+		}
+
 		struct timespec due = timespec_of(late_event_of(late_events.next)->due_ns);
 
 		if (late_event_of(late_events.next)->due_ns > clock_now_ns()) {
@@ -56,9 +62,23 @@ static void *deliver_late_events(void *unused)
 		deliver(event->context, event->counter, event->number);
 		free(event);
 	}
-	has_thread = false;
 	pthread_mutex_unlock(&lock);
 	return NULL;
+}
+
+__attribute__((destructor)) static void stop_at_exit(void)
+{
+	if (pthread_mutex_trylock(&lock))
+		return;
+
+	bool stops = has_thread && list_is_empty(&late_events);
+	pthread_t stopped = thread;
+
+	has_thread &= !stops;
+	pthread_cond_signal(&changed);
+	pthread_mutex_unlock(&lock);
+	if (stops)
+		thread_join_at_exit(stopped);
 }
 
 static void forget_parents_events(void)
@@ -78,14 +98,11 @@ __attribute__((constructor)) static void watch_forks(void)
 static bool postpone(struct late_event *event)
 {
 	struct list *after = &late_events;
-	pthread_t thread;
 
 	pthread_mutex_lock(&lock);
-	if (!has_thread &&
-	    thread_start(&thread, "shadownic-late", deliver_late_events, NULL) == 0) {
-		pthread_detach(thread);
-		has_thread = true;
-	}
+	if (!has_thread)
+		has_thread =
+			thread_start(&thread, "shadownic-late", deliver_late_events, NULL) == 0;
 
 	bool is_taken = has_thread;
 

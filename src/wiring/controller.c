@@ -12,7 +12,6 @@
 #include "util/thread.h"
 
 #define RETRY_NS (50 * NS_PER_MS)
-#define EXIT_PATIENCE_NS (200 * NS_PER_MS)
 
 static struct {
 	_Atomic pid_t pid; /* 0 while there is no thread */
@@ -56,8 +55,11 @@ static void *control_thread(void *unused)
 	for (;;) {
 		int ready = poll(&watched, 1, -1);
 
-		if (controller.is_stopping || !has_listener())
+		if (controller.is_stopping)
 			return NULL;
+		/* With nothing left to serve it still must not end: see thread_start(). */
+		while (!has_listener())
+			pause();
 		if (ready > 0)
 			serve_one();
 	}
@@ -89,21 +91,12 @@ void controller_disown(void)
 	controller.pid = 0;
 }
 
-/* A leak checker would blame the program for a thread that is still there. */
 __attribute__((destructor)) static void stop_at_exit(void)
 {
-	struct timespec now;
-
 	if (controller.pid != getpid() || !has_listener())
 		return;
 	controller.is_stopping = true;
 	shutdown(controller.listener, SHUT_RDWR);
-	clock_gettime(CLOCK_REALTIME, &now);
-
-	struct timespec deadline = timespec_of((uint64_t)now.tv_sec * NS_PER_S +
-	                                       (uint64_t)now.tv_nsec + EXIT_PATIENCE_NS);
-
-	if (pthread_timedjoin_np(controller.thread, NULL, &deadline) != 0)
-		pthread_detach(controller.thread);
+	thread_join_at_exit(controller.thread);
 	controller.pid = 0;
 }

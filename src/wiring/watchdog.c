@@ -122,17 +122,11 @@ void watchdog_start(void)
 		watchdog.pid = getpid();
 }
 
-/* A leak checker would blame the program for a thread that is still there. */
 __attribute__((destructor)) static void stop_at_exit(void)
 {
-	struct timespec deadline;
-
 	if (watchdog.pid != getpid())
 		return;
 	watchdog.pid = 0;
 	sem_post(&watchdog.stop);
-	clock_gettime(CLOCK_REALTIME, &deadline);
-	deadline.tv_sec++;
-	if (pthread_timedjoin_np(watchdog.thread, NULL, &deadline))
-		pthread_detach(watchdog.thread);
+	thread_join_at_exit(watchdog.thread);
 }

@@ -1,0 +1,6 @@
+# The library inside someone else's process: its descriptors, its threads and its waits.
+foreach(name descriptors threads)
+  add_executable(guest_${name} ${name}_test.c)
+  target_link_libraries(guest_${name} PRIVATE cm_support)
+  add_isolated_test(guest.${name} shadownic run -- guest_${name})
+endforeach()
