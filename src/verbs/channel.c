@@ -107,6 +107,6 @@ EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq
 
 EXPORT void ibv_ack_cq_events(struct ibv_cq *cq, unsigned count)
 {
-	if (cq->channel && !context_of(cq->context)->inherited)
-		event_queue_acknowledge(channel_queue(cq->channel), &cq_of(cq)->completions, count);
+	if (!context_of(cq->context)->inherited)
+		event_queue_acknowledge(acknowledgement_queue(cq), &cq_of(cq)->completions, count);
 }

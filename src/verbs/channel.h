@@ -19,5 +19,11 @@ static inline struct event_queue *channel_queue(struct ibv_comp_channel *channel
 	return &container_of(channel, struct shadow_channel, ibv)->queue;
 }
 
+/* A CQ with no channel has no events, but libibverbs counts its acknowledgements all the same. */
+static inline struct event_queue *acknowledgement_queue(struct ibv_cq *cq)
+{
+	return cq->channel ? channel_queue(cq->channel) : &context_of(cq->context)->async;
+}
+
 /* Returns how many CQs use it after the change. */
 int channel_count_cqs(struct ibv_comp_channel *channel, int change);

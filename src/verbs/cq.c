@@ -48,13 +48,13 @@ static int destroy_cq(void *object)
 	if (error)
 		return error;
 	close_ledger(&cq->drv);
-	if (!channel)
-		return 0;
-	event_queue_discard(channel_queue(channel), &cq->completions);
+	if (channel)
+		event_queue_discard(channel_queue(channel), &cq->completions);
 	if (!cq->object.context->closing)
-		event_queue_await_acknowledgements(channel_queue(channel), &cq->completions,
-		                                   "ibv_destroy_cq");
-	channel_count_cqs(channel, -1);
+		event_queue_await_acknowledgements(acknowledgement_queue(&cq->ibv),
+		                                   &cq->completions, "ibv_destroy_cq");
+	if (channel)
+		channel_count_cqs(channel, -1);
 	return 0;
 }
 

@@ -20,6 +20,7 @@ static int next_poll(struct ibv_cq_ex *ex)
 		return count ? status_of(-count) : ENOENT;
 	if (cq->drv.stamps_time && !cursor->time_ns)
 		cursor->time_ns = clock_now_ns();
+	cursor->wall_time_ns = 0;
 	ex->wr_id = cursor->wc.wr_id;
 	ex->status = cursor->wc.status;
 	return 0;
@@ -72,13 +73,33 @@ static uint64_t read_completion_ts(struct ibv_cq_ex *ex)
 	return cq_of_ex(ex)->cursor.time_ns;
 }
 
+/*
+ * The two clocks run at one rate, but cannot be read at one instant, so a reading only bounds the
+ * offset. We keep the highest lower bound, so times go back only if the wall clock is set back.
+ */
+static void update_wall_offset(struct cursor *cursor)
+{
+	int64_t before_ns = (int64_t)clock_now_ns();
+	struct timespec wall;
+
+	clock_gettime(CLOCK_REALTIME, &wall);
+
+	int64_t wall_ns = wall.tv_sec * (int64_t)NS_PER_S + wall.tv_nsec;
+	int64_t lowest_ns = wall_ns - (int64_t)clock_now_ns();
+
+	if (cursor->wall_offset_ns < lowest_ns || cursor->wall_offset_ns > wall_ns - before_ns)
+		cursor->wall_offset_ns = lowest_ns;
+}
+
 static uint64_t read_completion_wallclock_ns(struct ibv_cq_ex *ex)
 {
-	uint64_t age_ns = clock_now_ns() - read_completion_ts(ex);
-	struct timespec now;
+	struct cursor *cursor = &cq_of_ex(ex)->cursor;
 
-	clock_gettime(CLOCK_REALTIME, &now);
-	return (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec - age_ns;
+	if (!cursor->wall_time_ns) {
+		update_wall_offset(cursor);
+		cursor->wall_time_ns = cursor->time_ns + (uint64_t)cursor->wall_offset_ns;
+	}
+	return cursor->wall_time_ns;
 }
 
 void cursor_init(struct ibv_cq_ex *cq, bool is_single_threaded)

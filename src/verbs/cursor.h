@@ -13,6 +13,8 @@ struct cursor {
 	pthread_mutex_t lock;
 	struct ibv_wc wc;
 	uint64_t time_ns;
+	uint64_t wall_time_ns;  /* 0 until the program asks for it */
+	int64_t wall_offset_ns; /* from the device's clock to the wall clock */
 };
 
 void cursor_init(struct ibv_cq_ex *cq, bool is_single_threaded);

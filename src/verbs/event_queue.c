@@ -1,29 +1,96 @@
 #include "verbs/event_queue.h"
 
 #include <errno.h>
-#include <sys/eventfd.h>
+#include <stdlib.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include "util/barrier.h"
 #include "util/clock.h"
 #include "util/lock.h"
 #include "util/log.h"
+#include "util/misuse.h"
 #include "util/streams.h"
 #include "util/thread.h"
+
+/*
+ * An eventfd cannot raise SIGIO, and a pipe takes two descriptors. So this is a local socket that
+ * is connected to itself, which also keeps every other sender out. Returns -1 with errno set.
+ */
+static int open_descriptor(void)
+{
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+	struct sockaddr *name = (struct sockaddr *)&address;
+	socklen_t length = sizeof(address);
+	int fd = FD_ABOVE_STREAMS(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+
+	/* Given only the family, bind() picks an unused abstract name. */
+	if (fd >= 0 && (bind(fd, name, sizeof(address.sun_family)) ||
+	                getsockname(fd, name, &length) || syscall(SYS_connect, fd, name, length))) {
+		int error = errno;
+
+		syscall(SYS_close, fd);
+		errno = error;
+		return -1;
+	}
+	return fd;
+}
+
+static struct event_run *run_at(struct list *in_queue)
+{
+	return container_of(in_queue, struct event_run, in_queue);
+}
+
+static struct event_run *newest_run(struct event_counter *counter)
+{
+	return container_of(counter->runs.prev, struct event_run, in_counter);
+}
+
+/* Returns the run that an event of `counter` joins. */
+static struct event_run *run_to_extend(struct event_queue *queue, struct event_counter *counter)
+{
+	if (!list_is_empty(&queue->runs) && run_at(queue->runs.prev)->counter == counter)
+		return run_at(queue->runs.prev);
+
+	struct event_run *run = counter->own_run.length ? malloc(sizeof(*run)) : &counter->own_run;
+
+	/* With no memory, the event comes early rather than never. */
+	if (!run)
+		return newest_run(counter);
+	*run = (struct event_run){ .counter = counter };
+	list_init(&run->in_queue);
+	list_init(&run->in_counter);
+	list_append(&queue->runs, &run->in_queue);
+	list_append(&counter->runs, &run->in_counter);
+	return run;
+}
+
+static void shorten_run(struct event_queue *queue, struct event_run *run, unsigned count)
+{
+	queue->unread -= count;
+	run->length -= count;
+	if (run->length)
+		return;
+	list_remove(&run->in_queue);
+	list_remove(&run->in_counter);
+	if (run != &run->counter->own_run)
+		free(run);
+}
 
 int event_queue_init(struct event_queue *queue)
 {
 	pthread_condattr_t monotonic;
 
-	*queue = (struct event_queue){ .fd = FD_ABOVE_STREAMS(eventfd(0, EFD_CLOEXEC)) };
+	*queue = (struct event_queue){ .fd = open_descriptor() };
 	if (queue->fd < 0)
 		return errno;
 	lock_init(&queue->lock);
 	pthread_condattr_init(&monotonic);
 	pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
 	pthread_cond_init(&queue->acknowledged, &monotonic);
-	list_init(&queue->counters);
+	list_init(&queue->runs);
 	return 0;
 }
 
@@ -56,6 +123,8 @@ void event_queue_destroy(struct event_queue *queue)
 
 	close(queue->fd);
 	cancel_restore(cancel);
+	list_for_each_safe(node, &queue->runs)
+		shorten_run(queue, run_at(node), run_at(node)->length);
 	account_give_back(queue->entry);
 	pthread_cond_destroy(&queue->acknowledged);
 }
@@ -63,44 +132,45 @@ void event_queue_destroy(struct event_queue *queue)
 void event_counter_init(struct event_counter *counter, void *source, int type)
 {
 	*counter = (struct event_counter){ .source = source, .type = type };
-	list_init(&counter->link);
+	list_init(&counter->runs);
 }
 
 /* Under the lock we make bare system calls, which are not cancellation points. */
 static void signal_descriptor(struct event_queue *queue)
 {
-	uint64_t one = 1;
-
-	if (syscall(SYS_write, queue->fd, &one, sizeof(one)) == sizeof(one))
-		queue->written++;
+	if (syscall(SYS_sendto, queue->fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL, NULL, 0) == 1)
+		queue->tokens++;
 }
 
-/*
- * Makes the descriptor agree with the queue. While a thread is in read() we cannot tell what the
- * descriptor holds, and so cannot read it safely; that thread comes here next.
- */
+/* Stops early if a reader has taken a token and not yet told us. That reader settles next. */
+static void drain_descriptor(struct event_queue *queue, unsigned tokens_to_keep)
+{
+	char token;
+
+	while (queue->tokens > tokens_to_keep &&
+	       syscall(SYS_recvfrom, queue->fd, &token, 1, MSG_DONTWAIT, NULL, NULL) == 1)
+		queue->tokens--;
+}
+
+/* Makes the descriptor agree with the queue. */
 static void settle(struct event_queue *queue)
 {
-	uint64_t value;
-
 	update_account(queue, false);
-	if (!list_is_empty(&queue->counters) || queue->hung_up) {
-		if (queue->written == 0)
-			signal_descriptor(queue);
-	} else if (queue->written && queue->readers == 0) {
-		syscall(SYS_read, queue->fd, &value, sizeof(value));
-		queue->written = 0;
-	}
+	if (!queue->unread && !queue->hung_up)
+		drain_descriptor(queue, 0);
+	else if (queue->tokens == 0)
+		signal_descriptor(queue);
 }
 
 void event_queue_raise(struct event_queue *queue, struct event_counter *counter)
 {
 	pthread_mutex_lock(&queue->lock);
-	counter->unread++;
+	run_to_extend(queue, counter)->length++;
 	queue->unread++;
-	list_append(&queue->counters, &counter->link);
-	/* Even if it is readable already, for a program that waits for edges. */
+	/* Even if it is readable already, for a program that waits for edges or for SIGIO. */
 	signal_descriptor(queue);
+	/* A full socket would make no more edges. */
+	drain_descriptor(queue, queue->readers + 1);
 	update_account(queue, queue->unread == 1);
 	pthread_mutex_unlock(&queue->lock);
 }
@@ -115,14 +185,15 @@ void event_queue_hang_up(struct event_queue *queue)
 
 struct reader {
 	struct event_queue *queue;
-	uint64_t value;
+	char token;
+	bool has_token;
 };
 
 static void stop_reading(struct reader *reader)
 {
 	pthread_mutex_lock(&reader->queue->lock);
 	reader->queue->readers--;
-	reader->queue->written -= reader->value;
+	reader->queue->tokens -= reader->has_token;
 }
 
 static void on_cancel(void *argument)
@@ -144,7 +215,8 @@ static int wait_for_descriptor(struct event_queue *queue)
 	update_account(queue, true);
 	pthread_mutex_unlock(&queue->lock);
 	pthread_cleanup_push(on_cancel, &reader);
-	if (read(queue->fd, &reader.value, sizeof(reader.value)) < 0)
+	reader.has_token = read(queue->fd, &reader.token, 1) >= 0;
+	if (!reader.has_token)
 		error = errno;
 	pthread_cleanup_pop(0);
 	stop_reading(&reader);
@@ -153,13 +225,10 @@ static int wait_for_descriptor(struct event_queue *queue)
 
 static void take_oldest(struct event_queue *queue, void **source, int *type)
 {
-	struct event_counter *counter =
-		container_of(list_pop(&queue->counters), struct event_counter, link);
+	struct event_counter *counter = run_at(queue->runs.next)->counter;
 
-	counter->unacknowledged++;
-	queue->unread--;
-	if (--counter->unread)
-		list_append(&queue->counters, &counter->link);
+	counter->unacknowledged = (int)((unsigned)counter->unacknowledged + 1);
+	shorten_run(queue, run_at(queue->runs.next), 1);
 	*source = counter->source;
 	*type = counter->type;
 }
@@ -169,9 +238,9 @@ int event_queue_get(struct event_queue *queue, void **source, int *type)
 	int error = 0;
 
 	pthread_mutex_lock(&queue->lock);
-	while (list_is_empty(&queue->counters) && !error)
+	while (!queue->unread && !error)
 		error = queue->hung_up ? EIO : wait_for_descriptor(queue);
-	if (!list_is_empty(&queue->counters)) {
+	if (queue->unread) {
 		take_oldest(queue, source, type);
 		error = 0;
 	}
@@ -184,7 +253,7 @@ void event_queue_acknowledge(struct event_queue *queue, struct event_counter *co
                              unsigned count)
 {
 	pthread_mutex_lock(&queue->lock);
-	counter->unacknowledged -= min_u32(count, counter->unacknowledged);
+	counter->unacknowledged = (int)((unsigned)counter->unacknowledged - count);
 	pthread_cond_broadcast(&queue->acknowledged);
 	pthread_mutex_unlock(&queue->lock);
 }
@@ -192,9 +261,8 @@ void event_queue_acknowledge(struct event_queue *queue, struct event_counter *co
 void event_queue_retract(struct event_queue *queue, struct event_counter *counter)
 {
 	pthread_mutex_lock(&queue->lock);
-	queue->unread -= counter->unread > 0;
-	if (counter->unread && --counter->unread == 0)
-		list_remove(&counter->link);
+	if (!list_is_empty(&counter->runs))
+		shorten_run(queue, newest_run(counter), 1);
 	settle(queue);
 	pthread_mutex_unlock(&queue->lock);
 }
@@ -202,9 +270,11 @@ void event_queue_retract(struct event_queue *queue, struct event_counter *counte
 void event_queue_discard(struct event_queue *queue, struct event_counter *counter)
 {
 	pthread_mutex_lock(&queue->lock);
-	queue->unread -= counter->unread;
-	counter->unread = 0;
-	list_remove(&counter->link);
+	list_for_each_safe(node, &counter->runs) {
+		struct event_run *run = container_of(node, struct event_run, in_counter);
+
+		shorten_run(queue, run, run->length);
+	}
 	settle(queue);
 	pthread_mutex_unlock(&queue->lock);
 }
@@ -236,21 +306,29 @@ void event_queue_await_acknowledgements(struct event_queue *queue, struct event_
 	bool is_late = false;
 
 	pthread_mutex_lock(&queue->lock);
-	while (counter->unacknowledged) {
-		struct account_entry *wait = note_unacknowledged(verb, counter->unacknowledged);
+	while (counter->unacknowledged > 0) {
+		int count = counter->unacknowledged;
+		struct account_entry *wait = note_unacknowledged(verb, (unsigned)count);
 
-		for (unsigned count = counter->unacknowledged; count == counter->unacknowledged;) {
+		while (count == counter->unacknowledged) {
 			if (is_late) {
 				pthread_cond_wait(&queue->acknowledged, &queue->lock);
 				continue;
 			}
 			is_late = pthread_cond_timedwait(&queue->acknowledged, &queue->lock,
 			                                 &deadline);
-			if (is_late && counter->unacknowledged)
-				log_unacknowledged(verb, counter->unacknowledged);
+			if (is_late && counter->unacknowledged > 0)
+				log_unacknowledged(verb, (unsigned)counter->unacknowledged);
 		}
 		account_give_back(wait);
 	}
+
+	unsigned excess = -(unsigned)counter->unacknowledged;
+
 	pthread_mutex_unlock(&queue->lock);
 	cancel_restore(cancel);
+	if (excess)
+		misuse_hang("%s never returns: the program has acknowledged %u more event%s than "
+		            "it has read",
+		            verb, excess, excess == 1 ? "" : "s");
 }

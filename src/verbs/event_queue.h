@@ -1,6 +1,6 @@
 /*
- * Events on their way to the program, behind a descriptor that is readable while there are any.
- * Raising one allocates nothing: each source has a counter for each kind of event that it has.
+ * Events on their way to the program, in order, behind a descriptor that is readable while there
+ * are any. Each source has a counter for each kind of event that it has. Raising one cannot fail.
  */
 #pragma once
 
@@ -13,21 +13,29 @@
 /* How long a destroy waits for acknowledgements before it says so. */
 #define ACKNOWLEDGEMENT_PATIENCE_NS (2 * NS_PER_S)
 
+/* Unread events of one counter that are next to each other in the queue. */
+struct event_run {
+	struct list in_queue;
+	struct list in_counter;
+	struct event_counter *counter;
+	unsigned length;
+};
+
 /* The queue's lock guards it. */
 struct event_counter {
-	struct list link; /* on the queue while any are unread */
-	unsigned unread;
-	unsigned unacknowledged;
+	struct list runs;         /* oldest first */
+	struct event_run own_run; /* in use if it has a length; further runs are allocated */
+	int unacknowledged;       /* negative if the program has acknowledged too many */
 	void *source;
 	int type;
 };
 
 struct event_queue {
-	int fd;               /* an eventfd; the program may make it non-blocking */
+	int fd;               /* the program may set O_NONBLOCK or O_ASYNC on it */
 	pthread_mutex_t lock; /* guards the rest; innermost */
 	pthread_cond_t acknowledged;
-	struct list counters;
-	uint64_t written;   /* to the descriptor, less what readers have told us that they read */
+	struct list runs;   /* oldest first */
+	unsigned tokens;    /* bytes sent to the descriptor, less those that we know were read */
 	bool hung_up;       /* it stays readable, and a read with no event fails with EIO */
 	unsigned readers;   /* threads in read() */
 	atomic_uint unread; /* may be read without the lock */
@@ -64,7 +72,10 @@ void event_queue_retract(struct event_queue *queue, struct event_counter *counte
 /* Drops the unread events of a source that raises no more. */
 void event_queue_discard(struct event_queue *queue, struct event_counter *counter);
 
-/* Waits until those that were read are acknowledged. If that takes long, says that `verb` waits. */
+/*
+ * Waits until those that were read are acknowledged. If that takes long, says that `verb` waits.
+ * After too many acknowledgements it never returns, as in libibverbs.
+ */
 void event_queue_await_acknowledgements(struct event_queue *queue, struct event_counter *counter,
                                         const char *verb);
 void log_unacknowledged(const char *verb, unsigned count);

@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <sys/epoll.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "harness/harness.h"
@@ -308,6 +309,105 @@ static void destroy_discards_events_that_were_not_read(void **state)
 	on_both(check_discarding_destroy);
 }
 
+/* More events than a socket's buffer holds, and none of them read. */
+static void check_sigio(struct source *source)
+{
+	sigset_t sigio;
+
+	sigemptyset(&sigio);
+	sigaddset(&sigio, SIGIO);
+	require(pthread_sigmask(SIG_BLOCK, &sigio, NULL) == 0);
+	require(fcntl(source->fd, F_SETOWN_EX, &(struct f_owner_ex){ F_OWNER_TID, gettid() }) == 0);
+	require(fcntl(source->fd, F_SETFL, O_ASYNC) == 0);
+	for (int i = 0; i < 1000; i++) {
+		raise_event(source);
+		assert_int_equal(sigtimedwait(&sigio, NULL, &(struct timespec){ .tv_sec = 10 }),
+		                 SIGIO);
+	}
+	for (int i = 0; i < 1000; i++)
+		assert_int_equal(take_event(source), 0);
+	require(!is_readable(source->fd));
+}
+
+static void each_event_raises_sigio_with_o_async(void **state)
+{
+	on_both(check_sigio);
+}
+
+static void events_are_read_in_the_order_of_their_raising(void **state)
+{
+	struct endpoint *endpoint = endpoint_open(endpoint_defaults(IBV_QPT_RC));
+	struct endpoint ends[3] = { *endpoint, *endpoint, *endpoint };
+	const int order[] = { 0, 0, 1, 2, 0, 2, 1, 1, 0 };
+
+	for (size_t i = 0; i < COUNT_OF(ends); i++) {
+		ends[i].qp = endpoint_create_qp(endpoint);
+		endpoint_bring_to(&ends[i], endpoint->local, IBV_QPS_RTS);
+	}
+	for (size_t i = 0; i < COUNT_OF(order); i++)
+		drain_send_queue(ends[order[i]].qp);
+	require(ibv_destroy_qp(ends[2].qp) == 0);
+	for (size_t i = 0; i < COUNT_OF(order); i++)
+		if (order[i] != 2)
+			expect_event(endpoint->context, IBV_EVENT_SQ_DRAINED, ends[order[i]].qp);
+	expect_no_event(endpoint->context);
+	require(ibv_destroy_qp(ends[0].qp) == 0 && ibv_destroy_qp(ends[1].qp) == 0);
+	endpoint_close(endpoint);
+}
+
+static void acknowledge_too_many(struct peer *parent)
+{
+	struct source source;
+	int which;
+
+	peer_read(parent, &which, sizeof(which));
+	require(dup2(parent->fd, STDERR_FILENO) >= 0);
+	source_open(&source, false);
+
+	struct endpoint *endpoint = source.pair.sender;
+	struct ibv_async_event event = { .element.qp = endpoint->qp,
+		                         .event_type = IBV_EVENT_SQ_DRAINED };
+	struct ibv_cq *plain = ibv_create_cq(endpoint->context, 1, NULL, NULL, 0);
+
+	if (which == 0)
+		ibv_ack_async_event(&event);
+	else
+		ibv_ack_cq_events(which == 1 ? endpoint->send_cq : plain, 1);
+	require(ibv_destroy_cq(plain) == 0);
+	destroy_in_thread(&source);
+}
+
+static void destroy_hangs_after_an_acknowledgement_too_many_and_says_so(void **state)
+{
+	for (int which = 0; which < 3; which++) {
+		struct peer peer = peer_start(acknowledge_too_many, NULL);
+		char said[256] = "";
+
+		peer_write(&peer, &which, sizeof(which));
+		for (size_t i = 0; !strstr(said, "acknowledged 1 more event than"); i++) {
+			require(i < sizeof(said) - 1);
+			peer_read(&peer, &said[i], 1);
+		}
+		require(strstr(said, which ? "ibv_destroy_cq" : "ibv_destroy_qp"));
+		let_settle();
+		require(waitpid(peer.pid, NULL, WNOHANG) == 0);
+		peer_kill(&peer);
+	}
+}
+
+static void acknowledgement_may_come_before_its_event_is_read(void **state)
+{
+	struct source source;
+	struct ibv_cq *cq;
+	void *cq_context;
+
+	source_open(&source, true);
+	raise_event(&source);
+	ibv_ack_cq_events(source.pair.sender->send_cq, 1);
+	require(ibv_get_cq_event(source.pair.sender->channel, &cq, &cq_context) == 0);
+	pair_close(source.pair);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -320,6 +420,10 @@ int main(int argc, char **argv)
 		cmocka_unit_test(each_of_several_readers_gets_one_event),
 		cmocka_unit_test(destroy_waits_for_events_that_were_read),
 		cmocka_unit_test(destroy_discards_events_that_were_not_read),
+		cmocka_unit_test(each_event_raises_sigio_with_o_async),
+		cmocka_unit_test(events_are_read_in_the_order_of_their_raising),
+		cmocka_unit_test(destroy_hangs_after_an_acknowledgement_too_many_and_says_so),
+		cmocka_unit_test(acknowledgement_may_come_before_its_event_is_read),
 	};
 
 	return run_tests_apart(argc, argv, tests);

@@ -98,6 +98,27 @@ static void timestamp_is_of_the_completion_and_not_of_the_poll(void **state)
 	endpoint_close(endpoint);
 }
 
+static void wall_clock_time_is_fixed_and_never_goes_back(void **state)
+{
+	struct endpoint *endpoint = endpoint_open(endpoint_defaults(IBV_QPT_RC));
+	struct ibv_cq_ex *cq = loop_with_extended_cq(endpoint);
+	uint64_t previous = 0;
+
+	for (uint64_t id = 0; id < 200; id++) {
+		send_to_self(endpoint, id);
+		eventually(ibv_start_poll(cq, &plainly) == 0);
+
+		uint64_t time = ibv_wc_read_completion_wallclock_ns(cq);
+
+		assert_int_equal(ibv_wc_read_completion_wallclock_ns(cq), time);
+		/* Otherwise two completions with one timestamp could go back. */
+		require(id == 0 || (int64_t)(time - ibv_wc_read_completion_ts(cq) - previous) >= 0);
+		previous = time - ibv_wc_read_completion_ts(cq);
+		ibv_end_poll(cq);
+	}
+	endpoint_close(endpoint);
+}
+
 static void poll_that_ends_early_leaves_the_rest_in_the_cq(void **state)
 {
 	struct endpoint_options options = endpoint_defaults(IBV_QPT_RC);
@@ -138,6 +159,7 @@ int main(int argc, char **argv)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(every_field_can_be_read),
 		cmocka_unit_test(timestamp_is_of_the_completion_and_not_of_the_poll),
+		cmocka_unit_test(wall_clock_time_is_fixed_and_never_goes_back),
 		cmocka_unit_test(poll_that_ends_early_leaves_the_rest_in_the_cq),
 		cmocka_unit_test(what_the_device_lacks_is_refused),
 	};
