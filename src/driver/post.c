@@ -286,6 +286,8 @@ static int check_chain(const struct drv_qp *qp, const struct ibv_send_wr *wr)
 static int post_sends(struct drv_qp *qp, struct ibv_send_wr **wr, enum ibv_mw_type window_type,
                       bool all_or_none)
 {
+	if (faults_wait_at(qp->device->faults, POINT_WR) && !qp->is_gsi)
+		faults_before_post(qp->device->faults);
 	pthread_mutex_lock(&qp->sends.post_lock);
 
 	int error = all_or_none ? check_chain(qp, *wr) : 0;

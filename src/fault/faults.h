@@ -42,6 +42,12 @@ struct fault_site {
 	const struct stack *stack; /* the set fills it in, if a rule needs it */
 };
 
+enum site_answer {
+	SITE_UNKNOWN,
+	SITE_ELSEWHERE,
+	SITE_HERE,
+};
+
 /* They are called under the set's lock, and often the device's, so they must not call back. */
 struct fault_hooks {
 	void *context;
@@ -50,8 +56,10 @@ struct fault_hooks {
 	 */
 	void (*fired)(void *context, const struct fault_rule *rule, const struct fault_site *site);
 	void (*kill)(void *context);
-	/* Whether the stack is at the rule's `site=`. Without this hook, none is. */
-	bool (*is_at_site)(const struct fault_rule *rule, const struct stack *stack);
+	/* Whether the stack is known to be at the rule's `site=`. Without this hook, none is. */
+	enum site_answer (*site_answer)(const struct fault_rule *rule, const struct stack *stack);
+	/* Makes that known, or returns false. It is slow, and is called without the lock. */
+	bool (*look_up_site)(const struct fault_rule *rule, const struct stack *stack);
 	/* If set, it is told of every call and send WR, before the set's lock is taken. */
 	void (*visited)(void *context, const struct fault_site *site);
 };

@@ -72,8 +72,8 @@ static bool is_its_subject(const struct fault_rule *rule, const struct fault_sit
 static bool is_at_site(const struct faults *faults, const struct fault_rule *rule,
                        const struct fault_site *site)
 {
-	return !rule->site || (site->stack && faults->hooks.is_at_site &&
-	                       faults->hooks.is_at_site(rule, site->stack));
+	return !rule->site || (site->stack && faults->hooks.site_answer &&
+	                       faults->hooks.site_answer(rule, site->stack) == SITE_HERE);
 }
 
 static bool count(const struct faults *faults, struct fault_state *state,
@@ -145,6 +145,43 @@ static bool trigger_by_call(struct faults *faults, struct fault_state *state,
 	return true;
 }
 
+/* A rule that counts this verb, and whose `site=` has yet to be looked up for this stack. */
+static const struct fault_rule *find_unanswered(struct faults *faults, enum fault_verb verb,
+                                                const struct stack *stack)
+{
+	const struct fault_rule *found = NULL;
+
+	faults_lock(faults);
+	list_for_each(node, &faults->live) {
+		const struct fault_rule *rule = container_of(node, struct fault_state, link)->rule;
+
+		if (!found && rule->site && rule->verb == verb &&
+		    faults->hooks.site_answer(rule, stack) == SITE_UNKNOWN)
+			found = rule;
+	}
+	faults_unlock(faults);
+	return found;
+}
+
+static void look_up_sites(struct faults *faults, enum fault_verb verb, const struct stack *stack)
+{
+	const struct fault_rule *rule;
+
+	while (faults->hooks.site_answer && (rule = find_unanswered(faults, verb, stack)))
+		if (!faults->hooks.look_up_site(rule, stack))
+			return;
+}
+
+void faults_before_post(struct faults *faults)
+{
+	struct stack stack;
+
+	if (!faults->needs_stack[VERB_NONE])
+		return;
+	stack_capture(&stack);
+	look_up_sites(faults, VERB_NONE, &stack);
+}
+
 struct arrival {
 	struct fault_site site;
 	struct stack stack;
@@ -160,6 +197,8 @@ static const struct fault_site *arrive(struct faults *faults, const struct fault
 		faults->hooks.visited(faults->hooks.context, site);
 	if (is_programs && faults->needs_stack[site->verb]) {
 		stack_capture(&room->stack);
+		if (site->point == POINT_VERB)
+			look_up_sites(faults, site->verb, &room->stack);
 		room->site = *site;
 		room->site.stack = &room->stack;
 		site = &room->site;

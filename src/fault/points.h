@@ -31,6 +31,9 @@ struct fault_conditions {
  */
 void faults_ask(struct faults *faults, const struct fault_site *site, struct fault_hits *hits);
 
+/* Looks up the caller's place for the `site=` rules on WRs. That is slow, so hold no lock. */
+void faults_before_post(struct faults *faults);
+
 /*
  * A send WR is counted when it is posted, and struck when the device reaches it. Returns a trap for
  * its WQE, or 0. The device later springs it or, if the QP stops first, cancels it, and the rule

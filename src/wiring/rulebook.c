@@ -287,7 +287,8 @@ int rulebook_load(struct rulebook *book, const struct settings *settings)
 		.now_ns = now_ns,
 		.fired = fired,
 		.kill = die,
-		.is_at_site = site_matches,
+		.site_answer = site_answer,
+		.look_up_site = site_look_up,
 		.visited = trail_start() ? trail_note_visit : NULL,
 	};
 	struct fault_rule_list list = { 0 };

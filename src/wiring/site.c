@@ -7,13 +7,9 @@
 #include <libgen.h>
 #include <pthread.h>
 #include <search.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/syscall.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include "fabric/folder.h"
 #include "util/base.h"
@@ -21,22 +17,26 @@
 #include "util/lock.h"
 #include "util/log.h"
 #include "util/self.h"
+#include "util/subprocess.h"
 
 #define SITE_HASH_MASK ((UINT64_C(1) << 48) - 1)
 
 enum {
-	CANNOT_LOCATE = 127
+	LOCATE_LIMIT_S = 20
 };
 
 struct answer {
 	uint64_t question;
-	bool matches;
+	enum site_answer answer;
 };
 
 static _Atomic uint64_t forks;
 static uint64_t lineage;
 static _Atomic uint64_t role; /* 0 until it is needed */
 static void *answers;
+static pthread_mutex_t answers_lock = PTHREAD_MUTEX_INITIALIZER;
+/* Held while the command runs, so that many threads at one place start it once. */
+static pthread_mutex_t asking_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static uint64_t mix(uint64_t a, uint64_t b)
 {
@@ -54,6 +54,8 @@ static void after_fork_in_child(void)
 	forks = 0;
 	role = 0;
 	answers = NULL;
+	pthread_mutex_init(&answers_lock, NULL);
+	pthread_mutex_init(&asking_lock, NULL);
 }
 
 /* From the start, since a test often forks its server before any call of ours. */
@@ -108,58 +110,19 @@ static bool find_command(char path[PATH_MAX])
 	       fabric_path(path, "%s/bin/shadownic", dirname(dirname(library))) == 0;
 }
 
-/* It runs no handler of fork(), and wait() sees the child only if it has a signal to end with. */
-static pid_t bare_fork(int ending_signal)
-{
-	return (pid_t)syscall(SYS_clone, ending_signal, 0, 0, 0, 0);
-}
-
-static int wait_for(pid_t child)
-{
-	int status = 0;
-
-	if (child < 0 || syscall(SYS_wait4, child, &status, __WALL, NULL) < 0 || !WIFEXITED(status))
-		return CANNOT_LOCATE;
-	return WEXITSTATUS(status);
-}
-
-/* The program must get no SIGCHLD, but a child that executes sends one. So it is a grandchild. */
-static int run_unnoticed(char **arguments)
-{
-	uint64_t all = UINT64_MAX;
-	uint64_t blocked;
-
-	syscall(SYS_rt_sigprocmask, SIG_SETMASK, &all, &blocked, sizeof(all));
-
-	pid_t child = bare_fork(0);
-
-	if (child == 0) {
-		syscall(SYS_rt_sigaction, SIGCHLD, (uint64_t[4]){ 0 }, NULL, sizeof(all));
-		syscall(SYS_close_range, STDERR_FILENO + 1, ~0U, 0);
-
-		pid_t grandchild = bare_fork(SIGCHLD);
-
-		if (grandchild == 0)
-			syscall(SYS_execve, arguments[0], arguments, (char *[]){ NULL });
-		syscall(SYS_exit_group, grandchild ? wait_for(grandchild) : CANNOT_LOCATE);
-	}
-
-	int status = wait_for(child);
-
-	syscall(SYS_rt_sigprocmask, SIG_SETMASK, &blocked, NULL, sizeof(blocked));
-	return status;
-}
-
 /* Debug information is read by the command, so that libdw stays out of the program. */
 static bool ask_command(const char *site, const struct stack *stack)
 {
 	static bool has_complained;
+	static bool has_timed_out;
 	char command[PATH_MAX] = "the shadownic command";
 	char offsets[STACK_MAX_DEPTH][sizeof("0x0123456789abcdef")];
 	const char *arguments[4 + 2 * STACK_MAX_DEPTH + 1] = { command, "locate", "--", site };
 	unsigned count = 4;
 	struct stack_frame frame;
 
+	if (has_timed_out)
+		return false;
 	for (unsigned i = 0; i < stack->depth; i++) {
 		if (!stack_locate(stack->addresses[i] - 1, &frame))
 			continue;
@@ -168,9 +131,15 @@ static bool ask_command(const char *site, const struct stack *stack)
 		arguments[count++] = offsets[i];
 	}
 
-	int status = find_command(command) ? run_unnoticed((char **)arguments) : CANNOT_LOCATE;
+	int status = find_command(command) ? subprocess_run((char **)arguments, LOCATE_LIMIT_S)
+	                                   : SUBPROCESS_FAILED;
 
-	if (status > 1 && !has_complained)
+	has_timed_out = status == SUBPROCESS_TIMED_OUT;
+	if (has_timed_out)
+		log_line("cannot look up site=%s: %s did not answer within %d s, and will not be "
+		         "asked again",
+		         site, command, LOCATE_LIMIT_S);
+	else if (status > 1 && !has_complained)
 		log_line("cannot look up site=%s: %s did not answer", site, command);
 	has_complained |= status > 1;
 	return status == 0;
@@ -181,27 +150,54 @@ static int compare_questions(const void *a, const void *b)
 	return memcmp(a, b, sizeof(uint64_t));
 }
 
-bool site_matches(const struct fault_rule *rule, const struct stack *stack)
+/* From the bare addresses, since finding their modules takes the loader's lock. */
+static uint64_t question_of(const struct fault_rule *rule, const struct stack *stack)
+{
+	return mix(text_hash(rule->site, strlen(rule->site)),
+	           text_hash(stack->addresses, stack->depth * sizeof(*stack->addresses)));
+}
+
+enum site_answer site_answer(const struct fault_rule *rule, const struct stack *stack)
+{
+	struct answer wanted = { .question = question_of(rule, stack) };
+
+	pthread_mutex_lock(&answers_lock);
+
+	struct answer **known = tfind(&wanted, &answers, compare_questions);
+	enum site_answer answer = known ? (*known)->answer : SITE_UNKNOWN;
+
+	pthread_mutex_unlock(&answers_lock);
+	return answer;
+}
+
+static bool add_answer(const struct fault_rule *rule, const struct stack *stack)
+{
+	struct answer *kept = malloc(sizeof(*kept));
+
+	if (!kept)
+		return false;
+
+	bool matches = rule->site_hash ? rule->site_hash == site_hash(stack)
+	                               : ask_command(rule->site, stack);
+
+	*kept = (struct answer){ question_of(rule, stack), matches ? SITE_HERE : SITE_ELSEWHERE };
+	pthread_mutex_lock(&answers_lock);
+
+	bool is_kept = tsearch(kept, &answers, compare_questions);
+
+	pthread_mutex_unlock(&answers_lock);
+	if (!is_kept)
+		free(kept);
+	return is_kept;
+}
+
+bool site_look_up(const struct fault_rule *rule, const struct stack *stack)
 {
 	int saved_errno = errno;
-	int cancel = cancel_disable();
-	struct answer answer = { mix(text_hash(rule->site, strlen(rule->site)), stack_hash(stack)),
-		                 false };
-	struct answer **known = tfind(&answer, &answers, compare_questions);
+	int cancel = lock_uncancellably(&asking_lock);
+	bool is_known = site_answer(rule, stack) != SITE_UNKNOWN || add_answer(rule, stack);
 
-	if (known) {
-		answer = **known;
-	} else {
-		struct answer *kept = malloc(sizeof(*kept));
-
-		answer.matches = rule->site_hash ? rule->site_hash == site_hash(stack)
-		                                 : ask_command(rule->site, stack);
-		if (kept)
-			*kept = answer;
-		if (kept && !tsearch(kept, &answers, compare_questions))
-			free(kept);
-	}
-	cancel_restore(cancel);
+	unlock_and_restore(&asking_lock, cancel);
 	errno = saved_errno;
-	return answer.matches;
+	return is_known;
 }

@@ -1,7 +1,7 @@
 /* The rule key `site=`: whether a call comes from the place that a rule names. */
 #pragma once
 
-#include "fault/rule.h"
+#include "fault/faults.h"
 #include "util/stack.h"
 
 /*
@@ -13,5 +13,8 @@ uint64_t site_role(void);
 /* What `site=0x...` names: one stack in one role. */
 uint64_t site_hash(const struct stack *stack);
 
-/* Its callers take turns. The first time that it sees a stack, it may take many milliseconds. */
-bool site_matches(const struct fault_rule *rule, const struct stack *stack);
+/* What site_look_up() has found. It is quick, and takes only a lock that is inside every other. */
+enum site_answer site_answer(const struct fault_rule *rule, const struct stack *stack);
+
+/* It may run the command, for 20 s at most. Returns false if there is no memory for the answer. */
+bool site_look_up(const struct fault_rule *rule, const struct stack *stack);
