@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "fabric/namespace.h"
 #include "util/log.h"
 #include "util/streams.h"
 #include "util/text.h"
@@ -89,13 +90,6 @@ static unsigned long user_outside_namespace(void)
 	return user;
 }
 
-static unsigned long network_namespace(void)
-{
-	struct stat status;
-
-	return stat("/proc/thread-self/ns/net", &status) == 0 ? status.st_ino : 0;
-}
-
 /* TMPDIR has no say: two terminals or two CI steps often disagree on it, and would not meet. */
 int fabric_user_folder(char path[PATH_MAX])
 {
@@ -142,7 +136,11 @@ int fabric_folder(const char *name, char path[PATH_MAX])
 
 	if (error)
 		return error;
-	fabric_path(path, "%s/net%lu%s%s", parent, network_namespace(), name ? "-" : "",
+	fabric_path(path, "%s/net%lu%s%s", parent, namespace_inode(), name ? "-" : "",
 	            name ? name : "");
-	return claim(path, false);
+	error = claim(path, false);
+	if (error)
+		return error;
+	error = namespace_take_over(path);
+	return error ? refuse(path, error, NULL) : 0;
 }

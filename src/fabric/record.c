@@ -14,6 +14,7 @@
 #include "fabric/ending.h"
 #include "fabric/folder.h"
 #include "util/base.h"
+#include "util/file_lock.h"
 #include "util/log.h"
 #include "util/settings.h"
 #include "util/streams.h"
@@ -170,7 +171,8 @@ static int fill_in(struct record *record, const char *path, uint32_t max_process
 		return last_error();
 
 	/* The fabric's folder keeps others out. Root may share it with its owner. */
-	int error = chmod(path, 0777) || fchmod(fd, 0666) || flock(fd, LOCK_EX) ? last_error() : 0;
+	int error =
+		chmod(path, 0777) || fchmod(fd, 0666) || file_lock(fd, LOCK_EX) ? last_error() : 0;
 
 	/* Allocated now, or a full file system would raise SIGBUS in the program. */
 	if (!error)
@@ -240,12 +242,15 @@ int record_join_job(struct record *record, const char *folder)
 
 int record_begin_job(struct record *record, const char *folder)
 {
-	/* Only `env` takes this lock, so that one does not remove what another has just begun. */
+	/* With this lock, one `env` does not remove what another has just begun. */
 	int guard = FD_ABOVE_STREAMS(open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
 
 	if (guard < 0)
 		return say_why(folder, last_error());
-	(void)flock(guard, LOCK_EX);
+	if (file_lock(guard, LOCK_EX) && errno == ETIMEDOUT) {
+		close(guard);
+		return say_why(folder, ETIMEDOUT);
+	}
 	remove_stale(folder);
 
 	int error = record_join_job(record, folder);

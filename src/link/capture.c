@@ -11,6 +11,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "util/file_lock.h"
 #include "util/log.h"
 #include "util/self.h"
 #include "util/streams.h"
@@ -46,7 +47,7 @@ static int prepare(struct capture *capture)
 {
 	struct stat status;
 
-	if (capture->fd < 0 || flock(capture->fd, LOCK_SH) || fstat(capture->fd, &status))
+	if (capture->fd < 0 || file_lock(capture->fd, LOCK_SH) || fstat(capture->fd, &status))
 		return errno;
 	if (!S_ISREG(status.st_mode))
 		return ESPIPE;

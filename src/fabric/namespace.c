@@ -1,0 +1,91 @@
+#include "fabric/namespace.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "fabric/folder.h"
+#include "util/file_lock.h"
+#include "util/streams.h"
+
+/* A symbolic link whose target is the cookie, so that one system call makes or reads it. */
+#define MARK "namespace"
+
+enum {
+	COOKIE_SIZE = sizeof("18446744073709551615")
+};
+
+unsigned long namespace_inode(void)
+{
+	struct stat status;
+
+	return stat("/proc/thread-self/ns/net", &status) == 0 ? status.st_ino : 0;
+}
+
+/* It fails before Linux 5.14. */
+static bool read_cookie(char text[COOKIE_SIZE])
+{
+	int fd = FD_ABOVE_STREAMS(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+	uint64_t cookie = 0;
+
+	if (fd < 0)
+		return false;
+	(void)getsockopt(fd, SOL_SOCKET, SO_NETNS_COOKIE, &cookie, &(socklen_t){ sizeof(cookie) });
+	close(fd);
+	(void)snprintf(text, COOKIE_SIZE, "%" PRIu64, cookie);
+	return cookie;
+}
+
+static bool is_marked(const char *mark, const char *cookie)
+{
+	char found[COOKIE_SIZE] = "";
+
+	return readlink(mark, found, sizeof(found) - 1) > 0 && strcmp(found, cookie) == 0;
+}
+
+/* The mark changes last, so that nobody of this namespace uses the folder until it is empty. */
+static int start_afresh(DIR *entries, const char *folder, const char *mark, const char *cookie)
+{
+	char path[PATH_MAX];
+
+	for (const struct dirent *entry; (entry = readdir(entries));) {
+		const char *name = entry->d_name;
+
+		if (strcmp(name, ".") != 0 && strcmp(name, "..") != 0 && strcmp(name, MARK) != 0 &&
+		    fabric_path(path, "%s/%s", folder, name) == 0)
+			fabric_remove_tree(path);
+	}
+	if (fabric_path(path, "%s.new", mark))
+		return ENAMETOOLONG;
+	return symlink(cookie, path) || rename(path, mark) ? errno : 0;
+}
+
+int namespace_take_over(const char *folder)
+{
+	char cookie[COOKIE_SIZE];
+	char mark[PATH_MAX];
+
+	if (!read_cookie(cookie) || fabric_path(mark, "%s/" MARK, folder) ||
+	    symlink(cookie, mark) == 0 || errno != EEXIST || is_marked(mark, cookie))
+		return 0;
+
+	DIR *entries = ABOVE_STREAMS(opendir(folder));
+
+	if (!entries)
+		return errno;
+
+	int error = file_lock(dirfd(entries), LOCK_EX) ? errno : 0;
+
+	if (!error && !is_marked(mark, cookie))
+		error = start_afresh(entries, folder, mark, cookie);
+	/* Closing would not unlock it if another thread has forked meanwhile. */
+	(void)flock(dirfd(entries), LOCK_UN);
+	closedir(entries);
+	return error;
+}
