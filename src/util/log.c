@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -37,6 +38,24 @@ static bool write_to_file(const char *line, size_t length)
 	return written;
 }
 
+/* If stderr is a pipe whose reader has gone, our line must not cost the program a SIGPIPE. */
+static void write_to_stderr(const char *line, size_t length)
+{
+	sigset_t broken_pipe;
+	sigset_t previous;
+	sigset_t pending;
+
+	sigemptyset(&broken_pipe);
+	sigaddset(&broken_pipe, SIGPIPE);
+	pthread_sigmask(SIG_BLOCK, &broken_pipe, &previous);
+	sigpending(&pending);
+	/* Raw calls, since libc's are cancellation points and the caller may hold a lock. */
+	if (syscall(SYS_write, STDERR_FILENO, line, length) < 0 && errno == EPIPE &&
+	    !sigismember(&pending, SIGPIPE))
+		syscall(SYS_rt_sigtimedwait, &broken_pipe, NULL, &(struct timespec){ 0 }, NSIG / 8);
+	pthread_sigmask(SIG_SETMASK, &previous, NULL);
+}
+
 void log_line(const char *format, ...)
 {
 	int saved_errno = errno;
@@ -53,8 +72,7 @@ void log_line(const char *format, ...)
 			line[length] = '?';
 	}
 	line[length++] = '\n';
-	/* Not write(), which is a cancellation point: the caller may hold a lock. */
 	if (!write_to_file(line, length))
-		syscall(SYS_write, STDERR_FILENO, line, length);
+		write_to_stderr(line, length);
 	errno = saved_errno;
 }
