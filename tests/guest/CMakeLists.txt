@@ -4,3 +4,7 @@ foreach(name descriptors threads)
   target_link_libraries(guest_${name} PRIVATE cm_support)
   add_isolated_test(guest.${name} shadownic run -- guest_${name})
 endforeach()
+
+add_executable(stuck_locate stuck_locate.c)
+target_link_libraries(stuck_locate PRIVATE faults_support)
+add_shell_tests(guest.bash)
