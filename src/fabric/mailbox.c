@@ -11,6 +11,12 @@
 #include "util/log.h"
 #include "util/streams.h"
 
+#define SOCKET_FOLDER "sockets"
+
+enum {
+	SEND_TRIES = 8
+};
+
 struct greeting {
 	uint32_t from;
 	uint32_t to;
@@ -37,59 +43,128 @@ static void envelope_init(struct envelope *envelope)
 	};
 }
 
-/* A socket's path has 107 bytes at most, so a deep folder is named by its descriptor. */
-static struct sockaddr_un address_of(const struct fabric_member *member, uint32_t identity)
+/*
+ * The full path may be longer than a socket's 107 bytes, or closed to a process that has changed
+ * its user. The folder's descriptor then names it.
+ */
+static struct sockaddr_un address_of(const struct fabric_member *member,
+                                     const struct mailbox *mailbox, uint32_t identity)
 {
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
 	uint32_t index = fabric_slot_index(identity);
 	size_t size = sizeof(address.sun_path);
 
-	if ((size_t)snprintf(address.sun_path, size, "%s/%u.sock", member->folder, index) >= size)
-		(void)snprintf(address.sun_path, size, "/proc/thread-self/fd/%d/%u.sock",
-		               member->folder_fd, index);
+	if ((size_t)snprintf(address.sun_path, size, "%s/" SOCKET_FOLDER "/%u", member->folder,
+	                     index) >= size ||
+	    faccessat(AT_FDCWD, member->folder, X_OK, AT_EACCESS))
+		(void)snprintf(address.sun_path, size, "/proc/thread-self/fd/%d/%u",
+		               mailbox->folder, index);
 	return address;
 }
 
-int mailbox_open(const struct fabric_member *member, int *mailbox)
+static void close_if_open(int *fd)
 {
-	struct sockaddr_un address = address_of(member, member->identity);
+	if (*fd >= 0)
+		close(*fd);
+	*fd = -1;
+}
+
+static int open_socket(void)
+{
+	return FD_ABOVE_STREAMS(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+}
+
+/* The fabric's folder keeps others out, so what is inside it is open to any member's user. */
+static int start_listening(const struct fabric_member *member, struct mailbox *mailbox)
+{
+	if (mkdirat(member->folder_fd, SOCKET_FOLDER, 0700) && errno != EEXIST)
+		return errno;
+	mailbox->folder = FD_ABOVE_STREAMS(openat(member->folder_fd, SOCKET_FOLDER,
+	                                          O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+	if (mailbox->folder < 0)
+		return errno;
+	(void)fchmod(mailbox->folder, 0777);
+
+	struct sockaddr_un address = address_of(member, mailbox, member->identity);
 
 	unlink(address.sun_path);
+	mailbox->listener = open_socket();
+	if (mailbox->listener < 0 ||
+	    bind(mailbox->listener, (struct sockaddr *)&address, sizeof(address)) ||
+	    chmod(address.sun_path, 0666) || listen(mailbox->listener, FABRIC_SLOTS))
+		return errno;
+	return 0;
+}
 
-	int fd = FD_ABOVE_STREAMS(socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+int mailbox_open(const struct fabric_member *member, struct mailbox *mailbox)
+{
+	*mailbox = (struct mailbox){
+		.folder = -1, .listener = -1, .connection = -1, .spares = { -1, -1 }
+	};
 
-	/* The folder keeps others out. Root may share it with its owner. */
-	if (fd >= 0 && bind(fd, (struct sockaddr *)&address, sizeof(address)) == 0 &&
-	    chmod(address.sun_path, 0666) == 0) {
-		*mailbox = fd;
-		return 0;
+	int error = start_listening(member, mailbox);
+
+	if (error) {
+		log_line("cannot make a socket in %s: %s", member->folder, strerror(error));
+		mailbox_disown(mailbox);
+		return error;
 	}
-
-	int error = errno;
-
-	log_line("cannot make a socket in %s: %s", member->folder, strerror(error));
-	if (fd >= 0)
-		close(fd);
-	return error;
+	mailbox_restock_spares(mailbox);
+	return 0;
 }
 
-void mailbox_close(const struct fabric_member *member, int mailbox)
+void mailbox_close(const struct fabric_member *member, struct mailbox *mailbox)
 {
-	struct sockaddr_un address = address_of(member, member->identity);
-
-	unlink(address.sun_path);
-	close(mailbox);
+	unlink(address_of(member, mailbox, member->identity).sun_path);
+	mailbox_disown(mailbox);
 }
 
-int mailbox_send(const struct fabric_member *member, int mailbox, uint32_t to, int fd)
+void mailbox_disown(struct mailbox *mailbox)
 {
-	struct sockaddr_un address = address_of(member, to);
+	mailbox_release_spares(mailbox);
+	close_if_open(&mailbox->connection);
+	close_if_open(&mailbox->listener);
+	close_if_open(&mailbox->folder);
+}
+
+void mailbox_release_spares(struct mailbox *mailbox)
+{
+	for (size_t i = 0; i < MAILBOX_SPARES; i++)
+		close_if_open(&mailbox->spares[i]);
+}
+
+void mailbox_restock_spares(struct mailbox *mailbox)
+{
+	for (size_t i = 0; i < MAILBOX_SPARES; i++)
+		if (mailbox->spares[i] < 0)
+			mailbox->spares[i] =
+				fcntl(mailbox->folder, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+}
+
+static int send_once(const struct sockaddr_un *address, const struct msghdr *message)
+{
+	int fd = open_socket();
+
+	if (fd < 0)
+		return errno;
+
+	bool is_sent = connect(fd, (const struct sockaddr *)address, sizeof(*address)) == 0 &&
+	               sendmsg(fd, message, MSG_NOSIGNAL) >= 0;
+	int error = is_sent ? 0 : errno;
+
+	close(fd);
+	return error == ECONNRESET ? EPIPE : error;
+}
+
+int mailbox_send(const struct fabric_member *member, const struct mailbox *mailbox, uint32_t to,
+                 int fd)
+{
+	struct sockaddr_un address = address_of(member, mailbox, to);
 	struct envelope envelope;
+	int error = EPIPE;
 
 	envelope_init(&envelope);
 	envelope.greeting = (struct greeting){ .from = member->identity, .to = to };
-	envelope.message.msg_name = &address;
-	envelope.message.msg_namelen = sizeof(address);
 
 	struct cmsghdr *rights = CMSG_FIRSTHDR(&envelope.message);
 
@@ -99,37 +174,49 @@ int mailbox_send(const struct fabric_member *member, int mailbox, uint32_t to, i
 		.cmsg_type = SCM_RIGHTS,
 	};
 	memcpy(CMSG_DATA(rights), &fd, sizeof(fd));
-	if (sendmsg(mailbox, &envelope.message, MSG_NOSIGNAL) >= 0)
-		return 0;
+	/* EPIPE: the peer took the connection before the greeting was in it. */
+	for (unsigned tries = 0; error == EPIPE && tries < SEND_TRIES; tries++)
+		error = send_once(&address, &envelope.message);
 	/* A user may have only so many descriptors in flight. */
-	return errno == ETOOMANYREFS ? EAGAIN : errno;
+	return error == EPIPE || error == ETOOMANYREFS ? EAGAIN : error;
 }
 
-int mailbox_receive(const struct fabric_member *member, int mailbox, uint32_t *from, int *fd)
+static int accept_connection(struct mailbox *mailbox)
 {
-	for (;;) {
-		struct envelope envelope;
+	mailbox->connection = FD_ABOVE_STREAMS(
+		accept4(mailbox->listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
+	if (mailbox->connection < 0)
+		return errno;
+	/* The sender may be stopped, so we never wait: its greeting is here now, or is refused. */
+	shutdown(mailbox->connection, SHUT_RD);
+	return 0;
+}
 
-		envelope_init(&envelope);
+int mailbox_peek(const struct fabric_member *member, struct mailbox *mailbox, uint32_t *from,
+                 int *fd)
+{
+	int error = mailbox->connection < 0 ? accept_connection(mailbox) : 0;
+	struct envelope envelope;
 
-		/* Peek first: with no descriptor to spare, a real read would lose the ring. */
-		ssize_t length = ABOVE_STREAMS(
-			recvmsg(mailbox, &envelope.message, MSG_PEEK | MSG_CMSG_CLOEXEC));
+	if (error)
+		return error;
+	envelope_init(&envelope);
 
-		if (length < 0)
-			return errno;
+	ssize_t length = ABOVE_STREAMS(
+		recvmsg(mailbox->connection, &envelope.message, MSG_PEEK | MSG_CMSG_CLOEXEC));
+	struct cmsghdr *rights = length > 0 ? CMSG_FIRSTHDR(&envelope.message) : NULL;
 
-		struct cmsghdr *rights = CMSG_FIRSTHDR(&envelope.message);
+	if (!rights || rights->cmsg_type != SCM_RIGHTS)
+		return envelope.message.msg_flags & MSG_CTRUNC ? EMFILE : EBADMSG;
+	memcpy(fd, CMSG_DATA(rights), sizeof(*fd));
+	*from = envelope.greeting.from;
+	if (length == sizeof(struct greeting) && envelope.greeting.to == member->identity)
+		return 0;
+	close(*fd);
+	return EBADMSG;
+}
 
-		if (!rights && (envelope.message.msg_flags & MSG_CTRUNC))
-			return EMFILE;
-		(void)recv(mailbox, NULL, 0, 0);
-		if (!rights || rights->cmsg_type != SCM_RIGHTS)
-			continue;
-		memcpy(fd, CMSG_DATA(rights), sizeof(*fd));
-		*from = envelope.greeting.from;
-		if (length == sizeof(struct greeting) && envelope.greeting.to == member->identity)
-			return 0;
-		close(*fd);
-	}
+void mailbox_discard(struct mailbox *mailbox)
+{
+	close_if_open(&mailbox->connection);
 }

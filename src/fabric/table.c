@@ -173,7 +173,9 @@ static int take_slot(struct fabric_member *member, const struct gid *gids, unsig
 	slot->gid_count = gid_count;
 	slot->capture_id = 0;
 	memcpy(slot->gids, gids, gid_count * sizeof(*gids));
-	slot->asleep = slot->lease = slot->served_by_pollers = 0;
+	slot->asleep = slot->lease = slot->served_by_pollers = slot->mailbox_is_stuck = 0;
+	for (size_t i = 0; i < ARRAY_SIZE(slot->ring_requests); i++)
+		slot->ring_requests[i] = 0;
 	slot->cpu = -1;
 	member->slot = slot;
 	slot->identity = member->identity = slot->tenants * FABRIC_SLOTS + index;

@@ -16,7 +16,7 @@
 #include "util/presence.h"
 
 /* Covers the table, the rings and the greetings. Change it when any of their layouts changes. */
-#define FABRIC_LAYOUT 4U
+#define FABRIC_LAYOUT 5U
 
 enum {
 	FABRIC_SLOTS = 4096,
@@ -50,10 +50,14 @@ struct fabric_slot {
 	atomic_uint served_by_pollers;                /* one-sided packets in a row */
 	_Alignas(CACHE_LINE) atomic_uint lone_writes; /* to peers on its own CPU */
 
-	/* Set by peers: a greeting is in its socket; a ring that it is not watching has packets. */
+	/* Set by peers: a greeting is in its socket, or a bit in `ring_requests`. */
 	_Alignas(CACHE_LINE) atomic_uint greeted;
-	_Atomic uint64_t bell_words; /* which of `bells` may not be 0 */
+	atomic_uint mailbox_is_stuck; /* its own: the system refuses it what a greeting takes */
+	_Atomic uint64_t bell_words;  /* which of `bells` may not be 0 */
+	/* A bit for each peer: its ring, which the member is not watching, has packets. */
 	_Alignas(CACHE_LINE) _Atomic uint64_t bells[FABRIC_SLOTS / 64];
+	/* A bit for each peer: it cannot make their rings, and asks the member to. */
+	_Atomic uint64_t ring_requests[FABRIC_SLOTS / 64];
 };
 
 struct fabric_table {

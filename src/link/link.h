@@ -39,7 +39,7 @@ struct link_path {
 
 enum link_room {
 	LINK_READY,
-	LINK_FULL, /* the sink hears when there is room; for a UD packet only if no peer is to blame
+	LINK_FULL, /* the sink hears when there is room; a UD packet never waits for a peer to read
 	            */
 	LINK_LOST, /* the packet would reach nobody */
 };
@@ -79,6 +79,8 @@ struct link_ops {
 	int (*lease_qpns)(struct link *link, uint32_t *first_qpn);
 	/* Returns NULL if nobody has that QP number at that address. */
 	struct link_path *(*resolve)(struct link *link, const struct gid *gid, uint32_t qpn);
+	/* Optional: a QP now leads there. Gets from the system all that sending will need. */
+	void (*connect)(struct link *link, struct link_path *path);
 	/* Multicast groups are hashed into 64 classes. We are to hear those whose bit is set. */
 	void (*subscribe)(struct link *link, uint64_t classes);
 	/* Goes over those who hear any of `classes`, ourselves too. `cursor` starts at 0. Ends in

@@ -84,7 +84,7 @@ struct link *loop_link_create(struct link *clock)
 {
 	struct loop_link *loop = calloc(1, sizeof(*loop));
 
-	if (!loop || ring_create(&loop->out.memory, NULL)) {
+	if (!loop || ring_create(&loop->out.memory)) {
 		free(loop);
 		return NULL;
 	}

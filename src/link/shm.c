@@ -2,10 +2,8 @@
 #include <errno.h>
 #include <sched.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "fabric/listeners.h"
-#include "fabric/mailbox.h"
 #include "link/shm_private.h"
 #include "util/lid.h"
 
@@ -62,7 +60,13 @@ static struct link_path *next_subscriber(struct link *link, uint64_t classes, ui
 
 static bool is_alive(struct link *link, struct link_path *path)
 {
-	return shm_peer_is_alive(shm_link_of(link), shm_peer_of(path));
+	struct shm_peer *peer = shm_peer_of(path);
+
+	/* A peer that cannot map our ring will never echo, and must not be waited for. */
+	if (peer->slot->mailbox_is_stuck && peer->out.memory && !peer->out.memory->consumed &&
+	    !peer->out.memory->watched)
+		return false;
+	return shm_peer_is_alive(shm_link_of(link), peer);
 }
 
 static void ring_bell(struct shm_link *shm, struct fabric_slot *slot)
@@ -96,6 +100,7 @@ static void follow_up(struct shm_link *shm, struct shm_peer *peer)
 	if (load_relaxed(&peer->slot->cpu) == load_relaxed(&shm->member.slot->cpu) &&
 	    has_lone_write(peer))
 		store_release(&shm->link.shares_cpu, true);
+	shm_note_use(shm, peer);
 	peer->sent = peer->sent_one_sided = peer->placed = peer->consumed = false;
 }
 
@@ -115,7 +120,10 @@ static void flush(struct link *link, uint64_t deadline_ns)
 		follow_up(shm, container_of(list_pop(&shm->touched), struct shm_peer, touched));
 	if (!list_is_empty(&shm->blocked) || shm->mailbox_is_stuck)
 		deadline_ns = min_u64(deadline_ns, shm->next_check_ns);
-	shm_schedule(shm, deadline_ns);
+	if (shm_burst_is_over(shm) || load_relaxed(&shm->member.slot->greeted))
+		deadline_ns = 0;
+	shm->burst_bytes = 0;
+	shm_schedule(shm, min_u64(deadline_ns, shm_next_review_ns(shm)));
 }
 
 static void readdress(struct link *link, const struct gid *gids)
@@ -139,6 +147,7 @@ static const struct link_ops shm_ops = {
 	.now_ns = now_ns,
 	.lease_qpns = lease_qpns,
 	.resolve = resolve,
+	.connect = shm_connect_soon,
 	.subscribe = subscribe,
 	.next_subscriber = next_subscriber,
 	.is_alive = is_alive,
@@ -170,6 +179,7 @@ int shm_link_open(const char *fabric, const struct gid *gids, unsigned gid_count
 	list_init(&shm->watched);
 	list_init(&shm->blocked);
 	list_init(&shm->touched);
+	list_init(&shm->used);
 	shm->self = shm_peer_meet(shm, shm->member.identity);
 	if (!shm->self) {
 		error = ENOMEM;
@@ -179,7 +189,7 @@ int shm_link_open(const char *fabric, const struct gid *gids, unsigned gid_count
 	return 0;
 
 close_mailbox:
-	mailbox_close(&shm->member, shm->mailbox);
+	mailbox_close(&shm->member, &shm->mailbox);
 leave_fabric:
 	fabric_leave(&shm->member);
 free_link:
@@ -201,9 +211,8 @@ void shm_link_close(struct link *link)
 		shm_peer_close_inbound(peer);
 		free(peer);
 	}
-	free(shm->reserved);
 	copy_party_destroy(&shm->party);
-	mailbox_close(&shm->member, shm->mailbox);
+	mailbox_close(&shm->member, &shm->mailbox);
 	fabric_leave(&shm->member);
 	free(shm);
 }
@@ -213,6 +222,6 @@ void shm_link_disown(struct link *link)
 	struct shm_link *shm = shm_link_of(link);
 
 	shm_lookout_disown(shm);
-	close(shm->mailbox);
+	mailbox_disown(&shm->mailbox);
 	fabric_disown(&shm->member);
 }

@@ -209,8 +209,7 @@ static bool fell_silent(const struct shm_link *shm, uint32_t identity)
 
 static bool is_behind(const struct shm_peer *peer)
 {
-	return !list_is_empty(&peer->backlog) ||
-	       (peer->out.memory && ring_unread_packets(&peer->out));
+	return peer->out.memory ? !ring_is_drained(&peer->out) : !list_is_empty(&peer->blocked);
 }
 
 static enum presence presence_of(struct link *link, const struct gid *gid, uint32_t qpn)

@@ -1,23 +1,11 @@
-/* Meeting peers, connecting to them, and burying them. */
-#include <errno.h>
+/* Meeting peers, and burying them. */
 #include <stdlib.h>
-#include <unistd.h>
 
-#include "fabric/mailbox.h"
 #include "link/shm_private.h"
-#include "util/lock.h"
-#include "util/log.h"
 
 enum {
 	SWEEP_PEERS = 2
 }; /* for each new ring, so the dead never pile up */
-
-void shm_complain(struct shm_link *shm, const char *what, int error)
-{
-	if (!shm->has_complained)
-		log_line("cannot %s: %s", what, strerror(error));
-	shm->has_complained = true;
-}
 
 static struct shm_peer *peer_in_slot(struct shm_link *shm, uint32_t index)
 {
@@ -34,7 +22,7 @@ static struct shm_peer *peer_in_slot(struct shm_link *shm, uint32_t index)
 	list_init(&peer->known);
 	list_init(&peer->watched);
 	list_init(&peer->blocked);
-	list_init(&peer->backlog);
+	list_init(&peer->used);
 	list_init(&peer->touched);
 	list_append(&shm->known, &peer->known);
 	shm->peers[index] = peer;
@@ -55,53 +43,6 @@ struct shm_peer *shm_peer_meet(struct shm_link *shm, uint32_t identity)
 	return peer;
 }
 
-static int connect_to_self(struct shm_link *shm)
-{
-	int error = ring_create(&shm->self->out.memory, NULL);
-
-	shm->self->in.memory = shm->self->out.memory;
-	return error;
-}
-
-static int connect_to_other(struct shm_link *shm, struct shm_peer *peer)
-{
-	struct ring_memory *memory;
-	int fd;
-	int error = ring_create(&memory, &fd);
-
-	if (error)
-		return error;
-	error = mailbox_send(&shm->member, shm->mailbox, peer->identity, fd);
-	close(fd);
-	if (error) {
-		ring_unmap(memory);
-		return error;
-	}
-	peer->out.memory = memory;
-	peer->slot->greeted = 1;
-	shm_wake_peer(peer->slot, true);
-	shm_peer_sweep(shm);
-	return 0;
-}
-
-enum link_room shm_peer_connect(struct shm_link *shm, struct shm_peer *peer)
-{
-	if (peer->gone)
-		return LINK_LOST;
-
-	int cancel = cancel_disable();
-	int error = peer == shm->self ? connect_to_self(shm) : connect_to_other(shm, peer);
-
-	cancel_restore(cancel);
-	if (error == EAGAIN)
-		return LINK_FULL;
-	if (error && fabric_is_alive(&shm->member, peer->identity) && error != ECONNREFUSED)
-		shm_complain(shm, "make a ring to a peer", error);
-	else if (error)
-		shm_peer_bury(peer);
-	return error || peer->gone ? LINK_LOST : LINK_READY;
-}
-
 /* QPs that wait for its ring are let go by shm_resume_blocked(). */
 void shm_peer_bury(struct shm_peer *peer)
 {
@@ -109,14 +50,16 @@ void shm_peer_bury(struct shm_peer *peer)
 	peer->out = (struct ring_writer){ 0 };
 	peer->placer = (struct shm_placer){ 0 };
 	peer->gone = true;
-	shm_drop_backlog(peer);
+	peer->was_asked = peer->has_asked = false;
 }
 
 void shm_peer_close_inbound(struct shm_peer *peer)
 {
 	shm_direct_close(peer);
 	ring_unmap(peer->in.memory);
+	ring_unmap(peer->next_in);
 	peer->in = (struct ring_reader){ 0 };
+	peer->next_in = NULL;
 	list_remove(&peer->watched);
 }
 
@@ -129,7 +72,7 @@ bool shm_peer_is_alive(struct shm_link *shm, struct shm_peer *peer)
 		return true;
 	shm_peer_bury(peer);
 	/* Its last words may still be unread, and it may have died before it could ring. */
-	if (peer->in.memory && ring_has_packet(&peer->in)) {
+	if (peer->in.memory && (ring_has_packet(&peer->in) || peer->next_in)) {
 		shm_watch(shm, peer);
 		return true;
 	}

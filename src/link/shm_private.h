@@ -3,7 +3,7 @@
 
 #include <pthread.h>
 
-#include "fabric/table.h"
+#include "fabric/mailbox.h"
 #include "link/shm.h"
 #include "link/shm_copy.h"
 #include "link/shm_ring.h"
@@ -24,9 +24,14 @@ struct shm_peer {
 	struct fabric_slot *slot;
 	bool gone;
 	uint32_t awaited;       /* the tenant whose end the lookout is waiting for, or 0 */
-	struct ring_writer out; /* no memory until the first packet */
+	struct ring_writer out; /* no memory until the two are connected */
 	struct copy_chooser copies;
 	struct ring_reader in;
+	struct ring_memory *next_in; /* takes over once an earlier tenant's ring has been read */
+	bool connects_next_run;
+	/* The system has refused us the rings, or refused the peer, and the other was asked. */
+	bool was_asked;
+	bool has_asked;
 	struct shm_placer placer;
 	bool has_grants; /* in its inbound ring */
 
@@ -35,9 +40,12 @@ struct shm_peer {
 	uint32_t idle_runs;
 	uint64_t next_read_ns; /* 0 unless it is sending a stream */
 
-	struct list blocked; /* something waits for room in its ring */
-	struct list backlog; /* UD packets that found none */
-	uint32_t backlog_bytes;
+	struct list blocked; /* something waits for its ring, or for room there */
+
+	/* Its rings have carried packets since they were last trimmed; see shm_trim.c. */
+	struct list used;
+	uint64_t review_ns;
+	uint32_t packets_before;
 
 	/* What this run has done, for flush to follow up. */
 	struct list touched;
@@ -74,7 +82,7 @@ struct shm_lookout {
 struct shm_link {
 	struct link link;
 	struct fabric_member member;
-	int mailbox;
+	struct mailbox mailbox;
 	bool mailbox_is_stuck;
 	bool has_complained;
 	struct shm_peer *self;
@@ -82,8 +90,11 @@ struct shm_link {
 	struct list watched;
 	struct list blocked;
 	struct list touched;
+	struct list used; /* in the order of their reviews */
+	uint32_t runs;
 	uint64_t next_check_ns; /* of what is blocked or stuck */
-	struct shm_datagram *reserved;
+	uint32_t burst_bytes;   /* sent in this run */
+	bool reserved_backlog;
 	struct shm_waker waker;
 	struct shm_lookout lookout;
 	enum direct_mode direct;
@@ -102,31 +113,44 @@ static inline struct shm_peer *shm_peer_of(struct link_path *path)
 	return container_of(path, struct shm_peer, path);
 }
 
+/* So that a long message to a peer that keeps up does not keep the device's lock. */
+static inline bool shm_burst_is_over(const struct shm_link *shm)
+{
+	return shm->burst_bytes >= 2 * RING_BYTES;
+}
+
 enum lease {
 	LEASE_NONE,
 	LEASE_COMPLETIONS, /* for packets that the program will poll for */
 	LEASE_ALL,
 };
 
-/* shm_peer.c: meeting peers, connecting to them, and burying them. */
+/* shm_peer.c: meeting peers, and burying them. */
 struct shm_peer *shm_peer_meet(struct shm_link *shm, uint32_t identity);
-enum link_room shm_peer_connect(struct shm_link *shm, struct shm_peer *peer);
 bool shm_peer_is_alive(struct shm_link *shm, struct shm_peer *peer);
 void shm_peer_bury(struct shm_peer *peer);
 void shm_peer_close_inbound(struct shm_peer *peer);
 void shm_peer_sweep(struct shm_link *shm);
-void shm_complain(struct shm_link *shm, const char *what, int error);
+
+/* shm_connect.c */
+enum link_room shm_connect(struct shm_link *shm, struct shm_peer *peer);
+void shm_connect_soon(struct link *link, struct link_path *path);
+void shm_answer_greetings(struct shm_link *shm, struct link_sink *sink);
 
 /* shm_send.c */
 enum link_room shm_reserve(struct link *link, struct link_path *path, const struct packet *packet,
                            struct link_buffer *payload);
 void shm_commit(struct link *link, struct link_path *path, const struct packet *packet);
 bool shm_resume_blocked(struct shm_link *shm, struct link_sink *sink, bool check_peers);
-void shm_drop_backlog(struct shm_peer *peer);
 
 /* shm_receive.c */
 bool shm_receive(struct link *link, struct link_sink *sink);
 void shm_watch(struct shm_link *shm, struct shm_peer *peer);
+
+/* shm_trim.c */
+void shm_note_use(struct shm_link *shm, struct shm_peer *peer);
+void shm_trim_idle_rings(struct shm_link *shm);
+uint64_t shm_next_review_ns(const struct shm_link *shm);
 
 /* shm_wake.c */
 void shm_wake_peer(struct fabric_slot *slot, bool one_sided);

@@ -2,12 +2,7 @@
  * Receiving. Each run looks only at the rings that were busy lately. The writer of any other rings
  * a bell in our slot, so idle peers cost nothing.
  */
-#include <errno.h>
-#include <unistd.h>
-
-#include "fabric/mailbox.h"
 #include "link/shm_private.h"
-#include "util/lock.h"
 #include "util/log.h"
 
 enum {
@@ -94,46 +89,6 @@ static uint32_t read_batch(struct shm_link *shm, struct shm_peer *peer, struct l
 	return packets;
 }
 
-static void adopt_ring(struct shm_link *shm, struct link_sink *sink, uint32_t from, int fd)
-{
-	struct shm_peer *peer = shm_peer_meet(shm, from);
-	struct ring_memory *memory;
-	int error = peer && peer != shm->self ? ring_map(&memory, fd) : ENOMEM;
-
-	if (error) {
-		shm_complain(shm, "map a peer's ring", error);
-		return;
-	}
-	/* The slot's last tenant is dead, so its ring has an end. */
-	for (unsigned batch = 0; peer->in.memory && batch < RING_SLOTS; batch++) {
-		shm_watch(shm, peer);
-		if (!read_batch(shm, peer, sink))
-			break;
-	}
-	shm_peer_close_inbound(peer);
-	peer->in.memory = memory;
-	shm_watch(shm, peer);
-	shm_peer_sweep(shm);
-}
-
-static void answer_greetings(struct shm_link *shm, struct link_sink *sink)
-{
-	int cancel = cancel_disable();
-	uint32_t from;
-	int fd;
-	int error;
-
-	shm->member.slot->greeted = 0;
-	while ((error = mailbox_receive(&shm->member, shm->mailbox, &from, &fd)) == 0) {
-		adopt_ring(shm, sink, from, fd);
-		close(fd);
-	}
-	shm->mailbox_is_stuck = error != EAGAIN;
-	if (shm->mailbox_is_stuck)
-		shm_complain(shm, "accept a peer's ring yet", error);
-	cancel_restore(cancel);
-}
-
 static void answer_bells(struct shm_link *shm)
 {
 	struct fabric_slot *slot = shm->member.slot;
@@ -151,6 +106,16 @@ static void answer_bells(struct shm_link *shm)
 	}
 }
 
+static void switch_to_next_ring(struct shm_link *shm, struct shm_peer *peer)
+{
+	struct ring_memory *next = peer->next_in;
+
+	peer->next_in = NULL;
+	shm_peer_close_inbound(peer);
+	peer->in.memory = next;
+	shm_watch(shm, peer);
+}
+
 static bool read_watched_rings(struct shm_link *shm, struct link_sink *sink)
 {
 	bool any = false;
@@ -161,6 +126,9 @@ static bool read_watched_rings(struct shm_link *shm, struct link_sink *sink)
 
 		if (read_batch(shm, peer, sink)) {
 			peer->idle_runs = 0;
+			any = true;
+		} else if (unlikely(peer->next_in)) {
+			switch_to_next_ring(shm, peer);
 			any = true;
 		} else if (!is_alone && peer->in.memory && ++peer->idle_runs > IDLE_RUNS) {
 			stop_watching(peer);
@@ -186,7 +154,7 @@ bool shm_receive(struct link *link, struct link_sink *sink)
 	bool check = (!list_is_empty(&shm->blocked) || shm->mailbox_is_stuck) && check_is_due(shm);
 
 	if (unlikely(load_relaxed(&slot->greeted) || (check && shm->mailbox_is_stuck)))
-		answer_greetings(shm, sink);
+		shm_answer_greetings(shm, sink);
 	if (load_relaxed(&slot->bell_words))
 		answer_bells(shm);
 
@@ -200,5 +168,6 @@ bool shm_receive(struct link *link, struct link_sink *sink)
 		worked |= shm_resume_blocked(shm, sink, check);
 	if (unlikely(load_relaxed(&shm->lookout.has_news)))
 		worked |= shm_lookout_report(shm, sink);
+	shm_trim_idle_rings(shm);
 	return worked;
 }

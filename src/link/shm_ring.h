@@ -5,6 +5,9 @@
  * ring of bytes. The writer stamps the slot last, so a small message costs the reader one cache
  * miss and a writer that dies halfway leaves nothing to be seen. Each side keeps its own position
  * in private memory and checks whatever it reads of the other's.
+ *
+ * A packet that may not wait for room goes to the backlog, a large queue whose pages exist only
+ * while it is in use. The reader takes packets from both in the order in which they were written.
  */
 #pragma once
 
@@ -18,6 +21,7 @@ enum {
 	RING_BYTES = 512 * 1024,
 	RING_MAX_PAYLOAD = 32 * 1024,
 	RING_SMALL_PAYLOAD = 16,
+	RING_BACKLOG_BYTES = 16 * 1024 * 1024,
 };
 
 struct ring_slot {
@@ -29,14 +33,23 @@ struct ring_slot {
 
 _Static_assert(sizeof(struct ring_slot) == CACHE_LINE, "a slot is one cache line");
 
+struct backlog_entry {
+	uint32_t follows; /* how many packets the ring had carried before this one */
+	struct packet packet;
+	uint8_t payload[];
+};
+
 /* Fields are two lines apart, since processors fetch lines in pairs. */
 struct ring_memory {
 	/* The reader's. */
 	_Alignas(2 * CACHE_LINE) atomic_uint watched; /* it looks here without being told to */
 	atomic_uint rejected;                         /* it found garbage, and has stopped */
 	_Alignas(2 * CACHE_LINE) _Atomic uint64_t consumed; /* packets, and above them bytes */
+	atomic_uint backlog_consumed;
 	/* Set by the writer, cleared by the reader. */
 	_Alignas(2 * CACHE_LINE) atomic_uint wants_room;
+	/* The writer's. */
+	_Alignas(2 * CACHE_LINE) atomic_uint backlog_written;
 
 	/* For the writer to place directly in the reader's memory. */
 	_Alignas(2 * CACHE_LINE) struct copy_slot copy;
@@ -45,12 +58,15 @@ struct ring_memory {
 
 	_Alignas(2 * CACHE_LINE) struct ring_slot slots[RING_SLOTS];
 	_Alignas(4096) uint8_t bytes[RING_BYTES];
+	/* An entry is never split: it runs on past RING_BACKLOG_BYTES instead. */
+	uint8_t backlog[RING_BACKLOG_BYTES + sizeof(struct backlog_entry) + RING_MAX_PAYLOAD];
 };
 
 struct ring_writer {
 	struct ring_memory *memory;
 	uint32_t packets;
 	uint32_t bytes;
+	uint32_t backlog;
 	uint64_t consumed; /* as last seen */
 };
 
@@ -58,6 +74,13 @@ struct ring_reader {
 	struct ring_memory *memory;
 	uint32_t packets;
 	uint32_t bytes;
+	uint32_t backlog;
+};
+
+/* The two rings between two members, as one of them sees them. They share one file. */
+struct ring_pair {
+	struct ring_memory *out;
+	struct ring_memory *in;
 };
 
 enum ring_state {
@@ -66,14 +89,26 @@ enum ring_state {
 	RING_GARBAGE,
 };
 
-/* These return 0 or an errno. With `fd` NULL the ring is private; else the caller closes it. */
-int ring_create(struct ring_memory **memory, int *fd);
-int ring_map(struct ring_memory **memory, int fd);
+/* These return 0 or an errno. The first makes a ring within this process. */
+int ring_create(struct ring_memory **memory);
+/* The caller closes `fd`, once it has sent it to the peer, which maps it. */
+int ring_pair_create(struct ring_pair *pair, int *fd);
+int ring_pair_map(struct ring_pair *pair, int fd);
 void ring_unmap(struct ring_memory *memory);
 
 /* Returns where to put the payload, or NULL if there is no room. */
 void *ring_reserve(struct ring_writer *writer, const struct packet *packet);
 void ring_commit(struct ring_writer *writer, const struct packet *packet);
+
+/* The same for the backlog. */
+void *ring_reserve_backlog(struct ring_writer *writer, const struct packet *packet);
+void ring_commit_backlog(struct ring_writer *writer, const struct packet *packet);
+
+/* Whether the reader has released every packet. */
+bool ring_is_drained(const struct ring_writer *writer);
+
+/* Gives the pages of a drained ring back to the system. They return as they are written. */
+void ring_trim(struct ring_writer *writer);
 
 static inline uint32_t ring_unread_packets(const struct ring_writer *writer)
 {
@@ -89,11 +124,14 @@ enum ring_state ring_read(struct ring_reader *reader, struct packet *packet, con
 static inline bool ring_has_packet(const struct ring_reader *reader)
 {
 	return load_relaxed(&reader->memory->slots[reader->packets % RING_SLOTS].stamp) ==
-	       reader->packets + 1;
+	               reader->packets + 1 ||
+	       load_relaxed(&reader->memory->backlog_written) != reader->backlog;
 }
 
 static inline void ring_release(struct ring_reader *reader)
 {
-	/* Pairs with the load in ring_reserve(). */
+	/* These pair with the loads in ring_reserve(), ring_reserve_backlog() and
+	 * ring_is_drained(). */
+	store_release(&reader->memory->backlog_consumed, reader->backlog);
 	store_release(&reader->memory->consumed, (uint64_t)reader->bytes << 32 | reader->packets);
 }

@@ -71,6 +71,19 @@ void nic_multicast_destroy(struct nic_groups *groups)
 	}
 }
 
+bool nic_multicast_has_room(struct nic_qp *qp, const struct packet *packet, const uint8_t *payload)
+{
+	struct link *link = qp->nic->link;
+	struct gid group = grh_destination(payload);
+	uint64_t classes = UINT64_C(1) << class_of(&group);
+	uint32_t cursor = 0;
+
+	for (struct link_path *path; (path = link->ops->next_subscriber(link, classes, &cursor));)
+		if (nic_reserve(qp, path, packet, &(struct link_buffer){ 0 }) == LINK_FULL)
+			return false;
+	return true;
+}
+
 void nic_multicast_send(struct nic_qp *qp, const struct packet *packet, const uint8_t *payload)
 {
 	struct link *link = qp->nic->link;

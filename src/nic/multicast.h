@@ -29,7 +29,11 @@ static inline bool packet_is_multicast(const struct packet *packet)
 	return packet->dest_qpn == MULTICAST_QPN && packet->transport == PACKET_UD;
 }
 
-/* For both, the group is the destination in the network header that starts the payload. */
+/*
+ * For these, the group is the destination in the network header that starts the payload. If the
+ * first returns false, a subscriber is still being connected, and the QP has a turn once it is.
+ */
+bool nic_multicast_has_room(struct nic_qp *qp, const struct packet *packet, const uint8_t *payload);
 void nic_multicast_send(struct nic_qp *qp, const struct packet *packet, const uint8_t *payload);
 void nic_multicast_deliver(struct nic *nic, struct link_path *from, const struct packet *packet,
                            const void *payload);

@@ -220,6 +220,16 @@ static void enter_state(struct nic_qp *qp, enum ibv_qp_state to, const struct hw
 	}
 }
 
+/* The program may confine itself before the first packet. */
+static void connect_path(struct nic_qp *qp)
+{
+	struct link *link = qp->nic->link;
+	struct link_path *path = link->ops->connect ? nic_qp_path(qp) : NULL;
+
+	if (path && !path->is_remote)
+		link->ops->connect(link, path);
+}
+
 int nic_qp_modify(struct nic_qp *qp, const struct hw_modify_qp *request,
                   struct hw_qp_status *status)
 {
@@ -238,6 +248,8 @@ int nic_qp_modify(struct nic_qp *qp, const struct hw_modify_qp *request,
 	nic_qp_attr_apply(qp, attr, request->mask);
 	if ((request->mask & IBV_QP_AV) && qp->nic->link->network)
 		nic_flow_locate_peer(qp);
+	if (request->mask & IBV_QP_AV)
+		connect_path(qp);
 	enter_state(qp, to, request, status);
 	nic_qp_query(qp, status);
 	if (to == IBV_QPS_RESET)

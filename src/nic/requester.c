@@ -262,7 +262,7 @@ static struct link_path *address_datagram(const struct nic_qp *qp, const struct 
 }
 
 /* Apart, so that other packets do not pay for its buffer. */
-__attribute__((noinline)) static enum hw_error
+__attribute__((noinline)) static enum step
 send_to_group(struct nic_qp *qp, const struct hw_send_wqe *wqe, const struct packet *packet)
 {
 	uint8_t payload[HW_GRH_BYTES + HW_MTU];
@@ -270,9 +270,12 @@ send_to_group(struct nic_qp *qp, const struct hw_send_wqe *wqe, const struct pac
 		fill(qp, wqe, (struct link_buffer){ .data = payload, .copy = dma_memcpy },
 	             wqe->header.length);
 
-	if (!error)
-		nic_multicast_send(qp, packet, payload);
-	return error;
+	if (error)
+		return fail(qp, error);
+	if (!nic_multicast_has_room(qp, packet, payload))
+		return STEP_WAIT;
+	nic_multicast_send(qp, packet, payload);
+	return STEP_SENT;
 }
 
 static enum step send_packet(struct nic_qp *qp, const struct hw_send_wqe *wqe)
@@ -297,8 +300,8 @@ static enum step send_packet(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 		error = fill(qp, wqe, payload, covered);
 		if (likely(!error))
 			nic_commit(qp, path, &packet, payload.data);
-	} else if (packet_is_multicast(&packet)) {
-		error = send_to_group(qp, wqe, &packet);
+	} else if (packet_is_multicast(&packet) && send_to_group(qp, wqe, &packet) == STEP_WAIT) {
+		return STEP_WAIT;
 	}
 	if (unlikely(error))
 		return fail(qp, error);

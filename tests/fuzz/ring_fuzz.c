@@ -32,7 +32,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	struct input input = { data, size };
 	struct ring_reader reader = { 0 };
 
-	assert_int_equal(ring_create(&reader.memory, NULL), 0);
+	assert_int_equal(ring_create(&reader.memory), 0);
 	victim_start(false);
 	while (input.left) {
 		if (take_byte(&input) % 2 == 0)

@@ -53,7 +53,8 @@ static void scribble(struct peer *parent)
 		rings[count++] =
 			(struct iovec){ (void *)start, strtoul(rest + 1, NULL, 16) - start };
 	}
-	require(count == 2 && fclose(maps) == 0);
+	/* The two rings may be one mapping. */
+	require(count > 0 && fclose(maps) == 0);
 	for (unsigned i = 0; i < count; i++) {
 		rings[i].iov_base = mremap(rings[i].iov_base, 0, rings[i].iov_len, MREMAP_MAYMOVE);
 		require(rings[i].iov_base != MAP_FAILED);

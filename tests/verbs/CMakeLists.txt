@@ -22,6 +22,8 @@ foreach(name addressing batch bytes changes cq direct domains events extended_cq
     multicast objects ordering peers posting srq states threads windows)
   add_verbs_test(${name} ${name}_test.c)
 endforeach()
+add_verbs_test(confinement confinement_test.c)
+add_verbs_test(leaving leaving_test.c)
 target_link_libraries(verbs_multicast PRIVATE rdmacm)
 add_verbs_test(abi abi_test.c)
 add_verbs_test(errors errors/main.c errors/row.c errors/rows.c)

@@ -74,29 +74,48 @@ static void an_idle_process_is_never_woken(void **state)
 	endpoint_close(near);
 }
 
+/* Of the rings that this process maps, whoever touched the pages. */
 static size_t ring_bytes(void)
 {
 	FILE *maps = fopen("/proc/self/maps", "re");
+	size_t page = (size_t)getpagesize();
 	char line[512];
 	size_t bytes = 0;
 
 	require(maps);
-	while (fgets(line, sizeof(line), maps))
-		if (strstr(line, "shadownic-ring"))
-			bytes += strtoul(strchr(line, '-') + 1, NULL, 16) - strtoul(line, NULL, 16);
+	while (fgets(line, sizeof(line), maps)) {
+		if (!strstr(line, "shadownic-ring"))
+			continue;
+
+		uintptr_t start = strtoul(line, NULL, 16);
+		size_t pages = (strtoul(strchr(line, '-') + 1, NULL, 16) - start) / page;
+		unsigned char *resident = zeroed(pages, 1);
+
+		/* It fails for a ring that has just been unmapped. */
+		if (mincore((void *)start, pages * page, resident) == 0)
+			for (size_t i = 0; i < pages; i++)
+				bytes += (resident[i] & 1) * page;
+		free(resident);
+	}
 	require(fclose(maps) == 0);
 	return bytes;
 }
 
-static void two_processes_share_at_most_2_mib(void **state)
+static void two_processes_share_2_mib_at_work_and_64_kib_at_rest(void **state)
 {
+	require(setenv("SHADOWNIC_DIRECT", "never", 1) == 0);
+
 	struct peer peer = peer_start(lend_memory, NULL);
 	struct endpoint *near = endpoint_open_to(&peer, endpoint_defaults(IBV_QPT_RC));
 
 	read_and_write(near);
-	assert_in_range(ring_bytes(), 1, 2 * MIB);
+	assert_in_range(ring_bytes(), 64 * KIB + 1, 2 * MIB);
+	eventually(ring_bytes() <= 16 * (size_t)getpagesize());
+	/* The same for the ring of a peer that leaves before it is at rest. */
+	read_and_write(near);
 	peer_meet(&peer);
 	peer_finish(&peer);
+	eventually(ring_bytes() == 0);
 	endpoint_close(near);
 }
 
@@ -153,7 +172,7 @@ int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(an_idle_process_is_never_woken),
-		cmocka_unit_test(two_processes_share_at_most_2_mib),
+		cmocka_unit_test(two_processes_share_2_mib_at_work_and_64_kib_at_rest),
 		cmocka_unit_test(an_idle_qp_keeps_at_most_24_kib),
 		cmocka_unit_test(registering_untouched_memory_leaves_it_so),
 	};

@@ -1,0 +1,92 @@
+/* The shared-memory link, between two members in this process. */
+#include <stdlib.h>
+
+#include "fabric/folder.h"
+#include "link/shm.h"
+#include "link/shm_ring.h"
+#include "support/test.h"
+
+static const struct gid address = { .raw = { 0xfe, 0x80, [15] = 1 } };
+static char folder[PATH_MAX];
+static struct link *sender, *receiver;
+static struct link_path *path;
+static unsigned deliveries, resumptions;
+
+static void count_delivery(struct link_sink *sink, struct link_path *from,
+                           const struct packet *packet, const void *payload)
+{
+	deliveries++;
+}
+
+static void count_resumption(struct link_sink *sink, struct link_path *writable)
+{
+	resumptions++;
+}
+
+static bool receive_on(struct link *link)
+{
+	struct link_sink sink = { .deliver = count_delivery, .writable = count_resumption };
+
+	return link->ops->receive(link, &sink);
+}
+
+static void open_links(void)
+{
+	uint32_t qpn;
+
+	strcpy(folder, "/tmp/shadownic-test-XXXXXX");
+	assert_non_null(mkdtemp(folder));
+	assert_int_equal(shm_link_open(folder, &address, 1, &sender), 0);
+	assert_int_equal(shm_link_open(folder, &address, 1, &receiver), 0);
+	assert_int_equal(receiver->ops->lease_qpns(receiver, &qpn), 0);
+	path = sender->ops->resolve(sender, &address, qpn);
+	assert_non_null(path);
+	deliveries = resumptions = 0;
+}
+
+static void close_links(void)
+{
+	if (sender)
+		shm_link_close(sender);
+	shm_link_close(receiver);
+	fabric_remove_tree(folder);
+}
+
+static bool put(enum packet_opcode opcode, uint32_t length)
+{
+	struct packet packet = { .opcode = opcode, .mtu_log2 = 12, .length = length };
+
+	if (sender->ops->reserve(sender, path, &packet, &(struct link_buffer){ 0 }) != LINK_READY)
+		return false;
+	sender->ops->commit(sender, path, &packet);
+	return true;
+}
+
+TEST(one_run_sends_a_bounded_amount_even_to_a_peer_that_keeps_up)
+{
+	open_links();
+	while (put(PACKET_READ_RESPONSE, RING_MAX_PAYLOAD)) {
+		assert_true(receive_on(receiver));
+		assert_true(deliveries * RING_MAX_PAYLOAD <= 2 * RING_BYTES);
+	}
+	assert_true(put(PACKET_ACK, 0));
+	sender->ops->flush(sender, TIME_NEVER);
+	receive_on(sender);
+	assert_int_equal(resumptions, 1);
+	assert_true(put(PACKET_READ_RESPONSE, RING_MAX_PAYLOAD));
+	close_links();
+}
+
+TEST(acknowledgements_pass_a_full_ring_and_outlive_their_sender)
+{
+	open_links();
+	for (unsigned i = 0; i < 2 * RING_SLOTS; i++)
+		assert_true(put(PACKET_ACK, 0));
+	sender->ops->flush(sender, TIME_NEVER);
+	shm_link_close(sender);
+	sender = NULL;
+	while (receive_on(receiver))
+		;
+	assert_int_equal(deliveries, 2 * RING_SLOTS);
+	close_links();
+}
