@@ -145,6 +145,13 @@ void nic_datagram_receive(struct nic_qp *qp, const struct packet *packet, const 
 		nic_explain_no_receive(qp);
 		return;
 	}
+	/* The standard drops a datagram that does not fit, and keeps the receive. Some adapters
+	 * fail it. */
+	if (unlikely(packet->length > qp->receive.length) && !error && !qp->is_gsi &&
+	    !qp->nic->faults->options.strict) {
+		nic_explain_short_receive(qp, packet);
+		return;
+	}
 	if (!nic_cq_claim_room(qp->recv_cq.cq, 1))
 		return;
 

@@ -11,6 +11,7 @@ enum {
 	SAID_NO_RECEIVE = 1 << 0,
 	SAID_WRONG_QKEY = 1 << 1,
 	SAID_DROP = 1 << 2,
+	SAID_SHORT_RECEIVE = 1 << 3,
 };
 
 #define SAY(...) (void)snprintf(cause, CAUSE_SIZE, __VA_ARGS__)
@@ -284,6 +285,16 @@ void nic_explain_no_receive(struct nic_qp *qp)
 		explain(EXPLAIN_FAILURE,
 		        "QP %u dropped a message, as it had no receive posted; only RC would retry",
 		        qp->qpn);
+}
+
+void nic_explain_short_receive(struct nic_qp *qp, const struct packet *packet)
+{
+	if (says_first_time(qp, SAID_SHORT_RECEIVE))
+		explain(EXPLAIN_FAILURE,
+		        "QP %u dropped a datagram of %u bytes from QP %u: its receive has room for "
+		        "%u, and a datagram needs 40 more than its payload",
+		        qp->qpn, packet->length - HW_GRH_BYTES, packet->source_qpn,
+		        qp->receive.length);
 }
 
 void nic_explain_wrong_qkey(struct nic_qp *qp, const struct packet *packet)

@@ -15,8 +15,10 @@ COLD void nic_explain_memory_op(const struct nic_qp *qp, const struct hw_send_wq
 COLD void nic_explain_refusal(struct nic_qp *qp, const struct packet *packet, enum hw_error error,
                               bool is_injected);
 
-/* UC and UD drop a message for want of a receive, or for its Q_Key. Each is said once a QP. */
+/* UC and UD drop a message that has no receive, too short a one, or the wrong Q_Key. Each is said
+ * once a QP. */
 COLD void nic_explain_no_receive(struct nic_qp *qp);
+COLD void nic_explain_short_receive(struct nic_qp *qp, const struct packet *packet);
 COLD void nic_explain_wrong_qkey(struct nic_qp *qp, const struct packet *packet);
 
 COLD void nic_note_holdup(struct nic_qp *qp, enum holdup_reason reason, uint64_t since_ns);

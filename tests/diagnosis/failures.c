@@ -109,7 +109,10 @@ static void lose_datagrams(struct scene *s)
 	REQUIRE(!post_remote(&s->a, IBV_WR_RDMA_WRITE, 1, s->b.buffer, s->b.mr->rkey));
 	REQUIRE(await_completion(s->a.cq) == IBV_WC_SUCCESS);
 	REQUIRE(!post_receive(qp, s->b.mr, 100) && !ibv_post_send(qp, &wr, &bad));
-	REQUIRE(await_completion(s->a.cq) == IBV_WC_LOC_LEN_ERR);
+	/* The receive is kept for a datagram that fits. */
+	sge.length = 60;
+	REQUIRE(!ibv_post_send(qp, &wr, &bad));
+	REQUIRE(await_completion(s->a.cq) == IBV_WC_SUCCESS);
 	REQUIRE(!ibv_destroy_qp(qp) && !ibv_destroy_ah(wr.wr.ud.ah));
 }
 

@@ -252,6 +252,18 @@ static void iova_must_lie_as_far_into_its_page_as_the_address(void **state)
 	endpoint_close(near);
 }
 
+static void datagram_that_is_too_long_fails_its_receive(void **state)
+{
+	struct endpoint *near = open_strict(impatient(IBV_QPT_UD));
+
+	endpoint_bring_to(near, near->local, IBV_QPS_RTS);
+	post_recv(near, 1, 0, GRH_BYTES + 7);
+	post_send(near, IBV_WR_SEND, 2, 8);
+	expect_wc(near->recv_cq, 1, IBV_WC_LOC_LEN_ERR);
+	expect_state(near->qp, IBV_QPS_ERR);
+	endpoint_close(near);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -264,6 +276,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(cq_error_fails_every_poll_of_that_cq_alone),
 		cmocka_unit_test(completions_of_different_queues_come_in_either_order),
 		cmocka_unit_test(buffer_is_read_after_the_post_returns_unless_it_is_inline),
+		cmocka_unit_test(datagram_that_is_too_long_fails_its_receive),
 		cmocka_unit_test(iova_must_lie_as_far_into_its_page_as_the_address),
 	};
 
