@@ -1,5 +1,7 @@
 /* `shadownic run` */
+#include <poll.h>
 #include <stdlib.h>
+#include <sys/wait.h>
 
 #include "cli/checker.h"
 #include "cli/command.h"
@@ -7,12 +9,15 @@
 #include "cli/executor.h"
 #include "cli/reach.h"
 #include "cli/report.h"
+#include "cli/standby.h"
 #include "cli/verdict.h"
 #include "util/log.h"
 #include "util/misuse.h"
 
 enum {
-	AS_THE_CHILD = -1 /* in place of an exit status */
+	AS_THE_CHILD = -1, /* in place of an exit status */
+	DEATH_POLL_MS = 20,
+	DEATH_POLLS = 10,
 };
 
 struct run {
@@ -23,6 +28,7 @@ struct run {
 	struct record record;
 	struct child_outcome outcome;
 	struct executor executor;
+	pid_t standby; /* writes the report if we are killed; 0 with no report */
 	bool is_checker;
 };
 
@@ -59,19 +65,25 @@ static int judge(const struct run *run, const struct survey *survey)
 	return is_complete ? 0 : EXIT_OWN_FAILURE;
 }
 
+static bool has_live_process(const struct survey *survey)
+{
+	for (unsigned i = 0; i < survey->process_count; i++)
+		if (survey->processes[i].is_alive)
+			return true;
+	return false;
+}
+
 /* Whether processes are left that `verify` may yet have something to say about. */
 static bool leaves_daemons(const struct run *run, const struct survey *survey)
 {
-	bool is_open = false;
+	bool is_open = has_live_process(survey);
 
 	for (unsigned i = 0; i < survey->rule_count; i++)
 		is_open |= survey->rules[i].firings == 0;
-	for (unsigned i = 0; i < survey->process_count; i++)
-		is_open |= survey->processes[i].is_alive;
 	return run->outcome.is_outlived && is_open;
 }
 
-static int conclude(struct run *run)
+static struct survey take_survey(const struct run *run)
 {
 	struct survey survey = { 0 };
 
@@ -79,17 +91,44 @@ static int conclude(struct run *run)
 	survey_add_host_faults(&survey, run->environment.fabric_folder);
 	if (wants_accounts(run) || run->outcome.is_outlived)
 		survey_add_kept_processes(&survey, &run->record);
+	return survey;
+}
 
-	int status = judge(run, &survey);
+static int write_report(struct run *run, const struct survey *survey, bool has_passed)
+{
 	struct report_facts facts = {
 		.settings = &run->environment.settings,
-		.survey = &survey,
+		.survey = survey,
 		.command = run->command,
 		.outcome = &run->outcome,
-		.has_passed = status == 0,
+		.has_passed = has_passed,
 	};
 
-	if (report_close(&run->report, &facts) && status == 0)
+	return report_close(&run->report, &facts);
+}
+
+/* In the standby process. The program dies a moment after `run`, but its daemons do not. */
+static void report_after_kill(void *context)
+{
+	struct run *run = context;
+	struct survey survey = take_survey(run);
+
+	for (int i = 0; i < DEATH_POLLS && has_live_process(&survey); i++) {
+		(void)poll(NULL, 0, DEATH_POLL_MS);
+		survey_free(&survey);
+		survey = take_survey(run);
+	}
+	run->outcome.wait_status = W_EXITCODE(0, SIGKILL);
+	write_report(run, &survey, false);
+	survey_free(&survey);
+}
+
+static int conclude(struct run *run)
+{
+	struct survey survey = take_survey(run);
+	int status = judge(run, &survey);
+
+	if (write_report(run, &survey, status == 0) && status == 0)
 		status = EXIT_OWN_FAILURE;
 	if (leaves_daemons(run, &survey)) {
 		run->record.tally->marks |= RECORD_OUTLIVED;
@@ -108,6 +147,10 @@ static int run_child(struct run *run)
 	struct chore chore = { checker ? checker_look : NULL, checker };
 	int error = child_supervise(run->command, chore, &run->outcome);
 
+	standby_dismiss(run->standby);
+	/* The standby process is no daemon of the program's. */
+	run->outcome.is_outlived &=
+		waitid(P_ALL, 0, &(siginfo_t){ 0 }, WEXITED | WNOHANG | WNOWAIT) == 0;
 	if (checker)
 		checker_finish(checker);
 	return error;
@@ -125,6 +168,8 @@ static int supervise(struct run *run)
 		goto remove_record;
 	log_to_file(settings_variable(VARIABLE_LOG));
 	environment_print_seed(&run->environment);
+	if (run->report.file && (run->standby = standby_start(report_after_kill, run)) < 0)
+		goto remove_record;
 	if (executor_is_needed(&run->environment.settings) &&
 	    executor_start(&run->executor, &run->environment))
 		goto remove_record;
@@ -134,6 +179,7 @@ static int supervise(struct run *run)
 	return conclude(run);
 
 remove_record:
+	standby_dismiss(run->standby);
 	record_remove(&run->record);
 close_report:
 	report_close(&run->report, NULL);

@@ -41,9 +41,22 @@ test_report_is_written_when_run_is_told_to_end() {
 	holds '[.command.signal, .processes[].receives.posted]' '[15,1]'
 }
 
+test_report_is_written_when_run_is_killed_alone_or_with_its_group() {
+	local sign
+	mkfifo in
+	for sign in '' -; do
+		rm -f pid
+		setsid "${reported[@]}" -- actor open qp recv:2 obey <>in >pid &
+		eventually test -s pid
+		kill -KILL -- "$sign$!"
+		eventually grep -q '^}' report.json
+		holds '[.passed, .command.signal, .processes[].receives.outstanding]' '[false,9,2]'
+	done
+}
+
 test_verify_makes_up_for_a_run_that_was_killed() {
 	mkfifo in
-	"${reported[@]}" -- actor open qp recv obey <>in >pid &
+	shadownic run --require-traffic -- actor open qp recv obey <>in >pid &
 	eventually test -s pid
 	kill -KILL $!
 	wait $! || true
