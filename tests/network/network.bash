@@ -5,6 +5,8 @@
 source "$tests/network/hosts.sh"
 # shellcheck source=tests/stock/mpi.sh
 source "$tests/stock/mpi.sh"
+# shellcheck source=tests/stock/perftest.sh
+source "$tests/stock/perftest.sh"
 
 prefix=10.0.0.
 here=()
@@ -57,8 +59,10 @@ check_pingpongs() {
 check_perftest() {
 	local program
 	for program in ib_{write,read,send,atomic}_bw ib_{write,read,send}_lat; do
-		pair "$program" -F -n 200 "$@"
-		expect_match client '^ *[0-9]+ +200 +[0-9.]+'
+		choose_perftest_options "$program"
+		serve 18515 -- "$program" "${perftest_options[@]}" "$@"
+		connect --report client.json -- "$program" "${perftest_options[@]}" "$@" 10.0.0.1
+		expect_perftest_result "$program"
 	done
 }
 

@@ -2,6 +2,9 @@
 # What the tests of unmodified programs share.
 # shellcheck disable=SC2154 # tests/shell-test sets $run
 
+# shellcheck source=tests/stock/perftest.sh
+source "$tests/stock/perftest.sh"
+
 # Under `make test-latest`, the newer programs and libraries come before the system's.
 # shellcheck disable=SC2034 # for the files that source this
 system_run=("${run[@]}")

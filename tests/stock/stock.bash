@@ -13,11 +13,11 @@ check_pingpong() {
 	expect_match server '^1000 iters in'
 }
 
-# The row of results has the size, then the number of iterations.
 check_perftest() {
-	serve $port "$@" -F -n 200
-	connect "$@" -F -n 200 127.0.0.1
-	expect_match client '^ *[0-9]+ +200 +[0-9.]+'
+	choose_perftest_options "$1"
+	serve $port "$@" "${perftest_options[@]}"
+	connect "$@" "${perftest_options[@]}" 127.0.0.1
+	expect_perftest_result "$1"
 }
 
 pingpong() { kindly_and_strictly check_pingpong "$@"; }

@@ -23,9 +23,10 @@ check_example() {
 }
 
 check_perftest() {
-	serve rdma:18515 "$1" -R -F -n 200
-	connect "$1" -R -F -n 200 127.0.0.1
-	expect_match client '^ *[0-9]+ +200 +[0-9.]+'
+	choose_perftest_options "$1"
+	serve rdma:18515 "$1" -R "${perftest_options[@]}"
+	connect "$1" -R "${perftest_options[@]}" 127.0.0.1
+	expect_perftest_result "$1"
 }
 
 # check_fio VERB DEPTH: fio allows no RNR retry, so its receiver must never be short of receives.
