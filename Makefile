@@ -3,6 +3,7 @@
 #   make test SANITIZE=address,undefined    or SANITIZE=thread; each has a build folder of its own
 #   make test TESTS=sysfs                   only the tests whose names match
 #   make test RDMA_CORE=PREFIX              stock programs use the newer stacks installed there
+#   make RDMA_HEADERS=PREFIX/include        builds the library on another rdma-core's headers
 #   make fuzz FUZZ=packet SECONDS=60        each fuzzer for 20 minutes by default
 #   make bench BENCH="-r 3 send-lat"        options and rows for bench/run
 #   make mutants TESTS=flush                checks that those unit tests fail without their mechanism
@@ -20,7 +21,8 @@ SECONDS ?= 1200
 LATEST ?= $(abspath build-latest/stacks)
 MAKEFLAGS += --no-print-directory
 
-configure = cmake -S . -B $(BUILD) --log-level=WARNING -DSHADOWNIC_SANITIZE=$(SANITIZE)
+configure = cmake -S . -B $(BUILD) --log-level=WARNING -DSHADOWNIC_SANITIZE=$(SANITIZE) \
+	-DSHADOWNIC_RDMA_HEADERS=$(abspath $(RDMA_HEADERS))
 compile = cmake --build $(BUILD) --parallel $(JOBS)
 
 .PHONY: all test test-long test-latest test-interop test-clang test-cross coverage fuzz package test-package \
@@ -28,7 +30,7 @@ compile = cmake --build $(BUILD) --parallel $(JOBS)
 .NOTPARALLEL:
 
 all:
-	@scripts/packages --check build
+	@scripts/check-prerequisites
 	$(configure)
 	$(compile) --target shadownic_command
 
@@ -45,6 +47,10 @@ test test-long test-interop:
 test-latest:
 	scripts/latest-stacks $(LATEST)
 	@$(MAKE) test RDMA_CORE=$(LATEST) TESTS='$(or $(TESTS),^(stock|middleware|loader))'
+	for age in oldest newest; do \
+		$(MAKE) test BUILD=build-$$age RDMA_HEADERS=$(LATEST)-$$age/include RDMA_CORE=$(LATEST) \
+			TESTS='$(or $(TESTS),^(verbs|cm|loader|stock)\.)' || exit; \
+	done
 
 test-clang:
 	@scripts/packages clang

@@ -1,6 +1,25 @@
 add_compile_options(-Wall -Wextra -Wconversion -Wshadow -Wno-unused-parameter -Werror)
 add_compile_definitions(SHADOWNIC_LIBRARY="libshadownic.so")
 include_directories(.)
+
+# Only what is in src/ is built on these, so the tests stand for programs from another release.
+set(SHADOWNIC_RDMA_HEADERS "" CACHE PATH "Include folder of an rdma-core other than the system's")
+include_directories(SYSTEM ${SHADOWNIC_RDMA_HEADERS})
+
+# See util/rdma_abi.h.
+include(CheckCSourceCompiles)
+set(CMAKE_REQUIRED_INCLUDES ${SHADOWNIC_RDMA_HEADERS})
+string(MD5 headers_id "${SHADOWNIC_RDMA_HEADERS}")
+foreach(type "struct ibv_ece" "struct ibv_gid_entry" "enum ibv_fork_status")
+  string(REGEX REPLACE ".* " "" name ${type})
+  string(TOUPPER ${name} name)
+  check_c_source_compiles("#include <infiniband/verbs.h>\nint main(void) { return sizeof(${type}); }"
+    HAS_${name}_${headers_id})
+  if(NOT HAS_${name}_${headers_id})
+    add_compile_definitions(LACKS_${name})
+  endif()
+endforeach()
+
 if(SHADOWNIC_COVERAGE)
   file(GLOB counted driver/*.c nic/*.c cm/*.c)
   set_source_files_properties(${counted} PROPERTIES COMPILE_OPTIONS

@@ -20,6 +20,7 @@
 #include "hw/device.h"
 #include "util/barrier.h"
 #include "util/id_pool.h"
+#include "util/rdma_abi.h"
 #include "util/settings.h"
 
 struct drv_eq {

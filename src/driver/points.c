@@ -18,7 +18,7 @@ struct fault_site drv_fault_site(struct drv_qp *qp, enum fault_point point, stru
 
 static enum fault_op op_of(enum ibv_wr_opcode opcode)
 {
-	switch (opcode) {
+	switch ((int)opcode) {
 	case IBV_WR_SEND:
 	case IBV_WR_SEND_WITH_IMM:
 	case IBV_WR_SEND_WITH_INV:

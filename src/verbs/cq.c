@@ -74,6 +74,7 @@ static struct shadow_cq *create_cq(struct ibv_context *context,
 {
 	struct ibv_comp_channel *channel = init->channel;
 	bool has_pd = init->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD;
+	struct ibv_pd *parent_domain = has_pd ? *(struct ibv_pd **)MEMBER_AFTER(init, flags) : NULL;
 
 	explain_enter_verb("ibv_create_cq");
 	if (init->comp_vector >= (uint32_t)context->num_comp_vectors)
@@ -81,7 +82,7 @@ static struct shadow_cq *create_cq(struct ibv_context *context,
 			REFUSAL(EINVAL, "comp_vector is %d, and must be below num_comp_vectors, %d",
 		                (int)init->comp_vector, context->num_comp_vectors));
 	if ((channel && channel->context != context) ||
-	    (has_pd && (!init->parent_domain || init->parent_domain->context != context)))
+	    (has_pd && (!parent_domain || parent_domain->context != context)))
 		return fail_with(REFUSAL(
 			EINVAL, "its channel and parent domain must be of the same context"));
 
@@ -94,7 +95,7 @@ static struct shadow_cq *create_cq(struct ibv_context *context,
 		                   .cq_context = init->cq_context };
 	cq->drv.on_completion = channel ? on_completion : NULL;
 	cq->drv.on_event = on_event;
-	cq->drv.pd = has_pd ? &pd_of(init->parent_domain)->drv : NULL;
+	cq->drv.pd = has_pd ? &pd_of(parent_domain)->drv : NULL;
 	cq->drv.stamps_time = init->wc_flags & CURSOR_TIME_FIELDS;
 	event_counter_init(&cq->completions, cq, 0);
 	open_ledger(cq);

@@ -4,12 +4,12 @@
 #include <rdma/rdma_cma.h>
 
 #include "util/base.h"
+#include "util/rdma_abi.h"
 
 /* Values and functions that are newer than the oldest headers we build with. */
 enum {
 	EVENT_DEVICE_SPEED_CHANGE = 20,
 	WR_FLUSH = 14,
-	WR_ATOMIC_WRITE = 15,
 	CM_EVENT_ADDRINFO_RESOLVED = 16,
 	CM_EVENT_ADDRINFO_ERROR = 17,
 };
@@ -125,7 +125,7 @@ EXPORT const char *ibv_wr_opcode_str(enum ibv_wr_opcode opcode)
 		[IBV_WR_TSO] = "tso",
 		[IBV_WR_DRIVER1] = "driver1",
 		[WR_FLUSH] = "flush",
-		[WR_ATOMIC_WRITE] = "atomic-write",
+		[IBV_WR_ATOMIC_WRITE] = "atomic-write",
 	};
 
 	return NAME_OF(opcode, names, "unknown");

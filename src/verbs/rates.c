@@ -2,6 +2,7 @@
 #include <infiniband/verbs.h>
 
 #include "util/base.h"
+#include "util/rdma_abi.h"
 
 enum {
 	NONE = -1

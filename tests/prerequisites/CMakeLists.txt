@@ -1,0 +1,3 @@
+if(NOT SHADOWNIC_SANITIZE)
+  add_shell_tests(prerequisites.bash)
+endif()
