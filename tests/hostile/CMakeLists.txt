@@ -7,8 +7,8 @@ if(NOT SHADOWNIC_SANITIZE)
   add_isolated_test(hostile.scarcity
     env GLIBC_TUNABLES=glibc.pthread.stack_cache_size=0 shadownic run -- scarcity)
 
-  add_executable(storm storm.c storm_worker.c)
-  target_link_libraries(storm PRIVATE ibverbs)
+  add_executable(storm storm.c storm_leavers.c storm_worker.c)
+  target_link_libraries(storm PRIVATE verbs_harness)
   add_isolated_test(hostile.storm shadownic run --fabric ./fabric --log log -- storm 8)
 
   add_executable(garbage garbage_test.c)

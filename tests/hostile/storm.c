@@ -19,6 +19,7 @@
 
 enum {
 	BLOW_GAP_US = 200000,
+	BLOWS_PER_BROADCAST = 10,
 };
 
 /* The last one ends the worker. */
@@ -127,6 +128,17 @@ static void look_after(int index)
 		errx(1, "worker %d (pid %d) hangs", index, worker->pid);
 }
 
+static void broadcast(void)
+{
+	int status = -1;
+	pid_t pid = fork();
+
+	if (pid == 0)
+		_exit(send_to_leavers());
+	if (pid < 0 || waitpid(pid, &status, 0) < 0 || status)
+		errx(1, "the sender to receivers that leave has the wait status %#x", status);
+}
+
 static double files, file_kib;
 
 static int add_file(const char *path, const struct stat *status, int type, struct FTW *walk)
@@ -172,6 +184,8 @@ static struct usage rage_for(double duration)
 
 	for (double end = seconds() + duration; blows == 0 || seconds() < end; blows++) {
 		strike();
+		if (blows % BLOWS_PER_BROADCAST == 0)
+			broadcast();
 		for (int index = 0; index < WORKERS; index++)
 			look_after(index);
 		add_usage(&sum);

@@ -30,3 +30,6 @@ double seconds(void);
 
 /* Returns an exit status: 0 when the storm is over or its device has died. */
 int work(struct board *board, int index);
+
+/* Returns an exit status. */
+int send_to_leavers(void);
