@@ -18,11 +18,13 @@ endfunction()
 set(false_cqes
   --fault cqe-duplicate,rate=30% --fault cqe-duplicate,rate=30%,op=recv
   --fault cqe-garbage,rate=30% --fault cqe-garbage,rate=30%,op=recv)
+# A WR fails if one packet's eight attempts all do. An attempt needs the packet and its answer to
+# escape three faults of 1% each, so it fails at most 6% of the time. A run has 25,000 packets, so
+# at most 25,000 * 0.06^8, or four runs in a million, run out of retries. Duplicates cost none.
 set(bad_link
-  --fault drop,rate=5% --fault reorder,rate=5% --fault duplicate,rate=5% --fault corrupt,rate=5%)
+  --fault drop,rate=1% --fault reorder,rate=1% --fault corrupt,rate=1% --fault duplicate,rate=5%)
 add_bytes_test(among_false_cqes shadownic run ${false_cqes})
-add_bytes_test(on_a_bad_link ${CMAKE_CURRENT_SOURCE_DIR}/bad-luck
-  shadownic run ${false_cqes} ${bad_link})
+add_bytes_test(on_a_bad_link shadownic run ${false_cqes} ${bad_link})
 add_bytes_test(when_strict shadownic run --strict)
 
 add_executable(faults_header header_test.c)
