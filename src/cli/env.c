@@ -11,8 +11,8 @@
 
 /* Those of the plain options follow. */
 static const char *const variables[] = {
-	"LD_PRELOAD",   VARIABLE_DEVICES, VARIABLE_DEVICE,
-	VARIABLE_FAULT, VARIABLE_FAULTS,  VARIABLE_RECORDS,
+	"LD_PRELOAD",   "ASAN_OPTIONS",  VARIABLE_DEVICES, VARIABLE_DEVICE,
+	VARIABLE_FAULT, VARIABLE_FAULTS, VARIABLE_RECORDS,
 };
 
 static void print_for_shell(const char *name, const char *value)

@@ -267,6 +267,27 @@ static int apply_preload(void)
 	return error;
 }
 
+/*
+ * gcc's ASan refuses to start behind a preloaded library. The library turns that check off itself,
+ * but not in a program that defines __asan_default_options().
+ */
+static int apply_asan_options(void)
+{
+	const char *inherited = settings_variable("ASAN_OPTIONS");
+	char *list = NULL;
+
+	if (inherited && strstr(inherited, "verify_asan_link_order"))
+		return 0;
+	if (inherited)
+		joined_append(&list, ':', inherited);
+	joined_append(&list, ':', "verify_asan_link_order=0");
+
+	int error = environment_set("ASAN_OPTIONS", list);
+
+	free(list);
+	return error;
+}
+
 int environment_apply(struct environment *environment, const struct options *options)
 {
 	int error = apply_devices(options);
@@ -296,6 +317,8 @@ int environment_apply(struct environment *environment, const struct options *opt
 		error = apply_seed(environment);
 	if (!error)
 		error = apply_preload();
+	if (!error)
+		error = apply_asan_options();
 	return error;
 }
 

@@ -43,6 +43,7 @@ test_options_end_at_the_program() {
 
 test_env_prints_the_settings() {
 	expect_output "LD_PRELOAD=$TEST_BUILD/lib/libshadownic.so
+ASAN_OPTIONS=verify_asan_link_order=0
 SHADOWNIC_DEVICES=2
 SHADOWNIC_DEVICE=a;b,netdev=eth1
 SHADOWNIC_FAULT=device-fatal,at=2s;device-fatal,after=3

@@ -21,8 +21,12 @@ target_link_options(loader_no_plt PRIVATE LINKER:-z,now)
 
 if(NOT SHADOWNIC_SANITIZE MATCHES thread)
   add_program(asan linked.c ibverbs)
-  target_compile_options(loader_asan PRIVATE -fsanitize=address)
-  target_link_options(loader_asan PRIVATE -fsanitize=address)
+  add_program(asan_options "linked.c;asan_options.c" ibverbs)
+  foreach(program loader_asan loader_asan_options)
+    target_compile_options(${program} PRIVATE -fsanitize=address)
+    target_link_options(${program} PRIVATE -fsanitize=address)
+  endforeach()
+  add_isolated_test(loader.program_with_its_own_asan_options shadownic run -- loader_asan_options)
 endif()
 
 # DT_RPATH, unlike DT_RUNPATH, comes before LD_LIBRARY_PATH.
