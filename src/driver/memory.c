@@ -152,10 +152,21 @@ int drv_mw_create(struct drv_pd *pd, struct drv_mr *mw, enum ibv_mw_type type)
 	return create_key(pd, mw, (struct hw_create_mr){ .pd = pd->id, .window_type = type });
 }
 
+int drv_mr_revoke(struct drv_mr *mr)
+{
+	struct hw_device *hw = mr->pd->device->hw;
+	struct hw_command command = { .opcode = HW_REVOKE_MR, .id = mr->key };
+	int error = mr->is_revoked ? 0 : hw->command(hw, &command);
+
+	mr->is_revoked = !error;
+	return error;
+}
+
 int drv_mr_destroy(struct drv_mr *mr)
 {
 	/* A device that refuses for any other reason is dead, and touches nothing. */
-	if (drv_command(mr->pd->device,
+	if (!mr->is_revoked &&
+	    drv_command(mr->pd->device,
 	                &(struct hw_command){ .opcode = HW_DESTROY_MR, .id = mr->key }) == EBUSY)
 		return EBUSY;
 	mr->pd->users--;

@@ -16,6 +16,7 @@ struct drv_mr {
 	struct drv_pd *pd;
 	uint32_t key;               /* both lkey and rkey */
 	struct hw_create_mr extent; /* as the device has it */
+	bool is_revoked;
 	struct check_region *check; /* NULL without --check */
 };
 
@@ -46,6 +47,8 @@ int drv_mw_create(struct drv_pd *pd, struct drv_mr *mw, enum ibv_mw_type type);
 /* Once it returns 0, the device never touches that memory through this key. EBUSY under a window.
  */
 int drv_mr_destroy(struct drv_mr *mr);
+/* The device's half of that, which takes no driver lock. EBUSY, or EDEADLK: see HW_REVOKE_MR. */
+int drv_mr_revoke(struct drv_mr *mr);
 
 int drv_ah_create(struct drv_pd *pd, struct drv_ah *ah, const struct ibv_ah_attr *attr);
 void drv_ah_destroy(struct drv_ah *ah);

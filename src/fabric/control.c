@@ -91,7 +91,7 @@ bool control_receive(int connection, struct control_request *request)
 	    recv(connection, request, sizeof(*request), MSG_DONTWAIT) != sizeof(*request))
 		return false;
 	request->text[sizeof(request->text) - 1] = '\0';
-	return request->magic == CONTROL_MAGIC && request->op <= CONTROL_HEAL_HOST &&
+	return request->magic == CONTROL_MAGIC && request->op <= CONTROL_FROM_CHILD &&
 	       (request->op == CONTROL_SYNC_HOST || !(events & POLLHUP));
 }
 
@@ -224,6 +224,23 @@ struct control_outcome control_ask_all(const char *folder, pid_t ancestor, enum 
 	(void)snprintf(round.request.text, sizeof(round.request.text), "%s", text ? text : "");
 	account_files_visit(folder, ask, &round);
 	return round.outcome;
+}
+
+int control_ask_parent(const char *account_path, const void *message, size_t size)
+{
+	struct control_request request = { .magic = CONTROL_MAGIC, .op = CONTROL_FROM_CHILD };
+	struct control_reply reply = { 0 };
+	int fd;
+
+	memcpy(request.text, message, min_u64(size, sizeof(request.text)));
+
+	int error = send_request(account_path, &request, &fd);
+
+	if (error)
+		return error == ENOENT || error == ECONNREFUSED || error == EPIPE ? 0 : error;
+	error = await_reply(fd, &reply);
+	close(fd);
+	return error;
 }
 
 static void tell(const struct account_visit *account, void *request)

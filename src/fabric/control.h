@@ -21,6 +21,7 @@ enum control_op {
 	CONTROL_HEAL,
 	CONTROL_HEAL_PROCESS, /* all but the rules with scope=host */
 	CONTROL_HEAL_HOST,    /* only those */
+	CONTROL_FROM_CHILD,   /* `text` is binary, about an object that a forked child shares */
 };
 
 struct control_request {
@@ -57,6 +58,9 @@ void control_answer(int connection, struct control_reply reply);
  */
 struct control_outcome control_ask_all(const char *folder, pid_t ancestor, enum control_op op,
                                        const char *text);
+
+/* Sends one process CONTROL_FROM_CHILD. Returns its answer, ETIMEDOUT, or 0 if it has ended. */
+int control_ask_parent(const char *account_path, const void *message, size_t size);
 
 /* Sends every other process CONTROL_SYNC_HOST, and never blocks. */
 void control_announce_host(const char *folder);

@@ -28,6 +28,11 @@ enum hw_opcode {
 	HW_CREATE_MR, /* or a window */
 	HW_MODIFY_MR, /* takes what creation takes, and keeps the key */
 	HW_DESTROY_MR,
+	/*
+	 * The same, for a signal handler. If its own thread is running the device, it fails with
+	 * EDEADLK, and only keeps peers from placing data by themselves.
+	 */
+	HW_REVOKE_MR,
 	HW_CREATE_QP,
 	HW_MODIFY_QP,
 	HW_QUERY_QP,

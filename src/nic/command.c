@@ -66,6 +66,7 @@ int nic_execute(struct nic *nic, struct hw_command *command)
 		nic_direct_revoke_key(nic, command->id);
 		return nic_keys_modify(&nic->keys, command->id, &command->create_mr);
 	case HW_DESTROY_MR:
+	case HW_REVOKE_MR:
 		nic_direct_revoke_key(nic, command->id);
 		return nic_keys_remove(&nic->keys, command->id);
 	case HW_CREATE_SRQ:

@@ -5,11 +5,14 @@
 #include <stdlib.h>
 
 #include "nic/annex.h"
+#include "nic/direct.h"
 #include "nic/nic.h"
 #include "nic/round.h"
 #include "nic/strike.h"
 #include "util/barrier.h"
 #include "util/dma.h"
+#include "util/lock.h"
+#include "util/thread.h"
 
 enum {
 	MAX_ROUNDS = 4,     /* in one hold of the lock: enough for a message to itself and back */
@@ -17,6 +20,8 @@ enum {
 	PATIENT_POLLS = 64, /* after this many refusals, the lock's holder is probably preempted */
 	CROWDED_POSTS = 16, /* after this many are turned away, an annex is worth trying */
 	QUIESCE_MS = 100,
+	PATIENCE_MS = 250,
+	HOLDER_IS_STUCK = 1 << 30, /* in `refusals`, so that a handler waits for it only once */
 };
 
 static struct nic *nic_of(struct hw_device *hw)
@@ -154,10 +159,53 @@ static void after_post(struct hw_device *hw, uint32_t qpn)
 		nic->link->ops->attend(nic->link, LINK_POSTED);
 }
 
+/* A run may have to recall an annex, and would then wait for the thread that is in it. */
+static bool try_lock_all(struct nic *nic)
+{
+	if (pthread_mutex_trylock(&nic->lock))
+		return false;
+	if (nic_annex_try_recall_all(nic))
+		return true;
+	pthread_mutex_unlock(&nic->lock);
+	return false;
+}
+
+/* Bounded, since a signal handler may have interrupted the holder of the lock, or of an annex's. */
+static bool enter_from_handler(struct nic *nic, unsigned patience_ms)
+{
+	struct timespec pause = timespec_of(NS_PER_MS);
+	bool has_entered = false;
+
+	atomic_fetch_add(&nic->waiters, 1);
+	for (unsigned ms = 0; ms < patience_ms && !(has_entered = try_lock_all(nic)); ms++)
+		nanosleep(&pause, NULL);
+	atomic_fetch_sub(&nic->waiters, 1);
+	return has_entered;
+}
+
+static int revoke_key(struct nic *nic, struct hw_command *request)
+{
+	if (lock_is_held_by(&nic->lock, thread_id())) {
+		nic_direct_revoke_key(nic, request->id);
+		return EDEADLK;
+	}
+	if (!enter_from_handler(nic, nic->refusals >= HOLDER_IS_STUCK ? 1 : PATIENCE_MS)) {
+		nic->refusals = HOLDER_IS_STUCK;
+		return EDEADLK;
+	}
+
+	int error = nic->halted ? EIO : nic_execute(nic, request);
+
+	run_and_leave(nic, HW_AFTER_POST);
+	return error;
+}
+
 static int command(struct hw_device *hw, struct hw_command *request)
 {
 	struct nic *nic = nic_of(hw);
 
+	if (request->opcode == HW_REVOKE_MR)
+		return revoke_key(nic, request);
 	enter(nic);
 	nic_annex_recall_all(nic);
 	/* No bell may stay on the stack while its object is destroyed. */
@@ -220,34 +268,26 @@ void nic_destroy(struct hw_device *hw)
 	free(nic);
 }
 
-/* A run may have to recall an annex, and would then wait for the thread that is in it. */
-static bool try_lock_all(struct nic *nic)
-{
-	if (pthread_mutex_trylock(&nic->lock))
-		return false;
-	if (nic_annex_try_recall_all(nic))
-		return true;
-	pthread_mutex_unlock(&nic->lock);
-	return false;
-}
-
+/* exit() may come from a signal handler. */
 void nic_quiesce(struct hw_device *hw)
 {
 	struct nic *nic = nic_of(hw);
-	struct timespec pause = timespec_of(NS_PER_MS);
 
-	/* Bounded, since exit() may come from a signal handler that interrupted the lock's holder.
-	 */
-	atomic_fetch_add(&nic->waiters, 1);
-	for (unsigned ms = 0; ms < QUIESCE_MS; ms++) {
-		if (try_lock_all(nic)) {
-			atomic_fetch_sub(&nic->waiters, 1);
-			run(nic, HW_AFTER_POST);
-			nic_port_send_held(nic);
-			run_and_leave(nic, HW_AFTER_POST);
-			return;
-		}
-		nanosleep(&pause, NULL);
-	}
-	atomic_fetch_sub(&nic->waiters, 1);
+	if (!enter_from_handler(nic, QUIESCE_MS))
+		return;
+	run(nic, HW_AFTER_POST);
+	nic_port_send_held(nic);
+	run_and_leave(nic, HW_AFTER_POST);
+}
+
+bool nic_pause(struct hw_device *hw)
+{
+	return enter_from_handler(nic_of(hw), PATIENCE_MS);
+}
+
+void nic_resume(struct hw_device *hw, bool is_in_child)
+{
+	if (is_in_child)
+		nic_of(hw)->waiters = 0;
+	leave(nic_of(hw));
 }

@@ -15,3 +15,8 @@ void nic_destroy(struct hw_device *hw);
 
 /* Gives a run on another thread a moment to send its acknowledgements. For a process that exits. */
 void nic_quiesce(struct hw_device *hw);
+
+/* Keeps the device between two runs, across a fork. Returns false if it cannot soon do so. */
+bool nic_pause(struct hw_device *hw);
+/* In a child, the threads that were waiting for it are gone. */
+void nic_resume(struct hw_device *hw, bool is_in_child);

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <stdbool.h>
 
 static inline void lock_init(pthread_mutex_t *lock)
 {
@@ -38,6 +39,12 @@ static inline void unlock_and_restore(pthread_mutex_t *lock, int cancel)
 {
 	pthread_mutex_unlock(lock);
 	cancel_restore(cancel);
+}
+
+/* glibc notes the holder just after the lock is taken, so `false` may be wrong for an instant. */
+static inline bool lock_is_held_by(const pthread_mutex_t *lock, pid_t thread)
+{
+	return __atomic_load_n(&lock->__data.__owner, __ATOMIC_RELAXED) == thread;
 }
 
 static inline void cond_wait(pthread_cond_t *cond, pthread_mutex_t *lock)

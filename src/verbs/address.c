@@ -3,7 +3,7 @@
 
 #include "util/checksum.h"
 #include "util/grh.h"
-#include "verbs/objects.h"
+#include "verbs/entry.h"
 
 struct shadow_ah {
 	struct shadow_object object;
@@ -25,6 +25,9 @@ static const struct object_kind ah_kind = {
 
 EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 {
+	if (choose_pd(&pd))
+		return NULL;
+
 	struct shadow_ah *ah = object_new(pd->context, &ah_kind);
 
 	if (!ah)

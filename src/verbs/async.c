@@ -33,9 +33,8 @@ EXPORT int ibv_get_async_event(struct ibv_context *ibv, struct ibv_async_event *
 	void *source;
 	int type;
 
-	if (status_of(context->inherited
-	                      ? EIO
-	                      : enter_data_path(context->device, VERB_GET_ASYNC_EVENT, NULL)) ||
+	if (status_of(check_owned(context)) ||
+	    status_of(enter_data_path(context->device, VERB_GET_ASYNC_EVENT, NULL)) ||
 	    status_of(event_queue_get(&context->async, &source, &type)))
 		return -1;
 	note_async_event_read(type);

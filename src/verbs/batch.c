@@ -221,7 +221,7 @@ static void set_xrc_srqn(struct ibv_qp_ex *ex, uint32_t number)
 /* After a fork, the lock may be held by a thread that is not there. */
 static bool needs_lock(const struct shadow_qp *qp)
 {
-	return qp->batch.is_shared && !qp->object.context->inherited;
+	return qp->batch.is_shared && !context_is_inherited(qp->object.context);
 }
 
 static void start(struct ibv_qp_ex *ex)
@@ -245,14 +245,15 @@ static int complete(struct ibv_qp_ex *ex)
 {
 	struct shadow_qp *qp = qp_of_ex(ex);
 	struct batch *batch = &qp->batch;
-	int error = qp->object.context->inherited ? EIO : batch->error;
+	int error = check_owned(qp->object.context) ? EIO : batch->error;
 
 	if (!error)
 		error = enter_data_path(qp->drv.device, VERB_POST_SEND, &qp->drv);
+	data_path_begin();
 	if (!error && batch->next_slot != batch->slots)
 		error = drv_qp_post_batch(&qp->drv, (struct ibv_send_wr *)batch->slots);
 	end(ex);
-	return verb_status("ibv_wr_complete", error);
+	return verb_status("ibv_wr_complete", data_path_end(error));
 }
 
 bool batch_supports(enum ibv_qp_type type, uint64_t operations)

@@ -8,3 +8,15 @@
  * because a fault made its own destroy fail, this object is spared too. `handle` is the public one.
  */
 void explain_busy(struct shadow_context *context, struct census_entry *census, const void *handle);
+
+/* With the context's lock held. Users that are gone, or about to go, do not count. */
+bool object_is_used(const struct shadow_object *object);
+
+/* A user that a forked child has destroyed and the driver still has, or NULL. */
+struct shadow_object *object_find_gone_user(const struct shadow_object *object);
+
+enum {
+	OBJECT_NAME_SIZE = 64
+};
+
+void name_object(enum object_type type, const void *handle, char text[OBJECT_NAME_SIZE]);

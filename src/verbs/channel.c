@@ -24,7 +24,7 @@ int channel_count_cqs(struct ibv_comp_channel *channel, int change)
 
 EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
 {
-	if (enter(context, VERB_CREATE_COMP_CHANNEL))
+	if (choose_context(&context) || enter(context, VERB_CREATE_COMP_CHANNEL))
 		return NULL;
 	if (context_of(context)->device->failed)
 		return fail_with(EIO);
@@ -44,12 +44,21 @@ EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *cont
 	return &channel->ibv;
 }
 
+static void destroy_later(void *channel)
+{
+	(void)ibv_destroy_comp_channel(channel);
+}
+
 EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *ibv)
 {
 	struct shadow_channel *channel = container_of(ibv, struct shadow_channel, ibv);
 
 	if (channel->owner != getpid())
 		return 0;
+	if (data_path_is_interrupted()) {
+		census_remove(&channel->census);
+		return status_of(defer_call(destroy_later, ibv));
+	}
 
 	int error = enter_without_context(VERB_DESTROY_COMP_CHANNEL, channel->device);
 
@@ -89,13 +98,14 @@ EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq
 	void *source;
 	int type;
 
-	if (status_of(context->inherited
-	                      ? EIO
-	                      : enter_data_path(context->device, VERB_GET_CQ_EVENT, NULL)))
+	if (status_of(check_owned(context)) ||
+	    status_of(enter_data_path(context->device, VERB_GET_CQ_EVENT, NULL)))
 		return -1;
 	/* The program may have polled for a while since it armed. */
+	data_path_begin();
 	drv_progress(context->device, HW_BEFORE_SLEEP);
 	spin_for_event(container_of(channel, struct shadow_channel, ibv), context->device);
+	data_path_end(0);
 	if (context->device->strict && context->device->failed)
 		event_queue_hang_up(channel_queue(channel));
 	if (status_of(event_queue_get(channel_queue(channel), &source, &type)))
@@ -107,6 +117,6 @@ EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq
 
 EXPORT void ibv_ack_cq_events(struct ibv_cq *cq, unsigned count)
 {
-	if (!context_of(cq->context)->inherited)
+	if (!context_is_inherited(context_of(cq->context)))
 		event_queue_acknowledge(acknowledgement_queue(cq), &cq_of(cq)->completions, count);
 }

@@ -1,44 +1,14 @@
-/* Opening and closing a device, and what fork does to a context that is open. */
+/* Opening and closing a device. */
 #include "verbs/context.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
-#include "util/fork.h"
 #include "util/lock.h"
 #include "verbs/entry.h"
 #include "verbs/operations.h"
 #include "verbs/raise.h"
 #include "wiring/process.h"
-
-static pthread_mutex_t contexts_lock = PTHREAD_MUTEX_INITIALIZER;
-static struct list contexts = { &contexts, &contexts };
-
-static int refuse_poll(struct ibv_cq *cq, int budget, struct ibv_wc *wcs)
-{
-	return -status_of(EIO);
-}
-
-static int refuse_arm(struct ibv_cq *cq, int solicited_only)
-{
-	return status_of(EIO);
-}
-
-static int refuse_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
-{
-	*bad_wr = wr;
-	return status_of(EIO);
-}
-
-static int refuse_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
-{
-	*bad_wr = wr;
-	return status_of(EIO);
-}
-
-static int refuse_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
-{
-	return refuse_recv(NULL, wr, bad_wr);
-}
 
 static const struct ibv_context_ops own_operations = {
 	.poll_cq = verbs_poll_cq,
@@ -50,45 +20,6 @@ static const struct ibv_context_ops own_operations = {
 	.bind_mw = verbs_bind_mw,
 	.dealloc_mw = verbs_dealloc_mw,
 };
-
-static const struct ibv_context_ops inherited_operations = {
-	.poll_cq = refuse_poll,
-	.req_notify_cq = refuse_arm,
-	.post_send = refuse_send,
-	.post_recv = refuse_recv,
-	.post_srq_recv = refuse_srq_recv,
-	.alloc_mw = verbs_alloc_mw,
-	.bind_mw = verbs_bind_mw,
-	.dealloc_mw = verbs_dealloc_mw,
-};
-
-static void before_fork(void)
-{
-	pthread_mutex_lock(&contexts_lock);
-}
-
-static void after_fork_in_parent(void)
-{
-	pthread_mutex_unlock(&contexts_lock);
-}
-
-static void after_fork_in_child(void)
-{
-	list_for_each(node, &contexts) {
-		struct shadow_context *context = container_of(node, struct shadow_context, link);
-
-		context->inherited = true;
-		context->verbs.context.ops = inherited_operations;
-	}
-	pthread_mutex_unlock(&contexts_lock);
-}
-
-__attribute__((constructor)) static void watch_forks(void)
-{
-	fork_watch(FORK_CONTEXTS, (struct fork_handlers){ .before = before_fork,
-	                                                  .in_parent = after_fork_in_parent,
-	                                                  .in_child = after_fork_in_child });
-}
 
 static const enum ibv_event_type context_events[CONTEXT_EVENTS] = {
 	IBV_EVENT_DEVICE_FATAL,
@@ -149,6 +80,7 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 	if (enter_without_context(VERB_OPEN_DEVICE, spec))
 		return NULL;
 
+	const char *account;
 	struct shadow_context *context = calloc(1, sizeof(*context));
 	int error = context ? event_queue_init(&context->async) : ENOMEM;
 
@@ -162,9 +94,9 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 	error = drv_client_add(context->device, &context->client);
 	if (error)
 		goto close_device;
-	pthread_mutex_lock(&contexts_lock);
-	list_append(&contexts, &context->link);
-	pthread_mutex_unlock(&contexts_lock);
+	if (account_start(&account) == 0)
+		(void)snprintf(context->account, sizeof(context->account), "%s", account);
+	inherited_list(context);
 	census_add(&context->census, OBJECT_CONTEXT);
 	return &context->verbs.context;
 
@@ -188,19 +120,31 @@ bool context_has_only(struct shadow_context *context, const struct shadow_object
 	return is_alone;
 }
 
+static void close_later(void *context)
+{
+	(void)ibv_close_device(context);
+}
+
+static int defer_close(struct shadow_context *context)
+{
+	object_revoke_all(context);
+	census_remove(&context->census);
+	return defer_call(close_later, &context->verbs.context);
+}
+
 EXPORT int ibv_close_device(struct ibv_context *ibv)
 {
 	struct shadow_context *context = context_of(ibv);
 
-	if (context->inherited)
-		return 0;
+	if (context_is_inherited(context))
+		return inherited_close(context);
+	if (data_path_is_interrupted())
+		return status_of(defer_close(context)) ? -1 : 0;
 	if (status_of(enter_data_path(context->device, VERB_CLOSE_DEVICE, NULL))) {
 		census_spare(&context->census);
 		return -1;
 	}
-	pthread_mutex_lock(&contexts_lock);
-	list_remove(&context->link);
-	pthread_mutex_unlock(&contexts_lock);
+	inherited_unlist(context);
 	object_destroy_all(context);
 	census_remove(&context->census);
 	drv_client_remove(context->device, &context->client);

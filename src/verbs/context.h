@@ -25,9 +25,11 @@ struct shadow_context {
 	struct drv_device *device;
 	struct drv_client client;
 	struct census_entry census;
-	struct list link; /* among the process's contexts */
-	bool inherited;   /* through fork: it is the parent's, and we leave it alone */
-	bool closing;     /* nobody is left to acknowledge an event */
+	struct list link;             /* among the process's contexts */
+	bool inherited;               /* through fork: it is the parent's; see inherited.h */
+	struct ibv_context *in_child; /* where a child then creates its objects */
+	char account[PATH_MAX];       /* the owner's, by which a child reaches it */
+	bool closing;                 /* nobody is left to acknowledge an event */
 	struct event_queue async;
 	struct event_counter events[CONTEXT_EVENTS];
 	pthread_mutex_t lock; /* guards the list */
@@ -44,6 +46,8 @@ struct object_kind {
 	size_t size;
 	/* Has the driver destroy it. After that it raises no event. Returns 0 or EBUSY. */
 	int (*destroy)(void *object);
+	/* Only has the device forget a key; see drv_mr_revoke(). NULL for other kinds. */
+	int (*revoke)(void *object);
 	const int *event_types; /* enum ibv_event_type */
 	size_t event_count;
 };
@@ -56,7 +60,18 @@ struct shadow_object {
 	struct event_counter *events; /* one for each of its kind's */
 	const void *handle;           /* what the program holds */
 	struct census_entry census;
+	enum object_type type;
+	uint64_t serial;      /* names it between a child and its parent */
+	atomic_bool is_going; /* the program has asked to destroy it */
+	atomic_bool
+		is_gone;  /* a forked child has destroyed it; the memory stays with the context */
+	bool is_released; /* the driver has let go of one that is gone */
 };
+
+static inline bool context_is_inherited(const struct shadow_context *context)
+{
+	return context->inherited;
+}
 
 static inline struct shadow_context *context_of(struct ibv_context *ibv)
 {
@@ -72,7 +87,7 @@ static inline struct hw_port_status port_of(struct ibv_context *ibv)
 {
 	struct hw_port_status status = { .is_up = true };
 
-	if (context_of(ibv)->inherited)
+	if (context_is_inherited(context_of(ibv)))
 		memcpy(status.gids, spec_of(ibv)->gids, sizeof(status.gids));
 	else
 		drv_query_port(context_of(ibv)->device, &status);
@@ -110,14 +125,23 @@ void *object_new(struct ibv_context *context, const struct object_kind *kind);
 /* Ends a create. With an error it frees the object and returns NULL; otherwise returns `handle`. */
 void *object_created(struct shadow_object *object, int error, void *handle);
 
+/* Returns 0, or ENOENT if a forked child has destroyed it. */
+int object_check_present(const struct shadow_object *object);
+
 /* A destroy verb. Waits for the events that the program has read to be acknowledged. */
 int object_destroy(struct shadow_object *object);
 
-/* The same, for a verb that has made its own entry. */
+/* Whether a destroy cannot be done here and now. object_destroy() then finds another way. */
+bool object_destroy_is_indirect(struct shadow_object *object);
+
+/* The same as object_destroy(), for a verb that has made its own entry. */
 int object_destroy_entered(struct shadow_object *object);
 
 /* What a program leaves behind when it closes a context goes with it, as in the kernel. */
 void object_destroy_all(struct shadow_context *context);
+
+/* The part of that which a signal handler can do: the device lets go of the program's memory. */
+void object_revoke_all(struct shadow_context *context);
 
 void object_raise(struct shadow_object *object, enum ibv_event_type type, struct fault_site site,
                   uint32_t number);

@@ -77,6 +77,9 @@ static struct shadow_cq *create_cq(struct ibv_context *context,
 	struct ibv_pd *parent_domain = has_pd ? *(struct ibv_pd **)MEMBER_AFTER(init, flags) : NULL;
 
 	explain_enter_verb("ibv_create_cq");
+	if (choose_context(&context) ||
+	    (channel && status_of(check_owned(context_of(channel->context)))))
+		return NULL;
 	if (init->comp_vector >= (uint32_t)context->num_comp_vectors)
 		return fail_with(
 			REFUSAL(EINVAL, "comp_vector is %d, and must be below num_comp_vectors, %d",
@@ -145,7 +148,7 @@ struct ibv_cq_ex *verbs_create_cq_ex(struct ibv_context *context, struct ibv_cq_
 
 EXPORT int ibv_resize_cq(struct ibv_cq *cq, int cqe)
 {
-	int error = enter(cq->context, VERB_RESIZE_CQ);
+	int error = enter_on(&cq_of(cq)->object, VERB_RESIZE_CQ);
 
 	if (!error)
 		error = drv_cq_resize(&cq_of(cq)->drv, (uint32_t)cqe);
@@ -164,14 +167,16 @@ int verbs_poll_cq(struct ibv_cq *cq, int budget, struct ibv_wc *wcs)
 	struct drv_cq *drv = &cq_of(cq)->drv;
 	int error = enter_data_path(drv->device, VERB_POLL_CQ, NULL);
 
-	return error ? -status_of(error) : drv_cq_poll(drv, budget, wcs);
+	return error ? -status_of(error) : ON_DATA_PATH(drv_cq_poll(drv, budget, wcs));
 }
 
 int verbs_req_notify_cq(struct ibv_cq *cq, int solicited_only)
 {
 	int error = enter_data_path(cq_of(cq)->drv.device, VERB_REQ_NOTIFY_CQ, NULL);
 
-	if (!error)
-		drv_cq_arm(&cq_of(cq)->drv, solicited_only);
-	return status_of(error);
+	if (error)
+		return status_of(error);
+	data_path_begin();
+	drv_cq_arm(&cq_of(cq)->drv, solicited_only);
+	return data_path_end(0);
 }

@@ -14,7 +14,7 @@ static int next_poll(struct ibv_cq_ex *ex)
 {
 	struct shadow_cq *cq = cq_of_ex(ex);
 	struct cursor *cursor = &cq->cursor;
-	int count = drv_cq_poll_timed(&cq->drv, &cursor->wc, &cursor->time_ns);
+	int count = ON_DATA_PATH(drv_cq_poll_timed(&cq->drv, &cursor->wc, &cursor->time_ns));
 
 	if (count <= 0)
 		return count ? status_of(-count) : ENOENT;
@@ -37,7 +37,7 @@ static void end_poll(struct ibv_cq_ex *ex)
 static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 {
 	struct shadow_cq *cq = cq_of_ex(ex);
-	int error = cq->object.context->inherited
+	int error = check_owned(cq->object.context)
 	                    ? EIO
 	                    : enter_data_path(cq->drv.device, VERB_POLL_CQ, NULL);
 

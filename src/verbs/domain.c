@@ -1,5 +1,5 @@
 /* Protection domains, thread domains, and the parent domains that join the two. */
-#include "verbs/objects.h"
+#include "verbs/entry.h"
 #include "verbs/operations.h"
 
 struct shadow_td {
@@ -27,6 +27,9 @@ static const struct object_kind pd_kind = {
 
 EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 {
+	if (choose_context(&context))
+		return NULL;
+
 	struct shadow_pd *pd = object_new(context, &pd_kind);
 
 	if (!pd)

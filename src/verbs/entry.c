@@ -47,11 +47,21 @@ int entry_ask_rules_on_qp(struct drv_qp *qp, enum fault_verb verb, const struct 
 	return entry_ask_rules(qp->device->faults, &site);
 }
 
+static int check_not_interrupted(void)
+{
+	if (!data_path_is_interrupted())
+		return 0;
+	return REFUSAL(EDEADLK, "a signal handler that has interrupted a post or poll can only "
+	                        "disconnect, destroy and close");
+}
+
 int enter_without_context(enum fault_verb verb, const struct device_spec *device)
 {
 	struct faults *faults = process_faults();
 
 	explain_enter_verb(verb_name(verb));
+	if (status_of(check_not_interrupted()))
+		return EDEADLK;
 	return status_of(faults ? entry_ask_rules(faults, &(struct fault_site){ .verb = verb,
 	                                                                        .device = device })
 	                        : process_faults_error());
@@ -77,15 +87,29 @@ static int check_associated(const struct drv_device *device, enum fault_verb ver
 		is_destroy(verb) ? "; RDMAV_ALLOW_DISASSOC_DESTROY=1 lets a destroy succeed" : "");
 }
 
+static int check_context(struct shadow_context *context)
+{
+	return check_owned(context) ? EIO : check_not_interrupted();
+}
+
 int enter(struct ibv_context *ibv, enum fault_verb verb)
 {
 	struct shadow_context *context = context_of(ibv);
 
 	explain_enter_verb(verb_name(verb));
 
-	int error = context->inherited ? EIO : enter_data_path(context->device, verb, NULL);
+	int error = check_context(context);
 
+	if (!error)
+		error = enter_data_path(context->device, verb, NULL);
 	return status_of(error ? error : check_associated(context->device, verb));
+}
+
+int enter_on(struct shadow_object *object, enum fault_verb verb)
+{
+	int error = enter(&object->context->verbs.context, verb);
+
+	return error ? error : status_of(object_check_present(object));
 }
 
 int enter_on_qp(struct ibv_qp *qp, enum fault_verb verb, const struct ibv_qp_attr *attr)
@@ -94,7 +118,11 @@ int enter_on_qp(struct ibv_qp *qp, enum fault_verb verb, const struct ibv_qp_att
 
 	explain_enter_verb(verb_name(verb));
 
-	int error = context->inherited ? EIO : entry_ask_rules_on_qp(&qp_of(qp)->drv, verb, attr);
+	int error = check_context(context);
 
+	if (!error)
+		error = object_check_present(&qp_of(qp)->object);
+	if (!error)
+		error = entry_ask_rules_on_qp(&qp_of(qp)->drv, verb, attr);
 	return status_of(error ? error : check_associated(context->device, verb));
 }

@@ -1,6 +1,8 @@
 /* What may stop a verb before it starts: a fork, a fault rule, or a strict device that has died. */
 #pragma once
 
+#include "verbs/deferred.h"
+#include "verbs/inherited.h"
 #include "verbs/objects.h"
 
 const char *verb_name(enum fault_verb verb);
@@ -14,6 +16,9 @@ int enter_without_context(enum fault_verb verb, const struct device_spec *device
 
 /* For a control verb. Returns 0 or an errno, which it also sets. */
 int enter(struct ibv_context *context, enum fault_verb verb);
+
+/* The same for one that names an object. */
+int enter_on(struct shadow_object *object, enum fault_verb verb);
 
 /* The same for one that names a QP. `attr` is the new state's, or NULL. */
 int enter_on_qp(struct ibv_qp *qp, enum fault_verb verb, const struct ibv_qp_attr *attr);

@@ -49,16 +49,25 @@ static int destroy_mr(void *mr)
 	return drv_mr_destroy(&((struct shadow_mr *)mr)->drv);
 }
 
+static int revoke_mr(void *mr)
+{
+	return drv_mr_revoke(&((struct shadow_mr *)mr)->drv);
+}
+
 static const struct object_kind mr_kind = {
 	.create_verb = VERB_REG_MR,
 	.destroy_verb = VERB_DEREG_MR,
 	.size = sizeof(struct shadow_mr),
 	.destroy = destroy_mr,
+	.revoke = revoke_mr,
 };
 
 static struct ibv_mr *register_region(struct ibv_pd *pd, void *address, size_t length,
                                       uint64_t iova, unsigned access)
 {
+	if (choose_pd(&pd))
+		return NULL;
+
 	struct shadow_mr *mr = object_new(pd->context, &mr_kind);
 
 	if (!mr)
@@ -144,7 +153,7 @@ EXPORT int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *a
 	if (status_of(check_reregistration(flags, addr, length, access)))
 		return IBV_REREG_MR_ERR_INPUT;
 
-	int error = enter(mr->context, VERB_REREG_MR);
+	int error = enter_on(&container_of(mr, struct shadow_mr, ibv)->object, VERB_REREG_MR);
 
 	if (!error)
 		error = reregister(container_of(mr, struct shadow_mr, ibv), flags, pd, addr, length,

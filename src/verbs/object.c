@@ -5,6 +5,8 @@
 #include "verbs/entry.h"
 #include "verbs/raise.h"
 
+static _Atomic uint64_t last_serial;
+
 void *object_new(struct ibv_context *ibv_context, const struct object_kind *kind)
 {
 	struct shadow_context *context = context_of(ibv_context);
@@ -47,18 +49,54 @@ void *object_created(struct shadow_object *object, int error, void *handle)
 		return fail_with(error);
 	}
 	object->handle = handle;
-	census_add(&object->census, type_of(object->kind));
+	object->type = type_of(object->kind);
+	object->serial = ++last_serial;
+	census_add(&object->census, object->type);
 	pthread_mutex_lock(&context->lock);
 	list_append(&context->objects, &object->link);
 	pthread_mutex_unlock(&context->lock);
 	return handle;
 }
 
+int object_check_present(const struct shadow_object *object)
+{
+	return object->is_gone ? REFUSAL(ENOENT, "a forked child has destroyed the object") : 0;
+}
+
+/* The driver still counts the users that a child has destroyed. A chain of them is short. */
+static void release_gone_users(struct shadow_object *object) /* NOLINT(misc-no-recursion) */
+{
+	for (struct shadow_object *user; (user = object_find_gone_user(object));) {
+		release_gone_users(user);
+		(void)user->kind->destroy(user);
+		user->is_released = true;
+	}
+}
+
+static int destroy_in_driver(struct shadow_object *object)
+{
+	if (object->is_released)
+		return 0;
+	/* The lock waits for a destroy that a child has asked for. */
+	pthread_mutex_lock(&object->context->lock);
+	object->is_going = true;
+	pthread_mutex_unlock(&object->context->lock);
+
+	int error = object->kind->destroy(object);
+
+	if (error == EBUSY && !object->context->closing) {
+		release_gone_users(object);
+		error = object->kind->destroy(object);
+	}
+	object->is_going = !error;
+	return error;
+}
+
 int object_destroy_entered(struct shadow_object *object)
 {
 	struct shadow_context *context = object->context;
 	const struct object_kind *kind = object->kind;
-	int error = kind->destroy(object);
+	int error = destroy_in_driver(object);
 
 	if (error && context->closing)
 		return error;
@@ -82,12 +120,43 @@ int object_destroy_entered(struct shadow_object *object)
 	return 0;
 }
 
+static void destroy_later(void *object)
+{
+	(void)object_destroy_entered(object);
+}
+
+static int defer_destroy(struct shadow_object *object)
+{
+	pthread_mutex_lock(&object->context->lock);
+
+	bool is_busy = object_is_used(object);
+
+	pthread_mutex_unlock(&object->context->lock);
+	if (is_busy || (object->kind->revoke && object->kind->revoke(object) == EBUSY))
+		return EBUSY;
+
+	int error = defer_call(destroy_later, object);
+
+	object->is_going = !error;
+	if (!error)
+		census_remove(&object->census);
+	return error;
+}
+
+bool object_destroy_is_indirect(struct shadow_object *object)
+{
+	return context_is_inherited(object->context) ||
+	       (data_path_is_interrupted() && !object->is_gone);
+}
+
 int object_destroy(struct shadow_object *object)
 {
-	if (object->context->inherited)
-		return 0;
+	if (object_destroy_is_indirect(object)) {
+		explain_enter_verb(verb_name(object->kind->destroy_verb));
+		return status_of(object->context->inherited ? 0 : defer_destroy(object));
+	}
 
-	int error = enter(&object->context->verbs.context, object->kind->destroy_verb);
+	int error = enter_on(object, object->kind->destroy_verb);
 
 	if (error)
 		census_spare(&object->census);
@@ -106,6 +175,20 @@ void object_destroy_all(struct shadow_context *context)
 			object_destroy_entered(container_of(node, struct shadow_object, link));
 		}
 	}
+}
+
+void object_revoke_all(struct shadow_context *context)
+{
+	pthread_mutex_lock(&context->lock);
+	for (struct list *node = context->objects.prev; node != &context->objects;
+	     node = node->prev) {
+		struct shadow_object *object = container_of(node, struct shadow_object, link);
+
+		if (object->kind->revoke && !object->is_going && !object->is_gone)
+			(void)object->kind->revoke(object);
+		census_abandon(&object->census);
+	}
+	pthread_mutex_unlock(&context->lock);
 }
 
 static struct event_counter *counter_for(struct shadow_object *object, enum ibv_event_type type)
@@ -129,6 +212,6 @@ void object_acknowledge(struct shadow_object *object, enum ibv_event_type type)
 {
 	struct event_counter *counter = counter_for(object, type);
 
-	if (counter && !object->context->inherited)
+	if (counter && !context_is_inherited(object->context))
 		event_queue_acknowledge(&object->context->async, counter, 1);
 }

@@ -11,6 +11,7 @@ struct shadow_pd {
 	struct shadow_object object;
 	struct ibv_pd ibv;
 	struct drv_pd drv;
+	struct ibv_pd *in_child; /* stands for it in a forked child; see inherited.h */
 	/* A parent domain may have these. */
 	struct shadow_td *td;
 	struct drv_allocator allocator;

@@ -35,7 +35,7 @@ static void copy_out(void *to, size_t size, const void *from, size_t known)
 /* A forked child may still ask what its parent's device is like. */
 static int enter_query(struct ibv_context *context, enum fault_verb verb)
 {
-	return context_of(context)->inherited ? 0 : enter(context, verb);
+	return context_is_inherited(context_of(context)) ? 0 : enter(context, verb);
 }
 
 EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)

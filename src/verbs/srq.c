@@ -32,6 +32,9 @@ static const struct object_kind srq_kind = {
 
 EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *init)
 {
+	if (choose_pd(&pd))
+		return NULL;
+
 	struct shadow_srq *srq = object_new(pd->context, &srq_kind);
 
 	if (!srq)
@@ -58,7 +61,8 @@ struct ibv_srq *verbs_create_srq_ex(struct ibv_context *context, struct ibv_srq_
 	if (init->comp_mask >= IBV_SRQ_INIT_ATTR_TM ||
 	    ((init->comp_mask & IBV_SRQ_INIT_ATTR_TYPE) && init->srq_type != IBV_SRQT_BASIC))
 		return fail_with(EOPNOTSUPP);
-	if (!(init->comp_mask & IBV_SRQ_INIT_ATTR_PD) || !init->pd || init->pd->context != context)
+	if (!(init->comp_mask & IBV_SRQ_INIT_ATTR_PD) || !init->pd ||
+	    !is_of_context(init->pd, context))
 		return fail_with(EINVAL);
 	/* The extended attributes begin with the plain ones. */
 	return ibv_create_srq(init->pd, (struct ibv_srq_init_attr *)init);
@@ -71,7 +75,7 @@ EXPORT int ibv_destroy_srq(struct ibv_srq *srq)
 
 EXPORT int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr, int mask)
 {
-	if (enter(srq->context, VERB_MODIFY_SRQ))
+	if (enter_on(&srq_of(srq)->object, VERB_MODIFY_SRQ))
 		return errno;
 	if (mask & ~(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT))
 		return status_of(EINVAL);
@@ -87,7 +91,7 @@ EXPORT int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr, int ma
 
 EXPORT int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr)
 {
-	return enter(srq->context, VERB_QUERY_SRQ)
+	return enter_on(&srq_of(srq)->object, VERB_QUERY_SRQ)
 	               ? errno
 	               : status_of(drv_srq_query(&srq_of(srq)->drv, attr));
 }
@@ -98,5 +102,5 @@ int verbs_post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_
 
 	if (error)
 		*bad_wr = wr;
-	return status_of(error ? error : drv_srq_post(&srq_of(srq)->drv, wr, bad_wr));
+	return status_of(error ? error : ON_DATA_PATH(drv_srq_post(&srq_of(srq)->drv, wr, bad_wr)));
 }

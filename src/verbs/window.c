@@ -13,15 +13,24 @@ static int destroy_mw(void *mw)
 	return drv_mr_destroy(&((struct shadow_mw *)mw)->drv);
 }
 
+static int revoke_mw(void *mw)
+{
+	return drv_mr_revoke(&((struct shadow_mw *)mw)->drv);
+}
+
 static const struct object_kind mw_kind = {
 	.create_verb = VERB_ALLOC_MW,
 	.destroy_verb = VERB_DEALLOC_MW,
 	.size = sizeof(struct shadow_mw),
 	.destroy = destroy_mw,
+	.revoke = revoke_mw,
 };
 
 struct ibv_mw *verbs_alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 {
+	if (choose_pd(&pd))
+		return NULL;
+
 	struct shadow_mw *mw = object_new(pd->context, &mw_kind);
 
 	if (!mw)
@@ -56,12 +65,12 @@ int verbs_bind_mw(struct ibv_qp *ibv, struct ibv_mw *mw, struct ibv_mw_bind *bin
 		             .rkey = ibv_inc_rkey(mw->rkey),
 		             .bind_info = bind->bind_info },
 	};
-	int error = context_of(ibv->context)->inherited
-	                    ? EIO
-	                    : enter_data_path(qp->device, VERB_BIND_MW, qp);
+	int error = check_owned(context_of(ibv->context));
 
 	if (!error)
-		error = drv_qp_bind_type_1(qp, &wr);
+		error = enter_data_path(qp->device, VERB_BIND_MW, qp);
+	if (!error)
+		error = ON_DATA_PATH(drv_qp_bind_type_1(qp, &wr));
 	if (!error)
 		mw->rkey = wr.bind_mw.rkey;
 	return status_of(error);

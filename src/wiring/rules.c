@@ -139,6 +139,22 @@ static void sync_host(struct state *state)
 	unlock_and_restore(&lock, cancel);
 }
 
+static int (*serve_child)(const void *message);
+
+void process_serve_children(int (*serve)(const void *message))
+{
+	serve_child = serve;
+}
+
+int process_ask_parent(const char *account_path, const void *message, size_t size)
+{
+	int cancel = cancel_disable();
+	int error = control_ask_parent(account_path, message, size);
+
+	cancel_restore(cancel);
+	return error;
+}
+
 static void serve(int connection, const struct control_request *request)
 {
 	struct rulebook *book = &current->book;
@@ -159,6 +175,8 @@ static void serve(int connection, const struct control_request *request)
 			error = let_strike(book, held);
 		reply.matched = !error;
 		reply.error = error == ENOENT ? 0 : error;
+	} else if (request->op == CONTROL_FROM_CHILD) {
+		reply.error = serve_child ? serve_child(request->text) : EOPNOTSUPP;
 	} else {
 		if (request->op == CONTROL_SYNC_HOST)
 			sync_host(current);

@@ -26,3 +26,9 @@ bool process_has_fired(const char *name);
 
 /* Starts nothing, so it serves a process that has yet to open a device. */
 bool process_device_is_removed(const struct device_spec *spec);
+
+/* The control thread gives `serve` each message from a forked child, and returns its errno. */
+void process_serve_children(int (*serve)(const void *message));
+
+/* The child's side. Returns that errno, ETIMEDOUT, or 0 if the parent has ended. */
+int process_ask_parent(const char *account_path, const void *message, size_t size);

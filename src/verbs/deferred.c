@@ -1,0 +1,61 @@
+#include "verbs/deferred.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+
+struct deferred_call {
+	struct deferred_call *next;
+	void (*call)(void *argument);
+	void *argument;
+};
+
+_Thread_local struct data_path_state data_path;
+
+int defer_call(void (*call)(void *argument), void *argument)
+{
+	struct deferred_call *deferred = malloc(sizeof(*deferred));
+
+	if (!deferred)
+		return ENOMEM;
+	*deferred = (struct deferred_call){ data_path.deferred, call, argument };
+	data_path.deferred = deferred;
+	return 0;
+}
+
+static struct deferred_call *take_oldest_first(void)
+{
+	struct deferred_call *oldest = NULL;
+
+	while (data_path.deferred) {
+		struct deferred_call *deferred = data_path.deferred;
+
+		data_path.deferred = deferred->next;
+		deferred->next = oldest;
+		oldest = deferred;
+	}
+	return oldest;
+}
+
+/* Signals wait meanwhile, since the program has no reason to think that a control verb is running.
+ */
+void make_deferred_calls(void)
+{
+	int saved_errno = errno;
+	sigset_t all;
+	sigset_t previous;
+
+	if (data_path.depth)
+		return;
+	sigfillset(&all);
+	pthread_sigmask(SIG_BLOCK, &all, &previous);
+	for (struct deferred_call *deferred = take_oldest_first(), *next; deferred;
+	     deferred = next) {
+		next = deferred->next;
+		deferred->call(deferred->argument);
+		free(deferred);
+	}
+	pthread_sigmask(SIG_SETMASK, &previous, NULL);
+	errno = saved_errno;
+}

@@ -1,0 +1,47 @@
+/*
+ * Teardown from a signal handler. A post or poll runs the device under its locks, so a handler that
+ * has interrupted one cannot destroy anything. Its calls are kept, and made when that verb returns.
+ * If the handler exits instead, everything ends with the process.
+ */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "util/base.h"
+
+struct data_path_state {
+	volatile unsigned depth;                 /* of this thread's data path verbs */
+	struct deferred_call *volatile deferred; /* newest first */
+};
+
+extern _Thread_local struct data_path_state data_path __attribute__((tls_model("initial-exec")));
+
+/* Whether the caller is in a signal handler that has interrupted the data path. */
+static inline bool data_path_is_interrupted(void)
+{
+	return data_path.depth || data_path.deferred;
+}
+
+/* For such a caller. Returns 0 or ENOMEM. */
+int defer_call(void (*call)(void *argument), void *argument);
+
+__attribute__((cold)) void make_deferred_calls(void);
+
+static inline void data_path_begin(void)
+{
+	data_path.depth++;
+	atomic_signal_fence(memory_order_seq_cst);
+}
+
+/* Any object may be gone afterwards. Returns `result`. */
+static inline int data_path_end(int result)
+{
+	atomic_signal_fence(memory_order_seq_cst);
+	data_path.depth--;
+	if (unlikely(data_path.deferred))
+		make_deferred_calls();
+	return result;
+}
+
+/* Wraps a call into the driver's data path, and gives its result. */
+#define ON_DATA_PATH(call) (data_path_begin(), data_path_end(call))

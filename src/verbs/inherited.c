@@ -1,0 +1,287 @@
+#include "verbs/inherited.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+#include "driver/multicast.h"
+#include "util/fork.h"
+#include "util/lock.h"
+#include "verbs/busy.h"
+#include "verbs/entry.h"
+#include "verbs/operations.h"
+#include "wiring/rules.h"
+
+/* The parent's addresses mean the same in the child, but it only compares them. */
+struct child_request {
+	const struct shadow_context *context;
+	uint64_t serial;
+	pid_t pid;
+	bool detaches; /* from `group`, and destroys nothing */
+	struct gid group;
+	struct stack stack; /* under --check */
+};
+
+static pthread_mutex_t contexts_lock = PTHREAD_MUTEX_INITIALIZER; /* outside each context's */
+static struct list contexts = { &contexts, &contexts };
+static pthread_mutex_t private_lock = PTHREAD_MUTEX_INITIALIZER; /* guards each `in_child` */
+
+static struct shadow_context *context_in_list(struct list *node)
+{
+	return container_of(node, struct shadow_context, link);
+}
+
+void inherited_list(struct shadow_context *context)
+{
+	pthread_mutex_lock(&contexts_lock);
+	list_append(&contexts, &context->link);
+	pthread_mutex_unlock(&contexts_lock);
+}
+
+void inherited_unlist(struct shadow_context *context)
+{
+	pthread_mutex_lock(&contexts_lock);
+	list_remove(&context->link);
+	pthread_mutex_unlock(&contexts_lock);
+}
+
+int refuse_inherited(void)
+{
+	return REFUSAL(EIO, "the object is from before a fork, and only the parent can use it");
+}
+
+static int checked_poll(struct ibv_cq *cq, int budget, struct ibv_wc *wcs)
+{
+	if (verb_status("ibv_poll_cq", check_owned(context_of(cq->context))))
+		return -EIO;
+	return verbs_poll_cq(cq, budget, wcs);
+}
+
+static int checked_arm(struct ibv_cq *cq, int solicited_only)
+{
+	if (verb_status("ibv_req_notify_cq", check_owned(context_of(cq->context))))
+		return EIO;
+	return verbs_req_notify_cq(cq, solicited_only);
+}
+
+static int checked_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
+{
+	if (!verb_status("ibv_post_send", check_owned(context_of(qp->context))))
+		return verbs_post_send(qp, wr, bad_wr);
+	*bad_wr = wr;
+	return EIO;
+}
+
+static int checked_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+{
+	if (!verb_status("ibv_post_recv", check_owned(context_of(qp->context))))
+		return verbs_post_recv(qp, wr, bad_wr);
+	*bad_wr = wr;
+	return EIO;
+}
+
+static int checked_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr,
+                            struct ibv_recv_wr **bad_wr)
+{
+	if (!verb_status("ibv_post_srq_recv", check_owned(context_of(srq->context))))
+		return verbs_post_srq_recv(srq, wr, bad_wr);
+	*bad_wr = wr;
+	return EIO;
+}
+
+/* The usual table has no check, which spares the data path of a process that never forks. */
+static const struct ibv_context_ops checked_operations = {
+	.poll_cq = checked_poll,
+	.req_notify_cq = checked_arm,
+	.post_send = checked_send,
+	.post_recv = checked_recv,
+	.post_srq_recv = checked_srq_recv,
+	.alloc_mw = verbs_alloc_mw,
+	.bind_mw = verbs_bind_mw,
+	.dealloc_mw = verbs_dealloc_mw,
+};
+
+int choose_context(struct ibv_context **ibv)
+{
+	while (context_is_inherited(context_of(*ibv))) {
+		struct shadow_context *context = context_of(*ibv);
+
+		pthread_mutex_lock(&private_lock);
+		if (!context->in_child && (context->in_child = ibv_open_device((*ibv)->device)))
+			census_remove(&context_of(context->in_child)->census);
+		*ibv = context->in_child;
+		pthread_mutex_unlock(&private_lock);
+		if (!*ibv)
+			return errno;
+	}
+	return 0;
+}
+
+int choose_pd(struct ibv_pd **ibv)
+{
+	while (!pd_of(*ibv)->object.is_gone && context_is_inherited(context_of((*ibv)->context))) {
+		struct shadow_pd *pd = pd_of(*ibv);
+		struct ibv_context *context = (*ibv)->context;
+
+		if (choose_context(&context))
+			return errno;
+		pthread_mutex_lock(&private_lock);
+		if (!pd->in_child && (pd->in_child = ibv_alloc_pd(context)))
+			census_remove(&pd_of(pd->in_child)->object.census);
+		*ibv = pd->in_child;
+		pthread_mutex_unlock(&private_lock);
+		if (!*ibv)
+			return errno;
+	}
+	return status_of(object_check_present(&pd_of(*ibv)->object));
+}
+
+static int ask_parent(struct shadow_object *object, struct child_request *request)
+{
+	request->context = object->context;
+	request->serial = object->serial;
+	request->pid = getpid();
+	if (misuse_is_checked())
+		stack_capture(&request->stack);
+
+	int error = process_ask_parent(object->context->account, request, sizeof(*request));
+
+	if (error == ENOENT)
+		return REFUSAL(error, "another process that shares the context has destroyed it");
+	if (error == EBUSY)
+		return REFUSAL(error,
+		               "another object that is shared with the parent still uses it");
+	if (error == ETIMEDOUT)
+		return REFUSAL(error,
+		               "the object is from before a fork, and the parent does not answer");
+	return error;
+}
+
+int inherited_destroy(struct shadow_object *object)
+{
+	struct shadow_pd *pd = object->type == OBJECT_PD ? (struct shadow_pd *)object : NULL;
+	int error = object_check_present(object);
+
+	if (!error && pd && pd->in_child &&
+	    !context_is_inherited(context_of(pd->in_child->context)))
+		error = ibv_dealloc_pd(pd->in_child);
+	if (!error && pd)
+		pd->in_child = NULL;
+	if (!error)
+		error = ask_parent(object, &(struct child_request){ 0 });
+	if (!error)
+		object->is_gone = true;
+	return error;
+}
+
+int inherited_detach(struct shadow_object *qp, const struct gid *group)
+{
+	return ask_parent(qp, &(struct child_request){ .detaches = true, .group = *group });
+}
+
+/* As on Linux, where it closes one of several descriptors, the parent notices nothing. */
+int inherited_close(struct shadow_context *context)
+{
+	struct ibv_context *in_child = context->in_child;
+
+	context->in_child = NULL;
+	return in_child ? ibv_close_device(in_child) : 0;
+}
+
+static void report_destroy(struct shadow_object *object, const struct child_request *request)
+{
+	char name[OBJECT_NAME_SIZE];
+	char sentence[SENTENCE_SIZE];
+
+	name_object(object->type, object->handle, name);
+	(void)snprintf(sentence, sizeof(sentence),
+	               "a forked child (pid %d) destroyed %s, so it is gone for the parent too",
+	               request->pid, name);
+	explain(EXPLAIN_DISCARD, "%s", sentence);
+	if (misuse_is_checked())
+		misuse_report(&(struct misuse){ sentence,
+		                                { { "created", object->census.creation },
+		                                  { "destroyed", &request->stack } } });
+}
+
+/* The parent's threads may be using the object, so it only stops working, and keeps its memory. */
+static int destroy_for_child(struct shadow_object *object, const struct child_request *request)
+{
+	struct drv_qp *qp = object->type == OBJECT_QP ? &((struct shadow_qp *)object)->drv : NULL;
+
+	if (request->detaches)
+		return qp ? drv_qp_detach(qp, &request->group) : EINVAL;
+	if (object_is_used(object) || (qp && drv_qp_is_attached(qp)))
+		return EBUSY;
+	if (object->kind->revoke && object->kind->revoke(object) == EBUSY)
+		return EBUSY;
+	report_destroy(object, request);
+	/* It fails only on a device that is dead, where the QP has stopped already. */
+	if (qp)
+		(void)drv_qp_modify(qp, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_RESET },
+		                    IBV_QP_STATE);
+	object->is_gone = true;
+	census_remove(&object->census);
+	return 0;
+}
+
+static int serve_in_context(struct shadow_context *context, const struct child_request *request)
+{
+	int error = ENOENT;
+
+	pthread_mutex_lock(&context->lock);
+	list_for_each(node, &context->objects) {
+		struct shadow_object *object = container_of(node, struct shadow_object, link);
+
+		if (object->serial != request->serial)
+			continue;
+		if (!object->is_gone && !object->is_going)
+			error = destroy_for_child(object, request);
+		break;
+	}
+	pthread_mutex_unlock(&context->lock);
+	return error;
+}
+
+/* In a context that the parent has closed, there is nothing left to destroy. */
+static int serve_child(const void *message)
+{
+	struct child_request request;
+	int error = 0;
+
+	memcpy(&request, message, sizeof(request));
+	request.stack.depth = min_u32(request.stack.depth, STACK_MAX_DEPTH);
+	pthread_mutex_lock(&contexts_lock);
+	list_for_each(node, &contexts)
+		if (context_in_list(node) == request.context && !request.context->inherited)
+			error = serve_in_context(context_in_list(node), &request);
+	pthread_mutex_unlock(&contexts_lock);
+	return error;
+}
+
+static void before_fork(void)
+{
+	pthread_mutex_lock(&contexts_lock);
+}
+
+static void after_fork_in_parent(void)
+{
+	pthread_mutex_unlock(&contexts_lock);
+}
+
+static void after_fork_in_child(void)
+{
+	list_for_each(node, &contexts) {
+		context_in_list(node)->inherited = true;
+		context_in_list(node)->verbs.context.ops = checked_operations;
+	}
+	pthread_mutex_init(&private_lock, NULL);
+	pthread_mutex_unlock(&contexts_lock);
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+	process_serve_children(serve_child);
+	fork_watch(FORK_CONTEXTS, (struct fork_handlers){ .before = before_fork,
+	                                                  .in_parent = after_fork_in_parent,
+	                                                  .in_child = after_fork_in_child });
+}

@@ -1,0 +1,41 @@
+/*
+ * A context in a forked child, while the parent still owns it. On Linux the two share one file, so
+ * either can create and destroy. Here the child's destroys are sent to the parent, and what the
+ * child creates goes into a private context of its own.
+ */
+#pragma once
+
+#include "verbs/context.h"
+
+/* Keeps the reason, and returns EIO. */
+int refuse_inherited(void);
+
+/* Returns 0, or EIO for a context whose objects only the parent can use. */
+static inline int check_owned(struct shadow_context *context)
+{
+	return unlikely(context_is_inherited(context)) ? refuse_inherited() : 0;
+}
+
+/* A fork marks the contexts that are listed. */
+void inherited_list(struct shadow_context *context);
+void inherited_unlist(struct shadow_context *context);
+
+/*
+ * A create verb calls one of these first. It replaces an inherited argument by the child's private
+ * one. Returns 0 or an errno, which it also sets.
+ */
+int choose_context(struct ibv_context **context);
+int choose_pd(struct ibv_pd **pd);
+
+/* The child's side of these verbs. Each returns 0 or an errno. */
+int inherited_destroy(struct shadow_object *object);
+int inherited_detach(struct shadow_object *qp, const struct gid *group);
+int inherited_close(struct shadow_context *context);
+
+/* Whether the program has made the PD in that context, as far as it can tell. */
+static inline bool is_of_context(const struct ibv_pd *pd, struct ibv_context *context)
+{
+	while (context && context != pd->context)
+		context = context_of(context)->in_child;
+	return context;
+}
