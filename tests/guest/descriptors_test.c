@@ -13,11 +13,13 @@ enum {
 	MAX_FD = 256,
 };
 
+static struct ibv_comp_channel *channel;
+
 /* Connects to another process and takes an injection, which between them open every kind. */
 static void use_everything(struct peer *far)
 {
 	connect_to_far(far);
-	require(ibv_create_comp_channel(here.id->verbs));
+	require((channel = ibv_create_comp_channel(here.id->verbs)));
 	far_inject(far, "gid-change,scope=host,name=change");
 	heal("change");
 }
@@ -91,6 +93,7 @@ static void every_descriptor_closes_on_exec(void **state)
 			fail_now("descriptor %d would survive exec()", fd);
 	}
 	assert_true(count > 5);
+	assert_int_equal(ibv_destroy_comp_channel(channel), 0);
 	far_exit(&far);
 }
 

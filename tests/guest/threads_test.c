@@ -62,6 +62,22 @@ static void the_delaying_thread_does_not_end_after_the_last_event(void **state)
 static pthread_t main_thread;
 static atomic_bool has_finished;
 
+static void skip_under_tsan(void)
+{
+#ifdef __SANITIZE_THREAD__
+	skip(); /* TSan cannot join the main thread, and its own thread keeps the process alive. */
+#endif
+}
+
+/* The kernel lets go of a thread's part of /proc a moment after it can be joined. */
+static void await_end_of_main(void)
+{
+	char path[64];
+
+	thread_finish(main_thread);
+	eventually(readlink("/proc/self/ns/net", path, sizeof(path)) < 0);
+}
+
 static void tell_how_it_ended(void)
 {
 	_exit(has_finished ? EXITED_IN_ORDER : 1);
@@ -70,11 +86,7 @@ static void tell_how_it_ended(void)
 /* It leaves every object open, and so every thread of the library running. */
 static void *outlive_main(void *far)
 {
-	char path[64];
-
-	/* The kernel lets go of a thread's part of /proc a moment after it can be joined. */
-	thread_finish(main_thread);
-	eventually(readlink("/proc/self/ns/net", path, sizeof(path)) < 0);
+	await_end_of_main();
 	connect_to_far(far);
 	sleep_ms(200);
 	has_finished = true;
@@ -86,9 +98,7 @@ static void expect_exit_with_last_thread(bool opens_first)
 	static struct peer far;
 	int status;
 
-#ifdef __SANITIZE_THREAD__
-	skip(); /* TSan has a thread of its own, which keeps any such process alive. */
-#endif
+	skip_under_tsan();
 	far = far_start_listening(NULL);
 
 	pid_t child = fork();
@@ -116,6 +126,46 @@ static void the_device_can_be_opened_after_main_has_left(void **state)
 	expect_exit_with_last_thread(false);
 }
 
+static void *take_writes(void *parent)
+{
+	await_end_of_main();
+
+	struct endpoint *target = endpoint_open_to(parent, endpoint_defaults(IBV_QPT_RC));
+
+	peer_meet(parent);
+	expect_pattern(target->buffer, target->options.size, 1);
+	endpoint_close(target);
+	exit(0);
+}
+
+static void leave_it_to_a_thread(struct peer *parent)
+{
+	static struct peer kept;
+
+	kept = *parent;
+	main_thread = pthread_self();
+	thread_start(take_writes, &kept);
+	pthread_exit(NULL);
+}
+
+/* The first WRITE asks for direct placement, which names the target by its main thread. */
+static void writes_reach_a_process_whose_main_has_left(void **state)
+{
+	skip_under_tsan();
+
+	struct peer peer = peer_start(leave_it_to_a_thread, NULL);
+	struct endpoint *writer = endpoint_open_to(&peer, endpoint_defaults(IBV_QPT_RC));
+
+	for (uint64_t id = 20; id > 0; id--) {
+		pattern_fill(writer->buffer, writer->options.size, id);
+		post_send(writer, IBV_WR_RDMA_WRITE, id, writer->options.size);
+		expect_success(writer->send_cq, id);
+	}
+	peer_meet(&peer);
+	peer_finish(&peer);
+	endpoint_close(writer);
+}
+
 int main(int argc, char **argv)
 {
 	static const struct CMUnitTest tests[] = {
@@ -123,6 +173,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(the_delaying_thread_does_not_end_after_the_last_event),
 		cmocka_unit_test(the_process_ends_with_its_last_thread),
 		cmocka_unit_test(the_device_can_be_opened_after_main_has_left),
+		cmocka_unit_test(writes_reach_a_process_whose_main_has_left),
 	};
 
 	return run_tests_apart(argc, argv, tests);
