@@ -9,8 +9,9 @@ enum {
 	BATCH_PACKETS = 64,
 	BATCH_BYTES = 256 * 1024,
 	STREAM_PAUSE_NS = 5000,
-	IDLE_RUNS = 256, /* after which a ring is no longer watched */
-	CHECK_MS = 20,   /* between looks at whether a peer with a full ring still lives */
+	IDLE_RUNS = 256,     /* after which a ring is no longer watched */
+	RUNS_PER_TRIM = 256, /* of those that a poller makes, since trimming reads the clock */
+	CHECK_MS = 20,       /* between looks at whether a peer with a full ring still lives */
 };
 
 void shm_watch(struct shm_link *shm, struct shm_peer *peer)
@@ -168,6 +169,7 @@ bool shm_receive(struct link *link, struct link_sink *sink)
 		worked |= shm_resume_blocked(shm, sink, check);
 	if (unlikely(load_relaxed(&shm->lookout.has_news)))
 		worked |= shm_lookout_report(shm, sink);
-	shm_trim_idle_rings(shm);
+	if (!link->is_attended || ++shm->runs % RUNS_PER_TRIM == 0)
+		shm_trim_idle_rings(shm);
 	return worked;
 }

@@ -8,7 +8,6 @@ enum {
 	REVIEW_MS = 500,
 	BUSY_PACKETS = 64, /* from one review to the next */
 	REVIEWS_PER_RUN = 8,
-	RUNS_PER_CLOCK = 256, /* of those that a poller makes */
 };
 
 static uint32_t packets_of(const struct shm_peer *peer)
@@ -51,9 +50,6 @@ static bool review(struct shm_link *shm, struct shm_peer *peer)
 
 void shm_trim_idle_rings(struct shm_link *shm)
 {
-	if (list_is_empty(&shm->used) || (shm->link.is_attended && ++shm->runs % RUNS_PER_CLOCK))
-		return;
-
 	uint64_t now_ns = clock_now_ns();
 
 	for (unsigned i = 0; i < REVIEWS_PER_RUN && shm_next_review_ns(shm) <= now_ns; i++) {
