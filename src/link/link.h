@@ -145,6 +145,8 @@ struct link_network {
 	bool keeps_secrets; /* keys and QP numbers must be hard to guess */
 	/* Sends what has been committed. */
 	void (*push)(struct link *link);
+	/* The same before leaving: it waits a bounded time for room in the socket. */
+	void (*drain)(struct link *link);
 	void (*take_handed_on)(struct link *link, struct link_sink *sink,
 	                       const struct packet *packet, const void *payload);
 	/* The MAD that this peer is to get if we die, or NULL. `*entry` starts at 0, and names it.

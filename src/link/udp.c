@@ -174,6 +174,7 @@ static void extend_ops(struct udp_link *udp)
 	udp->ops.readdress = readdress;
 	udp->ops.unplug = unplug;
 	udp->network.push = udp_push;
+	udp->network.drain = udp_drain;
 	udp->network.take_handed_on = udp_take_handed_on;
 	udp_extend_cm_ops(udp);
 	link->ops = &udp->ops;

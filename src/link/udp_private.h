@@ -139,6 +139,7 @@ enum link_room udp_reserve(struct udp_link *udp, struct link_path *path,
                            const struct packet *packet, struct link_buffer *payload);
 void udp_commit(struct udp_link *udp, struct link_path *path, const struct packet *packet);
 void udp_push(struct link *link);
+void udp_drain(struct link *link);
 bool udp_resume_blocked(struct udp_link *udp, struct link_sink *sink);
 
 /* udp_receive.c */

@@ -4,6 +4,8 @@
  */
 #include <errno.h>
 #include <netinet/udp.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "link/capture.h"
 #include "link/udp_private.h"
@@ -13,7 +15,8 @@ enum {
 	MAX_SEGMENTS = 64,
 	MAX_BATCH_BYTES = UINT16_MAX - IPV6_HEADER_BYTES - UDP_HEADER_BYTES,
 	MAX_BURST =
-		1024,   /* frames in one run, so that a long READ does not keep the device's lock */
+		1024, /* frames in one run, so that a long READ does not keep the device's lock */
+	DRAIN_MS = 2000,
 	HOP_LIMIT = 64, /* what a capture shows; the kernel chooses the true one */
 };
 
@@ -238,6 +241,16 @@ void udp_push(struct link *link)
 		return;
 	outbox->first = outbox->end = outbox->staged = 0;
 	link->has_unsent = false;
+}
+
+/* The outbox may hold datagrams that have completed, and the ACKs of receives that have. */
+void udp_drain(struct link *link)
+{
+	struct timespec pause = timespec_of(NS_PER_MS);
+	uint64_t end_ns = clock_now_ns() + DRAIN_MS * NS_PER_MS;
+
+	for (udp_push(link); link->has_unsent && clock_now_ns() < end_ns; udp_push(link))
+		syscall(SYS_nanosleep, &pause, NULL);
 }
 
 bool udp_resume_blocked(struct udp_link *udp, struct link_sink *sink)

@@ -129,17 +129,26 @@ void nic_port_init(struct nic *nic)
 	}
 }
 
-void nic_port_send_held(struct nic *nic)
+static void release_outbound(struct nic *nic)
 {
 	struct nic_lane *lane = &nic->port.lanes[0];
 
-	if (!lane->bytes || nic->halted)
+	if (!lane->bytes)
 		return;
 	enqueue_overtaken(lane);
 	list_for_each(node, &lane->delayed)
 		container_of(node, struct held_packet, link)->due_ns = 0;
 	release_what_is_due(lane);
 	nic->link->ops->flush(nic->link, TIME_NEVER);
+}
+
+void nic_port_send_held(struct nic *nic)
+{
+	if (nic->halted)
+		return;
+	release_outbound(nic);
+	if (nic->link->has_unsent)
+		nic->link->network->drain(nic->link);
 }
 
 void nic_port_destroy(struct nic *nic)

@@ -34,7 +34,10 @@ struct nic_port {
 void nic_port_init(struct nic *nic);
 void nic_port_destroy(struct nic *nic);
 
-/* What a rule holds back has left the device, so it must not vanish with it. It goes on at once. */
+/*
+ * What a rule or a full socket holds back has left the device, so it must not vanish with it. This
+ * sends it at once.
+ */
 void nic_port_send_held(struct nic *nic);
 
 /* Whether the port is down, or no longer has the address that the QP was connected from. */

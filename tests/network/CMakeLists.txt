@@ -1,5 +1,7 @@
 add_executable(transfer transfer.c)
 target_link_libraries(transfer PRIVATE ibverbs rdmacm)
+add_executable(datagrams datagrams.c)
+target_link_libraries(datagrams PRIVATE verbs_harness)
 add_executable(reparse reparse.c)
 target_link_libraries(reparse PRIVATE core)
 

@@ -312,6 +312,25 @@ test_a_capture_of_shared_memory_holds_all_processes_and_survives_a_kill() {
 	expect_match out 'CM: ConnectReply'
 }
 
+has_counted() { [[ $(administer 1 nft list ruleset) == *"counter packets $1 "* ]]; }
+
+# The link is so slow that the sender's socket is still full when the last datagram completes.
+test_completed_datagrams_outlive_their_sender() {
+	local ending sent=0
+	make_hosts 2
+	unbatch 2
+	administer 2 tc qdisc add dev eth0 root tbf rate 100mbit burst 16k limit 32m ||
+		skip "this kernel has no token bucket filter"
+	administer 1 nft "add table inet tally; add chain inet tally in {
+		type filter hook input priority 0; udp dport 4791 counter drop; }"
+	at 2
+	# The first finds the neighbour, for which the kernel would queue only a few.
+	for ending in "1 close" "8000 close" "8000 exit"; do
+		expect_status 0 "${here[@]}" -- datagrams 10.0.0.1 "${ending% *}" "${ending#* }"
+		eventually has_counted $((sent += ${ending% *}))
+	done
+}
+
 test_long_mpi_on_three_hosts() {
 	make_hosts 3 4200
 	# Stands in for ssh. It is given an address, and then a command line.
