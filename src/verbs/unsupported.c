@@ -57,7 +57,7 @@ RETURNS_ERRNO(ibv_read_err_comp_cntr)
 RETURNS_ERRNO(ibv_set_comp_cntr)
 RETURNS_ERRNO(ibv_set_err_comp_cntr)
 
-/* rsockets. rpoll and rselect stay the real ones, which serve ordinary descriptors too. */
+/* rsockets. rpoll and rselect serve ordinary descriptors too: see rdmacm/rpoll.c. */
 RETURNS_MINUS_ONE(raccept)
 RETURNS_MINUS_ONE(rbind)
 RETURNS_MINUS_ONE(rclose)

@@ -6,6 +6,7 @@ endfunction()
 
 add_program(dlopen dlopen.c)
 add_program(fork_exec fork_exec.c ibverbs)
+add_program(legacy legacy.c cmocka)
 add_program(names names.c ibverbs rdmacm)
 add_program(refusals refusals.c ibverbs rdmacm cmocka)
 add_program(vendors vendors.c ibverbs mlx5 efa)

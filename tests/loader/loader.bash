@@ -12,11 +12,8 @@ exports_of() {
 	nm --dynamic --defined-only "$@" | awk 'NF == 3 && $2 != "A" { print $3 }' | sort -u
 }
 
-# These touch none of our objects, so the real ones serve.
-left_to_the_real_library='^(ibv_copy_.*_kern|ibv_read_sysfs_file|rpoll|rselect)@'
-
 expect_all_exports_of() {
-	exports_of "$@" | grep @@ | grep -v PRIVATE | grep -vE "$left_to_the_real_library" >theirs
+	exports_of "$@" | grep @@ | grep -v PRIVATE >theirs
 	expect_match theirs '^ibv_open_device@@'
 	expect_match theirs '^rdma_connect@@'
 	exports_of "$library" >ours
@@ -84,6 +81,10 @@ test_vendor_probes_of_newer_rdma_core_decline() {
 
 test_unsupported_verbs_refuse() {
 	expect_status 0 shadownic run -- loader_refusals
+}
+
+test_undeclared_helpers_are_found_by_dlsym() {
+	expect_status 0 shadownic run -- loader_legacy
 }
 
 test_names_and_rates_are_the_usual_ones() {
