@@ -17,10 +17,10 @@ enum cm_state {
 	CM_REP_RECEIVED,
 	CM_ESTABLISHED,
 	CM_DREQ_SENT,
-	CM_DREQ_RECEIVED, /* on a strict device, which leaves the answer to the program */
+	CM_DREQ_RECEIVED, /* the answer waits until the owner disconnects or lets go */
 	CM_TIMEWAIT,
 	CM_DISCONNECTED,
-	CM_CLOSED, /* it never was established, or was a lookup, or its device is gone */
+	CM_CLOSED, /* it was rejected or timed out, or was a lookup, or its device is gone */
 };
 
 enum cm_event {
@@ -78,7 +78,7 @@ struct cm_hooks {
 	 */
 	void *(*on_request)(void *listener_owner, struct cm_connection *connection,
 	                    const struct cm_message *message);
-	/* `message` is NULL if none caused the event. */
+	/* `message` is NULL if none caused the event: a disconnect has then timed out. */
 	void (*on_event)(struct cm_connection *connection, enum cm_event event,
 	                 const struct cm_message *message);
 	void (*on_malformed)(struct cm *cm);

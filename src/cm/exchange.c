@@ -113,8 +113,12 @@ void cm_watch_peer(struct cm_connection *connection)
 /* What the kernel of a process that has ended would have sent for it. */
 static void hear_farewell(struct cm_connection *connection)
 {
-	if (connection->state >= CM_ESTABLISHED)
-		cm_enter_and_tell(connection, CM_TIMEWAIT, CM_EVENT_DISCONNECTED, NULL);
+	if (connection->state == CM_ESTABLISHED)
+		cm_enter_and_tell(connection, CM_DREQ_RECEIVED, CM_EVENT_DISCONNECTED,
+		                  &(struct cm_message){ .kind = MAD_DREQ });
+	else if (connection->state == CM_DREQ_SENT)
+		cm_enter_and_tell(connection, CM_TIMEWAIT, CM_EVENT_DISCONNECTED,
+		                  &(struct cm_message){ .kind = MAD_DREP });
 	else
 		cm_feign_rejection(connection, CM_REASON_CONSUMER);
 }

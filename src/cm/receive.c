@@ -165,23 +165,21 @@ static void on_rej(struct cm_connection *connection, const struct cm_message *re
 	/* This one is from nobody: a repeat of our request has come after the listener went. */
 	if (!rej->local_id && connection->state != CM_REQ_SENT)
 		return;
-	if (connection->state == CM_DREQ_SENT)
-		cm_enter_and_tell(connection, CM_TIMEWAIT, CM_EVENT_DISCONNECTED, rej);
-	else if (connection->state <= CM_ESTABLISHED)
+	if (connection->state <= CM_DREQ_SENT)
 		cm_enter_and_tell(connection, CM_CLOSED, CM_EVENT_REJECTED, rej);
 }
 
-/* Linux answers only when the program disconnects or lets go, and so does a strict device. */
+/* As in Linux, the answer waits until the program disconnects or lets go. */
 static void on_dreq(struct cm_connection *connection, const struct cm_message *dreq)
 {
 	enum cm_state state = connection->state;
-	bool defers = cm_device(connection->cm)->strict && state != CM_DREQ_SENT;
+	bool defers = state < CM_DREQ_SENT;
 
 	if (dreq->offer.qpn != connection->ours.qpn || state == CM_DREQ_RECEIVED ||
 	    (state < CM_ESTABLISHED && state != CM_REP_SENT))
 		return;
 	connection->transaction = dreq->transaction;
-	if (!defers || state >= CM_TIMEWAIT)
+	if (!defers)
 		answer(connection->cm, dreq, MAD_DREP, 0);
 	if (state < CM_TIMEWAIT)
 		cm_enter_and_tell(connection, defers ? CM_DREQ_RECEIVED : CM_TIMEWAIT,

@@ -41,15 +41,26 @@ static int open_file(struct ports *ports, const char *fabric)
 	return 0;
 }
 
-static struct flock range_of(const struct port_binding *binding, unsigned wildcard)
+static struct flock whole_port(const struct port_binding *binding)
 {
+	return (struct flock){ .l_start = (off_t)port_service(binding) * 2 * FAMILY_BYTES,
+		               .l_len = 2 * FAMILY_BYTES };
+}
+
+/* A wildcard leaves out the port's last byte, and so can be told from a lock on the whole port. */
+static struct flock range_of(const struct port_binding *binding)
+{
+	unsigned wildcard = binding->wildcard;
 	bool is_ipv6 = wildcard ? !(wildcard & PORT_IPV4) : !gid_is_ipv4(&binding->address);
 	uint64_t hash = text_hash(&binding->address, sizeof(binding->address));
+	off_t start = whole_port(binding).l_start + is_ipv6 * FAMILY_BYTES;
 
+	if (!wildcard)
+		return (struct flock){ .l_start = start + (off_t)(hash % (FAMILY_BYTES - 1)),
+			               .l_len = 1 };
 	return (struct flock){
-		.l_start = ((off_t)port_service(binding) * 2 + is_ipv6) * FAMILY_BYTES +
-		           (wildcard ? 0 : (off_t)(hash % FAMILY_BYTES)),
-		.l_len = wildcard ? __builtin_popcount(wildcard) * FAMILY_BYTES : 1,
+		.l_start = start,
+		.l_len = __builtin_popcount(wildcard) * FAMILY_BYTES - !!(wildcard & PORT_IPV6),
 	};
 }
 
@@ -61,6 +72,21 @@ static int set_lock(const struct ports *ports, struct flock range, short type)
 	return errno == EAGAIN || errno == EACCES ? EADDRINUSE : errno;
 }
 
+/* The length of another process's lock on any of the range, or 0. */
+static off_t length_locked(const struct ports *ports, struct flock range)
+{
+	range.l_type = F_WRLCK;
+	return fcntl(ports->fd, F_OFD_GETLK, &range) || range.l_type == F_UNLCK ? 0 : range.l_len;
+}
+
+static bool is_under_foreign_wildcard(const struct ports *ports, const struct port_binding *binding)
+{
+	struct flock port = whole_port(binding);
+	struct flock last_byte = { .l_start = port.l_start + port.l_len - 1, .l_len = 1 };
+
+	return length_locked(ports, range_of(binding)) > 1 && !length_locked(ports, last_byte);
+}
+
 static int compare(const void *a, const void *b)
 {
 	return (port_service(a) > port_service(b)) - (port_service(a) < port_service(b));
@@ -68,22 +94,37 @@ static int compare(const void *a, const void *b)
 
 static bool overlap(const struct port_binding *a, const struct port_binding *b)
 {
-	struct flock x = range_of(a, a->wildcard);
-	struct flock y = range_of(b, b->wildcard);
+	struct flock x = range_of(a);
+	struct flock y = range_of(b);
 
 	return x.l_start < y.l_start + y.l_len && y.l_start < x.l_start + x.l_len;
 }
 
 /* The kernel sees no conflict between the locks of one process. */
-static bool has_rival(const struct port_binding *binding, bool may_share)
+static const struct port_binding *find_rival(const struct port_binding *binding, bool may_share)
 {
 	list_for_each(node, &binding->rivals) {
 		const struct port_binding *other = container_of(node, struct port_binding, rivals);
 
 		if (overlap(binding, other) && !(may_share && other->is_shared))
-			return true;
+			return other;
 	}
-	return false;
+	return NULL;
+}
+
+static int lock_address(const struct ports *ports, const struct port_binding *binding,
+                        bool may_share)
+{
+	const struct port_binding *rival = find_rival(binding, may_share);
+	int error = rival ? EADDRINUSE
+	                  : set_lock(ports, range_of(binding), may_share ? F_RDLCK : F_WRLCK);
+
+	if (error != EADDRINUSE)
+		return error;
+	if (binding->wildcard ||
+	    (rival ? rival->wildcard : is_under_foreign_wildcard(ports, binding)))
+		return EADDRNOTAVAIL;
+	return EADDRINUSE;
 }
 
 static void forget(struct ports *ports, struct port_binding *binding)
@@ -108,15 +149,14 @@ static int take(struct ports *ports, struct port_binding *binding, bool is_ephem
 		return EADDRINUSE;
 	if (*node != binding)
 		list_append(&(*node)->rivals, &binding->rivals);
+	binding->locks_whole_port = is_ephemeral;
 
 	/* Whole ports in a row merge into one lock, which keeps the kernel's list short. */
-	struct flock range =
-		range_of(binding, is_ephemeral ? PORT_IPV4 | PORT_IPV6 : binding->wildcard);
-	int error = has_rival(binding, binding->is_shared)
-	                    ? EADDRINUSE
-	                    : set_lock(ports, range,
-	                               binding->is_shared && !is_ephemeral ? F_RDLCK : F_WRLCK);
+	int error = is_ephemeral ? set_lock(ports, whole_port(binding), F_WRLCK)
+	                         : lock_address(ports, binding, binding->is_shared);
 
+	if (!error && is_ephemeral && binding->is_shared)
+		error = ports_share(ports, binding);
 	if (error)
 		forget(ports, binding);
 	return error;
@@ -138,40 +178,39 @@ int ports_bind(struct ports *ports, const char *fabric, struct port_binding *bin
 	return EADDRNOTAVAIL;
 }
 
-int ports_make_exclusive(struct ports *ports, struct port_binding *binding)
+int ports_share(struct ports *ports, struct port_binding *binding)
 {
-	int error = has_rival(binding, false)
-	                    ? EADDRINUSE
-	                    : set_lock(ports, range_of(binding, binding->wildcard), F_WRLCK);
+	bool is_whole = binding->locks_whole_port && list_is_empty(&binding->rivals);
+	int error = set_lock(ports, is_whole ? whole_port(binding) : range_of(binding), F_RDLCK);
 
-	binding->is_shared &= error != 0;
+	binding->is_shared |= !error;
 	return error;
 }
 
-/* Of the binding's rivals, the range that starts first of those that end after `offset`. */
-static struct flock next_kept(const struct port_binding *binding, off_t offset, off_t end)
+/* Returns whichever starts first, of `first` and the binding's range if that ends after `offset`.
+ */
+static struct flock earlier(struct flock first, const struct port_binding *binding, off_t offset)
 {
-	struct flock first = { .l_start = end };
+	struct flock range = range_of(binding);
 
-	list_for_each(node, &binding->rivals) {
-		const struct port_binding *other = container_of(node, struct port_binding, rivals);
-		struct flock range = range_of(other, other->wildcard);
-
-		if (range.l_start + range.l_len > offset && range.l_start < first.l_start)
-			first = range;
-	}
-	return first;
+	return range.l_start + range.l_len > offset && range.l_start < first.l_start ? range
+	                                                                             : first;
 }
 
 /* The process's locks on a port have merged, so it unlocks the gaps between those that stay. */
-void ports_release(struct ports *ports, struct port_binding *binding)
+static void unlock_gaps(const struct ports *ports, const struct port_binding *binding, bool stays)
 {
-	struct flock port = range_of(binding, PORT_IPV4 | PORT_IPV6);
+	struct flock port = whole_port(binding);
 	off_t end = port.l_start + port.l_len;
 
 	for (off_t offset = port.l_start; offset < end;) {
-		struct flock kept = next_kept(binding, offset, end);
+		struct flock kept = { .l_start = end };
 
+		if (stays)
+			kept = earlier(kept, binding, offset);
+		list_for_each(node, &binding->rivals)
+			kept = earlier(kept, container_of(node, struct port_binding, rivals),
+			               offset);
 		if (kept.l_start > offset)
 			set_lock(
 				ports,
@@ -179,6 +218,22 @@ void ports_release(struct ports *ports, struct port_binding *binding)
 				F_UNLCK);
 		offset = kept.l_start + kept.l_len;
 	}
+}
+
+int ports_make_exclusive(struct ports *ports, struct port_binding *binding)
+{
+	int error = lock_address(ports, binding, false);
+
+	if (error)
+		return error;
+	binding->is_shared = binding->locks_whole_port = false;
+	unlock_gaps(ports, binding, true);
+	return 0;
+}
+
+void ports_release(struct ports *ports, struct port_binding *binding)
+{
+	unlock_gaps(ports, binding, false);
 	forget(ports, binding);
 }
 

@@ -23,7 +23,8 @@ struct port_binding {
 	struct gid address;
 	bool is_shared; /* with others that are shared too */
 
-	struct list rivals; /* a ring of this process's bindings of the port */
+	bool locks_whole_port; /* as an ephemeral one does until it listens */
+	struct list rivals;    /* a ring of this process's bindings of the port */
 };
 
 /* All zeroes is a set that has yet to be used. */
@@ -34,9 +35,14 @@ struct ports {
 	uint16_t next_free;
 };
 
-/* EADDRINUSE, or EADDRNOTAVAIL if no port is free. */
+/*
+ * As in Linux, a clash is EADDRNOTAVAIL if either address is a wildcard, and otherwise EADDRINUSE.
+ * EADDRNOTAVAIL also says that no ephemeral port is free.
+ */
 int ports_bind(struct ports *ports, const char *fabric, struct port_binding *binding);
-/* For a binding that starts to listen. EADDRINUSE if another shares it. */
+/* For a binding that becomes shared after it was made. */
+int ports_share(struct ports *ports, struct port_binding *binding);
+/* For a binding that starts to listen, whose `wildcard` may have changed. It may clash too. */
 int ports_make_exclusive(struct ports *ports, struct port_binding *binding);
 void ports_release(struct ports *ports, struct port_binding *binding);
 

@@ -58,16 +58,19 @@ void rcm_id_show_route(struct rcm_id *id)
 	id->rdma.route.num_paths = 1;
 }
 
+unsigned rcm_id_wildcard(const struct rcm_id *id, const struct gid *address)
+{
+	if (!ip_is_wildcard(address))
+		return 0;
+	return gid_is_ipv4(address) ? PORT_IPV4 : PORT_IPV6 | (id->is_ipv6_only ? 0 : PORT_IPV4);
+}
+
 static int take_port(struct rcm_id *id, const struct ip_address *ip)
 {
-	unsigned families = gid_is_ipv4(&ip->address)
-	                            ? PORT_IPV4
-	                            : PORT_IPV6 | (id->is_ipv6_only ? 0 : PORT_IPV4);
-
 	id->binding = (struct port_binding){
 		.space = (uint16_t)id->rdma.ps,
 		.port = ip->port,
-		.wildcard = ip_is_wildcard(&ip->address) ? families : 0,
+		.wildcard = rcm_id_wildcard(id, &ip->address),
 		.address = ip->address,
 		.is_shared = id->reuses_address,
 	};
@@ -130,9 +133,15 @@ static int bind_to_socket_address(struct rcm_id *id, const struct sockaddr *addr
 
 EXPORT int rdma_bind_addr(struct rdma_cm_id *rdma, struct sockaddr *address)
 {
-	int error = rcm_id_enter(id_of(rdma), VERB_RDMA_BIND_ADDR);
+	struct rcm_id *id = id_of(rdma);
+	int error = rcm_id_enter(id, VERB_RDMA_BIND_ADDR);
 
-	return error ? result_of(error) : rcm_leave(bind_to_socket_address(id_of(rdma), address));
+	if (error)
+		return result_of(error);
+	error = bind_to_socket_address(id, address);
+	if (!error)
+		rcm_id_show_device(id);
+	return rcm_leave(error);
 }
 
 static void hint_at_listen(const struct gid *address)
@@ -230,6 +239,8 @@ static int resolve_address(struct rcm_id *id, const struct sockaddr *source,
 	error = gid_is_multicast(&id->path.remote.address) ? find_way_to_group(id) : find_way(id);
 	if (!error) {
 		id->state = ID_ADDRESS_RESOLVED;
+		id->binding.address = id->path.local.address;
+		id->binding.wildcard = 0;
 		rcm_id_show_addresses(id);
 	} else {
 		ip_address_write(&remote, &id->rdma.route.addr.dst_storage);
@@ -248,8 +259,10 @@ EXPORT int rdma_resolve_addr(struct rdma_cm_id *rdma, struct sockaddr *source,
 	             : rcm_id_complete(id, resolve_address(id, source, destination));
 }
 
-static int resolve_route(struct rcm_id *id)
+static int resolve_route(struct rcm_id *id, int timeout_ms)
 {
+	if (!timeout_ms)
+		return REFUSAL(EINVAL, "timeout_ms must not be 0");
 	if (id->state != ID_ADDRESS_RESOLVED)
 		return REFUSAL(EINVAL, "the id must have had RDMA_CM_EVENT_ADDR_RESOLVED, and gets "
 		                       "only one route");
@@ -266,10 +279,12 @@ static int resolve_route(struct rcm_id *id)
 
 EXPORT int rdma_resolve_route(struct rdma_cm_id *rdma, int timeout_ms)
 {
+	rcm_id_require_device(rdma, __func__);
+
 	struct rcm_id *id = id_of(rdma);
 	int error = rcm_id_enter(id, VERB_RDMA_RESOLVE_ROUTE);
 
-	return error ? result_of(error) : rcm_id_complete(id, resolve_route(id));
+	return error ? result_of(error) : rcm_id_complete(id, resolve_route(id, timeout_ms));
 }
 
 /* Both families have the port in the same place. */

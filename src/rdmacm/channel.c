@@ -3,28 +3,56 @@
 #include <unistd.h>
 
 #include "rdmacm/event.h"
+#include "util/misuse.h"
 #include "verbs/entry.h"
 #include "verbs/news.h"
+
+enum {
+	LATE_READ_DELAY_S = 1
+};
 
 static struct rcm_channel *channel_of(struct rdma_event_channel *rdma)
 {
 	return container_of(rdma, struct rcm_channel, rdma);
 }
 
+/* A channel's memory goes only to a later channel, so it is always safe to ask `is_destroyed`. */
+static void retire(struct rcm_channel *channel)
+{
+	channel->rdma.fd = -1;
+	channel->is_destroyed = true;
+	list_append(&rcm.destroyed_channels, &channel->among_destroyed);
+}
+
+static struct rcm_channel *allocate(void)
+{
+	struct rcm_channel *channel = list_is_empty(&rcm.destroyed_channels)
+	                                      ? malloc(sizeof(*channel))
+	                                      : container_of(list_pop(&rcm.destroyed_channels),
+	                                                     struct rcm_channel, among_destroyed);
+
+	if (channel) {
+		*channel = (struct rcm_channel){ .generation = rcm.generation };
+		list_init(&channel->among_destroyed);
+	}
+	return channel;
+}
+
 static int create(struct rcm_channel **created)
 {
-	struct rcm_channel *channel = calloc(1, sizeof(*channel));
-	int error = channel ? rcm_start_thread() : ENOMEM;
+	int error = rcm_start_thread();
+	struct rcm_channel *channel = error ? NULL : allocate();
 
-	if (!error)
-		error = event_queue_init(&channel->queue);
+	rcm.has_looked_for_devices = true;
+	if (!channel)
+		return error ? error : ENOMEM;
+	error = event_queue_init(&channel->queue);
 	if (error) {
-		free(channel);
+		retire(channel);
 		return error;
 	}
 	channel->rdma.fd = channel->queue.fd;
 	event_queue_name(&channel->queue, WAIT_FOR_CM_EVENT, "rdma_get_cm_event");
-	channel->generation = rcm.generation;
 	channel->references = 1;
 	event_counter_init(&channel->tokens, NULL, 0);
 	list_init(&channel->events);
@@ -39,8 +67,7 @@ static void put(struct rcm_channel *channel)
 	if (--channel->references)
 		return;
 	event_queue_destroy(&channel->queue);
-	free(rcm.last_channel);
-	rcm.last_channel = channel;
+	retire(channel);
 }
 
 /* After the last one, the managers close, which drains what the device has not sent. */
@@ -69,6 +96,19 @@ void rcm_channel_move(struct rcm_id *id, struct rcm_channel *channel)
 	}
 	if (own)
 		end(own);
+}
+
+static int report_destroyed(const char *verb)
+{
+	misuse_warn("%s was given an event channel that has been destroyed; rdma-core reads the "
+	            "freed channel here",
+	            verb);
+	return EBADF;
+}
+
+int rcm_channel_check(struct rdma_event_channel *rdma, const char *verb)
+{
+	return rdma && channel_of(rdma)->is_destroyed ? report_destroyed(verb) : 0;
 }
 
 int rcm_id_use_channel(struct rcm_id *id, struct rdma_event_channel *rdma)
@@ -102,15 +142,23 @@ EXPORT struct rdma_event_channel *rdma_create_event_channel(void)
  */
 EXPORT void rdma_destroy_event_channel(struct rdma_event_channel *rdma)
 {
+	misuse_crash_if_null(rdma, __func__);
+
 	struct rcm_channel *channel = channel_of(rdma);
 
 	if (channel->generation != rcm.generation)
 		return;
+	if (channel->is_destroyed)
+		misuse_crash("rdma_destroy_event_channel was called twice on one channel");
 	census_remove(&channel->census);
 	rcm_lock();
-	while (!list_is_empty(&channel->ids))
-		rcm_id_close(container_of(channel->ids.next, struct rcm_id, in_channel));
-	channel->destroyer = pthread_self();
+	while (!list_is_empty(&channel->ids)) {
+		struct rcm_id *id = container_of(channel->ids.next, struct rcm_id, in_channel);
+
+		id->has_lost_channel = true;
+		rcm_id_close(id);
+	}
+	channel->is_destroyed = true;
 	end(channel);
 	rcm_unlock();
 }
@@ -122,6 +170,7 @@ static int claim(struct rcm_id *id, const struct rcm_id *listener)
 	return rcm_id_use_channel(id, listener->is_synchronous ? NULL : listener->rdma.channel);
 }
 
+/* Leaves `*taken` as it is if the program is not to see the event. */
 static int take_oldest(struct rcm_channel *channel, struct rdma_cm_event **taken)
 {
 	struct rcm_event *event = container_of(channel->events.next, struct rcm_event, in_channel);
@@ -134,7 +183,11 @@ static int take_oldest(struct rcm_channel *channel, struct rdma_cm_event **taken
 	}
 	list_remove(&event->in_channel);
 	list_remove(&event->of_owner);
-	event->owner->unacknowledged++;
+	if (rcm_id_ignores(id, &event->rdma)) {
+		free(event);
+		return 0;
+	}
+	event->owner->acknowledgements.missing++;
 	rcm_on_event_read(id, &event->rdma, event->is_reply);
 	*taken = &event->rdma;
 	return 0;
@@ -163,47 +216,53 @@ static int await_token(struct rcm_channel *channel)
 }
 
 /*
- * Programs such as rping destroy a channel while another thread loops on it, and count on that
- * thread being asleep by then. One that is a moment late sleeps as if it had been in time.
+ * A program that ends may leave a thread looping on its channel. On Linux, teardown takes so long
+ * that the thread is asleep in the kernel before the channel goes; here it may still be on its way.
+ * The delay lets such a program end before the error comes. --check reports the race at once.
  */
-static int come_too_late(const struct rcm_channel *channel)
+static int refuse_late_read(void)
 {
-	bool is_another_thread = !pthread_equal(channel->destroyer, pthread_self());
+	bool is_checked = misuse_is_checked();
 
-	rcm_unlock();
-	if (!is_another_thread)
-		return EBADF;
-	for (;;)
-		pause();
+	if (is_checked)
+		report_destroyed("rdma_get_cm_event");
+	sleep(LATE_READ_DELAY_S);
+	return is_checked ? EBADF : report_destroyed("rdma_get_cm_event");
 }
 
 static int get_event(struct rcm_channel *channel, struct rdma_cm_event **event)
 {
-	int error;
+	struct rdma_cm_event *taken = NULL;
+	int error = 0;
 
 	rcm_lock();
-	if (!channel->references)
-		return come_too_late(channel);
+	if (channel->is_destroyed) {
+		rcm_unlock();
+		return refuse_late_read();
+	}
 	channel->references++;
-	/* The token's event may have been withdrawn. */
-	do
+	while (!error && !taken) {
 		error = await_token(channel);
-	while (!error && list_is_empty(&channel->events));
-	if (!error)
-		error = take_oldest(channel, event);
+		/* The token's event may have been withdrawn. */
+		if (!error && !list_is_empty(&channel->events))
+			error = take_oldest(channel, &taken);
+	}
 	put(channel);
 	rcm_unlock();
-	if (!error)
-		note_cm_event_read((int)(*event)->event);
-	if (!error && (*event)->listen_id)
-		census_add(&id_of((*event)->id)->census, OBJECT_CM_ID);
-	return error;
+	if (error)
+		return error;
+	note_cm_event_read((int)taken->event);
+	if (taken->listen_id)
+		census_add(&id_of(taken->id)->census, OBJECT_CM_ID);
+	*event = taken;
+	return 0;
 }
 
 EXPORT int rdma_get_cm_event(struct rdma_event_channel *rdma, struct rdma_cm_event **event)
 {
-	if (!rdma || !event)
+	if (!event)
 		return result_of(EINVAL);
+	misuse_crash_if_null(rdma, __func__);
 	if (channel_of(rdma)->generation != rcm.generation)
 		return result_of(EIO);
 

@@ -1,5 +1,6 @@
 /* Connecting, accepting, rejecting and disconnecting, and the events that these bring. */
 #include "rdmacm/parameters.h"
+#include "util/misuse.h"
 
 static int start_connecting(struct rcm_id *id, const struct rdma_conn_param *parameters)
 {
@@ -20,8 +21,20 @@ static int start_connecting(struct rcm_id *id, const struct rdma_conn_param *par
 	return error;
 }
 
+/* Whether librdmacm looks at the device's limits on READs before it asks the kernel. */
+static bool reads_limits(const struct rdma_cm_id *rdma, const struct rdma_conn_param *parameters)
+{
+	if (rdma->ps == RDMA_PS_TCP)
+		return parameters;
+	return !parameters || parameters->initiator_depth == RDMA_MAX_INIT_DEPTH ||
+	       parameters->responder_resources == RDMA_MAX_RESP_RES;
+}
+
 EXPORT int rdma_connect(struct rdma_cm_id *rdma, struct rdma_conn_param *parameters)
 {
+	if (reads_limits(rdma, parameters))
+		rcm_id_require_device(rdma, __func__);
+
 	struct rcm_id *id = id_of(rdma);
 	int error = rcm_id_enter(id, VERB_RDMA_CONNECT);
 
@@ -49,19 +62,29 @@ static int accept_request(struct rcm_id *id, const struct rdma_conn_param *param
 		return error;
 	if (id->connection->state != CM_REQ_RECEIVED)
 		return REFUSAL(EINVAL, "the request has been answered, or its peer has given up");
-	if (words.private_data_size > room) {
-		/* librdmacm has started the QP by the time that the kernel refuses, and stops it.
+	if (!id_is_datagram(id) && (error = rcm_id_start_qp(id, &words.offer)))
+		return error;
+	error = words.private_data_size > room
+	                ? REFUSAL(EINVAL, "private_data_len is %u, and must be at most %u",
+	                          (unsigned)words.private_data_size, room)
+	                : cm_accept(id->connection, &words);
+	if (error) {
+		/* The kernel rejects a request that it cannot accept, and librdmacm stops the QP.
 		 */
+		(void)cm_reject(id->connection, CM_REASON_CONSUMER, &(struct cm_words){ 0 });
 		(void)rcm_id_fail_qp(id);
-		return REFUSAL(EINVAL, "private_data_len is %u, and must be at most %u",
-		               (unsigned)words.private_data_size, room);
 	}
-	error = id_is_datagram(id) ? 0 : rcm_id_start_qp(id, &words.offer);
-	return error ? error : cm_accept(id->connection, &words);
+	id->awaits_accept = error;
+	return error;
 }
 
 EXPORT int rdma_accept(struct rdma_cm_id *rdma, struct rdma_conn_param *parameters)
 {
+	if (!rdma->qp && !parameters)
+		misuse_crash("rdma_accept was given no conn_param for an id that has no QP");
+	if (reads_limits(rdma, parameters))
+		rcm_id_require_device(rdma, __func__);
+
 	struct rcm_id *id = id_of(rdma);
 	int error = enter_connected(id, VERB_RDMA_ACCEPT);
 
@@ -125,9 +148,14 @@ EXPORT int rdma_disconnect(struct rdma_cm_id *rdma)
 	if (error || !id->connection)
 		return rcm_leave(error ? error : REFUSAL(EINVAL, "the id has no connection"));
 	cm_disconnect(id->connection);
-	/* A synchronous id waits only if it has an event to come, or to read. */
-	if (id->connection->state != CM_DREQ_SENT && list_is_empty(&id->queued_events))
-		return rcm_leave(0);
+	if (id->is_synchronous && id->connection->state >= CM_DISCONNECTED &&
+	    list_is_empty(&id->queued_events) && list_is_empty(&id->held_events)) {
+		rcm_unlock();
+		misuse_warn("rdma_disconnect was called on a synchronous id that has no connection "
+		            "left, "
+		            "so it waits for an event that will not come, as with rdma-core");
+		rcm_lock();
+	}
 	return rcm_id_complete(id, 0);
 }
 
@@ -159,7 +187,7 @@ static struct rcm_event *event_for(struct rcm_id *id, enum cm_event cause,
 	case CM_EVENT_UNREACHABLE:
 		return rcm_event_new(id, RDMA_CM_EVENT_UNREACHABLE, -ETIMEDOUT);
 	case CM_EVENT_DISCONNECTED:
-		return rcm_event_new(id, RDMA_CM_EVENT_DISCONNECTED, 0);
+		return rcm_event_new(id, RDMA_CM_EVENT_DISCONNECTED, message ? 0 : -ETIMEDOUT);
 	default:
 		return rcm_event_new(id, RDMA_CM_EVENT_TIMEWAIT_EXIT, 0);
 	}
@@ -175,6 +203,7 @@ void rcm_on_event(struct cm_connection *connection, enum cm_event cause,
 	rcm_event_raise(event);
 }
 
+/* After a failure the peer hears nothing until the id is destroyed. */
 static int answer_reply(struct rcm_id *id)
 {
 	if (!id->connection || id->connection->state != CM_REP_RECEIVED)
@@ -183,22 +212,39 @@ static int answer_reply(struct rcm_id *id)
 	struct cm_offer ours = rcm_matching_offer(&id->connection->theirs);
 	int error = rcm_id_start_qp(id, &ours);
 
-	if (!error)
-		return cm_establish(id->connection);
-	(void)cm_reject(id->connection, CM_REASON_CONSUMER, &(struct cm_words){ 0 });
-	return error;
+	return error ? error : cm_establish(id->connection);
+}
+
+static void on_reply_read(struct rcm_id *id, struct rdma_cm_event *event)
+{
+	int error = answer_reply(id);
+
+	id->has_had_connect_error = error;
+	event->event = error ? RDMA_CM_EVENT_CONNECT_ERROR : RDMA_CM_EVENT_ESTABLISHED;
+	event->status = error ? -1 : 0; /* librdmacm passes on a call's result, not its errno */
+	if (error)
+		explain(EXPLAIN_EVENT,
+		        "RDMA_CM_EVENT_CONNECT_ERROR: the peer has gone since it accepted, "
+		        "or the id's QP could not be started: %s",
+		        strerrorname_np(error));
+}
+
+bool rcm_id_ignores(const struct rcm_id *id, const struct rdma_cm_event *event)
+{
+	return id->has_had_connect_error && (event->event == RDMA_CM_EVENT_REJECTED ||
+	                                     event->event == RDMA_CM_EVENT_DISCONNECTED);
 }
 
 void rcm_on_event_read(struct rcm_id *id, struct rdma_cm_event *event, bool is_reply)
 {
 	if (is_reply && id->rdma.qp) {
-		event->status = -answer_reply(id);
-		event->event =
-			event->status ? RDMA_CM_EVENT_CONNECT_ERROR : RDMA_CM_EVENT_ESTABLISHED;
+		on_reply_read(id, event);
 	} else if (is_reply) {
 		event->event = RDMA_CM_EVENT_CONNECT_RESPONSE;
 	} else if (event->event == RDMA_CM_EVENT_MULTICAST_JOIN) {
 		rcm_on_join_read(id, event);
+	} else if (event->event == RDMA_CM_EVENT_ADDR_RESOLVED) {
+		rcm_id_show_device(id);
 	}
 	if (event->event == RDMA_CM_EVENT_REJECTED || event->event == RDMA_CM_EVENT_CONNECT_ERROR)
 		(void)rcm_id_fail_qp(id);

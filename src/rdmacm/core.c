@@ -19,6 +19,7 @@ static void start_afresh(unsigned generation)
 	rcm.serial = (uint32_t)self_random();
 	lock_init(&rcm.lock);
 	sem_init(&rcm.alarm, 0, 0);
+	list_init(&rcm.destroyed_channels);
 	list_init(&rcm.devices);
 	list_init(&rcm.wildcards);
 	list_init(&rcm.late_ids);

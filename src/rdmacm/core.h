@@ -21,7 +21,9 @@ struct rcm {
 	atomic_bool is_due;  /* a manager wants to run */
 	unsigned generation; /* of forks; what has another is the parent's */
 	unsigned channels;
-	struct rcm_channel *last_channel; /* destroyed, but not yet freed */
+	struct list
+		destroyed_channels; /* oldest first; kept so that a use of one can be reported */
+	atomic_bool has_looked_for_devices; /* as librdmacm does in its first call */
 	struct list devices;
 	struct list wildcards; /* ids that listen on every device */
 	struct list late_ids;  /* with an event that a fault is holding back */

@@ -5,6 +5,7 @@
 #include "fault/points.h"
 #include "fault/words.h"
 #include "rdmacm/event.h"
+#include "util/misuse.h"
 #include "util/random.h"
 #include "verbs/entry.h"
 #include "wiring/account.h"
@@ -224,6 +225,9 @@ EXPORT struct ibv_context **rdma_get_devices(int *num_devices)
 
 	if (num_devices)
 		*num_devices = 0;
+	rcm_lock();
+	rcm.has_looked_for_devices = true;
+	rcm_unlock();
 	if (enter_without_context(VERB_RDMA_GET_DEVICES, NULL))
 		return NULL;
 
@@ -250,6 +254,9 @@ EXPORT struct ibv_context **rdma_get_devices(int *num_devices)
 
 EXPORT void rdma_free_devices(struct ibv_context **list)
 {
+	/* librdmacm walks the list once for each device that it knows. */
+	if (rcm.has_looked_for_devices)
+		misuse_crash_if_null(list, __func__);
 	rcm_lock();
 	for (struct ibv_context **verbs = list; verbs && *verbs; verbs++)
 		list_for_each(node, &rcm.devices)

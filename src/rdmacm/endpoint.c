@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "rdmacm/event.h"
+#include "util/misuse.h"
 
 enum {
 	RESOLVE_MS = 2000
@@ -62,8 +63,10 @@ EXPORT int rdma_create_ep(struct rdma_cm_id **created, struct rdma_addrinfo *inf
 
 EXPORT void rdma_destroy_ep(struct rdma_cm_id *id)
 {
-	rdma_destroy_qp(id);
-	rdma_destroy_srq(id);
+	if (id->qp)
+		rdma_destroy_qp(id);
+	if (id->srq)
+		rdma_destroy_srq(id);
 	rdma_destroy_id(id);
 }
 
@@ -75,7 +78,14 @@ EXPORT int rdma_get_request(struct rdma_cm_id *listener, struct rdma_cm_id **cre
 
 	if (error)
 		return result_of(error);
-	if (rcm_id_complete(id, id->state == ID_LISTENING ? 0 : EINVAL))
+	if (id->state != ID_LISTENING) {
+		rcm_unlock();
+		misuse_warn("rdma_get_request was called on an id that does not listen, so it "
+		            "waits for a "
+		            "request that will not come, as with rdma-core");
+		rcm_lock();
+	}
+	if (rcm_id_complete(id, 0))
 		return -1;
 
 	struct rdma_cm_event *event = listener->event;

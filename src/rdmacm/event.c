@@ -78,6 +78,10 @@ void rcm_event_raise(struct rcm_event *event)
 
 	struct rcm_id *id = id_of(event->rdma.id);
 
+	if (id->awaits_accept && !event->rdma.listen_id) {
+		free(event);
+		return;
+	}
 	if ((int)event->rdma.event >= RCM_EVENT_ADDRINFO_RESOLVED || ask_rules(event, id)) {
 		list_append(&event->owner->held_events, &event->of_owner);
 		rcm_release_events(event->owner);
@@ -148,21 +152,21 @@ void rcm_withdraw_events(struct rcm_id *id) // NOLINT(misc-no-recursion)
 		discard(event_of(node));
 }
 
-void rcm_await_acknowledgements(struct rcm_id *id, const char *verb)
+void rcm_await_acknowledgements(struct acknowledgements *owed, const char *verb)
 {
 	struct timespec deadline = timespec_of(clock_now_ns() + ACKNOWLEDGEMENT_PATIENCE_NS);
 	sem_t done;
 
-	if (!id->unacknowledged)
+	if (!owed->missing)
 		return;
 
-	struct account_entry *wait = note_unacknowledged(verb, id->unacknowledged);
+	struct account_entry *wait = note_unacknowledged(verb, owed->missing);
 
 	sem_init(&done, 0, 0);
-	id->all_acknowledged = &done;
-	for (bool is_patient = true; id->unacknowledged;) {
+	owed->done = &done;
+	for (bool is_patient = true; owed->missing;) {
 		if (wait)
-			wait->wait.events = id->unacknowledged;
+			wait->wait.events = owed->missing;
 		rcm_unlock();
 
 		int cancel = cancel_disable();
@@ -172,12 +176,18 @@ void rcm_await_acknowledgements(struct rcm_id *id, const char *verb)
 
 		cancel_restore(cancel);
 		rcm_lock();
-		if (is_late && id->unacknowledged)
-			log_unacknowledged(verb, id->unacknowledged);
+		if (is_late && owed->missing)
+			log_unacknowledged(verb, owed->missing);
 		is_patient &= !is_late;
 	}
-	id->all_acknowledged = NULL;
+	owed->done = NULL;
 	account_give_back(wait);
+}
+
+static void acknowledge(struct acknowledgements *owed)
+{
+	if (--owed->missing == 0 && owed->done)
+		sem_post(owed->done);
 }
 
 EXPORT int rdma_ack_cm_event(struct rdma_cm_event *rdma)
@@ -186,14 +196,14 @@ EXPORT int rdma_ack_cm_event(struct rdma_cm_event *rdma)
 		return result_of(EINVAL);
 
 	struct rcm_event *event = container_of(rdma, struct rcm_event, rdma);
-	struct rcm_id *id = event->owner;
 
 	if (event->generation != rcm.generation)
 		return 0;
-	free(event);
 	rcm_lock();
-	if (--id->unacknowledged == 0 && id->all_acknowledged)
-		sem_post(id->all_acknowledged);
+	if (event->of_group)
+		acknowledge(event->of_group);
+	acknowledge(&event->owner->acknowledgements);
+	free(event);
 	return rcm_leave(0);
 }
 

@@ -15,6 +15,7 @@ enum {
 struct rcm_event {
 	struct rdma_cm_event rdma;
 	struct rcm_id *owner; /* waits for its acknowledgement: for a request, the listener */
+	struct acknowledgements *of_group; /* a join's membership waits for it too */
 	unsigned generation;
 	struct list of_owner;
 	struct list in_channel;
@@ -32,7 +33,8 @@ struct rcm_channel {
 	struct event_counter tokens; /* one for each event that no reader has come for */
 	struct list events;
 	struct list ids;
-	pthread_t destroyer;
+	atomic_bool is_destroyed;
+	struct list among_destroyed;
 };
 
 /* event.c. Returns NULL, after saying so, if there is no memory. */
@@ -53,9 +55,11 @@ uint64_t rcm_release_late_events(uint64_t now_ns);
 void rcm_hold_events(struct rcm_id *id);
 void rcm_withdraw_events(struct rcm_id *id);
 /* Lets go of the lock meanwhile. If that takes long, says that `verb` waits. */
-void rcm_await_acknowledgements(struct rcm_id *id, const char *verb);
+void rcm_await_acknowledgements(struct acknowledgements *owed, const char *verb);
 
-/* channel.c. With NULL, the id becomes synchronous. Returns 0 or an errno. */
+/* channel.c. Without the lock. Reports a channel that was destroyed, and returns EBADF for it. */
+int rcm_channel_check(struct rdma_event_channel *channel, const char *verb);
+/* With NULL, the id becomes synchronous. Returns 0 or an errno. */
 int rcm_id_use_channel(struct rcm_id *id, struct rdma_event_channel *channel);
 /* Its unread events go with it. A synchronous id's own channel ends. */
 void rcm_channel_move(struct rcm_id *id, struct rcm_channel *channel);

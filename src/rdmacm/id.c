@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "rdmacm/event.h"
+#include "util/misuse.h"
 #include "util/random.h"
 #include "verbs/entry.h"
 
@@ -11,6 +12,13 @@ int rcm_id_ask_rules(struct rcm_id *id, enum fault_verb verb)
 {
 	if (id->generation != rcm.generation)
 		return EIO;
+	if (id->has_lost_channel) {
+		misuse_warn(
+			"%s was called on an id whose event channel has been destroyed; rdma-core "
+			"reads the freed channel here",
+			verb ? verb_name(verb) : "librdmacm");
+		return EBADF;
+	}
 	return verb ? enter_without_context(verb, id->rdma.verbs ? spec_of(id->rdma.verbs) : NULL)
 	            : 0;
 }
@@ -26,6 +34,15 @@ int rcm_id_enter(struct rcm_id *id, enum fault_verb verb)
 		return 0;
 	rcm_unlock();
 	return EINVAL;
+}
+
+void rcm_id_require_device(const struct rdma_cm_id *rdma, const char *verb)
+{
+	if (!rdma->verbs)
+		misuse_crash(
+			"%s was called on an id that has no device: id->verbs is NULL until a bind "
+			"to a device's address, or until RDMA_CM_EVENT_ADDR_RESOLVED is read",
+			verb);
 }
 
 static int error_of(const struct rdma_cm_event *event)
@@ -76,11 +93,17 @@ struct rcm_id *rcm_id_new(enum rdma_port_space port_space, void *context)
 void rcm_id_attach(struct rcm_id *id, struct rcm_device *device)
 {
 	id->device = device;
-	id->rdma.verbs = device->verbs;
-	id->rdma.pd = device->pd;
-	id->rdma.port_num = HW_PORT;
 	device->references++;
 	list_append(&device->ids, &id->link);
+}
+
+void rcm_id_show_device(struct rcm_id *id)
+{
+	if (!id->device || id->rdma.verbs)
+		return;
+	id->rdma.verbs = id->device->verbs;
+	id->rdma.pd = id->device->pd;
+	id->rdma.port_num = HW_PORT;
 }
 
 void rcm_id_stop(struct rcm_id *id)
@@ -127,8 +150,10 @@ static bool is_port_space(enum rdma_port_space space)
 EXPORT int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **created,
                           void *context, enum rdma_port_space port_space)
 {
-	int error = enter_without_context(VERB_RDMA_CREATE_ID, NULL);
+	int error = rcm_channel_check(channel, __func__);
 
+	if (!error)
+		error = enter_without_context(VERB_RDMA_CREATE_ID, NULL);
 	if (error || !is_port_space(port_space))
 		return result_of(error ? error : EINVAL);
 	rcm_lock();
@@ -149,6 +174,8 @@ EXPORT int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id 
 
 EXPORT int rdma_destroy_id(struct rdma_cm_id *rdma)
 {
+	misuse_crash_if_null(rdma, __func__);
+
 	struct rcm_id *id = id_of(rdma);
 
 	if (id->generation != rcm.generation)
@@ -160,7 +187,7 @@ EXPORT int rdma_destroy_id(struct rdma_cm_id *rdma)
 	rcm_forget_last_event(id);
 	rcm_lock();
 	rcm_id_close(id);
-	rcm_await_acknowledgements(id, "rdma_destroy_id");
+	rcm_await_acknowledgements(&id->acknowledgements, "rdma_destroy_id");
 	rcm_id_free(id);
 	return rcm_leave(0);
 }
@@ -170,13 +197,15 @@ EXPORT int rdma_migrate_id(struct rdma_cm_id *rdma, struct rdma_event_channel *c
 	struct rcm_id *id = id_of(rdma);
 	int error = rcm_id_ask_rules(id, VERB_RDMA_MIGRATE_ID);
 
+	if (!error)
+		error = rcm_channel_check(channel, __func__);
 	if (error || (!channel && id->is_synchronous))
 		return result_of(error ? error : EINVAL);
 	rcm_forget_last_event(id);
 	rcm_lock();
-	error = id->channel ? rcm_id_use_channel(id, channel) : EINVAL;
+	error = id->channel ? rcm_id_use_channel(id, channel) : EBADF;
 	if (!error)
-		rcm_await_acknowledgements(id, "rdma_migrate_id");
+		rcm_await_acknowledgements(&id->acknowledgements, "rdma_migrate_id");
 	return rcm_leave(error);
 }
 
@@ -198,8 +227,11 @@ static int set_option(struct rcm_id *id, int name, const void *value, size_t len
 	} else if (name == RDMA_OPTION_ID_REUSEADDR &&
 	           (id->state == ID_IDLE || (number && id->state != ID_LISTENING))) {
 		id->reuses_address = number;
+		return id->has_port ? ports_share(&rcm.ports, &id->binding) : 0;
 	} else if (name == RDMA_OPTION_ID_AFONLY && id->state <= ID_BOUND) {
 		id->is_ipv6_only = number;
+		if (id->has_port)
+			id->binding.wildcard = rcm_id_wildcard(id, &id->binding.address);
 	} else {
 		return EINVAL;
 	}

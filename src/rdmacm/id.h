@@ -14,12 +14,19 @@ enum id_state {
 	ID_STOPPED,   /* its device or its channel has gone, and it can only be destroyed */
 };
 
+struct acknowledgements {
+	unsigned missing; /* events that the program has read and not acknowledged */
+	sem_t *done;      /* while a thread waits for those */
+};
+
 struct rcm_id {
 	struct rdma_cm_id rdma;
 	unsigned generation;
 	struct census_entry census;
 	enum id_state state;
 	bool is_synchronous; /* its channel is its own, and each call waits for its event */
+	bool awaits_accept;  /* it came with a request, and gets no event until it is accepted */
+	bool has_had_connect_error; /* the program gets no REJECTED or DISCONNECTED after that */
 
 	struct rcm_channel *channel; /* NULL until its request is read, and once it is destroyed */
 	struct list in_channel;
@@ -27,8 +34,8 @@ struct rcm_id {
 	struct list queued_events;     /* in the channel */
 	struct rcm_event *spare_event; /* so that the next is not lost for want of memory */
 	struct list late;
-	unsigned unacknowledged;
-	sem_t *all_acknowledged; /* while a thread waits for that */
+	struct acknowledgements acknowledgements;
+	atomic_bool has_lost_channel; /* the program destroyed that first */
 
 	struct rcm_device *device;
 	struct list link; /* among its device's ids, or the wildcard listeners */
@@ -76,12 +83,18 @@ static inline bool id_is_datagram(const struct rcm_id *id)
 int rcm_id_ask_rules(struct rcm_id *id, enum fault_verb verb);
 int rcm_id_enter(struct rcm_id *id, enum fault_verb verb);
 
+/* Without the lock, for a call in which librdmacm follows `rdma->verbs`: crashes if that is NULL.
+ */
+void rcm_id_require_device(const struct rdma_cm_id *rdma, const char *verb);
+
 /* Ends a call that brings an event: unlocks, and on a synchronous id waits. Returns 0 or -1. */
 int rcm_id_complete(struct rcm_id *id, int error);
 
 /* It has no channel yet. Returns NULL with no memory. */
 struct rcm_id *rcm_id_new(enum rdma_port_space port_space, void *context);
 void rcm_id_attach(struct rcm_id *id, struct rcm_device *device);
+/* As in librdmacm, the program sees the device only after a bind, or once it has read the event. */
+void rcm_id_show_device(struct rcm_id *id);
 /* Ends its connection and its listening. */
 void rcm_id_stop(struct rcm_id *id);
 /* And gives up its port, its unread events and its channel too. */
@@ -92,6 +105,8 @@ void rcm_id_free(struct rcm_id *id);
 void rcm_id_show_addresses(struct rcm_id *id);
 void rcm_id_show_route(struct rcm_id *id);
 int rcm_id_bind_anywhere(struct rcm_id *id);
+/* The families of which a bind to `address` takes every address, or 0. */
+unsigned rcm_id_wildcard(const struct rcm_id *id, const struct gid *address);
 
 /* listen.c */
 int rcm_id_listen_everywhere(struct rcm_id *id);
@@ -102,6 +117,8 @@ void *rcm_on_request(void *listener, struct cm_connection *connection,
 /* connect.c */
 void rcm_on_event(struct cm_connection *connection, enum cm_event event,
                   const struct cm_message *message);
+/* Whether librdmacm drops the event as it reads it, although the descriptor was readable. */
+bool rcm_id_ignores(const struct rcm_id *id, const struct rdma_cm_event *event);
 /* What the program's reading of an event sets off, as in librdmacm. It may change the event. */
 void rcm_on_event_read(struct rcm_id *id, struct rdma_cm_event *event, bool is_reply);
 

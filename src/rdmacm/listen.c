@@ -79,12 +79,14 @@ static int start_listening(struct rcm_id *id)
 	const struct settings *settings = settings_of_process();
 	int error = id->state == ID_IDLE ? rcm_id_bind_anywhere(id) : 0;
 
-	if (error || id->state == ID_LISTENING)
+	if (error)
 		return error;
+	if (id->state == ID_LISTENING)
+		return REFUSAL(EINVAL, "the id is listening already");
 	if (id->state != ID_BOUND)
 		return REFUSAL(EINVAL, "the id has resolved a peer's address, and only a new or a "
 		                       "bound one can listen");
-	error = id->binding.is_shared ? ports_make_exclusive(&rcm.ports, &id->binding) : 0;
+	error = ports_make_exclusive(&rcm.ports, &id->binding);
 	if (!error)
 		error = id->device ? listen_on(id, id->device) : rcm_id_listen_everywhere(id);
 	for (unsigned i = 0; error && i < settings->device_count; i++)
@@ -107,6 +109,7 @@ static void inherit(struct rcm_id *id, const struct rcm_id *listener,
                     const struct cm_connection *connection)
 {
 	id->state = ID_CONNECTED;
+	id->awaits_accept = true;
 	id->path = connection->path;
 	id->type_of_service = listener->type_of_service;
 	id->has_ack_timeout = listener->has_ack_timeout;
@@ -135,6 +138,7 @@ void *rcm_on_request(void *owner, struct cm_connection *connection,
 	id->connection = connection;
 	inherit(id, listener, connection);
 	rcm_id_attach(id, connection->cm->owner);
+	rcm_id_show_device(id);
 	event->owner = listener;
 	event->rdma.listen_id = &listener->rdma;
 	rcm_describe_message(event, id, message);

@@ -12,6 +12,7 @@ struct membership {
 	struct list link;
 	union ibv_gid group;
 	bool only_sends;
+	struct acknowledgements acknowledgements; /* of its join */
 };
 
 static struct membership *find(struct rcm_id *id, const void *group)
@@ -102,11 +103,12 @@ EXPORT int rdma_join_multicast_ex(struct rdma_cm_id *id, struct rdma_cm_join_mc_
 
 void rcm_on_join_read(struct rcm_id *id, struct rdma_cm_event *event)
 {
-	const struct membership *membership = find(id, &event->param.ud.ah_attr.grh.dgid);
+	/* Leaving withdraws an unread join, so its membership is there. */
+	struct membership *membership = find(id, &event->param.ud.ah_attr.grh.dgid);
 
-	if (!membership)
-		event->status = -ECANCELED;
-	else if (id->rdma.qp && !membership->only_sends)
+	container_of(event, struct rcm_event, rdma)->of_group = &membership->acknowledgements;
+	membership->acknowledgements.missing++;
+	if (id->rdma.qp && !membership->only_sends)
 		event->status = -ibv_attach_mcast(id->rdma.qp, &membership->group, MULTICAST_LID);
 	if (event->status)
 		event->event = RDMA_CM_EVENT_MULTICAST_ERROR;
@@ -144,6 +146,7 @@ static int leave(struct rcm_id *id, const struct sockaddr *address)
 		(void)ibv_detach_mcast(id->rdma.qp, &membership->group, MULTICAST_LID);
 	withdraw_unread_join(id, membership);
 	list_remove(&membership->link);
+	rcm_await_acknowledgements(&membership->acknowledgements, "rdma_leave_multicast");
 	free(membership);
 	return 0;
 }

@@ -19,8 +19,20 @@ void rcm_id_address_peer(const struct rcm_id *id, struct ibv_ah_attr *address)
 	memcpy(&address->grh.dgid, &id->path.remote.gid, sizeof(address->grh.dgid));
 }
 
-static int describe_init(const struct rcm_id *id, const struct cm_offer *ours,
-                         struct ibv_qp_attr *attr)
+static struct cm_offer offer_so_far(const struct rcm_id *id)
+{
+	const struct cm_connection *connection = id->connection;
+
+	if (!connection)
+		return (struct cm_offer){ 0 };
+	if (connection->is_passive ? connection->state != CM_REQ_RECEIVED
+	                           : connection->state == CM_REQ_SENT)
+		return connection->ours;
+	return rcm_matching_offer(&connection->theirs);
+}
+
+/* An accepting QP gets its rights from the request, whatever rdma_accept is then given. */
+static int describe_init(const struct rcm_id *id, struct ibv_qp_attr *attr)
 {
 	attr->pkey_index = 0;
 	attr->port_num = HW_PORT;
@@ -29,7 +41,7 @@ static int describe_init(const struct rcm_id *id, const struct cm_offer *ours,
 		return IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY;
 	}
 	attr->qp_access_flags = id->connection ? IBV_ACCESS_REMOTE_WRITE : 0;
-	if (ours->responder_resources)
+	if (offer_so_far(id).responder_resources)
 		attr->qp_access_flags |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
 	return IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
 }
@@ -83,9 +95,11 @@ static int describe_step(const struct rcm_id *id, const struct cm_offer *ours,
 
 	if (!id->device || to < IBV_QPS_INIT || to > IBV_QPS_RTS)
 		return EINVAL;
+	if (!id_is_datagram(id) && id->connection && id->connection->state > CM_ESTABLISHED)
+		return REFUSAL(EINVAL, "the id's connection is over, or its peer has given up");
 	*attr = (struct ibv_qp_attr){ .qp_state = to };
 	if (to == IBV_QPS_INIT)
-		*mask = describe_init(id, ours, attr);
+		*mask = describe_init(id, attr);
 	else if (id_is_datagram(id))
 		*mask = to == IBV_QPS_RTS ? IBV_QP_SQ_PSN : 0;
 	else if (knows_peer_qp(id))
@@ -95,18 +109,6 @@ static int describe_step(const struct rcm_id *id, const struct cm_offer *ours,
 		return EINVAL;
 	*mask |= IBV_QP_STATE;
 	return 0;
-}
-
-static struct cm_offer offer_so_far(const struct rcm_id *id)
-{
-	const struct cm_connection *connection = id->connection;
-
-	if (!connection)
-		return (struct cm_offer){ 0 };
-	if (connection->is_passive ? connection->state != CM_REQ_RECEIVED
-	                           : connection->state == CM_REQ_SENT)
-		return connection->ours;
-	return rcm_matching_offer(&connection->theirs);
 }
 
 EXPORT int rdma_init_qp_attr(struct rdma_cm_id *rdma, struct ibv_qp_attr *attr, int *mask)

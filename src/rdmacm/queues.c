@@ -2,6 +2,7 @@
 #include <rdma/rdma_verbs.h>
 
 #include "rdmacm/id.h"
+#include "util/misuse.h"
 
 static void destroy_cq(struct ibv_cq **cq, struct ibv_comp_channel **channel)
 {
@@ -19,24 +20,23 @@ static void destroy_cqs(struct rdma_cm_id *id)
 	destroy_cq(&id->recv_cq, &id->recv_cq_channel);
 }
 
-/* Returns 0 or an errno. */
+/* Like librdmacm, it makes none for a depth of 0, even with an SRQ. Returns 0 or an errno. */
 static int create_cq(struct rdma_cm_id *id, uint32_t depth, struct ibv_cq **cq,
                      struct ibv_comp_channel **channel)
 {
-	if (*cq)
+	if (*cq || !depth)
 		return 0;
 	*channel = ibv_create_comp_channel(id->verbs);
-	*cq = *channel ? ibv_create_cq(id->verbs, (int)max_u32(depth, 1), id, *channel, 0) : NULL;
+	*cq = *channel ? ibv_create_cq(id->verbs, (int)depth, id, *channel, 0) : NULL;
 	return *cq ? 0 : errno;
 }
 
 static int supply_cqs(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *init)
 {
-	struct ibv_srq_attr srq = { .max_wr = init->cap.max_recv_wr };
-	int error = init->srq && !init->recv_cq ? ibv_query_srq(init->srq, &srq) : 0;
+	int error = 0;
 
-	if (!error && !init->recv_cq) {
-		error = create_cq(id, srq.max_wr, &id->recv_cq, &id->recv_cq_channel);
+	if (!init->recv_cq) {
+		error = create_cq(id, init->cap.max_recv_wr, &id->recv_cq, &id->recv_cq_channel);
 		init->recv_cq = id->recv_cq;
 	}
 	if (!error && !init->send_cq) {
@@ -68,16 +68,18 @@ static int create_qp(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *init)
 EXPORT int rdma_create_qp_ex(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *init)
 {
 	struct ibv_qp_init_attr_ex whole = *init;
-	int error = id->qp || !id->verbs
-	                    ? REFUSAL(EINVAL, "the id has %s",
-	                              id->qp ? "a QP already"
-	                                     : "no device until its address is resolved or bound")
-	                    : rcm_id_ask_rules(id_of(id), VERB_RDMA_CREATE_QP);
+
+	if (id->qp)
+		return result_of(REFUSAL(EINVAL, "the id has a QP already"));
+	if (!(whole.comp_mask & IBV_QP_INIT_ATTR_PD) || !whole.pd) {
+		rcm_id_require_device(id, "rdma_create_qp");
+		whole.pd = id->pd;
+	}
+
+	int error = rcm_id_ask_rules(id_of(id), VERB_RDMA_CREATE_QP);
 
 	if (error)
 		return result_of(error);
-	if (!(whole.comp_mask & IBV_QP_INIT_ATTR_PD) || !whole.pd)
-		whole.pd = id->pd;
 	whole.comp_mask |= IBV_QP_INIT_ATTR_PD;
 	if (!whole.srq)
 		whole.srq = id->srq;
@@ -108,24 +110,27 @@ EXPORT void rdma_destroy_qp(struct rdma_cm_id *id)
 {
 	struct ibv_qp *qp = id->qp;
 
+	if (!qp)
+		misuse_crash("rdma_destroy_qp was called on an id that has no QP");
 	if (id_of(id)->generation != rcm.generation)
 		return;
 	rcm_lock();
 	id->qp = NULL;
 	rcm_unlock();
-	if (qp)
-		ibv_destroy_qp(qp);
+	ibv_destroy_qp(qp);
 	destroy_cqs(id);
 }
 
 EXPORT int rdma_create_srq_ex(struct rdma_cm_id *id, struct ibv_srq_init_attr_ex *init)
 {
-	if (!id->verbs || id->srq || !(init->comp_mask & IBV_SRQ_INIT_ATTR_TYPE))
+	if (id->srq || !(init->comp_mask & IBV_SRQ_INIT_ATTR_TYPE))
 		return result_of(EINVAL);
-	if (!(init->comp_mask & IBV_SRQ_INIT_ATTR_PD) || !init->pd)
+	if (!(init->comp_mask & IBV_SRQ_INIT_ATTR_PD) || !init->pd) {
+		rcm_id_require_device(id, "rdma_create_srq");
 		init->pd = id->pd;
+	}
 	init->comp_mask |= IBV_SRQ_INIT_ATTR_PD;
-	id->srq = ibv_create_srq_ex(id->verbs, init);
+	id->srq = ibv_create_srq_ex(init->pd->context, init);
 	return id->srq ? 0 : -1;
 }
 
@@ -146,7 +151,8 @@ EXPORT int rdma_create_srq(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_
 
 EXPORT void rdma_destroy_srq(struct rdma_cm_id *id)
 {
-	if (id->srq)
-		ibv_destroy_srq(id->srq);
+	if (!id->srq)
+		misuse_crash("rdma_destroy_srq was called on an id that has no SRQ");
+	ibv_destroy_srq(id->srq);
 	id->srq = NULL;
 }

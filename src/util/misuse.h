@@ -42,3 +42,10 @@ EXPLAINS(1) _Noreturn void misuse_crash(const char *format, ...);
 
 /* Sleeps for ever, as rdma-core would. Signal handlers run, and the thread can be cancelled. */
 EXPLAINS(1) _Noreturn void misuse_hang(const char *format, ...);
+
+/* For an object that rdma-core follows with no check. */
+static inline void misuse_crash_if_null(const void *object, const char *verb)
+{
+	if (!object)
+		misuse_crash("%s was given NULL", verb);
+}

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "util/misuse.h"
 #include "verbs/entry.h"
 #include "wiring/rules.h"
 
@@ -63,6 +64,7 @@ EXPORT struct ibv_device **ibv_get_device_list(int *num_devices)
 
 EXPORT void ibv_free_device_list(struct ibv_device **list)
 {
+	misuse_crash_if_null(list, __func__);
 	free(list);
 }
 

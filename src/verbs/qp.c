@@ -1,6 +1,7 @@
 /* Queue pairs. */
 #include "driver/multicast.h"
 #include "driver/points.h"
+#include "util/misuse.h"
 #include "verbs/entry.h"
 #include "verbs/operations.h"
 #include "wiring/account.h"
@@ -69,9 +70,14 @@ static struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init
 		return fail_with(REFUSAL(EOPNOTSUPP,
 		                         "qp_type is %d, and this device has RC, UC and UD",
 		                         init->qp_type));
+	if (!init->send_cq || !init->recv_cq)
+		misuse_crash("a QP was created with no %s (rdma_create_qp supplies one only if %s "
+		             "is not 0)",
+		             init->send_cq ? "recv_cq" : "send_cq",
+		             init->send_cq ? "max_recv_wr" : "max_send_wr");
 	if (!has_valid_queues(pd->context, init))
-		return fail_with(REFUSAL(EINVAL, "send_cq and recv_cq must both be set, and like "
-		                                 "srq be of the PD's context"));
+		return fail_with(
+			REFUSAL(EINVAL, "send_cq, recv_cq and srq must be of the PD's context"));
 
 	struct shadow_qp *qp = object_new(pd->context, &qp_kind);
 	struct drv_qp_init request = {
@@ -124,7 +130,9 @@ struct ibv_qp *verbs_create_qp_ex(struct ibv_context *context, struct ibv_qp_ini
 		return fail_with(EOPNOTSUPP);
 	if (has_batches && !batch_supports(init->qp_type, init->send_ops_flags))
 		return fail_with(EOPNOTSUPP);
-	if (!(init->comp_mask & IBV_QP_INIT_ATTR_PD) || !init->pd || init->pd->context != context)
+	if ((init->comp_mask & IBV_QP_INIT_ATTR_PD) && !init->pd)
+		misuse_crash("ibv_create_qp_ex was given IBV_QP_INIT_ATTR_PD, but no pd");
+	if (!(init->comp_mask & IBV_QP_INIT_ATTR_PD) || init->pd->context != context)
 		return fail_with(EINVAL);
 	/* The extended attributes begin with the plain ones. */
 	return create_qp(init->pd, (struct ibv_qp_init_attr *)init,
@@ -133,6 +141,7 @@ struct ibv_qp *verbs_create_qp_ex(struct ibv_context *context, struct ibv_qp_ini
 
 EXPORT int ibv_destroy_qp(struct ibv_qp *qp)
 {
+	misuse_crash_if_null(qp, __func__);
 	if (context_of(qp->context)->inherited)
 		return 0;
 

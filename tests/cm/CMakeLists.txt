@@ -15,3 +15,7 @@ if(NOT SHADOWNIC_SANITIZE)
   target_link_libraries(cm_patience PRIVATE cm_support)
   add_isolated_test(cm.patience shadownic run -- cm_patience)
 endif()
+
+add_executable(cm_misuse misuse.c)
+target_link_libraries(cm_misuse PRIVATE cm_support)
+add_shell_tests(misuse.bash)

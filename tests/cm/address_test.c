@@ -21,8 +21,8 @@ static void expect_bind(const char *text, enum rdma_port_space space, int error)
 static void expect_rivals_of_home_refused(void)
 {
 	expect_bind(HOME, RDMA_PS_TCP, EADDRINUSE);
-	expect_bind("0.0.0.0", RDMA_PS_TCP, EADDRINUSE);
-	expect_bind("::", RDMA_PS_TCP, EADDRINUSE);
+	expect_bind("0.0.0.0", RDMA_PS_TCP, EADDRNOTAVAIL);
+	expect_bind("::", RDMA_PS_TCP, EADDRNOTAVAIL);
 	expect_bind("::1", RDMA_PS_TCP, 0);
 	expect_bind("127.0.0.9", RDMA_PS_TCP, 0);
 	expect_bind(HOME, RDMA_PS_UDP, 0);
@@ -73,6 +73,11 @@ static void expect_home_taken(void)
 	expect_bind(HOME, RDMA_PS_TCP, EADDRINUSE);
 }
 
+static void expect_home_under_a_wildcard(void)
+{
+	expect_bind(HOME, RDMA_PS_TCP, EADDRNOTAVAIL);
+}
+
 static void expect_home_free(void)
 {
 	expect_bind(HOME, RDMA_PS_TCP, 0);
@@ -94,13 +99,97 @@ static void a_shared_port_cannot_listen_until_it_is_alone(void **state)
 	close_both_sides(&far);
 }
 
+static void a_port_can_be_shared_after_it_is_bound(void **state)
+{
+	struct peer far = far_start(NULL);
+	struct rdma_cm_id *first = id_open(NULL, RDMA_PS_TCP);
+
+	require(rdma_bind_addr(first, address_of(HOME, SERVICE)) == 0);
+	set_flag(first, RDMA_OPTION_ID_REUSEADDR, 1);
+	step_share_home();
+	far_do(&far, step_share_home);
+	expect_errno(rdma_listen(first, 1), EADDRINUSE);
+	id_close(first);
+	close_both_sides(&far);
+}
+
+static void ipv6_only_after_the_bind_frees_the_ipv4_port(void **state)
+{
+	struct peer far = far_start(NULL);
+
+	here.id = id_open(NULL, RDMA_PS_TCP);
+	require(rdma_bind_addr(here.id, address_of("::", SERVICE)) == 0);
+	far_do(&far, expect_home_under_a_wildcard);
+	set_flag(here.id, RDMA_OPTION_ID_AFONLY, 1);
+	require(rdma_listen(here.id, 1) == 0);
+	expect_home_free();
+	far_do(&far, expect_home_free);
+	close_both_sides(&far);
+}
+
+struct attempt {
+	char address[16];
+	uint16_t port;
+	bool shares;
+	int error;
+};
+
+static void attempt_a_bind(struct peer *parent)
+{
+	struct rdma_cm_id *id = id_open(NULL, RDMA_PS_TCP);
+	struct attempt attempt;
+
+	peer_read(parent, &attempt, sizeof(attempt));
+	set_flag(id, RDMA_OPTION_ID_REUSEADDR, attempt.shares);
+	assert_int_equal(rdma_bind_addr(id, address_of(attempt.address, attempt.port)) ? errno : 0,
+	                 attempt.error);
+	id_close(id);
+}
+
+static void expect_of_another_process(struct attempt attempt)
+{
+	struct peer peer = peer_start(attempt_a_bind, NULL);
+
+	peer_write(&peer, &attempt, sizeof(attempt));
+	peer_finish(&peer);
+}
+
+static void an_ephemeral_port_clashes_as_a_chosen_one_does(void **state)
+{
+	struct rdma_cm_id *ids[] = { listen_at(NULL, HOME, 0), listen_at(NULL, "::", 0),
+		                     id_open(NULL, RDMA_PS_TCP), id_open(NULL, RDMA_PS_TCP) };
+
+	require(rdma_resolve_addr(ids[2], NULL, address_of(HOME, SERVICE), 1000) == 0);
+	set_flag(ids[3], RDMA_OPTION_ID_REUSEADDR, 1);
+	require(rdma_bind_addr(ids[3], address_of(HOME, 0)) == 0);
+	expect_of_another_process((struct attempt){ HOME, port_of(ids[0]), false, EADDRINUSE });
+	expect_of_another_process((struct attempt){ "127.0.0.9", port_of(ids[0]), false, 0 });
+	expect_of_another_process((struct attempt){ HOME, port_of(ids[1]), false, EADDRNOTAVAIL });
+	expect_of_another_process((struct attempt){ HOME, port_of(ids[2]), false, EADDRINUSE });
+	expect_of_another_process((struct attempt){ HOME, port_of(ids[3]), true, 0 });
+	for (size_t i = 0; i < COUNT_OF(ids); i++)
+		id_close(ids[i]);
+}
+
+static void a_second_listen_and_a_route_with_no_time_are_refused(void **state)
+{
+	step_listen();
+	expect_errno(rdma_listen(here.listener, 1), EINVAL);
+	here.id = id_open(NULL, RDMA_PS_TCP);
+	require(rdma_resolve_addr(here.id, NULL, address_of(HOME, SERVICE), 1000) == 0);
+	expect_errno(rdma_resolve_route(here.id, 0), EINVAL);
+	assert_int_equal(rdma_resolve_route(here.id, 1), 0);
+	step_close();
+}
+
 static void a_wildcard_that_goes_leaves_only_what_shared_it(void **state)
 {
 	struct peer far = far_start(NULL);
 	struct rdma_cm_id *wildcard = bind_shared("0.0.0.0");
 
 	here.id = bind_shared("127.0.0.9");
-	far_do(&far, expect_home_taken);
+	expect_home_under_a_wildcard();
+	far_do(&far, expect_home_under_a_wildcard);
 	id_close(wildcard);
 	far_do(&far, expect_home_free);
 	step_destroy_id();
@@ -266,7 +355,6 @@ static void calls_out_of_order_are_refused(void **state)
 {
 	struct sockaddr_storage infiniband = { .ss_family = AF_IB };
 	struct sockaddr no_family = { 0 };
-	struct ibv_qp_init_attr init = qp_attributes(IBV_QPT_RC);
 	struct rdma_cm_id *id;
 
 	here.channel = channel_open();
@@ -276,16 +364,15 @@ static void calls_out_of_order_are_refused(void **state)
 	expect_errno(rdma_bind_addr(id, &no_family), EINVAL);
 	expect_errno(rdma_resolve_addr(id, &no_family, address_of(HOME, 1), 1), EINVAL);
 	expect_errno(rdma_leave_multicast(id, &no_family), EINVAL);
-	expect_errno(rdma_resolve_route(id, 1), EINVAL);
-	expect_errno(rdma_create_qp(id, NULL, &init), EINVAL);
 	expect_errno(rdma_connect(id, NULL), EINVAL);
-	expect_errno(rdma_accept(id, NULL), EINVAL);
 	expect_errno(rdma_reject(id, NULL, 0), EINVAL);
 	expect_errno(rdma_disconnect(id), EINVAL);
 	expect_errno(rdma_resolve_addr(id, address_of("::1", 0), address_of(HOME, 1), 1), EINVAL);
 	resolve(id, HOME, SERVICE);
 	expect_errno(rdma_bind_addr(id, address_of(HOME, 0)), EINVAL);
 	expect_errno(rdma_listen(id, 1), EINVAL);
+	expect_errno(rdma_resolve_route(id, 1), EINVAL);
+	expect_errno(rdma_accept(id, &(struct rdma_conn_param){ 0 }), EINVAL);
 	expect_errno(rdma_establish(id), EINVAL);
 	expect_errno(rdma_connect(id, NULL), EINVAL);
 	expect_no_cm_event(here.channel);
@@ -318,6 +405,10 @@ int main(int argc, char **argv)
 		cmocka_unit_test(a_port_is_bound_once_on_the_fabric),
 		cmocka_unit_test(a_dead_process_frees_its_ports),
 		cmocka_unit_test(a_shared_port_cannot_listen_until_it_is_alone),
+		cmocka_unit_test(a_port_can_be_shared_after_it_is_bound),
+		cmocka_unit_test(ipv6_only_after_the_bind_frees_the_ipv4_port),
+		cmocka_unit_test(an_ephemeral_port_clashes_as_a_chosen_one_does),
+		cmocka_unit_test(a_second_listen_and_a_route_with_no_time_are_refused),
 		cmocka_unit_test(a_wildcard_that_goes_leaves_only_what_shared_it),
 		cmocka_unit_test(ephemeral_ports_differ),
 		cmocka_unit_test(both_ends_see_the_addresses),

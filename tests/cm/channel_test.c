@@ -11,6 +11,8 @@ static void start_resolving(void)
 {
 	here.channel = channel_open();
 	here.id = id_open(here.channel, RDMA_PS_TCP);
+	/* The bind gives it its device, so that it can ask for a route before it reads an event. */
+	require(rdma_bind_addr(here.id, address_of(HOME, 0)) == 0);
 	require(rdma_resolve_addr(here.id, NULL, address_of(HOME, SERVICE), 1000) == 0);
 }
 
@@ -204,10 +206,13 @@ static void destroying_a_channel_ends_the_ids_on_it(void **state)
 	step_listen();
 	accept_from_far(&far);
 	rdma_destroy_event_channel(here.channel);
-	here.channel = NULL;
 	far_expect(&far, EVENT(DISCONNECTED), 0);
 	far_do(&far, step_listen);
-	close_both_sides(&far);
+	/* They can no longer be destroyed, and `here` keeps them from the leak checker. */
+	expect_errno(rdma_destroy_id(here.id), EBADF);
+	expect_errno(rdma_listen(here.listener, 1), EBADF);
+	far_do(&far, step_close);
+	far_exit(&far);
 }
 
 int main(int argc, char **argv)

@@ -66,7 +66,7 @@ static void private_data_fills_its_field_and_no_more(void **state)
 	ends_close(ends);
 }
 
-static void a_reply_that_is_too_long_stops_the_qp(void **state)
+static void a_reply_that_is_too_long_rejects_and_stops_the_qp(void **state)
 {
 	struct ends ends = ends_prepare(HOME, HOME);
 	struct rdma_conn_param too_much = saying(REPLY_BYTES + 1);
@@ -74,6 +74,8 @@ static void a_reply_that_is_too_long_stops_the_qp(void **state)
 	ask(&ends, saying(0));
 	expect_errno(rdma_accept(ends.server, &too_much), EINVAL);
 	assert_int_equal(attributes_of(ends.server->qp).qp_state, IBV_QPS_ERR);
+	expect_on(ends.client, EVENT(REJECTED), REASON_CONSUMER);
+	expect_errno(rdma_reject(ends.server, NULL, 0), EINVAL);
 	ends_close(ends);
 }
 
@@ -141,6 +143,54 @@ static void parameters_and_options_reach_both_qps(void **state)
 	ends_close(ends);
 }
 
+static void the_request_decides_whether_the_client_may_read(void **state)
+{
+	for (uint8_t depth = 0; depth < 2; depth++) {
+		struct ends ends = ends_prepare(HOME, HOME);
+
+		ask(&ends, (struct rdma_conn_param){ .initiator_depth = depth });
+		require(rdma_accept(ends.server, &(struct rdma_conn_param){ .responder_resources =
+		                                                                    !depth }) == 0);
+		assert_int_equal(
+			attributes_of(ends.server->qp).qp_access_flags,
+			IBV_ACCESS_REMOTE_WRITE |
+				(depth ? IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC : 0));
+		ends_close(ends);
+	}
+}
+
+static void an_id_hears_nothing_until_it_is_accepted(void **state)
+{
+	struct ends ends = ends_prepare(HOME, HOME);
+
+	ask(&ends, saying(0));
+	require(rdma_reject(ends.client, NULL, 0) == 0);
+	eventually(has_ended(ends.server));
+	expect_no_cm_event(ends.server->channel);
+	expect_errno(rdma_accept(ends.server, NULL), EINVAL);
+	expect_state(ends.server->qp, IBV_QPS_INIT);
+	inject("device-remove");
+	expect_on(ends.listener, EVENT(DEVICE_REMOVAL), 0);
+	let_settle();
+	expect_no_cm_event(ends.server->channel);
+	ends_close(ends);
+}
+
+static void a_connect_error_hides_the_rejection_behind_it(void **state)
+{
+	struct ends ends = ends_prepare(HOME, HOME);
+	struct rdma_cm_event *event;
+
+	ask(&ends, saying(0));
+	require(rdma_accept(ends.server, NULL) == 0 && rdma_reject(ends.server, NULL, 0) == 0);
+	eventually(has_ended(ends.client));
+	expect_on(ends.client, EVENT(CONNECT_ERROR), -1);
+	require(is_readable(ends.client->channel->fd));
+	set_nonblocking(ends.client->channel->fd);
+	expect_errno(rdma_get_cm_event(ends.client->channel, &event), EAGAIN);
+	ends_close(ends);
+}
+
 static void step_up(struct rdma_cm_id *id, struct ibv_qp *qp)
 {
 	for (enum ibv_qp_state to = IBV_QPS_INIT; to <= IBV_QPS_RTS; to++) {
@@ -175,7 +225,7 @@ static void a_program_can_manage_its_own_qps(void **state)
 	expect_on(ends.server, EVENT(ESTABLISHED), 0);
 	expect_delivery(client, server);
 	expect_delivery(server, client);
-	require(rdma_disconnect(ends.client) == 0);
+	require(rdma_disconnect(ends.client) == 0 && rdma_disconnect(ends.server) == 0);
 	expect_on(ends.client, EVENT(DISCONNECTED), 0);
 	expect_state(client->qp, IBV_QPS_RTS);
 	endpoint_close(client);
@@ -263,19 +313,17 @@ static void disconnecting_flushes_only_the_callers_qp(void **state)
 	require(rdma_disconnect(ends.client) == 0);
 	expect_flushes(ends.client->recv_cq, 0, 3);
 	expect_on(ends.server, EVENT(DISCONNECTED), 0);
-	expect_on(ends.client, EVENT(DISCONNECTED), 0);
 	expect_state(ends.server->qp, IBV_QPS_RTS);
 	require(rdma_disconnect(ends.server) == 0 && rdma_disconnect(ends.client) == 0);
+	expect_on(ends.client, EVENT(DISCONNECTED), 0);
 	expect_flushes(ends.server->recv_cq, 0, 3);
 	expect_on(ends.client, EVENT(TIMEWAIT_EXIT), 0);
 	expect_on(ends.server, EVENT(TIMEWAIT_EXIT), 0);
 	ends_close(ends);
 }
 
-static void a_strict_peer_answers_only_when_its_program_disconnects(void **state)
+static void a_peer_answers_only_when_its_program_disconnects(void **state)
 {
-	configure("SHADOWNIC_STRICT", "1");
-
 	struct ends ends = ends_open();
 
 	require(rdma_disconnect(ends.client) == 0);
@@ -302,6 +350,12 @@ static void crossing_disconnects_give_one_event_each(void **state)
 	close_both_sides(&far);
 }
 
+static void expect_to_end_unheard(void)
+{
+	eventually(has_ended(here.id));
+	expect_no_cm_event(here.channel);
+}
+
 static void destroying_an_id_tells_its_peer_at_every_stage(void **state)
 {
 	struct peer far = far_start_listening(NULL);
@@ -309,7 +363,7 @@ static void destroying_an_id_tells_its_peer_at_every_stage(void **state)
 	step_connect();
 	far_do(&far, step_take_request);
 	step_destroy_id();
-	far_expect(&far, EVENT(REJECTED), REASON_TIMEOUT);
+	far_do(&far, expect_to_end_unheard);
 
 	step_connect();
 	far_do(&far, step_take_request);
@@ -354,6 +408,7 @@ static void a_qp_that_connects_again_ends_its_stale_connection(void **state)
 	                     &(struct rdma_conn_param){ .qp_num = ends.client->qp->qp_num }) == 0);
 	expect_on(again, EVENT(REJECTED), REASON_STALE);
 	expect_on(ends.client, EVENT(DISCONNECTED), 0);
+	require(rdma_disconnect(ends.client) == 0);
 	expect_on(ends.server, EVENT(DISCONNECTED), 0);
 	id_close(again);
 	rdma_destroy_event_channel(channel);
@@ -364,16 +419,19 @@ int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(private_data_fills_its_field_and_no_more),
-		cmocka_unit_test(a_reply_that_is_too_long_stops_the_qp),
+		cmocka_unit_test(a_reply_that_is_too_long_rejects_and_stops_the_qp),
 		cmocka_unit_test(a_rejection_carries_its_reason_and_words),
 		cmocka_unit_test(parameters_and_options_reach_both_qps),
+		cmocka_unit_test(the_request_decides_whether_the_client_may_read),
+		cmocka_unit_test(an_id_hears_nothing_until_it_is_accepted),
+		cmocka_unit_test(a_connect_error_hides_the_rejection_behind_it),
 		cmocka_unit_test(a_program_can_manage_its_own_qps),
 		cmocka_unit_test(traffic_can_stand_for_the_last_message),
 		cmocka_unit_test(vendor_options_travel_both_ways),
 		cmocka_unit_test(a_uc_qp_connects),
 		cmocka_unit_test(an_id_makes_its_own_srq),
 		cmocka_unit_test(disconnecting_flushes_only_the_callers_qp),
-		cmocka_unit_test(a_strict_peer_answers_only_when_its_program_disconnects),
+		cmocka_unit_test(a_peer_answers_only_when_its_program_disconnects),
 		cmocka_unit_test(crossing_disconnects_give_one_event_each),
 		cmocka_unit_test(destroying_an_id_tells_its_peer_at_every_stage),
 		cmocka_unit_test(a_listener_that_goes_rejects_the_requests_it_has_not_read),

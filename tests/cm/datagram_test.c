@@ -38,10 +38,8 @@ static void a_lookup_gives_the_way_to_a_ud_qp(void **state)
 
 	assert_memory_equal(seen.private_data, words, LOOKUP_BYTES);
 	ends.server = seen.event.id;
-	parameters.private_data_len = ANSWER_BYTES + 1;
-	expect_errno(rdma_accept(ends.server, &parameters), EINVAL);
 	give_qp(ends.server);
-	parameters.private_data_len--;
+	parameters.private_data_len = ANSWER_BYTES;
 	require(rdma_accept(ends.server, &parameters) == 0);
 	seen = expect_cm(ends.client->channel, EVENT(ESTABLISHED), 0);
 	assert_memory_equal(seen.private_data, words, ANSWER_BYTES);
@@ -72,6 +70,21 @@ static void a_lookup_that_fails_is_unreachable(void **state)
 	require(rdma_connect(ends.client, NULL) == 0);
 	ends.server = take_request(ends.listener->channel);
 	require(rdma_reject(ends.server, NULL, 0) == 0);
+	expect_on(ends.client, EVENT(UNREACHABLE), REFUSED);
+	ends_close(ends);
+}
+
+static void an_answer_that_is_too_long_refuses_the_lookup(void **state)
+{
+	struct ends ends = prepare(SERVICE);
+	char words[ANSWER_BYTES + 1] = "";
+
+	require(rdma_connect(ends.client, NULL) == 0);
+	ends.server = take_request(ends.listener->channel);
+	expect_errno(rdma_accept(ends.server,
+	                         &(struct rdma_conn_param){ .private_data = words,
+	                                                    .private_data_len = sizeof(words) }),
+	             EINVAL);
 	expect_on(ends.client, EVENT(UNREACHABLE), REFUSED);
 	ends_close(ends);
 }
@@ -115,6 +128,7 @@ int main(int argc, char **argv)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_lookup_gives_the_way_to_a_ud_qp),
 		cmocka_unit_test(a_lookup_that_fails_is_unreachable),
+		cmocka_unit_test(an_answer_that_is_too_long_refuses_the_lookup),
 		cmocka_unit_test(a_malformed_mad_is_counted_and_dropped),
 	};
 

@@ -84,6 +84,15 @@ static void *connect_endpoint(void *unused)
 	return id;
 }
 
+static void *disconnect_endpoint(void *endpoint)
+{
+	struct rdma_cm_id *id = endpoint;
+
+	require(rdma_disconnect(id) == 0);
+	assert_int_equal(id->event->event, EVENT(DISCONNECTED));
+	return NULL;
+}
+
 static void endpoints_connect_and_part(void **state)
 {
 	struct rdma_cm_id *listener = create_endpoint(RAI_PASSIVE);
@@ -100,9 +109,9 @@ static void endpoints_connect_and_part(void **state)
 	/* Accepting has acknowledged the request, which was the listener's event. */
 	rdma_destroy_ep(listener);
 	expect_message_passes(client, server);
-	require(rdma_disconnect(client) == 0);
-	assert_int_equal(client->event->event, EVENT(DISCONNECTED));
-	require(rdma_disconnect(server) == 0);
+	thread = thread_start(disconnect_endpoint, client);
+	disconnect_endpoint(server);
+	thread_finish(thread);
 	rdma_destroy_ep(client);
 	rdma_destroy_ep(server);
 }
@@ -152,7 +161,6 @@ static void a_synchronous_call_returns_its_events_error(void **state)
 	rdma_destroy_ep(id);
 	id = id_open(NULL, RDMA_PS_TCP);
 	expect_errno(rdma_resolve_addr(id, NULL, address_of("192.0.2.1", 1), 1), EHOSTUNREACH);
-	expect_errno(rdma_get_request(id, &id), EINVAL);
 	id_close(id);
 }
 

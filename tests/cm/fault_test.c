@@ -105,7 +105,7 @@ static void gsi_lost_counts_mads_and_spares_traffic(void **state)
 	expect_message_passes(ends.client, ends.server);
 	require(!has_fired("gsi-lost"));
 	require(rdma_disconnect(ends.client) == 0);
-	expect_on(ends.client, EVENT(DISCONNECTED), 0);
+	expect_on(ends.client, EVENT(DISCONNECTED), -ETIMEDOUT);
 	expect_no_cm_event(ends.server->channel);
 	require(has_fired("gsi-lost"));
 	ends_close(ends);
@@ -155,6 +155,7 @@ static void a_bad_link_only_slows_set_up(void **state)
 	connect_to_far(&far);
 	step_disconnect();
 	far_expect(&far, EVENT(DISCONNECTED), 0);
+	far_do(&far, step_disconnect);
 	expect_on(here.id, EVENT(DISCONNECTED), 0);
 	step_expect_nothing();
 	far_do(&far, step_expect_nothing);
@@ -186,6 +187,8 @@ static void events_can_be_lost_or_late(void **state)
 	inject("event-drop,event=disconnected");
 	inject("event-delay,event=RDMA_CM_EVENT_DISCONNECTED,after=1,by=100ms");
 	require(rdma_disconnect(ends.client) == 0);
+	eventually(has_fired("event-drop"));
+	require(rdma_disconnect(ends.server) == 0);
 	expect_on(ends.client, EVENT(DISCONNECTED), 0);
 	expect_ms_since(start_ns, 100);
 	expect_no_cm_event(ends.server->channel);
@@ -225,7 +228,9 @@ static void a_qp_that_cannot_start_is_a_connect_error(void **state)
 	step_connect();
 	far_do(&far, step_take_request);
 	far_do(&far, step_accept);
-	expect_on(here.id, EVENT(CONNECT_ERROR), -EINVAL);
+	expect_on(here.id, EVENT(CONNECT_ERROR), -1);
+	far_do(&far, step_expect_nothing);
+	step_destroy_id();
 	far_expect(&far, EVENT(REJECTED), REASON_CONSUMER);
 	close_both_sides(&far);
 }

@@ -31,6 +31,11 @@ static void a_killed_client_is_heard_of_at_every_stage(void **state)
 			expect_on(here.id, EVENT(ESTABLISHED), 0);
 		}
 		peer_kill(&far);
+		if (stage == 0) {
+			eventually(has_ended(here.id));
+			expect_no_cm_event(here.channel);
+			continue;
+		}
 		expect_on(here.id, stage == 2 ? EVENT(DISCONNECTED) : EVENT(REJECTED),
 		          stage == 2 ? 0 : REASON_CONSUMER);
 	}
@@ -74,7 +79,7 @@ static void behind_a_partition_a_death_is_silent(void **state)
 	post_empty_send(here.id);
 	expect_wc(here.id->send_cq, 0, IBV_WC_RETRY_EXC_ERR);
 	step_disconnect();
-	expect_on(here.id, EVENT(DISCONNECTED), 0);
+	expect_on(here.id, EVENT(DISCONNECTED), -ETIMEDOUT);
 	step_close();
 }
 

@@ -251,7 +251,7 @@ static void a_dead_device_is_removed_when_it_heals(void **state)
 	inject("device-fatal");
 	expect_event(ends.client->verbs, IBV_EVENT_DEVICE_FATAL, NULL);
 	require(rdma_disconnect(ends.client) == 0);
-	expect_on(ends.client, EVENT(DISCONNECTED), 0);
+	expect_on(ends.client, EVENT(DISCONNECTED), -ETIMEDOUT);
 	expect_no_cm_event(ends.server->channel);
 	heal("device-fatal");
 	expect_on(ends.client, EVENT(DEVICE_REMOVAL), 0);

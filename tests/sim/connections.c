@@ -159,7 +159,7 @@ static void act(bool has_faults)
 	}
 }
 
-/* A strict peer leaves a disconnect unanswered until its program has seen to it. */
+/* A peer leaves a disconnect unanswered until its program has seen to it. */
 static void answer_everything(void)
 {
 	for (struct attempt *attempt = attempts.all; attempt < attempts.all + attempts.count;

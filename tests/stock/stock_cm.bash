@@ -39,10 +39,17 @@ check_fio() {
 	expect_match client 'io=4096KiB'
 }
 
-# Each of its tests takes a second.
+# Each of its tests takes a second, in a child of the server. When the results are in, that child
+# calls rdma_destroy_qp on its listener, which has no QP, and crashes as it does with librdmacm.
 check_qperf() {
+	ulimit -c 0
 	serve 19765 qperf
-	client qperf 127.0.0.1 -t 1 -cm1 "$@"
+	expect_status 0 timeout 60 "${run[@]}" --report client.json -- qperf 127.0.0.1 -t 1 -cm1 "$@"
+	mv out client
+	expect_text err ""
+	expect_traffic client.json
+	expect_match server 'misuse: rdma_destroy_qp .* has no QP'
+	! grep '^shadownic: [^ ]' server | grep -v rdma_destroy_qp || fail "the server has more to say"
 	[[ $(grep -cE '^ +(bw|latency) += +[1-9]' client) == "$#" ]] || fail "$(<client)"
 	server_stop
 }

@@ -36,6 +36,8 @@ static void connect_and_disconnect(void)
 	assert_int_equal(cm_establish(connection), 0);
 	managers_run_for(TIMEOUT_NS + NS_PER_MS);
 	cm_disconnect(connection);
+	managers_run_for(TIMEOUT_NS + NS_PER_MS);
+	cm_disconnect(server.request);
 	managers_run_for(6 * TIMEOUT_NS);
 	expect_heard(client, "reply disconnected timewait-exit");
 	expect_heard(server, "request established disconnected timewait-exit");
@@ -46,6 +48,8 @@ TEST(a_connection_takes_five_messages)
 	managers_open();
 	net.filter = lose_one;
 	cm_disconnect(connect_fully());
+	managers_settle();
+	cm_disconnect(server.request);
 	managers_run_for(10 * NS_PER_S);
 	assert_int_equal(packets_sent, 5);
 	managers_close();
@@ -147,6 +151,33 @@ TEST(crossing_disconnects_end_once_at_each_end)
 	managers_close();
 }
 
+TEST(only_an_end_that_has_disconnected_leaves_timewait)
+{
+	managers_open();
+	cm_disconnect(connect_fully());
+	managers_run_for(60 * NS_PER_S);
+	expect_heard(client, "disconnected timewait-exit");
+	expect_heard(server, "disconnected");
+	managers_close();
+}
+
+TEST(a_rejection_that_answers_a_disconnect_is_heard_as_one)
+{
+	managers_open();
+
+	struct cm_connection *connection = client_connect();
+
+	managers_settle();
+	server_accept();
+	managers_settle();
+	assert_int_equal(cm_establish(connection), 0);
+	cm_disconnect(connection);
+	assert_int_equal(cm_reject(server.request, CM_REASON_CONSUMER, &(struct cm_words){ 0 }), 0);
+	managers_run_for(60 * NS_PER_S);
+	expect_heard(client, "reply rejected:28");
+	managers_close();
+}
+
 TEST(a_peer_that_ends_disconnects)
 {
 	managers_open();
@@ -154,6 +185,8 @@ TEST(a_peer_that_ends_disconnects)
 	sim_net_kill(&net, 1);
 	managers_settle();
 	expect_heard(client, "disconnected");
+	managers_run_for(60 * NS_PER_S);
+	expect_heard(client, "");
 	managers_close();
 }
 

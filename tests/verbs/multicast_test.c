@@ -196,6 +196,9 @@ static void joining_attaches_the_qp_until_it_leaves(void **state)
 	expect_bytes(&ud->ah_attr.grh.dgid, &group, sizeof(group));
 	assert_int_equal(ibv_destroy_qp(id->qp), EBUSY);
 	require(rdma_join_multicast(id, group_address(), NULL) == -1 && errno == EADDRINUSE);
+	/* Leaving waits for this. */
+	require(rdma_ack_cm_event(id->event) == 0);
+	id->event = NULL;
 	require(rdma_leave_multicast(id, group_address()) == 0);
 	assert_int_equal(ibv_detach_mcast(id->qp, &group, GROUP_LID), EINVAL);
 	require(rdma_leave_multicast(id, group_address()) == -1 && errno == EADDRNOTAVAIL);

@@ -164,6 +164,14 @@ struct rdma_cm_id *take_request(struct rdma_event_channel *channel)
 	return expect_cm(channel, EVENT(CONNECT_REQUEST), 0).event.id;
 }
 
+bool has_ended(struct rdma_cm_id *id)
+{
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_INIT };
+	int mask;
+
+	return rdma_init_qp_attr(id, &attr, &mask) && errno == EINVAL;
+}
+
 struct ends ends_prepare(const char *listens_at, const char *connects_to)
 {
 	struct ends ends = { .listener = listen_at(channel_open(), listens_at, 0) };

@@ -59,6 +59,8 @@ struct seen expect_cm_at(struct rdma_event_channel *channel, enum rdma_cm_event_
 	assert_ptr_equal(expect_cm((cm_id)->channel, type, status).event.id, cm_id)
 void expect_no_cm_event(struct rdma_event_channel *channel);
 struct rdma_cm_id *take_request(struct rdma_event_channel *channel);
+/* Whether its connection is over. An id that was never accepted gets no event to say so. */
+bool has_ended(struct rdma_cm_id *id);
 
 /* A connection within this process. Each end has a channel of its own. */
 struct ends {
