@@ -275,7 +275,8 @@ static void fill_in_operations(struct ibv_qp_ex *qp)
 	qp->wr_rdma_read = add_read;
 	qp->wr_rdma_write = add_write;
 	qp->wr_rdma_write_imm = add_write_imm;
-	qp->wr_atomic_write = add_atomic_write;
+	/* wr_atomic_write: with older headers it falls in `newer_operations`. */
+	*(__typeof__(&add_atomic_write) *)MEMBER_AFTER(qp, wr_abort) = add_atomic_write;
 	qp->wr_atomic_cmp_swp = add_compare_swap;
 	qp->wr_atomic_fetch_add = add_fetch_add;
 	qp->wr_bind_mw = add_bind;

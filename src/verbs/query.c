@@ -87,7 +87,6 @@ int verbs_query_device_ex(struct ibv_context *context,
 	struct ibv_device_attr_ex known = {
 		.completion_timestamp_mask = UINT64_MAX,
 		.hca_core_clock = CLOCK_KHZ,
-		.phys_port_cnt_ex = 1,
 	};
 
 	if (input && input->comp_mask)
@@ -96,6 +95,11 @@ int verbs_query_device_ex(struct ibv_context *context,
 		return errno;
 	known.device_cap_flags_ex = known.orig_attr.device_cap_flags;
 	copy_out(attr, size, &known, sizeof(known));
+
+	uint32_t *phys_port_cnt_ex = MEMBER_AFTER(attr, xrc_odp_caps);
+
+	if ((char *)(phys_port_cnt_ex + 1) <= (char *)attr + size)
+		*phys_port_cnt_ex = 1;
 	return 0;
 }
 

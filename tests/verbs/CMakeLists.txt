@@ -18,7 +18,7 @@ function(add_verbs_test name)
   endif()
 endfunction()
 
-foreach(name addressing batch bytes changes cq direct domains events extended_cq ledger limits memory
+foreach(name addressing bytes changes cq direct domains events extended_cq ledger limits memory
     multicast objects ordering peers posting srq states threads windows)
   add_verbs_test(${name} ${name}_test.c)
 endforeach()
@@ -26,6 +26,12 @@ add_verbs_test(confinement confinement_test.c)
 add_verbs_test(leaving leaving_test.c)
 target_link_libraries(verbs_multicast PRIVATE rdmacm)
 add_verbs_test(abi abi_test.c)
+# rdma-core 39 has no atomic write for a program to call.
+include(CheckSymbolExists)
+check_symbol_exists(ibv_wr_atomic_write infiniband/verbs.h HAS_ATOMIC_WRITE)
+if(HAS_ATOMIC_WRITE)
+  add_verbs_test(batch batch_test.c)
+endif()
 add_verbs_test(errors errors/main.c errors/row.c errors/rows.c)
 # A thousand processes would each need a sanitizer's shadow memory, and it hides what we use.
 if(NOT SHADOWNIC_SANITIZE)

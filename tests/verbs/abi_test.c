@@ -126,12 +126,24 @@ static void query_leaves_the_rate_limit_alone(void **state)
 	endpoint_close(endpoint);
 }
 
+/* The library finds this member by its place, since older headers lack it. */
+static void extended_query_counts_the_ports(void **state)
+{
+	struct ibv_context *context = open_device(0);
+	struct ibv_device_attr_ex attr;
+
+	require(ibv_query_device_ex(context, NULL, &attr) == 0);
+	assert_int_equal(attr.phys_port_cnt_ex, 1);
+	require(ibv_close_device(context) == 0);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(extended_registration_takes_an_address_and_an_iova),
 		cmocka_unit_test(extended_registration_refuses_other_masks),
 		cmocka_unit_test(buffer_belongs_to_its_domain_and_is_no_dma_buf),
+		cmocka_unit_test(extended_query_counts_the_ports),
 		cmocka_unit_test(query_leaves_the_rate_limit_alone),
 	};
 
