@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,6 +12,7 @@
 
 #include "util/clock.h"
 #include "util/lock.h"
+#include "util/log.h"
 #include "util/mapping.h"
 #include "util/self.h"
 #include "util/thread.h"
@@ -18,11 +20,12 @@
 enum {
 	GUARD_PLACES = 1 << 22, /* pages */
 	LAST_WORD = 8,
+	SMALLEST_PAGE = 4096,
 	SPIN_NS = 20000,
 	PAUSE_NS = 50000,
-	/* A thread that runs this long without coming back is in a signal handler, not in the call.
-	 */
-	PATIENCE_S = 5,
+	COPY_CPU_TICKS = 20, /* of 10 ms; no copy takes anything like as long */
+	COMPLAINT_S = 5,
+	PROC_TEXT_SIZE = 512,
 };
 
 _Static_assert(sizeof(((struct copy_slot *)0)->remote[0]) == sizeof(struct iovec),
@@ -124,6 +127,20 @@ static enum copy_result result_of(long copied, const struct transfer *transfer)
 	return copied > 0 ? whose_fault(transfer) : COPY_DECLINED;
 }
 
+/* A page fault inside the call would keep a recall waiting, so any is taken beforehand. */
+__attribute__((no_sanitize("address", "thread"))) static void
+touch_local_pages(const struct transfer *transfer)
+{
+	for (const struct iovec *part = transfer->parts;
+	     part < transfer->parts + transfer->part_count; part++) {
+		uintptr_t end = (uintptr_t)part->iov_base + part->iov_len;
+
+		for (uintptr_t at = (uintptr_t)part->iov_base; at < end;
+		     at = (at | (SMALLEST_PAGE - 1)) + 1)
+			(void)*(volatile const char *)at;
+	}
+}
+
 enum copy_result remote_copy(struct copy_slot *slot, const struct copy_party *self,
                              const struct copy_party *target, const struct grants *grants,
                              const struct transfer *transfer)
@@ -133,6 +150,7 @@ enum copy_result remote_copy(struct copy_slot *slot, const struct copy_party *se
 
 	if (!memory)
 		return COPY_DECLINED;
+	touch_local_pages(transfer);
 
 	unsigned remote_count = list_remote(slot, target->guard, memory, transfer);
 	int saved_errno = errno;
@@ -154,39 +172,101 @@ enum copy_result remote_copy(struct copy_slot *slot, const struct copy_party *se
 	return result;
 }
 
-/* The call neither stops nor sleeps interruptibly, so only a thread in state R or D can be in it.
- */
-static bool may_be_copying(pid_t process, pid_t thread)
+/* Reads a file of the thread's folder in /proc. Returns 0 or an errno. */
+static int read_thread_file(const struct copy_slot *slot, pid_t thread, const char *name,
+                            char text[PROC_TEXT_SIZE])
 {
-	char text[128] = "";
-
-	(void)snprintf(text, sizeof(text), "/proc/%d/task/%d/stat", process, thread);
+	(void)snprintf(text, PROC_TEXT_SIZE, "/proc/%d/task/%d/%s", slot->process, thread, name);
 
 	int fd = open(text, O_RDONLY | O_CLOEXEC);
 
 	if (fd < 0)
-		return errno != ENOENT && errno != ESRCH;
+		return errno;
 
-	ssize_t length = read(fd, text, sizeof(text));
-	const char *name_end = length > 2 ? memrchr(text, ')', (size_t)length - 2) : NULL;
+	ssize_t length = read(fd, text, PROC_TEXT_SIZE - 1);
+	int error = length < 0 ? errno : 0;
 
 	close(fd);
-	return name_end && (name_end[2] == 'R' || name_end[2] == 'D');
+	text[length < 0 ? 0 : length] = '\0';
+	return error;
 }
 
+/* A frozen thread, as in a paused container, still shows the call that it has just left. */
+static bool may_sleep_in_call(const struct copy_slot *slot, pid_t thread)
+{
+	char text[PROC_TEXT_SIZE];
+
+	if (read_thread_file(slot, thread, "syscall", text) == 0 && *text != 'r') {
+		long number = strtol(text, NULL, 10);
+
+		if (number != SYS_process_vm_writev && number != SYS_process_vm_readv)
+			return false;
+	}
+	return read_thread_file(slot, thread, "wchan", text) ||
+	       !(strstr(text, "freezer") || strstr(text, "refrigerator"));
+}
+
+/* `fields` is the stat file from the state on. Its 12th and 13th fields are the CPU times. */
+static uint64_t cpu_ticks_in(const char *fields)
+{
+	char *rest;
+
+	for (int skipped = 0; skipped < 11 && strchr(fields, ' '); skipped++)
+		fields = strchr(fields, ' ') + 1;
+
+	uint64_t user = strtoull(fields, &rest, 10);
+
+	return user + strtoull(rest, NULL, 10);
+}
+
+/*
+ * The thread holds the slot, but it may be stopped, dead or in a signal handler. It is then outside
+ * the call, and a call that it has yet to make fails on the guard.
+ */
+static bool may_be_copying(const struct copy_slot *slot, pid_t thread, uint64_t *first_ticks)
+{
+	char text[PROC_TEXT_SIZE];
+	int error = read_thread_file(slot, thread, "stat", text);
+
+	/* With no /proc, as after a chroot, only the thread's death can be told. */
+	if (error)
+		return tgkill(slot->process, thread, 0) == 0 || errno != ESRCH;
+
+	const char *name_end = strrchr(text, ')');
+
+	if (!name_end || strchr("TtZX", name_end[2]))
+		return false;
+	if (name_end[2] != 'R')
+		return may_sleep_in_call(slot, thread);
+
+	uint64_t ticks = cpu_ticks_in(name_end + 2);
+
+	*first_ticks = min_u64(*first_ticks, ticks);
+	return ticks - *first_ticks < COPY_CPU_TICKS;
+}
+
+/* It never gives up on a copy that is under way, which would then land in memory that is free. */
 static void await_end(const struct copy_slot *slot, pid_t thread)
 {
 	struct timespec pause = timespec_of(PAUSE_NS);
 	uint64_t start_ns = clock_now_ns();
+	uint64_t first_ticks = UINT64_MAX;
+	bool has_complained = false;
 
 	/* A later copy, which has seen the change, mends the guard. */
-	for (uint64_t waited_ns = 0;
-	     slot->thread == thread && !slot->remote[0].base && waited_ns < PATIENCE_S * NS_PER_S;
-	     waited_ns = clock_now_ns() - start_ns) {
+	while (slot->thread == thread && !slot->remote[0].base) {
+		uint64_t waited_ns = clock_now_ns() - start_ns;
+
 		if (waited_ns < SPIN_NS)
 			continue;
-		if (!may_be_copying(slot->process, thread))
+		if (!may_be_copying(slot, thread, &first_ticks))
 			return;
+		if (waited_ns > COMPLAINT_S * NS_PER_S && !has_complained) {
+			log_line("waiting for process %d to finish a copy to or from registered "
+			         "memory",
+			         slot->process);
+			has_complained = true;
+		}
 		nanosleep(&pause, NULL);
 	}
 }
