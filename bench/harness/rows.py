@@ -106,6 +106,10 @@ def cost_rows() -> Iterator[Row]:
         yield own_row(f"threads-apart-{suffix}", measure, "M/s", "threads", 2, size, 2)
     yield own_row("register-first", "`ibv_reg_mr`, the first 10,000", "us", "register", 0)
     yield own_row("register-last", "`ibv_reg_mr`, up to the millionth", "us", "register", 990_000)
+    for size, label in (64, "64 B"), (16 * KIB, "16 KiB"):
+        measure = f"`malloc` and `free` of {label} beside a region"
+        yield own_row(f"free-{size}", measure, "ns", "allocate", size, 1)
+        yield own_row(f"free-{size}-unhooked", "The same, past our hook", "ns", "allocate", size, 0)
     yield Row("start", "`shadownic run -- true`", "ms", Tools.start_ms)
 
 
@@ -178,6 +182,8 @@ TARGETS = [
     *(Target(f"busy-among-{idle}", "busy-alone", "<=", 1.1) for idle in ("qps", "peers")),
     *(Target(f"threads-2-{size}", f"threads-1-{size}", ">=", 1.7) for size in ("8", "64k")),
     Target("register-last", "register-first", "<=", 1.25),
+    Target("free-64", "free-64-unhooked", "<=", 1.1),
+    Target("free-16384", "free-16384-unhooked", "<=", 1.1),
     Target("start", None, "<", 10),
     Target("poll-10000", "poll-1", "<=", 1.25),
     Target("flush-10000", "flush-1000", "<=", 2),

@@ -14,7 +14,7 @@
 struct check_region {
 	const struct drv_device *device;
 	uint32_t key;
-	uint8_t *memory;
+	struct pinned memory;
 	uint64_t iova;
 	uint64_t length;
 	struct list buffers;
@@ -26,7 +26,7 @@ struct buffer {
 	struct list in_region;
 	struct watch *watch;
 	struct check_region *region;
-	uint8_t *memory;
+	struct pinned memory;
 	uint32_t length;
 	uint64_t digest; /* of a source, as it was posted */
 };
@@ -71,25 +71,31 @@ static int compare_regions(const void *a, const void *b)
 	return (first->key > second->key) - (first->key < second->key);
 }
 
-/* Any change to one word changes it. It reads as a device does, unseen by a sanitizer. */
-__attribute__((no_sanitize("address", "thread"))) static uint64_t digest_of(const uint8_t *memory,
-                                                                            uint32_t length)
+/* Any change to one word changes it. The copy is the device's kind, unseen by a sanitizer. */
+static uint64_t digest_of(const struct buffer *buffer)
 {
-	typedef uint64_t __attribute__((aligned(1), may_alias)) any_word;
 	const uint64_t odd = UINT64_C(0x9e3779b97f4a7c15);
+	uint64_t words[512];
 	uint64_t digest = 0;
-	uint32_t done = 0;
 
-	for (; length - done >= sizeof(any_word); done += sizeof(any_word))
-		digest = ((digest << 29 | digest >> 35) ^ *(const any_word *)(memory + done)) * odd;
-	for (; done < length; done++)
-		digest = ((digest << 29 | digest >> 35) ^ memory[done]) * odd;
+	for (uint32_t done = 0; done < buffer->length; done += sizeof(words)) {
+		uint32_t length = min_u32(sizeof(words), buffer->length - done);
+		uint32_t count = align_up(length, sizeof(*words)) / sizeof(*words);
+
+		words[count - 1] = 0;
+		if (!pin_peek(words, pinned_at(buffer->memory, done), length))
+			break;
+		for (uint32_t i = 0; i < count; i++)
+			digest = ((digest << 29 | digest >> 35) ^ words[i]) * odd;
+	}
 	return digest;
 }
 
 static bool is_mapped(const struct buffer *buffer)
 {
-	return mapping_check(buffer->memory, buffer->length, false) == 0;
+	return pin_is_direct(buffer->memory.pin)
+	               ? mapping_check(buffer->memory.address, buffer->length, false) == 0
+	               : pin_state_of(buffer->memory, buffer->length) == PIN_IN_PLACE;
 }
 
 static void name(const struct watch *watch, char *text, size_t size)
@@ -123,10 +129,10 @@ static void add_buffer(struct watch *watch, const struct ibv_sge *sge)
 		return;
 	*buffer = (struct buffer){ .watch = watch,
 		                   .region = *found,
-		                   .memory = (*found)->memory + offset,
+		                   .memory = pinned_at((*found)->memory, offset),
 		                   .length = sge->length };
 	if (watch->role == ROLE_SOURCE && is_mapped(buffer))
-		buffer->digest = digest_of(buffer->memory, buffer->length);
+		buffer->digest = digest_of(buffer);
 	list_init(&buffer->in_region);
 	list_append(&(*found)->buffers, &buffer->in_region);
 	watch->count++;
@@ -202,8 +208,8 @@ static bool may_hold_answer(const struct buffer *source, bool is_answered)
 		const struct check_queue *queue = other->watch->queue;
 
 		if ((queue->qp ? queue->qp != qp : queue->srq != qp->srq) ||
-		    other->memory >= source->memory + source->length ||
-		    source->memory >= other->memory + other->length)
+		    other->memory.address >= source->memory.address + source->length ||
+		    source->memory.address >= other->memory.address + other->length)
 			continue;
 		if (other->watch->role == ROLE_LANDING ||
 		    (other->watch->role == ROLE_RECEIVE &&
@@ -226,15 +232,15 @@ static void inspect(const struct watch *watch, bool compares, bool is_answered)
 
 		bool is_gone = !is_mapped(buffer);
 
-		if (!is_gone && (!compares || watch->role != ROLE_SOURCE ||
-		                 digest_of(buffer->memory, buffer->length) == buffer->digest ||
-		                 may_hold_answer(buffer, is_answered)))
+		if (!is_gone &&
+		    (!compares || watch->role != ROLE_SOURCE ||
+		     digest_of(buffer) == buffer->digest || may_hold_answer(buffer, is_answered)))
 			continue;
 		name(watch, wr, sizeof(wr));
 		(void)snprintf(sentence, sizeof(sentence),
 		               "the buffer of %s (%u byte%s at %p) was %s before its completion",
-		               wr, buffer->length, plural(buffer->length), (void *)buffer->memory,
-		               is_gone ? "unmapped" : "changed");
+		               wr, buffer->length, plural(buffer->length),
+		               (void *)buffer->memory.address, is_gone ? "unmapped" : "changed");
 		if (is_gone)
 			misuse_report(&(struct misuse){
 				sentence,
@@ -323,7 +329,7 @@ void check_region_added(struct drv_mr *mr)
 		return;
 	*region = (struct check_region){ .device = mr->pd->device,
 		                         .key = mr->key,
-		                         .memory = mr->extent.address,
+		                         .memory = mr->extent.memory,
 		                         .iova = mr->extent.iova,
 		                         .length = mr->extent.length };
 	list_init(&region->buffers);
@@ -331,8 +337,24 @@ void check_region_added(struct drv_mr *mr)
 	pthread_mutex_lock(&lock);
 	mr->check = tsearch(region, &regions, compare_regions) ? region : NULL;
 	pthread_mutex_unlock(&lock);
-	if (!mr->check)
+	if (mr->check)
+		region->memory.pin->registration = &region->registration;
+	else
 		free(region);
+}
+
+void check_region_repinned(struct drv_mr *mr)
+{
+	struct check_region *region = mr->check;
+
+	if (!region)
+		return;
+	pthread_mutex_lock(&lock);
+	region->memory = mr->extent.memory;
+	region->memory.pin->registration = &region->registration;
+	list_for_each(node, &region->buffers)
+		container_of(node, struct buffer, in_region)->memory.pin = region->memory.pin;
+	pthread_mutex_unlock(&lock);
 }
 
 /* With the device's list lock held. A QP in ERR, and an SRQ that no other uses, touch nothing. */
@@ -389,6 +411,7 @@ void check_region_removed(struct drv_mr *mr)
 	tdelete(region, &regions, compare_regions);
 	pthread_mutex_unlock(&lock);
 	pthread_mutex_unlock(&mr->pd->device->list_lock);
+	region->memory.pin->registration = NULL;
 	free(region);
 	mr->check = NULL;
 }

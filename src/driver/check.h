@@ -35,6 +35,7 @@ __attribute__((cold)) void check_retire(struct check_queue *queue, uint32_t slot
 __attribute__((cold)) void check_answered(struct check_queue *sends);
 
 void check_region_added(struct drv_mr *mr);
+void check_region_repinned(struct drv_mr *mr);
 void check_region_removed(struct drv_mr *mr);
 
 /* check_size.c. `asked` is the size before it was rounded up. */

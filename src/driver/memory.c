@@ -50,10 +50,13 @@ int drv_pd_destroy(struct drv_pd *pd)
 	return 0;
 }
 
+static bool lets_device_write(uint32_t access)
+{
+	return access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND);
+}
+
 static int check_region(void *address, size_t length, uint64_t iova, uint32_t access)
 {
-	bool writes = access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND);
-
 	if (access & IBV_ACCESS_ON_DEMAND)
 		return REFUSAL(EOPNOTSUPP, "this device has no IBV_ACCESS_ON_DEMAND");
 	if (access & ~(uint32_t)KNOWN_ACCESS)
@@ -69,10 +72,20 @@ static int check_region(void *address, size_t length, uint64_t iova, uint32_t ac
 			EINVAL,
 			"length is %zu, and must be at least 1 and end within the address space",
 			length);
-	if (mapping_check(address, length, writes))
-		return REFUSAL(EFAULT, "the %zu bytes at %p are not all mapped and %s", length,
-		               address, writes ? "writable, as that access needs" : "readable");
 	return 0;
+}
+
+static int pin_region(struct hw_create_mr *request)
+{
+	bool writes = lets_device_write(request->access);
+	void *address = request->memory.address;
+
+	if (mapping_check(address, request->length, writes))
+		return REFUSAL(EFAULT, "the %zu bytes at %p are not all mapped and %s",
+		               (size_t)request->length, address,
+		               writes ? "writable, as that access needs" : "readable");
+	request->memory.pin = pin_create(address, request->length, writes);
+	return request->memory.pin ? 0 : ENOMEM;
 }
 
 static int create_key(struct drv_pd *pd, struct drv_mr *mr, struct hw_create_mr request)
@@ -91,7 +104,7 @@ static int describe_region(const struct drv_pd *pd, struct hw_create_mr *request
                            size_t length, uint64_t iova, uint32_t access)
 {
 	*request = (struct hw_create_mr){
-		.address = address,
+		.memory.address = address,
 		.iova = access & IBV_ACCESS_ZERO_BASED ? 0 : iova,
 		.length = length,
 		.pd = pd->id,
@@ -114,34 +127,57 @@ int drv_mr_create(struct drv_pd *pd, struct drv_mr *mr, void *address, size_t le
 	int error = describe_region(pd, &request, address, length, iova, access);
 
 	if (!error)
-		error = create_key(pd, mr, request);
+		error = pin_region(&request);
 	if (!error)
-		check_region_added(mr);
-	return error;
+		error = create_key(pd, mr, request);
+	if (error) {
+		pin_destroy(request.memory.pin);
+		return error;
+	}
+	request.memory.pin->key = mr->key;
+	check_region_added(mr);
+	return 0;
 }
 
 int drv_mr_modify(struct drv_pd *pd, struct drv_mr *mr, void *address, size_t length, uint64_t iova,
                   uint32_t access)
 {
 	struct hw_command command = { .opcode = HW_MODIFY_MR, .id = mr->key };
-	int error = describe_region(pd, &command.create_mr, address, length, iova, access);
+	struct hw_create_mr *request = &command.create_mr;
+	struct pinned old = mr->extent.memory;
+	/* As on Linux, pages that were pinned for reading are pinned anew for writing. */
+	bool keeps_pin = !address && (old.pin->is_writable || !lets_device_write(access));
+	int error =
+		describe_region(pd, request, address ? address : old.address, length, iova, access);
 
-	if (!error)
-		error = drv_command(pd->device, &command);
+	if (!error && !keeps_pin)
+		error = pin_region(request);
 	if (error)
 		return error;
+	if (keeps_pin)
+		request->memory = old;
+	else
+		request->memory.pin->key = mr->key;
+	error = drv_command(pd->device, &command);
+	if (error) {
+		pin_destroy(keeps_pin ? NULL : request->memory.pin);
+		return error;
+	}
 
-	bool has_moved = address != mr->extent.address || length != mr->extent.length ||
-	                 command.create_mr.iova != mr->extent.iova;
+	bool has_moved = request->memory.address != old.address || length != mr->extent.length ||
+	                 request->iova != mr->extent.iova;
 
 	if (has_moved)
 		check_region_removed(mr);
 	pd->users++;
 	mr->pd->users--;
 	mr->pd = pd;
-	mr->extent = command.create_mr;
+	mr->extent = *request;
 	if (has_moved)
 		check_region_added(mr);
+	else
+		check_region_repinned(mr);
+	pin_destroy(keeps_pin ? NULL : old.pin);
 	return 0;
 }
 
@@ -171,6 +207,7 @@ int drv_mr_destroy(struct drv_mr *mr)
 		return EBUSY;
 	mr->pd->users--;
 	check_region_removed(mr);
+	pin_destroy(mr->extent.memory.pin);
 	return 0;
 }
 

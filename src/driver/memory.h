@@ -37,8 +37,8 @@ int drv_pd_destroy(struct drv_pd *pd); /* EBUSY */
 int drv_mr_create(struct drv_pd *pd, struct drv_mr *mr, void *address, size_t length, uint64_t iova,
                   uint32_t access);
 /*
- * Makes it the region that those arguments would create, in one step and under the same key. A
- * failure changes nothing. EBUSY under a window.
+ * Makes it the region that those arguments would create, in one step and under the same key. With
+ * a NULL `address` it stays on its pages. A failure changes nothing. EBUSY under a window.
  */
 int drv_mr_modify(struct drv_pd *pd, struct drv_mr *mr, void *address, size_t length, uint64_t iova,
                   uint32_t access);

@@ -10,6 +10,7 @@
 #include "hw/cqe.h"
 #include "hw/eqe.h"
 #include "hw/wqe.h"
+#include "pin/pin.h"
 #include "util/ledger.h"
 #include "util/mad.h"
 #include "util/presence.h"
@@ -82,7 +83,7 @@ struct hw_create_srq {
 };
 
 struct hw_create_mr {
-	void *address;
+	struct pinned memory;
 	uint64_t iova;
 	uint64_t length;
 	uint32_t pd;

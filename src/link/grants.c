@@ -1,5 +1,7 @@
 #include "link/grants.h"
 
+#include <string.h>
+
 #define NO_PSN UINT32_MAX
 
 /* QP numbers are multiples of 4, and a key's lowest byte is only a tag. */
@@ -28,16 +30,35 @@ static bool is_open(const struct grants *grants, const struct qp_place *place, u
 	return place->grant.qpn == qpn && place->era == grants->era;
 }
 
+void grants_void_keys(struct grants *grants)
+{
+	grants->are_keys_void = true;
+	atomic_fetch_add(&grants->version, 2);
+	store_load_fence_after_lock();
+}
+
+static bool clear_void_keys(struct grants *grants)
+{
+	if (!load_relaxed(&grants->are_keys_void))
+		return false;
+	mark_change(grants);
+	grants->are_keys_void = false;
+	memset(grants->keys, 0, sizeof(grants->keys));
+	mark_change(grants);
+	return true;
+}
+
 bool grants_offer(struct grants *grants, const struct qp_grant *qp, const struct key_grant *key)
 {
 	struct qp_place *place = QP_PLACE(grants, qp->qpn);
 	struct key_grant *listed = KEY_PLACE(grants, key->key);
+	bool were_void = clear_void_keys(grants);
 	uint32_t holder = holder_of(load_relaxed(&place->progress));
 	bool evicts = listed->pd && listed->key != key->key;
 
 	if ((holder && holder != qp->qpn) ||
 	    (is_open(grants, place, qp->qpn) && listed->pd && !evicts))
-		return false;
+		return were_void;
 	mark_change(grants);
 	if (!holder)
 		place->progress = progress_of(qp->qpn, NO_PSN);
@@ -45,7 +66,7 @@ bool grants_offer(struct grants *grants, const struct qp_grant *qp, const struct
 	place->era = grants->era;
 	*listed = *key;
 	mark_change(grants);
-	return evicts;
+	return evicts || were_void;
 }
 
 bool grants_withdraw_key(struct grants *grants, uint32_t key)
@@ -110,8 +131,9 @@ uint8_t *grants_look_up(const struct grants *grants, const struct transfer *tran
 	struct key_grant key = *KEY_PLACE(grants, transfer->key);
 	uint64_t offset = transfer->address - key.iova;
 
-	if (*version % 2 || !is_open(grants, place, transfer->dest_qpn) ||
-	    qp.peer_qpn != transfer->source_qpn || qp.mtu_log2 != transfer->mtu_log2)
+	if (*version % 2 || load_relaxed(&grants->are_keys_void) ||
+	    !is_open(grants, place, transfer->dest_qpn) || qp.peer_qpn != transfer->source_qpn ||
+	    qp.mtu_log2 != transfer->mtu_log2)
 		return NULL;
 	if (key.key != transfer->key || key.pd != qp.pd ||
 	    !(qp.rights & key.rights & transfer->right))

@@ -44,8 +44,9 @@ struct key_grant {
 };
 
 struct grants {
-	atomic_uint version; /* odd during a change */
-	uint32_t era;        /* a QP's grant holds only in the era in which it was made */
+	atomic_uint version;       /* odd during a change */
+	atomic_bool are_keys_void; /* until the next offer has cleared them */
+	uint32_t era;              /* a QP's grant holds only in the era in which it was made */
 	struct qp_place {
 		struct qp_grant grant;
 		uint32_t era;
@@ -75,6 +76,8 @@ bool grants_withdraw_key(struct grants *grants, uint32_t key);
 /* It keeps its place, where a copy that has just ended may still leave its PSN. */
 bool grants_withdraw_qp(struct grants *grants, uint32_t qpn);
 void grants_withdraw_all(struct grants *grants);
+/* Withdraws every key. Unlike the others, it needs no lock and may run beside any of them. */
+void grants_void_keys(struct grants *grants);
 /* For a QP that is withdrawn, and whose PSNs mean nothing any more. */
 void grants_forget_qp(struct grants *grants, uint32_t qpn);
 /* Replaces `psn` with the end of the last placement, if there was one since the last call. */

@@ -12,6 +12,15 @@ enum {
 	TRIAL_PERIOD = 256,
 };
 
+/* Runs without the device's lock. The ring stays mapped for as long as the peer is a pin user. */
+static void revoke_keys(struct pin_user *grantee)
+{
+	struct ring_memory *memory = container_of(grantee, struct shm_peer, grantee)->in.memory;
+
+	grants_void_keys(&memory->grants);
+	remote_copy_recall(&memory->copy);
+}
+
 static struct grants *grants_to(struct link *link, struct link_path *path)
 {
 	struct shm_link *shm = shm_link_of(link);
@@ -20,8 +29,10 @@ static struct grants *grants_to(struct link *link, struct link_path *path)
 
 	if (!memory || peer == shm->self || !shm->party.guard)
 		return NULL;
-	if (!peer->has_grants)
+	if (!peer->has_grants) {
 		memory->target = shm->party;
+		pin_user_add(&peer->grantee, revoke_keys);
+	}
 	peer->has_grants = true;
 	return &memory->grants;
 }
@@ -37,6 +48,7 @@ void shm_direct_close(struct shm_peer *peer)
 		return;
 	grants_withdraw_all(&peer->in.memory->grants);
 	remote_copy_recall(&peer->in.memory->copy);
+	pin_user_remove(&peer->grantee);
 	peer->has_grants = false;
 }
 

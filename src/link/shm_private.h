@@ -7,6 +7,7 @@
 #include "link/shm.h"
 #include "link/shm_copy.h"
 #include "link/shm_ring.h"
+#include "pin/pin.h"
 #include "util/backoff.h"
 
 /* How placing in one peer's memory has gone lately; see shm_direct.c. */
@@ -34,6 +35,7 @@ struct shm_peer {
 	bool has_asked;
 	struct shm_placer placer;
 	bool has_grants; /* in its inbound ring */
+	struct pin_user grantee;
 
 	struct list known;
 	struct list watched; /* each run looks at its ring */

@@ -34,6 +34,7 @@ static struct nic_annex *annex_of(struct nic *nic, uint32_t qpn)
 
 static void destroy(struct nic_annex *annex)
 {
+	pin_user_remove(&annex->nic.pin_user);
 	if (annex->nic.link)
 		loop_link_destroy(annex->nic.link);
 	timer_heap_destroy(&annex->nic.timers);
@@ -147,6 +148,7 @@ static int move_in(struct nic_annex *annex)
 
 	pthread_mutex_lock(&annex->nic.lock);
 	annex->nic.keys = annex->home->keys;
+	annex->nic.keys.engine = &annex->nic.pin_user;
 	for (unsigned i = 0; i < annex->circle.count; i++) {
 		struct nic_qp *qp = annex->circle.qps[i];
 		uint32_t id = qp->qpn >> HW_SUBTYPE_BITS;

@@ -263,6 +263,7 @@ void nic_destroy(struct hw_device *hw)
 	id_pool_destroy(&nic->srq_ids);
 	nic_port_destroy(nic);
 	nic_keys_destroy(&nic->keys);
+	pin_user_remove(&nic->pin_user);
 	nic_multicast_destroy(&nic->groups);
 	timer_heap_destroy(&nic->timers);
 	free(nic);

@@ -69,6 +69,7 @@ struct nic {
 	uint64_t random;
 	struct nic_eq eqs[HW_EQ_COUNT];
 	struct nic_keys keys;
+	struct pin_user pin_user;
 	struct nic_groups groups;
 	struct id_pool qpns; /* without their subtype bits */
 	struct id_pool cq_ids;

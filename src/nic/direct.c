@@ -50,7 +50,7 @@ void nic_direct_offer(struct nic_qp *qp, uint32_t key)
 		.rights = rights_of(region->access),
 		.iova = region->iova,
 		.length = region->length,
-		.address = region->address,
+		.address = region->memory.address,
 	};
 
 	if (!grants)
@@ -61,7 +61,17 @@ void nic_direct_offer(struct nic_qp *qp, uint32_t key)
 	}
 	path->is_grantee = true;
 	qp->granted_to = path;
-	if (grants_offer(grants, &qp_grant, &key_grant))
+
+	struct pin *pin = region->memory.pin;
+	bool has_evicted = false;
+
+	pin_enter(&nic->pin_user);
+	if (pin_is_direct(pin)) {
+		store_relaxed(&pin->is_granted, true);
+		has_evicted = grants_offer(grants, &qp_grant, &key_grant);
+	}
+	pin_leave(&nic->pin_user);
+	if (has_evicted)
 		recall(nic, path);
 }
 
@@ -152,12 +162,15 @@ bool nic_direct_place(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 
 	if (!path || path->is_remote || !wqe->header.length ||
 	    wqe->header.length > TRANSFER_MAX_BYTES || qp->requester.doom.error ||
-	    must_see_packets(qp) || !link->direct_ops->prefers(link, path, is_in_series(qp, wqe)) ||
-	    !describe(qp, wqe, &transfer))
+	    must_see_packets(qp) || !link->direct_ops->prefers(link, path, is_in_series(qp, wqe)))
 		return false;
+	pin_enter(&qp->nic->pin_user);
 
-	enum link_placement placement = link->direct_ops->place(link, path, &transfer);
+	enum link_placement placement = describe(qp, wqe, &transfer)
+	                                        ? link->direct_ops->place(link, path, &transfer)
+	                                        : PLACEMENT_DECLINED;
 
+	pin_leave(&qp->nic->pin_user);
 	if (placement == PLACEMENT_DONE)
 		nic_completer_finish_placed(qp, wqe);
 	else if (placement == PLACEMENT_REMOTE_FAULT)

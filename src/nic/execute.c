@@ -3,7 +3,7 @@
 #include "util/dma.h"
 
 enum hw_error nic_translate_remote(const struct nic_qp *qp, const struct hw_sge *range,
-                                   uint32_t access, uint8_t **memory)
+                                   uint32_t access, struct pinned *memory)
 {
 	static const enum hw_error errors[] = {
 		[KEY_OK] = HW_OK,
@@ -12,7 +12,7 @@ enum hw_error nic_translate_remote(const struct nic_qp *qp, const struct hw_sge 
 		[KEY_OUT_OF_RANGE] = HW_ERR_RX_ATB_RKEY_ADDR_RANGE,
 	};
 
-	*memory = NULL;
+	*memory = (struct pinned){ 0 };
 	if (!(qp->attr.qp_access_flags & access))
 		return HW_ERR_RX_ATB_RKEY_ADDR_RIGHT;
 	if (range->length == 0)
@@ -35,7 +35,7 @@ static enum hw_error place_write(struct nic_qp *qp, const struct packet *packet,
                                  const void *payload)
 {
 	struct nic_responder *responder = &qp->responder;
-	uint8_t *memory;
+	struct pinned memory;
 
 	if (packet->flags & PACKET_FIRST)
 		responder->target = range_of(packet);
@@ -49,8 +49,10 @@ static enum hw_error place_write(struct nic_qp *qp, const struct packet *packet,
 	enum hw_error error =
 		nic_translate_remote(qp, &responder->target, IBV_ACCESS_REMOTE_WRITE, &memory);
 
-	if (!error && memory)
-		dma_copy_in_order(memory + responder->received, payload, packet->length);
+	if (!error && memory.pin &&
+	    !pin_write(qp->nic->keys.engine, pinned_at(memory, responder->received), payload,
+	               packet->length))
+		return HW_ERR_RX_ATB_RKEY_ADDR_RIGHT;
 	return error;
 }
 
@@ -124,11 +126,32 @@ static uint64_t apply_atomic(const struct packet *packet, const void *payload, u
 	return old;
 }
 
+/* Returns false if the region's page is lost. */
+static bool execute_atomic(struct pin_user *engine, const struct packet *packet,
+                           const void *payload, struct pinned memory, uint64_t *old)
+{
+	uint64_t word;
+
+	pin_enter(engine);
+
+	bool is_direct = pin_is_direct(memory.pin);
+
+	if (is_direct)
+		*old = apply_atomic(packet, payload, memory.address);
+	pin_leave(engine);
+	if (is_direct)
+		return true;
+	if (!pin_read_indirect(&word, memory, sizeof(word)))
+		return false;
+	*old = apply_atomic(packet, payload, (uint8_t *)&word);
+	return word == *old || pin_write_indirect(memory, &word, sizeof(word));
+}
+
 enum hw_error nic_execute_read(struct nic_qp *qp, const struct packet *packet, const void *payload,
                                struct nic_read *read)
 {
 	struct hw_sge range = range_of(packet);
-	uint8_t *memory;
+	struct pinned memory;
 
 	*read = (struct nic_read){ .psn = packet->psn, .range = range };
 	if (packet->opcode == PACKET_READ) {
@@ -146,6 +169,7 @@ enum hw_error nic_execute_read(struct nic_qp *qp, const struct packet *packet, c
 	if (error)
 		return error;
 	read->is_atomic = true;
-	read->old_value = apply_atomic(packet, payload, memory);
-	return HW_OK;
+	return execute_atomic(qp->nic->keys.engine, packet, payload, memory, &read->old_value)
+	               ? HW_OK
+	               : HW_ERR_RX_ATB_RKEY_ADDR_RIGHT;
 }

@@ -13,7 +13,7 @@ enum hw_error nic_execute_read(struct nic_qp *qp, const struct packet *packet, c
 
 /* Finds the memory that a peer names. An empty range may name anything. */
 enum hw_error nic_translate_remote(const struct nic_qp *qp, const struct hw_sge *range,
-                                   uint32_t access, uint8_t **memory);
+                                   uint32_t access, struct pinned *memory);
 
 static inline bool nic_packet_needs_receive(const struct packet *packet)
 {

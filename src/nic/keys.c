@@ -34,7 +34,7 @@ void nic_keys_scramble(struct nic_keys *keys)
 static bool is_skewed(const struct hw_create_mr *request)
 {
 	return (request->access & IBV_ACCESS_REMOTE_ATOMIC) &&
-	       ((uintptr_t)request->address - request->iova) % sizeof(uint64_t);
+	       ((uintptr_t)request->memory.address - request->iova) % sizeof(uint64_t);
 }
 
 int nic_keys_add(struct nic_keys *keys, const struct hw_create_mr *request, uint32_t *key)
@@ -58,7 +58,7 @@ int nic_keys_add(struct nic_keys *keys, const struct hw_create_mr *request, uint
 		tag += (uint32_t)(self_random() % KEY_TAG_MASK);
 	*key = (index ^ keys->secret) << KEY_TAG_BITS | (tag & KEY_TAG_MASK);
 	*region = (struct nic_region){
-		.address = request->address,
+		.memory = request->memory,
 		.iova = request->iova,
 		.length = request->length,
 		.key = *key,
@@ -88,7 +88,7 @@ int nic_keys_modify(struct nic_keys *keys, uint32_t key, const struct hw_create_
 		return ENOENT;
 	if (region->windows)
 		return EBUSY;
-	region->address = request->address;
+	region->memory = request->memory;
 	region->iova = request->iova;
 	region->length = request->length;
 	region->pd = request->pd;
@@ -167,7 +167,7 @@ enum hw_error nic_keys_bind(struct nic_keys *keys, uint32_t pd, uint32_t qp_seri
 		return HW_OK;
 	region->windows++;
 	window->region = nic_keys_index(keys, bind->region_key);
-	window->address = region->address + (bind->address - region->iova);
+	window->memory = pinned_at(region->memory, bind->address - region->iova);
 	window->iova = zero_based ? 0 : bind->address;
 	window->length = bind->length;
 	window->access = bind->access;

@@ -6,6 +6,7 @@
 
 #include "hw/command.h"
 #include "hw/vendor_error.h"
+#include "pin/pin.h"
 #include "util/id_pool.h"
 #include "util/mapping.h"
 
@@ -20,14 +21,14 @@ enum key_check {
 
 /* A memory region, or a window onto one. */
 struct nic_region {
-	uint8_t *address;
+	struct pinned memory;
 	uint64_t iova;
 	uint64_t length;
 	uint32_t key; /* kept while free, for the next tag */
 	uint32_t pd;  /* 0 while free */
 	uint32_t access;
 	uint16_t window_type; /* enum ibv_mw_type; 0 for a region */
-	uint16_t is_checked;  /* --check: its memory may have been unmapped */
+	uint16_t is_checked;  /* --check: a bare system call may have unmapped it */
 	union {
 		uint32_t windows; /* bound to this region */
 		uint32_t region;  /* the index of the one that this window is bound to, or 0 */
@@ -38,6 +39,7 @@ struct nic_region {
 /* All zeroes is an empty table. */
 struct nic_keys {
 	struct nic_region *regions;
+	struct pin_user *engine; /* the one that copies through this table */
 	uint32_t capacity;
 	uint32_t
 		secret; /* a key holds its index xored with this; if it is not 0, tags are random */
@@ -90,7 +92,7 @@ static inline const struct nic_region *nic_keys_region(const struct nic_keys *ke
  */
 static inline enum key_check nic_keys_translate(const struct nic_keys *keys, uint32_t pd,
                                                 uint32_t qp_serial, const struct hw_sge *range,
-                                                uint32_t access, uint8_t **memory)
+                                                uint32_t access, struct pinned *memory)
 {
 	uint32_t index = nic_keys_index(keys, range->key);
 
@@ -114,10 +116,10 @@ static inline enum key_check nic_keys_translate(const struct nic_keys *keys, uin
 		return KEY_LACKS_RIGHTS;
 	if (offset > region->length || range->length > region->length - offset)
 		return KEY_OUT_OF_RANGE;
-	if (unlikely(is_unusual) && region->is_checked &&
-	    mapping_check(region->address + offset, range->length,
+	if (unlikely(is_unusual) && region->is_checked && pin_is_direct(region->memory.pin) &&
+	    mapping_check(region->memory.address + offset, range->length,
 	                  access & ~(uint32_t)IBV_ACCESS_REMOTE_READ))
 		return KEY_LACKS_RIGHTS;
-	*memory = region->address + offset;
+	*memory = pinned_at(region->memory, offset);
 	return KEY_OK;
 }

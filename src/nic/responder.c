@@ -60,7 +60,7 @@ static void refuse_for_good(struct nic_qp *qp, enum hw_error error, bool is_the_
 static enum hw_error fill_response(struct nic_qp *qp, const struct nic_read *read,
                                    struct link_buffer payload, uint32_t length)
 {
-	uint8_t *memory;
+	struct pinned memory;
 
 	if (read->is_atomic) {
 		memcpy(payload.data, &read->old_value, sizeof(read->old_value));
@@ -70,8 +70,10 @@ static enum hw_error fill_response(struct nic_qp *qp, const struct nic_read *rea
 	enum hw_error error =
 		nic_translate_remote(qp, &read->range, IBV_ACCESS_REMOTE_READ, &memory);
 
-	if (!error && memory)
-		payload.copy(payload.data, memory + read->sent, length);
+	if (!error && memory.pin &&
+	    !pin_read(qp->nic->keys.engine, payload.copy, payload.data,
+	              pinned_at(memory, read->sent), length))
+		return HW_ERR_RX_ATB_RKEY_ADDR_RIGHT;
 	return error;
 }
 

@@ -20,6 +20,8 @@ void nic_rounds_init(struct nic *nic, const struct device_spec *spec, struct lin
 	nic->link = link;
 	nic->faults = faults;
 	lock_init(&nic->lock);
+	pin_user_add(&nic->pin_user, NULL);
+	nic->keys.engine = &nic->pin_user;
 	list_init(&nic->ready);
 	list_init(&nic->answering);
 	list_init(&nic->unpublished);

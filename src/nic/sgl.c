@@ -37,7 +37,7 @@ enum hw_error nic_sgl_check(const struct nic_keys *keys, const struct nic_sgl *s
 {
 	for (uint32_t i = 0; i < sgl->count; i++) {
 		const struct hw_sge *sge = sge_at(sgl, i);
-		uint8_t *memory;
+		struct pinned memory;
 		enum key_check check = nic_keys_translate(keys, sgl->pd, 0, sge, 0, &memory);
 
 		if (check && sge->length)
@@ -66,7 +66,7 @@ enum hw_error nic_gather(const struct nic_keys *keys, const struct nic_sgl *sgl,
 	}
 	for (uint32_t i = 0; i < sgl->count && length; i++) {
 		struct hw_sge part = part_of(sge_at(sgl, i), &offset, length);
-		uint8_t *memory;
+		struct pinned memory;
 
 		if (part.length == 0)
 			continue;
@@ -75,7 +75,8 @@ enum hw_error nic_gather(const struct nic_keys *keys, const struct nic_sgl *sgl,
 
 		if (check)
 			return gather_errors[check];
-		to.copy(next, memory, part.length);
+		if (!pin_read(keys->engine, to.copy, next, memory, part.length))
+			return gather_errors[KEY_LACKS_RIGHTS];
 		next += part.length;
 		length -= part.length;
 	}
@@ -89,7 +90,7 @@ enum hw_error nic_scatter(const struct nic_keys *keys, const struct nic_sgl *sgl
 
 	for (uint32_t i = 0; i < sgl->count && length; i++) {
 		struct hw_sge part = part_of(sge_at(sgl, i), &offset, length);
-		uint8_t *memory;
+		struct pinned memory;
 
 		if (part.length == 0)
 			continue;
@@ -99,7 +100,8 @@ enum hw_error nic_scatter(const struct nic_keys *keys, const struct nic_sgl *sgl
 
 		if (check)
 			return scatter_errors[check];
-		dma_copy_in_order(memory, next, part.length);
+		if (!pin_write(keys->engine, memory, next, part.length))
+			return scatter_errors[KEY_LACKS_RIGHTS];
 		next += part.length;
 		length -= part.length;
 	}
@@ -129,11 +131,12 @@ bool nic_sgl_list(const struct nic_keys *keys, const struct nic_sgl *sgl, uint32
 	}
 	for (uint32_t i = 0; i < min_u32(sgl->count, HW_MAX_SGE); i++) {
 		const struct hw_sge *sge = sge_at(sgl, i);
-		uint8_t *memory = NULL;
+		struct pinned memory = { 0 };
 
-		if (sge->length && nic_keys_translate(keys, sgl->pd, 0, sge, access, &memory))
+		if (sge->length && (nic_keys_translate(keys, sgl->pd, 0, sge, access, &memory) ||
+		                    !pin_is_direct(memory.pin)))
 			return false;
-		add_part(transfer, memory, sge->length);
+		add_part(transfer, memory.address, sge->length);
 		length += sge->length;
 	}
 	return length == transfer->length;

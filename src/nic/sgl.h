@@ -22,6 +22,9 @@ enum hw_error nic_gather(const struct nic_keys *keys, const struct nic_sgl *sgl,
 enum hw_error nic_scatter(const struct nic_keys *keys, const struct nic_sgl *sgl, uint32_t offset,
                           const void *from, uint32_t length);
 
-/* Lists the buffers in the transfer. Returns false unless all of them allow `access`. */
+/*
+ * Lists the buffers in the transfer, for use until pin_leave(). Returns false unless all of them
+ * allow `access` and are at their registered addresses.
+ */
 bool nic_sgl_list(const struct nic_keys *keys, const struct nic_sgl *sgl, uint32_t access,
                   struct transfer *transfer);

@@ -12,10 +12,12 @@ struct verdict verdict_on_key(const struct nic_keys *keys, uint32_t pd, uint32_t
 {
 	uint32_t index = nic_keys_index(keys, range->key);
 	const struct nic_region *region = index < keys->capacity ? &keys->regions[index] : NULL;
-	uint8_t *memory;
+	struct pinned memory;
 	enum key_check check = nic_keys_translate(keys, pd, qp_serial, range, access, &memory);
 	struct verdict verdict = { 0 };
 
+	if (check == KEY_OK && range->length && pin_state_of(memory, range->length) == PIN_LOST)
+		verdict.reason = VERDICT_UNMAPPED;
 	if (check == KEY_OK || range->length == 0)
 		return verdict;
 	if (!region || !region->key || region->key != range->key)
@@ -70,7 +72,7 @@ static bool describe_key(const struct verdict *verdict, const struct verdict_sub
 		[VERDICT_OTHER_PD] = "belongs to another PD than the QP does",
 		[VERDICT_WINDOW] = "names a window that is not bound for this QP",
 		[VERDICT_KEY_RIGHTS] = "lacks ",
-		[VERDICT_UNMAPPED] = "names memory that has been unmapped or protected",
+		[VERDICT_UNMAPPED] = "names memory that has been released",
 	};
 
 	if (verdict->reason == VERDICT_RANGE)

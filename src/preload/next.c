@@ -8,8 +8,10 @@
 static const char *const names[HOOKED_COUNT] = { HOOKED_FUNCTIONS(NAME) };
 static void *_Atomic addresses[HOOKED_COUNT];
 
-/* Another library's constructor may call a hook before ours has run. */
-void *next_function(enum hooked_function function)
+/* Another library's constructor, or a sanitizer as it starts, may call a hook before ours has run.
+ */
+__attribute__((no_sanitize("address", "thread", "undefined"))) void *
+next_function(enum hooked_function function)
 {
 	void *address = atomic_load_explicit(&addresses[function], memory_order_relaxed);
 

@@ -13,7 +13,11 @@
 	X(getxattr) X(lgetxattr) X(listxattr) X(llistxattr) \
 	X(readlink) X(readlinkat) X(__readlink_chk) X(__readlinkat_chk) \
 	X(realpath) X(__realpath_chk) \
-	X(wait) X(waitpid) X(wait3) X(wait4) X(waitid)
+	X(wait) X(waitpid) X(wait3) X(wait4) X(waitid) \
+	X(mmap) X(mmap64) X(munmap) X(mremap) X(madvise) X(mprotect) X(pkey_mprotect) \
+	X(remap_file_pages) X(shmat) X(shmdt) X(brk) X(sbrk) X(syscall) X(dlclose) \
+	X(truncate) X(truncate64) X(ftruncate) X(ftruncate64) X(fallocate) X(fallocate64) \
+	X(shm_open) X(free) X(realloc) X(malloc_trim)
 
 enum hooked_function {
 #define X(name) HOOKED_##name,

@@ -19,8 +19,10 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include "preload/mappings.h"
 #include "preload/next.h"
 #include "preload/redirect.h"
+#include "preload/truncate.h"
 #include "util/base.h"
 
 /* One of the parameters is `path`. */
@@ -36,11 +38,23 @@
 
 #define HOOK(type, name, parameters, ...) HOOK_AS(type, name, name, parameters, __VA_ARGS__)
 
+/* The body of a hook that opens `path` in `folder`, and may truncate the file. */
+#define PASS_OPEN(name, folder, flags, failure, ...)        \
+	char buffer[PATH_MAX];                              \
+	struct change change = CHANGE_BY(name);             \
+                                                            \
+	path = redirect(path, buffer);                      \
+	truncate_before_open(&change, folder, path, flags); \
+                                                            \
+	__auto_type result = NEXT(name)(__VA_ARGS__);       \
+                                                            \
+	change_finish(&change, result != (failure), 0);     \
+	return result
+
 /* A mode follows `flags` only if a file may be created. */
-#define HOOK_OPEN(name, parameters, ...)                                   \
+#define HOOK_OPEN(name, folder, parameters, ...)                           \
 	EXPORT int name parameters                                         \
 	{                                                                  \
-		char buffer[PATH_MAX];                                     \
 		mode_t mode = 0;                                           \
 		va_list rest;                                              \
                                                                            \
@@ -48,8 +62,20 @@
 		if ((flags & O_CREAT) || (flags & O_TMPFILE) == O_TMPFILE) \
 			mode = va_arg(rest, mode_t);                       \
 		va_end(rest);                                              \
-		path = redirect(path, buffer);                             \
-		return NEXT(name)(__VA_ARGS__, mode);                      \
+		PASS_OPEN(name, folder, flags, -1, __VA_ARGS__, mode);     \
+	}
+
+#define HOOK_FORTIFIED_OPEN(name, folder, parameters, ...)       \
+	EXPORT int name parameters;                              \
+	EXPORT int name parameters                               \
+	{                                                        \
+		PASS_OPEN(name, folder, flags, -1, __VA_ARGS__); \
+	}
+
+#define HOOK_FOPEN(name, parameters, ...)                                                 \
+	EXPORT FILE *name parameters                                                      \
+	{                                                                                 \
+		PASS_OPEN(name, AT_FDCWD, *mode == 'w' ? O_TRUNC : 0, NULL, __VA_ARGS__); \
 	}
 
 /* glob() calls libc's functions directly, unless it is given others to call. */
@@ -74,14 +100,14 @@ static void close_folder(void *folder)
 }
 
 /* clang-format off */
-HOOK_OPEN(open, (const char *path, int flags, ...), path, flags)
-HOOK_OPEN(open64, (const char *path, int flags, ...), path, flags)
-HOOK_OPEN(openat, (int at, const char *path, int flags, ...), at, path, flags)
-HOOK_OPEN(openat64, (int at, const char *path, int flags, ...), at, path, flags)
-HOOK(FILE *, fopen, (const char *path, const char *mode), path, mode)
-HOOK(FILE *, fopen64, (const char *path, const char *mode), path, mode)
-HOOK(FILE *, freopen, (const char *path, const char *mode, FILE *file), path, mode, file)
-HOOK(FILE *, freopen64, (const char *path, const char *mode, FILE *file), path, mode, file)
+HOOK_OPEN(open, AT_FDCWD, (const char *path, int flags, ...), path, flags)
+HOOK_OPEN(open64, AT_FDCWD, (const char *path, int flags, ...), path, flags)
+HOOK_OPEN(openat, at, (int at, const char *path, int flags, ...), at, path, flags)
+HOOK_OPEN(openat64, at, (int at, const char *path, int flags, ...), at, path, flags)
+HOOK_FOPEN(fopen, (const char *path, const char *mode), path, mode)
+HOOK_FOPEN(fopen64, (const char *path, const char *mode), path, mode)
+HOOK_FOPEN(freopen, (const char *path, const char *mode, FILE *file), path, mode, file)
+HOOK_FOPEN(freopen64, (const char *path, const char *mode, FILE *file), path, mode, file)
 
 HOOK(int, chdir, (const char *path), path)
 HOOK(DIR *, opendir, (const char *path), path)
@@ -122,10 +148,10 @@ HOOK(ssize_t, listxattr, (const char *path, char *out, size_t size), path, out, 
 HOOK(ssize_t, llistxattr, (const char *path, char *out, size_t size), path, out, size)
 
 /* What a program built with _FORTIFY_SOURCE calls. */
-HOOK(int, __open_2, (const char *path, int flags), path, flags)
-HOOK(int, __open64_2, (const char *path, int flags), path, flags)
-HOOK(int, __openat_2, (int at, const char *path, int flags), at, path, flags)
-HOOK(int, __openat64_2, (int at, const char *path, int flags), at, path, flags)
+HOOK_FORTIFIED_OPEN(__open_2, AT_FDCWD, (const char *path, int flags), path, flags)
+HOOK_FORTIFIED_OPEN(__open64_2, AT_FDCWD, (const char *path, int flags), path, flags)
+HOOK_FORTIFIED_OPEN(__openat_2, at, (int at, const char *path, int flags), at, path, flags)
+HOOK_FORTIFIED_OPEN(__openat64_2, at, (int at, const char *path, int flags), at, path, flags)
 HOOK(ssize_t, __readlink_chk, (const char *path, char *out, size_t size, size_t room),
      path, out, size, room)
 HOOK(ssize_t, __readlinkat_chk, (int at, const char *path, char *out, size_t size, size_t room),

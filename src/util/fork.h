@@ -17,6 +17,7 @@ enum fork_step {
 	FORK_ACCOUNT,
 	FORK_SITE,
 	FORK_THREADS,
+	FORK_PINS,
 	FORK_STEPS
 };
 

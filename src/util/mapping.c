@@ -1,68 +1,133 @@
 #include "util/mapping.h"
 
 #include <errno.h>
-#include <stdio.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <unistd.h>
+#include <sys/syscall.h>
+#include <sys/sysmacros.h>
 
-#include "util/lock.h"
-
-/* Up to here, faulting the pages in is quicker than reading the list of mappings. */
 enum {
-	POPULATE_LIMIT = 256 * 1024
+	POPULATE_LIMIT = 256 * 1024, /* a range up to this size is simply faulted in */
+	FIELDS_SIZE = 128,           /* of a line of the maps, without its path */
 };
 
-/* Each line starts "START-END rw", and the lines are in address order. */
-static bool maps_cover(FILE *maps, uintptr_t start, uintptr_t end, bool writable)
+bool mapping_reader_open(struct mapping_reader *reader)
 {
-	char *line = NULL;
-	size_t size = 0;
-
-	while (start < end && getline(&line, &size, maps) > 0) {
-		char *rest;
-		uintptr_t low = strtoul(line, &rest, 16);
-		uintptr_t high = strtoul(rest + 1, &rest, 16);
-
-		if (high <= start)
-			continue;
-		if (low > start || (writable ? rest[2] != 'w' : rest[1] != 'r'))
-			break;
-		start = high;
-	}
-	free(line);
-	return start >= end;
+	reader->filled = reader->next = 0;
+	reader->fd =
+		(int)syscall(SYS_openat, AT_FDCWD, "/proc/thread-self/maps", O_RDONLY | O_CLOEXEC);
+	return reader->fd >= 0;
 }
 
-static bool is_accessible(char *start, size_t length, bool writable)
+void mapping_reader_close(struct mapping_reader *reader)
 {
-	int populate = writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
-	bool small = length <= POPULATE_LIMIT;
+	syscall(SYS_close, reader->fd);
+}
 
-	/* A failure settles nothing yet: kernels before 5.14 lack the call. */
-	if (small && madvise(start, length, populate) == 0)
-		return true;
-	if (small && errno != EINVAL)
+static bool read_fields(struct mapping_reader *reader, char fields[FIELDS_SIZE])
+{
+	for (size_t length = 0;;) {
+		if (reader->next == reader->filled) {
+			long count = syscall(SYS_read, reader->fd, reader->buffer,
+			                     sizeof(reader->buffer));
+
+			if (count <= 0)
+				return false;
+			reader->filled = (size_t)count;
+			reader->next = 0;
+		}
+		fields[length] = reader->buffer[reader->next++];
+		if (fields[length] == '\n')
+			return true;
+		length += length < FIELDS_SIZE - 1;
+	}
+}
+
+/* A line is "START-END rwxp OFFSET MAJOR:MINOR INODE PATH". */
+bool mapping_reader_next(struct mapping_reader *reader, struct mapping *mapping)
+{
+	char fields[FIELDS_SIZE] = "";
+	char *rest;
+
+	if (!read_fields(reader, fields))
 		return false;
+	mapping->range.start = strtoul(fields, &rest, 16);
+	mapping->range.end = strtoul(rest + 1, &rest, 16);
+	mapping->is_readable = rest[1] == 'r';
+	mapping->is_writable = rest[2] == 'w';
+	mapping->is_shared = rest[4] == 's';
+	mapping->file_offset = strtoull(rest + 5, &rest, 16);
 
-	FILE *maps = fopen("/proc/self/maps", "re");
+	unsigned major = (unsigned)strtoul(rest, &rest, 16);
+	unsigned minor = (unsigned)strtoul(rest + 1, &rest, 16);
 
-	/* With no /proc or no descriptor to spare, we can still find holes. */
-	if (!maps)
-		return msync(start, length, MS_ASYNC) == 0;
+	mapping->device = makedev(major, minor);
+	mapping->inode = strtoull(rest, NULL, 10);
+	return true;
+}
 
-	bool covered = maps_cover(maps, (uintptr_t)start, (uintptr_t)start + length, writable);
+/* For kernels before 5.14, which cannot be asked to fault a range in. */
+static bool is_listed(struct range pages, bool writable)
+{
+	struct mapping_reader reader;
+	struct mapping mapping;
 
-	(void)fclose(maps);
-	return covered;
+	/* Without the list, holes can still be found. */
+	if (!mapping_reader_open(&reader))
+		return syscall(SYS_msync, pages.start, range_length(pages), MS_ASYNC) == 0;
+	while (pages.start < pages.end && mapping_reader_next(&reader, &mapping)) {
+		if (mapping.range.end <= pages.start)
+			continue;
+		if (mapping.range.start > pages.start ||
+		    !(writable ? mapping.is_writable : mapping.is_readable))
+			break;
+		pages.start = mapping.range.end;
+	}
+	mapping_reader_close(&reader);
+	return pages.start >= pages.end;
+}
+
+static bool populate(uintptr_t start, size_t length, bool writable)
+{
+	return syscall(SYS_madvise, start, length,
+	               writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ) == 0;
+}
+
+/*
+ * Asks the kernel to grow the range over the page that follows it, which the caller knows to be
+ * mapped. That always fails, and with ENOMEM only if the range lies within one mapping.
+ */
+static bool is_one_mapping(uintptr_t start, size_t length)
+{
+	return syscall(SYS_mremap, start, length, length + (size_t)getpagesize(), 0) < 0 &&
+	       errno == ENOMEM;
+}
+
+/* One page speaks for its whole mapping. NOLINTNEXTLINE(misc-no-recursion) */
+static bool is_accessible(uintptr_t start, size_t length, bool writable)
+{
+	size_t page = (size_t)getpagesize();
+	size_t half = page_floor(length / 2);
+
+	if (length <= POPULATE_LIMIT)
+		return populate(start, length, writable);
+	if (!populate(start + length - page, page, writable))
+		return false;
+	if (is_one_mapping(start, length - page))
+		return populate(start + length - 2 * page, page, writable);
+	return is_accessible(start, half, writable) &&
+	       is_accessible(start + half, length - half, writable);
 }
 
 int mapping_check(void *address, size_t length, bool writable)
 {
-	size_t into_page = (uintptr_t)address % (uintptr_t)getpagesize();
-	int cancel = cancel_disable();
-	bool accessible = is_accessible((char *)address - into_page, length + into_page, writable);
+	struct range pages =
+		pages_around((struct range){ (uintptr_t)address, (uintptr_t)address + length });
 
-	cancel_restore(cancel);
-	return accessible ? 0 : EFAULT;
+	if (pages.end < pages.start)
+		return EFAULT;
+	if (is_accessible(pages.start, range_length(pages), writable))
+		return 0;
+	return !populate(0, 0, writable) && is_listed(pages, writable) ? 0 : EFAULT;
 }

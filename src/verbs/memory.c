@@ -131,9 +131,10 @@ static int reregister(struct shadow_mr *mr, int flags, struct ibv_pd *pd, void *
 	if (!(flags & IBV_REREG_MR_CHANGE_ACCESS))
 		access = old->access;
 	if (!(flags & IBV_REREG_MR_CHANGE_TRANSLATION)) {
-		address = old->address;
+		address = NULL;
 		length = old->length;
-		iova = old->access & IBV_ACCESS_ZERO_BASED ? (uintptr_t)address : old->iova;
+		iova = old->access & IBV_ACCESS_ZERO_BASED ? (uintptr_t)old->memory.address
+		                                           : old->iova;
 	}
 
 	int error = drv_mr_modify(&pd_of(pd)->drv, &mr->drv, address, length, iova, access);
@@ -141,7 +142,7 @@ static int reregister(struct shadow_mr *mr, int flags, struct ibv_pd *pd, void *
 	if (error)
 		return error;
 	mr->ibv.pd = pd;
-	mr->ibv.addr = address;
+	mr->ibv.addr = mr->drv.extent.memory.address;
 	mr->ibv.length = length;
 	return 0;
 }

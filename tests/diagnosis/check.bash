@@ -29,12 +29,12 @@ test_a_region_deregistered_under_a_wr() {
 }
 
 test_a_region_unmapped_under_a_wr() {
-	finds unmap-under-receive 1 'unmapped before its completion' 'unmap: '{register,post}
-	finds unmap-under-waiting-send 1 'unmapped before its completion'
+	finds unmap-under-receive 2 'unmapped before its completion' 'unmap: '{register,post}
+	finds unmap-under-waiting-send 2 'unmapped before its completion'
 	finds unmap-under-finished-send 1 'unmapped before its completion'
 }
 
-test_a_write_to_unmapped_memory_fails_and_crashes_nobody() { is_silent_on mistake unmap-under-peers-write; }
+test_a_peer_s_write_to_unmapped_memory() { finds unmap-under-peers-write 1 'released by munmap'; }
 
 test_a_cq_too_small() { finds small-cq 1 'hold 200 completions, .* 256 WRs' 'small: '{cq,qp}; }
 

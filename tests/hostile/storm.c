@@ -221,7 +221,9 @@ int main(int argc, char **argv)
 	}
 	printf("%ju transfers checked, %ju WRs failed or flushed\n", (uintmax_t)checked,
 	       (uintmax_t)board->failed);
-	if (checked == 0 || board->failed == 0)
+	printf("%ju regions released and %ju deregistered under traffic\n",
+	       (uintmax_t)board->released, (uintmax_t)board->deregistered);
+	if (checked == 0 || board->failed == 0 || board->released == 0 || board->deregistered == 0)
 		errx(1, "the storm has tested nothing");
 	/* Rings and tables take a minute or two to be touched all over. */
 	if (duration >= 600 && (quarters[3].kib > 1.1 * quarters[1].kib ||

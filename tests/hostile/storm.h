@@ -20,9 +20,10 @@ struct offer {
 struct board {
 	/* By the lower index and then the higher. Either worker raises it to begin anew. */
 	_Atomic uint32_t epochs[WORKERS][WORKERS];
-	struct offer offers[WORKERS][WORKERS]; /* by the maker and then its peer */
-	_Atomic uint64_t checked[WORKERS];     /* messages and READs */
-	_Atomic uint64_t failed;               /* WRs that ended in an error or a flush */
+	struct offer offers[WORKERS][WORKERS];   /* by the maker and then its peer */
+	_Atomic uint64_t checked[WORKERS];       /* messages and READs */
+	_Atomic uint64_t failed;                 /* WRs that ended in an error or a flush */
+	_Atomic uint64_t released, deregistered; /* regions, under traffic */
 	atomic_bool is_over;
 };
 

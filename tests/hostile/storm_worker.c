@@ -4,6 +4,8 @@
 #include <infiniband/verbs.h>
 #include <stdbool.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "storm.h"
@@ -11,11 +13,13 @@
 enum {
 	WORDS = 5000, /* more than one packet of a ring holds */
 	SENDS_PER_ROUND = 3,
+	EXPOSED_BYTES = WORDS * 8,
+	POISON = 0xa5,
 	LISTED_QPS = 1024, /* an account lists this many that are destroyed, and sums the rest */
 };
 
 struct buffers {
-	uint64_t out[WORDS], in[WORDS], exposed[WORDS], read_back[WORDS];
+	uint64_t out[WORDS], in[WORDS], read_back[WORDS];
 };
 
 struct connection {
@@ -23,6 +27,10 @@ struct connection {
 	struct ibv_cq *cq;
 	struct ibv_mr *mr;
 	struct buffers *buffers;
+	/* What the peer WRITEs and READs. Once it is poisoned, the device must not touch it. */
+	uint8_t *exposed;
+	struct ibv_mr *exposed_mr;
+	bool is_poisoned;
 	uint32_t epoch;
 	bool is_connected, is_broken;
 	uint64_t posted[2], completed[2]; /* sends, then receives */
@@ -128,6 +136,33 @@ static void poll_all(struct connection *c, int peer)
 		errx(1, "worker %d has waited too long for worker %d", me, peer);
 }
 
+/* Under traffic, some connections map new pages over the region, and some deregister it. */
+static void withdraw_exposed(struct connection *c, int peer)
+{
+	uint32_t choice = (c->epoch + (uint32_t)(me * 3 + peer)) % 8;
+
+	if (c->is_poisoned || choice > 1 || c->completed[1] < 2)
+		return;
+	if (choice == 0 && mmap(c->exposed, EXPOSED_BYTES, PROT_READ | PROT_WRITE,
+	                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != c->exposed)
+		err(1, "worker %d: mapping over a region", me);
+	if (choice == 1) {
+		if (ibv_dereg_mr(c->exposed_mr))
+			errx(1, "worker %d cannot deregister", me);
+		c->exposed_mr = NULL;
+	}
+	memset(c->exposed, POISON, EXPOSED_BYTES);
+	c->is_poisoned = true;
+	++*(choice == 0 ? &board->released : &board->deregistered);
+}
+
+static void check_poison(const struct connection *c)
+{
+	if (c->is_poisoned &&
+	    (c->exposed[0] != POISON || memcmp(c->exposed, c->exposed + 1, EXPOSED_BYTES - 1) != 0))
+		errx(1, "worker %d: a WRITE has landed in memory that is not registered", me);
+}
+
 static void take_down(struct connection *c, int peer)
 {
 	if (c->qp && c->qp->state != IBV_QPS_RESET) {
@@ -140,9 +175,10 @@ static void take_down(struct connection *c, int peer)
 		if (seconds() > due)
 			errx(1, "worker %d has lost a WR", me);
 	if ((c->qp && ibv_destroy_qp(c->qp)) || (c->cq && ibv_destroy_cq(c->cq)) ||
-	    (c->mr && ibv_dereg_mr(c->mr)))
+	    (c->mr && ibv_dereg_mr(c->mr)) || (c->exposed_mr && ibv_dereg_mr(c->exposed_mr)))
 		errx(1, "worker %d cannot destroy something", me);
-	*c = (struct connection){ .buffers = c->buffers };
+	check_poison(c);
+	*c = (struct connection){ .buffers = c->buffers, .exposed = c->exposed };
 }
 
 static void set_up(struct connection *c, struct offer *ours, uint32_t epoch)
@@ -153,8 +189,9 @@ static void set_up(struct connection *c, struct offer *ours, uint32_t epoch)
 		                         .sq_sig_all = 1 };
 
 	c->epoch = epoch;
-	c->mr = ibv_reg_mr(pd, c->buffers, sizeof(*c->buffers), access);
-	if (!goes_on(c->mr, "registering"))
+	c->mr = ibv_reg_mr(pd, c->buffers, sizeof(*c->buffers), IBV_ACCESS_LOCAL_WRITE);
+	c->exposed_mr = c->mr ? ibv_reg_mr(pd, c->exposed, EXPOSED_BYTES, access) : NULL;
+	if (!goes_on(c->exposed_mr, "registering"))
 		return;
 	init.send_cq = init.recv_cq = c->cq = ibv_create_cq(pd->context, 8, NULL, NULL, 0);
 	if (!goes_on(c->cq, "creating a CQ"))
@@ -163,8 +200,8 @@ static void set_up(struct connection *c, struct offer *ours, uint32_t epoch)
 	if (!goes_on(c->qp, "creating a QP"))
 		return;
 	ours->qpn = c->qp->qp_num;
-	ours->rkey = c->mr->rkey;
-	ours->address = (uintptr_t)c->buffers->exposed;
+	ours->rkey = c->exposed_mr->rkey;
+	ours->address = (uintptr_t)c->exposed;
 	ours->epoch = epoch;
 }
 
@@ -226,6 +263,8 @@ static void serve(struct connection *c, int peer)
 		if (c->completed[0] == c->posted[0])
 			post_round(c, theirs);
 		poll_all(c, peer);
+		check_poison(c);
+		withdraw_exposed(c, peer);
 	}
 }
 
@@ -260,6 +299,8 @@ int work(struct board *shared, int index)
 		return 0;
 	for (int peer = 0; peer < WORKERS; peer++) {
 		connections[peer].buffers = calloc(1, sizeof(struct buffers));
+		connections[peer].exposed = mmap(NULL, EXPOSED_BYTES, PROT_READ | PROT_WRITE,
+		                                 MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 		++*epoch_with(peer);
 	}
 	if (me < VETERANS)

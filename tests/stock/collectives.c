@@ -58,6 +58,24 @@ static void check_alltoall(size_t size)
 		expect(theirs + from * size, size, from, rank, "an alltoall");
 }
 
+/* New buffers get old addresses, so a registration cache that missed a free() would show. */
+static void check_new_buffers(size_t size)
+{
+	for (int round = 0; round < 6; round++) {
+		uint8_t *out = malloc(size);
+		uint8_t *in = malloc(size);
+		int left = (rank + ranks - 1) % ranks;
+
+		require(out && in, "an allocation", size);
+		fill(out, size, rank, round);
+		MPI_Sendrecv(out, (int)size, MPI_BYTE, (rank + 1) % ranks, 0, in, (int)size,
+		             MPI_BYTE, left, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+		expect(in, size, left, round, "a message in a new buffer");
+		free(in);
+		free(out);
+	}
+}
+
 /* Each puts to its right, and gets from its left what was put there. */
 static void check_put_and_get(MPI_Win window, const uint8_t *exposed, size_t size)
 {
@@ -104,6 +122,7 @@ int main(int argc, char **argv)
 	for (size_t size = 1; size <= most; size *= 4) {
 		check_allreduce(size);
 		check_alltoall(size);
+		check_new_buffers(size);
 		check_put_and_get(window, exposed, size);
 	}
 	check_accumulate(window, exposed);

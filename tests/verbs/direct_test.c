@@ -2,7 +2,12 @@
  * Direct placement. A stopped process serves no packet, so a request that completes while its
  * target is stopped has been placed.
  */
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <gnu/lib-names.h>
+#include <linux/userfaultfd.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
@@ -163,6 +168,12 @@ static void expect_poison(const uint8_t *bytes)
 	require(bytes[0] == POISON && memcmp(bytes, bytes + 1, SIZE - 1) == 0);
 }
 
+/* libc's own, so that the change is as unseen as one by a bare system call. */
+static __typeof__(&mprotect) unhooked_mprotect(void)
+{
+	return dlsym(dlopen(LIBC_SO, RTLD_LAZY), "mprotect");
+}
+
 static void change_on_request(struct peer *parent)
 {
 	struct endpoint *far = open_to(parent);
@@ -174,7 +185,7 @@ static void change_on_request(struct peer *parent)
 	state_of(far->qp);
 	memset(far->buffer, POISON, SIZE);
 	if (change == UNMAP)
-		require(mprotect(far->buffer, SIZE, PROT_READ) == 0);
+		require(unhooked_mprotect()(far->buffer, SIZE, PROT_READ) == 0);
 	peer_meet(parent);
 	peer_meet(parent);
 	expect_poison(far->buffer);
@@ -261,6 +272,72 @@ static void a_copy_is_called_off_after_its_last_check(void **state)
 	endpoint_close(near);
 }
 
+struct pager {
+	struct peer *parent;
+	int faults;
+	uint8_t *page;
+};
+
+/* Holds the fault until the target has deregistered its region. */
+static void *supply_page_late(void *argument)
+{
+	struct pager *pager = argument;
+	size_t size = (size_t)getpagesize();
+	struct uffd_msg fault;
+
+	require(read(pager->faults, &fault, sizeof(fault)) == sizeof(fault));
+	peer_meet(pager->parent);
+	peer_meet(pager->parent);
+	require(ioctl(pager->faults, UFFDIO_ZEROPAGE,
+	              &(struct uffdio_zeropage){ .range = { (uintptr_t)pager->page, size } }) == 0);
+	return NULL;
+}
+
+static int open_userfaultfd(void)
+{
+	return (int)syscall(SYS_userfaultfd, O_CLOEXEC | UFFD_USER_MODE_ONLY);
+}
+
+static void write_from_a_missing_page(struct peer *parent)
+{
+	struct endpoint *far = open_granted(parent);
+	struct pager pager = { parent, open_userfaultfd(), map_memory(4 * MIB) };
+	struct ibv_mr *mr = ibv_reg_mr(far->pd, pager.page, 4 * MIB, 0);
+	struct uffdio_register missing = { .range = { (uintptr_t)pager.page, MIB },
+		                           .mode = UFFDIO_REGISTER_MODE_MISSING };
+	struct request request;
+
+	require(mr && ioctl(pager.faults, UFFDIO_API, &(struct uffdio_api){ UFFD_API }) == 0);
+	require(ioctl(pager.faults, UFFDIO_REGISTER, &missing) == 0);
+
+	pthread_t thread = thread_start(supply_page_late, &pager);
+
+	request_init(&request, far, IBV_WR_RDMA_WRITE, 1, 64);
+	request.sge = (struct ibv_sge){ (uintptr_t)pager.page, 64, mr->lkey };
+	request_post(far, &request);
+	expect_wc(far->send_cq, 1, IBV_WC_REM_ACCESS_ERR);
+	thread_finish(thread);
+	require(ibv_dereg_mr(mr) == 0);
+	endpoint_close(far);
+}
+
+static void a_write_that_sleeps_in_a_page_fault_lands_nothing_later(void **state)
+{
+	if (open_userfaultfd() < 0)
+		skip();
+
+	struct peer peer = start(write_from_a_missing_page, "always");
+	struct endpoint *near = open_to(&peer);
+
+	peer_meet(&peer);
+	make_change(near, DEREGISTER);
+	memset(near->buffer, POISON, SIZE);
+	peer_meet(&peer);
+	peer_finish(&peer);
+	expect_poison(near->buffer);
+	endpoint_close(near);
+}
+
 static uint64_t stops(void)
 {
 	return setting("TEST_STOPS", SANITIZED ? 100 : 1000);
@@ -329,6 +406,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(a_grant_ends_with_any_change_of_its_region_or_qp),
 		cmocka_unit_test(memory_that_is_gone_gives_an_error_completion),
 		cmocka_unit_test(a_copy_is_called_off_after_its_last_check),
+		cmocka_unit_test(a_write_that_sleeps_in_a_page_fault_lands_nothing_later),
 		cmocka_unit_test(a_stopped_initiator_writes_nothing_when_it_goes_on),
 	};
 

@@ -1,0 +1,198 @@
+/* Copies through a pin that is indirect, and the report that a WR has used released memory. */
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+
+#include "pin/extent.h"
+#include "util/clock.h"
+#include "util/misuse.h"
+
+enum {
+	LAST_WORD = 8,
+	MOVE_POLL_NS = 50000,
+	MOVE_POLLS = 100000, /* an mremap() that takes 5 s has gone wrong */
+};
+
+struct access {
+	struct pinned memory;
+	uint8_t *buffer;
+	size_t length;
+	bool writes;
+	bool reports;
+	/* The first release that it met and that is yet to be reported. */
+	struct release release;
+	bool has_failed;
+};
+
+/* This file lets a process write to its private mappings, whatever their protection. */
+static bool copy_by_force(void *buffer, uintptr_t address, size_t length, bool writes)
+{
+	long fd = syscall(SYS_openat, AT_FDCWD, "/proc/thread-self/mem",
+	                  (writes ? O_WRONLY : O_RDONLY) | O_CLOEXEC);
+
+	if (fd < 0)
+		return false;
+
+	long copied = syscall(writes ? SYS_pwrite64 : SYS_pread64, fd, buffer, length, address);
+
+	syscall(SYS_close, fd);
+	return copied == (long)length;
+}
+
+bool pin_copy_safely(void *buffer, uintptr_t address, size_t length, bool writes, bool forces)
+{
+	/* The kernel takes the parts in turn, so the last word lands last. */
+	size_t body = length > LAST_WORD ? length - LAST_WORD : 0;
+	struct iovec local = { buffer, length };
+	struct iovec remote[] = { { (void *)address, body },
+		                  { (void *)(address + body), length - body } };
+	long copied = syscall(writes ? SYS_process_vm_writev : SYS_process_vm_readv, gettid(),
+	                      &local, 1UL, remote, ARRAY_SIZE(remote), 0UL);
+	bool is_forbidden = copied < 0 && errno != EFAULT;
+
+	return copied == (long)length ||
+	       ((forces || is_forbidden) && copy_by_force(buffer, address, length, writes));
+}
+
+static bool is_released(const struct extent *extent)
+{
+	return extent->release &&
+	       ((extent->flags & EXTENT_LOST) ||
+	        extent->node.range.start != (uintptr_t)extent->pin->address + extent->offset);
+}
+
+static bool copy_part(struct access *access, struct extent *extent, struct range part)
+{
+	size_t length = range_length(part);
+
+	if (extent->flags & (EXTENT_LOST | EXTENT_MOVING))
+		return false;
+	if (!(extent->flags & (EXTENT_UNSTABLE | EXTENT_PROTECTED))) {
+		if (access->writes)
+			dma_copy_in_order((void *)part.start, access->buffer, length);
+		else
+			dma_memcpy(access->buffer, (void *)part.start, length);
+		return true;
+	}
+	if (pin_copy_safely(access->buffer, part.start, length, access->writes,
+	                    extent->flags & EXTENT_PROTECTED))
+		return true;
+	if (extent->flags & EXTENT_UNSTABLE)
+		extents_mark(part, (struct extent_filter){ .pin = extent->pin }, EXTENT_LOST, 0,
+		             NULL);
+	return false;
+}
+
+/* Called with the lock held, which it drops while the pages are on their way to a new address. */
+static struct extent *settled_extent_at(struct pin *pin, size_t offset)
+{
+	struct timespec pause = timespec_of(MOVE_POLL_NS);
+
+	for (unsigned polls = 0;
+	     (extent_at(pin, offset)->flags & EXTENT_MOVING) && polls < MOVE_POLLS; polls++) {
+		pin_unlock();
+		syscall(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &pause, NULL);
+		pin_lock();
+	}
+	return extent_at(pin, offset);
+}
+
+static void copy_parts(struct access *access)
+{
+	struct pin *pin = access->memory.pin;
+	size_t offset = (size_t)(access->memory.address - pin->address);
+
+	for (size_t end = offset + access->length; offset < end && !access->has_failed;) {
+		struct extent *extent = settled_extent_at(pin, offset);
+		uintptr_t start = extent->node.range.start + (offset - extent->offset);
+		struct range part = { start,
+			              min_u64(extent->node.range.end, start + (end - offset)) };
+
+		access->has_failed = !copy_part(access, extent, part);
+		extent = extent_at(pin, offset);
+		if (access->reports && is_released(extent) && !extent->release->is_reported) {
+			extent->release->is_reported = true;
+			access->release = *extent->release;
+			access->reports = false;
+		}
+		access->buffer += range_length(part);
+		offset += range_length(part);
+	}
+}
+
+static void report(const struct access *access)
+{
+	const struct release *release = &access->release;
+	const struct pin *pin = access->memory.pin;
+	struct stack_frame caller = { .module = "?" };
+	char sentence[SENTENCE_SIZE];
+
+	if (release->stack.depth)
+		stack_locate(release->stack.addresses[0] - 1, &caller);
+	(void)snprintf(
+		sentence, sizeof(sentence),
+		"a WR %s the region with lkey %#x after its memory at %p was released by %s() "
+		"at %s+%#" PRIxPTR ", and %s",
+		access->writes ? "wrote to" : "read from", pin->key, (void *)access->memory.address,
+		release->function, caller.module ? basename(caller.module) : "?", caller.offset,
+		access->has_failed ? "failed, since the old pages could not be kept"
+				   : "used the old pages, as on an adapter");
+	if (pin->registration)
+		misuse_report(&(struct misuse){
+			sentence,
+			{ { "registered", pin->registration }, { "released", &release->stack } } });
+	else
+		explain(EXPLAIN_MISUSE, "%s", sentence);
+}
+
+static bool copy(struct access access)
+{
+	int saved_errno = errno;
+
+	if (pin_is_abandoned(access.memory.pin) || !pin_lock())
+		return false;
+	copy_parts(&access);
+	pin_unlock();
+	if (access.release.function)
+		report(&access);
+	errno = saved_errno;
+	return !access.has_failed;
+}
+
+bool pin_read_indirect(void *to, struct pinned from, size_t length)
+{
+	return copy((struct access){ from, to, length, .reports = true });
+}
+
+bool pin_write_indirect(struct pinned to, const void *from, size_t length)
+{
+	return copy((struct access){ to, (void *)from, length, .writes = true, .reports = true });
+}
+
+bool pin_peek(void *to, struct pinned from, size_t length)
+{
+	return copy((struct access){ from, to, length, .reports = false });
+}
+
+enum pin_state pin_state_of(struct pinned memory, size_t length)
+{
+	size_t offset = (size_t)(memory.address - memory.pin->address);
+	enum pin_state state = PIN_IN_PLACE;
+
+	if (pin_is_direct(memory.pin) || pin_is_abandoned(memory.pin) || !pin_lock())
+		return state;
+	for (size_t end = offset + length; offset < end && state != PIN_LOST;) {
+		const struct extent *extent = extent_at(memory.pin, offset);
+
+		if (extent->flags & EXTENT_LOST)
+			state = PIN_LOST;
+		else if (is_released(extent))
+			state = PIN_RELEASED;
+		offset = extent->offset + range_length(extent->node.range);
+	}
+	pin_unlock();
+	return state;
+}

@@ -1,0 +1,88 @@
+/* Where the pages of each pin are now. Private to pin/. The pin lock guards all of it. */
+#pragma once
+
+#include "pin/pin.h"
+#include "util/mapping.h"
+
+/* The call by which the program gave some pages up. */
+struct release {
+	unsigned references;
+	bool is_reported;
+	const char *function;
+	struct stack stack; /* one frame, unless --check is on */
+};
+
+enum extent_flag {
+	EXTENT_ASIDE = 1 << 0,     /* in a mapping of ours, which goes with its last extent */
+	EXTENT_COPY = 1 << 1,      /* and that mapping is a copy of the program's pages */
+	EXTENT_PROTECTED = 1 << 2, /* a plain load or store may fault */
+	EXTENT_UNSTABLE = 1 << 3,  /* libc may unmap it with no hook before */
+	EXTENT_MOVING = 1 << 4,    /* an mremap() of it has not returned yet */
+	EXTENT_LOST = 1 << 5,      /* nowhere, and so in no search */
+	EXTENT_SELECTED = 1 << 6,
+};
+
+/* A run of a pin's bytes that lie together. */
+struct extent {
+	struct range_node node; /* where they are now */
+	uintptr_t previous_start;
+	struct pin *pin;
+	size_t offset; /* into the pin */
+	struct list link;
+	unsigned flags;
+	struct release *release; /* may be NULL */
+	struct extent *next_selected;
+};
+
+/* Returns false if this thread has the lock, as a hook that we ourselves have called finds. */
+bool pin_lock(void);
+void pin_unlock(void);
+
+/* Which extents are meant. A field that is 0 rules nothing out. */
+struct extent_filter {
+	const struct pin *pin;
+	const struct release *release;
+	unsigned with;
+	unsigned without;
+};
+
+static const struct range ALL_MEMORY = { 0, UINTPTR_MAX };
+
+struct extent *extent_find(struct range range, struct extent_filter filter);
+
+/* The extent that holds that byte of the pin. */
+struct extent *extent_at(struct pin *pin, size_t offset);
+
+/*
+ * Cuts the extents that match at the ends of the range, and returns those within it as a chain in
+ * address order. Their pins are indirect by then, and no copy is under way. The caller may change
+ * their places and flags, and then passes the chain to extents_commit().
+ */
+struct extent *extents_select(struct range range, struct extent_filter filter);
+void extents_commit(struct extent *chain);
+
+/* Selects, changes the flags, and commits. `release` is for those that have none. */
+void extents_mark(struct range range, struct extent_filter filter, unsigned set, unsigned clear,
+                  struct release *release);
+
+void extent_move_to(struct extent *extent, uintptr_t start);
+void extent_set_release(struct extent *extent, struct release *release);
+
+/* Both return NULL if there is no memory. A new release has one reference. */
+struct extent *extent_create(struct pin *pin);
+struct release *release_create(const char *function, const struct stack *stack);
+void extent_destroy(struct extent *extent);
+void release_put(struct release *release);
+
+/* Unmaps those pages of a mapping of ours that no extent needs. */
+void extents_unmap_unused(struct range range);
+
+/* Makes every search come up empty. Only for a child whose tree is in doubt. */
+void extents_abandon(void);
+
+/* pin.c: waits until no user copies at the address of a pin that has become indirect. */
+void pin_await_users(bool revokes_grants);
+bool pin_is_abandoned(const struct pin *pin);
+
+/* access.c: a copy by the kernel, which fails where a plain one would raise a signal. */
+bool pin_copy_safely(void *buffer, uintptr_t address, size_t length, bool writes, bool forces);

@@ -1,0 +1,52 @@
+#include "pin/thread_stack.h"
+
+#include <limits.h>
+#include <pthread.h>
+
+#include "pin/change.h"
+#include "util/mapping.h"
+
+static pthread_key_t key;
+static bool has_key;
+
+/* glibc drops the stack below its last frames at once. It keeps the rest for another thread. */
+static void on_thread_end(void *unused)
+{
+	struct change change = { .function = "pthread_exit" };
+	pthread_attr_t attributes;
+	size_t guard_size;
+	size_t size;
+	void *bottom;
+
+	if (!change_may_matter() || gettid() == getpid() ||
+	    pthread_getattr_np(pthread_self(), &attributes))
+		return;
+	pthread_attr_getguardsize(&attributes, &guard_size);
+	pthread_attr_getstack(&attributes, &bottom, &size);
+	pthread_attr_destroy(&attributes);
+	/* A stack that the program supplied has no guard, and stays the program's. */
+	if (!guard_size)
+		return;
+
+	uintptr_t kept = max_u64(page_floor((uintptr_t)__builtin_frame_address(0)) -
+	                                 (uintptr_t)PTHREAD_STACK_MIN,
+	                         (uintptr_t)bottom);
+
+	change_destroy(&change, (struct range){ (uintptr_t)bottom, kept });
+	change_destabilize(&change, (struct range){ kept, (uintptr_t)bottom + size });
+	change_finish(&change, true, 0);
+}
+
+static void create_key(void)
+{
+	has_key = pthread_key_create(&key, on_thread_end) == 0;
+}
+
+void thread_stack_watch(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, create_key);
+	if (has_key)
+		pthread_setspecific(key, &key);
+}

@@ -1,0 +1,248 @@
+/*
+ * The hooks on the calls that change the address space, which keep each region on its pages. The
+ * program's call goes on unchanged, since UCX and libfabric watch the same functions inside libc.
+ */
+#undef _FORTIFY_SOURCE
+#undef _FILE_OFFSET_BITS /* or the headers would rename mmap() */
+#undef _TIME_BITS
+
+#include "preload/mappings.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <link.h>
+#include <stdarg.h>
+#include <sys/mman.h>
+#include <sys/shm.h>
+#include <sys/syscall.h>
+
+#include "preload/next.h"
+#include "preload/truncate.h"
+#include "util/mapping.h"
+
+/* Advice that is newer than the oldest headers that we build with. */
+enum {
+	ADVICE_DONTNEED_LOCKED = 24,
+	ADVICE_GUARD_INSTALL = 102,
+};
+
+extern void *__curbrk;
+
+/* A call that the kernel will refuse for its address or length changes nothing. */
+static struct range pages_at(long address, long length)
+{
+	struct range pages = { (uintptr_t)address,
+		               page_ceiling((uintptr_t)address + (size_t)length) };
+
+	return pages.start == page_floor(pages.start) && pages.start < pages.end
+	               ? pages
+	               : (struct range){ 0 };
+}
+
+static void before_mremap(struct change *change, const long *arguments)
+{
+	struct range old = pages_at(arguments[0], arguments[1]);
+	struct range kept = range_intersection(old, pages_at(arguments[0], arguments[2]));
+
+	if (arguments[3] & MREMAP_FIXED)
+		change_unmap(change, pages_at(arguments[4], arguments[2]));
+	if (kept.start < kept.end) {
+		change_unmap(change, (struct range){ kept.end, old.end });
+		if (arguments[3] & MREMAP_MAYMOVE)
+			change_move(change, kept);
+	}
+}
+
+/* MADV_FREE is not here: Linux never reclaims a pinned page, so the program keeps it too. */
+static void before_madvise(struct change *change, struct range pages, int advice)
+{
+	if (advice == MADV_DONTNEED || advice == ADVICE_DONTNEED_LOCKED)
+		change_discard(change, pages);
+	else if (advice == MADV_REMOVE)
+		change_destroy(change, pages);
+	else if (advice == ADVICE_GUARD_INSTALL)
+		change_unmap(change, pages);
+}
+
+static void before_shmat(struct change *change, int id, long address, int flags)
+{
+	struct shmid_ds segment;
+	int saved_errno = errno;
+
+	if ((flags & SHM_REMAP) && shmctl(id, IPC_STAT, &segment) == 0)
+		change_unmap(change, pages_at(flags & SHM_RND ? address & -SHMLBA : address,
+		                              (long)segment.shm_segsz));
+	errno = saved_errno;
+}
+
+/* The kernel takes an address below the heap as a question. */
+static void before_brk(struct change *change, uintptr_t address)
+{
+	uintptr_t end = (uintptr_t)NEXT(syscall)(SYS_brk, 0L);
+
+	if (address && address < end)
+		change_unmap(change, (struct range){ page_ceiling(address), page_ceiling(end) });
+}
+
+void mappings_before_call(struct change *change, long number, const long arguments[6])
+{
+	struct range pages = pages_at(arguments[0], arguments[1]);
+
+	switch (number) {
+	case SYS_mmap:
+		if ((arguments[3] & (MAP_FIXED | MAP_FIXED_NOREPLACE)) == MAP_FIXED)
+			change_unmap(change, pages);
+		break;
+	case SYS_munmap:
+	case SYS_remap_file_pages:
+		change_unmap(change, pages);
+		break;
+	case SYS_mremap:
+		before_mremap(change, arguments);
+		break;
+	case SYS_madvise:
+		before_madvise(change, pages, (int)arguments[2]);
+		break;
+	case SYS_mprotect:
+		change_protect(change, pages, (int)arguments[2]);
+		break;
+	case SYS_pkey_mprotect:
+		/* Our threads may lack the rights of any key but the default. */
+		change_protect(change, pages,
+		               (int)arguments[3] > 0 ? PROT_NONE : (int)arguments[2]);
+		break;
+	case SYS_shmat:
+		before_shmat(change, (int)arguments[0], arguments[1], (int)arguments[2]);
+		break;
+	case SYS_shmdt:
+		change_detach(change, (uintptr_t)arguments[0]);
+		break;
+	case SYS_brk:
+		before_brk(change, (uintptr_t)arguments[0]);
+		break;
+	default:
+		truncate_before_call(change, number, arguments);
+	}
+}
+
+void mappings_after_call(struct change *change, long number, long result)
+{
+	/* madvise() does what it can before it complains of a hole. */
+	change_finish(change, result != -1 || (number == SYS_madvise && errno == ENOMEM),
+	              (uintptr_t)result);
+}
+
+/* clang-format off */
+HOOK_CALL(void *, mmap, SYS_mmap, (void *at, size_t size, int rights, int flags, int fd, off_t from),
+          at, size, rights, flags, fd, from)
+HOOK_CALL(void *, mmap64, SYS_mmap,
+          (void *at, size_t size, int rights, int flags, int fd, off64_t from),
+          at, size, rights, flags, fd, from)
+HOOK_CALL(int, munmap, SYS_munmap, (void *at, size_t size), at, size)
+HOOK_CALL(int, madvise, SYS_madvise, (void *at, size_t size, int advice), at, size, advice)
+HOOK_CALL(int, mprotect, SYS_mprotect, (void *at, size_t size, int rights), at, size, rights)
+HOOK_CALL(int, pkey_mprotect, SYS_pkey_mprotect, (void *at, size_t size, int rights, int key),
+          at, size, rights, key)
+HOOK_CALL(int, remap_file_pages, SYS_remap_file_pages,
+          (void *at, size_t size, int rights, size_t from, int flags), at, size, rights, from, flags)
+HOOK_CALL(void *, shmat, SYS_shmat, (int id, const void *at, int flags), id, at, flags)
+HOOK_CALL(int, shmdt, SYS_shmdt, (const void *at), at)
+HOOK_CALL(int, brk, SYS_brk, (void *at), at)
+/* clang-format on */
+
+EARLY_HOOK void *mremap(void *at, size_t size, size_t new_size, int flags, ...)
+{
+	void *to = NULL;
+	va_list rest;
+
+	va_start(rest, flags);
+	if (flags & (MREMAP_FIXED | MREMAP_DONTUNMAP))
+		to = va_arg(rest, void *);
+	va_end(rest);
+	PASS_CALL(void *, mremap, SYS_mremap, at, size, new_size, flags, to);
+}
+
+EARLY_HOOK void *sbrk(intptr_t step)
+{
+	struct change change = CHANGE_BY(sbrk);
+
+	if (step >= 0 || !HAS_PINS)
+		return NEXT(sbrk)(step);
+	before_brk(&change, (uintptr_t)__curbrk + (uintptr_t)step);
+
+	void *result = NEXT(sbrk)(step);
+
+	mappings_after_call(&change, SYS_brk, (long)result);
+	return result;
+}
+
+static inline __attribute__((always_inline)) bool changes_mappings(long number)
+{
+	switch (number) {
+	case SYS_mmap:
+	case SYS_munmap:
+	case SYS_remap_file_pages:
+	case SYS_mremap:
+	case SYS_madvise:
+	case SYS_mprotect:
+	case SYS_pkey_mprotect:
+	case SYS_shmat:
+	case SYS_shmdt:
+	case SYS_brk:
+	case SYS_truncate:
+	case SYS_ftruncate:
+	case SYS_fallocate:
+		return true;
+	default:
+		return false;
+	}
+}
+
+/* Like libc's own, it takes six arguments whether the caller gave them or not. */
+EARLY_HOOK long hook_syscall(long number, long a, long b, long c, long d, long e,
+                             long f) __asm__("syscall");
+
+EARLY_HOOK long hook_syscall(long number, long a, long b, long c, long d, long e, long f)
+{
+	if (!changes_mappings(number) || !HAS_PINS)
+		return NEXT(syscall)(number, a, b, c, d, e, f);
+
+	struct change change = CHANGE_BY(syscall);
+
+	mappings_before_call(&change, number, (const long[]){ a, b, c, d, e, f });
+
+	long result = NEXT(syscall)(number, a, b, c, d, e, f);
+
+	/* The system call brk answers a refusal with the old break. */
+	mappings_after_call(&change, number, number == SYS_brk && result != a ? -1 : result);
+	return result;
+}
+
+static int destabilize_module(struct dl_phdr_info *module, size_t size, void *context)
+{
+	for (unsigned i = 0; i < module->dlpi_phnum && *module->dlpi_name; i++) {
+		const ElfW(Phdr) *segment = &module->dlpi_phdr[i];
+		uintptr_t start = module->dlpi_addr + segment->p_vaddr;
+
+		if (segment->p_type == PT_LOAD)
+			change_destabilize(&(struct change){ 0 },
+			                   (struct range){ start, start + segment->p_memsz });
+	}
+	return 0;
+}
+
+/* Only the loader knows which modules will go, and it unmaps them past every hook. */
+EXPORT int dlclose(void *handle)
+{
+	struct change change = CHANGE_BY(dlclose);
+
+	if (!HAS_PINS)
+		return NEXT(dlclose)(handle);
+	dl_iterate_phdr(destabilize_module, NULL);
+
+	int result = NEXT(dlclose)(handle);
+
+	change_settle_modules(&change);
+	change_finish(&change, true, 0);
+	return result;
+}

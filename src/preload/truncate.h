@@ -1,0 +1,10 @@
+/* Cutting a file takes its pages from every mapping of it, so a region needs a copy of them. */
+#pragma once
+
+#include "pin/change.h"
+
+/* For the system calls truncate, ftruncate and fallocate. */
+void truncate_before_call(struct change *change, long number, const long arguments[6]);
+
+/* For a call that opens a file with these flags. change_finish() follows it. */
+void truncate_before_open(struct change *change, int folder, const char *path, int flags);

@@ -1,0 +1,23 @@
+add_library(pinning_plugin MODULE plugin.c)
+
+add_executable(pinning pinning_test.c changes.c)
+add_executable(pinning_allocator allocator_test.c)
+set(programs pinning pinning_allocator)
+if(NOT SHADOWNIC_SANITIZE)
+  add_executable(pinning_asan allocator_test.c)
+  target_compile_options(pinning_asan PRIVATE -fsanitize=address)
+  target_link_options(pinning_asan PRIVATE -fsanitize=address)
+  list(APPEND programs pinning_asan)
+endif()
+foreach(program IN LISTS programs)
+  target_include_directories(${program} PRIVATE ../verbs)
+  target_link_libraries(${program} PRIVATE verbs_harness)
+endforeach()
+add_dependencies(pinning pinning_plugin)
+
+add_data_path_tests(pinning.changes pinning)
+add_shell_tests(pinning.bash)
+
+add_executable(range_tree_test range_tree_test.c)
+target_link_libraries(range_tree_test PRIVATE core cmocka)
+add_test(NAME pinning.range_tree COMMAND range_tree_test)
