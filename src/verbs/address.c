@@ -3,6 +3,7 @@
 
 #include "util/checksum.h"
 #include "util/grh.h"
+#include "util/misuse.h"
 #include "verbs/entry.h"
 
 struct shadow_ah {
@@ -39,6 +40,7 @@ EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 
 EXPORT int ibv_destroy_ah(struct ibv_ah *ah)
 {
+	misuse_crash_if_null(ah, __func__);
 	return object_destroy(&container_of(ah, struct shadow_ah, drv.ibv)->object);
 }
 

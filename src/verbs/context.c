@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "util/lock.h"
+#include "util/misuse.h"
 #include "verbs/entry.h"
 #include "verbs/operations.h"
 #include "verbs/raise.h"
@@ -134,6 +135,8 @@ static int defer_close(struct shadow_context *context)
 
 EXPORT int ibv_close_device(struct ibv_context *ibv)
 {
+	misuse_crash_if_null(ibv, __func__);
+
 	struct shadow_context *context = context_of(ibv);
 
 	if (context_is_inherited(context))

@@ -1,4 +1,5 @@
 /* Completion queues. */
+#include "util/misuse.h"
 #include "verbs/channel.h"
 #include "verbs/entry.h"
 #include "verbs/operations.h"
@@ -159,6 +160,7 @@ EXPORT int ibv_resize_cq(struct ibv_cq *cq, int cqe)
 
 EXPORT int ibv_destroy_cq(struct ibv_cq *cq)
 {
+	misuse_crash_if_null(cq, __func__);
 	return object_destroy(&cq_of(cq)->object);
 }
 

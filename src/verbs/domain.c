@@ -1,4 +1,5 @@
 /* Protection domains, thread domains, and the parent domains that join the two. */
+#include "util/misuse.h"
 #include "verbs/entry.h"
 #include "verbs/operations.h"
 
@@ -43,6 +44,7 @@ EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 
 EXPORT int ibv_dealloc_pd(struct ibv_pd *pd)
 {
+	misuse_crash_if_null(pd, __func__);
 	return object_destroy(&pd_of(pd)->object);
 }
 

@@ -1,4 +1,5 @@
 /* Shared receive queues. */
+#include "util/misuse.h"
 #include "verbs/entry.h"
 #include "verbs/operations.h"
 #include "wiring/account.h"
@@ -70,6 +71,7 @@ struct ibv_srq *verbs_create_srq_ex(struct ibv_context *context, struct ibv_srq_
 
 EXPORT int ibv_destroy_srq(struct ibv_srq *srq)
 {
+	misuse_crash_if_null(srq, __func__);
 	return object_destroy(&srq_of(srq)->object);
 }
 
