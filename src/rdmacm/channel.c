@@ -6,6 +6,7 @@
 #include "util/misuse.h"
 #include "verbs/entry.h"
 #include "verbs/news.h"
+#include "wiring/rules.h"
 
 enum {
 	LATE_READ_DELAY_S = 1
@@ -32,10 +33,16 @@ static struct rcm_channel *allocate(void)
 	                                                     struct rcm_channel, among_destroyed);
 
 	if (channel) {
-		*channel = (struct rcm_channel){ .generation = rcm.generation };
+		*channel =
+			(struct rcm_channel){ .generation = rcm.generation, .creator = getpid() };
 		list_init(&channel->among_destroyed);
 	}
 	return channel;
+}
+
+static void destroy_later(void *channel)
+{
+	rdma_destroy_event_channel(channel);
 }
 
 static int create(struct rcm_channel **created)
@@ -111,13 +118,27 @@ int rcm_channel_check(struct rdma_event_channel *rdma, const char *verb)
 	return rdma && channel_of(rdma)->is_destroyed ? report_destroyed(verb) : 0;
 }
 
+int rcm_check_process(unsigned generation, const struct rcm_channel *channel)
+{
+	if (generation != rcm.generation)
+		return REFUSAL(EACCES,
+		               "the event channel is from before a fork, and is the parent's");
+	if (channel && process_faults()->options.strict && channel->creator != getpid())
+		return REFUSAL(EACCES,
+		               "the event channel is from before a fork, and under --strict, as on "
+		               "Linux, only the process that created it may use it");
+	return 0;
+}
+
 int rcm_id_use_channel(struct rcm_id *id, struct rdma_event_channel *rdma)
 {
 	struct rcm_channel *channel = rdma ? channel_of(rdma) : NULL;
 	int error = rdma ? 0 : create(&channel);
 
-	if (error || channel->generation != rcm.generation)
-		return error ? error : EIO;
+	if (!error)
+		error = rcm_check_process(channel->generation, channel);
+	if (error)
+		return error;
 	if (channel != id->channel) {
 		rcm_channel_move(id, channel);
 		id->is_synchronous = !rdma;
@@ -146,11 +167,15 @@ EXPORT void rdma_destroy_event_channel(struct rdma_event_channel *rdma)
 
 	struct rcm_channel *channel = channel_of(rdma);
 
-	if (channel->generation != rcm.generation)
+	if (rcm_is_inherited(channel->generation))
 		return;
 	if (channel->is_destroyed)
 		misuse_crash("rdma_destroy_event_channel was called twice on one channel");
 	census_remove(&channel->census);
+	if (data_path_is_interrupted()) {
+		(void)defer_call(destroy_later, rdma);
+		return;
+	}
 	rcm_lock();
 	while (!list_is_empty(&channel->ids)) {
 		struct rcm_id *id = container_of(channel->ids.next, struct rcm_id, in_channel);
@@ -263,8 +288,8 @@ EXPORT int rdma_get_cm_event(struct rdma_event_channel *rdma, struct rdma_cm_eve
 	if (!event)
 		return result_of(EINVAL);
 	misuse_crash_if_null(rdma, __func__);
-	if (channel_of(rdma)->generation != rcm.generation)
-		return result_of(EIO);
+	if (result_of(rcm_check_process(channel_of(rdma)->generation, channel_of(rdma))))
+		return -1;
 
 	int error = enter_without_context(VERB_RDMA_GET_CM_EVENT, NULL);
 

@@ -1,6 +1,7 @@
 /* Connecting, accepting, rejecting and disconnecting, and the events that these bring. */
 #include "rdmacm/parameters.h"
 #include "util/misuse.h"
+#include "verbs/deferred.h"
 
 static int start_connecting(struct rcm_id *id, const struct rdma_conn_param *parameters)
 {
@@ -137,8 +138,16 @@ EXPORT int rdma_notify(struct rdma_cm_id *rdma, enum ibv_event_type event)
 	             : rcm_leave(cm_presume_established(id_of(rdma)->connection));
 }
 
+static void disconnect_later(void *id)
+{
+	(void)rdma_disconnect(id);
+}
+
 EXPORT int rdma_disconnect(struct rdma_cm_id *rdma)
 {
+	if (data_path_is_interrupted())
+		return result_of(defer_call(disconnect_later, rdma));
+
 	struct rcm_id *id = id_of(rdma);
 	int error = rcm_id_enter(id, VERB_RDMA_DISCONNECT);
 

@@ -44,6 +44,12 @@ extern struct rcm rcm;
 void rcm_lock(void);
 void rcm_unlock(void);
 
+/* Whether an object with that generation is still the parent's. */
+static inline bool rcm_is_inherited(unsigned generation)
+{
+	return generation != rcm.generation;
+}
+
 /* For a driver's handler. */
 void rcm_wake(void);
 

@@ -197,7 +197,7 @@ EXPORT int rdma_ack_cm_event(struct rdma_cm_event *rdma)
 
 	struct rcm_event *event = container_of(rdma, struct rcm_event, rdma);
 
-	if (event->generation != rcm.generation)
+	if (rcm_is_inherited(event->generation))
 		return 0;
 	rcm_lock();
 	if (event->of_group)

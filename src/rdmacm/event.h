@@ -27,6 +27,7 @@ struct rcm_event {
 struct rcm_channel {
 	struct rdma_event_channel rdma;
 	unsigned generation;
+	pid_t creator;
 	unsigned references; /* the program's, and one for each thread that waits */
 	struct census_entry census;
 	struct event_queue queue;
@@ -67,3 +68,6 @@ void rcm_channel_move(struct rcm_id *id, struct rcm_channel *channel);
 /* Without the lock, for a synchronous id, which keeps its last event. This returns an errno. */
 int rcm_await_event(struct rcm_id *id);
 void rcm_forget_last_event(struct rcm_id *id);
+
+/* Returns 0, or EACCES for an object from before a fork. `channel` may be NULL. */
+int rcm_check_process(unsigned generation, const struct rcm_channel *channel);

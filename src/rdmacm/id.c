@@ -10,8 +10,8 @@
 
 int rcm_id_ask_rules(struct rcm_id *id, enum fault_verb verb)
 {
-	if (id->generation != rcm.generation)
-		return EIO;
+	if (rcm_check_process(id->generation, id->channel))
+		return EACCES;
 	if (id->has_lost_channel) {
 		misuse_warn(
 			"%s was called on an id whose event channel has been destroyed; rdma-core "
@@ -172,14 +172,23 @@ EXPORT int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id 
 	return 0;
 }
 
+static void destroy_later(void *id)
+{
+	(void)rdma_destroy_id(id);
+}
+
 EXPORT int rdma_destroy_id(struct rdma_cm_id *rdma)
 {
 	misuse_crash_if_null(rdma, __func__);
 
 	struct rcm_id *id = id_of(rdma);
 
-	if (id->generation != rcm.generation)
-		return 0;
+	if (data_path_is_interrupted() && !rcm_is_inherited(id->generation)) {
+		census_remove(&id->census);
+		return result_of(defer_call(destroy_later, rdma));
+	}
+	if (result_of(rcm_check_process(id->generation, id->channel)))
+		return -1;
 	if (result_of(rcm_id_ask_rules(id, VERB_RDMA_DESTROY_ID))) {
 		census_spare(&id->census);
 		return -1;

@@ -3,6 +3,7 @@
 
 #include "rdmacm/id.h"
 #include "util/misuse.h"
+#include "verbs/deferred.h"
 
 static void destroy_cq(struct ibv_cq **cq, struct ibv_comp_channel **channel)
 {
@@ -112,11 +113,15 @@ EXPORT void rdma_destroy_qp(struct rdma_cm_id *id)
 
 	if (!qp)
 		misuse_crash("rdma_destroy_qp was called on an id that has no QP");
-	if (id_of(id)->generation != rcm.generation)
-		return;
-	rcm_lock();
+
+	/* A signal handler may have interrupted the lock's holder. */
+	bool locks = !data_path_is_interrupted();
+
+	if (locks)
+		rcm_lock();
 	id->qp = NULL;
-	rcm_unlock();
+	if (locks)
+		rcm_unlock();
 	ibv_destroy_qp(qp);
 	destroy_cqs(id);
 }

@@ -62,7 +62,7 @@ static bool starts_with(const char *text, const char *prefix)
 static const char *usual_reason(int error)
 {
 	if (error == EIO)
-		return "the device has failed, or the object is from before a fork";
+		return "the device has failed";
 	return error == EOPNOTSUPP ? "this device does not offer that" : strerrordesc_np(error);
 }
 

@@ -153,7 +153,8 @@ int object_destroy(struct shadow_object *object)
 {
 	if (object_destroy_is_indirect(object)) {
 		explain_enter_verb(verb_name(object->kind->destroy_verb));
-		return status_of(object->context->inherited ? 0 : defer_destroy(object));
+		return status_of(object->context->inherited ? inherited_destroy(object)
+		                                            : defer_destroy(object));
 	}
 
 	int error = enter_on(object, object->kind->destroy_verb);

@@ -44,6 +44,21 @@ static bool has_valid_queues(const struct ibv_context *context, const struct ibv
 	       init->recv_cq->context == context && (!init->srq || init->srq->context == context);
 }
 
+static int check_queue(struct shadow_object *queue)
+{
+	return check_owned(queue->context) ? EIO : object_check_present(queue);
+}
+
+/* What a fork may have done to them. */
+static int check_queues(const struct ibv_qp_init_attr *init)
+{
+	int error = init->send_cq ? check_queue(&cq_of(init->send_cq)->object) : 0;
+
+	if (!error && init->recv_cq)
+		error = check_queue(&cq_of(init->recv_cq)->object);
+	return error || !init->srq ? error : check_queue(&srq_of(init->srq)->object);
+}
+
 static int create_in_driver(struct drv_pd *pd, struct drv_qp *qp, struct drv_qp_init *request)
 {
 	enum account_kind kind = request->type == IBV_QPT_UC ? ACCOUNT_UC : ACCOUNT_RC;
@@ -66,6 +81,8 @@ static struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init
                                 const uint64_t *operations)
 {
 	explain_enter_verb("ibv_create_qp");
+	if (choose_pd(&pd) || status_of(check_queues(init)))
+		return NULL;
 	if (!drv_qp_type_is_supported(init->qp_type) && !has_valid_queues(pd->context, init))
 		return fail_with(REFUSAL(EOPNOTSUPP,
 		                         "qp_type is %d, and this device has RC, UC and UD",
@@ -132,7 +149,7 @@ struct ibv_qp *verbs_create_qp_ex(struct ibv_context *context, struct ibv_qp_ini
 		return fail_with(EOPNOTSUPP);
 	if ((init->comp_mask & IBV_QP_INIT_ATTR_PD) && !init->pd)
 		misuse_crash("ibv_create_qp_ex was given IBV_QP_INIT_ATTR_PD, but no pd");
-	if (!(init->comp_mask & IBV_QP_INIT_ATTR_PD) || init->pd->context != context)
+	if (!(init->comp_mask & IBV_QP_INIT_ATTR_PD) || !is_of_context(init->pd, context))
 		return fail_with(EINVAL);
 	/* The extended attributes begin with the plain ones. */
 	return create_qp(init->pd, (struct ibv_qp_init_attr *)init,
@@ -142,8 +159,8 @@ struct ibv_qp *verbs_create_qp_ex(struct ibv_context *context, struct ibv_qp_ini
 EXPORT int ibv_destroy_qp(struct ibv_qp *qp)
 {
 	misuse_crash_if_null(qp, __func__);
-	if (context_of(qp->context)->inherited)
-		return 0;
+	if (object_destroy_is_indirect(&qp_of(qp)->object))
+		return object_destroy(&qp_of(qp)->object);
 
 	int error = enter_on_qp(qp, VERB_DESTROY_QP, NULL);
 
@@ -166,8 +183,8 @@ EXPORT int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_
 
 EXPORT int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
 {
-	if (context_of(qp->context)->inherited)
-		return 0;
+	if (context_is_inherited(context_of(qp->context)))
+		return status_of(inherited_detach(&qp_of(qp)->object, (const struct gid *)gid));
 
 	int error = enter_on_qp(qp, VERB_DETACH_MCAST, NULL);
 
@@ -180,8 +197,28 @@ static void note_state(struct ibv_qp *qp, enum ibv_qp_state state)
 	__atomic_store_n(&qp->state, state, __ATOMIC_RELAXED);
 }
 
+static void fail_later(void *qp)
+{
+	(void)ibv_modify_qp(qp, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_ERR }, IBV_QP_STATE);
+}
+
+static void reset_later(void *qp)
+{
+	(void)ibv_modify_qp(qp, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_RESET }, IBV_QP_STATE);
+}
+
+static bool is_teardown(const struct ibv_qp_attr *attr, int mask)
+{
+	return mask == IBV_QP_STATE &&
+	       (attr->qp_state == IBV_QPS_ERR || attr->qp_state == IBV_QPS_RESET);
+}
+
 EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 {
+	if (data_path_is_interrupted() && is_teardown(attr, mask))
+		return status_of(
+			defer_call(attr->qp_state == IBV_QPS_ERR ? fail_later : reset_later, qp));
+
 	int error = enter_on_qp(qp, VERB_MODIFY_QP, mask & IBV_QP_STATE ? attr : NULL);
 
 	if (!error)
@@ -229,7 +266,7 @@ int verbs_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_w
 
 	if (error)
 		*bad_wr = wr;
-	return status_of(error ? error : drv_qp_post_send(drv, wr, bad_wr));
+	return status_of(error ? error : ON_DATA_PATH(drv_qp_post_send(drv, wr, bad_wr)));
 }
 
 int verbs_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
@@ -239,5 +276,5 @@ int verbs_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_w
 
 	if (error)
 		*bad_wr = wr;
-	return status_of(error ? error : drv_qp_post_recv(drv, wr, bad_wr));
+	return status_of(error ? error : ON_DATA_PATH(drv_qp_post_recv(drv, wr, bad_wr)));
 }

@@ -1,4 +1,6 @@
 /* Peers that exit, are killed or fork. */
+#include <signal.h>
+#include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -157,8 +159,9 @@ static void use_the_cm_afresh(void)
 {
 	struct side parents = here;
 
-	expect_errno(rdma_disconnect(parents.id), EIO);
-	step_close();
+	rdma_destroy_event_channel(parents.channel);
+	expect_errno(rdma_destroy_id(parents.listener), EACCES);
+	expect_errno(rdma_disconnect(parents.id), EACCES);
 	ends_close(ends_open());
 }
 #endif
@@ -218,6 +221,50 @@ static void a_forked_child_hides_neither_a_death_nor_a_free_port(void **state)
 	step_close();
 }
 
+static void disconnect_and_exit(int number)
+{
+	step_disconnect();
+	step_close();
+	exit(0);
+}
+
+static void poll_until_a_signal(void)
+{
+	struct itimerval soon = { .it_value.tv_usec = 1000 };
+	struct ibv_wc wc;
+
+	require(signal(SIGVTALRM, disconnect_and_exit) != SIG_ERR);
+	require(setitimer(ITIMER_VIRTUAL, &soon, NULL) == 0);
+	while (ibv_poll_cq(here.id->recv_cq, 1, &wc) == 0)
+		continue;
+}
+
+static void connect_and_poll(struct peer *test)
+{
+	step_connect();
+	expect_on(here.id, EVENT(ESTABLISHED), 0);
+	peer_meet(test);
+	poll_until_a_signal();
+	fail_now("an empty CQ had a completion");
+}
+
+static void a_signal_handler_disconnects_during_a_poll(void **state)
+{
+	step_listen();
+	for (int round = 0; round < 4; round++) {
+		struct peer peer = peer_start(connect_and_poll, NULL);
+
+		step_take_request();
+		step_accept();
+		expect_on(here.id, EVENT(ESTABLISHED), 0);
+		peer_meet(&peer);
+		expect_on(here.id, EVENT(DISCONNECTED), 0);
+		peer_finish(&peer);
+		step_destroy_id();
+	}
+	step_close();
+}
+
 static void status_names_listeners_while_they_listen(void **state)
 {
 	struct peer far = far_start_listening(NULL);
@@ -245,6 +292,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(a_stalled_qp_can_withhold_the_flush_of_a_disconnect),
 		cmocka_unit_test(a_forked_child_leaves_its_parents_connection_alone),
 		cmocka_unit_test(a_forked_child_hides_neither_a_death_nor_a_free_port),
+		cmocka_unit_test(a_signal_handler_disconnects_during_a_poll),
 		cmocka_unit_test(status_names_listeners_while_they_listen),
 	};
 

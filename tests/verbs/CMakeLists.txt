@@ -23,6 +23,8 @@ foreach(name addressing bytes changes cq direct domains events extended_cq ledge
   add_verbs_test(${name} ${name}_test.c)
 endforeach()
 add_verbs_test(confinement confinement_test.c)
+add_verbs_test(fork fork_test.c)
+add_verbs_test(signals signals_test.c)
 add_verbs_test(leaving leaving_test.c)
 target_link_libraries(verbs_multicast PRIVATE rdmacm)
 add_verbs_test(abi abi_test.c)

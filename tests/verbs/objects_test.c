@@ -188,21 +188,6 @@ static void expect_clean_exit(pid_t pid)
 	assert_int_equal(status, 0);
 }
 
-static void forked_child_cannot_harm_its_parents_objects(void **state)
-{
-	struct pair pair = pair_open(with_everything(IBV_QPT_RC));
-	pid_t pid = fork();
-
-	if (pid == 0) {
-		assert_int_equal(try_send(pair.sender, IBV_WR_SEND, 1, 8), EIO);
-		pair_close(pair);
-		_exit(0);
-	}
-	expect_clean_exit(pid);
-	expect_delivery(pair.sender, pair.receiver);
-	pair_close(pair);
-}
-
 /* TSan lets no thread start in the child of a program that has threads. */
 #ifndef __SANITIZE_THREAD__
 static void forked_child_opens_the_device_for_itself(void **state)
@@ -277,7 +262,6 @@ int main(int argc, char **argv)
 		cmocka_unit_test(qp_is_not_reached_at_another_devices_address),
 		cmocka_unit_test(qp_cannot_use_another_contexts_cq),
 		cmocka_unit_test(datagram_can_be_answered_from_its_completion),
-		cmocka_unit_test(forked_child_cannot_harm_its_parents_objects),
 #ifndef __SANITIZE_THREAD__
 		cmocka_unit_test(forked_child_opens_the_device_for_itself),
 #endif
