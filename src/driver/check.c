@@ -8,6 +8,7 @@
 #include "driver/qp.h"
 #include "driver/srq.h"
 #include "util/fork.h"
+#include "util/handover.h"
 #include "util/mapping.h"
 #include "util/misuse.h"
 
@@ -416,11 +417,12 @@ void check_region_removed(struct drv_mr *mr)
 	mr->check = NULL;
 }
 
-/* The parent's threads may have been halfway through the tree. Its objects still point into it. */
+/* Unless the fork made an offer, the parent's threads may have been halfway through the tree. */
 static void after_fork_in_child(void)
 {
 	pthread_mutex_init(&lock, NULL);
-	regions = NULL;
+	if (!handover_is_awaited)
+		regions = NULL;
 }
 
 __attribute__((constructor)) static void watch_forks(void)

@@ -46,6 +46,14 @@ static struct flock whole_file(void)
 	return (struct flock){ .l_type = F_WRLCK };
 }
 
+/* Its owner's lock is shared, so that a child can take over with no gap. Returns 0 or an errno. */
+int account_file_hold(const char *path, int fd)
+{
+	memcpy(own_name, strrchr(path, '/') + 1, NAME_LENGTH);
+	own_pid = getpid();
+	return fcntl(fd, F_SETLK, &(struct flock){ .l_type = F_RDLCK }) ? errno : 0;
+}
+
 void account_file_remove(const char *path)
 {
 	char socket[PATH_MAX];
@@ -126,8 +134,6 @@ void account_files_reclaim(const char *folder)
 
 int account_file_create(const char *folder, char path[PATH_MAX], int *fd)
 {
-	struct flock lock = whole_file();
-
 	/* A sample is enough to clear them away faster than they come. */
 	visit_some(folder, SUSPECTS_PER_ARRIVAL, remove_if_dead, NULL);
 	if (fabric_path(path, "%s/" ACCOUNT_PREFIX "XXXXXX", folder))
@@ -135,10 +141,8 @@ int account_file_create(const char *folder, char path[PATH_MAX], int *fd)
 	*fd = FD_ABOVE_STREAMS(mkostemp(path, O_CLOEXEC));
 	if (*fd < 0)
 		return errno;
-	memcpy(own_name, strrchr(path, '/') + 1, NAME_LENGTH);
-	own_pid = getpid();
 	/* The folder keeps others out. Root may share it with its owner. */
-	if (*fd >= 0 && fchmod(*fd, 0666) == 0 && fcntl(*fd, F_SETLK, &lock) == 0)
+	if (*fd >= 0 && fchmod(*fd, 0666) == 0 && account_file_hold(path, *fd) == 0)
 		return 0;
 
 	int error = errno;

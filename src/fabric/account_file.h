@@ -211,6 +211,9 @@ int account_file_create(const char *folder, char path[PATH_MAX], int *fd);
 /* Removes the folder's name for it, and its control socket. */
 void account_file_remove(const char *path);
 
+/* Shows that this process owns the account, and is alive. */
+int account_file_hold(const char *path, int fd);
+
 /* Calls `visit` for each account in a folder, but for the caller's own. */
 void account_files_visit(const char *folder,
                          void (*visit)(const struct account_visit *account, void *context),

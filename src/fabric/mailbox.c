@@ -8,6 +8,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "util/handover.h"
 #include "util/log.h"
 #include "util/streams.h"
 
@@ -122,9 +123,9 @@ void mailbox_close(const struct fabric_member *member, struct mailbox *mailbox)
 void mailbox_disown(struct mailbox *mailbox)
 {
 	mailbox_release_spares(mailbox);
-	close_if_open(&mailbox->connection);
-	close_if_open(&mailbox->listener);
-	close_if_open(&mailbox->folder);
+	handover_disown(mailbox->connection);
+	handover_disown(mailbox->listener);
+	handover_disown(mailbox->folder);
 }
 
 void mailbox_release_spares(struct mailbox *mailbox)

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "fabric/folder.h"
+#include "util/handover.h"
 #include "util/log.h"
 #include "util/streams.h"
 
@@ -229,8 +230,8 @@ void fabric_leave(struct fabric_member *member)
 
 void fabric_disown(struct fabric_member *member)
 {
-	close(member->lock_fd);
-	close(member->folder_fd);
+	handover_disown(member->lock_fd);
+	handover_disown(member->folder_fd);
 }
 
 bool fabric_is_alive(const struct fabric_member *member, uint32_t identity)

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "fabric/folder.h"
+#include "util/handover.h"
 #include "util/streams.h"
 
 /* The file is an array of these. The first holds the silence. */
@@ -80,7 +81,7 @@ void will_close(struct will *will)
 void will_disown(const struct will *will)
 {
 	if (will->has_file)
-		close(will->fd);
+		handover_disown(will->fd);
 }
 
 /* Returns how many are owed, and leaves them at the front. */

@@ -2,6 +2,8 @@
 #include <errno.h>
 #include <sched.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "fabric/listeners.h"
 #include "link/shm_private.h"
@@ -224,4 +226,34 @@ void shm_link_disown(struct link *link)
 	shm_lookout_disown(shm);
 	mailbox_disown(&shm->mailbox);
 	fabric_disown(&shm->member);
+}
+
+static void share_with_child(struct ring_memory *memory)
+{
+	if (memory)
+		madvise(memory, sizeof(*memory), MADV_DOFORK);
+}
+
+/* What a peer placed in the parent's memory after the fork would never reach the child. */
+void shm_link_prepare_offer(struct link *link)
+{
+	list_for_each(node, &shm_link_of(link)->known) {
+		struct shm_peer *peer = container_of(node, struct shm_peer, known);
+
+		shm_direct_close(peer);
+		share_with_child(peer->in.memory);
+		share_with_child(peer->out.memory);
+	}
+}
+
+int shm_link_take_over(struct link *link)
+{
+	struct shm_link *shm = shm_link_of(link);
+
+	shm->member.slot->pid = getpid();
+	shm->member.slot->lease = LEASE_NONE;
+	if (link->direct_ops)
+		copy_party_init(&shm->party);
+	mailbox_restock_spares(&shm->mailbox);
+	return shm_lookout_take_over(shm);
 }

@@ -18,6 +18,11 @@ void shm_link_allow_placement(struct link *link, enum direct_mode mode,
 /* In a forked child, in place of closing: the link stays the parent's. */
 void shm_link_disown(struct link *link);
 
+/* See util/handover.h. The first is for the parent, with the device paused. */
+void shm_link_prepare_offer(struct link *link);
+/* Returns 0 or an errno. */
+int shm_link_take_over(struct link *link);
+
 /*
  * The progress thread's loop: calls `run` whenever the device needs a thread and no poller is
  * lending one. `run` returns whether it found work. Returns after shm_link_stop_serving().

@@ -10,6 +10,7 @@
 #include "fabric/lifeline.h"
 #include "fabric/listeners.h"
 #include "link/shm_private.h"
+#include "util/handover.h"
 #include "util/lock.h"
 #include "util/log.h"
 #include "util/streams.h"
@@ -116,19 +117,46 @@ void shm_lookout_disown(struct shm_link *shm)
 {
 	if (!shm->lookout.is_started)
 		return;
-	close(shm->lookout.epoll);
-	close(shm->lookout.lifeline);
+	handover_disown(shm->lookout.epoll);
+	handover_disown(shm->lookout.lifeline);
+}
+
+static int arm_vigil(struct shm_link *shm, struct vigil *vigil, int operation)
+{
+	struct epoll_event event = { .events = EPOLLHUP | EPOLLONESHOT, .data.ptr = vigil };
+
+	return epoll_ctl(shm->lookout.epoll, operation, vigil->fd, &event);
+}
+
+/* The parent's thread may have taken the news of a death with it. */
+int shm_lookout_take_over(struct shm_link *shm)
+{
+	struct shm_lookout *lookout = &shm->lookout;
+
+	if (!lookout->is_started)
+		return 0;
+	list_for_each(node, &lookout->vigils) {
+		struct vigil *vigil = container_of(node, struct vigil, link);
+
+		if (!vigil->has_ended && arm_vigil(shm, vigil, EPOLL_CTL_MOD))
+			return errno;
+	}
+	lookout->has_news = true;
+
+	int error = thread_start(&lookout->thread, "shadownic-peers", keep_lookout, shm);
+
+	lookout->is_started = !error;
+	return error;
 }
 
 static int start_vigil(struct shm_link *shm, struct vigil *vigil)
 {
-	struct epoll_event event = { .events = EPOLLHUP | EPOLLONESHOT, .data.ptr = vigil };
 	int error = lifeline_watch(&shm->member, vigil->identity, &vigil->fd);
 
 	if (error)
 		return error;
 	list_init(&vigil->link);
-	if (epoll_ctl(shm->lookout.epoll, EPOLL_CTL_ADD, vigil->fd, &event) == 0)
+	if (arm_vigil(shm, vigil, EPOLL_CTL_ADD) == 0)
 		return 0;
 	error = errno;
 	close(vigil->fd);

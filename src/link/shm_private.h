@@ -165,6 +165,7 @@ extern const struct link_cm_ops shm_cm_ops;
 bool shm_lookout_report(struct shm_link *shm, struct link_sink *sink);
 void shm_lookout_stop(struct shm_link *shm);
 void shm_lookout_disown(struct shm_link *shm);
+int shm_lookout_take_over(struct shm_link *shm);
 
 /* shm_direct.c */
 void shm_direct_close(struct shm_peer *peer);

@@ -5,6 +5,7 @@
 
 #include "link/capture.h"
 #include "link/shm_private.h"
+#include "util/handover.h"
 
 enum {
 	HOP_LIMIT = 64
@@ -51,4 +52,10 @@ void link_tap_close(struct link *link)
 	free(link->capture);
 	link->capture = NULL;
 	link->tap = NULL;
+}
+
+void link_tap_disown(struct link *link)
+{
+	if (link->capture)
+		handover_disown(link->capture->fd);
 }

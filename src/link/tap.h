@@ -8,3 +8,6 @@ int link_tap_open(struct link *link, const char *pattern);
 
 /* It does nothing to a link that has no tap, and serves in a forked child too. */
 void link_tap_close(struct link *link);
+
+/* In a forked child, in place of closing. */
+void link_tap_disown(struct link *link);

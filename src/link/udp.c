@@ -5,6 +5,7 @@
 
 #include "link/shm_private.h"
 #include "link/udp_private.h"
+#include "util/handover.h"
 #include "util/self.h"
 
 enum {
@@ -233,9 +234,9 @@ void udp_link_disown(struct link *link)
 	struct udp_link *udp = udp_link_of(link);
 
 	if (udp->socket >= 0) {
-		close(udp->socket);
-		close(udp->claim);
+		handover_disown(udp->socket);
+		handover_disown(udp->claim);
 	}
-	close(udp->watcher.bell);
+	handover_disown(udp->watcher.bell);
 	will_disown(&udp->will);
 }

@@ -30,3 +30,6 @@ int udp_check_port(const char *folder, const struct gid *address);
 /* For a process that has died. Nothing hears the answers, so each goes several times. */
 void udp_send_farewells(const struct gid *address, struct capture *capture,
                         const struct farewell *farewells, size_t count);
+
+/* See util/handover.h. Returns 0 or an errno. */
+int udp_link_take_over(struct link *link);

@@ -183,6 +183,20 @@ int udp_link_start(struct link *link, bool (*run)(void *context), void *context)
 	return error;
 }
 
+int udp_link_take_over(struct link *link)
+{
+	struct udp_link *udp = link->network ? udp_link_of(link) : NULL;
+
+	if (!udp || !udp->watcher.is_started)
+		return 0;
+	udp->watcher.is_napping = false;
+
+	int error = thread_start(&udp->watcher.thread, "shadownic-udp", keep_watch, udp);
+
+	udp->watcher.is_started = !error;
+	return error;
+}
+
 void udp_link_stop(struct link *link)
 {
 	struct udp_link *udp = link->network ? udp_link_of(link) : NULL;

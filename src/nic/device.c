@@ -11,6 +11,7 @@
 #include "nic/strike.h"
 #include "util/barrier.h"
 #include "util/dma.h"
+#include "util/handover.h"
 #include "util/lock.h"
 #include "util/thread.h"
 
@@ -51,6 +52,8 @@ static bool run(struct nic *nic, enum hw_occasion occasion)
 		worked |= nic_run_round(nic, occasion);
 	while (++rounds < MAX_ROUNDS && nic_has_work(nic) && !nic->halted);
 
+	if (worked || occasion != HW_IN_BACKGROUND)
+		handover_note_use();
 	if (unlikely(nic->halted)) {
 		link->ops->flush(link, TIME_NEVER);
 		link->ops->unplug(link);
@@ -206,6 +209,7 @@ static int command(struct hw_device *hw, struct hw_command *request)
 
 	if (request->opcode == HW_REVOKE_MR)
 		return revoke_key(nic, request);
+	handover_note_use();
 	enter(nic);
 	nic_annex_recall_all(nic);
 	/* No bell may stay on the stack while its object is destroyed. */

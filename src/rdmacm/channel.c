@@ -120,6 +120,7 @@ int rcm_channel_check(struct rdma_event_channel *rdma, const char *verb)
 
 int rcm_check_process(unsigned generation, const struct rcm_channel *channel)
 {
+	handover_settle(HANDOVER_NEEDED);
 	if (generation != rcm.generation)
 		return REFUSAL(EACCES,
 		               "the event channel is from before a fork, and is the parent's");

@@ -4,11 +4,13 @@
 #include "rdmacm/event.h"
 #include "util/fork.h"
 #include "util/lock.h"
+#include "util/log.h"
 #include "util/self.h"
 #include "util/thread.h"
 #include "wiring/process.h"
 
 struct rcm rcm;
+static struct rcm parents; /* its lists still point at `rcm` */
 
 static _Thread_local bool holds_lock;
 static _Thread_local int cancel_state;
@@ -25,19 +27,39 @@ static void start_afresh(unsigned generation)
 	list_init(&rcm.late_ids);
 }
 
-/* The parent's threads are gone and may have been anywhere, so its objects are left untouched. */
-static void after_fork_in_child(void)
+static bool has_channel(void)
 {
-	static volatile struct rcm parents; /* a leak checker still finds them */
+	return __atomic_load_n(&rcm.channels, __ATOMIC_RELAXED);
+}
 
-	ports_close(&rcm.ports);
+/* The parent's threads are gone and may have been anywhere, so its objects are left untouched. */
+static void disown(void)
+{
+	if (rcm.ports.is_open)
+		handover_disown(rcm.ports.fd);
 	parents = rcm;
 	start_afresh(parents.generation + 1);
 }
 
+static void take_over(void)
+{
+	rcm = parents;
+	lock_init(&rcm.lock);
+	sem_init(&rcm.alarm, 0, 0);
+	rcm.has_thread = false;
+
+	int error = parents.has_thread ? rcm_start_thread() : 0;
+
+	if (error)
+		log_line("rdma_cm has no thread for its timers after the fork: %s",
+		         strerror(error));
+}
+
 __attribute__((constructor)) static void watch_forks(void)
 {
-	fork_watch(FORK_RDMACM, (struct fork_handlers){ .in_child = after_fork_in_child });
+	fork_watch(FORK_RDMACM, (struct fork_handlers){ .is_in_use = has_channel,
+	                                                .disown = disown,
+	                                                .take_over = take_over });
 }
 
 /* So that a heal has brought the listeners back by the time that it returns. */
@@ -68,6 +90,7 @@ void rcm_lock(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
+	handover_settle(HANDOVER_WELCOME);
 	pthread_once(&once, start);
 	pthread_mutex_lock(&rcm.lock);
 	note_taken();
@@ -122,16 +145,22 @@ void rcm_wake(void)
 
 static void *keep_time(void *unused)
 {
-	for (rcm_lock(); rcm.has_thread; rcm_lock()) {
-		rcm_devices_keep_up();
-		rcm.alarm_ns = serve();
+	for (bool goes_on = true; goes_on;) {
+		background_work_begin();
+		rcm_lock();
+		goes_on = rcm.has_thread;
+		if (goes_on) {
+			rcm_devices_keep_up();
+			rcm.alarm_ns = serve();
+		}
 
 		struct timespec alarm = timespec_of(rcm.alarm_ns);
 
 		rcm_unlock();
-		sem_clockwait(&rcm.alarm, CLOCK_MONOTONIC, &alarm);
+		background_work_end();
+		if (goes_on)
+			sem_clockwait(&rcm.alarm, CLOCK_MONOTONIC, &alarm);
 	}
-	rcm_unlock();
 	return NULL;
 }
 

@@ -15,6 +15,7 @@
 #include "cm/cm.h"
 #include "fabric/ports.h"
 #include "util/explain.h"
+#include "util/handover.h"
 
 struct rcm {
 	pthread_mutex_t lock;
@@ -47,6 +48,7 @@ void rcm_unlock(void);
 /* Whether an object with that generation is still the parent's. */
 static inline bool rcm_is_inherited(unsigned generation)
 {
+	handover_settle(HANDOVER_WELCOME);
 	return generation != rcm.generation;
 }
 

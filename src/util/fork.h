@@ -1,6 +1,8 @@
 /* The library's one fork handler, and the order in which it calls the modules. */
 #pragma once
 
+#include <stdbool.h>
+
 /*
  * Before a fork the steps run from first to last, which is the order of their locks. After it they
  * run from last to first, so each finds the modules that it uses ready.
@@ -23,10 +25,24 @@ enum fork_step {
 
 /* Any may be NULL. */
 struct fork_handlers {
+	bool (*is_in_use)(void); /* by the program, so that a child may want to take over */
 	void (*before)(void);
 	void (*in_parent)(void);
 	void (*in_child)(void);
+
+	/* The child then sets aside what is the parent's, unless the parent itself had. */
+	void (*disown)(void);
+	/* It may get that back: see handover.h. The first runs before the parent ends. */
+	void (*claim)(void);
+	void (*take_over)(void);
 };
 
 /* Call it from a constructor, so that no fork is under way. */
 void fork_watch(enum fork_step step, struct fork_handlers handlers);
+
+/* Changes when a child disowns, and changes back if it takes over. */
+unsigned fork_generation(void);
+
+/* For a handover: these run every module's step of that name. */
+void fork_claim(void);
+void fork_take_over(void);

@@ -1,4 +1,5 @@
 /* Asynchronous events. */
+#include "util/handover.h"
 #include "verbs/entry.h"
 #include "verbs/news.h"
 
@@ -33,6 +34,7 @@ EXPORT int ibv_get_async_event(struct ibv_context *ibv, struct ibv_async_event *
 	void *source;
 	int type;
 
+	handover_note_use();
 	if (status_of(check_owned(context)) ||
 	    status_of(enter_data_path(context->device, VERB_GET_ASYNC_EVENT, NULL)) ||
 	    status_of(event_queue_get(&context->async, &source, &type)))

@@ -2,8 +2,8 @@
 
 #include <fcntl.h>
 #include <stdlib.h>
-#include <unistd.h>
 
+#include "util/fork.h"
 #include "verbs/busy.h"
 #include "verbs/entry.h"
 
@@ -37,7 +37,7 @@ EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *cont
 		return fail_with(error);
 	}
 	channel->ibv = (struct ibv_comp_channel){ .context = context, .fd = channel->queue.fd };
-	channel->owner = getpid();
+	channel->generation = fork_generation();
 	channel->device = spec_of(context);
 	event_queue_name(&channel->queue, WAIT_FOR_COMPLETION, "ibv_get_cq_event");
 	census_add(&channel->census, OBJECT_CHANNEL);
@@ -53,7 +53,8 @@ EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *ibv)
 {
 	struct shadow_channel *channel = container_of(ibv, struct shadow_channel, ibv);
 
-	if (channel->owner != getpid())
+	handover_settle(HANDOVER_WELCOME);
+	if (channel->generation != fork_generation())
 		return 0;
 	if (data_path_is_interrupted()) {
 		census_remove(&channel->census);

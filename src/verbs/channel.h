@@ -9,7 +9,7 @@ struct shadow_channel {
 	struct ibv_comp_channel ibv; /* the queue's lock guards `refcnt` */
 	struct event_queue queue;
 	struct backoff spinning;
-	pid_t owner;
+	unsigned generation; /* of forks; with another it is the parent's */
 	struct census_entry census;
 	const struct device_spec *device;
 };

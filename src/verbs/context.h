@@ -8,6 +8,7 @@
 #include <infiniband/verbs.h>
 
 #include "driver/device.h"
+#include "util/handover.h"
 #include "verbs/event_queue.h"
 #include "wiring/census.h"
 
@@ -27,6 +28,7 @@ struct shadow_context {
 	struct census_entry census;
 	struct list link;             /* among the process's contexts */
 	bool inherited;               /* through fork: it is the parent's; see inherited.h */
+	bool is_offered;              /* it was the parent's own, so a takeover makes it ours */
 	struct ibv_context *in_child; /* where a child then creates its objects */
 	char account[PATH_MAX];       /* the owner's, by which a child reaches it */
 	bool closing;                 /* nobody is left to acknowledge an event */
@@ -70,6 +72,7 @@ struct shadow_object {
 
 static inline bool context_is_inherited(const struct shadow_context *context)
 {
+	handover_settle(HANDOVER_WELCOME);
 	return context->inherited;
 }
 

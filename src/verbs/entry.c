@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "driver/points.h"
+#include "util/handover.h"
 #include "wiring/process.h"
 #include "wiring/rules.h"
 
@@ -60,6 +61,7 @@ int enter_without_context(enum fault_verb verb, const struct device_spec *device
 	struct faults *faults = process_faults();
 
 	explain_enter_verb(verb_name(verb));
+	handover_note_use();
 	if (status_of(check_not_interrupted()))
 		return EDEADLK;
 	return status_of(faults ? entry_ask_rules(faults, &(struct fault_site){ .verb = verb,
@@ -89,6 +91,7 @@ static int check_associated(const struct drv_device *device, enum fault_verb ver
 
 static int check_context(struct shadow_context *context)
 {
+	handover_note_use();
 	return check_owned(context) ? EIO : check_not_interrupted();
 }
 

@@ -46,7 +46,9 @@ void inherited_unlist(struct shadow_context *context)
 
 int refuse_inherited(void)
 {
-	return REFUSAL(EIO, "the object is from before a fork, and only the parent can use it");
+	return REFUSAL(EIO, "the object is from before a fork, and stays the parent's unless that "
+	                    "has one thread "
+	                    "and exits with no further verbs call");
 }
 
 static int checked_poll(struct ibv_cq *cq, int budget, struct ibv_wc *wcs)
@@ -219,8 +221,8 @@ static int destroy_for_child(struct shadow_object *object, const struct child_re
 	if (qp)
 		(void)drv_qp_modify(qp, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_RESET },
 		                    IBV_QP_STATE);
-	object->is_gone = true;
 	census_remove(&object->census);
+	object->is_gone = true;
 	return 0;
 }
 
@@ -270,11 +272,26 @@ static void after_fork_in_parent(void)
 
 static void after_fork_in_child(void)
 {
-	list_for_each(node, &contexts) {
-		context_in_list(node)->inherited = true;
-		context_in_list(node)->verbs.context.ops = checked_operations;
-	}
 	pthread_mutex_init(&private_lock, NULL);
+	pthread_mutex_unlock(&contexts_lock);
+}
+
+static void disown(void)
+{
+	list_for_each(node, &contexts) {
+		struct shadow_context *context = context_in_list(node);
+
+		context->is_offered = !context->inherited;
+		context->inherited = true;
+		context->verbs.context.ops = checked_operations;
+	}
+}
+
+static void take_over(void)
+{
+	pthread_mutex_lock(&contexts_lock);
+	list_for_each(node, &contexts)
+		context_in_list(node)->inherited = !context_in_list(node)->is_offered;
 	pthread_mutex_unlock(&contexts_lock);
 }
 
@@ -283,5 +300,7 @@ __attribute__((constructor)) static void watch_forks(void)
 	process_serve_children(serve_child);
 	fork_watch(FORK_CONTEXTS, (struct fork_handlers){ .before = before_fork,
 	                                                  .in_parent = after_fork_in_parent,
-	                                                  .in_child = after_fork_in_child });
+	                                                  .in_child = after_fork_in_child,
+	                                                  .disown = disown,
+	                                                  .take_over = take_over });
 }

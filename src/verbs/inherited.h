@@ -13,7 +13,8 @@ int refuse_inherited(void);
 /* Returns 0, or EIO for a context whose objects only the parent can use. */
 static inline int check_owned(struct shadow_context *context)
 {
-	return unlikely(context_is_inherited(context)) ? refuse_inherited() : 0;
+	handover_settle(HANDOVER_NEEDED);
+	return unlikely(context->inherited) ? refuse_inherited() : 0;
 }
 
 /* A fork marks the contexts that are listed. */

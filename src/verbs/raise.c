@@ -5,6 +5,7 @@
 #include "fault/points.h"
 #include "util/clock.h"
 #include "util/fork.h"
+#include "util/handover.h"
 #include "util/lock.h"
 #include "util/log.h"
 #include "util/thread.h"
@@ -23,6 +24,7 @@ struct late_event {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards these */
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static struct list late_events = { &late_events, &late_events }; /* soonest first */
+static struct list parents_events;
 static bool has_thread;
 static pthread_t thread;
 
@@ -41,6 +43,22 @@ static void deliver(struct shadow_context *context, struct event_counter *counte
 		event_queue_hang_up(&context->async);
 }
 
+static void deliver_soonest(void)
+{
+	background_work_begin();
+	pthread_mutex_lock(&lock);
+	if (!list_is_empty(&late_events) &&
+	    late_event_of(late_events.next)->due_ns <= clock_now_ns()) {
+		struct late_event *event = late_event_of(list_pop(&late_events));
+
+		handover_note_use();
+		deliver(event->context, event->counter, event->number);
+		free(event);
+	}
+	pthread_mutex_unlock(&lock);
+	background_work_end();
+}
+
 static void *deliver_late_events(void *unused)
 {
 	pthread_mutex_lock(&lock);
@@ -57,10 +75,9 @@ static void *deliver_late_events(void *unused)
 			continue;
 		}
 
-		struct late_event *event = late_event_of(list_pop(&late_events));
-
-		deliver(event->context, event->counter, event->number);
-		free(event);
+		pthread_mutex_unlock(&lock);
+		deliver_soonest();
+		pthread_mutex_lock(&lock);
 	}
 	pthread_mutex_unlock(&lock);
 	return NULL;
@@ -81,17 +98,43 @@ __attribute__((destructor)) static void stop_at_exit(void)
 		thread_join_at_exit(stopped);
 }
 
-static void forget_parents_events(void)
+static void after_fork_in_child(void)
 {
 	lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 	changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
-	list_init(&late_events);
 	has_thread = false;
+}
+
+/* The parent's events still point at `late_events`. */
+static void disown(void)
+{
+	parents_events = late_events;
+	list_init(&late_events);
+}
+
+/* With the lock held. */
+static bool ensure_thread(void)
+{
+	if (!has_thread)
+		has_thread =
+			thread_start(&thread, "shadownic-late", deliver_late_events, NULL) == 0;
+	return has_thread;
+}
+
+static void take_over(void)
+{
+	pthread_mutex_lock(&lock);
+	late_events = parents_events;
+	if (!list_is_empty(&late_events) && !ensure_thread())
+		log_line("there is no thread for the delayed events from before the fork");
+	pthread_mutex_unlock(&lock);
 }
 
 __attribute__((constructor)) static void watch_forks(void)
 {
-	fork_watch(FORK_LATE_EVENTS, (struct fork_handlers){ .in_child = forget_parents_events });
+	fork_watch(FORK_LATE_EVENTS, (struct fork_handlers){ .in_child = after_fork_in_child,
+	                                                     .disown = disown,
+	                                                     .take_over = take_over });
 }
 
 /* Takes the event, unless it returns false. */
@@ -100,11 +143,8 @@ static bool postpone(struct late_event *event)
 	struct list *after = &late_events;
 
 	pthread_mutex_lock(&lock);
-	if (!has_thread)
-		has_thread =
-			thread_start(&thread, "shadownic-late", deliver_late_events, NULL) == 0;
 
-	bool is_taken = has_thread;
+	bool is_taken = ensure_thread();
 
 	while (after->prev != &late_events && late_event_of(after->prev)->due_ns > event->due_ns)
 		after = after->prev;

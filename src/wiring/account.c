@@ -11,6 +11,7 @@
 #include "fabric/folder.h"
 #include "util/clock.h"
 #include "util/fork.h"
+#include "util/handover.h"
 #include "util/lock.h"
 #include "util/log.h"
 #include "util/self.h"
@@ -26,6 +27,7 @@ enum {
 struct account {
 	struct account_header *_Atomic header; /* NULL until it is started */
 	pid_t pid;
+	pid_t creator; /* marks its entries, and stays when a child takes over */
 	int fd;
 	ino_t inode;
 	char path[PATH_MAX];
@@ -43,6 +45,7 @@ struct account {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards the account */
 static struct account account;
+static struct account parents;
 
 /* The program may have closed our descriptor, and opened a file of its own in its place. */
 static bool has_descriptor(void)
@@ -117,22 +120,43 @@ void account_signal(int number)
 
 __attribute__((destructor)) static void remove_at_exit(void)
 {
-	if (account.header && account.pid == getpid())
+	if (account.header && account.pid == getpid() && !handover_is_likely())
 		account_file_remove(account.path);
 }
 
-/* The mappings stay, since the parent's objects point into them. */
 static void after_fork_in_child(void)
 {
-	if (account.header && has_descriptor())
-		close(account.fd);
-	memset(&account, 0, sizeof(account));
 	pthread_mutex_init(&lock, NULL);
+}
+
+/* The mappings stay, since the parent's objects point into them. */
+static void disown(void)
+{
+	if (account.header && has_descriptor())
+		handover_disown(account.fd);
+	parents = account;
+	memset(&account, 0, sizeof(account));
+}
+
+static void claim(void)
+{
+	account = parents;
+	if (!account.header)
+		return;
+	account.pid = account.header->pid = getpid();
+	account.header->ending = ENDING_UNKNOWN;
+
+	int error = account_file_hold(account.path, account.fd);
+
+	if (error)
+		log_line("cannot lock %s: %s", account.path, strerror(error));
 }
 
 __attribute__((constructor)) static void watch_forks(void)
 {
-	fork_watch(FORK_ACCOUNT, (struct fork_handlers){ .in_child = after_fork_in_child });
+	fork_watch(FORK_ACCOUNT, (struct fork_handlers){ .in_child = after_fork_in_child,
+	                                                 .disown = disown,
+	                                                 .claim = claim });
 }
 
 static void watch_exit(void)
@@ -171,7 +195,7 @@ static int start(void)
 		         strerror(error));
 		return error;
 	}
-	account.pid = getpid();
+	account.pid = account.creator = getpid();
 	account.used = ACCOUNT_HEADER_ENTRIES;
 	account.header = (struct account_header *)account.chunk;
 	write_header(account.header, settings);
@@ -211,7 +235,7 @@ static struct account_entry *take_entry(unsigned device, unsigned kind)
 	memset(entry, 0, sizeof(*entry));
 	entry->device = (uint8_t)device;
 	entry->kind = (uint8_t)kind;
-	entry->owner = account.pid;
+	entry->owner = account.creator;
 	return entry;
 }
 
@@ -272,7 +296,7 @@ void account_close(struct ledger *ledger)
 	struct account_entry *entry = container_of(ledger, struct account_entry, ledger);
 	int cancel = lock_uncancellably(&lock);
 
-	if (entry->owner == account.pid)
+	if (entry->owner == account.creator)
 		retire(entry);
 	unlock_and_restore(&lock, cancel);
 }
@@ -337,7 +361,7 @@ void account_give_back(struct account_entry *entry)
 {
 	int cancel = lock_uncancellably(&lock);
 
-	if (entry && entry->owner == account.pid)
+	if (entry && entry->owner == account.creator)
 		free_entry(entry);
 	unlock_and_restore(&lock, cancel);
 }

@@ -5,11 +5,17 @@
 #include <stdlib.h>
 
 #include "util/fork.h"
+#include "util/handover.h"
 #include "wiring/account.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards these; innermost */
 static struct object_count counts[OBJECT_TYPE_COUNT];
 static struct list traced = { &traced, &traced }; /* the entries that have a stack */
+
+static struct {
+	struct object_count counts[OBJECT_TYPE_COUNT];
+	struct list traced;
+} parents;
 
 static void publish_and_unlock(void)
 {
@@ -142,19 +148,33 @@ static void report_leftovers(int status, void *unused)
 /* A handler that is set now runs after the last destructor, any of which may yet tidy up. */
 __attribute__((destructor)) static void before_exit(void)
 {
-	if (!list_is_empty(&traced))
+	if (!list_is_empty(&traced) && !handover_is_likely())
 		on_exit(report_leftovers, NULL);
 }
 
-/* A child never destroys its parent's objects, so their entries are left as they are. */
 static void after_fork_in_child(void)
 {
 	pthread_mutex_init(&lock, NULL);
+}
+
+/* The parent's entries are left as they are, and still point at `traced`. */
+static void disown(void)
+{
+	memcpy(parents.counts, counts, sizeof(counts));
+	parents.traced = traced;
 	memset(counts, 0, sizeof(counts));
 	list_init(&traced);
 }
 
+static void take_over(void)
+{
+	memcpy(counts, parents.counts, sizeof(counts));
+	traced = parents.traced;
+}
+
 __attribute__((constructor)) static void watch_forks(void)
 {
-	fork_watch(FORK_CENSUS, (struct fork_handlers){ .in_child = after_fork_in_child });
+	fork_watch(FORK_CENSUS, (struct fork_handlers){ .in_child = after_fork_in_child,
+	                                                .disown = disown,
+	                                                .take_over = take_over });
 }

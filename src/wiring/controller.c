@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "util/clock.h"
+#include "util/handover.h"
 #include "util/streams.h"
 #include "util/thread.h"
 
@@ -42,8 +43,12 @@ static void serve_one(void)
 		nanosleep(&pause, NULL);
 		return;
 	}
-	if (control_receive(connection, &request))
+	if (control_receive(connection, &request)) {
+		background_work_begin();
+		handover_note_use();
 		controller.serve(connection, &request);
+		background_work_end();
+	}
 	close(connection);
 }
 
@@ -87,13 +92,21 @@ int controller_start(const char *account_path,
 void controller_disown(void)
 {
 	if (controller.pid && has_listener())
-		close(controller.listener);
+		handover_disown(controller.listener);
 	controller.pid = 0;
+}
+
+int controller_take_over(void)
+{
+	int error = thread_start(&controller.thread, "shadownic-ctl", control_thread, NULL);
+
+	controller.pid = error ? 0 : getpid();
+	return error;
 }
 
 __attribute__((destructor)) static void stop_at_exit(void)
 {
-	if (controller.pid != getpid() || !has_listener())
+	if (controller.pid != getpid() || !has_listener() || handover_is_likely())
 		return;
 	controller.is_stopping = true;
 	shutdown(controller.listener, SHUT_RDWR);

@@ -9,3 +9,5 @@ int controller_start(const char *account_path,
 
 /* In a forked child, which has the socket but not the thread. */
 void controller_disown(void);
+/* Serves that socket again, once the parent has ended. Returns 0 or an errno. */
+int controller_take_over(void);

@@ -34,3 +34,13 @@ void function_quiesce(struct drv_device *device)
 {
 	nic_quiesce(device->hw);
 }
+
+bool function_pause(struct drv_device *device)
+{
+	return nic_pause(device->hw);
+}
+
+void function_resume(struct drv_device *device, bool is_in_child)
+{
+	nic_resume(device->hw, is_in_child);
+}

@@ -14,3 +14,7 @@ void function_destroy(struct drv_device *device);
 
 /* For a process that exits: lets what has arrived be acknowledged. */
 void function_quiesce(struct drv_device *device);
+
+/* Across a fork; see nic_pause(). */
+bool function_pause(struct drv_device *device);
+void function_resume(struct drv_device *device, bool is_in_child);

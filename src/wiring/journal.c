@@ -24,7 +24,7 @@ static struct {
 	uint32_t serial;
 	uint64_t written[EXPLAIN_MISUSE + 1];
 	struct kept_note notes[EXPLAIN_MISUSE + 1][FIRST_KEPT + LAST_KEPT];
-} journal;
+} journal, parents;
 
 static void erase(struct kept_note *note)
 {
@@ -127,12 +127,25 @@ static void on_sentence(enum explanation_kind kind, const char *sentence)
 static void after_fork_in_child(void)
 {
 	pthread_mutex_init(&lock, NULL);
-	if (journal.serial)
-		memset(&journal, 0, sizeof(journal));
+}
+
+static void disown(void)
+{
+	if (!journal.serial && !parents.serial)
+		return;
+	parents = journal;
+	memset(&journal, 0, sizeof(journal));
+}
+
+static void take_over(void)
+{
+	journal = parents;
 }
 
 __attribute__((constructor)) static void start_listening(void)
 {
-	fork_watch(FORK_JOURNAL, (struct fork_handlers){ .in_child = after_fork_in_child });
+	fork_watch(FORK_JOURNAL, (struct fork_handlers){ .in_child = after_fork_in_child,
+	                                                 .disown = disown,
+	                                                 .take_over = take_over });
 	explain_set_listener(on_sentence);
 }

@@ -8,7 +8,9 @@
 #include "link/tap.h"
 #include "link/udp.h"
 #include "util/fork.h"
+#include "util/handover.h"
 #include "util/lock.h"
+#include "util/log.h"
 #include "util/thread.h"
 #include "wiring/account.h"
 #include "wiring/function.h"
@@ -20,10 +22,14 @@ struct opened {
 	struct link *link;
 	struct drv_device *device;
 	pthread_t thread;
+	bool lacks_thread;
+	bool is_paused; /* across a fork */
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards it; outside every other */
 static struct list functions = { &functions, &functions };
+static struct list parents = { &parents, &parents }; /* the functions that a fork set aside */
+static atomic_uint open_count;
 static void (*_Atomic on_sync)(void);
 
 static struct opened *opened_of(struct list *node)
@@ -33,7 +39,12 @@ static struct opened *opened_of(struct list *node)
 
 static bool run_device(void *device)
 {
-	return drv_progress(device, HW_IN_BACKGROUND);
+	background_work_begin();
+
+	bool worked = drv_progress(device, HW_IN_BACKGROUND);
+
+	background_work_end();
+	return worked;
 }
 
 static void *progress_thread(void *argument)
@@ -89,6 +100,7 @@ static int start(struct opened *function, const struct device_spec *spec)
 		goto destroy_function;
 	list_init(&function->node);
 	list_append(&functions, &function->node);
+	open_count++;
 	return 0;
 
 destroy_function:
@@ -101,46 +113,108 @@ close_link:
 
 static void stop(struct opened *function)
 {
+	handover_note_use();
+	open_count--;
 	list_remove(&function->node);
 	udp_link_stop(function->link);
 	shm_link_stop_serving(function->link);
-	pthread_join(function->thread, NULL);
+	if (!function->lacks_thread)
+		pthread_join(function->thread, NULL);
 	function_destroy(function->device);
 	close_link(function->link);
 	free(function);
 }
 
+static bool has_open_device(void)
+{
+	return open_count;
+}
+
 static void before_fork(void)
 {
 	pthread_mutex_lock(&lock);
+	list_for_each(node, &functions) {
+		struct opened *function = opened_of(node);
+
+		function->is_paused =
+			handover_is_being_offered() && function_pause(function->device);
+		if (function->is_paused)
+			shm_link_prepare_offer(function->link);
+		else
+			handover_cancel();
+	}
+}
+
+static void resume_all(bool is_in_child)
+{
+	list_for_each(node, &functions)
+		if (opened_of(node)->is_paused)
+			function_resume(opened_of(node)->device, is_in_child);
+	pthread_mutex_unlock(&lock);
 }
 
 static void after_fork_in_parent(void)
 {
-	pthread_mutex_unlock(&lock);
+	resume_all(false);
+}
+
+static void after_fork_in_child(void)
+{
+	resume_all(true);
+}
+
+static void move_all(struct list *to, struct list *from)
+{
+	while (!list_is_empty(from))
+		list_append(to, list_pop(from));
 }
 
 /* The parent's threads are gone and may have held any lock, so its functions are left untouched. */
-static void after_fork_in_child(void)
+static void disown(void)
 {
-	static struct list inherited = { &inherited, &inherited };
+	static struct list ancestors = { &ancestors, &ancestors }; /* for a leak checker */
 
-	while (!list_is_empty(&functions)) {
-		struct list *node = list_pop(&functions);
-
+	move_all(&ancestors, &parents);
+	move_all(&parents, &functions);
+	open_count = 0;
+	list_for_each(node, &parents) {
 		udp_link_disown(opened_of(node)->link);
-		link_tap_close(opened_of(node)->link);
+		link_tap_disown(opened_of(node)->link);
 		shm_link_disown(opened_of(node)->link);
-		list_append(&inherited, node);
+	}
+}
+
+static void take_over(void)
+{
+	pthread_mutex_lock(&lock);
+	move_all(&functions, &parents);
+	list_for_each(node, &functions) {
+		struct opened *function = opened_of(node);
+		int error = shm_link_take_over(function->link);
+
+		open_count++;
+		if (!error)
+			error = udp_link_take_over(function->link);
+		if (!error)
+			error = thread_start(&function->thread, "shadownic", progress_thread,
+			                     function);
+		function->lacks_thread = error;
+		if (error)
+			log_line("%s now runs only during verbs, for want of a thread after the "
+			         "fork: %s",
+			         function->device->spec->name, strerror(error));
 	}
 	pthread_mutex_unlock(&lock);
 }
 
 __attribute__((constructor)) static void watch_forks(void)
 {
-	fork_watch(FORK_DEVICES, (struct fork_handlers){ .before = before_fork,
+	fork_watch(FORK_DEVICES, (struct fork_handlers){ .is_in_use = has_open_device,
+	                                                 .before = before_fork,
 	                                                 .in_parent = after_fork_in_parent,
-	                                                 .in_child = after_fork_in_child });
+	                                                 .in_child = after_fork_in_child,
+	                                                 .disown = disown,
+	                                                 .take_over = take_over });
 }
 
 static int find_or_start(const struct device_spec *spec, struct opened **found)
@@ -226,7 +300,7 @@ void process_on_sync(void (*hook)(void))
 /* A program may exit the moment that it sees a WRITE land, while we are yet to acknowledge it. */
 __attribute__((destructor)) static void before_exit(void)
 {
-	if (pthread_mutex_trylock(&lock))
+	if (handover_is_likely() || pthread_mutex_trylock(&lock))
 		return;
 	list_for_each(node, &functions)
 		function_quiesce(opened_of(node)->device);

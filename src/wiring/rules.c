@@ -9,6 +9,7 @@
 #include "fault/points.h"
 #include "util/clock.h"
 #include "util/fork.h"
+#include "util/handover.h"
 #include "util/lock.h"
 #include "util/log.h"
 #include "wiring/account.h"
@@ -29,24 +30,48 @@ struct state {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct state *_Atomic current;
 static struct state *inherited;
+static struct state *offered; /* the parent's own, or NULL */
 
 static void after_fork_in_child(void)
 {
+	pthread_mutex_init(&lock, NULL);
+}
+
+static void disown(void)
+{
 	controller_disown();
+	offered = current;
 	if (current)
 		inherited = current;
 	current = NULL;
-	pthread_mutex_init(&lock, NULL);
+}
+
+static void take_over(void)
+{
+	current = offered;
+	if (offered && offered->is_started) {
+		int error = controller_take_over();
+
+		if (error)
+			log_line("cannot serve the control channel after the fork: %s",
+			         strerror(error));
+		if (offered->book.settings->explains)
+			watchdog_start();
+	}
 }
 
 __attribute__((constructor)) static void watch_forks(void)
 {
-	fork_watch(FORK_RULES, (struct fork_handlers){ .in_child = after_fork_in_child });
+	fork_watch(FORK_RULES, (struct fork_handlers){ .in_child = after_fork_in_child,
+	                                               .disown = disown,
+	                                               .take_over = take_over });
 }
 
 __attribute__((cold)) static struct state *load(void)
 {
 	const struct settings *settings = settings_of_process();
+
+	handover_settle(HANDOVER_WELCOME);
 
 	int cancel = lock_uncancellably(&lock);
 	struct state *state = current;
@@ -64,7 +89,7 @@ static struct state *valid_state(void)
 {
 	struct state *state = current;
 
-	if (unlikely(!state))
+	if (unlikely(!state || handover_is_awaited))
 		state = load();
 	return state && state->is_valid ? state : NULL;
 }

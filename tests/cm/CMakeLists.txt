@@ -8,6 +8,16 @@ foreach(name address channel connect crowd datagram endpoint fault peer removal)
   target_link_libraries(cm_${name} PRIVATE cm_support)
   add_isolated_test(cm.${name} shadownic run -- cm_${name})
 endforeach()
+# Its handler calls free(), as a program's does.
+set_property(TEST cm.peer APPEND PROPERTY
+  ENVIRONMENT TSAN_OPTIONS=atexit_sleep_ms=0:report_signal_unsafe=0)
+
+# TSan lets no thread start in the child of a program that has threads.
+if(NOT SHADOWNIC_SANITIZE MATCHES thread)
+  add_executable(cm_daemon daemon_test.c)
+  target_link_libraries(cm_daemon PRIVATE cm_support)
+  add_data_path_tests(cm.daemon cm_daemon)
+endif()
 
 # It outwaits the retries, and a sanitizer would find nothing in the wait.
 if(NOT SHADOWNIC_SANITIZE)

@@ -230,10 +230,11 @@ static void disconnect_and_exit(int number)
 
 static void poll_until_a_signal(void)
 {
+	struct sigaction action = { .sa_handler = disconnect_and_exit };
 	struct itimerval soon = { .it_value.tv_usec = 1000 };
 	struct ibv_wc wc;
 
-	require(signal(SIGVTALRM, disconnect_and_exit) != SIG_ERR);
+	require(sigaction(SIGVTALRM, &action, NULL) == 0);
 	require(setitimer(ITIMER_VIRTUAL, &soon, NULL) == 0);
 	while (ibv_poll_cq(here.id->recv_cq, 1, &wc) == 0)
 		continue;

@@ -71,3 +71,11 @@ test_without_run_the_library_prints_addresses() {
 	expect_match err 'misuse: CQ 3 is too small'
 	expect_match err '/mistake\+0x[0-9a-f]+$'
 }
+
+test_an_object_that_a_forked_child_destroys() {
+	local sentence='a forked child \(pid [0-9]+\) destroyed the region with lkey'
+	expect_status 0 timeout 60 "${run[@]}" --check --explain -- verbs_fork 'region_*'
+	expect_match err "\]: $sentence"
+	expect_match err "misuse: $sentence"
+	expect_match err 'deregister \(.*fork_test.c'
+}

@@ -25,6 +25,9 @@ endforeach()
 add_verbs_test(confinement confinement_test.c)
 add_verbs_test(fork fork_test.c)
 add_verbs_test(signals signals_test.c)
+# Its handler calls free(), as a program's does.
+set_property(TEST verbs.signals APPEND PROPERTY
+  ENVIRONMENT TSAN_OPTIONS=atexit_sleep_ms=0:report_signal_unsafe=0)
 add_verbs_test(leaving leaving_test.c)
 target_link_libraries(verbs_multicast PRIVATE rdmacm)
 add_verbs_test(abi abi_test.c)

@@ -17,10 +17,11 @@ static volatile sig_atomic_t has_run;
 
 static void interrupt_soon(void (*handler)(int))
 {
+	struct sigaction action = { .sa_handler = handler };
 	struct itimerval soon = { .it_value.tv_usec = 1000 };
 
 	has_run = false;
-	require(signal(SIGVTALRM, handler) != SIG_ERR &&
+	require(sigaction(SIGVTALRM, &action, NULL) == 0 &&
 	        setitimer(ITIMER_VIRTUAL, &soon, NULL) == 0);
 }
 
@@ -56,10 +57,9 @@ static void handler_tears_everything_down_and_exits(void **state)
 			alarm(HANG_S);
 			pair = pair_open(options);
 			interrupt_soon(close_and_exit);
-			while (round % 2)
-				write_once();
 			while (ibv_poll_cq(pair.receiver->recv_cq, 1, &wc) == 0)
-				continue;
+				if (round % 2)
+					write_once();
 			fail_now("an empty CQ had a completion");
 		}
 		require(waitpid(pid, &status, 0) == pid);

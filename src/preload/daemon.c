@@ -1,0 +1,42 @@
+/* The hooks that a handover needs; see util/handover.h. Each passes its call on unchanged. */
+#include <sched.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "preload/next.h"
+#include "util/handover.h"
+
+EXPORT int daemon(int keeps_folder, int keeps_streams)
+{
+	handover_set_daemonising(true);
+
+	int result = NEXT(daemon)(keeps_folder, keeps_streams);
+
+	handover_set_daemonising(false);
+	return result;
+}
+
+EXPORT void _exit(int status)
+{
+	handover_at_exit();
+	NEXT(_exit)(status);
+	__builtin_unreachable();
+}
+
+EXPORT void _Exit(int status)
+{
+	_exit(status);
+}
+
+/* For some namespaces the kernel wants a process with one thread, as a new child usually is. */
+EXPORT int unshare(int flags)
+{
+	handover_finish();
+	return NEXT(unshare)(flags);
+}
+
+EXPORT int setns(int fd, int type)
+{
+	handover_finish();
+	return NEXT(setns)(fd, type);
+}

@@ -1,0 +1,82 @@
+/*
+ * How a process that daemonises passes its devices to its child. They live in the process, so only
+ * one side of a fork can have them.
+ *
+ * A fork leaves them with the parent, and makes the child an offer: a copy of them at rest. The
+ * offer stands until the parent uses them again. If the parent exits while it stands, the child
+ * takes over. One thread in the child waits to hear which. A child that forks again before it has
+ * heard passes the offer on.
+ */
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "util/base.h"
+
+extern atomic_bool handover_offer_stands; /* in a parent */
+extern atomic_bool handover_is_awaited;   /* in a child */
+
+/* Held across a fork, a takeover and the parent's exit. It is outside every other lock. */
+extern pthread_mutex_t handover_lock;
+
+/* For the fork handler, which holds that. A child listens once the modules have had their turn. */
+void handover_before_fork(bool has_devices);
+bool handover_in_parent(void); /* returns whether the child has taken over already */
+void handover_in_child(void);
+void handover_listen(void);
+
+/* For a step before a fork: whether this one makes an offer. */
+bool handover_is_being_offered(void);
+/* The step has found that it cannot. */
+void handover_cancel(void);
+
+/* The parent's side. */
+
+__attribute__((cold)) void handover_withdraw(void);
+
+/* Says that the child's copy is out of date. Safe under any lock. */
+static inline void handover_note_use(void)
+{
+	if (unlikely(atomic_load_explicit(&handover_offer_stands, memory_order_relaxed)))
+		handover_withdraw();
+}
+
+/*
+ * Each of our threads brackets its work with these, holding no lock. That keeps it out of a fork,
+ * and for a moment afterwards, so that a packet cannot end the offer of a parent that is leaving.
+ */
+void background_work_begin(void);
+void background_work_end(void);
+
+/* For a destructor: whether a child is about to take over what it would clear away. */
+bool handover_is_likely(void);
+
+/* The process is about to end with no destructor. Safe in a signal handler and after vfork(). */
+void handover_at_exit(void);
+
+/* Brackets daemon(), whose parent is known to leave. */
+void handover_set_daemonising(bool is_on);
+
+/* The child's side. */
+
+/* Closes a descriptor, or -1, unless it is a parent's and must stay open for an offer. */
+void handover_disown(int fd);
+
+enum handover_need {
+	HANDOVER_WELCOME, /* the caller can do without, so it waits only for a parent that is
+	                     running */
+	HANDOVER_NEEDED,
+};
+
+__attribute__((cold)) void handover_await(enum handover_need need);
+
+/* Returns once this process has taken over, or never will. Call it with no lock held. */
+static inline void handover_settle(enum handover_need need)
+{
+	if (unlikely(handover_is_awaited))
+		handover_await(need);
+}
+
+/* The same, and the thread that waited is gone too. */
+void handover_finish(void);
