@@ -124,10 +124,9 @@ int rcm_check_process(unsigned generation, const struct rcm_channel *channel)
 	if (generation != rcm.generation)
 		return REFUSAL(EACCES,
 		               "the event channel is from before a fork, and is the parent's");
-	if (channel && process_faults()->options.strict && channel->creator != getpid())
-		return REFUSAL(EACCES,
-		               "the event channel is from before a fork, and under --strict, as on "
-		               "Linux, only the process that created it may use it");
+	if (channel && channel->creator != getpid())
+		return REFUSAL(EACCES, "the event channel is from before a fork, and as on Linux "
+		                       "only the process that created it may use it");
 	return 0;
 }
 

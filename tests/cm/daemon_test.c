@@ -1,4 +1,4 @@
-/* A process that daemonises keeps what it had made: contexts, connections, listeners and rules. */
+/* A process that daemonises keeps what it had made: contexts, connections and rules. */
 #include <sched.h>
 #include <stdio.h>
 #include <sys/prctl.h>
@@ -168,9 +168,7 @@ static void listen_and_daemonise(struct peer *test)
 	ways[way]();
 	alarm(60);
 	peer_meet(test);
-	expect_on(here.id, EVENT(DISCONNECTED), 0);
-	step_destroy_id();
-	accept_one();
+	expect_errno(rdma_disconnect(here.id), EACCES);
 	peer_meet(test);
 	_exit(0);
 }
@@ -181,7 +179,7 @@ static void connect_once(void)
 	expect_on(here.id, EVENT(ESTABLISHED), 0);
 }
 
-static void daemon_keeps_its_connection_and_its_listener(void **state)
+static void daemon_keeps_its_connection_until_it_ends(void **state)
 {
 	for (size_t way = 0; way < COUNT_OF(ways); way++) {
 		struct peer peer = start_peer(listen_and_daemonise, way);
@@ -192,10 +190,6 @@ static void daemon_keeps_its_connection_and_its_listener(void **state)
 		peer_meet(&peer);
 		require(waitpid(peer.pid, NULL, 0) == peer.pid);
 		step_expect_nothing();
-		step_disconnect();
-		expect_on(here.id, EVENT(DISCONNECTED), 0);
-		step_destroy_id();
-		connect_once();
 		peer_meet(&peer);
 		expect_on(here.id, EVENT(DISCONNECTED), 0);
 		finish_all(&peer);
@@ -214,10 +208,8 @@ static void use_old_channel(struct peer *test)
 	_exit(0);
 }
 
-static void strict_daemon_cannot_use_a_channel_from_before(void **state)
+static void daemon_cannot_use_a_channel_from_before(void **state)
 {
-	require(setenv("SHADOWNIC_STRICT", "1", 1) == 0);
-
 	struct peer peer = start_peer(use_old_channel, 0);
 
 	finish_all(&peer);
@@ -260,8 +252,8 @@ int main(int argc, char **argv)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(no_write_is_lost_while_the_target_daemonises),
 		cmocka_unit_test(daemon_has_its_objects_rules_and_account),
-		cmocka_unit_test(daemon_keeps_its_connection_and_its_listener),
-		cmocka_unit_test(strict_daemon_cannot_use_a_channel_from_before),
+		cmocka_unit_test(daemon_keeps_its_connection_until_it_ends),
+		cmocka_unit_test(daemon_cannot_use_a_channel_from_before),
 		cmocka_unit_test(child_never_takes_over_a_copy_that_is_out_of_date),
 		cmocka_unit_test(child_can_still_unshare_what_needs_one_thread),
 	};
