@@ -15,6 +15,7 @@
 #include "link/capture.h"
 #include "link/udp.h"
 #include "util/log.h"
+#include "util/random.h"
 #include "util/self.h"
 
 enum {
@@ -151,7 +152,7 @@ static int apply_seed(struct environment *environment)
 	if (settings->has_seed || !fault_rule_list_is_random(&environment->faults))
 		return 0;
 	settings->has_seed = true;
-	settings->seed = (uint32_t)self_random();
+	settings->seed = (uint32_t)random_unseeded();
 	(void)snprintf(text, sizeof(text), "%" PRIu64, settings->seed);
 	return environment_set(VARIABLE_SEED, text);
 }
@@ -334,7 +335,7 @@ static int enter_rule(const struct record *record, const struct fault_rule *rule
 	}
 	tally->firings = 0;
 	tally->marks = record_owed_marks(rule->optional, rule->has_rank);
-	if (rule->has_rank && self_rank(&rank) && rank == rule->rank)
+	if (rule->has_rank && settings_rank(&rank) && rank == rule->rank)
 		tally->marks |= MARK_RANK_HELD;
 	return 0;
 }

@@ -11,7 +11,6 @@
 #include "fabric/folder.h"
 #include "util/clock.h"
 #include "util/random.h"
-#include "util/self.h"
 #include "util/streams.h"
 
 enum {
@@ -86,7 +85,7 @@ static void visit_some(const char *folder, uint64_t certain,
                        void *context)
 {
 	DIR *entries = ABOVE_STREAMS(opendir(folder));
-	uint64_t random = self_random();
+	uint64_t random = random_unseeded();
 	uint64_t seen = 0;
 	char path[PATH_MAX];
 

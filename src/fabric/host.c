@@ -12,7 +12,7 @@
 #include "fabric/folder.h"
 #include "util/clock.h"
 #include "util/log.h"
-#include "util/self.h"
+#include "util/random.h"
 #include "util/streams.h"
 
 #define HOST_FOLDER "%s/host"
@@ -61,7 +61,7 @@ int host_fault_publish(const char *folder, const struct host_firing *firing)
 	struct host_fault fault = {
 		.magic = HOST_MAGIC,
 		.effect = firing->effect,
-		.id = self_random(),
+		.id = random_unseeded(),
 		.author = firing->author,
 		.stage_ns = firing->stage_ns,
 		.end_ns = firing->for_ns ? clock_now_ns() + firing->for_ns : TIME_NEVER,

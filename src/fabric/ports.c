@@ -8,7 +8,7 @@
 
 #include "fabric/folder.h"
 #include "util/log.h"
-#include "util/self.h"
+#include "util/random.h"
 #include "util/streams.h"
 #include "util/text.h"
 
@@ -37,7 +37,7 @@ static int open_file(struct ports *ports, const char *fabric)
 	/* The folder keeps others out. Root may share it with its owner. */
 	(void)fchmod(ports->fd, 0666);
 	ports->is_open = true;
-	ports->next_free = (uint16_t)(self_random() % EPHEMERAL_PORTS);
+	ports->next_free = (uint16_t)(random_unseeded() % EPHEMERAL_PORTS);
 	return 0;
 }
 

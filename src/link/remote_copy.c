@@ -14,6 +14,7 @@
 #include "util/lock.h"
 #include "util/log.h"
 #include "util/mapping.h"
+#include "util/random.h"
 #include "util/self.h"
 #include "util/thread.h"
 
@@ -55,7 +56,7 @@ static void *map_guard(void)
 		if (hint)
 			return guard;
 		munmap(guard, page);
-		hint = (void *)(((uintptr_t)guard - self_random() % GUARD_PLACES * page) | page);
+		hint = (void *)(((uintptr_t)guard - random_unseeded() % GUARD_PLACES * page) | page);
 	}
 }
 

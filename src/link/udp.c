@@ -6,7 +6,7 @@
 #include "link/shm_private.h"
 #include "link/udp_private.h"
 #include "util/handover.h"
-#include "util/self.h"
+#include "util/random.h"
 
 enum {
 	STUCK_RETRY_NS = 50000
@@ -69,7 +69,7 @@ static int lease_qpns(struct link *link, uint32_t *first_qpn)
 	struct udp_link *udp = udp_link_of(link);
 
 	if (udp->network.keeps_secrets)
-		udp->member->table->next_block = (uint32_t)self_random();
+		udp->member->table->next_block = (uint32_t)random_unseeded();
 
 	int error = udp->local->lease_qpns(link, first_qpn);
 

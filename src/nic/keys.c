@@ -5,7 +5,7 @@
 
 #include "hw/limits.h"
 #include "util/misuse.h"
-#include "util/self.h"
+#include "util/random.h"
 
 #define KEY_TAG_MASK ((1U << KEY_TAG_BITS) - 1)
 
@@ -28,7 +28,7 @@ static int make_room(struct nic_keys *keys, uint32_t index)
 /* No index has the top bit, so no key is 0. */
 void nic_keys_scramble(struct nic_keys *keys)
 {
-	keys->secret = ((uint32_t)self_random() | 1U << 31) >> KEY_TAG_BITS;
+	keys->secret = ((uint32_t)random_unseeded() | 1U << 31) >> KEY_TAG_BITS;
 }
 
 static bool is_skewed(const struct hw_create_mr *request)
@@ -55,7 +55,7 @@ int nic_keys_add(struct nic_keys *keys, const struct hw_create_mr *request, uint
 	uint32_t tag = region->key ? region->key + 1 : index * 37;
 
 	if (keys->secret)
-		tag += (uint32_t)(self_random() % KEY_TAG_MASK);
+		tag += (uint32_t)(random_unseeded() % KEY_TAG_MASK);
 	*key = (index ^ keys->secret) << KEY_TAG_BITS | (tag & KEY_TAG_MASK);
 	*region = (struct nic_region){
 		.memory = request->memory,

@@ -5,7 +5,7 @@
 #include "util/fork.h"
 #include "util/lock.h"
 #include "util/log.h"
-#include "util/self.h"
+#include "util/random.h"
 #include "util/thread.h"
 #include "wiring/process.h"
 
@@ -17,8 +17,8 @@ static _Thread_local int cancel_state;
 
 static void start_afresh(unsigned generation)
 {
-	rcm = (struct rcm){ .generation = generation, .random = self_random() };
-	rcm.serial = (uint32_t)self_random();
+	rcm = (struct rcm){ .generation = generation, .random = random_unseeded() };
+	rcm.serial = (uint32_t)random_unseeded();
 	lock_init(&rcm.lock);
 	sem_init(&rcm.alarm, 0, 0);
 	list_init(&rcm.destroyed_channels);

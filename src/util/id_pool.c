@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "util/random.h"
-#include "util/self.h"
 
 enum {
 	GROWTH = 256
@@ -61,7 +60,7 @@ int id_pool_take_up_to(struct id_pool *pool, uint32_t limit, uint32_t *id)
 
 void id_pool_shuffle(struct id_pool *pool)
 {
-	uint64_t state = self_random();
+	uint64_t state = random_unseeded();
 
 	for (uint32_t count = pool->free; count > 1; count--) {
 		uint32_t *last = &pool->ids[(pool->first + count - 1) & (pool->capacity - 1)];

@@ -16,3 +16,6 @@ static inline uint32_t random_below(uint64_t *state, uint32_t limit)
 {
 	return (uint32_t)((random_next(state) >> 32) * limit >> 32);
 }
+
+/* A number that no other call, in any process, is likely to give. */
+uint64_t random_unseeded(void);

@@ -3,13 +3,11 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/random.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "util/base.h"
-#include "util/clock.h"
-#include "util/settings.h"
 #include "util/streams.h"
 
 /*
@@ -63,26 +61,6 @@ char *self_command_line(void)
 	return read_command_line("/proc/thread-self/cmdline");
 }
 
-bool self_rank(uint32_t *rank)
-{
-	/* The innermost launcher first: torchrun and mpirun may both run inside a Slurm task. */
-	static const char *const variables[] = {
-		"RANK",      "OMPI_COMM_WORLD_RANK", "MV2_COMM_WORLD_RANK", "PMI_RANK",
-		"PMIX_RANK", "SLURM_PROCID",
-	};
-
-	for (size_t i = 0; i < ARRAY_SIZE(variables); i++) {
-		const char *value = settings_variable(variables[i]);
-		uint64_t number;
-
-		if (value && text_to_number(value, UINT32_MAX, &number)) {
-			*rank = (uint32_t)number;
-			return true;
-		}
-	}
-	return false;
-}
-
 bool self_expand_path(const char *pattern, char path[PATH_MAX])
 {
 	size_t length = 0;
@@ -104,13 +82,4 @@ uint64_t self_pid_namespace(void)
 	struct stat status;
 
 	return stat("/proc/thread-self/ns/pid", &status) == 0 ? status.st_ino : 0;
-}
-
-uint64_t self_random(void)
-{
-	uint64_t number;
-
-	if (getrandom(&number, sizeof(number), GRND_NONBLOCK) != sizeof(number))
-		number = clock_now_ns() ^ (uint64_t)getpid() << 40;
-	return number;
 }

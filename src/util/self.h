@@ -14,13 +14,7 @@ void self_program(char name[NAME_MAX + 1]);
 /* The arguments with a space between them, for the caller to free; NULL if they cannot be read. */
 char *self_command_line(void);
 
-/* The rank that MPI, Slurm or torchrun gave it, if any did. */
-bool self_rank(uint32_t *rank);
-
 /* Copies a path, with our pid for each %p and a % for each %%. Returns whether it fits. */
 bool self_expand_path(const char *pattern, char path[PATH_MAX]);
 
 uint64_t self_pid_namespace(void);
-
-/* A number that no other call, in any process, is likely to give. */
-uint64_t self_random(void);

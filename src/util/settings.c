@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "util/base.h"
 #include "util/interface.h"
 #include "util/log.h"
 
@@ -345,4 +346,24 @@ const struct settings *settings_of_process(void)
 
 	pthread_once(&once, read_environment);
 	return process_settings;
+}
+
+bool settings_rank(uint32_t *rank)
+{
+	/* The innermost launcher first: torchrun and mpirun may both run inside a Slurm task. */
+	static const char *const variables[] = {
+		"RANK",      "OMPI_COMM_WORLD_RANK", "MV2_COMM_WORLD_RANK", "PMI_RANK",
+		"PMIX_RANK", "SLURM_PROCID",
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(variables); i++) {
+		const char *value = settings_variable(variables[i]);
+		uint64_t number;
+
+		if (value && text_to_number(value, UINT32_MAX, &number)) {
+			*rank = (uint32_t)number;
+			return true;
+		}
+	}
+	return false;
 }

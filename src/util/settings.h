@@ -102,3 +102,6 @@ int settings_read(struct settings *settings);
 
 /* Reads the environment on first use. If a variable is invalid, says why once and returns NULL. */
 const struct settings *settings_of_process(void);
+
+/* The rank that MPI, Slurm or torchrun gave this process, if any did. */
+bool settings_rank(uint32_t *rank);

@@ -88,7 +88,7 @@ static void write_header(struct account_header *header, const struct settings *s
 	header->pid = account.pid;
 	header->pid_namespace = self_pid_namespace();
 	header->start_ns = clock_now_ns();
-	header->has_rank = self_rank(&header->rank);
+	header->has_rank = settings_rank(&header->rank);
 	self_program(header->program);
 	(void)snprintf(header->command_line, sizeof(header->command_line), "%s",
 	               command_line ? command_line : "");

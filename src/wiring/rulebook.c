@@ -12,6 +12,7 @@
 #include "util/clock.h"
 #include "util/lock.h"
 #include "util/log.h"
+#include "util/random.h"
 #include "util/self.h"
 #include "wiring/account.h"
 #include "wiring/site.h"
@@ -135,7 +136,7 @@ static bool has_rank(const struct fault_rule *rule)
 {
 	uint32_t rank;
 
-	return rule->has_rank && self_rank(&rank) && rank == rule->rank;
+	return rule->has_rank && settings_rank(&rank) && rank == rule->rank;
 }
 
 bool rulebook_is_meant_for(const struct rulebook *book, struct fault_rule *rule)
@@ -298,13 +299,13 @@ int rulebook_load(struct rulebook *book, const struct settings *settings)
 	if (error)
 		log_line("%s", why.text);
 	if (!error && !settings->has_seed && fault_rule_list_is_random(&list)) {
-		options.seed = (uint32_t)self_random();
+		options.seed = (uint32_t)random_unseeded();
 		log_line("the seed of process %d is %" PRIu64 "; " VARIABLE_SEED " repeats it",
 		         getpid(), options.seed);
 	}
 	if (!error) {
 		book->settings = settings;
-		book->author = self_random();
+		book->author = random_unseeded();
 		faults_init(&book->faults, &options, &hooks);
 		record_set_open(&book->records);
 		error = take_rules(book, &list);

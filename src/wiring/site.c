@@ -92,7 +92,7 @@ uint64_t site_role(void)
 	for (const char *word; (word = strsep(&rest, " "));)
 		hash = mix(hash, may_vary(word) ? 0 : text_hash(word, strlen(word)));
 	free(line);
-	role = self_rank(&rank) ? mix(hash, rank) : hash;
+	role = settings_rank(&rank) ? mix(hash, rank) : hash;
 	return role;
 }
 
