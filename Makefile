@@ -8,7 +8,7 @@
 #   make bench BENCH="-r 3 send-lat"        options and rows for bench/run
 #   make mutants TESTS=flush                checks that those unit tests fail without their mechanism
 #   make soak SEEDS=1000 FIRST=1 SECONDS=60 a million seeds and then 20 minutes, by default
-#   make teeth                              how soon the simulator notices a missing mechanism
+#   make sim-mutants                        how soon the simulator notices a missing mechanism
 #   make lint DEEP=1                        lets the static analyzer search much further
 
 comma := ,
@@ -26,7 +26,7 @@ configure = cmake -S . -B $(BUILD) --log-level=WARNING -DSHADOWNIC_SANITIZE=$(SA
 compile = cmake --build $(BUILD) --parallel $(JOBS)
 
 .PHONY: all test test-long test-latest test-interop test-clang test-cross coverage fuzz package test-package \
-	mutants soak teeth demo bench lint clean
+	mutants soak sim-mutants demo bench lint clean
 .NOTPARALLEL:
 
 all:
@@ -94,9 +94,9 @@ soak:
 	$(BUILD)/bin/simulate --first $(FIRST) --seeds $(SEEDS) --jobs $(JOBS)
 	tests/isolated $(BUILD) shadownic run --fabric ./fabric --log log -- storm $(SECONDS) $(FIRST)
 
-teeth:
+sim-mutants:
 	@scripts/packages build test
-	tests/mutants/run.py --teeth '$(TESTS)'
+	tests/mutants/run.py --simulator '$(TESTS)'
 
 demo:
 	@scripts/packages build

@@ -6,7 +6,7 @@ include_directories(.)
 set(SHADOWNIC_RDMA_HEADERS "" CACHE PATH "Include folder of an rdma-core other than the system's")
 include_directories(SYSTEM ${SHADOWNIC_RDMA_HEADERS})
 
-# See util/rdma_abi.h.
+# See ib/rdma_abi.h.
 include(CheckCSourceCompiles)
 set(CMAKE_REQUIRED_INCLUDES ${SHADOWNIC_RDMA_HEADERS})
 string(MD5 headers_id "${SHADOWNIC_RDMA_HEADERS}")
@@ -21,25 +21,18 @@ foreach(type "struct ibv_ece" "struct ibv_gid_entry" "enum ibv_fork_status")
 endforeach()
 
 if(SHADOWNIC_COVERAGE)
-  file(GLOB counted driver/*.c nic/*.c cm/*.c)
+  file(GLOB_RECURSE counted driver/*.c nic/*.c cm/*.c)
   set_source_files_properties(${counted} PROPERTIES COMPILE_OPTIONS
     "--coverage;-fprofile-update=atomic")
 endif()
 
 # Every layer below the ABI, for the library, the command and the unit tests to share.
-file(GLOB core_sources CONFIGURE_DEPENDS
-  util/*.c pin/*.c fault/*.c fabric/*.c link/*.c nic/*.c driver/*.c cm/*.c wiring/*.c)
-list(FILTER core_sources EXCLUDE REGEX "/link/sim\\.c$")
+set(core_folders util ib os config fabric fault diag pin control link nic driver cm runtime)
+list(TRANSFORM core_folders APPEND /*.c OUTPUT_VARIABLE core_patterns)
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS ${core_patterns})
 add_library(core STATIC ${core_sources})
 target_include_directories(core PUBLIC .)
 target_link_libraries(core PUBLIC isal $<$<BOOL:${SHADOWNIC_COVERAGE}>:gcov>)
-
-# The simulated link serves the tests, and is not shipped.
-file(GLOB sim_sources CONFIGURE_DEPENDS link/sim.c)
-if(sim_sources)
-  add_library(link_sim STATIC EXCLUDE_FROM_ALL ${sim_sources})
-  target_link_libraries(link_sim PUBLIC core)
-endif()
 
 # It must not depend on the real libibverbs, which would then be loaded ahead of a newer one.
 file(GLOB library_sources CONFIGURE_DEPENDS verbs/*.c rdmacm/*.c preload/*.c preload/*.S)
@@ -70,7 +63,7 @@ else()
   target_link_libraries(shadownic PRIVATE core_for_library isal)
 endif()
 
-file(GLOB command_sources CONFIGURE_DEPENDS cli/*.c explore/*.c)
+file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS tool/*.c)
 add_executable(shadownic_command ${command_sources})
 set_target_properties(shadownic_command PROPERTIES OUTPUT_NAME shadownic)
 target_link_libraries(shadownic_command PRIVATE core jansson dw elf)

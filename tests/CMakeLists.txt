@@ -42,6 +42,12 @@ function(add_shell_tests)
   endforeach()
 endfunction()
 
+# The simulated link, which the simulator, the unit tests and the fuzzers share.
+add_library(link_sim STATIC sim/link.c)
+target_include_directories(link_sim PUBLIC .)
+target_compile_options(link_sim PRIVATE -Wall -Wextra -Wshadow -Wno-unused-parameter -Werror)
+target_link_libraries(link_sim PUBLIC core)
+
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
 # The others need programs of the target's system.
 if(CMAKE_CROSSCOMPILING)

@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "util/grh.h"
+#include "ib/grh.h"
 
 #define SEND_ID UINT64_MAX /* sends complete in order; a receive's id is its buffer's index */
 

@@ -1,7 +1,7 @@
 /* The messages of the InfiniBand connection manager, decoded, with rdma_cm's IP addressing. */
 #pragma once
 
-#include "util/mad.h"
+#include "ib/mad.h"
 
 enum {
 	CM_MAX_PRIVATE_DATA = 196

@@ -5,12 +5,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "diag/misuse.h"
 #include "driver/qp.h"
 #include "driver/srq.h"
-#include "util/fork.h"
-#include "util/handover.h"
-#include "util/mapping.h"
-#include "util/misuse.h"
+#include "os/fork.h"
+#include "os/handover.h"
+#include "os/mapping.h"
 
 struct check_region {
 	const struct drv_device *device;

@@ -6,8 +6,8 @@
 
 #include <infiniband/verbs.h>
 
+#include "diag/counters.h"
 #include "util/base.h"
-#include "util/ledger.h"
 
 struct drv_cq;
 struct drv_mr;

@@ -6,10 +6,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "diag/misuse.h"
 #include "driver/check.h"
 #include "driver/qp.h"
 #include "driver/srq.h"
-#include "util/misuse.h"
 
 /* The device's list lock guards it. */
 struct check_size {

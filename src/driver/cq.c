@@ -3,9 +3,9 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "diag/explain.h"
 #include "driver/explain.h"
 #include "driver/srq.h"
-#include "util/explain.h"
 #include "util/lock.h"
 
 static uint32_t room_for(uint32_t wanted)

@@ -14,14 +14,14 @@
  */
 #pragma once
 
+#include "config/settings.h"
 #include "driver/table.h"
 #include "driver/work.h"
 #include "fault/faults.h"
 #include "hw/device.h"
+#include "ib/rdma_abi.h"
 #include "util/barrier.h"
 #include "util/id_pool.h"
-#include "util/rdma_abi.h"
-#include "util/settings.h"
 
 struct drv_eq {
 	struct hw_eqe *entries;

@@ -4,8 +4,8 @@
 #include <inttypes.h>
 
 #include "fault/words.h"
+#include "os/thread.h"
 #include "util/clock.h"
-#include "util/thread.h"
 
 static const char *name_of(enum ibv_wc_status status)
 {

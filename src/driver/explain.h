@@ -1,8 +1,8 @@
 /* What the driver has to say of failed and lost WRs, and what it notes for a stuck program. */
 #pragma once
 
+#include "diag/explain.h"
 #include "driver/qp.h"
-#include "util/explain.h"
 
 /* With the CQ's lock held: the program is given this WC, which has an error. */
 __attribute__((cold)) void drv_explain_completion(struct drv_qp *qp, const struct ibv_wc *wc);

@@ -3,11 +3,11 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "diag/explain.h"
 #include "driver/check.h"
-#include "util/explain.h"
-#include "util/lid.h"
-#include "util/log.h"
-#include "util/mapping.h"
+#include "ib/lid.h"
+#include "os/log.h"
+#include "os/mapping.h"
 
 #define REMOTE_CHANGES (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
 #define KNOWN_ACCESS                                                                             \

@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "util/explain.h"
+#include "diag/explain.h"
 
 struct drv_group {
 	struct drv_group *next;

@@ -6,11 +6,11 @@
 
 #include <pthread.h>
 
+#include "diag/counters.h"
 #include "driver/buffer.h"
 #include "driver/check.h"
 #include "hw/device.h"
 #include "util/barrier.h"
-#include "util/ledger.h"
 #include "util/list.h"
 
 enum shadow_flag {

@@ -3,9 +3,9 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "diag/explain.h"
 #include "driver/explain.h"
 #include "driver/wqe.h"
-#include "util/explain.h"
 #include "util/lock.h"
 
 #define SLOT_USE 0x10000U

@@ -10,8 +10,8 @@
 #include <unistd.h>
 
 #include "fabric/namespace.h"
-#include "util/log.h"
-#include "util/streams.h"
+#include "os/log.h"
+#include "os/streams.h"
 #include "util/text.h"
 
 /* Keeps the path of a socket in the folder within the 108 bytes of a socket address. */

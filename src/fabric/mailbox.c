@@ -8,9 +8,9 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "util/handover.h"
-#include "util/log.h"
-#include "util/streams.h"
+#include "os/handover.h"
+#include "os/log.h"
+#include "os/streams.h"
 
 #define SOCKET_FOLDER "sockets"
 

@@ -11,8 +11,8 @@
 #include <unistd.h>
 
 #include "fabric/folder.h"
-#include "util/file_lock.h"
-#include "util/streams.h"
+#include "os/file_lock.h"
+#include "os/streams.h"
 
 /* A symbolic link whose target is the cookie, so that one system call makes or reads it. */
 #define MARK "namespace"

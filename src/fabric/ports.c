@@ -7,9 +7,9 @@
 #include <unistd.h>
 
 #include "fabric/folder.h"
-#include "util/log.h"
+#include "os/log.h"
+#include "os/streams.h"
 #include "util/random.h"
-#include "util/streams.h"
 #include "util/text.h"
 
 #define FAMILY_BYTES (INT64_C(1) << 31)

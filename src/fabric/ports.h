@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "util/gid.h"
+#include "ib/gid.h"
 #include "util/list.h"
 
 enum port_family {

@@ -10,12 +10,12 @@
 #include <unistd.h>
 
 #include "fabric/folder.h"
-#include "fabric/host.h"
+#include "fabric/host_faults.h"
+#include "ib/lid.h"
+#include "os/log.h"
+#include "os/streams.h"
 #include "util/base.h"
 #include "util/clock.h"
-#include "util/lid.h"
-#include "util/log.h"
-#include "util/streams.h"
 
 /* Part of a tree's name. Raise it with any change to the files, since old trees stay around. */
 enum {

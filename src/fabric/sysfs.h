@@ -3,7 +3,7 @@
 
 #include <limits.h>
 
-#include "util/settings.h"
+#include "config/settings.h"
 
 /*
  * Finds the tree for this set of devices, building it if no process has yet. It holds

@@ -8,9 +8,9 @@
 #include <unistd.h>
 
 #include "fabric/folder.h"
-#include "util/handover.h"
-#include "util/log.h"
-#include "util/streams.h"
+#include "os/handover.h"
+#include "os/log.h"
+#include "os/streams.h"
 
 #define TABLE_FILE "table"
 #define SIGNATURE (UINT64_C(0x736e6963) << 32 | FABRIC_LAYOUT)

@@ -11,9 +11,9 @@
 #include <limits.h>
 #include <stdatomic.h>
 
+#include "ib/gid.h"
+#include "ib/peer_state.h"
 #include "util/base.h"
-#include "util/gid.h"
-#include "util/presence.h"
 
 /* Covers the table, the rings and the greetings. Change it when any of their layouts changes. */
 #define FABRIC_LAYOUT 5U
@@ -43,7 +43,7 @@ struct fabric_slot {
 	struct silence silence;
 	atomic_uint silent_identity;
 
-	/* How awake the member is; see link/shm_wake.c. */
+	/* How awake the member is; see link/shm/wake.c. */
 	_Alignas(CACHE_LINE) atomic_uint asleep;
 	atomic_uint lease;
 	atomic_int cpu;

@@ -7,12 +7,12 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "config/settings.h"
 #include "fault/rule.h"
+#include "os/stack.h"
 #include "util/base.h"
 #include "util/id_pool.h"
 #include "util/list.h"
-#include "util/settings.h"
-#include "util/stack.h"
 
 enum fault_point {
 	POINT_WR,       /* a send WR is posted */

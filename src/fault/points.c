@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "fault/state.h"
-#include "util/mad.h"
+#include "ib/mad.h"
 #include "util/random.h"
 
 /* The vendor codes of a NAK and of spent retries. Only RC has them. */

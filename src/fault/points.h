@@ -2,7 +2,7 @@
 #pragma once
 
 #include "fault/faults.h"
-#include "util/presence.h"
+#include "ib/peer_state.h"
 
 /* The rules that strike at one place. Any more wait for the next. */
 struct fault_hits {

@@ -4,9 +4,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "config/settings.h"
 #include "fault/verb.h"
-#include "util/gid.h"
-#include "util/settings.h"
+#include "ib/gid.h"
 
 enum {
 	FAULT_MAX_RULES = 1000,

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "fault/rule.h"
-#include "util/streams.h"
+#include "os/streams.h"
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define NO_BREAK_SPACE "\xc2\xa0"

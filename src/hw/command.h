@@ -7,13 +7,13 @@
 
 #include <infiniband/verbs.h>
 
+#include "diag/counters.h"
 #include "hw/cqe.h"
 #include "hw/eqe.h"
 #include "hw/wqe.h"
+#include "ib/mad.h"
+#include "ib/peer_state.h"
 #include "pin/pin.h"
-#include "util/ledger.h"
-#include "util/mad.h"
-#include "util/presence.h"
 
 enum hw_opcode {
 	HW_QUERY_PORT,

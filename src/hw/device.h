@@ -7,8 +7,8 @@
 #include "hw/command.h"
 #include "hw/doorbell.h"
 #include "hw/limits.h"
-#include "hw/psn.h"
 #include "hw/vendor_error.h"
+#include "ib/psn.h"
 
 /* Why the device is being lent a thread, which tells it how soon the next one will come. */
 enum hw_occasion {

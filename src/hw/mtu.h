@@ -3,8 +3,8 @@
 
 #include <infiniband/verbs.h>
 
+#include "config/settings.h"
 #include "hw/limits.h"
-#include "util/settings.h"
 
 static inline uint32_t port_mtu_bytes(const struct device_spec *spec)
 {

@@ -15,8 +15,8 @@
 
 #include <string.h>
 
+#include "ib/gid.h"
 #include "util/base.h"
-#include "util/gid.h"
 
 enum {
 	HW_UNIT = 32,

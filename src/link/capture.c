@@ -11,10 +11,10 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "util/file_lock.h"
-#include "util/log.h"
-#include "util/self.h"
-#include "util/streams.h"
+#include "os/file_lock.h"
+#include "os/log.h"
+#include "os/self.h"
+#include "os/streams.h"
 #include "util/text.h"
 
 enum {

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "link/wire.h"
+#include "ib/wire.h"
 
 struct capture {
 	int fd;

@@ -4,14 +4,14 @@
  */
 #pragma once
 
+#include "ib/drops.h"
+#include "ib/gid.h"
+#include "ib/packet.h"
+#include "ib/peer_state.h"
 #include "link/grants.h"
-#include "link/packet.h"
+#include "pin/dma.h"
 #include "util/clock.h"
-#include "util/dma.h"
-#include "util/drops.h"
-#include "util/gid.h"
 #include "util/list.h"
-#include "util/presence.h"
 
 /* QP numbers are multiples of 4, leased this many at a time. */
 enum {

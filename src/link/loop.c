@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "link/shm_ring.h"
+#include "link/shm/ring.h"
 
 enum {
 	PACKET_COST = 1024 /* the bytes that could be copied in the time that any packet takes */

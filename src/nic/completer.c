@@ -1,8 +1,8 @@
 #include "nic/completer.h"
 
 #include "nic/dispatch.h"
-#include "nic/doom.h"
 #include "nic/explain.h"
+#include "nic/fault/wqe_error.h"
 #include "nic/mmq.h"
 
 #define REQUEST_QUEUE (HW_CQE_IS_SQ | HW_SQ_REQUESTS)

@@ -4,11 +4,11 @@
 #include <netinet/ip6.h>
 
 #include "hw/mtu.h"
+#include "ib/checksum.h"
+#include "ib/grh.h"
+#include "ib/lid.h"
 #include "nic/explain.h"
-#include "nic/strike.h"
-#include "util/checksum.h"
-#include "util/grh.h"
-#include "util/lid.h"
+#include "nic/fault/inject.h"
 
 /* A Q_Key with this bit is privileged, and a WR that names one gets its QP's own instead. */
 #define CONTROLLED_QKEY 0x80000000U

@@ -6,14 +6,14 @@
 
 #include "nic/annex.h"
 #include "nic/direct.h"
+#include "nic/fault/inject.h"
 #include "nic/nic.h"
 #include "nic/round.h"
-#include "nic/strike.h"
+#include "os/handover.h"
+#include "os/thread.h"
+#include "pin/dma.h"
 #include "util/barrier.h"
-#include "util/dma.h"
-#include "util/handover.h"
 #include "util/lock.h"
-#include "util/thread.h"
 
 enum {
 	MAX_ROUNDS = 4,     /* in one hold of the lock: enough for a message to itself and back */

@@ -1,6 +1,7 @@
 /* One function of the device. */
 #pragma once
 
+#include "config/settings.h"
 #include "fault/faults.h"
 #include "hw/device.h"
 #include "link/link.h"
@@ -10,7 +11,6 @@
 #include "nic/multicast.h"
 #include "nic/port.h"
 #include "util/id_table.h"
-#include "util/settings.h"
 #include "util/timer.h"
 
 enum {

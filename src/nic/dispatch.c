@@ -3,7 +3,7 @@
 #include "nic/annex.h"
 #include "nic/completer.h"
 #include "nic/datagram.h"
-#include "nic/doom.h"
+#include "nic/fault/wqe_error.h"
 
 enum {
 	TURNS_PER_ROUND = 32

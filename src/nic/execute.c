@@ -1,6 +1,6 @@
 #include "nic/execute.h"
 
-#include "util/dma.h"
+#include "pin/dma.h"
 
 enum hw_error nic_translate_remote(const struct nic_qp *qp, const struct hw_sge *range,
                                    uint32_t access, struct pinned *memory)

@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "diag/explain.h"
 #include "hw/mtu.h"
-#include "util/explain.h"
 
 enum {
 	CAUSE_SIZE = SENTENCE_SIZE / 2,

@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "diag/misuse.h"
 #include "hw/limits.h"
-#include "util/misuse.h"
 #include "util/random.h"
 
 #define KEY_TAG_MASK ((1U << KEY_TAG_BITS) - 1)

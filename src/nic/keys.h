@@ -6,9 +6,9 @@
 
 #include "hw/command.h"
 #include "hw/vendor_error.h"
+#include "os/mapping.h"
 #include "pin/pin.h"
 #include "util/id_pool.h"
-#include "util/mapping.h"
 
 #define KEY_TAG_BITS 8
 

@@ -1,9 +1,9 @@
 #include "nic/mmq.h"
 
 #include "nic/completer.h"
-#include "nic/doom.h"
 #include "nic/explain.h"
-#include "nic/trap.h"
+#include "nic/fault/tag.h"
+#include "nic/fault/wqe_error.h"
 
 #define MMQ (HW_CQE_IS_SQ | HW_SQ_MEMORY)
 

@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "ib/grh.h"
 #include "nic/dispatch.h"
-#include "util/grh.h"
 
 struct nic_attachment {
 	struct nic_attachment *next; /* in its class */

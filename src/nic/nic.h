@@ -1,10 +1,10 @@
 /* The device model, as the code that wires it up sees it. Its driver sees only hw/. */
 #pragma once
 
+#include "config/settings.h"
 #include "fault/faults.h"
 #include "hw/device.h"
 #include "link/link.h"
-#include "util/settings.h"
 
 /* The arguments must outlive the device. Returns NULL if memory ran out. */
 struct hw_device *nic_create(const struct device_spec *spec, struct link *link,

@@ -2,9 +2,9 @@
 
 #include <stdlib.h>
 
+#include "ib/grh.h"
 #include "nic/dispatch.h"
-#include "nic/strike.h"
-#include "util/grh.h"
+#include "nic/fault/inject.h"
 
 enum {
 	HELD_LIMIT = 64 << 20, /* bytes in one direction; past it, packets are dropped */

@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <stdio.h>
 
-#include "util/explain.h"
+#include "diag/explain.h"
 
 /* The attributes of a step, for all transports; each has only those in `attributes_of`. */
 struct step {

@@ -4,9 +4,9 @@
 #include "nic/datagram.h"
 #include "nic/direct.h"
 #include "nic/dispatch.h"
-#include "nic/doom.h"
+#include "nic/fault/tag.h"
+#include "nic/fault/wqe_error.h"
 #include "nic/mmq.h"
-#include "nic/trap.h"
 #include "util/barrier.h"
 
 enum {

@@ -7,8 +7,8 @@
 #pragma once
 
 #include "nic/flow.h"
+#include "nic/nak_reason.h"
 #include "nic/sgl.h"
-#include "nic/verdict.h"
 #include "util/timer.h"
 
 struct nic_qp;

@@ -4,7 +4,7 @@
 #include "nic/dispatch.h"
 #include "nic/execute.h"
 #include "nic/explain.h"
-#include "nic/strike.h"
+#include "nic/fault/inject.h"
 
 static struct nic_read *read_at(struct nic_responder *responder, uint32_t count)
 {

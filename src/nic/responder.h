@@ -4,8 +4,8 @@
 #include "hw/limits.h"
 #include "hw/vendor_error.h"
 #include "hw/wqe.h"
-#include "link/packet.h"
-#include "nic/verdict.h"
+#include "ib/packet.h"
+#include "nic/nak_reason.h"
 
 struct nic_qp;
 

@@ -2,7 +2,7 @@
 
 #include "nic/cq.h"
 #include "nic/dispatch.h"
-#include "nic/strike.h"
+#include "nic/fault/inject.h"
 #include "util/lock.h"
 
 enum {

@@ -1,7 +1,7 @@
 #include "nic/sgl.h"
 
 #include "hw/limits.h"
-#include "util/dma.h"
+#include "pin/dma.h"
 
 static const enum hw_error gather_errors[] = {
 	[KEY_UNKNOWN] = HW_ERR_TX_ATB_MSG_CONFIG,

@@ -6,9 +6,9 @@
 #include <sys/syscall.h>
 #include <sys/uio.h>
 
+#include "diag/misuse.h"
 #include "pin/extent.h"
 #include "util/clock.h"
-#include "util/misuse.h"
 
 enum {
 	LAST_WORD = 8,

@@ -4,8 +4,8 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
+#include "diag/misuse.h"
 #include "pin/extent.h"
-#include "util/misuse.h"
 
 enum {
 	READ_WRITE = PROT_READ | PROT_WRITE

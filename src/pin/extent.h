@@ -1,8 +1,8 @@
 /* Where the pages of each pin are now. Private to pin/. The pin lock guards all of it. */
 #pragma once
 
+#include "os/mapping.h"
 #include "pin/pin.h"
-#include "util/mapping.h"
 
 /* The call by which the program gave some pages up. */
 struct release {

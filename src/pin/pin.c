@@ -7,12 +7,12 @@
 #include <stdlib.h>
 #include <sys/syscall.h>
 
+#include "os/fork.h"
 #include "pin/change.h"
 #include "pin/extent.h"
 #include "pin/heap.h"
 #include "pin/thread_stack.h"
 #include "util/clock.h"
-#include "util/fork.h"
 
 atomic_size_t pin_count;
 

@@ -15,9 +15,9 @@
 
 #include <pthread.h>
 
-#include "util/dma.h"
+#include "os/stack.h"
+#include "pin/dma.h"
 #include "util/list.h"
-#include "util/stack.h"
 
 struct pin {
 	atomic_bool is_direct;

@@ -3,8 +3,8 @@
 #include <limits.h>
 #include <pthread.h>
 
+#include "os/mapping.h"
 #include "pin/change.h"
-#include "util/mapping.h"
 
 static pthread_key_t key;
 static bool has_key;

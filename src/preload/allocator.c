@@ -7,11 +7,11 @@
 #include <malloc.h>
 #include <stdlib.h>
 
+#include "os/mapping.h"
+#include "pin/dma.h"
 #include "pin/heap.h"
 #include "preload/mappings.h"
 #include "preload/next.h"
-#include "util/dma.h"
-#include "util/mapping.h"
 
 /* glibc keeps this before each block. */
 struct chunk {

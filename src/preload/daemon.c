@@ -1,10 +1,10 @@
-/* The hooks that a handover needs; see util/handover.h. Each passes its call on unchanged. */
+/* The hooks that a handover needs; see os/handover.h. Each passes its call on unchanged. */
 #include <sched.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "os/handover.h"
 #include "preload/next.h"
-#include "util/handover.h"
 
 EXPORT int daemon(int keeps_folder, int keeps_streams)
 {

@@ -3,10 +3,10 @@
 #include <net/if.h>
 #include <string.h>
 
+#include "config/settings.h"
+#include "os/stack.h"
 #include "preload/next.h"
 #include "util/base.h"
-#include "util/settings.h"
-#include "util/stack.h"
 
 /* A sanitizer's own hook may lie between. The provider can be built in, or a plugin. */
 static bool is_called_by_libfabric(void)

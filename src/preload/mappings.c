@@ -16,9 +16,9 @@
 #include <sys/shm.h>
 #include <sys/syscall.h>
 
+#include "os/mapping.h"
 #include "preload/next.h"
 #include "preload/truncate.h"
-#include "util/mapping.h"
 
 /* Advice that is newer than the oldest headers that we build with. */
 enum {

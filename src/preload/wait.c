@@ -3,10 +3,10 @@
 #include <string.h>
 #include <sys/wait.h>
 
-#include "fabric/ending.h"
+#include "config/settings.h"
+#include "diag/exit_status.h"
 #include "preload/next.h"
 #include "util/base.h"
-#include "util/settings.h"
 
 static const char *record_paths; /* NULL if nobody will ask */
 

@@ -2,12 +2,12 @@
 #include <arpa/inet.h>
 
 #include "hw/mtu.h"
+#include "os/log.h"
 #include "rdmacm/event.h"
 #include "rdmacm/locate.h"
-#include "util/log.h"
+#include "runtime/rules.h"
 #include "util/random.h"
 #include "verbs/context.h"
-#include "wiring/rules.h"
 
 enum {
 	PACKET_LIFETIME = 16, /* as Linux assumes for RoCE */

@@ -2,11 +2,11 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "diag/misuse.h"
 #include "rdmacm/event.h"
-#include "util/misuse.h"
+#include "runtime/rules.h"
 #include "verbs/entry.h"
-#include "verbs/news.h"
-#include "wiring/rules.h"
+#include "verbs/event_text.h"
 
 enum {
 	LATE_READ_DELAY_S = 1

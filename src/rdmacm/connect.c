@@ -1,6 +1,6 @@
 /* Connecting, accepting, rejecting and disconnecting, and the events that these bring. */
+#include "diag/misuse.h"
 #include "rdmacm/parameters.h"
-#include "util/misuse.h"
 #include "verbs/deferred.h"
 
 static int start_connecting(struct rcm_id *id, const struct rdma_conn_param *parameters)

@@ -1,13 +1,13 @@
 #include "rdmacm/core.h"
 
+#include "os/fork.h"
+#include "os/log.h"
+#include "os/thread.h"
 #include "rdmacm/device.h"
 #include "rdmacm/event.h"
-#include "util/fork.h"
+#include "runtime/process.h"
 #include "util/lock.h"
-#include "util/log.h"
 #include "util/random.h"
-#include "util/thread.h"
-#include "wiring/process.h"
 
 struct rcm rcm;
 static struct rcm parents; /* its lists still point at `rcm` */

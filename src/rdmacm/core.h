@@ -13,9 +13,9 @@
 #include <semaphore.h>
 
 #include "cm/cm.h"
+#include "diag/explain.h"
 #include "fabric/ports.h"
-#include "util/explain.h"
-#include "util/handover.h"
+#include "os/handover.h"
 
 struct rcm {
 	pthread_mutex_t lock;

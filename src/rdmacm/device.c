@@ -2,15 +2,15 @@
 
 #include <stdlib.h>
 
+#include "diag/misuse.h"
+#include "diag/stats.h"
 #include "fault/points.h"
 #include "fault/words.h"
 #include "rdmacm/event.h"
-#include "util/misuse.h"
+#include "runtime/process.h"
+#include "runtime/rules.h"
 #include "util/random.h"
 #include "verbs/entry.h"
-#include "wiring/account.h"
-#include "wiring/process.h"
-#include "wiring/rules.h"
 
 static struct rcm_device *device_of(struct list *node)
 {

@@ -2,8 +2,8 @@
 #include <rdma/rdma_verbs.h>
 #include <stdlib.h>
 
+#include "diag/misuse.h"
 #include "rdmacm/event.h"
-#include "util/misuse.h"
 
 enum {
 	RESOLVE_MS = 2000

@@ -3,13 +3,13 @@
 
 #include <stdlib.h>
 
+#include "diag/stats.h"
 #include "fault/points.h"
 #include "fault/words.h"
+#include "os/log.h"
+#include "runtime/rules.h"
 #include "util/lock.h"
-#include "util/log.h"
-#include "verbs/news.h"
-#include "wiring/account.h"
-#include "wiring/rules.h"
+#include "verbs/event_text.h"
 
 static struct rcm_event *event_of(struct list *node)
 {

@@ -3,8 +3,8 @@
 
 #include <stdlib.h>
 
+#include "diag/misuse.h"
 #include "rdmacm/event.h"
-#include "util/misuse.h"
 #include "util/random.h"
 #include "verbs/entry.h"
 

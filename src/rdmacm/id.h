@@ -1,8 +1,8 @@
 /* An rdma_cm_id. The one lock guards it, and every function here needs that lock. */
 #pragma once
 
+#include "diag/object_counts.h"
 #include "rdmacm/device.h"
-#include "wiring/census.h"
 
 enum id_state {
 	ID_IDLE,

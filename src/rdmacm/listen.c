@@ -2,11 +2,11 @@
  * Listening. Requests wait for the program however many there are: Linux drops those past the
  * backlog and relies on retries, which would fail the clients of a server that is merely slow.
  */
+#include "diag/stats.h"
 #include "fault/points.h"
 #include "rdmacm/event.h"
 #include "rdmacm/parameters.h"
-#include "wiring/account.h"
-#include "wiring/rules.h"
+#include "runtime/rules.h"
 
 static void list_in_account(struct rcm_id *id, const struct device_spec *spec)
 {

@@ -4,8 +4,8 @@
 #include <ifaddrs.h>
 
 #include "fault/points.h"
-#include "util/streams.h"
-#include "wiring/rules.h"
+#include "os/streams.h"
+#include "runtime/rules.h"
 
 static const struct gid ipv4_wildcard = { .raw = { [10] = 0xff, 0xff } };
 

@@ -3,7 +3,7 @@
 
 #include <netinet/in.h>
 
-#include "util/settings.h"
+#include "config/settings.h"
 
 struct ip_address {
 	sa_family_t family;

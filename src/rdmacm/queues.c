@@ -1,8 +1,8 @@
 /* Making an id's QP or SRQ, with the CQs and the protection domain that the program left out. */
 #include <rdma/rdma_verbs.h>
 
+#include "diag/misuse.h"
 #include "rdmacm/id.h"
-#include "util/misuse.h"
 #include "verbs/deferred.h"
 
 static void destroy_cq(struct ibv_cq **cq, struct ibv_comp_channel **channel)

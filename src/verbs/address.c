@@ -1,9 +1,9 @@
 /* Address handles. */
 #include <netinet/ip.h>
 
-#include "util/checksum.h"
-#include "util/grh.h"
-#include "util/misuse.h"
+#include "diag/misuse.h"
+#include "ib/checksum.h"
+#include "ib/grh.h"
 #include "verbs/entry.h"
 
 struct shadow_ah {

@@ -1,7 +1,7 @@
 /* Asynchronous events. */
-#include "util/handover.h"
+#include "os/handover.h"
 #include "verbs/entry.h"
-#include "verbs/news.h"
+#include "verbs/event_text.h"
 
 enum element {
 	ELEMENT_NONE,

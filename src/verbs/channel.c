@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 
-#include "util/fork.h"
+#include "os/fork.h"
 #include "verbs/busy.h"
 #include "verbs/entry.h"
 

@@ -4,12 +4,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "diag/misuse.h"
+#include "runtime/process.h"
 #include "util/lock.h"
-#include "util/misuse.h"
 #include "verbs/entry.h"
 #include "verbs/operations.h"
 #include "verbs/raise.h"
-#include "wiring/process.h"
 
 static const struct ibv_context_ops own_operations = {
 	.poll_cq = verbs_poll_cq,

@@ -7,10 +7,10 @@
 #include <errno.h>
 #include <infiniband/verbs.h>
 
+#include "diag/object_counts.h"
 #include "driver/device.h"
-#include "util/handover.h"
+#include "os/handover.h"
 #include "verbs/event_queue.h"
-#include "wiring/census.h"
 
 struct shadow_device {
 	struct ibv_device ibv;

@@ -1,9 +1,9 @@
 /* Completion queues. */
-#include "util/misuse.h"
+#include "diag/misuse.h"
+#include "diag/stats.h"
 #include "verbs/channel.h"
 #include "verbs/entry.h"
 #include "verbs/operations.h"
-#include "wiring/account.h"
 
 static void on_completion(struct drv_cq *drv)
 {

@@ -3,9 +3,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "util/misuse.h"
+#include "diag/misuse.h"
+#include "runtime/rules.h"
 #include "verbs/entry.h"
-#include "wiring/rules.h"
 
 /* Never freed: a context may use its device after the list that named it has gone. */
 static struct shadow_device devices[MAX_DEVICES];

@@ -1,5 +1,5 @@
 /* Protection domains, thread domains, and the parent domains that join the two. */
-#include "util/misuse.h"
+#include "diag/misuse.h"
 #include "verbs/entry.h"
 #include "verbs/operations.h"
 

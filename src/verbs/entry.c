@@ -3,9 +3,9 @@
 #include <stdlib.h>
 
 #include "driver/points.h"
-#include "util/handover.h"
-#include "wiring/process.h"
-#include "wiring/rules.h"
+#include "os/handover.h"
+#include "runtime/process.h"
+#include "runtime/rules.h"
 
 const char *verb_name(enum fault_verb verb)
 {

@@ -7,13 +7,13 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "diag/misuse.h"
+#include "os/log.h"
+#include "os/streams.h"
+#include "os/thread.h"
 #include "util/barrier.h"
 #include "util/clock.h"
 #include "util/lock.h"
-#include "util/log.h"
-#include "util/misuse.h"
-#include "util/streams.h"
-#include "util/thread.h"
 
 /*
  * An eventfd cannot raise SIGIO, and a pipe takes two descriptors. So this is a local socket that

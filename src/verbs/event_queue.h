@@ -6,9 +6,9 @@
 
 #include <pthread.h>
 
+#include "diag/stats.h"
 #include "util/clock.h"
 #include "util/list.h"
-#include "wiring/account.h"
 
 /* How long a destroy waits for acknowledgements before it says so. */
 #define ACKNOWLEDGEMENT_PATIENCE_NS (2 * NS_PER_S)

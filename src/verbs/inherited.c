@@ -4,12 +4,12 @@
 #include <unistd.h>
 
 #include "driver/multicast.h"
-#include "util/fork.h"
+#include "os/fork.h"
+#include "runtime/rules.h"
 #include "util/lock.h"
 #include "verbs/busy.h"
 #include "verbs/entry.h"
 #include "verbs/operations.h"
-#include "wiring/rules.h"
 
 /* The parent's addresses mean the same in the child, but it only compares them. */
 struct child_request {

@@ -1,6 +1,6 @@
 /* What <shadownic.h> looks up by name. */
+#include "runtime/rules.h"
 #include "util/lock.h"
-#include "wiring/rules.h"
 
 EXPORT int shadownic_inject(const char *rule)
 {

@@ -8,8 +8,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "os/streams.h"
 #include "util/base.h"
-#include "util/streams.h"
 
 #define DEFINE(declaration) \
 	EXPORT declaration; \

@@ -3,8 +3,8 @@
 #include <infiniband/verbs.h>
 #include <rdma/rdma_cma.h>
 
+#include "ib/rdma_abi.h"
 #include "util/base.h"
-#include "util/rdma_abi.h"
 
 /* Values and functions that are newer than the oldest headers we build with. */
 enum {

@@ -3,9 +3,9 @@
 
 #include "driver/qp.h"
 #include "driver/srq.h"
-#include "verbs/batch.h"
 #include "verbs/context.h"
-#include "verbs/cursor.h"
+#include "verbs/cq_ex.h"
+#include "verbs/qp_ex.h"
 
 struct shadow_pd {
 	struct shadow_object object;

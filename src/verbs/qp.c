@@ -1,10 +1,10 @@
 /* Queue pairs. */
+#include "diag/misuse.h"
+#include "diag/stats.h"
 #include "driver/multicast.h"
 #include "driver/points.h"
-#include "util/misuse.h"
 #include "verbs/entry.h"
 #include "verbs/operations.h"
-#include "wiring/account.h"
 
 static void on_event(struct drv_qp *drv, enum ibv_event_type event)
 {

@@ -3,9 +3,9 @@
 
 #include "driver/explain.h"
 #include "hw/mtu.h"
+#include "ib/lid.h"
+#include "os/streams.h"
 #include "util/clock.h"
-#include "util/lid.h"
-#include "util/streams.h"
 #include "verbs/entry.h"
 #include "verbs/operations.h"
 

@@ -2,15 +2,15 @@
 
 #include <stdlib.h>
 
+#include "diag/stats.h"
 #include "fault/points.h"
+#include "os/fork.h"
+#include "os/handover.h"
+#include "os/log.h"
+#include "os/thread.h"
 #include "util/clock.h"
-#include "util/fork.h"
-#include "util/handover.h"
 #include "util/lock.h"
-#include "util/log.h"
-#include "util/thread.h"
-#include "verbs/news.h"
-#include "wiring/account.h"
+#include "verbs/event_text.h"
 
 struct late_event {
 	struct list link;

@@ -1,8 +1,8 @@
 /* Conversions between enum ibv_rate, Mb/s and multiples of 2.5 Gb/s. */
 #include <infiniband/verbs.h>
 
+#include "ib/rdma_abi.h"
 #include "util/base.h"
-#include "util/rdma_abi.h"
 
 enum {
 	NONE = -1

@@ -1,8 +1,8 @@
 /* Shared receive queues. */
-#include "util/misuse.h"
+#include "diag/misuse.h"
+#include "diag/stats.h"
 #include "verbs/entry.h"
 #include "verbs/operations.h"
-#include "wiring/account.h"
 
 static void on_event(struct drv_srq *drv, enum ibv_event_type event)
 {

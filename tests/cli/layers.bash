@@ -8,17 +8,19 @@ includes() {
 }
 
 test_only_includes_that_point_down_pass() {
-	includes wiring/function.c '"driver/qp.h"' '"nic/nic.h"' '<stdio.h>'
+	includes runtime/function.c '"driver/qp.h"' '"nic/nic.h"' '<stdio.h>'
 	includes nic/rc.c '"hw/wqe.h"' '"link/link.h"' '"nic/rc.h"'
 	expect_output '' "$tests/../scripts/check-includes" src
 
 	includes driver/qp.c '"nic/rc.h"'
 	includes hw/wqe.h '<driver/qp.h>'
 	includes nic/ud.c '"../driver/qp.h"'
-	includes wiring/other.c '"driver/qp.h"' '"nic/nic.h"'
+	includes runtime/other.c '"driver/qp.h"' '"nic/nic.h"'
+	includes nic/fault/tag.c '"nic/qp.h"' '"diag/explain.h"' '"diag/stats.h"'
 	expect_status 1 "$tests/../scripts/check-includes" src
-	expect_text err 'src/driver/qp.c: driver may not include nic
-src/hw/wqe.h: hw may not include driver
-src/nic/ud.c: nic may not include ..
-src/wiring/other.c: only wiring/function.c may include both driver and nic'
+	expect_text err 'src/driver/qp.c: driver may not include nic/rc.h
+src/hw/wqe.h: hw may not include driver/qp.h
+src/nic/fault/tag.c: nic may not include diag/stats.h
+src/nic/ud.c: nic may not include ../driver/qp.h
+src/runtime/other.c: only runtime/function.c may include both driver and nic'
 }

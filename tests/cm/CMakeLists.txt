@@ -21,9 +21,9 @@ endif()
 
 # It outwaits the retries, and a sanitizer would find nothing in the wait.
 if(NOT SHADOWNIC_SANITIZE)
-  add_executable(cm_patience patience_test.c)
-  target_link_libraries(cm_patience PRIVATE cm_support)
-  add_isolated_test(cm.patience shadownic run -- cm_patience)
+  add_executable(cm_timeout timeout_test.c)
+  target_link_libraries(cm_timeout PRIVATE cm_support)
+  add_isolated_test(cm.timeout shadownic run -- cm_timeout)
 endif()
 
 add_executable(cm_misuse misuse.c)

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "../unit/support/rig.h"
-#include "link/wire.h"
+#include "ib/wire.h"
 #include "victim.h"
 
 enum {

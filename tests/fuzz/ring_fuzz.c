@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "../unit/support/rig.h"
-#include "link/shm_ring.h"
+#include "link/shm/ring.h"
 #include "victim.h"
 
 /* Returns false once the reader has found garbage. */

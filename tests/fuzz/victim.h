@@ -4,8 +4,8 @@
  */
 #pragma once
 
+#include "ib/packet.h"
 #include "input.h"
-#include "link/packet.h"
 
 void victim_start(bool is_on_network);
 

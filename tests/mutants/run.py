@@ -11,7 +11,7 @@ The tables are the *.mutants files beside this one. An entry reads:
 
 Several - or + lines in a row are consecutive lines of source. Indentation does not count.
 
-With --teeth the table is simulator.teeth, and the judge is the simulator. It prints how many seeds
+With --simulator the table is simulator.sim, and the judge is the simulator. It prints how many seeds
 each mutant survived, as the table of docs/simulator.md.
 """
 
@@ -185,7 +185,7 @@ def run_simulator(folder: Path, mutants: list[Mutant]) -> int:
 def check_tables() -> int:
     """Returns the exit status."""
     stale = [f"{table}: the text of [{mutant.behaviour}] is not in {mutant.file} exactly once"
-             for table in [*HERE.glob("*.mutants"), *HERE.glob("*.teeth")]
+             for table in [*HERE.glob("*.mutants"), *HERE.glob("*.sim")]
              for mutant in read_table(table)
              if mutant.apply((PROJECT / "src" / mutant.file).read_text())[1] != 1]
     for line in stale:
@@ -198,14 +198,14 @@ def main() -> int:
                                      formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("only", nargs="?", default="",
                         help="a regular expression that the behaviour or its test must match")
-    parser.add_argument("--teeth", action="store_true", help="try the simulator's table")
+    parser.add_argument("--simulator", action="store_true", help="try the simulator's table")
     parser.add_argument("--check", action="store_true",
                         help="only check that every entry still fits the source")
     options = parser.parse_args()
     if options.check:
         return check_tables()
     only = re.compile(options.only)
-    tables = sorted(HERE.glob("*.teeth" if options.teeth else "*.mutants"))
+    tables = sorted(HERE.glob("*.sim" if options.simulator else "*.mutants"))
     mutants = [mutant for table in tables for mutant in read_table(table)
                if only.search(mutant.behaviour) or only.search(mutant.test)]
     if not mutants:
@@ -213,7 +213,7 @@ def main() -> int:
     # Most tests fail by aborting.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with tempfile.TemporaryDirectory(prefix="shadownic-mutants-") as folder:
-        killed = (run_simulator if options.teeth else run_unit_tests)(Path(folder), mutants)
+        killed = (run_simulator if options.simulator else run_unit_tests)(Path(folder), mutants)
     print(f"{killed} of {len(mutants)} mutants were killed")
     return 0 if killed == len(mutants) else 1
 

@@ -5,7 +5,7 @@
 #include <err.h>
 #include <stdio.h>
 
-#include "link/wire.h"
+#include "ib/wire.h"
 
 enum {
 	FILE_HEADER_BYTES = 24,

@@ -2,7 +2,7 @@
 #include <errno.h>
 
 #include "complaint.h"
-#include "util/settings.h"
+#include "config/settings.h"
 
 static struct settings settings;
 

@@ -1,5 +1,6 @@
 # See docs/simulator.md.
 file(GLOB sources CONFIGURE_DEPENDS *.c)
+list(FILTER sources EXCLUDE REGEX "/link\\.c$")
 add_executable(simulate ${sources})
 target_compile_options(simulate PRIVATE -Wall -Wextra -Wshadow -Wno-unused-parameter -Werror)
 target_link_libraries(simulate PRIVATE link_sim)

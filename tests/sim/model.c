@@ -2,7 +2,7 @@
 
 #include <errno.h>
 
-#include "util/dma.h"
+#include "pin/dma.h"
 
 enum {
 	PAGE = 1 << 16,          /* the largest that Linux has */

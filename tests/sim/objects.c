@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "driver/multicast.h"
-#include "hw/psn.h"
+#include "ib/psn.h"
 #include "oracle.h"
 
 enum {

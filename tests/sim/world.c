@@ -2,9 +2,9 @@
 
 #include <errno.h>
 
-#include "hw/psn.h"
+#include "ib/psn.h"
 #include "nic/annex.h"
-#include "wiring/function.h"
+#include "runtime/function.h"
 
 enum {
 	MAX_RUNS = 100000, /* in one stretch of time: more means that a device never rests */

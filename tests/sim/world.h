@@ -3,7 +3,7 @@
 
 #include "driver/device.h"
 #include "driver/memory.h"
-#include "link/sim.h"
+#include "sim/link.h"
 #include "trace.h"
 #include "util/clock.h"
 #include "util/random.h"

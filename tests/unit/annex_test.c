@@ -2,9 +2,9 @@
  * QPs that have been lent to an annex. The simulated network takes time and an annex does not, so a
  * WR that completes with no rig_settle() was served there.
  */
+#include "runtime/function.h"
 #include "support/race.h"
 #include "support/traffic.h"
-#include "wiring/function.h"
 
 static struct qp *qp;
 

@@ -2,8 +2,8 @@
 #include <stdlib.h>
 
 #include "fabric/folder.h"
-#include "link/shm.h"
-#include "link/shm_ring.h"
+#include "link/shm/ring.h"
+#include "link/shm/shm.h"
 #include "support/test.h"
 
 static const struct gid address = { .raw = { 0xfe, 0x80, [15] = 1 } };

@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "link/shm_ring.h"
+#include "link/shm/ring.h"
 #include "support/test.h"
 
 static struct ring_memory *memory;

@@ -18,7 +18,7 @@ function(add_verbs_test name)
   endif()
 endfunction()
 
-foreach(name addressing bytes changes cq direct domains events extended_cq ledger limits memory
+foreach(name addressing bytes changes cq direct domains events extended_cq outcomes limits memory
     multicast objects ordering peers posting srq states threads windows)
   add_verbs_test(${name} ${name}_test.c)
 endforeach()
@@ -35,7 +35,7 @@ add_verbs_test(abi abi_test.c)
 include(CheckSymbolExists)
 check_symbol_exists(ibv_wr_atomic_write infiniband/verbs.h HAS_ATOMIC_WRITE)
 if(HAS_ATOMIC_WRITE)
-  add_verbs_test(batch batch_test.c)
+  add_verbs_test(qp_ex qp_ex_test.c)
 endif()
 add_verbs_test(errors errors/main.c errors/row.c errors/rows.c)
 # A thousand processes would each need a sanitizer's shadow memory, and it hides what we use.

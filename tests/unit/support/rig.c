@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "nic/annex.h"
-#include "wiring/function.h"
+#include "runtime/function.h"
 
 enum {
 	MAX_HOSTS = 3,

@@ -6,7 +6,7 @@
 
 #include "driver/cq.h"
 #include "driver/memory.h"
-#include "link/sim.h"
+#include "sim/link.h"
 #include "test.h"
 
 enum {

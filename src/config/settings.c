@@ -1,0 +1,369 @@
+#include "config/settings.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "os/interface.h"
+#include "os/log.h"
+#include "util/base.h"
+
+struct device_key {
+	const char *name;
+	int (*parse)(struct device_spec *device, const char *value, struct complaint *why);
+};
+
+const char *settings_variable(const char *name)
+{
+	const char *value = getenv(name);
+
+	return value && *value ? value : NULL;
+}
+
+static struct gid gid_of_ipv4(uint8_t a, uint8_t b, uint8_t c, uint8_t d)
+{
+	return (struct gid){ .raw = { [10] = 0xff, 0xff, a, b, c, d } };
+}
+
+static int parse_netdev(struct device_spec *device, const char *value, struct complaint *why)
+{
+	if (device->netdev[0])
+		return complain(why, "device '%s' has more than one netdev", device->name);
+	if (!text_is_name(value, IF_NAMESIZE - 1))
+		return complain(why, "netdev '%.64s' must be 1 to %d letters, digits or . _ -",
+		                value, IF_NAMESIZE - 1);
+	(void)snprintf(device->netdev, sizeof(device->netdev), "%s", value);
+	return 0;
+}
+
+static int parse_addr(struct device_spec *device, const char *value, struct complaint *why)
+{
+	struct gid gid = gid_of_ipv4(0, 0, 0, 0);
+
+	if (inet_pton(AF_INET, value, &gid.raw[12]) != 1 &&
+	    inet_pton(AF_INET6, value, gid.raw) != 1)
+		return complain(why, "addr '%.64s' is not an IPv4 or IPv6 address", value);
+	if (!address_is_unicast(&gid))
+		return complain(why, "addr '%s' is not a unicast address", value);
+	if (device->gid_count == MAX_GIDS)
+		return complain(why, "device '%s' has more than %d addresses", device->name,
+		                MAX_GIDS);
+	device->gids[device->gid_count++] = gid;
+	return 0;
+}
+
+static const struct device_key device_keys[] = {
+	{ "netdev", parse_netdev },
+	{ "addr", parse_addr },
+};
+
+static int parse_device(struct device_spec *device, char *text, struct complaint *why)
+{
+	const char *name = text_next_field(&text, ",");
+
+	if (!text_is_name(name, DEVICE_NAME_SIZE - 1))
+		return complain(why, "device name '%.80s' must be 1 to %d letters, digits or . _ -",
+		                name, DEVICE_NAME_SIZE - 1);
+	(void)snprintf(device->name, sizeof(device->name), "%s", name);
+
+	for (char *field; (field = text_next_field(&text, ","));) {
+		char *value;
+		const char *word = text_split_pair(field, &value);
+		const struct device_key *key =
+			text_look_up(WORD_TABLE(device_keys), word, "device key", why);
+		int error = key ? key->parse(device, value ? value : "", why) : EINVAL;
+
+		if (error)
+			return error;
+	}
+	return 0;
+}
+
+static int parse_named_devices(struct settings *settings, const char *list, struct complaint *why)
+{
+	char *copy = strdup(list);
+	char *rest = copy;
+	int error = 0;
+
+	if (!copy) {
+		complain(why, "out of memory");
+		return ENOMEM;
+	}
+	for (char *text; !error && (text = text_next_field(&rest, ";"));) {
+		if (settings->device_count == MAX_DEVICES)
+			error = complain(why, "more than %d devices", MAX_DEVICES);
+		else
+			error = parse_device(&settings->devices[settings->device_count++], text,
+			                     why);
+	}
+	free(copy);
+	return error;
+}
+
+/* From the address, so that processes which stand for different hosts differ here too. */
+static void set_guid(struct device_spec *device)
+{
+	uint32_t serial = (uint32_t)text_hash(&device->gids[0], sizeof(device->gids[0]));
+
+	device->guid =
+		(uint64_t)DEVICE_VENDOR_ID << 40 | (uint64_t)serial << 8 | (device->index + 1);
+}
+
+static void fill_in_defaults(struct device_spec *device, unsigned index)
+{
+	uint8_t host = (uint8_t)(index + 1);
+
+	device->index = index;
+	if (!device->name[0])
+		(void)snprintf(device->name, sizeof(device->name), "shadow%u", index);
+	if (!device->netdev[0])
+		(void)snprintf(device->netdev, sizeof(device->netdev), "lo");
+	if (!device->gid_count) {
+		device->gid_count = 2;
+		device->gids[0] = gid_of_ipv4(127, 0, 0, host);
+		device->gids[1] = index == 0 ? (struct gid){ .raw = { [15] = 1 } }
+		                             : gid_of_ipv4(127, 0, 1, host);
+	}
+	set_guid(device);
+}
+
+static int check_distinct(const struct device_spec *a, const struct device_spec *b,
+                          struct complaint *why)
+{
+	if (strcmp(a->name, b->name) == 0)
+		return complain(why, "two devices are named '%s'", a->name);
+	for (unsigned i = 0; i < a->gid_count; i++) {
+		for (unsigned j = 0; j < b->gid_count; j++) {
+			if (gid_equal(&a->gids[i], &b->gids[j]))
+				return complain(why, "devices '%s' and '%s' share an address",
+				                a->name, b->name);
+		}
+	}
+	return 0;
+}
+
+int settings_parse_devices(struct settings *settings, const char *count, const char *named,
+                           struct complaint *why)
+{
+	uint64_t numbered = named ? 0 : 1;
+
+	if (count && (!text_to_number(count, MAX_DEVICES, &numbered) || numbered == 0))
+		return complain(why, "the number of devices must be 1 to %d, not '%.64s'",
+		                MAX_DEVICES, count);
+	memset(settings->devices, 0, sizeof(settings->devices));
+	settings->device_count = (unsigned)numbered;
+
+	int error = named ? parse_named_devices(settings, named, why) : 0;
+
+	for (unsigned i = 0; !error && i < settings->device_count; i++) {
+		fill_in_defaults(&settings->devices[i], i);
+		for (unsigned j = 0; !error && j < i; j++)
+			error = check_distinct(&settings->devices[j], &settings->devices[i], why);
+	}
+	return error;
+}
+
+static struct device_spec *device_for(struct settings *settings, const struct gid *address)
+{
+	for (unsigned i = 0; i < settings->device_count; i++)
+		for (unsigned j = 0; j < settings->devices[i].gid_count; j++)
+			if (gid_equal(&settings->devices[i].gids[j], address))
+				return &settings->devices[i];
+	return settings->devices;
+}
+
+/* The device loses its loopback addresses, or programs that pick a GID might pick one of those. */
+int settings_listen(struct settings *settings, const char *text, struct complaint *why)
+{
+	struct interface interface;
+
+	if (interface_find(text, &interface, why))
+		return EINVAL;
+
+	struct device_spec *device = device_for(settings, &interface.address);
+	struct device_spec before = *device;
+
+	if (device->is_infiniband)
+		return complain(why, "an InfiniBand port cannot reach other hosts");
+	memset(device->gids, 0, sizeof(device->gids));
+	device->gids[0] = interface.address;
+	device->gid_count = 1;
+	for (const struct gid *gid = before.gids; gid < before.gids + before.gid_count; gid++) {
+		if (address_is_loopback(gid) || gid_equal(gid, &interface.address))
+			continue;
+		if (device->gid_count == MAX_GIDS)
+			return complain(why, "device '%s' has %d addresses already", device->name,
+			                MAX_GIDS);
+		device->gids[device->gid_count++] = *gid;
+	}
+	if (strcmp(device->netdev, "lo") == 0)
+		memcpy(device->netdev, interface.name, sizeof(device->netdev));
+	device->listens = true;
+	device->mtu = interface.mtu;
+	set_guid(device);
+	settings->listener = device;
+	return 0;
+}
+
+int settings_parse_seed(const char *text, uint64_t *seed, struct complaint *why)
+{
+	if (text_to_number(text, UINT64_MAX, seed) || text_to_hexadecimal(text, seed))
+		return 0;
+	return complain(why, "a seed is a whole number below 2^64, not '%.64s'", text);
+}
+
+int settings_parse_link_layer(const char *text, bool *is_infiniband, struct complaint *why)
+{
+	static const char *const words[] = { "ethernet", "infiniband" };
+	const char *const *word = text_look_up(WORD_TABLE(words), text, "link layer", why);
+
+	*is_infiniband = word == &words[1];
+	return word ? 0 : EINVAL;
+}
+
+static int set_link_layer(struct settings *settings, const char *text, struct complaint *why)
+{
+	int error = 0;
+
+	for (unsigned i = 0; text && !error && i < settings->device_count; i++)
+		error = settings_parse_link_layer(text, &settings->devices[i].is_infiniband, why);
+	return error;
+}
+
+int settings_parse_direct(const char *text, enum direct_mode *mode, struct complaint *why)
+{
+	static const char *const words[] = { "auto", "always", "never" };
+	const char *const *word = text_look_up(WORD_TABLE(words), text, "value", why);
+
+	if (!word)
+		return complain(why, "it is auto, always or never, not '%.64s'", text);
+	*mode = (enum direct_mode)(word - words);
+	return 0;
+}
+
+int settings_parse_switch(const char *text, bool *is_on, struct complaint *why)
+{
+	static const char *const words[] = { "0", "1", "no", "yes", "false", "true", "off", "on" };
+	const char *const *word = text_look_up(WORD_TABLE(words), text, "value", why);
+
+	if (!word)
+		return complain(why, "it is either 1 or 0, not '%.64s'", text);
+	*is_on = (word - words) % 2;
+	return 0;
+}
+
+int settings_parse_time_scale(const char *text, double *scale, struct complaint *why)
+{
+	uint64_t millionths;
+
+	if (!text_to_scaled(text, strlen(text), 1000000, &millionths) || millionths == 0 ||
+	    millionths > 1000000000)
+		return complain(why, "a scale is from 0.000001 to 1000, such as 0.01, not '%.64s'",
+		                text);
+	*scale = (double)millionths / 1000000;
+	return 0;
+}
+
+int settings_read(struct settings *settings)
+{
+	const char *seed = settings_variable(VARIABLE_SEED);
+	const char *strict = settings_variable(VARIABLE_STRICT);
+	const char *explain = settings_variable(VARIABLE_EXPLAIN);
+	const char *check = settings_variable(VARIABLE_CHECK);
+	const char *lo = settings_variable(VARIABLE_LO_AS_NIC);
+	const char *scale = settings_variable(VARIABLE_TIME_SCALE);
+	const char *listen = settings_variable(VARIABLE_LISTEN);
+	const char *direct = settings_variable(VARIABLE_DIRECT);
+	const char *culprit;
+	struct complaint why;
+
+	*settings = (struct settings){
+		.fabric = settings_variable(VARIABLE_FABRIC),
+		.pcap = settings_variable(VARIABLE_PCAP),
+		.wills = settings_variable(VARIABLE_WILLS),
+		.has_seed = seed != NULL,
+		.time_scale = 1,
+	};
+	if (settings_parse_devices(settings, settings_variable(VARIABLE_DEVICES),
+	                           settings_variable(VARIABLE_DEVICE), &why))
+		culprit = VARIABLE_DEVICES " or " VARIABLE_DEVICE;
+	else if (set_link_layer(settings, settings_variable(VARIABLE_LINK_LAYER), &why))
+		culprit = VARIABLE_LINK_LAYER;
+	else if (listen && settings_listen(settings, listen, &why))
+		culprit = "--listen or " VARIABLE_LISTEN;
+	else if (seed && settings_parse_seed(seed, &settings->seed, &why))
+		culprit = VARIABLE_SEED;
+	else if (strict && settings_parse_switch(strict, &settings->strict, &why))
+		culprit = VARIABLE_STRICT;
+	else if (explain && settings_parse_switch(explain, &settings->explains, &why))
+		culprit = VARIABLE_EXPLAIN;
+	else if (check && settings_parse_switch(check, &settings->checks, &why))
+		culprit = VARIABLE_CHECK;
+	else if (lo && settings_parse_switch(lo, &settings->shows_lo_as_nic, &why))
+		culprit = VARIABLE_LO_AS_NIC;
+	else if (scale && settings_parse_time_scale(scale, &settings->time_scale, &why))
+		culprit = VARIABLE_TIME_SCALE;
+	else if (direct && settings_parse_direct(direct, &settings->direct, &why))
+		culprit = VARIABLE_DIRECT;
+	else
+		return 0;
+	log_line("%s: %s", culprit, why.text);
+	return EINVAL;
+}
+
+static const struct settings *process_settings;
+
+/* Makes a copy, since the program may change its environment. */
+static bool keep(const char **text, char copy[PATH_MAX])
+{
+	if (!*text)
+		return true;
+	if (strlen(*text) >= PATH_MAX) {
+		log_line("the path %.64s... is too long", *text);
+		return false;
+	}
+	*text = memcpy(copy, *text, strlen(*text) + 1);
+	return true;
+}
+
+static void read_environment(void)
+{
+	static struct settings settings;
+	static char paths[3][PATH_MAX];
+
+	log_to_file(settings_variable(VARIABLE_LOG));
+	if (settings_read(&settings) == 0 && keep(&settings.fabric, paths[0]) &&
+	    keep(&settings.pcap, paths[1]) && keep(&settings.wills, paths[2]))
+		process_settings = &settings;
+}
+
+const struct settings *settings_of_process(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, read_environment);
+	return process_settings;
+}
+
+bool settings_rank(uint32_t *rank)
+{
+	/* The innermost launcher first: torchrun and mpirun may both run inside a Slurm task. */
+	static const char *const variables[] = {
+		"RANK",      "OMPI_COMM_WORLD_RANK", "MV2_COMM_WORLD_RANK", "PMI_RANK",
+		"PMIX_RANK", "SLURM_PROCID",
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(variables); i++) {
+		const char *value = settings_variable(variables[i]);
+		uint64_t number;
+
+		if (value && text_to_number(value, UINT32_MAX, &number)) {
+			*rank = (uint32_t)number;
+			return true;
+		}
+	}
+	return false;
+}

@@ -1,0 +1,107 @@
+/* What the command tells the library, through SHADOWNIC_* variables. */
+#pragma once
+
+#include <net/if.h>
+#include <stdint.h>
+
+#include "ib/gid.h"
+#include "util/text.h"
+
+/* An empty variable counts as unset. Those that hold a list have a semicolon between its items. */
+#define VARIABLE_FABRIC "SHADOWNIC_FABRIC"
+#define VARIABLE_DEVICES "SHADOWNIC_DEVICES"
+#define VARIABLE_DEVICE "SHADOWNIC_DEVICE"
+#define VARIABLE_LINK_LAYER "SHADOWNIC_LINK_LAYER"
+#define VARIABLE_LO_AS_NIC "SHADOWNIC_LO_AS_NIC"
+#define VARIABLE_DIRECT "SHADOWNIC_DIRECT"
+#define VARIABLE_FAULT "SHADOWNIC_FAULT"
+#define VARIABLE_FAULTS "SHADOWNIC_FAULTS"
+#define VARIABLE_SEED "SHADOWNIC_SEED"
+#define VARIABLE_STRICT "SHADOWNIC_STRICT"
+#define VARIABLE_EXPLAIN "SHADOWNIC_EXPLAIN"
+#define VARIABLE_CHECK "SHADOWNIC_CHECK"
+#define VARIABLE_TIME_SCALE "SHADOWNIC_TIME_SCALE"
+#define VARIABLE_LOG "SHADOWNIC_LOG"
+#define VARIABLE_LISTEN "SHADOWNIC_LISTEN"
+#define VARIABLE_PCAP "SHADOWNIC_PCAP"
+#define VARIABLE_RECORDS "SHADOWNIC_RECORDS" /* the command's own: see diag/run_stats.h */
+#define VARIABLE_CHECKER "SHADOWNIC_CHECKER" /* and this: the run that prints misuses */
+#define VARIABLE_TRAILS "SHADOWNIC_TRAILS"   /* explore's own: see diag/call_log_file.h */
+#define VARIABLE_SURVEY "SHADOWNIC_SURVEY"
+#define VARIABLE_WILLS "SHADOWNIC_WILLS" /* run's own: see link/udp/exit_mads.h */
+/* Only the command reads these. */
+#define VARIABLE_REPORT "SHADOWNIC_REPORT"
+#define VARIABLE_EXPECT_EXIT "SHADOWNIC_EXPECT_EXIT"
+#define VARIABLE_REQUIRE_TRAFFIC "SHADOWNIC_REQUIRE_TRAFFIC"
+
+enum {
+	MAX_DEVICES = 16,
+	DEVICE_NAME_SIZE = 64,
+};
+
+#define DEVICE_VENDOR_ID 0x02534eU /* a locally administered OUI: 02, "SN" */
+
+struct device_spec {
+	unsigned index; /* among the process's devices */
+	char name[DEVICE_NAME_SIZE];
+	char netdev[IF_NAMESIZE];
+	uint64_t guid; /* host order, never 0 */
+	bool is_infiniband;
+	bool listens; /* for other hosts, at its first GID */
+	uint32_t mtu; /* if it listens */
+	unsigned gid_count;
+	struct gid gids[MAX_GIDS];
+};
+
+enum direct_mode {
+	DIRECT_AUTO,
+	DIRECT_ALWAYS,
+	DIRECT_NEVER,
+};
+
+struct settings {
+	const char *fabric; /* NULL for the default one */
+	const char *pcap;   /* these three may be NULL too */
+	const char *wills;
+	const struct device_spec *listener; /* one of `devices` */
+	bool has_seed;
+	uint64_t seed;
+	bool strict;
+	bool explains;
+	bool checks;
+	bool shows_lo_as_nic;
+	double time_scale;
+	enum direct_mode direct;
+	unsigned device_count;
+	struct device_spec devices[MAX_DEVICES];
+};
+
+/* The value of a variable, or NULL if it is unset or empty. */
+const char *settings_variable(const char *name);
+
+/*
+ * Fills in the devices: `count` numbered ones, then those in the list `named`, each written
+ * NAME[,netdev=IF][,addr=IP]... Either may be NULL; if both are, there is one numbered device.
+ * Returns 0, or an errno with a complaint.
+ */
+int settings_parse_devices(struct settings *settings, const char *count, const char *named,
+                           struct complaint *why);
+
+/* Makes a device listen at an address or on an interface. Returns 0, or EINVAL with a complaint. */
+int settings_listen(struct settings *settings, const char *text, struct complaint *why);
+
+/* Each takes the value of its option or variable. They return 0, or EINVAL with a complaint. */
+int settings_parse_seed(const char *text, uint64_t *seed, struct complaint *why);
+int settings_parse_link_layer(const char *text, bool *is_infiniband, struct complaint *why);
+int settings_parse_direct(const char *text, enum direct_mode *mode, struct complaint *why);
+int settings_parse_switch(const char *text, bool *is_on, struct complaint *why);
+int settings_parse_time_scale(const char *text, double *scale, struct complaint *why);
+
+/* Its strings point into the environment. Returns 0, or an errno after saying why. */
+int settings_read(struct settings *settings);
+
+/* Reads the environment on first use. If a variable is invalid, says why once and returns NULL. */
+const struct settings *settings_of_process(void);
+
+/* The rank that MPI, Slurm or torchrun gave this process, if any did. */
+bool settings_rank(uint32_t *rank);

@@ -1,0 +1,259 @@
+#include "control/channel.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "diag/stats_file.h"
+#include "fabric/folder.h"
+#include "os/log.h"
+#include "os/streams.h"
+#include "util/clock.h"
+
+#define CONTROL_MAGIC UINT32_C(0x534e4301) /* "SNC", then the version of the messages */
+
+struct round {
+	struct control_request request;
+	pid_t ancestor;
+	struct control_outcome outcome;
+};
+
+/* A socket's path has 107 bytes at most, so a deep folder is named by a descriptor. */
+static int attach(int fd, const char *account_path, bool as_listener)
+{
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+	size_t size = sizeof(address.sun_path);
+	const char *name = strrchr(account_path, '/');
+	char folder[PATH_MAX];
+	int folder_fd = -1;
+
+	if ((size_t)snprintf(address.sun_path, size, "%s" ACCOUNT_SOCKET_SUFFIX, account_path) >=
+	    size) {
+		fabric_path(folder, "%.*s", (int)(name - account_path), account_path);
+		folder_fd = FD_ABOVE_STREAMS(open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC));
+		if (folder_fd < 0)
+			return errno;
+		(void)snprintf(address.sun_path, size,
+		               "/proc/thread-self/fd/%d%s" ACCOUNT_SOCKET_SUFFIX, folder_fd, name);
+	}
+
+	/* An earlier try may have got this far. */
+	if (as_listener)
+		unlink(address.sun_path);
+
+	/* The folder keeps others out. Root may share it with its owner. */
+	bool failed = as_listener ? bind(fd, (struct sockaddr *)&address, sizeof(address)) ||
+	                                    chmod(address.sun_path, 0666) || listen(fd, SOMAXCONN)
+	                          : connect(fd, (struct sockaddr *)&address, sizeof(address));
+	int error = failed ? errno : 0;
+
+	if (folder_fd >= 0)
+		close(folder_fd);
+	return error;
+}
+
+int control_listen(const char *account_path, int *listener)
+{
+	*listener = FD_ABOVE_STREAMS(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
+	if (*listener < 0)
+		return errno;
+
+	int error = attach(*listener, account_path, true);
+
+	if (error)
+		close(*listener);
+	return error;
+}
+
+/* Returns what poll() says of it, which is 0 if the time ran out. */
+static int wait_for_input(int fd, uint64_t deadline_ns)
+{
+	struct pollfd watched = { .fd = fd, .events = POLLIN };
+
+	for (uint64_t now_ns; (now_ns = clock_now_ns()) < deadline_ns;) {
+		if (poll(&watched, 1, (int)((deadline_ns - now_ns) / NS_PER_MS) + 1) > 0)
+			return watched.revents;
+	}
+	return 0;
+}
+
+bool control_receive(int connection, struct control_request *request)
+{
+	int events = wait_for_input(connection, clock_now_ns() + NS_PER_S);
+
+	if (!events ||
+	    recv(connection, request, sizeof(*request), MSG_DONTWAIT) != sizeof(*request))
+		return false;
+	request->text[sizeof(request->text) - 1] = '\0';
+	return request->magic == CONTROL_MAGIC && request->op <= CONTROL_FROM_CHILD &&
+	       (request->op == CONTROL_SYNC_HOST || !(events & POLLHUP));
+}
+
+void control_answer(int connection, struct control_reply reply)
+{
+	struct control_reply message;
+
+	memset(&message, 0, sizeof(message)); /* its padding too, for a memory checker */
+	message.magic = CONTROL_MAGIC;
+	message.is_final = reply.is_final;
+	message.error = reply.error;
+	message.matched = reply.matched;
+	message.seed = reply.seed;
+	(void)send(connection, &message, sizeof(message), MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+static int send_request(const char *account_path, const struct control_request *request, int *fd)
+{
+	*fd = FD_ABOVE_STREAMS(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+	if (*fd < 0)
+		return errno;
+
+	int error = attach(*fd, account_path, false);
+
+	if (!error && send(*fd, request, sizeof(*request), MSG_NOSIGNAL) < 0)
+		error = errno;
+	if (error)
+		close(*fd);
+	return error;
+}
+
+/* If the process ends meanwhile, its last word stands. */
+static int await_reply(int fd, struct control_reply *reply)
+{
+	uint64_t deadline_ns = clock_now_ns() + CONTROL_PATIENCE_S * NS_PER_S;
+	struct control_reply next;
+
+	while (!reply->is_final) {
+		if (!wait_for_input(fd, deadline_ns))
+			return ETIMEDOUT;
+		if (recv(fd, &next, sizeof(next), 0) != sizeof(next))
+			break;
+		if (next.magic != CONTROL_MAGIC)
+			return EPROTO;
+		*reply = next;
+	}
+	return reply->error;
+}
+
+/* Returns its state as ps shows it, or 0. */
+static char read_process(pid_t pid, pid_t *parent)
+{
+	char line[512] = "";
+	char path[32];
+
+	(void)snprintf(path, sizeof(path), "/proc/%d/stat", pid);
+
+	int fd = FD_ABOVE_STREAMS(open(path, O_RDONLY | O_CLOEXEC));
+	const char *name_end = NULL;
+
+	if (fd >= 0 && read(fd, line, sizeof(line) - 1) > 0)
+		name_end = strrchr(line, ')');
+	if (fd >= 0)
+		close(fd);
+	*parent = 0;
+	if (!name_end || strlen(name_end) < sizeof(") S 1"))
+		return 0;
+	*parent = (pid_t)strtol(name_end + 4, NULL, 10);
+	return name_end[2];
+}
+
+static bool descends_from(pid_t pid, pid_t ancestor)
+{
+	while (pid > 0 && pid != ancestor)
+		read_process(pid, &pid);
+	return pid == ancestor;
+}
+
+static void say_why(pid_t pid, int error)
+{
+	pid_t parent;
+	char state = read_process(pid, &parent);
+
+	if (error == ETIMEDOUT && (state == 'T' || state == 't'))
+		log_line("process %d is stopped, and did not answer within %d s", pid,
+		         CONTROL_PATIENCE_S);
+	else if (error == ETIMEDOUT)
+		log_line("process %d did not answer within %d s", pid, CONTROL_PATIENCE_S);
+	else if (error == E2BIG)
+		log_line("process %d has as many live rules as it can hold; heal some", pid);
+	else
+		log_line("process %d: %s", pid, strerror(error));
+}
+
+static void ask(const struct account_visit *account, void *context)
+{
+	struct round *round = context;
+	struct control_reply reply = { 0 };
+	int fd;
+
+	if (!account->is_alive ||
+	    (round->ancestor && !descends_from(account->pid, round->ancestor)))
+		return;
+
+	int error = send_request(account->path, &round->request, &fd);
+
+	/* It is only just starting, or ending. */
+	if (error == ENOENT || error == ECONNREFUSED || error == EPIPE)
+		return;
+	if (!error) {
+		error = await_reply(fd, &reply);
+		close(fd);
+	}
+	round->outcome.asked++;
+	if (error) {
+		say_why(account->pid, error);
+		round->outcome.failed++;
+	} else if (reply.matched) {
+		round->outcome.matched += reply.matched;
+		round->outcome.seed = reply.seed;
+	}
+}
+
+struct control_outcome control_ask_all(const char *folder, pid_t ancestor, enum control_op op,
+                                       const char *text)
+{
+	struct round round = { .request = { .magic = CONTROL_MAGIC, .op = op },
+		               .ancestor = ancestor };
+
+	(void)snprintf(round.request.text, sizeof(round.request.text), "%s", text ? text : "");
+	account_files_visit(folder, ask, &round);
+	return round.outcome;
+}
+
+int control_ask_parent(const char *account_path, const void *message, size_t size)
+{
+	struct control_request request = { .magic = CONTROL_MAGIC, .op = CONTROL_FROM_CHILD };
+	struct control_reply reply = { 0 };
+	int fd;
+
+	memcpy(request.text, message, min_u64(size, sizeof(request.text)));
+
+	int error = send_request(account_path, &request, &fd);
+
+	if (error)
+		return error == ENOENT || error == ECONNREFUSED || error == EPIPE ? 0 : error;
+	error = await_reply(fd, &reply);
+	close(fd);
+	return error;
+}
+
+static void tell(const struct account_visit *account, void *request)
+{
+	int fd;
+
+	if (account->is_alive && send_request(account->path, request, &fd) == 0)
+		close(fd);
+}
+
+void control_announce_host(const char *folder)
+{
+	struct control_request request = { .magic = CONTROL_MAGIC, .op = CONTROL_SYNC_HOST };
+
+	account_files_visit(folder, tell, &request);
+}

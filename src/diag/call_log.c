@@ -1,0 +1,172 @@
+#include "diag/call_log.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "diag/call_log_file.h"
+#include "diag/call_site.h"
+#include "fabric/folder.h"
+#include "os/log.h"
+#include "os/self.h"
+#include "os/streams.h"
+#include "util/clock.h"
+#include "util/lock.h"
+
+enum {
+	INDEX_SIZE = 2 * TRAIL_MAX_PLACES
+};
+
+struct surveyor {
+	pthread_mutex_t lock; /* guards the rest, and the file's places */
+	struct trail_survey *file;
+	unsigned module_count;
+	uint16_t index[INDEX_SIZE]; /* by a hash: 0, or one more than a place's position */
+};
+
+static struct trail *trail;
+static struct surveyor *surveyor; /* NULL unless places are wanted */
+
+/* Space is allocated before it is touched, since a store into a full file system raises SIGBUS. */
+static void *create_file(const char *folder, size_t size)
+{
+	char path[PATH_MAX];
+	void *file = MAP_FAILED;
+
+	errno = fabric_path(path, "%s/" TRAIL_PREFIX "XXXXXX", folder);
+
+	int fd = errno ? -1 : FD_ABOVE_STREAMS(mkostemp(path, O_CLOEXEC));
+
+	if (fd >= 0 && (errno = posix_fallocate(fd, 0, (off_t)size)) == 0)
+		file = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	if (file == MAP_FAILED)
+		log_line("cannot create a file in %s: %s", folder, strerror(errno));
+	if (fd >= 0)
+		close(fd);
+	return file == MAP_FAILED ? NULL : file;
+}
+
+bool trail_start(void)
+{
+	const char *folder = settings_variable(VARIABLE_TRAILS);
+	bool is_survey = settings_variable(VARIABLE_SURVEY);
+
+	surveyor = NULL;
+	trail = folder ? create_file(folder,
+	                             is_survey ? sizeof(struct trail_survey) : sizeof(struct trail))
+	               : NULL;
+	if (!trail)
+		return false;
+
+	char *command_line = self_command_line();
+
+	trail->pid = getpid();
+	trail->start_ns = clock_now_ns();
+	trail->role = site_role();
+	self_program(trail->program);
+	(void)snprintf(trail->command_line, sizeof(trail->command_line), "%s",
+	               command_line ? command_line : "");
+	free(command_line);
+	if (is_survey && (surveyor = calloc(1, sizeof(*surveyor)))) {
+		lock_init(&surveyor->lock);
+		surveyor->file = container_of(trail, struct trail_survey, trail);
+	}
+	trail->magic = TRAIL_MAGIC;
+	return true;
+}
+
+/* Returns TRAIL_MAX_MODULES if there is no room for it. */
+static unsigned module_number(const char *module)
+{
+	char(*names)[PATH_MAX] = surveyor->file->modules;
+	char path[PATH_MAX];
+	unsigned number = 0;
+
+	/* The loader may know it by a relative path. */
+	if (!realpath(module, path))
+		fabric_path(path, "%s", module);
+	while (number < surveyor->module_count && strcmp(names[number], path) != 0)
+		number++;
+	if (number == surveyor->module_count && number < TRAIL_MAX_MODULES)
+		fabric_path(names[surveyor->module_count++], "%s", path);
+	return number;
+}
+
+static void describe_stack(struct trail_place *place, const struct stack *stack)
+{
+	struct stack_frame frame;
+
+	for (unsigned i = 0; i < stack->depth; i++) {
+		unsigned module = stack_locate(stack->addresses[i] - 1, &frame)
+		                          ? module_number(frame.module)
+		                          : TRAIL_MAX_MODULES;
+
+		if (module == TRAIL_MAX_MODULES)
+			continue;
+		place->modules[place->depth] = (uint8_t)module;
+		place->offsets[place->depth++] = frame.offset;
+	}
+}
+
+static void count_use(const struct fault_site *site, const struct stack *stack, uint64_t hash)
+{
+	struct trail_place *places = surveyor->file->places;
+	size_t slot = (hash + site->verb) % INDEX_SIZE;
+
+	for (; surveyor->index[slot]; slot = (slot + 1) % INDEX_SIZE) {
+		struct trail_place *place = &places[surveyor->index[slot] - 1];
+
+		if (place->site == hash && place->verb == site->verb) {
+			place->uses++;
+			return;
+		}
+	}
+	if (trail->place_count == TRAIL_MAX_PLACES) {
+		trail->has_more_places = true;
+		return;
+	}
+
+	struct trail_place *place = &places[trail->place_count];
+
+	*place = (struct trail_place){ .site = hash,
+		                       .uses = 1,
+		                       .verb = (uint8_t)site->verb,
+		                       .is_reliable = site->is_reliable,
+		                       .names_qp = site->qpn };
+	describe_stack(place, stack);
+	surveyor->index[slot] = (uint16_t)++trail->place_count;
+}
+
+void trail_note_visit(void *context, const struct fault_site *site)
+{
+	struct stack stack;
+
+	if (fault_verb_only_listens(site->verb))
+		return;
+	if (site->verb && !fault_verb_posts(site->verb))
+		trail->last_control_ns = clock_now_ns();
+	if (!surveyor)
+		return;
+
+	int saved_errno = errno;
+	int cancel = cancel_disable();
+
+	stack_capture(&stack);
+
+	uint64_t hash = site_hash(&stack);
+
+	pthread_mutex_lock(&surveyor->lock);
+	count_use(site, &stack, hash);
+	pthread_mutex_unlock(&surveyor->lock);
+	cancel_restore(cancel);
+	errno = saved_errno;
+}
+
+void trail_note_firing(void)
+{
+	if (trail && !trail->struck_ns)
+		trail->struck_ns = clock_now_ns();
+}

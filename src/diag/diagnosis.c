@@ -1,0 +1,85 @@
+#include "diag/diagnosis.h"
+
+#include <stdlib.h>
+
+const char *const explanation_kind_names[EXPLAIN_KIND_COUNT] = {
+	[EXPLAIN_COMPLETION] = "completion", [EXPLAIN_REFUSAL] = "refusal",
+	[EXPLAIN_EVENT] = "event",           [EXPLAIN_FAILURE] = "failure",
+	[EXPLAIN_DISCARD] = "discard",       [EXPLAIN_MISUSE] = "misuse",
+	[EXPLAIN_STUCK] = "stuck",           [EXPLAIN_WAITING] = "waiting",
+};
+
+static int compare_parts(const void *a, const void *b)
+{
+	const struct account_note *first = &(*(const struct account_entry *const *)a)->note;
+	const struct account_note *second = &(*(const struct account_entry *const *)b)->note;
+
+	if (first->serial != second->serial)
+		return first->serial < second->serial ? -1 : 1;
+	return first->part - second->part;
+}
+
+/* Returns false if a part is missing, as when the note was being written or replaced. */
+static bool assemble(const struct account_entry *const *parts, size_t available, char *text)
+{
+	const struct account_note *head = &parts[0]->note;
+
+	if (head->parts == 0 || head->parts > NOTE_MAX_PARTS || head->parts > available)
+		return false;
+	for (size_t i = 0; i < head->parts; i++) {
+		if (parts[i]->note.serial != head->serial || parts[i]->note.part != i)
+			return false;
+		text = mempcpy(text, parts[i]->note.text, NOTE_PART_SIZE);
+	}
+	*text = '\0';
+	return true;
+}
+
+static void say_note(const struct account_entry *head, char *text, diagnosis_listener *say,
+                     void *context)
+{
+	char *stacks = strchr(text, '\n');
+
+	if (stacks)
+		*stacks++ = '\0';
+	say(&(struct diagnosis){ .kind = head->kind,
+	                         .sentence = text,
+	                         .stacks = stacks,
+	                         .count = head->count,
+	                         .time_ns = head->note.time_ns,
+	                         .identity = head->note.serial },
+	    context);
+}
+
+void diagnose_history(const struct account_copy *process, diagnosis_listener *say, void *context)
+{
+	const struct account_entry **parts = malloc((process->count + 1) * sizeof(*parts));
+	char text[NOTE_MAX_SIZE + 1];
+	size_t count = 0;
+
+	if (!parts)
+		return;
+	for (size_t i = 0; i < process->count; i++)
+		if (process->entries[i].use == ENTRY_NOTE &&
+		    process->entries[i].kind <= EXPLAIN_MISUSE)
+			parts[count++] = &process->entries[i];
+	qsort(parts, count, sizeof(*parts), compare_parts);
+	for (size_t i = 0; i < count; i++)
+		if (assemble(&parts[i], count - i, text))
+			say_note(parts[i], text, say, context);
+	free(parts);
+}
+
+void diagnose(const struct account_copy *process, diagnosis_listener *say, void *context)
+{
+	diagnose_history(process, say, context);
+	diagnose_waits(process, say, context);
+}
+
+bool account_was_told(const struct account_header *header, uint64_t since_ns)
+{
+	for (unsigned kind = 0; kind < EXPLAIN_TELLING_KINDS; kind++)
+		if (header->told[kind].count && header->told[kind].last_ns >= since_ns)
+			return true;
+	return false;
+}

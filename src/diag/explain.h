@@ -1,0 +1,55 @@
+/*
+ * Plain sentences on what has gone wrong. Any layer may write one, under any lock, but only on a
+ * path that a healthy program does not take. They go nowhere until a listener is set.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum explanation_kind {
+	/* With each of these three, the program has been told. */
+	EXPLAIN_COMPLETION, /* it has polled a WC with an error */
+	EXPLAIN_REFUSAL,    /* a verb has failed */
+	EXPLAIN_EVENT,      /* bad news is on an event queue, whether it reads it or not */
+
+	EXPLAIN_FAILURE, /* why the device failed or dropped a request */
+	EXPLAIN_DISCARD, /* WRs have gone with no completion */
+	EXPLAIN_MISUSE,  /* --check */
+
+	/* These two are not written, but worked out from the ledgers: see diag/diagnosis.h. */
+	EXPLAIN_STUCK,
+	EXPLAIN_WAITING, /* for a peer, which is no fault of this process */
+	EXPLAIN_KIND_COUNT,
+};
+
+enum {
+	EXPLAIN_TELLING_KINDS = EXPLAIN_EVENT + 1,
+	SENTENCE_SIZE = 512,
+};
+
+#define EXPLAINS(format_index) \
+	__attribute__((cold, format(printf, format_index, (format_index) + 1)))
+
+/* Before there is a second thread. */
+void explain_set_listener(void (*listener)(enum explanation_kind kind, const char *sentence));
+
+/* All of these keep errno. */
+EXPLAINS(2) void explain(enum explanation_kind kind, const char *format, ...);
+
+/* Keeps the reason why this thread's verb is about to fail. */
+EXPLAINS(2) void explain_keep_reason(int error, const char *format, ...);
+
+/* The same, with the errno for its value: return REFUSAL(EINVAL, "cqe is 0"). */
+#define REFUSAL(error, ...) (explain_keep_reason(error, __VA_ARGS__), (error))
+
+/* This thread has entered a control verb. */
+void explain_enter_verb(const char *verb);
+
+/* Says that it has failed, with the reason that was kept. `function` is the caller's __func__. */
+__attribute__((cold)) void explain_failed_verb(const char *function, int error);
+
+static inline const char *plural(uint64_t count)
+{
+	return count == 1 ? "" : "s";
+}

@@ -1,0 +1,88 @@
+/*
+ * Keeps each misuse in the account, from which `run --check` prints it with files and lines. Where
+ * that is not there to do so, it is printed here, with what addr2line needs.
+ */
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "diag/diag_log.h"
+#include "diag/misuse.h"
+#include "diag/stats_file.h"
+#include "os/log.h"
+
+static uint64_t hash_of(const struct misuse_place *place)
+{
+	return place->stack ? stack_hash(place->stack) : 0;
+}
+
+/* The same mistake at the same two places is one misuse, whatever its numbers are. */
+static uint64_t identity_of(const struct misuse *misuse)
+{
+	uint64_t parts[] = { 0, hash_of(&misuse->places[0]), hash_of(&misuse->places[1]) };
+
+	for (const char *word = misuse->sentence; *word; word += strspn(word, " (")) {
+		size_t length = strcspn(word, " (");
+
+		if (!isdigit((unsigned char)*word))
+			parts[0] = parts[0] * 31 + text_hash(word, length);
+		word += length;
+	}
+	return text_hash(parts, sizeof(parts));
+}
+
+/* Frames that do not fit are left out. Returns the new end. */
+static char *append_place(char *end, const char *limit, const struct misuse_place *place)
+{
+	if (!place->stack)
+		return end;
+	end += snprintf(end, (size_t)(limit - end), "\n%.64s at:", place->caption);
+	for (unsigned i = 0; i < place->stack->depth; i++) {
+		struct stack_frame frame;
+
+		if (!stack_locate(place->stack->addresses[i], &frame) || strchr(frame.module, '\n'))
+			continue;
+
+		int length = snprintf(end, (size_t)(limit - end), "\n%c%" PRIxPTR " %s",
+		                      ACCOUNT_FRAME_MARK, frame.offset, frame.module);
+
+		if (length >= limit - end)
+			break;
+		end += length;
+	}
+	*end = '\0';
+	return end;
+}
+
+static void print_place(const struct misuse_place *place)
+{
+	if (!place->stack)
+		return;
+	log_line("  %s at:", place->caption);
+	for (unsigned i = 0; i < place->stack->depth; i++) {
+		struct stack_frame frame;
+
+		if (stack_locate(place->stack->addresses[i], &frame))
+			log_line("    %s+%#" PRIxPTR, frame.module, frame.offset - 1);
+	}
+}
+
+static void on_misuse(const struct misuse *misuse)
+{
+	char text[NOTE_MAX_SIZE];
+	char *end =
+		text + snprintf(text, SENTENCE_SIZE, "%.*s", SENTENCE_SIZE - 1, misuse->sentence);
+
+	end = append_place(end, text + sizeof(text) / 2, &misuse->places[0]);
+	append_place(end, text + sizeof(text), &misuse->places[1]);
+	if (!journal_write(EXPLAIN_MISUSE, identity_of(misuse), text) || misuse_has_checker())
+		return;
+	journal_print("misuse: ", misuse->sentence);
+	print_place(&misuse->places[0]);
+	print_place(&misuse->places[1]);
+}
+
+__attribute__((constructor)) static void start_listening(void)
+{
+	misuse_set_listener(on_misuse);
+}

@@ -1,0 +1,400 @@
+#include "diag/run_stats.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "config/settings.h"
+#include "diag/exit_status.h"
+#include "fabric/folder.h"
+#include "os/file_lock.h"
+#include "os/log.h"
+#include "os/streams.h"
+#include "util/base.h"
+
+#define RUN_PREFIX "run-"
+#define JOB_NAME "job"
+#define RECORD_MAGIC UINT32_C(0x534e5202) /* "SNR", then the version of the layout */
+
+enum {
+	MAX_OUTLIVED = 32, /* records that wait for `verify` after their runs */
+	MAX_TEXT = 4096,
+};
+
+struct sweep {
+	unsigned outlived;
+	time_t oldest_time;
+	char oldest[PATH_MAX];
+};
+
+/* errno after a call that failed, in a form that static analysis can see is not 0. */
+static int last_error(void)
+{
+	int error = errno;
+
+	return error ? error : EIO;
+}
+
+static int open_tally(const char *record_path, int flags)
+{
+	char path[PATH_MAX];
+
+	errno = fabric_path(path, "%s/tally", record_path);
+	return errno ? -1
+	             : FD_ABOVE_STREAMS(
+			       open(path, flags | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0666));
+}
+
+static int map_tally(struct record *record, const char *path, int fd)
+{
+	record->lock_fd = -1;
+	record->tally =
+		mmap(NULL, sizeof(*record->tally), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	if (record->tally == MAP_FAILED)
+		return ENOMEM;
+	record->path = strdup(path);
+	if (!record->path)
+		munmap(record->tally, sizeof(*record->tally));
+	return record->path ? 0 : ENOMEM;
+}
+
+static int open_record(struct record *record, const char *path)
+{
+	struct stat status;
+	uint32_t magic = 0;
+	int fd = open_tally(path, O_RDWR);
+	int error = EPROTO;
+
+	if (fd < 0)
+		return last_error();
+	if (fstat(fd, &status) == 0 && status.st_size >= (off_t)sizeof(*record->tally) &&
+	    read(fd, &magic, sizeof(magic)) > 0 && magic == RECORD_MAGIC)
+		error = map_tally(record, path, fd);
+	close(fd);
+	return error;
+}
+
+bool record_is_job(const struct record *record)
+{
+	return strcmp(basename(record->path), JOB_NAME) == 0;
+}
+
+void record_close(struct record *record)
+{
+	munmap(record->tally, sizeof(*record->tally));
+	if (record->lock_fd >= 0)
+		close(record->lock_fd);
+	free(record->path);
+}
+
+void record_remove(struct record *record)
+{
+	fabric_remove_tree(record->path);
+	record_close(record);
+}
+
+void records_visit(const char *folder, void (*visit)(struct record *record, void *context),
+                   void *context)
+{
+	DIR *entries = ABOVE_STREAMS(opendir(folder));
+	char path[PATH_MAX];
+	struct record record;
+
+	if (!entries)
+		return;
+	for (const struct dirent *entry; (entry = readdir(entries));) {
+		const char *name = entry->d_name;
+
+		if ((strncmp(name, RUN_PREFIX, strlen(RUN_PREFIX)) == 0 ||
+		     strcmp(name, JOB_NAME) == 0) &&
+		    fabric_path(path, "%s/%s", folder, name) == 0 &&
+		    open_record(&record, path) == 0) {
+			visit(&record, context);
+			record_close(&record);
+		}
+	}
+	closedir(entries);
+}
+
+static bool is_abandoned(const struct record *record, struct stat *status)
+{
+	int fd = open_tally(record->path, O_RDONLY);
+	bool abandoned = fd >= 0 && flock(fd, LOCK_SH | LOCK_NB) == 0 && fstat(fd, status) == 0;
+
+	if (fd >= 0)
+		close(fd);
+	return abandoned;
+}
+
+static void remove_if_stale(struct record *record, void *context)
+{
+	struct sweep *sweep = context;
+	unsigned marks = record->tally->marks;
+	struct stat status;
+
+	if (record_is_job(record)) {
+		/* A step of the job may come after `verify`. */
+		if ((marks & RECORD_VERIFIED) && !settings_variable(VARIABLE_RECORDS))
+			fabric_remove_tree(record->path);
+	} else if (!is_abandoned(record, &status)) {
+		return;
+	} else if (!(marks & RECORD_OUTLIVED) || (marks & RECORD_VERIFIED)) {
+		fabric_remove_tree(record->path);
+	} else if (sweep->outlived++ == 0 || status.st_mtime < sweep->oldest_time) {
+		sweep->oldest_time = status.st_mtime;
+		fabric_path(sweep->oldest, "%s", record->path);
+	}
+}
+
+static void remove_stale(const char *folder)
+{
+	struct sweep sweep = { 0 };
+
+	records_visit(folder, remove_if_stale, &sweep);
+	if (sweep.outlived >= MAX_OUTLIVED)
+		fabric_remove_tree(sweep.oldest);
+}
+
+/* A record gets its magic only once it is locked, so a new one is safe from the sweep. */
+static int fill_in(struct record *record, const char *path, uint32_t max_processes)
+{
+	int fd = open_tally(path, O_RDWR | O_CREAT | O_EXCL);
+
+	if (fd < 0)
+		return last_error();
+
+	/* The fabric's folder keeps others out. Root may share it with its owner. */
+	int error =
+		chmod(path, 0777) || fchmod(fd, 0666) || file_lock(fd, LOCK_EX) ? last_error() : 0;
+
+	/* Allocated now, or a full file system would raise SIGBUS in the program. */
+	if (!error)
+		error = posix_fallocate(fd, 0, sizeof(*record->tally));
+	if (!error)
+		error = map_tally(record, path, fd);
+	if (error) {
+		close(fd);
+		return error;
+	}
+	record->lock_fd = fd;
+	record->tally->max_processes = max_processes;
+	record->tally->magic = RECORD_MAGIC;
+	return 0;
+}
+
+static int create(struct record *record, const char *folder, uint32_t max_processes)
+{
+	char path[PATH_MAX];
+
+	if (fabric_path(path, "%s/" RUN_PREFIX "XXXXXX", folder))
+		return ENAMETOOLONG;
+	if (!mkdtemp(path))
+		return last_error();
+
+	int error = fill_in(record, path, max_processes);
+
+	if (error)
+		fabric_remove_tree(path);
+	return error;
+}
+
+static int say_why(const char *folder, int error)
+{
+	if (error)
+		log_line("cannot create a file in the fabric folder %s: %s", folder,
+		         error == EPROTO ? "another version has its '" JOB_NAME "'"
+		                         : strerror(error));
+	return error;
+}
+
+int record_create_for_run(struct record *record, const char *folder, uint32_t max_processes)
+{
+	remove_stale(folder);
+	return say_why(folder, create(record, folder, max_processes));
+}
+
+/* Under another name until it is whole. Of several processes that race, one wins and all use it. */
+int record_join_job(struct record *record, const char *folder)
+{
+	char path[PATH_MAX];
+	int error = fabric_path(path, "%s/" JOB_NAME, folder);
+
+	if (!error)
+		error = open_record(record, path);
+	if (error != ENOENT)
+		return say_why(folder, error);
+	error = create(record, folder, RECORD_FEW_PROCESSES);
+	if (error)
+		return say_why(folder, error);
+	if (rename(record->path, path) == 0)
+		record_close(record);
+	else
+		record_remove(record);
+	return say_why(folder, open_record(record, path));
+}
+
+int record_begin_job(struct record *record, const char *folder)
+{
+	/* With this lock, one `env` does not remove what another has just begun. */
+	int guard = FD_ABOVE_STREAMS(open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+
+	if (guard < 0)
+		return say_why(folder, last_error());
+	if (file_lock(guard, LOCK_EX) && errno == ETIMEDOUT) {
+		close(guard);
+		return say_why(folder, ETIMEDOUT);
+	}
+	remove_stale(folder);
+
+	int error = record_join_job(record, folder);
+
+	if (!error && record->tally->marks != RECORD_BEGUN) {
+		record_remove(record);
+		error = record_join_job(record, folder);
+	}
+	if (!error)
+		record->tally->marks |= RECORD_BEGUN;
+	close(guard);
+	return error;
+}
+
+static void add_to_set(struct record_set *set, const char *path)
+{
+	int error = EOVERFLOW;
+
+	if (set->count < RECORD_MAX_NESTING)
+		error = open_record(&set->records[set->count], path);
+	if (!error)
+		set->count++;
+	else if (error != ENOENT)
+		log_line("faults in process %d will not be counted in %s: %s", getpid(), path,
+		         error == EPROTO ? "it is from another version" : strerror(error));
+}
+
+void record_set_open(struct record_set *set)
+{
+	const char *list = settings_variable(VARIABLE_RECORDS);
+	char path[PATH_MAX];
+
+	set->count = 0;
+	while (list && *list) {
+		size_t length = strcspn(list, ";");
+
+		if (fabric_path(path, "%.*s", (int)length, list) == 0)
+			add_to_set(set, path);
+		list += length + (list[length] == ';');
+	}
+}
+
+void record_set_close(struct record_set *set)
+{
+	while (set->count > 0)
+		record_close(&set->records[--set->count]);
+}
+
+uint64_t record_key(const char *text, enum rule_origin origin)
+{
+	return text_hash(text, strlen(text)) << 2 | (origin + 1U);
+}
+
+/* Slots fill up in order. Returns the rule's, or else the first free one, or else the end. */
+static struct record_rule *seek(struct record_tally *tally, uint64_t key)
+{
+	struct record_rule *rule = tally->rules;
+
+	for (uint64_t found; rule < tally->rules + RECORD_MAX_RULES; rule++) {
+		found = rule->key;
+		if (!found || found == key)
+			return rule;
+	}
+	return NULL;
+}
+
+bool record_set_owes(const struct record_set *set, const char *text)
+{
+	uint64_t key = record_key(text, ORIGIN_SETTINGS);
+
+	for (unsigned i = 0; i < set->count; i++) {
+		const struct record_rule *rule = seek(set->records[i].tally, key);
+
+		if (rule && rule->key == key && (rule->marks & MARK_OWED))
+			return true;
+	}
+	return false;
+}
+
+static bool write_text(const struct record *record, struct record_rule *rule, const char *text)
+{
+	uint32_t length = (uint32_t)strlen(text);
+	uint32_t offset =
+		sizeof(*record->tally) + atomic_fetch_add(&record->tally->text_size, length);
+	int fd = open_tally(record->path, O_WRONLY);
+	bool written = fd >= 0 && pwrite(fd, text, length, offset) == (ssize_t)length;
+
+	if (fd >= 0)
+		close(fd);
+	if (written) {
+		rule->text_offset = offset;
+		rule->text_length = length;
+	}
+	return written;
+}
+
+struct record_rule *record_add_rule(const struct record *record, const char *text,
+                                    enum rule_origin origin)
+{
+	struct record_tally *tally = record->tally;
+	uint64_t key = record_key(text, origin);
+	struct record_rule *rule;
+
+	while ((rule = seek(tally, key)) && rule->key != key) {
+		uint64_t none = 0;
+
+		if (origin != ORIGIN_SETTINGS && tally->injected >= RECORD_MAX_INJECTED)
+			return NULL;
+		if (atomic_compare_exchange_strong(&rule->key, &none, key))
+			tally->injected += origin != ORIGIN_SETTINGS;
+	}
+	if (!rule)
+		return NULL;
+	rule->origin = origin;
+	/* Whoever claimed the slot may have been killed before it wrote this. */
+	return rule->text_length || write_text(record, rule, text) ? rule : NULL;
+}
+
+char *record_rule_text(const struct record *record, const struct record_rule *rule)
+{
+	uint32_t length = min_u32(rule->text_length, MAX_TEXT);
+	int fd = length ? open_tally(record->path, O_RDONLY) : -1;
+	char *text = fd < 0 ? NULL : calloc(length + 1, 1);
+
+	if (text && pread(fd, text, length, rule->text_offset) != (ssize_t)length) {
+		free(text);
+		text = NULL;
+	}
+	if (fd >= 0)
+		close(fd);
+	return text;
+}
+
+void record_keep_account(const struct record *record, const char *account_path)
+{
+	char path[PATH_MAX];
+
+	if (atomic_fetch_add(&record->tally->processes, 1) >= record->tally->max_processes ||
+	    fabric_path(path, "%s%s", record->path, strrchr(account_path, '/')))
+		return;
+	ending_expect(record->path, account_path);
+	/* With ENOENT, its run has just ended. */
+	if (link(account_path, path) != 0 && errno != ENOENT && errno != EEXIST &&
+	    record->tally->max_processes > RECORD_FEW_PROCESSES)
+		log_line("process %d will be missing from the report: cannot link %s: %s", getpid(),
+		         path, strerror(errno));
+}

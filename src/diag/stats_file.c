@@ -1,0 +1,203 @@
+#include "diag/stats_file.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "fabric/folder.h"
+#include "os/streams.h"
+#include "util/clock.h"
+#include "util/random.h"
+
+enum {
+	NAME_LENGTH = sizeof(ACCOUNT_PREFIX "XXXXXX") - 1,
+	/* A file with no magic is being made, unless it is older than this. */
+	MAX_DRAFT_AGE_S = 60,
+	SUSPECTS_PER_ARRIVAL = 16,
+};
+
+const struct object_type_name object_type_names[OBJECT_TYPE_COUNT] = {
+	[OBJECT_CONTEXT] = { "context", "a device context", "device contexts" },
+	[OBJECT_PD] = { "pd", "a PD", "PDs" },
+	[OBJECT_MR] = { "mr", "a memory region", "memory regions" },
+	[OBJECT_MW] = { "mw", "a memory window", "memory windows" },
+	[OBJECT_CHANNEL] = { "comp_channel", "a completion channel", "completion channels" },
+	[OBJECT_CQ] = { "cq", "a CQ", "CQs" },
+	[OBJECT_SRQ] = { "srq", "an SRQ", "SRQs" },
+	[OBJECT_QP] = { "qp", "a QP", "QPs" },
+	[OBJECT_AH] = { "ah", "an address handle", "address handles" },
+	[OBJECT_CM_CHANNEL] = { "cm_channel", "an rdma_cm channel", "rdma_cm channels" },
+	[OBJECT_CM_ID] = { "cm_id", "an rdma_cm id", "rdma_cm ids" },
+	[OBJECT_OTHER] = { "other", "an object", "other objects" },
+};
+
+/* A forked child inherits this, but not the lock, and may visit its parent's file. */
+static char own_name[NAME_LENGTH + 1];
+static _Atomic pid_t own_pid;
+
+/* A lock of this kind, unlike flock(), is not inherited by a child, and tells who holds it. */
+static struct flock whole_file(void)
+{
+	return (struct flock){ .l_type = F_WRLCK };
+}
+
+/* Its owner's lock is shared, so that a child can take over with no gap. Returns 0 or an errno. */
+int account_file_hold(const char *path, int fd)
+{
+	memcpy(own_name, strrchr(path, '/') + 1, NAME_LENGTH);
+	own_pid = getpid();
+	return fcntl(fd, F_SETLK, &(struct flock){ .l_type = F_RDLCK }) ? errno : 0;
+}
+
+void account_file_remove(const char *path)
+{
+	char socket[PATH_MAX];
+
+	if (fabric_path(socket, "%s" ACCOUNT_SOCKET_SUFFIX, path) == 0)
+		unlink(socket);
+	unlink(path);
+}
+
+static bool is_anothers_account(const char *name)
+{
+	return strlen(name) == NAME_LENGTH &&
+	       strncmp(name, ACCOUNT_PREFIX, strlen(ACCOUNT_PREFIX)) == 0 &&
+	       (own_pid != getpid() || strcmp(name, own_name) != 0);
+}
+
+static bool is_being_made(int fd)
+{
+	uint32_t magic = 0;
+	struct stat status;
+
+	if (pread(fd, &magic, sizeof(magic), 0) == sizeof(magic) && magic)
+		return false;
+	return fstat(fd, &status) != 0 || time(NULL) - status.st_mtime < MAX_DRAFT_AGE_S;
+}
+
+/* The first `certain` accounts, and after those the Nth with a chance of `certain` in N. */
+static void visit_some(const char *folder, uint64_t certain,
+                       void (*visit)(const struct account_visit *account, void *context),
+                       void *context)
+{
+	DIR *entries = ABOVE_STREAMS(opendir(folder));
+	uint64_t random = random_unseeded();
+	uint64_t seen = 0;
+	char path[PATH_MAX];
+
+	if (!entries)
+		return;
+	for (const struct dirent *entry; (entry = readdir(entries));) {
+		struct account_visit account = { .path = path };
+		struct flock lock = whole_file();
+
+		if (!is_anothers_account(entry->d_name) ||
+		    random_next(&random) % ++seen >= certain ||
+		    fabric_path(path, "%s/%s", folder, entry->d_name))
+			continue;
+		account.fd = FD_ABOVE_STREAMS(
+			open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+		if (account.fd < 0)
+			continue;
+		if (!is_being_made(account.fd) && fcntl(account.fd, F_GETLK, &lock) == 0) {
+			account.is_alive = lock.l_type != F_UNLCK;
+			account.pid = account.is_alive && lock.l_pid > 0 ? lock.l_pid : 0;
+			visit(&account, context);
+		}
+		close(account.fd);
+	}
+	closedir(entries);
+}
+
+void account_files_visit(const char *folder,
+                         void (*visit)(const struct account_visit *account, void *context),
+                         void *context)
+{
+	visit_some(folder, UINT64_MAX, visit, context);
+}
+
+static void remove_if_dead(const struct account_visit *account, void *context)
+{
+	if (!account->is_alive)
+		account_file_remove(account->path);
+}
+
+void account_files_reclaim(const char *folder)
+{
+	account_files_visit(folder, remove_if_dead, NULL);
+}
+
+int account_file_create(const char *folder, char path[PATH_MAX], int *fd)
+{
+	/* A sample is enough to clear them away faster than they come. */
+	visit_some(folder, SUSPECTS_PER_ARRIVAL, remove_if_dead, NULL);
+	if (fabric_path(path, "%s/" ACCOUNT_PREFIX "XXXXXX", folder))
+		return ENAMETOOLONG;
+	*fd = FD_ABOVE_STREAMS(mkostemp(path, O_CLOEXEC));
+	if (*fd < 0)
+		return errno;
+	/* The folder keeps others out. Root may share it with its owner. */
+	if (*fd >= 0 && fchmod(*fd, 0666) == 0 && account_file_hold(path, *fd) == 0)
+		return 0;
+
+	int error = errno;
+
+	unlink(path);
+	if (*fd >= 0)
+		close(*fd);
+	return error;
+}
+
+static void make_safe(struct account_copy *copy)
+{
+	struct account_header *header = copy->header;
+
+	header->program[sizeof(header->program) - 1] = '\0';
+	header->command_line[sizeof(header->command_line) - 1] = '\0';
+	header->device_count = min_u32(header->device_count, MAX_DEVICES);
+	for (unsigned i = 0; i < MAX_DEVICES; i++)
+		header->devices[i][DEVICE_NAME_SIZE - 1] = '\0';
+	for (size_t i = 0; i < copy->count; i++) {
+		struct account_entry *entry = &copy->entries[i];
+
+		entry->device %= MAX_DEVICES;
+		if (entry->use == ENTRY_WAIT)
+			entry->wait.verb[sizeof(entry->wait.verb) - 1] = '\0';
+	}
+}
+
+int account_file_copy(const struct account_visit *account, struct account_copy *copy)
+{
+	struct stat status;
+
+	if (fstat(account->fd, &status) != 0)
+		return errno;
+
+	size_t count = (size_t)status.st_size / sizeof(struct account_entry);
+	size_t size = count * sizeof(struct account_entry);
+
+	if (count < ACCOUNT_HEADER_ENTRIES || count > ACCOUNT_MAX_ENTRIES)
+		return EPROTO;
+
+	void *bytes = aligned_alloc(CACHE_LINE, size);
+
+	if (!bytes)
+		return ENOMEM;
+	copy->header = bytes;
+	if (pread(account->fd, bytes, size, 0) != (ssize_t)size ||
+	    copy->header->magic != ACCOUNT_MAGIC) {
+		free(bytes);
+		return EPROTO;
+	}
+	copy->entries = (struct account_entry *)bytes + ACCOUNT_HEADER_ENTRIES;
+	copy->count = count - ACCOUNT_HEADER_ENTRIES;
+	copy->is_alive = account->is_alive;
+	copy->time_ns = clock_now_ns();
+	copy->pid = account->pid ? account->pid : copy->header->pid;
+	make_safe(copy);
+	return 0;
+}

@@ -1,0 +1,320 @@
+/* Why a process is stuck: what its threads wait for, set against what the device still owes. */
+#include <infiniband/verbs.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "diag/diagnosis.h"
+#include "util/text.h"
+
+enum {
+	MAX_OF_A_SORT = 16 /* sentences about QPs, and again about CQs and about threads */
+};
+
+/* What may yet complete on a CQ. */
+struct debts {
+	uint64_t sends;      /* up to the last that is signaled */
+	uint64_t unsignaled; /* after that */
+	uint64_t receives;
+	bool is_abandoned; /* by a strict device that has failed */
+};
+
+/* A CQ or an SRQ, which QPs name by its number. */
+struct queue {
+	uint64_t key;
+	const struct account_entry *entry;
+	struct debts debts;
+	const struct queue *counted_on; /* an SRQ's receives count once for a CQ */
+};
+
+struct inquiry {
+	const struct account_copy *process;
+	diagnosis_listener *say;
+	void *context;
+	struct queue *queues;
+	size_t queue_count;
+	unsigned said;
+};
+
+struct wait {
+	enum explanation_kind kind;
+	const struct account_entry *entry;
+	uint64_t since_ns;
+	uint64_t lasted_ns;
+};
+
+static bool is_qp(const struct account_entry *entry)
+{
+	return entry->use == ENTRY_OBJECT && entry->kind != ACCOUNT_SRQ && entry->ledger.number;
+}
+
+__attribute__((format(printf, 3, 4))) static void tell(struct inquiry *inquiry, struct wait wait,
+                                                       const char *format, ...)
+{
+	uint64_t identity[] = { (uint64_t)(wait.entry - inquiry->process->entries), wait.since_ns,
+		                wait.kind };
+	char sentence[SENTENCE_SIZE];
+	va_list arguments;
+
+	va_start(arguments, format);
+	(void)vsnprintf(sentence, sizeof(sentence), format, arguments);
+	va_end(arguments);
+	inquiry->said++;
+	inquiry->say(
+		&(struct diagnosis){ .kind = wait.kind,
+	                             .sentence = sentence,
+	                             .count = 1,
+	                             .time_ns = wait.since_ns,
+	                             .lasted_ns = wait.lasted_ns,
+	                             .is_idle = !is_qp(wait.entry) &&
+	                                        (wait.entry->use != ENTRY_WAIT ||
+	                                         wait.entry->kind != WAIT_FOR_ACKNOWLEDGEMENTS),
+	                             .is_timed = is_qp(wait.entry) &&
+	                                         wait.entry->ledger.holdup.reason != HOLDUP_STALLED,
+	                             .identity = text_hash(identity, sizeof(identity)) },
+		inquiry->context);
+}
+
+/* For a process that is dead, the wait is known to have lasted only until `seen_ns`. */
+static struct wait wait_of(const struct inquiry *inquiry, const struct account_entry *entry,
+                           uint64_t since_ns, uint64_t seen_ns)
+{
+	uint64_t end_ns = inquiry->process->is_alive ? inquiry->process->time_ns : seen_ns;
+
+	return (struct wait){ EXPLAIN_STUCK, entry, since_ns, end_ns - min_u64(since_ns, end_ns) };
+}
+
+static uint64_t outstanding(const struct wr_totals *totals)
+{
+	uint64_t retired = 0;
+
+	for (unsigned fate = 0; fate < FATE_COUNT; fate++)
+		retired += totals->fates[fate];
+	return totals->posted - min_u64(retired, totals->posted);
+}
+
+static uint64_t key_of(unsigned device, enum entry_use use, uint32_t number)
+{
+	return (uint64_t)device << 40 | (uint64_t)use << 32 | number;
+}
+
+static int compare_queues(const void *a, const void *b)
+{
+	uint64_t first = ((const struct queue *)a)->key;
+	uint64_t second = ((const struct queue *)b)->key;
+
+	return (first > second) - (first < second);
+}
+
+static struct queue *find(const struct inquiry *inquiry, const struct account_entry *qp,
+                          enum entry_use use, uint32_t number)
+{
+	return bsearch(&(struct queue){ .key = key_of(qp->device, use, number) }, inquiry->queues,
+	               inquiry->queue_count, sizeof(struct queue), compare_queues);
+}
+
+static void add_debts(const struct inquiry *inquiry, const struct account_entry *qp)
+{
+	const struct ledger *ledger = &qp->ledger;
+	struct queue *send_cq = find(inquiry, qp, ENTRY_CQ, ledger->send_cq);
+	struct queue *recv_cq = find(inquiry, qp, ENTRY_CQ, ledger->recv_cq);
+	struct queue *srq = find(inquiry, qp, ENTRY_OBJECT, ledger->srq);
+	uint64_t sends = outstanding(&ledger->sends);
+	uint32_t unsignaled = (uint32_t)ledger->sends.posted - ledger->last_signaled;
+
+	if (!send_cq || !recv_cq)
+		return;
+	send_cq->debts.sends += sends - min_u64(sends, unsignaled);
+	send_cq->debts.unsignaled += min_u64(sends, unsignaled);
+	recv_cq->debts.receives += outstanding(&ledger->receives);
+	if (srq && srq->counted_on != recv_cq && ledger->state != IBV_QPS_ERR) {
+		recv_cq->debts.receives += outstanding(&srq->entry->ledger.receives);
+		srq->counted_on = recv_cq;
+	}
+}
+
+static void gather_debts(struct inquiry *inquiry)
+{
+	const struct account_copy *process = inquiry->process;
+
+	for (size_t i = 0; i < process->count; i++) {
+		const struct account_entry *entry = &process->entries[i];
+		uint32_t number = entry->use == ENTRY_CQ ? entry->cq.number : entry->ledger.number;
+
+		if (number && (entry->use == ENTRY_CQ ||
+		               (entry->use == ENTRY_OBJECT && entry->kind == ACCOUNT_SRQ)))
+			inquiry->queues[inquiry->queue_count++] = (struct queue){
+				.key = key_of(entry->device, entry->use, number),
+				.entry = entry,
+				.debts.is_abandoned =
+					entry->use == ENTRY_CQ && entry->cq.is_abandoned,
+			};
+	}
+	qsort(inquiry->queues, inquiry->queue_count, sizeof(struct queue), compare_queues);
+	for (size_t i = 0; i < process->count; i++)
+		if (is_qp(&process->entries[i]))
+			add_debts(inquiry, &process->entries[i]);
+}
+
+/* Writes what follows "on which". Returns whether a peer could end the wait, or nothing can. */
+static enum explanation_kind describe(const struct debts *debts, char *text, size_t size)
+{
+	uint64_t all = debts->sends + debts->unsignaled + debts->receives;
+
+	if (all == 0) {
+		(void)snprintf(text, size, "nothing is outstanding");
+	} else if (debts->is_abandoned) {
+		(void)snprintf(text, size,
+		               "%" PRIu64 " WR%s will never complete: the device has failed, and "
+		               "under --strict it flushes nothing",
+		               all, plural(all));
+	} else if (all == debts->unsignaled) {
+		(void)snprintf(text, size,
+		               "nothing is outstanding but %" PRIu64 " unsignaled send%s: without "
+		               "IBV_SEND_SIGNALED, success makes no completion",
+		               all, plural(all));
+	} else {
+		(void)snprintf(text, size,
+		               "%" PRIu64 " send%s and %" PRIu64 " receive%s wait for a peer",
+		               debts->sends, plural(debts->sends), debts->receives,
+		               plural(debts->receives));
+		return EXPLAIN_WAITING;
+	}
+	return EXPLAIN_STUCK;
+}
+
+static void examine_polling(struct inquiry *inquiry, const struct queue *queue)
+{
+	const struct cq_ledger *cq = &queue->entry->cq;
+	uint64_t stamps = cq->empty_polls / EMPTY_POLLS_PER_STAMP;
+	uint64_t lasted_ns = cq->last_empty_ns - min_u64(cq->first_empty_ns, cq->last_empty_ns);
+	struct wait wait = wait_of(inquiry, queue->entry, cq->first_empty_ns, cq->last_empty_ns);
+	char debts[SENTENCE_SIZE / 2];
+
+	if (stamps < 2 || lasted_ns < DIAGNOSIS_PATIENCE_NS)
+		return;
+	/* It has given up, if the next stamp is long overdue. */
+	if (wait.lasted_ns > lasted_ns + max_u64(2 * NS_PER_S, 3 * lasted_ns / (stamps - 1)))
+		return;
+	wait.kind = describe(&queue->debts, debts, sizeof(debts));
+	tell(inquiry, wait, "thread %d is polling CQ %u, on which %s", cq->poller, cq->number,
+	     debts);
+}
+
+static void examine_qp(struct inquiry *inquiry, const struct account_entry *qp)
+{
+	static const char *const causes[] = {
+		[HOLDUP_NO_RECEIVE] = "its peer has no receive posted",
+		[HOLDUP_NO_ANSWER] = ("its peer does not answer, so it is gone, not yet in RTR, or "
+		                      "connected to another QP, or packets are being lost"),
+		[HOLDUP_SLOW_PEER] = "its peer's process is alive, but stopped or starved",
+		[HOLDUP_STALLED] = "a qp-stall rule holds it",
+	};
+	const struct holdup *holdup = &qp->ledger.holdup;
+	struct wait wait = wait_of(inquiry, qp, holdup->since_ns, holdup->last_ns);
+	unsigned reason = holdup->reason;
+	uint64_t tenths = wait.lasted_ns / (NS_PER_S / 10);
+	char time[32];
+
+	if (reason == HOLDUP_NONE || reason >= ARRAY_SIZE(causes))
+		return;
+	if (tenths < 10)
+		(void)snprintf(time, sizeof(time), "0.%" PRIu64 " s", tenths);
+	else
+		(void)snprintf(time, sizeof(time), "%" PRIu64 " s", tenths / 10);
+	if (reason == HOLDUP_STALLED &&
+	    (!inquiry->process->is_alive || wait.lasted_ns >= DIAGNOSIS_PATIENCE_NS))
+		tell(inquiry, wait, "QP %u does nothing: %s", qp->ledger.number, causes[reason]);
+	else if (wait.lasted_ns >= DIAGNOSIS_PATIENCE_NS)
+		tell(inquiry, wait, "QP %u has %s for %s: %s", qp->ledger.number,
+		     reason == HOLDUP_SLOW_PEER ? "waited" : "retried", time, causes[reason]);
+}
+
+/* Only a CQ that is armed can end the wait. */
+static void examine_channel(struct inquiry *inquiry, struct wait wait)
+{
+	const struct wait_ledger *ledger = &wait.entry->wait;
+	const struct cq_ledger *armed = NULL;
+	const struct cq_ledger *unarmed = NULL;
+	struct debts debts = { 0 };
+	char text[SENTENCE_SIZE / 2];
+
+	for (const struct queue *queue = inquiry->queues;
+	     queue != inquiry->queues + inquiry->queue_count; queue++) {
+		const struct cq_ledger *cq = &queue->entry->cq;
+
+		if (queue->entry->use != ENTRY_CQ || cq->channel_fd != ledger->fd)
+			continue;
+		if (!cq->is_armed) {
+			unarmed = cq;
+		} else if (!armed || describe(&debts, text, sizeof(text)) == EXPLAIN_STUCK) {
+			armed = cq;
+			debts = queue->debts;
+		}
+	}
+	if (armed) {
+		wait.kind = describe(&debts, text, sizeof(text));
+		tell(inquiry, wait, "thread %d waits in %s for CQ %u, on which %s", ledger->thread,
+		     ledger->verb, armed->number, text);
+	} else if (unarmed) {
+		tell(inquiry, wait,
+		     "thread %d waits in %s, but CQ %u is not armed: each event needs an "
+		     "ibv_req_notify_cq of its own",
+		     ledger->thread, ledger->verb, unarmed->number);
+	} else {
+		tell(inquiry, wait, "thread %d waits in %s on a channel that no CQ uses",
+		     ledger->thread, ledger->verb);
+	}
+}
+
+static void examine_wait(struct inquiry *inquiry, const struct account_entry *entry)
+{
+	const struct account_copy *process = inquiry->process;
+	const struct wait_ledger *ledger = &entry->wait;
+	struct wait wait = wait_of(inquiry, entry, ledger->since_ns, 0);
+	unsigned events = ledger->events;
+
+	/* A program may well exit with a thread that waits, or with events that it has not read. */
+	if (process->is_alive ? wait.lasted_ns < DIAGNOSIS_PATIENCE_NS
+	                      : process->header->ending == ENDING_EXIT)
+		return;
+	if (entry->kind == WAIT_FOR_ACKNOWLEDGEMENTS && ledger->thread) {
+		tell(inquiry, wait,
+		     "thread %d waits in %s for %u event%s that %s never acknowledged",
+		     ledger->thread, ledger->verb, events, plural(events),
+		     events == 1 ? "was" : "were");
+	} else if (events) {
+		wait.kind = EXPLAIN_WAITING;
+		tell(inquiry, wait, "%u event%s for %s, which no thread calls", events,
+		     events == 1 ? " waits" : "s wait", ledger->verb);
+	} else if (ledger->thread && entry->kind == WAIT_FOR_COMPLETION) {
+		examine_channel(inquiry, wait);
+	} else if (ledger->thread && entry->kind == WAIT_FOR_CM_EVENT) {
+		wait.kind = EXPLAIN_WAITING;
+		tell(inquiry, wait, "thread %d waits in %s, and has read every event so far",
+		     ledger->thread, ledger->verb);
+	}
+}
+
+void diagnose_waits(const struct account_copy *process, diagnosis_listener *say, void *context)
+{
+	struct inquiry inquiry = { .process = process, .say = say, .context = context };
+
+	inquiry.queues = malloc((process->count + 1) * sizeof(*inquiry.queues));
+	if (!inquiry.queues)
+		return;
+	gather_debts(&inquiry);
+	for (size_t i = 0; i < process->count && inquiry.said < MAX_OF_A_SORT; i++)
+		if (process->entries[i].use == ENTRY_WAIT)
+			examine_wait(&inquiry, &process->entries[i]);
+	inquiry.said = 0;
+	for (size_t i = 0; i < process->count && inquiry.said < MAX_OF_A_SORT; i++)
+		if (is_qp(&process->entries[i]))
+			examine_qp(&inquiry, &process->entries[i]);
+	inquiry.said = 0;
+	for (size_t i = 0; i < inquiry.queue_count && inquiry.said < MAX_OF_A_SORT; i++)
+		if (inquiry.queues[i].entry->use == ENTRY_CQ)
+			examine_polling(&inquiry, &inquiry.queues[i]);
+	free(inquiry.queues);
+}

@@ -1,0 +1,132 @@
+#include "diag/watchdog.h"
+
+#include <semaphore.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "diag/diag_log.h"
+#include "diag/diagnosis.h"
+#include "diag/stats.h"
+#include "os/log.h"
+#include "os/thread.h"
+
+#define PERIOD_NS (500 * NS_PER_MS)
+#define STUCK_NS NS_PER_S
+/* A server may well wait long for its peer, so that is said later, and not again. */
+#define WAITING_NS (5 * NS_PER_S)
+
+enum {
+	REMEMBERED = 64, /* more than one diagnosis can hold */
+	REPEAT_FACTOR = 10,
+};
+
+struct said {
+	uint64_t identity;
+	uint64_t again_ns; /* how long the wait must have lasted to be mentioned again */
+};
+
+struct watch {
+	uint64_t progress;
+	uint64_t progress_ns;
+	uint64_t now_ns;
+	struct said before[REMEMBERED];
+	struct said now[REMEMBERED];
+	unsigned count;
+};
+
+static struct {
+	_Atomic pid_t pid; /* 0 while there is no thread */
+	pthread_t thread;
+	sem_t stop;
+} watchdog;
+
+/* Changes whenever a WR is posted or meets its fate. */
+static uint64_t progress_of(const struct account_copy *process)
+{
+	uint64_t sum = 0;
+
+	for (size_t i = 0; i < process->count; i++) {
+		const struct ledger *ledger = &process->entries[i].ledger;
+
+		if (process->entries[i].use != ENTRY_OBJECT)
+			continue;
+		sum += ledger->sends.posted + ledger->receives.posted;
+		for (unsigned fate = 0; fate < FATE_COUNT; fate++)
+			sum += ledger->sends.fates[fate] + ledger->receives.fates[fate];
+	}
+	return sum;
+}
+
+static void consider(const struct diagnosis *diagnosis, void *context)
+{
+	struct watch *watch = context;
+	bool is_stuck = diagnosis->kind == EXPLAIN_STUCK;
+	struct said said = { diagnosis->identity, is_stuck ? STUCK_NS : WAITING_NS };
+	uint64_t lasted_ns = diagnosis->lasted_ns;
+
+	for (size_t i = 0; i < REMEMBERED; i++)
+		if (watch->before[i].identity == said.identity)
+			said = watch->before[i];
+	/* One idle CQ means nothing in a process that is busy with others. */
+	if (diagnosis->is_idle)
+		lasted_ns = min_u64(lasted_ns, watch->now_ns - watch->progress_ns);
+	if (lasted_ns >= said.again_ns) {
+		journal_print("", diagnosis->sentence);
+		said.again_ns = diagnosis->is_timed ? said.again_ns * REPEAT_FACTOR : TIME_NEVER;
+	}
+	if (watch->count < REMEMBERED)
+		watch->now[watch->count++] = said;
+}
+
+static void look(struct watch *watch)
+{
+	struct account_copy copy;
+
+	if (account_copy_own(&copy))
+		return;
+
+	uint64_t progress = progress_of(&copy);
+
+	if (progress != watch->progress)
+		watch->progress_ns = copy.time_ns;
+	watch->progress = progress;
+	watch->now_ns = copy.time_ns;
+	memcpy(watch->before, watch->now, sizeof(watch->before));
+	watch->count = 0;
+	diagnose_waits(&copy, consider, watch);
+	free(copy.header);
+}
+
+static void *keep_watch(void *unused)
+{
+	struct watch watch = { .progress_ns = clock_now_ns() };
+
+	for (;;) {
+		struct timespec due = timespec_of(clock_now_ns() + PERIOD_NS);
+
+		if (sem_clockwait(&watchdog.stop, CLOCK_MONOTONIC, &due) == 0)
+			return NULL;
+		look(&watch);
+	}
+}
+
+void watchdog_start(void)
+{
+	sem_init(&watchdog.stop, 0, 0);
+
+	int error = thread_start(&watchdog.thread, "shadownic-watch", keep_watch, NULL);
+
+	if (error)
+		log_line("a hang will not be explained, for want of a thread: %s", strerror(error));
+	else
+		watchdog.pid = getpid();
+}
+
+__attribute__((destructor)) static void stop_at_exit(void)
+{
+	if (watchdog.pid != getpid())
+		return;
+	watchdog.pid = 0;
+	sem_post(&watchdog.stop);
+	thread_join_at_exit(watchdog.thread);
+}

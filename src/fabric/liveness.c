@@ -1,0 +1,61 @@
+#include "fabric/liveness.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "os/streams.h"
+
+#define OPEN_FLAGS (O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC)
+
+struct name {
+	char text[16];
+};
+
+static struct name name_of(uint32_t identity)
+{
+	struct name name;
+
+	(void)snprintf(name.text, sizeof(name.text), "%u.life", fabric_slot_index(identity));
+	return name;
+}
+
+int lifeline_open(const struct fabric_member *member, int *fd)
+{
+	struct name name = name_of(member->identity);
+
+	unlinkat(member->folder_fd, name.text, 0);
+	if (mkfifoat(member->folder_fd, name.text, 0600))
+		return errno;
+	*fd = FD_ABOVE_STREAMS(openat(member->folder_fd, name.text, O_RDWR | OPEN_FLAGS));
+	if (*fd < 0)
+		return errno;
+	/* The folder keeps others out. Root may share it with its owner. */
+	(void)fchmod(*fd, 0644);
+	return 0;
+}
+
+void lifeline_close(const struct fabric_member *member, int fd)
+{
+	unlinkat(member->folder_fd, name_of(member->identity).text, 0);
+	close(fd);
+}
+
+int lifeline_watch(const struct fabric_member *member, uint32_t identity, int *fd)
+{
+	char byte;
+
+	*fd = FD_ABOVE_STREAMS(
+		openat(member->folder_fd, name_of(identity).text, O_RDONLY | OPEN_FLAGS));
+	if (*fd < 0)
+		return errno;
+	/* With no writer a read gives 0, and no hang-up is to come. It may be a successor's, too.
+	 */
+	if (read(*fd, &byte, 1) < 0 && errno == EAGAIN &&
+	    fabric_slot_of(member, identity)->identity == identity)
+		return 0;
+	close(*fd);
+	return ESRCH;
+}

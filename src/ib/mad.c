@@ -1,0 +1,67 @@
+#include "ib/mad.h"
+
+#include "util/random.h"
+
+uint64_t mad_read(const uint8_t *mad, unsigned first_bit, unsigned bits)
+{
+	unsigned end = first_bit + bits;
+	uint64_t value = 0;
+
+	for (unsigned byte = first_bit / 8; byte * 8 < end; byte++)
+		value = value << 8 | mad[byte];
+	value >>= -end % 8;
+	return bits < 64 ? value & ((UINT64_C(1) << bits) - 1) : value;
+}
+
+void mad_write(uint8_t *mad, unsigned first_bit, unsigned bits, uint64_t value)
+{
+	unsigned end = first_bit + bits;
+
+	if (bits < 64)
+		value = (value & ((UINT64_C(1) << bits) - 1)) << (-end % 8);
+	for (unsigned byte = (end + 7) / 8; value; value >>= 8)
+		mad[--byte] |= (uint8_t)value;
+}
+
+struct gid mad_read_address(const uint8_t *ip_header, unsigned offset)
+{
+	struct gid address;
+
+	memcpy(&address, ip_header + offset, sizeof(address));
+	if (ip_header[1] >> 4 == 4) {
+		memset(address.raw, 0, 10);
+		memset(address.raw + 10, 0xff, 2);
+	}
+	return address;
+}
+
+static uint32_t word_at(const uint8_t *mad, unsigned byte)
+{
+	return (uint32_t)mad_read(mad, byte * 8, 32);
+}
+
+struct mad_target mad_target_of(const uint8_t mad[MAD_BYTES], const struct gid *gid)
+{
+	uint64_t kind = mad_read(mad, MAD_ATTRIBUTE * 8, 16);
+	unsigned ip_header = kind == MAD_REQ ? MAD_REQ_IP_HEADER : MAD_SIDR_REQ_IP_HEADER;
+
+	if (kind == MAD_REQ || kind == MAD_SIDR_REQ)
+		return (struct mad_target){
+			.service = word_at(mad, MAD_BODY + 12),
+			.address = mad_read_address(mad + ip_header, IP_HEADER_DESTINATION),
+		};
+	return (struct mad_target){
+		.comm_id = word_at(mad, kind == MAD_SIDR_REP ? MAD_BODY : MAD_BODY + 4),
+		.service = word_at(mad, MAD_TRANSACTION + 4),
+		.address = *gid,
+	};
+}
+
+uint64_t mad_listener_key(uint32_t service, const struct gid *address, bool is_wildcard)
+{
+	uint64_t state = (uint64_t)service << 1 | is_wildcard;
+
+	for (unsigned half = 0; half < 2; half++)
+		state = random_next(&state) ^ mad_read(address->raw, half * 64, 64);
+	return random_next(&state);
+}

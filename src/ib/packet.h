@@ -1,0 +1,125 @@
+/*
+ * A packet, as the device's engines see it: RoCE's headers, decoded.
+ *
+ * On a link that needs no MTU, one packet stands for a run of true ones and takes as many PSNs.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "ib/mad.h"
+
+enum packet_transport {
+	PACKET_RC,
+	PACKET_UC,
+	PACKET_UD, /* the payload starts with the 40-byte network header */
+};
+
+enum packet_opcode {
+	/* Requests. */
+	PACKET_SEND,
+	PACKET_WRITE,
+	PACKET_READ,
+	PACKET_COMPARE_SWAP, /* the operands are the payload */
+	PACKET_FETCH_ADD,
+	/* Responses. */
+	PACKET_READ_RESPONSE,
+	PACKET_ATOMIC_RESPONSE, /* the old value is the payload */
+	PACKET_ACK,
+	/*
+	 * Not RoCE's. A local link loses nothing, so silence may only mean that the peer is slow. A
+	 * probe follows the requests, and its echo follows whatever answers they were going to get.
+	 */
+	PACKET_PROBE,
+	PACKET_ECHO,
+	PACKET_FAULT, /* fail as the vendor code in `total` says, and echo with PACKET_LAST */
+};
+
+enum packet_flag {
+	PACKET_FIRST = 1 << 0,
+	PACKET_LAST = 1 << 1,
+	PACKET_IMMEDIATE = 1 << 2, /* with PACKET_LAST only */
+	PACKET_SOLICITED = 1 << 3,
+	PACKET_INVALIDATE = 1 << 4, /* with PACKET_LAST only: the key is in `immediate` */
+	PACKET_GONE = 1 << 5,       /* in an echo: that QP will never answer again */
+	PACKET_NO_ACK = 1 << 6,     /* more is coming, and one ACK will do for all */
+	PACKET_IN_STREAM =
+		1 << 7, /* its sender has many in flight, and is not waiting for this one */
+};
+
+/* The acknowledgement byte. */
+enum packet_syndrome {
+	SYNDROME_ACK = 0x1f,
+	SYNDROME_RNR = 0x20, /* plus a timer code */
+	SYNDROME_SEQUENCE = 0x60,
+	SYNDROME_INVALID_REQUEST = 0x61,
+	SYNDROME_ACCESS = 0x62,
+	SYNDROME_OPERATION = 0x63,
+};
+
+#define SYNDROME_KIND_MASK 0xe0U
+#define SYNDROME_CODE_MASK 0x1fU
+
+struct packet {
+	uint8_t opcode;
+	uint8_t flags;
+	uint8_t transport;
+	uint8_t mtu_log2; /* the sender's */
+	uint32_t dest_qpn;
+	uint32_t source_qpn;
+	uint32_t psn;    /* in a probe or an echo: any number that the prober chose */
+	uint32_t length; /* of the payload */
+	uint32_t immediate;
+	uint32_t key; /* the rkey, or on UD the Q_Key */
+	union {
+		uint32_t total; /* the length of the whole WRITE or READ */
+		struct {
+			uint32_t syndrome : 8;
+			uint32_t msn : 24; /* how many requests the responder has finished */
+		};
+	};
+	uint64_t address;
+};
+
+static inline bool packet_is_request(const struct packet *packet)
+{
+	return packet->opcode <= PACKET_FETCH_ADD;
+}
+
+/* Whether the target's program may well be making no verbs call while it waits for this. */
+static inline bool packet_is_one_sided(const struct packet *packet)
+{
+	if (packet->opcode == PACKET_SEND)
+		return packet->dest_qpn == GSI_QPN;
+	return packet_is_request(packet) && !(packet->flags & PACKET_IMMEDIATE);
+}
+
+/* Small packets that release the peer. A link keeps room for them. */
+static inline bool packet_is_control(const struct packet *packet)
+{
+	return packet->opcode >= PACKET_ACK;
+}
+
+/* The part of an unsegmented packet that a true packet at `offset` would be. */
+static inline struct packet packet_slice(const struct packet *whole, uint32_t offset, uint32_t mtu)
+{
+	struct packet part = *whole;
+
+	part.psn = (whole->psn + (offset >> whole->mtu_log2)) % (1U << 24);
+	part.length = min_u32(whole->length - offset, mtu);
+	if (offset)
+		part.flags &= (uint8_t)~PACKET_FIRST;
+	if (offset + part.length < whole->length)
+		part.flags &= PACKET_FIRST;
+	return part;
+}
+
+/* A link hands the device no other kind. */
+static inline bool packet_is_well_formed(const struct packet *packet)
+{
+	if (packet->opcode > PACKET_FAULT || packet->transport > PACKET_UD)
+		return false;
+	return packet->opcode >= PACKET_PROBE ||
+	       (packet->psn >> 24 == 0 && packet->mtu_log2 >= 8 && packet->mtu_log2 <= 12);
+}

@@ -1,0 +1,242 @@
+/*
+ * Giving two members their rings. Whichever needs them first makes both, so one that has received
+ * a packet can always answer. If each makes a pair at once, each writes to a ring of its own pair.
+ *
+ * This is all that the data path needs of the system, which may refuse it to a program that has
+ * since confined itself. So it is done as a QP is connected, with spare descriptors if need be, and
+ * a member that still cannot do it asks the other to.
+ */
+#include <errno.h>
+#include <unistd.h>
+
+#include "link/shm/private.h"
+#include "os/log.h"
+#include "util/lock.h"
+
+enum {
+	GREETINGS_PER_RUN = 32,
+	MAX_UNREAD_PACKETS = RING_SLOTS + RING_BACKLOG_BYTES / CACHE_LINE,
+};
+
+static void log_once(struct shm_link *shm, const char *what, int error)
+{
+	if (!shm->has_complained)
+		log_line("cannot %s: %s", what, strerror(error));
+	shm->has_complained = true;
+}
+
+static void greet(struct fabric_slot *slot)
+{
+	slot->greeted = 1;
+	shm_wake_peer(slot, true);
+}
+
+static int connect_to_self(struct shm_link *shm)
+{
+	int error = ring_create(&shm->self->out.memory);
+
+	shm->self->in.memory = shm->self->out.memory;
+	return error;
+}
+
+static int send_rings(struct shm_link *shm, struct shm_peer *peer, struct ring_pair *pair)
+{
+	int fd;
+	int error = ring_pair_create(pair, &fd);
+
+	if (error)
+		return error;
+	error = mailbox_send(&shm->member, &shm->mailbox, peer->identity, fd);
+	close(fd);
+	if (error) {
+		ring_unmap(pair->out);
+		ring_unmap(pair->in);
+	}
+	return error;
+}
+
+static int connect_to_other(struct shm_link *shm, struct shm_peer *peer)
+{
+	struct ring_pair pair;
+	int error = peer->next_in ? EAGAIN : send_rings(shm, peer, &pair);
+
+	if (error == EMFILE) {
+		mailbox_release_spares(&shm->mailbox);
+		error = send_rings(shm, peer, &pair);
+	}
+	mailbox_restock_spares(&shm->mailbox);
+	if (error)
+		return error;
+	peer->out.memory = pair.out;
+	if (peer->in.memory) {
+		peer->next_in = pair.in;
+		shm_watch(shm, peer);
+	} else {
+		peer->in.memory = pair.in;
+	}
+	greet(peer->slot);
+	shm_peer_sweep(shm);
+	return 0;
+}
+
+/* Returns whether the peer's rings may yet come. */
+static bool ask_for_rings(struct shm_link *shm, struct shm_peer *peer)
+{
+	uint32_t index = fabric_slot_index(shm->member.identity);
+
+	if (!peer->was_asked) {
+		atomic_fetch_or(&peer->slot->ring_requests[index / 64], UINT64_C(1) << index % 64);
+		greet(peer->slot);
+	}
+	peer->was_asked = true;
+	return !peer->has_asked && !shm->mailbox_is_stuck;
+}
+
+enum link_room shm_connect(struct shm_link *shm, struct shm_peer *peer)
+{
+	if (peer->gone)
+		return LINK_LOST;
+
+	int cancel = cancel_disable();
+	int error = peer == shm->self ? connect_to_self(shm) : connect_to_other(shm, peer);
+
+	cancel_restore(cancel);
+	if (!error)
+		return peer->gone ? LINK_LOST : LINK_READY;
+	if (error == ECONNREFUSED || !fabric_is_alive(&shm->member, peer->identity)) {
+		shm_peer_bury(peer);
+		return LINK_LOST;
+	}
+	if (error == EAGAIN || (peer != shm->self && ask_for_rings(shm, peer)))
+		return LINK_FULL;
+	log_once(shm, "make a ring to a peer", error);
+	return LINK_LOST;
+}
+
+/* The run that ends the command reads the mailbox first, where the peer's rings may be already. */
+void shm_connect_soon(struct link *link, struct link_path *path)
+{
+	struct shm_peer *peer = shm_peer_of(path);
+
+	if (peer->out.memory)
+		return;
+	peer->connects_next_run = true;
+	list_append(&shm_link_of(link)->blocked, &peer->blocked);
+	link->is_owed_poll = true;
+}
+
+/* Its writer is dead, so the ring has an end. */
+static void read_to_end(struct ring_reader *reader, struct shm_peer *peer, struct link_sink *sink)
+{
+	struct packet packet;
+	const void *payload;
+
+	for (uint32_t count = 0; reader->memory && count < MAX_UNREAD_PACKETS &&
+	                         ring_read(reader, &packet, &payload) == RING_PACKET;
+	     count++)
+		sink->deliver(sink, &peer->path, &packet, payload);
+}
+
+static void adopt_rings(struct shm_link *shm, struct link_sink *sink, struct shm_peer *peer,
+                        struct ring_pair pair)
+{
+	if (peer->out.memory || peer->gone)
+		ring_unmap(pair.out);
+	else
+		peer->out.memory = pair.out;
+	/* Each of these is an earlier tenant's, or one of ours that the peer will never use. */
+	read_to_end(&peer->in, peer, sink);
+	read_to_end(&(struct ring_reader){ .memory = peer->next_in }, peer, sink);
+	shm_peer_close_inbound(peer);
+	peer->in.memory = pair.in;
+	shm_watch(shm, peer);
+	shm_peer_sweep(shm);
+}
+
+/* Returns 0, EPROTO for memory that is no pair of rings, or the errno of a shortage. */
+static int take_rings(struct shm_link *shm, struct link_sink *sink, uint32_t from, int fd)
+{
+	struct shm_peer *peer = shm_peer_meet(shm, from);
+	struct ring_pair pair;
+
+	if (!from || peer == shm->self)
+		return EPROTO;
+
+	int error = peer ? ring_pair_map(&pair, fd) : ENOMEM;
+
+	if (error)
+		return error;
+	if (peer->identity == from) {
+		adopt_rings(shm, sink, peer, pair);
+		return 0;
+	}
+	read_to_end(&(struct ring_reader){ .memory = pair.in }, peer, sink);
+	ring_unmap(pair.out);
+	ring_unmap(pair.in);
+	return 0;
+}
+
+/* Returns 0, EAGAIN if there was none, or another errno, and then the greeting stays. */
+static int answer_greeting(struct shm_link *shm, struct link_sink *sink)
+{
+	uint32_t from;
+	int fd;
+	int error = mailbox_peek(&shm->member, &shm->mailbox, &from, &fd);
+
+	if (error == EMFILE) {
+		mailbox_release_spares(&shm->mailbox);
+		error = mailbox_peek(&shm->member, &shm->mailbox, &from, &fd);
+	}
+	if (!error) {
+		error = take_rings(shm, sink, from, fd);
+		close(fd);
+	}
+	if (error == EPROTO)
+		log_once(shm, "map a peer's ring", error);
+	if (error && error != EPROTO && error != EBADMSG)
+		return error;
+	mailbox_discard(&shm->mailbox);
+	return 0;
+}
+
+static void answer_ring_requests(struct shm_link *shm)
+{
+	_Atomic uint64_t *words = shm->member.slot->ring_requests;
+
+	for (uint32_t word = 0; word < FABRIC_SLOTS / 64; word++) {
+		uint64_t bits = words[word] ? atomic_exchange(&words[word], 0) : 0;
+
+		for (; bits; bits &= bits - 1) {
+			uint32_t index = word * 64 + (uint32_t)__builtin_ctzll(bits);
+			struct shm_peer *peer =
+				index < shm->member.table->filled_slots
+					? shm_peer_meet(shm,
+			                                shm->member.table->slots[index].identity)
+					: NULL;
+
+			if (!peer)
+				continue;
+			peer->has_asked = true;
+			shm_connect_soon(&shm->link, &peer->path);
+		}
+	}
+}
+
+void shm_answer_greetings(struct shm_link *shm, struct link_sink *sink)
+{
+	struct fabric_slot *slot = shm->member.slot;
+	int cancel = cancel_disable();
+	int error = 0;
+
+	slot->greeted = 0;
+	for (unsigned count = 0; !error && count < GREETINGS_PER_RUN; count++)
+		error = answer_greeting(shm, sink);
+	mailbox_restock_spares(&shm->mailbox);
+	if (!error)
+		slot->greeted = 1;
+	slot->mailbox_is_stuck = shm->mailbox_is_stuck = error && error != EAGAIN;
+	if (shm->mailbox_is_stuck)
+		log_once(shm, "accept a peer's ring yet", error);
+	answer_ring_requests(shm);
+	cancel_restore(cancel);
+}

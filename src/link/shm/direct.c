@@ -1,0 +1,146 @@
+/*
+ * Direct placement between processes, and the choice between it and the rings.
+ *
+ * It costs a system call, which is far less than waking the peer and far more than a ring to a peer
+ * that is awake. A stream is also quicker through the ring, where two cores share the copying.
+ */
+#include "link/shm/private.h"
+
+enum {
+	STREAM_GAP_NS = 4000, /* between one placement's end and the next one's start */
+	STREAM_LENGTH = 3,
+	TRIAL_PERIOD = 256,
+};
+
+/* Runs without the device's lock. The ring stays mapped for as long as the peer is a pin user. */
+static void revoke_keys(struct pin_user *grantee)
+{
+	struct ring_memory *memory = container_of(grantee, struct shm_peer, grantee)->in.memory;
+
+	grants_void_keys(&memory->grants);
+	remote_copy_recall(&memory->copy);
+}
+
+static struct grants *grants_to(struct link *link, struct link_path *path)
+{
+	struct shm_link *shm = shm_link_of(link);
+	struct shm_peer *peer = shm_peer_of(path);
+	struct ring_memory *memory = peer->in.memory;
+
+	if (!memory || peer == shm->self || !shm->party.guard)
+		return NULL;
+	if (!peer->has_grants) {
+		memory->target = shm->party;
+		pin_user_add(&peer->grantee, revoke_keys);
+	}
+	peer->has_grants = true;
+	return &memory->grants;
+}
+
+static void recall(struct link *link, struct link_path *path)
+{
+	remote_copy_recall(&shm_peer_of(path)->in.memory->copy);
+}
+
+void shm_direct_close(struct shm_peer *peer)
+{
+	if (!peer->has_grants)
+		return;
+	grants_withdraw_all(&peer->in.memory->grants);
+	remote_copy_recall(&peer->in.memory->copy);
+	pin_user_remove(&peer->grantee);
+	peer->has_grants = false;
+}
+
+/* A program that polls may or may not be doing so when a request comes. Only trying tells. */
+static bool is_served_at_once(struct shm_peer *peer)
+{
+	uint32_t lease = load_relaxed(&peer->slot->lease);
+
+	if (lease == LEASE_ALL || !load_relaxed(&peer->slot->asleep))
+		return true;
+	return lease && (load_relaxed(&peer->slot->served_by_pollers) ||
+	                 ++peer->placer.chances % TRIAL_PERIOD == 0);
+}
+
+static bool is_streaming(struct shm_placer *placer, bool is_in_series)
+{
+	bool follows_closely = is_in_series && clock_now_ns() - placer->last_end_ns < STREAM_GAP_NS;
+
+	placer->run_length = follows_closely ? placer->run_length + 1 : 0;
+	return placer->run_length >= STREAM_LENGTH;
+}
+
+static bool prefers(struct link *link, struct link_path *path, bool is_in_series)
+{
+	struct shm_link *shm = shm_link_of(link);
+	struct shm_peer *peer = shm_peer_of(path);
+
+	if (!peer->out.memory || peer->placer.is_barred || peer == shm->self)
+		return false;
+	return shm->direct == DIRECT_ALWAYS ||
+	       (!is_served_at_once(peer) && !is_streaming(&peer->placer, is_in_series));
+}
+
+static enum link_placement bar(struct shm_link *shm, struct shm_peer *peer, enum direct_bar why)
+{
+	peer->placer.is_barred = true;
+	store_relaxed(&shm->ledger->bar, why);
+	return PLACEMENT_DECLINED;
+}
+
+static enum link_placement place(struct link *link, struct link_path *path,
+                                 const struct transfer *transfer)
+{
+	struct shm_link *shm = shm_link_of(link);
+	struct shm_peer *peer = shm_peer_of(path);
+	struct ring_memory *memory = peer->out.memory;
+
+	/* The target says who it is before its first grant. */
+	if (!load_acquire(&memory->grants.version))
+		return PLACEMENT_DECLINED;
+	if (memory->target.pid_namespace != shm->party.pid_namespace)
+		return bar(shm, peer, DIRECT_BARRED_BY_NAMESPACE);
+	switch (remote_copy(&memory->copy, &shm->party, &memory->target, &memory->grants,
+	                    transfer)) {
+	case COPY_DONE:
+		break;
+	case COPY_DECLINED:
+		return PLACEMENT_DECLINED;
+	case COPY_FORBIDDEN:
+		return bar(shm, peer, DIRECT_BARRED_BY_KERNEL);
+	case COPY_LOCAL_FAULT:
+		return PLACEMENT_LOCAL_FAULT;
+	case COPY_REMOTE_FAULT:
+		/* A target that dies during the copy is no fault of its memory. */
+		return shm_peer_is_alive(shm, peer) ? PLACEMENT_REMOTE_FAULT : PLACEMENT_DECLINED;
+	}
+	grants_note_placement(&memory->grants, transfer);
+	atomic_fetch_add_explicit(&shm->ledger->placed, 1, memory_order_relaxed);
+	peer->placer.last_end_ns = clock_now_ns();
+	peer->placed |= transfer->right == GRANT_WRITE;
+	list_append(&shm->touched, &peer->touched);
+	return PLACEMENT_DONE;
+}
+
+static const struct link_direct_ops direct_ops = {
+	.grants_to = grants_to,
+	.recall = recall,
+	.prefers = prefers,
+	.place = place,
+};
+
+void shm_link_allow_placement(struct link *link, enum direct_mode mode,
+                              struct direct_ledger *ledger)
+{
+	struct shm_link *shm = shm_link_of(link);
+
+	if (mode == DIRECT_NEVER) {
+		ledger->bar = DIRECT_BARRED_BY_SETTING;
+		return;
+	}
+	shm->direct = mode;
+	shm->ledger = ledger;
+	copy_party_init(&shm->party);
+	link->direct_ops = &direct_ops;
+}

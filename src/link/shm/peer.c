@@ -1,0 +1,92 @@
+/* Meeting peers, and burying them. */
+#include <stdlib.h>
+
+#include "link/shm/private.h"
+
+enum {
+	SWEEP_PEERS = 2
+}; /* for each new ring, so the dead never pile up */
+
+static struct shm_peer *peer_in_slot(struct shm_link *shm, uint32_t index)
+{
+	struct shm_peer *peer = shm->peers[index];
+
+	if (peer)
+		return peer;
+	peer = calloc(1, sizeof(*peer));
+	if (!peer)
+		return NULL;
+	peer->slot = &shm->member.table->slots[index];
+	peer->gone = true;
+	list_init(&peer->path.waiters);
+	list_init(&peer->known);
+	list_init(&peer->watched);
+	list_init(&peer->blocked);
+	list_init(&peer->used);
+	list_init(&peer->touched);
+	list_append(&shm->known, &peer->known);
+	shm->peers[index] = peer;
+	return peer;
+}
+
+/* Returns the slot's peer, which is that member only if the member still holds the slot. */
+struct shm_peer *shm_peer_meet(struct shm_link *shm, uint32_t identity)
+{
+	struct shm_peer *peer = identity ? peer_in_slot(shm, fabric_slot_index(identity)) : NULL;
+
+	if (!peer || peer->identity == identity || peer->slot->identity != identity)
+		return peer;
+	/* What the last tenant sent is still to be read, so the inbound ring stays. */
+	shm_peer_bury(peer);
+	peer->identity = identity;
+	peer->gone = false;
+	return peer;
+}
+
+/* QPs that wait for its ring are let go by shm_resume_blocked(). */
+void shm_peer_bury(struct shm_peer *peer)
+{
+	ring_unmap(peer->out.memory);
+	peer->out = (struct ring_writer){ 0 };
+	peer->placer = (struct shm_placer){ 0 };
+	peer->gone = true;
+	peer->was_asked = peer->has_asked = false;
+}
+
+void shm_peer_close_inbound(struct shm_peer *peer)
+{
+	shm_direct_close(peer);
+	ring_unmap(peer->in.memory);
+	ring_unmap(peer->next_in);
+	peer->in = (struct ring_reader){ 0 };
+	peer->next_in = NULL;
+	list_remove(&peer->watched);
+}
+
+bool shm_peer_is_alive(struct shm_link *shm, struct shm_peer *peer)
+{
+	if (peer == shm->self)
+		return true;
+	if (!peer->gone && fabric_is_alive(&shm->member, peer->identity) &&
+	    !(peer->out.memory && ring_is_broken(&peer->out)))
+		return true;
+	shm_peer_bury(peer);
+	/* Its last words may still be unread, and it may have died before it could ring. */
+	if (peer->in.memory && (ring_has_packet(&peer->in) || peer->next_in)) {
+		shm_watch(shm, peer);
+		return true;
+	}
+	return shm->member.slot->greeted;
+}
+
+void shm_peer_sweep(struct shm_link *shm)
+{
+	for (unsigned i = 0; i < SWEEP_PEERS; i++) {
+		struct shm_peer *peer = container_of(list_pop(&shm->known), struct shm_peer, known);
+
+		list_append(&shm->known, &peer->known);
+		/* A watched ring may be the one that is being read now. It cools off by itself. */
+		if (!shm_peer_is_alive(shm, peer) && list_is_empty(&peer->watched))
+			shm_peer_close_inbound(peer);
+	}
+}

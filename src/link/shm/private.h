@@ -1,0 +1,171 @@
+/* The shared-memory link's own state. The device's lock guards all of it but `struct shm_waker`. */
+#pragma once
+
+#include <pthread.h>
+
+#include "fabric/mailbox.h"
+#include "link/shm/copy.h"
+#include "link/shm/ring.h"
+#include "link/shm/shm.h"
+#include "pin/pin.h"
+#include "util/backoff.h"
+
+/* How placing in one peer's memory has gone lately; see shm_direct.c. */
+struct shm_placer {
+	bool is_barred;
+	uint32_t chances;
+	uint32_t run_length;
+	uint64_t last_end_ns;
+};
+
+/* Whoever holds one slot of the fabric. It is reused for the slot's next tenant. */
+struct shm_peer {
+	struct link_path path;
+	uint32_t identity;
+	struct fabric_slot *slot;
+	bool gone;
+	uint32_t awaited;       /* the tenant whose end the lookout is waiting for, or 0 */
+	struct ring_writer out; /* no memory until the two are connected */
+	struct copy_chooser copies;
+	struct ring_reader in;
+	struct ring_memory *next_in; /* takes over once an earlier tenant's ring has been read */
+	bool connects_next_run;
+	/* The system has refused us the rings, or refused the peer, and the other was asked. */
+	bool was_asked;
+	bool has_asked;
+	struct shm_placer placer;
+	bool has_grants; /* in its inbound ring */
+	struct pin_user grantee;
+
+	struct list known;
+	struct list watched; /* each run looks at its ring */
+	uint32_t idle_runs;
+	uint64_t next_read_ns; /* 0 unless it is sending a stream */
+
+	struct list blocked; /* something waits for its ring, or for room there */
+
+	/* Its rings have carried packets since they were last trimmed; see shm_trim.c. */
+	struct list used;
+	uint64_t review_ns;
+	uint32_t packets_before;
+
+	/* What this run has done, for flush to follow up. */
+	struct list touched;
+	bool sent;
+	bool sent_one_sided;
+	bool placed;
+	bool consumed;
+};
+
+/* Shared by the program's threads and the progress thread, with no lock. */
+struct shm_waker {
+	_Atomic uint64_t deadline_ns;
+	_Atomic uint64_t sleeps_until_ns; /* 0 while the progress thread is awake */
+	atomic_bool stopping;
+	_Atomic pthread_t server;
+	atomic_uint polls;
+	atomic_uint polls_at_lapse;
+	atomic_uint idle_polls;                /* since the last packet */
+	_Atomic(struct fabric_slot *) partner; /* the peer that we last sent to */
+	struct backoff yielding;
+};
+
+/* Waits for peers to end; see shm_cm.c. */
+struct shm_lookout {
+	bool is_started;
+	int lifeline; /* our own */
+	int epoll;
+	pthread_t thread;
+	struct list vigils;
+	unsigned vigil_count;
+	atomic_bool has_news;
+};
+
+struct shm_link {
+	struct link link;
+	struct fabric_member member;
+	struct mailbox mailbox;
+	bool mailbox_is_stuck;
+	bool has_complained;
+	struct shm_peer *self;
+	struct list known;
+	struct list watched;
+	struct list blocked;
+	struct list touched;
+	struct list used; /* in the order of their reviews */
+	uint32_t runs;
+	uint64_t next_check_ns; /* of what is blocked or stuck */
+	uint32_t burst_bytes;   /* sent in this run */
+	bool reserved_backlog;
+	struct shm_waker waker;
+	struct shm_lookout lookout;
+	enum direct_mode direct;
+	struct copy_party party;
+	struct direct_ledger *ledger;
+	struct shm_peer *peers[FABRIC_SLOTS];
+};
+
+static inline struct shm_link *shm_link_of(struct link *link)
+{
+	return container_of(link, struct shm_link, link);
+}
+
+static inline struct shm_peer *shm_peer_of(struct link_path *path)
+{
+	return container_of(path, struct shm_peer, path);
+}
+
+/* So that a long message to a peer that keeps up does not keep the device's lock. */
+static inline bool shm_burst_is_over(const struct shm_link *shm)
+{
+	return shm->burst_bytes >= 2 * RING_BYTES;
+}
+
+enum lease {
+	LEASE_NONE,
+	LEASE_COMPLETIONS, /* for packets that the program will poll for */
+	LEASE_ALL,
+};
+
+/* shm_peer.c: meeting peers, and burying them. */
+struct shm_peer *shm_peer_meet(struct shm_link *shm, uint32_t identity);
+bool shm_peer_is_alive(struct shm_link *shm, struct shm_peer *peer);
+void shm_peer_bury(struct shm_peer *peer);
+void shm_peer_close_inbound(struct shm_peer *peer);
+void shm_peer_sweep(struct shm_link *shm);
+
+/* shm_connect.c */
+enum link_room shm_connect(struct shm_link *shm, struct shm_peer *peer);
+void shm_connect_soon(struct link *link, struct link_path *path);
+void shm_answer_greetings(struct shm_link *shm, struct link_sink *sink);
+
+/* shm_send.c */
+enum link_room shm_reserve(struct link *link, struct link_path *path, const struct packet *packet,
+                           struct link_buffer *payload);
+void shm_commit(struct link *link, struct link_path *path, const struct packet *packet);
+bool shm_resume_blocked(struct shm_link *shm, struct link_sink *sink, bool check_peers);
+
+/* shm_receive.c */
+bool shm_receive(struct link *link, struct link_sink *sink);
+void shm_watch(struct shm_link *shm, struct shm_peer *peer);
+
+/* shm_trim.c */
+void shm_note_use(struct shm_link *shm, struct shm_peer *peer);
+void shm_trim_idle_rings(struct shm_link *shm);
+uint64_t shm_next_review_ns(const struct shm_link *shm);
+
+/* shm_wake.c */
+void shm_wake_peer(struct fabric_slot *slot, bool one_sided);
+void shm_schedule(struct shm_link *shm, uint64_t deadline_ns);
+void shm_note_one_sided(struct shm_link *shm, uint32_t packets);
+void shm_attend(struct link *link, enum link_attention attention);
+
+/* shm_cm.c */
+extern const struct link_cm_ops shm_cm_ops;
+bool shm_lookout_report(struct shm_link *shm, struct link_sink *sink);
+void shm_lookout_stop(struct shm_link *shm);
+void shm_lookout_disown(struct shm_link *shm);
+int shm_lookout_take_over(struct shm_link *shm);
+
+/* shm_direct.c */
+void shm_direct_close(struct shm_peer *peer);

@@ -1,0 +1,259 @@
+/* The shared-memory link's life, its addressing, and the end of each run. */
+#include <errno.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "fabric/listeners.h"
+#include "ib/lid.h"
+#include "link/shm/private.h"
+
+_Static_assert(FABRIC_QPNS_PER_BLOCK == 4 * LINK_QPN_BLOCK, "the link leases whole blocks");
+
+static uint64_t now_ns(struct link *link)
+{
+	(void)link;
+	return clock_now_ns();
+}
+
+static int lease_qpns(struct link *link, uint32_t *first_qpn)
+{
+	return fabric_lease_qpns(&shm_link_of(link)->member, first_qpn);
+}
+
+static struct link_path *resolve(struct link *link, const struct gid *gid, uint32_t qpn)
+{
+	struct shm_link *shm = shm_link_of(link);
+	uint32_t owner = fabric_owner_of(&shm->member, qpn);
+	struct shm_peer *peer = shm->peers[fabric_slot_index(owner)];
+
+	if (unlikely(!peer || peer->identity != owner))
+		peer = shm_peer_meet(shm, owner);
+	if (!peer || peer->gone || load_relaxed(&peer->slot->identity) != owner)
+		return NULL;
+	for (uint32_t i = 0; i < min_u32(peer->slot->gid_count, MAX_GIDS); i++)
+		if (port_answers_to(&peer->slot->gids[i], gid))
+			return &peer->path;
+	return NULL;
+}
+
+static void subscribe(struct link *link, uint64_t classes)
+{
+	shm_link_of(link)->member.slot->multicast_classes = classes;
+}
+
+static struct link_path *next_subscriber(struct link *link, uint64_t classes, uint32_t *cursor)
+{
+	struct shm_link *shm = shm_link_of(link);
+	const struct fabric_table *table = shm->member.table;
+
+	while (*cursor < min_u32(table->filled_slots, FABRIC_SLOTS)) {
+		const struct fabric_slot *slot = &table->slots[(*cursor)++];
+		uint32_t identity = slot->identity;
+		struct shm_peer *peer =
+			slot->multicast_classes & classes ? shm_peer_meet(shm, identity) : NULL;
+
+		if (peer && !peer->gone && peer->identity == identity)
+			return &peer->path;
+	}
+	return NULL;
+}
+
+static bool is_alive(struct link *link, struct link_path *path)
+{
+	struct shm_peer *peer = shm_peer_of(path);
+
+	/* A peer that cannot map our ring will never echo, and must not be waited for. */
+	if (peer->slot->mailbox_is_stuck && peer->out.memory && !peer->out.memory->consumed &&
+	    !peer->out.memory->watched)
+		return false;
+	return shm_peer_is_alive(shm_link_of(link), peer);
+}
+
+static void ring_bell(struct shm_link *shm, struct fabric_slot *slot)
+{
+	uint32_t index = fabric_slot_index(shm->member.identity);
+
+	atomic_fetch_or(&slot->bells[index / 64], UINT64_C(1) << index % 64);
+	atomic_fetch_or(&slot->bell_words, UINT64_C(1) << index / 64);
+}
+
+static bool has_lone_write(const struct shm_peer *peer)
+{
+	return peer->placed ||
+	       (peer->sent_one_sided && peer->out.memory && ring_unread_packets(&peer->out) <= 1);
+}
+
+static void follow_up(struct shm_link *shm, struct shm_peer *peer)
+{
+	bool wake = peer->sent;
+
+	if (peer->sent && peer->out.memory && !load_relaxed(&peer->out.memory->watched))
+		ring_bell(shm, peer->slot);
+	if (peer->consumed && peer->in.memory && load_relaxed(&peer->in.memory->wants_room)) {
+		peer->in.memory->wants_room = 0;
+		wake = true;
+	}
+	if (wake)
+		shm_wake_peer(peer->slot, peer->sent_one_sided);
+	if (wake || peer->placed)
+		store_relaxed(&shm->waker.partner, peer->slot);
+	if (load_relaxed(&peer->slot->cpu) == load_relaxed(&shm->member.slot->cpu) &&
+	    has_lone_write(peer))
+		store_release(&shm->link.shares_cpu, true);
+	shm_note_use(shm, peer);
+	peer->sent = peer->sent_one_sided = peer->placed = peer->consumed = false;
+}
+
+static void flush(struct link *link, uint64_t deadline_ns)
+{
+	struct shm_link *shm = shm_link_of(link);
+	int cpu = sched_getcpu();
+
+	if (load_relaxed(&shm->member.slot->cpu) != cpu)
+		store_relaxed(&shm->member.slot->cpu, cpu);
+	if (!list_is_empty(&shm->touched)) {
+		/* A peer that is dozing off says so and then looks at its rings: one of us sees. */
+		store_load_fence();
+		store_relaxed(&shm->waker.idle_polls, 0);
+	}
+	while (!list_is_empty(&shm->touched))
+		follow_up(shm, container_of(list_pop(&shm->touched), struct shm_peer, touched));
+	if (!list_is_empty(&shm->blocked) || shm->mailbox_is_stuck)
+		deadline_ns = min_u64(deadline_ns, shm->next_check_ns);
+	if (shm_burst_is_over(shm) || load_relaxed(&shm->member.slot->greeted))
+		deadline_ns = 0;
+	shm->burst_bytes = 0;
+	shm_schedule(shm, min_u64(deadline_ns, shm_next_review_ns(shm)));
+}
+
+static void readdress(struct link *link, const struct gid *gids)
+{
+	struct fabric_slot *slot = shm_link_of(link)->member.slot;
+
+	memcpy(slot->gids, gids, min_u32(slot->gid_count, MAX_GIDS) * sizeof(*gids));
+}
+
+static void unplug(struct link *link)
+{
+	struct shm_link *shm = shm_link_of(link);
+
+	shm_cm_ops.fall_silent(link, &(struct silence){ .is_total = true });
+	listeners_withdraw(&shm->member);
+	fabric_withdraw(&shm->member);
+	shm_schedule(shm, TIME_NEVER);
+}
+
+static const struct link_ops shm_ops = {
+	.now_ns = now_ns,
+	.lease_qpns = lease_qpns,
+	.resolve = resolve,
+	.connect = shm_connect_soon,
+	.subscribe = subscribe,
+	.next_subscriber = next_subscriber,
+	.is_alive = is_alive,
+	.reserve = shm_reserve,
+	.commit = shm_commit,
+	.receive = shm_receive,
+	.flush = flush,
+	.attend = shm_attend,
+	.readdress = readdress,
+	.unplug = unplug,
+};
+
+int shm_link_open(const char *fabric, const struct gid *gids, unsigned gid_count,
+                  struct link **link)
+{
+	struct shm_link *shm = calloc(1, sizeof(*shm));
+	int error = shm ? fabric_join(&shm->member, fabric, gids, gid_count) : ENOMEM;
+
+	if (error)
+		goto free_link;
+	error = mailbox_open(&shm->member, &shm->mailbox);
+	if (error)
+		goto leave_fabric;
+	shm->link = (struct link){ .ops = &shm_ops,
+		                   .cm_ops = &shm_cm_ops,
+		                   .max_payload = RING_MAX_PAYLOAD };
+	shm->waker.deadline_ns = TIME_NEVER;
+	list_init(&shm->known);
+	list_init(&shm->watched);
+	list_init(&shm->blocked);
+	list_init(&shm->touched);
+	list_init(&shm->used);
+	shm->self = shm_peer_meet(shm, shm->member.identity);
+	if (!shm->self) {
+		error = ENOMEM;
+		goto close_mailbox;
+	}
+	*link = &shm->link;
+	return 0;
+
+close_mailbox:
+	mailbox_close(&shm->member, &shm->mailbox);
+leave_fabric:
+	fabric_leave(&shm->member);
+free_link:
+	free(shm);
+	return error;
+}
+
+void shm_link_close(struct link *link)
+{
+	struct shm_link *shm = shm_link_of(link);
+
+	shm_lookout_stop(shm);
+	/* Its two ends are one mapping. */
+	shm->self->in.memory = NULL;
+	while (!list_is_empty(&shm->known)) {
+		struct shm_peer *peer = container_of(list_pop(&shm->known), struct shm_peer, known);
+
+		shm_peer_bury(peer);
+		shm_peer_close_inbound(peer);
+		free(peer);
+	}
+	copy_party_destroy(&shm->party);
+	mailbox_close(&shm->member, &shm->mailbox);
+	fabric_leave(&shm->member);
+	free(shm);
+}
+
+void shm_link_disown(struct link *link)
+{
+	struct shm_link *shm = shm_link_of(link);
+
+	shm_lookout_disown(shm);
+	mailbox_disown(&shm->mailbox);
+	fabric_disown(&shm->member);
+}
+
+static void share_with_child(struct ring_memory *memory)
+{
+	if (memory)
+		madvise(memory, sizeof(*memory), MADV_DOFORK);
+}
+
+/* What a peer placed in the parent's memory after the fork would never reach the child. */
+void shm_link_prepare_offer(struct link *link)
+{
+	list_for_each(node, &shm_link_of(link)->known) {
+		struct shm_peer *peer = container_of(node, struct shm_peer, known);
+
+		shm_direct_close(peer);
+		share_with_child(peer->in.memory);
+		share_with_child(peer->out.memory);
+	}
+}
+
+int shm_link_take_over(struct link *link)
+{
+	struct shm_link *shm = shm_link_of(link);
+
+	shm->member.slot->pid = getpid();
+	shm->member.slot->lease = LEASE_NONE;
+	if (link->direct_ops)
+		copy_party_init(&shm->party);
+	mailbox_restock_spares(&shm->mailbox);
+	return shm_lookout_take_over(shm);
+}

@@ -1,0 +1,31 @@
+/* The link between the processes of one host: a ring in shared memory each way, made on first use.
+ */
+#pragma once
+
+#include "config/settings.h"
+#include "diag/counters.h"
+#include "link/link.h"
+
+/* Joins the fabric with these addresses. Returns 0, or an errno after saying why. */
+int shm_link_open(const char *fabric, const struct gid *gids, unsigned gid_count,
+                  struct link **link);
+void shm_link_close(struct link *link);
+
+/* Before the first packet. The ledger must outlive the link. */
+void shm_link_allow_placement(struct link *link, enum direct_mode mode,
+                              struct direct_ledger *ledger);
+
+/* In a forked child, in place of closing: the link stays the parent's. */
+void shm_link_disown(struct link *link);
+
+/* See os/handover.h. The first is for the parent, with the device paused. */
+void shm_link_prepare_offer(struct link *link);
+/* Returns 0 or an errno. */
+int shm_link_take_over(struct link *link);
+
+/*
+ * The progress thread's loop: calls `run` whenever the device needs a thread and no poller is
+ * lending one. `run` returns whether it found work. Returns after shm_link_stop_serving().
+ */
+void shm_link_serve(struct link *link, bool (*run)(void *context), void *context);
+void shm_link_stop_serving(struct link *link);

@@ -1,0 +1,61 @@
+#include "link/shm/tap.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "link/capture.h"
+#include "link/shm/private.h"
+#include "os/handover.h"
+
+enum {
+	HOP_LIMIT = 64
+};
+
+/* Remote packets are recorded at the socket, and one between two who share a file as it is sent. */
+static void tap(struct link *link, const struct link_sighting *sighting)
+{
+	struct route route = { .source = *sighting->source,
+		               .destination = *sighting->destination,
+		               .source_port = ROCE_PORT,
+		               .hop_limit = HOP_LIMIT };
+	struct frame frame;
+
+	if (sighting->path->is_remote ||
+	    (sighting->is_inbound &&
+	     shm_peer_of(sighting->path)->slot->capture_id == link->capture->file_id))
+		return;
+	wire_encode(sighting->packet, sighting->payload, &frame);
+	if (frame.payload_bytes <= WIRE_MAX_PAYLOAD)
+		capture_frame(link->capture, &route, &frame);
+}
+
+int link_tap_open(struct link *link, const char *pattern)
+{
+	struct capture *capture = malloc(sizeof(*capture));
+	int error = capture ? capture_open(capture, pattern) : ENOMEM;
+
+	if (error) {
+		free(capture);
+		return error;
+	}
+	shm_link_of(link)->member.slot->capture_id = capture->file_id;
+	link->capture = capture;
+	link->tap = tap;
+	return 0;
+}
+
+void link_tap_close(struct link *link)
+{
+	if (!link->capture)
+		return;
+	capture_close(link->capture);
+	free(link->capture);
+	link->capture = NULL;
+	link->tap = NULL;
+}
+
+void link_tap_disown(struct link *link)
+{
+	if (link->capture)
+		handover_disown(link->capture->fd);
+}

@@ -1,0 +1,190 @@
+/* What connection managers need of the UDP link, and what it says for those that are not there. */
+#include <poll.h>
+#include <unistd.h>
+
+#include "link/capture.h"
+#include "link/udp/private.h"
+#include "util/lock.h"
+
+enum {
+	REASON_INVALID_SERVICE = 8,
+	LOOKUP_UNSUPPORTED = 1,
+	FAREWELL_COPIES = 3,
+	FAREWELL_GAP_MS = 10,
+	FAREWELLS_PER_GAP = 64, /* which a stock socket buffer holds */
+};
+
+/* A member that has died still has its addresses in its slot. */
+static bool is_remote(const struct udp_link *udp, const struct gid *gid, uint32_t qpn)
+{
+	uint32_t owner = fabric_owner_of(udp->member, qpn);
+	const struct fabric_slot *slot = fabric_slot_of(udp->member, owner);
+
+	for (uint32_t i = 0; owner && i < min_u32(slot->gid_count, MAX_GIDS); i++)
+		if (gid_equal(&slot->gids[i], gid))
+			return false;
+	return udp_can_route(udp, gid);
+}
+
+static bool reaches(struct link *link, const struct gid *gid)
+{
+	struct udp_link *udp = udp_link_of(link);
+
+	return udp_can_route(udp, gid) || udp->local_cm->reaches(link, gid);
+}
+
+/* The other host tells us of its own dead. */
+static int watch(struct link *link, const struct gid *gid, uint32_t qpn)
+{
+	struct udp_link *udp = udp_link_of(link);
+
+	return is_remote(udp, gid, qpn) ? 0 : udp->local_cm->watch(link, gid, qpn);
+}
+
+static enum presence presence_of(struct link *link, const struct gid *gid, uint32_t qpn)
+{
+	struct udp_link *udp = udp_link_of(link);
+
+	return is_remote(udp, gid, qpn) ? PRESENCE_HERE
+	                                : udp->local_cm->presence_of(link, gid, qpn);
+}
+
+static void fall_silent(struct link *link, const struct silence *silence)
+{
+	struct udp_link *udp = udp_link_of(link);
+	int cancel = cancel_disable();
+
+	will_set_silence(&udp->will, silence);
+	cancel_restore(cancel);
+	udp->local_cm->fall_silent(link, silence);
+}
+
+static int set_farewell(struct link *link, uint32_t *entry, const struct gid *peer,
+                        const uint8_t *mad)
+{
+	struct udp_link *udp = udp_link_of(link);
+	struct farewell farewell = { .peer = *peer };
+
+	if (!*entry && (!mad || !udp->wills || !udp_can_route(udp, peer) ||
+	                udp->local_cm->reaches(link, peer)))
+		return 0;
+	if (mad)
+		memcpy(farewell.mad, mad, MAD_BYTES);
+
+	int cancel = cancel_disable();
+	int error = will_set(&udp->will, udp->wills, entry, mad ? &farewell : NULL);
+
+	cancel_restore(cancel);
+	return error;
+}
+
+void udp_extend_cm_ops(struct udp_link *udp)
+{
+	udp->local_cm = udp->link->cm_ops;
+	udp->cm_ops = *udp->local_cm;
+	udp->cm_ops.reaches = reaches;
+	udp->cm_ops.watch = watch;
+	udp->cm_ops.presence_of = presence_of;
+	udp->cm_ops.fall_silent = fall_silent;
+	udp->network.set_farewell = set_farewell;
+	udp->link->cm_ops = &udp->cm_ops;
+}
+
+/* Returns one of its QP numbers, or 0 for a request that no other member listens for. */
+uint32_t udp_mad_owner(struct udp_link *udp, const uint8_t mad[MAD_BYTES])
+{
+	struct mad_target target = mad_target_of(mad, &udp->address);
+
+	return link_find_mad_owner(udp->link, &target, &udp->address);
+}
+
+static struct packet mad_packet(void)
+{
+	return (struct packet){
+		.opcode = PACKET_SEND,
+		.flags = PACKET_FIRST | PACKET_LAST,
+		.transport = PACKET_UD,
+		.dest_qpn = GSI_QPN,
+		.source_qpn = GSI_QPN,
+		.key = GSI_QKEY,
+		.length = WIRE_GRH_BYTES + MAD_BYTES,
+	};
+}
+
+/* Returns false if it needs none. `answer` is zeroed. */
+static bool write_answer(const uint8_t *mad, uint8_t *answer)
+{
+	uint64_t kind = mad_read(mad, MAD_ATTRIBUTE * 8, 16);
+	const uint8_t *their_id = mad + MAD_BODY;
+
+	memcpy(answer, mad, MAD_ATTRIBUTE);
+	if (kind == MAD_REQ) {
+		mad_write(answer, MAD_ATTRIBUTE * 8, 16, MAD_REJ);
+		memcpy(answer + MAD_BODY + 4, their_id, 4);
+		mad_write(answer, (MAD_BODY + 10) * 8, 16, REASON_INVALID_SERVICE);
+	} else if (kind == MAD_SIDR_REQ) {
+		mad_write(answer, MAD_ATTRIBUTE * 8, 16, MAD_SIDR_REP);
+		memcpy(answer + MAD_BODY, their_id, 4);
+		answer[MAD_BODY + 4] = LOOKUP_UNSUPPORTED;
+	} else if (kind == MAD_DREQ) {
+		mad_write(answer, MAD_ATTRIBUTE * 8, 16, MAD_DREP);
+		memcpy(answer + MAD_BODY, their_id + 4, 4);
+		memcpy(answer + MAD_BODY + 4, their_id, 4);
+	}
+	return kind == MAD_REQ || kind == MAD_SIDR_REQ || kind == MAD_DREQ;
+}
+
+/* The MAD is for no member, and this one has no connection manager to say so. */
+void udp_answer_for_nobody(struct udp_link *udp, const struct gid *to, const uint8_t mad[MAD_BYTES])
+{
+	struct link_path *path = udp_path_to(udp, to);
+	struct packet packet = mad_packet();
+	struct link_buffer buffer;
+
+	if (!path || udp_reserve(udp, path, &packet, &buffer) != LINK_READY)
+		return;
+	memset(buffer.data, 0, packet.length);
+	if (write_answer(mad, buffer.data + WIRE_GRH_BYTES))
+		udp_commit(udp, path, &packet);
+}
+
+static void send_farewell(int fd, struct route *route, struct capture *capture,
+                          const struct farewell *farewell)
+{
+	struct packet packet = mad_packet();
+	uint8_t payload[WIRE_GRH_BYTES + MAD_BYTES];
+	uint8_t datagram[WIRE_MAX_DATAGRAM];
+	union socket_address to;
+	struct frame frame;
+
+	route->destination = farewell->peer;
+	memcpy(payload + WIRE_GRH_BYTES, farewell->mad, MAD_BYTES);
+	wire_encode(&packet, payload, &frame);
+
+	uint32_t length = wire_assemble(&frame, route, datagram);
+	socklen_t name_length = socket_address_set(&to, &farewell->peer, ROCE_PORT);
+
+	if (sendto(fd, datagram, length, 0, &to.any, name_length) > 0 && capture)
+		capture_datagram(capture, route, datagram, length);
+}
+
+/* From a port of its own: a socket on RoCE's would take packets from the living. */
+void udp_send_farewells(const struct gid *address, struct capture *capture,
+                        const struct farewell *farewells, size_t count)
+{
+	int fd = udp_socket_open(address, 0);
+	union socket_address name = { 0 };
+
+	if (fd < 0)
+		return;
+	(void)getsockname(fd, &name.any, &(socklen_t){ sizeof(name) });
+
+	struct route route = { .source = *address, .source_port = ntohs(name.ipv4.sin_port) };
+
+	for (size_t i = 0; i < FAREWELL_COPIES * count; i++) {
+		if (i > 0 && i % count % FAREWELLS_PER_GAP == 0)
+			(void)poll(NULL, 0, FAREWELL_GAP_MS);
+		send_farewell(fd, &route, capture, &farewells[i % count]);
+	}
+	close(fd);
+}

@@ -1,0 +1,37 @@
+/* What the members of a fabric that listen at one address share: a mapped file in its folder. */
+#pragma once
+
+#include <arpa/inet.h>
+
+#include "fabric/table.h"
+#include "ib/drops.h"
+
+struct roce_port_counters {
+	_Atomic uint64_t drops[DROP_COUNT];
+	_Atomic uint64_t handed_on; /* by a member that received another's packet */
+	_Atomic uint64_t unsent;    /* packets that the kernel refused */
+};
+
+struct roce_port {
+	struct roce_port_counters counters;
+	atomic_uint roll_calls;
+	atomic_uint revision; /* of the seats, and of the QP numbers that their holders own */
+	/* By slot: a member's identity, above the place of its socket among those on the port. */
+	_Atomic uint64_t seats[FABRIC_SLOTS];
+};
+
+/*
+ * Keeps the address for this fabric until `claim` is closed, since the kernel would let another
+ * fabric of the same user share the port. Returns 0, or an errno after saying why.
+ */
+int roce_port_claim(const char *folder, const struct gid *address, int *claim);
+
+/* Returns NULL after saying why. */
+struct roce_port *roce_port_map(const char *folder, const struct gid *address);
+void roce_port_unmap(struct roce_port *port);
+
+/* Calls `visit` for each address at which a process of the fabric listens now. */
+void roce_ports_visit(const char *folder,
+                      void (*visit)(const char *address, const struct roce_port_counters *counters,
+                                    void *context),
+                      void *context);

@@ -1,0 +1,225 @@
+/*
+ * One port for all of a fabric's members. Each has a socket on it, with SO_REUSEPORT, and a classic
+ * BPF program picks the socket by QP number. The program names a socket by its place in the
+ * kernel's array, which nothing reports and which changes when another closes. So members find
+ * their places by a roll call: a datagram to each place in turn. Until then, whoever gets a packet
+ * hands it on.
+ */
+#include <endian.h>
+#include <errno.h>
+#include <linux/filter.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "link/udp/private.h"
+
+#define ROLL_CALL_MAGIC 0xff534e52U /* no opcode starts so */
+#define ANY_PLACE UINT32_MAX        /* past the end, where the kernel picks by a hash */
+
+enum {
+	MAX_STEERED_BLOCKS = 400, /* a socket may use only so much memory on a program */
+	SPARE_PLACES = 4,         /* for sockets that have no seat yet */
+	ROLL_CALL_GAP_MS = 50,
+};
+
+struct roll_call {
+	uint32_t magic;
+	uint32_t place;
+	uint32_t serial;
+};
+
+_Static_assert(sizeof(struct roll_call) == UDP_ROLL_CALL_BYTES, "it is too short for a packet");
+
+#define LOAD(size, offset) BPF_STMT(BPF_LD | (size) | BPF_ABS, (uint32_t)(offset))
+#define APPLY(operation, value) BPF_STMT(BPF_ALU | (operation) | BPF_K, value)
+#define IF_EQUAL(value, skip, else_skip) BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, skip, else_skip)
+#define RETURN(place) BPF_STMT(BPF_RET | BPF_K, place)
+#define RETURN_LOADED BPF_STMT(BPF_RET | BPF_A, 0)
+
+static _Atomic uint64_t *seat_of(const struct udp_link *udp, uint32_t identity)
+{
+	return &udp->port->seats[fabric_slot_index(identity)];
+}
+
+static bool is_seated(const struct udp_link *udp, uint32_t identity)
+{
+	return identity && *seat_of(udp, identity) >> 32 == identity &&
+	       fabric_slot_of(udp->member, identity)->identity == identity;
+}
+
+/* A member that was killed counts until its slot is taken over. */
+static uint32_t count_seats(const struct udp_link *udp)
+{
+	uint32_t count = 0;
+
+	for (uint32_t i = 0; i < min_u32(udp->member->table->filled_slots, FABRIC_SLOTS); i++)
+		count += is_seated(udp, (uint32_t)(udp->port->seats[i] >> 32));
+	return count;
+}
+
+/* Ends with a block of QP numbers loaded. Returns the end of what it wrote. */
+static struct sock_filter *write_prologue(struct sock_filter *to, uint32_t seats)
+{
+	const struct sock_filter prologue[] = {
+		LOAD(BPF_W, offsetof(struct roll_call, magic)),
+		IF_EQUAL(ROLL_CALL_MAGIC, 0, 2),
+		LOAD(BPF_W, offsetof(struct roll_call, place)),
+		RETURN_LOADED,
+
+		LOAD(BPF_W, WIRE_DEST_QPN),
+		APPLY(BPF_AND, 0xffffff),
+		IF_EQUAL(GSI_QPN, 2, 0),
+		APPLY(BPF_DIV, FABRIC_QPNS_PER_BLOCK),
+		BPF_STMT(BPF_JMP | BPF_JA, 11),
+
+		/* A request goes to any member, so that its repeats get past one that is stopped.
+		 */
+		LOAD(BPF_H, WIRE_MAD + MAD_ATTRIBUTE),
+		IF_EQUAL(MAD_REQ, 1, 0),
+		IF_EQUAL(MAD_SIDR_REQ, 0, 3),
+		LOAD(BPF_W, SKF_AD_OFF + SKF_AD_RANDOM),
+		APPLY(BPF_MOD, max_u32(seats, 1)),
+		RETURN_LOADED,
+
+		/* Any other MAD answers an id, which has the block on top. */
+		IF_EQUAL(MAD_SIDR_REP, 0, 2),
+		LOAD(BPF_W, WIRE_MAD + MAD_BODY),
+		BPF_STMT(BPF_JMP | BPF_JA, 1),
+		LOAD(BPF_W, WIRE_MAD + MAD_BODY + 4),
+		APPLY(BPF_DIV, COMM_ID_SERIALS),
+	};
+
+	return mempcpy(to, prologue, sizeof(prologue));
+}
+
+/* If the kernel refuses, packets are handed on. */
+static void attach_program(const struct udp_link *udp)
+{
+	struct sock_filter code[32 + 2 * MAX_STEERED_BLOCKS];
+	struct sock_filter *next = write_prologue(code, count_seats(udp));
+	unsigned steered = 0;
+
+	for (uint32_t block = 1; block < FABRIC_QPN_BLOCKS && steered < MAX_STEERED_BLOCKS;
+	     block++) {
+		uint32_t owner = load_relaxed(&udp->member->table->block_owners[block]);
+
+		if (!is_seated(udp, owner))
+			continue;
+		*next++ = (struct sock_filter)IF_EQUAL(block, 0, 1);
+		*next++ = (struct sock_filter)RETURN((uint32_t)*seat_of(udp, owner));
+		steered++;
+	}
+	*next++ = (struct sock_filter)RETURN(ANY_PLACE);
+
+	struct sock_fprog program = { .len = (unsigned short)(next - code), .filter = code };
+
+	(void)setsockopt(udp->socket, SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, &program,
+	                 sizeof(program));
+}
+
+/* The program serves all the sockets, so ours may have replaced a newer one. */
+void udp_steer(struct udp_link *udp)
+{
+	uint32_t revision = ++udp->port->revision;
+	uint32_t attached;
+
+	do {
+		attached = revision;
+		attach_program(udp);
+		revision = udp->port->revision;
+	} while (revision != attached);
+}
+
+static void take_seat(struct udp_link *udp, uint32_t place)
+{
+	uint64_t seat = (uint64_t)udp->member->identity << 32 | place;
+
+	if (atomic_exchange(seat_of(udp, udp->member->identity), seat) != seat)
+		udp_steer(udp);
+}
+
+static void call_roll(const struct udp_link *udp, int fd)
+{
+	union socket_address to;
+	socklen_t length = socket_address_set(&to, &udp->address, ROCE_PORT);
+	struct roll_call call = { .magic = htobe32(ROLL_CALL_MAGIC),
+		                  .serial = ++udp->port->roll_calls };
+	uint32_t places = count_seats(udp) + SPARE_PLACES;
+
+	for (uint32_t place = 0; place < places; place++) {
+		call.place = htobe32(place);
+		syscall(SYS_sendto, fd, &call, sizeof(call), 0, &to, length);
+	}
+}
+
+/* Places past the end reach some socket too, but only after its own. */
+bool udp_answer_roll_call(struct udp_link *udp, const uint8_t datagram[UDP_ROLL_CALL_BYTES])
+{
+	struct roll_call call;
+
+	memcpy(&call, datagram, sizeof(call));
+	if (be32toh(call.magic) != ROLL_CALL_MAGIC)
+		return false;
+	if (call.serial > udp->roll_call && call.serial <= udp->port->roll_calls) {
+		udp->roll_call = call.serial;
+		take_seat(udp, be32toh(call.place));
+	}
+	return true;
+}
+
+void udp_doubt_steering(struct udp_link *udp)
+{
+	uint64_t now_ns = clock_now_ns();
+
+	if (now_ns < udp->next_roll_call_ns)
+		return;
+	udp->next_roll_call_ns = now_ns + ROLL_CALL_GAP_MS * NS_PER_MS;
+	call_roll(udp, udp->socket);
+}
+
+int udp_join_port(struct udp_link *udp)
+{
+	int error = roce_port_claim(udp->member->folder, &udp->address, &udp->claim);
+
+	if (error)
+		return error;
+	udp->port = roce_port_map(udp->member->folder, &udp->address);
+	if (!udp->port) {
+		error = ENOMEM;
+		goto close_claim;
+	}
+	udp->socket = udp_socket_open(&udp->address, ROCE_PORT);
+	if (udp->socket < 0) {
+		error = errno;
+		goto unmap_port;
+	}
+	udp->can_segment = udp_socket_enable_batches(udp->socket);
+	take_seat(udp, count_seats(udp));
+	if (count_seats(udp) > 1)
+		call_roll(udp, udp->socket);
+	return 0;
+
+unmap_port:
+	roce_port_unmap(udp->port);
+close_claim:
+	close(udp->claim);
+	return error;
+}
+
+/* The kernel moves its last socket to our place. */
+void udp_leave_port(struct udp_link *udp)
+{
+	int fd = udp->socket;
+
+	if (fd < 0)
+		return;
+	*seat_of(udp, udp->member->identity) = 0;
+	udp->socket = -1;
+	close(fd);
+	close(udp->claim);
+	fd = count_seats(udp) ? udp_socket_open(&udp->address, 0) : -1;
+	if (fd < 0)
+		return;
+	call_roll(udp, fd);
+	close(fd);
+}

@@ -1,0 +1,231 @@
+#include "nic/fault/inject.h"
+
+#include "nic/annex.h"
+#include "nic/direct.h"
+#include "nic/dispatch.h"
+#include "nic/execute.h"
+#include "nic/explain.h"
+
+struct fault_site nic_fault_site(const struct nic_qp *qp, enum fault_point point)
+{
+	bool has_peer = qp->attr.ah_attr.is_global;
+
+	return (struct fault_site){
+		.point = point,
+		.device = qp->nic->spec,
+		.qpn = qp->qpn,
+		.nth_qp = qp->serial,
+		.peer = has_peer ? (const struct gid *)&qp->attr.ah_attr.grh.dgid : NULL,
+		.is_reliable = qp->transport == PACKET_RC,
+		.is_gsi = qp->is_gsi,
+	};
+}
+
+static void change_gids(struct nic *nic)
+{
+	nic->port.gid_changed = !nic->port.gid_changed;
+	for (unsigned i = 0; i < nic->spec->gid_count; i++)
+		nic->port.gids[i] = gid_changed(nic->port.gids[i]);
+	nic->link->ops->readdress(nic->link, nic->port.gids);
+	nic_notify(nic, &nic->port.notifier, HW_EQE_GID_CHANGE);
+}
+
+static void take_on_conditions(struct nic *nic)
+{
+	struct fault_conditions conditions = faults_conditions(nic->faults, nic->spec);
+
+	nic_direct_revoke_all(nic);
+	/* The round goes on only to publish what is already done. */
+	nic->is_removed |= conditions.removed && !nic->halted;
+	nic->halted |= conditions.dead;
+	if (nic->halted)
+		return;
+	if (conditions.port_down != nic->port.down)
+		nic_notify(nic, &nic->port.notifier,
+		           conditions.port_down ? HW_EQE_PORT_DOWN : HW_EQE_PORT_ACTIVE);
+	nic->port.down = conditions.port_down;
+	nic->port.down_for_good = conditions.port_down_for_good;
+	nic->port.gid_will_return = conditions.gid_will_return || conditions.lacks_addresses;
+	if (conditions.lacks_addresses != nic->port.lacks_addresses)
+		nic_notify(nic, &nic->port.notifier, HW_EQE_GID_CHANGE);
+	nic->port.lacks_addresses = conditions.lacks_addresses;
+	if (conditions.gid_changed != nic->port.gid_changed)
+		change_gids(nic);
+	nic_gsi_take_on(nic, &conditions);
+}
+
+static void die_with_process(struct nic *nic)
+{
+	nic_direct_revoke_all(nic);
+	nic->link->ops->flush(nic->link, TIME_NEVER);
+	nic->faults->hooks.kill(nic->faults->hooks.context);
+	nic->halted = true;
+}
+
+static void stall(struct nic_qp *qp, const struct fault_rule *rule)
+{
+	nic_direct_revoke_qp(qp);
+	qp->stalled_by = rule;
+	nic_note_holdup(qp, HOLDUP_STALLED, nic_now_ns(qp->nic));
+	list_append(&qp->nic->stalled, &qp->stalled);
+}
+
+void nic_strike(struct nic_qp *qp, const struct fault_rule *rule, enum fault_point point)
+{
+	struct nic *nic = qp->nic;
+
+	/* What came before the fault is acknowledged before it. */
+	nic_send_responses(nic);
+	switch (rule->kind) {
+	case FAULT_DEVICE_FATAL:
+	case FAULT_PORT_DOWN:
+	case FAULT_GID_CHANGE:
+	case FAULT_DEVICE_REMOVE:
+	case FAULT_GSI_LOST:
+		take_on_conditions(nic);
+		break;
+	case FAULT_KILL:
+		die_with_process(nic);
+		break;
+	case FAULT_CQ_ERROR:
+		nic_cq_break(point == POINT_WR ? qp->send_cq.cq : qp->recv_cq.cq);
+		nic_qp_fail(qp, HW_EQE_QP_FATAL);
+		break;
+	case FAULT_QP_FATAL:
+		nic_qp_fail(qp, HW_EQE_QP_FATAL);
+		break;
+	case FAULT_QP_STALL:
+		stall(qp, rule);
+		break;
+	case FAULT_CQE_DUPLICATE:
+		qp->duplicates_due++;
+		break;
+	case FAULT_CQE_GARBAGE:
+		qp->garbage_due++;
+		break;
+	default:
+		break;
+	}
+}
+
+static void carry_out(struct nic *nic, const struct fault_order *order)
+{
+	list_for_each(node, &nic->all_qps) {
+		struct nic_qp *qp = container_of(node, struct nic_qp, link);
+		struct fault_site site = nic_fault_site(qp, POINT_WR);
+
+		if (!qp->is_gsi && qp->attr.qp_state != IBV_QPS_RESET &&
+		    qp->attr.qp_state != IBV_QPS_ERR &&
+		    faults_order_strikes(nic->faults, order, &site))
+			nic_strike(qp, order->rule, POINT_WR);
+	}
+}
+
+/* The answers that came meanwhile were dropped, so RC asks again. */
+static void end_stalls(struct nic *nic)
+{
+	list_for_each_safe(node, &nic->stalled) {
+		struct nic_qp *qp = container_of(node, struct nic_qp, stalled);
+
+		if (faults_is_in_force(nic->faults, qp->stalled_by))
+			continue;
+		qp->stalled_by = NULL;
+		nic_end_holdup(qp);
+		list_remove(node);
+		if (qp->attr.qp_state == IBV_QPS_ERR)
+			nic_notify(nic, &qp->notifier, HW_EQE_QP_STOPPED);
+		else if (qp->transport == PACKET_RC)
+			nic_requester_go_back(qp);
+		else
+			nic_qp_wake(qp);
+	}
+}
+
+static void follow_rules(struct nic *nic)
+{
+	struct fault_order order;
+
+	nic->rules_revision = nic->faults->revision;
+	take_on_conditions(nic);
+	while (!nic->halted && faults_take_order(nic->faults, nic->spec, &order))
+		carry_out(nic, &order);
+	end_stalls(nic);
+
+	uint64_t due_ns = faults_next_due_ns(nic->faults);
+
+	if (due_ns == TIME_NEVER)
+		timer_stop(&nic->timers, &nic->rule_timer);
+	else
+		timer_start(&nic->timers, &nic->rule_timer, due_ns);
+}
+
+void nic_follow_rules(struct nic *nic)
+{
+	nic_annex_recall_all(nic);
+	while (nic->rules_revision != nic->faults->revision && !nic->halted)
+		follow_rules(nic);
+}
+
+void nic_on_rule_timer(struct timer *timer)
+{
+	follow_rules(container_of(timer, struct nic, rule_timer));
+}
+
+enum hw_error nic_cause_of_nak(enum hw_error nak_error, bool is_send)
+{
+	if (nak_error == HW_ERR_RX_REMOTE_ACCESS_NAK)
+		return HW_ERR_RX_ATB_RKEY_MISCONFIG;
+	if (nak_error == HW_ERR_RX_INVALID_REQ_NAK)
+		return is_send ? HW_ERR_RX_MSG_LEN_OVERFLOW : HW_ERR_RX_OP_REQ;
+	return nak_error == HW_ERR_RX_REMOTE_OP_NAK ? HW_ERR_RX_ATB_SGE_MISCONFIG : HW_OK;
+}
+
+/* Returns the vendor code of a cqe-error among those that strike. */
+static enum hw_error ask(struct nic_qp *qp, enum fault_point point, const struct gid *sender)
+{
+	struct fault_site site = nic_fault_site(qp, point);
+	enum hw_error error = HW_OK;
+	struct fault_hits hits;
+
+	site.op = point == POINT_RECV ? FAULT_OP_RECV : FAULT_OP_INCOMING;
+	site.peer = sender ? sender : site.peer;
+	faults_ask(qp->nic->faults, &site, &hits);
+	for (unsigned i = 0; i < hits.count; i++) {
+		if (hits.rules[i]->kind == FAULT_CQE_ERROR)
+			error = hits.rules[i]->vendor_error;
+		nic_strike(qp, hits.rules[i], point);
+	}
+	return error;
+}
+
+static bool can_still_serve(const struct nic_qp *qp)
+{
+	return !qp->nic->halted && !qp->stalled_by && nic_qp_accepts_packets(qp) &&
+	       !nic_port_is_cut(qp);
+}
+
+bool nic_strike_request(struct nic_qp *qp, const struct packet *packet, const struct gid *sender,
+                        enum hw_error *error)
+{
+	struct faults *faults = qp->nic->faults;
+	bool needs_receive = nic_packet_needs_receive(packet);
+	bool is_send = packet->opcode == PACKET_SEND;
+
+	*error = HW_OK;
+	/* One that comes again after an RNR NAK is still the same request. */
+	if (faults_wait_at(faults, POINT_INCOMING) && (packet->flags & PACKET_FIRST) &&
+	    !qp->responder.counted) {
+		qp->responder.counted = qp->transport == PACKET_RC;
+		*error = nic_cause_of_nak(ask(qp, POINT_INCOMING, sender), is_send);
+	}
+	if (!can_still_serve(qp))
+		return false;
+	if (*error) {
+		if (needs_receive && !(is_send && *error == HW_ERR_RX_ATB_RKEY_MISCONFIG))
+			nic_receive_take(qp);
+	} else if (faults_wait_at(faults, POINT_RECV) && needs_receive && !qp->receive.held &&
+	           nic_receive_take(qp)) {
+		*error = ask(qp, POINT_RECV, sender);
+	}
+	return can_still_serve(qp);
+}

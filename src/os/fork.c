@@ -1,0 +1,89 @@
+#include "os/fork.h"
+
+#include <errno.h>
+
+#include "os/handover.h"
+#include "util/lock.h"
+
+static struct fork_handlers steps[FORK_STEPS];
+static atomic_uint generation;
+static int cancel_state; /* of the thread that forks */
+
+void fork_watch(enum fork_step step, struct fork_handlers handlers)
+{
+	steps[step] = handlers;
+}
+
+unsigned fork_generation(void)
+{
+	return generation;
+}
+
+#define RUN_LAST_TO_FIRST(handler)               \
+	for (int step = FORK_STEPS; step-- > 0;) \
+		if (steps[step].handler)         \
+	steps[step].handler()
+
+static bool is_any_in_use(void)
+{
+	for (int step = 0; step < FORK_STEPS; step++)
+		if (steps[step].is_in_use && steps[step].is_in_use())
+			return true;
+	return false;
+}
+
+static void before_fork(void)
+{
+	int saved_errno = errno;
+
+	cancel_state = lock_uncancellably(&handover_lock);
+	handover_before_fork(is_any_in_use());
+	for (int step = 0; step < FORK_STEPS; step++)
+		if (steps[step].before)
+			steps[step].before();
+	errno = saved_errno;
+}
+
+/* In daemon() the parent has given its devices away by now, and they stay paused until it ends. */
+static void after_fork_in_parent(void)
+{
+	int saved_errno = errno;
+
+	if (handover_in_parent())
+		return;
+	RUN_LAST_TO_FIRST(in_parent);
+	unlock_and_restore(&handover_lock, cancel_state);
+	errno = saved_errno;
+}
+
+static void after_fork_in_child(void)
+{
+	int saved_errno = errno;
+	bool has_disowned = handover_is_awaited;
+
+	handover_in_child();
+	RUN_LAST_TO_FIRST(in_child);
+	if (!has_disowned) {
+		generation++;
+		RUN_LAST_TO_FIRST(disown);
+	}
+	handover_listen();
+	unlock_and_restore(&handover_lock, cancel_state);
+	errno = saved_errno;
+}
+
+void fork_claim(void)
+{
+	RUN_LAST_TO_FIRST(claim);
+}
+
+void fork_take_over(void)
+{
+	generation--;
+	RUN_LAST_TO_FIRST(take_over);
+}
+
+__attribute__((constructor)) static void install_handler(void)
+{
+	pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+}

@@ -1,0 +1,335 @@
+/* The parent's side of a handover. It sends one byte as it exits, and the child answers with one.
+ */
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "config/settings.h"
+#include "os/handover_private.h"
+#include "os/streams.h"
+#include "os/thread.h"
+#include "util/clock.h"
+#include "util/lock.h"
+
+/* After a fork our threads rest until the parent has slept this long, or at most for the others. */
+#define SLEEP_NS (20 * NS_PER_MS)
+#define LONGEST_REST_NS NS_PER_S
+#define LONGEST_REST_ON_NETWORK_NS (200 * NS_PER_MS) /* there, silence costs a peer its retries */
+
+enum {
+	LINE_SIZE = 256,
+	ANSWER_PATIENCE_MS = 5000,
+	EXITING_FLAG = 0x4, /* PF_EXITING, in /proc/PID/stat */
+};
+
+atomic_bool handover_offer_stands;
+pthread_mutex_t handover_lock = PTHREAD_MUTEX_INITIALIZER;
+
+/* Our threads read-lock it while they work. */
+static pthread_rwlock_t background = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+static _Thread_local bool is_daemonising;
+
+/* Written only while our threads are paused. */
+static struct {
+	struct held_descriptor socket;
+	int childs_socket; /* during a fork that makes an offer; otherwise -1 */
+	pid_t process;
+	pid_t thread;
+	uint64_t made_ns;
+	atomic_bool rest_is_over; /* this one at any time */
+} offer = { .childs_socket = -1 };
+
+struct held_descriptor descriptor_hold(int fd)
+{
+	struct stat status = { 0 };
+
+	(void)fstat(fd, &status);
+	return (struct held_descriptor){ fd, status.st_dev, status.st_ino,
+		                         !(status.st_mode & S_IFMT) };
+}
+
+bool descriptor_is_intact(const struct held_descriptor *held)
+{
+	struct held_descriptor now = descriptor_hold(held->fd);
+
+	return now.inode && now.inode == held->inode && now.device == held->device;
+}
+
+struct thread_status {
+	char state; /* 0 if it cannot be read */
+	bool is_ours;
+	bool is_exiting;
+};
+
+/* Leaves the line empty if the file cannot be read. */
+static void read_thread_file(pid_t thread, const char *name, char line[LINE_SIZE])
+{
+	(void)snprintf(line, LINE_SIZE, "/proc/%d/task/%d/%s", thread, thread, name);
+
+	int fd = FD_ABOVE_STREAMS(open(line, O_RDONLY | O_CLOEXEC));
+	ssize_t length = fd < 0 ? 0 : read(fd, line, LINE_SIZE - 1);
+
+	if (fd >= 0)
+		close(fd);
+	line[length > 0 ? length : 0] = '\0';
+}
+
+static struct thread_status status_of_thread(pid_t thread)
+{
+	struct thread_status status = { 0 };
+	char line[LINE_SIZE];
+
+	read_thread_file(thread, "stat", line);
+
+	char *field = strrchr(line, ')');
+
+	if (!field || strlen(field) < sizeof(") S"))
+		return status;
+	status.state = field[2];
+	status.is_ours = strstr(line, " (shadownic) ") || strstr(line, " (shadownic-");
+	field += strlen(") S");
+	for (int skipped = 0; skipped < 5; skipped++)
+		(void)strtol(field, &field, 10);
+	status.is_exiting = strtoul(field, NULL, 10) & EXITING_FLAG;
+	return status;
+}
+
+bool thread_is_running(pid_t thread)
+{
+	char state = status_of_thread(thread).state;
+
+	return state && state != 'S' && state != 'T';
+}
+
+/* Another thread of the program might be inside a verb, and does not come along to the child. */
+static bool is_programs_only_thread(void)
+{
+	DIR *threads = ABOVE_STREAMS(opendir("/proc/self/task"));
+	bool is_alone = threads;
+
+	for (const struct dirent *entry; is_alone && (entry = readdir(threads));) {
+		pid_t thread = (pid_t)strtol(entry->d_name, NULL, 10);
+
+		if (!thread || thread == thread_id())
+			continue;
+
+		struct thread_status status = status_of_thread(thread);
+
+		is_alone = !status.state || status.is_ours || status.is_exiting;
+	}
+	if (threads)
+		closedir(threads);
+	return is_alone;
+}
+
+/* Both waits are bounded, since a signal handler may have interrupted what they wait for. */
+static struct timespec in_one_second(void)
+{
+	struct timespec deadline;
+
+	clock_gettime(CLOCK_REALTIME, &deadline);
+	deadline.tv_sec++;
+	return deadline;
+}
+
+bool pause_background(void)
+{
+	struct timespec deadline = in_one_second();
+
+	return pthread_rwlock_timedwrlock(&background, &deadline) == 0;
+}
+
+void resume_background(void)
+{
+	pthread_rwlock_unlock(&background);
+}
+
+/* A child that has exited, executed a program or declined has closed its end. */
+static bool child_is_listening(void)
+{
+	return poll(&(struct pollfd){ .fd = offer.socket.fd, .events = POLLIN }, 1, 0) == 0;
+}
+
+/* The first parent of a double fork often waits for the second. */
+static bool waits_for_child(pid_t thread)
+{
+	char line[LINE_SIZE];
+
+	read_thread_file(thread, "syscall", line);
+
+	long number = strtol(line, NULL, 10);
+
+	return number == SYS_wait4 || number == SYS_waitid;
+}
+
+static uint64_t longest_rest_ns(void)
+{
+	const struct settings *settings = settings_of_process();
+
+	for (unsigned i = 0; settings && i < settings->device_count; i++)
+		if (settings->devices[i].listens)
+			return LONGEST_REST_ON_NETWORK_NS;
+	return LONGEST_REST_NS;
+}
+
+/* `ran_ns` is when the caller last saw it awake, or 0 the first time. */
+static bool parent_may_be_leaving(uint64_t *ran_ns)
+{
+	uint64_t now_ns = clock_now_ns();
+
+	if (offer.rest_is_over || now_ns - offer.made_ns > longest_rest_ns() ||
+	    !child_is_listening())
+		return false;
+	if (!*ran_ns || thread_is_running(offer.thread) || waits_for_child(offer.thread))
+		*ran_ns = now_ns;
+	if (now_ns - *ran_ns > SLEEP_NS)
+		offer.rest_is_over = true;
+	return !offer.rest_is_over;
+}
+
+void background_work_begin(void)
+{
+	for (uint64_t ran_ns = 0;;) {
+		pthread_rwlock_rdlock(&background);
+		if (likely(!handover_offer_stands) || !parent_may_be_leaving(&ran_ns))
+			return;
+		background_work_end();
+		nanosleep(&(struct timespec){ .tv_nsec = NS_PER_MS }, NULL);
+	}
+}
+
+void background_work_end(void)
+{
+	pthread_rwlock_unlock(&background);
+}
+
+/* A bare system call, which is not a cancellation point. */
+void handover_withdraw(void)
+{
+	int saved_errno = errno;
+
+	if (atomic_exchange(&handover_offer_stands, false) && descriptor_is_intact(&offer.socket))
+		syscall(SYS_close, offer.socket.fd);
+	errno = saved_errno;
+}
+
+bool handover_is_likely(void)
+{
+	return handover_offer_stands && offer.process == getpid() &&
+	       descriptor_is_intact(&offer.socket) && child_is_listening();
+}
+
+/* With our threads paused. Returns whether the devices are the child's, and they must stay so. */
+static bool give(void)
+{
+	struct pollfd answer = { .fd = offer.socket.fd, .events = POLLIN };
+
+	if (!handover_is_likely() || send(answer.fd, "", 1, MSG_NOSIGNAL) != 1)
+		return false;
+	handover_offer_stands = false;
+	/* If we are waiting ourselves, the answer has to wait for our own parent. */
+	if (atomic_exchange(&handover_is_awaited, false))
+		return true;
+	while (poll(&answer, 1, ANSWER_PATIENCE_MS) < 0 && errno == EINTR)
+		continue;
+	return !(answer.revents & POLLHUP);
+}
+
+void handover_at_exit(void)
+{
+	if (!handover_is_likely())
+		return;
+
+	struct timespec deadline = in_one_second();
+
+	cancel_disable();
+	if (pthread_mutex_timedlock(&handover_lock, &deadline))
+		return;
+	if (pause_background())
+		give();
+	pthread_mutex_unlock(&handover_lock);
+}
+
+static void after_destructors(int status, void *unused)
+{
+	handover_at_exit();
+}
+
+/* A handler that is set now runs after the last destructor, any of which may yet use a device. */
+__attribute__((destructor)) static void before_exit(void)
+{
+	if (handover_offer_stands)
+		on_exit(after_destructors, NULL);
+}
+
+void handover_set_daemonising(bool is_on)
+{
+	is_daemonising = is_on;
+}
+
+void handover_before_fork(bool has_devices)
+{
+	int ends[2];
+
+	handover_withdraw();
+	if (!(handover_is_awaited ? takeover_has_room() : has_devices) ||
+	    !(is_daemonising || is_programs_only_thread()) || !pause_background())
+		return;
+	if (ABOVE_STREAMS(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))) {
+		resume_background();
+		return;
+	}
+	offer.socket = descriptor_hold(ends[0]);
+	offer.childs_socket = ends[1];
+	offer.process = getpid();
+	offer.thread = thread_id();
+}
+
+void handover_cancel(void)
+{
+	if (!handover_is_being_offered())
+		return;
+	close(offer.socket.fd);
+	close(offer.childs_socket);
+	offer.childs_socket = -1;
+	resume_background();
+}
+
+bool handover_in_parent(void)
+{
+	if (!handover_is_being_offered())
+		return false;
+	close(offer.childs_socket);
+	offer.childs_socket = -1;
+	offer.made_ns = clock_now_ns();
+	offer.rest_is_over = false;
+	handover_offer_stands = true;
+	if (is_daemonising && give())
+		return true;
+	resume_background();
+	return false;
+}
+
+void handover_in_child(void)
+{
+	int socket = offer.childs_socket;
+
+	background = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+	offer.childs_socket = -1;
+	if (socket >= 0)
+		close(offer.socket.fd);
+	takeover_begin(socket, offer.thread);
+}
+
+bool handover_is_being_offered(void)
+{
+	return offer.childs_socket >= 0;
+}

@@ -1,0 +1,275 @@
+/* The child's side of a handover. */
+#include <errno.h>
+#include <poll.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "os/fork.h"
+#include "os/handover_private.h"
+#include "os/thread.h"
+#include "util/clock.h"
+#include "util/lock.h"
+
+enum {
+	MAX_ANCESTORS = 4,
+	END_PATIENCE_MS = 5000,
+};
+
+/* How long a verb waits for a parent that is asleep, and for one that is running. */
+static const struct {
+	uint64_t asleep_ns;
+	uint64_t running_ns;
+} patience[] = {
+	[HANDOVER_WELCOME] = { 20 * NS_PER_MS, NS_PER_S },
+	[HANDOVER_NEEDED] = { 2 * NS_PER_S, 5 * NS_PER_S },
+};
+
+struct ancestor {
+	struct held_descriptor socket;
+	pid_t thread;
+};
+
+atomic_bool handover_is_awaited;
+static _Thread_local bool is_taking_over;
+
+/* The handover's lock guards the rest. Every ancestor must leave; the last is the parent. */
+static struct ancestor ancestors[MAX_ANCESTORS];
+static unsigned ancestor_count;
+static struct held_descriptor *kept;
+static size_t kept_count;
+static bool lacks_a_descriptor;
+
+static struct {
+	pid_t process; /* 0 while there is none */
+	pthread_t thread;
+	_Atomic pid_t id;
+	bool is_stranded; /* on a socket that the program has closed, so nothing can wake it */
+	sem_t may_end;
+} listener;
+
+bool takeover_has_room(void)
+{
+	return ancestor_count < MAX_ANCESTORS;
+}
+
+void handover_disown(int fd)
+{
+	if (fd < 0)
+		return;
+
+	struct held_descriptor *more =
+		handover_is_awaited ? reallocarray(kept, kept_count + 1, sizeof(*kept)) : NULL;
+
+	if (more) {
+		kept = more;
+		kept[kept_count++] = descriptor_hold(fd);
+	} else {
+		lacks_a_descriptor = handover_is_awaited;
+		close(fd);
+	}
+}
+
+static bool has_every_descriptor(void)
+{
+	for (size_t i = 0; i < kept_count; i++)
+		if (!descriptor_is_intact(&kept[i]))
+			return false;
+	return !lacks_a_descriptor;
+}
+
+/* All eventfds and epolls share an inode, so they are known for ours only if the rest are too. */
+static void close_kept(void)
+{
+	bool is_untouched = has_every_descriptor();
+
+	for (size_t i = 0; i < kept_count; i++)
+		if (descriptor_is_intact(&kept[i]) && (is_untouched || !kept[i].is_anonymous))
+			close(kept[i].fd);
+}
+
+static void end_wait(void)
+{
+	for (unsigned i = 0; i < ancestor_count; i++)
+		if (descriptor_is_intact(&ancestors[i].socket))
+			close(ancestors[i].socket.fd);
+	free(kept);
+	kept = NULL;
+	kept_count = ancestor_count = 0;
+	lacks_a_descriptor = false;
+	handover_is_awaited = false;
+}
+
+static void decline(void)
+{
+	handover_withdraw();
+	close_kept();
+	end_wait();
+}
+
+/* The threads start only once the ancestors' have ended, or both would wait on the same things. */
+static void take_over(void)
+{
+	is_taking_over = true;
+	fork_claim();
+	for (unsigned i = 0; i < ancestor_count; i++)
+		(void)send(ancestors[i].socket.fd, "", 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+	for (unsigned i = 0; i < ancestor_count; i++) {
+		struct pollfd end = { .fd = ancestors[i].socket.fd };
+
+		while (poll(&end, 1, END_PATIENCE_MS) < 0 && errno == EINTR)
+			continue;
+	}
+
+	bool is_paused = pause_background();
+
+	fork_take_over();
+	is_taking_over = false;
+	end_wait();
+	if (is_paused)
+		resume_background();
+}
+
+/* It only peeks, so that a child of ours finds the byte too. */
+static ssize_t peek(const struct ancestor *ancestor, int flags)
+{
+	char byte;
+
+	return recv(ancestor->socket.fd, &byte, 1, MSG_PEEK | flags);
+}
+
+/* With the lock held. Acts on what the ancestors have said, and returns one that has yet to. */
+static const struct ancestor *decide(void)
+{
+	for (unsigned i = ancestor_count; handover_is_awaited && i-- > 0;) {
+		bool is_intact = descriptor_is_intact(&ancestors[i].socket);
+		ssize_t length = is_intact ? peek(&ancestors[i], MSG_DONTWAIT) : 0;
+
+		if (length < 0 && errno == EAGAIN)
+			return &ancestors[i];
+		listener.is_stranded = !is_intact;
+		if (length != 1)
+			decline();
+	}
+	if (handover_is_awaited && has_every_descriptor())
+		take_over();
+	else if (handover_is_awaited)
+		decline();
+	return NULL;
+}
+
+/* A daemon may make no verbs call until a peer's request wakes it. */
+static void *listen_to_ancestors(void *unused)
+{
+	listener.id = thread_id();
+	pthread_mutex_lock(&handover_lock);
+	for (const struct ancestor *silent; (silent = decide());) {
+		struct ancestor awaited = *silent;
+
+		pthread_mutex_unlock(&handover_lock);
+		(void)peek(&awaited, 0);
+		pthread_mutex_lock(&handover_lock);
+	}
+	pthread_mutex_unlock(&handover_lock);
+	/* It must not end by itself: see thread_start(). */
+	while (sem_wait(&listener.may_end))
+		continue;
+	return NULL;
+}
+
+void takeover_begin(int socket, pid_t parent_thread)
+{
+	listener.process = 0;
+	if (socket < 0 && handover_is_awaited)
+		decline();
+	if (socket < 0)
+		return;
+	ancestors[ancestor_count++] = (struct ancestor){ descriptor_hold(socket), parent_thread };
+	handover_is_awaited = true;
+}
+
+void handover_listen(void)
+{
+	if (!handover_is_awaited)
+		return;
+	listener.is_stranded = false;
+	sem_init(&listener.may_end, 0, 0);
+	if (thread_start(&listener.thread, "shadownic-fork", listen_to_ancestors, NULL))
+		decline();
+	else
+		listener.process = getpid();
+}
+
+/* After this the ancestor cannot send, so the two never disagree. It also wakes our thread. */
+static void stop_waiting_for(const struct ancestor *ancestor)
+{
+	shutdown(ancestor->socket.fd, SHUT_RD);
+}
+
+void handover_await(enum handover_need need)
+{
+	if (is_taking_over)
+		return;
+
+	int saved_errno = errno;
+	int cancel = lock_uncancellably(&handover_lock);
+	uint64_t start_ns = clock_now_ns();
+	uint64_t ran_ns = start_ns;
+
+	for (const struct ancestor *silent; (silent = decide());) {
+		uint64_t now_ns = clock_now_ns();
+
+		if (thread_is_running(silent->thread))
+			ran_ns = now_ns;
+		if (now_ns - ran_ns > patience[need].asleep_ns ||
+		    now_ns - start_ns > patience[need].running_ns)
+			stop_waiting_for(silent);
+		else
+			(void)poll(&(struct pollfd){ silent->socket.fd, POLLIN, 0 }, 1, 1);
+	}
+	unlock_and_restore(&handover_lock, cancel);
+	errno = saved_errno;
+}
+
+/* Returns whether there was a thread, and it has been told to end. */
+static bool release_listener(void)
+{
+	if (listener.process != getpid() || listener.is_stranded)
+		return false;
+	listener.process = 0;
+	sem_post(&listener.may_end);
+	return true;
+}
+
+void handover_finish(void)
+{
+	int saved_errno = errno;
+
+	if (listener.process == getpid())
+		handover_settle(HANDOVER_WELCOME);
+	if (release_listener() && pthread_join(listener.thread, NULL) == 0)
+		/* The kernel counts it for a moment longer. */
+		for (int ms = 0; ms < END_PATIENCE_MS && tgkill(getpid(), listener.id, 0) == 0;
+		     ms++)
+			nanosleep(&(struct timespec){ .tv_nsec = NS_PER_MS }, NULL);
+	errno = saved_errno;
+}
+
+__attribute__((destructor)) static void stop_at_exit(void)
+{
+	if (listener.process != getpid() || handover_is_likely() ||
+	    pthread_mutex_trylock(&handover_lock))
+		return;
+
+	const struct ancestor *silent = decide();
+
+	if (silent) {
+		stop_waiting_for(silent);
+		decide();
+	}
+	pthread_mutex_unlock(&handover_lock);
+	if (release_listener())
+		thread_join_at_exit(listener.thread);
+}

@@ -1,0 +1,73 @@
+#include "os/thread.h"
+
+#include <semaphore.h>
+#include <signal.h>
+
+#include "os/last_thread.h"
+#include "util/clock.h"
+#include "util/lock.h"
+
+#define EXIT_PATIENCE_NS (500 * NS_PER_MS)
+
+struct launch {
+	const char *name;
+	void *(*run)(void *);
+	void *argument;
+	sem_t has_begun;
+};
+
+static void *begin(void *argument)
+{
+	struct launch *launch = argument;
+	void *(*run)(void *) = launch->run;
+	void *volatile own_argument = launch->argument; /* kept across the setjmp() below */
+
+	/* To name another thread, libc would open a file. */
+	pthread_setname_np(pthread_self(), launch->name);
+	last_thread_note_start();
+	sem_post(&launch->has_begun);
+	pthread_cleanup_push(last_thread_note_end, NULL);
+	run(own_argument);
+	pthread_cleanup_pop(1);
+	return NULL;
+}
+
+/*
+ * A sanitizer sets a new thread up under locks of its own, and a child that is forked meanwhile
+ * finds them held for ever. Programs often fork straight after opening a device, so we wait for
+ * that.
+ */
+int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument)
+{
+	struct launch launch = { .name = name, .run = run, .argument = argument };
+	int cancel = cancel_disable();
+	sigset_t all;
+	sigset_t previous;
+
+	sem_init(&launch.has_begun, 0, 0);
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &previous);
+
+	int error = pthread_create(thread, NULL, begin, &launch);
+
+	while (!error && sem_wait(&launch.has_begun))
+		continue;
+	pthread_sigmask(SIG_SETMASK, &previous, NULL);
+	last_thread_watch();
+	cancel_restore(cancel);
+	return error;
+}
+
+/* TSan knows no join with a deadline on the monotonic clock. */
+void thread_join_at_exit(pthread_t thread)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_REALTIME, &now);
+
+	struct timespec deadline = timespec_of((uint64_t)now.tv_sec * NS_PER_S +
+	                                       (uint64_t)now.tv_nsec + EXIT_PATIENCE_NS);
+
+	if (pthread_timedjoin_np(thread, NULL, &deadline))
+		pthread_detach(thread);
+}

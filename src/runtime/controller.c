@@ -1,0 +1,115 @@
+#include "runtime/controller.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdatomic.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "os/handover.h"
+#include "os/streams.h"
+#include "os/thread.h"
+#include "util/clock.h"
+
+#define RETRY_NS (50 * NS_PER_MS)
+
+static struct {
+	_Atomic pid_t pid; /* 0 while there is no thread */
+	atomic_bool is_stopping;
+	pthread_t thread;
+	int listener;
+	ino_t inode;
+	void (*serve)(int connection, const struct control_request *request);
+} controller;
+
+/* The program may have closed our descriptor, and opened a socket of its own in its place. */
+static bool has_listener(void)
+{
+	struct stat status;
+
+	return fstat(controller.listener, &status) == 0 && status.st_ino == controller.inode;
+}
+
+static void serve_one(void)
+{
+	struct control_request request;
+	int connection = FD_ABOVE_STREAMS(accept4(controller.listener, NULL, NULL, SOCK_CLOEXEC));
+
+	if (connection < 0) {
+		struct timespec pause = timespec_of(RETRY_NS);
+
+		/* The program has used up its descriptors, for now. */
+		nanosleep(&pause, NULL);
+		return;
+	}
+	if (control_receive(connection, &request)) {
+		background_work_begin();
+		handover_note_use();
+		controller.serve(connection, &request);
+		background_work_end();
+	}
+	close(connection);
+}
+
+/* It waits in poll(), since a waiting accept() would hold the lowest free descriptor's number. */
+static void *control_thread(void *unused)
+{
+	struct pollfd watched = { .fd = controller.listener, .events = POLLIN };
+
+	for (;;) {
+		int ready = poll(&watched, 1, -1);
+
+		if (controller.is_stopping)
+			return NULL;
+		/* With nothing left to serve it still must not end: see thread_start(). */
+		while (!has_listener())
+			pause();
+		if (ready > 0)
+			serve_one();
+	}
+}
+
+int controller_start(const char *account_path,
+                     void (*serve)(int connection, const struct control_request *request))
+{
+	struct stat status;
+	int error = control_listen(account_path, &controller.listener);
+
+	if (error)
+		return error;
+	controller.inode = fstat(controller.listener, &status) == 0 ? status.st_ino : 0;
+	controller.serve = serve;
+	error = thread_start(&controller.thread, "shadownic-ctl", control_thread, NULL);
+	if (error) {
+		close(controller.listener);
+		return error;
+	}
+	controller.pid = getpid();
+	return 0;
+}
+
+void controller_disown(void)
+{
+	if (controller.pid && has_listener())
+		handover_disown(controller.listener);
+	controller.pid = 0;
+}
+
+int controller_take_over(void)
+{
+	int error = thread_start(&controller.thread, "shadownic-ctl", control_thread, NULL);
+
+	controller.pid = error ? 0 : getpid();
+	return error;
+}
+
+__attribute__((destructor)) static void stop_at_exit(void)
+{
+	if (controller.pid != getpid() || !has_listener() || handover_is_likely())
+		return;
+	controller.is_stopping = true;
+	shutdown(controller.listener, SHUT_RDWR);
+	thread_join_at_exit(controller.thread);
+	controller.pid = 0;
+}

@@ -1,0 +1,73 @@
+#include "runtime/host_rules.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "fabric/host_faults.h"
+#include "os/log.h"
+#include "util/clock.h"
+
+static struct held_rule *find_copy(const struct rulebook *book, uint64_t id)
+{
+	struct held_rule *held = book->newest;
+
+	while (held && (held->origin != ORIGIN_HOST || held->host_fault_id != id))
+		held = held->older;
+	return held;
+}
+
+static bool make_copy(const struct host_fault *fault, struct fault_rule *rule)
+{
+	uint64_t now_ns = clock_now_ns();
+	uint64_t held_ns = min_u64(now_ns, fault->end_ns - 1);
+
+	*rule = (struct fault_rule){
+		.kind = (enum fault_kind)fault->effect,
+		.host_scope = true,
+		.for_ns = fault->end_ns == TIME_NEVER ? 0 : fault->end_ns - held_ns,
+		.stage_ns = fault->stage_ns,
+		.returned_ns = now_ns - held_ns,
+		.text = strdup(fault->rule),
+		.name = strdup(fault->name),
+		.device = fault->device[0] ? strdup(fault->device) : NULL,
+	};
+	return rule->text && rule->name && (rule->device || !fault->device[0]);
+}
+
+static void take_on(const struct host_fault *fault, void *context)
+{
+	struct rulebook *book = context;
+	struct held_rule *held = find_copy(book, fault->id);
+	struct fault_rule rule;
+
+	if (held)
+		held->is_published = true;
+	if (held || fault->author == book->author)
+		return;
+
+	int error = make_copy(fault, &rule) ? 0 : ENOMEM;
+
+	if (!error && rulebook_is_meant_for(book, &rule))
+		error = rulebook_add(book, &rule, ORIGIN_HOST, &held);
+	else
+		fault_rule_free(&rule);
+	if (held) {
+		held->host_fault_id = fault->id;
+		held->is_published = true;
+		/* Asking makes it strike, so that its `for=` starts now even with no device open.
+		 */
+		faults_firings(&book->faults, &held->rule);
+	}
+	if (error)
+		log_line("cannot take on %s: %s", fault->rule, strerror(error));
+}
+
+void host_rules_sync(struct rulebook *book)
+{
+	host_faults_visit(book->folder, take_on, book);
+	for (struct held_rule *held = book->newest; held; held = held->older) {
+		if (held->origin == ORIGIN_HOST && !held->is_published)
+			rulebook_heal(book, held);
+		held->is_published = false;
+	}
+}

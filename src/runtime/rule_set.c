@@ -1,0 +1,315 @@
+#include "runtime/rule_set.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "control/channel.h"
+#include "diag/call_log.h"
+#include "diag/call_site.h"
+#include "diag/stats.h"
+#include "fabric/folder.h"
+#include "fabric/host_faults.h"
+#include "os/log.h"
+#include "os/self.h"
+#include "util/clock.h"
+#include "util/lock.h"
+#include "util/random.h"
+
+_Static_assert((int)HOST_DEVICE_FATAL == (int)FAULT_DEVICE_FATAL &&
+                       (int)HOST_PORT_DOWN == (int)FAULT_PORT_DOWN &&
+                       (int)HOST_GID_CHANGE == (int)FAULT_GID_CHANGE &&
+                       (int)HOST_DEVICE_REMOVE == (int)FAULT_DEVICE_REMOVE &&
+                       (int)HOST_GSI_LOST == (int)FAULT_GSI_LOST,
+               "a host's effect is a kind of fault");
+_Static_assert(RECORD_MAX_RULES - RECORD_MAX_INJECTED >= FAULT_MAX_RULES,
+               "a record must hold every rule");
+
+static uint64_t now_ns(void *context)
+{
+	return clock_now_ns();
+}
+
+int rulebook_publish(const struct rulebook *book, const struct fault_rule *rule, const char *device,
+                     uint64_t author)
+{
+	struct host_firing firing = {
+		.effect = (enum host_effect)rule->kind,
+		.author = author,
+		.for_ns = rule->for_ns,
+		.stage_ns = rule->stage_ns,
+		.device = device,
+		.name = fault_rule_name(rule),
+		.rule = rule->text,
+	};
+
+	return host_fault_publish(book->folder, &firing);
+}
+
+/* Returns whether another process of the same run has already said that the rule fired. */
+static bool count_firing(const struct rulebook *book, struct held_rule *held)
+{
+	bool is_known = false;
+
+	for (unsigned i = 0; i < ARRAY_SIZE(held->tallies); i++) {
+		struct record_rule *tally = held->tallies[i];
+
+		if (tally && atomic_fetch_add(&tally->firings, 1) > 0 && (tally->marks & MARK_OWED))
+			is_known |= !record_is_job(&book->records.records[i]);
+	}
+	if (!held->account_count)
+		held->account_count = account_fault(record_key(held->rule.text, held->origin));
+	if (held->account_count)
+		ledger_add(held->account_count, 1);
+	return is_known && held->origin == ORIGIN_SETTINGS;
+}
+
+static void announce(const struct held_rule *held, const char *device)
+{
+	log_line("%s %s%s%s in %s (pid %d)%s", held->rule.text,
+	         held->origin == ORIGIN_HOST ? "holds" : "fired", device ? " on " : "",
+	         device ? device : "", program_invocation_short_name, getpid(),
+	         held->origin == ORIGIN_HOST && !held->rule.for_ns ? ", until 'shadownic heal'"
+	                                                           : "");
+}
+
+static void fired(void *context, const struct fault_rule *rule, const struct fault_site *site)
+{
+	struct rulebook *book = context;
+	struct held_rule *held = container_of(rule, struct held_rule, rule);
+	const char *device = site && site->device ? site->device->name : rule->device;
+	int saved_errno = errno;
+	int cancel = cancel_disable();
+	bool is_known = count_firing(book, held);
+
+	trail_note_firing();
+	if (!atomic_exchange(&held->is_announced, true) && !is_known)
+		announce(held, device);
+	/* Not left to another thread, since the process may not survive the strike. */
+	if (rule->host_scope && held->origin != ORIGIN_HOST &&
+	    rulebook_publish(book, rule, device, book->author) == 0)
+		control_announce_host(book->folder);
+	cancel_restore(cancel);
+	errno = saved_errno;
+}
+
+static void die(void *context)
+{
+	account_signal(SIGKILL);
+	kill(getpid(), SIGKILL);
+	/* Process 1 of a container is immune to its own signals. */
+	_exit(128 + SIGKILL);
+}
+
+int rulebook_find_folder(struct rulebook *book)
+{
+	int error = book->folder[0] ? 0 : fabric_folder(book->settings->fabric, book->folder);
+
+	if (error)
+		book->folder[0] = '\0';
+	return error;
+}
+
+static bool is_program(const char *name)
+{
+	const char *slash = strrchr(name, '/');
+	char program[NAME_MAX + 1];
+
+	self_program(program);
+	name = slash ? slash + 1 : name;
+	/* By the name that it was started under too, which may be that of a link. */
+	return text_same_word(name, program) || text_same_word(name, program_invocation_short_name);
+}
+
+static bool has_argument(const char *text)
+{
+	char *line = self_command_line();
+	bool found = line && strstr(line, text);
+
+	free(line);
+	return found;
+}
+
+static bool has_rank(const struct fault_rule *rule)
+{
+	uint32_t rank;
+
+	return rule->has_rank && settings_rank(&rank) && rank == rule->rank;
+}
+
+bool rulebook_is_meant_for(const struct rulebook *book, struct fault_rule *rule)
+{
+	struct complaint unused;
+
+	return (!rule->exe || is_program(rule->exe)) && (!rule->argv || has_argument(rule->argv)) &&
+	       (!rule->has_rank || has_rank(rule)) &&
+	       fault_rule_find_device(rule, book->settings, &unused) == 0;
+}
+
+/* A rule that no run answers for is the job's. Failing that, it fires all the same. */
+static void join_job(struct rulebook *book)
+{
+	struct record *job = &book->records.records[book->records.count];
+
+	if (book->has_job)
+		return;
+	book->has_job = true;
+	for (unsigned i = 0; i < book->records.count; i++) {
+		if (record_is_job(&book->records.records[i]))
+			return;
+	}
+	if (rulebook_find_folder(book) == 0 && record_join_job(job, book->folder) == 0)
+		book->records.count++;
+}
+
+static unsigned marks_of(const struct fault_rule *rule)
+{
+	return record_owed_marks(rule->optional, rule->has_rank);
+}
+
+/* Now, since by the time of a firing the program may have no descriptor to spare. */
+static void enter_in_records(const struct rulebook *book, const struct fault_rule *rule,
+                             enum rule_origin origin, struct record_rule **tallies)
+{
+	for (unsigned i = 0; i < book->records.count; i++) {
+		tallies[i] = record_add_rule(&book->records.records[i], rule->text, origin);
+		if (tallies[i] && has_rank(rule))
+			tallies[i]->marks |= MARK_RANK_HELD;
+	}
+}
+
+int rulebook_add(struct rulebook *book, struct fault_rule *rule, enum rule_origin origin,
+                 struct held_rule **added)
+{
+	struct held_rule *held = calloc(1, sizeof(*held));
+	int error = held ? 0 : ENOMEM;
+
+	if (!error && rule->host_scope)
+		error = rulebook_find_folder(book);
+	if (!error) {
+		if (origin == ORIGIN_INJECTED && book->records.count == 0)
+			join_job(book);
+		held->rule = *rule;
+		held->origin = origin;
+		enter_in_records(book, rule, origin, held->tallies);
+		error = faults_add(&book->faults, &held->rule, origin != ORIGIN_SETTINGS);
+	}
+	if (error) {
+		fault_rule_free(rule);
+		free(held);
+		return error;
+	}
+	held->older = book->newest;
+	*added = book->newest = held;
+	return 0;
+}
+
+void rulebook_owe(const struct rulebook *book, const struct held_rule *held)
+{
+	if (book->records.count > 0 && held->tallies[0])
+		held->tallies[0]->marks |= marks_of(&held->rule);
+}
+
+bool rulebook_heal(struct rulebook *book, struct held_rule *held)
+{
+	bool was_live = !held->is_healed && faults_remove(&book->faults, &held->rule);
+
+	held->is_healed = true;
+	return was_live;
+}
+
+/* The variable was set by hand, or its record is out of reach: nobody has checked it yet. */
+static int adopt(struct rulebook *book, struct fault_rule *rule)
+{
+	struct complaint why;
+
+	if (fault_rule_find_device(rule, book->settings, &why)) {
+		log_line("%s: %s", rule->text, why.text);
+		return EINVAL;
+	}
+	join_job(book);
+	for (unsigned i = 0; i < book->records.count; i++) {
+		const struct record *record = &book->records.records[i];
+		struct record_rule *tally =
+			record_is_job(record) ? record_add_rule(record, rule->text, ORIGIN_SETTINGS)
+					      : NULL;
+
+		if (tally)
+			tally->marks |= marks_of(rule);
+	}
+	return 0;
+}
+
+/* Its twin would strike at the same points, and each strike would be counted twice. */
+static bool is_held(const struct rulebook *book, const struct fault_rule *rule)
+{
+	for (const struct held_rule *held = book->newest; held; held = held->older) {
+		if (strcmp(held->rule.text, rule->text) == 0)
+			return true;
+	}
+	return false;
+}
+
+static int take_rules(struct rulebook *book, struct fault_rule_list *list)
+{
+	struct record_rule *tallies[RECORD_MAX_NESTING + 1];
+	struct held_rule *held;
+	int error = 0;
+
+	for (unsigned i = 0; !error && i < list->count; i++) {
+		if (!record_set_owes(&book->records, list->rules[i].text))
+			error = adopt(book, &list->rules[i]);
+	}
+	for (unsigned i = 0; !error && i < list->count; i++) {
+		struct fault_rule *rule = &list->rules[i];
+
+		if (is_held(book, rule))
+			continue;
+		if (!rulebook_is_meant_for(book, rule)) {
+			enter_in_records(book, rule, ORIGIN_SETTINGS, tallies);
+			continue;
+		}
+		error = rulebook_add(book, rule, ORIGIN_SETTINGS, &held);
+		*rule = (struct fault_rule){ 0 };
+		if (error)
+			log_line("cannot set the faults: %s", strerror(error));
+	}
+	return error;
+}
+
+int rulebook_load(struct rulebook *book, const struct settings *settings)
+{
+	struct fault_options options = { settings->seed, settings->strict, settings->time_scale,
+		                         settings->pcap != NULL };
+	struct fault_hooks hooks = {
+		.context = book,
+		.now_ns = now_ns,
+		.fired = fired,
+		.kill = die,
+		.site_answer = site_answer,
+		.look_up_site = site_look_up,
+		.visited = trail_start() ? trail_note_visit : NULL,
+	};
+	struct fault_rule_list list = { 0 };
+	struct complaint why;
+	int error = fault_rule_list_inherit(&list, &why);
+
+	if (error)
+		log_line("%s", why.text);
+	if (!error && !settings->has_seed && fault_rule_list_is_random(&list)) {
+		options.seed = (uint32_t)random_unseeded();
+		log_line("the seed of process %d is %" PRIu64 "; " VARIABLE_SEED " repeats it",
+		         getpid(), options.seed);
+	}
+	if (!error) {
+		book->settings = settings;
+		book->author = random_unseeded();
+		faults_init(&book->faults, &options, &hooks);
+		record_set_open(&book->records);
+		error = take_rules(book, &list);
+	}
+	fault_rule_list_free(&list);
+	return error;
+}

@@ -1,0 +1,56 @@
+/* A process's rules, and the account of their firings. Its user serialises calls. */
+#pragma once
+
+#include <limits.h>
+
+#include "diag/run_stats.h"
+#include "fault/faults.h"
+
+/* It is never freed, since the fault set and the devices may still point at its rule. */
+struct held_rule {
+	struct fault_rule rule;
+	struct held_rule *older;
+	enum rule_origin origin;
+	bool is_healed;
+	/* With ORIGIN_HOST: see host_rules.c. */
+	uint64_t host_fault_id;
+	bool is_published;
+	/* These belong to the hook that is told of firings. */
+	atomic_bool is_announced;
+	_Atomic uint64_t *account_count;
+	struct record_rule *tallies[RECORD_MAX_NESTING + 1]; /* one for each record; NULL if full */
+};
+
+struct rulebook {
+	struct faults faults;
+	const struct settings *settings;
+	struct held_rule *newest;
+	struct record_set records;
+	bool has_job;
+	uint64_t author;       /* of the host's faults that began here */
+	char folder[PATH_MAX]; /* the fabric's; empty until it is needed */
+};
+
+/* Fills a zeroed book with the rules of the environment. Returns 0, or an errno after saying why.
+ */
+int rulebook_load(struct rulebook *book, const struct settings *settings);
+
+/* Returns 0, or an errno after saying why. */
+int rulebook_find_folder(struct rulebook *book);
+
+/* Whether `exe=`, `argv=`, `rank=` and `dev=` all fit this process. Respells `dev=` to match. */
+bool rulebook_is_meant_for(const struct rulebook *book, struct fault_rule *rule);
+
+/* Takes over the rule's strings, even if it fails. Returns 0 and the rule, or an errno. */
+int rulebook_add(struct rulebook *book, struct fault_rule *rule, enum rule_origin origin,
+                 struct held_rule **added);
+
+/* From now on, `verify` asks whether this injected rule has fired. */
+void rulebook_owe(const struct rulebook *book, const struct held_rule *held);
+
+/* Returns whether the rule was still in force, or able to fire. */
+bool rulebook_heal(struct rulebook *book, struct held_rule *held);
+
+/* Makes a firing hold for the whole fabric. Returns 0, or an errno after saying why. */
+int rulebook_publish(const struct rulebook *book, const struct fault_rule *rule, const char *device,
+                     uint64_t author);

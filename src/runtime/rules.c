@@ -1,0 +1,383 @@
+#include "runtime/rules.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "diag/object_counts.h"
+#include "diag/stats.h"
+#include "diag/watchdog.h"
+#include "fabric/host_faults.h"
+#include "fault/points.h"
+#include "os/fork.h"
+#include "os/handover.h"
+#include "os/log.h"
+#include "runtime/controller.h"
+#include "runtime/host_rules.h"
+#include "runtime/process.h"
+#include "util/clock.h"
+#include "util/lock.h"
+
+struct state {
+	struct rulebook book;
+	bool is_valid;
+	bool is_started;
+	struct state *parents; /* whose devices, in a forked child, still point at it */
+};
+
+/* Guards the state. It is outside the fault set's lock, and never held while a device runs. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct state *_Atomic current;
+static struct state *inherited;
+static struct state *offered; /* the parent's own, or NULL */
+
+static void after_fork_in_child(void)
+{
+	pthread_mutex_init(&lock, NULL);
+}
+
+static void disown(void)
+{
+	controller_disown();
+	offered = current;
+	if (current)
+		inherited = current;
+	current = NULL;
+}
+
+static void take_over(void)
+{
+	current = offered;
+	if (offered && offered->is_started) {
+		int error = controller_take_over();
+
+		if (error)
+			log_line("cannot serve the control channel after the fork: %s",
+			         strerror(error));
+		if (offered->book.settings->explains)
+			watchdog_start();
+	}
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+	fork_watch(FORK_RULES, (struct fork_handlers){ .in_child = after_fork_in_child,
+	                                               .disown = disown,
+	                                               .take_over = take_over });
+}
+
+__attribute__((cold)) static struct state *load(void)
+{
+	const struct settings *settings = settings_of_process();
+
+	handover_settle(HANDOVER_WELCOME);
+
+	int cancel = lock_uncancellably(&lock);
+	struct state *state = current;
+
+	if (!state && (state = calloc(1, sizeof(*state)))) {
+		state->parents = inherited;
+		state->is_valid = settings && rulebook_load(&state->book, settings) == 0;
+		current = state;
+	}
+	unlock_and_restore(&lock, cancel);
+	return state;
+}
+
+static struct state *valid_state(void)
+{
+	struct state *state = current;
+
+	if (unlikely(!state || handover_is_awaited))
+		state = load();
+	return state && state->is_valid ? state : NULL;
+}
+
+struct faults *process_faults(void)
+{
+	struct state *state = valid_state();
+
+	return state ? &state->book.faults : NULL;
+}
+
+int process_faults_error(void)
+{
+	return current ? EINVAL : ENOMEM;
+}
+
+/* Takes over the rule's strings. Returns 0, ENOENT if it is not for this process, or an errno. */
+static int add_injected(struct rulebook *book, struct fault_rule *rule, struct held_rule **held)
+{
+	int cancel = lock_uncancellably(&lock);
+	int error = ENOENT;
+
+	if (rulebook_is_meant_for(book, rule))
+		error = rulebook_add(book, rule, ORIGIN_INJECTED, held);
+	else
+		fault_rule_free(rule);
+	unlock_and_restore(&lock, cancel);
+	if (!error && fault_rule_is_random(&(*held)->rule))
+		log_line("the seed of process %d is %" PRIu64, getpid(), book->faults.options.seed);
+	return error;
+}
+
+/* Returns 0, or ENOENT if it was to strike at once and found nothing to strike. */
+static int let_strike(struct rulebook *book, struct held_rule *held)
+{
+	process_sync_devices();
+
+	int cancel = lock_uncancellably(&lock);
+	bool missed = faults_firings(&book->faults, &held->rule) == 0 &&
+	              fault_rule_is_immediate(&held->rule) && !held->rule.has_at;
+
+	if (missed)
+		rulebook_heal(book, held);
+	else
+		rulebook_owe(book, held);
+	unlock_and_restore(&lock, cancel);
+	return missed ? ENOENT : 0;
+}
+
+static unsigned heal_here(struct rulebook *book, enum control_op op, const char *name)
+{
+	unsigned count = 0;
+	int cancel = lock_uncancellably(&lock);
+
+	for (struct held_rule *held = book->newest; held; held = held->older) {
+		bool is_in_scope =
+			op == CONTROL_HEAL || held->rule.host_scope == (op == CONTROL_HEAL_HOST);
+
+		if (is_in_scope && !held->is_healed && fault_rule_is_named(&held->rule, name))
+			count += rulebook_heal(book, held);
+	}
+	unlock_and_restore(&lock, cancel);
+	return count;
+}
+
+static void sync_host(struct state *state)
+{
+	int cancel = lock_uncancellably(&lock);
+
+	if (state->is_started)
+		host_rules_sync(&state->book);
+	unlock_and_restore(&lock, cancel);
+}
+
+static int (*serve_child)(const void *message);
+
+void process_serve_children(int (*serve)(const void *message))
+{
+	serve_child = serve;
+}
+
+int process_ask_parent(const char *account_path, const void *message, size_t size)
+{
+	int cancel = cancel_disable();
+	int error = control_ask_parent(account_path, message, size);
+
+	cancel_restore(cancel);
+	return error;
+}
+
+static void serve(int connection, const struct control_request *request)
+{
+	struct rulebook *book = &current->book;
+	struct control_reply reply = { .seed = book->faults.options.seed };
+	struct held_rule *held = NULL;
+	struct fault_rule rule;
+	struct complaint why;
+
+	if (request->op == CONTROL_INJECT) {
+		int error = fault_rule_parse_one(&rule, request->text, &why);
+
+		/* Before the rule is set, since `kill` may strike at any moment after. */
+		reply.matched = !error && rulebook_is_meant_for(book, &rule);
+		control_answer(connection, reply);
+		if (!error)
+			error = add_injected(book, &rule, &held);
+		if (!error)
+			error = let_strike(book, held);
+		reply.matched = !error;
+		reply.error = error == ENOENT ? 0 : error;
+	} else if (request->op == CONTROL_FROM_CHILD) {
+		reply.error = serve_child ? serve_child(request->text) : EOPNOTSUPP;
+	} else {
+		if (request->op == CONTROL_SYNC_HOST)
+			sync_host(current);
+		else
+			reply.matched =
+				heal_here(book, request->op, *request->text ? request->text : NULL);
+		control_answer(connection, reply);
+		process_sync_devices();
+	}
+	reply.is_final = true;
+	control_answer(connection, reply);
+}
+
+static int start(struct state *state)
+{
+	struct rulebook *book = &state->book;
+	const char *account;
+	int error = rulebook_find_folder(book);
+
+	if (!error)
+		error = account_start(&account);
+	if (error)
+		return error;
+	census_publish();
+	error = controller_start(account, serve);
+	if (error) {
+		log_line("cannot open the control channel in %s: %s", book->folder,
+		         strerror(error));
+		return error;
+	}
+	for (unsigned i = 0; i < book->records.count; i++)
+		record_keep_account(&book->records.records[i], account);
+	faults_start_clock(&book->faults);
+	/* After the socket is there, so that no fault of the host can slip in between. */
+	host_rules_sync(book);
+	if (book->settings->explains)
+		watchdog_start();
+	state->is_started = true;
+	return 0;
+}
+
+int process_faults_start(void)
+{
+	struct state *state = valid_state();
+
+	if (!state)
+		return process_faults_error();
+
+	int cancel = lock_uncancellably(&lock);
+	int error = state->is_started ? 0 : start(state);
+
+	unlock_and_restore(&lock, cancel);
+	return error;
+}
+
+static int find_folder(struct rulebook *book)
+{
+	int cancel = lock_uncancellably(&lock);
+	int error = rulebook_find_folder(book);
+
+	unlock_and_restore(&lock, cancel);
+	return error;
+}
+
+static void forget_if_removed(const struct host_fault *fault, void *context)
+{
+	const char **name = context;
+
+	if (*name && fault->effect == HOST_DEVICE_REMOVE && clock_now_ns() < fault->end_ns &&
+	    (!fault->device[0] || strcmp(fault->device, *name) == 0))
+		*name = NULL;
+}
+
+bool process_device_is_removed(const struct device_spec *spec)
+{
+	struct state *state = valid_state();
+	const char *name = spec->name;
+
+	if (!state)
+		return false;
+
+	int cancel = lock_uncancellably(&lock);
+
+	if (!state->is_started && rulebook_find_folder(&state->book) == 0)
+		host_faults_visit(state->book.folder, forget_if_removed, (void *)&name);
+	unlock_and_restore(&lock, cancel);
+	return !name || faults_conditions(&state->book.faults, spec).removed;
+}
+
+/* As if another process had fired it, so that it needs no open device. */
+static int inject_into_host(struct state *state, struct fault_rule *rule)
+{
+	int error = find_folder(&state->book);
+
+	if (!error)
+		error = rulebook_publish(&state->book, rule, rule->device, 0);
+	fault_rule_free(rule);
+	sync_host(state);
+	process_sync_devices();
+	return error;
+}
+
+static int parse_injected(const struct rulebook *book, const char *text, struct fault_rule *rule)
+{
+	struct complaint why;
+	int error = fault_rule_parse_one(rule, text ? text : "", &why);
+
+	if (!error && fault_rule_find_device(rule, book->settings, &why)) {
+		fault_rule_free(rule);
+		error = EINVAL;
+	}
+	if (error)
+		log_line("shadownic_inject: %s", why.text);
+	return error;
+}
+
+int process_inject(const char *text)
+{
+	struct state *state = valid_state();
+	struct fault_rule rule;
+	struct held_rule *held;
+	int error = state ? parse_injected(&state->book, text, &rule) : process_faults_error();
+
+	if (error)
+		return error;
+
+	bool is_for_host = rule.host_scope;
+
+	if (fault_rule_needs_no_process(&rule)) {
+		error = inject_into_host(state, &rule);
+	} else {
+		error = add_injected(&state->book, &rule, &held);
+		if (!error)
+			error = let_strike(&state->book, held);
+	}
+	if (!error && is_for_host &&
+	    control_ask_all(state->book.folder, 0, CONTROL_SYNC_HOST, NULL).failed)
+		return ETIMEDOUT;
+	return error;
+}
+
+int process_heal(const char *name)
+{
+	struct state *state = valid_state();
+	int error = state ? find_folder(&state->book) : process_faults_error();
+
+	if (error)
+		return error;
+
+	unsigned here = heal_here(&state->book, CONTROL_HEAL, name);
+	unsigned of_host = host_faults_heal(state->book.folder, name);
+
+	process_sync_devices();
+	if (of_host && control_ask_all(state->book.folder, 0, CONTROL_HEAL_HOST, name).failed)
+		return ETIMEDOUT;
+	return here || of_host ? 0 : ENOENT;
+}
+
+bool process_has_fired(const char *name)
+{
+	struct state *state = valid_state();
+	bool has_fired = false;
+
+	if (!state)
+		return false;
+
+	int cancel = lock_uncancellably(&lock);
+
+	for (struct held_rule *held = state->book.newest; held && !has_fired; held = held->older) {
+		if (!fault_rule_is_named(&held->rule, name))
+			continue;
+		has_fired = faults_firings(&state->book.faults, &held->rule) > 0;
+		/* Test cases that share a process and a name must not see each other's firings. */
+		if (name && held->origin == ORIGIN_INJECTED)
+			break;
+	}
+	unlock_and_restore(&lock, cancel);
+	return has_fired;
+}

@@ -1,0 +1,139 @@
+#include "tool/cli/cleanup.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <glob.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "fabric/folder.h"
+#include "link/capture.h"
+#include "link/udp/udp.h"
+#include "os/log.h"
+
+enum {
+	LOOK_EVERY_MS = 50
+};
+
+bool executor_is_needed(const struct settings *settings)
+{
+	return settings->listener || settings->pcap;
+}
+
+static void execute(const struct farewell *farewells, size_t count, void *context)
+{
+	const struct settings *settings = context;
+	struct capture capture;
+
+	if (count == 0 || !settings->listener)
+		return;
+
+	bool captures = settings->pcap && capture_open(&capture, settings->pcap) == 0;
+
+	udp_send_farewells(&settings->listener->gids[0], captures ? &capture : NULL, farewells,
+	                   count);
+	if (captures)
+		capture_close(&capture);
+}
+
+static unsigned execute_wills(const struct executor *executor)
+{
+	return wills_execute(executor->wills, execute, (void *)executor->settings);
+}
+
+static void mend_captures(const char *pattern)
+{
+	char wildcard[3 * PATH_MAX];
+	char *end = wildcard;
+	glob_t files;
+
+	if (!pattern || strlen(pattern) >= PATH_MAX)
+		return;
+	for (; *pattern; pattern++) {
+		if (pattern[0] == '%' && pattern[1] == 'p') {
+			end = stpcpy(end, "[0-9]*");
+			pattern++;
+			continue;
+		}
+		pattern += pattern[0] == '%' && pattern[1] == '%';
+		if (strchr("*?[\\", *pattern))
+			*end++ = '\\';
+		*end++ = *pattern;
+	}
+	*end = '\0';
+	if (glob(wildcard, GLOB_NOSORT, NULL, &files) == 0)
+		for (size_t i = 0; i < files.gl_pathc; i++)
+			capture_mend(files.gl_pathv[i]);
+	globfree(&files);
+}
+
+/* It keeps none of the run's descriptors, whose readers are waiting for them to close. */
+static _Noreturn void serve(const struct executor *executor, int lifeline)
+{
+	struct pollfd end = { .fd = STDIN_FILENO, .events = POLLIN };
+
+	setsid();
+	dup2(lifeline, STDIN_FILENO);
+	closefrom(STDOUT_FILENO);
+	(void)!open("/dev/null", O_WRONLY);
+	(void)!dup(STDOUT_FILENO);
+	while (poll(&end, 1, executor->settings->listener ? LOOK_EVERY_MS : -1) <= 0)
+		execute_wills(executor);
+
+	/* A run that was killed says nothing, and its program takes a moment to follow. */
+	bool was_killed = read(STDIN_FILENO, &(char){ 0 }, 1) <= 0;
+
+	if (was_killed)
+		(void)poll(NULL, 0, LOOK_EVERY_MS);
+	while (execute_wills(executor))
+		(void)poll(NULL, 0, LOOK_EVERY_MS);
+	if (was_killed)
+		mend_captures(executor->settings->pcap);
+	fabric_remove_tree(executor->wills);
+	_exit(0);
+}
+
+int executor_start(struct executor *executor, const struct environment *environment)
+{
+	int ends[2];
+
+	errno = fabric_path(executor->wills, "%s/wills-XXXXXX", environment->fabric_folder);
+	if (errno || !mkdtemp(executor->wills) || pipe2(ends, O_CLOEXEC)) {
+		log_line("cannot make a folder and a pipe in %s: %s", environment->fabric_folder,
+		         strerror(errno));
+		return EIO;
+	}
+	executor->settings = &environment->settings;
+	executor->lifeline = ends[1];
+
+	/* As an orphan, it is not taken for a process that the program has left. */
+	pid_t parent = fork();
+	int status = 0;
+
+	if (parent == 0) {
+		pid_t orphan = fork();
+
+		if (orphan == 0)
+			serve(executor, ends[0]);
+		_exit(orphan < 0);
+	}
+	close(ends[0]);
+	if (parent > 0)
+		waitpid(parent, &status, 0);
+	if (parent > 0 && status == 0)
+		return environment_set(VARIABLE_WILLS, executor->wills);
+	log_line("cannot start a process");
+	return EAGAIN;
+}
+
+void executor_finish(struct executor *executor)
+{
+	if (!executor->settings)
+		return;
+	execute_wills(executor);
+	mend_captures(executor->settings->pcap);
+	(void)!write(executor->lifeline, "", 1);
+	close(executor->lifeline);
+}

@@ -1,0 +1,22 @@
+/*
+ * Clears up after a run's processes, however they end: tells their peers on other hosts, as a
+ * kernel would, and mends the capture. It is a process of its own, since `run` may be killed too.
+ */
+#pragma once
+
+#include "tool/common/environment.h"
+
+/* All zeroes is one that was not needed. */
+struct executor {
+	const struct settings *settings;
+	char wills[PATH_MAX];
+	int lifeline; /* closing it tells the process that the run is over */
+};
+
+bool executor_is_needed(const struct settings *settings);
+
+/* Before we adopt orphans. Returns 0, or an errno after saying why. */
+int executor_start(struct executor *executor, const struct environment *environment);
+
+/* Does what is due now, since the end of the run may be that of its container. */
+void executor_finish(struct executor *executor);

@@ -1,0 +1,113 @@
+/* `shadownic demo`: four commands, on programs from examples/ that are installed with the library.
+ */
+#include <errno.h>
+#include <libgen.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "fabric/folder.h"
+#include "tool/common/child.h"
+#include "tool/common/memory.h"
+#include "util/base.h"
+
+static const struct scene {
+	const char *caption;
+	const char *words[8];
+	int status;
+} scenes[] = {
+	{ "RDMA writes between two processes, with no adapter, no kernel module and no root.",
+	  { "shadownic", "run", "--", "./stream", "4096" },
+	  0 },
+	{ "The writer's device dies half way, and returns 50 ms later. The program survives.",
+	  { "shadownic", "run", "--fault", "device-fatal,after=2048,for=50ms", "--", "./stream",
+	    "4096" },
+	  0 },
+	{ "This program passes its test. explore tries every fault at every place in it.",
+	  { "shadownic", "explore", "--timeout", "1s", "--", "./unacked_event" },
+	  1 },
+	{ "Its twin acknowledges each event before it looks at the completions.",
+	  { "shadownic", "explore", "--timeout", "1s", "--", "./unacked_event_fixed" },
+	  0 },
+};
+
+static int enter_examples(const char *command)
+{
+	char copy[PATH_MAX];
+	char folder[PATH_MAX];
+
+	fabric_path(copy, "%s", command);
+	errno = fabric_path(folder, "%s/lib/shadownic", dirname(dirname(copy)));
+	if (errno || chdir(folder)) {
+		log_line("cannot find the demo's programs in %s: %s", folder, strerror(errno));
+		return ENOENT;
+	}
+	printf("$ cd %s\n", folder);
+	return 0;
+}
+
+/* Rules and settings from a job around us would change the story. */
+static void forget_settings(void)
+{
+	for (char **variable = environ; *variable;) {
+		char *name = memory_or_exit(strndup(*variable, strcspn(*variable, "=")));
+
+		if (strncmp(name, "SHADOWNIC_", strlen("SHADOWNIC_")) != 0 || !getenv(name) ||
+		    unsetenv(name))
+			variable++;
+		free(name);
+	}
+}
+
+/* Returns a wait status. */
+static int play(const char *command, const struct scene *scene)
+{
+	int status = W_EXITCODE(EXIT_OWN_FAILURE, 0);
+
+	printf("\n%d. %s\n$", (int)(scene - scenes) + 1, scene->caption);
+	for (const char *const *word = scene->words; *word; word++)
+		printf(" %s", *word);
+	printf("\n");
+	(void)fflush(stdout);
+
+	pid_t child = fork();
+
+	if (child == 0) {
+		prctl(PR_SET_PDEATHSIG, SIGTERM);
+		execv(command, (char **)scene->words);
+		_exit(EXIT_CANNOT_EXECUTE);
+	}
+	if (child > 0)
+		waitpid(child, &status, 0);
+	return status;
+}
+
+int command_demo(const struct options *options)
+{
+	char command[PATH_MAX];
+
+	if (!realpath("/proc/self/exe", command)) {
+		log_line("cannot find my own path through /proc/self/exe: %s", strerror(errno));
+		return EXIT_OWN_FAILURE;
+	}
+	if (enter_examples(command))
+		return EXIT_OWN_FAILURE;
+	forget_settings();
+	(void)signal(SIGCHLD, SIG_DFL);
+	for (const struct scene *scene = scenes; scene < scenes + ARRAY_SIZE(scenes); scene++) {
+		int status = play(command, scene);
+
+		if (WIFSIGNALED(status))
+			return child_end_alike(status);
+		if (WEXITSTATUS(status) != scene->status) {
+			log_line("that should have ended with status %d, not %d", scene->status,
+			         WEXITSTATUS(status));
+			return EXIT_OWN_FAILURE;
+		}
+	}
+	printf("\nNow try your own test: shadownic explore -- ./my_test\n");
+	return 0;
+}

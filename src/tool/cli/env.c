@@ -1,0 +1,81 @@
+/* `shadownic env` */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "config/settings.h"
+#include "os/log.h"
+#include "tool/common/command.h"
+#include "tool/common/environment.h"
+#include "tool/common/exit_checks.h"
+#include "util/base.h"
+
+/* Those of the plain options follow. */
+static const char *const variables[] = {
+	"LD_PRELOAD",   "ASAN_OPTIONS",  VARIABLE_DEVICES, VARIABLE_DEVICE,
+	VARIABLE_FAULT, VARIABLE_FAULTS, VARIABLE_RECORDS,
+};
+
+static void print_for_shell(const char *name, const char *value)
+{
+	printf("export %s='", name);
+	for (; *value; value++) {
+		if (*value == '\'')
+			printf("'\\''");
+		else
+			putchar(*value);
+	}
+	printf("'\n");
+}
+
+static void print_variables(const char *const *names, size_t count, enum output_format format)
+{
+	for (size_t i = 0; i < count; i++) {
+		const char *value = getenv(names[i]);
+
+		if (value && format == FORMAT_SHELL)
+			print_for_shell(names[i], value);
+		else if (value)
+			printf("%s=%s\n", names[i], value);
+	}
+}
+
+/* So that `verify` knows of the rules even if no program ever loads them. */
+static int begin_job(struct environment *environment)
+{
+	struct record job;
+	int error = record_begin_job(&job, environment->fabric_folder);
+
+	if (error)
+		return error;
+	environment_print_seed(environment);
+	/* A job that we inherited may just have given way to this one. */
+	record_set_close(&environment->outer);
+	record_set_open(&environment->outer);
+	error = environment_add_record(environment, &job);
+	record_close(&job);
+	return error;
+}
+
+int command_env(const struct options *options)
+{
+	struct environment environment = { 0 };
+
+	if (*options->operands) {
+		log_line("env takes only options, not '%s'; 'shadownic run' runs a program",
+		         *options->operands);
+		return EXIT_OWN_FAILURE;
+	}
+
+	int error = demands_read(&(struct demands){ 0 }, options);
+
+	if (!error)
+		error = environment_apply(&environment, options);
+	if (!error)
+		error = begin_job(&environment);
+	environment_free(&environment);
+	if (error)
+		return EXIT_OWN_FAILURE;
+	print_variables(variables, ARRAY_SIZE(variables), options->format);
+	print_variables(plain_variables, PLAIN_COUNT, options->format);
+	return 0;
+}

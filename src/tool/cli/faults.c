@@ -1,0 +1,97 @@
+/* `shadownic faults` */
+#include <stdio.h>
+
+#include "fault/kinds.h"
+#include "os/log.h"
+#include "tool/common/command.h"
+
+enum {
+	WIDTH = 100
+};
+
+static void print_kind(const struct fault_kind_spec *kind)
+{
+	printf("  %-14s %s\n  %-14s %s,%s\n", kind->name, kind->effect, "", kind->name,
+	       kind->example);
+}
+
+static void print_keys(const char *heading, unsigned keys)
+{
+	printf("\n%s:\n", heading);
+	for (unsigned i = 0; i < KEY_COUNT; i++) {
+		const struct fault_key *key = &fault_keys[i];
+
+		if (keys & KEY_BIT(i))
+			printf("  %s=%-*s %s\n", key->name, 23 - (int)strlen(key->name),
+			       key->example, key->meaning);
+	}
+}
+
+static void print_word(const char *word, int *column)
+{
+	if (*column + (int)strlen(word) >= WIDTH)
+		*column = printf("\n ") - 1;
+	*column += printf(" %s", word);
+}
+
+static void print_words(const char *heading, struct word_table table)
+{
+	int column = WIDTH;
+
+	printf("\n%s:", heading);
+	for (size_t i = 0; i < table.count; i++)
+		print_word(((const char *const *)table.entries)[i], &column);
+	printf("\n");
+}
+
+static void print_statuses(void)
+{
+	const struct fault_status *statuses = fault_statuses.entries;
+
+	printf("\nStatuses, by our name, their own or their number, and what can fail with "
+	       "each:\n");
+	for (size_t i = 0; i < fault_statuses.count; i++) {
+		if (statuses[i].of_send)
+			printf("  %-24s IBV_WC_%-18s %2zu  send WRs%s%s\n", statuses[i].name,
+			       statuses[i].verbs_name, i, statuses[i].of_receive ? ", op=recv" : "",
+			       statuses[i].of_incoming ? ", op=incoming" : "");
+	}
+}
+
+static void print_values(unsigned keys)
+{
+	if (keys & KEY_BIT(KEY_STATUS))
+		print_statuses();
+	if (keys & KEY_BIT(KEY_EVENT))
+		print_words("Events", fault_events);
+	if (keys & KEY_BIT(KEY_ERRNO))
+		print_words("Verbs", fault_verbs);
+}
+
+int command_faults(const struct options *options)
+{
+	const char *name = *options->operands;
+	struct complaint why;
+	const struct fault_kind_spec *kind =
+		name ? text_look_up(WORD_TABLE(fault_kinds), name, "kind of fault", &why) : NULL;
+	unsigned keys = kind ? kind->keys : ~KEYS_COMMON;
+
+	if (name && !kind) {
+		log_line("%s", why.text);
+		return EXIT_OWN_FAILURE;
+	}
+	printf("A rule is KIND[,key=value]... With no trigger it strikes at the first send WR, "
+	       "packet,\n"
+	       "event or call; injected, a fault of a process, a device or a QP strikes at "
+	       "once.\n\n");
+	for (unsigned i = 0; i < FAULT_KIND_COUNT; i++) {
+		if (!kind || kind == &fault_kinds[i])
+			print_kind(&fault_kinds[i]);
+	}
+	print_keys(kind ? "Its own keys"
+	                : "Keys of some kinds ('shadownic faults KIND' says which)",
+	           keys);
+	print_keys("Keys of every kind", KEYS_COMMON);
+	print_values(keys);
+	return 0;
+}

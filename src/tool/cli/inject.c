@@ -1,0 +1,142 @@
+/* `shadownic inject` and `shadownic heal` */
+#include <errno.h>
+#include <inttypes.h>
+
+#include "control/channel.h"
+#include "fabric/folder.h"
+#include "fault/rule.h"
+#include "os/log.h"
+#include "tool/common/command.h"
+#include "tool/common/snapshot.h"
+
+static int say_nobody(const struct options *options, const char *folder)
+{
+	if (options->pid)
+		log_line("nothing matched: neither process %d nor a descendant has opened a device "
+		         "on the fabric in %s",
+		         options->pid, folder);
+	else
+		log_line("nothing matched: no process has opened a device on the fabric in %s",
+		         folder);
+	return EXIT_NOTHING_MATCHED;
+}
+
+/* Running processes know which devices there are. With none, our own variables must do. */
+static int find_device(struct fault_rule *rule, const char *folder)
+{
+	struct survey survey = { 0 };
+	struct settings settings;
+	struct complaint why;
+	int error = settings_read(&settings);
+
+	if (error)
+		return error;
+	survey_add_running_processes(&survey, folder);
+	error = survey.process_count ? EINVAL : fault_rule_find_device(rule, &settings, &why);
+	for (unsigned i = 0; error && i < survey.process_count; i++) {
+		const struct account_header *header = survey.processes[i].header;
+
+		settings.device_count = header->device_count;
+		for (unsigned j = 0; j < header->device_count; j++)
+			memcpy(settings.devices[j].name, header->devices[j], DEVICE_NAME_SIZE);
+		error = fault_rule_find_device(rule, &settings, &why);
+	}
+	if (error)
+		log_line("%s", why.text);
+	survey_free(&survey);
+	return error;
+}
+
+static int sync_host(const char *folder)
+{
+	return control_ask_all(folder, 0, CONTROL_SYNC_HOST, NULL).failed ? EXIT_OWN_FAILURE : 0;
+}
+
+static int inject_into_host(const struct fault_rule *rule, const char *folder)
+{
+	struct host_firing firing = {
+		.effect = (enum host_effect)rule->kind,
+		.for_ns = rule->for_ns,
+		.stage_ns = rule->stage_ns,
+		.device = rule->device,
+		.name = fault_rule_name(rule),
+		.rule = rule->text,
+	};
+
+	return host_fault_publish(folder, &firing) ? EXIT_OWN_FAILURE : sync_host(folder);
+}
+
+static int inject(const struct fault_rule *rule, const struct options *options, const char *folder)
+{
+	if (fault_rule_needs_no_process(rule) && !options->pid)
+		return inject_into_host(rule, folder);
+
+	struct control_outcome outcome =
+		control_ask_all(folder, options->pid, CONTROL_INJECT, rule->text);
+
+	if (outcome.failed)
+		return EXIT_OWN_FAILURE;
+	if (!outcome.asked)
+		return say_nobody(options, folder);
+	if (!outcome.matched) {
+		log_line("nothing matched: %s found nothing to strike in %u process%s", rule->text,
+		         outcome.asked, outcome.asked == 1 ? "" : "es");
+		return EXIT_NOTHING_MATCHED;
+	}
+	if (fault_rule_is_random(rule))
+		log_line("seed %" PRIu64 ", as the process was started", outcome.seed);
+	return rule->host_scope ? sync_host(folder) : 0;
+}
+
+int command_inject(const struct options *options)
+{
+	struct fault_rule rule;
+	struct complaint why;
+	char folder[PATH_MAX];
+	int status = EXIT_OWN_FAILURE;
+
+	if (!*options->operands) {
+		log_line("no rule given: shadownic inject RULE [--pid PID]");
+		return status;
+	}
+	if (fault_rule_parse_one(&rule, *options->operands, &why)) {
+		log_line("%s", why.text);
+		return status;
+	}
+	if (fabric_folder(options_value(options, PLAIN_FABRIC), folder) == 0 &&
+	    (!rule.device || find_device(&rule, folder) == 0))
+		status = inject(&rule, options, folder);
+	fault_rule_free(&rule);
+	return status;
+}
+
+int command_heal(const struct options *options)
+{
+	const char *name = *options->operands;
+	char folder[PATH_MAX];
+
+	if (name && !*name) {
+		log_line("the name is empty; with none, heal ends every rule");
+		return EXIT_OWN_FAILURE;
+	}
+	if (fabric_folder(options_value(options, PLAIN_FABRIC), folder))
+		return EXIT_OWN_FAILURE;
+
+	unsigned of_host = options->pid ? 0 : host_faults_heal(folder, name);
+	struct control_outcome outcome = control_ask_all(
+		folder, options->pid, options->pid ? CONTROL_HEAL_PROCESS : CONTROL_HEAL, name);
+
+	if (outcome.failed)
+		return EXIT_OWN_FAILURE;
+	/* A rule with scope=host may have fired again before its process heard from us. */
+	if (!options->pid && host_faults_heal(folder, name))
+		return sync_host(folder);
+	if (of_host || outcome.matched)
+		return 0;
+	/* With no --pid, the host's faults were searched too. */
+	if (!outcome.asked && options->pid)
+		return say_nobody(options, folder);
+	log_line("nothing matched: no rule%s%.255s%s is in force or able to fire",
+	         name ? " named '" : "", name ? name : "", name ? "'" : "");
+	return EXIT_NOTHING_MATCHED;
+}

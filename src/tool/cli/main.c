@@ -1,0 +1,171 @@
+/* The `shadownic` command: chooses a subcommand and hands it its options. */
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "os/log.h"
+#include "os/streams.h"
+#include "tool/common/command.h"
+#include "util/base.h"
+
+struct command {
+	const char *name;
+	const char *synopsis;
+	unsigned option_groups;
+	int max_operands; /* -1 if it checks them itself */
+	int (*act)(const struct options *options);
+	const char *summary;
+	const char *details;
+};
+
+static const struct command commands[] = {
+	{ "run", "[OPTIONS] -- CMD [ARG]...", OPTIONS_SETTINGS | OPTIONS_OUTCOME, -1, command_run,
+	  "Run a program, and all that it starts, on the software RDMA device",
+	  "The exit status is that of CMD, or else 125 if shadownic itself failed or a fault "
+	  "never\n"
+	  "fired, 126 if CMD cannot be executed, 127 if it is not found.\n"
+	  "\n"
+	  "Example, in two terminals:\n"
+	  "  shadownic run -- ib_write_bw\n"
+	  "  shadownic run --fault device-fatal,after=1000 -- ib_write_bw 127.0.0.1\n" },
+	{ "explore", "[OPTIONS] -- CMD [ARG]...", OPTIONS_EXPLORE | OPTIONS_DEVICES, -1,
+	  command_explore,
+	  "Try every fault at every place in a program, and report hangs, crashes and leaks",
+	  "The exit status is 0 with no finding, 1 with findings, and 2 if CMD fails with no "
+	  "fault\n"
+	  "or uses no device. CMD may be a script that starts a server and a client.\n"
+	  "\n"
+	  "Example:\n"
+	  "  shadownic explore --budget 5min --junit explore.xml -- ./my_test\n" },
+	{ "env", "[OPTIONS]", OPTIONS_SETTINGS | OPTIONS_OUTCOME | OPTIONS_FORMAT, -1, command_env,
+	  "Print the variables that put a shell, a CI job or an IDE on the device",
+	  "Example:\n"
+	  "  eval \"$(shadownic env --devices 2)\"\n" },
+	{ "faults", "[KIND]", 0, 1, command_faults,
+	  "List the kinds of fault and their keys, with examples",
+	  "Example:\n"
+	  "  shadownic faults cqe-error\n" },
+	{ "inject", "RULE [OPTIONS]", OPTIONS_PID, 1, command_inject, "Strike running processes",
+	  "It returns once the rule has taken effect. The exit status is 1 if nothing matched,\n"
+	  "and 125 if the rule is bad or a process did not answer.\n"
+	  "\n"
+	  "Example:\n"
+	  "  shadownic inject port-down,name=outage --pid 1234\n" },
+	{ "heal", "[NAME] [OPTIONS]", OPTIONS_PID, 1, command_heal,
+	  "End the rules of that name or kind in running processes, or all rules",
+	  "It returns once that has taken effect. The exit status is 1 if nothing matched.\n"
+	  "\n"
+	  "Example:\n"
+	  "  shadownic heal outage\n" },
+	{ "status", "[OPTIONS]", OPTIONS_STATUS, 0, command_status,
+	  "Show running processes, their QPs and work requests, and the faults",
+	  "Example:\n"
+	  "  shadownic status --watch\n" },
+	{ "verify", "[OPTIONS]", OPTIONS_OUTCOME, 0, command_verify,
+	  "Check that every rule on the fabric has fired, at the end of a job",
+	  "The exit status is 125 if one has not.\n"
+	  "\n"
+	  "Example:\n"
+	  "  eval \"$(shadownic env --fault qp-fatal,after=100)\"\n"
+	  "  ./run-tests\n"
+	  "  shadownic verify --report report.json\n" },
+	{ "demo", "", 0, 0, command_demo,
+	  "Show traffic, a device's death and explore, in under a minute",
+	  "Example:\n"
+	  "  shadownic demo\n" },
+	{ "locate", "SITE [MODULE OFFSET]...", 0, -1, command_locate,
+	  "Say whether any of these addresses is at a site; the library asks this",
+	  "The exit status is 0 if one is, and 1 if none is.\n"
+	  "\n"
+	  "Example:\n"
+	  "  shadownic locate client.c:120 ./client 0x1a2b\n" },
+};
+
+static void print_overview(void)
+{
+	printf("Usage: shadownic COMMAND [OPTIONS]\n\n"
+	       "A software RDMA NIC for unmodified verbs programs, with faults on demand.\n\n"
+	       "Commands:\n");
+	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
+		printf("  %-8s %s\n", commands[i].name, commands[i].summary);
+	printf("\n");
+	options_print_help(0);
+	printf("\n'shadownic COMMAND --help' lists the options of a command.\n");
+}
+
+/* Each of explore's runs has a fabric of its own. */
+static unsigned groups_of(const struct command *command)
+{
+	bool has_fabric = command->act != command_explore && command->act != command_demo &&
+	                  command->act != command_locate;
+
+	return command->option_groups | (has_fabric ? OPTIONS_FABRIC : 0);
+}
+
+static void print_help(const struct command *command)
+{
+	printf("Usage: shadownic %s %s\n\n%s.\n\n", command->name, command->synopsis,
+	       command->summary);
+	options_print_help(groups_of(command));
+	printf("\n%s", command->details);
+}
+
+static int act(const struct command *command, const struct options *options)
+{
+	for (int i = 0; options->operands[i]; i++) {
+		if (i == command->max_operands) {
+			log_line("unexpected '%.200s': shadownic %s %s", options->operands[i],
+			         command->name, command->synopsis);
+			return EXIT_OWN_FAILURE;
+		}
+	}
+	return command->act(options);
+}
+
+/* With no command, only the options that all commands have can be given. */
+static int dispatch(const struct command *command, char **arguments)
+{
+	struct options options = { 0 };
+	int status = 0;
+
+	if (options_parse(&options, command ? groups_of(command) : 0, arguments)) {
+		status = EXIT_OWN_FAILURE;
+	} else if (options.help && command) {
+		print_help(command);
+	} else if (options.help) {
+		print_overview();
+	} else if (options.version) {
+		printf("shadownic " SHADOWNIC_VERSION "\n");
+	} else if (command) {
+		status = act(command, &options);
+	} else {
+		log_line("no command given; 'shadownic --help' lists them");
+		status = EXIT_OWN_FAILURE;
+	}
+	options_free(&options);
+	return status;
+}
+
+int main(int argc, char **argv)
+{
+	const struct command *command = NULL;
+	struct complaint why;
+
+	/* No file of ours takes a closed stream's place, and programs still find it closed. */
+	streams_fill();
+	if (argc > 1 && argv[1][0] != '-') {
+		command = text_look_up(WORD_TABLE(commands), argv[1], "command", &why);
+		if (!command) {
+			log_line("%s", why.text);
+			return EXIT_OWN_FAILURE;
+		}
+	}
+
+	int status = dispatch(command, argv + (command ? 2 : 1));
+
+	if (fflush(stdout) != 0 || ferror(stdout)) {
+		log_line("cannot write the output: %s", strerror(errno));
+		return EXIT_OWN_FAILURE;
+	}
+	return status;
+}

@@ -1,0 +1,26 @@
+/* The file that --report asks for. */
+#pragma once
+
+#include <stdio.h>
+
+#include "tool/common/child.h"
+#include "tool/common/snapshot.h"
+
+struct report {
+	FILE *file; /* NULL if none was asked for */
+	char path[PATH_MAX];
+};
+
+/* From `verify`, there is no command and no outcome. */
+struct report_facts {
+	const struct settings *settings;
+	const struct survey *survey;
+	char **command;
+	const struct child_outcome *outcome;
+	bool has_passed;
+};
+
+/* Empties the file, if `pattern` names one. Both return 0, or an errno after saying why. */
+int report_open(struct report *report, const char *pattern);
+/* With no facts, it only closes it. */
+int report_close(struct report *report, const struct report_facts *facts);

@@ -1,0 +1,224 @@
+/* `shadownic run` */
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+
+#include "diag/misuse.h"
+#include "os/log.h"
+#include "tool/cli/checker.h"
+#include "tool/cli/cleanup.h"
+#include "tool/cli/report.h"
+#include "tool/cli/standby.h"
+#include "tool/common/command.h"
+#include "tool/common/environment.h"
+#include "tool/common/exit_checks.h"
+#include "tool/common/reach.h"
+
+enum {
+	AS_THE_CHILD = -1, /* in place of an exit status */
+	DEATH_POLL_MS = 20,
+	DEATH_POLLS = 10,
+};
+
+struct run {
+	char **command;
+	struct environment environment;
+	struct demands demands;
+	struct report report;
+	struct record record;
+	struct child_outcome outcome;
+	struct executor executor;
+	pid_t standby; /* writes the report if we are killed; 0 with no report */
+	bool is_checker;
+};
+
+static bool wants_accounts(const struct run *run)
+{
+	return run->report.file || run->demands.needs_traffic || run->is_checker;
+}
+
+static bool has_work_afterwards(const struct run *run)
+{
+	for (unsigned i = 0; i < run->environment.faults.count; i++) {
+		if (environment_owes(&run->environment, i))
+			return true;
+	}
+	return wants_accounts(run) || executor_is_needed(&run->environment.settings) ||
+	       run->demands.exit_status != EXPECT_NOTHING;
+}
+
+static int judge(const struct run *run, const struct survey *survey)
+{
+	const struct child_outcome *outcome = &run->outcome;
+	int wanted = run->demands.exit_status;
+	bool has_fired = verdict_on_rules(survey, false);
+	bool is_complete = verdict_on_traffic(survey, &run->demands) && has_fired;
+
+	/* Neither a mistyped name nor a timeout from outside is the failure that was expected. */
+	if (!outcome->has_started || (outcome->was_interrupted && wanted == EXPECT_NONZERO))
+		return AS_THE_CHILD;
+	if (wanted != EXPECT_NOTHING)
+		return verdict_on_exit(outcome, &run->demands) && is_complete ? 0
+		                                                              : EXIT_OWN_FAILURE;
+	if (outcome->wait_status != 0)
+		return AS_THE_CHILD;
+	return is_complete ? 0 : EXIT_OWN_FAILURE;
+}
+
+static bool has_live_process(const struct survey *survey)
+{
+	for (unsigned i = 0; i < survey->process_count; i++)
+		if (survey->processes[i].is_alive)
+			return true;
+	return false;
+}
+
+/* Whether processes are left that `verify` may yet have something to say about. */
+static bool leaves_daemons(const struct run *run, const struct survey *survey)
+{
+	bool is_open = has_live_process(survey);
+
+	for (unsigned i = 0; i < survey->rule_count; i++)
+		is_open |= survey->rules[i].firings == 0;
+	return run->outcome.is_outlived && is_open;
+}
+
+static struct survey take_survey(const struct run *run)
+{
+	struct survey survey = { 0 };
+
+	survey_add_rules(&survey, &run->record);
+	survey_add_host_faults(&survey, run->environment.fabric_folder);
+	if (wants_accounts(run) || run->outcome.is_outlived)
+		survey_add_kept_processes(&survey, &run->record);
+	return survey;
+}
+
+static int write_report(struct run *run, const struct survey *survey, bool has_passed)
+{
+	struct report_facts facts = {
+		.settings = &run->environment.settings,
+		.survey = survey,
+		.command = run->command,
+		.outcome = &run->outcome,
+		.has_passed = has_passed,
+	};
+
+	return report_close(&run->report, &facts);
+}
+
+/* In the standby process. The program dies a moment after `run`, but its daemons do not. */
+static void report_after_kill(void *context)
+{
+	struct run *run = context;
+	struct survey survey = take_survey(run);
+
+	for (int i = 0; i < DEATH_POLLS && has_live_process(&survey); i++) {
+		(void)poll(NULL, 0, DEATH_POLL_MS);
+		survey_free(&survey);
+		survey = take_survey(run);
+	}
+	run->outcome.wait_status = W_EXITCODE(0, SIGKILL);
+	write_report(run, &survey, false);
+	survey_free(&survey);
+}
+
+static int conclude(struct run *run)
+{
+	struct survey survey = take_survey(run);
+	int status = judge(run, &survey);
+
+	if (write_report(run, &survey, status == 0) && status == 0)
+		status = EXIT_OWN_FAILURE;
+	if (leaves_daemons(run, &survey)) {
+		run->record.tally->marks |= RECORD_OUTLIVED;
+		record_close(&run->record);
+	} else {
+		record_remove(&run->record);
+	}
+	account_files_reclaim(run->environment.fabric_folder);
+	survey_free(&survey);
+	return status;
+}
+
+static int run_child(struct run *run)
+{
+	struct checker *checker = run->is_checker ? checker_create(&run->record) : NULL;
+	struct chore chore = { checker ? checker_look : NULL, checker };
+	int error = child_supervise(run->command, chore, &run->outcome);
+
+	standby_dismiss(run->standby);
+	/* The standby process is no daemon of the program's. */
+	run->outcome.is_outlived &=
+		waitid(P_ALL, 0, &(siginfo_t){ 0 }, WEXITED | WNOHANG | WNOWAIT) == 0;
+	if (checker)
+		checker_finish(checker);
+	return error;
+}
+
+static int supervise(struct run *run)
+{
+	int error = record_create_for_run(&run->record, run->environment.fabric_folder,
+	                                  wants_accounts(run) ? RECORD_MANY_PROCESSES
+	                                                      : RECORD_FEW_PROCESSES);
+
+	if (error)
+		goto close_report;
+	if (environment_add_record(&run->environment, &run->record))
+		goto remove_record;
+	log_to_file(settings_variable(VARIABLE_LOG));
+	environment_print_seed(&run->environment);
+	if (run->report.file && (run->standby = standby_start(report_after_kill, run)) < 0)
+		goto remove_record;
+	if (executor_is_needed(&run->environment.settings) &&
+	    executor_start(&run->executor, &run->environment))
+		goto remove_record;
+	if (run_child(run))
+		goto remove_record;
+	executor_finish(&run->executor);
+	return conclude(run);
+
+remove_record:
+	standby_dismiss(run->standby);
+	record_remove(&run->record);
+close_report:
+	report_close(&run->report, NULL);
+	return EXIT_OWN_FAILURE;
+}
+
+static int prepare(struct run *run, const struct options *options)
+{
+	int error = demands_read(&run->demands, options);
+
+	if (!error)
+		error = environment_apply(&run->environment, options);
+	if (!error)
+		error = report_open(&run->report, settings_variable(VARIABLE_REPORT));
+	/* A run inside one that checks leaves the printing to that. */
+	run->is_checker = run->environment.settings.checks && !misuse_has_checker();
+	/* These are about this run's program, and not that of a run inside it. */
+	unsetenv(VARIABLE_REPORT);
+	unsetenv(VARIABLE_EXPECT_EXIT);
+	unsetenv(VARIABLE_REQUIRE_TRAFFIC);
+	return error;
+}
+
+int command_run(const struct options *options)
+{
+	struct run run = { .command = options->operands };
+	int status;
+
+	if (!*run.command) {
+		log_line("no program given: shadownic run [OPTIONS] -- CMD [ARG]...");
+		return EXIT_OWN_FAILURE;
+	}
+	if (prepare(&run, options)) {
+		status = EXIT_OWN_FAILURE;
+	} else {
+		reach_warn(*run.command);
+		status = has_work_afterwards(&run) ? supervise(&run) : child_exec(run.command);
+	}
+	environment_free(&run.environment);
+	free(run.outcome.endings);
+	return status == AS_THE_CHILD ? child_end_alike(run.outcome.wait_status) : status;
+}

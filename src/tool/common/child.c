@@ -1,0 +1,178 @@
+#include "tool/common/child.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "os/log.h"
+#include "tool/common/command.h"
+#include "tool/common/memory.h"
+#include "util/clock.h"
+
+#define CHORE_PERIOD_NS (200 * NS_PER_MS)
+
+enum {
+	MAX_ORPHAN_ENDINGS = 65536
+};
+
+int child_exec(char **arguments)
+{
+	execvp(arguments[0], arguments);
+
+	int error = errno;
+
+	log_line("cannot run '%s': %s", arguments[0], strerror(error));
+	return error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE;
+}
+
+/* Lets a signal that we block have its default effect on us. */
+static void suffer(int number)
+{
+	sigset_t only;
+
+	sigemptyset(&only);
+	sigaddset(&only, number);
+	(void)raise(number);
+	sigprocmask(SIG_UNBLOCK, &only, NULL);
+	sigprocmask(SIG_BLOCK, &only, NULL);
+}
+
+/* The terminal signals its whole foreground group, but tells only a session's leader of a hangup.
+ */
+static bool child_got_it_too(const siginfo_t *info)
+{
+	if (info->si_code != SI_KERNEL)
+		return false;
+	switch (info->si_signo) {
+	case SIGHUP:
+	case SIGCONT:
+		return getsid(0) != getpid();
+	case SIGINT:
+	case SIGQUIT:
+	case SIGTSTP:
+	case SIGTTIN:
+	case SIGTTOU:
+	case SIGWINCH:
+		return true;
+	default:
+		return false;
+	}
+}
+
+/* Waits for every process that has ended. Returns whether the child is among them. */
+static bool reap(pid_t child, struct child_outcome *outcome)
+{
+	struct ending ending;
+	bool has_ended = false;
+
+	while ((ending.pid = waitpid(-1, &ending.wait_status, WNOHANG)) > 0) {
+		ending.time_ns = clock_now_ns();
+		if (ending.pid == child) {
+			outcome->wait_status = ending.wait_status;
+			has_ended = true;
+		}
+		if (ending.pid == child || outcome->ending_count < MAX_ORPHAN_ENDINGS)
+			APPEND(outcome->endings, outcome->ending_count, ending);
+	}
+	outcome->is_outlived = ending.pid == 0;
+	return has_ended;
+}
+
+static void forward_signals_until_exit(pid_t child, const sigset_t *signals, struct chore chore,
+                                       struct child_outcome *outcome)
+{
+	const struct timespec period = timespec_of(CHORE_PERIOD_NS);
+	sigset_t received;
+	siginfo_t info;
+
+	sigemptyset(&received);
+	while (!reap(child, outcome)) {
+		int number = sigtimedwait(signals, &info, chore.run ? &period : NULL);
+
+		if (number < 0 && chore.run)
+			chore.run(chore.context);
+		if (number < 0 || number == SIGCHLD)
+			continue;
+		if (info.si_pid != child)
+			sigaddset(&received, number);
+		if (!child_got_it_too(&info) && info.si_pid != child)
+			kill(child, number);
+		/* The shell sees a job as stopped only when we stop. */
+		if (number == SIGTSTP || number == SIGTTIN || number == SIGTTOU)
+			suffer(number);
+	}
+	outcome->was_interrupted = WIFSIGNALED(outcome->wait_status) &&
+	                           sigismember(&received, WTERMSIG(outcome->wait_status));
+}
+
+/* Returns the child's pid, or -1. The child sets `*has_failed` if it cannot be executed. */
+static pid_t start(char **arguments, const sigset_t *all, bool *has_failed)
+{
+	sigset_t inherited_mask;
+	pid_t parent = getpid();
+	/* While SIGCHLD is ignored, a child leaves no status behind. */
+	sighandler_t inherited_action = signal(SIGCHLD, SIG_DFL);
+
+	sigprocmask(SIG_BLOCK, all, &inherited_mask);
+	prctl(PR_SET_CHILD_SUBREAPER, 1);
+
+	pid_t child = fork();
+
+	if (child != 0)
+		return child;
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	if (getppid() != parent)
+		_exit(EXIT_OWN_FAILURE);
+	(void)signal(SIGCHLD, inherited_action);
+	sigprocmask(SIG_SETMASK, &inherited_mask, NULL);
+
+	int status = child_exec(arguments);
+
+	*has_failed = true;
+	_exit(status);
+}
+
+int child_supervise(char **arguments, struct chore chore, struct child_outcome *outcome)
+{
+	bool *has_failed =
+		mmap(NULL, sizeof(bool), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	sigset_t all;
+
+	sigfillset(&all);
+
+	pid_t child = has_failed == MAP_FAILED ? -1 : start(arguments, &all, has_failed);
+
+	if (child < 0) {
+		int error = errno;
+
+		log_line("cannot start '%s': %s", arguments[0], strerror(error));
+		return error;
+	}
+	/* The other end of a pipe must notice when the child closes it. */
+	close(STDIN_FILENO);
+	close(STDOUT_FILENO);
+	forward_signals_until_exit(child, &all, chore, outcome);
+	outcome->has_started = !*has_failed;
+	munmap(has_failed, sizeof(bool));
+	return 0;
+}
+
+int child_end_alike(int wait_status)
+{
+	if (!WIFSIGNALED(wait_status))
+		return WEXITSTATUS(wait_status);
+
+	int number = WTERMSIG(wait_status);
+
+	/* A core file of ours would overwrite the child's. */
+	prctl(PR_SET_DUMPABLE, 0);
+	(void)signal(number, SIG_DFL);
+	suffer(number);
+	/* Process 1 of a container is immune to its own signals. */
+	return 128 + number;
+}

@@ -1,0 +1,375 @@
+#include "tool/common/environment.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "fabric/folder.h"
+#include "link/capture.h"
+#include "link/udp/udp.h"
+#include "os/log.h"
+#include "os/self.h"
+#include "tool/common/joined.h"
+#include "tool/common/library.h"
+#include "util/random.h"
+
+enum {
+	MAX_RULES_IN_VARIABLE = 64 << 10 /* bytes; Linux takes no variable of twice that */
+};
+
+int environment_set(const char *name, const char *value)
+{
+	if (setenv(name, value, 1) == 0)
+		return 0;
+	log_line("cannot set %s: out of memory", name);
+	return ENOMEM;
+}
+
+/* An inherited variable is emptied, not removed, so that `env` prints a line to override it. */
+static int set_or_clear(const char *name, const char *value)
+{
+	return value || getenv(name) ? environment_set(name, value ? value : "") : 0;
+}
+
+static int apply_devices(const struct options *options)
+{
+	struct settings settings;
+	struct complaint why;
+
+	if (!options->device_count && !options->named_devices)
+		return 0;
+
+	int error = settings_parse_devices(&settings, options->device_count, options->named_devices,
+	                                   &why);
+
+	if (error)
+		log_line("%s", why.text);
+	if (!error)
+		error = set_or_clear(VARIABLE_DEVICES, options->device_count);
+	if (!error)
+		error = set_or_clear(VARIABLE_DEVICE, options->named_devices);
+	return error;
+}
+
+static int add_source(struct fault_rule_list *faults, const struct rule_source *source)
+{
+	unsigned before = faults->count;
+	struct complaint why;
+	int error = source->is_file ? fault_rule_list_read(faults, source->text, &why)
+	                            : fault_rule_list_parse(faults, source->text, &why);
+
+	if (!error && faults->count == before && source->is_file)
+		log_line("%s holds no rule", source->text);
+	else if (!error && faults->count == before)
+		error = complain(&why, "the rule is empty");
+	if (error)
+		log_line("%s%s", source->is_file ? "" : "--fault: ", why.text);
+	return error;
+}
+
+bool environment_owes(const struct environment *environment, unsigned index)
+{
+	return index >= environment->inherited_faults ||
+	       !record_set_owes(&environment->outer, environment->faults.rules[index].text);
+}
+
+static int gather_faults(struct environment *environment, const struct options *options)
+{
+	struct fault_rule_list *faults = &environment->faults;
+	struct complaint why;
+	int error = fault_rule_list_inherit(faults, &why);
+
+	if (error)
+		log_line("%s", why.text);
+	environment->inherited_faults = faults->count;
+	/* A rule of an outer run may name a device that we have replaced. */
+	for (unsigned i = 0; !error && i < faults->count; i++) {
+		if (environment_owes(environment, i))
+			error = fault_rule_find_device(&faults->rules[i], &environment->settings,
+			                               &why);
+		if (error)
+			log_line(VARIABLE_FAULT " or " VARIABLE_FAULTS ": %s", why.text);
+	}
+	faults->settings = &environment->settings;
+	for (unsigned i = 0; !error && i < options->rule_source_count; i++)
+		error = add_source(faults, &options->rule_sources[i]);
+	return error;
+}
+
+/* Named after its text, so that runs with the same rules share one file. */
+static int write_rules(const char *folder, const char *text, char path[PATH_MAX])
+{
+	char draft[PATH_MAX];
+	size_t length = strlen(text);
+
+	if (length > FAULT_MAX_TEXT) {
+		log_line("more than 1 MiB of rules");
+		return E2BIG;
+	}
+	errno = ENAMETOOLONG;
+	if (!fabric_path(path, "%s/rules-%016" PRIx64, folder, text_hash(text, length)) &&
+	    !fabric_path(draft, "%s.XXXXXX", path)) {
+		int fd = mkostemp(draft, O_CLOEXEC);
+
+		if (fd >= 0 && dprintf(fd, "%s", text) >= 0 && close(fd) == 0 &&
+		    rename(draft, path) == 0)
+			return 0;
+	}
+	log_line("cannot write the rules in %s: %s", folder, strerror(errno));
+	unlink(draft);
+	return EIO;
+}
+
+static int apply_faults(const struct environment *environment)
+{
+	char path[PATH_MAX];
+	char *text = NULL;
+
+	for (unsigned i = 0; i < environment->faults.count; i++)
+		joined_append(&text, ';', environment->faults.rules[i].text);
+
+	bool needs_file = text && strlen(text) > MAX_RULES_IN_VARIABLE;
+	int error = needs_file ? write_rules(environment->fabric_folder, text, path) : 0;
+
+	if (!error)
+		error = set_or_clear(VARIABLE_FAULT, needs_file ? NULL : text);
+	if (!error)
+		error = set_or_clear(VARIABLE_FAULTS, needs_file ? path : NULL);
+	free(text);
+	return error;
+}
+
+static int apply_seed(struct environment *environment)
+{
+	struct settings *settings = &environment->settings;
+	char text[24];
+
+	if (settings->has_seed || !fault_rule_list_is_random(&environment->faults))
+		return 0;
+	settings->has_seed = true;
+	settings->seed = (uint32_t)random_unseeded();
+	(void)snprintf(text, sizeof(text), "%" PRIu64, settings->seed);
+	return environment_set(VARIABLE_SEED, text);
+}
+
+void environment_print_seed(const struct environment *environment)
+{
+	for (unsigned i = 0; i < environment->faults.count; i++) {
+		if (environment_owes(environment, i) &&
+		    fault_rule_is_random(&environment->faults.rules[i])) {
+			log_line("seed %" PRIu64 " (--seed repeats it)",
+			         environment->settings.seed);
+			return;
+		}
+	}
+}
+
+static int apply_fabric(struct environment *environment)
+{
+	const char *name = settings_variable(VARIABLE_FABRIC);
+	int error = fabric_folder(name, environment->fabric_folder);
+
+	/* A relative path would lead elsewhere once the program changes its directory. */
+	if (error || !name || !strchr(name, '/'))
+		return error;
+	return environment_set(VARIABLE_FABRIC, environment->fabric_folder);
+}
+
+/* It creates nothing, since a name with %p is not the one that will be used. */
+static int check_writable(const char *pattern)
+{
+	char path[PATH_MAX];
+
+	if (!self_expand_path(pattern, path))
+		return ENAMETOOLONG;
+	if (strchr(path, '\n'))
+		return EINVAL;
+
+	int fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+
+	if (fd >= 0) {
+		close(fd);
+		return EISDIR;
+	}
+	if (eaccess(path, W_OK) == 0 ||
+	    (errno == ENOENT && eaccess(dirname(path), W_OK | X_OK) == 0))
+		return 0;
+	return errno;
+}
+
+/* Makes the path in a variable absolute, in case the program changes its directory. */
+static int apply_file(const char *variable)
+{
+	const char *pattern = settings_variable(variable);
+	char folder[PATH_MAX] = "";
+	char escaped[2 * PATH_MAX];
+	char absolute[PATH_MAX];
+	size_t length = 0;
+
+	if (!pattern)
+		return 0;
+
+	int error = *pattern == '/' || getcwd(folder, sizeof(folder)) ? 0 : errno;
+
+	for (const char *letter = folder; !error && *letter; letter++) {
+		if (*letter == '%')
+			escaped[length++] = '%';
+		escaped[length++] = *letter;
+	}
+	if (!error)
+		error = fabric_path(absolute, "%.*s%s%s", (int)length, escaped, length ? "/" : "",
+		                    pattern);
+	if (!error)
+		error = check_writable(absolute);
+	if (error)
+		log_line("cannot write %.512s: %s", pattern, strerror(error));
+	return error ? error : environment_set(variable, absolute);
+}
+
+/* A run inside another adds to the outer one's capture. */
+static int apply_capture(struct environment *environment, const struct options *options)
+{
+	int error = apply_file(VARIABLE_PCAP);
+	const char *pattern = environment->settings.pcap = settings_variable(VARIABLE_PCAP);
+	bool is_ours = options->plain[PLAIN_PCAP] || !settings_variable(VARIABLE_RECORDS);
+	char path[PATH_MAX];
+
+	if (error || !pattern || !is_ours || strstr(pattern, "%p") ||
+	    !self_expand_path(pattern, path))
+		return error;
+	return capture_start_afresh(path);
+}
+
+/* Ours goes last: a sanitizer must come first, and a tracer of verbs must come before us. */
+static int apply_preload(void)
+{
+	const char *inherited = settings_variable("LD_PRELOAD");
+	char library[PATH_MAX];
+	char *copy = NULL;
+	char *list = NULL;
+	int error = library_find(library);
+
+	if (error)
+		return error;
+	joined_append(&copy, ':', inherited ? inherited : "");
+	for (char *rest = copy, *entry; (entry = strsep(&rest, ": "));) {
+		if (*entry && !library_is_ours(entry))
+			joined_append(&list, ':', entry);
+	}
+	joined_append(&list, ':', library);
+	error = environment_set("LD_PRELOAD", list);
+	free(list);
+	free(copy);
+	return error;
+}
+
+/*
+ * gcc's ASan refuses to start behind a preloaded library. The library turns that check off itself,
+ * but not in a program that defines __asan_default_options().
+ */
+static int apply_asan_options(void)
+{
+	const char *inherited = settings_variable("ASAN_OPTIONS");
+	char *list = NULL;
+
+	if (inherited && strstr(inherited, "verify_asan_link_order"))
+		return 0;
+	if (inherited)
+		joined_append(&list, ':', inherited);
+	joined_append(&list, ':', "verify_asan_link_order=0");
+
+	int error = environment_set("ASAN_OPTIONS", list);
+
+	free(list);
+	return error;
+}
+
+int environment_apply(struct environment *environment, const struct options *options)
+{
+	int error = apply_devices(options);
+
+	for (unsigned i = 0; !error && i < PLAIN_COUNT; i++)
+		error = options->plain[i] ? environment_set(plain_variables[i], options->plain[i])
+		                          : 0;
+	record_set_open(&environment->outer);
+	if (!error)
+		error = settings_read(&environment->settings);
+	if (!error)
+		error = gather_faults(environment, options);
+	if (!error)
+		error = apply_file(VARIABLE_LOG);
+	if (!error)
+		error = apply_file(VARIABLE_REPORT);
+	if (!error)
+		error = apply_fabric(environment);
+	if (!error && environment->settings.listener)
+		error = udp_check_port(environment->fabric_folder,
+		                       &environment->settings.listener->gids[0]);
+	if (!error)
+		error = apply_capture(environment, options);
+	if (!error)
+		error = apply_faults(environment);
+	if (!error)
+		error = apply_seed(environment);
+	if (!error)
+		error = apply_preload();
+	if (!error)
+		error = apply_asan_options();
+	return error;
+}
+
+/* A rule that is set anew must fire anew, whatever an earlier job of the same fabric saw. */
+static int enter_rule(const struct record *record, const struct fault_rule *rule)
+{
+	struct record_rule *tally = record_add_rule(record, rule->text, ORIGIN_SETTINGS);
+	uint32_t rank;
+
+	if (!tally) {
+		log_line("no room for another rule in %s", record->path);
+		return ENOSPC;
+	}
+	tally->firings = 0;
+	tally->marks = record_owed_marks(rule->optional, rule->has_rank);
+	if (rule->has_rank && settings_rank(&rank) && rank == rule->rank)
+		tally->marks |= MARK_RANK_HELD;
+	return 0;
+}
+
+int environment_add_record(const struct environment *environment, const struct record *record)
+{
+	char *list = NULL;
+	unsigned depth = 1;
+	int error = 0;
+
+	for (unsigned i = 0; i < environment->outer.count; i++) {
+		if (strcmp(environment->outer.records[i].path, record->path) != 0) {
+			joined_append(&list, ';', environment->outer.records[i].path);
+			depth++;
+		}
+	}
+	joined_append(&list, ';', record->path);
+	if (depth > RECORD_MAX_NESTING) {
+		log_line("more than %d runs with faults or reports inside one another",
+		         RECORD_MAX_NESTING);
+		error = EOVERFLOW;
+	}
+	for (unsigned i = 0; !error && i < environment->faults.count; i++) {
+		if (environment_owes(environment, i))
+			error = enter_rule(record, &environment->faults.rules[i]);
+	}
+	if (!error)
+		error = environment_set(VARIABLE_RECORDS, list);
+	free(list);
+	return error;
+}
+
+void environment_free(struct environment *environment)
+{
+	fault_rule_list_free(&environment->faults);
+	record_set_close(&environment->outer);
+}

@@ -1,0 +1,109 @@
+#include "tool/common/exit_checks.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <sys/wait.h>
+
+#include "os/log.h"
+
+int demands_parse_exit(const char *text, int *status, struct complaint *why)
+{
+	uint64_t number;
+
+	if (text_same_word(text, "nonzero") || text_same_word(text, "non-zero"))
+		*status = EXPECT_NONZERO;
+	else if (text_to_number(text, UINT8_MAX, &number))
+		*status = (int)number;
+	else
+		return complain(why, "a status is 0 to 255, or nonzero, not '%.64s'", text);
+	return 0;
+}
+
+int demands_read(struct demands *demands, const struct options *options)
+{
+	const char *status = options_value(options, PLAIN_EXPECT_EXIT);
+	const char *traffic = options_value(options, PLAIN_REQUIRE_TRAFFIC);
+	struct complaint why;
+
+	*demands = (struct demands){ .exit_status = EXPECT_NOTHING };
+	if (status && demands_parse_exit(status, &demands->exit_status, &why))
+		log_line(VARIABLE_EXPECT_EXIT ": %s", why.text);
+	else if (traffic && settings_parse_switch(traffic, &demands->needs_traffic, &why))
+		log_line(VARIABLE_REQUIRE_TRAFFIC ": %s", why.text);
+	else
+		return 0;
+	return EINVAL;
+}
+
+static bool is_answered_for(const struct surveyed_rule *rule, bool with_injected)
+{
+	return (rule->marks & MARK_OWED) && (with_injected || rule->origin == ORIGIN_SETTINGS);
+}
+
+static bool lacks_rank(const struct surveyed_rule *rule)
+{
+	return (rule->marks & MARK_NAMES_RANK) && !(rule->marks & MARK_RANK_HELD);
+}
+
+bool verdict_requires(const struct surveyed_rule *rule, bool with_injected)
+{
+	return is_answered_for(rule, with_injected) && !(rule->marks & MARK_OPTIONAL) &&
+	       !lacks_rank(rule);
+}
+
+bool verdict_on_rules(const struct survey *survey, bool with_injected)
+{
+	bool is_complete = true;
+
+	for (unsigned i = 0; i < survey->rule_count; i++) {
+		const struct surveyed_rule *rule = &survey->rules[i];
+
+		if (!is_answered_for(rule, with_injected))
+			continue;
+		if (rule->firings > 0) {
+			log_line("%s fired %" PRIu64 " time%s in all", rule->text, rule->firings,
+			         rule->firings == 1 ? "" : "s");
+		} else if (!verdict_requires(rule, with_injected)) {
+			log_line("%s never fired%s", rule->text,
+			         lacks_rank(rule) ? "; no process here had that rank" : "");
+		} else {
+			log_line("%s never fired, so it tested nothing (optional=yes allows that)",
+			         rule->text);
+			is_complete = false;
+		}
+	}
+	return is_complete;
+}
+
+bool verdict_on_traffic(const struct survey *survey, const struct demands *demands)
+{
+	struct wr_counts sends;
+	struct wr_counts receives;
+
+	if (!demands->needs_traffic)
+		return true;
+	for (unsigned i = 0; i < survey->process_count; i++) {
+		process_wr_counts(&survey->processes[i], &sends, &receives);
+		if (sends.posted || receives.posted)
+			return true;
+	}
+	log_line("--require-traffic: no work request was posted%s",
+	         survey->process_count ? "" : "; no process even opened a device");
+	return false;
+}
+
+bool verdict_on_exit(const struct child_outcome *outcome, const struct demands *demands)
+{
+	int wait_status = outcome->wait_status;
+	int status =
+		WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
+	int wanted = demands->exit_status;
+
+	if (wanted == EXPECT_NONZERO ? status != 0 : status == wanted)
+		return true;
+	if (wanted == EXPECT_NONZERO)
+		log_line("--expect-exit: the program should have failed, but its status was 0");
+	else
+		log_line("--expect-exit: the program's status was %d, not %d", status, wanted);
+	return false;
+}

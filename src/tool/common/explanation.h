@@ -1,0 +1,12 @@
+/* A process's diagnosis, for people and as JSON, with the stacks of misuses in files and lines. */
+#pragma once
+
+#include <jansson.h>
+
+#include "diag/diagnosis.h"
+
+/* Calls `print` with each line of a misuse's stacks, already indented. */
+void explanation_print_stacks(const struct diagnosis *diagnosis, void (*print)(const char *line));
+
+/* Adds "diagnosis", "diagnosis_omitted" and "objects" to a process's object. */
+void explanation_add_to_json(json_t *object, const struct account_copy *process);

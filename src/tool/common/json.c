@@ -1,0 +1,304 @@
+#include "tool/common/json.h"
+
+#include <sys/wait.h>
+
+#include "fault/words.h"
+#include "os/self.h"
+#include "tool/common/exit_checks.h"
+#include "tool/common/explanation.h"
+#include "tool/common/listener.h"
+#include "tool/common/memory.h"
+#include "util/clock.h"
+
+enum {
+	FORMAT_VERSION = 1
+};
+
+const char *const account_kind_names[ACCOUNT_KIND_COUNT] = { "rc", "uc", "ud", "srq" };
+
+static void *allocate(size_t size)
+{
+	return memory_or_exit(malloc(size));
+}
+
+void json_prepare(void)
+{
+	json_set_alloc_funcs(allocate, free);
+}
+
+/* The length of the character that `text` begins with, or 0 if it is not valid UTF-8. */
+static size_t character_length(const char *text)
+{
+	uint8_t lead = (uint8_t)*text;
+	size_t length = lead < 0x80 ? 1 : lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
+	json_t *probe = json_stringn(text, strnlen(text, length));
+
+	length = probe ? length : 0;
+	json_decref(probe);
+	return length;
+}
+
+json_t *json_of_text(const char *text)
+{
+	json_t *string = json_string(text);
+
+	if (string)
+		return string;
+
+	char *mended = allocate(3 * strlen(text) + 1);
+	char *end = mended;
+
+	while (*text) {
+		size_t length = character_length(text);
+
+		end = length ? mempcpy(end, text, length) : stpcpy(end, "\xef\xbf\xbd");
+		text += length ? length : 1;
+	}
+	string = json_stringn(mended, (size_t)(end - mended));
+	free(mended);
+	return string;
+}
+
+static void set(json_t *object, const char *key, json_t *value)
+{
+	json_object_set_new(object, key, value);
+}
+
+static json_t *number(uint64_t value)
+{
+	return json_integer((json_int_t)min_u64(value, INT64_MAX));
+}
+
+static json_t *number_if(bool is_known, uint64_t value)
+{
+	return is_known ? number(value) : json_null();
+}
+
+static json_t *of_counts(struct wr_counts counts)
+{
+	static const char *const fates[FATE_COUNT] = {
+		[FATE_COMPLETED] = "completed", [FATE_SILENT] = "silent",
+		[FATE_FAILED] = "failed",       [FATE_FLUSHED] = "flushed",
+		[FATE_DISCARDED] = "discarded",
+	};
+	json_t *object = json_object();
+
+	set(object, "posted", number(counts.posted));
+	for (unsigned fate = 0; fate < FATE_COUNT; fate++)
+		set(object, fates[fate], number(counts.fates[fate]));
+	set(object, "outstanding", number(wr_counts_outstanding(&counts)));
+	return object;
+}
+
+static json_t *of_ledger(const struct account_header *header, const struct account_entry *entry)
+{
+	const struct ledger *ledger = &entry->ledger;
+	bool is_one = entry->use != ENTRY_OBJECT_SUM;
+	json_t *object = json_object();
+
+	set(object, "device", json_of_text(header->devices[entry->device]));
+	set(object, "number", number_if(is_one, ledger->number));
+	set(object, "count", number(entry->count));
+	set(object, "destroyed", json_boolean(entry->use != ENTRY_OBJECT));
+	if (entry->kind != ACCOUNT_SRQ) {
+		set(object, "type", json_string(account_kind_names[entry->kind]));
+		set(object, "state",
+		    is_one ? json_string(fault_state_name(ledger->state)) : json_null());
+		set(object, "peer_qp", number_if(is_one && ledger->peer_qpn, ledger->peer_qpn));
+		set(object, "sends", of_counts(wr_counts_of(&ledger->sends)));
+	}
+	set(object, "receives", of_counts(wr_counts_of(&ledger->receives)));
+	return object;
+}
+
+static json_t *of_event(const struct account_header *header, const struct account_entry *entry)
+{
+	return json_pack("{so ss so so so}", "device", json_of_text(header->devices[entry->device]),
+	                 "event", fault_event_name(entry->kind), "number",
+	                 number_if(entry->subject, entry->subject), "count", number(entry->count),
+	                 "time_ns", number(entry->time_ns - header->start_ns));
+}
+
+static json_t *of_firing(const struct survey *survey, const struct account_header *header,
+                         const struct account_entry *entry)
+{
+	const struct surveyed_rule *rule = survey_find_rule(survey, entry->subject);
+
+	return json_pack("{so so so}", "rule", rule ? json_of_text(rule->text) : json_null(),
+	                 "firings", number(entry->count), "time_ns",
+	                 number(entry->time_ns - header->start_ns));
+}
+
+static int compare_times(const void *a, const void *b)
+{
+	uint64_t first = (*(const struct account_entry *const *)a)->time_ns;
+	uint64_t second = (*(const struct account_entry *const *)b)->time_ns;
+
+	return (first > second) - (first < second);
+}
+
+/* Entries are reused, so the file has events in no order. */
+static void add_history(json_t *object, const struct survey *survey,
+                        const struct account_copy *process)
+{
+	const struct account_entry **sorted = allocate((process->count + 1) * sizeof(*sorted));
+	json_t *faults = json_array();
+	json_t *events = json_array();
+	size_t count = 0;
+
+	for (size_t i = 0; i < process->count; i++) {
+		if (process->entries[i].use >= ENTRY_EVENT)
+			sorted[count++] = &process->entries[i];
+	}
+	qsort(sorted, count, sizeof(*sorted), compare_times);
+	for (size_t i = 0; i < count; i++) {
+		if (sorted[i]->use == ENTRY_FAULT)
+			json_array_append_new(faults,
+			                      of_firing(survey, process->header, sorted[i]));
+		else
+			json_array_append_new(events, of_event(process->header, sorted[i]));
+	}
+	set(object, "faults", faults);
+	set(object, "events", events);
+	free(sorted);
+}
+
+static void add_ledgers(json_t *object, const struct account_copy *process)
+{
+	json_t *qps = json_array();
+	json_t *srqs = json_array();
+	struct wr_counts sends;
+	struct wr_counts receives;
+
+	for (size_t i = 0; i < process->count; i++) {
+		const struct account_entry *entry = &process->entries[i];
+
+		if (entry_has_ledger(entry))
+			json_array_append_new(entry->kind == ACCOUNT_SRQ ? srqs : qps,
+			                      of_ledger(process->header, entry));
+	}
+	process_wr_counts(process, &sends, &receives);
+	set(object, "sends", of_counts(sends));
+	set(object, "receives", of_counts(receives));
+	set(object, "qps", qps);
+	set(object, "srqs", srqs);
+}
+
+static void add_listeners(json_t *object, const struct account_copy *process)
+{
+	json_t *listeners = json_array();
+
+	for (size_t i = 0; i < process->count; i++) {
+		const struct account_entry *entry = &process->entries[i];
+
+		if (entry->use != ENTRY_LISTENER)
+			continue;
+
+		struct listener_words words = listener_words_of(&entry->listener);
+
+		json_array_append_new(
+			listeners, json_pack("{so ss si ss}", "device",
+		                             json_of_text(process->header->devices[entry->device]),
+		                             "address", words.address, "port", entry->listener.port,
+		                             "port_space", words.port_space));
+	}
+	set(object, "listeners", listeners);
+}
+
+void json_set_ending(json_t *object, int wait_status)
+{
+	set(object, "exit_status",
+	    number_if(WIFEXITED(wait_status), (uint64_t)WEXITSTATUS(wait_status)));
+	set(object, "signal", number_if(WIFSIGNALED(wait_status), (uint64_t)WTERMSIG(wait_status)));
+}
+
+/* What we saw as its parent counts for more than what it last said itself. */
+static void add_ending(json_t *object, const struct account_copy *process,
+                       const struct child_outcome *outcome)
+{
+	const struct account_header *header = process->header;
+	unsigned ending = process->is_alive ? ENDING_UNKNOWN : header->ending;
+
+	set(object, "running", json_boolean(process->is_alive));
+	set(object, "exit_status",
+	    number_if(ending == ENDING_EXIT, (uint8_t)header->ending_number));
+	set(object, "signal", number_if(ending == ENDING_SIGNAL, (uint8_t)header->ending_number));
+	if (!outcome || process->is_alive || header->pid_namespace != self_pid_namespace())
+		return;
+	for (unsigned i = 0; i < outcome->ending_count; i++) {
+		const struct ending *seen = &outcome->endings[i];
+
+		if (seen->pid == header->pid && seen->time_ns >= header->start_ns) {
+			json_set_ending(object, seen->wait_status);
+			return;
+		}
+	}
+}
+
+static json_t *of_process(const struct survey *survey, const struct account_copy *process,
+                          const struct child_outcome *outcome)
+{
+	const struct account_header *header = process->header;
+	json_t *object = json_object();
+	json_t *devices = json_array();
+
+	set(object, "pid", json_integer(process->pid));
+	set(object, "program", json_of_text(header->program));
+	set(object, "command_line", json_of_text(header->command_line));
+	set(object, "rank", number_if(header->has_rank, header->rank));
+	add_ending(object, process, outcome);
+	for (unsigned i = 0; i < header->device_count; i++)
+		json_array_append_new(devices, json_of_text(header->devices[i]));
+	set(object, "devices", devices);
+	set(object, "data_path", json_string(process_data_path(header)));
+	set(object, "placed_directly", number(header->direct.placed));
+	add_ledgers(object, process);
+	add_listeners(object, process);
+	add_history(object, survey, process);
+	explanation_add_to_json(object, process);
+	return object;
+}
+
+static json_t *of_rule(const struct surveyed_rule *rule, bool with_injected)
+{
+	static const char *const origins[ORIGIN_COUNT] = { "settings", "injected", "host" };
+
+	return json_pack("{so ss so sb}", "rule", json_of_text(rule->text), "origin",
+	                 origins[rule->origin], "firings", number(rule->firings), "required",
+	                 verdict_requires(rule, with_injected));
+}
+
+static json_t *of_host_fault(const struct host_fault *fault)
+{
+	uint64_t left_ns = fault->end_ns - min_u64(clock_now_ns(), fault->end_ns);
+
+	return json_pack("{so so so}", "rule", json_of_text(fault->rule), "device",
+	                 fault->device[0] ? json_of_text(fault->device) : json_null(),
+	                 "remaining_ns", number_if(fault->end_ns != TIME_NEVER, left_ns));
+}
+
+json_t *json_of_document(const char *format)
+{
+	return json_pack("{ss si ss}", "format", format, "version", FORMAT_VERSION, "shadownic",
+	                 SHADOWNIC_VERSION);
+}
+
+void json_add_survey(json_t *document, const struct survey *survey,
+                     const struct child_outcome *outcome)
+{
+	json_t *rules = json_array();
+	json_t *host_faults = json_array();
+	json_t *processes = json_array();
+
+	for (unsigned i = 0; i < survey->rule_count; i++)
+		json_array_append_new(rules, of_rule(&survey->rules[i], !outcome));
+	for (unsigned i = 0; i < survey->host_fault_count; i++)
+		json_array_append_new(host_faults, of_host_fault(&survey->host_faults[i]));
+	for (unsigned i = 0; i < survey->process_count; i++)
+		json_array_append_new(processes,
+		                      of_process(survey, &survey->processes[i], outcome));
+	set(document, "faults", rules);
+	set(document, "host_faults", host_faults);
+	set(document, "processes", processes);
+	set(document, "processes_omitted", number(survey->processes_omitted));
+}

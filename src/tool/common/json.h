@@ -1,0 +1,25 @@
+/* A survey as JSON, in the format of docs/report.md. Each function returns a new reference. */
+#pragma once
+
+#include <jansson.h>
+
+#include "tool/common/child.h"
+#include "tool/common/snapshot.h"
+
+extern const char *const account_kind_names[ACCOUNT_KIND_COUNT];
+
+/* Out of memory, Jansson's calls end the command from now on. */
+void json_prepare(void);
+
+/* A byte that is not part of valid UTF-8 becomes U+FFFD. */
+json_t *json_of_text(const char *text);
+
+/* Sets "exit_status" and "signal" from a wait status. */
+void json_set_ending(json_t *object, int wait_status);
+
+/* An object with the format's name and version. */
+json_t *json_of_document(const char *format);
+
+/* Adds the faults and the processes. `outcome` is that of our child, or NULL if we had none. */
+void json_add_survey(json_t *document, const struct survey *survey,
+                     const struct child_outcome *outcome);

@@ -1,0 +1,60 @@
+#include "tool/common/library.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "fabric/folder.h"
+#include "os/log.h"
+#include "util/text.h"
+
+/* The loader splits LD_PRELOAD at spaces and colons and expands $LIB, and nothing escapes them. */
+static int link_from_plain_path(const char *library, char path[PATH_MAX])
+{
+	char folder[PATH_MAX];
+	int error = fabric_user_folder(folder);
+
+	if (error)
+		return error;
+	fabric_path(path, "%s/%016" PRIx64 "-" SHADOWNIC_LIBRARY, folder,
+	            text_hash(library, strlen(library)));
+	if (symlink(library, path) == 0 || errno == EEXIST)
+		return 0;
+	error = errno;
+	log_line("cannot create the link %s: %s", path, strerror(error));
+	return error;
+}
+
+int library_find(char path[PATH_MAX])
+{
+	char command[PATH_MAX];
+	char library[PATH_MAX];
+
+	if (!realpath("/proc/self/exe", command)) {
+		log_line("cannot find my own path through /proc/self/exe: %s", strerror(errno));
+		return ENOENT;
+	}
+
+	int error = fabric_path(library, "%s/lib/" SHADOWNIC_LIBRARY, dirname(dirname(command)));
+
+	if (!error && access(library, R_OK) != 0)
+		error = errno;
+	if (error) {
+		log_line("cannot read the library %s: %s", library, strerror(error));
+		return error;
+	}
+	if (strpbrk(library, " :$\n"))
+		return link_from_plain_path(library, path);
+	return fabric_path(path, "%s", library);
+}
+
+bool library_is_ours(const char *path)
+{
+	size_t length = strlen(path);
+	size_t name_length = strlen(SHADOWNIC_LIBRARY);
+
+	return length >= name_length && strcmp(path + length - name_length, SHADOWNIC_LIBRARY) == 0;
+}

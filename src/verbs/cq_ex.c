@@ -1,0 +1,126 @@
+#include "verbs/cq_ex.h"
+
+#include "util/clock.h"
+#include "util/lock.h"
+#include "verbs/entry.h"
+
+static struct shadow_cq *cq_of_ex(struct ibv_cq_ex *ex)
+{
+	return container_of(ex, struct shadow_cq, ex);
+}
+
+/* Nothing is fetched ahead, so what the program has not seen is still in the CQ, and wakes it. */
+static int next_poll(struct ibv_cq_ex *ex)
+{
+	struct shadow_cq *cq = cq_of_ex(ex);
+	struct cursor *cursor = &cq->cursor;
+	int count = ON_DATA_PATH(drv_cq_poll_timed(&cq->drv, &cursor->wc, &cursor->time_ns));
+
+	if (count <= 0)
+		return count ? status_of(-count) : ENOENT;
+	if (cq->drv.stamps_time && !cursor->time_ns)
+		cursor->time_ns = clock_now_ns();
+	cursor->wall_time_ns = 0;
+	ex->wr_id = cursor->wc.wr_id;
+	ex->status = cursor->wc.status;
+	return 0;
+}
+
+static void end_poll(struct ibv_cq_ex *ex)
+{
+	struct cursor *cursor = &cq_of_ex(ex)->cursor;
+
+	if (cursor->is_shared)
+		pthread_mutex_unlock(&cursor->lock);
+}
+
+static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
+{
+	struct shadow_cq *cq = cq_of_ex(ex);
+	int error = check_owned(cq->object.context)
+	                    ? EIO
+	                    : enter_data_path(cq->drv.device, VERB_POLL_CQ, NULL);
+
+	if (error || (attr && attr->comp_mask))
+		return status_of(error ? error : EINVAL);
+	if (cq->cursor.is_shared)
+		pthread_mutex_lock(&cq->cursor.lock);
+	error = next_poll(ex);
+	if (error)
+		end_poll(ex);
+	return error;
+}
+
+#define READER(type, field)                            \
+	static type read_##field(struct ibv_cq_ex *ex) \
+	{                                              \
+		return cq_of_ex(ex)->cursor.wc.field;  \
+	}
+
+READER(enum ibv_wc_opcode, opcode)
+READER(uint32_t, vendor_err)
+READER(uint32_t, byte_len)
+READER(__be32, imm_data)
+READER(uint32_t, qp_num)
+READER(uint32_t, src_qp)
+READER(unsigned, wc_flags)
+READER(uint32_t, slid)
+READER(uint8_t, sl)
+READER(uint8_t, dlid_path_bits)
+
+static uint64_t read_completion_ts(struct ibv_cq_ex *ex)
+{
+	return cq_of_ex(ex)->cursor.time_ns;
+}
+
+/*
+ * The two clocks run at one rate, but cannot be read at one instant, so a reading only bounds the
+ * offset. We keep the highest lower bound, so times go back only if the wall clock is set back.
+ */
+static void update_wall_offset(struct cursor *cursor)
+{
+	int64_t before_ns = (int64_t)clock_now_ns();
+	struct timespec wall;
+
+	clock_gettime(CLOCK_REALTIME, &wall);
+
+	int64_t wall_ns = wall.tv_sec * (int64_t)NS_PER_S + wall.tv_nsec;
+	int64_t lowest_ns = wall_ns - (int64_t)clock_now_ns();
+
+	if (cursor->wall_offset_ns < lowest_ns || cursor->wall_offset_ns > wall_ns - before_ns)
+		cursor->wall_offset_ns = lowest_ns;
+}
+
+static uint64_t read_completion_wallclock_ns(struct ibv_cq_ex *ex)
+{
+	struct cursor *cursor = &cq_of_ex(ex)->cursor;
+
+	if (!cursor->wall_time_ns) {
+		update_wall_offset(cursor);
+		cursor->wall_time_ns = cursor->time_ns + (uint64_t)cursor->wall_offset_ns;
+	}
+	return cursor->wall_time_ns;
+}
+
+void cursor_init(struct ibv_cq_ex *cq, bool is_single_threaded)
+{
+	struct cursor *cursor = &cq_of_ex(cq)->cursor;
+
+	cursor->is_shared = !is_single_threaded;
+	lock_init(&cursor->lock);
+	cq->start_poll = start_poll;
+	cq->next_poll = next_poll;
+	cq->end_poll = end_poll;
+	cq->read_opcode = read_opcode;
+	cq->read_vendor_err = read_vendor_err;
+	cq->read_byte_len = read_byte_len;
+	cq->read_imm_data = read_imm_data;
+	cq->read_qp_num = read_qp_num;
+	cq->read_src_qp = read_src_qp;
+	cq->read_wc_flags = read_wc_flags;
+	cq->read_slid = read_slid;
+	cq->read_sl = read_sl;
+	cq->read_dlid_path_bits = read_dlid_path_bits;
+	cq->read_completion_ts = read_completion_ts;
+	cq->read_completion_wallclock_ns = read_completion_wallclock_ns;
+}

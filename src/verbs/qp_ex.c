@@ -1,0 +1,321 @@
+#include "verbs/qp_ex.h"
+
+#include <stdlib.h>
+
+#include "util/lock.h"
+#include "verbs/entry.h"
+
+enum {
+	UD_OPERATIONS = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM,
+	UC_OPERATIONS = UD_OPERATIONS | IBV_QP_EX_WITH_RDMA_WRITE |
+	                IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM | IBV_QP_EX_WITH_LOCAL_INV |
+	                IBV_QP_EX_WITH_BIND_MW,
+	RC_OPERATIONS = UC_OPERATIONS | IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_SEND_WITH_INV |
+	                IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD |
+	                IBV_QP_EX_WITH_ATOMIC_WRITE,
+};
+
+static struct shadow_qp *qp_of_ex(struct ibv_qp_ex *ex)
+{
+	return container_of(ex, struct shadow_qp, ex);
+}
+
+/* The builders return nothing, so ibv_wr_complete() reports for them. */
+static void spoil(struct batch *batch, int error)
+{
+	if (!batch->error)
+		batch->error = error;
+	batch->wr = &batch->ignored;
+}
+
+/* Only the setters decide whether data is inline, whatever `wr_flags` says. */
+static struct ibv_send_wr *add(struct ibv_qp_ex *ex, uint64_t operation, enum ibv_wr_opcode opcode)
+{
+	struct batch *batch = &qp_of_ex(ex)->batch;
+	struct ibv_send_wr *wr = (struct ibv_send_wr *)batch->next_slot;
+
+	if (unlikely(!(batch->operations & operation) || batch->next_slot == batch->slots_end)) {
+		spoil(batch, batch->operations & operation ? ENOMEM : EOPNOTSUPP);
+		return batch->wr;
+	}
+	batch->next_slot += batch->slot_bytes;
+	batch->wr->next = wr;
+	batch->wr = wr;
+	wr->wr_id = ex->wr_id;
+	wr->next = NULL;
+	wr->sg_list = (struct ibv_sge *)(wr + 1);
+	wr->num_sge = 0;
+	wr->opcode = opcode;
+	wr->send_flags = ex->wr_flags & ~(unsigned)IBV_SEND_INLINE;
+	wr->wr.ud.ah = NULL;
+	return wr;
+}
+
+/* Returns the WR that a setter is about, or NULL if there is none or the data does not fit. */
+static struct ibv_send_wr *wr_to_set(struct batch *batch, bool fits)
+{
+	if (likely(fits && batch->wr != &batch->ignored))
+		return batch->wr;
+	spoil(batch, EINVAL);
+	return NULL;
+}
+
+static void set_sge_list(struct ibv_qp_ex *ex, size_t count, const struct ibv_sge *sges)
+{
+	struct shadow_qp *qp = qp_of_ex(ex);
+	struct ibv_send_wr *wr = wr_to_set(&qp->batch, count <= qp->drv.cap.max_send_sge);
+
+	if (!wr)
+		return;
+	for (size_t i = 0; i < count; i++)
+		wr->sg_list[i] = sges[i];
+	wr->num_sge = (int)count;
+}
+
+static void set_sge(struct ibv_qp_ex *ex, uint32_t lkey, uint64_t address, uint32_t length)
+{
+	set_sge_list(ex, 1, &(struct ibv_sge){ .addr = address, .length = length, .lkey = lkey });
+}
+
+/* The data is copied now, since the program may reuse its buffers before the batch ends. */
+static void copy_inline(struct batch *batch, size_t count, const struct ibv_data_buf *buffers,
+                        size_t limit)
+{
+	struct ibv_send_wr *wr = wr_to_set(batch, true);
+	size_t length = 0;
+
+	if (!wr)
+		return;
+
+	char *data = (char *)(wr->sg_list + 1);
+
+	for (size_t i = 0; i < count; length += buffers[i++].length) {
+		if (!wr_to_set(batch, buffers[i].length <= limit - length))
+			return;
+		if (buffers[i].length)
+			memcpy(data + length, buffers[i].addr, buffers[i].length);
+	}
+	*wr->sg_list = (struct ibv_sge){ .addr = (uintptr_t)data, .length = (uint32_t)length };
+	wr->num_sge = length > 0;
+	wr->send_flags |= IBV_SEND_INLINE;
+}
+
+static void set_inline_data_list(struct ibv_qp_ex *ex, size_t count,
+                                 const struct ibv_data_buf *buffers)
+{
+	copy_inline(&qp_of_ex(ex)->batch, count, buffers, qp_of_ex(ex)->drv.cap.max_inline_data);
+}
+
+static void set_inline_data(struct ibv_qp_ex *ex, void *address, size_t length)
+{
+	set_inline_data_list(ex, 1, &(struct ibv_data_buf){ .addr = address, .length = length });
+}
+
+static void set_ud_addr(struct ibv_qp_ex *ex, struct ibv_ah *ah, uint32_t qpn, uint32_t qkey)
+{
+	struct ibv_send_wr *wr = wr_to_set(&qp_of_ex(ex)->batch, ex->qp_base.qp_type == IBV_QPT_UD);
+
+	if (!wr)
+		return;
+	wr->wr.ud.ah = ah;
+	wr->wr.ud.remote_qpn = qpn;
+	wr->wr.ud.remote_qkey = qkey;
+}
+
+static void add_send(struct ibv_qp_ex *ex)
+{
+	add(ex, IBV_QP_EX_WITH_SEND, IBV_WR_SEND);
+}
+
+static void add_send_imm(struct ibv_qp_ex *ex, __be32 immediate)
+{
+	add(ex, IBV_QP_EX_WITH_SEND_WITH_IMM, IBV_WR_SEND_WITH_IMM)->imm_data = immediate;
+}
+
+static void add_send_inv(struct ibv_qp_ex *ex, uint32_t rkey)
+{
+	add(ex, IBV_QP_EX_WITH_SEND_WITH_INV, IBV_WR_SEND_WITH_INV)->invalidate_rkey = rkey;
+}
+
+static struct ibv_send_wr *aim(struct ibv_send_wr *wr, uint32_t rkey, uint64_t address)
+{
+	wr->wr.rdma.remote_addr = address;
+	wr->wr.rdma.rkey = rkey;
+	return wr;
+}
+
+static void add_read(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address)
+{
+	aim(add(ex, IBV_QP_EX_WITH_RDMA_READ, IBV_WR_RDMA_READ), rkey, address);
+}
+
+static void add_write(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address)
+{
+	aim(add(ex, IBV_QP_EX_WITH_RDMA_WRITE, IBV_WR_RDMA_WRITE), rkey, address);
+}
+
+static void add_write_imm(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address, __be32 immediate)
+{
+	aim(add(ex, IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM, IBV_WR_RDMA_WRITE_WITH_IMM), rkey, address)
+		->imm_data = immediate;
+}
+
+static void add_atomic_write(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address,
+                             const void *word)
+{
+	struct ibv_data_buf data = { .addr = (void *)word, .length = sizeof(uint64_t) };
+
+	aim(add(ex, IBV_QP_EX_WITH_ATOMIC_WRITE, IBV_WR_ATOMIC_WRITE), rkey, address);
+	copy_inline(&qp_of_ex(ex)->batch, 1, &data, data.length);
+}
+
+static struct ibv_send_wr *aim_atomic(struct ibv_send_wr *wr, uint32_t rkey, uint64_t address,
+                                      uint64_t operand)
+{
+	wr->wr.atomic.remote_addr = address;
+	wr->wr.atomic.rkey = rkey;
+	wr->wr.atomic.compare_add = operand;
+	return wr;
+}
+
+static void add_compare_swap(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address,
+                             uint64_t compare, uint64_t swap)
+{
+	struct ibv_send_wr *wr =
+		add(ex, IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP, IBV_WR_ATOMIC_CMP_AND_SWP);
+
+	aim_atomic(wr, rkey, address, compare)->wr.atomic.swap = swap;
+}
+
+static void add_fetch_add(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address, uint64_t addend)
+{
+	aim_atomic(add(ex, IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD, IBV_WR_ATOMIC_FETCH_AND_ADD), rkey,
+	           address, addend);
+}
+
+static void add_bind(struct ibv_qp_ex *ex, struct ibv_mw *mw, uint32_t rkey,
+                     const struct ibv_mw_bind_info *info)
+{
+	struct ibv_send_wr *wr = add(ex, IBV_QP_EX_WITH_BIND_MW, IBV_WR_BIND_MW);
+
+	wr->bind_mw.mw = mw;
+	wr->bind_mw.rkey = rkey;
+	wr->bind_mw.bind_info = *info;
+}
+
+static void add_local_inv(struct ibv_qp_ex *ex, uint32_t rkey)
+{
+	add(ex, IBV_QP_EX_WITH_LOCAL_INV, IBV_WR_LOCAL_INV)->invalidate_rkey = rkey;
+}
+
+static void add_tso(struct ibv_qp_ex *ex, void *header, uint16_t header_size, uint16_t mss)
+{
+	spoil(&qp_of_ex(ex)->batch, EOPNOTSUPP);
+}
+
+static void set_xrc_srqn(struct ibv_qp_ex *ex, uint32_t number)
+{
+	spoil(&qp_of_ex(ex)->batch, EOPNOTSUPP);
+}
+
+/* After a fork, the lock may be held by a thread that is not there. */
+static bool needs_lock(const struct shadow_qp *qp)
+{
+	return qp->batch.is_shared && !context_is_inherited(qp->object.context);
+}
+
+static void start(struct ibv_qp_ex *ex)
+{
+	struct batch *batch = &qp_of_ex(ex)->batch;
+
+	if (needs_lock(qp_of_ex(ex)))
+		pthread_mutex_lock(&batch->lock);
+	batch->next_slot = batch->slots;
+	batch->wr = &batch->ignored;
+	batch->error = 0;
+}
+
+static void end(struct ibv_qp_ex *ex)
+{
+	if (needs_lock(qp_of_ex(ex)))
+		pthread_mutex_unlock(&qp_of_ex(ex)->batch.lock);
+}
+
+static int complete(struct ibv_qp_ex *ex)
+{
+	struct shadow_qp *qp = qp_of_ex(ex);
+	struct batch *batch = &qp->batch;
+	int error = check_owned(qp->object.context) ? EIO : batch->error;
+
+	if (!error)
+		error = enter_data_path(qp->drv.device, VERB_POST_SEND, &qp->drv);
+	data_path_begin();
+	if (!error && batch->next_slot != batch->slots)
+		error = drv_qp_post_batch(&qp->drv, (struct ibv_send_wr *)batch->slots);
+	end(ex);
+	return verb_status("ibv_wr_complete", data_path_end(error));
+}
+
+bool batch_supports(enum ibv_qp_type type, uint64_t operations)
+{
+	uint64_t supported = type == IBV_QPT_RC ? RC_OPERATIONS : UC_OPERATIONS;
+
+	return !(operations & ~(type == IBV_QPT_UD ? UD_OPERATIONS : supported));
+}
+
+static void fill_in_operations(struct ibv_qp_ex *qp)
+{
+	qp->wr_start = start;
+	qp->wr_complete = complete;
+	qp->wr_abort = end;
+	qp->wr_send = add_send;
+	qp->wr_send_imm = add_send_imm;
+	qp->wr_send_inv = add_send_inv;
+	qp->wr_send_tso = add_tso;
+	qp->wr_rdma_read = add_read;
+	qp->wr_rdma_write = add_write;
+	qp->wr_rdma_write_imm = add_write_imm;
+	/* wr_atomic_write: with older headers it falls in `newer_operations`. */
+	*(__typeof__(&add_atomic_write) *)MEMBER_AFTER(qp, wr_abort) = add_atomic_write;
+	qp->wr_atomic_cmp_swp = add_compare_swap;
+	qp->wr_atomic_fetch_add = add_fetch_add;
+	qp->wr_bind_mw = add_bind;
+	qp->wr_local_inv = add_local_inv;
+	qp->wr_set_ud_addr = set_ud_addr;
+	qp->wr_set_xrc_srqn = set_xrc_srqn;
+	qp->wr_set_sge = set_sge;
+	qp->wr_set_sge_list = set_sge_list;
+	qp->wr_set_inline_data = set_inline_data;
+	qp->wr_set_inline_data_list = set_inline_data_list;
+}
+
+int batch_init(struct ibv_qp_ex *qp, uint64_t operations, bool is_single_threaded)
+{
+	const uint32_t sge_bytes = sizeof(struct ibv_sge);
+	const struct ibv_qp_cap *cap = &qp_of_ex(qp)->drv.cap;
+	struct batch *batch = &qp_of_ex(qp)->batch;
+	/* Inline data follows one SGE that names it. An atomic write's is there on any QP. */
+	uint32_t inline_bytes = sge_bytes + align_up(max_u32(cap->max_inline_data, 1), sge_bytes);
+
+	batch->slot_bytes =
+		sizeof(struct ibv_send_wr) + max_u32(cap->max_send_sge * sge_bytes, inline_bytes);
+	batch->slots = malloc(max_u32(cap->max_send_wr, 1) * batch->slot_bytes);
+	if (!batch->slots)
+		return ENOMEM;
+	batch->slots_end = batch->slots + cap->max_send_wr * batch->slot_bytes;
+	batch->operations = operations;
+	batch->is_shared = !is_single_threaded;
+	lock_init(&batch->lock);
+	fill_in_operations(qp);
+	return 0;
+}
+
+void batch_destroy(struct batch *batch)
+{
+	free(batch->slots);
+}
+
+EXPORT struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp)
+{
+	return qp_of(qp)->batch.slots ? &qp_of(qp)->ex : fail_with(EOPNOTSUPP);
+}
