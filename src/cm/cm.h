@@ -38,8 +38,8 @@ struct cm_connection {
 	bool is_lookup; /* SIDR: one question and one answer, for a UD QP's number */
 	bool is_passive;
 	struct cm_path path;
-	struct cm_offer ours;
-	struct cm_offer theirs;
+	struct cm_qp_param ours;
+	struct cm_qp_param theirs;
 
 	/* The rest is the manager's own. */
 	struct cm *cm;
@@ -50,7 +50,7 @@ struct cm_connection {
 	uint32_t local_id;
 	uint32_t remote_id;
 	uint64_t transaction;
-	uint32_t farewell; /* the device's id for it, or 0 */
+	uint32_t exit_mad; /* the device's id for it, or 0 */
 	bool holds_their_qp;
 	bool is_polled; /* the link cannot tell us of its peer's end, so we keep asking */
 	bool is_muted;  /* by a fault */
@@ -131,18 +131,18 @@ int cm_listen(struct cm *cm, const struct cm_service *service, void *owner,
 void cm_unlisten(struct cm_listener *listener);
 
 /* What the program says in a message. */
-struct cm_words {
-	struct cm_offer offer;
+struct cm_conn_param {
+	struct cm_qp_param offer;
 	const void *private_data;
 	uint8_t private_data_size;
 };
 
 /* EIO on a device that has failed. */
 int cm_connect(struct cm *cm, const struct cm_path *path, bool is_lookup,
-               const struct cm_words *words, void *owner, struct cm_connection **connection);
-int cm_accept(struct cm_connection *connection, const struct cm_words *words);
+               const struct cm_conn_param *words, void *owner, struct cm_connection **connection);
+int cm_accept(struct cm_connection *connection, const struct cm_conn_param *words);
 int cm_reject(struct cm_connection *connection, enum cm_reason reason,
-              const struct cm_words *words);
+              const struct cm_conn_param *words);
 int cm_establish(struct cm_connection *connection);
 /* The passive end has had traffic, so the RTU is lost or late. EISCONN if it has come. */
 int cm_presume_established(struct cm_connection *connection);

@@ -29,7 +29,7 @@ void cm_enter(struct cm_connection *connection, enum cm_state state)
 	connection->state = !connection->owner && state == CM_TIMEWAIT ? CM_DISCONNECTED : state;
 	cm->closing_count += is_closing_alone(connection);
 	start_timer_of_state(connection);
-	cm_update_farewell(connection);
+	cm_update_exit_mad(connection);
 	if (state >= CM_ESTABLISHED && connection->listener) {
 		cm_listener_put(connection->listener);
 		connection->listener = NULL;
@@ -74,7 +74,7 @@ static enum fault_direction direction_of(const struct cm_connection *connection)
 void cm_ask_rules(struct cm_connection *connection)
 {
 	struct drv_device *device = cm_device(connection->cm);
-	struct fault_site site = {
+	struct fault_context site = {
 		.point = POINT_CONNECTION,
 		.device = device->spec,
 		.qpn = connection->ours.qpn,
@@ -93,13 +93,13 @@ void cm_ask_rules(struct cm_connection *connection)
 	connection->is_muted = !connection->is_refused || !connection->is_passive;
 }
 
-static int check_words(enum mad_kind kind, const struct cm_words *words)
+static int check_words(enum mad_kind kind, const struct cm_conn_param *words)
 {
 	return words->private_data_size > cm_private_data_size(kind) ? EINVAL : 0;
 }
 
 static struct cm_message say(const struct cm_connection *connection, enum mad_kind kind,
-                             const struct cm_words *words)
+                             const struct cm_conn_param *words)
 {
 	struct cm_message message = cm_message_from(connection, kind);
 
@@ -109,7 +109,7 @@ static struct cm_message say(const struct cm_connection *connection, enum mad_ki
 }
 
 int cm_connect(struct cm *cm, const struct cm_path *path, bool is_lookup,
-               const struct cm_words *words, void *owner, struct cm_connection **created)
+               const struct cm_conn_param *words, void *owner, struct cm_connection **created)
 {
 	enum mad_kind kind = is_lookup ? MAD_SIDR_REQ : MAD_REQ;
 	int error = cm_device(cm)->failed || cm->is_leaving ? EIO : check_words(kind, words);
@@ -136,7 +136,7 @@ int cm_connect(struct cm *cm, const struct cm_path *path, bool is_lookup,
 	return 0;
 }
 
-int cm_accept(struct cm_connection *connection, const struct cm_words *words)
+int cm_accept(struct cm_connection *connection, const struct cm_conn_param *words)
 {
 	enum mad_kind kind = connection->is_lookup ? MAD_SIDR_REP : MAD_REP;
 
@@ -154,7 +154,7 @@ int cm_accept(struct cm_connection *connection, const struct cm_words *words)
 }
 
 static void refuse(struct cm_connection *connection, enum cm_reason reason,
-                   const struct cm_words *words)
+                   const struct cm_conn_param *words)
 {
 	struct cm_message refusal =
 		say(connection, connection->is_lookup ? MAD_SIDR_REP : MAD_REJ, words);
@@ -168,7 +168,8 @@ static void refuse(struct cm_connection *connection, enum cm_reason reason,
 	cm_enter(connection, CM_CLOSED);
 }
 
-int cm_reject(struct cm_connection *connection, enum cm_reason reason, const struct cm_words *words)
+int cm_reject(struct cm_connection *connection, enum cm_reason reason,
+              const struct cm_conn_param *words)
 {
 	if (connection->state > CM_REP_RECEIVED ||
 	    check_words(connection->is_lookup ? MAD_SIDR_REP : MAD_REJ, words))
@@ -219,7 +220,7 @@ void cm_abandon(struct cm_connection *connection)
 	connection->cm->closing_count += is_closing_alone(connection);
 	if (state <= CM_REP_RECEIVED)
 		refuse(connection, state == CM_REQ_SENT ? CM_REASON_TIMEOUT : CM_REASON_CONSUMER,
-		       &(struct cm_words){ 0 });
+		       &(struct cm_conn_param){ 0 });
 	else if (state == CM_ESTABLISHED || state == CM_DREQ_RECEIVED)
 		cm_disconnect(connection);
 	else if (state != CM_DREQ_SENT)

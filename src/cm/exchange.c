@@ -56,7 +56,7 @@ void cm_await(struct cm_connection *connection)
 }
 
 static int ask_about_peer(const struct cm_connection *connection, enum hw_opcode opcode,
-                          enum presence *presence)
+                          enum peer_state *peer_state)
 {
 	const struct cm_path *path = &connection->path;
 	struct hw_command command = {
@@ -68,16 +68,16 @@ static int ask_about_peer(const struct cm_connection *connection, enum hw_opcode
 	};
 	int error = drv_command(cm_device(connection->cm), &command);
 
-	*presence = error || connection->is_muted ? PRESENCE_SILENT : command.peer.presence;
+	*peer_state = error || connection->is_muted ? PEER_STATE_SILENT : command.peer.peer_state;
 	return error;
 }
 
-static enum presence presence_of_peer(const struct cm_connection *connection)
+static enum peer_state query_peer_state(const struct cm_connection *connection)
 {
-	enum presence presence;
+	enum peer_state peer_state;
 
-	(void)ask_about_peer(connection, HW_QUERY_PEER, &presence);
-	return presence;
+	(void)ask_about_peer(connection, HW_QUERY_PEER, &peer_state);
+	return peer_state;
 }
 
 static void start_timer(struct cm_connection *connection, uint64_t due_ns)
@@ -103,7 +103,7 @@ bool cm_await_listener(struct cm_connection *connection)
 
 void cm_watch_peer(struct cm_connection *connection)
 {
-	enum presence unused;
+	enum peer_state unused;
 
 	connection->is_polled = ask_about_peer(connection, HW_WATCH_PEER, &unused) != 0;
 	if (connection->is_polled && !timer_is_running(&connection->timer))
@@ -111,7 +111,7 @@ void cm_watch_peer(struct cm_connection *connection)
 }
 
 /* What the kernel of a process that has ended would have sent for it. */
-static void hear_farewell(struct cm_connection *connection)
+static void hear_exit_mad(struct cm_connection *connection)
 {
 	if (connection->state == CM_ESTABLISHED)
 		cm_enter_and_tell(connection, CM_DREQ_RECEIVED, CM_EVENT_DISCONNECTED,
@@ -128,13 +128,13 @@ static bool has_lost_its_peer(const struct cm_connection *connection)
 {
 	return connection->state <= CM_DREQ_SENT && connection->remote_id &&
 	       !(connection->is_lookup && connection->is_passive) &&
-	       presence_of_peer(connection) == PRESENCE_LEFT;
+	       query_peer_state(connection) == PEER_STATE_LEFT;
 }
 
 void cm_check_peer(struct cm_connection *connection)
 {
 	if (has_lost_its_peer(connection))
-		hear_farewell(connection);
+		hear_exit_mad(connection);
 }
 
 static void give_up(struct cm_connection *connection)
@@ -153,7 +153,7 @@ static void give_up(struct cm_connection *connection)
 }
 
 /* The wait for a peer that is known to be gone can be scaled. */
-static uint64_t patience_ns(const struct cm *cm, bool peer_is_gone)
+static uint64_t timeout_ns(const struct cm *cm, bool peer_is_gone)
 {
 	double scale = peer_is_gone ? cm_device(cm)->faults->options.time_scale : 1;
 
@@ -164,8 +164,7 @@ static void wait_on(struct cm_connection *connection)
 {
 	struct cm *cm = connection->cm;
 
-	start_timer(connection,
-	            cm->now_ns + min_u64(patience_ns(cm, false), patience_ns(cm, true)));
+	start_timer(connection, cm->now_ns + min_u64(timeout_ns(cm, false), timeout_ns(cm, true)));
 }
 
 static void ask_again(struct cm_connection *connection)
@@ -179,10 +178,10 @@ static void ask_again(struct cm_connection *connection)
 static void on_silence(struct cm_connection *connection)
 {
 	struct cm *cm = connection->cm;
-	enum presence presence = presence_of_peer(connection);
-	uint64_t due_ns = connection->sent_ns + patience_ns(cm, presence == PRESENCE_SILENT);
+	enum peer_state peer_state = query_peer_state(connection);
+	uint64_t due_ns = connection->sent_ns + timeout_ns(cm, peer_state == PEER_STATE_SILENT);
 
-	if (presence == PRESENCE_BEHIND) {
+	if (peer_state == PEER_STATE_BEHIND) {
 		start_timer(connection, cm->now_ns + TIMEOUT_NS);
 	} else if (cm->now_ns < due_ns) {
 		start_timer(connection, due_ns);
@@ -219,7 +218,7 @@ void cm_on_timer(struct timer *timer)
 		if (awaits_answer(connection))
 			give_up(connection);
 	} else if (has_lost_its_peer(connection)) {
-		hear_farewell(connection);
+		hear_exit_mad(connection);
 	} else if (connection->is_early) {
 		ask_again(connection);
 	} else if (awaits_answer(connection)) {

@@ -23,12 +23,12 @@ static bool compose(const struct cm_connection *connection, struct cm_message *m
 }
 
 /* If it fails, the peer is left to its timeouts, as by a host that has crashed. */
-void cm_update_farewell(struct cm_connection *connection)
+void cm_update_exit_mad(struct cm_connection *connection)
 {
 	struct drv_device *device = cm_device(connection->cm);
-	struct hw_command command = { .opcode = HW_SET_FAREWELL,
-		                      .id = connection->farewell,
-		                      .farewell.peer = connection->path.remote.gid };
+	struct hw_command command = { .opcode = HW_SET_EXIT_MAD,
+		                      .id = connection->exit_mad,
+		                      .exit_mad.peer = connection->path.remote.gid };
 	struct cm_message message;
 	uint8_t mad[MAD_BYTES];
 
@@ -36,8 +36,8 @@ void cm_update_farewell(struct cm_connection *connection)
 		return;
 	if (compose(connection, &message)) {
 		cm_message_encode(&message, mad);
-		command.farewell.mad = mad;
+		command.exit_mad.mad = mad;
 	}
 	(void)drv_command(device, &command);
-	connection->farewell = command.id;
+	connection->exit_mad = command.id;
 }

@@ -40,7 +40,7 @@ enum cm_transport {
 };
 
 /* What one end says of its QP. */
-struct cm_offer {
+struct cm_qp_param {
 	uint32_t qpn;
 	uint32_t psn; /* that it expects to receive */
 	uint32_t qkey;
@@ -80,7 +80,7 @@ struct cm_message {
 	uint32_t local_id;
 	uint32_t remote_id;
 	uint64_t guid;
-	struct cm_offer offer; /* in a DREQ, only the receiver's QP number */
+	struct cm_qp_param offer; /* in a DREQ, only the receiver's QP number */
 	struct cm_path path;
 	uint16_t reason; /* or a SIDR_REP's status */
 	uint8_t subject;

@@ -78,7 +78,7 @@ void cm_feign_rejection(struct cm_connection *connection, enum cm_reason reason)
 void cm_ask_rules(struct cm_connection *connection);
 
 /* farewell.c */
-void cm_update_farewell(struct cm_connection *connection);
+void cm_update_exit_mad(struct cm_connection *connection);
 
 /* receive.c */
 void cm_receive(struct cm *cm, const struct cm_message *message);

@@ -58,7 +58,7 @@ static bool refuse_if_stale(struct cm_connection *connection)
 	if (!old)
 		return false;
 	cm_disconnect(old);
-	(void)cm_reject(connection, CM_REASON_STALE_CONNECTION, &(struct cm_words){ 0 });
+	(void)cm_reject(connection, CM_REASON_STALE_CONNECTION, &(struct cm_conn_param){ 0 });
 	return true;
 }
 
@@ -68,19 +68,19 @@ static void offer_to_listener(struct cm_connection *connection, struct cm_listen
 	cm_ask_rules(connection);
 	if (connection->is_refused || connection->is_muted) {
 		connection->is_refused = false;
-		(void)cm_reject(connection, CM_REASON_CONSUMER, &(struct cm_words){ 0 });
+		(void)cm_reject(connection, CM_REASON_CONSUMER, &(struct cm_conn_param){ 0 });
 		return;
 	}
 	if (refuse_if_stale(connection))
 		return;
 	connection->owner = connection->cm->hooks->on_request(listener->owner, connection, request);
 	if (!connection->owner) {
-		(void)cm_reject(connection, CM_REASON_NO_RESOURCES, &(struct cm_words){ 0 });
+		(void)cm_reject(connection, CM_REASON_NO_RESOURCES, &(struct cm_conn_param){ 0 });
 		return;
 	}
 	connection->listener = listener;
 	listener->references++;
-	cm_update_farewell(connection);
+	cm_update_exit_mad(connection);
 	cm_watch_peer(connection);
 }
 

@@ -13,7 +13,7 @@
 
 struct device_key {
 	const char *name;
-	int (*parse)(struct device_spec *device, const char *value, struct complaint *why);
+	int (*parse)(struct device_spec *device, const char *value, struct parse_error *why);
 };
 
 const char *settings_variable(const char *name)
@@ -28,7 +28,7 @@ static struct gid gid_of_ipv4(uint8_t a, uint8_t b, uint8_t c, uint8_t d)
 	return (struct gid){ .raw = { [10] = 0xff, 0xff, a, b, c, d } };
 }
 
-static int parse_netdev(struct device_spec *device, const char *value, struct complaint *why)
+static int parse_netdev(struct device_spec *device, const char *value, struct parse_error *why)
 {
 	if (device->netdev[0])
 		return complain(why, "device '%s' has more than one netdev", device->name);
@@ -39,7 +39,7 @@ static int parse_netdev(struct device_spec *device, const char *value, struct co
 	return 0;
 }
 
-static int parse_addr(struct device_spec *device, const char *value, struct complaint *why)
+static int parse_addr(struct device_spec *device, const char *value, struct parse_error *why)
 {
 	struct gid gid = gid_of_ipv4(0, 0, 0, 0);
 
@@ -60,7 +60,7 @@ static const struct device_key device_keys[] = {
 	{ "addr", parse_addr },
 };
 
-static int parse_device(struct device_spec *device, char *text, struct complaint *why)
+static int parse_device(struct device_spec *device, char *text, struct parse_error *why)
 {
 	const char *name = text_next_field(&text, ",");
 
@@ -82,7 +82,7 @@ static int parse_device(struct device_spec *device, char *text, struct complaint
 	return 0;
 }
 
-static int parse_named_devices(struct settings *settings, const char *list, struct complaint *why)
+static int parse_named_devices(struct settings *settings, const char *list, struct parse_error *why)
 {
 	char *copy = strdup(list);
 	char *rest = copy;
@@ -131,7 +131,7 @@ static void fill_in_defaults(struct device_spec *device, unsigned index)
 }
 
 static int check_distinct(const struct device_spec *a, const struct device_spec *b,
-                          struct complaint *why)
+                          struct parse_error *why)
 {
 	if (strcmp(a->name, b->name) == 0)
 		return complain(why, "two devices are named '%s'", a->name);
@@ -146,7 +146,7 @@ static int check_distinct(const struct device_spec *a, const struct device_spec 
 }
 
 int settings_parse_devices(struct settings *settings, const char *count, const char *named,
-                           struct complaint *why)
+                           struct parse_error *why)
 {
 	uint64_t numbered = named ? 0 : 1;
 
@@ -176,7 +176,7 @@ static struct device_spec *device_for(struct settings *settings, const struct gi
 }
 
 /* The device loses its loopback addresses, or programs that pick a GID might pick one of those. */
-int settings_listen(struct settings *settings, const char *text, struct complaint *why)
+int settings_listen(struct settings *settings, const char *text, struct parse_error *why)
 {
 	struct interface interface;
 
@@ -208,14 +208,14 @@ int settings_listen(struct settings *settings, const char *text, struct complain
 	return 0;
 }
 
-int settings_parse_seed(const char *text, uint64_t *seed, struct complaint *why)
+int settings_parse_seed(const char *text, uint64_t *seed, struct parse_error *why)
 {
 	if (text_to_number(text, UINT64_MAX, seed) || text_to_hexadecimal(text, seed))
 		return 0;
 	return complain(why, "a seed is a whole number below 2^64, not '%.64s'", text);
 }
 
-int settings_parse_link_layer(const char *text, bool *is_infiniband, struct complaint *why)
+int settings_parse_link_layer(const char *text, bool *is_infiniband, struct parse_error *why)
 {
 	static const char *const words[] = { "ethernet", "infiniband" };
 	const char *const *word = text_look_up(WORD_TABLE(words), text, "link layer", why);
@@ -224,7 +224,7 @@ int settings_parse_link_layer(const char *text, bool *is_infiniband, struct comp
 	return word ? 0 : EINVAL;
 }
 
-static int set_link_layer(struct settings *settings, const char *text, struct complaint *why)
+static int set_link_layer(struct settings *settings, const char *text, struct parse_error *why)
 {
 	int error = 0;
 
@@ -233,7 +233,7 @@ static int set_link_layer(struct settings *settings, const char *text, struct co
 	return error;
 }
 
-int settings_parse_direct(const char *text, enum direct_mode *mode, struct complaint *why)
+int settings_parse_direct(const char *text, enum direct_mode *mode, struct parse_error *why)
 {
 	static const char *const words[] = { "auto", "always", "never" };
 	const char *const *word = text_look_up(WORD_TABLE(words), text, "value", why);
@@ -244,7 +244,7 @@ int settings_parse_direct(const char *text, enum direct_mode *mode, struct compl
 	return 0;
 }
 
-int settings_parse_switch(const char *text, bool *is_on, struct complaint *why)
+int settings_parse_switch(const char *text, bool *is_on, struct parse_error *why)
 {
 	static const char *const words[] = { "0", "1", "no", "yes", "false", "true", "off", "on" };
 	const char *const *word = text_look_up(WORD_TABLE(words), text, "value", why);
@@ -255,7 +255,7 @@ int settings_parse_switch(const char *text, bool *is_on, struct complaint *why)
 	return 0;
 }
 
-int settings_parse_time_scale(const char *text, double *scale, struct complaint *why)
+int settings_parse_time_scale(const char *text, double *scale, struct parse_error *why)
 {
 	uint64_t millionths;
 
@@ -278,12 +278,12 @@ int settings_read(struct settings *settings)
 	const char *listen = settings_variable(VARIABLE_LISTEN);
 	const char *direct = settings_variable(VARIABLE_DIRECT);
 	const char *culprit;
-	struct complaint why;
+	struct parse_error why;
 
 	*settings = (struct settings){
 		.fabric = settings_variable(VARIABLE_FABRIC),
 		.pcap = settings_variable(VARIABLE_PCAP),
-		.wills = settings_variable(VARIABLE_WILLS),
+		.exit_mads = settings_variable(VARIABLE_EXIT_MADS),
 		.has_seed = seed != NULL,
 		.time_scale = 1,
 	};
@@ -336,7 +336,7 @@ static void read_environment(void)
 
 	log_to_file(settings_variable(VARIABLE_LOG));
 	if (settings_read(&settings) == 0 && keep(&settings.fabric, paths[0]) &&
-	    keep(&settings.pcap, paths[1]) && keep(&settings.wills, paths[2]))
+	    keep(&settings.pcap, paths[1]) && keep(&settings.exit_mads, paths[2]))
 		process_settings = &settings;
 }
 

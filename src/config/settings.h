@@ -24,11 +24,11 @@
 #define VARIABLE_LOG "SHADOWNIC_LOG"
 #define VARIABLE_LISTEN "SHADOWNIC_LISTEN"
 #define VARIABLE_PCAP "SHADOWNIC_PCAP"
-#define VARIABLE_RECORDS "SHADOWNIC_RECORDS" /* the command's own: see diag/run_stats.h */
-#define VARIABLE_CHECKER "SHADOWNIC_CHECKER" /* and this: the run that prints misuses */
-#define VARIABLE_TRAILS "SHADOWNIC_TRAILS"   /* explore's own: see diag/call_log_file.h */
-#define VARIABLE_SURVEY "SHADOWNIC_SURVEY"
-#define VARIABLE_WILLS "SHADOWNIC_WILLS" /* run's own: see link/udp/exit_mads.h */
+#define VARIABLE_RUN_STATS "SHADOWNIC_RUN_STATS" /* the command's own: see diag/run_stats.h */
+#define VARIABLE_CHECKER "SHADOWNIC_CHECKER"     /* and this: the run that prints misuses */
+#define VARIABLE_CALL_LOGS "SHADOWNIC_CALL_LOGS" /* explore's own: see diag/call_log_file.h */
+#define VARIABLE_BASELINE "SHADOWNIC_BASELINE"
+#define VARIABLE_EXIT_MADS "SHADOWNIC_EXIT_MADS" /* run's own: see link/udp/exit_mads.h */
 /* Only the command reads these. */
 #define VARIABLE_REPORT "SHADOWNIC_REPORT"
 #define VARIABLE_EXPECT_EXIT "SHADOWNIC_EXPECT_EXIT"
@@ -62,7 +62,7 @@ enum direct_mode {
 struct settings {
 	const char *fabric; /* NULL for the default one */
 	const char *pcap;   /* these three may be NULL too */
-	const char *wills;
+	const char *exit_mads;
 	const struct device_spec *listener; /* one of `devices` */
 	bool has_seed;
 	uint64_t seed;
@@ -85,17 +85,17 @@ const char *settings_variable(const char *name);
  * Returns 0, or an errno with a complaint.
  */
 int settings_parse_devices(struct settings *settings, const char *count, const char *named,
-                           struct complaint *why);
+                           struct parse_error *why);
 
 /* Makes a device listen at an address or on an interface. Returns 0, or EINVAL with a complaint. */
-int settings_listen(struct settings *settings, const char *text, struct complaint *why);
+int settings_listen(struct settings *settings, const char *text, struct parse_error *why);
 
 /* Each takes the value of its option or variable. They return 0, or EINVAL with a complaint. */
-int settings_parse_seed(const char *text, uint64_t *seed, struct complaint *why);
-int settings_parse_link_layer(const char *text, bool *is_infiniband, struct complaint *why);
-int settings_parse_direct(const char *text, enum direct_mode *mode, struct complaint *why);
-int settings_parse_switch(const char *text, bool *is_on, struct complaint *why);
-int settings_parse_time_scale(const char *text, double *scale, struct complaint *why);
+int settings_parse_seed(const char *text, uint64_t *seed, struct parse_error *why);
+int settings_parse_link_layer(const char *text, bool *is_infiniband, struct parse_error *why);
+int settings_parse_direct(const char *text, enum direct_mode *mode, struct parse_error *why);
+int settings_parse_switch(const char *text, bool *is_on, struct parse_error *why);
+int settings_parse_time_scale(const char *text, double *scale, struct parse_error *why);
 
 /* Its strings point into the environment. Returns 0, or an errno after saying why. */
 int settings_read(struct settings *settings);

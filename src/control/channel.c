@@ -25,22 +25,22 @@ struct round {
 };
 
 /* A socket's path has 107 bytes at most, so a deep folder is named by a descriptor. */
-static int attach(int fd, const char *account_path, bool as_listener)
+static int attach(int fd, const char *stats_path, bool as_listener)
 {
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
 	size_t size = sizeof(address.sun_path);
-	const char *name = strrchr(account_path, '/');
+	const char *name = strrchr(stats_path, '/');
 	char folder[PATH_MAX];
 	int folder_fd = -1;
 
-	if ((size_t)snprintf(address.sun_path, size, "%s" ACCOUNT_SOCKET_SUFFIX, account_path) >=
+	if ((size_t)snprintf(address.sun_path, size, "%s" STATS_SOCKET_SUFFIX, stats_path) >=
 	    size) {
-		fabric_path(folder, "%.*s", (int)(name - account_path), account_path);
+		fabric_path(folder, "%.*s", (int)(name - stats_path), stats_path);
 		folder_fd = FD_ABOVE_STREAMS(open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC));
 		if (folder_fd < 0)
 			return errno;
 		(void)snprintf(address.sun_path, size,
-		               "/proc/thread-self/fd/%d%s" ACCOUNT_SOCKET_SUFFIX, folder_fd, name);
+		               "/proc/thread-self/fd/%d%s" STATS_SOCKET_SUFFIX, folder_fd, name);
 	}
 
 	/* An earlier try may have got this far. */
@@ -58,13 +58,13 @@ static int attach(int fd, const char *account_path, bool as_listener)
 	return error;
 }
 
-int control_listen(const char *account_path, int *listener)
+int control_listen(const char *stats_path, int *listener)
 {
 	*listener = FD_ABOVE_STREAMS(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
 	if (*listener < 0)
 		return errno;
 
-	int error = attach(*listener, account_path, true);
+	int error = attach(*listener, stats_path, true);
 
 	if (error)
 		close(*listener);
@@ -108,13 +108,13 @@ void control_answer(int connection, struct control_reply reply)
 	(void)send(connection, &message, sizeof(message), MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-static int send_request(const char *account_path, const struct control_request *request, int *fd)
+static int send_request(const char *stats_path, const struct control_request *request, int *fd)
 {
 	*fd = FD_ABOVE_STREAMS(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 	if (*fd < 0)
 		return errno;
 
-	int error = attach(*fd, account_path, false);
+	int error = attach(*fd, stats_path, false);
 
 	if (!error && send(*fd, request, sizeof(*request), MSG_NOSIGNAL) < 0)
 		error = errno;
@@ -126,7 +126,7 @@ static int send_request(const char *account_path, const struct control_request *
 /* If the process ends meanwhile, its last word stands. */
 static int await_reply(int fd, struct control_reply *reply)
 {
-	uint64_t deadline_ns = clock_now_ns() + CONTROL_PATIENCE_S * NS_PER_S;
+	uint64_t deadline_ns = clock_now_ns() + CONTROL_TIMEOUT_S * NS_PER_S;
 	struct control_reply next;
 
 	while (!reply->is_final) {
@@ -177,26 +177,25 @@ static void say_why(pid_t pid, int error)
 
 	if (error == ETIMEDOUT && (state == 'T' || state == 't'))
 		log_line("process %d is stopped, and did not answer within %d s", pid,
-		         CONTROL_PATIENCE_S);
+		         CONTROL_TIMEOUT_S);
 	else if (error == ETIMEDOUT)
-		log_line("process %d did not answer within %d s", pid, CONTROL_PATIENCE_S);
+		log_line("process %d did not answer within %d s", pid, CONTROL_TIMEOUT_S);
 	else if (error == E2BIG)
 		log_line("process %d has as many live rules as it can hold; heal some", pid);
 	else
 		log_line("process %d: %s", pid, strerror(error));
 }
 
-static void ask(const struct account_visit *account, void *context)
+static void ask(const struct stats_visit *stats, void *context)
 {
 	struct round *round = context;
 	struct control_reply reply = { 0 };
 	int fd;
 
-	if (!account->is_alive ||
-	    (round->ancestor && !descends_from(account->pid, round->ancestor)))
+	if (!stats->is_alive || (round->ancestor && !descends_from(stats->pid, round->ancestor)))
 		return;
 
-	int error = send_request(account->path, &round->request, &fd);
+	int error = send_request(stats->path, &round->request, &fd);
 
 	/* It is only just starting, or ending. */
 	if (error == ENOENT || error == ECONNREFUSED || error == EPIPE)
@@ -207,7 +206,7 @@ static void ask(const struct account_visit *account, void *context)
 	}
 	round->outcome.asked++;
 	if (error) {
-		say_why(account->pid, error);
+		say_why(stats->pid, error);
 		round->outcome.failed++;
 	} else if (reply.matched) {
 		round->outcome.matched += reply.matched;
@@ -222,11 +221,11 @@ struct control_outcome control_ask_all(const char *folder, pid_t ancestor, enum 
 		               .ancestor = ancestor };
 
 	(void)snprintf(round.request.text, sizeof(round.request.text), "%s", text ? text : "");
-	account_files_visit(folder, ask, &round);
+	stats_files_visit(folder, ask, &round);
 	return round.outcome;
 }
 
-int control_ask_parent(const char *account_path, const void *message, size_t size)
+int control_ask_parent(const char *stats_path, const void *message, size_t size)
 {
 	struct control_request request = { .magic = CONTROL_MAGIC, .op = CONTROL_FROM_CHILD };
 	struct control_reply reply = { 0 };
@@ -234,7 +233,7 @@ int control_ask_parent(const char *account_path, const void *message, size_t siz
 
 	memcpy(request.text, message, min_u64(size, sizeof(request.text)));
 
-	int error = send_request(account_path, &request, &fd);
+	int error = send_request(stats_path, &request, &fd);
 
 	if (error)
 		return error == ENOENT || error == ECONNREFUSED || error == EPIPE ? 0 : error;
@@ -243,11 +242,11 @@ int control_ask_parent(const char *account_path, const void *message, size_t siz
 	return error;
 }
 
-static void tell(const struct account_visit *account, void *request)
+static void tell(const struct stats_visit *stats, void *request)
 {
 	int fd;
 
-	if (account->is_alive && send_request(account->path, request, &fd) == 0)
+	if (stats->is_alive && send_request(stats->path, request, &fd) == 0)
 		close(fd);
 }
 
@@ -255,5 +254,5 @@ void control_announce_host(const char *folder)
 {
 	struct control_request request = { .magic = CONTROL_MAGIC, .op = CONTROL_SYNC_HOST };
 
-	account_files_visit(folder, tell, &request);
+	stats_files_visit(folder, tell, &request);
 }

@@ -10,7 +10,7 @@
 #include <sys/types.h>
 
 enum {
-	CONTROL_PATIENCE_S = 5,
+	CONTROL_TIMEOUT_S = 5,
 	CONTROL_TEXT_SIZE = 2048,
 };
 
@@ -46,7 +46,7 @@ struct control_outcome {
 };
 
 /* Makes the socket for this process's account. Returns 0 or an errno. */
-int control_listen(const char *account_path, int *listener);
+int control_listen(const char *stats_path, int *listener);
 
 /* Reads a request. Returns false if it is not one, or if its sender has given up waiting. */
 bool control_receive(int connection, struct control_request *request);
@@ -60,7 +60,7 @@ struct control_outcome control_ask_all(const char *folder, pid_t ancestor, enum 
                                        const char *text);
 
 /* Sends one process CONTROL_FROM_CHILD. Returns its answer, ETIMEDOUT, or 0 if it has ended. */
-int control_ask_parent(const char *account_path, const void *message, size_t size);
+int control_ask_parent(const char *stats_path, const void *message, size_t size);
 
 /* Sends every other process CONTROL_SYNC_HOST, and never blocks. */
 void control_announce_host(const char *folder);

@@ -17,17 +17,17 @@
 #include "util/lock.h"
 
 enum {
-	INDEX_SIZE = 2 * TRAIL_MAX_PLACES
+	INDEX_SIZE = 2 * CALL_LOG_MAX_SITES
 };
 
 struct surveyor {
 	pthread_mutex_t lock; /* guards the rest, and the file's places */
-	struct trail_survey *file;
+	struct call_log_baseline *file;
 	unsigned module_count;
 	uint16_t index[INDEX_SIZE]; /* by a hash: 0, or one more than a place's position */
 };
 
-static struct trail *trail;
+static struct call_log *call_log;
 static struct surveyor *surveyor; /* NULL unless places are wanted */
 
 /* Space is allocated before it is touched, since a store into a full file system raises SIGBUS. */
@@ -36,7 +36,7 @@ static void *create_file(const char *folder, size_t size)
 	char path[PATH_MAX];
 	void *file = MAP_FAILED;
 
-	errno = fabric_path(path, "%s/" TRAIL_PREFIX "XXXXXX", folder);
+	errno = fabric_path(path, "%s/" CALL_LOG_PREFIX "XXXXXX", folder);
 
 	int fd = errno ? -1 : FD_ABOVE_STREAMS(mkostemp(path, O_CLOEXEC));
 
@@ -49,36 +49,36 @@ static void *create_file(const char *folder, size_t size)
 	return file == MAP_FAILED ? NULL : file;
 }
 
-bool trail_start(void)
+bool call_log_start(void)
 {
-	const char *folder = settings_variable(VARIABLE_TRAILS);
-	bool is_survey = settings_variable(VARIABLE_SURVEY);
+	const char *folder = settings_variable(VARIABLE_CALL_LOGS);
+	bool is_baseline = settings_variable(VARIABLE_BASELINE);
 
 	surveyor = NULL;
-	trail = folder ? create_file(folder,
-	                             is_survey ? sizeof(struct trail_survey) : sizeof(struct trail))
-	               : NULL;
-	if (!trail)
+	call_log = folder ? create_file(folder, is_baseline ? sizeof(struct call_log_baseline)
+	                                                    : sizeof(struct call_log))
+	                  : NULL;
+	if (!call_log)
 		return false;
 
 	char *command_line = self_command_line();
 
-	trail->pid = getpid();
-	trail->start_ns = clock_now_ns();
-	trail->role = site_role();
-	self_program(trail->program);
-	(void)snprintf(trail->command_line, sizeof(trail->command_line), "%s",
+	call_log->pid = getpid();
+	call_log->start_ns = clock_now_ns();
+	call_log->role = site_role();
+	self_program(call_log->program);
+	(void)snprintf(call_log->command_line, sizeof(call_log->command_line), "%s",
 	               command_line ? command_line : "");
 	free(command_line);
-	if (is_survey && (surveyor = calloc(1, sizeof(*surveyor)))) {
+	if (is_baseline && (surveyor = calloc(1, sizeof(*surveyor)))) {
 		lock_init(&surveyor->lock);
-		surveyor->file = container_of(trail, struct trail_survey, trail);
+		surveyor->file = container_of(call_log, struct call_log_baseline, call_log);
 	}
-	trail->magic = TRAIL_MAGIC;
+	call_log->magic = CALL_LOG_MAGIC;
 	return true;
 }
 
-/* Returns TRAIL_MAX_MODULES if there is no room for it. */
+/* Returns CALL_LOG_MAX_MODULES if there is no room for it. */
 static unsigned module_number(const char *module)
 {
 	char(*names)[PATH_MAX] = surveyor->file->modules;
@@ -90,64 +90,64 @@ static unsigned module_number(const char *module)
 		fabric_path(path, "%s", module);
 	while (number < surveyor->module_count && strcmp(names[number], path) != 0)
 		number++;
-	if (number == surveyor->module_count && number < TRAIL_MAX_MODULES)
+	if (number == surveyor->module_count && number < CALL_LOG_MAX_MODULES)
 		fabric_path(names[surveyor->module_count++], "%s", path);
 	return number;
 }
 
-static void describe_stack(struct trail_place *place, const struct stack *stack)
+static void describe_stack(struct call_log_site *place, const struct stack *stack)
 {
 	struct stack_frame frame;
 
 	for (unsigned i = 0; i < stack->depth; i++) {
 		unsigned module = stack_locate(stack->addresses[i] - 1, &frame)
 		                          ? module_number(frame.module)
-		                          : TRAIL_MAX_MODULES;
+		                          : CALL_LOG_MAX_MODULES;
 
-		if (module == TRAIL_MAX_MODULES)
+		if (module == CALL_LOG_MAX_MODULES)
 			continue;
 		place->modules[place->depth] = (uint8_t)module;
 		place->offsets[place->depth++] = frame.offset;
 	}
 }
 
-static void count_use(const struct fault_site *site, const struct stack *stack, uint64_t hash)
+static void count_use(const struct fault_context *site, const struct stack *stack, uint64_t hash)
 {
-	struct trail_place *places = surveyor->file->places;
+	struct call_log_site *places = surveyor->file->places;
 	size_t slot = (hash + site->verb) % INDEX_SIZE;
 
 	for (; surveyor->index[slot]; slot = (slot + 1) % INDEX_SIZE) {
-		struct trail_place *place = &places[surveyor->index[slot] - 1];
+		struct call_log_site *place = &places[surveyor->index[slot] - 1];
 
 		if (place->site == hash && place->verb == site->verb) {
 			place->uses++;
 			return;
 		}
 	}
-	if (trail->place_count == TRAIL_MAX_PLACES) {
-		trail->has_more_places = true;
+	if (call_log->place_count == CALL_LOG_MAX_SITES) {
+		call_log->has_more_places = true;
 		return;
 	}
 
-	struct trail_place *place = &places[trail->place_count];
+	struct call_log_site *place = &places[call_log->place_count];
 
-	*place = (struct trail_place){ .site = hash,
-		                       .uses = 1,
-		                       .verb = (uint8_t)site->verb,
-		                       .is_reliable = site->is_reliable,
-		                       .names_qp = site->qpn };
+	*place = (struct call_log_site){ .site = hash,
+		                         .uses = 1,
+		                         .verb = (uint8_t)site->verb,
+		                         .is_reliable = site->is_reliable,
+		                         .names_qp = site->qpn };
 	describe_stack(place, stack);
-	surveyor->index[slot] = (uint16_t)++trail->place_count;
+	surveyor->index[slot] = (uint16_t)++call_log->place_count;
 }
 
-void trail_note_visit(void *context, const struct fault_site *site)
+void call_log_note_visit(void *context, const struct fault_context *site)
 {
 	struct stack stack;
 
 	if (fault_verb_only_listens(site->verb))
 		return;
 	if (site->verb && !fault_verb_posts(site->verb))
-		trail->last_control_ns = clock_now_ns();
+		call_log->last_control_ns = clock_now_ns();
 	if (!surveyor)
 		return;
 
@@ -165,8 +165,8 @@ void trail_note_visit(void *context, const struct fault_site *site)
 	errno = saved_errno;
 }
 
-void trail_note_firing(void)
+void call_log_note_firing(void)
 {
-	if (trail && !trail->struck_ns)
-		trail->struck_ns = clock_now_ns();
+	if (call_log && !call_log->struck_ns)
+		call_log->struck_ns = clock_now_ns();
 }

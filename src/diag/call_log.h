@@ -4,9 +4,9 @@
 #include "fault/faults.h"
 
 /* Starts it, if explore wants one. Returns whether there is one. A forked child calls it anew. */
-bool trail_start(void);
+bool call_log_start(void);
 
 /* The hook for each call and each send WR. */
-void trail_note_visit(void *context, const struct fault_site *site);
+void call_log_note_visit(void *context, const struct fault_context *site);
 
-void trail_note_firing(void);
+void call_log_note_firing(void);

@@ -1,7 +1,7 @@
 /*
  * What a process tells `shadownic explore`: who it is, whether the fault struck it, and in a
  * survey, the places from which it called us. It is a file that the process writes through a shared
- * mapping, in the folder that VARIABLE_TRAILS names, from its first verb on.
+ * mapping, in the folder that VARIABLE_CALL_LOGS names, from its first verb on.
  */
 #pragma once
 
@@ -11,15 +11,15 @@
 
 #include "os/stack.h"
 
-#define TRAIL_PREFIX "trail-"
-#define TRAIL_MAGIC UINT32_C(0x534e5401) /* "SNT", then the version of the layout */
+#define CALL_LOG_PREFIX "trail-"
+#define CALL_LOG_MAGIC UINT32_C(0x534e5401) /* "SNT", then the version of the layout */
 
 enum {
-	TRAIL_MAX_PLACES = 4096,
-	TRAIL_MAX_MODULES = 64,
+	CALL_LOG_MAX_SITES = 4096,
+	CALL_LOG_MAX_MODULES = 64,
 };
 
-struct trail {
+struct call_log {
 	atomic_uint magic; /* stored last */
 	pid_t pid;
 	uint64_t start_ns;
@@ -33,7 +33,7 @@ struct trail {
 };
 
 /* One verb, called from one stack. */
-struct trail_place {
+struct call_log_site {
 	uint64_t site; /* for `site=` */
 	uint64_t uses;
 	uint8_t verb; /* enum fault_verb; VERB_NONE stands for the WRs of a post */
@@ -45,8 +45,8 @@ struct trail_place {
 };
 
 /* In a survey, the file goes on after the trail. */
-struct trail_survey {
-	struct trail trail;
-	char modules[TRAIL_MAX_MODULES][PATH_MAX];
-	struct trail_place places[TRAIL_MAX_PLACES];
+struct call_log_baseline {
+	struct call_log call_log;
+	char modules[CALL_LOG_MAX_MODULES][PATH_MAX];
+	struct call_log_site places[CALL_LOG_MAX_SITES];
 };

@@ -9,37 +9,37 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum wr_fate {
-	FATE_COMPLETED, /* with a successful completion */
-	FATE_SILENT,    /* unsignaled, and known to have succeeded */
-	FATE_FAILED,
-	FATE_FLUSHED,
-	FATE_DISCARDED, /* by RESET or destroy */
-	FATE_COUNT,
+enum wr_outcome {
+	OUTCOME_COMPLETED, /* with a successful completion */
+	OUTCOME_SILENT,    /* unsignaled, and known to have succeeded */
+	OUTCOME_FAILED,
+	OUTCOME_FLUSHED,
+	OUTCOME_DISCARDED, /* by RESET or destroy */
+	OUTCOME_COUNT,
 };
 
 /* What is posted and has no fate is outstanding. */
 struct wr_totals {
 	_Atomic uint64_t posted;
-	_Atomic uint64_t fates[FATE_COUNT];
+	_Atomic uint64_t outcomes[OUTCOME_COUNT];
 };
 
-enum holdup_reason {
-	HOLDUP_NONE,
-	HOLDUP_NO_RECEIVE,
-	HOLDUP_NO_ANSWER,
-	HOLDUP_SLOW_PEER,
-	HOLDUP_STALLED,
+enum stall_reason {
+	STALL_NONE,
+	STALL_NO_RECEIVE,
+	STALL_NO_ANSWER,
+	STALL_SLOW_PEER,
+	STALL_INJECTED,
 };
 
 /* Why a QP's oldest send gets nowhere. The device writes it, and only diagnosis reads it. */
-struct holdup {
+struct stall {
 	atomic_uint reason;
 	_Atomic uint64_t since_ns;
 	_Atomic uint64_t last_ns;
 };
 
-struct ledger {
+struct counters {
 	atomic_uint number; /* the QP's or SRQ's; 0 until it is created */
 	atomic_uint state;  /* enum ibv_qp_state, as the driver last knew it */
 	atomic_uint peer_qpn;
@@ -49,14 +49,14 @@ struct ledger {
 	uint32_t send_cq;
 	uint32_t recv_cq;
 	uint32_t srq;
-	struct holdup holdup;
+	struct stall stall;
 };
 
 enum {
 	EMPTY_POLLS_PER_STAMP = 64 /* the clock is read at no others */
 };
 
-struct cq_ledger {
+struct cq_counters {
 	atomic_uint number;
 	int channel_fd; /* or -1 */
 	atomic_bool is_armed;
@@ -68,19 +68,19 @@ struct cq_ledger {
 };
 
 /* Why a process, or one of its peers, must do without direct placement. */
-enum direct_bar {
-	DIRECT_NOT_BARRED,
-	DIRECT_BARRED_BY_SETTING,
-	DIRECT_BARRED_BY_KERNEL,
-	DIRECT_BARRED_BY_NAMESPACE,
+enum direct_disabled {
+	DIRECT_ENABLED,
+	DIRECT_DISABLED_BY_SETTING,
+	DIRECT_DISABLED_BY_KERNEL,
+	DIRECT_DISABLED_BY_NAMESPACE,
 };
 
-struct direct_ledger {
+struct direct_counters {
 	_Atomic uint64_t placed; /* WRs */
-	atomic_uint bar;
+	atomic_uint disabled;
 };
 
-static inline void ledger_add(_Atomic uint64_t *counter, uint64_t count)
+static inline void counters_add(_Atomic uint64_t *counter, uint64_t count)
 {
 	atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) + count,
 	                      memory_order_relaxed);

@@ -16,7 +16,7 @@ enum {
 
 struct kept_note {
 	uint64_t hash;
-	struct account_entry *parts[NOTE_MAX_PARTS];
+	struct stats_entry *parts[NOTE_MAX_PARTS];
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* outside only the account's */
@@ -24,12 +24,12 @@ static struct {
 	uint32_t serial;
 	uint64_t written[EXPLAIN_MISUSE + 1];
 	struct kept_note notes[EXPLAIN_MISUSE + 1][FIRST_KEPT + LAST_KEPT];
-} journal, parents;
+} diag_log, parents;
 
 static void erase(struct kept_note *note)
 {
 	for (size_t i = 0; i < NOTE_MAX_PARTS && note->parts[i]; i++)
-		account_give_back(note->parts[i]);
+		stats_give_back(note->parts[i]);
 	*note = (struct kept_note){ 0 };
 }
 
@@ -38,13 +38,13 @@ static void store(struct kept_note *note, enum explanation_kind kind, const char
 	size_t length = strnlen(text, NOTE_MAX_SIZE);
 	size_t count = (length + NOTE_PART_SIZE - 1) / NOTE_PART_SIZE;
 
-	journal.serial++;
-	for (size_t i = 0; i < count && (note->parts[i] = account_take(NULL, kind)); i++) {
-		struct account_entry *part = note->parts[i];
+	diag_log.serial++;
+	for (size_t i = 0; i < count && (note->parts[i] = stats_take(NULL, kind)); i++) {
+		struct stats_entry *part = note->parts[i];
 
 		part->count = 1;
 		part->note.time_ns = clock_now_ns();
-		part->note.serial = journal.serial;
+		part->note.serial = diag_log.serial;
 		part->note.part = (uint8_t)i;
 		part->note.parts = (uint8_t)count;
 		memcpy(part->note.text, text + i * NOTE_PART_SIZE,
@@ -53,11 +53,11 @@ static void store(struct kept_note *note, enum explanation_kind kind, const char
 	}
 }
 
-static bool keep(struct account_header *header, enum explanation_kind kind, uint64_t hash,
+static bool keep(struct stats_header *header, enum explanation_kind kind, uint64_t hash,
                  const char *text)
 {
-	struct kept_note *notes = journal.notes[kind];
-	uint64_t written = journal.written[kind];
+	struct kept_note *notes = diag_log.notes[kind];
+	uint64_t written = diag_log.written[kind];
 
 	for (uint64_t i = 0; i < min_u64(written, FIRST_KEPT + LAST_KEPT); i++) {
 		if (notes[i].hash != hash)
@@ -76,13 +76,13 @@ static bool keep(struct account_header *header, enum explanation_kind kind, uint
 	erase(note);
 	note->hash = hash;
 	store(note, kind, text);
-	journal.written[kind]++;
+	diag_log.written[kind]++;
 	return true;
 }
 
-void journal_tell(enum explanation_kind kind)
+void diag_log_note_notified(enum explanation_kind kind)
 {
-	struct account_header *header = account_header();
+	struct stats_header *header = stats_header();
 
 	if (header && (unsigned)kind < EXPLAIN_TELLING_KINDS) {
 		header->told[kind].last_ns = clock_now_ns();
@@ -90,38 +90,38 @@ void journal_tell(enum explanation_kind kind)
 	}
 }
 
-bool journal_write(enum explanation_kind kind, uint64_t hash, const char *text)
+bool diag_log_write(enum explanation_kind kind, uint64_t hash, const char *text)
 {
-	struct account_header *header = account_header();
+	struct stats_header *header = stats_header();
 
 	pthread_mutex_lock(&lock);
 
 	bool is_new = keep(header, kind, hash, text);
 
-	journal_tell(kind);
+	diag_log_note_notified(kind);
 	if (header && is_new && kind == EXPLAIN_MISUSE)
 		header->misuses++;
 	pthread_mutex_unlock(&lock);
 	return is_new;
 }
 
-void journal_print(const char *prefix, const char *sentence)
+void diag_log_print(const char *prefix, const char *message)
 {
 	char program[NAME_MAX + 1];
 	int cancel = cancel_disable();
 
 	self_program(program);
-	log_line("%s[%d]: %s%s", program, getpid(), prefix, sentence);
+	log_line("%s[%d]: %s%s", program, getpid(), prefix, message);
 	cancel_restore(cancel);
 }
 
-static void on_sentence(enum explanation_kind kind, const char *sentence)
+static void on_message(enum explanation_kind kind, const char *message)
 {
 	const struct settings *settings = settings_of_process();
 
-	if (journal_write(kind, text_hash(sentence, strlen(sentence)), sentence) && settings &&
+	if (diag_log_write(kind, text_hash(message, strlen(message)), message) && settings &&
 	    settings->explains)
-		journal_print("", sentence);
+		diag_log_print("", message);
 }
 
 static void after_fork_in_child(void)
@@ -131,21 +131,21 @@ static void after_fork_in_child(void)
 
 static void disown(void)
 {
-	if (!journal.serial && !parents.serial)
+	if (!diag_log.serial && !parents.serial)
 		return;
-	parents = journal;
-	memset(&journal, 0, sizeof(journal));
+	parents = diag_log;
+	memset(&diag_log, 0, sizeof(diag_log));
 }
 
 static void take_over(void)
 {
-	journal = parents;
+	diag_log = parents;
 }
 
 __attribute__((constructor)) static void start_listening(void)
 {
-	fork_watch(FORK_JOURNAL, (struct fork_handlers){ .in_child = after_fork_in_child,
-	                                                 .disown = disown,
-	                                                 .take_over = take_over });
-	explain_set_listener(on_sentence);
+	fork_watch(FORK_DIAG_LOG, (struct fork_handlers){ .in_child = after_fork_in_child,
+	                                                  .disown = disown,
+	                                                  .take_over = take_over });
+	explain_set_listener(on_message);
 }

@@ -7,10 +7,10 @@
 #include "diag/explain.h"
 
 /* Keeps a sentence, which may have stacks on later lines. Returns false if `hash` is a repeat. */
-bool journal_write(enum explanation_kind kind, uint64_t hash, const char *text);
+bool diag_log_write(enum explanation_kind kind, uint64_t hash, const char *text);
 
 /* Notes that the program has been told, where there is nothing to explain. */
-void journal_tell(enum explanation_kind kind);
+void diag_log_note_notified(enum explanation_kind kind);
 
 /* Prints a sentence as --explain does. */
-void journal_print(const char *prefix, const char *sentence);
+void diag_log_print(const char *prefix, const char *message);

@@ -11,8 +11,8 @@ const char *const explanation_kind_names[EXPLAIN_KIND_COUNT] = {
 
 static int compare_parts(const void *a, const void *b)
 {
-	const struct account_note *first = &(*(const struct account_entry *const *)a)->note;
-	const struct account_note *second = &(*(const struct account_entry *const *)b)->note;
+	const struct stats_note *first = &(*(const struct stats_entry *const *)a)->note;
+	const struct stats_note *second = &(*(const struct stats_entry *const *)b)->note;
 
 	if (first->serial != second->serial)
 		return first->serial < second->serial ? -1 : 1;
@@ -20,9 +20,9 @@ static int compare_parts(const void *a, const void *b)
 }
 
 /* Returns false if a part is missing, as when the note was being written or replaced. */
-static bool assemble(const struct account_entry *const *parts, size_t available, char *text)
+static bool assemble(const struct stats_entry *const *parts, size_t available, char *text)
 {
-	const struct account_note *head = &parts[0]->note;
+	const struct stats_note *head = &parts[0]->note;
 
 	if (head->parts == 0 || head->parts > NOTE_MAX_PARTS || head->parts > available)
 		return false;
@@ -35,7 +35,7 @@ static bool assemble(const struct account_entry *const *parts, size_t available,
 	return true;
 }
 
-static void say_note(const struct account_entry *head, char *text, diagnosis_listener *say,
+static void say_note(const struct stats_entry *head, char *text, diagnosis_listener *say,
                      void *context)
 {
 	char *stacks = strchr(text, '\n');
@@ -43,7 +43,7 @@ static void say_note(const struct account_entry *head, char *text, diagnosis_lis
 	if (stacks)
 		*stacks++ = '\0';
 	say(&(struct diagnosis){ .kind = head->kind,
-	                         .sentence = text,
+	                         .message = text,
 	                         .stacks = stacks,
 	                         .count = head->count,
 	                         .time_ns = head->note.time_ns,
@@ -51,9 +51,9 @@ static void say_note(const struct account_entry *head, char *text, diagnosis_lis
 	    context);
 }
 
-void diagnose_history(const struct account_copy *process, diagnosis_listener *say, void *context)
+void diagnose_history(const struct stats_copy *process, diagnosis_listener *say, void *context)
 {
-	const struct account_entry **parts = malloc((process->count + 1) * sizeof(*parts));
+	const struct stats_entry **parts = malloc((process->count + 1) * sizeof(*parts));
 	char text[NOTE_MAX_SIZE + 1];
 	size_t count = 0;
 
@@ -70,13 +70,13 @@ void diagnose_history(const struct account_copy *process, diagnosis_listener *sa
 	free(parts);
 }
 
-void diagnose(const struct account_copy *process, diagnosis_listener *say, void *context)
+void diagnose(const struct stats_copy *process, diagnosis_listener *say, void *context)
 {
 	diagnose_history(process, say, context);
 	diagnose_waits(process, say, context);
 }
 
-bool account_was_told(const struct account_header *header, uint64_t since_ns)
+bool stats_was_told(const struct stats_header *header, uint64_t since_ns)
 {
 	for (unsigned kind = 0; kind < EXPLAIN_TELLING_KINDS; kind++)
 		if (header->told[kind].count && header->told[kind].last_ns >= since_ns)

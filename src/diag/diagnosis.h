@@ -5,13 +5,13 @@
 #include "util/clock.h"
 
 /* A wait that is shorter than this is not mentioned. */
-#define DIAGNOSIS_PATIENCE_NS (500 * NS_PER_MS)
+#define DIAGNOSIS_TIMEOUT_NS (500 * NS_PER_MS)
 
 /* Its strings last for the call that it is passed to, and may hold any byte. */
 struct diagnosis {
 	enum explanation_kind kind;
-	const char *sentence;
-	const char *stacks; /* of a misuse, or NULL: see ACCOUNT_FRAME_MARK */
+	const char *message;
+	const char *stacks; /* of a misuse, or NULL: see STATS_FRAME_MARK */
 	uint64_t count;     /* how often it happened */
 	uint64_t time_ns;   /* when it first did, or when the wait began; on the monotonic clock */
 	uint64_t lasted_ns; /* of a wait, as far as is known */
@@ -25,11 +25,11 @@ typedef void diagnosis_listener(const struct diagnosis *diagnosis, void *context
 extern const char *const explanation_kind_names[EXPLAIN_KIND_COUNT];
 
 /* First what happened, oldest first; then what it waits for, or did when it ended. */
-void diagnose(const struct account_copy *process, diagnosis_listener *say, void *context);
+void diagnose(const struct stats_copy *process, diagnosis_listener *say, void *context);
 
 /* The two halves of that. */
-void diagnose_history(const struct account_copy *process, diagnosis_listener *say, void *context);
-void diagnose_waits(const struct account_copy *process, diagnosis_listener *say, void *context);
+void diagnose_history(const struct stats_copy *process, diagnosis_listener *say, void *context);
+void diagnose_waits(const struct stats_copy *process, diagnosis_listener *say, void *context);
 
 /* Whether an error WC, a failed verb or an event has told it of trouble, at that time or since. */
-bool account_was_told(const struct account_header *header, uint64_t since_ns);
+bool stats_was_told(const struct stats_header *header, uint64_t since_ns);

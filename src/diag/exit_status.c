@@ -24,58 +24,58 @@ static char *append_number(char *end, uint64_t number)
 	return end;
 }
 
-static bool name_for(char path[MAX_PATH], const char *record_path, size_t length, pid_t pid)
+static bool name_for(char path[MAX_PATH], const char *run_stats_path, size_t length, pid_t pid)
 {
 	if (length > MAX_PATH - sizeof("/pid") - 2 * sizeof("-0123456789abcdef"))
 		return false;
 
-	char *end = stpcpy(mempcpy(path, record_path, length), "/pid");
+	char *end = stpcpy(mempcpy(path, run_stats_path, length), "/pid");
 
 	append_number(append_number(end, self_pid_namespace()), (uint64_t)pid);
 	return true;
 }
 
-void ending_expect(const char *record_path, const char *account_path)
+void exit_status_expect(const char *run_stats_path, const char *stats_path)
 {
 	char path[MAX_PATH];
 
-	if (!name_for(path, record_path, strlen(record_path), getpid()))
+	if (!name_for(path, run_stats_path, strlen(run_stats_path), getpid()))
 		return;
 	/* An earlier holder of the pid may have left it. */
 	unlink(path);
 	/* If this fails, the report says that the ending is unknown. */
-	(void)!link(account_path, path);
+	(void)!link(stats_path, path);
 }
 
 static void write_ending(const char *path, int wait_status)
 {
-	_Static_assert(offsetof(struct account_header, ending_number) ==
-	                       offsetof(struct account_header, ending) + sizeof(int),
+	_Static_assert(offsetof(struct stats_header, ending_number) ==
+	                       offsetof(struct stats_header, ending) + sizeof(int),
 	               "one write sets both");
 	bool has_exited = WIFEXITED(wait_status);
-	int fields[] = { has_exited ? ENDING_EXIT : ENDING_SIGNAL,
+	int fields[] = { has_exited ? EXIT_STATUS_EXIT : EXIT_STATUS_SIGNAL,
 		         has_exited ? WEXITSTATUS(wait_status) : WTERMSIG(wait_status) };
 	long fd = FD_ABOVE_STREAMS(syscall(SYS_openat, AT_FDCWD, path,
 	                                   O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
 
 	if (fd < 0)
 		return;
-	syscall(SYS_pwrite64, fd, fields, sizeof(fields), offsetof(struct account_header, ending));
+	syscall(SYS_pwrite64, fd, fields, sizeof(fields), offsetof(struct stats_header, ending));
 	syscall(SYS_close, fd);
 	unlink(path);
 }
 
-void ending_tell(const char *record_paths, pid_t child, int wait_status)
+void exit_status_report(const char *run_stats_paths, pid_t child, int wait_status)
 {
 	char path[MAX_PATH];
 
 	if (!WIFEXITED(wait_status) && !WIFSIGNALED(wait_status))
 		return;
-	while (*record_paths) {
-		size_t length = strcspn(record_paths, ";");
+	while (*run_stats_paths) {
+		size_t length = strcspn(run_stats_paths, ";");
 
-		if (name_for(path, record_paths, length, child))
+		if (name_for(path, run_stats_paths, length, child))
 			write_ending(path, wait_status);
-		record_paths += length + (record_paths[length] == ';');
+		run_stats_paths += length + (run_stats_paths[length] == ';');
 	}
 }

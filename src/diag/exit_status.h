@@ -7,10 +7,10 @@
 #include <sys/types.h>
 
 /* Lets this process's parent find its account in a record. */
-void ending_expect(const char *record_path, const char *account_path);
+void exit_status_expect(const char *run_stats_path, const char *stats_path);
 
 /*
  * Writes a status from wait() into a child's account, if it has one in these records, which are
  * listed as in the variable. It is safe in a signal handler, and is no cancellation point.
  */
-void ending_tell(const char *record_paths, pid_t child, int wait_status);
+void exit_status_report(const char *run_stats_paths, pid_t child, int wait_status);

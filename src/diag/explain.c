@@ -5,18 +5,18 @@
 #include <stdio.h>
 #include <string.h>
 
-static void (*listen_to)(enum explanation_kind kind, const char *sentence);
+static void (*listen_to)(enum explanation_kind kind, const char *message);
 
 static _Thread_local struct {
 	const char *verb;
 	int error; /* that the reason is for, or 0 */
-	char reason[SENTENCE_SIZE - 64];
+	char reason[MESSAGE_SIZE - 64];
 	/* A failure may pass through several functions that each report it. */
 	const char *reported_by;
 	int reported_error;
 } call;
 
-void explain_set_listener(void (*listener)(enum explanation_kind kind, const char *sentence))
+void explain_set_listener(void (*listener)(enum explanation_kind kind, const char *message))
 {
 	listen_to = listener;
 }
@@ -24,15 +24,15 @@ void explain_set_listener(void (*listener)(enum explanation_kind kind, const cha
 void explain(enum explanation_kind kind, const char *format, ...)
 {
 	int saved_errno = errno;
-	char sentence[SENTENCE_SIZE];
+	char message[MESSAGE_SIZE];
 	va_list arguments;
 
 	if (!listen_to)
 		return;
 	va_start(arguments, format);
-	(void)vsnprintf(sentence, sizeof(sentence), format, arguments);
+	(void)vsnprintf(message, sizeof(message), format, arguments);
 	va_end(arguments);
-	listen_to(kind, sentence);
+	listen_to(kind, message);
 	errno = saved_errno;
 }
 

@@ -25,14 +25,14 @@ enum explanation_kind {
 
 enum {
 	EXPLAIN_TELLING_KINDS = EXPLAIN_EVENT + 1,
-	SENTENCE_SIZE = 512,
+	MESSAGE_SIZE = 512,
 };
 
 #define EXPLAINS(format_index) \
 	__attribute__((cold, format(printf, format_index, (format_index) + 1)))
 
 /* Before there is a second thread. */
-void explain_set_listener(void (*listener)(enum explanation_kind kind, const char *sentence));
+void explain_set_listener(void (*listener)(enum explanation_kind kind, const char *message));
 
 /* All of these keep errno. */
 EXPLAINS(2) void explain(enum explanation_kind kind, const char *format, ...);

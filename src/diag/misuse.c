@@ -40,23 +40,23 @@ void misuse_report(const struct misuse *misuse)
 	errno = saved_errno;
 }
 
-void misuse_report_here(const char *sentence, struct misuse_place earlier, const char *caption)
+void misuse_report_here(const char *message, struct misuse_site earlier, const char *caption)
 {
 	struct stack here;
 
 	stack_capture(&here);
-	misuse_report(&(struct misuse){ sentence, { earlier, { caption, &here } } });
+	misuse_report(&(struct misuse){ message, { earlier, { caption, &here } } });
 }
 
 __attribute__((format(printf, 2, 0))) static void report_call(const char *outcome,
                                                               const char *format, va_list arguments)
 {
-	char mistake[SENTENCE_SIZE / 2];
-	char sentence[SENTENCE_SIZE];
+	char mistake[MESSAGE_SIZE / 2];
+	char message[MESSAGE_SIZE];
 
 	(void)vsnprintf(mistake, sizeof(mistake), format, arguments);
-	(void)snprintf(sentence, sizeof(sentence), "%s%s", mistake, outcome);
-	misuse_report_here(sentence, (struct misuse_place){ 0 }, "called");
+	(void)snprintf(message, sizeof(message), "%s%s", mistake, outcome);
+	misuse_report_here(message, (struct misuse_site){ 0 }, "called");
 }
 
 void misuse_warn(const char *format, ...)

@@ -7,14 +7,14 @@
 #include "diag/explain.h"
 #include "os/stack.h"
 
-struct misuse_place {
+struct misuse_site {
 	const char *caption;       /* goes before "at:" */
 	const struct stack *stack; /* NULL if there is no such place */
 };
 
 struct misuse {
-	const char *sentence;
-	struct misuse_place places[2];
+	const char *message;
+	struct misuse_site places[2];
 };
 
 /* Before there is a second thread. Reports go nowhere until then. */
@@ -29,7 +29,7 @@ bool misuse_has_checker(void);
 void misuse_report(const struct misuse *misuse);
 
 /* The second place is the caller's. */
-void misuse_report_here(const char *sentence, struct misuse_place earlier, const char *caption);
+void misuse_report_here(const char *message, struct misuse_site earlier, const char *caption);
 
 /*
  * For a mistake that rdma-core does not forgive. Each reports it with the caller's stack, with or

@@ -11,7 +11,7 @@
 #include "diag/stats_file.h"
 #include "os/log.h"
 
-static uint64_t hash_of(const struct misuse_place *place)
+static uint64_t hash_of(const struct misuse_site *place)
 {
 	return place->stack ? stack_hash(place->stack) : 0;
 }
@@ -21,7 +21,7 @@ static uint64_t identity_of(const struct misuse *misuse)
 {
 	uint64_t parts[] = { 0, hash_of(&misuse->places[0]), hash_of(&misuse->places[1]) };
 
-	for (const char *word = misuse->sentence; *word; word += strspn(word, " (")) {
+	for (const char *word = misuse->message; *word; word += strspn(word, " (")) {
 		size_t length = strcspn(word, " (");
 
 		if (!isdigit((unsigned char)*word))
@@ -32,7 +32,7 @@ static uint64_t identity_of(const struct misuse *misuse)
 }
 
 /* Frames that do not fit are left out. Returns the new end. */
-static char *append_place(char *end, const char *limit, const struct misuse_place *place)
+static char *append_place(char *end, const char *limit, const struct misuse_site *place)
 {
 	if (!place->stack)
 		return end;
@@ -44,7 +44,7 @@ static char *append_place(char *end, const char *limit, const struct misuse_plac
 			continue;
 
 		int length = snprintf(end, (size_t)(limit - end), "\n%c%" PRIxPTR " %s",
-		                      ACCOUNT_FRAME_MARK, frame.offset, frame.module);
+		                      STATS_FRAME_MARK, frame.offset, frame.module);
 
 		if (length >= limit - end)
 			break;
@@ -54,7 +54,7 @@ static char *append_place(char *end, const char *limit, const struct misuse_plac
 	return end;
 }
 
-static void print_place(const struct misuse_place *place)
+static void print_place(const struct misuse_site *place)
 {
 	if (!place->stack)
 		return;
@@ -70,14 +70,13 @@ static void print_place(const struct misuse_place *place)
 static void on_misuse(const struct misuse *misuse)
 {
 	char text[NOTE_MAX_SIZE];
-	char *end =
-		text + snprintf(text, SENTENCE_SIZE, "%.*s", SENTENCE_SIZE - 1, misuse->sentence);
+	char *end = text + snprintf(text, MESSAGE_SIZE, "%.*s", MESSAGE_SIZE - 1, misuse->message);
 
 	end = append_place(end, text + sizeof(text) / 2, &misuse->places[0]);
 	append_place(end, text + sizeof(text), &misuse->places[1]);
-	if (!journal_write(EXPLAIN_MISUSE, identity_of(misuse), text) || misuse_has_checker())
+	if (!diag_log_write(EXPLAIN_MISUSE, identity_of(misuse), text) || misuse_has_checker())
 		return;
-	journal_print("misuse: ", misuse->sentence);
+	diag_log_print("misuse: ", misuse->message);
 	print_place(&misuse->places[0]);
 	print_place(&misuse->places[1]);
 }

@@ -19,22 +19,22 @@ static struct {
 
 static void publish_and_unlock(void)
 {
-	struct account_header *header = account_header();
+	struct stats_header *header = stats_header();
 
 	if (header)
 		memcpy(header->objects, counts, sizeof(counts));
 	pthread_mutex_unlock(&lock);
 }
 
-void census_publish(void)
+void object_counts_publish(void)
 {
 	pthread_mutex_lock(&lock);
 	publish_and_unlock();
 }
 
-void census_add(struct census_entry *entry, enum object_type type)
+void object_counts_add(struct counted_object *entry, enum object_type type)
 {
-	*entry = (struct census_entry){ .type = type, .is_counted = true };
+	*entry = (struct counted_object){ .type = type, .is_counted = true };
 	list_init(&entry->link);
 	if (misuse_is_checked() && (entry->creation = malloc(sizeof(*entry->creation))))
 		stack_capture(entry->creation);
@@ -45,45 +45,45 @@ void census_add(struct census_entry *entry, enum object_type type)
 	publish_and_unlock();
 }
 
-static void strike_off(struct census_entry *entry, bool is_abandoned)
+static void strike_off(struct counted_object *entry, bool is_abandoned)
 {
 	if (!entry->is_counted)
 		return;
 	pthread_mutex_lock(&lock);
 	list_remove(&entry->link);
 	counts[entry->type].live--;
-	counts[entry->type].spared -= entry->is_spared;
-	counts[entry->type].abandoned += is_abandoned && !entry->is_spared;
+	counts[entry->type].exempt -= entry->is_exempt;
+	counts[entry->type].abandoned += is_abandoned && !entry->is_exempt;
 	publish_and_unlock();
 	free(entry->creation);
-	*entry = (struct census_entry){ 0 };
+	*entry = (struct counted_object){ 0 };
 }
 
-void census_remove(struct census_entry *entry)
+void object_counts_remove(struct counted_object *entry)
 {
 	strike_off(entry, false);
 }
 
-void census_abandon(struct census_entry *entry)
+void object_counts_abandon(struct counted_object *entry)
 {
-	char sentence[SENTENCE_SIZE];
+	char message[MESSAGE_SIZE];
 
-	if (entry->creation && !entry->is_spared) {
-		(void)snprintf(sentence, sizeof(sentence),
+	if (entry->creation && !entry->is_exempt) {
+		(void)snprintf(message, sizeof(message),
 		               "%s was never destroyed, and its device is being closed",
 		               object_type_names[entry->type].one);
-		misuse_report_here(sentence, (struct misuse_place){ "created", entry->creation },
+		misuse_report_here(message, (struct misuse_site){ "created", entry->creation },
 		                   "closed");
 	}
 	strike_off(entry, true);
 }
 
-void census_spare(struct census_entry *entry)
+void object_counts_exempt(struct counted_object *entry)
 {
 	pthread_mutex_lock(&lock);
-	if (entry->is_counted && !entry->is_spared)
-		counts[entry->type].spared++;
-	entry->is_spared = entry->is_counted;
+	if (entry->is_counted && !entry->is_exempt)
+		counts[entry->type].exempt++;
+	entry->is_exempt = entry->is_counted;
 	publish_and_unlock();
 }
 
@@ -93,7 +93,7 @@ struct leftover {
 	struct stack creation;
 };
 
-static bool is_like(const struct leftover *leftover, const struct census_entry *entry)
+static bool is_like(const struct leftover *leftover, const struct counted_object *entry)
 {
 	return leftover->type == entry->type &&
 	       leftover->creation.depth == entry->creation->depth &&
@@ -110,10 +110,11 @@ static size_t gather_leftovers(struct leftover *leftovers, size_t room)
 	if (pthread_mutex_trylock(&lock))
 		return 0;
 	list_for_each(node, &traced) {
-		const struct census_entry *entry = container_of(node, struct census_entry, link);
+		const struct counted_object *entry =
+			container_of(node, struct counted_object, link);
 		size_t i = 0;
 
-		if (entry->is_spared)
+		if (entry->is_exempt)
 			continue;
 		while (i < count && !is_like(&leftovers[i], entry))
 			i++;
@@ -130,17 +131,17 @@ static void report_leftovers(int status, void *unused)
 {
 	static struct leftover leftovers[32];
 	size_t count = gather_leftovers(leftovers, ARRAY_SIZE(leftovers));
-	char sentence[SENTENCE_SIZE];
+	char message[MESSAGE_SIZE];
 
 	for (const struct leftover *left = leftovers; left != leftovers + count; left++) {
 		const struct object_type_name *name = &object_type_names[left->type];
 
 		if (left->count == 1)
-			(void)snprintf(sentence, sizeof(sentence), "%s is left at exit", name->one);
+			(void)snprintf(message, sizeof(message), "%s is left at exit", name->one);
 		else
-			(void)snprintf(sentence, sizeof(sentence), "%u %s are left at exit",
+			(void)snprintf(message, sizeof(message), "%u %s are left at exit",
 			               left->count, name->many);
-		misuse_report_here(sentence, (struct misuse_place){ "created", &left->creation },
+		misuse_report_here(message, (struct misuse_site){ "created", &left->creation },
 		                   "exited");
 	}
 }
@@ -174,7 +175,7 @@ static void take_over(void)
 
 __attribute__((constructor)) static void watch_forks(void)
 {
-	fork_watch(FORK_CENSUS, (struct fork_handlers){ .in_child = after_fork_in_child,
-	                                                .disown = disown,
-	                                                .take_over = take_over });
+	fork_watch(FORK_OBJECT_COUNTS, (struct fork_handlers){ .in_child = after_fork_in_child,
+	                                                       .disown = disown,
+	                                                       .take_over = take_over });
 }

@@ -6,23 +6,23 @@
 #include "util/list.h"
 
 /* A part of each object, zeroed until it is counted. */
-struct census_entry {
+struct counted_object {
 	struct list link;
 	enum object_type type;
 	bool is_counted;
-	bool is_spared;
+	bool is_exempt;
 	struct stack *creation; /* under --check */
 };
 
 /* The program has been given the object. */
-void census_add(struct census_entry *entry, enum object_type type);
+void object_counts_add(struct counted_object *entry, enum object_type type);
 
 /* These three do nothing for an object that is not counted. */
-void census_remove(struct census_entry *entry);
+void object_counts_remove(struct counted_object *entry);
 /* The program never destroyed it, and it goes with its context. */
-void census_abandon(struct census_entry *entry);
+void object_counts_abandon(struct counted_object *entry);
 /* Its destroy has failed, and a fault is to blame. */
-void census_spare(struct census_entry *entry);
+void object_counts_exempt(struct counted_object *entry);
 
 /* The account has been started, and is given the counts so far. */
-void census_publish(void);
+void object_counts_publish(void);

@@ -21,7 +21,7 @@
 
 #define RUN_PREFIX "run-"
 #define JOB_NAME "job"
-#define RECORD_MAGIC UINT32_C(0x534e5202) /* "SNR", then the version of the layout */
+#define RUN_STATS_MAGIC UINT32_C(0x534e5202) /* "SNR", then the version of the layout */
 
 enum {
 	MAX_OUTLIVED = 32, /* records that wait for `verify` after their runs */
@@ -42,30 +42,30 @@ static int last_error(void)
 	return error ? error : EIO;
 }
 
-static int open_tally(const char *record_path, int flags)
+static int open_tally(const char *run_stats_path, int flags)
 {
 	char path[PATH_MAX];
 
-	errno = fabric_path(path, "%s/tally", record_path);
+	errno = fabric_path(path, "%s/tally", run_stats_path);
 	return errno ? -1
 	             : FD_ABOVE_STREAMS(
 			       open(path, flags | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0666));
 }
 
-static int map_tally(struct record *record, const char *path, int fd)
+static int map_tally(struct run_stats *run_stats, const char *path, int fd)
 {
-	record->lock_fd = -1;
-	record->tally =
-		mmap(NULL, sizeof(*record->tally), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-	if (record->tally == MAP_FAILED)
+	run_stats->lock_fd = -1;
+	run_stats->tally =
+		mmap(NULL, sizeof(*run_stats->tally), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	if (run_stats->tally == MAP_FAILED)
 		return ENOMEM;
-	record->path = strdup(path);
-	if (!record->path)
-		munmap(record->tally, sizeof(*record->tally));
-	return record->path ? 0 : ENOMEM;
+	run_stats->path = strdup(path);
+	if (!run_stats->path)
+		munmap(run_stats->tally, sizeof(*run_stats->tally));
+	return run_stats->path ? 0 : ENOMEM;
 }
 
-static int open_record(struct record *record, const char *path)
+static int open_run_stats(struct run_stats *run_stats, const char *path)
 {
 	struct stat status;
 	uint32_t magic = 0;
@@ -74,38 +74,38 @@ static int open_record(struct record *record, const char *path)
 
 	if (fd < 0)
 		return last_error();
-	if (fstat(fd, &status) == 0 && status.st_size >= (off_t)sizeof(*record->tally) &&
-	    read(fd, &magic, sizeof(magic)) > 0 && magic == RECORD_MAGIC)
-		error = map_tally(record, path, fd);
+	if (fstat(fd, &status) == 0 && status.st_size >= (off_t)sizeof(*run_stats->tally) &&
+	    read(fd, &magic, sizeof(magic)) > 0 && magic == RUN_STATS_MAGIC)
+		error = map_tally(run_stats, path, fd);
 	close(fd);
 	return error;
 }
 
-bool record_is_job(const struct record *record)
+bool run_stats_is_job(const struct run_stats *run_stats)
 {
-	return strcmp(basename(record->path), JOB_NAME) == 0;
+	return strcmp(basename(run_stats->path), JOB_NAME) == 0;
 }
 
-void record_close(struct record *record)
+void run_stats_close(struct run_stats *run_stats)
 {
-	munmap(record->tally, sizeof(*record->tally));
-	if (record->lock_fd >= 0)
-		close(record->lock_fd);
-	free(record->path);
+	munmap(run_stats->tally, sizeof(*run_stats->tally));
+	if (run_stats->lock_fd >= 0)
+		close(run_stats->lock_fd);
+	free(run_stats->path);
 }
 
-void record_remove(struct record *record)
+void run_stats_remove(struct run_stats *run_stats)
 {
-	fabric_remove_tree(record->path);
-	record_close(record);
+	fabric_remove_tree(run_stats->path);
+	run_stats_close(run_stats);
 }
 
-void records_visit(const char *folder, void (*visit)(struct record *record, void *context),
-                   void *context)
+void run_stats_visit(const char *folder, void (*visit)(struct run_stats *run_stats, void *context),
+                     void *context)
 {
 	DIR *entries = ABOVE_STREAMS(opendir(folder));
 	char path[PATH_MAX];
-	struct record record;
+	struct run_stats run_stats;
 
 	if (!entries)
 		return;
@@ -115,17 +115,17 @@ void records_visit(const char *folder, void (*visit)(struct record *record, void
 		if ((strncmp(name, RUN_PREFIX, strlen(RUN_PREFIX)) == 0 ||
 		     strcmp(name, JOB_NAME) == 0) &&
 		    fabric_path(path, "%s/%s", folder, name) == 0 &&
-		    open_record(&record, path) == 0) {
-			visit(&record, context);
-			record_close(&record);
+		    open_run_stats(&run_stats, path) == 0) {
+			visit(&run_stats, context);
+			run_stats_close(&run_stats);
 		}
 	}
 	closedir(entries);
 }
 
-static bool is_abandoned(const struct record *record, struct stat *status)
+static bool is_abandoned(const struct run_stats *run_stats, struct stat *status)
 {
-	int fd = open_tally(record->path, O_RDONLY);
+	int fd = open_tally(run_stats->path, O_RDONLY);
 	bool abandoned = fd >= 0 && flock(fd, LOCK_SH | LOCK_NB) == 0 && fstat(fd, status) == 0;
 
 	if (fd >= 0)
@@ -133,23 +133,23 @@ static bool is_abandoned(const struct record *record, struct stat *status)
 	return abandoned;
 }
 
-static void remove_if_stale(struct record *record, void *context)
+static void remove_if_stale(struct run_stats *run_stats, void *context)
 {
 	struct sweep *sweep = context;
-	unsigned marks = record->tally->marks;
+	unsigned marks = run_stats->tally->marks;
 	struct stat status;
 
-	if (record_is_job(record)) {
+	if (run_stats_is_job(run_stats)) {
 		/* A step of the job may come after `verify`. */
-		if ((marks & RECORD_VERIFIED) && !settings_variable(VARIABLE_RECORDS))
-			fabric_remove_tree(record->path);
-	} else if (!is_abandoned(record, &status)) {
+		if ((marks & RUN_STATS_VERIFIED) && !settings_variable(VARIABLE_RUN_STATS))
+			fabric_remove_tree(run_stats->path);
+	} else if (!is_abandoned(run_stats, &status)) {
 		return;
-	} else if (!(marks & RECORD_OUTLIVED) || (marks & RECORD_VERIFIED)) {
-		fabric_remove_tree(record->path);
+	} else if (!(marks & RUN_STATS_OUTLIVED) || (marks & RUN_STATS_VERIFIED)) {
+		fabric_remove_tree(run_stats->path);
 	} else if (sweep->outlived++ == 0 || status.st_mtime < sweep->oldest_time) {
 		sweep->oldest_time = status.st_mtime;
-		fabric_path(sweep->oldest, "%s", record->path);
+		fabric_path(sweep->oldest, "%s", run_stats->path);
 	}
 }
 
@@ -157,13 +157,13 @@ static void remove_stale(const char *folder)
 {
 	struct sweep sweep = { 0 };
 
-	records_visit(folder, remove_if_stale, &sweep);
+	run_stats_visit(folder, remove_if_stale, &sweep);
 	if (sweep.outlived >= MAX_OUTLIVED)
 		fabric_remove_tree(sweep.oldest);
 }
 
 /* A record gets its magic only once it is locked, so a new one is safe from the sweep. */
-static int fill_in(struct record *record, const char *path, uint32_t max_processes)
+static int fill_in(struct run_stats *run_stats, const char *path, uint32_t max_processes)
 {
 	int fd = open_tally(path, O_RDWR | O_CREAT | O_EXCL);
 
@@ -176,20 +176,20 @@ static int fill_in(struct record *record, const char *path, uint32_t max_process
 
 	/* Allocated now, or a full file system would raise SIGBUS in the program. */
 	if (!error)
-		error = posix_fallocate(fd, 0, sizeof(*record->tally));
+		error = posix_fallocate(fd, 0, sizeof(*run_stats->tally));
 	if (!error)
-		error = map_tally(record, path, fd);
+		error = map_tally(run_stats, path, fd);
 	if (error) {
 		close(fd);
 		return error;
 	}
-	record->lock_fd = fd;
-	record->tally->max_processes = max_processes;
-	record->tally->magic = RECORD_MAGIC;
+	run_stats->lock_fd = fd;
+	run_stats->tally->max_processes = max_processes;
+	run_stats->tally->magic = RUN_STATS_MAGIC;
 	return 0;
 }
 
-static int create(struct record *record, const char *folder, uint32_t max_processes)
+static int create(struct run_stats *run_stats, const char *folder, uint32_t max_processes)
 {
 	char path[PATH_MAX];
 
@@ -198,7 +198,7 @@ static int create(struct record *record, const char *folder, uint32_t max_proces
 	if (!mkdtemp(path))
 		return last_error();
 
-	int error = fill_in(record, path, max_processes);
+	int error = fill_in(run_stats, path, max_processes);
 
 	if (error)
 		fabric_remove_tree(path);
@@ -214,33 +214,34 @@ static int say_why(const char *folder, int error)
 	return error;
 }
 
-int record_create_for_run(struct record *record, const char *folder, uint32_t max_processes)
+int run_stats_create_for_run(struct run_stats *run_stats, const char *folder,
+                             uint32_t max_processes)
 {
 	remove_stale(folder);
-	return say_why(folder, create(record, folder, max_processes));
+	return say_why(folder, create(run_stats, folder, max_processes));
 }
 
 /* Under another name until it is whole. Of several processes that race, one wins and all use it. */
-int record_join_job(struct record *record, const char *folder)
+int run_stats_join_job(struct run_stats *run_stats, const char *folder)
 {
 	char path[PATH_MAX];
 	int error = fabric_path(path, "%s/" JOB_NAME, folder);
 
 	if (!error)
-		error = open_record(record, path);
+		error = open_run_stats(run_stats, path);
 	if (error != ENOENT)
 		return say_why(folder, error);
-	error = create(record, folder, RECORD_FEW_PROCESSES);
+	error = create(run_stats, folder, RUN_STATS_FEW_PROCESSES);
 	if (error)
 		return say_why(folder, error);
-	if (rename(record->path, path) == 0)
-		record_close(record);
+	if (rename(run_stats->path, path) == 0)
+		run_stats_close(run_stats);
 	else
-		record_remove(record);
-	return say_why(folder, open_record(record, path));
+		run_stats_remove(run_stats);
+	return say_why(folder, open_run_stats(run_stats, path));
 }
 
-int record_begin_job(struct record *record, const char *folder)
+int run_stats_begin_job(struct run_stats *run_stats, const char *folder)
 {
 	/* With this lock, one `env` does not remove what another has just begun. */
 	int guard = FD_ABOVE_STREAMS(open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
@@ -253,24 +254,24 @@ int record_begin_job(struct record *record, const char *folder)
 	}
 	remove_stale(folder);
 
-	int error = record_join_job(record, folder);
+	int error = run_stats_join_job(run_stats, folder);
 
-	if (!error && record->tally->marks != RECORD_BEGUN) {
-		record_remove(record);
-		error = record_join_job(record, folder);
+	if (!error && run_stats->tally->marks != RUN_STATS_BEGUN) {
+		run_stats_remove(run_stats);
+		error = run_stats_join_job(run_stats, folder);
 	}
 	if (!error)
-		record->tally->marks |= RECORD_BEGUN;
+		run_stats->tally->marks |= RUN_STATS_BEGUN;
 	close(guard);
 	return error;
 }
 
-static void add_to_set(struct record_set *set, const char *path)
+static void add_to_set(struct run_stats_set *set, const char *path)
 {
 	int error = EOVERFLOW;
 
-	if (set->count < RECORD_MAX_NESTING)
-		error = open_record(&set->records[set->count], path);
+	if (set->count < RUN_STATS_MAX_NESTING)
+		error = open_run_stats(&set->enclosing_runs[set->count], path);
 	if (!error)
 		set->count++;
 	else if (error != ENOENT)
@@ -278,9 +279,9 @@ static void add_to_set(struct record_set *set, const char *path)
 		         error == EPROTO ? "it is from another version" : strerror(error));
 }
 
-void record_set_open(struct record_set *set)
+void run_stats_set_open(struct run_stats_set *set)
 {
-	const char *list = settings_variable(VARIABLE_RECORDS);
+	const char *list = settings_variable(VARIABLE_RUN_STATS);
 	char path[PATH_MAX];
 
 	set->count = 0;
@@ -293,23 +294,23 @@ void record_set_open(struct record_set *set)
 	}
 }
 
-void record_set_close(struct record_set *set)
+void run_stats_set_close(struct run_stats_set *set)
 {
 	while (set->count > 0)
-		record_close(&set->records[--set->count]);
+		run_stats_close(&set->enclosing_runs[--set->count]);
 }
 
-uint64_t record_key(const char *text, enum rule_origin origin)
+uint64_t run_stats_key(const char *text, enum rule_origin origin)
 {
 	return text_hash(text, strlen(text)) << 2 | (origin + 1U);
 }
 
 /* Slots fill up in order. Returns the rule's, or else the first free one, or else the end. */
-static struct record_rule *seek(struct record_tally *tally, uint64_t key)
+static struct run_stats_rule *seek(struct run_stats_tally *tally, uint64_t key)
 {
-	struct record_rule *rule = tally->rules;
+	struct run_stats_rule *rule = tally->rules;
 
-	for (uint64_t found; rule < tally->rules + RECORD_MAX_RULES; rule++) {
+	for (uint64_t found; rule < tally->rules + RUN_STATS_MAX_RULES; rule++) {
 		found = rule->key;
 		if (!found || found == key)
 			return rule;
@@ -317,25 +318,26 @@ static struct record_rule *seek(struct record_tally *tally, uint64_t key)
 	return NULL;
 }
 
-bool record_set_owes(const struct record_set *set, const char *text)
+bool run_stats_set_requires(const struct run_stats_set *set, const char *text)
 {
-	uint64_t key = record_key(text, ORIGIN_SETTINGS);
+	uint64_t key = run_stats_key(text, ORIGIN_SETTINGS);
 
 	for (unsigned i = 0; i < set->count; i++) {
-		const struct record_rule *rule = seek(set->records[i].tally, key);
+		const struct run_stats_rule *rule = seek(set->enclosing_runs[i].tally, key);
 
-		if (rule && rule->key == key && (rule->marks & MARK_OWED))
+		if (rule && rule->key == key && (rule->marks & MARK_REQUIRED))
 			return true;
 	}
 	return false;
 }
 
-static bool write_text(const struct record *record, struct record_rule *rule, const char *text)
+static bool write_text(const struct run_stats *run_stats, struct run_stats_rule *rule,
+                       const char *text)
 {
 	uint32_t length = (uint32_t)strlen(text);
 	uint32_t offset =
-		sizeof(*record->tally) + atomic_fetch_add(&record->tally->text_size, length);
-	int fd = open_tally(record->path, O_WRONLY);
+		sizeof(*run_stats->tally) + atomic_fetch_add(&run_stats->tally->text_size, length);
+	int fd = open_tally(run_stats->path, O_WRONLY);
 	bool written = fd >= 0 && pwrite(fd, text, length, offset) == (ssize_t)length;
 
 	if (fd >= 0)
@@ -347,17 +349,17 @@ static bool write_text(const struct record *record, struct record_rule *rule, co
 	return written;
 }
 
-struct record_rule *record_add_rule(const struct record *record, const char *text,
-                                    enum rule_origin origin)
+struct run_stats_rule *run_stats_add_rule(const struct run_stats *run_stats, const char *text,
+                                          enum rule_origin origin)
 {
-	struct record_tally *tally = record->tally;
-	uint64_t key = record_key(text, origin);
-	struct record_rule *rule;
+	struct run_stats_tally *tally = run_stats->tally;
+	uint64_t key = run_stats_key(text, origin);
+	struct run_stats_rule *rule;
 
 	while ((rule = seek(tally, key)) && rule->key != key) {
 		uint64_t none = 0;
 
-		if (origin != ORIGIN_SETTINGS && tally->injected >= RECORD_MAX_INJECTED)
+		if (origin != ORIGIN_SETTINGS && tally->injected >= RUN_STATS_MAX_INJECTED)
 			return NULL;
 		if (atomic_compare_exchange_strong(&rule->key, &none, key))
 			tally->injected += origin != ORIGIN_SETTINGS;
@@ -366,13 +368,13 @@ struct record_rule *record_add_rule(const struct record *record, const char *tex
 		return NULL;
 	rule->origin = origin;
 	/* Whoever claimed the slot may have been killed before it wrote this. */
-	return rule->text_length || write_text(record, rule, text) ? rule : NULL;
+	return rule->text_length || write_text(run_stats, rule, text) ? rule : NULL;
 }
 
-char *record_rule_text(const struct record *record, const struct record_rule *rule)
+char *run_stats_rule_text(const struct run_stats *run_stats, const struct run_stats_rule *rule)
 {
 	uint32_t length = min_u32(rule->text_length, MAX_TEXT);
-	int fd = length ? open_tally(record->path, O_RDONLY) : -1;
+	int fd = length ? open_tally(run_stats->path, O_RDONLY) : -1;
 	char *text = fd < 0 ? NULL : calloc(length + 1, 1);
 
 	if (text && pread(fd, text, length, rule->text_offset) != (ssize_t)length) {
@@ -384,17 +386,17 @@ char *record_rule_text(const struct record *record, const struct record_rule *ru
 	return text;
 }
 
-void record_keep_account(const struct record *record, const char *account_path)
+void run_stats_keep_stats(const struct run_stats *run_stats, const char *stats_path)
 {
 	char path[PATH_MAX];
 
-	if (atomic_fetch_add(&record->tally->processes, 1) >= record->tally->max_processes ||
-	    fabric_path(path, "%s%s", record->path, strrchr(account_path, '/')))
+	if (atomic_fetch_add(&run_stats->tally->processes, 1) >= run_stats->tally->max_processes ||
+	    fabric_path(path, "%s%s", run_stats->path, strrchr(stats_path, '/')))
 		return;
-	ending_expect(record->path, account_path);
+	exit_status_expect(run_stats->path, stats_path);
 	/* With ENOENT, its run has just ended. */
-	if (link(account_path, path) != 0 && errno != ENOENT && errno != EEXIST &&
-	    record->tally->max_processes > RECORD_FEW_PROCESSES)
+	if (link(stats_path, path) != 0 && errno != ENOENT && errno != EEXIST &&
+	    run_stats->tally->max_processes > RUN_STATS_FEW_PROCESSES)
 		log_line("process %d will be missing from the report: cannot link %s: %s", getpid(),
 		         path, strerror(errno));
 }

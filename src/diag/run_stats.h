@@ -13,12 +13,12 @@
 #include <stdint.h>
 
 enum {
-	RECORD_MAX_RULES = 2048,
+	RUN_STATS_MAX_RULES = 2048,
 	/* A process's injected rules must leave room for a full set of the others. */
-	RECORD_MAX_INJECTED = 1024,
-	RECORD_MAX_NESTING = 16,
-	RECORD_FEW_PROCESSES = 1024,
-	RECORD_MANY_PROCESSES = 65536,
+	RUN_STATS_MAX_INJECTED = 1024,
+	RUN_STATS_MAX_NESTING = 16,
+	RUN_STATS_FEW_PROCESSES = 1024,
+	RUN_STATS_MANY_PROCESSES = 65536,
 };
 
 enum rule_origin {
@@ -29,24 +29,25 @@ enum rule_origin {
 };
 
 enum rule_mark {
-	MARK_OWED = 1 << 0, /* this record answers for it */
+	MARK_REQUIRED = 1 << 0, /* this record answers for it */
 	MARK_OPTIONAL = 1 << 1,
 	MARK_NAMES_RANK = 1 << 2,
 	MARK_RANK_HELD = 1 << 3,
 };
 
-static inline unsigned record_owed_marks(bool is_optional, bool names_rank)
+static inline unsigned run_stats_required_marks(bool is_optional, bool names_rank)
 {
-	return MARK_OWED | (is_optional ? MARK_OPTIONAL : 0) | (names_rank ? MARK_NAMES_RANK : 0);
+	return MARK_REQUIRED | (is_optional ? MARK_OPTIONAL : 0) |
+	       (names_rank ? MARK_NAMES_RANK : 0);
 }
 
-enum record_mark {
-	RECORD_BEGUN = 1 << 0,    /* a job that `env` began, and not a stray process */
-	RECORD_OUTLIVED = 1 << 1, /* its run left processes behind */
-	RECORD_VERIFIED = 1 << 2,
+enum run_stats_mark {
+	RUN_STATS_BEGUN = 1 << 0,    /* a job that `env` began, and not a stray process */
+	RUN_STATS_OUTLIVED = 1 << 1, /* its run left processes behind */
+	RUN_STATS_VERIFIED = 1 << 2,
 };
 
-struct record_rule {
+struct run_stats_rule {
 	_Atomic uint64_t key; /* claims the slot */
 	_Atomic uint64_t firings;
 	atomic_uint marks;
@@ -56,59 +57,60 @@ struct record_rule {
 };
 
 /* The rules' texts follow it in the file. */
-struct record_tally {
+struct run_stats_tally {
 	uint32_t magic;
 	atomic_uint marks;
 	uint32_t max_processes;
 	atomic_uint processes; /* with those past the limit, whose accounts are not kept */
 	atomic_uint injected;
 	atomic_uint text_size;
-	struct record_rule rules[RECORD_MAX_RULES];
+	struct run_stats_rule rules[RUN_STATS_MAX_RULES];
 };
 
-struct record {
+struct run_stats {
 	char *path;
-	struct record_tally *tally;
+	struct run_stats_tally *tally;
 	int lock_fd; /* the run's; a record that nobody has locked has no run left. Otherwise -1. */
 };
 
 /* The records that this process is inside of, outermost first, with room for the job's. */
-struct record_set {
+struct run_stats_set {
 	unsigned count;
-	struct record records[RECORD_MAX_NESTING + 1];
+	struct run_stats enclosing_runs[RUN_STATS_MAX_NESTING + 1];
 };
 
 /* These return 0, or an errno after saying why. The first two also clear away stale records. */
-int record_create_for_run(struct record *record, const char *folder, uint32_t max_processes);
+int run_stats_create_for_run(struct run_stats *run_stats, const char *folder,
+                             uint32_t max_processes);
 /* Joins the job that has begun and is not yet verified, or else begins a new one. */
-int record_begin_job(struct record *record, const char *folder);
+int run_stats_begin_job(struct run_stats *run_stats, const char *folder);
 /* Joins the fabric's job, whatever its state, or makes one. */
-int record_join_job(struct record *record, const char *folder);
+int run_stats_join_job(struct run_stats *run_stats, const char *folder);
 
-bool record_is_job(const struct record *record);
-void record_close(struct record *record);
-void record_remove(struct record *record);
+bool run_stats_is_job(const struct run_stats *run_stats);
+void run_stats_close(struct run_stats *run_stats);
+void run_stats_remove(struct run_stats *run_stats);
 
 /* Calls `visit` for each record on a fabric. */
-void records_visit(const char *folder, void (*visit)(struct record *record, void *context),
-                   void *context);
+void run_stats_visit(const char *folder, void (*visit)(struct run_stats *run_stats, void *context),
+                     void *context);
 
 /* Opens those that the variable names, leaving out any that are gone. */
-void record_set_open(struct record_set *set);
-void record_set_close(struct record_set *set);
+void run_stats_set_open(struct run_stats_set *set);
+void run_stats_set_close(struct run_stats_set *set);
 
 /* Whether one of them answers for a rule of the settings. */
-bool record_set_owes(const struct record_set *set, const char *text);
+bool run_stats_set_requires(const struct run_stats_set *set, const char *text);
 
 /* A rule is known by its canonical text and its origin. */
-uint64_t record_key(const char *text, enum rule_origin origin);
+uint64_t run_stats_key(const char *text, enum rule_origin origin);
 
 /* Finds the rule or adds it. Returns NULL if there is no room. */
-struct record_rule *record_add_rule(const struct record *record, const char *text,
-                                    enum rule_origin origin);
+struct run_stats_rule *run_stats_add_rule(const struct run_stats *run_stats, const char *text,
+                                          enum rule_origin origin);
 
 /* For the caller to free. NULL if the slot is not in use. */
-char *record_rule_text(const struct record *record, const struct record_rule *rule);
+char *run_stats_rule_text(const struct run_stats *run_stats, const struct run_stats_rule *rule);
 
 /* Makes the account outlive its process. Says why if it cannot. */
-void record_keep_account(const struct record *record, const char *account_path);
+void run_stats_keep_stats(const struct run_stats *run_stats, const char *stats_path);

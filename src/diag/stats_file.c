@@ -14,7 +14,7 @@
 #include "util/random.h"
 
 enum {
-	NAME_LENGTH = sizeof(ACCOUNT_PREFIX "XXXXXX") - 1,
+	NAME_LENGTH = sizeof(STATS_PREFIX "XXXXXX") - 1,
 	/* A file with no magic is being made, unless it is older than this. */
 	MAX_DRAFT_AGE_S = 60,
 	SUSPECTS_PER_ARRIVAL = 16,
@@ -46,26 +46,26 @@ static struct flock whole_file(void)
 }
 
 /* Its owner's lock is shared, so that a child can take over with no gap. Returns 0 or an errno. */
-int account_file_hold(const char *path, int fd)
+int stats_file_hold(const char *path, int fd)
 {
 	memcpy(own_name, strrchr(path, '/') + 1, NAME_LENGTH);
 	own_pid = getpid();
 	return fcntl(fd, F_SETLK, &(struct flock){ .l_type = F_RDLCK }) ? errno : 0;
 }
 
-void account_file_remove(const char *path)
+void stats_file_remove(const char *path)
 {
 	char socket[PATH_MAX];
 
-	if (fabric_path(socket, "%s" ACCOUNT_SOCKET_SUFFIX, path) == 0)
+	if (fabric_path(socket, "%s" STATS_SOCKET_SUFFIX, path) == 0)
 		unlink(socket);
 	unlink(path);
 }
 
-static bool is_anothers_account(const char *name)
+static bool is_anothers_stats(const char *name)
 {
 	return strlen(name) == NAME_LENGTH &&
-	       strncmp(name, ACCOUNT_PREFIX, strlen(ACCOUNT_PREFIX)) == 0 &&
+	       strncmp(name, STATS_PREFIX, strlen(STATS_PREFIX)) == 0 &&
 	       (own_pid != getpid() || strcmp(name, own_name) != 0);
 }
 
@@ -81,8 +81,7 @@ static bool is_being_made(int fd)
 
 /* The first `certain` accounts, and after those the Nth with a chance of `certain` in N. */
 static void visit_some(const char *folder, uint64_t certain,
-                       void (*visit)(const struct account_visit *account, void *context),
-                       void *context)
+                       void (*visit)(const struct stats_visit *stats, void *context), void *context)
 {
 	DIR *entries = ABOVE_STREAMS(opendir(folder));
 	uint64_t random = random_unseeded();
@@ -92,56 +91,54 @@ static void visit_some(const char *folder, uint64_t certain,
 	if (!entries)
 		return;
 	for (const struct dirent *entry; (entry = readdir(entries));) {
-		struct account_visit account = { .path = path };
+		struct stats_visit stats = { .path = path };
 		struct flock lock = whole_file();
 
-		if (!is_anothers_account(entry->d_name) ||
-		    random_next(&random) % ++seen >= certain ||
+		if (!is_anothers_stats(entry->d_name) || random_next(&random) % ++seen >= certain ||
 		    fabric_path(path, "%s/%s", folder, entry->d_name))
 			continue;
-		account.fd = FD_ABOVE_STREAMS(
+		stats.fd = FD_ABOVE_STREAMS(
 			open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
-		if (account.fd < 0)
+		if (stats.fd < 0)
 			continue;
-		if (!is_being_made(account.fd) && fcntl(account.fd, F_GETLK, &lock) == 0) {
-			account.is_alive = lock.l_type != F_UNLCK;
-			account.pid = account.is_alive && lock.l_pid > 0 ? lock.l_pid : 0;
-			visit(&account, context);
+		if (!is_being_made(stats.fd) && fcntl(stats.fd, F_GETLK, &lock) == 0) {
+			stats.is_alive = lock.l_type != F_UNLCK;
+			stats.pid = stats.is_alive && lock.l_pid > 0 ? lock.l_pid : 0;
+			visit(&stats, context);
 		}
-		close(account.fd);
+		close(stats.fd);
 	}
 	closedir(entries);
 }
 
-void account_files_visit(const char *folder,
-                         void (*visit)(const struct account_visit *account, void *context),
-                         void *context)
+void stats_files_visit(const char *folder,
+                       void (*visit)(const struct stats_visit *stats, void *context), void *context)
 {
 	visit_some(folder, UINT64_MAX, visit, context);
 }
 
-static void remove_if_dead(const struct account_visit *account, void *context)
+static void remove_if_dead(const struct stats_visit *stats, void *context)
 {
-	if (!account->is_alive)
-		account_file_remove(account->path);
+	if (!stats->is_alive)
+		stats_file_remove(stats->path);
 }
 
-void account_files_reclaim(const char *folder)
+void stats_files_reclaim(const char *folder)
 {
-	account_files_visit(folder, remove_if_dead, NULL);
+	stats_files_visit(folder, remove_if_dead, NULL);
 }
 
-int account_file_create(const char *folder, char path[PATH_MAX], int *fd)
+int stats_file_create(const char *folder, char path[PATH_MAX], int *fd)
 {
 	/* A sample is enough to clear them away faster than they come. */
 	visit_some(folder, SUSPECTS_PER_ARRIVAL, remove_if_dead, NULL);
-	if (fabric_path(path, "%s/" ACCOUNT_PREFIX "XXXXXX", folder))
+	if (fabric_path(path, "%s/" STATS_PREFIX "XXXXXX", folder))
 		return ENAMETOOLONG;
 	*fd = FD_ABOVE_STREAMS(mkostemp(path, O_CLOEXEC));
 	if (*fd < 0)
 		return errno;
 	/* The folder keeps others out. Root may share it with its owner. */
-	if (*fd >= 0 && fchmod(*fd, 0666) == 0 && account_file_hold(path, *fd) == 0)
+	if (*fd >= 0 && fchmod(*fd, 0666) == 0 && stats_file_hold(path, *fd) == 0)
 		return 0;
 
 	int error = errno;
@@ -152,9 +149,9 @@ int account_file_create(const char *folder, char path[PATH_MAX], int *fd)
 	return error;
 }
 
-static void make_safe(struct account_copy *copy)
+static void make_safe(struct stats_copy *copy)
 {
-	struct account_header *header = copy->header;
+	struct stats_header *header = copy->header;
 
 	header->program[sizeof(header->program) - 1] = '\0';
 	header->command_line[sizeof(header->command_line) - 1] = '\0';
@@ -162,7 +159,7 @@ static void make_safe(struct account_copy *copy)
 	for (unsigned i = 0; i < MAX_DEVICES; i++)
 		header->devices[i][DEVICE_NAME_SIZE - 1] = '\0';
 	for (size_t i = 0; i < copy->count; i++) {
-		struct account_entry *entry = &copy->entries[i];
+		struct stats_entry *entry = &copy->entries[i];
 
 		entry->device %= MAX_DEVICES;
 		if (entry->use == ENTRY_WAIT)
@@ -170,17 +167,17 @@ static void make_safe(struct account_copy *copy)
 	}
 }
 
-int account_file_copy(const struct account_visit *account, struct account_copy *copy)
+int stats_file_copy(const struct stats_visit *stats, struct stats_copy *copy)
 {
 	struct stat status;
 
-	if (fstat(account->fd, &status) != 0)
+	if (fstat(stats->fd, &status) != 0)
 		return errno;
 
-	size_t count = (size_t)status.st_size / sizeof(struct account_entry);
-	size_t size = count * sizeof(struct account_entry);
+	size_t count = (size_t)status.st_size / sizeof(struct stats_entry);
+	size_t size = count * sizeof(struct stats_entry);
 
-	if (count < ACCOUNT_HEADER_ENTRIES || count > ACCOUNT_MAX_ENTRIES)
+	if (count < STATS_HEADER_ENTRIES || count > STATS_MAX_ENTRIES)
 		return EPROTO;
 
 	void *bytes = aligned_alloc(CACHE_LINE, size);
@@ -188,16 +185,16 @@ int account_file_copy(const struct account_visit *account, struct account_copy *
 	if (!bytes)
 		return ENOMEM;
 	copy->header = bytes;
-	if (pread(account->fd, bytes, size, 0) != (ssize_t)size ||
-	    copy->header->magic != ACCOUNT_MAGIC) {
+	if (pread(stats->fd, bytes, size, 0) != (ssize_t)size ||
+	    copy->header->magic != STATS_MAGIC) {
 		free(bytes);
 		return EPROTO;
 	}
-	copy->entries = (struct account_entry *)bytes + ACCOUNT_HEADER_ENTRIES;
-	copy->count = count - ACCOUNT_HEADER_ENTRIES;
-	copy->is_alive = account->is_alive;
+	copy->entries = (struct stats_entry *)bytes + STATS_HEADER_ENTRIES;
+	copy->count = count - STATS_HEADER_ENTRIES;
+	copy->is_alive = stats->is_alive;
 	copy->time_ns = clock_now_ns();
-	copy->pid = account->pid ? account->pid : copy->header->pid;
+	copy->pid = stats->pid ? stats->pid : copy->header->pid;
 	make_safe(copy);
 	return 0;
 }

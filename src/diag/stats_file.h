@@ -15,22 +15,22 @@
 #include "diag/explain.h"
 #include "util/base.h"
 
-#define ACCOUNT_PREFIX "process-"
-#define ACCOUNT_SOCKET_SUFFIX ".control"
-#define ACCOUNT_MAGIC UINT32_C(0x534e4103) /* "SNA", then the version of the layout */
+#define STATS_PREFIX "process-"
+#define STATS_SOCKET_SUFFIX ".control"
+#define STATS_MAGIC UINT32_C(0x534e4103) /* "SNA", then the version of the layout */
 
 enum {
 	/* Of destroyed objects, and again of events, this many are listed. The rest are summed. */
-	ACCOUNT_MAX_LISTED = 1024,
-	ACCOUNT_MAX_ENTRIES = 1 << 21,
+	STATS_MAX_LISTED = 1024,
+	STATS_MAX_ENTRIES = 1 << 21,
 };
 
-enum account_kind {
-	ACCOUNT_RC,
-	ACCOUNT_UC,
-	ACCOUNT_UD,
-	ACCOUNT_SRQ,
-	ACCOUNT_KIND_COUNT,
+enum stats_kind {
+	STATS_RC,
+	STATS_UC,
+	STATS_UD,
+	STATS_SRQ,
+	STATS_KIND_COUNT,
 };
 
 enum entry_use {
@@ -55,7 +55,7 @@ enum wait_kind {
 };
 
 /* An event queue, or a destroy that is held up. */
-struct wait_ledger {
+struct wait_counters {
 	atomic_int thread;         /* that is blocked, or 0 */
 	atomic_uint events;        /* that are unread, or unacknowledged */
 	_Atomic uint64_t since_ns; /* when one of those last ceased to be 0 */
@@ -73,10 +73,10 @@ enum {
  * A misuse has its stacks on the lines after its sentence. Each is a caption, then a line for each
  * frame: this mark, the return address's offset in hexadecimal, a space and the module's path.
  */
-#define ACCOUNT_FRAME_MARK '@'
+#define STATS_FRAME_MARK '@'
 
 /* One part of a sentence. */
-struct account_note {
+struct stats_note {
 	uint64_t time_ns;
 	uint32_t serial;
 	uint8_t part;
@@ -85,38 +85,39 @@ struct account_note {
 };
 
 /* An rdma_cm id that takes requests on one device. */
-struct account_listener {
+struct stats_listener {
 	struct gid address; /* a wildcard is 0.0.0.0 or :: */
 	uint16_t port_space;
 	uint16_t port;
 };
 
-struct account_entry {
+struct stats_entry {
 	_Alignas(CACHE_LINE) atomic_uchar use; /* stored last */
 	uint8_t device;
-	uint8_t kind; /* by its use: an account_kind, wait_kind, explanation_kind or event */
+	uint8_t kind; /* by its use: an stats_kind, wait_kind, explanation_kind or event */
 	pid_t owner;
 	_Atomic uint64_t count; /* of what is summed, or of a fault's firings or a note's repeats */
 	union {
-		struct ledger ledger;
-		struct cq_ledger cq;
-		struct wait_ledger wait;
-		struct account_note note;
-		struct account_listener listener;
+		struct counters counters;
+		struct cq_counters cq;
+		struct wait_counters wait;
+		struct stats_note note;
+		struct stats_listener listener;
 		struct {
 			uint64_t time_ns; /* on the monotonic clock; of the first, if there are more
 			                   */
-			uint64_t subject; /* an event's QP, CQ, SRQ or port; a fault's record_key()
+			uint64_t subject; /* an event's QP, CQ, SRQ or port; a fault's
+			                   * run_stats_key()
 			                   */
 		};
-		struct account_entry *next_free;
+		struct stats_entry *next_free;
 	};
 };
 
-enum account_ending {
-	ENDING_UNKNOWN,
-	ENDING_EXIT,
-	ENDING_SIGNAL,
+enum stats_exit_status {
+	EXIT_STATUS_UNKNOWN,
+	EXIT_STATUS_EXIT,
+	EXIT_STATUS_SIGNAL,
 };
 
 enum object_type {
@@ -146,22 +147,22 @@ extern const struct object_type_name object_type_names[OBJECT_TYPE_COUNT];
 /* Of what the program was given; rdma_cm's own context and PD are not counted. */
 struct object_count {
 	uint32_t live;
-	uint32_t spared;    /* of those: a fault made their destroy fail, or that of their user */
+	uint32_t exempt;    /* of those: a fault made their destroy fail, or that of their user */
 	uint32_t abandoned; /* neither destroyed nor spared when their context was closed */
 };
 
 static inline uint32_t object_count_leaked(const struct object_count *count)
 {
-	return count->live - min_u32(count->spared, count->live) + count->abandoned;
+	return count->live - min_u32(count->exempt, count->live) + count->abandoned;
 }
 
 /* The flushed completions of one QP count as one. Of events, only bad news and DISCONNECTED do. */
-struct account_told {
+struct stats_told {
 	_Atomic uint64_t count;
 	_Atomic uint64_t last_ns; /* on the monotonic clock, as a fault's `time_ns` is */
 };
 
-struct account_header {
+struct stats_header {
 	atomic_uint magic; /* stored last, once the file is locked */
 	pid_t pid;         /* as the process sees it */
 	uint64_t pid_namespace;
@@ -175,19 +176,18 @@ struct account_header {
 	uint32_t device_count;
 	char devices[MAX_DEVICES][DEVICE_NAME_SIZE];
 	struct object_count objects[OBJECT_TYPE_COUNT];
-	struct account_told told[EXPLAIN_TELLING_KINDS]; /* by enum explanation_kind */
+	struct stats_told told[EXPLAIN_TELLING_KINDS]; /* by enum explanation_kind */
 	atomic_uint misuses;
-	struct direct_ledger direct;
+	struct direct_counters direct;
 	_Atomic uint64_t notes_omitted;
 };
 
-#define ACCOUNT_HEADER_ENTRIES \
-	((sizeof(struct account_header) - 1) / sizeof(struct account_entry) + 1)
+#define STATS_HEADER_ENTRIES ((sizeof(struct stats_header) - 1) / sizeof(struct stats_entry) + 1)
 
 /* A private copy of a file, in which strings are terminated and device indexes are in range. */
-struct account_copy {
-	struct account_header *header;
-	struct account_entry *entries;
+struct stats_copy {
+	struct stats_header *header;
+	struct stats_entry *entries;
 	size_t count;
 	uint64_t time_ns; /* when it was made */
 	bool is_alive;
@@ -195,7 +195,7 @@ struct account_copy {
 };
 
 /* Another process's account, open for the length of a visit. */
-struct account_visit {
+struct stats_visit {
 	const char *path;
 	int fd;
 	bool is_alive;
@@ -206,21 +206,21 @@ struct account_visit {
  * Creates this process's file, locked and empty, and clears away those of dead processes. Returns
  * 0 or an errno. Call it once: the lock is lost if the process closes any descriptor of the file.
  */
-int account_file_create(const char *folder, char path[PATH_MAX], int *fd);
+int stats_file_create(const char *folder, char path[PATH_MAX], int *fd);
 
 /* Removes the folder's name for it, and its control socket. */
-void account_file_remove(const char *path);
+void stats_file_remove(const char *path);
 
 /* Shows that this process owns the account, and is alive. */
-int account_file_hold(const char *path, int fd);
+int stats_file_hold(const char *path, int fd);
 
 /* Calls `visit` for each account in a folder, but for the caller's own. */
-void account_files_visit(const char *folder,
-                         void (*visit)(const struct account_visit *account, void *context),
-                         void *context);
+void stats_files_visit(const char *folder,
+                       void (*visit)(const struct stats_visit *stats, void *context),
+                       void *context);
 
 /* Removes the accounts of dead processes from a fabric's folder. */
-void account_files_reclaim(const char *folder);
+void stats_files_reclaim(const char *folder);
 
 /* Returns 0, EPROTO if it is from another version, or another errno. Free `header` afterwards. */
-int account_file_copy(const struct account_visit *account, struct account_copy *copy);
+int stats_file_copy(const struct stats_visit *stats, struct stats_copy *copy);

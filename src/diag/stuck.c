@@ -23,13 +23,13 @@ struct debts {
 /* A CQ or an SRQ, which QPs name by its number. */
 struct queue {
 	uint64_t key;
-	const struct account_entry *entry;
+	const struct stats_entry *entry;
 	struct debts debts;
 	const struct queue *counted_on; /* an SRQ's receives count once for a CQ */
 };
 
 struct inquiry {
-	const struct account_copy *process;
+	const struct stats_copy *process;
 	diagnosis_listener *say;
 	void *context;
 	struct queue *queues;
@@ -39,14 +39,14 @@ struct inquiry {
 
 struct wait {
 	enum explanation_kind kind;
-	const struct account_entry *entry;
+	const struct stats_entry *entry;
 	uint64_t since_ns;
 	uint64_t lasted_ns;
 };
 
-static bool is_qp(const struct account_entry *entry)
+static bool is_qp(const struct stats_entry *entry)
 {
-	return entry->use == ENTRY_OBJECT && entry->kind != ACCOUNT_SRQ && entry->ledger.number;
+	return entry->use == ENTRY_OBJECT && entry->kind != STATS_SRQ && entry->counters.number;
 }
 
 __attribute__((format(printf, 3, 4))) static void tell(struct inquiry *inquiry, struct wait wait,
@@ -54,30 +54,31 @@ __attribute__((format(printf, 3, 4))) static void tell(struct inquiry *inquiry, 
 {
 	uint64_t identity[] = { (uint64_t)(wait.entry - inquiry->process->entries), wait.since_ns,
 		                wait.kind };
-	char sentence[SENTENCE_SIZE];
+	char message[MESSAGE_SIZE];
 	va_list arguments;
 
 	va_start(arguments, format);
-	(void)vsnprintf(sentence, sizeof(sentence), format, arguments);
+	(void)vsnprintf(message, sizeof(message), format, arguments);
 	va_end(arguments);
 	inquiry->said++;
 	inquiry->say(
 		&(struct diagnosis){ .kind = wait.kind,
-	                             .sentence = sentence,
+	                             .message = message,
 	                             .count = 1,
 	                             .time_ns = wait.since_ns,
 	                             .lasted_ns = wait.lasted_ns,
 	                             .is_idle = !is_qp(wait.entry) &&
 	                                        (wait.entry->use != ENTRY_WAIT ||
 	                                         wait.entry->kind != WAIT_FOR_ACKNOWLEDGEMENTS),
-	                             .is_timed = is_qp(wait.entry) &&
-	                                         wait.entry->ledger.holdup.reason != HOLDUP_STALLED,
+	                             .is_timed =
+	                                     is_qp(wait.entry) &&
+	                                     wait.entry->counters.stall.reason != STALL_INJECTED,
 	                             .identity = text_hash(identity, sizeof(identity)) },
 		inquiry->context);
 }
 
 /* For a process that is dead, the wait is known to have lasted only until `seen_ns`. */
-static struct wait wait_of(const struct inquiry *inquiry, const struct account_entry *entry,
+static struct wait wait_of(const struct inquiry *inquiry, const struct stats_entry *entry,
                            uint64_t since_ns, uint64_t seen_ns)
 {
 	uint64_t end_ns = inquiry->process->is_alive ? inquiry->process->time_ns : seen_ns;
@@ -89,8 +90,8 @@ static uint64_t outstanding(const struct wr_totals *totals)
 {
 	uint64_t retired = 0;
 
-	for (unsigned fate = 0; fate < FATE_COUNT; fate++)
-		retired += totals->fates[fate];
+	for (unsigned outcome = 0; outcome < OUTCOME_COUNT; outcome++)
+		retired += totals->outcomes[outcome];
 	return totals->posted - min_u64(retired, totals->posted);
 }
 
@@ -107,43 +108,44 @@ static int compare_queues(const void *a, const void *b)
 	return (first > second) - (first < second);
 }
 
-static struct queue *find(const struct inquiry *inquiry, const struct account_entry *qp,
+static struct queue *find(const struct inquiry *inquiry, const struct stats_entry *qp,
                           enum entry_use use, uint32_t number)
 {
 	return bsearch(&(struct queue){ .key = key_of(qp->device, use, number) }, inquiry->queues,
 	               inquiry->queue_count, sizeof(struct queue), compare_queues);
 }
 
-static void add_debts(const struct inquiry *inquiry, const struct account_entry *qp)
+static void add_debts(const struct inquiry *inquiry, const struct stats_entry *qp)
 {
-	const struct ledger *ledger = &qp->ledger;
-	struct queue *send_cq = find(inquiry, qp, ENTRY_CQ, ledger->send_cq);
-	struct queue *recv_cq = find(inquiry, qp, ENTRY_CQ, ledger->recv_cq);
-	struct queue *srq = find(inquiry, qp, ENTRY_OBJECT, ledger->srq);
-	uint64_t sends = outstanding(&ledger->sends);
-	uint32_t unsignaled = (uint32_t)ledger->sends.posted - ledger->last_signaled;
+	const struct counters *counters = &qp->counters;
+	struct queue *send_cq = find(inquiry, qp, ENTRY_CQ, counters->send_cq);
+	struct queue *recv_cq = find(inquiry, qp, ENTRY_CQ, counters->recv_cq);
+	struct queue *srq = find(inquiry, qp, ENTRY_OBJECT, counters->srq);
+	uint64_t sends = outstanding(&counters->sends);
+	uint32_t unsignaled = (uint32_t)counters->sends.posted - counters->last_signaled;
 
 	if (!send_cq || !recv_cq)
 		return;
 	send_cq->debts.sends += sends - min_u64(sends, unsignaled);
 	send_cq->debts.unsignaled += min_u64(sends, unsignaled);
-	recv_cq->debts.receives += outstanding(&ledger->receives);
-	if (srq && srq->counted_on != recv_cq && ledger->state != IBV_QPS_ERR) {
-		recv_cq->debts.receives += outstanding(&srq->entry->ledger.receives);
+	recv_cq->debts.receives += outstanding(&counters->receives);
+	if (srq && srq->counted_on != recv_cq && counters->state != IBV_QPS_ERR) {
+		recv_cq->debts.receives += outstanding(&srq->entry->counters.receives);
 		srq->counted_on = recv_cq;
 	}
 }
 
 static void gather_debts(struct inquiry *inquiry)
 {
-	const struct account_copy *process = inquiry->process;
+	const struct stats_copy *process = inquiry->process;
 
 	for (size_t i = 0; i < process->count; i++) {
-		const struct account_entry *entry = &process->entries[i];
-		uint32_t number = entry->use == ENTRY_CQ ? entry->cq.number : entry->ledger.number;
+		const struct stats_entry *entry = &process->entries[i];
+		uint32_t number =
+			entry->use == ENTRY_CQ ? entry->cq.number : entry->counters.number;
 
 		if (number && (entry->use == ENTRY_CQ ||
-		               (entry->use == ENTRY_OBJECT && entry->kind == ACCOUNT_SRQ)))
+		               (entry->use == ENTRY_OBJECT && entry->kind == STATS_SRQ)))
 			inquiry->queues[inquiry->queue_count++] = (struct queue){
 				.key = key_of(entry->device, entry->use, number),
 				.entry = entry,
@@ -186,13 +188,13 @@ static enum explanation_kind describe(const struct debts *debts, char *text, siz
 
 static void examine_polling(struct inquiry *inquiry, const struct queue *queue)
 {
-	const struct cq_ledger *cq = &queue->entry->cq;
+	const struct cq_counters *cq = &queue->entry->cq;
 	uint64_t stamps = cq->empty_polls / EMPTY_POLLS_PER_STAMP;
 	uint64_t lasted_ns = cq->last_empty_ns - min_u64(cq->first_empty_ns, cq->last_empty_ns);
 	struct wait wait = wait_of(inquiry, queue->entry, cq->first_empty_ns, cq->last_empty_ns);
-	char debts[SENTENCE_SIZE / 2];
+	char debts[MESSAGE_SIZE / 2];
 
-	if (stamps < 2 || lasted_ns < DIAGNOSIS_PATIENCE_NS)
+	if (stamps < 2 || lasted_ns < DIAGNOSIS_TIMEOUT_NS)
 		return;
 	/* It has given up, if the next stamp is long overdue. */
 	if (wait.lasted_ns > lasted_ns + max_u64(2 * NS_PER_S, 3 * lasted_ns / (stamps - 1)))
@@ -202,49 +204,49 @@ static void examine_polling(struct inquiry *inquiry, const struct queue *queue)
 	     debts);
 }
 
-static void examine_qp(struct inquiry *inquiry, const struct account_entry *qp)
+static void examine_qp(struct inquiry *inquiry, const struct stats_entry *qp)
 {
 	static const char *const causes[] = {
-		[HOLDUP_NO_RECEIVE] = "its peer has no receive posted",
-		[HOLDUP_NO_ANSWER] = ("its peer does not answer, so it is gone, not yet in RTR, or "
-		                      "connected to another QP, or packets are being lost"),
-		[HOLDUP_SLOW_PEER] = "its peer's process is alive, but stopped or starved",
-		[HOLDUP_STALLED] = "a qp-stall rule holds it",
+		[STALL_NO_RECEIVE] = "its peer has no receive posted",
+		[STALL_NO_ANSWER] = ("its peer does not answer, so it is gone, not yet in RTR, or "
+		                     "connected to another QP, or packets are being lost"),
+		[STALL_SLOW_PEER] = "its peer's process is alive, but stopped or starved",
+		[STALL_INJECTED] = "a qp-stall rule holds it",
 	};
-	const struct holdup *holdup = &qp->ledger.holdup;
-	struct wait wait = wait_of(inquiry, qp, holdup->since_ns, holdup->last_ns);
-	unsigned reason = holdup->reason;
+	const struct stall *stall = &qp->counters.stall;
+	struct wait wait = wait_of(inquiry, qp, stall->since_ns, stall->last_ns);
+	unsigned reason = stall->reason;
 	uint64_t tenths = wait.lasted_ns / (NS_PER_S / 10);
 	char time[32];
 
-	if (reason == HOLDUP_NONE || reason >= ARRAY_SIZE(causes))
+	if (reason == STALL_NONE || reason >= ARRAY_SIZE(causes))
 		return;
 	if (tenths < 10)
 		(void)snprintf(time, sizeof(time), "0.%" PRIu64 " s", tenths);
 	else
 		(void)snprintf(time, sizeof(time), "%" PRIu64 " s", tenths / 10);
-	if (reason == HOLDUP_STALLED &&
-	    (!inquiry->process->is_alive || wait.lasted_ns >= DIAGNOSIS_PATIENCE_NS))
-		tell(inquiry, wait, "QP %u does nothing: %s", qp->ledger.number, causes[reason]);
-	else if (wait.lasted_ns >= DIAGNOSIS_PATIENCE_NS)
-		tell(inquiry, wait, "QP %u has %s for %s: %s", qp->ledger.number,
-		     reason == HOLDUP_SLOW_PEER ? "waited" : "retried", time, causes[reason]);
+	if (reason == STALL_INJECTED &&
+	    (!inquiry->process->is_alive || wait.lasted_ns >= DIAGNOSIS_TIMEOUT_NS))
+		tell(inquiry, wait, "QP %u does nothing: %s", qp->counters.number, causes[reason]);
+	else if (wait.lasted_ns >= DIAGNOSIS_TIMEOUT_NS)
+		tell(inquiry, wait, "QP %u has %s for %s: %s", qp->counters.number,
+		     reason == STALL_SLOW_PEER ? "waited" : "retried", time, causes[reason]);
 }
 
 /* Only a CQ that is armed can end the wait. */
 static void examine_channel(struct inquiry *inquiry, struct wait wait)
 {
-	const struct wait_ledger *ledger = &wait.entry->wait;
-	const struct cq_ledger *armed = NULL;
-	const struct cq_ledger *unarmed = NULL;
+	const struct wait_counters *counters = &wait.entry->wait;
+	const struct cq_counters *armed = NULL;
+	const struct cq_counters *unarmed = NULL;
 	struct debts debts = { 0 };
-	char text[SENTENCE_SIZE / 2];
+	char text[MESSAGE_SIZE / 2];
 
 	for (const struct queue *queue = inquiry->queues;
 	     queue != inquiry->queues + inquiry->queue_count; queue++) {
-		const struct cq_ledger *cq = &queue->entry->cq;
+		const struct cq_counters *cq = &queue->entry->cq;
 
-		if (queue->entry->use != ENTRY_CQ || cq->channel_fd != ledger->fd)
+		if (queue->entry->use != ENTRY_CQ || cq->channel_fd != counters->fd)
 			continue;
 		if (!cq->is_armed) {
 			unarmed = cq;
@@ -255,49 +257,49 @@ static void examine_channel(struct inquiry *inquiry, struct wait wait)
 	}
 	if (armed) {
 		wait.kind = describe(&debts, text, sizeof(text));
-		tell(inquiry, wait, "thread %d waits in %s for CQ %u, on which %s", ledger->thread,
-		     ledger->verb, armed->number, text);
+		tell(inquiry, wait, "thread %d waits in %s for CQ %u, on which %s",
+		     counters->thread, counters->verb, armed->number, text);
 	} else if (unarmed) {
 		tell(inquiry, wait,
 		     "thread %d waits in %s, but CQ %u is not armed: each event needs an "
 		     "ibv_req_notify_cq of its own",
-		     ledger->thread, ledger->verb, unarmed->number);
+		     counters->thread, counters->verb, unarmed->number);
 	} else {
 		tell(inquiry, wait, "thread %d waits in %s on a channel that no CQ uses",
-		     ledger->thread, ledger->verb);
+		     counters->thread, counters->verb);
 	}
 }
 
-static void examine_wait(struct inquiry *inquiry, const struct account_entry *entry)
+static void examine_wait(struct inquiry *inquiry, const struct stats_entry *entry)
 {
-	const struct account_copy *process = inquiry->process;
-	const struct wait_ledger *ledger = &entry->wait;
-	struct wait wait = wait_of(inquiry, entry, ledger->since_ns, 0);
-	unsigned events = ledger->events;
+	const struct stats_copy *process = inquiry->process;
+	const struct wait_counters *counters = &entry->wait;
+	struct wait wait = wait_of(inquiry, entry, counters->since_ns, 0);
+	unsigned events = counters->events;
 
 	/* A program may well exit with a thread that waits, or with events that it has not read. */
-	if (process->is_alive ? wait.lasted_ns < DIAGNOSIS_PATIENCE_NS
-	                      : process->header->ending == ENDING_EXIT)
+	if (process->is_alive ? wait.lasted_ns < DIAGNOSIS_TIMEOUT_NS
+	                      : process->header->ending == EXIT_STATUS_EXIT)
 		return;
-	if (entry->kind == WAIT_FOR_ACKNOWLEDGEMENTS && ledger->thread) {
+	if (entry->kind == WAIT_FOR_ACKNOWLEDGEMENTS && counters->thread) {
 		tell(inquiry, wait,
 		     "thread %d waits in %s for %u event%s that %s never acknowledged",
-		     ledger->thread, ledger->verb, events, plural(events),
+		     counters->thread, counters->verb, events, plural(events),
 		     events == 1 ? "was" : "were");
 	} else if (events) {
 		wait.kind = EXPLAIN_WAITING;
 		tell(inquiry, wait, "%u event%s for %s, which no thread calls", events,
-		     events == 1 ? " waits" : "s wait", ledger->verb);
-	} else if (ledger->thread && entry->kind == WAIT_FOR_COMPLETION) {
+		     events == 1 ? " waits" : "s wait", counters->verb);
+	} else if (counters->thread && entry->kind == WAIT_FOR_COMPLETION) {
 		examine_channel(inquiry, wait);
-	} else if (ledger->thread && entry->kind == WAIT_FOR_CM_EVENT) {
+	} else if (counters->thread && entry->kind == WAIT_FOR_CM_EVENT) {
 		wait.kind = EXPLAIN_WAITING;
 		tell(inquiry, wait, "thread %d waits in %s, and has read every event so far",
-		     ledger->thread, ledger->verb);
+		     counters->thread, counters->verb);
 	}
 }
 
-void diagnose_waits(const struct account_copy *process, diagnosis_listener *say, void *context)
+void diagnose_waits(const struct stats_copy *process, diagnosis_listener *say, void *context)
 {
 	struct inquiry inquiry = { .process = process, .say = say, .context = context };
 

@@ -41,18 +41,19 @@ static struct {
 } watchdog;
 
 /* Changes whenever a WR is posted or meets its fate. */
-static uint64_t progress_of(const struct account_copy *process)
+static uint64_t progress_of(const struct stats_copy *process)
 {
 	uint64_t sum = 0;
 
 	for (size_t i = 0; i < process->count; i++) {
-		const struct ledger *ledger = &process->entries[i].ledger;
+		const struct counters *counters = &process->entries[i].counters;
 
 		if (process->entries[i].use != ENTRY_OBJECT)
 			continue;
-		sum += ledger->sends.posted + ledger->receives.posted;
-		for (unsigned fate = 0; fate < FATE_COUNT; fate++)
-			sum += ledger->sends.fates[fate] + ledger->receives.fates[fate];
+		sum += counters->sends.posted + counters->receives.posted;
+		for (unsigned outcome = 0; outcome < OUTCOME_COUNT; outcome++)
+			sum += counters->sends.outcomes[outcome] +
+			       counters->receives.outcomes[outcome];
 	}
 	return sum;
 }
@@ -71,7 +72,7 @@ static void consider(const struct diagnosis *diagnosis, void *context)
 	if (diagnosis->is_idle)
 		lasted_ns = min_u64(lasted_ns, watch->now_ns - watch->progress_ns);
 	if (lasted_ns >= said.again_ns) {
-		journal_print("", diagnosis->sentence);
+		diag_log_print("", diagnosis->message);
 		said.again_ns = diagnosis->is_timed ? said.again_ns * REPEAT_FACTOR : TIME_NEVER;
 	}
 	if (watch->count < REMEMBERED)
@@ -80,9 +81,9 @@ static void consider(const struct diagnosis *diagnosis, void *context)
 
 static void look(struct watch *watch)
 {
-	struct account_copy copy;
+	struct stats_copy copy;
 
-	if (account_copy_own(&copy))
+	if (stats_copy_own(&copy))
 		return;
 
 	uint64_t progress = progress_of(&copy);

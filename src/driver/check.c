@@ -34,7 +34,7 @@ struct buffer {
 
 enum role {
 	ROLE_SOURCE,
-	ROLE_LANDING, /* of a READ or an atomic */
+	ROLE_RESPONSE_BUFFER, /* of a READ or an atomic */
 	ROLE_RECEIVE,
 };
 
@@ -179,12 +179,13 @@ static void start_watch(struct watch model, const struct ibv_sge *sges, uint32_t
 
 void check_posted_send(struct check_queue *queue, uint32_t slot, const struct ibv_send_wr *wr)
 {
-	bool lands = wr->opcode == IBV_WR_RDMA_READ || wr->opcode == IBV_WR_ATOMIC_CMP_AND_SWP ||
-	             wr->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
+	bool has_response_data = wr->opcode == IBV_WR_RDMA_READ ||
+	                         wr->opcode == IBV_WR_ATOMIC_CMP_AND_SWP ||
+	                         wr->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
 	struct watch model = { .queue = queue,
 		               .slot = slot,
 		               .wr_id = wr->wr_id,
-		               .role = lands ? ROLE_LANDING : ROLE_SOURCE };
+		               .role = has_response_data ? ROLE_RESPONSE_BUFFER : ROLE_SOURCE };
 
 	if (!(wr->send_flags & IBV_SEND_INLINE) && wr->opcode != IBV_WR_BIND_MW &&
 	    wr->opcode != IBV_WR_LOCAL_INV)
@@ -212,7 +213,7 @@ static bool may_hold_answer(const struct buffer *source, bool is_answered)
 		    other->memory.address >= source->memory.address + source->length ||
 		    source->memory.address >= other->memory.address + other->length)
 			continue;
-		if (other->watch->role == ROLE_LANDING ||
+		if (other->watch->role == ROLE_RESPONSE_BUFFER ||
 		    (other->watch->role == ROLE_RECEIVE &&
 		     (is_answered || drv_cq_may_have_completions(qp->receives.cq))))
 			return true;
@@ -222,8 +223,8 @@ static bool may_hold_answer(const struct buffer *source, bool is_answered)
 
 static void inspect(const struct watch *watch, bool compares, bool is_answered)
 {
-	struct misuse_place posted = { "posted", &watch->posting };
-	char sentence[SENTENCE_SIZE];
+	struct misuse_site posted = { "posted", &watch->posting };
+	char message[MESSAGE_SIZE];
 	char wr[96];
 
 	for (const struct buffer *buffer = watch->buffers; buffer != watch->buffers + watch->count;
@@ -238,35 +239,35 @@ static void inspect(const struct watch *watch, bool compares, bool is_answered)
 		     digest_of(buffer) == buffer->digest || may_hold_answer(buffer, is_answered)))
 			continue;
 		name(watch, wr, sizeof(wr));
-		(void)snprintf(sentence, sizeof(sentence),
+		(void)snprintf(message, sizeof(message),
 		               "the buffer of %s (%u byte%s at %p) was %s before its completion",
 		               wr, buffer->length, plural(buffer->length),
 		               (void *)buffer->memory.address, is_gone ? "unmapped" : "changed");
 		if (is_gone)
 			misuse_report(&(struct misuse){
-				sentence,
+				message,
 				{ posted, { "registered", &buffer->region->registration } } });
 		else
-			misuse_report_here(sentence, posted, "found changed by the poll");
+			misuse_report_here(message, posted, "found changed by the poll");
 		return;
 	}
 }
 
-static void end_watch(struct watch *watch, enum wr_fate fate)
+static void end_watch(struct watch *watch, enum wr_outcome outcome)
 {
 	if (!watch)
 		return;
 	/* The program may have heard by an event that its QP has let go of its memory. */
-	if (fate != FATE_FLUSHED)
-		inspect(watch, fate == FATE_COMPLETED || fate == FATE_SILENT, false);
+	if (outcome != OUTCOME_FLUSHED)
+		inspect(watch, outcome == OUTCOME_COMPLETED || outcome == OUTCOME_SILENT, false);
 	release(watch);
 }
 
-void check_retire(struct check_queue *queue, uint32_t slot, enum wr_fate fate)
+void check_retire(struct check_queue *queue, uint32_t slot, enum wr_outcome outcome)
 {
 	pthread_mutex_lock(&lock);
 	if (slot < queue->size)
-		end_watch(queue->slots[slot], fate);
+		end_watch(queue->slots[slot], outcome);
 	pthread_mutex_unlock(&lock);
 }
 
@@ -304,19 +305,19 @@ struct check_queue *check_queue_of_srq(struct drv_srq *srq)
 	return create_queue((struct check_queue){ .device = srq->pd->device, .srq = srq });
 }
 
-void check_queue_clear(struct check_queue *queue, enum wr_fate fate)
+void check_queue_clear(struct check_queue *queue, enum wr_outcome outcome)
 {
 	if (!queue)
 		return;
 	pthread_mutex_lock(&lock);
 	for (uint32_t slot = 0; slot < queue->size; slot++)
-		end_watch(queue->slots[slot], fate);
+		end_watch(queue->slots[slot], outcome);
 	pthread_mutex_unlock(&lock);
 }
 
 void check_queue_destroy(struct check_queue *queue)
 {
-	check_queue_clear(queue, FATE_FLUSHED);
+	check_queue_clear(queue, OUTCOME_FLUSHED);
 	if (queue)
 		free(queue->slots);
 	free(queue);
@@ -377,7 +378,7 @@ static bool can_reach_memory(const struct check_queue *queue)
 static void report_removal(const struct check_region *region)
 {
 	const struct check_queue *harmless = NULL;
-	char sentence[SENTENCE_SIZE];
+	char message[MESSAGE_SIZE];
 	char wr[96];
 
 	list_for_each(node, &region->buffers) {
@@ -389,10 +390,10 @@ static void report_removal(const struct check_region *region)
 		}
 		name(watch, wr, sizeof(wr));
 		(void)snprintf(
-			sentence, sizeof(sentence),
+			message, sizeof(message),
 			"the region with lkey %#x was deregistered under %s, which is still posted",
 			region->key, wr);
-		misuse_report_here(sentence, (struct misuse_place){ "posted", &watch->posting },
+		misuse_report_here(message, (struct misuse_site){ "posted", &watch->posting },
 		                   "deregistered");
 		return;
 	}

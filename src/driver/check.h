@@ -21,7 +21,7 @@ struct check_queue; /* the WRs that a work queue or an SRQ holds, by their slots
 struct check_queue *check_queue_of_qp(struct drv_qp *qp);
 struct check_queue *check_queue_of_srq(struct drv_srq *srq);
 /* Retires all that is posted. Both take NULL. */
-void check_queue_clear(struct check_queue *queue, enum wr_fate fate);
+void check_queue_clear(struct check_queue *queue, enum wr_outcome outcome);
 void check_queue_destroy(struct check_queue *queue);
 
 __attribute__((cold)) void check_posted_send(struct check_queue *queue, uint32_t slot,
@@ -29,7 +29,7 @@ __attribute__((cold)) void check_posted_send(struct check_queue *queue, uint32_t
 __attribute__((cold)) void check_posted_receive(struct check_queue *queue, uint32_t slot,
                                                 const struct ibv_recv_wr *wr);
 __attribute__((cold)) void check_retire(struct check_queue *queue, uint32_t slot,
-                                        enum wr_fate fate);
+                                        enum wr_outcome outcome);
 
 /* The program is about to get a message on this QP, and may take it for an answer to its sends. */
 __attribute__((cold)) void check_answered(struct check_queue *sends);

@@ -47,17 +47,17 @@ static void judge(const struct drv_cq *cq)
 {
 	struct check_size *size = cq->check;
 	uint64_t demand = size->demand + size->srq_demand;
-	char sentence[SENTENCE_SIZE];
+	char message[MESSAGE_SIZE];
 
 	if (demand <= size->asked || size->is_reported)
 		return;
 	size->is_reported = true;
 	(void)snprintf(
-		sentence, sizeof(sentence),
+		message, sizeof(message),
 		"CQ %u is too small for its QPs: it was asked to hold %u completion%s, and they "
 		"can have %" PRIu64 " WRs outstanding",
 		cq->id, size->asked, plural(size->asked), demand);
-	misuse_report_here(sentence, (struct misuse_place){ "the CQ was created", &size->creation },
+	misuse_report_here(message, (struct misuse_site){ "the CQ was created", &size->creation },
 	                   "the QP was created");
 }
 

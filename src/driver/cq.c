@@ -79,8 +79,8 @@ int drv_cq_create(struct drv_device *device, struct drv_cq *cq, uint32_t wanted)
 	error = drv_table_insert(device, DRV_CQS, cq->id, &cq->object);
 	if (error)
 		goto destroy_in_device;
-	if (cq->ledger)
-		cq->ledger->number = cq->id;
+	if (cq->counters)
+		cq->counters->number = cq->id;
 	pthread_mutex_lock(&device->list_lock);
 	list_append(&device->cqs, &cq->link);
 	pthread_mutex_unlock(&device->list_lock);
@@ -193,8 +193,8 @@ int drv_cq_resize(struct drv_cq *cq, uint32_t wanted)
 static void set_arm(struct drv_cq *cq, enum drv_arm arm)
 {
 	cq->arm = arm;
-	if (likely(cq->ledger))
-		store_relaxed(&cq->ledger->is_armed, arm != DRV_UNARMED);
+	if (likely(cq->counters))
+		store_relaxed(&cq->counters->is_armed, arm != DRV_UNARMED);
 }
 
 void drv_cq_notify(struct drv_cq *cq)
@@ -300,7 +300,7 @@ void drv_cq_purge(struct drv_cq *cq, struct drv_qp *qp)
 		}
 		drv_cq_count_polled(cq, cqe->body.completions);
 		if (qp->srq && drv_qp_queue_of(qp, word) == &qp->receives)
-			drv_srq_retire(qp->srq, cqe->body.wqe, FATE_DISCARDED, NULL);
+			drv_srq_retire(qp->srq, cqe->body.wqe, OUTCOME_DISCARDED, NULL);
 	}
 	drv_cq_advance(cq, kept);
 }

@@ -32,7 +32,7 @@ struct drv_cq {
 	void (*on_event)(struct drv_cq *cq, enum ibv_event_type event);
 	struct drv_pd *pd; /* only for its allocator */
 	bool stamps_time;
-	struct cq_ledger *ledger;
+	struct cq_counters *counters;
 
 	struct drv_device *device;
 	struct drv_object object;

@@ -94,9 +94,9 @@ static inline bool drv_needs_service(struct drv_device *device)
 }
 
 /* Lends the device this thread, which holds no lock. Returns whether the device had work. */
-static inline bool drv_progress(struct drv_device *device, enum hw_occasion occasion)
+static inline bool drv_progress(struct drv_device *device, enum hw_progress_reason reason)
 {
-	bool worked = device->hw->progress(device->hw, occasion);
+	bool worked = device->hw->progress(device->hw, reason);
 
 	if (drv_needs_service(device))
 		drv_service(device);

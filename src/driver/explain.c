@@ -85,13 +85,13 @@ void drv_explain_closed_queue(const struct drv_queue *queue)
 		                    qp->qpn);
 }
 
-void drv_stamp_empty_poll(struct cq_ledger *ledger, uint64_t count)
+void drv_stamp_empty_poll(struct cq_counters *counters, uint64_t count)
 {
 	uint64_t now_ns = clock_coarse_ns();
 
 	if (count == EMPTY_POLLS_PER_STAMP) {
-		store_relaxed(&ledger->first_empty_ns, now_ns);
-		store_relaxed(&ledger->poller, thread_id());
+		store_relaxed(&counters->first_empty_ns, now_ns);
+		store_relaxed(&counters->poller, thread_id());
 	}
-	store_relaxed(&ledger->last_empty_ns, now_ns);
+	store_relaxed(&counters->last_empty_ns, now_ns);
 }

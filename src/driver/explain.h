@@ -14,22 +14,22 @@ bool drv_fits(const char *name, uint32_t value, uint32_t lowest, uint32_t highes
 __attribute__((cold)) void drv_explain_full_queue(const struct drv_queue *queue);
 __attribute__((cold)) void drv_explain_closed_queue(const struct drv_queue *queue);
 
-__attribute__((cold)) void drv_stamp_empty_poll(struct cq_ledger *ledger, uint64_t count);
+__attribute__((cold)) void drv_stamp_empty_poll(struct cq_counters *counters, uint64_t count);
 
 static inline void drv_note_empty_poll(struct drv_cq *cq)
 {
-	if (unlikely(!cq->ledger))
+	if (unlikely(!cq->counters))
 		return;
 
-	uint64_t count = load_relaxed(&cq->ledger->empty_polls) + 1;
+	uint64_t count = load_relaxed(&cq->counters->empty_polls) + 1;
 
 	if (unlikely(count % EMPTY_POLLS_PER_STAMP == 0))
-		drv_stamp_empty_poll(cq->ledger, count);
-	store_relaxed(&cq->ledger->empty_polls, count);
+		drv_stamp_empty_poll(cq->counters, count);
+	store_relaxed(&cq->counters->empty_polls, count);
 }
 
 static inline void drv_note_fruitful_poll(struct drv_cq *cq)
 {
-	if (likely(cq->ledger))
-		store_relaxed(&cq->ledger->empty_polls, 0);
+	if (likely(cq->counters))
+		store_relaxed(&cq->counters->empty_polls, 0);
 }

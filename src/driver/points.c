@@ -1,11 +1,11 @@
 #include "driver/points.h"
 
-struct fault_site drv_fault_site(struct drv_qp *qp, enum fault_point point, struct gid *peer)
+struct fault_context drv_fault_context(struct drv_qp *qp, enum fault_point point, struct gid *peer)
 {
 	uint64_t halves[] = { load_relaxed(&qp->peer[0]), load_relaxed(&qp->peer[1]) };
 
 	memcpy(peer, halves, sizeof(*peer));
-	return (struct fault_site){
+	return (struct fault_context){
 		.point = point,
 		.device = qp->device->spec,
 		.qpn = qp->qpn,
@@ -37,10 +37,10 @@ static enum fault_op op_of(enum ibv_wr_opcode opcode)
 	}
 }
 
-uint16_t drv_set_trap(struct drv_qp *qp, const struct ibv_send_wr *wr)
+uint16_t drv_set_tag(struct drv_qp *qp, const struct ibv_send_wr *wr)
 {
 	struct gid peer;
-	struct fault_site site = drv_fault_site(qp, POINT_WR, &peer);
+	struct fault_context site = drv_fault_context(qp, POINT_WR, &peer);
 
 	/* It will never reach the device. */
 	if (load_relaxed(&qp->sends.flushing))
@@ -49,5 +49,5 @@ uint16_t drv_set_trap(struct drv_qp *qp, const struct ibv_send_wr *wr)
 	if (qp->type == IBV_QPT_UD &&
 	    (wr->opcode == IBV_WR_SEND || wr->opcode == IBV_WR_SEND_WITH_IMM))
 		site.peer = &container_of(wr->wr.ud.ah, struct drv_ah, ibv)->vector.dgid;
-	return faults_set_trap(qp->device->faults, &site);
+	return faults_set_tag(qp->device->faults, &site);
 }

@@ -5,7 +5,7 @@
 #include "fault/points.h"
 
 /* `peer` is room for the address. It is read without the modify lock, as a hint. */
-struct fault_site drv_fault_site(struct drv_qp *qp, enum fault_point point, struct gid *peer);
+struct fault_context drv_fault_context(struct drv_qp *qp, enum fault_point point, struct gid *peer);
 
 /* Counts a send WR that is being accepted. Returns the trap for its WQE, or 0. */
-uint16_t drv_set_trap(struct drv_qp *qp, const struct ibv_send_wr *wr);
+uint16_t drv_set_tag(struct drv_qp *qp, const struct ibv_send_wr *wr);

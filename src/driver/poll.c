@@ -192,7 +192,7 @@ static struct ibv_wc *retire_receive(struct drv_queue *queue, uint32_t wqe, uint
 
 	if (!qp->srq)
 		return oldest && oldest->mark == wqe ? drv_retire(queue, error, wcs) : NULL;
-	return drv_srq_retire(qp->srq, wqe, drv_fate_of(error, true), &wr_id)
+	return drv_srq_retire(qp->srq, wqe, drv_outcome_of(error, true), &wr_id)
 	               ? wc_array_add(wcs, qp, wr_id, IBV_WC_RECV, error)
 	               : NULL;
 }

@@ -102,7 +102,7 @@ static int check_send(const struct drv_qp *qp, const struct ibv_send_wr *wr,
 		               total, HW_MAX_MESSAGE);
 	if (hw_wqe_is_datagram(type) && !wr->wr.ud.ah)
 		return REFUSAL(EINVAL, "wr.ud.ah is NULL, and a datagram needs an address handle");
-	if ((wr->send_flags & IBV_SEND_INLINE) && hw_wqe_lands(type))
+	if ((wr->send_flags & IBV_SEND_INLINE) && hw_wqe_has_response_data(type))
 		return REFUSAL(EINVAL, "a READ or an atomic cannot have IBV_SEND_INLINE");
 	if ((wr->send_flags & IBV_SEND_INLINE) && total > qp->cap.max_inline_data)
 		return REFUSAL(EINVAL,
@@ -164,9 +164,9 @@ static uint32_t write_data(struct drv_qp *qp, struct hw_send_wqe *wqe, const str
 
 	if (hw_wqe_is_memory_op(wqe->type))
 		return 0;
-	if (hw_wqe_lands(wqe->type)) {
+	if (hw_wqe_has_response_data(wqe->type)) {
 		if (qp->type == IBV_QPT_RC)
-			drv_write_receive(&qp->landings, wr->sg_list, count, 0);
+			drv_write_receive(&qp->response_buffers, wr->sg_list, count, 0);
 		return 0;
 	}
 	if (wr->send_flags & IBV_SEND_INLINE) {
@@ -210,7 +210,7 @@ static void accept_send(struct drv_qp *qp, const struct ibv_send_wr *wr, uint32_
 
 	wqe.header.units = (uint8_t)(bytes / HW_UNIT);
 	if (faults_wait_at(qp->device->faults, POINT_WR))
-		wqe.header.trap = drv_set_trap(qp, wr);
+		wqe.header.tag = drv_set_tag(qp, wr);
 	*(struct hw_send_wqe *)hw_ring_at(&ring->memory, ring->position) = wqe;
 	ring->position += bytes;
 	if (qp->type == IBV_QPT_RC) {
@@ -222,9 +222,9 @@ static void accept_send(struct drv_qp *qp, const struct ibv_send_wr *wr, uint32_
 		check_posted_send(sends->check,
 		                  (uint32_t)load_relaxed(&sends->producer) & sends->mask, wr);
 	drv_queue_push(sends, entry);
-	if (signaled && likely(qp->ledger))
-		store_relaxed(&qp->ledger->last_signaled,
-		              (uint32_t)load_relaxed(&qp->ledger->sends.posted));
+	if (signaled && likely(qp->counters))
+		store_relaxed(&qp->counters->last_signaled,
+		              (uint32_t)load_relaxed(&qp->counters->sends.posted));
 }
 
 /* Under the post lock, which the reset flow takes after setting the state. */
@@ -250,7 +250,7 @@ static void announce(struct drv_qp *qp, enum hw_doorbell doorbell, enum hw_subty
 /* The requests' doorbell is the last, since a request may need what is on the other two rings. */
 static int accept_sends(struct drv_qp *qp, struct ibv_send_wr **wr, enum ibv_mw_type window_type)
 {
-	uint32_t landings = qp->landings.position;
+	uint32_t response_buffers = qp->response_buffers.position;
 	uint32_t memory_ops = qp->memory_ops.position;
 	uint32_t requests = qp->sends.ring.position;
 	int error = check_open(&qp->sends);
@@ -264,7 +264,8 @@ static int accept_sends(struct drv_qp *qp, struct ibv_send_wr **wr, enum ibv_mw_
 		accept_send(qp, *wr, length);
 		*wr = (*wr)->next;
 	}
-	announce(qp, HW_DOORBELL_RQ, HW_RQ_LANDINGS, &qp->landings, landings);
+	announce(qp, HW_DOORBELL_RQ, HW_RQ_RESPONSE_BUFFERS, &qp->response_buffers,
+	         response_buffers);
 	announce(qp, HW_DOORBELL_SQ, HW_SQ_MEMORY, &qp->memory_ops, memory_ops);
 	announce(qp, HW_DOORBELL_SQ, HW_SQ_REQUESTS, &qp->sends.ring, requests);
 	return error;

@@ -43,12 +43,12 @@ static int allocate_sends(struct drv_qp *qp, const struct drv_qp_init *init)
 	qp->cap.max_send_sge = sends->max_sge =
 		drv_size(qp->device, init->cap.max_send_sge, max_sge);
 	qp->cap.max_inline_data = drv_size(qp->device, init->cap.max_inline_data, data_bytes);
-	sends->totals = qp->ledger ? &qp->ledger->sends : NULL;
+	sends->totals = qp->counters ? &qp->counters->sends : NULL;
 	if (qp->type != IBV_QPT_UD &&
 	    drv_ring_init(&qp->memory_ops, qp->pd->allocator, sends->depth, 2 * HW_UNIT))
 		return ENOMEM;
-	if (qp->type == IBV_QPT_RC && drv_ring_init(&qp->landings, qp->pd->allocator, sends->depth,
-	                                            drv_recv_wqe_bytes(max_sge)))
+	if (qp->type == IBV_QPT_RC && drv_ring_init(&qp->response_buffers, qp->pd->allocator,
+	                                            sends->depth, drv_recv_wqe_bytes(max_sge)))
 		return ENOMEM;
 	return drv_ring_init(&sends->ring, qp->pd->allocator, sends->depth,
 	                     fixed_bytes + data_bytes);
@@ -65,7 +65,7 @@ static int allocate_receives(struct drv_qp *qp, const struct drv_qp_init *init)
 	qp->cap.max_recv_wr = receives->depth;
 	qp->cap.max_recv_sge = receives->max_sge = drv_size(
 		qp->device, init->cap.max_recv_sge, drv_recv_sge_capacity(init->cap.max_recv_sge));
-	receives->totals = qp->ledger ? &qp->ledger->receives : NULL;
+	receives->totals = qp->counters ? &qp->counters->receives : NULL;
 	return drv_ring_init(&receives->ring, qp->pd->allocator, receives->depth,
 	                     drv_recv_wqe_bytes(receives->max_sge));
 }
@@ -74,7 +74,7 @@ static void free_queues(struct drv_qp *qp)
 {
 	drv_queue_destroy(&qp->sends);
 	drv_queue_destroy(&qp->receives);
-	drv_buffer_free(&qp->landings.buffer);
+	drv_buffer_free(&qp->response_buffers.buffer);
 	drv_buffer_free(&qp->memory_ops.buffer);
 }
 
@@ -91,10 +91,10 @@ static int create_in_device(struct drv_qp *qp)
 			.epoch = qp->epoch,
 			.serial = qp->serial,
 			.is_gsi = qp->is_gsi,
-			.holdup = qp->ledger ? &qp->ledger->holdup : NULL,
+			.stall = qp->counters ? &qp->counters->stall : NULL,
 			.memory_ops = qp->memory_ops.memory,
 			.requests = qp->sends.ring.memory,
-			.landings = qp->landings.memory,
+			.response_buffers = qp->response_buffers.memory,
 			.receives = qp->receives.ring.memory,
 		},
 	};
@@ -139,11 +139,11 @@ int drv_qp_create(struct drv_pd *pd, struct drv_qp *qp, struct drv_qp_init *init
 	if (error)
 		goto destroy_in_device;
 	count_as_user(qp, 1);
-	if (qp->ledger) {
-		qp->ledger->send_cq = qp->sends.cq->id;
-		qp->ledger->recv_cq = qp->receives.cq->id;
-		qp->ledger->srq = qp->srq ? qp->srq->id : 0;
-		qp->ledger->number = qp->qpn;
+	if (qp->counters) {
+		qp->counters->send_cq = qp->sends.cq->id;
+		qp->counters->recv_cq = qp->receives.cq->id;
+		qp->counters->srq = qp->srq ? qp->srq->id : 0;
+		qp->counters->number = qp->qpn;
 	}
 	pthread_mutex_lock(&device->list_lock);
 	list_append(&device->qps, &qp->link);

@@ -16,7 +16,7 @@ struct drv_qp_init {
 struct drv_qp {
 	/* Set by the user before creation. The pointers may be NULL. */
 	void (*on_event)(struct drv_qp *qp, enum ibv_event_type event);
-	struct ledger *ledger;
+	struct counters *counters;
 	bool is_gsi; /* by drv_gsi_create() */
 
 	struct drv_device *device;
@@ -33,8 +33,8 @@ struct drv_qp {
 
 	struct drv_queue sends;
 	/* The sends' post lock guards these three. */
-	struct drv_ring landings;   /* RC */
-	struct drv_ring memory_ops; /* RC and UC */
+	struct drv_ring response_buffers; /* RC */
+	struct drv_ring memory_ops;       /* RC and UC */
 	uint8_t mtu_log2;
 	/* With an SRQ it has no ring, and holds only a receive that the device has handed back. */
 	struct drv_queue receives;
@@ -91,10 +91,11 @@ static inline void drv_qp_raise(struct drv_qp *qp, enum ibv_event_type event)
 }
 
 /* With the queue's CQ lock held. A receive that came from an SRQ is counted there. */
-static inline void drv_count_fate(struct drv_queue *queue, enum wr_fate fate, uint64_t count)
+static inline void drv_count_outcome(struct drv_queue *queue, enum wr_outcome outcome,
+                                     uint64_t count)
 {
 	if (likely(queue->totals))
-		ledger_add(&queue->totals->fates[fate], count);
+		counters_add(&queue->totals->outcomes[outcome], count);
 }
 
 /* Whose WRs a CQE is about, by its last word. NULL for a queue that the QP does not have. */
@@ -112,5 +113,5 @@ static inline struct drv_queue *drv_qp_queue_of(struct drv_qp *qp, uint32_t word
 	/* These two serve the other side than their type suggests. */
 	if (is_sq)
 		return subtype == HW_SQ_RESPONSES ? &qp->receives : NULL;
-	return subtype == HW_RQ_LANDINGS ? &qp->sends : NULL;
+	return subtype == HW_RQ_RESPONSE_BUFFERS ? &qp->sends : NULL;
 }

@@ -26,19 +26,20 @@ static void adopt_receive(struct drv_qp *qp, uint32_t tag)
 
 	pthread_mutex_lock(&qp->receives.post_lock);
 	if (qp->srq && !drv_queue_is_full(&qp->receives) &&
-	    drv_srq_retire(qp->srq, tag, FATE_FLUSHED, &entry.wr_id))
+	    drv_srq_retire(qp->srq, tag, OUTCOME_FLUSHED, &entry.wr_id))
 		drv_queue_push(&qp->receives, entry);
 	pthread_mutex_unlock(&qp->receives.post_lock);
 }
 
-void drv_qp_enter_error(struct drv_qp *qp, const struct hw_qp_status *status, struct drv_news *news)
+void drv_qp_enter_error(struct drv_qp *qp, const struct hw_qp_status *status,
+                        struct drv_notifications *notifications)
 {
 	if (status->returns_receive)
 		adopt_receive(qp, status->receive_tag);
 	if (!status->withholds_flush) {
-		news->sends_to_flush = flush_sends(qp, status->sends_done);
-		news->receives_to_flush = drv_flush_start(&qp->receives);
-		news->last_wqe_reached = qp->srq && !qp->in_error;
+		notifications->sends_to_flush = flush_sends(qp, status->sends_done);
+		notifications->receives_to_flush = drv_flush_start(&qp->receives);
+		notifications->last_wqe_reached = qp->srq && !qp->in_error;
 		qp->in_error = true;
 	}
 	/* Programs drain a QP by posting one more WR, whatever state it failed in. */
@@ -47,7 +48,7 @@ void drv_qp_enter_error(struct drv_qp *qp, const struct hw_qp_status *status, st
 	drv_qp_publish_attr(qp);
 }
 
-void drv_qp_settle_error(struct drv_qp *qp, struct drv_news *news)
+void drv_qp_settle_error(struct drv_qp *qp, struct drv_notifications *notifications)
 {
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_ERR };
 	struct hw_command query = { .opcode = HW_QUERY_QP };
@@ -62,41 +63,42 @@ void drv_qp_settle_error(struct drv_qp *qp, struct drv_news *news)
 	/* On UC and UD a send error leaves the receives going. */
 	if (drv_qp_command(qp, &query, &status) == 0 && status.attr.qp_state == IBV_QPS_SQE &&
 	    !qp->receives.flushing) {
-		news->sends_to_flush = flush_sends(qp, status.sends_done);
+		notifications->sends_to_flush = flush_sends(qp, status.sends_done);
 		return;
 	}
 	/* Whether or not the device agrees, nothing else would complete the WRs. */
 	(void)drv_qp_command(qp, &modify, &status);
-	drv_qp_enter_error(qp, &status, news);
+	drv_qp_enter_error(qp, &status, notifications);
 }
 
-void drv_qp_announce(struct drv_qp *qp, const struct drv_news *news, int event)
+void drv_qp_announce(struct drv_qp *qp, const struct drv_notifications *notifications, int event)
 {
-	if (news->sends_to_flush)
+	if (notifications->sends_to_flush)
 		drv_cq_notify(qp->sends.cq);
-	if (news->receives_to_flush && !(news->sends_to_flush && qp->receives.cq == qp->sends.cq))
+	if (notifications->receives_to_flush &&
+	    !(notifications->sends_to_flush && qp->receives.cq == qp->sends.cq))
 		drv_cq_notify(qp->receives.cq);
 	if (event != DRV_NO_EVENT)
 		drv_qp_raise(qp, (enum ibv_event_type)event);
-	if (news->last_wqe_reached)
+	if (notifications->last_wqe_reached)
 		drv_qp_raise(qp, IBV_EVENT_QP_LAST_WQE_REACHED);
 }
 
 static void run_error_work(struct drv_work *work)
 {
 	struct drv_qp *qp = container_of(work, struct drv_qp, error_work);
-	struct drv_news news = { 0 };
+	struct drv_notifications notifications = { 0 };
 
 	pthread_mutex_lock(&qp->modify_lock);
 
 	int event = atomic_exchange(&qp->failure_event, DRV_NO_EVENT);
 
 	if (atomic_exchange(&qp->failed_epoch, 0) == qp->epoch)
-		drv_qp_settle_error(qp, &news);
+		drv_qp_settle_error(qp, &notifications);
 	else
 		event = DRV_NO_EVENT;
 	pthread_mutex_unlock(&qp->modify_lock);
-	drv_qp_announce(qp, &news, event);
+	drv_qp_announce(qp, &notifications, event);
 	drv_object_put(qp->device, &qp->object);
 }
 

@@ -9,7 +9,7 @@
 #define DRV_NO_EVENT (-1)
 
 /* What the QP's user must be told once the modify lock is released. */
-struct drv_news {
+struct drv_notifications {
 	bool sends_to_flush;
 	bool receives_to_flush;
 	bool last_wqe_reached;
@@ -29,9 +29,9 @@ void drv_qp_schedule_error(struct drv_qp *qp, uint32_t epoch, int event);
 
 /* With the modify lock held, once the device has answered a step to ERR, or is dead. */
 void drv_qp_enter_error(struct drv_qp *qp, const struct hw_qp_status *status,
-                        struct drv_news *news);
+                        struct drv_notifications *notifications);
 
 /* With the modify lock held: the QP has failed, in the device's view or in ours. */
-void drv_qp_settle_error(struct drv_qp *qp, struct drv_news *news);
+void drv_qp_settle_error(struct drv_qp *qp, struct drv_notifications *notifications);
 
-void drv_qp_announce(struct drv_qp *qp, const struct drv_news *news, int event);
+void drv_qp_announce(struct drv_qp *qp, const struct drv_notifications *notifications, int event);

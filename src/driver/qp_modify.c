@@ -10,11 +10,11 @@ void drv_qp_publish_attr(struct drv_qp *qp)
 {
 	store_relaxed(&qp->peer[0], qp->attr.ah_attr.grh.dgid.global.subnet_prefix);
 	store_relaxed(&qp->peer[1], qp->attr.ah_attr.grh.dgid.global.interface_id);
-	if (!qp->ledger)
+	if (!qp->counters)
 		return;
-	store_relaxed(&qp->ledger->state, qp->attr.qp_state);
+	store_relaxed(&qp->counters->state, qp->attr.qp_state);
 	if (qp->attr.dest_qp_num)
-		store_relaxed(&qp->ledger->peer_qpn, qp->attr.dest_qp_num);
+		store_relaxed(&qp->counters->peer_qpn, qp->attr.dest_qp_num);
 }
 
 int drv_qp_command(struct drv_qp *qp, struct hw_command *command, struct hw_qp_status *status)
@@ -44,7 +44,7 @@ static uint32_t count_discarded(struct drv_queue *queue, uint32_t succeeded)
 			(int32_t)((uint32_t)index - succeeded) < 0 &&
 			!(drv_queue_at(queue, index)->flags & (SHADOW_SIGNALED | SHADOW_CANCELLED));
 
-		drv_count_fate(queue, is_silent ? FATE_SILENT : FATE_DISCARDED, 1);
+		drv_count_outcome(queue, is_silent ? OUTCOME_SILENT : OUTCOME_DISCARDED, 1);
 		discarded += !is_silent;
 	}
 	return discarded;
@@ -63,13 +63,13 @@ static uint32_t discard_wrs(struct drv_queue *queue, uint32_t succeeded)
 
 	uint32_t discarded = count_discarded(queue, succeeded);
 
-	check_queue_clear(queue->check,
-	                  queue->flushing || cq->device->failed ? FATE_FLUSHED : FATE_DISCARDED);
+	check_queue_clear(queue->check, queue->flushing || cq->device->failed ? OUTCOME_FLUSHED
+	                                                                      : OUTCOME_DISCARDED);
 	queue->flushing = queue->has_flushed = false;
 	queue->producer = queue->consumer = queue->succeeded = 0;
 	queue->ring.position = 0;
 	if (queue == &queue->qp->sends)
-		queue->qp->landings.position = queue->qp->memory_ops.position = 0;
+		queue->qp->response_buffers.position = queue->qp->memory_ops.position = 0;
 	drv_cq_update_backlog(cq);
 	pthread_mutex_unlock(&cq->lock);
 	pthread_mutex_unlock(&queue->post_lock);
@@ -105,7 +105,7 @@ static void reset(struct drv_qp *qp, struct hw_command *command)
 	/* It refuses this step only when it is dead. */
 	(void)drv_qp_command(qp, command, &status);
 	if (qp->srq && status.returns_receive)
-		drv_srq_retire(qp->srq, status.receive_tag, FATE_DISCARDED, NULL);
+		drv_srq_retire(qp->srq, status.receive_tag, OUTCOME_DISCARDED, NULL);
 
 	uint32_t sends = discard_wrs(&qp->sends, status.sends_done);
 
@@ -151,7 +151,8 @@ static void cancel_sends(struct drv_qp *qp, uint32_t sends_done, struct hw_modif
 	pthread_mutex_unlock(&sends->post_lock);
 }
 
-static int leave_sqe(struct drv_qp *qp, struct hw_command *command, struct drv_news *news)
+static int leave_sqe(struct drv_qp *qp, struct hw_command *command,
+                     struct drv_notifications *notifications)
 {
 	struct hw_qp_status status;
 	uint32_t old_epoch = qp->epoch;
@@ -164,14 +165,14 @@ static int leave_sqe(struct drv_qp *qp, struct hw_command *command, struct drv_n
 	error = drv_qp_command(qp, command, &status);
 	if (error) {
 		qp->epoch = old_epoch;
-		drv_qp_settle_error(qp, news);
+		drv_qp_settle_error(qp, notifications);
 	}
-	news->sends_to_flush = drv_cq_may_have_completions(qp->sends.cq);
+	notifications->sends_to_flush = drv_cq_may_have_completions(qp->sends.cq);
 	return error;
 }
 
 static int modify(struct drv_qp *qp, const struct ibv_qp_attr *attr, uint32_t mask,
-                  struct drv_news *news)
+                  struct drv_notifications *notifications)
 {
 	struct hw_command command = { .opcode = HW_MODIFY_QP,
 		                      .modify_qp = { .attr = attr, .mask = mask } };
@@ -187,11 +188,11 @@ static int modify(struct drv_qp *qp, const struct ibv_qp_attr *attr, uint32_t ma
 	bool to_error = mask == IBV_QP_STATE && attr->qp_state == IBV_QPS_ERR;
 
 	if (error == EAGAIN)
-		return leave_sqe(qp, &command, news);
+		return leave_sqe(qp, &command, notifications);
 	if (to_error && (!error || error == EIO)) {
 		if (!qp->in_error)
 			qp->was_stopped = true;
-		drv_qp_enter_error(qp, &status, news);
+		drv_qp_enter_error(qp, &status, notifications);
 		return 0;
 	}
 	if (!error && to_state && attr->qp_state == IBV_QPS_INIT)
@@ -206,7 +207,7 @@ static int modify(struct drv_qp *qp, const struct ibv_qp_attr *attr, uint32_t ma
 
 int drv_qp_modify(struct drv_qp *qp, const struct ibv_qp_attr *attr, uint32_t mask)
 {
-	struct drv_news news = { 0 };
+	struct drv_notifications notifications = { 0 };
 	struct ibv_qp_attr routed;
 	int error = 0;
 
@@ -218,9 +219,9 @@ int drv_qp_modify(struct drv_qp *qp, const struct ibv_qp_attr *attr, uint32_t ma
 	if (error)
 		return error;
 	pthread_mutex_lock(&qp->modify_lock);
-	error = modify(qp, attr, mask, &news);
+	error = modify(qp, attr, mask, &notifications);
 	pthread_mutex_unlock(&qp->modify_lock);
-	drv_qp_announce(qp, &news, DRV_NO_EVENT);
+	drv_qp_announce(qp, &notifications, DRV_NO_EVENT);
 	drv_service(qp->device);
 	return error;
 }

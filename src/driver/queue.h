@@ -99,7 +99,7 @@ static inline void drv_queue_push(struct drv_queue *queue, struct shadow_entry e
 
 	*drv_queue_at(queue, producer) = entry;
 	if (likely(queue->totals))
-		ledger_add(&queue->totals->posted, 1);
+		counters_add(&queue->totals->posted, 1);
 	store_release(&queue->producer, producer + 1);
 }
 

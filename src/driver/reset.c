@@ -26,8 +26,8 @@ static void abandon_cqs(struct drv_device *device)
 	list_for_each(node, &device->cqs) {
 		struct drv_cq *cq = container_of(node, struct drv_cq, link);
 
-		if (cq->ledger)
-			cq->ledger->is_abandoned = true;
+		if (cq->counters)
+			cq->counters->is_abandoned = true;
 		if (cq->on_event)
 			cq->on_event(cq, IBV_EVENT_DEVICE_FATAL);
 	}

@@ -33,11 +33,12 @@ static inline struct ibv_wc *wc_array_add(struct wc_array *wcs, struct drv_qp *q
 	return wc;
 }
 
-static inline enum wr_fate drv_fate_of(uint16_t vendor_error, bool has_wc)
+static inline enum wr_outcome drv_outcome_of(uint16_t vendor_error, bool has_wc)
 {
 	if (likely(!vendor_error))
-		return has_wc ? FATE_COMPLETED : FATE_SILENT;
-	return drv_status_of(vendor_error, 0) == IBV_WC_WR_FLUSH_ERR ? FATE_FLUSHED : FATE_FAILED;
+		return has_wc ? OUTCOME_COMPLETED : OUTCOME_SILENT;
+	return drv_status_of(vendor_error, 0) == IBV_WC_WR_FLUSH_ERR ? OUTCOME_FLUSHED
+	                                                             : OUTCOME_FAILED;
 }
 
 /* Retires the oldest WR. Returns its WC, or NULL if it has succeeded and was not signaled. */
@@ -54,8 +55,8 @@ static inline struct ibv_wc *drv_retire(struct drv_queue *queue, uint16_t vendor
 	}
 	if (unlikely(queue->check))
 		check_retire(queue->check, (uint32_t)consumer & queue->mask,
-		             drv_fate_of(vendor_error, wc));
-	drv_count_fate(queue, drv_fate_of(vendor_error, wc), 1);
+		             drv_outcome_of(vendor_error, wc));
+	drv_count_outcome(queue, drv_outcome_of(vendor_error, wc), 1);
 	queue->oldest_psn = psn_add(entry->mark, 1);
 	store_release(&queue->consumer, consumer + 1);
 	return wc;

@@ -74,8 +74,8 @@ int drv_srq_create(struct drv_pd *pd, struct drv_srq *srq, struct ibv_srq_attr *
 	error = drv_table_insert(pd->device, DRV_SRQS, srq->id, &srq->object);
 	if (error)
 		goto destroy_in_device;
-	if (srq->ledger)
-		srq->ledger->number = srq->id;
+	if (srq->counters)
+		srq->counters->number = srq->id;
 	pd->users++;
 	attr->max_wr = srq->depth;
 	attr->max_sge = srq->max_sge;
@@ -97,8 +97,9 @@ int drv_srq_destroy(struct drv_srq *srq)
 	drv_table_remove(device, DRV_SRQS, srq->id);
 	drv_object_wait_unused(device, &srq->object);
 	drv_destroy_in_device(device, HW_DESTROY_SRQ, srq->id);
-	if (srq->ledger)
-		ledger_add(&srq->ledger->receives.fates[FATE_DISCARDED], count_posted(srq));
+	if (srq->counters)
+		counters_add(&srq->counters->receives.outcomes[OUTCOME_DISCARDED],
+		             count_posted(srq));
 	free_memory(srq);
 	srq->pd->users--;
 	return 0;
@@ -195,8 +196,8 @@ static int post_one(struct drv_srq *srq, const struct ibv_recv_wr *wr)
 	if (unlikely(srq->check))
 		check_posted_receive(srq->check, index, wr);
 	drv_write_receive(&srq->ring, wr->sg_list, (uint32_t)wr->num_sge, slot->tag);
-	if (srq->ledger)
-		ledger_add(&srq->ledger->receives.posted, 1);
+	if (srq->counters)
+		counters_add(&srq->counters->receives.posted, 1);
 	return 0;
 }
 
@@ -226,7 +227,7 @@ int drv_srq_post(struct drv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr
 	return error;
 }
 
-bool drv_srq_retire(struct drv_srq *srq, uint32_t tag, enum wr_fate fate, uint64_t *wr_id)
+bool drv_srq_retire(struct drv_srq *srq, uint32_t tag, enum wr_outcome outcome, uint64_t *wr_id)
 {
 	uint32_t index = tag % SLOT_USE;
 
@@ -238,10 +239,10 @@ bool drv_srq_retire(struct drv_srq *srq, uint32_t tag, enum wr_fate fate, uint64
 	if (matches) {
 		if (wr_id)
 			*wr_id = slot->wr_id;
-		if (srq->ledger)
-			ledger_add(&srq->ledger->receives.fates[fate], 1);
+		if (srq->counters)
+			counters_add(&srq->counters->receives.outcomes[outcome], 1);
 		if (unlikely(srq->check))
-			check_retire(srq->check, index, fate);
+			check_retire(srq->check, index, outcome);
 		slot->posted = false;
 		id_pool_give_back(&srq->free_slots, index);
 	}

@@ -16,7 +16,7 @@ struct srq_slot {
 struct drv_srq {
 	/* Set by the user before creation. Either may be NULL. */
 	void (*on_event)(struct drv_srq *srq, enum ibv_event_type event);
-	struct ledger *ledger;
+	struct counters *counters;
 
 	struct drv_pd *pd;
 	struct drv_object object;
@@ -47,4 +47,4 @@ int drv_srq_query(struct drv_srq *srq, struct ibv_srq_attr *attr);
 int drv_srq_post(struct drv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
 
 /* The driver's own. Frees the slot, unless the tag names no receive that is posted. */
-bool drv_srq_retire(struct drv_srq *srq, uint32_t tag, enum wr_fate fate, uint64_t *wr_id);
+bool drv_srq_retire(struct drv_srq *srq, uint32_t tag, enum wr_outcome outcome, uint64_t *wr_id);

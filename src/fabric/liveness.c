@@ -22,7 +22,7 @@ static struct name name_of(uint32_t identity)
 	return name;
 }
 
-int lifeline_open(const struct fabric_member *member, int *fd)
+int liveness_pipe_open(const struct fabric_member *member, int *fd)
 {
 	struct name name = name_of(member->identity);
 
@@ -37,13 +37,13 @@ int lifeline_open(const struct fabric_member *member, int *fd)
 	return 0;
 }
 
-void lifeline_close(const struct fabric_member *member, int fd)
+void liveness_pipe_close(const struct fabric_member *member, int fd)
 {
 	unlinkat(member->folder_fd, name_of(member->identity).text, 0);
 	close(fd);
 }
 
-int lifeline_watch(const struct fabric_member *member, uint32_t identity, int *fd)
+int liveness_pipe_watch(const struct fabric_member *member, uint32_t identity, int *fd)
 {
 	char byte;
 

@@ -6,8 +6,8 @@
 
 #include "fabric/table.h"
 
-int lifeline_open(const struct fabric_member *member, int *fd);
-void lifeline_close(const struct fabric_member *member, int fd);
+int liveness_pipe_open(const struct fabric_member *member, int *fd);
+void liveness_pipe_close(const struct fabric_member *member, int fd);
 
 /* Opens the other end of that member's. ESRCH if it has gone already. */
-int lifeline_watch(const struct fabric_member *member, uint32_t identity, int *fd);
+int liveness_pipe_watch(const struct fabric_member *member, uint32_t identity, int *fd);

@@ -18,14 +18,14 @@ enum {
 	SEND_TRIES = 8
 };
 
-struct greeting {
+struct handshake {
 	uint32_t from;
 	uint32_t to;
 };
 
 /* A greeting with room for one descriptor. */
 struct envelope {
-	struct greeting greeting;
+	struct handshake handshake;
 	struct iovec part;
 	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
 	struct msghdr message;
@@ -34,7 +34,7 @@ struct envelope {
 static void envelope_init(struct envelope *envelope)
 {
 	*envelope = (struct envelope){
-		.part = { .iov_base = &envelope->greeting, .iov_len = sizeof(envelope->greeting) },
+		.part = { .iov_base = &envelope->handshake, .iov_len = sizeof(envelope->handshake) },
 		.message = {
 			.msg_iov = &envelope->part,
 			.msg_iovlen = 1,
@@ -165,7 +165,7 @@ int mailbox_send(const struct fabric_member *member, const struct mailbox *mailb
 	int error = EPIPE;
 
 	envelope_init(&envelope);
-	envelope.greeting = (struct greeting){ .from = member->identity, .to = to };
+	envelope.handshake = (struct handshake){ .from = member->identity, .to = to };
 
 	struct cmsghdr *rights = CMSG_FIRSTHDR(&envelope.message);
 
@@ -210,8 +210,8 @@ int mailbox_peek(const struct fabric_member *member, struct mailbox *mailbox, ui
 	if (!rights || rights->cmsg_type != SCM_RIGHTS)
 		return envelope.message.msg_flags & MSG_CTRUNC ? EMFILE : EBADMSG;
 	memcpy(fd, CMSG_DATA(rights), sizeof(*fd));
-	*from = envelope.greeting.from;
-	if (length == sizeof(struct greeting) && envelope.greeting.to == member->identity)
+	*from = envelope.handshake.from;
+	if (length == sizeof(struct handshake) && envelope.handshake.to == member->identity)
 		return 0;
 	close(*fd);
 	return EBADMSG;

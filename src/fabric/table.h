@@ -40,7 +40,7 @@ struct fabric_slot {
 	struct gid gids[MAX_GIDS];
 	_Atomic uint64_t capture_id; /* of the file in which it records what it sends, or 0 */
 	/* Who is not to hear of the end of that tenant, which may be an earlier one. */
-	struct silence silence;
+	struct blocked_peers blocked_peers;
 	atomic_uint silent_identity;
 
 	/* How awake the member is; see link/shm/wake.c. */
@@ -51,7 +51,7 @@ struct fabric_slot {
 	_Alignas(CACHE_LINE) atomic_uint lone_writes; /* to peers on its own CPU */
 
 	/* Set by peers: a greeting is in its socket, or a bit in `ring_requests`. */
-	_Alignas(CACHE_LINE) atomic_uint greeted;
+	_Alignas(CACHE_LINE) atomic_uint has_handshake;
 	atomic_uint mailbox_is_stuck; /* its own: the system refuses it what a greeting takes */
 	_Atomic uint64_t bell_words;  /* which of `bells` may not be 0 */
 	/* A bit for each peer: its ring, which the member is not watching, has packets. */

@@ -50,8 +50,8 @@ void faults_destroy(struct faults *faults)
 		free(state_of(node));
 	list_for_each_safe(node, &faults->spent)
 		free(state_of(node));
-	id_pool_destroy(&faults->ticket_ids);
-	free(faults->tickets);
+	id_pool_destroy(&faults->pending_fault_ids);
+	free(faults->pending_faults);
 }
 
 bool fault_has_firings_left(const struct fault_state *state)
@@ -111,13 +111,13 @@ static void review(struct faults *faults)
 
 /* `for=` ends a lasting fault, or opens a window on subjects, or limits a repeating rule's life. */
 static void start_lasting(struct faults *faults, struct fault_state *state,
-                          const struct fault_site *site)
+                          const struct fault_context *site)
 {
 	const struct fault_rule *rule = state->rule;
 	bool repeats = rule->every || rule->rate;
 
 	if (!fault_needs_subject(rule->kind))
-		state->in_force = fault_strikes_device(rule->kind) || rule->kind == FAULT_QP_STALL;
+		state->in_force = fault_targets_device(rule->kind) || rule->kind == FAULT_QP_STALL;
 	else
 		state->in_force = rule->for_ns && !repeats;
 	if (state->stages_left)
@@ -128,7 +128,7 @@ static void start_lasting(struct faults *faults, struct fault_state *state,
 		state->ends_ns = later(now_ns(faults), rule->for_ns);
 }
 
-void fault_fire(struct faults *faults, struct fault_state *state, const struct fault_site *site)
+void fault_fire(struct faults *faults, struct fault_state *state, const struct fault_context *site)
 {
 	state->firings++;
 	faults->hooks.fired(faults->hooks.context, state->rule, site);
@@ -137,7 +137,7 @@ void fault_fire(struct faults *faults, struct fault_state *state, const struct f
 		faults->needs_review = true;
 }
 
-void fault_order(struct faults *faults, struct fault_state *state, uint32_t devices, uint32_t qpn)
+void fault_request(struct faults *faults, struct fault_state *state, uint32_t devices, uint32_t qpn)
 {
 	state->ordered = devices;
 	state->order_qpn = qpn;
@@ -183,12 +183,12 @@ static void open_gate(struct faults *faults, struct fault_state *state)
 	if (!state->timed)
 		return;
 	/* Only a device knows if it has the QP. A partition picks its QPs packet by packet. */
-	if (fault_strikes_qp(kind) ||
+	if (fault_targets_qp(kind) ||
 	    (fault_rule_names_qp(state->rule) && kind != FAULT_PARTITION)) {
-		fault_order(faults, state, ALL_DEVICES, 0);
+		fault_request(faults, state, ALL_DEVICES, 0);
 		return;
 	}
-	fault_fire(faults, state, &(struct fault_site){ 0 });
+	fault_fire(faults, state, &(struct fault_context){ 0 });
 	if (kind == FAULT_KILL)
 		faults->hooks.kill(faults->hooks.context);
 }

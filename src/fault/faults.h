@@ -25,7 +25,7 @@ enum fault_point {
 };
 
 /* Where a layer is when it asks. What does not apply there is 0 or NULL. */
-struct fault_site {
+struct fault_context {
 	enum fault_point point;
 	const struct device_spec *device;
 	uint32_t qpn;
@@ -54,14 +54,15 @@ struct fault_hooks {
 	uint64_t (*now_ns)(void *context);
 	/* Before the fault strikes. The site has no device if it strikes all that the rule names.
 	 */
-	void (*fired)(void *context, const struct fault_rule *rule, const struct fault_site *site);
+	void (*fired)(void *context, const struct fault_rule *rule,
+	              const struct fault_context *site);
 	void (*kill)(void *context);
 	/* Whether the stack is known to be at the rule's `site=`. Without this hook, none is. */
 	enum site_answer (*site_answer)(const struct fault_rule *rule, const struct stack *stack);
 	/* Makes that known, or returns false. It is slow, and is called without the lock. */
 	bool (*look_up_site)(const struct fault_rule *rule, const struct stack *stack);
 	/* If set, it is told of every call and send WR, before the set's lock is taken. */
-	void (*visited)(void *context, const struct fault_site *site);
+	void (*visited)(void *context, const struct fault_context *site);
 };
 
 struct fault_options {
@@ -71,7 +72,7 @@ struct fault_options {
 	bool captures;     /* so every packet must be a true one, and pass the port */
 };
 
-struct fault_ticket;
+struct pending_fault;
 
 #define FAULTS_ON (1U << 31)
 
@@ -93,8 +94,8 @@ struct faults {
 	unsigned rules_added;
 	uint32_t devices_seen; /* a bit for each that has ever asked for orders */
 	bool needs_review;
-	struct fault_ticket *tickets;
-	struct id_pool ticket_ids;
+	struct pending_fault *pending_faults;
+	struct id_pool pending_fault_ids;
 };
 
 void faults_init(struct faults *faults, const struct fault_options *options,

@@ -23,7 +23,7 @@ struct fault_value_type {
 	const char *expects;
 	/* Leaves the complaint empty for the usual one, which says what the type expects. */
 	bool (*parse)(const struct fault_value_type *type, const char *text,
-	              struct fault_value *value, struct complaint *why);
+	              struct fault_value *value, struct parse_error *why);
 	void (*print)(const struct fault_value_type *type, const struct fault_value *value,
 	              FILE *out);
 	uint64_t least;
@@ -33,7 +33,7 @@ struct fault_value_type {
 
 #define PARSER(name)                                                            \
 	static bool name(const struct fault_value_type *type, const char *text, \
-	                 struct fault_value *value, struct complaint *why)
+	                 struct fault_value *value, struct parse_error *why)
 #define PRINTER(name)                                                                          \
 	static void name(const struct fault_value_type *type, const struct fault_value *value, \
 	                 FILE *out)
@@ -67,7 +67,7 @@ PRINTER(print_hexadecimal)
 /* A number and then one of the type's words, which gives its unit. */
 PARSER(parse_quantity)
 {
-	struct complaint unused;
+	struct parse_error unused;
 	size_t length = strspn(text, "0123456789.");
 	const char *word = text + length + strspn(text + length, " \t");
 	const struct named_number *unit = text_look_up(type->words, word, "unit", &unused);
@@ -120,7 +120,7 @@ PARSER(parse_word)
 
 PARSER(parse_truth)
 {
-	struct complaint unused;
+	struct parse_error unused;
 
 	return parse_word(type, text, value, &unused);
 }
@@ -380,10 +380,10 @@ const struct fault_key fault_keys[KEY_COUNT] = {
 };
 
 int fault_key_parse(const struct fault_key *key, char *text, struct fault_value *value,
-                    struct complaint *why)
+                    struct parse_error *why)
 {
 	const struct fault_value_type *type = key->type;
-	struct complaint detail = { "" };
+	struct parse_error detail = { "" };
 	const char *word = text ? text_unquote(text) : type == &truth ? "yes" : "";
 
 	if (!*word)

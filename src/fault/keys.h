@@ -61,7 +61,7 @@ extern const struct fault_key fault_keys[KEY_COUNT];
 
 /* `text` is NULL if the key stands alone; the value may point into it. Returns 0 or EINVAL. */
 int fault_key_parse(const struct fault_key *key, char *text, struct fault_value *value,
-                    struct complaint *why);
+                    struct parse_error *why);
 
 /* In a form that parses to the same value. */
 void fault_key_print(const struct fault_key *key, const struct fault_value *value, FILE *out);

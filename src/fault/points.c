@@ -20,7 +20,7 @@ static bool names_device(const struct fault_rule *rule, const struct device_spec
 	return !rule->device || (device && strcmp(rule->device, device->name) == 0);
 }
 
-static bool names_place(const struct fault_rule *rule, const struct fault_site *site)
+static bool names_place(const struct fault_rule *rule, const struct fault_context *site)
 {
 	uint32_t qpn = site->is_gsi ? GSI_QPN : site->qpn;
 
@@ -30,7 +30,7 @@ static bool names_place(const struct fault_rule *rule, const struct fault_site *
 }
 
 /* A call that names no QP can still trigger a rule for one. */
-static bool is_its_call(const struct fault_rule *rule, const struct fault_site *site)
+static bool is_its_call(const struct fault_rule *rule, const struct fault_context *site)
 {
 	if (site->point != POINT_VERB || rule->verb != site->verb)
 		return false;
@@ -49,7 +49,7 @@ static bool counts_mads(const struct fault_rule *rule)
 	        fault_subject_point(rule) == POINT_WR);
 }
 
-static bool is_in_its_reach(const struct fault_rule *rule, const struct fault_site *site)
+static bool is_in_its_reach(const struct fault_rule *rule, const struct fault_context *site)
 {
 	if (fault_subject_point(rule) != site->point)
 		return false;
@@ -64,20 +64,20 @@ static bool is_in_its_reach(const struct fault_rule *rule, const struct fault_si
 	return names_place(rule, site) && (site->is_reliable || !needs_reliable_transport(rule));
 }
 
-static bool is_its_subject(const struct fault_rule *rule, const struct fault_site *site)
+static bool is_its_subject(const struct fault_rule *rule, const struct fault_context *site)
 {
 	return is_in_its_reach(rule, site) && (!rule->op || rule->op == site->op);
 }
 
 static bool is_at_site(const struct faults *faults, const struct fault_rule *rule,
-                       const struct fault_site *site)
+                       const struct fault_context *site)
 {
 	return !rule->site || (site->stack && faults->hooks.site_answer &&
 	                       faults->hooks.site_answer(rule, site->stack) == SITE_HERE);
 }
 
 static bool count(const struct faults *faults, struct fault_state *state,
-                  const struct fault_site *site)
+                  const struct fault_context *site)
 {
 	const struct fault_rule *rule = state->rule;
 
@@ -89,13 +89,13 @@ static bool count(const struct faults *faults, struct fault_state *state,
 	return !rule->rate || random_below(&state->random, FAULT_RATE_ALWAYS) < rule->rate;
 }
 
-enum verdict {
-	SPARED,
+enum match {
+	EXEMPT,
 	SUFFERS, /* from an earlier firing that still lasts */
 	FIRES,
 };
 
-static bool lasts_at(const struct fault_state *state, const struct fault_site *site)
+static bool lasts_at(const struct fault_state *state, const struct fault_context *site)
 {
 	const struct fault_rule *rule = state->rule;
 
@@ -107,19 +107,19 @@ static bool lasts_at(const struct fault_state *state, const struct fault_site *s
 	return fault_needs_subject(rule->kind) && is_its_subject(rule, site);
 }
 
-static enum verdict judge(const struct faults *faults, struct fault_state *state,
-                          const struct fault_site *site)
+static enum match judge(const struct faults *faults, struct fault_state *state,
+                        const struct fault_context *site)
 {
 	const struct fault_rule *rule = state->rule;
 
 	if (lasts_at(state, site))
 		return SUFFERS;
 	if (!is_its_subject(rule, site))
-		return SPARED;
+		return EXEMPT;
 	if (!rule->verb || site->point == POINT_VERB)
-		return count(faults, state, site) ? FIRES : SPARED;
+		return count(faults, state, site) ? FIRES : EXEMPT;
 	if (!state->primed)
-		return SPARED;
+		return EXEMPT;
 	state->primed--;
 	state->pending--;
 	return FIRES;
@@ -127,7 +127,7 @@ static enum verdict judge(const struct faults *faults, struct fault_state *state
 
 /* A call has triggered a rule that strikes something else. Returns whether the devices must run. */
 static bool trigger_by_call(struct faults *faults, struct fault_state *state,
-                            const struct fault_site *site)
+                            const struct fault_context *site)
 {
 	enum fault_kind kind = state->rule->kind;
 
@@ -136,8 +136,8 @@ static bool trigger_by_call(struct faults *faults, struct fault_state *state,
 		state->pending++;
 		return false;
 	}
-	if (fault_strikes_qp(kind))
-		fault_order(faults, state, fault_device_bits(site->device), site->qpn);
+	if (fault_targets_qp(kind))
+		fault_request(faults, state, fault_device_bits(site->device), site->qpn);
 	else
 		fault_fire(faults, state, site);
 	if (kind == FAULT_KILL)
@@ -183,13 +183,13 @@ void faults_before_post(struct faults *faults)
 }
 
 struct arrival {
-	struct fault_site site;
+	struct fault_context site;
 	struct stack stack;
 };
 
 /* Takes the lock, and returns the site with its stack. Unwinding may need the loader's lock. */
-static const struct fault_site *arrive(struct faults *faults, const struct fault_site *site,
-                                       struct arrival *room)
+static const struct fault_context *arrive(struct faults *faults, const struct fault_context *site,
+                                          struct arrival *room)
 {
 	bool is_programs = (site->point == POINT_VERB || site->point == POINT_WR) && !site->is_gsi;
 
@@ -207,10 +207,10 @@ static const struct fault_site *arrive(struct faults *faults, const struct fault
 	return site;
 }
 
-void faults_ask(struct faults *faults, const struct fault_site *given, struct fault_hits *hits)
+void faults_ask(struct faults *faults, const struct fault_context *given, struct fault_hits *hits)
 {
 	struct arrival arrival;
-	const struct fault_site *site = arrive(faults, given, &arrival);
+	const struct fault_context *site = arrive(faults, given, &arrival);
 
 	hits->count = 0;
 	list_for_each(node, &faults->live) {
@@ -224,11 +224,11 @@ void faults_ask(struct faults *faults, const struct fault_site *given, struct fa
 			is_hit = is_its_call(rule, site) && count(faults, state, site) &&
 			         trigger_by_call(faults, state, site);
 		} else {
-			enum verdict verdict = judge(faults, state, site);
+			enum match match = judge(faults, state, site);
 
-			if (verdict == FIRES)
+			if (match == FIRES)
 				fault_fire(faults, state, site);
-			is_hit = verdict != SPARED;
+			is_hit = match != EXEMPT;
 		}
 		if (is_hit)
 			hits->rules[hits->count++] = rule;
@@ -237,99 +237,100 @@ void faults_ask(struct faults *faults, const struct fault_site *given, struct fa
 }
 
 /* Makes sure that a ticket can be had. Its number must fit in a WQE. */
-static bool reserve_ticket(struct faults *faults)
+static bool reserve_pending_fault(struct faults *faults)
 {
-	struct id_pool *ids = &faults->ticket_ids;
+	struct id_pool *ids = &faults->pending_fault_ids;
 	uint32_t more = min_u32(max_u32(ids->total, 16), UINT16_MAX - ids->total);
 
 	if (ids->free)
 		return true;
 
-	struct fault_ticket *tickets =
-		realloc(faults->tickets, (ids->total + more + 1) * sizeof(*tickets));
+	struct pending_fault *pending_faults =
+		realloc(faults->pending_faults, (ids->total + more + 1) * sizeof(*pending_faults));
 
-	if (!tickets)
+	if (!pending_faults)
 		return false;
-	memset(tickets + ids->total + 1, 0, more * sizeof(*tickets));
-	faults->tickets = tickets;
+	memset(pending_faults + ids->total + 1, 0, more * sizeof(*pending_faults));
+	faults->pending_faults = pending_faults;
 	return more && id_pool_add(ids, ids->total + 1, more) == 0;
 }
 
-uint16_t faults_set_trap(struct faults *faults, const struct fault_site *given)
+uint16_t faults_set_tag(struct faults *faults, const struct fault_context *given)
 {
 	struct arrival arrival;
-	const struct fault_site *site = arrive(faults, given, &arrival);
+	const struct fault_context *site = arrive(faults, given, &arrival);
 	uint16_t first = 0;
 	uint16_t last = 0;
 
 	list_for_each(node, &faults->live) {
 		struct fault_state *state = container_of(node, struct fault_state, link);
-		enum verdict verdict = reserve_ticket(faults) ? judge(faults, state, site) : SPARED;
+		enum match match =
+			reserve_pending_fault(faults) ? judge(faults, state, site) : EXEMPT;
 
-		if (verdict == SPARED)
+		if (match == EXEMPT)
 			continue;
 
-		uint16_t id = (uint16_t)id_pool_take(&faults->ticket_ids);
+		uint16_t id = (uint16_t)id_pool_take(&faults->pending_fault_ids);
 
-		faults->tickets[id] = (struct fault_ticket){ .state = state,
-			                                     .qpn = site->qpn,
-			                                     .fires = verdict == FIRES };
-		state->pending += verdict == FIRES;
-		*(last ? &faults->tickets[last].next : &first) = id;
+		faults->pending_faults[id] = (struct pending_fault){ .state = state,
+			                                             .qpn = site->qpn,
+			                                             .fires = match == FIRES };
+		state->pending += match == FIRES;
+		*(last ? &faults->pending_faults[last].next : &first) = id;
 		last = id;
 	}
 	faults_unlock(faults);
 	return first;
 }
 
-static bool is_ticket_of(const struct faults *faults, uint16_t id, uint32_t qpn)
+static bool is_pending_fault_of(const struct faults *faults, uint16_t id, uint32_t qpn)
 {
-	return id && id <= faults->ticket_ids.total && faults->tickets[id].state &&
-	       faults->tickets[id].qpn == qpn;
+	return id && id <= faults->pending_fault_ids.total && faults->pending_faults[id].state &&
+	       faults->pending_faults[id].qpn == qpn;
 }
 
-static struct fault_ticket take_ticket(struct faults *faults, uint16_t *id)
+static struct pending_fault take_pending_fault(struct faults *faults, uint16_t *id)
 {
-	struct fault_ticket ticket = faults->tickets[*id];
+	struct pending_fault pending_fault = faults->pending_faults[*id];
 
-	id_pool_give_back(&faults->ticket_ids, *id);
-	faults->tickets[*id].state = NULL;
-	ticket.state->pending -= ticket.fires;
-	*id = ticket.next;
-	return ticket;
+	id_pool_give_back(&faults->pending_fault_ids, *id);
+	faults->pending_faults[*id].state = NULL;
+	pending_fault.state->pending -= pending_fault.fires;
+	*id = pending_fault.next;
+	return pending_fault;
 }
 
-void faults_spring_trap(struct faults *faults, uint16_t trap, const struct fault_site *site,
+void faults_trigger_tag(struct faults *faults, uint16_t tag, const struct fault_context *site,
                         struct fault_hits *hits)
 {
 	hits->count = 0;
 	faults_lock(faults);
-	while (is_ticket_of(faults, trap, site->qpn)) {
-		struct fault_ticket ticket = take_ticket(faults, &trap);
+	while (is_pending_fault_of(faults, tag, site->qpn)) {
+		struct pending_fault pending_fault = take_pending_fault(faults, &tag);
 
-		if (ticket.state->finished || hits->count == ARRAY_SIZE(hits->rules))
+		if (pending_fault.state->finished || hits->count == ARRAY_SIZE(hits->rules))
 			continue;
-		if (ticket.fires)
-			fault_fire(faults, ticket.state, site);
-		if (ticket.fires || ticket.state->in_force)
-			hits->rules[hits->count++] = ticket.state->rule;
+		if (pending_fault.fires)
+			fault_fire(faults, pending_fault.state, site);
+		if (pending_fault.fires || pending_fault.state->in_force)
+			hits->rules[hits->count++] = pending_fault.state->rule;
 	}
 	faults_unlock(faults);
 }
 
-void faults_cancel_traps(struct faults *faults, uint32_t qpn)
+void faults_cancel_tags(struct faults *faults, uint32_t qpn)
 {
-	struct id_pool *ids = &faults->ticket_ids;
+	struct id_pool *ids = &faults->pending_fault_ids;
 
 	faults_lock(faults);
 	for (uint32_t id = 1; id <= ids->total && ids->free < ids->total; id++)
-		if (is_ticket_of(faults, (uint16_t)id, qpn))
-			take_ticket(faults, &(uint16_t){ (uint16_t)id });
+		if (is_pending_fault_of(faults, (uint16_t)id, qpn))
+			take_pending_fault(faults, &(uint16_t){ (uint16_t)id });
 	faults_unlock(faults);
 }
 
 bool faults_take_order(struct faults *faults, const struct device_spec *device,
-                       struct fault_order *order)
+                       struct fault_request *order)
 {
 	order->state = NULL;
 	faults_lock(faults);
@@ -340,9 +341,9 @@ bool faults_take_order(struct faults *faults, const struct device_spec *device,
 		if (state->ordered & fault_device_bits(device)) {
 			state->ordered &= ~fault_device_bits(device);
 			faults->needs_review = true;
-			*order = (struct fault_order){ .rule = state->rule,
-				                       .state = state,
-				                       .qpn = state->order_qpn };
+			*order = (struct fault_request){ .rule = state->rule,
+				                         .state = state,
+				                         .qpn = state->order_qpn };
 			break;
 		}
 	}
@@ -350,8 +351,8 @@ bool faults_take_order(struct faults *faults, const struct device_spec *device,
 	return order->state;
 }
 
-bool faults_order_strikes(struct faults *faults, const struct fault_order *order,
-                          const struct fault_site *site)
+bool faults_request_matches(struct faults *faults, const struct fault_request *order,
+                            const struct fault_context *site)
 {
 	struct fault_state *state = order->state;
 
@@ -371,16 +372,17 @@ bool faults_order_strikes(struct faults *faults, const struct fault_order *order
 	return strikes;
 }
 
-static void add_silence(struct fault_conditions *conditions, const struct fault_rule *partition)
+static void add_blocked_peers(struct fault_conditions *conditions,
+                              const struct fault_rule *partition)
 {
 	const struct gid *peer = partition->has_peer ? &partition->peer : NULL;
 
 	if (partition->nth_qp || partition->qpn > GSI_QPN)
 		return;
 	if (partition->directions & FAULT_TX)
-		silence_add(&conditions->muteness, peer);
+		blocked_peers_add(&conditions->muteness, peer);
 	if (partition->directions & FAULT_RX)
-		silence_add(&conditions->deafness, peer);
+		blocked_peers_add(&conditions->deafness, peer);
 }
 
 static void add_conditions(struct fault_conditions *conditions, const struct fault_rule *rule)
@@ -396,7 +398,7 @@ static void add_conditions(struct fault_conditions *conditions, const struct fau
 	if (kind == FAULT_GSI_LOST)
 		conditions->gsi_lost_by = rule;
 	if (kind == FAULT_PARTITION)
-		add_silence(conditions, rule);
+		add_blocked_peers(conditions, rule);
 }
 
 struct fault_conditions faults_conditions(struct faults *faults, const struct device_spec *device)

@@ -21,15 +21,15 @@ struct fault_conditions {
 	bool gid_will_return; /* by `for=` */
 	const struct fault_rule *gsi_lost_by;
 	/* Whom no MAD reaches, and from whom none comes. */
-	struct silence muteness;
-	struct silence deafness;
+	struct blocked_peers muteness;
+	struct blocked_peers deafness;
 };
 
 /*
  * Counts the site, at any point but POINT_WR, and fires the rules that it triggers. The caller
  * carries out those of its own layer; for the others it is enough that the devices run.
  */
-void faults_ask(struct faults *faults, const struct fault_site *site, struct fault_hits *hits);
+void faults_ask(struct faults *faults, const struct fault_context *site, struct fault_hits *hits);
 
 /* Looks up the caller's place for the `site=` rules on WRs. That is slow, so hold no lock. */
 void faults_before_post(struct faults *faults);
@@ -39,13 +39,13 @@ void faults_before_post(struct faults *faults);
  * its WQE, or 0. The device later springs it or, if the QP stops first, cancels it, and the rule
  * then goes on to the next WR.
  */
-uint16_t faults_set_trap(struct faults *faults, const struct fault_site *site);
-void faults_spring_trap(struct faults *faults, uint16_t trap, const struct fault_site *site,
+uint16_t faults_set_tag(struct faults *faults, const struct fault_context *site);
+void faults_trigger_tag(struct faults *faults, uint16_t tag, const struct fault_context *site,
                         struct fault_hits *hits);
-void faults_cancel_traps(struct faults *faults, uint32_t qpn);
+void faults_cancel_tags(struct faults *faults, uint32_t qpn);
 
 /* A rule that is to strike a device's QPs now, by the clock or for a call. */
-struct fault_order {
+struct fault_request {
 	const struct fault_rule *rule;
 	struct fault_state *state;
 	uint32_t qpn; /* not 0: that QP alone */
@@ -53,10 +53,10 @@ struct fault_order {
 
 /* Returns false when the device has none left. */
 bool faults_take_order(struct faults *faults, const struct device_spec *device,
-                       struct fault_order *order);
+                       struct fault_request *order);
 /* Whether the order is for the QP at that site. The first that it is for makes the rule fire. */
-bool faults_order_strikes(struct faults *faults, const struct fault_order *order,
-                          const struct fault_site *site);
+bool faults_request_matches(struct faults *faults, const struct fault_request *order,
+                            const struct fault_context *site);
 
 struct fault_conditions faults_conditions(struct faults *faults, const struct device_spec *device);
 bool faults_is_in_force(struct faults *faults, const struct fault_rule *rule);

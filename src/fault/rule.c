@@ -23,7 +23,7 @@ static uint64_t number(const struct draft *draft, enum fault_key_id key)
 	return draft->values[key].number;
 }
 
-static int parse_kind(struct draft *draft, const char *word, struct complaint *why)
+static int parse_kind(struct draft *draft, const char *word, struct parse_error *why)
 {
 	if (strchr(word, '=') && strpbrk(word, " \t:") && strpbrk(word, " \t:") < strchr(word, '='))
 		return complain(why, "'%.64s' lacks a comma: a rule is KIND[,key=value]...", word);
@@ -37,7 +37,7 @@ static int parse_kind(struct draft *draft, const char *word, struct complaint *w
 	return 0;
 }
 
-static int parse_key(struct draft *draft, char *field, struct complaint *why)
+static int parse_key(struct draft *draft, char *field, struct parse_error *why)
 {
 	const struct fault_kind_spec *kind = &fault_kinds[draft->kind];
 	char *value;
@@ -58,7 +58,7 @@ static int parse_key(struct draft *draft, char *field, struct complaint *why)
 	return fault_key_parse(key, value, &draft->values[id], why);
 }
 
-static int check_pairs(const struct draft *draft, struct complaint *why)
+static int check_pairs(const struct draft *draft, struct parse_error *why)
 {
 	static const enum fault_key_id rivals[][2] = {
 		{ KEY_EVERY, KEY_RATE },
@@ -80,7 +80,7 @@ static int check_pairs(const struct draft *draft, struct complaint *why)
 	return 0;
 }
 
-static int check_needs(const struct draft *draft, struct complaint *why)
+static int check_needs(const struct draft *draft, struct parse_error *why)
 {
 	const struct fault_kind_spec *kind = &fault_kinds[draft->kind];
 	const char *missing = NULL;
@@ -98,7 +98,7 @@ static int check_needs(const struct draft *draft, struct complaint *why)
 }
 
 /* Only a call and a send WR come from a place in the program. */
-static int check_site(const struct draft *draft, struct complaint *why)
+static int check_site(const struct draft *draft, struct parse_error *why)
 {
 	enum fault_kind kind = draft->kind;
 	bool counts_wrs =
@@ -115,7 +115,7 @@ static int check_site(const struct draft *draft, struct complaint *why)
 	return 0;
 }
 
-static int check_values(const struct draft *draft, struct complaint *why)
+static int check_values(const struct draft *draft, struct parse_error *why)
 {
 	const char *kind = fault_kinds[draft->kind].name;
 	uint64_t op = number(draft, KEY_OP);
@@ -143,7 +143,7 @@ static uint16_t code_for(const struct fault_status *status, uint64_t op)
 }
 
 /* The device reports vendor codes, so a status is possible only if one of them gives it. */
-static int choose_vendor_code(struct draft *draft, struct complaint *why)
+static int choose_vendor_code(struct draft *draft, struct parse_error *why)
 {
 	const struct fault_status *statuses = fault_statuses.entries;
 	uint64_t op = number(draft, KEY_OP);
@@ -173,7 +173,7 @@ static int choose_vendor_code(struct draft *draft, struct complaint *why)
 	                draft->values[KEY_STATUS].text, possible);
 }
 
-static int parse_draft(struct draft *draft, char *text, struct complaint *why)
+static int parse_draft(struct draft *draft, char *text, struct parse_error *why)
 {
 	int error = parse_kind(draft, text_next_field(&text, ","), why);
 
@@ -263,7 +263,7 @@ static bool copy_text(const struct draft *draft, enum fault_key_id key, char **c
 	return !has(draft, key) || (*copy = strdup(draft->values[key].text));
 }
 
-int fault_rule_parse(struct fault_rule *rule, char *text, struct complaint *why)
+int fault_rule_parse(struct fault_rule *rule, char *text, struct parse_error *why)
 {
 	struct draft draft = { 0 };
 	int error = parse_draft(&draft, text, why);
@@ -292,7 +292,7 @@ void fault_rule_free(struct fault_rule *rule)
 }
 
 int fault_rule_find_device(struct fault_rule *rule, const struct settings *settings,
-                           struct complaint *why)
+                           struct parse_error *why)
 {
 	const char *names[MAX_DEVICES];
 	struct word_table table = { names, settings->device_count, sizeof(names[0]) };

@@ -152,12 +152,12 @@ static inline bool fault_rule_is_random(const struct fault_rule *rule)
 }
 
 /* Parses one rule, and spoils `text`. Returns 0, or an errno with a complaint. */
-int fault_rule_parse(struct fault_rule *rule, char *text, struct complaint *why);
+int fault_rule_parse(struct fault_rule *rule, char *text, struct parse_error *why);
 void fault_rule_free(struct fault_rule *rule);
 
 /* Checks that `dev=` names a device, and respells it to match. Returns 0 or EINVAL. */
 int fault_rule_find_device(struct fault_rule *rule, const struct settings *settings,
-                           struct complaint *why);
+                           struct parse_error *why);
 
 /* For FILE:LINE, gives the line and the length of FILE. For any other site, returns 0. */
 size_t fault_site_file_length(const char *site, uint64_t *line);
@@ -178,14 +178,14 @@ struct fault_rule_list {
  * Each appends rules, which have a semicolon or a line end between them, and # before a comment.
  * They return 0, or an errno with a complaint; the rules before the bad one stay.
  */
-int fault_rule_list_parse(struct fault_rule_list *list, const char *text, struct complaint *why);
+int fault_rule_list_parse(struct fault_rule_list *list, const char *text, struct parse_error *why);
 /* The complaint names the file and the line. */
-int fault_rule_list_read(struct fault_rule_list *list, const char *path, struct complaint *why);
+int fault_rule_list_read(struct fault_rule_list *list, const char *path, struct parse_error *why);
 /* From the environment. The complaint names the variable. */
-int fault_rule_list_inherit(struct fault_rule_list *list, struct complaint *why);
+int fault_rule_list_inherit(struct fault_rule_list *list, struct parse_error *why);
 
 bool fault_rule_list_is_random(const struct fault_rule_list *list);
 void fault_rule_list_free(struct fault_rule_list *list);
 
 /* Parses text that must hold exactly one rule. */
-int fault_rule_parse_one(struct fault_rule *rule, const char *text, struct complaint *why);
+int fault_rule_parse_one(struct fault_rule *rule, const char *text, struct parse_error *why);

@@ -9,13 +9,13 @@
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define NO_BREAK_SPACE "\xc2\xa0"
 
-static int out_of_memory(struct complaint *why)
+static int out_of_memory(struct parse_error *why)
 {
 	complain(why, "out of memory");
 	return ENOMEM;
 }
 
-static int append_rule(struct fault_rule_list *list, char *text, struct complaint *why)
+static int append_rule(struct fault_rule_list *list, char *text, struct parse_error *why)
 {
 	if (list->count == FAULT_MAX_RULES)
 		return complain(why, "more than %d rules", FAULT_MAX_RULES);
@@ -73,7 +73,7 @@ static char *next_line(char **rest)
 
 /* Leaves the number of the line that it stopped at. */
 static int parse_lines(struct fault_rule_list *list, char *text, unsigned *line_number,
-                       struct complaint *why)
+                       struct parse_error *why)
 {
 	int error = 0;
 
@@ -88,7 +88,7 @@ static int parse_lines(struct fault_rule_list *list, char *text, unsigned *line_
 	return error;
 }
 
-int fault_rule_list_parse(struct fault_rule_list *list, const char *text, struct complaint *why)
+int fault_rule_list_parse(struct fault_rule_list *list, const char *text, struct parse_error *why)
 {
 	unsigned line = 0;
 
@@ -103,7 +103,7 @@ int fault_rule_list_parse(struct fault_rule_list *list, const char *text, struct
 }
 
 /* `text` has room for a byte more than the limit. */
-static int read_text(const char *path, char *text, struct complaint *why)
+static int read_text(const char *path, char *text, struct parse_error *why)
 {
 	FILE *file = ABOVE_STREAMS(fopen(path, "re"));
 
@@ -124,9 +124,9 @@ static int read_text(const char *path, char *text, struct complaint *why)
 	return 0;
 }
 
-int fault_rule_list_read(struct fault_rule_list *list, const char *path, struct complaint *why)
+int fault_rule_list_read(struct fault_rule_list *list, const char *path, struct parse_error *why)
 {
-	struct complaint detail;
+	struct parse_error detail;
 	unsigned line = 0;
 	char *text = malloc(FAULT_MAX_TEXT + 1);
 	int error = text ? read_text(path, text, &detail) : out_of_memory(&detail);
@@ -141,22 +141,22 @@ int fault_rule_list_read(struct fault_rule_list *list, const char *path, struct 
 	return error;
 }
 
-static int prefix_complaint(struct complaint *why, const char *variable, int error)
+static int prefix_parse_error(struct parse_error *why, const char *variable, int error)
 {
-	struct complaint detail = *why;
+	struct parse_error detail = *why;
 
 	complain(why, "%s: %s", variable, detail.text);
 	return error;
 }
 
-int fault_rule_list_inherit(struct fault_rule_list *list, struct complaint *why)
+int fault_rule_list_inherit(struct fault_rule_list *list, struct parse_error *why)
 {
 	const char *rules = settings_variable(VARIABLE_FAULT);
 	const char *files = settings_variable(VARIABLE_FAULTS);
 	int error = rules ? fault_rule_list_parse(list, rules, why) : 0;
 
 	if (error)
-		return prefix_complaint(why, VARIABLE_FAULT, error);
+		return prefix_parse_error(why, VARIABLE_FAULT, error);
 	if (!files)
 		return 0;
 
@@ -167,7 +167,7 @@ int fault_rule_list_inherit(struct fault_rule_list *list, struct complaint *why)
 	for (char *rest = copy, *path; !error && (path = strsep(&rest, ";"));)
 		error = *path ? fault_rule_list_read(list, path, why) : 0;
 	free(copy);
-	return error ? prefix_complaint(why, VARIABLE_FAULTS, error) : 0;
+	return error ? prefix_parse_error(why, VARIABLE_FAULTS, error) : 0;
 }
 
 bool fault_rule_list_is_random(const struct fault_rule_list *list)
@@ -187,7 +187,7 @@ void fault_rule_list_free(struct fault_rule_list *list)
 	*list = (struct fault_rule_list){ 0 };
 }
 
-int fault_rule_parse_one(struct fault_rule *rule, const char *text, struct complaint *why)
+int fault_rule_parse_one(struct fault_rule *rule, const char *text, struct parse_error *why)
 {
 	struct fault_rule_list list = { 0 };
 	int error = fault_rule_list_parse(&list, text, why);

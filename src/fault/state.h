@@ -28,7 +28,7 @@ struct fault_state {
 	bool order_has_fired;
 };
 
-struct fault_ticket {
+struct pending_fault {
 	struct fault_state *state; /* NULL while free */
 	uint32_t qpn;
 	uint16_t next;
@@ -42,15 +42,16 @@ void faults_unlock(struct faults *faults);
 /* Whether it may trigger once more. */
 bool fault_has_firings_left(const struct fault_state *state);
 
-void fault_fire(struct faults *faults, struct fault_state *state, const struct fault_site *site);
-void fault_order(struct faults *faults, struct fault_state *state, uint32_t devices, uint32_t qpn);
+void fault_fire(struct faults *faults, struct fault_state *state, const struct fault_context *site);
+void fault_request(struct faults *faults, struct fault_state *state, uint32_t devices,
+                   uint32_t qpn);
 
-static inline bool fault_strikes_device(enum fault_kind kind)
+static inline bool fault_targets_device(enum fault_kind kind)
 {
 	return kind < FAULT_KILL;
 }
 
-static inline bool fault_strikes_qp(enum fault_kind kind)
+static inline bool fault_targets_qp(enum fault_kind kind)
 {
 	return kind > FAULT_KILL && kind < FAULT_CQE_ERROR;
 }

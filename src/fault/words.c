@@ -94,7 +94,7 @@ const struct word_table fault_verbs = { verbs, ARRAY_SIZE(verbs), sizeof(verbs[0
 
 /* The index of the entry that `word` names or numbers, or -1 with a complaint. */
 static int index_of(struct word_table table, const char *word, const char *noun,
-                    struct complaint *why)
+                    struct parse_error *why)
 {
 	uint64_t number;
 
@@ -111,7 +111,8 @@ static int index_of(struct word_table table, const char *word, const char *noun,
 	return entry ? (int)((size_t)(entry - (const char *)table.entries) / table.entry_size) : -1;
 }
 
-int fault_parse_status(const char *word, const struct fault_status **status, struct complaint *why)
+int fault_parse_status(const char *word, const struct fault_status **status,
+                       struct parse_error *why)
 {
 	struct word_table by_verbs_name = fault_statuses;
 	const char *bare = text_after_prefix(word, "IBV_WC_");
@@ -128,7 +129,7 @@ int fault_parse_status(const char *word, const struct fault_status **status, str
 	return 0;
 }
 
-int fault_parse_event(const char *word, uint8_t *event, struct complaint *why)
+int fault_parse_event(const char *word, uint8_t *event, struct parse_error *why)
 {
 	const char *bare =
 		text_after_prefix(text_after_prefix(word, "IBV_EVENT_"), "RDMA_CM_EVENT_");
@@ -144,7 +145,7 @@ int fault_parse_event(const char *word, uint8_t *event, struct complaint *why)
 	return index < 0 ? EINVAL : 0;
 }
 
-int fault_parse_state(const char *word, uint8_t *state, struct complaint *why)
+int fault_parse_state(const char *word, uint8_t *state, struct parse_error *why)
 {
 	const char *bare =
 		text_same_word(word, "error") ? "err" : text_after_prefix(word, "IBV_QPS_");
@@ -154,7 +155,7 @@ int fault_parse_state(const char *word, uint8_t *state, struct complaint *why)
 	return index < 0 ? EINVAL : 0;
 }
 
-int fault_parse_verb(const char *word, enum fault_verb *verb, struct complaint *why)
+int fault_parse_verb(const char *word, enum fault_verb *verb, struct parse_error *why)
 {
 	char name[64];
 
@@ -171,7 +172,7 @@ int fault_parse_verb(const char *word, enum fault_verb *verb, struct complaint *
 	return 0;
 }
 
-int fault_parse_errno(const char *word, int *error, struct complaint *why)
+int fault_parse_errno(const char *word, int *error, struct parse_error *why)
 {
 	const char *names[EHWPOISON + 1];
 

@@ -28,11 +28,12 @@ extern const struct word_table fault_verbs;
  * Each takes our word, the C constant with or without its prefix, or where there is one the number.
  * They return 0, or EINVAL with a complaint.
  */
-int fault_parse_status(const char *word, const struct fault_status **status, struct complaint *why);
-int fault_parse_event(const char *word, uint8_t *event, struct complaint *why);
-int fault_parse_state(const char *word, uint8_t *state, struct complaint *why);
-int fault_parse_verb(const char *word, enum fault_verb *verb, struct complaint *why);
-int fault_parse_errno(const char *word, int *error, struct complaint *why);
+int fault_parse_status(const char *word, const struct fault_status **status,
+                       struct parse_error *why);
+int fault_parse_event(const char *word, uint8_t *event, struct parse_error *why);
+int fault_parse_state(const char *word, uint8_t *state, struct parse_error *why);
+int fault_parse_verb(const char *word, enum fault_verb *verb, struct parse_error *why);
+int fault_parse_errno(const char *word, int *error, struct parse_error *why);
 
 /* These return "unknown" for a number that has no name. */
 const char *fault_event_name(unsigned event);

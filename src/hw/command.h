@@ -45,7 +45,7 @@ enum hw_opcode {
 	HW_FIND_ADDRESS, /* EHOSTUNREACH if no port has that GID */
 	HW_WATCH_PEER,   /* asks for HW_EQE_PEER_LEFT when its process ends */
 	HW_QUERY_PEER,
-	HW_SET_FAREWELL, /* `id` is 0 for a new one, and is filled in */
+	HW_SET_EXIT_MAD, /* `id` is 0 for a new one, and is filled in */
 };
 
 struct hw_port_status {
@@ -100,11 +100,11 @@ struct hw_create_qp {
 	uint32_t epoch;
 	uint32_t serial; /* counts the process's QPs from 1 */
 	bool is_gsi;
-	struct holdup *holdup; /* may be NULL */
+	struct stall *stall; /* may be NULL */
 	struct hw_ring requests;
-	struct hw_ring memory_ops; /* RC and UC */
-	struct hw_ring landings;   /* RC */
-	struct hw_ring receives;   /* without an SRQ */
+	struct hw_ring memory_ops;       /* RC and UC */
+	struct hw_ring response_buffers; /* RC */
+	struct hw_ring receives;         /* without an SRQ */
 };
 
 struct hw_modify_qp {
@@ -137,11 +137,11 @@ struct hw_listener {
 struct hw_peer {
 	struct gid gid;
 	struct mad_target target;
-	enum presence presence; /* the answer to a query */
+	enum peer_state peer_state; /* the answer to a query */
 };
 
 /* What a peer on another host is to get if this process dies. */
-struct hw_farewell {
+struct hw_exit_mad {
 	struct gid peer;
 	const uint8_t *mad; /* NULL for nothing any more */
 };
@@ -163,7 +163,7 @@ struct hw_command {
 		struct hw_port_status *port_status;
 		struct hw_listener listener;
 		struct hw_peer peer;
-		struct hw_farewell farewell;
+		struct hw_exit_mad exit_mad;
 	};
 	struct hw_qp_status *qp_status;
 };

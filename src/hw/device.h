@@ -11,7 +11,7 @@
 #include "ib/psn.h"
 
 /* Why the device is being lent a thread, which tells it how soon the next one will come. */
-enum hw_occasion {
+enum hw_progress_reason {
 	HW_AFTER_POST, /* through after_post() only */
 	HW_WHILE_POLLING,
 	HW_BEFORE_SLEEP, /* the program has armed a CQ or is about to block */
@@ -35,7 +35,7 @@ struct hw_device {
 	 * another thread is doing so, that one goes round once more. Returns whether there was
 	 * work.
 	 */
-	bool (*progress)(struct hw_device *hw, enum hw_occasion occasion);
+	bool (*progress)(struct hw_device *hw, enum hw_progress_reason reason);
 	/* The same, and it must follow that QP's send doorbell. The QP may be gone by now. */
 	void (*after_post)(struct hw_device *hw, uint32_t qpn);
 	/* The device sets bits. The driver looks after each of the last three calls, and clears. */

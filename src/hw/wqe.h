@@ -32,7 +32,8 @@ enum hw_subtype {
 	HW_SQ_RESPONSES = 1, /* the responder's outgoing traffic; the driver never posts here */
 	HW_SQ_MEMORY = 2,    /* binds and local invalidates; UC has this one too */
 	HW_RQ_RECEIVES = 0,  /* the program's receive WRs */
-	HW_RQ_LANDINGS = 1,  /* where the answers to READs and atomics go, one WQE for each */
+	HW_RQ_RESPONSE_BUFFERS =
+		1, /* where the answers to READs and atomics go, one WQE for each */
 };
 
 #define HW_SUBTYPE_BITS 2
@@ -63,7 +64,7 @@ struct hw_wqe_header {
 	uint8_t units;
 	uint8_t sge_count; /* 0 on a send queue: `length` bytes of inline data stand in their place
 	                    */
-	uint16_t trap;     /* not 0: a fault rule wants to be asked before this WQE starts */
+	uint16_t tag;      /* not 0: a fault rule wants to be asked before this WQE starts */
 	uint32_t length;   /* of the whole message */
 };
 
@@ -160,7 +161,7 @@ static inline bool hw_wqe_is_atomic(unsigned type)
 }
 
 /* Whether the peer answers with data. The SGEs are then in a WQE on the landing queue. */
-static inline bool hw_wqe_lands(unsigned type)
+static inline bool hw_wqe_has_response_data(unsigned type)
 {
 	return type == HW_WQE_READ || hw_wqe_is_atomic(type);
 }

@@ -51,7 +51,7 @@ struct link_buffer {
 };
 
 /* What a thread of the program is doing, so that the link can spare or hasten wake-ups. */
-enum link_attention {
+enum link_activity {
 	LINK_POSTED,   /* it has posted, and `shares_cpu` was set */
 	LINK_POLLING,  /* it is about to run the device, and is likely to be back at once */
 	LINK_IDLE,     /* it polled and found no work */
@@ -97,7 +97,7 @@ struct link_ops {
 	/* Ends a run: wakes the peers that need it. The device must run again by `deadline_ns`. */
 	void (*flush)(struct link *link, uint64_t deadline_ns);
 	/* Called without the device's lock. */
-	void (*attend)(struct link *link, enum link_attention attention);
+	void (*hint_activity)(struct link *link, enum link_activity activity);
 	/* The port has as many addresses as before, but these. */
 	void (*readdress)(struct link *link, const struct gid *gids);
 	/* The device is dead: nothing more is sent or received, and peers can tell. */
@@ -115,9 +115,9 @@ struct link_cm_ops {
 	/* The sink hears when that QP's owner ends. If this fails, the caller has to keep asking.
 	 */
 	int (*watch)(struct link *link, const struct gid *gid, uint32_t qpn);
-	enum presence (*presence_of)(struct link *link, const struct gid *gid, uint32_t qpn);
+	enum peer_state (*peer_state_of)(struct link *link, const struct gid *gid, uint32_t qpn);
 	/* Who is not to hear of our end. */
-	void (*fall_silent)(struct link *link, const struct silence *silence);
+	void (*fall_silent)(struct link *link, const struct blocked_peers *blocked_peers);
 };
 
 enum link_placement {
@@ -133,7 +133,7 @@ struct link_direct_ops {
 	/* The table that this peer reads, or NULL. It is ours to write until the link next runs. */
 	struct grants *(*grants_to)(struct link *link, struct link_path *path);
 	/* Returns once that peer can go on with nothing that the table no longer grants. */
-	void (*recall)(struct link *link, struct link_path *path);
+	void (*cancel_copy)(struct link *link, struct link_path *path);
 	/* Whether placing would be quicker than packets just now. */
 	bool (*prefers)(struct link *link, struct link_path *path, bool is_in_series);
 	enum link_placement (*place)(struct link *link, struct link_path *path,
@@ -151,7 +151,7 @@ struct link_network {
 	                       const struct packet *packet, const void *payload);
 	/* The MAD that this peer is to get if we die, or NULL. `*entry` starts at 0, and names it.
 	 */
-	int (*set_farewell)(struct link *link, uint32_t *entry, const struct gid *peer,
+	int (*set_exit_mad)(struct link *link, uint32_t *entry, const struct gid *peer,
 	                    const uint8_t *mad);
 };
 

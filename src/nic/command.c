@@ -86,7 +86,7 @@ int nic_execute(struct nic *nic, struct hw_command *command)
 		return execute_on_qp(nic, command);
 	case HW_SET_LISTENER:
 	case HW_FIND_ADDRESS:
-	case HW_SET_FAREWELL:
+	case HW_SET_EXIT_MAD:
 	case HW_WATCH_PEER:
 	case HW_QUERY_PEER:
 		return nic_gsi_execute(nic, command);

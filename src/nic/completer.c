@@ -29,8 +29,8 @@ static void retire_oldest(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 	uint32_t end = requester->oldest + hw_wqe_bytes(&wqe->header);
 
 	/* Nobody looks for traps until there is a rule, and by then this WQE may be overwritten. */
-	if (requester->trap == requester->oldest)
-		requester->trap = end;
+	if (requester->tag == requester->oldest)
+		requester->tag = end;
 	requester->oldest = end;
 	requester->done++;
 	nic_requester_check_drained(qp);
@@ -108,9 +108,9 @@ static void finish_oldest(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 
 	requester->done_psn = requester->unacked_psn;
 	requester->unreported += wqe->signaled;
-	if (hw_wqe_lands(wqe->type)) {
-		requester->oldest_landing +=
-			hw_wqe_bytes(hw_ring_at(&qp->landings.ring, requester->oldest_landing));
+	if (hw_wqe_has_response_data(wqe->type)) {
+		requester->oldest_response_buffer += hw_wqe_bytes(
+			hw_ring_at(&qp->response_buffers.ring, requester->oldest_response_buffer));
 		requester->reads--;
 	}
 	retire_oldest(qp, wqe);
@@ -138,20 +138,20 @@ static void move_forward(struct nic_qp *qp, const struct hw_send_wqe *wqe, uint3
 	requester->rnr_retries_left = qp->attr.rnr_retry;
 	requester->went_back = requester->peer_is_slow = false;
 	if (unlikely(requester->is_held_up))
-		nic_end_holdup(qp);
-	if (unlikely(timer_is_running(&requester->trap_timer)))
-		timer_stop(&qp->nic->timers, &requester->trap_timer);
+		nic_end_stall(qp);
+	if (unlikely(timer_is_running(&requester->tag_timer)))
+		timer_stop(&qp->nic->timers, &requester->tag_timer);
 	if (unlikely(requester->awaits_rnr_timer)) {
 		requester->awaits_rnr_timer = false;
 		timer_stop(&qp->nic->timers, &requester->retry_timer);
 	}
-	if (psn == end_psn(qp, wqe) && !nic_is_doomed(qp, requester->oldest))
+	if (psn == end_psn(qp, wqe) && !nic_has_wqe_error(qp, requester->oldest))
 		finish_oldest(qp, wqe);
 	/* A late answer to an earlier attempt has overtaken this one. */
 	if (psn_before(requester->next_psn, psn))
 		nic_requester_go_back(qp);
 	else if (requester->next != requester->posted || nic_mmq_has_work(qp) ||
-	         requester->doom.error)
+	         requester->wqe_error.error)
 		nic_qp_wake(qp);
 }
 
@@ -165,7 +165,7 @@ static bool accept_up_to(struct nic_qp *qp, uint32_t psn)
 		const struct hw_send_wqe *wqe = oldest_wqe(qp);
 		uint32_t end = end_psn(qp, wqe);
 
-		if (hw_wqe_lands(wqe->type))
+		if (hw_wqe_has_response_data(wqe->type))
 			return false;
 		move_forward(qp, wqe, psn_before(psn, end) ? psn : end);
 	}
@@ -181,7 +181,7 @@ static void retry(struct nic_qp *qp)
 		return;
 	}
 	requester->retries_left--;
-	nic_note_holdup(qp, HOLDUP_NO_ANSWER, nic_now_ns(qp->nic));
+	nic_note_stall(qp, STALL_NO_ANSWER, nic_now_ns(qp->nic));
 	if (qp->is_remote)
 		nic_flow_on_loss(qp);
 	else
@@ -218,7 +218,7 @@ static void on_rnr_nak(struct nic_qp *qp, unsigned timer_code)
 		return;
 	}
 	requester->retries_left = qp->attr.retry_cnt;
-	nic_note_holdup(qp, HOLDUP_NO_RECEIVE, nic_now_ns(qp->nic));
+	nic_note_stall(qp, STALL_NO_RECEIVE, nic_now_ns(qp->nic));
 	requester->window = 1;
 	requester->flow.nudges = 0;
 	requester->awaits_rnr_timer = requester->peer_is_slow = true;
@@ -230,7 +230,7 @@ static void on_nak(struct nic_qp *qp, const struct packet *nak)
 {
 	uint8_t syndrome = nak->syndrome;
 
-	qp->requester.verdict = verdict_unpack(nak);
+	qp->requester.nak_reason = nak_reason_unpack(nak);
 	if ((syndrome & SYNDROME_KIND_MASK) == SYNDROME_RNR)
 		on_rnr_nak(qp, syndrome & SYNDROME_CODE_MASK);
 	else if (syndrome == SYNDROME_SEQUENCE)
@@ -243,15 +243,16 @@ static void on_nak(struct nic_qp *qp, const struct packet *nak)
 		nic_completer_fail(qp, REQUEST_QUEUE, HW_ERR_RX_REMOTE_OP_NAK);
 }
 
-struct nic_sgl nic_completer_landing(const struct nic_qp *qp)
+struct nic_sgl nic_completer_response_buffer(const struct nic_qp *qp)
 {
-	const struct hw_recv_wqe *landing =
-		hw_ring_at(&qp->landings.ring, qp->requester.oldest_landing);
+	const struct hw_recv_wqe *response_buffer =
+		hw_ring_at(&qp->response_buffers.ring, qp->requester.oldest_response_buffer);
 
 	return (struct nic_sgl){
-		.ring = &qp->landings.ring,
-		.position = qp->requester.oldest_landing + (uint32_t)sizeof(*landing),
-		.count = landing->header.sge_count,
+		.ring = &qp->response_buffers.ring,
+		.position =
+			qp->requester.oldest_response_buffer + (uint32_t)sizeof(*response_buffer),
+		.count = response_buffer->header.sge_count,
 		.pd = qp->pd,
 	};
 }
@@ -268,11 +269,11 @@ static void on_data(struct nic_qp *qp, const struct packet *packet, const void *
 {
 	const struct hw_send_wqe *wqe = oldest_wqe(qp);
 
-	if (!hw_wqe_lands(wqe->type) ||
+	if (!hw_wqe_has_response_data(wqe->type) ||
 	    (wqe->type == HW_WQE_READ) != (packet->opcode == PACKET_READ_RESPONSE))
 		return;
 
-	struct nic_sgl sgl = nic_completer_landing(qp);
+	struct nic_sgl sgl = nic_completer_response_buffer(qp);
 	uint32_t offset = psn_distance(wqe->psn, packet->psn) << qp->mtu_log2;
 	uint32_t left = nic_qp_read_extent(
 		qp, offset,
@@ -284,9 +285,9 @@ static void on_data(struct nic_qp *qp, const struct packet *packet, const void *
 			: HW_ERR_RX_READRESP_LEN_MISMATCH;
 
 	if (packet->flags & PACKET_LAST)
-		qp->requester.flow.fetches--;
+		qp->requester.flow.outstanding_reads--;
 	if (error)
-		nic_completer_fail(qp, HW_RQ_LANDINGS, error);
+		nic_completer_fail(qp, HW_RQ_RESPONSE_BUFFERS, error);
 	else
 		move_forward(qp, wqe,
 		             psn_add(packet->psn, psn_count(packet->length, qp->mtu_log2)));
@@ -324,8 +325,8 @@ static void on_echo(struct nic_qp *qp, const struct packet *echo)
 
 	requester->awaits_echo = false;
 	if (echo->flags & PACKET_LAST) {
-		if (requester->doom.told_peer)
-			nic_doom_conclude(qp);
+		if (requester->wqe_error.told_peer)
+			nic_wqe_error_complete(qp);
 	} else if (echo->psn == requester->attempt && has_packets_in_flight(requester)) {
 		if (silence_ns(qp) >= nic_completer_timeout_ns(qp, is_gone))
 			retry(qp);
@@ -384,7 +385,7 @@ static void on_silence(struct nic_qp *qp)
 
 	if (!path || !link->ops->is_alive(link, path) ||
 	    nic_send_bare(qp->nic, path, &probe) == LINK_LOST) {
-		nic_note_holdup(qp, HOLDUP_NO_ANSWER, requester->timed_since_ns);
+		nic_note_stall(qp, STALL_NO_ANSWER, requester->timed_since_ns);
 		if (silence_ns(qp) >= nic_completer_timeout_ns(qp, true))
 			retry(qp);
 		else
@@ -392,7 +393,7 @@ static void on_silence(struct nic_qp *qp)
 		return;
 	}
 	if (requester->awaits_echo)
-		nic_note_holdup(qp, HOLDUP_SLOW_PEER, requester->timed_since_ns);
+		nic_note_stall(qp, STALL_SLOW_PEER, requester->timed_since_ns);
 	requester->awaits_echo = true;
 	nic_start_timer(qp->nic, &requester->retry_timer,
 	                max_u64(shortest_timeout_ns(qp), NS_PER_MS << requester->probes));

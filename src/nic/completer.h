@@ -20,7 +20,7 @@ void nic_completer_report(struct nic_qp *qp);
 void nic_completer_finish_placed(struct nic_qp *qp, const struct hw_send_wqe *wqe);
 
 /* Where the answer to the oldest READ or atomic goes. */
-struct nic_sgl nic_completer_landing(const struct nic_qp *qp);
+struct nic_sgl nic_completer_response_buffer(const struct nic_qp *qp);
 
 /* UC and UD: the oldest WQE is done, since its last packet has gone. */
 void nic_completer_finish_unreliable(struct nic_qp *qp, const struct hw_send_wqe *wqe);

@@ -16,9 +16,9 @@ static void fire_if_due(struct nic_cq *cq)
 	nic_notify(cq->nic, &cq->completion, HW_EQE_COMPLETION);
 }
 
-static void answer_arm(struct nic_bell *bell)
+static void answer_arm(struct nic_pending_doorbell *doorbell_entry)
 {
-	struct nic_cq *cq = container_of(bell, struct nic_cq, bell);
+	struct nic_cq *cq = container_of(doorbell_entry, struct nic_cq, doorbell_entry);
 	uint64_t request = load_relaxed(&cq->arm_request);
 
 	nic_recall(cq->nic);
@@ -45,7 +45,7 @@ int nic_cq_create(struct nic *nic, const struct hw_create_cq *request, uint32_t 
 	cq->polled = request->polled;
 	cq->stamps_time = request->stamps_time;
 	cq->tail = cq->published = cq->solicited_end = request->count;
-	cq->bell.answer = answer_arm;
+	cq->doorbell_entry.answer = answer_arm;
 	cq->last_doorbell = hw_index_doorbell(*id, request->count - 1, request->count);
 	list_init(&cq->link);
 	list_init(&cq->users);

@@ -28,7 +28,7 @@ struct nic_cq {
 	struct nic_notifier error;
 
 	/* The doorbell's own. */
-	struct nic_bell bell;
+	struct nic_pending_doorbell doorbell_entry;
 	uint64_t last_doorbell;
 	_Atomic uint64_t arm_request;
 };

@@ -16,12 +16,13 @@
 #include "util/lock.h"
 
 enum {
-	MAX_ROUNDS = 4,     /* in one hold of the lock: enough for a message to itself and back */
-	MAX_TURNS = 2,      /* holds of the lock, before the rest is left to the progress thread */
-	PATIENT_POLLS = 64, /* after this many refusals, the lock's holder is probably preempted */
+	MAX_ROUNDS = 4, /* in one hold of the lock: enough for a message to itself and back */
+	MAX_TURNS = 2,  /* holds of the lock, before the rest is left to the progress thread */
+	MAX_REFUSED_POLLS =
+		64,         /* after this many refusals, the lock's holder is probably preempted */
 	CROWDED_POSTS = 16, /* after this many are turned away, an annex is worth trying */
 	QUIESCE_MS = 100,
-	PATIENCE_MS = 250,
+	TIMEOUT_MS = 250,
 	HOLDER_IS_STUCK = 1 << 30, /* in `refusals`, so that a handler waits for it only once */
 };
 
@@ -35,7 +36,7 @@ static bool is_dead(struct nic *nic)
 	return load_relaxed(&nic->hw.interrupts) & HW_INTERRUPT_DEAD;
 }
 
-static bool run(struct nic *nic, enum hw_occasion occasion)
+static bool run(struct nic *nic, enum hw_progress_reason reason)
 {
 	struct link *link = nic->link;
 	unsigned rounds = 0;
@@ -43,16 +44,16 @@ static bool run(struct nic *nic, enum hw_occasion occasion)
 
 	if (load_relaxed(&nic->run_again)) {
 		atomic_exchange(&nic->run_again, false);
-		if (occasion == HW_AFTER_POST)
-			occasion = HW_WHILE_POLLING;
+		if (reason == HW_AFTER_POST)
+			reason = HW_WHILE_POLLING;
 	}
 	if (is_dead(nic))
 		return false;
 	do
-		worked |= nic_run_round(nic, occasion);
+		worked |= nic_run_round(nic, reason);
 	while (++rounds < MAX_ROUNDS && nic_has_work(nic) && !nic->halted);
 
-	if (worked || occasion != HW_IN_BACKGROUND)
+	if (worked || reason != HW_IN_BACKGROUND)
 		handover_note_use();
 	if (unlikely(nic->halted)) {
 		link->ops->flush(link, TIME_NEVER);
@@ -98,12 +99,12 @@ static bool leave(struct nic *nic)
 }
 
 /* Called with the lock held. Runs for those who were turned away too, but not for ever. */
-static bool run_and_leave(struct nic *nic, enum hw_occasion occasion)
+static bool run_and_leave(struct nic *nic, enum hw_progress_reason reason)
 {
 	bool worked = false;
 
 	for (unsigned turn = 0; turn < MAX_TURNS; turn++) {
-		worked |= run(nic, occasion);
+		worked |= run(nic, reason);
 		if (!leave(nic) || !try_enter(nic))
 			return worked;
 	}
@@ -113,26 +114,26 @@ static bool run_and_leave(struct nic *nic, enum hw_occasion occasion)
 	return worked;
 }
 
-static bool progress(struct hw_device *hw, enum hw_occasion occasion)
+static bool progress(struct hw_device *hw, enum hw_progress_reason reason)
 {
 	struct nic *nic = nic_of(hw);
 	struct link *link = nic->link;
 
-	if (occasion == HW_IN_BACKGROUND) {
+	if (reason == HW_IN_BACKGROUND) {
 		enter(nic);
-		return run_and_leave(nic, occasion);
+		return run_and_leave(nic, reason);
 	}
-	link->ops->attend(link, occasion == HW_WHILE_POLLING ? LINK_POLLING : LINK_SLEEPING);
+	link->ops->hint_activity(link, reason == HW_WHILE_POLLING ? LINK_POLLING : LINK_SLEEPING);
 	if (!try_enter(nic)) {
-		if (occasion == HW_WHILE_POLLING && ++nic->refusals > PATIENT_POLLS)
-			link->ops->attend(link, LINK_STARVED);
+		if (reason == HW_WHILE_POLLING && ++nic->refusals > MAX_REFUSED_POLLS)
+			link->ops->hint_activity(link, LINK_STARVED);
 		return false;
 	}
 
-	bool worked = run_and_leave(nic, occasion);
+	bool worked = run_and_leave(nic, reason);
 
-	if (!worked && occasion == HW_WHILE_POLLING)
-		link->ops->attend(link, LINK_IDLE);
+	if (!worked && reason == HW_WHILE_POLLING)
+		link->ops->hint_activity(link, LINK_IDLE);
 	return worked;
 }
 
@@ -159,7 +160,7 @@ static void after_post(struct hw_device *hw, uint32_t qpn)
 	if (unlikely(load_relaxed(&nic->crowded_posts) >= CROWDED_POSTS))
 		make_room_for_others(nic, qpn);
 	if (unlikely(load_acquire(&nic->link->shares_cpu)))
-		nic->link->ops->attend(nic->link, LINK_POSTED);
+		nic->link->ops->hint_activity(nic->link, LINK_POSTED);
 }
 
 /* A run may have to recall an annex, and would then wait for the thread that is in it. */
@@ -174,13 +175,13 @@ static bool try_lock_all(struct nic *nic)
 }
 
 /* Bounded, since a signal handler may have interrupted the holder of the lock, or of an annex's. */
-static bool enter_from_handler(struct nic *nic, unsigned patience_ms)
+static bool enter_from_handler(struct nic *nic, unsigned timeout_ms)
 {
 	struct timespec pause = timespec_of(NS_PER_MS);
 	bool has_entered = false;
 
 	atomic_fetch_add(&nic->waiters, 1);
-	for (unsigned ms = 0; ms < patience_ms && !(has_entered = try_lock_all(nic)); ms++)
+	for (unsigned ms = 0; ms < timeout_ms && !(has_entered = try_lock_all(nic)); ms++)
 		nanosleep(&pause, NULL);
 	atomic_fetch_sub(&nic->waiters, 1);
 	return has_entered;
@@ -192,7 +193,7 @@ static int revoke_key(struct nic *nic, struct hw_command *request)
 		nic_direct_revoke_key(nic, request->id);
 		return EDEADLK;
 	}
-	if (!enter_from_handler(nic, nic->refusals >= HOLDER_IS_STUCK ? 1 : PATIENCE_MS)) {
+	if (!enter_from_handler(nic, nic->refusals >= HOLDER_IS_STUCK ? 1 : TIMEOUT_MS)) {
 		nic->refusals = HOLDER_IS_STUCK;
 		return EDEADLK;
 	}
@@ -213,7 +214,7 @@ static int command(struct hw_device *hw, struct hw_command *request)
 	enter(nic);
 	nic_annex_recall_all(nic);
 	/* No bell may stay on the stack while its object is destroyed. */
-	nic_answer_bells(nic);
+	nic_process_doorbells(nic);
 
 	int error = nic->halted ? EIO : nic_execute(nic, request);
 
@@ -287,7 +288,7 @@ void nic_quiesce(struct hw_device *hw)
 
 bool nic_pause(struct hw_device *hw)
 {
-	return enter_from_handler(nic_of(hw), PATIENCE_MS);
+	return enter_from_handler(nic_of(hw), TIMEOUT_MS);
 }
 
 void nic_resume(struct hw_device *hw, bool is_in_child)

@@ -18,13 +18,13 @@ enum {
 }; /* the rules' and the port's */
 
 /* How long a fault waits for a peer that answers nothing at all. */
-#define NIC_PATIENCE_NS (500 * NS_PER_MS)
+#define NIC_TIMEOUT_NS (500 * NS_PER_MS)
 
 /* How a doorbell, which takes no lock, leaves work for the next run. */
-struct nic_bell {
-	struct nic_bell *next;
+struct nic_pending_doorbell {
+	struct nic_pending_doorbell *next;
 	atomic_bool rung;
-	void (*answer)(struct nic_bell *bell);
+	void (*answer)(struct nic_pending_doorbell *doorbell_entry);
 };
 
 /* See annex.h. */
@@ -43,11 +43,11 @@ struct nic {
 	struct faults *faults;
 	struct nic_annex *as_annex; /* NULL in the device itself */
 
-	_Atomic(struct nic_bell *) bells; /* a stack of those rung */
-	atomic_bool run_again;            /* someone found the lock taken */
-	atomic_uint waiters;              /* threads that block on the lock; others stand back */
-	atomic_uint refusals;             /* polls turned away since the last run */
-	atomic_uint crowded_posts;        /* turned away since an annex was last tried */
+	_Atomic(struct nic_pending_doorbell *) pending_doorbells; /* a stack of those rung */
+	atomic_bool run_again;                                    /* someone found the lock taken */
+	atomic_uint waiters;       /* threads that block on the lock; others stand back */
+	atomic_uint refusals;      /* polls turned away since the last run */
+	atomic_uint crowded_posts; /* turned away since an annex was last tried */
 
 	/* Guards the rest, the link, and each object that is not lent. Doorbells read the tables
 	 * without it. */
@@ -81,8 +81,8 @@ struct nic {
 };
 
 void nic_doorbell(struct hw_device *hw, enum hw_doorbell offset, uint64_t value);
-void nic_ring(struct nic *nic, struct nic_bell *bell);
-void nic_answer_bells(struct nic *nic);
+void nic_ring(struct nic *nic, struct nic_pending_doorbell *doorbell_entry);
+void nic_process_doorbells(struct nic *nic);
 
 int nic_execute(struct nic *nic, struct hw_command *command);
 

@@ -7,9 +7,9 @@ static struct grants *grants_to(struct nic *nic, struct link_path *path)
 	return path && !path->is_remote ? nic->link->direct_ops->grants_to(nic->link, path) : NULL;
 }
 
-static void recall(struct nic *nic, struct link_path *path)
+static void cancel_copy(struct nic *nic, struct link_path *path)
 {
-	nic->link->direct_ops->recall(nic->link, path);
+	nic->link->direct_ops->cancel_copy(nic->link, path);
 }
 
 static uint8_t rights_of(uint32_t access)
@@ -72,7 +72,7 @@ void nic_direct_offer(struct nic_qp *qp, uint32_t key)
 	}
 	pin_leave(&nic->pin_user);
 	if (has_evicted)
-		recall(nic, path);
+		cancel_copy(nic, path);
 }
 
 void nic_direct_revoke_key(struct nic *nic, uint32_t key)
@@ -81,7 +81,7 @@ void nic_direct_revoke_key(struct nic *nic, uint32_t key)
 		struct grants *grants = grants_to(nic, path);
 
 		if (grants && grants_withdraw_key(grants, key))
-			recall(nic, path);
+			cancel_copy(nic, path);
 	}
 }
 
@@ -90,7 +90,7 @@ void nic_direct_revoke_qp(struct nic_qp *qp)
 	struct grants *grants = grants_to(qp->nic, qp->granted_to);
 
 	if (grants && grants_withdraw_qp(grants, qp->qpn))
-		recall(qp->nic, qp->granted_to);
+		cancel_copy(qp->nic, qp->granted_to);
 }
 
 void nic_direct_revoke_all(struct nic *nic)
@@ -101,7 +101,7 @@ void nic_direct_revoke_all(struct nic *nic)
 		if (!grants)
 			continue;
 		grants_withdraw_all(grants);
-		recall(nic, path);
+		cancel_copy(nic, path);
 	}
 }
 
@@ -141,7 +141,8 @@ static bool describe(const struct nic_qp *qp, const struct hw_send_wqe *wqe,
                      struct transfer *transfer)
 {
 	bool reads = wqe->type == HW_WQE_READ;
-	struct nic_sgl sgl = reads ? nic_completer_landing(qp) : nic_requester_data(qp, wqe);
+	struct nic_sgl sgl =
+		reads ? nic_completer_response_buffer(qp) : nic_requester_data(qp, wqe);
 
 	transfer->right = reads ? GRANT_READ : GRANT_WRITE;
 	transfer->dest_qpn = qp->attr.dest_qp_num;
@@ -161,7 +162,7 @@ bool nic_direct_place(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 	struct transfer transfer;
 
 	if (!path || path->is_remote || !wqe->header.length ||
-	    wqe->header.length > TRANSFER_MAX_BYTES || qp->requester.doom.error ||
+	    wqe->header.length > TRANSFER_MAX_BYTES || qp->requester.wqe_error.error ||
 	    must_see_packets(qp) || !link->direct_ops->prefers(link, path, is_in_series(qp, wqe)))
 		return false;
 	pin_enter(&qp->nic->pin_user);

@@ -51,7 +51,7 @@ static void answer_probe(struct nic *nic, struct link_path *from, const struct p
 	};
 
 	if (is_fault && qp && nic_qp_accepts_packets(qp))
-		nic_doom_receive(qp, probe);
+		nic_inject_receive_error(qp, probe);
 	echo.flags = (is_fault ? PACKET_LAST : 0) |
 	             (is_gone(nic_find_qp(nic, probe->dest_qpn)) ? PACKET_GONE : 0);
 	if ((is_fault || !owes) && !nic->halted)

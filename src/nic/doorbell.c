@@ -5,37 +5,38 @@
 #include "nic/qp.h"
 #include "util/barrier.h"
 
-void nic_ring(struct nic *nic, struct nic_bell *bell)
+void nic_ring(struct nic *nic, struct nic_pending_doorbell *doorbell_entry)
 {
-	if (atomic_exchange(&bell->rung, true))
+	if (atomic_exchange(&doorbell_entry->rung, true))
 		return;
-	bell->next = load_relaxed(&nic->bells);
-	while (!atomic_compare_exchange_weak(&nic->bells, &bell->next, bell))
+	doorbell_entry->next = load_relaxed(&nic->pending_doorbells);
+	while (!atomic_compare_exchange_weak(&nic->pending_doorbells, &doorbell_entry->next,
+	                                     doorbell_entry))
 		;
 }
 
-void nic_answer_bells(struct nic *nic)
+void nic_process_doorbells(struct nic *nic)
 {
-	if (!load_relaxed(&nic->bells))
+	if (!load_relaxed(&nic->pending_doorbells))
 		return;
 
-	struct nic_bell *newest = atomic_exchange(&nic->bells, NULL);
-	struct nic_bell *oldest = NULL;
+	struct nic_pending_doorbell *newest = atomic_exchange(&nic->pending_doorbells, NULL);
+	struct nic_pending_doorbell *oldest = NULL;
 
 	while (newest) {
-		struct nic_bell *bell = newest;
+		struct nic_pending_doorbell *doorbell_entry = newest;
 
-		newest = bell->next;
-		bell->next = oldest;
-		oldest = bell;
+		newest = doorbell_entry->next;
+		doorbell_entry->next = oldest;
+		oldest = doorbell_entry;
 	}
 	while (oldest) {
-		struct nic_bell *bell = oldest;
+		struct nic_pending_doorbell *doorbell_entry = oldest;
 
-		oldest = bell->next;
+		oldest = doorbell_entry->next;
 		/* An exchange, so that we see what a ringer stored before it found the flag set. */
-		atomic_exchange(&bell->rung, false);
-		bell->answer(bell);
+		atomic_exchange(&doorbell_entry->rung, false);
+		doorbell_entry->answer(doorbell_entry);
 	}
 }
 
@@ -53,9 +54,9 @@ static void ring_qp(struct nic *nic, enum hw_doorbell offset, uint64_t value)
 		                                                     : &qp->requests.producer,
 		              producer);
 		if (!nic_annex_will_fetch(nic, id))
-			nic_ring(nic, &qp->bell);
-	} else if ((id & HW_SUBTYPE_MASK) == HW_RQ_LANDINGS) {
-		store_release(&qp->landings.producer, producer);
+			nic_ring(nic, &qp->doorbell_entry);
+	} else if ((id & HW_SUBTYPE_MASK) == HW_RQ_RESPONSE_BUFFERS) {
+		store_release(&qp->response_buffers.producer, producer);
 	} else {
 		store_release(&qp->receives.producer, producer);
 	}
@@ -80,7 +81,7 @@ static void ring_cq(struct nic *nic, uint64_t value)
 	cq->last_doorbell = value & ~HW_DOORBELL_ARM;
 	if (value & HW_DOORBELL_ARM) {
 		store_relaxed(&cq->arm_request, value);
-		nic_ring(nic, &cq->bell);
+		nic_ring(nic, &cq->doorbell_entry);
 	}
 }
 

@@ -7,7 +7,7 @@
 #include "hw/mtu.h"
 
 enum {
-	CAUSE_SIZE = SENTENCE_SIZE / 2,
+	CAUSE_SIZE = MESSAGE_SIZE / 2,
 	SAID_NO_RECEIVE = 1 << 0,
 	SAID_WRONG_QKEY = 1 << 1,
 	SAID_DROP = 1 << 2,
@@ -45,37 +45,40 @@ static void blame_buffer(const struct nic_keys *keys, const struct nic_sgl *sgl,
 	for (uint32_t i = 0; i < sgl->count; i++) {
 		const struct hw_sge *sge =
 			hw_ring_at(sgl->ring, sgl->position + i * (uint32_t)sizeof(*sge));
-		struct verdict verdict = verdict_on_key(keys, sgl->pd, 0, sge, access);
+		struct nak_reason nak_reason = nak_reason_for_key(keys, sgl->pd, 0, sge, access);
 
-		if (verdict_describe(&verdict,
-		                     &(struct verdict_subject){ *sge, access, "lkey", "buffer" },
-		                     cause, CAUSE_SIZE))
+		if (nak_reason_describe(
+			    &nak_reason,
+			    &(struct nak_reason_subject){ *sge, access, "lkey", "buffer" }, cause,
+			    CAUSE_SIZE))
 			return;
 	}
 }
 
 static void blame_own_buffers(const struct nic_qp *qp, const struct hw_send_wqe *wqe, char *cause)
 {
-	bool lands = hw_wqe_lands(wqe->type);
-	const struct hw_ring *ring = lands ? &qp->landings.ring : &qp->requests.ring;
-	uint32_t position = lands ? qp->requester.oldest_landing : qp->requester.oldest;
+	bool has_response_data = hw_wqe_has_response_data(wqe->type);
+	const struct hw_ring *ring =
+		has_response_data ? &qp->response_buffers.ring : &qp->requests.ring;
+	uint32_t position =
+		has_response_data ? qp->requester.oldest_response_buffer : qp->requester.oldest;
 	const struct hw_wqe_header *header = hw_ring_at(ring, position);
 	struct nic_sgl sgl = {
 		.ring = ring,
-		.position = position + (lands ? (uint32_t)sizeof(struct hw_recv_wqe)
-		                              : hw_send_data_offset(wqe->type)),
+		.position = position + (has_response_data ? (uint32_t)sizeof(struct hw_recv_wqe)
+		                                          : hw_send_data_offset(wqe->type)),
 		.count = header->sge_count,
 		.pd = qp->pd,
 	};
 
-	blame_buffer(&qp->nic->keys, &sgl, lands ? IBV_ACCESS_LOCAL_WRITE : 0, cause);
+	blame_buffer(&qp->nic->keys, &sgl, has_response_data ? IBV_ACCESS_LOCAL_WRITE : 0, cause);
 }
 
 static void blame_peer(const struct nic_qp *qp, const struct hw_send_wqe *wqe, enum hw_error error,
                        char *cause)
 {
 	const struct operation *operation = operation_of(wqe);
-	struct verdict_subject subject = {
+	struct nak_reason_subject subject = {
 		.range = { wqe->remote_address, wqe->key, wqe->header.length },
 		.access = operation->access,
 		.key = "rkey",
@@ -84,7 +87,8 @@ static void blame_peer(const struct nic_qp *qp, const struct hw_send_wqe *wqe, e
 	size_t length = (size_t)snprintf(cause, CAUSE_SIZE,
 	                                 "its peer, QP %u, refused it: ", qp->attr.dest_qp_num);
 
-	if (verdict_describe(&qp->requester.verdict, &subject, cause + length, CAUSE_SIZE - length))
+	if (nak_reason_describe(&qp->requester.nak_reason, &subject, cause + length,
+	                        CAUSE_SIZE - length))
 		return;
 	if (error == HW_ERR_RX_REMOTE_ACCESS_NAK)
 		SAY("its peer, QP %u, gives no such access at 0x%" PRIx64 " with rkey %#x",
@@ -144,13 +148,13 @@ static void find_cause(const struct nic_qp *qp, const struct hw_send_wqe *wqe, e
 void nic_explain_request(const struct nic_qp *qp, enum hw_error error)
 {
 	const struct hw_send_wqe *wqe = hw_ring_at(&qp->requests.ring, qp->requester.oldest);
-	const struct nic_doom *doom = &qp->requester.doom;
+	const struct nic_wqe_error *wqe_error = &qp->requester.wqe_error;
 	char cause[CAUSE_SIZE] = "a cqe-error rule struck it";
 
 	/* The GSI QP is not the program's. */
 	if (!qp->serial)
 		return;
-	if (doom->error != error || doom->position != qp->requester.oldest)
+	if (wqe_error->error != error || wqe_error->position != qp->requester.oldest)
 		find_cause(qp, wqe, error, cause);
 	explain(EXPLAIN_FAILURE, "QP %u: a %s of %u byte%s failed: %s", qp->qpn,
 	        hw_wqe_is_memory_op(wqe->type) ? "memory operation" : operation_of(wqe)->name,
@@ -188,8 +192,8 @@ void nic_explain_memory_op(const struct nic_qp *qp, const struct hw_send_wqe *wq
 	        is_injected ? "a cqe-error rule struck it" : cause_of_memory_op(error, binds));
 }
 
-static struct verdict judge(const struct nic_qp *qp, const struct packet *packet,
-                            const struct verdict_subject *subject, enum hw_error error)
+static struct nak_reason judge(const struct nic_qp *qp, const struct packet *packet,
+                               const struct nak_reason_subject *subject, enum hw_error error)
 {
 	const struct nic_responder *responder = &qp->responder;
 	bool is_atomic = subject->access == IBV_ACCESS_REMOTE_ATOMIC;
@@ -199,31 +203,32 @@ static struct verdict judge(const struct nic_qp *qp, const struct packet *packet
 	case HW_ERR_RX_ATB_RKEY_ADDR_RIGHT:
 	case HW_ERR_RX_ATB_RKEY_ADDR_RANGE:
 		if (packet->opcode == PACKET_SEND)
-			return (struct verdict){ .reason = VERDICT_INVALIDATE };
+			return (struct nak_reason){ .reason = NAK_REASON_INVALIDATE };
 		if (!(qp->attr.qp_access_flags & subject->access))
-			return (struct verdict){ .reason = VERDICT_QP_RIGHTS };
-		return verdict_on_key(&qp->nic->keys, qp->pd, qp->serial, &subject->range,
-		                      subject->access);
+			return (struct nak_reason){ .reason = NAK_REASON_QP_RIGHTS };
+		return nak_reason_for_key(&qp->nic->keys, qp->pd, qp->serial, &subject->range,
+		                          subject->access);
 	case HW_ERR_RX_MSG_LEN_OVERFLOW:
-		return (struct verdict){ .reason = VERDICT_SHORT_RECEIVE,
-			                 .length = qp->receive.length };
+		return (struct nak_reason){ .reason = NAK_REASON_SHORT_RECEIVE,
+			                    .length = qp->receive.length };
 	case HW_ERR_RX_MISBEHAVING_CLIENT:
-		return (struct verdict){ .reason = VERDICT_CQ_FULL };
+		return (struct nak_reason){ .reason = NAK_REASON_CQ_FULL };
 	case HW_ERR_RX_PKT_LEN:
 		if (packet->mtu_log2 != qp->mtu_log2)
-			return (struct verdict){ .reason = VERDICT_MTU,
-				                 .length = 1U << qp->mtu_log2 };
-		return (struct verdict){ .reason = VERDICT_MALFORMED };
+			return (struct nak_reason){ .reason = NAK_REASON_MTU,
+				                    .length = 1U << qp->mtu_log2 };
+		return (struct nak_reason){ .reason = NAK_REASON_MALFORMED };
 	case HW_ERR_RX_OP_REQ:
 		if (packet->opcode >= PACKET_READ &&
 		    responder->accepted - responder->served >= qp->attr.max_dest_rd_atomic)
-			return (struct verdict){ .reason = VERDICT_TOO_MANY_READS,
-				                 .length = qp->attr.max_dest_rd_atomic };
-		return (struct verdict){ .reason = is_atomic && packet->address % sizeof(uint64_t)
-			                                   ? VERDICT_MISALIGNED
-			                                   : VERDICT_MALFORMED };
+			return (struct nak_reason){ .reason = NAK_REASON_TOO_MANY_READS,
+				                    .length = qp->attr.max_dest_rd_atomic };
+		return (struct nak_reason){ .reason =
+			                            is_atomic && packet->address % sizeof(uint64_t)
+			                                    ? NAK_REASON_MISALIGNED
+			                                    : NAK_REASON_MALFORMED };
 	default:
-		return (struct verdict){ .reason = VERDICT_BAD_RECEIVE };
+		return (struct nak_reason){ .reason = NAK_REASON_BAD_RECEIVE };
 	}
 }
 
@@ -252,8 +257,8 @@ void nic_explain_refusal(struct nic_qp *qp, const struct packet *packet, enum hw
                          bool is_injected)
 {
 	const struct operation *operation = &operations[packet->opcode];
-	struct verdict *verdict = &qp->responder.verdict;
-	struct verdict_subject subject = {
+	struct nak_reason *nak_reason = &qp->responder.nak_reason;
+	struct nak_reason_subject subject = {
 		.range = { packet->address, packet->key, packet->total },
 		.access = operation->access,
 		.key = "rkey",
@@ -268,10 +273,10 @@ void nic_explain_refusal(struct nic_qp *qp, const struct packet *packet, enum hw
 		return;
 	if (packet->opcode == PACKET_WRITE && !(packet->flags & PACKET_FIRST))
 		subject.range = qp->responder.target;
-	*verdict = is_injected ? (struct verdict){ .reason = VERDICT_INJECTED }
-	                       : judge(qp, packet, &subject, error);
-	verdict_describe(verdict, &subject, cause, sizeof(cause));
-	if (verdict->reason == VERDICT_BAD_RECEIVE)
+	*nak_reason = is_injected ? (struct nak_reason){ .reason = NAK_REASON_INJECTED }
+	                          : judge(qp, packet, &subject, error);
+	nak_reason_describe(nak_reason, &subject, cause, sizeof(cause));
+	if (nak_reason->reason == NAK_REASON_BAD_RECEIVE)
 		blame_receive(qp, cause);
 	explain(EXPLAIN_FAILURE, "QP %u refused a %s from QP %u: %s%s", qp->qpn, operation->name,
 	        qp->transport == PACKET_UD ? packet->source_qpn : qp->attr.dest_qp_num, cause,
@@ -306,20 +311,20 @@ void nic_explain_wrong_qkey(struct nic_qp *qp, const struct packet *packet)
 		        qp->qpn, packet->source_qpn, packet->key, qp->attr.qkey);
 }
 
-void nic_note_holdup(struct nic_qp *qp, enum holdup_reason reason, uint64_t since_ns)
+void nic_note_stall(struct nic_qp *qp, enum stall_reason reason, uint64_t since_ns)
 {
-	if (!qp->holdup)
+	if (!qp->stall)
 		return;
 	if (!qp->requester.is_held_up)
-		qp->holdup->since_ns = since_ns;
+		qp->stall->since_ns = since_ns;
 	qp->requester.is_held_up = true;
-	qp->holdup->last_ns = nic_now_ns(qp->nic);
-	qp->holdup->reason = reason;
+	qp->stall->last_ns = nic_now_ns(qp->nic);
+	qp->stall->reason = reason;
 }
 
-void nic_end_holdup(struct nic_qp *qp)
+void nic_end_stall(struct nic_qp *qp)
 {
 	qp->requester.is_held_up = false;
-	if (qp->holdup && !qp->stalled_by)
-		qp->holdup->reason = HOLDUP_NONE;
+	if (qp->stall && !qp->stalled_by)
+		qp->stall->reason = STALL_NONE;
 }

@@ -21,5 +21,5 @@ COLD void nic_explain_no_receive(struct nic_qp *qp);
 COLD void nic_explain_short_receive(struct nic_qp *qp, const struct packet *packet);
 COLD void nic_explain_wrong_qkey(struct nic_qp *qp, const struct packet *packet);
 
-COLD void nic_note_holdup(struct nic_qp *qp, enum holdup_reason reason, uint64_t since_ns);
-COLD void nic_end_holdup(struct nic_qp *qp);
+COLD void nic_note_stall(struct nic_qp *qp, enum stall_reason reason, uint64_t since_ns);
+COLD void nic_end_stall(struct nic_qp *qp);

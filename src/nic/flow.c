@@ -11,8 +11,8 @@ enum {
 	FIRST_WINDOW_BYTES = 64 << 10,
 	MAX_WINDOW_BYTES = 1 << 20,
 	STEP_BYTES = 4096,
-	FIRST_NUDGE_NS = 10000000, /* while the round trip is unknown */
-	MIN_NUDGE_NS = 200000,
+	FIRST_TAIL_PROBE_NS = 10000000, /* while the round trip is unknown */
+	MIN_TAIL_PROBE_NS = 200000,
 	MAX_BACKOFF = 16,
 };
 
@@ -80,19 +80,19 @@ bool nic_flow_can_spare_ack(const struct nic_qp *qp, const struct hw_send_wqe *w
 }
 
 /* As in RFC 6298, with a spread so that senders which lost together do not come back together. */
-static void plan_nudge(struct nic_qp *qp, uint64_t now_ns)
+static void plan_tail_probe(struct nic_qp *qp, uint64_t now_ns)
 {
 	struct nic_flow *flow = &qp->requester.flow;
 	uint64_t wait_ns =
 		flow->round_trip_ns
-			? max_u64(flow->round_trip_ns + 4 * flow->variation_ns, MIN_NUDGE_NS)
-			: FIRST_NUDGE_NS;
+			? max_u64(flow->round_trip_ns + 4 * flow->variation_ns, MIN_TAIL_PROBE_NS)
+			: FIRST_TAIL_PROBE_NS;
 
 	wait_ns <<= flow->nudges;
 	if (flow->nudges)
 		wait_ns -= wait_ns / 512 * random_below(&qp->nic->random, 256);
 	/* Hardware need not be so kind. */
-	flow->nudge_ns = qp->nic->faults->options.strict ? TIME_NEVER : now_ns + wait_ns;
+	flow->tail_probe_ns = qp->nic->faults->options.strict ? TIME_NEVER : now_ns + wait_ns;
 }
 
 static uint64_t timeout_at_ns(const struct nic_qp *qp)
@@ -105,7 +105,7 @@ static uint64_t timeout_at_ns(const struct nic_qp *qp)
 static void keep_timer(struct nic_qp *qp)
 {
 	struct timer *timer = &qp->requester.retry_timer;
-	uint64_t due_ns = min_u64(qp->requester.flow.nudge_ns, timeout_at_ns(qp));
+	uint64_t due_ns = min_u64(qp->requester.flow.tail_probe_ns, timeout_at_ns(qp));
 
 	if (qp->attr.timeout && (!timer_is_running(timer) || due_ns < timer->due_ns))
 		timer_start(&qp->nic->timers, timer, due_ns);
@@ -116,7 +116,7 @@ void nic_flow_on_send(struct nic_qp *qp, uint32_t psn, bool is_fetch)
 	struct nic_requester *requester = &qp->requester;
 	struct nic_flow *flow = &requester->flow;
 
-	flow->fetches += is_fetch;
+	flow->outstanding_reads += is_fetch;
 	/* The answer to a repeat could be the first one's, and so says nothing of the round trip.
 	 */
 	if (psn != requester->unsent_psn) {
@@ -131,7 +131,7 @@ void nic_flow_on_send(struct nic_qp *qp, uint32_t psn, bool is_fetch)
 
 		if (!flow->nudges)
 			flow->silent_since_ns = now_ns;
-		plan_nudge(qp, now_ns);
+		plan_tail_probe(qp, now_ns);
 	}
 	keep_timer(qp);
 }
@@ -181,7 +181,7 @@ void nic_flow_on_progress(struct nic_qp *qp, uint32_t psn)
 	widen(qp, psn_distance(requester->unacked_psn, psn));
 	flow->nudges = 0;
 	flow->silent_since_ns = now_ns;
-	plan_nudge(qp, now_ns);
+	plan_tail_probe(qp, now_ns);
 }
 
 void nic_flow_on_loss(struct nic_qp *qp)
@@ -193,7 +193,7 @@ void nic_flow_on_loss(struct nic_qp *qp)
 	flow->nudges = 0;
 }
 
-static void nudge(struct nic_qp *qp)
+static void tail_probe(struct nic_qp *qp)
 {
 	struct nic_flow *flow = &qp->requester.flow;
 
@@ -212,8 +212,8 @@ bool nic_flow_on_timer(struct nic_qp *qp)
 
 	if (now_ns >= timeout_at_ns(qp))
 		return true;
-	if (now_ns >= qp->requester.flow.nudge_ns)
-		nudge(qp);
+	if (now_ns >= qp->requester.flow.tail_probe_ns)
+		tail_probe(qp);
 	else
 		keep_timer(qp);
 	return false;

@@ -15,8 +15,8 @@ struct nic_qp;
 struct nic_flow {
 	uint32_t threshold; /* the window doubles each round trip up to here, and then creeps */
 	uint32_t credit;    /* PSNs acknowledged towards the next step */
-	uint8_t fetches;    /* READ and atomic requests in flight */
-	uint8_t nudges;     /* free repeats in this silence */
+	uint8_t outstanding_reads; /* READ and atomic requests in flight */
+	uint8_t nudges;            /* free repeats in this silence */
 
 	bool is_timing;
 	uint32_t timed_psn;
@@ -25,7 +25,7 @@ struct nic_flow {
 	uint64_t variation_ns;
 
 	uint64_t silent_since_ns;
-	uint64_t nudge_ns; /* when the next is due */
+	uint64_t tail_probe_ns; /* when the next is due */
 };
 
 /* Finds out whether the QP's peer is remote, whenever its address is set. */

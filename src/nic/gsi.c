@@ -34,21 +34,21 @@ struct link_path *nic_gsi_steer(const struct nic_qp *qp, const struct hw_address
 	return link->ops->resolve(link, &qp->nic->port.gids[av->sgid_index], qp->qpn);
 }
 
-static enum presence presence_of(struct nic *nic, const struct hw_peer *peer)
+static enum peer_state peer_state_of(struct nic *nic, const struct hw_peer *peer)
 {
 	struct link *link = nic->link;
 	const struct nic_qp *gsi = nic->gsi.qp;
 	uint32_t qpn = link_find_mad_owner(link, &peer->target, &peer->gid);
-	enum presence presence =
-		qpn ? link->cm_ops->presence_of(link, &peer->gid, qpn) : PRESENCE_HERE;
+	enum peer_state peer_state =
+		qpn ? link->cm_ops->peer_state_of(link, &peer->gid, qpn) : PEER_STATE_RESPONSIVE;
 
 	if (gsi->stalled_by || nic->port.down_for_good)
-		return PRESENCE_SILENT;
-	if (presence == PRESENCE_LEFT && silence_covers(&nic->gsi.deafness, &peer->gid))
-		return PRESENCE_SILENT;
-	if (presence == PRESENCE_HERE && (gsi->cut_for_good[0] || gsi->cut_for_good[1]))
-		return PRESENCE_SILENT;
-	return presence;
+		return PEER_STATE_SILENT;
+	if (peer_state == PEER_STATE_LEFT && blocked_peers_covers(&nic->gsi.deafness, &peer->gid))
+		return PEER_STATE_SILENT;
+	if (peer_state == PEER_STATE_RESPONSIVE && (gsi->cut_for_good[0] || gsi->cut_for_good[1]))
+		return PEER_STATE_SILENT;
+	return peer_state;
 }
 
 int nic_gsi_execute(struct nic *nic, struct hw_command *command)
@@ -64,15 +64,15 @@ int nic_gsi_execute(struct nic *nic, struct hw_command *command)
 		                                  command->listener.is_on);
 	case HW_FIND_ADDRESS:
 		return link->cm_ops->reaches(link, &peer->gid) ? 0 : EHOSTUNREACH;
-	case HW_SET_FAREWELL:
-		return link->network ? link->network->set_farewell(link, &command->id,
-		                                                   &command->farewell.peer,
-		                                                   command->farewell.mad)
+	case HW_SET_EXIT_MAD:
+		return link->network ? link->network->set_exit_mad(link, &command->id,
+		                                                   &command->exit_mad.peer,
+		                                                   command->exit_mad.mad)
 		                     : 0;
 	case HW_WATCH_PEER:
 		return link->cm_ops->watch(link, &peer->gid, comm_id_qpn(peer->target.comm_id));
 	default:
-		peer->presence = presence_of(nic, peer);
+		peer->peer_state = peer_state_of(nic, peer);
 		return 0;
 	}
 }
@@ -88,13 +88,13 @@ void nic_gsi_on_departure(struct link_sink *sink)
 void nic_gsi_take_on(struct nic *nic, const struct fault_conditions *conditions)
 {
 	struct nic_gsi *gsi = &nic->gsi;
-	bool was_deaf = gsi->deafness.is_total || gsi->deafness.has_peer;
+	bool was_rx_blocked = gsi->deafness.is_total || gsi->deafness.has_peer;
 
 	nic->link->cm_ops->fall_silent(nic->link, &conditions->muteness);
 	gsi->deafness = conditions->deafness;
 	/* A kernel repeats a dead process's farewell for a minute, so it outlasts a short outage.
 	 */
-	if (was_deaf)
+	if (was_rx_blocked)
 		nic_gsi_on_departure(&nic->sink);
 	if (gsi->qp && conditions->gsi_lost_by) {
 		gsi->qp->stalled_by = conditions->gsi_lost_by;

@@ -25,8 +25,8 @@ static bool run(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 	struct nic_requester *requester = &qp->requester;
 	const struct fault_rule *cqe_error = NULL;
 
-	if (wqe->header.trap)
-		cqe_error = nic_trap_spring(qp, wqe->header.trap);
+	if (wqe->header.tag)
+		cqe_error = nic_tag_trigger(qp, wqe->header.tag);
 	if (!nic_requester_is_running(qp))
 		return false;
 
@@ -58,7 +58,7 @@ bool nic_mmq_allows_next(struct nic_qp *qp)
 
 		/* The oldest request has yet to fail, and lets nothing pass. */
 		if (wqe->before_request != requester->oldest &&
-		    nic_is_doomed(qp, requester->oldest))
+		    nic_has_wqe_error(qp, requester->oldest))
 			return true;
 		if (wqe->before_request != requester->oldest || qp->attr.qp_state != IBV_QPS_RTS)
 			return wqe->before_request != requester->next;

@@ -7,35 +7,35 @@
 #include "ib/packet.h"
 #include "nic/keys.h"
 
-enum verdict_reason {
-	VERDICT_NONE,
-	VERDICT_UNKNOWN_KEY,
-	VERDICT_STALE_KEY,
-	VERDICT_OTHER_PD,
-	VERDICT_WINDOW,
-	VERDICT_KEY_RIGHTS,
-	VERDICT_RANGE, /* `start` and `length` are the region's */
-	VERDICT_UNMAPPED,
-	VERDICT_QP_RIGHTS,
-	VERDICT_SHORT_RECEIVE, /* `length` is the receive's */
-	VERDICT_BAD_RECEIVE,
-	VERDICT_MTU, /* `length` is the responder's */
-	VERDICT_MISALIGNED,
-	VERDICT_TOO_MANY_READS, /* `length` is the responder's limit */
-	VERDICT_CQ_FULL,
-	VERDICT_INVALIDATE,
-	VERDICT_MALFORMED,
-	VERDICT_INJECTED,
+enum nak_cause {
+	NAK_REASON_NONE,
+	NAK_REASON_UNKNOWN_KEY,
+	NAK_REASON_STALE_KEY,
+	NAK_REASON_OTHER_PD,
+	NAK_REASON_WINDOW,
+	NAK_REASON_KEY_RIGHTS,
+	NAK_REASON_RANGE, /* `start` and `length` are the region's */
+	NAK_REASON_UNMAPPED,
+	NAK_REASON_QP_RIGHTS,
+	NAK_REASON_SHORT_RECEIVE, /* `length` is the receive's */
+	NAK_REASON_BAD_RECEIVE,
+	NAK_REASON_MTU, /* `length` is the responder's */
+	NAK_REASON_MISALIGNED,
+	NAK_REASON_TOO_MANY_READS, /* `length` is the responder's limit */
+	NAK_REASON_CQ_FULL,
+	NAK_REASON_INVALIDATE,
+	NAK_REASON_MALFORMED,
+	NAK_REASON_INJECTED,
 };
 
-struct verdict {
+struct nak_reason {
 	uint64_t start;
 	uint64_t length;
 	uint8_t reason;
 };
 
 /* What a verdict is about. */
-struct verdict_subject {
+struct nak_reason_subject {
 	struct hw_sge range; /* of a SEND, only the length */
 	uint32_t access;     /* that it needs */
 	const char *key;     /* "lkey" or "rkey" */
@@ -43,24 +43,24 @@ struct verdict_subject {
 };
 
 /* The arguments are those of nic_keys_translate(). */
-struct verdict verdict_on_key(const struct nic_keys *keys, uint32_t pd, uint32_t qp_serial,
-                              const struct hw_sge *range, uint32_t access);
+struct nak_reason nak_reason_for_key(const struct nic_keys *keys, uint32_t pd, uint32_t qp_serial,
+                                     const struct hw_sge *range, uint32_t access);
 
 /* Returns false, and writes nothing, for a reason that it does not know. */
-bool verdict_describe(const struct verdict *verdict, const struct verdict_subject *subject,
-                      char *text, size_t size);
+bool nak_reason_describe(const struct nak_reason *nak_reason,
+                         const struct nak_reason_subject *subject, char *text, size_t size);
 
 /* A NAK has fields to spare, which a local link carries. Over RoCE they arrive as zeroes. */
-static inline void verdict_pack(const struct verdict *verdict, struct packet *nak)
+static inline void nak_reason_pack(const struct nak_reason *nak_reason, struct packet *nak)
 {
-	nak->address = verdict->start;
-	nak->immediate = (uint32_t)verdict->length;
-	nak->key = (uint32_t)(verdict->length >> 32 << 8) | verdict->reason;
+	nak->address = nak_reason->start;
+	nak->immediate = (uint32_t)nak_reason->length;
+	nak->key = (uint32_t)(nak_reason->length >> 32 << 8) | nak_reason->reason;
 }
 
-static inline struct verdict verdict_unpack(const struct packet *nak)
+static inline struct nak_reason nak_reason_unpack(const struct packet *nak)
 {
-	return (struct verdict){ .start = nak->address,
-		                 .length = (uint64_t)(nak->key >> 8) << 32 | nak->immediate,
-		                 .reason = (uint8_t)nak->key };
+	return (struct nak_reason){ .start = nak->address,
+		                    .length = (uint64_t)(nak->key >> 8) << 32 | nak->immediate,
+		                    .reason = (uint8_t)nak->key };
 }

@@ -187,7 +187,7 @@ static enum fault_op op_of(const struct packet *packet)
 /* Returns whether the packet is lost to a fault that has no end. */
 static bool ask_rules(struct nic_qp *qp, struct passage *passage)
 {
-	struct fault_site site = nic_fault_site(qp, POINT_PACKET);
+	struct fault_context site = nic_fault_context(qp, POINT_PACKET);
 	bool is_inbound = passage->lane->is_inbound;
 	bool for_good = false;
 	struct fault_hits hits;

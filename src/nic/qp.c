@@ -11,9 +11,9 @@
 #include "nic/explain.h"
 #include "nic/qp_attr.h"
 
-static void answer_doorbell(struct nic_bell *bell)
+static void answer_doorbell(struct nic_pending_doorbell *doorbell_entry)
 {
-	struct nic_qp *qp = container_of(bell, struct nic_qp, bell);
+	struct nic_qp *qp = container_of(doorbell_entry, struct nic_qp, doorbell_entry);
 
 	nic_recall(qp->nic);
 	nic_requester_fetch(qp);
@@ -51,11 +51,11 @@ static void start_afresh(struct nic_qp *qp, uint32_t epoch)
 	qp->is_remote = false;
 	qp->max_payload = qp->nic->link->max_payload;
 	qp->read_piece = HW_MAX_MESSAGE;
-	qp->requests.producer = qp->landings.producer = qp->receives.producer = 0;
+	qp->requests.producer = qp->response_buffers.producer = qp->receives.producer = 0;
 	qp->memory_ops.producer = qp->receives.consumer = 0;
 	qp->send_cq.last.queue = qp->recv_cq.last.queue = 0;
 	qp->stalled_by = NULL;
-	nic_end_holdup(qp);
+	nic_end_stall(qp);
 	list_remove(&qp->stalled);
 	qp->cut_for_good[0] = qp->cut_for_good[1] = false;
 	qp->receive.held = false;
@@ -93,15 +93,15 @@ int nic_qp_create(struct nic *nic, const struct hw_create_qp *request, uint32_t 
 	qp->nic = nic;
 	qp->qpn = *qpn;
 	qp->serial = request->serial;
-	qp->holdup = request->holdup;
+	qp->stall = request->stall;
 	qp->pd = request->pd;
 	qp->transport = transport_of(request->type);
 	qp->srq = srq;
 	qp->requests.ring = request->requests;
 	qp->memory_ops.ring = request->memory_ops;
-	qp->landings.ring = request->landings;
+	qp->response_buffers.ring = request->response_buffers;
 	qp->receives.ring = request->receives;
-	qp->bell.answer = answer_doorbell;
+	qp->doorbell_entry.answer = answer_doorbell;
 	list_init(&qp->link);
 	list_init(&qp->stalled);
 	list_init(&qp->turn);
@@ -128,11 +128,11 @@ void nic_qp_stop_sending(struct nic_qp *qp)
 {
 	nic_completer_report(qp);
 	nic_requester_stop(qp);
-	nic_end_holdup(qp);
+	nic_end_stall(qp);
 	nic_complete_late_ones(&qp->send_cq);
 	nic_complete_late_ones(&qp->recv_cq);
 	if (faults_are_on(qp->nic->faults))
-		faults_cancel_traps(qp->nic->faults, qp->qpn);
+		faults_cancel_tags(qp->nic->faults, qp->qpn);
 }
 
 /* From here on the device touches none of the QP's memory. */

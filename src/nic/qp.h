@@ -29,9 +29,9 @@ struct nic_qp {
 
 	struct nic_queue requests;
 	struct nic_queue memory_ops;
-	struct nic_queue landings;
+	struct nic_queue response_buffers;
 	struct nic_queue receives;
-	struct nic_bell bell;
+	struct nic_pending_doorbell doorbell_entry;
 	struct list turn;      /* on the device's ready list, or among a path's waiters */
 	struct list answering; /* on the device's list of that name */
 	struct nic_notifier notifier;
@@ -40,7 +40,7 @@ struct nic_qp {
 	struct nic_responder responder;
 	struct nic_receive receive;
 	struct link_path *granted_to; /* for direct placement, or NULL */
-	struct holdup *holdup;        /* may be NULL */
+	struct stall *stall;          /* may be NULL */
 
 	/* What faults have done to it. */
 	const struct fault_rule *stalled_by;

@@ -61,7 +61,7 @@ static const char *name_of_state(enum ibv_qp_state state)
 }
 
 struct mask_text {
-	char text[SENTENCE_SIZE / 2];
+	char text[MESSAGE_SIZE / 2];
 };
 
 /* With a bar between them, as the program would write it. */

@@ -76,7 +76,7 @@ void nic_requester_init(struct nic_requester *requester)
 		.window = NIC_MAX_WINDOW,
 		.fetch_timer.expire = on_fetch_timer,
 		.retry_timer.expire = nic_completer_on_timer,
-		.trap_timer.expire = nic_trap_on_timer,
+		.tag_timer.expire = nic_tag_on_timer,
 	};
 }
 
@@ -93,9 +93,9 @@ void nic_requester_start(struct nic_qp *qp)
 void nic_requester_stop(struct nic_qp *qp)
 {
 	timer_stop(&qp->nic->timers, &qp->requester.retry_timer);
-	timer_stop(&qp->nic->timers, &qp->requester.trap_timer);
+	timer_stop(&qp->nic->timers, &qp->requester.tag_timer);
 	timer_stop(&qp->nic->timers, &qp->requester.fetch_timer);
-	qp->requester.doom = (struct nic_doom){ 0 };
+	qp->requester.wqe_error = (struct nic_wqe_error){ 0 };
 }
 
 void nic_requester_go_back(struct nic_qp *qp)
@@ -107,7 +107,7 @@ void nic_requester_go_back(struct nic_qp *qp)
 	requester->next = requester->oldest;
 	requester->next_offset = acked << qp->mtu_log2;
 	requester->next_psn = requester->unacked_psn;
-	requester->reads = requester->flow.fetches = 0;
+	requester->reads = requester->flow.outstanding_reads = 0;
 	requester->attempt++;
 	nic_qp_wake(qp);
 }
@@ -118,7 +118,7 @@ void nic_requester_resume(struct nic_qp *qp, const struct hw_modify_qp *request)
 
 	timer_stop(&qp->nic->timers, &requester->fetch_timer);
 	requester->oldest = requester->next = requester->unstarted = request->resume_position;
-	requester->posted = requester->trap = request->resume_position;
+	requester->posted = requester->tag = request->resume_position;
 	requester->mmq_next = requester->mmq_posted = request->resume_memory_position;
 	requester->next_offset = 0;
 	requester->done = request->resume_count;
@@ -168,8 +168,8 @@ static enum hw_error check(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 		return HW_ERR_TX_WQE_UNSUPPORTED;
 	if (qp->transport == PACKET_RC && wqe->psn != qp->requester.next_psn)
 		return HW_ERR_TX_MALFORMED_WQE_FIELD;
-	if (hw_wqe_lands(wqe->type) &&
-	    qp->requester.oldest_landing == load_acquire(&qp->landings.producer))
+	if (hw_wqe_has_response_data(wqe->type) &&
+	    qp->requester.oldest_response_buffer == load_acquire(&qp->response_buffers.producer))
 		return HW_ERR_TX_MALFORMED_WQE_FIELD;
 	if (hw_wqe_is_atomic(wqe->type) && wqe->header.length != sizeof(uint64_t))
 		return HW_ERR_TX_WQE_LEN;
@@ -179,7 +179,7 @@ static enum hw_error check(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 		if (error)
 			return error;
 	}
-	return hw_wqe_lands(wqe->type) ? HW_OK : nic_sgl_check(&qp->nic->keys, &data);
+	return hw_wqe_has_response_data(wqe->type) ? HW_OK : nic_sgl_check(&qp->nic->keys, &data);
 }
 
 /* The packet for the next part of the WQE. `covered` is how many of its bytes that deals with. */
@@ -193,7 +193,7 @@ static struct packet describe(const struct nic_qp *qp, const struct hw_send_wqe 
 
 	packet.key = wqe->key;
 	packet.address = wqe->remote_address + offset;
-	if (hw_wqe_lands(wqe->type)) {
+	if (hw_wqe_has_response_data(wqe->type)) {
 		packet.flags = PACKET_FIRST | PACKET_LAST;
 		packet.length = wqe->type == HW_WQE_READ ? 0 : sizeof(struct hw_atomic_operands);
 		*covered = packet.total = nic_qp_read_extent(qp, offset, left);
@@ -223,7 +223,7 @@ static enum hw_error fill(struct nic_qp *qp, const struct hw_send_wqe *wqe,
 
 	if (hw_wqe_is_atomic(wqe->type))
 		memcpy(payload.data, extension_of(qp), sizeof(struct hw_atomic_operands));
-	if (hw_wqe_lands(wqe->type))
+	if (hw_wqe_has_response_data(wqe->type))
 		return HW_OK;
 	if (qp->transport == PACKET_UD) {
 		nic_datagram_write_header(qp, wqe, extension_of(qp), payload.data);
@@ -247,9 +247,9 @@ void nic_requester_advance(struct nic_qp *qp, const struct hw_send_wqe *wqe, uin
 		return;
 	requester->next = end;
 	requester->next_offset = 0;
-	if (hw_wqe_lands(wqe->type))
+	if (hw_wqe_has_response_data(wqe->type))
 		requester->reads++;
-	if (qp->transport != PACKET_RC && !nic_is_doomed(qp, requester->oldest))
+	if (qp->transport != PACKET_RC && !nic_has_wqe_error(qp, requester->oldest))
 		nic_completer_finish_unreliable(qp, wqe);
 }
 
@@ -306,7 +306,7 @@ static enum step send_packet(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 	if (unlikely(error))
 		return fail(qp, error);
 	if (qp->transport == PACKET_RC && unlikely(qp->is_remote))
-		nic_flow_on_send(qp, packet.psn, hw_wqe_lands(wqe->type));
+		nic_flow_on_send(qp, packet.psn, hw_wqe_has_response_data(wqe->type));
 	else if (qp->transport == PACKET_RC)
 		nic_completer_await(qp);
 	nic_requester_advance(qp, wqe, covered);
@@ -330,8 +330,8 @@ static bool may_send(const struct nic_qp *qp, const struct hw_send_wqe *wqe)
 		return false;
 	if (wqe->fence && requester->reads)
 		return false;
-	return !hw_wqe_lands(wqe->type) ||
-	       (qp->is_remote ? requester->flow.fetches : requester->reads) <
+	return !hw_wqe_has_response_data(wqe->type) ||
+	       (qp->is_remote ? requester->flow.outstanding_reads : requester->reads) <
 	               max_u32(qp->attr.max_rd_atomic, 1);
 }
 
@@ -343,7 +343,7 @@ void nic_requester_send(struct nic_qp *qp)
 		if (!nic_requester_is_running(qp) ||
 		    (nic_mmq_has_work(qp) && !nic_mmq_allows_next(qp)))
 			return;
-		if ((faults_are_on(qp->nic->faults) && !nic_trap_allows_next(qp)) ||
+		if ((faults_are_on(qp->nic->faults) && !nic_tag_allows_next(qp)) ||
 		    requester->next == requester->posted)
 			return;
 

@@ -17,7 +17,7 @@ struct nic_qp;
 #define NIC_MAX_WINDOW (1U << 22)
 
 /* See doom.h. */
-struct nic_doom {
+struct nic_wqe_error {
 	uint16_t error; /* 0 for none */
 	bool has_begun;
 	bool told_peer;
@@ -27,12 +27,12 @@ struct nic_doom {
 };
 
 struct nic_requester {
-	uint32_t oldest;         /* the oldest WQE that is not done */
-	uint32_t oldest_landing; /* the landing WQE of the oldest READ or atomic */
-	uint32_t next;           /* the WQE being sent */
-	uint32_t next_offset;    /* how much of it has gone */
-	uint32_t unstarted;      /* the first WQE of which nothing was ever sent */
-	uint32_t posted;         /* the producer, as far as we have taken notice */
+	uint32_t oldest;                 /* the oldest WQE that is not done */
+	uint32_t oldest_response_buffer; /* the landing WQE of the oldest READ or atomic */
+	uint32_t next;                   /* the WQE being sent */
+	uint32_t next_offset;            /* how much of it has gone */
+	uint32_t unstarted;              /* the first WQE of which nothing was ever sent */
+	uint32_t posted;                 /* the producer, as far as we have taken notice */
 	uint32_t mmq_next;
 	uint32_t mmq_posted;
 	uint32_t done; /* WQEs of both queues, since RESET */
@@ -63,11 +63,11 @@ struct nic_requester {
 	struct timer retry_timer;
 
 	bool peer_is_slow; /* a trapped WQE need wait no longer for those before it */
-	uint32_t trap;     /* the first WQE that may hold a trap we have not dealt with */
-	struct timer trap_timer;
-	struct nic_doom doom;
+	uint32_t tag;      /* the first WQE that may hold a trap we have not dealt with */
+	struct timer tag_timer;
+	struct nic_wqe_error wqe_error;
 	struct nic_flow flow;
-	struct verdict verdict; /* the peer's, from its last NAK */
+	struct nak_reason nak_reason; /* the peer's, from its last NAK */
 
 	/* A strict device reads WQEs, and so buffers, only a while after their doorbell. */
 	uint32_t fetching;

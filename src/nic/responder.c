@@ -148,7 +148,7 @@ static bool send_syndrome(struct nic_qp *qp)
 	packet.syndrome = responder->syndrome;
 	packet.msn = responder->finished & PSN_MASK;
 	if (unlikely(responder->error))
-		verdict_pack(&responder->verdict, &packet);
+		nak_reason_pack(&responder->nak_reason, &packet);
 
 	enum link_room room = nic_reserve(qp, path, &packet, &payload);
 
@@ -274,9 +274,9 @@ static void receive_out_of_sequence(struct nic_qp *qp, const struct packet *pack
 	struct nic_responder *responder = &qp->responder;
 
 	if (!psn_before(packet->psn, responder->expected_psn)) {
-		if (!responder->refusing)
+		if (!responder->has_sent_nak)
 			owe(qp, SYNDROME_SEQUENCE);
-		responder->refusing = true;
+		responder->has_sent_nak = true;
 	} else if (!is_message(packet)) {
 		replay(qp, packet->psn);
 	} else if (!responder->syndrome) {
@@ -299,7 +299,7 @@ static void receive_reliable(struct nic_qp *qp, const struct packet *packet, con
 	}
 	if (!continues_properly(responder, packet))
 		error = HW_ERR_RX_OP_REQ;
-	else if (faults_are_on(qp->nic->faults) && !nic_strike_request(qp, packet, NULL, &error))
+	else if (faults_are_on(qp->nic->faults) && !nic_inject_request(qp, packet, NULL, &error))
 		return;
 
 	bool is_injected = error && continues_properly(responder, packet);
@@ -307,8 +307,8 @@ static void receive_reliable(struct nic_qp *qp, const struct packet *packet, con
 	if (!error)
 		error = is_message(packet) ? accept_message(qp, packet, payload)
 		                           : accept_read(qp, packet, payload);
-	responder->refusing = error != HW_OK;
-	responder->counted &= responder->refusing;
+	responder->has_sent_nak = error != HW_OK;
+	responder->counted &= responder->has_sent_nak;
 	if (error == HW_ERR_RX_NO_AVAIL_WQE) {
 		owe(qp, SYNDROME_RNR | qp->attr.min_rnr_timer);
 	} else if (error && !responder->error) {
@@ -328,7 +328,7 @@ static void receive_unreliable(struct nic_qp *qp, const struct packet *packet, c
 		responder->in_message = false;
 	if (!is_message(packet) || !continues_properly(responder, packet))
 		return;
-	if (faults_are_on(qp->nic->faults) && !nic_strike_request(qp, packet, NULL, &error))
+	if (faults_are_on(qp->nic->faults) && !nic_inject_request(qp, packet, NULL, &error))
 		return;
 	if (error) {
 		nic_explain_refusal(qp, packet, error, true);

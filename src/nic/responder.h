@@ -25,7 +25,8 @@ struct nic_read {
 struct nic_responder {
 	uint32_t expected_psn;
 	uint32_t finished; /* requests, for the MSN */
-	bool refusing; /* a NAK has named the expected PSN, so later ones are dropped in silence */
+	bool has_sent_nak; /* a NAK has named the expected PSN, so later ones are dropped in silence
+	                    */
 
 	bool counted; /* the fault rules have seen the request at the expected PSN */
 
@@ -50,7 +51,7 @@ struct nic_responder {
 	uint32_t served;
 	uint32_t serving;
 	struct nic_read reads[HW_MAX_RD_ATOMIC];
-	struct verdict verdict; /* on that error */
+	struct nak_reason nak_reason; /* on that error */
 };
 
 void nic_responder_receive(struct nic_qp *qp, const struct packet *packet, const void *payload);

@@ -29,11 +29,11 @@ void nic_rounds_init(struct nic *nic, const struct device_spec *spec, struct lin
 		list_init(&nic->eqs[i].waiting);
 }
 
-static bool expire_timers(struct nic *nic, enum hw_occasion occasion)
+static bool expire_timers(struct nic *nic, enum hw_progress_reason reason)
 {
-	if (nic->timers.count == 0 || occasion == HW_AFTER_POST)
+	if (nic->timers.count == 0 || reason == HW_AFTER_POST)
 		return false;
-	if (occasion == HW_WHILE_POLLING && ++nic->polls % POLLS_PER_CLOCK)
+	if (reason == HW_WHILE_POLLING && ++nic->polls % POLLS_PER_CLOCK)
 		return false;
 	return timer_heap_expire(&nic->timers, nic_now_ns(nic));
 }
@@ -52,22 +52,22 @@ static void end_faulty_round(struct nic *nic)
  * Responses leave before completions become visible, or a receiver that exits on seeing one would
  * fail its sender.
  */
-bool nic_run_round(struct nic *nic, enum hw_occasion occasion)
+bool nic_run_round(struct nic *nic, enum hw_progress_reason reason)
 {
 	struct link *link = nic->link;
 	bool worked = false;
 
-	if (link->is_owed_poll && occasion == HW_AFTER_POST)
-		occasion = HW_WHILE_POLLING;
+	if (link->is_owed_poll && reason == HW_AFTER_POST)
+		reason = HW_WHILE_POLLING;
 	link->is_owed_poll = false;
-	link->is_attended = occasion == HW_AFTER_POST || occasion == HW_WHILE_POLLING;
+	link->is_attended = reason == HW_AFTER_POST || reason == HW_WHILE_POLLING;
 	if (faults_are_on(nic->faults))
 		nic_follow_rules(nic);
-	nic_answer_bells(nic);
+	nic_process_doorbells(nic);
 	/* A post only sends: looking at the peers' rings would cost it a cache miss. */
-	if (occasion != HW_AFTER_POST || link->loopback_pending)
+	if (reason != HW_AFTER_POST || link->loopback_pending)
 		worked = link->ops->receive(link, &nic->sink);
-	worked |= expire_timers(nic, occasion);
+	worked |= expire_timers(nic, reason);
 	worked |= nic_send_responses(nic);
 	worked |= nic_send_requests(nic);
 	if (faults_are_on(nic->faults))

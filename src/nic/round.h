@@ -8,7 +8,7 @@ void nic_rounds_init(struct nic *nic, const struct device_spec *spec, struct lin
                      struct faults *faults);
 
 /* Returns whether there was work. */
-bool nic_run_round(struct nic *nic, enum hw_occasion occasion);
+bool nic_run_round(struct nic *nic, enum hw_progress_reason reason);
 
 static inline bool nic_has_work(const struct nic *nic)
 {

@@ -5,11 +5,11 @@
 
 #include "util/clock.h"
 
-#define PATIENCE_NS (5 * NS_PER_S)
+#define TIMEOUT_NS (5 * NS_PER_S)
 
 int file_lock(int fd, int operation)
 {
-	uint64_t deadline_ns = clock_now_ns() + PATIENCE_NS;
+	uint64_t deadline_ns = clock_now_ns() + TIMEOUT_NS;
 	struct timespec pause = timespec_of(NS_PER_MS);
 
 	while (flock(fd, operation | LOCK_NB)) {

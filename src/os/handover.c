@@ -26,7 +26,7 @@
 
 enum {
 	LINE_SIZE = 256,
-	ANSWER_PATIENCE_MS = 5000,
+	ANSWER_TIMEOUT_MS = 5000,
 	EXITING_FLAG = 0x4, /* PF_EXITING, in /proc/PID/stat */
 };
 
@@ -238,7 +238,7 @@ static bool give(void)
 	/* If we are waiting ourselves, the answer has to wait for our own parent. */
 	if (atomic_exchange(&handover_is_awaited, false))
 		return true;
-	while (poll(&answer, 1, ANSWER_PATIENCE_MS) < 0 && errno == EINTR)
+	while (poll(&answer, 1, ANSWER_TIMEOUT_MS) < 0 && errno == EINTR)
 		continue;
 	return !(answer.revents & POLLHUP);
 }

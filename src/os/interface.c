@@ -97,7 +97,7 @@ static const struct ifaddrs *find_by_name(const struct ifaddrs *entry, const cha
 	return entry;
 }
 
-static int read_mtu(struct interface *interface, struct complaint *why)
+static int read_mtu(struct interface *interface, struct parse_error *why)
 {
 	struct ifreq request = { 0 };
 	int fd = FD_ABOVE_STREAMS(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
@@ -118,7 +118,7 @@ static int read_mtu(struct interface *interface, struct complaint *why)
 	                request.ifr_mtu, SMALLEST_MTU + ROCE_OVERHEAD);
 }
 
-int interface_find(const char *text, struct interface *found, struct complaint *why)
+int interface_find(const char *text, struct interface *found, struct parse_error *why)
 {
 	struct gid *gid = &found->address;
 	struct ifaddrs *all;

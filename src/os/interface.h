@@ -14,7 +14,7 @@ struct interface {
 };
 
 /* By a local address, or by name, for its first address. Returns 0, or EINVAL with a complaint. */
-int interface_find(const char *text, struct interface *found, struct complaint *why);
+int interface_find(const char *text, struct interface *found, struct parse_error *why);
 
 union socket_address {
 	struct sockaddr any;

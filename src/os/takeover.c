@@ -15,7 +15,7 @@
 
 enum {
 	MAX_ANCESTORS = 4,
-	END_PATIENCE_MS = 5000,
+	END_TIMEOUT_MS = 5000,
 };
 
 /* How long a verb waits for a parent that is asleep, and for one that is running. */
@@ -119,7 +119,7 @@ static void take_over(void)
 	for (unsigned i = 0; i < ancestor_count; i++) {
 		struct pollfd end = { .fd = ancestors[i].socket.fd };
 
-		while (poll(&end, 1, END_PATIENCE_MS) < 0 && errno == EINTR)
+		while (poll(&end, 1, END_TIMEOUT_MS) < 0 && errno == EINTR)
 			continue;
 	}
 
@@ -251,8 +251,7 @@ void handover_finish(void)
 		handover_settle(HANDOVER_WELCOME);
 	if (release_listener() && pthread_join(listener.thread, NULL) == 0)
 		/* The kernel counts it for a moment longer. */
-		for (int ms = 0; ms < END_PATIENCE_MS && tgkill(getpid(), listener.id, 0) == 0;
-		     ms++)
+		for (int ms = 0; ms < END_TIMEOUT_MS && tgkill(getpid(), listener.id, 0) == 0; ms++)
 			nanosleep(&(struct timespec){ .tv_nsec = NS_PER_MS }, NULL);
 	errno = saved_errno;
 }

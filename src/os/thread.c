@@ -7,7 +7,7 @@
 #include "util/clock.h"
 #include "util/lock.h"
 
-#define EXIT_PATIENCE_NS (500 * NS_PER_MS)
+#define EXIT_TIMEOUT_NS (500 * NS_PER_MS)
 
 struct launch {
 	const char *name;
@@ -66,7 +66,7 @@ void thread_join_at_exit(pthread_t thread)
 	clock_gettime(CLOCK_REALTIME, &now);
 
 	struct timespec deadline = timespec_of((uint64_t)now.tv_sec * NS_PER_S +
-	                                       (uint64_t)now.tv_nsec + EXIT_PATIENCE_NS);
+	                                       (uint64_t)now.tv_nsec + EXIT_TIMEOUT_NS);
 
 	if (pthread_timedjoin_np(thread, NULL, &deadline))
 		pthread_detach(thread);

@@ -128,12 +128,12 @@ static void report(const struct access *access)
 	const struct release *release = &access->release;
 	const struct pin *pin = access->memory.pin;
 	struct stack_frame caller = { .module = "?" };
-	char sentence[SENTENCE_SIZE];
+	char message[MESSAGE_SIZE];
 
 	if (release->stack.depth)
 		stack_locate(release->stack.addresses[0] - 1, &caller);
 	(void)snprintf(
-		sentence, sizeof(sentence),
+		message, sizeof(message),
 		"a WR %s the region with lkey %#x after its memory at %p was released by %s() "
 		"at %s+%#" PRIxPTR ", and %s",
 		access->writes ? "wrote to" : "read from", pin->key, (void *)access->memory.address,
@@ -142,10 +142,10 @@ static void report(const struct access *access)
 				   : "used the old pages, as on an adapter");
 	if (pin->registration)
 		misuse_report(&(struct misuse){
-			sentence,
+			message,
 			{ { "registered", pin->registration }, { "released", &release->stack } } });
 	else
-		explain(EXPLAIN_MISUSE, "%s", sentence);
+		explain(EXPLAIN_MISUSE, "%s", message);
 }
 
 static bool copy(struct access access)

@@ -8,22 +8,22 @@
 #include "preload/next.h"
 #include "util/base.h"
 
-static const char *record_paths; /* NULL if nobody will ask */
+static const char *run_stats_paths; /* NULL if nobody will ask */
 
 /* Ahead of use, since shells wait in a signal handler, and bash has a getenv() that allocates. */
-__attribute__((constructor)) static void find_records(void)
+__attribute__((constructor)) static void find_run_stats(void)
 {
-	const char *paths = settings_variable(VARIABLE_RECORDS);
+	const char *paths = settings_variable(VARIABLE_RUN_STATS);
 
-	record_paths = paths ? strdup(paths) : NULL;
+	run_stats_paths = paths ? strdup(paths) : NULL;
 }
 
 static pid_t tell(pid_t child, const int *status)
 {
 	int saved_errno = errno;
 
-	if (child > 0 && record_paths)
-		ending_tell(record_paths, child, *status);
+	if (child > 0 && run_stats_paths)
+		exit_status_report(run_stats_paths, child, *status);
 	errno = saved_errno;
 	return child;
 }

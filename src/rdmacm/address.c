@@ -38,7 +38,7 @@ void rcm_id_show_addresses(struct rcm_id *id)
 
 void rcm_id_show_route(struct rcm_id *id)
 {
-	id->path_record = (struct ibv_sa_path_rec){
+	id->path_run_stats = (struct ibv_sa_path_rec){
 		.dgid = id->rdma.route.addr.addr.ibaddr.dgid,
 		.sgid = id->rdma.route.addr.addr.ibaddr.sgid,
 		.flow_label = htonl(id->path.flow_label),
@@ -54,7 +54,7 @@ void rcm_id_show_route(struct rcm_id *id)
 		.packet_life_time_selector = SELECT_EXACTLY,
 		.packet_life_time = id->path.ack_timeout ? id->path.ack_timeout - 1 : 0,
 	};
-	id->rdma.route.path_rec = &id->path_record;
+	id->rdma.route.path_rec = &id->path_run_stats;
 	id->rdma.route.num_paths = 1;
 }
 

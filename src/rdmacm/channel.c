@@ -155,7 +155,7 @@ EXPORT struct rdma_event_channel *rdma_create_event_channel(void)
 	rcm_lock();
 	if (rcm_leave(create(&channel)))
 		return NULL;
-	census_add(&channel->census, OBJECT_CM_CHANNEL);
+	object_counts_add(&channel->counted, OBJECT_CM_CHANNEL);
 	return &channel->rdma;
 }
 
@@ -171,7 +171,7 @@ EXPORT void rdma_destroy_event_channel(struct rdma_event_channel *rdma)
 		return;
 	if (channel->is_destroyed)
 		misuse_crash("rdma_destroy_event_channel was called twice on one channel");
-	census_remove(&channel->census);
+	object_counts_remove(&channel->counted);
 	if (data_path_is_interrupted()) {
 		(void)defer_call(destroy_later, rdma);
 		return;
@@ -278,7 +278,7 @@ static int get_event(struct rcm_channel *channel, struct rdma_cm_event **event)
 		return error;
 	note_cm_event_read((int)taken->event);
 	if (taken->listen_id)
-		census_add(&id_of(taken->id)->census, OBJECT_CM_ID);
+		object_counts_add(&id_of(taken->id)->counted, OBJECT_CM_ID);
 	*event = taken;
 	return 0;
 }

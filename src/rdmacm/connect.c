@@ -5,9 +5,9 @@
 
 static int start_connecting(struct rcm_id *id, const struct rdma_conn_param *parameters)
 {
-	struct cm_words words;
+	struct cm_conn_param words;
 	int error = id->state == ID_ROUTE_RESOLVED
-	                    ? rcm_words_of(id, parameters, &words)
+	                    ? rcm_conn_param_of(id, parameters, &words)
 	                    : REFUSAL(EINVAL, "the id must have had RDMA_CM_EVENT_ROUTE_RESOLVED, "
 	                                      "and connects only once");
 
@@ -55,8 +55,8 @@ static int enter_connected(struct rcm_id *id, enum fault_verb verb)
 
 static int accept_request(struct rcm_id *id, const struct rdma_conn_param *parameters)
 {
-	struct cm_words words;
-	int error = rcm_words_of(id, parameters, &words);
+	struct cm_conn_param words;
+	int error = rcm_conn_param_of(id, parameters, &words);
 	unsigned room = cm_private_data_size(id_is_datagram(id) ? MAD_SIDR_REP : MAD_REP);
 
 	if (error)
@@ -72,7 +72,7 @@ static int accept_request(struct rcm_id *id, const struct rdma_conn_param *param
 	if (error) {
 		/* The kernel rejects a request that it cannot accept, and librdmacm stops the QP.
 		 */
-		(void)cm_reject(id->connection, CM_REASON_CONSUMER, &(struct cm_words){ 0 });
+		(void)cm_reject(id->connection, CM_REASON_CONSUMER, &(struct cm_conn_param){ 0 });
 		(void)rcm_id_fail_qp(id);
 	}
 	id->awaits_accept = error;
@@ -106,8 +106,8 @@ EXPORT int rdma_accept(struct rdma_cm_id *rdma, struct rdma_conn_param *paramete
 
 static int reject(struct rcm_id *id, enum cm_reason reason, const void *private_data, uint8_t size)
 {
-	struct cm_words words = { .private_data = private_data,
-		                  .private_data_size = private_data ? size : 0 };
+	struct cm_conn_param words = { .private_data = private_data,
+		                       .private_data_size = private_data ? size : 0 };
 	int error = enter_connected(id, VERB_RDMA_REJECT);
 
 	return error ? result_of(error) : rcm_leave(cm_reject(id->connection, reason, &words));
@@ -218,7 +218,7 @@ static int answer_reply(struct rcm_id *id)
 	if (!id->connection || id->connection->state != CM_REP_RECEIVED)
 		return EINVAL;
 
-	struct cm_offer ours = rcm_matching_offer(&id->connection->theirs);
+	struct cm_qp_param ours = rcm_matching_offer(&id->connection->theirs);
 	int error = rcm_id_start_qp(id, &ours);
 
 	return error ? error : cm_establish(id->connection);

@@ -34,7 +34,7 @@ static void on_wakeup(struct cm *cm)
 
 static void on_malformed(struct cm *cm)
 {
-	account_event(((struct rcm_device *)cm->owner)->spec, EVENT_MALFORMED_MAD, GSI_QPN);
+	stats_event(((struct rcm_device *)cm->owner)->spec, EVENT_MALFORMED_MAD, GSI_QPN);
 }
 
 static void on_address_change(struct cm *cm)
@@ -123,8 +123,8 @@ static int open_context(const struct device_spec *spec, struct rcm_device **open
 		return error ? error : ENODEV;
 	}
 	/* These two are ours, and the program cannot leak them. */
-	census_remove(&context_of(device->verbs)->census);
-	census_remove(&pd_of(device->pd)->object.census);
+	object_counts_remove(&context_of(device->verbs)->counted);
+	object_counts_remove(&pd_of(device->pd)->object.counted);
 	list_init(&device->ids);
 	list_init(&device->link);
 	list_append(&rcm.devices, &device->link);

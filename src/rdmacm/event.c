@@ -49,7 +49,7 @@ discard(struct rcm_event *event) // NOLINT(misc-no-recursion): such an id has no
 /* Returns false if the event is lost. */
 static bool ask_rules(struct rcm_event *event, struct rcm_id *id)
 {
-	struct fault_site site = {
+	struct fault_context site = {
 		.point = POINT_EVENT,
 		.device = id->device ? id->device->spec : NULL,
 		.qpn = id->connection ? id->connection->ours.qpn : 0,
@@ -67,7 +67,7 @@ static bool ask_rules(struct rcm_event *event, struct rcm_id *id)
 	}
 	event->due_ns = delay_ns ? clock_now_ns() + delay_ns : 0;
 	if (site.device && event->rdma.event >= RDMA_CM_EVENT_CONNECT_REQUEST)
-		account_event(site.device, site.event, site.qpn);
+		stats_event(site.device, site.event, site.qpn);
 	return true;
 }
 
@@ -154,13 +154,13 @@ void rcm_withdraw_events(struct rcm_id *id) // NOLINT(misc-no-recursion)
 
 void rcm_await_acknowledgements(struct acknowledgements *owed, const char *verb)
 {
-	struct timespec deadline = timespec_of(clock_now_ns() + ACKNOWLEDGEMENT_PATIENCE_NS);
+	struct timespec deadline = timespec_of(clock_now_ns() + ACKNOWLEDGEMENT_TIMEOUT_NS);
 	sem_t done;
 
 	if (!owed->missing)
 		return;
 
-	struct account_entry *wait = note_unacknowledged(verb, owed->missing);
+	struct stats_entry *wait = note_unacknowledged(verb, owed->missing);
 
 	sem_init(&done, 0, 0);
 	owed->done = &done;
@@ -181,7 +181,7 @@ void rcm_await_acknowledgements(struct acknowledgements *owed, const char *verb)
 		is_patient &= !is_late;
 	}
 	owed->done = NULL;
-	account_give_back(wait);
+	stats_give_back(wait);
 }
 
 static void acknowledge(struct acknowledgements *owed)

@@ -29,7 +29,7 @@ struct rcm_channel {
 	unsigned generation;
 	pid_t creator;
 	unsigned references; /* the program's, and one for each thread that waits */
-	struct census_entry census;
+	struct counted_object counted;
 	struct event_queue queue;
 	struct event_counter tokens; /* one for each event that no reader has come for */
 	struct list events;

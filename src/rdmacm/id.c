@@ -133,7 +133,7 @@ void rcm_id_free(struct rcm_id *id)
 {
 	if (id->device)
 		id->device->references--;
-	census_remove(&id->census);
+	object_counts_remove(&id->counted);
 	rcm_id_forget_groups(id);
 	rdma_freeaddrinfo(id->addrinfo);
 	free(id->endpoint_qp);
@@ -167,7 +167,7 @@ EXPORT int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id 
 	}
 	if (rcm_leave(error))
 		return -1;
-	census_add(&id->census, OBJECT_CM_ID);
+	object_counts_add(&id->counted, OBJECT_CM_ID);
 	*created = &id->rdma;
 	return 0;
 }
@@ -184,13 +184,13 @@ EXPORT int rdma_destroy_id(struct rdma_cm_id *rdma)
 	struct rcm_id *id = id_of(rdma);
 
 	if (data_path_is_interrupted() && !rcm_is_inherited(id->generation)) {
-		census_remove(&id->census);
+		object_counts_remove(&id->counted);
 		return result_of(defer_call(destroy_later, rdma));
 	}
 	if (result_of(rcm_check_process(id->generation, id->channel)))
 		return -1;
 	if (result_of(rcm_id_ask_rules(id, VERB_RDMA_DESTROY_ID))) {
-		census_spare(&id->census);
+		object_counts_exempt(&id->counted);
 		return -1;
 	}
 	rcm_forget_last_event(id);

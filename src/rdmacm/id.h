@@ -22,7 +22,7 @@ struct acknowledgements {
 struct rcm_id {
 	struct rdma_cm_id rdma;
 	unsigned generation;
-	struct census_entry census;
+	struct counted_object counted;
 	enum id_state state;
 	bool is_synchronous; /* its channel is its own, and each call waits for its event */
 	bool awaits_accept;  /* it came with a request, and gets no event until it is accepted */
@@ -42,9 +42,9 @@ struct rcm_id {
 	bool has_port;
 	struct port_binding binding;
 	struct cm_path path;
-	struct ibv_sa_path_rec path_record;
+	struct ibv_sa_path_rec path_run_stats;
 	struct cm_listener *listeners[MAX_DEVICES];
-	struct account_entry *listings[MAX_DEVICES]; /* of those, for `status` */
+	struct stats_entry *listings[MAX_DEVICES]; /* of those, for `status` */
 	struct cm_connection *connection;
 	struct list memberships; /* of multicast groups */
 
@@ -128,7 +128,7 @@ void rcm_on_join_read(struct rcm_id *id, struct rdma_cm_event *event);
 void rcm_id_forget_groups(struct rcm_id *id);
 
 /* qp.c: both do nothing for an id with no QP, and return an errno. */
-int rcm_id_start_qp(struct rcm_id *id, const struct cm_offer *ours);
+int rcm_id_start_qp(struct rcm_id *id, const struct cm_qp_param *ours);
 int rcm_id_fail_qp(struct rcm_id *id);
 void rcm_id_address_peer(const struct rcm_id *id, struct ibv_ah_attr *address);
 /* Without the lock. Readies a new QP for receives, and makes it the id's. Returns an errno. */

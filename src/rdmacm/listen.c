@@ -8,15 +8,15 @@
 #include "rdmacm/parameters.h"
 #include "runtime/rules.h"
 
-static void list_in_account(struct rcm_id *id, const struct device_spec *spec)
+static void list_in_stats(struct rcm_id *id, const struct device_spec *spec)
 {
-	struct account_entry *entry = account_take(spec, 0);
+	struct stats_entry *entry = stats_take(spec, 0);
 
 	if (!entry)
 		return;
-	entry->listener = (struct account_listener){ .address = id->binding.address,
-		                                     .port_space = id->binding.space,
-		                                     .port = id->binding.port };
+	entry->listener = (struct stats_listener){ .address = id->binding.address,
+		                                   .port_space = id->binding.space,
+		                                   .port = id->binding.port };
 	entry->use = ENTRY_LISTENER;
 	id->listings[spec->index] = entry;
 }
@@ -37,7 +37,7 @@ static int listen_on(struct rcm_id *id, struct rcm_device *device)
 	int error = cm_listen(device->cm, &service, id, &id->listeners[device->spec->index]);
 
 	if (!error)
-		list_in_account(id, device->spec);
+		list_in_stats(id, device->spec);
 	return error;
 }
 
@@ -68,7 +68,7 @@ void rcm_id_unlisten(struct rcm_id *id, const struct device_spec *spec)
 {
 	if (!id->listeners[spec->index])
 		return;
-	account_give_back(id->listings[spec->index]);
+	stats_give_back(id->listings[spec->index]);
 	cm_unlisten(id->listeners[spec->index]);
 	id->listings[spec->index] = NULL;
 	id->listeners[spec->index] = NULL;

@@ -6,9 +6,9 @@ enum {
 	MAX_RETRIES = 7
 };
 
-struct cm_offer rcm_matching_offer(const struct cm_offer *theirs)
+struct cm_qp_param rcm_matching_offer(const struct cm_qp_param *theirs)
 {
-	return (struct cm_offer){
+	return (struct cm_qp_param){
 		.responder_resources = (uint8_t)min_u32(theirs->initiator_depth, HW_MAX_RD_ATOMIC),
 		.initiator_depth = (uint8_t)min_u32(theirs->responder_resources, HW_MAX_RD_ATOMIC),
 	};
@@ -22,11 +22,11 @@ static bool choose_depth(const char *name, uint8_t asked, uint8_t *depth)
 	return drv_fits(name, *depth, 0, HW_MAX_RD_ATOMIC);
 }
 
-int rcm_words_of(const struct rcm_id *id, const struct rdma_conn_param *parameters,
-                 struct cm_words *words)
+int rcm_conn_param_of(const struct rcm_id *id, const struct rdma_conn_param *parameters,
+                      struct cm_conn_param *words)
 {
-	static const struct cm_offer most = { .responder_resources = UINT8_MAX,
-		                              .initiator_depth = UINT8_MAX };
+	static const struct cm_qp_param most = { .responder_resources = UINT8_MAX,
+		                                 .initiator_depth = UINT8_MAX };
 	static const struct rdma_conn_param defaults = {
 		.responder_resources = RDMA_MAX_RESP_RES,
 		.initiator_depth = RDMA_MAX_INIT_DEPTH,
@@ -35,7 +35,7 @@ int rcm_words_of(const struct rcm_id *id, const struct rdma_conn_param *paramete
 	};
 	const struct rdma_conn_param *given = parameters ? parameters : &defaults;
 	const struct ibv_qp *qp = id->rdma.qp;
-	struct cm_offer *offer = &words->offer;
+	struct cm_qp_param *offer = &words->offer;
 
 	if (!qp && !parameters && id->rdma.ps == RDMA_PS_TCP)
 		return REFUSAL(EINVAL, "the id has no QP, so conn_param must name one");
@@ -65,7 +65,7 @@ int rcm_words_of(const struct rcm_id *id, const struct rdma_conn_param *paramete
 void rcm_describe_message(struct rcm_event *event, const struct rcm_id *id,
                           const struct cm_message *message)
 {
-	const struct cm_offer *offer = &message->offer;
+	const struct cm_qp_param *offer = &message->offer;
 	uint8_t size = cm_private_data_size(message->kind);
 
 	memcpy(event->private_data, message->private_data, size);

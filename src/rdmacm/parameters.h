@@ -4,11 +4,11 @@
 #include "rdmacm/event.h"
 
 /* `parameters` may be NULL. Returns 0 or EINVAL. */
-int rcm_words_of(const struct rcm_id *id, const struct rdma_conn_param *parameters,
-                 struct cm_words *words);
+int rcm_conn_param_of(const struct rcm_id *id, const struct rdma_conn_param *parameters,
+                      struct cm_conn_param *words);
 
 void rcm_describe_message(struct rcm_event *event, const struct rcm_id *id,
                           const struct cm_message *message);
 
 /* What fits the peer's offer, for an id that has not made its own yet or was answered. */
-struct cm_offer rcm_matching_offer(const struct cm_offer *theirs);
+struct cm_qp_param rcm_matching_offer(const struct cm_qp_param *theirs);

@@ -19,12 +19,12 @@ void rcm_id_address_peer(const struct rcm_id *id, struct ibv_ah_attr *address)
 	memcpy(&address->grh.dgid, &id->path.remote.gid, sizeof(address->grh.dgid));
 }
 
-static struct cm_offer offer_so_far(const struct rcm_id *id)
+static struct cm_qp_param offer_so_far(const struct rcm_id *id)
 {
 	const struct cm_connection *connection = id->connection;
 
 	if (!connection)
-		return (struct cm_offer){ 0 };
+		return (struct cm_qp_param){ 0 };
 	if (connection->is_passive ? connection->state != CM_REQ_RECEIVED
 	                           : connection->state == CM_REQ_SENT)
 		return connection->ours;
@@ -52,7 +52,7 @@ static bool is_reliable(const struct rcm_id *id)
 	                   : id->path.transport == CM_TRANSPORT_RC;
 }
 
-static int describe_rtr(const struct rcm_id *id, const struct cm_offer *ours,
+static int describe_rtr(const struct rcm_id *id, const struct cm_qp_param *ours,
                         struct ibv_qp_attr *attr)
 {
 	rcm_id_address_peer(id, &attr->ah_attr);
@@ -65,7 +65,7 @@ static int describe_rtr(const struct rcm_id *id, const struct cm_offer *ours,
 	       (is_reliable(id) ? IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER : 0);
 }
 
-static int describe_rts(const struct rcm_id *id, const struct cm_offer *ours,
+static int describe_rts(const struct rcm_id *id, const struct cm_qp_param *ours,
                         struct ibv_qp_attr *attr)
 {
 	const struct cm_connection *connection = id->connection;
@@ -88,7 +88,7 @@ static bool knows_peer_qp(const struct rcm_id *id)
 }
 
 /* Fills in what the step to `attr->qp_state` needs. Returns 0 or EINVAL. */
-static int describe_step(const struct rcm_id *id, const struct cm_offer *ours,
+static int describe_step(const struct rcm_id *id, const struct cm_qp_param *ours,
                          struct ibv_qp_attr *attr, int *mask)
 {
 	enum ibv_qp_state to = attr->qp_state;
@@ -119,12 +119,12 @@ EXPORT int rdma_init_qp_attr(struct rdma_cm_id *rdma, struct ibv_qp_attr *attr, 
 	if (error)
 		return result_of(error);
 
-	struct cm_offer ours = offer_so_far(id);
+	struct cm_qp_param ours = offer_so_far(id);
 
 	return rcm_leave(describe_step(id, &ours, attr, mask));
 }
 
-static int step_up_to(struct rcm_id *id, const struct cm_offer *ours, enum ibv_qp_state last)
+static int step_up_to(struct rcm_id *id, const struct cm_qp_param *ours, enum ibv_qp_state last)
 {
 	int error = 0;
 
@@ -139,7 +139,7 @@ static int step_up_to(struct rcm_id *id, const struct cm_offer *ours, enum ibv_q
 	return error;
 }
 
-int rcm_id_start_qp(struct rcm_id *id, const struct cm_offer *ours)
+int rcm_id_start_qp(struct rcm_id *id, const struct cm_qp_param *ours)
 {
 	return step_up_to(id, ours, IBV_QPS_RTS);
 }
@@ -158,7 +158,7 @@ int rcm_id_adopt_qp(struct rcm_id *id, struct ibv_qp *qp)
 	if (error)
 		return error;
 
-	struct cm_offer ours = offer_so_far(id);
+	struct cm_qp_param ours = offer_so_far(id);
 
 	id->rdma.qp = qp;
 	error = step_up_to(id, &ours, id_is_datagram(id) ? IBV_QPS_RTS : IBV_QPS_INIT);

@@ -70,11 +70,11 @@ static void *control_thread(void *unused)
 	}
 }
 
-int controller_start(const char *account_path,
+int controller_start(const char *stats_path,
                      void (*serve)(int connection, const struct control_request *request))
 {
 	struct stat status;
-	int error = control_listen(account_path, &controller.listener);
+	int error = control_listen(stats_path, &controller.listener);
 
 	if (error)
 		return error;

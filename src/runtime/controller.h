@@ -4,7 +4,7 @@
 #include "control/channel.h"
 
 /* `serve` answers on the connection, and does not close it. Returns 0 or an errno. */
-int controller_start(const char *account_path,
+int controller_start(const char *stats_path,
                      void (*serve)(int connection, const struct control_request *request));
 
 /* In a forked child, which has the socket but not the thread. */

@@ -7,7 +7,7 @@
 #include "os/log.h"
 #include "util/clock.h"
 
-static struct held_rule *find_copy(const struct rulebook *book, uint64_t id)
+static struct held_rule *find_copy(const struct rule_set *book, uint64_t id)
 {
 	struct held_rule *held = book->newest;
 
@@ -36,7 +36,7 @@ static bool make_copy(const struct host_fault *fault, struct fault_rule *rule)
 
 static void take_on(const struct host_fault *fault, void *context)
 {
-	struct rulebook *book = context;
+	struct rule_set *book = context;
 	struct held_rule *held = find_copy(book, fault->id);
 	struct fault_rule rule;
 
@@ -47,8 +47,8 @@ static void take_on(const struct host_fault *fault, void *context)
 
 	int error = make_copy(fault, &rule) ? 0 : ENOMEM;
 
-	if (!error && rulebook_is_meant_for(book, &rule))
-		error = rulebook_add(book, &rule, ORIGIN_HOST, &held);
+	if (!error && rule_set_is_meant_for(book, &rule))
+		error = rule_set_add(book, &rule, ORIGIN_HOST, &held);
 	else
 		fault_rule_free(&rule);
 	if (held) {
@@ -62,12 +62,12 @@ static void take_on(const struct host_fault *fault, void *context)
 		log_line("cannot take on %s: %s", fault->rule, strerror(error));
 }
 
-void host_rules_sync(struct rulebook *book)
+void host_rules_sync(struct rule_set *book)
 {
 	host_faults_visit(book->folder, take_on, book);
 	for (struct held_rule *held = book->newest; held; held = held->older) {
 		if (held->origin == ORIGIN_HOST && !held->is_published)
-			rulebook_heal(book, held);
+			rule_set_heal(book, held);
 		held->is_published = false;
 	}
 }

@@ -67,7 +67,7 @@ static int open_link(const struct device_spec *spec, struct link **link)
 	const struct settings *settings = settings_of_process();
 	struct udp_options options = { .address = spec->gids[0],
 		                       .is_seeded = settings->has_seed,
-		                       .wills = settings->wills };
+		                       .exit_mads = settings->exit_mads };
 	int error = shm_link_open(settings->fabric, spec->gids, spec->gid_count, link);
 
 	if (error)
@@ -88,7 +88,7 @@ static int start(struct opened *function, const struct device_spec *spec)
 	if (error)
 		return error;
 	shm_link_allow_placement(function->link, settings_of_process()->direct,
-	                         &account_header()->direct);
+	                         &stats_header()->direct);
 	error = function_create(spec, function->link, process_faults(), &function->device);
 	if (error)
 		goto close_link;

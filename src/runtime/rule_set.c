@@ -24,7 +24,7 @@ _Static_assert((int)HOST_DEVICE_FATAL == (int)FAULT_DEVICE_FATAL &&
                        (int)HOST_DEVICE_REMOVE == (int)FAULT_DEVICE_REMOVE &&
                        (int)HOST_GSI_LOST == (int)FAULT_GSI_LOST,
                "a host's effect is a kind of fault");
-_Static_assert(RECORD_MAX_RULES - RECORD_MAX_INJECTED >= FAULT_MAX_RULES,
+_Static_assert(RUN_STATS_MAX_RULES - RUN_STATS_MAX_INJECTED >= FAULT_MAX_RULES,
                "a record must hold every rule");
 
 static uint64_t now_ns(void *context)
@@ -32,7 +32,7 @@ static uint64_t now_ns(void *context)
 	return clock_now_ns();
 }
 
-int rulebook_publish(const struct rulebook *book, const struct fault_rule *rule, const char *device,
+int rule_set_publish(const struct rule_set *book, const struct fault_rule *rule, const char *device,
                      uint64_t author)
 {
 	struct host_firing firing = {
@@ -49,20 +49,21 @@ int rulebook_publish(const struct rulebook *book, const struct fault_rule *rule,
 }
 
 /* Returns whether another process of the same run has already said that the rule fired. */
-static bool count_firing(const struct rulebook *book, struct held_rule *held)
+static bool count_firing(const struct rule_set *book, struct held_rule *held)
 {
 	bool is_known = false;
 
 	for (unsigned i = 0; i < ARRAY_SIZE(held->tallies); i++) {
-		struct record_rule *tally = held->tallies[i];
+		struct run_stats_rule *tally = held->tallies[i];
 
-		if (tally && atomic_fetch_add(&tally->firings, 1) > 0 && (tally->marks & MARK_OWED))
-			is_known |= !record_is_job(&book->records.records[i]);
+		if (tally && atomic_fetch_add(&tally->firings, 1) > 0 &&
+		    (tally->marks & MARK_REQUIRED))
+			is_known |= !run_stats_is_job(&book->enclosing_runs.enclosing_runs[i]);
 	}
-	if (!held->account_count)
-		held->account_count = account_fault(record_key(held->rule.text, held->origin));
-	if (held->account_count)
-		ledger_add(held->account_count, 1);
+	if (!held->stats_count)
+		held->stats_count = stats_fault(run_stats_key(held->rule.text, held->origin));
+	if (held->stats_count)
+		counters_add(held->stats_count, 1);
 	return is_known && held->origin == ORIGIN_SETTINGS;
 }
 
@@ -75,21 +76,21 @@ static void announce(const struct held_rule *held, const char *device)
 	                                                           : "");
 }
 
-static void fired(void *context, const struct fault_rule *rule, const struct fault_site *site)
+static void fired(void *context, const struct fault_rule *rule, const struct fault_context *site)
 {
-	struct rulebook *book = context;
+	struct rule_set *book = context;
 	struct held_rule *held = container_of(rule, struct held_rule, rule);
 	const char *device = site && site->device ? site->device->name : rule->device;
 	int saved_errno = errno;
 	int cancel = cancel_disable();
 	bool is_known = count_firing(book, held);
 
-	trail_note_firing();
+	call_log_note_firing();
 	if (!atomic_exchange(&held->is_announced, true) && !is_known)
 		announce(held, device);
 	/* Not left to another thread, since the process may not survive the strike. */
 	if (rule->host_scope && held->origin != ORIGIN_HOST &&
-	    rulebook_publish(book, rule, device, book->author) == 0)
+	    rule_set_publish(book, rule, device, book->author) == 0)
 		control_announce_host(book->folder);
 	cancel_restore(cancel);
 	errno = saved_errno;
@@ -97,13 +98,13 @@ static void fired(void *context, const struct fault_rule *rule, const struct fau
 
 static void die(void *context)
 {
-	account_signal(SIGKILL);
+	stats_signal(SIGKILL);
 	kill(getpid(), SIGKILL);
 	/* Process 1 of a container is immune to its own signals. */
 	_exit(128 + SIGKILL);
 }
 
-int rulebook_find_folder(struct rulebook *book)
+int rule_set_find_folder(struct rule_set *book)
 {
 	int error = book->folder[0] ? 0 : fabric_folder(book->settings->fabric, book->folder);
 
@@ -139,9 +140,9 @@ static bool has_rank(const struct fault_rule *rule)
 	return rule->has_rank && settings_rank(&rank) && rank == rule->rank;
 }
 
-bool rulebook_is_meant_for(const struct rulebook *book, struct fault_rule *rule)
+bool rule_set_is_meant_for(const struct rule_set *book, struct fault_rule *rule)
 {
-	struct complaint unused;
+	struct parse_error unused;
 
 	return (!rule->exe || is_program(rule->exe)) && (!rule->argv || has_argument(rule->argv)) &&
 	       (!rule->has_rank || has_rank(rule)) &&
@@ -149,51 +150,52 @@ bool rulebook_is_meant_for(const struct rulebook *book, struct fault_rule *rule)
 }
 
 /* A rule that no run answers for is the job's. Failing that, it fires all the same. */
-static void join_job(struct rulebook *book)
+static void join_job(struct rule_set *book)
 {
-	struct record *job = &book->records.records[book->records.count];
+	struct run_stats *job = &book->enclosing_runs.enclosing_runs[book->enclosing_runs.count];
 
 	if (book->has_job)
 		return;
 	book->has_job = true;
-	for (unsigned i = 0; i < book->records.count; i++) {
-		if (record_is_job(&book->records.records[i]))
+	for (unsigned i = 0; i < book->enclosing_runs.count; i++) {
+		if (run_stats_is_job(&book->enclosing_runs.enclosing_runs[i]))
 			return;
 	}
-	if (rulebook_find_folder(book) == 0 && record_join_job(job, book->folder) == 0)
-		book->records.count++;
+	if (rule_set_find_folder(book) == 0 && run_stats_join_job(job, book->folder) == 0)
+		book->enclosing_runs.count++;
 }
 
 static unsigned marks_of(const struct fault_rule *rule)
 {
-	return record_owed_marks(rule->optional, rule->has_rank);
+	return run_stats_required_marks(rule->optional, rule->has_rank);
 }
 
 /* Now, since by the time of a firing the program may have no descriptor to spare. */
-static void enter_in_records(const struct rulebook *book, const struct fault_rule *rule,
-                             enum rule_origin origin, struct record_rule **tallies)
+static void enter_in_run_stats(const struct rule_set *book, const struct fault_rule *rule,
+                               enum rule_origin origin, struct run_stats_rule **tallies)
 {
-	for (unsigned i = 0; i < book->records.count; i++) {
-		tallies[i] = record_add_rule(&book->records.records[i], rule->text, origin);
+	for (unsigned i = 0; i < book->enclosing_runs.count; i++) {
+		tallies[i] = run_stats_add_rule(&book->enclosing_runs.enclosing_runs[i], rule->text,
+		                                origin);
 		if (tallies[i] && has_rank(rule))
 			tallies[i]->marks |= MARK_RANK_HELD;
 	}
 }
 
-int rulebook_add(struct rulebook *book, struct fault_rule *rule, enum rule_origin origin,
+int rule_set_add(struct rule_set *book, struct fault_rule *rule, enum rule_origin origin,
                  struct held_rule **added)
 {
 	struct held_rule *held = calloc(1, sizeof(*held));
 	int error = held ? 0 : ENOMEM;
 
 	if (!error && rule->host_scope)
-		error = rulebook_find_folder(book);
+		error = rule_set_find_folder(book);
 	if (!error) {
-		if (origin == ORIGIN_INJECTED && book->records.count == 0)
+		if (origin == ORIGIN_INJECTED && book->enclosing_runs.count == 0)
 			join_job(book);
 		held->rule = *rule;
 		held->origin = origin;
-		enter_in_records(book, rule, origin, held->tallies);
+		enter_in_run_stats(book, rule, origin, held->tallies);
 		error = faults_add(&book->faults, &held->rule, origin != ORIGIN_SETTINGS);
 	}
 	if (error) {
@@ -206,13 +208,13 @@ int rulebook_add(struct rulebook *book, struct fault_rule *rule, enum rule_origi
 	return 0;
 }
 
-void rulebook_owe(const struct rulebook *book, const struct held_rule *held)
+void rule_set_require(const struct rule_set *book, const struct held_rule *held)
 {
-	if (book->records.count > 0 && held->tallies[0])
+	if (book->enclosing_runs.count > 0 && held->tallies[0])
 		held->tallies[0]->marks |= marks_of(&held->rule);
 }
 
-bool rulebook_heal(struct rulebook *book, struct held_rule *held)
+bool rule_set_heal(struct rule_set *book, struct held_rule *held)
 {
 	bool was_live = !held->is_healed && faults_remove(&book->faults, &held->rule);
 
@@ -221,20 +223,21 @@ bool rulebook_heal(struct rulebook *book, struct held_rule *held)
 }
 
 /* The variable was set by hand, or its record is out of reach: nobody has checked it yet. */
-static int adopt(struct rulebook *book, struct fault_rule *rule)
+static int adopt(struct rule_set *book, struct fault_rule *rule)
 {
-	struct complaint why;
+	struct parse_error why;
 
 	if (fault_rule_find_device(rule, book->settings, &why)) {
 		log_line("%s: %s", rule->text, why.text);
 		return EINVAL;
 	}
 	join_job(book);
-	for (unsigned i = 0; i < book->records.count; i++) {
-		const struct record *record = &book->records.records[i];
-		struct record_rule *tally =
-			record_is_job(record) ? record_add_rule(record, rule->text, ORIGIN_SETTINGS)
-					      : NULL;
+	for (unsigned i = 0; i < book->enclosing_runs.count; i++) {
+		const struct run_stats *run_stats = &book->enclosing_runs.enclosing_runs[i];
+		struct run_stats_rule *tally =
+			run_stats_is_job(run_stats)
+				? run_stats_add_rule(run_stats, rule->text, ORIGIN_SETTINGS)
+				: NULL;
 
 		if (tally)
 			tally->marks |= marks_of(rule);
@@ -243,7 +246,7 @@ static int adopt(struct rulebook *book, struct fault_rule *rule)
 }
 
 /* Its twin would strike at the same points, and each strike would be counted twice. */
-static bool is_held(const struct rulebook *book, const struct fault_rule *rule)
+static bool is_held(const struct rule_set *book, const struct fault_rule *rule)
 {
 	for (const struct held_rule *held = book->newest; held; held = held->older) {
 		if (strcmp(held->rule.text, rule->text) == 0)
@@ -252,14 +255,14 @@ static bool is_held(const struct rulebook *book, const struct fault_rule *rule)
 	return false;
 }
 
-static int take_rules(struct rulebook *book, struct fault_rule_list *list)
+static int take_rules(struct rule_set *book, struct fault_rule_list *list)
 {
-	struct record_rule *tallies[RECORD_MAX_NESTING + 1];
+	struct run_stats_rule *tallies[RUN_STATS_MAX_NESTING + 1];
 	struct held_rule *held;
 	int error = 0;
 
 	for (unsigned i = 0; !error && i < list->count; i++) {
-		if (!record_set_owes(&book->records, list->rules[i].text))
+		if (!run_stats_set_requires(&book->enclosing_runs, list->rules[i].text))
 			error = adopt(book, &list->rules[i]);
 	}
 	for (unsigned i = 0; !error && i < list->count; i++) {
@@ -267,11 +270,11 @@ static int take_rules(struct rulebook *book, struct fault_rule_list *list)
 
 		if (is_held(book, rule))
 			continue;
-		if (!rulebook_is_meant_for(book, rule)) {
-			enter_in_records(book, rule, ORIGIN_SETTINGS, tallies);
+		if (!rule_set_is_meant_for(book, rule)) {
+			enter_in_run_stats(book, rule, ORIGIN_SETTINGS, tallies);
 			continue;
 		}
-		error = rulebook_add(book, rule, ORIGIN_SETTINGS, &held);
+		error = rule_set_add(book, rule, ORIGIN_SETTINGS, &held);
 		*rule = (struct fault_rule){ 0 };
 		if (error)
 			log_line("cannot set the faults: %s", strerror(error));
@@ -279,7 +282,7 @@ static int take_rules(struct rulebook *book, struct fault_rule_list *list)
 	return error;
 }
 
-int rulebook_load(struct rulebook *book, const struct settings *settings)
+int rule_set_load(struct rule_set *book, const struct settings *settings)
 {
 	struct fault_options options = { settings->seed, settings->strict, settings->time_scale,
 		                         settings->pcap != NULL };
@@ -290,10 +293,10 @@ int rulebook_load(struct rulebook *book, const struct settings *settings)
 		.kill = die,
 		.site_answer = site_answer,
 		.look_up_site = site_look_up,
-		.visited = trail_start() ? trail_note_visit : NULL,
+		.visited = call_log_start() ? call_log_note_visit : NULL,
 	};
 	struct fault_rule_list list = { 0 };
-	struct complaint why;
+	struct parse_error why;
 	int error = fault_rule_list_inherit(&list, &why);
 
 	if (error)
@@ -307,7 +310,7 @@ int rulebook_load(struct rulebook *book, const struct settings *settings)
 		book->settings = settings;
 		book->author = random_unseeded();
 		faults_init(&book->faults, &options, &hooks);
-		record_set_open(&book->records);
+		run_stats_set_open(&book->enclosing_runs);
 		error = take_rules(book, &list);
 	}
 	fault_rule_list_free(&list);

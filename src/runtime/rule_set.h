@@ -17,15 +17,16 @@ struct held_rule {
 	bool is_published;
 	/* These belong to the hook that is told of firings. */
 	atomic_bool is_announced;
-	_Atomic uint64_t *account_count;
-	struct record_rule *tallies[RECORD_MAX_NESTING + 1]; /* one for each record; NULL if full */
+	_Atomic uint64_t *stats_count;
+	struct run_stats_rule
+		*tallies[RUN_STATS_MAX_NESTING + 1]; /* one for each record; NULL if full */
 };
 
-struct rulebook {
+struct rule_set {
 	struct faults faults;
 	const struct settings *settings;
 	struct held_rule *newest;
-	struct record_set records;
+	struct run_stats_set enclosing_runs;
 	bool has_job;
 	uint64_t author;       /* of the host's faults that began here */
 	char folder[PATH_MAX]; /* the fabric's; empty until it is needed */
@@ -33,24 +34,24 @@ struct rulebook {
 
 /* Fills a zeroed book with the rules of the environment. Returns 0, or an errno after saying why.
  */
-int rulebook_load(struct rulebook *book, const struct settings *settings);
+int rule_set_load(struct rule_set *book, const struct settings *settings);
 
 /* Returns 0, or an errno after saying why. */
-int rulebook_find_folder(struct rulebook *book);
+int rule_set_find_folder(struct rule_set *book);
 
 /* Whether `exe=`, `argv=`, `rank=` and `dev=` all fit this process. Respells `dev=` to match. */
-bool rulebook_is_meant_for(const struct rulebook *book, struct fault_rule *rule);
+bool rule_set_is_meant_for(const struct rule_set *book, struct fault_rule *rule);
 
 /* Takes over the rule's strings, even if it fails. Returns 0 and the rule, or an errno. */
-int rulebook_add(struct rulebook *book, struct fault_rule *rule, enum rule_origin origin,
+int rule_set_add(struct rule_set *book, struct fault_rule *rule, enum rule_origin origin,
                  struct held_rule **added);
 
 /* From now on, `verify` asks whether this injected rule has fired. */
-void rulebook_owe(const struct rulebook *book, const struct held_rule *held);
+void rule_set_require(const struct rule_set *book, const struct held_rule *held);
 
 /* Returns whether the rule was still in force, or able to fire. */
-bool rulebook_heal(struct rulebook *book, struct held_rule *held);
+bool rule_set_heal(struct rule_set *book, struct held_rule *held);
 
 /* Makes a firing hold for the whole fabric. Returns 0, or an errno after saying why. */
-int rulebook_publish(const struct rulebook *book, const struct fault_rule *rule, const char *device,
+int rule_set_publish(const struct rule_set *book, const struct fault_rule *rule, const char *device,
                      uint64_t author);

@@ -20,7 +20,7 @@
 #include "util/lock.h"
 
 struct state {
-	struct rulebook book;
+	struct rule_set book;
 	bool is_valid;
 	bool is_started;
 	struct state *parents; /* whose devices, in a forked child, still point at it */
@@ -78,7 +78,7 @@ __attribute__((cold)) static struct state *load(void)
 
 	if (!state && (state = calloc(1, sizeof(*state)))) {
 		state->parents = inherited;
-		state->is_valid = settings && rulebook_load(&state->book, settings) == 0;
+		state->is_valid = settings && rule_set_load(&state->book, settings) == 0;
 		current = state;
 	}
 	unlock_and_restore(&lock, cancel);
@@ -107,13 +107,13 @@ int process_faults_error(void)
 }
 
 /* Takes over the rule's strings. Returns 0, ENOENT if it is not for this process, or an errno. */
-static int add_injected(struct rulebook *book, struct fault_rule *rule, struct held_rule **held)
+static int add_injected(struct rule_set *book, struct fault_rule *rule, struct held_rule **held)
 {
 	int cancel = lock_uncancellably(&lock);
 	int error = ENOENT;
 
-	if (rulebook_is_meant_for(book, rule))
-		error = rulebook_add(book, rule, ORIGIN_INJECTED, held);
+	if (rule_set_is_meant_for(book, rule))
+		error = rule_set_add(book, rule, ORIGIN_INJECTED, held);
 	else
 		fault_rule_free(rule);
 	unlock_and_restore(&lock, cancel);
@@ -123,7 +123,7 @@ static int add_injected(struct rulebook *book, struct fault_rule *rule, struct h
 }
 
 /* Returns 0, or ENOENT if it was to strike at once and found nothing to strike. */
-static int let_strike(struct rulebook *book, struct held_rule *held)
+static int let_strike(struct rule_set *book, struct held_rule *held)
 {
 	process_sync_devices();
 
@@ -132,14 +132,14 @@ static int let_strike(struct rulebook *book, struct held_rule *held)
 	              fault_rule_is_immediate(&held->rule) && !held->rule.has_at;
 
 	if (missed)
-		rulebook_heal(book, held);
+		rule_set_heal(book, held);
 	else
-		rulebook_owe(book, held);
+		rule_set_require(book, held);
 	unlock_and_restore(&lock, cancel);
 	return missed ? ENOENT : 0;
 }
 
-static unsigned heal_here(struct rulebook *book, enum control_op op, const char *name)
+static unsigned heal_here(struct rule_set *book, enum control_op op, const char *name)
 {
 	unsigned count = 0;
 	int cancel = lock_uncancellably(&lock);
@@ -149,7 +149,7 @@ static unsigned heal_here(struct rulebook *book, enum control_op op, const char 
 			op == CONTROL_HEAL || held->rule.host_scope == (op == CONTROL_HEAL_HOST);
 
 		if (is_in_scope && !held->is_healed && fault_rule_is_named(&held->rule, name))
-			count += rulebook_heal(book, held);
+			count += rule_set_heal(book, held);
 	}
 	unlock_and_restore(&lock, cancel);
 	return count;
@@ -171,10 +171,10 @@ void process_serve_children(int (*serve)(const void *message))
 	serve_child = serve;
 }
 
-int process_ask_parent(const char *account_path, const void *message, size_t size)
+int process_ask_parent(const char *stats_path, const void *message, size_t size)
 {
 	int cancel = cancel_disable();
-	int error = control_ask_parent(account_path, message, size);
+	int error = control_ask_parent(stats_path, message, size);
 
 	cancel_restore(cancel);
 	return error;
@@ -182,17 +182,17 @@ int process_ask_parent(const char *account_path, const void *message, size_t siz
 
 static void serve(int connection, const struct control_request *request)
 {
-	struct rulebook *book = &current->book;
+	struct rule_set *book = &current->book;
 	struct control_reply reply = { .seed = book->faults.options.seed };
 	struct held_rule *held = NULL;
 	struct fault_rule rule;
-	struct complaint why;
+	struct parse_error why;
 
 	if (request->op == CONTROL_INJECT) {
 		int error = fault_rule_parse_one(&rule, request->text, &why);
 
 		/* Before the rule is set, since `kill` may strike at any moment after. */
-		reply.matched = !error && rulebook_is_meant_for(book, &rule);
+		reply.matched = !error && rule_set_is_meant_for(book, &rule);
 		control_answer(connection, reply);
 		if (!error)
 			error = add_injected(book, &rule, &held);
@@ -217,23 +217,23 @@ static void serve(int connection, const struct control_request *request)
 
 static int start(struct state *state)
 {
-	struct rulebook *book = &state->book;
-	const char *account;
-	int error = rulebook_find_folder(book);
+	struct rule_set *book = &state->book;
+	const char *stats;
+	int error = rule_set_find_folder(book);
 
 	if (!error)
-		error = account_start(&account);
+		error = stats_start(&stats);
 	if (error)
 		return error;
-	census_publish();
-	error = controller_start(account, serve);
+	object_counts_publish();
+	error = controller_start(stats, serve);
 	if (error) {
 		log_line("cannot open the control channel in %s: %s", book->folder,
 		         strerror(error));
 		return error;
 	}
-	for (unsigned i = 0; i < book->records.count; i++)
-		record_keep_account(&book->records.records[i], account);
+	for (unsigned i = 0; i < book->enclosing_runs.count; i++)
+		run_stats_keep_stats(&book->enclosing_runs.enclosing_runs[i], stats);
 	faults_start_clock(&book->faults);
 	/* After the socket is there, so that no fault of the host can slip in between. */
 	host_rules_sync(book);
@@ -257,10 +257,10 @@ int process_faults_start(void)
 	return error;
 }
 
-static int find_folder(struct rulebook *book)
+static int find_folder(struct rule_set *book)
 {
 	int cancel = lock_uncancellably(&lock);
-	int error = rulebook_find_folder(book);
+	int error = rule_set_find_folder(book);
 
 	unlock_and_restore(&lock, cancel);
 	return error;
@@ -285,7 +285,7 @@ bool process_device_is_removed(const struct device_spec *spec)
 
 	int cancel = lock_uncancellably(&lock);
 
-	if (!state->is_started && rulebook_find_folder(&state->book) == 0)
+	if (!state->is_started && rule_set_find_folder(&state->book) == 0)
 		host_faults_visit(state->book.folder, forget_if_removed, (void *)&name);
 	unlock_and_restore(&lock, cancel);
 	return !name || faults_conditions(&state->book.faults, spec).removed;
@@ -297,16 +297,16 @@ static int inject_into_host(struct state *state, struct fault_rule *rule)
 	int error = find_folder(&state->book);
 
 	if (!error)
-		error = rulebook_publish(&state->book, rule, rule->device, 0);
+		error = rule_set_publish(&state->book, rule, rule->device, 0);
 	fault_rule_free(rule);
 	sync_host(state);
 	process_sync_devices();
 	return error;
 }
 
-static int parse_injected(const struct rulebook *book, const char *text, struct fault_rule *rule)
+static int parse_injected(const struct rule_set *book, const char *text, struct fault_rule *rule)
 {
-	struct complaint why;
+	struct parse_error why;
 	int error = fault_rule_parse_one(rule, text ? text : "", &why);
 
 	if (!error && fault_rule_find_device(rule, book->settings, &why)) {

@@ -31,4 +31,4 @@ bool process_device_is_removed(const struct device_spec *spec);
 void process_serve_children(int (*serve)(const void *message));
 
 /* The child's side. Returns that errno, ETIMEDOUT, or 0 if the parent has ended. */
-int process_ask_parent(const char *account_path, const void *message, size_t size);
+int process_ask_parent(const char *stats_path, const void *message, size_t size);

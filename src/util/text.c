@@ -14,7 +14,7 @@ enum {
 
 static const char spaces[] = " \t\r\n";
 
-int complain(struct complaint *why, const char *format, ...)
+int complain(struct parse_error *why, const char *format, ...)
 {
 	va_list arguments;
 
@@ -183,7 +183,7 @@ static uint32_t edit_distance(const char *word, const char *name)
 }
 
 const void *text_look_up(struct word_table table, const char *word, const char *noun,
-                         struct complaint *why)
+                         struct parse_error *why)
 {
 	const char *nearest = "";
 	uint32_t least = UINT32_MAX;

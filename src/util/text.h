@@ -6,12 +6,13 @@
 #include <stdint.h>
 
 /* Why a parser refused its input. The caller adds where the input came from. */
-struct complaint {
+struct parse_error {
 	char text[512];
 };
 
 /* Fills in the complaint and returns EINVAL. */
-int complain(struct complaint *why, const char *format, ...) __attribute__((format(printf, 2, 3)));
+int complain(struct parse_error *why, const char *format, ...)
+	__attribute__((format(printf, 2, 3)));
 
 /* Cuts the next field off `*rest` in place and trims its spaces. Returns NULL after the last. */
 char *text_next_field(char **rest, const char *separators);
@@ -59,4 +60,4 @@ struct word_table {
  * a complaint that calls the word an unknown `noun` and offers the nearest name.
  */
 const void *text_look_up(struct word_table table, const char *word, const char *noun,
-                         struct complaint *why);
+                         struct parse_error *why);

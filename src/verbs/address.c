@@ -6,21 +6,21 @@
 #include "ib/grh.h"
 #include "verbs/entry.h"
 
-struct shadow_ah {
-	struct shadow_object object;
+struct sn_ah {
+	struct sn_object object;
 	struct drv_ah drv;
 };
 
 static int destroy_ah(void *ah)
 {
-	drv_ah_destroy(&((struct shadow_ah *)ah)->drv);
+	drv_ah_destroy(&((struct sn_ah *)ah)->drv);
 	return 0;
 }
 
 static const struct object_kind ah_kind = {
 	.create_verb = VERB_CREATE_AH,
 	.destroy_verb = VERB_DESTROY_AH,
-	.size = sizeof(struct shadow_ah),
+	.size = sizeof(struct sn_ah),
 	.destroy = destroy_ah,
 };
 
@@ -29,7 +29,7 @@ EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 	if (choose_pd(&pd))
 		return NULL;
 
-	struct shadow_ah *ah = object_new(pd->context, &ah_kind);
+	struct sn_ah *ah = object_new(pd->context, &ah_kind);
 
 	if (!ah)
 		return NULL;
@@ -41,7 +41,7 @@ EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 EXPORT int ibv_destroy_ah(struct ibv_ah *ah)
 {
 	misuse_crash_if_null(ah, __func__);
-	return object_destroy(&container_of(ah, struct shadow_ah, drv.ibv)->object);
+	return object_destroy(&container_of(ah, struct sn_ah, drv.ibv)->object);
 }
 
 /* Fills in the way back to the header's sender. */

@@ -30,7 +30,7 @@ static enum element element_of(enum ibv_event_type type)
 
 EXPORT int ibv_get_async_event(struct ibv_context *ibv, struct ibv_async_event *event)
 {
-	struct shadow_context *context = context_of(ibv);
+	struct sn_context *context = context_of(ibv);
 	void *source;
 	int type;
 
@@ -43,13 +43,13 @@ EXPORT int ibv_get_async_event(struct ibv_context *ibv, struct ibv_async_event *
 	*event = (struct ibv_async_event){ .event_type = (enum ibv_event_type)type };
 	switch (element_of(event->event_type)) {
 	case ELEMENT_CQ:
-		event->element.cq = &((struct shadow_cq *)source)->ibv;
+		event->element.cq = &((struct sn_cq *)source)->ibv;
 		break;
 	case ELEMENT_QP:
-		event->element.qp = &((struct shadow_qp *)source)->ibv;
+		event->element.qp = &((struct sn_qp *)source)->ibv;
 		break;
 	case ELEMENT_SRQ:
-		event->element.srq = &((struct shadow_srq *)source)->ibv;
+		event->element.srq = &((struct sn_srq *)source)->ibv;
 		break;
 	case ELEMENT_NONE:
 		event->element.port_num = type == IBV_EVENT_DEVICE_FATAL ? 0 : HW_PORT;

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-static bool uses(const struct shadow_object *user, const void *handle, enum object_type type)
+static bool uses(const struct sn_object *user, const void *handle, enum object_type type)
 {
 	const struct ibv_qp *qp = user->handle;
 
@@ -28,17 +28,17 @@ static bool uses(const struct shadow_object *user, const void *handle, enum obje
 }
 
 /* Only the device knows whether a window uses a region, and its key's removal asks. */
-static bool may_have_users(const struct shadow_object *object)
+static bool may_have_users(const struct sn_object *object)
 {
 	return object->type == OBJECT_PD || object->type == OBJECT_CQ || object->type == OBJECT_SRQ;
 }
 
-bool object_is_used(const struct shadow_object *object)
+bool object_is_used(const struct sn_object *object)
 {
 	if (!may_have_users(object))
 		return false;
 	list_for_each(node, &object->context->objects) {
-		const struct shadow_object *user = container_of(node, struct shadow_object, link);
+		const struct sn_object *user = container_of(node, struct sn_object, link);
 
 		if (!user->is_gone && !user->is_going && uses(user, object->handle, object->type))
 			return true;
@@ -46,15 +46,15 @@ bool object_is_used(const struct shadow_object *object)
 	return false;
 }
 
-struct shadow_object *object_find_gone_user(const struct shadow_object *object)
+struct sn_object *object_find_gone_user(const struct sn_object *object)
 {
-	struct shadow_object *found = NULL;
+	struct sn_object *found = NULL;
 
 	if (!may_have_users(object))
 		return NULL;
 	pthread_mutex_lock(&object->context->lock);
 	list_for_each(node, &object->context->objects) {
-		struct shadow_object *user = container_of(node, struct shadow_object, link);
+		struct sn_object *user = container_of(node, struct sn_object, link);
 
 		if (user->is_gone && !user->is_released && uses(user, object->handle, object->type))
 			found = user;
@@ -82,41 +82,41 @@ void name_object(enum object_type type, const void *handle, char text[OBJECT_NAM
 		(void)snprintf(text, size, "%s", object_type_names[type].one);
 }
 
-void explain_busy(struct shadow_context *context, struct census_entry *census, const void *handle)
+void explain_busy(struct sn_context *context, struct counted_object *counted, const void *handle)
 {
-	const struct shadow_object *user = NULL;
+	const struct sn_object *user = NULL;
 	struct stack creation = { 0 };
 	char theirs[OBJECT_NAME_SIZE] = "another object";
 	char ours[OBJECT_NAME_SIZE];
-	char sentence[SENTENCE_SIZE];
+	char message[MESSAGE_SIZE];
 
 	pthread_mutex_lock(&context->lock);
 	list_for_each(node, &context->objects) {
-		const struct shadow_object *object = container_of(node, struct shadow_object, link);
+		const struct sn_object *object = container_of(node, struct sn_object, link);
 
-		if (!object->is_released && uses(object, handle, census->type))
+		if (!object->is_released && uses(object, handle, counted->type))
 			user = object;
-		if (user && !user->census.is_spared)
+		if (user && !user->counted.is_exempt)
 			break;
 	}
 	if (user)
 		name_object(user->type, user->handle, theirs);
-	if (user && user->census.creation)
-		creation = *user->census.creation;
+	if (user && user->counted.creation)
+		creation = *user->counted.creation;
 
-	bool is_spared = user && user->census.is_spared;
+	bool is_exempt = user && user->counted.is_exempt;
 
 	pthread_mutex_unlock(&context->lock);
-	name_object(census->type, handle, ours);
+	name_object(counted->type, handle, ours);
 	explain_keep_reason(EBUSY, "%s is still used by %s", ours, theirs);
-	if (is_spared) {
-		census_spare(census);
+	if (is_exempt) {
+		object_counts_exempt(counted);
 	} else if (misuse_is_checked()) {
-		(void)snprintf(sentence, sizeof(sentence),
+		(void)snprintf(message, sizeof(message),
 		               "destroying %s failed with EBUSY, since %s still uses it", ours,
 		               theirs);
-		misuse_report_here(sentence,
-		                   (struct misuse_place){ "its user was created", &creation },
+		misuse_report_here(message,
+		                   (struct misuse_site){ "its user was created", &creation },
 		                   "destroyed");
 	}
 }

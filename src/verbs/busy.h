@@ -7,13 +7,13 @@
  * Keeps the reason for the EBUSY, and reports it under --check. If what is in the way is there only
  * because a fault made its own destroy fail, this object is spared too. `handle` is the public one.
  */
-void explain_busy(struct shadow_context *context, struct census_entry *census, const void *handle);
+void explain_busy(struct sn_context *context, struct counted_object *counted, const void *handle);
 
 /* With the context's lock held. Users that are gone, or about to go, do not count. */
-bool object_is_used(const struct shadow_object *object);
+bool object_is_used(const struct sn_object *object);
 
 /* A user that a forked child has destroyed and the driver still has, or NULL. */
-struct shadow_object *object_find_gone_user(const struct shadow_object *object);
+struct sn_object *object_find_gone_user(const struct sn_object *object);
 
 enum {
 	OBJECT_NAME_SIZE = 64

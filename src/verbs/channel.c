@@ -29,7 +29,7 @@ EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *cont
 	if (context_of(context)->device->failed)
 		return fail_with(EIO);
 
-	struct shadow_channel *channel = calloc(1, sizeof(*channel));
+	struct sn_channel *channel = calloc(1, sizeof(*channel));
 	int error = channel ? event_queue_init(&channel->queue) : ENOMEM;
 
 	if (error) {
@@ -40,7 +40,7 @@ EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *cont
 	channel->generation = fork_generation();
 	channel->device = spec_of(context);
 	event_queue_name(&channel->queue, WAIT_FOR_COMPLETION, "ibv_get_cq_event");
-	census_add(&channel->census, OBJECT_CHANNEL);
+	object_counts_add(&channel->counted, OBJECT_CHANNEL);
 	return &channel->ibv;
 }
 
@@ -51,27 +51,27 @@ static void destroy_later(void *channel)
 
 EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *ibv)
 {
-	struct shadow_channel *channel = container_of(ibv, struct shadow_channel, ibv);
+	struct sn_channel *channel = container_of(ibv, struct sn_channel, ibv);
 
 	handover_settle(HANDOVER_WELCOME);
 	if (channel->generation != fork_generation())
 		return 0;
 	if (data_path_is_interrupted()) {
-		census_remove(&channel->census);
+		object_counts_remove(&channel->counted);
 		return status_of(defer_call(destroy_later, ibv));
 	}
 
 	int error = enter_without_context(VERB_DESTROY_COMP_CHANNEL, channel->device);
 
 	if (error) {
-		census_spare(&channel->census);
+		object_counts_exempt(&channel->counted);
 		return error;
 	}
 	if (channel_count_cqs(ibv, 0)) {
-		explain_busy(context_of(ibv->context), &channel->census, ibv);
+		explain_busy(context_of(ibv->context), &channel->counted, ibv);
 		return status_of(EBUSY);
 	}
-	census_remove(&channel->census);
+	object_counts_remove(&channel->counted);
 	event_queue_destroy(&channel->queue);
 	free(channel);
 	return 0;
@@ -79,7 +79,7 @@ EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *ibv)
 
 /* To sleep costs two wake-ups, the progress thread's and then ours. An answer may well come sooner.
  */
-static void spin_for_event(struct shadow_channel *channel, struct drv_device *device)
+static void spin_for_event(struct sn_channel *channel, struct drv_device *device)
 {
 	struct event_queue *queue = &channel->queue;
 
@@ -95,7 +95,7 @@ static void spin_for_event(struct shadow_channel *channel, struct drv_device *de
 
 EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **cq_context)
 {
-	struct shadow_context *context = context_of(channel->context);
+	struct sn_context *context = context_of(channel->context);
 	void *source;
 	int type;
 
@@ -105,13 +105,13 @@ EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq
 	/* The program may have polled for a while since it armed. */
 	data_path_begin();
 	drv_progress(context->device, HW_BEFORE_SLEEP);
-	spin_for_event(container_of(channel, struct shadow_channel, ibv), context->device);
+	spin_for_event(container_of(channel, struct sn_channel, ibv), context->device);
 	data_path_end(0);
 	if (context->device->strict && context->device->failed)
 		event_queue_hang_up(channel_queue(channel));
 	if (status_of(event_queue_get(channel_queue(channel), &source, &type)))
 		return -1;
-	*cq = &((struct shadow_cq *)source)->ibv;
+	*cq = &((struct sn_cq *)source)->ibv;
 	*cq_context = (*cq)->cq_context;
 	return 0;
 }

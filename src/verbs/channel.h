@@ -5,18 +5,18 @@
 #include "verbs/context.h"
 
 /* Like the kernel's, it may outlive its context. */
-struct shadow_channel {
+struct sn_channel {
 	struct ibv_comp_channel ibv; /* the queue's lock guards `refcnt` */
 	struct event_queue queue;
 	struct backoff spinning;
 	unsigned generation; /* of forks; with another it is the parent's */
-	struct census_entry census;
+	struct counted_object counted;
 	const struct device_spec *device;
 };
 
 static inline struct event_queue *channel_queue(struct ibv_comp_channel *channel)
 {
-	return &container_of(channel, struct shadow_channel, ibv)->queue;
+	return &container_of(channel, struct sn_channel, ibv)->queue;
 }
 
 /* A CQ with no channel has no events, but libibverbs counts its acknowledgements all the same. */

@@ -31,16 +31,16 @@ static const enum ibv_event_type context_events[CONTEXT_EVENTS] = {
 
 static void on_device_event(struct drv_client *client, enum ibv_event_type event)
 {
-	struct shadow_context *context = container_of(client, struct shadow_context, client);
+	struct sn_context *context = container_of(client, struct sn_context, client);
 
 	for (size_t i = 0; i < CONTEXT_EVENTS; i++)
 		if (context_events[i] == event)
-			raise_event(context, &context->events[i], (struct fault_site){ 0 },
+			raise_event(context, &context->events[i], (struct fault_context){ 0 },
 			            event == IBV_EVENT_DEVICE_FATAL ? 0 : HW_PORT);
 }
 
 /* What is left NULL in the tables, libibverbs' inline functions refuse with EOPNOTSUPP. */
-static void describe(struct shadow_context *context, struct ibv_device *device)
+static void describe(struct sn_context *context, struct ibv_device *device)
 {
 	context->verbs = (struct verbs_context){
 		.query_port = verbs_query_port,
@@ -76,13 +76,13 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 	if (!device)
 		return fail_with(EINVAL);
 
-	const struct device_spec *spec = container_of(device, struct shadow_device, ibv)->spec;
+	const struct device_spec *spec = container_of(device, struct sn_device, ibv)->spec;
 
 	if (enter_without_context(VERB_OPEN_DEVICE, spec))
 		return NULL;
 
-	const char *account;
-	struct shadow_context *context = calloc(1, sizeof(*context));
+	const char *stats;
+	struct sn_context *context = calloc(1, sizeof(*context));
 	int error = context ? event_queue_init(&context->async) : ENOMEM;
 
 	if (error)
@@ -95,10 +95,10 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 	error = drv_client_add(context->device, &context->client);
 	if (error)
 		goto close_device;
-	if (account_start(&account) == 0)
-		(void)snprintf(context->account, sizeof(context->account), "%s", account);
+	if (stats_start(&stats) == 0)
+		(void)snprintf(context->stats, sizeof(context->stats), "%s", stats);
 	inherited_list(context);
-	census_add(&context->census, OBJECT_CONTEXT);
+	object_counts_add(&context->counted, OBJECT_CONTEXT);
 	return &context->verbs.context;
 
 close_device:
@@ -110,7 +110,7 @@ free_context:
 	return fail_with(error);
 }
 
-bool context_has_only(struct shadow_context *context, const struct shadow_object *object)
+bool context_has_only(struct sn_context *context, const struct sn_object *object)
 {
 	pthread_mutex_lock(&context->lock);
 
@@ -126,10 +126,10 @@ static void close_later(void *context)
 	(void)ibv_close_device(context);
 }
 
-static int defer_close(struct shadow_context *context)
+static int defer_close(struct sn_context *context)
 {
 	object_revoke_all(context);
-	census_remove(&context->census);
+	object_counts_remove(&context->counted);
 	return defer_call(close_later, &context->verbs.context);
 }
 
@@ -137,19 +137,19 @@ EXPORT int ibv_close_device(struct ibv_context *ibv)
 {
 	misuse_crash_if_null(ibv, __func__);
 
-	struct shadow_context *context = context_of(ibv);
+	struct sn_context *context = context_of(ibv);
 
 	if (context_is_inherited(context))
 		return inherited_close(context);
 	if (data_path_is_interrupted())
 		return status_of(defer_close(context)) ? -1 : 0;
 	if (status_of(enter_data_path(context->device, VERB_CLOSE_DEVICE, NULL))) {
-		census_spare(&context->census);
+		object_counts_exempt(&context->counted);
 		return -1;
 	}
 	inherited_unlist(context);
 	object_destroy_all(context);
-	census_remove(&context->census);
+	object_counts_remove(&context->counted);
 	drv_client_remove(context->device, &context->client);
 	for (size_t i = 0; i < CONTEXT_EVENTS; i++)
 		withdraw_events(context, &context->events[i]);

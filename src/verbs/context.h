@@ -12,7 +12,7 @@
 #include "os/handover.h"
 #include "verbs/event_queue.h"
 
-struct shadow_device {
+struct sn_device {
 	struct ibv_device ibv;
 	char vendor_probe[256]; /* zeroes: vendors' libraries look here for their own table */
 	const struct device_spec *spec;
@@ -22,15 +22,15 @@ enum {
 	CONTEXT_EVENTS = 4
 };
 
-struct shadow_context {
+struct sn_context {
 	struct drv_device *device;
 	struct drv_client client;
-	struct census_entry census;
+	struct counted_object counted;
 	struct list link;             /* among the process's contexts */
 	bool inherited;               /* through fork: it is the parent's; see inherited.h */
 	bool is_offered;              /* it was the parent's own, so a takeover makes it ours */
 	struct ibv_context *in_child; /* where a child then creates its objects */
-	char account[PATH_MAX];       /* the owner's, by which a child reaches it */
+	char stats[PATH_MAX];         /* the owner's, by which a child reaches it */
 	bool closing;                 /* nobody is left to acknowledge an event */
 	struct event_queue async;
 	struct event_counter events[CONTEXT_EVENTS];
@@ -55,13 +55,13 @@ struct object_kind {
 };
 
 /* The first member of every object. */
-struct shadow_object {
+struct sn_object {
 	const struct object_kind *kind;
-	struct shadow_context *context;
+	struct sn_context *context;
 	struct list link;
 	struct event_counter *events; /* one for each of its kind's */
 	const void *handle;           /* what the program holds */
-	struct census_entry census;
+	struct counted_object counted;
 	enum object_type type;
 	uint64_t serial;      /* names it between a child and its parent */
 	atomic_bool is_going; /* the program has asked to destroy it */
@@ -70,20 +70,20 @@ struct shadow_object {
 	bool is_released; /* the driver has let go of one that is gone */
 };
 
-static inline bool context_is_inherited(const struct shadow_context *context)
+static inline bool context_is_inherited(const struct sn_context *context)
 {
 	handover_settle(HANDOVER_WELCOME);
 	return context->inherited;
 }
 
-static inline struct shadow_context *context_of(struct ibv_context *ibv)
+static inline struct sn_context *context_of(struct ibv_context *ibv)
 {
-	return container_of(ibv, struct shadow_context, verbs.context);
+	return container_of(ibv, struct sn_context, verbs.context);
 }
 
 static inline const struct device_spec *spec_of(struct ibv_context *ibv)
 {
-	return container_of(ibv->device, struct shadow_device, ibv)->spec;
+	return container_of(ibv->device, struct sn_device, ibv)->spec;
 }
 
 static inline struct hw_port_status port_of(struct ibv_context *ibv)
@@ -120,32 +120,32 @@ static inline void *verb_failure(const char *function, int error)
 
 struct ibv_device *verbs_device_of(const struct device_spec *spec);
 
-bool context_has_only(struct shadow_context *context, const struct shadow_object *object);
+bool context_has_only(struct sn_context *context, const struct sn_object *object);
 
 /* Returns a zeroed object, or NULL with errno set. */
 void *object_new(struct ibv_context *context, const struct object_kind *kind);
 
 /* Ends a create. With an error it frees the object and returns NULL; otherwise returns `handle`. */
-void *object_created(struct shadow_object *object, int error, void *handle);
+void *object_created(struct sn_object *object, int error, void *handle);
 
 /* Returns 0, or ENOENT if a forked child has destroyed it. */
-int object_check_present(const struct shadow_object *object);
+int object_check_present(const struct sn_object *object);
 
 /* A destroy verb. Waits for the events that the program has read to be acknowledged. */
-int object_destroy(struct shadow_object *object);
+int object_destroy(struct sn_object *object);
 
 /* Whether a destroy cannot be done here and now. object_destroy() then finds another way. */
-bool object_destroy_is_indirect(struct shadow_object *object);
+bool object_destroy_is_indirect(struct sn_object *object);
 
 /* The same as object_destroy(), for a verb that has made its own entry. */
-int object_destroy_entered(struct shadow_object *object);
+int object_destroy_entered(struct sn_object *object);
 
 /* What a program leaves behind when it closes a context goes with it, as in the kernel. */
-void object_destroy_all(struct shadow_context *context);
+void object_destroy_all(struct sn_context *context);
 
 /* The part of that which a signal handler can do: the device lets go of the program's memory. */
-void object_revoke_all(struct shadow_context *context);
+void object_revoke_all(struct sn_context *context);
 
-void object_raise(struct shadow_object *object, enum ibv_event_type type, struct fault_site site,
+void object_raise(struct sn_object *object, enum ibv_event_type type, struct fault_context site,
                   uint32_t number);
-void object_acknowledge(struct shadow_object *object, enum ibv_event_type type);
+void object_acknowledge(struct sn_object *object, enum ibv_event_type type);

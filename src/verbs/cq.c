@@ -7,48 +7,48 @@
 
 static void on_completion(struct drv_cq *drv)
 {
-	struct shadow_cq *cq = container_of(drv, struct shadow_cq, drv);
+	struct sn_cq *cq = container_of(drv, struct sn_cq, drv);
 
 	event_queue_raise(channel_queue(cq->ibv.channel), &cq->completions);
 }
 
 static void on_event(struct drv_cq *drv, enum ibv_event_type event)
 {
-	struct shadow_cq *cq = container_of(drv, struct shadow_cq, drv);
+	struct sn_cq *cq = container_of(drv, struct sn_cq, drv);
 
 	if (event != IBV_EVENT_DEVICE_FATAL)
-		object_raise(&cq->object, event, (struct fault_site){ 0 }, drv->id);
+		object_raise(&cq->object, event, (struct fault_context){ 0 }, drv->id);
 	else if (cq->ibv.channel)
 		event_queue_hang_up(channel_queue(cq->ibv.channel));
 }
 
 /* A CQ works without one, but a program that is stuck on it goes unexplained. */
-static void open_ledger(struct shadow_cq *cq)
+static void open_counters(struct sn_cq *cq)
 {
-	struct account_entry *entry = account_take(spec_of(cq->ibv.context), 0);
+	struct stats_entry *entry = stats_take(spec_of(cq->ibv.context), 0);
 
 	if (!entry)
 		return;
 	entry->cq.channel_fd = cq->ibv.channel ? cq->ibv.channel->fd : -1;
 	entry->use = ENTRY_CQ;
-	cq->drv.ledger = &entry->cq;
+	cq->drv.counters = &entry->cq;
 }
 
-static void close_ledger(struct drv_cq *cq)
+static void close_counters(struct drv_cq *cq)
 {
-	if (cq->ledger)
-		account_give_back(container_of(cq->ledger, struct account_entry, cq));
+	if (cq->counters)
+		stats_give_back(container_of(cq->counters, struct stats_entry, cq));
 }
 
 static int destroy_cq(void *object)
 {
-	struct shadow_cq *cq = object;
+	struct sn_cq *cq = object;
 	struct ibv_comp_channel *channel = cq->ibv.channel;
 	int error = drv_cq_destroy(&cq->drv);
 
 	if (error)
 		return error;
-	close_ledger(&cq->drv);
+	close_counters(&cq->drv);
 	if (channel)
 		event_queue_discard(channel_queue(channel), &cq->completions);
 	if (!cq->object.context->closing)
@@ -64,14 +64,13 @@ static const int cq_events[] = { IBV_EVENT_CQ_ERR };
 static const struct object_kind cq_kind = {
 	.create_verb = VERB_CREATE_CQ,
 	.destroy_verb = VERB_DESTROY_CQ,
-	.size = sizeof(struct shadow_cq),
+	.size = sizeof(struct sn_cq),
 	.destroy = destroy_cq,
 	.event_types = cq_events,
 	.event_count = ARRAY_SIZE(cq_events),
 };
 
-static struct shadow_cq *create_cq(struct ibv_context *context,
-                                   const struct ibv_cq_init_attr_ex *init)
+static struct sn_cq *create_cq(struct ibv_context *context, const struct ibv_cq_init_attr_ex *init)
 {
 	struct ibv_comp_channel *channel = init->channel;
 	bool has_pd = init->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD;
@@ -90,7 +89,7 @@ static struct shadow_cq *create_cq(struct ibv_context *context,
 		return fail_with(REFUSAL(
 			EINVAL, "its channel and parent domain must be of the same context"));
 
-	struct shadow_cq *cq = object_new(context, &cq_kind);
+	struct sn_cq *cq = object_new(context, &cq_kind);
 
 	if (!cq)
 		return NULL;
@@ -100,14 +99,14 @@ static struct shadow_cq *create_cq(struct ibv_context *context,
 	cq->drv.on_completion = channel ? on_completion : NULL;
 	cq->drv.on_event = on_event;
 	cq->drv.pd = has_pd ? &pd_of(parent_domain)->drv : NULL;
-	cq->drv.stamps_time = init->wc_flags & CURSOR_TIME_FIELDS;
+	cq->drv.stamps_time = init->wc_flags & CQ_EX_TIME_FIELDS;
 	event_counter_init(&cq->completions, cq, 0);
-	open_ledger(cq);
+	open_counters(cq);
 
 	int error = drv_cq_create(context_of(context)->device, &cq->drv, init->cqe);
 
 	if (error)
-		close_ledger(&cq->drv);
+		close_counters(&cq->drv);
 	cq->ibv.handle = cq->drv.id;
 	cq->ibv.cqe = (int)cq->drv.capacity;
 	if (!error && channel)
@@ -124,7 +123,7 @@ EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *
 		.channel = channel,
 		.comp_vector = (uint32_t)comp_vector,
 	};
-	struct shadow_cq *cq = create_cq(context, &init);
+	struct sn_cq *cq = create_cq(context, &init);
 
 	return cq ? &cq->ibv : NULL;
 }
@@ -135,15 +134,15 @@ struct ibv_cq_ex *verbs_create_cq_ex(struct ibv_context *context, struct ibv_cq_
 
 	if (init->comp_mask & ~(uint32_t)(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD))
 		return fail_with(EINVAL);
-	if ((init->wc_flags & ~(uint64_t)(IBV_WC_STANDARD_FLAGS | CURSOR_TIME_FIELDS)) ||
+	if ((init->wc_flags & ~(uint64_t)(IBV_WC_STANDARD_FLAGS | CQ_EX_TIME_FIELDS)) ||
 	    (flags & ~(uint32_t)IBV_CREATE_CQ_ATTR_SINGLE_THREADED))
 		return fail_with(EOPNOTSUPP);
 
-	struct shadow_cq *cq = create_cq(context, init);
+	struct sn_cq *cq = create_cq(context, init);
 
 	if (!cq)
 		return NULL;
-	cursor_init(&cq->ex, flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED);
+	cq_ex_init(&cq->ex, flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED);
 	return &cq->ex;
 }
 

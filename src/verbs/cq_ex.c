@@ -4,15 +4,15 @@
 #include "util/lock.h"
 #include "verbs/entry.h"
 
-static struct shadow_cq *cq_of_ex(struct ibv_cq_ex *ex)
+static struct sn_cq *cq_of_ex(struct ibv_cq_ex *ex)
 {
-	return container_of(ex, struct shadow_cq, ex);
+	return container_of(ex, struct sn_cq, ex);
 }
 
 /* Nothing is fetched ahead, so what the program has not seen is still in the CQ, and wakes it. */
 static int next_poll(struct ibv_cq_ex *ex)
 {
-	struct shadow_cq *cq = cq_of_ex(ex);
+	struct sn_cq *cq = cq_of_ex(ex);
 	struct cursor *cursor = &cq->cursor;
 	int count = ON_DATA_PATH(drv_cq_poll_timed(&cq->drv, &cursor->wc, &cursor->time_ns));
 
@@ -36,7 +36,7 @@ static void end_poll(struct ibv_cq_ex *ex)
 
 static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 {
-	struct shadow_cq *cq = cq_of_ex(ex);
+	struct sn_cq *cq = cq_of_ex(ex);
 	int error = check_owned(cq->object.context)
 	                    ? EIO
 	                    : enter_data_path(cq->drv.device, VERB_POLL_CQ, NULL);
@@ -102,7 +102,7 @@ static uint64_t read_completion_wallclock_ns(struct ibv_cq_ex *ex)
 	return cursor->wall_time_ns;
 }
 
-void cursor_init(struct ibv_cq_ex *cq, bool is_single_threaded)
+void cq_ex_init(struct ibv_cq_ex *cq, bool is_single_threaded)
 {
 	struct cursor *cursor = &cq_of_ex(cq)->cursor;
 

@@ -4,7 +4,7 @@
 #include <infiniband/verbs.h>
 #include <stdbool.h>
 
-#define CURSOR_TIME_FIELDS \
+#define CQ_EX_TIME_FIELDS \
 	(IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK)
 
 struct cursor {
@@ -17,4 +17,4 @@ struct cursor {
 	int64_t wall_offset_ns; /* from the device's clock to the wall clock */
 };
 
-void cursor_init(struct ibv_cq_ex *cq, bool is_single_threaded);
+void cq_ex_init(struct ibv_cq_ex *cq, bool is_single_threaded);

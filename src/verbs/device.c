@@ -8,7 +8,7 @@
 #include "verbs/entry.h"
 
 /* Never freed: a context may use its device after the list that named it has gone. */
-static struct shadow_device devices[MAX_DEVICES];
+static struct sn_device devices[MAX_DEVICES];
 
 static void describe_devices(void)
 {
@@ -75,7 +75,7 @@ EXPORT const char *ibv_get_device_name(struct ibv_device *device)
 
 EXPORT __be64 ibv_get_device_guid(struct ibv_device *device)
 {
-	return htobe64(container_of(device, struct shadow_device, ibv)->spec->guid);
+	return htobe64(container_of(device, struct sn_device, ibv)->spec->guid);
 }
 
 /* The kernel knows of no such device, and a program that had an index would ask it by netlink. */

@@ -3,15 +3,15 @@
 #include "verbs/entry.h"
 #include "verbs/operations.h"
 
-struct shadow_td {
-	struct shadow_object object;
+struct sn_td {
+	struct sn_object object;
 	struct ibv_td ibv;
 	atomic_uint users;
 };
 
 static int destroy_pd(void *object)
 {
-	struct shadow_pd *pd = object;
+	struct sn_pd *pd = object;
 	int error = drv_pd_destroy(&pd->drv);
 
 	if (!error && pd->td)
@@ -22,7 +22,7 @@ static int destroy_pd(void *object)
 static const struct object_kind pd_kind = {
 	.create_verb = VERB_ALLOC_PD,
 	.destroy_verb = VERB_DEALLOC_PD,
-	.size = sizeof(struct shadow_pd),
+	.size = sizeof(struct sn_pd),
 	.destroy = destroy_pd,
 };
 
@@ -31,7 +31,7 @@ EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 	if (choose_context(&context))
 		return NULL;
 
-	struct shadow_pd *pd = object_new(context, &pd_kind);
+	struct sn_pd *pd = object_new(context, &pd_kind);
 
 	if (!pd)
 		return NULL;
@@ -50,13 +50,13 @@ EXPORT int ibv_dealloc_pd(struct ibv_pd *pd)
 
 static int destroy_td(void *td)
 {
-	return ((struct shadow_td *)td)->users ? EBUSY : 0;
+	return ((struct sn_td *)td)->users ? EBUSY : 0;
 }
 
 static const struct object_kind td_kind = {
 	.create_verb = VERB_ALLOC_TD,
 	.destroy_verb = VERB_DEALLOC_TD,
-	.size = sizeof(struct shadow_td),
+	.size = sizeof(struct sn_td),
 	.destroy = destroy_td,
 };
 
@@ -70,7 +70,7 @@ struct ibv_td *verbs_alloc_td(struct ibv_context *context, struct ibv_td_init_at
 	if (init->comp_mask)
 		return fail_with(EINVAL);
 
-	struct shadow_td *td = object_new(context, &td_kind);
+	struct sn_td *td = object_new(context, &td_kind);
 
 	if (!td)
 		return NULL;
@@ -80,7 +80,7 @@ struct ibv_td *verbs_alloc_td(struct ibv_context *context, struct ibv_td_init_at
 
 int verbs_dealloc_td(struct ibv_td *td)
 {
-	return object_destroy(&container_of(td, struct shadow_td, ibv)->object);
+	return object_destroy(&container_of(td, struct sn_td, ibv)->object);
 }
 
 struct ibv_pd *verbs_alloc_parent_domain(struct ibv_context *context,
@@ -97,7 +97,7 @@ struct ibv_pd *verbs_alloc_parent_domain(struct ibv_context *context,
 	    (allocates && (!init->alloc || !init->free)))
 		return fail_with(EINVAL);
 
-	struct shadow_pd *pd = object_new(context, &pd_kind);
+	struct sn_pd *pd = object_new(context, &pd_kind);
 
 	if (!pd)
 		return NULL;
@@ -113,7 +113,7 @@ struct ibv_pd *verbs_alloc_parent_domain(struct ibv_context *context,
 		};
 	drv_pd_create_alias(&pd_of(init->pd)->drv, &pd->drv, allocates ? &pd->allocator : NULL);
 	if (init->td) {
-		pd->td = container_of(init->td, struct shadow_td, ibv);
+		pd->td = container_of(init->td, struct sn_td, ibv);
 		pd->td->users++;
 	}
 	return object_created(&pd->object, 0, &pd->ibv);

@@ -15,7 +15,7 @@ const char *verb_name(enum fault_verb verb)
 	return names[verb];
 }
 
-int entry_ask_rules(struct faults *faults, struct fault_site *site)
+int entry_ask_rules(struct faults *faults, struct fault_context *site)
 {
 	struct fault_hits hits;
 	int error = 0;
@@ -40,7 +40,7 @@ int entry_ask_rules(struct faults *faults, struct fault_site *site)
 int entry_ask_rules_on_qp(struct drv_qp *qp, enum fault_verb verb, const struct ibv_qp_attr *attr)
 {
 	struct gid peer;
-	struct fault_site site = drv_fault_site(qp, POINT_VERB, &peer);
+	struct fault_context site = drv_fault_context(qp, POINT_VERB, &peer);
 
 	site.verb = verb;
 	site.has_state = attr;
@@ -64,9 +64,10 @@ int enter_without_context(enum fault_verb verb, const struct device_spec *device
 	handover_note_use();
 	if (status_of(check_not_interrupted()))
 		return EDEADLK;
-	return status_of(faults ? entry_ask_rules(faults, &(struct fault_site){ .verb = verb,
-	                                                                        .device = device })
-	                        : process_faults_error());
+	return status_of(
+		faults ? entry_ask_rules(faults,
+	                                 &(struct fault_context){ .verb = verb, .device = device })
+		       : process_faults_error());
 }
 
 static bool is_destroy(enum fault_verb verb)
@@ -89,7 +90,7 @@ static int check_associated(const struct drv_device *device, enum fault_verb ver
 		is_destroy(verb) ? "; RDMAV_ALLOW_DISASSOC_DESTROY=1 lets a destroy succeed" : "");
 }
 
-static int check_context(struct shadow_context *context)
+static int check_context(struct sn_context *context)
 {
 	handover_note_use();
 	return check_owned(context) ? EIO : check_not_interrupted();
@@ -97,7 +98,7 @@ static int check_context(struct shadow_context *context)
 
 int enter(struct ibv_context *ibv, enum fault_verb verb)
 {
-	struct shadow_context *context = context_of(ibv);
+	struct sn_context *context = context_of(ibv);
 
 	explain_enter_verb(verb_name(verb));
 
@@ -108,7 +109,7 @@ int enter(struct ibv_context *ibv, enum fault_verb verb)
 	return status_of(error ? error : check_associated(context->device, verb));
 }
 
-int enter_on(struct shadow_object *object, enum fault_verb verb)
+int enter_on(struct sn_object *object, enum fault_verb verb)
 {
 	int error = enter(&object->context->verbs.context, verb);
 
@@ -117,7 +118,7 @@ int enter_on(struct shadow_object *object, enum fault_verb verb)
 
 int enter_on_qp(struct ibv_qp *qp, enum fault_verb verb, const struct ibv_qp_attr *attr)
 {
-	struct shadow_context *context = context_of(qp->context);
+	struct sn_context *context = context_of(qp->context);
 
 	explain_enter_verb(verb_name(verb));
 

@@ -9,7 +9,7 @@ const char *verb_name(enum fault_verb verb);
 
 /* Counts the call against the rules. `site` has all but its point. Returns the errno to fail with.
  */
-int entry_ask_rules(struct faults *faults, struct fault_site *site);
+int entry_ask_rules(struct faults *faults, struct fault_context *site);
 
 /* For a verb that comes before there is a context. `device` may be NULL. */
 int enter_without_context(enum fault_verb verb, const struct device_spec *device);
@@ -18,7 +18,7 @@ int enter_without_context(enum fault_verb verb, const struct device_spec *device
 int enter(struct ibv_context *context, enum fault_verb verb);
 
 /* The same for one that names an object. */
-int enter_on(struct shadow_object *object, enum fault_verb verb);
+int enter_on(struct sn_object *object, enum fault_verb verb);
 
 /* The same for one that names a QP. `attr` is the new state's, or NULL. */
 int enter_on_qp(struct ibv_qp *qp, enum fault_verb verb, const struct ibv_qp_attr *attr);
@@ -34,5 +34,5 @@ static inline int enter_data_path(struct drv_device *device, enum fault_verb ver
 	if (qp)
 		return entry_ask_rules_on_qp(qp, verb, NULL);
 	return entry_ask_rules(device->faults,
-	                       &(struct fault_site){ .verb = verb, .device = device->spec });
+	                       &(struct fault_context){ .verb = verb, .device = device->spec });
 }

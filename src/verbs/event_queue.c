@@ -101,14 +101,14 @@ void event_queue_name(struct event_queue *queue, enum wait_kind kind, const char
 }
 
 /* With the lock held, after a change to `unread` or `readers`. */
-static void update_account(struct event_queue *queue, bool begins_wait)
+static void update_stats(struct event_queue *queue, bool begins_wait)
 {
 	if (unlikely(!queue->entry) && begins_wait && queue->verb)
-		queue->entry = account_take_wait(queue->kind, queue->verb, queue->fd);
+		queue->entry = stats_take_wait(queue->kind, queue->verb, queue->fd);
 	if (unlikely(!queue->entry))
 		return;
 
-	struct wait_ledger *wait = &queue->entry->wait;
+	struct wait_counters *wait = &queue->entry->wait;
 
 	if (begins_wait)
 		store_relaxed(&wait->since_ns, clock_coarse_ns());
@@ -125,7 +125,7 @@ void event_queue_destroy(struct event_queue *queue)
 	cancel_restore(cancel);
 	list_for_each_safe(node, &queue->runs)
 		shorten_run(queue, run_at(node), run_at(node)->length);
-	account_give_back(queue->entry);
+	stats_give_back(queue->entry);
 	pthread_cond_destroy(&queue->acknowledged);
 }
 
@@ -155,7 +155,7 @@ static void drain_descriptor(struct event_queue *queue, unsigned tokens_to_keep)
 /* Makes the descriptor agree with the queue. */
 static void settle(struct event_queue *queue)
 {
-	update_account(queue, false);
+	update_stats(queue, false);
 	if (!queue->unread && !queue->hung_up)
 		drain_descriptor(queue, 0);
 	else if (queue->tokens == 0)
@@ -171,7 +171,7 @@ void event_queue_raise(struct event_queue *queue, struct event_counter *counter)
 	signal_descriptor(queue);
 	/* A full socket would make no more edges. */
 	drain_descriptor(queue, queue->readers + 1);
-	update_account(queue, queue->unread == 1);
+	update_stats(queue, queue->unread == 1);
 	pthread_mutex_unlock(&queue->lock);
 }
 
@@ -212,7 +212,7 @@ static int wait_for_descriptor(struct event_queue *queue)
 	volatile int error = 0;
 
 	queue->readers++;
-	update_account(queue, true);
+	update_stats(queue, true);
 	pthread_mutex_unlock(&queue->lock);
 	pthread_cleanup_push(on_cancel, &reader);
 	reader.has_token = read(queue->fd, &reader.token, 1) >= 0;
@@ -285,10 +285,10 @@ void log_unacknowledged(const char *verb, unsigned count)
 	         count, count == 1 ? "" : "s");
 }
 
-struct account_entry *note_unacknowledged(const char *verb, unsigned count)
+struct stats_entry *note_unacknowledged(const char *verb, unsigned count)
 {
-	struct account_entry *entry =
-		count ? account_take_wait(WAIT_FOR_ACKNOWLEDGEMENTS, verb, -1) : NULL;
+	struct stats_entry *entry =
+		count ? stats_take_wait(WAIT_FOR_ACKNOWLEDGEMENTS, verb, -1) : NULL;
 
 	if (entry) {
 		entry->wait.since_ns = clock_now_ns();
@@ -301,14 +301,14 @@ struct account_entry *note_unacknowledged(const char *verb, unsigned count)
 void event_queue_await_acknowledgements(struct event_queue *queue, struct event_counter *counter,
                                         const char *verb)
 {
-	struct timespec deadline = timespec_of(clock_now_ns() + ACKNOWLEDGEMENT_PATIENCE_NS);
+	struct timespec deadline = timespec_of(clock_now_ns() + ACKNOWLEDGEMENT_TIMEOUT_NS);
 	int cancel = cancel_disable();
 	bool is_late = false;
 
 	pthread_mutex_lock(&queue->lock);
 	while (counter->unacknowledged > 0) {
 		int count = counter->unacknowledged;
-		struct account_entry *wait = note_unacknowledged(verb, (unsigned)count);
+		struct stats_entry *wait = note_unacknowledged(verb, (unsigned)count);
 
 		while (count == counter->unacknowledged) {
 			if (is_late) {
@@ -320,7 +320,7 @@ void event_queue_await_acknowledgements(struct event_queue *queue, struct event_
 			if (is_late && counter->unacknowledged > 0)
 				log_unacknowledged(verb, (unsigned)counter->unacknowledged);
 		}
-		account_give_back(wait);
+		stats_give_back(wait);
 	}
 
 	unsigned excess = -(unsigned)counter->unacknowledged;

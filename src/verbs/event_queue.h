@@ -11,7 +11,7 @@
 #include "util/list.h"
 
 /* How long a destroy waits for acknowledgements before it says so. */
-#define ACKNOWLEDGEMENT_PATIENCE_NS (2 * NS_PER_S)
+#define ACKNOWLEDGEMENT_TIMEOUT_NS (2 * NS_PER_S)
 
 /* Unread events of one counter that are next to each other in the queue. */
 struct event_run {
@@ -40,8 +40,8 @@ struct event_queue {
 	unsigned readers;   /* threads in read() */
 	atomic_uint unread; /* may be read without the lock */
 	enum wait_kind kind;
-	const char *verb;            /* that reads it */
-	struct account_entry *entry; /* taken on first use */
+	const char *verb;          /* that reads it */
+	struct stats_entry *entry; /* taken on first use */
 };
 
 /* These two return 0 or an errno. */
@@ -81,4 +81,4 @@ void event_queue_await_acknowledgements(struct event_queue *queue, struct event_
 void log_unacknowledged(const char *verb, unsigned count);
 
 /* Shows in the account that this thread waits in `verb`. Give the entry back afterwards. */
-struct account_entry *note_unacknowledged(const char *verb, unsigned count);
+struct stats_entry *note_unacknowledged(const char *verb, unsigned count);

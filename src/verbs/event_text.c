@@ -56,7 +56,7 @@ void explain_cm_event(int type, int status)
 {
 	/* It tells the program that its peer has gone, but is also how every connection ends. */
 	if (type == RDMA_CM_EVENT_DISCONNECTED)
-		journal_tell(EXPLAIN_EVENT);
+		diag_log_note_notified(EXPLAIN_EVENT);
 	if (!IS_IN(of_ids, type))
 		return;
 
@@ -72,11 +72,11 @@ void explain_cm_event(int type, int status)
 void note_async_event_read(int type)
 {
 	if (IS_IN(of_objects, type) || IS_IN(of_devices, type))
-		journal_tell(EXPLAIN_EVENT);
+		diag_log_note_notified(EXPLAIN_EVENT);
 }
 
 void note_cm_event_read(int type)
 {
 	if (IS_IN(of_ids, type) || type == RDMA_CM_EVENT_DISCONNECTED)
-		journal_tell(EXPLAIN_EVENT);
+		diag_log_note_notified(EXPLAIN_EVENT);
 }

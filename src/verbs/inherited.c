@@ -13,7 +13,7 @@
 
 /* The parent's addresses mean the same in the child, but it only compares them. */
 struct child_request {
-	const struct shadow_context *context;
+	const struct sn_context *context;
 	uint64_t serial;
 	pid_t pid;
 	bool detaches; /* from `group`, and destroys nothing */
@@ -25,19 +25,19 @@ static pthread_mutex_t contexts_lock = PTHREAD_MUTEX_INITIALIZER; /* outside eac
 static struct list contexts = { &contexts, &contexts };
 static pthread_mutex_t private_lock = PTHREAD_MUTEX_INITIALIZER; /* guards each `in_child` */
 
-static struct shadow_context *context_in_list(struct list *node)
+static struct sn_context *context_in_list(struct list *node)
 {
-	return container_of(node, struct shadow_context, link);
+	return container_of(node, struct sn_context, link);
 }
 
-void inherited_list(struct shadow_context *context)
+void inherited_list(struct sn_context *context)
 {
 	pthread_mutex_lock(&contexts_lock);
 	list_append(&contexts, &context->link);
 	pthread_mutex_unlock(&contexts_lock);
 }
 
-void inherited_unlist(struct shadow_context *context)
+void inherited_unlist(struct sn_context *context)
 {
 	pthread_mutex_lock(&contexts_lock);
 	list_remove(&context->link);
@@ -105,11 +105,11 @@ static const struct ibv_context_ops checked_operations = {
 int choose_context(struct ibv_context **ibv)
 {
 	while (context_is_inherited(context_of(*ibv))) {
-		struct shadow_context *context = context_of(*ibv);
+		struct sn_context *context = context_of(*ibv);
 
 		pthread_mutex_lock(&private_lock);
 		if (!context->in_child && (context->in_child = ibv_open_device((*ibv)->device)))
-			census_remove(&context_of(context->in_child)->census);
+			object_counts_remove(&context_of(context->in_child)->counted);
 		*ibv = context->in_child;
 		pthread_mutex_unlock(&private_lock);
 		if (!*ibv)
@@ -121,14 +121,14 @@ int choose_context(struct ibv_context **ibv)
 int choose_pd(struct ibv_pd **ibv)
 {
 	while (!pd_of(*ibv)->object.is_gone && context_is_inherited(context_of((*ibv)->context))) {
-		struct shadow_pd *pd = pd_of(*ibv);
+		struct sn_pd *pd = pd_of(*ibv);
 		struct ibv_context *context = (*ibv)->context;
 
 		if (choose_context(&context))
 			return errno;
 		pthread_mutex_lock(&private_lock);
 		if (!pd->in_child && (pd->in_child = ibv_alloc_pd(context)))
-			census_remove(&pd_of(pd->in_child)->object.census);
+			object_counts_remove(&pd_of(pd->in_child)->object.counted);
 		*ibv = pd->in_child;
 		pthread_mutex_unlock(&private_lock);
 		if (!*ibv)
@@ -137,7 +137,7 @@ int choose_pd(struct ibv_pd **ibv)
 	return status_of(object_check_present(&pd_of(*ibv)->object));
 }
 
-static int ask_parent(struct shadow_object *object, struct child_request *request)
+static int ask_parent(struct sn_object *object, struct child_request *request)
 {
 	request->context = object->context;
 	request->serial = object->serial;
@@ -145,7 +145,7 @@ static int ask_parent(struct shadow_object *object, struct child_request *reques
 	if (misuse_is_checked())
 		stack_capture(&request->stack);
 
-	int error = process_ask_parent(object->context->account, request, sizeof(*request));
+	int error = process_ask_parent(object->context->stats, request, sizeof(*request));
 
 	if (error == ENOENT)
 		return REFUSAL(error, "another process that shares the context has destroyed it");
@@ -158,9 +158,9 @@ static int ask_parent(struct shadow_object *object, struct child_request *reques
 	return error;
 }
 
-int inherited_destroy(struct shadow_object *object)
+int inherited_destroy(struct sn_object *object)
 {
-	struct shadow_pd *pd = object->type == OBJECT_PD ? (struct shadow_pd *)object : NULL;
+	struct sn_pd *pd = object->type == OBJECT_PD ? (struct sn_pd *)object : NULL;
 	int error = object_check_present(object);
 
 	if (!error && pd && pd->in_child &&
@@ -175,13 +175,13 @@ int inherited_destroy(struct shadow_object *object)
 	return error;
 }
 
-int inherited_detach(struct shadow_object *qp, const struct gid *group)
+int inherited_detach(struct sn_object *qp, const struct gid *group)
 {
 	return ask_parent(qp, &(struct child_request){ .detaches = true, .group = *group });
 }
 
 /* As on Linux, where it closes one of several descriptors, the parent notices nothing. */
-int inherited_close(struct shadow_context *context)
+int inherited_close(struct sn_context *context)
 {
 	struct ibv_context *in_child = context->in_child;
 
@@ -189,26 +189,26 @@ int inherited_close(struct shadow_context *context)
 	return in_child ? ibv_close_device(in_child) : 0;
 }
 
-static void report_destroy(struct shadow_object *object, const struct child_request *request)
+static void report_destroy(struct sn_object *object, const struct child_request *request)
 {
 	char name[OBJECT_NAME_SIZE];
-	char sentence[SENTENCE_SIZE];
+	char message[MESSAGE_SIZE];
 
 	name_object(object->type, object->handle, name);
-	(void)snprintf(sentence, sizeof(sentence),
+	(void)snprintf(message, sizeof(message),
 	               "a forked child (pid %d) destroyed %s, so it is gone for the parent too",
 	               request->pid, name);
-	explain(EXPLAIN_DISCARD, "%s", sentence);
+	explain(EXPLAIN_DISCARD, "%s", message);
 	if (misuse_is_checked())
-		misuse_report(&(struct misuse){ sentence,
-		                                { { "created", object->census.creation },
+		misuse_report(&(struct misuse){ message,
+		                                { { "created", object->counted.creation },
 		                                  { "destroyed", &request->stack } } });
 }
 
 /* The parent's threads may be using the object, so it only stops working, and keeps its memory. */
-static int destroy_for_child(struct shadow_object *object, const struct child_request *request)
+static int destroy_for_child(struct sn_object *object, const struct child_request *request)
 {
-	struct drv_qp *qp = object->type == OBJECT_QP ? &((struct shadow_qp *)object)->drv : NULL;
+	struct drv_qp *qp = object->type == OBJECT_QP ? &((struct sn_qp *)object)->drv : NULL;
 
 	if (request->detaches)
 		return qp ? drv_qp_detach(qp, &request->group) : EINVAL;
@@ -221,18 +221,18 @@ static int destroy_for_child(struct shadow_object *object, const struct child_re
 	if (qp)
 		(void)drv_qp_modify(qp, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_RESET },
 		                    IBV_QP_STATE);
-	census_remove(&object->census);
+	object_counts_remove(&object->counted);
 	object->is_gone = true;
 	return 0;
 }
 
-static int serve_in_context(struct shadow_context *context, const struct child_request *request)
+static int serve_in_context(struct sn_context *context, const struct child_request *request)
 {
 	int error = ENOENT;
 
 	pthread_mutex_lock(&context->lock);
 	list_for_each(node, &context->objects) {
-		struct shadow_object *object = container_of(node, struct shadow_object, link);
+		struct sn_object *object = container_of(node, struct sn_object, link);
 
 		if (object->serial != request->serial)
 			continue;
@@ -279,7 +279,7 @@ static void after_fork_in_child(void)
 static void disown(void)
 {
 	list_for_each(node, &contexts) {
-		struct shadow_context *context = context_in_list(node);
+		struct sn_context *context = context_in_list(node);
 
 		context->is_offered = !context->inherited;
 		context->inherited = true;

@@ -11,15 +11,15 @@
 int refuse_inherited(void);
 
 /* Returns 0, or EIO for a context whose objects only the parent can use. */
-static inline int check_owned(struct shadow_context *context)
+static inline int check_owned(struct sn_context *context)
 {
 	handover_settle(HANDOVER_NEEDED);
 	return unlikely(context->inherited) ? refuse_inherited() : 0;
 }
 
 /* A fork marks the contexts that are listed. */
-void inherited_list(struct shadow_context *context);
-void inherited_unlist(struct shadow_context *context);
+void inherited_list(struct sn_context *context);
+void inherited_unlist(struct sn_context *context);
 
 /*
  * A create verb calls one of these first. It replaces an inherited argument by the child's private
@@ -29,9 +29,9 @@ int choose_context(struct ibv_context **context);
 int choose_pd(struct ibv_pd **pd);
 
 /* The child's side of these verbs. Each returns 0 or an errno. */
-int inherited_destroy(struct shadow_object *object);
-int inherited_detach(struct shadow_object *qp, const struct gid *group);
-int inherited_close(struct shadow_context *context);
+int inherited_destroy(struct sn_object *object);
+int inherited_detach(struct sn_object *qp, const struct gid *group);
+int inherited_close(struct sn_context *context);
 
 /* Whether the program has made the PD in that context, as far as it can tell. */
 static inline bool is_of_context(const struct ibv_pd *pd, struct ibv_context *context)

@@ -8,8 +8,8 @@
 #undef ibv_reg_mr
 #undef ibv_reg_mr_iova
 
-struct shadow_mr {
-	struct shadow_object object;
+struct sn_mr {
+	struct sn_object object;
 	struct ibv_mr ibv;
 	struct drv_mr drv;
 };
@@ -46,18 +46,18 @@ enum {
 
 static int destroy_mr(void *mr)
 {
-	return drv_mr_destroy(&((struct shadow_mr *)mr)->drv);
+	return drv_mr_destroy(&((struct sn_mr *)mr)->drv);
 }
 
 static int revoke_mr(void *mr)
 {
-	return drv_mr_revoke(&((struct shadow_mr *)mr)->drv);
+	return drv_mr_revoke(&((struct sn_mr *)mr)->drv);
 }
 
 static const struct object_kind mr_kind = {
 	.create_verb = VERB_REG_MR,
 	.destroy_verb = VERB_DEREG_MR,
-	.size = sizeof(struct shadow_mr),
+	.size = sizeof(struct sn_mr),
 	.destroy = destroy_mr,
 	.revoke = revoke_mr,
 };
@@ -68,7 +68,7 @@ static struct ibv_mr *register_region(struct ibv_pd *pd, void *address, size_t l
 	if (choose_pd(&pd))
 		return NULL;
 
-	struct shadow_mr *mr = object_new(pd->context, &mr_kind);
+	struct sn_mr *mr = object_new(pd->context, &mr_kind);
 
 	if (!mr)
 		return NULL;
@@ -116,8 +116,8 @@ static int check_reregistration(int flags, const void *address, size_t length, i
 	return 0;
 }
 
-static int reregister(struct shadow_mr *mr, int flags, struct ibv_pd *pd, void *address,
-                      size_t length, uint32_t access)
+static int reregister(struct sn_mr *mr, int flags, struct ibv_pd *pd, void *address, size_t length,
+                      uint32_t access)
 {
 	const struct hw_create_mr *old = &mr->drv.extent;
 	uint64_t iova = (uintptr_t)address;
@@ -154,17 +154,17 @@ EXPORT int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *a
 	if (status_of(check_reregistration(flags, addr, length, access)))
 		return IBV_REREG_MR_ERR_INPUT;
 
-	int error = enter_on(&container_of(mr, struct shadow_mr, ibv)->object, VERB_REREG_MR);
+	int error = enter_on(&container_of(mr, struct sn_mr, ibv)->object, VERB_REREG_MR);
 
 	if (!error)
-		error = reregister(container_of(mr, struct shadow_mr, ibv), flags, pd, addr, length,
+		error = reregister(container_of(mr, struct sn_mr, ibv), flags, pd, addr, length,
 		                   (uint32_t)access);
 	return status_of(error) ? IBV_REREG_MR_ERR_CMD : 0;
 }
 
 EXPORT int ibv_dereg_mr(struct ibv_mr *mr)
 {
-	return object_destroy(&container_of(mr, struct shadow_mr, ibv)->object);
+	return object_destroy(&container_of(mr, struct sn_mr, ibv)->object);
 }
 
 /* Any memory suits this device. */

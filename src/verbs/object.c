@@ -9,12 +9,12 @@ static _Atomic uint64_t last_serial;
 
 void *object_new(struct ibv_context *ibv_context, const struct object_kind *kind)
 {
-	struct shadow_context *context = context_of(ibv_context);
+	struct sn_context *context = context_of(ibv_context);
 
 	if (enter(ibv_context, kind->create_verb))
 		return NULL;
 
-	struct shadow_object *object =
+	struct sn_object *object =
 		calloc(1, kind->size + kind->event_count * sizeof(*object->events));
 
 	if (!object)
@@ -40,9 +40,9 @@ static enum object_type type_of(const struct object_kind *kind)
 	return types[kind->destroy_verb] ? types[kind->destroy_verb] : OBJECT_OTHER;
 }
 
-void *object_created(struct shadow_object *object, int error, void *handle)
+void *object_created(struct sn_object *object, int error, void *handle)
 {
-	struct shadow_context *context = object->context;
+	struct sn_context *context = object->context;
 
 	if (error) {
 		free(object);
@@ -51,29 +51,29 @@ void *object_created(struct shadow_object *object, int error, void *handle)
 	object->handle = handle;
 	object->type = type_of(object->kind);
 	object->serial = ++last_serial;
-	census_add(&object->census, object->type);
+	object_counts_add(&object->counted, object->type);
 	pthread_mutex_lock(&context->lock);
 	list_append(&context->objects, &object->link);
 	pthread_mutex_unlock(&context->lock);
 	return handle;
 }
 
-int object_check_present(const struct shadow_object *object)
+int object_check_present(const struct sn_object *object)
 {
 	return object->is_gone ? REFUSAL(ENOENT, "a forked child has destroyed the object") : 0;
 }
 
 /* The driver still counts the users that a child has destroyed. A chain of them is short. */
-static void release_gone_users(struct shadow_object *object) /* NOLINT(misc-no-recursion) */
+static void release_gone_users(struct sn_object *object) /* NOLINT(misc-no-recursion) */
 {
-	for (struct shadow_object *user; (user = object_find_gone_user(object));) {
+	for (struct sn_object *user; (user = object_find_gone_user(object));) {
 		release_gone_users(user);
 		(void)user->kind->destroy(user);
 		user->is_released = true;
 	}
 }
 
-static int destroy_in_driver(struct shadow_object *object)
+static int destroy_in_driver(struct sn_object *object)
 {
 	if (object->is_released)
 		return 0;
@@ -92,16 +92,16 @@ static int destroy_in_driver(struct shadow_object *object)
 	return error;
 }
 
-int object_destroy_entered(struct shadow_object *object)
+int object_destroy_entered(struct sn_object *object)
 {
-	struct shadow_context *context = object->context;
+	struct sn_context *context = object->context;
 	const struct object_kind *kind = object->kind;
 	int error = destroy_in_driver(object);
 
 	if (error && context->closing)
 		return error;
 	if (error == EBUSY)
-		explain_busy(context, &object->census, object->handle);
+		explain_busy(context, &object->counted, object->handle);
 	if (error)
 		return status_of(error);
 	for (size_t i = 0; i < kind->event_count; i++)
@@ -113,9 +113,9 @@ int object_destroy_entered(struct shadow_object *object)
 	list_remove(&object->link);
 	pthread_mutex_unlock(&context->lock);
 	if (context->closing)
-		census_abandon(&object->census);
+		object_counts_abandon(&object->counted);
 	else
-		census_remove(&object->census);
+		object_counts_remove(&object->counted);
 	free(object);
 	return 0;
 }
@@ -125,7 +125,7 @@ static void destroy_later(void *object)
 	(void)object_destroy_entered(object);
 }
 
-static int defer_destroy(struct shadow_object *object)
+static int defer_destroy(struct sn_object *object)
 {
 	pthread_mutex_lock(&object->context->lock);
 
@@ -139,17 +139,17 @@ static int defer_destroy(struct shadow_object *object)
 
 	object->is_going = !error;
 	if (!error)
-		census_remove(&object->census);
+		object_counts_remove(&object->counted);
 	return error;
 }
 
-bool object_destroy_is_indirect(struct shadow_object *object)
+bool object_destroy_is_indirect(struct sn_object *object)
 {
 	return context_is_inherited(object->context) ||
 	       (data_path_is_interrupted() && !object->is_gone);
 }
 
-int object_destroy(struct shadow_object *object)
+int object_destroy(struct sn_object *object)
 {
 	if (object_destroy_is_indirect(object)) {
 		explain_enter_verb(verb_name(object->kind->destroy_verb));
@@ -160,12 +160,12 @@ int object_destroy(struct shadow_object *object)
 	int error = enter_on(object, object->kind->destroy_verb);
 
 	if (error)
-		census_spare(&object->census);
+		object_counts_exempt(&object->counted);
 	return error ? error : object_destroy_entered(object);
 }
 
 /* Newest first. A window may be older than the region that it holds, which then takes two goes. */
-void object_destroy_all(struct shadow_context *context)
+void object_destroy_all(struct sn_context *context)
 {
 	context->closing = true;
 	for (int pass = 0; pass < 2; pass++) {
@@ -173,26 +173,26 @@ void object_destroy_all(struct shadow_context *context)
 		     node = older) {
 			/* What is freed has left the list. NOLINTNEXTLINE(*unix.Malloc) */
 			older = node->prev;
-			object_destroy_entered(container_of(node, struct shadow_object, link));
+			object_destroy_entered(container_of(node, struct sn_object, link));
 		}
 	}
 }
 
-void object_revoke_all(struct shadow_context *context)
+void object_revoke_all(struct sn_context *context)
 {
 	pthread_mutex_lock(&context->lock);
 	for (struct list *node = context->objects.prev; node != &context->objects;
 	     node = node->prev) {
-		struct shadow_object *object = container_of(node, struct shadow_object, link);
+		struct sn_object *object = container_of(node, struct sn_object, link);
 
 		if (object->kind->revoke && !object->is_going && !object->is_gone)
 			(void)object->kind->revoke(object);
-		census_abandon(&object->census);
+		object_counts_abandon(&object->counted);
 	}
 	pthread_mutex_unlock(&context->lock);
 }
 
-static struct event_counter *counter_for(struct shadow_object *object, enum ibv_event_type type)
+static struct event_counter *counter_for(struct sn_object *object, enum ibv_event_type type)
 {
 	for (size_t i = 0; i < object->kind->event_count; i++)
 		if (object->events[i].type == (int)type)
@@ -200,7 +200,7 @@ static struct event_counter *counter_for(struct shadow_object *object, enum ibv_
 	return NULL;
 }
 
-void object_raise(struct shadow_object *object, enum ibv_event_type type, struct fault_site site,
+void object_raise(struct sn_object *object, enum ibv_event_type type, struct fault_context site,
                   uint32_t number)
 {
 	struct event_counter *counter = counter_for(object, type);
@@ -209,7 +209,7 @@ void object_raise(struct shadow_object *object, enum ibv_event_type type, struct
 		raise_event(object->context, counter, site, number);
 }
 
-void object_acknowledge(struct shadow_object *object, enum ibv_event_type type)
+void object_acknowledge(struct sn_object *object, enum ibv_event_type type)
 {
 	struct event_counter *counter = counter_for(object, type);
 

@@ -7,18 +7,18 @@
 #include "verbs/cq_ex.h"
 #include "verbs/qp_ex.h"
 
-struct shadow_pd {
-	struct shadow_object object;
+struct sn_pd {
+	struct sn_object object;
 	struct ibv_pd ibv;
 	struct drv_pd drv;
 	struct ibv_pd *in_child; /* stands for it in a forked child; see inherited.h */
 	/* A parent domain may have these. */
-	struct shadow_td *td;
+	struct sn_td *td;
 	struct drv_allocator allocator;
 };
 
-struct shadow_cq {
-	struct shadow_object object;
+struct sn_cq {
+	struct sn_object object;
 	union {
 		struct ibv_cq ibv;
 		struct ibv_cq_ex ex;
@@ -28,14 +28,14 @@ struct shadow_cq {
 	struct event_counter completions; /* on its channel */
 };
 
-struct shadow_srq {
-	struct shadow_object object;
+struct sn_srq {
+	struct sn_object object;
 	struct ibv_srq ibv;
 	struct drv_srq drv;
 };
 
-struct shadow_qp {
-	struct shadow_object object;
+struct sn_qp {
+	struct sn_object object;
 	union {
 		struct ibv_qp ibv;
 		struct ibv_qp_ex ex;
@@ -45,22 +45,22 @@ struct shadow_qp {
 	struct drv_qp drv;
 };
 
-static inline struct shadow_pd *pd_of(struct ibv_pd *ibv)
+static inline struct sn_pd *pd_of(struct ibv_pd *ibv)
 {
-	return container_of(ibv, struct shadow_pd, ibv);
+	return container_of(ibv, struct sn_pd, ibv);
 }
 
-static inline struct shadow_cq *cq_of(struct ibv_cq *ibv)
+static inline struct sn_cq *cq_of(struct ibv_cq *ibv)
 {
-	return container_of(ibv, struct shadow_cq, ibv);
+	return container_of(ibv, struct sn_cq, ibv);
 }
 
-static inline struct shadow_srq *srq_of(struct ibv_srq *ibv)
+static inline struct sn_srq *srq_of(struct ibv_srq *ibv)
 {
-	return container_of(ibv, struct shadow_srq, ibv);
+	return container_of(ibv, struct sn_srq, ibv);
 }
 
-static inline struct shadow_qp *qp_of(struct ibv_qp *ibv)
+static inline struct sn_qp *qp_of(struct ibv_qp *ibv)
 {
-	return container_of(ibv, struct shadow_qp, ibv);
+	return container_of(ibv, struct sn_qp, ibv);
 }

@@ -10,17 +10,17 @@ static void on_event(struct drv_qp *drv, enum ibv_event_type event)
 {
 	struct gid peer;
 
-	object_raise(&container_of(drv, struct shadow_qp, drv)->object, event,
-	             drv_fault_site(drv, POINT_EVENT, &peer), drv->qpn);
+	object_raise(&container_of(drv, struct sn_qp, drv)->object, event,
+	             drv_fault_context(drv, POINT_EVENT, &peer), drv->qpn);
 }
 
 static int destroy_qp(void *qp)
 {
-	struct drv_qp *drv = &((struct shadow_qp *)qp)->drv;
+	struct drv_qp *drv = &((struct sn_qp *)qp)->drv;
 
 	drv_qp_destroy(drv);
-	account_close(drv->ledger);
-	batch_destroy(&((struct shadow_qp *)qp)->batch);
+	stats_close(drv->counters);
+	qp_ex_destroy(&((struct sn_qp *)qp)->batch);
 	return 0;
 }
 
@@ -32,7 +32,7 @@ static const int qp_events[] = {
 static const struct object_kind qp_kind = {
 	.create_verb = VERB_CREATE_QP,
 	.destroy_verb = VERB_DESTROY_QP,
-	.size = sizeof(struct shadow_qp),
+	.size = sizeof(struct sn_qp),
 	.destroy = destroy_qp,
 	.event_types = qp_events,
 	.event_count = ARRAY_SIZE(qp_events),
@@ -44,7 +44,7 @@ static bool has_valid_queues(const struct ibv_context *context, const struct ibv
 	       init->recv_cq->context == context && (!init->srq || init->srq->context == context);
 }
 
-static int check_queue(struct shadow_object *queue)
+static int check_queue(struct sn_object *queue)
 {
 	return check_owned(queue->context) ? EIO : object_check_present(queue);
 }
@@ -61,18 +61,17 @@ static int check_queues(const struct ibv_qp_init_attr *init)
 
 static int create_in_driver(struct drv_pd *pd, struct drv_qp *qp, struct drv_qp_init *request)
 {
-	enum account_kind kind = request->type == IBV_QPT_UC ? ACCOUNT_UC : ACCOUNT_RC;
+	enum stats_kind kind = request->type == IBV_QPT_UC ? STATS_UC : STATS_RC;
 
 	qp->on_event = on_event;
-	qp->ledger =
-		account_open(pd->device->spec, request->type == IBV_QPT_UD ? ACCOUNT_UD : kind);
-	if (!qp->ledger)
+	qp->counters = stats_open(pd->device->spec, request->type == IBV_QPT_UD ? STATS_UD : kind);
+	if (!qp->counters)
 		return ENOMEM;
 
 	int error = drv_qp_create(pd, qp, request);
 
 	if (error)
-		account_close(qp->ledger);
+		stats_close(qp->counters);
 	return error;
 }
 
@@ -96,7 +95,7 @@ static struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init
 		return fail_with(
 			REFUSAL(EINVAL, "send_cq, recv_cq and srq must be of the PD's context"));
 
-	struct shadow_qp *qp = object_new(pd->context, &qp_kind);
+	struct sn_qp *qp = object_new(pd->context, &qp_kind);
 	struct drv_qp_init request = {
 		.type = init->qp_type,
 		.send_cq = &cq_of(init->send_cq)->drv,
@@ -125,7 +124,7 @@ static struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init
 		.qp_type = init->qp_type,
 	};
 	if (!error && operations) {
-		error = batch_init(&qp->ex, *operations, pd_of(pd)->td != NULL);
+		error = qp_ex_init(&qp->ex, *operations, pd_of(pd)->td != NULL);
 		if (error)
 			destroy_qp(qp);
 	}
@@ -145,7 +144,7 @@ struct ibv_qp *verbs_create_qp_ex(struct ibv_context *context, struct ibv_qp_ini
 
 	if (extras && (extras != IBV_QP_INIT_ATTR_CREATE_FLAGS || init->create_flags))
 		return fail_with(EOPNOTSUPP);
-	if (has_batches && !batch_supports(init->qp_type, init->send_ops_flags))
+	if (has_batches && !qp_ex_supports(init->qp_type, init->send_ops_flags))
 		return fail_with(EOPNOTSUPP);
 	if ((init->comp_mask & IBV_QP_INIT_ATTR_PD) && !init->pd)
 		misuse_crash("ibv_create_qp_ex was given IBV_QP_INIT_ATTR_PD, but no pd");
@@ -169,7 +168,7 @@ EXPORT int ibv_destroy_qp(struct ibv_qp *qp)
 		return status_of(
 			REFUSAL(EBUSY, "QP %u is still attached to a multicast group", qp->qp_num));
 	if (error)
-		census_spare(&qp_of(qp)->object.census);
+		object_counts_exempt(&qp_of(qp)->object.counted);
 	return error ? error : object_destroy_entered(&qp_of(qp)->object);
 }
 

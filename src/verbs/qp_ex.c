@@ -15,9 +15,9 @@ enum {
 	                IBV_QP_EX_WITH_ATOMIC_WRITE,
 };
 
-static struct shadow_qp *qp_of_ex(struct ibv_qp_ex *ex)
+static struct sn_qp *qp_of_ex(struct ibv_qp_ex *ex)
 {
-	return container_of(ex, struct shadow_qp, ex);
+	return container_of(ex, struct sn_qp, ex);
 }
 
 /* The builders return nothing, so ibv_wr_complete() reports for them. */
@@ -62,7 +62,7 @@ static struct ibv_send_wr *wr_to_set(struct batch *batch, bool fits)
 
 static void set_sge_list(struct ibv_qp_ex *ex, size_t count, const struct ibv_sge *sges)
 {
-	struct shadow_qp *qp = qp_of_ex(ex);
+	struct sn_qp *qp = qp_of_ex(ex);
 	struct ibv_send_wr *wr = wr_to_set(&qp->batch, count <= qp->drv.cap.max_send_sge);
 
 	if (!wr)
@@ -219,7 +219,7 @@ static void set_xrc_srqn(struct ibv_qp_ex *ex, uint32_t number)
 }
 
 /* After a fork, the lock may be held by a thread that is not there. */
-static bool needs_lock(const struct shadow_qp *qp)
+static bool needs_lock(const struct sn_qp *qp)
 {
 	return qp->batch.is_shared && !context_is_inherited(qp->object.context);
 }
@@ -243,7 +243,7 @@ static void end(struct ibv_qp_ex *ex)
 
 static int complete(struct ibv_qp_ex *ex)
 {
-	struct shadow_qp *qp = qp_of_ex(ex);
+	struct sn_qp *qp = qp_of_ex(ex);
 	struct batch *batch = &qp->batch;
 	int error = check_owned(qp->object.context) ? EIO : batch->error;
 
@@ -256,7 +256,7 @@ static int complete(struct ibv_qp_ex *ex)
 	return verb_status("ibv_wr_complete", data_path_end(error));
 }
 
-bool batch_supports(enum ibv_qp_type type, uint64_t operations)
+bool qp_ex_supports(enum ibv_qp_type type, uint64_t operations)
 {
 	uint64_t supported = type == IBV_QPT_RC ? RC_OPERATIONS : UC_OPERATIONS;
 
@@ -289,7 +289,7 @@ static void fill_in_operations(struct ibv_qp_ex *qp)
 	qp->wr_set_inline_data_list = set_inline_data_list;
 }
 
-int batch_init(struct ibv_qp_ex *qp, uint64_t operations, bool is_single_threaded)
+int qp_ex_init(struct ibv_qp_ex *qp, uint64_t operations, bool is_single_threaded)
 {
 	const uint32_t sge_bytes = sizeof(struct ibv_sge);
 	const struct ibv_qp_cap *cap = &qp_of_ex(qp)->drv.cap;
@@ -310,7 +310,7 @@ int batch_init(struct ibv_qp_ex *qp, uint64_t operations, bool is_single_threade
 	return 0;
 }
 
-void batch_destroy(struct batch *batch)
+void qp_ex_destroy(struct batch *batch)
 {
 	free(batch->slots);
 }

@@ -22,8 +22,8 @@ struct batch {
 	struct ibv_send_wr ignored; /* stands in for a WR that has no slot */
 };
 
-bool batch_supports(enum ibv_qp_type type, uint64_t operations);
+bool qp_ex_supports(enum ibv_qp_type type, uint64_t operations);
 
 /* For a QP that the driver has created. Returns 0 or ENOMEM. */
-int batch_init(struct ibv_qp_ex *qp, uint64_t operations, bool is_single_threaded);
-void batch_destroy(struct batch *batch);
+int qp_ex_init(struct ibv_qp_ex *qp, uint64_t operations, bool is_single_threaded);
+void qp_ex_destroy(struct batch *batch);

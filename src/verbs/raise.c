@@ -15,7 +15,7 @@
 struct late_event {
 	struct list link;
 	uint64_t due_ns;
-	struct shadow_context *context;
+	struct sn_context *context;
 	struct event_counter *counter;
 	uint32_t number;
 };
@@ -33,9 +33,9 @@ static struct late_event *late_event_of(struct list *node)
 	return container_of(node, struct late_event, link);
 }
 
-static void deliver(struct shadow_context *context, struct event_counter *counter, uint32_t number)
+static void deliver(struct sn_context *context, struct event_counter *counter, uint32_t number)
 {
-	account_event(context->device->spec, counter->type, number);
+	stats_event(context->device->spec, counter->type, number);
 	explain_async_event(context->device->spec, counter->type, number);
 	event_queue_raise(&context->async, counter);
 	/* On hardware, that is the end of the stream. */
@@ -156,8 +156,8 @@ static bool postpone(struct late_event *event)
 	return is_taken;
 }
 
-void raise_event(struct shadow_context *context, struct event_counter *counter,
-                 struct fault_site site, uint32_t number)
+void raise_event(struct sn_context *context, struct event_counter *counter,
+                 struct fault_context site, uint32_t number)
 {
 	struct fault_hits hits = { 0 };
 	uint64_t delay_ns = 0;
@@ -190,7 +190,7 @@ void raise_event(struct shadow_context *context, struct event_counter *counter,
 	deliver(context, counter, number);
 }
 
-void withdraw_events(struct shadow_context *context, struct event_counter *counter)
+void withdraw_events(struct sn_context *context, struct event_counter *counter)
 {
 	pthread_mutex_lock(&lock);
 	list_for_each_safe(node, &late_events) {

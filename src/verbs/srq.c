@@ -6,17 +6,17 @@
 
 static void on_event(struct drv_srq *drv, enum ibv_event_type event)
 {
-	object_raise(&container_of(drv, struct shadow_srq, drv)->object, event,
-	             (struct fault_site){ 0 }, drv->id);
+	object_raise(&container_of(drv, struct sn_srq, drv)->object, event,
+	             (struct fault_context){ 0 }, drv->id);
 }
 
 static int destroy_srq(void *srq)
 {
-	struct drv_srq *drv = &((struct shadow_srq *)srq)->drv;
+	struct drv_srq *drv = &((struct sn_srq *)srq)->drv;
 	int error = drv_srq_destroy(drv);
 
 	if (!error)
-		account_close(drv->ledger);
+		stats_close(drv->counters);
 	return error;
 }
 
@@ -25,7 +25,7 @@ static const int srq_events[] = { IBV_EVENT_SRQ_LIMIT_REACHED };
 static const struct object_kind srq_kind = {
 	.create_verb = VERB_CREATE_SRQ,
 	.destroy_verb = VERB_DESTROY_SRQ,
-	.size = sizeof(struct shadow_srq),
+	.size = sizeof(struct sn_srq),
 	.destroy = destroy_srq,
 	.event_types = srq_events,
 	.event_count = ARRAY_SIZE(srq_events),
@@ -36,18 +36,18 @@ EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_att
 	if (choose_pd(&pd))
 		return NULL;
 
-	struct shadow_srq *srq = object_new(pd->context, &srq_kind);
+	struct sn_srq *srq = object_new(pd->context, &srq_kind);
 
 	if (!srq)
 		return NULL;
 	srq->drv.on_event = on_event;
-	srq->drv.ledger = account_open(spec_of(pd->context), ACCOUNT_SRQ);
+	srq->drv.counters = stats_open(spec_of(pd->context), STATS_SRQ);
 
-	int error =
-		srq->drv.ledger ? drv_srq_create(&pd_of(pd)->drv, &srq->drv, &init->attr) : ENOMEM;
+	int error = srq->drv.counters ? drv_srq_create(&pd_of(pd)->drv, &srq->drv, &init->attr)
+	                              : ENOMEM;
 
-	if (error && srq->drv.ledger)
-		account_close(srq->drv.ledger);
+	if (error && srq->drv.counters)
+		stats_close(srq->drv.counters);
 	srq->ibv = (struct ibv_srq){
 		.context = pd->context,
 		.srq_context = init->srq_context,

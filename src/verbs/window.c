@@ -2,26 +2,26 @@
 #include "verbs/entry.h"
 #include "verbs/operations.h"
 
-struct shadow_mw {
-	struct shadow_object object;
+struct sn_mw {
+	struct sn_object object;
 	struct ibv_mw ibv;
 	struct drv_mr drv;
 };
 
 static int destroy_mw(void *mw)
 {
-	return drv_mr_destroy(&((struct shadow_mw *)mw)->drv);
+	return drv_mr_destroy(&((struct sn_mw *)mw)->drv);
 }
 
 static int revoke_mw(void *mw)
 {
-	return drv_mr_revoke(&((struct shadow_mw *)mw)->drv);
+	return drv_mr_revoke(&((struct sn_mw *)mw)->drv);
 }
 
 static const struct object_kind mw_kind = {
 	.create_verb = VERB_ALLOC_MW,
 	.destroy_verb = VERB_DEALLOC_MW,
-	.size = sizeof(struct shadow_mw),
+	.size = sizeof(struct sn_mw),
 	.destroy = destroy_mw,
 	.revoke = revoke_mw,
 };
@@ -31,7 +31,7 @@ struct ibv_mw *verbs_alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 	if (choose_pd(&pd))
 		return NULL;
 
-	struct shadow_mw *mw = object_new(pd->context, &mw_kind);
+	struct sn_mw *mw = object_new(pd->context, &mw_kind);
 
 	if (!mw)
 		return NULL;
@@ -50,7 +50,7 @@ struct ibv_mw *verbs_alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 
 int verbs_dealloc_mw(struct ibv_mw *mw)
 {
-	return object_destroy(&container_of(mw, struct shadow_mw, ibv)->object);
+	return object_destroy(&container_of(mw, struct sn_mw, ibv)->object);
 }
 
 /* The new key is the program's at once. If the bind fails, it must go back to the old one. */

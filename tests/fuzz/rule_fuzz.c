@@ -9,7 +9,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	char *text = strndup((const char *)data, size);
 	struct fault_rule_list list = { 0 };
-	struct complaint why = { 0 };
+	struct parse_error why = { 0 };
 
 	if (fault_rule_list_parse(&list, text, &why))
 		assert_true(why.text[0]);

@@ -338,7 +338,7 @@ test_long_mpi_on_three_hosts() {
 		#!/bin/bash
 		holders=(${holders[*]})
 		exec nsenter --target \${holders[\${1##*.}]} --net --uts \
-			env -u LD_PRELOAD -u SHADOWNIC_RECORDS -u SHADOWNIC_WILLS \
+			env -u LD_PRELOAD -u SHADOWNIC_RUN_STATS -u SHADOWNIC_EXIT_MADS \
 			shadownic run --listen eth0 --report report\${1##*.}.json -- sh -c "\${*:2}"
 	END
 	chmod +x agent

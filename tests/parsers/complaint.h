@@ -11,7 +11,7 @@
 
 #include "util/text.h"
 
-static inline void assert_complaint(const struct complaint *why, const char *part)
+static inline void assert_parse_error(const struct parse_error *why, const char *part)
 {
 	if (!strstr(why->text, part))
 		fail_msg("\"%s\" lacks \"%s\"", why->text, part);

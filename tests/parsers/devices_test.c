@@ -8,7 +8,7 @@ static struct settings settings;
 
 static void parse(const char *count, const char *named, unsigned wanted_count)
 {
-	struct complaint why;
+	struct parse_error why;
 
 	assert_int_equal(settings_parse_devices(&settings, count, named, &why), 0);
 	assert_int_equal(settings.device_count, wanted_count);
@@ -32,10 +32,10 @@ static void expect_device(unsigned index, const char *name, const char *netdev, 
 
 static void expect_refusal(const char *count, const char *named, const char *reason)
 {
-	struct complaint why;
+	struct parse_error why;
 
 	assert_int_equal(settings_parse_devices(&settings, count, named, &why), EINVAL);
-	assert_complaint(&why, reason);
+	assert_parse_error(&why, reason);
 }
 
 static void default_is_one_device_on_loopback(void **state)

@@ -10,7 +10,7 @@
 static struct fault_rule expect_text(const char *text, const char *canonical)
 {
 	struct fault_rule rules[2];
-	struct complaint why;
+	struct parse_error why;
 
 	/* The canonical text means the same: it is what the library is handed. */
 	for (unsigned i = 0; i < 2; i++) {
@@ -38,10 +38,10 @@ static void expect_time(const char *text, uint64_t ns, const char *canonical)
 static void expect_refusal(const char *text, const char *reason)
 {
 	struct fault_rule_list list = { 0 };
-	struct complaint why;
+	struct parse_error why;
 
 	assert_int_equal(fault_rule_list_parse(&list, text, &why), EINVAL);
-	assert_complaint(&why, reason);
+	assert_parse_error(&why, reason);
 	fault_rule_list_free(&list);
 }
 
@@ -49,7 +49,7 @@ static void each_kind_takes_its_example(void **state)
 {
 	for (unsigned i = 0; i < FAULT_KIND_COUNT; i++) {
 		struct fault_rule rule;
-		struct complaint why;
+		struct parse_error why;
 		char text[128];
 
 		(void)snprintf(text, sizeof(text), "%s,%s", fault_kinds[i].name,
@@ -77,7 +77,7 @@ static void triggers_reach_their_fields(void **state)
 static void places_reach_their_fields(void **state)
 {
 	struct fault_rule rule;
-	struct complaint why;
+	struct parse_error why;
 	const char *text =
 		"qp-stall,flush=no,exe=Server,argv='-p 1#2',rank=0,dev=a,qp=0x404,nth-qp=2,"
 		"peer=10.0.0.7,name=Slow One";
@@ -153,7 +153,7 @@ static void each_status_gets_a_code_that_the_driver_maps_back_to_it(void **state
 
 		for (unsigned status = 0; status <= IBV_WC_GENERAL_ERR; status++) {
 			struct fault_rule rule;
-			struct complaint why;
+			struct parse_error why;
 			char text[64];
 
 			(void)snprintf(text, sizeof(text), "cqe-error,status=%u,op=%s", status,
@@ -215,12 +215,12 @@ static void devices_must_exist(void **state)
 {
 	struct settings settings;
 	struct fault_rule_list list = { .settings = &settings };
-	struct complaint why;
+	struct parse_error why;
 
 	assert_int_equal(settings_parse_devices(&settings, "1", "mlx5_0", &why), 0);
 	assert_int_equal(fault_rule_list_parse(&list, "kill,dev=MLX5-0;kill,dev=shadow1", &why),
 	                 EINVAL);
-	assert_complaint(&why, "unknown device 'shadow1'; the nearest is 'shadow0'");
+	assert_parse_error(&why, "unknown device 'shadow1'; the nearest is 'shadow0'");
 	assert_int_equal(list.count, 1);
 	assert_string_equal(list.rules[0].device, "mlx5_0");
 	fault_rule_list_free(&list);
@@ -286,7 +286,7 @@ static void lists_are_limited_in_length_and_size(void **state)
 {
 	static char text[FAULT_MAX_TEXT + 2];
 	struct fault_rule_list list = { 0 };
-	struct complaint why;
+	struct parse_error why;
 	char *end = text;
 
 	for (int i = 0; i < FAULT_MAX_RULES; i++)

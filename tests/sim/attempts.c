@@ -30,9 +30,9 @@ static void note_step(const struct end *end, const char *step)
 }
 
 /* Each end has a QP of its own, and names the attempt in its private data. */
-static struct cm_words words_of(const struct end *end)
+static struct cm_conn_param words_of(const struct end *end)
 {
-	return (struct cm_words){
+	return (struct cm_conn_param){
 		.offer.qpn = 0x100U + 2 * end->attempt->number + is_active(end),
 		.private_data = &end->attempt->number,
 		.private_data_size = 1,
@@ -165,7 +165,7 @@ struct attempt *attempt_start(struct manager *from, struct manager *to, bool is_
 	note("attempt %u: from host %u to host %u, lookup %u", attempt->number, from->host->index,
 	     to->host->index, is_lookup);
 
-	struct cm_words words = words_of(&attempt->active);
+	struct cm_conn_param words = words_of(&attempt->active);
 	int error = cm_connect(&from->cm, &path, is_lookup, &words, &attempt->active,
 	                       &attempt->active.connection);
 
@@ -186,7 +186,7 @@ void end_agree(struct end *end)
 	if (!is_working(end) || end->stage != STAGE_TO_ANSWER)
 		return;
 
-	struct cm_words words = words_of(end);
+	struct cm_conn_param words = words_of(end);
 
 	end->has_agreed = true;
 	if (is_active(end))
@@ -200,7 +200,8 @@ void end_refuse(struct end *end)
 {
 	if (is_working(end) && end->stage == STAGE_TO_ANSWER)
 		take_step(end, "reject",
-		          cm_reject(end->connection, CM_REASON_CONSUMER, &(struct cm_words){ 0 }),
+		          cm_reject(end->connection, CM_REASON_CONSUMER,
+		                    &(struct cm_conn_param){ 0 }),
 		          STAGE_OVER);
 }
 

@@ -86,7 +86,7 @@ static void add_rule(struct host *host)
 {
 	const struct choice *choice = &ONE_OF(choices);
 	uint32_t longest_ms = choice->loses && one_in(4) ? 6000 : 600;
-	struct complaint why;
+	struct parse_error why;
 	char text[128];
 
 	(void)snprintf(text, sizeof(text), "%s,%s%ums", fault_kinds[choice->kind].name,

@@ -187,7 +187,7 @@ void rules_add_one(struct host *host)
 {
 	const struct kind *kind = ONE_OF(chosen_kinds);
 	struct text text = compose(kind);
-	struct complaint why;
+	struct parse_error why;
 
 	if (rule_count == MAX_RULES)
 		return;

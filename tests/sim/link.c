@@ -35,7 +35,7 @@ struct sim_node {
 	uint64_t multicast_classes;
 	bool unplugged;
 	bool has_left;
-	struct silence silence;
+	struct blocked_peers blocked_peers;
 	uint64_t listeners[MAX_LISTENERS];
 	unsigned listener_count;
 	uint32_t blocks;
@@ -220,10 +220,10 @@ static void flush(struct link *link, uint64_t deadline_ns)
 }
 
 /* With one thread, nobody sleeps or waits for a CPU. */
-static void attend(struct link *link, enum link_attention attention)
+static void hint_activity(struct link *link, enum link_activity activity)
 {
 	(void)link;
-	(void)attention;
+	(void)activity;
 }
 
 static void readdress(struct link *link, const struct gid *gids)
@@ -234,7 +234,7 @@ static void readdress(struct link *link, const struct gid *gids)
 static void unplug(struct link *link)
 {
 	node_of(link)->unplugged = true;
-	node_of(link)->silence.is_total |= !node_of(link)->has_left;
+	node_of(link)->blocked_peers.is_total |= !node_of(link)->has_left;
 }
 
 static const struct link_ops sim_ops = {
@@ -248,7 +248,7 @@ static const struct link_ops sim_ops = {
 	.commit = commit,
 	.receive = receive,
 	.flush = flush,
-	.attend = attend,
+	.hint_activity = hint_activity,
 	.readdress = readdress,
 	.unplug = unplug,
 };
@@ -310,20 +310,20 @@ static int watch(struct link *link, const struct gid *gid, uint32_t qpn)
 	return path ? 0 : ESRCH;
 }
 
-static enum presence presence_of(struct link *link, const struct gid *gid, uint32_t qpn)
+static enum peer_state peer_state_of(struct link *link, const struct gid *gid, uint32_t qpn)
 {
 	const struct sim_path *path = path_to_owner(link, qpn);
 
-	if (!path || silence_covers(&path->to->silence, &path->from->gid))
-		return PRESENCE_SILENT;
+	if (!path || blocked_peers_covers(&path->to->blocked_peers, &path->from->gid))
+		return PEER_STATE_SILENT;
 	if (has_departed(path))
-		return PRESENCE_LEFT;
-	return path->in_flight ? PRESENCE_BEHIND : PRESENCE_HERE;
+		return PEER_STATE_LEFT;
+	return path->in_flight ? PEER_STATE_BEHIND : PEER_STATE_RESPONSIVE;
 }
 
-static void fall_silent(struct link *link, const struct silence *silence)
+static void fall_silent(struct link *link, const struct blocked_peers *blocked_peers)
 {
-	node_of(link)->silence = *silence;
+	node_of(link)->blocked_peers = *blocked_peers;
 }
 
 static const struct link_cm_ops sim_cm_ops = {
@@ -332,7 +332,7 @@ static const struct link_cm_ops sim_cm_ops = {
 	.find_listener = find_listener,
 	.reaches = reaches,
 	.watch = watch,
-	.presence_of = presence_of,
+	.peer_state_of = peer_state_of,
 	.fall_silent = fall_silent,
 };
 
@@ -346,7 +346,7 @@ static struct grants *grants_to(struct link *link, struct link_path *link_path)
 }
 
 /* With one thread, no copy is ever under way. */
-static void recall(struct link *link, struct link_path *path)
+static void cancel_copy(struct link *link, struct link_path *path)
 {
 }
 
@@ -378,7 +378,7 @@ static enum link_placement place(struct link *link, struct link_path *path,
 
 static const struct link_direct_ops sim_direct_ops = {
 	.grants_to = grants_to,
-	.recall = recall,
+	.cancel_copy = cancel_copy,
 	.prefers = prefers,
 	.place = place,
 };

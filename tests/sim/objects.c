@@ -89,7 +89,7 @@ static struct drv_srq *srq_of(struct host *host)
 
 	struct srq *srq = allocate(sizeof(*srq));
 
-	srq->drv.ledger = &srq->ledger;
+	srq->drv.counters = &srq->counters;
 	if (host_accepts(host, drv_srq_create(&host->pd, &srq->drv, &attr), "create an SRQ"))
 		return &(*slot = srq)->drv;
 	free(srq);
@@ -120,7 +120,7 @@ static void end_create(struct pair *pair, unsigned side)
 	init.cap.max_send_wr = 2 + below(15);
 	init.cap.max_recv_wr = 2 + below(15);
 	*end = (struct end){
-		.drv = { .on_event = oracle_on_qp_event, .ledger = &end->ledger },
+		.drv = { .on_event = oracle_on_qp_event, .counters = &end->counters },
 		.host = host,
 		.pair = pair,
 		.side = side,

@@ -34,7 +34,7 @@ struct cq {
 
 struct srq {
 	struct drv_srq drv;
-	struct ledger ledger;
+	struct counters counters;
 };
 
 /* WRs in posting order, from the oldest that is not known to have met its fate. */
@@ -45,14 +45,14 @@ struct queue {
 	struct work *newest;
 	unsigned count;
 	bool has_failed;
-	uint64_t fates[FATE_COUNT]; /* as the program has seen them */
+	uint64_t outcomes[OUTCOME_COUNT]; /* as the program has seen them */
 };
 
 /* One end of a connection. RESET starts a new life. */
 struct end {
 	struct drv_qp drv;
 	struct drv_ah ah;
-	struct ledger ledger;
+	struct counters counters;
 	struct host *host;
 	struct pair *pair;
 	unsigned side;

@@ -13,15 +13,15 @@ uint64_t outstanding_in(const struct wr_totals *counts)
 {
 	uint64_t outstanding = counts->posted;
 
-	for (size_t fate = 0; fate < FATE_COUNT; fate++)
-		outstanding -= counts->fates[fate];
+	for (size_t outcome = 0; outcome < OUTCOME_COUNT; outcome++)
+		outstanding -= counts->outcomes[outcome];
 	return outstanding;
 }
 
-static const struct wr_totals *ledger_of(const struct queue *queue)
+static const struct wr_totals *counters_of(const struct queue *queue)
 {
-	return queue == &queue->end->sends ? &queue->end->ledger.sends
-	                                   : &queue->end->ledger.receives;
+	return queue == &queue->end->sends ? &queue->end->counters.sends
+	                                   : &queue->end->counters.receives;
 }
 
 bool queue_is_abandoned(const struct queue *queue)
@@ -67,7 +67,7 @@ static void discard(struct queue *queue)
 	while (queue->count)
 		work_end(take_oldest(queue));
 	queue->has_failed = false;
-	require(outstanding_in(ledger_of(queue)) == 0, "QP %u's ledger has WRs after RESET",
+	require(outstanding_in(counters_of(queue)) == 0, "QP %u's ledger has WRs after RESET",
 	        queue->end->drv.qpn);
 }
 
@@ -149,7 +149,7 @@ static void take_failure(struct queue *queue, const struct work *work, const str
 	require(is_flush || !queue->has_failed, "WR %u fails behind one that failed", work->id);
 	queue->has_failed = stops_for_good(queue);
 	end->is_in_error |= stops_for_good(queue) && !end->host->is_dead;
-	queue->fates[is_flush ? FATE_FLUSHED : FATE_FAILED] += !work->srq;
+	queue->outcomes[is_flush ? OUTCOME_FLUSHED : OUTCOME_FAILED] += !work->srq;
 	*(is_flush ? &totals.flushes : &totals.failures) += 1;
 }
 
@@ -190,7 +190,7 @@ static bool take_wc(struct cq *cq, const struct ibv_wc *wc)
 		take_failure(queue, work, wc);
 	} else {
 		check_may_succeed(queue, work);
-		queue->fates[FATE_COMPLETED] += !work->srq;
+		queue->outcomes[OUTCOME_COMPLETED] += !work->srq;
 		/* Short messages look alike, and only on RC is it certain which this is. */
 		if (work->is_receive)
 			is_solicited = work_check_received(end, work, wc)->is_solicited &&
@@ -213,7 +213,7 @@ static bool must_flush(const struct queue *queue)
 /* Only unsignaled WRs that had succeeded can be left, and the driver has let go of those. */
 static void check_flushed(struct queue *queue)
 {
-	require(outstanding_in(ledger_of(queue)) == 0, "QP %u is in error, but does not flush",
+	require(outstanding_in(counters_of(queue)) == 0, "QP %u is in error, but does not flush",
 	        queue->end->drv.qpn);
 	while (queue->count) {
 		struct work *work = take_oldest(queue);
@@ -293,15 +293,16 @@ void oracle_sleep(struct cq *cq, bool solicited_only)
 	cq->sleep = cq->arm;
 }
 
-static void check_ledger(const struct queue *queue)
+static void check_counters(const struct queue *queue)
 {
-	static const enum wr_fate visible[] = { FATE_COMPLETED, FATE_FAILED, FATE_FLUSHED };
-	const struct wr_totals *ledger = ledger_of(queue);
+	static const enum wr_outcome visible[] = { OUTCOME_COMPLETED, OUTCOME_FAILED,
+		                                   OUTCOME_FLUSHED };
+	const struct wr_totals *counters = counters_of(queue);
 
 	for (size_t i = 0; i < ARRAY_SIZE(visible); i++)
-		require(ledger->fates[visible[i]] == queue->fates[visible[i]],
+		require(counters->outcomes[visible[i]] == queue->outcomes[visible[i]],
 		        "QP %u's ledger disagrees with its completions", queue->end->drv.qpn);
-	require(outstanding_in(ledger) <= queue->count, "QP %u's ledger has WRs that have ended",
+	require(outstanding_in(counters) <= queue->count, "QP %u's ledger has WRs that have ended",
 	        queue->end->drv.qpn);
 }
 
@@ -316,8 +317,8 @@ void oracle_check_step(void)
 		        cq->drv.id, cq->host->index);
 	}
 	for_each_end(end) {
-		check_ledger(&end->sends);
-		check_ledger(&end->receives);
+		check_counters(&end->sends);
+		check_counters(&end->receives);
 	}
 }
 
@@ -327,7 +328,7 @@ void oracle_check_idle_srq(const struct host *host, const struct srq *srq)
 	struct nic *nic = container_of(host->device->hw, struct nic, hw);
 	const struct nic_srq *in_device = id_table_find(&nic->srqs, srq->drv.id);
 
-	require(host_has_stopped(host) || outstanding_in(&srq->ledger.receives) ==
+	require(host_has_stopped(host) || outstanding_in(&srq->counters.receives) ==
 	                                          in_device->posted - in_device->taken,
 	        "host %u's SRQ has lost a receive", host->index);
 }

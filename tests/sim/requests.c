@@ -56,8 +56,8 @@ static void use_source(struct end *end, struct request *request, uint32_t length
 	use_buffer(request, source, is_inline);
 }
 
-static void use_landing(struct end *end, struct request *request, uint32_t length,
-                        const uint8_t *content)
+static void use_response_buffer(struct end *end, struct request *request, uint32_t length,
+                                const uint8_t *content)
 {
 	use_buffer(request,
 	           buffer_create(region_for(end->pair, end->side), length, content, MAY_WRITE),
@@ -81,8 +81,8 @@ static void aim_at(struct request *request, enum ibv_wr_opcode opcode, struct bu
 void request_transfer(struct end *end, struct request *request, enum ibv_wr_opcode opcode,
                       struct buffer *remote)
 {
-	(opcode == IBV_WR_RDMA_READ ? use_landing : use_source)(end, request, remote->length,
-	                                                        remote->content);
+	(opcode == IBV_WR_RDMA_READ ? use_response_buffer
+	                            : use_source)(end, request, remote->length, remote->content);
 	aim_at(request, opcode, remote);
 }
 
@@ -152,14 +152,15 @@ static bool make_read_back(struct end *end, struct request *request)
 /* Behind a fence, a WRITE sends what an earlier READ has yet to fetch. */
 static bool make_relay(struct end *end, struct request *request)
 {
-	struct buffer *landing = end->last_read ? end->last_read->local : NULL;
+	struct buffer *response_buffer = end->last_read ? end->last_read->local : NULL;
 
-	if (!landing || !landing->users || !landing->region->is_registered)
+	if (!response_buffer || !response_buffer->users || !response_buffer->region->is_registered)
 		return false;
-	landing->permissions |= MAY_READ;
-	use_buffer(request, landing, false);
+	response_buffer->permissions |= MAY_READ;
+	use_buffer(request, response_buffer, false);
 	aim_at(request, IBV_WR_RDMA_WRITE,
-	       peers_buffer(end, landing->length, landing->content, MAY_READ | MAY_WRITE));
+	       peers_buffer(end, response_buffer->length, response_buffer->content,
+	                    MAY_READ | MAY_WRITE));
 	request->wr.send_flags |= IBV_SEND_FENCE;
 	return true;
 }
@@ -173,7 +174,7 @@ static bool make_atomic(struct end *end, struct request *request)
 
 	work->remote = peers_buffer(end, sizeof(uint64_t), new_content(), MAY_WRITE);
 	buffer_fill(work->remote);
-	use_landing(end, request, sizeof(uint64_t), work->remote->content);
+	use_response_buffer(end, request, sizeof(uint64_t), work->remote->content);
 	work->remote->content = NULL;
 	work->old_word = buffer_word(work->remote);
 	work->new_word = work->old_word + operand;
@@ -336,7 +337,7 @@ void post_signaled_send(struct end *end)
 static bool has_room_for_receive(const struct end *end)
 {
 	if (end->drv.srq)
-		return outstanding_in(&end->drv.srq->ledger->receives) < end->drv.srq->depth;
+		return outstanding_in(&end->drv.srq->counters->receives) < end->drv.srq->depth;
 	return end->receives.count < end->drv.cap.max_recv_wr;
 }
 

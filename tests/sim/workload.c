@@ -8,7 +8,7 @@
 
 enum {
 	MAX_STEPS = 400,
-	PATIENCE_MS = 10000, /* of virtual time, once the faults have healed */
+	TIMEOUT_MS = 10000, /* of virtual time, once the faults have healed */
 	ROUND_MS = 4,
 };
 
@@ -112,7 +112,7 @@ static void resize_srq(struct end *end)
 		return;
 
 	uint32_t depth = SRQ_DEPTH + below(MAX_SRQ_DEPTH - SRQ_DEPTH);
-	bool is_too_full = outstanding_in(&srq->ledger->receives) > depth;
+	bool is_too_full = outstanding_in(&srq->counters->receives) > depth;
 	int error = drv_srq_resize(srq, &depth);
 
 	note("host %u: resizes its SRQ to %u, with errno %u", end->host->index, depth, error);
@@ -286,7 +286,7 @@ static const struct work *awaited_send(void)
 static void await_sends(void)
 {
 	for (unsigned ms = 0; awaited_send(); ms += ROUND_MS) {
-		require(ms < PATIENCE_MS, "WR %u never completes", awaited_send()->id);
+		require(ms < TIMEOUT_MS, "WR %u never completes", awaited_send()->id);
 		for_each_end(end) {
 			const struct end *peer = peer_of(end);
 

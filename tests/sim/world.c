@@ -17,7 +17,8 @@ static uint64_t virtual_now_ns(void *context)
 	return world.net.now_ns;
 }
 
-static void on_firing(void *context, const struct fault_rule *rule, const struct fault_site *site)
+static void on_firing(void *context, const struct fault_rule *rule,
+                      const struct fault_context *site)
 {
 	const struct host *host = context;
 

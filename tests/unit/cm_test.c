@@ -172,7 +172,8 @@ TEST(a_rejection_that_answers_a_disconnect_is_heard_as_one)
 	managers_settle();
 	assert_int_equal(cm_establish(connection), 0);
 	cm_disconnect(connection);
-	assert_int_equal(cm_reject(server.request, CM_REASON_CONSUMER, &(struct cm_words){ 0 }), 0);
+	assert_int_equal(
+		cm_reject(server.request, CM_REASON_CONSUMER, &(struct cm_conn_param){ 0 }), 0);
 	managers_run_for(60 * NS_PER_S);
 	expect_heard(client, "reply rejected:28");
 	managers_close();

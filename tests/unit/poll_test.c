@@ -94,7 +94,7 @@ TEST(a_cqe_of_an_unknown_type_or_for_an_unknown_queue_is_dropped)
 	post_receives(elsewhere, 500, 500);
 	forge_receive(qp, qp->drv.qpn, HW_CQE_NOP, 0);
 	forge_receive(qp, qp->drv.qpn, 99, 0);
-	forge_receive(qp, qp->drv.qpn | HW_RQ_LANDINGS, HW_CQE_DATAGRAM, 0);
+	forge_receive(qp, qp->drv.qpn | HW_RQ_RESPONSE_BUFFERS, HW_CQE_DATAGRAM, 0);
 	forge_receive(qp, qp->drv.qpn + 400, HW_CQE_DATAGRAM, 0);
 	forge_receive(qp, 0, HW_CQE_DATAGRAM, 0);
 	forge_receive(qp, elsewhere->drv.qpn, HW_CQE_DATAGRAM, 0);

@@ -18,58 +18,58 @@
 
 enum {
 	/* Each takes one of the program's descriptors. Further peers are asked after in turn. */
-	MAX_VIGILS = 64
+	MAX_WATCHES = 64
 };
 
-struct vigil {
+struct watch {
 	struct list link;
 	uint32_t identity;
 	int fd;
 	atomic_bool has_ended; /* the thread's last touch */
 };
 
-static void *keep_lookout(void *argument)
+static void *monitor_peers(void *argument)
 {
 	struct shm_link *shm = argument;
 	struct epoll_event event;
 
 	for (;;) {
-		int count = epoll_wait(shm->lookout.epoll, &event, 1, -1);
+		int count = epoll_wait(shm->monitor.epoll, &event, 1, -1);
 
 		if (count < 0 && errno == EINTR)
 			continue;
 		if (count < 0 || !event.data.ptr)
 			return NULL;
 
-		struct vigil *vigil = event.data.ptr;
-		uint32_t identity = vigil->identity;
+		struct watch *watch = event.data.ptr;
+		uint32_t identity = watch->identity;
 
 		/* The kernel may be yet to drop its lock. */
 		atomic_compare_exchange_strong(&fabric_slot_of(&shm->member, identity)->identity,
 		                               &identity, 0);
-		vigil->has_ended = true;
-		shm->lookout.has_news = true;
+		watch->has_ended = true;
+		shm->monitor.has_news = true;
 		shm_wake_peer(shm->member.slot, true);
 	}
 }
 
-static int start_lookout(struct shm_link *shm)
+static int start_monitor(struct shm_link *shm)
 {
-	struct shm_lookout *lookout = &shm->lookout;
-	int error = lifeline_open(&shm->member, &lookout->lifeline);
+	struct shm_peer_monitor *monitor = &shm->monitor;
+	int error = liveness_pipe_open(&shm->member, &monitor->liveness_pipe);
 
 	if (error)
 		return error;
-	lookout->epoll = FD_ABOVE_STREAMS(epoll_create1(EPOLL_CLOEXEC));
-	error = lookout->epoll < 0
+	monitor->epoll = FD_ABOVE_STREAMS(epoll_create1(EPOLL_CLOEXEC));
+	error = monitor->epoll < 0
 	                ? errno
-	                : thread_start(&lookout->thread, "shadownic-peers", keep_lookout, shm);
-	if (error && lookout->epoll >= 0)
-		close(lookout->epoll);
+	                : thread_start(&monitor->thread, "shadownic-peers", monitor_peers, shm);
+	if (error && monitor->epoll >= 0)
+		close(monitor->epoll);
 	if (error)
-		lifeline_close(&shm->member, lookout->lifeline);
-	list_init(&lookout->vigils);
-	lookout->is_started = !error;
+		liveness_pipe_close(&shm->member, monitor->liveness_pipe);
+	list_init(&monitor->watches);
+	monitor->is_started = !error;
 	return error;
 }
 
@@ -77,7 +77,7 @@ static int enrol(struct link *link)
 {
 	struct shm_link *shm = shm_link_of(link);
 	int cancel = cancel_disable();
-	int error = shm->lookout.is_started ? 0 : start_lookout(shm);
+	int error = shm->monitor.is_started ? 0 : start_monitor(shm);
 
 	if (error)
 		log_line("cannot make a pipe in %s and a thread to watch others: %s",
@@ -86,80 +86,80 @@ static int enrol(struct link *link)
 	return error;
 }
 
-static void end_vigil(struct vigil *vigil)
+static void end_watch(struct watch *watch)
 {
 	int cancel = cancel_disable();
 
-	list_remove(&vigil->link);
-	close(vigil->fd);
-	free(vigil);
+	list_remove(&watch->link);
+	close(watch->fd);
+	free(watch);
 	cancel_restore(cancel);
 }
 
-void shm_lookout_stop(struct shm_link *shm)
+void shm_peer_monitor_stop(struct shm_link *shm)
 {
-	struct shm_lookout *lookout = &shm->lookout;
+	struct shm_peer_monitor *monitor = &shm->monitor;
 
-	if (!lookout->is_started)
+	if (!monitor->is_started)
 		return;
 	/* Our own pipe always has room, so this wakes the thread. */
-	if (epoll_ctl(lookout->epoll, EPOLL_CTL_ADD, lookout->lifeline,
+	if (epoll_ctl(monitor->epoll, EPOLL_CTL_ADD, monitor->liveness_pipe,
 	              &(struct epoll_event){ .events = EPOLLOUT }))
-		pthread_cancel(lookout->thread);
-	pthread_join(lookout->thread, NULL);
-	list_for_each_safe(node, &lookout->vigils)
-		end_vigil(container_of(node, struct vigil, link));
-	close(lookout->epoll);
-	lifeline_close(&shm->member, lookout->lifeline);
+		pthread_cancel(monitor->thread);
+	pthread_join(monitor->thread, NULL);
+	list_for_each_safe(node, &monitor->watches)
+		end_watch(container_of(node, struct watch, link));
+	close(monitor->epoll);
+	liveness_pipe_close(&shm->member, monitor->liveness_pipe);
 }
 
-void shm_lookout_disown(struct shm_link *shm)
+void shm_peer_monitor_disown(struct shm_link *shm)
 {
-	if (!shm->lookout.is_started)
+	if (!shm->monitor.is_started)
 		return;
-	handover_disown(shm->lookout.epoll);
-	handover_disown(shm->lookout.lifeline);
+	handover_disown(shm->monitor.epoll);
+	handover_disown(shm->monitor.liveness_pipe);
 }
 
-static int arm_vigil(struct shm_link *shm, struct vigil *vigil, int operation)
+static int arm_watch(struct shm_link *shm, struct watch *watch, int operation)
 {
-	struct epoll_event event = { .events = EPOLLHUP | EPOLLONESHOT, .data.ptr = vigil };
+	struct epoll_event event = { .events = EPOLLHUP | EPOLLONESHOT, .data.ptr = watch };
 
-	return epoll_ctl(shm->lookout.epoll, operation, vigil->fd, &event);
+	return epoll_ctl(shm->monitor.epoll, operation, watch->fd, &event);
 }
 
 /* The parent's thread may have taken the news of a death with it. */
-int shm_lookout_take_over(struct shm_link *shm)
+int shm_peer_monitor_take_over(struct shm_link *shm)
 {
-	struct shm_lookout *lookout = &shm->lookout;
+	struct shm_peer_monitor *monitor = &shm->monitor;
 
-	if (!lookout->is_started)
+	if (!monitor->is_started)
 		return 0;
-	list_for_each(node, &lookout->vigils) {
-		struct vigil *vigil = container_of(node, struct vigil, link);
+	list_for_each(node, &monitor->watches) {
+		struct watch *watch = container_of(node, struct watch, link);
 
-		if (!vigil->has_ended && arm_vigil(shm, vigil, EPOLL_CTL_MOD))
+		if (!watch->has_ended && arm_watch(shm, watch, EPOLL_CTL_MOD))
 			return errno;
 	}
-	lookout->has_news = true;
+	monitor->has_news = true;
 
-	int error = thread_start(&lookout->thread, "shadownic-peers", keep_lookout, shm);
+	int error = thread_start(&monitor->thread, "shadownic-peers", monitor_peers, shm);
 
-	lookout->is_started = !error;
+	monitor->is_started = !error;
 	return error;
 }
 
-static int start_vigil(struct shm_link *shm, struct vigil *vigil)
+static int start_watch(struct shm_link *shm, struct watch *watch)
 {
-	int error = lifeline_watch(&shm->member, vigil->identity, &vigil->fd);
+	int error = liveness_pipe_watch(&shm->member, watch->identity, &watch->fd);
 
 	if (error)
 		return error;
-	list_init(&vigil->link);
-	if (arm_vigil(shm, vigil, EPOLL_CTL_ADD) == 0)
+	list_init(&watch->link);
+	if (arm_watch(shm, watch, EPOLL_CTL_ADD) == 0)
 		return 0;
 	error = errno;
-	close(vigil->fd);
+	close(watch->fd);
 	return error;
 }
 
@@ -167,31 +167,31 @@ static int watch(struct link *link, const struct gid *gid, uint32_t qpn)
 {
 	struct shm_link *shm = shm_link_of(link);
 	uint32_t identity = fabric_owner_of(&shm->member, qpn);
-	struct shm_peer *peer = shm_peer_meet(shm, identity);
+	struct shm_peer *peer = shm_peer_look_up(shm, identity);
 
 	if (!peer || peer->identity != identity)
 		return ESRCH;
 	if (peer == shm->self || peer->awaited == identity)
 		return 0;
-	if (shm->lookout.vigil_count == MAX_VIGILS)
+	if (shm->monitor.watch_count == MAX_WATCHES)
 		return EMFILE;
 
-	struct vigil *vigil = calloc(1, sizeof(*vigil));
+	struct watch *watch = calloc(1, sizeof(*watch));
 
-	if (!vigil)
+	if (!watch)
 		return ENOMEM;
-	vigil->identity = identity;
+	watch->identity = identity;
 
 	int cancel = cancel_disable();
-	int error = start_vigil(shm, vigil);
+	int error = start_watch(shm, watch);
 
 	cancel_restore(cancel);
 	if (error) {
-		free(vigil);
+		free(watch);
 		return error;
 	}
-	list_append(&shm->lookout.vigils, &vigil->link);
-	shm->lookout.vigil_count++;
+	list_append(&shm->monitor.watches, &watch->link);
+	shm->monitor.watch_count++;
 	peer->awaited = identity;
 	return 0;
 }
@@ -201,23 +201,23 @@ static bool has_last_words(struct shm_link *shm, struct shm_peer *peer, uint32_t
 	return peer->identity == identity && shm_peer_is_alive(shm, peer);
 }
 
-bool shm_lookout_report(struct shm_link *shm, struct link_sink *sink)
+bool shm_peer_monitor_report(struct shm_link *shm, struct link_sink *sink)
 {
-	shm->lookout.has_news = false;
-	list_for_each_safe(node, &shm->lookout.vigils) {
-		struct vigil *vigil = container_of(node, struct vigil, link);
-		struct shm_peer *peer = shm->peers[fabric_slot_index(vigil->identity)];
+	shm->monitor.has_news = false;
+	list_for_each_safe(node, &shm->monitor.watches) {
+		struct watch *watch = container_of(node, struct watch, link);
+		struct shm_peer *peer = shm->peers[fabric_slot_index(watch->identity)];
 
-		if (!vigil->has_ended)
+		if (!watch->has_ended)
 			continue;
-		if (has_last_words(shm, peer, vigil->identity)) {
-			shm->lookout.has_news = true;
+		if (has_last_words(shm, peer, watch->identity)) {
+			shm->monitor.has_news = true;
 			continue;
 		}
-		if (peer->awaited == vigil->identity)
+		if (peer->awaited == watch->identity)
 			peer->awaited = 0;
-		end_vigil(vigil);
-		shm->lookout.vigil_count--;
+		end_watch(watch);
+		shm->monitor.watch_count--;
 		sink->departed(sink);
 	}
 	return true;
@@ -230,7 +230,7 @@ static bool fell_silent(const struct shm_link *shm, uint32_t identity)
 
 	for (uint32_t i = 0; i < min_u32(ours->gid_count, MAX_GIDS); i++)
 		if (theirs->silent_identity == identity &&
-		    silence_covers(&theirs->silence, &ours->gids[i]))
+		    blocked_peers_covers(&theirs->blocked_peers, &ours->gids[i]))
 			return true;
 	return false;
 }
@@ -240,32 +240,32 @@ static bool is_behind(const struct shm_peer *peer)
 	return peer->out.memory ? !ring_is_drained(&peer->out) : !list_is_empty(&peer->blocked);
 }
 
-static enum presence presence_of(struct link *link, const struct gid *gid, uint32_t qpn)
+static enum peer_state peer_state_of(struct link *link, const struct gid *gid, uint32_t qpn)
 {
 	struct shm_link *shm = shm_link_of(link);
 	uint32_t identity = fabric_owner_of(&shm->member, qpn);
-	struct shm_peer *peer = shm_peer_meet(shm, identity);
+	struct shm_peer *peer = shm_peer_look_up(shm, identity);
 
 	if (!peer)
-		return PRESENCE_SILENT;
+		return PEER_STATE_SILENT;
 	/* While it is watched, only the lookout may call it dead, or we might miss its last words.
 	 */
 	if (peer->awaited == identity || fabric_is_alive(&shm->member, identity))
-		return fell_silent(shm, identity) ? PRESENCE_SILENT
-		       : is_behind(peer)          ? PRESENCE_BEHIND
-		                                  : PRESENCE_HERE;
-	return fell_silent(shm, identity) ? PRESENCE_SILENT : PRESENCE_LEFT;
+		return fell_silent(shm, identity) ? PEER_STATE_SILENT
+		       : is_behind(peer)          ? PEER_STATE_BEHIND
+		                                  : PEER_STATE_RESPONSIVE;
+	return fell_silent(shm, identity) ? PEER_STATE_SILENT : PEER_STATE_LEFT;
 }
 
-static void fall_silent(struct link *link, const struct silence *silence)
+static void fall_silent(struct link *link, const struct blocked_peers *blocked_peers)
 {
 	struct fabric_member *member = &shm_link_of(link)->member;
 
 	/* Its last tenant's silence stands for as long as it can. */
-	if (!silence->is_total && !silence->has_peer &&
+	if (!blocked_peers->is_total && !blocked_peers->has_peer &&
 	    member->slot->silent_identity != member->identity)
 		return;
-	member->slot->silence = *silence;
+	member->slot->blocked_peers = *blocked_peers;
 	member->slot->silent_identity = member->identity;
 }
 
@@ -290,6 +290,6 @@ const struct link_cm_ops shm_cm_ops = {
 	.find_listener = find_listener,
 	.reaches = reaches,
 	.watch = watch,
-	.presence_of = presence_of,
+	.peer_state_of = peer_state_of,
 	.fall_silent = fall_silent,
 };

@@ -14,7 +14,7 @@
 #include "util/lock.h"
 
 enum {
-	GREETINGS_PER_RUN = 32,
+	HANDSHAKES_PER_RUN = 32,
 	MAX_UNREAD_PACKETS = RING_SLOTS + RING_BACKLOG_BYTES / CACHE_LINE,
 };
 
@@ -27,7 +27,7 @@ static void log_once(struct shm_link *shm, const char *what, int error)
 
 static void greet(struct fabric_slot *slot)
 {
-	slot->greeted = 1;
+	slot->has_handshake = 1;
 	shm_wake_peer(slot, true);
 }
 
@@ -104,7 +104,7 @@ enum link_room shm_connect(struct shm_link *shm, struct shm_peer *peer)
 	if (!error)
 		return peer->gone ? LINK_LOST : LINK_READY;
 	if (error == ECONNREFUSED || !fabric_is_alive(&shm->member, peer->identity)) {
-		shm_peer_bury(peer);
+		shm_peer_mark_dead(peer);
 		return LINK_LOST;
 	}
 	if (error == EAGAIN || (peer != shm->self && ask_for_rings(shm, peer)))
@@ -156,7 +156,7 @@ static void adopt_rings(struct shm_link *shm, struct link_sink *sink, struct shm
 /* Returns 0, EPROTO for memory that is no pair of rings, or the errno of a shortage. */
 static int take_rings(struct shm_link *shm, struct link_sink *sink, uint32_t from, int fd)
 {
-	struct shm_peer *peer = shm_peer_meet(shm, from);
+	struct shm_peer *peer = shm_peer_look_up(shm, from);
 	struct ring_pair pair;
 
 	if (!from || peer == shm->self)
@@ -177,7 +177,7 @@ static int take_rings(struct shm_link *shm, struct link_sink *sink, uint32_t fro
 }
 
 /* Returns 0, EAGAIN if there was none, or another errno, and then the greeting stays. */
-static int answer_greeting(struct shm_link *shm, struct link_sink *sink)
+static int answer_handshake(struct shm_link *shm, struct link_sink *sink)
 {
 	uint32_t from;
 	int fd;
@@ -210,8 +210,8 @@ static void answer_ring_requests(struct shm_link *shm)
 			uint32_t index = word * 64 + (uint32_t)__builtin_ctzll(bits);
 			struct shm_peer *peer =
 				index < shm->member.table->filled_slots
-					? shm_peer_meet(shm,
-			                                shm->member.table->slots[index].identity)
+					? shm_peer_look_up(shm,
+			                                   shm->member.table->slots[index].identity)
 					: NULL;
 
 			if (!peer)
@@ -222,18 +222,18 @@ static void answer_ring_requests(struct shm_link *shm)
 	}
 }
 
-void shm_answer_greetings(struct shm_link *shm, struct link_sink *sink)
+void shm_answer_handshakes(struct shm_link *shm, struct link_sink *sink)
 {
 	struct fabric_slot *slot = shm->member.slot;
 	int cancel = cancel_disable();
 	int error = 0;
 
-	slot->greeted = 0;
-	for (unsigned count = 0; !error && count < GREETINGS_PER_RUN; count++)
-		error = answer_greeting(shm, sink);
+	slot->has_handshake = 0;
+	for (unsigned count = 0; !error && count < HANDSHAKES_PER_RUN; count++)
+		error = answer_handshake(shm, sink);
 	mailbox_restock_spares(&shm->mailbox);
 	if (!error)
-		slot->greeted = 1;
+		slot->has_handshake = 1;
 	slot->mailbox_is_stuck = shm->mailbox_is_stuck = error && error != EAGAIN;
 	if (shm->mailbox_is_stuck)
 		log_once(shm, "accept a peer's ring yet", error);

@@ -18,7 +18,7 @@ static void revoke_keys(struct pin_user *grantee)
 	struct ring_memory *memory = container_of(grantee, struct shm_peer, grantee)->in.memory;
 
 	grants_void_keys(&memory->grants);
-	remote_copy_recall(&memory->copy);
+	remote_copy_cancel(&memory->copy);
 }
 
 static struct grants *grants_to(struct link *link, struct link_path *path)
@@ -37,9 +37,9 @@ static struct grants *grants_to(struct link *link, struct link_path *path)
 	return &memory->grants;
 }
 
-static void recall(struct link *link, struct link_path *path)
+static void cancel_copy(struct link *link, struct link_path *path)
 {
-	remote_copy_recall(&shm_peer_of(path)->in.memory->copy);
+	remote_copy_cancel(&shm_peer_of(path)->in.memory->copy);
 }
 
 void shm_direct_close(struct shm_peer *peer)
@@ -47,7 +47,7 @@ void shm_direct_close(struct shm_peer *peer)
 	if (!peer->has_grants)
 		return;
 	grants_withdraw_all(&peer->in.memory->grants);
-	remote_copy_recall(&peer->in.memory->copy);
+	remote_copy_cancel(&peer->in.memory->copy);
 	pin_user_remove(&peer->grantee);
 	peer->has_grants = false;
 }
@@ -76,16 +76,17 @@ static bool prefers(struct link *link, struct link_path *path, bool is_in_series
 	struct shm_link *shm = shm_link_of(link);
 	struct shm_peer *peer = shm_peer_of(path);
 
-	if (!peer->out.memory || peer->placer.is_barred || peer == shm->self)
+	if (!peer->out.memory || peer->placer.is_disabled || peer == shm->self)
 		return false;
 	return shm->direct == DIRECT_ALWAYS ||
 	       (!is_served_at_once(peer) && !is_streaming(&peer->placer, is_in_series));
 }
 
-static enum link_placement bar(struct shm_link *shm, struct shm_peer *peer, enum direct_bar why)
+static enum link_placement disabled(struct shm_link *shm, struct shm_peer *peer,
+                                    enum direct_disabled why)
 {
-	peer->placer.is_barred = true;
-	store_relaxed(&shm->ledger->bar, why);
+	peer->placer.is_disabled = true;
+	store_relaxed(&shm->counters->disabled, why);
 	return PLACEMENT_DECLINED;
 }
 
@@ -100,7 +101,7 @@ static enum link_placement place(struct link *link, struct link_path *path,
 	if (!load_acquire(&memory->grants.version))
 		return PLACEMENT_DECLINED;
 	if (memory->target.pid_namespace != shm->party.pid_namespace)
-		return bar(shm, peer, DIRECT_BARRED_BY_NAMESPACE);
+		return disabled(shm, peer, DIRECT_DISABLED_BY_NAMESPACE);
 	switch (remote_copy(&memory->copy, &shm->party, &memory->target, &memory->grants,
 	                    transfer)) {
 	case COPY_DONE:
@@ -108,7 +109,7 @@ static enum link_placement place(struct link *link, struct link_path *path,
 	case COPY_DECLINED:
 		return PLACEMENT_DECLINED;
 	case COPY_FORBIDDEN:
-		return bar(shm, peer, DIRECT_BARRED_BY_KERNEL);
+		return disabled(shm, peer, DIRECT_DISABLED_BY_KERNEL);
 	case COPY_LOCAL_FAULT:
 		return PLACEMENT_LOCAL_FAULT;
 	case COPY_REMOTE_FAULT:
@@ -116,7 +117,7 @@ static enum link_placement place(struct link *link, struct link_path *path,
 		return shm_peer_is_alive(shm, peer) ? PLACEMENT_REMOTE_FAULT : PLACEMENT_DECLINED;
 	}
 	grants_note_placement(&memory->grants, transfer);
-	atomic_fetch_add_explicit(&shm->ledger->placed, 1, memory_order_relaxed);
+	atomic_fetch_add_explicit(&shm->counters->placed, 1, memory_order_relaxed);
 	peer->placer.last_end_ns = clock_now_ns();
 	peer->placed |= transfer->right == GRANT_WRITE;
 	list_append(&shm->touched, &peer->touched);
@@ -125,22 +126,22 @@ static enum link_placement place(struct link *link, struct link_path *path,
 
 static const struct link_direct_ops direct_ops = {
 	.grants_to = grants_to,
-	.recall = recall,
+	.cancel_copy = cancel_copy,
 	.prefers = prefers,
 	.place = place,
 };
 
 void shm_link_allow_placement(struct link *link, enum direct_mode mode,
-                              struct direct_ledger *ledger)
+                              struct direct_counters *counters)
 {
 	struct shm_link *shm = shm_link_of(link);
 
 	if (mode == DIRECT_NEVER) {
-		ledger->bar = DIRECT_BARRED_BY_SETTING;
+		counters->disabled = DIRECT_DISABLED_BY_SETTING;
 		return;
 	}
 	shm->direct = mode;
-	shm->ledger = ledger;
+	shm->counters = counters;
 	copy_party_init(&shm->party);
 	link->direct_ops = &direct_ops;
 }

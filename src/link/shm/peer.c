@@ -30,21 +30,21 @@ static struct shm_peer *peer_in_slot(struct shm_link *shm, uint32_t index)
 }
 
 /* Returns the slot's peer, which is that member only if the member still holds the slot. */
-struct shm_peer *shm_peer_meet(struct shm_link *shm, uint32_t identity)
+struct shm_peer *shm_peer_look_up(struct shm_link *shm, uint32_t identity)
 {
 	struct shm_peer *peer = identity ? peer_in_slot(shm, fabric_slot_index(identity)) : NULL;
 
 	if (!peer || peer->identity == identity || peer->slot->identity != identity)
 		return peer;
 	/* What the last tenant sent is still to be read, so the inbound ring stays. */
-	shm_peer_bury(peer);
+	shm_peer_mark_dead(peer);
 	peer->identity = identity;
 	peer->gone = false;
 	return peer;
 }
 
 /* QPs that wait for its ring are let go by shm_resume_blocked(). */
-void shm_peer_bury(struct shm_peer *peer)
+void shm_peer_mark_dead(struct shm_peer *peer)
 {
 	ring_unmap(peer->out.memory);
 	peer->out = (struct ring_writer){ 0 };
@@ -70,13 +70,13 @@ bool shm_peer_is_alive(struct shm_link *shm, struct shm_peer *peer)
 	if (!peer->gone && fabric_is_alive(&shm->member, peer->identity) &&
 	    !(peer->out.memory && ring_is_broken(&peer->out)))
 		return true;
-	shm_peer_bury(peer);
+	shm_peer_mark_dead(peer);
 	/* Its last words may still be unread, and it may have died before it could ring. */
 	if (peer->in.memory && (ring_has_packet(&peer->in) || peer->next_in)) {
 		shm_watch(shm, peer);
 		return true;
 	}
-	return shm->member.slot->greeted;
+	return shm->member.slot->has_handshake;
 }
 
 void shm_peer_sweep(struct shm_link *shm)

@@ -12,7 +12,7 @@
 
 /* How placing in one peer's memory has gone lately; see shm_direct.c. */
 struct shm_placer {
-	bool is_barred;
+	bool is_disabled;
 	uint32_t chances;
 	uint32_t run_length;
 	uint64_t last_end_ns;
@@ -71,13 +71,13 @@ struct shm_waker {
 };
 
 /* Waits for peers to end; see shm_cm.c. */
-struct shm_lookout {
+struct shm_peer_monitor {
 	bool is_started;
-	int lifeline; /* our own */
+	int liveness_pipe; /* our own */
 	int epoll;
 	pthread_t thread;
-	struct list vigils;
-	unsigned vigil_count;
+	struct list watches;
+	unsigned watch_count;
 	atomic_bool has_news;
 };
 
@@ -98,10 +98,10 @@ struct shm_link {
 	uint32_t burst_bytes;   /* sent in this run */
 	bool reserved_backlog;
 	struct shm_waker waker;
-	struct shm_lookout lookout;
+	struct shm_peer_monitor monitor;
 	enum direct_mode direct;
 	struct copy_party party;
-	struct direct_ledger *ledger;
+	struct direct_counters *counters;
 	struct shm_peer *peers[FABRIC_SLOTS];
 };
 
@@ -128,16 +128,16 @@ enum lease {
 };
 
 /* shm_peer.c: meeting peers, and burying them. */
-struct shm_peer *shm_peer_meet(struct shm_link *shm, uint32_t identity);
+struct shm_peer *shm_peer_look_up(struct shm_link *shm, uint32_t identity);
 bool shm_peer_is_alive(struct shm_link *shm, struct shm_peer *peer);
-void shm_peer_bury(struct shm_peer *peer);
+void shm_peer_mark_dead(struct shm_peer *peer);
 void shm_peer_close_inbound(struct shm_peer *peer);
 void shm_peer_sweep(struct shm_link *shm);
 
 /* shm_connect.c */
 enum link_room shm_connect(struct shm_link *shm, struct shm_peer *peer);
 void shm_connect_soon(struct link *link, struct link_path *path);
-void shm_answer_greetings(struct shm_link *shm, struct link_sink *sink);
+void shm_answer_handshakes(struct shm_link *shm, struct link_sink *sink);
 
 /* shm_send.c */
 enum link_room shm_reserve(struct link *link, struct link_path *path, const struct packet *packet,
@@ -158,14 +158,14 @@ uint64_t shm_next_review_ns(const struct shm_link *shm);
 void shm_wake_peer(struct fabric_slot *slot, bool one_sided);
 void shm_schedule(struct shm_link *shm, uint64_t deadline_ns);
 void shm_note_one_sided(struct shm_link *shm, uint32_t packets);
-void shm_attend(struct link *link, enum link_attention attention);
+void shm_hint_activity(struct link *link, enum link_activity activity);
 
 /* shm_cm.c */
 extern const struct link_cm_ops shm_cm_ops;
-bool shm_lookout_report(struct shm_link *shm, struct link_sink *sink);
-void shm_lookout_stop(struct shm_link *shm);
-void shm_lookout_disown(struct shm_link *shm);
-int shm_lookout_take_over(struct shm_link *shm);
+bool shm_peer_monitor_report(struct shm_link *shm, struct link_sink *sink);
+void shm_peer_monitor_stop(struct shm_link *shm);
+void shm_peer_monitor_disown(struct shm_link *shm);
+int shm_peer_monitor_take_over(struct shm_link *shm);
 
 /* shm_direct.c */
 void shm_direct_close(struct shm_peer *peer);

@@ -39,7 +39,7 @@ static void reject(struct shm_peer *peer)
 	log_line("a peer wrote garbage into its ring; its connections with this process will fail");
 	peer->in.memory->rejected = 1;
 	shm_peer_close_inbound(peer);
-	shm_peer_bury(peer);
+	shm_peer_mark_dead(peer);
 }
 
 /*
@@ -154,8 +154,8 @@ bool shm_receive(struct link *link, struct link_sink *sink)
 	struct fabric_slot *slot = shm->member.slot;
 	bool check = (!list_is_empty(&shm->blocked) || shm->mailbox_is_stuck) && check_is_due(shm);
 
-	if (unlikely(load_relaxed(&slot->greeted) || (check && shm->mailbox_is_stuck)))
-		shm_answer_greetings(shm, sink);
+	if (unlikely(load_relaxed(&slot->has_handshake) || (check && shm->mailbox_is_stuck)))
+		shm_answer_handshakes(shm, sink);
 	if (load_relaxed(&slot->bell_words))
 		answer_bells(shm);
 
@@ -167,8 +167,8 @@ bool shm_receive(struct link *link, struct link_sink *sink)
 	}
 	if (!list_is_empty(&shm->blocked))
 		worked |= shm_resume_blocked(shm, sink, check);
-	if (unlikely(load_relaxed(&shm->lookout.has_news)))
-		worked |= shm_lookout_report(shm, sink);
+	if (unlikely(load_relaxed(&shm->monitor.has_news)))
+		worked |= shm_peer_monitor_report(shm, sink);
 	if (!link->is_attended || ++shm->runs % RUNS_PER_TRIM == 0)
 		shm_trim_idle_rings(shm);
 	return worked;

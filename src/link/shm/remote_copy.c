@@ -25,7 +25,7 @@ enum {
 	SPIN_NS = 20000,
 	PAUSE_NS = 50000,
 	COPY_CPU_TICKS = 20, /* of 10 ms; no copy takes anything like as long */
-	COMPLAINT_S = 5,
+	PARSE_ERROR_S = 5,
 	PROC_TEXT_SIZE = 512,
 };
 
@@ -263,7 +263,7 @@ static void await_end(const struct copy_slot *slot, pid_t thread)
 			continue;
 		if (!may_be_copying(slot, thread, &first_ticks))
 			return;
-		if (waited_ns > COMPLAINT_S * NS_PER_S && !has_complained) {
+		if (waited_ns > PARSE_ERROR_S * NS_PER_S && !has_complained) {
 			log_line("waiting for process %d to finish a copy to or from registered "
 			         "memory",
 			         slot->process);
@@ -273,7 +273,7 @@ static void await_end(const struct copy_slot *slot, pid_t thread)
 	}
 }
 
-void remote_copy_recall(struct copy_slot *slot)
+void remote_copy_cancel(struct copy_slot *slot)
 {
 	pid_t thread = slot->thread;
 

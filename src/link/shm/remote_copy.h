@@ -44,4 +44,4 @@ enum copy_result remote_copy(struct copy_slot *slot, const struct copy_party *se
                              const struct transfer *transfer);
 
 /* For the target, after a change of its grants. No copy that began before goes on after this. */
-void remote_copy_recall(struct copy_slot *slot);
+void remote_copy_cancel(struct copy_slot *slot);

@@ -79,7 +79,7 @@ static void end_large_copy(struct shm_link *shm, struct shm_peer *peer, uint32_t
 	if (!shm->link.is_attended || !load_relaxed(&shm->member.slot->lease))
 		return;
 	shm->link.is_owed_poll = true;
-	shm_attend(&shm->link, LINK_POLLING);
+	shm_hint_activity(&shm->link, LINK_POLLING);
 }
 
 void shm_commit(struct link *link, struct link_path *path, const struct packet *packet)

@@ -29,7 +29,7 @@ static struct link_path *resolve(struct link *link, const struct gid *gid, uint3
 	struct shm_peer *peer = shm->peers[fabric_slot_index(owner)];
 
 	if (unlikely(!peer || peer->identity != owner))
-		peer = shm_peer_meet(shm, owner);
+		peer = shm_peer_look_up(shm, owner);
 	if (!peer || peer->gone || load_relaxed(&peer->slot->identity) != owner)
 		return NULL;
 	for (uint32_t i = 0; i < min_u32(peer->slot->gid_count, MAX_GIDS); i++)
@@ -52,7 +52,7 @@ static struct link_path *next_subscriber(struct link *link, uint64_t classes, ui
 		const struct fabric_slot *slot = &table->slots[(*cursor)++];
 		uint32_t identity = slot->identity;
 		struct shm_peer *peer =
-			slot->multicast_classes & classes ? shm_peer_meet(shm, identity) : NULL;
+			slot->multicast_classes & classes ? shm_peer_look_up(shm, identity) : NULL;
 
 		if (peer && !peer->gone && peer->identity == identity)
 			return &peer->path;
@@ -122,7 +122,7 @@ static void flush(struct link *link, uint64_t deadline_ns)
 		follow_up(shm, container_of(list_pop(&shm->touched), struct shm_peer, touched));
 	if (!list_is_empty(&shm->blocked) || shm->mailbox_is_stuck)
 		deadline_ns = min_u64(deadline_ns, shm->next_check_ns);
-	if (shm_burst_is_over(shm) || load_relaxed(&shm->member.slot->greeted))
+	if (shm_burst_is_over(shm) || load_relaxed(&shm->member.slot->has_handshake))
 		deadline_ns = 0;
 	shm->burst_bytes = 0;
 	shm_schedule(shm, min_u64(deadline_ns, shm_next_review_ns(shm)));
@@ -139,7 +139,7 @@ static void unplug(struct link *link)
 {
 	struct shm_link *shm = shm_link_of(link);
 
-	shm_cm_ops.fall_silent(link, &(struct silence){ .is_total = true });
+	shm_cm_ops.fall_silent(link, &(struct blocked_peers){ .is_total = true });
 	listeners_withdraw(&shm->member);
 	fabric_withdraw(&shm->member);
 	shm_schedule(shm, TIME_NEVER);
@@ -157,7 +157,7 @@ static const struct link_ops shm_ops = {
 	.commit = shm_commit,
 	.receive = shm_receive,
 	.flush = flush,
-	.attend = shm_attend,
+	.hint_activity = shm_hint_activity,
 	.readdress = readdress,
 	.unplug = unplug,
 };
@@ -182,7 +182,7 @@ int shm_link_open(const char *fabric, const struct gid *gids, unsigned gid_count
 	list_init(&shm->blocked);
 	list_init(&shm->touched);
 	list_init(&shm->used);
-	shm->self = shm_peer_meet(shm, shm->member.identity);
+	shm->self = shm_peer_look_up(shm, shm->member.identity);
 	if (!shm->self) {
 		error = ENOMEM;
 		goto close_mailbox;
@@ -203,13 +203,13 @@ void shm_link_close(struct link *link)
 {
 	struct shm_link *shm = shm_link_of(link);
 
-	shm_lookout_stop(shm);
+	shm_peer_monitor_stop(shm);
 	/* Its two ends are one mapping. */
 	shm->self->in.memory = NULL;
 	while (!list_is_empty(&shm->known)) {
 		struct shm_peer *peer = container_of(list_pop(&shm->known), struct shm_peer, known);
 
-		shm_peer_bury(peer);
+		shm_peer_mark_dead(peer);
 		shm_peer_close_inbound(peer);
 		free(peer);
 	}
@@ -223,7 +223,7 @@ void shm_link_disown(struct link *link)
 {
 	struct shm_link *shm = shm_link_of(link);
 
-	shm_lookout_disown(shm);
+	shm_peer_monitor_disown(shm);
 	mailbox_disown(&shm->mailbox);
 	fabric_disown(&shm->member);
 }
@@ -255,5 +255,5 @@ int shm_link_take_over(struct link *link)
 	if (link->direct_ops)
 		copy_party_init(&shm->party);
 	mailbox_restock_spares(&shm->mailbox);
-	return shm_lookout_take_over(shm);
+	return shm_peer_monitor_take_over(shm);
 }

@@ -13,7 +13,7 @@ void shm_link_close(struct link *link);
 
 /* Before the first packet. The ledger must outlive the link. */
 void shm_link_allow_placement(struct link *link, enum direct_mode mode,
-                              struct direct_ledger *ledger);
+                              struct direct_counters *counters);
 
 /* In a forked child, in place of closing: the link stays the parent's. */
 void shm_link_disown(struct link *link);

@@ -125,11 +125,11 @@ static void yield_for_answer(struct shm_link *shm)
 	                     MAX_YIELD_BACKOFF);
 }
 
-void shm_attend(struct link *link, enum link_attention attention)
+void shm_hint_activity(struct link *link, enum link_activity activity)
 {
 	struct shm_link *shm = shm_link_of(link);
 
-	switch (attention) {
+	switch (activity) {
 	case LINK_POSTED:
 		yield_for_answer(shm);
 		break;

@@ -9,9 +9,9 @@
 enum {
 	REASON_INVALID_SERVICE = 8,
 	LOOKUP_UNSUPPORTED = 1,
-	FAREWELL_COPIES = 3,
-	FAREWELL_GAP_MS = 10,
-	FAREWELLS_PER_GAP = 64, /* which a stock socket buffer holds */
+	EXIT_MAD_COPIES = 3,
+	EXIT_MAD_GAP_MS = 10,
+	EXIT_MADS_PER_GAP = 64, /* which a stock socket buffer holds */
 };
 
 /* A member that has died still has its addresses in its slot. */
@@ -41,38 +41,39 @@ static int watch(struct link *link, const struct gid *gid, uint32_t qpn)
 	return is_remote(udp, gid, qpn) ? 0 : udp->local_cm->watch(link, gid, qpn);
 }
 
-static enum presence presence_of(struct link *link, const struct gid *gid, uint32_t qpn)
+static enum peer_state peer_state_of(struct link *link, const struct gid *gid, uint32_t qpn)
 {
 	struct udp_link *udp = udp_link_of(link);
 
-	return is_remote(udp, gid, qpn) ? PRESENCE_HERE
-	                                : udp->local_cm->presence_of(link, gid, qpn);
+	return is_remote(udp, gid, qpn) ? PEER_STATE_RESPONSIVE
+	                                : udp->local_cm->peer_state_of(link, gid, qpn);
 }
 
-static void fall_silent(struct link *link, const struct silence *silence)
+static void fall_silent(struct link *link, const struct blocked_peers *blocked_peers)
 {
 	struct udp_link *udp = udp_link_of(link);
 	int cancel = cancel_disable();
 
-	will_set_silence(&udp->will, silence);
+	exit_mad_file_set_blocked(&udp->exit_mad_file, blocked_peers);
 	cancel_restore(cancel);
-	udp->local_cm->fall_silent(link, silence);
+	udp->local_cm->fall_silent(link, blocked_peers);
 }
 
-static int set_farewell(struct link *link, uint32_t *entry, const struct gid *peer,
+static int set_exit_mad(struct link *link, uint32_t *entry, const struct gid *peer,
                         const uint8_t *mad)
 {
 	struct udp_link *udp = udp_link_of(link);
-	struct farewell farewell = { .peer = *peer };
+	struct exit_mad exit_mad = { .peer = *peer };
 
-	if (!*entry && (!mad || !udp->wills || !udp_can_route(udp, peer) ||
+	if (!*entry && (!mad || !udp->exit_mads || !udp_can_route(udp, peer) ||
 	                udp->local_cm->reaches(link, peer)))
 		return 0;
 	if (mad)
-		memcpy(farewell.mad, mad, MAD_BYTES);
+		memcpy(exit_mad.mad, mad, MAD_BYTES);
 
 	int cancel = cancel_disable();
-	int error = will_set(&udp->will, udp->wills, entry, mad ? &farewell : NULL);
+	int error = exit_mad_file_set(&udp->exit_mad_file, udp->exit_mads, entry,
+	                              mad ? &exit_mad : NULL);
 
 	cancel_restore(cancel);
 	return error;
@@ -84,9 +85,9 @@ void udp_extend_cm_ops(struct udp_link *udp)
 	udp->cm_ops = *udp->local_cm;
 	udp->cm_ops.reaches = reaches;
 	udp->cm_ops.watch = watch;
-	udp->cm_ops.presence_of = presence_of;
+	udp->cm_ops.peer_state_of = peer_state_of;
 	udp->cm_ops.fall_silent = fall_silent;
-	udp->network.set_farewell = set_farewell;
+	udp->network.set_exit_mad = set_exit_mad;
 	udp->link->cm_ops = &udp->cm_ops;
 }
 
@@ -148,8 +149,8 @@ void udp_answer_for_nobody(struct udp_link *udp, const struct gid *to, const uin
 		udp_commit(udp, path, &packet);
 }
 
-static void send_farewell(int fd, struct route *route, struct capture *capture,
-                          const struct farewell *farewell)
+static void send_exit_mad(int fd, struct route *route, struct capture *capture,
+                          const struct exit_mad *exit_mad)
 {
 	struct packet packet = mad_packet();
 	uint8_t payload[WIRE_GRH_BYTES + MAD_BYTES];
@@ -157,20 +158,20 @@ static void send_farewell(int fd, struct route *route, struct capture *capture,
 	union socket_address to;
 	struct frame frame;
 
-	route->destination = farewell->peer;
-	memcpy(payload + WIRE_GRH_BYTES, farewell->mad, MAD_BYTES);
+	route->destination = exit_mad->peer;
+	memcpy(payload + WIRE_GRH_BYTES, exit_mad->mad, MAD_BYTES);
 	wire_encode(&packet, payload, &frame);
 
 	uint32_t length = wire_assemble(&frame, route, datagram);
-	socklen_t name_length = socket_address_set(&to, &farewell->peer, ROCE_PORT);
+	socklen_t name_length = socket_address_set(&to, &exit_mad->peer, ROCE_PORT);
 
 	if (sendto(fd, datagram, length, 0, &to.any, name_length) > 0 && capture)
 		capture_datagram(capture, route, datagram, length);
 }
 
 /* From a port of its own: a socket on RoCE's would take packets from the living. */
-void udp_send_farewells(const struct gid *address, struct capture *capture,
-                        const struct farewell *farewells, size_t count)
+void udp_send_exit_mads(const struct gid *address, struct capture *capture,
+                        const struct exit_mad *exit_mads, size_t count)
 {
 	int fd = udp_socket_open(address, 0);
 	union socket_address name = { 0 };
@@ -181,10 +182,10 @@ void udp_send_farewells(const struct gid *address, struct capture *capture,
 
 	struct route route = { .source = *address, .source_port = ntohs(name.ipv4.sin_port) };
 
-	for (size_t i = 0; i < FAREWELL_COPIES * count; i++) {
-		if (i > 0 && i % count % FAREWELLS_PER_GAP == 0)
-			(void)poll(NULL, 0, FAREWELL_GAP_MS);
-		send_farewell(fd, &route, capture, &farewells[i % count]);
+	for (size_t i = 0; i < EXIT_MAD_COPIES * count; i++) {
+		if (i > 0 && i % count % EXIT_MADS_PER_GAP == 0)
+			(void)poll(NULL, 0, EXIT_MAD_GAP_MS);
+		send_exit_mad(fd, &route, capture, &exit_mads[i % count]);
 	}
 	close(fd);
 }

@@ -14,91 +14,94 @@
 
 /* The file is an array of these. The first holds the silence. */
 union entry {
-	struct farewell farewell;
-	struct silence silence;
+	struct exit_mad exit_mad;
+	struct blocked_peers blocked_peers;
 };
 
-static int write_entry(const struct will *will, uint32_t index, const union entry *entry)
+static int write_entry(const struct exit_mad_file *exit_mad_file, uint32_t index,
+                       const union entry *entry)
 {
-	ssize_t written = pwrite(will->fd, entry, sizeof(*entry), (off_t)(index * sizeof(*entry)));
+	ssize_t written =
+		pwrite(exit_mad_file->fd, entry, sizeof(*entry), (off_t)(index * sizeof(*entry)));
 
 	return written == sizeof(*entry) ? 0 : written < 0 ? errno : ENOSPC;
 }
 
-void will_set_silence(struct will *will, const struct silence *silence)
+void exit_mad_file_set_blocked(struct exit_mad_file *exit_mad_file,
+                               const struct blocked_peers *blocked_peers)
 {
 	union entry entry = { 0 };
 
-	entry.silence = will->silence = *silence;
-	if (will->has_file)
-		(void)write_entry(will, 0, &entry);
+	entry.blocked_peers = exit_mad_file->blocked_peers = *blocked_peers;
+	if (exit_mad_file->has_file)
+		(void)write_entry(exit_mad_file, 0, &entry);
 }
 
 /* Nobody else looks at the lock while the file is empty. */
-static int create_file(struct will *will, const char *folder)
+static int create_file(struct exit_mad_file *exit_mad_file, const char *folder)
 {
-	int error = fabric_path(will->path, "%s/XXXXXX", folder);
+	int error = fabric_path(exit_mad_file->path, "%s/XXXXXX", folder);
 
 	if (error)
 		return error;
-	will->fd = FD_ABOVE_STREAMS(mkostemp(will->path, O_CLOEXEC));
-	if (will->fd < 0)
+	exit_mad_file->fd = FD_ABOVE_STREAMS(mkostemp(exit_mad_file->path, O_CLOEXEC));
+	if (exit_mad_file->fd < 0)
 		return errno;
-	will->has_file = true;
-	(void)flock(will->fd, LOCK_EX | LOCK_NB);
-	will_set_silence(will, &will->silence);
+	exit_mad_file->has_file = true;
+	(void)flock(exit_mad_file->fd, LOCK_EX | LOCK_NB);
+	exit_mad_file_set_blocked(exit_mad_file, &exit_mad_file->blocked_peers);
 	return 0;
 }
 
-int will_set(struct will *will, const char *folder, uint32_t *entry,
-             const struct farewell *farewell)
+int exit_mad_file_set(struct exit_mad_file *exit_mad_file, const char *folder, uint32_t *entry,
+                      const struct exit_mad *exit_mad)
 {
 	union entry content = { 0 };
-	int error = will->has_file ? 0 : create_file(will, folder);
+	int error = exit_mad_file->has_file ? 0 : create_file(exit_mad_file, folder);
 
-	if (farewell)
-		content.farewell = *farewell;
+	if (exit_mad)
+		content.exit_mad = *exit_mad;
 	if (!error && !*entry)
-		error = id_pool_take_up_to(&will->entries, COMM_ID_SERIALS, entry);
+		error = id_pool_take_up_to(&exit_mad_file->entries, COMM_ID_SERIALS, entry);
 	if (error)
 		return error;
-	error = write_entry(will, *entry, &content);
-	if (!farewell) {
-		id_pool_give_back(&will->entries, *entry);
+	error = write_entry(exit_mad_file, *entry, &content);
+	if (!exit_mad) {
+		id_pool_give_back(&exit_mad_file->entries, *entry);
 		*entry = 0;
 	}
 	return error;
 }
 
-void will_close(struct will *will)
+void exit_mad_file_close(struct exit_mad_file *exit_mad_file)
 {
-	if (will->has_file)
-		unlink(will->path);
-	will_disown(will);
-	id_pool_destroy(&will->entries);
+	if (exit_mad_file->has_file)
+		unlink(exit_mad_file->path);
+	exit_mad_file_disown(exit_mad_file);
+	id_pool_destroy(&exit_mad_file->entries);
 }
 
-void will_disown(const struct will *will)
+void exit_mad_file_disown(const struct exit_mad_file *exit_mad_file)
 {
-	if (will->has_file)
-		handover_disown(will->fd);
+	if (exit_mad_file->has_file)
+		handover_disown(exit_mad_file->fd);
 }
 
 /* Returns how many are owed, and leaves them at the front. */
-static size_t read_farewells(int fd, struct farewell *farewells, size_t bytes)
+static size_t read_exit_mads(int fd, struct exit_mad *exit_mads, size_t bytes)
 {
-	_Static_assert(sizeof(union entry) == sizeof(*farewells), "an entry is a farewell");
-	ssize_t length = read(fd, farewells, bytes);
-	struct silence silence;
+	_Static_assert(sizeof(union entry) == sizeof(*exit_mads), "an entry is a farewell");
+	ssize_t length = read(fd, exit_mads, bytes);
+	struct blocked_peers blocked_peers;
 	size_t count = 0;
 
-	if (length < (ssize_t)sizeof(*farewells))
+	if (length < (ssize_t)sizeof(*exit_mads))
 		return 0;
-	memcpy(&silence, farewells, sizeof(silence));
-	for (size_t i = 1; i < (size_t)length / sizeof(*farewells); i++)
-		if (!gid_equal(&farewells[i].peer, &(struct gid){ 0 }) &&
-		    !silence_covers(&silence, &farewells[i].peer))
-			farewells[count++] = farewells[i];
+	memcpy(&blocked_peers, exit_mads, sizeof(blocked_peers));
+	for (size_t i = 1; i < (size_t)length / sizeof(*exit_mads); i++)
+		if (!gid_equal(&exit_mads[i].peer, &(struct gid){ 0 }) &&
+		    !blocked_peers_covers(&blocked_peers, &exit_mads[i].peer))
+			exit_mads[count++] = exit_mads[i];
 	return count;
 }
 
@@ -108,10 +111,10 @@ static bool is_due(int fd, struct stat *status)
 	       fstat(fd, status) == 0 && status->st_nlink > 0;
 }
 
-unsigned wills_execute(const char *folder,
-                       void (*execute)(const struct farewell *farewells, size_t count,
-                                       void *context),
-                       void *context)
+unsigned exit_mad_files_send(const char *folder,
+                             void (*execute)(const struct exit_mad *exit_mads, size_t count,
+                                             void *context),
+                             void *context)
 {
 	DIR *entries = ABOVE_STREAMS(opendir(folder));
 	unsigned left = 0;
@@ -126,16 +129,16 @@ unsigned wills_execute(const char *folder,
 		if (fd < 0)
 			continue;
 
-		struct farewell *farewells =
+		struct exit_mad *exit_mads =
 			is_due(fd, &status) ? malloc((size_t)status.st_size) : NULL;
 
-		if (farewells) {
-			execute(farewells, read_farewells(fd, farewells, (size_t)status.st_size),
+		if (exit_mads) {
+			execute(exit_mads, read_exit_mads(fd, exit_mads, (size_t)status.st_size),
 			        context);
 			unlinkat(dirfd(entries), entry->d_name, 0);
 		}
-		left += !farewells && status.st_size > 0;
-		free(farewells);
+		left += !exit_mads && status.st_size > 0;
+		free(exit_mads);
 		close(fd);
 	}
 	if (entries)

@@ -14,10 +14,10 @@ struct roce_port_counters {
 
 struct roce_port {
 	struct roce_port_counters counters;
-	atomic_uint roll_calls;
+	atomic_uint index_probes;
 	atomic_uint revision; /* of the seats, and of the QP numbers that their holders own */
 	/* By slot: a member's identity, above the place of its socket among those on the port. */
-	_Atomic uint64_t seats[FABRIC_SLOTS];
+	_Atomic uint64_t socket_indices[FABRIC_SLOTS];
 };
 
 /*

@@ -16,7 +16,7 @@ enum {
 	UDP_STAGE_BYTES = 2 * LINK_REMOTE_PAYLOAD,
 	UDP_READS = 8, /* in one system call */
 	UDP_READ_BYTES = 64 * 1024,
-	UDP_ROLL_CALL_BYTES = 12,
+	UDP_INDEX_PROBE_BYTES = 12,
 };
 
 /* The way to one address. Strangers can make us answer, so idle ones are reused. */
@@ -99,11 +99,11 @@ struct udp_link {
 	                      */
 
 	struct roce_port *port;
-	uint32_t roll_call; /* the last that we answered */
-	uint64_t next_roll_call_ns;
+	uint32_t index_probe; /* the last that we answered */
+	uint64_t next_index_probe_ns;
 
-	const char *wills;
-	struct will will;
+	const char *exit_mads;
+	struct exit_mad_file exit_mad_file;
 	struct udp_watcher watcher;
 	struct link_path inbound; /* whoever a packet came from */
 	struct udp_path *last_path;
@@ -152,10 +152,10 @@ int udp_join_port(struct udp_link *udp);
 void udp_leave_port(struct udp_link *udp);
 void udp_steer(struct udp_link *udp);
 void udp_doubt_steering(struct udp_link *udp);
-bool udp_answer_roll_call(struct udp_link *udp, const uint8_t datagram[UDP_ROLL_CALL_BYTES]);
+bool udp_answer_index_probe(struct udp_link *udp, const uint8_t datagram[UDP_INDEX_PROBE_BYTES]);
 
 /* udp_wake.c */
-void udp_attend(struct udp_link *udp, enum link_attention attention);
+void udp_hint_activity(struct udp_link *udp, enum link_activity activity);
 bool udp_should_read(struct udp_link *udp);
 void udp_note_read(struct udp_link *udp, bool found_any, bool found_one_sided);
 void udp_expect_answer(struct udp_link *udp);

@@ -6,7 +6,7 @@
 #include "os/log.h"
 
 /* What one member hands on to another. */
-struct parcel {
+struct forwarded_packet {
 	struct route route;
 	uint8_t headroom[WIRE_HEADROOM];
 	uint8_t datagram[WIRE_MAX_DATAGRAM];
@@ -71,14 +71,14 @@ static bool hand_on(const struct arrival *arrival, uint32_t qpn, const uint8_t *
 		.transport = PACKET_UD,
 		.mtu_log2 = __builtin_ctz(WIRE_MAX_PAYLOAD),
 		.dest_qpn = LINK_HANDED_ON_QPN,
-		.length = (uint32_t)offsetof(struct parcel, datagram) + length,
+		.length = (uint32_t)offsetof(struct forwarded_packet, datagram) + length,
 	};
 	struct link_buffer buffer;
 
 	if (!path || udp->local->reserve(udp->link, path, &packet, &buffer) != LINK_READY)
 		return false;
 	dma_memcpy(buffer.data, &arrival->route, sizeof(arrival->route));
-	dma_memcpy(buffer.data + offsetof(struct parcel, datagram), datagram, length);
+	dma_memcpy(buffer.data + offsetof(struct forwarded_packet, datagram), datagram, length);
 	udp->local->commit(udp->link, path, &packet);
 	udp->port->counters.handed_on++;
 	return true;
@@ -88,19 +88,19 @@ void udp_take_handed_on(struct link *link, struct link_sink *sink, const struct 
                         const void *payload)
 {
 	struct arrival arrival = { .udp = udp_link_of(link), .sink = sink };
-	uint32_t length = packet->length - (uint32_t)offsetof(struct parcel, datagram);
-	struct parcel parcel;
+	uint32_t length = packet->length - (uint32_t)offsetof(struct forwarded_packet, datagram);
+	struct forwarded_packet forwarded_packet;
 
-	if (length > sizeof(parcel.datagram))
+	if (length > sizeof(forwarded_packet.datagram))
 		return;
-	dma_memcpy(&parcel, payload, packet->length);
-	arrival.route = parcel.route;
+	dma_memcpy(&forwarded_packet, payload, packet->length);
+	arrival.route = forwarded_packet.route;
 
-	enum drop drop = wire_check(&arrival.route, parcel.datagram, length);
+	enum drop drop = wire_check(&arrival.route, forwarded_packet.datagram, length);
 
 	if (link->capture)
-		capture_datagram(link->capture, &arrival.route, parcel.datagram, length);
-	if (drop || (drop = deliver(&arrival, parcel.datagram, length)))
+		capture_datagram(link->capture, &arrival.route, forwarded_packet.datagram, length);
+	if (drop || (drop = deliver(&arrival, forwarded_packet.datagram, length)))
 		count_drop(&arrival, drop);
 }
 
@@ -121,8 +121,8 @@ static void take_datagram(struct arrival *arrival, uint8_t *datagram, uint32_t l
 {
 	struct udp_link *udp = arrival->udp;
 
-	if (length == UDP_ROLL_CALL_BYTES && gid_equal(&arrival->route.source, &udp->address) &&
-	    udp_answer_roll_call(udp, datagram))
+	if (length == UDP_INDEX_PROBE_BYTES && gid_equal(&arrival->route.source, &udp->address) &&
+	    udp_answer_index_probe(udp, datagram))
 		return;
 
 	enum drop drop = wire_check(&arrival->route, datagram, length);

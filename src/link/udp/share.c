@@ -13,22 +13,22 @@
 
 #include "link/udp/private.h"
 
-#define ROLL_CALL_MAGIC 0xff534e52U /* no opcode starts so */
-#define ANY_PLACE UINT32_MAX        /* past the end, where the kernel picks by a hash */
+#define INDEX_PROBE_MAGIC 0xff534e52U /* no opcode starts so */
+#define ANY_PLACE UINT32_MAX          /* past the end, where the kernel picks by a hash */
 
 enum {
 	MAX_STEERED_BLOCKS = 400, /* a socket may use only so much memory on a program */
 	SPARE_PLACES = 4,         /* for sockets that have no seat yet */
-	ROLL_CALL_GAP_MS = 50,
+	INDEX_PROBE_GAP_MS = 50,
 };
 
-struct roll_call {
+struct index_probe {
 	uint32_t magic;
 	uint32_t place;
 	uint32_t serial;
 };
 
-_Static_assert(sizeof(struct roll_call) == UDP_ROLL_CALL_BYTES, "it is too short for a packet");
+_Static_assert(sizeof(struct index_probe) == UDP_INDEX_PROBE_BYTES, "it is too short for a packet");
 
 #define LOAD(size, offset) BPF_STMT(BPF_LD | (size) | BPF_ABS, (uint32_t)(offset))
 #define APPLY(operation, value) BPF_STMT(BPF_ALU | (operation) | BPF_K, value)
@@ -36,34 +36,34 @@ _Static_assert(sizeof(struct roll_call) == UDP_ROLL_CALL_BYTES, "it is too short
 #define RETURN(place) BPF_STMT(BPF_RET | BPF_K, place)
 #define RETURN_LOADED BPF_STMT(BPF_RET | BPF_A, 0)
 
-static _Atomic uint64_t *seat_of(const struct udp_link *udp, uint32_t identity)
+static _Atomic uint64_t *socket_index_of(const struct udp_link *udp, uint32_t identity)
 {
-	return &udp->port->seats[fabric_slot_index(identity)];
+	return &udp->port->socket_indices[fabric_slot_index(identity)];
 }
 
-static bool is_seated(const struct udp_link *udp, uint32_t identity)
+static bool has_socket_index(const struct udp_link *udp, uint32_t identity)
 {
-	return identity && *seat_of(udp, identity) >> 32 == identity &&
+	return identity && *socket_index_of(udp, identity) >> 32 == identity &&
 	       fabric_slot_of(udp->member, identity)->identity == identity;
 }
 
 /* A member that was killed counts until its slot is taken over. */
-static uint32_t count_seats(const struct udp_link *udp)
+static uint32_t count_socket_indices(const struct udp_link *udp)
 {
 	uint32_t count = 0;
 
 	for (uint32_t i = 0; i < min_u32(udp->member->table->filled_slots, FABRIC_SLOTS); i++)
-		count += is_seated(udp, (uint32_t)(udp->port->seats[i] >> 32));
+		count += has_socket_index(udp, (uint32_t)(udp->port->socket_indices[i] >> 32));
 	return count;
 }
 
 /* Ends with a block of QP numbers loaded. Returns the end of what it wrote. */
-static struct sock_filter *write_prologue(struct sock_filter *to, uint32_t seats)
+static struct sock_filter *write_prologue(struct sock_filter *to, uint32_t socket_indices)
 {
 	const struct sock_filter prologue[] = {
-		LOAD(BPF_W, offsetof(struct roll_call, magic)),
-		IF_EQUAL(ROLL_CALL_MAGIC, 0, 2),
-		LOAD(BPF_W, offsetof(struct roll_call, place)),
+		LOAD(BPF_W, offsetof(struct index_probe, magic)),
+		IF_EQUAL(INDEX_PROBE_MAGIC, 0, 2),
+		LOAD(BPF_W, offsetof(struct index_probe, place)),
 		RETURN_LOADED,
 
 		LOAD(BPF_W, WIRE_DEST_QPN),
@@ -78,7 +78,7 @@ static struct sock_filter *write_prologue(struct sock_filter *to, uint32_t seats
 		IF_EQUAL(MAD_REQ, 1, 0),
 		IF_EQUAL(MAD_SIDR_REQ, 0, 3),
 		LOAD(BPF_W, SKF_AD_OFF + SKF_AD_RANDOM),
-		APPLY(BPF_MOD, max_u32(seats, 1)),
+		APPLY(BPF_MOD, max_u32(socket_indices, 1)),
 		RETURN_LOADED,
 
 		/* Any other MAD answers an id, which has the block on top. */
@@ -96,17 +96,17 @@ static struct sock_filter *write_prologue(struct sock_filter *to, uint32_t seats
 static void attach_program(const struct udp_link *udp)
 {
 	struct sock_filter code[32 + 2 * MAX_STEERED_BLOCKS];
-	struct sock_filter *next = write_prologue(code, count_seats(udp));
+	struct sock_filter *next = write_prologue(code, count_socket_indices(udp));
 	unsigned steered = 0;
 
 	for (uint32_t block = 1; block < FABRIC_QPN_BLOCKS && steered < MAX_STEERED_BLOCKS;
 	     block++) {
 		uint32_t owner = load_relaxed(&udp->member->table->block_owners[block]);
 
-		if (!is_seated(udp, owner))
+		if (!has_socket_index(udp, owner))
 			continue;
 		*next++ = (struct sock_filter)IF_EQUAL(block, 0, 1);
-		*next++ = (struct sock_filter)RETURN((uint32_t)*seat_of(udp, owner));
+		*next++ = (struct sock_filter)RETURN((uint32_t)*socket_index_of(udp, owner));
 		steered++;
 	}
 	*next++ = (struct sock_filter)RETURN(ANY_PLACE);
@@ -130,11 +130,12 @@ void udp_steer(struct udp_link *udp)
 	} while (revision != attached);
 }
 
-static void take_seat(struct udp_link *udp, uint32_t place)
+static void take_socket_index(struct udp_link *udp, uint32_t place)
 {
-	uint64_t seat = (uint64_t)udp->member->identity << 32 | place;
+	uint64_t socket_index = (uint64_t)udp->member->identity << 32 | place;
 
-	if (atomic_exchange(seat_of(udp, udp->member->identity), seat) != seat)
+	if (atomic_exchange(socket_index_of(udp, udp->member->identity), socket_index) !=
+	    socket_index)
 		udp_steer(udp);
 }
 
@@ -142,9 +143,9 @@ static void call_roll(const struct udp_link *udp, int fd)
 {
 	union socket_address to;
 	socklen_t length = socket_address_set(&to, &udp->address, ROCE_PORT);
-	struct roll_call call = { .magic = htobe32(ROLL_CALL_MAGIC),
-		                  .serial = ++udp->port->roll_calls };
-	uint32_t places = count_seats(udp) + SPARE_PLACES;
+	struct index_probe call = { .magic = htobe32(INDEX_PROBE_MAGIC),
+		                    .serial = ++udp->port->index_probes };
+	uint32_t places = count_socket_indices(udp) + SPARE_PLACES;
 
 	for (uint32_t place = 0; place < places; place++) {
 		call.place = htobe32(place);
@@ -153,16 +154,16 @@ static void call_roll(const struct udp_link *udp, int fd)
 }
 
 /* Places past the end reach some socket too, but only after its own. */
-bool udp_answer_roll_call(struct udp_link *udp, const uint8_t datagram[UDP_ROLL_CALL_BYTES])
+bool udp_answer_index_probe(struct udp_link *udp, const uint8_t datagram[UDP_INDEX_PROBE_BYTES])
 {
-	struct roll_call call;
+	struct index_probe call;
 
 	memcpy(&call, datagram, sizeof(call));
-	if (be32toh(call.magic) != ROLL_CALL_MAGIC)
+	if (be32toh(call.magic) != INDEX_PROBE_MAGIC)
 		return false;
-	if (call.serial > udp->roll_call && call.serial <= udp->port->roll_calls) {
-		udp->roll_call = call.serial;
-		take_seat(udp, be32toh(call.place));
+	if (call.serial > udp->index_probe && call.serial <= udp->port->index_probes) {
+		udp->index_probe = call.serial;
+		take_socket_index(udp, be32toh(call.place));
 	}
 	return true;
 }
@@ -171,9 +172,9 @@ void udp_doubt_steering(struct udp_link *udp)
 {
 	uint64_t now_ns = clock_now_ns();
 
-	if (now_ns < udp->next_roll_call_ns)
+	if (now_ns < udp->next_index_probe_ns)
 		return;
-	udp->next_roll_call_ns = now_ns + ROLL_CALL_GAP_MS * NS_PER_MS;
+	udp->next_index_probe_ns = now_ns + INDEX_PROBE_GAP_MS * NS_PER_MS;
 	call_roll(udp, udp->socket);
 }
 
@@ -194,8 +195,8 @@ int udp_join_port(struct udp_link *udp)
 		goto unmap_port;
 	}
 	udp->can_segment = udp_socket_enable_batches(udp->socket);
-	take_seat(udp, count_seats(udp));
-	if (count_seats(udp) > 1)
+	take_socket_index(udp, count_socket_indices(udp));
+	if (count_socket_indices(udp) > 1)
 		call_roll(udp, udp->socket);
 	return 0;
 
@@ -213,11 +214,11 @@ void udp_leave_port(struct udp_link *udp)
 
 	if (fd < 0)
 		return;
-	*seat_of(udp, udp->member->identity) = 0;
+	*socket_index_of(udp, udp->member->identity) = 0;
 	udp->socket = -1;
 	close(fd);
 	close(udp->claim);
-	fd = count_seats(udp) ? udp_socket_open(&udp->address, 0) : -1;
+	fd = count_socket_indices(udp) ? udp_socket_open(&udp->address, 0) : -1;
 	if (fd < 0)
 		return;
 	call_roll(udp, fd);

@@ -129,12 +129,12 @@ static void flush(struct link *link, uint64_t deadline_ns)
 	udp->local->flush(link, deadline_ns);
 }
 
-static void attend(struct link *link, enum link_attention attention)
+static void hint_activity(struct link *link, enum link_activity activity)
 {
 	struct udp_link *udp = udp_link_of(link);
 
-	udp->local->attend(link, attention);
-	udp_attend(udp, attention);
+	udp->local->hint_activity(link, activity);
+	udp_hint_activity(udp, activity);
 }
 
 static void readdress(struct link *link, const struct gid *gids)
@@ -150,7 +150,7 @@ static void unplug(struct link *link)
 {
 	struct udp_link *udp = udp_link_of(link);
 
-	link->cm_ops->fall_silent(link, &(struct silence){ .is_total = true });
+	link->cm_ops->fall_silent(link, &(struct blocked_peers){ .is_total = true });
 	udp->local->unplug(link);
 	udp->outbox.first = udp->outbox.end;
 	udp->lacks_address = true;
@@ -171,7 +171,7 @@ static void extend_ops(struct udp_link *udp)
 	udp->ops.commit = commit;
 	udp->ops.receive = receive;
 	udp->ops.flush = flush;
-	udp->ops.attend = attend;
+	udp->ops.hint_activity = hint_activity;
 	udp->ops.readdress = readdress;
 	udp->ops.unplug = unplug;
 	udp->network.push = udp_push;
@@ -192,7 +192,7 @@ int udp_link_attach(struct link *link, const struct udp_options *options)
 	udp->link = link;
 	udp->member = &shm_link_of(link)->member;
 	udp->address = options->address;
-	udp->wills = options->wills;
+	udp->exit_mads = options->exit_mads;
 	udp->network.keeps_secrets = !options->is_seeded;
 	udp->inbound.is_remote = true;
 	udp->watcher.bell = -1;
@@ -217,7 +217,7 @@ void udp_link_detach(struct link *link)
 
 	udp_leave_port(udp);
 	roce_port_unmap(udp->port);
-	will_close(&udp->will);
+	exit_mad_file_close(&udp->exit_mad_file);
 	if (udp->watcher.bell >= 0)
 		close(udp->watcher.bell);
 	link->ops = udp->local;
@@ -238,5 +238,5 @@ void udp_link_disown(struct link *link)
 		handover_disown(udp->claim);
 	}
 	handover_disown(udp->watcher.bell);
-	will_disown(&udp->will);
+	exit_mad_file_disown(&udp->exit_mad_file);
 }

@@ -9,8 +9,8 @@
 
 struct udp_options {
 	struct gid address;
-	bool is_seeded;    /* so keys and QP numbers are to be the same in every run */
-	const char *wills; /* the folder that `run` watches, or NULL */
+	bool is_seeded;        /* so keys and QP numbers are to be the same in every run */
+	const char *exit_mads; /* the folder that `run` watches, or NULL */
 };
 
 /* Before the link has a device. Returns 0, or an errno after saying why. */
@@ -28,8 +28,8 @@ void udp_link_disown(struct link *link); /* in a forked child */
 int udp_check_port(const char *folder, const struct gid *address);
 
 /* For a process that has died. Nothing hears the answers, so each goes several times. */
-void udp_send_farewells(const struct gid *address, struct capture *capture,
-                        const struct farewell *farewells, size_t count);
+void udp_send_exit_mads(const struct gid *address, struct capture *capture,
+                        const struct exit_mad *exit_mads, size_t count);
 
 /* See os/handover.h. Returns 0 or an errno. */
 int udp_link_take_over(struct link *link);

@@ -69,17 +69,17 @@ void udp_note_read(struct udp_link *udp, bool found_any, bool found_one_sided)
 		add(&watcher->distrust, -1);
 }
 
-void udp_attend(struct udp_link *udp, enum link_attention attention)
+void udp_hint_activity(struct udp_link *udp, enum link_activity activity)
 {
 	struct udp_watcher *watcher = &udp->watcher;
 
-	if (attention == LINK_POLLING) {
+	if (activity == LINK_POLLING) {
 		add(&watcher->polls, 1);
-	} else if (attention == LINK_SLEEPING) {
+	} else if (activity == LINK_SLEEPING) {
 		watcher->polls = 0;
 		if (atomic_exchange(&watcher->is_napping, false))
 			udp_ring_watcher(udp);
-	} else if (attention == LINK_IDLE && udp_should_read(udp) &&
+	} else if (activity == LINK_IDLE && udp_should_read(udp) &&
 	           add(&watcher->idle_polls, 1) % POLLS_PER_YIELD == 0) {
 		/* The other host may be a container that is waiting for this CPU. */
 		sched_yield();

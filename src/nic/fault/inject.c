@@ -6,11 +6,11 @@
 #include "nic/execute.h"
 #include "nic/explain.h"
 
-struct fault_site nic_fault_site(const struct nic_qp *qp, enum fault_point point)
+struct fault_context nic_fault_context(const struct nic_qp *qp, enum fault_point point)
 {
 	bool has_peer = qp->attr.ah_attr.is_global;
 
-	return (struct fault_site){
+	return (struct fault_context){
 		.point = point,
 		.device = qp->nic->spec,
 		.qpn = qp->qpn,
@@ -66,11 +66,11 @@ static void stall(struct nic_qp *qp, const struct fault_rule *rule)
 {
 	nic_direct_revoke_qp(qp);
 	qp->stalled_by = rule;
-	nic_note_holdup(qp, HOLDUP_STALLED, nic_now_ns(qp->nic));
+	nic_note_stall(qp, STALL_INJECTED, nic_now_ns(qp->nic));
 	list_append(&qp->nic->stalled, &qp->stalled);
 }
 
-void nic_strike(struct nic_qp *qp, const struct fault_rule *rule, enum fault_point point)
+void nic_inject(struct nic_qp *qp, const struct fault_rule *rule, enum fault_point point)
 {
 	struct nic *nic = qp->nic;
 
@@ -108,16 +108,16 @@ void nic_strike(struct nic_qp *qp, const struct fault_rule *rule, enum fault_poi
 	}
 }
 
-static void carry_out(struct nic *nic, const struct fault_order *order)
+static void carry_out(struct nic *nic, const struct fault_request *order)
 {
 	list_for_each(node, &nic->all_qps) {
 		struct nic_qp *qp = container_of(node, struct nic_qp, link);
-		struct fault_site site = nic_fault_site(qp, POINT_WR);
+		struct fault_context site = nic_fault_context(qp, POINT_WR);
 
 		if (!qp->is_gsi && qp->attr.qp_state != IBV_QPS_RESET &&
 		    qp->attr.qp_state != IBV_QPS_ERR &&
-		    faults_order_strikes(nic->faults, order, &site))
-			nic_strike(qp, order->rule, POINT_WR);
+		    faults_request_matches(nic->faults, order, &site))
+			nic_inject(qp, order->rule, POINT_WR);
 	}
 }
 
@@ -130,7 +130,7 @@ static void end_stalls(struct nic *nic)
 		if (faults_is_in_force(nic->faults, qp->stalled_by))
 			continue;
 		qp->stalled_by = NULL;
-		nic_end_holdup(qp);
+		nic_end_stall(qp);
 		list_remove(node);
 		if (qp->attr.qp_state == IBV_QPS_ERR)
 			nic_notify(nic, &qp->notifier, HW_EQE_QP_STOPPED);
@@ -143,7 +143,7 @@ static void end_stalls(struct nic *nic)
 
 static void follow_rules(struct nic *nic)
 {
-	struct fault_order order;
+	struct fault_request order;
 
 	nic->rules_revision = nic->faults->revision;
 	take_on_conditions(nic);
@@ -183,7 +183,7 @@ enum hw_error nic_cause_of_nak(enum hw_error nak_error, bool is_send)
 /* Returns the vendor code of a cqe-error among those that strike. */
 static enum hw_error ask(struct nic_qp *qp, enum fault_point point, const struct gid *sender)
 {
-	struct fault_site site = nic_fault_site(qp, point);
+	struct fault_context site = nic_fault_context(qp, point);
 	enum hw_error error = HW_OK;
 	struct fault_hits hits;
 
@@ -193,7 +193,7 @@ static enum hw_error ask(struct nic_qp *qp, enum fault_point point, const struct
 	for (unsigned i = 0; i < hits.count; i++) {
 		if (hits.rules[i]->kind == FAULT_CQE_ERROR)
 			error = hits.rules[i]->vendor_error;
-		nic_strike(qp, hits.rules[i], point);
+		nic_inject(qp, hits.rules[i], point);
 	}
 	return error;
 }
@@ -204,7 +204,7 @@ static bool can_still_serve(const struct nic_qp *qp)
 	       !nic_port_is_cut(qp);
 }
 
-bool nic_strike_request(struct nic_qp *qp, const struct packet *packet, const struct gid *sender,
+bool nic_inject_request(struct nic_qp *qp, const struct packet *packet, const struct gid *sender,
                         enum hw_error *error)
 {
 	struct faults *faults = qp->nic->faults;

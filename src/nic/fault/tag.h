@@ -8,9 +8,9 @@
 #include "nic/qp.h"
 
 /* Springs the traps that are due. Returns whether the requester may send its next packet. */
-bool nic_trap_allows_next(struct nic_qp *qp);
+bool nic_tag_allows_next(struct nic_qp *qp);
 
 /* Strikes with all that the trap holds but a cqe-error, which it returns; or else NULL. */
-const struct fault_rule *nic_trap_spring(struct nic_qp *qp, uint16_t trap);
+const struct fault_rule *nic_tag_trigger(struct nic_qp *qp, uint16_t tag);
 
-void nic_trap_on_timer(struct timer *timer);
+void nic_tag_on_timer(struct timer *timer);

@@ -7,27 +7,28 @@
 
 #include "nic/qp.h"
 
-void nic_doom(struct nic_qp *qp, uint32_t position, const struct fault_rule *rule);
+void nic_wqe_error(struct nic_qp *qp, uint32_t position, const struct fault_rule *rule);
 
 /* Moves the doomed WQE along, if there is one. Returns whether the next packet may be sent. */
-bool nic_doom_allows_next(struct nic_qp *qp);
+bool nic_wqe_error_allows_next(struct nic_qp *qp);
 
 /* The peer has failed, or has been waited for long enough. */
-void nic_doom_conclude(struct nic_qp *qp);
+void nic_wqe_error_complete(struct nic_qp *qp);
 
 /* The responder's side: a PACKET_FAULT has arrived. */
-void nic_doom_receive(struct nic_qp *qp, const struct packet *packet);
+void nic_inject_receive_error(struct nic_qp *qp, const struct packet *packet);
 
-static inline bool nic_is_doomed(const struct nic_qp *qp, uint32_t position)
+static inline bool nic_has_wqe_error(const struct nic_qp *qp, uint32_t position)
 {
-	return unlikely(qp->requester.doom.error) && qp->requester.doom.position == position;
+	return unlikely(qp->requester.wqe_error.error) &&
+	       qp->requester.wqe_error.position == position;
 }
 
 /* How much of the WQE at `position` is to be moved. */
 static inline uint32_t nic_length_to_move(const struct nic_qp *qp, uint32_t position,
                                           uint32_t length)
 {
-	return nic_is_doomed(qp, position)
-	               ? min_u32(length, qp->requester.doom.psns << qp->mtu_log2)
+	return nic_has_wqe_error(qp, position)
+	               ? min_u32(length, qp->requester.wqe_error.psns << qp->mtu_log2)
 	               : length;
 }

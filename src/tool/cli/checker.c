@@ -16,11 +16,11 @@ struct reading {
 	ino_t inode;
 	unsigned misuses;
 	uint64_t last_identity;
-	const struct account_copy *process;
+	const struct stats_copy *process;
 };
 
 struct checker {
-	const struct record *record;
+	const struct run_stats *run_stats;
 	void *readings; /* a tree */
 	unsigned total;
 };
@@ -60,25 +60,25 @@ static void print_if_new(const struct diagnosis *diagnosis, void *context)
 		return;
 	reading->last_identity = diagnosis->identity;
 	log_line("%s[%d]: misuse: %s", reading->process->header->program, reading->process->pid,
-	         diagnosis->sentence);
+	         diagnosis->message);
 	explanation_print_stacks(diagnosis, print_line);
 }
 
-static void look_at(const struct account_visit *account, void *context)
+static void look_at(const struct stats_visit *stats, void *context)
 {
 	struct checker *checker = context;
-	struct account_copy copy;
+	struct stats_copy copy;
 	struct stat status;
 	unsigned misuses;
 
-	if (pread(account->fd, &misuses, sizeof(misuses),
-	          offsetof(struct account_header, misuses)) != sizeof(misuses) ||
-	    misuses == 0 || fstat(account->fd, &status) != 0)
+	if (pread(stats->fd, &misuses, sizeof(misuses), offsetof(struct stats_header, misuses)) !=
+	            sizeof(misuses) ||
+	    misuses == 0 || fstat(stats->fd, &status) != 0)
 		return;
 
 	struct reading *reading = reading_of(checker, status.st_ino);
 
-	if (misuses == reading->misuses || account_file_copy(account, &copy))
+	if (misuses == reading->misuses || stats_file_copy(stats, &copy))
 		return;
 	checker->total += misuses - reading->misuses;
 	reading->misuses = misuses;
@@ -88,12 +88,12 @@ static void look_at(const struct account_visit *account, void *context)
 	free(copy.header);
 }
 
-struct checker *checker_create(const struct record *record)
+struct checker *checker_create(const struct run_stats *run_stats)
 {
 	struct checker *checker = memory_or_exit(calloc(1, sizeof(*checker)));
 	char pid[16];
 
-	checker->record = record;
+	checker->run_stats = run_stats;
 	(void)snprintf(pid, sizeof(pid), "%d", getpid());
 	(void)environment_set(VARIABLE_CHECKER, pid);
 	return checker;
@@ -101,7 +101,7 @@ struct checker *checker_create(const struct record *record)
 
 void checker_look(void *checker)
 {
-	account_files_visit(((struct checker *)checker)->record->path, look_at, checker);
+	stats_files_visit(((struct checker *)checker)->run_stats->path, look_at, checker);
 }
 
 void checker_finish(struct checker *checker)

@@ -7,7 +7,7 @@ struct checker;
 
 /* Before the program starts: tells its processes to leave the printing to us. Exits with no memory.
  */
-struct checker *checker_create(const struct record *record);
+struct checker *checker_create(const struct run_stats *run_stats);
 
 /* Prints those that are new. It suits child_supervise(). */
 void checker_look(void *checker);

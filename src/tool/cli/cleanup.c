@@ -17,12 +17,12 @@ enum {
 	LOOK_EVERY_MS = 50
 };
 
-bool executor_is_needed(const struct settings *settings)
+bool cleanup_is_needed(const struct settings *settings)
 {
 	return settings->listener || settings->pcap;
 }
 
-static void execute(const struct farewell *farewells, size_t count, void *context)
+static void execute(const struct exit_mad *exit_mads, size_t count, void *context)
 {
 	const struct settings *settings = context;
 	struct capture capture;
@@ -32,15 +32,15 @@ static void execute(const struct farewell *farewells, size_t count, void *contex
 
 	bool captures = settings->pcap && capture_open(&capture, settings->pcap) == 0;
 
-	udp_send_farewells(&settings->listener->gids[0], captures ? &capture : NULL, farewells,
+	udp_send_exit_mads(&settings->listener->gids[0], captures ? &capture : NULL, exit_mads,
 	                   count);
 	if (captures)
 		capture_close(&capture);
 }
 
-static unsigned execute_wills(const struct executor *executor)
+static unsigned send_exit_mads(const struct cleanup *cleanup)
 {
-	return wills_execute(executor->wills, execute, (void *)executor->settings);
+	return exit_mad_files_send(cleanup->exit_mads, execute, (void *)cleanup->settings);
 }
 
 static void mend_captures(const char *pattern)
@@ -70,43 +70,43 @@ static void mend_captures(const char *pattern)
 }
 
 /* It keeps none of the run's descriptors, whose readers are waiting for them to close. */
-static _Noreturn void serve(const struct executor *executor, int lifeline)
+static _Noreturn void serve(const struct cleanup *cleanup, int liveness_pipe)
 {
 	struct pollfd end = { .fd = STDIN_FILENO, .events = POLLIN };
 
 	setsid();
-	dup2(lifeline, STDIN_FILENO);
+	dup2(liveness_pipe, STDIN_FILENO);
 	closefrom(STDOUT_FILENO);
 	(void)!open("/dev/null", O_WRONLY);
 	(void)!dup(STDOUT_FILENO);
-	while (poll(&end, 1, executor->settings->listener ? LOOK_EVERY_MS : -1) <= 0)
-		execute_wills(executor);
+	while (poll(&end, 1, cleanup->settings->listener ? LOOK_EVERY_MS : -1) <= 0)
+		send_exit_mads(cleanup);
 
 	/* A run that was killed says nothing, and its program takes a moment to follow. */
 	bool was_killed = read(STDIN_FILENO, &(char){ 0 }, 1) <= 0;
 
 	if (was_killed)
 		(void)poll(NULL, 0, LOOK_EVERY_MS);
-	while (execute_wills(executor))
+	while (send_exit_mads(cleanup))
 		(void)poll(NULL, 0, LOOK_EVERY_MS);
 	if (was_killed)
-		mend_captures(executor->settings->pcap);
-	fabric_remove_tree(executor->wills);
+		mend_captures(cleanup->settings->pcap);
+	fabric_remove_tree(cleanup->exit_mads);
 	_exit(0);
 }
 
-int executor_start(struct executor *executor, const struct environment *environment)
+int cleanup_start(struct cleanup *cleanup, const struct environment *environment)
 {
 	int ends[2];
 
-	errno = fabric_path(executor->wills, "%s/wills-XXXXXX", environment->fabric_folder);
-	if (errno || !mkdtemp(executor->wills) || pipe2(ends, O_CLOEXEC)) {
+	errno = fabric_path(cleanup->exit_mads, "%s/wills-XXXXXX", environment->fabric_folder);
+	if (errno || !mkdtemp(cleanup->exit_mads) || pipe2(ends, O_CLOEXEC)) {
 		log_line("cannot make a folder and a pipe in %s: %s", environment->fabric_folder,
 		         strerror(errno));
 		return EIO;
 	}
-	executor->settings = &environment->settings;
-	executor->lifeline = ends[1];
+	cleanup->settings = &environment->settings;
+	cleanup->liveness_pipe = ends[1];
 
 	/* As an orphan, it is not taken for a process that the program has left. */
 	pid_t parent = fork();
@@ -116,24 +116,24 @@ int executor_start(struct executor *executor, const struct environment *environm
 		pid_t orphan = fork();
 
 		if (orphan == 0)
-			serve(executor, ends[0]);
+			serve(cleanup, ends[0]);
 		_exit(orphan < 0);
 	}
 	close(ends[0]);
 	if (parent > 0)
 		waitpid(parent, &status, 0);
 	if (parent > 0 && status == 0)
-		return environment_set(VARIABLE_WILLS, executor->wills);
+		return environment_set(VARIABLE_EXIT_MADS, cleanup->exit_mads);
 	log_line("cannot start a process");
 	return EAGAIN;
 }
 
-void executor_finish(struct executor *executor)
+void cleanup_finish(struct cleanup *cleanup)
 {
-	if (!executor->settings)
+	if (!cleanup->settings)
 		return;
-	execute_wills(executor);
-	mend_captures(executor->settings->pcap);
-	(void)!write(executor->lifeline, "", 1);
-	close(executor->lifeline);
+	send_exit_mads(cleanup);
+	mend_captures(cleanup->settings->pcap);
+	(void)!write(cleanup->liveness_pipe, "", 1);
+	close(cleanup->liveness_pipe);
 }

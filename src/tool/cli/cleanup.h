@@ -7,16 +7,16 @@
 #include "tool/common/environment.h"
 
 /* All zeroes is one that was not needed. */
-struct executor {
+struct cleanup {
 	const struct settings *settings;
-	char wills[PATH_MAX];
-	int lifeline; /* closing it tells the process that the run is over */
+	char exit_mads[PATH_MAX];
+	int liveness_pipe; /* closing it tells the process that the run is over */
 };
 
-bool executor_is_needed(const struct settings *settings);
+bool cleanup_is_needed(const struct settings *settings);
 
 /* Before we adopt orphans. Returns 0, or an errno after saying why. */
-int executor_start(struct executor *executor, const struct environment *environment);
+int cleanup_start(struct cleanup *cleanup, const struct environment *environment);
 
 /* Does what is due now, since the end of the run may be that of its container. */
-void executor_finish(struct executor *executor);
+void cleanup_finish(struct cleanup *cleanup);

@@ -14,7 +14,7 @@
 #include "tool/common/memory.h"
 #include "util/base.h"
 
-static const struct scene {
+static const struct run_state {
 	const char *caption;
 	const char *words[8];
 	int status;
@@ -63,12 +63,12 @@ static void forget_settings(void)
 }
 
 /* Returns a wait status. */
-static int play(const char *command, const struct scene *scene)
+static int play(const char *command, const struct run_state *run_state)
 {
 	int status = W_EXITCODE(EXIT_OWN_FAILURE, 0);
 
-	printf("\n%d. %s\n$", (int)(scene - scenes) + 1, scene->caption);
-	for (const char *const *word = scene->words; *word; word++)
+	printf("\n%d. %s\n$", (int)(run_state - scenes) + 1, run_state->caption);
+	for (const char *const *word = run_state->words; *word; word++)
 		printf(" %s", *word);
 	printf("\n");
 	(void)fflush(stdout);
@@ -77,7 +77,7 @@ static int play(const char *command, const struct scene *scene)
 
 	if (child == 0) {
 		prctl(PR_SET_PDEATHSIG, SIGTERM);
-		execv(command, (char **)scene->words);
+		execv(command, (char **)run_state->words);
 		_exit(EXIT_CANNOT_EXECUTE);
 	}
 	if (child > 0)
@@ -97,13 +97,14 @@ int command_demo(const struct options *options)
 		return EXIT_OWN_FAILURE;
 	forget_settings();
 	(void)signal(SIGCHLD, SIG_DFL);
-	for (const struct scene *scene = scenes; scene < scenes + ARRAY_SIZE(scenes); scene++) {
-		int status = play(command, scene);
+	for (const struct run_state *run_state = scenes; run_state < scenes + ARRAY_SIZE(scenes);
+	     run_state++) {
+		int status = play(command, run_state);
 
 		if (WIFSIGNALED(status))
 			return child_end_alike(status);
-		if (WEXITSTATUS(status) != scene->status) {
-			log_line("that should have ended with status %d, not %d", scene->status,
+		if (WEXITSTATUS(status) != run_state->status) {
+			log_line("that should have ended with status %d, not %d", run_state->status,
 			         WEXITSTATUS(status));
 			return EXIT_OWN_FAILURE;
 		}

@@ -11,8 +11,8 @@
 
 /* Those of the plain options follow. */
 static const char *const variables[] = {
-	"LD_PRELOAD",   "ASAN_OPTIONS",  VARIABLE_DEVICES, VARIABLE_DEVICE,
-	VARIABLE_FAULT, VARIABLE_FAULTS, VARIABLE_RECORDS,
+	"LD_PRELOAD",   "ASAN_OPTIONS",  VARIABLE_DEVICES,   VARIABLE_DEVICE,
+	VARIABLE_FAULT, VARIABLE_FAULTS, VARIABLE_RUN_STATS,
 };
 
 static void print_for_shell(const char *name, const char *value)
@@ -42,17 +42,17 @@ static void print_variables(const char *const *names, size_t count, enum output_
 /* So that `verify` knows of the rules even if no program ever loads them. */
 static int begin_job(struct environment *environment)
 {
-	struct record job;
-	int error = record_begin_job(&job, environment->fabric_folder);
+	struct run_stats job;
+	int error = run_stats_begin_job(&job, environment->fabric_folder);
 
 	if (error)
 		return error;
 	environment_print_seed(environment);
 	/* A job that we inherited may just have given way to this one. */
-	record_set_close(&environment->outer);
-	record_set_open(&environment->outer);
-	error = environment_add_record(environment, &job);
-	record_close(&job);
+	run_stats_set_close(&environment->outer);
+	run_stats_set_open(&environment->outer);
+	error = environment_add_run_stats(environment, &job);
+	run_stats_close(&job);
 	return error;
 }
 

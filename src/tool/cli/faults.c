@@ -71,7 +71,7 @@ static void print_values(unsigned keys)
 int command_faults(const struct options *options)
 {
 	const char *name = *options->operands;
-	struct complaint why;
+	struct parse_error why;
 	const struct fault_kind_spec *kind =
 		name ? text_look_up(WORD_TABLE(fault_kinds), name, "kind of fault", &why) : NULL;
 	unsigned keys = kind ? kind->keys : ~KEYS_COMMON;

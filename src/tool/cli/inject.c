@@ -24,17 +24,17 @@ static int say_nobody(const struct options *options, const char *folder)
 /* Running processes know which devices there are. With none, our own variables must do. */
 static int find_device(struct fault_rule *rule, const char *folder)
 {
-	struct survey survey = { 0 };
+	struct snapshot snapshot = { 0 };
 	struct settings settings;
-	struct complaint why;
+	struct parse_error why;
 	int error = settings_read(&settings);
 
 	if (error)
 		return error;
-	survey_add_running_processes(&survey, folder);
-	error = survey.process_count ? EINVAL : fault_rule_find_device(rule, &settings, &why);
-	for (unsigned i = 0; error && i < survey.process_count; i++) {
-		const struct account_header *header = survey.processes[i].header;
+	snapshot_add_running_processes(&snapshot, folder);
+	error = snapshot.process_count ? EINVAL : fault_rule_find_device(rule, &settings, &why);
+	for (unsigned i = 0; error && i < snapshot.process_count; i++) {
+		const struct stats_header *header = snapshot.processes[i].header;
 
 		settings.device_count = header->device_count;
 		for (unsigned j = 0; j < header->device_count; j++)
@@ -43,7 +43,7 @@ static int find_device(struct fault_rule *rule, const char *folder)
 	}
 	if (error)
 		log_line("%s", why.text);
-	survey_free(&survey);
+	snapshot_free(&snapshot);
 	return error;
 }
 
@@ -91,7 +91,7 @@ static int inject(const struct fault_rule *rule, const struct options *options, 
 int command_inject(const struct options *options)
 {
 	struct fault_rule rule;
-	struct complaint why;
+	struct parse_error why;
 	char folder[PATH_MAX];
 	int status = EXIT_OWN_FAILURE;
 

@@ -149,7 +149,7 @@ static int dispatch(const struct command *command, char **arguments)
 int main(int argc, char **argv)
 {
 	const struct command *command = NULL;
-	struct complaint why;
+	struct parse_error why;
 
 	/* No file of ours takes a closed stream's place, and programs still find it closed. */
 	streams_fill();

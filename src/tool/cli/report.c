@@ -52,7 +52,7 @@ static json_t *of_facts(const struct report_facts *facts)
 	                                       : json_null());
 	json_object_set_new(document, "strict", json_boolean(settings->strict));
 	json_object_set_new(document, "time_scale", json_real(settings->time_scale));
-	json_add_survey(document, facts->survey, facts->outcome);
+	json_add_snapshot(document, facts->snapshot, facts->outcome);
 	return document;
 }
 

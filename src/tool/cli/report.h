@@ -14,7 +14,7 @@ struct report {
 /* From `verify`, there is no command and no outcome. */
 struct report_facts {
 	const struct settings *settings;
-	const struct survey *survey;
+	const struct snapshot *snapshot;
 	char **command;
 	const struct child_outcome *outcome;
 	bool has_passed;

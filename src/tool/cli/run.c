@@ -25,14 +25,14 @@ struct run {
 	struct environment environment;
 	struct demands demands;
 	struct report report;
-	struct record record;
+	struct run_stats run_stats;
 	struct child_outcome outcome;
-	struct executor executor;
+	struct cleanup cleanup;
 	pid_t standby; /* writes the report if we are killed; 0 with no report */
 	bool is_checker;
 };
 
-static bool wants_accounts(const struct run *run)
+static bool wants_stats_files(const struct run *run)
 {
 	return run->report.file || run->demands.needs_traffic || run->is_checker;
 }
@@ -43,62 +43,61 @@ static bool has_work_afterwards(const struct run *run)
 		if (environment_owes(&run->environment, i))
 			return true;
 	}
-	return wants_accounts(run) || executor_is_needed(&run->environment.settings) ||
+	return wants_stats_files(run) || cleanup_is_needed(&run->environment.settings) ||
 	       run->demands.exit_status != EXPECT_NOTHING;
 }
 
-static int judge(const struct run *run, const struct survey *survey)
+static int judge(const struct run *run, const struct snapshot *snapshot)
 {
 	const struct child_outcome *outcome = &run->outcome;
 	int wanted = run->demands.exit_status;
-	bool has_fired = verdict_on_rules(survey, false);
-	bool is_complete = verdict_on_traffic(survey, &run->demands) && has_fired;
+	bool has_fired = check_rules(snapshot, false);
+	bool is_complete = check_traffic(snapshot, &run->demands) && has_fired;
 
 	/* Neither a mistyped name nor a timeout from outside is the failure that was expected. */
 	if (!outcome->has_started || (outcome->was_interrupted && wanted == EXPECT_NONZERO))
 		return AS_THE_CHILD;
 	if (wanted != EXPECT_NOTHING)
-		return verdict_on_exit(outcome, &run->demands) && is_complete ? 0
-		                                                              : EXIT_OWN_FAILURE;
+		return check_exit(outcome, &run->demands) && is_complete ? 0 : EXIT_OWN_FAILURE;
 	if (outcome->wait_status != 0)
 		return AS_THE_CHILD;
 	return is_complete ? 0 : EXIT_OWN_FAILURE;
 }
 
-static bool has_live_process(const struct survey *survey)
+static bool has_live_process(const struct snapshot *snapshot)
 {
-	for (unsigned i = 0; i < survey->process_count; i++)
-		if (survey->processes[i].is_alive)
+	for (unsigned i = 0; i < snapshot->process_count; i++)
+		if (snapshot->processes[i].is_alive)
 			return true;
 	return false;
 }
 
 /* Whether processes are left that `verify` may yet have something to say about. */
-static bool leaves_daemons(const struct run *run, const struct survey *survey)
+static bool leaves_daemons(const struct run *run, const struct snapshot *snapshot)
 {
-	bool is_open = has_live_process(survey);
+	bool is_open = has_live_process(snapshot);
 
-	for (unsigned i = 0; i < survey->rule_count; i++)
-		is_open |= survey->rules[i].firings == 0;
+	for (unsigned i = 0; i < snapshot->rule_count; i++)
+		is_open |= snapshot->rules[i].firings == 0;
 	return run->outcome.is_outlived && is_open;
 }
 
-static struct survey take_survey(const struct run *run)
+static struct snapshot take_snapshot(const struct run *run)
 {
-	struct survey survey = { 0 };
+	struct snapshot snapshot = { 0 };
 
-	survey_add_rules(&survey, &run->record);
-	survey_add_host_faults(&survey, run->environment.fabric_folder);
-	if (wants_accounts(run) || run->outcome.is_outlived)
-		survey_add_kept_processes(&survey, &run->record);
-	return survey;
+	snapshot_add_rules(&snapshot, &run->run_stats);
+	snapshot_add_host_faults(&snapshot, run->environment.fabric_folder);
+	if (wants_stats_files(run) || run->outcome.is_outlived)
+		snapshot_add_kept_processes(&snapshot, &run->run_stats);
+	return snapshot;
 }
 
-static int write_report(struct run *run, const struct survey *survey, bool has_passed)
+static int write_report(struct run *run, const struct snapshot *snapshot, bool has_passed)
 {
 	struct report_facts facts = {
 		.settings = &run->environment.settings,
-		.survey = survey,
+		.snapshot = snapshot,
 		.command = run->command,
 		.outcome = &run->outcome,
 		.has_passed = has_passed,
@@ -111,39 +110,39 @@ static int write_report(struct run *run, const struct survey *survey, bool has_p
 static void report_after_kill(void *context)
 {
 	struct run *run = context;
-	struct survey survey = take_survey(run);
+	struct snapshot snapshot = take_snapshot(run);
 
-	for (int i = 0; i < DEATH_POLLS && has_live_process(&survey); i++) {
+	for (int i = 0; i < DEATH_POLLS && has_live_process(&snapshot); i++) {
 		(void)poll(NULL, 0, DEATH_POLL_MS);
-		survey_free(&survey);
-		survey = take_survey(run);
+		snapshot_free(&snapshot);
+		snapshot = take_snapshot(run);
 	}
 	run->outcome.wait_status = W_EXITCODE(0, SIGKILL);
-	write_report(run, &survey, false);
-	survey_free(&survey);
+	write_report(run, &snapshot, false);
+	snapshot_free(&snapshot);
 }
 
 static int conclude(struct run *run)
 {
-	struct survey survey = take_survey(run);
-	int status = judge(run, &survey);
+	struct snapshot snapshot = take_snapshot(run);
+	int status = judge(run, &snapshot);
 
-	if (write_report(run, &survey, status == 0) && status == 0)
+	if (write_report(run, &snapshot, status == 0) && status == 0)
 		status = EXIT_OWN_FAILURE;
-	if (leaves_daemons(run, &survey)) {
-		run->record.tally->marks |= RECORD_OUTLIVED;
-		record_close(&run->record);
+	if (leaves_daemons(run, &snapshot)) {
+		run->run_stats.tally->marks |= RUN_STATS_OUTLIVED;
+		run_stats_close(&run->run_stats);
 	} else {
-		record_remove(&run->record);
+		run_stats_remove(&run->run_stats);
 	}
-	account_files_reclaim(run->environment.fabric_folder);
-	survey_free(&survey);
+	stats_files_reclaim(run->environment.fabric_folder);
+	snapshot_free(&snapshot);
 	return status;
 }
 
 static int run_child(struct run *run)
 {
-	struct checker *checker = run->is_checker ? checker_create(&run->record) : NULL;
+	struct checker *checker = run->is_checker ? checker_create(&run->run_stats) : NULL;
 	struct chore chore = { checker ? checker_look : NULL, checker };
 	int error = child_supervise(run->command, chore, &run->outcome);
 
@@ -158,29 +157,29 @@ static int run_child(struct run *run)
 
 static int supervise(struct run *run)
 {
-	int error = record_create_for_run(&run->record, run->environment.fabric_folder,
-	                                  wants_accounts(run) ? RECORD_MANY_PROCESSES
-	                                                      : RECORD_FEW_PROCESSES);
+	int error = run_stats_create_for_run(&run->run_stats, run->environment.fabric_folder,
+	                                     wants_stats_files(run) ? RUN_STATS_MANY_PROCESSES
+	                                                            : RUN_STATS_FEW_PROCESSES);
 
 	if (error)
 		goto close_report;
-	if (environment_add_record(&run->environment, &run->record))
-		goto remove_record;
+	if (environment_add_run_stats(&run->environment, &run->run_stats))
+		goto remove_run_stats;
 	log_to_file(settings_variable(VARIABLE_LOG));
 	environment_print_seed(&run->environment);
 	if (run->report.file && (run->standby = standby_start(report_after_kill, run)) < 0)
-		goto remove_record;
-	if (executor_is_needed(&run->environment.settings) &&
-	    executor_start(&run->executor, &run->environment))
-		goto remove_record;
+		goto remove_run_stats;
+	if (cleanup_is_needed(&run->environment.settings) &&
+	    cleanup_start(&run->cleanup, &run->environment))
+		goto remove_run_stats;
 	if (run_child(run))
-		goto remove_record;
-	executor_finish(&run->executor);
+		goto remove_run_stats;
+	cleanup_finish(&run->cleanup);
 	return conclude(run);
 
-remove_record:
+remove_run_stats:
 	standby_dismiss(run->standby);
-	record_remove(&run->record);
+	run_stats_remove(&run->run_stats);
 close_report:
 	report_close(&run->report, NULL);
 	return EXIT_OWN_FAILURE;

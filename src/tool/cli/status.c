@@ -26,36 +26,37 @@ static void print_counts(const char *label, const struct wr_counts *counts)
 {
 	printf("  %-9s %" PRIu64 " posted: %" PRIu64 " completed, %" PRIu64 " silent, %" PRIu64
 	       " failed, %" PRIu64 " flushed, %" PRIu64 " discarded, %" PRIu64 " outstanding\n",
-	       label, counts->posted, counts->fates[FATE_COMPLETED], counts->fates[FATE_SILENT],
-	       counts->fates[FATE_FAILED], counts->fates[FATE_FLUSHED],
-	       counts->fates[FATE_DISCARDED], wr_counts_outstanding(counts));
+	       label, counts->posted, counts->outcomes[OUTCOME_COMPLETED],
+	       counts->outcomes[OUTCOME_SILENT], counts->outcomes[OUTCOME_FAILED],
+	       counts->outcomes[OUTCOME_FLUSHED], counts->outcomes[OUTCOME_DISCARDED],
+	       wr_counts_outstanding(counts));
 }
 
-static void print_queue(const struct account_header *header, const struct account_entry *entry)
+static void print_queue(const struct stats_header *header, const struct stats_entry *entry)
 {
-	const struct ledger *ledger = &entry->ledger;
-	struct wr_counts sends = wr_counts_of(&ledger->sends);
-	struct wr_counts receives = wr_counts_of(&ledger->receives);
+	const struct counters *counters = &entry->counters;
+	struct wr_counts sends = wr_counts_of(&counters->sends);
+	struct wr_counts receives = wr_counts_of(&counters->receives);
 	char peer[16] = "-";
 
-	if (ledger->peer_qpn)
-		(void)snprintf(peer, sizeof(peer), "0x%06x", ledger->peer_qpn);
+	if (counters->peer_qpn)
+		(void)snprintf(peer, sizeof(peer), "0x%06x", counters->peer_qpn);
 	printf("  %-10s %-4s 0x%06x %-6s %-8s %12" PRIu64 " %11" PRIu64 " %12" PRIu64 " %11" PRIu64
 	       "\n",
-	       header->devices[entry->device], account_kind_names[entry->kind], ledger->number,
-	       entry->kind == ACCOUNT_SRQ ? "-" : fault_state_name(ledger->state), peer,
+	       header->devices[entry->device], stats_kind_names[entry->kind], counters->number,
+	       entry->kind == STATS_SRQ ? "-" : fault_state_name(counters->state), peer,
 	       sends.posted, wr_counts_outstanding(&sends), receives.posted,
 	       wr_counts_outstanding(&receives));
 }
 
-static void print_queues(const struct account_copy *process)
+static void print_queues(const struct stats_copy *process)
 {
 	size_t rows = 0;
 
 	for (size_t i = 0; i < process->count; i++) {
-		const struct account_entry *entry = &process->entries[i];
+		const struct stats_entry *entry = &process->entries[i];
 
-		if (entry->use != ENTRY_OBJECT || !entry_has_ledger(entry))
+		if (entry->use != ENTRY_OBJECT || !entry_has_counters(entry))
 			continue;
 		if (rows == 0)
 			printf("  %-10s %-4s %-8s %-6s %-8s %12s %11s %12s %11s\n", "DEVICE",
@@ -68,12 +69,12 @@ static void print_queues(const struct account_copy *process)
 		printf("  and %zu more, which --json lists\n", rows - MAX_ROWS);
 }
 
-static void print_events(const struct account_copy *process)
+static void print_events(const struct stats_copy *process)
 {
 	uint64_t counts[UINT8_MAX + 1] = { 0 };
 
 	for (size_t i = 0; i < process->count; i++) {
-		const struct account_entry *entry = &process->entries[i];
+		const struct stats_entry *entry = &process->entries[i];
 
 		if (entry->use == ENTRY_EVENT || entry->use == ENTRY_EVENT_SUM)
 			counts[entry->kind] += entry->count;
@@ -85,10 +86,10 @@ static void print_events(const struct account_copy *process)
 	}
 }
 
-static void print_listeners(const struct account_copy *process)
+static void print_listeners(const struct stats_copy *process)
 {
 	for (size_t i = 0; i < process->count; i++) {
-		const struct account_entry *entry = &process->entries[i];
+		const struct stats_entry *entry = &process->entries[i];
 
 		if (entry->use != ENTRY_LISTENER)
 			continue;
@@ -112,16 +113,16 @@ static void print_stack_line(const char *line)
 static void print_diagnosis(const struct diagnosis *diagnosis, void *unused)
 {
 	printf("  %s: ", explanation_kind_names[diagnosis->kind]);
-	print_text(diagnosis->sentence);
+	print_text(diagnosis->message);
 	if (diagnosis->count > 1)
 		printf(" (%" PRIu64 " times)", diagnosis->count);
 	printf("\n");
 	explanation_print_stacks(diagnosis, print_stack_line);
 }
 
-static void print_process(const struct account_copy *process)
+static void print_process(const struct stats_copy *process)
 {
-	const struct account_header *header = process->header;
+	const struct stats_header *header = process->header;
 	struct wr_counts sends;
 	struct wr_counts receives;
 
@@ -145,7 +146,7 @@ static void print_process(const struct account_copy *process)
 	diagnose(process, print_diagnosis, NULL);
 }
 
-static void print_survey(const struct survey *survey, const char *folder)
+static void print_snapshot(const struct snapshot *snapshot, const char *folder)
 {
 	json_t *ports = network_ports(folder);
 	struct data_path path = network_data_path(ports);
@@ -153,25 +154,25 @@ static void print_survey(const struct survey *survey, const char *folder)
 	printf("Fabric: %s\nData path: %s, since %s\n", folder, path.name, path.reason);
 	network_print_ports(ports);
 	json_decref(ports);
-	for (unsigned i = 0; i < survey->host_fault_count; i++) {
+	for (unsigned i = 0; i < snapshot->host_fault_count; i++) {
 		printf("Holds for the host: ");
-		print_text(survey->host_faults[i].rule);
+		print_text(snapshot->host_faults[i].rule);
 		printf("\n");
 	}
-	for (unsigned i = 0; i < survey->rule_count; i++) {
-		uint64_t firings = survey->rules[i].firings;
+	for (unsigned i = 0; i < snapshot->rule_count; i++) {
+		uint64_t firings = snapshot->rules[i].firings;
 
 		printf("Rule: ");
-		print_text(survey->rules[i].text);
+		print_text(snapshot->rules[i].text);
 		printf(" has fired %" PRIu64 " time%s\n", firings, firings == 1 ? "" : "s");
 	}
-	for (unsigned i = 0; i < survey->process_count; i++)
-		print_process(&survey->processes[i]);
-	if (survey->process_count == 0)
+	for (unsigned i = 0; i < snapshot->process_count; i++)
+		print_process(&snapshot->processes[i]);
+	if (snapshot->process_count == 0)
 		printf("No running process has opened a device.\n");
 }
 
-static void print_json(const struct survey *survey, const char *folder, bool on_one_line)
+static void print_json(const struct snapshot *snapshot, const char *folder, bool on_one_line)
 {
 	json_t *document = json_of_document("shadownic-status");
 	json_t *ports = network_ports(folder);
@@ -181,31 +182,31 @@ static void print_json(const struct survey *survey, const char *folder, bool on_
 	json_object_set_new(document, "data_path", json_string(path.name));
 	json_object_set_new(document, "data_path_reason", json_string(path.reason));
 	json_object_set_new(document, "network", ports);
-	json_add_survey(document, survey, NULL);
+	json_add_snapshot(document, snapshot, NULL);
 	json_dumpf(document, stdout, on_one_line ? JSON_COMPACT : JSON_INDENT(2));
 	printf("\n");
 	json_decref(document);
 }
 
-static void add_rules(struct record *record, void *survey)
+static void add_rules(struct run_stats *run_stats, void *snapshot)
 {
-	survey_add_rules(survey, record);
+	snapshot_add_rules(snapshot, run_stats);
 }
 
 static void show(const struct options *options, const char *folder)
 {
-	struct survey survey = { 0 };
+	struct snapshot snapshot = { 0 };
 
-	records_visit(folder, add_rules, &survey);
-	survey_add_running_processes(&survey, folder);
-	survey_add_host_faults(&survey, folder);
+	run_stats_visit(folder, add_rules, &snapshot);
+	snapshot_add_running_processes(&snapshot, folder);
+	snapshot_add_host_faults(&snapshot, folder);
 	if (options->watch && !options->json)
 		printf(isatty(STDOUT_FILENO) ? "\033[H\033[2J" : "\n");
 	if (options->json)
-		print_json(&survey, folder, options->watch);
+		print_json(&snapshot, folder, options->watch);
 	else
-		print_survey(&survey, folder);
-	survey_free(&survey);
+		print_snapshot(&snapshot, folder);
+	snapshot_free(&snapshot);
 }
 
 int command_status(const struct options *options)

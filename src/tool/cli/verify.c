@@ -5,16 +5,16 @@
 #include "tool/common/command.h"
 #include "tool/common/exit_checks.h"
 
-static void add_record(struct record *record, void *survey)
+static void add_run_stats(struct run_stats *run_stats, void *snapshot)
 {
-	survey_add_rules(survey, record);
-	survey_add_kept_processes(survey, record);
-	record->tally->marks |= RECORD_VERIFIED;
+	snapshot_add_rules(snapshot, run_stats);
+	snapshot_add_kept_processes(snapshot, run_stats);
+	run_stats->tally->marks |= RUN_STATS_VERIFIED;
 }
 
 int command_verify(const struct options *options)
 {
-	struct survey survey = { 0 };
+	struct snapshot snapshot = { 0 };
 	struct settings settings;
 	struct demands demands;
 	struct report report;
@@ -24,20 +24,20 @@ int command_verify(const struct options *options)
 	    fabric_folder(options_value(options, PLAIN_FABRIC), folder) ||
 	    report_open(&report, options_value(options, PLAIN_REPORT)))
 		return EXIT_OWN_FAILURE;
-	records_visit(folder, add_record, &survey);
-	survey_add_running_processes(&survey, folder);
-	survey_add_host_faults(&survey, folder);
-	if (survey.rule_count == 0)
+	run_stats_visit(folder, add_run_stats, &snapshot);
+	snapshot_add_running_processes(&snapshot, folder);
+	snapshot_add_host_faults(&snapshot, folder);
+	if (snapshot.rule_count == 0)
 		log_line("the fabric in %s has no rule to verify", folder);
 
-	bool has_fired = verdict_on_rules(&survey, true);
+	bool has_fired = check_rules(&snapshot, true);
 	struct report_facts facts = {
 		.settings = &settings,
-		.survey = &survey,
-		.has_passed = verdict_on_traffic(&survey, &demands) && has_fired,
+		.snapshot = &snapshot,
+		.has_passed = check_traffic(&snapshot, &demands) && has_fired,
 	};
 	int error = report_close(&report, &facts);
 
-	survey_free(&survey);
+	snapshot_free(&snapshot);
 	return facts.has_passed && !error ? 0 : EXIT_OWN_FAILURE;
 }

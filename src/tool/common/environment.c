@@ -39,7 +39,7 @@ static int set_or_clear(const char *name, const char *value)
 static int apply_devices(const struct options *options)
 {
 	struct settings settings;
-	struct complaint why;
+	struct parse_error why;
 
 	if (!options->device_count && !options->named_devices)
 		return 0;
@@ -59,7 +59,7 @@ static int apply_devices(const struct options *options)
 static int add_source(struct fault_rule_list *faults, const struct rule_source *source)
 {
 	unsigned before = faults->count;
-	struct complaint why;
+	struct parse_error why;
 	int error = source->is_file ? fault_rule_list_read(faults, source->text, &why)
 	                            : fault_rule_list_parse(faults, source->text, &why);
 
@@ -75,13 +75,13 @@ static int add_source(struct fault_rule_list *faults, const struct rule_source *
 bool environment_owes(const struct environment *environment, unsigned index)
 {
 	return index >= environment->inherited_faults ||
-	       !record_set_owes(&environment->outer, environment->faults.rules[index].text);
+	       !run_stats_set_requires(&environment->outer, environment->faults.rules[index].text);
 }
 
 static int gather_faults(struct environment *environment, const struct options *options)
 {
 	struct fault_rule_list *faults = &environment->faults;
-	struct complaint why;
+	struct parse_error why;
 	int error = fault_rule_list_inherit(faults, &why);
 
 	if (error)
@@ -236,7 +236,7 @@ static int apply_capture(struct environment *environment, const struct options *
 {
 	int error = apply_file(VARIABLE_PCAP);
 	const char *pattern = environment->settings.pcap = settings_variable(VARIABLE_PCAP);
-	bool is_ours = options->plain[PLAIN_PCAP] || !settings_variable(VARIABLE_RECORDS);
+	bool is_ours = options->plain[PLAIN_PCAP] || !settings_variable(VARIABLE_RUN_STATS);
 	char path[PATH_MAX];
 
 	if (error || !pattern || !is_ours || strstr(pattern, "%p") ||
@@ -296,7 +296,7 @@ int environment_apply(struct environment *environment, const struct options *opt
 	for (unsigned i = 0; !error && i < PLAIN_COUNT; i++)
 		error = options->plain[i] ? environment_set(plain_variables[i], options->plain[i])
 		                          : 0;
-	record_set_open(&environment->outer);
+	run_stats_set_open(&environment->outer);
 	if (!error)
 		error = settings_read(&environment->settings);
 	if (!error)
@@ -324,46 +324,47 @@ int environment_apply(struct environment *environment, const struct options *opt
 }
 
 /* A rule that is set anew must fire anew, whatever an earlier job of the same fabric saw. */
-static int enter_rule(const struct record *record, const struct fault_rule *rule)
+static int enter_rule(const struct run_stats *run_stats, const struct fault_rule *rule)
 {
-	struct record_rule *tally = record_add_rule(record, rule->text, ORIGIN_SETTINGS);
+	struct run_stats_rule *tally = run_stats_add_rule(run_stats, rule->text, ORIGIN_SETTINGS);
 	uint32_t rank;
 
 	if (!tally) {
-		log_line("no room for another rule in %s", record->path);
+		log_line("no room for another rule in %s", run_stats->path);
 		return ENOSPC;
 	}
 	tally->firings = 0;
-	tally->marks = record_owed_marks(rule->optional, rule->has_rank);
+	tally->marks = run_stats_required_marks(rule->optional, rule->has_rank);
 	if (rule->has_rank && settings_rank(&rank) && rank == rule->rank)
 		tally->marks |= MARK_RANK_HELD;
 	return 0;
 }
 
-int environment_add_record(const struct environment *environment, const struct record *record)
+int environment_add_run_stats(const struct environment *environment,
+                              const struct run_stats *run_stats)
 {
 	char *list = NULL;
 	unsigned depth = 1;
 	int error = 0;
 
 	for (unsigned i = 0; i < environment->outer.count; i++) {
-		if (strcmp(environment->outer.records[i].path, record->path) != 0) {
-			joined_append(&list, ';', environment->outer.records[i].path);
+		if (strcmp(environment->outer.enclosing_runs[i].path, run_stats->path) != 0) {
+			joined_append(&list, ';', environment->outer.enclosing_runs[i].path);
 			depth++;
 		}
 	}
-	joined_append(&list, ';', record->path);
-	if (depth > RECORD_MAX_NESTING) {
+	joined_append(&list, ';', run_stats->path);
+	if (depth > RUN_STATS_MAX_NESTING) {
 		log_line("more than %d runs with faults or reports inside one another",
-		         RECORD_MAX_NESTING);
+		         RUN_STATS_MAX_NESTING);
 		error = EOVERFLOW;
 	}
 	for (unsigned i = 0; !error && i < environment->faults.count; i++) {
 		if (environment_owes(environment, i))
-			error = enter_rule(record, &environment->faults.rules[i]);
+			error = enter_rule(run_stats, &environment->faults.rules[i]);
 	}
 	if (!error)
-		error = environment_set(VARIABLE_RECORDS, list);
+		error = environment_set(VARIABLE_RUN_STATS, list);
 	free(list);
 	return error;
 }
@@ -371,5 +372,5 @@ int environment_add_record(const struct environment *environment, const struct r
 void environment_free(struct environment *environment)
 {
 	fault_rule_list_free(&environment->faults);
-	record_set_close(&environment->outer);
+	run_stats_set_close(&environment->outer);
 }

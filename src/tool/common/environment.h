@@ -12,7 +12,7 @@ struct environment {
 	struct settings settings;
 	struct fault_rule_list faults; /* the inherited rules, then those of the options */
 	unsigned inherited_faults;
-	struct record_set outer; /* of the runs and the job that we are inside of */
+	struct run_stats_set outer; /* of the runs and the job that we are inside of */
 };
 
 /*
@@ -26,7 +26,8 @@ bool environment_owes(const struct environment *environment, unsigned index);
 
 /* Enters those rules in a record, and names it to the program. Returns 0, or an errno after saying
  * why. */
-int environment_add_record(const struct environment *environment, const struct record *record);
+int environment_add_run_stats(const struct environment *environment,
+                              const struct run_stats *run_stats);
 
 /* Prints the seed, if a rule of ours is random. */
 void environment_print_seed(const struct environment *environment);

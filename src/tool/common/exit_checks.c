@@ -6,7 +6,7 @@
 
 #include "os/log.h"
 
-int demands_parse_exit(const char *text, int *status, struct complaint *why)
+int demands_parse_exit(const char *text, int *status, struct parse_error *why)
 {
 	uint64_t number;
 
@@ -23,7 +23,7 @@ int demands_read(struct demands *demands, const struct options *options)
 {
 	const char *status = options_value(options, PLAIN_EXPECT_EXIT);
 	const char *traffic = options_value(options, PLAIN_REQUIRE_TRAFFIC);
-	struct complaint why;
+	struct parse_error why;
 
 	*demands = (struct demands){ .exit_status = EXPECT_NOTHING };
 	if (status && demands_parse_exit(status, &demands->exit_status, &why))
@@ -35,35 +35,35 @@ int demands_read(struct demands *demands, const struct options *options)
 	return EINVAL;
 }
 
-static bool is_answered_for(const struct surveyed_rule *rule, bool with_injected)
+static bool is_answered_for(const struct snapshot_rule *rule, bool with_injected)
 {
-	return (rule->marks & MARK_OWED) && (with_injected || rule->origin == ORIGIN_SETTINGS);
+	return (rule->marks & MARK_REQUIRED) && (with_injected || rule->origin == ORIGIN_SETTINGS);
 }
 
-static bool lacks_rank(const struct surveyed_rule *rule)
+static bool lacks_rank(const struct snapshot_rule *rule)
 {
 	return (rule->marks & MARK_NAMES_RANK) && !(rule->marks & MARK_RANK_HELD);
 }
 
-bool verdict_requires(const struct surveyed_rule *rule, bool with_injected)
+bool exit_checks_require(const struct snapshot_rule *rule, bool with_injected)
 {
 	return is_answered_for(rule, with_injected) && !(rule->marks & MARK_OPTIONAL) &&
 	       !lacks_rank(rule);
 }
 
-bool verdict_on_rules(const struct survey *survey, bool with_injected)
+bool check_rules(const struct snapshot *snapshot, bool with_injected)
 {
 	bool is_complete = true;
 
-	for (unsigned i = 0; i < survey->rule_count; i++) {
-		const struct surveyed_rule *rule = &survey->rules[i];
+	for (unsigned i = 0; i < snapshot->rule_count; i++) {
+		const struct snapshot_rule *rule = &snapshot->rules[i];
 
 		if (!is_answered_for(rule, with_injected))
 			continue;
 		if (rule->firings > 0) {
 			log_line("%s fired %" PRIu64 " time%s in all", rule->text, rule->firings,
 			         rule->firings == 1 ? "" : "s");
-		} else if (!verdict_requires(rule, with_injected)) {
+		} else if (!exit_checks_require(rule, with_injected)) {
 			log_line("%s never fired%s", rule->text,
 			         lacks_rank(rule) ? "; no process here had that rank" : "");
 		} else {
@@ -75,24 +75,24 @@ bool verdict_on_rules(const struct survey *survey, bool with_injected)
 	return is_complete;
 }
 
-bool verdict_on_traffic(const struct survey *survey, const struct demands *demands)
+bool check_traffic(const struct snapshot *snapshot, const struct demands *demands)
 {
 	struct wr_counts sends;
 	struct wr_counts receives;
 
 	if (!demands->needs_traffic)
 		return true;
-	for (unsigned i = 0; i < survey->process_count; i++) {
-		process_wr_counts(&survey->processes[i], &sends, &receives);
+	for (unsigned i = 0; i < snapshot->process_count; i++) {
+		process_wr_counts(&snapshot->processes[i], &sends, &receives);
 		if (sends.posted || receives.posted)
 			return true;
 	}
 	log_line("--require-traffic: no work request was posted%s",
-	         survey->process_count ? "" : "; no process even opened a device");
+	         snapshot->process_count ? "" : "; no process even opened a device");
 	return false;
 }
 
-bool verdict_on_exit(const struct child_outcome *outcome, const struct demands *demands)
+bool check_exit(const struct child_outcome *outcome, const struct demands *demands)
 {
 	int wait_status = outcome->wait_status;
 	int status =

@@ -33,10 +33,10 @@ static void read_stacks(const char *stacks, const struct stack_reader *reader)
 	bool wants_frames = false;
 
 	for (char *rest = copy, *line; (line = strsep(&rest, "\n")) && *line;) {
-		if (*line != ACCOUNT_FRAME_MARK)
+		if (*line != STATS_FRAME_MARK)
 			reader->on_caption(line, reader->context);
-		if (*line != ACCOUNT_FRAME_MARK || wants_frames)
-			wants_frames = *line != ACCOUNT_FRAME_MARK || read_frame(line + 1, reader);
+		if (*line != STATS_FRAME_MARK || wants_frames)
+			wants_frames = *line != STATS_FRAME_MARK || read_frame(line + 1, reader);
 	}
 	free(copy);
 }
@@ -47,7 +47,7 @@ struct printer {
 
 static void print_caption(const char *caption, void *printer)
 {
-	char line[SENTENCE_SIZE];
+	char line[MESSAGE_SIZE];
 
 	(void)snprintf(line, sizeof(line), "  %s", caption);
 	((struct printer *)printer)->print(line);
@@ -56,7 +56,7 @@ static void print_caption(const char *caption, void *printer)
 static void print_frame(const struct source_frame *frame, const char *module, uint64_t offset,
                         void *printer)
 {
-	char line[2 * SENTENCE_SIZE];
+	char line[2 * MESSAGE_SIZE];
 
 	if (frame->file)
 		(void)snprintf(line, sizeof(line), "    %.400s (%s:%u)", frame->function,
@@ -107,14 +107,14 @@ static void add_diagnosis(const struct diagnosis *diagnosis, void *context)
 	json_array_append_new(listing->array,
 	                      json_pack("{ss so sI sI so}", "kind",
 	                                explanation_kind_names[diagnosis->kind], "text",
-	                                json_of_text(diagnosis->sentence), "count",
+	                                json_of_text(diagnosis->message), "count",
 	                                (json_int_t)diagnosis->count, "time_ns",
 	                                (json_int_t)time_ns, "stacks", stacks));
 }
 
-void explanation_add_to_json(json_t *object, const struct account_copy *process)
+void explanation_add_to_json(json_t *object, const struct stats_copy *process)
 {
-	const struct account_header *header = process->header;
+	const struct stats_header *header = process->header;
 	struct listing listing = { json_array(), header->start_ns };
 	json_t *objects = json_object();
 

@@ -9,4 +9,4 @@
 void explanation_print_stacks(const struct diagnosis *diagnosis, void (*print)(const char *line));
 
 /* Adds "diagnosis", "diagnosis_omitted" and "objects" to a process's object. */
-void explanation_add_to_json(json_t *object, const struct account_copy *process);
+void explanation_add_to_json(json_t *object, const struct stats_copy *process);

@@ -14,7 +14,7 @@ enum {
 	FORMAT_VERSION = 1
 };
 
-const char *const account_kind_names[ACCOUNT_KIND_COUNT] = { "rc", "uc", "ud", "srq" };
+const char *const stats_kind_names[STATS_KIND_COUNT] = { "rc", "uc", "ud", "srq" };
 
 static void *allocate(size_t size)
 {
@@ -76,42 +76,42 @@ static json_t *number_if(bool is_known, uint64_t value)
 
 static json_t *of_counts(struct wr_counts counts)
 {
-	static const char *const fates[FATE_COUNT] = {
-		[FATE_COMPLETED] = "completed", [FATE_SILENT] = "silent",
-		[FATE_FAILED] = "failed",       [FATE_FLUSHED] = "flushed",
-		[FATE_DISCARDED] = "discarded",
+	static const char *const outcomes[OUTCOME_COUNT] = {
+		[OUTCOME_COMPLETED] = "completed", [OUTCOME_SILENT] = "silent",
+		[OUTCOME_FAILED] = "failed",       [OUTCOME_FLUSHED] = "flushed",
+		[OUTCOME_DISCARDED] = "discarded",
 	};
 	json_t *object = json_object();
 
 	set(object, "posted", number(counts.posted));
-	for (unsigned fate = 0; fate < FATE_COUNT; fate++)
-		set(object, fates[fate], number(counts.fates[fate]));
+	for (unsigned outcome = 0; outcome < OUTCOME_COUNT; outcome++)
+		set(object, outcomes[outcome], number(counts.outcomes[outcome]));
 	set(object, "outstanding", number(wr_counts_outstanding(&counts)));
 	return object;
 }
 
-static json_t *of_ledger(const struct account_header *header, const struct account_entry *entry)
+static json_t *of_counters(const struct stats_header *header, const struct stats_entry *entry)
 {
-	const struct ledger *ledger = &entry->ledger;
+	const struct counters *counters = &entry->counters;
 	bool is_one = entry->use != ENTRY_OBJECT_SUM;
 	json_t *object = json_object();
 
 	set(object, "device", json_of_text(header->devices[entry->device]));
-	set(object, "number", number_if(is_one, ledger->number));
+	set(object, "number", number_if(is_one, counters->number));
 	set(object, "count", number(entry->count));
 	set(object, "destroyed", json_boolean(entry->use != ENTRY_OBJECT));
-	if (entry->kind != ACCOUNT_SRQ) {
-		set(object, "type", json_string(account_kind_names[entry->kind]));
+	if (entry->kind != STATS_SRQ) {
+		set(object, "type", json_string(stats_kind_names[entry->kind]));
 		set(object, "state",
-		    is_one ? json_string(fault_state_name(ledger->state)) : json_null());
-		set(object, "peer_qp", number_if(is_one && ledger->peer_qpn, ledger->peer_qpn));
-		set(object, "sends", of_counts(wr_counts_of(&ledger->sends)));
+		    is_one ? json_string(fault_state_name(counters->state)) : json_null());
+		set(object, "peer_qp", number_if(is_one && counters->peer_qpn, counters->peer_qpn));
+		set(object, "sends", of_counts(wr_counts_of(&counters->sends)));
 	}
-	set(object, "receives", of_counts(wr_counts_of(&ledger->receives)));
+	set(object, "receives", of_counts(wr_counts_of(&counters->receives)));
 	return object;
 }
 
-static json_t *of_event(const struct account_header *header, const struct account_entry *entry)
+static json_t *of_event(const struct stats_header *header, const struct stats_entry *entry)
 {
 	return json_pack("{so ss so so so}", "device", json_of_text(header->devices[entry->device]),
 	                 "event", fault_event_name(entry->kind), "number",
@@ -119,10 +119,10 @@ static json_t *of_event(const struct account_header *header, const struct accoun
 	                 "time_ns", number(entry->time_ns - header->start_ns));
 }
 
-static json_t *of_firing(const struct survey *survey, const struct account_header *header,
-                         const struct account_entry *entry)
+static json_t *of_firing(const struct snapshot *snapshot, const struct stats_header *header,
+                         const struct stats_entry *entry)
 {
-	const struct surveyed_rule *rule = survey_find_rule(survey, entry->subject);
+	const struct snapshot_rule *rule = snapshot_find_rule(snapshot, entry->subject);
 
 	return json_pack("{so so so}", "rule", rule ? json_of_text(rule->text) : json_null(),
 	                 "firings", number(entry->count), "time_ns",
@@ -131,17 +131,17 @@ static json_t *of_firing(const struct survey *survey, const struct account_heade
 
 static int compare_times(const void *a, const void *b)
 {
-	uint64_t first = (*(const struct account_entry *const *)a)->time_ns;
-	uint64_t second = (*(const struct account_entry *const *)b)->time_ns;
+	uint64_t first = (*(const struct stats_entry *const *)a)->time_ns;
+	uint64_t second = (*(const struct stats_entry *const *)b)->time_ns;
 
 	return (first > second) - (first < second);
 }
 
 /* Entries are reused, so the file has events in no order. */
-static void add_history(json_t *object, const struct survey *survey,
-                        const struct account_copy *process)
+static void add_history(json_t *object, const struct snapshot *snapshot,
+                        const struct stats_copy *process)
 {
-	const struct account_entry **sorted = allocate((process->count + 1) * sizeof(*sorted));
+	const struct stats_entry **sorted = allocate((process->count + 1) * sizeof(*sorted));
 	json_t *faults = json_array();
 	json_t *events = json_array();
 	size_t count = 0;
@@ -154,7 +154,7 @@ static void add_history(json_t *object, const struct survey *survey,
 	for (size_t i = 0; i < count; i++) {
 		if (sorted[i]->use == ENTRY_FAULT)
 			json_array_append_new(faults,
-			                      of_firing(survey, process->header, sorted[i]));
+			                      of_firing(snapshot, process->header, sorted[i]));
 		else
 			json_array_append_new(events, of_event(process->header, sorted[i]));
 	}
@@ -163,7 +163,7 @@ static void add_history(json_t *object, const struct survey *survey,
 	free(sorted);
 }
 
-static void add_ledgers(json_t *object, const struct account_copy *process)
+static void add_counters(json_t *object, const struct stats_copy *process)
 {
 	json_t *qps = json_array();
 	json_t *srqs = json_array();
@@ -171,11 +171,11 @@ static void add_ledgers(json_t *object, const struct account_copy *process)
 	struct wr_counts receives;
 
 	for (size_t i = 0; i < process->count; i++) {
-		const struct account_entry *entry = &process->entries[i];
+		const struct stats_entry *entry = &process->entries[i];
 
-		if (entry_has_ledger(entry))
-			json_array_append_new(entry->kind == ACCOUNT_SRQ ? srqs : qps,
-			                      of_ledger(process->header, entry));
+		if (entry_has_counters(entry))
+			json_array_append_new(entry->kind == STATS_SRQ ? srqs : qps,
+			                      of_counters(process->header, entry));
 	}
 	process_wr_counts(process, &sends, &receives);
 	set(object, "sends", of_counts(sends));
@@ -184,12 +184,12 @@ static void add_ledgers(json_t *object, const struct account_copy *process)
 	set(object, "srqs", srqs);
 }
 
-static void add_listeners(json_t *object, const struct account_copy *process)
+static void add_listeners(json_t *object, const struct stats_copy *process)
 {
 	json_t *listeners = json_array();
 
 	for (size_t i = 0; i < process->count; i++) {
-		const struct account_entry *entry = &process->entries[i];
+		const struct stats_entry *entry = &process->entries[i];
 
 		if (entry->use != ENTRY_LISTENER)
 			continue;
@@ -213,16 +213,17 @@ void json_set_ending(json_t *object, int wait_status)
 }
 
 /* What we saw as its parent counts for more than what it last said itself. */
-static void add_ending(json_t *object, const struct account_copy *process,
+static void add_ending(json_t *object, const struct stats_copy *process,
                        const struct child_outcome *outcome)
 {
-	const struct account_header *header = process->header;
-	unsigned ending = process->is_alive ? ENDING_UNKNOWN : header->ending;
+	const struct stats_header *header = process->header;
+	unsigned ending = process->is_alive ? EXIT_STATUS_UNKNOWN : header->ending;
 
 	set(object, "running", json_boolean(process->is_alive));
 	set(object, "exit_status",
-	    number_if(ending == ENDING_EXIT, (uint8_t)header->ending_number));
-	set(object, "signal", number_if(ending == ENDING_SIGNAL, (uint8_t)header->ending_number));
+	    number_if(ending == EXIT_STATUS_EXIT, (uint8_t)header->ending_number));
+	set(object, "signal",
+	    number_if(ending == EXIT_STATUS_SIGNAL, (uint8_t)header->ending_number));
 	if (!outcome || process->is_alive || header->pid_namespace != self_pid_namespace())
 		return;
 	for (unsigned i = 0; i < outcome->ending_count; i++) {
@@ -235,10 +236,10 @@ static void add_ending(json_t *object, const struct account_copy *process,
 	}
 }
 
-static json_t *of_process(const struct survey *survey, const struct account_copy *process,
+static json_t *of_process(const struct snapshot *snapshot, const struct stats_copy *process,
                           const struct child_outcome *outcome)
 {
-	const struct account_header *header = process->header;
+	const struct stats_header *header = process->header;
 	json_t *object = json_object();
 	json_t *devices = json_array();
 
@@ -252,20 +253,20 @@ static json_t *of_process(const struct survey *survey, const struct account_copy
 	set(object, "devices", devices);
 	set(object, "data_path", json_string(process_data_path(header)));
 	set(object, "placed_directly", number(header->direct.placed));
-	add_ledgers(object, process);
+	add_counters(object, process);
 	add_listeners(object, process);
-	add_history(object, survey, process);
+	add_history(object, snapshot, process);
 	explanation_add_to_json(object, process);
 	return object;
 }
 
-static json_t *of_rule(const struct surveyed_rule *rule, bool with_injected)
+static json_t *of_rule(const struct snapshot_rule *rule, bool with_injected)
 {
 	static const char *const origins[ORIGIN_COUNT] = { "settings", "injected", "host" };
 
 	return json_pack("{so ss so sb}", "rule", json_of_text(rule->text), "origin",
 	                 origins[rule->origin], "firings", number(rule->firings), "required",
-	                 verdict_requires(rule, with_injected));
+	                 exit_checks_require(rule, with_injected));
 }
 
 static json_t *of_host_fault(const struct host_fault *fault)
@@ -283,22 +284,22 @@ json_t *json_of_document(const char *format)
 	                 SHADOWNIC_VERSION);
 }
 
-void json_add_survey(json_t *document, const struct survey *survey,
-                     const struct child_outcome *outcome)
+void json_add_snapshot(json_t *document, const struct snapshot *snapshot,
+                       const struct child_outcome *outcome)
 {
 	json_t *rules = json_array();
 	json_t *host_faults = json_array();
 	json_t *processes = json_array();
 
-	for (unsigned i = 0; i < survey->rule_count; i++)
-		json_array_append_new(rules, of_rule(&survey->rules[i], !outcome));
-	for (unsigned i = 0; i < survey->host_fault_count; i++)
-		json_array_append_new(host_faults, of_host_fault(&survey->host_faults[i]));
-	for (unsigned i = 0; i < survey->process_count; i++)
+	for (unsigned i = 0; i < snapshot->rule_count; i++)
+		json_array_append_new(rules, of_rule(&snapshot->rules[i], !outcome));
+	for (unsigned i = 0; i < snapshot->host_fault_count; i++)
+		json_array_append_new(host_faults, of_host_fault(&snapshot->host_faults[i]));
+	for (unsigned i = 0; i < snapshot->process_count; i++)
 		json_array_append_new(processes,
-		                      of_process(survey, &survey->processes[i], outcome));
+		                      of_process(snapshot, &snapshot->processes[i], outcome));
 	set(document, "faults", rules);
 	set(document, "host_faults", host_faults);
 	set(document, "processes", processes);
-	set(document, "processes_omitted", number(survey->processes_omitted));
+	set(document, "processes_omitted", number(snapshot->processes_omitted));
 }

@@ -6,7 +6,7 @@
 #include "tool/common/child.h"
 #include "tool/common/snapshot.h"
 
-extern const char *const account_kind_names[ACCOUNT_KIND_COUNT];
+extern const char *const stats_kind_names[STATS_KIND_COUNT];
 
 /* Out of memory, Jansson's calls end the command from now on. */
 void json_prepare(void);
@@ -21,5 +21,5 @@ void json_set_ending(json_t *object, int wait_status);
 json_t *json_of_document(const char *format);
 
 /* Adds the faults and the processes. `outcome` is that of our child, or NULL if we had none. */
-void json_add_survey(json_t *document, const struct survey *survey,
-                     const struct child_outcome *outcome);
+void json_add_snapshot(json_t *document, const struct snapshot *snapshot,
+                       const struct child_outcome *outcome);

@@ -11,7 +11,7 @@ struct listener_words {
 	const char *port_space;
 };
 
-static inline struct listener_words listener_words_of(const struct account_listener *listener)
+static inline struct listener_words listener_words_of(const struct stats_listener *listener)
 {
 	bool is_ipv4 = gid_is_ipv4(&listener->address);
 	struct listener_words words = {

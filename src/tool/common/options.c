@@ -16,7 +16,7 @@ struct option {
 	const char *name;
 	const char *value; /* what the help calls it; NULL if it takes none, and then it gets "1" */
 	unsigned group;
-	int (*take)(struct options *options, const char *value, struct complaint *why);
+	int (*take)(struct options *options, const char *value, struct parse_error *why);
 	const char *help;
 };
 
@@ -50,17 +50,17 @@ static int add_rule_source(struct options *options, const char *text, bool is_fi
 	return 0;
 }
 
-static int take_fault(struct options *options, const char *value, struct complaint *why)
+static int take_fault(struct options *options, const char *value, struct parse_error *why)
 {
 	return add_rule_source(options, value, false);
 }
 
-static int take_faults(struct options *options, const char *value, struct complaint *why)
+static int take_faults(struct options *options, const char *value, struct parse_error *why)
 {
 	return add_rule_source(options, value, true);
 }
 
-static int take_seed(struct options *options, const char *value, struct complaint *why)
+static int take_seed(struct options *options, const char *value, struct parse_error *why)
 {
 	uint64_t seed;
 
@@ -68,7 +68,7 @@ static int take_seed(struct options *options, const char *value, struct complain
 	return settings_parse_seed(value, &seed, why);
 }
 
-static int take_link_layer(struct options *options, const char *value, struct complaint *why)
+static int take_link_layer(struct options *options, const char *value, struct parse_error *why)
 {
 	bool is_infiniband;
 
@@ -76,7 +76,7 @@ static int take_link_layer(struct options *options, const char *value, struct co
 	return settings_parse_link_layer(value, &is_infiniband, why);
 }
 
-static int take_direct(struct options *options, const char *value, struct complaint *why)
+static int take_direct(struct options *options, const char *value, struct parse_error *why)
 {
 	enum direct_mode mode;
 
@@ -84,7 +84,7 @@ static int take_direct(struct options *options, const char *value, struct compla
 	return settings_parse_direct(value, &mode, why);
 }
 
-static int take_time_scale(struct options *options, const char *value, struct complaint *why)
+static int take_time_scale(struct options *options, const char *value, struct parse_error *why)
 {
 	double scale;
 
@@ -92,7 +92,7 @@ static int take_time_scale(struct options *options, const char *value, struct co
 	return settings_parse_time_scale(value, &scale, why);
 }
 
-static int take_expect_exit(struct options *options, const char *value, struct complaint *why)
+static int take_expect_exit(struct options *options, const char *value, struct parse_error *why)
 {
 	int status;
 
@@ -100,7 +100,7 @@ static int take_expect_exit(struct options *options, const char *value, struct c
 	return demands_parse_exit(value, &status, why);
 }
 
-static int take_pid(struct options *options, const char *value, struct complaint *why)
+static int take_pid(struct options *options, const char *value, struct parse_error *why)
 {
 	uint64_t pid;
 
@@ -110,31 +110,31 @@ static int take_pid(struct options *options, const char *value, struct complaint
 	return 0;
 }
 
-static int take_json(struct options *options, const char *value, struct complaint *why)
+static int take_json(struct options *options, const char *value, struct parse_error *why)
 {
 	options->json = true;
 	return 0;
 }
 
-static int take_watch(struct options *options, const char *value, struct complaint *why)
+static int take_watch(struct options *options, const char *value, struct parse_error *why)
 {
 	options->watch = true;
 	return 0;
 }
 
-static int take_devices(struct options *options, const char *value, struct complaint *why)
+static int take_devices(struct options *options, const char *value, struct parse_error *why)
 {
 	options->device_count = value;
 	return 0;
 }
 
-static int take_device(struct options *options, const char *value, struct complaint *why)
+static int take_device(struct options *options, const char *value, struct parse_error *why)
 {
 	joined_append(&options->named_devices, ';', value);
 	return 0;
 }
 
-static int take_format(struct options *options, const char *value, struct complaint *why)
+static int take_format(struct options *options, const char *value, struct parse_error *why)
 {
 	static const struct format formats[] = {
 		[FORMAT_SHELL] = { "shell" },
@@ -148,11 +148,11 @@ static int take_format(struct options *options, const char *value, struct compla
 	return 0;
 }
 
-#define TAKE_PLAIN(name, which)                                                            \
-	static int name(struct options *options, const char *value, struct complaint *why) \
-	{                                                                                  \
-		options->plain[which] = value;                                             \
-		return 0;                                                                  \
+#define TAKE_PLAIN(name, which)                                                              \
+	static int name(struct options *options, const char *value, struct parse_error *why) \
+	{                                                                                    \
+		options->plain[which] = value;                                               \
+		return 0;                                                                    \
 	}
 
 TAKE_PLAIN(take_strict, PLAIN_STRICT)
@@ -166,11 +166,11 @@ TAKE_PLAIN(take_explain, PLAIN_EXPLAIN)
 TAKE_PLAIN(take_check, PLAIN_CHECK)
 TAKE_PLAIN(take_lo_as_nic, PLAIN_LO_AS_NIC)
 
-#define TAKE_FOR_EXPLORE(name, which)                                                      \
-	static int name(struct options *options, const char *value, struct complaint *why) \
-	{                                                                                  \
-		options->for_explore[which] = value;                                       \
-		return 0;                                                                  \
+#define TAKE_FOR_EXPLORE(name, which)                                                        \
+	static int name(struct options *options, const char *value, struct parse_error *why) \
+	{                                                                                    \
+		options->for_explore[which] = value;                                         \
+		return 0;                                                                    \
 	}
 
 TAKE_FOR_EXPLORE(take_timeout, EXPLORE_TIMEOUT)
@@ -181,25 +181,25 @@ TAKE_FOR_EXPLORE(take_known, EXPLORE_KNOWN)
 TAKE_FOR_EXPLORE(take_json_file, EXPLORE_JSON)
 TAKE_FOR_EXPLORE(take_junit, EXPLORE_JUNIT)
 
-static int take_kinds(struct options *options, const char *value, struct complaint *why)
+static int take_kinds(struct options *options, const char *value, struct parse_error *why)
 {
 	joined_append(&options->kinds, ',', value);
 	return 0;
 }
 
-static int take_judge(struct options *options, const char *value, struct complaint *why)
+static int take_judge(struct options *options, const char *value, struct parse_error *why)
 {
 	joined_append(&options->judged, ',', value);
 	return 0;
 }
 
-static int take_help(struct options *options, const char *value, struct complaint *why)
+static int take_help(struct options *options, const char *value, struct parse_error *why)
 {
 	options->help = true;
 	return 0;
 }
 
-static int take_version(struct options *options, const char *value, struct complaint *why)
+static int take_version(struct options *options, const char *value, struct parse_error *why)
 {
 	options->version = true;
 	return 0;
@@ -269,7 +269,7 @@ static const struct option all_options[] = {
 
 static const struct option *find_option(const char *argument, unsigned groups)
 {
-	struct complaint why;
+	struct parse_error why;
 	char name[64];
 
 	(void)snprintf(name, sizeof(name), "%.*s", (int)strcspn(argument, "="), argument);
@@ -298,7 +298,7 @@ static int take_option(struct options *options, unsigned groups)
 	const char *argument = *options->operands++;
 	const struct option *option = find_option(argument, groups);
 	const char *value = strchr(argument, '=');
-	struct complaint why;
+	struct parse_error why;
 
 	if (!option)
 		return EINVAL;

@@ -6,69 +6,69 @@
 
 /* Nested records count the same firings, while records that each owe a rule count different ones.
  */
-static bool merge_rule(struct surveyed_rule *known, const struct surveyed_rule *rule)
+static bool merge_rule(struct snapshot_rule *known, const struct snapshot_rule *rule)
 {
-	bool both_owe = known->marks & rule->marks & MARK_OWED;
+	bool both_owe = known->marks & rule->marks & MARK_REQUIRED;
 
 	if (known->key != rule->key || (both_owe && rule->origin == ORIGIN_SETTINGS))
 		return false;
 	if (both_owe)
 		known->firings += rule->firings;
-	else if (rule->marks & MARK_OWED)
+	else if (rule->marks & MARK_REQUIRED)
 		known->firings = rule->firings;
-	else if (!(known->marks & MARK_OWED))
+	else if (!(known->marks & MARK_REQUIRED))
 		known->firings = max_u64(known->firings, rule->firings);
 	known->marks |= rule->marks;
 	return true;
 }
 
-void survey_add_rules(struct survey *survey, const struct record *record)
+void snapshot_add_rules(struct snapshot *snapshot, const struct run_stats *run_stats)
 {
-	unsigned known_count = survey->rule_count;
+	unsigned known_count = snapshot->rule_count;
 
-	for (unsigned i = 0; i < RECORD_MAX_RULES && record->tally->rules[i].key; i++) {
-		const struct record_rule *tally = &record->tally->rules[i];
-		struct surveyed_rule rule = {
+	for (unsigned i = 0; i < RUN_STATS_MAX_RULES && run_stats->tally->rules[i].key; i++) {
+		const struct run_stats_rule *tally = &run_stats->tally->rules[i];
+		struct snapshot_rule rule = {
 			.key = tally->key,
 			.firings = tally->firings,
 			.marks = tally->marks,
 			.origin = tally->origin % ORIGIN_COUNT,
 		};
-		bool is_new = rule.firings || (rule.marks & MARK_OWED);
+		bool is_new = rule.firings || (rule.marks & MARK_REQUIRED);
 
 		for (unsigned j = 0; is_new && j < known_count; j++)
-			is_new = !merge_rule(&survey->rules[j], &rule);
-		rule.text = is_new ? record_rule_text(record, tally) : NULL;
+			is_new = !merge_rule(&snapshot->rules[j], &rule);
+		rule.text = is_new ? run_stats_rule_text(run_stats, tally) : NULL;
 		if (rule.text)
-			APPEND(survey->rules, survey->rule_count, rule);
+			APPEND(snapshot->rules, snapshot->rule_count, rule);
 	}
 }
 
-static void add_process(const struct account_visit *account, void *context)
+static void add_process(const struct stats_visit *stats, void *context)
 {
-	struct survey *survey = context;
-	struct account_copy copy;
-	int error = account_file_copy(account, &copy);
+	struct snapshot *snapshot = context;
+	struct stats_copy copy;
+	int error = stats_file_copy(stats, &copy);
 
 	if (!error) {
-		APPEND(survey->processes, survey->process_count, copy);
+		APPEND(snapshot->processes, snapshot->process_count, copy);
 		return;
 	}
-	log_line("cannot read %s: %s", account->path,
+	log_line("cannot read %s: %s", stats->path,
 	         error == EPROTO ? "it is from another version" : strerror(error));
-	survey->processes_omitted++;
+	snapshot->processes_omitted++;
 }
 
-static void add_if_running(const struct account_visit *account, void *context)
+static void add_if_running(const struct stats_visit *stats, void *context)
 {
-	if (account->is_alive)
-		add_process(account, context);
+	if (stats->is_alive)
+		add_process(stats, context);
 }
 
 static int compare_starts(const void *a, const void *b)
 {
-	const struct account_header *first = ((const struct account_copy *)a)->header;
-	const struct account_header *second = ((const struct account_copy *)b)->header;
+	const struct stats_header *first = ((const struct stats_copy *)a)->header;
+	const struct stats_header *second = ((const struct stats_copy *)b)->header;
 
 	if (first->start_ns != second->start_ns)
 		return first->start_ns < second->start_ns ? -1 : 1;
@@ -76,82 +76,82 @@ static int compare_starts(const void *a, const void *b)
 }
 
 /* Oldest first, and once each, however many records have kept them. */
-static void sort_processes(struct survey *survey)
+static void sort_processes(struct snapshot *snapshot)
 {
-	struct account_copy *all = survey->processes;
+	struct stats_copy *all = snapshot->processes;
 	unsigned kept = 0;
 
 	if (all)
-		qsort(all, survey->process_count, sizeof(*all), compare_starts);
-	for (unsigned i = 0; all && i < survey->process_count; i++) {
+		qsort(all, snapshot->process_count, sizeof(*all), compare_starts);
+	for (unsigned i = 0; all && i < snapshot->process_count; i++) {
 		if (kept > 0 && compare_starts(&all[kept - 1], &all[i]) == 0)
 			free(all[i].header);
 		else
 			all[kept++] = all[i];
 	}
-	survey->process_count = kept;
+	snapshot->process_count = kept;
 }
 
-void survey_add_kept_processes(struct survey *survey, const struct record *record)
+void snapshot_add_kept_processes(struct snapshot *snapshot, const struct run_stats *run_stats)
 {
-	unsigned started = record->tally->processes;
+	unsigned started = run_stats->tally->processes;
 
-	account_files_visit(record->path, add_process, survey);
-	survey->processes_omitted += started - min_u32(started, record->tally->max_processes);
-	sort_processes(survey);
+	stats_files_visit(run_stats->path, add_process, snapshot);
+	snapshot->processes_omitted += started - min_u32(started, run_stats->tally->max_processes);
+	sort_processes(snapshot);
 }
 
-void survey_add_running_processes(struct survey *survey, const char *folder)
+void snapshot_add_running_processes(struct snapshot *snapshot, const char *folder)
 {
-	account_files_visit(folder, add_if_running, survey);
-	sort_processes(survey);
+	stats_files_visit(folder, add_if_running, snapshot);
+	sort_processes(snapshot);
 }
 
 static void add_host_fault(const struct host_fault *fault, void *context)
 {
-	struct survey *survey = context;
+	struct snapshot *snapshot = context;
 
-	APPEND(survey->host_faults, survey->host_fault_count, *fault);
+	APPEND(snapshot->host_faults, snapshot->host_fault_count, *fault);
 }
 
-void survey_add_host_faults(struct survey *survey, const char *folder)
+void snapshot_add_host_faults(struct snapshot *snapshot, const char *folder)
 {
-	host_faults_visit(folder, add_host_fault, survey);
+	host_faults_visit(folder, add_host_fault, snapshot);
 }
 
-void survey_free(struct survey *survey)
+void snapshot_free(struct snapshot *snapshot)
 {
-	for (unsigned i = 0; i < survey->rule_count; i++)
-		free(survey->rules[i].text);
-	for (unsigned i = 0; i < survey->process_count; i++)
-		free(survey->processes[i].header);
-	free(survey->rules);
-	free(survey->processes);
-	free(survey->host_faults);
+	for (unsigned i = 0; i < snapshot->rule_count; i++)
+		free(snapshot->rules[i].text);
+	for (unsigned i = 0; i < snapshot->process_count; i++)
+		free(snapshot->processes[i].header);
+	free(snapshot->rules);
+	free(snapshot->processes);
+	free(snapshot->host_faults);
 }
 
-const struct surveyed_rule *survey_find_rule(const struct survey *survey, uint64_t key)
+const struct snapshot_rule *snapshot_find_rule(const struct snapshot *snapshot, uint64_t key)
 {
-	for (unsigned i = 0; i < survey->rule_count; i++) {
-		if (survey->rules[i].key == key)
-			return &survey->rules[i];
+	for (unsigned i = 0; i < snapshot->rule_count; i++) {
+		if (snapshot->rules[i].key == key)
+			return &snapshot->rules[i];
 	}
 	return NULL;
 }
 
-bool entry_has_ledger(const struct account_entry *entry)
+bool entry_has_counters(const struct stats_entry *entry)
 {
 	return (entry->use == ENTRY_OBJECT || entry->use == ENTRY_DESTROYED ||
 	        entry->use == ENTRY_OBJECT_SUM) &&
-	       entry->ledger.number && entry->kind < ACCOUNT_KIND_COUNT;
+	       entry->counters.number && entry->kind < STATS_KIND_COUNT;
 }
 
-static uint64_t with_fate(const struct wr_counts *counts)
+static uint64_t with_outcome(const struct wr_counts *counts)
 {
 	uint64_t sum = 0;
 
-	for (unsigned fate = 0; fate < FATE_COUNT; fate++)
-		sum += counts->fates[fate];
+	for (unsigned outcome = 0; outcome < OUTCOME_COUNT; outcome++)
+		sum += counts->outcomes[outcome];
 	return sum;
 }
 
@@ -159,16 +159,16 @@ struct wr_counts wr_counts_of(const struct wr_totals *totals)
 {
 	struct wr_counts counts;
 
-	for (unsigned fate = 0; fate < FATE_COUNT; fate++)
-		counts.fates[fate] = totals->fates[fate];
+	for (unsigned outcome = 0; outcome < OUTCOME_COUNT; outcome++)
+		counts.outcomes[outcome] = totals->outcomes[outcome];
 	/* A running process goes on posting while its file is copied. */
-	counts.posted = max_u64(totals->posted, with_fate(&counts));
+	counts.posted = max_u64(totals->posted, with_outcome(&counts));
 	return counts;
 }
 
 uint64_t wr_counts_outstanding(const struct wr_counts *counts)
 {
-	return counts->posted - with_fate(counts);
+	return counts->posted - with_outcome(counts);
 }
 
 static void add_counts(struct wr_counts *sum, const struct wr_totals *totals)
@@ -176,31 +176,31 @@ static void add_counts(struct wr_counts *sum, const struct wr_totals *totals)
 	struct wr_counts counts = wr_counts_of(totals);
 
 	sum->posted += counts.posted;
-	for (unsigned fate = 0; fate < FATE_COUNT; fate++)
-		sum->fates[fate] += counts.fates[fate];
+	for (unsigned outcome = 0; outcome < OUTCOME_COUNT; outcome++)
+		sum->outcomes[outcome] += counts.outcomes[outcome];
 }
 
-void process_wr_counts(const struct account_copy *process, struct wr_counts *sends,
+void process_wr_counts(const struct stats_copy *process, struct wr_counts *sends,
                        struct wr_counts *receives)
 {
 	*sends = *receives = (struct wr_counts){ 0 };
 	for (size_t i = 0; i < process->count; i++) {
-		if (entry_has_ledger(&process->entries[i])) {
-			add_counts(sends, &process->entries[i].ledger.sends);
-			add_counts(receives, &process->entries[i].ledger.receives);
+		if (entry_has_counters(&process->entries[i])) {
+			add_counts(sends, &process->entries[i].counters.sends);
+			add_counts(receives, &process->entries[i].counters.receives);
 		}
 	}
 }
 
-const char *process_data_path(const struct account_header *header)
+const char *process_data_path(const struct stats_header *header)
 {
-	switch (atomic_load(&header->direct.bar)) {
-	case DIRECT_BARRED_BY_SETTING:
+	switch (atomic_load(&header->direct.disabled)) {
+	case DIRECT_DISABLED_BY_SETTING:
 		return "rings, because of --direct never";
-	case DIRECT_BARRED_BY_KERNEL:
+	case DIRECT_DISABLED_BY_KERNEL:
 		return "rings to some peers, as the kernel forbids process_vm_writev (Yama, "
 		       "seccomp or another user)";
-	case DIRECT_BARRED_BY_NAMESPACE:
+	case DIRECT_DISABLED_BY_NAMESPACE:
 		return "rings to some peers, as they are in another PID namespace";
 	default:
 		return header->direct.placed

@@ -5,7 +5,7 @@
 #include "diag/stats_file.h"
 #include "fabric/host_faults.h"
 
-struct surveyed_rule {
+struct snapshot_rule {
 	char *text;
 	uint64_t key;
 	uint64_t firings;
@@ -15,36 +15,36 @@ struct surveyed_rule {
 
 struct wr_counts {
 	uint64_t posted;
-	uint64_t fates[FATE_COUNT];
+	uint64_t outcomes[OUTCOME_COUNT];
 };
 
 /* It starts out zeroed. */
-struct survey {
-	struct surveyed_rule *rules;
+struct snapshot {
+	struct snapshot_rule *rules;
 	unsigned rule_count;
-	struct account_copy *processes;
+	struct stats_copy *processes;
 	unsigned process_count;
 	unsigned processes_omitted;
 	struct host_fault *host_faults;
 	unsigned host_fault_count;
 };
 
-void survey_add_rules(struct survey *survey, const struct record *record);
-void survey_add_kept_processes(struct survey *survey, const struct record *record);
-void survey_add_running_processes(struct survey *survey, const char *folder);
-void survey_add_host_faults(struct survey *survey, const char *folder);
-void survey_free(struct survey *survey);
+void snapshot_add_rules(struct snapshot *snapshot, const struct run_stats *run_stats);
+void snapshot_add_kept_processes(struct snapshot *snapshot, const struct run_stats *run_stats);
+void snapshot_add_running_processes(struct snapshot *snapshot, const char *folder);
+void snapshot_add_host_faults(struct snapshot *snapshot, const char *folder);
+void snapshot_free(struct snapshot *snapshot);
 
-/* The rule with that record_key(), or NULL. */
-const struct surveyed_rule *survey_find_rule(const struct survey *survey, uint64_t key);
+/* The rule with that run_stats_key(), or NULL. */
+const struct snapshot_rule *snapshot_find_rule(const struct snapshot *snapshot, uint64_t key);
 
-bool entry_has_ledger(const struct account_entry *entry);
+bool entry_has_counters(const struct stats_entry *entry);
 struct wr_counts wr_counts_of(const struct wr_totals *totals);
 uint64_t wr_counts_outstanding(const struct wr_counts *counts);
 
 /* Over all of a process's QPs and SRQs, living or destroyed. */
-void process_wr_counts(const struct account_copy *process, struct wr_counts *sends,
+void process_wr_counts(const struct stats_copy *process, struct wr_counts *sends,
                        struct wr_counts *receives);
 
 /* In words for people: how its WRITEs and READs travel, and why. */
-const char *process_data_path(const struct account_header *header);
+const char *process_data_path(const struct stats_header *header);

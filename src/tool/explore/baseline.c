@@ -16,17 +16,17 @@ enum {
 
 static struct run_order clean_order(const struct exploration *exploration, bool is_strict)
 {
-	const struct brief *brief = &exploration->brief;
+	const struct config *config = &exploration->config;
 	uint64_t limit_ns = CLEAN_LIMIT_NS;
 
-	if (brief->timeout_ns)
-		limit_ns = brief->timeout_ns * CONFIRMATION_FACTOR;
+	if (config->timeout_ns)
+		limit_ns = config->timeout_ns * CONFIRMATION_FACTOR;
 	else if (exploration->clean)
 		limit_ns = 30 * number_of(exploration->clean, "duration_ns") + 30 * NS_PER_S;
-	return (struct run_order){ .brief = brief,
-		                   .experience = &exploration->experience,
+	return (struct run_order){ .config = config,
+		                   .history = &exploration->history,
 		                   .purpose = RUN_CLEAN,
-		                   .command = brief->command,
+		                   .command = config->command,
 		                   .is_strict = is_strict,
 		                   .timeout_ns = limit_ns };
 }
@@ -70,18 +70,18 @@ static void learn_role(json_t *roles, json_t *process)
 }
 
 /* Returns how long the run took. */
-static uint64_t learn(struct experience *experience, json_t *outcome)
+static uint64_t learn(struct history *history, json_t *outcome)
 {
 	for_each_item(process, json_object_get(outcome, "processes"))
-		learn_role(experience->roles, process);
+		learn_role(history->roles, process);
 	for_each_item(observation, json_object_get(outcome, "observations")) {
-		if (!json_object_get(experience->usual, text_of(observation, "id")))
+		if (!json_object_get(history->usual, text_of(observation, "id")))
 			log_line("with no fault too, and so left out: %s",
 			         text_of(observation, "cause"));
-		put(experience->usual, text_of(observation, "id"), json_true());
+		put(history->usual, text_of(observation, "id"), json_true());
 	}
-	experience->last_start_ns =
-		max_u64(experience->last_start_ns, number_of(outcome, "last_start_ns"));
+	history->last_start_ns =
+		max_u64(history->last_start_ns, number_of(outcome, "last_start_ns"));
 	return number_of(outcome, "duration_ns");
 }
 
@@ -105,8 +105,8 @@ static bool is_fit(struct exploration *exploration)
 
 	for_each_item(process, json_object_get(clean, "processes")) {
 		has_device |= flag_of(process, "has_device");
-		has_judged |= brief_judges(&exploration->brief, text_of(process, "program"),
-		                           text_of(process, "command_line"));
+		has_judged |= config_judges(&exploration->config, text_of(process, "program"),
+		                            text_of(process, "command_line"));
 		if (flag_of(process, "has_more_places"))
 			log_line("%s calls verbs from more stacks than are recorded; the first are "
 			         "tried",
@@ -124,7 +124,7 @@ static bool is_fit(struct exploration *exploration)
 		put_text(exploration->reason, "cause", "the command opens no RDMA device");
 	else
 		put_text(exploration->reason, "cause", "no process of --judge %s uses the device",
-		         exploration->brief.options->judged);
+		         exploration->config.options->judged);
 	put_text(exploration->reason, "output", "%s", last_lines(text_of(clean, "output")));
 	return false;
 }
@@ -139,7 +139,7 @@ static uint64_t try_strictly(struct exploration *exploration)
 
 	exploration->tries_strict = outcome && !failure_of(outcome, failure, sizeof(failure));
 	if (exploration->tries_strict) {
-		duration_ns = learn(&exploration->experience, outcome);
+		duration_ns = learn(&exploration->history, outcome);
 	} else if (outcome) {
 		json_t *note = json_pack("{ss ss}", "id", "strict", "type", "strict");
 
@@ -156,44 +156,44 @@ static uint64_t try_strictly(struct exploration *exploration)
 
 static uint64_t try_together(struct exploration *exploration)
 {
-	struct brief *brief = &exploration->brief;
+	struct config *config = &exploration->config;
 	struct run_order order = clean_order(exploration, false);
 	uint64_t longest_ns = 0;
 	char failure[128] = "";
 	void *unused;
 
-	for (unsigned i = 0; i < brief->jobs && !pool_is_closed(&exploration->pool); i++)
+	for (unsigned i = 0; i < config->jobs && !pool_is_closed(&exploration->pool); i++)
 		pool_start(&exploration->pool, &order, NULL);
 	for (json_t *outcome; (outcome = pool_next(&exploration->pool, &unused));) {
 		if (!failure_of(outcome, failure, sizeof(failure)))
-			longest_ns = max_u64(longest_ns, learn(&exploration->experience, outcome));
+			longest_ns = max_u64(longest_ns, learn(&exploration->history, outcome));
 		json_decref(outcome);
 	}
 	if (!*failure)
 		return longest_ns;
 	log_line("with %u runs at once, each in a network of its own, the command %s; running one "
 	         "at a time",
-	         brief->jobs, failure);
-	brief->jobs = 1;
-	brief->is_isolated = false;
+	         config->jobs, failure);
+	config->jobs = 1;
+	config->is_isolated = false;
 	return 0;
 }
 
-static void decide_on_jobs(struct brief *brief)
+static void decide_on_jobs(struct config *config)
 {
-	int error = brief->jobs > 1 ? pool_probe_isolation() : 0;
+	int error = config->jobs > 1 ? pool_probe_isolation() : 0;
 
 	if (error) {
 		log_line("this machine refuses user and network namespaces (%s); running one job",
 		         strerror(error));
-		brief->jobs = 1;
+		config->jobs = 1;
 	}
-	brief->is_isolated = brief->jobs > 1;
+	config->is_isolated = config->jobs > 1;
 }
 
 bool baseline_take(struct exploration *exploration)
 {
-	struct brief *brief = &exploration->brief;
+	struct config *config = &exploration->config;
 	struct run_order order = clean_order(exploration, false);
 
 	exploration->clean = pool_run_alone(&exploration->pool, &order);
@@ -203,17 +203,17 @@ bool baseline_take(struct exploration *exploration)
 		log_line("ptrace is refused here, so hangs and crashes will have no stacks, and "
 		         "several may count as one");
 
-	uint64_t longest_ns = learn(&exploration->experience, exploration->clean);
+	uint64_t longest_ns = learn(&exploration->history, exploration->clean);
 
 	longest_ns = max_u64(longest_ns, try_strictly(exploration));
-	decide_on_jobs(brief);
-	if (brief->jobs > 1)
+	decide_on_jobs(config);
+	if (config->jobs > 1)
 		longest_ns = max_u64(longest_ns, try_together(exploration));
-	if (!brief->timeout_ns)
-		brief->timeout_ns = LEAST_TIMEOUT_NS + TIMEOUT_PER_CLEAN_RUN * longest_ns /
-		                                               (100 * NS_PER_MS) *
-		                                               (100 * NS_PER_MS);
-	else if (longest_ns > brief->timeout_ns)
+	if (!config->timeout_ns)
+		config->timeout_ns = LEAST_TIMEOUT_NS + TIMEOUT_PER_CLEAN_RUN * longest_ns /
+		                                                (100 * NS_PER_MS) *
+		                                                (100 * NS_PER_MS);
+	else if (longest_ns > config->timeout_ns)
 		log_line("a clean run takes %.1f s, which is more than --timeout",
 		         (double)longest_ns / 1e9);
 	return true;

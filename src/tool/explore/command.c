@@ -52,11 +52,11 @@ static int output_close(struct output *output, json_t *summary)
 
 static void explore(struct exploration *exploration)
 {
-	const struct brief *brief = &exploration->brief;
+	const struct config *config = &exploration->config;
 
 	exploration->start_ns = clock_now_ns();
 	pool_open(&exploration->pool,
-	          brief->budget_ns ? exploration->start_ns + brief->budget_ns : TIME_NEVER);
+	          config->budget_ns ? exploration->start_ns + config->budget_ns : TIME_NEVER);
 	if (!baseline_take(exploration)) {
 		if (!exploration->clean && !exploration->pool.signal &&
 		    !exploration->pool.has_failed)
@@ -64,11 +64,11 @@ static void explore(struct exploration *exploration)
 				json_pack("{ss}", "cause", "the clean run used up the budget");
 		return;
 	}
-	plan_make(&exploration->plan, brief, json_object_get(exploration->clean, "processes"),
+	plan_make(&exploration->plan, config, json_object_get(exploration->clean, "processes"),
 	          exploration->tries_strict || pool_is_closed(&exploration->pool));
 	log_line("exploring %u places in %u runs, with a timeout of %g s",
 	         exploration->plan.place_count, exploration->plan.count,
-	         (double)brief->timeout_ns / 1e9);
+	         (double)config->timeout_ns / 1e9);
 	trials_run(exploration);
 }
 
@@ -88,15 +88,9 @@ static int exit_status(const struct exploration *exploration)
 static void exploration_free(struct exploration *exploration)
 {
 	json_t *documents[] = {
-		exploration->clean,
-		exploration->reason,
-		exploration->known,
-		exploration->findings,
-		exploration->waiting,
-		exploration->notes,
-		exploration->experience.roles,
-		exploration->experience.usual,
-		exploration->experience.stalls,
+		exploration->clean,         exploration->reason,        exploration->known,
+		exploration->findings,      exploration->waiting,       exploration->notes,
+		exploration->history.roles, exploration->history.usual, exploration->history.stalls,
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(documents); i++)
@@ -116,16 +110,16 @@ int command_explore(const struct options *options)
 	json_prepare();
 
 	struct exploration exploration = {
-		.experience = { .roles = json_array(),
-		                .usual = json_object(),
-		                .stalls = json_object() },
+		.history = { .roles = json_array(),
+		             .usual = json_object(),
+		             .stalls = json_object() },
 		.known = json_object(),
 		.findings = json_array(),
 		.waiting = json_array(),
 		.notes = json_array(),
 	};
 
-	if (brief_read(&exploration.brief, options) == 0 &&
+	if (config_read(&exploration.config, options) == 0 &&
 	    (!given[EXPLORE_KNOWN] || known_read(given[EXPLORE_KNOWN], exploration.known) == 0) &&
 	    output_open(&json) == 0 && output_open(&junit) == 0) {
 		explore(&exploration);

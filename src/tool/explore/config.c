@@ -23,7 +23,7 @@ enum {
 static int read_time(const char *option, const char *text, uint64_t *ns)
 {
 	struct fault_value value = { 0 };
-	struct complaint why;
+	struct parse_error why;
 	char word[64];
 
 	if (!text)
@@ -53,7 +53,7 @@ static int read_jobs(const char *text, unsigned *jobs)
 static int read_kinds(const char *text, uint32_t *kinds)
 {
 	char *copy = text ? memory_or_exit(strdup(text)) : NULL;
-	struct complaint why;
+	struct parse_error why;
 	int error = 0;
 
 	for (char *rest = copy, *word; !error && rest && (word = text_next_field(&rest, ","));) {
@@ -80,10 +80,10 @@ static int apply_settings(const struct options *options)
 {
 	static const char *const ours[] = { VARIABLE_FABRIC,     VARIABLE_FAULT,
 		                            VARIABLE_FAULTS,     VARIABLE_STRICT,
-		                            VARIABLE_LOG,        VARIABLE_RECORDS,
+		                            VARIABLE_LOG,        VARIABLE_RUN_STATS,
 		                            VARIABLE_REPORT,     VARIABLE_EXPECT_EXIT,
 		                            VARIABLE_TIME_SCALE, VARIABLE_REQUIRE_TRAFFIC,
-		                            VARIABLE_SURVEY };
+		                            VARIABLE_BASELINE };
 	struct environment environment = { 0 };
 
 	for (size_t i = 0; i < ARRAY_SIZE(ours); i++)
@@ -97,32 +97,32 @@ static int apply_settings(const struct options *options)
 	return error;
 }
 
-int brief_read(struct brief *brief, const struct options *options)
+int config_read(struct config *config, const struct options *options)
 {
 	const char *const *given = options->for_explore;
 
-	*brief = (struct brief){ .options = options,
-		                 .command = options->operands,
-		                 .is_pedantic = given[EXPLORE_PEDANTIC] };
-	if (!*brief->command) {
+	*config = (struct config){ .options = options,
+		                   .command = options->operands,
+		                   .is_pedantic = given[EXPLORE_PEDANTIC] };
+	if (!*config->command) {
 		log_line("no program given: shadownic explore [OPTIONS] -- CMD [ARG]...");
 		return EINVAL;
 	}
-	if (read_time("--timeout", given[EXPLORE_TIMEOUT], &brief->timeout_ns) ||
-	    read_time("--budget", given[EXPLORE_BUDGET], &brief->budget_ns) ||
-	    read_jobs(given[EXPLORE_JOBS], &brief->jobs) ||
-	    read_kinds(options->kinds, &brief->kinds))
+	if (read_time("--timeout", given[EXPLORE_TIMEOUT], &config->timeout_ns) ||
+	    read_time("--budget", given[EXPLORE_BUDGET], &config->budget_ns) ||
+	    read_jobs(given[EXPLORE_JOBS], &config->jobs) ||
+	    read_kinds(options->kinds, &config->kinds))
 		return EINVAL;
-	reach_warn(*brief->command);
+	reach_warn(*config->command);
 	return apply_settings(options);
 }
 
-bool brief_judges(const struct brief *brief, const char *program, const char *command_line)
+bool config_judges(const struct config *config, const char *program, const char *command_line)
 {
-	if (!brief->options->judged)
+	if (!config->options->judged)
 		return true;
 
-	char *copy = memory_or_exit(strdup(brief->options->judged));
+	char *copy = memory_or_exit(strdup(config->options->judged));
 	char *started_as = memory_or_exit(strndup(command_line, strcspn(command_line, " ")));
 	bool is_named = false;
 
@@ -134,9 +134,9 @@ bool brief_judges(const struct brief *brief, const char *program, const char *co
 	return is_named;
 }
 
-char **brief_replay(const struct brief *brief, const char *rule, bool is_strict, bool checks)
+char **config_replay(const struct config *config, const char *rule, bool is_strict, bool checks)
 {
-	const struct options *options = brief->options;
+	const struct options *options = config->options;
 	const char *own[] = {
 		"shadownic",
 		"run",
@@ -156,7 +156,7 @@ char **brief_replay(const struct brief *brief, const char *rule, bool is_strict,
 	}
 	for (unsigned i = 0; i < options->device_word_count; i++)
 		APPEND(words, count, options->device_words[i]);
-	for (char **next = brief->command; word; word = *next++)
+	for (char **next = config->command; word; word = *next++)
 		APPEND(words, count, word);
 	APPEND(words, count, word);
 	return (char **)words;

@@ -8,7 +8,7 @@ enum {
 	CONFIRMATION_FACTOR = 3
 };
 
-struct brief {
+struct config {
 	const struct options *options;
 	char **command;
 	uint64_t timeout_ns; /* 0 until the clean run has set it */
@@ -20,14 +20,14 @@ struct brief {
 };
 
 /* Returns 0, or an errno after saying why. */
-int brief_read(struct brief *brief, const struct options *options);
+int config_read(struct config *config, const struct options *options);
 
 /* Whether --judge lets that program's failures count. It may have been started under a link's name.
  */
-bool brief_judges(const struct brief *brief, const char *program, const char *command_line);
+bool config_judges(const struct config *config, const char *program, const char *command_line);
 
 /* `shadownic run` with that rule, which may be NULL, and the command. Free only the array. */
-char **brief_replay(const struct brief *brief, const char *rule, bool is_strict, bool checks);
+char **config_replay(const struct config *config, const char *rule, bool is_strict, bool checks);
 
 /* A line that a shell reads as those words. To be freed. */
 char *shell_line(char *const *words);

@@ -11,10 +11,10 @@ enum {
 };
 
 struct exploration {
-	struct brief brief;
+	struct config config;
 	struct pool pool;
 	struct progress progress;
-	struct experience experience;
+	struct history history;
 	uint64_t start_ns;
 
 	json_t *clean;  /* the first clean run's outcome */

@@ -52,7 +52,7 @@ static json_t *find_finding(json_t *findings, const struct trial *trial, const j
 static bool counts(const struct exploration *exploration, const json_t *observation)
 {
 	return flag_of(observation, "counts") &&
-	       !json_object_get(exploration->experience.usual, text_of(observation, "id"));
+	       !json_object_get(exploration->history.usual, text_of(observation, "id"));
 }
 
 /* It is new, or was thought to need --strict. */
@@ -87,25 +87,25 @@ static bool has_type(json_t *outcome, const char *type)
 }
 
 /* --check is what shows a leak to the user. */
-static char **replay_words(const struct brief *brief, const struct trial *trial, json_t *outcome)
+static char **replay_words(const struct config *config, const struct trial *trial, json_t *outcome)
 {
-	return brief_replay(brief, *trial->rule ? trial->rule : NULL, trial->is_strict,
-	                    has_type(outcome, "leak"));
+	return config_replay(config, *trial->rule ? trial->rule : NULL, trial->is_strict,
+	                     has_type(outcome, "leak"));
 }
 
 static json_t *replay(struct exploration *exploration, const struct trial *trial, json_t *outcome)
 {
-	const struct brief *brief = &exploration->brief;
+	const struct config *config = &exploration->config;
 	uint64_t start_ns = clock_now_ns();
 	struct run_order order = {
-		.brief = brief,
-		.experience = &exploration->experience,
+		.config = config,
+		.history = &exploration->history,
 		.purpose = RUN_REPLAY,
-		.command = replay_words(brief, trial, outcome),
+		.command = replay_words(config, trial, outcome),
 		.rule = trial->rule,
 		.timeout_ns =
 			CONFIRMATION_FACTOR *
-			max_u64(brief->timeout_ns,
+			max_u64(config->timeout_ns,
 		                *trial->rule ? 0 : number_of(outcome, "duration_ns") + NS_PER_S),
 	};
 
@@ -121,11 +121,11 @@ static json_t *replay(struct exploration *exploration, const struct trial *trial
 }
 
 /* An observation, with the fault that led to it. */
-static json_t *entry_for(const struct brief *brief, const struct trial *trial, json_t *outcome,
+static json_t *entry_for(const struct config *config, const struct trial *trial, json_t *outcome,
                          const json_t *observation)
 {
 	json_t *entry = json_deep_copy(observation);
-	char **words = replay_words(brief, trial, outcome);
+	char **words = replay_words(config, trial, outcome);
 	char *line = shell_line(words);
 
 	json_object_del(entry, "counts");
@@ -138,13 +138,13 @@ static json_t *entry_for(const struct brief *brief, const struct trial *trial, j
 	return entry;
 }
 
-static json_t *enter(const struct brief *brief, json_t *list, const struct trial *trial,
+static json_t *enter(const struct config *config, json_t *list, const struct trial *trial,
                      json_t *outcome, const json_t *observation)
 {
 	json_t *entry = find(list, text_of(observation, "id"));
 
 	if (!entry) {
-		entry = entry_for(brief, trial, outcome, observation);
+		entry = entry_for(config, trial, outcome, observation);
 		json_array_append_new(list, entry);
 	}
 	put_number(entry, "runs", number_of(entry, "runs") + 1);
@@ -154,7 +154,7 @@ static json_t *enter(const struct brief *brief, json_t *list, const struct trial
 static void confirm(struct exploration *exploration, const struct trial *trial, json_t *outcome,
                     const json_t *observation)
 {
-	json_t *finding = entry_for(&exploration->brief, trial, outcome, observation);
+	json_t *finding = entry_for(&exploration->config, trial, outcome, observation);
 	json_t *earlier = find_finding(exploration->findings, trial, observation);
 
 	if (earlier) {
@@ -176,7 +176,7 @@ static void confirm(struct exploration *exploration, const struct trial *trial, 
 static void doubt(struct exploration *exploration, const struct trial *trial, json_t *outcome,
                   const json_t *observation, const char *why)
 {
-	json_t *note = enter(&exploration->brief, exploration->notes, trial, outcome, observation);
+	json_t *note = enter(&exploration->config, exploration->notes, trial, outcome, observation);
 
 	put_text(note, "type", "unconfirmed");
 	put_text(note, "cause", "%s, %s", text_of(observation, "cause"), why);
@@ -202,8 +202,7 @@ static void compare(struct exploration *exploration, const struct trial *trial, 
 			      "and no time was left to confirm it");
 		else if (has_fired && text_is(observation, "type", "hang") &&
 		         !flag_of(again, "timed_out"))
-			put_text(exploration->experience.stalls, text_of(observation, "id"),
-			         "passes");
+			put_text(exploration->history.stalls, text_of(observation, "id"), "passes");
 		else
 			doubt(exploration, trial, outcome, observation,
 			      "but not when it was replayed");
@@ -219,19 +218,19 @@ static enum verdict file_observation(struct exploration *exploration, struct tri
 	                          ? find_finding(exploration->findings, trial, observation)
 	                          : NULL;
 
-	if (json_object_get(exploration->experience.usual, id))
+	if (json_object_get(exploration->history.usual, id))
 		return VERDICT_SURVIVED;
 	if (flag_of(observation, "counts") && !finding)
 		return VERDICT_NOTED;
 	if (is_waiting || text_is(observation, "type", "hang"))
-		put_text(exploration->experience.stalls, id, "lasts");
+		put_text(exploration->history.stalls, id, "lasts");
 	if (finding) {
 		put_number(finding, "runs", number_of(finding, "runs") + 1);
 		(void)snprintf(trial->finding, sizeof(trial->finding), "%s",
 		               text_of(finding, "id"));
 		return VERDICT_FINDING;
 	}
-	enter(&exploration->brief, is_waiting ? exploration->waiting : exploration->notes, trial,
+	enter(&exploration->config, is_waiting ? exploration->waiting : exploration->notes, trial,
 	      outcome, observation);
 	return is_waiting ? VERDICT_WAITING : VERDICT_NOTED;
 }

@@ -212,7 +212,7 @@ void inspect(struct tracer *tracer, pid_t pid, bool finds_loops, struct process_
 
 		const struct traced_thread *traced = tracer_thread(tracer, thread->tid);
 
-		if (traced && !traced->is_doomed)
+		if (traced && !traced->has_fatal_signal)
 			tracer_release(tracer, thread->tid);
 	}
 }

@@ -23,7 +23,7 @@ static void note_creation(json_t *observation, const char *stacks)
 	char *copy = memory_or_exit(strdup(stacks));
 	struct frames frames = { 0 };
 
-	for (char *rest = strchr(copy, '\n'), *line; rest && rest[1] == ACCOUNT_FRAME_MARK;) {
+	for (char *rest = strchr(copy, '\n'), *line; rest && rest[1] == STATS_FRAME_MARK;) {
 		uint64_t offset = strtoull(rest + 2, &line, 16);
 
 		rest = strchr(line, '\n');
@@ -50,18 +50,18 @@ static void hear(const struct diagnosis *diagnosis, void *context)
 			note_creation(hearing->observation, diagnosis->stacks);
 	} else if (is_wait ||
 	           (diagnosis->time_ns >= hearing->since_ns && hearing->history++ < MAX_HISTORY)) {
-		json_array_append_new(hearing->sentences, json_of_text(diagnosis->sentence));
+		json_array_append_new(hearing->sentences, json_of_text(diagnosis->message));
 	}
 }
 
-json_t *observation_new(const struct scene *scene, const struct witness *witness, const char *type,
-                        const char *essence, bool counts)
+json_t *observation_new(const struct run_state *run_state, const struct process_info *process_info,
+                        const char *type, const char *essence, bool counts)
 {
-	const char *program =
-		witness ? witness->trail.program : basename(*scene->order->brief->command);
-	const char *command_line = witness ? witness->trail.command_line : program;
+	const char *program = process_info ? process_info->call_log.program
+	                                   : basename(*run_state->order->config->command);
+	const char *command_line = process_info ? process_info->call_log.command_line : program;
 	json_t *observation = json_object();
-	struct hearing hearing = { json_array(), observation, scene->struck_ns, 0 };
+	struct hearing hearing = { json_array(), observation, run_state->struck_ns, 0 };
 	uint64_t parts[] = { text_hash(program, strlen(program)),
 		             text_hash(essence, strlen(essence)) };
 
@@ -69,22 +69,22 @@ json_t *observation_new(const struct scene *scene, const struct witness *witness
 	put_text(observation, "type", "%s", type);
 	put_text(observation, "program", "%s", program);
 	put_text(observation, "command_line", "%s", command_line);
-	put_number(observation, "pid", witness ? (uint64_t)witness->trail.pid : 0);
+	put_number(observation, "pid", process_info ? (uint64_t)process_info->call_log.pid : 0);
 	put(observation, "counts",
-	    json_boolean(counts &&
-	                 (!witness || brief_judges(scene->order->brief, program, command_line))));
+	    json_boolean(counts && (!process_info || config_judges(run_state->order->config,
+	                                                           program, command_line))));
 	put(observation, "at", json_null());
 	put(observation, "threads", json_array());
-	if (witness && witness->account)
-		diagnose(witness->account, hear, &hearing);
+	if (process_info && process_info->stats)
+		diagnose(process_info->stats, hear, &hearing);
 	put(observation, "diagnosis", hearing.sentences);
 	return observation;
 }
 
-const struct account_entry *witness_wait(const struct witness *witness, pid_t tid)
+const struct stats_entry *process_wait(const struct process_info *process_info, pid_t tid)
 {
-	for (size_t i = 0; witness->account && i < witness->account->count; i++) {
-		const struct account_entry *entry = &witness->account->entries[i];
+	for (size_t i = 0; process_info->stats && i < process_info->stats->count; i++) {
+		const struct stats_entry *entry = &process_info->stats->entries[i];
 
 		if (entry->use == ENTRY_WAIT && entry->wait.thread == tid)
 			return entry;
@@ -92,9 +92,10 @@ const struct account_entry *witness_wait(const struct witness *witness, pid_t ti
 	return NULL;
 }
 
-static json_t *thread_to_json(const struct witness *witness, const struct thread_view *thread)
+static json_t *thread_to_json(const struct process_info *process_info,
+                              const struct thread_view *thread)
 {
-	const struct account_entry *wait = witness_wait(witness, thread->tid);
+	const struct stats_entry *wait = process_wait(process_info, thread->tid);
 	const char *callee = frames_callee(&thread->frames);
 
 	if (wait && thread->activity != ACTIVITY_SPINNING)
@@ -107,7 +108,7 @@ static json_t *thread_to_json(const struct witness *witness, const struct thread
 	                 frames_to_json(&thread->frames, callee));
 }
 
-void observation_add_threads(json_t *observation, const struct witness *witness,
+void observation_add_threads(json_t *observation, const struct process_info *process_info,
                              const struct process_view *view, const struct thread_view *culprit)
 {
 	json_t *threads = json_object_get(observation, "threads");
@@ -115,9 +116,9 @@ void observation_add_threads(json_t *observation, const struct witness *witness,
 	for (const struct thread_view *thread = view->threads; thread < view->threads + view->count;
 	     thread++) {
 		if (thread == culprit)
-			json_array_insert_new(threads, 0, thread_to_json(witness, thread));
+			json_array_insert_new(threads, 0, thread_to_json(process_info, thread));
 		else
-			json_array_append_new(threads, thread_to_json(witness, thread));
+			json_array_append_new(threads, thread_to_json(process_info, thread));
 	}
 	if (culprit)
 		put(observation, "at", frames_place_to_json(&culprit->frames));

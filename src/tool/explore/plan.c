@@ -168,9 +168,9 @@ static int compare_trials(const void *a, const void *b)
 	return (first->series > second->series) - (first->series < second->series);
 }
 
-static unsigned needs_met(const struct brief *brief, json_t *processes)
+static unsigned needs_met(const struct config *config, json_t *processes)
 {
-	unsigned met = brief->kinds ? NEEDS_NAMING | NEEDS_CM : 0;
+	unsigned met = config->kinds ? NEEDS_NAMING | NEEDS_CM : 0;
 	unsigned with_device = 0;
 
 	for_each_item(process, processes) {
@@ -191,9 +191,9 @@ static bool is_new(json_t *seen, const json_t *place)
 	return !json_object_get(seen, key) && json_object_set(seen, key, json_true()) == 0;
 }
 
-void plan_make(struct plan *plan, const struct brief *brief, json_t *processes, bool tries_strict)
+void plan_make(struct plan *plan, const struct config *config, json_t *processes, bool tries_strict)
 {
-	unsigned met = needs_met(brief, processes);
+	unsigned met = needs_met(config, processes);
 	json_t *seen = json_object();
 
 	for_each_item(process, processes) {
@@ -209,7 +209,7 @@ void plan_make(struct plan *plan, const struct brief *brief, json_t *processes, 
 					               .place = place };
 
 				if ((recipe->places & sort_of(place)) && !(recipe->needs & ~met) &&
-				    (!brief->kinds || (brief->kinds & 1U << recipe->kind)))
+				    (!config->kinds || (config->kinds & 1U << recipe->kind)))
 					add_series(plan, trial, recipe, tries_strict);
 			}
 		}

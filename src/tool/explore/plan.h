@@ -40,7 +40,8 @@ struct plan {
 bool plan_knows(enum fault_kind kind);
 
 /* Fills a zeroed plan, which then points into the `processes` of a clean run. */
-void plan_make(struct plan *plan, const struct brief *brief, json_t *processes, bool tries_strict);
+void plan_make(struct plan *plan, const struct config *config, json_t *processes,
+               bool tries_strict);
 
 /* The process, the verb, the use and the stack. */
 json_t *trial_place_to_json(const struct trial *trial);

@@ -92,8 +92,8 @@ void summary_print_finding(json_t *finding, FILE *out)
 	say(out, ": %s.", text_of(finding, "cause"));
 	say(out, "  Process: %s", text_of(finding, "command_line"));
 	print_fault(out, finding);
-	for_each_item(sentence, json_object_get(finding, "diagnosis"))
-		say(out, "  %-8s %s", sentence_index ? "" : "Why:", json_string_value(sentence));
+	for_each_item(message, json_object_get(finding, "diagnosis"))
+		say(out, "  %-8s %s", message_index ? "" : "Why:", json_string_value(message));
 	for_each_item(thread, json_object_get(finding, "threads")) {
 		if (thread_index >= MAX_THREADS_SHOWN ||
 		    !json_array_size(json_object_get(thread, "frames")))

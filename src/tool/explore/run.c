@@ -30,7 +30,7 @@ enum {
 /* Its times are on the run's own clock, which starts at 0 and stands still while the run starves.
  */
 struct watch {
-	struct scene scene;
+	struct run_state run_state;
 	json_t *observations;
 	int signals;
 	int pipe;
@@ -80,7 +80,7 @@ static void await_news(struct watch *watch)
 {
 	struct pollfd sources[] = { { .fd = watch->signals, .events = POLLIN },
 		                    { .fd = watch->pipe, .events = POLLIN } };
-	struct tracer *tracer = &watch->scene.tracer;
+	struct tracer *tracer = &watch->run_state.tracer;
 	struct signalfd_siginfo signal;
 
 	poll(sources, ARRAY_SIZE(sources), TICK_NS / NS_PER_MS);
@@ -89,25 +89,26 @@ static void await_news(struct watch *watch)
 	if (sources[1].revents)
 		read_output(watch);
 	tracer_serve(tracer);
-	for (pid_t tid; (tid = tracer_doomed(tracer));) {
-		scene_read(&watch->scene);
-		observe_doom(&watch->scene, tid, watch->observations);
+	for (pid_t tid; (tid = tracer_fatal_signal(tracer));) {
+		run_state_read(&watch->run_state);
+		observe_fatal_signal(&watch->run_state, tid, watch->observations);
 		tracer_release(tracer, tid);
 	}
 }
 
 static void take_pulse(struct watch *watch)
 {
-	const struct scene *scene = &watch->scene;
+	const struct run_state *run_state = &watch->run_state;
 	uint64_t successes = 0;
-	uint64_t pulse = scene->struck_ns;
+	uint64_t pulse = run_state->struck_ns;
 
-	for (unsigned i = 0; i < scene->witness_count; i++) {
-		const struct witness *witness = &scene->witnesses[i];
+	for (unsigned i = 0; i < run_state->process_count; i++) {
+		const struct process_info *process_info = &run_state->processes[i];
 
-		successes += witness->successes;
-		pulse += witness->successes + witness->trail.last_control_ns + !!witness->told_ns +
-		         2 * witness->is_alive + 4 * witness->is_asked_to_stop;
+		successes += process_info->successes;
+		pulse += process_info->successes + process_info->call_log.last_control_ns +
+		         !!process_info->told_ns + 2 * process_info->is_alive +
+		         4 * process_info->is_asked_to_stop;
 	}
 	if (successes != watch->successes)
 		watch->advanced_ns = watch->now_ns;
@@ -121,32 +122,33 @@ static void take_pulse(struct watch *watch)
 
 static void tick(struct watch *watch)
 {
-	struct scene *scene = &watch->scene;
+	struct run_state *run_state = &watch->run_state;
 
-	watch->starved_ns += tracer_starvation_ns(&scene->tracer);
+	watch->starved_ns += tracer_starvation_ns(&run_state->tracer);
 	watch->ticked_ns = clock_now_ns();
 
-	uint64_t elapsed_ns = watch->ticked_ns - scene->start_ns;
+	uint64_t elapsed_ns = watch->ticked_ns - run_state->start_ns;
 
 	watch->now_ns = max_u64(max_u64(watch->now_ns, elapsed_ns / MAX_STRETCH),
 	                        elapsed_ns - min_u64(watch->starved_ns, elapsed_ns));
-	scene_read(scene);
+	run_state_read(run_state);
 	take_pulse(watch);
-	if (scene->struck_ns && !watch->struck_ns)
+	if (run_state->struck_ns && !watch->struck_ns)
 		watch->struck_ns = watch->now_ns;
 }
 
 static bool is_over(const struct watch *watch)
 {
-	const struct scene *scene = &watch->scene;
+	const struct run_state *run_state = &watch->run_state;
 
 	if (!watch->ended_ns)
 		return false;
-	if (scene->order->purpose == RUN_CLEAN && watch->now_ns > watch->ended_ns + DAEMON_GRACE_NS)
+	if (run_state->order->purpose == RUN_CLEAN &&
+	    watch->now_ns > watch->ended_ns + DAEMON_GRACE_NS)
 		return true;
-	for (unsigned i = 0; i < scene->witness_count; i++) {
-		if (scene->witnesses[i].is_alive &&
-		    !witness_is_on_duty(scene, &scene->witnesses[i]))
+	for (unsigned i = 0; i < run_state->process_count; i++) {
+		if (run_state->processes[i].is_alive &&
+		    !process_is_on_duty(run_state, &run_state->processes[i]))
 			return false;
 	}
 	return true;
@@ -155,7 +157,7 @@ static bool is_over(const struct watch *watch)
 /* A trial that is late for its fault must still get the time to show what the fault does. */
 static bool is_overdue(const struct watch *watch)
 {
-	const struct run_order *order = watch->scene.order;
+	const struct run_order *order = watch->run_state.order;
 	uint64_t limit_ns = watch->limit_ns;
 
 	if (order->purpose == RUN_CLEAN && watch->ended_ns)
@@ -167,15 +169,15 @@ static bool is_overdue(const struct watch *watch)
 
 static const char *what_is_known(const struct watch *watch, const json_t *stall)
 {
-	return text_of(watch->scene.order->experience->stalls, text_of(stall, "id"));
+	return text_of(watch->run_state.order->history->stalls, text_of(stall, "id"));
 }
 
 /* Whether to wait on could only repeat what earlier runs have shown. */
 static bool is_repeat(struct watch *watch, json_t *stalls, uint64_t quiet_ns)
 {
-	const struct scene *scene = &watch->scene;
-	bool is_patient = quiet_ns >= WAIT_QUIET_NS && !scene->has_retries &&
-	                  watch->now_ns > scene->order->experience->last_start_ns + WAIT_QUIET_NS;
+	const struct run_state *run_state = &watch->run_state;
+	bool is_patient = quiet_ns >= WAIT_QUIET_NS && !run_state->has_retries &&
+	                  watch->now_ns > run_state->order->history->last_start_ns + WAIT_QUIET_NS;
 
 	watch->next_look_ns = max_u64(2 * quiet_ns, WAIT_QUIET_NS);
 	for_each_item(stall, stalls) {
@@ -189,7 +191,7 @@ static bool is_repeat(struct watch *watch, json_t *stalls, uint64_t quiet_ns)
 /* Where an earlier run was only slow, this one is given the time that its replay would have. */
 static bool extends(struct watch *watch, json_t *stalls)
 {
-	const struct run_order *order = watch->scene.order;
+	const struct run_order *order = watch->run_state.order;
 
 	if (order->purpose != RUN_TRIAL || watch->limit_ns > order->timeout_ns)
 		return false;
@@ -203,19 +205,19 @@ static bool extends(struct watch *watch, json_t *stalls)
 /* Looks at the processes, if it is time to. Returns whether they are stuck for good. */
 static bool is_stuck(struct watch *watch)
 {
-	struct scene *scene = &watch->scene;
+	struct run_state *run_state = &watch->run_state;
 	uint64_t quiet_ns = watch->now_ns - watch->changed_ns;
 	uint64_t successes = watch->successes;
 	bool is_due = is_overdue(watch);
 
-	if (!is_due && (scene->order->purpose != RUN_TRIAL || !scene->struck_ns ||
+	if (!is_due && (run_state->order->purpose != RUN_TRIAL || !run_state->struck_ns ||
 	                quiet_ns < watch->next_look_ns ||
-	                json_object_size(scene->order->experience->stalls) == 0))
+	                json_object_size(run_state->order->history->stalls) == 0))
 		return false;
 
 	json_t *stalls = json_array();
 
-	observe_stalls(scene, is_due && watch->now_ns - watch->advanced_ns < watch->now_ns / 3,
+	observe_stalls(run_state, is_due && watch->now_ns - watch->advanced_ns < watch->now_ns / 3,
 	               stalls);
 
 	bool is_final = is_due ? !extends(watch, stalls) : is_repeat(watch, stalls, quiet_ns);
@@ -225,9 +227,10 @@ static bool is_stuck(struct watch *watch)
 	if (!is_due && watch->successes != successes)
 		is_final = false;
 	for_each_item(stall, stalls) {
-		const struct witness *witness = scene_find(scene, (pid_t)number_of(stall, "pid"));
+		const struct process_info *process_info =
+			run_state_find(run_state, (pid_t)number_of(stall, "pid"));
 
-		if (witness && !witness->is_alive)
+		if (process_info && !process_info->is_alive)
 			is_final = false;
 	}
 	if (is_final)
@@ -238,7 +241,7 @@ static bool is_stuck(struct watch *watch)
 
 static void follow(struct watch *watch)
 {
-	struct tracer *tracer = &watch->scene.tracer;
+	struct tracer *tracer = &watch->run_state.tracer;
 
 	while (!watch->is_interrupted && !watch->has_timed_out) {
 		await_news(watch);
@@ -259,60 +262,63 @@ static void follow(struct watch *watch)
 
 static json_t *sum_up(struct watch *watch)
 {
-	struct scene *scene = &watch->scene;
+	struct run_state *run_state = &watch->run_state;
 	json_t *outcome = json_object();
 	json_t *processes = json_array();
-	uint64_t last_start_ns = scene->start_ns;
+	uint64_t last_start_ns = run_state->start_ns;
 
 	for (int i = 0; i < 4 && watch->pipe >= 0 && read_output(watch); i++)
 		continue;
-	observe_endings(scene, watch->output, watch->observations);
-	for (unsigned i = 0; scene->order->purpose == RUN_CLEAN && i < scene->witness_count; i++) {
-		json_array_append_new(processes, witness_to_json(scene, &scene->witnesses[i]));
-		last_start_ns = scene->witnesses[i].trail.start_ns;
+	observe_endings(run_state, watch->output, watch->observations);
+	for (unsigned i = 0; run_state->order->purpose == RUN_CLEAN && i < run_state->process_count;
+	     i++) {
+		json_array_append_new(processes,
+		                      process_to_json(run_state, &run_state->processes[i]));
+		last_start_ns = run_state->processes[i].call_log.start_ns;
 	}
-	put(outcome, "fired", json_boolean(scene->struck_ns));
+	put(outcome, "fired", json_boolean(run_state->struck_ns));
 	put(outcome, "timed_out", json_boolean(watch->has_timed_out));
-	put(outcome, "traced", json_boolean(scene->tracer.is_tracing));
-	put_number(outcome, "wait_status",
-	           (uint64_t)tracer_process(&scene->tracer, scene->tracer.root)->wait_status);
+	put(outcome, "traced", json_boolean(run_state->tracer.is_tracing));
+	put_number(
+		outcome, "wait_status",
+		(uint64_t)tracer_process(&run_state->tracer, run_state->tracer.root)->wait_status);
 	put_number(outcome, "duration_ns", watch->ended_ns ? watch->ended_ns : watch->now_ns);
-	put_number(outcome, "last_start_ns", last_start_ns - scene->start_ns);
+	put_number(outcome, "last_start_ns", last_start_ns - run_state->start_ns);
 	put_text(outcome, "output", "%s", watch->output);
 	json_object_set(outcome, "observations", watch->observations);
 	put(outcome, "processes", processes);
 	return outcome;
 }
 
-static int set_variables(const struct scene *scene)
+static int set_variables(const struct run_state *run_state)
 {
-	const struct run_order *order = scene->order;
+	const struct run_order *order = run_state->order;
 	bool sets_faults = order->purpose != RUN_REPLAY;
 	const char *const settings[][2] = {
-		{ VARIABLE_FABRIC, scene->folder },
-		{ VARIABLE_RECORDS, scene->record.path },
-		{ VARIABLE_TRAILS, scene->folder },
-		{ VARIABLE_SURVEY, order->purpose == RUN_CLEAN ? "1" : NULL },
+		{ VARIABLE_FABRIC, run_state->folder },
+		{ VARIABLE_RUN_STATS, run_state->run_stats.path },
+		{ VARIABLE_CALL_LOGS, run_state->folder },
+		{ VARIABLE_BASELINE, order->purpose == RUN_CLEAN ? "1" : NULL },
 		{ VARIABLE_FAULT, sets_faults ? order->rule : NULL },
 		{ VARIABLE_STRICT, sets_faults && order->is_strict ? "1" : NULL },
 	};
-	struct record_rule *tally =
+	struct run_stats_rule *tally =
 		sets_faults && order->rule
-			? record_add_rule(&scene->record, order->rule, ORIGIN_SETTINGS)
+			? run_stats_add_rule(&run_state->run_stats, order->rule, ORIGIN_SETTINGS)
 			: NULL;
 	int error = 0;
 
 	if (tally)
-		tally->marks = MARK_OWED;
+		tally->marks = MARK_REQUIRED;
 	for (size_t i = 0; !error && i < ARRAY_SIZE(settings); i++)
 		error = settings[i][1] ? environment_set(settings[i][0], settings[i][1]) : 0;
-	observe_direct_sanitizers(scene);
+	observe_direct_sanitizers(run_state);
 	return error;
 }
 
 static int start(struct watch *watch)
 {
-	struct scene *scene = &watch->scene;
+	struct run_state *run_state = &watch->run_state;
 	sigset_t signals;
 	int ends[2];
 
@@ -325,44 +331,45 @@ static int start(struct watch *watch)
 	if (watch->signals < 0 || pipe2(ends, O_CLOEXEC) || fcntl(ends[0], F_SETFL, O_NONBLOCK))
 		return errno;
 	watch->pipe = ends[0];
-	watch->limit_ns = scene->order->timeout_ns;
-	watch->ticked_ns = scene->start_ns = clock_now_ns();
+	watch->limit_ns = run_state->order->timeout_ns;
+	watch->ticked_ns = run_state->start_ns = clock_now_ns();
 
-	int error = tracer_start(&scene->tracer, scene->order->command, ends[1]);
+	int error = tracer_start(&run_state->tracer, run_state->order->command, ends[1]);
 
 	close(ends[1]);
 	return error;
 }
 
-static int create_fabric(struct scene *scene)
+static int create_fabric(struct run_state *run_state)
 {
 	char parent[PATH_MAX];
 	int error = fabric_user_folder(parent);
 
 	if (error)
 		return error;
-	fabric_path(scene->folder, "%s/explore-XXXXXX", parent);
-	return mkdtemp(scene->folder) ? 0 : errno;
+	fabric_path(run_state->folder, "%s/explore-XXXXXX", parent);
+	return mkdtemp(run_state->folder) ? 0 : errno;
 }
 
 json_t *run_conduct(const struct run_order *order)
 {
 	static struct watch watch;
-	struct scene *scene = &watch.scene;
+	struct run_state *run_state = &watch.run_state;
 	json_t *outcome = NULL;
 
-	scene->order = order;
+	run_state->order = order;
 	watch.observations = json_array();
 
-	int error = create_fabric(scene);
+	int error = create_fabric(run_state);
 	bool has_fabric = !error;
 
-	if (!error && order->brief->is_isolated)
+	if (!error && order->config->is_isolated)
 		error = run_isolate();
 	if (!error)
-		error = record_create_for_run(&scene->record, scene->folder, RECORD_FEW_PROCESSES);
+		error = run_stats_create_for_run(&run_state->run_stats, run_state->folder,
+		                                 RUN_STATS_FEW_PROCESSES);
 	if (!error)
-		error = set_variables(scene);
+		error = set_variables(run_state);
 	if (!error)
 		error = start(&watch);
 	if (error)
@@ -371,8 +378,8 @@ json_t *run_conduct(const struct run_order *order)
 		follow(&watch);
 	if (!error && !watch.is_interrupted)
 		outcome = sum_up(&watch);
-	tracer_kill_all(&scene->tracer);
+	tracer_kill_all(&run_state->tracer);
 	if (has_fabric)
-		fabric_remove_tree(scene->folder);
+		fabric_remove_tree(run_state->folder);
 	return outcome;
 }

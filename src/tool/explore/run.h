@@ -8,7 +8,7 @@
 #include "tool/explore/document.h"
 
 /* What earlier runs have shown. */
-struct experience {
+struct history {
 	/* From the clean runs: how each role ended, and the ids of what was amiss even then. */
 	json_t *roles;
 	json_t *usual;
@@ -24,8 +24,8 @@ enum run_purpose {
 };
 
 struct run_order {
-	const struct brief *brief;
-	const struct experience *experience;
+	const struct config *config;
+	const struct history *history;
 	enum run_purpose purpose;
 	char **command;   /* a replay's sets the rule and --strict itself */
 	const char *rule; /* NULL for none */
@@ -43,7 +43,7 @@ struct run_order {
  *   duration_ns, last_start_ns
  *   output                      the end of what it printed
  *   observations                see observe.h
- *   processes                   of a clean run: see witness_to_json()
+ *   processes                   of a clean run: see process_to_json()
  */
 json_t *run_conduct(const struct run_order *order);
 

@@ -17,184 +17,193 @@
 #define STOP_SIGNALS \
 	(SIGNAL_BIT(SIGTERM) | SIGNAL_BIT(SIGINT) | SIGNAL_BIT(SIGHUP) | SIGNAL_BIT(SIGQUIT))
 
-static bool read_trail(const struct scene *scene, const char *file, void *trail, size_t size)
+static bool read_call_log(const struct run_state *run_state, const char *file, void *call_log,
+                          size_t size)
 {
 	char path[PATH_MAX];
-	int fd = fabric_path(path, "%s/%s", scene->folder, file)
+	int fd = fabric_path(path, "%s/%s", run_state->folder, file)
 	                 ? -1
 	                 : open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-	bool is_whole = fd >= 0 && read(fd, trail, size) == (ssize_t)size;
+	bool is_whole = fd >= 0 && read(fd, call_log, size) == (ssize_t)size;
 
 	if (fd >= 0)
 		close(fd);
-	return is_whole && ((struct trail *)trail)->magic == TRAIL_MAGIC;
+	return is_whole && ((struct call_log *)call_log)->magic == CALL_LOG_MAGIC;
 }
 
 static int compare_starts(const void *a, const void *b)
 {
-	uint64_t first = ((const struct witness *)a)->trail.start_ns;
-	uint64_t second = ((const struct witness *)b)->trail.start_ns;
+	uint64_t first = ((const struct process_info *)a)->call_log.start_ns;
+	uint64_t second = ((const struct process_info *)b)->call_log.start_ns;
 
 	return (first > second) - (first < second);
 }
 
-static void find_witnesses(struct scene *scene)
+static void find_processes(struct run_state *run_state)
 {
-	DIR *folder = opendir(scene->folder);
+	DIR *folder = opendir(run_state->folder);
 
 	for (const struct dirent *entry; folder && (entry = readdir(folder));) {
-		struct witness witness = { 0 };
-		struct trail *trail = &witness.trail;
+		struct process_info process_info = { 0 };
+		struct call_log *call_log = &process_info.call_log;
 
-		if (strlen(entry->d_name) != sizeof(witness.file) - 1 ||
-		    strncmp(entry->d_name, TRAIL_PREFIX, strlen(TRAIL_PREFIX)) != 0 ||
-		    !read_trail(scene, entry->d_name, trail, sizeof(*trail)))
+		if (strlen(entry->d_name) != sizeof(process_info.file) - 1 ||
+		    strncmp(entry->d_name, CALL_LOG_PREFIX, strlen(CALL_LOG_PREFIX)) != 0 ||
+		    !read_call_log(run_state, entry->d_name, call_log, sizeof(*call_log)))
 			continue;
-		memcpy(witness.file, entry->d_name, sizeof(witness.file));
-		trail->program[sizeof(trail->program) - 1] = '\0';
-		trail->command_line[sizeof(trail->command_line) - 1] = '\0';
-		if (trail->struck_ns && (!scene->struck_ns || trail->struck_ns < scene->struck_ns))
-			scene->struck_ns = trail->struck_ns;
-		APPEND(scene->witnesses, scene->witness_count, witness);
+		memcpy(process_info.file, entry->d_name, sizeof(process_info.file));
+		call_log->program[sizeof(call_log->program) - 1] = '\0';
+		call_log->command_line[sizeof(call_log->command_line) - 1] = '\0';
+		if (call_log->struck_ns &&
+		    (!run_state->struck_ns || call_log->struck_ns < run_state->struck_ns))
+			run_state->struck_ns = call_log->struck_ns;
+		APPEND(run_state->processes, run_state->process_count, process_info);
 	}
 	if (folder)
 		closedir(folder);
-	if (scene->witnesses)
-		qsort(scene->witnesses, scene->witness_count, sizeof(struct witness),
+	if (run_state->processes)
+		qsort(run_state->processes, run_state->process_count, sizeof(struct process_info),
 		      compare_starts);
 }
 
-static void read_ending(struct scene *scene, struct witness *witness)
+static void read_ending(struct run_state *run_state, struct process_info *process_info)
 {
-	const struct traced_process *process = tracer_process(&scene->tracer, witness->trail.pid);
-	const struct account_header *header = witness->account ? witness->account->header : NULL;
+	const struct traced_process *process =
+		tracer_process(&run_state->tracer, process_info->call_log.pid);
+	const struct stats_header *header =
+		process_info->stats ? process_info->stats->header : NULL;
 
-	witness->is_asked_to_stop = process->foreign_signals & STOP_SIGNALS;
-	witness->has_status = process->has_ended;
-	witness->wait_status = process->wait_status;
-	if (scene->tracer.is_tracing) {
-		witness->is_alive = tracer_thread(&scene->tracer, witness->trail.pid);
+	process_info->is_asked_to_stop = process->foreign_signals & STOP_SIGNALS;
+	process_info->has_status = process->has_ended;
+	process_info->wait_status = process->wait_status;
+	if (run_state->tracer.is_tracing) {
+		process_info->is_alive =
+			tracer_thread(&run_state->tracer, process_info->call_log.pid);
 		return;
 	}
 
-	char state = proc_state(witness->trail.pid);
+	char state = proc_state(process_info->call_log.pid);
 
 	/* The main thread is a zombie too when it has called pthread_exit() and others go on. */
-	witness->is_alive = !process->has_ended && state &&
-	                    (state != 'Z' || proc_status(witness->trail.pid, "Threads", 10) > 1);
-	if (!witness->is_alive && !process->has_ended && header && header->ending) {
-		witness->has_status = true;
-		witness->wait_status = header->ending == ENDING_EXIT
-		                               ? W_EXITCODE(header->ending_number, 0)
-		                               : W_EXITCODE(0, header->ending_number);
+	process_info->is_alive =
+		!process->has_ended && state &&
+		(state != 'Z' || proc_status(process_info->call_log.pid, "Threads", 10) > 1);
+	if (!process_info->is_alive && !process->has_ended && header && header->ending) {
+		process_info->has_status = true;
+		process_info->wait_status = header->ending == EXIT_STATUS_EXIT
+		                                    ? W_EXITCODE(header->ending_number, 0)
+		                                    : W_EXITCODE(0, header->ending_number);
 	}
 }
 
-static bool is_retrying(const struct account_entry *entry)
+static bool is_retrying(const struct stats_entry *entry)
 {
-	const struct ledger *ledger = &entry->ledger;
+	const struct counters *counters = &entry->counters;
 
-	return entry->use == ENTRY_OBJECT && ledger->state == IBV_QPS_RTS &&
-	       ledger->holdup.reason == HOLDUP_NO_ANSWER;
+	return entry->use == ENTRY_OBJECT && counters->state == IBV_QPS_RTS &&
+	       counters->stall.reason == STALL_NO_ANSWER;
 }
 
-static void read_account(struct scene *scene, struct witness *witness)
+static void read_stats(struct run_state *run_state, struct process_info *process_info)
 {
-	const struct account_copy *account = witness->account;
+	const struct stats_copy *stats = process_info->stats;
 	struct wr_counts sends, receives;
 
 	for (unsigned kind = 0; kind < EXPLAIN_TELLING_KINDS; kind++) {
-		uint64_t told_ns = account->header->told[kind].last_ns;
+		uint64_t told_ns = stats->header->told[kind].last_ns;
 
-		if (scene->struck_ns && told_ns >= scene->struck_ns)
-			witness->told_ns = max_u64(witness->told_ns, told_ns);
+		if (run_state->struck_ns && told_ns >= run_state->struck_ns)
+			process_info->told_ns = max_u64(process_info->told_ns, told_ns);
 	}
-	process_wr_counts(account, &sends, &receives);
-	witness->successes = sends.fates[FATE_COMPLETED] + sends.fates[FATE_SILENT] +
-	                     receives.fates[FATE_COMPLETED];
-	for (size_t i = 0; witness->is_alive && i < account->count; i++)
-		scene->has_retries |= is_retrying(&account->entries[i]);
+	process_wr_counts(stats, &sends, &receives);
+	process_info->successes = sends.outcomes[OUTCOME_COMPLETED] +
+	                          sends.outcomes[OUTCOME_SILENT] +
+	                          receives.outcomes[OUTCOME_COMPLETED];
+	for (size_t i = 0; process_info->is_alive && i < stats->count; i++)
+		run_state->has_retries |= is_retrying(&stats->entries[i]);
 }
 
 /* A process that executes another program has a trail and an account for each. */
-static const struct account_copy *find_account(const struct scene *scene,
-                                               const struct witness *witness)
+static const struct stats_copy *find_stats(const struct run_state *run_state,
+                                           const struct process_info *process_info)
 {
-	for (unsigned i = 0; i < scene->survey.process_count; i++) {
-		const struct account_copy *account = &scene->survey.processes[i];
+	for (unsigned i = 0; i < run_state->snapshot.process_count; i++) {
+		const struct stats_copy *stats = &run_state->snapshot.processes[i];
 
-		if (account->header->pid == witness->trail.pid &&
-		    account->header->start_ns >= witness->trail.start_ns)
-			return account;
+		if (stats->header->pid == process_info->call_log.pid &&
+		    stats->header->start_ns >= process_info->call_log.start_ns)
+			return stats;
 	}
 	return NULL;
 }
 
-void scene_read(struct scene *scene)
+void run_state_read(struct run_state *run_state)
 {
-	const char *rule = scene->order->rule;
+	const char *rule = run_state->order->rule;
 	bool fails_verb = rule && strncmp(rule, "verb-fail,", strlen("verb-fail,")) == 0;
 
-	scene_forget(scene);
-	find_witnesses(scene);
-	survey_add_kept_processes(&scene->survey, &scene->record);
-	for (unsigned i = 0; i < scene->witness_count; i++) {
-		struct witness *witness = &scene->witnesses[i];
+	run_state_forget(run_state);
+	find_processes(run_state);
+	snapshot_add_kept_processes(&run_state->snapshot, &run_state->run_stats);
+	for (unsigned i = 0; i < run_state->process_count; i++) {
+		struct process_info *process_info = &run_state->processes[i];
 
-		witness->account = find_account(scene, witness);
+		process_info->stats = find_stats(run_state, process_info);
 		/* It may have no account to say so. */
 		if (fails_verb)
-			witness->told_ns = witness->trail.struck_ns;
-		if (scene_find(scene, witness->trail.pid) == witness)
-			read_ending(scene, witness);
-		if (witness->account)
-			read_account(scene, witness);
+			process_info->told_ns = process_info->call_log.struck_ns;
+		if (run_state_find(run_state, process_info->call_log.pid) == process_info)
+			read_ending(run_state, process_info);
+		if (process_info->stats)
+			read_stats(run_state, process_info);
 	}
 }
 
-void scene_forget(struct scene *scene)
+void run_state_forget(struct run_state *run_state)
 {
-	survey_free(&scene->survey);
-	free(scene->witnesses);
-	scene->survey = (struct survey){ 0 };
-	scene->witnesses = NULL;
-	scene->witness_count = 0;
-	scene->has_retries = false;
+	snapshot_free(&run_state->snapshot);
+	free(run_state->processes);
+	run_state->snapshot = (struct snapshot){ 0 };
+	run_state->processes = NULL;
+	run_state->process_count = 0;
+	run_state->has_retries = false;
 }
 
-const struct witness *scene_find(const struct scene *scene, pid_t pid)
+const struct process_info *run_state_find(const struct run_state *run_state, pid_t pid)
 {
-	for (unsigned i = scene->witness_count; i-- > 0;) {
-		if (scene->witnesses[i].trail.pid == pid)
-			return &scene->witnesses[i];
+	for (unsigned i = run_state->process_count; i-- > 0;) {
+		if (run_state->processes[i].call_log.pid == pid)
+			return &run_state->processes[i];
 	}
 	return NULL;
 }
 
-const json_t *witness_role(const struct scene *scene, const struct witness *witness)
+const json_t *process_role(const struct run_state *run_state,
+                           const struct process_info *process_info)
 {
 	const json_t *same_program = NULL;
 
-	for_each_item(role, scene->order->experience->roles) {
-		if (number_of(role, "role") == witness->trail.role)
+	for_each_item(role, run_state->order->history->roles) {
+		if (number_of(role, "role") == process_info->call_log.role)
 			return role;
-		if (!same_program && text_is(role, "program", witness->trail.program))
+		if (!same_program && text_is(role, "program", process_info->call_log.program))
 			same_program = role;
 	}
 	return same_program;
 }
 
-bool witness_is_on_duty(const struct scene *scene, const struct witness *witness)
+bool process_is_on_duty(const struct run_state *run_state, const struct process_info *process_info)
 {
-	return flag_of(witness_role(scene, witness), "is_daemon") && !witness->is_asked_to_stop;
+	return flag_of(process_role(run_state, process_info), "is_daemon") &&
+	       !process_info->is_asked_to_stop;
 }
 
-static json_t *place_to_json(struct trail_survey *survey, const struct trail_place *place)
+static json_t *place_to_json(struct call_log_baseline *snapshot, const struct call_log_site *place)
 {
 	json_t *stack = json_array();
 
 	for (unsigned i = 0; i < min_u32(place->depth, STACK_MAX_DEPTH); i++) {
-		char *module = survey->modules[place->modules[i] % TRAIL_MAX_MODULES];
+		char *module = snapshot->modules[place->modules[i] % CALL_LOG_MAX_MODULES];
 
 		module[PATH_MAX - 1] = '\0';
 		json_array_append_new(stack, json_pack("{so sI}", "module", json_of_text(module),
@@ -205,38 +214,42 @@ static json_t *place_to_json(struct trail_survey *survey, const struct trail_pla
 	                 place->is_reliable, "names_qp", place->names_qp, "stack", stack);
 }
 
-static json_t *read_places(const struct scene *scene, const struct witness *witness)
+static json_t *read_places(const struct run_state *run_state,
+                           const struct process_info *process_info)
 {
-	struct trail_survey *survey = memory_or_exit(malloc(sizeof(*survey)));
+	struct call_log_baseline *snapshot = memory_or_exit(malloc(sizeof(*snapshot)));
 	json_t *places = json_array();
 
-	if (read_trail(scene, witness->file, survey, sizeof(*survey))) {
-		for (unsigned i = 0; i < min_u32(survey->trail.place_count, TRAIL_MAX_PLACES); i++)
-			json_array_append_new(places, place_to_json(survey, &survey->places[i]));
+	if (read_call_log(run_state, process_info->file, snapshot, sizeof(*snapshot))) {
+		for (unsigned i = 0;
+		     i < min_u32(snapshot->call_log.place_count, CALL_LOG_MAX_SITES); i++)
+			json_array_append_new(places,
+			                      place_to_json(snapshot, &snapshot->places[i]));
 	}
-	free(survey);
+	free(snapshot);
 	return places;
 }
 
-json_t *witness_to_json(const struct scene *scene, const struct witness *witness)
+json_t *process_to_json(const struct run_state *run_state, const struct process_info *process_info)
 {
 	json_t *process = json_object();
 	json_t *left = json_array();
-	int signal = WIFSIGNALED(witness->wait_status) ? WTERMSIG(witness->wait_status) : 0;
+	int signal =
+		WIFSIGNALED(process_info->wait_status) ? WTERMSIG(process_info->wait_status) : 0;
 
-	for (unsigned type = 0; witness->account && type < OBJECT_TYPE_COUNT; type++)
+	for (unsigned type = 0; process_info->stats && type < OBJECT_TYPE_COUNT; type++)
 		json_array_append_new(left, json_integer(object_count_leaked(
-						    &witness->account->header->objects[type])));
-	put_number(process, "role", witness->trail.role);
-	put_text(process, "program", "%s", witness->trail.program);
-	put_text(process, "command_line", "%s", witness->trail.command_line);
-	put(process, "has_device", json_boolean(witness->account));
+						    &process_info->stats->header->objects[type])));
+	put_number(process, "role", process_info->call_log.role);
+	put_text(process, "program", "%s", process_info->call_log.program);
+	put_text(process, "command_line", "%s", process_info->call_log.command_line);
+	put(process, "has_device", json_boolean(process_info->stats));
 	put(process, "is_daemon",
-	    json_boolean(witness->is_alive || witness->is_asked_to_stop || signal == SIGKILL ||
-	                 signal == SIGTERM));
-	put_number(process, "wait_status", (uint64_t)witness->wait_status);
+	    json_boolean(process_info->is_alive || process_info->is_asked_to_stop ||
+	                 signal == SIGKILL || signal == SIGTERM));
+	put_number(process, "wait_status", (uint64_t)process_info->wait_status);
 	put(process, "left", left);
-	put(process, "has_more_places", json_boolean(witness->trail.has_more_places));
-	put(process, "places", read_places(scene, witness));
+	put(process, "has_more_places", json_boolean(process_info->call_log.has_more_places));
+	put(process, "places", read_places(run_state, process_info));
 	return process;
 }

@@ -7,10 +7,10 @@
 #include "tool/explore/tracer.h"
 
 /* A process that has called a verb. No other is judged. */
-struct witness {
-	struct trail trail;
-	char file[sizeof(TRAIL_PREFIX "XXXXXX")];
-	const struct account_copy *account; /* NULL until it has opened a device */
+struct process_info {
+	struct call_log call_log;
+	char file[sizeof(CALL_LOG_PREFIX "XXXXXX")];
+	const struct stats_copy *stats; /* NULL until it has opened a device */
 	bool is_alive;
 	bool has_status;
 	int wait_status;
@@ -19,32 +19,33 @@ struct witness {
 	uint64_t successes;    /* WRs */
 };
 
-struct scene {
+struct run_state {
 	const struct run_order *order;
 	char folder[PATH_MAX]; /* the fabric's */
-	struct record record;
+	struct run_stats run_stats;
 	struct tracer tracer;
 	uint64_t start_ns;
 
-	/* As of the last scene_read(). */
-	struct survey survey;
-	struct witness *witnesses;
-	unsigned witness_count;
+	/* As of the last run_state_read(). */
+	struct snapshot snapshot;
+	struct process_info *processes;
+	unsigned process_count;
 	uint64_t struck_ns; /* 0 if the fault has not fired */
 	bool has_retries;   /* a device is retrying, and will yet have something to tell */
 };
 
-void scene_read(struct scene *scene);
-void scene_forget(struct scene *scene);
+void run_state_read(struct run_state *run_state);
+void run_state_forget(struct run_state *run_state);
 
 /* The last with that pid, or NULL. */
-const struct witness *scene_find(const struct scene *scene, pid_t pid);
+const struct process_info *run_state_find(const struct run_state *run_state, pid_t pid);
 
 /* What the clean runs showed of a process in its role, or NULL. */
-const json_t *witness_role(const struct scene *scene, const struct witness *witness);
+const json_t *process_role(const struct run_state *run_state,
+                           const struct process_info *process_info);
 
 /* Whether it is a server that runs until it is stopped, and has not been asked to. */
-bool witness_is_on_duty(const struct scene *scene, const struct witness *witness);
+bool process_is_on_duty(const struct run_state *run_state, const struct process_info *process_info);
 
 /* Its role, its ending, the objects that it left, and the places from which it called us. */
-json_t *witness_to_json(const struct scene *scene, const struct witness *witness);
+json_t *process_to_json(const struct run_state *run_state, const struct process_info *process_info);

@@ -26,13 +26,13 @@ static void add_option(const char *variable, const char *option)
 	free(list);
 }
 
-void observe_direct_sanitizers(const struct scene *scene)
+void observe_direct_sanitizers(const struct run_state *run_state)
 {
 	static const char *const variables[] = { "ASAN_OPTIONS", "TSAN_OPTIONS", "MSAN_OPTIONS",
 		                                 "UBSAN_OPTIONS" };
 	char option[PATH_MAX];
 
-	fabric_path(option, "log_path=%s/" REPORT_NAME, scene->folder);
+	fabric_path(option, "log_path=%s/" REPORT_NAME, run_state->folder);
 	for (size_t i = 0; i < ARRAY_SIZE(variables); i++)
 		add_option(variables[i], option);
 	/* It cannot work in a process that is traced, and would object to any error exit. */
@@ -56,8 +56,8 @@ static char *find_headline(const char *report)
 
 /* "FILE:LINE:COLUMN: runtime error: ..." by its place, and "KIND PLACE in FUNCTION" by its
  * function. */
-static json_t *observe_report(const struct scene *scene, const struct witness *witness,
-                              const char *headline)
+static json_t *observe_report(const struct run_state *run_state,
+                              const struct process_info *process_info, const char *headline)
 {
 	const char *mark = strstr(headline, UNDEFINED_MARK);
 	const char *function = strstr(headline, " in ");
@@ -65,7 +65,7 @@ static json_t *observe_report(const struct scene *scene, const struct witness *w
 	const char *essence = mark       ? basename(place)
 	                      : function ? function + strlen(" in ")
 	                                 : headline;
-	json_t *observation = observation_new(scene, witness, "crash", essence, true);
+	json_t *observation = observation_new(run_state, process_info, "crash", essence, true);
 
 	put_text(observation, "cause", "%s has a sanitizer's report: %s",
 	         text_of(observation, "program"), headline);
@@ -73,22 +73,22 @@ static json_t *observe_report(const struct scene *scene, const struct witness *w
 	return observation;
 }
 
-static void add_report(const struct scene *scene, const struct witness *witness, const char *report,
-                       json_t *observations)
+static void add_report(const struct run_state *run_state, const struct process_info *process_info,
+                       const char *report, json_t *observations)
 {
 	char *headline = find_headline(report);
 
 	if (!headline)
 		return;
 
-	json_t *observation = observe_report(scene, witness, headline);
+	json_t *observation = observe_report(run_state, process_info, headline);
 
 	/* The abort that may follow a report is no crash of its own. */
-	for (size_t i = json_array_size(observations); witness && i-- > 0;) {
+	for (size_t i = json_array_size(observations); process_info && i-- > 0;) {
 		const json_t *earlier = json_array_get(observations, i);
 
 		if (number_of(earlier, "signal") &&
-		    number_of(earlier, "pid") == (uint64_t)witness->trail.pid)
+		    number_of(earlier, "pid") == (uint64_t)process_info->call_log.pid)
 			json_array_remove(observations, i);
 	}
 	put_text(observation, "sanitizer", "%s", report);
@@ -96,15 +96,16 @@ static void add_report(const struct scene *scene, const struct witness *witness,
 	free(headline);
 }
 
-void observe_sanitizers(const struct scene *scene, const char *output, json_t *observations)
+void observe_sanitizers(const struct run_state *run_state, const char *output, json_t *observations)
 {
 	static char report[MAX_REPORT];
 	char path[PATH_MAX];
 
-	for (unsigned i = 0; i < scene->witness_count; i++) {
-		const struct witness *witness = &scene->witnesses[i];
+	for (unsigned i = 0; i < run_state->process_count; i++) {
+		const struct process_info *process_info = &run_state->processes[i];
 
-		fabric_path(path, "%s/" REPORT_NAME ".%d", scene->folder, witness->trail.pid);
+		fabric_path(path, "%s/" REPORT_NAME ".%d", run_state->folder,
+		            process_info->call_log.pid);
 
 		FILE *in = fopen(path, "re");
 
@@ -112,14 +113,14 @@ void observe_sanitizers(const struct scene *scene, const char *output, json_t *o
 			continue;
 		report[fread(report, 1, sizeof(report) - 1, in)] = '\0';
 		(void)fclose(in);
-		add_report(scene, witness, report, observations);
+		add_report(run_state, process_info, report, observations);
 	}
 
 	/* Beside gcc's AddressSanitizer, UBSan ignores log_path, and does not name the process. */
 	char *line = strstr(output, UNDEFINED_MARK) ? find_headline(output) : NULL;
 
 	if (line)
-		add_report(scene, scene->witness_count == 1 ? scene->witnesses : NULL, line,
-		           observations);
+		add_report(run_state, run_state->process_count == 1 ? run_state->processes : NULL,
+		           line, observations);
 	free(line);
 }

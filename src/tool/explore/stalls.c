@@ -3,9 +3,9 @@
 
 #include "tool/explore/observe.h"
 
-static bool is_in_destroy(const struct witness *witness, const struct thread_view *thread)
+static bool is_in_destroy(const struct process_info *process_info, const struct thread_view *thread)
 {
-	const struct account_entry *wait = witness_wait(witness, thread->tid);
+	const struct stats_entry *wait = process_wait(process_info, thread->tid);
 
 	return wait && wait->kind == WAIT_FOR_ACKNOWLEDGEMENTS;
 }
@@ -20,13 +20,13 @@ static const struct thread_view *find_thread(const struct process_view *view, pi
 }
 
 /* The thread that the others are most likely waiting for. */
-static const struct thread_view *find_culprit(const struct witness *witness,
+static const struct thread_view *find_culprit(const struct process_info *process_info,
                                               const struct process_view *view)
 {
 	const struct thread_view *culprit = view->threads;
 
 	for (unsigned i = 0; i < view->count; i++) {
-		if (is_in_destroy(witness, &view->threads[i]))
+		if (is_in_destroy(process_info, &view->threads[i]))
 			return &view->threads[i];
 	}
 	for (unsigned i = 0; i < view->count && find_thread(view, culprit->joins); i++)
@@ -57,53 +57,55 @@ static void describe_stall(json_t *observation, const struct thread_view *culpri
 		         *callee ? ", called from " : "", place, why);
 }
 
-static json_t *judge_stall(const struct scene *scene, const struct witness *witness,
-                           const struct process_view *view, bool is_advancing)
+static json_t *judge_stall(const struct run_state *run_state,
+                           const struct process_info *process_info, const struct process_view *view,
+                           bool is_advancing)
 {
-	const struct thread_view *culprit = find_culprit(witness, view);
+	const struct thread_view *culprit = find_culprit(process_info, view);
 	unsigned index = frames_find_program(&culprit->frames);
-	bool is_destroying = is_in_destroy(witness, culprit);
+	bool is_destroying = is_in_destroy(process_info, culprit);
 	const char *type = "hang";
 	const char *why = "although it was told of the error";
 	char essence[512];
 
 	/* A parent is no more at fault than a shell would be. */
 	if (culprit->activity == ACTIVITY_REAPING ||
-	    (witness_is_on_duty(scene, witness) && !is_destroying))
+	    (process_is_on_duty(run_state, process_info) && !is_destroying))
 		return NULL;
-	if (!is_destroying && (is_advancing || scene->has_retries)) {
+	if (!is_destroying && (is_advancing || run_state->has_retries)) {
 		type = "slow";
 		why = "but WRs are still under way; a longer --timeout would show how it ends";
-	} else if (!witness->told_ns) {
+	} else if (!process_info->told_ns) {
 		type = "waiting";
 		why = "waiting for a silent peer: nothing told it of an error";
 	}
 	(void)snprintf(essence, sizeof(essence), "%s %s",
 	               index < culprit->frames.count ? culprit->frames.at[index].source.function
 	                                             : "",
-	               is_destroying ? witness_wait(witness, culprit->tid)->wait.verb : "");
+	               is_destroying ? process_wait(process_info, culprit->tid)->wait.verb : "");
 
-	json_t *observation = observation_new(scene, witness, type, essence, *type == 'h');
+	json_t *observation = observation_new(run_state, process_info, type, essence, *type == 'h');
 
-	observation_add_threads(observation, witness, view, culprit);
+	observation_add_threads(observation, process_info, view, culprit);
 	describe_stall(observation, culprit, why);
 	return observation;
 }
 
-void observe_stalls(struct scene *scene, bool is_advancing, json_t *observations)
+void observe_stalls(struct run_state *run_state, bool is_advancing, json_t *observations)
 {
 	size_t before = json_array_size(observations);
 
-	for (unsigned i = 0; i < scene->witness_count; i++) {
-		const struct witness *witness = &scene->witnesses[i];
+	for (unsigned i = 0; i < run_state->process_count; i++) {
+		const struct process_info *process_info = &run_state->processes[i];
 		struct process_view view;
 
-		if (!witness->is_alive)
+		if (!process_info->is_alive)
 			continue;
-		inspect(&scene->tracer, witness->trail.pid, !is_advancing, &view);
+		inspect(&run_state->tracer, process_info->call_log.pid, !is_advancing, &view);
 
 		json_t *observation =
-			view.count ? judge_stall(scene, witness, &view, is_advancing) : NULL;
+			view.count ? judge_stall(run_state, process_info, &view, is_advancing)
+				   : NULL;
 
 		if (observation)
 			json_array_append_new(observations, observation);
@@ -112,7 +114,7 @@ void observe_stalls(struct scene *scene, bool is_advancing, json_t *observations
 	if (json_array_size(observations) > before)
 		return;
 
-	json_t *observation = observation_new(scene, NULL, "waiting", "the command", false);
+	json_t *observation = observation_new(run_state, NULL, "waiting", "the command", false);
 
 	put_text(observation, "cause",
 	         "%s does not end, although no process on the device is stuck",

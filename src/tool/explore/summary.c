@@ -99,7 +99,7 @@ static const char *why_it_stopped(const struct exploration *exploration, const j
 json_t *summary_of(const struct exploration *exploration)
 {
 	json_t *summary = json_of_document("shadownic-explore");
-	char *command = shell_line(exploration->brief.command);
+	char *command = shell_line(exploration->config.command);
 	bool has_passed = exploration->clean && !exploration->reason;
 
 	for_each_item(finding, exploration->findings) {
@@ -111,8 +111,8 @@ json_t *summary_of(const struct exploration *exploration)
 	    json_boolean(has_passed && !exploration->pool.signal && !exploration->pool.has_failed));
 	json_object_set(summary, "error", exploration->reason ? exploration->reason : json_null());
 	put(summary, "seconds", json_real((double)(clock_now_ns() - exploration->start_ns) / 1e9));
-	put(summary, "timeout_seconds", json_real((double)exploration->brief.timeout_ns / 1e9));
-	put_number(summary, "jobs", exploration->brief.jobs);
+	put(summary, "timeout_seconds", json_real((double)exploration->config.timeout_ns / 1e9));
+	put_number(summary, "jobs", exploration->config.jobs);
 	put_number(summary, "places", exploration->plan.place_count);
 	json_object_set(summary, "findings", exploration->findings);
 	json_object_set(summary, "waiting", exploration->waiting);

@@ -160,7 +160,7 @@ static void resume(struct traced_thread *thread, enum __ptrace_request request)
 {
 	ptrace(thread->is_in_group_stop ? PTRACE_LISTEN : request, thread->tid, 0L,
 	       (long)thread->signal);
-	thread->is_held = thread->is_doomed = false;
+	thread->is_held = thread->has_fatal_signal = false;
 }
 
 static void note_signal(struct tracer *tracer, struct traced_thread *thread, int number)
@@ -182,9 +182,10 @@ static void note_signal(struct tracer *tracer, struct traced_thread *thread, int
 	if ((was_sent && info.si_pid != pid) || (number == SIGHUP && info.si_code == SI_KERNEL))
 		process->foreign_signals |= SIGNAL_BIT(number);
 	/* A handler often ends by sending the same signal again. */
-	thread->is_doomed = !((process->foreign_signals | proc_status(thread->tid, "SigCgt", 16) |
-	                       proc_status(thread->tid, "SigIgn", 16)) &
-	                      SIGNAL_BIT(number));
+	thread->has_fatal_signal =
+		!((process->foreign_signals | proc_status(thread->tid, "SigCgt", 16) |
+	           proc_status(thread->tid, "SigIgn", 16)) &
+	          SIGNAL_BIT(number));
 }
 
 static void note_stop(struct tracer *tracer, pid_t tid, int status)
@@ -206,7 +207,7 @@ static void note_stop(struct tracer *tracer, pid_t tid, int status)
 	if (event == 0 || event == PTRACE_EVENT_STOP)
 		hide_interruption(tid);
 	thread->is_held = true;
-	if (!thread->is_wanted && !thread->is_doomed)
+	if (!thread->is_wanted && !thread->has_fatal_signal)
 		resume(thread, PTRACE_CONT);
 }
 
@@ -254,10 +255,10 @@ uint64_t tracer_starvation_ns(struct tracer *tracer)
 	return longest_ns;
 }
 
-pid_t tracer_doomed(const struct tracer *tracer)
+pid_t tracer_fatal_signal(const struct tracer *tracer)
 {
 	for (unsigned i = 0; i < tracer->thread_count; i++) {
-		if (tracer->threads[i].is_doomed)
+		if (tracer->threads[i].has_fatal_signal)
 			return tracer->threads[i].tid;
 	}
 	return 0;
@@ -316,7 +317,7 @@ enum step_result tracer_step(struct tracer *tracer, pid_t tid)
 {
 	struct traced_thread *thread = tracer_thread(tracer, tid);
 
-	if (!thread || thread->is_doomed || thread->is_in_group_stop)
+	if (!thread || thread->has_fatal_signal || thread->is_in_group_stop)
 		return STEP_LOST;
 	thread->was_stepped = true;
 	resume(thread, PTRACE_SINGLESTEP);
@@ -337,15 +338,15 @@ enum step_result tracer_step(struct tracer *tracer, pid_t tid)
 /* Whoever loses a parent becomes our child, and so comes within reach. */
 void tracer_kill_all(struct tracer *tracer)
 {
-	bool is_unaccounted = !tracer->is_tracing;
+	bool is_uncounted = !tracer->is_tracing;
 	siginfo_t unused;
 
 	while (waitid(P_ALL, 0, &unused, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0) {
 		for (unsigned i = 0; i < tracer->thread_count; i++)
 			kill(tracer->threads[i].tid, SIGKILL);
-		if (is_unaccounted)
+		if (is_uncounted)
 			proc_kill_children();
-		is_unaccounted = tracer->thread_count == 0;
+		is_uncounted = tracer->thread_count == 0;
 		await_child(5 * NS_PER_MS);
 		tracer_serve(tracer);
 	}

@@ -13,7 +13,7 @@ struct traced_thread {
 	pid_t tid;
 	bool is_wanted; /* its next stop is to last */
 	bool is_held;
-	bool is_doomed; /* held before a signal that will end its process */
+	bool has_fatal_signal; /* held before a signal that will end its process */
 	bool was_stepped;
 	bool is_in_group_stop;
 	int signal; /* to go on with */
@@ -60,7 +60,7 @@ struct traced_thread *tracer_thread(const struct tracer *tracer, pid_t tid);
 struct traced_process *tracer_process(struct tracer *tracer, pid_t pid);
 
 /* A thread that is doomed, or 0. It waits for tracer_release(). */
-pid_t tracer_doomed(const struct tracer *tracer);
+pid_t tracer_fatal_signal(const struct tracer *tracer);
 
 /* Stops a thread in a way that the program does not notice. Returns whether it could. */
 bool tracer_hold(struct tracer *tracer, pid_t tid);

@@ -18,19 +18,19 @@ struct campaign {
 static void start_trials(struct campaign *campaign)
 {
 	struct exploration *exploration = campaign->exploration;
-	const struct brief *brief = &exploration->brief;
+	const struct config *config = &exploration->config;
 
-	while (campaign->next < exploration->plan.count && exploration->pool.count < brief->jobs &&
+	while (campaign->next < exploration->plan.count && exploration->pool.count < config->jobs &&
 	       !pool_is_closed(&exploration->pool)) {
 		struct trial *trial = &exploration->plan.trials[campaign->next++];
 		const char *met = campaign->series_findings[trial->series];
-		struct run_order order = { .brief = brief,
-			                   .experience = &exploration->experience,
+		struct run_order order = { .config = config,
+			                   .history = &exploration->history,
 			                   .purpose = RUN_TRIAL,
-			                   .command = brief->command,
+			                   .command = config->command,
 			                   .rule = trial->rule,
 			                   .is_strict = trial->is_strict,
-			                   .timeout_ns = brief->timeout_ns };
+			                   .timeout_ns = config->timeout_ns };
 
 		if (met) {
 			trial->verdict = VERDICT_SKIPPED;

@@ -150,7 +150,7 @@ struct cm_connection *client_connect(void)
 		.port_space = PORT_SPACE,
 		.mtu = IBV_MTU_1024,
 	};
-	struct cm_words words = { .offer.qpn = ++last_qpn };
+	struct cm_conn_param words = { .offer.qpn = ++last_qpn };
 	struct cm_connection *connection;
 
 	assert_int_equal(cm_connect(&client.cm, &path, false, &words, &client, &connection), 0);
@@ -159,8 +159,8 @@ struct cm_connection *client_connect(void)
 
 void server_accept(void)
 {
-	assert_int_equal(cm_accept(server.request, &(struct cm_words){ .offer.qpn = ++last_qpn }),
-	                 0);
+	assert_int_equal(
+		cm_accept(server.request, &(struct cm_conn_param){ .offer.qpn = ++last_qpn }), 0);
 }
 
 struct cm_connection *connect_fully(void)
@@ -180,7 +180,7 @@ struct cm_connection *connect_fully(void)
 const struct fault_rule *host_inject(struct host *host, const char *text)
 {
 	struct fault_rule *rule = &rules[rule_count++];
-	struct complaint why;
+	struct parse_error why;
 
 	assert_in_range(rule_count, 1, ARRAY_SIZE(rules));
 	assert_int_equal(fault_rule_parse_one(rule, text, &why), 0);

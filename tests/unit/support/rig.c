@@ -78,7 +78,7 @@ static uint64_t virtual_now_ns(void *context)
 }
 
 static void ignore_firing(void *context, const struct fault_rule *rule,
-                          const struct fault_site *site)
+                          const struct fault_context *site)
 {
 }
 
@@ -198,7 +198,7 @@ static struct link_path *path_to_remote(void)
 	return link->ops->resolve(link, remote->spec.gids, sim_first_qpn(machines[1].node));
 }
 
-static int forget_farewell(struct link *link, uint32_t *entry, const struct gid *peer,
+static int forget_exit_mad(struct link *link, uint32_t *entry, const struct gid *peer,
                            const uint8_t *mad)
 {
 	return 0;
@@ -206,7 +206,7 @@ static int forget_farewell(struct link *link, uint32_t *entry, const struct gid 
 
 void rig_separate_hosts(void)
 {
-	static struct link_network network = { .set_farewell = forget_farewell };
+	static struct link_network network = { .set_exit_mad = forget_exit_mad };
 
 	nic_of(local)->link->network = &network;
 	path_to_remote()->is_remote = true;
