@@ -12,17 +12,14 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "config/settings.h"
 #include "os/handover_private.h"
 #include "os/streams.h"
 #include "os/thread.h"
 #include "util/clock.h"
 #include "util/lock.h"
 
-/* After a fork our threads rest until the parent has slept this long, or at most for the others. */
+/* After a fork, our threads stay idle until the forking thread has slept this long. */
 #define SLEEP_NS (20 * NS_PER_MS)
-#define LONGEST_REST_NS NS_PER_S
-#define LONGEST_REST_ON_NETWORK_NS (200 * NS_PER_MS) /* there, silence costs a peer its retries */
 
 enum {
 	LINE_SIZE = 256,
@@ -36,6 +33,7 @@ pthread_mutex_t handover_lock = PTHREAD_MUTEX_INITIALIZER;
 /* Our threads read-lock it while they work. */
 static pthread_rwlock_t background = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 static _Thread_local bool is_daemonising;
+static _Atomic uint64_t max_idle_ns = NS_PER_S;
 
 /* Written only while our threads are paused. */
 static struct {
@@ -170,14 +168,9 @@ static bool waits_for_child(pid_t thread)
 	return number == SYS_wait4 || number == SYS_waitid;
 }
 
-static uint64_t longest_rest_ns(void)
+void handover_set_max_idle(uint64_t duration_ns)
 {
-	const struct settings *settings = settings_of_process();
-
-	for (unsigned i = 0; settings && i < settings->device_count; i++)
-		if (settings->devices[i].listens)
-			return LONGEST_REST_ON_NETWORK_NS;
-	return LONGEST_REST_NS;
+	max_idle_ns = duration_ns;
 }
 
 /* `ran_ns` is when the caller last saw it awake, or 0 the first time. */
@@ -185,8 +178,7 @@ static bool parent_may_be_leaving(uint64_t *ran_ns)
 {
 	uint64_t now_ns = clock_now_ns();
 
-	if (offer.rest_is_over || now_ns - offer.made_ns > longest_rest_ns() ||
-	    !child_is_listening())
+	if (offer.rest_is_over || now_ns - offer.made_ns > max_idle_ns || !child_is_listening())
 		return false;
 	if (!*ran_ns || thread_is_running(offer.thread) || waits_for_child(offer.thread))
 		*ran_ns = now_ns;

@@ -49,6 +49,9 @@ static inline void handover_note_use(void)
 void background_work_begin(void);
 void background_work_end(void);
 
+/* Sets the longest time for which our threads stay idle after a fork. The default is a second. */
+void handover_set_max_idle(uint64_t duration_ns);
+
 /* For a destructor: whether a child is about to take over what it would clear away. */
 bool handover_is_likely(void);
 

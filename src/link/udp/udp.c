@@ -198,6 +198,8 @@ int udp_link_attach(struct link *link, const struct udp_options *options)
 	udp->watcher.bell = -1;
 	list_init(&udp->inbound.waiters);
 	list_init(&udp->outbox.blocked);
+	/* A peer on another host uses up its retries while our threads are idle. */
+	handover_set_max_idle(200 * NS_PER_MS);
 
 	int error = udp_join_port(udp);
 
