@@ -88,12 +88,12 @@ static void stop_waiting(struct cm_connection *connection)
 		timer_start(&connection->cm->timers, &connection->timer, 0);
 }
 
-static void let_go_if_done(struct cm *cm)
+static void release_device_if_idle(struct cm *cm)
 {
 	if (!cm->is_leaving || !cm_device(cm)->is_held || !cm_agent_is_idle(&cm->agent))
 		return;
 	cm->hooks->on_letting_go(cm);
-	drv_gsi_let_go(&cm->agent.gsi);
+	drv_gsi_release(&cm->agent.gsi);
 }
 
 uint64_t cm_run(struct cm *cm, uint64_t now_ns)
@@ -105,7 +105,7 @@ uint64_t cm_run(struct cm *cm, uint64_t now_ns)
 		cm_agent_read_port(&cm->agent);
 		cm->hooks->on_address_change(cm);
 	}
-	if (notices & 1U << DRV_GSI_LET_GO) {
+	if (notices & 1U << DRV_GSI_RELEASE) {
 		cm->is_leaving = true;
 		for_each_connection(cm, close_silently);
 	}
@@ -121,6 +121,6 @@ uint64_t cm_run(struct cm *cm, uint64_t now_ns)
 	do
 		cm_agent_run(&cm->agent);
 	while (timer_heap_expire(&cm->timers, now_ns));
-	let_go_if_done(cm);
+	release_device_if_idle(cm);
 	return timer_heap_next_ns(&cm->timers);
 }

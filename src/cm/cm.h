@@ -51,7 +51,7 @@ struct cm_connection {
 	uint32_t remote_id;
 	uint64_t transaction;
 	uint32_t exit_mad; /* the device's id for it, or 0 */
-	bool holds_their_qp;
+	bool holds_remote_qp;
 	bool is_polled; /* the link cannot tell us of its peer's end, so we keep asking */
 	bool is_muted;  /* by a fault */
 	bool is_refused;
@@ -59,8 +59,8 @@ struct cm_connection {
 	struct timer timer;
 	uint64_t sent_ns;
 	uint8_t retries_left;
-	uint8_t times_early; /* that its request has found no listener */
-	bool is_early;       /* the timer is for asking again */
+	uint8_t listener_waits; /* that its request has found no listener */
+	bool awaits_listener;   /* the timer is for asking again */
 };
 
 /* What a listener takes. */
@@ -108,7 +108,7 @@ struct cm {
 	/* Trees of connections. */
 	void *by_local_id;
 	void *by_request;
-	void *by_their_qp;
+	void *by_remote_qp;
 	atomic_uint notices; /* a bit for each enum drv_gsi_notice that is yet to be acted on */
 	bool is_leaving;
 	bool is_gone;
@@ -139,10 +139,10 @@ struct cm_conn_param {
 
 /* EIO on a device that has failed. */
 int cm_connect(struct cm *cm, const struct cm_path *path, bool is_lookup,
-               const struct cm_conn_param *words, void *owner, struct cm_connection **connection);
-int cm_accept(struct cm_connection *connection, const struct cm_conn_param *words);
+               const struct cm_conn_param *param, void *owner, struct cm_connection **connection);
+int cm_accept(struct cm_connection *connection, const struct cm_conn_param *param);
 int cm_reject(struct cm_connection *connection, enum cm_reason reason,
-              const struct cm_conn_param *words);
+              const struct cm_conn_param *param);
 int cm_establish(struct cm_connection *connection);
 /* The passive end has had traffic, so the RTU is lost or late. EISCONN if it has come. */
 int cm_presume_established(struct cm_connection *connection);

@@ -4,7 +4,7 @@
 #include "cm/private.h"
 #include "fault/points.h"
 
-static bool is_closing_alone(const struct cm_connection *connection)
+static bool is_abandoned_in_dreq_sent(const struct cm_connection *connection)
 {
 	return !connection->owner && connection->state == CM_DREQ_SENT;
 }
@@ -15,19 +15,19 @@ static void start_timer_of_state(struct cm_connection *connection)
 	enum cm_state state = connection->state;
 
 	timer_stop(&cm->timers, &connection->timer);
-	connection->is_early = false;
+	connection->awaits_listener = false;
 	if (state == CM_REQ_SENT || state == CM_REP_SENT || state == CM_DREQ_SENT ||
 	    state == CM_TIMEWAIT || (connection->is_polled && state <= CM_ESTABLISHED))
-		cm_await(connection);
+		cm_start_response_timer(connection);
 }
 
 void cm_enter(struct cm_connection *connection, enum cm_state state)
 {
 	struct cm *cm = connection->cm;
 
-	cm->closing_count -= is_closing_alone(connection);
+	cm->closing_count -= is_abandoned_in_dreq_sent(connection);
 	connection->state = !connection->owner && state == CM_TIMEWAIT ? CM_DISCONNECTED : state;
-	cm->closing_count += is_closing_alone(connection);
+	cm->closing_count += is_abandoned_in_dreq_sent(connection);
 	start_timer_of_state(connection);
 	cm_update_exit_mad(connection);
 	if (state >= CM_ESTABLISHED && connection->listener) {
@@ -35,13 +35,13 @@ void cm_enter(struct cm_connection *connection, enum cm_state state)
 		connection->listener = NULL;
 	}
 	if (state >= CM_DREQ_SENT)
-		cm_release_their_qp(connection);
+		cm_release_remote_qp(connection);
 	if (state >= CM_TIMEWAIT && !connection->owner)
 		cm_connection_retire(connection);
 }
 
-void cm_enter_and_tell(struct cm_connection *connection, enum cm_state state, enum cm_event event,
-                       const struct cm_message *message)
+void cm_enter_and_notify(struct cm_connection *connection, enum cm_state state, enum cm_event event,
+                         const struct cm_message *message)
 {
 	bool has_owner = connection->owner;
 
@@ -50,15 +50,15 @@ void cm_enter_and_tell(struct cm_connection *connection, enum cm_state state, en
 		connection->cm->hooks->on_event(connection, event, message);
 }
 
-void cm_feign_rejection(struct cm_connection *connection, enum cm_reason reason)
+void cm_reject_locally(struct cm_connection *connection, enum cm_reason reason)
 {
 	struct cm_message refusal = {
 		.kind = connection->is_lookup ? MAD_SIDR_REP : MAD_REJ,
 		.reason = (uint16_t)(connection->is_lookup ? CM_LOOKUP_REJECTED : reason),
 	};
 
-	cm_enter_and_tell(connection, CM_CLOSED,
-	                  connection->is_lookup ? CM_EVENT_REPLY : CM_EVENT_REJECTED, &refusal);
+	cm_enter_and_notify(connection, CM_CLOSED,
+	                    connection->is_lookup ? CM_EVENT_REPLY : CM_EVENT_REJECTED, &refusal);
 }
 
 /* An attempt on a listener of our own is counted once, as it leaves, but goes both ways. */
@@ -71,10 +71,10 @@ static enum fault_direction direction_of(const struct cm_connection *connection)
 	return cm_listener_find(connection->cm, &arriving) ? FAULT_TX | FAULT_RX : FAULT_TX;
 }
 
-void cm_ask_rules(struct cm_connection *connection)
+void cm_apply_fault_rules(struct cm_connection *connection)
 {
 	struct drv_device *device = cm_device(connection->cm);
-	struct fault_context site = {
+	struct fault_context context = {
 		.point = POINT_CONNECTION,
 		.device = device->spec,
 		.qpn = connection->ours.qpn,
@@ -85,34 +85,34 @@ void cm_ask_rules(struct cm_connection *connection)
 	if (!faults_wait_at(device->faults, POINT_CONNECTION) ||
 	    comm_id_qpn(connection->remote_id) == comm_id_qpn(connection->local_id))
 		return;
-	site.direction = direction_of(connection);
-	faults_ask(device->faults, &site, &hits);
+	context.direction = direction_of(connection);
+	faults_ask(device->faults, &context, &hits);
 	if (hits.count == 0)
 		return;
 	connection->is_refused = hits.rules[0]->kind == FAULT_CM_REJECT;
 	connection->is_muted = !connection->is_refused || !connection->is_passive;
 }
 
-static int check_words(enum mad_kind kind, const struct cm_conn_param *words)
+static int check_private_data(enum mad_kind kind, const struct cm_conn_param *param)
 {
-	return words->private_data_size > cm_private_data_size(kind) ? EINVAL : 0;
+	return param->private_data_size > cm_private_data_size(kind) ? EINVAL : 0;
 }
 
-static struct cm_message say(const struct cm_connection *connection, enum mad_kind kind,
-                             const struct cm_conn_param *words)
+static struct cm_message build_message(const struct cm_connection *connection, enum mad_kind kind,
+                                       const struct cm_conn_param *param)
 {
 	struct cm_message message = cm_message_from(connection, kind);
 
-	if (words->private_data)
-		memcpy(message.private_data, words->private_data, words->private_data_size);
+	if (param->private_data)
+		memcpy(message.private_data, param->private_data, param->private_data_size);
 	return message;
 }
 
 int cm_connect(struct cm *cm, const struct cm_path *path, bool is_lookup,
-               const struct cm_conn_param *words, void *owner, struct cm_connection **created)
+               const struct cm_conn_param *param, void *owner, struct cm_connection **created)
 {
 	enum mad_kind kind = is_lookup ? MAD_SIDR_REQ : MAD_REQ;
-	int error = cm_device(cm)->failed || cm->is_leaving ? EIO : check_words(kind, words);
+	int error = cm_device(cm)->failed || cm->is_leaving ? EIO : check_private_data(kind, param);
 
 	if (error)
 		return error;
@@ -123,12 +123,12 @@ int cm_connect(struct cm *cm, const struct cm_path *path, bool is_lookup,
 		return ENOMEM;
 	connection->owner = owner;
 	connection->is_lookup = is_lookup;
-	connection->ours = words->offer;
+	connection->ours = param->offer;
 	connection->transaction = mad_transaction_of(
 		connection->local_id, cm_service_of(path->port_space, path->remote.port));
-	cm_ask_rules(connection);
+	cm_apply_fault_rules(connection);
 
-	struct cm_message request = say(connection, kind, words);
+	struct cm_message request = build_message(connection, kind, param);
 
 	cm_send(connection, &request);
 	cm_enter(connection, CM_REQ_SENT);
@@ -136,17 +136,17 @@ int cm_connect(struct cm *cm, const struct cm_path *path, bool is_lookup,
 	return 0;
 }
 
-int cm_accept(struct cm_connection *connection, const struct cm_conn_param *words)
+int cm_accept(struct cm_connection *connection, const struct cm_conn_param *param)
 {
 	enum mad_kind kind = connection->is_lookup ? MAD_SIDR_REP : MAD_REP;
 
-	if (connection->state != CM_REQ_RECEIVED || check_words(kind, words))
+	if (connection->state != CM_REQ_RECEIVED || check_private_data(kind, param))
 		return EINVAL;
 	if (cm_device(connection->cm)->failed)
 		return EIO;
-	connection->ours = words->offer;
+	connection->ours = param->offer;
 
-	struct cm_message reply = say(connection, kind, words);
+	struct cm_message reply = build_message(connection, kind, param);
 
 	cm_send(connection, &reply);
 	cm_enter(connection, connection->is_lookup ? CM_CLOSED : CM_REP_SENT);
@@ -154,10 +154,10 @@ int cm_accept(struct cm_connection *connection, const struct cm_conn_param *word
 }
 
 static void refuse(struct cm_connection *connection, enum cm_reason reason,
-                   const struct cm_conn_param *words)
+                   const struct cm_conn_param *param)
 {
 	struct cm_message refusal =
-		say(connection, connection->is_lookup ? MAD_SIDR_REP : MAD_REJ, words);
+		build_message(connection, connection->is_lookup ? MAD_SIDR_REP : MAD_REJ, param);
 
 	refusal.reason = (uint16_t)(connection->is_lookup ? CM_LOOKUP_REJECTED : reason);
 	refusal.subject = connection->state == CM_REQ_RECEIVED   ? CM_ABOUT_REQ
@@ -169,16 +169,16 @@ static void refuse(struct cm_connection *connection, enum cm_reason reason,
 }
 
 int cm_reject(struct cm_connection *connection, enum cm_reason reason,
-              const struct cm_conn_param *words)
+              const struct cm_conn_param *param)
 {
 	if (connection->state > CM_REP_RECEIVED ||
-	    check_words(connection->is_lookup ? MAD_SIDR_REP : MAD_REJ, words))
+	    check_private_data(connection->is_lookup ? MAD_SIDR_REP : MAD_REJ, param))
 		return EINVAL;
-	refuse(connection, reason, words);
+	refuse(connection, reason, param);
 	return 0;
 }
 
-static void send_bare(struct cm_connection *connection, enum mad_kind kind, enum cm_state then)
+static void send_and_enter(struct cm_connection *connection, enum mad_kind kind, enum cm_state then)
 {
 	struct cm_message message = cm_message_from(connection, kind);
 
@@ -191,7 +191,7 @@ int cm_establish(struct cm_connection *connection)
 {
 	if (connection->state != CM_REP_RECEIVED)
 		return EINVAL;
-	send_bare(connection, MAD_RTU, CM_ESTABLISHED);
+	send_and_enter(connection, MAD_RTU, CM_ESTABLISHED);
 	return 0;
 }
 
@@ -199,7 +199,7 @@ int cm_presume_established(struct cm_connection *connection)
 {
 	if (connection->state != CM_REP_SENT)
 		return connection->state == CM_ESTABLISHED ? EISCONN : EINVAL;
-	cm_enter_and_tell(connection, CM_ESTABLISHED, CM_EVENT_ESTABLISHED, NULL);
+	cm_enter_and_notify(connection, CM_ESTABLISHED, CM_EVENT_ESTABLISHED, NULL);
 	return 0;
 }
 
@@ -207,9 +207,9 @@ int cm_presume_established(struct cm_connection *connection)
 void cm_disconnect(struct cm_connection *connection)
 {
 	if (connection->state == CM_ESTABLISHED)
-		send_bare(connection, MAD_DREQ, CM_DREQ_SENT);
+		send_and_enter(connection, MAD_DREQ, CM_DREQ_SENT);
 	else if (connection->state == CM_DREQ_RECEIVED)
-		send_bare(connection, MAD_DREP, CM_TIMEWAIT);
+		send_and_enter(connection, MAD_DREP, CM_TIMEWAIT);
 }
 
 void cm_abandon(struct cm_connection *connection)
@@ -217,7 +217,7 @@ void cm_abandon(struct cm_connection *connection)
 	enum cm_state state = connection->state;
 
 	connection->owner = NULL;
-	connection->cm->closing_count += is_closing_alone(connection);
+	connection->cm->closing_count += is_abandoned_in_dreq_sent(connection);
 	if (state <= CM_REP_RECEIVED)
 		refuse(connection, state == CM_REQ_SENT ? CM_REASON_TIMEOUT : CM_REASON_CONSUMER,
 		       &(struct cm_conn_param){ 0 });

@@ -41,14 +41,14 @@ void cm_send(struct cm_connection *connection, const struct cm_message *message)
 }
 
 /* Copies would only pile up behind one that the device has not sent. */
-void cm_send_again(struct cm_connection *connection)
+void cm_resend(struct cm_connection *connection)
 {
 	if (!connection->in_flight)
 		post(connection);
 }
 
 /* The next run reads the time, and starts the true wait. */
-void cm_await(struct cm_connection *connection)
+void cm_start_response_timer(struct cm_connection *connection)
 {
 	connection->retries_left = CM_RETRIES;
 	connection->sent_ns = TIME_NEVER;
@@ -91,13 +91,13 @@ static void start_timer(struct cm_connection *connection, uint64_t due_ns)
  */
 bool cm_await_listener(struct cm_connection *connection)
 {
-	if (connection->is_early)
+	if (connection->awaits_listener)
 		return true;
-	if (connection->times_early == LISTENER_WAITS)
+	if (connection->listener_waits == LISTENER_WAITS)
 		return false;
-	connection->is_early = true;
+	connection->awaits_listener = true;
 	connection->sent_ns = connection->cm->now_ns;
-	start_timer(connection, connection->sent_ns + (NS_PER_MS << connection->times_early++));
+	start_timer(connection, connection->sent_ns + (NS_PER_MS << connection->listener_waits++));
 	return true;
 }
 
@@ -111,16 +111,16 @@ void cm_watch_peer(struct cm_connection *connection)
 }
 
 /* What the kernel of a process that has ended would have sent for it. */
-static void hear_exit_mad(struct cm_connection *connection)
+static void handle_peer_exit(struct cm_connection *connection)
 {
 	if (connection->state == CM_ESTABLISHED)
-		cm_enter_and_tell(connection, CM_DREQ_RECEIVED, CM_EVENT_DISCONNECTED,
-		                  &(struct cm_message){ .kind = MAD_DREQ });
+		cm_enter_and_notify(connection, CM_DREQ_RECEIVED, CM_EVENT_DISCONNECTED,
+		                    &(struct cm_message){ .kind = MAD_DREQ });
 	else if (connection->state == CM_DREQ_SENT)
-		cm_enter_and_tell(connection, CM_TIMEWAIT, CM_EVENT_DISCONNECTED,
-		                  &(struct cm_message){ .kind = MAD_DREP });
+		cm_enter_and_notify(connection, CM_TIMEWAIT, CM_EVENT_DISCONNECTED,
+		                    &(struct cm_message){ .kind = MAD_DREP });
 	else
-		cm_feign_rejection(connection, CM_REASON_CONSUMER);
+		cm_reject_locally(connection, CM_REASON_CONSUMER);
 }
 
 /* A lookup's asker may go once it has asked: the answer needs no reply. */
@@ -134,7 +134,7 @@ static bool has_lost_its_peer(const struct cm_connection *connection)
 void cm_check_peer(struct cm_connection *connection)
 {
 	if (has_lost_its_peer(connection))
-		hear_exit_mad(connection);
+		handle_peer_exit(connection);
 }
 
 static void give_up(struct cm_connection *connection)
@@ -142,14 +142,14 @@ static void give_up(struct cm_connection *connection)
 	struct cm_message rej = cm_message_from(connection, MAD_REJ);
 
 	if (connection->state == CM_DREQ_SENT) {
-		cm_enter_and_tell(connection, CM_TIMEWAIT, CM_EVENT_DISCONNECTED, NULL);
+		cm_enter_and_notify(connection, CM_TIMEWAIT, CM_EVENT_DISCONNECTED, NULL);
 		return;
 	}
 	rej.reason = CM_REASON_TIMEOUT;
 	rej.subject = CM_ABOUT_OTHER;
 	if (!connection->is_lookup)
 		cm_send(connection, &rej);
-	cm_enter_and_tell(connection, CM_CLOSED, CM_EVENT_UNREACHABLE, NULL);
+	cm_enter_and_notify(connection, CM_CLOSED, CM_EVENT_UNREACHABLE, NULL);
 }
 
 /* The wait for a peer that is known to be gone can be scaled. */
@@ -160,22 +160,22 @@ static uint64_t timeout_ns(const struct cm *cm, bool peer_is_gone)
 	return max_u64((uint64_t)((double)TIMEOUT_NS * scale), 1);
 }
 
-static void wait_on(struct cm_connection *connection)
+static void restart_response_timer(struct cm_connection *connection)
 {
 	struct cm *cm = connection->cm;
 
 	start_timer(connection, cm->now_ns + min_u64(timeout_ns(cm, false), timeout_ns(cm, true)));
 }
 
-static void ask_again(struct cm_connection *connection)
+static void retransmit(struct cm_connection *connection)
 {
-	connection->is_early = false;
+	connection->awaits_listener = false;
 	connection->sent_ns = connection->cm->now_ns;
-	cm_send_again(connection);
-	wait_on(connection);
+	cm_resend(connection);
+	restart_response_timer(connection);
 }
 
-static void on_silence(struct cm_connection *connection)
+static void on_response_timeout(struct cm_connection *connection)
 {
 	struct cm *cm = connection->cm;
 	enum peer_state peer_state = query_peer_state(connection);
@@ -189,7 +189,7 @@ static void on_silence(struct cm_connection *connection)
 		give_up(connection);
 	} else {
 		connection->retries_left--;
-		ask_again(connection);
+		retransmit(connection);
 	}
 }
 
@@ -209,20 +209,20 @@ void cm_on_timer(struct timer *timer)
 		if (connection->state == CM_TIMEWAIT)
 			start_timer(connection, cm->now_ns + 4 * TIMEOUT_NS);
 		else
-			wait_on(connection);
+			restart_response_timer(connection);
 	} else if (connection->state == CM_TIMEWAIT) {
-		cm_enter_and_tell(connection, CM_DISCONNECTED, CM_EVENT_TIMEWAIT_EXIT, NULL);
+		cm_enter_and_notify(connection, CM_DISCONNECTED, CM_EVENT_TIMEWAIT_EXIT, NULL);
 	} else if (connection->is_refused) {
-		cm_feign_rejection(connection, CM_REASON_CONSUMER);
+		cm_reject_locally(connection, CM_REASON_CONSUMER);
 	} else if (cm->is_gone) {
 		if (awaits_answer(connection))
 			give_up(connection);
 	} else if (has_lost_its_peer(connection)) {
-		hear_exit_mad(connection);
-	} else if (connection->is_early) {
-		ask_again(connection);
+		handle_peer_exit(connection);
+	} else if (connection->awaits_listener) {
+		retransmit(connection);
 	} else if (awaits_answer(connection)) {
-		on_silence(connection);
+		on_response_timeout(connection);
 	} else {
 		start_timer(connection, cm->now_ns + TIMEOUT_NS);
 	}

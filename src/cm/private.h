@@ -52,16 +52,16 @@ struct cm_connection *cm_find_by_id(struct cm *cm, uint32_t local_id);
 struct cm_connection *cm_find_by_request(struct cm *cm, const struct gid *from,
                                          uint32_t request_id);
 /* Returns another connection that still has the same QP of the peer's, or NULL once this has it. */
-struct cm_connection *cm_hold_their_qp(struct cm_connection *connection);
-void cm_release_their_qp(struct cm_connection *connection);
+struct cm_connection *cm_claim_remote_qp(struct cm_connection *connection);
+void cm_release_remote_qp(struct cm_connection *connection);
 
 /* exchange.c: sending, waiting and giving up. */
 struct cm_message cm_message_from(const struct cm_connection *connection, enum mad_kind kind);
-/* Keeps it for cm_send_again(). */
+/* Keeps it for cm_resend(). */
 void cm_send(struct cm_connection *connection, const struct cm_message *message);
-void cm_send_again(struct cm_connection *connection);
+void cm_resend(struct cm_connection *connection);
 /* Starts the timer for an answer to the last message. */
-void cm_await(struct cm_connection *connection);
+void cm_start_response_timer(struct cm_connection *connection);
 /* Its request has found no listener. Returns false if it has waited long enough for one. */
 bool cm_await_listener(struct cm_connection *connection);
 void cm_watch_peer(struct cm_connection *connection);
@@ -70,12 +70,12 @@ void cm_on_timer(struct timer *timer);
 
 /* connection.c: states. The connection may be freed by the time that these return. */
 void cm_enter(struct cm_connection *connection, enum cm_state state);
-void cm_enter_and_tell(struct cm_connection *connection, enum cm_state state, enum cm_event event,
-                       const struct cm_message *message);
+void cm_enter_and_notify(struct cm_connection *connection, enum cm_state state, enum cm_event event,
+                         const struct cm_message *message);
 /* As if the peer had sent a REJ with that reason. */
-void cm_feign_rejection(struct cm_connection *connection, enum cm_reason reason);
+void cm_reject_locally(struct cm_connection *connection, enum cm_reason reason);
 /* Counts an attempt against the fault rules, which may refuse or mute it. */
-void cm_ask_rules(struct cm_connection *connection);
+void cm_apply_fault_rules(struct cm_connection *connection);
 
 /* farewell.c */
 void cm_update_exit_mad(struct cm_connection *connection);

@@ -31,7 +31,7 @@ static void refuse_request(struct cm *cm, const struct cm_message *request, enum
 }
 
 /* The program has yet to answer, and the peer should go on waiting. */
-static void ask_for_patience(struct cm_connection *connection)
+static void send_mra(struct cm_connection *connection)
 {
 	struct cm_message mra = cm_message_from(connection, MAD_MRA);
 
@@ -44,16 +44,16 @@ static void on_repeat(struct cm_connection *connection)
 	enum mad_kind last = connection->last.kind;
 
 	if (connection->state == CM_REQ_RECEIVED || connection->state == CM_REP_RECEIVED)
-		ask_for_patience(connection);
+		send_mra(connection);
 	else if (connection->state == CM_REP_SENT || last == MAD_RTU || last == MAD_REJ ||
 	         last == MAD_SIDR_REP)
-		cm_send_again(connection);
+		cm_resend(connection);
 }
 
 /* If the peer has started over with a QP that we still have, both connections end. */
 static bool refuse_if_stale(struct cm_connection *connection)
 {
-	struct cm_connection *old = cm_hold_their_qp(connection);
+	struct cm_connection *old = cm_claim_remote_qp(connection);
 
 	if (!old)
 		return false;
@@ -65,7 +65,7 @@ static bool refuse_if_stale(struct cm_connection *connection)
 static void offer_to_listener(struct cm_connection *connection, struct cm_listener *listener,
                               const struct cm_message *request)
 {
-	cm_ask_rules(connection);
+	cm_apply_fault_rules(connection);
 	if (connection->is_refused || connection->is_muted) {
 		connection->is_refused = false;
 		(void)cm_reject(connection, CM_REASON_CONSUMER, &(struct cm_conn_param){ 0 });
@@ -84,7 +84,7 @@ static void offer_to_listener(struct cm_connection *connection, struct cm_listen
 	cm_watch_peer(connection);
 }
 
-static enum cm_reason find_fault(const struct cm *cm, const struct cm_message *request)
+static enum cm_reason validate_request(const struct cm *cm, const struct cm_message *request)
 {
 	if (request->kind == MAD_SIDR_REQ)
 		return 0;
@@ -115,7 +115,7 @@ static void on_request(struct cm *cm, const struct cm_message *request)
 	}
 
 	struct cm_listener *listener = cm_listener_find(cm, &path);
-	enum cm_reason fault = listener ? find_fault(cm, request) : CM_REASON_INVALID_SERVICE;
+	enum cm_reason fault = listener ? validate_request(cm, request) : CM_REASON_INVALID_SERVICE;
 
 	connection = fault ? NULL : cm_connection_new(cm, &path, request->local_id);
 	if (!connection) {
@@ -146,7 +146,7 @@ static void on_rep(struct cm_connection *connection, const struct cm_message *re
 	connection->theirs = rep->offer;
 	cm_enter(connection, CM_REP_RECEIVED);
 	if (refuse_if_stale(connection))
-		cm_feign_rejection(connection, CM_REASON_STALE_CONNECTION);
+		cm_reject_locally(connection, CM_REASON_STALE_CONNECTION);
 	else
 		connection->cm->hooks->on_event(connection, CM_EVENT_REPLY, rep);
 }
@@ -166,7 +166,7 @@ static void on_rej(struct cm_connection *connection, const struct cm_message *re
 	if (!rej->local_id && connection->state != CM_REQ_SENT)
 		return;
 	if (connection->state <= CM_DREQ_SENT)
-		cm_enter_and_tell(connection, CM_CLOSED, CM_EVENT_REJECTED, rej);
+		cm_enter_and_notify(connection, CM_CLOSED, CM_EVENT_REJECTED, rej);
 }
 
 /* As in Linux, the answer waits until the program disconnects or lets go. */
@@ -182,8 +182,8 @@ static void on_dreq(struct cm_connection *connection, const struct cm_message *d
 	if (!defers)
 		answer(connection->cm, dreq, MAD_DREP, 0);
 	if (state < CM_TIMEWAIT)
-		cm_enter_and_tell(connection, defers ? CM_DREQ_RECEIVED : CM_TIMEWAIT,
-		                  CM_EVENT_DISCONNECTED, dreq);
+		cm_enter_and_notify(connection, defers ? CM_DREQ_RECEIVED : CM_TIMEWAIT,
+		                    CM_EVENT_DISCONNECTED, dreq);
 }
 
 static bool is_from_its_peer(const struct cm_connection *connection,
@@ -209,7 +209,7 @@ static struct cm_connection *connection_for(struct cm *cm, const struct cm_messa
 	return connection && is_from_its_peer(connection, message) ? connection : NULL;
 }
 
-static bool says_nobody_listens(const struct cm_message *message)
+static bool means_no_listener(const struct cm_message *message)
 {
 	if (message->kind == MAD_SIDR_REP)
 		return message->reason == CM_LOOKUP_UNSUPPORTED;
@@ -221,7 +221,7 @@ static void deliver(struct cm_connection *connection, const struct cm_message *m
 {
 	enum cm_state state = connection->state;
 
-	if (state == CM_REQ_SENT && says_nobody_listens(message) && cm_await_listener(connection))
+	if (state == CM_REQ_SENT && means_no_listener(message) && cm_await_listener(connection))
 		return;
 	if (message->kind == MAD_REP && !connection->is_passive)
 		on_rep(connection, message);
@@ -232,11 +232,11 @@ static void deliver(struct cm_connection *connection, const struct cm_message *m
 	else if (message->kind == MAD_DREQ)
 		on_dreq(connection, message);
 	else if (message->kind == MAD_RTU && state == CM_REP_SENT)
-		cm_enter_and_tell(connection, CM_ESTABLISHED, CM_EVENT_ESTABLISHED, message);
+		cm_enter_and_notify(connection, CM_ESTABLISHED, CM_EVENT_ESTABLISHED, message);
 	else if (message->kind == MAD_DREP && state == CM_DREQ_SENT)
-		cm_enter_and_tell(connection, CM_TIMEWAIT, CM_EVENT_DISCONNECTED, message);
+		cm_enter_and_notify(connection, CM_TIMEWAIT, CM_EVENT_DISCONNECTED, message);
 	else if (message->kind == MAD_SIDR_REP && state == CM_REQ_SENT)
-		cm_enter_and_tell(connection, CM_CLOSED, CM_EVENT_REPLY, message);
+		cm_enter_and_notify(connection, CM_CLOSED, CM_EVENT_REPLY, message);
 }
 
 void cm_receive(struct cm *cm, const struct cm_message *message)

@@ -35,7 +35,7 @@ static int by_request(const void *left, const void *right)
 }
 
 /* Programs that have no QP yet make up a number, and those of two processes may well agree. */
-static int by_their_qp(const void *left, const void *right)
+static int by_remote_qp(const void *left, const void *right)
 {
 	const struct cm_connection *a = left;
 	const struct cm_connection *b = right;
@@ -155,21 +155,21 @@ void cm_connection_retire(struct cm_connection *connection)
 	list_append(&cm->retired, &connection->link);
 }
 
-struct cm_connection *cm_hold_their_qp(struct cm_connection *connection)
+struct cm_connection *cm_claim_remote_qp(struct cm_connection *connection)
 {
 	if (connection->is_lookup || connection->theirs.qpn <= GSI_QPN)
 		return NULL;
 
 	struct cm_connection *holder =
-		found(tsearch(connection, &connection->cm->by_their_qp, by_their_qp));
+		found(tsearch(connection, &connection->cm->by_remote_qp, by_remote_qp));
 
-	connection->holds_their_qp = holder == connection;
-	return connection->holds_their_qp ? NULL : holder;
+	connection->holds_remote_qp = holder == connection;
+	return connection->holds_remote_qp ? NULL : holder;
 }
 
-void cm_release_their_qp(struct cm_connection *connection)
+void cm_release_remote_qp(struct cm_connection *connection)
 {
-	if (connection->holds_their_qp)
-		tdelete(connection, &connection->cm->by_their_qp, by_their_qp);
-	connection->holds_their_qp = false;
+	if (connection->holds_remote_qp)
+		tdelete(connection, &connection->cm->by_remote_qp, by_remote_qp);
+	connection->holds_remote_qp = false;
 }

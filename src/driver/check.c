@@ -99,7 +99,7 @@ static bool is_mapped(const struct buffer *buffer)
 	               : pin_state_of(buffer->memory, buffer->length) == PIN_IN_PLACE;
 }
 
-static void name(const struct watch *watch, char *text, size_t size)
+static void describe_wr(const struct watch *watch, char *text, size_t size)
 {
 	const struct check_queue *queue = watch->queue;
 
@@ -221,7 +221,7 @@ static bool may_hold_answer(const struct buffer *source, bool is_answered)
 	return false;
 }
 
-static void inspect(const struct watch *watch, bool compares, bool is_answered)
+static void check_buffers(const struct watch *watch, bool compares, bool is_answered)
 {
 	struct misuse_site posted = { "posted", &watch->posting };
 	char message[MESSAGE_SIZE];
@@ -238,7 +238,7 @@ static void inspect(const struct watch *watch, bool compares, bool is_answered)
 		    (!compares || watch->role != ROLE_SOURCE ||
 		     digest_of(buffer) == buffer->digest || may_hold_answer(buffer, is_answered)))
 			continue;
-		name(watch, wr, sizeof(wr));
+		describe_wr(watch, wr, sizeof(wr));
 		(void)snprintf(message, sizeof(message),
 		               "the buffer of %s (%u byte%s at %p) was %s before its completion",
 		               wr, buffer->length, plural(buffer->length),
@@ -259,7 +259,8 @@ static void end_watch(struct watch *watch, enum wr_outcome outcome)
 		return;
 	/* The program may have heard by an event that its QP has let go of its memory. */
 	if (outcome != OUTCOME_FLUSHED)
-		inspect(watch, outcome == OUTCOME_COMPLETED || outcome == OUTCOME_SILENT, false);
+		check_buffers(watch, outcome == OUTCOME_COMPLETED || outcome == OUTCOME_SILENT,
+		              false);
 	release(watch);
 }
 
@@ -277,7 +278,7 @@ void check_answered(struct check_queue *sends)
 		return;
 	pthread_mutex_lock(&lock);
 	list_for_each_safe(node, &sends->sources) {
-		inspect(container_of(node, struct watch, in_sources), true, true);
+		check_buffers(container_of(node, struct watch, in_sources), true, true);
 		release(container_of(node, struct watch, in_sources));
 	}
 	pthread_mutex_unlock(&lock);
@@ -388,7 +389,7 @@ static void report_removal(const struct check_region *region)
 			harmless = watch->queue;
 			continue;
 		}
-		name(watch, wr, sizeof(wr));
+		describe_wr(watch, wr, sizeof(wr));
 		(void)snprintf(
 			message, sizeof(message),
 			"the region with lkey %#x was deregistered under %s, which is still posted",

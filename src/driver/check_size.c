@@ -43,7 +43,7 @@ static uint32_t demand_of(uint32_t depth)
 	return depth > 1 ? depth : 0;
 }
 
-static void judge(const struct drv_cq *cq)
+static void report_if_too_small(const struct drv_cq *cq)
 {
 	struct check_size *size = cq->check;
 	uint64_t demand = size->demand + size->srq_demand;
@@ -76,8 +76,8 @@ void check_qp_added(struct drv_qp *qp, const struct drv_qp_init *init)
 	if (qp->srq)
 		receives->srq_demand =
 			max_u32(receives->srq_demand, demand_of(qp->srq->asked_depth));
-	judge(qp->sends.cq);
-	judge(qp->receives.cq);
+	report_if_too_small(qp->sends.cq);
+	report_if_too_small(qp->receives.cq);
 	pthread_mutex_unlock(&qp->device->list_lock);
 }
 

@@ -36,7 +36,7 @@ static struct drv_cq_ring *allocate_ring(const struct drv_cq *cq, uint32_t count
 static void free_rings(struct drv_cq_ring *ring)
 {
 	for (struct drv_cq_ring *older; ring; ring = older) {
-		older = ring->outgrown;
+		older = ring->previous;
 		drv_buffer_free(&ring->buffer);
 		free(ring);
 	}
@@ -53,7 +53,7 @@ int drv_cq_create(struct drv_device *device, struct drv_cq *cq, uint32_t wanted)
 	cq->entries = cq->ring->entries;
 	cq->capacity = drv_size(device, wanted, room_for(wanted));
 	cq->head = cq->count;
-	cq->rung_index = cq->count - 1;
+	cq->doorbell_index = cq->count - 1;
 	cq->device = device;
 	lock_init(&cq->lock);
 	list_init(&cq->link);
@@ -129,9 +129,9 @@ static int resize_in_device(struct drv_cq *cq, uint32_t wanted, struct drv_cq_ri
 			.entries = larger ? larger->entries : cq->ring->entries,
 			.count = count,
 			.limit = drv_size(cq->device, wanted, round_up_pow2(wanted)),
-			.most_unpolled = wanted,
-			.last_doorbell = hw_index_doorbell(cq->id, cq->rung_index, count) |
-			                 (cq->rung_solicited ? HW_DOORBELL_SOLICITED : 0),
+			.max_unpolled = wanted,
+			.last_doorbell = hw_index_doorbell(cq->id, cq->doorbell_index, count) |
+			                 (cq->doorbell_solicited ? HW_DOORBELL_SOLICITED : 0),
 		},
 	};
 
@@ -152,7 +152,7 @@ static int resize_in_device(struct drv_cq *cq, uint32_t wanted, struct drv_cq_ri
 		return error;
 	cq->capacity = command.resize_cq.limit;
 	if (larger) {
-		larger->outgrown = cq->ring;
+		larger->previous = cq->ring;
 		cq->ring = larger;
 		store_release(&cq->entries, larger->entries);
 		store_release(&cq->count, count);
@@ -209,10 +209,10 @@ void drv_cq_notify(struct drv_cq *cq)
 		cq->on_completion(cq);
 }
 
-static void ring(struct drv_cq *cq, uint32_t index, bool solicited, uint64_t arm)
+static void ring_doorbell(struct drv_cq *cq, uint32_t index, bool solicited, uint64_t arm)
 {
-	cq->rung_index = index;
-	cq->rung_solicited = solicited;
+	cq->doorbell_index = index;
+	cq->doorbell_solicited = solicited;
 	drv_doorbell(cq->device, HW_DOORBELL_CQ,
 	             hw_index_doorbell(cq->id, index, cq->count) | arm |
 	                     (solicited ? HW_DOORBELL_SOLICITED : 0));
@@ -225,8 +225,9 @@ static void ring(struct drv_cq *cq, uint32_t index, bool solicited, uint64_t arm
 void drv_cq_advance(struct drv_cq *cq, uint32_t head)
 {
 	store_release(&cq->head, head);
-	if (unlikely((int32_t)(head - cq->rung_index) >= (int32_t)(cq->count * HW_OWNER_LAPS / 2)))
-		ring(cq, head - 1, false, 0);
+	if (unlikely((int32_t)(head - cq->doorbell_index) >=
+	             (int32_t)(cq->count * HW_OWNER_LAPS / 2)))
+		ring_doorbell(cq, head - 1, false, 0);
 }
 
 static void arm_device(struct drv_cq *cq)
@@ -234,15 +235,15 @@ static void arm_device(struct drv_cq *cq)
 	uint32_t head = load_relaxed(&cq->head);
 	bool solicited = cq->arm == DRV_ARMED_FOR_SOLICITED;
 
-	if ((int32_t)(head - cq->rung_index) > 0)
-		ring(cq, head, solicited, HW_DOORBELL_ARM);
-	else if (cq->rung_solicited && !solicited)
-		ring(cq, cq->rung_index, false, HW_DOORBELL_ARM);
+	if ((int32_t)(head - cq->doorbell_index) > 0)
+		ring_doorbell(cq, head, solicited, HW_DOORBELL_ARM);
+	else if (cq->doorbell_solicited && !solicited)
+		ring_doorbell(cq, cq->doorbell_index, false, HW_DOORBELL_ARM);
 	/* Armed again with no poll between. If that entry has come, the last arm is spent. */
-	else if (drv_cq_entry_state(cq, cq->rung_index) == HW_ENTRY_NEW)
-		ring(cq, cq->rung_index + 1, solicited, HW_DOORBELL_ARM);
-	else if (cq->rung_solicited != solicited)
-		ring(cq, cq->rung_index, solicited, HW_DOORBELL_ARM);
+	else if (drv_cq_entry_state(cq, cq->doorbell_index) == HW_ENTRY_NEW)
+		ring_doorbell(cq, cq->doorbell_index + 1, solicited, HW_DOORBELL_ARM);
+	else if (cq->doorbell_solicited != solicited)
+		ring_doorbell(cq, cq->doorbell_index, solicited, HW_DOORBELL_ARM);
 }
 
 /* The device will never fire for these. Errors wake a solicited-only arm too. */

@@ -21,7 +21,7 @@ struct drv_retirement {
 
 /* One that has been outgrown stays until the CQ goes: a look without the lock may be reading it. */
 struct drv_cq_ring {
-	struct drv_cq_ring *outgrown;
+	struct drv_cq_ring *previous;
 	struct drv_buffer buffer;
 	struct hw_cqe *entries;
 };
@@ -56,8 +56,8 @@ struct drv_cq {
 	struct list flushing_receives;
 	struct drv_qp *last_qp; /* spares a run of CQEs the table */
 	enum drv_arm arm;
-	uint32_t rung_index; /* in the last doorbell */
-	bool rung_solicited;
+	uint32_t doorbell_index; /* in the last doorbell */
+	bool doorbell_solicited;
 };
 
 /* Its capacity is at least `wanted`. */

@@ -89,7 +89,7 @@ static inline bool drv_needs_service(struct drv_device *device)
 
 	if (unlikely(interrupts & HW_INTERRUPT_DEAD) &&
 	    (device->failed || (device->is_leaving && device->is_held)))
-		interrupts &= ~HW_LASTING_INTERRUPTS;
+		interrupts &= ~HW_STICKY_INTERRUPTS;
 	return interrupts || load_relaxed(&device->has_work);
 }
 

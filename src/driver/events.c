@@ -36,7 +36,7 @@ int drv_events_start(struct drv_device *device)
 	return 0;
 }
 
-void drv_tell_clients(struct drv_device *device, enum ibv_event_type event)
+void drv_notify_clients(struct drv_device *device, enum ibv_event_type event)
 {
 	pthread_mutex_lock(&device->list_lock);
 	list_for_each(node, &device->clients) {
@@ -94,15 +94,15 @@ static void dispatch(struct drv_device *device, enum hw_eqe_type type, uint32_t 
 		break;
 	case HW_EQE_PORT_DOWN:
 	case HW_EQE_PORT_ACTIVE:
-		drv_tell_clients(device, type == HW_EQE_PORT_DOWN ? IBV_EVENT_PORT_ERR
-		                                                  : IBV_EVENT_PORT_ACTIVE);
+		drv_notify_clients(device, type == HW_EQE_PORT_DOWN ? IBV_EVENT_PORT_ERR
+		                                                    : IBV_EVENT_PORT_ACTIVE);
 		break;
 	case HW_EQE_GID_CHANGE:
-		drv_tell_clients(device, IBV_EVENT_GID_CHANGE);
-		drv_gsi_tell(device, DRV_GSI_GID_CHANGE);
+		drv_notify_clients(device, IBV_EVENT_GID_CHANGE);
+		drv_gsi_notify(device, DRV_GSI_GID_CHANGE);
 		break;
 	case HW_EQE_PEER_LEFT:
-		drv_gsi_tell(device, DRV_GSI_PEER_LEFT);
+		drv_gsi_notify(device, DRV_GSI_PEER_LEFT);
 		break;
 	case HW_EQE_SRQ_LIMIT:
 		object = drv_table_get(device, DRV_SRQS, id);
@@ -145,7 +145,7 @@ static void drain(struct drv_device *device, uint32_t id)
 
 static void service_once(struct drv_device *device)
 {
-	uint32_t interrupts = atomic_fetch_and(&device->hw->interrupts, HW_LASTING_INTERRUPTS);
+	uint32_t interrupts = atomic_fetch_and(&device->hw->interrupts, HW_STICKY_INTERRUPTS);
 
 	for (uint32_t id = 0; id < HW_EQ_COUNT; id++)
 		if (interrupts & HW_INTERRUPT_EQ(id))
@@ -154,7 +154,7 @@ static void service_once(struct drv_device *device)
 	/* What the device said before it died comes first. */
 	if (interrupts == HW_INTERRUPT_DEAD && !device->failed)
 		drv_reset_flow(device);
-	else if (interrupts == HW_LASTING_INTERRUPTS && !device->failed)
+	else if (interrupts == HW_STICKY_INTERRUPTS && !device->failed)
 		drv_removal_flow(device);
 }
 

@@ -28,7 +28,7 @@ static inline void drv_note_empty_poll(struct drv_cq *cq)
 	store_relaxed(&cq->counters->empty_polls, count);
 }
 
-static inline void drv_note_fruitful_poll(struct drv_cq *cq)
+static inline void drv_note_nonempty_poll(struct drv_cq *cq)
 {
 	if (likely(cq->counters))
 		store_relaxed(&cq->counters->empty_polls, 0);

@@ -35,7 +35,7 @@ void drv_gsi_destroy(struct drv_gsi *gsi)
 {
 	gsi->qp.device->gsi_qpn = 0;
 	drv_qp_destroy(&gsi->qp);
-	drv_gsi_let_go(gsi);
+	drv_gsi_release(gsi);
 }
 
 int drv_gsi_recover(struct drv_gsi *gsi)
@@ -63,7 +63,7 @@ void drv_gsi_drain(struct drv_device *device)
 	drv_object_put(device, &gsi->qp.object);
 }
 
-void drv_gsi_tell(struct drv_device *device, enum drv_gsi_notice notice)
+void drv_gsi_notify(struct drv_device *device, enum drv_gsi_notice notice)
 {
 	struct drv_gsi *gsi = get_gsi(device);
 
@@ -73,7 +73,7 @@ void drv_gsi_tell(struct drv_device *device, enum drv_gsi_notice notice)
 	drv_object_put(device, &gsi->qp.object);
 }
 
-void drv_gsi_let_go(struct drv_gsi *gsi)
+void drv_gsi_release(struct drv_gsi *gsi)
 {
 	gsi->qp.device->is_held = false;
 	drv_service(gsi->qp.device);
@@ -83,7 +83,7 @@ void drv_removal_flow(struct drv_device *device)
 {
 	if (!atomic_exchange(&device->is_leaving, true)) {
 		drv_gsi_drain(device);
-		drv_gsi_tell(device, DRV_GSI_LET_GO);
+		drv_gsi_notify(device, DRV_GSI_RELEASE);
 	}
 	if (!device->is_held)
 		drv_reset_flow(device);

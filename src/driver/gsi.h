@@ -12,7 +12,7 @@
 enum drv_gsi_notice {
 	DRV_GSI_PEER_LEFT, /* one that it watches may have */
 	DRV_GSI_GID_CHANGE,
-	DRV_GSI_LET_GO,      /* the device is being removed, and waits for drv_gsi_let_go() */
+	DRV_GSI_RELEASE,     /* the device is being removed, and waits for drv_gsi_release() */
 	DRV_GSI_DEVICE_GONE, /* the reset flow is over */
 };
 
@@ -29,14 +29,14 @@ void drv_gsi_destroy(struct drv_gsi *gsi);
 void drv_gsi_drain(struct drv_device *device);
 
 /* The user has no sends left, and removal may go on. */
-void drv_gsi_let_go(struct drv_gsi *gsi);
+void drv_gsi_release(struct drv_gsi *gsi);
 
 /* After a send has failed, and those behind it have flushed. */
 int drv_gsi_recover(struct drv_gsi *gsi);
 
 /* The rest is the driver's own, for the holder of the service lock. */
 
-void drv_gsi_tell(struct drv_device *device, enum drv_gsi_notice notice);
+void drv_gsi_notify(struct drv_device *device, enum drv_gsi_notice notice);
 
 /* Takes as many of removal's steps as it can. */
 void drv_removal_flow(struct drv_device *device);

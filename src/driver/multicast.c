@@ -20,7 +20,7 @@ static struct drv_group **find(struct drv_qp *qp, const struct gid *gid)
 	return at;
 }
 
-static int tell_device(struct drv_qp *qp, enum hw_opcode opcode, const struct gid *gid)
+static int group_command(struct drv_qp *qp, enum hw_opcode opcode, const struct gid *gid)
 {
 	struct hw_device *hw = qp->device->hw;
 
@@ -31,7 +31,7 @@ static int tell_device(struct drv_qp *qp, enum hw_opcode opcode, const struct gi
 static int add(struct drv_qp *qp, struct drv_group **end, const struct gid *gid)
 {
 	struct drv_group *group = malloc(sizeof(*group));
-	int error = group ? tell_device(qp, HW_ATTACH_QP, gid) : ENOMEM;
+	int error = group ? group_command(qp, HW_ATTACH_QP, gid) : ENOMEM;
 
 	if (error) {
 		free(group);
@@ -47,7 +47,7 @@ static void drop(struct drv_qp *qp, struct drv_group **at)
 {
 	struct drv_group *group = *at;
 
-	(void)tell_device(qp, HW_DETACH_QP, &group->gid);
+	(void)group_command(qp, HW_DETACH_QP, &group->gid);
 	*at = group->next;
 	free(group);
 }

@@ -259,7 +259,7 @@ static enum hw_entry_state take_cqes(struct drv_cq *cq, struct wc_array *wcs)
 }
 
 /* Only wr_id, status, qp_num and vendor_err are defined in an error's WC; see ibv_poll_cq(3). */
-static void mislead(struct ibv_wc *wc, const struct ibv_wc *end)
+static void poison_undefined_fields(struct ibv_wc *wc, const struct ibv_wc *end)
 {
 	for (; wc != end; wc++) {
 		if (wc->status == IBV_WC_SUCCESS)
@@ -285,7 +285,7 @@ static int poll_into(struct drv_cq *cq, int budget, struct ibv_wc *array, uint64
 			return 0;
 		}
 	}
-	drv_note_fruitful_poll(cq);
+	drv_note_nonempty_poll(cq);
 	pthread_mutex_lock(&cq->lock);
 
 	enum hw_entry_state state = take_cqes(cq, &wcs);
@@ -296,7 +296,7 @@ static int poll_into(struct drv_cq *cq, int budget, struct ibv_wc *array, uint64
 	drv_cq_update_backlog(cq);
 	pthread_mutex_unlock(&cq->lock);
 	if (unlikely(cq->device->strict))
-		mislead(array, wcs.next);
+		poison_undefined_fields(array, wcs.next);
 	if (unlikely(drv_needs_service(cq->device)))
 		drv_service(cq->device);
 	if (unlikely(state == HW_ENTRY_OVERFLOWED) && wcs.next == array)

@@ -239,8 +239,8 @@ static int check_open(const struct drv_queue *queue)
 }
 
 /* Rings if the ring has grown since `before`. */
-static void announce(struct drv_qp *qp, enum hw_doorbell doorbell, enum hw_subtype subtype,
-                     const struct drv_ring *ring, uint32_t before)
+static void ring_if_posted(struct drv_qp *qp, enum hw_doorbell doorbell, enum hw_subtype subtype,
+                           const struct drv_ring *ring, uint32_t before)
 {
 	if (ring->position != before)
 		drv_doorbell(qp->device, doorbell,
@@ -264,10 +264,10 @@ static int accept_sends(struct drv_qp *qp, struct ibv_send_wr **wr, enum ibv_mw_
 		accept_send(qp, *wr, length);
 		*wr = (*wr)->next;
 	}
-	announce(qp, HW_DOORBELL_RQ, HW_RQ_RESPONSE_BUFFERS, &qp->response_buffers,
-	         response_buffers);
-	announce(qp, HW_DOORBELL_SQ, HW_SQ_MEMORY, &qp->memory_ops, memory_ops);
-	announce(qp, HW_DOORBELL_SQ, HW_SQ_REQUESTS, &qp->sends.ring, requests);
+	ring_if_posted(qp, HW_DOORBELL_RQ, HW_RQ_RESPONSE_BUFFERS, &qp->response_buffers,
+	               response_buffers);
+	ring_if_posted(qp, HW_DOORBELL_SQ, HW_SQ_MEMORY, &qp->memory_ops, memory_ops);
+	ring_if_posted(qp, HW_DOORBELL_SQ, HW_SQ_REQUESTS, &qp->sends.ring, requests);
 	return error;
 }
 
@@ -363,7 +363,7 @@ int drv_qp_post_recv(struct drv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_
 		if (!error)
 			wr = wr->next;
 	}
-	announce(qp, HW_DOORBELL_RQ, HW_RQ_RECEIVES, &receives->ring, before);
+	ring_if_posted(qp, HW_DOORBELL_RQ, HW_RQ_RECEIVES, &receives->ring, before);
 
 	bool flushing = load_relaxed(&receives->flushing);
 

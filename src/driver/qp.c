@@ -10,7 +10,7 @@
 #include "driver/srq.h"
 #include "util/lock.h"
 
-static int check(const struct drv_qp_init *init)
+static int check_init_attr(const struct drv_qp_init *init)
 {
 	const struct ibv_qp_cap *cap = &init->cap;
 
@@ -117,7 +117,7 @@ static void count_as_user(struct drv_qp *qp, int change)
 int drv_qp_create(struct drv_pd *pd, struct drv_qp *qp, struct drv_qp_init *init)
 {
 	struct drv_device *device = pd->device;
-	int error = check(init);
+	int error = check_init_attr(init);
 
 	if (error)
 		return error;

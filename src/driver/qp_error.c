@@ -48,7 +48,7 @@ void drv_qp_enter_error(struct drv_qp *qp, const struct hw_qp_status *status,
 	drv_qp_publish_attr(qp);
 }
 
-void drv_qp_settle_error(struct drv_qp *qp, struct drv_notifications *notifications)
+void drv_qp_handle_error(struct drv_qp *qp, struct drv_notifications *notifications)
 {
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_ERR };
 	struct hw_command query = { .opcode = HW_QUERY_QP };
@@ -71,7 +71,8 @@ void drv_qp_settle_error(struct drv_qp *qp, struct drv_notifications *notificati
 	drv_qp_enter_error(qp, &status, notifications);
 }
 
-void drv_qp_announce(struct drv_qp *qp, const struct drv_notifications *notifications, int event)
+void drv_qp_deliver_notifications(struct drv_qp *qp, const struct drv_notifications *notifications,
+                                  int event)
 {
 	if (notifications->sends_to_flush)
 		drv_cq_notify(qp->sends.cq);
@@ -94,11 +95,11 @@ static void run_error_work(struct drv_work *work)
 	int event = atomic_exchange(&qp->failure_event, DRV_NO_EVENT);
 
 	if (atomic_exchange(&qp->failed_epoch, 0) == qp->epoch)
-		drv_qp_settle_error(qp, &notifications);
+		drv_qp_handle_error(qp, &notifications);
 	else
 		event = DRV_NO_EVENT;
 	pthread_mutex_unlock(&qp->modify_lock);
-	drv_qp_announce(qp, &notifications, event);
+	drv_qp_deliver_notifications(qp, &notifications, event);
 	drv_object_put(qp->device, &qp->object);
 }
 

@@ -32,6 +32,7 @@ void drv_qp_enter_error(struct drv_qp *qp, const struct hw_qp_status *status,
                         struct drv_notifications *notifications);
 
 /* With the modify lock held: the QP has failed, in the device's view or in ours. */
-void drv_qp_settle_error(struct drv_qp *qp, struct drv_notifications *notifications);
+void drv_qp_handle_error(struct drv_qp *qp, struct drv_notifications *notifications);
 
-void drv_qp_announce(struct drv_qp *qp, const struct drv_notifications *notifications, int event);
+void drv_qp_deliver_notifications(struct drv_qp *qp, const struct drv_notifications *notifications,
+                                  int event);

@@ -165,7 +165,7 @@ static int leave_sqe(struct drv_qp *qp, struct hw_command *command,
 	error = drv_qp_command(qp, command, &status);
 	if (error) {
 		qp->epoch = old_epoch;
-		drv_qp_settle_error(qp, notifications);
+		drv_qp_handle_error(qp, notifications);
 	}
 	notifications->sends_to_flush = drv_cq_may_have_completions(qp->sends.cq);
 	return error;
@@ -221,7 +221,7 @@ int drv_qp_modify(struct drv_qp *qp, const struct ibv_qp_attr *attr, uint32_t ma
 	pthread_mutex_lock(&qp->modify_lock);
 	error = modify(qp, attr, mask, &notifications);
 	pthread_mutex_unlock(&qp->modify_lock);
-	drv_qp_announce(qp, &notifications, DRV_NO_EVENT);
+	drv_qp_deliver_notifications(qp, &notifications, DRV_NO_EVENT);
 	drv_service(qp->device);
 	return error;
 }

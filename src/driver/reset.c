@@ -46,6 +46,6 @@ void drv_reset_flow(struct drv_device *device)
 	pthread_mutex_unlock(&device->list_lock);
 	/* The kernel's own users have their flush on a strict device too. */
 	drv_gsi_drain(device);
-	drv_tell_clients(device, IBV_EVENT_DEVICE_FATAL);
-	drv_gsi_tell(device, DRV_GSI_DEVICE_GONE);
+	drv_notify_clients(device, IBV_EVENT_DEVICE_FATAL);
+	drv_gsi_notify(device, DRV_GSI_DEVICE_GONE);
 }

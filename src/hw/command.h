@@ -73,7 +73,7 @@ struct hw_resize_cq {
 	struct hw_cqe *entries; /* the same ring, or a larger one in which every entry is absent */
 	uint32_t count;
 	uint32_t limit;
-	uint32_t most_unpolled; /* EINVAL if it holds more completions than this */
+	uint32_t max_unpolled;  /* EINVAL if it holds more completions than this */
 	uint64_t last_doorbell; /* as it would have been for this ring */
 };
 

@@ -23,7 +23,7 @@ enum hw_progress_reason {
 #define HW_INTERRUPT_DEAD (1U << 31)
 /* Set together with that, if the device is being removed in good order. */
 #define HW_INTERRUPT_REMOVED (1U << 30)
-#define HW_LASTING_INTERRUPTS (HW_INTERRUPT_DEAD | HW_INTERRUPT_REMOVED)
+#define HW_STICKY_INTERRUPTS (HW_INTERRUPT_DEAD | HW_INTERRUPT_REMOVED)
 
 struct hw_device {
 	/* Only stores. Safe under any lock. */

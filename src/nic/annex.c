@@ -223,7 +223,7 @@ bool nic_annex_serve(struct nic *nic, uint32_t qpn)
 
 	/* Answering that bell recalls the QP. */
 	if (qp && !is_done)
-		nic_ring(nic, &qp->doorbell_entry);
+		nic_queue_doorbell(nic, &qp->doorbell);
 	pthread_mutex_unlock(&annex->nic.lock);
 	return is_done;
 }

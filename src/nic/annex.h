@@ -36,7 +36,7 @@ static inline void nic_recall(struct nic *holder)
 }
 
 /* nic_find_qp() for a packet that has reached `nic`. */
-static inline struct nic_qp *nic_find_addressee(struct nic *nic, uint32_t qpn)
+static inline struct nic_qp *nic_find_destination_qp(struct nic *nic, uint32_t qpn)
 {
 	struct nic_qp *qp = nic_find_qp(nic, qpn);
 

@@ -48,7 +48,7 @@ void nic_completer_finish_unreliable(struct nic_qp *qp, const struct hw_send_wqe
 	retire_oldest(qp, wqe);
 }
 
-static void report(struct nic_qp *qp)
+static void write_progress_cqe(struct nic_qp *qp)
 {
 	struct nic_requester *requester = &qp->requester;
 	struct nic_completion completion = {
@@ -68,7 +68,7 @@ static void report(struct nic_qp *qp)
 void nic_completer_report(struct nic_qp *qp)
 {
 	if (qp->requester.unreported)
-		report(qp);
+		write_progress_cqe(qp);
 }
 
 void nic_completer_fail(struct nic_qp *qp, uint32_t queue, enum hw_error error)
@@ -117,7 +117,7 @@ static void finish_oldest(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 	/* The driver can place a PSN only if it is less than 2^23 past the last that it heard of.
 	 */
 	if (psn_distance(requester->reported_psn, requester->done_psn) >= HW_PROGRESS_PSNS)
-		report(qp);
+		write_progress_cqe(qp);
 }
 
 /* The peer has accepted the oldest WQE up to `psn`, which is at most its end. */
@@ -136,8 +136,8 @@ static void move_forward(struct nic_qp *qp, const struct hw_send_wqe *wqe, uint3
 	requester->attempt++;
 	requester->retries_left = qp->attr.retry_cnt;
 	requester->rnr_retries_left = qp->attr.rnr_retry;
-	requester->went_back = requester->peer_is_slow = false;
-	if (unlikely(requester->is_held_up))
+	requester->is_retransmitting = requester->peer_is_slow = false;
+	if (unlikely(requester->is_stalled))
 		nic_end_stall(qp);
 	if (unlikely(timer_is_running(&requester->tag_timer)))
 		timer_stop(&qp->nic->timers, &requester->tag_timer);
@@ -186,14 +186,14 @@ static void retry(struct nic_qp *qp)
 		nic_flow_on_loss(qp);
 	else
 		requester->window = WINDOW_AFTER_LOSS;
-	requester->went_back = requester->peer_is_slow = true;
+	requester->is_retransmitting = requester->peer_is_slow = true;
 	timer_stop(&qp->nic->timers, &requester->retry_timer);
 	nic_requester_go_back(qp);
 }
 
-static void on_gap(struct nic_qp *qp)
+static void on_sequence_error(struct nic_qp *qp)
 {
-	if (!qp->requester.went_back && !qp->requester.awaits_rnr_timer)
+	if (!qp->requester.is_retransmitting && !qp->requester.awaits_rnr_timer)
 		retry(qp);
 }
 
@@ -220,7 +220,7 @@ static void on_rnr_nak(struct nic_qp *qp, unsigned timer_code)
 	requester->retries_left = qp->attr.retry_cnt;
 	nic_note_stall(qp, STALL_NO_RECEIVE, nic_now_ns(qp->nic));
 	requester->window = 1;
-	requester->flow.nudges = 0;
+	requester->flow.tail_probes = 0;
 	requester->awaits_rnr_timer = requester->peer_is_slow = true;
 	nic_requester_go_back(qp);
 	nic_start_timer(qp->nic, &requester->retry_timer, rnr_delay_ns(timer_code));
@@ -234,7 +234,7 @@ static void on_nak(struct nic_qp *qp, const struct packet *nak)
 	if ((syndrome & SYNDROME_KIND_MASK) == SYNDROME_RNR)
 		on_rnr_nak(qp, syndrome & SYNDROME_CODE_MASK);
 	else if (syndrome == SYNDROME_SEQUENCE)
-		on_gap(qp);
+		on_sequence_error(qp);
 	else if (syndrome == SYNDROME_INVALID_REQUEST)
 		nic_completer_fail(qp, REQUEST_QUEUE, HW_ERR_RX_INVALID_REQ_NAK);
 	else if (syndrome == SYNDROME_ACCESS)
@@ -313,7 +313,7 @@ static uint64_t shortest_timeout_ns(const struct nic_qp *qp)
 	return min_u64(nic_completer_timeout_ns(qp, false), nic_completer_timeout_ns(qp, true));
 }
 
-static uint64_t silence_ns(const struct nic_qp *qp)
+static uint64_t unanswered_ns(const struct nic_qp *qp)
 {
 	return nic_now_ns(qp->nic) - qp->requester.timed_since_ns;
 }
@@ -328,7 +328,7 @@ static void on_echo(struct nic_qp *qp, const struct packet *echo)
 		if (requester->wqe_error.told_peer)
 			nic_wqe_error_complete(qp);
 	} else if (echo->psn == requester->attempt && has_packets_in_flight(requester)) {
-		if (silence_ns(qp) >= nic_completer_timeout_ns(qp, is_gone))
+		if (unanswered_ns(qp) >= nic_completer_timeout_ns(qp, is_gone))
 			retry(qp);
 	}
 }
@@ -349,7 +349,7 @@ void nic_completer_receive(struct nic_qp *qp, const struct packet *packet, const
 	bool is_ack = packet->opcode == PACKET_ACK && !(packet->syndrome & SYNDROME_KIND_MASK);
 
 	if (!accept_up_to(qp, is_ack ? psn_add(packet->psn, 1) : packet->psn))
-		on_gap(qp);
+		on_sequence_error(qp);
 	else if (packet->opcode != PACKET_ACK)
 		on_data(qp, packet, payload);
 	else if (!is_ack)
@@ -361,7 +361,7 @@ void nic_completer_receive(struct nic_qp *qp, const struct packet *packet, const
  * The timer is left running when an answer comes, so that a busy QP hardly reads the clock. An
  * expiry then means something only if the attempt is still the one that it was started for.
  */
-void nic_completer_await(struct nic_qp *qp)
+void nic_completer_start_timer(struct nic_qp *qp)
 {
 	struct nic_requester *requester = &qp->requester;
 
@@ -376,7 +376,7 @@ void nic_completer_await(struct nic_qp *qp)
 
 /* A peer that is alive may just be slow or stopped, so silence costs a retry only once it echoes.
  */
-static void on_silence(struct nic_qp *qp)
+static void on_ack_timeout(struct nic_qp *qp)
 {
 	struct nic_requester *requester = &qp->requester;
 	struct link *link = qp->nic->link;
@@ -386,7 +386,7 @@ static void on_silence(struct nic_qp *qp)
 	if (!path || !link->ops->is_alive(link, path) ||
 	    nic_send_bare(qp->nic, path, &probe) == LINK_LOST) {
 		nic_note_stall(qp, STALL_NO_ANSWER, requester->timed_since_ns);
-		if (silence_ns(qp) >= nic_completer_timeout_ns(qp, true))
+		if (unanswered_ns(qp) >= nic_completer_timeout_ns(qp, true))
 			retry(qp);
 		else
 			nic_start_timer(qp->nic, &requester->retry_timer, shortest_timeout_ns(qp));
@@ -415,8 +415,8 @@ void nic_completer_on_timer(struct timer *timer)
 		if (nic_flow_on_timer(qp))
 			retry(qp);
 	} else if (requester->timed_attempt != requester->attempt) {
-		nic_completer_await(qp);
+		nic_completer_start_timer(qp);
 	} else {
-		on_silence(qp);
+		on_ack_timeout(qp);
 	}
 }

@@ -7,7 +7,7 @@
 void nic_completer_receive(struct nic_qp *qp, const struct packet *packet, const void *payload);
 
 /* RC: a packet has gone out. Makes sure that the retry timer runs. */
-void nic_completer_await(struct nic_qp *qp);
+void nic_completer_start_timer(struct nic_qp *qp);
 void nic_completer_on_timer(struct timer *timer);
 
 /* How long silence must last to cost a retry. The wait for a peer that is gone can be scaled. */

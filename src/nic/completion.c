@@ -6,17 +6,17 @@
 #include "util/random.h"
 
 enum {
-	MAX_LATENESS_NS = 1000000
+	MAX_CQE_DELAY_NS = 1000000
 };
 
-struct late_completion {
+struct delayed_cqe {
 	struct list link;
 	uint64_t due_ns;
 	struct nic_completion completion;
 };
 
 /* A CQE that is like a true one, but that no live WR answers to. */
-static struct nic_completion invent(struct nic *nic, const struct nic_completion *model)
+static struct nic_completion make_garbage_cqe(struct nic *nic, const struct nic_completion *model)
 {
 	struct nic_completion garbage = *model;
 
@@ -40,66 +40,66 @@ static struct nic_completion invent(struct nic *nic, const struct nic_completion
 }
 
 /* False CQEs go just before a true one, so that they wake nobody who would not be woken. */
-static void write_after_noise(struct nic_cq_user *user, const struct nic_completion *completion)
+static void write_after_spurious(struct nic_cq_user *user, const struct nic_completion *completion)
 {
 	struct nic_qp *qp = user->qp;
 
-	while (qp->duplicates_due && user->last.queue && nic_cq_write_noise(user->cq, &user->last))
+	while (qp->duplicates_due && user->last.queue &&
+	       nic_cq_write_spurious(user->cq, &user->last))
 		qp->duplicates_due--;
 	for (; qp->garbage_due; qp->garbage_due--) {
-		struct nic_completion garbage = invent(qp->nic, completion);
+		struct nic_completion garbage = make_garbage_cqe(qp->nic, completion);
 
-		if (!nic_cq_write_noise(user->cq, &garbage))
+		if (!nic_cq_write_spurious(user->cq, &garbage))
 			break;
 	}
 	user->last = *completion;
 	nic_cq_write_reserved(user->cq, completion);
 }
 
-static void write_late_ones(struct nic_cq_user *user, uint64_t now_ns)
+static void write_due_cqes(struct nic_cq_user *user, uint64_t now_ns)
 {
 	struct timer_heap *timers = &user->qp->nic->timers;
 
 	while (!list_is_empty(&user->late)) {
-		struct late_completion *late =
-			container_of(user->late.next, struct late_completion, link);
+		struct delayed_cqe *late = container_of(user->late.next, struct delayed_cqe, link);
 
 		if (late->due_ns > now_ns) {
-			timer_start(timers, &user->late_timer, late->due_ns);
+			timer_start(timers, &user->delay_timer, late->due_ns);
 			return;
 		}
 		list_pop(&user->late);
-		write_after_noise(user, &late->completion);
+		write_after_spurious(user, &late->completion);
 		free(late);
 	}
-	timer_stop(timers, &user->late_timer);
+	timer_stop(timers, &user->delay_timer);
 }
 
-void nic_complete_late_ones(struct nic_cq_user *user)
+void nic_write_delayed_cqes(struct nic_cq_user *user)
 {
-	write_late_ones(user, TIME_NEVER);
+	write_due_cqes(user, TIME_NEVER);
 }
 
 static void on_timer(struct timer *timer)
 {
-	struct nic_cq_user *user = container_of(timer, struct nic_cq_user, late_timer);
+	struct nic_cq_user *user = container_of(timer, struct nic_cq_user, delay_timer);
 
-	write_late_ones(user, nic_now_ns(user->qp->nic));
+	write_due_cqes(user, nic_now_ns(user->qp->nic));
 }
 
 void nic_cq_user_init(struct nic_cq_user *user, struct nic_qp *qp, struct nic_cq *cq)
 {
-	*user = (struct nic_cq_user){ .cq = cq, .qp = qp, .late_timer.expire = on_timer };
+	*user = (struct nic_cq_user){ .cq = cq, .qp = qp, .delay_timer.expire = on_timer };
 	list_init(&user->late);
 	list_init(&user->link);
 	list_append(&cq->users, &user->link);
 }
 
 /* Half are on time, so that a program meets both orders of any two queues. */
-bool nic_complete_unkindly(struct nic_cq_user *user, const struct nic_completion *completion)
+bool nic_complete_with_faults(struct nic_cq_user *user, const struct nic_completion *completion)
 {
 	struct nic *nic = user->qp->nic;
-	struct late_completion *late = NULL;
+	struct delayed_cqe *late = NULL;
 
 	/* A late one takes its room now, while the QP can still keep a WR that finds none. */
 	if (!nic_cq_reserve(user->cq, completion))
@@ -108,15 +108,15 @@ bool nic_complete_unkindly(struct nic_cq_user *user, const struct nic_completion
 	    (!list_is_empty(&user->late) || random_below(&nic->random, 2)))
 		late = malloc(sizeof(*late));
 	if (!late) {
-		nic_complete_late_ones(user);
-		write_after_noise(user, completion);
+		nic_write_delayed_cqes(user);
+		write_after_spurious(user, completion);
 		return true;
 	}
-	late->due_ns = nic_now_ns(nic) + random_below(&nic->random, MAX_LATENESS_NS);
+	late->due_ns = nic_now_ns(nic) + random_below(&nic->random, MAX_CQE_DELAY_NS);
 	late->completion = *completion;
 	list_init(&late->link);
 	list_append(&user->late, &late->link);
-	if (!timer_is_running(&user->late_timer))
-		timer_start(&nic->timers, &user->late_timer, late->due_ns);
+	if (!timer_is_running(&user->delay_timer))
+		timer_start(&nic->timers, &user->delay_timer, late->due_ns);
 	return true;
 }

@@ -12,21 +12,21 @@ struct nic_cq_user {
 	struct nic_cq *cq;
 	struct nic_qp *qp;
 	struct list late; /* CQEs, in order */
-	struct timer late_timer;
+	struct timer delay_timer;
 	struct nic_completion last; /* its latest, for a fault to repeat */
 };
 
 void nic_cq_user_init(struct nic_cq_user *user, struct nic_qp *qp, struct nic_cq *cq);
 
-bool nic_complete_unkindly(struct nic_cq_user *user, const struct nic_completion *completion);
+bool nic_complete_with_faults(struct nic_cq_user *user, const struct nic_completion *completion);
 
 /* Writes every CQE that is late. The driver relies on that once the queue has stopped. */
-void nic_complete_late_ones(struct nic_cq_user *user);
+void nic_write_delayed_cqes(struct nic_cq_user *user);
 
 /* Returns false if the CQ had no room. */
 static inline bool nic_complete(struct nic_cq_user *user, const struct nic_completion *completion)
 {
 	if (faults_are_on(user->cq->nic->faults))
-		return nic_complete_unkindly(user, completion);
+		return nic_complete_with_faults(user, completion);
 	return nic_cq_write(user->cq, completion);
 }

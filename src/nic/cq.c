@@ -16,9 +16,9 @@ static void fire_if_due(struct nic_cq *cq)
 	nic_notify(cq->nic, &cq->completion, HW_EQE_COMPLETION);
 }
 
-static void answer_arm(struct nic_pending_doorbell *doorbell_entry)
+static void handle_arm_doorbell(struct nic_pending_doorbell *doorbell)
 {
-	struct nic_cq *cq = container_of(doorbell_entry, struct nic_cq, doorbell_entry);
+	struct nic_cq *cq = container_of(doorbell, struct nic_cq, doorbell);
 	uint64_t request = load_relaxed(&cq->arm_request);
 
 	nic_recall(cq->nic);
@@ -45,7 +45,7 @@ int nic_cq_create(struct nic *nic, const struct hw_create_cq *request, uint32_t 
 	cq->polled = request->polled;
 	cq->stamps_time = request->stamps_time;
 	cq->tail = cq->published = cq->solicited_end = request->count;
-	cq->doorbell_entry.answer = answer_arm;
+	cq->doorbell.answer = handle_arm_doorbell;
 	cq->last_doorbell = hw_index_doorbell(*id, request->count - 1, request->count);
 	list_init(&cq->link);
 	list_init(&cq->users);
@@ -118,7 +118,7 @@ int nic_cq_resize(struct nic *nic, uint32_t id, const struct hw_resize_cq *reque
 		return ENOENT;
 	if (cq->overflowed)
 		return EOVERFLOW;
-	if (unpolled_completions(cq) > request->most_unpolled)
+	if (unpolled_completions(cq) > request->max_unpolled)
 		return EINVAL;
 	if (request->entries != cq->entries)
 		move_entries(cq, request->entries, request->count);
@@ -183,7 +183,7 @@ bool nic_cq_write(struct nic_cq *cq, const struct nic_completion *completion)
 }
 
 /* The limit is at most half of the ring, so the other half is free for these. */
-bool nic_cq_write_noise(struct nic_cq *cq, const struct nic_completion *completion)
+bool nic_cq_write_spurious(struct nic_cq *cq, const struct nic_completion *completion)
 {
 	if (cq->overflowed || unread_entries(cq) >= cq->count / 2)
 		return false;

@@ -28,7 +28,7 @@ struct nic_cq {
 	struct nic_notifier error;
 
 	/* The doorbell's own. */
-	struct nic_pending_doorbell doorbell_entry;
+	struct nic_pending_doorbell doorbell;
 	uint64_t last_doorbell;
 	_Atomic uint64_t arm_request;
 };
@@ -56,6 +56,6 @@ bool nic_cq_write(struct nic_cq *cq, const struct nic_completion *completion);
 void nic_cq_write_reserved(struct nic_cq *cq, const struct nic_completion *completion);
 
 /* Writes a false CQE, if that leaves room for the true ones. */
-bool nic_cq_write_noise(struct nic_cq *cq, const struct nic_completion *completion);
+bool nic_cq_write_spurious(struct nic_cq *cq, const struct nic_completion *completion);
 
 void nic_publish_completions(struct nic *nic);

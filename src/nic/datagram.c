@@ -172,7 +172,7 @@ void nic_datagram_receive(struct nic_qp *qp, const struct packet *packet, const 
 
 	describe_network(qp->nic, payload, &cqe);
 	if (error) {
-		nic_explain_refusal(qp, packet, error, is_injected);
+		nic_explain_rejected_request(qp, packet, error, is_injected);
 		nic_receive_fail(qp, error);
 	} else {
 		nic_receive_complete(qp, &cqe, packet->flags & PACKET_SOLICITED);

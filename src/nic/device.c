@@ -59,7 +59,7 @@ static bool run(struct nic *nic, enum hw_progress_reason reason)
 		link->ops->flush(link, TIME_NEVER);
 		link->ops->unplug(link);
 		atomic_fetch_or(&nic->hw.interrupts,
-		                nic->is_removed ? HW_LASTING_INTERRUPTS : HW_INTERRUPT_DEAD);
+		                nic->is_removed ? HW_STICKY_INTERRUPTS : HW_INTERRUPT_DEAD);
 	} else if (nic_has_work(nic) || nic_events_are_waiting(nic)) {
 		link->ops->flush(link, 0);
 	} else {
@@ -68,7 +68,7 @@ static bool run(struct nic *nic, enum hw_progress_reason reason)
 	return worked;
 }
 
-static void enter(struct nic *nic)
+static void lock_device(struct nic *nic)
 {
 	atomic_fetch_add(&nic->waiters, 1);
 	pthread_mutex_lock(&nic->lock);
@@ -81,7 +81,7 @@ static bool try_lock(struct nic *nic)
 }
 
 /* On failure, whoever has the lock or waits for it will see the flag after unlocking. */
-static bool try_enter(struct nic *nic)
+static bool try_lock_or_request_run(struct nic *nic)
 {
 	if (try_lock(nic))
 		return true;
@@ -90,7 +90,7 @@ static bool try_enter(struct nic *nic)
 }
 
 /* Returns whether someone was turned away meanwhile. */
-static bool leave(struct nic *nic)
+static bool unlock_device(struct nic *nic)
 {
 	store_relaxed(&nic->refusals, 0);
 	pthread_mutex_unlock(&nic->lock);
@@ -99,18 +99,18 @@ static bool leave(struct nic *nic)
 }
 
 /* Called with the lock held. Runs for those who were turned away too, but not for ever. */
-static bool run_and_leave(struct nic *nic, enum hw_progress_reason reason)
+static bool run_and_unlock(struct nic *nic, enum hw_progress_reason reason)
 {
 	bool worked = false;
 
 	for (unsigned turn = 0; turn < MAX_TURNS; turn++) {
 		worked |= run(nic, reason);
-		if (!leave(nic) || !try_enter(nic))
+		if (!unlock_device(nic) || !try_lock_or_request_run(nic))
 			return worked;
 	}
 	if (!is_dead(nic))
 		nic->link->ops->flush(nic->link, 0);
-	leave(nic);
+	unlock_device(nic);
 	return worked;
 }
 
@@ -120,17 +120,17 @@ static bool progress(struct hw_device *hw, enum hw_progress_reason reason)
 	struct link *link = nic->link;
 
 	if (reason == HW_IN_BACKGROUND) {
-		enter(nic);
-		return run_and_leave(nic, reason);
+		lock_device(nic);
+		return run_and_unlock(nic, reason);
 	}
 	link->ops->hint_activity(link, reason == HW_WHILE_POLLING ? LINK_POLLING : LINK_SLEEPING);
-	if (!try_enter(nic)) {
+	if (!try_lock_or_request_run(nic)) {
 		if (reason == HW_WHILE_POLLING && ++nic->refusals > MAX_REFUSED_POLLS)
 			link->ops->hint_activity(link, LINK_STARVED);
 		return false;
 	}
 
-	bool worked = run_and_leave(nic, reason);
+	bool worked = run_and_unlock(nic, reason);
 
 	if (!worked && reason == HW_WHILE_POLLING)
 		link->ops->hint_activity(link, LINK_IDLE);
@@ -143,7 +143,7 @@ static void make_room_for_others(struct nic *nic, uint32_t qpn)
 		return;
 	store_relaxed(&nic->crowded_posts, 0);
 	nic_annex_lend(nic, qpn);
-	run_and_leave(nic, HW_AFTER_POST);
+	run_and_unlock(nic, HW_AFTER_POST);
 }
 
 static void after_post(struct hw_device *hw, uint32_t qpn)
@@ -152,11 +152,11 @@ static void after_post(struct hw_device *hw, uint32_t qpn)
 
 	if (nic_annex_serve(nic, qpn))
 		return;
-	if (!try_enter(nic)) {
+	if (!try_lock_or_request_run(nic)) {
 		nic->crowded_posts++;
 		return;
 	}
-	run_and_leave(nic, HW_AFTER_POST);
+	run_and_unlock(nic, HW_AFTER_POST);
 	if (unlikely(load_relaxed(&nic->crowded_posts) >= CROWDED_POSTS))
 		make_room_for_others(nic, qpn);
 	if (unlikely(load_acquire(&nic->link->shares_cpu)))
@@ -175,16 +175,16 @@ static bool try_lock_all(struct nic *nic)
 }
 
 /* Bounded, since a signal handler may have interrupted the holder of the lock, or of an annex's. */
-static bool enter_from_handler(struct nic *nic, unsigned timeout_ms)
+static bool lock_from_signal_handler(struct nic *nic, unsigned timeout_ms)
 {
 	struct timespec pause = timespec_of(NS_PER_MS);
-	bool has_entered = false;
+	bool is_locked = false;
 
 	atomic_fetch_add(&nic->waiters, 1);
-	for (unsigned ms = 0; ms < timeout_ms && !(has_entered = try_lock_all(nic)); ms++)
+	for (unsigned ms = 0; ms < timeout_ms && !(is_locked = try_lock_all(nic)); ms++)
 		nanosleep(&pause, NULL);
 	atomic_fetch_sub(&nic->waiters, 1);
-	return has_entered;
+	return is_locked;
 }
 
 static int revoke_key(struct nic *nic, struct hw_command *request)
@@ -193,14 +193,14 @@ static int revoke_key(struct nic *nic, struct hw_command *request)
 		nic_direct_revoke_key(nic, request->id);
 		return EDEADLK;
 	}
-	if (!enter_from_handler(nic, nic->refusals >= HOLDER_IS_STUCK ? 1 : TIMEOUT_MS)) {
+	if (!lock_from_signal_handler(nic, nic->refusals >= HOLDER_IS_STUCK ? 1 : TIMEOUT_MS)) {
 		nic->refusals = HOLDER_IS_STUCK;
 		return EDEADLK;
 	}
 
 	int error = nic->halted ? EIO : nic_execute(nic, request);
 
-	run_and_leave(nic, HW_AFTER_POST);
+	run_and_unlock(nic, HW_AFTER_POST);
 	return error;
 }
 
@@ -211,14 +211,14 @@ static int command(struct hw_device *hw, struct hw_command *request)
 	if (request->opcode == HW_REVOKE_MR)
 		return revoke_key(nic, request);
 	handover_note_use();
-	enter(nic);
+	lock_device(nic);
 	nic_annex_recall_all(nic);
 	/* No bell may stay on the stack while its object is destroyed. */
 	nic_process_doorbells(nic);
 
 	int error = nic->halted ? EIO : nic_execute(nic, request);
 
-	run_and_leave(nic, HW_AFTER_POST);
+	run_and_unlock(nic, HW_AFTER_POST);
 	return error;
 }
 
@@ -238,7 +238,7 @@ struct hw_device *nic_create(const struct device_spec *spec, struct link *link,
 	nic->hw.after_post = after_post;
 	nic_rounds_init(nic, spec, link, faults);
 	if (link->network && link->network->keeps_secrets)
-		nic_keys_scramble(&nic->keys);
+		nic_keys_randomize(&nic->keys);
 	list_init(&nic->annexes.busy);
 	list_init(&nic->annexes.spare);
 	list_init(&nic->all_qps);
@@ -279,21 +279,21 @@ void nic_quiesce(struct hw_device *hw)
 {
 	struct nic *nic = nic_of(hw);
 
-	if (!enter_from_handler(nic, QUIESCE_MS))
+	if (!lock_from_signal_handler(nic, QUIESCE_MS))
 		return;
 	run(nic, HW_AFTER_POST);
 	nic_port_send_held(nic);
-	run_and_leave(nic, HW_AFTER_POST);
+	run_and_unlock(nic, HW_AFTER_POST);
 }
 
 bool nic_pause(struct hw_device *hw)
 {
-	return enter_from_handler(nic_of(hw), TIMEOUT_MS);
+	return lock_from_signal_handler(nic_of(hw), TIMEOUT_MS);
 }
 
 void nic_resume(struct hw_device *hw, bool is_in_child)
 {
 	if (is_in_child)
 		nic_of(hw)->waiters = 0;
-	leave(nic_of(hw));
+	unlock_device(nic_of(hw));
 }

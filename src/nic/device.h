@@ -24,7 +24,7 @@ enum {
 struct nic_pending_doorbell {
 	struct nic_pending_doorbell *next;
 	atomic_bool rung;
-	void (*answer)(struct nic_pending_doorbell *doorbell_entry);
+	void (*answer)(struct nic_pending_doorbell *doorbell);
 };
 
 /* See annex.h. */
@@ -81,7 +81,7 @@ struct nic {
 };
 
 void nic_doorbell(struct hw_device *hw, enum hw_doorbell offset, uint64_t value);
-void nic_ring(struct nic *nic, struct nic_pending_doorbell *doorbell_entry);
+void nic_queue_doorbell(struct nic *nic, struct nic_pending_doorbell *doorbell);
 void nic_process_doorbells(struct nic *nic);
 
 int nic_execute(struct nic *nic, struct hw_command *command);

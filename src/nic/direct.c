@@ -129,10 +129,10 @@ void nic_direct_catch_up(struct nic_qp *qp)
 static bool is_in_series(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 {
 	struct nic_requester *requester = &qp->requester;
-	uint32_t polled_before = requester->polled_by_then;
+	uint32_t polled_before = requester->last_polled_count;
 
-	requester->polled_by_then = load_relaxed(qp->send_cq.cq->polled);
-	return requester->polled_by_then == polled_before || wqe->type == HW_WQE_READ ||
+	requester->last_polled_count = load_relaxed(qp->send_cq.cq->polled);
+	return requester->last_polled_count == polled_before || wqe->type == HW_WQE_READ ||
 	       requester->next + hw_wqe_bytes(&wqe->header) != requester->posted;
 }
 

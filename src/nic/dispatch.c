@@ -23,7 +23,7 @@ enum link_room nic_send_bare(struct nic *nic, struct link_path *path, const stru
 /* Returns NULL if that QP does not exist, or takes no such packet now. */
 static struct nic_qp *find_receiver(struct nic *nic, const struct packet *packet)
 {
-	struct nic_qp *qp = nic_find_addressee(nic, packet->dest_qpn);
+	struct nic_qp *qp = nic_find_destination_qp(nic, packet->dest_qpn);
 
 	if (!qp || qp->transport != packet->transport || !nic_qp_accepts_packets(qp))
 		return NULL;
@@ -41,7 +41,7 @@ static void answer_probe(struct nic *nic, struct link_path *from, const struct p
 {
 	struct nic_qp *qp = find_receiver(nic, probe);
 	bool is_fault = probe->opcode == PACKET_FAULT;
-	bool owes = qp && !nic_responder_send(qp);
+	bool has_pending_response = qp && !nic_responder_send(qp);
 	struct packet echo = {
 		.opcode = PACKET_ECHO,
 		.transport = PACKET_RC,
@@ -54,11 +54,11 @@ static void answer_probe(struct nic *nic, struct link_path *from, const struct p
 		nic_inject_receive_error(qp, probe);
 	echo.flags = (is_fault ? PACKET_LAST : 0) |
 	             (is_gone(nic_find_qp(nic, probe->dest_qpn)) ? PACKET_GONE : 0);
-	if ((is_fault || !owes) && !nic->halted)
+	if ((is_fault || !has_pending_response) && !nic->halted)
 		nic_send_bare(nic, from, &echo);
 }
 
-static void hand_over(struct nic_qp *qp, const struct packet *packet, const void *payload)
+static void deliver_to_qp(struct nic_qp *qp, const struct packet *packet, const void *payload)
 {
 	if (qp->transport == PACKET_UD)
 		nic_datagram_receive(qp, packet, payload);
@@ -73,7 +73,7 @@ void nic_accept(struct nic *nic, const struct packet *packet, const void *payloa
 	struct nic_qp *qp = find_receiver(nic, packet);
 
 	if (qp)
-		hand_over(qp, packet, payload);
+		deliver_to_qp(qp, packet, payload);
 }
 
 void nic_deliver(struct link_sink *sink, struct link_path *from, const struct packet *packet,
@@ -87,7 +87,7 @@ void nic_deliver(struct link_sink *sink, struct link_path *from, const struct pa
 	else if (qp && faults_are_on(nic->faults) && packet->opcode != PACKET_ECHO)
 		nic_port_receive(qp, from, packet, payload);
 	else if (qp)
-		hand_over(qp, packet, payload);
+		deliver_to_qp(qp, packet, payload);
 	else if (packet_is_multicast(packet))
 		nic_multicast_deliver(nic, from, packet, payload);
 	else if (packet->dest_qpn == LINK_HANDED_ON_QPN && nic->link->network)

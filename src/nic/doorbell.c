@@ -5,13 +5,12 @@
 #include "nic/qp.h"
 #include "util/barrier.h"
 
-void nic_ring(struct nic *nic, struct nic_pending_doorbell *doorbell_entry)
+void nic_queue_doorbell(struct nic *nic, struct nic_pending_doorbell *doorbell)
 {
-	if (atomic_exchange(&doorbell_entry->rung, true))
+	if (atomic_exchange(&doorbell->rung, true))
 		return;
-	doorbell_entry->next = load_relaxed(&nic->pending_doorbells);
-	while (!atomic_compare_exchange_weak(&nic->pending_doorbells, &doorbell_entry->next,
-	                                     doorbell_entry))
+	doorbell->next = load_relaxed(&nic->pending_doorbells);
+	while (!atomic_compare_exchange_weak(&nic->pending_doorbells, &doorbell->next, doorbell))
 		;
 }
 
@@ -24,19 +23,19 @@ void nic_process_doorbells(struct nic *nic)
 	struct nic_pending_doorbell *oldest = NULL;
 
 	while (newest) {
-		struct nic_pending_doorbell *doorbell_entry = newest;
+		struct nic_pending_doorbell *doorbell = newest;
 
-		newest = doorbell_entry->next;
-		doorbell_entry->next = oldest;
-		oldest = doorbell_entry;
+		newest = doorbell->next;
+		doorbell->next = oldest;
+		oldest = doorbell;
 	}
 	while (oldest) {
-		struct nic_pending_doorbell *doorbell_entry = oldest;
+		struct nic_pending_doorbell *doorbell = oldest;
 
-		oldest = doorbell_entry->next;
+		oldest = doorbell->next;
 		/* An exchange, so that we see what a ringer stored before it found the flag set. */
-		atomic_exchange(&doorbell_entry->rung, false);
-		doorbell_entry->answer(doorbell_entry);
+		atomic_exchange(&doorbell->rung, false);
+		doorbell->answer(doorbell);
 	}
 }
 
@@ -54,7 +53,7 @@ static void ring_qp(struct nic *nic, enum hw_doorbell offset, uint64_t value)
 		                                                     : &qp->requests.producer,
 		              producer);
 		if (!nic_annex_will_fetch(nic, id))
-			nic_ring(nic, &qp->doorbell_entry);
+			nic_queue_doorbell(nic, &qp->doorbell);
 	} else if ((id & HW_SUBTYPE_MASK) == HW_RQ_RESPONSE_BUFFERS) {
 		store_release(&qp->response_buffers.producer, producer);
 	} else {
@@ -81,7 +80,7 @@ static void ring_cq(struct nic *nic, uint64_t value)
 	cq->last_doorbell = value & ~HW_DOORBELL_ARM;
 	if (value & HW_DOORBELL_ARM) {
 		store_relaxed(&cq->arm_request, value);
-		nic_ring(nic, &cq->doorbell_entry);
+		nic_queue_doorbell(nic, &cq->doorbell);
 	}
 }
 

@@ -8,10 +8,10 @@
 
 enum {
 	CAUSE_SIZE = MESSAGE_SIZE / 2,
-	SAID_NO_RECEIVE = 1 << 0,
-	SAID_WRONG_QKEY = 1 << 1,
-	SAID_DROP = 1 << 2,
-	SAID_SHORT_RECEIVE = 1 << 3,
+	EXPLAINED_NO_RECEIVE = 1 << 0,
+	EXPLAINED_WRONG_QKEY = 1 << 1,
+	EXPLAINED_DROP = 1 << 2,
+	EXPLAINED_SHORT_RECEIVE = 1 << 3,
 };
 
 #define SAY(...) (void)snprintf(cause, CAUSE_SIZE, __VA_ARGS__)
@@ -39,8 +39,8 @@ static const struct operation *operation_of(const struct hw_send_wqe *wqe)
 }
 
 /* Describes the first buffer in the list that is at fault. */
-static void blame_buffer(const struct nic_keys *keys, const struct nic_sgl *sgl, uint32_t access,
-                         char *cause)
+static void describe_bad_buffer(const struct nic_keys *keys, const struct nic_sgl *sgl,
+                                uint32_t access, char *cause)
 {
 	for (uint32_t i = 0; i < sgl->count; i++) {
 		const struct hw_sge *sge =
@@ -55,7 +55,8 @@ static void blame_buffer(const struct nic_keys *keys, const struct nic_sgl *sgl,
 	}
 }
 
-static void blame_own_buffers(const struct nic_qp *qp, const struct hw_send_wqe *wqe, char *cause)
+static void describe_bad_local_buffer(const struct nic_qp *qp, const struct hw_send_wqe *wqe,
+                                      char *cause)
 {
 	bool has_response_data = hw_wqe_has_response_data(wqe->type);
 	const struct hw_ring *ring =
@@ -71,11 +72,12 @@ static void blame_own_buffers(const struct nic_qp *qp, const struct hw_send_wqe 
 		.pd = qp->pd,
 	};
 
-	blame_buffer(&qp->nic->keys, &sgl, has_response_data ? IBV_ACCESS_LOCAL_WRITE : 0, cause);
+	describe_bad_buffer(&qp->nic->keys, &sgl, has_response_data ? IBV_ACCESS_LOCAL_WRITE : 0,
+	                    cause);
 }
 
-static void blame_peer(const struct nic_qp *qp, const struct hw_send_wqe *wqe, enum hw_error error,
-                       char *cause)
+static void describe_nak(const struct nic_qp *qp, const struct hw_send_wqe *wqe,
+                         enum hw_error error, char *cause)
 {
 	const struct operation *operation = operation_of(wqe);
 	struct nak_reason_subject subject = {
@@ -109,7 +111,7 @@ static void find_cause(const struct nic_qp *qp, const struct hw_send_wqe *wqe, e
 	case HW_ERR_RX_INVALID_REQ_NAK:
 	case HW_ERR_RX_REMOTE_ACCESS_NAK:
 	case HW_ERR_RX_REMOTE_OP_NAK:
-		blame_peer(qp, wqe, error, cause);
+		describe_nak(qp, wqe, error, cause);
 		break;
 	case HW_ERR_RX_RNR_NAK:
 		SAY("its peer, QP %u, has no receive posted, and rnr_retry is only %u (7 means for "
@@ -141,7 +143,7 @@ static void find_cause(const struct nic_qp *qp, const struct hw_send_wqe *wqe, e
 		break;
 	default:
 		SAY("the device gives the code %#x", error);
-		blame_own_buffers(qp, wqe, cause);
+		describe_bad_local_buffer(qp, wqe, cause);
 	}
 }
 
@@ -192,8 +194,9 @@ void nic_explain_memory_op(const struct nic_qp *qp, const struct hw_send_wqe *wq
 	        is_injected ? "a cqe-error rule struck it" : cause_of_memory_op(error, binds));
 }
 
-static struct nak_reason judge(const struct nic_qp *qp, const struct packet *packet,
-                               const struct nak_reason_subject *subject, enum hw_error error)
+static struct nak_reason find_nak_reason(const struct nic_qp *qp, const struct packet *packet,
+                                         const struct nak_reason_subject *subject,
+                                         enum hw_error error)
 {
 	const struct nic_responder *responder = &qp->responder;
 	bool is_atomic = subject->access == IBV_ACCESS_REMOTE_ATOMIC;
@@ -232,7 +235,7 @@ static struct nak_reason judge(const struct nic_qp *qp, const struct packet *pac
 	}
 }
 
-static void blame_receive(struct nic_qp *qp, char *cause)
+static void describe_bad_receive(struct nic_qp *qp, char *cause)
 {
 	struct hw_ring copy = { .base = (uint8_t *)qp->receive.sges,
 		                .bytes = sizeof(qp->receive.sges) };
@@ -242,19 +245,19 @@ static void blame_receive(struct nic_qp *qp, char *cause)
 		.pd = qp->srq ? qp->srq->pd : qp->pd,
 	};
 
-	blame_buffer(&qp->nic->keys, &sgl, IBV_ACCESS_LOCAL_WRITE, cause);
+	describe_bad_buffer(&qp->nic->keys, &sgl, IBV_ACCESS_LOCAL_WRITE, cause);
 }
 
-static bool says_first_time(struct nic_qp *qp, uint8_t what)
+static bool is_first_explanation(struct nic_qp *qp, uint8_t what)
 {
-	bool is_first = qp->serial && !(qp->responder.said & what);
+	bool is_first = qp->serial && !(qp->responder.explained & what);
 
-	qp->responder.said |= what;
+	qp->responder.explained |= what;
 	return is_first;
 }
 
-void nic_explain_refusal(struct nic_qp *qp, const struct packet *packet, enum hw_error error,
-                         bool is_injected)
+void nic_explain_rejected_request(struct nic_qp *qp, const struct packet *packet,
+                                  enum hw_error error, bool is_injected)
 {
 	const struct operation *operation = &operations[packet->opcode];
 	struct nak_reason *nak_reason = &qp->responder.nak_reason;
@@ -269,15 +272,15 @@ void nic_explain_refusal(struct nic_qp *qp, const struct packet *packet, enum hw
 
 	/* UC goes on after a WRITE that it drops, and may drop millions more. */
 	if (!qp->serial || (qp->transport == PACKET_UC && packet->opcode != PACKET_SEND &&
-	                    !says_first_time(qp, SAID_DROP)))
+	                    !is_first_explanation(qp, EXPLAINED_DROP)))
 		return;
 	if (packet->opcode == PACKET_WRITE && !(packet->flags & PACKET_FIRST))
 		subject.range = qp->responder.target;
 	*nak_reason = is_injected ? (struct nak_reason){ .reason = NAK_REASON_INJECTED }
-	                          : judge(qp, packet, &subject, error);
+	                          : find_nak_reason(qp, packet, &subject, error);
 	nak_reason_describe(nak_reason, &subject, cause, sizeof(cause));
 	if (nak_reason->reason == NAK_REASON_BAD_RECEIVE)
-		blame_receive(qp, cause);
+		describe_bad_receive(qp, cause);
 	explain(EXPLAIN_FAILURE, "QP %u refused a %s from QP %u: %s%s", qp->qpn, operation->name,
 	        qp->transport == PACKET_UD ? packet->source_qpn : qp->attr.dest_qp_num, cause,
 	        needs_header && !is_injected ? ", and a datagram needs 40 more than its payload"
@@ -286,7 +289,7 @@ void nic_explain_refusal(struct nic_qp *qp, const struct packet *packet, enum hw
 
 void nic_explain_no_receive(struct nic_qp *qp)
 {
-	if (says_first_time(qp, SAID_NO_RECEIVE))
+	if (is_first_explanation(qp, EXPLAINED_NO_RECEIVE))
 		explain(EXPLAIN_FAILURE,
 		        "QP %u dropped a message, as it had no receive posted; only RC would retry",
 		        qp->qpn);
@@ -294,7 +297,7 @@ void nic_explain_no_receive(struct nic_qp *qp)
 
 void nic_explain_short_receive(struct nic_qp *qp, const struct packet *packet)
 {
-	if (says_first_time(qp, SAID_SHORT_RECEIVE))
+	if (is_first_explanation(qp, EXPLAINED_SHORT_RECEIVE))
 		explain(EXPLAIN_FAILURE,
 		        "QP %u dropped a datagram of %u bytes from QP %u: its receive has room for "
 		        "%u, and a datagram needs 40 more than its payload",
@@ -304,7 +307,7 @@ void nic_explain_short_receive(struct nic_qp *qp, const struct packet *packet)
 
 void nic_explain_wrong_qkey(struct nic_qp *qp, const struct packet *packet)
 {
-	if (says_first_time(qp, SAID_WRONG_QKEY))
+	if (is_first_explanation(qp, EXPLAINED_WRONG_QKEY))
 		explain(EXPLAIN_FAILURE,
 		        "QP %u dropped a datagram from QP %u: its Q_Key is %#x, and the QP's is "
 		        "%#x",
@@ -315,16 +318,16 @@ void nic_note_stall(struct nic_qp *qp, enum stall_reason reason, uint64_t since_
 {
 	if (!qp->stall)
 		return;
-	if (!qp->requester.is_held_up)
+	if (!qp->requester.is_stalled)
 		qp->stall->since_ns = since_ns;
-	qp->requester.is_held_up = true;
+	qp->requester.is_stalled = true;
 	qp->stall->last_ns = nic_now_ns(qp->nic);
 	qp->stall->reason = reason;
 }
 
 void nic_end_stall(struct nic_qp *qp)
 {
-	qp->requester.is_held_up = false;
+	qp->requester.is_stalled = false;
 	if (qp->stall && !qp->stalled_by)
 		qp->stall->reason = STALL_NONE;
 }

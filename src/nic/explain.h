@@ -12,8 +12,8 @@ COLD void nic_explain_memory_op(const struct nic_qp *qp, const struct hw_send_wq
                                 enum hw_error error, bool is_injected);
 
 /* A peer's request has met an error. The verdict is kept for the NAK. */
-COLD void nic_explain_refusal(struct nic_qp *qp, const struct packet *packet, enum hw_error error,
-                              bool is_injected);
+COLD void nic_explain_rejected_request(struct nic_qp *qp, const struct packet *packet,
+                                       enum hw_error error, bool is_injected);
 
 /* UC and UD drop a message that has no receive, too short a one, or the wrong Q_Key. Each is said
  * once a QP. */

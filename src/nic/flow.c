@@ -46,7 +46,7 @@ void nic_flow_locate_peer(struct nic_qp *qp)
 enum drop nic_admit(struct link_sink *sink, const struct gid *source, struct packet *packet)
 {
 	const struct nic_qp *qp =
-		nic_find_addressee(container_of(sink, struct nic, sink), packet->dest_qpn);
+		nic_find_destination_qp(container_of(sink, struct nic, sink), packet->dest_qpn);
 
 	if (!qp || qp->transport != packet->transport || !nic_qp_accepts_packets(qp))
 		return DROP_NO_QP;
@@ -63,8 +63,8 @@ enum drop nic_admit(struct link_sink *sink, const struct gid *source, struct pac
 }
 
 /* A window then has four ACKs to lose. Under faults, a WR may be held until those before it end. */
-bool nic_flow_can_spare_ack(const struct nic_qp *qp, const struct hw_send_wqe *wqe,
-                            const struct packet *packet)
+bool nic_flow_can_skip_ack(const struct nic_qp *qp, const struct hw_send_wqe *wqe,
+                           const struct packet *packet)
 {
 	const struct nic_requester *requester = &qp->requester;
 	uint32_t stride = round_up_pow2(requester->window / 8 + 1);
@@ -88,8 +88,8 @@ static void plan_tail_probe(struct nic_qp *qp, uint64_t now_ns)
 			? max_u64(flow->round_trip_ns + 4 * flow->variation_ns, MIN_TAIL_PROBE_NS)
 			: FIRST_TAIL_PROBE_NS;
 
-	wait_ns <<= flow->nudges;
-	if (flow->nudges)
+	wait_ns <<= flow->tail_probes;
+	if (flow->tail_probes)
 		wait_ns -= wait_ns / 512 * random_below(&qp->nic->random, 256);
 	/* Hardware need not be so kind. */
 	flow->tail_probe_ns = qp->nic->faults->options.strict ? TIME_NEVER : now_ns + wait_ns;
@@ -97,7 +97,7 @@ static void plan_tail_probe(struct nic_qp *qp, uint64_t now_ns)
 
 static uint64_t timeout_at_ns(const struct nic_qp *qp)
 {
-	return qp->requester.flow.silent_since_ns +
+	return qp->requester.flow.unanswered_since_ns +
 	       nic_completer_timeout_ns(qp, qp->cut_for_good[0] || qp->cut_for_good[1]);
 }
 
@@ -111,12 +111,12 @@ static void keep_timer(struct nic_qp *qp)
 		timer_start(&qp->nic->timers, timer, due_ns);
 }
 
-void nic_flow_on_send(struct nic_qp *qp, uint32_t psn, bool is_fetch)
+void nic_flow_on_send(struct nic_qp *qp, uint32_t psn, bool is_read_or_atomic)
 {
 	struct nic_requester *requester = &qp->requester;
 	struct nic_flow *flow = &requester->flow;
 
-	flow->outstanding_reads += is_fetch;
+	flow->outstanding_reads += is_read_or_atomic;
 	/* The answer to a repeat could be the first one's, and so says nothing of the round trip.
 	 */
 	if (psn != requester->unsent_psn) {
@@ -129,8 +129,8 @@ void nic_flow_on_send(struct nic_qp *qp, uint32_t psn, bool is_fetch)
 	if (psn == requester->unacked_psn) {
 		uint64_t now_ns = nic_now_ns(qp->nic);
 
-		if (!flow->nudges)
-			flow->silent_since_ns = now_ns;
+		if (!flow->tail_probes)
+			flow->unanswered_since_ns = now_ns;
 		plan_tail_probe(qp, now_ns);
 	}
 	keep_timer(qp);
@@ -176,11 +176,11 @@ void nic_flow_on_progress(struct nic_qp *qp, uint32_t psn)
 	if (flow->is_timing && psn_before(flow->timed_psn, psn))
 		measure(flow, now_ns - flow->timed_since_ns);
 	/* An answer to more than the nudge shows that the peer was only slow. */
-	if (flow->nudges && !psn_before(requester->next_psn, psn))
+	if (flow->tail_probes && !psn_before(requester->next_psn, psn))
 		lower_threshold(flow, flow->threshold);
 	widen(qp, psn_distance(requester->unacked_psn, psn));
-	flow->nudges = 0;
-	flow->silent_since_ns = now_ns;
+	flow->tail_probes = 0;
+	flow->unanswered_since_ns = now_ns;
 	plan_tail_probe(qp, now_ns);
 }
 
@@ -188,21 +188,21 @@ void nic_flow_on_loss(struct nic_qp *qp)
 {
 	struct nic_flow *flow = &qp->requester.flow;
 
-	lower_threshold(flow, flow->nudges ? flow->threshold : qp->requester.window);
-	set_window(qp, flow->nudges ? 1 : flow->threshold);
-	flow->nudges = 0;
+	lower_threshold(flow, flow->tail_probes ? flow->threshold : qp->requester.window);
+	set_window(qp, flow->tail_probes ? 1 : flow->threshold);
+	flow->tail_probes = 0;
 }
 
 static void tail_probe(struct nic_qp *qp)
 {
 	struct nic_flow *flow = &qp->requester.flow;
 
-	if (!flow->nudges && qp->requester.window > 1)
+	if (!flow->tail_probes && qp->requester.window > 1)
 		flow->threshold = qp->requester.window;
-	if (flow->nudges < MAX_BACKOFF)
-		flow->nudges++;
+	if (flow->tail_probes < MAX_BACKOFF)
+		flow->tail_probes++;
 	set_window(qp, 1);
-	qp->requester.went_back = qp->requester.peer_is_slow = true;
+	qp->requester.is_retransmitting = qp->requester.peer_is_slow = true;
 	nic_requester_go_back(qp);
 }
 

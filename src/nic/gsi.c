@@ -10,7 +10,7 @@ int nic_gsi_prepare(struct nic *nic)
 	return nic->gsi.qp ? EBUSY : nic->link->cm_ops->enrol(nic->link);
 }
 
-void nic_gsi_adopt(struct nic_qp *qp)
+void nic_gsi_attach(struct nic_qp *qp)
 {
 	qp->is_gsi = true;
 	qp->nic->gsi.qp = qp;
@@ -77,7 +77,7 @@ int nic_gsi_execute(struct nic *nic, struct hw_command *command)
 	}
 }
 
-void nic_gsi_on_departure(struct link_sink *sink)
+void nic_gsi_on_peer_exit(struct link_sink *sink)
 {
 	struct nic *nic = container_of(sink, struct nic, sink);
 
@@ -95,7 +95,7 @@ void nic_gsi_take_on(struct nic *nic, const struct fault_conditions *conditions)
 	/* A kernel repeats a dead process's farewell for a minute, so it outlasts a short outage.
 	 */
 	if (was_rx_blocked)
-		nic_gsi_on_departure(&nic->sink);
+		nic_gsi_on_peer_exit(&nic->sink);
 	if (gsi->qp && conditions->gsi_lost_by) {
 		gsi->qp->stalled_by = conditions->gsi_lost_by;
 		list_append(&nic->stalled, &gsi->qp->stalled);

@@ -19,7 +19,7 @@ struct nic_gsi {
 
 /* Returns 0, or an errno if the function cannot have one, or has one already. */
 int nic_gsi_prepare(struct nic *nic);
-void nic_gsi_adopt(struct nic_qp *qp);
+void nic_gsi_attach(struct nic_qp *qp);
 
 /* The way to whoever the MAD is for. A request that nobody listens for comes back to `qp`'s device.
  */
@@ -31,4 +31,4 @@ int nic_gsi_execute(struct nic *nic, struct hw_command *command);
 void nic_gsi_take_on(struct nic *nic, const struct fault_conditions *conditions);
 
 /* The link's call. */
-void nic_gsi_on_departure(struct link_sink *sink);
+void nic_gsi_on_peer_exit(struct link_sink *sink);

@@ -26,12 +26,12 @@ static int make_room(struct nic_keys *keys, uint32_t index)
 }
 
 /* No index has the top bit, so no key is 0. */
-void nic_keys_scramble(struct nic_keys *keys)
+void nic_keys_randomize(struct nic_keys *keys)
 {
 	keys->secret = ((uint32_t)random_unseeded() | 1U << 31) >> KEY_TAG_BITS;
 }
 
-static bool is_skewed(const struct hw_create_mr *request)
+static bool is_misaligned(const struct hw_create_mr *request)
 {
 	return (request->access & IBV_ACCESS_REMOTE_ATOMIC) &&
 	       ((uintptr_t)request->memory.address - request->iova) % sizeof(uint64_t);
@@ -67,7 +67,7 @@ int nic_keys_add(struct nic_keys *keys, const struct hw_create_mr *request, uint
 		.window_type = (uint16_t)request->window_type,
 		.is_checked = misuse_is_checked(),
 	};
-	keys->had_skewed_region |= is_skewed(request);
+	keys->had_misaligned_region |= is_misaligned(request);
 	++*count;
 	return 0;
 }
@@ -93,7 +93,7 @@ int nic_keys_modify(struct nic_keys *keys, uint32_t key, const struct hw_create_
 	region->length = request->length;
 	region->pd = request->pd;
 	region->access = request->access;
-	keys->had_skewed_region |= is_skewed(request);
+	keys->had_misaligned_region |= is_misaligned(request);
 	return 0;
 }
 

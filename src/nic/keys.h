@@ -46,12 +46,13 @@ struct nic_keys {
 	struct id_pool indices;
 	uint32_t region_count;
 	uint32_t window_count;
-	bool had_skewed_region; /* one where an atomic's memory would not be aligned as its iova is
-	                         */
+	bool had_misaligned_region; /* one where an atomic's memory would not be aligned as its iova
+	                             * is
+	                             */
 };
 
 /* Makes the keys of an empty table hard to guess. */
-void nic_keys_scramble(struct nic_keys *keys);
+void nic_keys_randomize(struct nic_keys *keys);
 
 static inline uint32_t nic_keys_index(const struct nic_keys *keys, uint32_t key)
 {
@@ -74,7 +75,7 @@ enum hw_error nic_keys_invalidate(struct nic_keys *keys, uint32_t pd, uint32_t q
 /* Whether WRs may use the keys under different locks: none changes them, or needs a lock's help. */
 static inline bool nic_keys_can_be_shared(const struct nic_keys *keys)
 {
-	return !keys->window_count && !keys->had_skewed_region;
+	return !keys->window_count && !keys->had_misaligned_region;
 }
 
 /* Returns NULL unless that is the key of a region, as opposed to a window. */

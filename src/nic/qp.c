@@ -11,9 +11,9 @@
 #include "nic/explain.h"
 #include "nic/qp_attr.h"
 
-static void answer_doorbell(struct nic_pending_doorbell *doorbell_entry)
+static void handle_send_doorbell(struct nic_pending_doorbell *doorbell)
 {
-	struct nic_qp *qp = container_of(doorbell_entry, struct nic_qp, doorbell_entry);
+	struct nic_qp *qp = container_of(doorbell, struct nic_qp, doorbell);
 
 	nic_recall(qp->nic);
 	nic_requester_fetch(qp);
@@ -101,7 +101,7 @@ int nic_qp_create(struct nic *nic, const struct hw_create_qp *request, uint32_t 
 	qp->memory_ops.ring = request->memory_ops;
 	qp->response_buffers.ring = request->response_buffers;
 	qp->receives.ring = request->receives;
-	qp->doorbell_entry.answer = answer_doorbell;
+	qp->doorbell.answer = handle_send_doorbell;
 	list_init(&qp->link);
 	list_init(&qp->stalled);
 	list_init(&qp->turn);
@@ -114,7 +114,7 @@ int nic_qp_create(struct nic *nic, const struct hw_create_qp *request, uint32_t 
 	nic_cq_user_init(&qp->recv_cq, qp, recv_cq);
 	list_append(&nic->all_qps, &qp->link);
 	if (request->is_gsi)
-		nic_gsi_adopt(qp);
+		nic_gsi_attach(qp);
 	return 0;
 
 give_back_qpn:
@@ -129,8 +129,8 @@ void nic_qp_stop_sending(struct nic_qp *qp)
 	nic_completer_report(qp);
 	nic_requester_stop(qp);
 	nic_end_stall(qp);
-	nic_complete_late_ones(&qp->send_cq);
-	nic_complete_late_ones(&qp->recv_cq);
+	nic_write_delayed_cqes(&qp->send_cq);
+	nic_write_delayed_cqes(&qp->recv_cq);
 	if (faults_are_on(qp->nic->faults))
 		faults_cancel_tags(qp->nic->faults, qp->qpn);
 }

@@ -31,7 +31,7 @@ struct nic_qp {
 	struct nic_queue memory_ops;
 	struct nic_queue response_buffers;
 	struct nic_queue receives;
-	struct nic_pending_doorbell doorbell_entry;
+	struct nic_pending_doorbell doorbell;
 	struct list turn;      /* on the device's ready list, or among a path's waiters */
 	struct list answering; /* on the device's list of that name */
 	struct nic_notifier notifier;

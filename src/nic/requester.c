@@ -39,7 +39,7 @@ static const struct {
 	[HW_WQE_FETCH_ADD] = { PACKET_FETCH_ADD, 0, 1 << PACKET_RC },
 };
 
-static void take_notice(struct nic_qp *qp)
+static void accept_fetched_wqes(struct nic_qp *qp)
 {
 	qp->requester.posted = qp->requester.fetching;
 	qp->requester.mmq_posted = qp->requester.mmq_fetching;
@@ -56,7 +56,7 @@ void nic_requester_fetch(struct nic_qp *qp)
 	requester->fetching = load_acquire(&qp->requests.producer);
 	requester->mmq_fetching = load_acquire(&qp->memory_ops.producer);
 	if (likely(!qp->nic->faults->options.strict) || qp->is_gsi)
-		take_notice(qp);
+		accept_fetched_wqes(qp);
 	else if (requester->fetching != requester->posted ||
 	         requester->mmq_fetching != requester->mmq_posted)
 		nic_start_timer(qp->nic, &requester->fetch_timer, STRICT_FETCH_NS);
@@ -66,7 +66,7 @@ static void on_fetch_timer(struct timer *timer)
 {
 	struct nic_qp *qp = container_of(timer, struct nic_qp, requester.fetch_timer);
 
-	take_notice(qp);
+	accept_fetched_wqes(qp);
 	nic_requester_fetch(qp);
 }
 
@@ -160,7 +160,7 @@ static const void *extension_of(const struct nic_qp *qp)
 }
 
 /* A landing buffer is checked only when the answer comes, so a bad rkey is found first. */
-static enum hw_error check(struct nic_qp *qp, const struct hw_send_wqe *wqe)
+static enum hw_error check_wqe(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 {
 	struct nic_sgl data = nic_requester_data(qp, wqe);
 
@@ -183,8 +183,8 @@ static enum hw_error check(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 }
 
 /* The packet for the next part of the WQE. `covered` is how many of its bytes that deals with. */
-static struct packet describe(const struct nic_qp *qp, const struct hw_send_wqe *wqe,
-                              uint32_t *covered)
+static struct packet build_packet(const struct nic_qp *qp, const struct hw_send_wqe *wqe,
+                                  uint32_t *covered)
 {
 	uint32_t offset = qp->requester.next_offset;
 	uint32_t left = nic_length_to_move(qp, qp->requester.next, wqe->header.length) - offset;
@@ -209,15 +209,15 @@ static struct packet describe(const struct nic_qp *qp, const struct hw_send_wqe 
 		packet.immediate = wqe->immediate;
 	}
 	if (unlikely(qp->is_remote))
-		packet.flags |= nic_flow_can_spare_ack(qp, wqe, &packet) ? PACKET_NO_ACK : 0;
+		packet.flags |= nic_flow_can_skip_ack(qp, wqe, &packet) ? PACKET_NO_ACK : 0;
 	else if (packet.length <= STREAM_PACKET_BYTES && qp->transport == PACKET_RC &&
 	         psn_distance(qp->requester.unacked_psn, packet.psn) >= STREAM_PSNS)
 		packet.flags |= PACKET_IN_STREAM;
 	return packet;
 }
 
-static enum hw_error fill(struct nic_qp *qp, const struct hw_send_wqe *wqe,
-                          struct link_buffer payload, uint32_t covered)
+static enum hw_error fill_payload(struct nic_qp *qp, const struct hw_send_wqe *wqe,
+                                  struct link_buffer payload, uint32_t covered)
 {
 	struct nic_sgl data = nic_requester_data(qp, wqe);
 
@@ -267,8 +267,8 @@ send_to_group(struct nic_qp *qp, const struct hw_send_wqe *wqe, const struct pac
 {
 	uint8_t payload[HW_GRH_BYTES + HW_MTU];
 	enum hw_error error =
-		fill(qp, wqe, (struct link_buffer){ .data = payload, .copy = dma_memcpy },
-	             wqe->header.length);
+		fill_payload(qp, wqe, (struct link_buffer){ .data = payload, .copy = dma_memcpy },
+	                     wqe->header.length);
 
 	if (error)
 		return fail(qp, error);
@@ -280,7 +280,7 @@ send_to_group(struct nic_qp *qp, const struct hw_send_wqe *wqe, const struct pac
 
 static enum step send_packet(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 {
-	enum hw_error error = qp->requester.next_offset == 0 ? check(qp, wqe) : HW_OK;
+	enum hw_error error = qp->requester.next_offset == 0 ? check_wqe(qp, wqe) : HW_OK;
 
 	if (unlikely(error))
 		return fail(qp, error);
@@ -288,7 +288,7 @@ static enum step send_packet(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 		return STEP_SENT;
 
 	uint32_t covered;
-	struct packet packet = describe(qp, wqe, &covered);
+	struct packet packet = build_packet(qp, wqe, &covered);
 	struct link_path *path =
 		qp->transport == PACKET_UD ? address_datagram(qp, wqe, &packet) : nic_qp_path(qp);
 	struct link_buffer payload;
@@ -297,7 +297,7 @@ static enum step send_packet(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 	if (room == LINK_FULL)
 		return STEP_WAIT;
 	if (room == LINK_READY) {
-		error = fill(qp, wqe, payload, covered);
+		error = fill_payload(qp, wqe, payload, covered);
 		if (likely(!error))
 			nic_commit(qp, path, &packet, payload.data);
 	} else if (packet_is_multicast(&packet) && send_to_group(qp, wqe, &packet) == STEP_WAIT) {
@@ -308,7 +308,7 @@ static enum step send_packet(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 	if (qp->transport == PACKET_RC && unlikely(qp->is_remote))
 		nic_flow_on_send(qp, packet.psn, hw_wqe_has_response_data(wqe->type));
 	else if (qp->transport == PACKET_RC)
-		nic_completer_await(qp);
+		nic_completer_start_timer(qp);
 	nic_requester_advance(qp, wqe, covered);
 	return STEP_SENT;
 }

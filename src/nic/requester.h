@@ -49,12 +49,13 @@ struct nic_requester {
 	uint8_t retries_left;
 	uint8_t rnr_retries_left;
 	bool awaits_rnr_timer;
-	bool is_held_up; /* and the QP's holdup says so */
+	bool is_stalled; /* and the QP's holdup says so */
 	bool awaits_echo;
-	bool went_back; /* and no progress since, so more signs of the same gap mean nothing */
+	bool is_retransmitting; /* and no progress since, so more signs of the same gap mean nothing
+	                         */
 
-	bool was_answered;       /* ever, on this connection */
-	uint32_t polled_by_then; /* the send CQ's count at the last chance to place directly */
+	bool was_answered;          /* ever, on this connection */
+	uint32_t last_polled_count; /* the send CQ's count at the last chance to place directly */
 
 	uint32_t attempt;       /* changes with every step forward or back */
 	uint32_t timed_attempt; /* what it was when the retry timer was started */

@@ -28,9 +28,9 @@ static bool is_invalid_request(enum hw_error error)
 	       error == HW_ERR_RX_MSG_LEN_OVERFLOW;
 }
 
-void nic_responder_fail(struct nic_qp *qp, enum hw_error error, bool is_the_receives)
+void nic_responder_fail(struct nic_qp *qp, enum hw_error error, bool is_on_receive)
 {
-	if (is_the_receives)
+	if (is_on_receive)
 		nic_receive_fail(qp, error);
 	else if (is_access_error(error))
 		nic_qp_fail(qp, HW_EQE_QP_ACCESS_ERROR);
@@ -40,20 +40,20 @@ void nic_responder_fail(struct nic_qp *qp, enum hw_error error, bool is_the_rece
 }
 
 /* What is owed goes out at the end of the round, so one ACK covers all that came in it. */
-static void owe(struct nic_qp *qp, uint8_t syndrome)
+static void queue_response(struct nic_qp *qp, uint8_t syndrome)
 {
 	qp->responder.syndrome = syndrome;
 	list_append(&qp->nic->answering, &qp->answering);
 }
 
-static void refuse_for_good(struct nic_qp *qp, enum hw_error error, bool is_the_receives)
+static void queue_fatal_nak(struct nic_qp *qp, enum hw_error error, bool is_on_receive)
 {
 	uint8_t syndrome =
 		is_invalid_request(error) ? SYNDROME_INVALID_REQUEST : SYNDROME_OPERATION;
 
 	qp->responder.error = error;
-	qp->responder.error_is_the_receives = is_the_receives;
-	owe(qp, is_access_error(error) ? SYNDROME_ACCESS : syndrome);
+	qp->responder.error_is_on_receive = is_on_receive;
+	queue_response(qp, is_access_error(error) ? SYNDROME_ACCESS : syndrome);
 }
 
 /* The region may have been deregistered since the READ was accepted. */
@@ -103,15 +103,15 @@ static bool send_response(struct nic_qp *qp, struct link_path *path)
 		room == LINK_READY ? fill_response(qp, read, payload, packet.length) : HW_OK;
 
 	if (error) {
-		nic_explain_refusal(qp,
-		                    &(struct packet){ .opcode = PACKET_READ,
-		                                      .address = read->range.address,
-		                                      .key = read->range.key,
-		                                      .total = read->range.length },
-		                    error, false);
+		nic_explain_rejected_request(qp,
+		                             &(struct packet){ .opcode = PACKET_READ,
+		                                               .address = read->range.address,
+		                                               .key = read->range.key,
+		                                               .total = read->range.length },
+		                             error, false);
 		responder->serving = responder->accepted;
 		responder->expected_psn = packet.psn;
-		refuse_for_good(qp, error, false);
+		queue_fatal_nak(qp, error, false);
 		return true;
 	}
 	if (room == LINK_READY)
@@ -171,7 +171,7 @@ bool nic_responder_send(struct nic_qp *qp)
 	if (!send_responses(qp) || (responder->syndrome && !send_syndrome(qp)))
 		return false;
 	if (unlikely(responder->error))
-		nic_responder_fail(qp, responder->error, responder->error_is_the_receives);
+		nic_responder_fail(qp, responder->error, responder->error_is_on_receive);
 	return true;
 }
 
@@ -230,7 +230,7 @@ static enum hw_error accept_read(struct nic_qp *qp, const struct packet *packet,
 	*read_at(responder, responder->accepted++) = read;
 	responder->finished++;
 	responder->expected_psn = psn_add(packet->psn, psn_count(length_of(&read), qp->mtu_log2));
-	owe(qp, 0);
+	queue_response(qp, 0);
 	return HW_OK;
 }
 
@@ -258,11 +258,12 @@ static enum hw_error accept_message(struct nic_qp *qp, const struct packet *pack
 	responder->expected_psn = psn_add(packet->psn, psn_count(packet->length, qp->mtu_log2));
 	responder->finished += !responder->in_message;
 	if (qp->transport == PACKET_RC && (!(packet->flags & PACKET_NO_ACK) || responder->syndrome))
-		owe(qp, SYNDROME_ACK);
+		queue_response(qp, SYNDROME_ACK);
 	return HW_OK;
 }
 
-static bool continues_properly(const struct nic_responder *responder, const struct packet *packet)
+static bool is_valid_opcode_sequence(const struct nic_responder *responder,
+                                     const struct packet *packet)
 {
 	if (packet->flags & PACKET_FIRST)
 		return !responder->in_message;
@@ -275,12 +276,12 @@ static void receive_out_of_sequence(struct nic_qp *qp, const struct packet *pack
 
 	if (!psn_before(packet->psn, responder->expected_psn)) {
 		if (!responder->has_sent_nak)
-			owe(qp, SYNDROME_SEQUENCE);
+			queue_response(qp, SYNDROME_SEQUENCE);
 		responder->has_sent_nak = true;
 	} else if (!is_message(packet)) {
 		replay(qp, packet->psn);
 	} else if (!responder->syndrome) {
-		owe(qp, SYNDROME_ACK);
+		queue_response(qp, SYNDROME_ACK);
 	}
 }
 
@@ -297,12 +298,12 @@ static void receive_reliable(struct nic_qp *qp, const struct packet *packet, con
 		receive_out_of_sequence(qp, packet);
 		return;
 	}
-	if (!continues_properly(responder, packet))
+	if (!is_valid_opcode_sequence(responder, packet))
 		error = HW_ERR_RX_OP_REQ;
 	else if (faults_are_on(qp->nic->faults) && !nic_inject_request(qp, packet, NULL, &error))
 		return;
 
-	bool is_injected = error && continues_properly(responder, packet);
+	bool is_injected = error && is_valid_opcode_sequence(responder, packet);
 
 	if (!error)
 		error = is_message(packet) ? accept_message(qp, packet, payload)
@@ -310,10 +311,10 @@ static void receive_reliable(struct nic_qp *qp, const struct packet *packet, con
 	responder->has_sent_nak = error != HW_OK;
 	responder->counted &= responder->has_sent_nak;
 	if (error == HW_ERR_RX_NO_AVAIL_WQE) {
-		owe(qp, SYNDROME_RNR | qp->attr.min_rnr_timer);
+		queue_response(qp, SYNDROME_RNR | qp->attr.min_rnr_timer);
 	} else if (error && !responder->error) {
-		nic_explain_refusal(qp, packet, error, is_injected);
-		refuse_for_good(qp, error,
+		nic_explain_rejected_request(qp, packet, error, is_injected);
+		queue_fatal_nak(qp, error,
 		                qp->receive.held && error != HW_ERR_RX_MISBEHAVING_CLIENT);
 	}
 }
@@ -326,12 +327,12 @@ static void receive_unreliable(struct nic_qp *qp, const struct packet *packet, c
 
 	if ((packet->flags & PACKET_FIRST) || packet->psn != responder->expected_psn)
 		responder->in_message = false;
-	if (!is_message(packet) || !continues_properly(responder, packet))
+	if (!is_message(packet) || !is_valid_opcode_sequence(responder, packet))
 		return;
 	if (faults_are_on(qp->nic->faults) && !nic_inject_request(qp, packet, NULL, &error))
 		return;
 	if (error) {
-		nic_explain_refusal(qp, packet, error, true);
+		nic_explain_rejected_request(qp, packet, error, true);
 		nic_responder_fail(qp, error, true);
 		return;
 	}
@@ -342,7 +343,7 @@ static void receive_unreliable(struct nic_qp *qp, const struct packet *packet, c
 	if (error == HW_ERR_RX_NO_AVAIL_WQE)
 		nic_explain_no_receive(qp);
 	else
-		nic_explain_refusal(qp, packet, error, false);
+		nic_explain_rejected_request(qp, packet, error, false);
 	if (error != HW_ERR_RX_NO_AVAIL_WQE && error != HW_ERR_RX_PKT_LEN &&
 	    !is_access_error(error))
 		nic_responder_fail(qp, error, error != HW_ERR_RX_MISBEHAVING_CLIENT);

@@ -43,8 +43,8 @@ struct nic_responder {
 	uint8_t syndrome;
 	/* The QP fails once that NAK has gone. It takes no more requests meanwhile. */
 	enum hw_error error;
-	bool error_is_the_receives;
-	uint8_t said; /* bits, for what is explained only once */
+	bool error_is_on_receive;
+	uint8_t explained; /* bits, for what is explained only once */
 
 	/* Free-running counts of READs and atomics. Replays set `serving` back. */
 	uint32_t accepted;
@@ -60,7 +60,7 @@ void nic_responder_receive(struct nic_qp *qp, const struct packet *packet, const
 bool nic_responder_send(struct nic_qp *qp);
 
 /* Moves the QP to ERR. The receive in use tells the program why, or else an event does. */
-void nic_responder_fail(struct nic_qp *qp, enum hw_error error, bool is_the_receives);
+void nic_responder_fail(struct nic_qp *qp, enum hw_error error, bool is_on_receive);
 
 /* Acknowledges what has been received, if it can, and forgets all else that is owed. */
 void nic_responder_stop(struct nic_qp *qp);

@@ -14,7 +14,7 @@ void nic_rounds_init(struct nic *nic, const struct device_spec *spec, struct lin
 {
 	nic->sink = (struct link_sink){ .deliver = nic_deliver,
 		                        .writable = nic_resume_path,
-		                        .departed = nic_gsi_on_departure,
+		                        .departed = nic_gsi_on_peer_exit,
 		                        .admit = nic_admit };
 	nic->spec = spec;
 	nic->link = link;

@@ -39,7 +39,7 @@ static struct cm_conn_param words_of(const struct end *end)
 	};
 }
 
-static void check_words(const struct end *from, const struct cm_message *message)
+static void check_private_data(const struct end *from, const struct cm_message *message)
 {
 	require(message->offer.qpn == words_of(from).offer.qpn ||
 	                (from->attempt->is_lookup && is_active(from)),
@@ -58,7 +58,7 @@ static void *on_request(void *owner, struct cm_connection *connection,
 	note_step(end, "hears the request");
 	require(end->stage == STAGE_NONE, "attempt %u is offered twice", end->attempt->number);
 	require(end->manager == owner, "attempt %u reaches the wrong host", end->attempt->number);
-	check_words(peer_of(end), message);
+	check_private_data(peer_of(end), message);
 	end->connection = connection;
 	end->stage = STAGE_TO_ANSWER;
 	return end;
@@ -69,7 +69,7 @@ static enum stage stage_after_reply(const struct end *end, const struct cm_messa
 	if (end->attempt->is_lookup && reply->reason)
 		return STAGE_OVER;
 	require(peer_of(end)->has_agreed, "attempt %u is answered by nobody", end->attempt->number);
-	check_words(peer_of(end), reply);
+	check_private_data(peer_of(end), reply);
 	return end->attempt->is_lookup ? STAGE_OVER : STAGE_TO_ANSWER;
 }
 

@@ -172,7 +172,7 @@ TEST(a_packet_from_outside_recalls_a_lent_qp)
 	assert_false(is_lent(qp));
 }
 
-TEST(a_rule_strikes_the_very_next_wr_of_a_lent_qp)
+TEST(a_rule_applies_to_the_very_next_wr_of_a_lent_qp)
 {
 	static const struct fault_rule rule = { .kind = FAULT_CQE_ERROR,
 		                                .vendor_error = HW_ERR_TX_ATB_MSG_CONFIG };

@@ -161,7 +161,7 @@ TEST(only_an_end_that_has_disconnected_leaves_timewait)
 	managers_close();
 }
 
-TEST(a_rejection_that_answers_a_disconnect_is_heard_as_one)
+TEST(a_rejection_that_answers_a_disconnect_is_reported_as_one)
 {
 	managers_open();
 

@@ -37,7 +37,7 @@ static void poll_and_arm(struct drv_cq *cq)
 
 static void on_notice(struct drv_gsi *gsi, enum drv_gsi_notice notice)
 {
-	trace(notice == DRV_GSI_LET_GO ? "let-go " : "gone ");
+	trace(notice == DRV_GSI_RELEASE ? "let-go " : "gone ");
 }
 
 static void post_mad(void)
@@ -103,7 +103,7 @@ TEST(removal_drains_the_sends_then_waits_for_their_user_then_resets)
 	rig_run_for(NS_PER_S);
 	assert_string_equal(user.trace, "1 2 3 let-go ");
 	assert_int_equal(local->deaths, 0);
-	drv_gsi_let_go(user.gsi);
+	drv_gsi_release(user.gsi);
 	assert_string_equal(user.trace, "1 2 3 let-go R gone ");
 	assert_int_equal(local->deaths, 1);
 	finish();

@@ -8,7 +8,7 @@ static void inject(const struct fault_rule *rule)
 	rig_settle();
 }
 
-TEST(the_first_rule_strikes_a_qp_whose_ring_has_wrapped)
+TEST(the_first_rule_applies_to_a_qp_whose_ring_has_wrapped)
 {
 	static const struct fault_rule rule = { .kind = FAULT_CQE_ERROR,
 		                                .vendor_error = HW_ERR_TX_ATB_MSG_CONFIG };

@@ -131,7 +131,7 @@ TEST(a_fenced_request_waits_for_the_reads_before_it)
 	expect_completions(qp->send_cq, "1-2");
 }
 
-TEST(a_doomed_wr_fails_though_a_memory_operation_waits_behind_it)
+TEST(a_wr_with_an_injected_error_fails_though_a_memory_operation_waits_behind_it)
 {
 	static const struct fault_rule rule = { .kind = FAULT_CQE_ERROR,
 		                                .vendor_error = HW_ERR_TX_ATB_MSG_CONFIG,

@@ -38,7 +38,7 @@ TEST(a_bad_receive_ends_its_chain_and_those_before_it_stand)
 	expect_completions(qp->recv_cq, "1-2");
 }
 
-TEST(a_later_completion_retires_unsignaled_sends_in_silence)
+TEST(a_later_completion_retires_unsignaled_sends_without_a_wc)
 {
 	static const enum ibv_qp_type types[] = { IBV_QPT_UD, IBV_QPT_UC, IBV_QPT_RC };
 

@@ -62,7 +62,7 @@ static void sweep_against_pollers(void (*first)(void), void (*second)(void))
 	}
 }
 
-TEST(a_poller_sees_all_of_a_queues_old_life_or_none)
+TEST(a_poller_sees_a_queue_wholly_before_or_after_its_reset)
 {
 	sweep_against_pollers(reset, poll_both_cqs);
 	sweep_against_pollers(poll_both_cqs, reset);
