@@ -9,7 +9,7 @@ option(SHADOWNIC_TESTS "Build the tests" OFF)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
 endif()
-# Assertions check our own invariants, and are compiled into the sanitizer builds only.
+# Assertions check our own invariants, and the library has them in sanitizer builds only.
 if(SHADOWNIC_SANITIZE)
   set(CMAKE_C_FLAGS_RELWITHDEBINFO "-O1 -g -fno-omit-frame-pointer")
   add_compile_options(-fsanitize=${SHADOWNIC_SANITIZE} -fno-sanitize-recover=all)

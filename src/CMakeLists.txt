@@ -61,6 +61,10 @@ else()
   set_target_properties(core_for_library shadownic PROPERTIES
     INTERPROCEDURAL_OPTIMIZATION ${can_optimise_whole})
   target_link_libraries(shadownic PRIVATE core_for_library isal)
+  if(SHADOWNIC_TESTS)
+    # The unit tests and the simulator run with assertions, and the library stays as released.
+    target_compile_options(core PUBLIC -UNDEBUG)
+  endif()
 endif()
 
 file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS tool/*.c)

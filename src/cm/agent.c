@@ -1,5 +1,6 @@
 #include "cm/agent.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 
@@ -241,6 +242,7 @@ static void take_send(struct cm_agent *agent, enum ibv_wc_status status)
 {
 	struct outgoing *outgoing = pop(&agent->posted);
 
+	assert(agent->posted_count > 0);
 	agent->posted_count--;
 	if (agent->has_failed && status == IBV_WC_WR_FLUSH_ERR && !is_draining(agent))
 		list_append(&agent->flushed, &outgoing->link);

@@ -1,4 +1,5 @@
 /* A connection's states, and the steps that its owner takes. */
+#include <assert.h>
 #include <errno.h>
 
 #include "cm/private.h"
@@ -21,10 +22,24 @@ static void start_timer_of_state(struct cm_connection *connection)
 		cm_start_response_timer(connection);
 }
 
+/* The states that may follow each state, as bits. CM_CLOSED may follow any. */
+__attribute__((unused)) static const unsigned next_states[CM_CLOSED + 1] = {
+	[CM_REQ_SENT] = 1 << CM_REQ_SENT | 1 << CM_REP_RECEIVED,
+	[CM_REQ_RECEIVED] = 1 << CM_REP_SENT,
+	[CM_REP_SENT] = 1 << CM_ESTABLISHED | 1 << CM_DREQ_RECEIVED,
+	[CM_REP_RECEIVED] = 1 << CM_ESTABLISHED,
+	[CM_ESTABLISHED] = 1 << CM_DREQ_SENT | 1 << CM_DREQ_RECEIVED,
+	[CM_DREQ_SENT] = 1 << CM_TIMEWAIT,
+	[CM_DREQ_RECEIVED] = 1 << CM_TIMEWAIT,
+	[CM_TIMEWAIT] = 1 << CM_TIMEWAIT | 1 << CM_DISCONNECTED,
+	[CM_DISCONNECTED] = 1 << CM_DISCONNECTED,
+};
+
 void cm_enter(struct cm_connection *connection, enum cm_state state)
 {
 	struct cm *cm = connection->cm;
 
+	assert(state == CM_CLOSED || (next_states[connection->state] & 1U << state));
 	cm->closing_count -= is_abandoned_in_dreq_sent(connection);
 	connection->state = !connection->owner && state == CM_TIMEWAIT ? CM_DISCONNECTED : state;
 	cm->closing_count += is_abandoned_in_dreq_sent(connection);

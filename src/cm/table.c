@@ -1,4 +1,5 @@
 /* A connection's memory, and the ways to find it. */
+#include <assert.h>
 #include <search.h>
 #include <stdlib.h>
 
@@ -118,6 +119,7 @@ struct cm_connection *cm_connection_new(struct cm *cm, const struct cm_path *pat
 
 void cm_connection_put(struct cm_connection *connection)
 {
+	assert(connection->references > connection->in_flight);
 	if (--connection->references)
 		return;
 	connection->cm->connection_count--;

@@ -59,7 +59,7 @@ struct check_queue {
 };
 
 /* Guards all that is above. It is inside every lock of the driver. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct ranked_lock lock = { .mutex = PTHREAD_MUTEX_INITIALIZER, .rank = RANK_CHECK };
 static void *regions; /* a tree, by device and key */
 
 static int compare_regions(const void *a, const void *b)
@@ -164,7 +164,7 @@ static void start_watch(struct watch model, const struct ibv_sge *sges, uint32_t
 	*watch = model;
 	stack_capture(&watch->posting);
 	list_init(&watch->in_sources);
-	pthread_mutex_lock(&lock);
+	lock_acquire(&lock);
 	if (make_room(watch->queue, watch->slot)) {
 		for (uint32_t i = 0; i < count; i++)
 			add_buffer(watch, &sges[i]);
@@ -174,7 +174,7 @@ static void start_watch(struct watch model, const struct ibv_sge *sges, uint32_t
 	} else {
 		free(watch);
 	}
-	pthread_mutex_unlock(&lock);
+	lock_release(&lock);
 }
 
 void check_posted_send(struct check_queue *queue, uint32_t slot, const struct ibv_send_wr *wr)
@@ -266,22 +266,22 @@ static void end_watch(struct watch *watch, enum wr_outcome outcome)
 
 void check_retire(struct check_queue *queue, uint32_t slot, enum wr_outcome outcome)
 {
-	pthread_mutex_lock(&lock);
+	lock_acquire(&lock);
 	if (slot < queue->size)
 		end_watch(queue->slots[slot], outcome);
-	pthread_mutex_unlock(&lock);
+	lock_release(&lock);
 }
 
 void check_answered(struct check_queue *sends)
 {
 	if (!sends)
 		return;
-	pthread_mutex_lock(&lock);
+	lock_acquire(&lock);
 	list_for_each_safe(node, &sends->sources) {
 		check_buffers(container_of(node, struct watch, in_sources), true, true);
 		release(container_of(node, struct watch, in_sources));
 	}
-	pthread_mutex_unlock(&lock);
+	lock_release(&lock);
 }
 
 static struct check_queue *create_queue(struct check_queue model)
@@ -310,10 +310,10 @@ void check_queue_clear(struct check_queue *queue, enum wr_outcome outcome)
 {
 	if (!queue)
 		return;
-	pthread_mutex_lock(&lock);
+	lock_acquire(&lock);
 	for (uint32_t slot = 0; slot < queue->size; slot++)
 		end_watch(queue->slots[slot], outcome);
-	pthread_mutex_unlock(&lock);
+	lock_release(&lock);
 }
 
 void check_queue_destroy(struct check_queue *queue)
@@ -337,9 +337,9 @@ void check_region_added(struct drv_mr *mr)
 		                         .length = mr->extent.length };
 	list_init(&region->buffers);
 	stack_capture(&region->registration);
-	pthread_mutex_lock(&lock);
+	lock_acquire(&lock);
 	mr->check = tsearch(region, &regions, compare_regions) ? region : NULL;
-	pthread_mutex_unlock(&lock);
+	lock_release(&lock);
 	if (mr->check)
 		region->memory.pin->registration = &region->registration;
 	else
@@ -352,12 +352,12 @@ void check_region_repinned(struct drv_mr *mr)
 
 	if (!region)
 		return;
-	pthread_mutex_lock(&lock);
+	lock_acquire(&lock);
 	region->memory = mr->extent.memory;
 	region->memory.pin->registration = &region->registration;
 	list_for_each(node, &region->buffers)
 		container_of(node, struct buffer, in_region)->memory.pin = region->memory.pin;
-	pthread_mutex_unlock(&lock);
+	lock_release(&lock);
 }
 
 /* With the device's list lock held. A QP in ERR, and an SRQ that no other uses, touch nothing. */
@@ -406,14 +406,14 @@ void check_region_removed(struct drv_mr *mr)
 
 	if (!region)
 		return;
-	pthread_mutex_lock(&mr->pd->device->list_lock);
-	pthread_mutex_lock(&lock);
+	lock_acquire(&mr->pd->device->list_lock);
+	lock_acquire(&lock);
 	report_removal(region);
 	while (!list_is_empty(&region->buffers))
 		container_of(list_pop(&region->buffers), struct buffer, in_region)->region = NULL;
 	tdelete(region, &regions, compare_regions);
-	pthread_mutex_unlock(&lock);
-	pthread_mutex_unlock(&mr->pd->device->list_lock);
+	lock_release(&lock);
+	lock_release(&mr->pd->device->list_lock);
 	region->memory.pin->registration = NULL;
 	free(region);
 	mr->check = NULL;
@@ -422,7 +422,7 @@ void check_region_removed(struct drv_mr *mr)
 /* Unless the fork made an offer, the parent's threads may have been halfway through the tree. */
 static void after_fork_in_child(void)
 {
-	pthread_mutex_init(&lock, NULL);
+	ranked_lock_init(&lock, RANK_CHECK);
 	if (!handover_is_awaited)
 		regions = NULL;
 }

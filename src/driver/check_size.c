@@ -27,14 +27,14 @@ void check_cq_sized(struct drv_cq *cq, uint32_t asked)
 	if (!misuse_is_checked())
 		return;
 	stack_capture(&here);
-	pthread_mutex_lock(&cq->device->list_lock);
+	lock_acquire(&cq->device->list_lock);
 	if (!cq->check)
 		cq->check = calloc(1, sizeof(*cq->check));
 	if (cq->check) {
 		cq->check->asked = asked;
 		cq->check->creation = here;
 	}
-	pthread_mutex_unlock(&cq->device->list_lock);
+	lock_release(&cq->device->list_lock);
 }
 
 /* Programs ask for one WR on a side that they never use. */
@@ -70,7 +70,7 @@ void check_qp_added(struct drv_qp *qp, const struct drv_qp_init *init)
 		return;
 	qp->sends.demand = demand_of(init->cap.max_send_wr);
 	qp->receives.demand = qp->srq ? 0 : demand_of(init->cap.max_recv_wr);
-	pthread_mutex_lock(&qp->device->list_lock);
+	lock_acquire(&qp->device->list_lock);
 	sends->demand += qp->sends.demand;
 	receives->demand += qp->receives.demand;
 	if (qp->srq)
@@ -78,15 +78,15 @@ void check_qp_added(struct drv_qp *qp, const struct drv_qp_init *init)
 			max_u32(receives->srq_demand, demand_of(qp->srq->asked_depth));
 	report_if_too_small(qp->sends.cq);
 	report_if_too_small(qp->receives.cq);
-	pthread_mutex_unlock(&qp->device->list_lock);
+	lock_release(&qp->device->list_lock);
 }
 
 void check_qp_removed(struct drv_qp *qp)
 {
 	if (!qp->sends.cq->check || !qp->receives.cq->check)
 		return;
-	pthread_mutex_lock(&qp->device->list_lock);
+	lock_acquire(&qp->device->list_lock);
 	qp->sends.cq->check->demand -= qp->sends.demand;
 	qp->receives.cq->check->demand -= qp->receives.demand;
-	pthread_mutex_unlock(&qp->device->list_lock);
+	lock_release(&qp->device->list_lock);
 }

@@ -1,5 +1,6 @@
 #include "driver/cq.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 
@@ -55,7 +56,7 @@ int drv_cq_create(struct drv_device *device, struct drv_cq *cq, uint32_t wanted)
 	cq->head = cq->count;
 	cq->doorbell_index = cq->count - 1;
 	cq->device = device;
-	lock_init(&cq->lock);
+	ranked_lock_init(&cq->lock, RANK_CQ);
 	list_init(&cq->link);
 	list_init(&cq->flushing_sends);
 	list_init(&cq->flushing_receives);
@@ -81,9 +82,9 @@ int drv_cq_create(struct drv_device *device, struct drv_cq *cq, uint32_t wanted)
 		goto destroy_in_device;
 	if (cq->counters)
 		cq->counters->number = cq->id;
-	pthread_mutex_lock(&device->list_lock);
+	lock_acquire(&device->list_lock);
 	list_append(&device->cqs, &cq->link);
-	pthread_mutex_unlock(&device->list_lock);
+	lock_release(&device->list_lock);
 	if (cq->pd)
 		cq->pd->users++;
 	check_cq_sized(cq, wanted);
@@ -102,9 +103,9 @@ int drv_cq_destroy(struct drv_cq *cq)
 
 	if (cq->users)
 		return EBUSY;
-	pthread_mutex_lock(&device->list_lock);
+	lock_acquire(&device->list_lock);
 	list_remove(&cq->link);
-	pthread_mutex_unlock(&device->list_lock);
+	lock_release(&device->list_lock);
 	drv_table_remove(device, DRV_CQS, cq->id);
 	drv_object_wait_unused(device, &cq->object);
 	drv_destroy_in_device(device, HW_DESTROY_CQ, cq->id);
@@ -172,13 +173,13 @@ int drv_cq_resize(struct drv_cq *cq, uint32_t wanted)
 
 	if (grows && !larger)
 		return ENOMEM;
-	pthread_mutex_lock(&cq->lock);
+	lock_acquire(&cq->lock);
 	/* Another thread may have grown it meanwhile. */
 	grows = entries_for(wanted) > cq->count;
 
 	int error = resize_in_device(cq, wanted, grows ? larger : NULL);
 
-	pthread_mutex_unlock(&cq->lock);
+	lock_release(&cq->lock);
 	if (error || !grows)
 		free_rings(larger);
 	if (error == EINVAL)
@@ -199,18 +200,20 @@ static void set_arm(struct drv_cq *cq, enum drv_arm arm)
 
 void drv_cq_notify(struct drv_cq *cq)
 {
-	pthread_mutex_lock(&cq->lock);
+	assert(!lock_rank_is_held(RANK_POST));
+	lock_acquire(&cq->lock);
 
 	bool was_armed = cq->arm != DRV_UNARMED;
 
 	set_arm(cq, DRV_UNARMED);
-	pthread_mutex_unlock(&cq->lock);
+	lock_release(&cq->lock);
 	if (was_armed && cq->on_completion)
 		cq->on_completion(cq);
 }
 
 static void ring_doorbell(struct drv_cq *cq, uint32_t index, bool solicited, uint64_t arm)
 {
+	assert(lock_is_held(&cq->lock));
 	cq->doorbell_index = index;
 	cq->doorbell_solicited = solicited;
 	drv_doorbell(cq->device, HW_DOORBELL_CQ,
@@ -224,6 +227,8 @@ static void ring_doorbell(struct drv_cq *cq, uint32_t index, bool solicited, uin
  */
 void drv_cq_advance(struct drv_cq *cq, uint32_t head)
 {
+	assert(lock_is_held(&cq->lock));
+	assert(head - load_relaxed(&cq->head) <= cq->count);
 	store_release(&cq->head, head);
 	if (unlikely((int32_t)(head - cq->doorbell_index) >=
 	             (int32_t)(cq->count * HW_OWNER_LAPS / 2)))
@@ -255,7 +260,7 @@ static bool backlog_is_due(const struct drv_cq *cq)
 
 void drv_cq_arm(struct drv_cq *cq, bool solicited_only)
 {
-	pthread_mutex_lock(&cq->lock);
+	lock_acquire(&cq->lock);
 
 	enum drv_arm before = cq->arm;
 
@@ -269,7 +274,7 @@ void drv_cq_arm(struct drv_cq *cq, bool solicited_only)
 	/* An arm that stands is left alone: the device may not have seen it yet. */
 	if (!is_due && cq->arm != before)
 		arm_device(cq);
-	pthread_mutex_unlock(&cq->lock);
+	lock_release(&cq->lock);
 	if (is_due)
 		drv_cq_notify(cq);
 	drv_progress(cq->device, HW_BEFORE_SLEEP);
@@ -281,6 +286,7 @@ void drv_cq_purge(struct drv_cq *cq, struct drv_qp *qp)
 	uint32_t head = load_relaxed(&cq->head);
 	uint32_t end = head;
 
+	assert(lock_is_held(&cq->lock));
 	if (cq->held.queue && cq->held.queue->qp == qp) {
 		drv_cq_count_polled(cq, cq->held.completions);
 		cq->held.queue = NULL;

@@ -3,6 +3,7 @@
 
 #include "driver/memory.h"
 #include "driver/queue.h"
+#include "util/lock.h"
 
 enum drv_arm {
 	DRV_UNARMED,
@@ -42,7 +43,8 @@ struct drv_cq {
 	struct check_size *check; /* NULL without --check */
 	atomic_bool is_unusable;  /* it has overrun, on a strict device */
 
-	pthread_mutex_t lock; /* guards the rest, and the consumer's side of each queue on the CQ */
+	struct ranked_lock
+		lock; /* guards the rest, and the consumer's side of each queue on the CQ */
 	struct drv_cq_ring *ring;
 	_Atomic(struct hw_cqe *) entries; /* stored before `count`, which only grows */
 	atomic_uint count;

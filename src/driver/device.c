@@ -13,9 +13,9 @@ int drv_device_init(struct drv_device *device, struct hw_device *hw, const struc
 	device->spec = spec;
 	device->faults = faults;
 	device->strict = faults->options.strict;
-	lock_init(&device->service_lock);
-	lock_init(&device->list_lock);
-	lock_init(&device->table_lock);
+	ranked_lock_init(&device->service_lock, RANK_SERVICE);
+	ranked_lock_init(&device->list_lock, RANK_DEVICE_LISTS);
+	ranked_lock_init(&device->table_lock, RANK_TABLE_OR_SRQ);
 	pthread_cond_init(&device->released, NULL);
 	list_init(&device->qps);
 	list_init(&device->cqs);
@@ -42,21 +42,21 @@ void drv_device_destroy(struct drv_device *device)
 int drv_client_add(struct drv_device *device, struct drv_client *client)
 {
 	list_init(&client->link);
-	pthread_mutex_lock(&device->list_lock);
+	lock_acquire(&device->list_lock);
 
 	bool failed = device->failed;
 
 	if (!failed)
 		list_append(&device->clients, &client->link);
-	pthread_mutex_unlock(&device->list_lock);
+	lock_release(&device->list_lock);
 	return failed ? EIO : 0;
 }
 
 void drv_client_remove(struct drv_device *device, struct drv_client *client)
 {
-	pthread_mutex_lock(&device->list_lock);
+	lock_acquire(&device->list_lock);
 	list_remove(&client->link);
-	pthread_mutex_unlock(&device->list_lock);
+	lock_release(&device->list_lock);
 }
 
 void drv_query_port(struct drv_device *device, struct hw_port_status *status)

@@ -22,6 +22,7 @@
 #include "ib/rdma_abi.h"
 #include "util/barrier.h"
 #include "util/id_pool.h"
+#include "util/lock.h"
 
 struct drv_eq {
 	struct hw_eqe *entries;
@@ -48,17 +49,17 @@ struct drv_device {
 
 	/* The data path only tries it. Its holder drains the EQs, runs work items and does the
 	 * reset flow. */
-	pthread_mutex_t service_lock;
+	struct ranked_lock service_lock;
 	struct drv_eq eqs[HW_EQ_COUNT];
 
-	pthread_mutex_t list_lock; /* guards these */
+	struct ranked_lock list_lock; /* guards these */
 	struct list qps;
 	struct list cqs;
 	struct list clients;
 	struct id_pool pd_ids;
 
-	pthread_mutex_t table_lock; /* guards these, and every object's references */
-	pthread_cond_t released;    /* a last reference was dropped, or a work item returned */
+	struct ranked_lock table_lock; /* guards these, and every object's references */
+	pthread_cond_t released;       /* a last reference was dropped, or a work item returned */
 	struct id_table tables[DRV_TABLE_COUNT];
 	struct list work;
 	atomic_bool has_work;

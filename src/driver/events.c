@@ -38,14 +38,14 @@ int drv_events_start(struct drv_device *device)
 
 void drv_notify_clients(struct drv_device *device, enum ibv_event_type event)
 {
-	pthread_mutex_lock(&device->list_lock);
+	lock_acquire(&device->list_lock);
 	list_for_each(node, &device->clients) {
 		struct drv_client *client = container_of(node, struct drv_client, link);
 
 		if (!device->failed || event == IBV_EVENT_DEVICE_FATAL)
 			client->on_event(client, event);
 	}
-	pthread_mutex_unlock(&device->list_lock);
+	lock_release(&device->list_lock);
 }
 
 static void on_qp_event(struct drv_qp *qp, enum hw_eqe_type type, uint32_t epoch)
@@ -161,9 +161,9 @@ static void service_once(struct drv_device *device)
 /* A thread that finds the lock taken just leaves: the holder looks again after unlocking. */
 void drv_service(struct drv_device *device)
 {
-	while (drv_needs_service(device) && pthread_mutex_trylock(&device->service_lock) == 0) {
+	while (drv_needs_service(device) && lock_try_acquire(&device->service_lock)) {
 		service_once(device);
-		pthread_mutex_unlock(&device->service_lock);
+		lock_release(&device->service_lock);
 		store_load_fence_after_lock();
 	}
 }
@@ -172,9 +172,9 @@ void drv_sync(struct drv_device *device)
 {
 	do {
 		device->hw->progress(device->hw, HW_IN_BACKGROUND);
-		pthread_mutex_lock(&device->service_lock);
+		lock_acquire(&device->service_lock);
 		service_once(device);
-		pthread_mutex_unlock(&device->service_lock);
+		lock_release(&device->service_lock);
 		store_load_fence_after_lock();
 	} while (drv_needs_service(device));
 }

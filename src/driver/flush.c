@@ -1,10 +1,13 @@
 #include "driver/flush.h"
 
+#include <assert.h>
+
 /* Returns whether the queue has WRs. */
 static bool list_if_busy(struct drv_queue *queue)
 {
 	struct drv_cq *cq = queue->cq;
 
+	assert(lock_is_held(&cq->lock));
 	if (!drv_queue_oldest(queue))
 		return false;
 	list_append(queue == &queue->qp->sends ? &cq->flushing_sends : &cq->flushing_receives,
@@ -22,14 +25,14 @@ void drv_flush_start_locked(struct drv_queue *queue)
 bool drv_flush_start(struct drv_queue *queue)
 {
 	/* A post that holds the lock is counted here, and a later one sees the flag. */
-	pthread_mutex_lock(&queue->post_lock);
-	pthread_mutex_lock(&queue->cq->lock);
+	lock_acquire(&queue->post_lock);
+	lock_acquire(&queue->cq->lock);
 	store_relaxed(&queue->flushing, true);
 
 	bool busy = list_if_busy(queue);
 
-	pthread_mutex_unlock(&queue->cq->lock);
-	pthread_mutex_unlock(&queue->post_lock);
+	lock_release(&queue->cq->lock);
+	lock_release(&queue->post_lock);
 	return busy;
 }
 
@@ -37,11 +40,11 @@ void drv_flush_posted(struct drv_queue *queue)
 {
 	if (queue->cq->device->strict && queue->cq->device->failed && !queue->qp->is_gsi)
 		return;
-	pthread_mutex_lock(&queue->cq->lock);
+	lock_acquire(&queue->cq->lock);
 
 	bool busy = load_relaxed(&queue->flushing) && list_if_busy(queue);
 
-	pthread_mutex_unlock(&queue->cq->lock);
+	lock_release(&queue->cq->lock);
 	if (busy)
 		drv_cq_notify(queue->cq);
 }
@@ -81,6 +84,7 @@ static void flush_list(struct list *queues, struct wc_array *wcs)
 
 void drv_flush_into(struct drv_cq *cq, struct wc_array *wcs)
 {
+	assert(lock_is_held(&cq->lock));
 	flush_list(&cq->flushing_sends, wcs);
 	flush_list(&cq->flushing_receives, wcs);
 }

@@ -19,11 +19,11 @@ int drv_pd_create(struct drv_device *device, struct drv_pd *pd)
 	if (device->failed)
 		return EIO;
 	*pd = (struct drv_pd){ .device = device };
-	pthread_mutex_lock(&device->list_lock);
+	lock_acquire(&device->list_lock);
 
 	int error = id_pool_take_up_to(&device->pd_ids, HW_MAX_PD, &pd->id);
 
-	pthread_mutex_unlock(&device->list_lock);
+	lock_release(&device->list_lock);
 	return error;
 }
 
@@ -44,9 +44,9 @@ int drv_pd_destroy(struct drv_pd *pd)
 		pd->base->users--;
 		return 0;
 	}
-	pthread_mutex_lock(&pd->device->list_lock);
+	lock_acquire(&pd->device->list_lock);
 	id_pool_give_back(&pd->device->pd_ids, pd->id);
-	pthread_mutex_unlock(&pd->device->list_lock);
+	lock_release(&pd->device->list_lock);
 	return 0;
 }
 

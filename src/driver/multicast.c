@@ -54,7 +54,7 @@ static void drop(struct drv_qp *qp, struct drv_group **at)
 
 static int unlock_with(struct drv_qp *qp, int error)
 {
-	pthread_mutex_unlock(&qp->modify_lock);
+	lock_release(&qp->modify_lock);
 	drv_service(qp->device);
 	return error;
 }
@@ -65,7 +65,7 @@ int drv_qp_attach(struct drv_qp *qp, const struct gid *group)
 		return REFUSAL(EINVAL, "QP %u is not a UD QP", qp->qpn);
 	if (!gid_is_multicast(group))
 		return REFUSAL(EINVAL, "the GID is in neither ff00::/8 nor ::ffff:224.0.0.0/100");
-	pthread_mutex_lock(&qp->modify_lock);
+	lock_acquire(&qp->modify_lock);
 
 	struct drv_group **at = find(qp, group);
 
@@ -74,7 +74,7 @@ int drv_qp_attach(struct drv_qp *qp, const struct gid *group)
 
 int drv_qp_detach(struct drv_qp *qp, const struct gid *group)
 {
-	pthread_mutex_lock(&qp->modify_lock);
+	lock_acquire(&qp->modify_lock);
 
 	struct drv_group **at = find(qp, group);
 
@@ -87,7 +87,7 @@ int drv_qp_detach(struct drv_qp *qp, const struct gid *group)
 
 void drv_qp_detach_all(struct drv_qp *qp)
 {
-	pthread_mutex_lock(&qp->modify_lock);
+	lock_acquire(&qp->modify_lock);
 	while (qp->groups)
 		drop(qp, &qp->groups);
 	unlock_with(qp, 0);
@@ -95,10 +95,10 @@ void drv_qp_detach_all(struct drv_qp *qp)
 
 bool drv_qp_is_attached(struct drv_qp *qp)
 {
-	pthread_mutex_lock(&qp->modify_lock);
+	lock_acquire(&qp->modify_lock);
 
 	bool is_attached = qp->groups;
 
-	pthread_mutex_unlock(&qp->modify_lock);
+	lock_release(&qp->modify_lock);
 	return is_attached;
 }

@@ -17,13 +17,13 @@ static struct drv_qp *find_qp(struct drv_cq *cq, uint32_t qpn)
 
 	if (likely(cq->last_qp && cq->last_qp->qpn == qpn))
 		return cq->last_qp;
-	pthread_mutex_lock(&device->table_lock);
+	lock_acquire(&device->table_lock);
 
 	struct drv_object *object = id_table_find(&device->tables[DRV_QPS], qpn >> HW_SUBTYPE_BITS);
 	struct drv_qp *qp = object ? container_of(object, struct drv_qp, object) : NULL;
 
 	cq->last_qp = qp && (qp->sends.cq == cq || qp->receives.cq == cq) ? qp : NULL;
-	pthread_mutex_unlock(&device->table_lock);
+	lock_release(&device->table_lock);
 	return cq->last_qp;
 }
 
@@ -286,7 +286,7 @@ static int poll_into(struct drv_cq *cq, int budget, struct ibv_wc *array, uint64
 		}
 	}
 	drv_note_nonempty_poll(cq);
-	pthread_mutex_lock(&cq->lock);
+	lock_acquire(&cq->lock);
 
 	enum hw_entry_state state = take_cqes(cq, &wcs);
 
@@ -294,7 +294,7 @@ static int poll_into(struct drv_cq *cq, int budget, struct ibv_wc *array, uint64
 		*time_ns = wcs.next == array ? 0 : cq->taken_ns;
 	drv_flush_into(cq, &wcs);
 	drv_cq_update_backlog(cq);
-	pthread_mutex_unlock(&cq->lock);
+	lock_release(&cq->lock);
 	if (unlikely(cq->device->strict))
 		poison_undefined_fields(array, wcs.next);
 	if (unlikely(drv_needs_service(cq->device)))

@@ -2,6 +2,7 @@
  * Posting: each WR becomes a WQE and a shadow entry, and one doorbell covers the chain. What the
  * device can find wrong with a WR is left to it, so that it fails as on hardware.
  */
+#include <assert.h>
 #include <endian.h>
 #include <errno.h>
 #include <inttypes.h>
@@ -230,6 +231,7 @@ static void accept_send(struct drv_qp *qp, const struct ibv_send_wr *wr, uint32_
 /* Under the post lock, which the reset flow takes after setting the state. */
 static int check_open(const struct drv_queue *queue)
 {
+	assert(lock_is_held(&queue->post_lock));
 	if (drv_refuses_posts(queue->qp->device))
 		return EIO;
 	if (likely(queue->is_open))
@@ -242,6 +244,8 @@ static int check_open(const struct drv_queue *queue)
 static void ring_if_posted(struct drv_qp *qp, enum hw_doorbell doorbell, enum hw_subtype subtype,
                            const struct drv_ring *ring, uint32_t before)
 {
+	assert(ring->position % HW_UNIT == 0);
+	assert(ring->position - before <= ring->memory.bytes);
 	if (ring->position != before)
 		drv_doorbell(qp->device, doorbell,
 		             hw_work_doorbell(qp->qpn | subtype, 0, ring->position));
@@ -289,7 +293,7 @@ static int post_sends(struct drv_qp *qp, struct ibv_send_wr **wr, enum ibv_mw_ty
 {
 	if (faults_wait_at(qp->device->faults, POINT_WR) && !qp->is_gsi)
 		faults_before_post(qp->device->faults);
-	pthread_mutex_lock(&qp->sends.post_lock);
+	lock_acquire(&qp->sends.post_lock);
 
 	int error = all_or_none ? check_chain(qp, *wr) : 0;
 
@@ -298,7 +302,7 @@ static int post_sends(struct drv_qp *qp, struct ibv_send_wr **wr, enum ibv_mw_ty
 
 	bool flushing = load_relaxed(&qp->sends.flushing);
 
-	pthread_mutex_unlock(&qp->sends.post_lock);
+	lock_release(&qp->sends.post_lock);
 	if (unlikely(flushing))
 		drv_flush_posted(&qp->sends);
 	else
@@ -353,7 +357,7 @@ int drv_qp_post_recv(struct drv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_
 {
 	struct drv_queue *receives = &qp->receives;
 
-	pthread_mutex_lock(&receives->post_lock);
+	lock_acquire(&receives->post_lock);
 
 	uint32_t before = receives->ring.position;
 	int error = check_open(receives);
@@ -367,7 +371,7 @@ int drv_qp_post_recv(struct drv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_
 
 	bool flushing = load_relaxed(&receives->flushing);
 
-	pthread_mutex_unlock(&receives->post_lock);
+	lock_release(&receives->post_lock);
 	if (unlikely(flushing))
 		drv_flush_posted(receives);
 	if (error)

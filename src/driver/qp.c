@@ -128,7 +128,7 @@ int drv_qp_create(struct drv_pd *pd, struct drv_qp *qp, struct drv_qp_init *init
 	qp->signal_all = init->signal_all;
 	qp->epoch = drv_new_epoch(device);
 	qp->serial = qp->is_gsi ? 0 : ++device->faults->qps_created;
-	lock_init(&qp->modify_lock);
+	ranked_lock_init(&qp->modify_lock, RANK_QP_MODIFY);
 	list_init(&qp->link);
 	drv_qp_error_init(qp);
 	error = allocate_sends(qp, init) || allocate_receives(qp, init) ? ENOMEM
@@ -145,9 +145,9 @@ int drv_qp_create(struct drv_pd *pd, struct drv_qp *qp, struct drv_qp_init *init
 		qp->counters->srq = qp->srq ? qp->srq->id : 0;
 		qp->counters->number = qp->qpn;
 	}
-	pthread_mutex_lock(&device->list_lock);
+	lock_acquire(&device->list_lock);
 	list_append(&device->qps, &qp->link);
-	pthread_mutex_unlock(&device->list_lock);
+	lock_release(&device->list_lock);
 	check_qp_added(qp, init);
 	init->cap = qp->cap;
 	return 0;
@@ -164,14 +164,14 @@ static void leave_cq(struct drv_queue *queue)
 {
 	struct drv_cq *cq = queue->cq;
 
-	pthread_mutex_lock(&cq->lock);
+	lock_acquire(&cq->lock);
 	if (cq->last_qp == queue->qp)
 		cq->last_qp = NULL;
 	if (cq->held.queue == queue)
 		cq->held.queue = NULL;
 	list_remove(&queue->flush_link);
 	drv_cq_update_backlog(cq);
-	pthread_mutex_unlock(&cq->lock);
+	lock_release(&cq->lock);
 }
 
 void drv_qp_destroy(struct drv_qp *qp)
@@ -183,9 +183,9 @@ void drv_qp_destroy(struct drv_qp *qp)
 	/* While poll can still find the QP, so that each of its CQEs frees the SRQ slot it names.
 	 */
 	(void)drv_qp_modify(qp, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_RESET }, IBV_QP_STATE);
-	pthread_mutex_lock(&device->list_lock);
+	lock_acquire(&device->list_lock);
 	list_remove(&qp->link);
-	pthread_mutex_unlock(&device->list_lock);
+	lock_release(&device->list_lock);
 	drv_table_remove(device, DRV_QPS, qp->qpn >> HW_SUBTYPE_BITS);
 	drv_work_finish(device, &qp->error_work);
 	leave_cq(&qp->sends);

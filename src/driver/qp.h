@@ -3,6 +3,7 @@
 
 #include "driver/cq.h"
 #include "driver/memory.h"
+#include "util/lock.h"
 
 struct drv_qp_init {
 	enum ibv_qp_type type;
@@ -39,9 +40,9 @@ struct drv_qp {
 	/* With an SRQ it has no ring, and holds only a receive that the device has handed back. */
 	struct drv_queue receives;
 
-	pthread_mutex_t modify_lock; /* guards these, and is held over the QP's commands */
-	struct ibv_qp_attr attr;     /* as the device last told it, for when it no longer can */
-	bool in_error;               /* both queues are flushing */
+	struct ranked_lock modify_lock; /* guards these, and is held over the QP's commands */
+	struct ibv_qp_attr attr;        /* as the device last told it, for when it no longer can */
+	bool in_error;                  /* both queues are flushing */
 	bool is_being_destroyed;
 	atomic_uint epoch;        /* changes when the QP recovers, which outdates its errors */
 	struct drv_group *groups; /* multicast */

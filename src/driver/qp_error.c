@@ -1,5 +1,7 @@
 #include "driver/qp_error.h"
 
+#include <assert.h>
+
 #include "driver/flush.h"
 #include "driver/srq.h"
 
@@ -8,14 +10,14 @@ static bool flush_sends(struct drv_qp *qp, uint32_t sends_done)
 {
 	struct drv_queue *sends = &qp->sends;
 
-	pthread_mutex_lock(&sends->cq->lock);
+	lock_acquire(&sends->cq->lock);
 
 	uint64_t consumer = load_relaxed(&sends->consumer);
 	uint32_t ahead = sends_done - (uint32_t)consumer;
 
 	if (ahead <= load_acquire(&sends->producer) - consumer)
 		sends->succeeded = consumer + ahead;
-	pthread_mutex_unlock(&sends->cq->lock);
+	lock_release(&sends->cq->lock);
 	return drv_flush_start(sends);
 }
 
@@ -24,16 +26,17 @@ static void adopt_receive(struct drv_qp *qp, uint32_t tag)
 {
 	struct shadow_entry entry = { .opcode = IBV_WC_RECV, .flags = SHADOW_SIGNALED };
 
-	pthread_mutex_lock(&qp->receives.post_lock);
+	lock_acquire(&qp->receives.post_lock);
 	if (qp->srq && !drv_queue_is_full(&qp->receives) &&
 	    drv_srq_retire(qp->srq, tag, OUTCOME_FLUSHED, &entry.wr_id))
 		drv_queue_push(&qp->receives, entry);
-	pthread_mutex_unlock(&qp->receives.post_lock);
+	lock_release(&qp->receives.post_lock);
 }
 
 void drv_qp_enter_error(struct drv_qp *qp, const struct hw_qp_status *status,
                         struct drv_notifications *notifications)
 {
+	assert(lock_is_held(&qp->modify_lock));
 	if (status->returns_receive)
 		adopt_receive(qp, status->receive_tag);
 	if (!status->withholds_flush) {
@@ -74,6 +77,7 @@ void drv_qp_handle_error(struct drv_qp *qp, struct drv_notifications *notificati
 void drv_qp_deliver_notifications(struct drv_qp *qp, const struct drv_notifications *notifications,
                                   int event)
 {
+	assert(!lock_is_held(&qp->modify_lock));
 	if (notifications->sends_to_flush)
 		drv_cq_notify(qp->sends.cq);
 	if (notifications->receives_to_flush &&
@@ -90,7 +94,7 @@ static void run_error_work(struct drv_work *work)
 	struct drv_qp *qp = container_of(work, struct drv_qp, error_work);
 	struct drv_notifications notifications = { 0 };
 
-	pthread_mutex_lock(&qp->modify_lock);
+	lock_acquire(&qp->modify_lock);
 
 	int event = atomic_exchange(&qp->failure_event, DRV_NO_EVENT);
 
@@ -98,7 +102,7 @@ static void run_error_work(struct drv_work *work)
 		drv_qp_handle_error(qp, &notifications);
 	else
 		event = DRV_NO_EVENT;
-	pthread_mutex_unlock(&qp->modify_lock);
+	lock_release(&qp->modify_lock);
 	drv_qp_deliver_notifications(qp, &notifications, event);
 	drv_object_put(qp->device, &qp->object);
 }

@@ -1,4 +1,5 @@
 /* Changes of state. The device decides which are valid; the driver keeps its queues in step. */
+#include <assert.h>
 #include <errno.h>
 
 #include "driver/explain.h"
@@ -21,6 +22,7 @@ int drv_qp_command(struct drv_qp *qp, struct hw_command *command, struct hw_qp_s
 {
 	struct hw_device *hw = qp->device->hw;
 
+	assert(lock_is_held(&qp->modify_lock));
 	*status = (struct hw_qp_status){ 0 };
 	command->id = qp->qpn;
 	command->qp_status = status;
@@ -55,8 +57,8 @@ static uint32_t discard_wrs(struct drv_queue *queue, uint32_t succeeded)
 {
 	struct drv_cq *cq = queue->cq;
 
-	pthread_mutex_lock(&queue->post_lock);
-	pthread_mutex_lock(&cq->lock);
+	lock_acquire(&queue->post_lock);
+	lock_acquire(&cq->lock);
 	if (queue == &queue->qp->sends || cq != queue->qp->sends.cq)
 		drv_cq_purge(cq, queue->qp);
 	list_remove(&queue->flush_link);
@@ -71,8 +73,8 @@ static uint32_t discard_wrs(struct drv_queue *queue, uint32_t succeeded)
 	if (queue == &queue->qp->sends)
 		queue->qp->response_buffers.position = queue->qp->memory_ops.position = 0;
 	drv_cq_update_backlog(cq);
-	pthread_mutex_unlock(&cq->lock);
-	pthread_mutex_unlock(&queue->post_lock);
+	lock_release(&cq->lock);
+	lock_release(&queue->post_lock);
 	return discarded;
 }
 
@@ -122,13 +124,13 @@ static void open_sends(struct drv_qp *qp, uint32_t psn)
 {
 	struct drv_queue *sends = &qp->sends;
 
-	pthread_mutex_lock(&sends->post_lock);
-	pthread_mutex_lock(&sends->cq->lock);
+	lock_acquire(&sends->post_lock);
+	lock_acquire(&sends->cq->lock);
 	qp->mtu_log2 = mtu_log2_of(qp->attr.path_mtu);
 	sends->oldest_psn = sends->next_psn = psn & PSN_MASK;
 	sends->is_open = true;
-	pthread_mutex_unlock(&sends->cq->lock);
-	pthread_mutex_unlock(&sends->post_lock);
+	lock_release(&sends->cq->lock);
+	lock_release(&sends->post_lock);
 }
 
 /* The WR that failed and those behind it are still flushed, while later ones are sent. */
@@ -136,8 +138,8 @@ static void cancel_sends(struct drv_qp *qp, uint32_t sends_done, struct hw_modif
 {
 	struct drv_queue *sends = &qp->sends;
 
-	pthread_mutex_lock(&sends->post_lock);
-	pthread_mutex_lock(&sends->cq->lock);
+	lock_acquire(&sends->post_lock);
+	lock_acquire(&sends->cq->lock);
 	for (uint64_t index = sends->consumer; index != sends->producer; index++)
 		if ((int32_t)((uint32_t)index - sends_done) >= 0)
 			drv_queue_at(sends, index)->flags |= SHADOW_CANCELLED;
@@ -147,8 +149,8 @@ static void cancel_sends(struct drv_qp *qp, uint32_t sends_done, struct hw_modif
 	request->resume_position = sends->ring.position;
 	request->resume_memory_position = qp->memory_ops.position;
 	request->resume_count = (uint32_t)sends->producer;
-	pthread_mutex_unlock(&sends->cq->lock);
-	pthread_mutex_unlock(&sends->post_lock);
+	lock_release(&sends->cq->lock);
+	lock_release(&sends->post_lock);
 }
 
 static int leave_sqe(struct drv_qp *qp, struct hw_command *command,
@@ -218,9 +220,9 @@ int drv_qp_modify(struct drv_qp *qp, const struct ibv_qp_attr *attr, uint32_t ma
 	}
 	if (error)
 		return error;
-	pthread_mutex_lock(&qp->modify_lock);
+	lock_acquire(&qp->modify_lock);
 	error = modify(qp, attr, mask, &notifications);
-	pthread_mutex_unlock(&qp->modify_lock);
+	lock_release(&qp->modify_lock);
 	drv_qp_deliver_notifications(qp, &notifications, DRV_NO_EVENT);
 	drv_service(qp->device);
 	return error;
@@ -230,12 +232,12 @@ void drv_qp_query(struct drv_qp *qp, struct ibv_qp_attr *attr)
 {
 	struct hw_qp_status status;
 
-	pthread_mutex_lock(&qp->modify_lock);
+	lock_acquire(&qp->modify_lock);
 
 	int error = drv_qp_command(qp, &(struct hw_command){ .opcode = HW_QUERY_QP }, &status);
 
 	memcpy(attr, &qp->attr, OLDEST_QP_ATTR_BYTES);
-	pthread_mutex_unlock(&qp->modify_lock);
+	lock_release(&qp->modify_lock);
 	if (error && attr->qp_state != IBV_QPS_RESET)
 		attr->qp_state = attr->cur_qp_state = IBV_QPS_ERR;
 	if (!attr->ah_attr.is_global)

@@ -24,7 +24,7 @@ int drv_queue_init(struct drv_queue *queue, struct drv_qp *qp, struct drv_cq *cq
 	queue->depth = drv_size(qp->device, wrs, wrs ? queue->mask + 1 : 0);
 	queue->entries = malloc((queue->mask + 1) * sizeof(*queue->entries));
 	queue->check = check_queue_of_qp(qp);
-	lock_init(&queue->post_lock);
+	ranked_lock_init(&queue->post_lock, RANK_POST);
 	list_init(&queue->flush_link);
 	return queue->entries ? 0 : ENOMEM;
 }
@@ -38,7 +38,7 @@ void drv_queue_destroy(struct drv_queue *queue)
 
 void drv_queue_set_open(struct drv_queue *queue, bool is_open)
 {
-	pthread_mutex_lock(&queue->post_lock);
+	lock_acquire(&queue->post_lock);
 	queue->is_open = is_open;
-	pthread_mutex_unlock(&queue->post_lock);
+	lock_release(&queue->post_lock);
 }

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include <assert.h>
 #include <pthread.h>
 
 #include "diag/counters.h"
@@ -12,6 +13,7 @@
 #include "hw/device.h"
 #include "util/barrier.h"
 #include "util/list.h"
+#include "util/lock.h"
 
 enum shadow_flag {
 	SHADOW_SIGNALED = 1 << 0,
@@ -46,7 +48,7 @@ struct drv_queue {
 	uint32_t demand;           /* on its CQ, for --check */
 	struct check_queue *check; /* NULL without --check */
 
-	pthread_mutex_t post_lock; /* guards these */
+	struct ranked_lock post_lock; /* guards these */
 	struct drv_ring ring;
 	bool is_open;              /* the QP's state allows posts */
 	uint32_t next_psn;         /* RC sends */
@@ -97,6 +99,8 @@ static inline void drv_queue_push(struct drv_queue *queue, struct shadow_entry e
 {
 	uint64_t producer = load_relaxed(&queue->producer);
 
+	assert(lock_is_held(&queue->post_lock));
+	assert(!drv_queue_is_full(queue));
 	*drv_queue_at(queue, producer) = entry;
 	if (likely(queue->totals))
 		counters_add(&queue->totals->posted, 1);

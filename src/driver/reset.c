@@ -1,5 +1,7 @@
 #include "driver/reset.h"
 
+#include <assert.h>
+
 #include "driver/events.h"
 #include "driver/flush.h"
 #include "driver/gsi.h"
@@ -35,15 +37,17 @@ static void abandon_cqs(struct drv_device *device)
 
 void drv_reset_flow(struct drv_device *device)
 {
+	assert(lock_is_held(&device->service_lock));
+	assert(!device->failed);
 	/* Held throughout, so that no QP or CQ is freed under us. */
-	pthread_mutex_lock(&device->list_lock);
+	lock_acquire(&device->list_lock);
 	/* First the state, then each post lock: a racing post is either refused or flushed. */
 	device->failed = true;
 	if (device->strict)
 		abandon_cqs(device);
 	else
 		flush_everything(device);
-	pthread_mutex_unlock(&device->list_lock);
+	lock_release(&device->list_lock);
 	/* The kernel's own users have their flush on a strict device too. */
 	drv_gsi_drain(device);
 	drv_notify_clients(device, IBV_EVENT_DEVICE_FATAL);

@@ -1,6 +1,8 @@
 /* Every WR that is not discarded leaves its shadow queue here, under its CQ's lock. */
 #pragma once
 
+#include <assert.h>
+
 #include "driver/explain.h"
 #include "driver/status.h"
 
@@ -49,6 +51,8 @@ static inline struct ibv_wc *drv_retire(struct drv_queue *queue, uint16_t vendor
 	const struct shadow_entry *entry = drv_queue_at(queue, consumer);
 	struct ibv_wc *wc = NULL;
 
+	assert(lock_is_held(&queue->cq->lock));
+	assert(consumer != load_relaxed(&queue->producer));
 	if (vendor_error || (entry->flags & SHADOW_SIGNALED)) {
 		wc = wc_array_add(wcs, queue->qp, entry->wr_id, entry->opcode, vendor_error);
 		wc->byte_len = vendor_error ? 0 : entry->length;

@@ -59,7 +59,7 @@ int drv_srq_create(struct drv_pd *pd, struct drv_srq *srq, struct ibv_srq_attr *
 	srq->check = check_queue_of_srq(srq);
 	srq->depth = drv_size(pd->device, attr->max_wr, round_up_pow2(attr->max_wr));
 	srq->max_sge = drv_size(pd->device, attr->max_sge, drv_recv_sge_capacity(attr->max_sge));
-	lock_init(&srq->lock);
+	ranked_lock_init(&srq->lock, RANK_TABLE_OR_SRQ);
 
 	int error = add_slots_up_to(srq, srq->depth) ? ENOMEM
 	                                             : allocate_ring(srq, &srq->ring, srq->depth);
@@ -136,7 +136,7 @@ int drv_srq_resize(struct drv_srq *srq, uint32_t *max_wr)
 
 	if (error)
 		return error;
-	pthread_mutex_lock(&srq->lock);
+	lock_acquire(&srq->lock);
 	if (count_posted(srq) > *max_wr)
 		error = REFUSAL(EINVAL, "SRQ %u has %u receives outstanding, more than max_wr %u",
 		                srq->id, count_posted(srq), *max_wr);
@@ -148,7 +148,7 @@ int drv_srq_resize(struct drv_srq *srq, uint32_t *max_wr)
 		srq->asked_depth = *max_wr;
 		srq->depth = *max_wr = depth;
 	}
-	pthread_mutex_unlock(&srq->lock);
+	lock_release(&srq->lock);
 	drv_buffer_free(&spare.buffer);
 	drv_service(device);
 	return error;
@@ -205,7 +205,7 @@ int drv_srq_post(struct drv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr
 {
 	struct drv_device *device = srq->pd->device;
 
-	pthread_mutex_lock(&srq->lock);
+	lock_acquire(&srq->lock);
 
 	int error = drv_refuses_posts(device) ? EIO : 0;
 
@@ -221,7 +221,7 @@ int drv_srq_post(struct drv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr
 			drv_doorbell(device, HW_DOORBELL_SRQ,
 			             hw_work_doorbell(srq->id, count, srq->ring.position));
 	}
-	pthread_mutex_unlock(&srq->lock);
+	lock_release(&srq->lock);
 	if (error)
 		*bad_wr = wr;
 	return error;
@@ -231,7 +231,7 @@ bool drv_srq_retire(struct drv_srq *srq, uint32_t tag, enum wr_outcome outcome, 
 {
 	uint32_t index = tag % SLOT_USE;
 
-	pthread_mutex_lock(&srq->lock);
+	lock_acquire(&srq->lock);
 
 	struct srq_slot *slot = index < srq->free_slots.total ? &srq->slots[index] : NULL;
 	bool matches = slot && slot->posted && slot->tag == tag;
@@ -246,6 +246,6 @@ bool drv_srq_retire(struct drv_srq *srq, uint32_t tag, enum wr_outcome outcome, 
 		slot->posted = false;
 		id_pool_give_back(&srq->free_slots, index);
 	}
-	pthread_mutex_unlock(&srq->lock);
+	lock_release(&srq->lock);
 	return matches;
 }

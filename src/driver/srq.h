@@ -6,6 +6,7 @@
 
 #include "driver/memory.h"
 #include "driver/queue.h"
+#include "util/lock.h"
 
 struct srq_slot {
 	uint64_t wr_id;
@@ -26,7 +27,7 @@ struct drv_srq {
 	atomic_uint asked_depth;
 	struct check_queue *check; /* NULL without --check */
 
-	pthread_mutex_t lock; /* guards the rest */
+	struct ranked_lock lock; /* guards the rest */
 	atomic_uint depth;
 	struct drv_ring ring;
 	struct srq_slot *slots; /* like the ring, for the greatest depth that it has had */

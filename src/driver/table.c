@@ -1,5 +1,7 @@
 #include "driver/table.h"
 
+#include <assert.h>
+
 #include "driver/device.h"
 #include "util/lock.h"
 
@@ -7,50 +9,51 @@ int drv_table_insert(struct drv_device *device, enum drv_table table, uint32_t i
                      struct drv_object *object)
 {
 	*object = (struct drv_object){ .references = 1, .listed = true };
-	pthread_mutex_lock(&device->table_lock);
+	lock_acquire(&device->table_lock);
 
 	int error = id_table_insert(&device->tables[table], id, object);
 
-	pthread_mutex_unlock(&device->table_lock);
+	lock_release(&device->table_lock);
 	return error;
 }
 
 void drv_table_remove(struct drv_device *device, enum drv_table table, uint32_t id)
 {
-	pthread_mutex_lock(&device->table_lock);
+	lock_acquire(&device->table_lock);
 
 	struct drv_object *object = id_table_find(&device->tables[table], id);
 
 	id_table_remove(&device->tables[table], id);
 	object->listed = false;
 	object->references--;
-	pthread_mutex_unlock(&device->table_lock);
+	lock_release(&device->table_lock);
 }
 
 struct drv_object *drv_table_get(struct drv_device *device, enum drv_table table, uint32_t id)
 {
-	pthread_mutex_lock(&device->table_lock);
+	lock_acquire(&device->table_lock);
 
 	struct drv_object *object = id_table_find(&device->tables[table], id);
 
 	if (object)
 		object->references++;
-	pthread_mutex_unlock(&device->table_lock);
+	lock_release(&device->table_lock);
 	return object;
 }
 
 void drv_object_put(struct drv_device *device, struct drv_object *object)
 {
-	pthread_mutex_lock(&device->table_lock);
+	lock_acquire(&device->table_lock);
+	assert(object->references > 0);
 	if (--object->references == 0)
 		pthread_cond_broadcast(&device->released);
-	pthread_mutex_unlock(&device->table_lock);
+	lock_release(&device->table_lock);
 }
 
 void drv_object_wait_unused(struct drv_device *device, struct drv_object *object)
 {
-	pthread_mutex_lock(&device->table_lock);
+	lock_acquire(&device->table_lock);
 	while (object->references)
-		cond_wait(&device->released, &device->table_lock);
-	pthread_mutex_unlock(&device->table_lock);
+		lock_wait(&device->released, &device->table_lock);
+	lock_release(&device->table_lock);
 }

@@ -1,5 +1,7 @@
 #include "driver/work.h"
 
+#include <assert.h>
+
 #include "driver/device.h"
 #include "util/lock.h"
 
@@ -12,43 +14,44 @@ void drv_work_init(struct drv_work *work, struct drv_object *owner,
 
 void drv_work_queue(struct drv_device *device, struct drv_work *work)
 {
-	pthread_mutex_lock(&device->table_lock);
+	lock_acquire(&device->table_lock);
 	if (work->owner->listed && list_is_empty(&work->link)) {
 		work->owner->references++;
 		list_append(&device->work, &work->link);
 		device->has_work = true;
 	}
-	pthread_mutex_unlock(&device->table_lock);
+	lock_release(&device->table_lock);
 }
 
 void drv_work_run_all(struct drv_device *device)
 {
+	assert(lock_is_held(&device->service_lock));
 	if (!device->has_work)
 		return;
-	pthread_mutex_lock(&device->table_lock);
+	lock_acquire(&device->table_lock);
 	while (!list_is_empty(&device->work)) {
 		struct drv_work *work =
 			container_of(list_pop(&device->work), struct drv_work, link);
 
 		work->running = true;
-		pthread_mutex_unlock(&device->table_lock);
+		lock_release(&device->table_lock);
 		work->run(work);
-		pthread_mutex_lock(&device->table_lock);
+		lock_acquire(&device->table_lock);
 		work->running = false;
 		pthread_cond_broadcast(&device->released);
 	}
 	device->has_work = false;
-	pthread_mutex_unlock(&device->table_lock);
+	lock_release(&device->table_lock);
 }
 
 void drv_work_finish(struct drv_device *device, struct drv_work *work)
 {
-	pthread_mutex_lock(&device->table_lock);
+	lock_acquire(&device->table_lock);
 	if (!list_is_empty(&work->link)) {
 		list_remove(&work->link);
 		work->owner->references--;
 	}
 	while (work->owner->references || work->running)
-		cond_wait(&device->released, &device->table_lock);
-	pthread_mutex_unlock(&device->table_lock);
+		lock_wait(&device->released, &device->table_lock);
+	lock_release(&device->table_lock);
 }

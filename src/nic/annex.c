@@ -59,6 +59,7 @@ static void add_spare(struct nic *nic)
 		return;
 	}
 	annex->nic.as_annex = annex;
+	annex->nic.lock.rank = RANK_ANNEX;
 	annex->home = nic;
 	list_init(&annex->link);
 	list_append(&nic->annexes.spare, &annex->link);
@@ -109,14 +110,14 @@ void nic_annex_recall(struct nic_annex *annex)
 	/* First, so that no thread keeps us from the lock. Pairs with nic_annex_will_fetch(). */
 	forget_circle(&home->annexes.by_qp, &annex->circle);
 	store_load_fence();
-	pthread_mutex_lock(&annex->nic.lock);
+	lock_acquire(&annex->nic.lock);
 	forget_circle(&annex->nic.qps, &annex->circle);
 	for (unsigned i = 0; i < annex->circle.count; i++)
 		bring_home(annex->circle.qps[i], home);
 	for (size_t i = 0; i < HW_EQ_COUNT; i++)
 		while (!list_is_empty(&annex->nic.eqs[i].waiting))
 			list_append(&home->eqs[i].waiting, list_pop(&annex->nic.eqs[i].waiting));
-	pthread_mutex_unlock(&annex->nic.lock);
+	lock_release(&annex->nic.lock);
 	list_remove(&annex->link);
 	list_append(&home->annexes.spare, &annex->link);
 }
@@ -133,9 +134,9 @@ bool nic_annex_try_recall_all(struct nic *nic)
 		struct nic_annex *annex = annex_at(node);
 
 		forget_circle(&nic->annexes.by_qp, &annex->circle);
-		if (pthread_mutex_trylock(&annex->nic.lock))
+		if (!lock_try_acquire(&annex->nic.lock))
 			continue;
-		pthread_mutex_unlock(&annex->nic.lock);
+		lock_release(&annex->nic.lock);
 		nic_annex_recall(annex);
 	}
 	return list_is_empty(&nic->annexes.busy);
@@ -146,7 +147,7 @@ static int move_in(struct nic_annex *annex)
 {
 	int error = 0;
 
-	pthread_mutex_lock(&annex->nic.lock);
+	lock_acquire(&annex->nic.lock);
 	annex->nic.keys = annex->home->keys;
 	annex->nic.keys.engine = &annex->nic.pin_user;
 	for (unsigned i = 0; i < annex->circle.count; i++) {
@@ -159,7 +160,7 @@ static int move_in(struct nic_annex *annex)
 		if (!error)
 			error = id_table_insert(&annex->home->annexes.by_qp, id, annex);
 	}
-	pthread_mutex_unlock(&annex->nic.lock);
+	lock_release(&annex->nic.lock);
 	return error;
 }
 
@@ -216,7 +217,7 @@ bool nic_annex_serve(struct nic *nic, uint32_t qpn)
 
 	if (likely(!annex))
 		return false;
-	pthread_mutex_lock(&annex->nic.lock);
+	lock_acquire(&annex->nic.lock);
 
 	struct nic_qp *qp = nic_find_qp(&annex->nic, qpn);
 	bool is_done = qp && run(annex, qp);
@@ -224,6 +225,6 @@ bool nic_annex_serve(struct nic *nic, uint32_t qpn)
 	/* Answering that bell recalls the QP. */
 	if (qp && !is_done)
 		nic_queue_doorbell(nic, &qp->doorbell);
-	pthread_mutex_unlock(&annex->nic.lock);
+	lock_release(&annex->nic.lock);
 	return is_done;
 }

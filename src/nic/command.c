@@ -1,4 +1,5 @@
 /* Sends each command to the object that it is about. */
+#include <assert.h>
 #include <errno.h>
 
 #include "nic/cq.h"
@@ -45,6 +46,7 @@ static int execute_on_srq(struct nic *nic, struct hw_command *command)
 
 int nic_execute(struct nic *nic, struct hw_command *command)
 {
+	assert(lock_is_held(&nic->lock));
 	switch (command->opcode) {
 	case HW_QUERY_PORT:
 		command->port_status->is_up = !nic->port.down;

@@ -1,5 +1,7 @@
 #include "nic/completer.h"
 
+#include <assert.h>
+
 #include "nic/dispatch.h"
 #include "nic/explain.h"
 #include "nic/fault/wqe_error.h"
@@ -28,6 +30,7 @@ static void retire_oldest(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 	struct nic_requester *requester = &qp->requester;
 	uint32_t end = requester->oldest + hw_wqe_bytes(&wqe->header);
 
+	assert(requester->oldest != requester->unstarted);
 	/* Nobody looks for traps until there is a rule, and by then this WQE may be overwritten. */
 	if (requester->tag == requester->oldest)
 		requester->tag = end;
@@ -86,6 +89,7 @@ void nic_completer_fail(struct nic_qp *qp, uint32_t queue, enum hw_error error)
 		},
 	};
 
+	assert(qp->attr.qp_state == IBV_QPS_RTS || qp->attr.qp_state == IBV_QPS_SQD);
 	if (queue != (HW_CQE_IS_SQ | HW_SQ_MEMORY))
 		nic_explain_request(qp, error);
 	/* The error's PSN tells of the successes before it too. */

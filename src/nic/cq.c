@@ -1,5 +1,6 @@
 #include "nic/cq.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 
@@ -146,6 +147,7 @@ static void place(struct nic_cq *cq, const struct nic_completion *completion, ui
 {
 	struct hw_cqe *cqe = &cq->entries[cq->tail & (cq->count - 1)];
 
+	assert(cq->tail - load_acquire(cq->driver_head) < cq->count);
 	cqe->body = completion->body;
 	cqe->body.completions = weight;
 	if (unlikely(cq->stamps_time))
@@ -168,6 +170,7 @@ bool nic_cq_reserve(struct nic_cq *cq, const struct nic_completion *completion)
 
 void nic_cq_write_reserved(struct nic_cq *cq, const struct nic_completion *completion)
 {
+	assert(cq->reserved > 0);
 	cq->reserved--;
 	place(cq, completion, weight_of(cq, completion->body.completions));
 	if (completion->solicited)

@@ -71,13 +71,13 @@ static bool run(struct nic *nic, enum hw_progress_reason reason)
 static void lock_device(struct nic *nic)
 {
 	atomic_fetch_add(&nic->waiters, 1);
-	pthread_mutex_lock(&nic->lock);
+	lock_acquire(&nic->lock);
 	atomic_fetch_sub(&nic->waiters, 1);
 }
 
 static bool try_lock(struct nic *nic)
 {
-	return !nic->waiters && pthread_mutex_trylock(&nic->lock) == 0;
+	return !nic->waiters && lock_try_acquire(&nic->lock);
 }
 
 /* On failure, whoever has the lock or waits for it will see the flag after unlocking. */
@@ -93,7 +93,7 @@ static bool try_lock_or_request_run(struct nic *nic)
 static bool unlock_device(struct nic *nic)
 {
 	store_relaxed(&nic->refusals, 0);
-	pthread_mutex_unlock(&nic->lock);
+	lock_release(&nic->lock);
 	store_load_fence_after_lock();
 	return load_relaxed(&nic->run_again);
 }
@@ -166,11 +166,11 @@ static void after_post(struct hw_device *hw, uint32_t qpn)
 /* A run may have to recall an annex, and would then wait for the thread that is in it. */
 static bool try_lock_all(struct nic *nic)
 {
-	if (pthread_mutex_trylock(&nic->lock))
+	if (!lock_try_acquire(&nic->lock))
 		return false;
 	if (nic_annex_try_recall_all(nic))
 		return true;
-	pthread_mutex_unlock(&nic->lock);
+	lock_release(&nic->lock);
 	return false;
 }
 
@@ -189,7 +189,7 @@ static bool lock_from_signal_handler(struct nic *nic, unsigned timeout_ms)
 
 static int revoke_key(struct nic *nic, struct hw_command *request)
 {
-	if (lock_is_held_by(&nic->lock, thread_id())) {
+	if (lock_is_held_by(&nic->lock.mutex, thread_id())) {
 		nic_direct_revoke_key(nic, request->id);
 		return EDEADLK;
 	}

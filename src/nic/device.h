@@ -11,6 +11,7 @@
 #include "nic/multicast.h"
 #include "nic/port.h"
 #include "util/id_table.h"
+#include "util/lock.h"
 #include "util/timer.h"
 
 enum {
@@ -51,7 +52,7 @@ struct nic {
 
 	/* Guards the rest, the link, and each object that is not lent. Doorbells read the tables
 	 * without it. */
-	pthread_mutex_t lock;
+	struct ranked_lock lock;
 	bool halted;
 	bool is_removed;
 	uint32_t polls;

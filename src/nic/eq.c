@@ -1,5 +1,6 @@
 #include "nic/eq.h"
 
+#include <assert.h>
 #include <errno.h>
 
 #include "nic/device.h"
@@ -63,6 +64,7 @@ static void write_oldest(struct nic_eq *eq)
 	uint32_t tail = load_relaxed(&eq->tail);
 	struct hw_eqe *eqe = &eq->entries[tail & (eq->count - 1)];
 
+	assert(notifier->count > 0);
 	eqe->id = notifier->id;
 	eqe->epoch = notifier->epoch;
 	store_release(&eqe->type_and_owner, notifier->types[0] | hw_owner_stamp(tail, eq->count));

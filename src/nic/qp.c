@@ -1,6 +1,7 @@
 /* A QP's life, and what happens as it changes state. */
 #include "nic/qp.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 
@@ -204,8 +205,10 @@ static void enter_state(struct nic_qp *qp, enum ibv_qp_state to, const struct hw
 		nic_direct_forget_qp(qp);
 		start_afresh(qp, request->epoch);
 	} else if (to == IBV_QPS_RTR) {
+		assert(from == IBV_QPS_INIT);
 		qp->responder.expected_psn = qp->attr.rq_psn;
 	} else if (to == IBV_QPS_RTS) {
+		assert(from >= IBV_QPS_RTR && from <= IBV_QPS_SQE);
 		if (from == IBV_QPS_RTR)
 			nic_requester_start(qp);
 		if (from == IBV_QPS_SQE) {

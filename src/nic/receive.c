@@ -1,5 +1,6 @@
 #include "nic/receive.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 
@@ -91,6 +92,7 @@ enum hw_error nic_receive_fill(struct nic_qp *qp, uint32_t offset, const void *d
 		.pd = qp->srq ? qp->srq->pd : qp->pd,
 	};
 
+	assert(receive->held);
 	if ((uint64_t)offset + length > receive->length)
 		return HW_ERR_RX_MSG_LEN_OVERFLOW;
 	return nic_scatter(&qp->nic->keys, &sgl, offset, data, length);

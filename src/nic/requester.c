@@ -1,5 +1,7 @@
 #include "nic/requester.h"
 
+#include <assert.h>
+
 #include "nic/completer.h"
 #include "nic/datagram.h"
 #include "nic/direct.h"
@@ -84,6 +86,8 @@ void nic_requester_start(struct nic_qp *qp)
 {
 	struct nic_requester *requester = &qp->requester;
 
+	assert(qp->attr.qp_state == IBV_QPS_RTS);
+	assert(requester->unstarted == 0);
 	requester->unacked_psn = requester->next_psn = requester->unsent_psn = qp->attr.sq_psn;
 	requester->done_psn = requester->reported_psn = qp->attr.sq_psn;
 	requester->retries_left = qp->attr.retry_cnt;
@@ -104,6 +108,7 @@ void nic_requester_go_back(struct nic_qp *qp)
 	/* The oldest WQE starts where the last one that is done ended. */
 	uint32_t acked = psn_distance(requester->done_psn, requester->unacked_psn);
 
+	assert(qp->transport == PACKET_RC);
 	requester->next = requester->oldest;
 	requester->next_offset = acked << qp->mtu_log2;
 	requester->next_psn = requester->unacked_psn;
@@ -278,10 +283,25 @@ send_to_group(struct nic_qp *qp, const struct hw_send_wqe *wqe, const struct pac
 	return STEP_SENT;
 }
 
+/* Checks the order of the ring positions, and of the PSNs, that requester.h describes. */
+static void assert_in_order(const struct nic_qp *qp)
+{
+	__attribute__((unused)) const struct nic_requester *r = &qp->requester;
+
+	assert(r->next - r->oldest <= r->unstarted - r->oldest);
+	assert(r->unstarted - r->oldest <= r->posted - r->oldest);
+	assert(r->posted - r->oldest <= qp->requests.ring.bytes);
+	if (qp->transport != PACKET_RC)
+		return;
+	assert(psn_distance(r->done_psn, r->unacked_psn) <= psn_distance(r->done_psn, r->next_psn));
+	assert(psn_distance(r->done_psn, r->next_psn) <= psn_distance(r->done_psn, r->unsent_psn));
+}
+
 static enum step send_packet(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 {
 	enum hw_error error = qp->requester.next_offset == 0 ? check_wqe(qp, wqe) : HW_OK;
 
+	assert_in_order(qp);
 	if (unlikely(error))
 		return fail(qp, error);
 	if (nic_direct_is_possible(qp, wqe) && nic_direct_place(qp, wqe))

@@ -1,5 +1,7 @@
 #include "nic/responder.h"
 
+#include <assert.h>
+
 #include "nic/direct.h"
 #include "nic/dispatch.h"
 #include "nic/execute.h"
@@ -42,6 +44,7 @@ void nic_responder_fail(struct nic_qp *qp, enum hw_error error, bool is_on_recei
 /* What is owed goes out at the end of the round, so one ACK covers all that came in it. */
 static void queue_response(struct nic_qp *qp, uint8_t syndrome)
 {
+	assert(qp->transport == PACKET_RC);
 	qp->responder.syndrome = syndrome;
 	list_append(&qp->nic->answering, &qp->answering);
 }
@@ -125,6 +128,7 @@ static bool send_responses(struct nic_qp *qp)
 {
 	struct nic_responder *responder = &qp->responder;
 
+	assert(responder->accepted - responder->serving <= HW_MAX_RD_ATOMIC);
 	while (responder->serving != responder->accepted) {
 		if (read_at(responder, responder->serving)->answered) {
 			if (responder->serving++ == responder->served)
@@ -213,6 +217,7 @@ static enum hw_error accept_read(struct nic_qp *qp, const struct packet *packet,
 	struct nic_responder *responder = &qp->responder;
 	struct nic_read read;
 
+	assert(packet->psn == responder->expected_psn && !responder->in_message);
 	if (responder->accepted - responder->served >= qp->attr.max_dest_rd_atomic)
 		return HW_ERR_RX_OP_REQ;
 	if (packet->opcode != PACKET_READ)
@@ -351,6 +356,7 @@ static void receive_unreliable(struct nic_qp *qp, const struct packet *packet, c
 
 void nic_responder_receive(struct nic_qp *qp, const struct packet *packet, const void *payload)
 {
+	assert(nic_qp_accepts_packets(qp));
 	if (qp->transport == PACKET_RC)
 		receive_reliable(qp, packet, payload);
 	else

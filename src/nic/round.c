@@ -1,5 +1,7 @@
 #include "nic/round.h"
 
+#include <assert.h>
+
 #include "nic/cq.h"
 #include "nic/dispatch.h"
 #include "nic/fault/inject.h"
@@ -19,7 +21,7 @@ void nic_rounds_init(struct nic *nic, const struct device_spec *spec, struct lin
 	nic->spec = spec;
 	nic->link = link;
 	nic->faults = faults;
-	lock_init(&nic->lock);
+	ranked_lock_init(&nic->lock, RANK_NIC);
 	pin_user_add(&nic->pin_user, NULL);
 	nic->keys.engine = &nic->pin_user;
 	list_init(&nic->ready);
@@ -57,6 +59,7 @@ bool nic_run_round(struct nic *nic, enum hw_progress_reason reason)
 	struct link *link = nic->link;
 	bool worked = false;
 
+	assert(lock_is_held(&nic->lock));
 	if (link->is_owed_poll && reason == HW_AFTER_POST)
 		reason = HW_WHILE_POLLING;
 	link->is_owed_poll = false;

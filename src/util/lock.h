@@ -54,3 +54,80 @@ static inline void cond_wait(pthread_cond_t *cond, pthread_mutex_t *lock)
 	pthread_cond_wait(cond, lock);
 	cancel_restore(previous);
 }
+
+/*
+ * The lock order of the driver and the device. A thread may wait for a lock only if its rank is
+ * later in this list than that of the last lock that the thread took and still holds.
+ */
+enum lock_rank {
+	RANK_SERVICE,
+	RANK_QP_MODIFY,
+	RANK_DEVICE_LISTS,
+	RANK_POST,
+	RANK_CQ,
+	RANK_TABLE_OR_SRQ,
+	RANK_CHECK,
+	RANK_NIC,
+	RANK_ANNEX,
+};
+
+/* A mutex whose order and holder are checked in builds with assertions. */
+struct ranked_lock {
+	pthread_mutex_t mutex;
+	enum lock_rank rank;
+	struct ranked_lock *outer; /* with assertions: the lock that its holder took before it */
+};
+
+#ifdef NDEBUG
+#define lock_check_order(lock) ((void)0)
+#define lock_note_acquired(lock) ((void)0)
+#define lock_note_released(lock) ((void)0)
+#else
+void lock_check_order(const struct ranked_lock *lock);
+void lock_note_acquired(struct ranked_lock *lock);
+void lock_note_released(struct ranked_lock *lock);
+
+/* For use in assert(). Both ask about the calling thread. */
+bool lock_is_held(const struct ranked_lock *lock);
+bool lock_rank_is_held(enum lock_rank rank);
+#endif
+
+static inline void ranked_lock_init(struct ranked_lock *lock, enum lock_rank rank)
+{
+	lock_init(&lock->mutex);
+	lock->rank = rank;
+}
+
+static inline void lock_acquire(struct ranked_lock *lock)
+{
+	lock_check_order(lock);
+	pthread_mutex_lock(&lock->mutex);
+	lock_note_acquired(lock);
+}
+
+/*
+ * A try cannot deadlock, so it is allowed in any order. Signal handlers and fork handlers rely on
+ * that: they enter the device with a try, whichever locks their thread already holds.
+ */
+static inline bool lock_try_acquire(struct ranked_lock *lock)
+{
+	if (pthread_mutex_trylock(&lock->mutex))
+		return false;
+	lock_note_acquired(lock);
+	return true;
+}
+
+static inline void lock_release(struct ranked_lock *lock)
+{
+	lock_note_released(lock);
+	pthread_mutex_unlock(&lock->mutex);
+}
+
+/* Releases the lock until the condition is signaled. */
+static inline void lock_wait(pthread_cond_t *cond, struct ranked_lock *lock)
+{
+	lock_note_released(lock);
+	lock_check_order(lock);
+	cond_wait(cond, &lock->mutex);
+	lock_note_acquired(lock);
+}

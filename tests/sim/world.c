@@ -130,12 +130,12 @@ void host_lend(struct host *host, uint32_t qpn)
 {
 	struct nic *nic = container_of(host->device->hw, struct nic, hw);
 
-	pthread_mutex_lock(&nic->lock);
+	lock_acquire(&nic->lock);
 	if (nic_annex_lend(nic, qpn)) {
 		note("QP %u: goes to an annex", qpn);
 		totals.loans++;
 	}
-	pthread_mutex_unlock(&nic->lock);
+	lock_release(&nic->lock);
 }
 
 static uint64_t due_ns(const struct host *host)
@@ -166,7 +166,7 @@ void host_pause(struct host *host)
 	if (host->is_paused)
 		return;
 	note("host %u: its interrupts wait", host->index);
-	require(!pthread_mutex_trylock(&host->device->service_lock), "a lock was left held");
+	require(!pthread_mutex_trylock(&host->device->service_lock.mutex), "a lock was left held");
 	host->is_paused = true;
 }
 
@@ -176,7 +176,7 @@ void host_resume(struct host *host)
 		return;
 	note("host %u: its interrupts are handled", host->index);
 	host->is_paused = false;
-	pthread_mutex_unlock(&host->device->service_lock);
+	pthread_mutex_unlock(&host->device->service_lock.mutex);
 	drv_service(host->device);
 }
 

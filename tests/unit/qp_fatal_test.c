@@ -62,9 +62,9 @@ TEST(an_event_that_is_unknown_or_for_nobody_is_ignored)
 /* It would deadlock under the table lock. */
 static void look_at_the_table(struct qp *victim)
 {
-	pthread_mutex_lock(&local->device->table_lock);
+	lock_acquire(&local->device->table_lock);
 	assert_int_not_equal(victim->drv.object.references, 0);
-	pthread_mutex_unlock(&local->device->table_lock);
+	lock_release(&local->device->table_lock);
 	handled++;
 }
 

@@ -72,10 +72,10 @@ static struct drv_queue *polled_queue;
 
 static void stay_inside_poll(void)
 {
-	pthread_mutex_lock(&polled_queue->cq->lock);
+	lock_acquire(&polled_queue->cq->lock);
 	race_yield();
 	assert_int_equal(polled_queue->producer, 2);
-	pthread_mutex_unlock(&polled_queue->cq->lock);
+	lock_release(&polled_queue->cq->lock);
 }
 
 TEST(reset_empties_each_queue_under_the_lock_of_its_own_cq)
@@ -198,7 +198,7 @@ static void sweep_against_resuming(void (*first)(void), void (*second)(void))
 		host_pause_service(local);
 		post(qp, .id = 1, .opcode = IBV_WR_SEND, .bad_lkey = true);
 		post_requests(qp, 2, 2);
-		pthread_mutex_unlock(&local->device->service_lock);
+		pthread_mutex_unlock(&local->device->service_lock.mutex);
 		race_next(&sweep, first, second);
 		rig_settle();
 		expect_completions(qp->send_cq, "2:FLUSH 3");

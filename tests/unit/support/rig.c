@@ -216,21 +216,21 @@ void rig_forge_packet(struct packet *packet, const void *payload, bool is_from_n
 {
 	struct nic *nic = nic_of(local);
 
-	pthread_mutex_lock(&nic->lock);
+	lock_acquire(&nic->lock);
 	if (!is_from_network || !nic->sink.admit(&nic->sink, remote->spec.gids, packet))
 		nic->sink.deliver(&nic->sink, path_to_remote(), packet, payload);
-	pthread_mutex_unlock(&nic->lock);
+	lock_release(&nic->lock);
 	drv_progress(local->device, HW_IN_BACKGROUND);
 }
 
 void host_pause_service(struct host *host)
 {
-	assert_int_equal(pthread_mutex_trylock(&host->device->service_lock), 0);
+	assert_int_equal(pthread_mutex_trylock(&host->device->service_lock.mutex), 0);
 }
 
 void host_resume_service(struct host *host)
 {
-	pthread_mutex_unlock(&host->device->service_lock);
+	pthread_mutex_unlock(&host->device->service_lock.mutex);
 	drv_service(host->device);
 }
 
@@ -244,12 +244,12 @@ void host_kill(struct host *host)
 
 void host_lock_device(struct host *host)
 {
-	pthread_mutex_lock(&nic_of(host)->lock);
+	pthread_mutex_lock(&nic_of(host)->lock.mutex);
 }
 
 void host_unlock_device(struct host *host)
 {
-	pthread_mutex_unlock(&nic_of(host)->lock);
+	pthread_mutex_unlock(&nic_of(host)->lock.mutex);
 }
 
 void host_owe_poll(struct host *host)
@@ -276,14 +276,14 @@ void host_forge_cqe(struct host *host, struct drv_cq *cq, uint32_t queue, struct
 {
 	struct nic *nic = nic_of(host);
 
-	pthread_mutex_lock(&nic->lock);
+	lock_acquire(&nic->lock);
 	assert_true(nic_cq_write(id_table_find(&nic->cqs, cq->id),
 	                         &(struct nic_completion){ .queue = queue,
 	                                                   .solicited = body.type == HW_CQE_ERROR,
 	                                                   .body = body }));
 	nic_publish_completions(nic);
 	nic_publish_events(nic);
-	pthread_mutex_unlock(&nic->lock);
+	lock_release(&nic->lock);
 }
 
 void host_forge_eqe(struct host *host, enum hw_eqe_type type, uint32_t id, uint32_t epoch)
@@ -291,10 +291,10 @@ void host_forge_eqe(struct host *host, enum hw_eqe_type type, uint32_t id, uint3
 	struct nic *nic = nic_of(host);
 	struct nic_notifier notifier;
 
-	pthread_mutex_lock(&nic->lock);
+	lock_acquire(&nic->lock);
 	nic_notifier_init(&notifier, id, epoch);
 	nic_notify(nic, &notifier, type);
 	nic_publish_events(nic);
 	assert_false(nic_events_are_waiting(nic));
-	pthread_mutex_unlock(&nic->lock);
+	lock_release(&nic->lock);
 }
