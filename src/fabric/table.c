@@ -3,11 +3,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "fabric/folder.h"
+#include "os/file_lock.h"
 #include "os/handover.h"
 #include "os/log.h"
 #include "os/streams.h"
@@ -27,8 +29,8 @@ static int complain(const struct fabric_member *member, const char *what, int er
 
 static int refuse_layout(const struct fabric_member *member)
 {
-	log_line("the fabric in %s belongs to another version of shadownic; choose another with "
-	         "--fabric, or remove that folder once nothing is using it",
+	log_line("the fabric in %s is in use by another version of shadownic; choose another "
+	         "with --fabric",
 	         member->folder);
 	return EPROTO;
 }
@@ -39,14 +41,42 @@ static int open_table(const struct fabric_member *member)
 	                               O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600));
 }
 
+static bool has_other_layout(int fd)
+{
+	uint64_t signature = 0;
+
+	return pread(fd, &signature, sizeof(signature), 0) > 0 && signature &&
+	       signature != SIGNATURE;
+}
+
+/*
+ * Removes a table that another version has left behind, unless a member still holds a slot in it.
+ * The folder's lock keeps one newcomer from removing the table that another has just created.
+ */
+static void remove_unused_table(const struct fabric_member *member)
+{
+	int guard = FD_ABOVE_STREAMS(openat(member->folder_fd, ".", O_RDONLY | O_CLOEXEC));
+
+	if (guard < 0)
+		return;
+
+	int fd = file_lock(guard, LOCK_EX) ? -1 : open_table(member);
+
+	if (fd >= 0) {
+		if (has_other_layout(fd) &&
+		    fcntl(fd, F_OFD_SETLK, &(struct flock){ .l_type = F_WRLCK }) == 0)
+			unlinkat(member->folder_fd, TABLE_FILE, 0);
+		close(fd);
+	}
+	close(guard);
+}
+
 /* Space is allocated before it is touched, since a store into a full file system raises SIGBUS. */
 static int map_file(struct fabric_member *member, int fd)
 {
 	uint64_t signature = 0;
 
-	if (pread(fd, &signature, sizeof(signature), 0) < 0)
-		return complain(member, "read", errno);
-	if (signature && signature != SIGNATURE)
+	if (has_other_layout(fd))
 		return refuse_layout(member);
 	/* The folder keeps others out. Root may share it with its owner. */
 	(void)fchmod(fd, 0666);
@@ -60,7 +90,6 @@ static int map_file(struct fabric_member *member, int fd)
 
 	if (table == MAP_FAILED)
 		return complain(member, "map", errno);
-	signature = 0;
 	if (!atomic_compare_exchange_strong(&table->signature, &signature, SIGNATURE) &&
 	    signature != SIGNATURE) {
 		munmap(table, sizeof(*table));
@@ -75,6 +104,11 @@ static int map_table(struct fabric_member *member)
 {
 	int fd = open_table(member);
 
+	if (fd >= 0 && has_other_layout(fd)) {
+		close(fd);
+		remove_unused_table(member);
+		fd = open_table(member);
+	}
 	if (fd < 0)
 		return complain(member, "open", errno);
 

@@ -54,6 +54,16 @@ test_default_folder_prepared_beforehand_is_refused() {
 	expect_refusal 'must be 0700' shadownic run -- true
 }
 
+test_another_version_s_fabric_is_refused_only_while_it_is_in_use() {
+	mkdir -m 700 old
+	printf '\4\0\0\0cins' >old/table
+	expect_status 1 python3 -c 'import fcntl, subprocess, sys
+fcntl.lockf(table := open("old/table", "r+"), fcntl.LOCK_EX, 1)
+sys.exit(subprocess.call(sys.argv[1:]) != 0)' "${run[@]}" --fabric ./old -- ibv_devinfo
+	expect_match err 'in use by another version'
+	expect_status 0 "${run[@]}" --fabric ./old -- ibv_devinfo
+}
+
 test_full_folder_is_reported() {
 	mkdir small
 	expect_refusal 'No space left' unshare --map-root-user --mount sh -c \
