@@ -25,6 +25,21 @@ test_misuse_is_named() {
 	expect_refusal "not 'true'" shadownic env true
 }
 
+test_abbreviated_options_are_refused() {
+	expect_refusal "unknown option '--stric'; the nearest is '--strict'" shadownic run --stric true
+	expect_refusal "unknown option '--fabri'" shadownic run --fabri=job true
+	expect_refusal "unknown option '--fabri'" shadownic run --fabri
+	expect_refusal "unknown option '--fa'" shadownic run --fa job true
+	expect_refusal "unknown option '-help'" shadownic run -help
+	expect_refusal "the nearest is '--time-scale'" shadownic run --time_scale 1 true
+}
+
+test_options_may_follow_the_operands_of_other_commands() {
+	expect_status 0 env POSIXLY_CORRECT=1 shadownic faults cqe-error --help
+	expect_match out '^Usage: shadownic faults'
+	expect_refusal "unexpected '--help'" shadownic faults cqe-error -- --help
+}
+
 test_bad_settings_are_refused_before_the_program_starts() {
 	expect_refusal "'afetr'; the nearest is 'after'" \
 		shadownic run --fault device-fatal,afetr=3 -- touch started

@@ -123,12 +123,12 @@ static int act(const struct command *command, const struct options *options)
 }
 
 /* With no command, only the options that all commands have can be given. */
-static int dispatch(const struct command *command, char **arguments)
+static int dispatch(const struct command *command, int argc, char **argv)
 {
 	struct options options = { 0 };
 	int status = 0;
 
-	if (options_parse(&options, command ? groups_of(command) : 0, arguments)) {
+	if (options_parse(&options, command ? groups_of(command) : 0, argc, argv)) {
 		status = EXIT_OWN_FAILURE;
 	} else if (options.help && command) {
 		print_help(command);
@@ -161,7 +161,7 @@ int main(int argc, char **argv)
 		}
 	}
 
-	int status = dispatch(command, argv + (command ? 2 : 1));
+	int status = command ? dispatch(command, argc - 1, argv + 1) : dispatch(NULL, argc, argv);
 
 	if (fflush(stdout) != 0 || ferror(stdout)) {
 		log_line("cannot write the output: %s", strerror(errno));

@@ -1,6 +1,8 @@
 #include "tool/common/options.h"
 
 #include <errno.h>
+#include <getopt.h>
+#include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,12 +14,28 @@
 #include "tool/common/memory.h"
 #include "util/base.h"
 
-struct option {
+/* A row of all_options[]. To add an option, add a row there. */
+struct option_spec {
 	const char *name;
-	const char *value; /* what the help calls it; NULL if it takes none, and then it gets "1" */
-	unsigned group;
+	/* What the help calls the value. NULL for a switch, whose value is "1" when it is given. */
+	const char *value_name;
+	unsigned groups;
+	size_t store_offset; /* of the string in struct options that receives the value, or 0 */
+	/* Checks or converts the value. It may be NULL. */
 	int (*take)(struct options *options, const char *value, struct parse_error *why);
 	const char *help;
+};
+
+/* Each of these fills in a row's `store_offset` and `take`. */
+#define STORE(field) offsetof(struct options, field), NULL
+#define STORE_AND_CHECK(field, check) offsetof(struct options, field), check
+#define CALL(take) 0, take
+
+/* What getopt_long() returns, besides a short option's letter. */
+enum {
+	GETOPT_END = -1,
+	GETOPT_OPERAND = 1,
+	GETOPT_FIRST_ROW = 256, /* a long option: this, plus its index in all_options[] */
 };
 
 struct format {
@@ -60,43 +78,41 @@ static int take_faults(struct options *options, const char *value, struct parse_
 	return add_rule_source(options, value, true);
 }
 
-static int take_seed(struct options *options, const char *value, struct parse_error *why)
+static int check_seed_value(struct options *options, const char *value, struct parse_error *why)
 {
 	uint64_t seed;
 
-	options->plain[PLAIN_SEED] = value;
 	return settings_parse_seed(value, &seed, why);
 }
 
-static int take_link_layer(struct options *options, const char *value, struct parse_error *why)
+static int check_link_layer_value(struct options *options, const char *value,
+                                  struct parse_error *why)
 {
 	bool is_infiniband;
 
-	options->plain[PLAIN_LINK_LAYER] = value;
 	return settings_parse_link_layer(value, &is_infiniband, why);
 }
 
-static int take_direct(struct options *options, const char *value, struct parse_error *why)
+static int check_direct_value(struct options *options, const char *value, struct parse_error *why)
 {
 	enum direct_mode mode;
 
-	options->plain[PLAIN_DIRECT] = value;
 	return settings_parse_direct(value, &mode, why);
 }
 
-static int take_time_scale(struct options *options, const char *value, struct parse_error *why)
+static int check_time_scale_value(struct options *options, const char *value,
+                                  struct parse_error *why)
 {
 	double scale;
 
-	options->plain[PLAIN_TIME_SCALE] = value;
 	return settings_parse_time_scale(value, &scale, why);
 }
 
-static int take_expect_exit(struct options *options, const char *value, struct parse_error *why)
+static int check_expect_exit_value(struct options *options, const char *value,
+                                   struct parse_error *why)
 {
 	int status;
 
-	options->plain[PLAIN_EXPECT_EXIT] = value;
 	return demands_parse_exit(value, &status, why);
 }
 
@@ -122,12 +138,6 @@ static int take_watch(struct options *options, const char *value, struct parse_e
 	return 0;
 }
 
-static int take_devices(struct options *options, const char *value, struct parse_error *why)
-{
-	options->device_count = value;
-	return 0;
-}
-
 static int take_device(struct options *options, const char *value, struct parse_error *why)
 {
 	joined_append(&options->named_devices, ';', value);
@@ -147,39 +157,6 @@ static int take_format(struct options *options, const char *value, struct parse_
 	options->format = (enum output_format)(format - formats);
 	return 0;
 }
-
-#define TAKE_PLAIN(name, which)                                                              \
-	static int name(struct options *options, const char *value, struct parse_error *why) \
-	{                                                                                    \
-		options->plain[which] = value;                                               \
-		return 0;                                                                    \
-	}
-
-TAKE_PLAIN(take_strict, PLAIN_STRICT)
-TAKE_PLAIN(take_log, PLAIN_LOG)
-TAKE_PLAIN(take_listen, PLAIN_LISTEN)
-TAKE_PLAIN(take_pcap, PLAIN_PCAP)
-TAKE_PLAIN(take_report, PLAIN_REPORT)
-TAKE_PLAIN(take_require_traffic, PLAIN_REQUIRE_TRAFFIC)
-TAKE_PLAIN(take_fabric, PLAIN_FABRIC)
-TAKE_PLAIN(take_explain, PLAIN_EXPLAIN)
-TAKE_PLAIN(take_check, PLAIN_CHECK)
-TAKE_PLAIN(take_lo_as_nic, PLAIN_LO_AS_NIC)
-
-#define TAKE_FOR_EXPLORE(name, which)                                                        \
-	static int name(struct options *options, const char *value, struct parse_error *why) \
-	{                                                                                    \
-		options->for_explore[which] = value;                                         \
-		return 0;                                                                    \
-	}
-
-TAKE_FOR_EXPLORE(take_timeout, EXPLORE_TIMEOUT)
-TAKE_FOR_EXPLORE(take_budget, EXPLORE_BUDGET)
-TAKE_FOR_EXPLORE(take_jobs, EXPLORE_JOBS)
-TAKE_FOR_EXPLORE(take_pedantic, EXPLORE_PEDANTIC)
-TAKE_FOR_EXPLORE(take_known, EXPLORE_KNOWN)
-TAKE_FOR_EXPLORE(take_json_file, EXPLORE_JSON)
-TAKE_FOR_EXPLORE(take_junit, EXPLORE_JUNIT)
 
 static int take_kinds(struct options *options, const char *value, struct parse_error *why)
 {
@@ -205,148 +182,188 @@ static int take_version(struct options *options, const char *value, struct parse
 	return 0;
 }
 
-static const struct option all_options[] = {
-	{ "--timeout", "TIME", OPTIONS_EXPLORE, take_timeout,
+/* Two rows may have the same name if no command takes both. */
+static const struct option_spec all_options[] = {
+	{ "--timeout", "TIME", OPTIONS_EXPLORE, STORE(for_explore[EXPLORE_TIMEOUT]),
 	  "for one run; by default 2s plus three times a clean run" },
-	{ "--budget", "TIME", OPTIONS_EXPLORE, take_budget,
+	{ "--budget", "TIME", OPTIONS_EXPLORE, STORE(for_explore[EXPLORE_BUDGET]),
 	  "for the whole; the most telling faults come first" },
-	{ "--kinds", "LIST", OPTIONS_EXPLORE, take_kinds,
+	{ "--kinds", "LIST", OPTIONS_EXPLORE, CALL(take_kinds),
 	  "only these kinds of fault, such as device-fatal,verb-fail" },
-	{ "--judge", "EXE", OPTIONS_EXPLORE, take_judge,
+	{ "--judge", "EXE", OPTIONS_EXPLORE, CALL(take_judge),
 	  "only this program's failures count; repeatable" },
-	{ "--known", "FILE", OPTIONS_EXPLORE, take_known,
+	{ "--known", "FILE", OPTIONS_EXPLORE, STORE(for_explore[EXPLORE_KNOWN]),
 	  "accepted findings: an id a line, or an earlier --json" },
-	{ "--pedantic", NULL, OPTIONS_EXPLORE, take_pedantic,
+	{ "--pedantic", NULL, OPTIONS_EXPLORE, STORE(for_explore[EXPLORE_PEDANTIC]),
 	  "SIGPIPE, and an abort straight after the error, are findings too" },
-	{ "--jobs", "N", OPTIONS_EXPLORE, take_jobs,
+	{ "--jobs", "N", OPTIONS_EXPLORE, STORE(for_explore[EXPLORE_JOBS]),
 	  "runs at once, each in a network namespace of its own" },
-	{ "--json", "FILE", OPTIONS_EXPLORE, take_json_file, "write the result there, in JSON" },
-	{ "--junit", "FILE", OPTIONS_EXPLORE, take_junit,
+	{ "--json", "FILE", OPTIONS_EXPLORE, STORE(for_explore[EXPLORE_JSON]),
+	  "write the result there, in JSON" },
+	{ "--junit", "FILE", OPTIONS_EXPLORE, STORE(for_explore[EXPLORE_JUNIT]),
 	  "write the result there, in JUnit's XML" },
-	{ "--fault", "RULE", OPTIONS_SETTINGS, take_fault,
+	{ "--fault", "RULE", OPTIONS_SETTINGS, CALL(take_fault),
 	  "a fault, such as device-fatal,after=1000 or device-fatal,at=2s; repeatable" },
-	{ "--faults", "FILE", OPTIONS_SETTINGS, take_faults,
+	{ "--faults", "FILE", OPTIONS_SETTINGS, CALL(take_faults),
 	  "a file with a rule a line, and # comments; repeatable" },
-	{ "--seed", "N", OPTIONS_SETTINGS | OPTIONS_DEVICES, take_seed, "fix every random choice" },
-	{ "--strict", NULL, OPTIONS_SETTINGS, take_strict,
+	{ "--seed", "N", OPTIONS_SETTINGS | OPTIONS_DEVICES,
+	  STORE_AND_CHECK(plain[PLAIN_SEED], check_seed_value), "fix every random choice" },
+	{ "--strict", NULL, OPTIONS_SETTINGS, STORE(plain[PLAIN_STRICT]),
 	  "be as unkind as hardware may legally be" },
-	{ "--explain", NULL, OPTIONS_SETTINGS, take_explain,
+	{ "--explain", NULL, OPTIONS_SETTINGS, STORE(plain[PLAIN_EXPLAIN]),
 	  "say why a request failed, a verb was refused or the program is stuck" },
-	{ "--check", NULL, OPTIONS_SETTINGS, take_check, "report misuse that works by luck" },
-	{ "--time-scale", "F", OPTIONS_SETTINGS | OPTIONS_DEVICES, take_time_scale,
+	{ "--check", NULL, OPTIONS_SETTINGS, STORE(plain[PLAIN_CHECK]),
+	  "report misuse that works by luck" },
+	{ "--time-scale", "F", OPTIONS_SETTINGS | OPTIONS_DEVICES,
+	  STORE_AND_CHECK(plain[PLAIN_TIME_SCALE], check_time_scale_value),
 	  "multiply the wait for a peer that is known to be gone, by 0.01 say" },
-	{ "--expect-exit", "N", OPTIONS_SETTINGS, take_expect_exit,
+	{ "--expect-exit", "N", OPTIONS_SETTINGS,
+	  STORE_AND_CHECK(plain[PLAIN_EXPECT_EXIT], check_expect_exit_value),
 	  "succeed only if the program exits with N, or for 'nonzero' fails" },
-	{ "--require-traffic", NULL, OPTIONS_OUTCOME, take_require_traffic,
+	{ "--require-traffic", NULL, OPTIONS_OUTCOME, STORE(plain[PLAIN_REQUIRE_TRAFFIC]),
 	  "fail if no work request was posted" },
-	{ "--report", "FILE", OPTIONS_OUTCOME, take_report,
+	{ "--report", "FILE", OPTIONS_OUTCOME, STORE(plain[PLAIN_REPORT]),
 	  "write an account of processes, work requests, faults and events, in JSON" },
-	{ "--log", "FILE", OPTIONS_SETTINGS, take_log,
+	{ "--log", "FILE", OPTIONS_SETTINGS, STORE(plain[PLAIN_LOG]),
 	  "append our messages there, not to stderr; %p in a FILE is the pid" },
-	{ "--pcap", "FILE", OPTIONS_SETTINGS, take_pcap, "record every packet there, as RoCEv2" },
-	{ "--listen", "ADDR", OPTIONS_SETTINGS, take_listen,
+	{ "--pcap", "FILE", OPTIONS_SETTINGS, STORE(plain[PLAIN_PCAP]),
+	  "record every packet there, as RoCEv2" },
+	{ "--listen", "ADDR", OPTIONS_SETTINGS, STORE(plain[PLAIN_LISTEN]),
 	  "speak RoCEv2 to other hosts at this address or interface; it has no authentication" },
-	{ "--devices", "N", OPTIONS_SETTINGS | OPTIONS_DEVICES, take_devices,
+	{ "--devices", "N", OPTIONS_SETTINGS | OPTIONS_DEVICES, STORE(device_count),
 	  "devices shadow0, shadow1, ...; 1 by default" },
-	{ "--device", "SPEC", OPTIONS_SETTINGS | OPTIONS_DEVICES, take_device,
+	{ "--device", "SPEC", OPTIONS_SETTINGS | OPTIONS_DEVICES, CALL(take_device),
 	  "a device of your own naming: NAME[,netdev=IF][,addr=IP]...; repeatable" },
-	{ "--link-layer", "KIND", OPTIONS_SETTINGS | OPTIONS_DEVICES, take_link_layer,
+	{ "--link-layer", "KIND", OPTIONS_SETTINGS | OPTIONS_DEVICES,
+	  STORE_AND_CHECK(plain[PLAIN_LINK_LAYER], check_link_layer_value),
 	  "ethernet (the default); or infiniband, for programs that use LIDs and no GID" },
-	{ "--lo-as-nic", NULL, OPTIONS_SETTINGS | OPTIONS_DEVICES, take_lo_as_nic,
+	{ "--lo-as-nic", NULL, OPTIONS_SETTINGS | OPTIONS_DEVICES, STORE(plain[PLAIN_LO_AS_NIC]),
 	  "show lo to libfabric as an ordinary interface, which it needs on one host" },
-	{ "--direct", "WHEN", OPTIONS_SETTINGS | OPTIONS_DEVICES, take_direct,
+	{ "--direct", "WHEN", OPTIONS_SETTINGS | OPTIONS_DEVICES,
+	  STORE_AND_CHECK(plain[PLAIN_DIRECT], check_direct_value),
 	  "copy WRITEs and READs straight between processes: auto (the default), always or never" },
-	{ "--fabric", "NAME", OPTIONS_FABRIC, take_fabric,
+	{ "--fabric", "NAME", OPTIONS_FABRIC, STORE(plain[PLAIN_FABRIC]),
 	  "a separate fabric, for parallel jobs; with a slash, its folder" },
-	{ "--format", "FORMAT", OPTIONS_FORMAT, take_format,
+	{ "--format", "FORMAT", OPTIONS_FORMAT, CALL(take_format),
 	  "shell (the default), for eval; or plain, NAME=VALUE with no quoting" },
-	{ "--pid", "PID", OPTIONS_PID, take_pid, "only that process and its descendants" },
-	{ "--json", NULL, OPTIONS_STATUS, take_json, "print JSON" },
-	{ "--watch", NULL, OPTIONS_STATUS, take_watch, "print it anew every second" },
-	{ "--help", NULL, OPTIONS_COMMON, take_help, "print this help" },
-	{ "--version", NULL, OPTIONS_COMMON, take_version, "print the version" },
+	{ "--pid", "PID", OPTIONS_PID, CALL(take_pid), "only that process and its descendants" },
+	{ "--json", NULL, OPTIONS_STATUS, CALL(take_json), "print JSON" },
+	{ "--watch", NULL, OPTIONS_STATUS, CALL(take_watch), "print it anew every second" },
+	{ "--help", NULL, OPTIONS_COMMON, CALL(take_help), "print this help" },
+	{ "--version", NULL, OPTIONS_COMMON, CALL(take_version), "print the version" },
 };
 
-static const struct option *find_option(const char *argument, unsigned groups)
+/* Fills in a zeroed table for getopt_long() with the options of these groups. */
+static void list_long_options(struct option *table, unsigned groups)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(all_options); i++) {
+		if (all_options[i].groups & groups)
+			*table++ = (struct option){
+				.name = all_options[i].name + strlen("--"),
+				.has_arg =
+					all_options[i].value_name ? required_argument : no_argument,
+				.val = GETOPT_FIRST_ROW + (int)i,
+			};
+	}
+}
+
+/*
+ * getopt_long() accepts abbreviations. We refuse them, because a script that used one would break
+ * as soon as a new option began with the same letters.
+ */
+static bool is_spelled_in_full(const char *argument, const struct option_spec *option)
+{
+	size_t length = strcspn(argument, "=");
+
+	return length == strlen(option->name) && strncmp(argument, option->name, length) == 0;
+}
+
+static int refuse_option(const char *argument)
 {
 	struct parse_error why;
 	char name[64];
 
 	(void)snprintf(name, sizeof(name), "%.*s", (int)strcspn(argument, "="), argument);
 
-	const struct option *option = text_look_up(
-		WORD_TABLE(all_options), strcmp(name, "-h") == 0 ? "--help" : name, "option", &why);
-
-	/* A name may mean something else to another command. */
-	for (size_t i = 0; option && i < ARRAY_SIZE(all_options); i++) {
-		if ((all_options[i].group & groups) &&
-		    strcmp(all_options[i].name, option->name) == 0)
-			option = &all_options[i];
-	}
-	if (!option) {
-		log_line("%s", why.text);
-	} else if (!(option->group & groups)) {
-		log_line("%s is not an option of this command", option->name);
-		option = NULL;
-	}
-	return option;
-}
-
-/* Takes the option at `options->operands`, with its value, and moves past them. */
-static int take_option(struct options *options, unsigned groups)
-{
-	const char *argument = *options->operands++;
-	const struct option *option = find_option(argument, groups);
-	const char *value = strchr(argument, '=');
-	struct parse_error why;
+	/* This look-up ignores letter case, and treats '_' as '-'. */
+	const struct option_spec *option =
+		text_look_up(WORD_TABLE(all_options), name, "option", &why);
 
 	if (!option)
-		return EINVAL;
-	if (value)
-		value++;
-	else if (option->value && *options->operands && strncmp(*options->operands, "--", 2) != 0)
-		value = *options->operands++;
-
-	int error;
-
-	if (option->value && (!value || !*value))
-		error = complain(&why, "its value, %s, is missing", option->value);
-	else if (!option->value && value)
-		error = complain(&why, "it takes no value");
+		log_line("%s", why.text);
+	else if (is_spelled_in_full(argument, option))
+		log_line("%s is not an option of this command", name);
 	else
-		error = option->take(options, value ? value : "1", &why);
-	if (error)
-		log_line("%s: %s", option->name, why.text);
-	if (option->group & OPTIONS_DEVICES) {
+		log_line("unknown option '%s'; the nearest is '%s'", name, option->name);
+	return EINVAL;
+}
+
+static int store_value(struct options *options, const struct option_spec *option, const char *value,
+                       struct parse_error *why)
+{
+	if (option->store_offset)
+		memcpy((char *)options + option->store_offset, &value, sizeof(value));
+	if (option->groups & OPTIONS_DEVICES) {
 		APPEND(options->device_words, options->device_word_count, option->name);
-		if (value)
+		if (option->value_name)
 			APPEND(options->device_words, options->device_word_count, value);
 	}
+	return option->take ? option->take(options, value, why) : 0;
+}
+
+/* `code` is what getopt_long() has just returned for the option in `argument`. */
+static int take_long_option(struct options *options, int code, const char *argument)
+{
+	bool is_refused = code == '?' || code == ':';
+	int row = (is_refused ? optopt : code) - GETOPT_FIRST_ROW;
+
+	if (row < 0 || !is_spelled_in_full(argument, &all_options[row]))
+		return refuse_option(argument);
+
+	const struct option_spec *option = &all_options[row];
+	const char *value = is_refused ? "" : option->value_name ? optarg : "1";
+	/* In "--fabric -- cmd", getopt_long() takes "--" for the value. */
+	bool is_next_option = !strchr(argument, '=') && strncmp(value, "--", 2) == 0;
+	struct parse_error why;
+	int error;
+
+	if (is_refused && !option->value_name)
+		error = complain(&why, "it takes no value");
+	else if (!*value || is_next_option)
+		error = complain(&why, "its value, %s, is missing", option->value_name);
+	else
+		error = store_value(options, option, value, &why);
+	if (error)
+		log_line("%s: %s", option->name, why.text);
 	return error;
 }
 
-/* The operands are gathered at the front of `arguments`. */
-int options_parse(struct options *options, unsigned groups, char **arguments)
+int options_parse(struct options *options, unsigned groups, int argc, char **argv)
 {
-	char **gathered = arguments;
-	bool wants_options = true;
-	int error = 0;
+	struct option long_options[ARRAY_SIZE(all_options) + 1] = { 0 };
+	bool runs_program = groups & (OPTIONS_SETTINGS | OPTIONS_EXPLORE);
+	/* '+' stops at the first operand, '-' returns each in turn, and ':' silences getopt. */
+	const char *short_options = runs_program ? "+:h" : "-:h";
+	char **next_operand = options->operands = argv + 1;
 
-	options->operands = arguments;
-	while (!error && *options->operands) {
-		if (!wants_options || **options->operands != '-') {
-			*gathered++ = *options->operands++;
-			wants_options &= !(groups & (OPTIONS_SETTINGS | OPTIONS_EXPLORE));
-		} else if (strcmp(*options->operands, "--") == 0) {
-			options->operands++;
-			wants_options = false;
-		} else {
-			error = take_option(options, groups | OPTIONS_COMMON);
-		}
+	list_long_options(long_options, groups | OPTIONS_COMMON);
+	for (;;) {
+		const char *argument = argv[optind];
+		int code = getopt_long(argc, argv, short_options, long_options, NULL);
+
+		if (code == GETOPT_END)
+			break;
+		if (code == GETOPT_OPERAND)
+			*next_operand++ = optarg;
+		else if (code == 'h')
+			options->help = true;
+		else if (take_long_option(options, code, argument))
+			return EINVAL;
 	}
-	*gathered = NULL;
-	options->operands = arguments;
-	return error;
+	for (int i = optind; i < argc; i++)
+		*next_operand++ = argv[i];
+	*next_operand = NULL;
+	return 0;
 }
 
 const char *options_value(const struct options *options, enum plain_option which)
@@ -368,10 +385,10 @@ void options_print_help(unsigned groups)
 {
 	printf("Options:\n");
 	for (size_t i = 0; i < ARRAY_SIZE(all_options); i++) {
-		const struct option *option = &all_options[i];
+		const struct option_spec *option = &all_options[i];
 
-		if (option->group & (groups | OPTIONS_COMMON))
+		if (option->groups & (groups | OPTIONS_COMMON))
 			printf("  %s %-*s %s\n", option->name, 17 - (int)strlen(option->name),
-			       option->value ? option->value : "", option->help);
+			       option->value_name ? option->value_name : "", option->help);
 	}
 }

@@ -84,10 +84,12 @@ struct options {
 };
 
 /*
- * Fills in zeroed options. Returns 0, or an errno after saying why. Free them either way. The first
- * operand ends them for a command that runs a program, since the rest are the program's.
+ * Parses the arguments after argv[0] into zeroed `options`, and moves the operands to the front of
+ * them. Call it once in a process. Returns 0, or logs the error and returns an errno; call
+ * options_free() either way. For a subcommand that runs a program, the first operand ends the
+ * options, because the rest belong to the program.
  */
-int options_parse(struct options *options, unsigned groups, char **arguments);
+int options_parse(struct options *options, unsigned groups, int argc, char **argv);
 
 /* The option's value, or else its variable's, or NULL. */
 const char *options_value(const struct options *options, enum plain_option which);
