@@ -1,3 +1,4 @@
+/* Starts a child, forwards signals to it, and collects the exit statuses of it and its orphans. */
 #include "tool/common/child.h"
 
 #include <errno.h>
@@ -30,7 +31,7 @@ int child_exec(char **arguments)
 	return error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE;
 }
 
-/* Lets a signal that we block have its default effect on us. */
+/* Raises a signal that is blocked in this process, and lets it take its default action. */
 static void suffer(int number)
 {
 	sigset_t only;
@@ -42,7 +43,9 @@ static void suffer(int number)
 	sigprocmask(SIG_BLOCK, &only, NULL);
 }
 
-/* The terminal signals its whole foreground group, but tells only a session's leader of a hangup.
+/*
+ * The terminal sends most signals to the whole foreground process group, so we must not forward
+ * them. A hangup goes only to the session's leader, and to the group once that has exited.
  */
 static bool child_got_it_too(const siginfo_t *info)
 {
@@ -64,7 +67,7 @@ static bool child_got_it_too(const siginfo_t *info)
 	}
 }
 
-/* Waits for every process that has ended. Returns whether the child is among them. */
+/* Reaps every process that has ended. Returns whether the child is among them. */
 static bool reap(pid_t child, struct child_outcome *outcome)
 {
 	struct ending ending;
@@ -153,7 +156,9 @@ int child_supervise(char **arguments, struct chore chore, struct child_outcome *
 		log_line("cannot start '%s': %s", arguments[0], strerror(error));
 		return error;
 	}
-	/* The other end of a pipe must notice when the child closes it. */
+	/*
+	 * Close our copies, so that the other end of a pipe notices when the child closes its own.
+	 */
 	close(STDIN_FILENO);
 	close(STDOUT_FILENO);
 	forward_signals_until_exit(child, &all, chore, outcome);

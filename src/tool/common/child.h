@@ -1,11 +1,14 @@
-/* Runs a program so that, to whoever started us, we seem to be that program. */
+/*
+ * Runs a program as a child, and forwards signals and the exit status, so that our own parent
+ * cannot tell us from the program.
+ */
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
 
-/* Becomes the program. Returns only if that fails: an exit status, after saying why. */
+/* Executes the program. If that fails, logs the error and returns the exit status to use. */
 int child_exec(char **arguments);
 
 /* A process that we have waited for. */
@@ -17,25 +20,26 @@ struct ending {
 
 struct child_outcome {
 	int wait_status;
-	bool has_started;     /* it could be executed */
+	bool has_started;     /* exec succeeded */
 	bool was_interrupted; /* it died of a signal that was sent to us */
-	bool is_outlived;     /* by processes that it started */
-	/* The child, and the descendants that lost their parents, up to a limit. To be freed. */
+	bool is_outlived;     /* processes that the child started are still running */
+	/* How the child and its orphaned descendants ended, up to a limit. The caller frees it. */
 	struct ending *endings;
 	unsigned ending_count;
 };
 
-/* Something to do several times a second while the child runs. */
+/* A function to call several times a second while the child runs. */
 struct chore {
-	void (*run)(void *context); /* NULL for none, and then we sleep undisturbed */
+	void (*run)(void *context); /* NULL if there is none */
 	void *context;
 };
 
 /*
- * Runs the program as a child that gets our signals and dies with us. Fills in a zeroed outcome and
- * returns 0, or an errno after saying why. Signals stay blocked, so that the caller can clean up.
+ * Runs the program as a child that receives our signals and is killed if we die. Fills in a zeroed
+ * `outcome` and returns 0, or logs the error and returns an errno. Signals stay blocked afterwards,
+ * so that the caller can clean up.
  */
 int child_supervise(char **arguments, struct chore chore, struct child_outcome *outcome);
 
-/* Dies of the signal that killed the child, if one did. Otherwise returns its exit status. */
+/* If a signal killed the child, kills this process with it. Otherwise returns its exit status. */
 int child_end_alike(int wait_status);

@@ -1,3 +1,4 @@
+/* Checks the options, and sets the environment variables that pass them on to the library. */
 #include "tool/common/environment.h"
 
 #include <errno.h>
@@ -19,7 +20,7 @@
 #include "util/random.h"
 
 enum {
-	MAX_RULES_IN_VARIABLE = 64 << 10 /* bytes; Linux takes no variable of twice that */
+	MAX_RULES_IN_VARIABLE = 64 << 10 /* bytes; half of Linux's limit for a variable */
 };
 
 int environment_set(const char *name, const char *value)
@@ -30,7 +31,7 @@ int environment_set(const char *name, const char *value)
 	return ENOMEM;
 }
 
-/* An inherited variable is emptied, not removed, so that `env` prints a line to override it. */
+/* An inherited variable is emptied, not removed, so that `shadownic env` still overrides it. */
 static int set_or_clear(const char *name, const char *value)
 {
 	return value || getenv(name) ? environment_set(name, value ? value : "") : 0;
@@ -101,7 +102,7 @@ static int gather_faults(struct environment *environment, const struct options *
 	return error;
 }
 
-/* Named after its text, so that runs with the same rules share one file. */
+/* The file is named after a hash of its text, so that runs with the same rules share it. */
 static int write_rules(const char *folder, const char *text, char path[PATH_MAX])
 {
 	char draft[PATH_MAX];
@@ -180,7 +181,7 @@ static int apply_fabric(struct environment *environment)
 	return environment_set(VARIABLE_FABRIC, environment->fabric_folder);
 }
 
-/* It creates nothing, since a name with %p is not the one that will be used. */
+/* Checks without creating the file, since %p stands for another pid in the program. */
 static int check_writable(const char *pattern)
 {
 	char path[PATH_MAX];
@@ -245,7 +246,10 @@ static int apply_capture(struct environment *environment, const struct options *
 	return capture_start_afresh(path);
 }
 
-/* Ours goes last: a sanitizer must come first, and a tracer of verbs must come before us. */
+/*
+ * Our library goes last in LD_PRELOAD: a sanitizer must come first, and a library that traces verbs
+ * must come before ours.
+ */
 static int apply_preload(void)
 {
 	const char *inherited = settings_variable("LD_PRELOAD");
@@ -323,7 +327,7 @@ int environment_apply(struct environment *environment, const struct options *opt
 	return error;
 }
 
-/* A rule that is set anew must fire anew, whatever an earlier job of the same fabric saw. */
+/* Resets the rule's firings, so that those of an earlier job on the same fabric do not count. */
 static int enter_rule(const struct run_stats *run_stats, const struct fault_rule *rule)
 {
 	struct run_stats_rule *tally = run_stats_add_rule(run_stats, rule->text, ORIGIN_SETTINGS);

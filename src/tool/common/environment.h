@@ -1,4 +1,4 @@
-/* Turns options into the variables that put a process on the device. */
+/* Turns options into the environment variables that make a program use shadownic. */
 #pragma once
 
 #include <limits.h>
@@ -12,27 +12,30 @@ struct environment {
 	struct settings settings;
 	struct fault_rule_list faults; /* the inherited rules, then those of the options */
 	unsigned inherited_faults;
-	struct run_stats_set outer; /* of the runs and the job that we are inside of */
+	struct run_stats_set outer; /* of the enclosing runs and job */
 };
 
 /*
- * Lays the options over the variables that we inherited, checks the result, and sets it in our own
- * environment. Returns 0, or an errno after saying why. Free the zeroed `environment` either way.
+ * Overrides the inherited variables with the options, checks the result, and sets it in our own
+ * environment. `environment` must be zeroed. Returns 0, or logs the error and returns an errno;
+ * call environment_free() either way.
  */
 int environment_apply(struct environment *environment, const struct options *options);
 
-/* Whether it falls to us to see that this rule fires, and not to a run or a job around us. */
+/* Whether this command must check that the rule fires, because no enclosing run or job does. */
 bool environment_owes(const struct environment *environment, unsigned index);
 
-/* Enters those rules in a record, and names it to the program. Returns 0, or an errno after saying
- * why. */
+/*
+ * Adds the rules that this command must check to `run_stats`, and sets the variable by which the
+ * program finds `run_stats`. Returns 0, or logs the error and returns an errno.
+ */
 int environment_add_run_stats(const struct environment *environment,
                               const struct run_stats *run_stats);
 
-/* Prints the seed, if a rule of ours is random. */
+/* Prints the seed, if any of the rules that this command must check is random. */
 void environment_print_seed(const struct environment *environment);
 
 void environment_free(struct environment *environment);
 
-/* Returns 0, or an errno after saying why. */
+/* Sets a variable. Returns 0, or logs the error and returns an errno. */
 int environment_set(const char *name, const char *value);

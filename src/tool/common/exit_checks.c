@@ -1,3 +1,4 @@
+/* Checks that rules fired, and applies --require-traffic and --expect-exit. */
 #include "tool/common/exit_checks.h"
 
 #include <errno.h>

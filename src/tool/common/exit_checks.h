@@ -1,4 +1,6 @@
-/* Whether a run or a job did what was asked of it. */
+/*
+ * The checks at the end of a run or a job: rules fired, traffic flowed, the exit status is right.
+ */
 #pragma once
 
 #include "tool/common/child.h"
@@ -17,13 +19,16 @@ struct demands {
 
 int demands_parse_exit(const char *text, int *status, struct parse_error *why);
 
-/* From the options, or else the variables. Returns 0, or an errno after saying why. */
+/* Reads the options, or else their variables. Returns 0, or logs the error and returns an errno. */
 int demands_read(struct demands *demands, const struct options *options);
 
-/* Whether the rule had to fire. Only `verify` answers for injected ones. */
+/* Whether the rule had to fire. Only `verify` passes `with_injected`, to check injected rules. */
 bool exit_checks_require(const struct snapshot_rule *rule, bool with_injected);
 
-/* Each says what is amiss, and returns whether all is well. The first also prints the totals. */
+/*
+ * Each logs what is wrong, and returns whether the check passed. check_rules() also logs how often
+ * each rule fired.
+ */
 bool check_rules(const struct snapshot *snapshot, bool with_injected);
 bool check_traffic(const struct snapshot *snapshot, const struct demands *demands);
 bool check_exit(const struct child_outcome *outcome, const struct demands *demands);

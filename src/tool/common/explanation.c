@@ -1,3 +1,4 @@
+/* Resolves the stacks in a diagnosis to source lines, and writes them as text or JSON. */
 #include "tool/common/explanation.h"
 
 #include <stdio.h>
@@ -13,7 +14,7 @@ struct stack_reader {
 	void *context;
 };
 
-/* Returns false after main(), beyond which there is only the C library. */
+/* Returns false for main()'s frame, since only the C library's frames follow it. */
 static bool read_frame(const char *line, const struct stack_reader *reader)
 {
 	struct source_frame frames[SYMBOLS_MAX_INLINED];

@@ -1,4 +1,4 @@
-/* A process's diagnosis, for people and as JSON, with the stacks of misuses in files and lines. */
+/* Formats a process's diagnosis as text or JSON, with stacks resolved to files and lines. */
 #pragma once
 
 #include <jansson.h>

@@ -1,3 +1,4 @@
+/* Appends to a list that is kept in one string. */
 #include "tool/common/joined.h"
 
 #include <stdlib.h>

@@ -1,5 +1,5 @@
-/* Lists in one string, as variables hold them. */
+/* Lists that are kept in one string with a separator, as in an environment variable. */
 #pragma once
 
-/* Appends `item` to `*list`, which is NULL or allocated. Out of memory, it ends the command. */
+/* Appends `item` to `*list`, which is NULL or allocated. Exits if memory runs out. */
 void joined_append(char **list, char separator, const char *item);

@@ -1,3 +1,4 @@
+/* Converts a snapshot's rules, processes and counters to JSON. */
 #include "tool/common/json.h"
 
 #include <sys/wait.h>
@@ -137,7 +138,7 @@ static int compare_times(const void *a, const void *b)
 	return (first > second) - (first < second);
 }
 
-/* Entries are reused, so the file has events in no order. */
+/* Sorts events and firings by time. The stats file reuses entries, so it has them in no order. */
 static void add_history(json_t *object, const struct snapshot *snapshot,
                         const struct stats_copy *process)
 {
@@ -212,7 +213,7 @@ void json_set_ending(json_t *object, int wait_status)
 	set(object, "signal", number_if(WIFSIGNALED(wait_status), (uint64_t)WTERMSIG(wait_status)));
 }
 
-/* What we saw as its parent counts for more than what it last said itself. */
+/* A wait status that we collected overrides the exit status that the process recorded itself. */
 static void add_ending(json_t *object, const struct stats_copy *process,
                        const struct child_outcome *outcome)
 {

@@ -1,4 +1,4 @@
-/* A survey as JSON, in the format of docs/report.md. Each function returns a new reference. */
+/* Builds the JSON of docs/report.md from a snapshot. Each json_t * returned is a new reference. */
 #pragma once
 
 #include <jansson.h>
@@ -8,7 +8,7 @@
 
 extern const char *const stats_kind_names[STATS_KIND_COUNT];
 
-/* Out of memory, Jansson's calls end the command from now on. */
+/* Makes Jansson exit if memory runs out, so that callers need not check its results. */
 void json_prepare(void);
 
 /* A byte that is not part of valid UTF-8 becomes U+FFFD. */

@@ -1,3 +1,4 @@
+/* Finds libshadownic.so relative to the command's own executable. */
 #include "tool/common/library.h"
 
 #include <errno.h>
@@ -11,7 +12,10 @@
 #include "os/log.h"
 #include "util/text.h"
 
-/* The loader splits LD_PRELOAD at spaces and colons and expands $LIB, and nothing escapes them. */
+/*
+ * The loader splits LD_PRELOAD at spaces and colons and expands $LIB, and has no way to escape
+ * them. A path with such characters is therefore replaced by a symbolic link to it.
+ */
 static int link_from_plain_path(const char *library, char path[PATH_MAX])
 {
 	char folder[PATH_MAX];

@@ -1,10 +1,10 @@
-/* Where libshadownic.so is. */
+/* Finds libshadownic.so. */
 #pragma once
 
 #include <limits.h>
 #include <stdbool.h>
 
-/* Gives a path that LD_PRELOAD can hold. Returns 0, or an errno after saying why. */
+/* Gives a path that is safe in LD_PRELOAD. Returns 0, or logs the error and returns an errno. */
 int library_find(char path[PATH_MAX]);
 
 /* Whether an entry of LD_PRELOAD is this library, from this installation or another. */

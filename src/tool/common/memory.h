@@ -1,4 +1,4 @@
-/* Out of memory, the command ends. */
+/* Allocation helpers that make the command exit if memory runs out. */
 #pragma once
 
 #include <stdlib.h>

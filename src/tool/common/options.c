@@ -1,3 +1,4 @@
+/* The table of all options, and its parser, which is built on getopt_long(). */
 #include "tool/common/options.h"
 
 #include <errno.h>

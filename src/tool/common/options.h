@@ -1,4 +1,4 @@
-/* The options of all subcommands. */
+/* Parses the options of all subcommands. */
 #pragma once
 
 #include <stdbool.h>
@@ -10,12 +10,12 @@
 enum option_group {
 	OPTIONS_COMMON = 1 << 0,
 	OPTIONS_FABRIC = 1 << 1,
-	OPTIONS_SETTINGS = 1 << 2, /* for the program */
+	OPTIONS_SETTINGS = 1 << 2, /* the library's settings, for the program that is run */
 	OPTIONS_OUTCOME = 1 << 3,
 	OPTIONS_FORMAT = 1 << 4,
 	OPTIONS_PID = 1 << 5,
 	OPTIONS_STATUS = 1 << 6,
-	OPTIONS_DEVICES = 1 << 7, /* the settings that explore leaves to the user */
+	OPTIONS_DEVICES = 1 << 7, /* the settings that explore accepts too */
 	OPTIONS_EXPLORE = 1 << 8,
 };
 
@@ -70,13 +70,13 @@ struct options {
 	bool watch;
 	const char *plain[PLAIN_COUNT];
 	const char *device_count;
-	char *named_devices; /* a list, as in the variable */
+	char *named_devices; /* separated by ';', as in SHADOWNIC_DEVICE */
 	struct rule_source *rule_sources;
 	unsigned rule_source_count;
 	pid_t pid;
 	enum output_format format;
 	const char *for_explore[EXPLORE_COUNT];
-	char *kinds; /* these two are lists with commas */
+	char *kinds; /* this and `judged` are separated by commas */
 	char *judged;
 	const char **device_words; /* the options of OPTIONS_DEVICES, as they were given */
 	unsigned device_word_count;

@@ -1,3 +1,4 @@
+/* Inspects a program's file to see whether LD_PRELOAD will apply to it. */
 #include "tool/common/reach.h"
 
 #include <elf.h>
@@ -32,7 +33,7 @@ static bool find_program(const char *command, char path[PATH_MAX])
 	}
 }
 
-/* The loader itself has no interpreter either, but it has no need of one. */
+/* A static program has no PT_INTERP. Nor has ld-linux itself, but that honours LD_PRELOAD. */
 static bool is_static(const char *path)
 {
 	int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);

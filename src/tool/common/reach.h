@@ -1,5 +1,5 @@
-/* Programs that the loader preloads nothing into. */
+/* Warns about programs that ignore LD_PRELOAD: static ones, and ones that gain privileges. */
 #pragma once
 
-/* Says so if that command, as execvp() would find it, is one. It may still start others. */
+/* Logs a warning if `command`, as execvp() would find it, is such a program. */
 void reach_warn(const char *command);

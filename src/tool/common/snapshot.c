@@ -1,10 +1,13 @@
+/* Reads run stats and stats files into a snapshot, and sums their counters. */
 #include "tool/common/snapshot.h"
 
 #include <errno.h>
 
 #include "tool/common/memory.h"
 
-/* Nested records count the same firings, while records that each owe a rule count different ones.
+/*
+ * Returns true if `rule` was merged into `known`. Nested runs count the same firings, so those are
+ * not added up. Runs that each require the rule count different firings.
  */
 static bool merge_rule(struct snapshot_rule *known, const struct snapshot_rule *rule)
 {
@@ -75,7 +78,7 @@ static int compare_starts(const void *a, const void *b)
 	return (first->pid > second->pid) - (first->pid < second->pid);
 }
 
-/* Oldest first, and once each, however many records have kept them. */
+/* Sorts oldest first, and drops the duplicates of a process that several runs have kept. */
 static void sort_processes(struct snapshot *snapshot)
 {
 	struct stats_copy *all = snapshot->processes;

@@ -1,4 +1,4 @@
-/* What records and accounts say at one moment, for a verdict, a report or `status`. */
+/* A copy of run stats and stats files at one moment, for the exit checks, a report or `status`. */
 #pragma once
 
 #include "diag/run_stats.h"
@@ -18,7 +18,7 @@ struct wr_counts {
 	uint64_t outcomes[OUTCOME_COUNT];
 };
 
-/* It starts out zeroed. */
+/* Zero it, then fill it with the snapshot_add_*() functions. */
 struct snapshot {
 	struct snapshot_rule *rules;
 	unsigned rule_count;
@@ -42,9 +42,9 @@ bool entry_has_counters(const struct stats_entry *entry);
 struct wr_counts wr_counts_of(const struct wr_totals *totals);
 uint64_t wr_counts_outstanding(const struct wr_counts *counts);
 
-/* Over all of a process's QPs and SRQs, living or destroyed. */
+/* Sums the counters of all of a process's QPs and SRQs, including destroyed ones. */
 void process_wr_counts(const struct stats_copy *process, struct wr_counts *sends,
                        struct wr_counts *receives);
 
-/* In words for people: how its WRITEs and READs travel, and why. */
+/* Describes for the user which path the process's WRITEs and READs take, and why. */
 const char *process_data_path(const struct stats_header *header);

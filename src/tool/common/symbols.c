@@ -1,3 +1,4 @@
+/* Resolves addresses to source lines with libdw. */
 #include "tool/common/symbols.h"
 
 #include <dlfcn.h>
@@ -26,7 +27,7 @@ static int compare_texts(const void *a, const void *b)
 	return strcmp(a, b);
 }
 
-/* Takes over an allocated text, and returns the one copy of it that is kept. */
+/* Interns an allocated string: takes ownership, and returns the one copy that is kept. */
 static const char *keep(char *text)
 {
 	static void *kept;
@@ -37,7 +38,7 @@ static const char *keep(char *text)
 	return *found;
 }
 
-/* Only on this machine: with the variable set, libdw would ask a server for what it lacks. */
+/* Searches only this machine. With DEBUGINFOD_URLS set, libdw would ask a server too. */
 static int find_debug_file(Dwfl_Module *module, void **data, const char *name, Dwarf_Addr base,
                            const char *file, const char *link, GElf_Word crc, char **found)
 {
@@ -84,7 +85,7 @@ static const char *readable_name(const char *symbol)
 	}
 	if (strncmp(symbol, "_Z", 2) == 0 && demangle)
 		name = demangle(symbol, NULL, NULL, &(int){ 0 });
-	/* What follows a dot is the compiler's: .part.0, .cold. */
+	/* Drop suffixes that the compiler adds, such as .part.0 and .cold. */
 	if (!name)
 		return keep(strndup(symbol, strcspn(symbol + 1, ".@") + 1));
 
@@ -148,7 +149,7 @@ static const char *name_by_symbol(const char *path, Dwfl_Module *module, uint64_
 	return keep(made_up);
 }
 
-/* Clang leaves out the index that libdw goes by, and then each unit must be asked. */
+/* Clang omits .debug_aranges, which libdw relies on. Then we search each compilation unit. */
 static Dwarf_Die *find_unit(Dwfl_Module *module, uint64_t offset, Dwarf_Addr *bias)
 {
 	Dwarf_Die *unit = dwfl_module_addrdie(module, offset, bias);
@@ -221,7 +222,7 @@ static unsigned find_functions(Dwarf_Die *parent, Dwarf_Addr address, Dwarf_Die 
 			*found = child;
 			return 1 + find_functions(&child, address, found + 1, room - 1);
 		}
-		/* These may hold code without saying so, as a function does a lambda's. */
+		/* These may contain code outside their own ranges, as a function does a lambda. */
 		if (holds_it || tag == DW_TAG_namespace || tag == DW_TAG_subprogram ||
 		    tag == DW_TAG_structure_type || tag == DW_TAG_class_type)
 			count = find_functions(&child, address, found, room);

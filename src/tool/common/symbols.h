@@ -1,4 +1,4 @@
-/* From an address in an executable or a library to its function, file and line. */
+/* Resolves an address in an executable or a library to its function, file and line. */
 #pragma once
 
 #include <stdbool.h>
@@ -10,7 +10,7 @@ enum {
 
 /* Its strings last until the command ends. */
 struct source_frame {
-	const char *function; /* with no symbols, the module and where the function starts in it */
+	const char *function; /* or MODULE+OFFSET of its start, if it has no symbol */
 	const char *file;     /* NULL with no debug information */
 	unsigned line;
 	bool is_inlined; /* into the next frame */
@@ -24,10 +24,10 @@ struct source_frame {
 unsigned symbols_resolve(const char *module, uint64_t offset,
                          struct source_frame frames[SYMBOLS_MAX_INLINED]);
 
-/* The function alone, by the symbol table, which is much quicker. */
+/* Finds only the function's name, from the symbol table, which is much quicker. */
 const char *symbols_name(const char *module, uint64_t offset);
 
-/* Whether it is code of a system header, such as the inline ibv_post_send(). */
+/* Whether the frame is in a system header, such as the inline ibv_post_send(). */
 bool symbols_is_system_header(const struct source_frame *frame);
 
 /* The frame's file, relative to the current folder if it lies below. NULL if it has none. */
