@@ -277,7 +277,7 @@ int settings_read(struct settings *settings)
 	const char *scale = settings_variable(VARIABLE_TIME_SCALE);
 	const char *listen = settings_variable(VARIABLE_LISTEN);
 	const char *direct = settings_variable(VARIABLE_DIRECT);
-	const char *culprit;
+	const char *invalid_variable;
 	struct parse_error why;
 
 	*settings = (struct settings){
@@ -289,28 +289,28 @@ int settings_read(struct settings *settings)
 	};
 	if (settings_parse_devices(settings, settings_variable(VARIABLE_DEVICES),
 	                           settings_variable(VARIABLE_DEVICE), &why))
-		culprit = VARIABLE_DEVICES " or " VARIABLE_DEVICE;
+		invalid_variable = VARIABLE_DEVICES " or " VARIABLE_DEVICE;
 	else if (set_link_layer(settings, settings_variable(VARIABLE_LINK_LAYER), &why))
-		culprit = VARIABLE_LINK_LAYER;
+		invalid_variable = VARIABLE_LINK_LAYER;
 	else if (listen && settings_listen(settings, listen, &why))
-		culprit = "--listen or " VARIABLE_LISTEN;
+		invalid_variable = "--listen or " VARIABLE_LISTEN;
 	else if (seed && settings_parse_seed(seed, &settings->seed, &why))
-		culprit = VARIABLE_SEED;
+		invalid_variable = VARIABLE_SEED;
 	else if (strict && settings_parse_switch(strict, &settings->strict, &why))
-		culprit = VARIABLE_STRICT;
+		invalid_variable = VARIABLE_STRICT;
 	else if (explain && settings_parse_switch(explain, &settings->explains, &why))
-		culprit = VARIABLE_EXPLAIN;
+		invalid_variable = VARIABLE_EXPLAIN;
 	else if (check && settings_parse_switch(check, &settings->checks, &why))
-		culprit = VARIABLE_CHECK;
+		invalid_variable = VARIABLE_CHECK;
 	else if (lo && settings_parse_switch(lo, &settings->shows_lo_as_nic, &why))
-		culprit = VARIABLE_LO_AS_NIC;
+		invalid_variable = VARIABLE_LO_AS_NIC;
 	else if (scale && settings_parse_time_scale(scale, &settings->time_scale, &why))
-		culprit = VARIABLE_TIME_SCALE;
+		invalid_variable = VARIABLE_TIME_SCALE;
 	else if (direct && settings_parse_direct(direct, &settings->direct, &why))
-		culprit = VARIABLE_DIRECT;
+		invalid_variable = VARIABLE_DIRECT;
 	else
 		return 0;
-	log_line("%s: %s", culprit, why.text);
+	log_line("%s: %s", invalid_variable, why.text);
 	return EINVAL;
 }
 

@@ -47,7 +47,7 @@ void exit_status_expect(const char *run_stats_path, const char *stats_path)
 	(void)!link(stats_path, path);
 }
 
-static void write_ending(const char *path, int wait_status)
+static void write_exit_status(const char *path, int wait_status)
 {
 	_Static_assert(offsetof(struct stats_header, ending_number) ==
 	                       offsetof(struct stats_header, ending) + sizeof(int),
@@ -75,7 +75,7 @@ void exit_status_report(const char *run_stats_paths, pid_t child, int wait_statu
 		size_t length = strcspn(run_stats_paths, ";");
 
 		if (name_for(path, run_stats_paths, length, child))
-			write_ending(path, wait_status);
+			write_exit_status(path, wait_status);
 		run_stats_paths += length + (run_stats_paths[length] == ';');
 	}
 }

@@ -11,9 +11,9 @@
 #include "diag/stats_file.h"
 #include "os/log.h"
 
-static uint64_t hash_of(const struct misuse_site *place)
+static uint64_t hash_of(const struct misuse_site *site)
 {
-	return place->stack ? stack_hash(place->stack) : 0;
+	return site->stack ? stack_hash(site->stack) : 0;
 }
 
 /* The same mistake at the same two places is one misuse, whatever its numbers are. */
@@ -32,15 +32,15 @@ static uint64_t identity_of(const struct misuse *misuse)
 }
 
 /* Frames that do not fit are left out. Returns the new end. */
-static char *append_place(char *end, const char *limit, const struct misuse_site *place)
+static char *append_site(char *end, const char *limit, const struct misuse_site *site)
 {
-	if (!place->stack)
+	if (!site->stack)
 		return end;
-	end += snprintf(end, (size_t)(limit - end), "\n%.64s at:", place->caption);
-	for (unsigned i = 0; i < place->stack->depth; i++) {
+	end += snprintf(end, (size_t)(limit - end), "\n%.64s at:", site->caption);
+	for (unsigned i = 0; i < site->stack->depth; i++) {
 		struct stack_frame frame;
 
-		if (!stack_locate(place->stack->addresses[i], &frame) || strchr(frame.module, '\n'))
+		if (!stack_locate(site->stack->addresses[i], &frame) || strchr(frame.module, '\n'))
 			continue;
 
 		int length = snprintf(end, (size_t)(limit - end), "\n%c%" PRIxPTR " %s",
@@ -54,15 +54,15 @@ static char *append_place(char *end, const char *limit, const struct misuse_site
 	return end;
 }
 
-static void print_place(const struct misuse_site *place)
+static void print_site(const struct misuse_site *site)
 {
-	if (!place->stack)
+	if (!site->stack)
 		return;
-	log_line("  %s at:", place->caption);
-	for (unsigned i = 0; i < place->stack->depth; i++) {
+	log_line("  %s at:", site->caption);
+	for (unsigned i = 0; i < site->stack->depth; i++) {
 		struct stack_frame frame;
 
-		if (stack_locate(place->stack->addresses[i], &frame))
+		if (stack_locate(site->stack->addresses[i], &frame))
 			log_line("    %s+%#" PRIxPTR, frame.module, frame.offset - 1);
 	}
 }
@@ -72,13 +72,13 @@ static void on_misuse(const struct misuse *misuse)
 	char text[NOTE_MAX_SIZE];
 	char *end = text + snprintf(text, MESSAGE_SIZE, "%.*s", MESSAGE_SIZE - 1, misuse->message);
 
-	end = append_place(end, text + sizeof(text) / 2, &misuse->places[0]);
-	append_place(end, text + sizeof(text), &misuse->places[1]);
+	end = append_site(end, text + sizeof(text) / 2, &misuse->places[0]);
+	append_site(end, text + sizeof(text), &misuse->places[1]);
 	if (!diag_log_write(EXPLAIN_MISUSE, identity_of(misuse), text) || misuse_has_checker())
 		return;
 	diag_log_print("misuse: ", misuse->message);
-	print_place(&misuse->places[0]);
-	print_place(&misuse->places[1]);
+	print_site(&misuse->places[0]);
+	print_site(&misuse->places[1]);
 }
 
 __attribute__((constructor)) static void start_listening(void)

@@ -45,7 +45,7 @@ void object_counts_add(struct counted_object *entry, enum object_type type)
 	publish_and_unlock();
 }
 
-static void strike_off(struct counted_object *entry, bool is_abandoned)
+static void uncount(struct counted_object *entry, bool is_abandoned)
 {
 	if (!entry->is_counted)
 		return;
@@ -61,7 +61,7 @@ static void strike_off(struct counted_object *entry, bool is_abandoned)
 
 void object_counts_remove(struct counted_object *entry)
 {
-	strike_off(entry, false);
+	uncount(entry, false);
 }
 
 void object_counts_abandon(struct counted_object *entry)
@@ -75,7 +75,7 @@ void object_counts_abandon(struct counted_object *entry)
 		misuse_report_here(message, (struct misuse_site){ "created", entry->creation },
 		                   "closed");
 	}
-	strike_off(entry, true);
+	uncount(entry, true);
 }
 
 void object_counts_exempt(struct counted_object *entry)

@@ -16,8 +16,8 @@
 enum {
 	NAME_LENGTH = sizeof(STATS_PREFIX "XXXXXX") - 1,
 	/* A file with no magic is being made, unless it is older than this. */
-	MAX_DRAFT_AGE_S = 60,
-	SUSPECTS_PER_ARRIVAL = 16,
+	MAX_UNFINISHED_AGE_S = 60,
+	FILES_CHECKED_PER_START = 16,
 };
 
 const struct object_type_name object_type_names[OBJECT_TYPE_COUNT] = {
@@ -62,7 +62,7 @@ void stats_file_remove(const char *path)
 	unlink(path);
 }
 
-static bool is_anothers_stats(const char *name)
+static bool is_other_process_file(const char *name)
 {
 	return strlen(name) == NAME_LENGTH &&
 	       strncmp(name, STATS_PREFIX, strlen(STATS_PREFIX)) == 0 &&
@@ -76,7 +76,7 @@ static bool is_being_made(int fd)
 
 	if (pread(fd, &magic, sizeof(magic), 0) == sizeof(magic) && magic)
 		return false;
-	return fstat(fd, &status) != 0 || time(NULL) - status.st_mtime < MAX_DRAFT_AGE_S;
+	return fstat(fd, &status) != 0 || time(NULL) - status.st_mtime < MAX_UNFINISHED_AGE_S;
 }
 
 /* The first `certain` accounts, and after those the Nth with a chance of `certain` in N. */
@@ -94,7 +94,8 @@ static void visit_some(const char *folder, uint64_t certain,
 		struct stats_visit stats = { .path = path };
 		struct flock lock = whole_file();
 
-		if (!is_anothers_stats(entry->d_name) || random_next(&random) % ++seen >= certain ||
+		if (!is_other_process_file(entry->d_name) ||
+		    random_next(&random) % ++seen >= certain ||
 		    fabric_path(path, "%s/%s", folder, entry->d_name))
 			continue;
 		stats.fd = FD_ABOVE_STREAMS(
@@ -131,7 +132,7 @@ void stats_files_reclaim(const char *folder)
 int stats_file_create(const char *folder, char path[PATH_MAX], int *fd)
 {
 	/* A sample is enough to clear them away faster than they come. */
-	visit_some(folder, SUSPECTS_PER_ARRIVAL, remove_if_dead, NULL);
+	visit_some(folder, FILES_CHECKED_PER_START, remove_if_dead, NULL);
 	if (fabric_path(path, "%s/" STATS_PREFIX "XXXXXX", folder))
 		return ENAMETOOLONG;
 	*fd = FD_ABOVE_STREAMS(mkostemp(path, O_CLOEXEC));

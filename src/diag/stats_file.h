@@ -157,7 +157,7 @@ static inline uint32_t object_count_leaked(const struct object_count *count)
 }
 
 /* The flushed completions of one QP count as one. Of events, only bad news and DISCONNECTED do. */
-struct stats_told {
+struct stats_notified {
 	_Atomic uint64_t count;
 	_Atomic uint64_t last_ns; /* on the monotonic clock, as a fault's `time_ns` is */
 };
@@ -176,7 +176,7 @@ struct stats_header {
 	uint32_t device_count;
 	char devices[MAX_DEVICES][DEVICE_NAME_SIZE];
 	struct object_count objects[OBJECT_TYPE_COUNT];
-	struct stats_told told[EXPLAIN_TELLING_KINDS]; /* by enum explanation_kind */
+	struct stats_notified told[EXPLAIN_TELLING_KINDS]; /* by enum explanation_kind */
 	atomic_uint misuses;
 	struct direct_counters direct;
 	_Atomic uint64_t notes_omitted;

@@ -9,11 +9,11 @@
 #include "util/text.h"
 
 enum {
-	MAX_OF_A_SORT = 16 /* sentences about QPs, and again about CQs and about threads */
+	MAX_MESSAGES_PER_KIND = 16 /* sentences about QPs, and again about CQs and about threads */
 };
 
 /* What may yet complete on a CQ. */
-struct debts {
+struct pending_work {
 	uint64_t sends;      /* up to the last that is signaled */
 	uint64_t unsignaled; /* after that */
 	uint64_t receives;
@@ -24,11 +24,11 @@ struct debts {
 struct queue {
 	uint64_t key;
 	const struct stats_entry *entry;
-	struct debts debts;
+	struct pending_work pending_work;
 	const struct queue *counted_on; /* an SRQ's receives count once for a CQ */
 };
 
-struct inquiry {
+struct analysis {
 	const struct stats_copy *process;
 	diagnosis_listener *say;
 	void *context;
@@ -49,10 +49,10 @@ static bool is_qp(const struct stats_entry *entry)
 	return entry->use == ENTRY_OBJECT && entry->kind != STATS_SRQ && entry->counters.number;
 }
 
-__attribute__((format(printf, 3, 4))) static void tell(struct inquiry *inquiry, struct wait wait,
+__attribute__((format(printf, 3, 4))) static void tell(struct analysis *analysis, struct wait wait,
                                                        const char *format, ...)
 {
-	uint64_t identity[] = { (uint64_t)(wait.entry - inquiry->process->entries), wait.since_ns,
+	uint64_t identity[] = { (uint64_t)(wait.entry - analysis->process->entries), wait.since_ns,
 		                wait.kind };
 	char message[MESSAGE_SIZE];
 	va_list arguments;
@@ -60,8 +60,8 @@ __attribute__((format(printf, 3, 4))) static void tell(struct inquiry *inquiry, 
 	va_start(arguments, format);
 	(void)vsnprintf(message, sizeof(message), format, arguments);
 	va_end(arguments);
-	inquiry->said++;
-	inquiry->say(
+	analysis->said++;
+	analysis->say(
 		&(struct diagnosis){ .kind = wait.kind,
 	                             .message = message,
 	                             .count = 1,
@@ -74,14 +74,14 @@ __attribute__((format(printf, 3, 4))) static void tell(struct inquiry *inquiry, 
 	                                     is_qp(wait.entry) &&
 	                                     wait.entry->counters.stall.reason != STALL_INJECTED,
 	                             .identity = text_hash(identity, sizeof(identity)) },
-		inquiry->context);
+		analysis->context);
 }
 
 /* For a process that is dead, the wait is known to have lasted only until `seen_ns`. */
-static struct wait wait_of(const struct inquiry *inquiry, const struct stats_entry *entry,
+static struct wait wait_of(const struct analysis *analysis, const struct stats_entry *entry,
                            uint64_t since_ns, uint64_t seen_ns)
 {
-	uint64_t end_ns = inquiry->process->is_alive ? inquiry->process->time_ns : seen_ns;
+	uint64_t end_ns = analysis->process->is_alive ? analysis->process->time_ns : seen_ns;
 
 	return (struct wait){ EXPLAIN_STUCK, entry, since_ns, end_ns - min_u64(since_ns, end_ns) };
 }
@@ -108,36 +108,36 @@ static int compare_queues(const void *a, const void *b)
 	return (first > second) - (first < second);
 }
 
-static struct queue *find(const struct inquiry *inquiry, const struct stats_entry *qp,
+static struct queue *find(const struct analysis *analysis, const struct stats_entry *qp,
                           enum entry_use use, uint32_t number)
 {
-	return bsearch(&(struct queue){ .key = key_of(qp->device, use, number) }, inquiry->queues,
-	               inquiry->queue_count, sizeof(struct queue), compare_queues);
+	return bsearch(&(struct queue){ .key = key_of(qp->device, use, number) }, analysis->queues,
+	               analysis->queue_count, sizeof(struct queue), compare_queues);
 }
 
-static void add_debts(const struct inquiry *inquiry, const struct stats_entry *qp)
+static void add_pending_work(const struct analysis *analysis, const struct stats_entry *qp)
 {
 	const struct counters *counters = &qp->counters;
-	struct queue *send_cq = find(inquiry, qp, ENTRY_CQ, counters->send_cq);
-	struct queue *recv_cq = find(inquiry, qp, ENTRY_CQ, counters->recv_cq);
-	struct queue *srq = find(inquiry, qp, ENTRY_OBJECT, counters->srq);
+	struct queue *send_cq = find(analysis, qp, ENTRY_CQ, counters->send_cq);
+	struct queue *recv_cq = find(analysis, qp, ENTRY_CQ, counters->recv_cq);
+	struct queue *srq = find(analysis, qp, ENTRY_OBJECT, counters->srq);
 	uint64_t sends = outstanding(&counters->sends);
 	uint32_t unsignaled = (uint32_t)counters->sends.posted - counters->last_signaled;
 
 	if (!send_cq || !recv_cq)
 		return;
-	send_cq->debts.sends += sends - min_u64(sends, unsignaled);
-	send_cq->debts.unsignaled += min_u64(sends, unsignaled);
-	recv_cq->debts.receives += outstanding(&counters->receives);
+	send_cq->pending_work.sends += sends - min_u64(sends, unsignaled);
+	send_cq->pending_work.unsignaled += min_u64(sends, unsignaled);
+	recv_cq->pending_work.receives += outstanding(&counters->receives);
 	if (srq && srq->counted_on != recv_cq && counters->state != IBV_QPS_ERR) {
-		recv_cq->debts.receives += outstanding(&srq->entry->counters.receives);
+		recv_cq->pending_work.receives += outstanding(&srq->entry->counters.receives);
 		srq->counted_on = recv_cq;
 	}
 }
 
-static void gather_debts(struct inquiry *inquiry)
+static void gather_pending_work(struct analysis *analysis)
 {
-	const struct stats_copy *process = inquiry->process;
+	const struct stats_copy *process = analysis->process;
 
 	for (size_t i = 0; i < process->count; i++) {
 		const struct stats_entry *entry = &process->entries[i];
@@ -146,32 +146,33 @@ static void gather_debts(struct inquiry *inquiry)
 
 		if (number && (entry->use == ENTRY_CQ ||
 		               (entry->use == ENTRY_OBJECT && entry->kind == STATS_SRQ)))
-			inquiry->queues[inquiry->queue_count++] = (struct queue){
+			analysis->queues[analysis->queue_count++] = (struct queue){
 				.key = key_of(entry->device, entry->use, number),
 				.entry = entry,
-				.debts.is_abandoned =
+				.pending_work.is_abandoned =
 					entry->use == ENTRY_CQ && entry->cq.is_abandoned,
 			};
 	}
-	qsort(inquiry->queues, inquiry->queue_count, sizeof(struct queue), compare_queues);
+	qsort(analysis->queues, analysis->queue_count, sizeof(struct queue), compare_queues);
 	for (size_t i = 0; i < process->count; i++)
 		if (is_qp(&process->entries[i]))
-			add_debts(inquiry, &process->entries[i]);
+			add_pending_work(analysis, &process->entries[i]);
 }
 
 /* Writes what follows "on which". Returns whether a peer could end the wait, or nothing can. */
-static enum explanation_kind describe(const struct debts *debts, char *text, size_t size)
+static enum explanation_kind describe(const struct pending_work *pending_work, char *text,
+                                      size_t size)
 {
-	uint64_t all = debts->sends + debts->unsignaled + debts->receives;
+	uint64_t all = pending_work->sends + pending_work->unsignaled + pending_work->receives;
 
 	if (all == 0) {
 		(void)snprintf(text, size, "nothing is outstanding");
-	} else if (debts->is_abandoned) {
+	} else if (pending_work->is_abandoned) {
 		(void)snprintf(text, size,
 		               "%" PRIu64 " WR%s will never complete: the device has failed, and "
 		               "under --strict it flushes nothing",
 		               all, plural(all));
-	} else if (all == debts->unsignaled) {
+	} else if (all == pending_work->unsignaled) {
 		(void)snprintf(text, size,
 		               "nothing is outstanding but %" PRIu64 " unsignaled send%s: without "
 		               "IBV_SEND_SIGNALED, success makes no completion",
@@ -179,32 +180,32 @@ static enum explanation_kind describe(const struct debts *debts, char *text, siz
 	} else {
 		(void)snprintf(text, size,
 		               "%" PRIu64 " send%s and %" PRIu64 " receive%s wait for a peer",
-		               debts->sends, plural(debts->sends), debts->receives,
-		               plural(debts->receives));
+		               pending_work->sends, plural(pending_work->sends),
+		               pending_work->receives, plural(pending_work->receives));
 		return EXPLAIN_WAITING;
 	}
 	return EXPLAIN_STUCK;
 }
 
-static void examine_polling(struct inquiry *inquiry, const struct queue *queue)
+static void examine_polling(struct analysis *analysis, const struct queue *queue)
 {
 	const struct cq_counters *cq = &queue->entry->cq;
 	uint64_t stamps = cq->empty_polls / EMPTY_POLLS_PER_STAMP;
 	uint64_t lasted_ns = cq->last_empty_ns - min_u64(cq->first_empty_ns, cq->last_empty_ns);
-	struct wait wait = wait_of(inquiry, queue->entry, cq->first_empty_ns, cq->last_empty_ns);
-	char debts[MESSAGE_SIZE / 2];
+	struct wait wait = wait_of(analysis, queue->entry, cq->first_empty_ns, cq->last_empty_ns);
+	char pending_work[MESSAGE_SIZE / 2];
 
 	if (stamps < 2 || lasted_ns < DIAGNOSIS_TIMEOUT_NS)
 		return;
 	/* It has given up, if the next stamp is long overdue. */
 	if (wait.lasted_ns > lasted_ns + max_u64(2 * NS_PER_S, 3 * lasted_ns / (stamps - 1)))
 		return;
-	wait.kind = describe(&queue->debts, debts, sizeof(debts));
-	tell(inquiry, wait, "thread %d is polling CQ %u, on which %s", cq->poller, cq->number,
-	     debts);
+	wait.kind = describe(&queue->pending_work, pending_work, sizeof(pending_work));
+	tell(analysis, wait, "thread %d is polling CQ %u, on which %s", cq->poller, cq->number,
+	     pending_work);
 }
 
-static void examine_qp(struct inquiry *inquiry, const struct stats_entry *qp)
+static void examine_qp(struct analysis *analysis, const struct stats_entry *qp)
 {
 	static const char *const causes[] = {
 		[STALL_NO_RECEIVE] = "its peer has no receive posted",
@@ -214,7 +215,7 @@ static void examine_qp(struct inquiry *inquiry, const struct stats_entry *qp)
 		[STALL_INJECTED] = "a qp-stall rule holds it",
 	};
 	const struct stall *stall = &qp->counters.stall;
-	struct wait wait = wait_of(inquiry, qp, stall->since_ns, stall->last_ns);
+	struct wait wait = wait_of(analysis, qp, stall->since_ns, stall->last_ns);
 	unsigned reason = stall->reason;
 	uint64_t tenths = wait.lasted_ns / (NS_PER_S / 10);
 	char time[32];
@@ -226,55 +227,55 @@ static void examine_qp(struct inquiry *inquiry, const struct stats_entry *qp)
 	else
 		(void)snprintf(time, sizeof(time), "%" PRIu64 " s", tenths / 10);
 	if (reason == STALL_INJECTED &&
-	    (!inquiry->process->is_alive || wait.lasted_ns >= DIAGNOSIS_TIMEOUT_NS))
-		tell(inquiry, wait, "QP %u does nothing: %s", qp->counters.number, causes[reason]);
+	    (!analysis->process->is_alive || wait.lasted_ns >= DIAGNOSIS_TIMEOUT_NS))
+		tell(analysis, wait, "QP %u does nothing: %s", qp->counters.number, causes[reason]);
 	else if (wait.lasted_ns >= DIAGNOSIS_TIMEOUT_NS)
-		tell(inquiry, wait, "QP %u has %s for %s: %s", qp->counters.number,
+		tell(analysis, wait, "QP %u has %s for %s: %s", qp->counters.number,
 		     reason == STALL_SLOW_PEER ? "waited" : "retried", time, causes[reason]);
 }
 
 /* Only a CQ that is armed can end the wait. */
-static void examine_channel(struct inquiry *inquiry, struct wait wait)
+static void examine_channel(struct analysis *analysis, struct wait wait)
 {
 	const struct wait_counters *counters = &wait.entry->wait;
 	const struct cq_counters *armed = NULL;
 	const struct cq_counters *unarmed = NULL;
-	struct debts debts = { 0 };
+	struct pending_work pending_work = { 0 };
 	char text[MESSAGE_SIZE / 2];
 
-	for (const struct queue *queue = inquiry->queues;
-	     queue != inquiry->queues + inquiry->queue_count; queue++) {
+	for (const struct queue *queue = analysis->queues;
+	     queue != analysis->queues + analysis->queue_count; queue++) {
 		const struct cq_counters *cq = &queue->entry->cq;
 
 		if (queue->entry->use != ENTRY_CQ || cq->channel_fd != counters->fd)
 			continue;
 		if (!cq->is_armed) {
 			unarmed = cq;
-		} else if (!armed || describe(&debts, text, sizeof(text)) == EXPLAIN_STUCK) {
+		} else if (!armed || describe(&pending_work, text, sizeof(text)) == EXPLAIN_STUCK) {
 			armed = cq;
-			debts = queue->debts;
+			pending_work = queue->pending_work;
 		}
 	}
 	if (armed) {
-		wait.kind = describe(&debts, text, sizeof(text));
-		tell(inquiry, wait, "thread %d waits in %s for CQ %u, on which %s",
+		wait.kind = describe(&pending_work, text, sizeof(text));
+		tell(analysis, wait, "thread %d waits in %s for CQ %u, on which %s",
 		     counters->thread, counters->verb, armed->number, text);
 	} else if (unarmed) {
-		tell(inquiry, wait,
+		tell(analysis, wait,
 		     "thread %d waits in %s, but CQ %u is not armed: each event needs an "
 		     "ibv_req_notify_cq of its own",
 		     counters->thread, counters->verb, unarmed->number);
 	} else {
-		tell(inquiry, wait, "thread %d waits in %s on a channel that no CQ uses",
+		tell(analysis, wait, "thread %d waits in %s on a channel that no CQ uses",
 		     counters->thread, counters->verb);
 	}
 }
 
-static void examine_wait(struct inquiry *inquiry, const struct stats_entry *entry)
+static void examine_wait(struct analysis *analysis, const struct stats_entry *entry)
 {
-	const struct stats_copy *process = inquiry->process;
+	const struct stats_copy *process = analysis->process;
 	const struct wait_counters *counters = &entry->wait;
-	struct wait wait = wait_of(inquiry, entry, counters->since_ns, 0);
+	struct wait wait = wait_of(analysis, entry, counters->since_ns, 0);
 	unsigned events = counters->events;
 
 	/* A program may well exit with a thread that waits, or with events that it has not read. */
@@ -282,41 +283,41 @@ static void examine_wait(struct inquiry *inquiry, const struct stats_entry *entr
 	                      : process->header->ending == EXIT_STATUS_EXIT)
 		return;
 	if (entry->kind == WAIT_FOR_ACKNOWLEDGEMENTS && counters->thread) {
-		tell(inquiry, wait,
+		tell(analysis, wait,
 		     "thread %d waits in %s for %u event%s that %s never acknowledged",
 		     counters->thread, counters->verb, events, plural(events),
 		     events == 1 ? "was" : "were");
 	} else if (events) {
 		wait.kind = EXPLAIN_WAITING;
-		tell(inquiry, wait, "%u event%s for %s, which no thread calls", events,
+		tell(analysis, wait, "%u event%s for %s, which no thread calls", events,
 		     events == 1 ? " waits" : "s wait", counters->verb);
 	} else if (counters->thread && entry->kind == WAIT_FOR_COMPLETION) {
-		examine_channel(inquiry, wait);
+		examine_channel(analysis, wait);
 	} else if (counters->thread && entry->kind == WAIT_FOR_CM_EVENT) {
 		wait.kind = EXPLAIN_WAITING;
-		tell(inquiry, wait, "thread %d waits in %s, and has read every event so far",
+		tell(analysis, wait, "thread %d waits in %s, and has read every event so far",
 		     counters->thread, counters->verb);
 	}
 }
 
 void diagnose_waits(const struct stats_copy *process, diagnosis_listener *say, void *context)
 {
-	struct inquiry inquiry = { .process = process, .say = say, .context = context };
+	struct analysis analysis = { .process = process, .say = say, .context = context };
 
-	inquiry.queues = malloc((process->count + 1) * sizeof(*inquiry.queues));
-	if (!inquiry.queues)
+	analysis.queues = malloc((process->count + 1) * sizeof(*analysis.queues));
+	if (!analysis.queues)
 		return;
-	gather_debts(&inquiry);
-	for (size_t i = 0; i < process->count && inquiry.said < MAX_OF_A_SORT; i++)
+	gather_pending_work(&analysis);
+	for (size_t i = 0; i < process->count && analysis.said < MAX_MESSAGES_PER_KIND; i++)
 		if (process->entries[i].use == ENTRY_WAIT)
-			examine_wait(&inquiry, &process->entries[i]);
-	inquiry.said = 0;
-	for (size_t i = 0; i < process->count && inquiry.said < MAX_OF_A_SORT; i++)
+			examine_wait(&analysis, &process->entries[i]);
+	analysis.said = 0;
+	for (size_t i = 0; i < process->count && analysis.said < MAX_MESSAGES_PER_KIND; i++)
 		if (is_qp(&process->entries[i]))
-			examine_qp(&inquiry, &process->entries[i]);
-	inquiry.said = 0;
-	for (size_t i = 0; i < inquiry.queue_count && inquiry.said < MAX_OF_A_SORT; i++)
-		if (inquiry.queues[i].entry->use == ENTRY_CQ)
-			examine_polling(&inquiry, &inquiry.queues[i]);
-	free(inquiry.queues);
+			examine_qp(&analysis, &process->entries[i]);
+	analysis.said = 0;
+	for (size_t i = 0; i < analysis.queue_count && analysis.said < MAX_MESSAGES_PER_KIND; i++)
+		if (analysis.queues[i].entry->use == ENTRY_CQ)
+			examine_polling(&analysis, &analysis.queues[i]);
+	free(analysis.queues);
 }

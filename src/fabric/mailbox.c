@@ -24,22 +24,22 @@ struct handshake {
 };
 
 /* A greeting with room for one descriptor. */
-struct envelope {
+struct handshake_message {
 	struct handshake handshake;
 	struct iovec part;
 	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
 	struct msghdr message;
 };
 
-static void envelope_init(struct envelope *envelope)
+static void handshake_message_init(struct handshake_message *handshake_message)
 {
-	*envelope = (struct envelope){
-		.part = { .iov_base = &envelope->handshake, .iov_len = sizeof(envelope->handshake) },
+	*handshake_message = (struct handshake_message){
+		.part = { .iov_base = &handshake_message->handshake, .iov_len = sizeof(handshake_message->handshake) },
 		.message = {
-			.msg_iov = &envelope->part,
+			.msg_iov = &handshake_message->part,
 			.msg_iovlen = 1,
-			.msg_control = envelope->control,
-			.msg_controllen = sizeof(envelope->control),
+			.msg_control = handshake_message->control,
+			.msg_controllen = sizeof(handshake_message->control),
 		},
 	};
 }
@@ -161,13 +161,13 @@ int mailbox_send(const struct fabric_member *member, const struct mailbox *mailb
                  int fd)
 {
 	struct sockaddr_un address = address_of(member, mailbox, to);
-	struct envelope envelope;
+	struct handshake_message handshake_message;
 	int error = EPIPE;
 
-	envelope_init(&envelope);
-	envelope.handshake = (struct handshake){ .from = member->identity, .to = to };
+	handshake_message_init(&handshake_message);
+	handshake_message.handshake = (struct handshake){ .from = member->identity, .to = to };
 
-	struct cmsghdr *rights = CMSG_FIRSTHDR(&envelope.message);
+	struct cmsghdr *rights = CMSG_FIRSTHDR(&handshake_message.message);
 
 	*rights = (struct cmsghdr){
 		.cmsg_len = CMSG_LEN(sizeof(fd)),
@@ -177,7 +177,7 @@ int mailbox_send(const struct fabric_member *member, const struct mailbox *mailb
 	memcpy(CMSG_DATA(rights), &fd, sizeof(fd));
 	/* EPIPE: the peer took the connection before the greeting was in it. */
 	for (unsigned tries = 0; error == EPIPE && tries < SEND_TRIES; tries++)
-		error = send_once(&address, &envelope.message);
+		error = send_once(&address, &handshake_message.message);
 	/* A user may have only so many descriptors in flight. */
 	return error == EPIPE || error == ETOOMANYREFS ? EAGAIN : error;
 }
@@ -197,21 +197,22 @@ int mailbox_peek(const struct fabric_member *member, struct mailbox *mailbox, ui
                  int *fd)
 {
 	int error = mailbox->connection < 0 ? accept_connection(mailbox) : 0;
-	struct envelope envelope;
+	struct handshake_message handshake_message;
 
 	if (error)
 		return error;
-	envelope_init(&envelope);
+	handshake_message_init(&handshake_message);
 
-	ssize_t length = ABOVE_STREAMS(
-		recvmsg(mailbox->connection, &envelope.message, MSG_PEEK | MSG_CMSG_CLOEXEC));
-	struct cmsghdr *rights = length > 0 ? CMSG_FIRSTHDR(&envelope.message) : NULL;
+	ssize_t length = ABOVE_STREAMS(recvmsg(mailbox->connection, &handshake_message.message,
+	                                       MSG_PEEK | MSG_CMSG_CLOEXEC));
+	struct cmsghdr *rights = length > 0 ? CMSG_FIRSTHDR(&handshake_message.message) : NULL;
 
 	if (!rights || rights->cmsg_type != SCM_RIGHTS)
-		return envelope.message.msg_flags & MSG_CTRUNC ? EMFILE : EBADMSG;
+		return handshake_message.message.msg_flags & MSG_CTRUNC ? EMFILE : EBADMSG;
 	memcpy(fd, CMSG_DATA(rights), sizeof(*fd));
-	*from = envelope.handshake.from;
-	if (length == sizeof(struct handshake) && envelope.handshake.to == member->identity)
+	*from = handshake_message.handshake.from;
+	if (length == sizeof(struct handshake) &&
+	    handshake_message.handshake.to == member->identity)
 		return 0;
 	close(*fd);
 	return EBADMSG;

@@ -101,10 +101,11 @@ static bool overlap(const struct port_binding *a, const struct port_binding *b)
 }
 
 /* The kernel sees no conflict between the locks of one process. */
-static const struct port_binding *find_rival(const struct port_binding *binding, bool may_share)
+static const struct port_binding *find_conflict(const struct port_binding *binding, bool may_share)
 {
-	list_for_each(node, &binding->rivals) {
-		const struct port_binding *other = container_of(node, struct port_binding, rivals);
+	list_for_each(node, &binding->same_port) {
+		const struct port_binding *other =
+			container_of(node, struct port_binding, same_port);
 
 		if (overlap(binding, other) && !(may_share && other->is_shared))
 			return other;
@@ -115,14 +116,14 @@ static const struct port_binding *find_rival(const struct port_binding *binding,
 static int lock_address(const struct ports *ports, const struct port_binding *binding,
                         bool may_share)
 {
-	const struct port_binding *rival = find_rival(binding, may_share);
-	int error = rival ? EADDRINUSE
-	                  : set_lock(ports, range_of(binding), may_share ? F_RDLCK : F_WRLCK);
+	const struct port_binding *conflict = find_conflict(binding, may_share);
+	int error = conflict ? EADDRINUSE
+	                     : set_lock(ports, range_of(binding), may_share ? F_RDLCK : F_WRLCK);
 
 	if (error != EADDRINUSE)
 		return error;
 	if (binding->wildcard ||
-	    (rival ? rival->wildcard : is_under_foreign_wildcard(ports, binding)))
+	    (conflict ? conflict->wildcard : is_under_foreign_wildcard(ports, binding)))
 		return EADDRNOTAVAIL;
 	return EADDRINUSE;
 }
@@ -131,11 +132,11 @@ static void forget(struct ports *ports, struct port_binding *binding)
 {
 	struct port_binding **node = tfind(binding, &ports->bound, compare);
 
-	if (list_is_empty(&binding->rivals))
+	if (list_is_empty(&binding->same_port))
 		tdelete(binding, &ports->bound, compare);
 	else
-		*node = container_of(binding->rivals.next, struct port_binding, rivals);
-	list_remove(&binding->rivals);
+		*node = container_of(binding->same_port.next, struct port_binding, same_port);
+	list_remove(&binding->same_port);
 }
 
 static int take(struct ports *ports, struct port_binding *binding, bool is_ephemeral)
@@ -144,11 +145,11 @@ static int take(struct ports *ports, struct port_binding *binding, bool is_ephem
 
 	if (!node)
 		return ENOMEM;
-	list_init(&binding->rivals);
+	list_init(&binding->same_port);
 	if (*node != binding && is_ephemeral)
 		return EADDRINUSE;
 	if (*node != binding)
-		list_append(&(*node)->rivals, &binding->rivals);
+		list_append(&(*node)->same_port, &binding->same_port);
 	binding->locks_whole_port = is_ephemeral;
 
 	/* Whole ports in a row merge into one lock, which keeps the kernel's list short. */
@@ -180,7 +181,7 @@ int ports_bind(struct ports *ports, const char *fabric, struct port_binding *bin
 
 int ports_share(struct ports *ports, struct port_binding *binding)
 {
-	bool is_whole = binding->locks_whole_port && list_is_empty(&binding->rivals);
+	bool is_whole = binding->locks_whole_port && list_is_empty(&binding->same_port);
 	int error = set_lock(ports, is_whole ? whole_port(binding) : range_of(binding), F_RDLCK);
 
 	binding->is_shared |= !error;
@@ -208,8 +209,8 @@ static void unlock_gaps(const struct ports *ports, const struct port_binding *bi
 
 		if (stays)
 			kept = earlier(kept, binding, offset);
-		list_for_each(node, &binding->rivals)
-			kept = earlier(kept, container_of(node, struct port_binding, rivals),
+		list_for_each(node, &binding->same_port)
+			kept = earlier(kept, container_of(node, struct port_binding, same_port),
 			               offset);
 		if (kept.l_start > offset)
 			set_lock(

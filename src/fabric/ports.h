@@ -24,7 +24,7 @@ struct port_binding {
 	bool is_shared; /* with others that are shared too */
 
 	bool locks_whole_port; /* as an ephemeral one does until it listens */
-	struct list rivals;    /* a ring of this process's bindings of the port */
+	struct list same_port; /* a ring of this process's bindings of the port */
 };
 
 /* All zeroes is a set that has yet to be used. */

@@ -23,7 +23,7 @@ enum {
 };
 
 /* A bit for each device that a fault of the whole host has changed. */
-struct damage {
+struct faulty_devices {
 	const struct settings *settings;
 	unsigned ports_down;
 	unsigned gids_changed;
@@ -34,7 +34,7 @@ struct damage {
 /* Keeps the first error and does nothing after it, so that the list of files reads as a list. */
 struct builder {
 	const char *root;
-	const struct damage *damage;
+	const struct faulty_devices *faulty_devices;
 	char folder[PATH_MAX]; /* where files go */
 	int error;
 };
@@ -112,8 +112,8 @@ static void put_link_layer(struct builder *builder, const struct device_spec *de
 
 static void add_port(struct builder *builder, const struct device_spec *device)
 {
-	bool is_down = builder->damage->ports_down >> device->index & 1;
-	bool has_moved = builder->damage->gids_changed >> device->index & 1;
+	bool is_down = builder->faulty_devices->ports_down >> device->index & 1;
+	bool has_moved = builder->faulty_devices->gids_changed >> device->index & 1;
 
 	enter(builder, "sys/class/infiniband/%s/ports/1", device->name);
 	put(builder, "state", is_down ? "1: DOWN" : "4: ACTIVE");
@@ -131,7 +131,7 @@ static void add_port(struct builder *builder, const struct device_spec *device)
 			has_moved && !is_empty ? gid_changed(device->gids[i]) : device->gids[i];
 		char index[12];
 
-		if (builder->damage->gids_missing >> device->index & 1)
+		if (builder->faulty_devices->gids_missing >> device->index & 1)
 			gid = (struct gid){ 0 };
 		(void)snprintf(index, sizeof(index), "%u", i);
 		enter(builder, "sys/class/infiniband/%s/ports/1/gids", device->name);
@@ -179,17 +179,17 @@ static void add_node(struct builder *builder, const struct device_spec *device, 
 		builder->error = errno;
 }
 
-static int fill(const char *root, const struct damage *damage)
+static int fill(const char *root, const struct faulty_devices *faulty_devices)
 {
-	const struct settings *settings = damage->settings;
-	struct builder builder = { .root = root, .damage = damage };
+	const struct settings *settings = faulty_devices->settings;
+	struct builder builder = { .root = root, .faulty_devices = faulty_devices };
 
 	enter(&builder, "sys/class/infiniband");
 	enter(&builder, "dev/infiniband");
 	enter(&builder, "sys/class/infiniband_verbs");
 	put(&builder, "abi_version", "6");
 	for (unsigned i = 0; i < settings->device_count; i++) {
-		if (damage->removed >> i & 1)
+		if (faulty_devices->removed >> i & 1)
 			continue;
 		add_device(&builder, &settings->devices[i]);
 		add_node(&builder, &settings->devices[i], i);
@@ -198,7 +198,7 @@ static int fill(const char *root, const struct damage *damage)
 }
 
 /* Under another name until it is whole. Of several processes that race, one wins and all use it. */
-static int build(const char *root, const struct damage *damage)
+static int build(const char *root, const struct faulty_devices *faulty_devices)
 {
 	char draft[PATH_MAX];
 	int error = fabric_path(draft, "%s.XXXXXX", root);
@@ -207,7 +207,7 @@ static int build(const char *root, const struct damage *damage)
 		return error;
 	if (!mkdtemp(draft))
 		return errno;
-	error = fill(draft, damage);
+	error = fill(draft, faulty_devices);
 	if (!error && chmod(draft, 0755) == 0 && rename(draft, root) == 0)
 		return 0;
 	if (!error && errno != ENOTEMPTY && errno != EEXIST)
@@ -228,44 +228,47 @@ int sysfs_tree(const struct settings *settings, char root[PATH_MAX])
 	                    text_hash(settings->devices,
 	                              settings->device_count * sizeof(settings->devices[0])));
 	if (!error && access(root, F_OK) != 0)
-		error = build(root, &(struct damage){ .settings = settings });
+		error = build(root, &(struct faulty_devices){ .settings = settings });
 	if (error)
 		log_line("cannot write the devices' files in %s: %s", folder, strerror(error));
 	return error;
 }
 
-static void add_damage(const struct host_fault *fault, void *context)
+static void add_faulty_devices(const struct host_fault *fault, void *context)
 {
-	struct damage *damage = context;
+	struct faulty_devices *faulty_devices = context;
 	uint64_t now_ns = clock_now_ns();
 	unsigned devices = 0;
 
-	for (unsigned i = 0; i < damage->settings->device_count; i++) {
+	for (unsigned i = 0; i < faulty_devices->settings->device_count; i++) {
 		if (!fault->device[0] ||
-		    strcmp(fault->device, damage->settings->devices[i].name) == 0)
+		    strcmp(fault->device, faulty_devices->settings->devices[i].name) == 0)
 			devices |= 1U << i;
 	}
 	if (fault->effect == HOST_DEVICE_FATAL || fault->effect == HOST_PORT_DOWN) {
-		damage->ports_down |= devices;
+		faulty_devices->ports_down |= devices;
 	} else if (fault->effect == HOST_GID_CHANGE) {
-		damage->gids_changed |= devices;
+		faulty_devices->gids_changed |= devices;
 	} else if (fault->effect == HOST_DEVICE_REMOVE && now_ns < fault->end_ns) {
-		damage->removed |= devices;
+		faulty_devices->removed |= devices;
 	} else if (fault->effect == HOST_DEVICE_REMOVE) {
-		damage->gids_missing |= devices;
-		damage->ports_down |= now_ns - fault->end_ns < fault->stage_ns ? devices : 0;
+		faulty_devices->gids_missing |= devices;
+		faulty_devices->ports_down |=
+			now_ns - fault->end_ns < fault->stage_ns ? devices : 0;
 	}
 }
 
 void sysfs_tree_now(const struct settings *settings, const char *healthy, char root[PATH_MAX])
 {
-	struct damage damage = { .settings = settings };
+	struct faulty_devices faulty_devices = { .settings = settings };
 
 	fabric_path(root, "%.*s", (int)(strrchr(healthy, '/') - healthy), healthy);
-	host_faults_visit(root, add_damage, &damage);
-	if (!(damage.ports_down | damage.gids_changed | damage.gids_missing | damage.removed) ||
-	    fabric_path(root, "%s-%x-%x-%x-%x", healthy, damage.ports_down, damage.gids_changed,
-	                damage.gids_missing, damage.removed) ||
-	    (access(root, F_OK) != 0 && build(root, &damage)))
+	host_faults_visit(root, add_faulty_devices, &faulty_devices);
+	if (!(faulty_devices.ports_down | faulty_devices.gids_changed |
+	      faulty_devices.gids_missing | faulty_devices.removed) ||
+	    fabric_path(root, "%s-%x-%x-%x-%x", healthy, faulty_devices.ports_down,
+	                faulty_devices.gids_changed, faulty_devices.gids_missing,
+	                faulty_devices.removed) ||
+	    (access(root, F_OK) != 0 && build(root, &faulty_devices)))
 		fabric_path(root, "%s", healthy);
 }

@@ -41,7 +41,7 @@ struct fabric_slot {
 	_Atomic uint64_t capture_id; /* of the file in which it records what it sends, or 0 */
 	/* Who is not to hear of the end of that tenant, which may be an earlier one. */
 	struct blocked_peers blocked_peers;
-	atomic_uint silent_identity;
+	atomic_uint blocked_peers_owner;
 
 	/* How awake the member is; see link/shm/wake.c. */
 	_Alignas(CACHE_LINE) atomic_uint asleep;

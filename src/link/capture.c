@@ -32,7 +32,7 @@ static const struct file_header {
 	.magic = 0xa1b2c3d4, .version = { 2, 4 }, .snapshot_length = 1 << 18, .link_type = 1
 };
 
-struct run_stats_header {
+struct record_header {
 	uint32_t seconds;
 	uint32_t microseconds;
 	uint32_t length;
@@ -60,7 +60,7 @@ static int prepare(struct capture *capture)
 	return fcntl(capture->fd, F_SETFL, O_APPEND) ? errno : 0;
 }
 
-static int prepare_or_complain(struct capture *capture, const char *path)
+static int prepare_or_log(struct capture *capture, const char *path)
 {
 	int error = prepare(capture);
 
@@ -84,7 +84,7 @@ int capture_open(struct capture *capture, const char *pattern)
 	errno = ENAMETOOLONG;
 	*capture = (struct capture){ .fd = self_expand_path(pattern, path) ? open_file(path) : -1 };
 
-	return prepare_or_complain(capture, pattern);
+	return prepare_or_log(capture, pattern);
 }
 
 void capture_close(struct capture *capture)
@@ -116,8 +116,8 @@ void capture_datagram(struct capture *capture, const struct route *route, const 
 	clock_gettime(CLOCK_REALTIME, &now);
 
 	uint32_t size = (uint32_t)(end - headers) + length;
-	struct run_stats_header record = { (uint32_t)now.tv_sec, (uint32_t)(now.tv_nsec / 1000),
-		                           size, size };
+	struct record_header record = { (uint32_t)now.tv_sec, (uint32_t)(now.tv_nsec / 1000), size,
+		                        size };
 	struct iovec parts[] = { { &record, sizeof(record) },
 		                 { headers, size - length },
 		                 { (void *)datagram, length } };
@@ -143,16 +143,16 @@ int capture_start_afresh(const char *path)
 	if (capture.fd >= 0 && flock(capture.fd, LOCK_EX | LOCK_NB) == 0)
 		(void)!ftruncate(capture.fd, 0);
 
-	int error = prepare_or_complain(&capture, path);
+	int error = prepare_or_log(&capture, path);
 
 	capture_close(&capture);
 	return error;
 }
 
 /* Returns the size of the record that starts there, or 0 if none of ours does. */
-static size_t run_stats_at(const uint8_t *file, size_t size, size_t offset)
+static size_t record_size_at(const uint8_t *file, size_t size, size_t offset)
 {
-	struct run_stats_header record;
+	struct record_header record;
 	const uint8_t *frame = file + offset + sizeof(record);
 
 	if (size - offset < sizeof(record) + ETH_HLEN)
@@ -168,14 +168,14 @@ static size_t run_stats_at(const uint8_t *file, size_t size, size_t offset)
 /* Returns where the next record starts, if this one was cut. Otherwise 0. */
 static size_t find_cut(const uint8_t *file, size_t size, size_t offset)
 {
-	size_t length = run_stats_at(file, size, offset);
+	size_t length = record_size_at(file, size, offset);
 	size_t end = offset + length;
 
-	if (length && end <= size && (end == size || run_stats_at(file, size, end)))
+	if (length && end <= size && (end == size || record_size_at(file, size, end)))
 		return 0;
 	for (size_t page = offset - offset % PAGE_BYTES + PAGE_BYTES;
 	     page < size && (!length || page < end); page += PAGE_BYTES)
-		if (run_stats_at(file, size, page))
+		if (record_size_at(file, size, page))
 			return page;
 	/* If it fits, then it is the next one that was cut. */
 	return length && end <= size ? 0 : size;
@@ -188,7 +188,7 @@ static size_t close_up(uint8_t *file, size_t size)
 
 	for (size_t offset = kept; offset < size;) {
 		size_t cut = find_cut(file, size, offset);
-		size_t length = cut ? 0 : run_stats_at(file, size, offset);
+		size_t length = cut ? 0 : record_size_at(file, size, offset);
 
 		if (kept != offset)
 			memmove(file + kept, file + offset, length);

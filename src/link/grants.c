@@ -5,8 +5,8 @@
 #define NO_PSN UINT32_MAX
 
 /* QP numbers are multiples of 4, and a key's lowest byte is only a tag. */
-#define QP_PLACE(grants, qpn) (&(grants)->qps[(qpn) / 4 % GRANTED_QPS])
-#define KEY_PLACE(grants, key) (&(grants)->keys[((key) >> 8) % GRANTED_KEYS])
+#define QP_ENTRY(grants, qpn) (&(grants)->qps[(qpn) / 4 % GRANTED_QPS])
+#define KEY_ENTRY(grants, key) (&(grants)->keys[((key) >> 8) % GRANTED_KEYS])
 
 static uint64_t progress_of(uint32_t qpn, uint32_t psn)
 {
@@ -25,9 +25,9 @@ static void mark_change(struct grants *grants)
 	store_load_fence_after_lock();
 }
 
-static bool is_open(const struct grants *grants, const struct qp_place *place, uint32_t qpn)
+static bool is_open(const struct grants *grants, const struct qp_entry *entry, uint32_t qpn)
 {
-	return place->grant.qpn == qpn && place->era == grants->era;
+	return entry->grant.qpn == qpn && entry->era == grants->era;
 }
 
 void grants_void_keys(struct grants *grants)
@@ -50,20 +50,20 @@ static bool clear_void_keys(struct grants *grants)
 
 bool grants_offer(struct grants *grants, const struct qp_grant *qp, const struct key_grant *key)
 {
-	struct qp_place *place = QP_PLACE(grants, qp->qpn);
-	struct key_grant *listed = KEY_PLACE(grants, key->key);
+	struct qp_entry *entry = QP_ENTRY(grants, qp->qpn);
+	struct key_grant *listed = KEY_ENTRY(grants, key->key);
 	bool were_void = clear_void_keys(grants);
-	uint32_t holder = holder_of(load_relaxed(&place->progress));
+	uint32_t holder = holder_of(load_relaxed(&entry->progress));
 	bool evicts = listed->pd && listed->key != key->key;
 
 	if ((holder && holder != qp->qpn) ||
-	    (is_open(grants, place, qp->qpn) && listed->pd && !evicts))
+	    (is_open(grants, entry, qp->qpn) && listed->pd && !evicts))
 		return were_void;
 	mark_change(grants);
 	if (!holder)
-		place->progress = progress_of(qp->qpn, NO_PSN);
-	place->grant = *qp;
-	place->era = grants->era;
+		entry->progress = progress_of(qp->qpn, NO_PSN);
+	entry->grant = *qp;
+	entry->era = grants->era;
 	*listed = *key;
 	mark_change(grants);
 	return evicts || were_void;
@@ -71,7 +71,7 @@ bool grants_offer(struct grants *grants, const struct qp_grant *qp, const struct
 
 bool grants_withdraw_key(struct grants *grants, uint32_t key)
 {
-	struct key_grant *listed = KEY_PLACE(grants, key);
+	struct key_grant *listed = KEY_ENTRY(grants, key);
 
 	if (listed->key != key)
 		return false;
@@ -83,12 +83,12 @@ bool grants_withdraw_key(struct grants *grants, uint32_t key)
 
 bool grants_withdraw_qp(struct grants *grants, uint32_t qpn)
 {
-	struct qp_place *place = QP_PLACE(grants, qpn);
+	struct qp_entry *entry = QP_ENTRY(grants, qpn);
 
-	if (!is_open(grants, place, qpn))
+	if (!is_open(grants, entry, qpn))
 		return false;
 	mark_change(grants);
-	place->grant = (struct qp_grant){ 0 };
+	entry->grant = (struct qp_grant){ 0 };
 	mark_change(grants);
 	return true;
 }
@@ -102,17 +102,17 @@ void grants_withdraw_all(struct grants *grants)
 
 void grants_forget_qp(struct grants *grants, uint32_t qpn)
 {
-	struct qp_place *place = QP_PLACE(grants, qpn);
+	struct qp_entry *entry = QP_ENTRY(grants, qpn);
 
-	if (holder_of(place->progress) == qpn)
-		place->progress = 0;
+	if (holder_of(entry->progress) == qpn)
+		entry->progress = 0;
 }
 
 /* The initiator places only with no packet on its way, so it cannot race with a packet's arrival.
  */
 void grants_catch_up(struct grants *grants, uint32_t qpn, uint32_t *psn)
 {
-	_Atomic uint64_t *word = &QP_PLACE(grants, qpn)->progress;
+	_Atomic uint64_t *word = &QP_ENTRY(grants, qpn)->progress;
 	uint64_t progress = load_acquire(word);
 
 	if (holder_of(progress) != qpn || (uint32_t)progress >> 24)
@@ -126,13 +126,13 @@ uint8_t *grants_look_up(const struct grants *grants, const struct transfer *tran
 {
 	*version = load_acquire(&grants->version);
 
-	const struct qp_place *place = QP_PLACE(grants, transfer->dest_qpn);
-	struct qp_grant qp = place->grant;
-	struct key_grant key = *KEY_PLACE(grants, transfer->key);
+	const struct qp_entry *entry = QP_ENTRY(grants, transfer->dest_qpn);
+	struct qp_grant qp = entry->grant;
+	struct key_grant key = *KEY_ENTRY(grants, transfer->key);
 	uint64_t offset = transfer->address - key.iova;
 
 	if (*version % 2 || load_relaxed(&grants->are_keys_void) ||
-	    !is_open(grants, place, transfer->dest_qpn) || qp.peer_qpn != transfer->source_qpn ||
+	    !is_open(grants, entry, transfer->dest_qpn) || qp.peer_qpn != transfer->source_qpn ||
 	    qp.mtu_log2 != transfer->mtu_log2)
 		return NULL;
 	if (key.key != transfer->key || key.pd != qp.pd ||
@@ -145,7 +145,7 @@ uint8_t *grants_look_up(const struct grants *grants, const struct transfer *tran
 
 void grants_note_placement(struct grants *grants, const struct transfer *transfer)
 {
-	_Atomic uint64_t *word = &QP_PLACE(grants, transfer->dest_qpn)->progress;
+	_Atomic uint64_t *word = &QP_ENTRY(grants, transfer->dest_qpn)->progress;
 	uint64_t progress = load_relaxed(word);
 
 	while (holder_of(progress) == transfer->dest_qpn &&

@@ -47,7 +47,7 @@ struct grants {
 	atomic_uint version;       /* odd during a change */
 	atomic_bool are_keys_void; /* until the next offer has cleared them */
 	uint32_t era;              /* a QP's grant holds only in the era in which it was made */
-	struct qp_place {
+	struct qp_entry {
 		struct qp_grant grant;
 		uint32_t era;
 		/* The number of the QP that has the place. Below it the initiator leaves a PSN. */

@@ -25,7 +25,7 @@ enum {
 };
 
 /* No QP has this number. A packet for it wraps one that came from the network to the wrong peer. */
-#define LINK_HANDED_ON_QPN 2U
+#define LINK_FORWARDED_QPN 2U
 
 /* The way to one peer. It lives as long as the link. */
 struct link_path {
@@ -107,7 +107,7 @@ struct link_ops {
 /* What a device with a GSI QP needs besides. Those that return an int return 0 or an errno. */
 struct link_cm_ops {
 	/* Lets others watch us. It comes before any other but the last. */
-	int (*enrol)(struct link *link);
+	int (*allow_watching)(struct link *link);
 	/* `qpn` is one of ours. Finding gives one of another's that has set the key, or 0. */
 	int (*set_listener)(struct link *link, uint64_t key, uint32_t qpn, bool is_on);
 	uint32_t (*find_listener)(struct link *link, uint64_t key);
@@ -117,7 +117,7 @@ struct link_cm_ops {
 	int (*watch)(struct link *link, const struct gid *gid, uint32_t qpn);
 	enum peer_state (*peer_state_of)(struct link *link, const struct gid *gid, uint32_t qpn);
 	/* Who is not to hear of our end. */
-	void (*fall_silent)(struct link *link, const struct blocked_peers *blocked_peers);
+	void (*set_blocked_peers)(struct link *link, const struct blocked_peers *blocked_peers);
 };
 
 enum link_placement {
@@ -147,7 +147,7 @@ struct link_network {
 	void (*push)(struct link *link);
 	/* The same before leaving: it waits a bounded time for room in the socket. */
 	void (*drain)(struct link *link);
-	void (*take_handed_on)(struct link *link, struct link_sink *sink,
+	void (*take_forwarded)(struct link *link, struct link_sink *sink,
 	                       const struct packet *packet, const void *payload);
 	/* The MAD that this peer is to get if we die, or NULL. `*entry` starts at 0, and names it.
 	 */

@@ -90,8 +90,8 @@ void nic_deliver(struct link_sink *sink, struct link_path *from, const struct pa
 		deliver_to_qp(qp, packet, payload);
 	else if (packet_is_multicast(packet))
 		nic_multicast_deliver(nic, from, packet, payload);
-	else if (packet->dest_qpn == LINK_HANDED_ON_QPN && nic->link->network)
-		nic->link->network->take_handed_on(nic->link, sink, packet, payload);
+	else if (packet->dest_qpn == LINK_FORWARDED_QPN && nic->link->network)
+		nic->link->network->take_forwarded(nic->link, sink, packet, payload);
 }
 
 static void take_turn(struct list *queue)

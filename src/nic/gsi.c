@@ -7,7 +7,7 @@
 
 int nic_gsi_prepare(struct nic *nic)
 {
-	return nic->gsi.qp ? EBUSY : nic->link->cm_ops->enrol(nic->link);
+	return nic->gsi.qp ? EBUSY : nic->link->cm_ops->allow_watching(nic->link);
 }
 
 void nic_gsi_attach(struct nic_qp *qp)
@@ -90,7 +90,7 @@ void nic_gsi_take_on(struct nic *nic, const struct fault_conditions *conditions)
 	struct nic_gsi *gsi = &nic->gsi;
 	bool was_rx_blocked = gsi->deafness.is_total || gsi->deafness.has_peer;
 
-	nic->link->cm_ops->fall_silent(nic->link, &conditions->muteness);
+	nic->link->cm_ops->set_blocked_peers(nic->link, &conditions->muteness);
 	gsi->deafness = conditions->deafness;
 	/* A kernel repeats a dead process's farewell for a minute, so it outlasts a short outage.
 	 */

@@ -38,12 +38,12 @@ static _Atomic uint64_t max_idle_ns = NS_PER_S;
 /* Written only while our threads are paused. */
 static struct {
 	struct held_descriptor socket;
-	int childs_socket; /* during a fork that makes an offer; otherwise -1 */
+	int child_socket; /* during a fork that makes an offer; otherwise -1 */
 	pid_t process;
 	pid_t thread;
 	uint64_t made_ns;
-	atomic_bool rest_is_over; /* this one at any time */
-} offer = { .childs_socket = -1 };
+	atomic_bool idling_is_over; /* this one at any time */
+} offer = { .child_socket = -1 };
 
 struct held_descriptor descriptor_hold(int fd)
 {
@@ -178,13 +178,13 @@ static bool parent_may_be_leaving(uint64_t *ran_ns)
 {
 	uint64_t now_ns = clock_now_ns();
 
-	if (offer.rest_is_over || now_ns - offer.made_ns > max_idle_ns || !child_is_listening())
+	if (offer.idling_is_over || now_ns - offer.made_ns > max_idle_ns || !child_is_listening())
 		return false;
 	if (!*ran_ns || thread_is_running(offer.thread) || waits_for_child(offer.thread))
 		*ran_ns = now_ns;
 	if (now_ns - *ran_ns > SLEEP_NS)
-		offer.rest_is_over = true;
-	return !offer.rest_is_over;
+		offer.idling_is_over = true;
+	return !offer.idling_is_over;
 }
 
 void background_work_begin(void)
@@ -280,7 +280,7 @@ void handover_before_fork(bool has_devices)
 		return;
 	}
 	offer.socket = descriptor_hold(ends[0]);
-	offer.childs_socket = ends[1];
+	offer.child_socket = ends[1];
 	offer.process = getpid();
 	offer.thread = thread_id();
 }
@@ -290,8 +290,8 @@ void handover_cancel(void)
 	if (!handover_is_being_offered())
 		return;
 	close(offer.socket.fd);
-	close(offer.childs_socket);
-	offer.childs_socket = -1;
+	close(offer.child_socket);
+	offer.child_socket = -1;
 	resume_background();
 }
 
@@ -299,10 +299,10 @@ bool handover_in_parent(void)
 {
 	if (!handover_is_being_offered())
 		return false;
-	close(offer.childs_socket);
-	offer.childs_socket = -1;
+	close(offer.child_socket);
+	offer.child_socket = -1;
 	offer.made_ns = clock_now_ns();
-	offer.rest_is_over = false;
+	offer.idling_is_over = false;
 	handover_offer_stands = true;
 	if (is_daemonising && give())
 		return true;
@@ -312,10 +312,10 @@ bool handover_in_parent(void)
 
 void handover_in_child(void)
 {
-	int socket = offer.childs_socket;
+	int socket = offer.child_socket;
 
 	background = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
-	offer.childs_socket = -1;
+	offer.child_socket = -1;
 	if (socket >= 0)
 		close(offer.socket.fd);
 	takeover_begin(socket, offer.thread);
@@ -323,5 +323,5 @@ void handover_in_child(void)
 
 bool handover_is_being_offered(void)
 {
-	return offer.childs_socket >= 0;
+	return offer.child_socket >= 0;
 }

@@ -10,9 +10,9 @@
 #include <unistd.h>
 
 /* It runs no handler of fork(), and wait() sees the child only if it has a signal to end with. */
-static pid_t bare_fork(int exit_status_signal)
+static pid_t bare_fork(int exit_signal)
 {
-	return (pid_t)syscall(SYS_clone, exit_status_signal, 0, 0, 0, 0);
+	return (pid_t)syscall(SYS_clone, exit_signal, 0, 0, 0, 0);
 }
 
 static int wait_for(pid_t child)

@@ -22,7 +22,7 @@ enum {
 static const struct {
 	uint64_t asleep_ns;
 	uint64_t running_ns;
-} patience[] = {
+} timeouts[] = {
 	[HANDOVER_WELCOME] = { 20 * NS_PER_MS, NS_PER_S },
 	[HANDOVER_NEEDED] = { 2 * NS_PER_S, 5 * NS_PER_S },
 };
@@ -165,8 +165,8 @@ static void *listen_to_ancestors(void *unused)
 {
 	listener.id = thread_id();
 	pthread_mutex_lock(&handover_lock);
-	for (const struct ancestor *silent; (silent = decide());) {
-		struct ancestor awaited = *silent;
+	for (const struct ancestor *undecided; (undecided = decide());) {
+		struct ancestor awaited = *undecided;
 
 		pthread_mutex_unlock(&handover_lock);
 		(void)peek(&awaited, 0);
@@ -218,16 +218,16 @@ void handover_await(enum handover_need need)
 	uint64_t start_ns = clock_now_ns();
 	uint64_t ran_ns = start_ns;
 
-	for (const struct ancestor *silent; (silent = decide());) {
+	for (const struct ancestor *undecided; (undecided = decide());) {
 		uint64_t now_ns = clock_now_ns();
 
-		if (thread_is_running(silent->thread))
+		if (thread_is_running(undecided->thread))
 			ran_ns = now_ns;
-		if (now_ns - ran_ns > patience[need].asleep_ns ||
-		    now_ns - start_ns > patience[need].running_ns)
-			stop_waiting_for(silent);
+		if (now_ns - ran_ns > timeouts[need].asleep_ns ||
+		    now_ns - start_ns > timeouts[need].running_ns)
+			stop_waiting_for(undecided);
 		else
-			(void)poll(&(struct pollfd){ silent->socket.fd, POLLIN, 0 }, 1, 1);
+			(void)poll(&(struct pollfd){ undecided->socket.fd, POLLIN, 0 }, 1, 1);
 	}
 	unlock_and_restore(&handover_lock, cancel);
 	errno = saved_errno;
@@ -262,10 +262,10 @@ __attribute__((destructor)) static void stop_at_exit(void)
 	    pthread_mutex_trylock(&handover_lock))
 		return;
 
-	const struct ancestor *silent = decide();
+	const struct ancestor *undecided = decide();
 
-	if (silent) {
-		stop_waiting_for(silent);
+	if (undecided) {
+		stop_waiting_for(undecided);
 		decide();
 	}
 	pthread_mutex_unlock(&handover_lock);

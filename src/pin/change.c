@@ -12,7 +12,7 @@ enum {
 };
 
 /* How the pages of one mapping are kept. */
-enum keeping {
+enum keep_method {
 	KEEP_IN_PLACE,
 	KEEP_BY_MOVING, /* the program is left with an empty mapping */
 	KEEP_BY_COPYING,
@@ -80,16 +80,16 @@ static void *copy_pages(struct range pages)
 }
 
 /* Returns where the pages are kept, and sets the flags that their extents gain. */
-static void *keep_pages(struct range pages, enum keeping keeping, unsigned *flags)
+static void *keep_pages(struct range pages, enum keep_method keep_method, unsigned *flags)
 {
 	size_t length = range_length(pages);
 	void *kept = MAP_FAILED;
 
 	*flags = EXTENT_ASIDE;
-	if (keeping == KEEP_BY_MOVING)
+	if (keep_method == KEEP_BY_MOVING)
 		kept = (void *)syscall(SYS_mremap, pages.start, length, length,
 		                       MREMAP_MAYMOVE | MREMAP_DONTUNMAP, NULL);
-	if (keeping == KEEP_BY_SECOND_VIEW) {
+	if (keep_method == KEEP_BY_SECOND_VIEW) {
 		kept = (void *)syscall(SYS_mremap, pages.start, 0UL, length, MREMAP_MAYMOVE);
 		if (kept != MAP_FAILED && syscall(SYS_mprotect, kept, length, READ_WRITE))
 			syscall(SYS_mprotect, kept, length, PROT_READ);
@@ -101,7 +101,8 @@ static void *keep_pages(struct range pages, enum keeping keeping, unsigned *flag
 }
 
 /* Keeps the pages of the first extents of the chain, as far as they touch. Returns the next. */
-static struct extent *keep_run(struct extent *first, enum keeping keeping, struct release *release)
+static struct extent *keep_run(struct extent *first, enum keep_method keep_method,
+                               struct release *release)
 {
 	struct range pages = pages_around(first->node.range);
 	struct extent *end = first;
@@ -110,8 +111,8 @@ static struct extent *keep_run(struct extent *first, enum keeping keeping, struc
 	for (; end && page_floor(end->node.range.start) <= pages.end; end = end->next_selected)
 		pages.end = max_u64(pages.end, page_ceiling(end->node.range.end));
 
-	void *kept = keep_pages(pages, keeping, &flags);
-	bool keeps_protection = keeping == KEEP_BY_MOVING && !(flags & EXTENT_COPY);
+	void *kept = keep_pages(pages, keep_method, &flags);
+	bool keeps_protection = keep_method == KEEP_BY_MOVING && !(flags & EXTENT_COPY);
 
 	for (struct extent *extent = first; extent != end; extent = extent->next_selected) {
 		extent_set_release(extent, release);
@@ -127,18 +128,19 @@ static struct extent *keep_run(struct extent *first, enum keeping keeping, struc
 }
 
 /* `pages` lie within one mapping. */
-static void keep(struct range pages, enum keeping keeping, struct release *release)
+static void keep(struct range pages, enum keep_method keep_method, struct release *release)
 {
-	struct extent *chain = keeping ? extents_select(pages, (struct extent_filter){ 0 }) : NULL;
+	struct extent *chain =
+		keep_method ? extents_select(pages, (struct extent_filter){ 0 }) : NULL;
 
 	for (struct extent *extent = chain; extent;)
-		extent = keep_run(extent, keeping, release);
+		extent = keep_run(extent, keep_method, release);
 	extents_commit(chain);
 }
 
 /* Without the list of mappings, the pages are taken for one private mapping. */
-static void keep_each_mapping(struct range pages, enum keeping of_private, enum keeping of_shared,
-                              struct release *release)
+static void keep_each_mapping(struct range pages, enum keep_method of_private,
+                              enum keep_method of_shared, struct release *release)
 {
 	struct mapping_reader reader;
 	struct mapping mapping;
@@ -153,8 +155,8 @@ static void keep_each_mapping(struct range pages, enum keeping of_private, enum 
 	mapping_reader_close(&reader);
 }
 
-static void release_pages(struct change *change, struct range pages, enum keeping of_private,
-                          enum keeping of_shared)
+static void release_pages(struct change *change, struct range pages, enum keep_method of_private,
+                          enum keep_method of_shared)
 {
 	int saved_errno = errno;
 

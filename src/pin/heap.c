@@ -210,7 +210,7 @@ void heap_before_free(struct change *change, struct range block, enum heap_kind 
 	errno = saved_errno;
 }
 
-static void lose(struct range pages)
+static void mark_lost(struct range pages)
 {
 	extents_mark(pages, (struct extent_filter){ .with = EXTENT_UNSTABLE }, EXTENT_LOST, 0,
 	             NULL);
@@ -230,7 +230,7 @@ void heap_after_free(void)
 		int saved_errno = errno;
 
 		if (watch->base == base && end < watch->needed) {
-			lose((struct range){ page_ceiling(end), page_ceiling(watch->needed) });
+			mark_lost((struct range){ page_ceiling(end), page_ceiling(watch->needed) });
 			watch->needed = end;
 		}
 		pin_unlock();
@@ -272,8 +272,8 @@ static void lose_what_is_not_resident(struct range pages)
 			continue;
 		for (size_t i = 0; i < count; i++)
 			if (!(is_resident[i] & 1))
-				lose((struct range){ pages.start + i * page,
-				                     pages.start + (i + 1) * page });
+				mark_lost((struct range){ pages.start + i * page,
+				                          pages.start + (i + 1) * page });
 	}
 }
 

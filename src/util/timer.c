@@ -24,48 +24,48 @@ void timer_heap_destroy(struct timer_heap *heap)
 	free(heap->timers);
 }
 
-static void put(struct timer_heap *heap, struct timer *timer, uint32_t place)
+static void put(struct timer_heap *heap, struct timer *timer, uint32_t index)
 {
-	heap->timers[place] = timer;
-	timer->place = place;
+	heap->timers[index] = timer;
+	timer->index = index;
 }
 
-/* Fills the hole at `place` with `timer`, moving it up or down to where it belongs. */
-static void settle(struct timer_heap *heap, struct timer *timer, uint32_t place)
+/* Fills the hole at `index` with `timer`, moving it up or down to where it belongs. */
+static void settle(struct timer_heap *heap, struct timer *timer, uint32_t index)
 {
 	struct timer **timers = heap->timers;
 
-	for (; place > 1 && timers[place / 2]->due_ns > timer->due_ns; place /= 2)
-		put(heap, timers[place / 2], place);
-	for (uint32_t child = place * 2; child <= heap->count; place = child, child *= 2) {
+	for (; index > 1 && timers[index / 2]->due_ns > timer->due_ns; index /= 2)
+		put(heap, timers[index / 2], index);
+	for (uint32_t child = index * 2; child <= heap->count; index = child, child *= 2) {
 		if (child < heap->count && timers[child + 1]->due_ns < timers[child]->due_ns)
 			child++;
 		if (timers[child]->due_ns >= timer->due_ns)
 			break;
-		put(heap, timers[child], place);
+		put(heap, timers[child], index);
 	}
-	put(heap, timer, place);
+	put(heap, timer, index);
 }
 
 void timer_start(struct timer_heap *heap, struct timer *timer, uint64_t due_ns)
 {
-	uint32_t place = timer->place ? timer->place : ++heap->count;
+	uint32_t index = timer->index ? timer->index : ++heap->count;
 
-	assert(place < heap->capacity);
+	assert(index < heap->capacity);
 	timer->due_ns = due_ns;
-	settle(heap, timer, place);
+	settle(heap, timer, index);
 }
 
 void timer_stop(struct timer_heap *heap, struct timer *timer)
 {
-	if (!timer->place)
+	if (!timer->index)
 		return;
 
 	struct timer *last = heap->timers[heap->count--];
 
 	if (last != timer)
-		settle(heap, last, timer->place);
-	timer->place = 0;
+		settle(heap, last, timer->index);
+	timer->index = 0;
 }
 
 bool timer_heap_expire(struct timer_heap *heap, uint64_t now_ns)

@@ -6,7 +6,7 @@
 
 struct timer {
 	uint64_t due_ns;
-	uint32_t place; /* in the heap, counted from 1; 0 while stopped */
+	uint32_t index; /* in the heap, counted from 1; 0 while stopped */
 	void (*expire)(struct timer *timer);
 };
 
@@ -30,7 +30,7 @@ void timer_stop(struct timer_heap *heap, struct timer *timer);
 
 static inline bool timer_is_running(const struct timer *timer)
 {
-	return timer->place != 0;
+	return timer->index != 0;
 }
 
 static inline uint64_t timer_heap_next_ns(const struct timer_heap *heap)

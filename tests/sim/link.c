@@ -253,7 +253,7 @@ static const struct link_ops sim_ops = {
 	.unplug = unplug,
 };
 
-static int enrol(struct link *link)
+static int allow_watching(struct link *link)
 {
 	return 0;
 }
@@ -321,19 +321,19 @@ static enum peer_state peer_state_of(struct link *link, const struct gid *gid, u
 	return path->in_flight ? PEER_STATE_BEHIND : PEER_STATE_RESPONSIVE;
 }
 
-static void fall_silent(struct link *link, const struct blocked_peers *blocked_peers)
+static void set_blocked_peers(struct link *link, const struct blocked_peers *blocked_peers)
 {
 	node_of(link)->blocked_peers = *blocked_peers;
 }
 
 static const struct link_cm_ops sim_cm_ops = {
-	.enrol = enrol,
+	.allow_watching = allow_watching,
 	.set_listener = set_listener,
 	.find_listener = find_listener,
 	.reaches = reaches,
 	.watch = watch,
 	.peer_state_of = peer_state_of,
-	.fall_silent = fall_silent,
+	.set_blocked_peers = set_blocked_peers,
 };
 
 static struct grants *grants_to(struct link *link, struct link_path *link_path)

@@ -73,7 +73,7 @@ static int start_monitor(struct shm_link *shm)
 	return error;
 }
 
-static int enrol(struct link *link)
+static int allow_watching(struct link *link)
 {
 	struct shm_link *shm = shm_link_of(link);
 	int cancel = cancel_disable();
@@ -229,7 +229,7 @@ static bool fell_silent(const struct shm_link *shm, uint32_t identity)
 	const struct fabric_slot *ours = shm->member.slot;
 
 	for (uint32_t i = 0; i < min_u32(ours->gid_count, MAX_GIDS); i++)
-		if (theirs->silent_identity == identity &&
+		if (theirs->blocked_peers_owner == identity &&
 		    blocked_peers_covers(&theirs->blocked_peers, &ours->gids[i]))
 			return true;
 	return false;
@@ -257,16 +257,16 @@ static enum peer_state peer_state_of(struct link *link, const struct gid *gid, u
 	return fell_silent(shm, identity) ? PEER_STATE_SILENT : PEER_STATE_LEFT;
 }
 
-static void fall_silent(struct link *link, const struct blocked_peers *blocked_peers)
+static void set_blocked_peers(struct link *link, const struct blocked_peers *blocked_peers)
 {
 	struct fabric_member *member = &shm_link_of(link)->member;
 
 	/* Its last tenant's silence stands for as long as it can. */
 	if (!blocked_peers->is_total && !blocked_peers->has_peer &&
-	    member->slot->silent_identity != member->identity)
+	    member->slot->blocked_peers_owner != member->identity)
 		return;
 	member->slot->blocked_peers = *blocked_peers;
-	member->slot->silent_identity = member->identity;
+	member->slot->blocked_peers_owner = member->identity;
 }
 
 static int set_listener(struct link *link, uint64_t key, uint32_t qpn, bool is_on)
@@ -285,11 +285,11 @@ static bool reaches(struct link *link, const struct gid *gid)
 }
 
 const struct link_cm_ops shm_cm_ops = {
-	.enrol = enrol,
+	.allow_watching = allow_watching,
 	.set_listener = set_listener,
 	.find_listener = find_listener,
 	.reaches = reaches,
 	.watch = watch,
 	.peer_state_of = peer_state_of,
-	.fall_silent = fall_silent,
+	.set_blocked_peers = set_blocked_peers,
 };

@@ -20,12 +20,12 @@ enum {
 
 static void log_once(struct shm_link *shm, const char *what, int error)
 {
-	if (!shm->has_complained)
+	if (!shm->has_logged)
 		log_line("cannot %s: %s", what, strerror(error));
-	shm->has_complained = true;
+	shm->has_logged = true;
 }
 
-static void greet(struct fabric_slot *slot)
+static void announce_handshake(struct fabric_slot *slot)
 {
 	slot->has_handshake = 1;
 	shm_wake_peer(slot, true);
@@ -74,7 +74,7 @@ static int connect_to_other(struct shm_link *shm, struct shm_peer *peer)
 	} else {
 		peer->in.memory = pair.in;
 	}
-	greet(peer->slot);
+	announce_handshake(peer->slot);
 	shm_peer_sweep(shm);
 	return 0;
 }
@@ -86,7 +86,7 @@ static bool ask_for_rings(struct shm_link *shm, struct shm_peer *peer)
 
 	if (!peer->was_asked) {
 		atomic_fetch_or(&peer->slot->ring_requests[index / 64], UINT64_C(1) << index % 64);
-		greet(peer->slot);
+		announce_handshake(peer->slot);
 	}
 	peer->was_asked = true;
 	return !peer->has_asked && !shm->mailbox_is_stuck;

@@ -86,7 +86,7 @@ struct shm_link {
 	struct fabric_member member;
 	struct mailbox mailbox;
 	bool mailbox_is_stuck;
-	bool has_complained;
+	bool has_logged;
 	struct shm_peer *self;
 	struct list known;
 	struct list watched;

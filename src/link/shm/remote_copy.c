@@ -19,7 +19,7 @@
 #include "util/random.h"
 
 enum {
-	GUARD_PLACES = 1 << 22, /* pages */
+	GUARD_POSITIONS = 1 << 22, /* pages */
 	LAST_WORD = 8,
 	SMALLEST_PAGE = 4096,
 	SPIN_NS = 20000,
@@ -56,7 +56,7 @@ static void *map_guard(void)
 		if (hint)
 			return guard;
 		munmap(guard, page);
-		hint = (void *)(((uintptr_t)guard - random_unseeded() % GUARD_PLACES * page) |
+		hint = (void *)(((uintptr_t)guard - random_unseeded() % GUARD_POSITIONS * page) |
 		                page);
 	}
 }
@@ -253,7 +253,7 @@ static void await_end(const struct copy_slot *slot, pid_t thread)
 	struct timespec pause = timespec_of(PAUSE_NS);
 	uint64_t start_ns = clock_now_ns();
 	uint64_t first_ticks = UINT64_MAX;
-	bool has_complained = false;
+	bool has_logged = false;
 
 	/* A later copy, which has seen the change, mends the guard. */
 	while (slot->thread == thread && !slot->remote[0].base) {
@@ -263,11 +263,11 @@ static void await_end(const struct copy_slot *slot, pid_t thread)
 			continue;
 		if (!may_be_copying(slot, thread, &first_ticks))
 			return;
-		if (waited_ns > PARSE_ERROR_S * NS_PER_S && !has_complained) {
+		if (waited_ns > PARSE_ERROR_S * NS_PER_S && !has_logged) {
 			log_line("waiting for process %d to finish a copy to or from registered "
 			         "memory",
 			         slot->process);
-			has_complained = true;
+			has_logged = true;
 		}
 		nanosleep(&pause, NULL);
 	}

@@ -139,7 +139,7 @@ static void unplug(struct link *link)
 {
 	struct shm_link *shm = shm_link_of(link);
 
-	shm_cm_ops.fall_silent(link, &(struct blocked_peers){ .is_total = true });
+	shm_cm_ops.set_blocked_peers(link, &(struct blocked_peers){ .is_total = true });
 	listeners_withdraw(&shm->member);
 	fabric_withdraw(&shm->member);
 	shm_schedule(shm, TIME_NEVER);

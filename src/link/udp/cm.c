@@ -49,14 +49,14 @@ static enum peer_state peer_state_of(struct link *link, const struct gid *gid, u
 	                                : udp->local_cm->peer_state_of(link, gid, qpn);
 }
 
-static void fall_silent(struct link *link, const struct blocked_peers *blocked_peers)
+static void set_blocked_peers(struct link *link, const struct blocked_peers *blocked_peers)
 {
 	struct udp_link *udp = udp_link_of(link);
 	int cancel = cancel_disable();
 
 	exit_mad_file_set_blocked(&udp->exit_mad_file, blocked_peers);
 	cancel_restore(cancel);
-	udp->local_cm->fall_silent(link, blocked_peers);
+	udp->local_cm->set_blocked_peers(link, blocked_peers);
 }
 
 static int set_exit_mad(struct link *link, uint32_t *entry, const struct gid *peer,
@@ -86,7 +86,7 @@ void udp_extend_cm_ops(struct udp_link *udp)
 	udp->cm_ops.reaches = reaches;
 	udp->cm_ops.watch = watch;
 	udp->cm_ops.peer_state_of = peer_state_of;
-	udp->cm_ops.fall_silent = fall_silent;
+	udp->cm_ops.set_blocked_peers = set_blocked_peers;
 	udp->network.set_exit_mad = set_exit_mad;
 	udp->link->cm_ops = &udp->cm_ops;
 }
@@ -136,7 +136,8 @@ static bool write_answer(const uint8_t *mad, uint8_t *answer)
 }
 
 /* The MAD is for no member, and this one has no connection manager to say so. */
-void udp_answer_for_nobody(struct udp_link *udp, const struct gid *to, const uint8_t mad[MAD_BYTES])
+void udp_answer_unclaimed_mad(struct udp_link *udp, const struct gid *to,
+                              const uint8_t mad[MAD_BYTES])
 {
 	struct link_path *path = udp_path_to(udp, to);
 	struct packet packet = mad_packet();

@@ -112,8 +112,8 @@ static bool is_due(int fd, struct stat *status)
 }
 
 unsigned exit_mad_files_send(const char *folder,
-                             void (*execute)(const struct exit_mad *exit_mads, size_t count,
-                                             void *context),
+                             void (*send_mads)(const struct exit_mad *exit_mads, size_t count,
+                                               void *context),
                              void *context)
 {
 	DIR *entries = ABOVE_STREAMS(opendir(folder));
@@ -133,8 +133,8 @@ unsigned exit_mad_files_send(const char *folder,
 			is_due(fd, &status) ? malloc((size_t)status.st_size) : NULL;
 
 		if (exit_mads) {
-			execute(exit_mads, read_exit_mads(fd, exit_mads, (size_t)status.st_size),
-			        context);
+			send_mads(exit_mads, read_exit_mads(fd, exit_mads, (size_t)status.st_size),
+			          context);
 			unlinkat(dirfd(entries), entry->d_name, 0);
 		}
 		left += !exit_mads && status.st_size > 0;

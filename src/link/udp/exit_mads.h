@@ -39,10 +39,10 @@ void exit_mad_file_close(struct exit_mad_file *exit_mad_file);
 void exit_mad_file_disown(const struct exit_mad_file *exit_mad_file);
 
 /*
- * Calls `execute` with the farewells of each will in the folder whose process has ended, and
+ * Calls `send_mads` with the farewells of each will in the folder whose process has ended, and
  * removes it. Returns how many wills are left.
  */
 unsigned exit_mad_files_send(const char *folder,
-                             void (*execute)(const struct exit_mad *exit_mads, size_t count,
-                                             void *context),
+                             void (*send_mads)(const struct exit_mad *exit_mads, size_t count,
+                                               void *context),
                              void *context);

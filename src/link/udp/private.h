@@ -66,7 +66,7 @@ struct udp_read {
 struct udp_watcher {
 	pthread_t thread;
 	bool is_started;
-	int bell; /* an eventfd */
+	int wake_fd; /* an eventfd */
 	bool (*run)(void *context);
 	void *context;
 	atomic_bool is_stopping;
@@ -76,7 +76,8 @@ struct udp_watcher {
 	atomic_uint arrivals;
 	atomic_uint polls; /* since a CQ was last armed */
 	atomic_uint idle_polls;
-	atomic_uint distrust; /* arrivals for which the thread stays on watch, whoever polls */
+	atomic_uint
+		arrivals_to_watch; /* arrivals for which the thread stays on watch, whoever polls */
 };
 
 struct udp_link {
@@ -95,8 +96,9 @@ struct udp_link {
 	int claim;
 	bool can_segment;
 	bool lacks_mmsg;
-	uint32_t complaints; /* a bit for each enum drop that has been told of, and bit 0 for a send
-	                      */
+	uint32_t logged_causes; /* a bit for each enum drop that has been told of, and bit 0 for a
+	                         * send
+	                         */
 
 	struct roce_port *port;
 	uint32_t index_probe; /* the last that we answered */
@@ -144,7 +146,7 @@ bool udp_resume_blocked(struct udp_link *udp, struct link_sink *sink);
 
 /* udp_receive.c */
 bool udp_read_socket(struct udp_link *udp, struct link_sink *sink);
-void udp_take_handed_on(struct link *link, struct link_sink *sink, const struct packet *packet,
+void udp_take_forwarded(struct link *link, struct link_sink *sink, const struct packet *packet,
                         const void *payload);
 
 /* udp_share.c */
@@ -164,5 +166,5 @@ void udp_ring_watcher(struct udp_link *udp);
 /* udp_cm.c */
 void udp_extend_cm_ops(struct udp_link *udp);
 uint32_t udp_mad_owner(struct udp_link *udp, const uint8_t mad[MAD_BYTES]);
-void udp_answer_for_nobody(struct udp_link *udp, const struct gid *to,
-                           const uint8_t mad[MAD_BYTES]);
+void udp_answer_unclaimed_mad(struct udp_link *udp, const struct gid *to,
+                              const uint8_t mad[MAD_BYTES]);

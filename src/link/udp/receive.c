@@ -26,9 +26,9 @@ static void count_drop(const struct arrival *arrival, enum drop drop)
 	char text[INET6_ADDRSTRLEN];
 
 	udp->port->counters.drops[drop]++;
-	if (drop == DROP_NO_QP || (udp->complaints & 1U << drop))
+	if (drop == DROP_NO_QP || (udp->logged_causes & 1U << drop))
 		return;
-	udp->complaints |= 1U << drop;
+	udp->logged_causes |= 1U << drop;
 	log_line("dropped a packet from %s as %s; 'shadownic status' counts any more",
 	         address_text(&arrival->route.source, text), drop_name(drop));
 }
@@ -51,7 +51,7 @@ static enum drop deliver(struct arrival *arrival, uint8_t *datagram, uint32_t le
 	enum drop drop = sink->admit(sink, &arrival->route.source, &packet);
 
 	if (drop && has_mad && packet.transport == PACKET_UD && packet.key == GSI_QKEY)
-		udp_answer_for_nobody(udp, &arrival->route.source, datagram + WIRE_MAD);
+		udp_answer_unclaimed_mad(udp, &arrival->route.source, datagram + WIRE_MAD);
 	if (drop)
 		return drop;
 	arrival->has_one_sided |= packet_is_one_sided(&packet);
@@ -60,8 +60,8 @@ static enum drop deliver(struct arrival *arrival, uint8_t *datagram, uint32_t le
 }
 
 /* Returns false if no other member has that QP number. */
-static bool hand_on(const struct arrival *arrival, uint32_t qpn, const uint8_t *datagram,
-                    uint32_t length)
+static bool forward_to_member(const struct arrival *arrival, uint32_t qpn, const uint8_t *datagram,
+                              uint32_t length)
 {
 	struct udp_link *udp = arrival->udp;
 	struct link_path *path = udp->local->resolve(udp->link, &udp->address, qpn);
@@ -70,7 +70,7 @@ static bool hand_on(const struct arrival *arrival, uint32_t qpn, const uint8_t *
 		.opcode = PACKET_WRITE,
 		.transport = PACKET_UD,
 		.mtu_log2 = __builtin_ctz(WIRE_MAX_PAYLOAD),
-		.dest_qpn = LINK_HANDED_ON_QPN,
+		.dest_qpn = LINK_FORWARDED_QPN,
 		.length = (uint32_t)offsetof(struct forwarded_packet, datagram) + length,
 	};
 	struct link_buffer buffer;
@@ -84,7 +84,7 @@ static bool hand_on(const struct arrival *arrival, uint32_t qpn, const uint8_t *
 	return true;
 }
 
-void udp_take_handed_on(struct link *link, struct link_sink *sink, const struct packet *packet,
+void udp_take_forwarded(struct link *link, struct link_sink *sink, const struct packet *packet,
                         const void *payload)
 {
 	struct arrival arrival = { .udp = udp_link_of(link), .sink = sink };
@@ -104,13 +104,14 @@ void udp_take_handed_on(struct link *link, struct link_sink *sink, const struct 
 		count_drop(&arrival, drop);
 }
 
-static bool is_anothers(const struct arrival *arrival, const uint8_t *datagram, uint32_t length)
+static bool is_for_other_member(const struct arrival *arrival, const uint8_t *datagram,
+                                uint32_t length)
 {
 	struct udp_link *udp = arrival->udp;
 	bool has_mad = is_mad(datagram, length);
 	uint32_t qpn = has_mad ? udp_mad_owner(udp, datagram + WIRE_MAD) : wire_dest_qpn(datagram);
 
-	if (udp_owns(udp, qpn) || !hand_on(arrival, qpn, datagram, length))
+	if (udp_owns(udp, qpn) || !forward_to_member(arrival, qpn, datagram, length))
 		return false;
 	if (!has_mad)
 		udp_doubt_steering(udp);
@@ -127,7 +128,7 @@ static void take_datagram(struct arrival *arrival, uint8_t *datagram, uint32_t l
 
 	enum drop drop = wire_check(&arrival->route, datagram, length);
 
-	if (!drop && is_anothers(arrival, datagram, length))
+	if (!drop && is_for_other_member(arrival, datagram, length))
 		return;
 	if (udp->link->capture)
 		capture_datagram(udp->link->capture, &arrival->route, datagram, length);

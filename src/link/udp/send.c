@@ -114,7 +114,8 @@ static struct route route_of(const struct udp_link *udp, const struct udp_frame 
 static struct iovec *gather(const struct udp_link *udp, struct udp_frame *frames, uint32_t count,
                             struct iovec *part)
 {
-	uint32_t owed = 0; /* the last frame's trailer, which lies just before these headers */
+	uint32_t trailer_bytes =
+		0; /* the last frame's trailer, which lies just before these headers */
 
 	for (uint32_t i = 0; i < count; i++) {
 		struct frame *frame = &frames[i].frame;
@@ -123,16 +124,16 @@ static struct iovec *gather(const struct udp_link *udp, struct udp_frame *frames
 
 		struct route route = route_of(udp, &frames[i]);
 
-		*part++ = (struct iovec){ frame_before_headers(frame, owed),
-			                  owed + frame->header_bytes };
+		*part++ = (struct iovec){ frame_before_headers(frame, trailer_bytes),
+			                  trailer_bytes + frame->header_bytes };
 		if (frame->payload_bytes)
 			*part++ = (struct iovec){ (void *)frame->payload, frame->payload_bytes };
-		owed = frame_trailer_bytes(frame);
+		trailer_bytes = frame_trailer_bytes(frame);
 		wire_seal(frame, &route,
-		          i + 1 < count ? frame_before_headers(&frames[i + 1].frame, owed)
+		          i + 1 < count ? frame_before_headers(&frames[i + 1].frame, trailer_bytes)
 		                        : frames[i].trailer);
 	}
-	*part++ = (struct iovec){ frames[count - 1].trailer, owed };
+	*part++ = (struct iovec){ frames[count - 1].trailer, trailer_bytes };
 	return part;
 }
 
@@ -193,8 +194,8 @@ static void pass_refused(struct udp_link *udp, const struct udp_batch *batch, in
 	const struct udp_frame *frame = &udp->outbox.frames[udp->outbox.first];
 	char text[INET6_ADDRSTRLEN];
 
-	if (error == EMSGSIZE && !(udp->complaints & 1)) {
-		udp->complaints |= 1;
+	if (error == EMSGSIZE && !(udp->logged_causes & 1)) {
+		udp->logged_causes |= 1;
 		log_line("a packet of %u bytes does not fit the route to %s: lower the QP's path "
 		         "MTU",
 		         frame_bytes(&frame->frame), address_text(&frame->to, text));

@@ -14,17 +14,17 @@
 #include "link/udp/private.h"
 
 #define INDEX_PROBE_MAGIC 0xff534e52U /* no opcode starts so */
-#define ANY_PLACE UINT32_MAX          /* past the end, where the kernel picks by a hash */
+#define ANY_INDEX UINT32_MAX          /* past the end, where the kernel picks by a hash */
 
 enum {
 	MAX_STEERED_BLOCKS = 400, /* a socket may use only so much memory on a program */
-	SPARE_PLACES = 4,         /* for sockets that have no seat yet */
+	SPARE_INDICES = 4,        /* for sockets that have no seat yet */
 	INDEX_PROBE_GAP_MS = 50,
 };
 
 struct index_probe {
 	uint32_t magic;
-	uint32_t place;
+	uint32_t position;
 	uint32_t serial;
 };
 
@@ -33,7 +33,7 @@ _Static_assert(sizeof(struct index_probe) == UDP_INDEX_PROBE_BYTES, "it is too s
 #define LOAD(size, offset) BPF_STMT(BPF_LD | (size) | BPF_ABS, (uint32_t)(offset))
 #define APPLY(operation, value) BPF_STMT(BPF_ALU | (operation) | BPF_K, value)
 #define IF_EQUAL(value, skip, else_skip) BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, skip, else_skip)
-#define RETURN(place) BPF_STMT(BPF_RET | BPF_K, place)
+#define RETURN(position) BPF_STMT(BPF_RET | BPF_K, position)
 #define RETURN_LOADED BPF_STMT(BPF_RET | BPF_A, 0)
 
 static _Atomic uint64_t *socket_index_of(const struct udp_link *udp, uint32_t identity)
@@ -63,7 +63,7 @@ static struct sock_filter *write_prologue(struct sock_filter *to, uint32_t socke
 	const struct sock_filter prologue[] = {
 		LOAD(BPF_W, offsetof(struct index_probe, magic)),
 		IF_EQUAL(INDEX_PROBE_MAGIC, 0, 2),
-		LOAD(BPF_W, offsetof(struct index_probe, place)),
+		LOAD(BPF_W, offsetof(struct index_probe, position)),
 		RETURN_LOADED,
 
 		LOAD(BPF_W, WIRE_DEST_QPN),
@@ -109,7 +109,7 @@ static void attach_program(const struct udp_link *udp)
 		*next++ = (struct sock_filter)RETURN((uint32_t)*socket_index_of(udp, owner));
 		steered++;
 	}
-	*next++ = (struct sock_filter)RETURN(ANY_PLACE);
+	*next++ = (struct sock_filter)RETURN(ANY_INDEX);
 
 	struct sock_fprog program = { .len = (unsigned short)(next - code), .filter = code };
 
@@ -130,9 +130,9 @@ void udp_steer(struct udp_link *udp)
 	} while (revision != attached);
 }
 
-static void take_socket_index(struct udp_link *udp, uint32_t place)
+static void take_socket_index(struct udp_link *udp, uint32_t position)
 {
-	uint64_t socket_index = (uint64_t)udp->member->identity << 32 | place;
+	uint64_t socket_index = (uint64_t)udp->member->identity << 32 | position;
 
 	if (atomic_exchange(socket_index_of(udp, udp->member->identity), socket_index) !=
 	    socket_index)
@@ -143,27 +143,27 @@ static void call_roll(const struct udp_link *udp, int fd)
 {
 	union socket_address to;
 	socklen_t length = socket_address_set(&to, &udp->address, ROCE_PORT);
-	struct index_probe call = { .magic = htobe32(INDEX_PROBE_MAGIC),
-		                    .serial = ++udp->port->index_probes };
-	uint32_t places = count_socket_indices(udp) + SPARE_PLACES;
+	struct index_probe probe = { .magic = htobe32(INDEX_PROBE_MAGIC),
+		                     .serial = ++udp->port->index_probes };
+	uint32_t positions = count_socket_indices(udp) + SPARE_INDICES;
 
-	for (uint32_t place = 0; place < places; place++) {
-		call.place = htobe32(place);
-		syscall(SYS_sendto, fd, &call, sizeof(call), 0, &to, length);
+	for (uint32_t position = 0; position < positions; position++) {
+		probe.position = htobe32(position);
+		syscall(SYS_sendto, fd, &probe, sizeof(probe), 0, &to, length);
 	}
 }
 
 /* Places past the end reach some socket too, but only after its own. */
 bool udp_answer_index_probe(struct udp_link *udp, const uint8_t datagram[UDP_INDEX_PROBE_BYTES])
 {
-	struct index_probe call;
+	struct index_probe probe;
 
-	memcpy(&call, datagram, sizeof(call));
-	if (be32toh(call.magic) != INDEX_PROBE_MAGIC)
+	memcpy(&probe, datagram, sizeof(probe));
+	if (be32toh(probe.magic) != INDEX_PROBE_MAGIC)
 		return false;
-	if (call.serial > udp->index_probe && call.serial <= udp->port->index_probes) {
-		udp->index_probe = call.serial;
-		take_socket_index(udp, be32toh(call.place));
+	if (probe.serial > udp->index_probe && probe.serial <= udp->port->index_probes) {
+		udp->index_probe = probe.serial;
+		take_socket_index(udp, be32toh(probe.position));
 	}
 	return true;
 }

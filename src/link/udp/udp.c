@@ -150,7 +150,7 @@ static void unplug(struct link *link)
 {
 	struct udp_link *udp = udp_link_of(link);
 
-	link->cm_ops->fall_silent(link, &(struct blocked_peers){ .is_total = true });
+	link->cm_ops->set_blocked_peers(link, &(struct blocked_peers){ .is_total = true });
 	udp->local->unplug(link);
 	udp->outbox.first = udp->outbox.end;
 	udp->lacks_address = true;
@@ -176,7 +176,7 @@ static void extend_ops(struct udp_link *udp)
 	udp->ops.unplug = unplug;
 	udp->network.push = udp_push;
 	udp->network.drain = udp_drain;
-	udp->network.take_handed_on = udp_take_handed_on;
+	udp->network.take_forwarded = udp_take_forwarded;
 	udp_extend_cm_ops(udp);
 	link->ops = &udp->ops;
 	link->network = &udp->network;
@@ -195,7 +195,7 @@ int udp_link_attach(struct link *link, const struct udp_options *options)
 	udp->exit_mads = options->exit_mads;
 	udp->network.keeps_secrets = !options->is_seeded;
 	udp->inbound.is_remote = true;
-	udp->watcher.bell = -1;
+	udp->watcher.wake_fd = -1;
 	list_init(&udp->inbound.waiters);
 	list_init(&udp->outbox.blocked);
 	/* A peer on another host uses up its retries while our threads are idle. */
@@ -220,8 +220,8 @@ void udp_link_detach(struct link *link)
 	udp_leave_port(udp);
 	roce_port_unmap(udp->port);
 	exit_mad_file_close(&udp->exit_mad_file);
-	if (udp->watcher.bell >= 0)
-		close(udp->watcher.bell);
+	if (udp->watcher.wake_fd >= 0)
+		close(udp->watcher.wake_fd);
 	link->ops = udp->local;
 	link->cm_ops = udp->local_cm;
 	link->network = NULL;
@@ -239,6 +239,6 @@ void udp_link_disown(struct link *link)
 		handover_disown(udp->socket);
 		handover_disown(udp->claim);
 	}
-	handover_disown(udp->watcher.bell);
+	handover_disown(udp->watcher.wake_fd);
 	exit_mad_file_disown(&udp->exit_mad_file);
 }

@@ -36,7 +36,7 @@ static uint32_t add(atomic_uint *counter, int amount)
 
 void udp_ring_watcher(struct udp_link *udp)
 {
-	syscall(SYS_write, udp->watcher.bell, &(uint64_t){ 1 }, sizeof(uint64_t));
+	syscall(SYS_write, udp->watcher.wake_fd, &(uint64_t){ 1 }, sizeof(uint64_t));
 }
 
 bool udp_should_read(struct udp_link *udp)
@@ -64,9 +64,9 @@ void udp_note_read(struct udp_link *udp, bool found_any, bool found_one_sided)
 	udp_expect_answer(udp);
 	add(&watcher->arrivals, 1);
 	if (found_one_sided && is_watcher)
-		store_relaxed(&watcher->distrust, DISTRUST);
-	else if (load_relaxed(&watcher->distrust))
-		add(&watcher->distrust, -1);
+		store_relaxed(&watcher->arrivals_to_watch, DISTRUST);
+	else if (load_relaxed(&watcher->arrivals_to_watch))
+		add(&watcher->arrivals_to_watch, -1);
 }
 
 void udp_hint_activity(struct udp_link *udp, enum link_activity activity)
@@ -93,7 +93,7 @@ static bool must_end(const struct udp_watcher *watcher)
 
 static void wait_for(struct udp_link *udp, bool wants_packets, int timeout_ms)
 {
-	struct pollfd fds[] = { { .fd = udp->watcher.bell, .events = POLLIN },
+	struct pollfd fds[] = { { .fd = udp->watcher.wake_fd, .events = POLLIN },
 		                { .fd = udp->socket, .events = POLLIN } };
 	eventfd_t rings;
 
@@ -158,7 +158,7 @@ static void *keep_watch(void *argument)
 
 		wait_for(udp, true, -1);
 		serve(udp);
-		if (is_polled_since(watcher, polls) && !watcher->distrust)
+		if (is_polled_since(watcher, polls) && !watcher->arrivals_to_watch)
 			nap_while_polled(udp);
 	}
 	if (watcher->is_unplugged)
@@ -173,9 +173,9 @@ int udp_link_start(struct link *link, bool (*run)(void *context), void *context)
 
 	watcher->run = run;
 	watcher->context = context;
-	watcher->bell = FD_ABOVE_STREAMS(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
+	watcher->wake_fd = FD_ABOVE_STREAMS(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
 
-	int error = watcher->bell < 0
+	int error = watcher->wake_fd < 0
 	                    ? errno
 	                    : thread_start(&watcher->thread, "shadownic-udp", keep_watch, udp);
 
