@@ -68,14 +68,14 @@ def print_targets(rows: list[Row], results: Results) -> None:
         if not all(name in results for name in names):
             continue
         unit = "" if target.baseline else f" {units[target.row]}"
-        measured, verdict = "", "failed"
+        measured, result = "", "failed"
         if all(results[name] for name in names):
             value = statistics.median(results[target.row])
             if target.baseline:
                 value /= statistics.median(results[target.baseline])
             measured = three_digits(value) + unit
-            verdict = "met" if RELATIONS[target.relation](value, target.limit) else "missed"
+            result = "met" if RELATIONS[target.relation](value, target.limit) else "missed"
         limit = f"{target.relation} {target.limit:g}{unit}"
-        lines.append(f"| {' / '.join(names)} | {limit} | {measured} | {verdict} |")
+        lines.append(f"| {' / '.join(names)} | {limit} | {measured} | {result} |")
     if lines:
         print("\n| Rows | Target | Measured | Result |\n|---|---|--:|---|", *lines, sep="\n")

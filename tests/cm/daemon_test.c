@@ -140,7 +140,7 @@ static void use_pair_at_once(struct peer *test)
 	pair_close(pair);
 }
 
-static void daemon_has_its_objects_rules_and_account(void **state)
+static void daemon_has_its_objects_rules_and_stats(void **state)
 {
 	for (size_t way = 0; way < COUNT_OF(ways); way++) {
 		struct peer peer = start_peer(use_pair_at_once, way);
@@ -251,7 +251,7 @@ int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(no_write_is_lost_while_the_target_daemonises),
-		cmocka_unit_test(daemon_has_its_objects_rules_and_account),
+		cmocka_unit_test(daemon_has_its_objects_rules_and_stats),
 		cmocka_unit_test(daemon_keeps_its_connection_until_it_ends),
 		cmocka_unit_test(daemon_cannot_use_a_channel_from_before),
 		cmocka_unit_test(child_never_takes_over_a_copy_that_is_out_of_date),

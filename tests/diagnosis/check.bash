@@ -48,7 +48,7 @@ test_objects_left_behind() {
 }
 
 test_what_only_looks_wrong_passes() {
-	is_silent_on mistake sail-close-to-the-wind
+	is_silent_on mistake only-look-like-misuse
 	is_silent_on mistake close-in-a-destructor
 }
 
@@ -73,9 +73,9 @@ test_without_run_the_library_prints_addresses() {
 }
 
 test_an_object_that_a_forked_child_destroys() {
-	local sentence='a forked child \(pid [0-9]+\) destroyed the region with lkey'
+	local message='a forked child \(pid [0-9]+\) destroyed the region with lkey'
 	expect_status 0 timeout 60 "${run[@]}" --check --explain -- verbs_fork 'region_*'
-	expect_match err "\]: $sentence"
-	expect_match err "misuse: $sentence"
+	expect_match err "\]: $message"
+	expect_match err "misuse: $message"
 	expect_match err 'deregister \(.*fork_test.c'
 }

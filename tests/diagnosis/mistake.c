@@ -1,13 +1,13 @@
-/* `mistake NAME` sets the scene, makes the mistake of that name, and tidies up if it can. */
+/* `mistake NAME` opens the fixture, makes the mistake of that name, and tidies up if it can. */
 #include <stdio.h>
 #include <string.h>
 
-#include "scene.h"
+#include "fixture.h"
 
 int main(int argc, char **argv)
 {
 	const struct mistake *lists[] = { failures, hangs, misuses };
-	static struct scene scene;
+	static struct fixture fixture;
 
 	REQUIRE(argc == 2);
 	(void)setvbuf(stdout, NULL, _IOLBF, 0);
@@ -15,11 +15,11 @@ int main(int argc, char **argv)
 		for (const struct mistake *mistake = lists[i]; mistake->name; mistake++) {
 			if (strcmp(mistake->name, argv[1]) != 0)
 				continue;
-			scene_open(&scene);
-			printf("a=%u b=%u cq=%u\n", scene.a.qp->qp_num, scene.b.qp->qp_num,
-			       scene.a.cq->handle);
-			mistake->make(&scene);
-			scene_close(&scene);
+			fixture_open(&fixture);
+			printf("a=%u b=%u cq=%u\n", fixture.a.qp->qp_num, fixture.b.qp->qp_num,
+			       fixture.a.cq->handle);
+			mistake->make(&fixture);
+			fixture_close(&fixture);
 			return 0;
 		}
 	}

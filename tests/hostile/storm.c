@@ -19,7 +19,7 @@
 
 enum {
 	BLOW_GAP_US = 200000,
-	BLOWS_PER_BROADCAST = 10,
+	DISRUPTIONS_PER_BROADCAST = 10,
 };
 
 /* The last one ends the worker. */
@@ -89,14 +89,14 @@ static void command(const char *verb, const char *operand, pid_t worker)
 		errx(1, "shadownic %s %s has the wait status %#x", verb, operand, status);
 }
 
-static void strike(void)
+static void disrupt_one_worker(void)
 {
 	int index = (int)(random() % WORKERS);
 	pid_t pid = workers[index].pid;
 	long choice = random() % 3;
-	size_t kinds = sizeof(rules) / sizeof(*rules) - (index < VETERANS);
+	size_t kinds = sizeof(rules) / sizeof(*rules) - (index < LONG_LIVED);
 
-	if (choice == 0 && index >= VETERANS) {
+	if (choice == 0 && index >= LONG_LIVED) {
 		kill(pid, SIGKILL);
 		waitpid(pid, NULL, 0);
 		start_worker(index);
@@ -118,13 +118,13 @@ static void look_after(int index)
 	int status;
 
 	if (waitpid(worker->pid, &status, WNOHANG) == worker->pid) {
-		if (status || index < VETERANS)
+		if (status || index < LONG_LIVED)
 			errx(1, "worker %d has ended with the wait status %#x", index, status);
 		start_worker(index);
 	}
 	if (board->checked[index] != worker->checked || !worker->checked_at)
 		*worker = (struct worker){ worker->pid, board->checked[index], seconds() };
-	if (seconds() > worker->checked_at + PATIENCE_S)
+	if (seconds() > worker->checked_at + TIMEOUT_S)
 		errx(1, "worker %d (pid %d) hangs", index, worker->pid);
 }
 
@@ -158,7 +158,7 @@ static void measure_folder(const char *path)
 /* Resident memory has the shared rings in it. */
 static void add_usage(struct usage *sum)
 {
-	for (int index = 0; index < VETERANS; index++) {
+	for (int index = 0; index < LONG_LIVED; index++) {
 		char text[128];
 
 		(void)snprintf(text, sizeof(text), "/proc/%d/statm", workers[index].pid);
@@ -167,10 +167,10 @@ static void add_usage(struct usage *sum)
 
 		if (!pages || !fgets(text, sizeof(text), pages) || fclose(pages))
 			err(1, "statm");
-		sum->kib += strtod(strchr(text, ' '), NULL) * getpagesize() / 1024 / VETERANS;
+		sum->kib += strtod(strchr(text, ' '), NULL) * getpagesize() / 1024 / LONG_LIVED;
 		(void)snprintf(text, sizeof(text), "/proc/%d/fd", workers[index].pid);
 		measure_folder(text);
-		sum->descriptors += (files - 1) / VETERANS;
+		sum->descriptors += (files - 1) / LONG_LIVED;
 	}
 	measure_folder(getenv("SHADOWNIC_FABRIC"));
 	sum->folder_kib += file_kib;
@@ -180,20 +180,23 @@ static void add_usage(struct usage *sum)
 static struct usage rage_for(double duration)
 {
 	struct usage sum = { 0 };
-	int blows = 0;
+	int disruptions = 0;
 
-	for (double end = seconds() + duration; blows == 0 || seconds() < end; blows++) {
-		strike();
-		if (blows % BLOWS_PER_BROADCAST == 0)
+	for (double end = seconds() + duration; disruptions == 0 || seconds() < end;
+	     disruptions++) {
+		disrupt_one_worker();
+		if (disruptions % DISRUPTIONS_PER_BROADCAST == 0)
 			broadcast();
 		for (int index = 0; index < WORKERS; index++)
 			look_after(index);
 		add_usage(&sum);
 	}
-	sum = (struct usage){ sum.kib / blows, sum.descriptors / blows, sum.folder_kib / blows };
-	printf("%d blows; a veteran has %.0f KiB resident and %.1f descriptors; the fabric has "
+	sum = (struct usage){ sum.kib / disruptions, sum.descriptors / disruptions,
+		              sum.folder_kib / disruptions };
+	printf("%d disruptions; a long-lived worker has %.0f KiB resident and %.1f descriptors; "
+	       "the fabric has "
 	       "%.0f KiB\n",
-	       blows, sum.kib, sum.descriptors, sum.folder_kib);
+	       disruptions, sum.kib, sum.descriptors, sum.folder_kib);
 	(void)fflush(stdout);
 	return sum;
 }
@@ -213,7 +216,7 @@ int main(int argc, char **argv)
 	for (int i = 0; i < 4; i++)
 		quarters[i] = rage_for(duration / 4);
 	board->is_over = true;
-	alarm(PATIENCE_S);
+	alarm(TIMEOUT_S);
 	for (int index = 0; index < WORKERS; index++) {
 		if (waitpid(workers[index].pid, &status, 0) < 0 || status)
 			errx(1, "worker %d has ended with the wait status %#x", index, status);

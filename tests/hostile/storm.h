@@ -6,8 +6,8 @@
 
 enum {
 	WORKERS = 32,
-	VETERANS = 4, /* the first workers, which are never killed */
-	PATIENCE_S = 60,
+	LONG_LIVED = 4, /* the first workers, which are never killed */
+	TIMEOUT_S = 60,
 };
 
 /* One end of a connection, as its worker last made it. `epoch` is stored last. */

@@ -97,7 +97,7 @@ static void post_round(struct connection *c, const struct offer *theirs)
 
 	for (uint32_t i = 0; i < words_in(round); i++)
 		c->buffers->out[i] = stamp(c, me, round) + i;
-	c->due = seconds() + PATIENCE_S;
+	c->due = seconds() + TIMEOUT_S;
 	for (int i = 0; i < SENDS_PER_ROUND && !is_dead; i++) {
 		void *words =
 			opcodes[i] == IBV_WR_RDMA_READ ? c->buffers->read_back : c->buffers->out;
@@ -170,7 +170,7 @@ static void take_down(struct connection *c, int peer)
 		                      IBV_QP_STATE);
 		goes_on(errno == 0, "stopping a QP");
 	}
-	for (double due = seconds() + PATIENCE_S;
+	for (double due = seconds() + TIMEOUT_S;
 	     c->completed[0] < c->posted[0] || c->completed[1] < c->posted[1]; poll_all(c, peer))
 		if (seconds() > due)
 			errx(1, "worker %d has lost a WR", me);
@@ -279,7 +279,7 @@ static void take_events(void)
 }
 
 /* The storm would take a quarter of an hour to fill the list, which would look like a leak. */
-static void fill_account(int peer)
+static void fill_stats_file(int peer)
 {
 	for (int i = 0; i < LISTED_QPS && !is_dead; i++) {
 		set_up(&connections[peer], &(struct offer){ 0 }, 0);
@@ -303,8 +303,8 @@ int work(struct board *shared, int index)
 		                                 MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 		++*epoch_with(peer);
 	}
-	if (me < VETERANS)
-		fill_account(me);
+	if (me < LONG_LIVED)
+		fill_stats_file(me);
 	for (; !is_dead && !board->is_over; usleep(10000)) {
 		for (int peer = 0; peer < WORKERS && !is_dead; peer++)
 			if (peer != me)

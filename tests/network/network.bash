@@ -34,7 +34,7 @@ serve() {
 # connect [OPTION]... -- COMMAND...: both ends must succeed.
 connect() {
 	at 2
-	expect_status 0 timeout "${patience:-60}" "${here[@]}" "$@"
+	expect_status 0 timeout "${timeout_s:-60}" "${here[@]}" "$@"
 	cat out err >client
 	server_wait || fail "the server ended with status $?:"$'\n'"$(<server)"
 	! grep ^shadownic: client server || fail "a healthy run should be silent"
@@ -135,8 +135,8 @@ check_loss() {
 
 test_data_is_intact_under_some_loss() { check_loss 1 48; }
 test_data_is_intact_under_heavy_loss() { check_loss 10 12; }
-test_long_a_gibibyte_under_some_loss() { patience=1500 check_loss 1 1024; }
-test_long_a_gibibyte_under_heavy_loss() { patience=1500 check_loss 10 1024; }
+test_long_a_gibibyte_under_some_loss() { timeout_s=1500 check_loss 1 1024; }
+test_long_a_gibibyte_under_heavy_loss() { timeout_s=1500 check_loss 10 1024; }
 
 has_line() { grep -q "$2" "$1"; }
 

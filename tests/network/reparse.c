@@ -28,7 +28,7 @@ static uint8_t *read_route(uint8_t *ip, struct route *route)
 }
 
 /* The flag for path migration, and on UD the request for an ACK, mean nothing to a receiver. */
-static const char *judge(uint8_t *frame, uint32_t frame_length)
+static const char *check_frame(uint8_t *frame, uint32_t frame_length)
 {
 	uint8_t original[WIRE_MAX_DATAGRAM];
 	uint8_t again[WIRE_MAX_DATAGRAM];
@@ -64,11 +64,11 @@ int main(int argc, char **argv)
 		err(2, "usage: reparse FILE");
 	while (fread(header, sizeof(header), 1, file) == 1 && header[2] <= sizeof(frame) &&
 	       fread(frame, header[2], 1, file) == 1) {
-		const char *complaint = judge(frame, header[2]);
+		const char *problem = check_frame(frame, header[2]);
 
 		count++;
-		if (complaint)
-			printf("%u: %s\n", count, complaint);
+		if (problem)
+			printf("%u: %s\n", count, problem);
 	}
 	printf("%u frames\n", count);
 	return fclose(file);

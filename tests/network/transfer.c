@@ -1,7 +1,7 @@
 /*
  * One connection, through rdma_cm, on any RoCE device. The client says what is to happen on it.
  * Usage: transfer ADDRESS             serves there
- *        transfer ADDRESS ERRAND [N]  connects to there; `errands` below lists them
+ *        transfer ADDRESS TASK [N]  connects to there; `tasks` below lists them
  */
 #include <err.h>
 #include <pthread.h>
@@ -116,10 +116,10 @@ static void idle(int unused)
 	pause();
 }
 
-static const struct errand {
+static const struct task {
 	const char *name;
 	void (*run)(int number);
-} errands[] = {
+} tasks[] = {
 	{ "checked", move_checked_data },
 	{ "late-receive", send_round },
 	{ "bad-key", use_a_bad_key },
@@ -175,15 +175,14 @@ static int serve(const char *address)
 	puts("listening");
 	MUST(rdma_get_request(listener, &id));
 
-	const struct errand *errand =
-		&errands[*(const uint8_t *)id->event->param.conn.private_data];
+	const struct task *task = &tasks[*(const uint8_t *)id->event->param.conn.private_data];
 	struct rdma_conn_param parameters = prepare(&target, sizeof(target));
 
-	if (!errand->run)
+	if (!task->run)
 		return rdma_reject(id, NULL, 0) || sleep(1);
 	MUST(rdma_accept(id, &parameters));
 	MUST(pthread_create(&thread, NULL, await_disconnection, NULL));
-	if (errand->run == send_round)
+	if (task->run == send_round)
 		sleep(1);
 	for (uint64_t round = 0; rdma_post_recv(id, NULL, memory.message, CHUNK, mr) == 0 &&
 	                         rdma_get_recv_comp(id, &wc) == 1 && wc.status == IBV_WC_SUCCESS;
@@ -198,13 +197,13 @@ static int run(const char *address, uint8_t choice, int number)
 
 	struct rdma_conn_param parameters = prepare(&choice, 1);
 
-	if (!errands[choice].run)
+	if (!tasks[choice].run)
 		return rdma_connect(id, &parameters) == 0 || !id->event ||
 		       id->event->status != REJECTED_BY_PROGRAM;
 	MUST(rdma_connect(id, &parameters));
 	memcpy(&target, id->event->param.conn.private_data, sizeof(target));
 	puts("connected");
-	errands[choice].run(number);
+	tasks[choice].run(number);
 	/* The server checks the last message before it hears of the end. */
 	usleep(100000);
 	return rdma_disconnect(id) != 0;
@@ -215,8 +214,8 @@ int main(int argc, char **argv)
 	(void)setvbuf(stdout, NULL, _IOLBF, 0);
 	if (argc == 2)
 		return serve(argv[1]);
-	for (uint8_t i = 0; argc > 2 && i < sizeof(errands) / sizeof(*errands); i++)
-		if (strcmp(argv[2], errands[i].name) == 0)
+	for (uint8_t i = 0; argc > 2 && i < sizeof(tasks) / sizeof(*tasks); i++)
+		if (strcmp(argv[2], tasks[i].name) == 0)
 			return run(argv[1], i, argc > 3 ? (int)strtol(argv[3], NULL, 10) : 0);
-	errx(2, "usage: transfer ADDRESS [ERRAND [N]]");
+	errx(2, "usage: transfer ADDRESS [TASK [N]]");
 }

@@ -28,7 +28,7 @@ struct cq {
 	bool is_broken;
 	enum drv_arm arm;   /* what the program has asked for, and not yet had */
 	enum drv_arm sleep; /* the same, once it has found the CQ empty since */
-	bool is_owed_wakeup;
+	bool needs_wakeup;
 	uint64_t last_time_ns; /* in a completion */
 };
 

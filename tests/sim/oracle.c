@@ -67,7 +67,7 @@ static void discard(struct queue *queue)
 	while (queue->count)
 		work_end(take_oldest(queue));
 	queue->has_failed = false;
-	require(outstanding_in(counters_of(queue)) == 0, "QP %u's ledger has WRs after RESET",
+	require(outstanding_in(counters_of(queue)) == 0, "QP %u's counters have WRs after RESET",
 	        queue->end->drv.qpn);
 }
 
@@ -87,7 +87,7 @@ void oracle_on_wakeup(struct drv_cq *drv)
 	require(cq->arm != DRV_UNARMED, "CQ %u wakes, but is not armed", drv->id);
 	totals.wakeups += cq->sleep != DRV_UNARMED;
 	cq->arm = cq->sleep = DRV_UNARMED;
-	cq->is_owed_wakeup = false;
+	cq->needs_wakeup = false;
 }
 
 void oracle_on_cq_event(struct drv_cq *drv, enum ibv_event_type event)
@@ -175,7 +175,7 @@ static bool take_wc(struct cq *cq, const struct ibv_wc *wc)
 	note("QP %u: WR %u completes, with status %u and vendor code %u", wc->qp_num,
 	     (unsigned)wc->wr_id, wc->status, wc->vendor_err);
 	require(work && work->is_accepted, "a WR completes that was never accepted");
-	require(!work->has_ended, "WR %u has a second fate", work->id);
+	require(!work->has_ended, "WR %u has a second outcome", work->id);
 
 	struct queue *queue = queue_for(cq, work, wc);
 	struct end *end = queue->end;
@@ -268,8 +268,8 @@ bool oracle_poll(struct cq *cq)
 	for (int i = 0; i < count; i++) {
 		bool is_solicited = take_wc(cq, &wcs[i]);
 
-		cq->is_owed_wakeup |= cq->sleep == DRV_ARMED_FOR_ANY ||
-		                      (cq->sleep == DRV_ARMED_FOR_SOLICITED && is_solicited);
+		cq->needs_wakeup |= cq->sleep == DRV_ARMED_FOR_ANY ||
+		                    (cq->sleep == DRV_ARMED_FOR_SOLICITED && is_solicited);
 	}
 	for (unsigned i = 0; i < flushing_count && count == 0; i++)
 		if (!queue_is_abandoned(flushing[i]))
@@ -301,9 +301,9 @@ static void check_counters(const struct queue *queue)
 
 	for (size_t i = 0; i < ARRAY_SIZE(visible); i++)
 		require(counters->outcomes[visible[i]] == queue->outcomes[visible[i]],
-		        "QP %u's ledger disagrees with its completions", queue->end->drv.qpn);
-	require(outstanding_in(counters) <= queue->count, "QP %u's ledger has WRs that have ended",
-	        queue->end->drv.qpn);
+		        "QP %u's counters disagree with its completions", queue->end->drv.qpn);
+	require(outstanding_in(counters) <= queue->count,
+	        "QP %u's counters have WRs that have ended", queue->end->drv.qpn);
 }
 
 void oracle_check_step(void)
@@ -313,7 +313,7 @@ void oracle_check_step(void)
 			continue;
 		if (cq->sleep == DRV_ARMED_FOR_ANY && drv_cq_may_have_completions(&cq->drv))
 			oracle_poll(cq);
-		require(!cq->is_owed_wakeup, "CQ %u on host %u has a completion, but is not woken",
+		require(!cq->needs_wakeup, "CQ %u on host %u has a completion, but is not woken",
 		        cq->drv.id, cq->host->index);
 	}
 	for_each_end(end) {

@@ -80,15 +80,15 @@ test_rping_hears_of_a_peer_killed_at_any_of_its_first_20_wrs() {
 	is_slow
 	local ping=(rping -a 127.0.0.1 -p 7174) after survivor
 	for after in {0..19}; do
-		local doomed=("${run[@]}" --fault "kill,after=$after" -- "${ping[@]}")
+		local to_be_killed=("${run[@]}" --fault "kill,after=$after" -- "${ping[@]}")
 
 		serve rdma:7174 "${ping[@]}" -s
-		expect_status 137 "${doomed[@]}" -c
+		expect_status 137 "${to_be_killed[@]}" -c
 		eventually has_been_disconnected server
 		server_stop
 		eventually is_gone rdma:7174
 
-		server_start rdma:7174 "${doomed[@]}" -s >server 2>&1
+		server_start rdma:7174 "${to_be_killed[@]}" -s >server 2>&1
 		"${run[@]}" -- "${ping[@]}" -c >client 2>&1 &
 		survivor=$!
 		expect_status 137 server_wait

@@ -102,10 +102,10 @@ static void use_device(void)
 }
 
 /*
- * Both belong to the process, not to a device. The lock on the account file is how others know that
+ * Both belong to the process, not to a device. The lock on the stats file is how others know that
  * it lives, and `heal` must reach a process that has closed its dead device and waits to reopen it.
  */
-static void last_close_leaves_only_the_account_and_the_control_socket(void **state)
+static void last_close_leaves_only_the_stats_file_and_the_control_socket(void **state)
 {
 	unsigned descriptors = count_entries("/proc/self/fd");
 
@@ -257,7 +257,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(object_in_use_is_busy_and_unharmed),
 		cmocka_unit_test(any_one_object_keeps_its_domain_busy),
 		cmocka_unit_test(closing_a_context_ends_the_objects_left_in_it),
-		cmocka_unit_test(last_close_leaves_only_the_account_and_the_control_socket),
+		cmocka_unit_test(last_close_leaves_only_the_stats_file_and_the_control_socket),
 		cmocka_unit_test(two_devices_reach_each_other),
 		cmocka_unit_test(qp_is_not_reached_at_another_devices_address),
 		cmocka_unit_test(qp_cannot_use_another_contexts_cq),

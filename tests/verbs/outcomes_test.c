@@ -22,7 +22,7 @@ struct workload {
 	uint64_t sends; /* on each QP */
 };
 
-struct account {
+struct counts {
 	atomic_uint_fast64_t accepted;
 	uint64_t completed;
 	bool has_flushed;
@@ -31,8 +31,8 @@ struct account {
 struct end {
 	struct endpoint *endpoint;
 	const struct workload *workload;
-	struct account sends;
-	struct account receives;
+	struct counts sends;
+	struct counts receives;
 	int posters_done; /* an eventfd, written once they all are */
 };
 
@@ -47,11 +47,11 @@ static enum ibv_wr_opcode opcode_for(enum ibv_qp_type type, uint64_t id)
 }
 
 /* Returns false if the post was refused because the device is dead. */
-static bool enter(struct account *account, int error)
+static bool count_post(struct counts *counts, int error)
 {
 	if (error != EIO && error != ENOMEM) {
 		assert_int_equal(error, 0);
-		account->accepted++;
+		counts->accepted++;
 	}
 	return error != EIO;
 }
@@ -60,7 +60,7 @@ static bool offer_receive(struct end *end)
 {
 	struct ibv_sge sge = sge_at(end->endpoint, 4 * KIB, KIB);
 
-	return enter(&end->receives, try_recv(end->endpoint, end->receives.accepted, &sge, 1));
+	return count_post(&end->receives, try_recv(end->endpoint, end->receives.accepted, &sge, 1));
 }
 
 static bool offer_send(struct end *end)
@@ -69,7 +69,7 @@ static bool offer_send(struct end *end)
 	enum ibv_wr_opcode opcode = opcode_for(end->endpoint->options.type, id);
 
 	return id == end->workload->sends ||
-	       enter(&end->sends, try_send(end->endpoint, opcode, id, 8));
+	       count_post(&end->sends, try_send(end->endpoint, opcode, id, 8));
 }
 
 /* Until the device dies, since the other end may still need receives. */
@@ -83,17 +83,17 @@ static void *post(void *argument)
 	return NULL;
 }
 
-static unsigned reap_cq(struct ibv_cq *cq, struct account *account)
+static unsigned reap_cq(struct ibv_cq *cq, struct counts *counts)
 {
 	struct ibv_wc wcs[3];
 	int count = ibv_poll_cq(cq, COUNT_OF(wcs), wcs);
 
 	require(count >= 0);
 	for (const struct ibv_wc *wc = wcs; wc < wcs + count; wc++) {
-		assert_int_equal(wc->wr_id, account->completed++);
-		account->has_flushed |= wc->status != IBV_WC_SUCCESS;
+		assert_int_equal(wc->wr_id, counts->completed++);
+		counts->has_flushed |= wc->status != IBV_WC_SUCCESS;
 		assert_int_equal(wc->status,
-		                 account->has_flushed ? IBV_WC_WR_FLUSH_ERR : IBV_WC_SUCCESS);
+		                 counts->has_flushed ? IBV_WC_WR_FLUSH_ERR : IBV_WC_SUCCESS);
 	}
 	return (unsigned)count;
 }
@@ -228,12 +228,12 @@ static void sweep(bool sleeps)
 
 /* On a slow machine the device can die during the set-up, and the peer with it: then wait longer.
  */
-static void strike_by_the_clock(bool sleeps)
+static void kill_device_by_timer(bool sleeps)
 {
 	const struct workload workload = { .sleeps = sleeps, .sends = UINT64_MAX };
 	unsigned ms = 50;
 
-	for (int struck = 0; struck < 4;) {
+	for (int deaths = 0; deaths < 4;) {
 		char variable[64];
 		uint64_t accepted;
 		char mark = 'm';
@@ -252,28 +252,28 @@ static void strike_by_the_clock(bool sleeps)
 		peer_write(&peer, &mark, 1);
 		peer_read(&peer, &accepted, sizeof(accepted));
 		peer_finish(&peer);
-		struck++;
+		deaths++;
 	}
 }
 
-static void pollers_account_for_every_wr_wherever_the_device_dies(void **state)
+static void pollers_reap_every_wr_wherever_the_device_dies(void **state)
 {
 	sweep(false);
 }
 
-static void sleepers_account_for_every_wr_wherever_the_device_dies(void **state)
+static void sleepers_reap_every_wr_wherever_the_device_dies(void **state)
 {
 	sweep(true);
 }
 
-static void pollers_account_for_every_wr_whenever_the_device_dies(void **state)
+static void pollers_reap_every_wr_whenever_the_device_dies(void **state)
 {
-	strike_by_the_clock(false);
+	kill_device_by_timer(false);
 }
 
-static void sleepers_account_for_every_wr_whenever_the_device_dies(void **state)
+static void sleepers_reap_every_wr_whenever_the_device_dies(void **state)
 {
-	strike_by_the_clock(true);
+	kill_device_by_timer(true);
 }
 
 /* Above, a post that is refused wakes the sleepers too. */
@@ -327,10 +327,10 @@ static void exactly_the_wrs_before_the_trigger_succeed(void **state)
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(pollers_account_for_every_wr_wherever_the_device_dies),
-		cmocka_unit_test(sleepers_account_for_every_wr_wherever_the_device_dies),
-		cmocka_unit_test(pollers_account_for_every_wr_whenever_the_device_dies),
-		cmocka_unit_test(sleepers_account_for_every_wr_whenever_the_device_dies),
+		cmocka_unit_test(pollers_reap_every_wr_wherever_the_device_dies),
+		cmocka_unit_test(sleepers_reap_every_wr_wherever_the_device_dies),
+		cmocka_unit_test(pollers_reap_every_wr_whenever_the_device_dies),
+		cmocka_unit_test(sleepers_reap_every_wr_whenever_the_device_dies),
 		cmocka_unit_test(death_alone_wakes_a_sleeper),
 		cmocka_unit_test(exactly_the_wrs_before_the_trigger_succeed),
 	};

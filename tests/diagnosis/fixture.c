@@ -1,4 +1,4 @@
-#include "scene.h"
+#include "fixture.h"
 
 #include <arpa/inet.h>
 #include <stdio.h>
@@ -12,7 +12,7 @@ _Noreturn void give_up(const char *file, int line, const char *condition)
 	_exit(99);
 }
 
-struct ibv_qp *create_qp(struct scene *scene, struct ibv_cq *cq, enum ibv_qp_type type,
+struct ibv_qp *create_qp(struct fixture *fixture, struct ibv_cq *cq, enum ibv_qp_type type,
                          struct ibv_srq *srq)
 {
 	struct ibv_qp_init_attr init = {
@@ -22,7 +22,7 @@ struct ibv_qp *create_qp(struct scene *scene, struct ibv_cq *cq, enum ibv_qp_typ
 		.cap = { DEPTH, DEPTH, 1, 1, 32 },
 		.qp_type = type,
 	};
-	struct ibv_qp *qp = ibv_create_qp(scene->pd, &init);
+	struct ibv_qp *qp = ibv_create_qp(fixture->pd, &init);
 
 	REQUIRE(qp);
 	return qp;
@@ -69,11 +69,11 @@ void connect_qp(struct ibv_qp *qp, uint32_t peer, uint8_t rnr_retry)
 	}
 }
 
-struct ibv_mr *map_region(struct scene *scene, size_t length, int access)
+struct ibv_mr *map_region(struct fixture *fixture, size_t length, int access)
 {
 	void *memory =
 		mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	struct ibv_mr *mr = ibv_reg_mr(scene->pd, memory, length, access);
+	struct ibv_mr *mr = ibv_reg_mr(fixture->pd, memory, length, access);
 
 	REQUIRE(mr);
 	return mr;
@@ -84,27 +84,27 @@ void unmap_region(struct ibv_mr *mr)
 	REQUIRE(!munmap(mr->addr, mr->length));
 }
 
-static void open_end(struct scene *scene, struct end *end)
+static void open_end(struct fixture *fixture, struct end *end)
 {
-	end->cq = ibv_create_cq(scene->context, 2 * DEPTH, NULL, scene->channel, 0);
+	end->cq = ibv_create_cq(fixture->context, 2 * DEPTH, NULL, fixture->channel, 0);
 	REQUIRE(end->cq);
-	end->qp = create_qp(scene, end->cq, IBV_QPT_RC, NULL);
-	end->mr = map_region(scene, (size_t)2 * PAGE, ALL_ACCESS);
+	end->qp = create_qp(fixture, end->cq, IBV_QPT_RC, NULL);
+	end->mr = map_region(fixture, (size_t)2 * PAGE, ALL_ACCESS);
 	end->buffer = end->mr->addr;
 }
 
-void scene_open(struct scene *scene)
+void fixture_open(struct fixture *fixture)
 {
 	struct ibv_device **devices = ibv_get_device_list(NULL);
 
-	REQUIRE(devices && (scene->context = ibv_open_device(devices[0])));
+	REQUIRE(devices && (fixture->context = ibv_open_device(devices[0])));
 	ibv_free_device_list(devices);
-	REQUIRE(scene->pd = ibv_alloc_pd(scene->context));
-	REQUIRE(scene->channel = ibv_create_comp_channel(scene->context));
-	open_end(scene, &scene->a);
-	open_end(scene, &scene->b);
-	connect_qp(scene->a.qp, scene->b.qp->qp_num, 7);
-	connect_qp(scene->b.qp, scene->a.qp->qp_num, 7);
+	REQUIRE(fixture->pd = ibv_alloc_pd(fixture->context));
+	REQUIRE(fixture->channel = ibv_create_comp_channel(fixture->context));
+	open_end(fixture, &fixture->a);
+	open_end(fixture, &fixture->b);
+	connect_qp(fixture->a.qp, fixture->b.qp->qp_num, 7);
+	connect_qp(fixture->b.qp, fixture->a.qp->qp_num, 7);
 }
 
 /* A fault may make any of these fail. */
@@ -117,15 +117,15 @@ static void close_end(struct end *end)
 	ibv_destroy_cq(end->cq);
 }
 
-void scene_close(struct scene *scene)
+void fixture_close(struct fixture *fixture)
 {
-	if (!scene->context)
+	if (!fixture->context)
 		return;
-	close_end(&scene->a);
-	close_end(&scene->b);
-	ibv_destroy_comp_channel(scene->channel);
-	ibv_dealloc_pd(scene->pd);
-	ibv_close_device(scene->context);
+	close_end(&fixture->a);
+	close_end(&fixture->b);
+	ibv_destroy_comp_channel(fixture->channel);
+	ibv_dealloc_pd(fixture->pd);
+	ibv_close_device(fixture->context);
 }
 
 int post_send(struct ibv_qp *qp, struct ibv_mr *mr, uint32_t length, unsigned flags)

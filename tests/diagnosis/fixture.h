@@ -21,7 +21,7 @@ struct end {
 	char *buffer;
 };
 
-struct scene {
+struct fixture {
 	struct ibv_context *context;
 	struct ibv_pd *pd;
 	struct ibv_comp_channel *channel;
@@ -31,7 +31,7 @@ struct scene {
 
 struct mistake {
 	const char *name;
-	void (*make)(struct scene *scene);
+	void (*make)(struct fixture *fixture);
 };
 
 /* Each ends with an entry that has no name. */
@@ -39,17 +39,17 @@ extern const struct mistake failures[], hangs[], misuses[];
 
 _Noreturn void give_up(const char *file, int line, const char *condition);
 
-void scene_open(struct scene *scene);
+void fixture_open(struct fixture *fixture);
 /* Passes over what is NULL. */
-void scene_close(struct scene *scene);
+void fixture_close(struct fixture *fixture);
 
-struct ibv_qp *create_qp(struct scene *scene, struct ibv_cq *cq, enum ibv_qp_type type,
+struct ibv_qp *create_qp(struct fixture *fixture, struct ibv_cq *cq, enum ibv_qp_type type,
                          struct ibv_srq *srq);
 /* From any state. */
 void connect_qp(struct ibv_qp *qp, uint32_t peer, uint8_t rnr_retry);
 void move_qp(struct ibv_qp *qp, enum ibv_qp_state state);
 
-struct ibv_mr *map_region(struct scene *scene, size_t length, int access);
+struct ibv_mr *map_region(struct fixture *fixture, size_t length, int access);
 void unmap_region(struct ibv_mr *mr);
 
 /* These return what the verb does. The wr_id is 7 for a send, and 9 for a receive. */
