@@ -17,7 +17,7 @@
 enum {
 	SERVICE = 7471,
 	DESCRIPTORS = 1024,
-	WARM_UP = 500, /* connections, which fill the manager's memory of old ones */
+	WARM_UP = 500, /* connections, which fill the CM's list of closed connections */
 	SLACK_BYTES = 64 << 10,
 };
 

@@ -1,6 +1,6 @@
 /*
  * Prints the nanoseconds per WR from the death of the device to the last flush polled, for QPS QPs
- * with DEPTH receives each. Run it with `--fault device-fatal`, which strikes at its only send.
+ * with DEPTH receives each. Run it with `--fault device-fatal`, which fires at its only send.
  */
 #include <stdio.h>
 

@@ -1,4 +1,4 @@
-# Mistakes that rdma-core does not forgive are named, and then end as they do there.
+# Mistakes that crash or hang rdma-core are reported, and then crash or hang here too.
 
 # expect_crash MISTAKE PATTERN
 expect_crash() {

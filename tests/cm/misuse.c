@@ -1,4 +1,4 @@
-/* Makes the mistake that its argument names, of those that rdma-core does not forgive. */
+/* Makes the mistake that its argument names, which would crash or hang rdma-core. */
 #include <signal.h>
 
 #include "support/far.h"
@@ -17,7 +17,7 @@ static struct rdma_cm_id *routed_id(void)
 	return here.id = route_to(channel_open(), HOME, SERVICE);
 }
 
-/* It is not the last to go. */
+/* Another channel is destroyed after this one. */
 static struct rdma_event_channel *destroyed_channel(void)
 {
 	struct rdma_event_channel *channels[] = { channel_open(), channel_open(), channel_open() };

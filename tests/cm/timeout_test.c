@@ -1,4 +1,4 @@
-/* A peer that is slow is not lost, however long it takes. One that never answers is. */
+/* A slow peer never times out, however long it takes. A peer that never answers does. */
 #include "support/far.h"
 
 enum {

@@ -1,4 +1,4 @@
-# --explain, and the same sentences in the report.
+# --explain, and the same messages in the report.
 # shellcheck disable=SC2154 # tests/shell-test sets $run
 
 # explains MISTAKE PATTERN...

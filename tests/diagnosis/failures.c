@@ -185,7 +185,7 @@ static void reset_with_work_posted(struct fixture *f)
 	move_qp(f->a.qp, IBV_QPS_RESET);
 }
 
-/* It makes no mistake, but a fault may strike it. */
+/* It makes no mistake, but a fault rule may make it fail. */
 static void write_once(struct fixture *f)
 {
 	if (!post_remote(&f->a, IBV_WR_RDMA_WRITE, 8, f->b.buffer, f->b.mr->rkey))

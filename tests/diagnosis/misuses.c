@@ -150,7 +150,7 @@ __attribute__((no_sanitize("thread"))) static void await_byte(const volatile cha
 /* All that looks like a misuse here is sound. */
 static void only_look_like_misuse(struct fixture *f)
 {
-	/* The answer lands in the buffer of the question. */
+	/* The reply is received into the request's own buffer. */
 	REQUIRE(!post_receive(f->a.qp, f->a.mr, 64) && !post_receive(f->b.qp, f->b.mr, 64));
 	REQUIRE(!post_send(f->a.qp, f->a.mr, 64, IBV_SEND_SIGNALED));
 	await_completion(f->b.cq);

@@ -1,6 +1,6 @@
 /*
  * MADs from the network, into a live connection manager that both connects and listens. It must end
- * with no connection left, and what it can decode it must be able to say again.
+ * with no connection left, and must be able to encode each message that it decodes.
  */
 #include "../unit/support/manager.h"
 #include "cm/message.h"

@@ -47,7 +47,7 @@ void victim_start(bool is_on_network)
 	expose(&regions[1], &exposed, sizeof(exposed), IBV_ACCESS_REMOTE_READ);
 	for (size_t i = 0; i < ARRAY_SIZE(ends); i++) {
 		ends[i] = (struct end){ .qp = qp_connected(types[i]) };
-		/* The input is the only voice of the peer. */
+		/* Every packet from the peer comes from the fuzzer's input. */
 		qp_move(ends[i].qp->peer, IBV_QPS_RESET);
 	}
 }

@@ -1,4 +1,4 @@
-# What a process meets that others have left, or do not let go of.
+# Stale files and held locks that other processes leave in the fabric.
 # shellcheck disable=SC2154 # tests/shell-test sets $run
 
 rule=cqe-error,status=retry-exceeded,site=nowhere,optional

@@ -1,4 +1,4 @@
-/* A peer that has gone mad, and scribbles over the memory that it shares with us. */
+/* A faulty peer that writes garbage over the memory that it shares with us. */
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/uio.h>

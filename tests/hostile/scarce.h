@@ -1,4 +1,4 @@
-/* Stands before libc's allocators, for the whole program. It counts, and can fail one request. */
+/* Interposes on libc's allocators, for the whole program. It counts, and can fail one request. */
 #pragma once
 
 #include <stdbool.h>

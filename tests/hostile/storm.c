@@ -1,5 +1,5 @@
 /*
- * 32 processes exchange checked data, all to all, while random ones are killed, stopped or struck,
+ * 32 processes exchange checked data, all to all, while random ones are killed, stopped or faulted,
  * and replaced. The first few are never killed, so that what they leak would add up.
  * Usage: shadownic run --fabric FOLDER -- storm SECONDS [SEED]
  */
@@ -68,7 +68,7 @@ static void start_worker(int index)
 	workers[index].pid = pid;
 }
 
-/* A worker that has only just started, or is just ending, is not there to be struck. */
+/* A worker that has only just started, or is just ending, cannot take an injected fault. */
 static void command(const char *verb, const char *operand, pid_t worker)
 {
 	char pid[16];

@@ -1,6 +1,6 @@
 /*
  * One process SENDs to many, each of which leaves as soon as its receive completes. They come and
- * go on the storm's fabric but are never struck, so every SEND must succeed.
+ * go on the storm's fabric but get no faults, so every SEND must succeed.
  */
 #include <sys/socket.h>
 #include <unistd.h>

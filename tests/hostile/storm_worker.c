@@ -15,7 +15,7 @@ enum {
 	SENDS_PER_ROUND = 3,
 	EXPOSED_BYTES = WORDS * 8,
 	POISON = 0xa5,
-	LISTED_QPS = 1024, /* an account lists this many that are destroyed, and sums the rest */
+	LISTED_QPS = 1024, /* the stats file lists this many destroyed QPs, and sums the rest */
 };
 
 struct buffers {
@@ -214,7 +214,7 @@ static void connect_to(struct connection *c, const struct offer *theirs)
 		IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN |
 			IBV_QP_MAX_QP_RD_ATOMIC,
 	};
-	/* A QP's number comes back, so only the PSN tells it from its forerunner. */
+	/* QP numbers are reused, so only the PSN tells a new QP from an old one. */
 	uint32_t psn = c->epoch * 0x9e3779 % (1 << 24);
 	struct ibv_qp_attr attr = {
 		.port_num = 1,

@@ -49,7 +49,7 @@ struct attempt {
 extern struct attempts {
 	struct attempt all[MAX_ATTEMPTS];
 	unsigned count;
-	bool may_lose; /* a rule or a death accounts for an end that hears nothing */
+	bool may_lose; /* a rule or a death explains why an end gets no event */
 } attempts;
 
 extern const struct cm_hooks manager_hooks;
@@ -57,7 +57,7 @@ extern const struct cm_hooks manager_hooks;
 /* Returns NULL on a device that has failed. */
 struct attempt *attempt_start(struct manager *from, struct manager *to, bool is_lookup);
 
-/* Each does nothing at an end that is in no position to. */
+/* Each does nothing if the end's state does not allow the call. */
 void end_agree(struct end *end);
 void end_refuse(struct end *end);
 void end_disconnect(struct end *end);

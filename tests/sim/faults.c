@@ -66,7 +66,7 @@ bool rules_include(enum fault_kind kind)
 	return connections_include(kind);
 }
 
-/* A few kinds, often repeated, meet each other more than all of them would. */
+/* Faults overlap more often if a run repeats a few kinds than if it uses all. */
 void rules_create(void)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(chosen_kinds); i++)

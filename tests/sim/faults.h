@@ -1,4 +1,4 @@
-/* Random rules, in the words that a user would write, and the errors that each accounts for. */
+/* Random rules, in the words that a user would write, and the errors that each may cause. */
 #pragma once
 
 #include "world.h"

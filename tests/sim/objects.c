@@ -8,7 +8,7 @@
 #include "oracle.h"
 
 enum {
-	PSNS_PER_LIFE = 1 << 16, /* so that an old life's packets fit no new one */
+	PSNS_PER_LIFE = 1 << 16, /* so that packets from before a RESET are out of sequence */
 };
 
 struct objects objects;
@@ -282,7 +282,7 @@ void pair_reconnect(struct pair *pair)
 {
 	end_move(pair->ends[0], IBV_QPS_RESET);
 	end_move(pair->ends[1], IBV_QPS_RESET);
-	/* A fault's message to the peer has no PSN, so it would strike the new life too. */
+	/* A fault's message to the peer has no PSN, so it would also hit the QP after its RESET. */
 	world_run_for(world.net.delay_ns);
 	pair_connect(pair);
 }

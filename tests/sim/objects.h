@@ -37,7 +37,7 @@ struct srq {
 	struct counters counters;
 };
 
-/* WRs in posting order, from the oldest that is not known to have met its fate. */
+/* WRs in posting order, from the oldest that is not known to have ended. */
 struct queue {
 	struct end *end;
 	struct cq *cq;
@@ -48,7 +48,7 @@ struct queue {
 	uint64_t outcomes[OUTCOME_COUNT]; /* as the program has seen them */
 };
 
-/* One end of a connection. RESET starts a new life. */
+/* One end of a connection. A "life" lasts from one RESET to the next. */
 struct end {
 	struct drv_qp drv;
 	struct drv_ah ah;
@@ -77,7 +77,7 @@ struct pair {
 	uint32_t psn;
 	bool uses_fleeting_regions;
 	bool uses_multicast; /* UD: each end is the only member of a group */
-	uint32_t excuses;    /* the errors that something in this life accounts for */
+	uint32_t excuses;    /* the errors that have a known cause in this life */
 };
 
 struct objects {

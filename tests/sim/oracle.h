@@ -1,6 +1,6 @@
 /*
- * The promise: each WR has one fate, in order; a sleeper is woken; and no WR fails without a cause.
- * The workload tells the oracle what it does, and polls through it.
+ * The promise: each WR has one outcome, in order; a sleeper is woken; and no WR fails without a
+ * cause. The workload tells the oracle what it does, and polls through it.
  */
 #pragma once
 

@@ -211,7 +211,7 @@ static const struct maker {
 
 static void spoil_locally(struct end *end, struct request *request)
 {
-	/* The peer carries out a READ or an atomic before its landing is looked at. */
+	/* The peer carries out a READ or an atomic before the response buffer is checked. */
 	request->work->never_arrives = !work_fetches(request->work);
 	request->work->must_fail = true;
 	end->pair->excuses = ANY_EXCUSE;

@@ -1,4 +1,4 @@
-/* The hosts, each with a true device and its driver; the network between them; time and chance. */
+/* The hosts, each with the real device and driver; the network; the clock; random numbers. */
 #pragma once
 
 #include "driver/device.h"

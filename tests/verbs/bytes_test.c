@@ -342,7 +342,7 @@ static void play_round(struct session *session)
 	session->count = used[REQUESTER] = used[RESPONDER] = 0;
 }
 
-/* A round is played once it has no room for the next. */
+/* A round runs once it has no room for another WR. */
 static void add(struct session *session, enum ibv_wr_opcode opcode, size_t length)
 {
 	size_t room = session->endpoint->options.size - SLACK;

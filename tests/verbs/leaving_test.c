@@ -1,4 +1,4 @@
-/* What has completed stays done, though its process leaves while the other end is off the CPU. */
+/* A completed send is delivered, even if its process exits while the receiver is stopped. */
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/wait.h>

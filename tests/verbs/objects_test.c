@@ -1,4 +1,4 @@
-/* The lives of objects, contexts and devices, and what fork does to them. */
+/* The lifetimes of objects, contexts and devices, and what fork does to them. */
 #include <dirent.h>
 #include <sys/socket.h>
 #include <sys/wait.h>

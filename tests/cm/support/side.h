@@ -27,7 +27,7 @@ enum {
 		assert_int_equal(reason, error); \
 	} while (0)
 
-/* It lasts until the fourth next. */
+/* The result is valid until the fourth call after this one. */
 struct sockaddr *address_of(const char *text, uint16_t port);
 void expect_address(const struct sockaddr *address, const char *text, uint16_t port);
 uint16_t port_of(struct rdma_cm_id *id);

@@ -40,7 +40,7 @@ const struct row rows[] = {
 	ROW(RC, WRITE, OTHER_DOMAIN, SOUND, PLAIN, FAILS(LOC_PROT_ERR), NOTHING),
 	ROW(RC, WRITE, PAST_THE_END, SOUND, PLAIN, FAILS(LOC_PROT_ERR), NOTHING),
 
-	/* A bad landing buffer is found only when the answer comes. */
+	/* A bad response buffer is found only when the answer comes. */
 	ROW(RC, READ, BAD_KEY, SOUND, PLAIN, FAILS(LOC_PROT_ERR), NOTHING),
 	ROW(RC, READ, NO_RIGHTS, SOUND, PLAIN, FAILS(LOC_PROT_ERR), NOTHING),
 	ROW(RC, ADD, BAD_KEY, SOUND, PLAIN, FAILS(LOC_PROT_ERR), ONLY_MEMORY),

@@ -23,7 +23,7 @@ bool deadline_wait(const struct deadline *deadline);
 				fail_now("%s:%d: never true: %s", __FILE__, __LINE__, #condition); \
 	} while (0)
 
-/* Long enough for what must not happen to have happened, as a rule. */
+/* Waits before a check that something did not happen. */
 void let_settle(void);
 
 bool is_readable(int fd);
