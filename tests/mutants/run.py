@@ -12,7 +12,7 @@ The tables are the *.mutants files beside this one. An entry reads:
 Several - or + lines in a row are consecutive lines of source. Indentation does not count.
 
 With --simulator the table is simulator.sim, and the judge is the simulator. It prints how many seeds
-each mutant survived, as the table of docs/simulator.md.
+each mutant survived, as a Markdown table.
 """
 
 import argparse
