@@ -1,3 +1,4 @@
+/* Allocates and frees the memory of work queue and CQ rings. */
 #include "driver/buffer.h"
 
 #include <stdlib.h>
@@ -5,7 +6,10 @@
 
 #include "util/base.h"
 
-/* With room to align it: calloc leaves a large ring untouched, and aligned_alloc would not. */
+/*
+ * Aligns by hand, because calloc() zeroes a large ring without touching its pages and
+ * aligned_alloc() cannot.
+ */
 static void *take_from_heap(struct drv_buffer *buffer, size_t size, enum drv_buffer_use use)
 {
 	char *memory = use == DRV_FOR_CQ ? calloc(1, size + CACHE_LINE) : malloc(size + CACHE_LINE);

@@ -1,4 +1,4 @@
-/* The memory of a ring, which a program may ask to supply itself. */
+/* Allocates the memory of a ring, from the heap or from an allocator that the program supplies. */
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -17,7 +17,7 @@ struct drv_allocator {
 	void *context;
 };
 
-/* All zeroes holds nothing. */
+/* A zeroed struct holds no memory, and is safe to free. */
 struct drv_buffer {
 	void *allocation;
 	const struct drv_allocator *allocator; /* NULL if it is from the heap */

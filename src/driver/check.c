@@ -1,3 +1,7 @@
+/*
+ * --check: reports a buffer that is changed, unmapped or deregistered while a posted WR still uses
+ * it.
+ */
 #include "driver/check.h"
 
 #include <inttypes.h>
@@ -22,14 +26,14 @@ struct check_region {
 	struct stack registration;
 };
 
-/* One SGE. */
+/* The memory of one SGE of a posted WR. */
 struct buffer {
 	struct list in_region;
 	struct watch *watch;
 	struct check_region *region;
 	struct pinned memory;
 	uint32_t length;
-	uint64_t digest; /* of a source, as it was posted */
+	uint64_t digest; /* a hash of a send buffer's contents when it was posted */
 };
 
 enum role {
@@ -51,14 +55,14 @@ struct watch {
 
 struct check_queue {
 	const struct drv_device *device;
-	struct drv_qp *qp; /* one of these two */
+	struct drv_qp *qp; /* either this or `srq` is set */
 	struct drv_srq *srq;
 	struct list sources;
 	uint32_t size;
 	struct watch **slots;
 };
 
-/* Guards all that is above. It is inside every lock of the driver. */
+/* Guards every struct above. It is taken after any other lock of the driver. */
 static struct ranked_lock lock = { .mutex = PTHREAD_MUTEX_INITIALIZER, .rank = RANK_CHECK };
 static void *regions; /* a tree, by device and key */
 
@@ -72,7 +76,10 @@ static int compare_regions(const void *a, const void *b)
 	return (first->key > second->key) - (first->key < second->key);
 }
 
-/* Any change to one word changes it. The copy is the device's kind, unseen by a sanitizer. */
+/*
+ * Hashes the buffer so that a change to any one word changes the result. It reads the buffer as the
+ * device does, unseen by a sanitizer.
+ */
 static uint64_t digest_of(const struct buffer *buffer)
 {
 	const uint64_t odd = UINT64_C(0x9e3779b97f4a7c15);
@@ -117,7 +124,7 @@ static void release(struct watch *watch)
 	free(watch);
 }
 
-/* An SGE that no region covers is the device's to refuse. */
+/* Ignores an SGE that no region covers, because the device will fail that WR. */
 static void add_buffer(struct watch *watch, const struct ibv_sge *sge)
 {
 	struct check_region wanted = { .device = watch->queue->device, .key = sge->lkey };
@@ -200,7 +207,10 @@ void check_posted_receive(struct check_queue *queue, uint32_t slot, const struct
 		wr->sg_list, (uint32_t)wr->num_sge);
 }
 
-/* Programs take the answer in the buffer that held the question, and then the device changes it. */
+/*
+ * Whether a receive or READ of the same QP overlaps this send buffer. Programs often receive a
+ * reply into the buffer that they sent from, and then it is the device that changed the buffer.
+ */
 static bool may_hold_answer(const struct buffer *source, bool is_answered)
 {
 	const struct drv_qp *qp = source->watch->queue->qp;
@@ -257,7 +267,10 @@ static void end_watch(struct watch *watch, enum wr_outcome outcome)
 {
 	if (!watch)
 		return;
-	/* The program may have heard by an event that its QP has let go of its memory. */
+	/*
+	 * A flushed WR is not checked: an event may already have told the program that the QP no
+	 * longer uses its memory.
+	 */
 	if (outcome != OUTCOME_FLUSHED)
 		check_buffers(watch, outcome == OUTCOME_COMPLETED || outcome == OUTCOME_SILENT,
 		              false);
@@ -360,7 +373,10 @@ void check_region_repinned(struct drv_mr *mr)
 	lock_release(&lock);
 }
 
-/* With the device's list lock held. A QP in ERR, and an SRQ that no other uses, touch nothing. */
+/*
+ * The caller holds the device's list lock. A QP in ERR touches no memory, and nor does an SRQ whose
+ * QPs are all in ERR.
+ */
 static bool can_reach_memory(const struct check_queue *queue)
 {
 	if (queue->device->failed)
@@ -419,7 +435,10 @@ void check_region_removed(struct drv_mr *mr)
 	mr->check = NULL;
 }
 
-/* Unless the fork made an offer, the parent's threads may have been halfway through the tree. */
+/*
+ * Unless the devices were paused for a handover, another thread of the parent may have been
+ * changing the tree during the fork.
+ */
 static void after_fork_in_child(void)
 {
 	ranked_lock_init(&lock, RANK_CHECK);

@@ -20,7 +20,7 @@ struct check_queue; /* the WRs that a work queue or an SRQ holds, by their slots
 /* Each returns NULL if --check is off, or there is no memory for it. */
 struct check_queue *check_queue_of_qp(struct drv_qp *qp);
 struct check_queue *check_queue_of_srq(struct drv_srq *srq);
-/* Retires all that is posted. Both take NULL. */
+/* check_queue_clear() retires every posted WR. Both functions accept NULL. */
 void check_queue_clear(struct check_queue *queue, enum wr_outcome outcome);
 void check_queue_destroy(struct check_queue *queue);
 
@@ -31,14 +31,17 @@ __attribute__((cold)) void check_posted_receive(struct check_queue *queue, uint3
 __attribute__((cold)) void check_retire(struct check_queue *queue, uint32_t slot,
                                         enum wr_outcome outcome);
 
-/* The program is about to get a message on this QP, and may take it for an answer to its sends. */
+/*
+ * Ends the watch on a QP's sends. The program is about to receive a message on that QP, and may
+ * take it as proof that its sends have finished.
+ */
 __attribute__((cold)) void check_answered(struct check_queue *sends);
 
 void check_region_added(struct drv_mr *mr);
 void check_region_repinned(struct drv_mr *mr);
 void check_region_removed(struct drv_mr *mr);
 
-/* check_size.c. `asked` is the size before it was rounded up. */
+/* These are in check_size.c. `asked` is the CQ's size before it was rounded up. */
 void check_cq_sized(struct drv_cq *cq, uint32_t asked);
 void check_qp_added(struct drv_qp *qp, const struct drv_qp_init *init);
 void check_qp_removed(struct drv_qp *qp);

@@ -1,6 +1,7 @@
 /*
- * --check: whether a CQ has room for all that its QPs can post. Unsignaled sends count, since they
- * complete too when they are flushed. Sizes are those asked for: rounding up is luck.
+ * --check: reports a CQ that is too small for all the WRs that its QPs can post. Unsignaled sends
+ * count, because they too produce a completion when they are flushed. The check uses the sizes that
+ * the program asked for, because another adapter may not round them up.
  */
 #include <inttypes.h>
 #include <stdio.h>
@@ -11,11 +12,11 @@
 #include "driver/qp.h"
 #include "driver/srq.h"
 
-/* The device's list lock guards it. */
+/* Guarded by the device's list lock. */
 struct check_size {
 	uint32_t asked;
 	uint64_t demand;
-	uint32_t srq_demand; /* of the largest SRQ that has fed it */
+	uint32_t srq_demand; /* the depth of the largest SRQ that has completed into the CQ */
 	bool is_reported;
 	struct stack creation;
 };
@@ -37,7 +38,7 @@ void check_cq_sized(struct drv_cq *cq, uint32_t asked)
 	lock_release(&cq->device->list_lock);
 }
 
-/* Programs ask for one WR on a side that they never use. */
+/* A depth of 1 does not count, because programs ask for one WR on a queue that they never use. */
 static uint32_t demand_of(uint32_t depth)
 {
 	return depth > 1 ? depth : 0;

@@ -1,3 +1,4 @@
+/* Creates, resizes, arms and purges CQs. Polling is in poll.c. */
 #include "driver/cq.h"
 
 #include <assert.h>
@@ -14,7 +15,7 @@ static uint32_t room_for(uint32_t wanted)
 	return max_u32(round_up_pow2(wanted), HW_MIN_RING_BYTES / sizeof(struct hw_cqe));
 }
 
-/* A rule may be injected at any time, and its false CQEs need room of their own. */
+/* The ring is twice the CQ's size, because a fault rule can add spurious CQEs at any time. */
 static uint32_t entries_for(uint32_t wanted)
 {
 	return 2 * room_for(wanted);
@@ -116,7 +117,9 @@ int drv_cq_destroy(struct drv_cq *cq)
 	return 0;
 }
 
-/* With the lock held, which keeps polls and doorbells out. `larger` is NULL to stay in this ring.
+/*
+ * The caller holds the CQ's lock, which keeps out polls and doorbells. `larger` is the new ring, or
+ * NULL to keep the current one.
  */
 static int resize_in_device(struct drv_cq *cq, uint32_t wanted, struct drv_cq_ring *larger)
 {
@@ -140,7 +143,10 @@ static int resize_in_device(struct drv_cq *cq, uint32_t wanted, struct drv_cq_ri
 		store_relaxed(&larger->entries[index & (count - 1)].queue_and_owner,
 		              hw_owner_stamp(index - count, count));
 
-	/* A look without the lock may see half of the change, so it is sent to the lock. */
+	/*
+	 * A poll that looks without the lock could see half of the change, so make it take the
+	 * lock.
+	 */
 	store_relaxed(&cq->has_backlog, true);
 
 	int error = hw->command(hw, &command);
@@ -165,7 +171,9 @@ int drv_cq_resize(struct drv_cq *cq, uint32_t wanted)
 {
 	if (wanted == 0 || wanted > HW_MAX_CQE)
 		return REFUSAL(EINVAL, "cqe is %d, and must be 1 to %d", (int)wanted, HW_MAX_CQE);
-	/* So that what was just posted counts, whichever thread was about to run it. */
+	/*
+	 * Run the device first, so that the completions of WRs that were just posted are counted.
+	 */
 	drv_progress(cq->device, HW_IN_BACKGROUND);
 
 	bool grows = entries_for(wanted) > cq->count;
@@ -244,14 +252,20 @@ static void arm_device(struct drv_cq *cq)
 		ring_doorbell(cq, head, solicited, HW_DOORBELL_ARM);
 	else if (cq->doorbell_solicited && !solicited)
 		ring_doorbell(cq, cq->doorbell_index, false, HW_DOORBELL_ARM);
-	/* Armed again with no poll between. If that entry has come, the last arm is spent. */
+	/*
+	 * The CQ is armed again with no poll in between. If the entry that the last arm waited for
+	 * has arrived, that arm has fired, so wait for the next entry.
+	 */
 	else if (drv_cq_entry_state(cq, cq->doorbell_index) == HW_ENTRY_NEW)
 		ring_doorbell(cq, cq->doorbell_index + 1, solicited, HW_DOORBELL_ARM);
 	else if (cq->doorbell_solicited != solicited)
 		ring_doorbell(cq, cq->doorbell_index, solicited, HW_DOORBELL_ARM);
 }
 
-/* The device will never fire for these. Errors wake a solicited-only arm too. */
+/*
+ * Whether the driver has completions of its own, for which the device raises no event. An error
+ * also wakes a solicited-only arm.
+ */
 static bool backlog_is_due(const struct drv_cq *cq)
 {
 	return !list_is_empty(&cq->flushing_sends) || !list_is_empty(&cq->flushing_receives) ||
@@ -267,11 +281,13 @@ void drv_cq_arm(struct drv_cq *cq, bool solicited_only)
 	if (cq->arm != DRV_ARMED_FOR_ANY)
 		set_arm(cq, solicited_only ? DRV_ARMED_FOR_SOLICITED : DRV_ARMED_FOR_ANY);
 
-	/* Nor will a dead one for the entries that it left. */
+	/* A dead device raises no event for the CQEs that it left behind, either. */
 	bool is_due = backlog_is_due(cq) ||
 	              (drv_refuses_posts(cq->device) && drv_cq_may_have_completions(cq));
 
-	/* An arm that stands is left alone: the device may not have seen it yet. */
+	/*
+	 * Do not repeat an arm that is still in force, because the device may not have seen it yet.
+	 */
 	if (!is_due && cq->arm != before)
 		arm_device(cq);
 	lock_release(&cq->lock);
@@ -280,7 +296,10 @@ void drv_cq_arm(struct drv_cq *cq, bool solicited_only)
 	drv_progress(cq->device, HW_BEFORE_SLEEP);
 }
 
-/* The others' entries close ranks toward the tail, so that the room comes back at once. */
+/*
+ * Moves the other QPs' entries toward the tail, so that the device can reuse the freed entries at
+ * once.
+ */
 void drv_cq_purge(struct drv_cq *cq, struct drv_qp *qp)
 {
 	uint32_t head = load_relaxed(&cq->head);

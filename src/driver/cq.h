@@ -1,4 +1,4 @@
-/* Completion queues: their life, arming, and the ring that the device writes. */
+/* Completion queues: creating, resizing, arming and polling them. */
 #pragma once
 
 #include "driver/memory.h"
@@ -11,16 +11,22 @@ enum drv_arm {
 	DRV_ARMED_FOR_ANY,
 };
 
-/* What one send CQE asks for. It is held in the CQ if poll's budget runs out first. */
+/*
+ * The WRs that one send CQE completes. The CQ holds this between polls if the caller's array fills
+ * first.
+ */
 struct drv_retirement {
 	struct drv_queue *queue; /* NULL for none */
 	uint64_t until;          /* the entries before this one have succeeded */
 	bool fails;              /* and this one has failed, */
 	uint16_t vendor_error;   /* for this reason */
-	uint32_t completions;    /* what is left of its count against the CQ's limit */
+	uint32_t completions;    /* how much the CQE still counts against the CQ's limit */
 };
 
-/* One that has been outgrown stays until the CQ goes: a look without the lock may be reading it. */
+/*
+ * A ring that a resize has replaced is kept until the CQ is destroyed, because a poll may be
+ * reading it without the lock.
+ */
 struct drv_cq_ring {
 	struct drv_cq_ring *previous;
 	struct drv_buffer buffer;
@@ -41,45 +47,50 @@ struct drv_cq {
 	uint32_t id;
 	atomic_uint users;
 	struct check_size *check; /* NULL without --check */
-	atomic_bool is_unusable;  /* it has overrun, on a strict device */
+	atomic_bool is_unusable;  /* the CQ has overrun, on a strict device */
 
 	struct ranked_lock
 		lock; /* guards the rest, and the consumer's side of each queue on the CQ */
 	struct drv_cq_ring *ring;
 	_Atomic(struct hw_cqe *) entries; /* stored before `count`, which only grows */
 	atomic_uint count;
-	atomic_uint capacity;    /* what the program is told */
+	atomic_uint capacity;    /* the size that the program is told */
 	atomic_uint head;        /* the device reads it, to find out whether there is room */
-	atomic_uint polled;      /* and this, to hold the CQ to its capacity */
-	atomic_bool has_backlog; /* something is held or listed; for a look without the lock */
+	atomic_uint polled;      /* the device reads it, to enforce the capacity */
+	atomic_bool has_backlog; /* a CQE is held or a queue is flushing; read without the lock */
 	struct drv_retirement held;
 	uint64_t taken_ns; /* the time in the last CQE that poll took */
 	struct list flushing_sends;
 	struct list flushing_receives;
-	struct drv_qp *last_qp; /* spares a run of CQEs the table */
+	struct drv_qp *last_qp; /* caches the last lookup in the QP table */
 	enum drv_arm arm;
 	uint32_t doorbell_index; /* in the last doorbell */
 	bool doorbell_solicited;
 };
 
-/* Its capacity is at least `wanted`. */
+/* The new CQ's capacity is at least `wanted`. */
 int drv_cq_create(struct drv_device *device, struct drv_cq *cq, uint32_t wanted);
 int drv_cq_destroy(struct drv_cq *cq); /* EBUSY */
 
-/* Keeps its completions and its arm. EINVAL if it holds more than `wanted`; EOVERFLOW if it has
- * overrun. */
+/*
+ * The CQ keeps its completions and stays armed. Fails with EINVAL if it holds more than `wanted`,
+ * and with EOVERFLOW if it has overrun.
+ */
 int drv_cq_resize(struct drv_cq *cq, uint32_t wanted);
 
 /* Returns how many WCs it filled in, or a negated errno if the ring is corrupt. */
 int drv_cq_poll(struct drv_cq *cq, int budget, struct ibv_wc *wcs);
 
-/* For one WC, with the time of its CQE. That is 0 for a WC that the driver has made. */
+/* Polls one WC and the time of its CQE. The time is 0 for a WC that the driver made itself. */
 int drv_cq_poll_timed(struct drv_cq *cq, struct ibv_wc *wc, uint64_t *time_ns);
 
-/* Asks for one call of the completion handler, whoever makes the completion. */
+/*
+ * Asks for one call of the completion handler at the next completion, whether the device or the
+ * driver makes it.
+ */
 void drv_cq_arm(struct drv_cq *cq, bool solicited_only);
 
-/* The rest is the driver's own. */
+/* The rest is internal to the driver. */
 
 /* Calls the handler if the CQ is armed. No post, CQ or table lock may be held. */
 void drv_cq_notify(struct drv_cq *cq);
@@ -87,7 +98,7 @@ void drv_cq_notify(struct drv_cq *cq);
 /* With the lock held: gives the entries before `head` back to the device. */
 void drv_cq_advance(struct drv_cq *cq, uint32_t head);
 
-/* With the lock held: drops the QP's unread CQEs and its held one. */
+/* With the lock held: drops the QP's unread CQEs, and the held CQE if that is the QP's. */
 void drv_cq_purge(struct drv_cq *cq, struct drv_qp *qp);
 
 static inline struct hw_cqe *drv_cq_entry(const struct drv_cq *cq, uint32_t index)
@@ -108,7 +119,7 @@ static inline void drv_cq_count_polled(struct drv_cq *cq, uint32_t completions)
 	store_release(&cq->polled, load_relaxed(&cq->polled) + completions);
 }
 
-/* With the lock held, after changing what is held or listed. */
+/* With the lock held, after changing the held CQE or the flush lists. */
 static inline void drv_cq_update_backlog(struct drv_cq *cq)
 {
 	store_relaxed(&cq->has_backlog, cq->held.queue || !list_is_empty(&cq->flushing_sends) ||

@@ -1,16 +1,14 @@
 /*
- * The driver of one function. It keeps the promise from its own records and trusts nothing that the
- * device writes. Its users embed its objects in their own, and hear from it through handlers.
+ * The driver of one function. It completes every WR exactly once from its own records, and checks
+ * everything that the device writes. Its users embed the driver's objects in their own, and are
+ * notified through handlers.
  *
  * Functions return 0 or an errno unless they say otherwise, and all are thread-safe.
  *
- * Lock order:
- *   modify_lock (QP) > list_lock > post_lock (queue) > CQ lock > table_lock or SRQ lock
- *
- * No two post locks or CQ locks are ever held together. The device runs with no driver lock
- * held, and takes commands under modify_lock at most, or the lock of a queue that is resized.
- * Handlers run with no post, CQ or table lock held, so they may post and poll; they may not create
- * or destroy.
+ * The lock order is enum lock_rank, in util/lock.h. No two post locks or CQ locks are ever held
+ * together. The driver holds no lock while it runs the device. While it issues a command it holds
+ * at most a QP's modify lock, or the lock of a queue that it is resizing. Handlers run with no
+ * post, CQ or table lock held, so they may post and poll; they may not create or destroy.
  */
 #pragma once
 
@@ -29,7 +27,7 @@ struct drv_eq {
 	uint32_t head;
 };
 
-/* Hears of events that concern the whole device. */
+/* A user of the driver that is notified of events that concern the whole device. */
 struct drv_client {
 	struct list link;
 	void (*on_event)(struct drv_client *client, enum ibv_event_type event);
@@ -39,16 +37,18 @@ struct drv_device {
 	struct hw_device *hw;
 	const struct device_spec *spec;
 	struct faults *faults;
-	bool strict; /* as unkind as hardware may be: exact sizes, and no flush when it dies */
-	atomic_bool failed; /* for good: the reset flow has begun */
+	bool strict; /* --strict: sizes are not rounded up, and a dead device flushes nothing */
+	atomic_bool failed; /* the reset flow has begun; never cleared */
 	atomic_uint last_epoch;
 	atomic_uint ah_count;
 	atomic_uint gsi_qpn;    /* the GSI QP's number in the tables, or 0 */
-	atomic_bool is_leaving; /* for good: removal has begun */
-	atomic_bool is_held;    /* by the GSI QP's user, for whom removal waits */
+	atomic_bool is_leaving; /* removal has begun; never cleared */
+	atomic_bool is_held;    /* removal must wait for the GSI QP's user */
 
-	/* The data path only tries it. Its holder drains the EQs, runs work items and does the
-	 * reset flow. */
+	/*
+	 * The holder drains the EQs, runs work items and runs the reset flow. The data path only
+	 * tries this lock, and never waits for it.
+	 */
 	struct ranked_lock service_lock;
 	struct drv_eq eqs[HW_EQ_COUNT];
 
@@ -68,7 +68,7 @@ struct drv_device {
 /* `device` is zeroed. The arguments must outlive it. */
 int drv_device_init(struct drv_device *device, struct hw_device *hw, const struct device_spec *spec,
                     struct faults *faults);
-/* It has no objects or clients left, and the hardware will not run again. */
+/* The device must have no objects or clients left, and the hardware must not run again. */
 void drv_device_destroy(struct drv_device *device);
 
 /* Fails with EIO on a device that has failed. */
@@ -78,7 +78,7 @@ void drv_client_remove(struct drv_device *device, struct drv_client *client);
 /* Handles interrupts and runs work items. Call it with no lock held, on the way out of a verb. */
 void drv_service(struct drv_device *device);
 
-/* Runs the device, and returns once all that it has to say has been heard, on whichever thread. */
+/* Runs the device, and returns once all its events have been handled, by this thread or another. */
 void drv_sync(struct drv_device *device);
 
 /* A port of a device that has failed is down. */
@@ -94,7 +94,7 @@ static inline bool drv_needs_service(struct drv_device *device)
 	return interrupts || load_relaxed(&device->has_work);
 }
 
-/* Lends the device this thread, which holds no lock. Returns whether the device had work. */
+/* Runs the device on this thread, which holds no lock. Returns whether the device had work. */
 static inline bool drv_progress(struct drv_device *device, enum hw_progress_reason reason)
 {
 	bool worked = device->hw->progress(device->hw, reason);
@@ -111,7 +111,7 @@ static inline void drv_progress_after_post(struct drv_device *device, uint32_t q
 		drv_service(device);
 }
 
-/* For a caller that holds no lock. */
+/* Executes a command and handles the events that it caused. The caller holds no lock. */
 static inline int drv_command(struct drv_device *device, struct hw_command *command)
 {
 	int error = device->hw->command(device->hw, command);
@@ -120,13 +120,15 @@ static inline int drv_command(struct drv_device *device, struct hw_command *comm
 	return error;
 }
 
-/* On a strict device a post still succeeds, and nothing comes of it. */
+/* Posts to a failed device are refused. On a strict device they succeed and never complete. */
 static inline bool drv_refuses_posts(const struct drv_device *device)
 {
 	return unlikely(load_relaxed(&device->failed)) && !device->strict;
 }
 
-/* What was asked for, or if the device is not strict, what it has room for anyway. */
+/*
+ * The size to grant: exactly what was asked for on a strict device, and otherwise the rounded size.
+ */
 static inline uint32_t drv_size(const struct drv_device *device, uint32_t asked, uint32_t rounded)
 {
 	return device->strict ? asked : rounded;
@@ -137,7 +139,7 @@ static inline void drv_doorbell(struct drv_device *device, enum hw_doorbell offs
 	device->hw->doorbell(device->hw, offset, value);
 }
 
-/* Teardown needs nothing from the device: one that refuses is dead, and touches nothing. */
+/* Ignores the result: a device that refuses a destroy is dead, and no longer touches memory. */
 static inline void drv_destroy_in_device(struct drv_device *device, enum hw_opcode opcode,
                                          uint32_t id)
 {

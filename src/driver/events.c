@@ -1,3 +1,7 @@
+/*
+ * The driver's interrupt handler: drains the EQs, and passes each event to the object that it
+ * names.
+ */
 #include "driver/events.h"
 
 #include <errno.h>
@@ -123,7 +127,7 @@ static void dispatch(struct drv_device *device, enum hw_eqe_type type, uint32_t 
 		drv_object_put(device, object);
 }
 
-/* Arming makes the device interrupt again if entries are left. */
+/* Handles a few EQEs and rearms the EQ. The device interrupts again if entries are left. */
 static void drain(struct drv_device *device, uint32_t id)
 {
 	struct drv_eq *eq = &device->eqs[id];
@@ -151,14 +155,17 @@ static void service_once(struct drv_device *device)
 		if (interrupts & HW_INTERRUPT_EQ(id))
 			drain(device, id);
 	drv_work_run_all(device);
-	/* What the device said before it died comes first. */
+	/* Events from before the device died are handled before the reset flow starts. */
 	if (interrupts == HW_INTERRUPT_DEAD && !device->failed)
 		drv_reset_flow(device);
 	else if (interrupts == HW_STICKY_INTERRUPTS && !device->failed)
 		drv_removal_flow(device);
 }
 
-/* A thread that finds the lock taken just leaves: the holder looks again after unlocking. */
+/*
+ * A thread that finds the lock taken returns at once, because the holder checks again after
+ * unlocking.
+ */
 void drv_service(struct drv_device *device)
 {
 	while (drv_needs_service(device) && lock_try_acquire(&device->service_lock)) {

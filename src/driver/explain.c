@@ -1,3 +1,4 @@
+/* Writes the messages that explain a failed completion or a refused post. */
 #include "driver/explain.h"
 
 #include <errno.h>

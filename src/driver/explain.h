@@ -1,16 +1,16 @@
-/* What the driver has to say of failed and lost WRs, and what it notes for a stuck program. */
+/* The driver's diagnostic messages for failed WRs, and the counters that show a stuck poll loop. */
 #pragma once
 
 #include "diag/explain.h"
 #include "driver/qp.h"
 
-/* With the CQ's lock held: the program is given this WC, which has an error. */
+/* Explains a WC with an error status. The caller holds the CQ's lock. */
 __attribute__((cold)) void drv_explain_completion(struct drv_qp *qp, const struct ibv_wc *wc);
 
-/* If it does not, keeps the reason for an EINVAL. */
+/* Returns whether the value is in range. If not, records the reason for the caller's EINVAL. */
 bool drv_fits(const char *name, uint32_t value, uint32_t lowest, uint32_t highest);
 
-/* Each keeps the reason why a post is refused: with ENOMEM, and with EINVAL. */
+/* These record why a post is refused: the first for ENOMEM, and the second for EINVAL. */
 __attribute__((cold)) void drv_explain_full_queue(const struct drv_queue *queue);
 __attribute__((cold)) void drv_explain_closed_queue(const struct drv_queue *queue);
 

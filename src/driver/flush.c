@@ -1,8 +1,9 @@
+/* Completes the WRs of a queue in error from its shadow queue. See flush.h. */
 #include "driver/flush.h"
 
 #include <assert.h>
 
-/* Returns whether the queue has WRs. */
+/* Puts the queue on its CQ's flush list if it has WRs, and returns whether it has. */
 static bool list_if_busy(struct drv_queue *queue)
 {
 	struct drv_cq *cq = queue->cq;
@@ -24,7 +25,9 @@ void drv_flush_start_locked(struct drv_queue *queue)
 
 bool drv_flush_start(struct drv_queue *queue)
 {
-	/* A post that holds the lock is counted here, and a later one sees the flag. */
+	/*
+	 * A post that is under way finishes before we get the lock, and a later post sees the flag.
+	 */
 	lock_acquire(&queue->post_lock);
 	lock_acquire(&queue->cq->lock);
 	store_relaxed(&queue->flushing, true);
@@ -72,7 +75,10 @@ static void flush_list(struct list *queues, struct wc_array *wcs)
 	while (!list_is_empty(queues)) {
 		struct drv_queue *queue = container_of(queues->next, struct drv_queue, flush_link);
 
-		/* With the array full, a held CQE may yet stand before what there is to flush. */
+		/*
+		 * If the array is full, a held CQE may still have to complete this WR, so leave the
+		 * queue listed.
+		 */
 		if (wc_array_is_full(wcs) && drv_queue_oldest(queue))
 			return;
 		if (has_wr_to_flush(queue))

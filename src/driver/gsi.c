@@ -1,3 +1,4 @@
+/* Creates and drains the GSI QP, and runs the steps of device removal. See gsi.h. */
 #include "driver/gsi.h"
 
 #include "driver/flush.h"
@@ -18,7 +19,10 @@ int drv_gsi_create(struct drv_pd *pd, struct drv_gsi *gsi, struct drv_qp_init *i
 
 	if (error)
 		return error;
-	/* First: if a removal has missed this, the device has stopped, and the steps below fail. */
+	/*
+	 * Publish the QP first. If a removal has already missed it, the device has stopped and the
+	 * moves below fail.
+	 */
 	pd->device->gsi_qpn = gsi->qp.qpn;
 	pd->device->is_held = true;
 	error = move_to(gsi, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
@@ -43,7 +47,7 @@ int drv_gsi_recover(struct drv_gsi *gsi)
 	return move_to(gsi, IBV_QPS_RTS, 0);
 }
 
-/* Returns it with a reference, or NULL. */
+/* Returns the GSI QP with a reference, or NULL. */
 static struct drv_gsi *get_gsi(struct drv_device *device)
 {
 	struct drv_object *object =

@@ -1,3 +1,4 @@
+/* Creates and destroys protection domains, memory regions, memory windows and address handles. */
 #include "driver/memory.h"
 
 #include <errno.h>
@@ -113,7 +114,10 @@ static int describe_region(const struct drv_pd *pd, struct hw_create_mr *request
 
 	int error = check_region(address, length, iova, access);
 
-	/* Hardware translates whole pages, so Linux wants the same offset into the first. */
+	/*
+	 * Hardware translates whole pages, so Linux requires iova and addr to have the same page
+	 * offset.
+	 */
 	if (!error && pd->device->strict && (iova - (uintptr_t)address) % (unsigned)getpagesize())
 		error = REFUSAL(EINVAL,
 		                "under --strict, iova must lie as far into its page as addr does");

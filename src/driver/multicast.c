@@ -1,3 +1,4 @@
+/* Attaches UD QPs to multicast groups and detaches them. */
 #include "driver/multicast.h"
 
 #include <errno.h>
@@ -10,7 +11,7 @@ struct drv_group {
 	struct gid gid;
 };
 
-/* Returns the pointer to it, or the NULL at the end of the list. */
+/* Returns the list link that points to the group, or the NULL link at the end of the list. */
 static struct drv_group **find(struct drv_qp *qp, const struct gid *gid)
 {
 	struct drv_group **at = &qp->groups;
@@ -42,7 +43,7 @@ static int add(struct drv_qp *qp, struct drv_group **end, const struct gid *gid)
 	return 0;
 }
 
-/* A device that refuses is dead, and delivers nothing. */
+/* Ignores the command's result: a device that refuses is dead, and delivers nothing. */
 static void drop(struct drv_qp *qp, struct drv_group **at)
 {
 	struct drv_group *group = *at;

@@ -1,6 +1,7 @@
 /*
- * Poll: the held CQE first, then the device's, then what there is to flush. A CQE is matched to the
- * shadow queue before anything is retired, and one that matches no WR changes nothing.
+ * Polling a CQ. A poll first finishes the held CQE, then takes the device's CQEs, and then flushes
+ * queues in error. Each CQE is matched to the shadow queue before anything is retired, so a CQE
+ * that matches no WR changes nothing.
  */
 #include <endian.h>
 #include <errno.h>
@@ -9,7 +10,9 @@
 #include "driver/qp_error.h"
 #include "driver/srq.h"
 
-/* The QP stays alive while we hold the lock of one of its CQs, since destroy passes through both.
+/*
+ * The QP cannot be freed while we hold the lock of one of its CQs, because destroy takes both CQs'
+ * locks.
  */
 static struct drv_qp *find_qp(struct drv_cq *cq, uint32_t qpn)
 {
@@ -28,8 +31,9 @@ static struct drv_qp *find_qp(struct drv_cq *cq, uint32_t qpn)
 }
 
 /*
- * Finds the first RC send that does not end before `psn`. Fails if we never posted up to there.
- * Memory operations run in posting order, so those before a send that is done, or failed, are done.
+ * Finds the first RC send that does not end before `psn`. Returns false if no send was posted up to
+ * that PSN. Memory operations run in posting order, so one is done if a later send has finished or
+ * failed.
  */
 static bool find_by_psn(const struct drv_queue *queue, uint32_t psn, bool fails, uint64_t *found)
 {
@@ -57,7 +61,10 @@ static bool find_by_psn(const struct drv_queue *queue, uint32_t psn, bool fails,
 	return ahead == 0;
 }
 
-/* Finds a UC or UD send, or a memory operation. A signaled WR before it would have had a CQE. */
+/*
+ * Finds a UC or UD send, or a memory operation, by its ring position. The search stops at a
+ * signaled WR, because that WR's own CQE would have come first.
+ */
 static bool find_by_position(const struct drv_queue *queue, uint32_t position, bool is_memory_op,
                              uint64_t *found)
 {
@@ -105,14 +112,20 @@ static void take_send_cqe(struct drv_queue *queue, uint32_t word, const struct h
 	};
 }
 
-/* The rest of this queue flushes behind the error at once. Poll cannot block to do the other. */
+/*
+ * Flushes the rest of this queue at once. Poll must not block, so the error work flushes the QP's
+ * other queue.
+ */
 static void fail_queue(struct drv_queue *queue)
 {
 	drv_flush_start_locked(queue);
 	drv_qp_schedule_error(queue->qp, queue->qp->epoch, DRV_NO_EVENT);
 }
 
-/* The device hears of the room first: another thread may post into the WR's slot at once. */
+/*
+ * Frees the room in the CQ before retiring the WR, because another thread may post into the WR's
+ * slot at once.
+ */
 static void retire_for_held(struct drv_cq *cq, uint16_t vendor_error, struct wc_array *wcs)
 {
 	struct drv_retirement *held = &cq->held;
@@ -124,7 +137,7 @@ static void retire_for_held(struct drv_cq *cq, uint16_t vendor_error, struct wc_
 	drv_retire(held->queue, vendor_error, wcs);
 }
 
-/* Goes on with what the last send CQE asked for, and lets go of it once that is all done. */
+/* Retires the WRs that the held send CQE completes, and drops the CQE once all are retired. */
 static void resume_held(struct drv_cq *cq, struct wc_array *wcs)
 {
 	struct drv_retirement *held = &cq->held;
@@ -144,7 +157,7 @@ static void resume_held(struct drv_cq *cq, struct wc_array *wcs)
 
 		if (entry && wc_array_is_full(wcs))
 			return;
-		/* A cancelled WR's queue has recovered since. */
+		/* If the WR was cancelled, its queue has since left SQE and must not fail again. */
 		if (!entry || !(entry->flags & SHADOW_CANCELLED))
 			fail_queue(queue);
 		if (entry)
@@ -182,7 +195,7 @@ static void describe_receive(struct ibv_wc *wc, const struct hw_cqe_body *cqe)
 	}
 }
 
-/* Returns NULL if the CQE is not for the receive that is due. */
+/* Returns NULL if the CQE does not name the oldest receive, or a posted receive of the SRQ. */
 static struct ibv_wc *retire_receive(struct drv_queue *queue, uint32_t wqe, uint16_t error,
                                      struct wc_array *wcs)
 {
@@ -209,7 +222,7 @@ static void take_receive_cqe(struct drv_queue *queue, uint32_t word, const struc
 		if (wc)
 			describe_receive(wc, cqe);
 	} else if (cqe->type == HW_CQE_ERROR) {
-		/* An error on the responder's send queue names no WQE, and falls on the oldest. */
+		/* An error on the response queue names no WQE, so it fails the oldest receive. */
 		const struct shadow_entry *oldest = drv_queue_oldest(queue);
 		bool names_wqe = !(word & HW_CQE_IS_SQ);
 		bool retired = (names_wqe || oldest) &&
@@ -221,7 +234,10 @@ static void take_receive_cqe(struct drv_queue *queue, uint32_t word, const struc
 	}
 }
 
-/* The entry is given back before its WR is retired, for the same reason. */
+/*
+ * Returns the entry to the device before retiring its WR, for the reason given at
+ * retire_for_held().
+ */
 static void take_cqe(struct drv_cq *cq, struct wc_array *wcs)
 {
 	uint32_t head = load_relaxed(&cq->head);
@@ -241,7 +257,10 @@ static void take_cqe(struct drv_cq *cq, struct wc_array *wcs)
 		take_receive_cqe(queue, word, &cqe, wcs);
 }
 
-/* Stops when the array is full, and otherwise returns why: nothing more is there, or garbage is. */
+/*
+ * Returns HW_ENTRY_NEW if the array is full, and otherwise the state of the entry at which it
+ * stopped.
+ */
 static enum hw_entry_state take_cqes(struct drv_cq *cq, struct wc_array *wcs)
 {
 	for (;;) {
@@ -258,7 +277,10 @@ static enum hw_entry_state take_cqes(struct drv_cq *cq, struct wc_array *wcs)
 	}
 }
 
-/* Only wr_id, status, qp_num and vendor_err are defined in an error's WC; see ibv_poll_cq(3). */
+/*
+ * Only wr_id, status, qp_num and vendor_err are defined in an error's WC; see ibv_poll_cq(3).
+ * --strict fills the other fields with wrong values, to expose programs that read them.
+ */
 static void poison_undefined_fields(struct ibv_wc *wc, const struct ibv_wc *end)
 {
 	for (; wc != end; wc++) {
@@ -277,7 +299,10 @@ static int poll_into(struct drv_cq *cq, int budget, struct ibv_wc *array, uint64
 
 	if (unlikely(load_relaxed(&cq->is_unusable)))
 		return -EOVERFLOW;
-	/* While the program is behind, more packets would only use up its receives. */
+	/*
+	 * Run the device only if the CQ is empty. While the program is behind, more packets would
+	 * only use up its receives.
+	 */
 	if (!drv_cq_may_have_completions(cq)) {
 		drv_progress(cq->device, HW_WHILE_POLLING);
 		if (!drv_cq_may_have_completions(cq)) {

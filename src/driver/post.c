@@ -1,6 +1,7 @@
 /*
- * Posting: each WR becomes a WQE and a shadow entry, and one doorbell covers the chain. What the
- * device can find wrong with a WR is left to it, so that it fails as on hardware.
+ * Posting. Each WR becomes a WQE and a shadow entry, and one doorbell announces the whole chain.
+ * The driver does not check for errors that the device detects, so that such a WR fails with a
+ * completion, as on hardware.
  */
 #include <assert.h>
 #include <endian.h>
@@ -116,7 +117,7 @@ static int check_send(const struct drv_qp *qp, const struct ibv_send_wr *wr,
 	return check_room(&qp->sends);
 }
 
-/* Where it goes. `extension` is the unit after the WQE's first. */
+/* Writes the WQE's remote address, keys and operands. `extension` is the WQE's second unit. */
 static void write_target(struct hw_send_wqe *wqe, void *extension, const struct ibv_send_wr *wr)
 {
 	if (hw_wqe_is_datagram(wqe->type)) {
@@ -156,7 +157,7 @@ static void write_target(struct hw_send_wqe *wqe, void *extension, const struct 
 		wqe->immediate = be32toh(wr->imm_data);
 }
 
-/* Returns how many bytes of the send ring that took. */
+/* Writes the WR's SGEs or inline data. Returns how many bytes of the send ring they take. */
 static uint32_t write_data(struct drv_qp *qp, struct hw_send_wqe *wqe, const struct ibv_send_wr *wr)
 {
 	const struct drv_ring *ring = &qp->sends.ring;
@@ -182,7 +183,10 @@ static void accept_send(struct drv_qp *qp, const struct ibv_send_wr *wr, uint32_
 {
 	struct drv_queue *sends = &qp->sends;
 	unsigned type = wqe_type_of(qp, wr);
-	/* UD has no queue for them. The device finds them among its sends, and fails them. */
+	/*
+	 * UD has no queue for memory operations. They go on its request queue, where the device
+	 * fails them.
+	 */
 	bool is_memory_op = hw_wqe_is_memory_op(type) && qp->type != IBV_QPT_UD;
 	struct drv_ring *ring = is_memory_op ? &qp->memory_ops : &sends->ring;
 	bool signaled = qp->signal_all || (wr->send_flags & IBV_SEND_SIGNALED);
@@ -228,7 +232,7 @@ static void accept_send(struct drv_qp *qp, const struct ibv_send_wr *wr, uint32_
 		              (uint32_t)load_relaxed(&qp->counters->sends.posted));
 }
 
-/* Under the post lock, which the reset flow takes after setting the state. */
+/* The caller holds the post lock, which the reset flow takes after marking the device failed. */
 static int check_open(const struct drv_queue *queue)
 {
 	assert(lock_is_held(&queue->post_lock));
@@ -240,7 +244,7 @@ static int check_open(const struct drv_queue *queue)
 	return EINVAL;
 }
 
-/* Rings if the ring has grown since `before`. */
+/* Rings the doorbell if WQEs were written since position `before`. */
 static void ring_if_posted(struct drv_qp *qp, enum hw_doorbell doorbell, enum hw_subtype subtype,
                            const struct drv_ring *ring, uint32_t before)
 {
@@ -251,7 +255,9 @@ static void ring_if_posted(struct drv_qp *qp, enum hw_doorbell doorbell, enum hw
 		             hw_work_doorbell(qp->qpn | subtype, 0, ring->position));
 }
 
-/* The requests' doorbell is the last, since a request may need what is on the other two rings. */
+/*
+ * Rings the request queue's doorbell last, because a request may need a WQE on the other two rings.
+ */
 static int accept_sends(struct drv_qp *qp, struct ibv_send_wr **wr, enum ibv_mw_type window_type)
 {
 	uint32_t response_buffers = qp->response_buffers.position;
@@ -275,7 +281,10 @@ static int accept_sends(struct drv_qp *qp, struct ibv_send_wr **wr, enum ibv_mw_
 	return error;
 }
 
-/* Under the post lock. Room only grows meanwhile, so a chain that passes is accepted whole. */
+/*
+ * While the caller holds the post lock the free room can only grow, so a chain that passes this
+ * check is accepted whole.
+ */
 static int check_chain(const struct drv_qp *qp, const struct ibv_send_wr *wr)
 {
 	const struct drv_queue *sends = &qp->sends;
@@ -352,7 +361,7 @@ static int accept_receive(struct drv_queue *receives, const struct ibv_recv_wr *
 	return 0;
 }
 
-/* The device has nothing to do until a message comes, so it is not run. */
+/* Does not run the device, which has nothing to do until a message arrives. */
 int drv_qp_post_recv(struct drv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
 	struct drv_queue *receives = &qp->receives;

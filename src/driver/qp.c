@@ -104,7 +104,7 @@ static int create_in_device(struct drv_qp *qp)
 	return error;
 }
 
-/* What the QP uses cannot be destroyed before it. */
+/* The PD, CQs and SRQ that a QP uses cannot be destroyed before the QP. */
 static void count_as_user(struct drv_qp *qp, int change)
 {
 	qp->pd->users += (unsigned)change;
@@ -159,7 +159,7 @@ free_queues:
 	return error;
 }
 
-/* A poller that found the QP before it left the table is done with it once we have the lock. */
+/* Taking the CQ's lock waits for any poller that found the QP before it left the table. */
 static void leave_cq(struct drv_queue *queue)
 {
 	struct drv_cq *cq = queue->cq;
@@ -180,7 +180,9 @@ void drv_qp_destroy(struct drv_qp *qp)
 
 	qp->is_being_destroyed = true;
 	drv_qp_detach_all(qp);
-	/* While poll can still find the QP, so that each of its CQEs frees the SRQ slot it names.
+	/*
+	 * Reset the QP while it is still in the table, so that each of its CQEs frees the SRQ slot
+	 * that it names.
 	 */
 	(void)drv_qp_modify(qp, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_RESET }, IBV_QP_STATE);
 	lock_acquire(&device->list_lock);

@@ -1,4 +1,4 @@
-/* Queue pairs: their life, their changes of state, and posting. */
+/* Queue pairs: creating and destroying them, changing their state, and posting to them. */
 #pragma once
 
 #include "driver/cq.h"
@@ -27,7 +27,7 @@ struct drv_qp {
 	struct list link; /* on the device's list */
 	uint32_t qpn;
 	uint32_t serial;          /* counts the process's QPs from 1 */
-	_Atomic uint64_t peer[2]; /* its GID, for the fault rules */
+	_Atomic uint64_t peer[2]; /* the peer's GID, for the fault rules */
 	enum ibv_qp_type type;
 	struct ibv_qp_cap cap;
 	bool signal_all;
@@ -37,22 +37,25 @@ struct drv_qp {
 	struct drv_ring response_buffers; /* RC */
 	struct drv_ring memory_ops;       /* RC and UC */
 	uint8_t mtu_log2;
-	/* With an SRQ it has no ring, and holds only a receive that the device has handed back. */
+	/*
+	 * With an SRQ this queue has no ring, and holds only a receive that the device has
+	 * returned.
+	 */
 	struct drv_queue receives;
 
 	struct ranked_lock modify_lock; /* guards these, and is held over the QP's commands */
-	struct ibv_qp_attr attr;        /* as the device last told it, for when it no longer can */
+	struct ibv_qp_attr attr;        /* the device's last answer, kept in case it dies */
 	bool in_error;                  /* both queues are flushing */
 	bool is_being_destroyed;
-	atomic_uint epoch;        /* changes when the QP recovers, which outdates its errors */
+	atomic_uint epoch;        /* changes when the QP recovers, making earlier errors stale */
 	struct drv_group *groups; /* multicast */
 
 	struct drv_work error_work;
-	atomic_uint failed_epoch; /* the error work has something to do if it is the current one */
-	atomic_int failure_event; /* and then raises this */
+	atomic_uint failed_epoch; /* the error work acts only if this is the current epoch */
+	atomic_int failure_event; /* the event that the error work then raises */
 
-	atomic_bool was_stopped;     /* it is in ERR on request, and not by an error */
-	atomic_uint explained_epoch; /* in which a flushed completion was last explained */
+	atomic_bool was_stopped;     /* the QP was moved to ERR on request, and not by an error */
+	atomic_uint explained_epoch; /* the epoch in which a flush was last explained */
 };
 
 static inline bool drv_qp_type_is_supported(enum ibv_qp_type type)
@@ -62,14 +65,14 @@ static inline bool drv_qp_type_is_supported(enum ibv_qp_type type)
 
 int drv_qp_create(struct drv_pd *pd, struct drv_qp *qp, struct drv_qp_init *init);
 
-/* Discards its WRs and its unread completions. Waits for no device and no peer. */
+/* Discards the QP's WRs and unread completions. Does not wait for the device or a peer. */
 void drv_qp_destroy(struct drv_qp *qp);
 
-/* On a failed device, only the steps to ERR and RESET work, since teardown may need them. */
+/* On a failed device, only the moves to ERR and RESET work, because teardown may need them. */
 int drv_qp_modify(struct drv_qp *qp, const struct ibv_qp_attr *attr, uint32_t mask);
 void drv_qp_query(struct drv_qp *qp, struct ibv_qp_attr *attr);
 
-/* On an error, `bad_wr` is the first that was not accepted, and those before it stand. */
+/* On an error, `bad_wr` is the first WR that was not accepted. The WRs before it stay posted. */
 int drv_qp_post_send(struct drv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr);
 int drv_qp_bind_type_1(struct drv_qp *qp, struct ibv_send_wr *bind);
 int drv_qp_post_recv(struct drv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
@@ -77,12 +80,12 @@ int drv_qp_post_recv(struct drv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_
 /* Accepts the whole chain, or on an error none of it. */
 int drv_qp_post_batch(struct drv_qp *qp, struct ibv_send_wr *wr);
 
-/* The rest is the driver's own. */
+/* The rest is internal to the driver. */
 
-/* With the modify lock held. Keeps the attributes that the device answers with. */
+/* Executes a QP command and saves the attributes that the device returns. Needs the modify lock. */
 int drv_qp_command(struct drv_qp *qp, struct hw_command *command, struct hw_qp_status *status);
 
-/* With the modify lock held, after `attr` has changed. */
+/* Copies `attr` to where the fault rules and the counters read it. Needs the modify lock. */
 void drv_qp_publish_attr(struct drv_qp *qp);
 
 static inline void drv_qp_raise(struct drv_qp *qp, enum ibv_event_type event)
@@ -91,7 +94,7 @@ static inline void drv_qp_raise(struct drv_qp *qp, enum ibv_event_type event)
 		qp->on_event(qp, event);
 }
 
-/* With the queue's CQ lock held. A receive that came from an SRQ is counted there. */
+/* Needs the lock of the queue's CQ. A receive from an SRQ is counted in the SRQ instead. */
 static inline void drv_count_outcome(struct drv_queue *queue, enum wr_outcome outcome,
                                      uint64_t count)
 {
@@ -99,7 +102,7 @@ static inline void drv_count_outcome(struct drv_queue *queue, enum wr_outcome ou
 		counters_add(&queue->totals->outcomes[outcome], count);
 }
 
-/* Whose WRs a CQE is about, by its last word. NULL for a queue that the QP does not have. */
+/* Returns the queue that a CQE's last word names, or NULL if the QP has no such queue. */
 static inline struct drv_queue *drv_qp_queue_of(struct drv_qp *qp, uint32_t word)
 {
 	bool is_sq = word & HW_CQE_IS_SQ;
@@ -111,7 +114,10 @@ static inline struct drv_queue *drv_qp_queue_of(struct drv_qp *qp, uint32_t word
 		return qp->type == IBV_QPT_UD ? NULL : &qp->sends;
 	if (qp->type != IBV_QPT_RC)
 		return NULL;
-	/* These two serve the other side than their type suggests. */
+	/*
+	 * The response queue is an SQ that belongs to the receive side, and the response buffer
+	 * queue is an RQ that belongs to the send side.
+	 */
 	if (is_sq)
 		return subtype == HW_SQ_RESPONSES ? &qp->receives : NULL;
 	return subtype == HW_RQ_RESPONSE_BUFFERS ? &qp->sends : NULL;

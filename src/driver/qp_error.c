@@ -1,3 +1,4 @@
+/* Moves a failed QP to ERR, starts its flush, and notifies its user. See qp_error.h. */
 #include "driver/qp_error.h"
 
 #include <assert.h>
@@ -5,7 +6,10 @@
 #include "driver/flush.h"
 #include "driver/srq.h"
 
-/* An unsignaled WR that had succeeded is not flushed. The device's count is only a hint. */
+/*
+ * Starts flushing the sends, except for unsignaled WRs that had already succeeded. `sends_done`
+ * comes from the device, so it is checked before use.
+ */
 static bool flush_sends(struct drv_qp *qp, uint32_t sends_done)
 {
 	struct drv_queue *sends = &qp->sends;
@@ -21,7 +25,9 @@ static bool flush_sends(struct drv_qp *qp, uint32_t sends_done)
 	return drv_flush_start(sends);
 }
 
-/* A receive that the QP had taken from its SRQ is the QP's own, and is flushed. */
+/*
+ * A receive that the QP had already taken from its SRQ belongs to the QP, and is flushed with it.
+ */
 static void adopt_receive(struct drv_qp *qp, uint32_t tag)
 {
 	struct shadow_entry entry = { .opcode = IBV_WC_RECV, .flags = SHADOW_SIGNALED };
@@ -63,13 +69,13 @@ void drv_qp_handle_error(struct drv_qp *qp, struct drv_notifications *notificati
 
 	if (qp->attr.qp_state == IBV_QPS_RESET)
 		return;
-	/* On UC and UD a send error leaves the receives going. */
+	/* On UC and UD a send error moves the QP to SQE, where receives continue (IBA 10.3.1). */
 	if (drv_qp_command(qp, &query, &status) == 0 && status.attr.qp_state == IBV_QPS_SQE &&
 	    !qp->receives.flushing) {
 		notifications->sends_to_flush = flush_sends(qp, status.sends_done);
 		return;
 	}
-	/* Whether or not the device agrees, nothing else would complete the WRs. */
+	/* Flush even if the command fails, because nothing else would complete the WRs. */
 	(void)drv_qp_command(qp, &modify, &status);
 	drv_qp_enter_error(qp, &status, notifications);
 }

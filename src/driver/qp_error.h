@@ -15,8 +15,10 @@ struct drv_notifications {
 	bool last_wqe_reached;
 };
 
-/* Never 0. Unique on the device, so that an EQE for an earlier holder of a QP number is outdated
- * too. */
+/*
+ * Returns a new epoch, which is never 0. Epochs are unique on the device, so an EQE for an earlier
+ * QP with the same number is recognised as stale too.
+ */
 static inline uint32_t drv_new_epoch(struct drv_device *device)
 {
 	return atomic_fetch_add(&device->last_epoch, 2) + 1;
@@ -27,11 +29,14 @@ void drv_qp_error_init(struct drv_qp *qp);
 /* Safe under any lock but the table's. `event` is an enum ibv_event_type, or DRV_NO_EVENT. */
 void drv_qp_schedule_error(struct drv_qp *qp, uint32_t epoch, int event);
 
-/* With the modify lock held, once the device has answered a step to ERR, or is dead. */
+/*
+ * Starts flushing both queues. The caller holds the modify lock, and the device has moved the QP to
+ * ERR or is dead.
+ */
 void drv_qp_enter_error(struct drv_qp *qp, const struct hw_qp_status *status,
                         struct drv_notifications *notifications);
 
-/* With the modify lock held: the QP has failed, in the device's view or in ours. */
+/* Handles an error that the device or the driver has found on the QP. Needs the modify lock. */
 void drv_qp_handle_error(struct drv_qp *qp, struct drv_notifications *notifications);
 
 void drv_qp_deliver_notifications(struct drv_qp *qp, const struct drv_notifications *notifications,

@@ -1,4 +1,7 @@
-/* Changes of state. The device decides which are valid; the driver keeps its queues in step. */
+/*
+ * Modifies and queries a QP. The device decides which state transitions are valid, and the driver
+ * keeps its queues in step.
+ */
 #include <assert.h>
 #include <errno.h>
 
@@ -36,7 +39,10 @@ int drv_qp_command(struct drv_qp *qp, struct hw_command *command, struct hw_qp_s
 	return 0;
 }
 
-/* An unsignaled WR that has succeeded has met its fate already, though no CQE has said so. */
+/*
+ * Counts the outcome of each outstanding WR. An unsignaled WR that the device finished counts as a
+ * success, though no CQE has reported it.
+ */
 static uint32_t count_discarded(struct drv_queue *queue, uint32_t succeeded)
 {
 	uint32_t discarded = 0;
@@ -52,7 +58,7 @@ static uint32_t count_discarded(struct drv_queue *queue, uint32_t succeeded)
 	return discarded;
 }
 
-/* In one hold of the CQ's lock, so that a poller sees all of the old life or none of it. */
+/* Empties the queue in one hold of the CQ's lock, so that a poller never sees it half reset. */
 static uint32_t discard_wrs(struct drv_queue *queue, uint32_t succeeded)
 {
 	struct drv_cq *cq = queue->cq;
@@ -78,7 +84,10 @@ static uint32_t discard_wrs(struct drv_queue *queue, uint32_t succeeded)
 	return discarded;
 }
 
-/* Programs destroy QPs with receives posted, or with WRs that they know to be flushed. */
+/*
+ * Explains only discards that are likely to be mistakes. It is normal to destroy a QP with receives
+ * posted, or one that is in error.
+ */
 static void explain_discard(const struct drv_qp *qp, uint32_t sends, uint32_t receives)
 {
 	if (qp->is_gsi || sends + receives == 0)
@@ -100,11 +109,13 @@ static void reset(struct drv_qp *qp, struct hw_command *command)
 {
 	struct hw_qp_status status;
 
-	/* No doorbell of the old life may reach the device after it has forgotten that life. */
+	/*
+	 * Stop posts first, so that no doorbell from before the reset reaches the device after it.
+	 */
 	drv_queue_set_open(&qp->sends, false);
 	drv_queue_set_open(&qp->receives, false);
 	command->modify_qp.epoch = drv_new_epoch(qp->device);
-	/* It refuses this step only when it is dead. */
+	/* The device refuses a move to RESET only when it is dead. */
 	(void)drv_qp_command(qp, command, &status);
 	if (qp->srq && status.returns_receive)
 		drv_srq_retire(qp->srq, status.receive_tag, OUTCOME_DISCARDED, NULL);
@@ -116,7 +127,10 @@ static void reset(struct drv_qp *qp, struct hw_command *command)
 	drv_qp_publish_attr(qp);
 	qp->was_stopped = false;
 	qp->in_error = false;
-	/* Last, so that it outdates an error that a poller came upon meanwhile. */
+	/*
+	 * Change the epoch last, so that an error which a poller found during the reset is stale
+	 * too.
+	 */
 	qp->epoch = command->modify_qp.epoch;
 }
 
@@ -133,7 +147,10 @@ static void open_sends(struct drv_qp *qp, uint32_t psn)
 	lock_release(&sends->post_lock);
 }
 
-/* The WR that failed and those behind it are still flushed, while later ones are sent. */
+/*
+ * Prepares the move from SQE to RTS. The failed WR and those behind it are still flushed, while WRs
+ * posted later are sent.
+ */
 static void cancel_sends(struct drv_qp *qp, uint32_t sends_done, struct hw_modify_qp *request)
 {
 	struct drv_queue *sends = &qp->sends;

@@ -1,3 +1,4 @@
+/* Allocates and frees a work queue's ring and shadow queue. */
 #include "driver/queue.h"
 
 #include <errno.h>

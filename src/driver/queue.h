@@ -1,6 +1,7 @@
 /*
- * One side of a QP: the ring that the device reads, and the shadow queue that it cannot reach. The
- * shadow queue has an entry for each WR from the moment it is accepted until it is retired.
+ * A QP's send or receive queue. It has a ring that the device reads, and a shadow queue that the
+ * device cannot reach. The shadow queue has an entry for each WR from the moment the WR is accepted
+ * until it is retired.
  */
 #pragma once
 
@@ -17,7 +18,8 @@
 
 enum shadow_flag {
 	SHADOW_SIGNALED = 1 << 0,
-	SHADOW_CANCELLED = 1 << 1, /* left behind by SQE: flush it, though the queue goes on */
+	/* Posted before the QP left SQE: flush it, though the queue runs. */
+	SHADOW_CANCELLED = 1 << 1,
 	SHADOW_MEMORY_OP = 1 << 2, /* its WQE is on the memory-management queue, and takes no PSN */
 };
 
@@ -45,7 +47,7 @@ struct drv_queue {
 	uint32_t depth;
 	struct wr_totals *totals; /* may be NULL */
 	uint32_t max_sge;
-	uint32_t demand;           /* on its CQ, for --check */
+	uint32_t demand;           /* how many CQ entries the queue may need, for --check */
 	struct check_queue *check; /* NULL without --check */
 
 	struct ranked_lock post_lock; /* guards these */
@@ -57,8 +59,8 @@ struct drv_queue {
 	/* The CQ's lock guards these. */
 	_Atomic uint64_t consumer; /* stored once the WC is built; post loads it first */
 	uint32_t oldest_psn;       /* RC sends: where the entry at `consumer` starts */
-	uint64_t succeeded;        /* entries before this are not flushed unless signaled, */
-	bool has_flushed;          /* or behind one that was */
+	uint64_t succeeded;        /* unsignaled entries before this index are not flushed, */
+	bool has_flushed;          /* unless an earlier entry has been */
 	atomic_bool flushing;      /* until RESET; post reads it under the post lock alone */
 	struct list flush_link;    /* on the CQ's list while it has entries to flush */
 };
@@ -70,10 +72,10 @@ int drv_ring_init(struct drv_ring *ring, const struct drv_allocator *allocator, 
 int drv_queue_init(struct drv_queue *queue, struct drv_qp *qp, struct drv_cq *cq, uint32_t wrs);
 void drv_queue_destroy(struct drv_queue *queue);
 
-/* Waits for a post that is under way. */
+/* Allows or refuses posts from now on. Waits for a post that is under way. */
 void drv_queue_set_open(struct drv_queue *queue, bool is_open);
 
-/* Rounds a request up to what its WQEs hold anyway. */
+/* Rounds an SGE count up to the number that fits in a WQE of the same size. */
 static inline uint32_t drv_recv_sge_capacity(uint32_t max_sge)
 {
 	return max_sge | 1;
@@ -89,7 +91,7 @@ static inline struct shadow_entry *drv_queue_at(const struct drv_queue *queue, u
 	return &queue->entries[index & queue->mask];
 }
 
-/* For a poster. */
+/* The caller holds the post lock. */
 static inline bool drv_queue_is_full(const struct drv_queue *queue)
 {
 	return load_relaxed(&queue->producer) - load_acquire(&queue->consumer) >= queue->depth;
@@ -107,7 +109,7 @@ static inline void drv_queue_push(struct drv_queue *queue, struct shadow_entry e
 	store_release(&queue->producer, producer + 1);
 }
 
-/* For the holder of the CQ's lock. Returns NULL if there is none. */
+/* Returns the oldest entry, or NULL if the queue is empty. The caller holds the CQ's lock. */
 static inline struct shadow_entry *drv_queue_oldest(const struct drv_queue *queue)
 {
 	uint64_t consumer = load_relaxed(&queue->consumer);

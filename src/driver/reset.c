@@ -1,3 +1,4 @@
+/* The reset flow, which runs when the device has died or been removed. See reset.h. */
 #include "driver/reset.h"
 
 #include <assert.h>
@@ -22,7 +23,10 @@ static void flush_everything(struct drv_device *device)
 	}
 }
 
-/* Hardware's user-space drivers complete nothing. The kernel only wakes those who wait. */
+/*
+ * --strict does what hardware does: user-space drivers complete nothing, and the kernel only wakes
+ * the threads that wait.
+ */
 static void abandon_cqs(struct drv_device *device)
 {
 	list_for_each(node, &device->cqs) {
@@ -39,16 +43,22 @@ void drv_reset_flow(struct drv_device *device)
 {
 	assert(lock_is_held(&device->service_lock));
 	assert(!device->failed);
-	/* Held throughout, so that no QP or CQ is freed under us. */
+	/* The list lock keeps every QP and CQ from being freed during the flush. */
 	lock_acquire(&device->list_lock);
-	/* First the state, then each post lock: a racing post is either refused or flushed. */
+	/*
+	 * Set the flag before taking each post lock, so that a racing post is either refused or
+	 * flushed.
+	 */
 	device->failed = true;
 	if (device->strict)
 		abandon_cqs(device);
 	else
 		flush_everything(device);
 	lock_release(&device->list_lock);
-	/* The kernel's own users have their flush on a strict device too. */
+	/*
+	 * Linux flushes the QPs of in-kernel users, so the GSI QP is flushed on a strict device
+	 * too.
+	 */
 	drv_gsi_drain(device);
 	drv_notify_clients(device, IBV_EVENT_DEVICE_FATAL);
 	drv_gsi_notify(device, DRV_GSI_DEVICE_GONE);

@@ -1,4 +1,7 @@
-/* A dead device completes nothing more, so the driver completes every WR from its own records. */
+/*
+ * The reset flow. A dead device completes nothing more, so the driver completes every outstanding
+ * WR from its shadow queues.
+ */
 #pragma once
 
 #include "driver/device.h"

@@ -1,4 +1,6 @@
-/* Every WR that is not discarded leaves its shadow queue here, under its CQ's lock. */
+/*
+ * Retiring a WR. Every WR that is not discarded leaves its shadow queue here, under its CQ's lock.
+ */
 #pragma once
 
 #include <assert.h>
@@ -17,7 +19,7 @@ static inline bool wc_array_is_full(const struct wc_array *wcs)
 	return wcs->next == wcs->end;
 }
 
-/* The array has room. The caller adds what only the CQE knows. */
+/* Appends a WC to an array that has room. The caller adds the fields that come from the CQE. */
 static inline struct ibv_wc *wc_array_add(struct wc_array *wcs, struct drv_qp *qp, uint64_t wr_id,
                                           uint8_t opcode, uint16_t vendor_error)
 {
@@ -43,7 +45,10 @@ static inline enum wr_outcome drv_outcome_of(uint16_t vendor_error, bool has_wc)
 	                                                             : OUTCOME_FAILED;
 }
 
-/* Retires the oldest WR. Returns its WC, or NULL if it has succeeded and was not signaled. */
+/*
+ * Retires the oldest WR. Returns its WC, or NULL if the WR succeeded and was not signaled. A WR
+ * that fails gets a WC even if it was not signaled (IBA 10.7.3.1).
+ */
 static inline struct ibv_wc *drv_retire(struct drv_queue *queue, uint16_t vendor_error,
                                         struct wc_array *wcs)
 {

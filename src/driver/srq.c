@@ -1,3 +1,4 @@
+/* Creates, resizes and posts to shared receive queues. See srq.h. */
 #include "driver/srq.h"
 
 #include <errno.h>
@@ -105,7 +106,10 @@ int drv_srq_destroy(struct drv_srq *srq)
 	return 0;
 }
 
-/* With the lock held, which keeps posts out. Leaves in `spare` the ring that is not in use. */
+/*
+ * Moves the SRQ to the ring in `spare`, and leaves the unused ring there. The caller holds the
+ * lock, which keeps posts out.
+ */
 static int move_to_larger(struct drv_srq *srq, struct drv_ring *spare)
 {
 	struct hw_device *hw = srq->pd->device->hw;

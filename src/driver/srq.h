@@ -1,6 +1,7 @@
 /*
- * Shared receive queues. Their receives complete in any order and on any CQ, so each has a slot of
- * its own, named by a tag. They belong to no QP while the SRQ holds them, and are never flushed.
+ * Shared receive queues (IBA 10.2.9). Their receives complete in any order and on any CQ, so each
+ * receive has a slot of its own, named by a tag. A receive belongs to no QP until a message takes
+ * it, and until then it is never flushed.
  */
 #pragma once
 
@@ -10,7 +11,7 @@
 
 struct srq_slot {
 	uint64_t wr_id;
-	uint32_t tag; /* the slot's index, below a count of its uses */
+	uint32_t tag; /* the slot's index in the low bits, and a count of its uses above */
 	bool posted;
 };
 
@@ -30,7 +31,7 @@ struct drv_srq {
 	struct ranked_lock lock; /* guards the rest */
 	atomic_uint depth;
 	struct drv_ring ring;
-	struct srq_slot *slots; /* like the ring, for the greatest depth that it has had */
+	struct srq_slot *slots; /* sized, like the ring, for the SRQ's greatest depth so far */
 	struct id_pool free_slots;
 };
 
@@ -38,7 +39,10 @@ struct drv_srq {
 int drv_srq_create(struct drv_pd *pd, struct drv_srq *srq, struct ibv_srq_attr *attr);
 int drv_srq_destroy(struct drv_srq *srq); /* EBUSY */
 
-/* Rounds `max_wr` up likewise, and keeps the receives. EINVAL if it holds more than that. */
+/*
+ * Rounds `max_wr` up and keeps the posted receives. Fails with EINVAL if there are more than
+ * `max_wr`.
+ */
 int drv_srq_resize(struct drv_srq *srq, uint32_t *max_wr);
 
 /* Asks for one event when a receive is taken and fewer than `limit` are left. */
@@ -47,5 +51,8 @@ int drv_srq_query(struct drv_srq *srq, struct ibv_srq_attr *attr);
 
 int drv_srq_post(struct drv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
 
-/* The driver's own. Frees the slot, unless the tag names no receive that is posted. */
+/*
+ * Internal to the driver. Frees the tag's slot, or returns false if the tag names no posted
+ * receive.
+ */
 bool drv_srq_retire(struct drv_srq *srq, uint32_t tag, enum wr_outcome outcome, uint64_t *wr_id);

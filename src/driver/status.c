@@ -1,3 +1,4 @@
+/* The table from vendor error codes to completion statuses (IBA 11.6.2). */
 #include "driver/status.h"
 
 #include "hw/vendor_error.h"

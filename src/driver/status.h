@@ -1,3 +1,6 @@
+/*
+ * Converts a vendor error code to the completion status that mainstream NICs give for that error.
+ */
 #pragma once
 
 #include <infiniband/verbs.h>

@@ -1,3 +1,4 @@
+/* The tables of QPs, CQs and SRQs, and their reference counts. See table.h. */
 #include "driver/table.h"
 
 #include <assert.h>

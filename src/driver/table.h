@@ -1,4 +1,6 @@
-/* Finding an object by the number that the device gave, and keeping it alive meanwhile. */
+/*
+ * Finds a QP, CQ or SRQ by its number, and counts references so that it is not freed while in use.
+ */
 #pragma once
 
 #include "util/id_table.h"
@@ -15,7 +17,7 @@ enum drv_table {
 /* Part of every QP, CQ and SRQ. The table lock guards it. */
 struct drv_object {
 	uint32_t references; /* the table holds one */
-	bool listed;         /* no new reference can be taken without this */
+	bool listed;         /* in the table; otherwise no new reference can be taken */
 };
 
 /* The object must be complete, since an event may find it at once. */

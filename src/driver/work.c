@@ -1,3 +1,4 @@
+/* Queues, runs and cancels deferred work items. See work.h. */
 #include "driver/work.h"
 
 #include <assert.h>

@@ -1,6 +1,7 @@
 /*
- * Work that cannot be done where the need for it is found, as under a CQ's lock. It runs on the way
- * out of a verb, or on the progress thread. A queued item holds a reference on its owner.
+ * Deferred work, like a Linux work queue. Code that finds a need to block, for example under a CQ's
+ * lock, queues an item instead. The item runs as a verb returns, or on the progress thread. A
+ * queued item holds a reference on its owner.
  */
 #pragma once
 
@@ -25,7 +26,7 @@ void drv_work_queue(struct drv_device *device, struct drv_work *work);
 void drv_work_run_all(struct drv_device *device);
 
 /*
- * For an owner that has left its table. Drops the item if it has not started, and waits for all the
- * owner's references and then for the item to return. Both may be freed after this.
+ * Call this after the owner has left its table. Cancels the item if it has not started, and waits
+ * until the owner has no references and the item has returned. Both may then be freed.
  */
 void drv_work_finish(struct drv_device *device, struct drv_work *work);

@@ -12,7 +12,7 @@ static inline uint64_t drv_total_length(const struct ibv_sge *sges, uint32_t cou
 	return length;
 }
 
-/* Returns how many it wrote: the device needs one, so an empty list gets a dummy. */
+/* Returns how many SGEs it wrote. The device needs at least one, so an empty list gets a dummy. */
 static inline uint8_t drv_write_sges(const struct hw_ring *ring, uint32_t position,
                                      const struct ibv_sge *sges, uint32_t count)
 {
@@ -43,7 +43,7 @@ static inline void drv_write_inline(const struct hw_ring *ring, uint32_t positio
 	}
 }
 
-/* Appends a whole receive or landing WQE. */
+/* Appends a WQE to a receive queue or a response buffer queue. */
 static inline void drv_write_receive(struct drv_ring *ring, const struct ibv_sge *sges,
                                      uint32_t count, uint32_t tag)
 {

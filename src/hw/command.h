@@ -1,6 +1,6 @@
 /*
  * The commands that make, change and destroy the device's objects. Each returns 0 or an errno, and
- * changes nothing when it fails. Memory that a command names stays the device's until the object
+ * changes nothing when it fails. Memory that a command names belongs to the device until the object
  * is destroyed or the device is dead.
  */
 #pragma once
@@ -26,26 +26,30 @@ enum hw_opcode {
 	HW_ARM_SRQ,
 	HW_QUERY_SRQ,
 	HW_DESTROY_SRQ,
-	HW_CREATE_MR, /* or a window */
-	HW_MODIFY_MR, /* takes what creation takes, and keeps the key */
+	HW_CREATE_MR, /* creates a memory region or a memory window */
+	HW_MODIFY_MR, /* takes the same arguments as HW_CREATE_MR, and keeps the key */
 	HW_DESTROY_MR,
 	/*
-	 * The same, for a signal handler. If its own thread is running the device, it fails with
-	 * EDEADLK, and only keeps peers from placing data by themselves.
+	 * Like HW_DESTROY_MR, but safe in a signal handler. If the interrupted thread is running
+	 * the device, the command fails with EDEADLK and only revokes the peers' grants for direct
+	 * placement.
 	 */
 	HW_REVOKE_MR,
 	HW_CREATE_QP,
 	HW_MODIFY_QP,
 	HW_QUERY_QP,
-	HW_ATTACH_QP, /* to a multicast group that it is not in */
-	HW_DETACH_QP, /* it must have left them all before it is destroyed */
+	HW_ATTACH_QP, /* joins a multicast group that the QP is not yet in */
+	HW_DETACH_QP, /* a QP must leave all its groups before it is destroyed */
 	HW_DESTROY_QP,
-	/* These serve the GSI QP's user, and fail with ENOENT while there is none. */
+	/*
+	 * The remaining commands serve the connection manager. They fail with ENOENT if there is no
+	 * GSI QP.
+	 */
 	HW_SET_LISTENER,
 	HW_FIND_ADDRESS, /* EHOSTUNREACH if no port has that GID */
-	HW_WATCH_PEER,   /* asks for HW_EQE_PEER_LEFT when its process ends */
+	HW_WATCH_PEER,   /* asks for HW_EQE_PEER_LEFT when the peer's process ends */
 	HW_QUERY_PEER,
-	HW_SET_EXIT_MAD, /* `id` is 0 for a new one, and is filled in */
+	HW_SET_EXIT_MAD, /* `id` is 0 for a new exit MAD, and the device fills it in */
 };
 
 struct hw_port_status {
@@ -62,19 +66,22 @@ struct hw_create_cq {
 	struct hw_cqe *entries;
 	uint32_t count;          /* a power of two */
 	const atomic_uint *head; /* the driver's next index; the device never overwrites it */
-	/* It overruns when more completions than this are unpolled. At most half of `count`. */
+	/* The CQ overruns when more completions than this are unpolled. At most half of `count`. */
 	uint32_t limit;
-	const atomic_uint *polled; /* the sum of `completions` for what the program has had */
+	const atomic_uint *polled; /* the sum of `completions` in the CQEs that were polled */
 	bool stamps_time;
 };
 
-/* The driver neither polls nor rings meanwhile. Indices run on, whatever ring they fall in. */
+/*
+ * The driver neither polls the CQ nor rings its doorbell during a resize. The head and tail indices
+ * keep their values in the new ring.
+ */
 struct hw_resize_cq {
 	struct hw_cqe *entries; /* the same ring, or a larger one in which every entry is absent */
 	uint32_t count;
 	uint32_t limit;
-	uint32_t max_unpolled;  /* EINVAL if it holds more completions than this */
-	uint64_t last_doorbell; /* as it would have been for this ring */
+	uint32_t max_unpolled;  /* EINVAL if the CQ holds more completions than this */
+	uint64_t last_doorbell; /* the last doorbell, encoded for the new ring's size */
 };
 
 struct hw_create_srq {
@@ -110,8 +117,11 @@ struct hw_create_qp {
 struct hw_modify_qp {
 	const struct ibv_qp_attr *attr;
 	uint32_t mask;  /* enum ibv_qp_attr_mask */
-	uint32_t epoch; /* to RESET, or from SQE to RTS: for the EQEs from now on */
-	/* From SQE to RTS: the send WQE to go on with, and its number. EAGAIN without them. */
+	uint32_t epoch; /* on a move to RESET, or from SQE to RTS: the epoch for later EQEs */
+	/*
+	 * On a move from SQE to RTS: the send WQE at which the device resumes, and how many WQEs
+	 * came before it. The move fails with EAGAIN unless `resumes` is set.
+	 */
 	bool resumes;
 	uint32_t resume_position;
 	uint32_t resume_memory_position;
@@ -122,13 +132,13 @@ struct hw_modify_qp {
 struct hw_qp_status {
 	struct ibv_qp_attr attr;
 	uint32_t sends_done; /* WQEs that have succeeded or been skipped since RESET */
-	/* Moving to ERR or RESET, or destroying, hands back an SRQ's receive that was in use. */
+	/* A move to ERR or RESET, or a destroy, returns the SRQ receive that the QP was filling. */
 	bool returns_receive;
 	uint32_t receive_tag;
-	bool withholds_flush; /* a fault: no WR is to be flushed until an EQE says so */
+	bool withholds_flush; /* set by a fault: the driver flushes no WR until an EQE arrives */
 };
 
-/* Connection requests with that key are steered to this function, or no longer. */
+/* Turns on or off the steering of connection requests with this key to this function. */
 struct hw_listener {
 	uint64_t key;
 	bool is_on;
@@ -140,10 +150,10 @@ struct hw_peer {
 	enum peer_state peer_state; /* the answer to a query */
 };
 
-/* What a peer on another host is to get if this process dies. */
+/* The MAD to send to a peer on another host if this process dies. */
 struct hw_exit_mad {
 	struct gid peer;
-	const uint8_t *mad; /* NULL for nothing any more */
+	const uint8_t *mad; /* NULL removes the exit MAD */
 };
 
 struct hw_command {
@@ -159,7 +169,7 @@ struct hw_command {
 		struct hw_modify_qp modify_qp;
 		uint32_t srq_limit;
 		struct gid group;
-		struct hw_ring srq_ring; /* a larger one, to which the device moves the WQEs */
+		struct hw_ring srq_ring; /* a larger ring, to which the device moves the WQEs */
 		struct hw_port_status *port_status;
 		struct hw_listener listener;
 		struct hw_peer peer;

@@ -1,4 +1,6 @@
-/* Completion queue entries. None holds a wr_id: the driver finds that in its own records. */
+/*
+ * Completion queue entries (CQEs). A CQE holds no wr_id: the driver finds that in its shadow queue.
+ */
 #pragma once
 
 #include <stdatomic.h>
@@ -19,11 +21,12 @@ enum hw_cqe_type {
 	 * signaled WQE is acknowledged, and otherwise every HW_PROGRESS_PSNS.
 	 */
 	HW_CQE_PROGRESS = 7,
-	HW_CQE_MEMORY_OP = 8, /* a signaled one is done, and so is every send before it */
+	/* A signaled bind or invalidate is done, with every send before it. */
+	HW_CQE_MEMORY_OP = 8,
 	/*
 	 * The oldest unfinished WQE of a queue has failed, and the device has stopped touching the
-	 * QP's memory; on UC and UD a send error stops the send queue alone. There is one per
-	 * failure.
+	 * QP's memory; on UC and UD a send error stops the send queue alone. The device writes one
+	 * such CQE per failure.
 	 */
 	HW_CQE_ERROR = 34,
 };
@@ -41,7 +44,7 @@ struct hw_cqe_body {
 	uint8_t type;
 	uint8_t network; /* UD receives */
 	uint16_t vendor_error;
-	uint32_t wqe; /* its unmasked position, or on an SRQ its tag; unused for RC sends */
+	uint32_t wqe; /* the WQE's unmasked position, or its tag on an SRQ; unused for RC sends */
 	union {
 		uint32_t psn; /* RC sends: the last one done, or any within the WQE that failed */
 		uint16_t source_lid; /* UD receives on InfiniBand */
@@ -49,7 +52,7 @@ struct hw_cqe_body {
 	uint32_t length;
 	uint32_t immediate; /* host order; or the key that was invalidated */
 	uint32_t source_qpn;
-	uint32_t completions; /* what it counts for against the CQ's limit */
+	uint32_t completions; /* how much this CQE counts against the CQ's limit */
 };
 
 /* The last word: queue id (24 bits), is-SQ (1), reserved (4), owner (3). */
@@ -64,7 +67,7 @@ struct hw_cqe {
 
 _Static_assert(sizeof(struct hw_cqe) == 64, "a CQE is one cache line");
 
-/* To a place that its reader does not look at meanwhile. */
+/* Copies a CQE with a new owner stamp. Nobody may read the destination during the copy. */
 static inline void hw_cqe_copy(struct hw_cqe *to, const struct hw_cqe *from, uint32_t owner_stamp)
 {
 	uint32_t queue = load_relaxed(&from->queue_and_owner) & ~HW_OWNER_MASK;

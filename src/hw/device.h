@@ -1,6 +1,9 @@
 /*
- * One function of the device, as its driver sees it. This folder is all that the two share: beyond
- * these entry points they meet only in rings in memory, and the device never calls the driver.
+ * The interface between the driver and one function of the device. A function is one process's
+ * share of a device, like an SR-IOV virtual function.
+ *
+ * This folder is all that the driver and the device share. Apart from these entry points they
+ * communicate only through rings in memory, and the device never calls the driver.
  */
 #pragma once
 
@@ -10,7 +13,7 @@
 #include "hw/vendor_error.h"
 #include "ib/psn.h"
 
-/* Why the device is being lent a thread, which tells it how soon the next one will come. */
+/* Why a thread is running the device. The device infers from this how soon it will run again. */
 enum hw_progress_reason {
 	HW_AFTER_POST, /* through after_post() only */
 	HW_WHILE_POLLING,
@@ -21,23 +24,29 @@ enum hw_progress_reason {
 #define HW_INTERRUPT_EQ(eq) (1U << (eq))
 /* The device has stopped for good: it touches no memory, and commands fail with EIO. */
 #define HW_INTERRUPT_DEAD (1U << 31)
-/* Set together with that, if the device is being removed in good order. */
+/* Set together with HW_INTERRUPT_DEAD when the device is removed in an orderly way. */
 #define HW_INTERRUPT_REMOVED (1U << 30)
 #define HW_STICKY_INTERRUPTS (HW_INTERRUPT_DEAD | HW_INTERRUPT_REMOVED)
 
 struct hw_device {
-	/* Only stores. Safe under any lock. */
+	/* Rings a doorbell. This only stores to memory, so it is safe under any lock. */
 	void (*doorbell)(struct hw_device *hw, enum hw_doorbell offset, uint64_t value);
-	/* Waits for the device to be between two steps. */
+	/* Executes a command, after waiting for the device to finish its current run. */
 	int (*command)(struct hw_device *hw, struct hw_command *command);
 	/*
 	 * Runs the device for a bounded time on the calling thread, which holds no driver lock. If
-	 * another thread is doing so, that one goes round once more. Returns whether there was
-	 * work.
+	 * another thread is already running the device, that thread runs it once more instead.
+	 * Returns whether there was work.
 	 */
 	bool (*progress)(struct hw_device *hw, enum hw_progress_reason reason);
-	/* The same, and it must follow that QP's send doorbell. The QP may be gone by now. */
+	/*
+	 * Like progress(), for use after ringing that QP's send doorbell. The QP may have been
+	 * destroyed since.
+	 */
 	void (*after_post)(struct hw_device *hw, uint32_t qpn);
-	/* The device sets bits. The driver looks after each of the last three calls, and clears. */
+	/*
+	 * The device sets these bits. The driver checks and clears them after command(), progress()
+	 * and after_post().
+	 */
 	atomic_uint interrupts;
 };

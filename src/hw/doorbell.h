@@ -51,7 +51,7 @@ static inline uint32_t hw_doorbell_producer(uint64_t doorbell)
 	return (uint32_t)(doorbell >> 32);
 }
 
-/* Widens the doorbell's index to the full one that is nearest to `near`. */
+/* Expands the doorbell's truncated index to the full index that is nearest to `near`. */
 static inline uint32_t hw_doorbell_index(uint64_t doorbell, uint32_t near, uint32_t entries)
 {
 	uint32_t span = entries * HW_OWNER_LAPS;

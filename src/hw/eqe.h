@@ -1,4 +1,4 @@
-/* Event queue entries: the device's notices to the driver. */
+/* Event queue entries (EQEs), with which the device reports asynchronous events to the driver. */
 #pragma once
 
 #include <stdatomic.h>
@@ -23,15 +23,16 @@ enum hw_eqe_type {
 	HW_EQE_PORT_DOWN,
 	HW_EQE_PORT_ACTIVE,
 	HW_EQE_GID_CHANGE,
-	HW_EQE_PEER_LEFT, /* a function that is watched may have */
+	HW_EQE_PEER_LEFT, /* a watched peer may have exited */
 };
 
 /* The last word: type (8 bits), reserved (21), owner (3). */
 #define HW_EQE_TYPE_MASK 0xffU
 
 struct hw_eqe {
-	uint32_t id;    /* of the QP, CQ or SRQ */
-	uint32_t epoch; /* QPs: as the driver last set it, so that it knows a notice from before */
+	uint32_t id; /* of the QP, CQ or SRQ */
+	/* For a QP: its current epoch, so that the driver can ignore stale events. */
+	uint32_t epoch;
 	uint32_t reserved;
 	atomic_uint type_and_owner;
 };

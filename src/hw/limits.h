@@ -1,4 +1,4 @@
-/* What one function of the device can hold. */
+/* The resource limits of one function of the device. */
 #pragma once
 
 enum {

@@ -1,4 +1,4 @@
-/* The port's active MTU, which is less than the device's only on an interface that is too small. */
+/* The port's active MTU. It is below the device's maximum only if the network interface's is. */
 #pragma once
 
 #include <infiniband/verbs.h>

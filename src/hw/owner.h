@@ -16,7 +16,7 @@
 enum hw_entry_state {
 	HW_ENTRY_ABSENT,
 	HW_ENTRY_NEW,
-	HW_ENTRY_OVERFLOWED, /* the device has been here again since */
+	HW_ENTRY_OVERFLOWED, /* the device has overwritten this entry on a later lap */
 };
 
 /* `entries` is a power of two. */

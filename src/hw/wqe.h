@@ -62,10 +62,11 @@ enum hw_wqe_type {
 
 struct hw_wqe_header {
 	uint8_t units;
-	uint8_t sge_count; /* 0 on a send queue: `length` bytes of inline data stand in their place
-	                    */
-	uint16_t tag;      /* not 0: a fault rule wants to be asked before this WQE starts */
-	uint32_t length;   /* of the whole message */
+	/* On a send queue, 0 means that `length` bytes of inline data replace the SGEs. */
+	uint8_t sge_count;
+	/* If not 0, a fault tag: the device checks its rule before starting the WQE. */
+	uint16_t tag;
+	uint32_t length; /* of the whole message */
 };
 
 struct hw_send_wqe {
@@ -74,11 +75,11 @@ struct hw_send_wqe {
 	uint32_t fence : 1;
 	uint32_t signaled : 1;
 	uint32_t solicited : 1;
-	uint32_t psn : 24; /* RC: the first that it takes */
+	uint32_t psn : 24; /* RC: the first PSN of the message */
 	union {
-		uint32_t remote_qpn;     /* UD */
-		uint32_t before_request; /* memory operations: the position of the request after it
-		                          */
+		uint32_t remote_qpn; /* UD */
+		/* Memory operations: the position of the next WQE on the request queue. */
+		uint32_t before_request;
 	};
 	uint64_t remote_address;
 	uint32_t key;       /* the rkey, or on UD the Q_Key */
@@ -160,7 +161,9 @@ static inline bool hw_wqe_is_atomic(unsigned type)
 	return type == HW_WQE_COMPARE_SWAP || type == HW_WQE_FETCH_ADD;
 }
 
-/* Whether the peer answers with data. The SGEs are then in a WQE on the landing queue. */
+/*
+ * Whether the peer responds with data. If so, the SGEs are in a WQE on the response buffer queue.
+ */
 static inline bool hw_wqe_has_response_data(unsigned type)
 {
 	return type == HW_WQE_READ || hw_wqe_is_atomic(type);
