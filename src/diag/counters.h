@@ -1,7 +1,7 @@
 /*
- * The fates of the WRs of one QP or SRQ, in totals. The driver writes it, in memory that its user
- * provides and that may be shared, so that the totals outlive a crash. Each counter has one writer
- * at a time. Beside them are the few facts from which a hang can be explained.
+ * Counters of the WR outcomes of one QP or SRQ. The driver writes them in memory that its caller
+ * provides, which may be a shared file, so that they outlive a crash. Each counter has one writer
+ * at a time. Beside them are the few facts that are needed to explain a hang.
  */
 #pragma once
 
@@ -18,7 +18,7 @@ enum wr_outcome {
 	OUTCOME_COUNT,
 };
 
-/* What is posted and has no fate is outstanding. */
+/* A WR that has been posted and has no outcome yet is outstanding. */
 struct wr_totals {
 	_Atomic uint64_t posted;
 	_Atomic uint64_t outcomes[OUTCOME_COUNT];
@@ -32,7 +32,7 @@ enum stall_reason {
 	STALL_INJECTED,
 };
 
-/* Why a QP's oldest send gets nowhere. The device writes it, and only diagnosis reads it. */
+/* Why a QP's oldest send makes no progress. The device writes this, and only diagnosis reads it. */
 struct stall {
 	atomic_uint reason;
 	_Atomic uint64_t since_ns;
@@ -43,9 +43,11 @@ struct counters {
 	atomic_uint number; /* the QP's or SRQ's; 0 until it is created */
 	atomic_uint state;  /* enum ibv_qp_state, as the driver last knew it */
 	atomic_uint peer_qpn;
-	atomic_uint last_signaled; /* what `sends.posted` was after that WR, in 32 bits */
+	/* The low 32 bits of `sends.posted` just after the last signaled WR. */
+	atomic_uint last_signaled;
 	struct wr_totals sends;
-	struct wr_totals receives; /* an SRQ's are all counted on the SRQ */
+	/* The receives of an SRQ are counted on the SRQ, not on its QPs. */
+	struct wr_totals receives;
 	uint32_t send_cq;
 	uint32_t recv_cq;
 	uint32_t srq;
@@ -53,21 +55,22 @@ struct counters {
 };
 
 enum {
-	EMPTY_POLLS_PER_STAMP = 64 /* the clock is read at no others */
+	EMPTY_POLLS_PER_STAMP = 64 /* only one empty poll in this many reads the clock */
 };
 
 struct cq_counters {
 	atomic_uint number;
 	int channel_fd; /* or -1 */
 	atomic_bool is_armed;
-	atomic_bool is_abandoned;     /* by a strict device that has failed */
-	atomic_int poller;            /* a thread's id */
+	/* A device under --strict has failed, and will never complete these WRs. */
+	atomic_bool is_abandoned;
+	atomic_int poller;            /* the id of the thread that polls */
 	_Atomic uint64_t empty_polls; /* in a row */
 	_Atomic uint64_t first_empty_ns;
 	_Atomic uint64_t last_empty_ns;
 };
 
-/* Why a process, or one of its peers, must do without direct placement. */
+/* Why direct placement is disabled for a process, or for one of its peers. */
 enum direct_disabled {
 	DIRECT_ENABLED,
 	DIRECT_DISABLED_BY_SETTING,

@@ -1,3 +1,4 @@
+/* Stores the diagnostic log's messages as notes in the stats file. */
 #include "diag/diag_log.h"
 
 #include <unistd.h>
@@ -19,7 +20,8 @@ struct kept_note {
 	struct stats_entry *parts[NOTE_MAX_PARTS];
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* outside only the account's */
+/* Only the lock in stats.c may be taken inside this one. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct {
 	uint32_t serial;
 	uint64_t written[EXPLAIN_MISUSE + 1];

@@ -1,16 +1,17 @@
 /*
- * The sentences of diag/explain.h, kept in this process's account and printed under --explain. Of
- * each kind it keeps the first few and the last few, and counts repeats.
+ * The diagnostic log. It keeps the messages of diag/explain.h in this process's stats file, and
+ * prints them under --explain. It keeps the first few and the last few messages of each kind, and
+ * counts repeats.
  */
 #pragma once
 
 #include "diag/explain.h"
 
-/* Keeps a sentence, which may have stacks on later lines. Returns false if `hash` is a repeat. */
+/* Logs a message, which may have stacks on later lines. Returns false if `hash` was seen before. */
 bool diag_log_write(enum explanation_kind kind, uint64_t hash, const char *text);
 
-/* Notes that the program has been told, where there is nothing to explain. */
+/* Records that the program was notified of an error that needs no message. */
 void diag_log_note_notified(enum explanation_kind kind);
 
-/* Prints a sentence as --explain does. */
+/* Prints a message in the format of --explain. */
 void diag_log_print(const char *prefix, const char *message);

@@ -1,3 +1,4 @@
+/* Reads the diagnostic log back from a copy of a stats file. stuck.c explains the waits. */
 #include "diag/diagnosis.h"
 
 #include <stdlib.h>
@@ -19,7 +20,10 @@ static int compare_parts(const void *a, const void *b)
 	return first->part - second->part;
 }
 
-/* Returns false if a part is missing, as when the note was being written or replaced. */
+/*
+ * Joins the parts of a message. Returns false if one is missing, because it was being written or
+ * replaced when the file was copied.
+ */
 static bool assemble(const struct stats_entry *const *parts, size_t available, char *text)
 {
 	const struct stats_note *head = &parts[0]->note;

@@ -1,4 +1,4 @@
-/* What a process's account says has gone wrong, and why it is stuck, in plain sentences. */
+/* Reads a process's stats, and says in plain words what has gone wrong and why it is stuck. */
 #pragma once
 
 #include "diag/stats_file.h"
@@ -7,29 +7,32 @@
 /* A wait that is shorter than this is not mentioned. */
 #define DIAGNOSIS_TIMEOUT_NS (500 * NS_PER_MS)
 
-/* Its strings last for the call that it is passed to, and may hold any byte. */
+/* One finding. Its strings may hold any byte, and are valid only during the listener's call. */
 struct diagnosis {
 	enum explanation_kind kind;
 	const char *message;
 	const char *stacks; /* of a misuse, or NULL: see STATS_FRAME_MARK */
 	uint64_t count;     /* how often it happened */
-	uint64_t time_ns;   /* when it first did, or when the wait began; on the monotonic clock */
+	/* When it first happened, or when the wait began; on the monotonic clock. */
+	uint64_t time_ns;
 	uint64_t lasted_ns; /* of a wait, as far as is known */
-	bool is_idle;       /* it is about one queue, in a process that may be busy with others */
-	bool is_timed;      /* the sentence says how long */
-	uint64_t identity;  /* the same in each copy of the account, while the sentence ages */
+	/* The finding is about one queue, and the process may be busy with others. */
+	bool is_idle;
+	bool is_timed; /* the message includes the duration */
+	/* The same in every copy of the stats, even if the duration in the message grows. */
+	uint64_t identity;
 };
 
 typedef void diagnosis_listener(const struct diagnosis *diagnosis, void *context);
 
 extern const char *const explanation_kind_names[EXPLAIN_KIND_COUNT];
 
-/* First what happened, oldest first; then what it waits for, or did when it ended. */
+/* Reports past errors, oldest first, and then what the process waits for or was waiting for. */
 void diagnose(const struct stats_copy *process, diagnosis_listener *say, void *context);
 
-/* The two halves of that. */
+/* The two halves of diagnose(). */
 void diagnose_history(const struct stats_copy *process, diagnosis_listener *say, void *context);
 void diagnose_waits(const struct stats_copy *process, diagnosis_listener *say, void *context);
 
-/* Whether an error WC, a failed verb or an event has told it of trouble, at that time or since. */
+/* Whether an error WC, a failed verb or an event has notified the program since that time. */
 bool stats_was_told(const struct stats_header *header, uint64_t since_ns);

@@ -1,3 +1,4 @@
+/* Links a stats file under its process's pid, and lets the parent write the exit status there. */
 #include "diag/exit_status.h"
 
 #include <fcntl.h>
@@ -10,7 +11,7 @@
 #include "os/self.h"
 #include "os/streams.h"
 
-/* A handler may be on a small stack of its own, so this is less than PATH_MAX. */
+/* A signal handler may run on a small alternate stack, so this is less than PATH_MAX. */
 enum {
 	MAX_PATH = 1024
 };
@@ -41,9 +42,9 @@ void exit_status_expect(const char *run_stats_path, const char *stats_path)
 
 	if (!name_for(path, run_stats_path, strlen(run_stats_path), getpid()))
 		return;
-	/* An earlier holder of the pid may have left it. */
+	/* An earlier process with the same pid may have left a link. */
 	unlink(path);
-	/* If this fails, the report says that the ending is unknown. */
+	/* If this fails, the report says that the exit status is unknown. */
 	(void)!link(stats_path, path);
 }
 

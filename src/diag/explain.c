@@ -1,3 +1,4 @@
+/* Formats messages for the listener, and keeps each thread's reason for a failing verb. */
 #include "diag/explain.h"
 
 #include <errno.h>
@@ -9,7 +10,7 @@ static void (*listen_to)(enum explanation_kind kind, const char *message);
 
 static _Thread_local struct {
 	const char *verb;
-	int error; /* that the reason is for, or 0 */
+	int error; /* the errno that the reason explains, or 0 */
 	char reason[MESSAGE_SIZE - 64];
 	/* A failure may pass through several functions that each report it. */
 	const char *reported_by;
@@ -66,7 +67,7 @@ static const char *usual_reason(int error)
 	return error == EOPNOTSUPP ? "this device does not offer that" : strerrordesc_np(error);
 }
 
-/* These answer a question: there is no event yet, or no GID at that index. */
+/* These errors are normal results: there is no event yet, or no GID at that index. */
 static bool is_only_an_answer(int error)
 {
 	return error == EAGAIN || error == EINTR || error == ENODATA;

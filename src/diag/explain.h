@@ -1,6 +1,7 @@
 /*
- * Plain sentences on what has gone wrong. Any layer may write one, under any lock, but only on a
- * path that a healthy program does not take. They go nowhere until a listener is set.
+ * Messages that say in plain words what has gone wrong. Any layer may write one, under any lock,
+ * but only on a path that a healthy program does not take. They are discarded until a listener is
+ * set.
  */
 #pragma once
 
@@ -8,18 +9,18 @@
 #include <stdint.h>
 
 enum explanation_kind {
-	/* With each of these three, the program has been told. */
+	/* With each of these three kinds, the program itself has been notified. */
 	EXPLAIN_COMPLETION, /* it has polled a WC with an error */
 	EXPLAIN_REFUSAL,    /* a verb has failed */
-	EXPLAIN_EVENT,      /* bad news is on an event queue, whether it reads it or not */
+	EXPLAIN_EVENT,      /* an error event is queued, whether or not the program reads it */
 
 	EXPLAIN_FAILURE, /* why the device failed or dropped a request */
-	EXPLAIN_DISCARD, /* WRs have gone with no completion */
+	EXPLAIN_DISCARD, /* WRs were discarded without a completion */
 	EXPLAIN_MISUSE,  /* --check */
 
-	/* These two are not written, but worked out from the ledgers: see diag/diagnosis.h. */
+	/* These two kinds are never logged. diag/diagnosis.h derives them from the counters. */
 	EXPLAIN_STUCK,
-	EXPLAIN_WAITING, /* for a peer, which is no fault of this process */
+	EXPLAIN_WAITING, /* waiting for a peer, which is no fault of this process */
 	EXPLAIN_KIND_COUNT,
 };
 
@@ -31,7 +32,7 @@ enum {
 #define EXPLAINS(format_index) \
 	__attribute__((cold, format(printf, format_index, (format_index) + 1)))
 
-/* Before there is a second thread. */
+/* Call this before the process has a second thread. */
 void explain_set_listener(void (*listener)(enum explanation_kind kind, const char *message));
 
 /* All of these keep errno. */
@@ -40,13 +41,13 @@ EXPLAINS(2) void explain(enum explanation_kind kind, const char *format, ...);
 /* Keeps the reason why this thread's verb is about to fail. */
 EXPLAINS(2) void explain_keep_reason(int error, const char *format, ...);
 
-/* The same, with the errno for its value: return REFUSAL(EINVAL, "cqe is 0"). */
+/* Keeps the reason, and evaluates to the errno: return REFUSAL(EINVAL, "cqe is 0"). */
 #define REFUSAL(error, ...) (explain_keep_reason(error, __VA_ARGS__), (error))
 
-/* This thread has entered a control verb. */
+/* Notes that this thread has entered a control verb. */
 void explain_enter_verb(const char *verb);
 
-/* Says that it has failed, with the reason that was kept. `function` is the caller's __func__. */
+/* Logs that the verb failed, with the reason that was kept. `function` is the caller's __func__. */
 __attribute__((cold)) void explain_failed_verb(const char *function, int error);
 
 static inline const char *plural(uint64_t count)

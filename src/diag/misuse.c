@@ -1,3 +1,4 @@
+/* Passes each misuse to the listener, and reproduces the crashes and hangs of rdma-core. */
 #include "diag/misuse.h"
 
 #include <errno.h>

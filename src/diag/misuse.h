@@ -1,6 +1,6 @@
 /*
- * A program's mistakes: a sentence, and the one or two places in the program that it is about.
- * Those that work by luck are reported only under --check.
+ * Reports of a program's misuse of the API. Each has a message and one or two call sites. A misuse
+ * that happens to work is reported only under --check.
  */
 #pragma once
 
@@ -9,7 +9,7 @@
 
 struct misuse_site {
 	const char *caption;       /* goes before "at:" */
-	const struct stack *stack; /* NULL if there is no such place */
+	const struct stack *stack; /* NULL if this call site is absent */
 };
 
 struct misuse {
@@ -17,23 +17,24 @@ struct misuse {
 	struct misuse_site places[2];
 };
 
-/* Before there is a second thread. Reports go nowhere until then. */
+/* Call this before the process has a second thread. Until then, reports are discarded. */
 void misuse_set_listener(void (*listener)(const struct misuse *misuse));
 
 /* Whether --check is on. Not for the data path. */
 bool misuse_is_checked(void);
 
-/* Whether a `run --check` that we descend from is still there to print what we find. */
+/* Whether an ancestor `run --check` is still running, and so will print our reports. */
 bool misuse_has_checker(void);
 
 void misuse_report(const struct misuse *misuse);
 
-/* The second place is the caller's. */
+/* Reports a misuse whose second call site is the current stack. */
 void misuse_report_here(const char *message, struct misuse_site earlier, const char *caption);
 
 /*
- * For a mistake that rdma-core does not forgive. Each reports it with the caller's stack, with or
- * without --check. Call them with no lock held. This one returns, and keeps errno.
+ * These three are for a misuse that fails with rdma-core too. Each reports it with the caller's
+ * stack, with or without --check. Call them with no lock held. misuse_warn() returns, and keeps
+ * errno.
  */
 EXPLAINS(1) void misuse_warn(const char *format, ...);
 
@@ -43,7 +44,7 @@ EXPLAINS(1) _Noreturn void misuse_crash(const char *format, ...);
 /* Sleeps for ever, as rdma-core would. Signal handlers run, and the thread can be cancelled. */
 EXPLAINS(1) _Noreturn void misuse_hang(const char *format, ...);
 
-/* For an object that rdma-core follows with no check. */
+/* For an argument that rdma-core dereferences without checking it. */
 static inline void misuse_crash_if_null(const void *object, const char *verb)
 {
 	if (!object)

@@ -1,6 +1,6 @@
 /*
- * Keeps each misuse in the account, from which `run --check` prints it with files and lines. Where
- * that is not there to do so, it is printed here, with what addr2line needs.
+ * Keeps each misuse in the stats file, from which `run --check` prints it with files and lines. If
+ * no such command is running, the misuse is printed here, with the offsets that addr2line needs.
  */
 #include <ctype.h>
 #include <inttypes.h>
@@ -16,7 +16,7 @@ static uint64_t hash_of(const struct misuse_site *site)
 	return site->stack ? stack_hash(site->stack) : 0;
 }
 
-/* The same mistake at the same two places is one misuse, whatever its numbers are. */
+/* Messages that differ only in their numbers, and have the same call sites, are one misuse. */
 static uint64_t identity_of(const struct misuse *misuse)
 {
 	uint64_t parts[] = { 0, hash_of(&misuse->places[0]), hash_of(&misuse->places[1]) };

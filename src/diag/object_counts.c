@@ -1,3 +1,6 @@
+/*
+ * Keeps the object counts, and under --check reports at exit the objects that were never destroyed.
+ */
 #include "diag/object_counts.h"
 
 #include <pthread.h>
@@ -8,7 +11,8 @@
 #include "os/fork.h"
 #include "os/handover.h"
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards these; innermost */
+/* Guards the variables below; take no other lock inside it. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct object_count counts[OBJECT_TYPE_COUNT];
 static struct list traced = { &traced, &traced }; /* the entries that have a stack */
 
@@ -101,7 +105,7 @@ static bool is_like(const struct leftover *leftover, const struct counted_object
 	              entry->creation->depth * sizeof(uintptr_t)) == 0;
 }
 
-/* Those from one place count as one. Returns how many places it has filled in. */
+/* Groups the remaining objects by the call site that created them. Returns the number of groups. */
 static size_t gather_leftovers(struct leftover *leftovers, size_t room)
 {
 	size_t count = 0;
@@ -146,7 +150,7 @@ static void report_leftovers(int status, void *unused)
 	}
 }
 
-/* A handler that is set now runs after the last destructor, any of which may yet tidy up. */
+/* An exit handler that is registered now runs after all destructors, which may yet free objects. */
 __attribute__((destructor)) static void before_exit(void)
 {
 	if (!list_is_empty(&traced) && !handover_is_likely())

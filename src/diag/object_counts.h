@@ -1,11 +1,11 @@
-/* Counts the objects that the program holds, in its account. Thread-safe. */
+/* Counts the objects that the program holds, in the process's stats file. Thread-safe. */
 #pragma once
 
 #include "diag/misuse.h"
 #include "diag/stats_file.h"
 #include "util/list.h"
 
-/* A part of each object, zeroed until it is counted. */
+/* Embedded in each object. It is all zeroes until the object is counted. */
 struct counted_object {
 	struct list link;
 	enum object_type type;
@@ -14,15 +14,15 @@ struct counted_object {
 	struct stack *creation; /* under --check */
 };
 
-/* The program has been given the object. */
+/* Call this when the object is returned to the program. */
 void object_counts_add(struct counted_object *entry, enum object_type type);
 
 /* These three do nothing for an object that is not counted. */
 void object_counts_remove(struct counted_object *entry);
-/* The program never destroyed it, and it goes with its context. */
+/* The program closed the object's context without destroying the object. */
 void object_counts_abandon(struct counted_object *entry);
-/* Its destroy has failed, and a fault is to blame. */
+/* An injected fault made the object's destroy fail, so it does not count as a leak. */
 void object_counts_exempt(struct counted_object *entry);
 
-/* The account has been started, and is given the counts so far. */
+/* Copies the counts so far into the stats file, which has just been created. */
 void object_counts_publish(void);

@@ -1,3 +1,4 @@
+/* Creates, lists, copies and removes the stats files in a folder. */
 #include "diag/stats_file.h"
 
 #include <dirent.h>
@@ -15,7 +16,7 @@
 
 enum {
 	NAME_LENGTH = sizeof(STATS_PREFIX "XXXXXX") - 1,
-	/* A file with no magic is being made, unless it is older than this. */
+	/* A file with no magic number is still being created, unless it is older than this. */
 	MAX_UNFINISHED_AGE_S = 60,
 	FILES_CHECKED_PER_START = 16,
 };
@@ -45,7 +46,9 @@ static struct flock whole_file(void)
 	return (struct flock){ .l_type = F_WRLCK };
 }
 
-/* Its owner's lock is shared, so that a child can take over with no gap. Returns 0 or an errno. */
+/*
+ * The owner takes a shared lock, so that a child can take over with no gap. Returns 0 or an errno.
+ */
 int stats_file_hold(const char *path, int fd)
 {
 	memcpy(own_name, strrchr(path, '/') + 1, NAME_LENGTH);
@@ -79,7 +82,9 @@ static bool is_being_made(int fd)
 	return fstat(fd, &status) != 0 || time(NULL) - status.st_mtime < MAX_UNFINISHED_AGE_S;
 }
 
-/* The first `certain` accounts, and after those the Nth with a chance of `certain` in N. */
+/*
+ * Visits the first `certain` stats files, and after those the Nth with a chance of `certain` in N.
+ */
 static void visit_some(const char *folder, uint64_t certain,
                        void (*visit)(const struct stats_visit *stats, void *context), void *context)
 {
@@ -131,14 +136,17 @@ void stats_files_reclaim(const char *folder)
 
 int stats_file_create(const char *folder, char path[PATH_MAX], int *fd)
 {
-	/* A sample is enough to clear them away faster than they come. */
+	/* Checking a sample is enough to remove dead processes' files faster than they appear. */
 	visit_some(folder, FILES_CHECKED_PER_START, remove_if_dead, NULL);
 	if (fabric_path(path, "%s/" STATS_PREFIX "XXXXXX", folder))
 		return ENAMETOOLONG;
 	*fd = FD_ABOVE_STREAMS(mkostemp(path, O_CLOEXEC));
 	if (*fd < 0)
 		return errno;
-	/* The folder keeps others out. Root may share it with its owner. */
+	/*
+	 * The folder's mode keeps other users out. Root and the folder's owner may both need this
+	 * file.
+	 */
 	if (*fd >= 0 && fchmod(*fd, 0666) == 0 && stats_file_hold(path, *fd) == 0)
 		return 0;
 

@@ -1,9 +1,11 @@
 /*
- * A process's account: a file in the fabric folder that it writes through a shared mapping, so that
- * what it says outlives a crash. The process holds a lock on it for as long as it lives.
+ * The format of a stats file. Each process has one in the fabric folder, and writes it through a
+ * shared mapping, so that the contents outlive a crash. The process holds a lock on the file for as
+ * long as it lives.
  *
- * The file is an array of entries, the first few of which hold the header instead. The folder's
- * name for it goes with the process; whoever wants it for longer has a hard link (see record.h).
+ * The file is an array of entries, of which the first few hold the header instead. Its name in the
+ * fabric folder is removed when the process ends. A reader that needs it for longer keeps a hard
+ * link (see run_stats.h).
  */
 #pragma once
 
@@ -20,7 +22,10 @@
 #define STATS_MAGIC UINT32_C(0x534e4103) /* "SNA", then the version of the layout */
 
 enum {
-	/* Of destroyed objects, and again of events, this many are listed. The rest are summed. */
+	/*
+	 * At most this many destroyed objects are listed, and as many events. The rest are only
+	 * counted.
+	 */
 	STATS_MAX_LISTED = 1024,
 	STATS_MAX_ENTRIES = 1 << 21,
 };
@@ -54,11 +59,14 @@ enum wait_kind {
 	WAIT_FOR_ACKNOWLEDGEMENTS,
 };
 
-/* An event queue, or a destroy that is held up. */
+/*
+ * Something that a thread can block on: an event queue, or a destroy that waits for events to be
+ * acknowledged.
+ */
 struct wait_counters {
-	atomic_int thread;         /* that is blocked, or 0 */
+	atomic_int thread;         /* the id of the blocked thread, or 0 */
 	atomic_uint events;        /* that are unread, or unacknowledged */
-	_Atomic uint64_t since_ns; /* when one of those last ceased to be 0 */
+	_Atomic uint64_t since_ns; /* when `thread` or `events` last changed from 0 */
 	int fd;
 	char verb[32];
 };
@@ -70,12 +78,13 @@ enum {
 };
 
 /*
- * A misuse has its stacks on the lines after its sentence. Each is a caption, then a line for each
- * frame: this mark, the return address's offset in hexadecimal, a space and the module's path.
+ * A misuse has its stacks on the lines after its message. Each stack is a caption, and then a line
+ * for each frame: this mark, the return address's offset in hexadecimal, a space and the module's
+ * path.
  */
 #define STATS_FRAME_MARK '@'
 
-/* One part of a sentence. */
+/* One part of a message in the diagnostic log. */
 struct stats_note {
 	uint64_t time_ns;
 	uint32_t serial;
@@ -94,9 +103,11 @@ struct stats_listener {
 struct stats_entry {
 	_Alignas(CACHE_LINE) atomic_uchar use; /* stored last */
 	uint8_t device;
-	uint8_t kind; /* by its use: an stats_kind, wait_kind, explanation_kind or event */
+	/* Depending on `use`: a stats_kind, wait_kind, explanation_kind or event type. */
+	uint8_t kind;
 	pid_t owner;
-	_Atomic uint64_t count; /* of what is summed, or of a fault's firings or a note's repeats */
+	/* How many objects or events are summed, or a fault's firings, or a note's repeats. */
+	_Atomic uint64_t count;
 	union {
 		struct counters counters;
 		struct cq_counters cq;
@@ -104,8 +115,8 @@ struct stats_entry {
 		struct stats_note note;
 		struct stats_listener listener;
 		struct {
-			uint64_t time_ns; /* on the monotonic clock; of the first, if there are more
-			                   */
+			/* On the monotonic clock; of the first occurrence. */
+			uint64_t time_ns;
 			uint64_t subject; /* an event's QP, CQ, SRQ or port; a fault's
 			                   * run_stats_key()
 			                   */
@@ -144,11 +155,12 @@ struct object_type_name {
 
 extern const struct object_type_name object_type_names[OBJECT_TYPE_COUNT];
 
-/* Of what the program was given; rdma_cm's own context and PD are not counted. */
+/* Counts only objects that were returned to the program, so not rdma_cm's own context and PD. */
 struct object_count {
 	uint32_t live;
-	uint32_t exempt;    /* of those: a fault made their destroy fail, or that of their user */
-	uint32_t abandoned; /* neither destroyed nor spared when their context was closed */
+	/* An injected fault failed their destroy, or that of an object that uses them. */
+	uint32_t exempt;
+	uint32_t abandoned; /* neither destroyed nor exempt when their context was closed */
 };
 
 static inline uint32_t object_count_leaked(const struct object_count *count)
@@ -156,7 +168,10 @@ static inline uint32_t object_count_leaked(const struct object_count *count)
 	return count->live - min_u32(count->exempt, count->live) + count->abandoned;
 }
 
-/* The flushed completions of one QP count as one. Of events, only bad news and DISCONNECTED do. */
+/*
+ * How often the program was notified of an error. All the flushed completions of one QP count as
+ * one. Of events, only errors and DISCONNECTED count.
+ */
 struct stats_notified {
 	_Atomic uint64_t count;
 	_Atomic uint64_t last_ns; /* on the monotonic clock, as a fault's `time_ns` is */
@@ -194,7 +209,7 @@ struct stats_copy {
 	pid_t pid; /* as we see it, if it is alive and we can see it; otherwise the header's */
 };
 
-/* Another process's account, open for the length of a visit. */
+/* Another process's stats file, which is open during the visitor's call. */
 struct stats_visit {
 	const char *path;
 	int fd;
@@ -208,18 +223,18 @@ struct stats_visit {
  */
 int stats_file_create(const char *folder, char path[PATH_MAX], int *fd);
 
-/* Removes the folder's name for it, and its control socket. */
+/* Unlinks the stats file and its control socket from the fabric folder. */
 void stats_file_remove(const char *path);
 
-/* Shows that this process owns the account, and is alive. */
+/* Takes the lock that shows readers that this process owns the file and is alive. */
 int stats_file_hold(const char *path, int fd);
 
-/* Calls `visit` for each account in a folder, but for the caller's own. */
+/* Calls `visit` for each stats file in a folder, except the caller's own. */
 void stats_files_visit(const char *folder,
                        void (*visit)(const struct stats_visit *stats, void *context),
                        void *context);
 
-/* Removes the accounts of dead processes from a fabric's folder. */
+/* Removes the stats files of dead processes from a fabric's folder. */
 void stats_files_reclaim(const char *folder);
 
 /* Returns 0, EPROTO if it is from another version, or another errno. Free `header` afterwards. */

@@ -1,4 +1,6 @@
-/* Why a process is stuck: what its threads wait for, set against what the device still owes. */
+/*
+ * Explains why a process is stuck, by comparing what its threads wait for with its outstanding WRs.
+ */
 #include <infiniband/verbs.h>
 #include <inttypes.h>
 #include <stdarg.h>
@@ -9,15 +11,15 @@
 #include "util/text.h"
 
 enum {
-	MAX_MESSAGES_PER_KIND = 16 /* sentences about QPs, and again about CQs and about threads */
+	MAX_MESSAGES_PER_KIND = 16 /* for each of QPs, CQs and threads */
 };
 
-/* What may yet complete on a CQ. */
+/* The outstanding WRs that may yet complete on a CQ. */
 struct pending_work {
 	uint64_t sends;      /* up to the last that is signaled */
-	uint64_t unsignaled; /* after that */
+	uint64_t unsignaled; /* sends after the last signaled one */
 	uint64_t receives;
-	bool is_abandoned; /* by a strict device that has failed */
+	bool is_abandoned; /* a device under --strict has failed, and will never complete them */
 };
 
 /* A CQ or an SRQ, which QPs name by its number. */
@@ -159,7 +161,10 @@ static void gather_pending_work(struct analysis *analysis)
 			add_pending_work(analysis, &process->entries[i]);
 }
 
-/* Writes what follows "on which". Returns whether a peer could end the wait, or nothing can. */
+/*
+ * Writes the part of the message after "on which". The result says whether a peer could end the
+ * wait.
+ */
 static enum explanation_kind describe(const struct pending_work *pending_work, char *text,
                                       size_t size)
 {
@@ -197,7 +202,7 @@ static void examine_polling(struct analysis *analysis, const struct queue *queue
 
 	if (stamps < 2 || lasted_ns < DIAGNOSIS_TIMEOUT_NS)
 		return;
-	/* It has given up, if the next stamp is long overdue. */
+	/* If the next timestamp is long overdue, the thread has stopped polling. */
 	if (wait.lasted_ns > lasted_ns + max_u64(2 * NS_PER_S, 3 * lasted_ns / (stamps - 1)))
 		return;
 	wait.kind = describe(&queue->pending_work, pending_work, sizeof(pending_work));

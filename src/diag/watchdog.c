@@ -1,3 +1,4 @@
+/* The watchdog thread, which diagnoses its own process at intervals and prints new findings. */
 #include "diag/watchdog.h"
 
 #include <semaphore.h>
@@ -12,7 +13,7 @@
 
 #define PERIOD_NS (500 * NS_PER_MS)
 #define STUCK_NS NS_PER_S
-/* A server may well wait long for its peer, so that is said later, and not again. */
+/* It is normal for a server to wait long for its peer, so that is reported later, and only once. */
 #define WAITING_NS (5 * NS_PER_S)
 
 enum {
@@ -40,7 +41,7 @@ static struct {
 	sem_t stop;
 } watchdog;
 
-/* Changes whenever a WR is posted or meets its fate. */
+/* Returns a number that changes whenever a WR is posted or gets its outcome. */
 static uint64_t progress_of(const struct stats_copy *process)
 {
 	uint64_t sum = 0;

@@ -1,5 +1,5 @@
-/* --explain: a thread that reads the process's own account, and says why it is stuck. */
+/* For --explain: a thread that reads the process's own stats, and says why the process is stuck. */
 #pragma once
 
-/* Once in each process, after its account is started. It ends when the process exits. */
+/* Call this once in each process, after stats_start(). The thread ends when the process exits. */
 void watchdog_start(void);
