@@ -1,3 +1,4 @@
+/* Writes pcap records, and repairs a file in which a killed process left a partial record. */
 #include "link/capture.h"
 
 #include <errno.h>
@@ -19,7 +20,7 @@
 
 enum {
 	MAX_FRAME = ETH_HLEN + UINT16_MAX + IPV6_HEADER_BYTES,
-	PAGE_BYTES = 4096, /* or a multiple */
+	PAGE_BYTES = 4096, /* the real page size is a multiple of this */
 };
 
 static const struct file_header {
@@ -39,10 +40,10 @@ struct record_header {
 	uint32_t original_length;
 };
 
-/* Ethernet addresses are made up: this, and the end of the IP address. */
+/* Ethernet addresses are made up from this prefix and the end of the IP address. */
 static const uint8_t mac_prefix[2] = { 0x02, 0x53 };
 
-/* Several may write the header at once, but they write the same bytes to the same place. */
+/* Several processes may write the file header at once, but they all write the same bytes. */
 static int prepare(struct capture *capture)
 {
 	struct stat status;
@@ -165,7 +166,9 @@ static size_t record_size_at(const uint8_t *file, size_t size, size_t offset)
 	return sizeof(record) + record.length;
 }
 
-/* Returns where the next record starts, if this one was cut. Otherwise 0. */
+/*
+ * If the record at `offset` was cut short, returns where the next one starts. Otherwise returns 0.
+ */
 static size_t find_cut(const uint8_t *file, size_t size, size_t offset)
 {
 	size_t length = record_size_at(file, size, offset);
@@ -177,11 +180,11 @@ static size_t find_cut(const uint8_t *file, size_t size, size_t offset)
 	     page < size && (!length || page < end); page += PAGE_BYTES)
 		if (record_size_at(file, size, page))
 			return page;
-	/* If it fits, then it is the next one that was cut. */
+	/* If this record fits in the file, then it is the next record that was cut short. */
 	return length && end <= size ? 0 : size;
 }
 
-/* Returns the new size. */
+/* Removes the partial records, and returns the file's new size. */
 static size_t close_up(uint8_t *file, size_t size)
 {
 	size_t kept = sizeof(file_header);

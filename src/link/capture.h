@@ -20,7 +20,9 @@ void capture_datagram(struct capture *capture, const struct route *route, const 
                       uint32_t length);
 void capture_frame(struct capture *capture, const struct route *route, const struct frame *frame);
 
-/* Both leave a file alone while a process has it open. The first fails as opening does. */
+/*
+ * Neither of these changes a file that a process has open. The first fails as capture_open() does.
+ */
 int capture_start_afresh(const char *path);
-/* A kill can cut a write short at the end of a page. This takes such pieces out. */
+/* Removes partial records. Killing a process can cut its write short at the end of a page. */
 void capture_mend(const char *path);

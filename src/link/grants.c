@@ -1,3 +1,4 @@
+/* Lookups and changes in a table of grants. */
 #include "link/grants.h"
 
 #include <string.h>
@@ -108,8 +109,7 @@ void grants_forget_qp(struct grants *grants, uint32_t qpn)
 		entry->progress = 0;
 }
 
-/* The initiator places only with no packet on its way, so it cannot race with a packet's arrival.
- */
+/* The initiator places data only while it has no packet in flight, so this cannot race with one. */
 void grants_catch_up(struct grants *grants, uint32_t qpn, uint32_t *psn)
 {
 	_Atomic uint64_t *word = &QP_ENTRY(grants, qpn)->progress;

@@ -1,11 +1,11 @@
 /*
- * What a device lets one peer do without asking. Direct placement has the initiator copy a WRITE or
- * a READ by itself, so the target lists the QPs and regions that it has lately served for that
- * peer.
+ * Grants: the accesses that a device lets one peer make directly. With direct placement, the
+ * initiator of a WRITE or READ copies the data itself. So the target lists the QPs and regions that
+ * it has recently served for that peer.
  *
  * The target writes the table, and the initiator reads it with no lock: a copy may start only if
- * `version` has not moved since the lookup began. Each QP and key has one place. A key takes it
- * from another, and a QP that finds its place taken is served through packets.
+ * `version` has not changed since the lookup began. Each QP and each key hashes to one entry. A new
+ * key replaces the key in its entry. A QP whose entry is taken is served through packets.
  */
 #pragma once
 
@@ -17,7 +17,7 @@
 enum {
 	GRANTED_QPS = 1024,
 	GRANTED_KEYS = 512,
-	TRANSFER_MAX_BYTES = 256 * 1024, /* so that a recall never waits long */
+	TRANSFER_MAX_BYTES = 256 * 1024, /* so that cancelling a copy never waits long */
 	TRANSFER_MAX_PARTS = 16,
 };
 
@@ -44,13 +44,17 @@ struct key_grant {
 };
 
 struct grants {
-	atomic_uint version;       /* odd during a change */
-	atomic_bool are_keys_void; /* until the next offer has cleared them */
-	uint32_t era;              /* a QP's grant holds only in the era in which it was made */
+	atomic_uint version; /* odd during a change */
+	/* Every key is revoked; the next offer clears them and this flag. */
+	atomic_bool are_keys_void;
+	uint32_t era; /* a QP's grant is valid only while its `era` equals this */
 	struct qp_entry {
 		struct qp_grant grant;
 		uint32_t era;
-		/* The number of the QP that has the place. Below it the initiator leaves a PSN. */
+		/*
+		 * The high half is the number of the QP that has this entry. The initiator stores a
+		 * PSN in the low half.
+		 */
 		_Atomic uint64_t progress;
 	} qps[GRANTED_QPS];
 	struct key_grant keys[GRANTED_KEYS];
@@ -70,15 +74,21 @@ struct transfer {
 	struct iovec parts[TRANSFER_MAX_PARTS]; /* the initiator's memory */
 };
 
-/* The target's side. Those that return true may have taken something away, and need a recall. */
+/*
+ * For the target. A result of true means that a grant may have been revoked, and the caller must
+ * then cancel any copy that is under way.
+ */
 bool grants_offer(struct grants *grants, const struct qp_grant *qp, const struct key_grant *key);
 bool grants_withdraw_key(struct grants *grants, uint32_t key);
-/* It keeps its place, where a copy that has just ended may still leave its PSN. */
+/* The QP keeps its entry, since a copy that has just ended may still store its PSN there. */
 bool grants_withdraw_qp(struct grants *grants, uint32_t qpn);
 void grants_withdraw_all(struct grants *grants);
-/* Withdraws every key. Unlike the others, it needs no lock and may run beside any of them. */
+/*
+ * Revokes every key. Unlike the other functions, it needs no lock and may run concurrently with
+ * them.
+ */
 void grants_void_keys(struct grants *grants);
-/* For a QP that is withdrawn, and whose PSNs mean nothing any more. */
+/* Frees the entry of a withdrawn QP, once its PSNs no longer matter. */
 void grants_forget_qp(struct grants *grants, uint32_t qpn);
 /* Replaces `psn` with the end of the last placement, if there was one since the last call. */
 void grants_catch_up(struct grants *grants, uint32_t qpn, uint32_t *psn);

@@ -1,6 +1,7 @@
 /*
- * A link is the device's whole outside world: it moves packets, owns the space of QP numbers, and
- * tells the time. The device calls it under its own lock, except where noted.
+ * The link interface, through which the device does everything external: a link moves packets,
+ * allocates QP numbers and tells the time. The device calls it under the device's lock, except
+ * where noted.
  */
 #pragma once
 
@@ -18,19 +19,26 @@ enum {
 	LINK_QPN_BLOCK = 256
 };
 
-/* The most that one packet for another host may stand for. */
+/* Limits on one packet for another host, which the link cuts into MTU-sized packets. */
 enum {
 	LINK_REMOTE_PAYLOAD = 64 * 1024,
 	LINK_REMOTE_PACKETS = 64,
 };
 
-/* No QP has this number. A packet for it wraps one that came from the network to the wrong peer. */
+/*
+ * No QP has this number. A packet sent to it wraps a network packet that reached the wrong process
+ * of this host, and is being forwarded to the right one.
+ */
 #define LINK_FORWARDED_QPN 2U
 
-/* The way to one peer. It lives as long as the link. */
+/* The path to one peer. It lives as long as the link. */
 struct link_path {
-	bool is_remote; /* once nothing waits or is held here, it may come to lead elsewhere */
-	/* These are the device's. */
+	/*
+	 * To another host; such a path may be reused for another address once nothing waits or is
+	 * held on it.
+	 */
+	bool is_remote;
+	/* Only the device uses the fields below. */
 	struct list waiters; /* its QPs that wait for room here */
 	uint32_t held[2];    /* packets that a fault is holding back, outbound and inbound */
 	bool is_grantee;
@@ -39,8 +47,8 @@ struct link_path {
 
 enum link_room {
 	LINK_READY,
-	LINK_FULL, /* the sink hears when there is room; a UD packet never waits for a peer to read
-	            */
+	/* The sink is called when there is room; a UD packet never waits for a peer to read. */
+	LINK_FULL,
 	LINK_LOST, /* the packet would reach nobody */
 };
 
@@ -50,16 +58,16 @@ struct link_buffer {
 	dma_copy_fn *copy;
 };
 
-/* What a thread of the program is doing, so that the link can spare or hasten wake-ups. */
+/* What a thread of the program is doing, so that the link can avoid or hasten wake-ups. */
 enum link_activity {
 	LINK_POSTED,   /* it has posted, and `shares_cpu` was set */
 	LINK_POLLING,  /* it is about to run the device, and is likely to be back at once */
 	LINK_IDLE,     /* it polled and found no work */
-	LINK_STARVED,  /* it keeps finding the device taken by a thread that is not running */
+	LINK_STARVED,  /* it keeps finding the device locked by a thread that is not running */
 	LINK_SLEEPING, /* it is about to run the device, and is likely to block next */
 };
 
-/* What the link calls from receive(). They may send. */
+/* The callbacks that the link makes from receive(). They may send packets. */
 struct link_sink {
 	/* The packet is the sink's own copy, and `payload` is valid for its length. */
 	void (*deliver)(struct link_sink *sink, struct link_path *from, const struct packet *packet,
@@ -67,7 +75,10 @@ struct link_sink {
 	void (*writable)(struct link_sink *sink, struct link_path *path);
 	/* A peer that is watched has ended, and all that it sent has been delivered. */
 	void (*departed)(struct link_sink *sink);
-	/* Comes before delivering a packet from the network, and fills in what RoCE leaves out. */
+	/*
+	 * Called before a packet from the network is delivered, to fill in the fields that RoCE
+	 * does not carry.
+	 */
 	enum drop (*admit)(struct link_sink *sink, const struct gid *source, struct packet *packet);
 };
 
@@ -79,44 +90,63 @@ struct link_ops {
 	int (*lease_qpns)(struct link *link, uint32_t *first_qpn);
 	/* Returns NULL if nobody has that QP number at that address. */
 	struct link_path *(*resolve)(struct link *link, const struct gid *gid, uint32_t qpn);
-	/* Optional: a QP now leads there. Gets from the system all that sending will need. */
+	/*
+	 * Optional. Called when a QP is connected to the path, to acquire the resources that
+	 * sending needs.
+	 */
 	void (*connect)(struct link *link, struct link_path *path);
-	/* Multicast groups are hashed into 64 classes. We are to hear those whose bit is set. */
+	/*
+	 * Multicast groups are hashed into 64 classes. Subscribes to the classes whose bits are
+	 * set.
+	 */
 	void (*subscribe)(struct link *link, uint64_t classes);
-	/* Goes over those who hear any of `classes`, ourselves too. `cursor` starts at 0. Ends in
-	 * NULL. */
+	/*
+	 * Iterates over the subscribers to any of `classes`, including this link. `cursor` starts
+	 * at 0. Returns NULL after the last.
+	 */
 	struct link_path *(*next_subscriber)(struct link *link, uint64_t classes, uint32_t *cursor);
-	/* False once nothing more can come from there. May make a system call. */
+	/* False once no more packets can come from that peer. May make a system call. */
 	bool (*is_alive)(struct link *link, struct link_path *path);
-	/* Finds room for the payload. The caller fills it in and commits, or just walks away. */
+	/*
+	 * Finds room for the payload. The caller fills it in and commits; if it does not commit,
+	 * nothing is sent.
+	 */
 	enum link_room (*reserve)(struct link *link, struct link_path *path,
 	                          const struct packet *packet, struct link_buffer *payload);
 	void (*commit)(struct link *link, struct link_path *path, const struct packet *packet);
-	/* Hands over a bounded batch of what has arrived. Returns whether there was anything. */
+	/* Delivers a bounded batch of arrived packets. Returns whether there were any. */
 	bool (*receive)(struct link *link, struct link_sink *sink);
 	/* Ends a run: wakes the peers that need it. The device must run again by `deadline_ns`. */
 	void (*flush)(struct link *link, uint64_t deadline_ns);
 	/* Called without the device's lock. */
 	void (*hint_activity)(struct link *link, enum link_activity activity);
-	/* The port has as many addresses as before, but these. */
+	/* Replaces the port's GIDs. Their number does not change. */
 	void (*readdress)(struct link *link, const struct gid *gids);
 	/* The device is dead: nothing more is sent or received, and peers can tell. */
 	void (*unplug)(struct link *link);
 };
 
-/* What a device with a GSI QP needs besides. Those that return an int return 0 or an errno. */
+/* The further operations that a device with a GSI QP needs. An int result is 0 or an errno. */
 struct link_cm_ops {
-	/* Lets others watch us. It comes before any other but the last. */
+	/*
+	 * Lets peers watch for this process's end. Call it before any other operation here, except
+	 * the last.
+	 */
 	int (*allow_watching)(struct link *link);
-	/* `qpn` is one of ours. Finding gives one of another's that has set the key, or 0. */
+	/*
+	 * Adds or removes a listener under `key`; `qpn` is any QP number of ours. Finding a
+	 * listener returns a QP number of another function that has set the key, or 0.
+	 */
 	int (*set_listener)(struct link *link, uint64_t key, uint32_t qpn, bool is_on);
 	uint32_t (*find_listener)(struct link *link, uint64_t key);
 	bool (*reaches)(struct link *link, const struct gid *gid);
-	/* The sink hears when that QP's owner ends. If this fails, the caller has to keep asking.
+	/*
+	 * Has the sink called when that QP's process ends. If this fails, the caller has to poll
+	 * the peer's state.
 	 */
 	int (*watch)(struct link *link, const struct gid *gid, uint32_t qpn);
 	enum peer_state (*peer_state_of)(struct link *link, const struct gid *gid, uint32_t qpn);
-	/* Who is not to hear of our end. */
+	/* Sets the peers that must not be told when this process ends. */
 	void (*set_blocked_peers)(struct link *link, const struct blocked_peers *blocked_peers);
 };
 
@@ -130,9 +160,12 @@ enum link_placement {
 
 /* Direct placement; see link/grants.h. */
 struct link_direct_ops {
-	/* The table that this peer reads, or NULL. It is ours to write until the link next runs. */
+	/*
+	 * The grants that this peer reads, or NULL. The caller may write them until the link next
+	 * runs.
+	 */
 	struct grants *(*grants_to)(struct link *link, struct link_path *path);
-	/* Returns once that peer can go on with nothing that the table no longer grants. */
+	/* Returns once that peer can no longer copy under a grant that has been revoked. */
 	void (*cancel_copy)(struct link *link, struct link_path *path);
 	/* Whether placing would be quicker than packets just now. */
 	bool (*prefers)(struct link *link, struct link_path *path, bool is_in_series);
@@ -140,22 +173,27 @@ struct link_direct_ops {
 	                             const struct transfer *transfer);
 };
 
-/* What a link that reaches other hosts has besides. */
+/* The further state and operations of a link that reaches other hosts. */
 struct link_network {
 	bool keeps_secrets; /* keys and QP numbers must be hard to guess */
 	/* Sends what has been committed. */
 	void (*push)(struct link *link);
-	/* The same before leaving: it waits a bounded time for room in the socket. */
+	/*
+	 * Like push(), but waits a bounded time for room in the socket. For use before the process
+	 * exits.
+	 */
 	void (*drain)(struct link *link);
 	void (*take_forwarded)(struct link *link, struct link_sink *sink,
 	                       const struct packet *packet, const void *payload);
-	/* The MAD that this peer is to get if we die, or NULL. `*entry` starts at 0, and names it.
+	/*
+	 * Sets the exit MAD that this peer gets if we die, or with NULL removes it. `*entry`
+	 * identifies it, and starts at 0.
 	 */
 	int (*set_exit_mad)(struct link *link, uint32_t *entry, const struct gid *peer,
 	                    const uint8_t *mad);
 };
 
-/* A true packet that passes the device's port. */
+/* One MTU-sized packet that passes the device's port, for --pcap. */
 struct link_sighting {
 	struct link_path *path;
 	bool is_inbound;
@@ -172,10 +210,11 @@ struct link {
 	uint32_t max_payload;                     /* a multiple of every MTU */
 	bool loopback_pending; /* the device has sent itself something: receive() will find it */
 	bool is_attended;      /* this round is run from a post, a poll or a command */
-	bool is_owed_poll; /* it has counted a post as one, so the next must do all that a poll does
-	                    */
-	atomic_bool shares_cpu; /* with a peer that may be spinning until it sees our last WRITE */
-	bool has_unsent;        /* for the network to push */
+	/* A post was counted as a poll, so the next round must do all that a poll does. */
+	bool is_owed_poll;
+	/* We share a CPU with a peer that may be spinning until it sees our last WRITE. */
+	atomic_bool shares_cpu;
+	bool has_unsent; /* the network has committed packets that push() is yet to send */
 	struct link_network *network; /* NULL without --listen */
 	/* Both are NULL without --pcap. */
 	struct capture *capture;

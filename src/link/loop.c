@@ -1,3 +1,4 @@
+/* The loopback link, which queues each packet for its own sender. */
 #include "link/loop.h"
 
 #include <stdlib.h>

@@ -10,5 +10,5 @@
 struct link *loop_link_create(struct link *clock);
 void loop_link_destroy(struct link *link);
 
-/* It carries about that many more bytes, and then counts as full for all but ACKs. */
+/* Lets the link carry about that many more bytes. After that it is full for everything but ACKs. */
 void loop_link_allow(struct link *link, uint32_t bytes);

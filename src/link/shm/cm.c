@@ -1,6 +1,7 @@
 /*
- * What connection managers need of the shared-memory link: finding listeners, and hearing when a
- * peer's process ends. A thread of its own waits for that, since an idle process must not poll.
+ * What connection managers need of the shared-memory link: finding listeners, and learning when a
+ * peer's process ends. The peer monitor, a thread of its own, waits for that, since an idle process
+ * must not poll.
  */
 #include <errno.h>
 #include <stdlib.h>
@@ -17,7 +18,10 @@
 #include "util/lock.h"
 
 enum {
-	/* Each takes one of the program's descriptors. Further peers are asked after in turn. */
+	/*
+	 * Each watch takes one of the program's descriptors. Peers beyond the limit are polled
+	 * instead.
+	 */
 	MAX_WATCHES = 64
 };
 
@@ -25,7 +29,7 @@ struct watch {
 	struct list link;
 	uint32_t identity;
 	int fd;
-	atomic_bool has_ended; /* the thread's last touch */
+	atomic_bool has_ended; /* the monitor thread's last access to this watch */
 };
 
 static void *monitor_peers(void *argument)
@@ -44,7 +48,10 @@ static void *monitor_peers(void *argument)
 		struct watch *watch = event.data.ptr;
 		uint32_t identity = watch->identity;
 
-		/* The kernel may be yet to drop its lock. */
+		/*
+		 * Mark the slot as left, since the kernel may not have dropped the dead peer's lock
+		 * yet.
+		 */
 		atomic_compare_exchange_strong(&fabric_slot_of(&shm->member, identity)->identity,
 		                               &identity, 0);
 		watch->has_ended = true;
@@ -128,7 +135,7 @@ static int arm_watch(struct shm_link *shm, struct watch *watch, int operation)
 	return epoll_ctl(shm->monitor.epoll, operation, watch->fd, &event);
 }
 
-/* The parent's thread may have taken the news of a death with it. */
+/* The parent's monitor thread may have consumed a peer's hang-up without acting on it. */
 int shm_peer_monitor_take_over(struct shm_link *shm)
 {
 	struct shm_peer_monitor *monitor = &shm->monitor;
@@ -248,7 +255,9 @@ static enum peer_state peer_state_of(struct link *link, const struct gid *gid, u
 
 	if (!peer)
 		return PEER_STATE_SILENT;
-	/* While it is watched, only the lookout may call it dead, or we might miss its last words.
+	/*
+	 * Only the peer monitor may declare a watched peer dead, or we might miss the peer's last
+	 * packets.
 	 */
 	if (peer->awaited == identity || fabric_is_alive(&shm->member, identity))
 		return fell_silent(shm, identity) ? PEER_STATE_SILENT
@@ -261,7 +270,10 @@ static void set_blocked_peers(struct link *link, const struct blocked_peers *blo
 {
 	struct fabric_member *member = &shm_link_of(link)->member;
 
-	/* Its last tenant's silence stands for as long as it can. */
+	/*
+	 * Keep the blocked peers of the slot's previous owner until this process has some of its
+	 * own.
+	 */
 	if (!blocked_peers->is_total && !blocked_peers->has_peer &&
 	    member->slot->blocked_peers_owner != member->identity)
 		return;

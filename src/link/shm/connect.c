@@ -1,10 +1,11 @@
 /*
- * Giving two members their rings. Whichever needs them first makes both, so one that has received
- * a packet can always answer. If each makes a pair at once, each writes to a ring of its own pair.
+ * Sets up the rings between two members. Whichever member needs them first creates both, so a
+ * member that has received a packet can always answer. If both create a pair at once, each writes
+ * to a ring of its own pair.
  *
- * This is all that the data path needs of the system, which may refuse it to a program that has
- * since confined itself. So it is done as a QP is connected, with spare descriptors if need be, and
- * a member that still cannot do it asks the other to.
+ * The data path needs no other system resources, and a program that sandboxes itself may later be
+ * refused these. So the rings are created when a QP is connected, with spare descriptors if need
+ * be. A member that still cannot create them asks its peer to.
  */
 #include <errno.h>
 #include <unistd.h>
@@ -79,7 +80,7 @@ static int connect_to_other(struct shm_link *shm, struct shm_peer *peer)
 	return 0;
 }
 
-/* Returns whether the peer's rings may yet come. */
+/* Asks the peer to create the rings. Returns whether they may yet arrive. */
 static bool ask_for_rings(struct shm_link *shm, struct shm_peer *peer)
 {
 	uint32_t index = fabric_slot_index(shm->member.identity);
@@ -113,7 +114,10 @@ enum link_room shm_connect(struct shm_link *shm, struct shm_peer *peer)
 	return LINK_LOST;
 }
 
-/* The run that ends the command reads the mailbox first, where the peer's rings may be already. */
+/*
+ * Defers the connection to the next run, which reads the mailbox first: the peer may have sent
+ * rings already.
+ */
 void shm_connect_soon(struct link *link, struct link_path *path)
 {
 	struct shm_peer *peer = shm_peer_of(path);
@@ -125,7 +129,7 @@ void shm_connect_soon(struct link *link, struct link_path *path)
 	link->is_owed_poll = true;
 }
 
-/* Its writer is dead, so the ring has an end. */
+/* Delivers the ring's remaining packets. Its writer is dead, so no more can arrive. */
 static void read_to_end(struct ring_reader *reader, struct shm_peer *peer, struct link_sink *sink)
 {
 	struct packet packet;
@@ -144,7 +148,10 @@ static void adopt_rings(struct shm_link *shm, struct link_sink *sink, struct shm
 		ring_unmap(pair.out);
 	else
 		peer->out.memory = pair.out;
-	/* Each of these is an earlier tenant's, or one of ours that the peer will never use. */
+	/*
+	 * Each of these rings is from an earlier generation of the slot, or is one of ours that the
+	 * peer will never use.
+	 */
 	read_to_end(&peer->in, peer, sink);
 	read_to_end(&(struct ring_reader){ .memory = peer->next_in }, peer, sink);
 	shm_peer_close_inbound(peer);
@@ -153,7 +160,7 @@ static void adopt_rings(struct shm_link *shm, struct link_sink *sink, struct shm
 	shm_peer_sweep(shm);
 }
 
-/* Returns 0, EPROTO for memory that is no pair of rings, or the errno of a shortage. */
+/* Returns 0, EPROTO if `fd` is not a pair of rings, or the errno of a resource shortage. */
 static int take_rings(struct shm_link *shm, struct link_sink *sink, uint32_t from, int fd)
 {
 	struct shm_peer *peer = shm_peer_look_up(shm, from);
@@ -176,7 +183,10 @@ static int take_rings(struct shm_link *shm, struct link_sink *sink, uint32_t fro
 	return 0;
 }
 
-/* Returns 0, EAGAIN if there was none, or another errno, and then the greeting stays. */
+/*
+ * Returns 0, EAGAIN if no handshake is waiting, or another errno, in which case the handshake stays
+ * queued.
+ */
 static int answer_handshake(struct shm_link *shm, struct link_sink *sink)
 {
 	uint32_t from;

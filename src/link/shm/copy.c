@@ -1,9 +1,11 @@
+/* Times the two ways of copying, over whole laps of the ring, and picks the quicker. */
 #include "link/shm/copy.h"
 
 #include "util/clock.h"
 
 enum {
-	TRIAL_LAPS = 2, /* the first still finds the lines as the other way left them */
+	/* The first lap still finds the cache lines as the other way of copying left them. */
+	TRIAL_LAPS = 2,
 	SETTLED_LAPS = 64,
 };
 

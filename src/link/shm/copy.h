@@ -17,9 +17,10 @@ enum {
 struct copy_chooser {
 	bool bypassing;
 	bool on_trial;
-	uint32_t laps;      /* of the ring, made this way */
+	uint32_t laps;      /* laps of the ring since this way of copying was chosen */
 	uint32_t lap_bytes; /* timed in this lap */
-	uint32_t lap_cost;  /* its quickest copy, in nanoseconds a KiB; 0 before the first */
+	/* The lap's quickest copy, in nanoseconds per KiB; 0 before the first. */
+	uint32_t lap_cost;
 	uint32_t other_cost;
 	uint64_t started_ns;
 };

@@ -52,7 +52,9 @@ void shm_direct_close(struct shm_peer *peer)
 	peer->has_grants = false;
 }
 
-/* A program that polls may or may not be doing so when a request comes. Only trying tells. */
+/*
+ * A peer that polls may or may not be polling when a request arrives. Only sending one shows which.
+ */
 static bool is_served_at_once(struct shm_peer *peer)
 {
 	uint32_t lease = load_relaxed(&peer->slot->lease);
@@ -97,7 +99,7 @@ static enum link_placement place(struct link *link, struct link_path *path,
 	struct shm_peer *peer = shm_peer_of(path);
 	struct ring_memory *memory = peer->out.memory;
 
-	/* The target says who it is before its first grant. */
+	/* The target publishes its pid and guard page before its first grant. */
 	if (!load_acquire(&memory->grants.version))
 		return PLACEMENT_DECLINED;
 	if (memory->target.pid_namespace != shm->party.pid_namespace)
@@ -113,7 +115,7 @@ static enum link_placement place(struct link *link, struct link_path *path,
 	case COPY_LOCAL_FAULT:
 		return PLACEMENT_LOCAL_FAULT;
 	case COPY_REMOTE_FAULT:
-		/* A target that dies during the copy is no fault of its memory. */
+		/* If the target died during the copy, the failure is not an access error. */
 		return shm_peer_is_alive(shm, peer) ? PLACEMENT_REMOTE_FAULT : PLACEMENT_DECLINED;
 	}
 	grants_note_placement(&memory->grants, transfer);

@@ -1,11 +1,11 @@
-/* Meeting peers, and burying them. */
+/* Looks peers up by their identity, and frees the rings of those that have died. */
 #include <stdlib.h>
 
 #include "link/shm/private.h"
 
 enum {
 	SWEEP_PEERS = 2
-}; /* for each new ring, so the dead never pile up */
+}; /* peers checked for each new ring, so that dead ones never pile up */
 
 static struct shm_peer *peer_in_slot(struct shm_link *shm, uint32_t index)
 {
@@ -29,21 +29,26 @@ static struct shm_peer *peer_in_slot(struct shm_link *shm, uint32_t index)
 	return peer;
 }
 
-/* Returns the slot's peer, which is that member only if the member still holds the slot. */
+/*
+ * Returns the peer for that identity's slot. If the slot has changed owner, the peer's identity
+ * differs.
+ */
 struct shm_peer *shm_peer_look_up(struct shm_link *shm, uint32_t identity)
 {
 	struct shm_peer *peer = identity ? peer_in_slot(shm, fabric_slot_index(identity)) : NULL;
 
 	if (!peer || peer->identity == identity || peer->slot->identity != identity)
 		return peer;
-	/* What the last tenant sent is still to be read, so the inbound ring stays. */
+	/*
+	 * Packets from the slot's previous owner are still to be read, so the inbound ring stays.
+	 */
 	shm_peer_mark_dead(peer);
 	peer->identity = identity;
 	peer->gone = false;
 	return peer;
 }
 
-/* QPs that wait for its ring are let go by shm_resume_blocked(). */
+/* shm_resume_blocked() later releases the QPs that wait for this peer's ring. */
 void shm_peer_mark_dead(struct shm_peer *peer)
 {
 	ring_unmap(peer->out.memory);
@@ -71,7 +76,9 @@ bool shm_peer_is_alive(struct shm_link *shm, struct shm_peer *peer)
 	    !(peer->out.memory && ring_is_broken(&peer->out)))
 		return true;
 	shm_peer_mark_dead(peer);
-	/* Its last words may still be unread, and it may have died before it could ring. */
+	/*
+	 * The peer's last packets may be unread, and it may have died before it could set its bell.
+	 */
 	if (peer->in.memory && (ring_has_packet(&peer->in) || peer->next_in)) {
 		shm_watch(shm, peer);
 		return true;
@@ -85,7 +92,10 @@ void shm_peer_sweep(struct shm_link *shm)
 		struct shm_peer *peer = container_of(list_pop(&shm->known), struct shm_peer, known);
 
 		list_append(&shm->known, &peer->known);
-		/* A watched ring may be the one that is being read now. It cools off by itself. */
+		/*
+		 * A watched ring may be the one that is being read now. It stops being watched once
+		 * it is idle.
+		 */
 		if (!shm_peer_is_alive(shm, peer) && list_is_empty(&peer->watched))
 			shm_peer_close_inbound(peer);
 	}

@@ -10,7 +10,7 @@
 #include "pin/pin.h"
 #include "util/backoff.h"
 
-/* How placing in one peer's memory has gone lately; see shm_direct.c. */
+/* Recent history of direct placement into one peer's memory; see direct.c. */
 struct shm_placer {
 	bool is_disabled;
 	uint32_t chances;
@@ -18,19 +18,23 @@ struct shm_placer {
 	uint64_t last_end_ns;
 };
 
-/* Whoever holds one slot of the fabric. It is reused for the slot's next tenant. */
+/* The member that holds one slot of the fabric. It is reused for the slot's next generation. */
 struct shm_peer {
 	struct link_path path;
 	uint32_t identity;
 	struct fabric_slot *slot;
 	bool gone;
-	uint32_t awaited;       /* the tenant whose end the lookout is waiting for, or 0 */
+	uint32_t awaited;       /* the identity whose end the peer monitor is waiting for, or 0 */
 	struct ring_writer out; /* no memory until the two are connected */
 	struct copy_chooser copies;
 	struct ring_reader in;
-	struct ring_memory *next_in; /* takes over once an earlier tenant's ring has been read */
+	/* Replaces `in` once that ring, from an earlier generation, has been read. */
+	struct ring_memory *next_in;
 	bool connects_next_run;
-	/* The system has refused us the rings, or refused the peer, and the other was asked. */
+	/*
+	 * `was_asked`: we could not create the rings, and asked the peer to. `has_asked`: the
+	 * reverse.
+	 */
 	bool was_asked;
 	bool has_asked;
 	struct shm_placer placer;
@@ -44,7 +48,7 @@ struct shm_peer {
 
 	struct list blocked; /* something waits for its ring, or for room there */
 
-	/* Its rings have carried packets since they were last trimmed; see shm_trim.c. */
+	/* Its rings have carried packets since they were last trimmed; see trim.c. */
 	struct list used;
 	uint64_t review_ns;
 	uint32_t packets_before;
@@ -70,7 +74,7 @@ struct shm_waker {
 	struct backoff yielding;
 };
 
-/* Waits for peers to end; see shm_cm.c. */
+/* The thread that waits for peers to end; see cm.c. */
 struct shm_peer_monitor {
 	bool is_started;
 	int liveness_pipe; /* our own */
@@ -94,7 +98,7 @@ struct shm_link {
 	struct list touched;
 	struct list used; /* in the order of their reviews */
 	uint32_t runs;
-	uint64_t next_check_ns; /* of what is blocked or stuck */
+	uint64_t next_check_ns; /* when to check blocked peers and a stuck mailbox again */
 	uint32_t burst_bytes;   /* sent in this run */
 	bool reserved_backlog;
 	struct shm_waker waker;
@@ -115,7 +119,9 @@ static inline struct shm_peer *shm_peer_of(struct link_path *path)
 	return container_of(path, struct shm_peer, path);
 }
 
-/* So that a long message to a peer that keeps up does not keep the device's lock. */
+/*
+ * Bounds a run, so that a long message to a fast reader does not hold the device's lock for long.
+ */
 static inline bool shm_burst_is_over(const struct shm_link *shm)
 {
 	return shm->burst_bytes >= 2 * RING_BYTES;
@@ -127,45 +133,45 @@ enum lease {
 	LEASE_ALL,
 };
 
-/* shm_peer.c: meeting peers, and burying them. */
+/* peer.c */
 struct shm_peer *shm_peer_look_up(struct shm_link *shm, uint32_t identity);
 bool shm_peer_is_alive(struct shm_link *shm, struct shm_peer *peer);
 void shm_peer_mark_dead(struct shm_peer *peer);
 void shm_peer_close_inbound(struct shm_peer *peer);
 void shm_peer_sweep(struct shm_link *shm);
 
-/* shm_connect.c */
+/* connect.c */
 enum link_room shm_connect(struct shm_link *shm, struct shm_peer *peer);
 void shm_connect_soon(struct link *link, struct link_path *path);
 void shm_answer_handshakes(struct shm_link *shm, struct link_sink *sink);
 
-/* shm_send.c */
+/* send.c */
 enum link_room shm_reserve(struct link *link, struct link_path *path, const struct packet *packet,
                            struct link_buffer *payload);
 void shm_commit(struct link *link, struct link_path *path, const struct packet *packet);
 bool shm_resume_blocked(struct shm_link *shm, struct link_sink *sink, bool check_peers);
 
-/* shm_receive.c */
+/* receive.c */
 bool shm_receive(struct link *link, struct link_sink *sink);
 void shm_watch(struct shm_link *shm, struct shm_peer *peer);
 
-/* shm_trim.c */
+/* trim.c */
 void shm_note_use(struct shm_link *shm, struct shm_peer *peer);
 void shm_trim_idle_rings(struct shm_link *shm);
 uint64_t shm_next_review_ns(const struct shm_link *shm);
 
-/* shm_wake.c */
+/* wake.c */
 void shm_wake_peer(struct fabric_slot *slot, bool one_sided);
 void shm_schedule(struct shm_link *shm, uint64_t deadline_ns);
 void shm_note_one_sided(struct shm_link *shm, uint32_t packets);
 void shm_hint_activity(struct link *link, enum link_activity activity);
 
-/* shm_cm.c */
+/* cm.c */
 extern const struct link_cm_ops shm_cm_ops;
 bool shm_peer_monitor_report(struct shm_link *shm, struct link_sink *sink);
 void shm_peer_monitor_stop(struct shm_link *shm);
 void shm_peer_monitor_disown(struct shm_link *shm);
 int shm_peer_monitor_take_over(struct shm_link *shm);
 
-/* shm_direct.c */
+/* direct.c */
 void shm_direct_close(struct shm_peer *peer);

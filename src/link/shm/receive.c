@@ -1,6 +1,6 @@
 /*
- * Receiving. Each run looks only at the rings that were busy lately. The writer of any other rings
- * a bell in our slot, so idle peers cost nothing.
+ * Receiving. Each run reads only the rings that were recently busy, which are called watched. The
+ * writer of any other ring sets its bit in our slot's `bells`, so idle peers cost nothing.
  */
 #include "link/shm/private.h"
 #include "os/log.h"
@@ -9,9 +9,10 @@ enum {
 	BATCH_PACKETS = 64,
 	BATCH_BYTES = 256 * 1024,
 	STREAM_PAUSE_NS = 5000,
-	IDLE_RUNS = 256,     /* after which a ring is no longer watched */
-	RUNS_PER_TRIM = 256, /* of those that a poller makes, since trimming reads the clock */
-	CHECK_MS = 20,       /* between looks at whether a peer with a full ring still lives */
+	IDLE_RUNS = 256, /* after which a ring is no longer watched */
+	/* Counts only a poller's runs; trimming is this rare because it reads the clock. */
+	RUNS_PER_TRIM = 256,
+	CHECK_MS = 20, /* between looks at whether a peer with a full ring still lives */
 };
 
 void shm_watch(struct shm_link *shm, struct shm_peer *peer)
@@ -26,7 +27,7 @@ void shm_watch(struct shm_link *shm, struct shm_peer *peer)
 static void stop_watching(struct shm_peer *peer)
 {
 	store_relaxed(&peer->in.memory->watched, 0);
-	/* A writer that still saw the flag has stamped its slot by now. */
+	/* After this fence, we see the packet of any writer that still saw the ring as watched. */
 	store_load_fence();
 	if (ring_has_packet(&peer->in))
 		store_relaxed(&peer->in.memory->watched, 1);
@@ -43,8 +44,8 @@ static void reject(struct shm_peer *peer)
 }
 
 /*
- * A reader that keeps up with a stream takes each slot's line from under the writer, and answers
- * every packet. Letting a few gather costs both far less.
+ * A reader that keeps up with a stream takes each slot's cache line away from the writer, and
+ * acknowledges every packet. Waiting for a few packets to gather costs both sides far less.
  */
 static void let_stream_gather(struct shm_peer *peer)
 {

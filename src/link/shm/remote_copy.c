@@ -1,3 +1,4 @@
+/* Copies with process_vm_readv() and process_vm_writev(), and cancels such copies at the target. */
 #include "link/shm/remote_copy.h"
 
 #include <errno.h>
@@ -32,7 +33,9 @@ enum {
 _Static_assert(sizeof(((struct copy_slot *)0)->remote[0]) == sizeof(struct iovec),
                "the kernel reads it");
 
-/* A recall looks for the initiator there. */
+/*
+ * remote_copy_cancel() needs a /proc that shows our PID namespace, to find the initiator's thread.
+ */
 static bool has_own_proc(void)
 {
 	char name[16] = "";
@@ -110,7 +113,7 @@ static long call(const struct copy_slot *slot, unsigned remote_count, pid_t pid,
 	return copied < 0 ? -errno : copied;
 }
 
-/* Memory was unmapped or protected while it was registered. */
+/* Finds which side's memory was unmapped or protected while it was registered. */
 static enum copy_result whose_fault(const struct transfer *transfer)
 {
 	for (const struct iovec *part = transfer->parts;
@@ -129,7 +132,10 @@ static enum copy_result result_of(long copied, const struct transfer *transfer)
 	return copied > 0 ? whose_fault(transfer) : COPY_DECLINED;
 }
 
-/* A page fault inside the call would keep a recall waiting, so any is taken beforehand. */
+/*
+ * A page fault inside the system call would keep a cancellation waiting, so the pages are touched
+ * first.
+ */
 __attribute__((no_sanitize("address", "thread"))) static void
 touch_local_pages(const struct transfer *transfer)
 {
@@ -157,7 +163,10 @@ enum copy_result remote_copy(struct copy_slot *slot, const struct copy_party *se
 	unsigned remote_count = list_remote(slot, target->guard, memory, transfer);
 	int saved_errno = errno;
 
-	/* The target changes the version and then looks at the slot: one of us sees the other. */
+	/*
+	 * The target changes the version and then reads the slot, so at least one side sees the
+	 * other's store.
+	 */
 	slot->process = self->pid;
 	atomic_exchange(&slot->thread, thread_id());
 	store_load_fence_after_lock();
@@ -247,7 +256,10 @@ static bool may_be_copying(const struct copy_slot *slot, pid_t thread, uint64_t 
 	return ticks - *first_ticks < COPY_CPU_TICKS;
 }
 
-/* It never gives up on a copy that is under way, which would then land in memory that is free. */
+/*
+ * This never times out on a copy that is under way, since the copy could then write to freed
+ * memory.
+ */
 static void await_end(const struct copy_slot *slot, pid_t thread)
 {
 	struct timespec pause = timespec_of(PAUSE_NS);
@@ -255,7 +267,7 @@ static void await_end(const struct copy_slot *slot, pid_t thread)
 	uint64_t first_ticks = UINT64_MAX;
 	bool has_logged = false;
 
-	/* A later copy, which has seen the change, mends the guard. */
+	/* A later copy, which has seen the changed grants, restores the guard entry. */
 	while (slot->thread == thread && !slot->remote[0].base) {
 		uint64_t waited_ns = clock_now_ns() - start_ns;
 

@@ -1,10 +1,11 @@
 /*
- * A copy into or out of another process, which that process can call off.
+ * A copy into or out of another process, which that process can cancel.
  *
  * An initiator may be stopped between its last check and its system call, and go on much later. So
  * the list of remote buffers lies in shared memory, where the kernel reads it as the call begins.
- * The first is one byte of a guard page at a random address in the target. The call fails there if
- * the target has spoilt that entry, or if its process id now belongs to another.
+ * The first buffer is one byte of a guard page at a random address in the target. The call fails on
+ * that byte if the target has cleared the entry, or if the target's pid now belongs to another
+ * process.
  */
 #pragma once
 
@@ -12,7 +13,8 @@
 
 /* Shared by one initiator and one target. */
 struct copy_slot {
-	atomic_int thread; /* the initiator's, from before its last check until the call is over */
+	/* The initiator's thread id, from before its last check until the call is over. */
+	atomic_int thread;
 	pid_t process;
 	struct {
 		_Atomic(void *) base;
@@ -20,7 +22,7 @@ struct copy_slot {
 	} remote[3]; /* as struct iovec: the guard, the body and the last word */
 };
 
-/* A process, as copies need it. */
+/* What a copy needs to know about the process at either end. */
 struct copy_party {
 	pid_t pid;
 	uint64_t pid_namespace;
@@ -33,7 +35,7 @@ void copy_party_destroy(struct copy_party *self);
 enum copy_result {
 	COPY_DONE,
 	COPY_DECLINED,  /* nothing was touched */
-	COPY_FORBIDDEN, /* and the kernel will never allow it */
+	COPY_FORBIDDEN, /* nothing was touched, and the kernel will never allow the copy */
 	COPY_LOCAL_FAULT,
 	COPY_REMOTE_FAULT,
 };

@@ -1,3 +1,4 @@
+/* Maps rings, and writes and reads their packets. */
 #include "link/shm/ring.h"
 
 #include <errno.h>
@@ -131,7 +132,10 @@ void ring_commit(struct ring_writer *writer, const struct packet *packet)
 	slot->packet = *packet;
 	/* Pairs with the load in ring_read(). */
 	store_release(&slot->stamp, ++writer->packets);
-	/* The reader of a stream keeps away from these for a while. */
+	/*
+	 * The reader of a stream stays behind the writer, so it will not take these cache lines
+	 * back.
+	 */
 	if (packet->flags & PACKET_IN_STREAM) {
 		prefetch_for_writing(&writer->memory->slots[writer->packets % RING_SLOTS]);
 		prefetch_for_writing(&writer->memory->slots[(writer->packets + 2) % RING_SLOTS]);
@@ -216,7 +220,7 @@ static enum ring_state read_backlog(struct ring_reader *reader, struct packet *p
 enum ring_state ring_read(struct ring_reader *reader, struct packet *packet, const void **payload)
 {
 	struct ring_slot *slot = &reader->memory->slots[reader->packets % RING_SLOTS];
-	/* The stamp first: with it, every earlier entry of the backlog is seen. */
+	/* Load the stamp first: that makes every backlog entry written before it visible too. */
 	uint32_t stamp = load_acquire(&slot->stamp);
 
 	if (unlikely(load_acquire(&reader->memory->backlog_written) != reader->backlog)) {

@@ -26,7 +26,8 @@ enum {
 
 struct ring_slot {
 	atomic_uint stamp; /* one more than the packet's number */
-	uint32_t position; /* of its payload, running freely */
+	/* The payload's offset in the byte ring, before it is reduced modulo the size. */
+	uint32_t position;
 	struct packet packet;
 	uint8_t small[RING_SMALL_PAYLOAD];
 };
@@ -41,14 +42,17 @@ struct backlog_entry {
 
 /* Fields are two lines apart, since processors fetch lines in pairs. */
 struct ring_memory {
-	/* The reader's. */
-	_Alignas(2 * CACHE_LINE) atomic_uint watched; /* it looks here without being told to */
-	atomic_uint rejected;                         /* it found garbage, and has stopped */
-	_Alignas(2 * CACHE_LINE) _Atomic uint64_t consumed; /* packets, and above them bytes */
+	/* Written by the reader. */
+	/* The reader polls this ring, so the writer need not set a bell. */
+	_Alignas(2 * CACHE_LINE) atomic_uint watched;
+	/* The reader found garbage, and has stopped. */
+	atomic_uint rejected;
+	/* Packets in the low half, bytes in the high half. */
+	_Alignas(2 * CACHE_LINE) _Atomic uint64_t consumed;
 	atomic_uint backlog_consumed;
 	/* Set by the writer, cleared by the reader. */
 	_Alignas(2 * CACHE_LINE) atomic_uint wants_room;
-	/* The writer's. */
+	/* Written by the writer. */
 	_Alignas(2 * CACHE_LINE) atomic_uint backlog_written;
 
 	/* For the writer to place directly in the reader's memory. */
@@ -67,7 +71,7 @@ struct ring_writer {
 	uint32_t packets;
 	uint32_t bytes;
 	uint32_t backlog;
-	uint64_t consumed; /* as last seen */
+	uint64_t consumed; /* the reader's `consumed`, as last loaded */
 };
 
 struct ring_reader {
@@ -100,7 +104,7 @@ void ring_unmap(struct ring_memory *memory);
 void *ring_reserve(struct ring_writer *writer, const struct packet *packet);
 void ring_commit(struct ring_writer *writer, const struct packet *packet);
 
-/* The same for the backlog. */
+/* Like ring_reserve(), but in the backlog. */
 void *ring_reserve_backlog(struct ring_writer *writer, const struct packet *packet);
 void ring_commit_backlog(struct ring_writer *writer, const struct packet *packet);
 

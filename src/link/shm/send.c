@@ -5,7 +5,9 @@
 #include "link/shm/private.h"
 #include "pin/dma.h"
 
-/* On failure the reader is sure to see our flag once it has made room. */
+/*
+ * Reserves room, or else sets `wants_room`, which the reader is sure to see once it has made room.
+ */
 static void *reserve_or_ask(struct shm_peer *peer, const struct packet *packet)
 {
 	void *payload = ring_reserve(&peer->out, packet);
@@ -21,7 +23,7 @@ static enum link_room reserve_in_ring(struct shm_link *shm, struct shm_peer *pee
                                       const struct packet *packet, struct link_buffer *payload)
 {
 	if (unlikely(!peer->out.memory)) {
-		/* If its mailbox was full a moment ago, wait for the next check. */
+		/* If the peer's mailbox was full a moment ago, wait for the next check. */
 		enum link_room room = list_is_empty(&peer->blocked) || peer->gone
 		                              ? shm_connect(shm, peer)
 		                              : LINK_FULL;
@@ -69,9 +71,10 @@ enum link_room shm_reserve(struct link *link, struct link_path *path, const stru
 }
 
 /*
- * A thread that is busy copying may not poll for a whole nap. If it lost its lease, each ACK would
- * wake the progress thread, only for that to wait for it. So a copy counts as a poll, but it takes
- * no lease: the program may have armed a CQ.
+ * A thread that is busy copying may not poll during a whole nap of the progress thread (see
+ * wake.c). If the lease ended, each ACK would wake the progress thread, which would only wait for
+ * the device's lock. So a copy counts as a poll. It does not start a lease, since the program may
+ * have armed a CQ.
  */
 static void end_large_copy(struct shm_link *shm, struct shm_peer *peer, uint32_t length)
 {

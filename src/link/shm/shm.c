@@ -1,4 +1,6 @@
-/* The shared-memory link's life, its addressing, and the end of each run. */
+/*
+ * Opens and closes the shared-memory link, resolves addresses, and wakes peers at the end of a run.
+ */
 #include <errno.h>
 #include <sched.h>
 #include <stdlib.h>
@@ -114,7 +116,10 @@ static void flush(struct link *link, uint64_t deadline_ns)
 	if (load_relaxed(&shm->member.slot->cpu) != cpu)
 		store_relaxed(&shm->member.slot->cpu, cpu);
 	if (!list_is_empty(&shm->touched)) {
-		/* A peer that is dozing off says so and then looks at its rings: one of us sees. */
+		/*
+		 * A peer announces that it will sleep and then checks its rings, so at least one
+		 * side sees the other's store.
+		 */
 		store_load_fence();
 		store_relaxed(&shm->waker.idle_polls, 0);
 	}
@@ -204,7 +209,7 @@ void shm_link_close(struct link *link)
 	struct shm_link *shm = shm_link_of(link);
 
 	shm_peer_monitor_stop(shm);
-	/* Its two ends are one mapping. */
+	/* Both ends of the ring to ourselves are one mapping. */
 	shm->self->in.memory = NULL;
 	while (!list_is_empty(&shm->known)) {
 		struct shm_peer *peer = container_of(list_pop(&shm->known), struct shm_peer, known);
@@ -234,7 +239,10 @@ static void share_with_child(struct ring_memory *memory)
 		madvise(memory, sizeof(*memory), MADV_DOFORK);
 }
 
-/* What a peer placed in the parent's memory after the fork would never reach the child. */
+/*
+ * Revokes the grants, since data placed in the parent's memory after the fork would never reach the
+ * child.
+ */
 void shm_link_prepare_offer(struct link *link)
 {
 	list_for_each(node, &shm_link_of(link)->known) {

@@ -11,7 +11,7 @@ int shm_link_open(const char *fabric, const struct gid *gids, unsigned gid_count
                   struct link **link);
 void shm_link_close(struct link *link);
 
-/* Before the first packet. The ledger must outlive the link. */
+/* Call this before the first packet. The counters must outlive the link. */
 void shm_link_allow_placement(struct link *link, enum direct_mode mode,
                               struct direct_counters *counters);
 
@@ -24,8 +24,8 @@ void shm_link_prepare_offer(struct link *link);
 int shm_link_take_over(struct link *link);
 
 /*
- * The progress thread's loop: calls `run` whenever the device needs a thread and no poller is
- * lending one. `run` returns whether it found work. Returns after shm_link_stop_serving().
+ * The progress thread's loop. It calls `run` whenever the device has work and no thread of the
+ * program is polling. `run` returns whether it found work. Returns after shm_link_stop_serving().
  */
 void shm_link_serve(struct link *link, bool (*run)(void *context), void *context);
 void shm_link_stop_serving(struct link *link);

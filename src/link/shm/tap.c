@@ -1,3 +1,4 @@
+/* Records the packets of a shared-memory link in the capture file. */
 #include "link/shm/tap.h"
 
 #include <errno.h>
@@ -11,7 +12,10 @@ enum {
 	HOP_LIMIT = 64
 };
 
-/* Remote packets are recorded at the socket, and one between two who share a file as it is sent. */
+/*
+ * Skips packets that are recorded elsewhere: remote ones at the socket, and by the sender if it
+ * writes the same file.
+ */
 static void tap(struct link *link, const struct link_sighting *sighting)
 {
 	struct route route = { .source = *sighting->source,

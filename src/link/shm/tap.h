@@ -6,7 +6,7 @@
 /* Returns 0, or an errno after saying why. */
 int link_tap_open(struct link *link, const char *pattern);
 
-/* It does nothing to a link that has no tap, and serves in a forked child too. */
+/* Does nothing if the link has no tap. It may be called in a forked child. */
 void link_tap_close(struct link *link);
 
 /* In a forked child, in place of closing. */

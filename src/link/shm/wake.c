@@ -1,10 +1,11 @@
 /*
- * Who runs the device, and who must be woken.
+ * Decides which thread runs the device, and when a peer must be woken.
  *
- * Waking the progress thread costs 10 to 20 us, so a program that keeps polling takes a lease, and
- * its peers then wake nobody. Under the lease the thread naps, and takes over once a nap passes
- * with hardly a poll. A lease covers one-sided requests only after the pollers have been seen to
- * serve them, since many programs poll for a moment and then spin on memory.
+ * Waking the progress thread costs 10 to 20 us. So a program that keeps polling takes a lease: a
+ * flag in its slot that tells peers not to wake it. During the lease the progress thread naps
+ * (sleeps for a fixed time), and it ends the lease once a nap passes with hardly a poll. A lease
+ * covers one-sided requests only after pollers have been seen to serve them, since many programs
+ * poll for a moment and then spin on memory.
  */
 #include <linux/futex.h>
 #include <sched.h>
@@ -86,7 +87,9 @@ static void count_poll(struct shm_link *shm)
 	    polls - load_relaxed(&waker->polls_at_lapse) < POLLS_TO_LEASE)
 		return;
 	shm->member.slot->lease = LEASE_COMPLETIONS;
-	/* It must start napping, or nobody would notice when we stop. */
+	/*
+	 * The progress thread must start napping, or nothing would notice when the polling stops.
+	 */
 	wake(shm->member.slot);
 }
 
@@ -158,7 +161,7 @@ struct server {
 	uint32_t polls_before_nap;
 };
 
-/* Returns whether to run again at once: there was work, and no poller is there to do the rest. */
+/* Returns whether to run again at once: there was work, and no poller will do the rest. */
 static bool serve_once(struct server *server)
 {
 	struct shm_link *shm = server->shm;
@@ -169,8 +172,8 @@ static bool serve_once(struct server *server)
 }
 
 /*
- * Staying awake a moment spares a stream a wake-up for each packet. But it takes the CPU from a
- * program that is waiting for what we have just done, so we do it less while it does not pay.
+ * Staying awake for a moment saves a wake-up for each packet of a stream. But it takes the CPU from
+ * a program that is waiting for our last result, so we back off while it finds no work.
  */
 static bool linger(struct server *server)
 {
@@ -183,7 +186,7 @@ static bool linger(struct server *server)
 	return backoff_note_outcome(&server->lingering, worked, MAX_LINGER_BACKOFF);
 }
 
-/* Returns whether the time came, and not a wake-up. */
+/* Returns true if the deadline passed, and false if the thread was woken. */
 static bool sleep_until(struct shm_link *shm, uint64_t until_ns)
 {
 	struct fabric_slot *slot = shm->member.slot;
@@ -247,7 +250,10 @@ void shm_link_serve(struct link *link, bool (*run)(void *context), void *context
 		worked = worked && linger(&server);
 		if (worked)
 			continue;
-		/* Say that we sleep, then look once more: a sender that we miss sees the flag. */
+		/*
+		 * Announce the sleep, and then check for work once more. A sender that this check
+		 * misses sees the flag.
+		 */
 		waker->sleeps_until_ns = TIME_NEVER;
 		shm->member.slot->asleep = 1;
 		store_load_fence();

@@ -1,4 +1,7 @@
-/* What connection managers need of the UDP link, and what it says for those that are not there. */
+/*
+ * What connection managers need of the UDP link. It also answers MADs that no connection manager
+ * takes.
+ */
 #include <poll.h>
 #include <unistd.h>
 
@@ -11,7 +14,7 @@ enum {
 	LOOKUP_UNSUPPORTED = 1,
 	EXIT_MAD_COPIES = 3,
 	EXIT_MAD_GAP_MS = 10,
-	EXIT_MADS_PER_GAP = 64, /* which a stock socket buffer holds */
+	EXIT_MADS_PER_GAP = 64, /* as many as a default socket buffer holds */
 };
 
 /* A member that has died still has its addresses in its slot. */
@@ -33,7 +36,7 @@ static bool reaches(struct link *link, const struct gid *gid)
 	return udp_can_route(udp, gid) || udp->local_cm->reaches(link, gid);
 }
 
-/* The other host tells us of its own dead. */
+/* A remote peer needs no watch, since its own host sends exit MADs when it dies. */
 static int watch(struct link *link, const struct gid *gid, uint32_t qpn)
 {
 	struct udp_link *udp = udp_link_of(link);
@@ -91,7 +94,10 @@ void udp_extend_cm_ops(struct udp_link *udp)
 	udp->link->cm_ops = &udp->cm_ops;
 }
 
-/* Returns one of its QP numbers, or 0 for a request that no other member listens for. */
+/*
+ * Returns a QP number of the member that the MAD is for, or 0 if no other member listens for the
+ * request.
+ */
 uint32_t udp_mad_owner(struct udp_link *udp, const uint8_t mad[MAD_BYTES])
 {
 	struct mad_target target = mad_target_of(mad, &udp->address);
@@ -112,7 +118,7 @@ static struct packet mad_packet(void)
 	};
 }
 
-/* Returns false if it needs none. `answer` is zeroed. */
+/* Returns false if the MAD needs no answer. `answer` must be zeroed. */
 static bool write_answer(const uint8_t *mad, uint8_t *answer)
 {
 	uint64_t kind = mad_read(mad, MAD_ATTRIBUTE * 8, 16);
@@ -135,7 +141,7 @@ static bool write_answer(const uint8_t *mad, uint8_t *answer)
 	return kind == MAD_REQ || kind == MAD_SIDR_REQ || kind == MAD_DREQ;
 }
 
-/* The MAD is for no member, and this one has no connection manager to say so. */
+/* Rejects a MAD that no member takes, when this member has no connection manager to do so. */
 void udp_answer_unclaimed_mad(struct udp_link *udp, const struct gid *to,
                               const uint8_t mad[MAD_BYTES])
 {
@@ -170,7 +176,10 @@ static void send_exit_mad(int fd, struct route *route, struct capture *capture,
 		capture_datagram(capture, route, datagram, length);
 }
 
-/* From a port of its own: a socket on RoCE's would take packets from the living. */
+/*
+ * Sends from an ephemeral port, since a socket on the RoCE port would take packets from live
+ * members.
+ */
 void udp_send_exit_mads(const struct gid *address, struct capture *capture,
                         const struct exit_mad *exit_mads, size_t count)
 {

@@ -1,3 +1,4 @@
+/* Writes a function's exit-MAD file, and reads the files of dead processes. */
 #include "link/udp/exit_mads.h"
 
 #include <dirent.h>
@@ -12,7 +13,7 @@
 #include "os/handover.h"
 #include "os/streams.h"
 
-/* The file is an array of these. The first holds the silence. */
+/* The file is an array of these. The first holds the blocked peers. */
 union entry {
 	struct exit_mad exit_mad;
 	struct blocked_peers blocked_peers;
@@ -87,7 +88,7 @@ void exit_mad_file_disown(const struct exit_mad_file *exit_mad_file)
 		handover_disown(exit_mad_file->fd);
 }
 
-/* Returns how many are owed, and leaves them at the front. */
+/* Moves the MADs that must be sent to the front of the array, and returns how many there are. */
 static size_t read_exit_mads(int fd, struct exit_mad *exit_mads, size_t bytes)
 {
 	_Static_assert(sizeof(union entry) == sizeof(*exit_mads), "an entry is a farewell");

@@ -1,6 +1,6 @@
 /*
- * A function's will: the MADs that its remote peers are owed if its process dies, as a kernel would
- * send them. It is a file, locked while the process lives, in a folder that `run` watches.
+ * Exit MADs: those that a kernel would send to a function's remote peers if its process died. The
+ * function keeps them in a file, locked while the process lives, in a folder that `run` watches.
  */
 #pragma once
 
@@ -15,7 +15,7 @@ struct exit_mad {
 	uint8_t mad[MAD_BYTES];
 };
 
-/* All zeroes is a will with nothing in it, which has no file yet. The owner serialises access. */
+/* All zeroes is an empty set, which has no file yet. The owner serialises access. */
 struct exit_mad_file {
 	bool has_file;
 	int fd;
@@ -29,7 +29,7 @@ struct exit_mad_file {
 int exit_mad_file_set(struct exit_mad_file *exit_mad_file, const char *folder, uint32_t *entry,
                       const struct exit_mad *exit_mad);
 
-/* Who is to be told nothing. */
+/* Sets the peers that must get no exit MAD. */
 void exit_mad_file_set_blocked(struct exit_mad_file *exit_mad_file,
                                const struct blocked_peers *blocked_peers);
 
@@ -39,8 +39,8 @@ void exit_mad_file_close(struct exit_mad_file *exit_mad_file);
 void exit_mad_file_disown(const struct exit_mad_file *exit_mad_file);
 
 /*
- * Calls `send_mads` with the farewells of each will in the folder whose process has ended, and
- * removes it. Returns how many wills are left.
+ * For each file in the folder whose process has ended, passes its MADs to the callback and removes
+ * the file. Returns how many files are left.
  */
 unsigned exit_mad_files_send(const char *folder,
                              void (*send_mads)(const struct exit_mad *exit_mads, size_t count,

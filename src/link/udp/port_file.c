@@ -1,3 +1,4 @@
+/* Claims an address for a fabric, and maps the file that its listening members share. */
 #include "link/udp/port_file.h"
 
 #include <dirent.h>
@@ -14,7 +15,10 @@
 
 #define PREFIX "listen-"
 
-/* Claims are locks on the user's own file: a range for each address, and in it a byte a fabric. */
+/*
+ * A claim is a lock on this per-user file, which has a range for each address and, in the range, a
+ * byte for each fabric.
+ */
 #define CLAIMS_FILE "listening"
 #define FABRICS (INT64_C(1) << 24)
 
@@ -29,7 +33,7 @@ static int open_claims(void)
 	return FD_ABOVE_STREAMS(open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600));
 }
 
-/* By what the files are, and not by their paths, which may differ from container to container. */
+/* Hashes the file's identity and not its path, which may differ from container to container. */
 static uint64_t hash_with_file(uint64_t hash, const char *path)
 {
 	struct stat status = { 0 };

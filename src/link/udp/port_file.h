@@ -8,15 +8,19 @@
 
 struct roce_port_counters {
 	_Atomic uint64_t drops[DROP_COUNT];
-	_Atomic uint64_t handed_on; /* by a member that received another's packet */
+	_Atomic uint64_t handed_on; /* packets that one member received and forwarded to another */
 	_Atomic uint64_t unsent;    /* packets that the kernel refused */
 };
 
 struct roce_port {
 	struct roce_port_counters counters;
 	atomic_uint index_probes;
-	atomic_uint revision; /* of the seats, and of the QP numbers that their holders own */
-	/* By slot: a member's identity, above the place of its socket among those on the port. */
+	/* Changes with the socket indices, and with the QP numbers that their members own. */
+	atomic_uint revision;
+	/*
+	 * For each slot: the member's identity in the high half, and its socket's index on the port
+	 * in the low half.
+	 */
 	_Atomic uint64_t socket_indices[FABRIC_SLOTS];
 };
 

@@ -19,7 +19,9 @@ enum {
 	UDP_INDEX_PROBE_BYTES = 12,
 };
 
-/* The way to one address. Strangers can make us answer, so idle ones are reused. */
+/*
+ * The path to one address. Any host can make us answer, so idle paths are reused to bound memory.
+ */
 struct udp_path {
 	struct link_path path;
 	struct gid address;
@@ -33,7 +35,7 @@ struct udp_frame {
 	uint8_t id; /* IPv4's, which the kernel counts up through a batch */
 };
 
-/* A run of frames that the kernel takes as one buffer, and cuts up. */
+/* Consecutive frames that the kernel takes as one buffer, and segments. */
 struct udp_batch {
 	union socket_address to;
 	uint32_t frames;
@@ -62,22 +64,26 @@ struct udp_read {
 	uint8_t bytes[WIRE_HEADROOM + UDP_READ_BYTES];
 };
 
-/* Shared by the program's threads and the link's own, with no lock; see udp_wake.c. */
+/* Shared by the program's threads and the link's own thread, with no lock; see wake.c. */
 struct udp_watcher {
 	pthread_t thread;
 	bool is_started;
-	int wake_fd; /* an eventfd */
+	int wake_fd; /* an eventfd that wakes the thread */
 	bool (*run)(void *context);
 	void *context;
 	atomic_bool is_stopping;
 	atomic_bool is_unplugged;
 	atomic_bool is_napping;
-	atomic_uint reads_left; /* that may find nothing, before the socket is left to the thread */
+	/* How many more empty reads pollers make before they leave the socket to the thread. */
+	atomic_uint reads_left;
 	atomic_uint arrivals;
 	atomic_uint polls; /* since a CQ was last armed */
 	atomic_uint idle_polls;
-	atomic_uint
-		arrivals_to_watch; /* arrivals for which the thread stays on watch, whoever polls */
+	/*
+	 * For this many more arrivals the thread keeps waiting on the socket, even if the program
+	 * polls.
+	 */
+	atomic_uint arrivals_to_watch;
 };
 
 struct udp_link {
@@ -91,14 +97,13 @@ struct udp_link {
 	struct link_cm_ops cm_ops;
 
 	struct gid address;
-	bool lacks_address; /* a fault has changed the port's */
+	bool lacks_address; /* a fault has changed the port's address */
 	int socket;         /* -1 once the port is left */
 	int claim;
 	bool can_segment;
 	bool lacks_mmsg;
-	uint32_t logged_causes; /* a bit for each enum drop that has been told of, and bit 0 for a
-	                         * send
-	                         */
+	/* A bit for each enum drop that has been logged, and bit 0 for a failed send. */
+	uint32_t logged_causes;
 
 	struct roce_port *port;
 	uint32_t index_probe; /* the last that we answered */
@@ -107,7 +112,7 @@ struct udp_link {
 	const char *exit_mads;
 	struct exit_mad_file exit_mad_file;
 	struct udp_watcher watcher;
-	struct link_path inbound; /* whoever a packet came from */
+	struct link_path inbound; /* the path on which received packets are delivered */
 	struct udp_path *last_path;
 	uint32_t evictions;
 	struct udp_path paths[UDP_PATH_SETS][UDP_PATH_WAYS];
@@ -130,13 +135,16 @@ static inline bool udp_owns(const struct udp_link *udp, uint32_t qpn)
 bool udp_can_route(const struct udp_link *udp, const struct gid *gid);
 struct link_path *udp_path_to(struct udp_link *udp, const struct gid *gid);
 
-/* udp_socket.c. The first returns -1 after saying why; the last two a count, or a negated errno. */
+/*
+ * socket.c. The first logs why it fails and returns -1. The last two return a count or a negated
+ * errno.
+ */
 int udp_socket_open(const struct gid *address, uint16_t port);
 bool udp_socket_enable_batches(int fd);
 int udp_socket_send(struct udp_link *udp, struct mmsghdr *messages, unsigned count);
 int udp_socket_receive(struct udp_link *udp, struct mmsghdr *messages, unsigned count);
 
-/* udp_send.c */
+/* send.c */
 enum link_room udp_reserve(struct udp_link *udp, struct link_path *path,
                            const struct packet *packet, struct link_buffer *payload);
 void udp_commit(struct udp_link *udp, struct link_path *path, const struct packet *packet);
@@ -144,26 +152,26 @@ void udp_push(struct link *link);
 void udp_drain(struct link *link);
 bool udp_resume_blocked(struct udp_link *udp, struct link_sink *sink);
 
-/* udp_receive.c */
+/* receive.c */
 bool udp_read_socket(struct udp_link *udp, struct link_sink *sink);
 void udp_take_forwarded(struct link *link, struct link_sink *sink, const struct packet *packet,
                         const void *payload);
 
-/* udp_share.c */
+/* share.c */
 int udp_join_port(struct udp_link *udp);
 void udp_leave_port(struct udp_link *udp);
 void udp_steer(struct udp_link *udp);
 void udp_doubt_steering(struct udp_link *udp);
 bool udp_answer_index_probe(struct udp_link *udp, const uint8_t datagram[UDP_INDEX_PROBE_BYTES]);
 
-/* udp_wake.c */
+/* wake.c */
 void udp_hint_activity(struct udp_link *udp, enum link_activity activity);
 bool udp_should_read(struct udp_link *udp);
 void udp_note_read(struct udp_link *udp, bool found_any, bool found_one_sided);
 void udp_expect_answer(struct udp_link *udp);
 void udp_ring_watcher(struct udp_link *udp);
 
-/* udp_cm.c */
+/* cm.c */
 void udp_extend_cm_ops(struct udp_link *udp);
 uint32_t udp_mad_owner(struct udp_link *udp, const uint8_t mad[MAD_BYTES]);
 void udp_answer_unclaimed_mad(struct udp_link *udp, const struct gid *to,

@@ -5,7 +5,7 @@
 #include "link/udp/private.h"
 #include "os/log.h"
 
-/* What one member hands on to another. */
+/* A packet that one member forwards to another. */
 struct forwarded_packet {
 	struct route route;
 	uint8_t headroom[WIRE_HEADROOM];
@@ -65,7 +65,10 @@ static bool forward_to_member(const struct arrival *arrival, uint32_t qpn, const
 {
 	struct udp_link *udp = arrival->udp;
 	struct link_path *path = udp->local->resolve(udp->link, &udp->address, qpn);
-	/* As a UD packet it never has to wait, and as a WRITE it wakes a member that only spins. */
+	/*
+	 * It is sent as UD so that it never waits for room, and as a WRITE so that it wakes a
+	 * member that does not poll.
+	 */
 	struct packet packet = {
 		.opcode = PACKET_WRITE,
 		.transport = PACKET_UD,

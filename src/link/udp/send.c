@@ -110,7 +110,7 @@ static struct route route_of(const struct udp_link *udp, const struct udp_frame 
 		               .hop_limit = HOP_LIMIT };
 }
 
-/* Seals the frames, and lists their bytes. Returns the end of the list. */
+/* Adds each frame's pad and ICRC, and lists the frames' bytes. Returns the end of the list. */
 static struct iovec *gather(const struct udp_link *udp, struct udp_frame *frames, uint32_t count,
                             struct iovec *part)
 {
@@ -188,7 +188,10 @@ static void pass_sent(struct udp_link *udp, const struct udp_batch *batch)
 	udp->outbox.first += batch->frames;
 }
 
-/* To the transport it is one more loss. Only a cause that will not pass is worth a line. */
+/*
+ * Skips a batch that the kernel refused, which the transport treats as a loss. Only a lasting cause
+ * is logged.
+ */
 static void pass_refused(struct udp_link *udp, const struct udp_batch *batch, int error)
 {
 	const struct udp_frame *frame = &udp->outbox.frames[udp->outbox.first];
@@ -216,7 +219,10 @@ static bool send_batches(struct udp_link *udp, unsigned count)
 			outbox->is_stuck = true;
 			return false;
 		}
-		/* The interface cannot make checksums, say. */
+		/*
+		 * Segmentation offload has failed, for example because the interface cannot compute
+		 * checksums.
+		 */
 		if ((sent == -EIO || sent == -EINVAL) && outbox->batches[next].frames > 1) {
 			udp->can_segment = false;
 			return true;
@@ -244,7 +250,10 @@ void udp_push(struct link *link)
 	link->has_unsent = false;
 }
 
-/* The outbox may hold datagrams that have completed, and the ACKs of receives that have. */
+/*
+ * The outbox may hold UD sends that have already completed, and ACKs for receives that have
+ * completed.
+ */
 void udp_drain(struct link *link)
 {
 	struct timespec pause = timespec_of(NS_PER_MS);

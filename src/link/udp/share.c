@@ -1,9 +1,11 @@
 /*
- * One port for all of a fabric's members. Each has a socket on it, with SO_REUSEPORT, and a classic
- * BPF program picks the socket by QP number. The program names a socket by its place in the
- * kernel's array, which nothing reports and which changes when another closes. So members find
- * their places by a roll call: a datagram to each place in turn. Until then, whoever gets a packet
- * hands it on.
+ * Shares one UDP port among a fabric's members. Each has a socket on it, with SO_REUSEPORT, and a
+ * classic BPF program picks the socket by QP number.
+ *
+ * The program names a socket by its index in the kernel's array. No call reports that index, and it
+ * changes when another socket closes. So members learn their indices from an index probe: a
+ * datagram sent to each index in turn. Until then, a member that receives another's packet forwards
+ * it.
  */
 #include <endian.h>
 #include <errno.h>
@@ -13,12 +15,13 @@
 
 #include "link/udp/private.h"
 
-#define INDEX_PROBE_MAGIC 0xff534e52U /* no opcode starts so */
+#define INDEX_PROBE_MAGIC 0xff534e52U /* no BTH begins with these bytes */
 #define ANY_INDEX UINT32_MAX          /* past the end, where the kernel picks by a hash */
 
 enum {
 	MAX_STEERED_BLOCKS = 400, /* a socket may use only so much memory on a program */
-	SPARE_INDICES = 4,        /* for sockets that have no seat yet */
+	/* Extra indices to probe, for sockets whose index is not known yet. */
+	SPARE_INDICES = 4,
 	INDEX_PROBE_GAP_MS = 50,
 };
 
@@ -57,7 +60,7 @@ static uint32_t count_socket_indices(const struct udp_link *udp)
 	return count;
 }
 
-/* Ends with a block of QP numbers loaded. Returns the end of what it wrote. */
+/* Writes the instructions that leave the packet's block of QP numbers loaded. Returns their end. */
 static struct sock_filter *write_prologue(struct sock_filter *to, uint32_t socket_indices)
 {
 	const struct sock_filter prologue[] = {
@@ -81,7 +84,7 @@ static struct sock_filter *write_prologue(struct sock_filter *to, uint32_t socke
 		APPLY(BPF_MOD, max_u32(socket_indices, 1)),
 		RETURN_LOADED,
 
-		/* Any other MAD answers an id, which has the block on top. */
+		/* Any other MAD answers a communication id, whose top bits are the block. */
 		IF_EQUAL(MAD_SIDR_REP, 0, 2),
 		LOAD(BPF_W, WIRE_MAD + MAD_BODY),
 		BPF_STMT(BPF_JMP | BPF_JA, 1),
@@ -92,7 +95,7 @@ static struct sock_filter *write_prologue(struct sock_filter *to, uint32_t socke
 	return mempcpy(to, prologue, sizeof(prologue));
 }
 
-/* If the kernel refuses, packets are handed on. */
+/* If the kernel refuses the program, members forward packets to each other instead. */
 static void attach_program(const struct udp_link *udp)
 {
 	struct sock_filter code[32 + 2 * MAX_STEERED_BLOCKS];
@@ -153,7 +156,10 @@ static void call_roll(const struct udp_link *udp, int fd)
 	}
 }
 
-/* Places past the end reach some socket too, but only after its own. */
+/*
+ * A probe for an index past the end also reaches some socket, but only after that socket's own
+ * probe.
+ */
 bool udp_answer_index_probe(struct udp_link *udp, const uint8_t datagram[UDP_INDEX_PROBE_BYTES])
 {
 	struct index_probe probe;
@@ -207,7 +213,7 @@ close_claim:
 	return error;
 }
 
-/* The kernel moves its last socket to our place. */
+/* Closing our socket makes the kernel move its last socket to our index. */
 void udp_leave_port(struct udp_link *udp)
 {
 	int fd = udp->socket;

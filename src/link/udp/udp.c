@@ -1,4 +1,4 @@
-/* The UDP link's life, and the choice between it and shared memory. */
+/* Attaches and detaches the UDP link, and chooses between it and shared memory for each peer. */
 #include <errno.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -145,7 +145,7 @@ static void readdress(struct link *link, const struct gid *gids)
 	udp->local->readdress(link, gids);
 }
 
-/* A socket that nobody reads would swallow the others' packets, so the thread leaves the port. */
+/* A socket that nobody reads would swallow other members' packets, so the thread closes it. */
 static void unplug(struct link *link)
 {
 	struct udp_link *udp = udp_link_of(link);

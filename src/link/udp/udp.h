@@ -27,7 +27,10 @@ void udp_link_disown(struct link *link); /* in a forked child */
 /* Whether the fabric in that folder can have the port. Returns 0, or an errno after saying why. */
 int udp_check_port(const char *folder, const struct gid *address);
 
-/* For a process that has died. Nothing hears the answers, so each goes several times. */
+/*
+ * Sends the exit MADs of a dead process. Nothing receives the answers, so each MAD is sent several
+ * times.
+ */
 void udp_send_exit_mads(const struct gid *address, struct capture *capture,
                         const struct exit_mad *exit_mads, size_t count);
 

@@ -1,8 +1,11 @@
 /*
- * Who reads the socket. The progress thread sleeps on a futex, which a socket cannot wake, so the
- * link has a thread of its own. While packets flow and the program polls, that thread naps and
- * costs the sender no wake-up. While none flow, pollers leave the socket alone and make no system
- * call. One-sided requests keep the thread on watch, since their target may only spin on memory.
+ * Decides which thread reads the socket. The progress thread sleeps on a futex, which a socket
+ * cannot wake, so this link has a thread of its own.
+ *
+ * While packets flow and the program polls, that thread naps (sleeps for a fixed time), which saves
+ * the sender a wake-up. While no packets flow, pollers leave the socket alone and make no system
+ * call. One-sided requests keep the thread waiting on the socket, since their target may only spin
+ * on memory.
  */
 #include <errno.h>
 #include <poll.h>
@@ -112,7 +115,9 @@ static void nap_while_polled(struct udp_link *udp)
 {
 	struct udp_watcher *watcher = &udp->watcher;
 
-	/* Say that we nap, then look at the polls: a thread that arms a CQ does the reverse. */
+	/*
+	 * Announce the nap, and then read the poll count. A thread that arms a CQ does the reverse.
+	 */
 	watcher->is_napping = true;
 	for (unsigned quiet = 0; quiet < QUIET_NAPS && watcher->is_napping && !must_end(watcher);) {
 		uint32_t polls = watcher->polls;
@@ -128,7 +133,10 @@ static void nap_while_polled(struct udp_link *udp)
 	watcher->is_napping = false;
 }
 
-/* Staying awake a moment spares a stream a wake-up for each batch. Two in a row are a stream. */
+/*
+ * Staying awake for a moment saves a wake-up for each batch of a stream. Two batches in a row count
+ * as a stream.
+ */
 static void serve(struct udp_link *udp)
 {
 	struct udp_watcher *watcher = &udp->watcher;
