@@ -1,3 +1,4 @@
+/* Names, creates and checks the folders of fabrics. */
 #include "fabric/folder.h"
 
 #include <errno.h>
@@ -66,7 +67,10 @@ static int claim(const char *path, bool any_owner)
 	return 0;
 }
 
-/* Every user is 0 inside `unshare -Ur`, yet all of them share /dev/shm. */
+/*
+ * Returns the uid outside our user namespace. Every user is 0 inside `unshare -Ur`, yet all of them
+ * share /dev/shm.
+ */
 static unsigned long user_outside_namespace(void)
 {
 	unsigned long user = geteuid();
@@ -90,7 +94,10 @@ static unsigned long user_outside_namespace(void)
 	return user;
 }
 
-/* TMPDIR has no say: two terminals or two CI steps often disagree on it, and would not meet. */
+/*
+ * TMPDIR is ignored: two terminals or CI steps often differ in it, and would then not find each
+ * other.
+ */
 int fabric_user_folder(char path[PATH_MAX])
 {
 	const char *parent = eaccess("/dev/shm", W_OK | X_OK) == 0 ? "/dev/shm" : "/tmp";

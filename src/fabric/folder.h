@@ -1,4 +1,4 @@
-/* The folder that a fabric's processes meet in. */
+/* The folder that holds the files which a fabric's processes share. */
 #pragma once
 
 #include <limits.h>

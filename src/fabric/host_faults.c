@@ -1,3 +1,4 @@
+/* Writes, reads and removes the files of host faults. */
 #include "fabric/host_faults.h"
 
 #include <dirent.h>
@@ -35,7 +36,10 @@ static int write_fault(const char *folder, const struct host_fault *fault)
 	char draft[PATH_MAX];
 	char path[PATH_MAX];
 
-	/* The fabric's folder keeps others out. Root may share it with its owner. */
+	/*
+	 * The fabric folder's mode keeps other users out. Root and its owner may both need this
+	 * folder.
+	 */
 	if (fabric_path(path, HOST_FOLDER, folder) == 0 && mkdir(path, 0777) == 0)
 		(void)chmod(path, 0777);
 	if (path_of(folder, fault, path) || fabric_path(draft, HOST_FOLDER "/.XXXXXX", folder))
@@ -111,7 +115,8 @@ void host_faults_visit(const char *folder,
 
 		if (now_ns < fault.end_ns || now_ns - fault.end_ns < 2 * fault.stage_ns)
 			visit(&fault, context);
-		else if (now_ns - fault.end_ns > NS_PER_S) /* sooner, it may be about to recur */
+		/* Not at once, since the fault may be about to recur. */
+		else if (now_ns - fault.end_ns > NS_PER_S)
 			unlinkat(dirfd(entries), entry->d_name, 0);
 	}
 	closedir(entries);

@@ -1,3 +1,4 @@
+/* Sets and finds listeners, as byte-range locks. */
 #include "fabric/listeners.h"
 
 #include <errno.h>

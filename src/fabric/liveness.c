@@ -1,3 +1,4 @@
+/* Creates a member's liveness pipe, and opens those of its peers. */
 #include "fabric/liveness.h"
 
 #include <errno.h>
@@ -32,7 +33,10 @@ int liveness_pipe_open(const struct fabric_member *member, int *fd)
 	*fd = FD_ABOVE_STREAMS(openat(member->folder_fd, name.text, O_RDWR | OPEN_FLAGS));
 	if (*fd < 0)
 		return errno;
-	/* The folder keeps others out. Root may share it with its owner. */
+	/*
+	 * The folder's mode keeps other users out. Root and the folder's owner may both need this
+	 * file.
+	 */
 	(void)fchmod(*fd, 0644);
 	return 0;
 }
@@ -51,7 +55,9 @@ int liveness_pipe_watch(const struct fabric_member *member, uint32_t identity, i
 		openat(member->folder_fd, name_of(identity).text, O_RDONLY | OPEN_FLAGS));
 	if (*fd < 0)
 		return errno;
-	/* With no writer a read gives 0, and no hang-up is to come. It may be a successor's, too.
+	/*
+	 * If the pipe has no writer, a read returns 0 and no hang-up will come. The pipe may also
+	 * belong to the slot's next owner by now.
 	 */
 	if (read(*fd, &byte, 1) < 0 && errno == EAGAIN &&
 	    fabric_slot_of(member, identity)->identity == identity)

@@ -1,6 +1,7 @@
 /*
- * A member's death as an event. It holds a named pipe open and never writes to it, so those who
- * have the other end see a hang-up when it goes. Functions return 0 or an errno.
+ * Liveness pipes turn a member's death into an event. Each member holds a named pipe open and never
+ * writes to it, so peers that have the read end see a hang-up when it dies. Functions return 0 or
+ * an errno.
  */
 #pragma once
 
@@ -9,5 +10,5 @@
 int liveness_pipe_open(const struct fabric_member *member, int *fd);
 void liveness_pipe_close(const struct fabric_member *member, int fd);
 
-/* Opens the other end of that member's. ESRCH if it has gone already. */
+/* Opens the read end of that member's pipe. Returns ESRCH if the member has gone already. */
 int liveness_pipe_watch(const struct fabric_member *member, uint32_t identity, int *fd);

@@ -1,3 +1,4 @@
+/* Sends and receives handshakes, each with a descriptor, over Unix sockets. */
 #include "fabric/mailbox.h"
 
 #include <errno.h>
@@ -23,7 +24,7 @@ struct handshake {
 	uint32_t to;
 };
 
-/* A greeting with room for one descriptor. */
+/* A handshake, with room for one descriptor. */
 struct handshake_message {
 	struct handshake handshake;
 	struct iovec part;
@@ -75,7 +76,10 @@ static int open_socket(void)
 	return FD_ABOVE_STREAMS(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 }
 
-/* The fabric's folder keeps others out, so what is inside it is open to any member's user. */
+/*
+ * The fabric folder's mode keeps other users out, so the socket itself is open to any member's
+ * user.
+ */
 static int start_listening(const struct fabric_member *member, struct mailbox *mailbox)
 {
 	if (mkdirat(member->folder_fd, SOCKET_FOLDER, 0700) && errno != EEXIST)
@@ -175,7 +179,7 @@ int mailbox_send(const struct fabric_member *member, const struct mailbox *mailb
 		.cmsg_type = SCM_RIGHTS,
 	};
 	memcpy(CMSG_DATA(rights), &fd, sizeof(fd));
-	/* EPIPE: the peer took the connection before the greeting was in it. */
+	/* EPIPE means that the peer accepted the connection before the handshake was in it. */
 	for (unsigned tries = 0; error == EPIPE && tries < SEND_TRIES; tries++)
 		error = send_once(&address, &handshake_message.message);
 	/* A user may have only so many descriptors in flight. */
@@ -188,7 +192,10 @@ static int accept_connection(struct mailbox *mailbox)
 		accept4(mailbox->listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
 	if (mailbox->connection < 0)
 		return errno;
-	/* The sender may be stopped, so we never wait: its greeting is here now, or is refused. */
+	/*
+	 * Never wait, since the sender may be stopped. Its handshake is either here now, or is
+	 * refused.
+	 */
 	shutdown(mailbox->connection, SHUT_RD);
 	return 0;
 }

@@ -1,22 +1,23 @@
 /*
- * Each member listens on one socket in the fabric's folder, through which peers hand it the memory
- * of their rings. A connection carries one greeting and is closed at once, so a peer costs no
- * descriptor, however many there are. Greetings wait in the listener's queue, which holds
- * thousands, and outlive their senders.
+ * A mailbox is a member's listening socket in the fabric's folder, through which peers pass it the
+ * memory of their rings. A connection carries one handshake and is closed at once, so peers cost no
+ * descriptors, however many there are. Handshakes wait in the socket's queue, which holds
+ * thousands, and they outlive their senders.
  */
 #pragma once
 
 #include "fabric/table.h"
 
 enum {
-	MAILBOX_SPARES = 2 /* a greeting takes a connection and the memory's descriptor */
+	/* A handshake needs one descriptor for the connection and one for the memory. */
+	MAILBOX_SPARES = 2
 };
 
 /* A descriptor that is not open is -1. */
 struct mailbox {
 	int folder;
 	int listener;
-	int connection; /* of the greeting that has been peeked at */
+	int connection; /* of the handshake that mailbox_peek() has returned */
 	int spares[MAILBOX_SPARES];
 };
 
@@ -35,8 +36,9 @@ int mailbox_send(const struct fabric_member *member, const struct mailbox *mailb
                  int fd);
 
 /*
- * Shows the next greeting, which stays until mailbox_discard(). The caller closes `fd`. Returns 0,
- * EAGAIN if there is none, EBADMSG for one that is only fit to discard, or another errno.
+ * Returns the next handshake, which stays queued until mailbox_discard(). The caller closes `fd`.
+ * Returns 0, EAGAIN if there is none, EBADMSG if it is malformed and should be discarded, or
+ * another errno.
  */
 int mailbox_peek(const struct fabric_member *member, struct mailbox *mailbox, uint32_t *from,
                  int *fd);

@@ -1,3 +1,4 @@
+/* Reads the network namespace's cookie, and clears a folder that records another. */
 #include "fabric/namespace.h"
 
 #include <dirent.h>

@@ -1,3 +1,4 @@
+/* Binds rdma_cm ports, and finds conflicts within this process and with other processes. */
 #include "fabric/ports.h"
 
 #include <errno.h>
@@ -34,7 +35,10 @@ static int open_file(struct ports *ports, const char *fabric)
 		log_line("cannot open %s: %s", path, strerror(error));
 		return error;
 	}
-	/* The folder keeps others out. Root may share it with its owner. */
+	/*
+	 * The folder's mode keeps other users out. Root and the folder's owner may both need this
+	 * file.
+	 */
 	(void)fchmod(ports->fd, 0666);
 	ports->is_open = true;
 	ports->next_free = (uint16_t)(random_unseeded() % EPHEMERAL_PORTS);
@@ -188,7 +192,9 @@ int ports_share(struct ports *ports, struct port_binding *binding)
 	return error;
 }
 
-/* Returns whichever starts first, of `first` and the binding's range if that ends after `offset`.
+/*
+ * Returns the binding's range if it ends after `offset` and starts before `first`. Otherwise
+ * returns `first`.
  */
 static struct flock earlier(struct flock first, const struct port_binding *binding, off_t offset)
 {
@@ -198,7 +204,10 @@ static struct flock earlier(struct flock first, const struct port_binding *bindi
 	                                                                             : first;
 }
 
-/* The process's locks on a port have merged, so it unlocks the gaps between those that stay. */
+/*
+ * The kernel has merged this process's locks on the port, so only the gaps between the remaining
+ * bindings are unlocked.
+ */
 static void unlock_gaps(const struct ports *ports, const struct port_binding *binding, bool stays)
 {
 	struct flock port = whole_port(binding);

@@ -18,20 +18,21 @@ enum port_family {
 struct port_binding {
 	/* Set by the caller. */
 	uint16_t space;
-	uint16_t port;     /* 0 asks for a free one, and is then replaced */
-	unsigned wildcard; /* the families of which it takes every address, or 0 for: */
+	uint16_t port; /* 0 asks for a free one, and is then replaced */
+	/* The address families in which it binds every address; 0 binds only the address below. */
+	unsigned wildcard;
 	struct gid address;
-	bool is_shared; /* with others that are shared too */
+	bool is_shared; /* it may overlap other bindings that are shared too */
 
 	bool locks_whole_port; /* as an ephemeral one does until it listens */
-	struct list same_port; /* a ring of this process's bindings of the port */
+	struct list same_port; /* a circular list of this process's bindings of the port */
 };
 
 /* All zeroes is a set that has yet to be used. */
 struct ports {
 	bool is_open;
 	int fd;
-	void *bound; /* a tree of one binding from each ring */
+	void *bound; /* a tree that holds one binding from each `same_port` list */
 	uint16_t next_free;
 };
 

@@ -1,3 +1,4 @@
+/* Builds the trees of files that stand in for sysfs. */
 #include "fabric/sysfs.h"
 
 #include <errno.h>
@@ -197,7 +198,10 @@ static int fill(const char *root, const struct faulty_devices *faulty_devices)
 	return builder.error;
 }
 
-/* Under another name until it is whole. Of several processes that race, one wins and all use it. */
+/*
+ * Builds the tree under a temporary name, and then renames it. If processes race, all use the
+ * winner's tree.
+ */
 static int build(const char *root, const struct faulty_devices *faulty_devices)
 {
 	char draft[PATH_MAX];

@@ -13,7 +13,7 @@
 int sysfs_tree(const struct settings *settings, char root[PATH_MAX]);
 
 /*
- * Gives the tree that shows the faults now holding for the whole host. Its path is that of the
- * `healthy` one, which sysfs_tree() gave, with more added to the last name if there are any.
+ * Gives the tree that shows the current host faults. Its path is `healthy`, which sysfs_tree()
+ * gave, with a suffix if there are any faults.
  */
 void sysfs_tree_now(const struct settings *settings, const char *healthy, char root[PATH_MAX]);

@@ -1,3 +1,4 @@
+/* Joins and leaves a fabric, and leases blocks of QP numbers. */
 #include "fabric/table.h"
 
 #include <errno.h>
@@ -78,7 +79,10 @@ static int map_file(struct fabric_member *member, int fd)
 
 	if (has_other_layout(fd))
 		return refuse_layout(member);
-	/* The folder keeps others out. Root may share it with its owner. */
+	/*
+	 * The folder's mode keeps other users out. Root and the folder's owner may both need this
+	 * file.
+	 */
 	(void)fchmod(fd, 0666);
 	if (ftruncate(fd, sizeof(struct fabric_table)))
 		return complain(member, "size", errno);
@@ -145,9 +149,9 @@ static int try_slot(const struct fabric_member *member, uint32_t index)
 }
 
 /*
- * Only the lock can tell whether a slot is free, but each try walks the kernel's list of locks. So
- * an arrival checks a few slots for the dead, in turn with other arrivals, then takes a vacant one,
- * and tries them all only on a fabric that seems full.
+ * Only its lock shows whether a slot is free, but each try walks the kernel's list of locks. So a
+ * joining member first checks a few slots for dead owners, continuing where the last one stopped.
+ * Then it takes a vacant slot. It tries every slot only if the fabric seems full.
  */
 static int lock_free_slot(struct fabric_member *member, uint32_t *index)
 {
@@ -172,7 +176,9 @@ static int lock_free_slot(struct fabric_member *member, uint32_t *index)
 	return ENOMEM;
 }
 
-/* And those before it, whose members may not have got that far. */
+/*
+ * Allocates file space for this slot and those before it, whose members may not have done so yet.
+ */
 static int fill_up_to(const struct fabric_member *member, uint32_t index)
 {
 	struct fabric_table *table = member->table;
@@ -274,7 +280,10 @@ bool fabric_is_alive(const struct fabric_member *member, uint32_t identity)
 
 	if (identity == 0 || fabric_slot_of(member, identity)->identity != identity)
 		return false;
-	/* Our own lock would not show. If the call fails, it is safer to wait than to bury. */
+	/*
+	 * The query would not show our own lock. If the call fails, it is safer to assume that the
+	 * member lives.
+	 */
 	return identity == member->identity || fcntl(member->lock_fd, F_OFD_GETLK, &lock) ||
 	       lock.l_type != F_UNLCK;
 }
@@ -294,7 +303,9 @@ bool fabric_has_address(const struct fabric_member *member, const struct gid *gi
 	return false;
 }
 
-/* Blocks go round in turn, so that a packet for a dead member's QP does not find a new one. */
+/*
+ * Blocks are leased round-robin, so that a packet for a dead member's QP does not reach a new QP.
+ */
 int fabric_lease_qpns(struct fabric_member *member, uint32_t *first_qpn)
 {
 	struct fabric_table *table = member->table;

@@ -1,10 +1,10 @@
 /*
- * The table that a fabric's members share: who is here, who owns which QP numbers, and how to get a
- * member's attention. A member is one function of a device, in one process.
+ * The table that a fabric's members share: who is here, who owns which QP numbers, and how to wake
+ * each member. A member is one function of a device, in one process.
  *
  * Any member may be killed between any two stores, so nothing here is a lock that another waits
- * for. A member holds its slot by a lock on one byte of the file, which the kernel drops when it
- * dies, and the next arrival takes over what it left.
+ * for. A member holds its slot by a lock on one byte of the file. The kernel drops that lock when
+ * the member dies, and a member that joins later reuses the slot.
  */
 #pragma once
 
@@ -15,7 +15,7 @@
 #include "ib/peer_state.h"
 #include "util/base.h"
 
-/* Covers the table, the rings and the greetings. Change it when any of their layouts changes. */
+/* Covers the table, the rings and the handshakes. Change it when any of their layouts changes. */
 #define FABRIC_LAYOUT 5U
 
 enum {
@@ -24,7 +24,10 @@ enum {
 	FABRIC_QPNS_PER_BLOCK = 1024, /* of which every fourth is used */
 };
 
-/* An identity is a slot's index below a count of its tenants, so it names one member for good. */
+/*
+ * An identity has the slot's index in its low bits and the slot's generation above them, so it
+ * names only one member.
+ */
 static inline uint32_t fabric_slot_index(uint32_t identity)
 {
 	return identity % FABRIC_SLOTS;
@@ -39,7 +42,10 @@ struct fabric_slot {
 	_Atomic uint64_t multicast_classes; /* see link/link.h */
 	struct gid gids[MAX_GIDS];
 	_Atomic uint64_t capture_id; /* of the file in which it records what it sends, or 0 */
-	/* Who is not to hear of the end of that tenant, which may be an earlier one. */
+	/*
+	 * The peers that must not be told when `blocked_peers_owner` ends. That may be an earlier
+	 * owner of the slot.
+	 */
 	struct blocked_peers blocked_peers;
 	atomic_uint blocked_peers_owner;
 
@@ -50,10 +56,13 @@ struct fabric_slot {
 	atomic_uint served_by_pollers;                /* one-sided packets in a row */
 	_Alignas(CACHE_LINE) atomic_uint lone_writes; /* to peers on its own CPU */
 
-	/* Set by peers: a greeting is in its socket, or a bit in `ring_requests`. */
+	/*
+	 * Set by peers: a handshake is in the member's mailbox, or a bit is set in `ring_requests`.
+	 */
 	_Alignas(CACHE_LINE) atomic_uint has_handshake;
-	atomic_uint mailbox_is_stuck; /* its own: the system refuses it what a greeting takes */
-	_Atomic uint64_t bell_words;  /* which of `bells` may not be 0 */
+	/* Set by the member when it lacks the resources to accept a handshake. */
+	atomic_uint mailbox_is_stuck;
+	_Atomic uint64_t bell_words; /* which of `bells` may not be 0 */
 	/* A bit for each peer: its ring, which the member is not watching, has packets. */
 	_Alignas(CACHE_LINE) _Atomic uint64_t bells[FABRIC_SLOTS / 64];
 	/* A bit for each peer: it cannot make their rings, and asks the member to. */
@@ -63,8 +72,9 @@ struct fabric_slot {
 struct fabric_table {
 	_Atomic uint64_t signature;
 	atomic_uint next_block;
-	atomic_uint filled_slots; /* touching a later one could raise SIGBUS */
-	atomic_uint next_suspect; /* where the next arrival looks for the dead */
+	/* Slots with file space; touching a later one could raise SIGBUS. */
+	atomic_uint filled_slots;
+	atomic_uint next_suspect; /* where the next member to join looks for dead owners */
 	_Alignas(CACHE_LINE) atomic_uint block_owners[FABRIC_QPN_BLOCKS];
 	struct fabric_slot slots[FABRIC_SLOTS];
 };
@@ -89,7 +99,7 @@ void fabric_leave(struct fabric_member *member);
 /* In a forked child: lets go of the descriptors, which would hide the parent's death. */
 void fabric_disown(struct fabric_member *member);
 
-/* Makes a system call, unless the other has left in good order. */
+/* Makes a system call, unless that member has left cleanly. */
 bool fabric_is_alive(const struct fabric_member *member, uint32_t identity);
 
 /* Whether any member has that GID. */
