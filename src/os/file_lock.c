@@ -1,3 +1,4 @@
+/* Locks a file, with a timeout. */
 #include "os/file_lock.h"
 
 #include <errno.h>

@@ -1,3 +1,4 @@
+/* File locks that cannot block for ever. */
 #pragma once
 
 /*

@@ -1,3 +1,4 @@
+/* Runs each module's fork steps, and the handover around them. */
 #include "os/fork.h"
 
 #include <errno.h>

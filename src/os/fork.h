@@ -25,14 +25,21 @@ enum fork_step {
 
 /* Any may be NULL. */
 struct fork_handlers {
-	bool (*is_in_use)(void); /* by the program, so that a child may want to take over */
+	/* Whether the program uses the module, so that a child may need to take over. */
+	bool (*is_in_use)(void);
 	void (*before)(void);
 	void (*in_parent)(void);
 	void (*in_child)(void);
 
-	/* The child then sets aside what is the parent's, unless the parent itself had. */
+	/*
+	 * In the child: sets aside the parent's state. Skipped if the parent had itself set that
+	 * aside.
+	 */
 	void (*disown)(void);
-	/* It may get that back: see handover.h. The first runs before the parent ends. */
+	/*
+	 * When the child takes over (see handover.h): `claim` runs before the parent ends, and
+	 * `take_over` after.
+	 */
 	void (*claim)(void);
 	void (*take_over)(void);
 };

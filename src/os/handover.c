@@ -1,4 +1,6 @@
-/* The parent's side of a handover. It sends one byte as it exits, and the child answers with one.
+/*
+ * The parent's side of a handover. The parent sends one byte as it exits, and the child replies
+ * with one.
  */
 #include <dirent.h>
 #include <errno.h>
@@ -42,7 +44,7 @@ static struct {
 	pid_t process;
 	pid_t thread;
 	uint64_t made_ns;
-	atomic_bool idling_is_over; /* this one at any time */
+	atomic_bool idling_is_over; /* the exception: written at any time */
 } offer = { .child_socket = -1 };
 
 struct held_descriptor descriptor_hold(int fd)
@@ -107,7 +109,10 @@ bool thread_is_running(pid_t thread)
 	return state && state != 'S' && state != 'T';
 }
 
-/* Another thread of the program might be inside a verb, and does not come along to the child. */
+/*
+ * An offer needs this: another thread of the program might be inside a verb, and is not copied to
+ * the child.
+ */
 static bool is_programs_only_thread(void)
 {
 	DIR *threads = ABOVE_STREAMS(opendir("/proc/self/task"));
@@ -173,7 +178,7 @@ void handover_set_max_idle(uint64_t duration_ns)
 	max_idle_ns = duration_ns;
 }
 
-/* `ran_ns` is when the caller last saw it awake, or 0 the first time. */
+/* `ran_ns` is when the caller last saw the forking thread awake, or 0 the first time. */
 static bool parent_may_be_leaving(uint64_t *ran_ns)
 {
 	uint64_t now_ns = clock_now_ns();
@@ -219,7 +224,10 @@ bool handover_is_likely(void)
 	       descriptor_is_intact(&offer.socket) && child_is_listening();
 }
 
-/* With our threads paused. Returns whether the devices are the child's, and they must stay so. */
+/*
+ * Call this with our threads paused. Returns whether the child now has the devices, in which case
+ * the threads must stay paused.
+ */
 static bool give(void)
 {
 	struct pollfd answer = { .fd = offer.socket.fd, .events = POLLIN };
@@ -255,7 +263,7 @@ static void after_destructors(int status, void *unused)
 	handover_at_exit();
 }
 
-/* A handler that is set now runs after the last destructor, any of which may yet use a device. */
+/* An exit handler that is registered now runs after all destructors, which may yet use a device. */
 __attribute__((destructor)) static void before_exit(void)
 {
 	if (handover_offer_stands)

@@ -1,11 +1,11 @@
 /*
- * How a process that daemonises passes its devices to its child. They live in the process, so only
- * one side of a fork can have them.
+ * A handover passes the devices of a process that daemonises to its child. The devices live in the
+ * process, so only one side of a fork can have them.
  *
- * A fork leaves them with the parent, and makes the child an offer: a copy of them at rest. The
- * offer stands until the parent uses them again. If the parent exits while it stands, the child
- * takes over. One thread in the child waits to hear which. A child that forks again before it has
- * heard passes the offer on.
+ * A fork leaves them with the parent, and makes the child an offer: a copy of the devices, taken
+ * while they were paused. The offer stands until the parent uses a device again. If the parent
+ * exits while the offer stands, the child takes over. A thread in the child waits to learn which
+ * happens. A child that forks again in the meantime passes the offer on.
  */
 #pragma once
 
@@ -20,7 +20,10 @@ extern atomic_bool handover_is_awaited;   /* in a child */
 /* Held across a fork, a takeover and the parent's exit. It is outside every other lock. */
 extern pthread_mutex_t handover_lock;
 
-/* For the fork handler, which holds that. A child listens once the modules have had their turn. */
+/*
+ * For the fork handler, which holds handover_lock. The child calls handover_listen() after every
+ * module's step.
+ */
 void handover_before_fork(bool has_devices);
 bool handover_in_parent(void); /* returns whether the child has taken over already */
 void handover_in_child(void);
@@ -28,14 +31,14 @@ void handover_listen(void);
 
 /* For a step before a fork: whether this one makes an offer. */
 bool handover_is_being_offered(void);
-/* The step has found that it cannot. */
+/* For a step before a fork that cannot pause its module: no offer is made. */
 void handover_cancel(void);
 
 /* The parent's side. */
 
 __attribute__((cold)) void handover_withdraw(void);
 
-/* Says that the child's copy is out of date. Safe under any lock. */
+/* Withdraws any offer, since the child's copy is now out of date. Safe under any lock. */
 static inline void handover_note_use(void)
 {
 	if (unlikely(atomic_load_explicit(&handover_offer_stands, memory_order_relaxed)))
@@ -52,10 +55,13 @@ void background_work_end(void);
 /* Sets the longest time for which our threads stay idle after a fork. The default is a second. */
 void handover_set_max_idle(uint64_t duration_ns);
 
-/* For a destructor: whether a child is about to take over what it would clear away. */
+/* For a destructor: whether a child is about to take over the things that it would remove. */
 bool handover_is_likely(void);
 
-/* The process is about to end with no destructor. Safe in a signal handler and after vfork(). */
+/*
+ * Hands over when the process is about to end without destructors. Safe in a signal handler and
+ * after vfork().
+ */
 void handover_at_exit(void);
 
 /* Brackets daemon(), whose parent is known to leave. */
@@ -63,7 +69,10 @@ void handover_set_daemonising(bool is_on);
 
 /* The child's side. */
 
-/* Closes a descriptor, or -1, unless it is a parent's and must stay open for an offer. */
+/*
+ * Closes a descriptor inherited from the parent, or keeps it open while there is an offer. Ignores
+ * -1.
+ */
 void handover_disown(int fd);
 
 enum handover_need {
@@ -81,5 +90,5 @@ static inline void handover_settle(enum handover_need need)
 		handover_await(need);
 }
 
-/* The same, and the thread that waited is gone too. */
+/* Like handover_settle(), and also ends the thread that waited. */
 void handover_finish(void);

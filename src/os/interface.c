@@ -1,3 +1,4 @@
+/* Looks up network interfaces, and converts between GIDs and socket addresses. */
 #include "os/interface.h"
 
 #include <errno.h>

@@ -10,10 +10,13 @@
 struct interface {
 	char name[IF_NAMESIZE];
 	struct gid address;
-	uint32_t mtu; /* the largest of RoCE's whose packets fit, in bytes */
+	uint32_t mtu; /* the largest RoCE MTU whose packets fit, in bytes */
 };
 
-/* By a local address, or by name, for its first address. Returns 0, or EINVAL with a complaint. */
+/*
+ * Finds an interface by a local address, or by its name, which selects its first address. Returns
+ * 0, or EINVAL with a parse error.
+ */
 int interface_find(const char *text, struct interface *found, struct parse_error *why);
 
 union socket_address {

@@ -1,3 +1,4 @@
+/* Ends the process when only the library's threads are left. */
 #include "os/last_thread.h"
 
 #include <signal.h>
@@ -49,7 +50,9 @@ static unsigned count_survivors(void)
 	return main_has_ended && count ? count - 1 : 0;
 }
 
-/* It counts as ours only those that were running from before the kernel's count until after it. */
+/*
+ * A thread counts as ours only if it was running both before and after the kernel's count was read.
+ */
 static bool only_ours_are_left(void)
 {
 	unsigned started_before = started;

@@ -1,6 +1,7 @@
 /*
- * A process exits with 0 when its last thread calls pthread_exit(), and threads of ours must not
- * prevent that. Once the main thread has left, one more of ours watches for the program's last.
+ * A process exits with 0 when its last thread calls pthread_exit(), and the library's threads must
+ * not prevent that. So once the main thread has ended, we start a thread that waits for the
+ * program's last one to end.
  */
 #pragma once
 

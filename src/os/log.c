@@ -1,3 +1,4 @@
+/* Writes log lines to stderr or to the log file. */
 #include "os/log.h"
 
 #include <errno.h>
@@ -20,7 +21,10 @@ void log_to_file(const char *pattern)
 		file_pattern = strdup(pattern);
 }
 
-/* Lines are rare, so the file costs the program no descriptor in between. */
+/*
+ * Lines are rare, so the file is opened for each one and takes none of the program's descriptors in
+ * between.
+ */
 static bool write_to_file(const char *line, size_t length)
 {
 	char path[PATH_MAX];

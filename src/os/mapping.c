@@ -1,3 +1,4 @@
+/* Reads the list of this process's mappings, and checks that a range is accessible. */
 #include "os/mapping.h"
 
 #include <errno.h>
@@ -104,7 +105,7 @@ static bool is_one_mapping(uintptr_t start, size_t length)
 	       errno == ENOMEM;
 }
 
-/* One page speaks for its whole mapping. NOLINTNEXTLINE(misc-no-recursion) */
+/* One page is checked for each mapping. NOLINTNEXTLINE(misc-no-recursion) */
 static bool is_accessible(uintptr_t start, size_t length, bool writable)
 {
 	size_t page = (size_t)getpagesize();

@@ -1,3 +1,4 @@
+/* Reads this process's executable and command line from /proc. */
 #include "os/self.h"
 
 #include <errno.h>

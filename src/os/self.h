@@ -1,4 +1,4 @@
-/* What this process is. */
+/* The name, path and command line of this process. */
 #pragma once
 
 #include <limits.h>

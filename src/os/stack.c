@@ -1,3 +1,4 @@
+/* Captures call stacks, and resolves their addresses to modules and offsets. */
 #include "os/stack.h"
 
 #include <errno.h>

@@ -28,5 +28,8 @@ void stack_capture(struct stack *stack);
 /* Returns false for an address in no module, such as generated code. */
 bool stack_locate(uintptr_t address, struct stack_frame *frame);
 
-/* Of the modules' file names and the offsets: the same in every run of one build, and never 0. */
+/*
+ * Hashes the modules' file names and the offsets. The result is the same in every run of one build,
+ * and never 0.
+ */
 uint64_t stack_hash(const struct stack *stack);

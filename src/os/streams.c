@@ -1,4 +1,7 @@
-/* System calls are raw here, since libc's are cancellation points and callers may hold locks. */
+/*
+ * Fills the free standard descriptors with placeholders. System calls are raw here, since libc's
+ * wrappers are cancellation points and callers may hold locks.
+ */
 #include "os/streams.h"
 
 #include <errno.h>
@@ -14,7 +17,10 @@ enum {
 	STREAM_COUNT = 3
 };
 
-/* A lock: the thread whose placeholders are in place, or 0. Others must not rely on those. */
+/*
+ * A lock: the id of the thread whose placeholders are open, or 0. Other threads must not rely on
+ * them.
+ */
 static _Atomic pid_t holder;
 
 /* poll() takes a placeholder for a closed descriptor. */
@@ -26,7 +32,10 @@ static bool all_are_open(void)
 	       !((streams[0].revents | streams[1].revents | streams[2].revents) & POLLNVAL);
 }
 
-/* Returns false if this thread has it already. A holder that fork() left behind loses it. */
+/*
+ * Returns false if this thread holds the lock already. After fork(), the lock is taken from a
+ * holder that no longer exists.
+ */
 static bool take_lock(void)
 {
 	pid_t self = gettid();

@@ -1,4 +1,7 @@
-/* System calls are raw here: after a bare fork, libc and the sanitizers are in no known state. */
+/*
+ * Runs a command as a grandchild, with a time limit. System calls are raw here: after a bare fork,
+ * libc and the sanitizers are in no known state.
+ */
 #include "os/subprocess.h"
 
 #include <errno.h>
@@ -9,7 +12,10 @@
 #include <time.h>
 #include <unistd.h>
 
-/* It runs no handler of fork(), and wait() sees the child only if it has a signal to end with. */
+/*
+ * Forks without running fork handlers. The program's wait() sees the child only if it has an exit
+ * signal.
+ */
 static pid_t bare_fork(int exit_signal)
 {
 	return (pid_t)syscall(SYS_clone, exit_signal, 0, 0, 0, 0);
@@ -52,7 +58,10 @@ static int supervise(char **arguments, unsigned limit_s)
 	return wait_for(command);
 }
 
-/* A child that executes sends SIGCHLD whatever it was made with. So the command is a grandchild. */
+/*
+ * After execve(), a child sends SIGCHLD whatever its exit signal was. So the command is a
+ * grandchild.
+ */
 int subprocess_run(char **arguments, unsigned limit_s)
 {
 	uint64_t all = UINT64_MAX;

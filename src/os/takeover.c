@@ -35,7 +35,10 @@ struct ancestor {
 atomic_bool handover_is_awaited;
 static _Thread_local bool is_taking_over;
 
-/* The handover's lock guards the rest. Every ancestor must leave; the last is the parent. */
+/*
+ * handover_lock guards the rest. Every ancestor must exit before we take over. The last is the
+ * parent.
+ */
 static struct ancestor ancestors[MAX_ANCESTORS];
 static unsigned ancestor_count;
 static struct held_descriptor *kept;
@@ -80,7 +83,10 @@ static bool has_every_descriptor(void)
 	return !lacks_a_descriptor;
 }
 
-/* All eventfds and epolls share an inode, so they are known for ours only if the rest are too. */
+/*
+ * All eventfds and epolls share one inode. So one of them is known to be ours only if the program
+ * has replaced none of our other descriptors.
+ */
 static void close_kept(void)
 {
 	bool is_untouched = has_every_descriptor();
@@ -109,7 +115,9 @@ static void decline(void)
 	end_wait();
 }
 
-/* The threads start only once the ancestors' have ended, or both would wait on the same things. */
+/*
+ * Our threads start only once the ancestors have ended, or both would wait on the same descriptors.
+ */
 static void take_over(void)
 {
 	is_taking_over = true;
@@ -140,7 +148,10 @@ static ssize_t peek(const struct ancestor *ancestor, int flags)
 	return recv(ancestor->socket.fd, &byte, 1, MSG_PEEK | flags);
 }
 
-/* With the lock held. Acts on what the ancestors have said, and returns one that has yet to. */
+/*
+ * Call this with the lock held. Takes over or declines if the ancestors have decided. Otherwise
+ * returns one that has not.
+ */
 static const struct ancestor *decide(void)
 {
 	for (unsigned i = ancestor_count; handover_is_awaited && i-- > 0;) {
@@ -160,7 +171,9 @@ static const struct ancestor *decide(void)
 	return NULL;
 }
 
-/* A daemon may make no verbs call until a peer's request wakes it. */
+/*
+ * A thread does the waiting, since a daemon may make no verbs call until a peer's request wakes it.
+ */
 static void *listen_to_ancestors(void *unused)
 {
 	listener.id = thread_id();

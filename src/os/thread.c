@@ -1,3 +1,4 @@
+/* Starts the library's threads, and joins them at exit. */
 #include "os/thread.h"
 
 #include <semaphore.h>

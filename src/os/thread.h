@@ -1,3 +1,4 @@
+/* The library's own threads. */
 #pragma once
 
 #include <pthread.h>
@@ -12,8 +13,9 @@
 int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument);
 
 /*
- * For a destructor that has told a thread to stop, since a leak checker would blame the program for
- * one that is still there. It soon gives up: exit() may have interrupted the holder of a lock.
+ * Joins a thread that a destructor has told to stop, since a leak checker would blame the program
+ * for a thread that remains. It times out soon, because exit() may have interrupted the holder of a
+ * lock.
  */
 void thread_join_at_exit(pthread_t thread);
 
