@@ -1,3 +1,4 @@
+/* Keeps a pin's pages reachable when the program unmaps, moves or protects their address range. */
 #include "pin/change.h"
 
 #include <errno.h>
@@ -100,7 +101,10 @@ static void *keep_pages(struct range pages, enum keep_method keep_method, unsign
 	return copy_pages(pages);
 }
 
-/* Keeps the pages of the first extents of the chain, as far as they touch. Returns the next. */
+/*
+ * Keeps the pages of the chain's first extents, as long as those pages are contiguous. Returns the
+ * next extent.
+ */
 static struct extent *keep_run(struct extent *first, enum keep_method keep_method,
                                struct release *release)
 {
@@ -173,7 +177,10 @@ void change_unmap(struct change *change, struct range pages)
 		MAX_PASSES = 64
 	};
 
-	/* The kernel may put pages aside in a hole of the very range that is going. */
+	/*
+	 * Repeat, since the kernel may move pages into a hole of the very range that is being
+	 * unmapped.
+	 */
 	for (int pass = 0; pass < MAX_PASSES && change_meets_pins(pages); pass++)
 		release_pages(change, pages, KEEP_BY_MOVING, KEEP_BY_SECOND_VIEW);
 	if (change_lock(change, pages, 0)) {

@@ -1,3 +1,4 @@
+/* Chooses the copy functions for this processor, and implements those that libc lacks. */
 #include "pin/dma.h"
 
 #include <dlfcn.h>

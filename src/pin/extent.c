@@ -1,3 +1,4 @@
+/* Splits, joins and finds extents, in a range tree of their current addresses. */
 #include "pin/extent.h"
 
 #include <sys/mman.h>
@@ -224,7 +225,10 @@ struct extent *extents_select(struct range range, struct extent_filter filter)
 	return chain;
 }
 
-/* Joins a neighbour to the extent, which is not in the tree, if nothing tells the two apart. */
+/*
+ * Merges a neighbour into the extent, which is not in the tree, if they are contiguous and
+ * otherwise equal.
+ */
 static void absorb(struct extent *extent, struct list *link)
 {
 	struct extent *other = container_of(link, struct extent, link);

@@ -1,4 +1,7 @@
-/* Where the pages of each pin are now. Private to pin/. The pin lock guards all of it. */
+/*
+ * Extents record where the pages of each pin are now. Private to pin/. The pin lock guards all of
+ * it.
+ */
 #pragma once
 
 #include "os/mapping.h"
@@ -18,11 +21,11 @@ enum extent_flag {
 	EXTENT_PROTECTED = 1 << 2, /* a plain load or store may fault */
 	EXTENT_UNSTABLE = 1 << 3,  /* libc may unmap it with no hook before */
 	EXTENT_MOVING = 1 << 4,    /* an mremap() of it has not returned yet */
-	EXTENT_LOST = 1 << 5,      /* nowhere, and so in no search */
+	EXTENT_LOST = 1 << 5,      /* the pages are gone, and no search finds it */
 	EXTENT_SELECTED = 1 << 6,
 };
 
-/* A run of a pin's bytes that lie together. */
+/* A part of a pin whose bytes are contiguous in memory. */
 struct extent {
 	struct range_node node; /* where they are now */
 	uintptr_t previous_start;
@@ -34,11 +37,11 @@ struct extent {
 	struct extent *next_selected;
 };
 
-/* Returns false if this thread has the lock, as a hook that we ourselves have called finds. */
+/* Returns false if this thread holds the lock already, as when our own code has called a hook. */
 bool pin_lock(void);
 void pin_unlock(void);
 
-/* Which extents are meant. A field that is 0 rules nothing out. */
+/* Selects extents. A field that is 0 matches every extent. */
 struct extent_filter {
 	const struct pin *pin;
 	const struct release *release;

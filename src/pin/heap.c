@@ -1,3 +1,4 @@
+/* Maintains the filters that free() consults, and detects when glibc trims a heap under a pin. */
 #include "pin/heap.h"
 
 #include <errno.h>
@@ -71,7 +72,10 @@ static struct range last_page_of(const struct pin *pin)
 	return range;
 }
 
-/* Adds or removes one need of an entry to hold back the blocks up to that byte. */
+/*
+ * Adds or removes one user of a filter entry. While it has users, the entry catches blocks that
+ * start at or below `byte`.
+ */
 static void count_need(_Atomic uint32_t *filter, uint32_t *users, unsigned bits, uintptr_t byte,
                        bool adds)
 {

@@ -1,13 +1,13 @@
 /*
- * Regions in the heap of glibc's allocator, whose own system calls pass no hook.
+ * Regions in the heap of glibc's allocator, whose own system calls bypass our hooks.
  *
- * A block that is freed keeps its pages, and a registration cache may rightly go on using them.
- * But any later free() may trim the heap. So a pin under which a block is freed becomes unstable:
- * the kernel makes its copies, which cannot raise a signal. From then on each free() is followed
- * by a look at the end of that heap, and the pages beyond it are lost.
+ * A freed block keeps its pages, and a registration cache may rightly go on using them. But any
+ * later free() may trim the heap. So when a pinned block is freed, the pin becomes unstable: the
+ * kernel makes its copies, so that they cannot raise a signal. From then on we check the end of
+ * that heap after each free(), and mark the pages beyond it as lost.
  *
  * A heap is trimmed from the top, so a pin is safe until a block on its last page is freed. Two
- * filters mark those pages, and let free() pass most other blocks with one look and no lock.
+ * filters mark those pages, so that free() can ignore most other blocks with no lock.
  */
 #pragma once
 
@@ -24,8 +24,8 @@ enum {
 };
 
 /*
- * A filter has an entry for each page, or each zone, and serves blocks no longer than that. A
- * block that starts there, at or above the entry's address, reaches no pin's last page.
+ * One filter has an entry for each page and the other for each zone. Each serves blocks no longer
+ * than its unit. A block whose alias is at or above its entry's value overlaps no pin's last page.
  */
 extern _Atomic uint32_t heap_page_filter[1 << (HEAP_ALIAS_BITS - HEAP_PAGE_BITS)];
 extern _Atomic uint32_t heap_zone_filter[1 << (HEAP_ALIAS_BITS - HEAP_ZONE_BITS)];

@@ -1,4 +1,4 @@
-/* The life of a pin, the pin lock, and waiting for the users of pins. */
+/* Creates and destroys pins, holds the pin lock, and waits for copies that are under way. */
 #include "pin/pin.h"
 
 #include <errno.h>
@@ -124,7 +124,7 @@ static void fence_every_thread(void)
 		continue;
 }
 
-/* A copy of this thread's own is one that a signal handler has interrupted. */
+/* A copy by this same thread is not waited for: a signal handler must have interrupted it. */
 static bool is_copying(const struct pin_user *user)
 {
 	void *thread = load_acquire(&user->copying_thread);

@@ -1,3 +1,4 @@
+/* Keeps the pages of a region on a thread's stack when that thread ends. */
 #include "pin/thread_stack.h"
 
 #include <limits.h>

@@ -36,7 +36,10 @@ __attribute__((weak)) size_t __sanitizer_get_allocated_size(const volatile void 
 static void free_before_start(void *block);
 
 static void (*next_free)(void *block) = free_before_start;
-/* Blocks above this address have glibc's header: all but NULL, or none. */
+/*
+ * Blocks above this address have glibc's header. It is 0 with glibc's allocator, and otherwise the
+ * highest address.
+ */
 static uintptr_t headers_above = UINTPTR_MAX;
 
 /* dlsym() may itself free a block, which is then left allocated. */

@@ -75,7 +75,7 @@ static void before_shmat(struct change *change, int id, long address, int flags)
 	errno = saved_errno;
 }
 
-/* The kernel takes an address below the heap as a question. */
+/* brk(0) only queries the break. */
 static void before_brk(struct change *change, uintptr_t address)
 {
 	uintptr_t end = (uintptr_t)NEXT(syscall)(SYS_brk, 0L);

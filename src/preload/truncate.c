@@ -1,3 +1,4 @@
+/* The hooks on calls that truncate a file or punch holes in it, which destroy its mapped pages. */
 #undef _FORTIFY_SOURCE
 #undef _FILE_OFFSET_BITS /* or the headers would rename these functions */
 #undef _TIME_BITS
