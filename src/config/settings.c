@@ -1,3 +1,4 @@
+/* Parses and validates the settings, and derives each device's addresses and GUID. */
 #include "config/settings.h"
 
 #include <arpa/inet.h>
@@ -103,7 +104,10 @@ static int parse_named_devices(struct settings *settings, const char *list, stru
 	return error;
 }
 
-/* From the address, so that processes which stand for different hosts differ here too. */
+/*
+ * The GUID is derived from the address, so that processes which stand for different hosts get
+ * different ones.
+ */
 static void set_guid(struct device_spec *device)
 {
 	uint32_t serial = (uint32_t)text_hash(&device->gids[0], sizeof(device->gids[0]));

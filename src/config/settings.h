@@ -25,7 +25,7 @@
 #define VARIABLE_LISTEN "SHADOWNIC_LISTEN"
 #define VARIABLE_PCAP "SHADOWNIC_PCAP"
 #define VARIABLE_RUN_STATS "SHADOWNIC_RUN_STATS" /* the command's own: see diag/run_stats.h */
-#define VARIABLE_CHECKER "SHADOWNIC_CHECKER"     /* and this: the run that prints misuses */
+#define VARIABLE_CHECKER "SHADOWNIC_CHECKER"     /* internal: the run that prints misuses */
 #define VARIABLE_CALL_LOGS "SHADOWNIC_CALL_LOGS" /* explore's own: see diag/call_log_file.h */
 #define VARIABLE_BASELINE "SHADOWNIC_BASELINE"
 #define VARIABLE_EXIT_MADS "SHADOWNIC_EXIT_MADS" /* run's own: see link/udp/exit_mads.h */
@@ -47,7 +47,7 @@ struct device_spec {
 	char netdev[IF_NAMESIZE];
 	uint64_t guid; /* host order, never 0 */
 	bool is_infiniband;
-	bool listens; /* for other hosts, at its first GID */
+	bool listens; /* it has --listen, and other hosts reach it at its first GID */
 	uint32_t mtu; /* if it listens */
 	unsigned gid_count;
 	struct gid gids[MAX_GIDS];
@@ -82,15 +82,17 @@ const char *settings_variable(const char *name);
 /*
  * Fills in the devices: `count` numbered ones, then those in the list `named`, each written
  * NAME[,netdev=IF][,addr=IP]... Either may be NULL; if both are, there is one numbered device.
- * Returns 0, or an errno with a complaint.
+ * Returns 0, or an errno with a parse error.
  */
 int settings_parse_devices(struct settings *settings, const char *count, const char *named,
                            struct parse_error *why);
 
-/* Makes a device listen at an address or on an interface. Returns 0, or EINVAL with a complaint. */
+/*
+ * Makes a device listen at an address or on an interface. Returns 0, or EINVAL with a parse error.
+ */
 int settings_listen(struct settings *settings, const char *text, struct parse_error *why);
 
-/* Each takes the value of its option or variable. They return 0, or EINVAL with a complaint. */
+/* Each parses the value of its option or variable, and returns 0, or EINVAL with a parse error. */
 int settings_parse_seed(const char *text, uint64_t *seed, struct parse_error *why);
 int settings_parse_link_layer(const char *text, bool *is_infiniband, struct parse_error *why);
 int settings_parse_direct(const char *text, enum direct_mode *mode, struct parse_error *why);

@@ -1,3 +1,4 @@
+/* The Internet checksum, for IP and UDP headers. */
 #pragma once
 
 #include <stddef.h>

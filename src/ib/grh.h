@@ -1,4 +1,7 @@
-/* The 40 bytes before a UD payload: an IPv6 header, or 20 zeroes and an IPv4 one. */
+/*
+ * The 40 bytes before a UD payload: an IPv6 header, or 20 zeroes and an IPv4 header (InfiniBand
+ * Architecture Specification, volume 1, A17.4.5).
+ */
 #pragma once
 
 #include "ib/gid.h"

@@ -1,3 +1,4 @@
+/* Computes and checks the ICRC, and writes the IP and UDP headers that it covers. */
 #include "ib/icrc.h"
 
 #include <endian.h>
@@ -8,7 +9,10 @@
 
 #include "ib/checksum.h"
 
-/* CRC-32's, and 1, as the register holds them: the highest power is the lowest bit. */
+/*
+ * The CRC-32 polynomial and the constant 1, as the register holds them: the highest power is the
+ * lowest bit.
+ */
 #define POLYNOMIAL 0xedb88320U
 #define ONE 0x80000000U
 
@@ -113,7 +117,7 @@ static uint32_t multiply(uint32_t a, uint32_t b)
 	return product;
 }
 
-/* What the register held that many bytes of zeroes earlier. */
+/* Returns the value that the CRC register held before it consumed that many zero bytes. */
 static uint32_t step_back(uint32_t value, uint32_t bytes)
 {
 	uint32_t factor = POLYNOMIAL << 1 | 1; /* the inverse of x */
@@ -127,8 +131,9 @@ static uint32_t step_back(uint32_t value, uint32_t bytes)
 }
 
 /*
- * A CRC is linear, so the difference between two, stepped back to the id, is the difference between
- * the ids if nothing else differs. That leaves 16 of the 32 bits as a check.
+ * Recovers the IPv4 id. A CRC is linear, so if only the ids differ, the difference between the two
+ * CRCs, stepped back to the id field, is the difference between the ids. That leaves 16 of the 32
+ * bits as a check.
  */
 bool icrc_check(struct route *route, const uint8_t *datagram, uint32_t length)
 {

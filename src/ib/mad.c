@@ -1,3 +1,4 @@
+/* Reads and writes the fields of a MAD, and finds whom it is for. */
 #include "ib/mad.h"
 
 #include "util/random.h"

@@ -1,7 +1,7 @@
 /*
- * Management datagrams (MADs), as far as steering needs them. Every process has a QP 1 of its own
- * behind one address, so the MAD itself must say whose it is: a request by the service that it
- * asks for, and any other by the communication id that it answers.
+ * Management datagrams (MADs), as far as is needed to route them. Every process behind one address
+ * has its own QP 1, so the MAD's contents must identify the process: a request by the service that
+ * it asks for, and any other MAD by the communication id that it answers.
  */
 #pragma once
 
@@ -49,22 +49,29 @@ static inline uint32_t comm_id_qpn(uint32_t id)
 	return id / COMM_ID_SERIALS << 10;
 }
 
-/* A REJ that takes back a REQ has no id to answer, so our transaction ids name the service too. */
+/*
+ * A REJ that cancels a REQ has no remote id to be routed by, so our transaction ids include the
+ * service.
+ */
 static inline uint64_t mad_transaction_of(uint32_t comm_id, uint32_t service)
 {
 	return (uint64_t)comm_id << 32 | service;
 }
 
 struct mad_target {
-	uint32_t comm_id;   /* or, with 0, whoever listens for: */
-	uint32_t service;   /* a port space above a port */
+	/* If 0, the target is whoever listens for the service and address below. */
+	uint32_t comm_id;
+	uint32_t service;   /* the port space in the high bits, and the port in the low bits */
 	struct gid address; /* the IP address that the program asked for */
 };
 
 /* `gid` is the port that the MAD is sent to. Any bytes at all give some target. */
 struct mad_target mad_target_of(const uint8_t mad[MAD_BYTES], const struct gid *gid);
 
-/* What a listener is filed under. For a wildcard one, `address` is each GID of its port in turn. */
+/*
+ * The key that identifies a listener. For a wildcard listener, `address` is each GID of its port in
+ * turn.
+ */
 uint64_t mad_listener_key(uint32_t service, const struct gid *address, bool is_wildcard);
 
 /* A big-endian field of up to 64 bits, which starts at that bit of the MAD. */

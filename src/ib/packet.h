@@ -1,7 +1,6 @@
 /*
- * A packet, as the device's engines see it: RoCE's headers, decoded.
- *
- * On a link that needs no MTU, one packet stands for a run of true ones and takes as many PSNs.
+ * A packet, as the device's engines see it: RoCE's headers, decoded. On a link with no MTU, one
+ * packet stands for several MTU-sized ones, and takes as many PSNs as they would.
  */
 #pragma once
 
@@ -28,8 +27,9 @@ enum packet_opcode {
 	PACKET_ATOMIC_RESPONSE, /* the old value is the payload */
 	PACKET_ACK,
 	/*
-	 * Not RoCE's. A local link loses nothing, so silence may only mean that the peer is slow. A
-	 * probe follows the requests, and its echo follows whatever answers they were going to get.
+	 * These are not part of RoCE. A local link loses nothing, so a missing answer may only mean
+	 * that the peer is slow. A probe is sent after the requests, and its echo comes after any
+	 * answers to them.
 	 */
 	PACKET_PROBE,
 	PACKET_ECHO,
@@ -48,7 +48,7 @@ enum packet_flag {
 		1 << 7, /* its sender has many in flight, and is not waiting for this one */
 };
 
-/* The acknowledgement byte. */
+/* The AETH's syndrome (InfiniBand Architecture Specification, volume 1, 9.7.5.2). */
 enum packet_syndrome {
 	SYNDROME_ACK = 0x1f,
 	SYNDROME_RNR = 0x20, /* plus a timer code */
@@ -76,7 +76,8 @@ struct packet {
 		uint32_t total; /* the length of the whole WRITE or READ */
 		struct {
 			uint32_t syndrome : 8;
-			uint32_t msn : 24; /* how many requests the responder has finished */
+			/* How many requests the responder has finished (9.3.5.2). */
+			uint32_t msn : 24;
 		};
 	};
 	uint64_t address;
@@ -95,13 +96,13 @@ static inline bool packet_is_one_sided(const struct packet *packet)
 	return packet_is_request(packet) && !(packet->flags & PACKET_IMMEDIATE);
 }
 
-/* Small packets that release the peer. A link keeps room for them. */
+/* Small packets that the peer is waiting for. A link reserves room for them. */
 static inline bool packet_is_control(const struct packet *packet)
 {
 	return packet->opcode >= PACKET_ACK;
 }
 
-/* The part of an unsegmented packet that a true packet at `offset` would be. */
+/* Returns the MTU-sized packet that starts at `offset` within an unsegmented one. */
 static inline struct packet packet_slice(const struct packet *whole, uint32_t offset, uint32_t mtu)
 {
 	struct packet part = *whole;
@@ -115,7 +116,7 @@ static inline struct packet packet_slice(const struct packet *whole, uint32_t of
 	return part;
 }
 
-/* A link hands the device no other kind. */
+/* A link delivers only packets that pass this check. */
 static inline bool packet_is_well_formed(const struct packet *packet)
 {
 	if (packet->opcode > PACKET_FAULT || packet->transport > PACKET_UD)

@@ -1,16 +1,19 @@
-/* How another function on this host stands. Connection managers ask, since they have no probes. */
+/*
+ * The state of another function on this host. Connection managers ask for it, since they send no
+ * probes.
+ */
 #pragma once
 
 #include "ib/gid.h"
 
 enum peer_state {
-	PEER_STATE_RESPONSIVE, /* so what it has not answered was lost */
+	PEER_STATE_RESPONSIVE, /* anything that it has not answered was lost */
 	PEER_STATE_BEHIND, /* alive, with packets of ours unread: slow, or stopped in a debugger */
 	PEER_STATE_SILENT, /* it will never answer, and nobody will say so */
 	PEER_STATE_LEFT,   /* its process has ended, so a kernel would close its connections */
 };
 
-/* Whom a port cannot reach, or cannot hear. All zeroes is nobody. */
+/* The peers that a fault has cut a port off from, in either direction. All zeroes is none. */
 struct blocked_peers {
 	bool is_total;
 	bool has_peer;

@@ -27,7 +27,10 @@ static inline bool psn_before(uint32_t a, uint32_t b)
 	return psn_distance(b, a) >= PSN_HALF;
 }
 
-/* The PSNs that `length` bytes take. An empty message takes one too. */
+/*
+ * How many PSNs `length` bytes take. An empty message takes one (InfiniBand Architecture
+ * Specification, volume 1, 9.7.3.1).
+ */
 static inline uint32_t psn_count(uint32_t length, unsigned mtu_log2)
 {
 	return length ? ((length - 1) >> mtu_log2) + 1 : 1;

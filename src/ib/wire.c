@@ -1,8 +1,12 @@
+/*
+ * Encodes and decodes RoCEv2 headers. Section numbers are those of the InfiniBand Architecture
+ * Specification, volume 1.
+ */
 #include "ib/wire.h"
 
 #include <endian.h>
 
-/* What may follow the BTH, in this order. */
+/* The extended transport headers that may follow the BTH, in this order (9.3). */
 enum part {
 	DETH = 1 << 0,
 	RETH = 1 << 1,
@@ -35,7 +39,7 @@ enum {
 
 #define ACK_REQUEST 0x80000000U
 
-/* By the opcode's low bits (InfiniBand Architecture Specification, volume 1, 9.2.1). */
+/* Indexed by the opcode's low bits (9.2.1). */
 static const struct operation {
 	uint8_t opcode;
 	uint8_t flags;
@@ -92,7 +96,7 @@ static uint64_t get64(const uint8_t *from)
 	return (uint64_t)get32(from) << 32 | get32(from + 4);
 }
 
-/* Between the wire's byte order and the host's, in which the engines have an atomic's words. */
+/* Converts an atomic's 64-bit words between the wire's byte order and the host's (9.4.5). */
 static uint8_t *swap_words(uint8_t *to, const uint8_t *from, size_t count)
 {
 	for (uint64_t word; count--; from += sizeof(word)) {
@@ -184,7 +188,7 @@ uint32_t wire_assemble(const struct frame *frame, const struct route *route,
 	return frame_bytes(frame);
 }
 
-/* One that we do not have is no operation's. */
+/* An unsupported transport gives a value that matches no operation. */
 static unsigned transport_of(const uint8_t *bth)
 {
 	unsigned code = bth[0] >> TRANSPORT_SHIFT;
@@ -192,7 +196,7 @@ static unsigned transport_of(const uint8_t *bth)
 	return code == WIRE_UD ? PACKET_UD : code <= PACKET_UC ? code : PACKET_UD + 1;
 }
 
-/* All that is not payload. */
+/* The size of everything in the packet but its payload. */
 static uint32_t overhead_of(const uint8_t *bth, unsigned parts)
 {
 	uint32_t bytes = BTH_BYTES + (bth[1] >> 4 & 3U) + ICRC_BYTES;

@@ -16,7 +16,7 @@ enum {
 	WIRE_MAD = BTH_BYTES + 8,                   /* where a MAD starts */
 };
 
-/* One true packet, but for its pad and ICRC. */
+/* One MTU-sized packet, without its pad and ICRC. */
 struct frame {
 	const uint8_t *payload; /* not copied */
 	uint16_t payload_bytes;
@@ -50,7 +50,9 @@ void wire_seal(const struct frame *frame, const struct route *route, uint8_t *tr
 uint32_t wire_assemble(const struct frame *frame, const struct route *route,
                        uint8_t datagram[WIRE_MAX_DATAGRAM]);
 
-/* Checks any bytes at all: their length, ICRC, opcode and P_Key. It learns the route's IPv4 id. */
+/*
+ * Checks the length, ICRC, opcode and P_Key of untrusted bytes. It also finds the route's IPv4 id.
+ */
 enum drop wire_check(struct route *route, const uint8_t *datagram, uint32_t length);
 
 /*

@@ -1,10 +1,10 @@
-/* For a gamble, such as spinning: it is taken less often while it does not pay. */
+/* Backs off from an optional step, such as spinning, while that step does not help. */
 #pragma once
 
 #include "util/barrier.h"
 #include "util/base.h"
 
-/* All zeroes takes every chance. The counts are hints: threads that race may lose one. */
+/* All zeroes skips no attempt. The counts are hints: threads that race may lose one. */
 struct backoff {
 	atomic_uint passed_up;
 	atomic_uint to_pass_up;
@@ -19,7 +19,7 @@ static inline bool backoff_takes_chance(struct backoff *backoff)
 	return takes;
 }
 
-/* Returns `has_paid`. No more than `most` chances in a row will be passed up. */
+/* Returns `has_paid`. At most `most` attempts in a row will be skipped. */
 static inline bool backoff_note_outcome(struct backoff *backoff, bool has_paid, uint32_t most)
 {
 	uint32_t before = load_relaxed(&backoff->to_pass_up);

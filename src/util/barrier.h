@@ -9,8 +9,8 @@
 #endif
 
 /*
- * Earlier stores become visible before later loads are made. Two parties that each set their own
- * flag, pass this, and read the other's cannot both miss.
+ * Earlier stores become visible before later loads are made. If two threads each set their own
+ * flag, pass this fence and read the other's flag, at least one sees it set.
  */
 static inline void store_load_fence(void)
 {

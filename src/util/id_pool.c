@@ -1,3 +1,4 @@
+/* A pool of ids, kept as a first-in, first-out ring. */
 #include "util/id_pool.h"
 
 #include <errno.h>

@@ -1,3 +1,4 @@
+/* Insertion into and removal from the two-level table of ids. */
 #include "util/id_table.h"
 
 #include <errno.h>

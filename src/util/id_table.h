@@ -20,7 +20,7 @@ struct id_page {
 
 struct id_table {
 	_Atomic(struct id_page *) pages[ID_TABLE_PAGES];
-	uint32_t page_end; /* from here on there is none */
+	uint32_t page_end; /* no page is allocated at or above this index */
 };
 
 /* Returns 0, EINVAL for an id out of range, EEXIST or ENOMEM. */

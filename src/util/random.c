@@ -1,3 +1,4 @@
+/* Random numbers that differ from run to run. */
 #include "util/random.h"
 
 #include <sys/random.h>

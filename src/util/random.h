@@ -1,3 +1,4 @@
+/* Pseudo-random numbers. */
 #pragma once
 
 #include <stdint.h>

@@ -1,3 +1,4 @@
+/* Parses fields, numbers and names, and suggests the nearest name for a misspelt one. */
 #include "util/text.h"
 
 #include <errno.h>

@@ -10,7 +10,7 @@ struct parse_error {
 	char text[512];
 };
 
-/* Fills in the complaint and returns EINVAL. */
+/* Fills in the parse error and returns EINVAL. */
 int complain(struct parse_error *why, const char *format, ...)
 	__attribute__((format(printf, 2, 3)));
 
@@ -35,7 +35,9 @@ bool text_to_scaled(const char *text, size_t length, uint64_t unit, uint64_t *nu
 /* Takes pairs of quotes, and the spaces inside them, off the ends, in place. */
 char *text_unquote(char *text);
 
-/* These two ignore letter case, and take _ for -. If the prefix is not there, gives `word`. */
+/*
+ * These two ignore letter case, and treat _ as -. The first returns `word` if it lacks the prefix.
+ */
 const char *text_after_prefix(const char *word, const char *prefix);
 bool text_same_word(const char *a, const char *b);
 
@@ -57,7 +59,7 @@ struct word_table {
 
 /*
  * Returns the entry named `word`, in any letter case and with _ for -. Otherwise returns NULL, with
- * a complaint that calls the word an unknown `noun` and offers the nearest name.
+ * a parse error that calls the word an unknown `noun` and offers the nearest name.
  */
 const void *text_look_up(struct word_table table, const char *word, const char *noun,
                          struct parse_error *why);

@@ -1,3 +1,4 @@
+/* The binary heap of timers, with the earliest at its root. */
 #include "util/timer.h"
 
 #include <assert.h>
