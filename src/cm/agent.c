@@ -1,3 +1,4 @@
+/* Sends and receives the connection manager's MADs on the GSI QP. See agent.h. */
 #include "cm/agent.h"
 
 #include <assert.h>
@@ -41,7 +42,7 @@ static void on_notice(struct drv_gsi *gsi, enum drv_gsi_notice notice)
 	agent->hooks->on_notice(agent, notice);
 }
 
-/* It fails only on a device that is dead, and that needs none. */
+/* Ignores the result: the post fails only on a dead device, which needs no receives. */
 static void post_receive(struct cm_agent *agent, uint64_t index)
 {
 	struct ibv_sge sge = {
@@ -122,7 +123,7 @@ void cm_agent_close(struct cm_agent *agent)
 {
 	struct drv_device *device = agent->pd.device;
 
-	/* What another thread was about to send for us goes now. */
+	/* Run the device, so that sends which were left to another thread go out now. */
 	while (!cm_agent_is_idle(agent)) {
 		drv_progress(device, HW_IN_BACKGROUND);
 		if (!drv_cq_may_have_completions(&agent->cq))
@@ -268,7 +269,10 @@ static void take_receive(struct cm_agent *agent, const struct ibv_wc *wc)
 	agent->hooks->on_message(agent, is_sound ? &message : NULL);
 }
 
-/* An empty CQ is not polled, or the link would take us for a program that keeps polling. */
+/*
+ * Does not poll an empty CQ, because the link would then assume a polling program and stop waking
+ * this process.
+ */
 static bool take_completions(struct cm_agent *agent)
 {
 	struct ibv_wc wcs[POLL_BATCH];

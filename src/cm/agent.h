@@ -1,6 +1,7 @@
 /*
- * The connection manager's use of the GSI QP: it keeps receives posted, queues sends while the QP
- * is full, and brings the QP back after a send has failed. The owner serialises access.
+ * The MAD agent, through which the connection manager uses the GSI QP. It keeps receives posted,
+ * queues sends while the QP is full, and returns the QP to RTS after a send fails. The owner
+ * serialises access.
  */
 #pragma once
 
@@ -15,13 +16,18 @@ enum {
 struct cm_agent;
 
 struct cm_agent_hooks {
-	/* From the driver, on any thread and at any time. They may run the agent, or have it run.
+	/*
+	 * The driver calls these two on any thread at any time. They may run the agent or schedule
+	 * a run.
 	 */
 	void (*on_wakeup)(struct cm_agent *agent);
 	void (*on_notice)(struct cm_agent *agent, enum drv_gsi_notice notice);
-	/* From cm_agent_run(). A message's path has the GIDs of its packet; NULL was malformed. */
+	/*
+	 * cm_agent_run() calls these two. A message's path holds the GIDs of its packet, and
+	 * `message` is NULL for a malformed MAD.
+	 */
 	void (*on_message)(struct cm_agent *agent, const struct cm_message *message);
-	/* Once for each message that has a sender, whether it left or failed. */
+	/* Called once for each message that has a sender, whether the send succeeded or failed. */
 	void (*on_sent)(struct cm_agent *agent, void *sender);
 };
 
@@ -36,7 +42,7 @@ struct cm_agent {
 
 	/* Messages, oldest first. */
 	struct list posted;
-	struct list flushed; /* behind one that failed; they go again once the QP is back */
+	struct list flushed; /* flushed behind a failed send; posted again after recovery */
 	struct list waiting;
 	unsigned posted_count;
 	bool has_failed;
@@ -47,10 +53,15 @@ struct cm_agent {
 /* `agent` is zeroed. Returns 0 or an errno. */
 int cm_agent_open(struct cm_agent *agent, struct drv_device *device,
                   const struct cm_agent_hooks *hooks);
-/* What the device will not send is drained, so every sender hears. */
+/*
+ * Flushes the sends that the device has not finished, so that on_sent() is called for every sender.
+ */
 void cm_agent_close(struct cm_agent *agent);
 
-/* Only queues it. Returns false for want of memory, and the message is then as good as lost. */
+/*
+ * Queues the message for cm_agent_run(). Returns false if memory ran out, which the caller treats
+ * as a lost message.
+ */
 bool cm_agent_send(struct cm_agent *agent, const struct cm_message *message, void *sender);
 
 /* Posts and polls until there is nothing more to do, and arms the CQ. */

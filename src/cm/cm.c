@@ -1,4 +1,4 @@
-/* The manager's life, and its round of work. */
+/* Opens and closes the connection manager, and runs its messages, notices and timers. */
 #include <errno.h>
 
 #include "cm/private.h"
@@ -27,7 +27,7 @@ static void on_message(struct cm_agent *agent, const struct cm_message *message)
 		cm_of(agent)->hooks->on_malformed(cm_of(agent));
 }
 
-/* A send that failed is as good as one that was lost, and the timer deals with both. */
+/* A failed send is treated as a lost message: the response timer handles both. */
 static void on_sent(struct cm_agent *agent, void *sender)
 {
 	struct cm_connection *connection = sender;
@@ -81,7 +81,7 @@ static void close_silently(struct cm_connection *connection)
 	cm_enter(connection, CM_CLOSED);
 }
 
-/* No answer can come to a dead device. */
+/* No response can reach a dead device, so expire the timer now. */
 static void stop_waiting(struct cm_connection *connection)
 {
 	if (timer_is_running(&connection->timer))
@@ -109,7 +109,7 @@ uint64_t cm_run(struct cm *cm, uint64_t now_ns)
 		cm->is_leaving = true;
 		for_each_connection(cm, close_silently);
 	}
-	/* A peer's last words come before the news of its end. */
+	/* Handle a peer's last messages before the notice that it has exited. */
 	cm_agent_run(&cm->agent);
 	if (notices & 1U << DRV_GSI_PEER_LEFT)
 		for_each_connection(cm, cm_check_peer);

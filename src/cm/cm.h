@@ -1,9 +1,9 @@
 /*
- * The InfiniBand connection manager of one function. It only exchanges messages: moving QPs is its
- * owner's business. It reads no clock and takes no lock, so the owner serialises access, and calls
- * cm_run() after any other call, when woken, and at the deadline.
+ * The InfiniBand connection manager (CM) of one function (IBA chapter 12). It only exchanges
+ * messages, and its owner modifies the QPs. It reads no clock and takes no lock. The owner
+ * serialises access, and calls cm_run() after any other call, when woken, and at the deadline.
  *
- * Functions return 0 or an errno. EINVAL is a call that the connection's state does not allow.
+ * Functions return 0 or an errno. EINVAL means that the connection's state does not allow the call.
  */
 #pragma once
 
@@ -17,10 +17,10 @@ enum cm_state {
 	CM_REP_RECEIVED,
 	CM_ESTABLISHED,
 	CM_DREQ_SENT,
-	CM_DREQ_RECEIVED, /* the answer waits until the owner disconnects or lets go */
+	CM_DREQ_RECEIVED, /* the DREP waits until the owner disconnects or abandons */
 	CM_TIMEWAIT,
 	CM_DISCONNECTED,
-	CM_CLOSED, /* it was rejected or timed out, or was a lookup, or its device is gone */
+	CM_CLOSED, /* rejected, timed out, a finished lookup, or its device is gone */
 };
 
 enum cm_event {
@@ -33,57 +33,60 @@ enum cm_event {
 };
 
 struct cm_connection {
-	void *owner; /* NULL once it is abandoned */
+	void *owner; /* NULL once the connection is abandoned */
 	enum cm_state state;
-	bool is_lookup; /* SIDR: one question and one answer, for a UD QP's number */
+	bool is_lookup; /* a SIDR request and reply, which find a UD QP's number */
 	bool is_passive;
 	struct cm_path path;
 	struct cm_qp_param ours;
 	struct cm_qp_param theirs;
 
-	/* The rest is the manager's own. */
+	/* The rest is internal to the connection manager. */
 	struct cm *cm;
 	struct list link;
 	unsigned references; /* one while it is listed, and one for each message in flight */
 	unsigned in_flight;
-	struct cm_listener *listener; /* held while the request may come again */
+	struct cm_listener *listener; /* referenced while the peer may repeat its request */
 	uint32_t local_id;
 	uint32_t remote_id;
 	uint64_t transaction;
-	uint32_t exit_mad; /* the device's id for it, or 0 */
+	uint32_t exit_mad; /* the device's id for the exit MAD, or 0 */
 	bool holds_remote_qp;
-	bool is_polled; /* the link cannot tell us of its peer's end, so we keep asking */
-	bool is_muted;  /* by a fault */
+	bool is_polled; /* the link cannot report the peer's exit, so a timer checks for it */
+	bool is_muted;  /* a fault drops this connection's messages */
 	bool is_refused;
-	struct cm_message last; /* sent, and kept for sending again */
+	struct cm_message last; /* the last message sent, kept for retransmission */
 	struct timer timer;
 	uint64_t sent_ns;
 	uint8_t retries_left;
-	uint8_t listener_waits; /* that its request has found no listener */
-	bool awaits_listener;   /* the timer is for asking again */
+	uint8_t listener_waits; /* how often the request has found no listener */
+	bool awaits_listener;   /* the timer will resend a request that found no listener */
 };
 
-/* What a listener takes. */
+/* The service and the addresses on which a listener accepts requests. */
 struct cm_service {
 	uint32_t service;
 	bool any_ipv4;
 	bool any_ipv6;
-	struct gid address; /* if neither */
+	struct gid address; /* used if neither wildcard is set */
 };
 
 struct cm_hooks {
-	/* On any thread and at any time: cm_run() has something to do. */
+	/* Called on any thread at any time, when cm_run() has work to do. */
 	void (*on_wakeup)(struct cm *cm);
-	/* The rest come from cm_run(). This one returns the connection's owner, or NULL to drop it.
+	/*
+	 * cm_run() calls the remaining hooks. on_request() returns the new connection's owner, or
+	 * NULL to reject the request.
 	 */
 	void *(*on_request)(void *listener_owner, struct cm_connection *connection,
 	                    const struct cm_message *message);
-	/* `message` is NULL if none caused the event: a disconnect has then timed out. */
+	/* `message` is NULL if no message caused the event, as after a timeout. */
 	void (*on_event)(struct cm_connection *connection, enum cm_event event,
 	                 const struct cm_message *message);
 	void (*on_malformed)(struct cm *cm);
 	void (*on_address_change)(struct cm *cm);
-	/* The device is being removed, and every message has completed. The reset flow comes next.
+	/*
+	 * The device is being removed, and every message has completed. The reset flow comes next.
 	 */
 	void (*on_letting_go)(struct cm *cm);
 	/* After the reset flow, whether the device was removed or has died. */
@@ -93,7 +96,7 @@ struct cm_hooks {
 struct cm {
 	void *owner;
 
-	/* The rest is the manager's own. */
+	/* The rest is internal to the connection manager. */
 	const struct cm_hooks *hooks;
 	struct cm_agent agent;
 	uint64_t now_ns;
@@ -101,7 +104,7 @@ struct cm {
 	struct timer_heap timers;
 	struct list listeners;
 	struct list connections;
-	struct list retired; /* abandoned and over, but kept a while to know their requests again */
+	struct list retired; /* abandoned and ended, but kept to recognise repeated requests */
 	unsigned retired_count;
 	unsigned connection_count; /* listed, or held by a message */
 	unsigned closing_count;    /* abandoned, and waiting for a DREP */
@@ -114,10 +117,13 @@ struct cm {
 	bool is_gone;
 };
 
-/* `cm` is zeroed. `serial` numbers its connections, and goes on counting for its successor. */
+/*
+ * `cm` is zeroed. `serial` numbers the connections, and keeps counting if the manager is opened
+ * again.
+ */
 int cm_open(struct cm *cm, struct drv_device *device, const struct cm_hooks *hooks,
             uint32_t *serial);
-/* It has no listener or connection with an owner. Waits for no device and no peer. */
+/* No listener or connection may still have an owner. Does not wait for the device or a peer. */
 void cm_close(struct cm *cm);
 
 /* Returns when it must next run, or TIME_NEVER. */
@@ -130,7 +136,7 @@ int cm_listen(struct cm *cm, const struct cm_service *service, void *owner,
               struct cm_listener **listener);
 void cm_unlisten(struct cm_listener *listener);
 
-/* What the program says in a message. */
+/* The program's parameters for a REQ, REP or REJ. */
 struct cm_conn_param {
 	struct cm_qp_param offer;
 	const void *private_data;
@@ -144,9 +150,15 @@ int cm_accept(struct cm_connection *connection, const struct cm_conn_param *para
 int cm_reject(struct cm_connection *connection, enum cm_reason reason,
               const struct cm_conn_param *param);
 int cm_establish(struct cm_connection *connection);
-/* The passive end has had traffic, so the RTU is lost or late. EISCONN if it has come. */
+/*
+ * Establishes a passive connection that has received data, and whose RTU is therefore lost or late.
+ * Fails with EISCONN if it is already established.
+ */
 int cm_presume_established(struct cm_connection *connection);
 void cm_disconnect(struct cm_connection *connection);
 
-/* The owner lets go at once. The manager ends the connection properly, and frees it after that. */
+/*
+ * The owner gives up the connection at once. The manager rejects or disconnects it, and then frees
+ * it.
+ */
 void cm_abandon(struct cm_connection *connection);

@@ -1,4 +1,7 @@
-/* A connection's states, and the steps that its owner takes. */
+/*
+ * A connection's state machine, and the calls with which its owner connects, accepts, rejects and
+ * disconnects.
+ */
 #include <assert.h>
 #include <errno.h>
 
@@ -76,7 +79,10 @@ void cm_reject_locally(struct cm_connection *connection, enum cm_reason reason)
 	                    connection->is_lookup ? CM_EVENT_REPLY : CM_EVENT_REJECTED, &refusal);
 }
 
-/* An attempt on a listener of our own is counted once, as it leaves, but goes both ways. */
+/*
+ * A connection to a listener of this same function is counted once, when it is sent, but matches
+ * rules for both directions.
+ */
 static enum fault_direction direction_of(const struct cm_connection *connection)
 {
 	struct cm_path arriving = cm_path_reversed(&connection->path);
@@ -218,7 +224,7 @@ int cm_presume_established(struct cm_connection *connection)
 	return 0;
 }
 
-/* Like Linux, it does nothing in any other state. */
+/* As in Linux, a disconnect does nothing in any other state. */
 void cm_disconnect(struct cm_connection *connection)
 {
 	if (connection->state == CM_ESTABLISHED)

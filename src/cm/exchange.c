@@ -1,6 +1,7 @@
 /*
- * Sending, waiting and giving up. A wait runs from the post, and costs a retry only if the message
- * or its answer is known to be lost: a peer that has yet to read it is just slow.
+ * Sends a connection's messages, retransmits them, and times out. The timeout runs from the post.
+ * It uses up a retry only if the message or its response is known to be lost, because a peer that
+ * has not yet read the message is only slow.
  */
 #include "cm/private.h"
 
@@ -40,14 +41,17 @@ void cm_send(struct cm_connection *connection, const struct cm_message *message)
 	post(connection);
 }
 
-/* Copies would only pile up behind one that the device has not sent. */
+/* Does not resend while the device has yet to send the previous copy. */
 void cm_resend(struct cm_connection *connection)
 {
 	if (!connection->in_flight)
 		post(connection);
 }
 
-/* The next run reads the time, and starts the true wait. */
+/*
+ * The manager has no clock, so the timer expires at once and the next cm_run() starts the real
+ * timeout.
+ */
 void cm_start_response_timer(struct cm_connection *connection)
 {
 	connection->retries_left = CM_RETRIES;
@@ -86,8 +90,9 @@ static void start_timer(struct cm_connection *connection, uint64_t due_ns)
 }
 
 /*
- * perftest and qperf let their client go before they listen. On hardware they win that race, since
- * making a QP takes milliseconds. Here it takes less time than waking the server does.
+ * Retries a request that found no listener, because perftest and qperf start their client before
+ * they listen. On hardware they win that race, since creating a QP takes milliseconds. Here it
+ * takes less time than waking the server does.
  */
 bool cm_await_listener(struct cm_connection *connection)
 {
@@ -110,7 +115,7 @@ void cm_watch_peer(struct cm_connection *connection)
 		start_timer(connection, connection->cm->now_ns + TIMEOUT_NS);
 }
 
-/* What the kernel of a process that has ended would have sent for it. */
+/* Acts as if the message had arrived that Linux sends for a process that has exited. */
 static void handle_peer_exit(struct cm_connection *connection)
 {
 	if (connection->state == CM_ESTABLISHED)
@@ -123,7 +128,7 @@ static void handle_peer_exit(struct cm_connection *connection)
 		cm_reject_locally(connection, CM_REASON_CONSUMER);
 }
 
-/* A lookup's asker may go once it has asked: the answer needs no reply. */
+/* The sender of a SIDR request may exit without harm, because the SIDR reply needs no response. */
 static bool has_lost_its_peer(const struct cm_connection *connection)
 {
 	return connection->state <= CM_DREQ_SENT && connection->remote_id &&
@@ -152,7 +157,7 @@ static void give_up(struct cm_connection *connection)
 	cm_enter_and_notify(connection, CM_CLOSED, CM_EVENT_UNREACHABLE, NULL);
 }
 
-/* The wait for a peer that is known to be gone can be scaled. */
+/* The run's time scale applies only if the peer is known to be gone. */
 static uint64_t timeout_ns(const struct cm *cm, bool peer_is_gone)
 {
 	double scale = peer_is_gone ? cm_device(cm)->faults->options.time_scale : 1;

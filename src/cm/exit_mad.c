@@ -1,7 +1,10 @@
-/* Keeps on file what a peer on another host is to hear if this process dies. */
+/*
+ * Keeps a connection's exit MAD up to date. That is the MAD that a peer on another host gets if
+ * this process dies.
+ */
 #include "cm/private.h"
 
-/* What abandoning the connection would send. Returns false if that is nothing. */
+/* Builds the message that abandoning the connection would send. Returns false if there is none. */
 static bool compose(const struct cm_connection *connection, struct cm_message *message)
 {
 	enum cm_state state = connection->state;
@@ -22,7 +25,7 @@ static bool compose(const struct cm_connection *connection, struct cm_message *m
 	return true;
 }
 
-/* If it fails, the peer is left to its timeouts, as by a host that has crashed. */
+/* If the command fails, the peer will time out instead, as it would if this host crashed. */
 void cm_update_exit_mad(struct cm_connection *connection)
 {
 	struct drv_device *device = cm_device(connection->cm);

@@ -1,6 +1,7 @@
 /*
- * Listeners. The link steers requests by the keys that are set here. A listener that has stopped
- * keeps its keys while any request of its own is unanswered, so that a repeat still comes to us.
+ * Listeners. The link steers connection requests to this function by the keys that are set here. A
+ * stopped listener keeps its keys while any of its requests is unanswered, so that a repeated
+ * request still reaches this function.
  */
 #include <errno.h>
 #include <stdlib.h>
@@ -36,7 +37,7 @@ static int set_keys(const struct cm_listener *listener, bool is_on)
 
 	if (!is_wildcard(&listener->service))
 		return set_key(listener, &listener->service.address, is_on);
-	/* A wildcard outlasts a change of addresses. */
+	/* A wildcard listener must survive a GID change, so set the key of each changed GID too. */
 	for (unsigned i = 0; i < spec->gid_count && !error; i++) {
 		struct gid changed = gid_changed(spec->gids[i]);
 
@@ -81,7 +82,7 @@ void cm_listener_put(struct cm_listener *listener)
 		return;
 	list_remove(&listener->link);
 	(void)set_keys(listener, false);
-	/* Another may have had the same keys. */
+	/* Another listener may share the keys that were just cleared, so set its keys again. */
 	list_for_each(node, &listener->cm->listeners)
 		if (listener_of(node)->service.service == listener->service.service)
 			(void)set_keys(listener_of(node), true);

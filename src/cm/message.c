@@ -1,4 +1,7 @@
-/* One table for each kind of message says where its fields lie, and serves both directions. */
+/*
+ * Encodes and decodes the CM's MADs (IBA 12.6). One table for each kind of message gives the
+ * positions of its fields, and serves both directions.
+ */
 #include "cm/message.h"
 
 /* Base version 1, class 7, class version 2, method 3: a send to a connection manager. */
@@ -11,7 +14,10 @@ enum {
 	RATE_100_GBPS = 16,
 };
 
-/* With `size` 0 it is a constant, which is written and never read. A list ends with `bits` 0. */
+/*
+ * A field with `size` 0 is a constant, which is written and never read. A field with `bits` 0 ends
+ * a table.
+ */
 struct field {
 	uint16_t first_bit;
 	uint8_t bits;
@@ -83,7 +89,10 @@ static const struct field mra[] = { BOTH_IDS, FIELD(8, 0, 2, subject), FIELD(9, 
 static const struct field rej[] = { BOTH_IDS, FIELD(8, 0, 2, subject), FIELD(10, 0, 16, reason),
 	                            END };
 
-/* Linux finds the request that a timeout takes back by the GUID in its extra information. */
+/*
+ * A REJ for a timeout carries the sender's GUID as additional reject information. Linux uses that
+ * to find the request.
+ */
 static const struct field rej_on_timeout[] = { CONSTANT(9, 0, 7, sizeof(uint64_t)),
 	                                       FIELD(12, 0, 64, guid), END };
 
@@ -127,7 +136,7 @@ static const struct field sidr_rep[] = {
 
 static const struct layout {
 	const struct field *fields;
-	uint8_t private_data_size; /* it ends the MAD */
+	uint8_t private_data_size; /* the private data is at the end of the MAD */
 	uint8_t ip_header;
 } layouts[] = {
 	[MAD_REQ] = { req, 56, MAD_REQ_IP_HEADER },

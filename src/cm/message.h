@@ -7,7 +7,7 @@ enum {
 	CM_MAX_PRIVATE_DATA = 196
 };
 
-/* Why a REJ was sent. */
+/* Why a REJ was sent (IBA 12.6.7.2). */
 enum cm_reason {
 	CM_REASON_NO_RESOURCES = 3,
 	CM_REASON_TIMEOUT = 4,
@@ -20,7 +20,7 @@ enum cm_reason {
 	CM_REASON_VENDOR_OPTION = 35,
 };
 
-/* What a SIDR_REP says. */
+/* The status in a SIDR_REP. */
 enum cm_lookup_status {
 	CM_LOOKUP_FOUND = 0,
 	CM_LOOKUP_UNSUPPORTED = 1,
@@ -39,10 +39,10 @@ enum cm_transport {
 	CM_TRANSPORT_UC,
 };
 
-/* What one end says of its QP. */
+/* The QP parameters that one end sends to the other. */
 struct cm_qp_param {
 	uint32_t qpn;
-	uint32_t psn; /* that it expects to receive */
+	uint32_t psn; /* the first PSN that the sender expects to receive */
 	uint32_t qkey;
 	uint32_t ece_vendor;
 	uint32_t ece_options;
@@ -60,7 +60,7 @@ struct cm_endpoint {
 	uint16_t port;
 };
 
-/* As whoever holds it sees it: in a message, `local` is the sender. */
+/* A path from its holder's point of view. In a message, `local` is the sender. */
 struct cm_path {
 	struct cm_endpoint local;
 	struct cm_endpoint remote;
@@ -89,12 +89,15 @@ struct cm_message {
 	uint8_t private_data[CM_MAX_PRIVATE_DATA];
 };
 
-/* How many bytes of the program's a message of that kind carries. */
+/* How many bytes of the program's private data a message of that kind carries. */
 uint8_t cm_private_data_size(enum mad_kind kind);
 
 void cm_message_encode(const struct cm_message *message, uint8_t mad[MAD_BYTES]);
 
-/* Returns false for what is no message of ours. A service that is not IP's has port space 0. */
+/*
+ * Returns false if the MAD is not a CM message that we know. A service ID that is not an IP service
+ * decodes with port space 0.
+ */
 bool cm_message_decode(struct cm_message *message, const uint8_t *mad, uint32_t length);
 
 static inline uint32_t cm_service_of(uint16_t port_space, uint16_t port)

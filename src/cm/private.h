@@ -4,7 +4,7 @@
 #include "cm/cm.h"
 
 enum {
-	CM_TIMEOUT = 16, /* 268 ms. A peer that is merely slow is never charged for it. */
+	CM_TIMEOUT = 16, /* 268 ms. A peer that is only slow never uses up a retry. */
 	CM_RETRIES = 15,
 	CM_MRA_TIMEOUT = 24,
 };
@@ -13,7 +13,7 @@ struct cm_listener {
 	struct cm *cm;
 	struct list link;
 	struct cm_service service;
-	void *owner;         /* NULL once it has stopped */
+	void *owner;         /* NULL once the listener has stopped */
 	unsigned references; /* the owner's, and one for each request that may come again */
 };
 
@@ -27,7 +27,7 @@ static inline struct cm_connection *cm_connection_of(struct list *node)
 	return container_of(node, struct cm_connection, link);
 }
 
-/* As the other end sees it. */
+/* Returns the path as the other end sees it. */
 static inline struct cm_path cm_path_reversed(const struct cm_path *path)
 {
 	struct cm_path reversed = *path;
@@ -41,28 +41,34 @@ static inline struct cm_path cm_path_reversed(const struct cm_path *path)
 struct cm_listener *cm_listener_find(struct cm *cm, const struct cm_path *path);
 void cm_listener_put(struct cm_listener *listener);
 
-/* table.c: a connection's memory, and the ways to find it. */
+/* table.c: allocating connections and looking them up. */
 struct cm_connection *cm_connection_new(struct cm *cm, const struct cm_path *path,
                                         uint32_t request_id);
 void cm_connection_put(struct cm_connection *connection);
-/* It has no owner and is over. */
+/* For a connection that has ended and has no owner. */
 void cm_connection_retire(struct cm_connection *connection);
 void cm_connection_forget(struct cm_connection *connection);
 struct cm_connection *cm_find_by_id(struct cm *cm, uint32_t local_id);
 struct cm_connection *cm_find_by_request(struct cm *cm, const struct gid *from,
                                          uint32_t request_id);
-/* Returns another connection that still has the same QP of the peer's, or NULL once this has it. */
+/*
+ * Claims the peer's QP for this connection and returns NULL, or returns the connection that already
+ * has it.
+ */
 struct cm_connection *cm_claim_remote_qp(struct cm_connection *connection);
 void cm_release_remote_qp(struct cm_connection *connection);
 
-/* exchange.c: sending, waiting and giving up. */
+/* exchange.c: sending, retransmitting and timing out. */
 struct cm_message cm_message_from(const struct cm_connection *connection, enum mad_kind kind);
-/* Keeps it for cm_resend(). */
+/* Sends the message, and keeps it for cm_resend(). */
 void cm_send(struct cm_connection *connection, const struct cm_message *message);
 void cm_resend(struct cm_connection *connection);
 /* Starts the timer for an answer to the last message. */
 void cm_start_response_timer(struct cm_connection *connection);
-/* Its request has found no listener. Returns false if it has waited long enough for one. */
+/*
+ * Schedules a retry of a request that found no listener. Returns false once it has waited long
+ * enough.
+ */
 bool cm_await_listener(struct cm_connection *connection);
 void cm_watch_peer(struct cm_connection *connection);
 void cm_check_peer(struct cm_connection *connection);
@@ -72,12 +78,12 @@ void cm_on_timer(struct timer *timer);
 void cm_enter(struct cm_connection *connection, enum cm_state state);
 void cm_enter_and_notify(struct cm_connection *connection, enum cm_state state, enum cm_event event,
                          const struct cm_message *message);
-/* As if the peer had sent a REJ with that reason. */
+/* Closes the connection as if the peer had sent a REJ with that reason. */
 void cm_reject_locally(struct cm_connection *connection, enum cm_reason reason);
 /* Counts an attempt against the fault rules, which may refuse or mute it. */
 void cm_apply_fault_rules(struct cm_connection *connection);
 
-/* farewell.c */
+/* exit_mad.c */
 void cm_update_exit_mad(struct cm_connection *connection);
 
 /* receive.c */

@@ -1,8 +1,8 @@
-/* What each message does to its connection. Any of them may be lost, late or repeated. */
+/* Handles each incoming CM message. Any message may be lost, late or repeated. */
 #include "cm/private.h"
 #include "hw/mtu.h"
 
-/* Answers for a connection that we do not have. */
+/* Replies to a message without using a connection's state. */
 static void answer(struct cm *cm, const struct cm_message *message, enum mad_kind kind,
                    unsigned reason)
 {
@@ -16,7 +16,10 @@ static void answer(struct cm *cm, const struct cm_message *message, enum mad_kin
 		.subject = message->kind == MAD_REP ? CM_ABOUT_REP : CM_ABOUT_REQ,
 	};
 
-	/* A request of our own comes back when nobody listens, whichever address it was for. */
+	/*
+	 * Our own request loops back when nobody listens, so its destination GID may not be one of
+	 * ours.
+	 */
 	if (cm_agent_find_gid(&cm->agent, &reply.path.local.gid) < 0)
 		reply.path.local.gid = reply.path.remote.gid;
 	(void)cm_agent_send(&cm->agent, &reply, NULL);
@@ -30,7 +33,10 @@ static void refuse_request(struct cm *cm, const struct cm_message *request, enum
 		answer(cm, request, MAD_SIDR_REP, CM_LOOKUP_UNSUPPORTED);
 }
 
-/* The program has yet to answer, and the peer should go on waiting. */
+/*
+ * Sends a message receipt acknowledgement (MRA): the program has not yet answered, and the peer
+ * should keep waiting.
+ */
 static void send_mra(struct cm_connection *connection)
 {
 	struct cm_message mra = cm_message_from(connection, MAD_MRA);
@@ -50,7 +56,10 @@ static void on_repeat(struct cm_connection *connection)
 		cm_resend(connection);
 }
 
-/* If the peer has started over with a QP that we still have, both connections end. */
+/*
+ * If the peer reuses a QP that an existing connection still has, that connection is stale.
+ * Disconnects it and rejects the new one.
+ */
 static bool refuse_if_stale(struct cm_connection *connection)
 {
 	struct cm_connection *old = cm_claim_remote_qp(connection);
@@ -102,7 +111,9 @@ static void on_request(struct cm *cm, const struct cm_message *request)
 	struct cm_connection *connection =
 		cm_find_by_request(cm, &path.remote.gid, request->local_id);
 
-	/* The peer's ids have come round, or it is another peer. */
+	/*
+	 * This is a new request with an old id: the peer's ids have wrapped, or it is another peer.
+	 */
 	if (connection && !connection->owner && connection->state != CM_DREQ_SENT &&
 	    (connection->theirs.psn != request->offer.psn ||
 	     connection->path.remote.port != path.remote.port)) {
@@ -162,14 +173,17 @@ static void on_mra(struct cm_connection *connection, const struct cm_message *mr
 /* The active end is established once it has the REP, so the passive end may still give up. */
 static void on_rej(struct cm_connection *connection, const struct cm_message *rej)
 {
-	/* This one is from nobody: a repeat of our request has come after the listener went. */
+	/*
+	 * A REJ without an id means that a repeat of our request arrived after the listener had
+	 * stopped. Ignore it.
+	 */
 	if (!rej->local_id && connection->state != CM_REQ_SENT)
 		return;
 	if (connection->state <= CM_DREQ_SENT)
 		cm_enter_and_notify(connection, CM_CLOSED, CM_EVENT_REJECTED, rej);
 }
 
-/* As in Linux, the answer waits until the program disconnects or lets go. */
+/* As in Linux, the DREP is not sent until the program disconnects or destroys its id. */
 static void on_dreq(struct cm_connection *connection, const struct cm_message *dreq)
 {
 	enum cm_state state = connection->state;
@@ -189,7 +203,10 @@ static void on_dreq(struct cm_connection *connection, const struct cm_message *d
 static bool is_from_its_peer(const struct cm_connection *connection,
                              const struct cm_message *message)
 {
-	/* When nobody listens, we refuse our own request. */
+	/*
+	 * When nobody listens, this function rejects its own request, so the sender may be our own
+	 * GID.
+	 */
 	if (!gid_equal(&message->path.local.gid, &connection->path.remote.gid) &&
 	    !gid_equal(&message->path.local.gid, &connection->path.local.gid))
 		return false;

@@ -1,4 +1,4 @@
-/* A connection's memory, and the ways to find it. */
+/* Allocates and frees connections, and finds them by local id, by request, and by the peer's QP. */
 #include <assert.h>
 #include <search.h>
 #include <stdlib.h>
@@ -35,7 +35,10 @@ static int by_request(const void *left, const void *right)
 	return a->remote_id != b->remote_id ? order(a->remote_id, b->remote_id) : order_peers(a, b);
 }
 
-/* Programs that have no QP yet make up a number, and those of two processes may well agree. */
+/*
+ * Also compares the peer's process. A program with no QP yet makes up a QP number, and two
+ * processes may pick the same one.
+ */
 static int by_remote_qp(const void *left, const void *right)
 {
 	const struct cm_connection *a = left;
@@ -134,7 +137,7 @@ static void take_off_tables(struct cm_connection *connection)
 	cm_connection_put(connection);
 }
 
-/* For one that is retired. */
+/* Removes a retired connection from the tables. */
 void cm_connection_forget(struct cm_connection *connection)
 {
 	connection->cm->retired_count--;

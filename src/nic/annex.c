@@ -1,3 +1,4 @@
+/* Lends QPs to annexes, runs them there, and recalls them. See annex.h. */
 #include "nic/annex.h"
 
 #include <stdlib.h>
@@ -9,16 +10,16 @@
 
 enum {
 	MAX_ANNEXES = 256,
-	BYTES_PER_POST = 4 << 20, /* the device itself does the rest of a longer one */
+	BYTES_PER_POST = 4 << 20, /* the main device sends the rest of a longer message */
 };
 
-/* It lasts as long as the device, so a thread that has just lost its QP may still lock it. */
+/* An annex lives as long as the device, so a thread may still lock it after its QP was recalled. */
 struct nic_annex {
 	struct nic nic;
 	struct nic *home;
 	struct faults no_faults;
 	/* The device's lock guards these. */
-	struct list link; /* among the busy or the spare */
+	struct list link; /* on the list of busy or of spare annexes */
 	struct nic_circle circle;
 };
 
@@ -74,7 +75,10 @@ void nic_annexes_destroy(struct nic *nic)
 	id_table_destroy(&nic->annexes.by_qp, NULL);
 }
 
-/* Under both locks. No other timer runs on a QP that has met no fault. */
+/*
+ * Moves a QP and its retry timer, under both locks. A QP that has met no fault has no other timer
+ * running.
+ */
 static void hand_over(struct nic_qp *qp, struct nic *to)
 {
 	struct timer *timer = &qp->requester.retry_timer;
@@ -93,7 +97,8 @@ static void forget_circle(struct id_table *table, const struct nic_circle *circl
 			id_table_remove(table, circle->qps[i]->qpn >> HW_SUBTYPE_BITS);
 }
 
-/* The turn that it gets at home takes up whatever it was doing, and any doorbell that was not rung.
+/*
+ * Reschedules the QP on the main device, so that it resumes unfinished sends and fetches new WQEs.
  */
 static void bring_home(struct nic_qp *qp, struct nic *home)
 {
@@ -107,7 +112,10 @@ void nic_annex_recall(struct nic_annex *annex)
 {
 	struct nic *home = annex->home;
 
-	/* First, so that no thread keeps us from the lock. Pairs with nic_annex_will_fetch(). */
+	/*
+	 * Unpublish the QPs first, so that no new thread competes for the lock. Pairs with
+	 * nic_annex_will_fetch().
+	 */
 	forget_circle(&home->annexes.by_qp, &annex->circle);
 	store_load_fence();
 	lock_acquire(&annex->nic.lock);
@@ -201,7 +209,10 @@ static bool run(struct nic_annex *annex, struct nic_qp *qp)
 {
 	struct nic *nic = &annex->nic;
 
-	/* A WQE that a rule has marked was written after the faults came on. */
+	/*
+	 * Fetch before checking for faults: a WQE with a fault tag was written after faults were
+	 * turned on.
+	 */
 	nic_requester_fetch(qp);
 	if (faults_are_on(annex->home->faults))
 		return false;
@@ -222,7 +233,7 @@ bool nic_annex_serve(struct nic *nic, uint32_t qpn)
 	struct nic_qp *qp = nic_find_qp(&annex->nic, qpn);
 	bool is_done = qp && run(annex, qp);
 
-	/* Answering that bell recalls the QP. */
+	/* When the main device handles this doorbell, it recalls the QP. */
 	if (qp && !is_done)
 		nic_queue_doorbell(nic, &qp->doorbell);
 	lock_release(&annex->nic.lock);

@@ -1,3 +1,4 @@
+/* Finds the circle that a QP belongs to. See circle.h. */
 #include "nic/circle.h"
 
 static bool is_connected_within_device(const struct nic_qp *qp)
@@ -7,7 +8,7 @@ static bool is_connected_within_device(const struct nic_qp *qp)
 	       nic_find_qp(qp->nic, qp->attr.dest_qp_num) && nic_qp_path(qp);
 }
 
-/* So it is on none of the device's lists of things to do. */
+/* A QP at rest is on none of the device's lists of pending work. */
 static bool is_at_rest(const struct nic_qp *qp)
 {
 	return nic_qp_has_sent_all(qp) && list_is_empty(&qp->turn) &&
@@ -36,7 +37,7 @@ static bool add_users(struct nic *nic, struct nic_circle *circle, const struct n
 	return true;
 }
 
-/* A CQ is gone through once, for the first QP in the circle that has it. */
+/* Each CQ's users are visited once, for the first QP in the circle that uses the CQ. */
 static bool is_first_with(const struct nic_circle *circle, unsigned index, const struct nic_cq *cq)
 {
 	for (unsigned i = 0; i < index; i++)

@@ -1,4 +1,7 @@
-/* A circle is a set of QPs and CQs of one device that have to do with nothing but each other. */
+/*
+ * A circle is a set of QPs of one device that are connected only to each other, and that share
+ * their CQs with no other QP.
+ */
 #pragma once
 
 #include "nic/mmq.h"
@@ -7,7 +10,7 @@ enum {
 	CIRCLE_MAX_QPS = 64
 };
 
-/* Its CQs are those of its QPs. */
+/* The circle's CQs are those of its QPs. */
 struct nic_circle {
 	unsigned count;
 	struct nic_qp *qps[CIRCLE_MAX_QPS];

@@ -1,4 +1,4 @@
-/* Sends each command to the object that it is about. */
+/* Dispatches each command to the object that it names. */
 #include <assert.h>
 #include <errno.h>
 

@@ -1,3 +1,4 @@
+/* Handles ACKs, NAKs, READ and atomic responses and timeouts, and writes the CQEs of sends. */
 #include "nic/completer.h"
 
 #include <assert.h>
@@ -31,7 +32,10 @@ static void retire_oldest(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 	uint32_t end = requester->oldest + hw_wqe_bytes(&wqe->header);
 
 	assert(requester->oldest != requester->unstarted);
-	/* Nobody looks for traps until there is a rule, and by then this WQE may be overwritten. */
+	/*
+	 * Keep the tag cursor off retired WQEs. Nothing else advances it until there is a rule, and
+	 * by then the driver may have overwritten this WQE.
+	 */
 	if (requester->tag == requester->oldest)
 		requester->tag = end;
 	requester->oldest = end;
@@ -92,7 +96,7 @@ void nic_completer_fail(struct nic_qp *qp, uint32_t queue, enum hw_error error)
 	assert(qp->attr.qp_state == IBV_QPS_RTS || qp->attr.qp_state == IBV_QPS_SQD);
 	if (queue != (HW_CQE_IS_SQ | HW_SQ_MEMORY))
 		nic_explain_request(qp, error);
-	/* The error's PSN tells of the successes before it too. */
+	/* The error CQE's PSN also reports the WQEs that succeeded before it. */
 	requester->unreported = 0;
 	if (!nic_complete(&qp->send_cq, &completion)) {
 		nic_qp_fail(qp, HW_EQE_QP_FATAL);
@@ -118,8 +122,7 @@ static void finish_oldest(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 		requester->reads--;
 	}
 	retire_oldest(qp, wqe);
-	/* The driver can place a PSN only if it is less than 2^23 past the last that it heard of.
-	 */
+	/* The driver can match a PSN only if it is less than 2^23 past the last one reported. */
 	if (psn_distance(requester->reported_psn, requester->done_psn) >= HW_PROGRESS_PSNS)
 		write_progress_cqe(qp);
 }
@@ -151,7 +154,10 @@ static void move_forward(struct nic_qp *qp, const struct hw_send_wqe *wqe, uint3
 	}
 	if (psn == end_psn(qp, wqe) && !nic_has_wqe_error(qp, requester->oldest))
 		finish_oldest(qp, wqe);
-	/* A late answer to an earlier attempt has overtaken this one. */
+	/*
+	 * A late response to an earlier attempt has acknowledged more than this attempt has sent,
+	 * so skip ahead (IBA 9.7.6.1.1).
+	 */
 	if (psn_before(requester->next_psn, psn))
 		nic_requester_go_back(qp);
 	else if (requester->next != requester->posted || nic_mmq_has_work(qp) ||
@@ -160,8 +166,8 @@ static void move_forward(struct nic_qp *qp, const struct hw_send_wqe *wqe, uint3
 }
 
 /*
- * A response implies that all before its PSN was accepted. Returns false if that includes a READ
- * or an atomic, whose own response must then have been lost.
+ * A response acknowledges every request before its PSN. Returns false if those include a READ or an
+ * atomic, whose own response must then have been lost. That is an implied NAK (IBA 9.7.5.1.2).
  */
 static bool accept_up_to(struct nic_qp *qp, uint32_t psn)
 {
@@ -176,6 +182,10 @@ static bool accept_up_to(struct nic_qp *qp, uint32_t psn)
 	return true;
 }
 
+/*
+ * Retransmits from the oldest unacknowledged PSN, or fails the WQE if no retry is left. Timeouts
+ * and sequence errors share one retry counter (IBA 9.7.6.1.2, 9.7.6.1.3).
+ */
 static void retry(struct nic_qp *qp)
 {
 	struct nic_requester *requester = &qp->requester;
@@ -201,7 +211,10 @@ static void on_sequence_error(struct nic_qp *qp)
 		retry(qp);
 }
 
-/* From code 1 on: 10, 20, 30, 40, 60, 80, 120 us, doubling every second step. 0 is the longest. */
+/*
+ * Decodes the RNR NAK timer field (IBA 9.7.5.2.8). From code 1 on, the delays are 10, 20, 30, 40,
+ * 60, 80 and 120 us, doubling every second step. Code 0 is the longest.
+ */
 static uint64_t rnr_delay_ns(unsigned code)
 {
 	if (code == 1)
@@ -211,6 +224,10 @@ static uint64_t rnr_delay_ns(unsigned code)
 	return ((code % 2 ? 15 : 10) * NS_PER_US) << (code / 2);
 }
 
+/*
+ * The peer had no receive posted. Waits for the delay that the peer asks for, and then retransmits.
+ * An rnr_retry of 7 means no limit (IBA 9.7.5.2.8).
+ */
 static void on_rnr_nak(struct nic_qp *qp, unsigned timer_code)
 {
 	struct nic_requester *requester = &qp->requester;
@@ -230,6 +247,7 @@ static void on_rnr_nak(struct nic_qp *qp, unsigned timer_code)
 	nic_start_timer(qp->nic, &requester->retry_timer, rnr_delay_ns(timer_code));
 }
 
+/* Only an RNR NAK or a PSN sequence error is retried. Any other NAK fails the WQE (IBA 9.9.2.2). */
 static void on_nak(struct nic_qp *qp, const struct packet *nak)
 {
 	uint8_t syndrome = nak->syndrome;
@@ -268,7 +286,7 @@ void nic_completer_finish_placed(struct nic_qp *qp, const struct hw_send_wqe *wq
 	nic_completer_report(qp);
 }
 
-/* The response to the oldest WQE, at the PSN that is due. */
+/* Handles a READ or atomic response that has the expected PSN. */
 static void on_data(struct nic_qp *qp, const struct packet *packet, const void *payload)
 {
 	const struct hw_send_wqe *wqe = oldest_wqe(qp);
@@ -345,7 +363,7 @@ void nic_completer_receive(struct nic_qp *qp, const struct packet *packet, const
 		on_echo(qp, packet);
 		return;
 	}
-	/* Anything else is stale, or is for a PSN that we never sent. */
+	/* Drop a duplicate response, or one for a PSN that was never sent (IBA 9.7.6.1). */
 	if (psn_distance(requester->unacked_psn, packet->psn) >=
 	    psn_distance(requester->unacked_psn, requester->unsent_psn))
 		return;
@@ -362,8 +380,9 @@ void nic_completer_receive(struct nic_qp *qp, const struct packet *packet, const
 }
 
 /*
- * The timer is left running when an answer comes, so that a busy QP hardly reads the clock. An
- * expiry then means something only if the attempt is still the one that it was started for.
+ * The timer is left running when a response arrives, so that a busy QP seldom reads the clock. An
+ * expiry therefore counts only if `attempt` has not changed since the timer started. A timeout of 0
+ * disables the timer (IBA 9.7.6.1.3).
  */
 void nic_completer_start_timer(struct nic_qp *qp)
 {
@@ -378,7 +397,9 @@ void nic_completer_start_timer(struct nic_qp *qp)
 	            requester->timed_since_ns + shortest_timeout_ns(qp));
 }
 
-/* A peer that is alive may just be slow or stopped, so silence costs a retry only once it echoes.
+/*
+ * A live peer on this host may only be slow, or stopped in a debugger. So a timeout sends it a
+ * probe, and uses up a retry only when the probe's echo shows that the packets were lost.
  */
 static void on_ack_timeout(struct nic_qp *qp)
 {

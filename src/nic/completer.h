@@ -1,29 +1,35 @@
-/* The completer finishes send WQEs: by the peer's responses, by its silence, or by an error. */
+/*
+ * The completer finishes send WQEs when the peer responds, when the transport timer expires, or
+ * when an error occurs (IBA 9.7.6).
+ */
 #pragma once
 
 #include "nic/qp.h"
 
-/* RC: a response or an echo has arrived. */
+/* RC: handles a response, or the echo of a probe. */
 void nic_completer_receive(struct nic_qp *qp, const struct packet *packet, const void *payload);
 
-/* RC: a packet has gone out. Makes sure that the retry timer runs. */
+/* RC: starts the transport timer after a packet is sent, unless the timer is running. */
 void nic_completer_start_timer(struct nic_qp *qp);
 void nic_completer_on_timer(struct timer *timer);
 
-/* How long silence must last to cost a retry. The wait for a peer that is gone can be scaled. */
+/*
+ * The local ACK timeout, 4.096 us times 2 to the power of the QP's `timeout` (IBA 9.7.6.1.3). If
+ * the peer is known to be gone, the run's time scale applies.
+ */
 uint64_t nic_completer_timeout_ns(const struct nic_qp *qp, bool peer_is_gone);
 
-/* RC: writes one CQE for all that is done, if a signaled WQE is among it. */
+/* RC: writes one CQE for all the finished WQEs, if any of them is signaled. */
 void nic_completer_report(struct nic_qp *qp);
 
-/* RC: the oldest WQE, which was the next too, has been placed directly. */
+/* RC: finishes the oldest WQE, which direct placement has just carried out. */
 void nic_completer_finish_placed(struct nic_qp *qp, const struct hw_send_wqe *wqe);
 
-/* Where the answer to the oldest READ or atomic goes. */
+/* The buffers for the response to the oldest READ or atomic. */
 struct nic_sgl nic_completer_response_buffer(const struct nic_qp *qp);
 
-/* UC and UD: the oldest WQE is done, since its last packet has gone. */
+/* UC and UD: finishes the oldest WQE, whose last packet has been sent. */
 void nic_completer_finish_unreliable(struct nic_qp *qp, const struct hw_send_wqe *wqe);
 
-/* Fails the oldest WQE, in the name of the QP's queue with that subtype and is-SQ bit. */
+/* Fails the oldest WQE. `queue` is the subtype and is-SQ bit that the error CQE carries. */
 void nic_completer_fail(struct nic_qp *qp, uint32_t queue, enum hw_error error);

@@ -1,3 +1,6 @@
+/*
+ * Delays CQEs for --strict, and adds duplicate and garbage CQEs for fault rules. See completion.h.
+ */
 #include "nic/completion.h"
 
 #include <stdlib.h>
@@ -15,7 +18,7 @@ struct delayed_cqe {
 	struct nic_completion completion;
 };
 
-/* A CQE that is like a true one, but that no live WR answers to. */
+/* Returns a CQE that resembles a real one, but matches no outstanding WR. */
 static struct nic_completion make_garbage_cqe(struct nic *nic, const struct nic_completion *model)
 {
 	struct nic_completion garbage = *model;
@@ -39,7 +42,7 @@ static struct nic_completion make_garbage_cqe(struct nic *nic, const struct nic_
 	return garbage;
 }
 
-/* False CQEs go just before a true one, so that they wake nobody who would not be woken. */
+/* Spurious CQEs go just before a real one, so that they cause no extra completion event. */
 static void write_after_spurious(struct nic_cq_user *user, const struct nic_completion *completion)
 {
 	struct nic_qp *qp = user->qp;
@@ -95,13 +98,17 @@ void nic_cq_user_init(struct nic_cq_user *user, struct nic_qp *qp, struct nic_cq
 	list_append(&cq->users, &user->link);
 }
 
-/* Half are on time, so that a program meets both orders of any two queues. */
+/*
+ * Half of the CQEs are not delayed, so that a program sees any two queues complete in both orders.
+ */
 bool nic_complete_with_faults(struct nic_cq_user *user, const struct nic_completion *completion)
 {
 	struct nic *nic = user->qp->nic;
 	struct delayed_cqe *late = NULL;
 
-	/* A late one takes its room now, while the QP can still keep a WR that finds none. */
+	/*
+	 * Reserve the room now. If the CQ is full, the QP can still keep the WR and flush it later.
+	 */
 	if (!nic_cq_reserve(user->cq, completion))
 		return false;
 	if (nic->faults->options.strict && !user->qp->is_gsi &&

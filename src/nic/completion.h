@@ -1,6 +1,7 @@
 /*
- * From a QP's queue to its CQ. On a kind device that is one step. A strict one lets each queue's
- * CQEs be up to a millisecond late, and a faulty one puts false CQEs before true ones.
+ * Passes a QP's completions to its CQ. Normally the CQE is written at once. A strict device delays
+ * each queue's CQEs by up to a millisecond, and a fault rule can put spurious CQEs before real
+ * ones.
  */
 #pragma once
 
@@ -11,16 +12,16 @@ struct nic_cq_user {
 	struct list link; /* among the CQ's users */
 	struct nic_cq *cq;
 	struct nic_qp *qp;
-	struct list late; /* CQEs, in order */
+	struct list late; /* delayed CQEs, oldest first */
 	struct timer delay_timer;
-	struct nic_completion last; /* its latest, for a fault to repeat */
+	struct nic_completion last; /* the latest CQE, which a fault may duplicate */
 };
 
 void nic_cq_user_init(struct nic_cq_user *user, struct nic_qp *qp, struct nic_cq *cq);
 
 bool nic_complete_with_faults(struct nic_cq_user *user, const struct nic_completion *completion);
 
-/* Writes every CQE that is late. The driver relies on that once the queue has stopped. */
+/* Writes every delayed CQE now. The driver expects all of them once the queue has stopped. */
 void nic_write_delayed_cqes(struct nic_cq_user *user);
 
 /* Returns false if the CQ had no room. */

@@ -1,3 +1,4 @@
+/* Writes and publishes CQEs, detects CQ overrun, and raises completion events. See cq.h. */
 #include "nic/cq.h"
 
 #include <assert.h>
@@ -26,7 +27,10 @@ static void handle_arm_doorbell(struct nic_pending_doorbell *doorbell)
 	cq->armed = true;
 	cq->solicited_only = request & HW_DOORBELL_SOLICITED;
 	cq->arm_index = hw_doorbell_index(request, cq->published, cq->count);
-	/* Keeps the two comparable, however long ago the last solicited entry was. */
+	/*
+	 * Keep solicited_end close enough to `published` to compare, however old the last solicited
+	 * entry is.
+	 */
 	if (cq->published - cq->solicited_end > 2 * cq->count)
 		cq->solicited_end = cq->published - 2 * cq->count;
 	fire_if_due(cq);
@@ -87,7 +91,7 @@ void nic_cq_break(struct nic_cq *cq)
 	list_append(&cq->nic->unpublished, &cq->link);
 }
 
-/* With those that are reserved. */
+/* The count includes reserved entries. */
 static uint32_t unread_entries(const struct nic_cq *cq)
 {
 	/* Pairs with the driver's store of its head, made once it has read the entries. */
@@ -185,7 +189,7 @@ bool nic_cq_write(struct nic_cq *cq, const struct nic_completion *completion)
 	return true;
 }
 
-/* The limit is at most half of the ring, so the other half is free for these. */
+/* The limit is at most half of the ring, so the other half is free for spurious CQEs. */
 bool nic_cq_write_spurious(struct nic_cq *cq, const struct nic_completion *completion)
 {
 	if (cq->overflowed || unread_entries(cq) >= cq->count / 2)

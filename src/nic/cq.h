@@ -1,4 +1,7 @@
-/* Completion queues. Entries are written as work finishes, and stamped when the round ends. */
+/*
+ * The device's side of a CQ. Entries are written as work finishes. They become visible to the
+ * driver at the end of the round, when their owner bits are stamped.
+ */
 #pragma once
 
 #include "nic/device.h"
@@ -16,8 +19,8 @@ struct nic_cq {
 	uint32_t tail;          /* the next entry to write */
 	uint32_t published;     /* the next to stamp */
 	uint32_t solicited_end; /* just past the latest that wakes a solicited-only arm */
-	bool overflowed;        /* for good: it takes no more entries */
-	bool refused;           /* it has turned one away in this round */
+	bool overflowed;        /* never cleared: the CQ takes no more entries */
+	bool refused;           /* the CQ has refused an entry in this round */
 	struct list link;       /* on the device's unpublished list */
 	struct list users;      /* struct nic_cq_user */
 
@@ -27,13 +30,13 @@ struct nic_cq {
 	struct nic_notifier completion;
 	struct nic_notifier error;
 
-	/* The doorbell's own. */
+	/* The doorbell writes these, without the device's lock. */
 	struct nic_pending_doorbell doorbell;
 	uint64_t last_doorbell;
 	_Atomic uint64_t arm_request;
 };
 
-/* A CQE before it has a place. */
+/* A CQE that has not yet been written to a ring. */
 struct nic_completion {
 	uint32_t queue; /* the id, with HW_CQE_IS_SQ if need be */
 	bool solicited;
@@ -44,18 +47,18 @@ int nic_cq_create(struct nic *nic, const struct hw_create_cq *request, uint32_t 
 int nic_cq_resize(struct nic *nic, uint32_t id, const struct hw_resize_cq *request);
 int nic_cq_destroy(struct nic *nic, uint32_t id);
 
-/* It takes no more entries, and its QPs fail when the round ends. */
+/* Puts the CQ in error. It takes no more entries, and its QPs fail when the round ends. */
 void nic_cq_break(struct nic_cq *cq);
 
-/* These break the CQ and return false if it has no room. */
+/* If the CQ has no room, these put it in error and return false. */
 bool nic_cq_claim_room(struct nic_cq *cq, uint32_t completions);
 bool nic_cq_reserve(struct nic_cq *cq, const struct nic_completion *completion);
 bool nic_cq_write(struct nic_cq *cq, const struct nic_completion *completion);
 
-/* It cannot fail, even if the CQ has broken since. */
+/* Writes a CQE for which room was reserved. This succeeds even if the CQ is now in error. */
 void nic_cq_write_reserved(struct nic_cq *cq, const struct nic_completion *completion);
 
-/* Writes a false CQE, if that leaves room for the true ones. */
+/* Writes a spurious CQE, if that leaves room for the real ones. */
 bool nic_cq_write_spurious(struct nic_cq *cq, const struct nic_completion *completion);
 
 void nic_publish_completions(struct nic *nic);

@@ -1,3 +1,4 @@
+/* Addresses UD sends, builds their network headers, and receives datagrams. */
 #include "nic/datagram.h"
 
 #include <netinet/ip.h>
@@ -13,7 +14,7 @@
 /* A Q_Key with this bit is privileged, and a WR that names one gets its QP's own instead. */
 #define CONTROLLED_QKEY 0x80000000U
 
-/* What a true packet would carry after the IP header, besides its payload. */
+/* The sizes of what a RoCE v2 packet carries after the IP header, apart from its payload. */
 enum {
 	UDP_BYTES = 8,
 	BTH_BYTES = 12,
@@ -60,7 +61,7 @@ struct link_path *nic_datagram_address(const struct nic_qp *qp, const struct hw_
 	return link->ops->resolve(link, &av->dgid, wqe->remote_qpn);
 }
 
-/* It takes the last 20 of the 40 bytes. */
+/* An IPv4 header takes the last 20 of the 40 bytes that are reserved for the GRH. */
 static void write_ipv4(const struct gid *sgid, const struct hw_address_vector *av, uint32_t length,
                        uint8_t *header)
 {
@@ -145,8 +146,10 @@ void nic_datagram_receive(struct nic_qp *qp, const struct packet *packet, const 
 		nic_explain_no_receive(qp);
 		return;
 	}
-	/* The standard drops a datagram that does not fit, and keeps the receive. Some adapters
-	 * fail it. */
+	/*
+	 * The specification drops a datagram that does not fit, and keeps the receive. Some
+	 * adapters fail the receive instead, and so does --strict.
+	 */
 	if (unlikely(packet->length > qp->receive.length) && !error && !qp->is_gsi &&
 	    !qp->nic->faults->options.strict) {
 		nic_explain_short_receive(qp, packet);

@@ -1,4 +1,7 @@
-/* What is particular to UD: an address in each WQE, a network header in each receive, Q_Keys. */
+/*
+ * The parts of the transport that only UD has: an address in each WQE, a 40-byte network header in
+ * each receive, and Q_Keys.
+ */
 #pragma once
 
 #include "nic/qp.h"

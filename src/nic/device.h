@@ -1,4 +1,4 @@
-/* One function of the device. */
+/* The state of one function of the device, which all the files in nic/ share. */
 #pragma once
 
 #include "config/settings.h"
@@ -16,12 +16,12 @@
 
 enum {
 	NIC_OWN_TIMERS = 3
-}; /* the rules' and the port's */
+}; /* for the fault rules and the port */
 
 /* How long a fault waits for a peer that answers nothing at all. */
 #define NIC_TIMEOUT_NS (500 * NS_PER_MS)
 
-/* How a doorbell, which takes no lock, leaves work for the next run. */
+/* A doorbell takes no lock, so it queues one of these for the device's next run to handle. */
 struct nic_pending_doorbell {
 	struct nic_pending_doorbell *next;
 	atomic_bool rung;
@@ -44,28 +44,31 @@ struct nic {
 	struct faults *faults;
 	struct nic_annex *as_annex; /* NULL in the device itself */
 
-	_Atomic(struct nic_pending_doorbell *) pending_doorbells; /* a stack of those rung */
-	atomic_bool run_again;                                    /* someone found the lock taken */
-	atomic_uint waiters;       /* threads that block on the lock; others stand back */
-	atomic_uint refusals;      /* polls turned away since the last run */
-	atomic_uint crowded_posts; /* turned away since an annex was last tried */
+	_Atomic(struct nic_pending_doorbell *) pending_doorbells; /* a lock-free stack */
+	atomic_bool run_again; /* a thread found the lock taken */
+	atomic_uint waiters;   /* threads waiting for the lock; others do not try it meanwhile */
+	atomic_uint refusals;  /* polls that found the lock taken, since the last run */
+	/* Posts that found the lock taken, since an annex was last tried. */
+	atomic_uint crowded_posts;
 
-	/* Guards the rest, the link, and each object that is not lent. Doorbells read the tables
-	 * without it. */
+	/*
+	 * Guards the fields below, the link, and each object that is not lent to an annex.
+	 * Doorbells read the tables without it.
+	 */
 	struct ranked_lock lock;
 	bool halted;
 	bool is_removed;
 	uint32_t polls;
 	struct list ready;       /* QPs that may have something to send */
-	struct list answering;   /* QPs that owe a response */
+	struct list answering;   /* QPs with a pending response */
 	struct list unpublished; /* CQs with entries that the driver cannot see yet */
 	struct timer_heap timers;
 	struct list all_qps;
 	struct list stalled;
 	struct nic_port port;
-	struct link_path *grantees; /* a list of those that have ever had a grant */
+	struct link_path *grantees; /* the paths that have ever had a grant */
 	struct nic_gsi gsi;
-	uint32_t rules_revision; /* as last followed */
+	uint32_t rules_revision; /* of the rule set that was last applied */
 	struct timer rule_timer;
 	uint64_t random;
 	struct nic_eq eqs[HW_EQ_COUNT];

@@ -1,3 +1,4 @@
+/* Offers and revokes grants as the responder, and uses them as the requester. See direct.h. */
 #include "nic/direct.h"
 
 #include "nic/completer.h"
@@ -123,8 +124,9 @@ void nic_direct_catch_up(struct nic_qp *qp)
 }
 
 /*
- * Whether the program has more to send, or has gone on to this without looking at the last. A READ
- * always counts: no answer of the peer's program can come between two.
+ * Whether this WQE is one of a series: more are posted behind it, or the program has not polled
+ * since the previous one. A READ always counts, because the peer's program does not reply between
+ * two READs.
  */
 static bool is_in_series(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 {
@@ -136,7 +138,10 @@ static bool is_in_series(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 	       requester->next + hw_wqe_bytes(&wqe->header) != requester->posted;
 }
 
-/* Returns false for a WQE with a flaw, which is left to fail in the usual way. */
+/*
+ * Describes the WQE as a transfer. Returns false for an invalid WQE, which then fails on the packet
+ * path.
+ */
 static bool describe(const struct nic_qp *qp, const struct hw_send_wqe *wqe,
                      struct transfer *transfer)
 {

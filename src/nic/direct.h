@@ -1,21 +1,21 @@
 /*
- * Direct placement: the requester carries out a whole RC WRITE or READ in the peer's memory, with
- * no packet. The responder grants that for a QP and a region once it has served them itself, and
- * takes the grant back before anything about them changes.
+ * Direct placement: the requester carries out a whole RC WRITE or READ in the peer's memory, and
+ * sends no packet. The responder grants this for a QP and a region after it has served one such
+ * request itself. It revokes the grant before the QP or the region changes.
  */
 #pragma once
 
 #include "nic/qp.h"
 
-/* The responder has just served a request with that key. */
+/* Offers the peer a grant, after the responder has served a request with this key. */
 void nic_direct_offer(struct nic_qp *qp, uint32_t key);
 
-/* Each returns once no peer can touch memory under the old terms. */
+/* These return once no peer can still touch memory under the revoked grants. */
 void nic_direct_revoke_key(struct nic *nic, uint32_t key);
 void nic_direct_revoke_qp(struct nic_qp *qp);
 void nic_direct_revoke_all(struct nic *nic);
 
-/* For a QP that is stopped, and is now reset or destroyed. */
+/* Drops the grant state of a stopped QP that is being reset or destroyed. */
 void nic_direct_forget_qp(struct nic_qp *qp);
 
 /* Moves the PSN that the responder expects past what its peer has placed. */
@@ -24,7 +24,10 @@ void nic_direct_catch_up(struct nic_qp *qp);
 /* Returns false if the WQE must go as packets. Otherwise it has completed, or failed. */
 bool nic_direct_place(struct nic_qp *qp, const struct hw_send_wqe *wqe);
 
-/* A placement must not overtake a packet. An answer also shows that the two ends' PSNs agree. */
+/*
+ * Requires that nothing is in flight, because a placement must not overtake a packet. Also requires
+ * an earlier response, which shows that the two ends agree on the PSN.
+ */
 static inline bool nic_direct_is_possible(const struct nic_qp *qp, const struct hw_send_wqe *wqe)
 {
 	const struct nic_requester *requester = &qp->requester;

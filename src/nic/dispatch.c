@@ -1,3 +1,4 @@
+/* Delivers incoming packets, answers probes, and schedules the QPs that have packets to send. */
 #include "nic/dispatch.h"
 
 #include "nic/annex.h"
@@ -36,7 +37,10 @@ static bool is_gone(const struct nic_qp *qp)
 	       qp->cut_for_good[1];
 }
 
-/* The echo says "nothing more is coming", so a probe gets none while the QP owes a response. */
+/*
+ * An echo tells the requester that no more responses are coming, so none is sent while the QP has a
+ * pending response.
+ */
 static void answer_probe(struct nic *nic, struct link_path *from, const struct packet *probe)
 {
 	struct nic_qp *qp = find_receiver(nic, probe);
@@ -102,7 +106,10 @@ static void take_turn(struct list *queue)
 	nic_requester_send(qp);
 }
 
-/* Stops at the first QP that fills the path again, which is then the last in line. */
+/*
+ * Gives the path's waiting QPs their turns. Stops when a QP fills the path again and rejoins the
+ * end of the list.
+ */
 void nic_resume_path(struct link_sink *sink, struct link_path *path)
 {
 	struct nic *nic = container_of(sink, struct nic, sink);

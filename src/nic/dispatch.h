@@ -1,21 +1,27 @@
-/* Between the link and the QPs: whose packet this is, and whose turn it is to send. */
+/*
+ * Connects the link to the QPs: delivers each incoming packet to its QP, and gives QPs turns to
+ * send.
+ */
 #pragma once
 
 #include "nic/qp.h"
 
-/* The link's two calls. */
+/* The link calls these when a packet arrives, and when a full path has room again. */
 void nic_deliver(struct link_sink *sink, struct link_path *from, const struct packet *packet,
                  const void *payload);
 void nic_resume_path(struct link_sink *sink, struct link_path *path);
 
-/* Gives a packet that has passed the port to its QP. */
+/* Delivers a packet that the port's faults have let through. */
 void nic_accept(struct nic *nic, const struct packet *packet, const void *payload);
 
 /* Both return whether any QP had a turn. */
 bool nic_send_responses(struct nic *nic);
 bool nic_send_requests(struct nic *nic);
 
-/* Finds room for a QP's packet. If the path is full, the QP has a turn when it no longer is. */
+/*
+ * Reserves room for a QP's packet. If the path is full, the QP gets a turn when there is room
+ * again.
+ */
 static inline enum link_room nic_reserve(struct nic_qp *qp, struct link_path *path,
                                          const struct packet *packet, struct link_buffer *payload)
 {

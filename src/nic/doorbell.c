@@ -1,4 +1,7 @@
-/* Doorbells. They run on the driver's threads, without the device's lock, and only store. */
+/*
+ * Doorbells. They run on the driver's threads without the device's lock, so they only record what
+ * the device's next run must do.
+ */
 #include "nic/annex.h"
 #include "nic/cq.h"
 #include "nic/device.h"
@@ -33,7 +36,10 @@ void nic_process_doorbells(struct nic *nic)
 		struct nic_pending_doorbell *doorbell = oldest;
 
 		oldest = doorbell->next;
-		/* An exchange, so that we see what a ringer stored before it found the flag set. */
+		/*
+		 * Use an exchange, to see what another thread stored before it found the flag
+		 * already set.
+		 */
 		atomic_exchange(&doorbell->rung, false);
 		doorbell->answer(doorbell);
 	}

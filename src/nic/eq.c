@@ -1,3 +1,4 @@
+/* Queues events on their objects, writes them as EQEs, and raises the interrupt. */
 #include "nic/eq.h"
 
 #include <assert.h>

@@ -1,4 +1,7 @@
-/* Event queues. An event waits with its object until the EQ has room, so none is ever lost. */
+/*
+ * The device's side of the event queues. An event is kept in its object until the EQ has room, so
+ * no event is lost.
+ */
 #pragma once
 
 #include "hw/command.h"

@@ -1,3 +1,4 @@
+/* Executes incoming SENDs, WRITEs, READs and atomics. See execute.h. */
 #include "nic/execute.h"
 
 #include "pin/dma.h"
@@ -81,7 +82,10 @@ enum hw_error nic_execute_message(struct nic_qp *qp, const struct packet *packet
 		responder->received = 0;
 	if (nic_packet_needs_receive(packet) && !nic_receive_take(qp))
 		return HW_ERR_RX_NO_AVAIL_WQE;
-	/* A message that the program can never be told of must not be acknowledged. */
+	/*
+	 * Check for room in the CQ first, because a message that cannot be completed must not be
+	 * acknowledged.
+	 */
 	if (completes && !nic_cq_claim_room(qp->recv_cq.cq, 1))
 		return HW_ERR_RX_MISBEHAVING_CLIENT;
 
@@ -117,7 +121,9 @@ static uint64_t apply_atomic(const struct packet *packet, const void *payload, u
 		atomic_compare_exchange_strong(word, &operands.compare, operands.swap_or_add);
 		return operands.compare;
 	}
-	/* The region's iova is aligned and its memory is not. The device's lock has to do. */
+	/*
+	 * The iova is aligned but the memory is not, so only the device's lock makes this atomic.
+	 */
 	memcpy(&old, memory, sizeof(old));
 	if (packet->opcode == PACKET_FETCH_ADD)
 		operands.swap_or_add += old;

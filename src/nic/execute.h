@@ -1,9 +1,12 @@
-/* What a request does to memory, once the responder has found it to be in sequence. */
+/* Carries out an incoming request on local memory, once the responder has checked its sequence. */
 #pragma once
 
 #include "nic/qp.h"
 
-/* One packet of a SEND or a WRITE. With no receive for it, returns HW_ERR_RX_NO_AVAIL_WQE. */
+/*
+ * Executes one packet of a SEND or WRITE. Returns HW_ERR_RX_NO_AVAIL_WQE if it needs a receive and
+ * none is posted.
+ */
 enum hw_error nic_execute_message(struct nic_qp *qp, const struct packet *packet,
                                   const void *payload);
 
@@ -11,7 +14,10 @@ enum hw_error nic_execute_message(struct nic_qp *qp, const struct packet *packet
 enum hw_error nic_execute_read(struct nic_qp *qp, const struct packet *packet, const void *payload,
                                struct nic_read *read);
 
-/* Finds the memory that a peer names. An empty range may name anything. */
+/*
+ * Translates the rkey and range of a request. The rkey of an empty range is not validated (IBA
+ * C9-88).
+ */
 enum hw_error nic_translate_remote(const struct nic_qp *qp, const struct hw_sge *range,
                                    uint32_t access, struct pinned *memory);
 

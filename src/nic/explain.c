@@ -1,3 +1,4 @@
+/* Works out why a request failed or was dropped, and writes the message that says so. */
 #include "nic/explain.h"
 
 #include <inttypes.h>
@@ -153,7 +154,10 @@ void nic_explain_request(const struct nic_qp *qp, enum hw_error error)
 	const struct nic_wqe_error *wqe_error = &qp->requester.wqe_error;
 	char cause[CAUSE_SIZE] = "a cqe-error rule struck it";
 
-	/* The GSI QP is not the program's. */
+	/*
+	 * The GSI QP has no serial number. The program did not create it, so its failures are not
+	 * explained.
+	 */
 	if (!qp->serial)
 		return;
 	if (wqe_error->error != error || wqe_error->position != qp->requester.oldest)
@@ -270,7 +274,10 @@ void nic_explain_rejected_request(struct nic_qp *qp, const struct packet *packet
 	bool needs_header = qp->transport == PACKET_UD && error == HW_ERR_RX_MSG_LEN_OVERFLOW;
 	char cause[CAUSE_SIZE] = "its key is no longer valid";
 
-	/* UC goes on after a WRITE that it drops, and may drop millions more. */
+	/*
+	 * A UC QP keeps running after it drops a WRITE, and may drop millions, so explain only the
+	 * first.
+	 */
 	if (!qp->serial || (qp->transport == PACKET_UC && packet->opcode != PACKET_SEND &&
 	                    !is_first_explanation(qp, EXPLAINED_DROP)))
 		return;

@@ -1,3 +1,4 @@
+/* The congestion window, the round-trip estimate and tail-loss probes. See flow.h. */
 #include "nic/flow.h"
 
 #include "nic/annex.h"
@@ -16,7 +17,7 @@ enum {
 	MAX_BACKOFF = 16,
 };
 
-/* What the link takes in one piece. It is a power of two. */
+/* The most payload that the link sends in one batch. It is a power of two. */
 static uint32_t batch_bytes(const struct nic_qp *qp)
 {
 	return min_u32(LINK_REMOTE_PAYLOAD, (uint32_t)LINK_REMOTE_PACKETS << qp->mtu_log2);
@@ -55,14 +56,19 @@ enum drop nic_admit(struct link_sink *sink, const struct gid *source, struct pac
 	if (!qp->is_remote || !gid_equal(source, (const struct gid *)&qp->attr.ah_attr.grh.dgid))
 		return DROP_SOURCE;
 	packet->source_qpn = qp->attr.dest_qp_num;
-	/* A longer one keeps the largest MTU, and is refused as from a peer that disagrees on it.
+	/*
+	 * A longer packet keeps the largest MTU, so the responder rejects it as a path MTU
+	 * mismatch.
 	 */
 	if (packet->length <= 1U << qp->mtu_log2)
 		packet->mtu_log2 = qp->mtu_log2;
 	return DROP_NONE;
 }
 
-/* A window then has four ACKs to lose. Under faults, a WR may be held until those before it end. */
+/*
+ * Requests at least four ACKs per window. Under faults every packet requests one, because a WR may
+ * be held until those before it finish.
+ */
 bool nic_flow_can_skip_ack(const struct nic_qp *qp, const struct hw_send_wqe *wqe,
                            const struct packet *packet)
 {
@@ -79,7 +85,10 @@ bool nic_flow_can_skip_ack(const struct nic_qp *qp, const struct hw_send_wqe *wq
 	return packet->psn / stride == end_psn / stride;
 }
 
-/* As in RFC 6298, with a spread so that senders which lost together do not come back together. */
+/*
+ * Computes the delay as RFC 6298 does, with jitter so that senders that lost packets together do
+ * not retransmit together.
+ */
 static void plan_tail_probe(struct nic_qp *qp, uint64_t now_ns)
 {
 	struct nic_flow *flow = &qp->requester.flow;
@@ -91,7 +100,7 @@ static void plan_tail_probe(struct nic_qp *qp, uint64_t now_ns)
 	wait_ns <<= flow->tail_probes;
 	if (flow->tail_probes)
 		wait_ns -= wait_ns / 512 * random_below(&qp->nic->random, 256);
-	/* Hardware need not be so kind. */
+	/* Hardware need not send tail-loss probes, so a strict device sends none. */
 	flow->tail_probe_ns = qp->nic->faults->options.strict ? TIME_NEVER : now_ns + wait_ns;
 }
 
@@ -101,7 +110,7 @@ static uint64_t timeout_at_ns(const struct nic_qp *qp)
 	       nic_completer_timeout_ns(qp, qp->cut_for_good[0] || qp->cut_for_good[1]);
 }
 
-/* A timer that would come too soon is left running, and finds that out then. */
+/* A timer that is due too early is left running, and is restarted when it expires. */
 static void keep_timer(struct nic_qp *qp)
 {
 	struct timer *timer = &qp->requester.retry_timer;
@@ -117,7 +126,9 @@ void nic_flow_on_send(struct nic_qp *qp, uint32_t psn, bool is_read_or_atomic)
 	struct nic_flow *flow = &requester->flow;
 
 	flow->outstanding_reads += is_read_or_atomic;
-	/* The answer to a repeat could be the first one's, and so says nothing of the round trip.
+	/*
+	 * Do not time a retransmission, because its response could be to the original packet
+	 * (Karn's algorithm).
 	 */
 	if (psn != requester->unsent_psn) {
 		flow->is_timing = false;
@@ -175,7 +186,10 @@ void nic_flow_on_progress(struct nic_qp *qp, uint32_t psn)
 
 	if (flow->is_timing && psn_before(flow->timed_psn, psn))
 		measure(flow, now_ns - flow->timed_since_ns);
-	/* An answer to more than the nudge shows that the peer was only slow. */
+	/*
+	 * If more than the tail-loss probe is acknowledged, nothing was lost and the peer was only
+	 * slow.
+	 */
 	if (flow->tail_probes && !psn_before(requester->next_psn, psn))
 		lower_threshold(flow, flow->threshold);
 	widen(qp, psn_distance(requester->unacked_psn, psn));

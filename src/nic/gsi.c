@@ -1,3 +1,4 @@
+/* Steers MADs to the right process, and executes the connection manager's commands. See gsi.h. */
 #include "nic/gsi.h"
 
 #include <errno.h>
@@ -14,7 +15,7 @@ void nic_gsi_attach(struct nic_qp *qp)
 {
 	qp->is_gsi = true;
 	qp->nic->gsi.qp = qp;
-	/* A fault may have been waiting for it. */
+	/* Apply the rules again, because one may have been waiting for a GSI QP. */
 	qp->nic->rules_revision--;
 }
 
@@ -26,7 +27,7 @@ struct link_path *nic_gsi_steer(const struct nic_qp *qp, const struct hw_address
 	uint32_t qpn = link_find_mad_owner(link, &target, &av->dgid);
 	struct link_path *path = qpn ? link->ops->resolve(link, &av->dgid, qpn) : NULL;
 
-	/* Another host steers for itself. */
+	/* A MAD for another host goes to its QP 1, and that host steers it further. */
 	if (!qpn && link->network)
 		path = link->ops->resolve(link, &av->dgid, GSI_QPN);
 	if (path || target.comm_id)
@@ -92,7 +93,9 @@ void nic_gsi_take_on(struct nic *nic, const struct fault_conditions *conditions)
 
 	nic->link->cm_ops->set_blocked_peers(nic->link, &conditions->muteness);
 	gsi->deafness = conditions->deafness;
-	/* A kernel repeats a dead process's farewell for a minute, so it outlasts a short outage.
+	/*
+	 * Check the peers again. Linux resends a dead process's disconnect MAD for about a minute,
+	 * so the MAD would arrive after a short outage.
 	 */
 	if (was_rx_blocked)
 		nic_gsi_on_peer_exit(&nic->sink);

@@ -1,3 +1,6 @@
+/*
+ * The table of memory regions and windows (IBA 10.6): adding, binding, invalidating and removing.
+ */
 #include "nic/keys.h"
 
 #include <errno.h>
@@ -25,7 +28,7 @@ static int make_room(struct nic_keys *keys, uint32_t index)
 	return 0;
 }
 
-/* No index has the top bit, so no key is 0. */
+/* The secret has its top bit set and no index does, so no key is 0. */
 void nic_keys_randomize(struct nic_keys *keys)
 {
 	keys->secret = ((uint32_t)random_unseeded() | 1U << 31) >> KEY_TAG_BITS;
@@ -51,7 +54,10 @@ int nic_keys_add(struct nic_keys *keys, const struct hw_create_mr *request, uint
 	}
 
 	struct nic_region *region = &keys->regions[index];
-	/* Neighbours start with different tags, so that a slip in the index names no region. */
+	/*
+	 * Adjacent entries start with different tags, so that a key with a slightly wrong index
+	 * names no region.
+	 */
 	uint32_t tag = region->key ? region->key + 1 : index * 37;
 
 	if (keys->secret)
@@ -72,7 +78,7 @@ int nic_keys_add(struct nic_keys *keys, const struct hw_create_mr *request, uint
 	return 0;
 }
 
-/* Whatever its tag. */
+/* Finds the entry in use at the key's index, and ignores the key's tag. */
 static struct nic_region *find(struct nic_keys *keys, uint32_t key)
 {
 	uint32_t index = nic_keys_index(keys, key);
@@ -139,7 +145,10 @@ static enum hw_error find_target(struct nic_keys *keys, uint32_t pd, const struc
 	return HW_OK;
 }
 
-/* Type 1 is bound anew at will, and unbound by a length of 0. Type 2 must be invalidated first. */
+/*
+ * A type 1 window can be bound again at any time, and a length of 0 unbinds it. A type 2 window
+ * must be invalidated before it is bound again.
+ */
 enum hw_error nic_keys_bind(struct nic_keys *keys, uint32_t pd, uint32_t qp_serial,
                             uint32_t window_key, const struct hw_bind *bind)
 {

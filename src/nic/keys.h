@@ -14,8 +14,8 @@
 
 enum key_check {
 	KEY_OK,
-	KEY_UNKNOWN,      /* or of another protection domain */
-	KEY_LACKS_RIGHTS, /* or, under --check, its memory does */
+	KEY_UNKNOWN,      /* or the key belongs to another protection domain */
+	KEY_LACKS_RIGHTS, /* or, under --check, the memory is not mapped for that access */
 	KEY_OUT_OF_RANGE,
 };
 
@@ -39,16 +39,16 @@ struct nic_region {
 /* All zeroes is an empty table. */
 struct nic_keys {
 	struct nic_region *regions;
-	struct pin_user *engine; /* the one that copies through this table */
+	/* Identifies the device or annex that copies through this table. */
+	struct pin_user *engine;
 	uint32_t capacity;
 	uint32_t
 		secret; /* a key holds its index xored with this; if it is not 0, tags are random */
 	struct id_pool indices;
 	uint32_t region_count;
 	uint32_t window_count;
-	bool had_misaligned_region; /* one where an atomic's memory would not be aligned as its iova
-	                             * is
-	                             */
+	/* A region allowed atomics, and its address and iova differed in alignment. */
+	bool had_misaligned_region;
 };
 
 /* Makes the keys of an empty table hard to guess. */
@@ -72,7 +72,10 @@ enum hw_error nic_keys_bind(struct nic_keys *keys, uint32_t pd, uint32_t qp_seri
 enum hw_error nic_keys_invalidate(struct nic_keys *keys, uint32_t pd, uint32_t qp_serial,
                                   uint32_t key);
 
-/* Whether WRs may use the keys under different locks: none changes them, or needs a lock's help. */
+/*
+ * Whether annexes may share the table. They may not if a WR can change a key by binding a window,
+ * or if an atomic relies on the device's lock.
+ */
 static inline bool nic_keys_can_be_shared(const struct nic_keys *keys)
 {
 	return !keys->window_count && !keys->had_misaligned_region;
@@ -89,7 +92,8 @@ static inline const struct nic_region *nic_keys_region(const struct nic_keys *ke
 
 /*
  * Finds the memory that `range` names, if `pd` may reach it with all of `access`. For a peer's
- * request `qp_serial` is that of the QP that serves it; for a local SGE, which no window serves, 0.
+ * request, `qp_serial` identifies the QP that serves it. For a local SGE it is 0, because an SGE
+ * cannot name a window.
  */
 static inline enum key_check nic_keys_translate(const struct nic_keys *keys, uint32_t pd,
                                                 uint32_t qp_serial, const struct hw_sge *range,
@@ -106,7 +110,7 @@ static inline enum key_check nic_keys_translate(const struct nic_keys *keys, uin
 	if (region->key != range->key || region->pd != pd)
 		return KEY_UNKNOWN;
 
-	/* One test keeps both of these off the usual path. */
+	/* One test keeps both windows and --check off the usual path. */
 	bool is_unusual = region->window_type | region->is_checked;
 
 	if (unlikely(is_unusual) && region->window_type &&

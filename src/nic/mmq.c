@@ -1,3 +1,4 @@
+/* Runs window binds and local invalidates in order with a QP's requests. See mmq.h. */
 #include "nic/mmq.h"
 
 #include "nic/completer.h"
@@ -19,7 +20,7 @@ static enum hw_error execute(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 	                     hw_ring_at(&qp->memory_ops.ring, qp->requester.mmq_next + HW_UNIT));
 }
 
-/* Returns false if a fault has stopped the QP short of it. */
+/* Returns false if the operation failed, or if a fault stopped the QP before it ran. */
 static bool run(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 {
 	struct nic_requester *requester = &qp->requester;
@@ -56,7 +57,10 @@ bool nic_mmq_allows_next(struct nic_qp *qp)
 		const struct hw_send_wqe *wqe =
 			hw_ring_at(&qp->memory_ops.ring, requester->mmq_next);
 
-		/* The oldest request has yet to fail, and lets nothing pass. */
+		/*
+		 * The oldest request has an injected error. Let it go on and fail, so that this
+		 * operation never runs.
+		 */
 		if (wqe->before_request != requester->oldest &&
 		    nic_has_wqe_error(qp, requester->oldest))
 			return true;

@@ -1,3 +1,4 @@
+/* Keeps the device's multicast attachments, and sends and delivers multicast datagrams. */
 #include "nic/multicast.h"
 
 #include <errno.h>

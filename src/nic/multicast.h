@@ -1,6 +1,7 @@
 /*
- * UD multicast. The link knows only which classes of group a device hears, like an Ethernet
- * adapter's hash filter. A sender makes one copy for each such device, which has the exact list.
+ * UD multicast. Groups are hashed into classes, and the link knows only which classes each device
+ * subscribes to, like an Ethernet adapter's hash filter. A sender makes one copy for each
+ * subscribed device, and that device checks its exact list of groups.
  */
 #pragma once
 
@@ -30,8 +31,9 @@ static inline bool packet_is_multicast(const struct packet *packet)
 }
 
 /*
- * For these, the group is the destination in the network header that starts the payload. If the
- * first returns false, a subscriber is still being connected, and the QP has a turn once it is.
+ * These functions read the group from the network header at the start of the payload.
+ * nic_multicast_has_room() returns false while a subscriber is still being connected, and the QP
+ * gets a turn once it is.
  */
 bool nic_multicast_has_room(struct nic_qp *qp, const struct packet *packet, const uint8_t *payload);
 void nic_multicast_send(struct nic_qp *qp, const struct packet *packet, const uint8_t *payload);

@@ -1,3 +1,4 @@
+/* Finds out why a key was rejected, and turns a NAK reason into text. */
 #include "nic/nak_reason.h"
 
 #include <inttypes.h>

@@ -1,6 +1,6 @@
 /*
- * Why a request was refused, in enough detail for a sentence. It is worked out after the fact, so
- * the checks on the data path stay as short as they can be.
+ * Why a request was rejected, in enough detail for a diagnostic message. The reason is worked out
+ * only after a failure, so that the checks on the data path stay short.
  */
 #pragma once
 
@@ -34,10 +34,10 @@ struct nak_reason {
 	uint8_t reason;
 };
 
-/* What a verdict is about. */
+/* The request or buffer that a NAK reason describes. */
 struct nak_reason_subject {
 	struct hw_sge range; /* of a SEND, only the length */
-	uint32_t access;     /* that it needs */
+	uint32_t access;     /* the access that the request needs */
 	const char *key;     /* "lkey" or "rkey" */
 	const char *noun;    /* "write", say */
 };
@@ -50,7 +50,10 @@ struct nak_reason nak_reason_for_key(const struct nic_keys *keys, uint32_t pd, u
 bool nak_reason_describe(const struct nak_reason *nak_reason,
                          const struct nak_reason_subject *subject, char *text, size_t size);
 
-/* A NAK has fields to spare, which a local link carries. Over RoCE they arrive as zeroes. */
+/*
+ * A local link carries the reason in fields that a NAK does not use. Over RoCE they arrive as
+ * zeroes.
+ */
 static inline void nak_reason_pack(const struct nak_reason *nak_reason, struct packet *nak)
 {
 	nak->address = nak_reason->start;

@@ -1,4 +1,9 @@
-/* The device model, as the code that wires it up sees it. Its driver sees only hw/. */
+/*
+ * The device model's interface to runtime/, which creates it. The driver sees only hw/.
+ *
+ * Comments cite volume 1 of the InfiniBand Architecture Specification as "IBA", with a section
+ * number or a compliance statement such as C9-88.
+ */
 #pragma once
 
 #include "config/settings.h"
@@ -10,13 +15,16 @@
 struct hw_device *nic_create(const struct device_spec *spec, struct link *link,
                              struct faults *faults);
 
-/* Nothing may be calling the device. Frees whatever objects it still has. */
+/* Frees the device and any objects that it still has. No thread may be calling the device. */
 void nic_destroy(struct hw_device *hw);
 
-/* Gives a run on another thread a moment to send its acknowledgements. For a process that exits. */
+/*
+ * For a process that is exiting: waits briefly for the device, and sends its pending
+ * acknowledgements.
+ */
 void nic_quiesce(struct hw_device *hw);
 
-/* Keeps the device between two runs, across a fork. Returns false if it cannot soon do so. */
+/* Locks the device for the duration of a fork. Returns false if it cannot get the lock in time. */
 bool nic_pause(struct hw_device *hw);
-/* In a child, the threads that were waiting for it are gone. */
+/* Unlocks the device after a fork. In the child it also forgets the threads that were waiting. */
 void nic_resume(struct hw_device *hw, bool is_in_child);

@@ -1,4 +1,4 @@
-/* A QP's life, and what happens as it changes state. */
+/* Creates and destroys the device's QPs, and carries out their state transitions (IBA 10.3.1). */
 #include "nic/qp.h"
 
 #include <assert.h>
@@ -44,7 +44,9 @@ static int take_qpn(struct nic *nic, uint32_t *qpn)
 	return ENOMEM;
 }
 
-/* Everything that RESET forgets. The engines are stopped. */
+/*
+ * Clears everything that a move to RESET clears. The requester and responder are already stopped.
+ */
 static void start_afresh(struct nic_qp *qp, uint32_t epoch)
 {
 	qp->attr = (struct ibv_qp_attr){ .qp_state = IBV_QPS_RESET };
@@ -223,7 +225,10 @@ static void enter_state(struct nic_qp *qp, enum ibv_qp_state to, const struct hw
 	}
 }
 
-/* The program may confine itself before the first packet. */
+/*
+ * Connects to a local peer now, because the program may drop its privileges or chroot before the
+ * first packet.
+ */
 static void connect_path(struct nic_qp *qp)
 {
 	struct link *link = qp->nic->link;

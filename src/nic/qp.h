@@ -1,4 +1,4 @@
-/* A queue pair inside the device: its context, and the state of its two engines. */
+/* The device's side of a queue pair: its context, and the state of its requester and responder. */
 #pragma once
 
 #include "nic/completion.h"
@@ -12,7 +12,7 @@ enum {
 
 struct nic_qp {
 	struct nic *nic;
-	struct list link; /* among all the device's */
+	struct list link; /* on the device's list of all QPs */
 	uint32_t qpn;
 	uint32_t serial;
 	uint32_t pd;
@@ -42,13 +42,13 @@ struct nic_qp {
 	struct link_path *granted_to; /* for direct placement, or NULL */
 	struct stall *stall;          /* may be NULL */
 
-	/* What faults have done to it. */
+	/* The effects of fault rules on this QP. */
 	const struct fault_rule *stalled_by;
 	struct list stalled; /* on the device's list of that name */
 	uint32_t duplicates_due;
 	uint32_t garbage_due;
-	bool has_changed_gid; /* it was connected while the port's addresses were changed */
-	bool cut_for_good[2]; /* its last packet out, or in, met a fault that has no end */
+	bool has_changed_gid; /* the QP was connected while a fault had changed the port's GIDs */
+	bool cut_for_good[2]; /* the last packet out, or in, was dropped by a permanent fault */
 };
 
 int nic_qp_create(struct nic *nic, const struct hw_create_qp *request, uint32_t *qpn);
@@ -57,10 +57,10 @@ int nic_qp_modify(struct nic_qp *qp, const struct hw_modify_qp *request,
 void nic_qp_query(const struct nic_qp *qp, struct hw_qp_status *status);
 void nic_qp_destroy(struct nic_qp *qp, struct hw_qp_status *status);
 
-/* Moves the QP to ERR and tells the driver why, unless it is there already. */
+/* Moves the QP to ERR and tells the driver why. Does nothing if the QP is already in ERR. */
 void nic_qp_fail(struct nic_qp *qp, enum hw_eqe_type event);
 
-/* No more WQEs will start. Those that are done get their CQEs now. */
+/* Stops the requester, and writes the CQEs of the WQEs that have finished. */
 void nic_qp_stop_sending(struct nic_qp *qp);
 
 static inline bool nic_requester_is_running(const struct nic_qp *qp)
@@ -69,13 +69,16 @@ static inline bool nic_requester_is_running(const struct nic_qp *qp)
 	       !qp->stalled_by && !qp->nic->halted;
 }
 
-/* Under a link fault, packets are true ones, so that each can be lost on its own. */
+/*
+ * Under a link fault each packet holds at most one MTU, so that packets are lost one at a time as
+ * on a wire.
+ */
 static inline uint32_t nic_qp_max_payload(const struct nic_qp *qp)
 {
 	return faults_wait_at(qp->nic->faults, POINT_PACKET) ? 1U << qp->mtu_log2 : qp->max_payload;
 }
 
-/* How much of the `left` bytes of a READ, from `offset` on, one request is for. */
+/* How many of a READ's `left` bytes, from `offset` on, the next request packet asks for. */
 static inline uint32_t nic_qp_read_extent(const struct nic_qp *qp, uint32_t offset, uint32_t left)
 {
 	return min_u32(left, qp->read_piece - (offset & (qp->read_piece - 1)));
@@ -99,7 +102,7 @@ static inline bool nic_qp_accepts_packets(const struct nic_qp *qp)
 	return qp->attr.qp_state >= IBV_QPS_RTR && qp->attr.qp_state <= IBV_QPS_SQE;
 }
 
-/* The way to a connected QP's peer, or NULL. */
+/* The path to a connected QP's peer, or NULL. */
 static inline struct link_path *nic_qp_path(const struct nic_qp *qp)
 {
 	struct link *link = qp->nic->link;
@@ -122,8 +125,8 @@ static inline struct packet nic_qp_packet(const struct nic_qp *qp, enum packet_o
 }
 
 /*
- * Whether a packet of a message is cut as this QP's path MTU requires. Two ends that disagree on
- * the MTU get on only while their messages fit the smaller one.
+ * Whether a packet's payload length suits this QP's path MTU (IBA 9.7.3.4). Two ends with different
+ * path MTUs work together only while their messages fit in the smaller one.
  */
 static inline bool nic_qp_fits_mtu(const struct nic_qp *qp, const struct packet *packet)
 {

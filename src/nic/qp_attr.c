@@ -1,3 +1,4 @@
+/* Validates and stores the attributes of a modify-QP command. See qp_attr.h. */
 #include "nic/qp_attr.h"
 
 #include <errno.h>
@@ -5,7 +6,10 @@
 
 #include "diag/explain.h"
 
-/* The attributes of a step, for all transports; each has only those in `attributes_of`. */
+/*
+ * A state transition, with its attributes for all transports. A transport takes only those in
+ * `attributes_of`.
+ */
 struct step {
 	enum ibv_qp_state from;
 	enum ibv_qp_state to;
@@ -35,7 +39,7 @@ static const uint32_t attributes_of[] = {
 	              IBV_QP_MIN_RNR_TIMER,
 };
 
-/* ibv_modify_qp(3) lists the required ones. Steps to RESET and ERR take none. */
+/* ibv_modify_qp(3) lists the required attributes. A move to RESET or ERR takes none. */
 static const struct step steps[] = {
 	{ IBV_QPS_RESET, IBV_QPS_INIT, INIT_ATTRIBUTES, 0 },
 	{ IBV_QPS_INIT, IBV_QPS_INIT, 0, INIT_ATTRIBUTES },
@@ -64,7 +68,7 @@ struct mask_text {
 	char text[MESSAGE_SIZE / 2];
 };
 
-/* With a bar between them, as the program would write it. */
+/* Returns the mask's flag names joined by bars, as a program would write them. */
 static struct mask_text names_in(uint32_t mask)
 {
 	static const char *const names[32] = {
@@ -149,7 +153,9 @@ static int check_mask(const struct nic_qp *qp, enum ibv_qp_state to, uint32_t ma
 			sizeof(((struct ibv_qp_attr *)0)->name), lowest, highest \
 	}
 
-/* The plain numbers. A PSN may have more than 24 bits: Linux masks it, and programs rely on that.
+/*
+ * The numeric attributes and their ranges. A PSN may have more than 24 bits: Linux masks it, and
+ * programs rely on that.
  */
 static const struct field {
 	const char *name;
@@ -197,7 +203,10 @@ int nic_qp_attr_check(const struct nic_qp *qp, enum ibv_qp_state to, const struc
 		return REFUSAL(EINVAL, "cur_qp_state is %s, but QP %u is in %s",
 		               name_of_state(attr->cur_qp_state), qp->qpn,
 		               name_of_state(qp->attr.qp_state));
-	/* What is in flight was sent under the old attributes. */
+	/*
+	 * Attributes cannot change until the send queue has drained, because packets in flight use
+	 * the old ones.
+	 */
 	if (qp->attr.qp_state == IBV_QPS_SQD && to == IBV_QPS_SQD && qp->attr.sq_draining)
 		return REFUSAL(EINVAL, "QP %u is still draining; wait for IBV_EVENT_SQ_DRAINED",
 		               qp->qpn);

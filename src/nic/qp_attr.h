@@ -1,4 +1,4 @@
-/* Which attributes a QP takes on which change of state, and with what values. */
+/* Which attributes a QP takes on each state transition, and their valid values (IBA 11.2.5.2). */
 #pragma once
 
 #include "nic/qp.h"
@@ -7,5 +7,5 @@
 int nic_qp_attr_check(const struct nic_qp *qp, enum ibv_qp_state to, const struct ibv_qp_attr *attr,
                       uint32_t mask);
 
-/* Stores all that `mask` names but the state. */
+/* Stores every attribute that `mask` names, except the state. */
 void nic_qp_attr_apply(struct nic_qp *qp, const struct ibv_qp_attr *attr, uint32_t mask);

@@ -1,3 +1,4 @@
+/* The device's side of receive queues and SRQs. See receive.h. */
 #include "nic/receive.h"
 
 #include <assert.h>

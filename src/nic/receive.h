@@ -35,13 +35,19 @@ int nic_srq_create(struct nic *nic, const struct hw_create_srq *request, uint32_
 void nic_srq_move(struct nic_srq *srq, const struct hw_ring *ring);
 void nic_srq_destroy(struct nic *nic, struct nic_srq *srq);
 
-/* Returns whether the QP now holds a receive. It keeps one that a dropped message left. */
+/*
+ * Takes the next receive, unless the QP still holds one from a dropped message. Returns whether the
+ * QP now holds a receive.
+ */
 bool nic_receive_take(struct nic_qp *qp);
 
 enum hw_error nic_receive_fill(struct nic_qp *qp, uint32_t offset, const void *data,
                                uint32_t length);
 
-/* Writes the held receive's CQE. With no room in the CQ the QP keeps it, to be flushed. */
+/*
+ * Writes the held receive's CQE. If the CQ has no room, the QP keeps the receive so that it is
+ * flushed.
+ */
 void nic_receive_complete(struct nic_qp *qp, const struct hw_cqe_body *cqe, bool solicited);
 
 /* Completes the held receive with an error, and moves the QP to ERR. */

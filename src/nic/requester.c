@@ -1,3 +1,4 @@
+/* Fetches send WQEs, checks them, and sends their packets. See requester.h. */
 #include "nic/requester.h"
 
 #include <assert.h>
@@ -21,7 +22,7 @@ enum {
 
 enum step {
 	STEP_SENT,
-	STEP_WAIT, /* for whatever will wake the QP */
+	STEP_WAIT, /* a response, a timer or room on the path will wake the QP */
 };
 
 static const struct {
@@ -48,7 +49,10 @@ static void accept_fetched_wqes(struct nic_qp *qp)
 	nic_qp_wake(qp);
 }
 
-/* Requests first: a memory operation's doorbell is rung before that of any request after it. */
+/*
+ * Loads the request queue's producer first. A memory operation's doorbell is rung before that of
+ * any later request, so no request is fetched without the memory operations before it.
+ */
 void nic_requester_fetch(struct nic_qp *qp)
 {
 	struct nic_requester *requester = &qp->requester;
@@ -164,7 +168,7 @@ static const void *extension_of(const struct nic_qp *qp)
 	return hw_ring_at(&qp->requests.ring, qp->requester.next + HW_UNIT);
 }
 
-/* A landing buffer is checked only when the answer comes, so a bad rkey is found first. */
+/* A response buffer is checked only when the response arrives, so a bad rkey is reported first. */
 static enum hw_error check_wqe(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 {
 	struct nic_sgl data = nic_requester_data(qp, wqe);
@@ -187,7 +191,10 @@ static enum hw_error check_wqe(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 	return hw_wqe_has_response_data(wqe->type) ? HW_OK : nic_sgl_check(&qp->nic->keys, &data);
 }
 
-/* The packet for the next part of the WQE. `covered` is how many of its bytes that deals with. */
+/*
+ * Builds the header of the WQE's next packet. `covered` is set to how many bytes of the message
+ * that packet sends or requests.
+ */
 static struct packet build_packet(const struct nic_qp *qp, const struct hw_send_wqe *wqe,
                                   uint32_t *covered)
 {
@@ -266,7 +273,7 @@ static struct link_path *address_datagram(const struct nic_qp *qp, const struct 
 	return nic_datagram_address(qp, wqe, extension_of(qp), &data, packet);
 }
 
-/* Apart, so that other packets do not pay for its buffer. */
+/* Not inlined, so that unicast packets do not pay for its stack buffer. */
 __attribute__((noinline)) static enum step
 send_to_group(struct nic_qp *qp, const struct hw_send_wqe *wqe, const struct packet *packet)
 {
@@ -348,8 +355,10 @@ static bool may_send(const struct nic_qp *qp, const struct hw_send_wqe *wqe)
 		return false;
 	if (in_flight >= FAULTY_LINK_WINDOW && faults_wait_at(qp->nic->faults, POINT_PACKET))
 		return false;
+	/* A fenced WQE waits for all earlier READs and atomics (IBA C9-31). */
 	if (wqe->fence && requester->reads)
 		return false;
+	/* The initiator depth limits the outstanding READs and atomics (IBA 12.7.30). */
 	return !hw_wqe_has_response_data(wqe->type) ||
 	       (qp->is_remote ? requester->flow.outstanding_reads : requester->reads) <
 	               max_u32(qp->attr.max_rd_atomic, 1);

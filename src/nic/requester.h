@@ -1,8 +1,10 @@
 /*
- * The requester turns send WQEs into packets. On RC it goes back to the oldest unacknowledged PSN
- * and sends everything again when the completer says so.
+ * The requester turns send WQEs into packets (IBA 9.7.3). On RC, when the completer detects a loss,
+ * the requester goes back to the oldest unacknowledged PSN and sends everything again.
  *
- * Along the send queue: oldest <= next <= unstarted <= posted.
+ * Positions in the send queue keep this order: oldest <= next <= unstarted <= posted.
+ *
+ * PSNs on RC keep this order: done_psn <= unacked_psn <= next_psn <= unsent_psn.
  */
 #pragma once
 
@@ -13,26 +15,26 @@
 
 struct nic_qp;
 
-/* Keeps every PSN in flight comparable: a message takes at most 2^22 more. */
+/* At most 2^23 PSNs may be outstanding (IBA C9-61). One message can add 2^22 to a full window. */
 #define NIC_MAX_WINDOW (1U << 22)
 
-/* See doom.h. */
+/* An injected WQE error. See fault/wqe_error.h. */
 struct nic_wqe_error {
 	uint16_t error; /* 0 for none */
 	bool has_begun;
 	bool told_peer;
 	uint32_t position;
 	uint32_t first_psn;
-	uint32_t psns; /* to deliver */
+	uint32_t psns; /* how many PSNs are delivered before the WQE fails */
 };
 
 struct nic_requester {
 	uint32_t oldest;                 /* the oldest WQE that is not done */
-	uint32_t oldest_response_buffer; /* the landing WQE of the oldest READ or atomic */
+	uint32_t oldest_response_buffer; /* the response buffer of the oldest READ or atomic */
 	uint32_t next;                   /* the WQE being sent */
-	uint32_t next_offset;            /* how much of it has gone */
+	uint32_t next_offset;            /* how many of its bytes have been sent */
 	uint32_t unstarted;              /* the first WQE of which nothing was ever sent */
-	uint32_t posted;                 /* the producer, as far as we have taken notice */
+	uint32_t posted;                 /* the producer position when it was last fetched */
 	uint32_t mmq_next;
 	uint32_t mmq_posted;
 	uint32_t done; /* WQEs of both queues, since RESET */
@@ -41,36 +43,36 @@ struct nic_requester {
 	uint32_t next_psn;     /* the one to send next */
 	uint32_t unsent_psn;   /* the first that was never sent */
 	uint32_t done_psn;     /* just past the last WQE that is done */
-	uint32_t reported_psn; /* just past the last that a CQE has told of */
-	uint32_t unreported;   /* signaled WQEs among those */
+	uint32_t reported_psn; /* just past the last WQE that a CQE has reported */
+	uint32_t unreported;   /* signaled WQEs that are done but not yet reported */
 	uint32_t window; /* PSNs that may be in flight: small after a loss, and growing again */
 
 	uint8_t reads; /* READs and atomics from `oldest` up to `next` */
 	uint8_t retries_left;
 	uint8_t rnr_retries_left;
 	bool awaits_rnr_timer;
-	bool is_stalled; /* and the QP's holdup says so */
+	bool is_stalled; /* the QP's `stall` holds the reason */
 	bool awaits_echo;
-	bool is_retransmitting; /* and no progress since, so more signs of the same gap mean nothing
-	                         */
+	/* No progress since going back, so further sequence errors are ignored. */
+	bool is_retransmitting;
 
-	bool was_answered;          /* ever, on this connection */
+	bool was_answered;          /* the peer has responded at least once on this connection */
 	uint32_t last_polled_count; /* the send CQ's count at the last chance to place directly */
 
 	uint32_t attempt;       /* changes with every step forward or back */
-	uint32_t timed_attempt; /* what it was when the retry timer was started */
+	uint32_t timed_attempt; /* `attempt` when the retry timer was started */
 	uint64_t timed_since_ns;
 	uint8_t probes; /* sent in this attempt */
 	struct timer retry_timer;
 
-	bool peer_is_slow; /* a trapped WQE need wait no longer for those before it */
-	uint32_t tag;      /* the first WQE that may hold a trap we have not dealt with */
+	bool peer_is_slow; /* a tagged WQE stops waiting for the WQEs before it */
+	uint32_t tag;      /* the first WQE that may have an unhandled fault tag */
 	struct timer tag_timer;
 	struct nic_wqe_error wqe_error;
 	struct nic_flow flow;
 	struct nak_reason nak_reason; /* the peer's, from its last NAK */
 
-	/* A strict device reads WQEs, and so buffers, only a while after their doorbell. */
+	/* A strict device reads WQEs and their buffers only some time after the doorbell. */
 	uint32_t fetching;
 	uint32_t mmq_fetching;
 	struct timer fetch_timer;
@@ -80,13 +82,13 @@ void nic_requester_init(struct nic_requester *requester);
 void nic_requester_start(struct nic_qp *qp);
 void nic_requester_stop(struct nic_qp *qp);
 
-/* A doorbell has rung. */
+/* Reads the producer positions after a doorbell, and schedules the QP. */
 void nic_requester_fetch(struct nic_qp *qp);
 
-/* The buffers of the next WQE, unless its answer lands in them. */
+/* The source buffers of the next WQE. A READ or atomic has response buffers instead. */
 struct nic_sgl nic_requester_data(const struct nic_qp *qp, const struct hw_send_wqe *wqe);
 
-/* That many more bytes of the next WQE have gone. */
+/* Records that `covered` more bytes of the next WQE have been sent. */
 void nic_requester_advance(struct nic_qp *qp, const struct hw_send_wqe *wqe, uint32_t covered);
 
 /* Takes one turn: sends what the QP's state and window allow, up to a bound. */
@@ -95,7 +97,7 @@ void nic_requester_send(struct nic_qp *qp);
 /* RC: sends again from the oldest unacknowledged PSN. */
 void nic_requester_go_back(struct nic_qp *qp);
 
-/* Leaves SQE. The driver flushes the WQEs before those that it names. */
+/* Moves from SQE to RTS, at the WQE that `request` names. The driver flushes the WQEs before it. */
 void nic_requester_resume(struct nic_qp *qp, const struct hw_modify_qp *request);
 
 void nic_requester_check_drained(struct nic_qp *qp);

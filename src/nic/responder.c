@@ -1,3 +1,4 @@
+/* Checks the sequence of incoming requests, and sends ACKs, NAKs, and READ and atomic responses. */
 #include "nic/responder.h"
 
 #include <assert.h>
@@ -41,7 +42,10 @@ void nic_responder_fail(struct nic_qp *qp, enum hw_error error, bool is_on_recei
 		            is_invalid_request(error) ? HW_EQE_QP_REQUEST_ERROR : HW_EQE_QP_FATAL);
 }
 
-/* What is owed goes out at the end of the round, so one ACK covers all that came in it. */
+/*
+ * Responses are sent at the end of the round, so that one ACK covers all the round's packets (IBA
+ * 9.7.5.1.2).
+ */
 static void queue_response(struct nic_qp *qp, uint8_t syndrome)
 {
 	assert(qp->transport == PACKET_RC);
@@ -80,7 +84,7 @@ static enum hw_error fill_response(struct nic_qp *qp, const struct nic_read *rea
 	return error;
 }
 
-/* Sends one packet of the oldest response that is owed. Returns false if the path is full. */
+/* Sends one packet of the oldest pending response. Returns false if the path is full. */
 static bool send_response(struct nic_qp *qp, struct link_path *path)
 {
 	struct nic_responder *responder = &qp->responder;
@@ -168,7 +172,7 @@ bool nic_responder_send(struct nic_qp *qp)
 {
 	struct nic_responder *responder = &qp->responder;
 
-	/* Before the answer, so that the next request finds the grant. */
+	/* Offer the grant before responding, so that the peer's next request finds it. */
 	if (responder->served_key)
 		nic_direct_offer(qp, responder->served_key);
 	responder->served_key = 0;
@@ -191,7 +195,10 @@ void nic_responder_stop(struct nic_qp *qp)
 	list_remove(&qp->answering);
 }
 
-/* A READ is read again from the PSN asked for. An atomic only repeats its answer. */
+/*
+ * Handles a duplicate READ or atomic. A READ is executed again from the requested PSN. An atomic is
+ * not, and only its saved result is sent again.
+ */
 static void replay(struct nic_qp *qp, uint32_t psn)
 {
 	struct nic_responder *responder = &qp->responder;
@@ -218,6 +225,7 @@ static enum hw_error accept_read(struct nic_qp *qp, const struct packet *packet,
 	struct nic_read read;
 
 	assert(packet->psn == responder->expected_psn && !responder->in_message);
+	/* A READ or atomic beyond the responder's resources is an invalid request (IBA C9-86). */
 	if (responder->accepted - responder->served >= qp->attr.max_dest_rd_atomic)
 		return HW_ERR_RX_OP_REQ;
 	if (packet->opcode != PACKET_READ)
@@ -229,7 +237,10 @@ static enum hw_error accept_read(struct nic_qp *qp, const struct packet *packet,
 
 	if (error)
 		return error;
-	/* The requester has moved on, so a replay of the entry that we reuse is of no use to it. */
+	/*
+	 * If the entry to reuse is being replayed, skip that replay: this new request shows that
+	 * the requester no longer needs it.
+	 */
 	if (responder->accepted - responder->serving == HW_MAX_RD_ATOMIC)
 		responder->serving++;
 	*read_at(responder, responder->accepted++) = read;
@@ -251,7 +262,10 @@ static enum hw_error accept_message(struct nic_qp *qp, const struct packet *pack
 
 	if (!nic_qp_fits_mtu(qp, packet))
 		return HW_ERR_RX_PKT_LEN;
-	/* Where there is room, an earlier READ sees memory as it was before this. */
+	/*
+	 * Send pending READ responses first, so that they see memory from before this message if
+	 * the path has room.
+	 */
 	send_responses(qp);
 	if (responder->error)
 		return responder->error;
@@ -267,6 +281,9 @@ static enum hw_error accept_message(struct nic_qp *qp, const struct packet *pack
 	return HW_OK;
 }
 
+/*
+ * A message starts only after the last has ended, and keeps one operation throughout (IBA 9.7.3.3).
+ */
 static bool is_valid_opcode_sequence(const struct nic_responder *responder,
                                      const struct packet *packet)
 {
@@ -275,6 +292,10 @@ static bool is_valid_opcode_sequence(const struct nic_responder *responder,
 	return responder->in_message && responder->opcode == packet->opcode;
 }
 
+/*
+ * A PSN beyond the expected one gets one sequence error NAK, and later such packets are dropped
+ * (IBA C9-114). An earlier PSN is a duplicate, and gets its response again.
+ */
 static void receive_out_of_sequence(struct nic_qp *qp, const struct packet *packet)
 {
 	struct nic_responder *responder = &qp->responder;
@@ -324,7 +345,10 @@ static void receive_reliable(struct nic_qp *qp, const struct packet *packet, con
 	}
 }
 
-/* Whatever is the sender's fault only drops the message, and a receive that it took is kept. */
+/*
+ * UC has no NAK. An error that the sender caused only drops the message, and the QP keeps the
+ * receive for the next one.
+ */
 static void receive_unreliable(struct nic_qp *qp, const struct packet *packet, const void *payload)
 {
 	struct nic_responder *responder = &qp->responder;

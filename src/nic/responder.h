@@ -1,4 +1,7 @@
-/* The responder serves a connected QP's incoming requests and, on RC, answers them in order. */
+/*
+ * The responder executes a connected QP's incoming requests and, on RC, responds to them in order
+ * (IBA 9.7.4, 9.7.5).
+ */
 #pragma once
 
 #include "hw/limits.h"
@@ -9,11 +12,14 @@
 
 struct nic_qp;
 
-/* A READ or an atomic that was accepted. It is kept once answered, in case it is asked again. */
+/*
+ * An accepted READ or atomic. It is kept after its response is sent, in case a duplicate request
+ * arrives.
+ */
 struct nic_read {
 	uint32_t psn;
 	uint32_t sent;  /* bytes */
-	uint32_t start; /* where this answer began: a replay starts as a response of its own */
+	uint32_t start; /* the offset at which this response began; a replay is a new response */
 	bool is_atomic;
 	bool answered;
 	union {
@@ -24,9 +30,12 @@ struct nic_read {
 
 struct nic_responder {
 	uint32_t expected_psn;
-	uint32_t finished; /* requests, for the MSN */
-	bool has_sent_nak; /* a NAK has named the expected PSN, so later ones are dropped in silence
-	                    */
+	uint32_t finished; /* the number of finished requests, which gives the MSN */
+	/*
+	 * A NAK for the expected PSN was sent, so requests with later PSNs are dropped without
+	 * another.
+	 */
+	bool has_sent_nak;
 
 	bool counted; /* the fault rules have seen the request at the expected PSN */
 
@@ -38,29 +47,37 @@ struct nic_responder {
 
 	uint32_t served_key; /* of a WRITE or READ in this round, or 0 */
 
-	/* Owed after the READ responses, or 0. A NAK names the expected PSN, an ACK the one before.
+	/*
+	 * The pending ACK or NAK, or 0. It is sent after the READ responses. A NAK carries the
+	 * expected PSN, and an ACK the PSN before it.
 	 */
 	uint8_t syndrome;
-	/* The QP fails once that NAK has gone. It takes no more requests meanwhile. */
+	/* A fatal error. The QP accepts no more requests, and moves to ERR once the NAK is sent. */
 	enum hw_error error;
 	bool error_is_on_receive;
 	uint8_t explained; /* bits, for what is explained only once */
 
-	/* Free-running counts of READs and atomics. Replays set `serving` back. */
+	/*
+	 * Free-running counts of READs and atomics: those accepted, those whose response was sent
+	 * at least once, and the one being sent. A replay moves `serving` back.
+	 */
 	uint32_t accepted;
 	uint32_t served;
 	uint32_t serving;
 	struct nic_read reads[HW_MAX_RD_ATOMIC];
-	struct nak_reason nak_reason; /* on that error */
+	struct nak_reason nak_reason; /* the details of `error` */
 };
 
 void nic_responder_receive(struct nic_qp *qp, const struct packet *packet, const void *payload);
 
-/* Sends what the QP owes, as far as there is room. Returns whether that was all of it. */
+/* Sends the QP's pending responses while the path has room. Returns whether it sent them all. */
 bool nic_responder_send(struct nic_qp *qp);
 
-/* Moves the QP to ERR. The receive in use tells the program why, or else an event does. */
+/*
+ * Moves the QP to ERR. The error is reported on the receive in use if `is_on_receive`, and
+ * otherwise by an event.
+ */
 void nic_responder_fail(struct nic_qp *qp, enum hw_error error, bool is_on_receive);
 
-/* Acknowledges what has been received, if it can, and forgets all else that is owed. */
+/* Sends the pending ACK or NAK if it can, and drops every other pending response. */
 void nic_responder_stop(struct nic_qp *qp);

@@ -1,3 +1,4 @@
+/* The device's main loop. See round.h. */
 #include "nic/round.h"
 
 #include <assert.h>
@@ -40,7 +41,7 @@ static bool expire_timers(struct nic *nic, enum hw_progress_reason reason)
 	return timer_heap_expire(&nic->timers, nic_now_ns(nic));
 }
 
-/* A device that has halted leaves behind the completions of all that it had done. */
+/* A device that a fault has halted still writes the CQEs of the work that it had finished. */
 static void end_faulty_round(struct nic *nic)
 {
 	nic_follow_rules(nic);
@@ -51,8 +52,8 @@ static void end_faulty_round(struct nic *nic)
 }
 
 /*
- * Responses leave before completions become visible, or a receiver that exits on seeing one would
- * fail its sender.
+ * Responses are sent before completions become visible. Otherwise a receiver that exits as soon as
+ * it sees a completion would leave its sender without an ACK.
  */
 bool nic_run_round(struct nic *nic, enum hw_progress_reason reason)
 {

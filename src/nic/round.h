@@ -1,9 +1,12 @@
-/* A round of the device's work: doorbells, packets in, timers, packets out, completions, events. */
+/*
+ * A round is one pass over the device's work, in this order: doorbells, incoming packets, timers,
+ * outgoing packets, completions and events.
+ */
 #pragma once
 
 #include "nic/device.h"
 
-/* Sets up what rounds work through. `nic` is zeroed. */
+/* Initialises the lock and the lists that a round uses. `nic` is zeroed. */
 void nic_rounds_init(struct nic *nic, const struct device_spec *spec, struct link *link,
                      struct faults *faults);
 

@@ -1,3 +1,4 @@
+/* Copies bytes between packets and scatter/gather lists, checking each key. See sgl.h. */
 #include "nic/sgl.h"
 
 #include "hw/limits.h"
@@ -20,7 +21,7 @@ static const struct hw_sge *sge_at(const struct nic_sgl *sgl, uint32_t index)
 	return hw_ring_at(sgl->ring, sgl->position + index * (uint32_t)sizeof(struct hw_sge));
 }
 
-/* The part of an SGE that a copy touches. Takes what it passes over off `offset`. */
+/* Returns the part of an SGE that a copy touches, and subtracts the skipped bytes from `offset`. */
 static struct hw_sge part_of(const struct hw_sge *sge, uint32_t *offset, uint32_t length)
 {
 	uint32_t skipped = min_u32(*offset, sge->length);

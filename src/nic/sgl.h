@@ -5,7 +5,7 @@
 #include "link/link.h"
 #include "nic/keys.h"
 
-/* A list of SGEs in a ring. With a count of 0, the data itself lies there. */
+/* A list of SGEs in a ring. If `count` is 0, the ring holds inline data at `position` instead. */
 struct nic_sgl {
 	const struct hw_ring *ring;
 	uint32_t position;
@@ -13,7 +13,7 @@ struct nic_sgl {
 	uint32_t pd;
 };
 
-/* Whether every buffer can be read. An empty one may name anything. */
+/* Checks that every buffer can be read. The key of an empty SGE is not checked. */
 enum hw_error nic_sgl_check(const struct nic_keys *keys, const struct nic_sgl *sgl);
 
 /* Both start `offset` bytes into the message, and check the buffers that they touch. */
