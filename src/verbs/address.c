@@ -44,7 +44,7 @@ EXPORT int ibv_destroy_ah(struct ibv_ah *ah)
 	return object_destroy(&container_of(ah, struct sn_ah, drv.ibv)->object);
 }
 
-/* Fills in the way back to the header's sender. */
+/* Fills in the route back to the sender of a GRH. Returns false if the header is invalid. */
 static bool read_header(const void *grh, struct ibv_global_route *route)
 {
 	struct gid theirs = grh_source(grh);
@@ -63,7 +63,7 @@ static bool read_header(const void *grh, struct ibv_global_route *route)
 	return ip.version == 4 && internet_checksum(&ip, sizeof(ip)) == 0;
 }
 
-/* What was sent to a group is answered from any GID of the sender's family. */
+/* A multicast packet can be answered from any GID of the sender's address family. */
 static bool can_answer_from(const struct gid *own, const struct gid *destination,
                             const struct gid *source)
 {

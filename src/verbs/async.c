@@ -1,4 +1,4 @@
-/* Asynchronous events. */
+/* Reading and acknowledging asynchronous events. */
 #include "os/handover.h"
 #include "verbs/entry.h"
 #include "verbs/event_text.h"

@@ -1,3 +1,4 @@
+/* Searches a context for the users of an object, and names them in messages. */
 #include "verbs/busy.h"
 
 #include <stdio.h>
@@ -19,7 +20,7 @@ static bool uses(const struct sn_object *user, const void *handle, enum object_t
 	case OBJECT_AH:
 		return ((const struct ibv_ah *)user->handle)->pd == handle;
 	case OBJECT_MW:
-		/* Only the device knows which of a domain's windows is bound to a region. */
+		/* Only the device knows which window is bound, so any in the region's PD counts. */
 		return ((const struct ibv_mw *)user->handle)->pd ==
 		       (type == OBJECT_MR ? ((const struct ibv_mr *)handle)->pd : handle);
 	default:
@@ -27,7 +28,7 @@ static bool uses(const struct sn_object *user, const void *handle, enum object_t
 	}
 }
 
-/* Only the device knows whether a window uses a region, and its key's removal asks. */
+/* Regions are left out: the device reports a bound window when the key is revoked. */
 static bool may_have_users(const struct sn_object *object)
 {
 	return object->type == OBJECT_PD || object->type == OBJECT_CQ || object->type == OBJECT_SRQ;

@@ -1,18 +1,19 @@
-/* Why an object cannot be destroyed yet. */
+/* Finds the objects that use an object, and so make its destroy fail with EBUSY. */
 #pragma once
 
 #include "verbs/context.h"
 
 /*
- * Keeps the reason for the EBUSY, and reports it under --check. If what is in the way is there only
- * because a fault made its own destroy fail, this object is spared too. `handle` is the public one.
+ * Records the reason for an EBUSY, and reports it under --check. If the user of the object exists
+ * only because a fault made its destroy fail, the object is exempted from leak reports instead.
+ * `handle` is the pointer that the program holds.
  */
 void explain_busy(struct sn_context *context, struct counted_object *counted, const void *handle);
 
-/* With the context's lock held. Users that are gone, or about to go, do not count. */
+/* Needs the context's lock. Ignores users that are being destroyed, or that a child destroyed. */
 bool object_is_used(const struct sn_object *object);
 
-/* A user that a forked child has destroyed and the driver still has, or NULL. */
+/* Returns a user that a forked child has destroyed but the driver still has, or NULL. */
 struct sn_object *object_find_gone_user(const struct sn_object *object);
 
 enum {

@@ -1,3 +1,4 @@
+/* Creating completion channels, and reading and acknowledging their events. */
 #include "verbs/channel.h"
 
 #include <fcntl.h>
@@ -77,7 +78,9 @@ EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *ibv)
 	return 0;
 }
 
-/* To sleep costs two wake-ups, the progress thread's and then ours. An answer may well come sooner.
+/*
+ * Polls briefly before sleeping. A sleep costs two wake-ups, the progress thread's and then this
+ * thread's, and the completion often arrives in less time than that.
  */
 static void spin_for_event(struct sn_channel *channel, struct drv_device *device)
 {

@@ -4,12 +4,12 @@
 #include "util/backoff.h"
 #include "verbs/context.h"
 
-/* Like the kernel's, it may outlive its context. */
+/* A channel may outlive its context, as on Linux. */
 struct sn_channel {
 	struct ibv_comp_channel ibv; /* the queue's lock guards `refcnt` */
 	struct event_queue queue;
 	struct backoff spinning;
-	unsigned generation; /* of forks; with another it is the parent's */
+	unsigned generation; /* fork_generation() of its creator */
 	struct counted_object counted;
 	const struct device_spec *device;
 };
@@ -19,11 +19,11 @@ static inline struct event_queue *channel_queue(struct ibv_comp_channel *channel
 	return &container_of(channel, struct sn_channel, ibv)->queue;
 }
 
-/* A CQ with no channel has no events, but libibverbs counts its acknowledgements all the same. */
+/* A CQ with no channel has no events, but libibverbs still counts its acknowledgements. */
 static inline struct event_queue *acknowledgement_queue(struct ibv_cq *cq)
 {
 	return cq->channel ? channel_queue(cq->channel) : &context_of(cq->context)->async;
 }
 
-/* Returns how many CQs use it after the change. */
+/* Adds `change` to the number of CQs that use the channel, and returns the new number. */
 int channel_count_cqs(struct ibv_comp_channel *channel, int change);

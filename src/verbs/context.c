@@ -39,7 +39,7 @@ static void on_device_event(struct drv_client *client, enum ibv_event_type event
 			            event == IBV_EVENT_DEVICE_FATAL ? 0 : HW_PORT);
 }
 
-/* What is left NULL in the tables, libibverbs' inline functions refuse with EOPNOTSUPP. */
+/* libibverbs' inline functions return EOPNOTSUPP for an operation that is left NULL. */
 static void describe(struct sn_context *context, struct ibv_device *device)
 {
 	context->verbs = (struct verbs_context){
@@ -159,7 +159,7 @@ EXPORT int ibv_close_device(struct ibv_context *ibv)
 	return 0;
 }
 
-/* Nothing is pinned, so a fork takes no page away from the device. */
+/* The device uses virtual addresses, so copy-on-write after a fork cannot take a page from it. */
 EXPORT int ibv_fork_init(void)
 {
 	return 0;

@@ -1,6 +1,6 @@
 /*
- * A device and a context, laid out as libibverbs' inline functions and the vendors' libraries
- * expect, and the record of what the program has made in a context.
+ * Devices and contexts, laid out as libibverbs' inline functions and the vendors' libraries expect,
+ * and the part that all objects of a context have in common.
  */
 #pragma once
 
@@ -27,14 +27,14 @@ struct sn_context {
 	struct drv_client client;
 	struct counted_object counted;
 	struct list link;             /* among the process's contexts */
-	bool inherited;               /* through fork: it is the parent's; see inherited.h */
-	bool is_offered;              /* it was the parent's own, so a takeover makes it ours */
-	struct ibv_context *in_child; /* where a child then creates its objects */
-	char stats[PATH_MAX];         /* the owner's, by which a child reaches it */
-	bool closing;                 /* nobody is left to acknowledge an event */
+	bool inherited;               /* the parent owns it; see inherited.h */
+	bool is_offered;              /* a takeover makes it ours */
+	struct ibv_context *in_child; /* holds the objects that a child creates */
+	char stats[PATH_MAX];         /* by which a child reaches the owner */
+	bool closing;                 /* destroys wait for no acknowledgement */
 	struct event_queue async;
 	struct event_counter events[CONTEXT_EVENTS];
-	pthread_mutex_t lock; /* guards the list */
+	pthread_mutex_t lock; /* guards `objects` */
 	struct list objects;  /* oldest first, so each comes after those that it uses */
 
 	char newer_operations[1024]; /* zeroes: verbs_context grows downward in newer headers */
@@ -46,9 +46,9 @@ struct object_kind {
 	enum fault_verb create_verb;
 	enum fault_verb destroy_verb;
 	size_t size;
-	/* Has the driver destroy it. After that it raises no event. Returns 0 or EBUSY. */
+	/* Destroys the object in the driver, after which it raises no event. Returns 0 or EBUSY. */
 	int (*destroy)(void *object);
-	/* Only has the device forget a key; see drv_mr_revoke(). NULL for other kinds. */
+	/* Revokes the key but keeps the object; see drv_mr_revoke(). NULL if it has no key. */
 	int (*revoke)(void *object);
 	const int *event_types; /* enum ibv_event_type */
 	size_t event_count;
@@ -59,15 +59,14 @@ struct sn_object {
 	const struct object_kind *kind;
 	struct sn_context *context;
 	struct list link;
-	struct event_counter *events; /* one for each of its kind's */
+	struct event_counter *events; /* one for each of kind->event_types */
 	const void *handle;           /* what the program holds */
 	struct counted_object counted;
 	enum object_type type;
-	uint64_t serial;      /* names it between a child and its parent */
+	uint64_t serial;      /* identifies it in a child's request */
 	atomic_bool is_going; /* the program has asked to destroy it */
-	atomic_bool
-		is_gone;  /* a forked child has destroyed it; the memory stays with the context */
-	bool is_released; /* the driver has let go of one that is gone */
+	atomic_bool is_gone;  /* its memory stays until the context closes */
+	bool is_released;     /* after that, the driver destroyed it too */
 };
 
 static inline bool context_is_inherited(const struct sn_context *context)
@@ -125,25 +124,28 @@ bool context_has_only(struct sn_context *context, const struct sn_object *object
 /* Returns a zeroed object, or NULL with errno set. */
 void *object_new(struct ibv_context *context, const struct object_kind *kind);
 
-/* Ends a create. With an error it frees the object and returns NULL; otherwise returns `handle`. */
+/* Finishes a create verb. Returns `handle`, or on an error frees the object and returns NULL. */
 void *object_created(struct sn_object *object, int error, void *handle);
 
 /* Returns 0, or ENOENT if a forked child has destroyed it. */
 int object_check_present(const struct sn_object *object);
 
-/* A destroy verb. Waits for the events that the program has read to be acknowledged. */
+/* Implements a destroy verb. Waits until the events that the program has read are acknowledged. */
 int object_destroy(struct sn_object *object);
 
-/* Whether a destroy cannot be done here and now. object_destroy() then finds another way. */
+/* Whether object_destroy() must ask the parent process, or defer the destroy. */
 bool object_destroy_is_indirect(struct sn_object *object);
 
-/* The same as object_destroy(), for a verb that has made its own entry. */
+/* Like object_destroy(), for a verb that has already made the checks of entry.h. */
 int object_destroy_entered(struct sn_object *object);
 
-/* What a program leaves behind when it closes a context goes with it, as in the kernel. */
+/* Destroys the objects that are left in a context when it is closed, as Linux does. */
 void object_destroy_all(struct sn_context *context);
 
-/* The part of that which a signal handler can do: the device lets go of the program's memory. */
+/*
+ * Revokes every key in the context, so that the device no longer touches the program's memory.
+ * Unlike object_destroy_all(), it can run in a signal handler that interrupted the data path.
+ */
 void object_revoke_all(struct sn_context *context);
 
 void object_raise(struct sn_object *object, enum ibv_event_type type, struct fault_context site,

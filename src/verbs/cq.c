@@ -22,7 +22,7 @@ static void on_event(struct drv_cq *drv, enum ibv_event_type event)
 		event_queue_hang_up(channel_queue(cq->ibv.channel));
 }
 
-/* A CQ works without one, but a program that is stuck on it goes unexplained. */
+/* A CQ works without a stats entry, but then a program that is stuck on it cannot be diagnosed. */
 static void open_counters(struct sn_cq *cq)
 {
 	struct stats_entry *entry = stats_take(spec_of(cq->ibv.context), 0);

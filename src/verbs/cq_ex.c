@@ -1,3 +1,6 @@
+/*
+ * The operations of ibv_cq_ex: starting, continuing and ending a poll, and reading a WC's fields.
+ */
 #include "verbs/cq_ex.h"
 
 #include "util/clock.h"
@@ -9,7 +12,7 @@ static struct sn_cq *cq_of_ex(struct ibv_cq_ex *ex)
 	return container_of(ex, struct sn_cq, ex);
 }
 
-/* Nothing is fetched ahead, so what the program has not seen is still in the CQ, and wakes it. */
+/* Takes one WC at a time, so that any that the program has not seen can still raise a CQ event. */
 static int next_poll(struct ibv_cq_ex *ex)
 {
 	struct sn_cq *cq = cq_of_ex(ex);
@@ -74,8 +77,9 @@ static uint64_t read_completion_ts(struct ibv_cq_ex *ex)
 }
 
 /*
- * The two clocks run at one rate, but cannot be read at one instant, so a reading only bounds the
- * offset. We keep the highest lower bound, so times go back only if the wall clock is set back.
+ * The monotonic and wall clocks run at the same rate, but cannot be read at the same instant, so
+ * each reading only bounds their offset. We keep the highest lower bound, so that timestamps go
+ * backwards only if the wall clock is set back.
  */
 static void update_wall_offset(struct cursor *cursor)
 {

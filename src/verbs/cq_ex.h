@@ -8,7 +8,7 @@
 	(IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK)
 
 struct cursor {
-	bool is_shared; /* between threads */
+	bool is_shared; /* threads may poll it at the same time */
 	/* Guards the rest, from the start of a poll to its end. The driver never waits for it. */
 	pthread_mutex_t lock;
 	struct ibv_wc wc;

@@ -1,3 +1,4 @@
+/* Queues the calls of a signal handler that interrupted the data path, and makes them later. */
 #include "verbs/deferred.h"
 
 #include <errno.h>
@@ -38,7 +39,9 @@ static struct deferred_call *take_oldest_first(void)
 	return oldest;
 }
 
-/* Signals wait meanwhile, since the program has no reason to think that a control verb is running.
+/*
+ * Blocks signals during the calls. The program believes that it is in a post or poll, so a handler
+ * would not expect to interrupt a destroy.
  */
 void make_deferred_calls(void)
 {

@@ -1,7 +1,7 @@
 /*
- * Teardown from a signal handler. A post or poll runs the device under its locks, so a handler that
- * has interrupted one cannot destroy anything. Its calls are kept, and made when that verb returns.
- * If the handler exits instead, everything ends with the process.
+ * Teardown from a signal handler. A post or poll runs the device with its locks held, so a handler
+ * that has interrupted one cannot destroy anything. The handler's calls are queued, and made when
+ * the interrupted verb returns. If the handler exits instead, they are never needed.
  */
 #pragma once
 
@@ -10,7 +10,7 @@
 #include "util/base.h"
 
 struct data_path_state {
-	volatile unsigned depth;                 /* of this thread's data path verbs */
+	volatile unsigned depth;                 /* data path verbs in progress */
 	struct deferred_call *volatile deferred; /* newest first */
 };
 
@@ -22,7 +22,7 @@ static inline bool data_path_is_interrupted(void)
 	return data_path.depth || data_path.deferred;
 }
 
-/* For such a caller. Returns 0 or ENOMEM. */
+/* Queues a call until the interrupted verb returns. Returns 0 or ENOMEM. */
 int defer_call(void (*call)(void *argument), void *argument);
 
 __attribute__((cold)) void make_deferred_calls(void);
@@ -33,7 +33,7 @@ static inline void data_path_begin(void)
 	atomic_signal_fence(memory_order_seq_cst);
 }
 
-/* Any object may be gone afterwards. Returns `result`. */
+/* Makes the deferred calls, which may destroy any object. Returns `result`. */
 static inline int data_path_end(int result)
 {
 	atomic_signal_fence(memory_order_seq_cst);

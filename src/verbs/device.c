@@ -7,7 +7,7 @@
 #include "runtime/rules.h"
 #include "verbs/entry.h"
 
-/* Never freed: a context may use its device after the list that named it has gone. */
+/* Never freed: a context may use its device after ibv_free_device_list(). */
 static struct sn_device devices[MAX_DEVICES];
 
 static void describe_devices(void)
@@ -78,7 +78,7 @@ EXPORT __be64 ibv_get_device_guid(struct ibv_device *device)
 	return htobe64(container_of(device, struct sn_device, ibv)->spec->guid);
 }
 
-/* The kernel knows of no such device, and a program that had an index would ask it by netlink. */
+/* There is no index. With one, a program would ask the kernel about a device that it lacks. */
 EXPORT int ibv_get_device_index(struct ibv_device *device)
 {
 	return -1;

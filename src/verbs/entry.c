@@ -1,3 +1,4 @@
+/* Decides whether a verb may run, and applies the fault rules that target verbs. */
 #include "verbs/entry.h"
 
 #include <stdlib.h>
@@ -31,7 +32,9 @@ int entry_ask_rules(struct faults *faults, struct fault_context *site)
 		process_sync_devices();
 	if (!error)
 		return 0;
-	/* If no device was ever opened, there is no account yet to say that this failed. */
+	/*
+	 * Create the stats file, if no device has been opened yet, so that it records the failure.
+	 */
 	(void)process_faults_start();
 	explain_enter_verb(verb_name(site->verb));
 	return REFUSAL(error, "a verb-fail rule struck it");
@@ -77,7 +80,10 @@ static bool is_destroy(enum fault_verb verb)
 	       verb == VERB_DESTROY_AH || verb == VERB_DEALLOC_TD || verb == VERB_DETACH_MCAST;
 }
 
-/* The kernel has cut the context loose. libibverbs can be told to take that for a destroy. */
+/*
+ * Linux disassociates the contexts of a dead device, and their control verbs then fail with EIO.
+ * Two environment variables make libibverbs treat that error as a successful destroy.
+ */
 static int check_associated(const struct drv_device *device, enum fault_verb verb)
 {
 	if (!device->strict || !device->failed)

@@ -1,4 +1,7 @@
-/* What may stop a verb before it starts: a fork, a fault rule, or a strict device that has died. */
+/*
+ * The checks that a verb makes before it starts. It fails if its object belongs to the parent of a
+ * fork, if a fault rule says so, or under --strict if the device has died.
+ */
 #pragma once
 
 #include "verbs/deferred.h"
@@ -7,7 +10,9 @@
 
 const char *verb_name(enum fault_verb verb);
 
-/* Counts the call against the rules. `site` has all but its point. Returns the errno to fail with.
+/*
+ * Matches the call against the fault rules. The caller fills in all of `site` but its point.
+ * Returns 0, or the errno that the verb must fail with.
  */
 int entry_ask_rules(struct faults *faults, struct fault_context *site);
 
@@ -17,15 +22,17 @@ int enter_without_context(enum fault_verb verb, const struct device_spec *device
 /* For a control verb. Returns 0 or an errno, which it also sets. */
 int enter(struct ibv_context *context, enum fault_verb verb);
 
-/* The same for one that names an object. */
+/* Like enter(), for a verb that acts on an object. */
 int enter_on(struct sn_object *object, enum fault_verb verb);
 
-/* The same for one that names a QP. `attr` is the new state's, or NULL. */
+/* Like enter(), for a verb that acts on a QP. `attr` has the QP's new state, or is NULL. */
 int enter_on_qp(struct ibv_qp *qp, enum fault_verb verb, const struct ibv_qp_attr *attr);
 
 int entry_ask_rules_on_qp(struct drv_qp *qp, enum fault_verb verb, const struct ibv_qp_attr *attr);
 
-/* For the data path, which never asks the kernel and so goes on when the device is dead. */
+/*
+ * For a data path verb. On hardware these bypass the kernel, so a dead device does not fail them.
+ */
 static inline int enter_data_path(struct drv_device *device, enum fault_verb verb,
                                   struct drv_qp *qp)
 {

@@ -1,3 +1,7 @@
+/*
+ * Keeps events in order, and keeps the queue's descriptor readable exactly while there are any. The
+ * descriptor is made readable by sending it one-byte datagrams, called tokens.
+ */
 #include "verbs/event_queue.h"
 
 #include <errno.h>
@@ -56,7 +60,7 @@ static struct event_run *run_to_extend(struct event_queue *queue, struct event_c
 
 	struct event_run *run = counter->own_run.length ? malloc(sizeof(*run)) : &counter->own_run;
 
-	/* With no memory, the event comes early rather than never. */
+	/* Out of memory, add the event to an earlier run: out of order is better than lost. */
 	if (!run)
 		return newest_run(counter);
 	*run = (struct event_run){ .counter = counter };
@@ -142,7 +146,10 @@ static void signal_descriptor(struct event_queue *queue)
 		queue->tokens++;
 }
 
-/* Stops early if a reader has taken a token and not yet told us. That reader settles next. */
+/*
+ * Stops early if a reader has taken a token without yet counting it. That reader then calls
+ * settle() itself.
+ */
 static void drain_descriptor(struct event_queue *queue, unsigned tokens_to_keep)
 {
 	char token;
@@ -152,7 +159,7 @@ static void drain_descriptor(struct event_queue *queue, unsigned tokens_to_keep)
 		queue->tokens--;
 }
 
-/* Makes the descriptor agree with the queue. */
+/* Makes the descriptor readable if the queue has events or has hung up, and otherwise drains it. */
 static void settle(struct event_queue *queue)
 {
 	update_stats(queue, false);
@@ -167,9 +174,9 @@ void event_queue_raise(struct event_queue *queue, struct event_counter *counter)
 	pthread_mutex_lock(&queue->lock);
 	run_to_extend(queue, counter)->length++;
 	queue->unread++;
-	/* Even if it is readable already, for a program that waits for edges or for SIGIO. */
+	/* Signal even a readable descriptor: the program may use edge-triggered epoll or SIGIO. */
 	signal_descriptor(queue);
-	/* A full socket would make no more edges. */
+	/* Drop spare tokens, since a full socket would trigger no more edges. */
 	drain_descriptor(queue, queue->readers + 1);
 	update_stats(queue, queue->unread == 1);
 	pthread_mutex_unlock(&queue->lock);

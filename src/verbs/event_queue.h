@@ -1,6 +1,7 @@
 /*
- * Events on their way to the program, in order, behind a descriptor that is readable while there
- * are any. Each source has a counter for each kind of event that it has. Raising one cannot fail.
+ * An ordered queue of events for the program, with a descriptor that is readable while the queue is
+ * not empty. Each source of events has a counter for each of its event types, so raising an event
+ * cannot fail for lack of memory.
  */
 #pragma once
 
@@ -10,7 +11,7 @@
 #include "util/clock.h"
 #include "util/list.h"
 
-/* How long a destroy waits for acknowledgements before it says so. */
+/* How long a destroy waits for acknowledgements before it logs a message. */
 #define ACKNOWLEDGEMENT_TIMEOUT_NS (2 * NS_PER_S)
 
 /* Unread events of one counter that are next to each other in the queue. */
@@ -40,8 +41,8 @@ struct event_queue {
 	unsigned readers;   /* threads in read() */
 	atomic_uint unread; /* may be read without the lock */
 	enum wait_kind kind;
-	const char *verb;          /* that reads it */
-	struct stats_entry *entry; /* taken on first use */
+	const char *verb;          /* the verb that reads the queue */
+	struct stats_entry *entry; /* allocated on first use */
 };
 
 /* These two return 0 or an errno. */
@@ -54,7 +55,7 @@ static inline bool event_queue_has_any(const struct event_queue *queue)
 	return queue->unread > 0;
 }
 
-/* From now on the account shows who waits on it, and what waits in it. */
+/* Makes the stats file show which thread waits on the queue, and how many events are unread. */
 void event_queue_name(struct event_queue *queue, enum wait_kind kind, const char *verb);
 
 void event_queue_destroy(struct event_queue *queue);
@@ -66,19 +67,19 @@ void event_queue_raise(struct event_queue *queue, struct event_counter *counter)
 void event_queue_acknowledge(struct event_queue *queue, struct event_counter *counter,
                              unsigned count);
 
-/* Takes back one unread event, if there is any. */
+/* Removes the counter's newest unread event, if it has one. */
 void event_queue_retract(struct event_queue *queue, struct event_counter *counter);
 
 /* Drops the unread events of a source that raises no more. */
 void event_queue_discard(struct event_queue *queue, struct event_counter *counter);
 
 /*
- * Waits until those that were read are acknowledged. If that takes long, says that `verb` waits.
- * After too many acknowledgements it never returns, as in libibverbs.
+ * Waits until the counter's events that were read are acknowledged, and logs a message naming
+ * `verb` if that takes long. After too many acknowledgements it never returns, as in libibverbs.
  */
 void event_queue_await_acknowledgements(struct event_queue *queue, struct event_counter *counter,
                                         const char *verb);
 void log_unacknowledged(const char *verb, unsigned count);
 
-/* Shows in the account that this thread waits in `verb`. Give the entry back afterwards. */
+/* Records in the stats file that this thread waits in `verb`. Undo it with stats_give_back(). */
 struct stats_entry *note_unacknowledged(const char *verb, unsigned count);

@@ -1,3 +1,4 @@
+/* The description of each asynchronous or rdma_cm event that reports a failure. */
 #include "verbs/event_text.h"
 
 #include <rdma/rdma_cma.h>
@@ -54,7 +55,7 @@ void explain_async_event(const struct device_spec *device, int type, uint32_t nu
 
 void explain_cm_event(int type, int status)
 {
-	/* It tells the program that its peer has gone, but is also how every connection ends. */
+	/* DISCONNECTED may mean that the peer has died, but every connection ends with it too. */
 	if (type == RDMA_CM_EVENT_DISCONNECTED)
 		diag_log_note_notified(EXPLAIN_EVENT);
 	if (!IS_IN(of_ids, type))

@@ -1,3 +1,6 @@
+/*
+ * Both sides of a context that is shared by a fork: the child's requests, and the parent's answers.
+ */
 #include "verbs/inherited.h"
 
 #include <stdio.h>
@@ -11,17 +14,18 @@
 #include "verbs/entry.h"
 #include "verbs/operations.h"
 
-/* The parent's addresses mean the same in the child, but it only compares them. */
+/* `context` has the same address in both processes. The parent only compares it with its own. */
 struct child_request {
 	const struct sn_context *context;
 	uint64_t serial;
 	pid_t pid;
-	bool detaches; /* from `group`, and destroys nothing */
+	bool detaches; /* detach from `group`, in place of a destroy */
 	struct gid group;
 	struct stack stack; /* under --check */
 };
 
-static pthread_mutex_t contexts_lock = PTHREAD_MUTEX_INITIALIZER; /* outside each context's */
+static pthread_mutex_t contexts_lock =
+	PTHREAD_MUTEX_INITIALIZER; /* taken before a context's lock */
 static struct list contexts = { &contexts, &contexts };
 static pthread_mutex_t private_lock = PTHREAD_MUTEX_INITIALIZER; /* guards each `in_child` */
 
@@ -90,7 +94,9 @@ static int checked_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr,
 	return EIO;
 }
 
-/* The usual table has no check, which spares the data path of a process that never forks. */
+/*
+ * The table for an inherited context. The usual one omits these checks, to keep the data path fast.
+ */
 static const struct ibv_context_ops checked_operations = {
 	.poll_cq = checked_poll,
 	.req_notify_cq = checked_arm,
@@ -180,7 +186,7 @@ int inherited_detach(struct sn_object *qp, const struct gid *group)
 	return ask_parent(qp, &(struct child_request){ .detaches = true, .group = *group });
 }
 
-/* As on Linux, where it closes one of several descriptors, the parent notices nothing. */
+/* The parent's context stays open. On Linux too, the child closes only its own descriptor. */
 int inherited_close(struct sn_context *context)
 {
 	struct ibv_context *in_child = context->in_child;
@@ -205,7 +211,7 @@ static void report_destroy(struct sn_object *object, const struct child_request 
 		                                  { "destroyed", &request->stack } } });
 }
 
-/* The parent's threads may be using the object, so it only stops working, and keeps its memory. */
+/* The parent's threads may be using the object, so this disables it but does not free it. */
 static int destroy_for_child(struct sn_object *object, const struct child_request *request)
 {
 	struct drv_qp *qp = object->type == OBJECT_QP ? &((struct sn_qp *)object)->drv : NULL;
@@ -217,7 +223,7 @@ static int destroy_for_child(struct sn_object *object, const struct child_reques
 	if (object->kind->revoke && object->kind->revoke(object) == EBUSY)
 		return EBUSY;
 	report_destroy(object, request);
-	/* It fails only on a device that is dead, where the QP has stopped already. */
+	/* This fails only on a dead device, where the QP has stopped already. */
 	if (qp)
 		(void)drv_qp_modify(qp, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_RESET },
 		                    IBV_QP_STATE);

@@ -7,7 +7,7 @@
 
 #include "verbs/context.h"
 
-/* Keeps the reason, and returns EIO. */
+/* Records why an inherited object cannot be used, and returns EIO. */
 int refuse_inherited(void);
 
 /* Returns 0, or EIO for a context whose objects only the parent can use. */
@@ -17,7 +17,7 @@ static inline int check_owned(struct sn_context *context)
 	return unlikely(context->inherited) ? refuse_inherited() : 0;
 }
 
-/* A fork marks the contexts that are listed. */
+/* Add a context to, and remove it from, the list of those that a fork marks as inherited. */
 void inherited_list(struct sn_context *context);
 void inherited_unlist(struct sn_context *context);
 
@@ -33,7 +33,7 @@ int inherited_destroy(struct sn_object *object);
 int inherited_detach(struct sn_object *qp, const struct gid *group);
 int inherited_close(struct sn_context *context);
 
-/* Whether the program has made the PD in that context, as far as it can tell. */
+/* Whether the PD belongs to `context`, or to a private context that replaces it in a child. */
 static inline bool is_of_context(const struct ibv_pd *pd, struct ibv_context *context)
 {
 	while (context && context != pd->context)

@@ -1,4 +1,4 @@
-/* What <shadownic.h> looks up by name. */
+/* The functions that <shadownic.h> finds with dlsym(). */
 #include "runtime/rules.h"
 #include "util/lock.h"
 

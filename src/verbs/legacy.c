@@ -1,5 +1,4 @@
-/* Helpers that libibverbs exports for librdmacm and for old providers, and declares in no header.
- */
+/* Helpers that libibverbs exports for librdmacm and old providers, but declares in no header. */
 #include <errno.h>
 #include <fcntl.h>
 #include <infiniband/sa.h>
@@ -15,7 +14,7 @@
 	EXPORT declaration; \
 	EXPORT declaration
 
-/* The kernel's structures have the same names for these fields, but other types and places. */
+/* The kernel's structures use the same field names, but different types and offsets. */
 #define COPY(field) to->field = (__typeof__(to->field))from->field;
 #define COPY_CAPACITY(field) to->cap.field = from->field;
 #define COPY_GID(field) memcpy(&to->field, &from->field, sizeof(to->field));

@@ -147,7 +147,7 @@ static int reregister(struct sn_mr *mr, int flags, struct ibv_pd *pd, void *addr
 	return 0;
 }
 
-/* Only IBV_REREG_MR_ERR_INPUT lets the program go on using the old region. */
+/* After any error but IBV_REREG_MR_ERR_INPUT, the program may no longer use the old region. */
 EXPORT int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr, size_t length,
                         int access)
 {
@@ -167,7 +167,7 @@ EXPORT int ibv_dereg_mr(struct ibv_mr *mr)
 	return object_destroy(&container_of(mr, struct sn_mr, ibv)->object);
 }
 
-/* Any memory suits this device. */
+/* This device needs no special memory, so the buffer is an ordinary mapping. */
 EXPORT void *ibv_alloc_buf(struct ibv_pd *pd, size_t size, struct ibv_buf **handle)
 {
 	void *address =

@@ -1,5 +1,4 @@
-/* Names for the values of enumerations. Scripts search logs for them, so the wording is the usual.
- */
+/* Names for the values of enumerations. Scripts search logs for them, so they match libibverbs'. */
 #include <infiniband/verbs.h>
 #include <rdma/rdma_cma.h>
 

@@ -1,4 +1,4 @@
-/* What all of a context's objects share: how they come and go, and their asynchronous events. */
+/* What all objects of a context share: creation, destruction and asynchronous events. */
 #include <stdlib.h>
 
 #include "verbs/busy.h"
@@ -63,7 +63,10 @@ int object_check_present(const struct sn_object *object)
 	return object->is_gone ? REFUSAL(ENOENT, "a forked child has destroyed the object") : 0;
 }
 
-/* The driver still counts the users that a child has destroyed. A chain of them is short. */
+/*
+ * Destroys in the driver the users of `object` that a forked child has destroyed, since the driver
+ * still counts them. The recursion is only as deep as a chain such as PD, SRQ, QP.
+ */
 static void release_gone_users(struct sn_object *object) /* NOLINT(misc-no-recursion) */
 {
 	for (struct sn_object *user; (user = object_find_gone_user(object));) {
@@ -77,7 +80,7 @@ static int destroy_in_driver(struct sn_object *object)
 {
 	if (object->is_released)
 		return 0;
-	/* The lock waits for a destroy that a child has asked for. */
+	/* Taking the lock waits for any destroy that a forked child has requested. */
 	pthread_mutex_lock(&object->context->lock);
 	object->is_going = true;
 	pthread_mutex_unlock(&object->context->lock);
@@ -164,7 +167,7 @@ int object_destroy(struct sn_object *object)
 	return error ? error : object_destroy_entered(object);
 }
 
-/* Newest first. A window may be older than the region that it holds, which then takes two goes. */
+/* Destroys the newest first. A region that an older window is bound to needs the second pass. */
 void object_destroy_all(struct sn_context *context)
 {
 	context->closing = true;

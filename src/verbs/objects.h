@@ -1,4 +1,4 @@
-/* The objects that programs hold: each is the public struct beside the driver's own. */
+/* The objects that programs hold. Each contains libibverbs' public struct and the driver's. */
 #pragma once
 
 #include "driver/qp.h"
@@ -11,7 +11,7 @@ struct sn_pd {
 	struct sn_object object;
 	struct ibv_pd ibv;
 	struct drv_pd drv;
-	struct ibv_pd *in_child; /* stands for it in a forked child; see inherited.h */
+	struct ibv_pd *in_child; /* replaces it in a forked child; see inherited.h */
 	/* A parent domain may have these. */
 	struct sn_td *td;
 	struct drv_allocator allocator;

@@ -49,7 +49,7 @@ static int check_queue(struct sn_object *queue)
 	return check_owned(queue->context) ? EIO : object_check_present(queue);
 }
 
-/* What a fork may have done to them. */
+/* Checks that the QP's CQs and SRQ are not the parent's, and that no child has destroyed them. */
 static int check_queues(const struct ibv_qp_init_attr *init)
 {
 	int error = init->send_cq ? check_queue(&cq_of(init->send_cq)->object) : 0;
@@ -75,7 +75,7 @@ static int create_in_driver(struct drv_pd *pd, struct drv_qp *qp, struct drv_qp_
 	return error;
 }
 
-/* `operations` are those for batches, or NULL. */
+/* `operations` points to the send_ops_flags of an extended QP, or is NULL. */
 static struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init,
                                 const uint64_t *operations)
 {
@@ -163,7 +163,7 @@ EXPORT int ibv_destroy_qp(struct ibv_qp *qp)
 
 	int error = enter_on_qp(qp, VERB_DESTROY_QP, NULL);
 
-	/* As ibv_create_qp(3) says. Closing the context does not ask. */
+	/* ibv_create_qp(3) requires this. Closing the context destroys an attached QP anyway. */
 	if (!error && drv_qp_is_attached(&qp_of(qp)->drv))
 		return status_of(
 			REFUSAL(EBUSY, "QP %u is still attached to a multicast group", qp->qp_num));
@@ -190,7 +190,7 @@ EXPORT int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_
 	return status_of(error ? error : drv_qp_detach(&qp_of(qp)->drv, (const struct gid *)gid));
 }
 
-/* Programs read this field, and may modify and query from several threads. */
+/* Atomic, since programs read qp->state, and may modify and query from several threads. */
 static void note_state(struct ibv_qp *qp, enum ibv_qp_state state)
 {
 	__atomic_store_n(&qp->state, state, __ATOMIC_RELAXED);
@@ -252,7 +252,7 @@ EXPORT int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask,
 	return 0;
 }
 
-/* A message's last word lands last, but the rest in any order. */
+/* Returns 0: a message's last word is written last, but the rest in any order. */
 EXPORT int ibv_query_qp_data_in_order(struct ibv_qp *qp, enum ibv_wr_opcode op, uint32_t flags)
 {
 	return 0;

@@ -1,3 +1,4 @@
+/* The operations of ibv_qp_ex, which build a chain of ibv_send_wr and post it. */
 #include "verbs/qp_ex.h"
 
 #include <stdlib.h>
@@ -20,7 +21,7 @@ static struct sn_qp *qp_of_ex(struct ibv_qp_ex *ex)
 	return container_of(ex, struct sn_qp, ex);
 }
 
-/* The builders return nothing, so ibv_wr_complete() reports for them. */
+/* The builders return nothing, so this keeps their error for ibv_wr_complete() to return. */
 static void spoil(struct batch *batch, int error)
 {
 	if (!batch->error)
@@ -51,7 +52,9 @@ static struct ibv_send_wr *add(struct ibv_qp_ex *ex, uint64_t operation, enum ib
 	return wr;
 }
 
-/* Returns the WR that a setter is about, or NULL if there is none or the data does not fit. */
+/*
+ * Returns the WR that a setter applies to. If there is none, or `fits` is false, fails the batch.
+ */
 static struct ibv_send_wr *wr_to_set(struct batch *batch, bool fits)
 {
 	if (likely(fits && batch->wr != &batch->ignored))
@@ -218,7 +221,7 @@ static void set_xrc_srqn(struct ibv_qp_ex *ex, uint32_t number)
 	spoil(&qp_of_ex(ex)->batch, EOPNOTSUPP);
 }
 
-/* After a fork, the lock may be held by a thread that is not there. */
+/* After a fork, the lock may be held by a thread that exists only in the parent. */
 static bool needs_lock(const struct sn_qp *qp)
 {
 	return qp->batch.is_shared && !context_is_inherited(qp->object.context);
@@ -294,7 +297,7 @@ int qp_ex_init(struct ibv_qp_ex *qp, uint64_t operations, bool is_single_threade
 	const uint32_t sge_bytes = sizeof(struct ibv_sge);
 	const struct ibv_qp_cap *cap = &qp_of_ex(qp)->drv.cap;
 	struct batch *batch = &qp_of_ex(qp)->batch;
-	/* Inline data follows one SGE that names it. An atomic write's is there on any QP. */
+	/* Inline data follows an SGE that points to it. Any QP needs room for an atomic write's. */
 	uint32_t inline_bytes = sge_bytes + align_up(max_u32(cap->max_inline_data, 1), sge_bytes);
 
 	batch->slot_bytes =

@@ -1,7 +1,7 @@
 /*
- * The ibv_wr_* way of posting. The calls between ibv_wr_start() and ibv_wr_complete() only build a
- * chain, which the driver then accepts whole or not at all. So no lock of the driver's is held
- * while the program runs, and an open batch cannot hold up a flush.
+ * Posting with ibv_wr_*(). The calls between ibv_wr_start() and ibv_wr_complete() only build a
+ * batch of WRs, which the driver then accepts whole or not at all. So no driver lock is held while
+ * the program runs, and an unfinished batch cannot delay a flush.
  */
 #pragma once
 
@@ -13,12 +13,12 @@ struct batch {
 	char *slots_end;
 	size_t slot_bytes;
 	uint64_t operations; /* enum ibv_qp_create_send_ops_flags */
-	bool is_shared;      /* between threads */
+	bool is_shared;      /* threads may post at the same time */
 
 	pthread_mutex_t lock; /* guards the rest, from the start of a batch to its end */
 	char *next_slot;
 	struct ibv_send_wr *wr;     /* the one being built */
-	int error;                  /* the first */
+	int error;                  /* the batch's first error */
 	struct ibv_send_wr ignored; /* stands in for a WR that has no slot */
 };
 

@@ -1,4 +1,4 @@
-/* What the device and its port say about themselves. */
+/* The verbs that query a device, its port, and the GID and P_Key tables. */
 #include <endian.h>
 
 #include "driver/explain.h"
@@ -25,14 +25,14 @@ enum {
 	SYSFS_GID_TYPE_ROCE_V2 = 1,
 };
 
-/* Callers built with other headers have other sizes. What we do not know of reads as zero. */
+/* The caller's struct may differ in size from ours. Fields that we do not know of are zeroed. */
 static void copy_out(void *to, size_t size, const void *from, size_t known)
 {
 	memset(to, 0, size);
 	memcpy(to, from, size < known ? size : known);
 }
 
-/* A forked child may still ask what its parent's device is like. */
+/* Unlike other verbs, a query works on a context that was inherited through a fork. */
 static int enter_query(struct ibv_context *context, enum fault_verb verb)
 {
 	return context_is_inherited(context_of(context)) ? 0 : enter(context, verb);

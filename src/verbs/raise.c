@@ -1,3 +1,4 @@
+/* Applies event-drop and event-delay rules, and runs the thread that delivers delayed events. */
 #include "verbs/raise.h"
 
 #include <stdlib.h>
@@ -20,8 +21,8 @@ struct late_event {
 	uint32_t number;
 };
 
-/* The device may be dead, so late events have a thread of their own, which lasts until exit. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards these */
+/* Delayed events have their own thread, since the device may be dead. It runs until exit. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards the variables below */
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static struct list late_events = { &late_events, &late_events }; /* soonest first */
 static struct list parents_events;
@@ -38,7 +39,7 @@ static void deliver(struct sn_context *context, struct event_counter *counter, u
 	stats_event(context->device->spec, counter->type, number);
 	explain_async_event(context->device->spec, counter->type, number);
 	event_queue_raise(&context->async, counter);
-	/* On hardware, that is the end of the stream. */
+	/* On hardware no event follows this one, and further reads fail. */
 	if (counter->type == IBV_EVENT_DEVICE_FATAL && context->device->strict)
 		event_queue_hang_up(&context->async);
 }
@@ -137,7 +138,7 @@ __attribute__((constructor)) static void watch_forks(void)
 	                                                     .take_over = take_over });
 }
 
-/* Takes the event, unless it returns false. */
+/* Takes ownership of the event, unless it returns false. */
 static bool postpone(struct late_event *event)
 {
 	struct list *after = &late_events;

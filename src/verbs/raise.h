@@ -1,11 +1,11 @@
-/* Raising an asynchronous event, past the fault rules that may lose it or make it late. */
+/* Raises asynchronous events, subject to the fault rules that drop or delay them. */
 #pragma once
 
 #include "verbs/context.h"
 
-/* `site` says where it is from; `number` is that of its QP, CQ, SRQ or port. */
+/* `site` describes the event's source to the rules. `number` is that of its QP, CQ, SRQ or port. */
 void raise_event(struct sn_context *context, struct event_counter *counter,
                  struct fault_context site, uint32_t number);
 
-/* For a source that raises no more: drops its events that are late or unread. */
+/* Drops the delayed and the unread events of a source that will raise no more. */
 void withdraw_events(struct sn_context *context, struct event_counter *counter);

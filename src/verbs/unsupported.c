@@ -1,9 +1,9 @@
 /*
- * The verbs that we refuse, each in the way its manual page gives for failure.
+ * The verbs that we do not support. Each fails in the way that its manual page describes.
  *
- * They must be exported all the same: a verb left to the real library would follow a private
- * pointer in one of our objects, and crash. None looks at its arguments, so none declares any, and
- * this file does without the real headers, which lack the newer ones.
+ * They must still be exported: the real library's version would follow a private pointer in one of
+ * our objects, and crash. None uses its arguments, so none declares any, and this file does not
+ * include the real headers, which lack the newer verbs.
  */
 #include <errno.h>
 

@@ -53,7 +53,7 @@ int verbs_dealloc_mw(struct ibv_mw *mw)
 	return object_destroy(&container_of(mw, struct sn_mw, ibv)->object);
 }
 
-/* The new key is the program's at once. If the bind fails, it must go back to the old one. */
+/* mw->rkey changes at once. If the bind later completes in error, the program must restore it. */
 int verbs_bind_mw(struct ibv_qp *ibv, struct ibv_mw *mw, struct ibv_mw_bind *bind)
 {
 	struct drv_qp *qp = &qp_of(ibv)->drv;
