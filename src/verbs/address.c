@@ -47,11 +47,11 @@ EXPORT int ibv_destroy_ah(struct ibv_ah *ah)
 /* Fills in the route back to the sender of a GRH. Returns false if the header is invalid. */
 static bool read_header(const void *grh, struct ibv_global_route *route)
 {
-	struct gid theirs = grh_source(grh);
+	struct gid source = grh_source(grh);
 	uint32_t first_word;
 	struct iphdr ip;
 
-	memcpy(&route->dgid, &theirs, sizeof(route->dgid));
+	memcpy(&route->dgid, &source, sizeof(route->dgid));
 	if (grh_is_ipv6(grh)) {
 		memcpy(&first_word, grh, sizeof(first_word));
 		route->traffic_class = (uint8_t)(ntohl(first_word) >> 20);
@@ -81,11 +81,12 @@ EXPORT int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port, struct
 	attr->grh.hop_limit = UINT8_MAX;
 	if (port == HW_PORT && (wc->wc_flags & IBV_WC_GRH) && grh && read_header(grh, &attr->grh)) {
 		struct hw_port_status status = port_of(context);
-		struct gid ours = grh_destination(grh);
-		struct gid theirs = grh_source(grh);
+		struct gid destination = grh_destination(grh);
+		struct gid source = grh_source(grh);
 
 		for (; attr->grh.sgid_index < spec_of(context)->gid_count; attr->grh.sgid_index++)
-			if (can_answer_from(&status.gids[attr->grh.sgid_index], &ours, &theirs))
+			if (can_answer_from(&status.gids[attr->grh.sgid_index], &destination,
+			                    &source))
 				return 0;
 	}
 	errno = EINVAL;

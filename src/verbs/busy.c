@@ -41,13 +41,14 @@ bool object_is_used(const struct sn_object *object)
 	list_for_each(node, &object->context->objects) {
 		const struct sn_object *user = container_of(node, struct sn_object, link);
 
-		if (!user->is_gone && !user->is_going && uses(user, object->handle, object->type))
+		if (!user->is_destroyed_by_child && !user->is_being_destroyed &&
+		    uses(user, object->handle, object->type))
 			return true;
 	}
 	return false;
 }
 
-struct sn_object *object_find_gone_user(const struct sn_object *object)
+struct sn_object *object_find_user_destroyed_by_child(const struct sn_object *object)
 {
 	struct sn_object *found = NULL;
 
@@ -57,14 +58,15 @@ struct sn_object *object_find_gone_user(const struct sn_object *object)
 	list_for_each(node, &object->context->objects) {
 		struct sn_object *user = container_of(node, struct sn_object, link);
 
-		if (user->is_gone && !user->is_released && uses(user, object->handle, object->type))
+		if (user->is_destroyed_by_child && !user->is_released &&
+		    uses(user, object->handle, object->type))
 			found = user;
 	}
 	pthread_mutex_unlock(&object->context->lock);
 	return found;
 }
 
-void name_object(enum object_type type, const void *handle, char text[OBJECT_NAME_SIZE])
+void object_format_name(enum object_type type, const void *handle, char text[OBJECT_NAME_SIZE])
 {
 	size_t size = OBJECT_NAME_SIZE;
 
@@ -87,8 +89,8 @@ void explain_busy(struct sn_context *context, struct counted_object *counted, co
 {
 	const struct sn_object *user = NULL;
 	struct stack creation = { 0 };
-	char theirs[OBJECT_NAME_SIZE] = "another object";
-	char ours[OBJECT_NAME_SIZE];
+	char user_name[OBJECT_NAME_SIZE] = "another object";
+	char object_name[OBJECT_NAME_SIZE];
 	char message[MESSAGE_SIZE];
 
 	pthread_mutex_lock(&context->lock);
@@ -101,21 +103,21 @@ void explain_busy(struct sn_context *context, struct counted_object *counted, co
 			break;
 	}
 	if (user)
-		name_object(user->type, user->handle, theirs);
+		object_format_name(user->type, user->handle, user_name);
 	if (user && user->counted.creation)
 		creation = *user->counted.creation;
 
 	bool is_exempt = user && user->counted.is_exempt;
 
 	pthread_mutex_unlock(&context->lock);
-	name_object(counted->type, handle, ours);
-	explain_keep_reason(EBUSY, "%s is still used by %s", ours, theirs);
+	object_format_name(counted->type, handle, object_name);
+	explain_keep_reason(EBUSY, "%s is still used by %s", object_name, user_name);
 	if (is_exempt) {
 		object_counts_exempt(counted);
 	} else if (misuse_is_checked()) {
 		(void)snprintf(message, sizeof(message),
-		               "destroying %s failed with EBUSY, since %s still uses it", ours,
-		               theirs);
+		               "destroying %s failed with EBUSY, since %s still uses it",
+		               object_name, user_name);
 		misuse_report_here(message,
 		                   (struct misuse_site){ "its user was created", &creation },
 		                   "destroyed");

@@ -14,10 +14,10 @@ void explain_busy(struct sn_context *context, struct counted_object *counted, co
 bool object_is_used(const struct sn_object *object);
 
 /* Returns a user that a forked child has destroyed but the driver still has, or NULL. */
-struct sn_object *object_find_gone_user(const struct sn_object *object);
+struct sn_object *object_find_user_destroyed_by_child(const struct sn_object *object);
 
 enum {
 	OBJECT_NAME_SIZE = 64
 };
 
-void name_object(enum object_type type, const void *handle, char text[OBJECT_NAME_SIZE]);
+void object_format_name(enum object_type type, const void *handle, char text[OBJECT_NAME_SIZE]);

@@ -40,7 +40,7 @@ static void on_device_event(struct drv_client *client, enum ibv_event_type event
 }
 
 /* libibverbs' inline functions return EOPNOTSUPP for an operation that is left NULL. */
-static void describe(struct sn_context *context, struct ibv_device *device)
+static void init_context(struct sn_context *context, struct ibv_device *device)
 {
 	context->verbs = (struct verbs_context){
 		.query_port = verbs_query_port,
@@ -81,13 +81,13 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 	if (enter_without_context(VERB_OPEN_DEVICE, spec))
 		return NULL;
 
-	const char *stats;
+	const char *stats_path;
 	struct sn_context *context = calloc(1, sizeof(*context));
 	int error = context ? event_queue_init(&context->async) : ENOMEM;
 
 	if (error)
 		goto free_context;
-	describe(context, device);
+	init_context(context, device);
 	event_queue_name(&context->async, WAIT_FOR_ASYNC_EVENT, "ibv_get_async_event");
 	error = process_open_device(spec, &context->device);
 	if (error)
@@ -95,9 +95,9 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 	error = drv_client_add(context->device, &context->client);
 	if (error)
 		goto close_device;
-	if (stats_start(&stats) == 0)
-		(void)snprintf(context->stats, sizeof(context->stats), "%s", stats);
-	inherited_list(context);
+	if (stats_start(&stats_path) == 0)
+		(void)snprintf(context->stats_path, sizeof(context->stats_path), "%s", stats_path);
+	inherited_track(context);
 	object_counts_add(&context->counted, OBJECT_CONTEXT);
 	return &context->verbs.context;
 
@@ -147,7 +147,7 @@ EXPORT int ibv_close_device(struct ibv_context *ibv)
 		object_counts_exempt(&context->counted);
 		return -1;
 	}
-	inherited_unlist(context);
+	inherited_untrack(context);
 	object_destroy_all(context);
 	object_counts_remove(&context->counted);
 	drv_client_remove(context->device, &context->client);

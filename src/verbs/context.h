@@ -28,9 +28,9 @@ struct sn_context {
 	struct counted_object counted;
 	struct list link;             /* among the process's contexts */
 	bool inherited;               /* the parent owns it; see inherited.h */
-	bool is_offered;              /* a takeover makes it ours */
+	bool was_owned_by_parent;     /* a takeover makes it ours */
 	struct ibv_context *in_child; /* holds the objects that a child creates */
-	char stats[PATH_MAX];         /* by which a child reaches the owner */
+	char stats_path[PATH_MAX];    /* by which a child reaches the owner */
 	bool closing;                 /* destroys wait for no acknowledgement */
 	struct event_queue async;
 	struct event_counter events[CONTEXT_EVENTS];
@@ -63,10 +63,10 @@ struct sn_object {
 	const void *handle;           /* what the program holds */
 	struct counted_object counted;
 	enum object_type type;
-	uint64_t serial;      /* identifies it in a child's request */
-	atomic_bool is_going; /* the program has asked to destroy it */
-	atomic_bool is_gone;  /* its memory stays until the context closes */
-	bool is_released;     /* after that, the driver destroyed it too */
+	uint64_t serial;                   /* identifies it in a child's request */
+	atomic_bool is_being_destroyed;    /* the program has asked to destroy it */
+	atomic_bool is_destroyed_by_child; /* its memory stays until the context closes */
+	bool is_released;                  /* after that, the driver destroyed it too */
 };
 
 static inline bool context_is_inherited(const struct sn_context *context)
@@ -148,6 +148,6 @@ void object_destroy_all(struct sn_context *context);
  */
 void object_revoke_all(struct sn_context *context);
 
-void object_raise(struct sn_object *object, enum ibv_event_type type, struct fault_context site,
-                  uint32_t number);
+void object_raise(struct sn_object *object, enum ibv_event_type type,
+                  struct fault_context fault_context, uint32_t number);
 void object_acknowledge(struct sn_object *object, enum ibv_event_type type);

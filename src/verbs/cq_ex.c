@@ -16,25 +16,26 @@ static struct sn_cq *cq_of_ex(struct ibv_cq_ex *ex)
 static int next_poll(struct ibv_cq_ex *ex)
 {
 	struct sn_cq *cq = cq_of_ex(ex);
-	struct cursor *cursor = &cq->cursor;
-	int count = ON_DATA_PATH(drv_cq_poll_timed(&cq->drv, &cursor->wc, &cursor->time_ns));
+	struct poll_state *poll_state = &cq->poll_state;
+	int count =
+		ON_DATA_PATH(drv_cq_poll_timed(&cq->drv, &poll_state->wc, &poll_state->time_ns));
 
 	if (count <= 0)
 		return count ? status_of(-count) : ENOENT;
-	if (cq->drv.stamps_time && !cursor->time_ns)
-		cursor->time_ns = clock_now_ns();
-	cursor->wall_time_ns = 0;
-	ex->wr_id = cursor->wc.wr_id;
-	ex->status = cursor->wc.status;
+	if (cq->drv.stamps_time && !poll_state->time_ns)
+		poll_state->time_ns = clock_now_ns();
+	poll_state->wall_time_ns = 0;
+	ex->wr_id = poll_state->wc.wr_id;
+	ex->status = poll_state->wc.status;
 	return 0;
 }
 
 static void end_poll(struct ibv_cq_ex *ex)
 {
-	struct cursor *cursor = &cq_of_ex(ex)->cursor;
+	struct poll_state *poll_state = &cq_of_ex(ex)->poll_state;
 
-	if (cursor->is_shared)
-		pthread_mutex_unlock(&cursor->lock);
+	if (poll_state->is_shared)
+		pthread_mutex_unlock(&poll_state->lock);
 }
 
 static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
@@ -46,18 +47,18 @@ static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 
 	if (error || (attr && attr->comp_mask))
 		return status_of(error ? error : EINVAL);
-	if (cq->cursor.is_shared)
-		pthread_mutex_lock(&cq->cursor.lock);
+	if (cq->poll_state.is_shared)
+		pthread_mutex_lock(&cq->poll_state.lock);
 	error = next_poll(ex);
 	if (error)
 		end_poll(ex);
 	return error;
 }
 
-#define READER(type, field)                            \
-	static type read_##field(struct ibv_cq_ex *ex) \
-	{                                              \
-		return cq_of_ex(ex)->cursor.wc.field;  \
+#define READER(type, field)                               \
+	static type read_##field(struct ibv_cq_ex *ex)    \
+	{                                                 \
+		return cq_of_ex(ex)->poll_state.wc.field; \
 	}
 
 READER(enum ibv_wc_opcode, opcode)
@@ -73,7 +74,7 @@ READER(uint8_t, dlid_path_bits)
 
 static uint64_t read_completion_ts(struct ibv_cq_ex *ex)
 {
-	return cq_of_ex(ex)->cursor.time_ns;
+	return cq_of_ex(ex)->poll_state.time_ns;
 }
 
 /*
@@ -81,7 +82,7 @@ static uint64_t read_completion_ts(struct ibv_cq_ex *ex)
  * each reading only bounds their offset. We keep the highest lower bound, so that timestamps go
  * backwards only if the wall clock is set back.
  */
-static void update_wall_offset(struct cursor *cursor)
+static void update_wall_offset(struct poll_state *poll_state)
 {
 	int64_t before_ns = (int64_t)clock_now_ns();
 	struct timespec wall;
@@ -91,27 +92,29 @@ static void update_wall_offset(struct cursor *cursor)
 	int64_t wall_ns = wall.tv_sec * (int64_t)NS_PER_S + wall.tv_nsec;
 	int64_t lowest_ns = wall_ns - (int64_t)clock_now_ns();
 
-	if (cursor->wall_offset_ns < lowest_ns || cursor->wall_offset_ns > wall_ns - before_ns)
-		cursor->wall_offset_ns = lowest_ns;
+	if (poll_state->wall_offset_ns < lowest_ns ||
+	    poll_state->wall_offset_ns > wall_ns - before_ns)
+		poll_state->wall_offset_ns = lowest_ns;
 }
 
 static uint64_t read_completion_wallclock_ns(struct ibv_cq_ex *ex)
 {
-	struct cursor *cursor = &cq_of_ex(ex)->cursor;
+	struct poll_state *poll_state = &cq_of_ex(ex)->poll_state;
 
-	if (!cursor->wall_time_ns) {
-		update_wall_offset(cursor);
-		cursor->wall_time_ns = cursor->time_ns + (uint64_t)cursor->wall_offset_ns;
+	if (!poll_state->wall_time_ns) {
+		update_wall_offset(poll_state);
+		poll_state->wall_time_ns =
+			poll_state->time_ns + (uint64_t)poll_state->wall_offset_ns;
 	}
-	return cursor->wall_time_ns;
+	return poll_state->wall_time_ns;
 }
 
 void cq_ex_init(struct ibv_cq_ex *cq, bool is_single_threaded)
 {
-	struct cursor *cursor = &cq_of_ex(cq)->cursor;
+	struct poll_state *poll_state = &cq_of_ex(cq)->poll_state;
 
-	cursor->is_shared = !is_single_threaded;
-	lock_init(&cursor->lock);
+	poll_state->is_shared = !is_single_threaded;
+	lock_init(&poll_state->lock);
 	cq->start_poll = start_poll;
 	cq->next_poll = next_poll;
 	cq->end_poll = end_poll;

@@ -7,7 +7,7 @@
 #define CQ_EX_TIME_FIELDS \
 	(IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK)
 
-struct cursor {
+struct poll_state {
 	bool is_shared; /* threads may poll it at the same time */
 	/* Guards the rest, from the start of a poll to its end. The driver never waits for it. */
 	pthread_mutex_t lock;

@@ -16,15 +16,15 @@ const char *verb_name(enum fault_verb verb)
 	return names[verb];
 }
 
-int entry_ask_rules(struct faults *faults, struct fault_context *site)
+int entry_ask_rules(struct faults *faults, struct fault_context *fault_context)
 {
 	struct fault_hits hits;
 	int error = 0;
 
 	if (!faults_wait_at(faults, POINT_VERB))
 		return 0;
-	site->point = POINT_VERB;
-	faults_ask(faults, site, &hits);
+	fault_context->point = POINT_VERB;
+	faults_ask(faults, fault_context, &hits);
 	for (unsigned i = 0; i < hits.count && !error; i++)
 		if (hits.rules[i]->kind == FAULT_VERB_FAIL)
 			error = hits.rules[i]->error;
@@ -36,19 +36,19 @@ int entry_ask_rules(struct faults *faults, struct fault_context *site)
 	 * Create the stats file, if no device has been opened yet, so that it records the failure.
 	 */
 	(void)process_faults_start();
-	explain_enter_verb(verb_name(site->verb));
+	explain_enter_verb(verb_name(fault_context->verb));
 	return REFUSAL(error, "a verb-fail rule struck it");
 }
 
 int entry_ask_rules_on_qp(struct drv_qp *qp, enum fault_verb verb, const struct ibv_qp_attr *attr)
 {
 	struct gid peer;
-	struct fault_context site = drv_fault_context(qp, POINT_VERB, &peer);
+	struct fault_context fault_context = drv_fault_context(qp, POINT_VERB, &peer);
 
-	site.verb = verb;
-	site.has_state = attr;
-	site.state = attr ? (uint8_t)attr->qp_state : 0;
-	return entry_ask_rules(qp->device->faults, &site);
+	fault_context.verb = verb;
+	fault_context.has_state = attr;
+	fault_context.state = attr ? (uint8_t)attr->qp_state : 0;
+	return entry_ask_rules(qp->device->faults, &fault_context);
 }
 
 static int check_not_interrupted(void)

@@ -11,10 +11,10 @@
 const char *verb_name(enum fault_verb verb);
 
 /*
- * Matches the call against the fault rules. The caller fills in all of `site` but its point.
- * Returns 0, or the errno that the verb must fail with.
+ * Matches the call against the fault rules. The caller fills in all of `fault_context` but its
+ * point. Returns 0, or the errno that the verb must fail with.
  */
-int entry_ask_rules(struct faults *faults, struct fault_context *site);
+int entry_ask_rules(struct faults *faults, struct fault_context *fault_context);
 
 /* For a verb that comes before there is a context. `device` may be NULL. */
 int enter_without_context(enum fault_verb verb, const struct device_spec *device);

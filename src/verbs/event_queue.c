@@ -148,7 +148,7 @@ static void signal_descriptor(struct event_queue *queue)
 
 /*
  * Stops early if a reader has taken a token without yet counting it. That reader then calls
- * settle() itself.
+ * sync_descriptor() itself.
  */
 static void drain_descriptor(struct event_queue *queue, unsigned tokens_to_keep)
 {
@@ -160,7 +160,7 @@ static void drain_descriptor(struct event_queue *queue, unsigned tokens_to_keep)
 }
 
 /* Makes the descriptor readable if the queue has events or has hung up, and otherwise drains it. */
-static void settle(struct event_queue *queue)
+static void sync_descriptor(struct event_queue *queue)
 {
 	update_stats(queue, false);
 	if (!queue->unread && !queue->hung_up)
@@ -208,7 +208,7 @@ static void on_cancel(void *argument)
 	struct reader *reader = argument;
 
 	stop_reading(reader);
-	settle(reader->queue);
+	sync_descriptor(reader->queue);
 	pthread_mutex_unlock(&reader->queue->lock);
 }
 
@@ -251,7 +251,7 @@ int event_queue_get(struct event_queue *queue, void **source, int *type)
 		take_oldest(queue, source, type);
 		error = 0;
 	}
-	settle(queue);
+	sync_descriptor(queue);
 	pthread_mutex_unlock(&queue->lock);
 	return error;
 }
@@ -270,7 +270,7 @@ void event_queue_retract(struct event_queue *queue, struct event_counter *counte
 	pthread_mutex_lock(&queue->lock);
 	if (!list_is_empty(&counter->runs))
 		shorten_run(queue, newest_run(counter), 1);
-	settle(queue);
+	sync_descriptor(queue);
 	pthread_mutex_unlock(&queue->lock);
 }
 
@@ -282,7 +282,7 @@ void event_queue_discard(struct event_queue *queue, struct event_counter *counte
 
 		shorten_run(queue, run, run->length);
 	}
-	settle(queue);
+	sync_descriptor(queue);
 	pthread_mutex_unlock(&queue->lock);
 }
 

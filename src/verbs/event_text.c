@@ -6,9 +6,9 @@
 #include "diag/diag_log.h"
 #include "util/base.h"
 
-#define NEWS(type, meaning) [type] = { #type, meaning }
+#define DESCRIBE(type, meaning) [type] = { #type, meaning }
 
-struct news {
+struct event_description {
 	const char *name;
 	const char *meaning;
 };
@@ -18,39 +18,39 @@ enum {
 	REJECTED_BY_CONSUMER = 28,
 };
 
-static const struct news of_objects[] = {
-	NEWS(IBV_EVENT_CQ_ERR, "it has overrun or broken, and its QPs fail with it"),
-	NEWS(IBV_EVENT_QP_FATAL, "it has failed, and is in ERR"),
-	NEWS(IBV_EVENT_QP_REQ_ERR, "its peer sent an invalid request, and it is in ERR"),
-	NEWS(IBV_EVENT_QP_ACCESS_ERR, "it refused its peer access to memory, and is in ERR"),
+static const struct event_description object_events[] = {
+	DESCRIBE(IBV_EVENT_CQ_ERR, "it has overrun or broken, and its QPs fail with it"),
+	DESCRIBE(IBV_EVENT_QP_FATAL, "it has failed, and is in ERR"),
+	DESCRIBE(IBV_EVENT_QP_REQ_ERR, "its peer sent an invalid request, and it is in ERR"),
+	DESCRIBE(IBV_EVENT_QP_ACCESS_ERR, "it refused its peer access to memory, and is in ERR"),
 };
 
-static const struct news of_devices[] = {
-	NEWS(IBV_EVENT_DEVICE_FATAL, "the device has failed or gone"),
-	NEWS(IBV_EVENT_PORT_ERR, "its port is down"),
-	NEWS(IBV_EVENT_GID_CHANGE, "its addresses have changed, which cuts its connections"),
+static const struct event_description device_events[] = {
+	DESCRIBE(IBV_EVENT_DEVICE_FATAL, "the device has failed or gone"),
+	DESCRIBE(IBV_EVENT_PORT_ERR, "its port is down"),
+	DESCRIBE(IBV_EVENT_GID_CHANGE, "its addresses have changed, which cuts its connections"),
 };
 
-static const struct news of_ids[] = {
-	NEWS(RDMA_CM_EVENT_ADDR_ERROR, "no device reaches that address"),
-	NEWS(RDMA_CM_EVENT_ROUTE_ERROR, "there is no route to that address"),
-	NEWS(RDMA_CM_EVENT_CONNECT_ERROR, "the connection failed while it was being made"),
-	NEWS(RDMA_CM_EVENT_UNREACHABLE, "the peer never answered"),
-	NEWS(RDMA_CM_EVENT_REJECTED, "the connection was refused"),
-	NEWS(RDMA_CM_EVENT_DEVICE_REMOVAL, "the id's device has gone, so destroy the id"),
-	NEWS(RDMA_CM_EVENT_ADDR_CHANGE, "the address of the id's device has changed"),
+static const struct event_description cm_events[] = {
+	DESCRIBE(RDMA_CM_EVENT_ADDR_ERROR, "no device reaches that address"),
+	DESCRIBE(RDMA_CM_EVENT_ROUTE_ERROR, "there is no route to that address"),
+	DESCRIBE(RDMA_CM_EVENT_CONNECT_ERROR, "the connection failed while it was being made"),
+	DESCRIBE(RDMA_CM_EVENT_UNREACHABLE, "the peer never answered"),
+	DESCRIBE(RDMA_CM_EVENT_REJECTED, "the connection was refused"),
+	DESCRIBE(RDMA_CM_EVENT_DEVICE_REMOVAL, "the id's device has gone, so destroy the id"),
+	DESCRIBE(RDMA_CM_EVENT_ADDR_CHANGE, "the address of the id's device has changed"),
 };
 
 #define IS_IN(table, type) ((size_t)(type) < ARRAY_SIZE(table) && (table)[type].name)
 
 void explain_async_event(const struct device_spec *device, int type, uint32_t number)
 {
-	if (IS_IN(of_objects, type))
+	if (IS_IN(object_events, type))
 		explain(EXPLAIN_EVENT, "%s %u: %s: %s", type == IBV_EVENT_CQ_ERR ? "CQ" : "QP",
-		        number, of_objects[type].name, of_objects[type].meaning);
-	else if (IS_IN(of_devices, type))
-		explain(EXPLAIN_EVENT, "%s: %s: %s", device->name, of_devices[type].name,
-		        of_devices[type].meaning);
+		        number, object_events[type].name, object_events[type].meaning);
+	else if (IS_IN(device_events, type))
+		explain(EXPLAIN_EVENT, "%s: %s: %s", device->name, device_events[type].name,
+		        device_events[type].meaning);
 }
 
 void explain_cm_event(int type, int status)
@@ -58,26 +58,26 @@ void explain_cm_event(int type, int status)
 	/* DISCONNECTED may mean that the peer has died, but every connection ends with it too. */
 	if (type == RDMA_CM_EVENT_DISCONNECTED)
 		diag_log_note_notified(EXPLAIN_EVENT);
-	if (!IS_IN(of_ids, type))
+	if (!IS_IN(cm_events, type))
 		return;
 
-	const char *meaning = of_ids[type].meaning;
+	const char *meaning = cm_events[type].meaning;
 
 	if (type == RDMA_CM_EVENT_REJECTED && status == REJECTED_FOR_NO_LISTENER)
 		meaning = "nobody listens at that address and port";
 	else if (type == RDMA_CM_EVENT_REJECTED && status == REJECTED_BY_CONSUMER)
 		meaning = "the peer's program refused the connection, or gave it up";
-	explain(EXPLAIN_EVENT, "%s, status %d: %s", of_ids[type].name, status, meaning);
+	explain(EXPLAIN_EVENT, "%s, status %d: %s", cm_events[type].name, status, meaning);
 }
 
 void note_async_event_read(int type)
 {
-	if (IS_IN(of_objects, type) || IS_IN(of_devices, type))
+	if (IS_IN(object_events, type) || IS_IN(device_events, type))
 		diag_log_note_notified(EXPLAIN_EVENT);
 }
 
 void note_cm_event_read(int type)
 {
-	if (IS_IN(of_ids, type) || type == RDMA_CM_EVENT_DISCONNECTED)
+	if (IS_IN(cm_events, type) || type == RDMA_CM_EVENT_DISCONNECTED)
 		diag_log_note_notified(EXPLAIN_EVENT);
 }

@@ -34,14 +34,14 @@ static struct sn_context *context_in_list(struct list *node)
 	return container_of(node, struct sn_context, link);
 }
 
-void inherited_list(struct sn_context *context)
+void inherited_track(struct sn_context *context)
 {
 	pthread_mutex_lock(&contexts_lock);
 	list_append(&contexts, &context->link);
 	pthread_mutex_unlock(&contexts_lock);
 }
 
-void inherited_unlist(struct sn_context *context)
+void inherited_untrack(struct sn_context *context)
 {
 	pthread_mutex_lock(&contexts_lock);
 	list_remove(&context->link);
@@ -126,7 +126,8 @@ int choose_context(struct ibv_context **ibv)
 
 int choose_pd(struct ibv_pd **ibv)
 {
-	while (!pd_of(*ibv)->object.is_gone && context_is_inherited(context_of((*ibv)->context))) {
+	while (!pd_of(*ibv)->object.is_destroyed_by_child &&
+	       context_is_inherited(context_of((*ibv)->context))) {
 		struct sn_pd *pd = pd_of(*ibv);
 		struct ibv_context *context = (*ibv)->context;
 
@@ -151,7 +152,7 @@ static int ask_parent(struct sn_object *object, struct child_request *request)
 	if (misuse_is_checked())
 		stack_capture(&request->stack);
 
-	int error = process_ask_parent(object->context->stats, request, sizeof(*request));
+	int error = process_ask_parent(object->context->stats_path, request, sizeof(*request));
 
 	if (error == ENOENT)
 		return REFUSAL(error, "another process that shares the context has destroyed it");
@@ -177,7 +178,7 @@ int inherited_destroy(struct sn_object *object)
 	if (!error)
 		error = ask_parent(object, &(struct child_request){ 0 });
 	if (!error)
-		object->is_gone = true;
+		object->is_destroyed_by_child = true;
 	return error;
 }
 
@@ -200,7 +201,7 @@ static void report_destroy(struct sn_object *object, const struct child_request 
 	char name[OBJECT_NAME_SIZE];
 	char message[MESSAGE_SIZE];
 
-	name_object(object->type, object->handle, name);
+	object_format_name(object->type, object->handle, name);
 	(void)snprintf(message, sizeof(message),
 	               "a forked child (pid %d) destroyed %s, so it is gone for the parent too",
 	               request->pid, name);
@@ -228,7 +229,7 @@ static int destroy_for_child(struct sn_object *object, const struct child_reques
 		(void)drv_qp_modify(qp, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_RESET },
 		                    IBV_QP_STATE);
 	object_counts_remove(&object->counted);
-	object->is_gone = true;
+	object->is_destroyed_by_child = true;
 	return 0;
 }
 
@@ -242,7 +243,7 @@ static int serve_in_context(struct sn_context *context, const struct child_reque
 
 		if (object->serial != request->serial)
 			continue;
-		if (!object->is_gone && !object->is_going)
+		if (!object->is_destroyed_by_child && !object->is_being_destroyed)
 			error = destroy_for_child(object, request);
 		break;
 	}
@@ -287,7 +288,7 @@ static void disown(void)
 	list_for_each(node, &contexts) {
 		struct sn_context *context = context_in_list(node);
 
-		context->is_offered = !context->inherited;
+		context->was_owned_by_parent = !context->inherited;
 		context->inherited = true;
 		context->verbs.context.ops = checked_operations;
 	}
@@ -297,7 +298,7 @@ static void take_over(void)
 {
 	pthread_mutex_lock(&contexts_lock);
 	list_for_each(node, &contexts)
-		context_in_list(node)->inherited = !context_in_list(node)->is_offered;
+		context_in_list(node)->inherited = !context_in_list(node)->was_owned_by_parent;
 	pthread_mutex_unlock(&contexts_lock);
 }
 

@@ -18,8 +18,8 @@ static inline int check_owned(struct sn_context *context)
 }
 
 /* Add a context to, and remove it from, the list of those that a fork marks as inherited. */
-void inherited_list(struct sn_context *context);
-void inherited_unlist(struct sn_context *context);
+void inherited_track(struct sn_context *context);
+void inherited_untrack(struct sn_context *context);
 
 /*
  * A create verb calls one of these first. It replaces an inherited argument by the child's private

@@ -60,17 +60,20 @@ void *object_created(struct sn_object *object, int error, void *handle)
 
 int object_check_present(const struct sn_object *object)
 {
-	return object->is_gone ? REFUSAL(ENOENT, "a forked child has destroyed the object") : 0;
+	return object->is_destroyed_by_child
+	               ? REFUSAL(ENOENT, "a forked child has destroyed the object")
+	               : 0;
 }
 
 /*
  * Destroys in the driver the users of `object` that a forked child has destroyed, since the driver
  * still counts them. The recursion is only as deep as a chain such as PD, SRQ, QP.
  */
-static void release_gone_users(struct sn_object *object) /* NOLINT(misc-no-recursion) */
+static void
+release_users_destroyed_by_child(struct sn_object *object) /* NOLINT(misc-no-recursion) */
 {
-	for (struct sn_object *user; (user = object_find_gone_user(object));) {
-		release_gone_users(user);
+	for (struct sn_object *user; (user = object_find_user_destroyed_by_child(object));) {
+		release_users_destroyed_by_child(user);
 		(void)user->kind->destroy(user);
 		user->is_released = true;
 	}
@@ -82,16 +85,16 @@ static int destroy_in_driver(struct sn_object *object)
 		return 0;
 	/* Taking the lock waits for any destroy that a forked child has requested. */
 	pthread_mutex_lock(&object->context->lock);
-	object->is_going = true;
+	object->is_being_destroyed = true;
 	pthread_mutex_unlock(&object->context->lock);
 
 	int error = object->kind->destroy(object);
 
 	if (error == EBUSY && !object->context->closing) {
-		release_gone_users(object);
+		release_users_destroyed_by_child(object);
 		error = object->kind->destroy(object);
 	}
-	object->is_going = !error;
+	object->is_being_destroyed = !error;
 	return error;
 }
 
@@ -140,7 +143,7 @@ static int defer_destroy(struct sn_object *object)
 
 	int error = defer_call(destroy_later, object);
 
-	object->is_going = !error;
+	object->is_being_destroyed = !error;
 	if (!error)
 		object_counts_remove(&object->counted);
 	return error;
@@ -149,7 +152,7 @@ static int defer_destroy(struct sn_object *object)
 bool object_destroy_is_indirect(struct sn_object *object)
 {
 	return context_is_inherited(object->context) ||
-	       (data_path_is_interrupted() && !object->is_gone);
+	       (data_path_is_interrupted() && !object->is_destroyed_by_child);
 }
 
 int object_destroy(struct sn_object *object)
@@ -188,7 +191,8 @@ void object_revoke_all(struct sn_context *context)
 	     node = node->prev) {
 		struct sn_object *object = container_of(node, struct sn_object, link);
 
-		if (object->kind->revoke && !object->is_going && !object->is_gone)
+		if (object->kind->revoke && !object->is_being_destroyed &&
+		    !object->is_destroyed_by_child)
 			(void)object->kind->revoke(object);
 		object_counts_abandon(&object->counted);
 	}
@@ -203,13 +207,13 @@ static struct event_counter *counter_for(struct sn_object *object, enum ibv_even
 	return NULL;
 }
 
-void object_raise(struct sn_object *object, enum ibv_event_type type, struct fault_context site,
-                  uint32_t number)
+void object_raise(struct sn_object *object, enum ibv_event_type type,
+                  struct fault_context fault_context, uint32_t number)
 {
 	struct event_counter *counter = counter_for(object, type);
 
 	if (counter)
-		raise_event(object->context, counter, site, number);
+		raise_event(object->context, counter, fault_context, number);
 }
 
 void object_acknowledge(struct sn_object *object, enum ibv_event_type type)

@@ -23,7 +23,7 @@ struct sn_cq {
 		struct ibv_cq ibv;
 		struct ibv_cq_ex ex;
 	};
-	struct cursor cursor;
+	struct poll_state poll_state;
 	struct drv_cq drv;
 	struct event_counter completions; /* on its channel */
 };

@@ -191,7 +191,7 @@ EXPORT int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_
 }
 
 /* Atomic, since programs read qp->state, and may modify and query from several threads. */
-static void note_state(struct ibv_qp *qp, enum ibv_qp_state state)
+static void store_state(struct ibv_qp *qp, enum ibv_qp_state state)
 {
 	__atomic_store_n(&qp->state, state, __ATOMIC_RELAXED);
 }
@@ -223,7 +223,7 @@ EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 	if (!error)
 		error = drv_qp_modify(&qp_of(qp)->drv, attr, (uint32_t)mask);
 	if (!error && (mask & IBV_QP_STATE))
-		note_state(qp, attr->qp_state);
+		store_state(qp, attr->qp_state);
 	return status_of(error);
 }
 
@@ -248,7 +248,7 @@ EXPORT int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask,
 		.sq_sig_all = qp_of(qp)->drv.signal_all,
 	};
 	if (mask & IBV_QP_STATE)
-		note_state(qp, attr->qp_state);
+		store_state(qp, attr->qp_state);
 	return 0;
 }
 

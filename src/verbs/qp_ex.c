@@ -22,7 +22,7 @@ static struct sn_qp *qp_of_ex(struct ibv_qp_ex *ex)
 }
 
 /* The builders return nothing, so this keeps their error for ibv_wr_complete() to return. */
-static void spoil(struct batch *batch, int error)
+static void fail_batch(struct batch *batch, int error)
 {
 	if (!batch->error)
 		batch->error = error;
@@ -30,13 +30,14 @@ static void spoil(struct batch *batch, int error)
 }
 
 /* Only the setters decide whether data is inline, whatever `wr_flags` says. */
-static struct ibv_send_wr *add(struct ibv_qp_ex *ex, uint64_t operation, enum ibv_wr_opcode opcode)
+static struct ibv_send_wr *add_wr(struct ibv_qp_ex *ex, uint64_t operation,
+                                  enum ibv_wr_opcode opcode)
 {
 	struct batch *batch = &qp_of_ex(ex)->batch;
 	struct ibv_send_wr *wr = (struct ibv_send_wr *)batch->next_slot;
 
 	if (unlikely(!(batch->operations & operation) || batch->next_slot == batch->slots_end)) {
-		spoil(batch, batch->operations & operation ? ENOMEM : EOPNOTSUPP);
+		fail_batch(batch, batch->operations & operation ? ENOMEM : EOPNOTSUPP);
 		return batch->wr;
 	}
 	batch->next_slot += batch->slot_bytes;
@@ -59,7 +60,7 @@ static struct ibv_send_wr *wr_to_set(struct batch *batch, bool fits)
 {
 	if (likely(fits && batch->wr != &batch->ignored))
 		return batch->wr;
-	spoil(batch, EINVAL);
+	fail_batch(batch, EINVAL);
 	return NULL;
 }
 
@@ -127,20 +128,20 @@ static void set_ud_addr(struct ibv_qp_ex *ex, struct ibv_ah *ah, uint32_t qpn, u
 
 static void add_send(struct ibv_qp_ex *ex)
 {
-	add(ex, IBV_QP_EX_WITH_SEND, IBV_WR_SEND);
+	add_wr(ex, IBV_QP_EX_WITH_SEND, IBV_WR_SEND);
 }
 
 static void add_send_imm(struct ibv_qp_ex *ex, __be32 immediate)
 {
-	add(ex, IBV_QP_EX_WITH_SEND_WITH_IMM, IBV_WR_SEND_WITH_IMM)->imm_data = immediate;
+	add_wr(ex, IBV_QP_EX_WITH_SEND_WITH_IMM, IBV_WR_SEND_WITH_IMM)->imm_data = immediate;
 }
 
 static void add_send_inv(struct ibv_qp_ex *ex, uint32_t rkey)
 {
-	add(ex, IBV_QP_EX_WITH_SEND_WITH_INV, IBV_WR_SEND_WITH_INV)->invalidate_rkey = rkey;
+	add_wr(ex, IBV_QP_EX_WITH_SEND_WITH_INV, IBV_WR_SEND_WITH_INV)->invalidate_rkey = rkey;
 }
 
-static struct ibv_send_wr *aim(struct ibv_send_wr *wr, uint32_t rkey, uint64_t address)
+static struct ibv_send_wr *set_remote(struct ibv_send_wr *wr, uint32_t rkey, uint64_t address)
 {
 	wr->wr.rdma.remote_addr = address;
 	wr->wr.rdma.rkey = rkey;
@@ -149,17 +150,18 @@ static struct ibv_send_wr *aim(struct ibv_send_wr *wr, uint32_t rkey, uint64_t a
 
 static void add_read(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address)
 {
-	aim(add(ex, IBV_QP_EX_WITH_RDMA_READ, IBV_WR_RDMA_READ), rkey, address);
+	set_remote(add_wr(ex, IBV_QP_EX_WITH_RDMA_READ, IBV_WR_RDMA_READ), rkey, address);
 }
 
 static void add_write(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address)
 {
-	aim(add(ex, IBV_QP_EX_WITH_RDMA_WRITE, IBV_WR_RDMA_WRITE), rkey, address);
+	set_remote(add_wr(ex, IBV_QP_EX_WITH_RDMA_WRITE, IBV_WR_RDMA_WRITE), rkey, address);
 }
 
 static void add_write_imm(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address, __be32 immediate)
 {
-	aim(add(ex, IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM, IBV_WR_RDMA_WRITE_WITH_IMM), rkey, address)
+	set_remote(add_wr(ex, IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM, IBV_WR_RDMA_WRITE_WITH_IMM), rkey,
+	           address)
 		->imm_data = immediate;
 }
 
@@ -168,12 +170,12 @@ static void add_atomic_write(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t addre
 {
 	struct ibv_data_buf data = { .addr = (void *)word, .length = sizeof(uint64_t) };
 
-	aim(add(ex, IBV_QP_EX_WITH_ATOMIC_WRITE, IBV_WR_ATOMIC_WRITE), rkey, address);
+	set_remote(add_wr(ex, IBV_QP_EX_WITH_ATOMIC_WRITE, IBV_WR_ATOMIC_WRITE), rkey, address);
 	copy_inline(&qp_of_ex(ex)->batch, 1, &data, data.length);
 }
 
-static struct ibv_send_wr *aim_atomic(struct ibv_send_wr *wr, uint32_t rkey, uint64_t address,
-                                      uint64_t operand)
+static struct ibv_send_wr *set_remote_atomic(struct ibv_send_wr *wr, uint32_t rkey,
+                                             uint64_t address, uint64_t operand)
 {
 	wr->wr.atomic.remote_addr = address;
 	wr->wr.atomic.rkey = rkey;
@@ -185,21 +187,22 @@ static void add_compare_swap(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t addre
                              uint64_t compare, uint64_t swap)
 {
 	struct ibv_send_wr *wr =
-		add(ex, IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP, IBV_WR_ATOMIC_CMP_AND_SWP);
+		add_wr(ex, IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP, IBV_WR_ATOMIC_CMP_AND_SWP);
 
-	aim_atomic(wr, rkey, address, compare)->wr.atomic.swap = swap;
+	set_remote_atomic(wr, rkey, address, compare)->wr.atomic.swap = swap;
 }
 
 static void add_fetch_add(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address, uint64_t addend)
 {
-	aim_atomic(add(ex, IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD, IBV_WR_ATOMIC_FETCH_AND_ADD), rkey,
-	           address, addend);
+	set_remote_atomic(
+		add_wr(ex, IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD, IBV_WR_ATOMIC_FETCH_AND_ADD), rkey,
+		address, addend);
 }
 
 static void add_bind(struct ibv_qp_ex *ex, struct ibv_mw *mw, uint32_t rkey,
                      const struct ibv_mw_bind_info *info)
 {
-	struct ibv_send_wr *wr = add(ex, IBV_QP_EX_WITH_BIND_MW, IBV_WR_BIND_MW);
+	struct ibv_send_wr *wr = add_wr(ex, IBV_QP_EX_WITH_BIND_MW, IBV_WR_BIND_MW);
 
 	wr->bind_mw.mw = mw;
 	wr->bind_mw.rkey = rkey;
@@ -208,17 +211,17 @@ static void add_bind(struct ibv_qp_ex *ex, struct ibv_mw *mw, uint32_t rkey,
 
 static void add_local_inv(struct ibv_qp_ex *ex, uint32_t rkey)
 {
-	add(ex, IBV_QP_EX_WITH_LOCAL_INV, IBV_WR_LOCAL_INV)->invalidate_rkey = rkey;
+	add_wr(ex, IBV_QP_EX_WITH_LOCAL_INV, IBV_WR_LOCAL_INV)->invalidate_rkey = rkey;
 }
 
 static void add_tso(struct ibv_qp_ex *ex, void *header, uint16_t header_size, uint16_t mss)
 {
-	spoil(&qp_of_ex(ex)->batch, EOPNOTSUPP);
+	fail_batch(&qp_of_ex(ex)->batch, EOPNOTSUPP);
 }
 
 static void set_xrc_srqn(struct ibv_qp_ex *ex, uint32_t number)
 {
-	spoil(&qp_of_ex(ex)->batch, EOPNOTSUPP);
+	fail_batch(&qp_of_ex(ex)->batch, EOPNOTSUPP);
 }
 
 /* After a fork, the lock may be held by a thread that exists only in the parent. */
@@ -227,7 +230,7 @@ static bool needs_lock(const struct sn_qp *qp)
 	return qp->batch.is_shared && !context_is_inherited(qp->object.context);
 }
 
-static void start(struct ibv_qp_ex *ex)
+static void wr_start(struct ibv_qp_ex *ex)
 {
 	struct batch *batch = &qp_of_ex(ex)->batch;
 
@@ -238,13 +241,13 @@ static void start(struct ibv_qp_ex *ex)
 	batch->error = 0;
 }
 
-static void end(struct ibv_qp_ex *ex)
+static void wr_end(struct ibv_qp_ex *ex)
 {
 	if (needs_lock(qp_of_ex(ex)))
 		pthread_mutex_unlock(&qp_of_ex(ex)->batch.lock);
 }
 
-static int complete(struct ibv_qp_ex *ex)
+static int wr_complete(struct ibv_qp_ex *ex)
 {
 	struct sn_qp *qp = qp_of_ex(ex);
 	struct batch *batch = &qp->batch;
@@ -255,7 +258,7 @@ static int complete(struct ibv_qp_ex *ex)
 	data_path_begin();
 	if (!error && batch->next_slot != batch->slots)
 		error = drv_qp_post_batch(&qp->drv, (struct ibv_send_wr *)batch->slots);
-	end(ex);
+	wr_end(ex);
 	return verb_status("ibv_wr_complete", data_path_end(error));
 }
 
@@ -268,9 +271,9 @@ bool qp_ex_supports(enum ibv_qp_type type, uint64_t operations)
 
 static void fill_in_operations(struct ibv_qp_ex *qp)
 {
-	qp->wr_start = start;
-	qp->wr_complete = complete;
-	qp->wr_abort = end;
+	qp->wr_start = wr_start;
+	qp->wr_complete = wr_complete;
+	qp->wr_abort = wr_end;
 	qp->wr_send = add_send;
 	qp->wr_send_imm = add_send_imm;
 	qp->wr_send_inv = add_send_inv;

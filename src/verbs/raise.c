@@ -13,7 +13,7 @@
 #include "util/lock.h"
 #include "verbs/event_text.h"
 
-struct late_event {
+struct delayed_event {
 	struct list link;
 	uint64_t due_ns;
 	struct sn_context *context;
@@ -24,14 +24,14 @@ struct late_event {
 /* Delayed events have their own thread, since the device may be dead. It runs until exit. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards the variables below */
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
-static struct list late_events = { &late_events, &late_events }; /* soonest first */
-static struct list parents_events;
+static struct list delayed_events = { &delayed_events, &delayed_events }; /* soonest first */
+static struct list parent_events;
 static bool has_thread;
 static pthread_t thread;
 
-static struct late_event *late_event_of(struct list *node)
+static struct delayed_event *delayed_event_of(struct list *node)
 {
-	return container_of(node, struct late_event, link);
+	return container_of(node, struct delayed_event, link);
 }
 
 static void deliver(struct sn_context *context, struct event_counter *counter, uint32_t number)
@@ -48,9 +48,9 @@ static void deliver_soonest(void)
 {
 	background_work_begin();
 	pthread_mutex_lock(&lock);
-	if (!list_is_empty(&late_events) &&
-	    late_event_of(late_events.next)->due_ns <= clock_now_ns()) {
-		struct late_event *event = late_event_of(list_pop(&late_events));
+	if (!list_is_empty(&delayed_events) &&
+	    delayed_event_of(delayed_events.next)->due_ns <= clock_now_ns()) {
+		struct delayed_event *event = delayed_event_of(list_pop(&delayed_events));
 
 		handover_note_use();
 		deliver(event->context, event->counter, event->number);
@@ -60,18 +60,18 @@ static void deliver_soonest(void)
 	background_work_end();
 }
 
-static void *deliver_late_events(void *unused)
+static void *deliver_delayed_events(void *unused)
 {
 	pthread_mutex_lock(&lock);
 	while (has_thread) {
-		if (list_is_empty(&late_events)) {
+		if (list_is_empty(&delayed_events)) {
 			pthread_cond_wait(&changed, &lock);
 			continue;
 		}
 
-		struct timespec due = timespec_of(late_event_of(late_events.next)->due_ns);
+		struct timespec due = timespec_of(delayed_event_of(delayed_events.next)->due_ns);
 
-		if (late_event_of(late_events.next)->due_ns > clock_now_ns()) {
+		if (delayed_event_of(delayed_events.next)->due_ns > clock_now_ns()) {
 			pthread_cond_clockwait(&changed, &lock, CLOCK_MONOTONIC, &due);
 			continue;
 		}
@@ -89,7 +89,7 @@ __attribute__((destructor)) static void stop_at_exit(void)
 	if (pthread_mutex_trylock(&lock))
 		return;
 
-	bool stops = has_thread && list_is_empty(&late_events);
+	bool stops = has_thread && list_is_empty(&delayed_events);
 	pthread_t stopped = thread;
 
 	has_thread &= !stops;
@@ -106,11 +106,11 @@ static void after_fork_in_child(void)
 	has_thread = false;
 }
 
-/* The parent's events still point at `late_events`. */
+/* The parent's events still point at `delayed_events`. */
 static void disown(void)
 {
-	parents_events = late_events;
-	list_init(&late_events);
+	parent_events = delayed_events;
+	list_init(&delayed_events);
 }
 
 /* With the lock held. */
@@ -118,15 +118,15 @@ static bool ensure_thread(void)
 {
 	if (!has_thread)
 		has_thread =
-			thread_start(&thread, "shadownic-late", deliver_late_events, NULL) == 0;
+			thread_start(&thread, "shadownic-late", deliver_delayed_events, NULL) == 0;
 	return has_thread;
 }
 
 static void take_over(void)
 {
 	pthread_mutex_lock(&lock);
-	late_events = parents_events;
-	if (!list_is_empty(&late_events) && !ensure_thread())
+	delayed_events = parent_events;
+	if (!list_is_empty(&delayed_events) && !ensure_thread())
 		log_line("there is no thread for the delayed events from before the fork");
 	pthread_mutex_unlock(&lock);
 }
@@ -139,15 +139,16 @@ __attribute__((constructor)) static void watch_forks(void)
 }
 
 /* Takes ownership of the event, unless it returns false. */
-static bool postpone(struct late_event *event)
+static bool queue_delayed(struct delayed_event *event)
 {
-	struct list *after = &late_events;
+	struct list *after = &delayed_events;
 
 	pthread_mutex_lock(&lock);
 
 	bool is_taken = ensure_thread();
 
-	while (after->prev != &late_events && late_event_of(after->prev)->due_ns > event->due_ns)
+	while (after->prev != &delayed_events &&
+	       delayed_event_of(after->prev)->due_ns > event->due_ns)
 		after = after->prev;
 	list_init(&event->link);
 	if (is_taken)
@@ -158,32 +159,32 @@ static bool postpone(struct late_event *event)
 }
 
 void raise_event(struct sn_context *context, struct event_counter *counter,
-                 struct fault_context site, uint32_t number)
+                 struct fault_context fault_context, uint32_t number)
 {
 	struct fault_hits hits = { 0 };
 	uint64_t delay_ns = 0;
 
-	site.point = POINT_EVENT;
-	site.device = context->device->spec;
-	site.event = (uint8_t)counter->type;
+	fault_context.point = POINT_EVENT;
+	fault_context.device = context->device->spec;
+	fault_context.event = (uint8_t)counter->type;
 	if (faults_wait_at(context->device->faults, POINT_EVENT))
-		faults_ask(context->device->faults, &site, &hits);
+		faults_ask(context->device->faults, &fault_context, &hits);
 	for (unsigned i = 0; i < hits.count; i++) {
 		if (hits.rules[i]->kind == FAULT_EVENT_DROP)
 			return;
 		delay_ns += hits.rules[i]->by_ns;
 	}
 
-	struct late_event *late = delay_ns ? malloc(sizeof(*late)) : NULL;
+	struct delayed_event *delayed = delay_ns ? malloc(sizeof(*delayed)) : NULL;
 
-	if (late) {
-		*late = (struct late_event){ .due_ns = clock_now_ns() + delay_ns,
-			                     .context = context,
-			                     .counter = counter,
-			                     .number = number };
-		if (postpone(late))
+	if (delayed) {
+		*delayed = (struct delayed_event){ .due_ns = clock_now_ns() + delay_ns,
+			                           .context = context,
+			                           .counter = counter,
+			                           .number = number };
+		if (queue_delayed(delayed))
 			return;
-		free(late);
+		free(delayed);
 	}
 	if (delay_ns)
 		log_line(
@@ -194,10 +195,10 @@ void raise_event(struct sn_context *context, struct event_counter *counter,
 void withdraw_events(struct sn_context *context, struct event_counter *counter)
 {
 	pthread_mutex_lock(&lock);
-	list_for_each_safe(node, &late_events) {
-		if (late_event_of(node)->counter == counter) {
+	list_for_each_safe(node, &delayed_events) {
+		if (delayed_event_of(node)->counter == counter) {
 			list_remove(node);
-			free(late_event_of(node));
+			free(delayed_event_of(node));
 		}
 	}
 	pthread_mutex_unlock(&lock);

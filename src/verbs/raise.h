@@ -3,9 +3,10 @@
 
 #include "verbs/context.h"
 
-/* `site` describes the event's source to the rules. `number` is that of its QP, CQ, SRQ or port. */
+/* `fault_context` describes the event's source to the rules. `number` is that of its QP, CQ, SRQ or
+ * port. */
 void raise_event(struct sn_context *context, struct event_counter *counter,
-                 struct fault_context site, uint32_t number);
+                 struct fault_context fault_context, uint32_t number);
 
 /* Drops the delayed and the unread events of a source that will raise no more. */
 void withdraw_events(struct sn_context *context, struct event_counter *counter);
