@@ -87,7 +87,7 @@ static int take_port(struct rcm_id *id, const struct ip_address *ip)
 	return 0;
 }
 
-/* The host's faults must be known before any device is judged. */
+/* Loads the fault rules first, since a fault with scope=host may have removed the device. */
 static int find_device(const struct gid *address, struct location *location)
 {
 	int error = process_faults_start();
@@ -157,7 +157,7 @@ static void hint_at_listen(const struct gid *address)
 		                   text, sizeof(text)));
 }
 
-/* Chooses the device of an id that has none, and the two GIDs. Returns the event's errno. */
+/* Chooses the two GIDs, and a device if the id has none. Returns the errno for the event. */
 static int find_way(struct rcm_id *id)
 {
 	struct cm_path *path = &id->path;
@@ -189,7 +189,9 @@ static int find_way(struct rcm_id *id)
 	return 0;
 }
 
-/* Every device reaches a group. With no route to it, an id that has no device takes the loopback's.
+/*
+ * Any device can reach a multicast group. An id with no device takes the first that has an address
+ * of the group's family, or else the device of the loopback address.
  */
 static int find_way_to_group(struct rcm_id *id)
 {

@@ -1,10 +1,10 @@
-/* Names and services, by way of the C library's resolver. */
+/* rdma_getaddrinfo() and its relatives, which use the C library's resolver. */
 #include <netdb.h>
 #include <stdlib.h>
 
 #include "rdmacm/event.h"
 
-#define RAI_SUBNET_ADMINISTRATOR 0x10 /* of releases newer than our headers */
+#define RAI_SUBNET_ADMINISTRATOR 0x10 /* newer than our headers */
 
 /* One allocation holds a result and all that it points to. */
 struct result {
@@ -42,7 +42,9 @@ static void choose_transport(struct rdma_addrinfo *info, const struct rdma_addri
 	                                           : RDMA_PS_TCP;
 }
 
-/* `found` is NULL if the hints are all that there is. */
+/*
+ * `found` is NULL if there was nothing to resolve, and then the result comes from the hints alone.
+ */
 static struct rdma_addrinfo *make_result(const struct addrinfo *found,
                                          const struct rdma_addrinfo *hints)
 {

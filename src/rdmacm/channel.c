@@ -17,7 +17,7 @@ static struct rcm_channel *channel_of(struct rdma_event_channel *rdma)
 	return container_of(rdma, struct rcm_channel, rdma);
 }
 
-/* A channel's memory goes only to a later channel, so it is always safe to ask `is_destroyed`. */
+/* A channel's memory is never freed, only reused, so it is always safe to read `is_destroyed`. */
 static void retire(struct rcm_channel *channel)
 {
 	channel->rdma.fd = -1;
@@ -77,7 +77,9 @@ static void put(struct rcm_channel *channel)
 	retire(channel);
 }
 
-/* After the last one, the managers close, which drains what the device has not sent. */
+/*
+ * After the last channel, the connection managers close, once they have sent their last messages.
+ */
 static void end(struct rcm_channel *channel)
 {
 	put(channel);
@@ -159,8 +161,7 @@ EXPORT struct rdma_event_channel *rdma_create_event_channel(void)
 	return &channel->rdma;
 }
 
-/* As when the kernel's descriptor closes, ids that are still on it disconnect and free their ports.
- */
+/* Ids that are still on the channel disconnect and release their ports, as on Linux. */
 EXPORT void rdma_destroy_event_channel(struct rdma_event_channel *rdma)
 {
 	misuse_crash_if_null(rdma, __func__);
@@ -188,7 +189,7 @@ EXPORT void rdma_destroy_event_channel(struct rdma_event_channel *rdma)
 	rcm_unlock();
 }
 
-/* A request's id joins its listener's channel, or gets one of its own. Returns 0 or an errno. */
+/* Gives a request's id its listener's channel, or a private one. Returns 0 or an errno. */
 static int claim(struct rcm_id *id, const struct rcm_id *listener)
 {
 	id->rdma.context = listener->rdma.context;
@@ -225,7 +226,7 @@ static void on_cancel(void *channel)
 	rcm_unlock();
 }
 
-/* Called with the lock held, which it lets go of meanwhile. */
+/* Needs rcm.lock, and releases it while it waits. */
 static int await_token(struct rcm_channel *channel)
 {
 	volatile int error;
@@ -241,9 +242,9 @@ static int await_token(struct rcm_channel *channel)
 }
 
 /*
- * A program that ends may leave a thread looping on its channel. On Linux, teardown takes so long
- * that the thread is asleep in the kernel before the channel goes; here it may still be on its way.
- * The delay lets such a program end before the error comes. --check reports the race at once.
+ * A program may destroy a channel at exit while a thread still loops reading it. On Linux, teardown
+ * is slow enough for that thread to be asleep in the kernel by then; here it may call again too
+ * late. The delay lets such a program exit before the call fails. --check reports the race at once.
  */
 static int refuse_late_read(void)
 {

@@ -1,4 +1,4 @@
-/* Connecting, accepting, rejecting and disconnecting, and the events that these bring. */
+/* Connecting, accepting, rejecting and disconnecting, and the events that result. */
 #include "diag/misuse.h"
 #include "rdmacm/parameters.h"
 #include "verbs/deferred.h"
@@ -22,7 +22,7 @@ static int start_connecting(struct rcm_id *id, const struct rdma_conn_param *par
 	return error;
 }
 
-/* Whether librdmacm looks at the device's limits on READs before it asks the kernel. */
+/* Whether librdmacm reads the device's limits on READs, and so crashes if the id has no device. */
 static bool reads_limits(const struct rdma_cm_id *rdma, const struct rdma_conn_param *parameters)
 {
 	if (rdma->ps == RDMA_PS_TCP)
@@ -42,7 +42,7 @@ EXPORT int rdma_connect(struct rdma_cm_id *rdma, struct rdma_conn_param *paramet
 	return error ? result_of(error) : rcm_id_complete(id, start_connecting(id, parameters));
 }
 
-/* Takes the lock if it returns 0. */
+/* Like rcm_id_enter(), for a call that needs a connection or a request. */
 static int enter_connected(struct rcm_id *id, enum fault_verb verb)
 {
 	int error = rcm_id_enter(id, verb);
@@ -70,8 +70,7 @@ static int accept_request(struct rcm_id *id, const struct rdma_conn_param *param
 	                          (unsigned)words.private_data_size, room)
 	                : cm_accept(id->connection, &words);
 	if (error) {
-		/* The kernel rejects a request that it cannot accept, and librdmacm stops the QP.
-		 */
+		/* Linux rejects a request that it cannot accept, and librdmacm fails the QP. */
 		(void)cm_reject(id->connection, CM_REASON_CONSUMER, &(struct cm_conn_param){ 0 });
 		(void)rcm_id_fail_qp(id);
 	}
@@ -91,14 +90,14 @@ EXPORT int rdma_accept(struct rdma_cm_id *rdma, struct rdma_conn_param *paramete
 
 	if (error)
 		return result_of(error);
-	/* librdmacm has no other call to answer a reply with, before version 1.2. */
+	/* Before rdma_establish() existed, programs answered a REP with rdma_accept(). */
 	if (id->connection->state == CM_REP_RECEIVED && !rdma->qp)
 		return rcm_leave(cm_establish(id->connection));
 	error = accept_request(id, parameters);
 	if (!id_is_datagram(id))
 		return rcm_id_complete(id, error);
 	rcm_unlock();
-	/* No event follows a lookup's answer, to take the place of a synchronous id's request. */
+	/* No event follows a SIDR_REP, so acknowledge a synchronous id's request event here. */
 	if (!error)
 		rcm_forget_last_event(id);
 	return result_of(error);
@@ -212,7 +211,7 @@ void rcm_on_event(struct cm_connection *connection, enum cm_event cause,
 	rcm_event_raise(event);
 }
 
-/* After a failure the peer hears nothing until the id is destroyed. */
+/* Starts the QP and sends the RTU. If that fails, nothing is sent until the id is destroyed. */
 static int answer_reply(struct rcm_id *id)
 {
 	if (!id->connection || id->connection->state != CM_REP_RECEIVED)

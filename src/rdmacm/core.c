@@ -1,3 +1,4 @@
+/* rdma_cm's lock, its timer thread, and what becomes of them at fork and at exit. */
 #include "rdmacm/core.h"
 
 #include "os/fork.h"
@@ -32,7 +33,10 @@ static bool has_channel(void)
 	return __atomic_load_n(&rcm.channels, __ATOMIC_RELAXED);
 }
 
-/* The parent's threads are gone and may have been anywhere, so its objects are left untouched. */
+/*
+ * The fork may have caught the parent's threads anywhere, so the child leaves its objects
+ * untouched.
+ */
 static void disown(void)
 {
 	if (rcm.ports.is_open)
@@ -62,7 +66,7 @@ __attribute__((constructor)) static void watch_forks(void)
 	                                                .take_over = take_over });
 }
 
-/* So that a heal has brought the listeners back by the time that it returns. */
+/* Updates the devices at once, so that listeners are back by the time that a heal returns. */
 static void on_rules_changed(void)
 {
 	if (holds_lock) {
@@ -96,7 +100,10 @@ void rcm_lock(void)
 	note_taken();
 }
 
-/* Opens and closes nothing, since it may be inside a handler. Returns when there is more to do. */
+/*
+ * Runs the connection managers and releases delayed events. It may be inside a driver's handler, so
+ * it opens and closes nothing. Returns the time at which it must run again.
+ */
 static uint64_t serve(void)
 {
 	uint64_t now_ns;
@@ -176,7 +183,7 @@ int rcm_start_thread(void)
 	return error;
 }
 
-/* While there is a channel the thread stays, since a later destructor may use that. */
+/* The thread keeps running while a channel exists, since a later destructor may use the channel. */
 __attribute__((destructor)) static void stop_at_exit(void)
 {
 	struct timespec deadline;

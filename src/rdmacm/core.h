@@ -1,9 +1,9 @@
 /*
- * What a process's channels, ids and devices share: one lock, and a thread that keeps time.
+ * The state that a process's channels, ids and devices share: one lock, and a timer thread.
  *
- * The lock guards all of this folder and every connection manager. It is outside every lock of the
- * layers below, whose handlers only try it. Whoever lets go of it first runs the managers, so a
- * message is handled on the thread that received it.
+ * rcm.lock guards everything in this folder, and every connection manager (struct cm). It is taken
+ * before any lock of the layers below, so their handlers may only try to take it. A thread runs the
+ * connection managers before it unlocks, so a message is handled on the thread that received it.
  */
 #pragma once
 
@@ -19,20 +19,19 @@
 
 struct rcm {
 	pthread_mutex_t lock;
-	atomic_bool is_due;  /* a manager wants to run */
-	unsigned generation; /* of forks; what has another is the parent's */
+	atomic_bool is_due;  /* a connection manager has work to do */
+	unsigned generation; /* an object with another is the parent's, from before a fork */
 	unsigned channels;
-	struct list
-		destroyed_channels; /* oldest first; kept so that a use of one can be reported */
-	atomic_bool has_looked_for_devices; /* as librdmacm does in its first call */
+	struct list destroyed_channels;     /* oldest first; kept to detect later use */
+	atomic_bool has_looked_for_devices; /* librdmacm does so in its first call */
 	struct list devices;
 	struct list wildcards; /* ids that listen on every device */
-	struct list late_ids;  /* with an event that a fault is holding back */
+	struct list late_ids;  /* ids with an event that a fault rule delays */
 	struct ports ports;
 	uint32_t serial;
 	uint64_t random;
 	bool needs_upkeep;
-	bool lacks_a_device; /* a wildcard listener waits for one */
+	bool lacks_a_device; /* a wildcard listener waits for a device to return */
 
 	bool has_thread;
 	pthread_t thread;
@@ -52,10 +51,10 @@ static inline bool rcm_is_inherited(unsigned generation)
 	return generation != rcm.generation;
 }
 
-/* For a driver's handler. */
+/* Runs the connection managers, or leaves that to the lock's holder. For the driver's handlers. */
 void rcm_wake(void);
 
-/* With the lock held. The thread lasts until exit. Returns 0 or an errno. */
+/* Starts the timer thread, which runs until exit. Needs the lock. Returns 0 or an errno. */
 int rcm_start_thread(void);
 
 static inline int rcm_result(const char *function, int error)
@@ -67,7 +66,7 @@ static inline int rcm_result(const char *function, int error)
 	return -1;
 }
 
-/* How most of librdmacm's calls end. */
+/* Converts an errno to the result of most librdmacm calls: 0, or -1 with errno set. */
 #define result_of(error) rcm_result(__func__, error)
 
 static inline int rcm_unlock_with(int error)

@@ -1,3 +1,4 @@
+/* Opens and closes rdma_cm's devices, and tells their ids when one is removed. */
 #include "rdmacm/device.h"
 
 #include <stdlib.h>
@@ -58,7 +59,7 @@ static void announce_removal(struct rcm_device *device)
 	}
 }
 
-/* Linux tells the ids and the contexts in no fixed order. */
+/* Linux notifies ids and contexts in no fixed order, so --strict picks the order at random. */
 static void on_letting_go(struct cm *cm)
 {
 	struct rcm_device *device = cm->owner;
@@ -122,7 +123,7 @@ static int open_context(const struct device_spec *spec, struct rcm_device **open
 		free(device);
 		return error ? error : ENODEV;
 	}
-	/* These two are ours, and the program cannot leak them. */
+	/* The context and the PD are ours, so they must not be reported as the program's leaks. */
 	object_counts_remove(&context_of(device->verbs)->counted);
 	object_counts_remove(&pd_of(device->pd)->object.counted);
 	list_init(&device->ids);
@@ -157,7 +158,9 @@ static bool has_successor(struct rcm_device *device)
 	return false;
 }
 
-/* Real recovery removes a dead device and adds a new one. */
+/*
+ * Hardware recovers by removing the dead device and adding a new one, so recovery is a removal too.
+ */
 static void follow_rules(struct rcm_device *device)
 {
 	struct fault_conditions now = faults_conditions(driver_of(device)->faults, device->spec);
@@ -182,7 +185,9 @@ static void keep_up(struct rcm_device *device)
 		free(device->cm);
 		device->cm = NULL;
 	}
-	/* The program may use a context for as long as it has anything in it, or knows no other. */
+	/*
+	 * Keep the context while the program has objects in it, or until a newer one replaces it.
+	 */
 	if (device->cm || device->references || !has_successor(device) ||
 	    !context_has_only(context_of(device->verbs), &pd_of(device->pd)->object) ||
 	    ibv_close_device(device->verbs))
@@ -214,7 +219,7 @@ uint64_t rcm_devices_run(uint64_t now_ns)
 		}
 		is_any_missing |= device->is_gone;
 	}
-	/* A dead device no longer looks at the rules, one of which may bring it back. */
+	/* A dead device no longer runs the rules' timers, and one of them may bring it back. */
 	return is_any_missing ? min_u64(due_ns, faults_next_due_ns(process_faults())) : due_ns;
 }
 

@@ -10,15 +10,18 @@ struct rcm_device {
 	struct ibv_pd *pd;   /* for a program that gives none */
 	unsigned references; /* from ids and from lists of devices */
 	struct list ids;
-	struct cm *cm; /* from its first id until the last channel goes, or the device does */
+	struct cm *cm; /* from the first id until the last channel or the device is gone */
 	bool is_gone;
-	bool is_removed; /* its ids have been told */
+	bool is_removed; /* its ids have had RDMA_CM_EVENT_DEVICE_REMOVAL */
 };
 
-/* All need the lock. This gives the one that works now, with its manager. Returns 0 or an errno. */
+/*
+ * All three need rcm.lock. This one finds or opens the working device for `spec`, and its
+ * connection manager. Returns 0 or an errno.
+ */
 int rcm_device_open(const struct device_spec *spec, struct rcm_device **device);
 
-/* These two follow the fault rules, and close what is no longer needed. Only the first may block.
- */
+/* Applies the fault rules to the devices, and closes what is no longer needed. It may block. */
 void rcm_devices_keep_up(void);
+/* Runs the connection managers, without blocking. Returns when it must run again. */
 uint64_t rcm_devices_run(uint64_t now_ns);

@@ -70,7 +70,7 @@ EXPORT void rdma_destroy_ep(struct rdma_cm_id *id)
 	rdma_destroy_id(id);
 }
 
-/* The request stays with the new id, for the program to read until its next call there. */
+/* The request's event stays in the new id's `event` until the program's next call on that id. */
 EXPORT int rdma_get_request(struct rdma_cm_id *listener, struct rdma_cm_id **created)
 {
 	struct rcm_id *id = id_of(listener);

@@ -1,4 +1,4 @@
-/* An event's way from its id to the channel, and its acknowledgement. */
+/* Raises an id's events, passes them to its channel, and waits for their acknowledgement. */
 #include "rdmacm/event.h"
 
 #include <stdlib.h>
@@ -34,7 +34,7 @@ struct rcm_event *rcm_event_new(struct rcm_id *id, int number, int status)
 	return event;
 }
 
-/* The id of a request that the program never reads goes with it. */
+/* Discarding an unread connection request also destroys the id that was made for it. */
 static void
 discard(struct rcm_event *event) // NOLINT(misc-no-recursion): such an id has no requests
 {
@@ -46,7 +46,7 @@ discard(struct rcm_event *event) // NOLINT(misc-no-recursion): such an id has no
 	free(event);
 }
 
-/* Returns false if the event is lost. */
+/* Applies the fault rules. Returns false if one of them drops the event. */
 static bool ask_rules(struct rcm_event *event, struct rcm_id *id)
 {
 	struct fault_context site = {
@@ -86,7 +86,7 @@ void rcm_event_raise(struct rcm_event *event)
 		list_append(&event->owner->held_events, &event->of_owner);
 		rcm_release_events(event->owner);
 	} else if (event->rdma.listen_id) {
-		/* Its peer is left waiting, as for a program that never answers. */
+		/* The dropped request stays unanswered, as if the program had ignored it. */
 		list_append(&event->owner->queued_events, &event->of_owner);
 		event->due_ns = TIME_NEVER;
 	} else {

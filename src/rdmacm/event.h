@@ -1,10 +1,10 @@
-/* Events, and the channels that carry them. The one lock is needed unless a comment says not. */
+/* Events, and the channels that carry them. Functions need rcm.lock unless they say otherwise. */
 #pragma once
 
 #include "rdmacm/id.h"
 #include "verbs/event_queue.h"
 
-/* Of releases newer than our headers. */
+/* Event types that are newer than our headers. */
 enum {
 	RCM_EVENT_ADDRINFO_RESOLVED = 16,
 	RCM_EVENT_ADDRINFO_ERROR,
@@ -15,7 +15,7 @@ enum {
 struct rcm_event {
 	struct rdma_cm_event rdma;
 	struct rcm_id *owner; /* waits for its acknowledgement: for a request, the listener */
-	struct acknowledgements *of_group; /* a join's membership waits for it too */
+	struct acknowledgements *of_group; /* for a join: leaving waits for the ack too */
 	unsigned generation;
 	struct list of_owner;
 	struct list in_channel;
@@ -31,16 +31,16 @@ struct rcm_channel {
 	unsigned references; /* the program's, and one for each thread that waits */
 	struct counted_object counted;
 	struct event_queue queue;
-	struct event_counter tokens; /* one for each event that no reader has come for */
+	struct event_counter tokens; /* one for each event that no reader has claimed */
 	struct list events;
 	struct list ids;
 	atomic_bool is_destroyed;
 	struct list among_destroyed;
 };
 
-/* event.c. Returns NULL, after saying so, if there is no memory. */
+/* event.c. Out of memory, it logs a message and returns NULL. */
 struct rcm_event *rcm_event_new(struct rcm_id *id, int number, int status);
-/* Sends it past the fault rules, which may lose it or make it late. Takes NULL too. */
+/* Queues the event, unless a fault rule drops or delays it. Does nothing for NULL. */
 void rcm_event_raise(struct rcm_event *event);
 
 static inline void rcm_raise(struct rcm_id *id, int type, int status)
@@ -48,24 +48,27 @@ static inline void rcm_raise(struct rcm_id *id, int type, int status)
 	rcm_event_raise(rcm_event_new(id, type, status));
 }
 
-/* Queues those of its held events whose time has come, if it has a channel. */
+/* Moves the id's held events that are due into its channel, if it has one. */
 void rcm_release_events(struct rcm_id *id);
-/* Returns when the next is due. */
+/* Does that for every id with delayed events. Returns the time at which the next is due. */
 uint64_t rcm_release_late_events(uint64_t now_ns);
-/* Takes its events out of the channel, and holds them. */
+/* Moves the id's unread events out of the channel, and back among its held events. */
 void rcm_hold_events(struct rcm_id *id);
 void rcm_withdraw_events(struct rcm_id *id);
-/* Lets go of the lock meanwhile. If that takes long, says that `verb` waits. */
+/* Releases the lock while it waits. Logs a message naming `verb` if the wait is long. */
 void rcm_await_acknowledgements(struct acknowledgements *owed, const char *verb);
 
 /* channel.c. Without the lock. Reports a channel that was destroyed, and returns EBADF for it. */
 int rcm_channel_check(struct rdma_event_channel *channel, const char *verb);
 /* With NULL, the id becomes synchronous. Returns 0 or an errno. */
 int rcm_id_use_channel(struct rcm_id *id, struct rdma_event_channel *channel);
-/* Its unread events go with it. A synchronous id's own channel ends. */
+/* Moves the id and its unread events. A synchronous id's private channel is destroyed. */
 void rcm_channel_move(struct rcm_id *id, struct rcm_channel *channel);
 
-/* Without the lock, for a synchronous id, which keeps its last event. This returns an errno. */
+/*
+ * Call these without the lock. A synchronous id keeps its last event in rdma.event. The first waits
+ * for the next event, and returns 0 or an errno; the second acknowledges the last.
+ */
 int rcm_await_event(struct rcm_id *id);
 void rcm_forget_last_event(struct rcm_id *id);
 

@@ -1,4 +1,4 @@
-/* An id's life, and its options. */
+/* Creating, migrating and destroying an id, and setting its options. */
 #include "rdmacm/id.h"
 
 #include <stdlib.h>
@@ -56,7 +56,7 @@ static int error_of(const struct rdma_cm_event *event)
 
 int rcm_id_complete(struct rcm_id *id, int error)
 {
-	/* Once the lock is gone, another thread may read the event and destroy the id. */
+	/* After the unlock, another thread may read the event and destroy the id. */
 	bool waits = !error && id->is_synchronous;
 
 	rcm_unlock();

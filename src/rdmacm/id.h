@@ -1,4 +1,4 @@
-/* An rdma_cm_id. The one lock guards it, and every function here needs that lock. */
+/* An rdma_cm_id. rcm.lock guards it, and functions need that lock unless they say otherwise. */
 #pragma once
 
 #include "diag/object_counts.h"
@@ -10,7 +10,7 @@ enum id_state {
 	ID_ADDRESS_RESOLVED,
 	ID_ROUTE_RESOLVED,
 	ID_LISTENING,
-	ID_CONNECTED, /* or on its way there, or past it: its connection knows */
+	ID_CONNECTED, /* or connecting, or disconnected: see connection->state */
 	ID_STOPPED,   /* its device or its channel has gone, and it can only be destroyed */
 };
 
@@ -30,12 +30,12 @@ struct rcm_id {
 
 	struct rcm_channel *channel; /* NULL until its request is read, and once it is destroyed */
 	struct list in_channel;
-	struct list held_events;       /* not yet in the channel: late, or behind one that is */
+	struct list held_events;       /* delayed, or waiting behind a delayed one */
 	struct list queued_events;     /* in the channel */
-	struct rcm_event *spare_event; /* so that the next is not lost for want of memory */
+	struct rcm_event *spare_event; /* allocated ahead, in case memory runs out */
 	struct list late;
 	struct acknowledgements acknowledgements;
-	atomic_bool has_lost_channel; /* the program destroyed that first */
+	atomic_bool has_lost_channel; /* the program destroyed its channel first */
 
 	struct rcm_device *device;
 	struct list link; /* among its device's ids, or the wildcard listeners */
@@ -44,7 +44,7 @@ struct rcm_id {
 	struct cm_path path;
 	struct ibv_sa_path_rec path_run_stats;
 	struct cm_listener *listeners[MAX_DEVICES];
-	struct stats_entry *listings[MAX_DEVICES]; /* of those, for `status` */
+	struct stats_entry *listings[MAX_DEVICES]; /* the listeners, for `status` */
 	struct cm_connection *connection;
 	struct list memberships; /* of multicast groups */
 
@@ -53,7 +53,7 @@ struct rcm_id {
 	bool has_ack_timeout;
 	uint8_t ack_timeout;
 	uint8_t type_of_service;
-	uint32_t psn; /* that its QP expects first */
+	uint32_t psn; /* the first that its QP expects to receive */
 	struct ibv_ece ece;
 	struct ibv_qp_init_attr *endpoint_qp; /* a listening endpoint makes one for each request */
 	struct rdma_addrinfo *addrinfo;
@@ -79,33 +79,40 @@ static inline bool id_is_datagram(const struct rcm_id *id)
 	return id->rdma.qp_type == IBV_QPT_UD;
 }
 
-/* These two need no lock, and return an errno. The second takes the lock if it returns 0. */
+/*
+ * Call these two without the lock. Both check that the call may proceed, and return 0 or an errno.
+ * rcm_id_enter() returns with the lock held if it succeeds.
+ */
 int rcm_id_ask_rules(struct rcm_id *id, enum fault_verb verb);
 int rcm_id_enter(struct rcm_id *id, enum fault_verb verb);
 
-/* Without the lock, for a call in which librdmacm follows `rdma->verbs`: crashes if that is NULL.
- */
+/* Crashes if `rdma->verbs` is NULL, for a call in which librdmacm would. Needs no lock. */
 void rcm_id_require_device(const struct rdma_cm_id *rdma, const char *verb);
 
-/* Ends a call that brings an event: unlocks, and on a synchronous id waits. Returns 0 or -1. */
+/*
+ * Finishes a call that raises an event: unlocks, and on a synchronous id waits for the event.
+ * Returns 0, or -1 with errno set.
+ */
 int rcm_id_complete(struct rcm_id *id, int error);
 
-/* It has no channel yet. Returns NULL with no memory. */
+/* Returns an id that has no channel yet, or NULL if memory runs out. */
 struct rcm_id *rcm_id_new(enum rdma_port_space port_space, void *context);
 void rcm_id_attach(struct rcm_id *id, struct rcm_device *device);
 /* As in librdmacm, the program sees the device only after a bind, or once it has read the event. */
 void rcm_id_show_device(struct rcm_id *id);
-/* Ends its connection and its listening. */
+/* Ends the id's connection, and stops it listening. */
 void rcm_id_stop(struct rcm_id *id);
-/* And gives up its port, its unread events and its channel too. */
+/* Stops the id, and also releases its port, its unread events and its channel. */
 void rcm_id_close(struct rcm_id *id);
 void rcm_id_free(struct rcm_id *id);
 
-/* address.c: shows the path in the public part. */
+/* address.c. These two copy the id's path into the public struct rdma_cm_id. */
 void rcm_id_show_addresses(struct rcm_id *id);
 void rcm_id_show_route(struct rcm_id *id);
 int rcm_id_bind_anywhere(struct rcm_id *id);
-/* The families of which a bind to `address` takes every address, or 0. */
+/*
+ * If `address` is a wildcard, returns the families that it covers (PORT_IPV4, PORT_IPV6). Else 0.
+ */
 unsigned rcm_id_wildcard(const struct rcm_id *id, const struct gid *address);
 
 /* listen.c */
@@ -119,11 +126,10 @@ void rcm_on_event(struct cm_connection *connection, enum cm_event event,
                   const struct cm_message *message);
 /* Whether librdmacm drops the event as it reads it, although the descriptor was readable. */
 bool rcm_id_ignores(const struct rcm_id *id, const struct rdma_cm_event *event);
-/* What the program's reading of an event sets off, as in librdmacm. It may change the event. */
+/* Does what librdmacm does as the program reads an event. It may change the event. */
 void rcm_on_event_read(struct rcm_id *id, struct rdma_cm_event *event, bool is_reply);
 
-/* multicast.c. Reading a join's event attaches the id's QP, and may turn the event into an error.
- */
+/* multicast.c. Reading a join's event attaches the id's QP. If that fails, so does the join. */
 void rcm_on_join_read(struct rcm_id *id, struct rdma_cm_event *event);
 void rcm_id_forget_groups(struct rcm_id *id);
 

@@ -1,6 +1,6 @@
 /*
- * Listening. Requests wait for the program however many there are: Linux drops those past the
- * backlog and relies on retries, which would fail the clients of a server that is merely slow.
+ * Listening. The backlog is unlimited. Linux drops requests past the backlog and relies on retries,
+ * which here would fail the clients of a server that is merely slow.
  */
 #include "diag/stats.h"
 #include "fault/points.h"

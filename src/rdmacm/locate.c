@@ -1,3 +1,4 @@
+/* Maps IP addresses to devices and GIDs, taking the current faults into account. */
 #include "rdmacm/locate.h"
 
 #include <errno.h>
@@ -17,8 +18,7 @@ int ip_address_read(struct ip_address *ip, const struct sockaddr *from)
 	*ip = (struct ip_address){ .family = from->sa_family, .address = ipv4_wildcard };
 	if (from->sa_family == AF_INET) {
 		memcpy(&ipv4, from, sizeof(ipv4));
-		/* All of 0.0.0.0/8 is the wildcard, as Linux long had it. fio's bindname needs
-		 * that. */
+		/* As in older Linux, all of 0.0.0.0/8 is the wildcard. fio relies on it. */
 		if (ntohl(ipv4.sin_addr.s_addr) >> IN_CLASSA_NSHIFT)
 			memcpy(ip->address.raw + 12, &ipv4.sin_addr, sizeof(ipv4.sin_addr));
 		ip->port = ntohs(ipv4.sin_port);

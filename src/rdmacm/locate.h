@@ -1,4 +1,4 @@
-/* Socket addresses, and which device each belongs to. */
+/* Converts socket addresses, and finds the device that an address belongs to. */
 #pragma once
 
 #include <netinet/in.h>
@@ -13,7 +13,7 @@ struct ip_address {
 
 struct location {
 	const struct device_spec *spec;
-	struct gid gid; /* of that port, as it is now */
+	struct gid gid; /* the port's current GID for the address */
 };
 
 /* Returns 0, EAFNOSUPPORT for AF_IB, or EINVAL. */
@@ -24,10 +24,11 @@ struct gid ip_wildcard(sa_family_t family);
 struct gid ip_loopback_like(const struct gid *address);
 
 /*
- * A local address that no device has belongs to the first. Returns 0, ENOENT if the address is not
- * local, ENODEV if its device is gone, or EADDRNOTAVAIL if that is back but the address is not yet.
+ * A local address that no device has belongs to the first device. Returns 0, ENOENT if the address
+ * is not local, ENODEV if its device is dead, or EADDRNOTAVAIL if the device has recovered but does
+ * not have its addresses back yet.
  */
 int locate(const struct gid *address, struct location *location);
 
-/* The first port that can reach other processes' addresses of that family. ENODEV if none can. */
+/* Finds the first working port with an address of the same family. Returns 0 or ENODEV. */
 int locate_source_for(const struct gid *address, struct location *location);

@@ -1,4 +1,4 @@
-/* Joining multicast groups. As on RoCE, the address is the group's GID, and no manager is asked. */
+/* Joining multicast groups. As on RoCE, the address is the group's GID, and no SA is asked. */
 #include <stdlib.h>
 
 #include "rdmacm/event.h"
@@ -103,7 +103,7 @@ EXPORT int rdma_join_multicast_ex(struct rdma_cm_id *id, struct rdma_cm_join_mc_
 
 void rcm_on_join_read(struct rcm_id *id, struct rdma_cm_event *event)
 {
-	/* Leaving withdraws an unread join, so its membership is there. */
+	/* The membership still exists, because leaving a group withdraws its unread join event. */
 	struct membership *membership = find(id, &event->param.ud.ah_attr.grh.dgid);
 
 	container_of(event, struct rcm_event, rdma)->of_group = &membership->acknowledgements;
@@ -151,7 +151,7 @@ static int leave(struct rcm_id *id, const struct sockaddr *address)
 	return 0;
 }
 
-/* This is teardown, so it serves an id whose device has gone too. */
+/* Leaving is teardown, so it works even on an id whose device has gone. */
 EXPORT int rdma_leave_multicast(struct rdma_cm_id *rdma, struct sockaddr *address)
 {
 	int error = rcm_id_ask_rules(id_of(rdma), VERB_RDMA_LEAVE_MULTICAST);

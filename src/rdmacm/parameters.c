@@ -1,3 +1,4 @@
+/* Checks the program's connection parameters, and fills in those of an event from a message. */
 #include "rdmacm/parameters.h"
 
 #include "driver/explain.h"
@@ -14,7 +15,7 @@ struct cm_qp_param rcm_matching_offer(const struct cm_qp_param *theirs)
 	};
 }
 
-/* The highest value asks for as many as there can be. */
+/* RDMA_MAX_RESP_RES (255) asks for the largest depth possible. */
 static bool choose_depth(const char *name, uint8_t asked, uint8_t *depth)
 {
 	if (asked != RDMA_MAX_RESP_RES)
@@ -61,7 +62,7 @@ int rcm_conn_param_of(const struct rcm_id *id, const struct rdma_conn_param *par
 	               : EINVAL;
 }
 
-/* As in Linux, the length is that of the message's whole field, since no other travels. */
+/* As on Linux, private_data_len is the size of the whole field, since messages carry no length. */
 void rcm_describe_message(struct rcm_event *event, const struct rcm_id *id,
                           const struct cm_message *message)
 {

@@ -1,4 +1,4 @@
-/* Between the program's connection parameters and the manager's messages. */
+/* Converts between the program's rdma_conn_param and the connection manager's messages. */
 #pragma once
 
 #include "rdmacm/event.h"
@@ -10,5 +10,5 @@ int rcm_conn_param_of(const struct rcm_id *id, const struct rdma_conn_param *par
 void rcm_describe_message(struct rcm_event *event, const struct rcm_id *id,
                           const struct cm_message *message);
 
-/* What fits the peer's offer, for an id that has not made its own yet or was answered. */
+/* The READ depths that match the peer's, for an id that has not chosen its own or has had a REP. */
 struct cm_qp_param rcm_matching_offer(const struct cm_qp_param *theirs);

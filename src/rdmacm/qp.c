@@ -1,4 +1,4 @@
-/* An id's QP: the attributes of each step, and taking those steps for a program that asks us to. */
+/* An id's QP: the attributes for each state transition, and the transitions that rdma_cm makes. */
 #include "rdmacm/parameters.h"
 
 void rcm_id_address_peer(const struct rcm_id *id, struct ibv_ah_attr *address)
@@ -87,7 +87,7 @@ static bool knows_peer_qp(const struct rcm_id *id)
 	       id->connection->state <= CM_ESTABLISHED;
 }
 
-/* Fills in what the step to `attr->qp_state` needs. Returns 0 or EINVAL. */
+/* Fills in the attributes for the transition to `attr->qp_state`. Returns 0 or EINVAL. */
 static int describe_step(const struct rcm_id *id, const struct cm_qp_param *ours,
                          struct ibv_qp_attr *attr, int *mask)
 {

@@ -1,4 +1,4 @@
-/* rsockets' two waits. With no rsocket to be had, every descriptor is an ordinary one. */
+/* rpoll() and rselect(). We have no rsockets, so every descriptor is an ordinary one. */
 #include <rdma/rsocket.h>
 
 #include "util/base.h"
