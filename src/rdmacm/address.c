@@ -16,29 +16,30 @@ enum {
 	FLOW_LABELS = 1 << 20,
 };
 
-static void show_endpoint(const struct cm_endpoint *end, sa_family_t family,
-                          struct sockaddr_storage *to)
+static void publish_endpoint(const struct cm_endpoint *end, sa_family_t family,
+                             struct sockaddr_storage *to)
 {
 	if (!family)
 		family = gid_is_ipv4(&end->address) ? AF_INET : AF_INET6;
 	ip_address_write(&(struct ip_address){ family, end->address, end->port }, to);
 }
 
-void rcm_id_show_addresses(struct rcm_id *id)
+void rcm_id_publish_addresses(struct rcm_id *id)
 {
-	struct rdma_addr *shown = &id->rdma.route.addr;
+	struct rdma_addr *published = &id->rdma.route.addr;
 
-	show_endpoint(&id->path.local, shown->src_addr.sa_family, &shown->src_storage);
+	publish_endpoint(&id->path.local, published->src_addr.sa_family, &published->src_storage);
 	if (id->state >= ID_ADDRESS_RESOLVED)
-		show_endpoint(&id->path.remote, shown->src_addr.sa_family, &shown->dst_storage);
-	memcpy(&shown->addr.ibaddr.sgid, &id->path.local.gid, sizeof(struct gid));
-	memcpy(&shown->addr.ibaddr.dgid, &id->path.remote.gid, sizeof(struct gid));
-	shown->addr.ibaddr.pkey = UINT16_MAX;
+		publish_endpoint(&id->path.remote, published->src_addr.sa_family,
+		                 &published->dst_storage);
+	memcpy(&published->addr.ibaddr.sgid, &id->path.local.gid, sizeof(struct gid));
+	memcpy(&published->addr.ibaddr.dgid, &id->path.remote.gid, sizeof(struct gid));
+	published->addr.ibaddr.pkey = UINT16_MAX;
 }
 
-void rcm_id_show_route(struct rcm_id *id)
+void rcm_id_publish_route(struct rcm_id *id)
 {
-	id->path_run_stats = (struct ibv_sa_path_rec){
+	id->path_record = (struct ibv_sa_path_rec){
 		.dgid = id->rdma.route.addr.addr.ibaddr.dgid,
 		.sgid = id->rdma.route.addr.addr.ibaddr.sgid,
 		.flow_label = htonl(id->path.flow_label),
@@ -54,7 +55,7 @@ void rcm_id_show_route(struct rcm_id *id)
 		.packet_life_time_selector = SELECT_EXACTLY,
 		.packet_life_time = id->path.ack_timeout ? id->path.ack_timeout - 1 : 0,
 	};
-	id->rdma.route.path_rec = &id->path_run_stats;
+	id->rdma.route.path_rec = &id->path_record;
 	id->rdma.route.num_paths = 1;
 }
 
@@ -110,7 +111,7 @@ static int bind_to(struct rcm_id *id, const struct ip_address *ip)
 	if (device)
 		rcm_id_attach(id, device);
 	id->path.local.gid = location.gid;
-	rcm_id_show_addresses(id);
+	rcm_id_publish_addresses(id);
 	return 0;
 }
 
@@ -140,7 +141,7 @@ EXPORT int rdma_bind_addr(struct rdma_cm_id *rdma, struct sockaddr *address)
 		return result_of(error);
 	error = bind_to_socket_address(id, address);
 	if (!error)
-		rcm_id_show_device(id);
+		rcm_id_publish_device(id);
 	return rcm_leave(error);
 }
 
@@ -158,7 +159,7 @@ static void hint_at_listen(const struct gid *address)
 }
 
 /* Chooses the two GIDs, and a device if the id has none. Returns the errno for the event. */
-static int find_way(struct rcm_id *id)
+static int choose_path(struct rcm_id *id)
 {
 	struct cm_path *path = &id->path;
 	struct rcm_device *device = id->device;
@@ -193,7 +194,7 @@ static int find_way(struct rcm_id *id)
  * Any device can reach a multicast group. An id with no device takes the first that has an address
  * of the group's family, or else the device of the loopback address.
  */
-static int find_way_to_group(struct rcm_id *id)
+static int choose_path_to_group(struct rcm_id *id)
 {
 	struct cm_path *path = &id->path;
 	struct gid loopback = ip_loopback_like(&path->remote.address);
@@ -238,12 +239,13 @@ static int resolve_address(struct rcm_id *id, const struct sockaddr *source,
 	id->path.remote.address = !ip_is_wildcard(&remote.address) ? remote.address
 	                          : id->device                     ? id->path.local.address
 	                                       : ip_loopback_like(&remote.address);
-	error = gid_is_multicast(&id->path.remote.address) ? find_way_to_group(id) : find_way(id);
+	error = gid_is_multicast(&id->path.remote.address) ? choose_path_to_group(id)
+	                                                   : choose_path(id);
 	if (!error) {
 		id->state = ID_ADDRESS_RESOLVED;
 		id->binding.address = id->path.local.address;
 		id->binding.wildcard = 0;
-		rcm_id_show_addresses(id);
+		rcm_id_publish_addresses(id);
 	} else {
 		ip_address_write(&remote, &id->rdma.route.addr.dst_storage);
 	}
@@ -274,7 +276,7 @@ static int resolve_route(struct rcm_id *id, int timeout_ms)
 	id->path.mtu = (uint8_t)port_mtu_of(id->device->spec);
 	id->path.ack_timeout = id->has_ack_timeout ? id->ack_timeout : PACKET_LIFETIME + 1;
 	id->state = ID_ROUTE_RESOLVED;
-	rcm_id_show_route(id);
+	rcm_id_publish_route(id);
 	rcm_raise(id, RDMA_CM_EVENT_ROUTE_RESOLVED, 0);
 	return 0;
 }

@@ -69,7 +69,7 @@ static int create(struct rcm_channel **created)
 	return 0;
 }
 
-static void put(struct rcm_channel *channel)
+static void drop_reference(struct rcm_channel *channel)
 {
 	if (--channel->references)
 		return;
@@ -80,13 +80,13 @@ static void put(struct rcm_channel *channel)
 /*
  * After the last channel, the connection managers close, once they have sent their last messages.
  */
-static void end(struct rcm_channel *channel)
+static void destroy_channel(struct rcm_channel *channel)
 {
-	put(channel);
+	drop_reference(channel);
 	if (--rcm.channels)
 		return;
 	ports_close(&rcm.ports);
-	rcm_devices_keep_up();
+	rcm_devices_update();
 }
 
 void rcm_channel_move(struct rcm_id *id, struct rcm_channel *channel)
@@ -104,7 +104,7 @@ void rcm_channel_move(struct rcm_id *id, struct rcm_channel *channel)
 		rcm_release_events(id);
 	}
 	if (own)
-		end(own);
+		destroy_channel(own);
 }
 
 static int report_destroyed(const char *verb)
@@ -185,12 +185,12 @@ EXPORT void rdma_destroy_event_channel(struct rdma_event_channel *rdma)
 		rcm_id_close(id);
 	}
 	channel->is_destroyed = true;
-	end(channel);
+	destroy_channel(channel);
 	rcm_unlock();
 }
 
 /* Gives a request's id its listener's channel, or a private one. Returns 0 or an errno. */
-static int claim(struct rcm_id *id, const struct rcm_id *listener)
+static int assign_channel(struct rcm_id *id, const struct rcm_id *listener)
 {
 	id->rdma.context = listener->rdma.context;
 	return rcm_id_use_channel(id, listener->is_synchronous ? NULL : listener->rdma.channel);
@@ -201,7 +201,7 @@ static int take_oldest(struct rcm_channel *channel, struct rdma_cm_event **taken
 {
 	struct rcm_event *event = container_of(channel->events.next, struct rcm_event, in_channel);
 	struct rcm_id *id = id_of(event->rdma.id);
-	int error = event->rdma.listen_id ? claim(id, event->owner) : 0;
+	int error = event->rdma.listen_id ? assign_channel(id, event->owner) : 0;
 
 	if (error) {
 		event_queue_raise(&channel->queue, &channel->tokens);
@@ -222,7 +222,7 @@ static int take_oldest(struct rcm_channel *channel, struct rdma_cm_event **taken
 static void on_cancel(void *channel)
 {
 	rcm_lock();
-	put(channel);
+	drop_reference(channel);
 	rcm_unlock();
 }
 
@@ -273,7 +273,7 @@ static int get_event(struct rcm_channel *channel, struct rdma_cm_event **event)
 		if (!error && !list_is_empty(&channel->events))
 			error = take_oldest(channel, &taken);
 	}
-	put(channel);
+	drop_reference(channel);
 	rcm_unlock();
 	if (error)
 		return error;
@@ -297,7 +297,7 @@ EXPORT int rdma_get_cm_event(struct rdma_event_channel *rdma, struct rdma_cm_eve
 	return result_of(error ? error : get_event(channel_of(rdma), event));
 }
 
-void rcm_forget_last_event(struct rcm_id *id)
+void rcm_ack_last_event(struct rcm_id *id)
 {
 	struct rdma_cm_event *event = id->rdma.event;
 
@@ -308,6 +308,6 @@ void rcm_forget_last_event(struct rcm_id *id)
 
 int rcm_await_event(struct rcm_id *id)
 {
-	rcm_forget_last_event(id);
+	rcm_ack_last_event(id);
 	return get_event(channel_of(id->rdma.channel), &id->rdma.event);
 }

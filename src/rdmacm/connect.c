@@ -5,9 +5,9 @@
 
 static int start_connecting(struct rcm_id *id, const struct rdma_conn_param *parameters)
 {
-	struct cm_conn_param words;
+	struct cm_conn_param conn_param;
 	int error = id->state == ID_ROUTE_RESOLVED
-	                    ? rcm_conn_param_of(id, parameters, &words)
+	                    ? rcm_conn_param_of(id, parameters, &conn_param)
 	                    : REFUSAL(EINVAL, "the id must have had RDMA_CM_EVENT_ROUTE_RESOLVED, "
 	                                      "and connects only once");
 
@@ -15,7 +15,7 @@ static int start_connecting(struct rcm_id *id, const struct rdma_conn_param *par
 		return error;
 	id->path.transport = id->rdma.qp && id->rdma.qp->qp_type == IBV_QPT_UC ? CM_TRANSPORT_UC
 	                                                                       : CM_TRANSPORT_RC;
-	error = cm_connect(id->device->cm, &id->path, id_is_datagram(id), &words, id,
+	error = cm_connect(id->device->cm, &id->path, id_is_datagram(id), &conn_param, id,
 	                   &id->connection);
 	if (!error)
 		id->state = ID_CONNECTED;
@@ -55,20 +55,20 @@ static int enter_connected(struct rcm_id *id, enum fault_verb verb)
 
 static int accept_request(struct rcm_id *id, const struct rdma_conn_param *parameters)
 {
-	struct cm_conn_param words;
-	int error = rcm_conn_param_of(id, parameters, &words);
+	struct cm_conn_param conn_param;
+	int error = rcm_conn_param_of(id, parameters, &conn_param);
 	unsigned room = cm_private_data_size(id_is_datagram(id) ? MAD_SIDR_REP : MAD_REP);
 
 	if (error)
 		return error;
 	if (id->connection->state != CM_REQ_RECEIVED)
 		return REFUSAL(EINVAL, "the request has been answered, or its peer has given up");
-	if (!id_is_datagram(id) && (error = rcm_id_start_qp(id, &words.offer)))
+	if (!id_is_datagram(id) && (error = rcm_id_start_qp(id, &conn_param.offer)))
 		return error;
-	error = words.private_data_size > room
+	error = conn_param.private_data_size > room
 	                ? REFUSAL(EINVAL, "private_data_len is %u, and must be at most %u",
-	                          (unsigned)words.private_data_size, room)
-	                : cm_accept(id->connection, &words);
+	                          (unsigned)conn_param.private_data_size, room)
+	                : cm_accept(id->connection, &conn_param);
 	if (error) {
 		/* Linux rejects a request that it cannot accept, and librdmacm fails the QP. */
 		(void)cm_reject(id->connection, CM_REASON_CONSUMER, &(struct cm_conn_param){ 0 });
@@ -99,17 +99,17 @@ EXPORT int rdma_accept(struct rdma_cm_id *rdma, struct rdma_conn_param *paramete
 	rcm_unlock();
 	/* No event follows a SIDR_REP, so acknowledge a synchronous id's request event here. */
 	if (!error)
-		rcm_forget_last_event(id);
+		rcm_ack_last_event(id);
 	return result_of(error);
 }
 
 static int reject(struct rcm_id *id, enum cm_reason reason, const void *private_data, uint8_t size)
 {
-	struct cm_conn_param words = { .private_data = private_data,
-		                       .private_data_size = private_data ? size : 0 };
+	struct cm_conn_param conn_param = { .private_data = private_data,
+		                            .private_data_size = private_data ? size : 0 };
 	int error = enter_connected(id, VERB_RDMA_REJECT);
 
-	return error ? result_of(error) : rcm_leave(cm_reject(id->connection, reason, &words));
+	return error ? result_of(error) : rcm_leave(cm_reject(id->connection, reason, &conn_param));
 }
 
 EXPORT int rdma_reject(struct rdma_cm_id *rdma, const void *private_data, uint8_t size)
@@ -217,7 +217,7 @@ static int answer_reply(struct rcm_id *id)
 	if (!id->connection || id->connection->state != CM_REP_RECEIVED)
 		return EINVAL;
 
-	struct cm_qp_param ours = rcm_matching_offer(&id->connection->theirs);
+	struct cm_qp_param ours = rcm_matching_qp_param(&id->connection->theirs);
 	int error = rcm_id_start_qp(id, &ours);
 
 	return error ? error : cm_establish(id->connection);
@@ -252,7 +252,7 @@ void rcm_on_event_read(struct rcm_id *id, struct rdma_cm_event *event, bool is_r
 	} else if (event->event == RDMA_CM_EVENT_MULTICAST_JOIN) {
 		rcm_on_join_read(id, event);
 	} else if (event->event == RDMA_CM_EVENT_ADDR_RESOLVED) {
-		rcm_id_show_device(id);
+		rcm_id_publish_device(id);
 	}
 	if (event->event == RDMA_CM_EVENT_REJECTED || event->event == RDMA_CM_EVENT_CONNECT_ERROR)
 		(void)rcm_id_fail_qp(id);

@@ -11,21 +11,21 @@
 #include "util/random.h"
 
 struct rcm rcm;
-static struct rcm parents; /* its lists still point at `rcm` */
+static struct rcm parent_state; /* its lists still point at `rcm` */
 
 static _Thread_local bool holds_lock;
 static _Thread_local int cancel_state;
 
-static void start_afresh(unsigned generation)
+static void reset_state(unsigned generation)
 {
 	rcm = (struct rcm){ .generation = generation, .random = random_unseeded() };
 	rcm.serial = (uint32_t)random_unseeded();
 	lock_init(&rcm.lock);
-	sem_init(&rcm.alarm, 0, 0);
+	sem_init(&rcm.wakeup, 0, 0);
 	list_init(&rcm.destroyed_channels);
 	list_init(&rcm.devices);
 	list_init(&rcm.wildcards);
-	list_init(&rcm.late_ids);
+	list_init(&rcm.delayed_ids);
 }
 
 static bool has_channel(void)
@@ -41,18 +41,18 @@ static void disown(void)
 {
 	if (rcm.ports.is_open)
 		handover_disown(rcm.ports.fd);
-	parents = rcm;
-	start_afresh(parents.generation + 1);
+	parent_state = rcm;
+	reset_state(parent_state.generation + 1);
 }
 
 static void take_over(void)
 {
-	rcm = parents;
+	rcm = parent_state;
 	lock_init(&rcm.lock);
-	sem_init(&rcm.alarm, 0, 0);
+	sem_init(&rcm.wakeup, 0, 0);
 	rcm.has_thread = false;
 
-	int error = parents.has_thread ? rcm_start_thread() : 0;
+	int error = parent_state.has_thread ? rcm_start_thread() : 0;
 
 	if (error)
 		log_line("rdma_cm has no thread for its timers after the fork: %s",
@@ -70,17 +70,17 @@ __attribute__((constructor)) static void watch_forks(void)
 static void on_rules_changed(void)
 {
 	if (holds_lock) {
-		rcm.needs_upkeep = true;
+		rcm.needs_device_update = true;
 		return;
 	}
 	rcm_lock();
-	rcm_devices_keep_up();
+	rcm_devices_update();
 	rcm_unlock();
 }
 
 static void start(void)
 {
-	start_afresh(0);
+	reset_state(0);
 	process_on_sync(on_rules_changed);
 }
 
@@ -104,7 +104,7 @@ void rcm_lock(void)
  * Runs the connection managers and releases delayed events. It may be inside a driver's handler, so
  * it opens and closes nothing. Returns the time at which it must run again.
  */
-static uint64_t serve(void)
+static uint64_t run_due_work(void)
 {
 	uint64_t now_ns;
 	uint64_t due_ns;
@@ -114,8 +114,8 @@ static uint64_t serve(void)
 		now_ns = clock_now_ns();
 		due_ns = rcm_devices_run(now_ns);
 	} while (rcm.is_due);
-	due_ns = min_u64(due_ns, rcm_release_late_events(now_ns));
-	return rcm.needs_upkeep ? 0 : due_ns;
+	due_ns = min_u64(due_ns, rcm_release_delayed_events(now_ns));
+	return rcm.needs_device_update ? 0 : due_ns;
 }
 
 static bool try_lock(void)
@@ -129,11 +129,11 @@ static bool try_lock(void)
 void rcm_unlock(void)
 {
 	do {
-		uint64_t due_ns = serve();
+		uint64_t due_ns = run_due_work();
 
-		if (due_ns < rcm.alarm_ns && rcm.has_thread) {
-			rcm.alarm_ns = due_ns;
-			sem_post(&rcm.alarm);
+		if (due_ns < rcm.wakeup_ns && rcm.has_thread) {
+			rcm.wakeup_ns = due_ns;
+			sem_post(&rcm.wakeup);
 		}
 		holds_lock = false;
 		pthread_mutex_unlock(&rcm.lock);
@@ -150,23 +150,23 @@ void rcm_wake(void)
 		rcm_unlock();
 }
 
-static void *keep_time(void *unused)
+static void *run_timer_thread(void *unused)
 {
-	for (bool goes_on = true; goes_on;) {
+	for (bool is_running = true; is_running;) {
 		background_work_begin();
 		rcm_lock();
-		goes_on = rcm.has_thread;
-		if (goes_on) {
-			rcm_devices_keep_up();
-			rcm.alarm_ns = serve();
+		is_running = rcm.has_thread;
+		if (is_running) {
+			rcm_devices_update();
+			rcm.wakeup_ns = run_due_work();
 		}
 
-		struct timespec alarm = timespec_of(rcm.alarm_ns);
+		struct timespec wakeup = timespec_of(rcm.wakeup_ns);
 
 		rcm_unlock();
 		background_work_end();
-		if (goes_on)
-			sem_clockwait(&rcm.alarm, CLOCK_MONOTONIC, &alarm);
+		if (is_running)
+			sem_clockwait(&rcm.wakeup, CLOCK_MONOTONIC, &wakeup);
 	}
 	return NULL;
 }
@@ -176,10 +176,10 @@ int rcm_start_thread(void)
 	if (rcm.has_thread)
 		return 0;
 
-	int error = thread_start(&rcm.thread, "shadownic-cm", keep_time, NULL);
+	int error = thread_start(&rcm.thread, "shadownic-cm", run_timer_thread, NULL);
 
 	rcm.has_thread = !error;
-	rcm.alarm_ns = 0;
+	rcm.wakeup_ns = 0;
 	return error;
 }
 
@@ -200,6 +200,6 @@ __attribute__((destructor)) static void stop_at_exit(void)
 	pthread_mutex_unlock(&rcm.lock);
 	if (!stops)
 		return;
-	sem_post(&rcm.alarm);
+	sem_post(&rcm.wakeup);
 	thread_join_at_exit(thread);
 }

@@ -25,18 +25,18 @@ struct rcm {
 	struct list destroyed_channels;     /* oldest first; kept to detect later use */
 	atomic_bool has_looked_for_devices; /* librdmacm does so in its first call */
 	struct list devices;
-	struct list wildcards; /* ids that listen on every device */
-	struct list late_ids;  /* ids with an event that a fault rule delays */
+	struct list wildcards;   /* ids that listen on every device */
+	struct list delayed_ids; /* ids with an event that a fault rule delays */
 	struct ports ports;
 	uint32_t serial;
 	uint64_t random;
-	bool needs_upkeep;
+	bool needs_device_update;
 	bool lacks_a_device; /* a wildcard listener waits for a device to return */
 
 	bool has_thread;
 	pthread_t thread;
-	sem_t alarm;
-	uint64_t alarm_ns;
+	sem_t wakeup;
+	uint64_t wakeup_ns;
 };
 
 extern struct rcm rcm;

@@ -74,7 +74,7 @@ static void on_device_gone(struct cm *cm)
 {
 	struct rcm_device *device = cm->owner;
 
-	device->is_gone = rcm.needs_upkeep = true;
+	device->is_gone = rcm.needs_device_update = true;
 	list_for_each(node, &rcm.wildcards)
 		rcm_id_unlisten(id_in_list(node), device->spec);
 	list_for_each(node, &device->ids)
@@ -176,7 +176,7 @@ static bool needs_manager(const struct rcm_device *device)
 	return rcm.channels || device->cm->closing_count;
 }
 
-static void keep_up(struct rcm_device *device)
+static void update_device(struct rcm_device *device)
 {
 	if (device->is_gone)
 		follow_rules(device);
@@ -196,13 +196,13 @@ static void keep_up(struct rcm_device *device)
 	free(device);
 }
 
-void rcm_devices_keep_up(void)
+void rcm_devices_update(void)
 {
-	rcm.needs_upkeep = rcm.lacks_a_device = false;
+	rcm.needs_device_update = rcm.lacks_a_device = false;
 	list_for_each(node, &rcm.wildcards)
 		(void)rcm_id_listen_everywhere(id_in_list(node));
 	list_for_each_safe(node, &rcm.devices)
-		keep_up(device_of(node));
+		update_device(device_of(node));
 }
 
 uint64_t rcm_devices_run(uint64_t now_ns)
@@ -215,7 +215,7 @@ uint64_t rcm_devices_run(uint64_t now_ns)
 
 		if (device->cm) {
 			due_ns = min_u64(due_ns, cm_run(device->cm, now_ns));
-			rcm.needs_upkeep |= !needs_manager(device);
+			rcm.needs_device_update |= !needs_manager(device);
 		}
 		is_any_missing |= device->is_gone;
 	}
@@ -250,7 +250,7 @@ EXPORT struct ibv_context **rdma_get_devices(int *num_devices)
 			list[count++] = device->verbs;
 		}
 	}
-	rcm_devices_keep_up();
+	rcm_devices_update();
 	rcm_unlock();
 	if (num_devices)
 		*num_devices = count;

@@ -22,6 +22,6 @@ struct rcm_device {
 int rcm_device_open(const struct device_spec *spec, struct rcm_device **device);
 
 /* Applies the fault rules to the devices, and closes what is no longer needed. It may block. */
-void rcm_devices_keep_up(void);
+void rcm_devices_update(void);
 /* Runs the connection managers, without blocking. Returns when it must run again. */
 uint64_t rcm_devices_run(uint64_t now_ns);

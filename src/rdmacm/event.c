@@ -49,7 +49,7 @@ discard(struct rcm_event *event) // NOLINT(misc-no-recursion): such an id has no
 /* Applies the fault rules. Returns false if one of them drops the event. */
 static bool ask_rules(struct rcm_event *event, struct rcm_id *id)
 {
-	struct fault_context site = {
+	struct fault_context fault_context = {
 		.point = POINT_EVENT,
 		.device = id->device ? id->device->spec : NULL,
 		.qpn = id->connection ? id->connection->ours.qpn : 0,
@@ -59,15 +59,15 @@ static bool ask_rules(struct rcm_event *event, struct rcm_id *id)
 	uint64_t delay_ns = 0;
 
 	if (faults_wait_at(process_faults(), POINT_EVENT))
-		faults_ask(process_faults(), &site, &hits);
+		faults_ask(process_faults(), &fault_context, &hits);
 	for (unsigned i = 0; i < hits.count; i++) {
 		if (hits.rules[i]->kind == FAULT_EVENT_DROP)
 			return false;
 		delay_ns += hits.rules[i]->by_ns;
 	}
 	event->due_ns = delay_ns ? clock_now_ns() + delay_ns : 0;
-	if (site.device && event->rdma.event >= RDMA_CM_EVENT_CONNECT_REQUEST)
-		stats_event(site.device, site.event, site.qpn);
+	if (fault_context.device && event->rdma.event >= RDMA_CM_EVENT_CONNECT_REQUEST)
+		stats_event(fault_context.device, fault_context.event, fault_context.qpn);
 	return true;
 }
 
@@ -98,12 +98,12 @@ void rcm_release_events(struct rcm_id *id)
 {
 	struct rcm_channel *channel = id->channel;
 
-	list_remove(&id->late);
+	list_remove(&id->among_delayed);
 	while (channel && !list_is_empty(&id->held_events)) {
 		struct rcm_event *event = event_of(id->held_events.next);
 
 		if (event->due_ns && event->due_ns > clock_now_ns()) {
-			list_append(&rcm.late_ids, &id->late);
+			list_append(&rcm.delayed_ids, &id->among_delayed);
 			return;
 		}
 		list_append(&id->queued_events, list_pop(&id->held_events));
@@ -113,16 +113,16 @@ void rcm_release_events(struct rcm_id *id)
 	}
 }
 
-uint64_t rcm_release_late_events(uint64_t now_ns)
+uint64_t rcm_release_delayed_events(uint64_t now_ns)
 {
 	uint64_t due_ns = TIME_NEVER;
 
-	list_for_each_safe(node, &rcm.late_ids) {
-		struct rcm_id *id = container_of(node, struct rcm_id, late);
+	list_for_each_safe(node, &rcm.delayed_ids) {
+		struct rcm_id *id = container_of(node, struct rcm_id, among_delayed);
 
 		if (event_of(id->held_events.next)->due_ns <= now_ns)
 			rcm_release_events(id);
-		if (!list_is_empty(&id->late))
+		if (!list_is_empty(&id->among_delayed))
 			due_ns = min_u64(due_ns, event_of(id->held_events.next)->due_ns);
 	}
 	return due_ns;
@@ -145,49 +145,49 @@ void rcm_hold_events(struct rcm_id *id)
 void rcm_withdraw_events(struct rcm_id *id) // NOLINT(misc-no-recursion)
 {
 	rcm_hold_events(id);
-	list_remove(&id->late);
+	list_remove(&id->among_delayed);
 	list_for_each_safe(node, &id->held_events)
 		discard(event_of(node));
 	list_for_each_safe(node, &id->queued_events)
 		discard(event_of(node));
 }
 
-void rcm_await_acknowledgements(struct acknowledgements *owed, const char *verb)
+void rcm_await_acknowledgements(struct acknowledgements *pending, const char *verb)
 {
 	struct timespec deadline = timespec_of(clock_now_ns() + ACKNOWLEDGEMENT_TIMEOUT_NS);
 	sem_t done;
 
-	if (!owed->missing)
+	if (!pending->missing)
 		return;
 
-	struct stats_entry *wait = note_unacknowledged(verb, owed->missing);
+	struct stats_entry *wait = note_unacknowledged(verb, pending->missing);
 
 	sem_init(&done, 0, 0);
-	owed->done = &done;
-	for (bool is_patient = true; owed->missing;) {
+	pending->done = &done;
+	for (bool has_deadline = true; pending->missing;) {
 		if (wait)
-			wait->wait.events = owed->missing;
+			wait->wait.events = pending->missing;
 		rcm_unlock();
 
 		int cancel = cancel_disable();
-		bool is_late = (is_patient ? sem_clockwait(&done, CLOCK_MONOTONIC, &deadline)
-		                           : sem_wait(&done)) &&
+		bool is_late = (has_deadline ? sem_clockwait(&done, CLOCK_MONOTONIC, &deadline)
+		                             : sem_wait(&done)) &&
 		               errno == ETIMEDOUT;
 
 		cancel_restore(cancel);
 		rcm_lock();
-		if (is_late && owed->missing)
-			log_unacknowledged(verb, owed->missing);
-		is_patient &= !is_late;
+		if (is_late && pending->missing)
+			log_unacknowledged(verb, pending->missing);
+		has_deadline &= !is_late;
 	}
-	owed->done = NULL;
+	pending->done = NULL;
 	stats_give_back(wait);
 }
 
-static void acknowledge(struct acknowledgements *owed)
+static void acknowledge(struct acknowledgements *pending)
 {
-	if (--owed->missing == 0 && owed->done)
-		sem_post(owed->done);
+	if (--pending->missing == 0 && pending->done)
+		sem_post(pending->done);
 }
 
 EXPORT int rdma_ack_cm_event(struct rdma_cm_event *rdma)

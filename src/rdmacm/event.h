@@ -51,12 +51,12 @@ static inline void rcm_raise(struct rcm_id *id, int type, int status)
 /* Moves the id's held events that are due into its channel, if it has one. */
 void rcm_release_events(struct rcm_id *id);
 /* Does that for every id with delayed events. Returns the time at which the next is due. */
-uint64_t rcm_release_late_events(uint64_t now_ns);
+uint64_t rcm_release_delayed_events(uint64_t now_ns);
 /* Moves the id's unread events out of the channel, and back among its held events. */
 void rcm_hold_events(struct rcm_id *id);
 void rcm_withdraw_events(struct rcm_id *id);
 /* Releases the lock while it waits. Logs a message naming `verb` if the wait is long. */
-void rcm_await_acknowledgements(struct acknowledgements *owed, const char *verb);
+void rcm_await_acknowledgements(struct acknowledgements *pending, const char *verb);
 
 /* channel.c. Without the lock. Reports a channel that was destroyed, and returns EBADF for it. */
 int rcm_channel_check(struct rdma_event_channel *channel, const char *verb);
@@ -70,7 +70,7 @@ void rcm_channel_move(struct rcm_id *id, struct rcm_channel *channel);
  * for the next event, and returns 0 or an errno; the second acknowledges the last.
  */
 int rcm_await_event(struct rcm_id *id);
-void rcm_forget_last_event(struct rcm_id *id);
+void rcm_ack_last_event(struct rcm_id *id);
 
 /* Returns 0, or EACCES for an object from before a fork. `channel` may be NULL. */
 int rcm_check_process(unsigned generation, const struct rcm_channel *channel);

@@ -84,7 +84,7 @@ struct rcm_id *rcm_id_new(enum rdma_port_space port_space, void *context)
 	list_init(&id->in_channel);
 	list_init(&id->held_events);
 	list_init(&id->queued_events);
-	list_init(&id->late);
+	list_init(&id->among_delayed);
 	list_init(&id->memberships);
 	list_init(&id->link);
 	return id;
@@ -97,7 +97,7 @@ void rcm_id_attach(struct rcm_id *id, struct rcm_device *device)
 	list_append(&device->ids, &id->link);
 }
 
-void rcm_id_show_device(struct rcm_id *id)
+void rcm_id_publish_device(struct rcm_id *id)
 {
 	if (!id->device || id->rdma.verbs)
 		return;
@@ -134,7 +134,7 @@ void rcm_id_free(struct rcm_id *id)
 	if (id->device)
 		id->device->references--;
 	object_counts_remove(&id->counted);
-	rcm_id_forget_groups(id);
+	rcm_id_free_memberships(id);
 	rdma_freeaddrinfo(id->addrinfo);
 	free(id->endpoint_qp);
 	free(id->spare_event);
@@ -193,7 +193,7 @@ EXPORT int rdma_destroy_id(struct rdma_cm_id *rdma)
 		object_counts_exempt(&id->counted);
 		return -1;
 	}
-	rcm_forget_last_event(id);
+	rcm_ack_last_event(id);
 	rcm_lock();
 	rcm_id_close(id);
 	rcm_await_acknowledgements(&id->acknowledgements, "rdma_destroy_id");
@@ -210,7 +210,7 @@ EXPORT int rdma_migrate_id(struct rdma_cm_id *rdma, struct rdma_event_channel *c
 		error = rcm_channel_check(channel, __func__);
 	if (error || (!channel && id->is_synchronous))
 		return result_of(error ? error : EINVAL);
-	rcm_forget_last_event(id);
+	rcm_ack_last_event(id);
 	rcm_lock();
 	error = id->channel ? rcm_id_use_channel(id, channel) : EBADF;
 	if (!error)

@@ -33,7 +33,7 @@ struct rcm_id {
 	struct list held_events;       /* delayed, or waiting behind a delayed one */
 	struct list queued_events;     /* in the channel */
 	struct rcm_event *spare_event; /* allocated ahead, in case memory runs out */
-	struct list late;
+	struct list among_delayed;
 	struct acknowledgements acknowledgements;
 	atomic_bool has_lost_channel; /* the program destroyed its channel first */
 
@@ -42,9 +42,9 @@ struct rcm_id {
 	bool has_port;
 	struct port_binding binding;
 	struct cm_path path;
-	struct ibv_sa_path_rec path_run_stats;
+	struct ibv_sa_path_rec path_record;
 	struct cm_listener *listeners[MAX_DEVICES];
-	struct stats_entry *listings[MAX_DEVICES]; /* the listeners, for `status` */
+	struct stats_entry *listener_stats[MAX_DEVICES]; /* the listeners, for `status` */
 	struct cm_connection *connection;
 	struct list memberships; /* of multicast groups */
 
@@ -99,7 +99,7 @@ int rcm_id_complete(struct rcm_id *id, int error);
 struct rcm_id *rcm_id_new(enum rdma_port_space port_space, void *context);
 void rcm_id_attach(struct rcm_id *id, struct rcm_device *device);
 /* As in librdmacm, the program sees the device only after a bind, or once it has read the event. */
-void rcm_id_show_device(struct rcm_id *id);
+void rcm_id_publish_device(struct rcm_id *id);
 /* Ends the id's connection, and stops it listening. */
 void rcm_id_stop(struct rcm_id *id);
 /* Stops the id, and also releases its port, its unread events and its channel. */
@@ -107,8 +107,8 @@ void rcm_id_close(struct rcm_id *id);
 void rcm_id_free(struct rcm_id *id);
 
 /* address.c. These two copy the id's path into the public struct rdma_cm_id. */
-void rcm_id_show_addresses(struct rcm_id *id);
-void rcm_id_show_route(struct rcm_id *id);
+void rcm_id_publish_addresses(struct rcm_id *id);
+void rcm_id_publish_route(struct rcm_id *id);
 int rcm_id_bind_anywhere(struct rcm_id *id);
 /*
  * If `address` is a wildcard, returns the families that it covers (PORT_IPV4, PORT_IPV6). Else 0.
@@ -131,11 +131,11 @@ void rcm_on_event_read(struct rcm_id *id, struct rdma_cm_event *event, bool is_r
 
 /* multicast.c. Reading a join's event attaches the id's QP. If that fails, so does the join. */
 void rcm_on_join_read(struct rcm_id *id, struct rdma_cm_event *event);
-void rcm_id_forget_groups(struct rcm_id *id);
+void rcm_id_free_memberships(struct rcm_id *id);
 
 /* qp.c: both do nothing for an id with no QP, and return an errno. */
 int rcm_id_start_qp(struct rcm_id *id, const struct cm_qp_param *ours);
 int rcm_id_fail_qp(struct rcm_id *id);
-void rcm_id_address_peer(const struct rcm_id *id, struct ibv_ah_attr *address);
+void rcm_id_peer_ah_attr(const struct rcm_id *id, struct ibv_ah_attr *address);
 /* Without the lock. Readies a new QP for receives, and makes it the id's. Returns an errno. */
 int rcm_id_adopt_qp(struct rcm_id *id, struct ibv_qp *qp);

@@ -18,7 +18,7 @@ static void list_in_stats(struct rcm_id *id, const struct device_spec *spec)
 		                                   .port_space = id->binding.space,
 		                                   .port = id->binding.port };
 	entry->use = ENTRY_LISTENER;
-	id->listings[spec->index] = entry;
+	id->listener_stats[spec->index] = entry;
 }
 
 static int listen_on(struct rcm_id *id, struct rcm_device *device)
@@ -68,9 +68,9 @@ void rcm_id_unlisten(struct rcm_id *id, const struct device_spec *spec)
 {
 	if (!id->listeners[spec->index])
 		return;
-	stats_give_back(id->listings[spec->index]);
+	stats_give_back(id->listener_stats[spec->index]);
 	cm_unlisten(id->listeners[spec->index]);
-	id->listings[spec->index] = NULL;
+	id->listener_stats[spec->index] = NULL;
 	id->listeners[spec->index] = NULL;
 }
 
@@ -118,9 +118,9 @@ static void inherit(struct rcm_id *id, const struct rcm_id *listener,
 		id->rdma.qp_type = IBV_QPT_UD;
 	else
 		id->rdma.qp_type = id->path.transport == CM_TRANSPORT_UC ? IBV_QPT_UC : IBV_QPT_RC;
-	rcm_id_show_addresses(id);
+	rcm_id_publish_addresses(id);
 	if (!connection->is_lookup)
-		rcm_id_show_route(id);
+		rcm_id_publish_route(id);
 }
 
 void *rcm_on_request(void *owner, struct cm_connection *connection,
@@ -138,7 +138,7 @@ void *rcm_on_request(void *owner, struct cm_connection *connection,
 	id->connection = connection;
 	inherit(id, listener, connection);
 	rcm_id_attach(id, connection->cm->owner);
-	rcm_id_show_device(id);
+	rcm_id_publish_device(id);
 	event->owner = listener;
 	event->rdma.listen_id = &listener->rdma;
 	rcm_describe_message(event, id, message);

@@ -86,8 +86,8 @@ static bool is_local(const struct gid *address)
 	return is_found;
 }
 
-static int settle_on(const struct device_spec *spec, const struct gid *gid,
-                     struct location *location)
+static int use_device(const struct device_spec *spec, const struct gid *gid,
+                      struct location *location)
 {
 	struct fault_conditions now = faults_conditions(process_faults(), spec);
 
@@ -99,7 +99,8 @@ static int settle_on(const struct device_spec *spec, const struct gid *gid,
 }
 
 /* Returns NULL if the port has no address of that family. */
-static const struct gid *gid_like(const struct device_spec *spec, const struct gid *address)
+static const struct gid *gid_of_same_family(const struct device_spec *spec,
+                                            const struct gid *address)
 {
 	for (unsigned i = 0; i < spec->gid_count; i++)
 		if (gid_is_ipv4(&spec->gids[i]) == gid_is_ipv4(address))
@@ -116,11 +117,13 @@ int locate(const struct gid *address, struct location *location)
 	for (const struct device_spec *spec = first; spec < first + settings->device_count; spec++)
 		for (const struct gid *gid = spec->gids; gid < spec->gids + spec->gid_count; gid++)
 			if (gid_equal(gid, address) || gid_equal(gid, &unchanged))
-				return settle_on(spec, gid, location);
+				return use_device(spec, gid, location);
 	if (!is_local(address))
 		return ENOENT;
-	return settle_on(first, gid_like(first, address) ? gid_like(first, address) : first->gids,
-	                 location);
+	return use_device(first,
+	                  gid_of_same_family(first, address) ? gid_of_same_family(first, address)
+	                                                     : first->gids,
+	                  location);
 }
 
 int locate_source_for(const struct gid *address, struct location *location)
@@ -128,9 +131,9 @@ int locate_source_for(const struct gid *address, struct location *location)
 	const struct settings *settings = settings_of_process();
 
 	for (unsigned i = 0; i < settings->device_count; i++) {
-		const struct gid *gid = gid_like(&settings->devices[i], address);
+		const struct gid *gid = gid_of_same_family(&settings->devices[i], address);
 
-		if (gid && settle_on(&settings->devices[i], gid, location) == 0)
+		if (gid && use_device(&settings->devices[i], gid, location) == 0)
 			return 0;
 	}
 	return ENODEV;

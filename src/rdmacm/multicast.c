@@ -26,7 +26,7 @@ static struct membership *find(struct rcm_id *id, const void *group)
 	return NULL;
 }
 
-static int announce(struct rcm_id *id, const union ibv_gid *group, void *context)
+static int raise_join_event(struct rcm_id *id, const union ibv_gid *group, void *context)
 {
 	struct rcm_event *event = rcm_event_new(id, RDMA_CM_EVENT_MULTICAST_JOIN, 0);
 
@@ -38,7 +38,7 @@ static int announce(struct rcm_id *id, const union ibv_gid *group, void *context
 	*ud = (struct rdma_ud_param){ .private_data = context,
 		                      .qp_num = MULTICAST_QPN,
 		                      .qkey = RDMA_UDP_QKEY };
-	rcm_id_address_peer(id, &ud->ah_attr);
+	rcm_id_peer_ah_attr(id, &ud->ah_attr);
 	ud->ah_attr.grh.dgid = *group;
 	ud->ah_attr.grh.traffic_class = id->type_of_service;
 	ud->ah_attr.dlid = MULTICAST_LID;
@@ -65,7 +65,7 @@ static int join(struct rcm_id *id, const struct sockaddr *address, bool only_sen
 		return ENOMEM;
 	memcpy(&membership->group, &ip.address, sizeof(membership->group));
 	membership->only_sends = only_sends;
-	error = announce(id, &membership->group, context);
+	error = raise_join_event(id, &membership->group, context);
 	if (error) {
 		free(membership);
 		return error;
@@ -162,7 +162,7 @@ EXPORT int rdma_leave_multicast(struct rdma_cm_id *rdma, struct sockaddr *addres
 	return rcm_leave(leave(id_of(rdma), address));
 }
 
-void rcm_id_forget_groups(struct rcm_id *id)
+void rcm_id_free_memberships(struct rcm_id *id)
 {
 	list_for_each_safe(node, &id->memberships)
 		free(container_of(node, struct membership, link));

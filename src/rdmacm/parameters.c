@@ -7,7 +7,7 @@ enum {
 	MAX_RETRIES = 7
 };
 
-struct cm_qp_param rcm_matching_offer(const struct cm_qp_param *theirs)
+struct cm_qp_param rcm_matching_qp_param(const struct cm_qp_param *theirs)
 {
 	return (struct cm_qp_param){
 		.responder_resources = (uint8_t)min_u32(theirs->initiator_depth, HW_MAX_RD_ATOMIC),
@@ -24,7 +24,7 @@ static bool choose_depth(const char *name, uint8_t asked, uint8_t *depth)
 }
 
 int rcm_conn_param_of(const struct rcm_id *id, const struct rdma_conn_param *parameters,
-                      struct cm_conn_param *words)
+                      struct cm_conn_param *conn_param)
 {
 	static const struct cm_qp_param most = { .responder_resources = UINT8_MAX,
 		                                 .initiator_depth = UINT8_MAX };
@@ -36,28 +36,28 @@ int rcm_conn_param_of(const struct rcm_id *id, const struct rdma_conn_param *par
 	};
 	const struct rdma_conn_param *given = parameters ? parameters : &defaults;
 	const struct ibv_qp *qp = id->rdma.qp;
-	struct cm_qp_param *offer = &words->offer;
+	struct cm_qp_param *qp_param = &conn_param->offer;
 
 	if (!qp && !parameters && id->rdma.ps == RDMA_PS_TCP)
 		return REFUSAL(EINVAL, "the id has no QP, so conn_param must name one");
-	*offer = rcm_matching_offer(id->connection ? &id->connection->theirs : &most);
-	offer->qpn = (qp ? qp->qp_num : given->qp_num) & HW_ID_MASK;
-	offer->srq = qp ? qp->srq != NULL : given->srq != 0;
-	offer->psn = id->psn;
-	offer->qkey = id_is_datagram(id) ? RDMA_UDP_QKEY : 0;
-	offer->flow_control = given->flow_control != 0;
-	offer->retry_count = (uint8_t)min_u32(given->retry_count, MAX_RETRIES);
-	offer->rnr_retry_count = (uint8_t)min_u32(given->rnr_retry_count, MAX_RETRIES);
-	offer->ece_vendor = id->ece.vendor_id;
-	offer->ece_options = id->ece.options;
-	words->private_data = given->private_data;
-	words->private_data_size = given->private_data ? given->private_data_len : 0;
+	*qp_param = rcm_matching_qp_param(id->connection ? &id->connection->theirs : &most);
+	qp_param->qpn = (qp ? qp->qp_num : given->qp_num) & HW_ID_MASK;
+	qp_param->srq = qp ? qp->srq != NULL : given->srq != 0;
+	qp_param->psn = id->psn;
+	qp_param->qkey = id_is_datagram(id) ? RDMA_UDP_QKEY : 0;
+	qp_param->flow_control = given->flow_control != 0;
+	qp_param->retry_count = (uint8_t)min_u32(given->retry_count, MAX_RETRIES);
+	qp_param->rnr_retry_count = (uint8_t)min_u32(given->rnr_retry_count, MAX_RETRIES);
+	qp_param->ece_vendor = id->ece.vendor_id;
+	qp_param->ece_options = id->ece.options;
+	conn_param->private_data = given->private_data;
+	conn_param->private_data_size = given->private_data ? given->private_data_len : 0;
 	if (id_is_datagram(id))
 		return 0;
 	return choose_depth("responder_resources", given->responder_resources,
-	                    &offer->responder_resources) &&
+	                    &qp_param->responder_resources) &&
 	                       choose_depth("initiator_depth", given->initiator_depth,
-	                                    &offer->initiator_depth)
+	                                    &qp_param->initiator_depth)
 	               ? 0
 	               : EINVAL;
 }
@@ -66,27 +66,27 @@ int rcm_conn_param_of(const struct rcm_id *id, const struct rdma_conn_param *par
 void rcm_describe_message(struct rcm_event *event, const struct rcm_id *id,
                           const struct cm_message *message)
 {
-	const struct cm_qp_param *offer = &message->offer;
+	const struct cm_qp_param *qp_param = &message->offer;
 	uint8_t size = cm_private_data_size(message->kind);
 
 	memcpy(event->private_data, message->private_data, size);
 	if (id_is_datagram(id)) {
 		event->rdma.param.ud = (struct rdma_ud_param){ .private_data = event->private_data,
 			                                       .private_data_len = size,
-			                                       .qp_num = offer->qpn,
-			                                       .qkey = offer->qkey };
-		rcm_id_address_peer(id, &event->rdma.param.ud.ah_attr);
+			                                       .qp_num = qp_param->qpn,
+			                                       .qkey = qp_param->qkey };
+		rcm_id_peer_ah_attr(id, &event->rdma.param.ud.ah_attr);
 	} else if (size) {
 		event->rdma.param.conn = (struct rdma_conn_param){
 			.private_data = event->private_data,
 			.private_data_len = size,
-			.responder_resources = offer->initiator_depth,
-			.initiator_depth = offer->responder_resources,
-			.flow_control = offer->flow_control,
-			.retry_count = offer->retry_count,
-			.rnr_retry_count = offer->rnr_retry_count,
-			.srq = offer->srq,
-			.qp_num = offer->qpn,
+			.responder_resources = qp_param->initiator_depth,
+			.initiator_depth = qp_param->responder_resources,
+			.flow_control = qp_param->flow_control,
+			.retry_count = qp_param->retry_count,
+			.rnr_retry_count = qp_param->rnr_retry_count,
+			.srq = qp_param->srq,
+			.qp_num = qp_param->qpn,
 		};
 	}
 }

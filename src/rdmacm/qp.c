@@ -1,7 +1,7 @@
 /* An id's QP: the attributes for each state transition, and the transitions that rdma_cm makes. */
 #include "rdmacm/parameters.h"
 
-void rcm_id_address_peer(const struct rcm_id *id, struct ibv_ah_attr *address)
+void rcm_id_peer_ah_attr(const struct rcm_id *id, struct ibv_ah_attr *address)
 {
 	int source = id->device->cm ? cm_agent_find_gid(&id->device->cm->agent, &id->path.local.gid)
 	                            : -1;
@@ -19,7 +19,7 @@ void rcm_id_address_peer(const struct rcm_id *id, struct ibv_ah_attr *address)
 	memcpy(&address->grh.dgid, &id->path.remote.gid, sizeof(address->grh.dgid));
 }
 
-static struct cm_qp_param offer_so_far(const struct rcm_id *id)
+static struct cm_qp_param current_qp_param(const struct rcm_id *id)
 {
 	const struct cm_connection *connection = id->connection;
 
@@ -28,7 +28,7 @@ static struct cm_qp_param offer_so_far(const struct rcm_id *id)
 	if (connection->is_passive ? connection->state != CM_REQ_RECEIVED
 	                           : connection->state == CM_REQ_SENT)
 		return connection->ours;
-	return rcm_matching_offer(&connection->theirs);
+	return rcm_matching_qp_param(&connection->theirs);
 }
 
 /* An accepting QP gets its rights from the request, whatever rdma_accept is then given. */
@@ -41,7 +41,7 @@ static int describe_init(const struct rcm_id *id, struct ibv_qp_attr *attr)
 		return IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY;
 	}
 	attr->qp_access_flags = id->connection ? IBV_ACCESS_REMOTE_WRITE : 0;
-	if (offer_so_far(id).responder_resources)
+	if (current_qp_param(id).responder_resources)
 		attr->qp_access_flags |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
 	return IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
 }
@@ -55,7 +55,7 @@ static bool is_reliable(const struct rcm_id *id)
 static int describe_rtr(const struct rcm_id *id, const struct cm_qp_param *ours,
                         struct ibv_qp_attr *attr)
 {
-	rcm_id_address_peer(id, &attr->ah_attr);
+	rcm_id_peer_ah_attr(id, &attr->ah_attr);
 	attr->path_mtu = id->path.mtu;
 	attr->dest_qp_num = id->connection->theirs.qpn;
 	attr->rq_psn = id->psn;
@@ -88,8 +88,8 @@ static bool knows_peer_qp(const struct rcm_id *id)
 }
 
 /* Fills in the attributes for the transition to `attr->qp_state`. Returns 0 or EINVAL. */
-static int describe_step(const struct rcm_id *id, const struct cm_qp_param *ours,
-                         struct ibv_qp_attr *attr, int *mask)
+static int describe_transition(const struct rcm_id *id, const struct cm_qp_param *ours,
+                               struct ibv_qp_attr *attr, int *mask)
 {
 	enum ibv_qp_state to = attr->qp_state;
 
@@ -119,12 +119,12 @@ EXPORT int rdma_init_qp_attr(struct rdma_cm_id *rdma, struct ibv_qp_attr *attr, 
 	if (error)
 		return result_of(error);
 
-	struct cm_qp_param ours = offer_so_far(id);
+	struct cm_qp_param ours = current_qp_param(id);
 
-	return rcm_leave(describe_step(id, &ours, attr, mask));
+	return rcm_leave(describe_transition(id, &ours, attr, mask));
 }
 
-static int step_up_to(struct rcm_id *id, const struct cm_qp_param *ours, enum ibv_qp_state last)
+static int move_qp_to(struct rcm_id *id, const struct cm_qp_param *ours, enum ibv_qp_state last)
 {
 	int error = 0;
 
@@ -132,7 +132,7 @@ static int step_up_to(struct rcm_id *id, const struct cm_qp_param *ours, enum ib
 		struct ibv_qp_attr attr = { .qp_state = to };
 		int mask;
 
-		error = describe_step(id, ours, &attr, &mask);
+		error = describe_transition(id, ours, &attr, &mask);
 		if (!error)
 			error = ibv_modify_qp(id->rdma.qp, &attr, mask);
 	}
@@ -141,7 +141,7 @@ static int step_up_to(struct rcm_id *id, const struct cm_qp_param *ours, enum ib
 
 int rcm_id_start_qp(struct rcm_id *id, const struct cm_qp_param *ours)
 {
-	return step_up_to(id, ours, IBV_QPS_RTS);
+	return move_qp_to(id, ours, IBV_QPS_RTS);
 }
 
 int rcm_id_fail_qp(struct rcm_id *id)
@@ -158,10 +158,10 @@ int rcm_id_adopt_qp(struct rcm_id *id, struct ibv_qp *qp)
 	if (error)
 		return error;
 
-	struct cm_qp_param ours = offer_so_far(id);
+	struct cm_qp_param ours = current_qp_param(id);
 
 	id->rdma.qp = qp;
-	error = step_up_to(id, &ours, id_is_datagram(id) ? IBV_QPS_RTS : IBV_QPS_INIT);
+	error = move_qp_to(id, &ours, id_is_datagram(id) ? IBV_QPS_RTS : IBV_QPS_INIT);
 	if (error)
 		id->rdma.qp = NULL;
 	rcm_unlock();
