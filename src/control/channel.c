@@ -91,7 +91,7 @@ bool control_receive(int connection, struct control_request *request)
 	    recv(connection, request, sizeof(*request), MSG_DONTWAIT) != sizeof(*request))
 		return false;
 	request->text[sizeof(request->text) - 1] = '\0';
-	return request->magic == CONTROL_MAGIC && request->op <= CONTROL_FROM_CHILD &&
+	return request->magic == CONTROL_MAGIC && request->op < CONTROL_OP_COUNT &&
 	       (request->op == CONTROL_SYNC_HOST || !(events & POLLHUP));
 }
 

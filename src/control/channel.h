@@ -14,14 +14,16 @@ enum {
 	CONTROL_TEXT_SIZE = 2048,
 };
 
+/* These numbers pass between processes, so a new operation takes a new number. */
 enum control_op {
-	CONTROL_INJECT,    /* `text` is a rule */
-	CONTROL_SYNC_HOST, /* the faults of the whole host have changed */
-	/* For these `text` is a name, or empty for all. */
-	CONTROL_HEAL,
-	CONTROL_HEAL_PROCESS, /* all but the rules with scope=host */
-	CONTROL_HEAL_HOST,    /* only those */
-	CONTROL_FROM_CHILD,   /* `text` is binary, about an object that a forked child shares */
+	CONTROL_INJECT = 0,    /* `text` is a rule */
+	CONTROL_SYNC_HOST = 1, /* the faults with scope=host have changed */
+	/* For these three, `text` is the name of the rules to heal, or empty for all rules. */
+	CONTROL_HEAL = 2,
+	CONTROL_HEAL_PROCESS = 3, /* only rules without scope=host */
+	CONTROL_HEAL_HOST = 4,    /* only rules with scope=host */
+	CONTROL_FROM_CHILD = 5,   /* `text` is binary, about an object that a forked child shares */
+	CONTROL_OP_COUNT,
 };
 
 struct control_request {

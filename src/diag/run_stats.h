@@ -21,10 +21,11 @@ enum {
 	RUN_STATS_MANY_PROCESSES = 65536,
 };
 
+/* Where a process got a rule from. These numbers are stored in the file. */
 enum rule_origin {
-	ORIGIN_SETTINGS,
-	ORIGIN_INJECTED,
-	ORIGIN_HOST, /* it fired elsewhere, with scope=host */
+	ORIGIN_SETTINGS = 0,
+	ORIGIN_INJECTED = 1,
+	ORIGIN_HOST = 2, /* it fired in another process, with scope=host */
 	ORIGIN_COUNT,
 };
 

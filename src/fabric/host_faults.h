@@ -5,16 +5,7 @@
 #pragma once
 
 #include "config/settings.h"
-
-/* In the order of enum fault_kind. */
-enum host_effect {
-	HOST_DEVICE_FATAL,
-	HOST_PORT_DOWN,
-	HOST_GID_CHANGE,
-	HOST_DEVICE_REMOVE,
-	HOST_GSI_LOST,
-	HOST_EFFECT_COUNT,
-};
+#include "fabric/host_effect.h"
 
 struct host_fault {
 	uint32_t magic;

@@ -116,10 +116,10 @@ static void start_lasting(struct faults *faults, struct fault_state *state,
 	const struct fault_rule *rule = state->rule;
 	bool repeats = rule->every || rule->rate;
 
-	if (!fault_needs_subject(rule->kind))
-		state->in_force = fault_targets_device(rule->kind) || rule->kind == FAULT_QP_STALL;
-	else
+	if (fault_rule_target(rule) == TARGET_SUBJECT)
 		state->in_force = rule->for_ns && !repeats;
+	else
+		state->in_force = fault_kinds[rule->kind].lasts;
 	if (state->stages_left)
 		state->ends_ns = TIME_NEVER;
 	state->stages_left = 0;
@@ -177,19 +177,19 @@ static void finish(struct faults *faults, struct fault_state *state)
 
 static void open_gate(struct faults *faults, struct fault_state *state)
 {
-	enum fault_kind kind = state->rule->kind;
+	const struct fault_rule *rule = state->rule;
 
 	state->gated = false;
 	if (!state->timed)
 		return;
 	/* Only a device knows if it has the QP. A partition picks its QPs packet by packet. */
-	if (fault_targets_qp(kind) ||
-	    (fault_rule_names_qp(state->rule) && kind != FAULT_PARTITION)) {
+	if (fault_rule_target(rule) == TARGET_QP ||
+	    (fault_rule_names_qp(rule) && !fault_kind_is_of_link(rule->kind))) {
 		fault_request(faults, state, ALL_DEVICES, 0);
 		return;
 	}
 	fault_fire(faults, state, &(struct fault_context){ 0 });
-	if (kind == FAULT_KILL)
+	if (rule->kind == FAULT_KILL)
 		faults->hooks.kill(faults->hooks.context);
 }
 

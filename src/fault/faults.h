@@ -14,16 +14,6 @@
 #include "util/id_pool.h"
 #include "util/list.h"
 
-enum fault_point {
-	POINT_WR,       /* a send WR is posted */
-	POINT_RECV,     /* a receive is consumed */
-	POINT_INCOMING, /* a request is served */
-	POINT_PACKET,
-	POINT_CONNECTION, /* an attempt leaves or arrives */
-	POINT_EVENT,
-	POINT_VERB,
-};
-
 /* Where a layer is when it asks. What does not apply there is 0 or NULL. */
 struct fault_context {
 	enum fault_point point;

@@ -1,7 +1,8 @@
-/* The kinds of fault: their names, and which keys go with each. */
+/* The kinds of fault together with their keys, for the parser and for help texts. */
 #pragma once
 
 #include "fault/keys.h"
+#include "fault/kind.h"
 
 /* The keys that mean something for every kind. */
 #define KEYS_COMMON                                                                         \
@@ -10,12 +11,3 @@
 	 KEY_BIT(KEY_EXE) | KEY_BIT(KEY_ARGV) | KEY_BIT(KEY_RANK) | KEY_BIT(KEY_DEV) |      \
 	 KEY_BIT(KEY_QP) | KEY_BIT(KEY_NTH_QP) | KEY_BIT(KEY_SCOPE) | KEY_BIT(KEY_NAME) |   \
 	 KEY_BIT(KEY_OPTIONAL))
-
-struct fault_kind_spec {
-	const char *name;
-	unsigned keys; /* besides the common ones */
-	const char *example;
-	const char *effect;
-};
-
-extern const struct fault_kind_spec fault_kinds[FAULT_KIND_COUNT];

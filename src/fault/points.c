@@ -15,16 +15,11 @@ static bool needs_reliable_transport(const struct fault_rule *rule)
 	        rule->vendor_error == 0x1c6);
 }
 
-static bool names_device(const struct fault_rule *rule, const struct device_spec *device)
-{
-	return !rule->device || (device && strcmp(rule->device, device->name) == 0);
-}
-
 static bool names_place(const struct fault_rule *rule, const struct fault_context *site)
 {
 	uint32_t qpn = site->is_gsi ? GSI_QPN : site->qpn;
 
-	return names_device(rule, site->device) && (!rule->qpn || rule->qpn == qpn) &&
+	return fault_rule_matches_device(rule, site->device) && (!rule->qpn || rule->qpn == qpn) &&
 	       (!rule->nth_qp || rule->nth_qp == site->nth_qp) &&
 	       (!rule->has_peer || (site->peer && gid_equal(&rule->peer, site->peer)));
 }
@@ -36,15 +31,15 @@ static bool is_its_call(const struct fault_rule *rule, const struct fault_contex
 		return false;
 	if (rule->has_state && (!site->has_state || rule->state != site->state))
 		return false;
-	if (site->qpn || rule->kind == FAULT_VERB_FAIL)
+	if (site->qpn || fault_subject_point(rule) == POINT_VERB)
 		return names_place(rule, site);
-	return !site->device || names_device(rule, site->device);
+	return !site->device || fault_rule_matches_device(rule, site->device);
 }
 
 /* MADs are packets like any other, but they are not the program's WRs. */
 static bool counts_mads(const struct fault_rule *rule)
 {
-	return rule->kind == FAULT_GSI_LOST ||
+	return fault_kinds[rule->kind].counts_mads ||
 	       (rule->kind == FAULT_CQE_ERROR && rule->qpn == GSI_QPN &&
 	        fault_subject_point(rule) == POINT_WR);
 }
@@ -101,10 +96,10 @@ static bool lasts_at(const struct fault_state *state, const struct fault_context
 
 	if (!state->in_force)
 		return false;
-	if (rule->kind == FAULT_PARTITION)
+	if (fault_rule_target(rule) == TARGET_DEVICE && fault_kind_is_of_link(rule->kind))
 		return (state->devices & fault_device_bits(site->device)) &&
 		       is_in_its_reach(rule, site);
-	return fault_needs_subject(rule->kind) && is_its_subject(rule, site);
+	return fault_rule_target(rule) == TARGET_SUBJECT && is_its_subject(rule, site);
 }
 
 static enum match judge(const struct faults *faults, struct fault_state *state,
@@ -129,18 +124,18 @@ static enum match judge(const struct faults *faults, struct fault_state *state,
 static bool trigger_by_call(struct faults *faults, struct fault_state *state,
                             const struct fault_context *site)
 {
-	enum fault_kind kind = state->rule->kind;
+	enum fault_target target = fault_rule_target(state->rule);
 
-	if (fault_needs_subject(kind)) {
+	if (target == TARGET_SUBJECT) {
 		state->primed++;
 		state->pending++;
 		return false;
 	}
-	if (fault_targets_qp(kind))
+	if (target == TARGET_QP)
 		fault_request(faults, state, fault_device_bits(site->device), site->qpn);
 	else
 		fault_fire(faults, state, site);
-	if (kind == FAULT_KILL)
+	if (state->rule->kind == FAULT_KILL)
 		faults->hooks.kill(faults->hooks.context);
 	return true;
 }
@@ -220,7 +215,7 @@ void faults_ask(struct faults *faults, const struct fault_context *given, struct
 
 		if (hits->count == ARRAY_SIZE(hits->rules))
 			break;
-		if (site->point == POINT_VERB && rule->kind != FAULT_VERB_FAIL) {
+		if (site->point == POINT_VERB && fault_subject_point(rule) != POINT_VERB) {
 			is_hit = is_its_call(rule, site) && count(faults, state, site) &&
 			         trigger_by_call(faults, state, site);
 		} else {
@@ -370,55 +365,4 @@ bool faults_request_matches(struct faults *faults, const struct fault_request *o
 		state->devices |= fault_device_bits(site->device);
 	faults_unlock(faults);
 	return strikes;
-}
-
-static void add_blocked_peers(struct fault_conditions *conditions,
-                              const struct fault_rule *partition)
-{
-	const struct gid *peer = partition->has_peer ? &partition->peer : NULL;
-
-	if (partition->nth_qp || partition->qpn > GSI_QPN)
-		return;
-	if (partition->directions & FAULT_TX)
-		blocked_peers_add(&conditions->muteness, peer);
-	if (partition->directions & FAULT_RX)
-		blocked_peers_add(&conditions->deafness, peer);
-}
-
-static void add_conditions(struct fault_conditions *conditions, const struct fault_rule *rule)
-{
-	enum fault_kind kind = rule->kind;
-
-	conditions->dead |= kind == FAULT_DEVICE_FATAL || kind == FAULT_DEVICE_REMOVE;
-	conditions->removed |= kind == FAULT_DEVICE_REMOVE;
-	conditions->port_down |= kind == FAULT_PORT_DOWN;
-	conditions->port_down_for_good |= kind == FAULT_PORT_DOWN && !rule->for_ns;
-	conditions->gid_changed |= kind == FAULT_GID_CHANGE;
-	conditions->gid_will_return |= kind == FAULT_GID_CHANGE && rule->for_ns;
-	if (kind == FAULT_GSI_LOST)
-		conditions->gsi_lost_by = rule;
-	if (kind == FAULT_PARTITION)
-		add_blocked_peers(conditions, rule);
-}
-
-struct fault_conditions faults_conditions(struct faults *faults, const struct device_spec *device)
-{
-	struct fault_conditions conditions = { 0 };
-
-	faults_lock(faults);
-	list_for_each(node, &faults->live) {
-		const struct fault_state *state = container_of(node, struct fault_state, link);
-
-		if (!(state->devices & fault_device_bits(device)) ||
-		    !names_device(state->rule, device))
-			continue;
-		if (state->in_force)
-			add_conditions(&conditions, state->rule);
-		conditions.port_down |= state->stages_left == 2;
-		conditions.lacks_addresses |= state->stages_left > 0;
-	}
-	faults_unlock(faults);
-	conditions.muteness.is_total |= conditions.port_down;
-	conditions.deafness.is_total |= conditions.port_down;
-	return conditions;
 }

@@ -83,53 +83,63 @@ static int check_pairs(const struct draft *draft, struct parse_error *why)
 static int check_needs(const struct draft *draft, struct parse_error *why)
 {
 	const struct fault_kind_spec *kind = &fault_kinds[draft->kind];
-	const char *missing = NULL;
+	unsigned missing = kind->required_keys & ~draft->given;
 
-	if ((kind->keys & KEY_BIT(KEY_BY)) && !has(draft, KEY_BY))
-		missing = "by";
-	if (draft->kind == FAULT_VERB_FAIL && !has(draft, KEY_VERB) && !has(draft, KEY_STATE))
-		missing = "verb";
-	if (draft->kind == FAULT_CQE_ERROR && !has(draft, KEY_STATUS) && !has(draft, KEY_VENDOR))
-		missing = "status";
+	/* `state=` implies a verb, and `vendor=` a status. */
+	if (has(draft, KEY_STATE))
+		missing &= ~KEY_BIT(KEY_VERB);
+	if (has(draft, KEY_VENDOR))
+		missing &= ~KEY_BIT(KEY_STATUS);
 	if (missing)
-		return complain(why, "%s needs '%s', as in %s,%s", kind->name, missing, kind->name,
-		                kind->example);
+		return complain(why, "%s needs '%s', as in %s,%s", kind->name,
+		                fault_keys[__builtin_ctz(missing)].name, kind->name, kind->example);
 	return 0;
 }
 
 /* Only a call and a send WR come from a place in the program. */
 static int check_site(const struct draft *draft, struct parse_error *why)
 {
-	enum fault_kind kind = draft->kind;
-	bool counts_wrs =
-		(kind <= FAULT_CQE_ERROR && kind != FAULT_GSI_LOST && kind != FAULT_PARTITION);
+	const struct fault_kind_spec *kind = &fault_kinds[draft->kind];
+	bool counts_wrs = kind->point == POINT_WR && !kind->counts_mads;
 
 	if (!has(draft, KEY_SITE) || has(draft, KEY_VERB) || has(draft, KEY_STATE))
 		return 0;
-	if (number(draft, KEY_OP) >= FAULT_OP_RECV)
+	if (fault_op_is_inbound((enum fault_op)number(draft, KEY_OP)))
 		return complain(
 			why, "'site' means nothing for what arrives, only for calls and send WRs");
 	if (!counts_wrs)
 		return complain(why, "%s needs 'verb' with 'site', as in verb=ibv_post_send",
-		                fault_kinds[kind].name);
+		                kind->name);
 	return 0;
+}
+
+static int refuse_host_scope(const char *kind, struct parse_error *why)
+{
+	char possible[256] = "";
+
+	for (enum host_effect effect = 0; effect < HOST_EFFECT_COUNT; effect++) {
+		const char *separator = effect + 1 == HOST_EFFECT_COUNT ? " and " : ", ";
+		size_t used = strlen(possible);
+
+		(void)snprintf(possible + used, sizeof(possible) - used, "%s%s",
+		               used ? separator : "",
+		               fault_kinds[fault_kind_of_host_effect(effect)].name);
+	}
+	return complain(why, "'scope=host' means nothing for %s, only for %s", kind, possible);
 }
 
 static int check_values(const struct draft *draft, struct parse_error *why)
 {
 	const char *kind = fault_kinds[draft->kind].name;
-	uint64_t op = number(draft, KEY_OP);
+	enum fault_op op = (enum fault_op)number(draft, KEY_OP);
 	const char *op_name = op == FAULT_OP_RECV ? "recv" : "incoming";
 
-	if (number(draft, KEY_SCOPE) && draft->kind >= FAULT_PARTITION)
-		return complain(why,
-		                "'scope=host' means nothing for %s, only for device-fatal, "
-		                "port-down, gid-change, device-remove and gsi-lost",
-		                kind);
-	if (op >= FAULT_OP_RECV && fault_kind_is_of_link(draft->kind))
+	if (number(draft, KEY_SCOPE) && !fault_kinds[draft->kind].can_be_host_wide)
+		return refuse_host_scope(kind, why);
+	if (fault_op_is_inbound(op) && fault_kind_is_of_link(draft->kind))
 		return complain(why, "'op=%s' means nothing for %s; dir=rx picks what arrives",
 		                op_name, kind);
-	if (op >= FAULT_OP_RECV && has(draft, KEY_DELIVERED))
+	if (fault_op_is_inbound(op) && has(draft, KEY_DELIVERED))
 		return complain(why, "'delivered' means nothing for op=%s, only for send WRs",
 		                op_name);
 	return 0;
@@ -233,10 +243,8 @@ static void fill_in_defaults(struct fault_rule *rule)
 {
 	if (rule->has_state)
 		rule->verb = VERB_MODIFY_QP;
-	if (fault_kind_is_of_link(rule->kind) && !rule->directions)
-		rule->directions = rule->kind == FAULT_PARTITION ? FAULT_TX | FAULT_RX : FAULT_TX;
-	if (fault_kind_is_of_cm(rule->kind) && !rule->directions)
-		rule->directions = FAULT_TX | FAULT_RX;
+	if (!rule->directions)
+		rule->directions = fault_kinds[rule->kind].directions;
 	if (rule->kind == FAULT_VERB_FAIL && !rule->error)
 		rule->error = ENOMEM;
 }

@@ -5,43 +5,13 @@
 #include <stdint.h>
 
 #include "config/settings.h"
+#include "fault/kind.h"
 #include "fault/verb.h"
 #include "ib/gid.h"
 
 enum {
 	FAULT_MAX_RULES = 1000,
 	FAULT_MAX_TEXT = 1 << 20, /* bytes in a list of rules */
-};
-
-enum fault_kind {
-	/* These strike a device, and last until they heal. */
-	FAULT_DEVICE_FATAL,
-	FAULT_PORT_DOWN,
-	FAULT_GID_CHANGE,
-	FAULT_DEVICE_REMOVE,
-	FAULT_GSI_LOST,
-	FAULT_PARTITION,
-	/* This strikes the process. */
-	FAULT_KILL,
-	/* These strike a QP. */
-	FAULT_QP_FATAL,
-	FAULT_CQ_ERROR,
-	FAULT_QP_STALL,
-	FAULT_CQE_DUPLICATE,
-	FAULT_CQE_GARBAGE,
-	/* These need a subject, and wait for one: a WR, packet, connection, event or call. */
-	FAULT_CQE_ERROR,
-	FAULT_DROP,
-	FAULT_DELAY,
-	FAULT_REORDER,
-	FAULT_DUPLICATE,
-	FAULT_CORRUPT,
-	FAULT_CM_REJECT,
-	FAULT_CM_TIMEOUT,
-	FAULT_EVENT_DROP,
-	FAULT_EVENT_DELAY,
-	FAULT_VERB_FAIL,
-	FAULT_KIND_COUNT,
 };
 
 enum fault_op {
@@ -54,10 +24,11 @@ enum fault_op {
 	FAULT_OP_INCOMING,
 };
 
-enum fault_direction {
-	FAULT_TX = 1,
-	FAULT_RX = 2,
-};
+/* Whether `op=` counts what arrives at a QP, and not the WRs that the program sends. */
+static inline bool fault_op_is_inbound(enum fault_op op)
+{
+	return op == FAULT_OP_RECV || op == FAULT_OP_INCOMING;
+}
 
 enum fault_delivered {
 	FAULT_DELIVERED_NONE,
@@ -117,21 +88,16 @@ struct fault_rule {
 	int error;            /* verb-fail */
 };
 
-static inline bool fault_kind_is_of_link(enum fault_kind kind)
+static inline enum fault_target fault_rule_target(const struct fault_rule *rule)
 {
-	return kind == FAULT_PARTITION || (kind >= FAULT_DROP && kind <= FAULT_CORRUPT);
-}
-
-static inline bool fault_kind_is_of_cm(enum fault_kind kind)
-{
-	return kind == FAULT_CM_REJECT || kind == FAULT_CM_TIMEOUT;
+	return fault_kinds[rule->kind].target;
 }
 
 /* Whether it strikes as soon as its time comes, and waits for no WR, packet, event or call. */
 static inline bool fault_rule_is_immediate(const struct fault_rule *rule)
 {
-	return rule->kind < FAULT_CQE_ERROR && !rule->has_after && !rule->every && !rule->rate &&
-	       !rule->op && !rule->verb && !rule->site;
+	return fault_rule_target(rule) != TARGET_SUBJECT && !rule->has_after && !rule->every &&
+	       !rule->rate && !rule->op && !rule->verb && !rule->site;
 }
 
 static inline bool fault_rule_names_qp(const struct fault_rule *rule)
@@ -148,7 +114,7 @@ static inline bool fault_rule_needs_no_process(const struct fault_rule *rule)
 
 static inline bool fault_rule_is_random(const struct fault_rule *rule)
 {
-	return rule->rate || rule->kind == FAULT_CQE_GARBAGE;
+	return rule->rate || fault_kinds[rule->kind].is_random;
 }
 
 /* Parses one rule, and spoils `text`. Returns 0, or an errno with a complaint. */

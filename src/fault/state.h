@@ -46,19 +46,10 @@ void fault_fire(struct faults *faults, struct fault_state *state, const struct f
 void fault_request(struct faults *faults, struct fault_state *state, uint32_t devices,
                    uint32_t qpn);
 
-static inline bool fault_targets_device(enum fault_kind kind)
+static inline bool fault_rule_matches_device(const struct fault_rule *rule,
+                                             const struct device_spec *device)
 {
-	return kind < FAULT_KILL;
-}
-
-static inline bool fault_targets_qp(enum fault_kind kind)
-{
-	return kind > FAULT_KILL && kind < FAULT_CQE_ERROR;
-}
-
-static inline bool fault_needs_subject(enum fault_kind kind)
-{
-	return kind >= FAULT_CQE_ERROR;
+	return !rule->device || (device && strcmp(rule->device, device->name) == 0);
 }
 
 static inline uint32_t fault_device_bits(const struct device_spec *device)
@@ -69,15 +60,9 @@ static inline uint32_t fault_device_bits(const struct device_spec *device)
 /* Where it finds what it strikes, or with no `verb=` what it counts. */
 static inline enum fault_point fault_subject_point(const struct fault_rule *rule)
 {
-	if (fault_kind_is_of_link(rule->kind))
-		return POINT_PACKET;
-	if (fault_kind_is_of_cm(rule->kind))
-		return POINT_CONNECTION;
-	if (rule->kind == FAULT_EVENT_DROP || rule->kind == FAULT_EVENT_DELAY)
-		return POINT_EVENT;
-	if (rule->kind == FAULT_VERB_FAIL)
-		return POINT_VERB;
-	if (rule->op == FAULT_OP_RECV || rule->op == FAULT_OP_INCOMING)
+	enum fault_point point = fault_kinds[rule->kind].point;
+
+	if (point == POINT_WR && fault_op_is_inbound(rule->op))
 		return rule->op == FAULT_OP_RECV ? POINT_RECV : POINT_INCOMING;
-	return POINT_WR;
+	return point;
 }

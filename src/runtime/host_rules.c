@@ -22,7 +22,7 @@ static bool make_copy(const struct host_fault *fault, struct fault_rule *rule)
 	uint64_t held_ns = min_u64(now_ns, fault->end_ns - 1);
 
 	*rule = (struct fault_rule){
-		.kind = (enum fault_kind)fault->effect,
+		.kind = fault_kind_of_host_effect((enum host_effect)fault->effect),
 		.host_scope = true,
 		.for_ns = fault->end_ns == TIME_NEVER ? 0 : fault->end_ns - held_ns,
 		.stage_ns = fault->stage_ns,

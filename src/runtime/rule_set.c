@@ -18,12 +18,6 @@
 #include "util/lock.h"
 #include "util/random.h"
 
-_Static_assert((int)HOST_DEVICE_FATAL == (int)FAULT_DEVICE_FATAL &&
-                       (int)HOST_PORT_DOWN == (int)FAULT_PORT_DOWN &&
-                       (int)HOST_GID_CHANGE == (int)FAULT_GID_CHANGE &&
-                       (int)HOST_DEVICE_REMOVE == (int)FAULT_DEVICE_REMOVE &&
-                       (int)HOST_GSI_LOST == (int)FAULT_GSI_LOST,
-               "a host's effect is a kind of fault");
 _Static_assert(RUN_STATS_MAX_RULES - RUN_STATS_MAX_INJECTED >= FAULT_MAX_RULES,
                "a record must hold every rule");
 
@@ -36,7 +30,7 @@ int rule_set_publish(const struct rule_set *book, const struct fault_rule *rule,
                      uint64_t author)
 {
 	struct host_firing firing = {
-		.effect = (enum host_effect)rule->kind,
+		.effect = fault_kinds[rule->kind].host_effect,
 		.author = author,
 		.for_ns = rule->for_ns,
 		.stage_ns = rule->stage_ns,

@@ -5,6 +5,7 @@
 #include "complaint.h"
 #include "driver/status.h"
 #include "fault/kinds.h"
+#include "util/base.h"
 
 /* Returns the rule, without its strings. */
 static struct fault_rule expect_text(const char *text, const char *canonical)
@@ -58,6 +59,19 @@ static void each_kind_takes_its_example(void **state)
 		assert_int_equal(rule.kind, i);
 		fault_rule_free(&rule);
 	}
+}
+
+/* A process of an earlier release may have written the fabric's files. */
+static void stored_host_effects_keep_their_kinds(void **state)
+{
+	static const char *const names[] = { "device-fatal", "port-down", "gid-change",
+		                             "device-remove", "gsi-lost" };
+
+	for (enum host_effect effect = 0; effect < HOST_EFFECT_COUNT; effect++)
+		assert_int_not_equal(fault_kind_of_host_effect(effect), FAULT_KIND_COUNT);
+	for (unsigned stored = 0; stored < ARRAY_SIZE(names); stored++)
+		assert_string_equal(fault_kinds[fault_kind_of_host_effect(stored)].name,
+		                    names[stored]);
 }
 
 static void triggers_reach_their_fields(void **state)
@@ -307,6 +321,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(each_kind_takes_its_example),
+		cmocka_unit_test(stored_host_effects_keep_their_kinds),
 		cmocka_unit_test(triggers_reach_their_fields),
 		cmocka_unit_test(places_reach_their_fields),
 		cmocka_unit_test(defaults_depend_on_the_kind),

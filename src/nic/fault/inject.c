@@ -76,14 +76,11 @@ void nic_inject(struct nic_qp *qp, const struct fault_rule *rule, enum fault_poi
 
 	/* What came before the fault is acknowledged before it. */
 	nic_send_responses(nic);
-	switch (rule->kind) {
-	case FAULT_DEVICE_FATAL:
-	case FAULT_PORT_DOWN:
-	case FAULT_GID_CHANGE:
-	case FAULT_DEVICE_REMOVE:
-	case FAULT_GSI_LOST:
+	if (fault_rule_target(rule) == TARGET_DEVICE) {
 		take_on_conditions(nic);
-		break;
+		return;
+	}
+	switch (rule->kind) {
 	case FAULT_KILL:
 		die_with_process(nic);
 		break;

@@ -55,7 +55,7 @@ static int sync_host(const char *folder)
 static int inject_into_host(const struct fault_rule *rule, const char *folder)
 {
 	struct host_firing firing = {
-		.effect = (enum host_effect)rule->kind,
+		.effect = fault_kinds[rule->kind].host_effect,
 		.for_ns = rule->for_ns,
 		.stage_ns = rule->stage_ns,
 		.device = rule->device,

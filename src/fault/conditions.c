@@ -1,0 +1,55 @@
+/* The effects of the kinds that target a device: the conditions that hold while they are in force.
+ */
+#include "fault/state.h"
+#include "ib/mad.h"
+
+static void add_blocked_peers(struct fault_conditions *conditions,
+                              const struct fault_rule *partition)
+{
+	const struct gid *peer = partition->has_peer ? &partition->peer : NULL;
+
+	if (partition->nth_qp || partition->qpn > GSI_QPN)
+		return;
+	if (partition->directions & FAULT_TX)
+		blocked_peers_add(&conditions->muteness, peer);
+	if (partition->directions & FAULT_RX)
+		blocked_peers_add(&conditions->deafness, peer);
+}
+
+static void add_conditions(struct fault_conditions *conditions, const struct fault_rule *rule)
+{
+	enum fault_kind kind = rule->kind;
+
+	conditions->dead |= kind == FAULT_DEVICE_FATAL || kind == FAULT_DEVICE_REMOVE;
+	conditions->removed |= kind == FAULT_DEVICE_REMOVE;
+	conditions->port_down |= kind == FAULT_PORT_DOWN;
+	conditions->port_down_for_good |= kind == FAULT_PORT_DOWN && !rule->for_ns;
+	conditions->gid_changed |= kind == FAULT_GID_CHANGE;
+	conditions->gid_will_return |= kind == FAULT_GID_CHANGE && rule->for_ns;
+	if (kind == FAULT_GSI_LOST)
+		conditions->gsi_lost_by = rule;
+	if (kind == FAULT_PARTITION)
+		add_blocked_peers(conditions, rule);
+}
+
+struct fault_conditions faults_conditions(struct faults *faults, const struct device_spec *device)
+{
+	struct fault_conditions conditions = { 0 };
+
+	faults_lock(faults);
+	list_for_each(node, &faults->live) {
+		const struct fault_state *state = container_of(node, struct fault_state, link);
+
+		if (!(state->devices & fault_device_bits(device)) ||
+		    !fault_rule_matches_device(state->rule, device))
+			continue;
+		if (state->in_force)
+			add_conditions(&conditions, state->rule);
+		conditions.port_down |= state->stages_left == 2;
+		conditions.lacks_addresses |= state->stages_left > 0;
+	}
+	faults_unlock(faults);
+	conditions.muteness.is_total |= conditions.port_down;
+	conditions.deafness.is_total |= conditions.port_down;
+	return conditions;
+}
