@@ -1,163 +1,32 @@
 #include "nic/port.h"
 
-#include <stdlib.h>
-
 #include "ib/grh.h"
 #include "nic/dispatch.h"
-#include "nic/fault/inject.h"
-
-enum {
-	HELD_LIMIT = 64 << 20, /* bytes in one direction; past it, packets are dropped */
-	OVERTAKE_NS = 1000000, /* how long a reordered packet waits for one to pass it */
-	FULL_RETRY_NS = 100000,
-};
-
-struct held_packet {
-	struct list link;
-	uint64_t due_ns;
-	struct link_path *path;
-	struct packet packet;
-	uint8_t payload[];
-};
-
-/* One packet, on its way through the port. */
-struct passage {
-	struct nic_lane *lane;
-	struct link_path *path;
-	const struct packet *packet;
-	const uint8_t *payload;
-	bool lost;
-	bool overtaken;
-	bool doubled;
-	uint64_t delay_ns;
-};
-
-static struct held_packet *hold(const struct passage *passage, uint64_t delay_ns)
-{
-	struct nic_lane *lane = passage->lane;
-	size_t size = sizeof(struct held_packet) + passage->packet->length;
-	struct held_packet *held = lane->bytes + size > HELD_LIMIT ? NULL : malloc(size);
-
-	if (!held)
-		return NULL;
-	list_init(&held->link);
-	held->due_ns = nic_now_ns(lane->nic) + delay_ns;
-	held->path = passage->path;
-	held->packet = *passage->packet;
-	dma_memcpy(held->payload, passage->payload, passage->packet->length);
-	lane->bytes += size;
-	return held;
-}
-
-static void enqueue(struct nic_lane *lane, struct held_packet *held)
-{
-	if (!held)
-		return;
-	held->path->held[lane->is_inbound]++;
-	list_append(&lane->delayed, &held->link);
-}
-
-static void enqueue_overtaken(struct nic_lane *lane)
-{
-	if (lane->overtaken)
-		lane->overtaken->due_ns = 0;
-	enqueue(lane, lane->overtaken);
-	lane->overtaken = NULL;
-}
-
-/* Returns false if it must wait for room. */
-static bool forward(struct nic_lane *lane, const struct held_packet *held)
-{
-	struct link *link = lane->nic->link;
-	struct link_buffer buffer;
-
-	if (lane->nic->port.down || lane->nic->halted)
-		return true;
-	if (lane->is_inbound) {
-		nic_accept(lane->nic, &held->packet, held->payload);
-		return true;
-	}
-
-	enum link_room room = link->ops->reserve(link, held->path, &held->packet, &buffer);
-
-	if (room == LINK_READY) {
-		buffer.copy(buffer.data, held->payload, held->packet.length);
-		link->ops->commit(link, held->path, &held->packet);
-	}
-	return room != LINK_FULL;
-}
-
-static void release_what_is_due(struct nic_lane *lane)
-{
-	uint64_t now_ns = nic_now_ns(lane->nic);
-	uint64_t next_ns = TIME_NEVER;
-
-	if (lane->overtaken && lane->overtaken->due_ns <= now_ns)
-		enqueue_overtaken(lane);
-	while (!list_is_empty(&lane->delayed)) {
-		struct held_packet *held =
-			container_of(lane->delayed.next, struct held_packet, link);
-
-		if (held->due_ns > now_ns || !forward(lane, held)) {
-			next_ns = held->due_ns > now_ns ? held->due_ns : now_ns + FULL_RETRY_NS;
-			break;
-		}
-		list_pop(&lane->delayed);
-		held->path->held[lane->is_inbound]--;
-		lane->bytes -= sizeof(*held) + held->packet.length;
-		free(held);
-	}
-	if (lane->overtaken)
-		next_ns = min_u64(next_ns, lane->overtaken->due_ns);
-	if (next_ns != TIME_NEVER)
-		timer_start(&lane->nic->timers, &lane->timer, next_ns);
-}
-
-static void on_timer(struct timer *timer)
-{
-	release_what_is_due(container_of(timer, struct nic_lane, timer));
-}
 
 void nic_port_init(struct nic *nic)
 {
 	memcpy(nic->port.gids, nic->spec->gids, sizeof(nic->port.gids));
 	nic_notifier_init(&nic->port.notifier, HW_PORT, 0);
-	for (size_t i = 0; i < ARRAY_SIZE(nic->port.lanes); i++) {
-		nic->port.lanes[i] =
-			(struct nic_lane){ .nic = nic, .is_inbound = i, .timer.expire = on_timer };
-		list_init(&nic->port.lanes[i].delayed);
-	}
-}
-
-static void release_outbound(struct nic *nic)
-{
-	struct nic_lane *lane = &nic->port.lanes[0];
-
-	if (!lane->bytes)
-		return;
-	enqueue_overtaken(lane);
-	list_for_each(node, &lane->delayed)
-		container_of(node, struct held_packet, link)->due_ns = 0;
-	release_what_is_due(lane);
-	nic->link->ops->flush(nic->link, TIME_NEVER);
+	nic_lane_init(&nic->port.outbound, nic, false);
+	nic_lane_init(&nic->port.inbound, nic, true);
 }
 
 void nic_port_send_held(struct nic *nic)
 {
 	if (nic->halted)
 		return;
-	release_outbound(nic);
+	if (nic->port.outbound.bytes) {
+		nic_lane_release_all(&nic->port.outbound);
+		nic->link->ops->flush(nic->link, TIME_NEVER);
+	}
 	if (nic->link->has_unsent)
 		nic->link->network->drain(nic->link);
 }
 
 void nic_port_destroy(struct nic *nic)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(nic->port.lanes); i++) {
-		free(nic->port.lanes[i].overtaken);
-		list_for_each_safe(node, &nic->port.lanes[i].delayed)
-			free(container_of(node, struct held_packet, link));
-	}
+	nic_lane_destroy(&nic->port.outbound);
+	nic_lane_destroy(&nic->port.inbound);
 }
 
 bool nic_port_is_cut(const struct nic_qp *qp)
@@ -171,48 +40,6 @@ bool nic_port_is_cut(const struct nic_qp *qp)
 static bool is_cut_for_good(const struct nic_port *port)
 {
 	return port->down ? port->down_for_good : !port->gid_will_return;
-}
-
-static enum fault_op op_of(const struct packet *packet)
-{
-	static const enum fault_op ops[] = {
-		[PACKET_SEND] = FAULT_OP_SEND,        [PACKET_WRITE] = FAULT_OP_WRITE,
-		[PACKET_READ] = FAULT_OP_READ,        [PACKET_COMPARE_SWAP] = FAULT_OP_ATOMIC,
-		[PACKET_FETCH_ADD] = FAULT_OP_ATOMIC,
-	};
-
-	return packet_is_request(packet) ? ops[packet->opcode] : FAULT_OP_ANY;
-}
-
-/* Returns whether the packet is lost to a fault that has no end. */
-static bool ask_rules(struct nic_qp *qp, struct passage *passage)
-{
-	struct fault_context site = nic_fault_context(qp, POINT_PACKET);
-	bool is_inbound = passage->lane->is_inbound;
-	bool for_good = false;
-	struct fault_hits hits;
-	struct gid peer;
-
-	site.op = qp->is_gsi ? FAULT_OP_ANY : op_of(passage->packet);
-	site.direction = is_inbound ? FAULT_RX : FAULT_TX;
-	if (qp->transport == PACKET_UD && passage->packet->length >= HW_GRH_BYTES) {
-		peer = is_inbound ? grh_source(passage->payload)
-		                  : grh_destination(passage->payload);
-		site.peer = &peer;
-	}
-	faults_ask(qp->nic->faults, &site, &hits);
-	for (unsigned i = 0; i < hits.count; i++) {
-		const struct fault_rule *rule = hits.rules[i];
-
-		/* A corrupt packet fails its ICRC, and is dropped without a word. */
-		passage->lost |= rule->kind == FAULT_DROP || rule->kind == FAULT_CORRUPT ||
-		                 rule->kind == FAULT_PARTITION;
-		passage->overtaken |= rule->kind == FAULT_REORDER;
-		passage->doubled |= rule->kind == FAULT_DUPLICATE;
-		passage->delay_ns += rule->kind == FAULT_DELAY ? rule->by_ns : 0;
-		for_good |= rule->kind == FAULT_PARTITION && !rule->for_ns;
-	}
-	return for_good;
 }
 
 static void show_to_tap(const struct nic_qp *qp, const struct passage *passage)
@@ -237,47 +64,23 @@ static void show_to_tap(const struct nic_qp *qp, const struct passage *passage)
 	                                         .payload = passage->payload });
 }
 
-/* Returns true if nothing happens to it and nothing is in its way, so that the caller passes it on.
- */
+/* Returns true if the caller is to pass the packet on now. */
 static bool passes_freely(struct nic_qp *qp, struct passage *passage)
 {
-	struct nic_lane *lane = passage->lane;
-	struct nic *nic = qp->nic;
-
-	passage->lost = nic_port_is_cut(qp);
-	if (nic->link->tap && !passage->lost)
-		show_to_tap(qp, passage);
-	qp->cut_for_good[lane->is_inbound] =
-		passage->lost ? is_cut_for_good(&nic->port)
-			      : faults_wait_at(nic->faults, POINT_PACKET) && ask_rules(qp, passage);
-	if (passage->lost)
+	if (nic_port_is_cut(qp)) {
+		qp->cut_for_good[passage->lane->is_inbound] = is_cut_for_good(&qp->nic->port);
 		return false;
-	if (!passage->overtaken && !passage->doubled && !passage->delay_ns && !lane->overtaken &&
-	    !passage->path->held[lane->is_inbound])
-		return true;
-
-	/* Both copies come first: an outbound payload lies in the ring, which releasing writes to.
-	 */
-	struct held_packet *first = hold(passage, passage->delay_ns);
-	struct held_packet *second = passage->doubled ? hold(passage, passage->delay_ns) : NULL;
-
-	enqueue(lane, second);
-	if (passage->overtaken && !lane->overtaken && first) {
-		first->due_ns += OVERTAKE_NS;
-		lane->overtaken = first;
-	} else {
-		enqueue(lane, first);
-		enqueue_overtaken(lane);
 	}
-	release_what_is_due(lane);
-	return false;
+	if (qp->nic->link->tap)
+		show_to_tap(qp, passage);
+	return nic_inject_packet(qp, passage);
 }
 
 void nic_port_send(struct nic_qp *qp, struct link_path *path, const struct packet *packet,
                    const uint8_t *payload)
 {
 	struct passage passage = {
-		.lane = &qp->nic->port.lanes[0], .path = path, .packet = packet, .payload = payload
+		.lane = &qp->nic->port.outbound, .path = path, .packet = packet, .payload = payload
 	};
 
 	if (passes_freely(qp, &passage))
@@ -295,7 +98,7 @@ void nic_port_receive(struct nic_qp *qp, struct link_path *from, const struct pa
 
 	do {
 		struct packet part = packet_slice(packet, offset, mtu);
-		struct passage passage = { .lane = &nic->port.lanes[1],
+		struct passage passage = { .lane = &nic->port.inbound,
 			                   .path = from,
 			                   .packet = &part,
 			                   .payload = payload + offset };

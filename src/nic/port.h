@@ -6,19 +6,9 @@
 
 #include "link/link.h"
 #include "nic/eq.h"
-#include "util/timer.h"
+#include "nic/fault/packet.h"
 
 struct nic_qp;
-
-/* The packets that are being held back in one direction. */
-struct nic_lane {
-	struct nic *nic;
-	bool is_inbound;
-	struct list delayed; /* in order */
-	size_t bytes;
-	struct held_packet *overtaken; /* waits for the next one to pass it */
-	struct timer timer;
-};
 
 struct nic_port {
 	bool down;
@@ -28,7 +18,8 @@ struct nic_port {
 	bool lacks_addresses; /* of a device that is coming back */
 	struct gid gids[MAX_GIDS];
 	struct nic_notifier notifier;
-	struct nic_lane lanes[2];
+	struct nic_lane outbound;
+	struct nic_lane inbound;
 };
 
 void nic_port_init(struct nic *nic);

@@ -1,0 +1,199 @@
+#include "nic/fault/packet.h"
+
+#include <stdlib.h>
+
+#include "ib/grh.h"
+#include "nic/dispatch.h"
+#include "nic/fault/inject.h"
+
+enum {
+	HELD_LIMIT = 64 << 20, /* bytes in one direction; past it, packets are dropped */
+	OVERTAKE_NS = 1000000, /* how long a reordered packet waits for one to pass it */
+	FULL_RETRY_NS = 100000,
+};
+
+struct held_packet {
+	struct list link;
+	uint64_t due_ns;
+	struct link_path *path;
+	struct packet packet;
+	uint8_t payload[];
+};
+
+static struct held_packet *hold(const struct passage *passage, uint64_t delay_ns)
+{
+	struct nic_lane *lane = passage->lane;
+	size_t size = sizeof(struct held_packet) + passage->packet->length;
+	struct held_packet *held = lane->bytes + size > HELD_LIMIT ? NULL : malloc(size);
+
+	if (!held)
+		return NULL;
+	list_init(&held->link);
+	held->due_ns = nic_now_ns(lane->nic) + delay_ns;
+	held->path = passage->path;
+	held->packet = *passage->packet;
+	dma_memcpy(held->payload, passage->payload, passage->packet->length);
+	lane->bytes += size;
+	return held;
+}
+
+static void enqueue(struct nic_lane *lane, struct held_packet *held)
+{
+	if (!held)
+		return;
+	held->path->held[lane->is_inbound]++;
+	list_append(&lane->delayed, &held->link);
+}
+
+static void enqueue_overtaken(struct nic_lane *lane)
+{
+	if (lane->overtaken)
+		lane->overtaken->due_ns = 0;
+	enqueue(lane, lane->overtaken);
+	lane->overtaken = NULL;
+}
+
+/* Returns false if it must wait for room. */
+static bool forward(struct nic_lane *lane, const struct held_packet *held)
+{
+	struct link *link = lane->nic->link;
+	struct link_buffer buffer;
+
+	if (lane->nic->port.down || lane->nic->halted)
+		return true;
+	if (lane->is_inbound) {
+		nic_accept(lane->nic, &held->packet, held->payload);
+		return true;
+	}
+
+	enum link_room room = link->ops->reserve(link, held->path, &held->packet, &buffer);
+
+	if (room == LINK_READY) {
+		buffer.copy(buffer.data, held->payload, held->packet.length);
+		link->ops->commit(link, held->path, &held->packet);
+	}
+	return room != LINK_FULL;
+}
+
+static void release_what_is_due(struct nic_lane *lane)
+{
+	uint64_t now_ns = nic_now_ns(lane->nic);
+	uint64_t next_ns = TIME_NEVER;
+
+	if (lane->overtaken && lane->overtaken->due_ns <= now_ns)
+		enqueue_overtaken(lane);
+	while (!list_is_empty(&lane->delayed)) {
+		struct held_packet *held =
+			container_of(lane->delayed.next, struct held_packet, link);
+
+		if (held->due_ns > now_ns || !forward(lane, held)) {
+			next_ns = held->due_ns > now_ns ? held->due_ns : now_ns + FULL_RETRY_NS;
+			break;
+		}
+		list_pop(&lane->delayed);
+		held->path->held[lane->is_inbound]--;
+		lane->bytes -= sizeof(*held) + held->packet.length;
+		free(held);
+	}
+	if (lane->overtaken)
+		next_ns = min_u64(next_ns, lane->overtaken->due_ns);
+	if (next_ns != TIME_NEVER)
+		timer_start(&lane->nic->timers, &lane->timer, next_ns);
+}
+
+static void on_timer(struct timer *timer)
+{
+	release_what_is_due(container_of(timer, struct nic_lane, timer));
+}
+
+void nic_lane_init(struct nic_lane *lane, struct nic *nic, bool is_inbound)
+{
+	*lane = (struct nic_lane){ .nic = nic, .is_inbound = is_inbound, .timer.expire = on_timer };
+	list_init(&lane->delayed);
+}
+
+void nic_lane_destroy(struct nic_lane *lane)
+{
+	free(lane->overtaken);
+	list_for_each_safe(node, &lane->delayed)
+		free(container_of(node, struct held_packet, link));
+}
+
+void nic_lane_release_all(struct nic_lane *lane)
+{
+	enqueue_overtaken(lane);
+	list_for_each(node, &lane->delayed)
+		container_of(node, struct held_packet, link)->due_ns = 0;
+	release_what_is_due(lane);
+}
+
+static enum fault_op op_of(const struct packet *packet)
+{
+	static const enum fault_op ops[] = {
+		[PACKET_SEND] = FAULT_OP_SEND,        [PACKET_WRITE] = FAULT_OP_WRITE,
+		[PACKET_READ] = FAULT_OP_READ,        [PACKET_COMPARE_SWAP] = FAULT_OP_ATOMIC,
+		[PACKET_FETCH_ADD] = FAULT_OP_ATOMIC,
+	};
+
+	return packet_is_request(packet) ? ops[packet->opcode] : FAULT_OP_ANY;
+}
+
+/* Returns whether the packet is lost to a fault that has no end. */
+static bool ask_rules(struct nic_qp *qp, struct passage *passage)
+{
+	struct fault_context site = nic_fault_context(qp, POINT_PACKET);
+	bool is_inbound = passage->lane->is_inbound;
+	bool for_good = false;
+	struct fault_hits hits;
+	struct gid peer;
+
+	site.op = qp->is_gsi ? FAULT_OP_ANY : op_of(passage->packet);
+	site.direction = is_inbound ? FAULT_RX : FAULT_TX;
+	if (qp->transport == PACKET_UD && passage->packet->length >= HW_GRH_BYTES) {
+		peer = is_inbound ? grh_source(passage->payload)
+		                  : grh_destination(passage->payload);
+		site.peer = &peer;
+	}
+	faults_ask(qp->nic->faults, &site, &hits);
+	for (unsigned i = 0; i < hits.count; i++) {
+		const struct fault_rule *rule = hits.rules[i];
+
+		/* A corrupt packet fails its ICRC, and is dropped without a word. */
+		passage->lost |= rule->kind == FAULT_DROP || rule->kind == FAULT_CORRUPT ||
+		                 rule->kind == FAULT_PARTITION;
+		passage->overtaken |= rule->kind == FAULT_REORDER;
+		passage->doubled |= rule->kind == FAULT_DUPLICATE;
+		passage->delay_ns += rule->kind == FAULT_DELAY ? rule->by_ns : 0;
+		for_good |= rule->kind == FAULT_PARTITION && !rule->for_ns;
+	}
+	return for_good;
+}
+
+bool nic_inject_packet(struct nic_qp *qp, struct passage *passage)
+{
+	struct nic_lane *lane = passage->lane;
+
+	qp->cut_for_good[lane->is_inbound] =
+		faults_wait_at(qp->nic->faults, POINT_PACKET) && ask_rules(qp, passage);
+	if (passage->lost)
+		return false;
+	if (!passage->overtaken && !passage->doubled && !passage->delay_ns && !lane->overtaken &&
+	    !passage->path->held[lane->is_inbound])
+		return true;
+
+	/* Both copies come first: an outbound payload lies in the ring, which releasing writes to.
+	 */
+	struct held_packet *first = hold(passage, passage->delay_ns);
+	struct held_packet *second = passage->doubled ? hold(passage, passage->delay_ns) : NULL;
+
+	enqueue(lane, second);
+	if (passage->overtaken && !lane->overtaken && first) {
+		first->due_ns += OVERTAKE_NS;
+		lane->overtaken = first;
+	} else {
+		enqueue(lane, first);
+		enqueue_overtaken(lane);
+	}
+	release_what_is_due(lane);
+	return false;
+}
