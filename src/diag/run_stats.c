@@ -386,6 +386,21 @@ char *run_stats_rule_text(const struct run_stats *run_stats, const struct run_st
 	return text;
 }
 
+void run_stats_log_missed_firings(const struct run_stats *run_stats)
+{
+	struct run_stats_rule *rules = run_stats->tally->rules;
+
+	for (unsigned i = 0; i < RUN_STATS_MAX_RULES && rules[i].key; i++) {
+		char *text = rules[i].marks & MARK_UNLOGGED
+		                     ? run_stats_rule_text(run_stats, &rules[i])
+		                     : NULL;
+
+		if (text)
+			log_line("%s fired in a process that ended before it could say so", text);
+		free(text);
+	}
+}
+
 void run_stats_keep_stats(const struct run_stats *run_stats, const char *stats_path)
 {
 	char path[PATH_MAX];

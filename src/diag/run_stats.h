@@ -34,6 +34,7 @@ enum rule_mark {
 	MARK_OPTIONAL = 1 << 1,
 	MARK_NAMES_RANK = 1 << 2,
 	MARK_RANK_HELD = 1 << 3,
+	MARK_UNLOGGED = 1 << 4, /* it has fired, and its process has yet to log that */
 };
 
 static inline unsigned run_stats_required_marks(bool is_optional, bool names_rank)
@@ -112,6 +113,9 @@ struct run_stats_rule *run_stats_add_rule(const struct run_stats *run_stats, con
 
 /* For the caller to free. NULL if the slot is not in use. */
 char *run_stats_rule_text(const struct run_stats *run_stats, const struct run_stats_rule *rule);
+
+/* Logs each rule that fired in a process which was killed before it could log the firing. */
+void run_stats_log_missed_firings(const struct run_stats *run_stats);
 
 /* Makes the account outlive its process. Says why if it cannot. */
 void run_stats_keep_stats(const struct run_stats *run_stats, const char *stats_path);

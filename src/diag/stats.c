@@ -38,7 +38,6 @@ struct stats {
 	struct stats_entry *free_entries;
 	uint32_t destroyed_listed;
 	uint32_t events_listed;
-	uint32_t faults_listed;
 	struct stats_entry *object_sums[MAX_DEVICES][STATS_KIND_COUNT];
 	struct stats_entry *event_sums[MAX_DEVICES][EVENT_TYPES];
 };
@@ -309,7 +308,7 @@ static struct stats_entry *note(enum entry_use use, unsigned device, unsigned ki
 	if (entry) {
 		entry->time_ns = clock_now_ns();
 		entry->subject = subject;
-		entry->count = use != ENTRY_FAULT;
+		entry->count = 1;
 		entry->use = (unsigned char)use;
 	}
 	return entry;
@@ -328,18 +327,6 @@ void stats_event(const struct device_spec *device, int type, uint32_t number)
 	else
 		*sum = note(ENTRY_EVENT_SUM, device->index, kind, 0);
 	unlock_and_restore(&lock, cancel);
-}
-
-_Atomic uint64_t *stats_fault(uint64_t key)
-{
-	struct stats_entry *entry = NULL;
-	int cancel = lock_uncancellably(&lock);
-
-	if (stats.faults_listed < STATS_MAX_LISTED)
-		entry = note(ENTRY_FAULT, 0, 0, key);
-	stats.faults_listed += entry != NULL;
-	unlock_and_restore(&lock, cancel);
-	return entry ? &entry->count : NULL;
 }
 
 struct stats_header *stats_header(void)

@@ -18,9 +18,6 @@ void stats_close(struct counters *counters);
 /* An asynchronous event is raised. `number` is that of its QP, CQ, SRQ or port, or 0. */
 void stats_event(const struct device_spec *device, int type, uint32_t number);
 
-/* A rule fires for the first time. Returns where to count its firings, or NULL. */
-_Atomic uint64_t *stats_fault(uint64_t key);
-
 /* The process is about to die of this signal. */
 void stats_signal(int number);
 

@@ -32,7 +32,8 @@ static void add_conditions(struct fault_conditions *conditions, const struct fau
 		add_blocked_peers(conditions, rule);
 }
 
-struct fault_conditions faults_conditions(struct faults *faults, const struct device_spec *device)
+struct fault_conditions faults_conditions_in_device(struct faults *faults,
+                                                    const struct device_spec *device)
 {
 	struct fault_conditions conditions = { 0 };
 
@@ -51,5 +52,13 @@ struct fault_conditions faults_conditions(struct faults *faults, const struct de
 	faults_unlock(faults);
 	conditions.muteness.is_total |= conditions.port_down;
 	conditions.deafness.is_total |= conditions.port_down;
+	return conditions;
+}
+
+struct fault_conditions faults_conditions(struct faults *faults, const struct device_spec *device)
+{
+	struct fault_conditions conditions = faults_conditions_in_device(faults, device);
+
+	faults_report(faults);
 	return conditions;
 }

@@ -261,6 +261,7 @@ int faults_add(struct faults *faults, const struct fault_rule *rule, bool inject
 		list_append(&faults->live, &state->link);
 	}
 	faults_unlock(faults);
+	faults_report(faults);
 	if (has_room)
 		return 0;
 	free(state);
@@ -285,6 +286,7 @@ bool faults_remove(struct faults *faults, const struct fault_rule *rule)
 	if (state)
 		finish(faults, state);
 	faults_unlock(faults);
+	faults_report(faults);
 	return state;
 }
 
@@ -300,6 +302,7 @@ uint64_t faults_firings(struct faults *faults, const struct fault_rule *rule)
 	uint64_t firings = state ? state->firings : 0;
 
 	faults_unlock(faults);
+	faults_report(faults);
 	return firings;
 }
 

@@ -38,14 +38,19 @@ enum site_answer {
 	SITE_HERE,
 };
 
-/* They are called under the set's lock, and often the device's, so they must not call back. */
+/* What the rules need from their process. No hook may call back into `struct faults`. */
 struct fault_hooks {
 	void *context;
 	uint64_t (*now_ns)(void *context);
-	/* Before the fault strikes. The site has no device if it strikes all that the rule names.
+	/*
+	 * Records a firing before it takes effect. The rules' lock is held, and often the device's,
+	 * so it must only store to memory. The context has no device if the fault is for every
+	 * device that the rule names.
 	 */
 	void (*fired)(void *context, const struct fault_rule *rule,
 	              const struct fault_context *site);
+	/* Does the I/O that `fired` left for later. Neither of those locks is held. */
+	void (*report)(void *context);
 	void (*kill)(void *context);
 	/* Whether the stack is known to be at the rule's `site=`. Without this hook, none is. */
 	enum site_answer (*site_answer)(const struct fault_rule *rule, const struct stack *stack);
@@ -69,7 +74,8 @@ struct pending_fault;
 struct faults {
 	/* A bit for each point where a rule waits; FAULTS_ON once there was any, or if strict. */
 	atomic_uint points;
-	atomic_uint revision; /* changes whenever a device has something new to look at */
+	atomic_uint revision;   /* changes whenever a device has something new to look at */
+	atomic_uint unreported; /* how much work the `fired` hook has left for `report` */
 	atomic_uint qps_created;
 	atomic_bool needs_stack[VERB_COUNT]; /* a rule with `site=` counts that verb, or else WRs */
 	struct fault_options options;
@@ -109,6 +115,13 @@ int faults_add(struct faults *faults, const struct fault_rule *rule, bool inject
 bool faults_remove(struct faults *faults, const struct fault_rule *rule);
 
 uint64_t faults_firings(struct faults *faults, const struct fault_rule *rule);
+
+/* Has recent firings logged and published. The caller must not hold a device's lock. */
+static inline void faults_report(struct faults *faults)
+{
+	if (unlikely(atomic_load_explicit(&faults->unreported, memory_order_relaxed)))
+		faults->hooks.report(faults->hooks.context);
+}
 
 /* The one question that the data path asks while there is no rule. */
 static inline bool faults_are_on(const struct faults *faults)

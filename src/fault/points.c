@@ -202,7 +202,8 @@ static const struct fault_context *arrive(struct faults *faults, const struct fa
 	return site;
 }
 
-void faults_ask(struct faults *faults, const struct fault_context *given, struct fault_hits *hits)
+void faults_ask_in_device(struct faults *faults, const struct fault_context *given,
+                          struct fault_hits *hits)
 {
 	struct arrival arrival;
 	const struct fault_context *site = arrive(faults, given, &arrival);
@@ -229,6 +230,12 @@ void faults_ask(struct faults *faults, const struct fault_context *given, struct
 			hits->rules[hits->count++] = rule;
 	}
 	faults_unlock(faults);
+}
+
+void faults_ask(struct faults *faults, const struct fault_context *site, struct fault_hits *hits)
+{
+	faults_ask_in_device(faults, site, hits);
+	faults_report(faults);
 }
 
 /* Makes sure that a ticket can be had. Its number must fit in a WQE. */

@@ -61,5 +61,14 @@ bool faults_request_matches(struct faults *faults, const struct fault_request *o
 struct fault_conditions faults_conditions(struct faults *faults, const struct device_spec *device);
 bool faults_is_in_force(struct faults *faults, const struct fault_rule *rule);
 
+/*
+ * As faults_ask() and faults_conditions(), for a caller that holds a device's lock. These do no
+ * I/O, and the device calls faults_report() when it has released the lock.
+ */
+void faults_ask_in_device(struct faults *faults, const struct fault_context *site,
+                          struct fault_hits *hits);
+struct fault_conditions faults_conditions_in_device(struct faults *faults,
+                                                    const struct device_spec *device);
+
 /* When the devices must next look, or TIME_NEVER. */
 uint64_t faults_next_due_ns(struct faults *faults);

@@ -95,6 +95,7 @@ static bool unlock_device(struct nic *nic)
 	store_relaxed(&nic->refusals, 0);
 	lock_release(&nic->lock);
 	store_load_fence_after_lock();
+	faults_report(nic->faults);
 	return load_relaxed(&nic->run_again);
 }
 
@@ -293,7 +294,14 @@ bool nic_pause(struct hw_device *hw)
 
 void nic_resume(struct hw_device *hw, bool is_in_child)
 {
-	if (is_in_child)
-		nic_of(hw)->waiters = 0;
-	unlock_device(nic_of(hw));
+	struct nic *nic = nic_of(hw);
+
+	if (!is_in_child) {
+		unlock_device(nic);
+		return;
+	}
+	/* The parent's other threads do not exist here, and the parent reports its own firings. */
+	nic->waiters = 0;
+	store_relaxed(&nic->refusals, 0);
+	lock_release(&nic->lock);
 }

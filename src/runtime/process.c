@@ -259,8 +259,10 @@ int process_open_device(const struct device_spec *spec, struct drv_device **devi
 	int cancel = cancel_disable();
 	int error = process_faults_start();
 
-	if (!error)
+	if (!error) {
 		error = open_device(spec, device);
+		faults_report(process_faults());
+	}
 	cancel_restore(cancel);
 	return error;
 }

@@ -6,7 +6,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "control/channel.h"
 #include "diag/call_log.h"
 #include "diag/call_site.h"
 #include "diag/stats.h"
@@ -42,56 +41,10 @@ int rule_set_publish(const struct rule_set *book, const struct fault_rule *rule,
 	return host_fault_publish(book->folder, &firing);
 }
 
-/* Returns whether another process of the same run has already said that the rule fired. */
-static bool count_firing(const struct rule_set *book, struct held_rule *held)
+/* The caller may hold the device's lock, but the process ends before it would release it. */
+static void die(void *rule_set)
 {
-	bool is_known = false;
-
-	for (unsigned i = 0; i < ARRAY_SIZE(held->tallies); i++) {
-		struct run_stats_rule *tally = held->tallies[i];
-
-		if (tally && atomic_fetch_add(&tally->firings, 1) > 0 &&
-		    (tally->marks & MARK_REQUIRED))
-			is_known |= !run_stats_is_job(&book->enclosing_runs.enclosing_runs[i]);
-	}
-	if (!held->stats_count)
-		held->stats_count = stats_fault(run_stats_key(held->rule.text, held->origin));
-	if (held->stats_count)
-		counters_add(held->stats_count, 1);
-	return is_known && held->origin == ORIGIN_SETTINGS;
-}
-
-static void announce(const struct held_rule *held, const char *device)
-{
-	log_line("%s %s%s%s in %s (pid %d)%s", held->rule.text,
-	         held->origin == ORIGIN_HOST ? "holds" : "fired", device ? " on " : "",
-	         device ? device : "", program_invocation_short_name, getpid(),
-	         held->origin == ORIGIN_HOST && !held->rule.for_ns ? ", until 'shadownic heal'"
-	                                                           : "");
-}
-
-static void fired(void *context, const struct fault_rule *rule, const struct fault_context *site)
-{
-	struct rule_set *book = context;
-	struct held_rule *held = container_of(rule, struct held_rule, rule);
-	const char *device = site && site->device ? site->device->name : rule->device;
-	int saved_errno = errno;
-	int cancel = cancel_disable();
-	bool is_known = count_firing(book, held);
-
-	call_log_note_firing();
-	if (!atomic_exchange(&held->is_announced, true) && !is_known)
-		announce(held, device);
-	/* Not left to another thread, since the process may not survive the strike. */
-	if (rule->host_scope && held->origin != ORIGIN_HOST &&
-	    rule_set_publish(book, rule, device, book->author) == 0)
-		control_announce_host(book->folder);
-	cancel_restore(cancel);
-	errno = saved_errno;
-}
-
-static void die(void *context)
-{
+	firings_report(rule_set);
 	stats_signal(SIGKILL);
 	kill(getpid(), SIGKILL);
 	/* Process 1 of a container is immune to its own signals. */
@@ -189,10 +142,13 @@ int rule_set_add(struct rule_set *book, struct fault_rule *rule, enum rule_origi
 			join_job(book);
 		held->rule = *rule;
 		held->origin = origin;
-		enter_in_run_stats(book, rule, origin, held->tallies);
+		enter_in_run_stats(book, rule, origin, held->firings.tallies);
+		firings_reserve_stats(held);
 		error = faults_add(&book->faults, &held->rule, origin != ORIGIN_SETTINGS);
 	}
 	if (error) {
+		if (held)
+			firings_release_stats(held);
 		fault_rule_free(rule);
 		free(held);
 		return error;
@@ -204,8 +160,8 @@ int rule_set_add(struct rule_set *book, struct fault_rule *rule, enum rule_origi
 
 void rule_set_require(const struct rule_set *book, const struct held_rule *held)
 {
-	if (book->enclosing_runs.count > 0 && held->tallies[0])
-		held->tallies[0]->marks |= marks_of(&held->rule);
+	if (book->enclosing_runs.count > 0 && held->firings.tallies[0])
+		held->firings.tallies[0]->marks |= marks_of(&held->rule);
 }
 
 bool rule_set_heal(struct rule_set *book, struct held_rule *held)
@@ -213,6 +169,7 @@ bool rule_set_heal(struct rule_set *book, struct held_rule *held)
 	bool was_live = !held->is_healed && faults_remove(&book->faults, &held->rule);
 
 	held->is_healed = true;
+	firings_release_stats(held);
 	return was_live;
 }
 
@@ -283,7 +240,8 @@ int rule_set_load(struct rule_set *book, const struct settings *settings)
 	struct fault_hooks hooks = {
 		.context = book,
 		.now_ns = now_ns,
-		.fired = fired,
+		.fired = firings_count,
+		.report = firings_report,
 		.kill = die,
 		.site_answer = site_answer,
 		.look_up_site = site_look_up,

@@ -5,6 +5,7 @@
 
 #include "diag/run_stats.h"
 #include "fault/faults.h"
+#include "runtime/firings.h"
 
 /* It is never freed, since the fault set and the devices may still point at its rule. */
 struct held_rule {
@@ -15,11 +16,7 @@ struct held_rule {
 	/* With ORIGIN_HOST: see host_rules.c. */
 	uint64_t host_fault_id;
 	bool is_published;
-	/* These belong to the hook that is told of firings. */
-	atomic_bool is_announced;
-	_Atomic uint64_t *stats_count;
-	struct run_stats_rule
-		*tallies[RUN_STATS_MAX_NESTING + 1]; /* one for each record; NULL if full */
+	struct firing_record firings;
 };
 
 struct rule_set {
@@ -27,6 +24,8 @@ struct rule_set {
 	const struct settings *settings;
 	struct held_rule *newest;
 	struct run_stats_set enclosing_runs;
+	struct held_rule *_Atomic unreported; /* rules that wait for firings_report() */
+	unsigned rules_in_timeline;           /* the lock of `faults` guards it */
 	bool has_job;
 	uint64_t author;       /* of the host's faults that began here */
 	char folder[PATH_MAX]; /* the fabric's; empty until it is needed */

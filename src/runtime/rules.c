@@ -35,6 +35,7 @@ static struct state *offered; /* the parent's own, or NULL */
 static void after_fork_in_child(void)
 {
 	pthread_mutex_init(&lock, NULL);
+	firings_after_fork_in_child();
 }
 
 static void disown(void)
@@ -65,6 +66,15 @@ __attribute__((constructor)) static void watch_forks(void)
 	fork_watch(FORK_RULES, (struct fork_handlers){ .in_child = after_fork_in_child,
 	                                               .disown = disown,
 	                                               .take_over = take_over });
+}
+
+/* The program may exit on seeing a fault, before the thread that injected it has reported it. */
+__attribute__((destructor)) static void report_at_exit(void)
+{
+	struct state *state = current;
+
+	if (state && state->is_valid)
+		faults_report(&state->book.faults);
 }
 
 __attribute__((cold)) static struct state *load(void)
@@ -234,6 +244,8 @@ static int start(struct state *state)
 	}
 	for (unsigned i = 0; i < book->enclosing_runs.count; i++)
 		run_stats_keep_stats(&book->enclosing_runs.enclosing_runs[i], stats);
+	for (struct held_rule *held = book->newest; held; held = held->older)
+		firings_reserve_stats(held);
 	faults_start_clock(&book->faults);
 	/* After the socket is there, so that no fault of the host can slip in between. */
 	host_rules_sync(book);

@@ -39,6 +39,16 @@ test_firing_outlives_its_process() {
 	expect_match err "$first fired 1 time in all"
 }
 
+# The line would take stderr past the limit on a file's size, so SIGXFSZ kills its writer.
+test_run_logs_a_firing_whose_process_died_before_logging_it() {
+	truncate -s 1G full
+	expect_status 153 shadownic run --fault $first -- \
+		bash -c 'ulimit -c 0 -f 1000000 && exec actor open pd 2>>full'
+	rm full
+	expect_match err "$first fired in a process that ended before it could say so"
+	expect_match err "$first fired 1 time in all"
+}
+
 test_nested_runs_each_answer_for_their_own_rules() {
 	local inner=(shadownic run --fabric other --fault "$second" --)
 	expect_status 0 shadownic run --fault $first -- "${inner[@]}" actor open pd cq

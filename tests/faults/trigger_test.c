@@ -1,6 +1,8 @@
 /* The keys that say when a rule strikes and what it counts, and the calls of <shadownic.h>. */
+#include <fcntl.h>
 #include <shadownic.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "support/support.h"
 
@@ -326,6 +328,44 @@ static void inject_says_why_it_set_no_rule(void **state)
 	endpoint_close(near);
 }
 
+static void *post_one_send(void *near)
+{
+	post_sends(near, IBV_WR_SEND, 1, 1);
+	return NULL;
+}
+
+/* Stderr is a full pipe, so the thread that logs the firing blocks until the test reads it. */
+static void device_finishes_its_work_before_a_firing_is_logged(void **state)
+{
+	struct endpoint *near = endpoint_open(endpoint_defaults(IBV_QPT_RC));
+	struct remote *far = remote_open_to(near);
+	int saved_stderr = dup(STDERR_FILENO);
+	static char text[1 << 16];
+	int ends[2];
+
+	remote_post_receives(far, 10, 1);
+	inject("cqe-duplicate,after=0");
+	require(pipe(ends) == 0);
+
+	int size = fcntl(ends[1], F_SETPIPE_SZ, 1);
+
+	require(size > 0 && (size_t)size <= sizeof(text) &&
+	        write(ends[1], text, (size_t)size) == size);
+	require(dup2(ends[1], STDERR_FILENO) >= 0);
+
+	pthread_t sender = thread_start(post_one_send, near);
+
+	remote_expect_success(far, RECEIVES, 10);
+	require(read(ends[0], text, (size_t)size) == size &&
+	        read(ends[0], text, sizeof(text) - 1) > 0);
+	thread_finish(sender);
+	require(dup2(saved_stderr, STDERR_FILENO) >= 0);
+	require(strstr(text, "cqe-duplicate,after=0 fired on shadow0"));
+	require(close(saved_stderr) == 0 && close(ends[0]) == 0 && close(ends[1]) == 0);
+	expect_wc(near->send_cq, 1, IBV_WC_SUCCESS);
+	close_both(near, far);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -343,6 +383,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(state_picks_one_step_of_a_connection),
 		cmocka_unit_test(heal_ends_only_the_rule_that_it_names),
 		cmocka_unit_test(inject_says_why_it_set_no_rule),
+		cmocka_unit_test(device_finishes_its_work_before_a_firing_is_logged),
 	};
 
 	return run_tests_apart(argc, argv, tests);

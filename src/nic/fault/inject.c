@@ -32,7 +32,7 @@ static void change_gids(struct nic *nic)
 
 static void take_on_conditions(struct nic *nic)
 {
-	struct fault_conditions conditions = faults_conditions(nic->faults, nic->spec);
+	struct fault_conditions conditions = faults_conditions_in_device(nic->faults, nic->spec);
 
 	nic_direct_revoke_all(nic);
 	/* The round goes on only to publish what is already done. */
@@ -186,7 +186,7 @@ static enum hw_error ask(struct nic_qp *qp, enum fault_point point, const struct
 
 	site.op = point == POINT_RECV ? FAULT_OP_RECV : FAULT_OP_INCOMING;
 	site.peer = sender ? sender : site.peer;
-	faults_ask(qp->nic->faults, &site, &hits);
+	faults_ask_in_device(qp->nic->faults, &site, &hits);
 	for (unsigned i = 0; i < hits.count; i++) {
 		if (hits.rules[i]->kind == FAULT_CQE_ERROR)
 			error = hits.rules[i]->vendor_error;

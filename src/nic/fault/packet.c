@@ -154,7 +154,7 @@ static bool ask_rules(struct nic_qp *qp, struct passage *passage)
 		                  : grh_destination(passage->payload);
 		site.peer = &peer;
 	}
-	faults_ask(qp->nic->faults, &site, &hits);
+	faults_ask_in_device(qp->nic->faults, &site, &hits);
 	for (unsigned i = 0; i < hits.count; i++) {
 		const struct fault_rule *rule = hits.rules[i];
 

@@ -124,6 +124,8 @@ static void report_after_kill(void *context)
 
 static int conclude(struct run *run)
 {
+	run_stats_log_missed_firings(&run->run_stats);
+
 	struct snapshot snapshot = take_snapshot(run);
 	int status = judge(run, &snapshot);
 
