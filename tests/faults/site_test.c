@@ -27,7 +27,7 @@ static void expect_struck(const char *rule, bool here, bool there)
 
 static void exe_picks_each_process_of_the_program(void **state)
 {
-	expect_struck(FAILS "exe=faults_place", true, true);
+	expect_struck(FAILS "exe=faults_site", true, true);
 }
 
 static void exe_spares_a_program_with_a_longer_name(void **state)
