@@ -19,7 +19,7 @@
 #define SIGNATURE (UINT64_C(0x736e6963) << 32 | FABRIC_LAYOUT)
 
 enum {
-	SUSPECTS_PER_ARRIVAL = 32
+	SLOTS_CHECKED_PER_JOIN = 32
 };
 
 static int complain(const struct fabric_member *member, const char *what, int error)
@@ -159,8 +159,9 @@ static int lock_free_slot(struct fabric_member *member, uint32_t *index)
 	uint32_t filled = min_u32(table->filled_slots, FABRIC_SLOTS);
 	int error = EAGAIN;
 
-	for (uint32_t i = 0; error == EAGAIN && i < min_u32(filled, SUSPECTS_PER_ARRIVAL); i++) {
-		*index = filled <= SUSPECTS_PER_ARRIVAL ? i : table->next_suspect++ % filled;
+	for (uint32_t i = 0; error == EAGAIN && i < min_u32(filled, SLOTS_CHECKED_PER_JOIN); i++) {
+		*index =
+			filled <= SLOTS_CHECKED_PER_JOIN ? i : table->next_slot_to_check++ % filled;
 		if (seems_abandoned(table, *index))
 			error = try_slot(member, *index);
 	}
@@ -208,7 +209,7 @@ static int take_slot(struct fabric_member *member, const struct gid *gids, unsig
 	struct fabric_slot *slot = &member->table->slots[index];
 
 	slot->identity = 0;
-	slot->tenants = slot->tenants % (UINT32_MAX / FABRIC_SLOTS) + 1;
+	slot->generation = slot->generation % (UINT32_MAX / FABRIC_SLOTS) + 1;
 	slot->pid = getpid();
 	slot->multicast_classes = 0;
 	slot->gid_count = gid_count;
@@ -219,7 +220,7 @@ static int take_slot(struct fabric_member *member, const struct gid *gids, unsig
 		slot->ring_requests[i] = 0;
 	slot->cpu = -1;
 	member->slot = slot;
-	slot->identity = member->identity = slot->tenants * FABRIC_SLOTS + index;
+	slot->identity = member->identity = slot->generation * FABRIC_SLOTS + index;
 	return 0;
 }
 

@@ -36,7 +36,7 @@ static inline uint32_t fabric_slot_index(uint32_t identity)
 struct fabric_slot {
 	/* Stored last on joining, and zeroed on leaving. A member that was killed leaves it set. */
 	_Alignas(CACHE_LINE) atomic_uint identity;
-	uint32_t tenants;
+	uint32_t generation;
 	atomic_int pid; /* only a hint that the slot is taken: it may be of another namespace */
 	uint32_t gid_count;
 	_Atomic uint64_t multicast_classes; /* see link/link.h */
@@ -74,7 +74,7 @@ struct fabric_table {
 	atomic_uint next_block;
 	/* Slots with file space; touching a later one could raise SIGBUS. */
 	atomic_uint filled_slots;
-	atomic_uint next_suspect; /* where the next member to join looks for dead owners */
+	atomic_uint next_slot_to_check; /* where the next member to join looks for dead owners */
 	_Alignas(CACHE_LINE) atomic_uint block_owners[FABRIC_QPN_BLOCKS];
 	struct fabric_slot slots[FABRIC_SLOTS];
 };

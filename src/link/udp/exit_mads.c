@@ -91,7 +91,7 @@ void exit_mad_file_disown(const struct exit_mad_file *exit_mad_file)
 /* Moves the MADs that must be sent to the front of the array, and returns how many there are. */
 static size_t read_exit_mads(int fd, struct exit_mad *exit_mads, size_t bytes)
 {
-	_Static_assert(sizeof(union entry) == sizeof(*exit_mads), "an entry is a farewell");
+	_Static_assert(sizeof(union entry) == sizeof(*exit_mads), "an entry is an exit MAD");
 	ssize_t length = read(fd, exit_mads, bytes);
 	struct blocked_peers blocked_peers;
 	size_t count = 0;
