@@ -1,6 +1,7 @@
 /* Maps rings, and writes and reads their packets. */
 #include "link/shm/ring.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -109,6 +110,7 @@ void *ring_reserve(struct ring_writer *writer, const struct packet *packet)
 {
 	struct ring_memory *memory = writer->memory;
 
+	assert(packet->length <= RING_MAX_PAYLOAD);
 	if (!has_room(writer, packet)) {
 		writer->consumed = load_acquire(&memory->consumed);
 		if (!has_room(writer, packet))
@@ -126,6 +128,8 @@ void ring_commit(struct ring_writer *writer, const struct packet *packet)
 	if (packet->length > RING_SMALL_PAYLOAD) {
 		uint32_t position = position_for(writer, packet->length);
 
+		assert(position % CACHE_LINE == 0);
+		assert(position % RING_BYTES + packet->length <= RING_BYTES);
 		slot->position = position;
 		writer->bytes = position + align_up(packet->length, CACHE_LINE);
 	}
@@ -144,6 +148,8 @@ void ring_commit(struct ring_writer *writer, const struct packet *packet)
 
 static struct backlog_entry *entry_at(struct ring_memory *memory, uint32_t position)
 {
+	/* Each side passes its own private position. */
+	assert(position % CACHE_LINE == 0);
 	return (struct backlog_entry *)(memory->backlog + position % RING_BACKLOG_BYTES);
 }
 
@@ -156,6 +162,7 @@ void *ring_reserve_backlog(struct ring_writer *writer, const struct packet *pack
 {
 	uint32_t used = writer->backlog - load_acquire(&writer->memory->backlog_consumed);
 
+	assert(packet->length <= RING_MAX_PAYLOAD);
 	if (used > RING_BACKLOG_BYTES - entry_bytes(packet))
 		return NULL;
 	return entry_at(writer->memory, writer->backlog)->payload;
