@@ -1,4 +1,7 @@
-/* The device's life, its lock, and how threads are lent to it. */
+/*
+ * Creates and destroys the device, and runs it under its lock. The device has no thread of its own:
+ * it runs on whichever thread posts, polls or issues a command, or on the progress thread.
+ */
 #include "nic/device.h"
 
 #include <errno.h>
@@ -20,10 +23,11 @@ enum {
 	MAX_TURNS = 2,  /* holds of the lock, before the rest is left to the progress thread */
 	MAX_REFUSED_POLLS =
 		64,         /* after this many refusals, the lock's holder is probably preempted */
-	CROWDED_POSTS = 16, /* after this many are turned away, an annex is worth trying */
+	CROWDED_POSTS = 16, /* after this many posts find the lock taken, try an annex */
 	QUIESCE_MS = 100,
 	TIMEOUT_MS = 250,
-	HOLDER_IS_STUCK = 1 << 30, /* in `refusals`, so that a handler waits for it only once */
+	/* Stored in `refusals`, so that signal handlers wait for a stuck holder only once. */
+	HOLDER_IS_STUCK = 1 << 30,
 };
 
 static struct nic *nic_of(struct hw_device *hw)
@@ -80,7 +84,7 @@ static bool try_lock(struct nic *nic)
 	return !nic->waiters && lock_try_acquire(&nic->lock);
 }
 
-/* On failure, whoever has the lock or waits for it will see the flag after unlocking. */
+/* If the lock is taken, sets run_again. The holder, or a waiter, sees that flag after unlocking. */
 static bool try_lock_or_request_run(struct nic *nic)
 {
 	if (try_lock(nic))
@@ -89,7 +93,7 @@ static bool try_lock_or_request_run(struct nic *nic)
 	return try_lock(nic);
 }
 
-/* Returns whether someone was turned away meanwhile. */
+/* Returns whether another thread asked for a run while the lock was held. */
 static bool unlock_device(struct nic *nic)
 {
 	store_relaxed(&nic->refusals, 0);
@@ -99,7 +103,10 @@ static bool unlock_device(struct nic *nic)
 	return load_relaxed(&nic->run_again);
 }
 
-/* Called with the lock held. Runs for those who were turned away too, but not for ever. */
+/*
+ * The caller holds the lock. Runs the device again, a bounded number of times, for threads that
+ * found the lock taken.
+ */
 static bool run_and_unlock(struct nic *nic, enum hw_progress_reason reason)
 {
 	bool worked = false;
@@ -164,7 +171,10 @@ static void after_post(struct hw_device *hw, uint32_t qpn)
 		nic->link->ops->hint_activity(nic->link, LINK_POSTED);
 }
 
-/* A run may have to recall an annex, and would then wait for the thread that is in it. */
+/*
+ * Also recalls every annex without waiting, because a run that had to recall one would block on its
+ * lock.
+ */
 static bool try_lock_all(struct nic *nic)
 {
 	if (!lock_try_acquire(&nic->lock))
@@ -175,7 +185,10 @@ static bool try_lock_all(struct nic *nic)
 	return false;
 }
 
-/* Bounded, since a signal handler may have interrupted the holder of the lock, or of an annex's. */
+/*
+ * Gives up after the timeout, because the signal may have interrupted the holder of the device's
+ * lock or of an annex's.
+ */
 static bool lock_from_signal_handler(struct nic *nic, unsigned timeout_ms)
 {
 	struct timespec pause = timespec_of(NS_PER_MS);
@@ -214,7 +227,10 @@ static int command(struct hw_device *hw, struct hw_command *request)
 	handover_note_use();
 	lock_device(nic);
 	nic_annex_recall_all(nic);
-	/* No bell may stay on the stack while its object is destroyed. */
+	/*
+	 * Handle pending doorbells first, because the command may destroy an object that is on
+	 * their stack.
+	 */
 	nic_process_doorbells(nic);
 
 	int error = nic->halted ? EIO : nic_execute(nic, request);
@@ -250,7 +266,7 @@ struct hw_device *nic_create(const struct device_spec *spec, struct link *link,
 	nic->rules_revision = faults->revision - 1;
 	nic->random = faults->options.seed ^ spec->guid;
 	nic_follow_rules(nic);
-	/* What the port was like before anyone could look is no event. */
+	/* The port's initial state raises no event. */
 	nic_notifier_cancel(&nic->port.notifier);
 	return &nic->hw;
 }
@@ -275,7 +291,7 @@ void nic_destroy(struct hw_device *hw)
 	free(nic);
 }
 
-/* exit() may come from a signal handler. */
+/* Takes the lock as a signal handler must, because a handler may have called exit(). */
 void nic_quiesce(struct hw_device *hw)
 {
 	struct nic *nic = nic_of(hw);

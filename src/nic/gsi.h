@@ -1,6 +1,6 @@
 /*
  * QP 1, the general services interface: a UD QP that carries the connection manager's MADs. Its
- * queues have an ordinary id, and only packets call it 1.
+ * queues have an ordinary id, and the number 1 appears only in packets.
  */
 #pragma once
 
@@ -17,11 +17,13 @@ struct nic_gsi {
 	struct blocked_peers deafness;
 };
 
-/* Returns 0, or an errno if the function cannot have one, or has one already. */
+/* Returns 0, or an errno if the function cannot have a GSI QP or already has one. */
 int nic_gsi_prepare(struct nic *nic);
 void nic_gsi_attach(struct nic_qp *qp);
 
-/* The way to whoever the MAD is for. A request that nobody listens for comes back to `qp`'s device.
+/*
+ * Returns the path to the function that a MAD is for. A request with no listener loops back to
+ * `qp`'s own device, which rejects it.
  */
 struct link_path *nic_gsi_steer(const struct nic_qp *qp, const struct hw_address_vector *av,
                                 const uint8_t mad[MAD_BYTES]);
@@ -30,5 +32,5 @@ int nic_gsi_execute(struct nic *nic, struct hw_command *command);
 
 void nic_gsi_take_on(struct nic *nic, const struct fault_conditions *conditions);
 
-/* The link's call. */
+/* Called by the link when a watched peer may have exited. */
 void nic_gsi_on_peer_exit(struct link_sink *sink);

@@ -77,6 +77,10 @@ TEST(a_dead_device_refuses_posts_and_rings_nothing)
 
 static void stay_inside_post(void)
 {
+	/*
+	 * Stands for another thread's post, so it takes the bare mutex and skips the check of lock
+	 * order.
+	 */
 	pthread_mutex_lock(&qp->drv.sends.post_lock.mutex);
 	race_yield();
 	assert_int_equal(try_post_receive(qp, 1), EIO);
@@ -130,7 +134,7 @@ TEST(a_post_that_races_with_a_death_is_refused_or_flushed)
 	                 0xf);
 }
 
-/* It would hang under the CQ's lock or a post lock, and is woken by any second call. */
+/* This handler would deadlock if it were called under the CQ's lock or a post lock. */
 static void poll_post_and_rearm(struct cq *woken)
 {
 	assert_int_equal(local->deaths, 0);

@@ -73,7 +73,7 @@ TEST(failing_a_qp_twice_harms_no_other_flush)
 static struct qp *watched;
 static const char *awaited;
 
-/* It would hang under the QP's modify lock or the CQ's lock, and is woken by any second call. */
+/* This handler would deadlock if it were called under the QP's modify lock or the CQ's lock. */
 static void query_poll_and_rearm(struct cq *cq)
 {
 	assert_int_equal(qp_state(watched), IBV_QPS_ERR);

@@ -1,4 +1,4 @@
-/* From CQEs to WCs, when the device tells the truth and when it does not. */
+/* Turning CQEs into WCs, both for correct CQEs and for duplicate or garbage ones. */
 #include <endian.h>
 
 #include "support/traffic.h"

@@ -59,7 +59,7 @@ TEST(an_event_that_is_unknown_or_for_nobody_is_ignored)
 	expect_fatal_event_works(bystander);
 }
 
-/* It would deadlock under the table lock. */
+/* This handler would deadlock if it were called under the table lock. */
 static void look_at_the_table(struct qp *victim)
 {
 	lock_acquire(&local->device->table_lock);
@@ -79,7 +79,7 @@ TEST(a_qp_can_be_destroyed_at_any_point_of_an_events_way_to_it)
 		qp_forge_fatal_event(qp);
 		race_next(&sweep, service, destroy);
 	}
-	/* Each side won some. */
+	/* Each thread won the race at least once. */
 	assert_in_range(handled, 1, sweep.point - 1);
 }
 

@@ -1,4 +1,4 @@
-/* RESET ends a QP's life, and leaving SQE that of its sends: no old error reaches the next. */
+/* An error from before a move to RESET, or from before leaving SQE, never affects later WRs. */
 #include "driver/srq.h"
 #include "support/race.h"
 #include "support/traffic.h"
@@ -10,7 +10,7 @@ static void reset(void)
 	qp_move(qp, IBV_QPS_RESET);
 }
 
-/* With the same PSNs and ring positions as in the last life. */
+/* Uses the same PSNs and ring positions as before the reset. */
 static void reconnect(void)
 {
 	qp_move(qp->peer, IBV_QPS_RESET);

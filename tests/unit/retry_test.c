@@ -1,4 +1,4 @@
-/* RC's two timers and their counts, in virtual time. */
+/* RC's transport timer and RNR timer, and their retry counters, in virtual time. */
 #include "support/traffic.h"
 
 static unsigned requests;

@@ -1,3 +1,4 @@
+/* Creates the tests' CQs and QPs, and counts their events. See endpoint.h. */
 #include "endpoint.h"
 
 #include <stdlib.h>

@@ -1,3 +1,4 @@
+/* Runs a connection manager on a host of the rig. See manager.h. */
 #include "manager.h"
 
 #include <stdio.h>

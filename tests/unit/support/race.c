@@ -1,3 +1,4 @@
+/* Wraps the pthread lock calls, to run two threads in a chosen interleaving. See race.h. */
 #include "race.h"
 
 #include <limits.h>

@@ -1,3 +1,4 @@
+/* Builds the simulated hosts, and makes their devices misbehave. See rig.h. */
 #include "rig.h"
 
 #include <stdlib.h>

@@ -1,3 +1,4 @@
+/* Posts WRs and formats completions for the tests. See traffic.h. */
 #include "traffic.h"
 
 #include <endian.h>
