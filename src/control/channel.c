@@ -18,7 +18,7 @@
 
 #define CONTROL_MAGIC UINT32_C(0x534e4301) /* "SNC", then the version of the messages */
 
-struct round {
+struct broadcast {
 	struct control_request request;
 	pid_t ancestor;
 	struct control_outcome outcome;
@@ -170,7 +170,7 @@ static bool descends_from(pid_t pid, pid_t ancestor)
 	return pid == ancestor;
 }
 
-static void say_why(pid_t pid, int error)
+static void log_error(pid_t pid, int error)
 {
 	pid_t parent;
 	char state = read_process(pid, &parent);
@@ -188,14 +188,15 @@ static void say_why(pid_t pid, int error)
 
 static void ask(const struct stats_visit *stats, void *context)
 {
-	struct round *round = context;
+	struct broadcast *broadcast = context;
 	struct control_reply reply = { 0 };
 	int fd;
 
-	if (!stats->is_alive || (round->ancestor && !descends_from(stats->pid, round->ancestor)))
+	if (!stats->is_alive ||
+	    (broadcast->ancestor && !descends_from(stats->pid, broadcast->ancestor)))
 		return;
 
-	int error = send_request(stats->path, &round->request, &fd);
+	int error = send_request(stats->path, &broadcast->request, &fd);
 
 	/* It is only just starting, or ending. */
 	if (error == ENOENT || error == ECONNREFUSED || error == EPIPE)
@@ -204,25 +205,26 @@ static void ask(const struct stats_visit *stats, void *context)
 		error = await_reply(fd, &reply);
 		close(fd);
 	}
-	round->outcome.asked++;
+	broadcast->outcome.asked++;
 	if (error) {
-		say_why(stats->pid, error);
-		round->outcome.failed++;
+		log_error(stats->pid, error);
+		broadcast->outcome.failed++;
 	} else if (reply.matched) {
-		round->outcome.matched += reply.matched;
-		round->outcome.seed = reply.seed;
+		broadcast->outcome.matched += reply.matched;
+		broadcast->outcome.seed = reply.seed;
 	}
 }
 
 struct control_outcome control_ask_all(const char *folder, pid_t ancestor, enum control_op op,
                                        const char *text)
 {
-	struct round round = { .request = { .magic = CONTROL_MAGIC, .op = op },
-		               .ancestor = ancestor };
+	struct broadcast broadcast = { .request = { .magic = CONTROL_MAGIC, .op = op },
+		                       .ancestor = ancestor };
 
-	(void)snprintf(round.request.text, sizeof(round.request.text), "%s", text ? text : "");
-	stats_files_visit(folder, ask, &round);
-	return round.outcome;
+	(void)snprintf(broadcast.request.text, sizeof(broadcast.request.text), "%s",
+	               text ? text : "");
+	stats_files_visit(folder, ask, &broadcast);
+	return broadcast.outcome;
 }
 
 int control_ask_parent(const char *stats_path, const void *message, size_t size)
@@ -242,7 +244,7 @@ int control_ask_parent(const char *stats_path, const void *message, size_t size)
 	return error;
 }
 
-static void tell(const struct stats_visit *stats, void *request)
+static void send_without_waiting(const struct stats_visit *stats, void *request)
 {
 	int fd;
 
@@ -254,5 +256,5 @@ void control_announce_host(const char *folder)
 {
 	struct control_request request = { .magic = CONTROL_MAGIC, .op = CONTROL_SYNC_HOST };
 
-	stats_files_visit(folder, tell, &request);
+	stats_files_visit(folder, send_without_waiting, &request);
 }

@@ -20,7 +20,7 @@ enum {
 	INDEX_SIZE = 2 * CALL_LOG_MAX_SITES
 };
 
-struct surveyor {
+struct baseline_writer {
 	pthread_mutex_t lock; /* guards the rest, and the file's places */
 	struct call_log_baseline *file;
 	unsigned module_count;
@@ -28,7 +28,7 @@ struct surveyor {
 };
 
 static struct call_log *call_log;
-static struct surveyor *surveyor; /* NULL unless places are wanted */
+static struct baseline_writer *baseline_writer; /* NULL unless places are wanted */
 
 /* Space is allocated before it is touched, since a store into a full file system raises SIGBUS. */
 static void *create_file(const char *folder, size_t size)
@@ -54,7 +54,7 @@ bool call_log_start(void)
 	const char *folder = settings_variable(VARIABLE_CALL_LOGS);
 	bool is_baseline = settings_variable(VARIABLE_BASELINE);
 
-	surveyor = NULL;
+	baseline_writer = NULL;
 	call_log = folder ? create_file(folder, is_baseline ? sizeof(struct call_log_baseline)
 	                                                    : sizeof(struct call_log))
 	                  : NULL;
@@ -70,9 +70,9 @@ bool call_log_start(void)
 	(void)snprintf(call_log->command_line, sizeof(call_log->command_line), "%s",
 	               command_line ? command_line : "");
 	free(command_line);
-	if (is_baseline && (surveyor = calloc(1, sizeof(*surveyor)))) {
-		lock_init(&surveyor->lock);
-		surveyor->file = container_of(call_log, struct call_log_baseline, call_log);
+	if (is_baseline && (baseline_writer = calloc(1, sizeof(*baseline_writer)))) {
+		lock_init(&baseline_writer->lock);
+		baseline_writer->file = container_of(call_log, struct call_log_baseline, call_log);
 	}
 	call_log->magic = CALL_LOG_MAGIC;
 	return true;
@@ -81,21 +81,21 @@ bool call_log_start(void)
 /* Returns CALL_LOG_MAX_MODULES if there is no room for it. */
 static unsigned module_number(const char *module)
 {
-	char(*names)[PATH_MAX] = surveyor->file->modules;
+	char(*names)[PATH_MAX] = baseline_writer->file->modules;
 	char path[PATH_MAX];
 	unsigned number = 0;
 
 	/* The loader may know it by a relative path. */
 	if (!realpath(module, path))
 		fabric_path(path, "%s", module);
-	while (number < surveyor->module_count && strcmp(names[number], path) != 0)
+	while (number < baseline_writer->module_count && strcmp(names[number], path) != 0)
 		number++;
-	if (number == surveyor->module_count && number < CALL_LOG_MAX_MODULES)
-		fabric_path(names[surveyor->module_count++], "%s", path);
+	if (number == baseline_writer->module_count && number < CALL_LOG_MAX_MODULES)
+		fabric_path(names[baseline_writer->module_count++], "%s", path);
 	return number;
 }
 
-static void describe_stack(struct call_log_site *place, const struct stack *stack)
+static void describe_stack(struct call_log_site *site, const struct stack *stack)
 {
 	struct stack_frame frame;
 
@@ -106,21 +106,21 @@ static void describe_stack(struct call_log_site *place, const struct stack *stac
 
 		if (module == CALL_LOG_MAX_MODULES)
 			continue;
-		place->modules[place->depth] = (uint8_t)module;
-		place->offsets[place->depth++] = frame.offset;
+		site->modules[site->depth] = (uint8_t)module;
+		site->offsets[site->depth++] = frame.offset;
 	}
 }
 
-static void count_use(const struct fault_context *site, const struct stack *stack, uint64_t hash)
+static void count_use(const struct fault_context *context, const struct stack *stack, uint64_t hash)
 {
-	struct call_log_site *places = surveyor->file->places;
-	size_t slot = (hash + site->verb) % INDEX_SIZE;
+	struct call_log_site *sites = baseline_writer->file->places;
+	size_t slot = (hash + context->verb) % INDEX_SIZE;
 
-	for (; surveyor->index[slot]; slot = (slot + 1) % INDEX_SIZE) {
-		struct call_log_site *place = &places[surveyor->index[slot] - 1];
+	for (; baseline_writer->index[slot]; slot = (slot + 1) % INDEX_SIZE) {
+		struct call_log_site *site = &sites[baseline_writer->index[slot] - 1];
 
-		if (place->site == hash && place->verb == site->verb) {
-			place->uses++;
+		if (site->site == hash && site->verb == context->verb) {
+			site->uses++;
 			return;
 		}
 	}
@@ -129,26 +129,26 @@ static void count_use(const struct fault_context *site, const struct stack *stac
 		return;
 	}
 
-	struct call_log_site *place = &places[call_log->place_count];
+	struct call_log_site *site = &sites[call_log->place_count];
 
-	*place = (struct call_log_site){ .site = hash,
-		                         .uses = 1,
-		                         .verb = (uint8_t)site->verb,
-		                         .is_reliable = site->is_reliable,
-		                         .names_qp = site->qpn };
-	describe_stack(place, stack);
-	surveyor->index[slot] = (uint16_t)++call_log->place_count;
+	*site = (struct call_log_site){ .site = hash,
+		                        .uses = 1,
+		                        .verb = (uint8_t)context->verb,
+		                        .is_reliable = context->is_reliable,
+		                        .names_qp = context->qpn };
+	describe_stack(site, stack);
+	baseline_writer->index[slot] = (uint16_t)++call_log->place_count;
 }
 
-void call_log_note_visit(void *context, const struct fault_context *site)
+void call_log_note_visit(void *owner, const struct fault_context *context)
 {
 	struct stack stack;
 
-	if (fault_verb_only_listens(site->verb))
+	if (fault_verb_only_listens(context->verb))
 		return;
-	if (site->verb && !fault_verb_posts(site->verb))
+	if (context->verb && !fault_verb_posts(context->verb))
 		call_log->last_control_ns = clock_now_ns();
-	if (!surveyor)
+	if (!baseline_writer)
 		return;
 
 	int saved_errno = errno;
@@ -158,9 +158,9 @@ void call_log_note_visit(void *context, const struct fault_context *site)
 
 	uint64_t hash = site_hash(&stack);
 
-	pthread_mutex_lock(&surveyor->lock);
-	count_use(site, &stack, hash);
-	pthread_mutex_unlock(&surveyor->lock);
+	pthread_mutex_lock(&baseline_writer->lock);
+	count_use(context, &stack, hash);
+	pthread_mutex_unlock(&baseline_writer->lock);
 	cancel_restore(cancel);
 	errno = saved_errno;
 }

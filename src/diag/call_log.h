@@ -7,6 +7,6 @@
 bool call_log_start(void);
 
 /* The hook for each call and each send WR. */
-void call_log_note_visit(void *context, const struct fault_context *site);
+void call_log_note_visit(void *owner, const struct fault_context *context);
 
 void call_log_note_firing(void);

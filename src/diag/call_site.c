@@ -26,7 +26,7 @@ enum {
 };
 
 struct answer {
-	uint64_t question;
+	uint64_t key;
 	enum site_answer answer;
 };
 
@@ -36,7 +36,7 @@ static _Atomic uint64_t role; /* 0 until it is needed */
 static void *answers;
 static pthread_mutex_t answers_lock = PTHREAD_MUTEX_INITIALIZER;
 /* Held while the command runs, so that many threads at one place start it once. */
-static pthread_mutex_t asking_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t lookup_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static uint64_t mix(uint64_t a, uint64_t b)
 {
@@ -55,7 +55,7 @@ static void after_fork_in_child(void)
 	role = 0;
 	answers = NULL;
 	pthread_mutex_init(&answers_lock, NULL);
-	pthread_mutex_init(&asking_lock, NULL);
+	pthread_mutex_init(&lookup_lock, NULL);
 }
 
 /* From the start, since a test often forks its server before any call of ours. */
@@ -113,7 +113,7 @@ static bool find_command(char path[PATH_MAX])
 /* Debug information is read by the command, so that libdw stays out of the program. */
 static bool ask_command(const char *site, const struct stack *stack)
 {
-	static bool has_complained;
+	static bool has_logged_failure;
 	static bool has_timed_out;
 	char command[PATH_MAX] = "the shadownic command";
 	char offsets[STACK_MAX_DEPTH][sizeof("0x0123456789abcdef")];
@@ -139,19 +139,19 @@ static bool ask_command(const char *site, const struct stack *stack)
 		log_line("cannot look up site=%s: %s did not answer within %d s, and will not be "
 		         "asked again",
 		         site, command, LOCATE_LIMIT_S);
-	else if (status > 1 && !has_complained)
+	else if (status > 1 && !has_logged_failure)
 		log_line("cannot look up site=%s: %s did not answer", site, command);
-	has_complained |= status > 1;
+	has_logged_failure |= status > 1;
 	return status == 0;
 }
 
-static int compare_questions(const void *a, const void *b)
+static int compare_keys(const void *a, const void *b)
 {
 	return memcmp(a, b, sizeof(uint64_t));
 }
 
 /* From the bare addresses, since finding their modules takes the loader's lock. */
-static uint64_t question_of(const struct fault_rule *rule, const struct stack *stack)
+static uint64_t key_of(const struct fault_rule *rule, const struct stack *stack)
 {
 	return mix(text_hash(rule->site, strlen(rule->site)),
 	           text_hash(stack->addresses, stack->depth * sizeof(*stack->addresses)));
@@ -159,11 +159,11 @@ static uint64_t question_of(const struct fault_rule *rule, const struct stack *s
 
 enum site_answer site_answer(const struct fault_rule *rule, const struct stack *stack)
 {
-	struct answer wanted = { .question = question_of(rule, stack) };
+	struct answer wanted = { .key = key_of(rule, stack) };
 
 	pthread_mutex_lock(&answers_lock);
 
-	struct answer **known = tfind(&wanted, &answers, compare_questions);
+	struct answer **known = tfind(&wanted, &answers, compare_keys);
 	enum site_answer answer = known ? (*known)->answer : SITE_UNKNOWN;
 
 	pthread_mutex_unlock(&answers_lock);
@@ -180,10 +180,10 @@ static bool add_answer(const struct fault_rule *rule, const struct stack *stack)
 	bool matches = rule->site_hash ? rule->site_hash == site_hash(stack)
 	                               : ask_command(rule->site, stack);
 
-	*kept = (struct answer){ question_of(rule, stack), matches ? SITE_HERE : SITE_ELSEWHERE };
+	*kept = (struct answer){ key_of(rule, stack), matches ? SITE_HERE : SITE_ELSEWHERE };
 	pthread_mutex_lock(&answers_lock);
 
-	bool is_kept = tsearch(kept, &answers, compare_questions);
+	bool is_kept = tsearch(kept, &answers, compare_keys);
 
 	pthread_mutex_unlock(&answers_lock);
 	if (!is_kept)
@@ -194,10 +194,10 @@ static bool add_answer(const struct fault_rule *rule, const struct stack *stack)
 bool site_look_up(const struct fault_rule *rule, const struct stack *stack)
 {
 	int saved_errno = errno;
-	int cancel = lock_uncancellably(&asking_lock);
+	int cancel = lock_uncancellably(&lookup_lock);
 	bool is_known = site_answer(rule, stack) != SITE_UNKNOWN || add_answer(rule, stack);
 
-	unlock_and_restore(&asking_lock, cancel);
+	unlock_and_restore(&lookup_lock, cancel);
 	errno = saved_errno;
 	return is_known;
 }

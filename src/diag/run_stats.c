@@ -163,7 +163,7 @@ static void remove_stale(const char *folder)
 }
 
 /* A record gets its magic only once it is locked, so a new one is safe from the sweep. */
-static int fill_in(struct run_stats *run_stats, const char *path, uint32_t max_processes)
+static int create_tally(struct run_stats *run_stats, const char *path, uint32_t max_processes)
 {
 	int fd = open_tally(path, O_RDWR | O_CREAT | O_EXCL);
 
@@ -198,14 +198,14 @@ static int create(struct run_stats *run_stats, const char *folder, uint32_t max_
 	if (!mkdtemp(path))
 		return last_error();
 
-	int error = fill_in(run_stats, path, max_processes);
+	int error = create_tally(run_stats, path, max_processes);
 
 	if (error)
 		fabric_remove_tree(path);
 	return error;
 }
 
-static int say_why(const char *folder, int error)
+static int log_error(const char *folder, int error)
 {
 	if (error)
 		log_line("cannot create a file in the fabric folder %s: %s", folder,
@@ -218,7 +218,7 @@ int run_stats_create_for_run(struct run_stats *run_stats, const char *folder,
                              uint32_t max_processes)
 {
 	remove_stale(folder);
-	return say_why(folder, create(run_stats, folder, max_processes));
+	return log_error(folder, create(run_stats, folder, max_processes));
 }
 
 /* Under another name until it is whole. Of several processes that race, one wins and all use it. */
@@ -230,15 +230,15 @@ int run_stats_join_job(struct run_stats *run_stats, const char *folder)
 	if (!error)
 		error = open_run_stats(run_stats, path);
 	if (error != ENOENT)
-		return say_why(folder, error);
+		return log_error(folder, error);
 	error = create(run_stats, folder, RUN_STATS_FEW_PROCESSES);
 	if (error)
-		return say_why(folder, error);
+		return log_error(folder, error);
 	if (rename(run_stats->path, path) == 0)
 		run_stats_close(run_stats);
 	else
 		run_stats_remove(run_stats);
-	return say_why(folder, open_run_stats(run_stats, path));
+	return log_error(folder, open_run_stats(run_stats, path));
 }
 
 int run_stats_begin_job(struct run_stats *run_stats, const char *folder)
@@ -247,10 +247,10 @@ int run_stats_begin_job(struct run_stats *run_stats, const char *folder)
 	int guard = FD_ABOVE_STREAMS(open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
 
 	if (guard < 0)
-		return say_why(folder, last_error());
+		return log_error(folder, last_error());
 	if (file_lock(guard, LOCK_EX) && errno == ETIMEDOUT) {
 		close(guard);
-		return say_why(folder, ETIMEDOUT);
+		return log_error(folder, ETIMEDOUT);
 	}
 	remove_stale(folder);
 
@@ -306,7 +306,7 @@ uint64_t run_stats_key(const char *text, enum rule_origin origin)
 }
 
 /* Slots fill up in order. Returns the rule's, or else the first free one, or else the end. */
-static struct run_stats_rule *seek(struct run_stats_tally *tally, uint64_t key)
+static struct run_stats_rule *find_slot(struct run_stats_tally *tally, uint64_t key)
 {
 	struct run_stats_rule *rule = tally->rules;
 
@@ -323,7 +323,7 @@ bool run_stats_set_requires(const struct run_stats_set *set, const char *text)
 	uint64_t key = run_stats_key(text, ORIGIN_SETTINGS);
 
 	for (unsigned i = 0; i < set->count; i++) {
-		const struct run_stats_rule *rule = seek(set->enclosing_runs[i].tally, key);
+		const struct run_stats_rule *rule = find_slot(set->enclosing_runs[i].tally, key);
 
 		if (rule && rule->key == key && (rule->marks & MARK_REQUIRED))
 			return true;
@@ -356,7 +356,7 @@ struct run_stats_rule *run_stats_add_rule(const struct run_stats *run_stats, con
 	uint64_t key = run_stats_key(text, origin);
 	struct run_stats_rule *rule;
 
-	while ((rule = seek(tally, key)) && rule->key != key) {
+	while ((rule = find_slot(tally, key)) && rule->key != key) {
 		uint64_t none = 0;
 
 		if (origin != ORIGIN_SETTINGS && tally->injected >= RUN_STATS_MAX_INJECTED)

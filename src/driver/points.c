@@ -40,14 +40,14 @@ static enum fault_op op_of(enum ibv_wr_opcode opcode)
 uint16_t drv_set_tag(struct drv_qp *qp, const struct ibv_send_wr *wr)
 {
 	struct gid peer;
-	struct fault_context site = drv_fault_context(qp, POINT_WR, &peer);
+	struct fault_context context = drv_fault_context(qp, POINT_WR, &peer);
 
 	/* It will never reach the device. */
 	if (load_relaxed(&qp->sends.flushing))
 		return 0;
-	site.op = op_of(wr->opcode);
+	context.op = op_of(wr->opcode);
 	if (qp->type == IBV_QPT_UD &&
 	    (wr->opcode == IBV_WR_SEND || wr->opcode == IBV_WR_SEND_WITH_IMM))
-		site.peer = &container_of(wr->wr.ud.ah, struct drv_ah, ibv)->vector.dgid;
-	return faults_set_tag(qp->device->faults, &site);
+		context.peer = &container_of(wr->wr.ud.ah, struct drv_ah, ibv)->vector.dgid;
+	return faults_set_tag(qp->device->faults, &context);
 }

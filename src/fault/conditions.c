@@ -11,9 +11,9 @@ static void add_blocked_peers(struct fault_conditions *conditions,
 	if (partition->nth_qp || partition->qpn > GSI_QPN)
 		return;
 	if (partition->directions & FAULT_TX)
-		blocked_peers_add(&conditions->muteness, peer);
+		blocked_peers_add(&conditions->tx_blocked, peer);
 	if (partition->directions & FAULT_RX)
-		blocked_peers_add(&conditions->deafness, peer);
+		blocked_peers_add(&conditions->rx_blocked, peer);
 }
 
 static void add_conditions(struct fault_conditions *conditions, const struct fault_rule *rule)
@@ -50,8 +50,8 @@ struct fault_conditions faults_conditions_in_device(struct faults *faults,
 		conditions.lacks_addresses |= state->stages_left > 0;
 	}
 	faults_unlock(faults);
-	conditions.muteness.is_total |= conditions.port_down;
-	conditions.deafness.is_total |= conditions.port_down;
+	conditions.tx_blocked.is_total |= conditions.port_down;
+	conditions.rx_blocked.is_total |= conditions.port_down;
 	return conditions;
 }
 

@@ -65,17 +65,17 @@ bool fault_has_firings_left(const struct fault_state *state)
 	return state->firings + state->pending < max_u64(rule->times, 1);
 }
 
-static uint64_t gate_ns(const struct faults *faults, const struct fault_state *state)
+static uint64_t start_time_ns(const struct faults *faults, const struct fault_state *state)
 {
-	if (!state->gated || (state->rule->has_at && !faults->start_ns))
+	if (!state->awaits_start || (state->rule->has_at && !faults->start_ns))
 		return TIME_NEVER;
 	return state->rule->has_at ? later(faults->start_ns, state->rule->at_ns) : 0;
 }
 
 /* Other devices may have QPs for an order that has fired on the first. */
-static bool order_is_open(const struct faults *faults, const struct fault_state *state)
+static bool request_is_open(const struct faults *faults, const struct fault_state *state)
 {
-	return state->ordered & faults->devices_seen;
+	return state->requested_devices & faults->devices_seen;
 }
 
 static bool is_live(const struct faults *faults, const struct fault_state *state)
@@ -83,10 +83,10 @@ static bool is_live(const struct faults *faults, const struct fault_state *state
 	if (state->stages_left)
 		return true;
 	return !state->finished && (fault_has_firings_left(state) || state->pending ||
-	                            state->in_force || order_is_open(faults, state));
+	                            state->in_force || request_is_open(faults, state));
 }
 
-static void review(struct faults *faults)
+static void update_summary(struct faults *faults)
 {
 	uint32_t points = FAULTS_ON | watched_points(&faults->options, &faults->hooks);
 
@@ -102,8 +102,8 @@ static void review(struct faults *faults)
 		}
 		points |= 1U << fault_subject_point(state->rule) |
 		          (state->rule->verb ? 1U << POINT_VERB : 0);
-		faults->next_due_ns = min_u64(faults->next_due_ns,
-		                              min_u64(gate_ns(faults, state), state->ends_ns));
+		faults->next_due_ns = min_u64(
+			faults->next_due_ns, min_u64(start_time_ns(faults, state), state->ends_ns));
 	}
 	faults->points = points;
 	faults->revision++;
@@ -111,7 +111,7 @@ static void review(struct faults *faults)
 
 /* `for=` ends a lasting fault, or opens a window on subjects, or limits a repeating rule's life. */
 static void start_lasting(struct faults *faults, struct fault_state *state,
-                          const struct fault_context *site)
+                          const struct fault_context *context)
 {
 	const struct fault_rule *rule = state->rule;
 	bool repeats = rule->every || rule->rate;
@@ -123,26 +123,27 @@ static void start_lasting(struct faults *faults, struct fault_state *state,
 	if (state->stages_left)
 		state->ends_ns = TIME_NEVER;
 	state->stages_left = 0;
-	state->devices |= fault_device_bits(site->device);
+	state->devices |= fault_device_bits(context->device);
 	if (rule->for_ns && (state->in_force || state->firings == 1))
 		state->ends_ns = later(now_ns(faults), rule->for_ns);
 }
 
-void fault_fire(struct faults *faults, struct fault_state *state, const struct fault_context *site)
+void fault_fire(struct faults *faults, struct fault_state *state,
+                const struct fault_context *context)
 {
 	state->firings++;
-	faults->hooks.fired(faults->hooks.context, state->rule, site);
-	start_lasting(faults, state, site);
+	faults->hooks.fired(faults->hooks.context, state->rule, context);
+	start_lasting(faults, state, context);
 	if (state->in_force || state->firings == 1 || !is_live(faults, state))
-		faults->needs_review = true;
+		faults->summary_is_stale = true;
 }
 
 void fault_request(struct faults *faults, struct fault_state *state, uint32_t devices, uint32_t qpn)
 {
-	state->ordered = devices;
-	state->order_qpn = qpn;
-	state->order_has_fired = false;
-	faults->needs_review = true;
+	state->requested_devices = devices;
+	state->request_qpn = qpn;
+	state->request_has_fired = false;
+	faults->summary_is_stale = true;
 }
 
 static void pass_stages(struct fault_state *state, uint64_t now)
@@ -166,7 +167,7 @@ static void end_lasting(struct faults *faults, struct fault_state *state)
 	}
 	state->in_force = false;
 	pass_stages(state, now);
-	faults->needs_review = true;
+	faults->summary_is_stale = true;
 }
 
 static void finish(struct faults *faults, struct fault_state *state)
@@ -175,12 +176,12 @@ static void finish(struct faults *faults, struct fault_state *state)
 	state->finished = true;
 }
 
-static void open_gate(struct faults *faults, struct fault_state *state)
+static void start_rule(struct faults *faults, struct fault_state *state)
 {
 	const struct fault_rule *rule = state->rule;
 
-	state->gated = false;
-	if (!state->timed)
+	state->awaits_start = false;
+	if (!state->fires_at_start)
 		return;
 	/* Only a device knows if it has the QP. A partition picks its QPs packet by packet. */
 	if (fault_rule_target(rule) == TARGET_QP ||
@@ -206,21 +207,21 @@ void faults_lock(struct faults *faults)
 	list_for_each(node, &faults->live) {
 		struct fault_state *state = state_of(node);
 
-		if (gate_ns(faults, state) <= now)
-			open_gate(faults, state);
+		if (start_time_ns(faults, state) <= now)
+			start_rule(faults, state);
 		else if (state->ends_ns <= now && (state->in_force || state->stages_left))
 			end_lasting(faults, state);
 		else if (state->ends_ns <= now)
 			finish(faults, state);
 	}
-	review(faults);
+	update_summary(faults);
 }
 
 void faults_unlock(struct faults *faults)
 {
-	if (faults->needs_review)
-		review(faults);
-	faults->needs_review = false;
+	if (faults->summary_is_stale)
+		update_summary(faults);
+	faults->summary_is_stale = false;
 	pthread_mutex_unlock(&faults->lock);
 }
 
@@ -229,7 +230,7 @@ void faults_start_clock(struct faults *faults)
 	pthread_mutex_lock(&faults->lock);
 	if (!faults->start_ns) {
 		faults->start_ns = max_u64(now_ns(faults), 1);
-		faults->needs_review = faults->live_count > 0;
+		faults->summary_is_stale = faults->live_count > 0;
 	}
 	faults_unlock(faults);
 }
@@ -243,8 +244,8 @@ int faults_add(struct faults *faults, const struct fault_rule *rule, bool inject
 	if (rule->site)
 		faults->needs_stack[rule->verb] = true;
 	state->rule = rule;
-	state->timed = fault_rule_is_immediate(rule) && (rule->has_at || injected);
-	state->gated = rule->has_at || state->timed;
+	state->fires_at_start = fault_rule_is_immediate(rule) && (rule->has_at || injected);
+	state->awaits_start = rule->has_at || state->fires_at_start;
 	state->ends_ns = TIME_NEVER;
 	list_init(&state->link);
 	faults_lock(faults);
@@ -257,7 +258,7 @@ int faults_add(struct faults *faults, const struct fault_rule *rule, bool inject
 		state->random = faults->options.seed + ++faults->rules_added;
 		state->random = random_next(&state->random);
 		faults->live_count++;
-		faults->needs_review = true;
+		faults->summary_is_stale = true;
 		list_append(&faults->live, &state->link);
 	}
 	faults_unlock(faults);

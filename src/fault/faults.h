@@ -41,23 +41,23 @@ enum site_answer {
 /* What the rules need from their process. No hook may call back into `struct faults`. */
 struct fault_hooks {
 	void *context;
-	uint64_t (*now_ns)(void *context);
+	uint64_t (*now_ns)(void *owner);
 	/*
 	 * Records a firing before it takes effect. The rules' lock is held, and often the device's,
 	 * so it must only store to memory. The context has no device if the fault is for every
 	 * device that the rule names.
 	 */
-	void (*fired)(void *context, const struct fault_rule *rule,
-	              const struct fault_context *site);
+	void (*fired)(void *owner, const struct fault_rule *rule,
+	              const struct fault_context *context);
 	/* Does the I/O that `fired` left for later. Neither of those locks is held. */
-	void (*report)(void *context);
-	void (*kill)(void *context);
+	void (*report)(void *owner);
+	void (*kill)(void *owner);
 	/* Whether the stack is known to be at the rule's `site=`. Without this hook, none is. */
 	enum site_answer (*site_answer)(const struct fault_rule *rule, const struct stack *stack);
 	/* Makes that known, or returns false. It is slow, and is called without the lock. */
 	bool (*look_up_site)(const struct fault_rule *rule, const struct stack *stack);
 	/* If set, it is told of every call and send WR, before the set's lock is taken. */
-	void (*visited)(void *context, const struct fault_context *site);
+	void (*visited)(void *owner, const struct fault_context *context);
 };
 
 struct fault_options {
@@ -89,7 +89,7 @@ struct faults {
 	unsigned live_count;
 	unsigned rules_added;
 	uint32_t devices_seen; /* a bit for each that has ever asked for orders */
-	bool needs_review;
+	bool summary_is_stale;
 	struct pending_fault *pending_faults;
 	struct id_pool pending_fault_ids;
 };

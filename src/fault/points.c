@@ -15,25 +15,26 @@ static bool needs_reliable_transport(const struct fault_rule *rule)
 	        rule->vendor_error == 0x1c6);
 }
 
-static bool names_place(const struct fault_rule *rule, const struct fault_context *site)
+static bool matches_qp(const struct fault_rule *rule, const struct fault_context *context)
 {
-	uint32_t qpn = site->is_gsi ? GSI_QPN : site->qpn;
+	uint32_t qpn = context->is_gsi ? GSI_QPN : context->qpn;
 
-	return fault_rule_matches_device(rule, site->device) && (!rule->qpn || rule->qpn == qpn) &&
-	       (!rule->nth_qp || rule->nth_qp == site->nth_qp) &&
-	       (!rule->has_peer || (site->peer && gid_equal(&rule->peer, site->peer)));
+	return fault_rule_matches_device(rule, context->device) &&
+	       (!rule->qpn || rule->qpn == qpn) &&
+	       (!rule->nth_qp || rule->nth_qp == context->nth_qp) &&
+	       (!rule->has_peer || (context->peer && gid_equal(&rule->peer, context->peer)));
 }
 
 /* A call that names no QP can still trigger a rule for one. */
-static bool is_its_call(const struct fault_rule *rule, const struct fault_context *site)
+static bool matches_call(const struct fault_rule *rule, const struct fault_context *context)
 {
-	if (site->point != POINT_VERB || rule->verb != site->verb)
+	if (context->point != POINT_VERB || rule->verb != context->verb)
 		return false;
-	if (rule->has_state && (!site->has_state || rule->state != site->state))
+	if (rule->has_state && (!context->has_state || rule->state != context->state))
 		return false;
-	if (site->qpn || fault_subject_point(rule) == POINT_VERB)
-		return names_place(rule, site);
-	return !site->device || fault_rule_matches_device(rule, site->device);
+	if (context->qpn || fault_subject_point(rule) == POINT_VERB)
+		return matches_qp(rule, context);
+	return !context->device || fault_rule_matches_device(rule, context->device);
 }
 
 /* MADs are packets like any other, but they are not the program's WRs. */
@@ -44,40 +45,41 @@ static bool counts_mads(const struct fault_rule *rule)
 	        fault_subject_point(rule) == POINT_WR);
 }
 
-static bool is_in_its_reach(const struct fault_rule *rule, const struct fault_context *site)
+static bool matches_filters(const struct fault_rule *rule, const struct fault_context *context)
 {
-	if (fault_subject_point(rule) != site->point)
+	if (fault_subject_point(rule) != context->point)
 		return false;
-	if (site->point == POINT_VERB)
-		return is_its_call(rule, site);
-	if (site->direction && !(rule->directions & site->direction))
+	if (context->point == POINT_VERB)
+		return matches_call(rule, context);
+	if (context->direction && !(rule->directions & context->direction))
 		return false;
-	if (site->point != POINT_PACKET && site->is_gsi != counts_mads(rule))
+	if (context->point != POINT_PACKET && context->is_gsi != counts_mads(rule))
 		return false;
-	if (site->point == POINT_EVENT && rule->has_event && rule->event != site->event)
+	if (context->point == POINT_EVENT && rule->has_event && rule->event != context->event)
 		return false;
-	return names_place(rule, site) && (site->is_reliable || !needs_reliable_transport(rule));
+	return matches_qp(rule, context) &&
+	       (context->is_reliable || !needs_reliable_transport(rule));
 }
 
-static bool is_its_subject(const struct fault_rule *rule, const struct fault_context *site)
+static bool matches_subject(const struct fault_rule *rule, const struct fault_context *context)
 {
-	return is_in_its_reach(rule, site) && (!rule->op || rule->op == site->op);
+	return matches_filters(rule, context) && (!rule->op || rule->op == context->op);
 }
 
-static bool is_at_site(const struct faults *faults, const struct fault_rule *rule,
-                       const struct fault_context *site)
+static bool matches_call_site(const struct faults *faults, const struct fault_rule *rule,
+                              const struct fault_context *context)
 {
-	return !rule->site || (site->stack && faults->hooks.site_answer &&
-	                       faults->hooks.site_answer(rule, site->stack) == SITE_HERE);
+	return !rule->site || (context->stack && faults->hooks.site_answer &&
+	                       faults->hooks.site_answer(rule, context->stack) == SITE_HERE);
 }
 
 static bool count(const struct faults *faults, struct fault_state *state,
-                  const struct fault_context *site)
+                  const struct fault_context *context)
 {
 	const struct fault_rule *rule = state->rule;
 
-	if (state->gated || !fault_has_firings_left(state) || !is_at_site(faults, rule, site) ||
-	    ++state->seen <= rule->after)
+	if (state->awaits_start || !fault_has_firings_left(state) ||
+	    !matches_call_site(faults, rule, context) || ++state->seen <= rule->after)
 		return false;
 	if (rule->every)
 		return (state->seen - rule->after) % rule->every == 0;
@@ -85,64 +87,64 @@ static bool count(const struct faults *faults, struct fault_state *state,
 }
 
 enum match {
-	EXEMPT,
-	SUFFERS, /* from an earlier firing that still lasts */
-	FIRES,
+	MATCH_NONE,
+	MATCH_IN_FORCE, /* from an earlier firing that still lasts */
+	MATCH_FIRES,
 };
 
-static bool lasts_at(const struct fault_state *state, const struct fault_context *site)
+static bool is_in_force_at(const struct fault_state *state, const struct fault_context *context)
 {
 	const struct fault_rule *rule = state->rule;
 
 	if (!state->in_force)
 		return false;
 	if (fault_rule_target(rule) == TARGET_DEVICE && fault_kind_is_of_link(rule->kind))
-		return (state->devices & fault_device_bits(site->device)) &&
-		       is_in_its_reach(rule, site);
-	return fault_rule_target(rule) == TARGET_SUBJECT && is_its_subject(rule, site);
+		return (state->devices & fault_device_bits(context->device)) &&
+		       matches_filters(rule, context);
+	return fault_rule_target(rule) == TARGET_SUBJECT && matches_subject(rule, context);
 }
 
-static enum match judge(const struct faults *faults, struct fault_state *state,
-                        const struct fault_context *site)
+static enum match match_rule(const struct faults *faults, struct fault_state *state,
+                             const struct fault_context *context)
 {
 	const struct fault_rule *rule = state->rule;
 
-	if (lasts_at(state, site))
-		return SUFFERS;
-	if (!is_its_subject(rule, site))
-		return EXEMPT;
-	if (!rule->verb || site->point == POINT_VERB)
-		return count(faults, state, site) ? FIRES : EXEMPT;
-	if (!state->primed)
-		return EXEMPT;
-	state->primed--;
+	if (is_in_force_at(state, context))
+		return MATCH_IN_FORCE;
+	if (!matches_subject(rule, context))
+		return MATCH_NONE;
+	if (!rule->verb || context->point == POINT_VERB)
+		return count(faults, state, context) ? MATCH_FIRES : MATCH_NONE;
+	if (!state->awaiting_subject)
+		return MATCH_NONE;
+	state->awaiting_subject--;
 	state->pending--;
-	return FIRES;
+	return MATCH_FIRES;
 }
 
 /* A call has triggered a rule that strikes something else. Returns whether the devices must run. */
 static bool trigger_by_call(struct faults *faults, struct fault_state *state,
-                            const struct fault_context *site)
+                            const struct fault_context *context)
 {
 	enum fault_target target = fault_rule_target(state->rule);
 
 	if (target == TARGET_SUBJECT) {
-		state->primed++;
+		state->awaiting_subject++;
 		state->pending++;
 		return false;
 	}
 	if (target == TARGET_QP)
-		fault_request(faults, state, fault_device_bits(site->device), site->qpn);
+		fault_request(faults, state, fault_device_bits(context->device), context->qpn);
 	else
-		fault_fire(faults, state, site);
+		fault_fire(faults, state, context);
 	if (state->rule->kind == FAULT_KILL)
 		faults->hooks.kill(faults->hooks.context);
 	return true;
 }
 
 /* A rule that counts this verb, and whose `site=` has yet to be looked up for this stack. */
-static const struct fault_rule *find_unanswered(struct faults *faults, enum fault_verb verb,
-                                                const struct stack *stack)
+static const struct fault_rule *find_unresolved_site(struct faults *faults, enum fault_verb verb,
+                                                     const struct stack *stack)
 {
 	const struct fault_rule *found = NULL;
 
@@ -162,7 +164,7 @@ static void look_up_sites(struct faults *faults, enum fault_verb verb, const str
 {
 	const struct fault_rule *rule;
 
-	while (faults->hooks.site_answer && (rule = find_unanswered(faults, verb, stack)))
+	while (faults->hooks.site_answer && (rule = find_unresolved_site(faults, verb, stack)))
 		if (!faults->hooks.look_up_site(rule, stack))
 			return;
 }
@@ -177,36 +179,39 @@ void faults_before_post(struct faults *faults)
 	look_up_sites(faults, VERB_NONE, &stack);
 }
 
-struct arrival {
-	struct fault_context site;
+struct context_with_stack {
+	struct fault_context context;
 	struct stack stack;
 };
 
 /* Takes the lock, and returns the site with its stack. Unwinding may need the loader's lock. */
-static const struct fault_context *arrive(struct faults *faults, const struct fault_context *site,
-                                          struct arrival *room)
+static const struct fault_context *capture_stack_and_lock(struct faults *faults,
+                                                          const struct fault_context *context,
+                                                          struct context_with_stack *room)
 {
-	bool is_programs = (site->point == POINT_VERB || site->point == POINT_WR) && !site->is_gsi;
+	bool is_from_program =
+		(context->point == POINT_VERB || context->point == POINT_WR) && !context->is_gsi;
 
-	if (is_programs && faults->hooks.visited)
-		faults->hooks.visited(faults->hooks.context, site);
-	if (is_programs && faults->needs_stack[site->verb]) {
+	if (is_from_program && faults->hooks.visited)
+		faults->hooks.visited(faults->hooks.context, context);
+	if (is_from_program && faults->needs_stack[context->verb]) {
 		stack_capture(&room->stack);
-		if (site->point == POINT_VERB)
-			look_up_sites(faults, site->verb, &room->stack);
-		room->site = *site;
-		room->site.stack = &room->stack;
-		site = &room->site;
+		if (context->point == POINT_VERB)
+			look_up_sites(faults, context->verb, &room->stack);
+		room->context = *context;
+		room->context.stack = &room->stack;
+		context = &room->context;
 	}
 	faults_lock(faults);
-	return site;
+	return context;
 }
 
 void faults_ask_in_device(struct faults *faults, const struct fault_context *given,
                           struct fault_hits *hits)
 {
-	struct arrival arrival;
-	const struct fault_context *site = arrive(faults, given, &arrival);
+	struct context_with_stack context_with_stack;
+	const struct fault_context *context =
+		capture_stack_and_lock(faults, given, &context_with_stack);
 
 	hits->count = 0;
 	list_for_each(node, &faults->live) {
@@ -216,15 +221,15 @@ void faults_ask_in_device(struct faults *faults, const struct fault_context *giv
 
 		if (hits->count == ARRAY_SIZE(hits->rules))
 			break;
-		if (site->point == POINT_VERB && fault_subject_point(rule) != POINT_VERB) {
-			is_hit = is_its_call(rule, site) && count(faults, state, site) &&
-			         trigger_by_call(faults, state, site);
+		if (context->point == POINT_VERB && fault_subject_point(rule) != POINT_VERB) {
+			is_hit = matches_call(rule, context) && count(faults, state, context) &&
+			         trigger_by_call(faults, state, context);
 		} else {
-			enum match match = judge(faults, state, site);
+			enum match match = match_rule(faults, state, context);
 
-			if (match == FIRES)
-				fault_fire(faults, state, site);
-			is_hit = match != EXEMPT;
+			if (match == MATCH_FIRES)
+				fault_fire(faults, state, context);
+			is_hit = match != MATCH_NONE;
 		}
 		if (is_hit)
 			hits->rules[hits->count++] = rule;
@@ -232,9 +237,9 @@ void faults_ask_in_device(struct faults *faults, const struct fault_context *giv
 	faults_unlock(faults);
 }
 
-void faults_ask(struct faults *faults, const struct fault_context *site, struct fault_hits *hits)
+void faults_ask(struct faults *faults, const struct fault_context *context, struct fault_hits *hits)
 {
-	faults_ask_in_device(faults, site, hits);
+	faults_ask_in_device(faults, context, hits);
 	faults_report(faults);
 }
 
@@ -259,25 +264,27 @@ static bool reserve_pending_fault(struct faults *faults)
 
 uint16_t faults_set_tag(struct faults *faults, const struct fault_context *given)
 {
-	struct arrival arrival;
-	const struct fault_context *site = arrive(faults, given, &arrival);
+	struct context_with_stack context_with_stack;
+	const struct fault_context *context =
+		capture_stack_and_lock(faults, given, &context_with_stack);
 	uint16_t first = 0;
 	uint16_t last = 0;
 
 	list_for_each(node, &faults->live) {
 		struct fault_state *state = container_of(node, struct fault_state, link);
-		enum match match =
-			reserve_pending_fault(faults) ? judge(faults, state, site) : EXEMPT;
+		enum match match = reserve_pending_fault(faults)
+		                           ? match_rule(faults, state, context)
+		                           : MATCH_NONE;
 
-		if (match == EXEMPT)
+		if (match == MATCH_NONE)
 			continue;
 
 		uint16_t id = (uint16_t)id_pool_take(&faults->pending_fault_ids);
 
-		faults->pending_faults[id] = (struct pending_fault){ .state = state,
-			                                             .qpn = site->qpn,
-			                                             .fires = match == FIRES };
-		state->pending += match == FIRES;
+		faults->pending_faults[id] = (struct pending_fault){
+			.state = state, .qpn = context->qpn, .fires = match == MATCH_FIRES
+		};
+		state->pending += match == MATCH_FIRES;
 		*(last ? &faults->pending_faults[last].next : &first) = id;
 		last = id;
 	}
@@ -302,18 +309,18 @@ static struct pending_fault take_pending_fault(struct faults *faults, uint16_t *
 	return pending_fault;
 }
 
-void faults_trigger_tag(struct faults *faults, uint16_t tag, const struct fault_context *site,
+void faults_trigger_tag(struct faults *faults, uint16_t tag, const struct fault_context *context,
                         struct fault_hits *hits)
 {
 	hits->count = 0;
 	faults_lock(faults);
-	while (is_pending_fault_of(faults, tag, site->qpn)) {
+	while (is_pending_fault_of(faults, tag, context->qpn)) {
 		struct pending_fault pending_fault = take_pending_fault(faults, &tag);
 
 		if (pending_fault.state->finished || hits->count == ARRAY_SIZE(hits->rules))
 			continue;
 		if (pending_fault.fires)
-			fault_fire(faults, pending_fault.state, site);
+			fault_fire(faults, pending_fault.state, context);
 		if (pending_fault.fires || pending_fault.state->in_force)
 			hits->rules[hits->count++] = pending_fault.state->rule;
 	}
@@ -331,45 +338,45 @@ void faults_cancel_tags(struct faults *faults, uint32_t qpn)
 	faults_unlock(faults);
 }
 
-bool faults_take_order(struct faults *faults, const struct device_spec *device,
-                       struct fault_request *order)
+bool faults_take_request(struct faults *faults, const struct device_spec *device,
+                         struct fault_request *request)
 {
-	order->state = NULL;
+	request->state = NULL;
 	faults_lock(faults);
 	faults->devices_seen |= fault_device_bits(device);
 	list_for_each(node, &faults->live) {
 		struct fault_state *state = container_of(node, struct fault_state, link);
 
-		if (state->ordered & fault_device_bits(device)) {
-			state->ordered &= ~fault_device_bits(device);
-			faults->needs_review = true;
-			*order = (struct fault_request){ .rule = state->rule,
-				                         .state = state,
-				                         .qpn = state->order_qpn };
+		if (state->requested_devices & fault_device_bits(device)) {
+			state->requested_devices &= ~fault_device_bits(device);
+			faults->summary_is_stale = true;
+			*request = (struct fault_request){ .rule = state->rule,
+				                           .state = state,
+				                           .qpn = state->request_qpn };
 			break;
 		}
 	}
 	faults_unlock(faults);
-	return order->state;
+	return request->state;
 }
 
-bool faults_request_matches(struct faults *faults, const struct fault_request *order,
-                            const struct fault_context *site)
+bool faults_request_matches(struct faults *faults, const struct fault_request *request,
+                            const struct fault_context *context)
 {
-	struct fault_state *state = order->state;
+	struct fault_state *state = request->state;
 
-	if (!names_place(order->rule, site) || (order->qpn && order->qpn != site->qpn))
+	if (!matches_qp(request->rule, context) || (request->qpn && request->qpn != context->qpn))
 		return false;
 	faults_lock(faults);
-	if (!state->order_has_fired && fault_has_firings_left(state)) {
-		state->order_has_fired = true;
-		fault_fire(faults, state, site);
+	if (!state->request_has_fired && fault_has_firings_left(state)) {
+		state->request_has_fired = true;
+		fault_fire(faults, state, context);
 	}
 
-	bool strikes = state->order_has_fired;
+	bool applies = state->request_has_fired;
 
-	if (strikes && state->in_force)
-		state->devices |= fault_device_bits(site->device);
+	if (applies && state->in_force)
+		state->devices |= fault_device_bits(context->device);
 	faults_unlock(faults);
-	return strikes;
+	return applies;
 }

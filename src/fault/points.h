@@ -21,15 +21,16 @@ struct fault_conditions {
 	bool gid_will_return; /* by `for=` */
 	const struct fault_rule *gsi_lost_by;
 	/* Whom no MAD reaches, and from whom none comes. */
-	struct blocked_peers muteness;
-	struct blocked_peers deafness;
+	struct blocked_peers tx_blocked;
+	struct blocked_peers rx_blocked;
 };
 
 /*
  * Counts the site, at any point but POINT_WR, and fires the rules that it triggers. The caller
  * carries out those of its own layer; for the others it is enough that the devices run.
  */
-void faults_ask(struct faults *faults, const struct fault_context *site, struct fault_hits *hits);
+void faults_ask(struct faults *faults, const struct fault_context *context,
+                struct fault_hits *hits);
 
 /* Looks up the caller's place for the `site=` rules on WRs. That is slow, so hold no lock. */
 void faults_before_post(struct faults *faults);
@@ -39,8 +40,8 @@ void faults_before_post(struct faults *faults);
  * its WQE, or 0. The device later springs it or, if the QP stops first, cancels it, and the rule
  * then goes on to the next WR.
  */
-uint16_t faults_set_tag(struct faults *faults, const struct fault_context *site);
-void faults_trigger_tag(struct faults *faults, uint16_t tag, const struct fault_context *site,
+uint16_t faults_set_tag(struct faults *faults, const struct fault_context *context);
+void faults_trigger_tag(struct faults *faults, uint16_t tag, const struct fault_context *context,
                         struct fault_hits *hits);
 void faults_cancel_tags(struct faults *faults, uint32_t qpn);
 
@@ -52,11 +53,11 @@ struct fault_request {
 };
 
 /* Returns false when the device has none left. */
-bool faults_take_order(struct faults *faults, const struct device_spec *device,
-                       struct fault_request *order);
+bool faults_take_request(struct faults *faults, const struct device_spec *device,
+                         struct fault_request *request);
 /* Whether the order is for the QP at that site. The first that it is for makes the rule fire. */
-bool faults_request_matches(struct faults *faults, const struct fault_request *order,
-                            const struct fault_context *site);
+bool faults_request_matches(struct faults *faults, const struct fault_request *request,
+                            const struct fault_context *context);
 
 struct fault_conditions faults_conditions(struct faults *faults, const struct device_spec *device);
 bool faults_is_in_force(struct faults *faults, const struct fault_rule *rule);
@@ -65,7 +66,7 @@ bool faults_is_in_force(struct faults *faults, const struct fault_rule *rule);
  * As faults_ask() and faults_conditions(), for a caller that holds a device's lock. These do no
  * I/O, and the device calls faults_report() when it has released the lock.
  */
-void faults_ask_in_device(struct faults *faults, const struct fault_context *site,
+void faults_ask_in_device(struct faults *faults, const struct fault_context *context,
                           struct fault_hits *hits);
 struct fault_conditions faults_conditions_in_device(struct faults *faults,
                                                     const struct device_spec *device);

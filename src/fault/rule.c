@@ -58,20 +58,20 @@ static int parse_key(struct draft *draft, char *field, struct parse_error *why)
 	return fault_key_parse(key, value, &draft->values[id], why);
 }
 
-static int check_pairs(const struct draft *draft, struct parse_error *why)
+static int check_exclusive_keys(const struct draft *draft, struct parse_error *why)
 {
-	static const enum fault_key_id rivals[][2] = {
+	static const enum fault_key_id exclusive[][2] = {
 		{ KEY_EVERY, KEY_RATE },
 		{ KEY_VERB, KEY_OP },
 		{ KEY_STATE, KEY_OP },
 		{ KEY_STATUS, KEY_VENDOR },
 	};
 
-	for (size_t i = 0; i < ARRAY_SIZE(rivals); i++) {
-		if (has(draft, rivals[i][0]) && has(draft, rivals[i][1]))
+	for (size_t i = 0; i < ARRAY_SIZE(exclusive); i++) {
+		if (has(draft, exclusive[i][0]) && has(draft, exclusive[i][1]))
 			return complain(why, "'%s' and '%s' exclude each other",
-			                fault_keys[rivals[i][0]].name,
-			                fault_keys[rivals[i][1]].name);
+			                fault_keys[exclusive[i][0]].name,
+			                fault_keys[exclusive[i][1]].name);
 	}
 	if (has(draft, KEY_STATE) && has(draft, KEY_VERB) &&
 	    number(draft, KEY_VERB) != VERB_MODIFY_QP)
@@ -80,7 +80,7 @@ static int check_pairs(const struct draft *draft, struct parse_error *why)
 	return 0;
 }
 
-static int check_needs(const struct draft *draft, struct parse_error *why)
+static int check_required_keys(const struct draft *draft, struct parse_error *why)
 {
 	const struct fault_kind_spec *kind = &fault_kinds[draft->kind];
 	unsigned missing = kind->required_keys & ~draft->given;
@@ -190,9 +190,9 @@ static int parse_draft(struct draft *draft, char *text, struct parse_error *why)
 	for (char *field; !error && (field = text_next_field(&text, ","));)
 		error = *field ? parse_key(draft, field, why) : 0;
 	if (!error)
-		error = check_pairs(draft, why);
+		error = check_exclusive_keys(draft, why);
 	if (!error)
-		error = check_needs(draft, why);
+		error = check_required_keys(draft, why);
 	if (!error)
 		error = check_values(draft, why);
 	if (!error)

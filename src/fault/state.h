@@ -8,13 +8,13 @@
 struct fault_state {
 	struct list link;
 	const struct fault_rule *rule;
-	bool gated;    /* `at=` has not come */
-	bool timed;    /* it strikes as soon as it is not gated */
-	bool finished; /* healed or removed */
+	bool awaits_start;   /* `at=` has not come */
+	bool fires_at_start; /* it strikes as soon as it is not gated */
+	bool finished;       /* healed or removed */
 	uint64_t seen;
 	uint64_t firings;
 	uint32_t pending; /* triggered and yet to fire: traps, and calls that wait for a subject */
-	uint32_t primed;  /* those calls */
+	uint32_t awaiting_subject; /* those calls */
 	uint64_t random;
 
 	bool in_force;
@@ -23,9 +23,9 @@ struct fault_state {
 	uint8_t stages_left; /* of a removed device that is returning: its port, and its addresses
 	                      */
 
-	uint32_t ordered; /* a bit for each device that has yet to take its order */
-	uint32_t order_qpn;
-	bool order_has_fired;
+	uint32_t requested_devices; /* a bit for each device that has yet to take its order */
+	uint32_t request_qpn;
+	bool request_has_fired;
 };
 
 struct pending_fault {
@@ -42,7 +42,8 @@ void faults_unlock(struct faults *faults);
 /* Whether it may trigger once more. */
 bool fault_has_firings_left(const struct fault_state *state);
 
-void fault_fire(struct faults *faults, struct fault_state *state, const struct fault_context *site);
+void fault_fire(struct faults *faults, struct fault_state *state,
+                const struct fault_context *context);
 void fault_request(struct faults *faults, struct fault_state *state, uint32_t devices,
                    uint32_t qpn);
 

@@ -91,8 +91,8 @@ void nic_gsi_take_on(struct nic *nic, const struct fault_conditions *conditions)
 	struct nic_gsi *gsi = &nic->gsi;
 	bool was_rx_blocked = gsi->deafness.is_total || gsi->deafness.has_peer;
 
-	nic->link->cm_ops->set_blocked_peers(nic->link, &conditions->muteness);
-	gsi->deafness = conditions->deafness;
+	nic->link->cm_ops->set_blocked_peers(nic->link, &conditions->tx_blocked);
+	gsi->deafness = conditions->rx_blocked;
 	/*
 	 * Check the peers again. Linux resends a dead process's disconnect MAD for about a minute,
 	 * so the MAD would arrive after a short outage.

@@ -37,53 +37,54 @@ bool nic_port_is_cut(const struct nic_qp *qp)
 	       (qp->transport != PACKET_UD && qp->has_changed_gid != port->gid_changed);
 }
 
-static bool is_cut_for_good(const struct nic_port *port)
+static bool is_cut_permanently(const struct nic_port *port)
 {
 	return port->down ? port->down_for_good : !port->gid_will_return;
 }
 
-static void show_to_tap(const struct nic_qp *qp, const struct passage *passage)
+static void capture_packet(const struct nic_qp *qp, const struct port_packet *port_packet)
 {
 	const struct ibv_global_route *route = &qp->attr.ah_attr.grh;
-	bool is_inbound = passage->lane->is_inbound;
+	bool is_inbound = port_packet->lane->is_inbound;
 	struct gid ends[2] = { qp->nic->port.gids[route->sgid_index % MAX_GIDS] };
 	struct link *link = qp->nic->link;
 
 	memcpy(&ends[1], &route->dgid, sizeof(ends[1]));
 	if (qp->transport == PACKET_UD) {
-		if (passage->packet->length < HW_GRH_BYTES)
+		if (port_packet->packet->length < HW_GRH_BYTES)
 			return;
-		ends[is_inbound] = grh_source(passage->payload);
-		ends[!is_inbound] = grh_destination(passage->payload);
+		ends[is_inbound] = grh_source(port_packet->payload);
+		ends[!is_inbound] = grh_destination(port_packet->payload);
 	}
-	link->tap(link, &(struct link_sighting){ .path = passage->path,
+	link->tap(link, &(struct link_sighting){ .path = port_packet->path,
 	                                         .is_inbound = is_inbound,
 	                                         .source = &ends[is_inbound],
 	                                         .destination = &ends[!is_inbound],
-	                                         .packet = passage->packet,
-	                                         .payload = passage->payload });
+	                                         .packet = port_packet->packet,
+	                                         .payload = port_packet->payload });
 }
 
 /* Returns true if the caller is to pass the packet on now. */
-static bool passes_freely(struct nic_qp *qp, struct passage *passage)
+static bool passes_now(struct nic_qp *qp, struct port_packet *port_packet)
 {
 	if (nic_port_is_cut(qp)) {
-		qp->cut_for_good[passage->lane->is_inbound] = is_cut_for_good(&qp->nic->port);
+		qp->cut_for_good[port_packet->lane->is_inbound] =
+			is_cut_permanently(&qp->nic->port);
 		return false;
 	}
 	if (qp->nic->link->tap)
-		show_to_tap(qp, passage);
-	return nic_inject_packet(qp, passage);
+		capture_packet(qp, port_packet);
+	return nic_inject_packet(qp, port_packet);
 }
 
 void nic_port_send(struct nic_qp *qp, struct link_path *path, const struct packet *packet,
                    const uint8_t *payload)
 {
-	struct passage passage = {
+	struct port_packet port_packet = {
 		.lane = &qp->nic->port.outbound, .path = path, .packet = packet, .payload = payload
 	};
 
-	if (passes_freely(qp, &passage))
+	if (passes_now(qp, &port_packet))
 		qp->nic->link->ops->commit(qp->nic->link, path, packet);
 }
 
@@ -91,20 +92,19 @@ void nic_port_receive(struct nic_qp *qp, struct link_path *from, const struct pa
                       const uint8_t *payload)
 {
 	struct nic *nic = qp->nic;
-	bool is_cut_up =
-		faults_wait_at(nic->faults, POINT_PACKET) && packet->transport != PACKET_UD;
-	uint32_t mtu = is_cut_up ? 1U << packet->mtu_log2 : packet->length;
+	bool is_split = faults_wait_at(nic->faults, POINT_PACKET) && packet->transport != PACKET_UD;
+	uint32_t mtu = is_split ? 1U << packet->mtu_log2 : packet->length;
 	uint32_t offset = 0;
 
 	do {
 		struct packet part = packet_slice(packet, offset, mtu);
-		struct passage passage = { .lane = &nic->port.inbound,
-			                   .path = from,
-			                   .packet = &part,
-			                   .payload = payload + offset };
+		struct port_packet port_packet = { .lane = &nic->port.inbound,
+			                           .path = from,
+			                           .packet = &part,
+			                           .payload = payload + offset };
 
-		if (passes_freely(qp, &passage))
-			nic_accept(nic, &part, passage.payload);
+		if (passes_now(qp, &port_packet))
+			nic_accept(nic, &part, port_packet.payload);
 		offset += part.length;
 	} while (offset < packet->length);
 }

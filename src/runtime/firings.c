@@ -103,7 +103,8 @@ static void queue_report(struct rule_set *set, struct held_rule *held, unsigned 
 		continue;
 }
 
-void firings_count(void *rule_set, const struct fault_rule *rule, const struct fault_context *site)
+void firings_count(void *rule_set, const struct fault_rule *rule,
+                   const struct fault_context *context)
 {
 	struct rule_set *set = rule_set;
 	struct held_rule *held = container_of(rule, struct held_rule, rule);
@@ -122,7 +123,7 @@ void firings_count(void *rule_set, const struct fault_rule *rule, const struct f
 		record->needs_log_line = true;
 	}
 	if (needs_log_line || needs_publishing(held))
-		queue_report(set, held, site->device ? site->device->index : NO_DEVICE);
+		queue_report(set, held, context->device ? context->device->index : NO_DEVICE);
 }
 
 static void log_firing(const struct rule_set *set, const struct held_rule *held, const char *device)

@@ -32,7 +32,8 @@ void firings_reserve_stats(struct held_rule *held);
 void firings_release_stats(struct held_rule *held);
 
 /* The `fired` hook of struct fault_hooks. `rule_set` is the struct rule_set that holds the rule. */
-void firings_count(void *rule_set, const struct fault_rule *rule, const struct fault_context *site);
+void firings_count(void *rule_set, const struct fault_rule *rule,
+                   const struct fault_context *context);
 
 /*
  * The `report` hook. It logs each rule's first firing, and publishes firings with scope=host to the

@@ -7,9 +7,9 @@
 #include "os/log.h"
 #include "util/clock.h"
 
-static struct held_rule *find_copy(const struct rule_set *book, uint64_t id)
+static struct held_rule *find_copy(const struct rule_set *rule_set, uint64_t id)
 {
-	struct held_rule *held = book->newest;
+	struct held_rule *held = rule_set->newest;
 
 	while (held && (held->origin != ORIGIN_HOST || held->host_fault_id != id))
 		held = held->older;
@@ -34,21 +34,21 @@ static bool make_copy(const struct host_fault *fault, struct fault_rule *rule)
 	return rule->text && rule->name && (rule->device || !fault->device[0]);
 }
 
-static void take_on(const struct host_fault *fault, void *context)
+static void add_host_fault(const struct host_fault *fault, void *context)
 {
-	struct rule_set *book = context;
-	struct held_rule *held = find_copy(book, fault->id);
+	struct rule_set *rule_set = context;
+	struct held_rule *held = find_copy(rule_set, fault->id);
 	struct fault_rule rule;
 
 	if (held)
 		held->is_published = true;
-	if (held || fault->author == book->author)
+	if (held || fault->author == rule_set->author)
 		return;
 
 	int error = make_copy(fault, &rule) ? 0 : ENOMEM;
 
-	if (!error && rule_set_is_meant_for(book, &rule))
-		error = rule_set_add(book, &rule, ORIGIN_HOST, &held);
+	if (!error && rule_set_is_meant_for(rule_set, &rule))
+		error = rule_set_add(rule_set, &rule, ORIGIN_HOST, &held);
 	else
 		fault_rule_free(&rule);
 	if (held) {
@@ -56,18 +56,18 @@ static void take_on(const struct host_fault *fault, void *context)
 		held->is_published = true;
 		/* Asking makes it strike, so that its `for=` starts now even with no device open.
 		 */
-		faults_firings(&book->faults, &held->rule);
+		faults_firings(&rule_set->faults, &held->rule);
 	}
 	if (error)
 		log_line("cannot take on %s: %s", fault->rule, strerror(error));
 }
 
-void host_rules_sync(struct rule_set *book)
+void host_rules_sync(struct rule_set *rule_set)
 {
-	host_faults_visit(book->folder, take_on, book);
-	for (struct held_rule *held = book->newest; held; held = held->older) {
+	host_faults_visit(rule_set->folder, add_host_fault, rule_set);
+	for (struct held_rule *held = rule_set->newest; held; held = held->older) {
 		if (held->origin == ORIGIN_HOST && !held->is_published)
-			rule_set_heal(book, held);
+			rule_set_heal(rule_set, held);
 		held->is_published = false;
 	}
 }

@@ -4,4 +4,4 @@
 #include "runtime/rule_set.h"
 
 /* Takes on those that are new, and heals those that are gone. The devices must run afterwards. */
-void host_rules_sync(struct rule_set *book);
+void host_rules_sync(struct rule_set *rule_set);

@@ -16,7 +16,7 @@
 #include "runtime/rules.h"
 #include "util/lock.h"
 
-struct opened {
+struct open_function {
 	struct list node;
 	unsigned users;
 	struct link *link;
@@ -32,9 +32,9 @@ static struct list parents = { &parents, &parents }; /* the functions that a for
 static atomic_uint open_count;
 static void (*_Atomic on_sync)(void);
 
-static struct opened *opened_of(struct list *node)
+static struct open_function *open_function_of(struct list *node)
 {
-	return container_of(node, struct opened, node);
+	return container_of(node, struct open_function, node);
 }
 
 static bool run_device(void *device)
@@ -49,7 +49,7 @@ static bool run_device(void *device)
 
 static void *progress_thread(void *argument)
 {
-	struct opened *function = argument;
+	struct open_function *function = argument;
 
 	shm_link_serve(function->link, run_device, function->device);
 	return NULL;
@@ -81,7 +81,7 @@ static int open_link(const struct device_spec *spec, struct link **link)
 	return error;
 }
 
-static int start(struct opened *function, const struct device_spec *spec)
+static int start(struct open_function *function, const struct device_spec *spec)
 {
 	int error = open_link(spec, &function->link);
 
@@ -111,7 +111,7 @@ close_link:
 	return error;
 }
 
-static void stop(struct opened *function)
+static void stop(struct open_function *function)
 {
 	handover_note_use();
 	open_count--;
@@ -134,7 +134,7 @@ static void before_fork(void)
 {
 	pthread_mutex_lock(&lock);
 	list_for_each(node, &functions) {
-		struct opened *function = opened_of(node);
+		struct open_function *function = open_function_of(node);
 
 		function->is_paused =
 			handover_is_being_offered() && function_pause(function->device);
@@ -148,8 +148,8 @@ static void before_fork(void)
 static void resume_all(bool is_in_child)
 {
 	list_for_each(node, &functions)
-		if (opened_of(node)->is_paused)
-			function_resume(opened_of(node)->device, is_in_child);
+		if (open_function_of(node)->is_paused)
+			function_resume(open_function_of(node)->device, is_in_child);
 	pthread_mutex_unlock(&lock);
 }
 
@@ -178,9 +178,9 @@ static void disown(void)
 	move_all(&parents, &functions);
 	open_count = 0;
 	list_for_each(node, &parents) {
-		udp_link_disown(opened_of(node)->link);
-		link_tap_disown(opened_of(node)->link);
-		shm_link_disown(opened_of(node)->link);
+		udp_link_disown(open_function_of(node)->link);
+		link_tap_disown(open_function_of(node)->link);
+		shm_link_disown(open_function_of(node)->link);
 	}
 }
 
@@ -189,7 +189,7 @@ static void take_over(void)
 	pthread_mutex_lock(&lock);
 	move_all(&functions, &parents);
 	list_for_each(node, &functions) {
-		struct opened *function = opened_of(node);
+		struct open_function *function = open_function_of(node);
 		int error = shm_link_take_over(function->link);
 
 		open_count++;
@@ -217,14 +217,14 @@ __attribute__((constructor)) static void watch_forks(void)
 	                                                 .take_over = take_over });
 }
 
-static int find_or_start(const struct device_spec *spec, struct opened **found)
+static int find_or_start(const struct device_spec *spec, struct open_function **found)
 {
 	struct fault_conditions now = faults_conditions(process_faults(), spec);
 
 	if (now.dead)
 		return now.removed ? ENODEV : EIO;
 	list_for_each(node, &functions) {
-		*found = opened_of(node);
+		*found = open_function_of(node);
 		if ((*found)->device->spec == spec && !(*found)->device->failed &&
 		    !(*found)->device->is_leaving)
 			return 0;
@@ -240,7 +240,7 @@ static int find_or_start(const struct device_spec *spec, struct opened **found)
 
 static int open_device(const struct device_spec *spec, struct drv_device **device)
 {
-	struct opened *function;
+	struct open_function *function;
 
 	pthread_mutex_lock(&lock);
 
@@ -273,8 +273,9 @@ void process_close_device(struct drv_device *device)
 
 	pthread_mutex_lock(&lock);
 	list_for_each_safe(node, &functions)
-		if (opened_of(node)->device == device && --opened_of(node)->users == 0)
-			stop(opened_of(node));
+		if (open_function_of(node)->device == device &&
+		    --open_function_of(node)->users == 0)
+			stop(open_function_of(node));
 	pthread_mutex_unlock(&lock);
 	cancel_restore(cancel);
 }
@@ -285,7 +286,7 @@ unsigned process_sync_devices(void)
 
 	pthread_mutex_lock(&lock);
 	list_for_each(node, &functions) {
-		drv_sync(opened_of(node)->device);
+		drv_sync(open_function_of(node)->device);
 		count++;
 	}
 	pthread_mutex_unlock(&lock);
@@ -305,6 +306,6 @@ __attribute__((destructor)) static void before_exit(void)
 	if (handover_is_likely() || pthread_mutex_trylock(&lock))
 		return;
 	list_for_each(node, &functions)
-		function_quiesce(opened_of(node)->device);
+		function_quiesce(open_function_of(node)->device);
 	pthread_mutex_unlock(&lock);
 }

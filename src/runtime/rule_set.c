@@ -25,8 +25,8 @@ static uint64_t now_ns(void *context)
 	return clock_now_ns();
 }
 
-int rule_set_publish(const struct rule_set *book, const struct fault_rule *rule, const char *device,
-                     uint64_t author)
+int rule_set_publish(const struct rule_set *rule_set, const struct fault_rule *rule,
+                     const char *device, uint64_t author)
 {
 	struct host_firing firing = {
 		.effect = fault_kinds[rule->kind].host_effect,
@@ -38,11 +38,11 @@ int rule_set_publish(const struct rule_set *book, const struct fault_rule *rule,
 		.rule = rule->text,
 	};
 
-	return host_fault_publish(book->folder, &firing);
+	return host_fault_publish(rule_set->folder, &firing);
 }
 
 /* The caller may hold the device's lock, but the process ends before it would release it. */
-static void die(void *rule_set)
+static void kill_process(void *rule_set)
 {
 	firings_report(rule_set);
 	stats_signal(SIGKILL);
@@ -51,12 +51,14 @@ static void die(void *rule_set)
 	_exit(128 + SIGKILL);
 }
 
-int rule_set_find_folder(struct rule_set *book)
+int rule_set_find_folder(struct rule_set *rule_set)
 {
-	int error = book->folder[0] ? 0 : fabric_folder(book->settings->fabric, book->folder);
+	int error = rule_set->folder[0]
+	                    ? 0
+	                    : fabric_folder(rule_set->settings->fabric, rule_set->folder);
 
 	if (error)
-		book->folder[0] = '\0';
+		rule_set->folder[0] = '\0';
 	return error;
 }
 
@@ -87,29 +89,30 @@ static bool has_rank(const struct fault_rule *rule)
 	return rule->has_rank && settings_rank(&rank) && rank == rule->rank;
 }
 
-bool rule_set_is_meant_for(const struct rule_set *book, struct fault_rule *rule)
+bool rule_set_is_meant_for(const struct rule_set *rule_set, struct fault_rule *rule)
 {
 	struct parse_error unused;
 
 	return (!rule->exe || is_program(rule->exe)) && (!rule->argv || has_argument(rule->argv)) &&
 	       (!rule->has_rank || has_rank(rule)) &&
-	       fault_rule_find_device(rule, book->settings, &unused) == 0;
+	       fault_rule_find_device(rule, rule_set->settings, &unused) == 0;
 }
 
 /* A rule that no run answers for is the job's. Failing that, it fires all the same. */
-static void join_job(struct rule_set *book)
+static void join_job(struct rule_set *rule_set)
 {
-	struct run_stats *job = &book->enclosing_runs.enclosing_runs[book->enclosing_runs.count];
+	struct run_stats *job =
+		&rule_set->enclosing_runs.enclosing_runs[rule_set->enclosing_runs.count];
 
-	if (book->has_job)
+	if (rule_set->has_job)
 		return;
-	book->has_job = true;
-	for (unsigned i = 0; i < book->enclosing_runs.count; i++) {
-		if (run_stats_is_job(&book->enclosing_runs.enclosing_runs[i]))
+	rule_set->has_job = true;
+	for (unsigned i = 0; i < rule_set->enclosing_runs.count; i++) {
+		if (run_stats_is_job(&rule_set->enclosing_runs.enclosing_runs[i]))
 			return;
 	}
-	if (rule_set_find_folder(book) == 0 && run_stats_join_job(job, book->folder) == 0)
-		book->enclosing_runs.count++;
+	if (rule_set_find_folder(rule_set) == 0 && run_stats_join_job(job, rule_set->folder) == 0)
+		rule_set->enclosing_runs.count++;
 }
 
 static unsigned marks_of(const struct fault_rule *rule)
@@ -118,33 +121,33 @@ static unsigned marks_of(const struct fault_rule *rule)
 }
 
 /* Now, since by the time of a firing the program may have no descriptor to spare. */
-static void enter_in_run_stats(const struct rule_set *book, const struct fault_rule *rule,
-                               enum rule_origin origin, struct run_stats_rule **tallies)
+static void add_to_run_stats(const struct rule_set *rule_set, const struct fault_rule *rule,
+                             enum rule_origin origin, struct run_stats_rule **tallies)
 {
-	for (unsigned i = 0; i < book->enclosing_runs.count; i++) {
-		tallies[i] = run_stats_add_rule(&book->enclosing_runs.enclosing_runs[i], rule->text,
-		                                origin);
+	for (unsigned i = 0; i < rule_set->enclosing_runs.count; i++) {
+		tallies[i] = run_stats_add_rule(&rule_set->enclosing_runs.enclosing_runs[i],
+		                                rule->text, origin);
 		if (tallies[i] && has_rank(rule))
 			tallies[i]->marks |= MARK_RANK_HELD;
 	}
 }
 
-int rule_set_add(struct rule_set *book, struct fault_rule *rule, enum rule_origin origin,
+int rule_set_add(struct rule_set *rule_set, struct fault_rule *rule, enum rule_origin origin,
                  struct held_rule **added)
 {
 	struct held_rule *held = calloc(1, sizeof(*held));
 	int error = held ? 0 : ENOMEM;
 
 	if (!error && rule->host_scope)
-		error = rule_set_find_folder(book);
+		error = rule_set_find_folder(rule_set);
 	if (!error) {
-		if (origin == ORIGIN_INJECTED && book->enclosing_runs.count == 0)
-			join_job(book);
+		if (origin == ORIGIN_INJECTED && rule_set->enclosing_runs.count == 0)
+			join_job(rule_set);
 		held->rule = *rule;
 		held->origin = origin;
-		enter_in_run_stats(book, rule, origin, held->firings.tallies);
+		add_to_run_stats(rule_set, rule, origin, held->firings.tallies);
 		firings_reserve_stats(held);
-		error = faults_add(&book->faults, &held->rule, origin != ORIGIN_SETTINGS);
+		error = faults_add(&rule_set->faults, &held->rule, origin != ORIGIN_SETTINGS);
 	}
 	if (error) {
 		if (held)
@@ -153,20 +156,20 @@ int rule_set_add(struct rule_set *book, struct fault_rule *rule, enum rule_origi
 		free(held);
 		return error;
 	}
-	held->older = book->newest;
-	*added = book->newest = held;
+	held->older = rule_set->newest;
+	*added = rule_set->newest = held;
 	return 0;
 }
 
-void rule_set_require(const struct rule_set *book, const struct held_rule *held)
+void rule_set_require(const struct rule_set *rule_set, const struct held_rule *held)
 {
-	if (book->enclosing_runs.count > 0 && held->firings.tallies[0])
+	if (rule_set->enclosing_runs.count > 0 && held->firings.tallies[0])
 		held->firings.tallies[0]->marks |= marks_of(&held->rule);
 }
 
-bool rule_set_heal(struct rule_set *book, struct held_rule *held)
+bool rule_set_heal(struct rule_set *rule_set, struct held_rule *held)
 {
-	bool was_live = !held->is_healed && faults_remove(&book->faults, &held->rule);
+	bool was_live = !held->is_healed && faults_remove(&rule_set->faults, &held->rule);
 
 	held->is_healed = true;
 	firings_release_stats(held);
@@ -174,17 +177,17 @@ bool rule_set_heal(struct rule_set *book, struct held_rule *held)
 }
 
 /* The variable was set by hand, or its record is out of reach: nobody has checked it yet. */
-static int adopt(struct rule_set *book, struct fault_rule *rule)
+static int require_in_job(struct rule_set *rule_set, struct fault_rule *rule)
 {
 	struct parse_error why;
 
-	if (fault_rule_find_device(rule, book->settings, &why)) {
+	if (fault_rule_find_device(rule, rule_set->settings, &why)) {
 		log_line("%s: %s", rule->text, why.text);
 		return EINVAL;
 	}
-	join_job(book);
-	for (unsigned i = 0; i < book->enclosing_runs.count; i++) {
-		const struct run_stats *run_stats = &book->enclosing_runs.enclosing_runs[i];
+	join_job(rule_set);
+	for (unsigned i = 0; i < rule_set->enclosing_runs.count; i++) {
+		const struct run_stats *run_stats = &rule_set->enclosing_runs.enclosing_runs[i];
 		struct run_stats_rule *tally =
 			run_stats_is_job(run_stats)
 				? run_stats_add_rule(run_stats, rule->text, ORIGIN_SETTINGS)
@@ -197,35 +200,35 @@ static int adopt(struct rule_set *book, struct fault_rule *rule)
 }
 
 /* Its twin would strike at the same points, and each strike would be counted twice. */
-static bool is_held(const struct rule_set *book, const struct fault_rule *rule)
+static bool is_held(const struct rule_set *rule_set, const struct fault_rule *rule)
 {
-	for (const struct held_rule *held = book->newest; held; held = held->older) {
+	for (const struct held_rule *held = rule_set->newest; held; held = held->older) {
 		if (strcmp(held->rule.text, rule->text) == 0)
 			return true;
 	}
 	return false;
 }
 
-static int take_rules(struct rule_set *book, struct fault_rule_list *list)
+static int add_inherited_rules(struct rule_set *rule_set, struct fault_rule_list *list)
 {
 	struct run_stats_rule *tallies[RUN_STATS_MAX_NESTING + 1];
 	struct held_rule *held;
 	int error = 0;
 
 	for (unsigned i = 0; !error && i < list->count; i++) {
-		if (!run_stats_set_requires(&book->enclosing_runs, list->rules[i].text))
-			error = adopt(book, &list->rules[i]);
+		if (!run_stats_set_requires(&rule_set->enclosing_runs, list->rules[i].text))
+			error = require_in_job(rule_set, &list->rules[i]);
 	}
 	for (unsigned i = 0; !error && i < list->count; i++) {
 		struct fault_rule *rule = &list->rules[i];
 
-		if (is_held(book, rule))
+		if (is_held(rule_set, rule))
 			continue;
-		if (!rule_set_is_meant_for(book, rule)) {
-			enter_in_run_stats(book, rule, ORIGIN_SETTINGS, tallies);
+		if (!rule_set_is_meant_for(rule_set, rule)) {
+			add_to_run_stats(rule_set, rule, ORIGIN_SETTINGS, tallies);
 			continue;
 		}
-		error = rule_set_add(book, rule, ORIGIN_SETTINGS, &held);
+		error = rule_set_add(rule_set, rule, ORIGIN_SETTINGS, &held);
 		*rule = (struct fault_rule){ 0 };
 		if (error)
 			log_line("cannot set the faults: %s", strerror(error));
@@ -233,16 +236,16 @@ static int take_rules(struct rule_set *book, struct fault_rule_list *list)
 	return error;
 }
 
-int rule_set_load(struct rule_set *book, const struct settings *settings)
+int rule_set_load(struct rule_set *rule_set, const struct settings *settings)
 {
 	struct fault_options options = { settings->seed, settings->strict, settings->time_scale,
 		                         settings->pcap != NULL };
 	struct fault_hooks hooks = {
-		.context = book,
+		.context = rule_set,
 		.now_ns = now_ns,
 		.fired = firings_count,
 		.report = firings_report,
-		.kill = die,
+		.kill = kill_process,
 		.site_answer = site_answer,
 		.look_up_site = site_look_up,
 		.visited = call_log_start() ? call_log_note_visit : NULL,
@@ -259,11 +262,11 @@ int rule_set_load(struct rule_set *book, const struct settings *settings)
 		         getpid(), options.seed);
 	}
 	if (!error) {
-		book->settings = settings;
-		book->author = random_unseeded();
-		faults_init(&book->faults, &options, &hooks);
-		run_stats_set_open(&book->enclosing_runs);
-		error = take_rules(book, &list);
+		rule_set->settings = settings;
+		rule_set->author = random_unseeded();
+		faults_init(&rule_set->faults, &options, &hooks);
+		run_stats_set_open(&rule_set->enclosing_runs);
+		error = add_inherited_rules(rule_set, &list);
 	}
 	fault_rule_list_free(&list);
 	return error;

@@ -33,24 +33,24 @@ struct rule_set {
 
 /* Fills a zeroed book with the rules of the environment. Returns 0, or an errno after saying why.
  */
-int rule_set_load(struct rule_set *book, const struct settings *settings);
+int rule_set_load(struct rule_set *rule_set, const struct settings *settings);
 
 /* Returns 0, or an errno after saying why. */
-int rule_set_find_folder(struct rule_set *book);
+int rule_set_find_folder(struct rule_set *rule_set);
 
 /* Whether `exe=`, `argv=`, `rank=` and `dev=` all fit this process. Respells `dev=` to match. */
-bool rule_set_is_meant_for(const struct rule_set *book, struct fault_rule *rule);
+bool rule_set_is_meant_for(const struct rule_set *rule_set, struct fault_rule *rule);
 
 /* Takes over the rule's strings, even if it fails. Returns 0 and the rule, or an errno. */
-int rule_set_add(struct rule_set *book, struct fault_rule *rule, enum rule_origin origin,
+int rule_set_add(struct rule_set *rule_set, struct fault_rule *rule, enum rule_origin origin,
                  struct held_rule **added);
 
 /* From now on, `verify` asks whether this injected rule has fired. */
-void rule_set_require(const struct rule_set *book, const struct held_rule *held);
+void rule_set_require(const struct rule_set *rule_set, const struct held_rule *held);
 
 /* Returns whether the rule was still in force, or able to fire. */
-bool rule_set_heal(struct rule_set *book, struct held_rule *held);
+bool rule_set_heal(struct rule_set *rule_set, struct held_rule *held);
 
 /* Makes a firing hold for the whole fabric. Returns 0, or an errno after saying why. */
-int rule_set_publish(const struct rule_set *book, const struct fault_rule *rule, const char *device,
-                     uint64_t author);
+int rule_set_publish(const struct rule_set *rule_set, const struct fault_rule *rule,
+                     const char *device, uint64_t author);

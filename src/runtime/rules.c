@@ -20,7 +20,7 @@
 #include "util/lock.h"
 
 struct state {
-	struct rule_set book;
+	struct rule_set rule_set;
 	bool is_valid;
 	bool is_started;
 	struct state *parents; /* whose devices, in a forked child, still point at it */
@@ -56,7 +56,7 @@ static void take_over(void)
 		if (error)
 			log_line("cannot serve the control channel after the fork: %s",
 			         strerror(error));
-		if (offered->book.settings->explains)
+		if (offered->rule_set.settings->explains)
 			watchdog_start();
 	}
 }
@@ -74,7 +74,7 @@ __attribute__((destructor)) static void report_at_exit(void)
 	struct state *state = current;
 
 	if (state && state->is_valid)
-		faults_report(&state->book.faults);
+		faults_report(&state->rule_set.faults);
 }
 
 __attribute__((cold)) static struct state *load(void)
@@ -88,7 +88,7 @@ __attribute__((cold)) static struct state *load(void)
 
 	if (!state && (state = calloc(1, sizeof(*state)))) {
 		state->parents = inherited;
-		state->is_valid = settings && rule_set_load(&state->book, settings) == 0;
+		state->is_valid = settings && rule_set_load(&state->rule_set, settings) == 0;
 		current = state;
 	}
 	unlock_and_restore(&lock, cancel);
@@ -108,7 +108,7 @@ struct faults *process_faults(void)
 {
 	struct state *state = valid_state();
 
-	return state ? &state->book.faults : NULL;
+	return state ? &state->rule_set.faults : NULL;
 }
 
 int process_faults_error(void)
@@ -117,49 +117,50 @@ int process_faults_error(void)
 }
 
 /* Takes over the rule's strings. Returns 0, ENOENT if it is not for this process, or an errno. */
-static int add_injected(struct rule_set *book, struct fault_rule *rule, struct held_rule **held)
+static int add_injected(struct rule_set *rule_set, struct fault_rule *rule, struct held_rule **held)
 {
 	int cancel = lock_uncancellably(&lock);
 	int error = ENOENT;
 
-	if (rule_set_is_meant_for(book, rule))
-		error = rule_set_add(book, rule, ORIGIN_INJECTED, held);
+	if (rule_set_is_meant_for(rule_set, rule))
+		error = rule_set_add(rule_set, rule, ORIGIN_INJECTED, held);
 	else
 		fault_rule_free(rule);
 	unlock_and_restore(&lock, cancel);
 	if (!error && fault_rule_is_random(&(*held)->rule))
-		log_line("the seed of process %d is %" PRIu64, getpid(), book->faults.options.seed);
+		log_line("the seed of process %d is %" PRIu64, getpid(),
+		         rule_set->faults.options.seed);
 	return error;
 }
 
 /* Returns 0, or ENOENT if it was to strike at once and found nothing to strike. */
-static int let_strike(struct rule_set *book, struct held_rule *held)
+static int apply_injected(struct rule_set *rule_set, struct held_rule *held)
 {
 	process_sync_devices();
 
 	int cancel = lock_uncancellably(&lock);
-	bool missed = faults_firings(&book->faults, &held->rule) == 0 &&
+	bool missed = faults_firings(&rule_set->faults, &held->rule) == 0 &&
 	              fault_rule_is_immediate(&held->rule) && !held->rule.has_at;
 
 	if (missed)
-		rule_set_heal(book, held);
+		rule_set_heal(rule_set, held);
 	else
-		rule_set_require(book, held);
+		rule_set_require(rule_set, held);
 	unlock_and_restore(&lock, cancel);
 	return missed ? ENOENT : 0;
 }
 
-static unsigned heal_here(struct rule_set *book, enum control_op op, const char *name)
+static unsigned heal_here(struct rule_set *rule_set, enum control_op op, const char *name)
 {
 	unsigned count = 0;
 	int cancel = lock_uncancellably(&lock);
 
-	for (struct held_rule *held = book->newest; held; held = held->older) {
+	for (struct held_rule *held = rule_set->newest; held; held = held->older) {
 		bool is_in_scope =
 			op == CONTROL_HEAL || held->rule.host_scope == (op == CONTROL_HEAL_HOST);
 
 		if (is_in_scope && !held->is_healed && fault_rule_is_named(&held->rule, name))
-			count += rule_set_heal(book, held);
+			count += rule_set_heal(rule_set, held);
 	}
 	unlock_and_restore(&lock, cancel);
 	return count;
@@ -170,7 +171,7 @@ static void sync_host(struct state *state)
 	int cancel = lock_uncancellably(&lock);
 
 	if (state->is_started)
-		host_rules_sync(&state->book);
+		host_rules_sync(&state->rule_set);
 	unlock_and_restore(&lock, cancel);
 }
 
@@ -192,8 +193,8 @@ int process_ask_parent(const char *stats_path, const void *message, size_t size)
 
 static void serve(int connection, const struct control_request *request)
 {
-	struct rule_set *book = &current->book;
-	struct control_reply reply = { .seed = book->faults.options.seed };
+	struct rule_set *rule_set = &current->rule_set;
+	struct control_reply reply = { .seed = rule_set->faults.options.seed };
 	struct held_rule *held = NULL;
 	struct fault_rule rule;
 	struct parse_error why;
@@ -202,12 +203,12 @@ static void serve(int connection, const struct control_request *request)
 		int error = fault_rule_parse_one(&rule, request->text, &why);
 
 		/* Before the rule is set, since `kill` may strike at any moment after. */
-		reply.matched = !error && rule_set_is_meant_for(book, &rule);
+		reply.matched = !error && rule_set_is_meant_for(rule_set, &rule);
 		control_answer(connection, reply);
 		if (!error)
-			error = add_injected(book, &rule, &held);
+			error = add_injected(rule_set, &rule, &held);
 		if (!error)
-			error = let_strike(book, held);
+			error = apply_injected(rule_set, held);
 		reply.matched = !error;
 		reply.error = error == ENOENT ? 0 : error;
 	} else if (request->op == CONTROL_FROM_CHILD) {
@@ -216,8 +217,8 @@ static void serve(int connection, const struct control_request *request)
 		if (request->op == CONTROL_SYNC_HOST)
 			sync_host(current);
 		else
-			reply.matched =
-				heal_here(book, request->op, *request->text ? request->text : NULL);
+			reply.matched = heal_here(rule_set, request->op,
+			                          *request->text ? request->text : NULL);
 		control_answer(connection, reply);
 		process_sync_devices();
 	}
@@ -227,9 +228,9 @@ static void serve(int connection, const struct control_request *request)
 
 static int start(struct state *state)
 {
-	struct rule_set *book = &state->book;
+	struct rule_set *rule_set = &state->rule_set;
 	const char *stats;
-	int error = rule_set_find_folder(book);
+	int error = rule_set_find_folder(rule_set);
 
 	if (!error)
 		error = stats_start(&stats);
@@ -238,18 +239,18 @@ static int start(struct state *state)
 	object_counts_publish();
 	error = controller_start(stats, serve);
 	if (error) {
-		log_line("cannot open the control channel in %s: %s", book->folder,
+		log_line("cannot open the control channel in %s: %s", rule_set->folder,
 		         strerror(error));
 		return error;
 	}
-	for (unsigned i = 0; i < book->enclosing_runs.count; i++)
-		run_stats_keep_stats(&book->enclosing_runs.enclosing_runs[i], stats);
-	for (struct held_rule *held = book->newest; held; held = held->older)
+	for (unsigned i = 0; i < rule_set->enclosing_runs.count; i++)
+		run_stats_keep_stats(&rule_set->enclosing_runs.enclosing_runs[i], stats);
+	for (struct held_rule *held = rule_set->newest; held; held = held->older)
 		firings_reserve_stats(held);
-	faults_start_clock(&book->faults);
+	faults_start_clock(&rule_set->faults);
 	/* After the socket is there, so that no fault of the host can slip in between. */
-	host_rules_sync(book);
-	if (book->settings->explains)
+	host_rules_sync(rule_set);
+	if (rule_set->settings->explains)
 		watchdog_start();
 	state->is_started = true;
 	return 0;
@@ -269,10 +270,10 @@ int process_faults_start(void)
 	return error;
 }
 
-static int find_folder(struct rule_set *book)
+static int find_folder(struct rule_set *rule_set)
 {
 	int cancel = lock_uncancellably(&lock);
-	int error = rule_set_find_folder(book);
+	int error = rule_set_find_folder(rule_set);
 
 	unlock_and_restore(&lock, cancel);
 	return error;
@@ -297,31 +298,32 @@ bool process_device_is_removed(const struct device_spec *spec)
 
 	int cancel = lock_uncancellably(&lock);
 
-	if (!state->is_started && rule_set_find_folder(&state->book) == 0)
-		host_faults_visit(state->book.folder, forget_if_removed, (void *)&name);
+	if (!state->is_started && rule_set_find_folder(&state->rule_set) == 0)
+		host_faults_visit(state->rule_set.folder, forget_if_removed, (void *)&name);
 	unlock_and_restore(&lock, cancel);
-	return !name || faults_conditions(&state->book.faults, spec).removed;
+	return !name || faults_conditions(&state->rule_set.faults, spec).removed;
 }
 
 /* As if another process had fired it, so that it needs no open device. */
 static int inject_into_host(struct state *state, struct fault_rule *rule)
 {
-	int error = find_folder(&state->book);
+	int error = find_folder(&state->rule_set);
 
 	if (!error)
-		error = rule_set_publish(&state->book, rule, rule->device, 0);
+		error = rule_set_publish(&state->rule_set, rule, rule->device, 0);
 	fault_rule_free(rule);
 	sync_host(state);
 	process_sync_devices();
 	return error;
 }
 
-static int parse_injected(const struct rule_set *book, const char *text, struct fault_rule *rule)
+static int parse_injected(const struct rule_set *rule_set, const char *text,
+                          struct fault_rule *rule)
 {
 	struct parse_error why;
 	int error = fault_rule_parse_one(rule, text ? text : "", &why);
 
-	if (!error && fault_rule_find_device(rule, book->settings, &why)) {
+	if (!error && fault_rule_find_device(rule, rule_set->settings, &why)) {
 		fault_rule_free(rule);
 		error = EINVAL;
 	}
@@ -335,7 +337,7 @@ int process_inject(const char *text)
 	struct state *state = valid_state();
 	struct fault_rule rule;
 	struct held_rule *held;
-	int error = state ? parse_injected(&state->book, text, &rule) : process_faults_error();
+	int error = state ? parse_injected(&state->rule_set, text, &rule) : process_faults_error();
 
 	if (error)
 		return error;
@@ -345,12 +347,12 @@ int process_inject(const char *text)
 	if (fault_rule_needs_no_process(&rule)) {
 		error = inject_into_host(state, &rule);
 	} else {
-		error = add_injected(&state->book, &rule, &held);
+		error = add_injected(&state->rule_set, &rule, &held);
 		if (!error)
-			error = let_strike(&state->book, held);
+			error = apply_injected(&state->rule_set, held);
 	}
 	if (!error && is_for_host &&
-	    control_ask_all(state->book.folder, 0, CONTROL_SYNC_HOST, NULL).failed)
+	    control_ask_all(state->rule_set.folder, 0, CONTROL_SYNC_HOST, NULL).failed)
 		return ETIMEDOUT;
 	return error;
 }
@@ -358,16 +360,16 @@ int process_inject(const char *text)
 int process_heal(const char *name)
 {
 	struct state *state = valid_state();
-	int error = state ? find_folder(&state->book) : process_faults_error();
+	int error = state ? find_folder(&state->rule_set) : process_faults_error();
 
 	if (error)
 		return error;
 
-	unsigned here = heal_here(&state->book, CONTROL_HEAL, name);
-	unsigned of_host = host_faults_heal(state->book.folder, name);
+	unsigned here = heal_here(&state->rule_set, CONTROL_HEAL, name);
+	unsigned of_host = host_faults_heal(state->rule_set.folder, name);
 
 	process_sync_devices();
-	if (of_host && control_ask_all(state->book.folder, 0, CONTROL_HEAL_HOST, name).failed)
+	if (of_host && control_ask_all(state->rule_set.folder, 0, CONTROL_HEAL_HOST, name).failed)
 		return ETIMEDOUT;
 	return here || of_host ? 0 : ENOENT;
 }
@@ -382,10 +384,11 @@ bool process_has_fired(const char *name)
 
 	int cancel = lock_uncancellably(&lock);
 
-	for (struct held_rule *held = state->book.newest; held && !has_fired; held = held->older) {
+	for (struct held_rule *held = state->rule_set.newest; held && !has_fired;
+	     held = held->older) {
 		if (!fault_rule_is_named(&held->rule, name))
 			continue;
-		has_fired = faults_firings(&state->book.faults, &held->rule) > 0;
+		has_fired = faults_firings(&state->rule_set.faults, &held->rule) > 0;
 		/* Test cases that share a process and a name must not see each other's firings. */
 		if (name && held->origin == ORIGIN_INJECTED)
 			break;

@@ -93,7 +93,7 @@ static void expect_outcome(struct endpoint *near, struct remote *far, enum ibv_w
 
 static void check_each_failure_of(enum ibv_wr_opcode opcode, const char *op)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 
 	for (size_t i = 0; i < COUNT_OF(failures); i++) {
@@ -126,7 +126,7 @@ static void read_fails_with_each_status_and_share(void **state)
 static void incoming_request_is_refused_with_each_status(void **state)
 {
 	const enum ibv_wr_opcode opcodes[] = { IBV_WR_SEND, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ };
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 	char rule[80];
 
@@ -158,7 +158,7 @@ static void receive_fails_with_each_status(void **state)
 		{ "fatal", IBV_WC_FATAL_ERR, IBV_WC_REM_OP_ERR },
 		{ "general", IBV_WC_GENERAL_ERR, IBV_WC_REM_OP_ERR },
 	};
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 	char rule[80];
 
@@ -180,7 +180,7 @@ static void receive_fails_with_each_status(void **state)
 
 static void vendor_code_reaches_even_an_unsignaled_wr(void **state)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 	struct request request;
 
@@ -197,7 +197,7 @@ static void vendor_code_reaches_even_an_unsignaled_wr(void **state)
 
 static void failed_atomic_was_executed_if_it_was_delivered(void **state)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 	uint64_t counter;
 
@@ -214,7 +214,7 @@ static void failed_atomic_was_executed_if_it_was_delivered(void **state)
 
 static void check_only_sends_stop(enum ibv_qp_type type)
 {
-	struct endpoint *near = endpoint_open(impatient(type));
+	struct endpoint *near = endpoint_open(short_timeout_options(type));
 	struct remote *far = remote_open_to(near);
 
 	inject("cqe-error,status=retry-exceeded,name=only-for-rc");
@@ -241,7 +241,7 @@ static void send_error_on_uc_and_ud_stops_only_the_sends(void **state)
 
 static void check_sender_is_not_told(enum ibv_qp_type type)
 {
-	struct endpoint *near = endpoint_open(impatient(type));
+	struct endpoint *near = endpoint_open(short_timeout_options(type));
 	struct remote *far = remote_open_to(near);
 
 	remote_inject(far, "cqe-error,op=recv,status=local-protection");

@@ -3,11 +3,11 @@
 
 #include "support/support.h"
 
-static void device_fatal_flushes_here_and_is_silence_there(void **state)
+static void device_fatal_flushes_here_and_the_peer_times_out(void **state)
 {
 	configure("SHADOWNIC_FAULT", "device-fatal,after=1");
 
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 	struct ibv_sge sge = sge_at(near, 0, MESSAGE);
 
@@ -24,15 +24,15 @@ static void device_fatal_flushes_here_and_is_silence_there(void **state)
 	assert_int_equal(try_recv(near, 12, &sge, 1), EIO);
 	expect_refusal(ibv_alloc_pd(near->context), EIO);
 
-	expect_far_to_find_silence(far);
+	expect_far_to_time_out(far);
 	expect_landed(remote_memory(far, MESSAGE), 0, MESSAGE);
 	expect_landed(memory_of(near), MESSAGE, MTU);
 	close_both(near, far);
 }
 
-static void device_fatal_strikes_a_target_that_posts_nothing(void **state)
+static void device_fatal_fires_on_a_target_that_posts_nothing(void **state)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 
 	remote_inject(far, "device-fatal,op=incoming,after=1");
@@ -49,7 +49,7 @@ static void device_fatal_strikes_a_target_that_posts_nothing(void **state)
 
 static void healed_device_can_be_opened_anew(void **state)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 
 	inject("device-fatal");
@@ -58,7 +58,7 @@ static void healed_device_can_be_opened_anew(void **state)
 	assert_int_equal(try_send(near, IBV_WR_SEND, 1, MESSAGE), EIO);
 	endpoint_close(near);
 
-	near = endpoint_open(impatient(IBV_QPT_RC));
+	near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	remote_connect(far, near);
 	expect_send_arrives(near, far);
 	close_both(near, far);
@@ -67,7 +67,7 @@ static void healed_device_can_be_opened_anew(void **state)
 /* Eight timeouts of 67 ms cannot pass on the device's clock before 100 ms have. */
 static void rc_survives_an_outage_shorter_than_its_retries(void **state)
 {
-	struct endpoint_options options = impatient(IBV_QPT_RC);
+	struct endpoint_options options = short_timeout_options(IBV_QPT_RC);
 
 	options.timeout = 14;
 
@@ -85,7 +85,7 @@ static void rc_survives_an_outage_shorter_than_its_retries(void **state)
 
 static void longer_outage_exhausts_the_retries_of_both_ends(void **state)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 
 	fill(near, MESSAGE);
@@ -94,7 +94,7 @@ static void longer_outage_exhausts_the_retries_of_both_ends(void **state)
 	expect_own_event(near, IBV_EVENT_PORT_ERR);
 	assert_int_equal(port_state(near->context), IBV_PORT_DOWN);
 	assert_int_equal(remote_port_state(far), IBV_PORT_ACTIVE);
-	expect_far_to_find_silence(far);
+	expect_far_to_time_out(far);
 	assert_int_equal(state_of(near->qp), IBV_QPS_RTS);
 	post_sends(near, IBV_WR_RDMA_WRITE, 1, 2);
 	expect_wc(near->send_cq, 1, IBV_WC_RETRY_EXC_ERR);
@@ -126,7 +126,7 @@ static void port_events_reach_every_context_and_name_the_port(void **state)
 
 static void check_lost_in_an_outage(enum ibv_qp_type type)
 {
-	struct endpoint *near = endpoint_open(impatient(type));
+	struct endpoint *near = endpoint_open(short_timeout_options(type));
 	struct remote *far = remote_open_to(near);
 
 	remote_post_receives(far, 1, 1);
@@ -158,7 +158,7 @@ static void refresh_gid(struct endpoint *near, const char *wanted)
 
 static void gid_change_cuts_old_connections_and_allows_new_ones(void **state)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 
 	expect_send_arrives(near, far);
@@ -169,7 +169,7 @@ static void gid_change_cuts_old_connections_and_allows_new_ones(void **state)
 	require(has_fired("gid-change"));
 	expect_wc(near->send_cq, 1, IBV_WC_RETRY_EXC_ERR);
 	expect_landed(remote_memory(far, MESSAGE), 0, MESSAGE);
-	expect_far_to_find_silence(far);
+	expect_far_to_time_out(far);
 
 	refresh_gid(near, "::ffff:127.64.0.1");
 	remote_connect(far, near);
@@ -177,7 +177,7 @@ static void gid_change_cuts_old_connections_and_allows_new_ones(void **state)
 
 	heal("gid-change");
 	expect_own_event(near, IBV_EVENT_GID_CHANGE);
-	expect_far_to_find_silence(far);
+	expect_far_to_time_out(far);
 	refresh_gid(near, "::ffff:127.0.0.1");
 	remote_connect(far, near);
 	expect_send_arrives(near, far);
@@ -186,7 +186,7 @@ static void gid_change_cuts_old_connections_and_allows_new_ones(void **state)
 
 static void killed_sender_has_delivered_only_what_came_before(void **state)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 
 	remote_inject(far, "kill,after=1");
@@ -209,7 +209,7 @@ static void killed_sender_has_delivered_only_what_came_before(void **state)
 
 static void killed_receiver_has_acknowledged_what_came_before(void **state)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 
 	remote_inject(far, "kill,op=recv,after=2");
@@ -227,8 +227,8 @@ static void killed_receiver_has_acknowledged_what_came_before(void **state)
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(device_fatal_flushes_here_and_is_silence_there),
-		cmocka_unit_test(device_fatal_strikes_a_target_that_posts_nothing),
+		cmocka_unit_test(device_fatal_flushes_here_and_the_peer_times_out),
+		cmocka_unit_test(device_fatal_fires_on_a_target_that_posts_nothing),
 		cmocka_unit_test(healed_device_can_be_opened_anew),
 		cmocka_unit_test(rc_survives_an_outage_shorter_than_its_retries),
 		cmocka_unit_test(longer_outage_exhausts_the_retries_of_both_ends),

@@ -13,7 +13,7 @@ static void provoke_access_error(struct endpoint *near)
 
 static void dropped_event_is_lost_once_and_its_qp_still_fails(void **state)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 
 	remote_inject(far, "event-drop,event=qp-access-err");
@@ -32,7 +32,7 @@ static void dropped_event_is_lost_once_and_its_qp_still_fails(void **state)
 
 static void delayed_event_comes_in_the_end(void **state)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 
 	remote_inject(far, "event-delay,event=qp-access-err,by=30ms");
@@ -44,14 +44,14 @@ static void delayed_event_comes_in_the_end(void **state)
 
 static void delayed_event_is_overtaken_and_holds_up_no_close(void **state)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 
 	inject("event-delay,event=port-err,by=60min");
 	inject("port-down");
 	require(has_fired("event-delay"));
 	assert_int_equal(port_state(near->context), IBV_PORT_DOWN);
-	expect_far_to_find_silence(far);
+	expect_far_to_time_out(far);
 	heal("port-down");
 	expect_own_event(near, IBV_EVENT_PORT_ACTIVE);
 	close_both(near, far);
@@ -59,7 +59,7 @@ static void delayed_event_is_overtaken_and_holds_up_no_close(void **state)
 
 static void delayed_event_goes_with_its_qp(void **state)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 
 	inject("event-delay,by=20ms,every=1");
@@ -69,13 +69,13 @@ static void delayed_event_goes_with_its_qp(void **state)
 	near->qp = NULL;
 	inject("port-down");
 	expect_own_event(near, IBV_EVENT_PORT_ERR);
-	expect_far_to_find_silence(far);
+	expect_far_to_time_out(far);
 	close_both(near, far);
 }
 
 static void delayed_event_outlives_its_device(void **state)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 
 	post_receives(near, 10, 1);
@@ -84,7 +84,7 @@ static void delayed_event_outlives_its_device(void **state)
 	expect_flush(near->recv_cq, 10);
 	expect_own_event(near, IBV_EVENT_DEVICE_FATAL);
 	require(has_fired("event-delay"));
-	expect_far_to_find_silence(far);
+	expect_far_to_time_out(far);
 	close_both(near, far);
 }
 

@@ -7,7 +7,7 @@ enum {
 
 static void devices_die_one_by_one_and_the_rest_carry_on(void **state)
 {
-	struct endpoint_options options = impatient(IBV_QPT_RC);
+	struct endpoint_options options = short_timeout_options(IBV_QPT_RC);
 	struct endpoint *near[RAILS];
 	struct remote *far[RAILS];
 

@@ -9,7 +9,7 @@ static struct endpoint *open_and_lose_strict_device(void)
 {
 	configure("SHADOWNIC_STRICT", "1");
 
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 
 	endpoint_bring_to(near, near->local, IBV_QPS_RTS);
 	post_receives(near, 1, 4);
@@ -68,7 +68,7 @@ static void event_thread_of_every_process_gets_the_fatal_event_and_then_fails(vo
 
 static void receives_never_flush_after_a_disconnect(void **state)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 
 	inject("qp-stall,flush=no,state=err");
@@ -81,7 +81,7 @@ static void receives_never_flush_after_a_disconnect(void **state)
 
 static struct endpoint *open_on_srq(void)
 {
-	struct endpoint_options options = impatient(IBV_QPT_RC);
+	struct endpoint_options options = short_timeout_options(IBV_QPT_RC);
 
 	options.with_srq = true;
 	return endpoint_open(options);
@@ -128,7 +128,7 @@ static void marker_drains_a_qp_on_a_device_with_no_last_wqe_event(void **state)
 
 static void receives_that_the_program_holds_are_not_flushed(void **state)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 
 	remote_inject(far, "qp-fatal,op=recv,after=3");
@@ -174,7 +174,7 @@ static void qps_of_one_rail_stay_in_error_after_its_link_returns(void **state)
 
 static void lost_doorbell_gives_no_completion_and_no_timeout(void **state)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 
 	inject("qp-stall,after=0");
@@ -189,7 +189,7 @@ static void lost_doorbell_gives_no_completion_and_no_timeout(void **state)
 
 static void link_returns_and_its_event_is_lost(void **state)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 
 	inject("event-drop,event=port-active");
@@ -203,7 +203,7 @@ static void link_returns_and_its_event_is_lost(void **state)
 
 static void port_is_active_before_it_carries_traffic(void **state)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 
 	inject("partition");
@@ -217,9 +217,9 @@ static void port_is_active_before_it_carries_traffic(void **state)
 	close_both(near, far);
 }
 
-static void reset_before_the_retries_end_discards_writes_in_silence(void **state)
+static void reset_before_the_retries_end_discards_writes_without_completions(void **state)
 {
-	struct endpoint_options options = impatient(IBV_QPT_RC);
+	struct endpoint_options options = short_timeout_options(IBV_QPT_RC);
 
 	options.timeout = TIMEOUT_OF_HOURS;
 
@@ -236,7 +236,7 @@ static void reset_before_the_retries_end_discards_writes_in_silence(void **state
 
 static void each_new_qp_dies_of_the_same_error_at_both_ends(void **state)
 {
-	struct endpoint_options options = impatient(IBV_QPT_RC);
+	struct endpoint_options options = short_timeout_options(IBV_QPT_RC);
 
 	configure("SHADOWNIC_FAULT", "cqe-error,status=remote-access,op=write,every=1;"
 	                             "cqe-error,status=remote-invalid-request,op=read,every=1");
@@ -263,7 +263,7 @@ static void *read_one_event(void *context)
 
 static void address_change_reaches_one_of_the_threads_that_share_a_descriptor(void **state)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 	pthread_t one = thread_start(read_one_event, near->context);
 	pthread_t other = thread_start(read_one_event, near->context);
@@ -277,7 +277,7 @@ static void address_change_reaches_one_of_the_threads_that_share_a_descriptor(vo
 
 static void killed_peer_leaves_no_send_or_receive_without_a_completion(void **state)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 
 	remote_inject(far, "kill,op=incoming,after=2");
@@ -297,7 +297,7 @@ static void flushed_receive_does_not_look_like_a_receive(void **state)
 {
 	configure("SHADOWNIC_STRICT", "1");
 
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 
 	endpoint_bring_to(near, near->local, IBV_QPS_RTS);
 	post_receives(near, 1, 1);
@@ -327,7 +327,7 @@ static bool has_line(const char *path, const char *text)
 
 static void destroy_that_waits_for_an_acknowledgement_says_so(void **state)
 {
-	struct endpoint_options options = impatient(IBV_QPT_RC);
+	struct endpoint_options options = short_timeout_options(IBV_QPT_RC);
 	char log[] = "log-XXXXXX";
 	struct ibv_cq *cq;
 
@@ -418,7 +418,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(lost_doorbell_gives_no_completion_and_no_timeout),
 		cmocka_unit_test(link_returns_and_its_event_is_lost),
 		cmocka_unit_test(port_is_active_before_it_carries_traffic),
-		cmocka_unit_test(reset_before_the_retries_end_discards_writes_in_silence),
+		cmocka_unit_test(reset_before_the_retries_end_discards_writes_without_completions),
 		cmocka_unit_test(each_new_qp_dies_of_the_same_error_at_both_ends),
 		cmocka_unit_test(address_change_reaches_one_of_the_threads_that_share_a_descriptor),
 		cmocka_unit_test(killed_peer_leaves_no_send_or_receive_without_a_completion),

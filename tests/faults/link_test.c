@@ -30,7 +30,7 @@ static struct remote *open_listener(struct endpoint *near)
 
 static void dropped_or_corrupt_datagram_succeeds_and_never_arrives(void **state)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_UD));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_UD));
 	struct remote *far = open_listener(near);
 
 	for (size_t i = 0; i < COUNT_OF(losses); i++) {
@@ -47,7 +47,7 @@ static void dropped_or_corrupt_datagram_succeeds_and_never_arrives(void **state)
 
 static void uc_loses_the_whole_message_and_keeps_its_receive(void **state)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_UC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_UC));
 	struct remote *far = open_listener(near);
 
 	inject("drop,after=3");
@@ -62,7 +62,7 @@ static void uc_loses_the_whole_message_and_keeps_its_receive(void **state)
 
 static void duplicate_datagram_arrives_twice(void **state)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_UD));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_UD));
 	struct remote *far = open_listener(near);
 
 	inject("duplicate");
@@ -93,7 +93,7 @@ static bool second_overtakes_first(struct endpoint *near, struct remote *far)
 /* A packet waits only a millisecond for the next, which a busy machine may not send in time. */
 static void reordered_datagram_is_overtaken(void **state)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_UD));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_UD));
 	struct remote *far = open_listener(near);
 
 	eventually(second_overtakes_first(near, far));
@@ -105,7 +105,7 @@ static void reordered_datagram_is_overtaken(void **state)
 
 static void delayed_datagram_keeps_its_place(void **state)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_UD));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_UD));
 	struct remote *far = open_listener(near);
 
 	inject("delay,by=20ms");
@@ -119,7 +119,7 @@ static void delayed_datagram_keeps_its_place(void **state)
 
 static void delay_beyond_the_retries_fails_the_wr(void **state)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 
 	inject("delay,by=60min");
@@ -136,7 +136,7 @@ static void receive_one_and_exit(struct peer *parent)
 	/* Still in use at exit, and so no leak. */
 	static struct endpoint *own;
 
-	own = endpoint_open_to(parent, impatient(IBV_QPT_RC));
+	own = endpoint_open_to(parent, short_timeout_options(IBV_QPT_RC));
 	post_receives(own, 1, 1);
 	peer_meet(parent);
 	expect_success(own->recv_cq, 1);
@@ -144,7 +144,7 @@ static void receive_one_and_exit(struct peer *parent)
 
 static void delayed_packet_outlives_a_sender_that_closes_or_exits(void **state)
 {
-	struct endpoint_options options = impatient(IBV_QPT_RC);
+	struct endpoint_options options = short_timeout_options(IBV_QPT_RC);
 
 	options.timeout = TIMEOUT_OF_HOURS;
 
@@ -195,12 +195,12 @@ static void check_repaired(struct endpoint *near, struct remote *far, enum ibv_w
 }
 
 /* The first request or the first answer is struck. The delay is longer than one timeout. */
-static void rc_executes_each_request_once_whatever_befalls_a_packet(void **state)
+static void rc_executes_each_request_once_under_each_packet_fault(void **state)
 {
 	const char *const kinds[] = { "drop", "corrupt", "duplicate", "reorder", "delay,by=6ms" };
 	const enum ibv_wr_opcode opcodes[] = { IBV_WR_SEND, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ,
 		                               IBV_WR_ATOMIC_FETCH_AND_ADD };
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 
 	for (size_t i = 0; i < 2 * COUNT_OF(kinds); i++) {
@@ -218,7 +218,7 @@ static void atomics_are_executed_once_on_a_link_that_is_bad_both_ways(void **sta
 {
 	/* With `corrupt` too, the retries would now and then run out by chance. */
 	const char *const kinds[] = { "drop", "reorder", "duplicate" };
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 	struct request request;
 	uint64_t counts[32];
@@ -246,7 +246,7 @@ static void atomics_are_executed_once_on_a_link_that_is_bad_both_ways(void **sta
 
 static void rc_spends_one_retry_on_each_loss(void **state)
 {
-	struct endpoint_options options = impatient(IBV_QPT_RC);
+	struct endpoint_options options = short_timeout_options(IBV_QPT_RC);
 
 	options.retry_cnt = 3;
 
@@ -262,16 +262,16 @@ static void rc_spends_one_retry_on_each_loss(void **state)
 	close_both(near, far);
 }
 
-static void partition_is_silence_in_both_directions(void **state)
+static void partition_blocks_both_directions(void **state)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 
 	remote_fill(far, MESSAGE);
 	inject("partition");
 	require(has_fired("partition"));
 	assert_int_equal(port_state(near->context), IBV_PORT_ACTIVE);
-	expect_far_to_find_silence(far);
+	expect_far_to_time_out(far);
 	expect_landed(memory_of(near), 0, MESSAGE);
 
 	remote_connect(far, near);
@@ -287,7 +287,7 @@ static void partition_is_silence_in_both_directions(void **state)
 
 static void one_way_partition_fails_a_send_that_was_received(void **state)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 
 	inject("partition,dir=rx");
@@ -303,7 +303,7 @@ static void one_way_partition_fails_a_send_that_was_received(void **state)
 /* Eight timeouts of 67 ms cannot pass on the device's clock before 100 ms have. */
 static void rc_survives_a_partition_shorter_than_its_retries(void **state)
 {
-	struct endpoint_options options = impatient(IBV_QPT_RC);
+	struct endpoint_options options = short_timeout_options(IBV_QPT_RC);
 
 	options.timeout = 14;
 
@@ -326,10 +326,10 @@ int main(int argc, char **argv)
 		cmocka_unit_test(delayed_datagram_keeps_its_place),
 		cmocka_unit_test(delay_beyond_the_retries_fails_the_wr),
 		cmocka_unit_test(delayed_packet_outlives_a_sender_that_closes_or_exits),
-		cmocka_unit_test(rc_executes_each_request_once_whatever_befalls_a_packet),
+		cmocka_unit_test(rc_executes_each_request_once_under_each_packet_fault),
 		cmocka_unit_test(atomics_are_executed_once_on_a_link_that_is_bad_both_ways),
 		cmocka_unit_test(rc_spends_one_retry_on_each_loss),
-		cmocka_unit_test(partition_is_silence_in_both_directions),
+		cmocka_unit_test(partition_blocks_both_directions),
 		cmocka_unit_test(one_way_partition_fails_a_send_that_was_received),
 		cmocka_unit_test(rc_survives_a_partition_shorter_than_its_retries),
 	};

@@ -1,9 +1,9 @@
 /* The faults that strike a QP: qp-fatal, cq-error, qp-stall, cqe-duplicate and cqe-garbage. */
 #include "support/support.h"
 
-static void qp_fatal_flushes_here_and_is_silence_there(void **state)
+static void qp_fatal_flushes_here_and_the_peer_times_out(void **state)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 
 	inject("qp-fatal,after=1");
@@ -16,7 +16,7 @@ static void qp_fatal_flushes_here_and_is_silence_there(void **state)
 	assert_int_equal(state_of(near->qp), IBV_QPS_ERR);
 	expect_flushes(near->send_cq, 1, 3);
 	expect_flushes(near->recv_cq, 10, 2);
-	expect_far_to_find_silence(far);
+	expect_far_to_time_out(far);
 	expect_landed(remote_memory(far, MESSAGE), 0, MESSAGE);
 
 	remote_connect(far, near);
@@ -26,7 +26,7 @@ static void qp_fatal_flushes_here_and_is_silence_there(void **state)
 
 static void qp_fatal_on_an_srq_flushes_only_the_receive_that_it_took(void **state)
 {
-	struct endpoint_options options = impatient(IBV_QPT_RC);
+	struct endpoint_options options = short_timeout_options(IBV_QPT_RC);
 
 	options.with_srq = true;
 
@@ -49,7 +49,7 @@ static void qp_fatal_on_an_srq_flushes_only_the_receive_that_it_took(void **stat
 
 static void cq_error_fails_every_qp_of_the_cq(void **state)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 	struct endpoint sibling = *near;
 
@@ -67,7 +67,7 @@ static void cq_error_fails_every_qp_of_the_cq(void **state)
 	assert_int_equal(state_of(sibling.qp), IBV_QPS_ERR);
 	expect_flushes(near->send_cq, 2, 2);
 	expect_flushes(near->recv_cq, 10, 2);
-	expect_far_to_find_silence(far);
+	expect_far_to_time_out(far);
 	expect_landed(remote_memory(far, MESSAGE), 0, MESSAGE);
 	require(ibv_destroy_qp(sibling.qp) == 0);
 	close_both(near, far);
@@ -75,7 +75,7 @@ static void cq_error_fails_every_qp_of_the_cq(void **state)
 
 static void cq_error_at_a_receive_breaks_the_receive_cq(void **state)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 
 	inject("cq-error,op=recv,after=1");
@@ -106,7 +106,7 @@ static void stall(struct endpoint *near, struct remote *far, const char *rule)
 
 static void stalled_qp_goes_on_once_healed(void **state)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 
 	stall(near, far, "qp-stall,after=0");
@@ -119,11 +119,11 @@ static void stalled_qp_goes_on_once_healed(void **state)
 
 static void stalled_qp_answers_nothing_and_flushes_in_err(void **state)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 
 	stall(near, far, "qp-stall,after=0");
-	expect_far_to_find_silence(far);
+	expect_far_to_time_out(far);
 	expect_quiet(near);
 	move_qp(near->qp, IBV_QPS_ERR);
 	expect_flushes(near->send_cq, 1, 2);
@@ -133,19 +133,19 @@ static void stalled_qp_answers_nothing_and_flushes_in_err(void **state)
 
 static void stall_with_no_flush_can_still_be_destroyed(void **state)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 
 	stall(near, far, "qp-stall,after=0,flush=no");
 	move_qp(near->qp, IBV_QPS_ERR);
 	post_send(near, IBV_WR_SEND, 3, 0);
-	expect_far_to_find_silence(far);
+	expect_far_to_time_out(far);
 	close_both(near, far);
 }
 
 static void withheld_flushes_come_once_healed(void **state)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 
 	stall(near, far, "qp-stall,after=0,flush=no");
@@ -161,7 +161,7 @@ static void withheld_flushes_come_once_healed(void **state)
 /* The CQs are exactly as deep as the queues, and fill up: a false CQE must not overrun them. */
 static void check_absorbed(const char *kind, enum ibv_qp_type type, bool with_srq)
 {
-	struct endpoint_options options = impatient(type);
+	struct endpoint_options options = short_timeout_options(type);
 	unsigned depth = options.cap.max_send_wr;
 
 	options.with_srq = with_srq;
@@ -212,7 +212,7 @@ static void invented_cqes_reach_neither_program(void **state)
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(qp_fatal_flushes_here_and_is_silence_there),
+		cmocka_unit_test(qp_fatal_flushes_here_and_the_peer_times_out),
 		cmocka_unit_test(qp_fatal_on_an_srq_flushes_only_the_receive_that_it_took),
 		cmocka_unit_test(cq_error_fails_every_qp_of_the_cq),
 		cmocka_unit_test(cq_error_at_a_receive_breaks_the_receive_cq),

@@ -7,12 +7,12 @@
 #define FAILS "cqe-error,status=fatal,"
 
 /* Both processes are given the rule. */
-static void expect_struck(const char *rule, bool here, bool there)
+static void expect_rule_fires(const char *rule, bool here, bool there)
 {
 	configure("SHADOWNIC_FAULT", rule);
 	configure("RANK", "0");
 
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_UC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_UC));
 
 	configure("RANK", "1");
 
@@ -27,22 +27,22 @@ static void expect_struck(const char *rule, bool here, bool there)
 
 static void exe_picks_each_process_of_the_program(void **state)
 {
-	expect_struck(FAILS "exe=faults_site", true, true);
+	expect_rule_fires(FAILS "exe=faults_site", true, true);
 }
 
-static void exe_spares_a_program_with_a_longer_name(void **state)
+static void exe_skips_a_program_with_a_longer_name(void **state)
 {
-	expect_struck(FAILS "exe=faults", false, false);
+	expect_rule_fires(FAILS "exe=faults", false, false);
 }
 
 static void argv_picks_by_part_of_the_command_line(void **state)
 {
-	expect_struck(FAILS "argv=--pee", false, true);
+	expect_rule_fires(FAILS "argv=--pee", false, true);
 }
 
 static void rank_picks_by_the_launchers_variable(void **state)
 {
-	expect_struck(FAILS "rank=0", true, false);
+	expect_rule_fires(FAILS "rank=0", true, false);
 }
 
 /* Two QPs here. The second, and its peer, are on a second device. */
@@ -53,7 +53,7 @@ struct two {
 
 static struct two open_two(void)
 {
-	struct endpoint_options options = impatient(IBV_QPT_RC);
+	struct endpoint_options options = short_timeout_options(IBV_QPT_RC);
 	struct two two;
 
 	configure("SHADOWNIC_DEVICES", "2");
@@ -101,7 +101,7 @@ static void dev_qp_nth_qp_and_peer_each_pick_one_qp(void **state)
 	close_two(two);
 }
 
-static void device_fault_strikes_only_the_device_that_is_named(void **state)
+static void device_fault_affects_only_the_named_device(void **state)
 {
 	struct two two = open_two();
 	struct endpoint *near = two.near[1];
@@ -127,7 +127,7 @@ static void device_fault_strikes_only_the_device_that_is_named(void **state)
 
 static void peer_picks_datagrams_by_their_addresses(void **state)
 {
-	struct endpoint_options options = impatient(IBV_QPT_UD);
+	struct endpoint_options options = short_timeout_options(IBV_QPT_UD);
 
 	configure("SHADOWNIC_DEVICES", "2");
 
@@ -167,9 +167,9 @@ static void expect_sysfs_state(const char *wanted)
 	assert_string_equal(text, wanted);
 }
 
-static void host_fault_strikes_all_and_holds_for_newcomers(void **state)
+static void host_fault_affects_running_and_later_processes(void **state)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 
 	inject("port-down,scope=host,after=1");
@@ -198,7 +198,7 @@ static void host_fault_strikes_all_and_holds_for_newcomers(void **state)
 
 static void host_fault_heals_by_itself_everywhere(void **state)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 
 	inject("gid-change,scope=host,for=500ms");
@@ -212,7 +212,7 @@ static void host_fault_heals_by_itself_everywhere(void **state)
 
 static void process_fault_shows_nowhere_else(void **state)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 
 	remote_inject(far, "port-down,scope=process");
@@ -226,13 +226,13 @@ int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(exe_picks_each_process_of_the_program),
-		cmocka_unit_test(exe_spares_a_program_with_a_longer_name),
+		cmocka_unit_test(exe_skips_a_program_with_a_longer_name),
 		cmocka_unit_test(argv_picks_by_part_of_the_command_line),
 		cmocka_unit_test(rank_picks_by_the_launchers_variable),
 		cmocka_unit_test(dev_qp_nth_qp_and_peer_each_pick_one_qp),
-		cmocka_unit_test(device_fault_strikes_only_the_device_that_is_named),
+		cmocka_unit_test(device_fault_affects_only_the_named_device),
 		cmocka_unit_test(peer_picks_datagrams_by_their_addresses),
-		cmocka_unit_test(host_fault_strikes_all_and_holds_for_newcomers),
+		cmocka_unit_test(host_fault_affects_running_and_later_processes),
 		cmocka_unit_test(host_fault_heals_by_itself_everywhere),
 		cmocka_unit_test(process_fault_shows_nowhere_else),
 	};

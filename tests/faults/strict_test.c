@@ -13,7 +13,7 @@ static struct endpoint *open_strict(struct endpoint_options options)
 
 static struct endpoint_options shallow(enum ibv_qp_type type)
 {
-	struct endpoint_options options = impatient(type);
+	struct endpoint_options options = short_timeout_options(type);
 
 	options.cap = (struct ibv_qp_cap){ DEPTH, DEPTH, 3, 3, 7 };
 	return options;
@@ -33,7 +33,7 @@ static void dead_device_completes_nothing_more_and_takes_posts_until_full(void *
 	post_receives(near, 12, DEPTH - 2);
 	assert_int_equal(try_send(near, IBV_WR_SEND, 9, 0), ENOMEM);
 	assert_int_equal(try_recv(near, 19, NULL, 0), ENOMEM);
-	expect_far_to_find_silence(far);
+	expect_far_to_time_out(far);
 	expect_no_wc(near->send_cq);
 	expect_no_wc(near->recv_cq);
 	remote_close(far);
@@ -42,7 +42,7 @@ static void dead_device_completes_nothing_more_and_takes_posts_until_full(void *
 
 static void dead_device_fails_control_verbs_with_eio(void **state)
 {
-	struct endpoint_options options = impatient(IBV_QPT_UD);
+	struct endpoint_options options = short_timeout_options(IBV_QPT_UD);
 
 	options.with_srq = true;
 
@@ -75,7 +75,7 @@ static void *expect_wait_for_completion_to_fail(void *channel)
 
 static void dead_device_wakes_a_sleeper_with_eio(void **state)
 {
-	struct endpoint_options options = impatient(IBV_QPT_RC);
+	struct endpoint_options options = short_timeout_options(IBV_QPT_RC);
 
 	options.with_channel = true;
 
@@ -97,7 +97,7 @@ static void dead_device_wakes_a_sleeper_with_eio(void **state)
 
 static void error_completion_has_only_its_four_defined_fields_right(void **state)
 {
-	struct endpoint *near = open_strict(impatient(IBV_QPT_RC));
+	struct endpoint *near = open_strict(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 
 	inject("cqe-error,vendor=0x1c6");
@@ -146,7 +146,7 @@ static void queues_have_and_report_the_size_that_was_asked_for(void **state)
 /* One acknowledgement, and so one CQE, covers a chain of WRITEs. */
 static void cq_overruns_by_its_count_of_completions_and_then_fails_every_poll(void **state)
 {
-	struct endpoint_options options = impatient(IBV_QPT_RC);
+	struct endpoint_options options = short_timeout_options(IBV_QPT_RC);
 	struct ibv_wc wc;
 
 	options.cq_size = DEPTH;
@@ -170,7 +170,7 @@ static void cq_overruns_by_its_count_of_completions_and_then_fails_every_poll(vo
 
 static void cq_error_fails_every_poll_of_that_cq_alone(void **state)
 {
-	struct endpoint *near = open_strict(impatient(IBV_QPT_RC));
+	struct endpoint *near = open_strict(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 
 	post_receives(near, 1, 1);
@@ -178,7 +178,7 @@ static void cq_error_fails_every_poll_of_that_cq_alone(void **state)
 	expect_cq_to_fail(near->send_cq, near->qp, NULL);
 	require(ibv_poll_cq(near->send_cq, 1, &(struct ibv_wc){ 0 }) < 0);
 	expect_flush(near->recv_cq, 1);
-	expect_far_to_find_silence(far);
+	expect_far_to_time_out(far);
 	remote_close(far);
 	endpoint_close(near);
 }
@@ -202,7 +202,7 @@ static bool receive_comes_first(struct endpoint *near)
 
 static void completions_of_different_queues_come_in_either_order(void **state)
 {
-	struct endpoint *near = open_strict(impatient(IBV_QPT_RC));
+	struct endpoint *near = open_strict(short_timeout_options(IBV_QPT_RC));
 	struct ibv_qp_init_attr init = endpoint_qp_attributes(near);
 
 	init.recv_cq = near->send_cq;
@@ -231,7 +231,7 @@ sends_what_was_stored_after_the_post(struct endpoint *near, struct remote *far, 
 
 static void buffer_is_read_after_the_post_returns_unless_it_is_inline(void **state)
 {
-	struct endpoint *near = open_strict(impatient(IBV_QPT_RC));
+	struct endpoint *near = open_strict(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 	unsigned late = 0;
 
@@ -246,7 +246,7 @@ static void buffer_is_read_after_the_post_returns_unless_it_is_inline(void **sta
 
 static void iova_must_lie_as_far_into_its_page_as_the_address(void **state)
 {
-	struct endpoint *near = open_strict(impatient(IBV_QPT_RC));
+	struct endpoint *near = open_strict(short_timeout_options(IBV_QPT_RC));
 
 	expect_refusal(ibv_reg_mr_iova(near->pd, near->buffer, MTU, 8, 0), EINVAL);
 	endpoint_close(near);
@@ -254,7 +254,7 @@ static void iova_must_lie_as_far_into_its_page_as_the_address(void **state)
 
 static void datagram_that_is_too_long_fails_its_receive(void **state)
 {
-	struct endpoint *near = open_strict(impatient(IBV_QPT_UD));
+	struct endpoint *near = open_strict(short_timeout_options(IBV_QPT_UD));
 
 	endpoint_bring_to(near, near->local, IBV_QPS_RTS);
 	post_recv(near, 1, 0, GRH_BYTES + 7);

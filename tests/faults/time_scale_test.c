@@ -71,7 +71,7 @@ static void expect_write_to_wait(struct endpoint *near)
 	expect_no_wc(near->send_cq);
 }
 
-static void wait_for_a_qp_that_is_not_ready_is_not(void **state)
+static void wait_for_a_qp_that_is_not_ready_is_not_scaled(void **state)
 {
 	struct endpoint *near = open_scaled();
 	struct remote *far = remote_open(near->options, NULL);
@@ -81,7 +81,7 @@ static void wait_for_a_qp_that_is_not_ready_is_not(void **state)
 	close_both(near, far);
 }
 
-static void wait_for_an_outage_to_end_is_not(void **state)
+static void wait_for_an_outage_to_end_is_not_scaled(void **state)
 {
 	struct endpoint *near = open_scaled();
 	struct remote *far = remote_open_to(near);
@@ -92,7 +92,7 @@ static void wait_for_an_outage_to_end_is_not(void **state)
 	close_both(near, far);
 }
 
-static void rnr_delays_at_and_for_are_not(void **state)
+static void rnr_delays_at_and_for_are_not_scaled(void **state)
 {
 	uint64_t start_ns = now_ns();
 	struct endpoint *near = open_scaled();
@@ -117,9 +117,9 @@ int main(int argc, char **argv)
 		cmocka_unit_test(wait_for_a_killed_peer_is_scaled),
 		cmocka_unit_test(wait_for_a_peer_that_a_fault_has_cut_off_for_good_is_scaled),
 		cmocka_unit_test(wait_behind_our_own_lasting_fault_is_scaled),
-		cmocka_unit_test(wait_for_a_qp_that_is_not_ready_is_not),
-		cmocka_unit_test(wait_for_an_outage_to_end_is_not),
-		cmocka_unit_test(rnr_delays_at_and_for_are_not),
+		cmocka_unit_test(wait_for_a_qp_that_is_not_ready_is_not_scaled),
+		cmocka_unit_test(wait_for_an_outage_to_end_is_not_scaled),
+		cmocka_unit_test(rnr_delays_at_and_for_are_not_scaled),
 	};
 
 	return run_tests_apart(argc, argv, tests);

@@ -42,7 +42,7 @@ static void after_every_and_times_pick_exact_wrs(void **state)
 		{ "after=4,for=60min", 0xff0 },
 		{ "at=60min", 0 },
 	};
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 
 	for (size_t i = 0; i < COUNT_OF(rows); i++) {
@@ -56,8 +56,8 @@ static void after_every_and_times_pick_exact_wrs(void **state)
 
 static void after_counts_across_qps_in_posting_order(void **state)
 {
-	struct endpoint *one = endpoint_open(impatient(IBV_QPT_RC));
-	struct endpoint *other = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *one = endpoint_open(short_timeout_options(IBV_QPT_RC));
+	struct endpoint *other = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far[] = { remote_open_to(one), remote_open_to(other) };
 
 	inject("qp-fatal,after=4");
@@ -71,9 +71,9 @@ static void after_counts_across_qps_in_posting_order(void **state)
 	close_both(other, far[1]);
 }
 
-static void fault_strikes_behind_a_wr_that_waits_on_the_peer(void **state)
+static void fault_fires_behind_a_wr_that_waits_on_the_peer(void **state)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 
 	inject("qp-fatal,after=1");
@@ -85,7 +85,7 @@ static void fault_strikes_behind_a_wr_that_waits_on_the_peer(void **state)
 
 static void rule_goes_on_to_another_wr_if_its_own_is_discarded(void **state)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 
 	inject("cqe-error,status=fatal");
@@ -99,7 +99,7 @@ static void rule_goes_on_to_another_wr_if_its_own_is_discarded(void **state)
 
 static void report_failures(struct peer *parent)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 	uint64_t failures = failures_among(near, far, 64);
 
@@ -117,7 +117,7 @@ static uint64_t failures_with(const char *seed)
 	return failures;
 }
 
-static void rate_strikes_its_share_and_a_seed_repeats_it(void **state)
+static void rate_fails_its_share_and_a_seed_repeats_it(void **state)
 {
 	configure("SHADOWNIC_FAULT", "cqe-error,status=fatal,rate=25%");
 
@@ -128,11 +128,12 @@ static void rate_strikes_its_share_and_a_seed_repeats_it(void **state)
 	assert_int_not_equal(failures_with("SHADOWNIC_SEED=2"), failures);
 }
 
-static void at_and_for_strike_and_heal_an_idle_process(void **state)
+static void at_and_for_fire_and_heal_in_an_idle_process(void **state)
 {
 	uint64_t start_ns = now_ns();
-	struct remote *far = remote_open(impatient(IBV_QPT_RC), "port-down,at=1s,for=50ms");
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct remote *far =
+		remote_open(short_timeout_options(IBV_QPT_RC), "port-down,at=1s,for=50ms");
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 
 	remote_expect_event(far, IBV_EVENT_PORT_ERR);
 	expect_ms_since(start_ns, 1000);
@@ -143,18 +144,18 @@ static void at_and_for_strike_and_heal_an_idle_process(void **state)
 	close_both(near, far);
 }
 
-static void at_strikes_each_live_qp_or_else_waits_for_one(void **state)
+static void at_affects_each_live_qp_or_else_waits_for_one(void **state)
 {
 	configure("SHADOWNIC_FAULT", "qp-fatal,at=0");
 
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 
 	expect_write(near, IBV_WC_WR_FLUSH_ERR);
 	expect_own_event(near, IBV_EVENT_QP_FATAL);
 	remote_connect(far, near);
 
-	struct endpoint *other = endpoint_open(impatient(IBV_QPT_UD));
+	struct endpoint *other = endpoint_open(short_timeout_options(IBV_QPT_UD));
 
 	endpoint_bring_to(other, other->local, IBV_QPS_RTS);
 	inject("qp-fatal,at=100ms");
@@ -166,7 +167,7 @@ static void at_strikes_each_live_qp_or_else_waits_for_one(void **state)
 
 static void for_ends_a_stall_a_window_and_a_repeating_rule(void **state)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 	uint64_t start_ns = now_ns();
 
@@ -198,7 +199,7 @@ static void op_counts_only_its_own_opcodes(void **state)
 		{ "atomic", IBV_WR_ATOMIC_CMP_AND_SWP },
 		{ "atomic", IBV_WR_ATOMIC_FETCH_AND_ADD },
 	};
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 
 	for (size_t i = 0; i < COUNT_OF(rows); i++) {
@@ -219,7 +220,7 @@ static void op_counts_only_its_own_opcodes(void **state)
 
 static void recv_counts_receives_and_incoming_counts_requests(void **state)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 
 	remote_inject(far, "cqe-error,status=fatal,op=recv");
@@ -239,9 +240,9 @@ static void recv_counts_receives_and_incoming_counts_requests(void **state)
 	close_both(near, far);
 }
 
-static void verb_strikes_on_entry_to_the_call(void **state)
+static void verb_fires_on_entry_to_the_call(void **state)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 
 	inject("qp-fatal,verb=ibv_post_recv,after=1");
@@ -262,13 +263,13 @@ static void verb_strikes_on_entry_to_the_call(void **state)
 	expect_write(near, IBV_WC_SUCCESS);
 	expect_refusal(ibv_alloc_pd(near->context), EIO);
 	expect_own_event(near, IBV_EVENT_DEVICE_FATAL);
-	expect_far_to_find_silence(far);
+	expect_far_to_time_out(far);
 	close_both(near, far);
 }
 
 static void state_picks_one_step_of_a_connection(void **state)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 	struct ibv_qp_attr attr;
 
@@ -280,7 +281,7 @@ static void state_picks_one_step_of_a_connection(void **state)
 
 	assert_int_equal(ibv_modify_qp(near->qp, &attr, mask), ETIMEDOUT);
 	assert_int_equal(state_of(near->qp), IBV_QPS_INIT);
-	expect_far_to_find_silence(far);
+	expect_far_to_time_out(far);
 	remote_connect(far, near);
 	expect_send_arrives(near, far);
 	close_both(near, far);
@@ -288,7 +289,7 @@ static void state_picks_one_step_of_a_connection(void **state)
 
 static void heal_ends_only_the_rule_that_it_names(void **state)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct remote *far = remote_open_to(near);
 
 	inject("port-down,name=cable");
@@ -311,7 +312,7 @@ static void heal_ends_only_the_rule_that_it_names(void **state)
 
 static void inject_says_why_it_set_no_rule(void **state)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 
 	assert_int_equal(shadownic_inject("qp-fatl"), EINVAL);
 	assert_int_equal(shadownic_inject("kill;kill"), EINVAL);
@@ -371,15 +372,15 @@ int main(int argc, char **argv)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(after_every_and_times_pick_exact_wrs),
 		cmocka_unit_test(after_counts_across_qps_in_posting_order),
-		cmocka_unit_test(fault_strikes_behind_a_wr_that_waits_on_the_peer),
+		cmocka_unit_test(fault_fires_behind_a_wr_that_waits_on_the_peer),
 		cmocka_unit_test(rule_goes_on_to_another_wr_if_its_own_is_discarded),
-		cmocka_unit_test(rate_strikes_its_share_and_a_seed_repeats_it),
-		cmocka_unit_test(at_and_for_strike_and_heal_an_idle_process),
-		cmocka_unit_test(at_strikes_each_live_qp_or_else_waits_for_one),
+		cmocka_unit_test(rate_fails_its_share_and_a_seed_repeats_it),
+		cmocka_unit_test(at_and_for_fire_and_heal_in_an_idle_process),
+		cmocka_unit_test(at_affects_each_live_qp_or_else_waits_for_one),
 		cmocka_unit_test(for_ends_a_stall_a_window_and_a_repeating_rule),
 		cmocka_unit_test(op_counts_only_its_own_opcodes),
 		cmocka_unit_test(recv_counts_receives_and_incoming_counts_requests),
-		cmocka_unit_test(verb_strikes_on_entry_to_the_call),
+		cmocka_unit_test(verb_fires_on_entry_to_the_call),
 		cmocka_unit_test(state_picks_one_step_of_a_connection),
 		cmocka_unit_test(heal_ends_only_the_rule_that_it_names),
 		cmocka_unit_test(inject_says_why_it_set_no_rule),

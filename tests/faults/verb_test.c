@@ -14,7 +14,7 @@
 
 static struct endpoint *open_with_everything(enum ibv_qp_type type)
 {
-	struct endpoint_options options = impatient(type);
+	struct endpoint_options options = short_timeout_options(type);
 
 	options.with_channel = options.with_srq = true;
 	return endpoint_open(options);
@@ -43,7 +43,7 @@ static void creating_fails_with_null(void **state)
 	endpoint_close(near);
 }
 
-static void asking_fails_as_each_call_does(void **state)
+static void each_query_fails_in_its_own_way(void **state)
 {
 	struct endpoint *near = open_with_everything(IBV_QPT_RC);
 	union {
@@ -106,7 +106,7 @@ static void what_could_not_be_destroyed_or_changed_still_works(void **state)
 
 static void failed_post_accepts_no_wr(void **state)
 {
-	struct endpoint *near = endpoint_open(impatient(IBV_QPT_RC));
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
 	struct endpoint *shared = open_with_everything(IBV_QPT_RC);
 	struct remote *far = remote_open_to(near);
 	struct ibv_mw *window = ibv_alloc_mw(near->pd, IBV_MW_TYPE_1);
@@ -149,7 +149,7 @@ int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(creating_fails_with_null),
-		cmocka_unit_test(asking_fails_as_each_call_does),
+		cmocka_unit_test(each_query_fails_in_its_own_way),
 		cmocka_unit_test(what_could_not_be_destroyed_or_changed_still_works),
 		cmocka_unit_test(failed_post_accepts_no_wr),
 		cmocka_unit_test(call_goes_on_failing_until_it_is_healed),

@@ -1,8 +1,8 @@
 #include <arpa/inet.h>
 #include <errno.h>
 
-#include "complaint.h"
 #include "config/settings.h"
+#include "parse_error.h"
 
 static struct settings settings;
 

@@ -2,9 +2,9 @@
 #include <infiniband/verbs.h>
 #include <stdio.h>
 
-#include "complaint.h"
 #include "driver/status.h"
 #include "fault/kinds.h"
+#include "parse_error.h"
 #include "util/base.h"
 
 /* Returns the rule, without its strings. */
@@ -88,7 +88,7 @@ static void triggers_reach_their_fields(void **state)
 	assert_false(fault_rule_is_immediate(&rule));
 }
 
-static void places_reach_their_fields(void **state)
+static void filters_reach_their_fields(void **state)
 {
 	struct fault_rule rule;
 	struct parse_error why;
@@ -323,7 +323,7 @@ int main(void)
 		cmocka_unit_test(each_kind_takes_its_example),
 		cmocka_unit_test(stored_host_effects_keep_their_kinds),
 		cmocka_unit_test(triggers_reach_their_fields),
-		cmocka_unit_test(places_reach_their_fields),
+		cmocka_unit_test(filters_reach_their_fields),
 		cmocka_unit_test(defaults_depend_on_the_kind),
 		cmocka_unit_test(case_spaces_and_order_do_not_matter),
 		cmocka_unit_test(constants_and_numbers_stand_for_words),

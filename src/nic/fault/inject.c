@@ -30,7 +30,7 @@ static void change_gids(struct nic *nic)
 	nic_notify(nic, &nic->port.notifier, HW_EQE_GID_CHANGE);
 }
 
-static void take_on_conditions(struct nic *nic)
+static void apply_conditions(struct nic *nic)
 {
 	struct fault_conditions conditions = faults_conditions_in_device(nic->faults, nic->spec);
 
@@ -54,7 +54,7 @@ static void take_on_conditions(struct nic *nic)
 	nic_gsi_take_on(nic, &conditions);
 }
 
-static void die_with_process(struct nic *nic)
+static void kill_process(struct nic *nic)
 {
 	nic_direct_revoke_all(nic);
 	nic->link->ops->flush(nic->link, TIME_NEVER);
@@ -77,12 +77,12 @@ void nic_inject(struct nic_qp *qp, const struct fault_rule *rule, enum fault_poi
 	/* What came before the fault is acknowledged before it. */
 	nic_send_responses(nic);
 	if (fault_rule_target(rule) == TARGET_DEVICE) {
-		take_on_conditions(nic);
+		apply_conditions(nic);
 		return;
 	}
 	switch (rule->kind) {
 	case FAULT_KILL:
-		die_with_process(nic);
+		kill_process(nic);
 		break;
 	case FAULT_CQ_ERROR:
 		nic_cq_break(point == POINT_WR ? qp->send_cq.cq : qp->recv_cq.cq);
@@ -105,16 +105,16 @@ void nic_inject(struct nic_qp *qp, const struct fault_rule *rule, enum fault_poi
 	}
 }
 
-static void carry_out(struct nic *nic, const struct fault_request *order)
+static void apply_request(struct nic *nic, const struct fault_request *request)
 {
 	list_for_each(node, &nic->all_qps) {
 		struct nic_qp *qp = container_of(node, struct nic_qp, link);
-		struct fault_context site = nic_fault_context(qp, POINT_WR);
+		struct fault_context context = nic_fault_context(qp, POINT_WR);
 
 		if (!qp->is_gsi && qp->attr.qp_state != IBV_QPS_RESET &&
 		    qp->attr.qp_state != IBV_QPS_ERR &&
-		    faults_request_matches(nic->faults, order, &site))
-			nic_inject(qp, order->rule, POINT_WR);
+		    faults_request_matches(nic->faults, request, &context))
+			nic_inject(qp, request->rule, POINT_WR);
 	}
 }
 
@@ -140,12 +140,12 @@ static void end_stalls(struct nic *nic)
 
 static void follow_rules(struct nic *nic)
 {
-	struct fault_request order;
+	struct fault_request request;
 
 	nic->rules_revision = nic->faults->revision;
-	take_on_conditions(nic);
-	while (!nic->halted && faults_take_order(nic->faults, nic->spec, &order))
-		carry_out(nic, &order);
+	apply_conditions(nic);
+	while (!nic->halted && faults_take_request(nic->faults, nic->spec, &request))
+		apply_request(nic, &request);
 	end_stalls(nic);
 
 	uint64_t due_ns = faults_next_due_ns(nic->faults);
@@ -180,13 +180,13 @@ enum hw_error nic_cause_of_nak(enum hw_error nak_error, bool is_send)
 /* Returns the vendor code of a cqe-error among those that strike. */
 static enum hw_error ask(struct nic_qp *qp, enum fault_point point, const struct gid *sender)
 {
-	struct fault_context site = nic_fault_context(qp, point);
+	struct fault_context context = nic_fault_context(qp, point);
 	enum hw_error error = HW_OK;
 	struct fault_hits hits;
 
-	site.op = point == POINT_RECV ? FAULT_OP_RECV : FAULT_OP_INCOMING;
-	site.peer = sender ? sender : site.peer;
-	faults_ask_in_device(qp->nic->faults, &site, &hits);
+	context.op = point == POINT_RECV ? FAULT_OP_RECV : FAULT_OP_INCOMING;
+	context.peer = sender ? sender : context.peer;
+	faults_ask_in_device(qp->nic->faults, &context, &hits);
 	for (unsigned i = 0; i < hits.count; i++) {
 		if (hits.rules[i]->kind == FAULT_CQE_ERROR)
 			error = hits.rules[i]->vendor_error;

@@ -20,19 +20,19 @@ struct held_packet {
 	uint8_t payload[];
 };
 
-static struct held_packet *hold(const struct passage *passage, uint64_t delay_ns)
+static struct held_packet *copy_packet(const struct port_packet *port_packet, uint64_t delay_ns)
 {
-	struct nic_lane *lane = passage->lane;
-	size_t size = sizeof(struct held_packet) + passage->packet->length;
+	struct nic_lane *lane = port_packet->lane;
+	size_t size = sizeof(struct held_packet) + port_packet->packet->length;
 	struct held_packet *held = lane->bytes + size > HELD_LIMIT ? NULL : malloc(size);
 
 	if (!held)
 		return NULL;
 	list_init(&held->link);
 	held->due_ns = nic_now_ns(lane->nic) + delay_ns;
-	held->path = passage->path;
-	held->packet = *passage->packet;
-	dma_memcpy(held->payload, passage->payload, passage->packet->length);
+	held->path = port_packet->path;
+	held->packet = *port_packet->packet;
+	dma_memcpy(held->payload, port_packet->payload, port_packet->packet->length);
 	lane->bytes += size;
 	return held;
 }
@@ -139,55 +139,56 @@ static enum fault_op op_of(const struct packet *packet)
 }
 
 /* Returns whether the packet is lost to a fault that has no end. */
-static bool ask_rules(struct nic_qp *qp, struct passage *passage)
+static bool ask_rules(struct nic_qp *qp, struct port_packet *port_packet)
 {
-	struct fault_context site = nic_fault_context(qp, POINT_PACKET);
-	bool is_inbound = passage->lane->is_inbound;
-	bool for_good = false;
+	struct fault_context context = nic_fault_context(qp, POINT_PACKET);
+	bool is_inbound = port_packet->lane->is_inbound;
+	bool is_permanent = false;
 	struct fault_hits hits;
 	struct gid peer;
 
-	site.op = qp->is_gsi ? FAULT_OP_ANY : op_of(passage->packet);
-	site.direction = is_inbound ? FAULT_RX : FAULT_TX;
-	if (qp->transport == PACKET_UD && passage->packet->length >= HW_GRH_BYTES) {
-		peer = is_inbound ? grh_source(passage->payload)
-		                  : grh_destination(passage->payload);
-		site.peer = &peer;
+	context.op = qp->is_gsi ? FAULT_OP_ANY : op_of(port_packet->packet);
+	context.direction = is_inbound ? FAULT_RX : FAULT_TX;
+	if (qp->transport == PACKET_UD && port_packet->packet->length >= HW_GRH_BYTES) {
+		peer = is_inbound ? grh_source(port_packet->payload)
+		                  : grh_destination(port_packet->payload);
+		context.peer = &peer;
 	}
-	faults_ask_in_device(qp->nic->faults, &site, &hits);
+	faults_ask_in_device(qp->nic->faults, &context, &hits);
 	for (unsigned i = 0; i < hits.count; i++) {
 		const struct fault_rule *rule = hits.rules[i];
 
 		/* A corrupt packet fails its ICRC, and is dropped without a word. */
-		passage->lost |= rule->kind == FAULT_DROP || rule->kind == FAULT_CORRUPT ||
-		                 rule->kind == FAULT_PARTITION;
-		passage->overtaken |= rule->kind == FAULT_REORDER;
-		passage->doubled |= rule->kind == FAULT_DUPLICATE;
-		passage->delay_ns += rule->kind == FAULT_DELAY ? rule->by_ns : 0;
-		for_good |= rule->kind == FAULT_PARTITION && !rule->for_ns;
+		port_packet->lost |= rule->kind == FAULT_DROP || rule->kind == FAULT_CORRUPT ||
+		                     rule->kind == FAULT_PARTITION;
+		port_packet->overtaken |= rule->kind == FAULT_REORDER;
+		port_packet->duplicated |= rule->kind == FAULT_DUPLICATE;
+		port_packet->delay_ns += rule->kind == FAULT_DELAY ? rule->by_ns : 0;
+		is_permanent |= rule->kind == FAULT_PARTITION && !rule->for_ns;
 	}
-	return for_good;
+	return is_permanent;
 }
 
-bool nic_inject_packet(struct nic_qp *qp, struct passage *passage)
+bool nic_inject_packet(struct nic_qp *qp, struct port_packet *port_packet)
 {
-	struct nic_lane *lane = passage->lane;
+	struct nic_lane *lane = port_packet->lane;
 
 	qp->cut_for_good[lane->is_inbound] =
-		faults_wait_at(qp->nic->faults, POINT_PACKET) && ask_rules(qp, passage);
-	if (passage->lost)
+		faults_wait_at(qp->nic->faults, POINT_PACKET) && ask_rules(qp, port_packet);
+	if (port_packet->lost)
 		return false;
-	if (!passage->overtaken && !passage->doubled && !passage->delay_ns && !lane->overtaken &&
-	    !passage->path->held[lane->is_inbound])
+	if (!port_packet->overtaken && !port_packet->duplicated && !port_packet->delay_ns &&
+	    !lane->overtaken && !port_packet->path->held[lane->is_inbound])
 		return true;
 
 	/* Both copies come first: an outbound payload lies in the ring, which releasing writes to.
 	 */
-	struct held_packet *first = hold(passage, passage->delay_ns);
-	struct held_packet *second = passage->doubled ? hold(passage, passage->delay_ns) : NULL;
+	struct held_packet *first = copy_packet(port_packet, port_packet->delay_ns);
+	struct held_packet *second =
+		port_packet->duplicated ? copy_packet(port_packet, port_packet->delay_ns) : NULL;
 
 	enqueue(lane, second);
-	if (passage->overtaken && !lane->overtaken && first) {
+	if (port_packet->overtaken && !lane->overtaken && first) {
 		first->due_ns += OVERTAKE_NS;
 		lane->overtaken = first;
 	} else {

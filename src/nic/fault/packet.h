@@ -18,7 +18,7 @@ struct nic_lane {
 };
 
 /* One packet on its way through the port. */
-struct passage {
+struct port_packet {
 	struct nic_lane *lane;
 	struct link_path *path;
 	const struct packet *packet;
@@ -26,7 +26,7 @@ struct passage {
 	/* What the rules do to it. */
 	bool lost;
 	bool overtaken;
-	bool doubled;
+	bool duplicated;
 	uint64_t delay_ns;
 };
 
@@ -40,4 +40,4 @@ void nic_lane_release_all(struct nic_lane *lane);
  * Applies the rules to a packet. Returns true if the caller is to pass it on now, and false if it
  * is lost or the lane has kept a copy to release later.
  */
-bool nic_inject_packet(struct nic_qp *qp, struct passage *passage);
+bool nic_inject_packet(struct nic_qp *qp, struct port_packet *port_packet);

@@ -5,11 +5,11 @@
 
 const struct fault_rule *nic_tag_trigger(struct nic_qp *qp, uint16_t tag)
 {
-	struct fault_context site = nic_fault_context(qp, POINT_WR);
+	struct fault_context context = nic_fault_context(qp, POINT_WR);
 	const struct fault_rule *cqe_error = NULL;
 	struct fault_hits hits;
 
-	faults_trigger_tag(qp->nic->faults, tag, &site, &hits);
+	faults_trigger_tag(qp->nic->faults, tag, &context, &hits);
 	for (unsigned i = 0; i < hits.count; i++) {
 		if (hits.rules[i]->kind == FAULT_CQE_ERROR && !cqe_error)
 			cqe_error = hits.rules[i];
@@ -19,7 +19,7 @@ const struct fault_rule *nic_tag_trigger(struct nic_qp *qp, uint16_t tag)
 }
 
 /* Returns whether the requester may go on with the WQEs before the trap. */
-static bool hold(struct nic_qp *qp)
+static bool wait_at_tag(struct nic_qp *qp)
 {
 	struct nic_requester *requester = &qp->requester;
 
@@ -41,7 +41,7 @@ bool nic_tag_allows_next(struct nic_qp *qp)
 		if (wqe->header.tag &&
 		    (qp->attr.qp_state != IBV_QPS_RTS ||
 		     (requester->oldest != position && !requester->peer_is_slow)))
-			return hold(qp);
+			return wait_at_tag(qp);
 		requester->tag += hw_wqe_bytes(&wqe->header);
 		if (!wqe->header.tag)
 			continue;

@@ -24,7 +24,7 @@ void nic_wqe_error_complete(struct nic_qp *qp)
 }
 
 /* Returns whether an echo is to be waited for. */
-static bool tell_peer(struct nic_qp *qp)
+static bool notify_peer(struct nic_qp *qp)
 {
 	const struct nic_wqe_error *wqe_error = &qp->requester.wqe_error;
 	const struct hw_send_wqe *wqe = hw_ring_at(&qp->requests.ring, wqe_error->position);
@@ -60,7 +60,7 @@ bool nic_wqe_error_allows_next(struct nic_qp *qp)
 		return psn_distance(wqe_error->first_psn, requester->next_psn) < wqe_error->psns;
 	if (wqe_error->told_peer)
 		return false;
-	wqe_error->told_peer = tell_peer(qp);
+	wqe_error->told_peer = notify_peer(qp);
 	if (wqe_error->told_peer)
 		nic_start_timer(qp->nic, &requester->tag_timer, NIC_TIMEOUT_NS);
 	else

@@ -22,7 +22,7 @@ enum action {
 };
 
 /* It goes there, and comes back with its results. */
-struct order {
+struct command {
 	enum action action;
 	int value; /* an opcode, status, event or state; or the answer */
 	enum queue queue;
@@ -34,60 +34,61 @@ struct order {
 	char text[256];
 };
 
-static void carry_out(struct endpoint *own, struct peer *parent, struct order *order)
+static void execute(struct endpoint *own, struct peer *parent, struct command *command)
 {
-	switch (order->action) {
+	switch (command->action) {
 	case CONNECT:
 		move_qp(own->qp, IBV_QPS_RESET);
-		endpoint_bring_to(own, order->address, IBV_QPS_RTS);
+		endpoint_bring_to(own, command->address, IBV_QPS_RTS);
 		break;
 	case CLOSE:
 		endpoint_close(own);
 		break;
 	case POST_SEND:
-		post_send(own, order->value, order->id, order->amount);
+		post_send(own, command->value, command->id, command->amount);
 		break;
 	case POST_RECEIVES:
-		post_receives(own, order->id, (unsigned)order->amount);
+		post_receives(own, command->id, (unsigned)command->amount);
 		break;
 	case EXPECT_WC:
-		order->wc = expect_wc_at(order->queue == SENDS ? own->send_cq : own->recv_cq,
-		                         order->id, order->value, order->text, order->line);
+		command->wc =
+			expect_wc_at(command->queue == SENDS ? own->send_cq : own->recv_cq,
+		                     command->id, command->value, command->text, command->line);
 		break;
 	case EXPECT_EVENT:
-		expect_own_event(own, order->value);
+		expect_own_event(own, command->value);
 		break;
 	case EXPECT_STATE:
-		expect_state(own->qp, order->value);
+		expect_state(own->qp, command->value);
 		break;
 	case EXPECT_QUIET:
 		expect_quiet(own);
 		break;
 	case PORT_STATE:
-		order->value = port_state(own->context);
+		command->value = port_state(own->context);
 		break;
 	case FILL:
-		fill(own, order->amount);
+		fill(own, command->amount);
 		break;
 	case COPY_MEMORY:
-		peer_write(parent, memory_of(own), order->amount);
+		peer_write(parent, memory_of(own), command->amount);
 		break;
 	case INJECT:
-		inject("%s", order->text);
+		inject("%s", command->text);
 		break;
 	case HEAL:
-		heal(order->text);
+		heal(command->text);
 		break;
 	case HAS_FIRED:
-		order->value = has_fired(order->text);
+		command->value = has_fired(command->text);
 		break;
 	}
 }
 
-static void obey(struct peer *parent)
+static void serve_commands(struct peer *parent)
 {
 	struct endpoint_options options;
-	struct order order;
+	struct command command;
 
 	peer_read(parent, &options, sizeof(options));
 
@@ -95,25 +96,26 @@ static void obey(struct peer *parent)
 
 	peer_write(parent, &own->local, sizeof(own->local));
 	do {
-		peer_read(parent, &order, sizeof(order));
-		carry_out(own, parent, &order);
-		peer_write(parent, &order, sizeof(order));
-	} while (order.action != CLOSE);
+		peer_read(parent, &command, sizeof(command));
+		execute(own, parent, &command);
+		peer_write(parent, &command, sizeof(command));
+	} while (command.action != CLOSE);
 }
 
-static struct order give(struct remote *far, struct order order)
+static struct command send_command(struct remote *far, struct command command)
 {
-	peer_write(&far->process, &order, sizeof(order));
-	if (order.action == COPY_MEMORY)
-		peer_read(&far->process, far->copy, order.amount);
-	peer_read(&far->process, &order, sizeof(order));
-	return order;
+	peer_write(&far->process, &command, sizeof(command));
+	if (command.action == COPY_MEMORY)
+		peer_read(&far->process, far->copy, command.amount);
+	peer_read(&far->process, &command, sizeof(command));
+	return command;
 }
 
-static struct order give_with_text(struct remote *far, struct order order, const char *text)
+static struct command send_command_with_text(struct remote *far, struct command command,
+                                             const char *text)
 {
-	snprintf(order.text, sizeof(order.text), "%s", text);
-	return give(far, order);
+	snprintf(command.text, sizeof(command.text), "%s", text);
+	return send_command(far, command);
 }
 
 struct remote *remote_open(struct endpoint_options options, const char *rules)
@@ -123,7 +125,7 @@ struct remote *remote_open(struct endpoint_options options, const char *rules)
 
 	snprintf(variable, sizeof(variable), "SHADOWNIC_FAULT=%s", rules ? rules : "");
 	far->copy = zeroed(options.size, 1);
-	far->process = peer_start(obey, variable);
+	far->process = peer_start(serve_commands, variable);
 	peer_write(&far->process, &options, sizeof(options));
 	peer_read(&far->process, &far->address, sizeof(far->address));
 	return far;
@@ -132,7 +134,7 @@ struct remote *remote_open(struct endpoint_options options, const char *rules)
 void remote_connect(struct remote *far, struct endpoint *near)
 {
 	move_qp(near->qp, IBV_QPS_RESET);
-	give(far, (struct order){ CONNECT, .address = near->local });
+	send_command(far, (struct command){ CONNECT, .address = near->local });
 	endpoint_bring_to(near, far->address, IBV_QPS_RTS);
 }
 
@@ -152,7 +154,7 @@ static void release(struct remote *far)
 
 void remote_close(struct remote *far)
 {
-	give(far, (struct order){ .action = CLOSE });
+	send_command(far, (struct command){ .action = CLOSE });
 	peer_finish(&far->process);
 	release(far);
 }
@@ -167,71 +169,71 @@ void remote_expect_killed(struct remote *far)
 
 void remote_post_last_send(struct remote *far, enum ibv_wr_opcode opcode, size_t length)
 {
-	struct order order = { POST_SEND, opcode, .amount = length };
+	struct command command = { POST_SEND, opcode, .amount = length };
 
-	peer_write(&far->process, &order, sizeof(order));
+	peer_write(&far->process, &command, sizeof(command));
 }
 
 void remote_post_send(struct remote *far, enum ibv_wr_opcode opcode, uint64_t id, size_t length)
 {
-	give(far, (struct order){ POST_SEND, opcode, .id = id, .amount = length });
+	send_command(far, (struct command){ POST_SEND, opcode, .id = id, .amount = length });
 }
 
 void remote_post_receives(struct remote *far, uint64_t first_id, unsigned count)
 {
-	give(far, (struct order){ POST_RECEIVES, .id = first_id, .amount = count });
+	send_command(far, (struct command){ POST_RECEIVES, .id = first_id, .amount = count });
 }
 
 struct ibv_wc remote_expect_wc_at(struct remote *far, enum queue queue, uint64_t id,
                                   enum ibv_wc_status status, const char *file, int line)
 {
-	struct order order = { EXPECT_WC, status, queue, id, .line = line };
+	struct command command = { EXPECT_WC, status, queue, id, .line = line };
 
-	return give_with_text(far, order, file).wc;
+	return send_command_with_text(far, command, file).wc;
 }
 
 void remote_expect_event(struct remote *far, enum ibv_event_type type)
 {
-	give(far, (struct order){ EXPECT_EVENT, .value = type });
+	send_command(far, (struct command){ EXPECT_EVENT, .value = type });
 }
 
 void remote_expect_state(struct remote *far, enum ibv_qp_state state)
 {
-	give(far, (struct order){ EXPECT_STATE, .value = state });
+	send_command(far, (struct command){ EXPECT_STATE, .value = state });
 }
 
 void remote_expect_quiet(struct remote *far)
 {
-	give(far, (struct order){ .action = EXPECT_QUIET });
+	send_command(far, (struct command){ .action = EXPECT_QUIET });
 }
 
 enum ibv_port_state remote_port_state(struct remote *far)
 {
-	return give(far, (struct order){ .action = PORT_STATE }).value;
+	return send_command(far, (struct command){ .action = PORT_STATE }).value;
 }
 
 void remote_fill(struct remote *far, size_t length)
 {
-	give(far, (struct order){ FILL, .amount = length });
+	send_command(far, (struct command){ FILL, .amount = length });
 }
 
 const uint8_t *remote_memory(struct remote *far, size_t length)
 {
-	give(far, (struct order){ COPY_MEMORY, .amount = length });
+	send_command(far, (struct command){ COPY_MEMORY, .amount = length });
 	return far->copy;
 }
 
 void remote_inject(struct remote *far, const char *rule)
 {
-	give_with_text(far, (struct order){ .action = INJECT }, rule);
+	send_command_with_text(far, (struct command){ .action = INJECT }, rule);
 }
 
 void remote_heal(struct remote *far, const char *name)
 {
-	give_with_text(far, (struct order){ .action = HEAL }, name);
+	send_command_with_text(far, (struct command){ .action = HEAL }, name);
 }
 
 bool remote_has_fired(struct remote *far, const char *name)
 {
-	return give_with_text(far, (struct order){ .action = HAS_FIRED }, name).value;
+	return send_command_with_text(far, (struct command){ .action = HAS_FIRED }, name).value;
 }

@@ -47,7 +47,7 @@ void expect_ms_since(uint64_t start_ns, unsigned ms)
 	assert_in_range((now_ns() - start_ns) / 1000000, ms, UINT32_MAX);
 }
 
-struct endpoint_options impatient(enum ibv_qp_type type)
+struct endpoint_options short_timeout_options(enum ibv_qp_type type)
 {
 	struct endpoint_options options = endpoint_defaults(type);
 
@@ -171,7 +171,7 @@ void expect_send_arrives(const struct endpoint *near, struct remote *far)
 	expect_landed(remote_memory(far, MTU) + header, MESSAGE, MTU - header);
 }
 
-void expect_far_to_find_silence(struct remote *far)
+void expect_far_to_time_out(struct remote *far)
 {
 	let_settle();
 	remote_expect_quiet(far);

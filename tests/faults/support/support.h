@@ -20,7 +20,7 @@ bool has_fired(const char *name);
 void expect_ms_since(uint64_t start_ns, unsigned ms);
 
 /* As endpoint_defaults(), but it gives up on a dead peer within 35 ms. */
-struct endpoint_options impatient(enum ibv_qp_type type);
+struct endpoint_options short_timeout_options(enum ibv_qp_type type);
 enum ibv_port_state port_state(struct ibv_context *context);
 
 /* In one call, so that a fault at the first does not make the post of the others fail. */
@@ -55,7 +55,7 @@ void expect_both_quiet(const struct endpoint *near, struct remote *far);
 /* One SEND, checked byte for byte, with both of its completions. */
 void expect_send_arrives(const struct endpoint *near, struct remote *far);
 /* The far QP has noticed nothing, until a WRITE of its own runs out of retries. */
-void expect_far_to_find_silence(struct remote *far);
+void expect_far_to_time_out(struct remote *far);
 
 /* Neither may have anything left to report. */
 void close_both(struct endpoint *near, struct remote *far);
