@@ -123,7 +123,7 @@ static int send_request(const char *stats_path, const struct control_request *re
 	return error;
 }
 
-/* If the process ends meanwhile, its last word stands. */
+/* If the process ends before its final reply, its first reply is used. */
 static int await_reply(int fd, struct control_reply *reply)
 {
 	uint64_t deadline_ns = clock_now_ns() + CONTROL_TIMEOUT_S * NS_PER_S;

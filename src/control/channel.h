@@ -1,7 +1,7 @@
 /*
- * The control channel: a Unix socket beside each process's account, for one request a connection.
- * A process answers twice: when it has taken the request, and when that has had its effect. The
- * effect may well be its death.
+ * The control channel: a Unix socket beside each process's stats file. Each connection carries one
+ * request. A process answers twice: when it has taken the request, and when that has had its
+ * effect. The effect may be that the process dies, and then there is no second answer.
  */
 #pragma once
 
@@ -47,7 +47,7 @@ struct control_outcome {
 	uint64_t seed; /* of the last that matched */
 };
 
-/* Makes the socket for this process's account. Returns 0 or an errno. */
+/* Makes the socket beside this process's stats file. Returns 0 or an errno. */
 int control_listen(const char *stats_path, int *listener);
 
 /* Reads a request. Returns false if it is not one, or if its sender has given up waiting. */

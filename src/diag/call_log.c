@@ -21,14 +21,14 @@ enum {
 };
 
 struct baseline_writer {
-	pthread_mutex_t lock; /* guards the rest, and the file's places */
+	pthread_mutex_t lock; /* guards the rest, and the file's call sites */
 	struct call_log_baseline *file;
 	unsigned module_count;
-	uint16_t index[INDEX_SIZE]; /* by a hash: 0, or one more than a place's position */
+	uint16_t index[INDEX_SIZE]; /* by a hash: 0, or one more than a call site's position */
 };
 
 static struct call_log *call_log;
-static struct baseline_writer *baseline_writer; /* NULL unless places are wanted */
+static struct baseline_writer *baseline_writer; /* NULL unless this is explore's baseline run */
 
 /* Space is allocated before it is touched, since a store into a full file system raises SIGBUS. */
 static void *create_file(const char *folder, size_t size)

@@ -1,4 +1,4 @@
-/* Writes this process's trail for `shadownic explore`: see diag/call_log_file.h. */
+/* Writes this process's call log for `shadownic explore`: see diag/call_log_file.h. */
 #pragma once
 
 #include "fault/faults.h"

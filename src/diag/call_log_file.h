@@ -1,7 +1,7 @@
 /*
- * What a process tells `shadownic explore`: who it is, whether the fault struck it, and in a
- * survey, the places from which it called us. It is a file that the process writes through a shared
- * mapping, in the folder that VARIABLE_CALL_LOGS names, from its first verb on.
+ * What a process tells `shadownic explore`: who it is, whether a rule fired in it, and in the
+ * baseline run, its call sites. It is a file that the process writes through a shared mapping, in
+ * the folder that VARIABLE_CALL_LOGS names, from its first verb on.
  */
 #pragma once
 
@@ -28,7 +28,7 @@ struct call_log {
 	char command_line[256];
 	_Atomic uint64_t struck_ns;       /* when a rule first fired here, or 0 */
 	_Atomic uint64_t last_control_ns; /* when it last entered a control verb */
-	atomic_uint place_count;          /* stored after the place */
+	atomic_uint place_count;          /* stored after the call site */
 	atomic_bool has_more_places;      /* than there was room for */
 };
 
@@ -44,7 +44,7 @@ struct call_log_site {
 	uint64_t offsets[STACK_MAX_DEPTH]; /* of the calls, innermost first */
 };
 
-/* In a survey, the file goes on after the trail. */
+/* In the baseline run, the file continues after the header. */
 struct call_log_baseline {
 	struct call_log call_log;
 	char modules[CALL_LOG_MAX_MODULES][PATH_MAX];

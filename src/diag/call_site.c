@@ -35,7 +35,7 @@ static uint64_t lineage;
 static _Atomic uint64_t role; /* 0 until it is needed */
 static void *answers;
 static pthread_mutex_t answers_lock = PTHREAD_MUTEX_INITIALIZER;
-/* Held while the command runs, so that many threads at one place start it once. */
+/* Held while the command runs, so that many threads at one call site start it once. */
 static pthread_mutex_t lookup_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static uint64_t mix(uint64_t a, uint64_t b)

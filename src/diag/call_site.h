@@ -1,4 +1,4 @@
-/* The rule key `site=`: whether a call comes from the place that a rule names. */
+/* The rule key `site=`: whether a call comes from the call site that a rule names. */
 #pragma once
 
 #include "fault/faults.h"

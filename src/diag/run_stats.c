@@ -24,7 +24,7 @@
 #define RUN_STATS_MAGIC UINT32_C(0x534e5202) /* "SNR", then the version of the layout */
 
 enum {
-	MAX_OUTLIVED = 32, /* records that wait for `verify` after their runs */
+	MAX_OUTLIVED = 32, /* run stats that wait for `verify` after their runs */
 	MAX_TEXT = 4096,
 };
 
@@ -162,7 +162,7 @@ static void remove_stale(const char *folder)
 		fabric_remove_tree(sweep.oldest);
 }
 
-/* A record gets its magic only once it is locked, so a new one is safe from the sweep. */
+/* The tally gets its magic only once it is locked, so remove_stale() never removes a new one. */
 static int create_tally(struct run_stats *run_stats, const char *path, uint32_t max_processes)
 {
 	int fd = open_tally(path, O_RDWR | O_CREAT | O_EXCL);
@@ -221,7 +221,10 @@ int run_stats_create_for_run(struct run_stats *run_stats, const char *folder,
 	return log_error(folder, create(run_stats, folder, max_processes));
 }
 
-/* Under another name until it is whole. Of several processes that race, one wins and all use it. */
+/*
+ * The folder has a temporary name until it is complete. Of several processes that race, one wins
+ * and all use it.
+ */
 int run_stats_join_job(struct run_stats *run_stats, const char *folder)
 {
 	char path[PATH_MAX];

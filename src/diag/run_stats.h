@@ -1,10 +1,10 @@
 /*
- * The record of one `shadownic run`, or of a fabric's job, which `env` begins and `verify` ends. It
- * is a folder with a tally of each rule's firings, and a hard link to each process's account. The
- * processes count through a shared mapping, so a count outlives them however they end.
+ * The run stats of one `shadownic run`, or of a fabric's job, which `env` begins and `verify` ends.
+ * They are a folder with a tally of each rule's firings, and a hard link to each process's stats
+ * file. The processes count through a shared mapping, so a count outlives them however they end.
  *
- * A process finds the records that it is inside of in a variable. It counts every rule in each, and
- * one of them, that of whoever set the rule, answers for it.
+ * A process finds the run stats of its enclosing runs in a variable, and counts every rule in each.
+ * Only the run that set a rule requires it to fire.
  */
 #pragma once
 
@@ -30,7 +30,7 @@ enum rule_origin {
 };
 
 enum rule_mark {
-	MARK_REQUIRED = 1 << 0, /* this record answers for it */
+	MARK_REQUIRED = 1 << 0, /* this run checks that the rule fired */
 	MARK_OPTIONAL = 1 << 1,
 	MARK_NAMES_RANK = 1 << 2,
 	MARK_RANK_HELD = 1 << 3,
@@ -63,7 +63,7 @@ struct run_stats_tally {
 	uint32_t magic;
 	atomic_uint marks;
 	uint32_t max_processes;
-	atomic_uint processes; /* with those past the limit, whose accounts are not kept */
+	atomic_uint processes; /* with those past the limit, whose stats files are not kept */
 	atomic_uint injected;
 	atomic_uint text_size;
 	struct run_stats_rule rules[RUN_STATS_MAX_RULES];
@@ -72,16 +72,16 @@ struct run_stats_tally {
 struct run_stats {
 	char *path;
 	struct run_stats_tally *tally;
-	int lock_fd; /* the run's; a record that nobody has locked has no run left. Otherwise -1. */
+	int lock_fd; /* the run holds this lock while it lasts; -1 in other processes */
 };
 
-/* The records that this process is inside of, outermost first, with room for the job's. */
+/* The run stats of the runs that enclose this process, outermost first, with room for the job's. */
 struct run_stats_set {
 	unsigned count;
 	struct run_stats enclosing_runs[RUN_STATS_MAX_NESTING + 1];
 };
 
-/* These return 0, or an errno after saying why. The first two also clear away stale records. */
+/* These return 0, or an errno after saying why. The first two also clear away stale run stats. */
 int run_stats_create_for_run(struct run_stats *run_stats, const char *folder,
                              uint32_t max_processes);
 /* Joins the job that has begun and is not yet verified, or else begins a new one. */
@@ -93,7 +93,7 @@ bool run_stats_is_job(const struct run_stats *run_stats);
 void run_stats_close(struct run_stats *run_stats);
 void run_stats_remove(struct run_stats *run_stats);
 
-/* Calls `visit` for each record on a fabric. */
+/* Calls `visit` for the run stats of each run and job on a fabric. */
 void run_stats_visit(const char *folder, void (*visit)(struct run_stats *run_stats, void *context),
                      void *context);
 
@@ -101,7 +101,7 @@ void run_stats_visit(const char *folder, void (*visit)(struct run_stats *run_sta
 void run_stats_set_open(struct run_stats_set *set);
 void run_stats_set_close(struct run_stats_set *set);
 
-/* Whether one of them answers for a rule of the settings. */
+/* Whether one of the runs requires this rule, which came from the settings, to fire. */
 bool run_stats_set_requires(const struct run_stats_set *set, const char *text);
 
 /* A rule is known by its canonical text and its origin. */
@@ -117,5 +117,7 @@ char *run_stats_rule_text(const struct run_stats *run_stats, const struct run_st
 /* Logs each rule that fired in a process which was killed before it could log the firing. */
 void run_stats_log_missed_firings(const struct run_stats *run_stats);
 
-/* Makes the account outlive its process. Says why if it cannot. */
+/*
+ * Links the stats file into the run stats, so that it outlives its process. Says why if it cannot.
+ */
 void run_stats_keep_stats(const struct run_stats *run_stats, const char *stats_path);

@@ -42,7 +42,7 @@ uint16_t drv_set_tag(struct drv_qp *qp, const struct ibv_send_wr *wr)
 	struct gid peer;
 	struct fault_context context = drv_fault_context(qp, POINT_WR, &peer);
 
-	/* It will never reach the device. */
+	/* A WR on a queue that is flushing never reaches the device. */
 	if (load_relaxed(&qp->sends.flushing))
 		return 0;
 	context.op = op_of(wr->opcode);

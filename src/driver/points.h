@@ -1,11 +1,14 @@
-/* Where the driver's objects stand, for the fault rules. */
+/* Describes the driver's QPs and WRs to the fault rules. */
 #pragma once
 
 #include "driver/qp.h"
 #include "fault/points.h"
 
-/* `peer` is room for the address. It is read without the modify lock, as a hint. */
+/*
+ * The context points to `peer`, which receives the peer's address. That is read without the modify
+ * lock, so it may be out of date.
+ */
 struct fault_context drv_fault_context(struct drv_qp *qp, enum fault_point point, struct gid *peer);
 
-/* Counts a send WR that is being accepted. Returns the trap for its WQE, or 0. */
+/* Counts a send WR that is being accepted. Returns the fault tag for its WQE, or 0. */
 uint16_t drv_set_tag(struct drv_qp *qp, const struct ibv_send_wr *wr);

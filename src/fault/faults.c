@@ -1,4 +1,4 @@
-/* The life of each rule in a set: added, gated by time, fired, in force, and healed. */
+/* The states of a rule: added, waiting for its `at=`, fired, in force, and healed. */
 #include "fault/faults.h"
 
 #include <errno.h>
@@ -72,7 +72,7 @@ static uint64_t start_time_ns(const struct faults *faults, const struct fault_st
 	return state->rule->has_at ? later(faults->start_ns, state->rule->at_ns) : 0;
 }
 
-/* Other devices may have QPs for an order that has fired on the first. */
+/* A request that has fired on one device may still match QPs on the others. */
 static bool request_is_open(const struct faults *faults, const struct fault_state *state)
 {
 	return state->requested_devices & faults->devices_seen;
@@ -109,7 +109,10 @@ static void update_summary(struct faults *faults)
 	faults->revision++;
 }
 
-/* `for=` ends a lasting fault, or opens a window on subjects, or limits a repeating rule's life. */
+/*
+ * Starts the timer of `for=`. For a lasting fault, that is when it heals. A rule that needs a
+ * subject affects every subject until then, and a repeating rule stops repeating then.
+ */
 static void start_lasting(struct faults *faults, struct fault_state *state,
                           const struct fault_context *context)
 {
@@ -253,8 +256,10 @@ int faults_add(struct faults *faults, const struct fault_rule *rule, bool inject
 	bool has_room = faults->live_count < FAULT_MAX_RULES;
 
 	if (has_room) {
-		/* Each rule has a stream of its own, so that two with the same rate do not go in
-		 * step. */
+		/*
+		 * Each rule has its own random numbers, so that two rules with the same rate do not
+		 * fire together.
+		 */
 		state->random = faults->options.seed + ++faults->rules_added;
 		state->random = random_next(&state->random);
 		faults->live_count++;

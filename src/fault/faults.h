@@ -1,6 +1,6 @@
 /*
- * A set of rules and their triggers. The layers ask at named points whether a rule strikes, and
- * then carry it out themselves. Every function is thread-safe.
+ * A set of rules and their triggers. Each layer asks at a named point whether a rule fires, and
+ * then applies the effect itself. Every function is thread-safe.
  */
 #pragma once
 
@@ -14,7 +14,9 @@
 #include "util/id_pool.h"
 #include "util/list.h"
 
-/* Where a layer is when it asks. What does not apply there is 0 or NULL. */
+/*
+ * What a layer is doing when it asks whether a rule fires. Fields that do not apply are 0 or NULL.
+ */
 struct fault_context {
 	enum fault_point point;
 	const struct device_spec *device;
@@ -29,7 +31,7 @@ struct fault_context {
 	bool has_state;
 	uint8_t state;
 	uint8_t event;
-	const struct stack *stack; /* the set fills it in, if a rule needs it */
+	const struct stack *stack; /* captured here if a rule has `site=` */
 };
 
 enum site_answer {
@@ -54,7 +56,9 @@ struct fault_hooks {
 	void (*kill)(void *owner);
 	/* Whether the stack is known to be at the rule's `site=`. Without this hook, none is. */
 	enum site_answer (*site_answer)(const struct fault_rule *rule, const struct stack *stack);
-	/* Makes that known, or returns false. It is slow, and is called without the lock. */
+	/*
+	 * Works out the answer for `site_answer`, or returns false. It is slow, so no lock is held.
+	 */
 	bool (*look_up_site)(const struct fault_rule *rule, const struct stack *stack);
 	/* If set, it is told of every call and send WR, before the set's lock is taken. */
 	void (*visited)(void *owner, const struct fault_context *context);
@@ -64,7 +68,7 @@ struct fault_options {
 	uint64_t seed;
 	bool strict;
 	double time_scale; /* 1 by default */
-	bool captures;     /* so every packet must be a true one, and pass the port */
+	bool captures;     /* --pcap: all data must pass the port as packets */
 };
 
 struct pending_fault;
@@ -74,10 +78,10 @@ struct pending_fault;
 struct faults {
 	/* A bit for each point where a rule waits; FAULTS_ON once there was any, or if strict. */
 	atomic_uint points;
-	atomic_uint revision;   /* changes whenever a device has something new to look at */
+	atomic_uint revision;   /* changes whenever the devices must read the rules again */
 	atomic_uint unreported; /* how much work the `fired` hook has left for `report` */
 	atomic_uint qps_created;
-	atomic_bool needs_stack[VERB_COUNT]; /* a rule with `site=` counts that verb, or else WRs */
+	atomic_bool needs_stack[VERB_COUNT]; /* for `site=` rules; VERB_NONE is for WRs */
 	struct fault_options options;
 	struct fault_hooks hooks;
 
@@ -88,7 +92,7 @@ struct faults {
 	struct list spent;
 	unsigned live_count;
 	unsigned rules_added;
-	uint32_t devices_seen; /* a bit for each that has ever asked for orders */
+	uint32_t devices_seen; /* a bit for each that has called faults_take_request() */
 	bool summary_is_stale;
 	struct pending_fault *pending_faults;
 	struct id_pool pending_fault_ids;
@@ -102,15 +106,15 @@ void faults_destroy(struct faults *faults);
 void faults_start_clock(struct faults *faults);
 
 /*
- * The rule must outlive the set. With `injected`, an immediate rule with no `at=` strikes when the
+ * The rule must outlive the set. With `injected`, an immediate rule with no `at=` fires when the
  * devices next run, and not at the next WR. Returns 0, ENOMEM, or E2BIG past FAULT_MAX_RULES that
  * can still fire or have yet to heal.
  */
 int faults_add(struct faults *faults, const struct fault_rule *rule, bool injected);
 
 /*
- * Ends what the rule does, and it never fires again. The devices must run for that to show. Returns
- * whether it was still in force or able to fire.
+ * Ends the rule's effect, and stops it from firing again. The devices notice when they next run.
+ * Returns whether it was still in force or able to fire.
  */
 bool faults_remove(struct faults *faults, const struct fault_rule *rule);
 
@@ -123,7 +127,7 @@ static inline void faults_report(struct faults *faults)
 		faults->hooks.report(faults->hooks.context);
 }
 
-/* The one question that the data path asks while there is no rule. */
+/* While there is no rule, this is the only check that the data path makes. */
 static inline bool faults_are_on(const struct faults *faults)
 {
 	return unlikely(atomic_load_explicit(&faults->points, memory_order_relaxed));

@@ -21,7 +21,7 @@ struct named_number {
 
 struct fault_value_type {
 	const char *expects;
-	/* Leaves the complaint empty for the usual one, which says what the type expects. */
+	/* If it leaves the parse error empty, the default one says what the type expects. */
 	bool (*parse)(const struct fault_value_type *type, const char *text,
 	              struct fault_value *value, struct parse_error *why);
 	void (*print)(const struct fault_value_type *type, const struct fault_value *value,

@@ -1,4 +1,4 @@
-/* Matching a site against the rules, and counting it. */
+/* The triggers: matches a fault context against the rules, counts it, and fires rules. */
 #include "fault/points.h"
 
 #include <stdlib.h>
@@ -88,7 +88,7 @@ static bool count(const struct faults *faults, struct fault_state *state,
 
 enum match {
 	MATCH_NONE,
-	MATCH_IN_FORCE, /* from an earlier firing that still lasts */
+	MATCH_IN_FORCE, /* an earlier firing is still in force */
 	MATCH_FIRES,
 };
 
@@ -122,7 +122,10 @@ static enum match match_rule(const struct faults *faults, struct fault_state *st
 	return MATCH_FIRES;
 }
 
-/* A call has triggered a rule that strikes something else. Returns whether the devices must run. */
+/*
+ * A call has triggered a rule whose target is not the call itself. Returns whether the devices must
+ * run.
+ */
 static bool trigger_by_call(struct faults *faults, struct fault_state *state,
                             const struct fault_context *context)
 {
@@ -184,7 +187,10 @@ struct context_with_stack {
 	struct stack stack;
 };
 
-/* Takes the lock, and returns the site with its stack. Unwinding may need the loader's lock. */
+/*
+ * Returns the context, with the caller's stack if a rule needs it, and takes the rules' lock. The
+ * stack is captured first, since unwinding may need the loader's lock.
+ */
 static const struct fault_context *capture_stack_and_lock(struct faults *faults,
                                                           const struct fault_context *context,
                                                           struct context_with_stack *room)
@@ -243,7 +249,7 @@ void faults_ask(struct faults *faults, const struct fault_context *context, stru
 	faults_report(faults);
 }
 
-/* Makes sure that a ticket can be had. Its number must fit in a WQE. */
+/* Makes sure that a pending fault is free. Its number must fit in a WQE's tag. */
 static bool reserve_pending_fault(struct faults *faults)
 {
 	struct id_pool *ids = &faults->pending_fault_ids;

@@ -4,13 +4,13 @@
 #include "fault/faults.h"
 #include "ib/peer_state.h"
 
-/* The rules that strike at one place. Any more wait for the next. */
+/* The rules that apply to one fault context. Any that do not fit wait for the next context. */
 struct fault_hits {
 	unsigned count;
 	const struct fault_rule *rules[16];
 };
 
-/* What lasts on one device. */
+/* The combined effect of the faults that are in force on one device. */
 struct fault_conditions {
 	bool dead;
 	bool removed; /* and so dead too */
@@ -20,32 +20,36 @@ struct fault_conditions {
 	bool gid_changed;
 	bool gid_will_return; /* by `for=` */
 	const struct fault_rule *gsi_lost_by;
-	/* Whom no MAD reaches, and from whom none comes. */
+	/* The peers to which MADs are blocked, and those from which they are blocked. */
 	struct blocked_peers tx_blocked;
 	struct blocked_peers rx_blocked;
 };
 
 /*
- * Counts the site, at any point but POINT_WR, and fires the rules that it triggers. The caller
- * carries out those of its own layer; for the others it is enough that the devices run.
+ * Counts the context, at any point but POINT_WR, and fires the rules that it triggers. The caller
+ * applies the effects that belong to its own layer. The devices apply the others when they next
+ * run.
  */
 void faults_ask(struct faults *faults, const struct fault_context *context,
                 struct fault_hits *hits);
 
-/* Looks up the caller's place for the `site=` rules on WRs. That is slow, so hold no lock. */
+/* Looks up the call site for the `site=` rules on WRs. That is slow, so hold no lock. */
 void faults_before_post(struct faults *faults);
 
 /*
- * A send WR is counted when it is posted, and struck when the device reaches it. Returns a trap for
- * its WQE, or 0. The device later springs it or, if the QP stops first, cancels it, and the rule
- * then goes on to the next WR.
+ * A send WR is counted when it is posted, but the rule fires only when the device reaches it.
+ * Returns a fault tag for its WQE, or 0. The device later triggers the tag. If the QP stops first,
+ * the device cancels the tag, and the rule can pick another WR.
  */
 uint16_t faults_set_tag(struct faults *faults, const struct fault_context *context);
 void faults_trigger_tag(struct faults *faults, uint16_t tag, const struct fault_context *context,
                         struct fault_hits *hits);
 void faults_cancel_tags(struct faults *faults, uint32_t qpn);
 
-/* A rule that is to strike a device's QPs now, by the clock or for a call. */
+/*
+ * A request to apply a rule to a device's QPs now, because its time has come or a call triggered
+ * it.
+ */
 struct fault_request {
 	const struct fault_rule *rule;
 	struct fault_state *state;
@@ -55,7 +59,7 @@ struct fault_request {
 /* Returns false when the device has none left. */
 bool faults_take_request(struct faults *faults, const struct device_spec *device,
                          struct fault_request *request);
-/* Whether the order is for the QP at that site. The first that it is for makes the rule fire. */
+/* Whether the request applies to the context's QP. The rule fires at the first QP that matches. */
 bool faults_request_matches(struct faults *faults, const struct fault_request *request,
                             const struct fault_context *context);
 
@@ -71,5 +75,5 @@ void faults_ask_in_device(struct faults *faults, const struct fault_context *con
 struct fault_conditions faults_conditions_in_device(struct faults *faults,
                                                     const struct device_spec *device);
 
-/* When the devices must next look, or TIME_NEVER. */
+/* When a rule next starts or ends by the clock, or TIME_NEVER. */
 uint64_t faults_next_due_ns(struct faults *faults);

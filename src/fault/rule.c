@@ -96,7 +96,7 @@ static int check_required_keys(const struct draft *draft, struct parse_error *wh
 	return 0;
 }
 
-/* Only a call and a send WR come from a place in the program. */
+/* Only calls and send WRs have a call site. */
 static int check_site(const struct draft *draft, struct parse_error *why)
 {
 	const struct fault_kind_spec *kind = &fault_kinds[draft->kind];

@@ -44,7 +44,7 @@ struct fault_rule {
 	char *text; /* in canonical form, for messages */
 	char *name;
 	bool optional;   /* a run in which it never fires still passes */
-	bool host_scope; /* the layers ignore this, and which process it is for */
+	bool host_scope; /* only runtime/ acts on this */
 
 	/* When. */
 	bool has_after;
@@ -84,7 +84,7 @@ struct fault_rule {
 	bool withholds_flush; /* qp-stall */
 	uint64_t by_ns;
 	uint64_t stage_ns;    /* device-remove: between the steps of the return */
-	uint64_t returned_ns; /* and, for a newcomer, how long ago that began */
+	uint64_t returned_ns; /* if the return began earlier, how long ago */
 	int error;            /* verb-fail */
 };
 
@@ -93,7 +93,7 @@ static inline enum fault_target fault_rule_target(const struct fault_rule *rule)
 	return fault_kinds[rule->kind].target;
 }
 
-/* Whether it strikes as soon as its time comes, and waits for no WR, packet, event or call. */
+/* Whether the rule fires as soon as its time comes, and waits for no WR, packet, event or call. */
 static inline bool fault_rule_is_immediate(const struct fault_rule *rule)
 {
 	return fault_rule_target(rule) != TARGET_SUBJECT && !rule->has_after && !rule->every &&
@@ -105,7 +105,7 @@ static inline bool fault_rule_names_qp(const struct fault_rule *rule)
 	return rule->qpn || rule->nth_qp || rule->has_peer;
 }
 
-/* Whether, injected, it strikes the whole host at once, whichever processes are there. */
+/* Whether injecting the rule affects the whole host at once, even if no process is running. */
 static inline bool fault_rule_needs_no_process(const struct fault_rule *rule)
 {
 	return rule->host_scope && fault_rule_is_immediate(rule) && !rule->has_at && !rule->exe &&
@@ -117,7 +117,7 @@ static inline bool fault_rule_is_random(const struct fault_rule *rule)
 	return rule->rate || fault_kinds[rule->kind].is_random;
 }
 
-/* Parses one rule, and spoils `text`. Returns 0, or an errno with a complaint. */
+/* Parses one rule, and overwrites `text`. Returns 0, or an errno with a parse error. */
 int fault_rule_parse(struct fault_rule *rule, char *text, struct parse_error *why);
 void fault_rule_free(struct fault_rule *rule);
 
@@ -142,12 +142,12 @@ struct fault_rule_list {
 
 /*
  * Each appends rules, which have a semicolon or a line end between them, and # before a comment.
- * They return 0, or an errno with a complaint; the rules before the bad one stay.
+ * They return 0, or an errno with a parse error; the rules before the bad one stay.
  */
 int fault_rule_list_parse(struct fault_rule_list *list, const char *text, struct parse_error *why);
-/* The complaint names the file and the line. */
+/* The parse error names the file and the line. */
 int fault_rule_list_read(struct fault_rule_list *list, const char *path, struct parse_error *why);
-/* From the environment. The complaint names the variable. */
+/* From the environment. The parse error names the variable. */
 int fault_rule_list_inherit(struct fault_rule_list *list, struct parse_error *why);
 
 bool fault_rule_list_is_random(const struct fault_rule_list *list);

@@ -71,7 +71,7 @@ static char *next_line(char **rest)
 	return line;
 }
 
-/* Leaves the number of the line that it stopped at. */
+/* On return, `line_number` is the last line that was parsed. */
 static int parse_lines(struct fault_rule_list *list, char *text, unsigned *line_number,
                        struct parse_error *why)
 {

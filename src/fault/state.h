@@ -1,4 +1,6 @@
-/* Where one rule stands. Private to this folder; the set's lock guards it all. */
+/*
+ * The state of one rule. It is private to this folder, and the lock of `struct faults` guards it.
+ */
 #pragma once
 
 #include "fault/points.h"
@@ -9,21 +11,20 @@ struct fault_state {
 	struct list link;
 	const struct fault_rule *rule;
 	bool awaits_start;   /* `at=` has not come */
-	bool fires_at_start; /* it strikes as soon as it is not gated */
+	bool fires_at_start; /* it fires as soon as it starts */
 	bool finished;       /* healed or removed */
 	uint64_t seen;
 	uint64_t firings;
-	uint32_t pending; /* triggered and yet to fire: traps, and calls that wait for a subject */
-	uint32_t awaiting_subject; /* those calls */
+	uint32_t pending;          /* triggered and yet to fire: fault tags, and the calls below */
+	uint32_t awaiting_subject; /* calls that triggered it, and wait for a subject */
 	uint64_t random;
 
 	bool in_force;
 	uint64_t ends_ns;    /* TIME_NEVER unless `for=` or a stage is running */
 	uint32_t devices;    /* a bit for each on which it is in force */
-	uint8_t stages_left; /* of a removed device that is returning: its port, and its addresses
-	                      */
+	uint8_t stages_left; /* of a returning device: port, then addresses */
 
-	uint32_t requested_devices; /* a bit for each device that has yet to take its order */
+	uint32_t requested_devices; /* a bit for each that has yet to take the request */
 	uint32_t request_qpn;
 	bool request_has_fired;
 };
@@ -32,10 +33,10 @@ struct pending_fault {
 	struct fault_state *state; /* NULL while free */
 	uint32_t qpn;
 	uint16_t next;
-	bool fires; /* or else it is only within an earlier firing's `for=` */
+	bool fires; /* if false, the WR only falls within an earlier firing's `for=` */
 };
 
-/* Taking the lock also brings the rules up to the present. */
+/* Taking the lock also starts and ends the rules whose time has come. */
 void faults_lock(struct faults *faults);
 void faults_unlock(struct faults *faults);
 
@@ -58,7 +59,7 @@ static inline uint32_t fault_device_bits(const struct device_spec *device)
 	return device ? 1U << device->index : ALL_DEVICES;
 }
 
-/* Where it finds what it strikes, or with no `verb=` what it counts. */
+/* The point at which the rule finds its subject. Without `verb=`, it also counts there. */
 static inline enum fault_point fault_subject_point(const struct fault_rule *rule)
 {
 	enum fault_point point = fault_kinds[rule->kind].point;

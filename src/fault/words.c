@@ -92,7 +92,7 @@ const struct word_table fault_statuses = { statuses, ARRAY_SIZE(statuses), sizeo
 const struct word_table fault_events = { events, EVENT_MALFORMED_MAD, sizeof(events[0]) };
 const struct word_table fault_verbs = { verbs, ARRAY_SIZE(verbs), sizeof(verbs[0]) };
 
-/* The index of the entry that `word` names or numbers, or -1 with a complaint. */
+/* The index of the entry that `word` names or numbers, or -1 with a parse error. */
 static int index_of(struct word_table table, const char *word, const char *noun,
                     struct parse_error *why)
 {

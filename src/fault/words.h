@@ -1,4 +1,4 @@
-/* The words that stand for values in a rule, and the names that verbs has for them. */
+/* The words that stand for values in a rule, and libibverbs' names for the same values. */
 #pragma once
 
 #include "fault/rule.h"
@@ -12,7 +12,10 @@ struct fault_status {
 	uint16_t of_incoming;
 };
 
-/* Events are enum ibv_event_type, then enum rdma_cm_event_type, then one for the account alone. */
+/*
+ * Events are enum ibv_event_type, then enum rdma_cm_event_type, then one that only the stats file
+ * uses.
+ */
 enum {
 	FIRST_CM_EVENT = 20,
 	EVENT_MALFORMED_MAD = FIRST_CM_EVENT + 16,
@@ -26,7 +29,7 @@ extern const struct word_table fault_verbs;
 
 /*
  * Each takes our word, the C constant with or without its prefix, or where there is one the number.
- * They return 0, or EINVAL with a complaint.
+ * They return 0, or EINVAL with a parse error.
  */
 int fault_parse_status(const char *word, const struct fault_status **status,
                        struct parse_error *why);

@@ -1,6 +1,7 @@
 /*
- * The device's port, where faults meet packets. It is in the way only once there is a rule, and it
- * lets probes and echoes by: they are no part of RoCE, and they are how a loss comes to be known.
+ * The device's port: its state, its addresses, and the point where packets are captured and faults
+ * are applied to them. Packets pass through it only once there is a rule or a capture. Probes and
+ * echoes bypass it, since they are not part of RoCE and the requester needs them to detect a loss.
  */
 #pragma once
 
@@ -26,15 +27,15 @@ void nic_port_init(struct nic *nic);
 void nic_port_destroy(struct nic *nic);
 
 /*
- * What a rule or a full socket holds back has left the device, so it must not vanish with it. This
- * sends it at once.
+ * Sends at once the packets that a rule or a full socket is holding back. They count as sent, so
+ * they must not be lost when the device closes.
  */
 void nic_port_send_held(struct nic *nic);
 
 /* Whether the port is down, or no longer has the address that the QP was connected from. */
 bool nic_port_is_cut(const struct nic_qp *qp);
 
-/* In place of the link's commit, and of nic_accept(). */
+/* While faults are on, these replace the link's commit() and nic_accept(). */
 void nic_port_send(struct nic_qp *qp, struct link_path *path, const struct packet *packet,
                    const uint8_t *payload);
 void nic_port_receive(struct nic_qp *qp, struct link_path *from, const struct packet *packet,

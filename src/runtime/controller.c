@@ -62,7 +62,7 @@ static void *control_thread(void *unused)
 
 		if (controller.is_stopping)
 			return NULL;
-		/* With nothing left to serve it still must not end: see thread_start(). */
+		/* The thread must not end even if its socket is gone: see thread_start(). */
 		while (!has_listener())
 			pause();
 		if (ready > 0)

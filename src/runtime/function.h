@@ -1,4 +1,6 @@
-/* One function: a device model and its driver, on a link. This is the only place that knows both.
+/*
+ * A function, in the PCI sense: one device model and its driver, on a link. This is the only place
+ * that knows both.
  */
 #pragma once
 
@@ -9,7 +11,7 @@
 int function_create(const struct device_spec *spec, struct link *link, struct faults *faults,
                     struct drv_device **device);
 
-/* It has no objects left, and nothing is running it. */
+/* The function must have no objects left, and no thread may be running it. */
 void function_destroy(struct drv_device *device);
 
 /* For a process that exits: lets what has arrived be acknowledged. */

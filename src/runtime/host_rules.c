@@ -54,7 +54,9 @@ static void add_host_fault(const struct host_fault *fault, void *context)
 	if (held) {
 		held->host_fault_id = fault->id;
 		held->is_published = true;
-		/* Asking makes it strike, so that its `for=` starts now even with no device open.
+		/*
+		 * This call makes the rule fire, so that its `for=` starts now even with no device
+		 * open.
 		 */
 		faults_firings(&rule_set->faults, &held->rule);
 	}

@@ -1,7 +1,10 @@
-/* How the faults of the whole host reach this process: as a rule with no trigger for each. */
+/* Each fault that holds for the whole host becomes a rule with no trigger in this process. */
 #pragma once
 
 #include "runtime/rule_set.h"
 
-/* Takes on those that are new, and heals those that are gone. The devices must run afterwards. */
+/*
+ * Adds a rule for each new host fault, and heals the rules of those that have ended. The devices
+ * must run afterwards.
+ */
 void host_rules_sync(struct rule_set *rule_set);

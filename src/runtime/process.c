@@ -26,7 +26,7 @@ struct open_function {
 	bool is_paused; /* across a fork */
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards it; outside every other */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards the lists; outermost */
 static struct list functions = { &functions, &functions };
 static struct list parents = { &parents, &parents }; /* the functions that a fork set aside */
 static atomic_uint open_count;

@@ -19,5 +19,5 @@ void process_close_device(struct drv_device *device);
  */
 unsigned process_sync_devices(void);
 
-/* That then ends by calling the hook, with no lock held. There is room for one. */
+/* Sets the one hook that process_sync_devices() calls last, with no lock held. */
 void process_on_sync(void (*hook)(void));

@@ -18,7 +18,7 @@
 #include "util/random.h"
 
 _Static_assert(RUN_STATS_MAX_RULES - RUN_STATS_MAX_INJECTED >= FAULT_MAX_RULES,
-               "a record must hold every rule");
+               "the run stats must hold every rule");
 
 static uint64_t now_ns(void *context)
 {
@@ -98,7 +98,10 @@ bool rule_set_is_meant_for(const struct rule_set *rule_set, struct fault_rule *r
 	       fault_rule_find_device(rule, rule_set->settings, &unused) == 0;
 }
 
-/* A rule that no run answers for is the job's. Failing that, it fires all the same. */
+/*
+ * A rule that no run requires is counted in the job's run stats. If those cannot be opened, the
+ * rule still fires.
+ */
 static void join_job(struct rule_set *rule_set)
 {
 	struct run_stats *job =
@@ -120,7 +123,10 @@ static unsigned marks_of(const struct fault_rule *rule)
 	return run_stats_required_marks(rule->optional, rule->has_rank);
 }
 
-/* Now, since by the time of a firing the program may have no descriptor to spare. */
+/*
+ * This is done when the rule is added, since by the time of a firing the program may have no
+ * descriptor to spare.
+ */
 static void add_to_run_stats(const struct rule_set *rule_set, const struct fault_rule *rule,
                              enum rule_origin origin, struct run_stats_rule **tallies)
 {
@@ -176,7 +182,10 @@ bool rule_set_heal(struct rule_set *rule_set, struct held_rule *held)
 	return was_live;
 }
 
-/* The variable was set by hand, or its record is out of reach: nobody has checked it yet. */
+/*
+ * For a rule that no run has checked, because the variable was set by hand or the run stats cannot
+ * be opened.
+ */
 static int require_in_job(struct rule_set *rule_set, struct fault_rule *rule)
 {
 	struct parse_error why;
@@ -199,7 +208,7 @@ static int require_in_job(struct rule_set *rule_set, struct fault_rule *rule)
 	return 0;
 }
 
-/* Its twin would strike at the same points, and each strike would be counted twice. */
+/* A second copy of a rule would fire at the same points, and each firing would be counted twice. */
 static bool is_held(const struct rule_set *rule_set, const struct fault_rule *rule)
 {
 	for (const struct held_rule *held = rule_set->newest; held; held = held->older) {

@@ -1,4 +1,4 @@
-/* A process's rules, and the account of their firings. Its user serialises calls. */
+/* A process's rules, and the records of their firings. The caller serialises all calls. */
 #pragma once
 
 #include <limits.h>
@@ -27,11 +27,13 @@ struct rule_set {
 	struct held_rule *_Atomic unreported; /* rules that wait for firings_report() */
 	unsigned rules_in_timeline;           /* the lock of `faults` guards it */
 	bool has_job;
-	uint64_t author;       /* of the host's faults that began here */
+	uint64_t author;       /* identifies this process in the host faults that it publishes */
 	char folder[PATH_MAX]; /* the fabric's; empty until it is needed */
 };
 
-/* Fills a zeroed book with the rules of the environment. Returns 0, or an errno after saying why.
+/*
+ * Fills a zeroed rule set with the rules of the environment. Returns 0, or an errno after saying
+ * why.
  */
 int rule_set_load(struct rule_set *rule_set, const struct settings *settings);
 

@@ -23,7 +23,7 @@ struct state {
 	struct rule_set rule_set;
 	bool is_valid;
 	bool is_started;
-	struct state *parents; /* whose devices, in a forked child, still point at it */
+	struct state *parents; /* in a forked child; inherited devices point at it */
 };
 
 /* Guards the state. It is outside the fault set's lock, and never held while a device runs. */
@@ -133,7 +133,7 @@ static int add_injected(struct rule_set *rule_set, struct fault_rule *rule, stru
 	return error;
 }
 
-/* Returns 0, or ENOENT if it was to strike at once and found nothing to strike. */
+/* Returns 0, or ENOENT if the rule should have fired at once but matched nothing. */
 static int apply_injected(struct rule_set *rule_set, struct held_rule *held)
 {
 	process_sync_devices();
@@ -202,7 +202,7 @@ static void serve(int connection, const struct control_request *request)
 	if (request->op == CONTROL_INJECT) {
 		int error = fault_rule_parse_one(&rule, request->text, &why);
 
-		/* Before the rule is set, since `kill` may strike at any moment after. */
+		/* Before the rule is set, since `kill` may end the process at any moment after. */
 		reply.matched = !error && rule_set_is_meant_for(rule_set, &rule);
 		control_answer(connection, reply);
 		if (!error)

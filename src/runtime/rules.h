@@ -9,12 +9,12 @@
  * invalid.
  */
 struct faults *process_faults(void);
-/* Why that was NULL. */
+/* The errno that says why process_faults() returned NULL. */
 int process_faults_error(void);
 
 /*
  * Called before each open of a device, with none of our locks held. The first call starts the clock
- * of `at=`, takes on the faults that hold for the whole host, and makes the process reachable for
+ * of `at=`, applies the faults that hold for the whole host, and makes the process reachable for
  * `inject`, `heal` and `status`. Returns 0, or an errno after saying why.
  */
 int process_faults_start(void);

@@ -1,4 +1,4 @@
-/* The faults that strike a device or a process: device-fatal, port-down, gid-change and kill. */
+/* The faults that target a device or a process: device-fatal, port-down, gid-change and kill. */
 #include <arpa/inet.h>
 
 #include "support/support.h"

@@ -194,7 +194,7 @@ static void check_repaired(struct endpoint *near, struct remote *far, enum ibv_w
 	}
 }
 
-/* The first request or the first answer is struck. The delay is longer than one timeout. */
+/* The fault hits the first request or the first response. The delay is longer than one timeout. */
 static void rc_executes_each_request_once_under_each_packet_fault(void **state)
 {
 	const char *const kinds[] = { "drop", "corrupt", "duplicate", "reorder", "delay,by=6ms" };

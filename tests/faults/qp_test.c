@@ -1,4 +1,4 @@
-/* The faults that strike a QP: qp-fatal, cq-error, qp-stall, cqe-duplicate and cqe-garbage. */
+/* The faults that target a QP: qp-fatal, cq-error, qp-stall, cqe-duplicate and cqe-garbage. */
 #include "support/support.h"
 
 static void qp_fatal_flushes_here_and_the_peer_times_out(void **state)

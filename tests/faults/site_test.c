@@ -1,4 +1,4 @@
-/* The keys that say where a rule strikes: which process, device, QP or peer. */
+/* The keys that say where a rule applies: which process, device, QP or peer. */
 #include <shadownic.h>
 #include <stdio.h>
 
@@ -6,7 +6,7 @@
 
 #define FAILS "cqe-error,status=fatal,"
 
-/* Both processes are given the rule. */
+/* Both processes are given the rule. `here` and `there` say in which it must fire. */
 static void expect_rule_fires(const char *rule, bool here, bool there)
 {
 	configure("SHADOWNIC_FAULT", rule);

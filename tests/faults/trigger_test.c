@@ -1,4 +1,4 @@
-/* The keys that say when a rule strikes and what it counts, and the calls of <shadownic.h>. */
+/* The keys that say when a rule fires and what it counts, and the calls of <shadownic.h>. */
 #include <fcntl.h>
 #include <shadownic.h>
 #include <stdio.h>

@@ -35,7 +35,7 @@ static void apply_conditions(struct nic *nic)
 	struct fault_conditions conditions = faults_conditions_in_device(nic->faults, nic->spec);
 
 	nic_direct_revoke_all(nic);
-	/* The round goes on only to publish what is already done. */
+	/* Once halted, the device finishes its round only to publish work that is already done. */
 	nic->is_removed |= conditions.removed && !nic->halted;
 	nic->halted |= conditions.dead;
 	if (nic->halted)
@@ -118,7 +118,7 @@ static void apply_request(struct nic *nic, const struct fault_request *request)
 	}
 }
 
-/* The answers that came meanwhile were dropped, so RC asks again. */
+/* Responses that arrived during a stall were dropped, so an RC QP retransmits. */
 static void end_stalls(struct nic *nic)
 {
 	list_for_each_safe(node, &nic->stalled) {
@@ -177,7 +177,7 @@ enum hw_error nic_cause_of_nak(enum hw_error nak_error, bool is_send)
 	return nak_error == HW_ERR_RX_REMOTE_OP_NAK ? HW_ERR_RX_ATB_SGE_MISCONFIG : HW_OK;
 }
 
-/* Returns the vendor code of a cqe-error among those that strike. */
+/* Returns the vendor code of a cqe-error among the rules that fire, or HW_OK. */
 static enum hw_error ask(struct nic_qp *qp, enum fault_point point, const struct gid *sender)
 {
 	struct fault_context context = nic_fault_context(qp, point);
@@ -209,7 +209,7 @@ bool nic_inject_request(struct nic_qp *qp, const struct packet *packet, const st
 	bool is_send = packet->opcode == PACKET_SEND;
 
 	*error = HW_OK;
-	/* One that comes again after an RNR NAK is still the same request. */
+	/* A request that is retransmitted after an RNR NAK is counted only once. */
 	if (faults_wait_at(faults, POINT_INCOMING) && (packet->flags & PACKET_FIRST) &&
 	    !qp->responder.counted) {
 		qp->responder.counted = qp->transport == PACKET_RC;

@@ -1,4 +1,4 @@
-/* Carrying out fault rules on the device and its QPs. Those on packets are in port.h. */
+/* The effects of faults on the device and its QPs. The effects on packets are in packet.h. */
 #pragma once
 
 #include "fault/points.h"
@@ -6,11 +6,11 @@
 
 struct fault_context nic_fault_context(const struct nic_qp *qp, enum fault_point point);
 
-/* Catches up with the rules, if they have changed or their time has come. */
+/* Applies any rule that has been added, fired or healed since the last call. */
 void nic_follow_rules(struct nic *nic);
 void nic_on_rule_timer(struct timer *timer);
 
-/* `point` is where it was triggered. A cqe-error is left to the caller, who knows its subject. */
+/* Applies a rule that fired at `point`. The caller applies a cqe-error, since it knows the WR. */
 void nic_inject(struct nic_qp *qp, const struct fault_rule *rule, enum fault_point point);
 
 /*
@@ -21,5 +21,7 @@ void nic_inject(struct nic_qp *qp, const struct fault_rule *rule, enum fault_poi
 bool nic_inject_request(struct nic_qp *qp, const struct packet *packet, const struct gid *sender,
                         enum hw_error *error);
 
-/* What a responder must have met, to answer a request with the NAK that `nak_error` stands for. */
+/*
+ * Returns the responder's error that would give the requester `nak_error`, or HW_OK if none would.
+ */
 enum hw_error nic_cause_of_nak(enum hw_error nak_error, bool is_send);

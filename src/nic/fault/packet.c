@@ -158,7 +158,7 @@ static bool ask_rules(struct nic_qp *qp, struct port_packet *port_packet)
 	for (unsigned i = 0; i < hits.count; i++) {
 		const struct fault_rule *rule = hits.rules[i];
 
-		/* A corrupt packet fails its ICRC, and is dropped without a word. */
+		/* A corrupt packet fails its ICRC, and the receiver drops it silently. */
 		port_packet->lost |= rule->kind == FAULT_DROP || rule->kind == FAULT_CORRUPT ||
 		                     rule->kind == FAULT_PARTITION;
 		port_packet->overtaken |= rule->kind == FAULT_REORDER;
@@ -181,8 +181,7 @@ bool nic_inject_packet(struct nic_qp *qp, struct port_packet *port_packet)
 	    !lane->overtaken && !port_packet->path->held[lane->is_inbound])
 		return true;
 
-	/* Both copies come first: an outbound payload lies in the ring, which releasing writes to.
-	 */
+	/* Copy first: an outbound payload lies in the ring, and releasing packets overwrites it. */
 	struct held_packet *first = copy_packet(port_packet, port_packet->delay_ns);
 	struct held_packet *second =
 		port_packet->duplicated ? copy_packet(port_packet, port_packet->delay_ns) : NULL;

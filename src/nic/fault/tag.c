@@ -18,7 +18,7 @@ const struct fault_rule *nic_tag_trigger(struct nic_qp *qp, uint16_t tag)
 	return cqe_error;
 }
 
-/* Returns whether the requester may go on with the WQEs before the trap. */
+/* Returns whether the requester may go on with the WQEs before the tagged one. */
 static bool wait_at_tag(struct nic_qp *qp)
 {
 	struct nic_requester *requester = &qp->requester;
@@ -32,7 +32,7 @@ bool nic_tag_allows_next(struct nic_qp *qp)
 {
 	struct nic_requester *requester = &qp->requester;
 
-	/* Nothing behind a doomed WQE will start, so its traps are left for other WRs. */
+	/* No WQE after one with an injected error will start, so their tags are not triggered. */
 	while (nic_requester_is_running(qp) && !requester->wqe_error.error &&
 	       requester->tag != requester->posted) {
 		uint32_t position = requester->tag;

@@ -23,7 +23,10 @@ void nic_wqe_error_complete(struct nic_qp *qp)
 	nic_completer_fail(qp, HW_CQE_IS_SQ | HW_SQ_REQUESTS, qp->requester.wqe_error.error);
 }
 
-/* Returns whether an echo is to be waited for. */
+/*
+ * Makes the responder fail too, if the error is one that it causes. Returns whether to wait for its
+ * echo.
+ */
 static bool notify_peer(struct nic_qp *qp)
 {
 	const struct nic_wqe_error *wqe_error = &qp->requester.wqe_error;
@@ -32,7 +35,9 @@ static bool notify_peer(struct nic_qp *qp)
 	struct packet packet = nic_qp_packet(qp, PACKET_FAULT, 0);
 
 	packet.total = nic_cause_of_nak(wqe_error->error, is_send);
-	/* Whether a receive takes the blame. One that has had all of the message is past that. */
+	/*
+	 * The flag says that a receive fails too. It does not if the whole message was delivered.
+	 */
 	if (wqe_error->psns < psn_count(wqe->header.length, qp->mtu_log2) &&
 	    (is_send ? wqe_error->error != HW_ERR_RX_REMOTE_ACCESS_NAK
 	             : wqe->type == HW_WQE_WRITE_IMM))

@@ -9,10 +9,13 @@
 
 void nic_wqe_error(struct nic_qp *qp, uint32_t position, const struct fault_rule *rule);
 
-/* Moves the doomed WQE along, if there is one. Returns whether the next packet may be sent. */
+/*
+ * Advances the WQE that has an injected error, if there is one. Returns whether the next packet may
+ * be sent.
+ */
 bool nic_wqe_error_allows_next(struct nic_qp *qp);
 
-/* The peer has failed, or has been waited for long enough. */
+/* Fails the WQE, once the peer's QP has failed or the wait for that has timed out. */
 void nic_wqe_error_complete(struct nic_qp *qp);
 
 /* The responder's side: a PACKET_FAULT has arrived. */

@@ -21,7 +21,7 @@ enum action {
 	HAS_FIRED,
 };
 
-/* It goes there, and comes back with its results. */
+/* The test sends a command to the remote process, which sends it back with the results. */
 struct command {
 	enum action action;
 	int value; /* an opcode, status, event or state; or the answer */

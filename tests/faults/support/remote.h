@@ -24,7 +24,7 @@ void remote_connect(struct remote *far, struct endpoint *near);
 /* With the same options as `near`, and connected to it. */
 struct remote *remote_open_to(struct endpoint *near);
 
-/* Each of these is the end of a remote. */
+/* Each of these ends the remote process and frees `far`. */
 void remote_close(struct remote *far);
 void remote_expect_killed(struct remote *far);
 
@@ -47,7 +47,7 @@ void remote_expect_state(struct remote *far, enum ibv_qp_state state);
 void remote_expect_quiet(struct remote *far);
 enum ibv_port_state remote_port_state(struct remote *far);
 
-/* As fill() and memory_of(). The copy lasts until the next. */
+/* As fill() and memory_of(). The copy lasts until the next call. */
 void remote_fill(struct remote *far, size_t length);
 const uint8_t *remote_memory(struct remote *far, size_t length);
 

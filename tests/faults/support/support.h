@@ -16,7 +16,7 @@ __attribute__((format(printf, 1, 2))) void inject(const char *format, ...);
 void heal(const char *name);
 bool has_fired(const char *name);
 
-/* What must take at least so long. Nothing here bounds a time from above. */
+/* Checks that at least `ms` have passed. No test here sets an upper limit on a time. */
 void expect_ms_since(uint64_t start_ns, unsigned ms);
 
 /* As endpoint_defaults(), but it gives up on a dead peer within 35 ms. */
@@ -31,7 +31,7 @@ void post_receives(const struct endpoint *near, uint64_t first_id, unsigned coun
 
 /* The buffer starts with that much of the one pattern, and the rest is zero. */
 void fill(const struct endpoint *near, size_t length);
-/* A copy of the buffer, which lasts until the next. */
+/* A copy of the buffer, which lasts until the next call. */
 const uint8_t *memory_of(const struct endpoint *near);
 /* Of `length` bytes, the first `landed` are the pattern and the rest are zero. */
 void expect_landed(const uint8_t *memory, size_t landed, size_t length);
