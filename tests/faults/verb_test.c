@@ -2,15 +2,16 @@
 #include "support/support.h"
 
 /* An errno that no verb gives by itself. */
-#define DOOM(verb) (inject("verb-fail,errno=EDQUOT,verb=" #verb), errno = 0)
+#define FAIL_NEXT(verb) (inject("verb-fail,errno=EDQUOT,verb=" #verb), errno = 0)
 
 #define expect_null(verb, ...)                             \
 	do {                                               \
-		DOOM(verb);                                \
+		FAIL_NEXT(verb);                           \
 		expect_refusal(verb(__VA_ARGS__), EDQUOT); \
 	} while (0)
-#define expect_errno(verb, ...) (DOOM(verb), require(verb(__VA_ARGS__) == EDQUOT))
-#define expect_negative(verb, ...) (DOOM(verb), require(verb(__VA_ARGS__) < 0 && errno == EDQUOT))
+#define expect_errno(verb, ...) (FAIL_NEXT(verb), require(verb(__VA_ARGS__) == EDQUOT))
+#define expect_negative(verb, ...) \
+	(FAIL_NEXT(verb), require(verb(__VA_ARGS__) < 0 && errno == EDQUOT))
 
 static struct endpoint *open_with_everything(enum ibv_qp_type type)
 {
@@ -119,11 +120,11 @@ static void failed_post_accepts_no_wr(void **state)
 	expect_errno(ibv_bind_mw, near->qp, window, &bind);
 	require(window->rkey == rkey && ibv_dealloc_mw(window) == 0);
 	fill(near, MESSAGE);
-	DOOM(ibv_post_send);
+	FAIL_NEXT(ibv_post_send);
 	assert_int_equal(try_send(near, IBV_WR_RDMA_WRITE, 1, MESSAGE), EDQUOT);
-	DOOM(ibv_post_recv);
+	FAIL_NEXT(ibv_post_recv);
 	assert_int_equal(try_recv(near, 1, NULL, 0), EDQUOT);
-	DOOM(ibv_post_srq_recv);
+	FAIL_NEXT(ibv_post_srq_recv);
 	assert_int_equal(try_recv(shared, 1, NULL, 0), EDQUOT);
 	expect_both_quiet(near, far);
 	expect_landed(remote_memory(far, MESSAGE), 0, MESSAGE);
