@@ -118,17 +118,17 @@ static void strike_the_new_qp(void)
 
 TEST(a_qp_is_ready_for_events_as_soon_as_it_can_be_found)
 {
-	unsigned strikes = 0;
+	unsigned times_in_table = 0;
 
 	cq = cq_create(local, CQ_ENTRIES);
 	local->command = note_new_qp;
-	for (struct sweep sweep = { 0 }; !sweep.is_over; strikes += was_in_table) {
+	for (struct sweep sweep = { 0 }; !sweep.is_over; times_in_table += was_in_table) {
 		qpn = 0;
 		race_next(&sweep, create, strike_the_new_qp);
 		assert_int_equal(qp->events, was_in_table);
 		assert_int_equal(qp->drv.object.references, 1);
 	}
-	assert_true(strikes > 1);
+	assert_true(times_in_table > 1);
 }
 
 /* The device hands out a number that the driver has in use. */
