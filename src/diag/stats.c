@@ -34,7 +34,7 @@ struct stats {
 	struct stats_entry *chunk; /* the last */
 	uint32_t used;             /* entries, with the header's */
 	uint32_t allocated;
-	bool has_complained;
+	bool has_logged;
 	struct stats_entry *free_entries;
 	uint32_t destroyed_listed;
 	uint32_t events_listed;
@@ -99,7 +99,7 @@ static void write_header(struct stats_header *header, const struct settings *set
 }
 
 /* It takes no lock: exit() may come from a signal handler that interrupted us. */
-static void run_stats_ending(enum stats_exit_status ending, int number)
+static void note_exit_status(enum stats_exit_status ending, int number)
 {
 	if (stats.header && stats.pid == getpid()) {
 		stats.header->ending_number = number;
@@ -107,14 +107,14 @@ static void run_stats_ending(enum stats_exit_status ending, int number)
 	}
 }
 
-static void run_stats_exit(int status, void *unused)
+static void note_exit(int status, void *unused)
 {
-	run_stats_ending(EXIT_STATUS_EXIT, status & 0xff);
+	note_exit_status(EXIT_STATUS_EXIT, status & 0xff);
 }
 
 void stats_signal(int number)
 {
-	run_stats_ending(EXIT_STATUS_SIGNAL, number);
+	note_exit_status(EXIT_STATUS_SIGNAL, number);
 }
 
 __attribute__((destructor)) static void remove_at_exit(void)
@@ -160,7 +160,7 @@ __attribute__((constructor)) static void watch_forks(void)
 
 static void watch_exit(void)
 {
-	on_exit(run_stats_exit, NULL);
+	on_exit(note_exit, NULL);
 }
 
 static int create_file(const char *folder)
@@ -222,9 +222,9 @@ static struct stats_entry *take_entry(unsigned device, unsigned kind)
 	int error = entry || stats.used < stats.allocated ? 0 : grow();
 
 	if (error) {
-		if (!stats.has_complained)
+		if (!stats.has_logged)
 			log_line("cannot extend %s: %s", stats.path, strerror(error));
-		stats.has_complained = true;
+		stats.has_logged = true;
 		return NULL;
 	}
 	if (entry)

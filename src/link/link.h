@@ -175,7 +175,7 @@ struct link_direct_ops {
 
 /* The further state and operations of a link that reaches other hosts. */
 struct link_network {
-	bool keeps_secrets; /* keys and QP numbers must be hard to guess */
+	bool needs_random_ids; /* keys and QP numbers must be hard to guess */
 	/* Sends what has been committed. */
 	void (*push)(struct link *link);
 	/*
@@ -194,7 +194,7 @@ struct link_network {
 };
 
 /* One MTU-sized packet that passes the device's port, for --pcap. */
-struct link_sighting {
+struct link_tapped_packet {
 	struct link_path *path;
 	bool is_inbound;
 	const struct gid *source;
@@ -208,17 +208,17 @@ struct link {
 	const struct link_cm_ops *cm_ops;
 	const struct link_direct_ops *direct_ops; /* NULL if it never places */
 	uint32_t max_payload;                     /* a multiple of every MTU */
-	bool loopback_pending; /* the device has sent itself something: receive() will find it */
-	bool is_attended;      /* this round is run from a post, a poll or a command */
+	bool loopback_pending;  /* the device has sent itself something: receive() will find it */
+	bool is_run_by_program; /* this round is run from a post, a poll or a command */
 	/* A post was counted as a poll, so the next round must do all that a poll does. */
-	bool is_owed_poll;
+	bool needs_full_poll;
 	/* We share a CPU with a peer that may be spinning until it sees our last WRITE. */
 	atomic_bool shares_cpu;
 	bool has_unsent; /* the network has committed packets that push() is yet to send */
 	struct link_network *network; /* NULL without --listen */
 	/* Both are NULL without --pcap. */
 	struct capture *capture;
-	void (*tap)(struct link *link, const struct link_sighting *sighting);
+	void (*tap)(struct link *link, const struct link_tapped_packet *sighting);
 };
 
 /* Returns one of the target's QP numbers, or 0 if no other function listens there. */

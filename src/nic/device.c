@@ -254,7 +254,7 @@ struct hw_device *nic_create(const struct device_spec *spec, struct link *link,
 	nic->hw.progress = progress;
 	nic->hw.after_post = after_post;
 	nic_rounds_init(nic, spec, link, faults);
-	if (link->network && link->network->keeps_secrets)
+	if (link->network && link->network->needs_random_ids)
 		nic_keys_randomize(&nic->keys);
 	list_init(&nic->annexes.busy);
 	list_init(&nic->annexes.spare);

@@ -56,12 +56,12 @@ static void capture_packet(const struct nic_qp *qp, const struct port_packet *po
 		ends[is_inbound] = grh_source(port_packet->payload);
 		ends[!is_inbound] = grh_destination(port_packet->payload);
 	}
-	link->tap(link, &(struct link_sighting){ .path = port_packet->path,
-	                                         .is_inbound = is_inbound,
-	                                         .source = &ends[is_inbound],
-	                                         .destination = &ends[!is_inbound],
-	                                         .packet = port_packet->packet,
-	                                         .payload = port_packet->payload });
+	link->tap(link, &(struct link_tapped_packet){ .path = port_packet->path,
+	                                              .is_inbound = is_inbound,
+	                                              .source = &ends[is_inbound],
+	                                              .destination = &ends[!is_inbound],
+	                                              .packet = port_packet->packet,
+	                                              .payload = port_packet->payload });
 }
 
 /* Returns true if the caller is to pass the packet on now. */

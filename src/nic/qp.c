@@ -34,7 +34,7 @@ static int take_qpn(struct nic *nic, uint32_t *qpn)
 			error = id_pool_add(pool, first >> HW_SUBTYPE_BITS, LINK_QPN_BLOCK);
 		if (error)
 			return error;
-		if (nic->link->network && nic->link->network->keeps_secrets)
+		if (nic->link->network && nic->link->network->needs_random_ids)
 			id_pool_shuffle(pool);
 	}
 	*qpn = id_pool_take(pool) << HW_SUBTYPE_BITS;

@@ -61,10 +61,10 @@ bool nic_run_round(struct nic *nic, enum hw_progress_reason reason)
 	bool worked = false;
 
 	assert(lock_is_held(&nic->lock));
-	if (link->is_owed_poll && reason == HW_AFTER_POST)
+	if (link->needs_full_poll && reason == HW_AFTER_POST)
 		reason = HW_WHILE_POLLING;
-	link->is_owed_poll = false;
-	link->is_attended = reason == HW_AFTER_POST || reason == HW_WHILE_POLLING;
+	link->needs_full_poll = false;
+	link->is_run_by_program = reason == HW_AFTER_POST || reason == HW_WHILE_POLLING;
 	if (faults_are_on(nic->faults))
 		nic_follow_rules(nic);
 	nic_process_doorbells(nic);

@@ -126,7 +126,7 @@ void shm_connect_soon(struct link *link, struct link_path *path)
 		return;
 	peer->connects_next_run = true;
 	list_append(&shm_link_of(link)->blocked, &peer->blocked);
-	link->is_owed_poll = true;
+	link->needs_full_poll = true;
 }
 
 /* Delivers the ring's remaining packets. Its writer is dead, so no more can arrive. */

@@ -79,9 +79,9 @@ enum link_room shm_reserve(struct link *link, struct link_path *path, const stru
 static void end_large_copy(struct shm_link *shm, struct shm_peer *peer, uint32_t length)
 {
 	copy_chooser_end(&peer->copies, length, RING_BYTES);
-	if (!shm->link.is_attended || !load_relaxed(&shm->member.slot->lease))
+	if (!shm->link.is_run_by_program || !load_relaxed(&shm->member.slot->lease))
 		return;
-	shm->link.is_owed_poll = true;
+	shm->link.needs_full_poll = true;
 	shm_hint_activity(&shm->link, LINK_POLLING);
 }
 

@@ -16,7 +16,7 @@ enum {
  * Skips packets that are recorded elsewhere: remote ones at the socket, and by the sender if it
  * writes the same file.
  */
-static void tap(struct link *link, const struct link_sighting *sighting)
+static void tap(struct link *link, const struct link_tapped_packet *sighting)
 {
 	struct route route = { .source = *sighting->source,
 		               .destination = *sighting->destination,

@@ -68,7 +68,7 @@ static int lease_qpns(struct link *link, uint32_t *first_qpn)
 {
 	struct udp_link *udp = udp_link_of(link);
 
-	if (udp->network.keeps_secrets)
+	if (udp->network.needs_random_ids)
 		udp->member->table->next_block = (uint32_t)random_unseeded();
 
 	int error = udp->local->lease_qpns(link, first_qpn);
@@ -193,7 +193,7 @@ int udp_link_attach(struct link *link, const struct udp_options *options)
 	udp->member = &shm_link_of(link)->member;
 	udp->address = options->address;
 	udp->exit_mads = options->exit_mads;
-	udp->network.keeps_secrets = !options->is_seeded;
+	udp->network.needs_random_ids = !options->is_seeded;
 	udp->inbound.is_remote = true;
 	udp->watcher.wake_fd = -1;
 	list_init(&udp->inbound.waiters);

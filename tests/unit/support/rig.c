@@ -255,7 +255,7 @@ void host_unlock_device(struct host *host)
 
 void host_owe_poll(struct host *host)
 {
-	nic_of(host)->link->is_owed_poll = true;
+	nic_of(host)->link->needs_full_poll = true;
 }
 
 bool host_lend(struct host *host, uint32_t qpn)
