@@ -1,3 +1,4 @@
+/* Allocates and fills in the entries of this process's stats file. */
 #include "diag/stats.h"
 
 #include <errno.h>
@@ -25,14 +26,15 @@ enum {
 };
 
 struct stats {
-	struct stats_header *_Atomic header; /* NULL until it is started */
+	struct stats_header *_Atomic header; /* NULL until stats_start() */
 	pid_t pid;
-	pid_t creator; /* marks its entries, and stays when a child takes over */
+	/* The pid that marks our entries; it does not change when a child takes over. */
+	pid_t creator;
 	int fd;
 	ino_t inode;
 	char path[PATH_MAX];
-	struct stats_entry *chunk; /* the last */
-	uint32_t used;             /* entries, with the header's */
+	struct stats_entry *chunk; /* the newest chunk */
+	uint32_t used;             /* entries in use, including those that the header occupies */
 	uint32_t allocated;
 	bool has_logged;
 	struct stats_entry *free_entries;
@@ -42,7 +44,7 @@ struct stats {
 	struct stats_entry *event_sums[MAX_DEVICES][EVENT_TYPES];
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards the account */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards `stats` */
 static struct stats stats;
 static struct stats parents;
 

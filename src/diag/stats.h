@@ -1,32 +1,37 @@
 /*
- * This process's account of its WRs and events, for `status` and `--report`. Thread-safe, and its
- * lock is innermost. A forked child starts with none.
+ * The process stats: this process's WRs and events, for `status` and `--report`. Thread-safe, and
+ * no other lock is taken inside its lock. A forked child starts with no stats.
  */
 #pragma once
 
 #include "diag/stats_file.h"
 
-/* Creates it, unless that is done. Returns 0 and its path, or an errno after saying why. */
+/*
+ * Creates the stats file if there is none. Returns 0 and its path, or logs why not and returns an
+ * errno.
+ */
 int stats_start(const char **path);
 
-/* Returns a zeroed ledger for a QP or SRQ that is about to be created, or NULL with no room. */
+/*
+ * Returns zeroed counters for a QP or SRQ that is about to be created, or NULL if there is no room.
+ */
 struct counters *stats_open(const struct device_spec *device, enum stats_kind kind);
 
-/* The object is destroyed, or with a number of 0 was never created. */
+/* Call this when the object is destroyed. If its number is still 0, its creation failed. */
 void stats_close(struct counters *counters);
 
-/* An asynchronous event is raised. `number` is that of its QP, CQ, SRQ or port, or 0. */
+/* Records an asynchronous event. `number` is that of its QP, CQ, SRQ or port, or 0. */
 void stats_event(const struct device_spec *device, int type, uint32_t number);
 
 /* The process is about to die of this signal. */
 void stats_signal(int number);
 
-/* NULL until it is started. It takes no lock. */
+/* Returns NULL before stats_start(). It takes no lock. */
 struct stats_header *stats_header(void);
 
 /*
- * Returns a zeroed entry, for the caller to fill in and then give a use; or NULL if the account is
- * full or not started. `device` may be NULL, and so may what is given back.
+ * Returns a zeroed entry, or NULL if the stats file is full or not started. The caller fills the
+ * entry in, and sets its `use` last. `device` may be NULL. Giving back NULL does nothing.
  */
 struct stats_entry *stats_take(const struct device_spec *device, unsigned kind);
 void stats_give_back(struct stats_entry *entry);
@@ -34,5 +39,5 @@ void stats_give_back(struct stats_entry *entry);
 /* An entry in which no thread waits yet, or NULL. */
 struct stats_entry *stats_take_wait(enum wait_kind kind, const char *verb, int fd);
 
-/* A copy of it, as another process would make one. Returns 0 or an errno. */
+/* Copies this process's stats, as a reader in another process would. Returns 0 or an errno. */
 int stats_copy_own(struct stats_copy *copy);

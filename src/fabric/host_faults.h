@@ -1,6 +1,6 @@
 /*
- * The faults that hold for a whole fabric: a file each, so that they outlive the process that they
- * struck first and are found by newcomers. Nothing here blocks.
+ * Host faults, which apply to every process of a fabric. Each is a file, so that it outlives the
+ * process that injected it and is found by processes that start later. Nothing here blocks.
  */
 #pragma once
 
@@ -10,10 +10,12 @@
 struct host_fault {
 	uint32_t magic;
 	uint32_t effect;
-	uint64_t id;                   /* of this firing */
-	uint64_t author;               /* tells a process its own */
-	uint64_t end_ns;               /* on the monotonic clock, or TIME_NEVER */
-	uint64_t stage_ns;             /* a removed device then takes two of these to return */
+	uint64_t id; /* of this firing */
+	/* Lets a process recognise a fault that it published itself. */
+	uint64_t author;
+	uint64_t end_ns; /* on the monotonic clock, or TIME_NEVER */
+	/* After the end, a removed device returns in two stages of this length. */
+	uint64_t stage_ns;
 	char device[DEVICE_NAME_SIZE]; /* empty for all */
 	char name[256];
 	char rule[2048];
@@ -22,7 +24,7 @@ struct host_fault {
 struct host_firing {
 	enum host_effect effect;
 	uint64_t author;
-	uint64_t for_ns; /* 0 until it is healed */
+	uint64_t for_ns; /* the duration, or 0 for a fault that lasts until it is healed */
 	uint64_t stage_ns;
 	const char *device; /* NULL for all */
 	const char *name;
@@ -33,10 +35,12 @@ struct host_firing {
  */
 int host_fault_publish(const char *folder, const struct host_firing *firing);
 
-/* Calls `visit` for each that still holds or has stages left, and removes those whose time is up.
+/*
+ * Calls `visit` for each fault that is active or has stages left, and removes those that have
+ * expired.
  */
 void host_faults_visit(const char *folder,
                        void (*visit)(const struct host_fault *fault, void *context), void *context);
 
-/* Ends those with that name, or all for NULL. Returns how many. */
+/* Ends the faults with that name, or all of them for NULL. Returns how many it ended. */
 unsigned host_faults_heal(const char *folder, const char *name);
