@@ -1,9 +1,9 @@
 /*
- * Strikes and heals faults from inside a test, at an exact line.
+ * Injects and heals faults from inside a test, at an exact line.
  *
- * The calls look for libshadownic.so in the running process, so there is nothing to link (but for
- * -ldl, before glibc 2.34). Off shadownic, all three return ENOSYS and do nothing: the same binary
- * runs on hardware. They are thread-safe, but not for signal handlers.
+ * The calls look for libshadownic.so in the running process, so there is nothing to link (except
+ * -ldl, before glibc 2.34). Without shadownic, all three return ENOSYS and do nothing, so the same
+ * binary runs on hardware. They are thread-safe, but not for signal handlers.
  *
  *	int error = shadownic_inject("cqe-error,status=retry-exceeded,name=lost");
  *
@@ -13,7 +13,7 @@
  *	...
  *	assert(shadownic_fired("lost") == 1);
  *
- * A rule with no name= goes by its kind, as in shadownic_heal("port-down"). NULL names every rule.
+ * A rule with no name= is named by its kind, as in shadownic_heal("port-down"). NULL means all.
  */
 #ifndef SHADOWNIC_H
 #define SHADOWNIC_H
@@ -38,11 +38,11 @@ static __inline__ int shadownic_call_(const char *symbol, const char *argument)
 
 /*
  * Sets one rule, KIND[,key=value]..., in this process; `shadownic faults` lists them. On return, a
- * rule that waits for nothing has struck and its events are raised, and any other is counting.
+ * rule that needs no traffic or trigger has fired and raised its events. Any other is counting.
  *
  * Returns 0, or an errno:
  *   EINVAL     the rule is bad; the reason is printed
- *   ENOENT     it was to strike at once and found no such device or QP, or is for another process
+ *   ENOENT     it had to fire at once but matched no device or QP, or is for another process
  *   E2BIG      1,000 rules are live already
  *   ETIMEDOUT  with scope=host, another process did not answer
  */
@@ -52,8 +52,9 @@ static __inline__ int shadownic_inject(const char *rule)
 }
 
 /*
- * Ends the rules of that name, in this process and those with scope=host everywhere. They never
- * fire again. Returns 0 once that shows, ENOENT if none was in force or able to fire, or ETIMEDOUT.
+ * Ends the rules of that name in this process, and those with scope=host in every process. They
+ * never fire again. Returns 0 once that has taken effect, ENOENT if none was in force or able to
+ * fire, or ETIMEDOUT.
  */
 static __inline__ int shadownic_heal(const char *name)
 {

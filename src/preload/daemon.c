@@ -1,4 +1,4 @@
-/* The hooks that a handover needs; see os/handover.h. Each passes its call on unchanged. */
+/* Hooks that let a daemon's child take over its parent's devices; see os/handover.h. */
 #include <sched.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -28,7 +28,7 @@ EXPORT void _Exit(int status)
 	_exit(status);
 }
 
-/* For some namespaces the kernel wants a process with one thread, as a new child usually is. */
+/* Entering some namespaces needs a process with one thread, so end the handover first. */
 EXPORT int unshare(int flags)
 {
 	handover_finish();

@@ -4,7 +4,7 @@
 
 #include "preload/next.h"
 
-/* Replaces `*file` if need be, and returns the dlopen() to jump to. */
+/* Replaces `*file` if it names one of those libraries, and returns the dlopen() to jump to. */
 void *dlopen_prepare(const char **file);
 
 static bool is_library(const char *name, const char *library)
@@ -18,8 +18,7 @@ void *dlopen_prepare(const char **file)
 {
 	const char *name = *file ? basename(*file) : "";
 
-	/* The loader knows an object that is already loaded by its SONAME, wherever it came from.
-	 */
+	/* The loader finds an object that is already loaded by its SONAME, so no path is needed. */
 	if (is_library(name, "libibverbs.so") || is_library(name, "librdmacm.so"))
 		*file = SHADOWNIC_LIBRARY;
 	return next_function(HOOKED_dlopen);

@@ -1,4 +1,4 @@
-/* --lo-as-nic: libfabric passes over loopback interfaces, so to it alone there are none. */
+/* --lo-as-nic. libfabric ignores loopback interfaces, so we clear IFF_LOOPBACK when it asks. */
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <string.h>
@@ -8,7 +8,10 @@
 #include "preload/next.h"
 #include "util/base.h"
 
-/* A sanitizer's own hook may lie between. The provider can be built in, or a plugin. */
+/*
+ * Checks two frames, since a sanitizer's hook may be the direct caller. The verbs provider is
+ * either part of libfabric.so or a plugin.
+ */
 static bool is_called_by_libfabric(void)
 {
 	struct stack stack;

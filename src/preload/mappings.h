@@ -1,4 +1,4 @@
-/* What the hooks that guard pinned pages share. */
+/* Shared by the hooks that watch for changes to the pages of registered memory. */
 #pragma once
 
 #include "pin/change.h"
@@ -10,7 +10,7 @@
 #define CHANGE_BY(name) \
 	((struct change){ .function = #name, .caller = __builtin_return_address(0) })
 
-/* Each takes the system call that a hook stands for. */
+/* `number` is the system call that the hooked function would make. */
 void mappings_before_call(struct change *change, long number, const long arguments[6]);
 void mappings_after_call(struct change *change, long number, long result);
 

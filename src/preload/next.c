@@ -1,3 +1,4 @@
+/* Looks up and caches the next definition of each hooked function. */
 #include "preload/next.h"
 
 #include <dlfcn.h>
@@ -8,7 +9,8 @@
 static const char *const names[HOOKED_COUNT] = { HOOKED_FUNCTIONS(NAME) };
 static void *_Atomic addresses[HOOKED_COUNT];
 
-/* Another library's constructor, or a sanitizer as it starts, may call a hook before ours has run.
+/*
+ * Looks up on demand, since another library or a sanitizer may call a hook before our constructor.
  */
 __attribute__((no_sanitize("address", "thread", "undefined"))) void *
 next_function(enum hooked_function function)
@@ -22,7 +24,7 @@ next_function(enum hooked_function function)
 	return address;
 }
 
-/* Ahead of use, since dlsym() is unsafe in a signal handler and wipes out a pending dlerror(). */
+/* Look them all up now: dlsym() is unsafe in a signal handler, and clears a pending dlerror(). */
 __attribute__((constructor)) static void look_up_all(void)
 {
 	for (int function = 0; function < HOOKED_COUNT; function++)

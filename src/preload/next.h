@@ -1,4 +1,4 @@
-/* The functions that our hooks stand in front of: libc's, or those of a later preloaded library. */
+/* The functions that our hooks pass their calls on to: libc's, or a later preloaded library's. */
 #pragma once
 
 /* clang-format off */

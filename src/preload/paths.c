@@ -157,7 +157,10 @@ HOOK(ssize_t, __readlink_chk, (const char *path, char *out, size_t size, size_t 
 HOOK(ssize_t, __readlinkat_chk, (int at, const char *path, char *out, size_t size, size_t room),
      at, path, out, size, room)
 
-/* What a program built against glibc 2.32 or older calls. Our machines have one `version`. */
+/*
+ * Programs built against glibc 2.32 or older call these. x86-64 and aarch64 have only one layout of
+ * struct stat, so `version` is ignored.
+ */
 HOOK_AS(int, __xstat, stat, (int version, const char *path, struct stat *out), path, out)
 HOOK_AS(int, __xstat64, stat64, (int version, const char *path, struct stat64 *out), path, out)
 HOOK_AS(int, __lxstat, lstat, (int version, const char *path, struct stat *out), path, out)

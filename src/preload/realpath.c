@@ -1,4 +1,4 @@
-/* The hooks on functions that return a path: a program is not shown where our files really are. */
+/* Hooks on the functions that return a path. They hide where our sysfs tree really is. */
 #undef _FORTIFY_SOURCE /* or the headers would define realpath() themselves */
 
 #include <stdlib.h>
@@ -37,7 +37,7 @@ EXPORT char *canonicalize_file_name(const char *path)
 
 EXPORT char *__realpath_chk(const char *path, char *resolved, size_t room)
 {
-	/* Too little room is for libc to report. */
+	/* If the buffer is too small, let libc report the overflow. */
 	return room < PATH_MAX ? NEXT(__realpath_chk)(path, resolved, room)
 	                       : resolve(path, resolved);
 }

@@ -1,3 +1,6 @@
+/*
+ * Recognizes paths in the RDMA folders of /sys and /dev, and rewrites them to lead into our tree.
+ */
 #include "preload/redirect.h"
 
 #include <errno.h>
@@ -23,7 +26,7 @@ static const struct mount mounts[] = {
 };
 
 static char tree[PATH_MAX]; /* empty if it could not be built */
-/* Set while we look for the tree, whose own path the user may have put under one of ours. */
+/* Prevents recursion, in case the user has put the tree itself under a redirected folder. */
 static _Thread_local bool finding_tree;
 
 /* Moves past slashes and "." to the next name. */

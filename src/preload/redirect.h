@@ -1,10 +1,10 @@
-/* Maps the paths under which Linux shows RDMA devices to the tree that shows ours. */
+/* Redirects /sys/class/infiniband* and /dev/infiniband to the tree that describes our devices. */
 #pragma once
 
 #include <limits.h>
 #include <stdbool.h>
 
-/* Whether a path, or a pattern, begins with one of the folders that we stand in for. */
+/* Whether a path, or a glob pattern, begins with one of the redirected folders. */
 bool redirect_applies(const char *path);
 
 /*
@@ -13,6 +13,5 @@ bool redirect_applies(const char *path);
  */
 const char *redirect(const char *path, char buffer[PATH_MAX]);
 
-/* Turns a path that came from redirect() and was then resolved back into the one Linux would give.
- */
+/* Converts a resolved path inside our tree back to the path that Linux would give. */
 void redirect_undo(char *path);

@@ -1,4 +1,6 @@
-/* Cutting a file takes its pages from every mapping of it, so a region needs a copy of them. */
+/*
+ * Truncating a file removes its pages from every mapping, so a region first needs a copy of them.
+ */
 #pragma once
 
 #include "pin/change.h"

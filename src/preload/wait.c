@@ -1,4 +1,4 @@
-/* The hooks on waiting for a child. They change nothing, and let a report say how it ended. */
+/* Hooks on wait() and its relatives. They record each child's exit status for the report. */
 #include <errno.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -8,9 +8,9 @@
 #include "preload/next.h"
 #include "util/base.h"
 
-static const char *run_stats_paths; /* NULL if nobody will ask */
+static const char *run_stats_paths; /* NULL if no run or job collects stats */
 
-/* Ahead of use, since shells wait in a signal handler, and bash has a getenv() that allocates. */
+/* Read it now: shells wait in a signal handler, and bash has a getenv() that allocates. */
 __attribute__((constructor)) static void find_run_stats(void)
 {
 	const char *paths = settings_variable(VARIABLE_RUN_STATS);

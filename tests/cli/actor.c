@@ -92,7 +92,7 @@ static void connect_to(uint32_t qpn, uint8_t timeout)
 	                               IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC));
 }
 
-/* The steps that follow use the newest. */
+/* Later steps use the newest QP. */
 static void create_unconnected_qp(void)
 {
 	if (!pd) {
@@ -164,7 +164,7 @@ static void poll_completions(const char *count)
 	}
 }
 
-/* Only those that are there already. */
+/* Prints the events that have already been raised, and waits for no more. */
 static void print_events(const char *unused)
 {
 	struct ibv_async_event event;

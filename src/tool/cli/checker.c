@@ -1,3 +1,4 @@
+/* Polls the stats files of a run, and prints each new misuse once. */
 #include "tool/cli/checker.h"
 
 #include <inttypes.h>
@@ -11,7 +12,10 @@
 #include "tool/common/explanation.h"
 #include "tool/common/memory.h"
 
-/* What has been printed of one account. The record's link keeps its inode from being reused. */
+/*
+ * How much of one stats file has been printed. The inode identifies the file: the run stats hold a
+ * hard link to it, so the number is not reused.
+ */
 struct reading {
 	ino_t inode;
 	unsigned misuses;
@@ -21,7 +25,7 @@ struct reading {
 
 struct checker {
 	const struct run_stats *run_stats;
-	void *readings; /* a tree */
+	void *readings; /* a tsearch() tree */
 	unsigned total;
 };
 

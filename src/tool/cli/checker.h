@@ -1,16 +1,18 @@
-/* `run --check`: prints the misuses that processes put in their accounts, with files and lines. */
+/* `run --check`: prints the misuses in the processes' stats files, with source files and lines. */
 #pragma once
 
 #include "diag/run_stats.h"
 
 struct checker;
 
-/* Before the program starts: tells its processes to leave the printing to us. Exits with no memory.
+/*
+ * Call it before the program starts. It tells the program's processes not to print misuses
+ * themselves. Exits if memory runs out.
  */
 struct checker *checker_create(const struct run_stats *run_stats);
 
-/* Prints those that are new. It suits child_supervise(). */
+/* Prints the misuses that are new since the last call. It can be child_supervise()'s task. */
 void checker_look(void *checker);
 
-/* Looks once more, and says how many there were, if any. */
+/* Prints the remaining misuses and their total, and frees the checker. */
 void checker_finish(struct checker *checker);

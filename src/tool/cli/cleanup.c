@@ -1,3 +1,4 @@
+/* The cleanup process of `run`. */
 #include "tool/cli/cleanup.h"
 
 #include <errno.h>
@@ -69,7 +70,9 @@ static void mend_captures(const char *pattern)
 	globfree(&files);
 }
 
-/* It keeps none of the run's descriptors, whose readers are waiting for them to close. */
+/*
+ * The cleanup process. It closes the run's descriptors, since their readers wait for end of file.
+ */
 static _Noreturn void serve(const struct cleanup *cleanup, int liveness_pipe)
 {
 	struct pollfd end = { .fd = STDIN_FILENO, .events = POLLIN };
@@ -82,7 +85,7 @@ static _Noreturn void serve(const struct cleanup *cleanup, int liveness_pipe)
 	while (poll(&end, 1, cleanup->settings->listener ? LOOK_EVERY_MS : -1) <= 0)
 		send_exit_mads(cleanup);
 
-	/* A run that was killed says nothing, and its program takes a moment to follow. */
+	/* A killed `run` writes no byte to the pipe, and its program dies a moment after it. */
 	bool was_killed = read(STDIN_FILENO, &(char){ 0 }, 1) <= 0;
 
 	if (was_killed)
@@ -108,7 +111,9 @@ int cleanup_start(struct cleanup *cleanup, const struct environment *environment
 	cleanup->settings = &environment->settings;
 	cleanup->liveness_pipe = ends[1];
 
-	/* As an orphan, it is not taken for a process that the program has left. */
+	/*
+	 * Fork twice, so that `run` does not take the cleanup process for a daemon of the program.
+	 */
 	pid_t parent = fork();
 	int status = 0;
 

@@ -1,5 +1,4 @@
-/* `shadownic demo`: four commands, on programs from examples/ that are installed with the library.
- */
+/* `shadownic demo`: runs four commands on programs from examples/, which are installed with us. */
 #include <errno.h>
 #include <libgen.h>
 #include <signal.h>
@@ -49,7 +48,7 @@ static int enter_examples(const char *command)
 	return 0;
 }
 
-/* Rules and settings from a job around us would change the story. */
+/* Rules and settings from an enclosing job would change the demo's results. */
 static void forget_settings(void)
 {
 	for (char **variable = environ; *variable;) {

@@ -1,4 +1,4 @@
-/* `shadownic env` */
+/* `shadownic env`: starts a job, and prints the variables that make programs use shadownic. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -9,7 +9,7 @@
 #include "tool/common/exit_checks.h"
 #include "util/base.h"
 
-/* Those of the plain options follow. */
+/* `env` prints these, and then plain_variables[]. */
 static const char *const variables[] = {
 	"LD_PRELOAD",   "ASAN_OPTIONS",  VARIABLE_DEVICES,   VARIABLE_DEVICE,
 	VARIABLE_FAULT, VARIABLE_FAULTS, VARIABLE_RUN_STATS,
@@ -39,7 +39,9 @@ static void print_variables(const char *const *names, size_t count, enum output_
 	}
 }
 
-/* So that `verify` knows of the rules even if no program ever loads them. */
+/*
+ * Creates the job's run stats now, so that `verify` knows the rules even if no program loads them.
+ */
 static int begin_job(struct environment *environment)
 {
 	struct run_stats job;
@@ -48,7 +50,7 @@ static int begin_job(struct environment *environment)
 	if (error)
 		return error;
 	environment_print_seed(environment);
-	/* A job that we inherited may just have given way to this one. */
+	/* The new job may have replaced one that we inherited, so open the enclosing runs again. */
 	run_stats_set_close(&environment->outer);
 	run_stats_set_open(&environment->outer);
 	error = environment_add_run_stats(environment, &job);

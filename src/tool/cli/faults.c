@@ -1,4 +1,4 @@
-/* `shadownic faults` */
+/* `shadownic faults`: lists the kinds of fault, their keys and the keys' values. */
 #include <stdio.h>
 
 #include "fault/kinds.h"

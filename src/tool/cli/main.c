@@ -12,7 +12,7 @@ struct command {
 	const char *name;
 	const char *synopsis;
 	unsigned option_groups;
-	int max_operands; /* -1 if it checks them itself */
+	int max_operands; /* -1 if `act` checks the operands itself */
 	int (*act)(const struct options *options);
 	const char *summary;
 	const char *details;
@@ -93,7 +93,7 @@ static void print_overview(void)
 	printf("\n'shadownic COMMAND --help' lists the options of a command.\n");
 }
 
-/* Each of explore's runs has a fabric of its own. */
+/* --fabric is for the commands that use an existing fabric. explore makes one for each run. */
 static unsigned groups_of(const struct command *command)
 {
 	bool has_fabric = command->act != command_explore && command->act != command_demo &&
@@ -151,7 +151,9 @@ int main(int argc, char **argv)
 	const struct command *command = NULL;
 	struct parse_error why;
 
-	/* No file of ours takes a closed stream's place, and programs still find it closed. */
+	/*
+	 * Keep our files out of descriptors 0 to 2. A program still finds a closed stream closed.
+	 */
 	streams_fill();
 	if (argc > 1 && argv[1][0] != '-') {
 		command = text_look_up(WORD_TABLE(commands), argv[1], "command", &why);

@@ -1,3 +1,4 @@
+/* Formats the packet counters of a fabric's RoCEv2 ports for `status`. */
 #include "tool/cli/network.h"
 
 #include "link/udp/port_file.h"

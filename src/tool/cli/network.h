@@ -8,7 +8,7 @@ struct data_path {
 	const char *reason;
 };
 
-/* An array, with each address and its counters. */
+/* Returns a JSON array of the addresses, each with its packet counters. */
 json_t *network_ports(const char *folder);
 
 struct data_path network_data_path(const json_t *ports);

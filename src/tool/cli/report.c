@@ -1,3 +1,4 @@
+/* Writes the JSON report of `run` or `verify`. */
 #include "tool/cli/report.h"
 
 #include <errno.h>

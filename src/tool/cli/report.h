@@ -20,7 +20,10 @@ struct report_facts {
 	bool has_passed;
 };
 
-/* Empties the file, if `pattern` names one. Both return 0, or an errno after saying why. */
+/*
+ * Opens and truncates the file, unless `pattern` is NULL. Both functions return 0, or log the error
+ * and return an errno.
+ */
 int report_open(struct report *report, const char *pattern);
-/* With no facts, it only closes it. */
+/* Writes the report, unless `facts` is NULL, and closes the file. */
 int report_close(struct report *report, const struct report_facts *facts);

@@ -1,3 +1,4 @@
+/* The standby process, which sleeps until `run` dies. */
 #include "tool/cli/standby.h"
 
 #include <errno.h>

@@ -5,9 +5,9 @@
 
 /*
  * The child calls `job` once we have died, with our memory and descriptors as they are now. Returns
- * its pid, or -1 after saying why.
+ * its pid, or logs the error and returns -1.
  */
 pid_t standby_start(void (*job)(void *context), void *context);
 
-/* Ends it without the job, and waits for it. Does nothing for a pid of 0. */
+/* Kills and reaps the child, so that it never calls `job`. Does nothing for a pid of 0. */
 void standby_dismiss(pid_t standby);

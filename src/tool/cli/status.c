@@ -1,4 +1,4 @@
-/* `shadownic status`. It reads the accounts, so a process that is stopped or hung shows too. */
+/* `shadownic status`. It reads the stats files, so it shows stopped and hung processes too. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -15,7 +15,7 @@ enum {
 	MAX_ROWS = 64 /* of QPs and SRQs in a process; --json has them all */
 };
 
-/* A command line must not be able to move the cursor. */
+/* Replaces control characters, so that a process's text cannot control the terminal. */
 static void print_text(const char *text)
 {
 	for (; *text; text++)

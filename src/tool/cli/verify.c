@@ -1,4 +1,4 @@
-/* `shadownic verify` */
+/* `shadownic verify`: makes the exit checks for a whole job, and writes its report. */
 #include "fabric/folder.h"
 #include "os/log.h"
 #include "tool/cli/report.h"
