@@ -27,7 +27,7 @@ static bool is_called_by_libfabric(void)
 	return false;
 }
 
-static bool must_disguise(void)
+static bool must_hide_loopback(void)
 {
 	const struct settings *settings =
 		settings_variable(VARIABLE_LO_AS_NIC) && is_called_by_libfabric()
@@ -41,7 +41,7 @@ EXPORT int getifaddrs(struct ifaddrs **all)
 {
 	int result = NEXT(getifaddrs)(all);
 
-	if (result == 0 && must_disguise())
+	if (result == 0 && must_hide_loopback())
 		for (struct ifaddrs *one = *all; one; one = one->ifa_next)
 			one->ifa_flags &= ~(unsigned)IFF_LOOPBACK;
 	return result;

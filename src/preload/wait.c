@@ -18,7 +18,7 @@ __attribute__((constructor)) static void find_run_stats(void)
 	run_stats_paths = paths ? strdup(paths) : NULL;
 }
 
-static pid_t tell(pid_t child, const int *status)
+static pid_t record_exit(pid_t child, const int *status)
 {
 	int saved_errno = errno;
 
@@ -33,7 +33,7 @@ EXPORT pid_t wait(int *status)
 	int own;
 
 	status = status ? status : &own;
-	return tell(NEXT(wait)(status), status);
+	return record_exit(NEXT(wait)(status), status);
 }
 
 EXPORT pid_t waitpid(pid_t pid, int *status, int options)
@@ -41,7 +41,7 @@ EXPORT pid_t waitpid(pid_t pid, int *status, int options)
 	int own;
 
 	status = status ? status : &own;
-	return tell(NEXT(waitpid)(pid, status, options), status);
+	return record_exit(NEXT(waitpid)(pid, status, options), status);
 }
 
 EXPORT pid_t wait3(int *status, int options, struct rusage *usage)
@@ -49,7 +49,7 @@ EXPORT pid_t wait3(int *status, int options, struct rusage *usage)
 	int own;
 
 	status = status ? status : &own;
-	return tell(NEXT(wait3)(status, options, usage), status);
+	return record_exit(NEXT(wait3)(status, options, usage), status);
 }
 
 EXPORT pid_t wait4(pid_t pid, int *status, int options, struct rusage *usage)
@@ -57,7 +57,7 @@ EXPORT pid_t wait4(pid_t pid, int *status, int options, struct rusage *usage)
 	int own;
 
 	status = status ? status : &own;
-	return tell(NEXT(wait4)(pid, status, options, usage), status);
+	return record_exit(NEXT(wait4)(pid, status, options, usage), status);
 }
 
 EXPORT int waitid(idtype_t type, id_t id, siginfo_t *info, int options)
@@ -67,8 +67,8 @@ EXPORT int waitid(idtype_t type, id_t id, siginfo_t *info, int options)
 	if (result != 0 || !info)
 		return result;
 	if (info->si_code == CLD_EXITED)
-		tell(info->si_pid, &(int){ W_EXITCODE(info->si_status, 0) });
+		record_exit(info->si_pid, &(int){ W_EXITCODE(info->si_status, 0) });
 	else if (info->si_code == CLD_KILLED || info->si_code == CLD_DUMPED)
-		tell(info->si_pid, &(int){ W_EXITCODE(0, info->si_status) });
+		record_exit(info->si_pid, &(int){ W_EXITCODE(0, info->si_status) });
 	return 0;
 }

@@ -117,7 +117,7 @@ test_heal_reaches_a_process_that_has_closed_its_device() {
 	sees a pd 0
 }
 
-test_fault_of_the_host_strikes_all_and_holds_for_newcomers() {
+test_fault_of_the_host_affects_running_and_later_processes() {
 	start a --fault port-down,scope=host,verb=ibv_alloc_pd,after=1
 	start b
 	sees b port active
@@ -161,7 +161,7 @@ test_status_shows_outstanding_work_even_of_a_stopped_process() {
 		'[.format, (.processes[] | .pid, .running, .qps[0].receives.outstanding)]' status.json
 }
 
-test_status_keeps_a_command_line_from_the_terminal() {
+test_status_hides_control_characters_of_a_command_line() {
 	start $'a\e[2J'
 	expect_status 0 shadownic status
 	expect_match out 'note:a\?\[2J'

@@ -6,7 +6,7 @@ acts() {
 	expect_text out "${1//, /$'\n'}"
 }
 
-test_calls_return_enosys_off_the_device() {
+test_calls_return_enosys_without_shadownic() {
 	local program
 	for program in header_user_c header_user_cpp; do
 		expect_output $'fired ENOSYS\ninject ENOSYS\nfired ENOSYS\nheal ENOSYS' $program
@@ -21,7 +21,7 @@ test_same_binary_works_on_the_device() {
 	done
 }
 
-test_fault_has_struck_when_the_call_returns() {
+test_fault_has_fired_when_the_call_returns() {
 	acts '0, down, port error, 0, active, port active' \
 		open inject:port-down port events heal:port-down port events
 	acts '0, local work queue catastrophic error, status 5' \

@@ -64,13 +64,13 @@ test_verify_makes_up_for_a_run_that_was_killed() {
 	holds '[.processes[].receives.posted]' '[1]'
 }
 
-test_each_process_has_its_own_ending() {
+test_each_process_has_its_own_exit_status() {
 	expect_status 0 "${reported[@]}" --fault kill -- \
 		sh -c 'actor open exit:4; actor open qp send poll; actor open fork:5 open exit:6; true'
 	holds '[.processes[] | [.exit_status, .signal]]' '[[4,null],[null,9],[5,null],[6,null]]'
 }
 
-test_parent_tells_of_an_ending_that_its_child_could_not() {
+test_parent_records_an_exit_status_that_its_child_could_not() {
 	local shell
 	for shell in sh bash; do
 		expect_status 0 "${reported[@]}" -- \
@@ -79,7 +79,7 @@ test_parent_tells_of_an_ending_that_its_child_could_not() {
 	done
 }
 
-test_every_way_of_waiting_tells_and_still_works() {
+test_every_way_of_waiting_records_the_status_and_still_works() {
 	cat >parent.py <<-'EOF'
 		import os, signal
 		def start(*steps):
@@ -99,7 +99,7 @@ test_every_way_of_waiting_tells_and_still_works() {
 	holds '[.processes[] | .exit_status // -.signal]' '[1,2,3,4,-15,-9]'
 }
 
-test_unknown_ending_is_not_made_up() {
+test_unknown_exit_status_is_not_made_up() {
 	expect_status 0 "${reported[@]}" -- sh -c \
 		'LD_PRELOAD= sh -c "LD_PRELOAD=$LD_PRELOAD actor open raise:9; true"; true'
 	holds '.processes[] | [.running, .exit_status, .signal]' '[false,null,null]'

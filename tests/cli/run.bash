@@ -1,7 +1,7 @@
 # Streams, signals and exit status pass through `run`.
 # shellcheck disable=SC2016 # the inner shells expand their own variables
 
-# With a rule to account for, `run` stays as the program's parent. Without, it becomes the program.
+# With a rule to check, `run` stays as the program's parent. Without, it becomes the program.
 supervise=(shadownic run --fault 'device-fatal,optional=yes' --)
 
 in_both_ways() {

@@ -16,7 +16,7 @@
  * How much of one stats file has been printed. The inode identifies the file: the run stats hold a
  * hard link to it, so the number is not reused.
  */
-struct reading {
+struct file_progress {
 	ino_t inode;
 	unsigned misuses;
 	uint64_t last_identity;
@@ -25,26 +25,26 @@ struct reading {
 
 struct checker {
 	const struct run_stats *run_stats;
-	void *readings; /* a tsearch() tree */
+	void *files; /* a tsearch() tree */
 	unsigned total;
 };
 
-static int compare_readings(const void *a, const void *b)
+static int compare_inodes(const void *a, const void *b)
 {
-	ino_t first = ((const struct reading *)a)->inode;
-	ino_t second = ((const struct reading *)b)->inode;
+	ino_t first = ((const struct file_progress *)a)->inode;
+	ino_t second = ((const struct file_progress *)b)->inode;
 
 	return (first > second) - (first < second);
 }
 
-static struct reading *reading_of(struct checker *checker, ino_t inode)
+static struct file_progress *progress_of(struct checker *checker, ino_t inode)
 {
-	struct reading *fresh = memory_or_exit(calloc(1, sizeof(*fresh)));
+	struct file_progress *fresh = memory_or_exit(calloc(1, sizeof(*fresh)));
 
 	fresh->inode = inode;
 
-	struct reading **found =
-		memory_or_exit(tsearch(fresh, &checker->readings, compare_readings));
+	struct file_progress **found =
+		memory_or_exit(tsearch(fresh, &checker->files, compare_inodes));
 
 	if (*found != fresh)
 		free(fresh);
@@ -58,17 +58,18 @@ static void print_line(const char *line)
 
 static void print_if_new(const struct diagnosis *diagnosis, void *context)
 {
-	struct reading *reading = context;
+	struct file_progress *file_progress = context;
 
-	if (diagnosis->kind != EXPLAIN_MISUSE || diagnosis->identity <= reading->last_identity)
+	if (diagnosis->kind != EXPLAIN_MISUSE ||
+	    diagnosis->identity <= file_progress->last_identity)
 		return;
-	reading->last_identity = diagnosis->identity;
-	log_line("%s[%d]: misuse: %s", reading->process->header->program, reading->process->pid,
-	         diagnosis->message);
+	file_progress->last_identity = diagnosis->identity;
+	log_line("%s[%d]: misuse: %s", file_progress->process->header->program,
+	         file_progress->process->pid, diagnosis->message);
 	explanation_print_stacks(diagnosis, print_line);
 }
 
-static void look_at(const struct stats_visit *stats, void *context)
+static void check_stats_file(const struct stats_visit *stats, void *context)
 {
 	struct checker *checker = context;
 	struct stats_copy copy;
@@ -80,15 +81,15 @@ static void look_at(const struct stats_visit *stats, void *context)
 	    misuses == 0 || fstat(stats->fd, &status) != 0)
 		return;
 
-	struct reading *reading = reading_of(checker, status.st_ino);
+	struct file_progress *file_progress = progress_of(checker, status.st_ino);
 
-	if (misuses == reading->misuses || stats_file_copy(stats, &copy))
+	if (misuses == file_progress->misuses || stats_file_copy(stats, &copy))
 		return;
-	checker->total += misuses - reading->misuses;
-	reading->misuses = misuses;
-	reading->process = &copy;
-	diagnose_history(&copy, print_if_new, reading);
-	reading->process = NULL;
+	checker->total += misuses - file_progress->misuses;
+	file_progress->misuses = misuses;
+	file_progress->process = &copy;
+	diagnose_history(&copy, print_if_new, file_progress);
+	file_progress->process = NULL;
 	free(copy.header);
 }
 
@@ -105,7 +106,7 @@ struct checker *checker_create(const struct run_stats *run_stats)
 
 void checker_look(void *checker)
 {
-	stats_files_visit(((struct checker *)checker)->run_stats->path, look_at, checker);
+	stats_files_visit(((struct checker *)checker)->run_stats->path, check_stats_file, checker);
 }
 
 void checker_finish(struct checker *checker)
@@ -113,6 +114,6 @@ void checker_finish(struct checker *checker)
 	checker_look(checker);
 	if (checker->total)
 		log_line("--check found %u misuse%s", checker->total, plural(checker->total));
-	tdestroy(checker->readings, free);
+	tdestroy(checker->files, free);
 	free(checker);
 }

@@ -15,7 +15,7 @@
 #include "os/log.h"
 
 enum {
-	LOOK_EVERY_MS = 50
+	POLL_PERIOD_MS = 50
 };
 
 bool cleanup_is_needed(const struct settings *settings)
@@ -23,7 +23,7 @@ bool cleanup_is_needed(const struct settings *settings)
 	return settings->listener || settings->pcap;
 }
 
-static void execute(const struct exit_mad *exit_mads, size_t count, void *context)
+static void send_over_udp(const struct exit_mad *exit_mads, size_t count, void *context)
 {
 	const struct settings *settings = context;
 	struct capture capture;
@@ -41,10 +41,10 @@ static void execute(const struct exit_mad *exit_mads, size_t count, void *contex
 
 static unsigned send_exit_mads(const struct cleanup *cleanup)
 {
-	return exit_mad_files_send(cleanup->exit_mads, execute, (void *)cleanup->settings);
+	return exit_mad_files_send(cleanup->exit_mads, send_over_udp, (void *)cleanup->settings);
 }
 
-static void mend_captures(const char *pattern)
+static void repair_captures(const char *pattern)
 {
 	char wildcard[3 * PATH_MAX];
 	char *end = wildcard;
@@ -73,7 +73,7 @@ static void mend_captures(const char *pattern)
 /*
  * The cleanup process. It closes the run's descriptors, since their readers wait for end of file.
  */
-static _Noreturn void serve(const struct cleanup *cleanup, int liveness_pipe)
+static _Noreturn void run_cleanup_process(const struct cleanup *cleanup, int liveness_pipe)
 {
 	struct pollfd end = { .fd = STDIN_FILENO, .events = POLLIN };
 
@@ -82,18 +82,18 @@ static _Noreturn void serve(const struct cleanup *cleanup, int liveness_pipe)
 	closefrom(STDOUT_FILENO);
 	(void)!open("/dev/null", O_WRONLY);
 	(void)!dup(STDOUT_FILENO);
-	while (poll(&end, 1, cleanup->settings->listener ? LOOK_EVERY_MS : -1) <= 0)
+	while (poll(&end, 1, cleanup->settings->listener ? POLL_PERIOD_MS : -1) <= 0)
 		send_exit_mads(cleanup);
 
 	/* A killed `run` writes no byte to the pipe, and its program dies a moment after it. */
 	bool was_killed = read(STDIN_FILENO, &(char){ 0 }, 1) <= 0;
 
 	if (was_killed)
-		(void)poll(NULL, 0, LOOK_EVERY_MS);
+		(void)poll(NULL, 0, POLL_PERIOD_MS);
 	while (send_exit_mads(cleanup))
-		(void)poll(NULL, 0, LOOK_EVERY_MS);
+		(void)poll(NULL, 0, POLL_PERIOD_MS);
 	if (was_killed)
-		mend_captures(cleanup->settings->pcap);
+		repair_captures(cleanup->settings->pcap);
 	fabric_remove_tree(cleanup->exit_mads);
 	_exit(0);
 }
@@ -121,7 +121,7 @@ int cleanup_start(struct cleanup *cleanup, const struct environment *environment
 		pid_t orphan = fork();
 
 		if (orphan == 0)
-			serve(cleanup, ends[0]);
+			run_cleanup_process(cleanup, ends[0]);
 		_exit(orphan < 0);
 	}
 	close(ends[0]);
@@ -138,7 +138,7 @@ void cleanup_finish(struct cleanup *cleanup)
 	if (!cleanup->settings)
 		return;
 	send_exit_mads(cleanup);
-	mend_captures(cleanup->settings->pcap);
+	repair_captures(cleanup->settings->pcap);
 	(void)!write(cleanup->liveness_pipe, "", 1);
 	close(cleanup->liveness_pipe);
 }

@@ -13,11 +13,11 @@
 #include "tool/common/memory.h"
 #include "util/base.h"
 
-static const struct run_state {
+static const struct step {
 	const char *caption;
 	const char *words[8];
 	int status;
-} scenes[] = {
+} steps[] = {
 	{ "RDMA writes between two processes, with no adapter, no kernel module and no root.",
 	  { "shadownic", "run", "--", "./stream", "4096" },
 	  0 },
@@ -62,12 +62,12 @@ static void forget_settings(void)
 }
 
 /* Returns a wait status. */
-static int play(const char *command, const struct run_state *run_state)
+static int run_step(const char *command, const struct step *step)
 {
 	int status = W_EXITCODE(EXIT_OWN_FAILURE, 0);
 
-	printf("\n%d. %s\n$", (int)(run_state - scenes) + 1, run_state->caption);
-	for (const char *const *word = run_state->words; *word; word++)
+	printf("\n%d. %s\n$", (int)(step - steps) + 1, step->caption);
+	for (const char *const *word = step->words; *word; word++)
 		printf(" %s", *word);
 	printf("\n");
 	(void)fflush(stdout);
@@ -76,7 +76,7 @@ static int play(const char *command, const struct run_state *run_state)
 
 	if (child == 0) {
 		prctl(PR_SET_PDEATHSIG, SIGTERM);
-		execv(command, (char **)run_state->words);
+		execv(command, (char **)step->words);
 		_exit(EXIT_CANNOT_EXECUTE);
 	}
 	if (child > 0)
@@ -96,14 +96,13 @@ int command_demo(const struct options *options)
 		return EXIT_OWN_FAILURE;
 	forget_settings();
 	(void)signal(SIGCHLD, SIG_DFL);
-	for (const struct run_state *run_state = scenes; run_state < scenes + ARRAY_SIZE(scenes);
-	     run_state++) {
-		int status = play(command, run_state);
+	for (const struct step *step = steps; step < steps + ARRAY_SIZE(steps); step++) {
+		int status = run_step(command, step);
 
 		if (WIFSIGNALED(status))
 			return child_end_alike(status);
-		if (WEXITSTATUS(status) != run_state->status) {
-			log_line("that should have ended with status %d, not %d", run_state->status,
+		if (WEXITSTATUS(status) != step->status) {
+			log_line("that should have ended with status %d, not %d", step->status,
 			         WEXITSTATUS(status));
 			return EXIT_OWN_FAILURE;
 		}

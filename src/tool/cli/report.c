@@ -9,7 +9,7 @@
 #include "os/self.h"
 #include "tool/common/json.h"
 
-static int say_why(const struct report *report, int error)
+static int log_write_error(const struct report *report, int error)
 {
 	log_line("cannot write the report %.512s: %s", report->path, strerror(error));
 	return error;
@@ -21,12 +21,12 @@ int report_open(struct report *report, const char *pattern)
 	if (!pattern)
 		return 0;
 	if (!self_expand_path(pattern, report->path))
-		return say_why(report, ENAMETOOLONG);
+		return log_write_error(report, ENAMETOOLONG);
 
 	int fd = open(report->path, O_WRONLY | O_CREAT | O_TRUNC | O_NOCTTY | O_CLOEXEC, 0666);
 
 	report->file = fd < 0 ? NULL : fdopen(fd, "w");
-	return report->file ? 0 : say_why(report, errno);
+	return report->file ? 0 : log_write_error(report, errno);
 }
 
 static json_t *of_command(const struct report_facts *facts)
@@ -76,5 +76,5 @@ int report_close(struct report *report, const struct report_facts *facts)
 	}
 	if (fclose(report->file) != 0 && !error)
 		error = errno;
-	return error ? say_why(report, error) : 0;
+	return error ? log_write_error(report, error) : 0;
 }

@@ -94,7 +94,7 @@ static void print_listeners(const struct stats_copy *process)
 		if (entry->use != ENTRY_LISTENER)
 			continue;
 
-		struct listener_words words = listener_words_of(&entry->listener);
+		struct listener_text words = listener_text_of(&entry->listener);
 
 		printf(gid_is_ipv4(&entry->listener.address) ? "  listens:  %s:%u, %s, on %s\n"
 		                                             : "  listens:  [%s]:%u, %s, on %s\n",

@@ -32,7 +32,7 @@ int child_exec(char **arguments)
 }
 
 /* Raises a signal that is blocked in this process, and lets it take its default action. */
-static void suffer(int number)
+static void raise_blocked(int number)
 {
 	sigset_t only;
 
@@ -107,7 +107,7 @@ static void forward_signals_until_exit(pid_t child, const sigset_t *signals, str
 			kill(child, number);
 		/* The shell sees a job as stopped only when we stop. */
 		if (number == SIGTSTP || number == SIGTTIN || number == SIGTTOU)
-			suffer(number);
+			raise_blocked(number);
 	}
 	outcome->was_interrupted = WIFSIGNALED(outcome->wait_status) &&
 	                           sigismember(&received, WTERMSIG(outcome->wait_status));
@@ -177,7 +177,7 @@ int child_end_alike(int wait_status)
 	/* A core file of ours would overwrite the child's. */
 	prctl(PR_SET_DUMPABLE, 0);
 	(void)signal(number, SIG_DFL);
-	suffer(number);
+	raise_blocked(number);
 	/* Process 1 of a container is immune to its own signals. */
 	return 128 + number;
 }

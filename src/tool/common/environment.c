@@ -328,7 +328,7 @@ int environment_apply(struct environment *environment, const struct options *opt
 }
 
 /* Resets the rule's firings, so that those of an earlier job on the same fabric do not count. */
-static int enter_rule(const struct run_stats *run_stats, const struct fault_rule *rule)
+static int add_required_rule(const struct run_stats *run_stats, const struct fault_rule *rule)
 {
 	struct run_stats_rule *tally = run_stats_add_rule(run_stats, rule->text, ORIGIN_SETTINGS);
 	uint32_t rank;
@@ -365,7 +365,7 @@ int environment_add_run_stats(const struct environment *environment,
 	}
 	for (unsigned i = 0; !error && i < environment->faults.count; i++) {
 		if (environment_owes(environment, i))
-			error = enter_rule(run_stats, &environment->faults.rules[i]);
+			error = add_required_rule(run_stats, &environment->faults.rules[i]);
 	}
 	if (!error)
 		error = environment_set(VARIABLE_RUN_STATS, list);

@@ -36,7 +36,7 @@ int demands_read(struct demands *demands, const struct options *options)
 	return EINVAL;
 }
 
-static bool is_answered_for(const struct snapshot_rule *rule, bool with_injected)
+static bool is_checked(const struct snapshot_rule *rule, bool with_injected)
 {
 	return (rule->marks & MARK_REQUIRED) && (with_injected || rule->origin == ORIGIN_SETTINGS);
 }
@@ -48,7 +48,7 @@ static bool lacks_rank(const struct snapshot_rule *rule)
 
 bool exit_checks_require(const struct snapshot_rule *rule, bool with_injected)
 {
-	return is_answered_for(rule, with_injected) && !(rule->marks & MARK_OPTIONAL) &&
+	return is_checked(rule, with_injected) && !(rule->marks & MARK_OPTIONAL) &&
 	       !lacks_rank(rule);
 }
 
@@ -59,7 +59,7 @@ bool check_rules(const struct snapshot *snapshot, bool with_injected)
 	for (unsigned i = 0; i < snapshot->rule_count; i++) {
 		const struct snapshot_rule *rule = &snapshot->rules[i];
 
-		if (!is_answered_for(rule, with_injected))
+		if (!is_checked(rule, with_injected))
 			continue;
 		if (rule->firings > 0) {
 			log_line("%s fired %" PRIu64 " time%s in all", rule->text, rule->firings,

@@ -46,8 +46,8 @@ json_t *json_of_text(const char *text)
 	if (string)
 		return string;
 
-	char *mended = allocate(3 * strlen(text) + 1);
-	char *end = mended;
+	char *valid = allocate(3 * strlen(text) + 1);
+	char *end = valid;
 
 	while (*text) {
 		size_t length = character_length(text);
@@ -55,8 +55,8 @@ json_t *json_of_text(const char *text)
 		end = length ? mempcpy(end, text, length) : stpcpy(end, "\xef\xbf\xbd");
 		text += length ? length : 1;
 	}
-	string = json_stringn(mended, (size_t)(end - mended));
-	free(mended);
+	string = json_stringn(valid, (size_t)(end - valid));
+	free(valid);
 	return string;
 }
 
@@ -195,7 +195,7 @@ static void add_listeners(json_t *object, const struct stats_copy *process)
 		if (entry->use != ENTRY_LISTENER)
 			continue;
 
-		struct listener_words words = listener_words_of(&entry->listener);
+		struct listener_text words = listener_text_of(&entry->listener);
 
 		json_array_append_new(
 			listeners, json_pack("{so ss si ss}", "device",
@@ -214,8 +214,8 @@ void json_set_ending(json_t *object, int wait_status)
 }
 
 /* A wait status that we collected overrides the exit status that the process recorded itself. */
-static void add_ending(json_t *object, const struct stats_copy *process,
-                       const struct child_outcome *outcome)
+static void add_exit_status(json_t *object, const struct stats_copy *process,
+                            const struct child_outcome *outcome)
 {
 	const struct stats_header *header = process->header;
 	unsigned ending = process->is_alive ? EXIT_STATUS_UNKNOWN : header->ending;
@@ -248,7 +248,7 @@ static json_t *of_process(const struct snapshot *snapshot, const struct stats_co
 	set(object, "program", json_of_text(header->program));
 	set(object, "command_line", json_of_text(header->command_line));
 	set(object, "rank", number_if(header->has_rank, header->rank));
-	add_ending(object, process, outcome);
+	add_exit_status(object, process, outcome);
 	for (unsigned i = 0; i < header->device_count; i++)
 		json_array_append_new(devices, json_of_text(header->devices[i]));
 	set(object, "devices", devices);

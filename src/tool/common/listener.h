@@ -6,15 +6,15 @@
 
 #include "diag/stats_file.h"
 
-struct listener_words {
+struct listener_text {
 	char address[INET6_ADDRSTRLEN];
 	const char *port_space;
 };
 
-static inline struct listener_words listener_words_of(const struct stats_listener *listener)
+static inline struct listener_text listener_text_of(const struct stats_listener *listener)
 {
 	bool is_ipv4 = gid_is_ipv4(&listener->address);
-	struct listener_words words = {
+	struct listener_text words = {
 		.port_space = listener->port_space == RDMA_PS_TCP   ? "tcp"
 		              : listener->port_space == RDMA_PS_UDP ? "udp"
 		              : listener->port_space == RDMA_PS_IB  ? "ib"

@@ -11,11 +11,11 @@
  */
 static bool merge_rule(struct snapshot_rule *known, const struct snapshot_rule *rule)
 {
-	bool both_owe = known->marks & rule->marks & MARK_REQUIRED;
+	bool both_require = known->marks & rule->marks & MARK_REQUIRED;
 
-	if (known->key != rule->key || (both_owe && rule->origin == ORIGIN_SETTINGS))
+	if (known->key != rule->key || (both_require && rule->origin == ORIGIN_SETTINGS))
 		return false;
-	if (both_owe)
+	if (both_require)
 		known->firings += rule->firings;
 	else if (rule->marks & MARK_REQUIRED)
 		known->firings = rule->firings;

@@ -28,7 +28,7 @@ static int compare_texts(const void *a, const void *b)
 }
 
 /* Interns an allocated string: takes ownership, and returns the one copy that is kept. */
-static const char *keep(char *text)
+static const char *intern(char *text)
 {
 	static void *kept;
 	char **found = memory_or_exit(tsearch(memory_or_exit(text), &kept, compare_texts));
@@ -43,7 +43,7 @@ static int find_debug_file(Dwfl_Module *module, void **data, const char *name, D
                            const char *file, const char *link, GElf_Word crc, char **found)
 {
 	const char *value = getenv("DEBUGINFOD_URLS");
-	const char *servers = value ? keep(strdup(value)) : NULL;
+	const char *servers = value ? intern(strdup(value)) : NULL;
 
 	unsetenv("DEBUGINFOD_URLS");
 
@@ -63,7 +63,7 @@ static Dwfl_Module *open_module(const char *path)
 			return modules[i].contents;
 	}
 
-	struct module module = { .path = keep(strdup(path)),
+	struct module module = { .path = intern(strdup(path)),
 		                 .session = memory_or_exit(dwfl_begin(&callbacks)) };
 
 	module.contents = dwfl_report_elf(module.session, path, path, -1, 0, true);
@@ -87,7 +87,7 @@ static const char *readable_name(const char *symbol)
 		name = demangle(symbol, NULL, NULL, &(int){ 0 });
 	/* Drop suffixes that the compiler adds, such as .part.0 and .cold. */
 	if (!name)
-		return keep(strndup(symbol, strcspn(symbol + 1, ".@") + 1));
+		return intern(strndup(symbol, strcspn(symbol + 1, ".@") + 1));
 
 	char *end = strrchr(name, ')');
 
@@ -98,7 +98,7 @@ static const char *readable_name(const char *symbol)
 			break;
 		}
 	}
-	return keep(name);
+	return intern(name);
 }
 
 /* A stripped module still lists where its functions start, for unwinding. */
@@ -146,7 +146,7 @@ static const char *name_by_symbol(const char *path, Dwfl_Module *module, uint64_
 		return readable_name(name);
 	if (asprintf(&made_up, "%s+0x%" PRIx64, basename(path), function_start(module, offset)) < 0)
 		made_up = NULL;
-	return keep(made_up);
+	return intern(made_up);
 }
 
 /* Clang omits .debug_aranges, which libdw relies on. Then we search each compilation unit. */
@@ -186,7 +186,7 @@ static const char *full_path(Dwarf_Die *unit, const char *file)
 
 	for (; strncmp(file, "../", 3) == 0 && length > 0; file += 3)
 		length = (int)((char *)memrchr(folder, '/', (size_t)length) - folder);
-	return keep(asprintf(&path, "%.*s/%s", length, folder, file) < 0 ? NULL : path);
+	return intern(asprintf(&path, "%.*s/%s", length, folder, file) < 0 ? NULL : path);
 }
 
 /* Where an inlined function was called. */
