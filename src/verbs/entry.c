@@ -37,7 +37,7 @@ int entry_ask_rules(struct faults *faults, struct fault_context *fault_context)
 	 */
 	(void)process_faults_start();
 	explain_enter_verb(verb_name(fault_context->verb));
-	return REFUSAL(error, "a verb-fail rule struck it");
+	return REFUSAL(error, "a verb-fail rule made it fail");
 }
 
 int entry_ask_rules_on_qp(struct drv_qp *qp, enum fault_verb verb, const struct ibv_qp_attr *attr)

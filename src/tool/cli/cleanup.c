@@ -102,7 +102,7 @@ int cleanup_start(struct cleanup *cleanup, const struct environment *environment
 {
 	int ends[2];
 
-	errno = fabric_path(cleanup->exit_mads, "%s/wills-XXXXXX", environment->fabric_folder);
+	errno = fabric_path(cleanup->exit_mads, "%s/exit-mads-XXXXXX", environment->fabric_folder);
 	if (errno || !mkdtemp(cleanup->exit_mads) || pipe2(ends, O_CLOEXEC)) {
 		log_line("cannot make a folder and a pipe in %s: %s", environment->fabric_folder,
 		         strerror(errno));

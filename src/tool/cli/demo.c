@@ -25,10 +25,10 @@ static const struct step {
 	  { "shadownic", "run", "--fault", "device-fatal,after=2048,for=50ms", "--", "./stream",
 	    "4096" },
 	  0 },
-	{ "This program passes its test. explore tries every fault at every place in it.",
+	{ "This program passes its test. explore tries every fault at every call site in it.",
 	  { "shadownic", "explore", "--timeout", "1s", "--", "./unacked_event" },
 	  1 },
-	{ "Its twin acknowledges each event before it looks at the completions.",
+	{ "The fixed version acknowledges each event before it looks at the completions.",
 	  { "shadownic", "explore", "--timeout", "1s", "--", "./unacked_event_fixed" },
 	  0 },
 };

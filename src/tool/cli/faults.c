@@ -80,9 +80,9 @@ int command_faults(const struct options *options)
 		log_line("%s", why.text);
 		return EXIT_OWN_FAILURE;
 	}
-	printf("A rule is KIND[,key=value]... With no trigger it strikes at the first send WR, "
+	printf("A rule is KIND[,key=value]... With no trigger it fires at the first send WR, "
 	       "packet,\n"
-	       "event or call; injected, a fault of a process, a device or a QP strikes at "
+	       "event or call; an injected fault of a process, a device or a QP fires at "
 	       "once.\n\n");
 	for (unsigned i = 0; i < FAULT_KIND_COUNT; i++) {
 		if (!kind || kind == &fault_kinds[i])

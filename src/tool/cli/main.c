@@ -30,7 +30,7 @@ static const struct command commands[] = {
 	  "  shadownic run --fault device-fatal,after=1000 -- ib_write_bw 127.0.0.1\n" },
 	{ "explore", "[OPTIONS] -- CMD [ARG]...", OPTIONS_EXPLORE | OPTIONS_DEVICES, -1,
 	  command_explore,
-	  "Try every fault at every place in a program, and report hangs, crashes and leaks",
+	  "Try every fault at every call site in a program, and report hangs, crashes and leaks",
 	  "The exit status is 0 with no finding, 1 with findings, and 2 if CMD fails with no "
 	  "fault\n"
 	  "or uses no device. CMD may be a script that starts a server and a client.\n"
@@ -45,7 +45,8 @@ static const struct command commands[] = {
 	  "List the kinds of fault and their keys, with examples",
 	  "Example:\n"
 	  "  shadownic faults cqe-error\n" },
-	{ "inject", "RULE [OPTIONS]", OPTIONS_PID, 1, command_inject, "Strike running processes",
+	{ "inject", "RULE [OPTIONS]", OPTIONS_PID, 1, command_inject,
+	  "Inject a fault into running processes",
 	  "It returns once the rule has taken effect. The exit status is 1 if nothing matched,\n"
 	  "and 125 if the rule is bad or a process did not answer.\n"
 	  "\n"
@@ -70,11 +71,11 @@ static const struct command commands[] = {
 	  "  ./run-tests\n"
 	  "  shadownic verify --report report.json\n" },
 	{ "demo", "", 0, 0, command_demo,
-	  "Show traffic, a device's death and explore, in under a minute",
+	  "Show traffic, a device failure and explore, in under a minute",
 	  "Example:\n"
 	  "  shadownic demo\n" },
 	{ "locate", "SITE [MODULE OFFSET]...", 0, -1, command_locate,
-	  "Say whether any of these addresses is at a site; the library asks this",
+	  "Say whether any of these addresses matches site=SITE; for the library's use",
 	  "The exit status is 0 if one is, and 1 if none is.\n"
 	  "\n"
 	  "Example:\n"
