@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 
+#include "diag/misuse.h"
 #include "os/fork.h"
 #include "verbs/busy.h"
 #include "verbs/entry.h"
@@ -52,6 +53,8 @@ static void destroy_later(void *channel)
 
 EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *ibv)
 {
+	misuse_crash_if_null(ibv, __func__);
+
 	struct sn_channel *channel = container_of(ibv, struct sn_channel, ibv);
 
 	handover_settle(HANDOVER_WELCOME);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "diag/misuse.h"
 #include "verbs/entry.h"
 
 /* These are macros that choose between the functions below. */
@@ -164,6 +165,7 @@ EXPORT int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *a
 
 EXPORT int ibv_dereg_mr(struct ibv_mr *mr)
 {
+	misuse_crash_if_null(mr, __func__);
 	return object_destroy(&container_of(mr, struct sn_mr, ibv)->object);
 }
 

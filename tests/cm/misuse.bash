@@ -32,6 +32,8 @@ test_destroying_what_is_not_there_crashes() {
 	expect_crash null_cq 'ibv_destroy_cq was given NULL'
 	expect_crash null_srq 'ibv_destroy_srq was given NULL'
 	expect_crash null_ah 'ibv_destroy_ah was given NULL'
+	expect_crash null_mr 'ibv_dereg_mr was given NULL'
+	expect_crash null_comp_channel 'ibv_destroy_comp_channel was given NULL'
 	expect_crash null_pd 'ibv_dealloc_pd was given NULL'
 	expect_crash null_context 'ibv_close_device was given NULL'
 	expect_crash destroy_twice 'rdma_destroy_event_channel was called twice'

@@ -97,6 +97,8 @@ int main(int argc, char **argv) // NOLINT(readability-function-cognitive-complex
 	MISTAKE(null_cq, ibv_destroy_cq(NULL))
 	MISTAKE(null_srq, ibv_destroy_srq(NULL))
 	MISTAKE(null_ah, ibv_destroy_ah(NULL))
+	MISTAKE(null_mr, ibv_dereg_mr(NULL))
+	MISTAKE(null_comp_channel, ibv_destroy_comp_channel(NULL))
 	MISTAKE(null_pd, ibv_dealloc_pd(NULL))
 	MISTAKE(null_context, ibv_close_device(NULL))
 	MISTAKE(read_null_channel, rdma_get_cm_event(NULL, &event))
