@@ -17,7 +17,9 @@ enum keep_method {
 	KEEP_IN_PLACE,
 	KEEP_BY_MOVING, /* the program is left with an empty mapping */
 	KEEP_BY_COPYING,
-	KEEP_BY_SECOND_VIEW, /* of shared memory */
+	KEEP_BY_SECOND_VIEW, /* map shared memory a second time, or else copy it */
+	/* For shared memory that stays mapped, where a copy would hide the program's writes. */
+	KEEP_BY_SECOND_VIEW_OR_IN_PLACE,
 };
 
 static atomic_bool captures_stacks;
@@ -90,12 +92,12 @@ static void *keep_pages(struct range pages, enum keep_method keep_method, unsign
 	if (keep_method == KEEP_BY_MOVING)
 		kept = (void *)syscall(SYS_mremap, pages.start, length, length,
 		                       MREMAP_MAYMOVE | MREMAP_DONTUNMAP, NULL);
-	if (keep_method == KEEP_BY_SECOND_VIEW) {
+	if (keep_method == KEEP_BY_SECOND_VIEW || keep_method == KEEP_BY_SECOND_VIEW_OR_IN_PLACE) {
 		kept = (void *)syscall(SYS_mremap, pages.start, 0UL, length, MREMAP_MAYMOVE);
 		if (kept != MAP_FAILED && syscall(SYS_mprotect, kept, length, READ_WRITE))
 			syscall(SYS_mprotect, kept, length, PROT_READ);
 	}
-	if (kept != MAP_FAILED)
+	if (kept != MAP_FAILED || keep_method == KEEP_BY_SECOND_VIEW_OR_IN_PLACE)
 		return kept;
 	*flags |= EXTENT_COPY;
 	return copy_pages(pages);
@@ -118,12 +120,15 @@ static struct extent *keep_run(struct extent *first, enum keep_method keep_metho
 	void *kept = keep_pages(pages, keep_method, &flags);
 	bool keeps_protection = keep_method == KEEP_BY_MOVING && !(flags & EXTENT_COPY);
 
+	if (kept == MAP_FAILED && keep_method == KEEP_BY_SECOND_VIEW_OR_IN_PLACE)
+		return end;
 	for (struct extent *extent = first; extent != end; extent = extent->next_selected) {
 		extent_set_release(extent, release);
 		if (kept == MAP_FAILED || (extent->flags & EXTENT_LOST)) {
 			extent->flags = EXTENT_SELECTED | EXTENT_LOST;
 			continue;
 		}
+		extent->previous_flags = extent->flags;
 		extent->flags &= EXTENT_SELECTED | (keeps_protection ? EXTENT_PROTECTED : 0);
 		extent->flags |= flags;
 		extent_move_to(extent, (uintptr_t)kept + (extent->node.range.start - pages.start));
@@ -259,7 +264,7 @@ void change_protect(struct change *change, struct range pages, int protection)
 	if (!has_extents(pages, (struct extent_filter){ .without = EXTENT_PROTECTED }))
 		return;
 	pin_lock();
-	keep_each_mapping(pages, KEEP_IN_PLACE, KEEP_BY_SECOND_VIEW, NULL);
+	keep_each_mapping(pages, KEEP_IN_PLACE, KEEP_BY_SECOND_VIEW_OR_IN_PLACE, NULL);
 
 	struct extent *chain = extents_select(pages, (struct extent_filter){ 0 });
 
@@ -355,7 +360,7 @@ static void undo_release(struct release *release)
 		else if (pages.start < pages.end)
 			syscall(SYS_mremap, pages.start, range_length(pages), range_length(pages),
 			        MREMAP_MAYMOVE | MREMAP_FIXED, pages.start + distance);
-		extent->flags &= ~(unsigned)(EXTENT_ASIDE | EXTENT_COPY);
+		extent->flags = extent->previous_flags;
 		extent_move_to(extent, extent->previous_start);
 		extent_set_release(extent, NULL);
 	}

@@ -33,6 +33,7 @@ struct extent {
 	size_t offset; /* into the pin */
 	struct list link;
 	unsigned flags;
+	unsigned previous_flags; /* before it was set aside, in case that has to be undone */
 	struct release *release; /* may be NULL */
 	struct extent *next_selected;
 };

@@ -2,11 +2,13 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/shm.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -194,6 +196,32 @@ static void protect(struct memory *memory)
 	memory->view = memory->start;
 }
 
+/* MADV_REMOVE is refused for private memory. */
+static void protect_and_fail_to_remove(struct memory *memory)
+{
+	protect(memory);
+	require(madvise(memory->start, REGION_BYTES, MADV_REMOVE) == -1);
+}
+
+/* A second mapping of the locked page would exceed the limit, so the kernel refuses one. */
+static void protect_at_lock_limit(struct memory *memory)
+{
+	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct capabilities[2];
+	size_t page = (size_t)getpagesize();
+	struct rlimit limit;
+
+	require(syscall(SYS_capget, &header, capabilities) == 0);
+	capabilities[0].effective &= ~(1U << CAP_IPC_LOCK);
+	require(syscall(SYS_capset, &header, capabilities) == 0);
+	require(getrlimit(RLIMIT_MEMLOCK, &limit) == 0);
+	require(syscall(SYS_mlock, memory->start, page) == 0);
+	require(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ page, limit.rlim_max }) == 0);
+	protect(memory);
+	require(mprotect(memory->start, REGION_BYTES, READ_WRITE) == 0);
+	require(setrlimit(RLIMIT_MEMLOCK, &limit) == 0);
+}
+
 static void hide(struct memory *memory)
 {
 	require(mprotect(memory->start, REGION_BYTES, PROT_NONE) == 0);
@@ -284,6 +312,8 @@ const struct change changes[] = {
 	{ "shmdt", attach_segment, detach },
 	{ "mprotect", map_private, protect },
 	{ "mprotect of a file", map_file, protect },
+	{ "mprotect, and an madvise that fails", map_private, protect_and_fail_to_remove },
+	{ "mprotect of a locked file, and back", map_file, protect_at_lock_limit },
 	{ "PROT_NONE", map_in_pieces, hide },
 	{ "PROT_NONE, and munmap", map_private, hide_and_unmap },
 	{ "PROT_NONE, and back", map_private, hide_and_restore },
