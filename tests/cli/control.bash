@@ -61,8 +61,8 @@ test_inject_fails_if_nothing_matched() {
 	nothing_matches 'no process has opened a device' inject port-down
 	nothing_matches "no rule named 'outage'" heal outage
 	start a
-	nothing_matches 'nothing to strike in 1 process' inject port-down,exe=other
-	nothing_matches 'nothing to strike in 1 process' inject qp-fatal,nth-qp=2
+	nothing_matches 'no target in 1 process' inject port-down,exe=other
+	nothing_matches 'no target in 1 process' inject qp-fatal,nth-qp=2
 	nothing_matches 'no process' inject port-down --fabric other
 	sleep 600 &
 	nothing_matches "neither process $! nor" inject port-down --pid $!

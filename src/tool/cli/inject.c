@@ -79,7 +79,7 @@ static int inject(const struct fault_rule *rule, const struct options *options, 
 	if (!outcome.asked)
 		return say_nobody(options, folder);
 	if (!outcome.matched) {
-		log_line("nothing matched: %s found nothing to strike in %u process%s", rule->text,
+		log_line("nothing matched: %s found no target in %u process%s", rule->text,
 		         outcome.asked, outcome.asked == 1 ? "" : "es");
 		return EXIT_NOTHING_MATCHED;
 	}

@@ -1,4 +1,6 @@
-/* `shadownic run` */
+/*
+ * `shadownic run`: executes the program, or supervises it if there are checks to make afterwards.
+ */
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/wait.h>
@@ -72,7 +74,7 @@ static bool has_live_process(const struct snapshot *snapshot)
 	return false;
 }
 
-/* Whether processes are left that `verify` may yet have something to say about. */
+/* Whether daemons are left whose stats or firings `verify` may still need. */
 static bool leaves_daemons(const struct run *run, const struct snapshot *snapshot)
 {
 	bool is_open = has_live_process(snapshot);
@@ -149,7 +151,7 @@ static int run_child(struct run *run)
 	int error = child_supervise(run->command, chore, &run->outcome);
 
 	standby_dismiss(run->standby);
-	/* The standby process is no daemon of the program's. */
+	/* The standby process does not count as a process that outlives the program. */
 	run->outcome.is_outlived &=
 		waitid(P_ALL, 0, &(siginfo_t){ 0 }, WEXITED | WNOHANG | WNOWAIT) == 0;
 	if (checker)
@@ -195,7 +197,7 @@ static int prepare(struct run *run, const struct options *options)
 		error = environment_apply(&run->environment, options);
 	if (!error)
 		error = report_open(&run->report, settings_variable(VARIABLE_REPORT));
-	/* A run inside one that checks leaves the printing to that. */
+	/* If an enclosing run has --check, that run prints the misuses. */
 	run->is_checker = run->environment.settings.checks && !misuse_has_checker();
 	/* These are about this run's program, and not that of a run inside it. */
 	unsetenv(VARIABLE_REPORT);
