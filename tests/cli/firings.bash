@@ -49,7 +49,7 @@ test_run_logs_a_firing_whose_process_died_before_logging_it() {
 	expect_match err "$first fired 1 time in all"
 }
 
-test_nested_runs_each_answer_for_their_own_rules() {
+test_nested_runs_each_check_their_own_rules() {
 	local inner=(shadownic run --fabric other --fault "$second" --)
 	expect_status 0 shadownic run --fault $first -- "${inner[@]}" actor open pd cq
 	[[ $(grep -c 'fired 1 time in all' err) == 2 ]]
@@ -78,7 +78,7 @@ test_parallel_runs_do_not_share_counts() {
 	expect_match other 'fired 1 time in all'
 }
 
-test_record_is_removed_even_after_run_is_killed() {
+test_run_stats_are_removed_even_after_run_is_killed() {
 	local start=(shadownic run --fabric ./fabric --fault "$first" --)
 	"${start[@]}" sh -c 'touch started; exec sleep 600' &
 	eventually test -e started

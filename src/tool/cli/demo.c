@@ -100,7 +100,7 @@ int command_demo(const struct options *options)
 		int status = run_step(command, step);
 
 		if (WIFSIGNALED(status))
-			return child_end_alike(status);
+			return child_propagate_exit(status);
 		if (WEXITSTATUS(status) != step->status) {
 			log_line("that should have ended with status %d, not %d", step->status,
 			         WEXITSTATUS(status));

@@ -68,7 +68,7 @@ int command_env(const struct options *options)
 		return EXIT_OWN_FAILURE;
 	}
 
-	int error = demands_read(&(struct demands){ 0 }, options);
+	int error = exit_checks_read(&(struct exit_checks){ 0 }, options);
 
 	if (!error)
 		error = environment_apply(&environment, options);

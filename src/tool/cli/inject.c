@@ -9,7 +9,7 @@
 #include "tool/common/command.h"
 #include "tool/common/snapshot.h"
 
-static int say_nobody(const struct options *options, const char *folder)
+static int report_no_process(const struct options *options, const char *folder)
 {
 	if (options->pid)
 		log_line("nothing matched: neither process %d nor a descendant has opened a device "
@@ -77,7 +77,7 @@ static int inject(const struct fault_rule *rule, const struct options *options, 
 	if (outcome.failed)
 		return EXIT_OWN_FAILURE;
 	if (!outcome.asked)
-		return say_nobody(options, folder);
+		return report_no_process(options, folder);
 	if (!outcome.matched) {
 		log_line("nothing matched: %s found no target in %u process%s", rule->text,
 		         outcome.asked, outcome.asked == 1 ? "" : "es");
@@ -135,7 +135,7 @@ int command_heal(const struct options *options)
 		return 0;
 	/* With no --pid, the host's faults were searched too. */
 	if (!outcome.asked && options->pid)
-		return say_nobody(options, folder);
+		return report_no_process(options, folder);
 	log_line("nothing matched: no rule%s%.255s%s is in force or able to fire",
 	         name ? " named '" : "", name ? name : "", name ? "'" : "");
 	return EXIT_NOTHING_MATCHED;

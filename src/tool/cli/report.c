@@ -36,7 +36,7 @@ static json_t *of_command(const struct report_facts *facts)
 
 	for (char **argument = facts->command; *argument; argument++)
 		json_array_append_new(arguments, json_of_text(*argument));
-	json_set_ending(command, facts->outcome->wait_status);
+	json_set_exit_status(command, facts->outcome->wait_status);
 	return command;
 }
 

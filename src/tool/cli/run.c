@@ -25,7 +25,7 @@ enum {
 struct run {
 	char **command;
 	struct environment environment;
-	struct demands demands;
+	struct exit_checks exit_checks;
 	struct report report;
 	struct run_stats run_stats;
 	struct child_outcome outcome;
@@ -36,31 +36,31 @@ struct run {
 
 static bool wants_stats_files(const struct run *run)
 {
-	return run->report.file || run->demands.needs_traffic || run->is_checker;
+	return run->report.file || run->exit_checks.needs_traffic || run->is_checker;
 }
 
 static bool has_work_afterwards(const struct run *run)
 {
 	for (unsigned i = 0; i < run->environment.faults.count; i++) {
-		if (environment_owes(&run->environment, i))
+		if (environment_requires_rule(&run->environment, i))
 			return true;
 	}
 	return wants_stats_files(run) || cleanup_is_needed(&run->environment.settings) ||
-	       run->demands.exit_status != EXPECT_NOTHING;
+	       run->exit_checks.exit_status != EXPECT_NOTHING;
 }
 
-static int judge(const struct run *run, const struct snapshot *snapshot)
+static int decide_status(const struct run *run, const struct snapshot *snapshot)
 {
 	const struct child_outcome *outcome = &run->outcome;
-	int wanted = run->demands.exit_status;
+	int wanted = run->exit_checks.exit_status;
 	bool has_fired = check_rules(snapshot, false);
-	bool is_complete = check_traffic(snapshot, &run->demands) && has_fired;
+	bool is_complete = check_traffic(snapshot, &run->exit_checks) && has_fired;
 
 	/* Neither a mistyped name nor a timeout from outside is the failure that was expected. */
 	if (!outcome->has_started || (outcome->was_interrupted && wanted == EXPECT_NONZERO))
 		return AS_THE_CHILD;
 	if (wanted != EXPECT_NOTHING)
-		return check_exit(outcome, &run->demands) && is_complete ? 0 : EXIT_OWN_FAILURE;
+		return check_exit(outcome, &run->exit_checks) && is_complete ? 0 : EXIT_OWN_FAILURE;
 	if (outcome->wait_status != 0)
 		return AS_THE_CHILD;
 	return is_complete ? 0 : EXIT_OWN_FAILURE;
@@ -129,7 +129,7 @@ static int conclude(struct run *run)
 	run_stats_log_missed_firings(&run->run_stats);
 
 	struct snapshot snapshot = take_snapshot(run);
-	int status = judge(run, &snapshot);
+	int status = decide_status(run, &snapshot);
 
 	if (write_report(run, &snapshot, status == 0) && status == 0)
 		status = EXIT_OWN_FAILURE;
@@ -147,8 +147,8 @@ static int conclude(struct run *run)
 static int run_child(struct run *run)
 {
 	struct checker *checker = run->is_checker ? checker_create(&run->run_stats) : NULL;
-	struct chore chore = { checker ? checker_look : NULL, checker };
-	int error = child_supervise(run->command, chore, &run->outcome);
+	struct periodic_task periodic_task = { checker ? checker_look : NULL, checker };
+	int error = child_supervise(run->command, periodic_task, &run->outcome);
 
 	standby_dismiss(run->standby);
 	/* The standby process does not count as a process that outlives the program. */
@@ -191,7 +191,7 @@ close_report:
 
 static int prepare(struct run *run, const struct options *options)
 {
-	int error = demands_read(&run->demands, options);
+	int error = exit_checks_read(&run->exit_checks, options);
 
 	if (!error)
 		error = environment_apply(&run->environment, options);
@@ -222,6 +222,6 @@ int command_run(const struct options *options)
 		status = has_work_afterwards(&run) ? supervise(&run) : child_exec(run.command);
 	}
 	environment_free(&run.environment);
-	free(run.outcome.endings);
-	return status == AS_THE_CHILD ? child_end_alike(run.outcome.wait_status) : status;
+	free(run.outcome.exits);
+	return status == AS_THE_CHILD ? child_propagate_exit(run.outcome.wait_status) : status;
 }

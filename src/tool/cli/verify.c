@@ -16,11 +16,11 @@ int command_verify(const struct options *options)
 {
 	struct snapshot snapshot = { 0 };
 	struct settings settings;
-	struct demands demands;
+	struct exit_checks exit_checks;
 	struct report report;
 	char folder[PATH_MAX];
 
-	if (demands_read(&demands, options) || settings_read(&settings) ||
+	if (exit_checks_read(&exit_checks, options) || settings_read(&settings) ||
 	    fabric_folder(options_value(options, PLAIN_FABRIC), folder) ||
 	    report_open(&report, options_value(options, PLAIN_REPORT)))
 		return EXIT_OWN_FAILURE;
@@ -34,7 +34,7 @@ int command_verify(const struct options *options)
 	struct report_facts facts = {
 		.settings = &settings,
 		.snapshot = &snapshot,
-		.has_passed = check_traffic(&snapshot, &demands) && has_fired,
+		.has_passed = check_traffic(&snapshot, &exit_checks) && has_fired,
 	};
 	int error = report_close(&report, &facts);
 

@@ -15,10 +15,10 @@
 #include "tool/common/memory.h"
 #include "util/clock.h"
 
-#define CHORE_PERIOD_NS (200 * NS_PER_MS)
+#define TASK_PERIOD_NS (200 * NS_PER_MS)
 
 enum {
-	MAX_ORPHAN_ENDINGS = 65536
+	MAX_ORPHAN_EXITS = 65536
 };
 
 int child_exec(char **arguments)
@@ -70,35 +70,36 @@ static bool child_got_it_too(const siginfo_t *info)
 /* Reaps every process that has ended. Returns whether the child is among them. */
 static bool reap(pid_t child, struct child_outcome *outcome)
 {
-	struct ending ending;
+	struct process_exit process_exit;
 	bool has_ended = false;
 
-	while ((ending.pid = waitpid(-1, &ending.wait_status, WNOHANG)) > 0) {
-		ending.time_ns = clock_now_ns();
-		if (ending.pid == child) {
-			outcome->wait_status = ending.wait_status;
+	while ((process_exit.pid = waitpid(-1, &process_exit.wait_status, WNOHANG)) > 0) {
+		process_exit.time_ns = clock_now_ns();
+		if (process_exit.pid == child) {
+			outcome->wait_status = process_exit.wait_status;
 			has_ended = true;
 		}
-		if (ending.pid == child || outcome->ending_count < MAX_ORPHAN_ENDINGS)
-			APPEND(outcome->endings, outcome->ending_count, ending);
+		if (process_exit.pid == child || outcome->exit_count < MAX_ORPHAN_EXITS)
+			APPEND(outcome->exits, outcome->exit_count, process_exit);
 	}
-	outcome->is_outlived = ending.pid == 0;
+	outcome->is_outlived = process_exit.pid == 0;
 	return has_ended;
 }
 
-static void forward_signals_until_exit(pid_t child, const sigset_t *signals, struct chore chore,
+static void forward_signals_until_exit(pid_t child, const sigset_t *signals,
+                                       struct periodic_task periodic_task,
                                        struct child_outcome *outcome)
 {
-	const struct timespec period = timespec_of(CHORE_PERIOD_NS);
+	const struct timespec period = timespec_of(TASK_PERIOD_NS);
 	sigset_t received;
 	siginfo_t info;
 
 	sigemptyset(&received);
 	while (!reap(child, outcome)) {
-		int number = sigtimedwait(signals, &info, chore.run ? &period : NULL);
+		int number = sigtimedwait(signals, &info, periodic_task.run ? &period : NULL);
 
-		if (number < 0 && chore.run)
-			chore.run(chore.context);
+		if (number < 0 && periodic_task.run)
+			periodic_task.run(periodic_task.context);
 		if (number < 0 || number == SIGCHLD)
 			continue;
 		if (info.si_pid != child)
@@ -140,7 +141,8 @@ static pid_t start(char **arguments, const sigset_t *all, bool *has_failed)
 	_exit(status);
 }
 
-int child_supervise(char **arguments, struct chore chore, struct child_outcome *outcome)
+int child_supervise(char **arguments, struct periodic_task periodic_task,
+                    struct child_outcome *outcome)
 {
 	bool *has_failed =
 		mmap(NULL, sizeof(bool), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -161,13 +163,13 @@ int child_supervise(char **arguments, struct chore chore, struct child_outcome *
 	 */
 	close(STDIN_FILENO);
 	close(STDOUT_FILENO);
-	forward_signals_until_exit(child, &all, chore, outcome);
+	forward_signals_until_exit(child, &all, periodic_task, outcome);
 	outcome->has_started = !*has_failed;
 	munmap(has_failed, sizeof(bool));
 	return 0;
 }
 
-int child_end_alike(int wait_status)
+int child_propagate_exit(int wait_status)
 {
 	if (!WIFSIGNALED(wait_status))
 		return WEXITSTATUS(wait_status);

@@ -12,7 +12,7 @@
 int child_exec(char **arguments);
 
 /* A process that we have waited for. */
-struct ending {
+struct process_exit {
 	pid_t pid;
 	int wait_status;
 	uint64_t time_ns;
@@ -24,12 +24,12 @@ struct child_outcome {
 	bool was_interrupted; /* it died of a signal that was sent to us */
 	bool is_outlived;     /* processes that the child started are still running */
 	/* How the child and its orphaned descendants ended, up to a limit. The caller frees it. */
-	struct ending *endings;
-	unsigned ending_count;
+	struct process_exit *exits;
+	unsigned exit_count;
 };
 
 /* A function to call several times a second while the child runs. */
-struct chore {
+struct periodic_task {
 	void (*run)(void *context); /* NULL if there is none */
 	void *context;
 };
@@ -39,7 +39,8 @@ struct chore {
  * `outcome` and returns 0, or logs the error and returns an errno. Signals stay blocked afterwards,
  * so that the caller can clean up.
  */
-int child_supervise(char **arguments, struct chore chore, struct child_outcome *outcome);
+int child_supervise(char **arguments, struct periodic_task periodic_task,
+                    struct child_outcome *outcome);
 
 /* If a signal killed the child, kills this process with it. Otherwise returns its exit status. */
-int child_end_alike(int wait_status);
+int child_propagate_exit(int wait_status);

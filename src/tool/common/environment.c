@@ -73,7 +73,7 @@ static int add_source(struct fault_rule_list *faults, const struct rule_source *
 	return error;
 }
 
-bool environment_owes(const struct environment *environment, unsigned index)
+bool environment_requires_rule(const struct environment *environment, unsigned index)
 {
 	return index >= environment->inherited_faults ||
 	       !run_stats_set_requires(&environment->outer, environment->faults.rules[index].text);
@@ -90,7 +90,7 @@ static int gather_faults(struct environment *environment, const struct options *
 	environment->inherited_faults = faults->count;
 	/* A rule of an outer run may name a device that we have replaced. */
 	for (unsigned i = 0; !error && i < faults->count; i++) {
-		if (environment_owes(environment, i))
+		if (environment_requires_rule(environment, i))
 			error = fault_rule_find_device(&faults->rules[i], &environment->settings,
 			                               &why);
 		if (error)
@@ -161,7 +161,7 @@ static int apply_seed(struct environment *environment)
 void environment_print_seed(const struct environment *environment)
 {
 	for (unsigned i = 0; i < environment->faults.count; i++) {
-		if (environment_owes(environment, i) &&
+		if (environment_requires_rule(environment, i) &&
 		    fault_rule_is_random(&environment->faults.rules[i])) {
 			log_line("seed %" PRIu64 " (--seed repeats it)",
 			         environment->settings.seed);
@@ -364,7 +364,7 @@ int environment_add_run_stats(const struct environment *environment,
 		error = EOVERFLOW;
 	}
 	for (unsigned i = 0; !error && i < environment->faults.count; i++) {
-		if (environment_owes(environment, i))
+		if (environment_requires_rule(environment, i))
 			error = add_required_rule(run_stats, &environment->faults.rules[i]);
 	}
 	if (!error)

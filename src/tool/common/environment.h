@@ -23,7 +23,7 @@ struct environment {
 int environment_apply(struct environment *environment, const struct options *options);
 
 /* Whether this command must check that the rule fires, because no enclosing run or job does. */
-bool environment_owes(const struct environment *environment, unsigned index);
+bool environment_requires_rule(const struct environment *environment, unsigned index);
 
 /*
  * Adds the rules that this command must check to `run_stats`, and sets the variable by which the

@@ -20,16 +20,16 @@ int demands_parse_exit(const char *text, int *status, struct parse_error *why)
 	return 0;
 }
 
-int demands_read(struct demands *demands, const struct options *options)
+int exit_checks_read(struct exit_checks *exit_checks, const struct options *options)
 {
 	const char *status = options_value(options, PLAIN_EXPECT_EXIT);
 	const char *traffic = options_value(options, PLAIN_REQUIRE_TRAFFIC);
 	struct parse_error why;
 
-	*demands = (struct demands){ .exit_status = EXPECT_NOTHING };
-	if (status && demands_parse_exit(status, &demands->exit_status, &why))
+	*exit_checks = (struct exit_checks){ .exit_status = EXPECT_NOTHING };
+	if (status && demands_parse_exit(status, &exit_checks->exit_status, &why))
 		log_line(VARIABLE_EXPECT_EXIT ": %s", why.text);
-	else if (traffic && settings_parse_switch(traffic, &demands->needs_traffic, &why))
+	else if (traffic && settings_parse_switch(traffic, &exit_checks->needs_traffic, &why))
 		log_line(VARIABLE_REQUIRE_TRAFFIC ": %s", why.text);
 	else
 		return 0;
@@ -76,12 +76,12 @@ bool check_rules(const struct snapshot *snapshot, bool with_injected)
 	return is_complete;
 }
 
-bool check_traffic(const struct snapshot *snapshot, const struct demands *demands)
+bool check_traffic(const struct snapshot *snapshot, const struct exit_checks *exit_checks)
 {
 	struct wr_counts sends;
 	struct wr_counts receives;
 
-	if (!demands->needs_traffic)
+	if (!exit_checks->needs_traffic)
 		return true;
 	for (unsigned i = 0; i < snapshot->process_count; i++) {
 		process_wr_counts(&snapshot->processes[i], &sends, &receives);
@@ -93,12 +93,12 @@ bool check_traffic(const struct snapshot *snapshot, const struct demands *demand
 	return false;
 }
 
-bool check_exit(const struct child_outcome *outcome, const struct demands *demands)
+bool check_exit(const struct child_outcome *outcome, const struct exit_checks *exit_checks)
 {
 	int wait_status = outcome->wait_status;
 	int status =
 		WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
-	int wanted = demands->exit_status;
+	int wanted = exit_checks->exit_status;
 
 	if (wanted == EXPECT_NONZERO ? status != 0 : status == wanted)
 		return true;

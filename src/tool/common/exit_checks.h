@@ -12,7 +12,7 @@ enum {
 	EXPECT_NONZERO = -2,
 };
 
-struct demands {
+struct exit_checks {
 	int exit_status; /* or one of the two above */
 	bool needs_traffic;
 };
@@ -20,7 +20,7 @@ struct demands {
 int demands_parse_exit(const char *text, int *status, struct parse_error *why);
 
 /* Reads the options, or else their variables. Returns 0, or logs the error and returns an errno. */
-int demands_read(struct demands *demands, const struct options *options);
+int exit_checks_read(struct exit_checks *exit_checks, const struct options *options);
 
 /* Whether the rule had to fire. Only `verify` passes `with_injected`, to check injected rules. */
 bool exit_checks_require(const struct snapshot_rule *rule, bool with_injected);
@@ -30,5 +30,5 @@ bool exit_checks_require(const struct snapshot_rule *rule, bool with_injected);
  * each rule fired.
  */
 bool check_rules(const struct snapshot *snapshot, bool with_injected);
-bool check_traffic(const struct snapshot *snapshot, const struct demands *demands);
-bool check_exit(const struct child_outcome *outcome, const struct demands *demands);
+bool check_traffic(const struct snapshot *snapshot, const struct exit_checks *exit_checks);
+bool check_exit(const struct child_outcome *outcome, const struct exit_checks *exit_checks);

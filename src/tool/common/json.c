@@ -206,7 +206,7 @@ static void add_listeners(json_t *object, const struct stats_copy *process)
 	set(object, "listeners", listeners);
 }
 
-void json_set_ending(json_t *object, int wait_status)
+void json_set_exit_status(json_t *object, int wait_status)
 {
 	set(object, "exit_status",
 	    number_if(WIFEXITED(wait_status), (uint64_t)WEXITSTATUS(wait_status)));
@@ -227,11 +227,11 @@ static void add_exit_status(json_t *object, const struct stats_copy *process,
 	    number_if(ending == EXIT_STATUS_SIGNAL, (uint8_t)header->ending_number));
 	if (!outcome || process->is_alive || header->pid_namespace != self_pid_namespace())
 		return;
-	for (unsigned i = 0; i < outcome->ending_count; i++) {
-		const struct ending *seen = &outcome->endings[i];
+	for (unsigned i = 0; i < outcome->exit_count; i++) {
+		const struct process_exit *seen = &outcome->exits[i];
 
 		if (seen->pid == header->pid && seen->time_ns >= header->start_ns) {
-			json_set_ending(object, seen->wait_status);
+			json_set_exit_status(object, seen->wait_status);
 			return;
 		}
 	}

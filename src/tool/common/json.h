@@ -15,7 +15,7 @@ void json_prepare(void);
 json_t *json_of_text(const char *text);
 
 /* Sets "exit_status" and "signal" from a wait status. */
-void json_set_ending(json_t *object, int wait_status);
+void json_set_exit_status(json_t *object, int wait_status);
 
 /* An object with the format's name and version. */
 json_t *json_of_document(const char *format);
