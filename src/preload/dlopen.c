@@ -1,4 +1,4 @@
-/* Makes a program that loads libibverbs or librdmacm at run time find us. See dlopen_jump.S. */
+/* Makes a program that loads libibverbs or librdmacm at run time find us. See loader_jumps.S. */
 #include <stdbool.h>
 #include <string.h>
 

@@ -1,4 +1,6 @@
 /* A region stays on the pages that it was registered on, whatever the program maps there later. */
+#include <dlfcn.h>
+#include <gnu/lib-names.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -324,6 +326,19 @@ static void a_region_outlives_the_thread_whose_stack_it_is_on(void **state)
 	pair_close(pair);
 }
 
+/* A cache that patched our hook instead would miss what free() unmaps, and go stale. */
+static void a_cache_that_patches_libc_finds_libc_s_functions(void **state)
+{
+	static const char *const names[] = { "munmap", "mremap", "madvise", "brk", "shmdt" };
+	void *libc = dlopen(LIBC_SO, RTLD_LAZY);
+
+	if (SANITIZED)
+		skip();
+	for (size_t i = 0; i < COUNT_OF(names); i++)
+		assert_ptr_equal(dlsym(RTLD_DEFAULT, names[i]), dlsym(libc, names[i]));
+	assert_ptr_not_equal(dlsym(RTLD_NEXT, "munmap"), dlsym(libc, "munmap"));
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -332,6 +347,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(no_byte_strays_when_the_change_comes_under_traffic),
 		cmocka_unit_test(regions_that_share_pages_go_on_sharing_them),
 		cmocka_unit_test(new_rights_keep_the_pages_and_a_new_translation_does_not),
+		cmocka_unit_test(a_cache_that_patches_libc_finds_libc_s_functions),
 		cmocka_unit_test(the_old_pages_go_with_their_region),
 		cmocka_unit_test(a_region_outlives_the_thread_whose_stack_it_is_on),
 	};

@@ -1,15 +1,18 @@
 /*
- * void *dlopen(const char *file, int mode)
+ * The hooks on dlopen() and dlsym(). glibc finds their caller by the return address, and searches
+ * that object's RUNPATH, or the objects after it. So each hook must end in a jump, which C cannot
+ * promise.
  *
- * glibc finds the caller by the return address, and searches that object's RUNPATH and $ORIGIN. So
- * the hook must end in a jump, which C cannot promise.
+ * NAME_prepare() gets the address of the two arguments, may change them, and returns the function
+ * to jump to.
  */
 	.text
-	.globl	dlopen
-	.hidden	dlopen_prepare
-	.type	dlopen, %function
+	.macro	jumping_hook name
+	.globl	\name
+	.hidden	\name\()_prepare
+	.type	\name, %function
 	.p2align 4
-dlopen:
+\name:
 	.cfi_startproc
 #if defined(__x86_64__)
 	endbr64
@@ -18,7 +21,7 @@ dlopen:
 	mov	%rdi, (%rsp)
 	mov	%rsi, 8(%rsp)
 	mov	%rsp, %rdi
-	call	dlopen_prepare
+	call	\name\()_prepare
 	mov	(%rsp), %rdi
 	mov	8(%rsp), %rsi
 	add	$24, %rsp
@@ -33,7 +36,7 @@ dlopen:
 	mov	x29, sp
 	stp	x0, x1, [sp, #16]
 	add	x0, sp, #16
-	bl	dlopen_prepare
+	bl	\name\()_prepare
 	mov	x16, x0			/* a jump through x16 may land on the target's bti c */
 	ldp	x0, x1, [sp, #16]
 	ldp	x29, x30, [sp], #32
@@ -42,9 +45,13 @@ dlopen:
 	.cfi_def_cfa_offset 0
 	br	x16
 #else
-#error "The dlopen hook is written for x86-64 and aarch64 only."
+#error "These hooks are written for x86-64 and aarch64 only."
 #endif
 	.cfi_endproc
-	.size	dlopen, . - dlopen
+	.size	\name, . - \name
+	.endm
+
+	jumping_hook dlopen
+	jumping_hook dlsym
 
 	.section .note.GNU-stack, "", %progbits

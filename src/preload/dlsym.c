@@ -1,0 +1,68 @@
+/*
+ * Lets a registration cache find libc's own munmap() and its kin. See loader_jumps.S.
+ *
+ * UCX, libfabric and Open MPI overwrite the start of those functions, so as to see the calls that
+ * free() makes inside libc. Where libc comes before them in the search order, they look the
+ * functions up with RTLD_DEFAULT. That would give them our hooks, which libc never calls.
+ */
+#include <dlfcn.h>
+
+#include "util/barrier.h"
+#include "util/base.h"
+
+/* A sanitizer calls dlsym() while it starts, before it can check anything or serve strcmp(). */
+#define UNCHECKED __attribute__((no_sanitize("address", "thread", "undefined")))
+
+typedef void *dlsym_fn(void *handle, const char *name);
+
+struct dlsym_arguments {
+	void *handle;
+	const char *name;
+};
+
+/* The linker puts these around this library's code. */
+extern __attribute__((visibility("hidden"))) const char __ehdr_start[], __etext[];
+
+dlsym_fn *dlsym_prepare(const struct dlsym_arguments *arguments);
+
+UNCHECKED static dlsym_fn *next_dlsym(void)
+{
+	static dlsym_fn *_Atomic found;
+
+	if (!load_relaxed(&found))
+		store_relaxed(&found, (dlsym_fn *)dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.34"));
+	return load_relaxed(&found);
+}
+
+UNCHECKED static bool is_patched_by_caches(const char *name)
+{
+	static const char *const names[] = { "mmap",  "munmap", "mremap", "madvise",
+		                             "shmat", "shmdt",  "brk",    "sbrk" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
+		size_t same = 0;
+
+		while (name[same] && name[same] == names[i][same])
+			same++;
+		if (name[same] == names[i][same])
+			return true;
+	}
+	return false;
+}
+
+UNCHECKED static void *look_past_hook(void *handle, const char *name)
+{
+	/* Being volatile, it keeps the last call from becoming a jump, which would change the caller. */
+	void *volatile address = next_dlsym()(handle, name);
+
+	if ((const char *)address >= __ehdr_start && (const char *)address < __etext)
+		address = next_dlsym()(RTLD_NEXT, name);
+	return address;
+}
+
+UNCHECKED dlsym_fn *dlsym_prepare(const struct dlsym_arguments *arguments)
+{
+	return arguments->handle == RTLD_DEFAULT && is_patched_by_caches(arguments->name)
+	               ? look_past_hook
+	               : next_dlsym();
+}
