@@ -12,8 +12,9 @@ over_libfabric=(--mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include 'verbs
 	--mca osc '^ucx,sm')
 
 # Open MPI 5 has no windows over messages, so there they go through its own shared memory.
+# It also links UCX, whose hook on sbrk() hides heap trims from libfabric's registration cache.
 if [[ -n ${TEST_RDMA_CORE-} ]]; then
-	over_libfabric+=(--mca btl 'self,sm')
+	over_libfabric+=(--mca btl 'self,sm' -x UCX_MEM_EVENTS=no)
 else
 	over_libfabric+=(--mca btl self)
 fi
