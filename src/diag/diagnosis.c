@@ -42,13 +42,16 @@ static bool assemble(const struct stats_entry *const *parts, size_t available, c
 static void say_note(const struct stats_entry *head, char *text, diagnosis_listener *say,
                      void *context)
 {
-	char *stacks = strchr(text, '\n');
+	const struct misuse_type_info *misuse =
+		head->kind == EXPLAIN_MISUSE ? misuse_type_named(strsep(&text, "\n")) : NULL;
+	const char *message = strsep(&text, "\n");
 
-	if (stacks)
-		*stacks++ = '\0';
+	if (!message || (head->kind == EXPLAIN_MISUSE && !misuse))
+		return;
 	say(&(struct diagnosis){ .kind = head->kind,
-	                         .message = text,
-	                         .stacks = stacks,
+	                         .misuse = misuse,
+	                         .message = message,
+	                         .stacks = text,
 	                         .count = head->count,
 	                         .time_ns = head->note.time_ns,
 	                         .identity = head->note.serial },

@@ -1,6 +1,7 @@
 /* Reads a process's stats, and says in plain words what has gone wrong and why it is stuck. */
 #pragma once
 
+#include "diag/misuse_type.h"
 #include "diag/stats_file.h"
 #include "util/clock.h"
 
@@ -10,6 +11,7 @@
 /* One finding. Its strings may hold any byte, and are valid only during the listener's call. */
 struct diagnosis {
 	enum explanation_kind kind;
+	const struct misuse_type_info *misuse; /* NULL for any other kind */
 	const char *message;
 	const char *stacks; /* of a misuse, or NULL: see STATS_FRAME_MARK */
 	uint64_t count;     /* how often it happened */

@@ -5,13 +5,14 @@
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "config/settings.h"
 
-static void (*listen_to)(const struct misuse *misuse);
+static void (*listen_to)(enum misuse_type type, const struct misuse *misuse);
 
-void misuse_set_listener(void (*listener)(const struct misuse *misuse))
+void misuse_set_listener(void (*listener)(enum misuse_type type, const struct misuse *misuse))
 {
 	listen_to = listener;
 }
@@ -32,40 +33,71 @@ bool misuse_has_checker(void)
 	       (kill((pid_t)pid, 0) == 0 || errno == EPERM);
 }
 
-void misuse_report(const struct misuse *misuse)
+__attribute__((format(printf, 4, 0))) static void report(enum misuse_type type,
+                                                         struct misuse misuse, const char *ending,
+                                                         const char *format, va_list arguments)
 {
 	int saved_errno = errno;
+	char message[MESSAGE_SIZE];
 
-	if (listen_to)
-		listen_to(misuse);
+	if (!listen_to)
+		return;
+	(void)vsnprintf(message, sizeof(message) - strlen(ending), format, arguments);
+	memcpy(message + strlen(message), ending, strlen(ending) + 1);
+	misuse.message = message;
+	listen_to(type, &misuse);
 	errno = saved_errno;
 }
 
-void misuse_report_here(const char *message, struct misuse_site earlier, const char *caption)
-{
-	struct stack here;
-
-	stack_capture(&here);
-	misuse_report(&(struct misuse){ message, { earlier, { caption, &here } } });
-}
-
-__attribute__((format(printf, 2, 0))) static void report_call(const char *outcome,
-                                                              const char *format, va_list arguments)
-{
-	char mistake[MESSAGE_SIZE / 2];
-	char message[MESSAGE_SIZE];
-
-	(void)vsnprintf(mistake, sizeof(mistake), format, arguments);
-	(void)snprintf(message, sizeof(message), "%s%s", mistake, outcome);
-	misuse_report_here(message, (struct misuse_site){ 0 }, "called");
-}
-
-void misuse_warn(const char *format, ...)
+void misuse_at(enum misuse_type type, struct misuse_site first, struct misuse_site second,
+               const char *format, ...)
 {
 	va_list arguments;
 
 	va_start(arguments, format);
-	report_call("", format, arguments);
+	report(type, (struct misuse){ .places = { first, second } }, "", format, arguments);
+	va_end(arguments);
+}
+
+void misuse_here(enum misuse_type type, struct misuse_site earlier, const char *caption,
+                 const char *format, ...)
+{
+	struct stack here;
+	va_list arguments;
+
+	stack_capture(&here);
+	va_start(arguments, format);
+	report(type, (struct misuse){ .places = { earlier, { caption, &here } } }, "", format,
+	       arguments);
+	va_end(arguments);
+}
+
+void misuse_report(const struct misuse *misuse)
+{
+	misuse_at(MISUSE_OBJECTS_LEFT, misuse->places[0], misuse->places[1], "%s", misuse->message);
+}
+
+void misuse_report_here(const char *message, struct misuse_site earlier, const char *caption)
+{
+	misuse_here(MISUSE_OBJECTS_LEFT, earlier, caption, "%s", message);
+}
+
+__attribute__((format(printf, 3, 0))) static void
+report_call(enum misuse_type type, const char *ending, const char *format, va_list arguments)
+{
+	struct stack here;
+
+	stack_capture(&here);
+	report(type, (struct misuse){ .places[1] = { "called", &here } }, ending, format,
+	       arguments);
+}
+
+void misuse_warn(enum misuse_type type, const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	report_call(type, "", format, arguments);
 	va_end(arguments);
 }
 
@@ -75,7 +107,8 @@ __attribute__((no_sanitize("undefined"))) void misuse_crash(const char *format, 
 	va_list arguments;
 
 	va_start(arguments, format);
-	report_call("; rdma-core crashes here, and so does shadownic", format, arguments);
+	report_call(MISUSE_CRASH, "; rdma-core crashes here, and so does shadownic", format,
+	            arguments);
 	va_end(arguments);
 	for (;;)
 		(void)*nowhere; // NOLINT(clang-analyzer-core.NullDereference)
@@ -86,7 +119,8 @@ void misuse_hang(const char *format, ...)
 	va_list arguments;
 
 	va_start(arguments, format);
-	report_call("; rdma-core hangs here, and so does shadownic", format, arguments);
+	report_call(MISUSE_ENDLESS_WAIT, "; rdma-core hangs here, and so does shadownic", format,
+	            arguments);
 	va_end(arguments);
 	for (;;)
 		pause();

@@ -1,10 +1,11 @@
 /*
- * Reports of a program's misuse of the API. Each has a message and one or two call sites. A misuse
- * that happens to work is reported only under --check.
+ * Reports of a program's misuse of the API. Each has a type, a message and up to two call sites.
+ * A misuse that happens to work is reported only under --check.
  */
 #pragma once
 
 #include "diag/explain.h"
+#include "diag/misuse_type.h"
 #include "os/stack.h"
 
 struct misuse_site {
@@ -18,7 +19,7 @@ struct misuse {
 };
 
 /* Call this before the process has a second thread. Until then, reports are discarded. */
-void misuse_set_listener(void (*listener)(const struct misuse *misuse));
+void misuse_set_listener(void (*listener)(enum misuse_type type, const struct misuse *misuse));
 
 /* Whether --check is on. Not for the data path. */
 bool misuse_is_checked(void);
@@ -26,17 +27,25 @@ bool misuse_is_checked(void);
 /* Whether an ancestor `run --check` is still running, and so will print our reports. */
 bool misuse_has_checker(void);
 
-void misuse_report(const struct misuse *misuse);
+/* These keep errno. */
+EXPLAINS(4)
+void misuse_at(enum misuse_type type, struct misuse_site first, struct misuse_site second,
+               const char *format, ...);
 
-/* Reports a misuse whose second call site is the current stack. */
+/* The second call site is the current stack. */
+EXPLAINS(4)
+void misuse_here(enum misuse_type type, struct misuse_site earlier, const char *caption,
+                 const char *format, ...);
+
+/* These two report MISUSE_OBJECTS_LEFT. */
+void misuse_report(const struct misuse *misuse);
 void misuse_report_here(const char *message, struct misuse_site earlier, const char *caption);
 
 /*
  * These three are for a misuse that fails with rdma-core too. Each reports it with the caller's
- * stack, with or without --check. Call them with no lock held. misuse_warn() returns, and keeps
- * errno.
+ * stack, with or without --check. Call them with no lock held. Only misuse_warn() returns.
  */
-EXPLAINS(1) void misuse_warn(const char *format, ...);
+EXPLAINS(2) void misuse_warn(enum misuse_type type, const char *format, ...);
 
 /* Reads through a null pointer, as rdma-core would, so SIGSEGV comes even if it is blocked. */
 EXPLAINS(1) _Noreturn void misuse_crash(const char *format, ...);

@@ -17,9 +17,9 @@ static uint64_t hash_of(const struct misuse_site *site)
 }
 
 /* Messages that differ only in their numbers, and have the same call sites, are one misuse. */
-static uint64_t identity_of(const struct misuse *misuse)
+static uint64_t identity_of(enum misuse_type type, const struct misuse *misuse)
 {
-	uint64_t parts[] = { 0, hash_of(&misuse->places[0]), hash_of(&misuse->places[1]) };
+	uint64_t parts[] = { type, hash_of(&misuse->places[0]), hash_of(&misuse->places[1]) };
 
 	for (const char *word = misuse->message; *word; word += strspn(word, " (")) {
 		size_t length = strcspn(word, " (");
@@ -67,14 +67,24 @@ static void print_site(const struct misuse_site *site)
 	}
 }
 
-static void on_misuse(const struct misuse *misuse)
+static void on_misuse(enum misuse_type type, const struct misuse *misuse)
 {
+	const struct settings *settings = settings_of_process();
 	char text[NOTE_MAX_SIZE];
-	char *end = text + snprintf(text, MESSAGE_SIZE, "%.*s", MESSAGE_SIZE - 1, misuse->message);
+	char *end = text + snprintf(text, sizeof(text), "%.64s\n%.*s", misuse_types[type].name,
+	                            MESSAGE_SIZE - 1, misuse->message);
 
 	end = append_site(end, text + sizeof(text) / 2, &misuse->places[0]);
 	append_site(end, text + sizeof(text), &misuse->places[1]);
-	if (!diag_log_write(EXPLAIN_MISUSE, identity_of(misuse), text) || misuse_has_checker())
+	if (!diag_log_write(EXPLAIN_MISUSE, identity_of(type, misuse), text))
+		return;
+	/* A misuse with no stack was noticed without --check, and only --explain prints it. */
+	if (!misuse->places[0].stack && !misuse->places[1].stack) {
+		if (settings && settings->explains)
+			diag_log_print("", misuse->message);
+		return;
+	}
+	if (misuse_has_checker())
 		return;
 	diag_log_print("misuse: ", misuse->message);
 	print_site(&misuse->places[0]);

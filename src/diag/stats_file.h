@@ -19,7 +19,7 @@
 
 #define STATS_PREFIX "process-"
 #define STATS_SOCKET_SUFFIX ".control"
-#define STATS_MAGIC UINT32_C(0x534e4103) /* "SNA", then the version of the layout */
+#define STATS_MAGIC UINT32_C(0x534e4104) /* "SNA", then the version of the layout */
 
 enum {
 	/*
@@ -78,9 +78,9 @@ enum {
 };
 
 /*
- * A misuse has its stacks on the lines after its message. Each stack is a caption, and then a line
- * for each frame: this mark, the return address's offset in hexadecimal, a space and the module's
- * path.
+ * A misuse has its type's name on the line before its message, and its stacks on the lines after.
+ * Each stack is a caption, and then a line for each frame: this mark, the return address's offset
+ * in hexadecimal, a space and the module's path.
  */
 #define STATS_FRAME_MARK '@'
 

@@ -48,6 +48,8 @@ struct watch {
 	struct list in_sources;
 	uint64_t wr_id;
 	enum role role;
+	bool is_signaled_send;    /* a SEND, as opposed to a WRITE */
+	uint64_t earlier_answers; /* `answers` when it was posted */
 	struct stack posting;
 	uint32_t count;
 	struct buffer buffers[];
@@ -64,7 +66,8 @@ struct check_queue {
 
 /* Guards every struct above. It is taken after any other lock of the driver. */
 static struct ranked_lock lock = { .mutex = PTHREAD_MUTEX_INITIALIZER, .rank = RANK_CHECK };
-static void *regions; /* a tree, by device and key */
+static void *regions;    /* a tree, by device and key */
+static uint64_t answers; /* messages that the process has received */
 
 static int compare_regions(const void *a, const void *b)
 {
@@ -172,6 +175,7 @@ static void start_watch(struct watch model, const struct ibv_sge *sges, uint32_t
 	stack_capture(&watch->posting);
 	list_init(&watch->in_sources);
 	lock_acquire(&lock);
+	watch->earlier_answers = answers;
 	if (make_room(watch->queue, watch->slot)) {
 		for (uint32_t i = 0; i < count; i++)
 			add_buffer(watch, &sges[i]);
@@ -189,9 +193,12 @@ void check_posted_send(struct check_queue *queue, uint32_t slot, const struct ib
 	bool has_response_data = wr->opcode == IBV_WR_RDMA_READ ||
 	                         wr->opcode == IBV_WR_ATOMIC_CMP_AND_SWP ||
 	                         wr->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
+	bool is_send = wr->opcode == IBV_WR_SEND || wr->opcode == IBV_WR_SEND_WITH_IMM ||
+	               wr->opcode == IBV_WR_SEND_WITH_INV;
 	struct watch model = { .queue = queue,
 		               .slot = slot,
 		               .wr_id = wr->wr_id,
+		               .is_signaled_send = is_send && (wr->send_flags & IBV_SEND_SIGNALED),
 		               .role = has_response_data ? ROLE_RESPONSE_BUFFER : ROLE_SOURCE };
 
 	if (!(wr->send_flags & IBV_SEND_INLINE) && wr->opcode != IBV_WR_BIND_MW &&
@@ -231,6 +238,17 @@ static bool may_hold_answer(const struct buffer *source, bool is_answered)
 	return false;
 }
 
+/*
+ * A program may reuse a buffer once a reply proves that the data has arrived. The reply may come on
+ * another QP, or, as is usual after a WRITE, as a WRITE that no completion shows.
+ */
+static enum misuse_type type_of_change(const struct watch *watch)
+{
+	return watch->is_signaled_send && watch->earlier_answers == answers
+	               ? MISUSE_SEND_BUFFER_CHANGED
+	               : MISUSE_SEND_BUFFER_REUSED;
+}
+
 static void check_buffers(const struct watch *watch, bool compares, bool is_answered)
 {
 	struct misuse_site posted = { "posted", &watch->posting };
@@ -254,11 +272,13 @@ static void check_buffers(const struct watch *watch, bool compares, bool is_answ
 		               wr, buffer->length, plural(buffer->length),
 		               (void *)buffer->memory.address, is_gone ? "unmapped" : "changed");
 		if (is_gone)
-			misuse_report(&(struct misuse){
-				message,
-				{ posted, { "registered", &buffer->region->registration } } });
+			misuse_at(
+				MISUSE_BUFFER_UNMAPPED, posted,
+				(struct misuse_site){ "registered", &buffer->region->registration },
+				"%s", message);
 		else
-			misuse_report_here(message, posted, "found changed by the poll");
+			misuse_here(type_of_change(watch), posted, "found changed by the poll",
+			            "%s", message);
 		return;
 	}
 }
@@ -280,6 +300,7 @@ static void end_watch(struct watch *watch, enum wr_outcome outcome)
 void check_retire(struct check_queue *queue, uint32_t slot, enum wr_outcome outcome)
 {
 	lock_acquire(&lock);
+	answers += queue->srq != NULL;
 	if (slot < queue->size)
 		end_watch(queue->slots[slot], outcome);
 	lock_release(&lock);
@@ -290,6 +311,7 @@ void check_answered(struct check_queue *sends)
 	if (!sends)
 		return;
 	lock_acquire(&lock);
+	answers++;
 	list_for_each_safe(node, &sends->sources) {
 		check_buffers(container_of(node, struct watch, in_sources), true, true);
 		release(container_of(node, struct watch, in_sources));
@@ -395,7 +417,6 @@ static bool can_reach_memory(const struct check_queue *queue)
 static void report_removal(const struct check_region *region)
 {
 	const struct check_queue *harmless = NULL;
-	char message[MESSAGE_SIZE];
 	char wr[96];
 
 	list_for_each(node, &region->buffers) {
@@ -406,12 +427,11 @@ static void report_removal(const struct check_region *region)
 			continue;
 		}
 		describe_wr(watch, wr, sizeof(wr));
-		(void)snprintf(
-			message, sizeof(message),
+		misuse_here(
+			MISUSE_BUFFER_DEREGISTERED,
+			(struct misuse_site){ "posted", &watch->posting }, "deregistered",
 			"the region with lkey %#x was deregistered under %s, which is still posted",
 			region->key, wr);
-		misuse_report_here(message, (struct misuse_site){ "posted", &watch->posting },
-		                   "deregistered");
 		return;
 	}
 }

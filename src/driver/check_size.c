@@ -4,7 +4,6 @@
  * the program asked for, because another adapter may not round them up.
  */
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "diag/misuse.h"
@@ -12,11 +11,18 @@
 #include "driver/qp.h"
 #include "driver/srq.h"
 
+enum {
+	/* Libraries such as UCX share a CQ this large among any number of QPs, and count its room.
+	 */
+	LARGE_CQ = 1024,
+};
+
 /* Guarded by the device's list lock. */
 struct check_size {
 	uint32_t asked;
 	uint64_t demand;
 	uint32_t srq_demand; /* the depth of the largest SRQ that has completed into the CQ */
+	bool has_held_a_qp;  /* it was large enough for an earlier QP */
 	bool is_reported;
 	struct stack creation;
 };
@@ -48,18 +54,18 @@ static void report_if_too_small(const struct drv_cq *cq)
 {
 	struct check_size *size = cq->check;
 	uint64_t demand = size->demand + size->srq_demand;
-	char message[MESSAGE_SIZE];
+	bool is_outgrown = size->has_held_a_qp && size->asked < LARGE_CQ && !size->srq_demand;
 
+	size->has_held_a_qp |= demand > 0;
 	if (demand <= size->asked || size->is_reported)
 		return;
 	size->is_reported = true;
-	(void)snprintf(
-		message, sizeof(message),
+	misuse_here(
+		is_outgrown ? MISUSE_CQ_OUTGROWN : MISUSE_CQ_SMALL,
+		(struct misuse_site){ "the CQ was created", &size->creation }, "the QP was created",
 		"CQ %u is too small for its QPs: it was asked to hold %u completion%s, and they "
 		"can have %" PRIu64 " WRs outstanding",
 		cq->id, size->asked, plural(size->asked), demand);
-	misuse_report_here(message, (struct misuse_site){ "the CQ was created", &size->creation },
-	                   "the QP was created");
 }
 
 void check_qp_added(struct drv_qp *qp, const struct drv_qp_init *init)
@@ -78,7 +84,8 @@ void check_qp_added(struct drv_qp *qp, const struct drv_qp_init *init)
 		receives->srq_demand =
 			max_u32(receives->srq_demand, demand_of(qp->srq->asked_depth));
 	report_if_too_small(qp->sends.cq);
-	report_if_too_small(qp->receives.cq);
+	if (qp->receives.cq != qp->sends.cq)
+		report_if_too_small(qp->receives.cq);
 	lock_release(&qp->device->list_lock);
 }
 

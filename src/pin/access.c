@@ -2,11 +2,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <stdio.h>
+#include <string.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 
 #include "diag/misuse.h"
+#include "os/mapping.h"
 #include "pin/extent.h"
 #include "util/clock.h"
 
@@ -128,24 +129,21 @@ static void report(const struct access *access)
 	const struct release *release = &access->release;
 	const struct pin *pin = access->memory.pin;
 	struct stack_frame caller = { .module = "?" };
-	char message[MESSAGE_SIZE];
+	/* The program will take new memory at the same address for the region's. */
+	bool is_stale = mapping_check(access->memory.address, 1, false) == 0;
 
 	if (release->stack.depth)
 		stack_locate(release->stack.addresses[0] - 1, &caller);
-	(void)snprintf(
-		message, sizeof(message),
-		"a WR %s the region with lkey %#x after its memory at %p was released by %s() "
-		"at %s+%#" PRIxPTR ", and %s",
-		access->writes ? "wrote to" : "read from", pin->key, (void *)access->memory.address,
-		release->function, caller.module ? basename(caller.module) : "?", caller.offset,
-		access->has_failed ? "failed, since the old pages could not be kept"
-				   : "used the old pages, as on an adapter");
-	if (pin->registration)
-		misuse_report(&(struct misuse){
-			message,
-			{ { "registered", pin->registration }, { "released", &release->stack } } });
-	else
-		explain(EXPLAIN_MISUSE, "%s", message);
+	misuse_at(is_stale ? MISUSE_STALE_REGION : MISUSE_REGION_RELEASED,
+	          (struct misuse_site){ "registered", pin->registration },
+	          (struct misuse_site){ "released", pin->registration ? &release->stack : NULL },
+	          "a WR %s the region with lkey %#x after its memory at %p was released by %s() "
+	          "at %s+%#" PRIxPTR ", and %s",
+	          access->writes ? "wrote to" : "read from", pin->key,
+	          (void *)access->memory.address, release->function,
+	          caller.module ? basename(caller.module) : "?", caller.offset,
+	          access->has_failed ? "failed, since the old pages could not be kept"
+	                             : "used the old pages, as on an adapter");
 }
 
 static bool copy(struct access access)

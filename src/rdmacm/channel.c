@@ -109,7 +109,8 @@ void rcm_channel_move(struct rcm_id *id, struct rcm_channel *channel)
 
 static int report_destroyed(const char *verb)
 {
-	misuse_warn("%s was given an event channel that has been destroyed; rdma-core reads the "
+	misuse_warn(MISUSE_DESTROYED_CHANNEL,
+	            "%s was given an event channel that has been destroyed; rdma-core reads the "
 	            "freed channel here",
 	            verb);
 	return EBADF;

@@ -159,9 +159,9 @@ EXPORT int rdma_disconnect(struct rdma_cm_id *rdma)
 	if (id->is_synchronous && id->connection->state >= CM_DISCONNECTED &&
 	    list_is_empty(&id->queued_events) && list_is_empty(&id->held_events)) {
 		rcm_unlock();
-		misuse_warn("rdma_disconnect was called on a synchronous id that has no connection "
-		            "left, "
-		            "so it waits for an event that will not come, as with rdma-core");
+		misuse_warn(MISUSE_ENDLESS_WAIT,
+		            "rdma_disconnect was called on a synchronous id that has no connection "
+		            "left, so it waits for an event that will not come, as with rdma-core");
 		rcm_lock();
 	}
 	return rcm_id_complete(id, 0);

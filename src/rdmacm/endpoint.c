@@ -80,9 +80,9 @@ EXPORT int rdma_get_request(struct rdma_cm_id *listener, struct rdma_cm_id **cre
 		return result_of(error);
 	if (id->state != ID_LISTENING) {
 		rcm_unlock();
-		misuse_warn("rdma_get_request was called on an id that does not listen, so it "
-		            "waits for a "
-		            "request that will not come, as with rdma-core");
+		misuse_warn(MISUSE_ENDLESS_WAIT,
+		            "rdma_get_request was called on an id that does not listen, so it "
+		            "waits for a request that will not come, as with rdma-core");
 		rcm_lock();
 	}
 	if (rcm_id_complete(id, 0))

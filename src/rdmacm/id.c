@@ -14,6 +14,7 @@ int rcm_id_ask_rules(struct rcm_id *id, enum fault_verb verb)
 		return EACCES;
 	if (id->has_lost_channel) {
 		misuse_warn(
+			MISUSE_DESTROYED_CHANNEL,
 			"%s was called on an id whose event channel has been destroyed; rdma-core "
 			"reads the freed channel here",
 			verb ? verb_name(verb) : "librdmacm");

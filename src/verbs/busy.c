@@ -91,7 +91,6 @@ void explain_busy(struct sn_context *context, struct counted_object *counted, co
 	struct stack creation = { 0 };
 	char user_name[OBJECT_NAME_SIZE] = "another object";
 	char object_name[OBJECT_NAME_SIZE];
-	char message[MESSAGE_SIZE];
 
 	pthread_mutex_lock(&context->lock);
 	list_for_each(node, &context->objects) {
@@ -115,11 +114,9 @@ void explain_busy(struct sn_context *context, struct counted_object *counted, co
 	if (is_exempt) {
 		object_counts_exempt(counted);
 	} else if (misuse_is_checked()) {
-		(void)snprintf(message, sizeof(message),
-		               "destroying %s failed with EBUSY, since %s still uses it",
-		               object_name, user_name);
-		misuse_report_here(message,
-		                   (struct misuse_site){ "its user was created", &creation },
-		                   "destroyed");
+		misuse_here(MISUSE_DESTROY_BUSY,
+		            (struct misuse_site){ "its user was created", &creation }, "destroyed",
+		            "destroying %s failed with EBUSY, since %s still uses it", object_name,
+		            user_name);
 	}
 }

@@ -207,9 +207,9 @@ static void report_destroy(struct sn_object *object, const struct child_request 
 	               request->pid, name);
 	explain(EXPLAIN_DISCARD, "%s", message);
 	if (misuse_is_checked())
-		misuse_report(&(struct misuse){ message,
-		                                { { "created", object->counted.creation },
-		                                  { "destroyed", &request->stack } } });
+		misuse_at(MISUSE_DESTROYED_BY_CHILD,
+		          (struct misuse_site){ "created", object->counted.creation },
+		          (struct misuse_site){ "destroyed", &request->stack }, "%s", message);
 }
 
 /* The parent's threads may be using the object, so this disables it but does not free it. */

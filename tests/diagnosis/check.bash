@@ -4,13 +4,19 @@
 # finds MISTAKE COUNT PATTERN [MARK]...: each mark is a comment in misuses.c, whose line is named.
 finds() {
 	local mark line
-	expect_status 0 timeout 60 "${run[@]}" --check -- mistake "$1"
+	expect_status 0 timeout 60 "${run[@]}" --check --report report.json -- mistake "$1"
 	expect_match err "^shadownic: --check found $2 misuse"
 	expect_match err "misuse: .*$3"
 	for mark in "${@:4}"; do
 		line=$(grep -n "/\* $mark \*/" "$tests/diagnosis/misuses.c" | cut -d : -f 1)
 		expect_match err "misuses.c:$line\)"
 	done
+}
+
+# has_types TEXT: the types in the report, sorted. A type that can fail ends in "!".
+has_types() {
+	expect_output "$1" jq -r '[.processes[].diagnosis[] | select(.kind == "misuse") |
+		.type + if .can_fail then "!" else "" end] | unique | join(" ")' report.json
 }
 
 is_silent_on() {
@@ -20,31 +26,39 @@ is_silent_on() {
 
 test_a_changed_send_buffer_is_one_misuse_however_often() {
 	finds change-send-buffer 1 'changed before its completion' 'change: post' 'change: poll'
+	has_types 'send-buffer-changed!'
 }
 
 test_a_region_deregistered_under_a_wr() {
 	finds deregister-under-receive 1 'deregistered under the receive' 'deregister: '{post,dereg}
 	finds deregister-under-read 1 'deregistered under the send'
 	finds deregister-under-srq 1 'deregistered under the receive .* on SRQ'
+	has_types buffer-deregistered
 }
 
 test_a_region_unmapped_under_a_wr() {
 	finds unmap-under-receive 2 'unmapped before its completion' 'unmap: '{register,post}
 	finds unmap-under-waiting-send 2 'unmapped before its completion'
+	has_types 'buffer-unmapped region-released'
 	finds unmap-under-finished-send 1 'unmapped before its completion'
 }
 
 test_a_peer_s_write_to_unmapped_memory() { finds unmap-under-peers-write 1 'released by munmap'; }
 
-test_a_cq_too_small() { finds small-cq 1 'hold 200 completions, .* 256 WRs' 'small: '{cq,qp}; }
+test_a_cq_too_small() {
+	finds small-cq 1 'hold 200 completions, .* 256 WRs' 'small: '{cq,qp}
+	has_types 'cq-outgrown!'
+}
 
 test_a_destroy_that_is_busy() {
 	finds destroy-in-wrong-order 3 'destroying CQ 3 failed with EBUSY' 'busy: '{user,destroy}
+	has_types destroy-busy
 }
 
 test_objects_left_behind() {
 	finds leave-objects 3 '3 PDs are left at exit' 'leave: '{create,exit}
 	finds close-over-objects 1 'a PD was never destroyed'
+	has_types objects-left
 }
 
 test_what_only_looks_wrong_passes() {

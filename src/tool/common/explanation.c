@@ -102,13 +102,16 @@ static void add_diagnosis(const struct diagnosis *diagnosis, void *context)
 {
 	const struct listing *listing = context;
 	uint64_t time_ns = diagnosis->time_ns - min_u64(listing->start_ns, diagnosis->time_ns);
+	const struct misuse_type_info *misuse = diagnosis->misuse;
 	json_t *stacks = json_array();
 
 	read_stacks(diagnosis->stacks, &(struct stack_reader){ add_caption, add_frame, stacks });
 	json_array_append_new(listing->array,
-	                      json_pack("{ss so sI sI so}", "kind",
-	                                explanation_kind_names[diagnosis->kind], "text",
-	                                json_of_text(diagnosis->message), "count",
+	                      json_pack("{ss ss? so so sI sI so}", "kind",
+	                                explanation_kind_names[diagnosis->kind], "type",
+	                                misuse ? misuse->name : NULL, "can_fail",
+	                                misuse ? json_boolean(misuse->can_fail) : json_null(),
+	                                "text", json_of_text(diagnosis->message), "count",
 	                                (json_int_t)diagnosis->count, "time_ns",
 	                                (json_int_t)time_ns, "stacks", stacks));
 }
