@@ -147,7 +147,6 @@ HOOK_CALL(int, remap_file_pages, SYS_remap_file_pages,
           (void *at, size_t size, int rights, size_t from, int flags), at, size, rights, from, flags)
 HOOK_CALL(void *, shmat, SYS_shmat, (int id, const void *at, int flags), id, at, flags)
 HOOK_CALL(int, shmdt, SYS_shmdt, (const void *at), at)
-HOOK_CALL(int, brk, SYS_brk, (void *at), at)
 /* clang-format on */
 
 EARLY_HOOK void *mremap(void *at, size_t size, size_t new_size, int flags, ...)
@@ -162,17 +161,35 @@ EARLY_HOOK void *mremap(void *at, size_t size, size_t new_size, int flags, ...)
 	PASS_CALL(void *, mremap, SYS_mremap, at, size, new_size, flags, to);
 }
 
+/* libc's brk() and sbrk() report success even if the kernel has refused to lower the break. */
+EARLY_HOOK int brk(void *at)
+{
+	struct change change = CHANGE_BY(brk);
+
+	if (!HAS_PINS)
+		return NEXT(brk)(at);
+	before_brk(&change, (uintptr_t)at);
+
+	int result = NEXT(brk)(at);
+
+	change_finish(&change, __curbrk == at, 0);
+	return result;
+}
+
 EARLY_HOOK void *sbrk(intptr_t step)
 {
 	struct change change = CHANGE_BY(sbrk);
 
 	if (step >= 0 || !HAS_PINS)
 		return NEXT(sbrk)(step);
-	before_brk(&change, (uintptr_t)__curbrk + (uintptr_t)step);
+
+	uintptr_t wanted = (uintptr_t)NEXT(sbrk)(0) + (uintptr_t)step;
+
+	before_brk(&change, wanted);
 
 	void *result = NEXT(sbrk)(step);
 
-	mappings_after_call(&change, SYS_brk, (long)result);
+	change_finish(&change, (uintptr_t)__curbrk == wanted, 0);
 	return result;
 }
 

@@ -190,6 +190,21 @@ static void lower_break(struct memory *memory)
 	fill_as_new(memory, memory->start, REGION_BYTES);
 }
 
+static void use_static_data(struct memory *memory)
+{
+	static uint8_t data[REGION_BYTES + 2 * 65536];
+
+	memory->start = data + 65536;
+}
+
+static void fail_to_lower_break(struct memory *memory)
+{
+	void *end = sbrk(0);
+
+	require(brk(memory->start - 4096) == 0 && sbrk(0) == end);
+	memory->view = memory->start;
+}
+
 static void protect(struct memory *memory)
 {
 	require(mprotect(memory->start, REGION_BYTES, PROT_READ) == 0);
@@ -324,6 +339,7 @@ const struct change changes[] = {
 	{ "realloc to more", allocate_mapped_block, grow_block },
 	{ "realloc to less", allocate_mapped_block, shrink_block, .needs_glibc = true },
 	{ "dlclose", load_module, unload_module, .loses_pages = true, .needs_glibc = true },
+	{ "a brk below the heap", use_static_data, fail_to_lower_break, .needs_glibc = true },
 	/* Last, since it leaves the heap with room for any block. */
 	{ "sbrk", raise_break, lower_break, .needs_glibc = true },
 };
