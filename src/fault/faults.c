@@ -312,6 +312,18 @@ uint64_t faults_firings(struct faults *faults, const struct fault_rule *rule)
 	return firings;
 }
 
+uint64_t faults_begin_pause(struct faults *faults, uint64_t duration_ns)
+{
+	faults_lock(faults);
+
+	uint64_t end_ns = later(now_ns(faults), duration_ns);
+
+	faults->pause_ends_ns = max_u64(faults->pause_ends_ns, end_ns);
+	faults->summary_is_stale = true;
+	faults_unlock(faults);
+	return end_ns;
+}
+
 bool faults_is_in_force(struct faults *faults, const struct fault_rule *rule)
 {
 	faults_lock(faults);

@@ -82,6 +82,7 @@ struct faults {
 	atomic_uint unreported; /* how much work the `fired` hook has left for `report` */
 	atomic_uint qps_created;
 	atomic_bool needs_stack[VERB_COUNT]; /* for `site=` rules; VERB_NONE is for WRs */
+	_Atomic uint64_t pause_ends_ns;      /* of the latest pause, or 0; stored under the lock */
 	struct fault_options options;
 	struct fault_hooks hooks;
 
@@ -119,6 +120,12 @@ int faults_add(struct faults *faults, const struct fault_rule *rule, bool inject
 bool faults_remove(struct faults *faults, const struct fault_rule *rule);
 
 uint64_t faults_firings(struct faults *faults, const struct fault_rule *rule);
+
+/*
+ * A thread is about to pause. The devices write their delayed CQEs when they next run, and delay no
+ * more until the pause is over. Returns the time at which it is.
+ */
+uint64_t faults_begin_pause(struct faults *faults, uint64_t duration_ns);
 
 /* Has recent firings logged and published. The caller must not hold a device's lock. */
 static inline void faults_report(struct faults *faults)

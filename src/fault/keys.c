@@ -260,6 +260,7 @@ static const struct named_number shares[] = {
 	{ "part", FAULT_DELIVERED_PART },
 	{ "all", FAULT_DELIVERED_ALL },
 };
+static const struct named_number sides[] = { { "before", 0 }, { "after", 1 } };
 static const struct named_number scopes[] = { { "process", 0 }, { "host", 1 } };
 
 #define NUMBER_TYPE(description, printer, from, to)                                             \
@@ -286,7 +287,7 @@ static const struct fault_value_type
 	vendor_code = NUMBER_TYPE("a code from 0x1 to 0x3ff", print_hexadecimal, 1, 0x3ff),
 	op = WORD_TYPE("send, write, read, atomic, recv or incoming", ops),
 	direction = WORD_TYPE("tx, rx or both", directions),
-	share = WORD_TYPE("none, part or all", shares),
+	share = WORD_TYPE("none, part or all", shares), side = WORD_TYPE("before or after", sides),
 	scope = WORD_TYPE("process or host", scopes),
 	free_text = TEXT_TYPE("up to 255 bytes of text with no comma or semicolon", parse_text),
 	site_name = TEXT_TYPE("a function, FILE:LINE, or a hash from explore", parse_site),
@@ -340,6 +341,7 @@ const struct fault_key fault_keys[KEY_COUNT] = {
 	[KEY_EVENT] = { "event", &event_name, "port-err",
 	                "only this asynchronous or rdma_cm event" },
 	[KEY_BY] = { "by", &duration, "5ms", "how late" },
+	[KEY_WHEN] = { "when", &side, "before|after", "pause before the call, or as it returns" },
 	[KEY_FLUSH] = { "flush", &truth, "no", "not even moving the QP to ERR flushes it" },
 	[KEY_VERB] = { "verb", &verb_name, "ibv_reg_mr",
 	               "count calls of this verb, and strike on entry" },

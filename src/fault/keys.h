@@ -12,6 +12,7 @@ enum fault_key_id {
 	KEY_DELIVERED,
 	KEY_EVENT,
 	KEY_BY,
+	KEY_WHEN,
 	KEY_FLUSH,
 	KEY_VERB,
 	KEY_STATE,

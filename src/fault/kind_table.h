@@ -78,6 +78,12 @@ FAULT_KIND(FAULT_CQE_ERROR, .name = "cqe-error",
 	.keys = LASTING | COMPLETION, .example = "status=retry-exceeded,op=write",
 	.effect = "A WR fails, with what that does at both ends. Needs status or vendor.")
 
+FAULT_KIND(FAULT_CQE_DELAY, .name = "cqe-delay",
+	.target = TARGET_SUBJECT, .point = POINT_WR,
+	.required_keys = KEY_BIT(KEY_BY),
+	.keys = LASTING | KEY_BIT(KEY_BY), .example = "op=recv,by=20ms",
+	.effect = "A completion is late, or lands in the next pause. Needs by.")
+
 FAULT_KIND(FAULT_DROP, .name = "drop",
 	.target = TARGET_SUBJECT, .point = POINT_PACKET, .directions = FAULT_TX,
 	.keys = LINK, .example = "rate=5%",
@@ -130,3 +136,9 @@ FAULT_KIND(FAULT_VERB_FAIL, .name = "verb-fail",
 	.required_keys = KEY_BIT(KEY_VERB),
 	.keys = KEY_BIT(KEY_ERRNO) | KEY_BIT(KEY_FOR), .example = "verb=ibv_reg_mr,errno=ENOMEM",
 	.effect = "A call fails and changes nothing. Needs verb.")
+
+FAULT_KIND(FAULT_PAUSE, .name = "pause",
+	.target = TARGET_SUBJECT, .point = POINT_VERB,
+	.required_keys = KEY_BIT(KEY_VERB) | KEY_BIT(KEY_BY),
+	.keys = KEY_BIT(KEY_BY) | KEY_BIT(KEY_WHEN), .example = "verb=ibv_req_notify_cq,by=20ms",
+	.effect = "A call is slow, while the device goes on. Needs verb and by.")

@@ -142,6 +142,11 @@ static int check_values(const struct draft *draft, struct parse_error *why)
 	if (fault_op_is_inbound(op) && has(draft, KEY_DELIVERED))
 		return complain(why, "'delivered' means nothing for op=%s, only for send WRs",
 		                op_name);
+	if (number(draft, KEY_WHEN) && has(draft, KEY_VERB) &&
+	    !fault_verb_return((enum fault_verb)number(draft, KEY_VERB)))
+		return complain(why,
+		                "'when=after' is not supported for %s; pause before the next call",
+		                draft->values[KEY_VERB].text);
 	return 0;
 }
 
@@ -233,6 +238,7 @@ static struct fault_rule numbers_of(const struct draft *draft)
 		.vendor_error = (uint16_t)number(draft, KEY_VENDOR),
 		.delivered = (enum fault_delivered)number(draft, KEY_DELIVERED),
 		.withholds_flush = has(draft, KEY_FLUSH) && !number(draft, KEY_FLUSH),
+		.pauses_after = number(draft, KEY_WHEN),
 		.by_ns = number(draft, KEY_BY),
 		.stage_ns = number(draft, KEY_STAGE),
 		.error = (int)number(draft, KEY_ERRNO),

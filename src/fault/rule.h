@@ -82,6 +82,7 @@ struct fault_rule {
 	uint16_t vendor_error; /* cqe-error: one for the side that `op` names */
 	enum fault_delivered delivered;
 	bool withholds_flush; /* qp-stall */
+	bool pauses_after;
 	uint64_t by_ns;
 	uint64_t stage_ns;    /* device-remove: between the steps of the return */
 	uint64_t returned_ns; /* if the return began earlier, how long ago */

@@ -86,3 +86,34 @@ static inline bool fault_verb_only_listens(enum fault_verb verb)
 	return verb == VERB_POLL_CQ || verb == VERB_REQ_NOTIFY_CQ || verb == VERB_GET_CQ_EVENT ||
 	       verb == VERB_GET_ASYNC_EVENT || verb == VERB_RDMA_GET_CM_EVENT;
 }
+
+/* The groups of verbs that can pause as they return. Each group returns through one function. */
+enum fault_verb_return {
+	VERB_RETURN_NONE,
+	VERB_RETURN_DATA_PATH,
+	VERB_RETURN_MODIFY_QP,
+	VERB_RETURN_RDMA_CM,
+	VERB_RETURN_COUNT,
+};
+
+static inline enum fault_verb_return fault_verb_return(enum fault_verb verb)
+{
+	if (fault_verb_posts(verb) || verb == VERB_POLL_CQ || verb == VERB_REQ_NOTIFY_CQ)
+		return VERB_RETURN_DATA_PATH;
+	switch (verb) {
+	case VERB_MODIFY_QP:
+		return VERB_RETURN_MODIFY_QP;
+	case VERB_RDMA_RESOLVE_ADDR:
+	case VERB_RDMA_RESOLVE_ROUTE:
+	case VERB_RDMA_LISTEN:
+	case VERB_RDMA_CONNECT:
+	case VERB_RDMA_ACCEPT:
+	case VERB_RDMA_REJECT:
+	case VERB_RDMA_ESTABLISH:
+	case VERB_RDMA_DISCONNECT:
+	case VERB_RDMA_JOIN_MULTICAST:
+		return VERB_RETURN_RDMA_CM;
+	default:
+		return VERB_RETURN_NONE;
+	}
+}

@@ -1,5 +1,6 @@
 /*
- * Delays CQEs for --strict, and adds duplicate and garbage CQEs for fault rules. See completion.h.
+ * Delays CQEs for --strict and for cqe-delay, and adds duplicate and garbage CQEs. See
+ * completion.h.
  */
 #include "nic/completion.h"
 
@@ -83,6 +84,14 @@ void nic_write_delayed_cqes(struct nic_cq_user *user)
 	write_due_cqes(user, TIME_NEVER);
 }
 
+void nic_end_delay_at_pause(struct nic_cq_user *user)
+{
+	if (!user->delayed_at_ns || user->delayed_at_ns >= user->qp->nic->faults->pause_ends_ns)
+		return;
+	user->delayed_at_ns = 0;
+	nic_write_delayed_cqes(user);
+}
+
 static void on_timer(struct timer *timer)
 {
 	struct nic_cq_user *user = container_of(timer, struct nic_cq_user, delay_timer);
@@ -98,6 +107,19 @@ void nic_cq_user_init(struct nic_cq_user *user, struct nic_qp *qp, struct nic_cq
 	list_append(&cq->users, &user->link);
 }
 
+/* Returns how long a cqe-delay rule delays the CQE that the queue is about to get, or 0. */
+static uint64_t take_injected_delay(struct nic_cq_user *user)
+{
+	struct nic *nic = user->qp->nic;
+	uint64_t delay_ns = user->next_delay_ns;
+
+	user->next_delay_ns = 0;
+	if (!delay_ns || nic_now_ns(nic) < nic->faults->pause_ends_ns)
+		return 0;
+	user->delayed_at_ns = nic_now_ns(nic);
+	return delay_ns;
+}
+
 /*
  * Half of the CQEs are not delayed, so that a program sees any two queues complete in both orders.
  */
@@ -111,15 +133,19 @@ bool nic_complete_with_faults(struct nic_cq_user *user, const struct nic_complet
 	 */
 	if (!nic_cq_reserve(user->cq, completion))
 		return false;
-	if (nic->faults->options.strict && !user->qp->is_gsi &&
-	    (!list_is_empty(&user->late) || random_below(&nic->random, 2)))
+
+	uint64_t injected_ns = take_injected_delay(user);
+
+	if (injected_ns || !list_is_empty(&user->late) ||
+	    (nic->faults->options.strict && !user->qp->is_gsi && random_below(&nic->random, 2)))
 		late = malloc(sizeof(*late));
 	if (!late) {
 		nic_write_delayed_cqes(user);
 		write_after_spurious(user, completion);
 		return true;
 	}
-	late->due_ns = nic_now_ns(nic) + random_below(&nic->random, MAX_CQE_DELAY_NS);
+	late->due_ns = nic_now_ns(nic) +
+	               (injected_ns ? injected_ns : random_below(&nic->random, MAX_CQE_DELAY_NS));
 	late->completion = *completion;
 	list_init(&late->link);
 	list_append(&user->late, &late->link);

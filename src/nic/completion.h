@@ -1,7 +1,7 @@
 /*
  * Passes a QP's completions to its CQ. Normally the CQE is written at once. A strict device delays
- * each queue's CQEs by up to a millisecond, and a fault rule can put spurious CQEs before real
- * ones.
+ * each queue's CQEs by up to a millisecond, and a fault rule can delay a CQE for longer, or put
+ * spurious CQEs before real ones.
  */
 #pragma once
 
@@ -14,6 +14,8 @@ struct nic_cq_user {
 	struct nic_qp *qp;
 	struct list late; /* delayed CQEs, oldest first */
 	struct timer delay_timer;
+	uint64_t next_delay_ns;     /* what a cqe-delay rule asks for the queue's next CQE, or 0 */
+	uint64_t delayed_at_ns;     /* when such a rule last delayed one, or 0 */
 	struct nic_completion last; /* the latest CQE, which a fault may duplicate */
 };
 
@@ -23,6 +25,9 @@ bool nic_complete_with_faults(struct nic_cq_user *user, const struct nic_complet
 
 /* Writes every delayed CQE now. The driver expects all of them once the queue has stopped. */
 void nic_write_delayed_cqes(struct nic_cq_user *user);
+
+/* Writes the CQEs that a rule has delayed, if a thread has paused since. */
+void nic_end_delay_at_pause(struct nic_cq_user *user);
 
 /* Returns false if the CQ had no room. */
 static inline bool nic_complete(struct nic_cq_user *user, const struct nic_completion *completion)

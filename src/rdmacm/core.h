@@ -16,6 +16,7 @@
 #include "diag/explain.h"
 #include "fabric/ports.h"
 #include "os/handover.h"
+#include "verbs/pause.h"
 
 struct rcm {
 	pthread_mutex_t lock;
@@ -59,6 +60,7 @@ int rcm_start_thread(void);
 
 static inline int rcm_result(const char *function, int error)
 {
+	pause_on_return(VERB_RETURN_RDMA_CM);
 	if (!error)
 		return 0;
 	explain_failed_verb(function, error);

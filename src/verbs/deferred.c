@@ -6,6 +6,8 @@
 #include <signal.h>
 #include <stdlib.h>
 
+#include "verbs/pause.h"
+
 struct deferred_call {
 	struct deferred_call *next;
 	void (*call)(void *argument);
@@ -22,6 +24,7 @@ int defer_call(void (*call)(void *argument), void *argument)
 		return ENOMEM;
 	*deferred = (struct deferred_call){ data_path.deferred, call, argument };
 	data_path.deferred = deferred;
+	data_path.has_end_work = true;
 	return 0;
 }
 
@@ -43,14 +46,12 @@ static struct deferred_call *take_oldest_first(void)
  * Blocks signals during the calls. The program believes that it is in a post or poll, so a handler
  * would not expect to interrupt a destroy.
  */
-void make_deferred_calls(void)
+static void make_deferred_calls(void)
 {
 	int saved_errno = errno;
 	sigset_t all;
 	sigset_t previous;
 
-	if (data_path.depth)
-		return;
 	sigfillset(&all);
 	pthread_sigmask(SIG_BLOCK, &all, &previous);
 	for (struct deferred_call *deferred = take_oldest_first(), *next; deferred;
@@ -61,4 +62,14 @@ void make_deferred_calls(void)
 	}
 	pthread_sigmask(SIG_SETMASK, &previous, NULL);
 	errno = saved_errno;
+}
+
+void data_path_do_end_work(void)
+{
+	if (data_path.depth)
+		return;
+	data_path.has_end_work = false;
+	if (data_path.deferred)
+		make_deferred_calls();
+	pause_on_return(VERB_RETURN_DATA_PATH);
 }

@@ -12,6 +12,7 @@
 struct data_path_state {
 	volatile unsigned depth;                 /* data path verbs in progress */
 	struct deferred_call *volatile deferred; /* newest first */
+	volatile bool has_end_work;              /* a deferred call, or a pause after the verb */
 };
 
 extern _Thread_local struct data_path_state data_path __attribute__((tls_model("initial-exec")));
@@ -25,7 +26,7 @@ static inline bool data_path_is_interrupted(void)
 /* Queues a call until the interrupted verb returns. Returns 0 or ENOMEM. */
 int defer_call(void (*call)(void *argument), void *argument);
 
-__attribute__((cold)) void make_deferred_calls(void);
+__attribute__((cold)) void data_path_do_end_work(void);
 
 static inline void data_path_begin(void)
 {
@@ -38,8 +39,8 @@ static inline int data_path_end(int result)
 {
 	atomic_signal_fence(memory_order_seq_cst);
 	data_path.depth--;
-	if (unlikely(data_path.deferred))
-		make_deferred_calls();
+	if (unlikely(data_path.has_end_work))
+		data_path_do_end_work();
 	return result;
 }
 

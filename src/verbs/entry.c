@@ -7,6 +7,7 @@
 #include "os/handover.h"
 #include "runtime/process.h"
 #include "runtime/rules.h"
+#include "verbs/pause.h"
 
 const char *verb_name(enum fault_verb verb)
 {
@@ -30,6 +31,9 @@ int entry_ask_rules(struct faults *faults, struct fault_context *fault_context)
 			error = hits.rules[i]->error;
 	if (hits.count > (error != 0))
 		process_sync_devices();
+	for (unsigned i = 0; i < hits.count; i++)
+		if (hits.rules[i]->kind == FAULT_PAUSE && !(error && hits.rules[i]->pauses_after))
+			pause_apply(faults, hits.rules[i]);
 	if (!error)
 		return 0;
 	/*

@@ -5,6 +5,7 @@
 #include "driver/points.h"
 #include "verbs/entry.h"
 #include "verbs/operations.h"
+#include "verbs/pause.h"
 
 static void on_event(struct drv_qp *drv, enum ibv_event_type event)
 {
@@ -224,6 +225,7 @@ EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 		error = drv_qp_modify(&qp_of(qp)->drv, attr, (uint32_t)mask);
 	if (!error && (mask & IBV_QP_STATE))
 		store_state(qp, attr->qp_state);
+	pause_on_return(VERB_RETURN_MODIFY_QP);
 	return status_of(error);
 }
 

@@ -3,11 +3,12 @@ add_library(faults_support STATIC support/remote.c support/support.c)
 target_include_directories(faults_support PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(faults_support PUBLIC verbs_harness)
 
-foreach(name cqe_error device event failover field link qp site strict time_scale trigger verb)
+foreach(name cqe_error device event failover field link qp site strict time_scale timing trigger verb)
   add_executable(faults_${name} ${name}_test.c)
   target_link_libraries(faults_${name} PRIVATE faults_support)
   add_data_path_tests(faults.${name} faults_${name})
 endforeach()
+target_link_libraries(faults_timing PRIVATE rdmacm)
 
 # add_bytes_test(NAME RUN...): the byte-checking test on RC. `run` fails if a rule never fires.
 function(add_bytes_test name)

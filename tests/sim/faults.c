@@ -30,6 +30,7 @@ static const struct kind {
 	{ FAULT_CQE_DUPLICATE, 0, false },
 	{ FAULT_CQE_GARBAGE, 0, false },
 	{ FAULT_CQE_ERROR, ANY_EXCUSE, true },
+	{ FAULT_CQE_DELAY, 0, true },
 	{ FAULT_DROP, 0, false },
 	{ FAULT_DELAY, 0, false },
 	{ FAULT_REORDER, 0, false },
@@ -86,8 +87,8 @@ static bool needs_packet(enum fault_kind kind)
 
 static void choose_trigger(struct text *text, enum fault_kind kind)
 {
-	bool is_mild =
-		needs_packet(kind) || kind == FAULT_CQE_DUPLICATE || kind == FAULT_CQE_GARBAGE;
+	bool is_mild = needs_packet(kind) || kind == FAULT_CQE_DUPLICATE ||
+	               kind == FAULT_CQE_GARBAGE || kind == FAULT_CQE_DELAY;
 
 	if (one_in(2))
 		append(text, ",after=%u", below(8));
@@ -157,6 +158,8 @@ static struct text compose(const struct kind *kind)
 		append(&text, ",for=%uus", 1 + below(one_in(2) ? 100 : 5000));
 	if (kind->kind == FAULT_DELAY)
 		append(&text, ",by=%uus", 1 + below(300));
+	if (kind->kind == FAULT_CQE_DELAY)
+		append(&text, ",by=%uus", 1 + below(one_in(2) ? 300 : 50000));
 	if (kind->kind == FAULT_QP_STALL && one_in(3))
 		append(&text, ",flush=no");
 	return text;
@@ -199,6 +202,23 @@ void rules_add_one(struct host *host)
 	rules[rule_count++].host = host;
 	excuse(host, kind, rule);
 	require(!faults_add(&host->faults, rule, one_in(2)), "a rule cannot be added");
+	host_run(host);
+}
+
+uint64_t rules_longest_cqe_delay_ns(void)
+{
+	uint64_t longest_ns = 0;
+
+	for (unsigned i = 0; i < rule_count; i++)
+		if (rules[i].rule.kind == FAULT_CQE_DELAY)
+			longest_ns = max_u64(longest_ns, rules[i].rule.by_ns);
+	return longest_ns;
+}
+
+void rules_pause_thread(struct host *host)
+{
+	note("host %u: a thread pauses", host->index);
+	faults_begin_pause(&host->faults, (1 + below(300)) * NS_PER_US);
 	host_run(host);
 }
 

@@ -230,6 +230,7 @@ static const struct action {
 	{ .on_host = host_resume, .weight = 16 },
 	{ .on_host = rules_add_one, .weight = 3, .is_optional = true },
 	{ .on_host = rules_add_one, .weight = 5, .is_optional = true },
+	{ .on_host = rules_pause_thread, .weight = 4, .is_optional = true },
 	{ .on_host = rules_heal, .weight = 4, .is_optional = true },
 };
 
@@ -297,8 +298,8 @@ static void await_sends(void)
 		world_run_for(ROUND_MS * NS_PER_MS);
 		drain_all();
 	}
-	/* A strict device's receive completions may be late. */
-	world_run_for(2 * NS_PER_MS);
+	/* Receive completions may be late, on a strict device or by a rule. */
+	world_run_for(2 * NS_PER_MS + rules_longest_cqe_delay_ns());
 	drain_all();
 }
 

@@ -97,6 +97,9 @@ void nic_inject(struct nic_qp *qp, const struct fault_rule *rule, enum fault_poi
 	case FAULT_CQE_DUPLICATE:
 		qp->duplicates_due++;
 		break;
+	case FAULT_CQE_DELAY:
+		(point == POINT_WR ? &qp->send_cq : &qp->recv_cq)->next_delay_ns = rule->by_ns;
+		break;
 	case FAULT_CQE_GARBAGE:
 		qp->garbage_due++;
 		break;
@@ -138,6 +141,16 @@ static void end_stalls(struct nic *nic)
 	}
 }
 
+static void end_cqe_delays(struct nic *nic)
+{
+	list_for_each(node, &nic->all_qps) {
+		struct nic_qp *qp = container_of(node, struct nic_qp, link);
+
+		nic_end_delay_at_pause(&qp->send_cq);
+		nic_end_delay_at_pause(&qp->recv_cq);
+	}
+}
+
 static void follow_rules(struct nic *nic)
 {
 	struct fault_request request;
@@ -147,6 +160,8 @@ static void follow_rules(struct nic *nic)
 	while (!nic->halted && faults_take_request(nic->faults, nic->spec, &request))
 		apply_request(nic, &request);
 	end_stalls(nic);
+	if (nic->faults->pause_ends_ns)
+		end_cqe_delays(nic);
 
 	uint64_t due_ns = faults_next_due_ns(nic->faults);
 
