@@ -92,7 +92,7 @@ static void release_device_if_idle(struct cm *cm)
 {
 	if (!cm->is_leaving || !cm_device(cm)->is_held || !cm_agent_is_idle(&cm->agent))
 		return;
-	cm->hooks->on_letting_go(cm);
+	cm->hooks->on_device_release(cm);
 	drv_gsi_release(&cm->agent.gsi);
 }
 

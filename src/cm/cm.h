@@ -88,7 +88,7 @@ struct cm_hooks {
 	/*
 	 * The device is being removed, and every message has completed. The reset flow comes next.
 	 */
-	void (*on_letting_go)(struct cm *cm);
+	void (*on_device_release)(struct cm *cm);
 	/* After the reset flow, whether the device was removed or has died. */
 	void (*on_device_gone)(struct cm *cm);
 };

@@ -83,7 +83,7 @@ void diagnose(const struct stats_copy *process, diagnosis_listener *say, void *c
 	diagnose_waits(process, say, context);
 }
 
-bool stats_was_told(const struct stats_header *header, uint64_t since_ns)
+bool stats_was_notified(const struct stats_header *header, uint64_t since_ns)
 {
 	for (unsigned kind = 0; kind < EXPLAIN_TELLING_KINDS; kind++)
 		if (header->told[kind].count && header->told[kind].last_ns >= since_ns)

@@ -37,4 +37,4 @@ void diagnose_history(const struct stats_copy *process, diagnosis_listener *say,
 void diagnose_waits(const struct stats_copy *process, diagnosis_listener *say, void *context);
 
 /* Whether an error WC, a failed verb or an event has notified the program since that time. */
-bool stats_was_told(const struct stats_header *header, uint64_t since_ns);
+bool stats_was_notified(const struct stats_header *header, uint64_t since_ns);

@@ -274,7 +274,7 @@ static void add_to_set(struct run_stats_set *set, const char *path)
 	int error = EOVERFLOW;
 
 	if (set->count < RUN_STATS_MAX_NESTING)
-		error = open_run_stats(&set->enclosing_runs[set->count], path);
+		error = open_run_stats(&set->runs[set->count], path);
 	if (!error)
 		set->count++;
 	else if (error != ENOENT)
@@ -300,7 +300,7 @@ void run_stats_set_open(struct run_stats_set *set)
 void run_stats_set_close(struct run_stats_set *set)
 {
 	while (set->count > 0)
-		run_stats_close(&set->enclosing_runs[--set->count]);
+		run_stats_close(&set->runs[--set->count]);
 }
 
 uint64_t run_stats_key(const char *text, enum rule_origin origin)
@@ -326,7 +326,7 @@ bool run_stats_set_requires(const struct run_stats_set *set, const char *text)
 	uint64_t key = run_stats_key(text, ORIGIN_SETTINGS);
 
 	for (unsigned i = 0; i < set->count; i++) {
-		const struct run_stats_rule *rule = find_slot(set->enclosing_runs[i].tally, key);
+		const struct run_stats_rule *rule = find_slot(set->runs[i].tally, key);
 
 		if (rule && rule->key == key && (rule->marks & MARK_REQUIRED))
 			return true;

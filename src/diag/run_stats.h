@@ -78,7 +78,7 @@ struct run_stats {
 /* The run stats of the runs that enclose this process, outermost first, with room for the job's. */
 struct run_stats_set {
 	unsigned count;
-	struct run_stats enclosing_runs[RUN_STATS_MAX_NESTING + 1];
+	struct run_stats runs[RUN_STATS_MAX_NESTING + 1];
 };
 
 /* These return 0, or an errno after saying why. The first two also clear away stale run stats. */

@@ -302,7 +302,7 @@ void stats_close(struct counters *counters)
 	unlock_and_restore(&lock, cancel);
 }
 
-static struct stats_entry *note(enum entry_use use, unsigned device, unsigned kind,
+static struct stats_entry *note(enum entry_type use, unsigned device, unsigned kind,
                                 uint64_t subject)
 {
 	struct stats_entry *entry = stats.header ? take_entry(device, kind) : NULL;

@@ -41,7 +41,7 @@ static char own_name[NAME_LENGTH + 1];
 static _Atomic pid_t own_pid;
 
 /* A lock of this kind, unlike flock(), is not inherited by a child, and tells who holds it. */
-static struct flock whole_file(void)
+static struct flock lock_query(void)
 {
 	return (struct flock){ .l_type = F_WRLCK };
 }
@@ -83,10 +83,12 @@ static bool is_being_made(int fd)
 }
 
 /*
- * Visits the first `certain` stats files, and after those the Nth with a chance of `certain` in N.
+ * Visits the first `sample_size` stats files, and after those the Nth with a chance of
+ * `sample_size` in N.
  */
-static void visit_some(const char *folder, uint64_t certain,
-                       void (*visit)(const struct stats_visit *stats, void *context), void *context)
+static void visit_sample(const char *folder, uint64_t sample_size,
+                         void (*visit)(const struct stats_visit *stats, void *context),
+                         void *context)
 {
 	DIR *entries = ABOVE_STREAMS(opendir(folder));
 	uint64_t random = random_unseeded();
@@ -97,10 +99,10 @@ static void visit_some(const char *folder, uint64_t certain,
 		return;
 	for (const struct dirent *entry; (entry = readdir(entries));) {
 		struct stats_visit stats = { .path = path };
-		struct flock lock = whole_file();
+		struct flock lock = lock_query();
 
 		if (!is_other_process_file(entry->d_name) ||
-		    random_next(&random) % ++seen >= certain ||
+		    random_next(&random) % ++seen >= sample_size ||
 		    fabric_path(path, "%s/%s", folder, entry->d_name))
 			continue;
 		stats.fd = FD_ABOVE_STREAMS(
@@ -120,7 +122,7 @@ static void visit_some(const char *folder, uint64_t certain,
 void stats_files_visit(const char *folder,
                        void (*visit)(const struct stats_visit *stats, void *context), void *context)
 {
-	visit_some(folder, UINT64_MAX, visit, context);
+	visit_sample(folder, UINT64_MAX, visit, context);
 }
 
 static void remove_if_dead(const struct stats_visit *stats, void *context)
@@ -137,7 +139,7 @@ void stats_files_reclaim(const char *folder)
 int stats_file_create(const char *folder, char path[PATH_MAX], int *fd)
 {
 	/* Checking a sample is enough to remove dead processes' files faster than they appear. */
-	visit_some(folder, FILES_CHECKED_PER_START, remove_if_dead, NULL);
+	visit_sample(folder, FILES_CHECKED_PER_START, remove_if_dead, NULL);
 	if (fabric_path(path, "%s/" STATS_PREFIX "XXXXXX", folder))
 		return ENAMETOOLONG;
 	*fd = FD_ABOVE_STREAMS(mkostemp(path, O_CLOEXEC));
@@ -158,7 +160,7 @@ int stats_file_create(const char *folder, char path[PATH_MAX], int *fd)
 	return error;
 }
 
-static void make_safe(struct stats_copy *copy)
+static void sanitize_copy(struct stats_copy *copy)
 {
 	struct stats_header *header = copy->header;
 
@@ -204,6 +206,6 @@ int stats_file_copy(const struct stats_visit *stats, struct stats_copy *copy)
 	copy->is_alive = stats->is_alive;
 	copy->time_ns = clock_now_ns();
 	copy->pid = stats->pid ? stats->pid : copy->header->pid;
-	make_safe(copy);
+	sanitize_copy(copy);
 	return 0;
 }

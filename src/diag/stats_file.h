@@ -38,7 +38,7 @@ enum stats_kind {
 	STATS_KIND_COUNT,
 };
 
-enum entry_use {
+enum entry_type {
 	ENTRY_FREE,
 	ENTRY_OBJECT,
 	ENTRY_DESTROYED,

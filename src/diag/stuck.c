@@ -97,7 +97,7 @@ static uint64_t outstanding(const struct wr_totals *totals)
 	return totals->posted - min_u64(retired, totals->posted);
 }
 
-static uint64_t key_of(unsigned device, enum entry_use use, uint32_t number)
+static uint64_t key_of(unsigned device, enum entry_type use, uint32_t number)
 {
 	return (uint64_t)device << 40 | (uint64_t)use << 32 | number;
 }
@@ -111,7 +111,7 @@ static int compare_queues(const void *a, const void *b)
 }
 
 static struct queue *find(const struct analysis *analysis, const struct stats_entry *qp,
-                          enum entry_use use, uint32_t number)
+                          enum entry_type use, uint32_t number)
 {
 	return bsearch(&(struct queue){ .key = key_of(qp->device, use, number) }, analysis->queues,
 	               analysis->queue_count, sizeof(struct queue), compare_queues);

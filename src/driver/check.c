@@ -306,7 +306,7 @@ void check_retire(struct check_queue *queue, uint32_t slot, enum wr_outcome outc
 	lock_release(&lock);
 }
 
-void check_answered(struct check_queue *sends)
+void check_end_send_watches(struct check_queue *sends)
 {
 	if (!sends)
 		return;

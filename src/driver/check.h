@@ -35,7 +35,7 @@ __attribute__((cold)) void check_retire(struct check_queue *queue, uint32_t slot
  * Ends the watch on a QP's sends. The program is about to receive a message on that QP, and may
  * take it as proof that its sends have finished.
  */
-__attribute__((cold)) void check_answered(struct check_queue *sends);
+__attribute__((cold)) void check_end_send_watches(struct check_queue *sends);
 
 void check_region_added(struct drv_mr *mr);
 void check_region_repinned(struct drv_mr *mr);

@@ -157,9 +157,9 @@ static void service_once(struct drv_device *device)
 	drv_work_run_all(device);
 	/* Events from before the device died are handled before the reset flow starts. */
 	if (interrupts == HW_INTERRUPT_DEAD && !device->failed)
-		drv_reset_flow(device);
+		drv_handle_device_death(device);
 	else if (interrupts == HW_STICKY_INTERRUPTS && !device->failed)
-		drv_removal_flow(device);
+		drv_advance_removal(device);
 }
 
 /*

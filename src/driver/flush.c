@@ -62,12 +62,12 @@ static bool has_wr_to_flush(const struct drv_queue *queue)
 static void flush_oldest(struct drv_queue *queue, struct wc_array *wcs)
 {
 	uint8_t flags = drv_queue_oldest(queue)->flags;
-	bool ended_silently = load_relaxed(&queue->consumer) < queue->succeeded &&
-	                      !queue->has_flushed &&
-	                      !(flags & (SHADOW_SIGNALED | SHADOW_CANCELLED));
+	bool succeeded_unsignaled = load_relaxed(&queue->consumer) < queue->succeeded &&
+	                            !queue->has_flushed &&
+	                            !(flags & (SHADOW_SIGNALED | SHADOW_CANCELLED));
 
-	queue->has_flushed |= !ended_silently && !(flags & SHADOW_CANCELLED);
-	drv_retire(queue, ended_silently ? HW_OK : HW_ERR_SW_FLUSHED, wcs);
+	queue->has_flushed |= !succeeded_unsignaled && !(flags & SHADOW_CANCELLED);
+	drv_retire(queue, succeeded_unsignaled ? HW_OK : HW_ERR_SW_FLUSHED, wcs);
 }
 
 static void flush_list(struct list *queues, struct wc_array *wcs)

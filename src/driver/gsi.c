@@ -83,12 +83,12 @@ void drv_gsi_release(struct drv_gsi *gsi)
 	drv_service(gsi->qp.device);
 }
 
-void drv_removal_flow(struct drv_device *device)
+void drv_advance_removal(struct drv_device *device)
 {
 	if (!atomic_exchange(&device->is_leaving, true)) {
 		drv_gsi_drain(device);
 		drv_gsi_notify(device, DRV_GSI_RELEASE);
 	}
 	if (!device->is_held)
-		drv_reset_flow(device);
+		drv_handle_device_death(device);
 }

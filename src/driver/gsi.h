@@ -40,4 +40,4 @@ int drv_gsi_recover(struct drv_gsi *gsi);
 void drv_gsi_notify(struct drv_device *device, enum drv_gsi_notice notice);
 
 /* Advances the removal of the device as far as it can go without waiting. */
-void drv_removal_flow(struct drv_device *device);
+void drv_advance_removal(struct drv_device *device);

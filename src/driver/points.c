@@ -37,7 +37,7 @@ static enum fault_op op_of(enum ibv_wr_opcode opcode)
 	}
 }
 
-uint16_t drv_set_tag(struct drv_qp *qp, const struct ibv_send_wr *wr)
+uint16_t drv_count_wr(struct drv_qp *qp, const struct ibv_send_wr *wr)
 {
 	struct gid peer;
 	struct fault_context context = drv_fault_context(qp, POINT_WR, &peer);
@@ -49,5 +49,5 @@ uint16_t drv_set_tag(struct drv_qp *qp, const struct ibv_send_wr *wr)
 	if (qp->type == IBV_QPT_UD &&
 	    (wr->opcode == IBV_WR_SEND || wr->opcode == IBV_WR_SEND_WITH_IMM))
 		context.peer = &container_of(wr->wr.ud.ah, struct drv_ah, ibv)->vector.dgid;
-	return faults_set_tag(qp->device->faults, &context);
+	return faults_count_wr(qp->device->faults, &context);
 }

@@ -11,4 +11,4 @@
 struct fault_context drv_fault_context(struct drv_qp *qp, enum fault_point point, struct gid *peer);
 
 /* Counts a send WR that is being accepted. Returns the fault tag for its WQE, or 0. */
-uint16_t drv_set_tag(struct drv_qp *qp, const struct ibv_send_wr *wr);
+uint16_t drv_count_wr(struct drv_qp *qp, const struct ibv_send_wr *wr);

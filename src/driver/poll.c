@@ -88,9 +88,10 @@ static uint16_t error_of(const struct hw_cqe_body *cqe)
 	return cqe->vendor_error ? cqe->vendor_error : HW_ERR_UNKNOWN;
 }
 
-static void take_send_cqe(struct drv_queue *queue, uint32_t word, const struct hw_cqe_body *cqe)
+static void take_send_cqe(struct drv_queue *queue, uint32_t queue_and_owner,
+                          const struct hw_cqe_body *cqe)
 {
-	bool is_memory_op = (word & HW_SUBTYPE_MASK) == HW_SQ_MEMORY;
+	bool is_memory_op = (queue_and_owner & HW_SUBTYPE_MASK) == HW_SQ_MEMORY;
 	bool by_psn = queue->qp->type == IBV_QPT_RC && !is_memory_op;
 	bool fails = cqe->type == HW_CQE_ERROR;
 	uint8_t success = is_memory_op ? HW_CQE_MEMORY_OP
@@ -210,12 +211,12 @@ static struct ibv_wc *retire_receive(struct drv_queue *queue, uint32_t wqe, uint
 	               : NULL;
 }
 
-static void take_receive_cqe(struct drv_queue *queue, uint32_t word, const struct hw_cqe_body *cqe,
-                             struct wc_array *wcs)
+static void take_receive_cqe(struct drv_queue *queue, uint32_t queue_and_owner,
+                             const struct hw_cqe_body *cqe, struct wc_array *wcs)
 {
-	if (likely(is_receive_type(queue->qp, cqe->type) && !(word & HW_CQE_IS_SQ))) {
+	if (likely(is_receive_type(queue->qp, cqe->type) && !(queue_and_owner & HW_CQE_IS_SQ))) {
 		if (unlikely(queue->check))
-			check_answered(queue->qp->sends.check);
+			check_end_send_watches(queue->qp->sends.check);
 
 		struct ibv_wc *wc = retire_receive(queue, cqe->wqe, HW_OK, wcs);
 
@@ -224,7 +225,7 @@ static void take_receive_cqe(struct drv_queue *queue, uint32_t word, const struc
 	} else if (cqe->type == HW_CQE_ERROR) {
 		/* An error on the response queue names no WQE, so it fails the oldest receive. */
 		const struct shadow_entry *oldest = drv_queue_oldest(queue);
-		bool names_wqe = !(word & HW_CQE_IS_SQ);
+		bool names_wqe = !(queue_and_owner & HW_CQE_IS_SQ);
 		bool retired = (names_wqe || oldest) &&
 		               retire_receive(queue, names_wqe ? cqe->wqe : oldest->mark,
 		                              error_of(cqe), wcs);
@@ -242,19 +243,19 @@ static void take_cqe(struct drv_cq *cq, struct wc_array *wcs)
 {
 	uint32_t head = load_relaxed(&cq->head);
 	struct hw_cqe_body cqe = drv_cq_entry(cq, head)->body;
-	uint32_t word = load_relaxed(&drv_cq_entry(cq, head)->queue_and_owner);
-	struct drv_qp *qp = find_qp(cq, word & HW_ID_MASK & ~HW_SUBTYPE_MASK);
-	struct drv_queue *queue = qp ? drv_qp_queue_of(qp, word) : NULL;
+	uint32_t queue_and_owner = load_relaxed(&drv_cq_entry(cq, head)->queue_and_owner);
+	struct drv_qp *qp = find_qp(cq, queue_and_owner & HW_ID_MASK & ~HW_SUBTYPE_MASK);
+	struct drv_queue *queue = qp ? drv_qp_queue_of(qp, queue_and_owner) : NULL;
 	bool is_ours = queue && queue->cq == cq;
 
 	cq->taken_ns = drv_cq_entry(cq, head)->time_ns;
 	drv_cq_advance(cq, head + 1);
 	if (is_ours && queue == &qp->sends)
-		take_send_cqe(queue, word, &cqe);
+		take_send_cqe(queue, queue_and_owner, &cqe);
 	if (!cq->held.queue)
 		drv_cq_count_polled(cq, cqe.completions);
 	if (is_ours && queue == &qp->receives)
-		take_receive_cqe(queue, word, &cqe, wcs);
+		take_receive_cqe(queue, queue_and_owner, &cqe, wcs);
 }
 
 /*

@@ -215,7 +215,7 @@ static void accept_send(struct drv_qp *qp, const struct ibv_send_wr *wr, uint32_
 
 	wqe.header.units = (uint8_t)(bytes / HW_UNIT);
 	if (faults_wait_at(qp->device->faults, POINT_WR))
-		wqe.header.tag = drv_set_tag(qp, wr);
+		wqe.header.tag = drv_count_wr(qp, wr);
 	*(struct hw_send_wqe *)hw_ring_at(&ring->memory, ring->position) = wqe;
 	ring->position += bytes;
 	if (qp->type == IBV_QPT_RC) {

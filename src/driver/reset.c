@@ -39,7 +39,7 @@ static void abandon_cqs(struct drv_device *device)
 	}
 }
 
-void drv_reset_flow(struct drv_device *device)
+void drv_handle_device_death(struct drv_device *device)
 {
 	assert(lock_is_held(&device->service_lock));
 	assert(!device->failed);

@@ -7,4 +7,4 @@
 #include "driver/device.h"
 
 /* Runs once, under the service lock. The device has stopped touching memory. */
-void drv_reset_flow(struct drv_device *device);
+void drv_handle_device_death(struct drv_device *device);

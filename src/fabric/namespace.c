@@ -51,7 +51,7 @@ static bool is_marked(const char *mark, const char *cookie)
 }
 
 /* The mark changes last, so that nobody of this namespace uses the folder until it is empty. */
-static int start_afresh(DIR *entries, const char *folder, const char *mark, const char *cookie)
+static int clear_and_mark(DIR *entries, const char *folder, const char *mark, const char *cookie)
 {
 	char path[PATH_MAX];
 
@@ -84,7 +84,7 @@ int namespace_take_over(const char *folder)
 	int error = file_lock(dirfd(entries), LOCK_EX) ? errno : 0;
 
 	if (!error && !is_marked(mark, cookie))
-		error = start_afresh(entries, folder, mark, cookie);
+		error = clear_and_mark(entries, folder, mark, cookie);
 	/* Closing would not unlock it if another thread has forked meanwhile. */
 	(void)flock(dirfd(entries), LOCK_UN);
 	closedir(entries);

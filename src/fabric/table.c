@@ -22,7 +22,7 @@ enum {
 	SLOTS_CHECKED_PER_JOIN = 32
 };
 
-static int complain(const struct fabric_member *member, const char *what, int error)
+static int log_table_error(const struct fabric_member *member, const char *what, int error)
 {
 	log_line("cannot %s %s/" TABLE_FILE ": %s", what, member->folder, strerror(error));
 	return error;
@@ -85,15 +85,15 @@ static int map_file(struct fabric_member *member, int fd)
 	 */
 	(void)fchmod(fd, 0666);
 	if (ftruncate(fd, sizeof(struct fabric_table)))
-		return complain(member, "size", errno);
+		return log_table_error(member, "size", errno);
 	if (fallocate(fd, 0, 0, offsetof(struct fabric_table, slots)) && errno != EOPNOTSUPP)
-		return complain(member, "fill", errno);
+		return log_table_error(member, "fill", errno);
 
 	struct fabric_table *table =
 		mmap(NULL, sizeof(*table), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 
 	if (table == MAP_FAILED)
-		return complain(member, "map", errno);
+		return log_table_error(member, "map", errno);
 	if (!atomic_compare_exchange_strong(&table->signature, &signature, SIGNATURE) &&
 	    signature != SIGNATURE) {
 		munmap(table, sizeof(*table));
@@ -114,7 +114,7 @@ static int map_table(struct fabric_member *member)
 		fd = open_table(member);
 	}
 	if (fd < 0)
-		return complain(member, "open", errno);
+		return log_table_error(member, "open", errno);
 
 	int error = map_file(member, fd);
 
@@ -145,7 +145,7 @@ static int try_slot(const struct fabric_member *member, uint32_t index)
 
 	if (fcntl(member->lock_fd, F_OFD_SETLK, &lock) == 0)
 		return 0;
-	return errno == EAGAIN || errno == EACCES ? EAGAIN : complain(member, "lock", errno);
+	return errno == EAGAIN || errno == EACCES ? EAGAIN : log_table_error(member, "lock", errno);
 }
 
 /*
@@ -189,7 +189,7 @@ static int fill_up_to(const struct fabric_member *member, uint32_t index)
 		off_t length = (off_t)((index + 1 - filled) * sizeof(*table->slots));
 
 		if (fallocate(member->lock_fd, 0, start, length) && errno != EOPNOTSUPP)
-			return complain(member, "fill", errno);
+			return log_table_error(member, "fill", errno);
 		if (atomic_compare_exchange_strong(&table->filled_slots, &filled, index + 1))
 			break;
 	}
@@ -234,13 +234,13 @@ int fabric_join(struct fabric_member *member, const char *fabric, const struct g
 	member->folder_fd =
 		FD_ABOVE_STREAMS(open(member->folder, O_PATH | O_DIRECTORY | O_CLOEXEC));
 	if (member->folder_fd < 0)
-		return complain(member, "open", errno);
+		return log_table_error(member, "open", errno);
 	error = map_table(member);
 	if (error)
 		goto close_folder;
 	member->lock_fd = open_table(member);
 	if (member->lock_fd < 0) {
-		error = complain(member, "open", errno);
+		error = log_table_error(member, "open", errno);
 		goto unmap_table;
 	}
 	error = take_slot(member, gids, gid_count);

@@ -73,8 +73,8 @@ static bool matches_call_site(const struct faults *faults, const struct fault_ru
 	                       faults->hooks.site_answer(rule, context->stack) == SITE_HERE);
 }
 
-static bool count(const struct faults *faults, struct fault_state *state,
-                  const struct fault_context *context)
+static bool count_and_test_trigger(const struct faults *faults, struct fault_state *state,
+                                   const struct fault_context *context)
 {
 	const struct fault_rule *rule = state->rule;
 
@@ -114,7 +114,7 @@ static enum match match_rule(const struct faults *faults, struct fault_state *st
 	if (!matches_subject(rule, context))
 		return MATCH_NONE;
 	if (!rule->verb || context->point == POINT_VERB)
-		return count(faults, state, context) ? MATCH_FIRES : MATCH_NONE;
+		return count_and_test_trigger(faults, state, context) ? MATCH_FIRES : MATCH_NONE;
 	if (!state->awaiting_subject)
 		return MATCH_NONE;
 	state->awaiting_subject--;
@@ -228,7 +228,8 @@ void faults_ask_in_device(struct faults *faults, const struct fault_context *giv
 		if (hits->count == ARRAY_SIZE(hits->rules))
 			break;
 		if (context->point == POINT_VERB && fault_subject_point(rule) != POINT_VERB) {
-			is_hit = matches_call(rule, context) && count(faults, state, context) &&
+			is_hit = matches_call(rule, context) &&
+			         count_and_test_trigger(faults, state, context) &&
 			         trigger_by_call(faults, state, context);
 		} else {
 			enum match match = match_rule(faults, state, context);
@@ -268,7 +269,7 @@ static bool reserve_pending_fault(struct faults *faults)
 	return more && id_pool_add(ids, ids->total + 1, more) == 0;
 }
 
-uint16_t faults_set_tag(struct faults *faults, const struct fault_context *given)
+uint16_t faults_count_wr(struct faults *faults, const struct fault_context *given)
 {
 	struct context_with_stack context_with_stack;
 	const struct fault_context *context =

@@ -41,7 +41,7 @@ void faults_before_post(struct faults *faults);
  * Returns a fault tag for its WQE, or 0. The device later triggers the tag. If the QP stops first,
  * the device cancels the tag, and the rule can pick another WR.
  */
-uint16_t faults_set_tag(struct faults *faults, const struct fault_context *context);
+uint16_t faults_count_wr(struct faults *faults, const struct fault_context *context);
 void faults_trigger_tag(struct faults *faults, uint16_t tag, const struct fault_context *context,
                         struct fault_hits *hits);
 void faults_cancel_tags(struct faults *faults, uint32_t qpn);

@@ -26,5 +26,5 @@ bool nic_circle_find(struct nic *nic, struct nic_qp *qp, struct nic_circle *circ
 /* Whether all that the device has fetched from its send queue is done. */
 static inline bool nic_qp_has_sent_all(const struct nic_qp *qp)
 {
-	return qp->requester.oldest == qp->requester.posted && !nic_mmq_has_work(qp);
+	return qp->requester.oldest == qp->requester.posted && !nic_has_memory_ops(qp);
 }

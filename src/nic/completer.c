@@ -36,8 +36,8 @@ static void retire_oldest(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 	 * Keep the tag cursor off retired WQEs. Nothing else advances it until there is a rule, and
 	 * by then the driver may have overwritten this WQE.
 	 */
-	if (requester->tag == requester->oldest)
-		requester->tag = end;
+	if (requester->next_tag_position == requester->oldest)
+		requester->next_tag_position = end;
 	requester->oldest = end;
 	requester->done++;
 	nic_requester_check_drained(qp);
@@ -87,7 +87,7 @@ void nic_completer_fail(struct nic_qp *qp, uint32_t queue, enum hw_error error)
 		.body = {
 			.type = HW_CQE_ERROR,
 			.vendor_error = (uint16_t)error,
-			.wqe = queue == (HW_CQE_IS_SQ | HW_SQ_MEMORY) ? requester->mmq_next : requester->oldest,
+			.wqe = queue == (HW_CQE_IS_SQ | HW_SQ_MEMORY) ? requester->memory_op_next : requester->oldest,
 			.psn = requester->done_psn,
 			.completions = requester->unreported + 1,
 		},
@@ -140,10 +140,10 @@ static void move_forward(struct nic_qp *qp, const struct hw_send_wqe *wqe, uint3
 		                NIC_MAX_WINDOW);
 	requester->was_answered = true;
 	requester->unacked_psn = psn;
-	requester->attempt++;
+	requester->progress_epoch++;
 	requester->retries_left = qp->attr.retry_cnt;
 	requester->rnr_retries_left = qp->attr.rnr_retry;
-	requester->is_retransmitting = requester->peer_is_slow = false;
+	requester->is_retransmitting = requester->tag_need_not_wait = false;
 	if (unlikely(requester->is_stalled))
 		nic_end_stall(qp);
 	if (unlikely(timer_is_running(&requester->tag_timer)))
@@ -160,7 +160,7 @@ static void move_forward(struct nic_qp *qp, const struct hw_send_wqe *wqe, uint3
 	 */
 	if (psn_before(requester->next_psn, psn))
 		nic_requester_go_back(qp);
-	else if (requester->next != requester->posted || nic_mmq_has_work(qp) ||
+	else if (requester->next != requester->posted || nic_has_memory_ops(qp) ||
 	         requester->wqe_error.error)
 		nic_qp_wake(qp);
 }
@@ -200,7 +200,7 @@ static void retry(struct nic_qp *qp)
 		nic_flow_on_loss(qp);
 	else
 		requester->window = WINDOW_AFTER_LOSS;
-	requester->is_retransmitting = requester->peer_is_slow = true;
+	requester->is_retransmitting = requester->tag_need_not_wait = true;
 	timer_stop(&qp->nic->timers, &requester->retry_timer);
 	nic_requester_go_back(qp);
 }
@@ -242,7 +242,7 @@ static void on_rnr_nak(struct nic_qp *qp, unsigned timer_code)
 	nic_note_stall(qp, STALL_NO_RECEIVE, nic_now_ns(qp->nic));
 	requester->window = 1;
 	requester->flow.tail_probes = 0;
-	requester->awaits_rnr_timer = requester->peer_is_slow = true;
+	requester->awaits_rnr_timer = requester->tag_need_not_wait = true;
 	nic_requester_go_back(qp);
 	nic_start_timer(qp->nic, &requester->retry_timer, rnr_delay_ns(timer_code));
 }
@@ -343,13 +343,14 @@ static uint64_t unanswered_ns(const struct nic_qp *qp)
 static void on_echo(struct nic_qp *qp, const struct packet *echo)
 {
 	struct nic_requester *requester = &qp->requester;
-	bool is_gone = (echo->flags & PACKET_GONE) || qp->cut_for_good[0] || qp->cut_for_good[1];
+	bool is_gone = (echo->flags & PACKET_GONE) || qp->dropped_permanently[0] ||
+	               qp->dropped_permanently[1];
 
 	requester->awaits_echo = false;
 	if (echo->flags & PACKET_LAST) {
-		if (requester->wqe_error.told_peer)
+		if (requester->wqe_error.awaits_peer_failure)
 			nic_wqe_error_complete(qp);
-	} else if (echo->psn == requester->attempt && has_packets_in_flight(requester)) {
+	} else if (echo->psn == requester->progress_epoch && has_packets_in_flight(requester)) {
 		if (unanswered_ns(qp) >= nic_completer_timeout_ns(qp, is_gone))
 			retry(qp);
 	}
@@ -381,8 +382,8 @@ void nic_completer_receive(struct nic_qp *qp, const struct packet *packet, const
 
 /*
  * The timer is left running when a response arrives, so that a busy QP seldom reads the clock. An
- * expiry therefore counts only if `attempt` has not changed since the timer started. A timeout of 0
- * disables the timer (IBA 9.7.6.1.3).
+ * expiry therefore counts only if `progress_epoch` has not changed since the timer started. A
+ * timeout of 0 disables the timer (IBA 9.7.6.1.3).
  */
 void nic_completer_start_timer(struct nic_qp *qp)
 {
@@ -390,7 +391,7 @@ void nic_completer_start_timer(struct nic_qp *qp)
 
 	if (timer_is_running(&requester->retry_timer) || qp->attr.timeout == 0)
 		return;
-	requester->timed_attempt = requester->attempt;
+	requester->timed_epoch = requester->progress_epoch;
 	requester->probes = 0;
 	requester->timed_since_ns = nic_now_ns(qp->nic);
 	timer_start(&qp->nic->timers, &requester->retry_timer,
@@ -406,10 +407,10 @@ static void on_ack_timeout(struct nic_qp *qp)
 	struct nic_requester *requester = &qp->requester;
 	struct link *link = qp->nic->link;
 	struct link_path *path = nic_qp_path(qp);
-	struct packet probe = nic_qp_packet(qp, PACKET_PROBE, requester->attempt);
+	struct packet probe = nic_qp_packet(qp, PACKET_PROBE, requester->progress_epoch);
 
 	if (!path || !link->ops->is_alive(link, path) ||
-	    nic_send_bare(qp->nic, path, &probe) == LINK_LOST) {
+	    nic_send_header_only(qp->nic, path, &probe) == LINK_LOST) {
 		nic_note_stall(qp, STALL_NO_ANSWER, requester->timed_since_ns);
 		if (unanswered_ns(qp) >= nic_completer_timeout_ns(qp, true))
 			retry(qp);
@@ -439,7 +440,7 @@ void nic_completer_on_timer(struct timer *timer)
 	} else if (qp->is_remote) {
 		if (nic_flow_on_timer(qp))
 			retry(qp);
-	} else if (requester->timed_attempt != requester->attempt) {
+	} else if (requester->timed_epoch != requester->progress_epoch) {
 		nic_completer_start_timer(qp);
 	} else {
 		on_ack_timeout(qp);

@@ -145,7 +145,7 @@ static bool progress(struct hw_device *hw, enum hw_progress_reason reason)
 	return worked;
 }
 
-static void make_room_for_others(struct nic *nic, uint32_t qpn)
+static void try_annex(struct nic *nic, uint32_t qpn)
 {
 	if (!try_lock(nic))
 		return;
@@ -166,7 +166,7 @@ static void after_post(struct hw_device *hw, uint32_t qpn)
 	}
 	run_and_unlock(nic, HW_AFTER_POST);
 	if (unlikely(load_relaxed(&nic->crowded_posts) >= CROWDED_POSTS))
-		make_room_for_others(nic, qpn);
+		try_annex(nic, qpn);
 	if (unlikely(load_acquire(&nic->link->shares_cpu)))
 		nic->link->ops->hint_activity(nic->link, LINK_POSTED);
 }

@@ -10,7 +10,8 @@ enum {
 	TURNS_PER_ROUND = 32
 };
 
-enum link_room nic_send_bare(struct nic *nic, struct link_path *path, const struct packet *packet)
+enum link_room nic_send_header_only(struct nic *nic, struct link_path *path,
+                                    const struct packet *packet)
 {
 	struct link *link = nic->link;
 	struct link_buffer payload;
@@ -33,8 +34,8 @@ static struct nic_qp *find_receiver(struct nic *nic, const struct packet *packet
 
 static bool is_gone(const struct nic_qp *qp)
 {
-	return !qp || qp->attr.qp_state == IBV_QPS_ERR || qp->cut_for_good[0] ||
-	       qp->cut_for_good[1];
+	return !qp || qp->attr.qp_state == IBV_QPS_ERR || qp->dropped_permanently[0] ||
+	       qp->dropped_permanently[1];
 }
 
 /*
@@ -59,7 +60,7 @@ static void answer_probe(struct nic *nic, struct link_path *from, const struct p
 	echo.flags = (is_fault ? PACKET_LAST : 0) |
 	             (is_gone(nic_find_qp(nic, probe->dest_qpn)) ? PACKET_GONE : 0);
 	if ((is_fault || !has_pending_response) && !nic->halted)
-		nic_send_bare(nic, from, &echo);
+		nic_send_header_only(nic, from, &echo);
 }
 
 static void deliver_to_qp(struct nic_qp *qp, const struct packet *packet, const void *payload)

@@ -45,4 +45,5 @@ static inline void nic_commit(struct nic_qp *qp, struct link_path *path,
 }
 
 /* Sends a packet that has no payload, if there is room now. */
-enum link_room nic_send_bare(struct nic *nic, struct link_path *path, const struct packet *packet);
+enum link_room nic_send_header_only(struct nic *nic, struct link_path *path,
+                                    const struct packet *packet);

@@ -77,7 +77,7 @@ bool nic_flow_can_skip_ack(const struct nic_qp *qp, const struct hw_send_wqe *wq
 	uint32_t end_psn = packet->psn + psn_count(packet->length, qp->mtu_log2);
 
 	if (qp->transport != PACKET_RC || qp->attr.qp_state != IBV_QPS_RTS ||
-	    faults_are_on(qp->nic->faults) || nic_mmq_has_work(qp))
+	    faults_are_on(qp->nic->faults) || nic_has_memory_ops(qp))
 		return false;
 	if ((packet->flags & PACKET_LAST) &&
 	    requester->next + hw_wqe_bytes(&wqe->header) == requester->posted)
@@ -107,7 +107,8 @@ static void plan_tail_probe(struct nic_qp *qp, uint64_t now_ns)
 static uint64_t timeout_at_ns(const struct nic_qp *qp)
 {
 	return qp->requester.flow.unanswered_since_ns +
-	       nic_completer_timeout_ns(qp, qp->cut_for_good[0] || qp->cut_for_good[1]);
+	       nic_completer_timeout_ns(qp,
+	                                qp->dropped_permanently[0] || qp->dropped_permanently[1]);
 }
 
 /* A timer that is due too early is left running, and is restarted when it expires. */
@@ -216,7 +217,7 @@ static void tail_probe(struct nic_qp *qp)
 	if (flow->tail_probes < MAX_BACKOFF)
 		flow->tail_probes++;
 	set_window(qp, 1);
-	qp->requester.is_retransmitting = qp->requester.peer_is_slow = true;
+	qp->requester.is_retransmitting = qp->requester.tag_need_not_wait = true;
 	nic_requester_go_back(qp);
 }
 

@@ -45,9 +45,10 @@ static enum peer_state peer_state_of(struct nic *nic, const struct hw_peer *peer
 
 	if (gsi->stalled_by || nic->port.down_for_good)
 		return PEER_STATE_SILENT;
-	if (peer_state == PEER_STATE_LEFT && blocked_peers_covers(&nic->gsi.deafness, &peer->gid))
+	if (peer_state == PEER_STATE_LEFT && blocked_peers_covers(&nic->gsi.rx_blocked, &peer->gid))
 		return PEER_STATE_SILENT;
-	if (peer_state == PEER_STATE_RESPONSIVE && (gsi->cut_for_good[0] || gsi->cut_for_good[1]))
+	if (peer_state == PEER_STATE_RESPONSIVE &&
+	    (gsi->dropped_permanently[0] || gsi->dropped_permanently[1]))
 		return PEER_STATE_SILENT;
 	return peer_state;
 }
@@ -89,10 +90,10 @@ void nic_gsi_on_peer_exit(struct link_sink *sink)
 void nic_gsi_take_on(struct nic *nic, const struct fault_conditions *conditions)
 {
 	struct nic_gsi *gsi = &nic->gsi;
-	bool was_rx_blocked = gsi->deafness.is_total || gsi->deafness.has_peer;
+	bool was_rx_blocked = gsi->rx_blocked.is_total || gsi->rx_blocked.has_peer;
 
 	nic->link->cm_ops->set_blocked_peers(nic->link, &conditions->tx_blocked);
-	gsi->deafness = conditions->rx_blocked;
+	gsi->rx_blocked = conditions->rx_blocked;
 	/*
 	 * Check the peers again. Linux resends a dead process's disconnect MAD for about a minute,
 	 * so the MAD would arrive after a short outage.

@@ -14,7 +14,7 @@ struct nic_qp;
 struct nic_gsi {
 	struct nic_qp *qp; /* NULL until the driver creates it */
 	struct nic_notifier notifier;
-	struct blocked_peers deafness;
+	struct blocked_peers rx_blocked;
 };
 
 /* Returns 0, or an errno if the function cannot have a GSI QP or already has one. */

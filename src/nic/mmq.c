@@ -6,7 +6,7 @@
 #include "nic/fault/tag.h"
 #include "nic/fault/wqe_error.h"
 
-#define MMQ (HW_CQE_IS_SQ | HW_SQ_MEMORY)
+#define MEMORY_QUEUE (HW_CQE_IS_SQ | HW_SQ_MEMORY)
 
 static enum hw_error execute(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 {
@@ -16,8 +16,9 @@ static enum hw_error execute(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 		return nic_keys_invalidate(keys, qp->pd, qp->serial, wqe->key);
 	if (wqe->type != HW_WQE_BIND)
 		return HW_ERR_TX_ATB_CMD_ILLEGAL;
-	return nic_keys_bind(keys, qp->pd, qp->serial, wqe->key,
-	                     hw_ring_at(&qp->memory_ops.ring, qp->requester.mmq_next + HW_UNIT));
+	return nic_keys_bind(
+		keys, qp->pd, qp->serial, wqe->key,
+		hw_ring_at(&qp->memory_ops.ring, qp->requester.memory_op_next + HW_UNIT));
 }
 
 /* Returns false if the operation failed, or if a fault stopped the QP before it ran. */
@@ -33,29 +34,31 @@ static bool run(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 
 	enum hw_error error = cqe_error ? cqe_error->vendor_error : execute(qp, wqe);
 	struct nic_completion completion = {
-		.queue = qp->qpn | MMQ,
-		.body = { .type = HW_CQE_MEMORY_OP, .completions = 1, .wqe = requester->mmq_next },
+		.queue = qp->qpn | MEMORY_QUEUE,
+		.body = { .type = HW_CQE_MEMORY_OP,
+		          .completions = 1,
+		          .wqe = requester->memory_op_next },
 	};
 
 	if (error) {
 		nic_explain_memory_op(qp, wqe, error, cqe_error);
-		nic_completer_fail(qp, MMQ, error);
+		nic_completer_fail(qp, MEMORY_QUEUE, error);
 		return false;
 	}
 	if (wqe->signaled)
 		nic_complete(&qp->send_cq, &completion);
-	requester->mmq_next += hw_wqe_bytes(&wqe->header);
+	requester->memory_op_next += hw_wqe_bytes(&wqe->header);
 	requester->done++;
 	return true;
 }
 
-bool nic_mmq_allows_next(struct nic_qp *qp)
+bool nic_memory_ops_allow_next(struct nic_qp *qp)
 {
 	struct nic_requester *requester = &qp->requester;
 
-	while (nic_mmq_has_work(qp)) {
+	while (nic_has_memory_ops(qp)) {
 		const struct hw_send_wqe *wqe =
-			hw_ring_at(&qp->memory_ops.ring, requester->mmq_next);
+			hw_ring_at(&qp->memory_ops.ring, requester->memory_op_next);
 
 		/*
 		 * The oldest request has an injected error. Let it go on and fail, so that this

@@ -10,9 +10,9 @@
 /*
  * Runs the memory operations that are due. Returns whether the requester may send its next packet.
  */
-bool nic_mmq_allows_next(struct nic_qp *qp);
+bool nic_memory_ops_allow_next(struct nic_qp *qp);
 
-static inline bool nic_mmq_has_work(const struct nic_qp *qp)
+static inline bool nic_has_memory_ops(const struct nic_qp *qp)
 {
-	return unlikely(qp->requester.mmq_next != qp->requester.mmq_posted);
+	return unlikely(qp->requester.memory_op_next != qp->requester.memory_op_posted);
 }

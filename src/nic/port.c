@@ -7,8 +7,8 @@ void nic_port_init(struct nic *nic)
 {
 	memcpy(nic->port.gids, nic->spec->gids, sizeof(nic->port.gids));
 	nic_notifier_init(&nic->port.notifier, HW_PORT, 0);
-	nic_lane_init(&nic->port.outbound, nic, false);
-	nic_lane_init(&nic->port.inbound, nic, true);
+	nic_delay_queue_init(&nic->port.outbound, nic, false);
+	nic_delay_queue_init(&nic->port.inbound, nic, true);
 }
 
 void nic_port_send_held(struct nic *nic)
@@ -16,7 +16,7 @@ void nic_port_send_held(struct nic *nic)
 	if (nic->halted)
 		return;
 	if (nic->port.outbound.bytes) {
-		nic_lane_release_all(&nic->port.outbound);
+		nic_delay_queue_release_all(&nic->port.outbound);
 		nic->link->ops->flush(nic->link, TIME_NEVER);
 	}
 	if (nic->link->has_unsent)
@@ -25,8 +25,8 @@ void nic_port_send_held(struct nic *nic)
 
 void nic_port_destroy(struct nic *nic)
 {
-	nic_lane_destroy(&nic->port.outbound);
-	nic_lane_destroy(&nic->port.inbound);
+	nic_delay_queue_destroy(&nic->port.outbound);
+	nic_delay_queue_destroy(&nic->port.inbound);
 }
 
 bool nic_port_is_cut(const struct nic_qp *qp)
@@ -34,7 +34,7 @@ bool nic_port_is_cut(const struct nic_qp *qp)
 	const struct nic_port *port = &qp->nic->port;
 
 	return port->down || port->lacks_addresses ||
-	       (qp->transport != PACKET_UD && qp->has_changed_gid != port->gid_changed);
+	       (qp->transport != PACKET_UD && qp->connected_with_changed_gid != port->gid_changed);
 }
 
 static bool is_cut_permanently(const struct nic_port *port)
@@ -45,7 +45,7 @@ static bool is_cut_permanently(const struct nic_port *port)
 static void capture_packet(const struct nic_qp *qp, const struct port_packet *port_packet)
 {
 	const struct ibv_global_route *route = &qp->attr.ah_attr.grh;
-	bool is_inbound = port_packet->lane->is_inbound;
+	bool is_inbound = port_packet->delay_queue->is_inbound;
 	struct gid ends[2] = { qp->nic->port.gids[route->sgid_index % MAX_GIDS] };
 	struct link *link = qp->nic->link;
 
@@ -68,21 +68,22 @@ static void capture_packet(const struct nic_qp *qp, const struct port_packet *po
 static bool passes_now(struct nic_qp *qp, struct port_packet *port_packet)
 {
 	if (nic_port_is_cut(qp)) {
-		qp->cut_for_good[port_packet->lane->is_inbound] =
+		qp->dropped_permanently[port_packet->delay_queue->is_inbound] =
 			is_cut_permanently(&qp->nic->port);
 		return false;
 	}
 	if (qp->nic->link->tap)
 		capture_packet(qp, port_packet);
-	return nic_inject_packet(qp, port_packet);
+	return nic_faults_let_pass(qp, port_packet);
 }
 
 void nic_port_send(struct nic_qp *qp, struct link_path *path, const struct packet *packet,
                    const uint8_t *payload)
 {
-	struct port_packet port_packet = {
-		.lane = &qp->nic->port.outbound, .path = path, .packet = packet, .payload = payload
-	};
+	struct port_packet port_packet = { .delay_queue = &qp->nic->port.outbound,
+		                           .path = path,
+		                           .packet = packet,
+		                           .payload = payload };
 
 	if (passes_now(qp, &port_packet))
 		qp->nic->link->ops->commit(qp->nic->link, path, packet);
@@ -98,7 +99,7 @@ void nic_port_receive(struct nic_qp *qp, struct link_path *from, const struct pa
 
 	do {
 		struct packet part = packet_slice(packet, offset, mtu);
-		struct port_packet port_packet = { .lane = &nic->port.inbound,
+		struct port_packet port_packet = { .delay_queue = &nic->port.inbound,
 			                           .path = from,
 			                           .packet = &part,
 			                           .payload = payload + offset };

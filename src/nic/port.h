@@ -19,8 +19,8 @@ struct nic_port {
 	bool lacks_addresses; /* of a device that is coming back */
 	struct gid gids[MAX_GIDS];
 	struct nic_notifier notifier;
-	struct nic_lane outbound;
-	struct nic_lane inbound;
+	struct nic_delay_queue outbound;
+	struct nic_delay_queue inbound;
 };
 
 void nic_port_init(struct nic *nic);

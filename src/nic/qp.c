@@ -47,7 +47,7 @@ static int take_qpn(struct nic *nic, uint32_t *qpn)
 /*
  * Clears everything that a move to RESET clears. The requester and responder are already stopped.
  */
-static void start_afresh(struct nic_qp *qp, uint32_t epoch)
+static void reset_context(struct nic_qp *qp, uint32_t epoch)
 {
 	qp->attr = (struct ibv_qp_attr){ .qp_state = IBV_QPS_RESET };
 	qp->mtu_log2 = mtu_log2_of(IBV_MTU_4096);
@@ -60,7 +60,7 @@ static void start_afresh(struct nic_qp *qp, uint32_t epoch)
 	qp->stalled_by = NULL;
 	nic_end_stall(qp);
 	list_remove(&qp->stalled);
-	qp->cut_for_good[0] = qp->cut_for_good[1] = false;
+	qp->dropped_permanently[0] = qp->dropped_permanently[1] = false;
 	qp->receive.held = false;
 	qp->responder = (struct nic_responder){ 0 };
 	nic_requester_init(&qp->requester);
@@ -109,7 +109,7 @@ int nic_qp_create(struct nic *nic, const struct hw_create_qp *request, uint32_t 
 	list_init(&qp->stalled);
 	list_init(&qp->turn);
 	list_init(&qp->answering);
-	start_afresh(qp, request->epoch);
+	reset_context(qp, request->epoch);
 	error = id_table_insert(&nic->qps, *qpn >> HW_SUBTYPE_BITS, qp);
 	if (error)
 		goto give_back_qpn;
@@ -172,7 +172,7 @@ static void stop_on_request(struct nic_qp *qp, struct hw_qp_status *status)
 {
 	stop(qp);
 	status->returns_receive = qp->srq && qp->receive.held;
-	status->receive_tag = qp->receive.name;
+	status->receive_tag = qp->receive.wqe_id;
 	qp->receive.held = false;
 }
 
@@ -205,7 +205,7 @@ static void enter_state(struct nic_qp *qp, enum ibv_qp_state to, const struct hw
 	if (to == IBV_QPS_RESET) {
 		nic_notifier_cancel(&qp->notifier);
 		nic_direct_forget_qp(qp);
-		start_afresh(qp, request->epoch);
+		reset_context(qp, request->epoch);
 	} else if (to == IBV_QPS_RTR) {
 		assert(from == IBV_QPS_INIT);
 		qp->responder.expected_psn = qp->attr.rq_psn;

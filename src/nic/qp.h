@@ -47,8 +47,10 @@ struct nic_qp {
 	struct list stalled; /* on the device's list of that name */
 	uint32_t duplicates_due;
 	uint32_t garbage_due;
-	bool has_changed_gid; /* the QP was connected while a fault had changed the port's GIDs */
-	bool cut_for_good[2]; /* the last packet out, or in, was dropped by a permanent fault */
+	bool connected_with_changed_gid; /* the QP was connected while a fault had changed the
+	                                    port's GIDs */
+	bool dropped_permanently[2]; /* the last packet out, or in, was dropped by a permanent fault
+	                              */
 };
 
 int nic_qp_create(struct nic *nic, const struct hw_create_qp *request, uint32_t *qpn);

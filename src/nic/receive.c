@@ -69,7 +69,7 @@ bool nic_receive_take(struct nic_qp *qp)
 	const struct hw_recv_wqe *wqe = hw_ring_at(&queue->ring, position);
 
 	receive->held = true;
-	receive->name = qp->srq ? wqe->tag : position;
+	receive->wqe_id = qp->srq ? wqe->tag : position;
 	receive->length = wqe->header.length;
 	receive->sge_count = min_u32(wqe->header.sge_count, HW_MAX_SGE);
 	for (uint32_t i = 0; i < receive->sge_count; i++) {
@@ -105,7 +105,7 @@ void nic_receive_complete(struct nic_qp *qp, const struct hw_cqe_body *cqe, bool
 		                             .solicited = solicited,
 		                             .body = *cqe };
 
-	completion.body.wqe = qp->receive.name;
+	completion.body.wqe = qp->receive.wqe_id;
 	completion.body.completions = 1;
 	if (nic_complete(&qp->recv_cq, &completion))
 		qp->receive.held = false;

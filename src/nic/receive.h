@@ -25,7 +25,7 @@ struct nic_srq {
 /* The receive that a QP is filling. It is a copy, since an SRQ's ring may be reused meanwhile. */
 struct nic_receive {
 	bool held;
-	uint32_t name; /* its position, or on an SRQ its tag */
+	uint32_t wqe_id; /* its position, or on an SRQ its tag */
 	uint32_t length;
 	uint32_t sge_count;
 	struct hw_sge sges[HW_MAX_SGE + 1]; /* a power of two, to serve as a ring */

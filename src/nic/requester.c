@@ -45,7 +45,7 @@ static const struct {
 static void accept_fetched_wqes(struct nic_qp *qp)
 {
 	qp->requester.posted = qp->requester.fetching;
-	qp->requester.mmq_posted = qp->requester.mmq_fetching;
+	qp->requester.memory_op_posted = qp->requester.memory_op_fetching;
 	nic_qp_wake(qp);
 }
 
@@ -60,11 +60,11 @@ void nic_requester_fetch(struct nic_qp *qp)
 	if (unlikely(timer_is_running(&requester->fetch_timer)))
 		return;
 	requester->fetching = load_acquire(&qp->requests.producer);
-	requester->mmq_fetching = load_acquire(&qp->memory_ops.producer);
+	requester->memory_op_fetching = load_acquire(&qp->memory_ops.producer);
 	if (likely(!qp->nic->faults->options.strict) || qp->is_gsi)
 		accept_fetched_wqes(qp);
 	else if (requester->fetching != requester->posted ||
-	         requester->mmq_fetching != requester->mmq_posted)
+	         requester->memory_op_fetching != requester->memory_op_posted)
 		nic_start_timer(qp->nic, &requester->fetch_timer, STRICT_FETCH_NS);
 }
 
@@ -117,7 +117,7 @@ void nic_requester_go_back(struct nic_qp *qp)
 	requester->next_offset = acked << qp->mtu_log2;
 	requester->next_psn = requester->unacked_psn;
 	requester->reads = requester->flow.outstanding_reads = 0;
-	requester->attempt++;
+	requester->progress_epoch++;
 	nic_qp_wake(qp);
 }
 
@@ -127,11 +127,11 @@ void nic_requester_resume(struct nic_qp *qp, const struct hw_modify_qp *request)
 
 	timer_stop(&qp->nic->timers, &requester->fetch_timer);
 	requester->oldest = requester->next = requester->unstarted = request->resume_position;
-	requester->posted = requester->tag = request->resume_position;
-	requester->mmq_next = requester->mmq_posted = request->resume_memory_position;
+	requester->posted = requester->next_tag_position = request->resume_position;
+	requester->memory_op_next = requester->memory_op_posted = request->resume_memory_position;
 	requester->next_offset = 0;
 	requester->done = request->resume_count;
-	requester->peer_is_slow = false;
+	requester->tag_need_not_wait = false;
 	nic_requester_fetch(qp);
 }
 
@@ -370,7 +370,7 @@ void nic_requester_send(struct nic_qp *qp)
 
 	for (unsigned packets = 0; packets < PACKETS_PER_TURN; packets++) {
 		if (!nic_requester_is_running(qp) ||
-		    (nic_mmq_has_work(qp) && !nic_mmq_allows_next(qp)))
+		    (nic_has_memory_ops(qp) && !nic_memory_ops_allow_next(qp)))
 			return;
 		if ((faults_are_on(qp->nic->faults) && !nic_tag_allows_next(qp)) ||
 		    requester->next == requester->posted)

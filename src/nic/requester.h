@@ -22,7 +22,7 @@ struct nic_qp;
 struct nic_wqe_error {
 	uint16_t error; /* 0 for none */
 	bool has_begun;
-	bool told_peer;
+	bool awaits_peer_failure;
 	uint32_t position;
 	uint32_t first_psn;
 	uint32_t psns; /* how many PSNs are delivered before the WQE fails */
@@ -35,8 +35,8 @@ struct nic_requester {
 	uint32_t next_offset;            /* how many of its bytes have been sent */
 	uint32_t unstarted;              /* the first WQE of which nothing was ever sent */
 	uint32_t posted;                 /* the producer position when it was last fetched */
-	uint32_t mmq_next;
-	uint32_t mmq_posted;
+	uint32_t memory_op_next;
+	uint32_t memory_op_posted;
 	uint32_t done; /* WQEs of both queues, since RESET */
 
 	uint32_t unacked_psn;  /* the oldest that is not acknowledged */
@@ -59,14 +59,14 @@ struct nic_requester {
 	bool was_answered;          /* the peer has responded at least once on this connection */
 	uint32_t last_polled_count; /* the send CQ's count at the last chance to place directly */
 
-	uint32_t attempt;       /* changes with every step forward or back */
-	uint32_t timed_attempt; /* `attempt` when the retry timer was started */
+	uint32_t progress_epoch; /* changes with every step forward or back */
+	uint32_t timed_epoch;    /* `progress_epoch` when the retry timer was started */
 	uint64_t timed_since_ns;
 	uint8_t probes; /* sent in this attempt */
 	struct timer retry_timer;
 
-	bool peer_is_slow; /* a tagged WQE stops waiting for the WQEs before it */
-	uint32_t tag;      /* the first WQE that may have an unhandled fault tag */
+	bool tag_need_not_wait;     /* a tagged WQE stops waiting for the WQEs before it */
+	uint32_t next_tag_position; /* the first WQE that may have an unhandled fault tag */
 	struct timer tag_timer;
 	struct nic_wqe_error wqe_error;
 	struct nic_flow flow;
@@ -74,7 +74,7 @@ struct nic_requester {
 
 	/* A strict device reads WQEs and their buffers only some time after the doorbell. */
 	uint32_t fetching;
-	uint32_t mmq_fetching;
+	uint32_t memory_op_fetching;
 	struct timer fetch_timer;
 };
 

@@ -60,11 +60,11 @@ static void after_fork_in_parent(void)
 static void after_fork_in_child(void)
 {
 	int saved_errno = errno;
-	bool has_disowned = handover_is_awaited;
+	bool parent_awaited_handover = handover_is_awaited;
 
 	handover_in_child();
 	RUN_LAST_TO_FIRST(in_child);
-	if (!has_disowned) {
+	if (!parent_awaited_handover) {
 		generation++;
 		RUN_LAST_TO_FIRST(disown);
 	}

@@ -21,7 +21,7 @@
 #include "util/lock.h"
 
 /* After a fork, our threads stay idle until the forking thread has slept this long. */
-#define SLEEP_NS (20 * NS_PER_MS)
+#define PARENT_ASLEEP_THRESHOLD_NS (20 * NS_PER_MS)
 
 enum {
 	LINE_SIZE = 256,
@@ -187,7 +187,7 @@ static bool parent_may_be_leaving(uint64_t *ran_ns)
 		return false;
 	if (!*ran_ns || thread_is_running(offer.thread) || waits_for_child(offer.thread))
 		*ran_ns = now_ns;
-	if (now_ns - *ran_ns > SLEEP_NS)
+	if (now_ns - *ran_ns > PARENT_ASLEEP_THRESHOLD_NS)
 		offer.idling_is_over = true;
 	return !offer.idling_is_over;
 }
@@ -228,7 +228,7 @@ bool handover_is_likely(void)
  * Call this with our threads paused. Returns whether the child now has the devices, in which case
  * the threads must stay paused.
  */
-static bool give(void)
+static bool hand_over_to_child(void)
 {
 	struct pollfd answer = { .fd = offer.socket.fd, .events = POLLIN };
 
@@ -254,7 +254,7 @@ void handover_at_exit(void)
 	if (pthread_mutex_timedlock(&handover_lock, &deadline))
 		return;
 	if (pause_background())
-		give();
+		hand_over_to_child();
 	pthread_mutex_unlock(&handover_lock);
 }
 
@@ -280,7 +280,7 @@ void handover_before_fork(bool has_devices)
 	int ends[2];
 
 	handover_withdraw();
-	if (!(handover_is_awaited ? takeover_has_room() : has_devices) ||
+	if (!(handover_is_awaited ? takeover_can_add_ancestor() : has_devices) ||
 	    !(is_daemonising || is_programs_only_thread()) || !pause_background())
 		return;
 	if (ABOVE_STREAMS(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))) {
@@ -312,7 +312,7 @@ bool handover_in_parent(void)
 	offer.made_ns = clock_now_ns();
 	offer.idling_is_over = false;
 	handover_offer_stands = true;
-	if (is_daemonising && give())
+	if (is_daemonising && hand_over_to_child())
 		return true;
 	resume_background();
 	return false;

@@ -24,7 +24,7 @@ void resume_background(void);
 bool thread_is_running(pid_t thread);
 
 /* Whether a child of this process could follow one more ancestor. */
-bool takeover_has_room(void);
+bool takeover_can_add_ancestor(void);
 
 /* In a new child. With a socket of -1 it has no offer, and drops those that its parent had. */
 void takeover_begin(int socket, pid_t parent_thread);

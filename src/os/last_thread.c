@@ -92,7 +92,7 @@ static void note_main_exit(void *unused)
 }
 
 /* In a child, the thread that forked is the main one. */
-static void take_caller_for_main(void)
+static void treat_caller_as_main(void)
 {
 	started = ended = 0;
 	main_has_left = is_watching = false;
@@ -104,5 +104,5 @@ __attribute__((constructor)) static void watch_main_thread(void)
 	if (pthread_key_create(&on_main_exit, note_main_exit))
 		return;
 	pthread_setspecific(on_main_exit, &on_main_exit);
-	fork_watch(FORK_THREADS, (struct fork_handlers){ .in_child = take_caller_for_main });
+	fork_watch(FORK_THREADS, (struct fork_handlers){ .in_child = treat_caller_as_main });
 }

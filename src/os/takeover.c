@@ -53,7 +53,7 @@ static struct {
 	sem_t may_end;
 } listener;
 
-bool takeover_has_room(void)
+bool takeover_can_add_ancestor(void)
 {
 	return ancestor_count < MAX_ANCESTORS;
 }

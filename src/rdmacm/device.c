@@ -60,7 +60,7 @@ static void announce_removal(struct rcm_device *device)
 }
 
 /* Linux notifies ids and contexts in no fixed order, so --strict picks the order at random. */
-static void on_letting_go(struct cm *cm)
+static void on_device_release(struct cm *cm)
 {
 	struct rcm_device *device = cm->owner;
 	const struct fault_options *options = &driver_of(device)->faults->options;
@@ -91,7 +91,7 @@ static int open_manager(struct rcm_device *device)
 		.on_event = rcm_on_event,
 		.on_malformed = on_malformed,
 		.on_address_change = on_address_change,
-		.on_letting_go = on_letting_go,
+		.on_device_release = on_device_release,
 		.on_device_gone = on_device_gone,
 	};
 	struct cm *cm = calloc(1, sizeof(*cm));

@@ -70,7 +70,7 @@ static bool count_in_runs(const struct rule_set *set, struct firing_record *reco
 
 		if (tally && atomic_fetch_add(&tally->firings, 1) > 0 &&
 		    (tally->marks & MARK_REQUIRED))
-			had_fired |= !run_stats_is_job(&set->enclosing_runs.enclosing_runs[i]);
+			had_fired |= !run_stats_is_job(&set->enclosing_runs.runs[i]);
 	}
 	return had_fired;
 }
@@ -80,7 +80,7 @@ static struct run_stats_rule *innermost_tally(const struct rule_set *set,
                                               const struct firing_record *record)
 {
 	for (unsigned i = ARRAY_SIZE(record->tallies); i-- > 0;) {
-		if (record->tallies[i] && !run_stats_is_job(&set->enclosing_runs.enclosing_runs[i]))
+		if (record->tallies[i] && !run_stats_is_job(&set->enclosing_runs.runs[i]))
 			return record->tallies[i];
 	}
 	return NULL;

@@ -19,14 +19,14 @@ static struct held_rule *find_copy(const struct rule_set *rule_set, uint64_t id)
 static bool make_copy(const struct host_fault *fault, struct fault_rule *rule)
 {
 	uint64_t now_ns = clock_now_ns();
-	uint64_t held_ns = min_u64(now_ns, fault->end_ns - 1);
+	uint64_t last_in_force_ns = min_u64(now_ns, fault->end_ns - 1);
 
 	*rule = (struct fault_rule){
 		.kind = fault_kind_of_host_effect((enum host_effect)fault->effect),
 		.host_scope = true,
-		.for_ns = fault->end_ns == TIME_NEVER ? 0 : fault->end_ns - held_ns,
+		.for_ns = fault->end_ns == TIME_NEVER ? 0 : fault->end_ns - last_in_force_ns,
 		.stage_ns = fault->stage_ns,
-		.returned_ns = now_ns - held_ns,
+		.returned_ns = now_ns - last_in_force_ns,
 		.text = strdup(fault->rule),
 		.name = strdup(fault->name),
 		.device = fault->device[0] ? strdup(fault->device) : NULL,
@@ -41,7 +41,7 @@ static void add_host_fault(const struct host_fault *fault, void *context)
 	struct fault_rule rule;
 
 	if (held)
-		held->is_published = true;
+		held->seen_in_this_sync = true;
 	if (held || fault->author == rule_set->author)
 		return;
 
@@ -53,7 +53,7 @@ static void add_host_fault(const struct host_fault *fault, void *context)
 		fault_rule_free(&rule);
 	if (held) {
 		held->host_fault_id = fault->id;
-		held->is_published = true;
+		held->seen_in_this_sync = true;
 		/*
 		 * This call makes the rule fire, so that its `for=` starts now even with no device
 		 * open.
@@ -68,8 +68,8 @@ void host_rules_sync(struct rule_set *rule_set)
 {
 	host_faults_visit(rule_set->folder, add_host_fault, rule_set);
 	for (struct held_rule *held = rule_set->newest; held; held = held->older) {
-		if (held->origin == ORIGIN_HOST && !held->is_published)
+		if (held->origin == ORIGIN_HOST && !held->seen_in_this_sync)
 			rule_set_heal(rule_set, held);
-		held->is_published = false;
+		held->seen_in_this_sync = false;
 	}
 }

@@ -104,14 +104,13 @@ bool rule_set_is_meant_for(const struct rule_set *rule_set, struct fault_rule *r
  */
 static void join_job(struct rule_set *rule_set)
 {
-	struct run_stats *job =
-		&rule_set->enclosing_runs.enclosing_runs[rule_set->enclosing_runs.count];
+	struct run_stats *job = &rule_set->enclosing_runs.runs[rule_set->enclosing_runs.count];
 
 	if (rule_set->has_job)
 		return;
 	rule_set->has_job = true;
 	for (unsigned i = 0; i < rule_set->enclosing_runs.count; i++) {
-		if (run_stats_is_job(&rule_set->enclosing_runs.enclosing_runs[i]))
+		if (run_stats_is_job(&rule_set->enclosing_runs.runs[i]))
 			return;
 	}
 	if (rule_set_find_folder(rule_set) == 0 && run_stats_join_job(job, rule_set->folder) == 0)
@@ -131,8 +130,8 @@ static void add_to_run_stats(const struct rule_set *rule_set, const struct fault
                              enum rule_origin origin, struct run_stats_rule **tallies)
 {
 	for (unsigned i = 0; i < rule_set->enclosing_runs.count; i++) {
-		tallies[i] = run_stats_add_rule(&rule_set->enclosing_runs.enclosing_runs[i],
-		                                rule->text, origin);
+		tallies[i] =
+			run_stats_add_rule(&rule_set->enclosing_runs.runs[i], rule->text, origin);
 		if (tallies[i] && has_rank(rule))
 			tallies[i]->marks |= MARK_RANK_HELD;
 	}
@@ -196,7 +195,7 @@ static int require_in_job(struct rule_set *rule_set, struct fault_rule *rule)
 	}
 	join_job(rule_set);
 	for (unsigned i = 0; i < rule_set->enclosing_runs.count; i++) {
-		const struct run_stats *run_stats = &rule_set->enclosing_runs.enclosing_runs[i];
+		const struct run_stats *run_stats = &rule_set->enclosing_runs.runs[i];
 		struct run_stats_rule *tally =
 			run_stats_is_job(run_stats)
 				? run_stats_add_rule(run_stats, rule->text, ORIGIN_SETTINGS)

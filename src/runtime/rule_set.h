@@ -15,7 +15,7 @@ struct held_rule {
 	bool is_healed;
 	/* With ORIGIN_HOST: see host_rules.c. */
 	uint64_t host_fault_id;
-	bool is_published;
+	bool seen_in_this_sync;
 	struct firing_record firings;
 };
 

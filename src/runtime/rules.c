@@ -244,7 +244,7 @@ static int start(struct state *state)
 		return error;
 	}
 	for (unsigned i = 0; i < rule_set->enclosing_runs.count; i++)
-		run_stats_keep_stats(&rule_set->enclosing_runs.enclosing_runs[i], stats);
+		run_stats_keep_stats(&rule_set->enclosing_runs.runs[i], stats);
 	for (struct held_rule *held = rule_set->newest; held; held = held->older)
 		firings_reserve_stats(held);
 	faults_start_clock(&rule_set->faults);
@@ -279,7 +279,7 @@ static int find_folder(struct rule_set *rule_set)
 	return error;
 }
 
-static void forget_if_removed(const struct host_fault *fault, void *context)
+static void clear_name_if_removed(const struct host_fault *fault, void *context)
 {
 	const char **name = context;
 
@@ -299,7 +299,7 @@ bool process_device_is_removed(const struct device_spec *spec)
 	int cancel = lock_uncancellably(&lock);
 
 	if (!state->is_started && rule_set_find_folder(&state->rule_set) == 0)
-		host_faults_visit(state->rule_set.folder, forget_if_removed, (void *)&name);
+		host_faults_visit(state->rule_set.folder, clear_name_if_removed, (void *)&name);
 	unlock_and_restore(&lock, cancel);
 	return !name || faults_conditions(&state->rule_set.faults, spec).removed;
 }
@@ -366,12 +366,13 @@ int process_heal(const char *name)
 		return error;
 
 	unsigned here = heal_here(&state->rule_set, CONTROL_HEAL, name);
-	unsigned of_host = host_faults_heal(state->rule_set.folder, name);
+	unsigned host_faults_healed = host_faults_heal(state->rule_set.folder, name);
 
 	process_sync_devices();
-	if (of_host && control_ask_all(state->rule_set.folder, 0, CONTROL_HEAL_HOST, name).failed)
+	if (host_faults_healed &&
+	    control_ask_all(state->rule_set.folder, 0, CONTROL_HEAL_HOST, name).failed)
 		return ETIMEDOUT;
-	return here || of_host ? 0 : ENOENT;
+	return here || host_faults_healed ? 0 : ENOENT;
 }
 
 bool process_has_fired(const char *name)

@@ -26,7 +26,7 @@ int channel_count_cqs(struct ibv_comp_channel *channel, int change)
 
 EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
 {
-	if (choose_context(&context) || enter(context, VERB_CREATE_COMP_CHANNEL))
+	if (replace_inherited_context(&context) || enter(context, VERB_CREATE_COMP_CHANNEL))
 		return NULL;
 	if (context_of(context)->device->failed)
 		return fail_with(EIO);

@@ -77,7 +77,7 @@ static struct sn_cq *create_cq(struct ibv_context *context, const struct ibv_cq_
 	struct ibv_pd *parent_domain = has_pd ? *(struct ibv_pd **)MEMBER_AFTER(init, flags) : NULL;
 
 	explain_enter_verb("ibv_create_cq");
-	if (choose_context(&context) ||
+	if (replace_inherited_context(&context) ||
 	    (channel && status_of(check_owned(context_of(channel->context)))))
 		return NULL;
 	if (init->comp_vector >= (uint32_t)context->num_comp_vectors)

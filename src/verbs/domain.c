@@ -28,7 +28,7 @@ static const struct object_kind pd_kind = {
 
 EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 {
-	if (choose_context(&context))
+	if (replace_inherited_context(&context))
 		return NULL;
 
 	struct sn_pd *pd = object_new(context, &pd_kind);

@@ -108,7 +108,7 @@ static const struct ibv_context_ops checked_operations = {
 	.dealloc_mw = verbs_dealloc_mw,
 };
 
-int choose_context(struct ibv_context **ibv)
+int replace_inherited_context(struct ibv_context **ibv)
 {
 	while (context_is_inherited(context_of(*ibv))) {
 		struct sn_context *context = context_of(*ibv);
@@ -131,7 +131,7 @@ int choose_pd(struct ibv_pd **ibv)
 		struct sn_pd *pd = pd_of(*ibv);
 		struct ibv_context *context = (*ibv)->context;
 
-		if (choose_context(&context))
+		if (replace_inherited_context(&context))
 			return errno;
 		pthread_mutex_lock(&private_lock);
 		if (!pd->in_child && (pd->in_child = ibv_alloc_pd(context)))

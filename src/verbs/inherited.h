@@ -25,7 +25,7 @@ void inherited_untrack(struct sn_context *context);
  * A create verb calls one of these first. It replaces an inherited argument by the child's private
  * one. Returns 0 or an errno, which it also sets.
  */
-int choose_context(struct ibv_context **context);
+int replace_inherited_context(struct ibv_context **context);
 int choose_pd(struct ibv_pd **pd);
 
 /* The child's side of these verbs. Each returns 0 or an errno. */

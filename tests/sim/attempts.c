@@ -140,7 +140,7 @@ const struct cm_hooks manager_hooks = {
 	.on_event = on_event,
 	.on_malformed = on_malformed,
 	.on_address_change = on_news,
-	.on_letting_go = on_news,
+	.on_device_release = on_news,
 	.on_device_gone = on_news,
 };
 

@@ -22,47 +22,47 @@ struct held_packet {
 
 static struct held_packet *copy_packet(const struct port_packet *port_packet, uint64_t delay_ns)
 {
-	struct nic_lane *lane = port_packet->lane;
+	struct nic_delay_queue *delay_queue = port_packet->delay_queue;
 	size_t size = sizeof(struct held_packet) + port_packet->packet->length;
-	struct held_packet *held = lane->bytes + size > HELD_LIMIT ? NULL : malloc(size);
+	struct held_packet *held = delay_queue->bytes + size > HELD_LIMIT ? NULL : malloc(size);
 
 	if (!held)
 		return NULL;
 	list_init(&held->link);
-	held->due_ns = nic_now_ns(lane->nic) + delay_ns;
+	held->due_ns = nic_now_ns(delay_queue->nic) + delay_ns;
 	held->path = port_packet->path;
 	held->packet = *port_packet->packet;
 	dma_memcpy(held->payload, port_packet->payload, port_packet->packet->length);
-	lane->bytes += size;
+	delay_queue->bytes += size;
 	return held;
 }
 
-static void enqueue(struct nic_lane *lane, struct held_packet *held)
+static void enqueue(struct nic_delay_queue *delay_queue, struct held_packet *held)
 {
 	if (!held)
 		return;
-	held->path->held[lane->is_inbound]++;
-	list_append(&lane->delayed, &held->link);
+	held->path->held[delay_queue->is_inbound]++;
+	list_append(&delay_queue->delayed, &held->link);
 }
 
-static void enqueue_overtaken(struct nic_lane *lane)
+static void enqueue_overtaken(struct nic_delay_queue *delay_queue)
 {
-	if (lane->overtaken)
-		lane->overtaken->due_ns = 0;
-	enqueue(lane, lane->overtaken);
-	lane->overtaken = NULL;
+	if (delay_queue->overtaken)
+		delay_queue->overtaken->due_ns = 0;
+	enqueue(delay_queue, delay_queue->overtaken);
+	delay_queue->overtaken = NULL;
 }
 
 /* Returns false if it must wait for room. */
-static bool forward(struct nic_lane *lane, const struct held_packet *held)
+static bool forward(struct nic_delay_queue *delay_queue, const struct held_packet *held)
 {
-	struct link *link = lane->nic->link;
+	struct link *link = delay_queue->nic->link;
 	struct link_buffer buffer;
 
-	if (lane->nic->port.down || lane->nic->halted)
+	if (delay_queue->nic->port.down || delay_queue->nic->halted)
 		return true;
-	if (lane->is_inbound) {
-		nic_accept(lane->nic, &held->packet, held->payload);
+	if (delay_queue->is_inbound) {
+		nic_accept(delay_queue->nic, &held->packet, held->payload);
 		return true;
 	}
 
@@ -75,56 +75,58 @@ static bool forward(struct nic_lane *lane, const struct held_packet *held)
 	return room != LINK_FULL;
 }
 
-static void release_what_is_due(struct nic_lane *lane)
+static void release_what_is_due(struct nic_delay_queue *delay_queue)
 {
-	uint64_t now_ns = nic_now_ns(lane->nic);
+	uint64_t now_ns = nic_now_ns(delay_queue->nic);
 	uint64_t next_ns = TIME_NEVER;
 
-	if (lane->overtaken && lane->overtaken->due_ns <= now_ns)
-		enqueue_overtaken(lane);
-	while (!list_is_empty(&lane->delayed)) {
+	if (delay_queue->overtaken && delay_queue->overtaken->due_ns <= now_ns)
+		enqueue_overtaken(delay_queue);
+	while (!list_is_empty(&delay_queue->delayed)) {
 		struct held_packet *held =
-			container_of(lane->delayed.next, struct held_packet, link);
+			container_of(delay_queue->delayed.next, struct held_packet, link);
 
-		if (held->due_ns > now_ns || !forward(lane, held)) {
+		if (held->due_ns > now_ns || !forward(delay_queue, held)) {
 			next_ns = held->due_ns > now_ns ? held->due_ns : now_ns + FULL_RETRY_NS;
 			break;
 		}
-		list_pop(&lane->delayed);
-		held->path->held[lane->is_inbound]--;
-		lane->bytes -= sizeof(*held) + held->packet.length;
+		list_pop(&delay_queue->delayed);
+		held->path->held[delay_queue->is_inbound]--;
+		delay_queue->bytes -= sizeof(*held) + held->packet.length;
 		free(held);
 	}
-	if (lane->overtaken)
-		next_ns = min_u64(next_ns, lane->overtaken->due_ns);
+	if (delay_queue->overtaken)
+		next_ns = min_u64(next_ns, delay_queue->overtaken->due_ns);
 	if (next_ns != TIME_NEVER)
-		timer_start(&lane->nic->timers, &lane->timer, next_ns);
+		timer_start(&delay_queue->nic->timers, &delay_queue->timer, next_ns);
 }
 
 static void on_timer(struct timer *timer)
 {
-	release_what_is_due(container_of(timer, struct nic_lane, timer));
+	release_what_is_due(container_of(timer, struct nic_delay_queue, timer));
 }
 
-void nic_lane_init(struct nic_lane *lane, struct nic *nic, bool is_inbound)
+void nic_delay_queue_init(struct nic_delay_queue *delay_queue, struct nic *nic, bool is_inbound)
 {
-	*lane = (struct nic_lane){ .nic = nic, .is_inbound = is_inbound, .timer.expire = on_timer };
-	list_init(&lane->delayed);
+	*delay_queue = (struct nic_delay_queue){ .nic = nic,
+		                                 .is_inbound = is_inbound,
+		                                 .timer.expire = on_timer };
+	list_init(&delay_queue->delayed);
 }
 
-void nic_lane_destroy(struct nic_lane *lane)
+void nic_delay_queue_destroy(struct nic_delay_queue *delay_queue)
 {
-	free(lane->overtaken);
-	list_for_each_safe(node, &lane->delayed)
+	free(delay_queue->overtaken);
+	list_for_each_safe(node, &delay_queue->delayed)
 		free(container_of(node, struct held_packet, link));
 }
 
-void nic_lane_release_all(struct nic_lane *lane)
+void nic_delay_queue_release_all(struct nic_delay_queue *delay_queue)
 {
-	enqueue_overtaken(lane);
-	list_for_each(node, &lane->delayed)
+	enqueue_overtaken(delay_queue);
+	list_for_each(node, &delay_queue->delayed)
 		container_of(node, struct held_packet, link)->due_ns = 0;
-	release_what_is_due(lane);
+	release_what_is_due(delay_queue);
 }
 
 static enum fault_op op_of(const struct packet *packet)
@@ -142,7 +144,7 @@ static enum fault_op op_of(const struct packet *packet)
 static bool ask_rules(struct nic_qp *qp, struct port_packet *port_packet)
 {
 	struct fault_context context = nic_fault_context(qp, POINT_PACKET);
-	bool is_inbound = port_packet->lane->is_inbound;
+	bool is_inbound = port_packet->delay_queue->is_inbound;
 	bool is_permanent = false;
 	struct fault_hits hits;
 	struct gid peer;
@@ -169,16 +171,16 @@ static bool ask_rules(struct nic_qp *qp, struct port_packet *port_packet)
 	return is_permanent;
 }
 
-bool nic_inject_packet(struct nic_qp *qp, struct port_packet *port_packet)
+bool nic_faults_let_pass(struct nic_qp *qp, struct port_packet *port_packet)
 {
-	struct nic_lane *lane = port_packet->lane;
+	struct nic_delay_queue *delay_queue = port_packet->delay_queue;
 
-	qp->cut_for_good[lane->is_inbound] =
+	qp->dropped_permanently[delay_queue->is_inbound] =
 		faults_wait_at(qp->nic->faults, POINT_PACKET) && ask_rules(qp, port_packet);
 	if (port_packet->lost)
 		return false;
 	if (!port_packet->overtaken && !port_packet->duplicated && !port_packet->delay_ns &&
-	    !lane->overtaken && !port_packet->path->held[lane->is_inbound])
+	    !delay_queue->overtaken && !port_packet->path->held[delay_queue->is_inbound])
 		return true;
 
 	/* Copy first: an outbound payload lies in the ring, and releasing packets overwrites it. */
@@ -186,14 +188,14 @@ bool nic_inject_packet(struct nic_qp *qp, struct port_packet *port_packet)
 	struct held_packet *second =
 		port_packet->duplicated ? copy_packet(port_packet, port_packet->delay_ns) : NULL;
 
-	enqueue(lane, second);
-	if (port_packet->overtaken && !lane->overtaken && first) {
+	enqueue(delay_queue, second);
+	if (port_packet->overtaken && !delay_queue->overtaken && first) {
 		first->due_ns += OVERTAKE_NS;
-		lane->overtaken = first;
+		delay_queue->overtaken = first;
 	} else {
-		enqueue(lane, first);
-		enqueue_overtaken(lane);
+		enqueue(delay_queue, first);
+		enqueue_overtaken(delay_queue);
 	}
-	release_what_is_due(lane);
+	release_what_is_due(delay_queue);
 	return false;
 }

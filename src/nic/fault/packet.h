@@ -8,7 +8,7 @@ struct nic;
 struct nic_qp;
 
 /* The packets that faults are holding back in one direction. The device's lock guards it. */
-struct nic_lane {
+struct nic_delay_queue {
 	struct nic *nic;
 	bool is_inbound;
 	struct list delayed; /* in the order in which they will be released */
@@ -19,7 +19,7 @@ struct nic_lane {
 
 /* One packet on its way through the port. */
 struct port_packet {
-	struct nic_lane *lane;
+	struct nic_delay_queue *delay_queue;
 	struct link_path *path;
 	const struct packet *packet;
 	const uint8_t *payload;
@@ -30,14 +30,14 @@ struct port_packet {
 	uint64_t delay_ns;
 };
 
-void nic_lane_init(struct nic_lane *lane, struct nic *nic, bool is_inbound);
-void nic_lane_destroy(struct nic_lane *lane);
+void nic_delay_queue_init(struct nic_delay_queue *delay_queue, struct nic *nic, bool is_inbound);
+void nic_delay_queue_destroy(struct nic_delay_queue *delay_queue);
 
 /* Releases every held packet now, however long it had left to wait. */
-void nic_lane_release_all(struct nic_lane *lane);
+void nic_delay_queue_release_all(struct nic_delay_queue *delay_queue);
 
 /*
  * Applies the rules to a packet. Returns true if the caller is to pass it on now, and false if it
- * is lost or the lane has kept a copy to release later.
+ * is lost or the delay_queue has kept a copy to release later.
  */
-bool nic_inject_packet(struct nic_qp *qp, struct port_packet *port_packet);
+bool nic_faults_let_pass(struct nic_qp *qp, struct port_packet *port_packet);

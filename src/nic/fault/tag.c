@@ -25,7 +25,7 @@ static bool wait_at_tag(struct nic_qp *qp)
 
 	if (qp->attr.qp_state == IBV_QPS_RTS && !timer_is_running(&requester->tag_timer))
 		nic_start_timer(qp->nic, &requester->tag_timer, NIC_TIMEOUT_NS);
-	return requester->next != requester->tag;
+	return requester->next != requester->next_tag_position;
 }
 
 bool nic_tag_allows_next(struct nic_qp *qp)
@@ -34,15 +34,15 @@ bool nic_tag_allows_next(struct nic_qp *qp)
 
 	/* No WQE after one with an injected error will start, so their tags are not triggered. */
 	while (nic_requester_is_running(qp) && !requester->wqe_error.error &&
-	       requester->tag != requester->posted) {
-		uint32_t position = requester->tag;
+	       requester->next_tag_position != requester->posted) {
+		uint32_t position = requester->next_tag_position;
 		const struct hw_send_wqe *wqe = hw_ring_at(&qp->requests.ring, position);
 
 		if (wqe->header.tag &&
 		    (qp->attr.qp_state != IBV_QPS_RTS ||
-		     (requester->oldest != position && !requester->peer_is_slow)))
+		     (requester->oldest != position && !requester->tag_need_not_wait)))
 			return wait_at_tag(qp);
-		requester->tag += hw_wqe_bytes(&wqe->header);
+		requester->next_tag_position += hw_wqe_bytes(&wqe->header);
 		if (!wqe->header.tag)
 			continue;
 		timer_stop(&qp->nic->timers, &requester->tag_timer);
@@ -50,7 +50,7 @@ bool nic_tag_allows_next(struct nic_qp *qp)
 		const struct fault_rule *cqe_error = nic_tag_trigger(qp, wqe->header.tag);
 
 		if (cqe_error)
-			nic_wqe_error(qp, position, cqe_error);
+			nic_inject_wqe_error(qp, position, cqe_error);
 	}
 	return nic_requester_is_running(qp) && nic_wqe_error_allows_next(qp);
 }
@@ -59,11 +59,11 @@ void nic_tag_on_timer(struct timer *timer)
 {
 	struct nic_qp *qp = container_of(timer, struct nic_qp, requester.tag_timer);
 
-	if (qp->requester.wqe_error.told_peer) {
+	if (qp->requester.wqe_error.awaits_peer_failure) {
 		nic_wqe_error_complete(qp);
 		return;
 	}
-	qp->requester.peer_is_slow = true;
+	qp->requester.tag_need_not_wait = true;
 	if (nic_tag_allows_next(qp))
 		nic_qp_wake(qp);
 }

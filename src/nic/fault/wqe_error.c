@@ -4,7 +4,7 @@
 #include "nic/dispatch.h"
 #include "nic/fault/inject.h"
 
-void nic_wqe_error(struct nic_qp *qp, uint32_t position, const struct fault_rule *rule)
+void nic_inject_wqe_error(struct nic_qp *qp, uint32_t position, const struct fault_rule *rule)
 {
 	const struct hw_send_wqe *wqe = hw_ring_at(&qp->requests.ring, position);
 	uint32_t psns = psn_count(wqe->header.length, qp->mtu_log2);
@@ -42,7 +42,8 @@ static bool notify_peer(struct nic_qp *qp)
 	    (is_send ? wqe_error->error != HW_ERR_RX_REMOTE_ACCESS_NAK
 	             : wqe->type == HW_WQE_WRITE_IMM))
 		packet.flags = PACKET_IMMEDIATE;
-	return packet.total && nic_send_bare(qp->nic, nic_qp_path(qp), &packet) == LINK_READY;
+	return packet.total &&
+	       nic_send_header_only(qp->nic, nic_qp_path(qp), &packet) == LINK_READY;
 }
 
 bool nic_wqe_error_allows_next(struct nic_qp *qp)
@@ -63,10 +64,10 @@ bool nic_wqe_error_allows_next(struct nic_qp *qp)
 
 	if (psn_distance(wqe_error->first_psn, delivered) < wqe_error->psns)
 		return psn_distance(wqe_error->first_psn, requester->next_psn) < wqe_error->psns;
-	if (wqe_error->told_peer)
+	if (wqe_error->awaits_peer_failure)
 		return false;
-	wqe_error->told_peer = notify_peer(qp);
-	if (wqe_error->told_peer)
+	wqe_error->awaits_peer_failure = notify_peer(qp);
+	if (wqe_error->awaits_peer_failure)
 		nic_start_timer(qp->nic, &requester->tag_timer, NIC_TIMEOUT_NS);
 	else
 		nic_wqe_error_complete(qp);

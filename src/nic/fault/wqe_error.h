@@ -7,7 +7,7 @@
 
 #include "nic/qp.h"
 
-void nic_wqe_error(struct nic_qp *qp, uint32_t position, const struct fault_rule *rule);
+void nic_inject_wqe_error(struct nic_qp *qp, uint32_t position, const struct fault_rule *rule);
 
 /*
  * Advances the WQE that has an injected error, if there is one. Returns whether the next packet may

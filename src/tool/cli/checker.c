@@ -104,14 +104,14 @@ struct checker *checker_create(const struct run_stats *run_stats)
 	return checker;
 }
 
-void checker_look(void *checker)
+void checker_print_new(void *checker)
 {
 	stats_files_visit(((struct checker *)checker)->run_stats->path, check_stats_file, checker);
 }
 
 void checker_finish(struct checker *checker)
 {
-	checker_look(checker);
+	checker_print_new(checker);
 	if (checker->total)
 		log_line("--check found %u misuse%s", checker->total, plural(checker->total));
 	tdestroy(checker->files, free);

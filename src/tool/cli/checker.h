@@ -12,7 +12,7 @@ struct checker;
 struct checker *checker_create(const struct run_stats *run_stats);
 
 /* Prints the misuses that are new since the last call. It can be child_supervise()'s task. */
-void checker_look(void *checker);
+void checker_print_new(void *checker);
 
 /* Prints the remaining misuses and their total, and frees the checker. */
 void checker_finish(struct checker *checker);

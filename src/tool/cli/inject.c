@@ -22,7 +22,7 @@ static int report_no_process(const struct options *options, const char *folder)
 }
 
 /* Running processes know which devices there are. With none, our own variables must do. */
-static int find_device(struct fault_rule *rule, const char *folder)
+static int check_device_name(struct fault_rule *rule, const char *folder)
 {
 	struct snapshot snapshot = { 0 };
 	struct settings settings;
@@ -104,7 +104,7 @@ int command_inject(const struct options *options)
 		return status;
 	}
 	if (fabric_folder(options_value(options, PLAIN_FABRIC), folder) == 0 &&
-	    (!rule.device || find_device(&rule, folder) == 0))
+	    (!rule.device || check_device_name(&rule, folder) == 0))
 		status = inject(&rule, options, folder);
 	fault_rule_free(&rule);
 	return status;
@@ -122,7 +122,7 @@ int command_heal(const struct options *options)
 	if (fabric_folder(options_value(options, PLAIN_FABRIC), folder))
 		return EXIT_OWN_FAILURE;
 
-	unsigned of_host = options->pid ? 0 : host_faults_heal(folder, name);
+	unsigned host_faults_healed = options->pid ? 0 : host_faults_heal(folder, name);
 	struct control_outcome outcome = control_ask_all(
 		folder, options->pid, options->pid ? CONTROL_HEAL_PROCESS : CONTROL_HEAL, name);
 
@@ -131,7 +131,7 @@ int command_heal(const struct options *options)
 	/* A rule with scope=host may have fired again before its process heard from us. */
 	if (!options->pid && host_faults_heal(folder, name))
 		return sync_host(folder);
-	if (of_host || outcome.matched)
+	if (host_faults_healed || outcome.matched)
 		return 0;
 	/* With no --pid, the host's faults were searched too. */
 	if (!outcome.asked && options->pid)

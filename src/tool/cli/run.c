@@ -17,7 +17,7 @@
 #include "tool/common/reach.h"
 
 enum {
-	AS_THE_CHILD = -1, /* in place of an exit status */
+	USE_CHILD_STATUS = -1, /* in place of an exit status */
 	DEATH_POLL_MS = 20,
 	DEATH_POLLS = 10,
 };
@@ -58,11 +58,11 @@ static int decide_status(const struct run *run, const struct snapshot *snapshot)
 
 	/* Neither a mistyped name nor a timeout from outside is the failure that was expected. */
 	if (!outcome->has_started || (outcome->was_interrupted && wanted == EXPECT_NONZERO))
-		return AS_THE_CHILD;
+		return USE_CHILD_STATUS;
 	if (wanted != EXPECT_NOTHING)
 		return check_exit(outcome, &run->exit_checks) && is_complete ? 0 : EXIT_OWN_FAILURE;
 	if (outcome->wait_status != 0)
-		return AS_THE_CHILD;
+		return USE_CHILD_STATUS;
 	return is_complete ? 0 : EXIT_OWN_FAILURE;
 }
 
@@ -147,7 +147,7 @@ static int conclude(struct run *run)
 static int run_child(struct run *run)
 {
 	struct checker *checker = run->is_checker ? checker_create(&run->run_stats) : NULL;
-	struct periodic_task periodic_task = { checker ? checker_look : NULL, checker };
+	struct periodic_task periodic_task = { checker ? checker_print_new : NULL, checker };
 	int error = child_supervise(run->command, periodic_task, &run->outcome);
 
 	standby_dismiss(run->standby);
@@ -223,5 +223,5 @@ int command_run(const struct options *options)
 	}
 	environment_free(&run.environment);
 	free(run.outcome.exits);
-	return status == AS_THE_CHILD ? child_propagate_exit(run.outcome.wait_status) : status;
+	return status == USE_CHILD_STATUS ? child_propagate_exit(run.outcome.wait_status) : status;
 }

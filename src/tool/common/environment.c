@@ -352,8 +352,8 @@ int environment_add_run_stats(const struct environment *environment,
 	int error = 0;
 
 	for (unsigned i = 0; i < environment->outer.count; i++) {
-		if (strcmp(environment->outer.enclosing_runs[i].path, run_stats->path) != 0) {
-			joined_append(&list, ';', environment->outer.enclosing_runs[i].path);
+		if (strcmp(environment->outer.runs[i].path, run_stats->path) != 0) {
+			joined_append(&list, ';', environment->outer.runs[i].path);
 			depth++;
 		}
 	}

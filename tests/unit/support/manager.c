@@ -72,7 +72,7 @@ static void on_address_change(struct cm *cm)
 	hear(cm, "address-change");
 }
 
-static void on_letting_go(struct cm *cm)
+static void on_device_release(struct cm *cm)
 {
 	hear(cm, "letting-go");
 }
@@ -90,7 +90,7 @@ static void manager_open(struct manager *manager, struct host *host)
 		.on_event = on_event,
 		.on_malformed = on_malformed,
 		.on_address_change = on_address_change,
-		.on_letting_go = on_letting_go,
+		.on_device_release = on_device_release,
 		.on_device_gone = on_device_gone,
 	};
 
