@@ -1,3 +1,4 @@
+/* Both ends of the control channel, by which `inject` and `heal` reach a process. See channel.h. */
 #include "control/channel.h"
 
 #include <errno.h>
@@ -24,7 +25,10 @@ struct broadcast {
 	struct control_outcome outcome;
 };
 
-/* A socket's path has 107 bytes at most, so a deep folder is named by a descriptor. */
+/*
+ * Binds or connects `fd` to the socket beside a stats file. A socket's path has 107 bytes at most,
+ * so a deep folder is named by a descriptor.
+ */
 static int attach(int fd, const char *stats_path, bool as_listener)
 {
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
@@ -47,7 +51,10 @@ static int attach(int fd, const char *stats_path, bool as_listener)
 	if (as_listener)
 		unlink(address.sun_path);
 
-	/* The folder keeps others out. Root may share it with its owner. */
+	/*
+	 * Mode 0666 is safe because the folder keeps other users out. It lets root and the folder's
+	 * owner reach each other.
+	 */
 	bool failed = as_listener ? bind(fd, (struct sockaddr *)&address, sizeof(address)) ||
 	                                    chmod(address.sun_path, 0666) || listen(fd, SOMAXCONN)
 	                          : connect(fd, (struct sockaddr *)&address, sizeof(address));
@@ -71,7 +78,7 @@ int control_listen(const char *stats_path, int *listener)
 	return error;
 }
 
-/* Returns what poll() says of it, which is 0 if the time ran out. */
+/* Returns the descriptor's poll() events, or 0 if the time ran out. */
 static int wait_for_input(int fd, uint64_t deadline_ns)
 {
 	struct pollfd watched = { .fd = fd, .events = POLLIN };
@@ -141,7 +148,7 @@ static int await_reply(int fd, struct control_reply *reply)
 	return reply->error;
 }
 
-/* Returns its state as ps shows it, or 0. */
+/* Finds a process's parent. Returns the process's state as ps shows it, or 0. */
 static char read_process(pid_t pid, pid_t *parent)
 {
 	char line[512] = "";
@@ -198,7 +205,7 @@ static void ask(const struct stats_visit *stats, void *context)
 
 	int error = send_request(stats->path, &broadcast->request, &fd);
 
-	/* It is only just starting, or ending. */
+	/* The process is only just starting, or ending. */
 	if (error == ENOENT || error == ECONNREFUSED || error == EPIPE)
 		return;
 	if (!error) {

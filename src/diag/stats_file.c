@@ -36,11 +36,17 @@ const struct object_type_name object_type_names[OBJECT_TYPE_COUNT] = {
 	[OBJECT_OTHER] = { "other", "an object", "other objects" },
 };
 
-/* A forked child inherits this, but not the lock, and may visit its parent's file. */
+/*
+ * This process's own file. Scans skip it, because closing any descriptor of the file would drop our
+ * lock. A forked child has another pid, so it visits its parent's file like any other.
+ */
 static char own_name[NAME_LENGTH + 1];
 static _Atomic pid_t own_pid;
 
-/* A lock of this kind, unlike flock(), is not inherited by a child, and tells who holds it. */
+/*
+ * The argument for F_GETLK, which asks who has any lock on the file. We use fcntl() locks because,
+ * unlike flock(), they name their holder and a child does not inherit them.
+ */
 static struct flock lock_query(void)
 {
 	return (struct flock){ .l_type = F_WRLCK };
@@ -83,8 +89,8 @@ static bool is_being_made(int fd)
 }
 
 /*
- * Visits the first `sample_size` stats files, and after those the Nth with a chance of
- * `sample_size` in N.
+ * Visits a random sample of the stats files: the first `sample_size`, and after those the Nth with
+ * a chance of `sample_size` in N.
  */
 static void visit_sample(const char *folder, uint64_t sample_size,
                          void (*visit)(const struct stats_visit *stats, void *context),
@@ -146,17 +152,16 @@ int stats_file_create(const char *folder, char path[PATH_MAX], int *fd)
 	if (*fd < 0)
 		return errno;
 	/*
-	 * The folder's mode keeps other users out. Root and the folder's owner may both need this
-	 * file.
+	 * Mode 0666 is safe because the folder's mode keeps other users out. It lets root and the
+	 * folder's owner use each other's files.
 	 */
-	if (*fd >= 0 && fchmod(*fd, 0666) == 0 && stats_file_hold(path, *fd) == 0)
+	if (fchmod(*fd, 0666) == 0 && stats_file_hold(path, *fd) == 0)
 		return 0;
 
 	int error = errno;
 
 	unlink(path);
-	if (*fd >= 0)
-		close(*fd);
+	close(*fd);
 	return error;
 }
 

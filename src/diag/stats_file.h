@@ -40,12 +40,12 @@ enum stats_kind {
 
 enum entry_type {
 	ENTRY_FREE,
-	ENTRY_OBJECT,
-	ENTRY_DESTROYED,
-	ENTRY_OBJECT_SUM,
+	ENTRY_OBJECT,     /* a live QP or SRQ */
+	ENTRY_DESTROYED,  /* a destroyed QP or SRQ */
+	ENTRY_OBJECT_SUM, /* the totals of destroyed ones past STATS_MAX_LISTED */
 	ENTRY_CQ,
 	ENTRY_WAIT,
-	ENTRY_NOTE,
+	ENTRY_NOTE, /* one part of a message in the diagnostic log */
 	ENTRY_LISTENER,
 	ENTRY_EVENT,
 	ENTRY_EVENT_SUM,
@@ -125,6 +125,7 @@ struct stats_entry {
 	};
 };
 
+/* How the process ended. */
 enum stats_exit_status {
 	EXIT_STATUS_UNKNOWN,
 	EXIT_STATUS_EXIT,
@@ -158,7 +159,10 @@ extern const struct object_type_name object_type_names[OBJECT_TYPE_COUNT];
 /* Counts only objects that were returned to the program, so not rdma_cm's own context and PD. */
 struct object_count {
 	uint32_t live;
-	/* An injected fault failed their destroy, or that of an object that uses them. */
+	/*
+	 * Not counted as leaks, because an injected fault made their destroy fail, or the destroy
+	 * of an object that uses them.
+	 */
 	uint32_t exempt;
 	uint32_t abandoned; /* neither destroyed nor exempt when their context was closed */
 };
@@ -218,8 +222,9 @@ struct stats_visit {
 };
 
 /*
- * Creates this process's file, locked and empty, and clears away those of dead processes. Returns
- * 0 or an errno. Call it once: the lock is lost if the process closes any descriptor of the file.
+ * Creates this process's file, locked and empty, and removes some of the files that dead processes
+ * left. Returns 0 or an errno. Call it once: the lock is lost if the process closes any descriptor
+ * of the file.
  */
 int stats_file_create(const char *folder, char path[PATH_MAX], int *fd);
 

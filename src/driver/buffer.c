@@ -15,6 +15,7 @@ static void *take_from_heap(struct drv_buffer *buffer, size_t size, enum drv_buf
 	char *memory = use == DRV_FOR_CQ ? calloc(1, size + CACHE_LINE) : malloc(size + CACHE_LINE);
 
 	*buffer = (struct drv_buffer){ .allocation = memory };
+	/* Round the address up to a cache line. */
 	return memory ? memory + -(uintptr_t)memory % CACHE_LINE : NULL;
 }
 

@@ -1,4 +1,4 @@
-/* Sets up and tears down the driver of one function, and keeps its list of clients. */
+/* Sets up and tears down the driver of one device, and keeps its list of clients. */
 #include "driver/device.h"
 
 #include <errno.h>

@@ -1,7 +1,7 @@
 /*
- * The driver of one function. It completes every WR exactly once from its own records, and checks
- * everything that the device writes. Its users embed the driver's objects in their own, and are
- * notified through handlers.
+ * The driver of one process's instance of the device. It completes every WR exactly once from its
+ * own records, and checks everything that the device writes. Its users embed the driver's objects
+ * in their own, and are notified through handlers.
  *
  * Functions return 0 or an errno unless they say otherwise, and all are thread-safe.
  *
@@ -38,7 +38,7 @@ struct drv_device {
 	const struct device_spec *spec;
 	struct faults *faults;
 	bool strict; /* --strict: sizes are not rounded up, and a dead device flushes nothing */
-	atomic_bool failed; /* the reset flow has begun; never cleared */
+	atomic_bool failed; /* the device is dead (see reset.h); never cleared */
 	atomic_uint last_epoch;
 	atomic_uint ah_count;
 	atomic_uint gsi_qpn;    /* the GSI QP's number in the tables, or 0 */
@@ -46,8 +46,8 @@ struct drv_device {
 	atomic_bool is_held;    /* removal must wait for the GSI QP's user */
 
 	/*
-	 * The holder drains the EQs, runs work items and runs the reset flow. The data path only
-	 * tries this lock, and never waits for it.
+	 * The holder drains the EQs, runs work items and handles the device's death. The data path
+	 * only tries this lock, and never waits for it.
 	 */
 	struct ranked_lock service_lock;
 	struct drv_eq eqs[HW_EQ_COUNT];

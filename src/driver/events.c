@@ -54,6 +54,7 @@ void drv_notify_clients(struct drv_device *device, enum ibv_event_type event)
 
 static void on_qp_event(struct drv_qp *qp, enum hw_eqe_type type, uint32_t epoch)
 {
+	/* The event is stale: the QP has been reset or has recovered since. */
 	if (epoch != qp->epoch)
 		return;
 	if (type == HW_EQE_QP_DRAINED)
@@ -139,6 +140,7 @@ static void drain(struct drv_device *device, uint32_t id)
 
 		if (hw_entry_state(word, eq->head, EQ_ENTRIES) != HW_ENTRY_NEW)
 			break;
+		/* Ignore an EQE that is on the wrong EQ for its type. */
 		if (((word & HW_EQE_TYPE_MASK) == HW_EQE_COMPLETION) == (id == HW_EQ_COMPLETIONS))
 			dispatch(device, word & HW_EQE_TYPE_MASK, eqe->id, eqe->epoch);
 	}
@@ -149,13 +151,14 @@ static void drain(struct drv_device *device, uint32_t id)
 
 static void service_once(struct drv_device *device)
 {
+	/* Clear every bit but DEAD and REMOVED, which stay set. */
 	uint32_t interrupts = atomic_fetch_and(&device->hw->interrupts, HW_STICKY_INTERRUPTS);
 
 	for (uint32_t id = 0; id < HW_EQ_COUNT; id++)
 		if (interrupts & HW_INTERRUPT_EQ(id))
 			drain(device, id);
 	drv_work_run_all(device);
-	/* Events from before the device died are handled before the reset flow starts. */
+	/* Events from before the device died are handled before its death is. */
 	if (interrupts == HW_INTERRUPT_DEAD && !device->failed)
 		drv_handle_device_death(device);
 	else if (interrupts == HW_STICKY_INTERRUPTS && !device->failed)

@@ -1,4 +1,7 @@
-/* Completes the WRs of a queue in error from its shadow queue. See flush.h. */
+/*
+ * Completes the WRs of a queue in error from its shadow queue, the driver's record of posted WRs.
+ * See flush.h.
+ */
 #include "driver/flush.h"
 
 #include <assert.h>
@@ -62,6 +65,10 @@ static bool has_wr_to_flush(const struct drv_queue *queue)
 static void flush_oldest(struct drv_queue *queue, struct wc_array *wcs)
 {
 	uint8_t flags = drv_queue_oldest(queue)->flags;
+	/*
+	 * An unsignaled WR that had already succeeded gets no flush WC, unless an earlier WR got
+	 * one.
+	 */
 	bool succeeded_unsignaled = load_relaxed(&queue->consumer) < queue->succeeded &&
 	                            !queue->has_flushed &&
 	                            !(flags & (SHADOW_SIGNALED | SHADOW_CANCELLED));

@@ -1,6 +1,7 @@
 /*
  * The software flush. The device completes nothing for a queue in error, so poll builds the flush
- * completions from the shadow queue, and they take no room in the CQ.
+ * completions from the shadow queue (its record of posted WRs; see queue.h), and they take no room
+ * in the CQ.
  *
  * A queue stays in error until RESET, but it is on its CQ's flush list only while it has WRs.
  * Healthy and empty QPs therefore add nothing to the cost of a poll.

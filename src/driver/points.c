@@ -1,3 +1,4 @@
+/* Describes QPs to the fault rules, and has the rules count each send WR as it is posted. */
 #include "driver/points.h"
 
 struct fault_context drv_fault_context(struct drv_qp *qp, enum fault_point point, struct gid *peer)

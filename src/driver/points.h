@@ -10,5 +10,8 @@
  */
 struct fault_context drv_fault_context(struct drv_qp *qp, enum fault_point point, struct gid *peer);
 
-/* Counts a send WR that is being accepted. Returns the fault tag for its WQE, or 0. */
+/*
+ * Counts a send WR that is being accepted. Returns 0, or a fault tag to store in its WQE, which
+ * makes the device fire a rule there.
+ */
 uint16_t drv_count_wr(struct drv_qp *qp, const struct ibv_send_wr *wr);

@@ -1,7 +1,9 @@
 /*
- * Polling a CQ. A poll first finishes the held CQE, then takes the device's CQEs, and then flushes
- * queues in error. Each CQE is matched to the shadow queue before anything is retired, so a CQE
- * that matches no WR changes nothing.
+ * Polling a CQ. Each CQE is matched to the shadow queue, the driver's own record of posted WRs (see
+ * queue.h), before any WR is retired. So a CQE that matches no WR changes nothing.
+ *
+ * One send CQE can complete many WRs. If the caller's array fills first, the CQ holds that CQE. A
+ * poll first finishes the held CQE, then takes the device's CQEs, and then flushes queues in error.
  */
 #include <endian.h>
 #include <errno.h>
@@ -31,9 +33,10 @@ static struct drv_qp *find_qp(struct drv_cq *cq, uint32_t qpn)
 }
 
 /*
- * Finds the first RC send that does not end before `psn`. Returns false if no send was posted up to
- * that PSN. Memory operations run in posting order, so one is done if a later send has finished or
- * failed.
+ * Sets `found` to the first RC send that still has a PSN at or after `psn`; if `fails`, that is the
+ * send that failed. Returns false if `psn` is beyond all that was posted. Binds and local
+ * invalidates (memory operations) take no PSN. They run in posting order, so one is done if a later
+ * send has finished or failed.
  */
 static bool find_by_psn(const struct drv_queue *queue, uint32_t psn, bool fails, uint64_t *found)
 {
@@ -46,6 +49,7 @@ static bool find_by_psn(const struct drv_queue *queue, uint32_t psn, bool fails,
 		return false;
 	for (uint64_t index = *found; index != producer; index++) {
 		const struct shadow_entry *entry = drv_queue_at(queue, index);
+		/* An RC send's `mark` is its last PSN. */
 		uint32_t psns = psn_distance(start, psn_add(entry->mark, 1));
 
 		if (entry->flags & SHADOW_MEMORY_OP)
@@ -62,8 +66,8 @@ static bool find_by_psn(const struct drv_queue *queue, uint32_t psn, bool fails,
 }
 
 /*
- * Finds a UC or UD send, or a memory operation, by its ring position. The search stops at a
- * signaled WR, because that WR's own CQE would have come first.
+ * Finds a UC or UD send, or a memory operation, by its ring position, which for such a send is its
+ * `mark`. The search stops at a signaled WR, because that WR's own CQE would have come first.
  */
 static bool find_by_position(const struct drv_queue *queue, uint32_t position, bool is_memory_op,
                              uint64_t *found)
@@ -101,6 +105,9 @@ static void take_send_cqe(struct drv_queue *queue, uint32_t queue_and_owner,
 
 	if (!fails && cqe->type != success)
 		return;
+	/*
+	 * A progress CQE holds the last PSN that is done, and an error CQE the first that is not.
+	 */
 	if (by_psn ? !find_by_psn(queue, psn_add(cqe->psn, !fails), fails, &index)
 	           : !find_by_position(queue, cqe->wqe, is_memory_op, &index))
 		return;
@@ -114,8 +121,8 @@ static void take_send_cqe(struct drv_queue *queue, uint32_t queue_and_owner,
 }
 
 /*
- * Flushes the rest of this queue at once. Poll must not block, so the error work flushes the QP's
- * other queue.
+ * Flushes the rest of this queue at once. Poll must not block, so a deferred work item flushes the
+ * QP's other queue (see qp_error.h).
  */
 static void fail_queue(struct drv_queue *queue)
 {
@@ -158,7 +165,10 @@ static void resume_held(struct drv_cq *cq, struct wc_array *wcs)
 
 		if (entry && wc_array_is_full(wcs))
 			return;
-		/* If the WR was cancelled, its queue has since left SQE and must not fail again. */
+		/*
+		 * SHADOW_CANCELLED means that the program has since moved the QP from the send
+		 * queue error state (IBV_QPS_SQE) back to RTS, so the queue must not fail again.
+		 */
 		if (!entry || !(entry->flags & SHADOW_CANCELLED))
 			fail_queue(queue);
 		if (entry)
@@ -223,7 +233,10 @@ static void take_receive_cqe(struct drv_queue *queue, uint32_t queue_and_owner,
 		if (wc)
 			describe_receive(wc, cqe);
 	} else if (cqe->type == HW_CQE_ERROR) {
-		/* An error on the response queue names no WQE, so it fails the oldest receive. */
+		/*
+		 * The responder sends its READ responses from an internal SQ, which reports to the
+		 * receive CQ. An error there names no WQE, so it fails the oldest receive.
+		 */
 		const struct shadow_entry *oldest = drv_queue_oldest(queue);
 		bool names_wqe = !(queue_and_owner & HW_CQE_IS_SQ);
 		bool retired = (names_wqe || oldest) &&

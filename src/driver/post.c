@@ -1,7 +1,7 @@
 /*
- * Posting. Each WR becomes a WQE and a shadow entry, and one doorbell announces the whole chain.
- * The driver does not check for errors that the device detects, so that such a WR fails with a
- * completion, as on hardware.
+ * Posting. Each WR becomes a WQE for the device and an entry in the driver's own record, the shadow
+ * queue (see queue.h), and one doorbell announces the whole chain. The driver does not check for
+ * errors that the device detects, so that such a WR fails with a completion, as on hardware.
  */
 #include <assert.h>
 #include <endian.h>
@@ -184,8 +184,8 @@ static void accept_send(struct drv_qp *qp, const struct ibv_send_wr *wr, uint32_
 	struct drv_queue *sends = &qp->sends;
 	unsigned type = wqe_type_of(qp, wr);
 	/*
-	 * UD has no queue for memory operations. They go on its request queue, where the device
-	 * fails them.
+	 * UD has no queue for memory operations (binds and local invalidates). They go on its
+	 * request queue, where the device fails them.
 	 */
 	bool is_memory_op = hw_wqe_is_memory_op(type) && qp->type != IBV_QPT_UD;
 	struct drv_ring *ring = is_memory_op ? &qp->memory_ops : &sends->ring;
@@ -214,6 +214,7 @@ static void accept_send(struct drv_qp *qp, const struct ibv_send_wr *wr, uint32_
 		align_up(hw_send_data_offset(wqe.type) + write_data(qp, &wqe, wr), HW_UNIT);
 
 	wqe.header.units = (uint8_t)(bytes / HW_UNIT);
+	/* If a fault rule picks this WR, the tag makes the device fire the rule on reaching it. */
 	if (faults_wait_at(qp->device->faults, POINT_WR))
 		wqe.header.tag = drv_count_wr(qp, wr);
 	*(struct hw_send_wqe *)hw_ring_at(&ring->memory, ring->position) = wqe;
@@ -232,7 +233,10 @@ static void accept_send(struct drv_qp *qp, const struct ibv_send_wr *wr, uint32_
 		              (uint32_t)load_relaxed(&qp->counters->sends.posted));
 }
 
-/* The caller holds the post lock, which the reset flow takes after marking the device failed. */
+/*
+ * The caller holds the post lock. If the device dies, reset.c marks it failed and then takes that
+ * lock, so a post is either refused or flushed.
+ */
 static int check_open(const struct drv_queue *queue)
 {
 	assert(lock_is_held(&queue->post_lock));

@@ -35,7 +35,7 @@ struct drv_qp {
 	struct drv_queue sends;
 	/* The sends' post lock guards these three. */
 	struct drv_ring response_buffers; /* RC */
-	struct drv_ring memory_ops;       /* RC and UC */
+	struct drv_ring memory_ops;       /* RC and UC: binds and local invalidates */
 	uint8_t mtu_log2;
 	/*
 	 * With an SRQ this queue has no ring, and holds only a receive that the device has
@@ -102,7 +102,10 @@ static inline void drv_count_outcome(struct drv_queue *queue, enum wr_outcome ou
 		counters_add(&queue->totals->outcomes[outcome], count);
 }
 
-/* Returns the queue that a CQE's last word names, or NULL if the QP has no such queue. */
+/*
+ * Returns the queue that a CQE's last word names (see enum hw_subtype), or NULL if the QP has no
+ * such queue.
+ */
 static inline struct drv_queue *drv_qp_queue_of(struct drv_qp *qp, uint32_t word)
 {
 	bool is_sq = word & HW_CQE_IS_SQ;

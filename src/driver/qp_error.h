@@ -1,6 +1,7 @@
 /*
- * A QP in error. An error CQE and an error EQE both just schedule the QP's one work item, which
- * takes the modify lock, makes sure that the device has stopped, and starts the flush.
+ * A QP in error. Its epoch changes whenever it recovers, which makes earlier errors stale. An error
+ * CQE and an error EQE both just schedule the QP's one work item, which takes the modify lock,
+ * makes sure that the device has stopped, and starts the flush.
  */
 #pragma once
 
@@ -21,6 +22,7 @@ struct drv_notifications {
  */
 static inline uint32_t drv_new_epoch(struct drv_device *device)
 {
+	/* Epochs are odd, so the count never wraps to 0. */
 	return atomic_fetch_add(&device->last_epoch, 2) + 1;
 }
 

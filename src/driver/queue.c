@@ -1,4 +1,6 @@
-/* Allocates and frees a work queue's ring and shadow queue. */
+/*
+ * Allocates and frees a work queue's ring and its shadow queue, the driver's record of posted WRs.
+ */
 #include "driver/queue.h"
 
 #include <errno.h>

@@ -18,14 +18,18 @@
 
 enum shadow_flag {
 	SHADOW_SIGNALED = 1 << 0,
-	/* Posted before the QP left SQE: flush it, though the queue runs. */
+	/*
+	 * Posted before the QP went from the send queue error state (IBV_QPS_SQE) back to RTS. The
+	 * WR is flushed, although the queue runs again.
+	 */
 	SHADOW_CANCELLED = 1 << 1,
-	SHADOW_MEMORY_OP = 1 << 2, /* its WQE is on the memory-management queue, and takes no PSN */
+	SHADOW_MEMORY_OP = 1 << 2, /* a bind or local invalidate: it has its own ring, and no PSN */
 };
 
 struct shadow_entry {
 	uint64_t wr_id;
-	uint32_t mark;            /* the WQE's unmasked position; for an RC send, its last PSN */
+	/* What a CQE names the WR by: an RC send's last PSN, or else the WQE's ring position. */
+	uint32_t mark;
 	uint32_t length;          /* sends */
 	uint32_t memory_position; /* of a memory operation's WQE */
 	uint8_t opcode;           /* enum ibv_wc_opcode */
@@ -78,6 +82,9 @@ void drv_queue_set_open(struct drv_queue *queue, bool is_open);
 /* Rounds an SGE count up to the number that fits in a WQE of the same size. */
 static inline uint32_t drv_recv_sge_capacity(uint32_t max_sge)
 {
+	/*
+	 * A unit holds two SGEs, and the header takes the place of one. So odd counts fit exactly.
+	 */
 	return max_sge | 1;
 }
 

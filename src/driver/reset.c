@@ -1,4 +1,4 @@
-/* The reset flow, which runs when the device has died or been removed. See reset.h. */
+/* Flushes every queue and notifies the program when the device has died or been removed. */
 #include "driver/reset.h"
 
 #include <assert.h>

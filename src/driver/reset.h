@@ -1,6 +1,7 @@
 /*
- * The reset flow. A dead device completes nothing more, so the driver completes every outstanding
- * WR from its shadow queues.
+ * Handles the death of the device, which Linux drivers call the reset flow. It has nothing to do
+ * with a QP's RESET state. A dead device completes nothing more, so the driver completes every
+ * outstanding WR from its own records (see flush.h).
  */
 #pragma once
 

@@ -1,5 +1,6 @@
 /*
- * Retiring a WR. Every WR that is not discarded leaves its shadow queue here, under its CQ's lock.
+ * Retiring a WR. Every WR that is not discarded leaves its shadow queue (see queue.h) here, under
+ * its CQ's lock.
  */
 #pragma once
 

@@ -46,6 +46,7 @@ struct fault_conditions faults_conditions_in_device(struct faults *faults,
 			continue;
 		if (state->in_force)
 			add_conditions(&conditions, state->rule);
+		/* A removed device returns in two stages: first its port, then its addresses. */
 		conditions.port_down |= state->stages_left == 2;
 		conditions.lacks_addresses |= state->stages_left > 0;
 	}

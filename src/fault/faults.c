@@ -1,4 +1,9 @@
-/* The states of a rule: added, waiting for its `at=`, fired, in force, and healed. */
+/*
+ * The states of a rule: added, waiting for its `at=`, fired, in force, and healed.
+ *
+ * A rule's subject is the one WR, packet, event or call that it acts on, if it acts on no whole QP
+ * or device.
+ */
 #include "fault/faults.h"
 
 #include <errno.h>

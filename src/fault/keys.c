@@ -1,3 +1,4 @@
+/* Parses and prints the value of each key in a rule, and holds the keys' help texts. */
 #include "fault/keys.h"
 
 #include <arpa/inet.h>

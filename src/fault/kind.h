@@ -29,7 +29,10 @@ enum fault_target {
 	TARGET_DEVICE,
 	TARGET_PROCESS,
 	TARGET_QP,
-	/* One WR, packet, connection request, event or call. The rule waits until one comes. */
+	/*
+	 * One WR, packet, connection request, event or call. That is the rule's subject, and the
+	 * rule waits until one comes.
+	 */
 	TARGET_SUBJECT,
 };
 

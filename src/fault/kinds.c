@@ -1,3 +1,4 @@
+/* Builds fault_kinds[] from kind_table.h. */
 #include "fault/kinds.h"
 
 /* Sets of keys that several rows of the table share. */

@@ -1,4 +1,10 @@
-/* The triggers: matches a fault context against the rules, counts it, and fires rules. */
+/*
+ * The triggers: each layer reports what it is about to do (a fault context) at a named point, such
+ * as the posting of a WR. This file matches that against the rules, counts it for `after=`,
+ * `every=` and `rate=`, and fires rules.
+ *
+ * A rule's subject is the WR, packet, event or call that it counts and acts on.
+ */
 #include "fault/points.h"
 
 #include <stdlib.h>
@@ -73,6 +79,7 @@ static bool matches_call_site(const struct faults *faults, const struct fault_ru
 	                       faults->hooks.site_answer(rule, context->stack) == SITE_HERE);
 }
 
+/* Counts one more match. Returns whether the rule fires on it. */
 static bool count_and_test_trigger(const struct faults *faults, struct fault_state *state,
                                    const struct fault_context *context)
 {
@@ -123,8 +130,8 @@ static enum match match_rule(const struct faults *faults, struct fault_state *st
 }
 
 /*
- * A call has triggered a rule whose target is not the call itself. Returns whether the devices must
- * run.
+ * A call has triggered a rule whose target is not the call itself. Returns whether the rule acts
+ * now, in which case the caller must run the devices to apply it.
  */
 static bool trigger_by_call(struct faults *faults, struct fault_state *state,
                             const struct fault_context *context)
@@ -292,6 +299,7 @@ uint16_t faults_count_wr(struct faults *faults, const struct fault_context *give
 			.state = state, .qpn = context->qpn, .fires = match == MATCH_FIRES
 		};
 		state->pending += match == MATCH_FIRES;
+		/* Chain the WR's pending faults. The id of the first is the WQE's tag. */
 		*(last ? &faults->pending_faults[last].next : &first) = id;
 		last = id;
 	}

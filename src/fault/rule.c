@@ -1,3 +1,4 @@
+/* Parses one rule, and checks that its keys make sense together. */
 #include "fault/rule.h"
 
 #include <errno.h>
@@ -323,7 +324,7 @@ int fault_rule_find_device(struct fault_rule *rule, const struct settings *setti
 
 	if (!name)
 		return EINVAL;
-	/* It differs in spelling alone, so it is as long. */
+	/* The match differs in spelling alone, so it has the same length. */
 	memcpy(rule->device, *name, strlen(*name));
 	return 0;
 }

@@ -13,10 +13,11 @@ struct fault_state {
 	bool awaits_start;   /* `at=` has not come */
 	bool fires_at_start; /* it fires as soon as it starts */
 	bool finished;       /* healed or removed */
-	uint64_t seen;
+	uint64_t seen;       /* how many WRs, packets, events or calls have matched */
 	uint64_t firings;
-	uint32_t pending;          /* triggered and yet to fire: fault tags, and the calls below */
-	uint32_t awaiting_subject; /* calls that triggered it, and wait for a subject */
+	uint32_t pending; /* triggered and yet to fire: fault tags, and the calls below */
+	/* calls that triggered it, and wait for a WR, packet or event to act on */
+	uint32_t awaiting_subject;
 	uint64_t random;
 
 	bool in_force;
@@ -29,6 +30,7 @@ struct fault_state {
 	bool request_has_fired;
 };
 
+/* A rule that has picked a posted WR, and fires when the device reaches the WQE. */
 struct pending_fault {
 	struct fault_state *state; /* NULL while free */
 	uint32_t qpn;
@@ -59,7 +61,10 @@ static inline uint32_t fault_device_bits(const struct device_spec *device)
 	return device ? 1U << device->index : ALL_DEVICES;
 }
 
-/* The point at which the rule finds its subject. Without `verb=`, it also counts there. */
+/*
+ * The point at which the rule finds its subject: the WR, packet, event or call that it acts on.
+ * Without `verb=`, it also counts there.
+ */
 static inline enum fault_point fault_subject_point(const struct fault_rule *rule)
 {
 	enum fault_point point = fault_kinds[rule->kind].point;

@@ -1,3 +1,4 @@
+/* The names of statuses, events, QP states, verbs and errnos in a rule. */
 #include "fault/words.h"
 
 #include <ctype.h>
@@ -6,6 +7,10 @@
 
 #include "util/base.h"
 
+/*
+ * Our name, the IBV_WC_ name, and the vendor codes (see hw/vendor_error.h) for a send, a receive
+ * and an incoming request.
+ */
 static const struct fault_status statuses[] = {
 	{ "success", "SUCCESS", 0, 0, 0 },
 	{ "local-length", "LOC_LEN_ERR", 0x216, 0x102, 0 },

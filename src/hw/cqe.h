@@ -1,5 +1,6 @@
 /*
- * Completion queue entries (CQEs). A CQE holds no wr_id: the driver finds that in its shadow queue.
+ * Completion queue entries (CQEs). A CQE holds no wr_id: the driver finds that in its own record of
+ * posted WRs, the shadow queue (see driver/queue.h).
  */
 #pragma once
 
@@ -55,7 +56,7 @@ struct hw_cqe_body {
 	uint32_t completions; /* how much this CQE counts against the CQ's limit */
 };
 
-/* The last word: queue id (24 bits), is-SQ (1), reserved (4), owner (3). */
+/* The last word: queue id (24 bits; see wqe.h), is-SQ (1), reserved (4), owner (3; see owner.h). */
 #define HW_CQE_IS_SQ (1U << 24)
 
 struct hw_cqe {

@@ -3,7 +3,7 @@
  * serialises the doorbells of any one queue.
  *
  * The low 24 bits are the queue's id. The high word is, for a work queue, the producer position;
- * for a CQ or EQ, an index modulo 8N under the arm bit.
+ * for a CQ or EQ, an index modulo 8 times the ring's size (see owner.h), with the arm bit on top.
  */
 #pragma once
 

@@ -1,4 +1,4 @@
-/* The resource limits of one function of the device. */
+/* The resource limits of one process's instance of the device. */
 #pragma once
 
 enum {

@@ -1,6 +1,6 @@
 /*
  * Why a WQE failed. The numbers are those of Azure's MANA NIC, and reach the program unchanged in
- * vendor_err. ATB is the unit that translates keys and addresses.
+ * vendor_err. ATB is the unit that translates keys and addresses, and PT is a region's page table.
  */
 #pragma once
 

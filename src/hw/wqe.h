@@ -64,7 +64,10 @@ struct hw_wqe_header {
 	uint8_t units;
 	/* On a send queue, 0 means that `length` bytes of inline data replace the SGEs. */
 	uint8_t sge_count;
-	/* If not 0, a fault tag: the device checks its rule before starting the WQE. */
+	/*
+	 * If not 0, a fault tag: a fault rule has picked this WR, and the device fires the rule
+	 * before starting the WQE.
+	 */
 	uint16_t tag;
 	uint32_t length; /* of the whole message */
 };

@@ -1,4 +1,8 @@
-/* Lends QPs to annexes, runs them there, and recalls them. See annex.h. */
+/*
+ * Lends QPs to annexes, runs them there, and recalls them. See annex.h.
+ *
+ * An annex is a small device with its own lock, which runs QPs that talk only to each other.
+ */
 #include "nic/annex.h"
 
 #include <stdlib.h>

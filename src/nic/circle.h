@@ -1,6 +1,8 @@
 /*
  * A circle is a set of QPs of one device that are connected only to each other, and that share
  * their CQs with no other QP.
+ *
+ * Nothing else depends on such a set, so it can run apart from the device (see annex.h).
  */
 #pragma once
 

@@ -33,8 +33,9 @@ static void retire_oldest(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 
 	assert(requester->oldest != requester->unstarted);
 	/*
-	 * Keep the tag cursor off retired WQEs. Nothing else advances it until there is a rule, and
-	 * by then the driver may have overwritten this WQE.
+	 * Keep the search for fault tags (see fault/tag.h) off retired WQEs. Nothing else advances
+	 * that search until there is a fault rule, and by then the driver may have overwritten this
+	 * WQE.
 	 */
 	if (requester->next_tag_position == requester->oldest)
 		requester->next_tag_position = end;
@@ -132,7 +133,7 @@ static void move_forward(struct nic_qp *qp, const struct hw_send_wqe *wqe, uint3
 {
 	struct nic_requester *requester = &qp->requester;
 
-	if (unlikely(qp->is_remote))
+	if (unlikely(qp->is_remote)) /* the peer is on another host */
 		nic_flow_on_progress(qp, psn);
 	else
 		requester->window =
@@ -156,7 +157,7 @@ static void move_forward(struct nic_qp *qp, const struct hw_send_wqe *wqe, uint3
 		finish_oldest(qp, wqe);
 	/*
 	 * A late response to an earlier attempt has acknowledged more than this attempt has sent,
-	 * so skip ahead (IBA 9.7.6.1.1).
+	 * so resume at the first unacknowledged PSN, which is now ahead (IBA 9.7.6.1.1).
 	 */
 	if (psn_before(requester->next_psn, psn))
 		nic_requester_go_back(qp);
@@ -340,13 +341,20 @@ static uint64_t unanswered_ns(const struct nic_qp *qp)
 	return nic_now_ns(qp->nic) - qp->requester.timed_since_ns;
 }
 
+/*
+ * Handles the answer to a probe; see on_ack_timeout(). A probe carries `progress_epoch` in its PSN
+ * field, and its echo returns that, so an echo from before the last progress is ignored.
+ */
 static void on_echo(struct nic_qp *qp, const struct packet *echo)
 {
 	struct nic_requester *requester = &qp->requester;
-	bool is_gone = (echo->flags & PACKET_GONE) || qp->dropped_permanently[0] ||
-	               qp->dropped_permanently[1];
+	bool is_gone = (echo->flags & PACKET_GONE) || nic_qp_is_cut_permanently(qp);
 
 	requester->awaits_echo = false;
+	/*
+	 * PACKET_LAST marks the answer to a PACKET_FAULT: the peer's QP has failed as a cqe-error
+	 * rule asked, so our WQE can fail too (see fault/wqe_error.h).
+	 */
 	if (echo->flags & PACKET_LAST) {
 		if (requester->wqe_error.awaits_peer_failure)
 			nic_wqe_error_complete(qp);

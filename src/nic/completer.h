@@ -6,7 +6,10 @@
 
 #include "nic/qp.h"
 
-/* RC: handles a response, or the echo of a probe. */
+/*
+ * RC: handles a response, or an echo. An echo answers a probe, which is our own packet and no part
+ * of RoCE: after a timeout it asks a peer on this host whether packets were really lost.
+ */
 void nic_completer_receive(struct nic_qp *qp, const struct packet *packet, const void *payload);
 
 /* RC: starts the transport timer after a packet is sent, unless the timer is running. */
@@ -22,7 +25,10 @@ uint64_t nic_completer_timeout_ns(const struct nic_qp *qp, bool peer_is_gone);
 /* RC: writes one CQE for all the finished WQEs, if any of them is signaled. */
 void nic_completer_report(struct nic_qp *qp);
 
-/* RC: finishes the oldest WQE, which direct placement has just carried out. */
+/*
+ * RC: finishes the oldest WQE, whose data was just copied straight to or from the peer's memory
+ * with no packet (see direct.h).
+ */
 void nic_completer_finish_placed(struct nic_qp *qp, const struct hw_send_wqe *wqe);
 
 /* The buffers for the response to the oldest READ or atomic. */
@@ -31,5 +37,8 @@ struct nic_sgl nic_completer_response_buffer(const struct nic_qp *qp);
 /* UC and UD: finishes the oldest WQE, whose last packet has been sent. */
 void nic_completer_finish_unreliable(struct nic_qp *qp, const struct hw_send_wqe *wqe);
 
-/* Fails the oldest WQE. `queue` is the subtype and is-SQ bit that the error CQE carries. */
+/*
+ * Fails the oldest WQE, or with HW_SQ_MEMORY the next bind or invalidate. `queue` says which of the
+ * QP's hardware queues failed: an enum hw_subtype (see hw/wqe.h), with HW_CQE_IS_SQ for an SQ.
+ */
 void nic_completer_fail(struct nic_qp *qp, uint32_t queue, enum hw_error error);

@@ -24,6 +24,7 @@ static struct nic_completion make_garbage_cqe(struct nic *nic, const struct nic_
 {
 	struct nic_completion garbage = *model;
 
+	/* Move the PSN and the position half way round, as far as possible from any live WR. */
 	garbage.body.psn = psn_add(model->body.psn, PSN_HALF);
 	garbage.body.wqe ^= 1U << 31;
 	switch (random_below(&nic->random, 4)) {

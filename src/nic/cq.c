@@ -8,6 +8,7 @@
 #include "nic/annex.h"
 #include "util/barrier.h"
 
+/* Raises the completion event if the CQ is armed and the awaited entry is visible. */
 static void fire_if_due(struct nic_cq *cq)
 {
 	uint32_t end = cq->solicited_only ? cq->solicited_end : cq->published;
@@ -23,6 +24,7 @@ static void handle_arm_doorbell(struct nic_pending_doorbell *doorbell)
 	struct nic_cq *cq = container_of(doorbell, struct nic_cq, doorbell);
 	uint64_t request = load_relaxed(&cq->arm_request);
 
+	/* An annex raises no events, so take the CQ back if it is lent (see annex.h). */
 	nic_recall(cq->nic);
 	cq->armed = true;
 	cq->solicited_only = request & HW_DOORBELL_SOLICITED;

@@ -31,6 +31,7 @@ enum hw_error nic_datagram_check(const struct nic_qp *qp, const struct hw_addres
 	return length > port_mtu_bytes(qp->nic->spec) ? HW_ERR_TX_MTU : HW_OK;
 }
 
+/* Every process has a QP 1, so a MAD's contents decide which process gets it (see gsi.h). */
 static struct link_path *steer(const struct nic_qp *qp, const struct hw_address_vector *av,
                                const struct nic_sgl *data, uint32_t length)
 {
@@ -86,6 +87,7 @@ static void write_ipv6(const struct gid *sgid, const struct hw_address_vector *a
                        uint8_t *header)
 {
 	struct ip6_hdr ip = {
+		/* Version (4 bits), traffic class (8), flow label (20). */
 		.ip6_flow = htonl(6U << 28 | (uint32_t)av->traffic_class << 20 |
 		                  (av->flow_label & 0xfffff)),
 		.ip6_plen = htons((uint16_t)length),

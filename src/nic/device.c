@@ -1,6 +1,9 @@
 /*
  * Creates and destroys the device, and runs it under its lock. The device has no thread of its own:
  * it runs on whichever thread posts, polls or issues a command, or on the progress thread.
+ *
+ * When posts contend for the lock, some QPs are lent to annexes, which have locks of their own (see
+ * annex.h).
  */
 #include "nic/device.h"
 
@@ -57,6 +60,7 @@ static bool run(struct nic *nic, enum hw_progress_reason reason)
 		worked |= nic_run_round(nic, reason);
 	while (++rounds < MAX_ROUNDS && nic_has_work(nic) && !nic->halted);
 
+	/* A forked child's copy of the device is now out of date; see os/handover.h. */
 	if (worked || reason != HW_IN_BACKGROUND)
 		handover_note_use();
 	if (unlikely(nic->halted)) {

@@ -34,13 +34,15 @@ static struct nic_qp *find_receiver(struct nic *nic, const struct packet *packet
 
 static bool is_gone(const struct nic_qp *qp)
 {
-	return !qp || qp->attr.qp_state == IBV_QPS_ERR || qp->dropped_permanently[0] ||
-	       qp->dropped_permanently[1];
+	return !qp || qp->attr.qp_state == IBV_QPS_ERR || nic_qp_is_cut_permanently(qp);
 }
 
 /*
- * An echo tells the requester that no more responses are coming, so none is sent while the QP has a
- * pending response.
+ * Answers a probe with an echo. Both are our own packets, with which a requester on this host
+ * learns whether its packets were lost (see completer.c). An echo means that no more responses are
+ * coming, so none is sent while the QP has a pending response.
+ *
+ * A PACKET_FAULT asks the QP to fail (see fault/wqe_error.h), and its echo carries PACKET_LAST.
  */
 static void answer_probe(struct nic *nic, struct link_path *from, const struct packet *probe)
 {

@@ -25,6 +25,7 @@ void nic_process_doorbells(struct nic *nic)
 	struct nic_pending_doorbell *newest = atomic_exchange(&nic->pending_doorbells, NULL);
 	struct nic_pending_doorbell *oldest = NULL;
 
+	/* Reverse the stack, to handle the doorbells in the order in which they rang. */
 	while (newest) {
 		struct nic_pending_doorbell *doorbell = newest;
 
@@ -50,6 +51,7 @@ static void ring_qp(struct nic *nic, enum hw_doorbell offset, uint64_t value)
 {
 	uint32_t id = hw_doorbell_id(value);
 	uint32_t producer = hw_doorbell_producer(value);
+	/* A queue's id is its QP's number, with low bits that say which queue (see hw/wqe.h). */
 	struct nic_qp *qp = nic_find_qp(nic, id & ~HW_SUBTYPE_MASK);
 
 	if (!qp)
@@ -58,6 +60,7 @@ static void ring_qp(struct nic *nic, enum hw_doorbell offset, uint64_t value)
 		store_release((id & HW_SUBTYPE_MASK) == HW_SQ_MEMORY ? &qp->memory_ops.producer
 		                                                     : &qp->requests.producer,
 		              producer);
+		/* A QP that is lent to an annex (see annex.h) is run by the posting thread. */
 		if (!nic_annex_will_fetch(nic, id))
 			nic_queue_doorbell(nic, &qp->doorbell);
 	} else if ((id & HW_SUBTYPE_MASK) == HW_RQ_RESPONSE_BUFFERS) {

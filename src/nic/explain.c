@@ -48,10 +48,12 @@ static void describe_bad_buffer(const struct nic_keys *keys, const struct nic_sg
 			hw_ring_at(sgl->ring, sgl->position + i * (uint32_t)sizeof(*sge));
 		struct nak_reason nak_reason = nak_reason_for_key(keys, sgl->pd, 0, sge, access);
 
-		if (nak_reason_describe(
-			    &nak_reason,
-			    &(struct nak_reason_subject){ *sge, access, "lkey", "buffer" }, cause,
-			    CAUSE_SIZE))
+		if (nak_reason_describe(&nak_reason,
+		                        &(struct nak_reason_subject){ .range = *sge,
+		                                                      .access = access,
+		                                                      .key = "lkey",
+		                                                      .noun = "buffer" },
+		                        cause, CAUSE_SIZE))
 			return;
 	}
 }
@@ -82,7 +84,9 @@ static void describe_nak(const struct nic_qp *qp, const struct hw_send_wqe *wqe,
 {
 	const struct operation *operation = operation_of(wqe);
 	struct nak_reason_subject subject = {
-		.range = { wqe->remote_address, wqe->key, wqe->header.length },
+		.range = { .address = wqe->remote_address,
+		           .key = wqe->key,
+		           .length = wqe->header.length },
 		.access = operation->access,
 		.key = "rkey",
 		.noun = operation->noun,
@@ -266,7 +270,9 @@ void nic_explain_rejected_request(struct nic_qp *qp, const struct packet *packet
 	const struct operation *operation = &operations[packet->opcode];
 	struct nak_reason *nak_reason = &qp->responder.nak_reason;
 	struct nak_reason_subject subject = {
-		.range = { packet->address, packet->key, packet->total },
+		.range = { .address = packet->address,
+		           .key = packet->key,
+		           .length = packet->total },
 		.access = operation->access,
 		.key = "rkey",
 		.noun = operation->noun,

@@ -82,6 +82,7 @@ bool nic_flow_can_skip_ack(const struct nic_qp *qp, const struct hw_send_wqe *wq
 	if ((packet->flags & PACKET_LAST) &&
 	    requester->next + hw_wqe_bytes(&wqe->header) == requester->posted)
 		return false;
+	/* A packet requests an ACK if its PSNs cross a multiple of the stride. */
 	return packet->psn / stride == end_psn / stride;
 }
 
@@ -98,6 +99,7 @@ static void plan_tail_probe(struct nic_qp *qp, uint64_t now_ns)
 			: FIRST_TAIL_PROBE_NS;
 
 	wait_ns <<= flow->tail_probes;
+	/* The jitter takes off up to half of the delay. */
 	if (flow->tail_probes)
 		wait_ns -= wait_ns / 512 * random_below(&qp->nic->random, 256);
 	/* Hardware need not send tail-loss probes, so a strict device sends none. */
@@ -107,8 +109,7 @@ static void plan_tail_probe(struct nic_qp *qp, uint64_t now_ns)
 static uint64_t timeout_at_ns(const struct nic_qp *qp)
 {
 	return qp->requester.flow.unanswered_since_ns +
-	       nic_completer_timeout_ns(qp,
-	                                qp->dropped_permanently[0] || qp->dropped_permanently[1]);
+	       nic_completer_timeout_ns(qp, nic_qp_is_cut_permanently(qp));
 }
 
 /* A timer that is due too early is left running, and is restarted when it expires. */
@@ -148,6 +149,7 @@ void nic_flow_on_send(struct nic_qp *qp, uint32_t psn, bool is_read_or_atomic)
 	keep_timer(qp);
 }
 
+/* Smooths the round trip and its variation with the weights of RFC 6298. */
 static void measure(struct nic_flow *flow, uint64_t sample_ns)
 {
 	uint64_t error_ns =

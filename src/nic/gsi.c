@@ -47,8 +47,7 @@ static enum peer_state peer_state_of(struct nic *nic, const struct hw_peer *peer
 		return PEER_STATE_SILENT;
 	if (peer_state == PEER_STATE_LEFT && blocked_peers_covers(&nic->gsi.rx_blocked, &peer->gid))
 		return PEER_STATE_SILENT;
-	if (peer_state == PEER_STATE_RESPONSIVE &&
-	    (gsi->dropped_permanently[0] || gsi->dropped_permanently[1]))
+	if (peer_state == PEER_STATE_RESPONSIVE && nic_qp_is_cut_permanently(gsi))
 		return PEER_STATE_SILENT;
 	return peer_state;
 }

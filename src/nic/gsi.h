@@ -14,15 +14,15 @@ struct nic_qp;
 struct nic_gsi {
 	struct nic_qp *qp; /* NULL until the driver creates it */
 	struct nic_notifier notifier;
-	struct blocked_peers rx_blocked;
+	struct blocked_peers rx_blocked; /* a fault drops the MADs from these */
 };
 
-/* Returns 0, or an errno if the function cannot have a GSI QP or already has one. */
+/* Returns 0, or an errno if the device cannot have a GSI QP or already has one. */
 int nic_gsi_prepare(struct nic *nic);
 void nic_gsi_attach(struct nic_qp *qp);
 
 /*
- * Returns the path to the function that a MAD is for. A request with no listener loops back to
+ * Returns the path to the process that a MAD is for. A request with no listener loops back to
  * `qp`'s own device, which rejects it.
  */
 struct link_path *nic_gsi_steer(const struct nic_qp *qp, const struct hw_address_vector *av,

@@ -1,5 +1,8 @@
 /*
  * The table of memory regions and windows (IBA 10.6): adding, binding, invalidating and removing.
+ *
+ * In the error codes, ATB is the unit that translates keys and addresses, and PT is a region's page
+ * table.
  */
 #include "nic/keys.h"
 
@@ -28,7 +31,9 @@ static int make_room(struct nic_keys *keys, uint32_t index)
 	return 0;
 }
 
-/* The secret has its top bit set and no index does, so no key is 0. */
+/*
+ * Sets the top bit of the 24-bit index field in the secret. No index has that bit, so no key is 0.
+ */
 void nic_keys_randomize(struct nic_keys *keys)
 {
 	keys->secret = ((uint32_t)random_unseeded() | 1U << 31) >> KEY_TAG_BITS;
@@ -146,8 +151,8 @@ static enum hw_error find_target(struct nic_keys *keys, uint32_t pd, const struc
 }
 
 /*
- * A type 1 window can be bound again at any time, and a length of 0 unbinds it. A type 2 window
- * must be invalidated before it is bound again.
+ * A type 1 window can be bound again at any time, and a length of 0 unbinds it. It cannot be
+ * zero-based. A type 2 window needs a length, and must be invalidated before it is bound again.
  */
 enum hw_error nic_keys_bind(struct nic_keys *keys, uint32_t pd, uint32_t qp_serial,
                             uint32_t window_key, const struct hw_bind *bind)
@@ -163,7 +168,9 @@ enum hw_error nic_keys_bind(struct nic_keys *keys, uint32_t pd, uint32_t qp_seri
 	bool is_type_2 = window->window_type == IBV_MW_TYPE_2;
 	bool zero_based = bind->access & IBV_ACCESS_ZERO_BASED;
 
-	if (is_type_2 ? window->region || !bind->length : zero_based)
+	if (is_type_2 && (window->region || !bind->length))
+		return HW_ERR_TX_ATB_CMD_ILLEGAL;
+	if (!is_type_2 && zero_based)
 		return HW_ERR_TX_ATB_CMD_ILLEGAL;
 
 	enum hw_error error = bind->length ? find_target(keys, pd, bind, &region) : HW_OK;

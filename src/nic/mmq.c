@@ -67,6 +67,10 @@ bool nic_memory_ops_allow_next(struct nic_qp *qp)
 		if (wqe->before_request != requester->oldest &&
 		    nic_has_wqe_error(qp, requester->oldest))
 			return true;
+		/*
+		 * The operation must wait. Meanwhile only the requests that were posted before it
+		 * may be sent.
+		 */
 		if (wqe->before_request != requester->oldest || qp->attr.qp_state != IBV_QPS_RTS)
 			return wqe->before_request != requester->next;
 		if (!run(qp, wqe))

@@ -30,7 +30,9 @@ struct nak_reason nak_reason_for_key(const struct nic_keys *keys, uint32_t pd, u
 	else if (check == KEY_UNKNOWN)
 		nak_reason.reason = NAK_REASON_WINDOW;
 	else if (check == KEY_OUT_OF_RANGE)
-		nak_reason = (struct nak_reason){ region->iova, region->length, NAK_REASON_RANGE };
+		nak_reason = (struct nak_reason){ .start = region->iova,
+			                          .length = region->length,
+			                          .reason = NAK_REASON_RANGE };
 	else
 		nak_reason.reason = region->access & access || !access ? NAK_REASON_UNMAPPED
 		                                                       : NAK_REASON_KEY_RIGHTS;

@@ -58,6 +58,7 @@ static inline void nak_reason_pack(const struct nak_reason *nak_reason, struct p
 {
 	nak->address = nak_reason->start;
 	nak->immediate = (uint32_t)nak_reason->length;
+	/* `key` holds the length's high bits above the reason's byte. */
 	nak->key = (uint32_t)(nak_reason->length >> 32 << 8) | nak_reason->reason;
 }
 

@@ -1,3 +1,7 @@
+/*
+ * Passes packets through the port: drops them if it is down, captures them, and applies fault
+ * rules.
+ */
 #include "nic/port.h"
 
 #include "ib/grh.h"
@@ -46,20 +50,23 @@ static void capture_packet(const struct nic_qp *qp, const struct port_packet *po
 {
 	const struct ibv_global_route *route = &qp->attr.ah_attr.grh;
 	bool is_inbound = port_packet->delay_queue->is_inbound;
-	struct gid ends[2] = { qp->nic->port.gids[route->sgid_index % MAX_GIDS] };
+	struct gid local = qp->nic->port.gids[route->sgid_index % MAX_GIDS];
+	struct gid peer;
+	struct gid *source = is_inbound ? &peer : &local;
+	struct gid *destination = is_inbound ? &local : &peer;
 	struct link *link = qp->nic->link;
 
-	memcpy(&ends[1], &route->dgid, sizeof(ends[1]));
+	memcpy(&peer, &route->dgid, sizeof(peer));
 	if (qp->transport == PACKET_UD) {
 		if (port_packet->packet->length < HW_GRH_BYTES)
 			return;
-		ends[is_inbound] = grh_source(port_packet->payload);
-		ends[!is_inbound] = grh_destination(port_packet->payload);
+		*source = grh_source(port_packet->payload);
+		*destination = grh_destination(port_packet->payload);
 	}
 	link->tap(link, &(struct link_tapped_packet){ .path = port_packet->path,
 	                                              .is_inbound = is_inbound,
-	                                              .source = &ends[is_inbound],
-	                                              .destination = &ends[!is_inbound],
+	                                              .source = source,
+	                                              .destination = destination,
 	                                              .packet = port_packet->packet,
 	                                              .payload = port_packet->payload });
 }
@@ -93,6 +100,10 @@ void nic_port_receive(struct nic_qp *qp, struct link_path *from, const struct pa
                       const uint8_t *payload)
 {
 	struct nic *nic = qp->nic;
+	/*
+	 * A link may carry several MTUs as one packet. Split that, so that the rules count the
+	 * packets that a wire would carry.
+	 */
 	bool is_split = faults_wait_at(nic->faults, POINT_PACKET) && packet->transport != PACKET_UD;
 	uint32_t mtu = is_split ? 1U << packet->mtu_log2 : packet->length;
 	uint32_t offset = 0;

@@ -1,7 +1,8 @@
 /*
  * The device's port: its state, its addresses, and the point where packets are captured and faults
- * are applied to them. Packets pass through it only once there is a rule or a capture. Probes and
- * echoes bypass it, since they are not part of RoCE and the requester needs them to detect a loss.
+ * are applied to them. Packets pass through it only once there is a rule or a capture. Our own
+ * probes and their echoes (see completer.h) bypass it, since they are not part of RoCE and the
+ * requester needs them to detect a loss.
  */
 #pragma once
 
@@ -16,9 +17,10 @@ struct nic_port {
 	bool down_for_good;
 	bool gid_changed;
 	bool gid_will_return;
-	bool lacks_addresses; /* of a device that is coming back */
+	bool lacks_addresses; /* a removed device has reappeared, but has no GIDs yet */
 	struct gid gids[MAX_GIDS];
 	struct nic_notifier notifier;
+	/* The packets that fault rules are holding back. */
 	struct nic_delay_queue outbound;
 	struct nic_delay_queue inbound;
 };

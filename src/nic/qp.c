@@ -16,6 +16,7 @@ static void handle_send_doorbell(struct nic_pending_doorbell *doorbell)
 {
 	struct nic_qp *qp = container_of(doorbell, struct nic_qp, doorbell);
 
+	/* Take the QP back if it is lent to an annex (see annex.h). */
 	nic_recall(qp->nic);
 	nic_requester_fetch(qp);
 }

@@ -14,7 +14,7 @@ struct nic_qp {
 	struct nic *nic;
 	struct list link; /* on the device's list of all QPs */
 	uint32_t qpn;
-	uint32_t serial;
+	uint32_t serial; /* counts the process's QPs from 1; 0 for the GSI QP */
 	uint32_t pd;
 	uint8_t transport; /* enum packet_transport */
 	uint8_t mtu_log2;
@@ -39,18 +39,19 @@ struct nic_qp {
 	struct nic_requester requester;
 	struct nic_responder responder;
 	struct nic_receive receive;
-	struct link_path *granted_to; /* for direct placement, or NULL */
-	struct stall *stall;          /* may be NULL */
+	/* the peer that may copy without packets (see direct.h), or NULL */
+	struct link_path *granted_to;
+	struct stall *stall; /* where to publish why sends are stuck, or NULL */
 
 	/* The effects of fault rules on this QP. */
 	const struct fault_rule *stalled_by;
-	struct list stalled; /* on the device's list of that name */
-	uint32_t duplicates_due;
-	uint32_t garbage_due;
+	struct list stalled;             /* on the device's list of that name */
+	uint32_t duplicates_due;         /* repeated CQEs to write before the next real one */
+	uint32_t garbage_due;            /* invented CQEs, likewise */
 	bool connected_with_changed_gid; /* the QP was connected while a fault had changed the
 	                                    port's GIDs */
-	bool dropped_permanently[2]; /* the last packet out, or in, was dropped by a permanent fault
-	                              */
+	/* A fault with no end dropped the last packet: [0] outbound, [1] inbound. */
+	bool dropped_permanently[2];
 };
 
 int nic_qp_create(struct nic *nic, const struct hw_create_qp *request, uint32_t *qpn);
@@ -64,6 +65,12 @@ void nic_qp_fail(struct nic_qp *qp, enum hw_eqe_type event);
 
 /* Stops the requester, and writes the CQEs of the WQEs that have finished. */
 void nic_qp_stop_sending(struct nic_qp *qp);
+
+/* Whether a fault with no end is dropping the QP's packets, in either direction. */
+static inline bool nic_qp_is_cut_permanently(const struct nic_qp *qp)
+{
+	return qp->dropped_permanently[0] || qp->dropped_permanently[1];
+}
 
 static inline bool nic_requester_is_running(const struct nic_qp *qp)
 {
@@ -86,6 +93,10 @@ static inline uint32_t nic_qp_read_extent(const struct nic_qp *qp, uint32_t offs
 	return min_u32(left, qp->read_piece - (offset & (qp->read_piece - 1)));
 }
 
+/*
+ * The low bits of a QP number are 0, since queue ids use them (see hw/wqe.h). QP 1 is the
+ * exception.
+ */
 static inline struct nic_qp *nic_find_qp(struct nic *nic, uint32_t qpn)
 {
 	if (unlikely(qpn & HW_SUBTYPE_MASK))

@@ -97,6 +97,7 @@ static struct mask_text names_in(uint32_t mask)
 	};
 	struct mask_text all = { "" };
 
+	/* Visit each set bit, lowest first. `mask & -mask` is that bit alone. */
 	for (; mask; mask &= mask - 1) {
 		const char *name = names[__builtin_ctz(mask)];
 		size_t used = strlen(all.text);

@@ -14,6 +14,7 @@
 
 enum {
 	PACKETS_PER_TURN = 16,
+	/* A small packet with this many PSNs in flight is marked PACKET_IN_STREAM. */
 	STREAM_PSNS = 8,
 	STREAM_PACKET_BYTES = 1024,
 	STRICT_FETCH_NS = 250000,
@@ -50,8 +51,9 @@ static void accept_fetched_wqes(struct nic_qp *qp)
 }
 
 /*
- * Loads the request queue's producer first. A memory operation's doorbell is rung before that of
- * any later request, so no request is fetched without the memory operations before it.
+ * Loads the request queue's producer first. The doorbell of a memory operation (a bind or local
+ * invalidate) is rung before that of any later request, so no request is fetched without the memory
+ * operations before it.
  */
 void nic_requester_fetch(struct nic_qp *qp)
 {
@@ -311,6 +313,7 @@ static enum step send_packet(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 	assert_in_order(qp);
 	if (unlikely(error))
 		return fail(qp, error);
+	/* Copy straight to or from the peer's memory if it has allowed that; see direct.h. */
 	if (nic_direct_is_possible(qp, wqe) && nic_direct_place(qp, wqe))
 		return STEP_SENT;
 
@@ -372,6 +375,7 @@ void nic_requester_send(struct nic_qp *qp)
 		if (!nic_requester_is_running(qp) ||
 		    (nic_has_memory_ops(qp) && !nic_memory_ops_allow_next(qp)))
 			return;
+		/* A WQE that a fault rule has tagged may have to wait; see fault/tag.h. */
 		if ((faults_are_on(qp->nic->faults) && !nic_tag_allows_next(qp)) ||
 		    requester->next == requester->posted)
 			return;

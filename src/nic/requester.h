@@ -22,7 +22,7 @@ struct nic_qp;
 struct nic_wqe_error {
 	uint16_t error; /* 0 for none */
 	bool has_begun;
-	bool awaits_peer_failure;
+	bool awaits_peer_failure; /* the peer has been asked to fail its QP too */
 	uint32_t position;
 	uint32_t first_psn;
 	uint32_t psns; /* how many PSNs are delivered before the WQE fails */
@@ -35,6 +35,7 @@ struct nic_requester {
 	uint32_t next_offset;            /* how many of its bytes have been sent */
 	uint32_t unstarted;              /* the first WQE of which nothing was ever sent */
 	uint32_t posted;                 /* the producer position when it was last fetched */
+	/* `next` and `posted` for the queue of binds and local invalidates (see mmq.h). */
 	uint32_t memory_op_next;
 	uint32_t memory_op_posted;
 	uint32_t done; /* WQEs of both queues, since RESET */
@@ -51,21 +52,25 @@ struct nic_requester {
 	uint8_t retries_left;
 	uint8_t rnr_retries_left;
 	bool awaits_rnr_timer;
-	bool is_stalled; /* the QP's `stall` holds the reason */
-	bool awaits_echo;
+	bool is_stalled;  /* the QP's `stall` holds the reason */
+	bool awaits_echo; /* a probe is unanswered (see completer.h) */
 	/* No progress since going back, so further sequence errors are ignored. */
 	bool is_retransmitting;
 
 	bool was_answered;          /* the peer has responded at least once on this connection */
-	uint32_t last_polled_count; /* the send CQ's count at the last chance to place directly */
+	uint32_t last_polled_count; /* the send CQ's `polled`, as direct.c last saw it */
 
-	uint32_t progress_epoch; /* changes with every step forward or back */
+	uint32_t progress_epoch; /* changes with every step forward or back; probes carry it */
 	uint32_t timed_epoch;    /* `progress_epoch` when the retry timer was started */
 	uint64_t timed_since_ns;
-	uint8_t probes; /* sent in this attempt */
+	uint8_t probes; /* sent since the retry timer was started */
 	struct timer retry_timer;
 
-	bool tag_need_not_wait;     /* a tagged WQE stops waiting for the WQEs before it */
+	/*
+	 * For fault tags (see fault/tag.h). The peer is slow or silent, so a tagged WQE stops
+	 * waiting for the WQEs before it.
+	 */
+	bool tag_need_not_wait;
 	uint32_t next_tag_position; /* the first WQE that may have an unhandled fault tag */
 	struct timer tag_timer;
 	struct nic_wqe_error wqe_error;

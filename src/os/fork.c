@@ -1,4 +1,7 @@
-/* Runs each module's fork steps, and the handover around them. */
+/*
+ * Runs each module's fork steps. Around them it runs the handover, by which a child gets the
+ * devices of a parent that daemonises (see handover.h).
+ */
 #include "os/fork.h"
 
 #include <errno.h>

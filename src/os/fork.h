@@ -32,13 +32,15 @@ struct fork_handlers {
 	void (*in_child)(void);
 
 	/*
-	 * In the child: sets aside the parent's state. Skipped if the parent had itself set that
-	 * aside.
+	 * In the child: sets aside the parent's state. Skipped in a double fork, where the parent
+	 * has already set aside the grandparent's state.
 	 */
 	void (*disown)(void);
 	/*
-	 * When the child takes over (see handover.h): `claim` runs before the parent ends, and
-	 * `take_over` after.
+	 * These run if the child takes over the devices of a parent that exits (see handover.h).
+	 * `claim` runs before the parent ends, and takes the locks that show other processes that
+	 * the owner is alive. `take_over` runs after, and restores what `disown` set aside and
+	 * restarts threads.
 	 */
 	void (*claim)(void);
 	void (*take_over)(void);
@@ -47,7 +49,10 @@ struct fork_handlers {
 /* Call it from a constructor, so that no fork is under way. */
 void fork_watch(enum fork_step step, struct fork_handlers handlers);
 
-/* Changes when a child disowns, and changes back if it takes over. */
+/*
+ * Goes up in a forked child, so that objects from before the fork can be recognised. It goes back
+ * if the child takes over.
+ */
 unsigned fork_generation(void);
 
 /* For a handover: these run every module's step of that name. */

@@ -1,6 +1,6 @@
 /*
- * The parent's side of a handover. The parent sends one byte as it exits, and the child replies
- * with one.
+ * The parent's side of a handover, by which a process that daemonises passes its devices to its
+ * child (see handover.h). The parent sends one byte as it exits, and the child replies with one.
  */
 #include <dirent.h>
 #include <errno.h>
@@ -52,8 +52,10 @@ struct held_descriptor descriptor_hold(int fd)
 	struct stat status = { 0 };
 
 	(void)fstat(fd, &status);
-	return (struct held_descriptor){ fd, status.st_dev, status.st_ino,
-		                         !(status.st_mode & S_IFMT) };
+	return (struct held_descriptor){ .fd = fd,
+		                         .device = status.st_dev,
+		                         .inode = status.st_ino,
+		                         .is_anonymous = !(status.st_mode & S_IFMT) };
 }
 
 bool descriptor_is_intact(const struct held_descriptor *held)
@@ -96,6 +98,7 @@ static struct thread_status status_of_thread(pid_t thread)
 	status.state = field[2];
 	status.is_ours = strstr(line, " (shadownic) ") || strstr(line, " (shadownic-");
 	field += strlen(") S");
+	/* The flags are the sixth field after the state. */
 	for (int skipped = 0; skipped < 5; skipped++)
 		(void)strtol(field, &field, 10);
 	status.is_exiting = strtoul(field, NULL, 10) & EXITING_FLAG;
@@ -133,7 +136,10 @@ static bool is_programs_only_thread(void)
 	return is_alone;
 }
 
-/* Both waits are bounded, since a signal handler may have interrupted what they wait for. */
+/*
+ * The deadline for taking `background` or `handover_lock`. A signal handler that exits may have
+ * interrupted the holder of either.
+ */
 static struct timespec in_one_second(void)
 {
 	struct timespec deadline;
@@ -235,7 +241,10 @@ static bool hand_over_to_child(void)
 	if (!handover_is_likely() || send(answer.fd, "", 1, MSG_NOSIGNAL) != 1)
 		return false;
 	handover_offer_stands = false;
-	/* If we are waiting ourselves, the answer has to wait for our own parent. */
+	/*
+	 * In the middle of a double fork, do not wait: the child cannot reply until our own parent
+	 * exits.
+	 */
 	if (atomic_exchange(&handover_is_awaited, false))
 		return true;
 	while (poll(&answer, 1, ANSWER_TIMEOUT_MS) < 0 && errno == EINTR)
@@ -277,11 +286,13 @@ void handover_set_daemonising(bool is_on)
 
 void handover_before_fork(bool has_devices)
 {
+	/* In a double fork we pass on our parent's offer, if the child can track one more ancestor.
+	 */
+	bool can_offer = handover_is_awaited ? takeover_can_add_ancestor() : has_devices;
 	int ends[2];
 
 	handover_withdraw();
-	if (!(handover_is_awaited ? takeover_can_add_ancestor() : has_devices) ||
-	    !(is_daemonising || is_programs_only_thread()) || !pause_background())
+	if (!can_offer || !(is_daemonising || is_programs_only_thread()) || !pause_background())
 		return;
 	if (ABOVE_STREAMS(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))) {
 		resume_background();

@@ -29,9 +29,9 @@ bool handover_in_parent(void); /* returns whether the child has taken over alrea
 void handover_in_child(void);
 void handover_listen(void);
 
-/* For a step before a fork: whether this one makes an offer. */
+/* For a `before` handler (see fork.h): whether this fork makes an offer. */
 bool handover_is_being_offered(void);
-/* For a step before a fork that cannot pause its module: no offer is made. */
+/* For a `before` handler that cannot pause its module: this fork makes no offer. */
 void handover_cancel(void);
 
 /* The parent's side. */
@@ -46,8 +46,9 @@ static inline void handover_note_use(void)
 }
 
 /*
- * Each of our threads brackets its work with these, holding no lock. That keeps it out of a fork,
- * and for a moment afterwards, so that a packet cannot end the offer of a parent that is leaving.
+ * Each of our threads brackets its work with these, holding no lock. The thread is paused during a
+ * fork and briefly after. Otherwise handling a packet would count as using the device, and withdraw
+ * the offer of a parent that is about to exit.
  */
 void background_work_begin(void);
 void background_work_end(void);
@@ -76,8 +77,10 @@ void handover_set_daemonising(bool is_on);
 void handover_disown(int fd);
 
 enum handover_need {
-	HANDOVER_WELCOME, /* the caller can do without, so it waits only for a parent that is
-	                     running */
+	/*
+	 * The caller can do without the devices, so it waits only while the parent is not asleep.
+	 */
+	HANDOVER_WELCOME,
 	HANDOVER_NEEDED,
 };
 

@@ -1,4 +1,4 @@
-/* What the two sides of a handover share. */
+/* What the two sides of a handover (see handover.h) share. */
 #pragma once
 
 #include <sys/types.h>
@@ -10,7 +10,7 @@ struct held_descriptor {
 	int fd;
 	dev_t device;
 	ino_t inode;
-	bool is_anonymous;
+	bool is_anonymous; /* an eventfd or epoll, which has no inode of its own */
 };
 
 struct held_descriptor descriptor_hold(int fd);

@@ -56,10 +56,12 @@ bool address_is_loopback(const struct gid *gid)
 bool address_is_unicast(const struct gid *gid)
 {
 	if (gid_is_ipv4(gid))
+		/* Not 0.0.0.0, and below the multicast range. */
 		return !gid_equal(gid, &ipv4_prefix) && gid->raw[12] < 224;
 	return !gid_equal(gid, &(struct gid){ 0 }) && gid->raw[0] != 0xff;
 }
 
+/* fe80::/10 */
 static bool is_link_local(const struct gid *gid)
 {
 	return gid->raw[0] == 0xfe && (gid->raw[1] & 0xc0) == 0x80;

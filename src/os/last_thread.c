@@ -96,6 +96,7 @@ static void treat_caller_as_main(void)
 {
 	started = ended = 0;
 	main_has_left = is_watching = false;
+	/* Any value but NULL makes the key's destructor run when this thread ends. */
 	pthread_setspecific(on_main_exit, &on_main_exit);
 }
 

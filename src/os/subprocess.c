@@ -36,6 +36,7 @@ static int wait_for(pid_t child)
 /* In the child, with every signal blocked. */
 static int supervise(char **arguments, unsigned limit_s)
 {
+	/* The kernel's own struct sigaction (handler, flags, restorer, mask) and signal set. */
 	const uint64_t default_action[4] = { (uintptr_t)SIG_DFL, SA_NOCLDSTOP };
 	const uint64_t child_ended = UINT64_C(1) << (SIGCHLD - 1);
 	const struct timespec limit = { .tv_sec = limit_s };

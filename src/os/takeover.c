@@ -1,4 +1,7 @@
-/* The child's side of a handover. */
+/*
+ * The child's side of a handover: it takes over the devices if its parent exits without using them
+ * again. See handover.h.
+ */
 #include <errno.h>
 #include <poll.h>
 #include <semaphore.h>
@@ -41,7 +44,7 @@ static _Thread_local bool is_taking_over;
  */
 static struct ancestor ancestors[MAX_ANCESTORS];
 static unsigned ancestor_count;
-static struct held_descriptor *kept;
+static struct held_descriptor *kept; /* the parent's descriptors, open in case we take over */
 static size_t kept_count;
 static bool lacks_a_descriptor;
 
@@ -140,7 +143,10 @@ static void take_over(void)
 		resume_background();
 }
 
-/* It only peeks, so that a child of ours finds the byte too. */
+/*
+ * Reads the byte that an ancestor sends as it exits. The byte stays queued, so that a child of ours
+ * finds it too.
+ */
 static ssize_t peek(const struct ancestor *ancestor, int flags)
 {
 	char byte;
@@ -186,7 +192,7 @@ static void *listen_to_ancestors(void *unused)
 		pthread_mutex_lock(&handover_lock);
 	}
 	pthread_mutex_unlock(&handover_lock);
-	/* It must not end by itself: see thread_start(). */
+	/* The thread must not end by itself: see thread_start(). */
 	while (sem_wait(&listener.may_end))
 		continue;
 	return NULL;
@@ -199,7 +205,8 @@ void takeover_begin(int socket, pid_t parent_thread)
 		decline();
 	if (socket < 0)
 		return;
-	ancestors[ancestor_count++] = (struct ancestor){ descriptor_hold(socket), parent_thread };
+	ancestors[ancestor_count++] =
+		(struct ancestor){ .socket = descriptor_hold(socket), .thread = parent_thread };
 	handover_is_awaited = true;
 }
 
@@ -240,7 +247,8 @@ void handover_await(enum handover_need need)
 		    now_ns - start_ns > timeouts[need].running_ns)
 			stop_waiting_for(undecided);
 		else
-			(void)poll(&(struct pollfd){ undecided->socket.fd, POLLIN, 0 }, 1, 1);
+			(void)poll(&(struct pollfd){ .fd = undecided->socket.fd, .events = POLLIN },
+			           1, 1);
 	}
 	unlock_and_restore(&handover_lock, cancel);
 	errno = saved_errno;

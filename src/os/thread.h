@@ -19,7 +19,10 @@ int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void
  */
 void thread_join_at_exit(pthread_t thread);
 
-/* gettid() with no system call: Linux makes the id of a thread's CPU clock from it. */
+/*
+ * gettid() with no system call: Linux makes the id of a thread's CPU clock from the thread id,
+ * inverted and shifted left by 3.
+ */
 static inline pid_t thread_id(void)
 {
 	clockid_t clock;

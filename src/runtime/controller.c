@@ -1,3 +1,4 @@
+/* The thread that answers `shadownic inject` and `heal` for this process. See controller.h. */
 #include "runtime/controller.h"
 
 #include <errno.h>
@@ -44,6 +45,10 @@ static void serve_one(void)
 		return;
 	}
 	if (control_receive(connection, &request)) {
+		/*
+		 * Wait out a fork, and mark a child's copy of the devices as stale; see
+		 * os/handover.h.
+		 */
 		background_work_begin();
 		handover_note_use();
 		controller.serve(connection, &request);

@@ -1,3 +1,4 @@
+/* Counts, logs and publishes the firings of fault rules. See firings.h. */
 #include "runtime/firings.h"
 
 #include <errno.h>
@@ -95,6 +96,7 @@ static void queue_report(struct rule_set *set, struct held_rule *held, unsigned 
 {
 	struct firing_record *record = &held->firings;
 
+	/* If a bit was set already, the rule is on the list. */
 	if (atomic_fetch_or(&record->unreported_devices, UINT64_C(1) << device))
 		return;
 	set->faults.unreported++;
@@ -109,6 +111,9 @@ void firings_count(void *rule_set, const struct fault_rule *rule,
 	struct rule_set *set = rule_set;
 	struct held_rule *held = container_of(rule, struct held_rule, rule);
 	struct firing_record *record = &held->firings;
+	/*
+	 * A rule from the environment is logged once for the whole run, not once in each process.
+	 */
 	bool is_repeat = count_in_runs(set, record) && held->origin == ORIGIN_SETTINGS;
 	bool needs_log_line = !record->has_fired && !is_repeat;
 

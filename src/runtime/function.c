@@ -1,3 +1,4 @@
+/* Joins a device model to its driver. See function.h. */
 #include "runtime/function.h"
 
 #include <errno.h>

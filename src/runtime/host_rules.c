@@ -1,3 +1,4 @@
+/* Copies each fault that is published for the whole host into a rule of this process. */
 #include "runtime/host_rules.h"
 
 #include <errno.h>
@@ -19,6 +20,7 @@ static struct held_rule *find_copy(const struct rule_set *rule_set, uint64_t id)
 static bool make_copy(const struct host_fault *fault, struct fault_rule *rule)
 {
 	uint64_t now_ns = clock_now_ns();
+	/* This is before now if the fault has ended, and its device is returning in stages. */
 	uint64_t last_in_force_ns = min_u64(now_ns, fault->end_ns - 1);
 
 	*rule = (struct fault_rule){
@@ -55,8 +57,8 @@ static void add_host_fault(const struct host_fault *fault, void *context)
 		held->host_fault_id = fault->id;
 		held->seen_in_this_sync = true;
 		/*
-		 * This call makes the rule fire, so that its `for=` starts now even with no device
-		 * open.
+		 * The count is not needed. Asking for it fires the rules that are due, so this
+		 * rule's `for=` starts now even with no device open.
 		 */
 		faults_firings(&rule_set->faults, &held->rule);
 	}

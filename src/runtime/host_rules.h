@@ -4,7 +4,7 @@
 #include "runtime/rule_set.h"
 
 /*
- * Adds a rule for each new host fault, and heals the rules of those that have ended. The devices
- * must run afterwards.
+ * Adds a rule for each new host fault, and heals the rules of those that have ended. The caller
+ * must then call process_sync_devices(), so that open devices apply the change.
  */
 void host_rules_sync(struct rule_set *rule_set);

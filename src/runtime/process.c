@@ -1,3 +1,8 @@
+/*
+ * Opens and closes this process's devices. Each is a function in the PCI sense: a device model, its
+ * driver, a link and a progress thread. A forked child sets its parent's functions aside, and takes
+ * them over if the parent exits (see os/handover.h).
+ */
 #include "runtime/process.h"
 
 #include <errno.h>

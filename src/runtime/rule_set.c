@@ -1,3 +1,8 @@
+/*
+ * Loads this process's fault rules, and adds, heals and publishes them.\nFirings are counted in the
+ * run stats (see diag/run_stats.h) of each `shadownic run` around this process, or else in those of
+ * the job, which `shadownic env` starts and `shadownic verify` checks.
+ */
 #include "runtime/rule_set.h"
 
 #include <errno.h>
@@ -246,8 +251,10 @@ static int add_inherited_rules(struct rule_set *rule_set, struct fault_rule_list
 
 int rule_set_load(struct rule_set *rule_set, const struct settings *settings)
 {
-	struct fault_options options = { settings->seed, settings->strict, settings->time_scale,
-		                         settings->pcap != NULL };
+	struct fault_options options = { .seed = settings->seed,
+		                         .strict = settings->strict,
+		                         .time_scale = settings->time_scale,
+		                         .captures = settings->pcap != NULL };
 	struct fault_hooks hooks = {
 		.context = rule_set,
 		.now_ns = now_ns,

@@ -7,7 +7,10 @@
 #include "fault/faults.h"
 #include "runtime/firings.h"
 
-/* It is never freed, since the fault set and the devices may still point at its rule. */
+/*
+ * A rule that this process holds. It is never freed, since `struct faults` and the devices may
+ * still point at its rule.
+ */
 struct held_rule {
 	struct fault_rule rule;
 	struct held_rule *older;

@@ -1,3 +1,7 @@
+/*
+ * Owns this process's fault rules: loads them on first use, and serves requests to inject and heal.
+ * A forked child loads its own, unless it takes over its parent's devices (see os/handover.h).
+ */
 #include "runtime/rules.h"
 
 #include <errno.h>
@@ -29,8 +33,8 @@ struct state {
 /* Guards the state. It is outside the fault set's lock, and never held while a device runs. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct state *_Atomic current;
-static struct state *inherited;
-static struct state *offered; /* the parent's own, or NULL */
+static struct state *inherited; /* that of the nearest ancestor that had one */
+static struct state *offered;   /* the parent's own, restored on a takeover; or NULL */
 
 static void after_fork_in_child(void)
 {

@@ -1,3 +1,4 @@
+/* Applies the rules that have fired to the device and its QPs. See inject.h. */
 #include "nic/fault/inject.h"
 
 #include "nic/annex.h"

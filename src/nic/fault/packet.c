@@ -1,3 +1,4 @@
+/* Applies fault rules to packets, and holds back those that are delayed or reordered. */
 #include "nic/fault/packet.h"
 
 #include <stdlib.h>
@@ -53,7 +54,7 @@ static void enqueue_overtaken(struct nic_delay_queue *delay_queue)
 	delay_queue->overtaken = NULL;
 }
 
-/* Returns false if it must wait for room. */
+/* Passes a held packet on. Returns false if the packet must wait for room on its path. */
 static bool forward(struct nic_delay_queue *delay_queue, const struct held_packet *held)
 {
 	struct link *link = delay_queue->nic->link;

@@ -17,7 +17,7 @@ struct nic_delay_queue {
 	struct timer timer;
 };
 
-/* One packet on its way through the port. */
+/* One packet on its way through the port, with the delay queue for its direction. */
 struct port_packet {
 	struct nic_delay_queue *delay_queue;
 	struct link_path *path;
@@ -38,6 +38,6 @@ void nic_delay_queue_release_all(struct nic_delay_queue *delay_queue);
 
 /*
  * Applies the rules to a packet. Returns true if the caller is to pass it on now, and false if it
- * is lost or the delay_queue has kept a copy to release later.
+ * is lost or the delay queue has kept a copy to release later.
  */
 bool nic_faults_let_pass(struct nic_qp *qp, struct port_packet *port_packet);

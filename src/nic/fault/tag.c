@@ -1,3 +1,4 @@
+/* Fires the rules of a WQE that the driver tagged when it was posted. See tag.h. */
 #include "nic/fault/tag.h"
 
 #include "nic/fault/inject.h"

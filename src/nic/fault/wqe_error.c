@@ -1,3 +1,4 @@
+/* Fails a send WQE for a cqe-error rule, and its peer's QP where that follows. See wqe_error.h. */
 #include "nic/fault/wqe_error.h"
 
 #include "nic/completer.h"
@@ -24,8 +25,8 @@ void nic_wqe_error_complete(struct nic_qp *qp)
 }
 
 /*
- * Makes the responder fail too, if the error is one that it causes. Returns whether to wait for its
- * echo.
+ * Makes the responder fail too, if the error is one that it causes. Returns whether to wait for the
+ * peer's answer, a PACKET_ECHO.
  */
 static bool notify_peer(struct nic_qp *qp)
 {
@@ -34,9 +35,11 @@ static bool notify_peer(struct nic_qp *qp)
 	bool is_send = hw_wqe_is_send(wqe->type);
 	struct packet packet = nic_qp_packet(qp, PACKET_FAULT, 0);
 
+	/* A PACKET_FAULT carries the responder's error in `total`. */
 	packet.total = nic_cause_of_nak(wqe_error->error, is_send);
 	/*
-	 * The flag says that a receive fails too. It does not if the whole message was delivered.
+	 * On this packet, PACKET_IMMEDIATE says that a receive fails too. It does not if the whole
+	 * message was delivered.
 	 */
 	if (wqe_error->psns < psn_count(wqe->header.length, qp->mtu_log2) &&
 	    (is_send ? wqe_error->error != HW_ERR_RX_REMOTE_ACCESS_NAK
@@ -78,5 +81,6 @@ void nic_inject_receive_error(struct nic_qp *qp, const struct packet *packet)
 {
 	bool blames_receive = (packet->flags & PACKET_IMMEDIATE) && nic_receive_take(qp);
 
+	/* HW_ERR_UNKNOWN is all ones, so it masks the peer's number to a valid code. */
 	nic_responder_fail(qp, (enum hw_error)(packet->total & HW_ERR_UNKNOWN), blames_receive);
 }

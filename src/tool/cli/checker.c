@@ -1,4 +1,7 @@
-/* Polls the stats files of a run, and prints each new misuse once. */
+/*
+ * Polls the stats files of a run, and prints once each misuse of the API that --check has logged
+ * there.
+ */
 #include "tool/cli/checker.h"
 
 #include <inttypes.h>

@@ -1,4 +1,7 @@
-/* `run --check`: prints the misuses in the processes' stats files, with source files and lines. */
+/*
+ * `run --check`: prints the misuses of the API that are logged in the processes' stats files, with
+ * source files and lines.
+ */
 #pragma once
 
 #include "diag/run_stats.h"

@@ -1,4 +1,7 @@
-/* The cleanup process of `run`. */
+/*
+ * The cleanup process of `run`, which disconnects dead processes from peers on other hosts and
+ * repairs their capture files. See cleanup.h.
+ */
 #include "tool/cli/cleanup.h"
 
 #include <errno.h>
@@ -44,6 +47,7 @@ static unsigned send_exit_mads(const struct cleanup *cleanup)
 	return exit_mad_files_send(cleanup->exit_mads, send_over_udp, (void *)cleanup->settings);
 }
 
+/* Turns the --pcap pattern into a glob, in which %p matches any pid, and repairs each file. */
 static void repair_captures(const char *pattern)
 {
 	char wildcard[3 * PATH_MAX];
@@ -80,6 +84,7 @@ static _Noreturn void run_cleanup_process(const struct cleanup *cleanup, int liv
 	setsid();
 	dup2(liveness_pipe, STDIN_FILENO);
 	closefrom(STDOUT_FILENO);
+	/* Reopen stdout and stderr on /dev/null. */
 	(void)!open("/dev/null", O_WRONLY);
 	(void)!dup(STDOUT_FILENO);
 	while (poll(&end, 1, cleanup->settings->listener ? POLL_PERIOD_MS : -1) <= 0)

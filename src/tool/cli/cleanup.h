@@ -1,7 +1,7 @@
 /*
- * Cleans up after a run's processes, however they end. It sends their exit MADs to peers on other
- * hosts, as a kernel would, and repairs the capture file. A separate process does this, since `run`
- * may be killed too.
+ * Cleans up after a run's processes, however they end. It sends their exit MADs, the messages that
+ * end their rdma_cm connections, to peers on other hosts, as a kernel would, and repairs the
+ * capture file. A separate process does this, since `run` may be killed too.
  */
 #pragma once
 

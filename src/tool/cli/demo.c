@@ -16,7 +16,7 @@
 static const struct step {
 	const char *caption;
 	const char *words[8];
-	int status;
+	int status; /* the expected exit status */
 } steps[] = {
 	{ "RDMA writes between two processes, with no adapter, no kernel module and no root.",
 	  { "shadownic", "run", "--", "./stream", "4096" },

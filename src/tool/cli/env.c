@@ -1,4 +1,7 @@
-/* `shadownic env`: starts a job, and prints the variables that make programs use shadownic. */
+/*
+ * `shadownic env`: starts a job (the programs that `shadownic verify` later checks together), and
+ * prints the variables that make programs use shadownic.
+ */
 #include <stdio.h>
 #include <stdlib.h>
 

@@ -21,7 +21,10 @@ static int report_no_process(const struct options *options, const char *folder)
 	return EXIT_NOTHING_MATCHED;
 }
 
-/* Running processes know which devices there are. With none, our own variables must do. */
+/*
+ * Checks that `dev=` names a device of some running process. If no process is running, checks it
+ * against the devices that our own environment variables define.
+ */
 static int check_device_name(struct fault_rule *rule, const char *folder)
 {
 	struct snapshot snapshot = { 0 };

@@ -18,6 +18,7 @@ struct command {
 	const char *details;
 };
 
+/* Each row: name, synopsis, option groups, most operands, function, summary, details. */
 static const struct command commands[] = {
 	{ "run", "[OPTIONS] -- CMD [ARG]...", OPTIONS_SETTINGS | OPTIONS_OUTCOME, -1, command_run,
 	  "Run a program, and all that it starts, on the software RDMA device",

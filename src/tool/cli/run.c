@@ -17,7 +17,7 @@
 #include "tool/common/reach.h"
 
 enum {
-	USE_CHILD_STATUS = -1, /* in place of an exit status */
+	USE_CHILD_STATUS = -1, /* in place of an exit status: end as the program did */
 	DEATH_POLL_MS = 20,
 	DEATH_POLLS = 10,
 };
@@ -30,8 +30,8 @@ struct run {
 	struct run_stats run_stats;
 	struct child_outcome outcome;
 	struct cleanup cleanup;
-	pid_t standby; /* writes the report if we are killed; 0 with no report */
-	bool is_checker;
+	pid_t standby;   /* writes the report if we are killed; 0 with no report */
+	bool is_checker; /* this run prints what --check finds */
 };
 
 static bool wants_stats_files(const struct run *run)
