@@ -10,20 +10,23 @@
 #include <stdbool.h>
 
 /* X(constant, name, can_fail) */
-#define MISUSE_TYPES(X)                                             \
-	X(MISUSE_CRASH, "crash", true)                              \
-	X(MISUSE_ENDLESS_WAIT, "endless-wait", true)                \
-	X(MISUSE_DESTROYED_CHANNEL, "destroyed-channel", true)      \
-	X(MISUSE_SEND_BUFFER_CHANGED, "send-buffer-changed", true)  \
-	X(MISUSE_STALE_REGION, "stale-region", true)                \
-	X(MISUSE_CQ_OUTGROWN, "cq-outgrown", true)                  \
-	X(MISUSE_SEND_BUFFER_REUSED, "send-buffer-reused", false)   \
-	X(MISUSE_BUFFER_UNMAPPED, "buffer-unmapped", false)         \
-	X(MISUSE_BUFFER_DEREGISTERED, "buffer-deregistered", false) \
-	X(MISUSE_REGION_RELEASED, "region-released", false)         \
-	X(MISUSE_CQ_SMALL, "cq-small", false)                       \
-	X(MISUSE_DESTROY_BUSY, "destroy-busy", false)               \
-	X(MISUSE_DESTROYED_BY_CHILD, "destroyed-by-child", false)   \
+#define MISUSE_TYPES(X)                                                   \
+	X(MISUSE_CRASH, "crash", true)                                    \
+	X(MISUSE_ENDLESS_WAIT, "endless-wait", true)                      \
+	X(MISUSE_DESTROYED_CHANNEL, "destroyed-channel", true)            \
+	X(MISUSE_SEND_BUFFER_CHANGED, "send-buffer-changed", true)        \
+	X(MISUSE_READ_BUFFER_CHANGED, "read-buffer-changed", true)        \
+	X(MISUSE_STALE_REGION, "stale-region", true)                      \
+	X(MISUSE_CQ_OUTGROWN, "cq-outgrown", true)                        \
+	X(MISUSE_SEND_BUFFER_REUSED, "send-buffer-reused", false)         \
+	X(MISUSE_RECEIVE_BUFFER_CHANGED, "receive-buffer-changed", false) \
+	X(MISUSE_BUFFER_UNMAPPED, "buffer-unmapped", false)               \
+	X(MISUSE_BUFFER_DEREGISTERED, "buffer-deregistered", false)       \
+	X(MISUSE_REGION_RELEASED, "region-released", false)               \
+	X(MISUSE_CQ_SMALL, "cq-small", false)                             \
+	X(MISUSE_COMPLETIONS_UNPOLLED, "completions-unpolled", false)     \
+	X(MISUSE_DESTROY_BUSY, "destroy-busy", false)                     \
+	X(MISUSE_DESTROYED_BY_CHILD, "destroyed-by-child", false)         \
 	X(MISUSE_OBJECTS_LEFT, "objects-left", false)
 
 enum misuse_type {

@@ -14,7 +14,7 @@
 #include "driver/srq.h"
 #include "os/fork.h"
 #include "os/handover.h"
-#include "os/mapping.h"
+#include "pin/watch.h"
 
 struct check_region {
 	const struct drv_device *device;
@@ -33,7 +33,8 @@ struct buffer {
 	struct check_region *region;
 	struct pinned memory;
 	uint32_t length;
-	uint64_t digest; /* a hash of a send buffer's contents when it was posted */
+	uint64_t digest;         /* a hash of a send buffer's contents when it was posted */
+	struct pin_watch stores; /* of a buffer that the device fills */
 };
 
 enum role {
@@ -48,7 +49,8 @@ struct watch {
 	struct list in_sources;
 	uint64_t wr_id;
 	enum role role;
-	bool is_signaled_send;    /* a SEND, as opposed to a WRITE */
+	bool is_signaled;
+	bool is_send;             /* as opposed to a WRITE */
 	uint64_t earlier_answers; /* `answers` when it was posted */
 	struct stack posting;
 	uint32_t count;
@@ -79,34 +81,14 @@ static int compare_regions(const void *a, const void *b)
 	return (first->key > second->key) - (first->key < second->key);
 }
 
-/*
- * Hashes the buffer so that a change to any one word changes the result. It reads the buffer as the
- * device does, unseen by a sanitizer.
- */
 static uint64_t digest_of(const struct buffer *buffer)
 {
-	const uint64_t odd = UINT64_C(0x9e3779b97f4a7c15);
-	uint64_t words[512];
-	uint64_t digest = 0;
-
-	for (uint32_t done = 0; done < buffer->length; done += sizeof(words)) {
-		uint32_t length = min_u32(sizeof(words), buffer->length - done);
-		uint32_t count = align_up(length, sizeof(*words)) / sizeof(*words);
-
-		words[count - 1] = 0;
-		if (!pin_peek(words, pinned_at(buffer->memory, done), length))
-			break;
-		for (uint32_t i = 0; i < count; i++)
-			digest = ((digest << 29 | digest >> 35) ^ words[i]) * odd;
-	}
-	return digest;
+	return pin_digest(buffer->memory, buffer->length);
 }
 
 static bool is_mapped(const struct buffer *buffer)
 {
-	return pin_is_direct(buffer->memory.pin)
-	               ? mapping_check(buffer->memory.address, buffer->length, false) == 0
-	               : pin_state_of(buffer->memory, buffer->length) == PIN_IN_PLACE;
+	return pin_is_mapped(buffer->memory, buffer->length);
 }
 
 static void describe_wr(const struct watch *watch, char *text, size_t size)
@@ -120,8 +102,10 @@ static void describe_wr(const struct watch *watch, char *text, size_t size)
 
 static void release(struct watch *watch)
 {
-	for (uint32_t i = 0; i < watch->count; i++)
+	for (uint32_t i = 0; i < watch->count; i++) {
 		list_remove(&watch->buffers[i].in_region);
+		pin_watch_stop(&watch->buffers[i].stores);
+	}
 	list_remove(&watch->in_sources);
 	watch->queue->slots[watch->slot] = NULL;
 	free(watch);
@@ -144,6 +128,10 @@ static void add_buffer(struct watch *watch, const struct ibv_sge *sge)
 		                   .length = sge->length };
 	if (watch->role == ROLE_SOURCE && is_mapped(buffer))
 		buffer->digest = digest_of(buffer);
+	/* A program can learn of an unsignaled READ's end only by watching the memory. */
+	if (watch->role == ROLE_RECEIVE ||
+	    (watch->role == ROLE_RESPONSE_BUFFER && watch->is_signaled))
+		pin_watch_start(&buffer->stores, buffer->memory, buffer->length);
 	list_init(&buffer->in_region);
 	list_append(&(*found)->buffers, &buffer->in_region);
 	watch->count++;
@@ -198,11 +186,18 @@ void check_posted_send(struct check_queue *queue, uint32_t slot, const struct ib
 	struct watch model = { .queue = queue,
 		               .slot = slot,
 		               .wr_id = wr->wr_id,
-		               .is_signaled_send = is_send && (wr->send_flags & IBV_SEND_SIGNALED),
+		               .is_signaled = (wr->send_flags & IBV_SEND_SIGNALED) ||
+		                              queue->qp->signal_all,
+		               .is_send = is_send,
 		               .role = has_response_data ? ROLE_RESPONSE_BUFFER : ROLE_SOURCE };
 
-	if (!(wr->send_flags & IBV_SEND_INLINE) && wr->opcode != IBV_WR_BIND_MW &&
-	    wr->opcode != IBV_WR_LOCAL_INV)
+	if (wr->opcode == IBV_WR_BIND_MW || wr->opcode == IBV_WR_LOCAL_INV)
+		return;
+	/* A program may post a receive for the reply, and then write its request there. */
+	for (int i = 0; i < wr->num_sge && !has_response_data; i++)
+		pin_watch_cancel((struct range){ wr->sg_list[i].addr,
+		                                 wr->sg_list[i].addr + wr->sg_list[i].length });
+	if (!(wr->send_flags & IBV_SEND_INLINE))
 		start_watch(model, wr->sg_list, (uint32_t)wr->num_sge);
 }
 
@@ -244,7 +239,7 @@ static bool may_hold_answer(const struct buffer *source, bool is_answered)
  */
 static enum misuse_type type_of_change(const struct watch *watch)
 {
-	return watch->is_signaled_send && watch->earlier_answers == answers
+	return watch->is_signaled && watch->is_send && watch->earlier_answers == answers
 	               ? MISUSE_SEND_BUFFER_CHANGED
 	               : MISUSE_SEND_BUFFER_REUSED;
 }
@@ -283,6 +278,27 @@ static void check_buffers(const struct watch *watch, bool compares, bool is_answ
 	}
 }
 
+static void check_stores(struct watch *watch)
+{
+	char wr[96];
+
+	for (struct buffer *buffer = watch->buffers; buffer != watch->buffers + watch->count;
+	     buffer++) {
+		if (!pin_watch_stop(&buffer->stores))
+			continue;
+		describe_wr(watch, wr, sizeof(wr));
+		misuse_here(watch->role == ROLE_RECEIVE ? MISUSE_RECEIVE_BUFFER_CHANGED
+		                                        : MISUSE_READ_BUFFER_CHANGED,
+		            (struct misuse_site){ "posted", &watch->posting },
+		            "found changed by the poll",
+		            "the buffer of %s (%u byte%s at %p) was stored to while the device "
+		            "could write there",
+		            wr, buffer->length, plural(buffer->length),
+		            (void *)buffer->memory.address);
+		return;
+	}
+}
+
 static void end_watch(struct watch *watch, enum wr_outcome outcome)
 {
 	if (!watch)
@@ -294,6 +310,8 @@ static void end_watch(struct watch *watch, enum wr_outcome outcome)
 	if (outcome != OUTCOME_FLUSHED)
 		check_buffers(watch, outcome == OUTCOME_COMPLETED || outcome == OUTCOME_SILENT,
 		              false);
+	if (outcome == OUTCOME_COMPLETED)
+		check_stores(watch);
 	release(watch);
 }
 
@@ -359,6 +377,18 @@ void check_queue_destroy(struct check_queue *queue)
 	free(queue);
 }
 
+void check_unpolled(const struct drv_qp *qp, uint32_t completions)
+{
+	/* Once a QP has failed or been stopped, the program no longer expects results. */
+	if (!completions || !qp->sends.check || qp->in_error || qp->device->failed)
+		return;
+	misuse_here(MISUSE_COMPLETIONS_UNPOLLED, (struct misuse_site){ 0 },
+	            qp->is_being_destroyed ? "destroyed" : "reset",
+	            "QP %u was %s with %u completion%s that the program never polled", qp->qpn,
+	            qp->is_being_destroyed ? "destroyed" : "reset", completions,
+	            plural(completions));
+}
+
 void check_region_added(struct drv_mr *mr)
 {
 	struct check_region *region = misuse_is_checked() ? malloc(sizeof(*region)) : NULL;
@@ -390,8 +420,12 @@ void check_region_repinned(struct drv_mr *mr)
 	lock_acquire(&lock);
 	region->memory = mr->extent.memory;
 	region->memory.pin->registration = &region->registration;
-	list_for_each(node, &region->buffers)
-		container_of(node, struct buffer, in_region)->memory.pin = region->memory.pin;
+	list_for_each(node, &region->buffers) {
+		struct buffer *buffer = container_of(node, struct buffer, in_region);
+
+		buffer->memory.pin = region->memory.pin;
+		pin_watch_stop(&buffer->stores);
+	}
 	lock_release(&lock);
 }
 
@@ -445,8 +479,13 @@ void check_region_removed(struct drv_mr *mr)
 	lock_acquire(&mr->pd->device->list_lock);
 	lock_acquire(&lock);
 	report_removal(region);
-	while (!list_is_empty(&region->buffers))
-		container_of(list_pop(&region->buffers), struct buffer, in_region)->region = NULL;
+	while (!list_is_empty(&region->buffers)) {
+		struct buffer *buffer =
+			container_of(list_pop(&region->buffers), struct buffer, in_region);
+
+		buffer->region = NULL;
+		pin_watch_stop(&buffer->stores);
+	}
 	tdelete(region, &regions, compare_regions);
 	lock_release(&lock);
 	lock_release(&mr->pd->device->list_lock);
@@ -462,6 +501,7 @@ void check_region_removed(struct drv_mr *mr)
 static void after_fork_in_child(void)
 {
 	ranked_lock_init(&lock, RANK_CHECK);
+	pin_watches_after_fork(handover_is_awaited);
 	if (!handover_is_awaited)
 		regions = NULL;
 }

@@ -37,6 +37,9 @@ __attribute__((cold)) void check_retire(struct check_queue *queue, uint32_t slot
  */
 __attribute__((cold)) void check_end_send_watches(struct check_queue *sends);
 
+/* A reset or destroy has removed that many of the QP's completions from its CQs. */
+void check_unpolled(const struct drv_qp *qp, uint32_t completions);
+
 void check_region_added(struct drv_mr *mr);
 void check_region_repinned(struct drv_mr *mr);
 void check_region_removed(struct drv_mr *mr);

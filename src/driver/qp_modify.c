@@ -58,15 +58,22 @@ static uint32_t count_discarded(struct drv_queue *queue, uint32_t succeeded)
 	return discarded;
 }
 
-/* Empties the queue in one hold of the CQ's lock, so that a poller never sees it half reset. */
-static uint32_t discard_wrs(struct drv_queue *queue, uint32_t succeeded)
+/*
+ * Empties the queue in one hold of the CQ's lock, so that a poller never sees it half reset. Adds
+ * the completions that it removes to `unpolled`.
+ */
+static uint32_t discard_wrs(struct drv_queue *queue, uint32_t succeeded, uint32_t *unpolled)
 {
 	struct drv_cq *cq = queue->cq;
 
 	lock_acquire(&queue->post_lock);
 	lock_acquire(&cq->lock);
+
+	uint32_t polled = load_relaxed(&cq->polled);
+
 	if (queue == &queue->qp->sends || cq != queue->qp->sends.cq)
 		drv_cq_purge(cq, queue->qp);
+	*unpolled += load_relaxed(&cq->polled) - polled;
 	list_remove(&queue->flush_link);
 
 	uint32_t discarded = count_discarded(queue, succeeded);
@@ -120,9 +127,11 @@ static void reset(struct drv_qp *qp, struct hw_command *command)
 	if (qp->srq && status.returns_receive)
 		drv_srq_retire(qp->srq, status.receive_tag, OUTCOME_DISCARDED, NULL);
 
-	uint32_t sends = discard_wrs(&qp->sends, status.sends_done);
+	uint32_t unpolled = 0;
+	uint32_t sends = discard_wrs(&qp->sends, status.sends_done, &unpolled);
 
-	explain_discard(qp, sends, discard_wrs(&qp->receives, 0));
+	explain_discard(qp, sends, discard_wrs(&qp->receives, 0, &unpolled));
+	check_unpolled(qp, unpolled);
 	qp->attr = (struct ibv_qp_attr){ .qp_state = IBV_QPS_RESET };
 	drv_qp_publish_attr(qp);
 	qp->was_stopped = false;

@@ -17,7 +17,11 @@ enum key_check {
 	KEY_UNKNOWN,      /* or the key belongs to another protection domain */
 	KEY_LACKS_RIGHTS, /* or, under --check, the memory is not mapped for that access */
 	KEY_OUT_OF_RANGE,
+	KEY_OK_BUT_CHECKED, /* only with KEY_ASK_IF_CHECKED */
 };
+
+/* An extra access bit, for a caller that writes differently under --check. */
+#define KEY_ASK_IF_CHECKED (UINT32_C(1) << 31)
 
 /* A memory region, or a window onto one. */
 struct nic_region {
@@ -100,7 +104,9 @@ static inline enum key_check nic_keys_translate(const struct nic_keys *keys, uin
                                                 uint32_t access, struct pinned *memory)
 {
 	uint32_t index = nic_keys_index(keys, range->key);
+	enum key_check if_checked = access & KEY_ASK_IF_CHECKED ? KEY_OK_BUT_CHECKED : KEY_OK;
 
+	access &= ~KEY_ASK_IF_CHECKED;
 	if (index >= keys->capacity)
 		return KEY_UNKNOWN;
 
@@ -126,5 +132,5 @@ static inline enum key_check nic_keys_translate(const struct nic_keys *keys, uin
 	                  access & ~(uint32_t)IBV_ACCESS_REMOTE_READ))
 		return KEY_LACKS_RIGHTS;
 	*memory = pinned_at(region->memory, offset);
-	return KEY_OK;
+	return unlikely(is_unusual) && region->is_checked ? if_checked : KEY_OK;
 }

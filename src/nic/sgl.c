@@ -3,6 +3,7 @@
 
 #include "hw/limits.h"
 #include "pin/dma.h"
+#include "pin/watch.h"
 
 static const enum hw_error gather_errors[] = {
 	[KEY_UNKNOWN] = HW_ERR_TX_ATB_MSG_CONFIG,
@@ -96,12 +97,14 @@ enum hw_error nic_scatter(const struct nic_keys *keys, const struct nic_sgl *sgl
 		if (part.length == 0)
 			continue;
 
-		enum key_check check = nic_keys_translate(keys, sgl->pd, 0, &part,
-		                                          IBV_ACCESS_LOCAL_WRITE, &memory);
+		enum key_check check =
+			nic_keys_translate(keys, sgl->pd, 0, &part,
+		                           IBV_ACCESS_LOCAL_WRITE | KEY_ASK_IF_CHECKED, &memory);
 
-		if (check)
+		if (check && check != KEY_OK_BUT_CHECKED)
 			return scatter_errors[check];
-		if (!pin_write(keys->engine, memory, next, part.length))
+		if (unlikely(check) ? !pin_write_watched(keys->engine, memory, next, part.length)
+		                    : !pin_write(keys->engine, memory, next, part.length))
 			return scatter_errors[KEY_LACKS_RIGHTS];
 		next += part.length;
 		length -= part.length;
@@ -122,6 +125,9 @@ bool nic_sgl_list(const struct nic_keys *keys, const struct nic_sgl *sgl, uint32
 {
 	uint64_t length = 0;
 
+	/* Under --check a READ's data must come through nic_scatter(). */
+	if (access)
+		access |= KEY_ASK_IF_CHECKED;
 	transfer->part_count = 0;
 	if (sgl->count == 0) {
 		uint32_t run = hw_ring_run(sgl->ring, sgl->position, transfer->length);

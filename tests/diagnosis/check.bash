@@ -45,6 +45,24 @@ test_a_region_unmapped_under_a_wr() {
 
 test_a_peer_s_write_to_unmapped_memory() { finds unmap-under-peers-write 1 'released by munmap'; }
 
+test_a_region_whose_address_has_new_memory() {
+	finds map-over-region 1 'read from the region .* released by mmap'
+	has_types 'stale-region!'
+}
+
+test_a_store_to_a_buffer_that_the_device_fills() {
+	finds store-to-read-buffer 1 'the send .* was stored to' 'store: read'
+	has_types 'read-buffer-changed!'
+	finds store-to-receive-buffer 1 'the receive .* was stored to' 'store: receive'
+	has_types receive-buffer-changed
+	is_silent_on mistake share-buffers-soundly
+}
+
+test_completions_that_were_never_polled() {
+	finds leave-completions 1 'destroyed with 2 completions that the program never polled'
+	has_types completions-unpolled
+}
+
 test_a_cq_too_small() {
 	finds small-cq 1 'hold 200 completions, .* 256 WRs' 'small: '{cq,qp}
 	has_types 'cq-outgrown!'

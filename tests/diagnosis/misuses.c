@@ -2,9 +2,16 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "fixture.h"
+
+/* The store is a race with the device, on purpose. */
+__attribute__((no_sanitize("thread"))) static void store_byte(volatile char *byte, char value)
+{
+	*byte = value;
+}
 
 static void change_send_buffer(struct fixture *f)
 {
@@ -76,6 +83,7 @@ static void unmap_under_waiting_send(struct fixture *f)
 	REQUIRE(!post_receive(f->b.qp, f->b.mr, 64));
 	move_qp(f->a.qp, IBV_QPS_RTS);
 	REQUIRE(await_completion(f->a.cq) == IBV_WC_SUCCESS);
+	await_completion(f->b.cq);
 	REQUIRE(!ibv_dereg_mr(mr));
 }
 
@@ -96,6 +104,69 @@ static void unmap_under_peers_write(struct fixture *f)
 	unmap_region(f->b.mr);
 	REQUIRE(!post_remote(&f->a, IBV_WR_RDMA_WRITE, 8, f->b.buffer, f->b.mr->rkey));
 	REQUIRE(await_completion(f->a.cq) == IBV_WC_SUCCESS);
+}
+
+static void store_to_read_buffer(struct fixture *f)
+{
+	uint32_t rkey = f->b.mr->rkey;
+
+	memset(f->b.buffer, 'b', 8);
+	REQUIRE(!post_remote(&f->a, IBV_WR_RDMA_READ, 8, f->b.buffer, rkey)); /* store: read */
+	store_byte(&f->a.buffer[3], 'a');
+	await_completion(f->a.cq);
+}
+
+static void store_to_receive_buffer(struct fixture *f)
+{
+	REQUIRE(!post_receive(f->b.qp, f->b.mr, 64)); /* store: receive */
+	store_byte(&f->b.buffer[3], 'b');
+	REQUIRE(!post_send(f->a.qp, f->a.mr, 64, IBV_SEND_SIGNALED));
+	await_completion(f->a.cq);
+	await_completion(f->b.cq);
+}
+
+static void share_buffers_soundly(struct fixture *f)
+{
+	/* Several READs fill one buffer, each with other data. */
+	for (int i = 0; i < 3; i++) {
+		f->b.buffer[PAGE + 8 * i] = (char)(i + 1);
+		REQUIRE(!post_remote(&f->a, IBV_WR_RDMA_READ, 8, &f->b.buffer[PAGE + 8 * i],
+		                     f->b.mr->rkey));
+	}
+	for (int i = 0; i < 3; i++)
+		await_completion(f->a.cq);
+
+	/* The request is written where the reply is to come. */
+	REQUIRE(!post_receive(f->a.qp, f->a.mr, 8) && !post_receive(f->b.qp, f->b.mr, 8));
+	f->a.buffer[0] = 'a';
+	REQUIRE(!post_send(f->a.qp, f->a.mr, 8, IBV_SEND_INLINE));
+	await_completion(f->b.cq);
+	REQUIRE(!post_send(f->b.qp, f->b.mr, 8, IBV_SEND_INLINE));
+	await_completion(f->a.cq);
+
+	/* A WRITE with immediate data takes a receive, and lands in that receive's buffer. */
+	REQUIRE(!post_receive(f->b.qp, f->b.mr, 8));
+	f->a.buffer[0] = 'w';
+	REQUIRE(!post_remote(&f->a, IBV_WR_RDMA_WRITE_WITH_IMM, 8, f->b.buffer, f->b.mr->rkey));
+	await_completion(f->a.cq);
+	await_completion(f->b.cq);
+}
+
+static void leave_completions(struct fixture *f)
+{
+	for (int i = 0; i < 3; i++)
+		REQUIRE(!post_receive(f->b.qp, f->b.mr, 8) &&
+		        !post_send(f->a.qp, f->a.mr, 8, i == 2 ? IBV_SEND_SIGNALED : 0));
+	await_completion(f->a.cq);
+	await_completion(f->b.cq);
+}
+
+static void map_over_region(struct fixture *f)
+{
+	REQUIRE(mmap(f->b.buffer, PAGE, PROT_READ | PROT_WRITE,
+	             MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == f->b.buffer);
+	REQUIRE(!post_remote(&f->a, IBV_WR_RDMA_READ, 8, f->b.buffer, f->b.mr->rkey));
+	await_completion(f->a.cq);
 }
 
 static void small_cq(struct fixture *f)
@@ -202,6 +273,11 @@ const struct mistake misuses[] = {
 	{ "unmap-under-waiting-send", unmap_under_waiting_send },
 	{ "unmap-under-finished-send", unmap_under_finished_send },
 	{ "unmap-under-peers-write", unmap_under_peers_write },
+	{ "store-to-read-buffer", store_to_read_buffer },
+	{ "store-to-receive-buffer", store_to_receive_buffer },
+	{ "share-buffers-soundly", share_buffers_soundly },
+	{ "leave-completions", leave_completions },
+	{ "map-over-region", map_over_region },
 	{ "small-cq", small_cq },
 	{ "destroy-in-wrong-order", destroy_in_wrong_order },
 	{ "leave-objects", leave_objects },
