@@ -126,11 +126,12 @@ static void on_request(struct cm *cm, const struct cm_message *request)
 	}
 
 	struct cm_listener *listener = cm_listener_find(cm, &path);
-	enum cm_reason fault = listener ? validate_request(cm, request) : CM_REASON_INVALID_SERVICE;
+	enum cm_reason reason =
+		listener ? validate_request(cm, request) : CM_REASON_INVALID_SERVICE;
 
-	connection = fault ? NULL : cm_connection_new(cm, &path, request->local_id);
+	connection = reason ? NULL : cm_connection_new(cm, &path, request->local_id);
 	if (!connection) {
-		refuse_request(cm, request, fault ? fault : CM_REASON_NO_RESOURCES);
+		refuse_request(cm, request, reason ? reason : CM_REASON_NO_RESOURCES);
 		return;
 	}
 	connection->is_lookup = request->kind == MAD_SIDR_REQ;

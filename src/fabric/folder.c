@@ -50,7 +50,7 @@ static int refuse(const char *path, int error, const char *reason)
 }
 
 /* Creates the folder if it is missing, and checks that no other user can reach into it. */
-static int claim(const char *path, bool any_owner)
+static int create_private_folder(const char *path, bool any_owner)
 {
 	struct stat status;
 
@@ -103,7 +103,7 @@ int fabric_user_folder(char path[PATH_MAX])
 	const char *parent = eaccess("/dev/shm", W_OK | X_OK) == 0 ? "/dev/shm" : "/tmp";
 
 	fabric_path(path, "%s/shadownic-%lu", parent, user_outside_namespace());
-	return claim(path, false);
+	return create_private_folder(path, false);
 }
 
 static int folder_by_path(const char *name, char path[PATH_MAX])
@@ -119,7 +119,7 @@ static int folder_by_path(const char *name, char path[PATH_MAX])
 	for (size_t length = strlen(given); length > 1 && given[length - 1] == '/';)
 		given[--length] = '\0';
 
-	int error = claim(given, geteuid() == 0);
+	int error = create_private_folder(given, geteuid() == 0);
 
 	if (!error && !realpath(given, path))
 		return refuse(given, errno, NULL);
@@ -145,9 +145,9 @@ int fabric_folder(const char *name, char path[PATH_MAX])
 		return error;
 	fabric_path(path, "%s/net%lu%s%s", parent, namespace_inode(), name ? "-" : "",
 	            name ? name : "");
-	error = claim(path, false);
+	error = create_private_folder(path, false);
 	if (error)
 		return error;
-	error = namespace_take_over(path);
+	error = namespace_claim_folder(path);
 	return error ? refuse(path, error, NULL) : 0;
 }

@@ -67,7 +67,7 @@ static int clear_and_mark(DIR *entries, const char *folder, const char *mark, co
 	return symlink(cookie, path) || rename(path, mark) ? errno : 0;
 }
 
-int namespace_take_over(const char *folder)
+int namespace_claim_folder(const char *folder)
 {
 	char cookie[COOKIE_SIZE];
 	char mark[PATH_MAX];

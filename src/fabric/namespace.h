@@ -9,4 +9,4 @@
 unsigned long namespace_inode(void);
 
 /* Empties the folder if an earlier namespace left it, and marks it ours. Returns 0 or an errno. */
-int namespace_take_over(const char *folder);
+int namespace_claim_folder(const char *folder);

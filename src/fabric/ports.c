@@ -208,7 +208,8 @@ static struct flock earlier(struct flock first, const struct port_binding *bindi
  * The kernel has merged this process's locks on the port, so only the gaps between the remaining
  * bindings are unlocked.
  */
-static void unlock_gaps(const struct ports *ports, const struct port_binding *binding, bool stays)
+static void unlock_gaps(const struct ports *ports, const struct port_binding *binding,
+                        bool keeps_binding)
 {
 	struct flock port = whole_port(binding);
 	off_t end = port.l_start + port.l_len;
@@ -216,7 +217,7 @@ static void unlock_gaps(const struct ports *ports, const struct port_binding *bi
 	for (off_t offset = port.l_start; offset < end;) {
 		struct flock kept = { .l_start = end };
 
-		if (stays)
+		if (keeps_binding)
 			kept = earlier(kept, binding, offset);
 		list_for_each(node, &binding->same_port)
 			kept = earlier(kept, container_of(node, struct port_binding, same_port),

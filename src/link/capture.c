@@ -137,7 +137,7 @@ void capture_frame(struct capture *capture, const struct route *route, const str
 	capture_datagram(capture, route, datagram, wire_assemble(frame, route, datagram));
 }
 
-int capture_start_afresh(const char *path)
+int capture_truncate(const char *path)
 {
 	struct capture capture = { .fd = open_file(path) };
 
@@ -169,7 +169,7 @@ static size_t record_size_at(const uint8_t *file, size_t size, size_t offset)
 /*
  * If the record at `offset` was cut short, returns where the next one starts. Otherwise returns 0.
  */
-static size_t find_cut(const uint8_t *file, size_t size, size_t offset)
+static size_t find_record_after_partial(const uint8_t *file, size_t size, size_t offset)
 {
 	size_t length = record_size_at(file, size, offset);
 	size_t end = offset + length;
@@ -185,12 +185,12 @@ static size_t find_cut(const uint8_t *file, size_t size, size_t offset)
 }
 
 /* Removes the partial records, and returns the file's new size. */
-static size_t close_up(uint8_t *file, size_t size)
+static size_t remove_partial_records(uint8_t *file, size_t size)
 {
 	size_t kept = sizeof(file_header);
 
 	for (size_t offset = kept; offset < size;) {
-		size_t cut = find_cut(file, size, offset);
+		size_t cut = find_record_after_partial(file, size, offset);
 		size_t length = cut ? 0 : record_size_at(file, size, offset);
 
 		if (kept != offset)
@@ -201,7 +201,7 @@ static size_t close_up(uint8_t *file, size_t size)
 	return kept;
 }
 
-void capture_mend(const char *path)
+void capture_repair(const char *path)
 {
 	int fd = FD_ABOVE_STREAMS(open(path, O_RDWR | O_NONBLOCK | O_CLOEXEC));
 	struct stat status;
@@ -218,7 +218,7 @@ void capture_mend(const char *path)
 	if (file != MAP_FAILED) {
 		size_t kept = memcmp(file, &file_header, sizeof(file_header))
 		                      ? size
-		                      : close_up(file, size);
+		                      : remove_partial_records(file, size);
 
 		munmap(file, size);
 		if (kept != size)

@@ -23,6 +23,6 @@ void capture_frame(struct capture *capture, const struct route *route, const str
 /*
  * Neither of these changes a file that a process has open. The first fails as capture_open() does.
  */
-int capture_start_afresh(const char *path);
+int capture_truncate(const char *path);
 /* Removes partial records. Killing a process can cut its write short at the end of a page. */
-void capture_mend(const char *path);
+void capture_repair(const char *path);

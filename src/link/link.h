@@ -218,7 +218,7 @@ struct link {
 	struct link_network *network; /* NULL without --listen */
 	/* Both are NULL without --pcap. */
 	struct capture *capture;
-	void (*tap)(struct link *link, const struct link_tapped_packet *sighting);
+	void (*tap)(struct link *link, const struct link_tapped_packet *tapped);
 };
 
 /* Returns one of the target's QP numbers, or 0 if no other function listens there. */

@@ -102,7 +102,7 @@ static bool may_be_pinned(void *block)
 	       ((chunk_of(block)->size & CHUNK_IS_MAPPED) || heap_may_be_pinned(bytes_of(block)));
 }
 
-__attribute__((noinline)) static void free_with_care(void *block, const void *caller)
+__attribute__((noinline)) static void free_watching_pins(void *block, const void *caller)
 {
 	if (may_be_pinned(block))
 		before_free(block, (struct change){ .function = "free", .caller = caller });
@@ -115,7 +115,7 @@ EARLY_HOOK void free(void *block)
 	if (likely(can_ignore(block)))
 		next_free(block);
 	else
-		free_with_care(block, __builtin_return_address(0));
+		free_watching_pins(block, __builtin_return_address(0));
 }
 
 /* glibc shrinks such a block in place, and would grow it with an mremap() that no hook sees. */
@@ -147,8 +147,8 @@ static void *reallocate_mapped(void *block, size_t size, struct change change)
 	return larger;
 }
 
-__attribute__((noinline)) static void *reallocate_with_care(void *block, size_t size,
-                                                            struct change change)
+__attribute__((noinline)) static void *reallocate_watching_pins(void *block, size_t size,
+                                                                struct change change)
 {
 	if (HAS_PINS && size && (chunk_of(block)->size & CHUNK_IS_MAPPED))
 		return reallocate_mapped(block, size, change);
@@ -162,7 +162,7 @@ __attribute__((noinline)) static void *reallocate_with_care(void *block, size_t 
 EARLY_HOOK void *realloc(void *block, size_t size)
 {
 	return can_ignore(block) ? NEXT(realloc)(block, size)
-	                         : reallocate_with_care(block, size, CHANGE_BY(realloc));
+	                         : reallocate_watching_pins(block, size, CHANGE_BY(realloc));
 }
 
 EXPORT int malloc_trim(size_t padding)

@@ -55,7 +55,7 @@ static void *monitor_peers(void *argument)
 		atomic_compare_exchange_strong(&fabric_slot_of(&shm->member, identity)->identity,
 		                               &identity, 0);
 		watch->has_ended = true;
-		shm->monitor.has_news = true;
+		shm->monitor.has_ended_peers = true;
 		shm_wake_peer(shm->member.slot, true);
 	}
 }
@@ -148,7 +148,7 @@ int shm_peer_monitor_take_over(struct shm_link *shm)
 		if (!watch->has_ended && arm_watch(shm, watch, EPOLL_CTL_MOD))
 			return errno;
 	}
-	monitor->has_news = true;
+	monitor->has_ended_peers = true;
 
 	int error = thread_start(&monitor->thread, "shadownic-peers", monitor_peers, shm);
 
@@ -203,22 +203,22 @@ static int watch(struct link *link, const struct gid *gid, uint32_t qpn)
 	return 0;
 }
 
-static bool has_last_words(struct shm_link *shm, struct shm_peer *peer, uint32_t identity)
+static bool may_have_unread_packets(struct shm_link *shm, struct shm_peer *peer, uint32_t identity)
 {
 	return peer->identity == identity && shm_peer_is_alive(shm, peer);
 }
 
 bool shm_peer_monitor_report(struct shm_link *shm, struct link_sink *sink)
 {
-	shm->monitor.has_news = false;
+	shm->monitor.has_ended_peers = false;
 	list_for_each_safe(node, &shm->monitor.watches) {
 		struct watch *watch = container_of(node, struct watch, link);
 		struct shm_peer *peer = shm->peers[fabric_slot_index(watch->identity)];
 
 		if (!watch->has_ended)
 			continue;
-		if (has_last_words(shm, peer, watch->identity)) {
-			shm->monitor.has_news = true;
+		if (may_have_unread_packets(shm, peer, watch->identity)) {
+			shm->monitor.has_ended_peers = true;
 			continue;
 		}
 		if (peer->awaited == watch->identity)
@@ -230,7 +230,7 @@ bool shm_peer_monitor_report(struct shm_link *shm, struct link_sink *sink)
 	return true;
 }
 
-static bool fell_silent(const struct shm_link *shm, uint32_t identity)
+static bool has_blocked_us(const struct shm_link *shm, uint32_t identity)
 {
 	const struct fabric_slot *theirs = fabric_slot_of(&shm->member, identity);
 	const struct fabric_slot *ours = shm->member.slot;
@@ -260,10 +260,10 @@ static enum peer_state peer_state_of(struct link *link, const struct gid *gid, u
 	 * packets.
 	 */
 	if (peer->awaited == identity || fabric_is_alive(&shm->member, identity))
-		return fell_silent(shm, identity) ? PEER_STATE_SILENT
-		       : is_behind(peer)          ? PEER_STATE_BEHIND
-		                                  : PEER_STATE_RESPONSIVE;
-	return fell_silent(shm, identity) ? PEER_STATE_SILENT : PEER_STATE_LEFT;
+		return has_blocked_us(shm, identity) ? PEER_STATE_SILENT
+		       : is_behind(peer)             ? PEER_STATE_BEHIND
+		                                     : PEER_STATE_RESPONSIVE;
+	return has_blocked_us(shm, identity) ? PEER_STATE_SILENT : PEER_STATE_LEFT;
 }
 
 static void set_blocked_peers(struct link *link, const struct blocked_peers *blocked_peers)

@@ -84,8 +84,8 @@ static bool prefers(struct link *link, struct link_path *path, bool is_in_series
 	       (!is_served_at_once(peer) && !is_streaming(&peer->placer, is_in_series));
 }
 
-static enum link_placement disabled(struct shm_link *shm, struct shm_peer *peer,
-                                    enum direct_disabled why)
+static enum link_placement disable_placement(struct shm_link *shm, struct shm_peer *peer,
+                                             enum direct_disabled why)
 {
 	peer->placer.is_disabled = true;
 	store_relaxed(&shm->counters->disabled, why);
@@ -103,7 +103,7 @@ static enum link_placement place(struct link *link, struct link_path *path,
 	if (!load_acquire(&memory->grants.version))
 		return PLACEMENT_DECLINED;
 	if (memory->target.pid_namespace != shm->party.pid_namespace)
-		return disabled(shm, peer, DIRECT_DISABLED_BY_NAMESPACE);
+		return disable_placement(shm, peer, DIRECT_DISABLED_BY_NAMESPACE);
 	switch (remote_copy(&memory->copy, &shm->party, &memory->target, &memory->grants,
 	                    transfer)) {
 	case COPY_DONE:
@@ -111,7 +111,7 @@ static enum link_placement place(struct link *link, struct link_path *path,
 	case COPY_DECLINED:
 		return PLACEMENT_DECLINED;
 	case COPY_FORBIDDEN:
-		return disabled(shm, peer, DIRECT_DISABLED_BY_KERNEL);
+		return disable_placement(shm, peer, DIRECT_DISABLED_BY_KERNEL);
 	case COPY_LOCAL_FAULT:
 		return PLACEMENT_LOCAL_FAULT;
 	case COPY_REMOTE_FAULT:

@@ -82,7 +82,7 @@ struct shm_peer_monitor {
 	pthread_t thread;
 	struct list watches;
 	unsigned watch_count;
-	atomic_bool has_news;
+	atomic_bool has_ended_peers;
 };
 
 struct shm_link {

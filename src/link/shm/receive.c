@@ -168,7 +168,7 @@ bool shm_receive(struct link *link, struct link_sink *sink)
 	}
 	if (!list_is_empty(&shm->blocked))
 		worked |= shm_resume_blocked(shm, sink, check);
-	if (unlikely(load_relaxed(&shm->monitor.has_news)))
+	if (unlikely(load_relaxed(&shm->monitor.has_ended_peers)))
 		worked |= shm_peer_monitor_report(shm, sink);
 	if (!link->is_run_by_program || ++shm->runs % RUNS_PER_TRIM == 0)
 		shm_trim_idle_rings(shm);

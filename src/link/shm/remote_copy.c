@@ -26,7 +26,7 @@ enum {
 	SPIN_NS = 20000,
 	PAUSE_NS = 50000,
 	COPY_CPU_TICKS = 20, /* of 10 ms; no copy takes anything like as long */
-	PARSE_ERROR_S = 5,
+	LOG_AFTER_S = 5,
 	PROC_TEXT_SIZE = 512,
 };
 
@@ -97,8 +97,8 @@ static unsigned list_remote(struct copy_slot *slot, void *guard, uint8_t *memory
 }
 
 /* A bare system call, which a sanitizer in the program does not take for the program's own. */
-static long call(const struct copy_slot *slot, unsigned remote_count, pid_t pid,
-                 const struct transfer *transfer)
+static long call_process_vm(const struct copy_slot *slot, unsigned remote_count, pid_t pid,
+                            const struct transfer *transfer)
 {
 	uint8_t guard_byte = 0;
 	struct iovec local[TRANSFER_MAX_PARTS + 1];
@@ -172,7 +172,7 @@ enum copy_result remote_copy(struct copy_slot *slot, const struct copy_party *se
 	store_load_fence_after_lock();
 
 	long copied = load_relaxed(&grants->version) == version
-	                      ? call(slot, remote_count, target->pid, transfer)
+	                      ? call_process_vm(slot, remote_count, target->pid, transfer)
 	                      : 0;
 
 	store_release(&slot->thread, 0);
@@ -203,7 +203,7 @@ static int read_thread_file(const struct copy_slot *slot, pid_t thread, const ch
 }
 
 /* A frozen thread, as in a paused container, still shows the call that it has just left. */
-static bool may_sleep_in_call(const struct copy_slot *slot, pid_t thread)
+static bool may_sleep_in_call_process_vm(const struct copy_slot *slot, pid_t thread)
 {
 	char text[PROC_TEXT_SIZE];
 
@@ -248,7 +248,7 @@ static bool may_be_copying(const struct copy_slot *slot, pid_t thread, uint64_t 
 	if (!name_end || strchr("TtZX", name_end[2]))
 		return false;
 	if (name_end[2] != 'R')
-		return may_sleep_in_call(slot, thread);
+		return may_sleep_in_call_process_vm(slot, thread);
 
 	uint64_t ticks = cpu_ticks_in(name_end + 2);
 
@@ -275,7 +275,7 @@ static void await_end(const struct copy_slot *slot, pid_t thread)
 			continue;
 		if (!may_be_copying(slot, thread, &first_ticks))
 			return;
-		if (waited_ns > PARSE_ERROR_S * NS_PER_S && !has_logged) {
+		if (waited_ns > LOG_AFTER_S * NS_PER_S && !has_logged) {
 			log_line("waiting for process %d to finish a copy to or from registered "
 			         "memory",
 			         slot->process);

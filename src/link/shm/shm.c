@@ -87,7 +87,7 @@ static bool has_lone_write(const struct shm_peer *peer)
 	       (peer->sent_one_sided && peer->out.memory && ring_unread_packets(&peer->out) <= 1);
 }
 
-static void follow_up(struct shm_link *shm, struct shm_peer *peer)
+static void notify_peer(struct shm_link *shm, struct shm_peer *peer)
 {
 	bool wake = peer->sent;
 
@@ -124,7 +124,7 @@ static void flush(struct link *link, uint64_t deadline_ns)
 		store_relaxed(&shm->waker.idle_polls, 0);
 	}
 	while (!list_is_empty(&shm->touched))
-		follow_up(shm, container_of(list_pop(&shm->touched), struct shm_peer, touched));
+		notify_peer(shm, container_of(list_pop(&shm->touched), struct shm_peer, touched));
 	if (!list_is_empty(&shm->blocked) || shm->mailbox_is_stuck)
 		deadline_ns = min_u64(deadline_ns, shm->next_check_ns);
 	if (shm_burst_is_over(shm) || load_relaxed(&shm->member.slot->has_handshake))

@@ -16,19 +16,19 @@ enum {
  * Skips packets that are recorded elsewhere: remote ones at the socket, and by the sender if it
  * writes the same file.
  */
-static void tap(struct link *link, const struct link_tapped_packet *sighting)
+static void tap(struct link *link, const struct link_tapped_packet *tapped)
 {
-	struct route route = { .source = *sighting->source,
-		               .destination = *sighting->destination,
+	struct route route = { .source = *tapped->source,
+		               .destination = *tapped->destination,
 		               .source_port = ROCE_PORT,
 		               .hop_limit = HOP_LIMIT };
 	struct frame frame;
 
-	if (sighting->path->is_remote ||
-	    (sighting->is_inbound &&
-	     shm_peer_of(sighting->path)->slot->capture_id == link->capture->file_id))
+	if (tapped->path->is_remote ||
+	    (tapped->is_inbound &&
+	     shm_peer_of(tapped->path)->slot->capture_id == link->capture->file_id))
 		return;
-	wire_encode(sighting->packet, sighting->payload, &frame);
+	wire_encode(tapped->packet, tapped->payload, &frame);
 	if (frame.payload_bytes <= WIRE_MAX_PAYLOAD)
 		capture_frame(link->capture, &route, &frame);
 }

@@ -32,7 +32,7 @@ uint64_t shm_next_review_ns(const struct shm_link *shm)
 }
 
 /* Returns whether the peer needs no further review. A live peer trims the ring that it writes. */
-static bool review(struct shm_link *shm, struct shm_peer *peer)
+static bool trim_if_idle(struct shm_link *shm, struct shm_peer *peer)
 {
 	if (packets_of(peer) - peer->packets_before >= BUSY_PACKETS)
 		return false;
@@ -55,7 +55,7 @@ void shm_trim_idle_rings(struct shm_link *shm)
 	for (unsigned i = 0; i < REVIEWS_PER_RUN && shm_next_review_ns(shm) <= now_ns; i++) {
 		struct shm_peer *peer = container_of(list_pop(&shm->used), struct shm_peer, used);
 
-		if (!review(shm, peer))
+		if (!trim_if_idle(shm, peer))
 			shm_note_use(shm, peer);
 	}
 }

@@ -38,7 +38,7 @@ void shm_wake_peer(struct fabric_slot *slot, bool one_sided)
 		wake(slot);
 }
 
-static bool is_server(struct shm_link *shm)
+static bool is_progress_thread(struct shm_link *shm)
 {
 	return pthread_equal(pthread_self(), load_relaxed(&shm->waker.server));
 }
@@ -49,7 +49,8 @@ void shm_schedule(struct shm_link *shm, uint64_t deadline_ns)
 
 	if (load_relaxed(&waker->deadline_ns) != deadline_ns)
 		waker->deadline_ns = deadline_ns;
-	if (deadline_ns < waker->sleeps_until_ns && !shm->member.slot->lease && !is_server(shm))
+	if (deadline_ns < waker->sleeps_until_ns && !shm->member.slot->lease &&
+	    !is_progress_thread(shm))
 		wake(shm->member.slot);
 }
 
@@ -58,7 +59,7 @@ void shm_note_one_sided(struct shm_link *shm, uint32_t packets)
 	struct fabric_slot *slot = shm->member.slot;
 	uint32_t lease = LEASE_COMPLETIONS;
 	uint32_t before = load_relaxed(&slot->served_by_pollers);
-	uint32_t served = is_server(shm) ? 0 : min_u32(before + packets, SERVED_TO_WIDEN);
+	uint32_t served = is_progress_thread(shm) ? 0 : min_u32(before + packets, SERVED_TO_WIDEN);
 
 	if (served != before)
 		store_relaxed(&slot->served_by_pollers, served);
@@ -220,7 +221,7 @@ static void nap_while_leased(struct server *server)
 	}
 }
 
-static void rest(struct server *server)
+static void sleep_or_nap(struct server *server)
 {
 	struct shm_link *shm = server->shm;
 	struct shm_waker *waker = &shm->waker;
@@ -259,7 +260,7 @@ void shm_link_serve(struct link *link, bool (*run)(void *context), void *context
 		store_load_fence();
 		worked = serve_once(&server);
 		if (!worked && !waker->stopping)
-			rest(&server);
+			sleep_or_nap(&server);
 		shm->member.slot->asleep = 0;
 		waker->sleeps_until_ns = 0;
 	}

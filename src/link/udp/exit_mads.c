@@ -106,7 +106,7 @@ static size_t read_exit_mads(int fd, struct exit_mad *exit_mads, size_t bytes)
 	return count;
 }
 
-static bool is_due(int fd, struct stat *status)
+static bool lock_if_owner_died(int fd, struct stat *status)
 {
 	return fstat(fd, status) == 0 && status->st_size > 0 && flock(fd, LOCK_EX | LOCK_NB) == 0 &&
 	       fstat(fd, status) == 0 && status->st_nlink > 0;
@@ -131,7 +131,7 @@ unsigned exit_mad_files_send(const char *folder,
 			continue;
 
 		struct exit_mad *exit_mads =
-			is_due(fd, &status) ? malloc((size_t)status.st_size) : NULL;
+			lock_if_owner_died(fd, &status) ? malloc((size_t)status.st_size) : NULL;
 
 		if (exit_mads) {
 			send_mads(exit_mads, read_exit_mads(fd, exit_mads, (size_t)status.st_size),

@@ -161,7 +161,7 @@ void udp_take_forwarded(struct link *link, struct link_sink *sink, const struct 
 int udp_join_port(struct udp_link *udp);
 void udp_leave_port(struct udp_link *udp);
 void udp_steer(struct udp_link *udp);
-void udp_doubt_steering(struct udp_link *udp);
+void udp_reprobe_indices(struct udp_link *udp);
 bool udp_answer_index_probe(struct udp_link *udp, const uint8_t datagram[UDP_INDEX_PROBE_BYTES]);
 
 /* wake.c */
@@ -169,7 +169,7 @@ void udp_hint_activity(struct udp_link *udp, enum link_activity activity);
 bool udp_should_read(struct udp_link *udp);
 void udp_note_read(struct udp_link *udp, bool found_any, bool found_one_sided);
 void udp_expect_answer(struct udp_link *udp);
-void udp_ring_watcher(struct udp_link *udp);
+void udp_wake_watcher(struct udp_link *udp);
 
 /* cm.c */
 void udp_extend_cm_ops(struct udp_link *udp);

@@ -107,8 +107,8 @@ void udp_take_forwarded(struct link *link, struct link_sink *sink, const struct 
 		count_drop(&arrival, drop);
 }
 
-static bool is_for_other_member(const struct arrival *arrival, const uint8_t *datagram,
-                                uint32_t length)
+static bool forward_if_for_other_member(const struct arrival *arrival, const uint8_t *datagram,
+                                        uint32_t length)
 {
 	struct udp_link *udp = arrival->udp;
 	bool has_mad = is_mad(datagram, length);
@@ -117,7 +117,7 @@ static bool is_for_other_member(const struct arrival *arrival, const uint8_t *da
 	if (udp_owns(udp, qpn) || !forward_to_member(arrival, qpn, datagram, length))
 		return false;
 	if (!has_mad)
-		udp_doubt_steering(udp);
+		udp_reprobe_indices(udp);
 	return true;
 }
 
@@ -131,7 +131,7 @@ static void take_datagram(struct arrival *arrival, uint8_t *datagram, uint32_t l
 
 	enum drop drop = wire_check(&arrival->route, datagram, length);
 
-	if (!drop && is_for_other_member(arrival, datagram, length))
+	if (!drop && forward_if_for_other_member(arrival, datagram, length))
 		return;
 	if (udp->link->capture)
 		capture_datagram(udp->link->capture, &arrival->route, datagram, length);

@@ -177,7 +177,7 @@ static unsigned make_batches(struct udp_link *udp)
 	return count;
 }
 
-static void pass_sent(struct udp_link *udp, const struct udp_batch *batch)
+static void advance_past_sent(struct udp_link *udp, const struct udp_batch *batch)
 {
 	for (uint32_t i = 0; udp->link->capture && i < batch->frames; i++) {
 		const struct udp_frame *frame = &udp->outbox.frames[udp->outbox.first + i];
@@ -192,7 +192,7 @@ static void pass_sent(struct udp_link *udp, const struct udp_batch *batch)
  * Skips a batch that the kernel refused, which the transport treats as a loss. Only a lasting cause
  * is logged.
  */
-static void pass_refused(struct udp_link *udp, const struct udp_batch *batch, int error)
+static void advance_past_refused(struct udp_link *udp, const struct udp_batch *batch, int error)
 {
 	const struct udp_frame *frame = &udp->outbox.frames[udp->outbox.first];
 	char text[INET6_ADDRSTRLEN];
@@ -228,9 +228,9 @@ static bool send_batches(struct udp_link *udp, unsigned count)
 			return true;
 		}
 		if (sent < 0)
-			pass_refused(udp, &outbox->batches[next++], -sent);
+			advance_past_refused(udp, &outbox->batches[next++], -sent);
 		for (; sent > 0; sent--)
-			pass_sent(udp, &outbox->batches[next++]);
+			advance_past_sent(udp, &outbox->batches[next++]);
 	}
 	return false;
 }

@@ -142,7 +142,7 @@ static void take_socket_index(struct udp_link *udp, uint32_t position)
 		udp_steer(udp);
 }
 
-static void call_roll(const struct udp_link *udp, int fd)
+static void send_index_probes(const struct udp_link *udp, int fd)
 {
 	union socket_address to;
 	socklen_t length = socket_address_set(&to, &udp->address, ROCE_PORT);
@@ -174,14 +174,14 @@ bool udp_answer_index_probe(struct udp_link *udp, const uint8_t datagram[UDP_IND
 	return true;
 }
 
-void udp_doubt_steering(struct udp_link *udp)
+void udp_reprobe_indices(struct udp_link *udp)
 {
 	uint64_t now_ns = clock_now_ns();
 
 	if (now_ns < udp->next_index_probe_ns)
 		return;
 	udp->next_index_probe_ns = now_ns + INDEX_PROBE_GAP_MS * NS_PER_MS;
-	call_roll(udp, udp->socket);
+	send_index_probes(udp, udp->socket);
 }
 
 int udp_join_port(struct udp_link *udp)
@@ -203,7 +203,7 @@ int udp_join_port(struct udp_link *udp)
 	udp->can_segment = udp_socket_enable_batches(udp->socket);
 	take_socket_index(udp, count_socket_indices(udp));
 	if (count_socket_indices(udp) > 1)
-		call_roll(udp, udp->socket);
+		send_index_probes(udp, udp->socket);
 	return 0;
 
 unmap_port:
@@ -227,6 +227,6 @@ void udp_leave_port(struct udp_link *udp)
 	fd = count_socket_indices(udp) ? udp_socket_open(&udp->address, 0) : -1;
 	if (fd < 0)
 		return;
-	call_roll(udp, fd);
+	send_index_probes(udp, fd);
 	close(fd);
 }

@@ -155,7 +155,7 @@ static void unplug(struct link *link)
 	udp->outbox.first = udp->outbox.end;
 	udp->lacks_address = true;
 	udp->watcher.is_unplugged = true;
-	udp_ring_watcher(udp);
+	udp_wake_watcher(udp);
 }
 
 static void extend_ops(struct udp_link *udp)

@@ -23,7 +23,7 @@ enum {
 	POLLS_TO_NAP = 16, /* more than a program makes between arming a CQ and sleeping */
 	NAP_MS = 1,
 	QUIET_NAPS = 8,
-	DISTRUST = 64,
+	ARRIVALS_AFTER_ONE_SIDED = 64,
 	POLLS_PER_YIELD = 64,
 	LINGER_NS = 100000,
 };
@@ -37,7 +37,7 @@ static uint32_t add(atomic_uint *counter, int amount)
 	return value;
 }
 
-void udp_ring_watcher(struct udp_link *udp)
+void udp_wake_watcher(struct udp_link *udp)
 {
 	syscall(SYS_write, udp->watcher.wake_fd, &(uint64_t){ 1 }, sizeof(uint64_t));
 }
@@ -67,7 +67,7 @@ void udp_note_read(struct udp_link *udp, bool found_any, bool found_one_sided)
 	udp_expect_answer(udp);
 	add(&watcher->arrivals, 1);
 	if (found_one_sided && is_watcher)
-		store_relaxed(&watcher->arrivals_to_watch, DISTRUST);
+		store_relaxed(&watcher->arrivals_to_watch, ARRIVALS_AFTER_ONE_SIDED);
 	else if (load_relaxed(&watcher->arrivals_to_watch))
 		add(&watcher->arrivals_to_watch, -1);
 }
@@ -81,7 +81,7 @@ void udp_hint_activity(struct udp_link *udp, enum link_activity activity)
 	} else if (activity == LINK_SLEEPING) {
 		watcher->polls = 0;
 		if (atomic_exchange(&watcher->is_napping, false))
-			udp_ring_watcher(udp);
+			udp_wake_watcher(udp);
 	} else if (activity == LINK_IDLE && udp_should_read(udp) &&
 	           add(&watcher->idle_polls, 1) % POLLS_PER_YIELD == 0) {
 		/* The other host may be a container that is waiting for this CPU. */
@@ -155,7 +155,7 @@ static void serve(struct udp_link *udp)
 	}
 }
 
-static void *keep_watch(void *argument)
+static void *watch_socket(void *argument)
 {
 	struct udp_link *udp = argument;
 	struct udp_watcher *watcher = &udp->watcher;
@@ -185,7 +185,7 @@ int udp_link_start(struct link *link, bool (*run)(void *context), void *context)
 
 	int error = watcher->wake_fd < 0
 	                    ? errno
-	                    : thread_start(&watcher->thread, "shadownic-udp", keep_watch, udp);
+	                    : thread_start(&watcher->thread, "shadownic-udp", watch_socket, udp);
 
 	watcher->is_started = !error;
 	return error;
@@ -199,7 +199,7 @@ int udp_link_take_over(struct link *link)
 		return 0;
 	udp->watcher.is_napping = false;
 
-	int error = thread_start(&udp->watcher.thread, "shadownic-udp", keep_watch, udp);
+	int error = thread_start(&udp->watcher.thread, "shadownic-udp", watch_socket, udp);
 
 	udp->watcher.is_started = !error;
 	return error;
@@ -212,7 +212,7 @@ void udp_link_stop(struct link *link)
 	if (!udp || !udp->watcher.is_started)
 		return;
 	udp->watcher.is_stopping = true;
-	udp_ring_watcher(udp);
+	udp_wake_watcher(udp);
 	pthread_join(udp->watcher.thread, NULL);
 	udp->watcher.is_started = false;
 }

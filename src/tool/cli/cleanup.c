@@ -70,7 +70,7 @@ static void repair_captures(const char *pattern)
 	*end = '\0';
 	if (glob(wildcard, GLOB_NOSORT, NULL, &files) == 0)
 		for (size_t i = 0; i < files.gl_pathc; i++)
-			capture_mend(files.gl_pathv[i]);
+			capture_repair(files.gl_pathv[i]);
 	globfree(&files);
 }
 

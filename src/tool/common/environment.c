@@ -243,7 +243,7 @@ static int apply_capture(struct environment *environment, const struct options *
 	if (error || !pattern || !is_ours || strstr(pattern, "%p") ||
 	    !self_expand_path(pattern, path))
 		return error;
-	return capture_start_afresh(path);
+	return capture_truncate(path);
 }
 
 /*
