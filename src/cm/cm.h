@@ -1,5 +1,5 @@
 /*
- * The InfiniBand connection manager (CM) of one function (IBA chapter 12). It only exchanges
+ * The InfiniBand connection manager (CM) of one open device (IBA chapter 12). It only exchanges
  * messages, and its owner modifies the QPs. It reads no clock and takes no lock. The owner
  * serialises access, and calls cm_run() after any other call, when woken, and at the deadline.
  *
@@ -50,11 +50,12 @@ struct cm_connection {
 	uint32_t local_id;
 	uint32_t remote_id;
 	uint64_t transaction;
-	uint32_t exit_mad; /* the device's id for the exit MAD, or 0 */
+	/* the device's id for the MAD to send if we die (see exit_mad.c), or 0 */
+	uint32_t exit_mad;
 	bool holds_remote_qp;
-	bool is_polled; /* the link cannot report the peer's exit, so a timer checks for it */
-	bool is_muted;  /* a fault drops this connection's messages */
-	bool is_refused;
+	bool is_polled;  /* the link cannot report the peer's exit, so a timer checks for it */
+	bool is_muted;   /* a fault drops this connection's messages */
+	bool is_refused; /* a cm-reject rule has picked this attempt */
 	struct cm_message last; /* the last message sent, kept for retransmission */
 	struct timer timer;
 	uint64_t sent_ns;
@@ -86,10 +87,14 @@ struct cm_hooks {
 	void (*on_malformed)(struct cm *cm);
 	void (*on_address_change)(struct cm *cm);
 	/*
-	 * The device is being removed, and every message has completed. The reset flow comes next.
+	 * The device is being removed, and every message has completed. The driver flushes the
+	 * program's WRs next.
 	 */
 	void (*on_device_release)(struct cm *cm);
-	/* After the reset flow, whether the device was removed or has died. */
+	/*
+	 * After the driver has stopped the device and begun to flush, whether the device was
+	 * removed or has died.
+	 */
 	void (*on_device_gone)(struct cm *cm);
 };
 

@@ -1,6 +1,9 @@
 /*
  * A connection's state machine, and the calls with which its owner connects, accepts, rejects and
  * disconnects.
+ *
+ * To abandon a connection is to give it up without waiting for the peer. A lookup is a SIDR
+ * exchange, which finds a UD QP. Comparisons of states follow the order of enum cm_state.
  */
 #include <assert.h>
 #include <errno.h>
@@ -80,7 +83,7 @@ void cm_reject_locally(struct cm_connection *connection, enum cm_reason reason)
 }
 
 /*
- * A connection to a listener of this same function is counted once, when it is sent, but matches
+ * A connection to a listener of this same device is counted once, when it is sent, but matches
  * rules for both directions.
  */
 static enum fault_direction direction_of(const struct cm_connection *connection)

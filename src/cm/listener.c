@@ -1,7 +1,7 @@
 /*
- * Listeners. The link steers connection requests to this function by the keys that are set here. A
+ * Listeners. The link steers connection requests to this process by the keys that are set here. A
  * stopped listener keeps its keys while any of its requests is unanswered, so that a repeated
- * request still reaches this function.
+ * request still reaches this process.
  */
 #include <errno.h>
 #include <stdlib.h>

@@ -50,6 +50,7 @@ static const struct field header[] = {
 	END,
 };
 
+/* Each FIELD gives a byte of the body, a bit in that byte, a width in bits, and the member. */
 static const struct field req[] = {
 	FIELD(-4, 0, 32, offer.ece_options),
 	FIELD(0, 0, 32, local_id),
@@ -208,6 +209,7 @@ static void write_addresses(const struct cm_path *path, uint8_t *ip_header)
 {
 	size_t skipped = gid_is_ipv4(&path->remote.address) ? 12 : 0;
 
+	/* The IP version, in the high four bits. */
 	ip_header[1] = skipped ? 0x40 : 0x60;
 	memcpy(ip_header + IP_HEADER_SOURCE + skipped, path->local.address.raw + skipped,
 	       16 - skipped);

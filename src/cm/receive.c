@@ -205,7 +205,7 @@ static bool is_from_its_peer(const struct cm_connection *connection,
                              const struct cm_message *message)
 {
 	/*
-	 * When nobody listens, this function rejects its own request, so the sender may be our own
+	 * When nobody listens, this device rejects its own request, so the sender may be our own
 	 * GID.
 	 */
 	if (!gid_equal(&message->path.local.gid, &connection->path.remote.gid) &&

@@ -145,6 +145,10 @@ void cm_connection_forget(struct cm_connection *connection)
 	take_off_tables(connection);
 }
 
+/*
+ * A passive connection stays in the tables for a while, so that a repeat of its request is
+ * recognised.
+ */
 void cm_connection_retire(struct cm_connection *connection)
 {
 	struct cm *cm = connection->cm;

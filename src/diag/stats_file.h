@@ -38,6 +38,7 @@ enum stats_kind {
 	STATS_KIND_COUNT,
 };
 
+/* The type of an entry, which says which member of its union is valid. */
 enum entry_type {
 	ENTRY_FREE,
 	ENTRY_OBJECT,     /* a live QP or SRQ */
@@ -78,9 +79,10 @@ enum {
 };
 
 /*
- * A misuse has its type's name on the line before its message, and its stacks on the lines after.
- * Each stack is a caption, and then a line for each frame: this mark, the return address's offset
- * in hexadecimal, a space and the module's path.
+ * A log message in which --check reports a misuse of the API has the misuse's type on the line
+ * before its message, and its stacks on the lines after. Each stack is a caption, and then a line
+ * for each frame: this mark, the return address's offset in hexadecimal, a space and the module's
+ * path.
  */
 #define STATS_FRAME_MARK '@'
 
@@ -186,8 +188,8 @@ struct stats_header {
 	pid_t pid;         /* as the process sees it */
 	uint64_t pid_namespace;
 	uint64_t start_ns;
-	atomic_uint ending;
-	int ending_number; /* the exit status or the signal */
+	atomic_uint ending; /* how the process ended: an enum stats_exit_status */
+	int ending_number;  /* the exit status or the signal */
 	bool has_rank;
 	uint32_t rank;
 	char program[NAME_MAX + 1];

@@ -1,4 +1,7 @@
-/* Names, creates and checks the folders of fabrics. */
+/*
+ * Names, creates and checks the folder of a fabric, the set of processes on this host that can
+ * reach each other.
+ */
 #include "fabric/folder.h"
 
 #include <errno.h>

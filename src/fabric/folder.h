@@ -1,4 +1,7 @@
-/* The folder that holds the files which a fabric's processes share. */
+/*
+ * The folder that holds the files which a fabric's processes share. A fabric is the set of
+ * processes on this host that can reach each other.
+ */
 #pragma once
 
 #include <limits.h>

@@ -1,4 +1,4 @@
-/* Writes, reads and removes the files of host faults. */
+/* Writes, reads and removes the files that publish faults with scope=host to every process. */
 #include "fabric/host_faults.h"
 
 #include <dirent.h>
@@ -37,8 +37,8 @@ static int write_fault(const char *folder, const struct host_fault *fault)
 	char path[PATH_MAX];
 
 	/*
-	 * The fabric folder's mode keeps other users out. Root and its owner may both need this
-	 * folder.
+	 * Mode 0777 is safe because the fabric folder keeps other users out. It lets root and the
+	 * folder's owner both write here.
 	 */
 	if (fabric_path(path, HOST_FOLDER, folder) == 0 && mkdir(path, 0777) == 0)
 		(void)chmod(path, 0777);
@@ -115,7 +115,7 @@ void host_faults_visit(const char *folder,
 
 		if (now_ns < fault.end_ns || now_ns - fault.end_ns < 2 * fault.stage_ns)
 			visit(&fault, context);
-		/* Not at once, since the fault may be about to recur. */
+		/* Remove the file only after a second, since the fault may be about to recur. */
 		else if (now_ns - fault.end_ns > NS_PER_S)
 			unlinkat(dirfd(entries), entry->d_name, 0);
 	}

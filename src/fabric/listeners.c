@@ -1,4 +1,7 @@
-/* Sets and finds listeners, as byte-range locks. */
+/*
+ * Publishes and finds rdma_cm listeners, as byte-range locks on the fabric's table. See
+ * listeners.h.
+ */
 #include "fabric/listeners.h"
 
 #include <errno.h>
@@ -9,6 +12,7 @@
 /* Block 0 is never leased, so two keys' locks never touch, and the kernel never merges them. */
 static off_t first_byte_of(uint64_t key)
 {
+	/* Only 48 bits of the key fit in a file offset. */
 	return FIRST_BYTE + (off_t)(key >> 16) * FABRIC_QPN_BLOCKS;
 }
 

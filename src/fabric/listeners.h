@@ -1,7 +1,8 @@
 /*
- * Records which member listens for which connection requests. Each entry is a lock on one byte of
- * the table's file, far past its end, so the kernel removes it when its member dies. The high bits
- * of the byte's offset are the key, and the low bits are the member's block of QP numbers.
+ * Records which member (one process's open device; see table.h) listens for which connection
+ * requests. Each entry is a lock on one byte of the table's file, far past its end, so the kernel
+ * removes it when its member dies. The high bits of the byte's offset are the key, and the low bits
+ * are the member's block of QP numbers.
  */
 #pragma once
 

@@ -1,4 +1,7 @@
-/* Creates a member's liveness pipe, and opens those of its peers. */
+/*
+ * Creates the named pipe whose hang-up shows peers that this process has died, and opens the pipes
+ * of peers. See liveness.h.
+ */
 #include "fabric/liveness.h"
 
 #include <errno.h>
@@ -33,10 +36,7 @@ int liveness_pipe_open(const struct fabric_member *member, int *fd)
 	*fd = FD_ABOVE_STREAMS(openat(member->folder_fd, name.text, O_RDWR | OPEN_FLAGS));
 	if (*fd < 0)
 		return errno;
-	/*
-	 * The folder's mode keeps other users out. Root and the folder's owner may both need this
-	 * file.
-	 */
+	/* The folder keeps other users out. This mode lets its owner watch a process of root's. */
 	(void)fchmod(*fd, 0644);
 	return 0;
 }

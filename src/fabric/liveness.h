@@ -1,7 +1,7 @@
 /*
- * Liveness pipes turn a member's death into an event. Each member holds a named pipe open and never
- * writes to it, so peers that have the read end see a hang-up when it dies. Functions return 0 or
- * an errno.
+ * Liveness pipes turn the death of a member (one process's open device; see table.h) into an event.
+ * Each member holds a named pipe open and never writes to it, so peers that have the read end see a
+ * hang-up when it dies. Functions return 0 or an errno.
  */
 #pragma once
 

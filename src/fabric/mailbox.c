@@ -1,4 +1,7 @@
-/* Sends and receives handshakes, each with a descriptor, over Unix sockets. */
+/*
+ * Sends and receives handshakes over Unix sockets. Each passes a peer the descriptor of a pair of
+ * shared-memory rings. See mailbox.h.
+ */
 #include "fabric/mailbox.h"
 
 #include <errno.h>

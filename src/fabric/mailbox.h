@@ -1,8 +1,8 @@
 /*
- * A mailbox is a member's listening socket in the fabric's folder, through which peers pass it the
- * memory of their rings. A connection carries one handshake and is closed at once, so peers cost no
- * descriptors, however many there are. Handshakes wait in the socket's queue, which holds
- * thousands, and they outlive their senders.
+ * A mailbox is the listening socket of a member (see table.h) in the fabric's folder, through which
+ * peers pass it the memory of their rings. A connection carries one handshake and is closed at
+ * once, so peers cost no descriptors, however many there are. Handshakes wait in the socket's
+ * queue, which holds thousands, and they outlive their senders.
  */
 #pragma once
 
@@ -17,8 +17,8 @@ enum {
 struct mailbox {
 	int folder;
 	int listener;
-	int connection; /* of the handshake that mailbox_peek() has returned */
-	int spares[MAILBOX_SPARES];
+	int connection;             /* of the handshake that mailbox_peek() has returned */
+	int spares[MAILBOX_SPARES]; /* descriptors held in reserve */
 };
 
 /* Returns 0, or an errno after saying why. */

@@ -29,7 +29,7 @@ unsigned long namespace_inode(void)
 	return stat("/proc/thread-self/ns/net", &status) == 0 ? status.st_ino : 0;
 }
 
-/* It fails before Linux 5.14. */
+/* Fails before Linux 5.14, which added the cookie. */
 static bool read_cookie(char text[COOKIE_SIZE])
 {
 	int fd = FD_ABOVE_STREAMS(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));

@@ -1,4 +1,9 @@
-/* Binds rdma_cm ports, and finds conflicts within this process and with other processes. */
+/*
+ * Binds rdma_cm ports, and finds conflicts within this process and with other processes.
+ *
+ * A binding is a lock on a range of one file. Each port has FAMILY_BYTES for IPv4 and then as many
+ * for IPv6. An address locks the byte that it hashes to, and a wildcard locks its families' bytes.
+ */
 #include "fabric/ports.h"
 
 #include <errno.h>
@@ -36,8 +41,8 @@ static int open_file(struct ports *ports, const char *fabric)
 		return error;
 	}
 	/*
-	 * The folder's mode keeps other users out. Root and the folder's owner may both need this
-	 * file.
+	 * Mode 0666 is safe because the folder keeps other users out. It lets root and the folder's
+	 * owner share the file.
 	 */
 	(void)fchmod(ports->fd, 0666);
 	ports->is_open = true;

@@ -1,4 +1,7 @@
-/* Joins and leaves a fabric, and leases blocks of QP numbers. */
+/*
+ * Joins and leaves a fabric, and leases blocks of QP numbers. Each open device is a member, and
+ * holds one slot of the shared table. See table.h.
+ */
 #include "fabric/table.h"
 
 #include <errno.h>
@@ -80,8 +83,8 @@ static int map_file(struct fabric_member *member, int fd)
 	if (has_other_layout(fd))
 		return refuse_layout(member);
 	/*
-	 * The folder's mode keeps other users out. Root and the folder's owner may both need this
-	 * file.
+	 * Mode 0666 is safe because the folder keeps other users out. It lets root and the folder's
+	 * owner share the file.
 	 */
 	(void)fchmod(fd, 0666);
 	if (ftruncate(fd, sizeof(struct fabric_table)))
@@ -165,6 +168,7 @@ static int lock_free_slot(struct fabric_member *member, uint32_t *index)
 		if (seems_abandoned(table, *index))
 			error = try_slot(member, *index);
 	}
+	/* The first pass tries vacant slots, and the second tries all. */
 	for (uint32_t turn = 0; error == EAGAIN && turn < 2 * FABRIC_SLOTS; turn++) {
 		*index = turn % FABRIC_SLOTS;
 		if (turn >= FABRIC_SLOTS || is_vacant(table, *index))
@@ -209,6 +213,7 @@ static int take_slot(struct fabric_member *member, const struct gid *gids, unsig
 	struct fabric_slot *slot = &member->table->slots[index];
 
 	slot->identity = 0;
+	/* Count from 1, and wrap before the identity would overflow. No identity is 0. */
 	slot->generation = slot->generation % (UINT32_MAX / FABRIC_SLOTS) + 1;
 	slot->pid = getpid();
 	slot->multicast_classes = 0;

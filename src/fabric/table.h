@@ -1,6 +1,6 @@
 /*
  * The table that a fabric's members share: who is here, who owns which QP numbers, and how to wake
- * each member. A member is one function of a device, in one process.
+ * each member. A member is one process's instance of a device, like an SR-IOV virtual function.
  *
  * Any member may be killed between any two stores, so nothing here is a lock that another waits
  * for. A member holds its slot by a lock on one byte of the file. The kernel drops that lock when
@@ -43,18 +43,19 @@ struct fabric_slot {
 	struct gid gids[MAX_GIDS];
 	_Atomic uint64_t capture_id; /* of the file in which it records what it sends, or 0 */
 	/*
-	 * The peers that must not be told when `blocked_peers_owner` ends. That may be an earlier
-	 * owner of the slot.
+	 * The peers that a fault has cut off, and that must not learn when `blocked_peers_owner`
+	 * ends. That may be an earlier owner of the slot.
 	 */
 	struct blocked_peers blocked_peers;
 	atomic_uint blocked_peers_owner;
 
 	/* How awake the member is; see link/shm/wake.c. */
 	_Alignas(CACHE_LINE) atomic_uint asleep;
-	atomic_uint lease;
+	atomic_uint lease; /* an enum lease: the program polls, so peers need not wake it */
 	atomic_int cpu;
-	atomic_uint served_by_pollers;                /* one-sided packets in a row */
-	_Alignas(CACHE_LINE) atomic_uint lone_writes; /* to peers on its own CPU */
+	atomic_uint served_by_pollers; /* one-sided packets in a row */
+	/* WRITEs outside a stream, to peers on its own CPU */
+	_Alignas(CACHE_LINE) atomic_uint lone_writes;
 
 	/*
 	 * Set by peers: a handshake is in the member's mailbox, or a bit is set in `ring_requests`.
@@ -65,7 +66,10 @@ struct fabric_slot {
 	_Atomic uint64_t bell_words; /* which of `bells` may not be 0 */
 	/* A bit for each peer: its ring, which the member is not watching, has packets. */
 	_Alignas(CACHE_LINE) _Atomic uint64_t bells[FABRIC_SLOTS / 64];
-	/* A bit for each peer: it cannot make their rings, and asks the member to. */
+	/*
+	 * A bit for each peer: the peer cannot create the rings between them, and asks the member
+	 * to.
+	 */
 	_Atomic uint64_t ring_requests[FABRIC_SLOTS / 64];
 };
 

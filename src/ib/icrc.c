@@ -106,6 +106,7 @@ uint32_t icrc_add(uint32_t icrc, const uint8_t *bytes, size_t length)
 	return length ? crc32_gzip_refl(icrc, bytes, length) : icrc;
 }
 
+/* Multiplies two polynomials, modulo the CRC's. */
 static uint32_t multiply(uint32_t a, uint32_t b)
 {
 	uint32_t product = 0;

@@ -10,6 +10,7 @@ uint64_t mad_read(const uint8_t *mad, unsigned first_bit, unsigned bits)
 
 	for (unsigned byte = first_bit / 8; byte * 8 < end; byte++)
 		value = value << 8 | mad[byte];
+	/* Drop the bits of the last byte that lie past the field. */
 	value >>= -end % 8;
 	return bits < 64 ? value & ((UINT64_C(1) << bits) - 1) : value;
 }
@@ -29,6 +30,7 @@ struct gid mad_read_address(const uint8_t *ip_header, unsigned offset)
 	struct gid address;
 
 	memcpy(&address, ip_header + offset, sizeof(address));
+	/* The header's IP version is 4, so make the address IPv4-mapped. */
 	if (ip_header[1] >> 4 == 4) {
 		memset(address.raw, 0, 10);
 		memset(address.raw + 10, 0xff, 2);

@@ -36,7 +36,10 @@ enum mad_kind {
 	MAD_SIDR_REP,
 };
 
-/* Our ids hold the top 14 bits of one of the function's QP numbers, above a serial number. */
+/*
+ * Our communication ids hold the top 14 bits of one of the process's QP numbers, which identify the
+ * process, above a serial number.
+ */
 #define COMM_ID_SERIALS (1U << 18)
 
 static inline uint32_t comm_id_of(uint32_t qpn, uint32_t serial)

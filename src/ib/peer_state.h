@@ -1,6 +1,6 @@
 /*
- * The state of another function on this host. Connection managers ask for it, since they send no
- * probes.
+ * The state of another process's device on this host. A connection manager asks for it to tell a
+ * slow peer from a lost message.
  */
 #pragma once
 

@@ -17,6 +17,7 @@ enum part {
 	PAYLOAD = 1 << 6,
 };
 
+/* The size of each of those headers, by its bit's position. */
 static const uint8_t part_bytes[] = { 8, 16, 28, 4, 8, 4 };
 
 enum {
@@ -151,10 +152,12 @@ void wire_encode(const struct packet *packet, const uint8_t *payload, struct fra
 	uint32_t length = parts & PAYLOAD ? packet->length - skipped : 0;
 	uint32_t opcode = (uint32_t)(is_datagram ? WIRE_UD : packet->transport) << TRANSPORT_SHIFT |
 	                  (uint32_t)(operation - operations);
+	/* The BTH's second byte: solicited (1 bit), migrated (1), pad count (2), version (4). */
 	uint32_t bits = (packet->flags & PACKET_SOLICITED ? SOLICITED_BIT : 0) | MIGRATED_BIT |
 	                -length % 4 << 4;
 	bool wants_ack = packet->transport == PACKET_RC && packet_is_request(packet) &&
 	                 !(packet->flags & PACKET_NO_ACK);
+	/* The BTH's first word: the opcode, that byte, and the P_Key. */
 	uint8_t *to = put32(frame->headers, (opcode * 256 + bits) * 65536 + DEFAULT_PKEY);
 
 	to = put32(to, packet->dest_qpn & LOW_24);
@@ -199,6 +202,7 @@ static unsigned transport_of(const uint8_t *bth)
 /* The size of everything in the packet but its payload. */
 static uint32_t overhead_of(const uint8_t *bth, unsigned parts)
 {
+	/* Bits 4 and 5 of the second byte are the pad count. */
 	uint32_t bytes = BTH_BYTES + (bth[1] >> 4 & 3U) + ICRC_BYTES;
 
 	for (parts &= PAYLOAD - 1; parts; parts &= parts - 1)

@@ -12,8 +12,9 @@ enum {
 	WIRE_MAX_DATAGRAM = WIRE_MAX_HEADERS + WIRE_MAX_PAYLOAD + ICRC_BYTES,
 	WIRE_GRH_BYTES = 40,
 	WIRE_HEADROOM = WIRE_GRH_BYTES - BTH_BYTES, /* that decoding may write before a datagram */
-	WIRE_DEST_QPN = 4,                          /* where a word ends in it */
-	WIRE_MAD = BTH_BYTES + 8,                   /* where a MAD starts */
+	/* where the word that ends in the QP number starts */
+	WIRE_DEST_QPN = 4,
+	WIRE_MAD = BTH_BYTES + 8, /* where a MAD starts */
 };
 
 /* One MTU-sized packet, without its pad and ICRC. */
@@ -35,6 +36,7 @@ void wire_encode(const struct packet *packet, const uint8_t *payload, struct fra
 
 static inline uint32_t frame_trailer_bytes(const struct frame *frame)
 {
+	/* The pad rounds the payload up to a multiple of 4. */
 	return -(uint32_t)frame->payload_bytes % 4 + ICRC_BYTES;
 }
 

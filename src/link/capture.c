@@ -23,6 +23,7 @@ enum {
 	PAGE_BYTES = 4096, /* the real page size is a multiple of this */
 };
 
+/* Classic pcap with times in microseconds. Link type 1 is Ethernet. */
 static const struct file_header {
 	uint32_t magic;
 	uint16_t version[2];
@@ -117,8 +118,10 @@ void capture_datagram(struct capture *capture, const struct route *route, const 
 	clock_gettime(CLOCK_REALTIME, &now);
 
 	uint32_t size = (uint32_t)(end - headers) + length;
-	struct record_header record = { (uint32_t)now.tv_sec, (uint32_t)(now.tv_nsec / 1000), size,
-		                        size };
+	struct record_header record = { .seconds = (uint32_t)now.tv_sec,
+		                        .microseconds = (uint32_t)(now.tv_nsec / 1000),
+		                        .length = size,
+		                        .original_length = size };
 	struct iovec parts[] = { { &record, sizeof(record) },
 		                 { headers, size - length },
 		                 { (void *)datagram, length } };

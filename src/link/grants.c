@@ -1,4 +1,7 @@
-/* Lookups and changes in a table of grants. */
+/*
+ * Lookups and changes in a table of grants: the QPs and regions that one peer may read or write
+ * directly, with no packets. See grants.h.
+ */
 #include "link/grants.h"
 
 #include <string.h>
@@ -19,7 +22,9 @@ static uint32_t holder_of(uint64_t progress)
 	return (uint32_t)(progress >> 32);
 }
 
-/* Call it before a change and after. It is a full barrier. */
+/*
+ * Call it before a change and after, so that the version is odd in between. It is a full barrier.
+ */
 static void mark_change(struct grants *grants)
 {
 	atomic_fetch_add(&grants->version, 1);
@@ -57,6 +62,7 @@ bool grants_offer(struct grants *grants, const struct qp_grant *qp, const struct
 	uint32_t holder = holder_of(load_relaxed(&entry->progress));
 	bool evicts = listed->pd && listed->key != key->key;
 
+	/* Another QP has the entry, or this QP and key are granted already. */
 	if ((holder && holder != qp->qpn) ||
 	    (is_open(grants, entry, qp->qpn) && listed->pd && !evicts))
 		return were_void;
@@ -115,6 +121,7 @@ void grants_catch_up(struct grants *grants, uint32_t qpn, uint32_t *psn)
 	_Atomic uint64_t *word = &QP_ENTRY(grants, qpn)->progress;
 	uint64_t progress = load_acquire(word);
 
+	/* A low half wider than a 24-bit PSN is NO_PSN: nothing was placed. */
 	if (holder_of(progress) != qpn || (uint32_t)progress >> 24)
 		return;
 	*psn = (uint32_t)progress;

@@ -41,7 +41,7 @@ struct link_path {
 	/* Only the device uses the fields below. */
 	struct list waiters; /* its QPs that wait for room here */
 	uint32_t held[2];    /* packets that a fault is holding back, outbound and inbound */
-	bool is_grantee;
+	bool is_grantee;     /* the peer was ever granted direct access; see grants.h */
 	struct link_path *next_grantee;
 };
 
@@ -135,7 +135,7 @@ struct link_cm_ops {
 	int (*allow_watching)(struct link *link);
 	/*
 	 * Adds or removes a listener under `key`; `qpn` is any QP number of ours. Finding a
-	 * listener returns a QP number of another function that has set the key, or 0.
+	 * listener returns a QP number of another process's device that has set the key, or 0.
 	 */
 	int (*set_listener)(struct link *link, uint64_t key, uint32_t qpn, bool is_on);
 	uint32_t (*find_listener)(struct link *link, uint64_t key);
@@ -146,7 +146,7 @@ struct link_cm_ops {
 	 */
 	int (*watch)(struct link *link, const struct gid *gid, uint32_t qpn);
 	enum peer_state (*peer_state_of)(struct link *link, const struct gid *gid, uint32_t qpn);
-	/* Sets the peers that must not be told when this process ends. */
+	/* Sets the peers that must not learn when this process ends. */
 	void (*set_blocked_peers)(struct link *link, const struct blocked_peers *blocked_peers);
 };
 
@@ -158,7 +158,10 @@ enum link_placement {
 	PLACEMENT_REMOTE_FAULT,
 };
 
-/* Direct placement; see link/grants.h. */
+/*
+ * Direct placement, in which a requester copies straight to or from its peer's memory. See
+ * link/grants.h.
+ */
 struct link_direct_ops {
 	/*
 	 * The grants that this peer reads, or NULL. The caller may write them until the link next
@@ -186,8 +189,8 @@ struct link_network {
 	void (*take_forwarded)(struct link *link, struct link_sink *sink,
 	                       const struct packet *packet, const void *payload);
 	/*
-	 * Sets the exit MAD that this peer gets if we die, or with NULL removes it. `*entry`
-	 * identifies it, and starts at 0.
+	 * Sets the exit MAD, a disconnect or reject message that this peer gets if we die, or with
+	 * NULL removes it. `*entry` identifies it, and starts at 0.
 	 */
 	int (*set_exit_mad)(struct link *link, uint32_t *entry, const struct gid *peer,
 	                    const uint8_t *mad);
@@ -221,7 +224,7 @@ struct link {
 	void (*tap)(struct link *link, const struct link_tapped_packet *tapped);
 };
 
-/* Returns one of the target's QP numbers, or 0 if no other function listens there. */
+/* Returns one of the target's QP numbers, or 0 if no other device listens there. */
 static inline uint32_t link_find_mad_owner(struct link *link, const struct mad_target *target,
                                            const struct gid *gid)
 {

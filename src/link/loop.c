@@ -1,4 +1,6 @@
-/* The loopback link, which queues each packet for its own sender. */
+/*
+ * The loopback link, which queues each packet for its own sender. Annexes use it (see nic/annex.h).
+ */
 #include "link/loop.h"
 
 #include <stdlib.h>

@@ -1,4 +1,8 @@
-/* Copies through a pin that is indirect, and the report that a WR has used released memory. */
+/*
+ * Copies to and from registered memory that the program has since unmapped, moved or protected, and
+ * reports that a WR used it. Its pin is then called indirect, and extents record where the pages
+ * are now. See pin.h and extent.h.
+ */
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -23,12 +27,12 @@ struct access {
 	size_t length;
 	bool writes;
 	bool reports;
-	/* The first release that it met and that is yet to be reported. */
+	/* The first unreported call by which the program gave up pages that this copy met. */
 	struct release release;
 	bool has_failed;
 };
 
-/* This file lets a process write to its private mappings, whatever their protection. */
+/* /proc/thread-self/mem lets a process write to its private mappings, whatever their protection. */
 static bool copy_by_force(void *buffer, uintptr_t address, size_t length, bool writes)
 {
 	long fd = syscall(SYS_openat, AT_FDCWD, "/proc/thread-self/mem",
@@ -162,17 +166,22 @@ static bool copy(struct access access)
 
 bool pin_read_indirect(void *to, struct pinned from, size_t length)
 {
-	return copy((struct access){ from, to, length, .reports = true });
+	return copy(
+		(struct access){ .memory = from, .buffer = to, .length = length, .reports = true });
 }
 
 bool pin_write_indirect(struct pinned to, const void *from, size_t length)
 {
-	return copy((struct access){ to, (void *)from, length, .writes = true, .reports = true });
+	return copy((struct access){ .memory = to,
+	                             .buffer = (void *)from,
+	                             .length = length,
+	                             .writes = true,
+	                             .reports = true });
 }
 
 bool pin_peek(void *to, struct pinned from, size_t length)
 {
-	return copy((struct access){ from, to, length, .reports = false });
+	return copy((struct access){ .memory = from, .buffer = to, .length = length });
 }
 
 enum pin_state pin_state_of(struct pinned memory, size_t length)

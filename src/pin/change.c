@@ -1,4 +1,9 @@
-/* Keeps a pin's pages reachable when the program unmaps, moves or protects their address range. */
+/*
+ * Keeps a pin's pages reachable when the program unmaps, moves or protects their address range.
+ *
+ * A pin stands for the pages of a registered region (see pin.h). An extent is a contiguous part of
+ * a pin, and a release is the call by which the program gave pages up (see extent.h).
+ */
 #include "pin/change.h"
 
 #include <errno.h>
@@ -52,7 +57,7 @@ bool change_meets_pins(struct range pages)
 
 bool change_lock(struct change *change, struct range range, unsigned without_flags)
 {
-	struct stack stack = { 1, { (uintptr_t)change->caller } };
+	struct stack stack = { .depth = 1, .addresses = { (uintptr_t)change->caller } };
 
 	if (!has_extents(range, (struct extent_filter){ .without = without_flags }))
 		return false;

@@ -1,7 +1,8 @@
 /*
- * What a hook does around a call that changes the address space. It describes the change before it
- * passes the call on, and calls change_finish() afterwards. No lock is held in between, since the
- * next function may be another library's hook. All of these keep errno.
+ * What a hook in preload/ does, to keep registered pages reachable (see pin.h), around a call that
+ * changes the address space. It describes the change before it passes the call on, and calls
+ * change_finish() afterwards. No lock is held in between, since the next function may be another
+ * library's hook. All of these keep errno.
  *
  * A change may be seen twice, when that other hook makes the system call through libc. The second
  * time finds nothing to do.

@@ -65,6 +65,7 @@ void *dma_copy_past_cache(void *to, const void *from, size_t length)
 	size_t done = 0;
 
 #if defined(__SSE2__)
+	/* The bytes up to the next cache line are copied the ordinary way. */
 	done = -(uintptr_t)to % CACHE_LINE;
 	if (done > length)
 		done = length;

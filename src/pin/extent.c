@@ -1,4 +1,8 @@
-/* Splits, joins and finds extents, in a range tree of their current addresses. */
+/*
+ * Splits, joins and finds extents, in a range tree of their current addresses.
+ *
+ * An extent is a contiguous part of a registered region's pages; see extent.h.
+ */
 #include "pin/extent.h"
 
 #include <sys/mman.h>
@@ -196,7 +200,7 @@ static bool add_to_selection(struct range_node *node, void *context)
 struct extent *extents_select(struct range range, struct extent_filter filter)
 {
 	struct extent *chain;
-	struct selection selection = { filter, &chain };
+	struct selection selection = { .filter = filter, .end = &chain };
 	bool had_direct_pin = false;
 	bool had_granted_pin = false;
 
@@ -216,7 +220,10 @@ struct extent *extents_select(struct range range, struct extent_filter filter)
 	}
 	if (!had_direct_pin)
 		return chain;
-	/* An engine may be granting one of the pins just now, so the engines are awaited first. */
+	/*
+	 * A device may be giving a peer direct access to one of the pins just now, so wait for the
+	 * devices first, and only then revoke the peers' access.
+	 */
 	pin_await_users(false);
 	for (struct extent *extent = chain; extent; extent = extent->next_selected)
 		had_granted_pin |= atomic_exchange(&extent->pin->is_granted, false);

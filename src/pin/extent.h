@@ -1,6 +1,6 @@
 /*
- * Extents record where the pages of each pin are now. Private to pin/. The pin lock guards all of
- * it.
+ * Extents record where the pages of each pin (a registered region; see pin.h) are now. Private to
+ * pin/. The pin lock guards all of it.
  */
 #pragma once
 

@@ -1,4 +1,7 @@
-/* Maintains the filters that free() consults, and detects when glibc trims a heap under a pin. */
+/*
+ * Maintains the filters that tell free() whether a block may hold registered memory, and detects
+ * when glibc trims a heap under such memory. heap.h explains the scheme.
+ */
 #include "pin/heap.h"
 
 #include <errno.h>
@@ -52,7 +55,10 @@ static size_t entry_of(uintptr_t address)
 	return heap_alias_of(address) >> HEAP_PAGE_BITS;
 }
 
-/* The range is not empty, and lies within one page. */
+/*
+ * Returns a bit for each cache line that the range touches. The range is not empty, and lies within
+ * one page.
+ */
 static uint64_t lines_of(struct range range)
 {
 	return UINT64_MAX << (range.start % HEAP_PAGE >> LINE_BITS) &
@@ -146,7 +152,7 @@ static bool read_header(uintptr_t base, struct heap_header *header)
 	       header->size && header->size <= THREAD_HEAP_BYTES && header->size % HEAP_PAGE == 0;
 }
 
-/* It reads words that glibc changes under locks of its own. */
+/* Returns where the heap ends now. This reads words that glibc changes under locks of its own. */
 __attribute__((no_sanitize("thread"))) static uintptr_t end_of_heap(uintptr_t base)
 {
 	struct heap_header header;

@@ -25,7 +25,8 @@ enum {
 
 /*
  * One filter has an entry for each page and the other for each zone. Each serves blocks no longer
- * than its unit. A block whose alias is at or above its entry's value overlaps no pin's last page.
+ * than its unit. An address's alias is its low HEAP_ALIAS_BITS. A block whose alias is at or above
+ * its entry's value overlaps no pin's last page.
  */
 extern _Atomic uint32_t heap_page_filter[1 << (HEAP_ALIAS_BITS - HEAP_PAGE_BITS)];
 extern _Atomic uint32_t heap_zone_filter[1 << (HEAP_ALIAS_BITS - HEAP_ZONE_BITS)];

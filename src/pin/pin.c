@@ -1,4 +1,9 @@
-/* Creates and destroys pins, holds the pin lock, and waits for copies that are under way. */
+/*
+ * Creates and destroys pins, holds the pin lock, and waits for copies that are under way.
+ *
+ * A pin keeps a registered region's pages reachable, whatever the program maps there later. See
+ * pin.h.
+ */
 #include "pin/pin.h"
 
 #include <errno.h>

@@ -36,7 +36,10 @@ struct pin {
 	bool has_freed_block; /* see heap.h */
 };
 
-/* Something that copies at pins' addresses: an engine of the device, or a peer with grants. */
+/*
+ * Something that copies at pins' addresses: a device (an engine), or a peer with direct access
+ * (grants; see link/grants.h).
+ */
 struct pin_user {
 	struct list link;
 	_Atomic(void *) copying_thread; /* an engine's, between pin_enter() and pin_leave() */

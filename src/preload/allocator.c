@@ -1,6 +1,9 @@
 /*
- * The hooks on free() and its kin, for the allocators whose own system calls pass no hook: glibc's
- * and the sanitizers'. Others, such as jemalloc and tcmalloc, are seen in mappings.c.
+ * The hooks on free() and its kin, for the allocators whose own system calls bypass our hooks:
+ * glibc's and the sanitizers'. Others, such as jemalloc and tcmalloc, are seen in mappings.c.
+ *
+ * They keep registered memory (pins; see pin/pin.h and pin/heap.h) reachable when the program frees
+ * it.
  */
 #include <dlfcn.h>
 #include <gnu/lib-names.h>
@@ -86,7 +89,10 @@ static void before_free(void *block, struct change change)
 		change_unmap(&change,
 		             (struct range){ (uintptr_t)chunk_of(block) - header.mapping_offset,
 		                             bytes_of(block).end });
-		/* The header's page may have gone aside, and free() is yet to read it. */
+		/*
+		 * The header's page may have been moved away to keep it for the device, and free()
+		 * is yet to read it.
+		 */
 		if (change.release)
 			*chunk_of(block) = header;
 	} else {
@@ -124,6 +130,10 @@ static void *reallocate_mapped(void *block, size_t size, struct change change)
 	struct range bytes = bytes_of(block);
 
 	if (size <= range_length(bytes) - sizeof(struct chunk)) {
+		/*
+		 * The end of the mapping once glibc has rounded the size, with its header, to 16
+		 * bytes.
+		 */
 		uintptr_t end = page_ceiling(bytes.start + ((size + sizeof(size_t) + 15) & ~15UL) -
 		                             sizeof(size_t));
 

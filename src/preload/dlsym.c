@@ -52,7 +52,10 @@ UNCHECKED static bool is_patched_by_caches(const char *name)
 
 UNCHECKED static void *look_past_hook(void *handle, const char *name)
 {
-	/* Being volatile, it keeps the last call from becoming a jump, which would change the caller. */
+	/*
+	 * The volatile variable keeps the last call from becoming a jump, which would change the
+	 * caller.
+	 */
 	void *volatile address = next_dlsym()(handle, name);
 
 	if ((const char *)address >= __ehdr_start && (const char *)address < __etext)

@@ -1,6 +1,7 @@
 /*
- * The hooks on the calls that change the address space, which keep each region on its pages. The
- * program's call goes on unchanged, since UCX and libfabric watch the same functions inside libc.
+ * The hooks on the calls that change the address space, which keep each registered region on its
+ * original pages (see pin/change.h). The program's call goes on unchanged, since UCX and libfabric
+ * watch the same functions inside libc.
  */
 #undef _FORTIFY_SOURCE
 #undef _FILE_OFFSET_BITS /* or the headers would rename mmap() */
@@ -248,7 +249,7 @@ static int destabilize_module(struct dl_phdr_info *module, size_t size, void *co
 	return 0;
 }
 
-/* Only the loader knows which modules will go, and it unmaps them past every hook. */
+/* Only the loader knows which modules will go, and no hook sees it unmap them. */
 EXPORT int dlclose(void *handle)
 {
 	struct change change = CHANGE_BY(dlclose);

@@ -16,7 +16,7 @@
 struct mount {
 	const char *parent;
 	const char *name;
-	bool has_nodes;
+	bool has_nodes; /* its files are device nodes */
 };
 
 static const struct mount mounts[] = {

@@ -1,4 +1,8 @@
-/* The hooks on calls that truncate a file or punch holes in it, which destroy its mapped pages. */
+/*
+ * The hooks on calls that truncate a file or punch holes in it, which destroy its mapped pages.
+ *
+ * Registered pages are copied first; see pin/change.h.
+ */
 #undef _FORTIFY_SOURCE
 #undef _FILE_OFFSET_BITS /* or the headers would rename these functions */
 #undef _TIME_BITS

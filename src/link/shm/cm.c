@@ -230,6 +230,7 @@ bool shm_peer_monitor_report(struct shm_link *shm, struct link_sink *sink)
 	return true;
 }
 
+/* Whether a fault at that peer has cut it off from us, so that we must not see it exit. */
 static bool has_blocked_us(const struct shm_link *shm, uint32_t identity)
 {
 	const struct fabric_slot *theirs = fabric_slot_of(&shm->member, identity);

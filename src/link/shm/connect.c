@@ -1,7 +1,7 @@
 /*
- * Sets up the rings between two members. Whichever member needs them first creates both, so a
- * member that has received a packet can always answer. If both create a pair at once, each writes
- * to a ring of its own pair.
+ * Sets up the rings between two members (open devices; see fabric/table.h). Whichever member needs
+ * them first creates both, so a member that has received a packet can always answer. If both create
+ * a pair at once, each writes to a ring of its own pair.
  *
  * The data path needs no other system resources, and a program that sandboxes itself may later be
  * refused these. So the rings are created when a QP is connected, with spare descriptors if need
@@ -216,6 +216,7 @@ static void answer_ring_requests(struct shm_link *shm)
 	for (uint32_t word = 0; word < FABRIC_SLOTS / 64; word++) {
 		uint64_t bits = words[word] ? atomic_exchange(&words[word], 0) : 0;
 
+		/* Visit each set bit, lowest first. */
 		for (; bits; bits &= bits - 1) {
 			uint32_t index = word * 64 + (uint32_t)__builtin_ctzll(bits);
 			struct shm_peer *peer =

@@ -1,8 +1,10 @@
 /*
- * Direct placement between processes, and the choice between it and the rings.
+ * Direct placement between processes, in which a requester copies straight to or from its peer's
+ * memory (see link/grants.h), and the choice between that and the rings.
  *
- * It costs a system call, which is far less than waking the peer and far more than a ring to a peer
- * that is awake. A stream is also quicker through the ring, where two cores share the copying.
+ * A placement costs a system call, which is far less than waking the peer and far more than a ring
+ * to a peer that is awake. A stream is also quicker through the ring, where two cores share the
+ * copying.
  */
 #include "link/shm/private.h"
 
@@ -53,7 +55,8 @@ void shm_direct_close(struct shm_peer *peer)
 }
 
 /*
- * A peer that polls may or may not be polling when a request arrives. Only sending one shows which.
+ * Whether the peer would serve a packet without being woken; see the leases in wake.c. Only sending
+ * a request shows whether a polling peer serves it, so one in TRIAL_PERIOD is sent as a trial.
  */
 static bool is_served_at_once(struct shm_peer *peer)
 {
@@ -99,7 +102,9 @@ static enum link_placement place(struct link *link, struct link_path *path,
 	struct shm_peer *peer = shm_peer_of(path);
 	struct ring_memory *memory = peer->out.memory;
 
-	/* The target publishes its pid and guard page before its first grant. */
+	/*
+	 * The target publishes its pid and guard page (see remote_copy.h) before its first grant.
+	 */
 	if (!load_acquire(&memory->grants.version))
 		return PLACEMENT_DECLINED;
 	if (memory->target.pid_namespace != shm->party.pid_namespace)

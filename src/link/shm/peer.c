@@ -1,4 +1,9 @@
-/* Looks peers up by their identity, and frees the rings of those that have died. */
+/*
+ * Looks peers up by their identity, and frees the rings of those that have died.
+ *
+ * An identity names a slot of the fabric's table and one generation of that slot's owners (see
+ * fabric/table.h).
+ */
 #include <stdlib.h>
 
 #include "link/shm/private.h"
@@ -77,7 +82,8 @@ bool shm_peer_is_alive(struct shm_link *shm, struct shm_peer *peer)
 		return true;
 	shm_peer_mark_dead(peer);
 	/*
-	 * The peer's last packets may be unread, and it may have died before it could set its bell.
+	 * The peer's last packets may be unread, and it may have died before it could flag its ring
+	 * in our `bells` (see receive.c).
 	 */
 	if (peer->in.memory && (ring_has_packet(&peer->in) || peer->next_in)) {
 		shm_watch(shm, peer);

@@ -13,8 +13,8 @@
 /* Recent history of direct placement into one peer's memory; see direct.c. */
 struct shm_placer {
 	bool is_disabled;
-	uint32_t chances;
-	uint32_t run_length;
+	uint32_t chances;    /* counts requests, to send every so many as a trial packet */
+	uint32_t run_length; /* requests that followed each other closely */
 	uint64_t last_end_ns;
 };
 
@@ -66,9 +66,9 @@ struct shm_waker {
 	_Atomic uint64_t deadline_ns;
 	_Atomic uint64_t sleeps_until_ns; /* 0 while the progress thread is awake */
 	atomic_bool stopping;
-	_Atomic pthread_t server;
+	_Atomic pthread_t server; /* the progress thread */
 	atomic_uint polls;
-	atomic_uint polls_at_lapse;
+	atomic_uint polls_at_lapse;            /* `polls` when the lease last ended */
 	atomic_uint idle_polls;                /* since the last packet */
 	_Atomic(struct fabric_slot *) partner; /* the peer that we last sent to */
 	struct backoff yielding;
@@ -127,6 +127,10 @@ static inline bool shm_burst_is_over(const struct shm_link *shm)
 	return shm->burst_bytes >= 2 * RING_BYTES;
 }
 
+/*
+ * While a program polls, peers need not wake its progress thread. This says for which packets; see
+ * wake.c.
+ */
 enum lease {
 	LEASE_NONE,
 	LEASE_COMPLETIONS, /* for packets that the program will poll for */

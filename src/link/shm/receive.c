@@ -91,6 +91,7 @@ static uint32_t read_batch(struct shm_link *shm, struct shm_peer *peer, struct l
 	return packets;
 }
 
+/* Watches each ring whose writer has set its bit. `x &= x - 1` clears the lowest set bit. */
 static void answer_bells(struct shm_link *shm)
 {
 	struct fabric_slot *slot = shm->member.slot;

@@ -1,4 +1,7 @@
-/* Copies with process_vm_readv() and process_vm_writev(), and cancels such copies at the target. */
+/*
+ * Copies with process_vm_readv() and process_vm_writev(), and cancels such copies at the target.
+ * remote_copy.h explains the guard page that makes this safe.
+ */
 #include "link/shm/remote_copy.h"
 
 #include <errno.h>
@@ -59,6 +62,7 @@ static void *map_guard(void)
 		if (hint)
 			return guard;
 		munmap(guard, page);
+		/* Setting the `page` bit keeps the hint from being NULL. */
 		hint = (void *)(((uintptr_t)guard - random_unseeded() % GUARD_POSITIONS * page) |
 		                page);
 	}
@@ -125,6 +129,7 @@ static enum copy_result whose_fault(const struct transfer *transfer)
 
 static enum copy_result result_of(long copied, const struct transfer *transfer)
 {
+	/* The count includes the guard's byte. */
 	if (copied > transfer->length)
 		return COPY_DONE;
 	if (copied == -EPERM || copied == -ENOSYS)
@@ -203,7 +208,7 @@ static int read_thread_file(const struct copy_slot *slot, pid_t thread, const ch
 }
 
 /* A frozen thread, as in a paused container, still shows the call that it has just left. */
-static bool may_sleep_in_call_process_vm(const struct copy_slot *slot, pid_t thread)
+static bool may_sleep_in_call(const struct copy_slot *slot, pid_t thread)
 {
 	char text[PROC_TEXT_SIZE];
 
@@ -239,16 +244,17 @@ static bool may_be_copying(const struct copy_slot *slot, pid_t thread, uint64_t 
 	char text[PROC_TEXT_SIZE];
 	int error = read_thread_file(slot, thread, "stat", text);
 
-	/* With no /proc, as after a chroot, only the thread's death can be told. */
+	/* With no /proc, as after a chroot, we can learn only whether the thread has died. */
 	if (error)
 		return tgkill(slot->process, thread, 0) == 0 || errno != ESRCH;
 
 	const char *name_end = strrchr(text, ')');
 
+	/* Stopped, traced, a zombie or dead. */
 	if (!name_end || strchr("TtZX", name_end[2]))
 		return false;
 	if (name_end[2] != 'R')
-		return may_sleep_in_call_process_vm(slot, thread);
+		return may_sleep_in_call(slot, thread);
 
 	uint64_t ticks = cpu_ticks_in(name_end + 2);
 

@@ -1,4 +1,7 @@
-/* Maps rings, and writes and reads their packets. */
+/*
+ * Maps the shared-memory rings between two processes, and writes and reads their packets. See
+ * ring.h.
+ */
 #include "link/shm/ring.h"
 
 #include <assert.h>
@@ -192,6 +195,7 @@ void ring_trim(struct ring_writer *writer)
 	bool keeps_slots = writer->packets > UINT32_MAX - RING_SLOTS;
 	uint8_t *start = keeps_slots ? memory->bytes : (uint8_t *)memory->slots;
 
+	/* Round up to a page. */
 	start += -(uintptr_t)start % (uintptr_t)getpagesize();
 	madvise(start, (size_t)((uint8_t *)(memory + 1) - start), MADV_REMOVE);
 }
@@ -237,6 +241,7 @@ enum ring_state ring_read(struct ring_reader *reader, struct packet *packet, con
 		if (stamp != reader->packets + 1)
 			return RING_GARBAGE;
 	}
+	/* An empty slot is unused, or has the stamp of the lap before. */
 	if (stamp != reader->packets + 1)
 		return stamp == 0 || stamp == reader->packets + 1 - RING_SLOTS ? RING_EMPTY
 		                                                               : RING_GARBAGE;

@@ -43,7 +43,10 @@ struct backlog_entry {
 /* Fields are two lines apart, since processors fetch lines in pairs. */
 struct ring_memory {
 	/* Written by the reader. */
-	/* The reader polls this ring, so the writer need not set a bell. */
+	/*
+	 * The reader polls this ring, so the writer need not flag it in the reader's `bells` (see
+	 * receive.c).
+	 */
 	_Alignas(2 * CACHE_LINE) atomic_uint watched;
 	/* The reader found garbage, and has stopped. */
 	atomic_uint rejected;
@@ -55,7 +58,7 @@ struct ring_memory {
 	/* Written by the writer. */
 	_Alignas(2 * CACHE_LINE) atomic_uint backlog_written;
 
-	/* For the writer to place directly in the reader's memory. */
+	/* For the writer to copy straight into the reader's memory; see link/grants.h. */
 	_Alignas(2 * CACHE_LINE) struct copy_slot copy;
 	_Alignas(2 * CACHE_LINE) struct copy_party target;
 	struct grants grants;

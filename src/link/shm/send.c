@@ -1,6 +1,7 @@
 /*
  * Sending, and what happens when a ring is full. Requests and READ responses wait. A datagram or an
- * ACK goes to the ring's backlog, since the completion that follows it lets the program exit.
+ * ACK goes to the ring's backlog (an overflow queue; see ring.h), since the completion that follows
+ * it lets the program exit.
  */
 #include "link/shm/private.h"
 #include "pin/dma.h"
@@ -71,10 +72,10 @@ enum link_room shm_reserve(struct link *link, struct link_path *path, const stru
 }
 
 /*
- * A thread that is busy copying may not poll during a whole nap of the progress thread (see
- * wake.c). If the lease ended, each ACK would wake the progress thread, which would only wait for
- * the device's lock. So a copy counts as a poll. It does not start a lease, since the program may
- * have armed a CQ.
+ * Counts a large copy as a poll. While a program polls, it holds a lease that keeps peers from
+ * waking the progress thread (see wake.c). A thread that is busy copying may not poll for so long
+ * that the lease ends, and then each ACK would wake the progress thread, only for it to wait for
+ * the device's lock. A copy does not start a lease, since the program may have armed a CQ.
  */
 static void end_large_copy(struct shm_link *shm, struct shm_peer *peer, uint32_t length)
 {

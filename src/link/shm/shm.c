@@ -66,13 +66,17 @@ static bool is_alive(struct link *link, struct link_path *path)
 {
 	struct shm_peer *peer = shm_peer_of(path);
 
-	/* A peer that cannot map our ring will never echo, and must not be waited for. */
+	/*
+	 * A peer that cannot map our ring will never answer a probe (see ib/packet.h), and must not
+	 * be waited for.
+	 */
 	if (peer->slot->mailbox_is_stuck && peer->out.memory && !peer->out.memory->consumed &&
 	    !peer->out.memory->watched)
 		return false;
 	return shm_peer_is_alive(shm_link_of(link), peer);
 }
 
+/* Tells the peer to look at our ring, which it is not watching; see receive.c. */
 static void ring_bell(struct shm_link *shm, struct fabric_slot *slot)
 {
 	uint32_t index = fabric_slot_index(shm->member.identity);
@@ -81,6 +85,7 @@ static void ring_bell(struct shm_link *shm, struct fabric_slot *slot)
 	atomic_fetch_or(&slot->bell_words, UINT64_C(1) << index / 64);
 }
 
+/* Whether we sent a one-sided request outside a stream, which the peer may be spinning on. */
 static bool has_lone_write(const struct shm_peer *peer)
 {
 	return peer->placed ||
@@ -240,8 +245,8 @@ static void share_with_child(struct ring_memory *memory)
 }
 
 /*
- * Revokes the grants, since data placed in the parent's memory after the fork would never reach the
- * child.
+ * Prepares for a fork after which the child may take over (see os/handover.h). Revokes direct
+ * access, since data placed in the parent's memory after the fork would never reach the child.
  */
 void shm_link_prepare_offer(struct link *link)
 {

@@ -17,7 +17,7 @@
 enum {
 	POLLS_TO_LEASE = 16, /* more than a program makes between arming a CQ and sleeping */
 	POLLS_TO_RENEW = 8,
-	SERVED_TO_WIDEN = 64,
+	SERVED_TO_WIDEN = 64, /* one-sided packets that pollers serve before LEASE_ALL */
 	YIELDING_POLLS = 64,
 	NAP_NS = 1000000,
 	LINGER_NS = 50000,

@@ -1,6 +1,9 @@
 /*
  * What connection managers need of the UDP link. It also answers MADs that no connection manager
  * takes.
+ *
+ * An exit MAD is the disconnect or reject that a remote peer gets if this process dies; see
+ * exit_mads.h.
  */
 #include <poll.h>
 #include <unistd.h>
@@ -17,7 +20,9 @@ enum {
 	EXIT_MADS_PER_GAP = 64, /* as many as a default socket buffer holds */
 };
 
-/* A member that has died still has its addresses in its slot. */
+/*
+ * A member (an open device; see fabric/table.h) that has died still has its addresses in its slot.
+ */
 static bool is_remote(const struct udp_link *udp, const struct gid *gid, uint32_t qpn)
 {
 	uint32_t owner = fabric_owner_of(udp->member, qpn);
@@ -118,7 +123,11 @@ static struct packet mad_packet(void)
 	};
 }
 
-/* Returns false if the MAD needs no answer. `answer` must be zeroed. */
+/*
+ * Answers a REQ with a REJ, a SIDR_REQ with a refusal, and a DREQ with a DREP. A body starts with
+ * the sender's id and then the receiver's. Returns false if the MAD needs no answer. `answer` must
+ * be zeroed.
+ */
 static bool write_answer(const uint8_t *mad, uint8_t *answer)
 {
 	uint64_t kind = mad_read(mad, MAD_ATTRIBUTE * 8, 16);

@@ -1,4 +1,7 @@
-/* Writes a function's exit-MAD file, and reads the files of dead processes. */
+/*
+ * Writes the file of MADs that end this process's remote connections if it dies, and reads the
+ * files of dead processes. See exit_mads.h.
+ */
 #include "link/udp/exit_mads.h"
 
 #include <dirent.h>

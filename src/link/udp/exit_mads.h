@@ -1,6 +1,7 @@
 /*
- * Exit MADs: those that a kernel would send to a function's remote peers if its process died. The
- * function keeps them in a file, locked while the process lives, in a folder that `run` watches.
+ * Exit MADs: those that a kernel would send to a process's remote peers, to end their connections,
+ * if it died. Each open device keeps them in a file, locked while the process lives, in a folder
+ * that `run` watches.
  */
 #pragma once
 

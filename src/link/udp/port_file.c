@@ -1,4 +1,4 @@
-/* Claims an address for a fabric, and maps the file that its listening members share. */
+/* Claims an address for a fabric, and maps the file that its processes with --listen share. */
 #include "link/udp/port_file.h"
 
 #include <dirent.h>

@@ -14,7 +14,7 @@ struct roce_port_counters {
 
 struct roce_port {
 	struct roce_port_counters counters;
-	atomic_uint index_probes;
+	atomic_uint index_probes; /* the serial number of the last index probe; see share.c */
 	/* Changes with the socket indices, and with the QP numbers that their members own. */
 	atomic_uint revision;
 	/*

@@ -5,7 +5,7 @@
 #include "link/udp/private.h"
 #include "os/log.h"
 
-/* A packet that one member forwards to another. */
+/* A packet that reached the wrong process of this host, and is forwarded; see share.c. */
 struct forwarded_packet {
 	struct route route;
 	uint8_t headroom[WIRE_HEADROOM];
@@ -176,6 +176,10 @@ static void take_read(struct arrival *arrival, struct mmsghdr *message, struct u
 			min_u32(message->msg_len - offset, segment ? segment : UINT32_MAX);
 
 		take_datagram(arrival, read->bytes + WIRE_HEADROOM + offset, length);
+		/*
+		 * The sender's kernel counts the IPv4 id up through a batch, and the ICRC covers
+		 * it.
+		 */
 		arrival->route.id++;
 		offset += length;
 	} while (offset < message->msg_len);

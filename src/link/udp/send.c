@@ -43,6 +43,7 @@ enum link_room udp_reserve(struct udp_link *udp, struct link_path *path,
 {
 	struct udp_outbox *outbox = &udp->outbox;
 
+	/* Opcodes past PACKET_ACK are our own, and RoCE cannot carry them. */
 	if (packet->opcode > PACKET_ACK || udp->lacks_address)
 		return LINK_LOST;
 	if (!fits(outbox, packet) && !outbox->is_stuck)

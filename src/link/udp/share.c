@@ -1,6 +1,6 @@
 /*
- * Shares one UDP port among a fabric's members. Each has a socket on it, with SO_REUSEPORT, and a
- * classic BPF program picks the socket by QP number.
+ * Shares one UDP port among a fabric's members (the open devices of this host's processes). Each
+ * has a socket on it, with SO_REUSEPORT, and a classic BPF program picks the socket by QP number.
  *
  * The program names a socket by its index in the kernel's array. No call reports that index, and it
  * changes when another socket closes. So members learn their indices from an index probe: a
@@ -75,7 +75,9 @@ static struct sock_filter *write_prologue(struct sock_filter *to, uint32_t socke
 		APPLY(BPF_DIV, FABRIC_QPNS_PER_BLOCK),
 		BPF_STMT(BPF_JMP | BPF_JA, 11),
 
-		/* A request goes to any member, so that its repeats get past one that is stopped.
+		/*
+		 * The jump above skips the 11 instructions for MADs. A connection request goes to
+		 * any member, so that its repeats get past one that is stopped.
 		 */
 		LOAD(BPF_H, WIRE_MAD + MAD_ATTRIBUTE),
 		IF_EQUAL(MAD_REQ, 1, 0),

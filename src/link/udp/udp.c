@@ -24,6 +24,7 @@ static bool is_idle(const struct udp_path *path)
 	return !path->path.is_remote || (list_is_empty(&path->path.waiters) && !path->path.held[0]);
 }
 
+/* The paths are a set-associative cache. A miss takes over an idle path in the set. */
 static struct udp_path *find_path(struct udp_link *udp, const struct gid *gid)
 {
 	struct udp_path *set = udp->paths[text_hash(gid, sizeof(*gid)) % UDP_PATH_SETS];
@@ -198,7 +199,7 @@ int udp_link_attach(struct link *link, const struct udp_options *options)
 	udp->watcher.wake_fd = -1;
 	list_init(&udp->inbound.waiters);
 	list_init(&udp->outbox.blocked);
-	/* A peer on another host uses up its retries while our threads are idle. */
+	/* A peer on another host uses up its retries while our threads are idle after a fork. */
 	handover_set_max_idle(200 * NS_PER_MS);
 
 	int error = udp_join_port(udp);

@@ -1,6 +1,6 @@
 /*
  * Decides which thread reads the socket. The progress thread sleeps on a futex, which a socket
- * cannot wake, so this link has a thread of its own.
+ * cannot wake, so this link has a thread of its own, the watcher.
  *
  * While packets flow and the program polls, that thread naps (sleeps for a fixed time), which saves
  * the sender a wake-up. While no packets flow, pollers leave the socket alone and make no system
