@@ -39,8 +39,8 @@ static bool assemble(const struct stats_entry *const *parts, size_t available, c
 	return true;
 }
 
-static void say_note(const struct stats_entry *head, char *text, diagnosis_listener *say,
-                     void *context)
+static void report_note(const struct stats_entry *head, char *text, diagnosis_listener *say,
+                        void *context)
 {
 	const struct misuse_type_info *misuse =
 		head->kind == EXPLAIN_MISUSE ? misuse_type_named(strsep(&text, "\n")) : NULL;
@@ -73,7 +73,7 @@ void diagnose_history(const struct stats_copy *process, diagnosis_listener *say,
 	qsort(parts, count, sizeof(*parts), compare_parts);
 	for (size_t i = 0; i < count; i++)
 		if (assemble(&parts[i], count - i, text))
-			say_note(parts[i], text, say, context);
+			report_note(parts[i], text, say, context);
 	free(parts);
 }
 

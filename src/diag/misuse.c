@@ -34,7 +34,7 @@ bool misuse_has_checker(void)
 }
 
 __attribute__((format(printf, 4, 0))) static void report(enum misuse_type type,
-                                                         struct misuse misuse, const char *ending,
+                                                         struct misuse misuse, const char *suffix,
                                                          const char *format, va_list arguments)
 {
 	int saved_errno = errno;
@@ -42,8 +42,8 @@ __attribute__((format(printf, 4, 0))) static void report(enum misuse_type type,
 
 	if (!listen_to)
 		return;
-	(void)vsnprintf(message, sizeof(message) - strlen(ending), format, arguments);
-	memcpy(message + strlen(message), ending, strlen(ending) + 1);
+	(void)vsnprintf(message, sizeof(message) - strlen(suffix), format, arguments);
+	memcpy(message + strlen(message), suffix, strlen(suffix) + 1);
 	misuse.message = message;
 	listen_to(type, &misuse);
 	errno = saved_errno;
@@ -83,12 +83,12 @@ void misuse_report_here(const char *message, struct misuse_site earlier, const c
 }
 
 __attribute__((format(printf, 3, 0))) static void
-report_call(enum misuse_type type, const char *ending, const char *format, va_list arguments)
+report_call(enum misuse_type type, const char *suffix, const char *format, va_list arguments)
 {
 	struct stack here;
 
 	stack_capture(&here);
-	report(type, (struct misuse){ .places[1] = { "called", &here } }, ending, format,
+	report(type, (struct misuse){ .places[1] = { "called", &here } }, suffix, format,
 	       arguments);
 }
 

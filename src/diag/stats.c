@@ -272,7 +272,7 @@ static void add_totals(struct wr_totals *sum, const struct wr_totals *totals)
 		counters_add(&sum->outcomes[outcome], totals->outcomes[outcome]);
 }
 
-static void retire(struct stats_entry *entry)
+static void record_destroyed(struct stats_entry *entry)
 {
 	struct stats_entry **sum = &stats.object_sums[entry->device][entry->kind];
 
@@ -298,12 +298,12 @@ void stats_close(struct counters *counters)
 	int cancel = lock_uncancellably(&lock);
 
 	if (entry->owner == stats.creator)
-		retire(entry);
+		record_destroyed(entry);
 	unlock_and_restore(&lock, cancel);
 }
 
-static struct stats_entry *note(enum entry_type use, unsigned device, unsigned kind,
-                                uint64_t subject)
+static struct stats_entry *add_event_entry(enum entry_type use, unsigned device, unsigned kind,
+                                           uint64_t subject)
 {
 	struct stats_entry *entry = stats.header ? take_entry(device, kind) : NULL;
 
@@ -323,11 +323,12 @@ void stats_event(const struct device_spec *device, int type, uint32_t number)
 	int cancel = lock_uncancellably(&lock);
 
 	if (stats.events_listed < STATS_MAX_LISTED)
-		stats.events_listed += note(ENTRY_EVENT, device->index, kind, number) != NULL;
+		stats.events_listed +=
+			add_event_entry(ENTRY_EVENT, device->index, kind, number) != NULL;
 	else if (*sum)
 		(*sum)->count++;
 	else
-		*sum = note(ENTRY_EVENT_SUM, device->index, kind, 0);
+		*sum = add_event_entry(ENTRY_EVENT_SUM, device->index, kind, 0);
 	unlock_and_restore(&lock, cancel);
 }
 

@@ -21,7 +21,7 @@ enum {
 	REPEAT_FACTOR = 10,
 };
 
-struct said {
+struct printed {
 	uint64_t identity;
 	uint64_t again_ns; /* how long the wait must have lasted to be mentioned again */
 };
@@ -30,8 +30,8 @@ struct watch {
 	uint64_t progress;
 	uint64_t progress_ns;
 	uint64_t now_ns;
-	struct said before[REMEMBERED];
-	struct said now[REMEMBERED];
+	struct printed before[REMEMBERED];
+	struct printed now[REMEMBERED];
 	unsigned count;
 };
 
@@ -59,28 +59,29 @@ static uint64_t progress_of(const struct stats_copy *process)
 	return sum;
 }
 
-static void consider(const struct diagnosis *diagnosis, void *context)
+static void print_if_due(const struct diagnosis *diagnosis, void *context)
 {
 	struct watch *watch = context;
 	bool is_stuck = diagnosis->kind == EXPLAIN_STUCK;
-	struct said said = { diagnosis->identity, is_stuck ? STUCK_NS : WAITING_NS };
+	struct printed printed = { diagnosis->identity, is_stuck ? STUCK_NS : WAITING_NS };
 	uint64_t lasted_ns = diagnosis->lasted_ns;
 
 	for (size_t i = 0; i < REMEMBERED; i++)
-		if (watch->before[i].identity == said.identity)
-			said = watch->before[i];
+		if (watch->before[i].identity == printed.identity)
+			printed = watch->before[i];
 	/* One idle CQ means nothing in a process that is busy with others. */
 	if (diagnosis->is_idle)
 		lasted_ns = min_u64(lasted_ns, watch->now_ns - watch->progress_ns);
-	if (lasted_ns >= said.again_ns) {
+	if (lasted_ns >= printed.again_ns) {
 		diag_log_print("", diagnosis->message);
-		said.again_ns = diagnosis->is_timed ? said.again_ns * REPEAT_FACTOR : TIME_NEVER;
+		printed.again_ns =
+			diagnosis->is_timed ? printed.again_ns * REPEAT_FACTOR : TIME_NEVER;
 	}
 	if (watch->count < REMEMBERED)
-		watch->now[watch->count++] = said;
+		watch->now[watch->count++] = printed;
 }
 
-static void look(struct watch *watch)
+static void diagnose_once(struct watch *watch)
 {
 	struct stats_copy copy;
 
@@ -95,11 +96,11 @@ static void look(struct watch *watch)
 	watch->now_ns = copy.time_ns;
 	memcpy(watch->before, watch->now, sizeof(watch->before));
 	watch->count = 0;
-	diagnose_waits(&copy, consider, watch);
+	diagnose_waits(&copy, print_if_due, watch);
 	free(copy.header);
 }
 
-static void *keep_watch(void *unused)
+static void *run_watchdog(void *unused)
 {
 	struct watch watch = { .progress_ns = clock_now_ns() };
 
@@ -108,7 +109,7 @@ static void *keep_watch(void *unused)
 
 		if (sem_clockwait(&watchdog.stop, CLOCK_MONOTONIC, &due) == 0)
 			return NULL;
-		look(&watch);
+		diagnose_once(&watch);
 	}
 }
 
@@ -116,7 +117,7 @@ void watchdog_start(void)
 {
 	sem_init(&watchdog.stop, 0, 0);
 
-	int error = thread_start(&watchdog.thread, "shadownic-watch", keep_watch, NULL);
+	int error = thread_start(&watchdog.thread, "shadownic-watch", run_watchdog, NULL);
 
 	if (error)
 		log_line("a hang will not be explained, for want of a thread: %s", strerror(error));

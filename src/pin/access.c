@@ -33,7 +33,7 @@ struct access {
 };
 
 /* /proc/thread-self/mem lets a process write to its private mappings, whatever their protection. */
-static bool copy_by_force(void *buffer, uintptr_t address, size_t length, bool writes)
+static bool copy_through_proc_mem(void *buffer, uintptr_t address, size_t length, bool writes)
 {
 	long fd = syscall(SYS_openat, AT_FDCWD, "/proc/thread-self/mem",
 	                  (writes ? O_WRONLY : O_RDONLY) | O_CLOEXEC);
@@ -59,7 +59,7 @@ bool pin_copy_safely(void *buffer, uintptr_t address, size_t length, bool writes
 	bool is_forbidden = copied < 0 && errno != EFAULT;
 
 	return copied == (long)length ||
-	       ((forces || is_forbidden) && copy_by_force(buffer, address, length, writes));
+	       ((forces || is_forbidden) && copy_through_proc_mem(buffer, address, length, writes));
 }
 
 static bool is_released(const struct extent *extent)

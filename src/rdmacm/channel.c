@@ -18,7 +18,7 @@ static struct rcm_channel *channel_of(struct rdma_event_channel *rdma)
 }
 
 /* A channel's memory is never freed, only reused, so it is always safe to read `is_destroyed`. */
-static void retire(struct rcm_channel *channel)
+static void mark_destroyed(struct rcm_channel *channel)
 {
 	channel->rdma.fd = -1;
 	channel->is_destroyed = true;
@@ -55,7 +55,7 @@ static int create(struct rcm_channel **created)
 		return error ? error : ENOMEM;
 	error = event_queue_init(&channel->queue);
 	if (error) {
-		retire(channel);
+		mark_destroyed(channel);
 		return error;
 	}
 	channel->rdma.fd = channel->queue.fd;
@@ -74,7 +74,7 @@ static void drop_reference(struct rcm_channel *channel)
 	if (--channel->references)
 		return;
 	event_queue_destroy(&channel->queue);
-	retire(channel);
+	mark_destroyed(channel);
 }
 
 /*

@@ -89,7 +89,7 @@ static void spin_for_event(struct sn_channel *channel, struct drv_device *device
 {
 	struct event_queue *queue = &channel->queue;
 
-	if (event_queue_has_any(queue) || !backoff_takes_chance(&channel->spinning))
+	if (event_queue_has_any(queue) || !backoff_should_try(&channel->spinning))
 		return;
 
 	uint64_t end_ns = fcntl(queue->fd, F_GETFL) & O_NONBLOCK ? 0 : clock_now_ns() + SPIN_NS;

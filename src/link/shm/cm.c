@@ -178,7 +178,7 @@ static int watch(struct link *link, const struct gid *gid, uint32_t qpn)
 
 	if (!peer || peer->identity != identity)
 		return ESRCH;
-	if (peer == shm->self || peer->awaited == identity)
+	if (peer == shm->self || peer->monitored_identity == identity)
 		return 0;
 	if (shm->monitor.watch_count == MAX_WATCHES)
 		return EMFILE;
@@ -199,7 +199,7 @@ static int watch(struct link *link, const struct gid *gid, uint32_t qpn)
 	}
 	list_append(&shm->monitor.watches, &watch->link);
 	shm->monitor.watch_count++;
-	peer->awaited = identity;
+	peer->monitored_identity = identity;
 	return 0;
 }
 
@@ -221,8 +221,8 @@ bool shm_peer_monitor_report(struct shm_link *shm, struct link_sink *sink)
 			shm->monitor.has_ended_peers = true;
 			continue;
 		}
-		if (peer->awaited == watch->identity)
-			peer->awaited = 0;
+		if (peer->monitored_identity == watch->identity)
+			peer->monitored_identity = 0;
 		end_watch(watch);
 		shm->monitor.watch_count--;
 		sink->departed(sink);
@@ -260,7 +260,7 @@ static enum peer_state peer_state_of(struct link *link, const struct gid *gid, u
 	 * Only the peer monitor may declare a watched peer dead, or we might miss the peer's last
 	 * packets.
 	 */
-	if (peer->awaited == identity || fabric_is_alive(&shm->member, identity))
+	if (peer->monitored_identity == identity || fabric_is_alive(&shm->member, identity))
 		return has_blocked_us(shm, identity) ? PEER_STATE_SILENT
 		       : is_behind(peer)             ? PEER_STATE_BEHIND
 		                                     : PEER_STATE_RESPONSIVE;

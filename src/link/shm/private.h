@@ -24,8 +24,9 @@ struct shm_peer {
 	uint32_t identity;
 	struct fabric_slot *slot;
 	bool gone;
-	uint32_t awaited;       /* the identity whose end the peer monitor is waiting for, or 0 */
-	struct ring_writer out; /* no memory until the two are connected */
+	uint32_t monitored_identity; /* the identity whose end the peer monitor is waiting for, or 0
+	                              */
+	struct ring_writer out;      /* no memory until the two are connected */
 	struct copy_chooser copies;
 	struct ring_reader in;
 	/* Replaces `in` once that ring, from an earlier generation, has been read. */

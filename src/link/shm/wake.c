@@ -120,7 +120,7 @@ static void yield_for_answer(struct shm_link *shm)
 
 	store_relaxed(&shm->link.shares_cpu, false);
 	shm->member.slot->lone_writes++;
-	if (!backoff_takes_chance(&shm->waker.yielding))
+	if (!backoff_should_try(&shm->waker.yielding))
 		return;
 	for (int i = 0; i < YIELDS_AFTER_WRITE && load_relaxed(&partner->lone_writes) == theirs;
 	     i++)
@@ -180,7 +180,7 @@ static bool linger(struct server *server)
 {
 	bool worked = false;
 
-	if (server->shm->member.slot->lease || !backoff_takes_chance(&server->lingering))
+	if (server->shm->member.slot->lease || !backoff_should_try(&server->lingering))
 		return false;
 	for (uint64_t end_ns = clock_now_ns() + LINGER_NS; !worked && clock_now_ns() < end_ns;)
 		worked = server->run(server->context);

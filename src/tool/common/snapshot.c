@@ -149,7 +149,7 @@ bool entry_has_counters(const struct stats_entry *entry)
 	       entry->counters.number && entry->kind < STATS_KIND_COUNT;
 }
 
-static uint64_t with_outcome(const struct wr_counts *counts)
+static uint64_t retired_count(const struct wr_counts *counts)
 {
 	uint64_t sum = 0;
 
@@ -165,13 +165,13 @@ struct wr_counts wr_counts_of(const struct wr_totals *totals)
 	for (unsigned outcome = 0; outcome < OUTCOME_COUNT; outcome++)
 		counts.outcomes[outcome] = totals->outcomes[outcome];
 	/* A running process goes on posting while its file is copied. */
-	counts.posted = max_u64(totals->posted, with_outcome(&counts));
+	counts.posted = max_u64(totals->posted, retired_count(&counts));
 	return counts;
 }
 
 uint64_t wr_counts_outstanding(const struct wr_counts *counts)
 {
-	return counts->posted - with_outcome(counts);
+	return counts->posted - retired_count(counts);
 }
 
 static void add_counts(struct wr_counts *sum, const struct wr_totals *totals)
