@@ -112,6 +112,7 @@ static void set_guid(struct device_spec *device)
 {
 	uint32_t serial = (uint32_t)text_hash(&device->gids[0], sizeof(device->gids[0]));
 
+	/* The vendor's OUI (24 bits), the hash (32), and the device's number (8). */
 	device->guid =
 		(uint64_t)DEVICE_VENDOR_ID << 40 | (uint64_t)serial << 8 | (device->index + 1);
 }
@@ -179,7 +180,10 @@ static struct device_spec *device_for(struct settings *settings, const struct gi
 	return settings->devices;
 }
 
-/* The device loses its loopback addresses, or programs that pick a GID might pick one of those. */
+/*
+ * A listening device loses its loopback addresses, or programs that pick a GID might pick one of
+ * those.
+ */
 int settings_listen(struct settings *settings, const char *text, struct parse_error *why)
 {
 	struct interface interface;
@@ -255,6 +259,7 @@ int settings_parse_switch(const char *text, bool *is_on, struct parse_error *why
 
 	if (!word)
 		return complain(why, "it is either 1 or 0, not '%.64s'", text);
+	/* The words alternate between off and on. */
 	*is_on = (word - words) % 2;
 	return 0;
 }

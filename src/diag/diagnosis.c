@@ -42,6 +42,7 @@ static bool assemble(const struct stats_entry *const *parts, size_t available, c
 static void report_note(const struct stats_entry *head, char *text, diagnosis_listener *say,
                         void *context)
 {
+	/* A report of API misuse starts with a line that names its type; see STATS_FRAME_MARK. */
 	const struct misuse_type_info *misuse =
 		head->kind == EXPLAIN_MISUSE ? misuse_type_named(strsep(&text, "\n")) : NULL;
 	const char *message = strsep(&text, "\n");

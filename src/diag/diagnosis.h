@@ -13,7 +13,7 @@ struct diagnosis {
 	enum explanation_kind kind;
 	const struct misuse_type_info *misuse; /* NULL for any other kind */
 	const char *message;
-	const char *stacks; /* of a misuse, or NULL: see STATS_FRAME_MARK */
+	const char *stacks; /* of a misuse of the API, or NULL: see STATS_FRAME_MARK */
 	uint64_t count;     /* how often it happened */
 	/* When it first happened, or when the wait began; on the monotonic clock. */
 	uint64_t time_ns;

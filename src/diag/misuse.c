@@ -1,4 +1,7 @@
-/* Passes each misuse to the listener, and reproduces the crashes and hangs of rdma-core. */
+/*
+ * Passes each report of the program's misuse of the API to the listener, and reproduces the crashes
+ * and hangs of rdma-core.
+ */
 #include "diag/misuse.h"
 
 #include <errno.h>

@@ -1,3 +1,8 @@
+/*
+ * Creates, opens and removes run stats: the folder in which the processes of one `shadownic run`,
+ * or of a job from `env` to `verify`, count their rules' firings. The counts are in a shared file,
+ * the tally. See run_stats.h.
+ */
 #include "diag/run_stats.h"
 
 #include <dirent.h>
@@ -123,6 +128,7 @@ void run_stats_visit(const char *folder, void (*visit)(struct run_stats *run_sta
 	closedir(entries);
 }
 
+/* Whether the run has ended, and so no longer holds the tally's lock. */
 static bool is_abandoned(const struct run_stats *run_stats, struct stat *status)
 {
 	int fd = open_tally(run_stats->path, O_RDONLY);
@@ -170,7 +176,10 @@ static int create_tally(struct run_stats *run_stats, const char *path, uint32_t 
 	if (fd < 0)
 		return last_error();
 
-	/* The fabric's folder keeps others out. Root may share it with its owner. */
+	/*
+	 * These modes are safe because the fabric's folder keeps other users out. They let root and
+	 * its owner share the files.
+	 */
 	int error =
 		chmod(path, 0777) || fchmod(fd, 0666) || file_lock(fd, LOCK_EX) ? last_error() : 0;
 
@@ -305,10 +314,11 @@ void run_stats_set_close(struct run_stats_set *set)
 
 uint64_t run_stats_key(const char *text, enum rule_origin origin)
 {
+	/* The low bits hold the origin plus 1, so no key is 0. */
 	return text_hash(text, strlen(text)) << 2 | (origin + 1U);
 }
 
-/* Slots fill up in order. Returns the rule's, or else the first free one, or else the end. */
+/* Slots fill up in order. Returns the rule's, or else the first free one, or else NULL. */
 static struct run_stats_rule *find_slot(struct run_stats_tally *tally, uint64_t key)
 {
 	struct run_stats_rule *rule = tally->rules;

@@ -32,9 +32,9 @@ enum rule_origin {
 enum rule_mark {
 	MARK_REQUIRED = 1 << 0, /* this run checks that the rule fired */
 	MARK_OPTIONAL = 1 << 1,
-	MARK_NAMES_RANK = 1 << 2,
-	MARK_RANK_HELD = 1 << 3,
-	MARK_UNLOGGED = 1 << 4, /* it has fired, and its process has yet to log that */
+	MARK_NAMES_RANK = 1 << 2, /* the rule has `rank=` */
+	MARK_RANK_HELD = 1 << 3,  /* and some process had that rank */
+	MARK_UNLOGGED = 1 << 4,   /* it has fired, and its process has yet to log that */
 };
 
 static inline unsigned run_stats_required_marks(bool is_optional, bool names_rank)

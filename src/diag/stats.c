@@ -1,4 +1,9 @@
-/* Allocates and fills in the entries of this process's stats file. */
+/*
+ * Allocates and fills in the entries of this process's stats file.
+ *
+ * A forked child sets its parent's file aside, and claims it if the child takes over the devices
+ * (see os/handover.h).
+ */
 #include "diag/stats.h"
 
 #include <errno.h>

@@ -63,7 +63,8 @@ static void print_if_due(const struct diagnosis *diagnosis, void *context)
 {
 	struct watch *watch = context;
 	bool is_stuck = diagnosis->kind == EXPLAIN_STUCK;
-	struct printed printed = { diagnosis->identity, is_stuck ? STUCK_NS : WAITING_NS };
+	struct printed printed = { .identity = diagnosis->identity,
+		                   .again_ns = is_stuck ? STUCK_NS : WAITING_NS };
 	uint64_t lasted_ns = diagnosis->lasted_ns;
 
 	for (size_t i = 0; i < REMEMBERED; i++)

@@ -43,6 +43,7 @@ enum role {
 	ROLE_RECEIVE,
 };
 
+/* One posted WR whose buffers are being watched. */
 struct watch {
 	struct check_queue *queue;
 	uint32_t slot;
@@ -495,8 +496,8 @@ void check_region_removed(struct drv_mr *mr)
 }
 
 /*
- * Unless the devices were paused for a handover, another thread of the parent may have been
- * changing the tree during the fork.
+ * Unless the devices were paused for the fork (see os/handover.h), another thread of the parent may
+ * have been changing the tree during the fork.
  */
 static void after_fork_in_child(void)
 {

@@ -157,8 +157,8 @@ static void open_sends(struct drv_qp *qp, uint32_t psn)
 }
 
 /*
- * Prepares the move from SQE to RTS. The failed WR and those behind it are still flushed, while WRs
- * posted later are sent.
+ * Prepares the move from the send queue error state (SQE) to RTS. The failed WR and those behind it
+ * are still flushed, while WRs posted later are sent.
  */
 static void cancel_sends(struct drv_qp *qp, uint32_t sends_done, struct hw_modify_qp *request)
 {
@@ -215,6 +215,7 @@ static int modify(struct drv_qp *qp, const struct ibv_qp_attr *attr, uint32_t ma
 	int error = drv_qp_command(qp, &command, &status);
 	bool to_error = mask == IBV_QP_STATE && attr->qp_state == IBV_QPS_ERR;
 
+	/* The QP is leaving SQE, and the device must first learn at which WQE to resume. */
 	if (error == EAGAIN)
 		return leave_sqe(qp, &command, notifications);
 	if (to_error && (!error || error == EIO)) {

@@ -32,7 +32,8 @@ struct nic_region {
 	uint32_t pd;  /* 0 while free */
 	uint32_t access;
 	uint16_t window_type; /* enum ibv_mw_type; 0 for a region */
-	uint16_t is_checked;  /* --check: a bare system call may have unmapped it */
+	/* --check is on: verify on each access that the memory is still mapped. */
+	uint16_t is_checked;
 	union {
 		uint32_t windows; /* bound to this region */
 		uint32_t region;  /* the index of the one that this window is bound to, or 0 */
@@ -43,7 +44,9 @@ struct nic_region {
 /* All zeroes is an empty table. */
 struct nic_keys {
 	struct nic_region *regions;
-	/* Identifies the device or annex that copies through this table. */
+	/*
+	 * Identifies the copier to pin/, which makes an unmap wait for copies that are under way.
+	 */
 	struct pin_user *engine;
 	uint32_t capacity;
 	uint32_t
@@ -51,7 +54,10 @@ struct nic_keys {
 	struct id_pool indices;
 	uint32_t region_count;
 	uint32_t window_count;
-	/* A region allowed atomics, and its address and iova differed in alignment. */
+	/*
+	 * Some region has allowed atomics on words that are not aligned in memory. The CPU's atomic
+	 * instructions cannot be used there, so only the device's lock makes them atomic.
+	 */
 	bool had_misaligned_region;
 };
 
@@ -77,8 +83,8 @@ enum hw_error nic_keys_invalidate(struct nic_keys *keys, uint32_t pd, uint32_t q
                                   uint32_t key);
 
 /*
- * Whether annexes may share the table. They may not if a WR can change a key by binding a window,
- * or if an atomic relies on the device's lock.
+ * Whether annexes (see annex.h), which run QPs outside the device's lock, may share the table. They
+ * may not if a WR can change a key by binding a window, or if a misaligned atomic needs that lock.
  */
 static inline bool nic_keys_can_be_shared(const struct nic_keys *keys)
 {

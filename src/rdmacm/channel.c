@@ -1,4 +1,9 @@
-/* Event channels: real descriptors, which work blocking, non-blocking and in epoll. */
+/*
+ * Event channels: real descriptors, which work blocking, non-blocking and in epoll.
+ *
+ * Events wait in the channel's list. The descriptor's queue holds one token for each, and a reader
+ * takes a token and then the oldest event.
+ */
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -123,6 +128,7 @@ int rcm_channel_check(struct rdma_event_channel *rdma, const char *verb)
 
 int rcm_check_process(unsigned generation, const struct rcm_channel *channel)
 {
+	/* A forked child first learns whether it takes over from its parent; see os/handover.h. */
 	handover_settle(HANDOVER_NEEDED);
 	if (generation != rcm.generation)
 		return REFUSAL(EACCES,

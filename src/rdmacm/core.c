@@ -34,8 +34,8 @@ static bool has_channel(void)
 }
 
 /*
- * The fork may have caught the parent's threads anywhere, so the child leaves its objects
- * untouched.
+ * A forked child sets its parent's state aside (see os/fork.h). The fork may have caught the
+ * parent's threads anywhere, so the child leaves its objects untouched.
  */
 static void disown(void)
 {
@@ -101,8 +101,8 @@ void rcm_lock(void)
 }
 
 /*
- * Runs the connection managers and releases delayed events. It may be inside a driver's handler, so
- * it opens and closes nothing. Returns the time at which it must run again.
+ * Runs the connection managers and releases delayed events. The caller may be inside a driver's
+ * handler, so it opens and closes nothing. Returns the time at which it must run again.
  */
 static uint64_t run_due_work(void)
 {

@@ -20,8 +20,9 @@
 
 struct rcm {
 	pthread_mutex_t lock;
-	atomic_bool is_due;  /* a connection manager has work to do */
-	unsigned generation; /* an object with another is the parent's, from before a fork */
+	atomic_bool is_due; /* a connection manager has work to do */
+	/* an object of another generation is the parent's, from before a fork */
+	unsigned generation;
 	unsigned channels;
 	struct list destroyed_channels;     /* oldest first; kept to detect later use */
 	atomic_bool has_looked_for_devices; /* librdmacm does so in its first call */

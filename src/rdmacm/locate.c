@@ -71,6 +71,7 @@ static bool is_local(const struct gid *address)
 	struct ifaddrs *interfaces;
 	bool is_found = false;
 
+	/* For IPv4, 13 bytes compare only the first octet, so all of 127.0.0.0/8 matches. */
 	if (memcmp(address, &loopback, gid_is_ipv4(address) ? 13 : sizeof(loopback)) == 0)
 		return true;
 	if (ABOVE_STREAMS(getifaddrs(&interfaces)))
@@ -112,6 +113,7 @@ int locate(const struct gid *address, struct location *location)
 {
 	const struct settings *settings = settings_of_process();
 	const struct device_spec *first = settings->devices;
+	/* A gid-change fault flips one bit, so changing the address again undoes it. */
 	struct gid unchanged = gid_changed(*address);
 
 	for (const struct device_spec *spec = first; spec < first + settings->device_count; spec++)

@@ -1,4 +1,7 @@
-/* An intrusive, circular, doubly linked list. A node that is on no list points at itself. */
+/*
+ * An intrusive, circular, doubly linked list. A node that is on no list points at itself, so
+ * list_is_empty() on a node says that it is on no list.
+ */
 #pragma once
 
 #include "util/base.h"
@@ -26,7 +29,10 @@ static inline bool list_is_empty(const struct list *head)
 	return head->next == head;
 }
 
-/* Does nothing to a node that is on a list already. */
+/*
+ * Adds `node` just before `head`, which is the end of the list. Does nothing to a node that is on a
+ * list already.
+ */
 static inline void list_append(struct list *head, struct list *node)
 {
 	if (node->next != node)

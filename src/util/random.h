@@ -13,6 +13,7 @@ static inline uint64_t random_next(uint64_t *state)
 	return value ^ value >> 31;
 }
 
+/* Scales 32 random bits to the range from 0 to `limit` - 1, with no division. */
 static inline uint32_t random_below(uint64_t *state, uint32_t limit)
 {
 	return (uint32_t)((random_next(state) >> 32) * limit >> 32);

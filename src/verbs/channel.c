@@ -57,9 +57,15 @@ EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *ibv)
 
 	struct sn_channel *channel = container_of(ibv, struct sn_channel, ibv);
 
+	/*
+	 * A forked child leaves its parent's channel alone, unless it takes over (os/handover.h).
+	 */
 	handover_settle(HANDOVER_WELCOME);
 	if (channel->generation != fork_generation())
 		return 0;
+	/*
+	 * In a signal handler that interrupted a post or poll, destroy it later (see deferred.h).
+	 */
 	if (data_path_is_interrupted()) {
 		object_counts_remove(&channel->counted);
 		return status_of(defer_call(destroy_later, ibv));
@@ -108,7 +114,7 @@ EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq
 	if (status_of(check_owned(context)) ||
 	    status_of(enter_data_path(context->device, VERB_GET_CQ_EVENT, NULL)))
 		return -1;
-	/* The program may have polled for a while since it armed. */
+	/* The program may have polled for a while since it armed the CQ. */
 	data_path_begin();
 	drv_progress(context->device, HW_BEFORE_SLEEP);
 	spin_for_event(container_of(channel, struct sn_channel, ibv), context->device);

@@ -28,7 +28,7 @@ struct sn_context {
 	struct counted_object counted;
 	struct list link;             /* among the process's contexts */
 	bool inherited;               /* the parent owns it; see inherited.h */
-	bool was_owned_by_parent;     /* a takeover makes it ours */
+	bool was_owned_by_parent;     /* becomes ours if we take over; see os/handover.h */
 	struct ibv_context *in_child; /* holds the objects that a child creates */
 	char stats_path[PATH_MAX];    /* by which a child reaches the owner */
 	bool closing;                 /* destroys wait for no acknowledgement */
@@ -69,6 +69,7 @@ struct sn_object {
 	bool is_released;                  /* after that, the driver destroyed it too */
 };
 
+/* Whether this is a forked child, and the context is still its parent's. May wait to find out. */
 static inline bool context_is_inherited(const struct sn_context *context)
 {
 	handover_settle(HANDOVER_WELCOME);
@@ -111,10 +112,13 @@ static inline void *verb_failure(const char *function, int error)
 	return NULL;
 }
 
-/* For the verbs that return a pointer. */
+/* Logs the failure, sets errno and gives NULL, for the verbs that return a pointer. */
 #define fail_with(error) verb_failure(__func__, error)
 
-/* For the verbs that return the errno. They set it too, as programs go on to call perror(). */
+/*
+ * Gives `error`, for the verbs that return an errno. If it is not 0, logs it and sets errno too, as
+ * programs go on to call perror().
+ */
 #define status_of(error) verb_status(__func__, error)
 
 struct ibv_device *verbs_device_of(const struct device_spec *spec);

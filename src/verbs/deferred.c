@@ -22,7 +22,9 @@ int defer_call(void (*call)(void *argument), void *argument)
 
 	if (!deferred)
 		return ENOMEM;
-	*deferred = (struct deferred_call){ data_path.deferred, call, argument };
+	*deferred = (struct deferred_call){ .next = data_path.deferred,
+		                            .call = call,
+		                            .argument = argument };
 	data_path.deferred = deferred;
 	data_path.has_end_work = true;
 	return 0;

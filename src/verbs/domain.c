@@ -28,6 +28,7 @@ static const struct object_kind pd_kind = {
 
 EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 {
+	/* A forked child creates its objects in a context of its own; see inherited.h. */
 	if (replace_inherited_context(&context))
 		return NULL;
 

@@ -1,6 +1,8 @@
 /*
  * Keeps events in order, and keeps the queue's descriptor readable exactly while there are any. The
  * descriptor is made readable by sending it one-byte datagrams, called tokens.
+ *
+ * Consecutive events of one source and type are stored as one run; see event_queue.h.
  */
 #include "verbs/event_queue.h"
 

@@ -1,5 +1,6 @@
 /*
  * Both sides of a context that is shared by a fork: the child's requests, and the parent's answers.
+ * See inherited.h, and os/fork.h for the fork handlers at the end.
  */
 #include "verbs/inherited.h"
 

@@ -1,4 +1,9 @@
-/* What all objects of a context share: creation, destruction and asynchronous events. */
+/*
+ * What all objects of a context share: creation, destruction and asynchronous events.
+ *
+ * Two cases complicate a destroy. A forked child may destroy its parent's object (see inherited.h),
+ * and a signal handler may interrupt a post or poll (see deferred.h).
+ */
 #include <stdlib.h>
 
 #include "verbs/busy.h"

@@ -1,3 +1,4 @@
+/* Makes a thread sleep in a verb for a pause rule. See pause.h. */
 #include "verbs/pause.h"
 
 #include <errno.h>

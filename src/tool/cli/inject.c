@@ -106,6 +106,7 @@ int command_inject(const struct options *options)
 		log_line("%s", why.text);
 		return status;
 	}
+	/* PLAIN_FABRIC is the id of the --fabric option. */
 	if (fabric_folder(options_value(options, PLAIN_FABRIC), folder) == 0 &&
 	    (!rule.device || check_device_name(&rule, folder) == 0))
 		status = inject(&rule, options, folder);

@@ -1,4 +1,9 @@
-/* Checks the options, and sets the environment variables that pass them on to the library. */
+/*
+ * Checks the options, and sets the environment variables that pass them on to the library.
+ *
+ * Rules are also registered in the run stats, where processes count their firings (see
+ * diag/run_stats.h).
+ */
 #include "tool/common/environment.h"
 
 #include <errno.h>

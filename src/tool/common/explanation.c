@@ -19,6 +19,7 @@ static bool read_frame(const char *line, const struct stack_reader *reader)
 {
 	struct source_frame frames[SYMBOLS_MAX_INLINED];
 	char *module;
+	/* The line has a return address, and the call is at the byte before. */
 	uint64_t offset = strtoull(line, &module, 16) - 1;
 	unsigned count = *module++ == ' ' ? symbols_resolve(module, offset, frames) : 0;
 
@@ -33,6 +34,7 @@ static void read_stacks(const char *stacks, const struct stack_reader *reader)
 	char *copy = memory_or_exit(strdup(stacks ? stacks : ""));
 	bool wants_frames = false;
 
+	/* Each caption starts a stack, whose frames are read up to main(). */
 	for (char *rest = copy, *line; (line = strsep(&rest, "\n")) && *line;) {
 		if (*line != STATS_FRAME_MARK)
 			reader->on_caption(line, reader->context);
@@ -70,8 +72,10 @@ static void print_frame(const struct source_frame *frame, const char *module, ui
 
 void explanation_print_stacks(const struct diagnosis *diagnosis, void (*print)(const char *line))
 {
-	read_stacks(diagnosis->stacks, &(struct stack_reader){ print_caption, print_frame,
-	                                                       &(struct printer){ print } });
+	read_stacks(diagnosis->stacks,
+	            &(struct stack_reader){ .on_caption = print_caption,
+	                                    .on_frame = print_frame,
+	                                    .context = &(struct printer){ print } });
 }
 
 static void add_caption(const char *caption, void *stacks)
@@ -105,7 +109,9 @@ static void add_diagnosis(const struct diagnosis *diagnosis, void *context)
 	const struct misuse_type_info *misuse = diagnosis->misuse;
 	json_t *stacks = json_array();
 
-	read_stacks(diagnosis->stacks, &(struct stack_reader){ add_caption, add_frame, stacks });
+	read_stacks(diagnosis->stacks, &(struct stack_reader){ .on_caption = add_caption,
+	                                                       .on_frame = add_frame,
+	                                                       .context = stacks });
 	json_array_append_new(listing->array,
 	                      json_pack("{ss ss? so so sI sI so}", "kind",
 	                                explanation_kind_names[diagnosis->kind], "type",
@@ -119,7 +125,7 @@ static void add_diagnosis(const struct diagnosis *diagnosis, void *context)
 void explanation_add_to_json(json_t *object, const struct stats_copy *process)
 {
 	const struct stats_header *header = process->header;
-	struct listing listing = { json_array(), header->start_ns };
+	struct listing listing = { .array = json_array(), .start_ns = header->start_ns };
 	json_t *objects = json_object();
 
 	for (unsigned type = 0; type < OBJECT_TYPE_COUNT; type++)

@@ -5,7 +5,7 @@
 
 #include "diag/diagnosis.h"
 
-/* Calls `print` with each line of a misuse's stacks, already indented. */
+/* Calls `print` with each line of the stacks in a report of API misuse, already indented. */
 void explanation_print_stacks(const struct diagnosis *diagnosis, void (*print)(const char *line));
 
 /* Adds "diagnosis", "diagnosis_omitted" and "objects" to a process's object. */

@@ -148,6 +148,7 @@ static void add_history(json_t *object, const struct snapshot *snapshot,
 	size_t count = 0;
 
 	for (size_t i = 0; i < process->count; i++) {
+		/* Events, their sums and faults are the last three types of entry. */
 		if (process->entries[i].use >= ENTRY_EVENT)
 			sorted[count++] = &process->entries[i];
 	}

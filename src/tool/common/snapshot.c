@@ -1,4 +1,7 @@
-/* Reads run stats and stats files into a snapshot, and sums their counters. */
+/*
+ * Reads run stats (rules' firings; see diag/run_stats.h) and processes' stats files into a
+ * snapshot, and sums their counters.
+ */
 #include "tool/common/snapshot.h"
 
 #include <errno.h>
