@@ -87,7 +87,8 @@ static int inject(const struct fault_rule *rule, const struct options *options, 
 		return EXIT_NOTHING_MATCHED;
 	}
 	if (fault_rule_is_random(rule))
-		log_line("seed %" PRIu64 ", as the process was started", outcome.seed);
+		log_line("seed %" PRIu64 " (the seed that the process was started with)",
+		         outcome.seed);
 	return rule->host_scope ? sync_host(folder) : 0;
 }
 
