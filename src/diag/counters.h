@@ -35,6 +35,7 @@ enum stall_reason {
 /* Why a QP's oldest send makes no progress. The device writes this, and only diagnosis reads it. */
 struct stall {
 	atomic_uint reason;
+	atomic_uint timeout_cause; /* with STALL_NO_ANSWER; see ib/timeout_cause.h */
 	_Atomic uint64_t since_ns;
 	_Atomic uint64_t last_ns;
 };

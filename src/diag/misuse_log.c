@@ -78,8 +78,8 @@ static void on_misuse(enum misuse_type type, const struct misuse *misuse)
 	append_site(end, text + sizeof(text), &misuse->places[1]);
 	if (!diag_log_write(EXPLAIN_MISUSE, identity_of(type, misuse), text))
 		return;
-	/* A misuse with no stack was noticed without --check, and only --explain prints it. */
-	if (!misuse->places[0].stack && !misuse->places[1].stack) {
+	/* Without --check, only --explain prints a misuse that rdma-core would have let pass. */
+	if (!misuse->places[1].stack && !misuse_is_checked()) {
 		if (settings && settings->explains)
 			diag_log_print("", misuse->message);
 		return;

@@ -18,12 +18,17 @@
 	X(MISUSE_READ_BUFFER_CHANGED, "read-buffer-changed", true)        \
 	X(MISUSE_STALE_REGION, "stale-region", true)                      \
 	X(MISUSE_CQ_OUTGROWN, "cq-outgrown", true)                        \
+	X(MISUSE_MTU_MISMATCH, "mtu-mismatch", true)                      \
+	X(MISUSE_READ_DEPTH_EXCEEDED, "read-depth-exceeded", true)        \
+	X(MISUSE_LATE_RECEIVE, "late-receive", true)                      \
 	X(MISUSE_SEND_BUFFER_REUSED, "send-buffer-reused", false)         \
 	X(MISUSE_RECEIVE_BUFFER_CHANGED, "receive-buffer-changed", false) \
 	X(MISUSE_BUFFER_UNMAPPED, "buffer-unmapped", false)               \
 	X(MISUSE_BUFFER_DEREGISTERED, "buffer-deregistered", false)       \
 	X(MISUSE_REGION_RELEASED, "region-released", false)               \
 	X(MISUSE_CQ_SMALL, "cq-small", false)                             \
+	X(MISUSE_READ_DEPTH_MISMATCH, "read-depth-mismatch", false)       \
+	X(MISUSE_EARLY_REQUEST, "early-request", false)                   \
 	X(MISUSE_COMPLETIONS_UNPOLLED, "completions-unpolled", false)     \
 	X(MISUSE_DESTROY_BUSY, "destroy-busy", false)                     \
 	X(MISUSE_DESTROYED_BY_CHILD, "destroyed-by-child", false)         \

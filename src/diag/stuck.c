@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 #include "diag/diagnosis.h"
+#include "ib/timeout_cause.h"
 #include "util/text.h"
 
 enum {
@@ -214,8 +215,7 @@ static void examine_qp(struct analysis *analysis, const struct stats_entry *qp)
 {
 	static const char *const causes[] = {
 		[STALL_NO_RECEIVE] = "its peer has no receive posted",
-		[STALL_NO_ANSWER] = ("its peer does not answer, so it is gone, not yet in RTR, or "
-		                     "connected to another QP, or packets are being lost"),
+		[STALL_NO_ANSWER] = "its peer does not answer: ",
 		[STALL_SLOW_PEER] = "its peer's process is alive, but stopped or starved",
 		[STALL_INJECTED] = "a qp-stall rule holds it",
 	};
@@ -224,9 +224,12 @@ static void examine_qp(struct analysis *analysis, const struct stats_entry *qp)
 	unsigned reason = stall->reason;
 	uint64_t tenths = wait.lasted_ns / (NS_PER_S / 10);
 	char time[32];
+	char detail[MESSAGE_SIZE / 4] = "";
 
 	if (reason == STALL_NONE || reason >= ARRAY_SIZE(causes))
 		return;
+	if (reason == STALL_NO_ANSWER)
+		timeout_cause_describe(stall->timeout_cause, detail, sizeof(detail));
 	if (tenths < 10)
 		(void)snprintf(time, sizeof(time), "0.%" PRIu64 " s", tenths);
 	else
@@ -235,8 +238,9 @@ static void examine_qp(struct analysis *analysis, const struct stats_entry *qp)
 	    (!analysis->process->is_alive || wait.lasted_ns >= DIAGNOSIS_TIMEOUT_NS))
 		tell(analysis, wait, "QP %u does nothing: %s", qp->counters.number, causes[reason]);
 	else if (wait.lasted_ns >= DIAGNOSIS_TIMEOUT_NS)
-		tell(analysis, wait, "QP %u has %s for %s: %s", qp->counters.number,
-		     reason == STALL_SLOW_PEER ? "waited" : "retried", time, causes[reason]);
+		tell(analysis, wait, "QP %u has %s for %s: %s%s", qp->counters.number,
+		     reason == STALL_SLOW_PEER ? "waited" : "retried", time, causes[reason],
+		     detail);
 }
 
 /* Only a CQ that is armed can end the wait. */

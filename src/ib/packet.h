@@ -70,8 +70,9 @@ struct packet {
 	uint32_t source_qpn;
 	uint32_t psn;    /* in a probe or an echo: any number that the prober chose */
 	uint32_t length; /* of the payload */
-	uint32_t immediate;
-	uint32_t key; /* the rkey, or on UD the Q_Key */
+	uint32_t
+		immediate; /* in a local READ or atomic response: the sender's max_dest_rd_atomic */
+	uint32_t key;      /* the rkey, or on UD the Q_Key */
 	union {
 		uint32_t total; /* the length of the whole WRITE or READ */
 		struct {

@@ -3,10 +3,12 @@
 
 #include <assert.h>
 
+#include "nic/check.h"
 #include "nic/dispatch.h"
 #include "nic/explain.h"
 #include "nic/fault/wqe_error.h"
 #include "nic/mmq.h"
+#include "nic/timeout.h"
 
 #define REQUEST_QUEUE (HW_CQE_IS_SQ | HW_SQ_REQUESTS)
 
@@ -139,14 +141,16 @@ static void move_forward(struct nic_qp *qp, const struct hw_send_wqe *wqe, uint3
 		requester->window =
 			min_u32(requester->window + psn_distance(requester->unacked_psn, psn),
 		                NIC_MAX_WINDOW);
+	if (unlikely(requester->is_stalled)) {
+		nic_check_retried(qp);
+		nic_end_stall(qp);
+	}
 	requester->was_answered = true;
 	requester->unacked_psn = psn;
 	requester->progress_epoch++;
 	requester->retries_left = qp->attr.retry_cnt;
 	requester->rnr_retries_left = qp->attr.rnr_retry;
 	requester->is_retransmitting = requester->tag_need_not_wait = false;
-	if (unlikely(requester->is_stalled))
-		nic_end_stall(qp);
 	if (unlikely(timer_is_running(&requester->tag_timer)))
 		timer_stop(&qp->nic->timers, &requester->tag_timer);
 	if (unlikely(requester->awaits_rnr_timer)) {
@@ -307,6 +311,8 @@ static void on_data(struct nic_qp *qp, const struct packet *packet, const void *
 			? nic_scatter(&qp->nic->keys, &sgl, offset, payload, packet->length)
 			: HW_ERR_RX_READRESP_LEN_MISMATCH;
 
+	if (unlikely(packet->immediate < qp->attr.max_rd_atomic) && (packet->flags & PACKET_LAST))
+		nic_check_read_depth(qp, wqe, packet->immediate);
 	if (packet->flags & PACKET_LAST)
 		qp->requester.flow.outstanding_reads--;
 	if (error)
@@ -359,6 +365,7 @@ static void on_echo(struct nic_qp *qp, const struct packet *echo)
 		if (requester->wqe_error.awaits_peer_failure)
 			nic_wqe_error_complete(qp);
 	} else if (echo->psn == requester->progress_epoch && has_packets_in_flight(requester)) {
+		nic_timeout_note_cause(qp, echo);
 		if (unanswered_ns(qp) >= nic_completer_timeout_ns(qp, is_gone))
 			retry(qp);
 	}
@@ -417,8 +424,10 @@ static void on_ack_timeout(struct nic_qp *qp)
 	struct link_path *path = nic_qp_path(qp);
 	struct packet probe = nic_qp_packet(qp, PACKET_PROBE, requester->progress_epoch);
 
+	nic_timeout_fill_probe(qp, &probe);
 	if (!path || !link->ops->is_alive(link, path) ||
 	    nic_send_header_only(qp->nic, path, &probe) == LINK_LOST) {
+		nic_timeout_note_cause(qp, NULL);
 		nic_note_stall(qp, STALL_NO_ANSWER, requester->timed_since_ns);
 		if (unanswered_ns(qp) >= nic_completer_timeout_ns(qp, true))
 			retry(qp);

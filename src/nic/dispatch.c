@@ -5,6 +5,7 @@
 #include "nic/completer.h"
 #include "nic/datagram.h"
 #include "nic/fault/wqe_error.h"
+#include "nic/timeout.h"
 
 enum {
 	TURNS_PER_ROUND = 32
@@ -61,6 +62,7 @@ static void answer_probe(struct nic *nic, struct link_path *from, const struct p
 		nic_inject_receive_error(qp, probe);
 	echo.flags = (is_fault ? PACKET_LAST : 0) |
 	             (is_gone(nic_find_qp(nic, probe->dest_qpn)) ? PACKET_GONE : 0);
+	nic_timeout_fill_echo(nic_find_qp(nic, probe->dest_qpn), from, probe, &echo);
 	if ((is_fault || !has_pending_response) && !nic->halted)
 		nic_send_header_only(nic, from, &echo);
 }
@@ -99,6 +101,8 @@ void nic_deliver(struct link_sink *sink, struct link_path *from, const struct pa
 		nic_multicast_deliver(nic, from, packet, payload);
 	else if (packet->dest_qpn == LINK_FORWARDED_QPN && nic->link->network)
 		nic->link->network->take_forwarded(nic->link, sink, packet, payload);
+	else if (packet_is_request(packet))
+		nic_timeout_note_dropped(nic_find_qp(nic, packet->dest_qpn));
 }
 
 static void take_turn(struct list *queue)

@@ -6,6 +6,7 @@
 
 #include "diag/explain.h"
 #include "hw/mtu.h"
+#include "ib/timeout_cause.h"
 
 enum {
 	CAUSE_SIZE = MESSAGE_SIZE / 2,
@@ -107,6 +108,24 @@ static void describe_nak(const struct nic_qp *qp, const struct hw_send_wqe *wqe,
 		            : "could not carry it out");
 }
 
+static uint32_t cause_of_timeout(const struct nic_qp *qp)
+{
+	return qp->is_remote
+	               ? timeout_cause(
+				 nic_port_is_cut(qp) ? TIMEOUT_OWN_PORT_CUT : TIMEOUT_OTHER_HOST, 0)
+	               : qp->requester.timeout_cause;
+}
+
+static void describe_timeout(const struct nic_qp *qp, char *cause)
+{
+	size_t length = (size_t)snprintf(
+		cause, CAUSE_SIZE,
+		"its peer, QP %u, did not answer within retry_cnt %u and timeout %u: ",
+		qp->attr.dest_qp_num, qp->attr.retry_cnt, qp->attr.timeout);
+
+	timeout_cause_describe(cause_of_timeout(qp), cause + length, CAUSE_SIZE - length);
+}
+
 static void find_cause(const struct nic_qp *qp, const struct hw_send_wqe *wqe, enum hw_error error,
                        char *cause)
 {
@@ -124,11 +143,7 @@ static void find_cause(const struct nic_qp *qp, const struct hw_send_wqe *wqe, e
 		    attr->dest_qp_num, attr->rnr_retry);
 		break;
 	case HW_ERR_TX_RETRY_LIMIT_EXCEEDED:
-		SAY("its peer, QP %u, did not answer within retry_cnt %u and timeout %u: it is "
-		    "gone, "
-		    "not in RTR or RTS, expects another PSN or QP number, or packets are being "
-		    "lost",
-		    attr->dest_qp_num, attr->retry_cnt, attr->timeout);
+		describe_timeout(qp, cause);
 		break;
 	case HW_ERR_TX_WQE_UNSUPPORTED:
 		SAY("a QP of this type cannot do that");
@@ -156,7 +171,7 @@ void nic_explain_request(const struct nic_qp *qp, enum hw_error error)
 {
 	const struct hw_send_wqe *wqe = hw_ring_at(&qp->requests.ring, qp->requester.oldest);
 	const struct nic_wqe_error *wqe_error = &qp->requester.wqe_error;
-	char cause[CAUSE_SIZE] = "a cqe-error rule struck it";
+	char cause[CAUSE_SIZE] = "a cqe-error rule made it fail";
 
 	/*
 	 * The GSI QP has no serial number. The program did not create it, so its failures are not
@@ -171,12 +186,30 @@ void nic_explain_request(const struct nic_qp *qp, enum hw_error error)
 	        wqe->header.length, plural(wqe->header.length), cause);
 }
 
-static const char *cause_of_memory_op(enum hw_error error, bool binds)
+/* Returns NULL unless the key's index is that of a window. A bind changes the rest of the key. */
+static const struct nic_region *window_of(const struct nic_keys *keys, uint32_t key)
+{
+	uint32_t index = nic_keys_index(keys, key);
+	const struct nic_region *window = index < keys->capacity ? &keys->regions[index] : NULL;
+
+	return window && window->pd && window->window_type ? window : NULL;
+}
+
+static const char *cause_of_illegal_bind(const struct nic_region *window)
+{
+	if (!window || window->window_type != IBV_MW_TYPE_2)
+		return "a window of type 1 cannot be zero-based";
+	return window->region ? "a window of type 2 must be unbound first"
+	                      : "a window of type 2 needs a length";
+}
+
+static const char *cause_of_memory_op(enum hw_error error, bool binds,
+                                      const struct nic_region *window)
 {
 	switch (error) {
 	case HW_ERR_TX_ATB_CMD_MISS:
 	case HW_ERR_TX_ATB_CMD_TAG_MISMATCH:
-		return binds ? "the window or the region is gone" : "no window has that key now";
+		return binds && window ? "the region is gone" : "no window has that key now";
 	case HW_ERR_TX_ATB_CMD_PD_MISMATCH:
 		return "the QP, the window and its region must share a PD";
 	case HW_ERR_TX_ATB_CMD_RIGHTS:
@@ -185,9 +218,7 @@ static const char *cause_of_memory_op(enum hw_error error, bool binds)
 	case HW_ERR_TX_ATB_CMD_PT_LENGTH:
 		return "the range does not lie within the region";
 	default:
-		return binds ? "a window of type 2 must be unbound first and needs a length, and "
-		               "one "
-		               "of type 1 cannot be zero-based"
+		return binds ? cause_of_illegal_bind(window)
 		             : "a QP can invalidate only a window of type 2 that it has bound";
 	}
 }
@@ -199,7 +230,9 @@ void nic_explain_memory_op(const struct nic_qp *qp, const struct hw_send_wqe *wq
 
 	explain(EXPLAIN_FAILURE, "QP %u: %s key %#x failed: %s", qp->qpn,
 	        binds ? "binding the window with" : "invalidating", wqe->key,
-	        is_injected ? "a cqe-error rule struck it" : cause_of_memory_op(error, binds));
+	        is_injected
+	                ? "a cqe-error rule made it fail"
+	                : cause_of_memory_op(error, binds, window_of(&qp->nic->keys, wqe->key)));
 }
 
 static struct nak_reason find_nak_reason(const struct nic_qp *qp, const struct packet *packet,
@@ -335,12 +368,14 @@ void nic_note_stall(struct nic_qp *qp, enum stall_reason reason, uint64_t since_
 		qp->stall->since_ns = since_ns;
 	qp->requester.is_stalled = true;
 	qp->stall->last_ns = nic_now_ns(qp->nic);
+	qp->stall->timeout_cause = cause_of_timeout(qp);
 	qp->stall->reason = reason;
 }
 
 void nic_end_stall(struct nic_qp *qp)
 {
 	qp->requester.is_stalled = false;
+	qp->requester.timeout_cause = 0;
 	if (qp->stall && !qp->stalled_by)
 		qp->stall->reason = STALL_NONE;
 }

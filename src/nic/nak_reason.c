@@ -116,7 +116,7 @@ bool nak_reason_describe(const struct nak_reason *nak_reason,
 	case NAK_REASON_MALFORMED:
 		return SAY("its packets are malformed or out of order");
 	case NAK_REASON_INJECTED:
-		return SAY("a cqe-error rule struck it");
+		return SAY("a cqe-error rule made it fail");
 	default:
 		return false;
 	}

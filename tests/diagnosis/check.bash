@@ -63,6 +63,14 @@ test_completions_that_were_never_polled() {
 	has_types completions-unpolled
 }
 
+test_a_request_that_only_a_retry_saved() {
+	finds receive-late-with-few-retries 1 'no receive posted .* rnr_retry is 6'
+	has_types 'late-receive!'
+	finds connect-late 1 'before its peer, QP [0-9]+, was in RTR'
+	has_types early-request
+	is_silent_on mistake receive-late-with-endless-retries
+}
+
 test_a_cq_too_small() {
 	finds small-cq 1 'hold 200 completions, .* 256 WRs' 'small: '{cq,qp}
 	has_types 'cq-outgrown!'

@@ -29,7 +29,15 @@ test_each_bad_local_buffer() {
 
 test_giving_up_on_a_peer() {
 	explains give-up-on-the-peer 'no receive posted, and rnr_retry is only 2' \
-		'did not answer within retry_cnt 1 and timeout 14'
+		'did not answer within retry_cnt 1 and timeout 14: it is in ERR$'
+}
+
+test_a_timeout_has_one_cause() {
+	explains time-out-in-each-way ': no open device has that QP number at that address$' \
+		': it is not an RC QP$' ': it is connected to QP [0-9]+$' ': its device has no QP with that' \
+		': it is in RESET$' ': it expects PSN 500,' ': it sends its answers to another address$'
+	expect_status 0 "${run[@]}" --explain --fault drop,every=1 -- mistake write-once
+	expect_match err 'timeout 14: a fault kept the packets from arriving in time$'
 }
 
 test_lost_datagrams() {
@@ -58,7 +66,7 @@ test_reset() { explains reset-with-work-posted 'RESET discarded 40 WRs \(30 send
 
 test_a_fault_is_named_as_the_cause() {
 	expect_status 0 "${run[@]}" --explain --fault cqe-error,status=remote-access -- mistake write-once
-	expect_match err 'a cqe-error rule struck it'
+	expect_match err 'a cqe-error rule made it fail'
 }
 
 test_the_report_has_it_without_the_option() {

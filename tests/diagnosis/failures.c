@@ -89,6 +89,38 @@ static void give_up_on_the_peer(struct fixture *f)
 	fail_remotely(f, IBV_WR_SEND, 8, NULL, 0);
 }
 
+static void time_out(struct fixture *f, uint32_t peer)
+{
+	struct ibv_qp_attr attr = usual_attributes(f->a.qp, peer);
+
+	attr.timeout = 8;
+	connect_qp_with(f->a.qp, attr);
+	fail_remotely(f, IBV_WR_RDMA_WRITE, 8, f->b.buffer, f->b.mr->rkey);
+}
+
+static void time_out_in_each_way(struct fixture *f)
+{
+	struct ibv_qp *other = create_qp(f, f->b.cq, IBV_QPT_UC, NULL);
+	struct ibv_qp_attr attr = usual_attributes(f->b.qp, f->a.qp->qp_num);
+	uint32_t other_qpn = other->qp_num;
+
+	time_out(f, 0xfffff0);
+	time_out(f, other_qpn);
+	connect_qp(f->b.qp, other_qpn, 7);
+	time_out(f, f->b.qp->qp_num);
+	REQUIRE(!ibv_destroy_qp(other));
+	time_out(f, other_qpn);
+	move_qp(f->b.qp, IBV_QPS_RESET);
+	time_out(f, f->b.qp->qp_num);
+	attr.rq_psn = 500;
+	connect_qp_with(f->b.qp, attr);
+	time_out(f, f->b.qp->qp_num);
+	attr.rq_psn = 0;
+	attr.ah_attr.grh.dgid.raw[12] ^= 0x80;
+	connect_qp_with(f->b.qp, attr);
+	time_out(f, f->b.qp->qp_num);
+}
+
 static void lose_datagrams(struct fixture *f)
 {
 	struct ibv_qp *qp = create_qp(f, f->a.cq, IBV_QPT_UD, NULL);
@@ -197,6 +229,7 @@ const struct mistake failures[] = {
 	{ "bad-remote-access", bad_remote_access },
 	{ "bad-local-buffers", bad_local_buffers },
 	{ "give-up-on-the-peer", give_up_on_the_peer },
+	{ "time-out-in-each-way", time_out_in_each_way },
 	{ "lose-datagrams", lose_datagrams },
 	{ "bad-attributes", bad_attributes },
 	{ "bad-arguments", bad_arguments },

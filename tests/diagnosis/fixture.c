@@ -33,16 +33,8 @@ void move_qp(struct ibv_qp *qp, enum ibv_qp_state state)
 	REQUIRE(!ibv_modify_qp(qp, &(struct ibv_qp_attr){ .qp_state = state }, IBV_QP_STATE));
 }
 
-void connect_qp(struct ibv_qp *qp, uint32_t peer, uint8_t rnr_retry)
+struct ibv_qp_attr usual_attributes(struct ibv_qp *qp, uint32_t peer)
 {
-	static const int rc_masks[] = {
-		IBV_QP_ACCESS_FLAGS,
-		IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-			IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
-		IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC,
-	};
-	static const int ud_masks[] = { IBV_QP_QKEY, 0, 0 };
-	static const int masks[] = { IBV_QP_PKEY_INDEX | IBV_QP_PORT, 0, IBV_QP_SQ_PSN };
 	struct ibv_qp_attr attr = {
 		.qp_access_flags = ALL_ACCESS,
 		.qkey = 0x11,
@@ -54,12 +46,27 @@ void connect_qp(struct ibv_qp *qp, uint32_t peer, uint8_t rnr_retry)
 		.min_rnr_timer = 20,
 		.timeout = 14,
 		.retry_cnt = 1,
-		.rnr_retry = rnr_retry,
+		.rnr_retry = 7,
 		.ah_attr = { .is_global = 1, .port_num = 1 },
 	};
 
 	REQUIRE(!ibv_query_gid(qp->context, 1, 0, &attr.ah_attr.grh.dgid));
-	move_qp(qp, IBV_QPS_RESET);
+	return attr;
+}
+
+void connect_qp_with(struct ibv_qp *qp, struct ibv_qp_attr attr)
+{
+	static const int rc_masks[] = {
+		IBV_QP_ACCESS_FLAGS,
+		IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+			IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
+		IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC,
+	};
+	static const int ud_masks[] = { IBV_QP_QKEY, 0, 0 };
+	static const int masks[] = { IBV_QP_PKEY_INDEX | IBV_QP_PORT, 0, IBV_QP_SQ_PSN };
+
+	if (qp->state != IBV_QPS_RESET)
+		move_qp(qp, IBV_QPS_RESET);
 	for (int step = 0; step < 3; step++) {
 		attr.qp_state = IBV_QPS_INIT + step;
 		REQUIRE(!ibv_modify_qp(
@@ -67,6 +74,14 @@ void connect_qp(struct ibv_qp *qp, uint32_t peer, uint8_t rnr_retry)
 			IBV_QP_STATE | masks[step] |
 				(qp->qp_type == IBV_QPT_UD ? ud_masks : rc_masks)[step]));
 	}
+}
+
+void connect_qp(struct ibv_qp *qp, uint32_t peer, uint8_t rnr_retry)
+{
+	struct ibv_qp_attr attr = usual_attributes(qp, peer);
+
+	attr.rnr_retry = rnr_retry;
+	connect_qp_with(qp, attr);
 }
 
 struct ibv_mr *map_region(struct fixture *fixture, size_t length, int access)

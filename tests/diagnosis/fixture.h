@@ -47,6 +47,9 @@ struct ibv_qp *create_qp(struct fixture *fixture, struct ibv_cq *cq, enum ibv_qp
                          struct ibv_srq *srq);
 /* From any state. */
 void connect_qp(struct ibv_qp *qp, uint32_t peer, uint8_t rnr_retry);
+/* The attributes that connect_qp() uses. Change some, and pass them to connect_qp_with(). */
+struct ibv_qp_attr usual_attributes(struct ibv_qp *qp, uint32_t peer);
+void connect_qp_with(struct ibv_qp *qp, struct ibv_qp_attr attr);
 void move_qp(struct ibv_qp *qp, enum ibv_qp_state state);
 
 struct ibv_mr *map_region(struct fixture *fixture, size_t length, int access);

@@ -169,6 +169,92 @@ static void map_over_region(struct fixture *f)
 	await_completion(f->a.cq);
 }
 
+static void send_and_receive(struct fixture *f)
+{
+	REQUIRE(!post_receive(f->b.qp, f->b.mr, 8) &&
+	        !post_send(f->a.qp, f->a.mr, 8, IBV_SEND_SIGNALED));
+	REQUIRE(!await_completion(f->a.cq) && !await_completion(f->b.cq));
+}
+
+static void differ_in_mtu(struct fixture *f)
+{
+	struct ibv_qp_attr attr = usual_attributes(f->a.qp, f->b.qp->qp_num);
+
+	attr.path_mtu = IBV_MTU_512;
+	connect_qp_with(f->a.qp, attr);
+	send_and_receive(f);
+}
+
+/* The peer takes one READ at a time. */
+static void read_in_batches(struct fixture *f, uint8_t depth, int batch)
+{
+	struct ibv_qp_attr attr = usual_attributes(f->a.qp, f->b.qp->qp_num);
+
+	attr.max_rd_atomic = depth;
+	connect_qp_with(f->a.qp, attr);
+	for (int round = 0; round < 3; round++) {
+		for (int i = 0; i < batch; i++)
+			REQUIRE(!post_remote(&f->a, IBV_WR_RDMA_READ, 8, f->b.buffer,
+			                     f->b.mr->rkey));
+		for (int i = 0; i < batch; i++)
+			await_completion(f->a.cq);
+	}
+}
+
+static void exceed_read_depth(struct fixture *f)
+{
+	read_in_batches(f, 4, 2);
+}
+
+static void differ_in_read_depth(struct fixture *f)
+{
+	read_in_batches(f, 4, 1);
+}
+
+static void agree_with_the_peer(struct fixture *f)
+{
+	read_in_batches(f, 1, 4);
+	send_and_receive(f);
+}
+
+/* The peer asks for a retry after 164 ms. */
+static void receive_late(struct fixture *f, uint8_t rnr_retry)
+{
+	struct ibv_qp_attr attr = usual_attributes(f->b.qp, f->a.qp->qp_num);
+
+	attr.min_rnr_timer = 28;
+	connect_qp_with(f->b.qp, attr);
+	connect_qp(f->a.qp, f->b.qp->qp_num, rnr_retry);
+	REQUIRE(!post_send(f->a.qp, f->a.mr, 8, IBV_SEND_SIGNALED));
+	usleep(50000);
+	REQUIRE(!post_receive(f->b.qp, f->b.mr, 8));
+	REQUIRE(!await_completion(f->a.cq) && !await_completion(f->b.cq));
+}
+
+static void receive_late_with_few_retries(struct fixture *f)
+{
+	receive_late(f, 6);
+}
+
+static void receive_late_with_endless_retries(struct fixture *f)
+{
+	receive_late(f, 7);
+}
+
+static void connect_late(struct fixture *f)
+{
+	struct ibv_qp_attr attr = usual_attributes(f->a.qp, f->b.qp->qp_num);
+
+	attr.timeout = 16;
+	attr.retry_cnt = 7;
+	connect_qp_with(f->a.qp, attr);
+	move_qp(f->b.qp, IBV_QPS_RESET);
+	REQUIRE(!post_remote(&f->a, IBV_WR_RDMA_WRITE, 8, f->b.buffer, f->b.mr->rkey));
+	usleep(50000);
+	connect_qp(f->b.qp, f->a.qp->qp_num, 7);
+	REQUIRE(!await_completion(f->a.cq));
+}
+
 static void small_cq(struct fixture *f)
 {
 	struct ibv_cq *cq = ibv_create_cq(f->context, 200, NULL, NULL, 0); /* small: cq */
@@ -278,6 +364,13 @@ const struct mistake misuses[] = {
 	{ "share-buffers-soundly", share_buffers_soundly },
 	{ "leave-completions", leave_completions },
 	{ "map-over-region", map_over_region },
+	{ "differ-in-mtu", differ_in_mtu },
+	{ "exceed-read-depth", exceed_read_depth },
+	{ "differ-in-read-depth", differ_in_read_depth },
+	{ "agree-with-the-peer", agree_with_the_peer },
+	{ "receive-late-with-few-retries", receive_late_with_few_retries },
+	{ "receive-late-with-endless-retries", receive_late_with_endless_retries },
+	{ "connect-late", connect_late },
 	{ "small-cq", small_cq },
 	{ "destroy-in-wrong-order", destroy_in_wrong_order },
 	{ "leave-objects", leave_objects },
