@@ -20,9 +20,6 @@ struct dlsym_arguments {
 	const char *name;
 };
 
-/* The linker puts these around this library's code. */
-extern __attribute__((visibility("hidden"))) const char __ehdr_start[], __etext[];
-
 dlsym_fn *dlsym_prepare(const struct dlsym_arguments *arguments);
 
 UNCHECKED static dlsym_fn *next_dlsym(void)
@@ -57,8 +54,11 @@ UNCHECKED static void *look_past_hook(void *handle, const char *name)
 	 * caller.
 	 */
 	void *volatile address = next_dlsym()(handle, name);
+	Dl_info found;
+	Dl_info ours;
 
-	if ((const char *)address >= __ehdr_start && (const char *)address < __etext)
+	if (dladdr(address, &found) && dladdr((void *)look_past_hook, &ours) &&
+	    found.dli_fbase == ours.dli_fbase)
 		address = next_dlsym()(RTLD_NEXT, name);
 	return address;
 }
