@@ -37,7 +37,7 @@ struct analysis {
 	void *context;
 	struct queue *queues;
 	size_t queue_count;
-	unsigned said;
+	unsigned reported;
 };
 
 struct wait {
@@ -52,8 +52,8 @@ static bool is_qp(const struct stats_entry *entry)
 	return entry->use == ENTRY_OBJECT && entry->kind != STATS_SRQ && entry->counters.number;
 }
 
-__attribute__((format(printf, 3, 4))) static void tell(struct analysis *analysis, struct wait wait,
-                                                       const char *format, ...)
+__attribute__((format(printf, 3, 4))) static void
+report_wait(struct analysis *analysis, struct wait wait, const char *format, ...)
 {
 	uint64_t identity[] = { (uint64_t)(wait.entry - analysis->process->entries), wait.since_ns,
 		                wait.kind };
@@ -63,7 +63,7 @@ __attribute__((format(printf, 3, 4))) static void tell(struct analysis *analysis
 	va_start(arguments, format);
 	(void)vsnprintf(message, sizeof(message), format, arguments);
 	va_end(arguments);
-	analysis->said++;
+	analysis->reported++;
 	analysis->say(
 		&(struct diagnosis){ .kind = wait.kind,
 	                             .message = message,
@@ -207,8 +207,8 @@ static void examine_polling(struct analysis *analysis, const struct queue *queue
 	if (wait.lasted_ns > lasted_ns + max_u64(2 * NS_PER_S, 3 * lasted_ns / (stamps - 1)))
 		return;
 	wait.kind = describe(&queue->pending_work, pending_work, sizeof(pending_work));
-	tell(analysis, wait, "thread %d is polling CQ %u, on which %s", cq->poller, cq->number,
-	     pending_work);
+	report_wait(analysis, wait, "thread %d is polling CQ %u, on which %s", cq->poller,
+	            cq->number, pending_work);
 }
 
 static void examine_qp(struct analysis *analysis, const struct stats_entry *qp)
@@ -236,11 +236,12 @@ static void examine_qp(struct analysis *analysis, const struct stats_entry *qp)
 		(void)snprintf(time, sizeof(time), "%" PRIu64 " s", tenths / 10);
 	if (reason == STALL_INJECTED &&
 	    (!analysis->process->is_alive || wait.lasted_ns >= DIAGNOSIS_TIMEOUT_NS))
-		tell(analysis, wait, "QP %u does nothing: %s", qp->counters.number, causes[reason]);
+		report_wait(analysis, wait, "QP %u does nothing: %s", qp->counters.number,
+		            causes[reason]);
 	else if (wait.lasted_ns >= DIAGNOSIS_TIMEOUT_NS)
-		tell(analysis, wait, "QP %u has %s for %s: %s%s", qp->counters.number,
-		     reason == STALL_SLOW_PEER ? "waited" : "retried", time, causes[reason],
-		     detail);
+		report_wait(analysis, wait, "QP %u has %s for %s: %s%s", qp->counters.number,
+		            reason == STALL_SLOW_PEER ? "waited" : "retried", time, causes[reason],
+		            detail);
 }
 
 /* Only a CQ that is armed can end the wait. */
@@ -267,16 +268,16 @@ static void examine_channel(struct analysis *analysis, struct wait wait)
 	}
 	if (armed) {
 		wait.kind = describe(&pending_work, text, sizeof(text));
-		tell(analysis, wait, "thread %d waits in %s for CQ %u, on which %s",
-		     counters->thread, counters->verb, armed->number, text);
+		report_wait(analysis, wait, "thread %d waits in %s for CQ %u, on which %s",
+		            counters->thread, counters->verb, armed->number, text);
 	} else if (unarmed) {
-		tell(analysis, wait,
-		     "thread %d waits in %s, but CQ %u is not armed: each event needs an "
-		     "ibv_req_notify_cq of its own",
-		     counters->thread, counters->verb, unarmed->number);
+		report_wait(analysis, wait,
+		            "thread %d waits in %s, but CQ %u is not armed: each event needs an "
+		            "ibv_req_notify_cq of its own",
+		            counters->thread, counters->verb, unarmed->number);
 	} else {
-		tell(analysis, wait, "thread %d waits in %s on a channel that no CQ uses",
-		     counters->thread, counters->verb);
+		report_wait(analysis, wait, "thread %d waits in %s on a channel that no CQ uses",
+		            counters->thread, counters->verb);
 	}
 }
 
@@ -292,20 +293,21 @@ static void examine_wait(struct analysis *analysis, const struct stats_entry *en
 	                      : process->header->ending == EXIT_STATUS_EXIT)
 		return;
 	if (entry->kind == WAIT_FOR_ACKNOWLEDGEMENTS && counters->thread) {
-		tell(analysis, wait,
-		     "thread %d waits in %s for %u event%s that %s never acknowledged",
-		     counters->thread, counters->verb, events, plural(events),
-		     events == 1 ? "was" : "were");
+		report_wait(analysis, wait,
+		            "thread %d waits in %s for %u event%s that %s never acknowledged",
+		            counters->thread, counters->verb, events, plural(events),
+		            events == 1 ? "was" : "were");
 	} else if (events) {
 		wait.kind = EXPLAIN_WAITING;
-		tell(analysis, wait, "%u event%s for %s, which no thread calls", events,
-		     events == 1 ? " waits" : "s wait", counters->verb);
+		report_wait(analysis, wait, "%u event%s for %s, which no thread calls", events,
+		            events == 1 ? " waits" : "s wait", counters->verb);
 	} else if (counters->thread && entry->kind == WAIT_FOR_COMPLETION) {
 		examine_channel(analysis, wait);
 	} else if (counters->thread && entry->kind == WAIT_FOR_CM_EVENT) {
 		wait.kind = EXPLAIN_WAITING;
-		tell(analysis, wait, "thread %d waits in %s, and has read every event so far",
-		     counters->thread, counters->verb);
+		report_wait(analysis, wait,
+		            "thread %d waits in %s, and has read every event so far",
+		            counters->thread, counters->verb);
 	}
 }
 
@@ -317,15 +319,16 @@ void diagnose_waits(const struct stats_copy *process, diagnosis_listener *say, v
 	if (!analysis.queues)
 		return;
 	gather_pending_work(&analysis);
-	for (size_t i = 0; i < process->count && analysis.said < MAX_MESSAGES_PER_KIND; i++)
+	for (size_t i = 0; i < process->count && analysis.reported < MAX_MESSAGES_PER_KIND; i++)
 		if (process->entries[i].use == ENTRY_WAIT)
 			examine_wait(&analysis, &process->entries[i]);
-	analysis.said = 0;
-	for (size_t i = 0; i < process->count && analysis.said < MAX_MESSAGES_PER_KIND; i++)
+	analysis.reported = 0;
+	for (size_t i = 0; i < process->count && analysis.reported < MAX_MESSAGES_PER_KIND; i++)
 		if (is_qp(&process->entries[i]))
 			examine_qp(&analysis, &process->entries[i]);
-	analysis.said = 0;
-	for (size_t i = 0; i < analysis.queue_count && analysis.said < MAX_MESSAGES_PER_KIND; i++)
+	analysis.reported = 0;
+	for (size_t i = 0; i < analysis.queue_count && analysis.reported < MAX_MESSAGES_PER_KIND;
+	     i++)
 		if (analysis.queues[i].entry->use == ENTRY_CQ)
 			examine_polling(&analysis, &analysis.queues[i]);
 	free(analysis.queues);
