@@ -5,7 +5,7 @@
 
 #include "fault/kinds.h"
 #include "tool/common/memory.h"
-#include "tool/explore/frames.h"
+#include "tool/explore/trace/frames.h"
 
 enum place_sort {
 	AT_RC_WR = 1 << 0,

@@ -3,7 +3,7 @@
 
 #include <signal.h>
 
-#include "tool/explore/run.h"
+#include "tool/explore/run/run.h"
 
 struct job {
 	pid_t pid;

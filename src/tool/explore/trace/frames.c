@@ -1,4 +1,4 @@
-#include "tool/explore/frames.h"
+#include "tool/explore/trace/frames.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -4,7 +4,7 @@
 
 #include "diag/diagnosis.h"
 #include "tool/common/memory.h"
-#include "tool/explore/observe.h"
+#include "tool/explore/judge/observe.h"
 
 enum {
 	MAX_HISTORY = 4 /* sentences on what happened; the first are the causes of the rest */

@@ -7,7 +7,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "tool/explore/run.h"
+#include "tool/explore/run/run.h"
 
 static int write_file(const char *path, const char *text)
 {

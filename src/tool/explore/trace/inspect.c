@@ -1,11 +1,11 @@
-#include "tool/explore/inspect.h"
+#include "tool/explore/trace/inspect.h"
 
 #include <elfutils/libdwfl.h>
 #include <string.h>
 #include <sys/syscall.h>
 
 #include "tool/common/memory.h"
-#include "tool/explore/proc.h"
+#include "tool/explore/trace/proc.h"
 #include "util/base.h"
 #include "util/clock.h"
 

@@ -3,8 +3,8 @@
 
 #include "diag/call_log_file.h"
 #include "tool/common/snapshot.h"
-#include "tool/explore/run.h"
-#include "tool/explore/tracer.h"
+#include "tool/explore/run/run.h"
+#include "tool/explore/trace/tracer.h"
 
 /* A process that has called a verb. No other is judged. */
 struct process_info {

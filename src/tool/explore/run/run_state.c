@@ -1,4 +1,4 @@
-#include "tool/explore/run_state.h"
+#include "tool/explore/run/run_state.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -11,7 +11,7 @@
 
 #include "fabric/folder.h"
 #include "tool/common/memory.h"
-#include "tool/explore/proc.h"
+#include "tool/explore/trace/proc.h"
 #include "util/clock.h"
 
 #define STOP_SIGNALS \

@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <sys/wait.h>
 
-#include "tool/explore/observe.h"
-#include "tool/explore/proc.h"
+#include "tool/explore/judge/observe.h"
+#include "tool/explore/trace/proc.h"
 
 /* As against the C library's own abort, when it finds the heap or the stack corrupt. */
 static bool is_deliberate(const struct frames *frames)

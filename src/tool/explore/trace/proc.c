@@ -1,4 +1,4 @@
-#include "tool/explore/proc.h"
+#include "tool/explore/trace/proc.h"
 
 #include <dirent.h>
 #include <fcntl.h>

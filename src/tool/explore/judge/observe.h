@@ -5,8 +5,8 @@
  */
 #pragma once
 
-#include "tool/explore/inspect.h"
-#include "tool/explore/run_state.h"
+#include "tool/explore/run/run_state.h"
+#include "tool/explore/trace/inspect.h"
 
 /* For each process that is alive. `is_advancing` if WRs have been succeeding until lately. */
 void observe_stalls(struct run_state *run_state, bool is_advancing, json_t *observations);

@@ -1,4 +1,4 @@
-#include "tool/explore/run.h"
+#include "tool/explore/run/run.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -11,7 +11,7 @@
 #include "fabric/folder.h"
 #include "tool/common/environment.h"
 #include "tool/common/memory.h"
-#include "tool/explore/observe.h"
+#include "tool/explore/judge/observe.h"
 #include "util/clock.h"
 
 #define TICK_NS (10 * NS_PER_MS)

@@ -5,7 +5,7 @@
 #include "tool/common/environment.h"
 #include "tool/common/joined.h"
 #include "tool/common/memory.h"
-#include "tool/explore/observe.h"
+#include "tool/explore/judge/observe.h"
 
 #define REPORT_NAME "sanitizer"
 #define UNDEFINED_MARK ": runtime error: "

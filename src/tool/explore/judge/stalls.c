@@ -1,7 +1,7 @@
 /* Tells a hang from a wait for a silent peer, and from a server that is merely idle. */
 #include <stdio.h>
 
-#include "tool/explore/observe.h"
+#include "tool/explore/judge/observe.h"
 
 static bool is_in_destroy(const struct process_info *process_info, const struct thread_view *thread)
 {

@@ -6,7 +6,7 @@
 #include "config/settings.h"
 #include "tool/common/memory.h"
 #include "tool/explore/exploration.h"
-#include "tool/explore/frames.h"
+#include "tool/explore/trace/frames.h"
 
 enum {
 	MAX_THREADS_SHOWN = 8,

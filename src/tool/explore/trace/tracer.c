@@ -1,4 +1,4 @@
-#include "tool/explore/tracer.h"
+#include "tool/explore/trace/tracer.h"
 
 #include <elf.h>
 #include <errno.h>
@@ -14,7 +14,7 @@
 
 #include "tool/common/child.h"
 #include "tool/common/memory.h"
-#include "tool/explore/proc.h"
+#include "tool/explore/trace/proc.h"
 #include "util/base.h"
 #include "util/clock.h"
 

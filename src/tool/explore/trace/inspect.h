@@ -1,8 +1,8 @@
 /* What each thread of a traced process is doing. */
 #pragma once
 
-#include "tool/explore/frames.h"
-#include "tool/explore/tracer.h"
+#include "tool/explore/trace/frames.h"
+#include "tool/explore/trace/tracer.h"
 
 enum activity {
 	ACTIVITY_UNKNOWN,
