@@ -17,18 +17,36 @@
 #include "util/lock.h"
 
 enum {
-	INDEX_SIZE = 2 * CALL_LOG_MAX_SITES
+	INDEX_SIZE = 2 * CALL_LOG_MAX_SITES,
+	MAX_FAILED_QPS = 61,
 };
 
-struct baseline_writer {
-	pthread_mutex_t lock; /* guards the rest, and the file's call sites */
-	struct call_log_baseline *file;
+/* How far the program has got since it polled an error completion. */
+enum error_phase {
+	PHASE_NO_ERROR,
+	PHASE_POLLING,
+	PHASE_POSTING,
+};
+
+struct writer {
+	struct call_log_file *file;
+	bool is_baseline;
+	atomic_int error_phase;
+	atomic_uint
+		failed_qpns[MAX_FAILED_QPS]; /* by their remainder; a later one takes the slot */
+
+	pthread_mutex_t lock; /* guards the rest, and the file's stacks */
 	unsigned module_count;
-	uint16_t index[INDEX_SIZE]; /* by a hash: 0, or one more than a call site's position */
+	uint64_t module_keys[CALL_LOG_MAX_MODULES]; /* hashes of the loader's names for them */
+	uint64_t last_error_key;
+	/* A table of the call sites by their bare addresses, which are quicker to hash. */
+	struct {
+		uint64_t key;
+		struct call_log_site *site;
+	} index[INDEX_SIZE];
 };
 
-static struct call_log *call_log;
-static struct baseline_writer *baseline_writer; /* NULL unless this is explore's baseline run */
+static struct writer *writer; /* NULL unless explore wants a call log */
 
 /* Space is allocated before it is touched, since a store into a full file system raises SIGBUS. */
 static void *create_file(const char *folder, size_t size)
@@ -52,53 +70,53 @@ static void *create_file(const char *folder, size_t size)
 bool call_log_start(void)
 {
 	const char *folder = settings_variable(VARIABLE_CALL_LOGS);
-	bool is_baseline = settings_variable(VARIABLE_BASELINE);
+	struct call_log_file *file = folder ? create_file(folder, sizeof(*file)) : NULL;
 
-	baseline_writer = NULL;
-	call_log = folder ? create_file(folder, is_baseline ? sizeof(struct call_log_baseline)
-	                                                    : sizeof(struct call_log))
-	                  : NULL;
-	if (!call_log)
+	writer = file ? calloc(1, sizeof(*writer)) : NULL;
+	if (!writer)
 		return false;
+	writer->file = file;
+	writer->is_baseline = settings_variable(VARIABLE_BASELINE);
+	lock_init(&writer->lock);
 
+	struct call_log *header = &file->header;
 	char *command_line = self_command_line();
 
-	call_log->pid = getpid();
-	call_log->start_ns = clock_now_ns();
-	call_log->role = site_role();
-	self_program(call_log->program);
-	(void)snprintf(call_log->command_line, sizeof(call_log->command_line), "%s",
+	header->pid = getpid();
+	header->process_group = getpgrp();
+	header->start_ns = clock_now_ns();
+	header->role = site_role(ROLE_EXACT);
+	header->loose_role = site_role(ROLE_LOOSE);
+	self_program(header->program);
+	(void)snprintf(header->command_line, sizeof(header->command_line), "%s",
 	               command_line ? command_line : "");
 	free(command_line);
-	if (is_baseline && (baseline_writer = calloc(1, sizeof(*baseline_writer)))) {
-		lock_init(&baseline_writer->lock);
-		baseline_writer->file = container_of(call_log, struct call_log_baseline, call_log);
-	}
-	call_log->magic = CALL_LOG_MAGIC;
+	header->magic = CALL_LOG_MAGIC;
 	return true;
 }
 
 /* Returns CALL_LOG_MAX_MODULES if there is no room for it. */
 static unsigned module_number(const char *module)
 {
-	char(*names)[PATH_MAX] = baseline_writer->file->modules;
-	char path[PATH_MAX];
+	uint64_t key = text_hash(module, strlen(module));
 	unsigned number = 0;
 
-	/* The loader may know it by a relative path. */
-	if (!realpath(module, path))
-		fabric_path(path, "%s", module);
-	while (number < baseline_writer->module_count && strcmp(names[number], path) != 0)
+	while (number < writer->module_count && writer->module_keys[number] != key)
 		number++;
-	if (number == baseline_writer->module_count && number < CALL_LOG_MAX_MODULES)
-		fabric_path(names[baseline_writer->module_count++], "%s", path);
+	if (number < writer->module_count || number == CALL_LOG_MAX_MODULES)
+		return number;
+	/* The loader may know it by a relative path. */
+	if (!realpath(module, writer->file->modules[number]))
+		fabric_path(writer->file->modules[number], "%s", module);
+	writer->module_keys[writer->module_count++] = key;
 	return number;
 }
 
-static void describe_stack(struct call_log_site *site, const struct stack *stack)
+static void describe_stack(struct call_log_stack *logged, const struct stack *stack)
 {
 	struct stack_frame frame;
 
+	logged->depth = 0;
 	for (unsigned i = 0; i < stack->depth; i++) {
 		unsigned module = stack_locate(stack->addresses[i] - 1, &frame)
 		                          ? module_number(frame.module)
@@ -106,67 +124,148 @@ static void describe_stack(struct call_log_site *site, const struct stack *stack
 
 		if (module == CALL_LOG_MAX_MODULES)
 			continue;
-		site->modules[site->depth] = (uint8_t)module;
-		site->offsets[site->depth++] = frame.offset;
+		logged->modules[logged->depth] = (uint8_t)module;
+		logged->offsets[logged->depth++] = frame.offset;
 	}
 }
 
-static void count_use(const struct fault_context *context, const struct stack *stack, uint64_t hash)
+static uint64_t key_of(const struct stack *stack, uint64_t variant)
 {
-	struct call_log_site *sites = baseline_writer->file->places;
-	size_t slot = (hash + context->verb) % INDEX_SIZE;
+	return text_hash(stack->addresses, stack->depth * sizeof(*stack->addresses)) + variant;
+}
 
-	for (; baseline_writer->index[slot]; slot = (slot + 1) % INDEX_SIZE) {
-		struct call_log_site *site = &sites[baseline_writer->index[slot] - 1];
+static void count_use(const struct stack *stack, const struct fault_context *context)
+{
+	struct call_log *header = &writer->file->header;
+	uint64_t key = key_of(stack, context->verb);
+	size_t slot = key % INDEX_SIZE;
 
-		if (site->site == hash && site->verb == context->verb) {
-			site->uses++;
+	for (; writer->index[slot].site; slot = (slot + 1) % INDEX_SIZE) {
+		if (writer->index[slot].key == key) {
+			writer->index[slot].site->uses++;
 			return;
 		}
 	}
-	if (call_log->place_count == CALL_LOG_MAX_SITES) {
-		call_log->has_more_places = true;
+	if (header->site_count >= CALL_LOG_MAX_SITES) {
+		header->has_more_sites = true;
 		return;
 	}
 
-	struct call_log_site *site = &sites[call_log->place_count];
+	struct call_log_site *site = &writer->file->sites[header->site_count];
 
-	*site = (struct call_log_site){ .site = hash,
+	*site = (struct call_log_site){ .hash = site_hash(stack, ROLE_EXACT),
+		                        .loose_hash = site_hash(stack, ROLE_LOOSE),
+		                        .first_ns = clock_now_ns(),
 		                        .uses = 1,
 		                        .verb = (uint8_t)context->verb,
-		                        .is_reliable = context->is_reliable,
-		                        .names_qp = context->qpn };
-	describe_stack(site, stack);
-	baseline_writer->index[slot] = (uint16_t)++call_log->place_count;
+		                        .is_reliable = context->is_reliable };
+	describe_stack(&site->stack, stack);
+	writer->index[slot].key = key;
+	writer->index[slot].site = site;
+	header->site_count++;
 }
 
-void call_log_note_visit(void *owner, const struct fault_context *context)
+static void add_error(const struct stack *stack)
 {
+	struct call_log_file *file = writer->file;
+	uint64_t key = key_of(stack, (uint64_t)gettid());
+	bool is_new = key != writer->last_error_key;
+	struct call_log_error *error =
+		&file->errors[(file->header.error_count - !is_new) % CALL_LOG_MAX_ERRORS];
+
+	error->last_ns = file->header.last_error_ns;
+	if (!is_new)
+		return;
+	error->thread = gettid();
+	describe_stack(&error->stack, stack);
+	writer->last_error_key = key;
+	file->header.error_count++;
+}
+
+/* Records the caller's stack as a call site, or with no `context` as that of an error. */
+static void record_stack(const struct fault_context *context)
+{
+	/* A signal handler may call a verb while its thread is in here. */
+	static _Thread_local volatile bool is_recording;
 	struct stack stack;
 
-	if (fault_verb_only_listens(context->verb))
+	if (is_recording)
 		return;
-	if (context->verb && !fault_verb_posts(context->verb))
-		call_log->last_control_ns = clock_now_ns();
-	if (!baseline_writer)
-		return;
+	is_recording = true;
 
 	int saved_errno = errno;
 	int cancel = cancel_disable();
 
 	stack_capture(&stack);
-
-	uint64_t hash = site_hash(&stack);
-
-	pthread_mutex_lock(&baseline_writer->lock);
-	count_use(context, &stack, hash);
-	pthread_mutex_unlock(&baseline_writer->lock);
-	cancel_restore(cancel);
+	pthread_mutex_lock(&writer->lock);
+	if (context)
+		count_use(&stack, context);
+	else
+		add_error(&stack);
+	unlock_and_restore(&writer->lock, cancel);
 	errno = saved_errno;
+	is_recording = false;
+}
+
+static void follow_error_phase(enum fault_verb verb, uint32_t qpn)
+{
+	struct call_log *header = &writer->file->header;
+
+	if (verb == VERB_POLL_CQ) {
+		writer->error_phase = PHASE_POLLING;
+	} else if (verb == VERB_POST_SEND && qpn &&
+	           writer->failed_qpns[qpn % MAX_FAILED_QPS] == qpn) {
+		header->rounds_after_error +=
+			atomic_exchange(&writer->error_phase, PHASE_POSTING) == PHASE_POLLING;
+	} else if (verb == VERB_MODIFY_QP || verb == VERB_CREATE_QP ||
+	           verb == VERB_RDMA_CREATE_QP) {
+		writer->error_phase = PHASE_NO_ERROR;
+		header->rounds_after_error = 0;
+		for (unsigned i = 0; i < MAX_FAILED_QPS; i++)
+			writer->failed_qpns[i] = 0;
+	}
+}
+
+void call_log_note_visit(void *owner, const struct fault_context *context)
+{
+	struct call_log *header = &writer->file->header;
+	enum fault_verb verb = context->verb;
+	bool is_control = verb && !fault_verb_posts(verb);
+
+	if (writer->error_phase != PHASE_NO_ERROR)
+		follow_error_phase(verb, context->qpn);
+	if (fault_verb_only_listens(verb))
+		return;
+	if (is_control)
+		header->last_control_ns = header->last_call_ns[verb] = clock_now_ns();
+	if (verb == VERB_NONE)
+		header->last_sender = gettid();
+	if (is_control || writer->is_baseline || header->first_fired_ns || header->last_error_ns)
+		record_stack(context);
 }
 
 void call_log_note_firing(void)
 {
-	if (call_log && !call_log->struck_ns)
-		call_log->struck_ns = clock_now_ns();
+	if (!writer)
+		return;
+
+	struct call_log *header = &writer->file->header;
+	uint64_t now_ns = clock_now_ns();
+
+	header->last_fired_ns = now_ns;
+	if (!header->first_fired_ns)
+		header->first_fired_ns = now_ns;
+}
+
+void call_log_note_error(struct error_facts facts)
+{
+	if (!writer)
+		return;
+	if (facts.qpn) {
+		writer->failed_qpns[facts.qpn % MAX_FAILED_QPS] = facts.qpn;
+		writer->error_phase = PHASE_POLLING;
+	}
+	writer->file->header.is_last_error_self_inflicted = facts.is_self_inflicted;
+	writer->file->header.last_error_ns = clock_now_ns();
+	record_stack(NULL);
 }

@@ -32,7 +32,7 @@ struct answer {
 
 static _Atomic uint64_t forks;
 static uint64_t lineage;
-static _Atomic uint64_t role; /* 0 until it is needed */
+static _Atomic uint64_t roles[ROLE_KIND_COUNT]; /* 0 until they are needed */
 static void *answers;
 static pthread_mutex_t answers_lock = PTHREAD_MUTEX_INITIALIZER;
 /* Held while the command runs, so that many threads at one call site start it once. */
@@ -52,7 +52,7 @@ static void after_fork_in_child(void)
 {
 	lineage = mix(lineage, forks);
 	forks = 0;
-	role = 0;
+	roles[ROLE_EXACT] = roles[ROLE_LOOSE] = 0;
 	answers = NULL;
 	pthread_mutex_init(&answers_lock, NULL);
 	pthread_mutex_init(&lookup_lock, NULL);
@@ -75,13 +75,13 @@ static bool may_vary(const char *word)
 	return digits > 2 || strchr(word, '/');
 }
 
-uint64_t site_role(void)
+uint64_t site_role(enum role_kind kind)
 {
 	char program[NAME_MAX + 1];
 	uint32_t rank;
 
-	if (role)
-		return role;
+	if (roles[kind])
+		return roles[kind];
 	self_program(program);
 
 	uint64_t hash = mix(text_hash(program, strlen(program)), lineage);
@@ -90,15 +90,17 @@ uint64_t site_role(void)
 
 	strsep(&rest, " ");
 	for (const char *word; (word = strsep(&rest, " "));)
-		hash = mix(hash, may_vary(word) ? 0 : text_hash(word, strlen(word)));
+		hash = mix(hash, kind == ROLE_LOOSE ? 1
+		                 : may_vary(word)   ? 0
+		                                    : text_hash(word, strlen(word)));
 	free(line);
-	role = settings_rank(&rank) ? mix(hash, rank) : hash;
-	return role;
+	roles[kind] = settings_rank(&rank) ? mix(hash, rank) : hash;
+	return roles[kind];
 }
 
-uint64_t site_hash(const struct stack *stack)
+uint64_t site_hash(const struct stack *stack, enum role_kind kind)
 {
-	return max_u64(mix(site_role(), stack_hash(stack)) & SITE_HASH_MASK, 1);
+	return max_u64(mix(site_role(kind), stack_hash(stack)) & SITE_HASH_MASK, 1);
 }
 
 static bool find_command(char path[PATH_MAX])
@@ -177,7 +179,8 @@ static bool add_answer(const struct fault_rule *rule, const struct stack *stack)
 	if (!kept)
 		return false;
 
-	bool matches = rule->site_hash ? rule->site_hash == site_hash(stack)
+	bool matches = rule->site_hash ? rule->site_hash == site_hash(stack, ROLE_EXACT) ||
+	                                         rule->site_hash == site_hash(stack, ROLE_LOOSE)
 	                               : ask_command(rule->site, stack);
 
 	*kept = (struct answer){ key_of(rule, stack), matches ? SITE_HERE : SITE_ELSEWHERE };

@@ -4,14 +4,20 @@
 #include "fault/faults.h"
 #include "os/stack.h"
 
-/*
- * What tells this process from the others of a test, and is the same in every run: its program, its
- * rank, its arguments but for paths and long numbers, and which forks led to it.
- */
-uint64_t site_role(void);
+/* A role tells this process from the others of a test, and is the same in every run. */
+enum role_kind {
+	/* Its program, its rank, which forks led to it, and its arguments but for paths and long
+	 * numbers. */
+	ROLE_EXACT,
+	/* The same with no argument's text, for a process whose other arguments vary too. */
+	ROLE_LOOSE,
+	ROLE_KIND_COUNT,
+};
 
-/* What `site=0x...` names: one stack in one role. */
-uint64_t site_hash(const struct stack *stack);
+uint64_t site_role(enum role_kind kind);
+
+/* What `site=0x...` names: one stack in one role, of either kind. */
+uint64_t site_hash(const struct stack *stack, enum role_kind kind);
 
 /* What site_look_up() has found. It is quick, and takes only a lock that is inside every other. */
 enum site_answer site_answer(const struct fault_rule *rule, const struct stack *stack);

@@ -3,6 +3,7 @@
 
 #include <unistd.h>
 
+#include "diag/call_log.h"
 #include "diag/stats.h"
 #include "os/fork.h"
 #include "os/log.h"
@@ -92,6 +93,12 @@ void diag_log_note_notified(enum explanation_kind kind)
 	}
 }
 
+void diag_log_note_event_read(void)
+{
+	call_log_note_error((struct error_facts){ 0 });
+	diag_log_note_notified(EXPLAIN_EVENT);
+}
+
 bool diag_log_write(enum explanation_kind kind, uint64_t hash, const char *text)
 {
 	struct stats_header *header = stats_header();
@@ -121,6 +128,8 @@ static void on_message(enum explanation_kind kind, const char *message)
 {
 	const struct settings *settings = settings_of_process();
 
+	if (kind == EXPLAIN_COMPLETION || kind == EXPLAIN_REFUSAL)
+		call_log_note_error(explain_facts());
 	if (diag_log_write(kind, text_hash(message, strlen(message)), message) && settings &&
 	    settings->explains)
 		diag_log_print("", message);

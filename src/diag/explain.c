@@ -15,6 +15,7 @@ static _Thread_local struct {
 	/* A failure may pass through several functions that each report it. */
 	const char *reported_by;
 	int reported_error;
+	struct error_facts facts;
 } call;
 
 void explain_set_listener(void (*listener)(enum explanation_kind kind, const char *message))
@@ -34,7 +35,18 @@ void explain(enum explanation_kind kind, const char *format, ...)
 	(void)vsnprintf(message, sizeof(message), format, arguments);
 	va_end(arguments);
 	listen_to(kind, message);
+	call.facts = (struct error_facts){ 0 };
 	errno = saved_errno;
+}
+
+void explain_set_facts(struct error_facts facts)
+{
+	call.facts = facts;
+}
+
+struct error_facts explain_facts(void)
+{
+	return call.facts;
 }
 
 void explain_keep_reason(int error, const char *format, ...)
@@ -92,6 +104,8 @@ void explain_failed_verb(const char *function, int error)
 	} else if (!starts_with(function, "ibv_") && !starts_with(function, "rdma_")) {
 		verb = call.verb ? call.verb : "a verb";
 	}
+	/* No fault of a device or a peer leads to these. */
+	call.facts.is_self_inflicted = error == EBUSY || (error == EINVAL && strstr(verb, "post_"));
 	if (strerrorname_np(error))
 		explain(EXPLAIN_REFUSAL, "%s%s failed with %s: %s", prefix, verb,
 		        strerrorname_np(error), has_reason ? call.reason : usual_reason(error));

@@ -50,6 +50,16 @@ void explain_enter_verb(const char *verb);
 /* Logs that the verb failed, with the reason that was kept. `function` is the caller's __func__. */
 __attribute__((cold)) void explain_failed_verb(const char *function, int error);
 
+/* What a listener may want to know of an error, besides its message. */
+struct error_facts {
+	uint32_t qpn;           /* of a completion, or 0 */
+	bool is_self_inflicted; /* the program itself brought it about */
+};
+
+/* They are for this thread's next message, and the listener gets them with the second call. */
+void explain_set_facts(struct error_facts facts);
+struct error_facts explain_facts(void);
+
 static inline const char *plural(uint64_t count)
 {
 	return count == 1 ? "" : "s";

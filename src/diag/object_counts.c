@@ -91,6 +91,10 @@ void object_counts_exempt(struct counted_object *entry)
 	publish_and_unlock();
 }
 
+enum {
+	MAX_LISTED_GROUPS = 3
+};
+
 struct leftover {
 	enum object_type type;
 	unsigned count;
@@ -105,49 +109,84 @@ static bool is_like(const struct leftover *leftover, const struct counted_object
 	              entry->creation->depth * sizeof(uintptr_t)) == 0;
 }
 
-/* Groups the remaining objects by the call site that created them. Returns the number of groups. */
-static size_t gather_leftovers(struct leftover *leftovers, size_t room)
-{
-	size_t count = 0;
+/* The objects that remain at exit. */
+struct leftovers {
+	struct leftover
+		groups[MAX_LISTED_GROUPS + 1]; /* by call site; a full list has overflowed */
+	unsigned group_count;
+	unsigned by_type[OBJECT_TYPE_COUNT];
+	struct stack newest;
+};
 
+static void gather_leftovers(struct leftovers *left)
+{
 	/* exit() may come from a signal handler that interrupted us. */
 	if (pthread_mutex_trylock(&lock))
-		return 0;
+		return;
 	list_for_each(node, &traced) {
 		const struct counted_object *entry =
 			container_of(node, struct counted_object, link);
-		size_t i = 0;
+		unsigned i = 0;
 
 		if (entry->is_exempt)
 			continue;
-		while (i < count && !is_like(&leftovers[i], entry))
+		left->by_type[entry->type]++;
+		left->newest = *entry->creation;
+		while (i < left->group_count && !is_like(&left->groups[i], entry))
 			i++;
-		if (i == count && count < room)
-			leftovers[count++] = (struct leftover){ entry->type, 0, *entry->creation };
-		if (i < count)
-			leftovers[i].count++;
+		if (i == left->group_count && i < ARRAY_SIZE(left->groups))
+			left->groups[left->group_count++] =
+				(struct leftover){ entry->type, 0, *entry->creation };
+		if (i < left->group_count)
+			left->groups[i].count++;
 	}
 	pthread_mutex_unlock(&lock);
-	return count;
+}
+
+static void report_group(const struct leftover *group)
+{
+	const struct object_type_name *name = &object_type_names[group->type];
+	char message[MESSAGE_SIZE];
+
+	if (group->count == 1)
+		(void)snprintf(message, sizeof(message), "%s is left at exit", name->one);
+	else
+		(void)snprintf(message, sizeof(message), "%u %s are left at exit", group->count,
+		               name->many);
+	misuse_report_here(message, (struct misuse_site){ "created", &group->creation }, "exited");
+}
+
+/* A program that frees nothing would otherwise get pages of stacks. */
+static void report_sum(const struct leftovers *left)
+{
+	char message[MESSAGE_SIZE] = "these objects are left at exit";
+	const char *separator = ":";
+
+	for (unsigned type = 0; type < OBJECT_TYPE_COUNT; type++) {
+		size_t used = strlen(message);
+
+		if (left->by_type[type] == 1)
+			(void)snprintf(message + used, sizeof(message) - used, "%s %s", separator,
+			               object_type_names[type].one);
+		else if (left->by_type[type])
+			(void)snprintf(message + used, sizeof(message) - used, "%s %u %s",
+			               separator, left->by_type[type],
+			               object_type_names[type].many);
+		separator = left->by_type[type] ? "," : separator;
+	}
+	misuse_report(
+		&(struct misuse){ message, { { "created, the newest of them,", &left->newest } } });
 }
 
 static void report_leftovers(int status, void *unused)
 {
-	static struct leftover leftovers[32];
-	size_t count = gather_leftovers(leftovers, ARRAY_SIZE(leftovers));
-	char message[MESSAGE_SIZE];
+	static struct leftovers left;
 
-	for (const struct leftover *left = leftovers; left != leftovers + count; left++) {
-		const struct object_type_name *name = &object_type_names[left->type];
-
-		if (left->count == 1)
-			(void)snprintf(message, sizeof(message), "%s is left at exit", name->one);
-		else
-			(void)snprintf(message, sizeof(message), "%u %s are left at exit",
-			               left->count, name->many);
-		misuse_report_here(message, (struct misuse_site){ "created", &left->creation },
-		                   "exited");
-	}
+	gather_leftovers(&left);
+	if (left.group_count > MAX_LISTED_GROUPS)
+		report_sum(&left);
+	for (unsigned i = 0; left.group_count <= MAX_LISTED_GROUPS && i < left.group_count; i++)
+		report_group(&left.groups[i]);
 }
 
 /* An exit handler that is registered now runs after all destructors, which may yet free objects. */

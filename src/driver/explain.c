@@ -30,16 +30,21 @@ void drv_explain_completion(struct drv_qp *qp, const struct ibv_wc *wc)
 
 	if (qp->is_gsi)
 		return;
-	if (wc->status != IBV_WC_WR_FLUSH_ERR)
+	if (wc->status != IBV_WC_WR_FLUSH_ERR) {
+		explain_set_facts((struct error_facts){ .qpn = qp->qpn });
 		explain(EXPLAIN_COMPLETION,
 		        "QP %u: the %s with wr_id %#" PRIx64
 		        " completed with IBV_WC_%s (vendor_err %#x)",
 		        qp->qpn, side, wc->wr_id, name_of(wc->status), wc->vendor_err);
-	else if (load_relaxed(&qp->explained_epoch) != epoch &&
-	         atomic_exchange(&qp->explained_epoch, epoch) != epoch)
-		explain(EXPLAIN_COMPLETION,
-		        "QP %u: its WRs complete with IBV_WC_WR_FLUSH_ERR, since %s", qp->qpn,
-		        why_it_flushes(qp));
+		return;
+	}
+	if (load_relaxed(&qp->explained_epoch) == epoch ||
+	    atomic_exchange(&qp->explained_epoch, epoch) == epoch)
+		return;
+	explain_set_facts((struct error_facts){
+		.qpn = qp->qpn, .is_self_inflicted = qp->was_stopped && !qp->device->failed });
+	explain(EXPLAIN_COMPLETION, "QP %u: its WRs complete with IBV_WC_WR_FLUSH_ERR, since %s",
+	        qp->qpn, why_it_flushes(qp));
 }
 
 bool drv_fits(const char *name, uint32_t value, uint32_t lowest, uint32_t highest)

@@ -73,11 +73,11 @@ void explain_cm_event(int type, int status)
 void note_async_event_read(int type)
 {
 	if (IS_IN(object_events, type) || IS_IN(device_events, type))
-		diag_log_note_notified(EXPLAIN_EVENT);
+		diag_log_note_event_read();
 }
 
 void note_cm_event_read(int type)
 {
 	if (IS_IN(cm_events, type) || type == RDMA_CM_EVENT_DISCONNECTED)
-		diag_log_note_notified(EXPLAIN_EVENT);
+		diag_log_note_event_read();
 }

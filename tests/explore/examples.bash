@@ -1,6 +1,7 @@
 # explore finds the bug of each example, and nothing in its twin.
 
 # check NAME: `bugs` has its one finding's type, its function, and whether it needs --strict.
+# shellcheck disable=SC2154 # tests/shell-test sets $tests
 declare -A bugs=(
 	[dead_peer]="hang next_completion false"
 	[endless_poll]="hang wait_for_completion true"
@@ -18,13 +19,16 @@ declare -A bugs=(
 
 explore() {
 	expect_status "$1" shadownic explore --timeout "${timeout:-300ms}" --jobs "${jobs:-1}" \
-		--json result.json -- "$TEST_BUILD/lib/shadownic/$2" "${@:3}"
+		--json result.json -- "$TEST_BUILD/lib/shadownic/$2" "${@:3}" </dev/null
 }
 
 check() {
 	explore 1 "$1"
 	expect_output "${bugs[$1]}" jq -r \
 		'.findings[] | "\(.type) \(.at.function // "-") \(.strict_only)"' result.json
+	# Users have stored these ids.
+	expect_match "$tests/explore/samples/version-1.known" \
+		"^$(jq -r '.findings[0].id' result.json | cut -d - -f 1,2) # $1\$"
 	explore 0 "$1_fixed"
 	expect_output '[0,0]' jq -c '[(.findings | length), .totals.untried]' result.json
 }

@@ -1,15 +1,7 @@
-# explore's verdicts, options and files.
+# explore's options, output and files.
 # shellcheck disable=SC2154 # tests/shell-test sets $tests
-
-examples=$TEST_BUILD/lib/shadownic
-
-# explore STATUS [OPTION]... -- COMMAND...: with one kind of fault, to be quick.
-explore() {
-	expect_status "$1" shadownic explore --timeout 300ms --kinds qp-fatal --json result.json "${@:2}"
-	cp out text
-}
-
-result_is() { expect_output "$1" jq -cr "$2" result.json; }
+# shellcheck source=tests/explore/support.sh
+source "$tests/explore/support.sh"
 
 test_a_command_that_fails_or_uses_no_device_is_not_explored() {
 	explore 2 -- sh -c 'echo the reason; exit 3'
@@ -24,6 +16,13 @@ test_bad_options_are_refused() {
 	expect_refusal "nearest is 'qp-fatal'" shadownic explore --kinds qp-fatl -- true
 	expect_refusal '--jobs' shadownic explore --jobs 0 -- true
 	expect_refusal 'cannot write' shadownic explore --junit no/such/file -- true
+	expect_refusal '--wrong-exit' shadownic explore --wrong-exit 0 -- true
+	expect_refusal '--wrong-exit' shadownic explore --wrong-exit 9-3 -- true
+	expect_refusal '--wrong-output' shadownic explore --wrong-output '(' -- true
+	expect_refusal '--shard' shadownic explore --shard 3/2 -- true
+	expect_refusal '--replay' shadownic explore --replay qp-fatl -- true
+	expect_refusal 'cannot write' shadownic explore --state no/such/file -- true
+	expect_refusal 'not a regular file' shadownic explore --state . -- true
 	echo nonsense >known
 	expect_refusal 'known:1' shadownic explore --known known -- true
 }
@@ -35,22 +34,6 @@ test_a_loop_is_three_places_however_long() {
 	explore 0 --timeout 10s -- "$examples/endless_poll_fixed" 300
 	result_is "$few" .places
 }
-
-test_an_abort_is_a_note_unless_pedantic() {
-	explore 0 -- quirk abort
-	result_is true '.notes[0].cause | test("SIGABRT.*straight after the error")'
-	explore 1 --pedantic -- quirk abort
-	result_is crash '.findings[].type'
-}
-
-test_an_abort_on_reading_an_old_event_is_a_note_too() {
-	explore 0 -- quirk abort-on-event
-	result_is true '.notes[0].cause | test("SIGABRT.*straight after the error")'
-}
-
-test_a_signal_from_another_process_is_no_crash() { explore 0 --pedantic -- quirk killed; }
-
-test_a_slow_ending_is_no_hang() { explore 0 -- quirk slow; }
 
 test_a_sanitizer_s_report_is_a_crash() {
 	explore 1 --timeout 3s -- quirk_sanitized overrun
@@ -71,13 +54,65 @@ print(len(tree.parse("junit.xml").findall(".//failure")))'
 }
 
 test_known_findings_pass() {
-	explore 1 -- quirk hang
+	try 1 -- quirk hang
 	mv result.json earlier.json
-	explore 0 --known earlier.json -- quirk hang
+	try 0 --known earlier.json -- quirk hang
 	printf '\xef\xbb\xbf# accepted\r\n\r\n  %s  # why\r\nleak-00000000\r\n' \
 		"$(jq -r '.findings[0].id | ascii_upcase' earlier.json)" >known
-	explore 0 --known known -- quirk hang
+	try 0 --known known -- quirk hang
 	result_is '[true,["leak-00000000"]]' '[.findings[0].known, .known_not_found]'
+}
+
+test_a_known_file_with_cr_line_ends_is_read() {
+	printf '# accepted\rhang-1a2b3c4d\rwrong-1a2b3c4d-5e6f7a\r' >known
+	try 0 --known known -- quirk
+	result_is '["hang-1a2b3c4d","wrong-1a2b3c4d-5e6f7a"]' .known_not_found
+}
+
+# Each field of the sample is still there, with a value of the same type.
+test_the_json_of_the_first_release_keeps_its_fields_and_is_still_accepted() {
+	local sample=$tests/explore/samples/version-1.json
+	PATH=$examples:$PATH explore 0 --site post_send --known "$sample" -- \
+		sh -c 'unacked_event && stale_completion && leaky_reconnect'
+	result_is '[3,[]]' '[(.findings | map(select(.known)) | length), .known_not_found]'
+	# shellcheck disable=SC2016 # for jq
+	expect_output '[]' jq -c --slurpfile old "$sample" '
+		def fields: [paths as $path | [($path | map(strings)), (getpath($path) | type)]] | unique;
+		($old[0] | fields) - fields' result.json
+}
+
+# shellcheck disable=SC2016 # for the inner shell
+test_a_replay_line_keeps_bytes_that_are_not_utf_8() {
+	local name=$'caf\351 \'s'
+	try 1 --pedantic --junit junit.xml -- sh -c 'printf %s "$0" >got; exec quirk abort' "$name"
+	rm got
+	expect_status 134 sh -c "$(jq -r '.findings[0].replay' result.json)"
+	expect_text got "$name"
+	python3 -c 'import xml.etree.ElementTree as tree; tree.parse("junit.xml")'
+}
+
+test_a_cpp_name_is_short_in_the_headline() {
+	cat >program.cc <<-'END'
+		#include <infiniband/verbs.h>
+		#include <stdlib.h>
+		#include <unistd.h>
+		extern "C" {
+		#include "common.h"
+		}
+		namespace net::rdma {
+		template <class T> struct Queue { static void drain(T) { pause(); } };
+		}
+		int main() {
+			struct pair pair;
+			if (pair_open(&pair) || pair_exchange(&pair))
+				net::rdma::Queue<net::rdma::Queue<int>>::drain({});
+		}
+	END
+	cc -c "$tests/../examples/common.c"
+	c++ -g -I "$tests/../examples" -o program program.cc common.o -libverbs
+	try 1 -- ./program
+	expect_match text '^hang-.* called from Queue::drain \(program.cc:8\)'
+	expect_match text '^    net::rdma::Queue<net::rdma::Queue<int> ?>::drain \('
 }
 
 test_only_the_judged_program_counts() {
@@ -120,7 +155,7 @@ test_a_terminal_gets_a_bar() {
 }
 
 test_colour_is_for_a_terminal_that_wants_it() {
-	local command='shadownic explore --timeout 300ms --kinds qp-fatal -- quirk hang'
+	local command='shadownic explore --timeout 100ms --replay qp-fatal -- quirk hang'
 	TERM=xterm NO_COLOR='' script --quiet --command "$command" screen >/dev/null
 	expect_match screen $'\e\\[1;31mhang-'
 	TERM=xterm NO_COLOR=1 script --quiet --command "$command" screen >/dev/null

@@ -1,10 +1,40 @@
 /* Exchanges a few messages, and if that fails behaves as its argument says. */
+#include <poll.h>
+#include <pthread.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/epoll.h>
+#include <sys/timerfd.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "../../examples/common.h"
+
+enum {
+	ROUNDS = 4,
+	/* Longer than a confirmation at the tests' timeout. */
+	DEADLINE_MS = 700,
+};
+
+static struct pair pair;
+
+static bool exchange_all(void)
+{
+	for (int round = 0; round < ROUNDS; round++) {
+		if (pair_exchange(&pair))
+			return false;
+	}
+	return true;
+}
+
+/* These are called after an error. */
+
+static void hang(void)
+{
+	pause();
+}
 
 static void have_killed(void)
 {
@@ -13,6 +43,12 @@ static void have_killed(void)
 	if (fork() == 0)
 		_exit(kill(victim, SIGSEGV));
 	pause();
+}
+
+static void end_slowly(void)
+{
+	for (int i = 0; i < 45; i++)
+		usleep(10000);
 }
 
 static void overrun_the_heap(void)
@@ -24,44 +60,236 @@ static void overrun_the_heap(void)
 	free((void *)bytes);
 }
 
+static void sleep_once(void)
+{
+	usleep(DEADLINE_MS * 1000);
+}
+
+static void sleep_for_minutes(void)
+{
+	sleep(600);
+}
+
+static void wait_on_timer(void)
+{
+	struct itimerspec once = { .it_value.tv_nsec = DEADLINE_MS * 1000000L };
+	struct pollfd timer = { .fd = timerfd_create(CLOCK_MONOTONIC, 0), .events = POLLIN };
+
+	if (timerfd_settime(timer.fd, 0, &once, NULL) == 0)
+		poll(&timer, 1, -1);
+}
+
+static long now_ms(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+static void poll_until_deadline(void)
+{
+	struct ibv_wc wc;
+
+	for (long end_ms = now_ms() + DEADLINE_MS; now_ms() < end_ms;)
+		ibv_poll_cq(pair.host.cq, 1, &wc);
+}
+
+static void sleep_again_and_again(void)
+{
+	for (;;)
+		usleep(100000);
+}
+
+static void reconnect(void)
+{
+	do {
+		pair_close(&pair);
+		usleep(10000);
+	} while (pair_open(&pair) || !exchange_all());
+}
+
+/* The context that it keeps stays dead after the device has returned. */
+static void retry_on_old_context(void)
+{
+	while (!create_qp(&pair.host))
+		usleep(10000);
+}
+
+static void recover_carelessly(void)
+{
+	struct ibv_pd *pd = ibv_alloc_pd(pair.host.context);
+
+	printf("%u\n", pd->handle); // NOLINT(clang-analyzer-core.NullDereference): it is the bug
+	ibv_dealloc_pd(pd);
+}
+
+static void abort_over_own_mistake(void)
+{
+	if (ibv_destroy_cq(pair.host.cq))
+		abort();
+}
+
+static void on_signal(int number)
+{
+}
+
+static void handle_own_signal(void)
+{
+	(void)signal(SIGUSR1, on_signal);
+	(void)raise(SIGUSR1);
+}
+
+/* Without a tracer, the child's SIGCHLD is ignored and does not end the wait. */
+static void wait_while_child_ends(void)
+{
+	struct epoll_event event;
+
+	if (fork() == 0) {
+		usleep(30000);
+		_exit(0);
+	}
+	if (epoll_wait(epoll_create1(0), &event, 1, 80) < 0)
+		hang();
+}
+
+/* These take the place of the exchange. */
+
 /* It makes another call between the event and reading it. */
-static void abort_on_event(struct pair *pair)
+static void abort_on_event(void)
 {
 	struct ibv_async_event event;
 	struct ibv_port_attr port;
 
-	post_receive(&pair->host, pair->receiver, 0);
-	post_send(&pair->host, pair->sender, 0);
+	post_receive(&pair.host, pair.receiver, 0);
+	post_send(&pair.host, pair.sender, 0);
 	usleep(20000);
-	ibv_query_port(pair->host.context, 1, &port);
-	if (ibv_get_async_event(pair->host.context, &event) == 0)
+	ibv_query_port(pair.host.context, 1, &port);
+	if (ibv_get_async_event(pair.host.context, &event) == 0)
 		abort();
-	pair_close(pair);
+}
+
+static void do_nothing(void)
+{
+}
+
+static void free_nothing(void)
+{
 	exit(0);
 }
 
+static void ignore_errors(void)
+{
+	for (int round = 0; round < ROUNDS; round++)
+		pair_exchange(&pair);
+}
+
+static void hang_if_strict(void)
+{
+	if (getenv("SHADOWNIC_STRICT"))
+		hang();
+	exchange_all();
+}
+
+static void abort_if_strict(void)
+{
+	if (getenv("SHADOWNIC_STRICT"))
+		abort();
+	exchange_all();
+}
+
+static void hang_before_the_fault(void)
+{
+	if (getenv("SHADOWNIC_FAULT"))
+		hang();
+	exchange_all();
+}
+
+static bool handle_get(void)
+{
+	return pair_exchange(&pair) == 0;
+}
+
+static bool handle_put(void)
+{
+	return pair_exchange(&pair) == 0;
+}
+
+/* Each handler forgets to answer after an error. */
+static void run_event_loop(void)
+{
+	if (!handle_get() || !handle_put())
+		poll(NULL, 0, -1);
+}
+
+static sem_t finished;
+
+static void *work(void *unused)
+{
+	sem_t never;
+
+	if (!exchange_all() && sem_init(&never, 0, 0) == 0)
+		sem_wait(&never);
+	sem_post(&finished);
+	return NULL;
+}
+
+static void wait_for_worker(void)
+{
+	pthread_t worker;
+
+	if (sem_init(&finished, 0, 0) || pthread_create(&worker, NULL, work, NULL))
+		exit(1);
+	sem_wait(&finished);
+}
+
+static const struct quirk {
+	const char *name;
+	void (*after_error)(void);
+	void (*instead)(void);
+} quirks[] = {
+	{ "abort", abort },
+	{ "hang", hang },
+	{ "killed", have_killed },
+	{ "slow", end_slowly },
+	{ "overrun", overrun_the_heap },
+	{ "sleep", sleep_once },
+	{ "sleep-for-minutes", sleep_for_minutes },
+	{ "timer", wait_on_timer },
+	{ "poll-until-deadline", poll_until_deadline },
+	{ "sleep-for-ever", sleep_again_and_again },
+	{ "reconnect", reconnect },
+	{ "retry-on-old-context", retry_on_old_context },
+	{ "recover-carelessly", recover_carelessly },
+	{ "abort-over-own-mistake", abort_over_own_mistake },
+	{ "handle-signal", handle_own_signal },
+	{ "epoll", wait_while_child_ends },
+	{ "abort-on-event", .instead = abort_on_event },
+	{ "no-traffic", .instead = do_nothing },
+	{ "free-nothing", .instead = free_nothing },
+	{ "ignore-errors", .instead = ignore_errors },
+	{ "hang-if-strict", .instead = hang_if_strict },
+	{ "abort-if-strict", .instead = abort_if_strict },
+	{ "hang-before-fault", .instead = hang_before_the_fault },
+	{ "event-loop", .instead = run_event_loop },
+	{ "worker", .instead = wait_for_worker },
+};
+
 int main(int argc, char **argv)
 {
-	const char *quirk = argc > 1 ? argv[1] : "";
-	struct pair pair;
+	struct quirk quirk = { .after_error = do_nothing };
 	bool has_failed = false;
 
-	if (pair_open(&pair))
+	for (size_t i = 0; argc > 1 && i < sizeof(quirks) / sizeof(quirks[0]); i++) {
+		if (strcmp(argv[1], quirks[i].name) == 0)
+			quirk = quirks[i];
+	}
+	if ((argc > 1 && !quirk.name) || pair_open(&pair))
 		return 1;
-	if (strcmp(quirk, "abort-on-event") == 0)
-		abort_on_event(&pair);
-	for (int round = 0; round < 4 && !has_failed; round++)
-		has_failed = pair_exchange(&pair);
-	if (has_failed && strcmp(quirk, "abort") == 0)
-		abort();
-	if (has_failed && strcmp(quirk, "killed") == 0)
-		have_killed();
-	if (has_failed && strcmp(quirk, "slow") == 0)
-		usleep(450000);
-	if (has_failed && strcmp(quirk, "overrun") == 0)
-		overrun_the_heap();
-	if (has_failed && strcmp(quirk, "hang") == 0)
-		pause();
+	if (quirk.instead)
+		quirk.instead();
+	else if ((has_failed = !exchange_all()))
+		quirk.after_error();
 	pair_close(&pair);
 	return has_failed;
 }

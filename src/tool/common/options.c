@@ -171,6 +171,12 @@ static int take_judge(struct options *options, const char *value, struct parse_e
 	return 0;
 }
 
+static int take_server(struct options *options, const char *value, struct parse_error *why)
+{
+	APPEND(options->servers, options->server_count, value);
+	return 0;
+}
+
 static int take_help(struct options *options, const char *value, struct parse_error *why)
 {
 	options->help = true;
@@ -185,12 +191,26 @@ static int take_version(struct options *options, const char *value, struct parse
 
 /* Two rows may have the same name if no command takes both. */
 static const struct option_spec all_options[] = {
+	{ "--server", "CMD", OPTIONS_EXPLORE, CALL(take_server),
+	  "start this first in each run, wait until it listens, and stop it; repeatable" },
+	{ "--wrong-exit", "LIST", OPTIONS_EXPLORE, STORE(for_explore[EXPLORE_WRONG_EXIT]),
+	  "the exit statuses with which the test reports a wrong result, such as 3,10-20" },
+	{ "--wrong-output", "REGEX", OPTIONS_EXPLORE, STORE(for_explore[EXPLORE_WRONG_OUTPUT]),
+	  "a line of output with which the test reports a wrong result" },
 	{ "--timeout", "TIME", OPTIONS_EXPLORE, STORE(for_explore[EXPLORE_TIMEOUT]),
 	  "for one run; by default 2s plus three times a clean run" },
 	{ "--budget", "TIME", OPTIONS_EXPLORE, STORE(for_explore[EXPLORE_BUDGET]),
 	  "for all runs; the faults likeliest to find a bug come first" },
 	{ "--kinds", "LIST", OPTIONS_EXPLORE, CALL(take_kinds),
 	  "only these kinds of fault, such as device-fatal,verb-fail" },
+	{ "--site", "TEXT", OPTIONS_EXPLORE, STORE(for_explore[EXPLORE_SITE]),
+	  "only calls that come through this function, file or library" },
+	{ "--shard", "K/N", OPTIONS_EXPLORE, STORE(for_explore[EXPLORE_SHARD]),
+	  "only the Kth of N parts, for one of N machines" },
+	{ "--state", "FILE", OPTIONS_EXPLORE, STORE(for_explore[EXPLORE_STATE]),
+	  "carry on where the last exploration with this file stopped" },
+	{ "--replay", "RULES", OPTIONS_EXPLORE, STORE(for_explore[EXPLORE_REPLAY]),
+	  "try only these rules, as a finding gives them" },
 	{ "--judge", "EXE", OPTIONS_EXPLORE, CALL(take_judge),
 	  "only this program's failures count; repeatable" },
 	{ "--known", "FILE", OPTIONS_EXPLORE, STORE(for_explore[EXPLORE_KNOWN]),
@@ -380,6 +400,7 @@ void options_free(struct options *options)
 	free(options->rule_sources);
 	free(options->kinds);
 	free(options->judged);
+	free(options->servers);
 	free(options->device_words);
 }
 

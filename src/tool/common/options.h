@@ -50,6 +50,12 @@ enum explore_option {
 	EXPLORE_KNOWN,
 	EXPLORE_JSON,
 	EXPLORE_JUNIT,
+	EXPLORE_WRONG_EXIT,
+	EXPLORE_WRONG_OUTPUT,
+	EXPLORE_SITE,
+	EXPLORE_SHARD,
+	EXPLORE_STATE,
+	EXPLORE_REPLAY,
 	EXPLORE_COUNT,
 };
 
@@ -78,6 +84,8 @@ struct options {
 	const char *for_explore[EXPLORE_COUNT];
 	char *kinds; /* this and `judged` are separated by commas */
 	char *judged;
+	const char **servers;
+	unsigned server_count;
 	const char **device_words; /* the options of OPTIONS_DEVICES, as they were given */
 	unsigned device_word_count;
 	char **operands; /* ended by NULL */

@@ -13,13 +13,32 @@
 
 #include "tool/common/memory.h"
 
+struct symbol {
+	uint64_t start;
+	uint64_t size;
+	const char *name;
+	int binding_rank; /* 0 for a global symbol, then weak, then local */
+	int position;
+};
+
 struct module {
 	const char *path;
 	Dwfl *session;
 	Dwfl_Module *contents; /* NULL if it cannot be read */
+	bool has_index;
+	struct symbol *symbols; /* by address, since libdw would search them one by one */
+	unsigned symbol_count;
+	void *resolved; /* a tree of struct resolved_address */
 };
 
-static struct module *modules;
+struct resolved_address {
+	uint64_t offset;
+	unsigned count;
+	struct source_frame frames[];
+};
+
+/* What has been read is kept until the command ends. */
+static struct module **modules;
 static unsigned module_count;
 
 static int compare_texts(const void *a, const void *b)
@@ -54,22 +73,81 @@ static int find_debug_file(Dwfl_Module *module, void **data, const char *name, D
 	return fd;
 }
 
-static Dwfl_Module *open_module(const char *path)
+static struct module *open_module(const char *path)
 {
 	static const Dwfl_Callbacks callbacks = { .find_debuginfo = find_debug_file };
 
 	for (unsigned i = 0; i < module_count; i++) {
-		if (strcmp(modules[i].path, path) == 0)
-			return modules[i].contents;
+		if (strcmp(modules[i]->path, path) == 0)
+			return modules[i];
 	}
 
-	struct module module = { .path = intern(strdup(path)),
-		                 .session = memory_or_exit(dwfl_begin(&callbacks)) };
+	struct module *module = memory_or_exit(calloc(1, sizeof(*module)));
 
-	module.contents = dwfl_report_elf(module.session, path, path, -1, 0, true);
-	dwfl_report_end(module.session, NULL, NULL);
+	module->path = intern(strdup(path));
+	module->session = memory_or_exit(dwfl_begin(&callbacks));
+	module->contents = dwfl_report_elf(module->session, path, path, -1, 0, true);
+	dwfl_report_end(module->session, NULL, NULL);
 	APPEND(modules, module_count, module);
-	return module.contents;
+	return module;
+}
+
+/* Of several names for one address, the one that libdw would choose comes last. */
+static int compare_symbols(const void *a, const void *b)
+{
+	const struct symbol *first = a;
+	const struct symbol *second = b;
+
+	if (first->start != second->start)
+		return first->start < second->start ? -1 : 1;
+	if (first->binding_rank != second->binding_rank)
+		return second->binding_rank - first->binding_rank;
+	return second->position - first->position;
+}
+
+static void index_symbols(struct module *module)
+{
+	int count = module->contents ? dwfl_module_getsymtab(module->contents) : 0;
+
+	module->has_index = true;
+	for (int i = 0; i < count; i++) {
+		struct symbol symbol = { .position = i };
+		GElf_Sym entry;
+
+		symbol.name = dwfl_module_getsym_info(module->contents, i, &entry, &symbol.start,
+		                                      NULL, NULL, NULL);
+		if (!symbol.name || !*symbol.name || !entry.st_size ||
+		    entry.st_shndx == SHN_UNDEF || GELF_ST_TYPE(entry.st_info) == STT_TLS)
+			continue;
+		symbol.size = entry.st_size;
+		symbol.binding_rank = (GELF_ST_BIND(entry.st_info) != STB_GLOBAL) +
+		                      (GELF_ST_BIND(entry.st_info) == STB_LOCAL);
+		APPEND(module->symbols, module->symbol_count, symbol);
+	}
+	if (module->symbols)
+		qsort(module->symbols, module->symbol_count, sizeof(struct symbol),
+		      compare_symbols);
+}
+
+/* NULL if no symbol holds the address. */
+static const char *find_symbol(struct module *module, uint64_t offset)
+{
+	unsigned low = 0;
+
+	if (!module->has_index)
+		index_symbols(module);
+	for (unsigned high = module->symbol_count; low < high;) {
+		unsigned middle = low + (high - low) / 2;
+
+		if (module->symbols[middle].start <= offset)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+
+	const struct symbol *symbol = low ? &module->symbols[low - 1] : NULL;
+
+	return symbol && offset - symbol->start < symbol->size ? symbol->name : NULL;
 }
 
 /* A C++ name is decoded if the machine has libstdc++, and loses its parameters. */
@@ -118,33 +196,37 @@ static uint64_t function_start(Dwfl_Module *module, uint64_t offset)
 		Elf_Data *table = elf_getdata_rawchunk(elf, (int64_t)segment.p_offset,
 		                                       segment.p_filesz, ELF_T_SWORD);
 
-		if (!table || table->d_size < sizeof(usual_form) ||
+		if (!table || table->d_size < 3 * sizeof(int32_t) ||
 		    memcmp(table->d_buf, usual_form, sizeof(usual_form)) != 0)
 			break;
 
 		/* Three words of header, then each function's start and its entry, in order. */
 		const int32_t *words = table->d_buf;
 
-		for (size_t at = 3; at < table->d_size / sizeof(*words) &&
-		                    segment.p_vaddr + (uint64_t)words[at] <= offset;
-		     at += 2)
-			start = segment.p_vaddr + (uint64_t)words[at];
+		for (size_t low = 0, high = (table->d_size / sizeof(*words) - 2) / 2; low < high;) {
+			size_t middle = low + (high - low) / 2;
+			uint64_t candidate = segment.p_vaddr + (uint64_t)words[3 + 2 * middle];
+
+			if (candidate <= offset) {
+				start = candidate;
+				low = middle + 1;
+			} else {
+				high = middle;
+			}
+		}
 	}
 	return start;
 }
 
-static const char *name_by_symbol(const char *path, Dwfl_Module *module, uint64_t offset)
+static const char *name_by_symbol(struct module *module, uint64_t offset)
 {
-	GElf_Off into = 0;
-	GElf_Sym symbol;
-	const char *name =
-		module ? dwfl_module_addrinfo(module, offset, &into, &symbol, NULL, NULL, NULL)
-		       : NULL;
+	const char *name = find_symbol(module, offset);
 	char *made_up;
 
-	if (name && *name && into < symbol.st_size)
+	if (name)
 		return readable_name(name);
-	if (asprintf(&made_up, "%s+0x%" PRIx64, basename(path), function_start(module, offset)) < 0)
+	if (asprintf(&made_up, "%s+0x%" PRIx64, basename(module->path),
+	             function_start(module->contents, offset)) < 0)
 		made_up = NULL;
 	return intern(made_up);
 }
@@ -232,12 +314,11 @@ static unsigned find_functions(Dwarf_Die *parent, Dwarf_Addr address, Dwarf_Die 
 	return 0;
 }
 
-unsigned symbols_resolve(const char *path, uint64_t offset,
-                         struct source_frame frames[SYMBOLS_MAX_INLINED])
+static unsigned resolve(struct module *module, uint64_t offset,
+                        struct source_frame frames[SYMBOLS_MAX_INLINED])
 {
-	Dwfl_Module *module = open_module(path);
 	Dwarf_Addr bias = 0;
-	Dwarf_Die *unit = module ? find_unit(module, offset, &bias) : NULL;
+	Dwarf_Die *unit = module->contents ? find_unit(module->contents, offset, &bias) : NULL;
 	Dwarf_Line *line = unit ? dwarf_getsrc_die(unit, offset - bias) : NULL;
 	Dwarf_Die functions[SYMBOLS_MAX_INLINED];
 	unsigned count =
@@ -260,14 +341,49 @@ unsigned symbols_resolve(const char *path, uint64_t offset,
 	count = count ? count : 1;
 	for (unsigned i = 0; i < count; i++) {
 		if (!frames[i].function)
-			frames[i].function = name_by_symbol(path, module, offset);
+			frames[i].function = name_by_symbol(module, offset);
 	}
 	return count;
 }
 
+static int compare_offsets(const void *a, const void *b)
+{
+	uint64_t first = ((const struct resolved_address *)a)->offset;
+	uint64_t second = ((const struct resolved_address *)b)->offset;
+
+	return (first > second) - (first < second);
+}
+
+unsigned symbols_resolve(const char *path, uint64_t offset,
+                         struct source_frame frames[SYMBOLS_MAX_INLINED])
+{
+	struct module *module = open_module(path);
+	struct resolved_address **known = tfind(&(struct resolved_address){ .offset = offset },
+	                                        &module->resolved, compare_offsets);
+
+	if (known) {
+		memcpy(frames, (*known)->frames, (*known)->count * sizeof(*frames));
+		return (*known)->count;
+	}
+
+	unsigned count = resolve(module, offset, frames);
+	struct resolved_address *address =
+		memory_or_exit(malloc(sizeof(*address) + count * sizeof(*frames)));
+
+	*address = (struct resolved_address){ offset, count };
+	memcpy(address->frames, frames, count * sizeof(*frames));
+	memory_or_exit(tsearch(address, &module->resolved, compare_offsets));
+	return count;
+}
+
+const char *symbols_opened_module(unsigned index)
+{
+	return index < module_count ? modules[index]->path : NULL;
+}
+
 const char *symbols_name(const char *path, uint64_t offset)
 {
-	return name_by_symbol(path, open_module(path), offset);
+	return name_by_symbol(open_module(path), offset);
 }
 
 bool symbols_is_system_header(const struct source_frame *frame)

@@ -32,3 +32,6 @@ bool symbols_is_system_header(const struct source_frame *frame);
 
 /* The frame's file, relative to the current folder if it lies below. NULL if it has none. */
 const char *symbols_short_file(const struct source_frame *frame);
+
+/* The path of each module that has been read so far, and then NULL. */
+const char *symbols_opened_module(unsigned index);

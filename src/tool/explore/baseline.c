@@ -1,6 +1,5 @@
-/* The clean runs: whether CMD passes with no fault, and what is usual for it. */
-#include <stdio.h>
-#include <sys/wait.h>
+/* The clean runs: whether the command passes with no fault, and what is usual for it. */
+#include <dirent.h>
 
 #include "os/log.h"
 #include "tool/explore/exploration.h"
@@ -8,175 +7,283 @@
 
 #define CLEAN_LIMIT_NS (600 * NS_PER_S)
 #define LEAST_TIMEOUT_NS (2 * NS_PER_S)
+#define TIMEOUT_UNIT_NS (100 * NS_PER_MS)
 
 enum {
 	TIMEOUT_PER_CLEAN_RUN = 3,
-	OUTPUT_LINES_SHOWN = 20,
+	MAX_NEW_FILES_NAMED = 5,
 };
 
-static struct run_order clean_order(const struct exploration *exploration, bool is_strict)
+static uint64_t default_timeout(uint64_t duration_ns)
+{
+	return LEAST_TIMEOUT_NS +
+	       TIMEOUT_PER_CLEAN_RUN * duration_ns / TIMEOUT_UNIT_NS * TIMEOUT_UNIT_NS;
+}
+
+/* After the first, a clean run may be much slower, as under --strict, but it may not be idle. */
+static struct run_order clean_order(const struct exploration *exploration)
 {
 	const struct config *config = &exploration->config;
-	uint64_t limit_ns = CLEAN_LIMIT_NS;
-
-	if (config->timeout_ns)
-		limit_ns = config->timeout_ns * CONFIRMATION_FACTOR;
-	else if (exploration->clean)
-		limit_ns = 30 * number_of(exploration->clean, "duration_ns") + 30 * NS_PER_S;
-	return (struct run_order){ .config = config,
+	struct run_order order = { .config = config,
 		                   .history = &exploration->history,
 		                   .purpose = RUN_CLEAN,
-		                   .command = config->command,
-		                   .is_strict = is_strict,
-		                   .timeout_ns = limit_ns };
-}
+		                   .timeout_ns = config->timeout_ns
+		                                         ? CONFIRMATION_FACTOR * config->timeout_ns
+		                                         : CLEAN_LIMIT_NS };
 
-/* How a run failed, in `text`; or NULL if it passed. */
-static const char *failure_of(const json_t *outcome, char *text, size_t size)
-{
-	int status = (int)number_of(outcome, "wait_status");
+	if (exploration->clean) {
+		uint64_t duration_ns = exploration->clean->duration_ns;
 
-	if (flag_of(outcome, "timed_out"))
-		(void)snprintf(text, size, "has not ended after %.1f s",
-		               (double)number_of(outcome, "duration_ns") / 1e9);
-	else if (WIFSIGNALED(status))
-		(void)snprintf(text, size, "dies of signal %d (%s)", WTERMSIG(status),
-		               strsignal(WTERMSIG(status)));
-	else if (status)
-		(void)snprintf(text, size, "exits with status %d", WEXITSTATUS(status));
-	else
-		return NULL;
-	return text;
-}
-
-static void learn_role(json_t *roles, json_t *process)
-{
-	for_each_item(role, roles) {
-		if (number_of(role, "role") != number_of(process, "role"))
-			continue;
-		if (flag_of(process, "is_daemon"))
-			put(role, "is_daemon", json_true());
-		for_each_item(count, json_object_get(process, "left")) {
-			json_t *usual = json_array_get(json_object_get(role, "left"), count_index);
-
-			if (!usual)
-				json_array_append(json_object_get(role, "left"), count);
-			else if (json_integer_value(count) > json_integer_value(usual))
-				json_integer_set(usual, json_integer_value(count));
-		}
-		return;
+		order.timeout_ns = 30 * duration_ns + 30 * NS_PER_S;
+		order.quiet_limit_ns =
+			CONFIRMATION_FACTOR * (config->timeout_ns
+		                                       ? max_u64(config->timeout_ns, duration_ns)
+		                                       : default_timeout(duration_ns));
 	}
-	json_array_append(roles, process);
+	return order;
 }
 
-/* Returns how long the run took. */
-static uint64_t learn(struct history *history, json_t *outcome)
+static void give_up(struct exploration *exploration, struct outcome *outcome, const char *error)
 {
-	for_each_item(process, json_object_get(outcome, "processes"))
-		learn_role(history->roles, process);
-	for_each_item(observation, json_object_get(outcome, "observations")) {
-		if (!json_object_get(history->usual, text_of(observation, "id")))
-			log_line("with no fault too, and so left out: %s",
-			         text_of(observation, "cause"));
-		put(history->usual, text_of(observation, "id"), json_true());
-	}
-	history->last_start_ns =
-		max_u64(history->last_start_ns, number_of(outcome, "last_start_ns"));
-	return number_of(outcome, "duration_ns");
-}
-
-static const char *last_lines(const char *text)
-{
-	const char *start = text + strlen(text);
-
-	for (unsigned lines = 0; start > text; start--) {
-		if (start[-1] == '\n' && lines++ == OUTPUT_LINES_SHOWN)
-			break;
-	}
-	return start;
+	outcome->is_kept = true;
+	exploration->error = error;
+	exploration->error_output = outcome_last_lines(outcome, OUTPUT_LINES_KEPT);
 }
 
 static bool is_fit(struct exploration *exploration)
 {
-	json_t *clean = exploration->clean;
+	struct outcome *clean = exploration->clean;
+	const char *failure = outcome_failure(clean);
 	bool has_device = false;
 	bool has_judged = false;
-	char failure[128];
 
-	for_each_item(process, json_object_get(clean, "processes")) {
-		has_device |= flag_of(process, "has_device");
-		has_judged |= config_judges(&exploration->config, text_of(process, "program"),
-		                            text_of(process, "command_line"));
-		if (flag_of(process, "has_more_places"))
+	for (unsigned i = 0; i < clean->process_count; i++) {
+		const struct process_report *process = &clean->processes[i];
+
+		has_device |= process->has_device;
+		has_judged |= config_judges(&exploration->config, process->program,
+		                            process->command_line);
+		if (process->has_more_sites)
 			log_line("%s calls verbs from more stacks than are recorded; the first are "
 			         "tried",
-			         text_of(process, "program"));
+			         process->program);
 	}
-
-	bool has_failed = failure_of(clean, failure, sizeof(failure));
-
-	if (!has_failed && has_device && has_judged)
-		return true;
-	exploration->reason = json_object();
-	if (has_failed)
-		put_text(exploration->reason, "cause", "with no fault, the command %s", failure);
+	if (failure)
+		give_up(exploration, clean, arena_format("with no fault, the command %s", failure));
 	else if (!has_device)
-		put_text(exploration->reason, "cause", "the command opens no RDMA device");
-	else
-		put_text(exploration->reason, "cause", "no process of --judge %s uses the device",
-		         exploration->config.options->judged);
-	put_text(exploration->reason, "output", "%s", last_lines(text_of(clean, "output")));
+		give_up(exploration, clean, "the command opens no RDMA device");
+	else if (!has_judged)
+		give_up(exploration, clean,
+		        arena_format("no process of --judge %s uses the device",
+		                     exploration->config.options->judged));
+	return !exploration->error;
+}
+
+/* The same process in another run, or NULL. */
+static const struct process_report *find_counterpart(const struct outcome *outcome,
+                                                     const struct process_report *process)
+{
+	const struct process_report *similar = NULL;
+
+	for (unsigned i = 0; i < outcome->process_count; i++) {
+		if (outcome->processes[i].role == process->role)
+			return &outcome->processes[i];
+		if (outcome->processes[i].loose_role == process->loose_role)
+			similar = &outcome->processes[i];
+	}
+	return similar;
+}
+
+static const struct call_site *find_site(const struct process_report *process,
+                                         const struct call_site *site)
+{
+	for (unsigned i = 0; process && i < process->site_count; i++) {
+		if (process->sites[i].loose_hash == site->loose_hash &&
+		    process->sites[i].verb == site->verb)
+			return &process->sites[i];
+	}
+	return NULL;
+}
+
+struct comparison {
+	unsigned sites; /* of the first clean run */
+	unsigned missing;
+	bool has_lost_traffic;
+	bool has_new_hashes;
+};
+
+/* Finds the processes whose arguments vary. Lowers each count of uses to one that both reach. */
+static struct comparison compare_with_first(struct exploration *exploration,
+                                            const struct outcome *again)
+{
+	struct comparison result = { 0 };
+	bool had_traffic = false;
+	bool has_traffic = false;
+
+	for (unsigned i = 0; i < exploration->clean->process_count; i++) {
+		struct process_report *process = &exploration->clean->processes[i];
+		const struct process_report *other = find_counterpart(again, process);
+
+		if (other && other->role != process->role && !process->has_varying_arguments)
+			process->has_varying_arguments = result.has_new_hashes = true;
+		for (unsigned j = 0; j < process->site_count; j++) {
+			struct call_site *site = &process->sites[j];
+			const struct call_site *same = find_site(other, site);
+
+			result.sites++;
+			result.missing += !same;
+			had_traffic |= site->verb == VERB_NONE;
+			has_traffic |= same && site->verb == VERB_NONE;
+			if (same && !exploration->plan.config)
+				site->uses = min_u64(site->uses, same->uses);
+		}
+	}
+	result.has_lost_traffic = had_traffic && !has_traffic;
+	return result;
+}
+
+/* Remembers the names in the current folder. Returns those that it did not know, or NULL. */
+static const char *note_files(struct hash_set *files)
+{
+	DIR *folder = opendir(".");
+	const char *names = NULL;
+	unsigned count = 0;
+
+	for (const struct dirent *entry; folder && (entry = readdir(folder));) {
+		if (hash_set_add(files, hash_of_text(entry->d_name)) &&
+		    count++ < MAX_NEW_FILES_NAMED)
+			names = arena_format("%s%s'%s'", names ? names : "", names ? ", " : "",
+			                     entry->d_name);
+	}
+	if (folder)
+		closedir(folder);
+	return names;
+}
+
+static const char *suggest_cause(struct exploration *exploration)
+{
+	const char *names = note_files(&exploration->files);
+
+	return names ? arena_format("An earlier run has left %s in this folder", names)
+	             : "An earlier run may have left a lock, a socket or another file behind";
+}
+
+/* The same hang or crash again, with no fault, is a race and nothing that a run left behind. */
+static bool repeats(const struct outcome *again, const struct outcome *suspect)
+{
+	for (unsigned i = 0; suspect && i < again->observations.count; i++) {
+		const struct observation *observation = again->observations.at[i];
+
+		if (observation->counts && observation->pid &&
+		    observation_find(&suspect->observations, observation->id))
+			return true;
+	}
 	return false;
 }
 
-/* A crash there is a finding like any other. Nothing else is, but it makes strict runs useless. */
-static uint64_t try_strictly(struct exploration *exploration)
+enum recheck_result baseline_recheck(struct exploration *exploration, const struct outcome *suspect)
 {
-	struct run_order order = clean_order(exploration, true);
-	json_t *outcome = pool_run_alone(&exploration->pool, &order);
-	uint64_t duration_ns = 0;
-	char failure[128];
+	struct run_order order = clean_order(exploration);
+	struct outcome *again = pool_run_in_overtime(&exploration->pool, &order);
 
-	exploration->tries_strict = outcome && !failure_of(outcome, failure, sizeof(failure));
-	if (exploration->tries_strict) {
-		duration_ns = learn(&exploration->history, outcome);
-	} else if (outcome) {
-		json_t *note = json_pack("{ss ss}", "id", "strict", "type", "strict");
+	if (!again)
+		return RECHECK_STOP;
 
-		put_text(note, "cause",
-		         "under --strict the command %s with no fault, so no fault is tried with "
-		         "--strict",
-		         failure);
-		json_array_append_new(exploration->notes, note);
-		findings_weigh(exploration, &(struct trial){ .is_strict = true }, outcome);
-	}
-	json_decref(outcome);
-	return duration_ns;
+	const char *failure = outcome_failure(again);
+	struct comparison comparison = compare_with_first(exploration, again);
+
+	if (!failure && (comparison.has_lost_traffic || 2 * comparison.missing > comparison.sites))
+		failure = arena_format("takes another path, and misses %u of its %u call sites",
+		                       comparison.missing, comparison.sites);
+	if (failure && !repeats(again, suspect))
+		give_up(exploration, again,
+		        arena_format("the command passed at first, but with no fault it now %s. %s",
+		                     failure, suggest_cause(exploration)));
+	pool_release(again);
+	if (exploration->error)
+		return RECHECK_STOP;
+	return comparison.has_new_hashes ? RECHECK_NEW_HASHES : RECHECK_SAME;
 }
 
-static uint64_t try_together(struct exploration *exploration)
+static void learn(struct exploration *exploration, struct outcome *outcome, uint64_t *longest_ns)
+{
+	history_learn(&exploration->history, outcome);
+	*longest_ns = max_u64(*longest_ns, outcome->duration_ns);
+}
+
+static void try_serving_twice(struct exploration *exploration, uint64_t *longest_ns)
+{
+	struct run_order order = clean_order(exploration);
+
+	order.always_retests = true;
+
+	struct outcome *outcome = pool_run_alone(&exploration->pool, &order);
+
+	exploration->history.serves_again = outcome && outcome->retest == RETEST_PASSED;
+	if (exploration->history.serves_again)
+		learn(exploration, outcome, longest_ns);
+	else if (outcome)
+		log_line("even with no fault the servers pass only one test, so none is run after "
+		         "healing");
+	pool_release(outcome);
+}
+
+/* What goes wrong here is a finding. If the run fails, no fault is tried with --strict. */
+static void try_strictly(struct exploration *exploration, uint64_t *longest_ns)
 {
 	struct config *config = &exploration->config;
-	struct run_order order = clean_order(exploration, false);
-	uint64_t longest_ns = 0;
-	char failure[128] = "";
+	struct run_order order = clean_order(exploration);
+	uint64_t given_timeout_ns = config->timeout_ns;
+
+	order.is_strict = true;
+
+	struct outcome *outcome = pool_run_alone(&exploration->pool, &order);
+	const char *failure = outcome ? outcome_failure(outcome) : NULL;
+
+	exploration->tries_strict = !failure;
+	if (!outcome || (failure && baseline_recheck(exploration, NULL) == RECHECK_STOP)) {
+		pool_release(outcome);
+		return;
+	}
+	config->timeout_ns = max_u64(order.quiet_limit_ns / CONFIRMATION_FACTOR,
+	                             outcome->is_stuck ? 0 : outcome->duration_ns);
+	findings_weigh(exploration, &(struct trial){ .is_strict = true }, outcome);
+	config->timeout_ns = given_timeout_ns;
+	if (failure) {
+		log_line("under --strict the command %s with no fault, so no fault is tried with "
+		         "--strict",
+		         failure);
+	} else {
+		compare_with_first(exploration, outcome);
+		outcome->observations.count = 0;
+		learn(exploration, outcome, longest_ns);
+	}
+	pool_release(outcome);
+}
+
+static void try_together(struct exploration *exploration, uint64_t *longest_ns)
+{
+	struct config *config = &exploration->config;
+	struct run_order order = clean_order(exploration);
+	const char *failure = NULL;
 	void *unused;
 
 	for (unsigned i = 0; i < config->jobs && !pool_is_closed(&exploration->pool); i++)
 		pool_start(&exploration->pool, &order, NULL);
-	for (json_t *outcome; (outcome = pool_next(&exploration->pool, &unused));) {
-		if (!failure_of(outcome, failure, sizeof(failure)))
-			longest_ns = max_u64(longest_ns, learn(&exploration->history, outcome));
-		json_decref(outcome);
+	for (struct outcome *outcome; (outcome = pool_next(&exploration->pool, &unused));) {
+		if (outcome_failure(outcome))
+			failure = outcome_failure(outcome);
+		else
+			learn(exploration, outcome, longest_ns);
+		pool_release(outcome);
 	}
-	if (!*failure)
-		return longest_ns;
+	if (!failure)
+		return;
 	log_line("with %u runs at once, each in a network of its own, the command %s; running one "
 	         "at a time",
 	         config->jobs, failure);
 	config->jobs = 1;
 	config->is_isolated = false;
-	return 0;
 }
 
 static void decide_on_jobs(struct config *config)
@@ -194,25 +301,27 @@ static void decide_on_jobs(struct config *config)
 bool baseline_take(struct exploration *exploration)
 {
 	struct config *config = &exploration->config;
-	struct run_order order = clean_order(exploration, false);
+	struct run_order order = clean_order(exploration);
+	uint64_t longest_ns = 0;
 
+	note_files(&exploration->files);
 	exploration->clean = pool_run_alone(&exploration->pool, &order);
 	if (!exploration->clean || !is_fit(exploration))
 		return false;
-	if (!flag_of(exploration->clean, "traced"))
+	if (!exploration->clean->is_traced)
 		log_line("ptrace is refused here, so hangs and crashes will have no stacks, and "
 		         "several may count as one");
-
-	uint64_t longest_ns = learn(&exploration->history, exploration->clean);
-
-	longest_ns = max_u64(longest_ns, try_strictly(exploration));
+	learn(exploration, exploration->clean, &longest_ns);
+	if (config->options->server_count)
+		try_serving_twice(exploration, &longest_ns);
+	try_strictly(exploration, &longest_ns);
+	if (exploration->error)
+		return false;
 	decide_on_jobs(config);
 	if (config->jobs > 1)
-		longest_ns = max_u64(longest_ns, try_together(exploration));
+		try_together(exploration, &longest_ns);
 	if (!config->timeout_ns)
-		config->timeout_ns = LEAST_TIMEOUT_NS + TIMEOUT_PER_CLEAN_RUN * longest_ns /
-		                                                (100 * NS_PER_MS) *
-		                                                (100 * NS_PER_MS);
+		config->timeout_ns = default_timeout(longest_ns);
 	else if (longest_ns > config->timeout_ns)
 		log_line("a clean run takes %.1f s, which is more than --timeout",
 		         (double)longest_ns / 1e9);

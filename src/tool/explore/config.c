@@ -6,17 +6,15 @@
 
 #include "fault/kinds.h"
 #include "tool/common/environment.h"
-#include "tool/common/joined.h"
 #include "tool/common/memory.h"
 #include "tool/common/reach.h"
-#include "tool/explore/plan.h"
+#include "tool/explore/arena.h"
+#include "tool/explore/recipes.h"
 #include "util/clock.h"
 
-/* The longest of the usual waits, rdma_cm's for an answer, then takes about 0.15 s. */
-#define DEFAULT_TIME_SCALE "0.002"
-
 enum {
-	MAX_JOBS = 256
+	MAX_JOBS = 256,
+	MAX_SHARDS = 1 << 16,
 };
 
 /* As in a rule; but a bare number is seconds, as for timeout(1). */
@@ -50,32 +48,111 @@ static int read_jobs(const char *text, unsigned *jobs)
 	return 0;
 }
 
-static int read_kinds(const char *text, uint32_t *kinds)
+static int read_kinds(const char *text, struct config *config)
 {
-	char *copy = text ? memory_or_exit(strdup(text)) : NULL;
 	struct parse_error why;
 	int error = 0;
 
-	for (char *rest = copy, *word; !error && rest && (word = text_next_field(&rest, ","));) {
+	config->has_kinds = text;
+	for (char *rest = arena_text(text), *word;
+	     !error && rest && (word = text_next_field(&rest, ","));) {
 		const struct fault_kind_spec *spec =
 			text_look_up(WORD_TABLE(fault_kinds), word, "kind of fault", &why);
 
 		if (!spec)
 			error = EINVAL;
-		else if (!plan_knows((enum fault_kind)(spec - fault_kinds)))
+		else if (!recipes_have_kind((enum fault_kind)(spec - fault_kinds)))
 			error = complain(&why,
 			                 "explore does not try %s; 'shadownic run --fault' does",
 			                 spec->name);
 		else
-			*kinds |= 1U << (spec - fault_kinds);
+			config->kinds[spec - fault_kinds] = true;
 	}
 	if (error)
 		log_line("--kinds: %s", why.text);
-	free(copy);
 	return error;
 }
 
-/* Each run gets the settings of the options, and none from a run or a job around us. */
+static bool read_range(char *text, uint64_t *first, uint64_t *last)
+{
+	const char *start = text_next_field(&text, "-");
+
+	return text_to_number(start, EXIT_STATUS_COUNT - 1, first) &&
+	       text_to_number(text ? text : start, EXIT_STATUS_COUNT - 1, last) && *first > 0 &&
+	       *first <= *last;
+}
+
+static int read_wrong_exits(const char *text, bool *wrong_exits)
+{
+	uint64_t first, last;
+
+	for (char *rest = arena_text(text), *word; rest && (word = text_next_field(&rest, ","));) {
+		if (!read_range(word, &first, &last)) {
+			log_line("--wrong-exit takes statuses from 1 to 255, such as 3 or 2,10-20, "
+			         "not '%.64s'",
+			         text);
+			return EINVAL;
+		}
+		while (first <= last)
+			wrong_exits[first++] = true;
+	}
+	return 0;
+}
+
+static int read_wrong_output(const char *text, struct config *config)
+{
+	regex_t *pattern = arena_allocate(sizeof(*pattern));
+	int error = text ? regcomp(pattern, text, REG_EXTENDED | REG_NOSUB) : 0;
+	char why[128];
+
+	if (!error) {
+		config->wrong_output = text ? pattern : NULL;
+		return 0;
+	}
+	regerror(error, pattern, why, sizeof(why));
+	log_line("--wrong-output: '%.64s' is not a regular expression: %s", text, why);
+	return EINVAL;
+}
+
+static int read_shard(const char *text, struct config *config)
+{
+	char *rest = arena_text(text ? text : "1/1");
+	const char *first = text_next_field(&rest, "/");
+	uint64_t shard, count;
+
+	if (!rest || !text_to_number(rest, MAX_SHARDS, &count) ||
+	    !text_to_number(first, count, &shard) || shard == 0) {
+		log_line("--shard takes K/N with K from 1 to N, such as 2/4, not '%.64s'", text);
+		return EINVAL;
+	}
+	config->shard = (unsigned)shard - 1;
+	config->shard_count = (unsigned)count;
+	return 0;
+}
+
+static int read_replay(const char *text, struct config *config)
+{
+	struct fault_rule_list list = { 0 };
+	struct parse_error why;
+
+	if (!text)
+		return 0;
+
+	int error = text_same_word(text, "none") ? 0 : fault_rule_list_parse(&list, text, &why);
+
+	if (!error && config->options->for_explore[EXPLORE_STATE])
+		error = complain(&why, "it cannot be used with --state");
+	if (error)
+		log_line("--replay: %s", why.text);
+	config->replayed_rules = "";
+	for (unsigned i = 0; i < list.count; i++)
+		config->replayed_rules = arena_format("%s%s%s", config->replayed_rules,
+		                                      i ? ";" : "", list.rules[i].text);
+	fault_rule_list_free(&list);
+	return error;
+}
+
+/* Each run gets the settings of the options, and none from an enclosing run or job. */
 static int apply_settings(const struct options *options)
 {
 	static const char *const ours[] = { VARIABLE_FABRIC,     VARIABLE_FAULT,
@@ -104,17 +181,26 @@ int config_read(struct config *config, const struct options *options)
 	*config = (struct config){ .options = options,
 		                   .command = options->operands,
 		                   .is_pedantic = given[EXPLORE_PEDANTIC] };
+	inheritance_note_descriptors(&config->inheritance);
 	if (!*config->command) {
 		log_line("no program given: shadownic explore [OPTIONS] -- CMD [ARG]...");
 		return EINVAL;
 	}
 	if (read_time("--timeout", given[EXPLORE_TIMEOUT], &config->timeout_ns) ||
 	    read_time("--budget", given[EXPLORE_BUDGET], &config->budget_ns) ||
-	    read_jobs(given[EXPLORE_JOBS], &config->jobs) ||
-	    read_kinds(options->kinds, &config->kinds))
+	    read_jobs(given[EXPLORE_JOBS], &config->jobs) || read_kinds(options->kinds, config) ||
+	    read_wrong_exits(given[EXPLORE_WRONG_EXIT], config->wrong_exits) ||
+	    read_wrong_output(given[EXPLORE_WRONG_OUTPUT], config) ||
+	    read_shard(given[EXPLORE_SHARD], config) || read_replay(given[EXPLORE_REPLAY], config))
 		return EINVAL;
 	reach_warn(*config->command);
 	return apply_settings(options);
+}
+
+void config_free(struct config *config)
+{
+	if (config->wrong_output)
+		regfree(config->wrong_output);
 }
 
 bool config_judges(const struct config *config, const char *program, const char *command_line)
@@ -132,55 +218,4 @@ bool config_judges(const struct config *config, const char *program, const char 
 	free(started_as);
 	free(copy);
 	return is_named;
-}
-
-char **config_replay(const struct config *config, const char *rule, bool is_strict, bool checks)
-{
-	const struct options *options = config->options;
-	const char *own[] = {
-		"shadownic",
-		"run",
-		rule ? "--fault" : NULL,
-		rule,
-		is_strict ? "--strict" : NULL,
-		checks ? "--check" : NULL,
-		options->plain[PLAIN_TIME_SCALE] ? NULL : "--time-scale=" DEFAULT_TIME_SCALE,
-	};
-	const char **words = NULL;
-	const char *word = "--";
-	unsigned count = 0;
-
-	for (size_t i = 0; i < ARRAY_SIZE(own); i++) {
-		if (own[i])
-			APPEND(words, count, own[i]);
-	}
-	for (unsigned i = 0; i < options->device_word_count; i++)
-		APPEND(words, count, options->device_words[i]);
-	for (char **next = config->command; word; word = *next++)
-		APPEND(words, count, word);
-	APPEND(words, count, word);
-	return (char **)words;
-}
-
-char *shell_line(char *const *words)
-{
-	static const char plain[] =
-		"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-+.,:/=@%";
-	char *line = NULL;
-	size_t length;
-	FILE *out = memory_or_exit(open_memstream(&line, &length));
-
-	for (; *words; words++) {
-		const char *quote = **words && !(*words)[strspn(*words, plain)] ? "" : "'";
-
-		(void)fputs(quote, out);
-		for (const char *letter = *words; *letter; letter++) {
-			if (*letter == '\'')
-				(void)fputs("'\\'", out);
-			(void)fputc(*letter, out);
-		}
-		(void)fprintf(out, "%s%s", quote, words[1] ? " " : "");
-	}
-	(void)fclose(out);
-	return memory_or_exit(line);
 }

@@ -1,33 +1,46 @@
 /* What the user has asked explore to do. */
 #pragma once
 
-#include "tool/common/options.h"
+#include <regex.h>
 
-/* A run that is stuck is confirmed at this many times the timeout. */
+#include "fault/rule.h"
+#include "tool/common/options.h"
+#include "tool/explore/inheritance.h"
+
+/* The longest of the usual waits, rdma_cm's for an answer, then takes about 0.15 s. */
+#define DEFAULT_TIME_SCALE "0.002"
+
 enum {
-	CONFIRMATION_FACTOR = 3
+	/* A run that is stuck is confirmed at this many times the timeout. */
+	CONFIRMATION_FACTOR = 3,
+	EXIT_STATUS_COUNT = 256,
 };
 
 struct config {
 	const struct options *options;
 	char **command;
+	struct inheritance inheritance;
 	uint64_t timeout_ns; /* 0 until the clean run has set it */
 	uint64_t budget_ns;  /* 0 for none */
 	unsigned jobs;
-	uint32_t kinds; /* a bit for each enum fault_kind; 0 for the usual ones */
-	bool is_pedantic;
 	bool is_isolated; /* each run has namespaces of its own */
+	bool is_pedantic;
+
+	/* Which trials to make. */
+	bool has_kinds;
+	bool kinds[FAULT_KIND_COUNT];
+	unsigned shard; /* from 0 */
+	unsigned shard_count;
+	const char *replayed_rules; /* of --replay: NULL without it, and empty for no fault */
+
+	/* How the test reports a wrong result. */
+	bool wrong_exits[EXIT_STATUS_COUNT];
+	regex_t *wrong_output; /* NULL for none */
 };
 
-/* Returns 0, or an errno after saying why. */
+/* Returns 0, or an errno after saying why. Call config_free() either way. */
 int config_read(struct config *config, const struct options *options);
+void config_free(struct config *config);
 
-/* Whether --judge lets that program's failures count. It may have been started under a link's name.
- */
+/* Whether --judge lets that program's failures count. It may have run under a link's name. */
 bool config_judges(const struct config *config, const char *program, const char *command_line);
-
-/* `shadownic run` with that rule, which may be NULL, and the command. Free only the array. */
-char **config_replay(const struct config *config, const char *rule, bool is_strict, bool checks);
-
-/* A line that a shell reads as those words. To be freed. */
-char *shell_line(char *const *words);

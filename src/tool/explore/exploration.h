@@ -1,52 +1,59 @@
 /* One `shadownic explore`, from its clean runs to its findings. */
 #pragma once
 
+#include "tool/explore/finding.h"
+#include "tool/explore/known.h"
 #include "tool/explore/plan.h"
 #include "tool/explore/pool.h"
 #include "tool/explore/progress.h"
+#include "tool/explore/state.h"
 
 enum {
-	EXIT_FINDINGS = 1,
-	EXIT_CANNOT_EXPLORE = 2,
+	OUTPUT_LINES_KEPT = 20
 };
 
 struct exploration {
 	struct config config;
+	struct known_ids known;
+	struct state state;
 	struct pool pool;
 	struct progress progress;
 	struct history history;
 	uint64_t start_ns;
 
-	json_t *clean;  /* the first clean run's outcome */
-	json_t *reason; /* why CMD cannot be explored, or NULL */
+	struct outcome *clean; /* the first clean run's */
 	bool tries_strict;
+	struct hash_set files; /* the names in the current folder, before any run */
 	struct plan plan;
+	struct finding_list lists[LIST_COUNT];
 
-	json_t *known;    /* the accepted ids, as keys */
-	json_t *findings; /* these three are arrays, as in docs/explore.md */
-	json_t *waiting;
-	json_t *notes;
+	/* Why the command cannot be explored, or NULL; and the end of its output then. */
+	const char *error;
+	const char *error_output;
 };
 
-/* Runs CMD with no fault. Returns whether there is something to explore. */
+/* Runs the command with no fault. Returns whether there is something to explore. */
 bool baseline_take(struct exploration *exploration);
+
+enum recheck_result {
+	RECHECK_SAME,
+	RECHECK_NEW_HASHES, /* arguments vary, and the rules now allow for that */
+	RECHECK_STOP,       /* the exploration has an error, or has been cut short */
+};
+
+/*
+ * With no other run under way: finds out whether the command still does what it did at first.
+ * `suspect` is the outcome of the run that gave cause for doubt.
+ */
+enum recheck_result baseline_recheck(struct exploration *exploration,
+                                     const struct outcome *suspect);
 
 /* Works through the plan, until the pool closes. */
 void trials_run(struct exploration *exploration);
 
-/* Draws the conclusions from a trial's outcome, and runs replays for those that are new. */
-void findings_weigh(struct exploration *exploration, struct trial *trial, json_t *outcome);
+/* Gives a trial its verdict, and confirms what is new in its outcome by running it again. */
+void findings_weigh(struct exploration *exploration, struct trial *trial, struct outcome *outcome);
 
-/* Whether that would need a replay, and so the machine to itself. */
-bool findings_need_replay(const struct exploration *exploration, const struct trial *trial,
-                          json_t *outcome);
-
-/* The whole result, as in docs/explore.md. */
-json_t *summary_of(const struct exploration *exploration);
-
-void summary_print(json_t *summary, FILE *out);
-void summary_print_finding(json_t *finding, FILE *out);
-void summary_write_junit(json_t *summary, FILE *out);
-
-/* Adds the ids in a file to an object. Returns 0, or an errno after saying why. */
-int known_read(const char *path, json_t *known);
+/* Whether the outcome has something new, and so needs the machine to itself. */
+bool findings_have_news(const struct exploration *exploration, const struct trial *trial,
+                        const struct outcome *outcome);

@@ -1,259 +1,342 @@
-/* From observations to findings: one for each bug, and only if a replay shows it too. */
-#include <stdio.h>
+/* From observations to findings: one for each bug, and only if a second run shows it too. */
+#include <inttypes.h>
 
-#include "tool/common/memory.h"
+#include "fault/kinds.h"
+#include "os/log.h"
 #include "tool/explore/exploration.h"
+#include "tool/explore/replay.h"
 #include "util/clock.h"
 
 enum {
-	MAX_FAILED_REPLAYS = 3 /* of one id, after which it stays a note */
+	MAX_FAILED_CONFIRMATIONS = 3, /* of one id, after which it stays a note */
 };
 
-static json_t *find(json_t *list, const char *id)
+/* One run of a trial. */
+struct evidence {
+	struct exploration *exploration;
+	struct trial *trial;
+	struct outcome *outcome;
+};
+
+struct finding *finding_list_find(const struct finding_list *list, const char *id)
 {
-	for_each_item(item, list) {
-		if (text_is(item, "id", id))
-			return item;
+	for (unsigned i = 0; i < list->count; i++) {
+		if (strcmp(list->at[i]->observation.id, id) == 0)
+			return list->at[i];
 	}
 	return NULL;
 }
 
-static const char *struck_function(const json_t *struck)
+static const struct fault_location *locate(const struct trial *trial)
 {
-	return text_of(json_object_get(struck, "at"), "function");
+	struct frames frames;
+
+	call_site_frames(trial->site, &frames);
+
+	struct fault_location location = { .program = trial->site->process->program,
+		                           .command_line = trial->site->process->command_line,
+		                           .verb = call_site_verb(trial->site),
+		                           .use = trial->use + 1,
+		                           .uses = trial->site->uses,
+		                           .frames = frames_keep(&frames, NULL) };
+
+	return arena_copy(&location, sizeof(location));
+}
+
+static const char *function_of(const struct fault_location *location)
+{
+	return location && location->frames.count ? location->frames.at->source.function : "";
+}
+
+static bool is_setup_leak(const struct trial *trial, const struct observation *observation)
+{
+	return observation->type == OBSERVED_LEAK && trial->recipe &&
+	       recipe_fails_control_verb(trial->recipe, trial->site);
 }
 
 /* A set-up that cannot unwind leaves more behind the later it fails, and is still one bug. */
-static json_t *find_same_leak(json_t *findings, const struct trial *trial, const json_t *leak)
+static struct finding *find_finding(const struct exploration *exploration,
+                                    const struct trial *trial,
+                                    const struct observation *observation)
 {
-	json_t *struck = trial_place_to_json(trial);
-	json_t *same = NULL;
+	const struct finding_list *list = &exploration->lists[LIST_FINDINGS];
+	struct finding *finding = finding_list_find(list, observation->id);
 
-	for_each_item(finding, findings) {
-		if (!same && text_is(finding, "type", "leak") && flag_of(finding, "in_set_up") &&
-		    text_is(finding, "program", text_of(leak, "program")) &&
-		    strcmp(struck_function(json_object_get(finding, "struck")),
-		           struck_function(struck)) == 0)
-			same = finding;
+	for (unsigned i = 0; !finding && is_setup_leak(trial, observation) && i < list->count;
+	     i++) {
+		if (list->at[i]->is_setup_leak &&
+		    strcmp(list->at[i]->observation.program, observation->program) == 0 &&
+		    strcmp(function_of(list->at[i]->location), function_of(locate(trial))) == 0)
+			finding = list->at[i];
 	}
-	json_decref(struck);
-	return same;
-}
-
-static json_t *find_finding(json_t *findings, const struct trial *trial, const json_t *observation)
-{
-	json_t *finding = find(findings, text_of(observation, "id"));
-
-	if (!finding && trial->fails_control_verb && text_is(observation, "type", "leak"))
-		return find_same_leak(findings, trial, observation);
 	return finding;
 }
 
-static bool counts(const struct exploration *exploration, const json_t *observation)
+/* If only the first of two faults fired, the run repeats that fault's own trial. */
+static bool is_telling(const struct outcome *outcome)
 {
-	return flag_of(observation, "counts") &&
-	       !json_object_get(exploration->history.usual, text_of(observation, "id"));
+	return outcome->has_fired_all || !outcome->has_fired_any;
 }
 
 /* It is new, or was thought to need --strict. */
 static bool is_news(const struct exploration *exploration, const struct trial *trial,
-                    const json_t *observation)
+                    const struct observation *observation)
 {
-	const json_t *finding = find_finding(exploration->findings, trial, observation);
-	const json_t *doubt = find(exploration->notes, text_of(observation, "id"));
+	const struct finding *finding = find_finding(exploration, trial, observation);
+	const struct finding *doubt =
+		finding_list_find(&exploration->lists[LIST_NOTES], observation->id);
 
-	return counts(exploration, observation) &&
-	       (!finding || (flag_of(finding, "strict_only") && !trial->is_strict)) &&
-	       number_of(doubt, "runs") < MAX_FAILED_REPLAYS;
+	return observation->counts && !history_is_usual(&exploration->history, observation) &&
+	       (!finding || (finding->is_strict_only && !trial->is_strict)) &&
+	       (!doubt || doubt->runs < MAX_FAILED_CONFIRMATIONS);
 }
 
-bool findings_need_replay(const struct exploration *exploration, const struct trial *trial,
-                          json_t *outcome)
+bool findings_have_news(const struct exploration *exploration, const struct trial *trial,
+                        const struct outcome *outcome)
 {
-	for_each_item(observation, json_object_get(outcome, "observations")) {
-		if (is_news(exploration, trial, observation))
-			return flag_of(outcome, "fired") || !*trial->rule;
-	}
-	return false;
-}
-
-static bool has_type(json_t *outcome, const char *type)
-{
-	for_each_item(observation, json_object_get(outcome, "observations")) {
-		if (flag_of(observation, "counts") && text_is(observation, "type", type))
+	for (unsigned i = 0; is_telling(outcome) && i < outcome->observations.count; i++) {
+		if (is_news(exploration, trial, outcome->observations.at[i]))
 			return true;
 	}
 	return false;
 }
 
-/* --check is what shows a leak to the user. */
-static char **replay_words(const struct config *config, const struct trial *trial, json_t *outcome)
+static bool needs_check(const struct outcome *outcome)
 {
-	return config_replay(config, *trial->rule ? trial->rule : NULL, trial->is_strict,
-	                     has_type(outcome, "leak"));
+	for (unsigned i = 0; i < outcome->observations.count; i++) {
+		const struct observation *observation = outcome->observations.at[i];
+
+		if (observation->counts && observation_types[observation->type].needs_check)
+			return true;
+	}
+	return false;
 }
 
-static json_t *replay(struct exploration *exploration, const struct trial *trial, json_t *outcome)
+/* A fault that explore healed heals by itself in the replay. */
+static const char *rules_for_replay(const struct trial *trial, const struct outcome *outcome)
 {
+	const struct trial *chain[] = { trial->first, trial };
+	const char *rules = NULL;
+
+	if (!outcome->has_fired_any)
+		return NULL;
+	if (!outcome->healed_after_ns || !trial->recipe)
+		return trial_rules(trial);
+	for (const struct trial **link = chain + !trial->first; link < chain + 2; link++) {
+		const struct trial *step = *link;
+
+		rules = arena_format("%s%s%s", rules ? rules : "", rules ? ";" : "",
+		                     recipe_rule(step->recipe, step->site, step->use));
+		if (fault_kinds[step->recipe->kind].lasts)
+			rules = arena_format("%s,for=%" PRIu64 "ms", rules,
+			                     outcome->healed_after_ns / NS_PER_MS + 1);
+	}
+	return rules;
+}
+
+static struct finding describe(const struct evidence *evidence,
+                               const struct observation *observation)
+{
+	const struct trial *trial = evidence->trial;
+	struct outcome *outcome = evidence->outcome;
+	const char *rules = rules_for_replay(trial, outcome);
+
+	outcome->is_kept = true;
+	return (struct finding){
+		.observation = *observation,
+		.is_setup_leak = is_setup_leak(trial, observation),
+		.rules = rules,
+		.is_strict_only = trial->is_strict,
+		.location = rules && trial->site ? locate(trial) : NULL,
+		.replay = replay_line(&evidence->exploration->config, rules, trial->is_strict,
+		                      needs_check(outcome)),
+		.output = outcome_last_lines(outcome, OUTPUT_LINES_KEPT),
+		.has_status = outcome->has_status,
+		.wait_status = outcome->wait_status,
+	};
+}
+
+static struct finding *find_or_add(const struct evidence *evidence, enum finding_list_name name,
+                                   const struct observation *observation)
+{
+	struct finding_list *list = &evidence->exploration->lists[name];
+	struct finding *finding = finding_list_find(list, observation->id);
+
+	if (!finding) {
+		finding = arena_allocate(sizeof(*finding));
+		*finding = describe(evidence, observation);
+		ARENA_APPEND(list->at, list->count, finding);
+	}
+	return finding;
+}
+
+static void confirm(const struct evidence *evidence, const struct observation *observation)
+{
+	struct exploration *exploration = evidence->exploration;
+	struct finding *finding = find_finding(exploration, evidence->trial, observation);
+
+	if (finding) {
+		struct finding earlier = *finding;
+
+		*finding = describe(evidence, observation);
+		finding->observation.id = earlier.observation.id;
+		finding->runs = earlier.runs;
+	} else {
+		finding = find_or_add(evidence, LIST_FINDINGS, observation);
+		exploration->progress.findings++;
+		progress_clear(&exploration->progress);
+		log_line("found %s: %s", observation->id, observation->cause);
+	}
+	finding->is_known = known_find(&exploration->known, finding->observation.id);
+}
+
+static void doubt(const struct evidence *evidence, const struct observation *observation,
+                  const char *why)
+{
+	struct finding *note = find_or_add(evidence, LIST_NOTES, observation);
+
+	note->is_unconfirmed = true;
+	note->observation.cause = arena_format("%s, %s", observation->cause, why);
+	note->runs++;
+}
+
+/* A suspected finding is confirmed even if the budget has run out. */
+static struct outcome *run_again(const struct evidence *evidence)
+{
+	struct exploration *exploration = evidence->exploration;
 	const struct config *config = &exploration->config;
-	uint64_t start_ns = clock_now_ns();
 	struct run_order order = {
 		.config = config,
 		.history = &exploration->history,
-		.purpose = RUN_REPLAY,
-		.command = replay_words(config, trial, outcome),
-		.rule = trial->rule,
-		.timeout_ns =
-			CONFIRMATION_FACTOR *
-			max_u64(config->timeout_ns,
-		                *trial->rule ? 0 : number_of(outcome, "duration_ns") + NS_PER_S),
+		.purpose = RUN_CONFIRMATION,
+		.rules = evidence->outcome->has_fired_any ? trial_rules(evidence->trial) : NULL,
+		.site = evidence->trial->site,
+		.is_strict = evidence->trial->is_strict,
+		.checks = needs_check(evidence->outcome),
+		.timeout_ns = config->timeout_ns,
 	};
+	uint64_t start_ns = clock_now_ns();
 
-	order.command[0] = "/proc/self/exe";
 	exploration->progress.is_replaying = true;
 
-	json_t *again = pool_run_alone(&exploration->pool, &order);
+	struct outcome *again = pool_run_in_overtime(&exploration->pool, &order);
 
 	exploration->progress.is_replaying = false;
 	exploration->progress.replay_ns += clock_now_ns() - start_ns;
-	free(order.command);
 	return again;
 }
 
-/* An observation, with the fault that led to it. */
-static json_t *entry_for(const struct config *config, const struct trial *trial, json_t *outcome,
-                         const json_t *observation)
+/* The stall ended by itself in the longer run, and later than the timeout. */
+static bool was_only_slow(const struct evidence *first, const struct outcome *again,
+                          const struct observation *observation)
 {
-	json_t *entry = json_deep_copy(observation);
-	char **words = replay_words(config, trial, outcome);
-	char *line = shell_line(words);
-
-	json_object_del(entry, "counts");
-	put(entry, "fault", *trial->rule ? json_string(trial->rule) : json_null());
-	put(entry, "strict_only", json_boolean(trial->is_strict));
-	put(entry, "struck", trial->place ? trial_place_to_json(trial) : json_null());
-	put_text(entry, "replay", "%s", line);
-	free(line);
-	free(words);
-	return entry;
-}
-
-static json_t *enter(const struct config *config, json_t *list, const struct trial *trial,
-                     json_t *outcome, const json_t *observation)
-{
-	json_t *entry = find(list, text_of(observation, "id"));
-
-	if (!entry) {
-		entry = entry_for(config, trial, outcome, observation);
-		json_array_append_new(list, entry);
-	}
-	put_number(entry, "runs", number_of(entry, "runs") + 1);
-	return entry;
-}
-
-static void confirm(struct exploration *exploration, const struct trial *trial, json_t *outcome,
-                    const json_t *observation)
-{
-	json_t *finding = entry_for(&exploration->config, trial, outcome, observation);
-	json_t *earlier = find_finding(exploration->findings, trial, observation);
-
-	if (earlier) {
-		json_object_del(finding, "id");
-		json_object_update(earlier, finding);
-		json_decref(finding);
-		return;
-	}
-	put(finding, "known",
-	    json_boolean(json_object_get(exploration->known, text_of(finding, "id"))));
-	if (text_is(finding, "type", "leak"))
-		put(finding, "in_set_up", json_boolean(trial->fails_control_verb));
-	json_array_append_new(exploration->findings, finding);
-	exploration->progress.findings++;
-	progress_clear(&exploration->progress);
-	log_line("found %s: %s", text_of(finding, "id"), text_of(finding, "cause"));
-}
-
-static void doubt(struct exploration *exploration, const struct trial *trial, json_t *outcome,
-                  const json_t *observation, const char *why)
-{
-	json_t *note = enter(&exploration->config, exploration->notes, trial, outcome, observation);
-
-	put_text(note, "type", "unconfirmed");
-	put_text(note, "cause", "%s, %s", text_of(observation, "cause"), why);
+	return observation_types[observation->type].is_stall && again->has_fired_all &&
+	       !again->is_stuck && again->total_ns > first->exploration->config.timeout_ns / 2;
 }
 
 /* A longer run has the last word on a stall. Anything else must be seen twice. */
-static void compare(struct exploration *exploration, const struct trial *trial, json_t *outcome,
-                    json_t *again)
+static void compare(const struct evidence *first, struct outcome *again)
 {
-	json_t *first = json_object_get(outcome, "observations");
-	bool has_fired = flag_of(again, "fired") || !*trial->rule;
+	struct exploration *exploration = first->exploration;
+	const struct observation_list *seen = &first->outcome->observations;
+	struct evidence second = { exploration, first->trial, again };
 
-	for_each_item(observation, has_fired ? json_object_get(again, "observations") : NULL) {
-		if (is_news(exploration, trial, observation) &&
-		    (flag_of(outcome, "timed_out") || find(first, text_of(observation, "id"))))
-			confirm(exploration, trial, outcome, observation);
+	for (unsigned i = 0; again && again->has_fired_all && i < again->observations.count; i++) {
+		const struct observation *observation = again->observations.at[i];
+
+		if (is_news(exploration, first->trial, observation) &&
+		    (first->outcome->is_stuck || observation_find(seen, observation->id)))
+			confirm(&second, observation);
 	}
-	for_each_item(observation, first) {
-		if (!is_news(exploration, trial, observation))
+	for (unsigned i = 0; i < seen->count; i++) {
+		if (!is_news(exploration, first->trial, seen->at[i]))
 			continue;
 		if (!again)
-			doubt(exploration, trial, outcome, observation,
-			      "and no time was left to confirm it");
-		else if (has_fired && text_is(observation, "type", "hang") &&
-		         !flag_of(again, "timed_out"))
-			put_text(exploration->history.stalls, text_of(observation, "id"), "passes");
+			doubt(first, seen->at[i],
+			      "and explore was stopped before it could confirm that");
+		else if (was_only_slow(first, again, seen->at[i]))
+			hash_set_add(&exploration->history.passing_stalls,
+			             hash_of_text(seen->at[i]->id));
 		else
-			doubt(exploration, trial, outcome, observation,
-			      "but not when it was replayed");
+			doubt(first, seen->at[i], "but not when it was replayed");
 	}
 }
 
-static enum verdict file_observation(struct exploration *exploration, struct trial *trial,
-                                     json_t *outcome, const json_t *observation)
+/*
+ * With no fault, a hang or a crash is a race that a second run would seldom meet. Such a run has
+ * already waited as long as a confirmation does.
+ */
+static void confirm_races(const struct evidence *evidence)
 {
-	const char *id = text_of(observation, "id");
-	bool is_waiting = text_is(observation, "type", "waiting");
-	json_t *finding = flag_of(observation, "counts")
-	                          ? find_finding(exploration->findings, trial, observation)
-	                          : NULL;
+	const struct observation_list *seen = &evidence->outcome->observations;
 
-	if (json_object_get(exploration->history.usual, id))
-		return VERDICT_SURVIVED;
-	if (flag_of(observation, "counts") && !finding)
+	for (unsigned i = 0; !evidence->outcome->has_fired_any && i < seen->count; i++) {
+		if (seen->at[i]->pid &&
+		    is_news(evidence->exploration, evidence->trial, seen->at[i]) &&
+		    (seen->at[i]->type == OBSERVED_HANG || seen->at[i]->type == OBSERVED_CRASH))
+			confirm(evidence, seen->at[i]);
+	}
+}
+
+static enum verdict record(const struct evidence *evidence, const struct observation *observation)
+{
+	struct exploration *exploration = evidence->exploration;
+	bool is_waiting = observation->type == OBSERVED_WAITING;
+	struct finding *finding = observation->counts
+	                                  ? find_finding(exploration, evidence->trial, observation)
+	                                  : NULL;
+
+	if (history_is_usual(&exploration->history, observation))
+		return VERDICT_UNTRIED;
+	if (observation->counts && !finding)
 		return VERDICT_NOTED;
-	if (is_waiting || text_is(observation, "type", "hang"))
-		put_text(exploration->history.stalls, id, "lasts");
+	if (is_waiting || observation->type == OBSERVED_HANG)
+		hash_set_add(&exploration->history.lasting_stalls, hash_of_text(observation->id));
+	exploration->history.has_plain_hang |= observation_is_plain_hang(observation);
 	if (finding) {
-		put_number(finding, "runs", number_of(finding, "runs") + 1);
-		(void)snprintf(trial->finding, sizeof(trial->finding), "%s",
-		               text_of(finding, "id"));
+		finding->runs++;
+		evidence->trial->finding = finding->observation.id;
 		return VERDICT_FINDING;
 	}
-	enter(&exploration->config, is_waiting ? exploration->waiting : exploration->notes, trial,
-	      outcome, observation);
+	find_or_add(evidence, is_waiting ? LIST_WAITING : LIST_NOTES, observation)->runs++;
 	return is_waiting ? VERDICT_WAITING : VERDICT_NOTED;
 }
 
-void findings_weigh(struct exploration *exploration, struct trial *trial, json_t *outcome)
+/* Returns the second run's outcome, or NULL if there is none. */
+static struct outcome *confirm_news(const struct evidence *evidence)
 {
-	json_t *again = NULL;
+	struct exploration *exploration = evidence->exploration;
 
-	if (findings_need_replay(exploration, trial, outcome)) {
-		again = replay(exploration, trial, outcome);
-		compare(exploration, trial, outcome, again);
-	}
-	if (flag_of(outcome, "timed_out") && flag_of(again, "fired"))
-		outcome = again;
-	trial->verdict = flag_of(outcome, "fired") ? VERDICT_SURVIVED : VERDICT_NOT_FIRED;
-	for_each_item(observation, json_object_get(outcome, "observations")) {
-		if (!flag_of(outcome, "fired") && (*trial->rule || !flag_of(observation, "counts")))
-			continue;
+	confirm_races(evidence);
+	if (!findings_have_news(exploration, evidence->trial, evidence->outcome))
+		return NULL;
 
-		enum verdict verdict = file_observation(exploration, trial, outcome, observation);
+	struct outcome *again = run_again(evidence);
 
-		if (verdict > trial->verdict)
+	compare(evidence, again);
+	/* The first run may have left something behind that spoils the second. */
+	if (again && !again->has_fired_any && evidence->outcome->has_fired_any)
+		baseline_recheck(exploration, again);
+	return again;
+}
+
+void findings_weigh(struct exploration *exploration, struct trial *trial, struct outcome *outcome)
+{
+	struct evidence evidence = { exploration, trial, outcome };
+	struct outcome *again = confirm_news(&evidence);
+
+	if (outcome->is_stuck && outcome->has_fired_any && again && again->has_fired_all)
+		evidence.outcome = outcome = again;
+	trial->verdict = outcome->has_fired_all ? VERDICT_SURVIVED : VERDICT_NOT_FIRED;
+	trial->has_status = outcome->has_status;
+	trial->wait_status = outcome->wait_status;
+	for (unsigned i = 0; is_telling(outcome) && i < outcome->observations.count; i++) {
+		enum verdict verdict = record(&evidence, outcome->observations.at[i]);
+
+		/* A run whose fault did not fire has tested nothing, whatever else it noted. */
+		if (verdict > trial->verdict &&
+		    (outcome->has_fired_all || verdict == VERDICT_FINDING))
 			trial->verdict = verdict;
 	}
-	json_decref(again);
+	pool_release(again);
 }

@@ -1,10 +1,11 @@
-/* Which faults to try where, the most telling first. */
+/* The trials of an exploration: which fault to try where, and in what order. */
 #pragma once
 
-#include "fault/rule.h"
 #include "tool/explore/config.h"
-#include "tool/explore/document.h"
+#include "tool/explore/hash_set.h"
+#include "tool/explore/recipes.h"
 
+/* What became of a trial. Of two that apply, the later one stands. */
 enum verdict {
 	VERDICT_UNTRIED, /* the budget or an interrupt came first */
 	VERDICT_NOT_FIRED,
@@ -16,32 +17,54 @@ enum verdict {
 	VERDICT_COUNT,
 };
 
+extern const char *const verdict_names[VERDICT_COUNT];
+
+/* What the trials that differ only in `use` have shown. */
+struct series {
+	const char *finding;   /* the id of one that a trial has met, or NULL */
+	bool reaches_new_code; /* a trial has led to call sites that no earlier run had */
+};
+
+/* One run with a fault. With no recipe it has the rules of --replay, or none. */
 struct trial {
-	enum fault_kind kind;
-	char rule[192];
+	const struct recipe *recipe;
+	const struct call_site *site;
+	uint64_t use;        /* from 0 */
+	unsigned round;      /* 0 for the middle use, then the first, then the last */
+	struct trial *first; /* of a second fault: the trial whose fault leads to the call site */
+	const char *given_rules;
 	bool is_strict;
-	bool fails_control_verb;
-	const json_t *process; /* and one of its places, as in a clean run's outcome */
-	const json_t *place;
-	uint64_t use;    /* from 0 */
-	unsigned series; /* shared by the trials that differ only in `use` */
-	unsigned rank;
+	struct series *series;
+	uint64_t key; /* the same in each exploration of one build */
+
+	bool is_started;
+	bool is_carried_over; /* the rest comes from --state */
 	enum verdict verdict;
-	char finding[32]; /* the id, if it met one or would have */
+	const char *finding; /* the id, if it met one or would have */
+	bool has_status;
+	int wait_status;
 };
 
+/* It starts out zeroed. */
 struct plan {
-	struct trial *trials;
+	const struct config *config;
+	bool tries_strict;
+	unsigned needs_met; /* enum recipe_need */
+	struct trial **trials;
 	unsigned count;
-	unsigned place_count;
-	unsigned series_count;
+	unsigned point_count; /* up to three uses of each call site; users see them as "places" */
+	struct hash_set sites;
 };
 
-bool plan_knows(enum fault_kind kind);
-
-/* Fills a zeroed plan, which then points into the `processes` of a clean run. */
-void plan_make(struct plan *plan, const struct config *config, json_t *processes,
+/* From the first clean run, which must be kept. */
+void plan_make(struct plan *plan, const struct config *config, const struct outcome *clean,
                bool tries_strict);
 
-/* The process, the verb, the use and the stack. */
-json_t *trial_place_to_json(const struct trial *trial);
+/* Adds a second fault at each call site that the trial's fault has newly led to. */
+void plan_add_second_faults(struct plan *plan, struct trial *trial, struct outcome *outcome);
+
+/* The best trial that has not been started, or NULL. */
+struct trial *plan_next(const struct plan *plan);
+
+/* With a semicolon between them; NULL if it has none. */
+const char *trial_rules(const struct trial *trial);

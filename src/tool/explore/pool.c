@@ -1,7 +1,7 @@
 #include "tool/explore/pool.h"
 
 #include <errno.h>
-#include <sys/mman.h>
+#include <signal.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -10,6 +10,12 @@
 #include "util/clock.h"
 
 #define TICK_NS (100 * NS_PER_MS)
+/* All runs past the deadline together get this long, plus OVERTIME_TIMEOUTS timeouts. */
+#define OVERTIME_NS (40 * NS_PER_S)
+
+enum {
+	OVERTIME_TIMEOUTS = 2 * CONFIRMATION_FACTOR
+};
 
 static sigset_t awaited_signals(void)
 {
@@ -40,61 +46,85 @@ bool pool_is_closed(const struct pool *pool)
 	return pool->signal || pool->has_failed || clock_now_ns() >= pool->deadline_ns;
 }
 
-/* The terminal's signals are for us alone, and if we are killed the run still clears up. */
-static _Noreturn void conduct(const struct run_order *order, int outcome_fd, pid_t parent)
+/* The terminal's signals are for the parent alone. If the parent dies, the run still clears up. */
+static _Noreturn void become_run(const struct run_order *order, struct arena *arena, pid_t parent)
 {
 	setsid();
 	prctl(PR_SET_PDEATHSIG, SIGTERM);
 	if (getppid() != parent)
 		_exit(EXIT_OWN_FAILURE);
-
-	json_t *outcome = run_conduct(order);
-	char *text = outcome ? json_dumps(outcome, JSON_COMPACT) : NULL;
-
-	_exit(text && dprintf(outcome_fd, "%s", text) > 0 ? 0 : EXIT_OWN_FAILURE);
+	arena_enter(arena);
+	_exit(run_command(order, arena_allocate(sizeof(struct outcome))) ? 0 : EXIT_OWN_FAILURE);
 }
 
 void pool_start(struct pool *pool, const struct run_order *order, void *tag)
 {
-	struct job job = {
-		.outcome_fd = memfd_create("outcome", MFD_CLOEXEC),
-		.tag = tag,
-	};
+	struct job job = { .arena = arena_create_shared(), .tag = tag };
 	pid_t self = getpid();
 
-	job.pid = job.outcome_fd < 0 ? -1 : fork();
+	job.pid = job.arena ? fork() : -1;
 	if (job.pid == 0)
-		conduct(order, job.outcome_fd, self);
+		become_run(order, job.arena, self);
 	if (job.pid > 0) {
 		APPEND(pool->jobs, pool->count, job);
 		return;
 	}
 	log_line("cannot start a run: %s", strerror(errno));
 	pool->has_failed = true;
-	if (job.outcome_fd >= 0)
-		close(job.outcome_fd);
+	if (job.arena)
+		arena_destroy(job.arena);
 }
 
-static json_t *collect(struct pool *pool, struct job *job, int status)
+static void cache_frames(const struct frame_list *frames)
 {
-	off_t size = lseek(job->outcome_fd, 0, SEEK_END);
-	char *text = status == 0 && size > 0
-	                     ? mmap(NULL, (size_t)size, PROT_READ, MAP_PRIVATE, job->outcome_fd, 0)
-	                     : MAP_FAILED;
-	json_t *outcome = text == MAP_FAILED ? NULL : json_loadb(text, (size_t)size, 0, NULL);
+	struct source_frame unused[SYMBOLS_MAX_INLINED];
 
-	if (text != MAP_FAILED)
-		munmap(text, (size_t)size);
+	for (unsigned i = 0; i < frames->count; i++) {
+		if (frames->at[i].offset)
+			symbols_resolve(frames->at[i].module, frames->at[i].offset, unused);
+	}
+}
+
+/* Later runs are forked from this process, and so start with these symbols already read. */
+static void cache_symbols(const struct outcome *outcome)
+{
+	for (unsigned i = 0; i < outcome->module_count; i++)
+		symbols_name(outcome->modules[i], 0);
+	for (unsigned i = 0; i < outcome->observations.count; i++) {
+		const struct observation *observation = outcome->observations.at[i];
+
+		cache_frames(&observation->error_frames);
+		for (unsigned j = 0; j < observation->thread_count; j++)
+			cache_frames(&observation->threads[j].frames);
+	}
+}
+
+static struct outcome *collect(struct pool *pool, struct job *job, int status)
+{
+	struct arena *arena = job->arena;
+	struct outcome *outcome = arena_first(arena);
+
+	*job = pool->jobs[--pool->count];
+	if (status == 0) {
+		arena_trim(arena);
+		outcome->arena = arena;
+		cache_symbols(outcome);
+		return outcome;
+	}
 	if (WIFSIGNALED(status))
 		log_line("the process that watched a run died of signal %d", WTERMSIG(status));
-	if (!outcome && !pool_is_closed(pool))
-		pool->has_failed = true;
-	close(job->outcome_fd);
-	*job = pool->jobs[--pool->count];
-	return outcome;
+	pool->has_failed |= !pool_is_closed(pool);
+	arena_destroy(arena);
+	return NULL;
 }
 
-json_t *pool_next(struct pool *pool, void **tag)
+void pool_release(struct outcome *outcome)
+{
+	if (outcome && !outcome->is_kept)
+		arena_destroy(outcome->arena);
+}
+
+struct outcome *pool_next(struct pool *pool, void **tag)
 {
 	struct timespec tick = timespec_of(TICK_NS);
 	sigset_t signals = awaited_signals();
@@ -110,7 +140,7 @@ json_t *pool_next(struct pool *pool, void **tag)
 				continue;
 			*tag = job->tag;
 
-			json_t *outcome = collect(pool, job, status);
+			struct outcome *outcome = collect(pool, job, status);
 
 			if (outcome)
 				return outcome;
@@ -126,13 +156,26 @@ json_t *pool_next(struct pool *pool, void **tag)
 	return NULL;
 }
 
-json_t *pool_run_alone(struct pool *pool, const struct run_order *order)
+struct outcome *pool_run_alone(struct pool *pool, const struct run_order *order)
 {
 	void *unused;
 
 	if (!pool_is_closed(pool))
 		pool_start(pool, order, NULL);
 	return pool_next(pool, &unused);
+}
+
+struct outcome *pool_run_in_overtime(struct pool *pool, const struct run_order *order)
+{
+	uint64_t deadline_ns = pool->deadline_ns;
+
+	if (deadline_ns != TIME_NEVER)
+		pool->deadline_ns += OVERTIME_NS + OVERTIME_TIMEOUTS * order->config->timeout_ns;
+
+	struct outcome *outcome = pool_run_alone(pool, order);
+
+	pool->deadline_ns = deadline_ns;
+	return outcome;
 }
 
 int pool_probe_isolation(void)

@@ -7,7 +7,7 @@
 
 struct job {
 	pid_t pid;
-	int outcome_fd;
+	struct arena *arena; /* the run builds its outcome there */
 	void *tag;
 };
 
@@ -30,11 +30,17 @@ bool pool_is_closed(const struct pool *pool);
 
 void pool_start(struct pool *pool, const struct run_order *order, void *tag);
 
-/* Waits for a run to end. Returns NULL if none is left; once closed, it first ends them all. */
-json_t *pool_next(struct pool *pool, void **tag);
+/* Waits for a run to end. Returns NULL if none is left. A pool that is closed ends all its runs. */
+struct outcome *pool_next(struct pool *pool, void **tag);
 
 /* With no other run under way. */
-json_t *pool_run_alone(struct pool *pool, const struct run_order *order);
+struct outcome *pool_run_alone(struct pool *pool, const struct run_order *order);
+
+/* The same, for a run that must be made even if the deadline has passed, though not by much. */
+struct outcome *pool_run_in_overtime(struct pool *pool, const struct run_order *order);
+
+/* Frees an outcome, unless it is NULL or `is_kept`. */
+void pool_release(struct outcome *outcome);
 
 /* Returns 0 if runs can have namespaces of their own, or else an errno. */
 int pool_probe_isolation(void);

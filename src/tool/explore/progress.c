@@ -18,12 +18,12 @@ enum {
 	BAR_WIDTH = 20
 };
 
-void progress_start(struct progress *progress, unsigned total, uint64_t deadline_ns)
+void progress_start(struct progress *progress, unsigned findings, uint64_t deadline_ns)
 {
 	const char *terminal = getenv("TERM");
 
 	*progress = (struct progress){
-		.total = total,
+		.findings = findings,
 		.deadline_ns = deadline_ns,
 		.is_terminal =
 			isatty(STDERR_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0),

@@ -18,7 +18,7 @@ struct progress {
 	uint64_t shown_ns;
 };
 
-void progress_start(struct progress *progress, unsigned total, uint64_t deadline_ns);
+void progress_start(struct progress *progress, unsigned findings, uint64_t deadline_ns);
 
 /* Shows it, if that is due. */
 void progress_tick(void *progress);

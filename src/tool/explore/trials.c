@@ -1,85 +1,158 @@
-/* Keeps the pool busy with trials, and empties it for each replay. */
+/* Keeps the pool busy with trials, and empties it for each confirmation and each clean run. */
 #include "tool/common/memory.h"
 #include "tool/explore/exploration.h"
+#include "util/clock.h"
+
+#define SAVE_INTERVAL_NS (30 * NS_PER_S)
+
+enum {
+	/* After this many faults in a row have not fired, the clean run is repeated. */
+	FIRST_MISS_LIMIT = 3
+};
 
 struct ended_trial {
 	struct trial *trial;
-	json_t *outcome;
+	struct outcome *outcome;
 };
 
-struct campaign {
+struct scheduler {
 	struct exploration *exploration;
-	unsigned next;
-	const char **series_findings; /* the id that each series has met, or NULL */
-	struct ended_trial *suspects; /* they wait for the pool to be empty */
-	unsigned suspect_count;
+	struct ended_trial *held; /* they wait for the pool to be empty */
+	unsigned held_count;
+	unsigned misses; /* runs in a row in which no fault fired */
+	unsigned miss_limit;
 };
 
-static void start_trials(struct campaign *campaign)
+static void count_progress(struct exploration *exploration)
 {
-	struct exploration *exploration = campaign->exploration;
-	const struct config *config = &exploration->config;
+	struct progress *progress = &exploration->progress;
 
-	while (campaign->next < exploration->plan.count && exploration->pool.count < config->jobs &&
-	       !pool_is_closed(&exploration->pool)) {
-		struct trial *trial = &exploration->plan.trials[campaign->next++];
-		const char *met = campaign->series_findings[trial->series];
+	progress->total = progress->done = 0;
+	for (unsigned i = 0; i < exploration->plan.count; i++) {
+		const struct trial *trial = exploration->plan.trials[i];
+
+		progress->total += !trial->is_carried_over;
+		progress->done += !trial->is_carried_over && trial->verdict != VERDICT_UNTRIED;
+	}
+}
+
+static void start_trials(struct exploration *exploration)
+{
+	const struct config *config = &exploration->config;
+	struct trial *trial;
+
+	while (!exploration->error && exploration->pool.count < config->jobs &&
+	       !pool_is_closed(&exploration->pool) && (trial = plan_next(&exploration->plan))) {
 		struct run_order order = { .config = config,
 			                   .history = &exploration->history,
 			                   .purpose = RUN_TRIAL,
-			                   .command = config->command,
-			                   .rule = trial->rule,
+			                   .rules = trial_rules(trial),
+			                   .site = trial->site,
 			                   .is_strict = trial->is_strict,
 			                   .timeout_ns = config->timeout_ns };
 
-		if (met) {
+		trial->is_started = true;
+		trial->finding = trial->series->finding;
+		if (trial->finding)
 			trial->verdict = VERDICT_SKIPPED;
-			memcpy(trial->finding, met, sizeof(trial->finding));
-			exploration->progress.done++;
-		} else {
+		else
 			pool_start(&exploration->pool, &order, trial);
+	}
+	count_progress(exploration);
+}
+
+static bool has_missed(const struct ended_trial *ended)
+{
+	return !ended->outcome->has_fired_any && !ended->outcome->has_fired_all;
+}
+
+/* A run that failed with no fault may have met what an earlier run left behind. */
+static bool needs_recheck(const struct scheduler *scheduler, const struct ended_trial *ended)
+{
+	return has_missed(ended) &&
+	       (outcome_failure(ended->outcome) || scheduler->misses + 1 >= scheduler->miss_limit);
+}
+
+static void retry_missed_trials(struct plan *plan)
+{
+	for (unsigned i = 0; i < plan->count; i++) {
+		if (plan->trials[i]->verdict == VERDICT_NOT_FIRED) {
+			plan->trials[i]->verdict = VERDICT_UNTRIED;
+			plan->trials[i]->is_started = false;
 		}
 	}
 }
 
-static void conclude(struct campaign *campaign, struct ended_trial ended)
+/* Returns whether the outcome can be believed. */
+static bool recheck(struct scheduler *scheduler, const struct outcome *suspect)
 {
-	findings_weigh(campaign->exploration, ended.trial, ended.outcome);
-	if (ended.trial->verdict == VERDICT_FINDING)
-		campaign->series_findings[ended.trial->series] = ended.trial->finding;
-	campaign->exploration->progress.done++;
-	json_decref(ended.outcome);
+	enum recheck_result result = baseline_recheck(scheduler->exploration, suspect);
+
+	scheduler->misses = 0;
+	scheduler->miss_limit = min_u32(2 * scheduler->miss_limit, 64);
+	if (result == RECHECK_NEW_HASHES)
+		retry_missed_trials(&scheduler->exploration->plan);
+	return result == RECHECK_SAME;
+}
+
+static void conclude(struct scheduler *scheduler, struct ended_trial ended)
+{
+	struct exploration *exploration = scheduler->exploration;
+	struct trial *trial = ended.trial;
+	unsigned count = exploration->plan.count;
+	bool is_doubted = needs_recheck(scheduler, &ended);
+
+	scheduler->misses = has_missed(&ended) ? scheduler->misses + 1 : 0;
+	if (has_missed(&ended))
+		trial->verdict = VERDICT_NOT_FIRED;
+	if (!exploration->error && (!is_doubted || recheck(scheduler, ended.outcome))) {
+		findings_weigh(exploration, trial, ended.outcome);
+		plan_add_second_faults(&exploration->plan, trial, ended.outcome);
+		state_apply(exploration, count);
+	}
+	if (trial->verdict == VERDICT_FINDING && ended.outcome->has_fired_all)
+		trial->series->finding = trial->finding;
+	pool_release(ended.outcome);
+}
+
+static void take_outcome(struct scheduler *scheduler)
+{
+	struct exploration *exploration = scheduler->exploration;
+	void *trial = NULL;
+	struct outcome *outcome = pool_next(&exploration->pool, &trial);
+	struct ended_trial ended = { trial, outcome };
+
+	if (outcome &&
+	    (needs_recheck(scheduler, &ended) || findings_have_news(exploration, trial, outcome)))
+		APPEND(scheduler->held, scheduler->held_count, ended);
+	else if (outcome)
+		conclude(scheduler, ended);
 }
 
 void trials_run(struct exploration *exploration)
 {
-	struct campaign campaign = {
-		.exploration = exploration,
-		.series_findings =
-			memory_or_exit(calloc(exploration->plan.series_count + 1, sizeof(char *))),
-	};
+	struct scheduler scheduler = { .exploration = exploration, .miss_limit = FIRST_MISS_LIMIT };
 	struct pool *pool = &exploration->pool;
 
-	progress_start(&exploration->progress, exploration->plan.count, pool->deadline_ns);
+	progress_start(&exploration->progress, exploration->lists[LIST_FINDINGS].count,
+	               pool->deadline_ns);
 	pool->on_tick = progress_tick;
 	pool->context = &exploration->progress;
-	for (start_trials(&campaign); pool->count;) {
-		void *trial = NULL;
-		json_t *outcome = pool_next(pool, &trial);
-		struct ended_trial ended = { trial, outcome };
-
-		if (outcome && findings_need_replay(exploration, trial, outcome))
-			APPEND(campaign.suspects, campaign.suspect_count, ended);
-		else if (outcome)
-			conclude(&campaign, ended);
-		if (campaign.suspect_count && pool->count)
+	for (start_trials(exploration); pool->count;) {
+		take_outcome(&scheduler);
+		if (scheduler.held_count && pool->count)
 			continue;
-		for (unsigned i = 0; i < campaign.suspect_count; i++)
-			conclude(&campaign, campaign.suspects[i]);
-		campaign.suspect_count = 0;
-		start_trials(&campaign);
+		for (unsigned i = 0; i < scheduler.held_count; i++)
+			conclude(&scheduler, scheduler.held[i]);
+		scheduler.held_count = 0;
+		if (clock_now_ns() - exploration->state.saved_ns > SAVE_INTERVAL_NS)
+			pool->has_failed |= state_save(exploration) != 0;
+		/* The last faults may have missed for a reason too. */
+		if (scheduler.misses && !pool->count && !exploration->error &&
+		    (pool_is_closed(pool) || !plan_next(&exploration->plan)))
+			recheck(&scheduler, NULL);
+		start_trials(exploration);
 	}
 	progress_clear(&exploration->progress);
-	free(campaign.suspects);
-	free(campaign.series_findings);
+	free(scheduler.held);
 }

@@ -1,125 +1,133 @@
-/* What all observations have: an id, the process, its diagnosis and its threads. */
+#include "tool/explore/judge/observation.h"
+
 #include <inttypes.h>
-#include <stdio.h>
 
 #include "diag/diagnosis.h"
-#include "tool/common/memory.h"
-#include "tool/explore/judge/observe.h"
+#include "tool/explore/run/call_logs.h"
 
 enum {
-	MAX_HISTORY = 4 /* sentences on what happened; the first are the causes of the rest */
+	MAX_PAST_MESSAGES = 4 /* the first are the causes of the rest */
 };
 
-struct hearing {
-	json_t *sentences;
-	json_t *observation;
+struct message_filter {
+	struct observation *observation;
 	uint64_t since_ns;
-	unsigned history;
+	unsigned past_count;
 };
 
-/* The first stack of an object that is left over is where it was created. */
-static void note_creation(json_t *observation, const char *stacks)
+static void add_message(const struct diagnosis *diagnosis, void *context)
 {
-	char *copy = memory_or_exit(strdup(stacks));
-	struct frames frames = { 0 };
+	struct message_filter *filter = context;
+	struct observation *observation = filter->observation;
+	bool is_wait = diagnosis->kind == EXPLAIN_STUCK || diagnosis->kind == EXPLAIN_WAITING;
 
-	for (char *rest = strchr(copy, '\n'), *line; rest && rest[1] == STATS_FRAME_MARK;) {
-		uint64_t offset = strtoull(rest + 2, &line, 16);
-
-		rest = strchr(line, '\n');
-		if (rest)
-			*rest = '\0';
-		frames_add(&frames, line + (*line == ' '), offset - 1, false);
-	}
-	if (!json_object_get(observation, "created"))
-		put(observation, "created", json_array());
-	/* Newest first: the oldest are those that a clean run leaves too. */
-	json_array_insert_new(json_object_get(observation, "created"), 0,
-	                      frames_to_json(&frames, NULL));
-	free(copy);
+	if (is_wait ||
+	    (diagnosis->kind != EXPLAIN_MISUSE && diagnosis->time_ns >= filter->since_ns &&
+	     filter->past_count++ < MAX_PAST_MESSAGES))
+		ARENA_APPEND(observation->diagnosis, observation->diagnosis_count,
+		             arena_text(diagnosis->message));
 }
 
-static void hear(const struct diagnosis *diagnosis, void *context)
+struct observation *observation_new(const struct run_state *run_state,
+                                    const struct process_info *process, enum observation_type type,
+                                    const char *group, bool counts)
 {
-	struct hearing *hearing = context;
-	bool is_wait = diagnosis->kind >= EXPLAIN_STUCK;
+	const struct config *config = run_state->order->config;
+	const char *program = process ? process->call_log.program : basename(*config->command);
+	struct observation *observation = arena_allocate(sizeof(*observation));
+	struct message_filter filter = { observation, run_state->first_fired_ns, 0 };
+	struct frames frames;
 
-	if (diagnosis->kind == EXPLAIN_MISUSE) {
-		if (diagnosis->stacks && strncmp(diagnosis->stacks, "created", 7) == 0 &&
-		    text_is(hearing->observation, "type", "leak"))
-			note_creation(hearing->observation, diagnosis->stacks);
-	} else if (is_wait ||
-	           (diagnosis->time_ns >= hearing->since_ns && hearing->history++ < MAX_HISTORY)) {
-		json_array_append_new(hearing->sentences, json_of_text(diagnosis->message));
-	}
-}
-
-json_t *observation_new(const struct run_state *run_state, const struct process_info *process_info,
-                        const char *type, const char *essence, bool counts)
-{
-	const char *program = process_info ? process_info->call_log.program
-	                                   : basename(*run_state->order->config->command);
-	const char *command_line = process_info ? process_info->call_log.command_line : program;
-	json_t *observation = json_object();
-	struct hearing hearing = { json_array(), observation, run_state->struck_ns, 0 };
-	uint64_t parts[] = { text_hash(program, strlen(program)),
-		             text_hash(essence, strlen(essence)) };
-
-	put_text(observation, "id", "%s-%08" PRIx64, type, text_hash(parts, sizeof(parts)) >> 32);
-	put_text(observation, "type", "%s", type);
-	put_text(observation, "program", "%s", program);
-	put_text(observation, "command_line", "%s", command_line);
-	put_number(observation, "pid", process_info ? (uint64_t)process_info->call_log.pid : 0);
-	put(observation, "counts",
-	    json_boolean(counts && (!process_info || config_judges(run_state->order->config,
-	                                                           program, command_line))));
-	put(observation, "at", json_null());
-	put(observation, "threads", json_array());
-	if (process_info && process_info->stats)
-		diagnose(process_info->stats, hear, &hearing);
-	put(observation, "diagnosis", hearing.sentences);
+	*observation = (struct observation){
+		.type = type,
+		.id = arena_format("%s-%0*" PRIx64, observation_types[type].name, ID_DIGITS,
+		                   hash_of_pair(hash_of_text(program), hash_of_text(group)) >>
+		                           (64 - 4 * ID_DIGITS)),
+		.counts = counts && observation_types[type].can_be_finding,
+		.program = arena_text(program),
+		.command_line = arena_text(process ? process->call_log.command_line : program),
+	};
+	if (!process)
+		return observation;
+	observation->pid = process->call_log.pid;
+	observation->counts &= config_judges(config, program, observation->command_line);
+	if (process->stats)
+		diagnose(process->stats, add_message, &filter);
+	call_logs_find_error(run_state, process, &frames);
+	observation->error_frames = frames_keep(&frames, NULL);
 	return observation;
 }
 
-const struct stats_entry *process_wait(const struct process_info *process_info, pid_t tid)
+void observation_add_suffix(struct observation *observation, uint64_t hash)
 {
-	for (size_t i = 0; process_info->stats && i < process_info->stats->count; i++) {
-		const struct stats_entry *entry = &process_info->stats->entries[i];
-
-		if (entry->use == ENTRY_WAIT && entry->wait.thread == tid)
-			return entry;
-	}
-	return NULL;
+	observation->id = arena_format("%s-%0*" PRIx64, observation->id, ID_SUFFIX_DIGITS,
+	                               hash_of_pair(hash, 0) >> (64 - 4 * ID_SUFFIX_DIGITS));
 }
 
-static json_t *thread_to_json(const struct process_info *process_info,
-                              const struct thread_view *thread)
+const struct frames *thread_frames(const struct thread_view *thread)
 {
-	const struct stats_entry *wait = process_wait(process_info, thread->tid);
+	return frames_find_program(&thread->python) < thread->python.count ? &thread->python
+	                                                                   : &thread->frames;
+}
+
+const char *innermost_function(const struct frames *frames)
+{
+	unsigned index = frames_find_program(frames);
+
+	return index < frames->count ? frames->at[index].source.function : "";
+}
+
+static struct thread_report report_thread(const struct process_info *process,
+                                          const struct thread_view *thread)
+{
+	const struct stats_entry *wait = process_wait(process, thread->tid);
+	bool is_spinning = thread->wait.activity == ACTIVITY_SPINNING;
 	const char *callee = frames_callee(&thread->frames);
 
-	if (wait && thread->activity != ACTIVITY_SPINNING)
+	if (wait && !is_spinning)
 		callee = wait->wait.verb;
-	else if (thread->activity == ACTIVITY_JOINING)
+	else if (thread->wait.activity == ACTIVITY_JOINING)
 		callee = "pthread_join";
-	return json_pack("{si sb so so}", "id", thread->tid, "spinning",
-	                 thread->activity == ACTIVITY_SPINNING, "calling",
-	                 callee ? json_of_text(callee) : json_null(), "frames",
-	                 frames_to_json(&thread->frames, callee));
+	return (struct thread_report){ .id = thread->tid,
+		                       .is_spinning = is_spinning,
+		                       .calling = arena_text(callee),
+		                       .frames = frames_keep(thread_frames(thread), callee) };
 }
 
-void observation_add_threads(json_t *observation, const struct process_info *process_info,
-                             const struct process_view *view, const struct thread_view *culprit)
+void observation_add_threads(struct observation *observation, const struct process_info *process,
+                             const struct process_view *view, const struct thread_view *blamed)
 {
-	json_t *threads = json_object_get(observation, "threads");
-
-	for (const struct thread_view *thread = view->threads; thread < view->threads + view->count;
-	     thread++) {
-		if (thread == culprit)
-			json_array_insert_new(threads, 0, thread_to_json(process_info, thread));
-		else
-			json_array_append_new(threads, thread_to_json(process_info, thread));
+	observation->threads = arena_allocate(view->count * sizeof(*observation->threads));
+	if (blamed) {
+		observation->threads[observation->thread_count++] = report_thread(process, blamed);
+		observation->at = frames_keep_innermost(thread_frames(blamed));
 	}
-	if (culprit)
-		put(observation, "at", frames_place_to_json(&culprit->frames));
+	for (unsigned i = 0; i < view->count; i++) {
+		if (&view->threads[i] != blamed)
+			observation->threads[observation->thread_count++] =
+				report_thread(process, &view->threads[i]);
+	}
+}
+
+void observation_report(const struct run_state *run_state, struct observation *observation)
+{
+	struct observation_list *list = &run_state->outcome->observations;
+
+	for (unsigned i = 0;
+	     observation_types[observation->type].is_of_whole_run && i < list->count; i++) {
+		if (list->at[i]->counts && list->at[i]->type != OBSERVED_LEAK)
+			return;
+	}
+	ARENA_APPEND(list->at, list->count, observation);
+}
+
+bool observation_has_crash(const struct run_state *run_state, pid_t pid)
+{
+	const struct observation_list *list = &run_state->outcome->observations;
+
+	for (unsigned i = 0; i < list->count; i++) {
+		if (list->at[i]->type == OBSERVED_CRASH && list->at[i]->pid == pid)
+			return true;
+	}
+	return false;
 }

@@ -5,7 +5,8 @@
 #include "tool/common/environment.h"
 #include "tool/common/joined.h"
 #include "tool/common/memory.h"
-#include "tool/explore/judge/observe.h"
+#include "tool/explore/judge/judges.h"
+#include "tool/explore/judge/observation.h"
 
 #define REPORT_NAME "sanitizer"
 #define UNDEFINED_MARK ": runtime error: "
@@ -26,7 +27,7 @@ static void add_option(const char *variable, const char *option)
 	free(list);
 }
 
-void observe_direct_sanitizers(const struct run_state *run_state)
+void judge_direct_sanitizers(const struct run_state *run_state)
 {
 	static const char *const variables[] = { "ASAN_OPTIONS", "TSAN_OPTIONS", "MSAN_OPTIONS",
 		                                 "UBSAN_OPTIONS" };
@@ -35,12 +36,13 @@ void observe_direct_sanitizers(const struct run_state *run_state)
 	fabric_path(option, "log_path=%s/" REPORT_NAME, run_state->folder);
 	for (size_t i = 0; i < ARRAY_SIZE(variables); i++)
 		add_option(variables[i], option);
-	/* It cannot work in a process that is traced, and would object to any error exit. */
+	/* LeakSanitizer cannot work in a process that is traced, and would object to any error
+	 * exit. */
 	add_option("LSAN_OPTIONS", "detect_leaks=0");
 }
 
-/* The line that says what the report is about, for the caller to free; or NULL. */
-static char *find_headline(const char *report)
+/* The line that says what the report is about, or NULL. */
+static const char *find_headline(const char *report)
 {
 	const char *line = strstr(report, UNDEFINED_MARK);
 
@@ -51,61 +53,58 @@ static char *find_headline(const char *report)
 		if (memmem(next, strcspn(next, " \n"), "Sanitizer:", strlen("Sanitizer:")))
 			line = next;
 	}
-	return line ? memory_or_exit(strndup(line, strcspn(line, "\n"))) : NULL;
+	return line ? arena_format("%.*s", (int)strcspn(line, "\n"), line) : NULL;
 }
 
-/* "FILE:LINE:COLUMN: runtime error: ..." by its place, and "KIND PLACE in FUNCTION" by its
- * function. */
-static json_t *observe_report(const struct run_state *run_state,
-                              const struct process_info *process_info, const char *headline)
+/* A headline is "FILE:LINE:COLUMN: runtime error: ...", or "KIND FILE:LINE in FUNCTION". */
+static const char *group_of(const char *headline)
 {
 	const char *mark = strstr(headline, UNDEFINED_MARK);
 	const char *function = strstr(headline, " in ");
-	char *place = memory_or_exit(strndup(headline, mark ? (size_t)(mark - headline) : 0));
-	const char *essence = mark       ? basename(place)
-	                      : function ? function + strlen(" in ")
-	                                 : headline;
-	json_t *observation = observation_new(run_state, process_info, "crash", essence, true);
 
-	put_text(observation, "cause", "%s has a sanitizer's report: %s",
-	         text_of(observation, "program"), headline);
-	free(place);
-	return observation;
+	if (mark)
+		return basename(arena_format("%.*s", (int)(mark - headline), headline));
+	return function ? function + strlen(" in ") : headline;
 }
 
-static void add_report(const struct run_state *run_state, const struct process_info *process_info,
-                       const char *report, json_t *observations)
+/* The abort that may follow a report is no crash of its own. */
+static void drop_signals(struct observation_list *list, pid_t pid)
 {
-	char *headline = find_headline(report);
+	unsigned kept = 0;
+
+	for (unsigned i = 0; i < list->count; i++) {
+		if (!list->at[i]->signal || list->at[i]->pid != pid)
+			list->at[kept++] = list->at[i];
+	}
+	list->count = kept;
+}
+
+static void add_report(const struct run_state *run_state, const struct process_info *process,
+                       const char *report)
+{
+	const char *headline = find_headline(report);
 
 	if (!headline)
 		return;
 
-	json_t *observation = observe_report(run_state, process_info, headline);
+	struct observation *crash =
+		observation_new(run_state, process, OBSERVED_CRASH, group_of(headline), true);
 
-	/* The abort that may follow a report is no crash of its own. */
-	for (size_t i = json_array_size(observations); process_info && i-- > 0;) {
-		const json_t *earlier = json_array_get(observations, i);
-
-		if (number_of(earlier, "signal") &&
-		    number_of(earlier, "pid") == (uint64_t)process_info->call_log.pid)
-			json_array_remove(observations, i);
-	}
-	put_text(observation, "sanitizer", "%s", report);
-	json_array_append_new(observations, observation);
-	free(headline);
+	crash->cause = arena_format("%s has a sanitizer's report: %s", crash->program, headline);
+	crash->sanitizer = arena_text(report);
+	drop_signals(&run_state->outcome->observations, crash->pid);
+	observation_report(run_state, crash);
 }
 
-void observe_sanitizers(const struct run_state *run_state, const char *output, json_t *observations)
+void judge_sanitizer_reports(const struct run_state *run_state)
 {
 	static char report[MAX_REPORT];
+	const char *output = run_state->outcome->output;
 	char path[PATH_MAX];
 
-	for (unsigned i = 0; i < run_state->process_count; i++) {
-		const struct process_info *process_info = &run_state->processes[i];
-
+	for_each_process(process, run_state) {
 		fabric_path(path, "%s/" REPORT_NAME ".%d", run_state->folder,
-		            process_info->call_log.pid);
+		            process->call_log.pid);
 
 		FILE *in = fopen(path, "re");
 
@@ -113,14 +112,10 @@ void observe_sanitizers(const struct run_state *run_state, const char *output, j
 			continue;
 		report[fread(report, 1, sizeof(report) - 1, in)] = '\0';
 		(void)fclose(in);
-		add_report(run_state, process_info, report, observations);
+		add_report(run_state, process, report);
 	}
-
 	/* Beside gcc's AddressSanitizer, UBSan ignores log_path, and does not name the process. */
-	char *line = strstr(output, UNDEFINED_MARK) ? find_headline(output) : NULL;
-
-	if (line)
+	if (strstr(output, UNDEFINED_MARK))
 		add_report(run_state, run_state->process_count == 1 ? run_state->processes : NULL,
-		           line, observations);
-	free(line);
+		           find_headline(output));
 }

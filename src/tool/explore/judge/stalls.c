@@ -1,123 +1,340 @@
-/* Tells a hang from a wait for a silent peer, and from a server that is merely idle. */
-#include <stdio.h>
+/* Tells a hang from a wait for a silent peer, and from a daemon that is merely idle. */
+#include "tool/explore/judge/idle.h"
+#include "tool/explore/judge/judges.h"
+#include "tool/explore/run/call_logs.h"
+#include "tool/explore/trace/python.h"
+#include "util/clock.h"
 
-#include "tool/explore/judge/observe.h"
+/* One process that has not ended, as it was inspected. */
+struct suspect {
+	const struct run_state *run_state;
+	const struct process_info *process;
+	struct process_view view;
+	const struct thread_view *told;    /* the thread that read the error, or NULL */
+	const struct thread_view *awaited; /* the one that the process's end waits for */
+	const struct thread_view *blamed;
+};
 
-static bool is_in_destroy(const struct process_info *process_info, const struct thread_view *thread)
+static bool is_in_destroy(const struct process_info *process, const struct thread_view *thread)
 {
-	const struct stats_entry *wait = process_wait(process_info, thread->tid);
+	const struct stats_entry *wait = process_wait(process, thread->tid);
 
 	return wait && wait->kind == WAIT_FOR_ACKNOWLEDGEMENTS;
 }
 
-static const struct thread_view *find_thread(const struct process_view *view, pid_t tid)
+static bool spins(const struct thread_view *thread)
 {
-	for (unsigned i = 0; i < view->count; i++) {
-		if (view->threads[i].tid == tid)
-			return &view->threads[i];
-	}
-	return NULL;
+	return thread->wait.activity == ACTIVITY_SPINNING;
 }
 
-/* The thread that the others are most likely waiting for. */
-static const struct thread_view *find_culprit(const struct process_info *process_info,
+/* It names the group of an id, so this choice must stay as it is. */
+static const struct thread_view *find_awaited(const struct process_info *process,
                                               const struct process_view *view)
 {
-	const struct thread_view *culprit = view->threads;
+	const struct thread_view *thread = view->threads;
 
 	for (unsigned i = 0; i < view->count; i++) {
-		if (is_in_destroy(process_info, &view->threads[i]))
+		if (is_in_destroy(process, &view->threads[i]))
 			return &view->threads[i];
 	}
-	for (unsigned i = 0; i < view->count && find_thread(view, culprit->joins); i++)
-		culprit = find_thread(view, culprit->joins);
-	for (unsigned i = 0; i < view->count && culprit->activity != ACTIVITY_SPINNING; i++) {
-		if (view->threads[i].activity == ACTIVITY_SPINNING)
+	for (unsigned i = 0; i < view->count && process_view_thread(view, thread->wait.joins); i++)
+		thread = process_view_thread(view, thread->wait.joins);
+	for (unsigned i = 0; i < view->count && !spins(thread); i++) {
+		if (spins(&view->threads[i]))
 			return &view->threads[i];
 	}
-	return culprit;
+	return thread;
 }
 
-static void describe_stall(json_t *observation, const struct thread_view *culprit, const char *why)
+static bool is_locked(const struct suspect *suspect, const struct thread_view *thread)
 {
-	const char *callee =
-		text_of(json_array_get(json_object_get(observation, "threads"), 0), "calling");
-	bool spins = culprit->activity == ACTIVITY_SPINNING;
-	char place[512];
-
-	frame_describe(json_object_get(observation, "at"), place, sizeof(place));
-	if (spins)
-		put_text(observation, "cause", "%s spins in %s%s%s, %s",
-		         text_of(observation, "program"), place, *callee ? ", calling " : "",
-		         callee, why);
-	else
-		put_text(observation, "cause", "%s %s in %s%s%s, %s",
-		         text_of(observation, "program"),
-		         culprit->activity == ACTIVITY_SLEEPING ? "sleeps" : "is blocked", callee,
-		         *callee ? ", called from " : "", place, why);
+	return thread && thread->wait.activity == ACTIVITY_LOCKED && !thread->wait.timeout_ns &&
+	       !process_wait(suspect->process, thread->tid);
 }
 
-static json_t *judge_stall(const struct run_state *run_state,
-                           const struct process_info *process_info, const struct process_view *view,
-                           bool is_advancing)
+/*
+ * A main thread that waits for its workers is not stuck, and nor is a thread that polls for all the
+ * others. The one that is has read the error, or has posted the request that gets no answer.
+ */
+static const struct thread_view *find_blamed(const struct suspect *suspect)
 {
-	const struct thread_view *culprit = find_culprit(process_info, view);
-	unsigned index = frames_find_program(&culprit->frames);
-	bool is_destroying = is_in_destroy(process_info, culprit);
-	const char *type = "hang";
-	const char *why = "although it was told of the error";
-	char essence[512];
+	const struct thread_view *sender =
+		process_view_thread(&suspect->view, suspect->process->call_log.last_sender);
+
+	if (is_in_destroy(suspect->process, suspect->awaited))
+		return suspect->awaited;
+	if (suspect->told && process_is_on_duty(suspect->process))
+		return suspect->told;
+	if (is_locked(suspect, suspect->told))
+		return suspect->told;
+	return is_locked(suspect, sender) ? sender : suspect->awaited;
+}
+
+static bool is_in_event_loop(const struct suspect *suspect, const struct thread_view *thread)
+{
+	return !process_wait(suspect->process, thread->tid) &&
+	       (thread->wait.activity == ACTIVITY_SELECTING ||
+	        (spins(thread) && !thread->calls_verb));
+}
+
+/* The functions that read the error and have since returned, back to the thread's loop. */
+static uint64_t hash_of_handler(const struct observation *hang)
+{
+	const struct frame_list *error = &hang->error_frames;
+	const struct frame_list *loop = &hang->threads[0].frames;
+	unsigned count = 0;
+
+	for (bool is_shared = false; count < error->count && !is_shared; count += !is_shared) {
+		for (unsigned i = 0; i < loop->count; i++)
+			is_shared |= strcmp(error->at[count].source.function,
+			                    loop->at[i].source.function) == 0;
+	}
+	return frames_hash(error->at, count);
+}
+
+/* The script's own name must do, in a version of Python whose frames cannot be read. */
+static uint64_t hash_of_script(const struct suspect *suspect)
+{
+	const struct frames *python = &suspect->blamed->python;
+	unsigned index = frames_find_program(python);
+
+	if (index == python->count || !python->at[index].source.file)
+		return suspect->process->call_log.role;
+	return hash_of_pair(hash_of_text(basename(python->at[index].source.file)),
+	                    hash_of_text(python->at[index].source.function));
+}
+
+/* The group's function says little if it is an event loop's, an interpreter's or another thread's.
+ */
+static void refine_id(const struct suspect *suspect, struct observation *hang)
+{
+	const struct frames *frames = &suspect->blamed->frames;
+	unsigned index = frames_find_program(frames);
+	bool runs_python =
+		suspect->blamed->python.count ||
+		(index < frames->count && python_is_interpreter(frames->at[index].module));
+	uint64_t hash = runs_python ? hash_of_script(suspect) : 0;
+
+	if (suspect->blamed != suspect->awaited)
+		hash = hash_of_pair(hash, hash_of_text(innermost_function(frames)));
+	if (hang->is_in_event_loop)
+		hash = hash_of_pair(hash, hash_of_handler(hang));
+	if (hash)
+		observation_add_suffix(hang, hash);
+}
+
+static const char *describe(const struct observation *stall, const struct thread_view *thread,
+                            const char *why)
+{
+	const char *callee = stall->threads[0].calling;
+	const char *function = frame_describe_briefly(stall->at);
+
+	if (spins(thread))
+		return arena_format("%s spins in %s%s%s, %s", stall->program, function,
+		                    callee ? ", calling " : "", callee ? callee : "", why);
+	return arena_format("%s %s in %s%s%s, %s", stall->program,
+	                    thread->wait.activity == ACTIVITY_SLEEPING ? "sleeps" : "is blocked",
+	                    callee ? callee : "", callee ? ", called from " : "", function, why);
+}
+
+/* Healing cannot bring back a peer that has ended. */
+static bool calls_absent_peer(const struct run_state *run_state, const struct process_info *process)
+{
+	uint64_t since_ns =
+		run_state->last_fired_ns + (clock_now_ns() - run_state->last_fired_ns) / 4;
+
+	return run_state_has_ended_process(run_state) &&
+	       process_last_connect_ns(process) > since_ns;
+}
+
+static enum observation_type classify(const struct suspect *suspect, bool is_advancing,
+                                      const char **why)
+{
+	const struct run_state *run_state = suspect->run_state;
+
+	if (!is_in_destroy(suspect->process, suspect->blamed) &&
+	    (is_advancing || run_state->has_retries)) {
+		*why = "but WRs are still under way; a longer --timeout would show how it ends";
+		return OBSERVED_SLOW;
+	}
+	if (!run_state->first_fired_ns) {
+		*why = "with no fault";
+		return OBSERVED_HANG;
+	}
+	if (!suspect->process->told_ns) {
+		*why = "waiting for a silent peer: nothing told it of an error";
+		return OBSERVED_WAITING;
+	}
+	if (calls_absent_peer(run_state, suspect->process)) {
+		*why = "trying to reconnect to a peer that has ended";
+		return OBSERVED_WAITING;
+	}
+	*why = run_state->outcome->healed_after_ns
+	               ? "although it was told of the error, and the fault was then healed"
+	               : "although it was told of the error";
+	return OBSERVED_HANG;
+}
+
+static struct observation *observe(const struct suspect *suspect, bool is_advancing)
+{
+	const struct process_info *process = suspect->process;
+	const struct thread_view *blamed = suspect->blamed;
+	const char *why;
+	enum observation_type type = classify(suspect, is_advancing, &why);
+	const char *group = arena_format("%.400s %s", innermost_function(&suspect->awaited->frames),
+	                                 is_in_destroy(process, blamed)
+	                                         ? process_wait(process, blamed->tid)->wait.verb
+	                                         : "");
+	struct observation *stall = observation_new(suspect->run_state, process, type, group, true);
+
+	observation_add_threads(stall, process, &suspect->view, blamed);
+	stall->cause = describe(stall, blamed, why);
+	stall->timeout_ns = blamed->wait.timeout_ns;
+	stall->reads_clock = spins(blamed) && blamed->reads_clock;
+	stall->is_in_event_loop = is_in_event_loop(suspect, blamed);
+	if (type == OBSERVED_HANG)
+		refine_id(suspect, stall);
+	return stall;
+}
+
+static bool has_live_client(const struct run_state *run_state)
+{
+	for_each_process(process, run_state) {
+		if (process->is_alive && !process_is_on_duty(process))
+			return true;
+	}
+	return false;
+}
+
+/* While a client is there, a daemon may well be waiting for that. */
+static bool is_blameless(const struct suspect *suspect)
+{
+	const struct process_info *process = suspect->process;
 
 	/* A parent is no more at fault than a shell would be. */
-	if (culprit->activity == ACTIVITY_REAPING ||
-	    (process_is_on_duty(run_state, process_info) && !is_destroying))
-		return NULL;
-	if (!is_destroying && (is_advancing || run_state->has_retries)) {
-		type = "slow";
-		why = "but WRs are still under way; a longer --timeout would show how it ends";
-	} else if (!process_info->told_ns) {
-		type = "waiting";
-		why = "waiting for a silent peer: nothing told it of an error";
-	}
-	(void)snprintf(essence, sizeof(essence), "%s %s",
-	               index < culprit->frames.count ? culprit->frames.at[index].source.function
-	                                             : "",
-	               is_destroying ? process_wait(process_info, culprit->tid)->wait.verb : "");
-
-	json_t *observation = observation_new(run_state, process_info, type, essence, *type == 'h');
-
-	observation_add_threads(observation, process_info, view, culprit);
-	describe_stall(observation, culprit, why);
-	return observation;
+	if (suspect->blamed->wait.activity == ACTIVITY_REAPING)
+		return true;
+	if (!process_is_on_duty(process) || is_in_destroy(process, suspect->blamed))
+		return false;
+	return !process->role->idle_points.count || !suspect->run_state->tracer.is_tracing ||
+	       thread_is_idle(process->role, suspect->blamed) ||
+	       (has_live_client(suspect->run_state) && !is_locked(suspect, suspect->blamed));
 }
 
-void observe_stalls(struct run_state *run_state, bool is_advancing, json_t *observations)
+static bool has_destroy_waiting(const struct process_info *process)
 {
-	size_t before = json_array_size(observations);
+	for (size_t i = 0; process->stats && i < process->stats->count; i++) {
+		const struct stats_entry *entry = &process->stats->entries[i];
 
-	for (unsigned i = 0; i < run_state->process_count; i++) {
-		const struct process_info *process_info = &run_state->processes[i];
-		struct process_view view;
-
-		if (!process_info->is_alive)
-			continue;
-		inspect(&run_state->tracer, process_info->call_log.pid, !is_advancing, &view);
-
-		json_t *observation =
-			view.count ? judge_stall(run_state, process_info, &view, is_advancing)
-				   : NULL;
-
-		if (observation)
-			json_array_append_new(observations, observation);
-		process_view_free(&view);
+		if (entry->use == ENTRY_WAIT && entry->kind == WAIT_FOR_ACKNOWLEDGEMENTS &&
+		    entry->wait.thread)
+			return true;
 	}
-	if (json_array_size(observations) > before)
-		return;
+	return false;
+}
 
-	json_t *observation = observation_new(run_state, NULL, "waiting", "the command", false);
+/* Returns false if the process is blameless. Free the suspect's view either way. */
+static bool examine(struct run_state *run_state, struct suspect *suspect, enum inspection depth)
+{
+	const struct process_info *process = suspect->process;
+	struct frames unused;
 
-	put_text(observation, "cause",
-	         "%s does not end, although no process on the device is stuck",
-	         text_of(observation, "program"));
-	json_array_append_new(observations, observation);
+	inspect(&run_state->tracer, process->call_log.pid, depth, &suspect->view);
+	if (!suspect->view.count)
+		return false;
+	suspect->told = process_view_thread(&suspect->view,
+	                                    call_logs_find_error(run_state, process, &unused));
+	suspect->awaited = find_awaited(process, &suspect->view);
+	suspect->blamed = find_blamed(suspect);
+	return !is_blameless(suspect);
+}
+
+/* A daemon is mostly idle, and a quick inspection is enough to show that. */
+static bool may_daemon_be_stuck(struct run_state *run_state, const struct process_info *process)
+{
+	struct suspect suspect = { .run_state = run_state, .process = process };
+
+	if (!process->has_read_error && !has_destroy_waiting(process))
+		return false;
+
+	bool may_be_stuck = examine(run_state, &suspect,
+	                            has_live_client(run_state) ? INSPECT_STACKS : INSPECT_SAMPLES);
+
+	process_view_free(&suspect.view);
+	return may_be_stuck;
+}
+
+/* Returns NULL if nothing is amiss with the process. */
+static struct observation *judge_process(struct run_state *run_state,
+                                         const struct process_info *process, bool is_advancing)
+{
+	struct suspect suspect = { .run_state = run_state, .process = process };
+	struct observation *stall = NULL;
+
+	if (!process->is_alive ||
+	    (process_is_on_duty(process) && !may_daemon_be_stuck(run_state, process)))
+		return NULL;
+	if (examine(run_state, &suspect, is_advancing ? INSPECT_STACKS : INSPECT_LOOPS))
+		stall = observe(&suspect, is_advancing);
+	process_view_free(&suspect.view);
+	return stall;
+}
+
+static struct observation *observe_command(const struct run_state *run_state)
+{
+	struct observation *stall = observation_new(
+		run_state, NULL, run_state->first_fired_ns ? OBSERVED_WAITING : OBSERVED_HANG,
+		"the command", true);
+
+	stall->cause =
+		arena_format("%s does not end%s, although no process on the device is stuck",
+	                     stall->program, run_state->first_fired_ns ? "" : " with no fault");
+	return stall;
+}
+
+/* With no fault, the processes wait for each other and are one finding. The newest stands for it.
+ */
+static void keep_one_hang(struct observation_list *stalls)
+{
+	for (unsigned i = stalls->count; i-- > 0;) {
+		if (stalls->at[i]->counts) {
+			*stalls = (struct observation_list){ &stalls->at[i], 1 };
+			return;
+		}
+	}
+}
+
+void judge_stalls(struct run_state *run_state, bool is_advancing, struct observation_list *stalls)
+{
+	for_each_process(process, run_state) {
+		struct observation *stall = judge_process(run_state, process, is_advancing);
+
+		if (stall)
+			ARENA_APPEND(stalls->at, stalls->count, stall);
+	}
+	if (!stalls->count)
+		ARENA_APPEND(stalls->at, stalls->count, observe_command(run_state));
+	if (!run_state->first_fired_ns)
+		keep_one_hang(stalls);
+}
+
+bool judge_has_stuck_daemon(struct run_state *run_state)
+{
+	for_each_process(process, run_state) {
+		if (process_is_on_duty(process) && judge_process(run_state, process, false))
+			return true;
+	}
+	return false;
+}
+
+void judge_excuse_long_wait(struct observation *stall)
+{
+	stall->type = OBSERVED_SLOW;
+	stall->counts = false;
+	stall->id =
+		arena_format("%s%s", observation_types[OBSERVED_SLOW].name, strchr(stall->id, '-'));
+	stall->cause =
+		arena_format("%s; but that wait ends within %.0f s, and a longer --timeout would "
+	                     "show what follows",
+	                     stall->cause, (double)stall->timeout_ns / 1e9);
 }

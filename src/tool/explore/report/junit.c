@@ -1,8 +1,8 @@
 /* The summary as JUnit XML: a test case for each finding, and one for each kind of fault. */
-#include <inttypes.h>
-
+#include "fault/kinds.h"
+#include "tool/common/json.h"
 #include "tool/common/memory.h"
-#include "tool/explore/exploration.h"
+#include "tool/explore/report/summary.h"
 
 struct suite {
 	FILE *cases;
@@ -10,10 +10,12 @@ struct suite {
 	unsigned tests, failures, errors, skipped;
 };
 
-/* The text is valid UTF-8. XML has no way to hold most control characters, or U+FFFE and U+FFFF. */
-static void write_text(FILE *out, const char *text)
+/* XML has no way to hold invalid UTF-8, most control characters, or U+FFFE and U+FFFF. */
+static void write_text(FILE *out, const char *bytes)
 {
-	for (; *text; text++) {
+	json_t *valid = json_of_text(bytes);
+
+	for (const char *text = json_string_value(valid); *text; text++) {
 		if (strchr("<>&\"'", *text)) {
 			(void)fprintf(out, "&#%d;", *text);
 		} else if (strncmp(text, "\xef\xbf\xbe", 3) == 0 ||
@@ -25,6 +27,7 @@ static void write_text(FILE *out, const char *text)
 			            out);
 		}
 	}
+	json_decref(valid);
 }
 
 static void write_attribute(FILE *out, const char *name, const char *value)
@@ -58,7 +61,7 @@ static void write_case(struct suite *suite, const char *name, const char *elemen
 	(void)fprintf(out, "</%s>\n    </testcase>\n", element);
 }
 
-static void write_finding(struct suite *suite, json_t *finding)
+static void write_finding(struct suite *suite, const struct finding *finding)
 {
 	char *body = NULL;
 	size_t length;
@@ -66,52 +69,59 @@ static void write_finding(struct suite *suite, json_t *finding)
 
 	summary_print_finding(finding, out);
 	(void)fclose(out);
-	write_case(suite, text_of(finding, "id"), flag_of(finding, "known") ? "skipped" : "failure",
-	           text_of(finding, "cause"), memory_or_exit(body));
+	write_case(suite, finding->observation.id, finding->is_known ? "skipped" : "failure",
+	           finding->observation.cause, memory_or_exit(body));
 	free(body);
 }
 
-static void write_cases(struct suite *suite, json_t *summary)
+static void write_cases(struct suite *suite, const struct summary *summary)
 {
-	json_t *error = json_object_get(summary, "error");
-	const char *kind;
-	json_t *totals;
-	char message[64];
+	const struct finding_list *findings = &summary->lists[LIST_FINDINGS];
 
-	if (json_is_object(error))
-		write_case(suite, "no fault", "error", text_of(error, "cause"),
-		           text_of(error, "output"));
+	if (summary->error)
+		write_case(suite, "no fault", "error", summary->error, summary->error_output);
 	else
-		write_case(suite, "no fault", number_of(summary, "places") ? NULL : "skipped",
+		write_case(suite, "no fault", summary->exploration->clean ? NULL : "skipped",
 		           "untried", "");
-	for_each_item(finding, json_object_get(summary, "findings"))
-		write_finding(suite, finding);
+	for (unsigned i = 0; i < findings->count; i++)
+		write_finding(suite, findings->at[i]);
 	/* A kind that met a finding has failed, and the finding's case says so once. */
-	json_object_foreach(json_object_get(summary, "kinds"), kind, totals) {
-		(void)snprintf(message, sizeof(message), "%" PRIu64 " runs untried",
-		               number_of(totals, "untried"));
-		if (!number_of(totals, "finding"))
-			write_case(suite, kind, number_of(totals, "untried") ? "skipped" : NULL,
-			           message, "");
+	for (unsigned kind = 0; kind < FAULT_KIND_COUNT; kind++) {
+		const struct totals *totals = &summary->kinds[kind];
+		bool is_whole = totals->tried && !totals->verdicts[VERDICT_UNTRIED];
+
+		if (totals->planned && !totals->verdicts[VERDICT_FINDING])
+			write_case(suite, fault_kinds[kind].name, is_whole ? NULL : "skipped",
+			           totals_describe(totals), "");
 	}
 }
 
-void summary_write_junit(json_t *summary, FILE *out)
+static void write_property(FILE *out, const char *name, unsigned value)
+{
+	(void)fprintf(out, "      <property name=\"%s\" value=\"%u\"/>\n", name, value);
+}
+
+void summary_write_junit(const struct summary *summary, FILE *out)
 {
 	char *cases = NULL;
 	size_t length;
 	struct suite suite = { .cases = memory_or_exit(open_memstream(&cases, &length)),
-		               .command = text_of(summary, "command") };
+		               .command = summary->command };
 
 	write_cases(&suite, summary);
 	(void)fclose(suite.cases);
 	(void)fprintf(out,
 	              "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n"
 	              "  <testsuite name=\"shadownic explore\" tests=\"%u\" failures=\"%u\" "
-	              "errors=\"%u\" "
-	              "skipped=\"%u\" time=\"%.3f\">\n%s  </testsuite>\n</testsuites>\n",
-	              suite.tests, suite.failures, suite.errors, suite.skipped,
-	              json_real_value(json_object_get(summary, "seconds")),
-	              (char *)memory_or_exit(cases));
+	              "errors=\"%u\" skipped=\"%u\" time=\"%.3f\">\n    <properties>\n",
+	              suite.tests, suite.failures, suite.errors, suite.skipped, summary->seconds);
+	write_property(out, "planned", summary->totals.planned);
+	write_property(out, "tried", summary->totals.tried);
+	for (unsigned i = 0; i < VERDICT_COUNT; i++)
+		write_property(out, verdict_names[i], summary->totals.verdicts[i]);
+	(void)fprintf(out,
+	              "    </properties>\n%s    <system-out>%s.</system-out>\n  </testsuite>\n"
+	              "</testsuites>\n",
+	              (char *)memory_or_exit(cases), totals_describe(&summary->totals));
 	free(cases);
 }

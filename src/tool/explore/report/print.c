@@ -4,9 +4,10 @@
 #include <unistd.h>
 
 #include "config/settings.h"
+#include "fault/kinds.h"
 #include "tool/common/memory.h"
-#include "tool/explore/exploration.h"
-#include "tool/explore/trace/frames.h"
+#include "tool/explore/replay.h"
+#include "tool/explore/report/summary.h"
 
 enum {
 	MAX_THREADS_SHOWN = 8,
@@ -45,34 +46,32 @@ static void print_lines(FILE *out, const char *text, unsigned most)
 	}
 }
 
-static void print_frames(FILE *out, json_t *frames)
+static void print_frames(FILE *out, const struct frame_list *frames)
 {
-	char text[1024];
-
-	for_each_item(frame, frames) {
-		if (frame_index < MAX_FRAMES_SHOWN)
-			say(out, "    %s", frame_describe(frame, text, sizeof(text)));
-	}
+	for (unsigned i = 0; i < min_u32(frames->count, MAX_FRAMES_SHOWN); i++)
+		say(out, "    %s", frame_describe(&frames->at[i]));
 }
 
-static void print_fault(FILE *out, json_t *entry)
+static void print_fault(FILE *out, const struct finding *finding)
 {
-	json_t *struck = json_object_get(entry, "struck");
-	char place[1024];
+	const struct fault_location *location = finding->location;
+	char *rest = arena_text(finding->rules ? finding->rules : "none");
 
-	say(out, "  Fault:   %s%s", json_is_object(struck) ? text_of(entry, "fault") : "none",
-	    flag_of(entry, "strict_only") ? ", only with --strict" : "");
-	if (!json_is_object(struck))
-		return;
-	say(out, "  Struck:  %s in %s, use %" PRIu64 " of %" PRIu64, text_of(struck, "verb"),
-	    frame_describe(json_object_get(struck, "at"), place, sizeof(place)),
-	    number_of(struck, "use"), number_of(struck, "uses"));
-	for_each_item(frame, json_object_get(struck, "frames")) {
-		if (frame_index > 0 && frame_index < MAX_FRAMES_SHOWN)
-			say(out, "           from %s", frame_describe(frame, place, sizeof(place)));
+	for (const char *label = "Fault:"; rest; label = "Then:") {
+		const char *rule = strsep(&rest, ";");
+
+		say(out, "  %-8s %s%s", label, rule,
+		    finding->is_strict_only && !rest ? ", only with --strict" : "");
 	}
-	if (!text_is(struck, "command_line", text_of(entry, "command_line")))
-		say(out, "           in the peer: %s", text_of(struck, "command_line"));
+	if (!location)
+		return;
+	say(out, "  Struck:  %s in %s, use %" PRIu64 " of %" PRIu64, location->verb,
+	    frame_describe(location->frames.count ? location->frames.at : NULL), location->use,
+	    location->uses);
+	for (unsigned i = 1; i < min_u32(location->frames.count, MAX_FRAMES_SHOWN); i++)
+		say(out, "           from %s", frame_describe(&location->frames.at[i]));
+	if (strcmp(location->command_line, finding->observation.command_line) != 0)
+		say(out, "           in the peer: %s", location->command_line);
 }
 
 static void print_id(FILE *out, const char *id)
@@ -84,138 +83,166 @@ static void print_id(FILE *out, const char *id)
 	(void)fprintf(out, has_colour ? "\033[1;31m%s\033[m" : "%s", id);
 }
 
-void summary_print_finding(json_t *finding, FILE *out)
+static void print_stacks(FILE *out, const struct observation *observation)
 {
-	uint64_t runs = number_of(finding, "runs");
+	if (observation->error_frames.count) {
+		say(out, "  Told of the error in:");
+		print_frames(out, &observation->error_frames);
+	}
+	for (unsigned i = 0; i < min_u32(observation->thread_count, MAX_THREADS_SHOWN); i++) {
+		const struct thread_report *thread = &observation->threads[i];
 
-	print_id(out, text_of(finding, "id"));
-	say(out, ": %s.", text_of(finding, "cause"));
-	say(out, "  Process: %s", text_of(finding, "command_line"));
-	print_fault(out, finding);
-	for_each_item(message, json_object_get(finding, "diagnosis"))
-		say(out, "  %-8s %s", message_index ? "" : "Why:", json_string_value(message));
-	for_each_item(thread, json_object_get(finding, "threads")) {
-		if (thread_index >= MAX_THREADS_SHOWN ||
-		    !json_array_size(json_object_get(thread, "frames")))
-			continue;
-		say(out, "  Thread %" PRIu64 "%s:", number_of(thread, "id"),
-		    flag_of(thread, "spinning") ? ", spinning" : "");
-		print_frames(out, json_object_get(thread, "frames"));
+		if (thread->frames.count)
+			say(out, "  Thread %d%s:", thread->id,
+			    thread->is_spinning ? ", spinning" : "");
+		print_frames(out, &thread->frames);
 	}
-	for_each_item(frames, json_object_get(finding, "created")) {
-		if (frames_index >= MAX_CREATIONS_SHOWN)
-			continue;
+	for (unsigned i = 0; i < min_u32(observation->created_count, MAX_CREATIONS_SHOWN); i++) {
 		say(out, "  Never destroyed, and created in:");
-		print_frames(out, frames);
+		print_frames(out, &observation->created[i]);
 	}
-	print_lines(out, text_of(finding, "sanitizer"), MAX_REPORT_LINES);
-	if (runs > 1)
-		say(out, "  Also reached by %" PRIu64 " other run%s.", runs - 1, plural(runs - 1));
-	/* As it is, since the shell must get the same bytes. */
-	(void)fprintf(out, "  Replay:  %s\n", text_of(finding, "replay"));
 }
 
-static void print_list(FILE *out, const char *heading, json_t *entries)
+void summary_print_finding(const struct finding *finding, FILE *out)
 {
-	if (json_array_size(entries))
-		say(out, "%s", heading);
-	for_each_item(entry, entries) {
-		uint64_t runs = number_of(entry, "runs");
+	const struct observation *observation = &finding->observation;
 
-		if (!runs) {
-			say(out, "  %s.", text_of(entry, "cause"));
-			continue;
-		}
-		say(out, "  %s. %" PRIu64 " run%s, as with:", text_of(entry, "cause"), runs,
-		    plural(runs));
-		say(out, "    --fault %s%s", text_of(entry, "fault"),
-		    flag_of(entry, "strict_only") ? " --strict" : "");
+	print_id(out, observation->id);
+	say(out, ": %s.", observation->cause);
+	say(out, "  Process: %s", observation->command_line);
+	print_fault(out, finding);
+	for (unsigned i = 0; i < observation->diagnosis_count; i++)
+		say(out, "  %-8s %s", i ? "" : "Why:", observation->diagnosis[i]);
+	print_stacks(out, observation);
+	if (observation->sanitizer) {
+		print_lines(out, observation->sanitizer, MAX_REPORT_LINES);
+	} else if (*finding->output) {
+		say(out, "  Its output ends:");
+		print_lines(out, finding->output, OUTPUT_LINES_KEPT + 1);
 	}
-	if (json_array_size(entries))
+	if (finding->runs > 1)
+		say(out, "  Also reached by %u other run%s.", finding->runs - 1,
+		    plural(finding->runs - 1));
+	/* As it is, since the shell must get the same bytes. */
+	(void)fprintf(out, "  Replay:  %s\n", finding->replay);
+}
+
+static void print_list(FILE *out, const char *heading, const struct finding_list *list)
+{
+	if (list->count)
+		say(out, "%s", heading);
+	for (unsigned i = 0; i < list->count; i++) {
+		const struct finding *note = list->at[i];
+
+		say(out, "  %s. %u run%s%s", note->observation.cause, note->runs,
+		    plural(note->runs), note->rules ? ", as with:" : ".");
+		if (note->rules)
+			say(out, "    --fault %s%s",
+			    shell_line((const char *[]){ note->rules, NULL }),
+			    note->is_strict_only ? " --strict" : "");
+	}
+	if (list->count)
 		say(out, "%s", "");
 }
 
-static void print_untried(FILE *out, json_t *summary)
+static void print_findings(FILE *out, const struct summary *summary)
 {
-	const char *separator = "";
-	const char *kind;
-	json_t *totals;
+	const struct finding_list *findings = &summary->lists[LIST_FINDINGS];
 
-	(void)fprintf(out, "Stopped by the %s, with %" PRIu64 " runs untried",
-	              text_of(summary, "stopped_by"),
-	              number_of(json_object_get(summary, "totals"), "untried"));
-	json_object_foreach(json_object_get(summary, "kinds"), kind, totals) {
-		if (!number_of(totals, "untried"))
+	for (unsigned i = 0; i < findings->count; i++) {
+		const struct observation *observation = &findings->at[i]->observation;
+		const char *known = known_find(&summary->exploration->known, observation->id);
+
+		if (known)
+			say(out, "Known: %s: %s.", observation->id, observation->cause);
+		else
+			summary_print_finding(findings->at[i], out);
+		if (known && strcmp(known, observation->id) != 0)
+			say(out,
+			    "  %s accepts a whole group of bugs. To accept only this one, list %s.",
+			    known, observation->id);
+		say(out, "%s", "");
+	}
+	for (unsigned i = 0; i < summary->known_not_found.count; i++)
+		say(out, "Known, but not found this time: %s", summary->known_not_found.at[i]);
+}
+
+static void print_untried(FILE *out, const struct summary *summary)
+{
+	const char *separator = ":";
+
+	(void)fprintf(out, "Stopped by the %s, with %u runs untried", summary->stopped_by,
+	              summary->totals.verdicts[VERDICT_UNTRIED]);
+	for (unsigned kind = 0; kind < FAULT_KIND_COUNT; kind++) {
+		unsigned untried = summary->kinds[kind].verdicts[VERDICT_UNTRIED];
+
+		if (!untried)
 			continue;
-		(void)fprintf(out, "%s %" PRIu64 " %s", *separator ? separator : ":",
-		              number_of(totals, "untried"), kind);
+		(void)fprintf(out, "%s %u %s", separator, untried, fault_kinds[kind].name);
 		separator = ",";
 	}
 	(void)fputs(".\n", out);
 }
 
-static void print_totals(FILE *out, json_t *summary, unsigned fresh, unsigned known)
+static void print_totals(FILE *out, const struct summary *summary)
 {
-	static const char *const labels[][2] = {
-		{ "survived", "survived" },
-		{ "finding", "met a finding" },
-		{ "skipped", "skipped as repeats" },
-		{ "waiting", "waited for a silent peer" },
-		{ "noted", "noted" },
-		{ "not-fired", "not tried, as the fault did not fire" },
+	static const struct {
+		enum verdict verdict;
+		const char *words;
+	} labels[] = {
+		{ VERDICT_SURVIVED, "survived" },
+		{ VERDICT_FINDING, "met a finding" },
+		{ VERDICT_SKIPPED, "skipped as repeats" },
+		{ VERDICT_WAITING, "waited for a silent peer" },
+		{ VERDICT_NOTED, "noted" },
+		{ VERDICT_NOT_FIRED, "not tried, as the fault did not fire" },
 	};
-	json_t *totals = json_object_get(summary, "totals");
-	uint64_t runs =
-		json_array_size(json_object_get(summary, "runs")) - number_of(totals, "untried");
+	const struct totals *totals = &summary->totals;
+	unsigned runs = totals->planned - totals->verdicts[VERDICT_UNTRIED];
 	const char *separator = ":";
 
-	(void)fprintf(out, "%" PRIu64 " run%s at %" PRIu64 " places in %.1f s", runs, plural(runs),
-	              number_of(summary, "places"),
-	              json_real_value(json_object_get(summary, "seconds")));
+	(void)fprintf(out, "%u run%s at %u places in %.1f s", runs, plural(runs),
+	              summary->exploration->plan.point_count, summary->seconds);
 	for (size_t i = 0; i < ARRAY_SIZE(labels); i++) {
-		if (!number_of(totals, labels[i][0]))
+		if (!totals->verdicts[labels[i].verdict])
 			continue;
-		(void)fprintf(out, "%s %" PRIu64 " %s", separator, number_of(totals, labels[i][0]),
-		              labels[i][1]);
+		(void)fprintf(out, "%s %u %s", separator, totals->verdicts[labels[i].verdict],
+		              labels[i].words);
 		separator = ",";
 	}
 	(void)fputs(".\n", out);
-	if (*text_of(summary, "stopped_by"))
+	if (summary->stopped_by)
 		print_untried(out, summary);
-	if (fresh)
-		(void)fprintf(out, "%u finding%s", fresh, plural(fresh));
+	say(out, "%s%s.", totals_describe(totals),
+	    summary->carried_over
+	            ? arena_format(", with %u from earlier explorations", summary->carried_over)
+	            : "");
+}
+
+void summary_print(const struct summary *summary, FILE *out)
+{
+	unsigned known = summary->lists[LIST_FINDINGS].count - summary->new_findings;
+
+	print_list(out, "Waiting for a silent peer, which is no finding:",
+	           &summary->lists[LIST_WAITING]);
+	print_list(out, "Notes, which are no findings:", &summary->lists[LIST_NOTES]);
+	if (summary->totals.planned || summary->lists[LIST_FINDINGS].count || !summary->error) {
+		print_findings(out, summary);
+		print_totals(out, summary);
+	}
+	if (summary->error) {
+		(void)fflush(out);
+		log_line("cannot explore: %s%s", summary->error,
+		         *summary->error_output ? ". Its output ends:" : "");
+		print_lines(stderr, summary->error_output, UINT32_MAX);
+		return;
+	}
+	if (summary->new_findings)
+		(void)fprintf(out, "%u finding%s", summary->new_findings,
+		              plural(summary->new_findings));
 	else
 		(void)fputs("No findings", out);
 	if (known)
 		(void)fprintf(out, ", besides %u known", known);
 	(void)fputs(".\n", out);
-}
-
-void summary_print(json_t *summary, FILE *out)
-{
-	json_t *error = json_object_get(summary, "error");
-	unsigned fresh = 0;
-	unsigned known = 0;
-
-	if (json_is_object(error)) {
-		log_line("cannot explore: %s%s", text_of(error, "cause"),
-		         *text_of(error, "output") ? ". Its output ends:" : "");
-		print_lines(stderr, text_of(error, "output"), UINT32_MAX);
-		return;
-	}
-	print_list(out, "Waiting for a silent peer, which is no finding:",
-	           json_object_get(summary, "waiting"));
-	print_list(out, "Notes, which are no findings:", json_object_get(summary, "notes"));
-	for_each_item(finding, json_object_get(summary, "findings")) {
-		if (flag_of(finding, "known"))
-			say(out, "Known: %s: %s.", text_of(finding, "id"),
-			    text_of(finding, "cause"));
-		else
-			summary_print_finding(finding, out);
-		say(out, "%s", "");
-		*(flag_of(finding, "known") ? &known : &fresh) += 1;
-	}
-	for_each_item(id, json_object_get(summary, "known_not_found"))
-		say(out, "Known, but not found this time: %s", json_string_value(id));
-	print_totals(out, summary, fresh, known);
 }

@@ -1,125 +1,106 @@
-/* The result as one JSON document, from which the text and the JUnit file are made. */
-#include "fault/kinds.h"
-#include "tool/common/memory.h"
-#include "tool/explore/exploration.h"
+#include "tool/explore/report/summary.h"
+
+#include "tool/explore/replay.h"
 #include "util/clock.h"
 
-static const char *const verdict_names[VERDICT_COUNT] = {
-	[VERDICT_UNTRIED] = "untried", [VERDICT_NOT_FIRED] = "not-fired",
-	[VERDICT_SKIPPED] = "skipped", [VERDICT_SURVIVED] = "survived",
-	[VERDICT_NOTED] = "noted",     [VERDICT_WAITING] = "waiting",
-	[VERDICT_FINDING] = "finding",
-};
-
-static json_t *empty_totals(void)
+static void count(struct totals *totals, enum verdict verdict)
 {
-	json_t *totals = json_object();
-
-	for (unsigned i = 0; i < VERDICT_COUNT; i++)
-		put_number(totals, verdict_names[i], 0);
-	return totals;
+	totals->verdicts[verdict]++;
+	totals->planned++;
+	totals->tried += verdict != VERDICT_UNTRIED && verdict != VERDICT_NOT_FIRED;
 }
 
-static void add_one(json_t *totals, const char *verdict)
+const char *totals_describe(const struct totals *totals)
 {
-	put_number(totals, verdict, number_of(totals, verdict) + 1);
+	return arena_format(
+		"Tried %u of %u run%s (%u%%)", totals->tried, totals->planned,
+		plural(totals->planned),
+		(unsigned)(100 * (uint64_t)totals->tried / max_u32(totals->planned, 1)));
 }
 
-static void add_runs(json_t *summary, const struct plan *plan)
+static void add_trials(struct summary *summary, const struct plan *plan)
 {
-	json_t *totals = empty_totals();
-	json_t *kinds = json_object();
-	json_t *runs = json_array();
+	for (unsigned i = 0; i < plan->count; i++) {
+		const struct trial *trial = plan->trials[i];
 
-	for (const struct trial *trial = plan->trials; trial != plan->trials + plan->count;
-	     trial++) {
-		const char *verdict = verdict_names[trial->verdict];
-		const char *kind = fault_kinds[trial->kind].name;
-
-		if (!json_object_get(kinds, kind))
-			put(kinds, kind, empty_totals());
-		add_one(json_object_get(kinds, kind), verdict);
-		add_one(totals, verdict);
-		json_array_append_new(runs,
-		                      json_pack("{ss sb ss ss?}", "fault", trial->rule, "strict",
-		                                trial->is_strict, "verdict", verdict, "finding",
-		                                *trial->finding ? trial->finding : NULL));
+		count(&summary->totals, trial->verdict);
+		if (trial->recipe)
+			count(&summary->kinds[trial->recipe->kind], trial->verdict);
+		summary->carried_over += trial->is_carried_over;
 	}
-	put(summary, "totals", totals);
-	put(summary, "kinds", kinds);
-	put(summary, "runs", runs);
 }
 
-static bool is_found(json_t *findings, const char *id)
+static void add_lists(struct summary *summary, const struct exploration *exploration)
 {
-	for_each_item(finding, findings) {
-		if (text_is(finding, "id", id))
-			return true;
+	const struct finding_list *findings = &exploration->lists[LIST_FINDINGS];
+	const struct finding_list *notes = &exploration->lists[LIST_NOTES];
+	struct finding_list *open_notes = &summary->lists[LIST_NOTES];
+
+	summary->lists[LIST_FINDINGS] = *findings;
+	summary->lists[LIST_WAITING] = exploration->lists[LIST_WAITING];
+	for (unsigned i = 0; i < findings->count; i++)
+		summary->new_findings += !findings->at[i]->is_known;
+	/* What one run left in doubt, a later one may have confirmed. */
+	for (unsigned i = 0; i < notes->count; i++) {
+		if (!finding_list_find(findings, notes->at[i]->observation.id))
+			ARENA_APPEND(open_notes->at, open_notes->count, notes->at[i]);
 	}
-	return false;
-}
+	for (unsigned i = 0; i < exploration->known.count; i++) {
+		const char *id = exploration->known.at[i];
+		bool is_found = false;
 
-/* What one replay left in doubt, a later one may have confirmed. */
-static json_t *open_notes(const struct exploration *exploration)
-{
-	json_t *notes = json_array();
-
-	for_each_item(note, exploration->notes) {
-		if (!is_found(exploration->findings, text_of(note, "id")))
-			json_array_append(notes, note);
+		for (unsigned j = 0; j < findings->count; j++)
+			is_found |= known_id_accepts(id, findings->at[j]->observation.id);
+		if (!is_found)
+			ARENA_APPEND(summary->known_not_found.at, summary->known_not_found.count,
+			             id);
 	}
-	return notes;
 }
 
-static json_t *known_but_not_found(const struct exploration *exploration)
+static const char *why_it_stopped(const struct summary *summary)
 {
-	json_t *ids = json_array();
-	const char *id;
-	json_t *unused;
-
-	json_object_foreach(exploration->known, id, unused) {
-		if (!is_found(exploration->findings, id))
-			json_array_append_new(ids, json_string(id));
-	}
-	return ids;
-}
-
-static const char *why_it_stopped(const struct exploration *exploration, const json_t *summary)
-{
+	const struct exploration *exploration = summary->exploration;
 	const struct pool *pool = &exploration->pool;
-	bool is_whole =
-		exploration->reason ||
-		(exploration->clean && !number_of(json_object_get(summary, "totals"), "untried"));
 
 	if (pool->signal || pool->has_failed)
 		return pool->signal ? "interrupt" : "failure";
-	return is_whole ? NULL : "budget";
+	return !exploration->error && summary->totals.verdicts[VERDICT_UNTRIED] ? "budget" : NULL;
 }
 
-json_t *summary_of(const struct exploration *exploration)
+/* An exploration that tried nothing has not passed. */
+static const char *find_error(const struct summary *summary)
 {
-	json_t *summary = json_of_document("shadownic-explore");
-	char *command = shell_line(exploration->config.command);
-	bool has_passed = exploration->clean && !exploration->reason;
+	const struct exploration *exploration = summary->exploration;
+	const struct totals *totals = &summary->totals;
+	unsigned missed = totals->verdicts[VERDICT_NOT_FIRED];
 
-	for_each_item(finding, exploration->findings) {
-		has_passed &= flag_of(finding, "known");
-		json_object_del(finding, "in_set_up");
-	}
-	put_text(summary, "command", "%s", command);
-	put(summary, "passed",
-	    json_boolean(has_passed && !exploration->pool.signal && !exploration->pool.has_failed));
-	json_object_set(summary, "error", exploration->reason ? exploration->reason : json_null());
-	put(summary, "seconds", json_real((double)(clock_now_ns() - exploration->start_ns) / 1e9));
-	put(summary, "timeout_seconds", json_real((double)exploration->config.timeout_ns / 1e9));
-	put_number(summary, "jobs", exploration->config.jobs);
-	put_number(summary, "places", exploration->plan.place_count);
-	json_object_set(summary, "findings", exploration->findings);
-	json_object_set(summary, "waiting", exploration->waiting);
-	put(summary, "notes", open_notes(exploration));
-	put(summary, "known_not_found", known_but_not_found(exploration));
-	add_runs(summary, &exploration->plan);
-	put(summary, "stopped_by", json_pack("s?", why_it_stopped(exploration, summary)));
-	free(command);
+	if (exploration->error || totals->tried || summary->new_findings ||
+	    exploration->pool.signal || exploration->pool.has_failed)
+		return exploration->error;
+	if (!exploration->clean)
+		return "the clean run used up the budget";
+	if (missed)
+		return arena_format("nothing was tried: in %u run%s, no fault fired", missed,
+		                    plural(missed));
+	return totals->planned
+	               ? "nothing was tried: the budget ran out first"
+	               : "nothing was tried: no fault fits a call site, with these --kinds, "
+	                 "--site and --shard";
+}
+
+const struct summary *summary_of(const struct exploration *exploration)
+{
+	struct summary *summary = arena_allocate(sizeof(*summary));
+
+	summary->exploration = exploration;
+	summary->command = shell_line((const char *const *)exploration->config.command);
+	summary->seconds = (double)(clock_now_ns() - exploration->start_ns) / 1e9;
+	add_trials(summary, &exploration->plan);
+	add_lists(summary, exploration);
+	summary->stopped_by = why_it_stopped(summary);
+	summary->error = find_error(summary);
+	summary->error_output = exploration->error ? exploration->error_output : "";
+	summary->has_passed = !summary->error && !summary->new_findings &&
+	                      !exploration->pool.signal && !exploration->pool.has_failed;
 	return summary;
 }

@@ -1,342 +1,359 @@
+/* The phases of a run: start the servers, test, heal, test again, stop the servers, clear up. */
 #include "tool/explore/run/run.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <poll.h>
-#include <signal.h>
+#include <stdlib.h>
 #include <sys/resource.h>
-#include <sys/signalfd.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "fabric/folder.h"
+#include "os/log.h"
+#include "tool/common/child.h"
 #include "tool/common/environment.h"
-#include "tool/common/memory.h"
-#include "tool/explore/judge/observe.h"
-#include "util/clock.h"
+#include "tool/explore/judge/judges.h"
+#include "tool/explore/run/call_logs.h"
+#include "tool/explore/run/listeners.h"
+#include "tool/explore/run/watch.h"
 
-#define TICK_NS (10 * NS_PER_MS)
-/* After a clean run's command has ended, what is still alive this much later is a daemon. */
+/* After the first clean run's test has ended, what is still alive this much later is a daemon. */
 #define DAEMON_GRACE_NS NS_PER_S
-/* How long nothing must happen before a stall is taken for one that we know. */
-#define HANG_QUIET_NS (30 * NS_PER_MS)
-#define WAIT_QUIET_NS (250 * NS_PER_MS)
+/* A server that has opened no further listener for this long has opened them all. */
+#define LISTENERS_SETTLED_NS (300 * NS_PER_MS)
+#define SERVER_STOP_NS (5 * NS_PER_S)
+/* After SIGTERM: for a process that is stuck, and for all the rest, such as a script's trap. */
+#define STUCK_GRACE_NS (200 * NS_PER_MS)
+#define GRACE_NS (2 * NS_PER_S)
 
-enum {
-	OUTPUT_KEPT = 64 << 10,
-	/* Time spent waiting for a CPU may stretch a run to this many times its length. */
-	MAX_STRETCH = 6,
+struct run {
+	struct watch watch;
+	int error;                 /* of starting a process */
+	unsigned listeners_before; /* the server that is starting */
+	unsigned listeners;
+	uint64_t listeners_changed_ns;
+	uint64_t settling_ns; /* spent waiting for more listeners, which later runs need not do */
 };
 
-/* Its times are on the run's own clock, which starts at 0 and stands still while the run starves.
- */
-struct watch {
-	struct run_state run_state;
-	json_t *observations;
-	int signals;
-	int pipe;
-	char output[2 * OUTPUT_KEPT + 1];
-	size_t output_length;
-
-	uint64_t now_ns;
-	uint64_t starved_ns;
-	uint64_t ticked_ns; /* on the machine's clock */
-	uint64_t limit_ns;
-	uint64_t struck_ns;
-	uint64_t ended_ns; /* of the command itself; 0 until then */
-	uint64_t successes;
-	uint64_t advanced_ns;
-	uint64_t pulse; /* changes with anything that the processes do on the device */
-	uint64_t changed_ns;
-	uint64_t next_look_ns; /* after that change */
-	bool is_interrupted;
-	bool has_timed_out;
-};
-
-static bool read_output(struct watch *watch)
+static struct run *run_of(struct watch *watch)
 {
-	if (watch->output_length > OUTPUT_KEPT + OUTPUT_KEPT / 2) {
-		memmove(watch->output, watch->output + watch->output_length - OUTPUT_KEPT,
-		        OUTPUT_KEPT);
-		watch->output_length = OUTPUT_KEPT;
-	}
-
-	char *end = watch->output + watch->output_length;
-	ssize_t length = read(watch->pipe, end, sizeof(watch->output) - 1 - watch->output_length);
-
-	if (length == 0) {
-		close(watch->pipe);
-		watch->pipe = -1;
-	}
-	for (ssize_t i = 0; i < length; i++) {
-		if (!end[i])
-			end[i] = ' ';
-	}
-	watch->output_length += length > 0 ? (size_t)length : 0;
-	watch->output[watch->output_length] = '\0';
-	return length > 0;
+	return container_of(watch, struct run, watch);
 }
 
-static void await_news(struct watch *watch)
+static pid_t start_process(struct run *run, char **command, bool is_test)
 {
-	struct pollfd sources[] = { { .fd = watch->signals, .events = POLLIN },
-		                    { .fd = watch->pipe, .events = POLLIN } };
-	struct tracer *tracer = &watch->run_state.tracer;
-	struct signalfd_siginfo signal;
+	struct run_state *run_state = &run->watch.run_state;
+	pid_t pid = tracer_fork(&run_state->tracer);
 
-	poll(sources, ARRAY_SIZE(sources), TICK_NS / NS_PER_MS);
-	while (sources[0].revents && read(watch->signals, &signal, sizeof(signal)) > 0)
-		watch->is_interrupted |= signal.ssi_signo == SIGTERM;
-	if (sources[1].revents)
-		read_output(watch);
-	tracer_serve(tracer);
-	for (pid_t tid; (tid = tracer_fatal_signal(tracer));) {
-		run_state_read(&watch->run_state);
-		observe_fatal_signal(&watch->run_state, tid, watch->observations);
-		tracer_release(tracer, tid);
-	}
+	if (pid < 0)
+		run->error = errno;
+	if (pid != 0)
+		return pid;
+	if (run_state->outcome->retest != RETEST_NOT_RUN)
+		unsetenv(VARIABLE_FAULT);
+	inheritance_apply(&run_state->order->config->inheritance, is_test,
+	                  run->watch.output.write_end);
+	_exit(child_exec(command));
 }
 
-static void take_pulse(struct watch *watch)
+static void signal_all(struct run_state *run_state, int number)
 {
-	const struct run_state *run_state = &watch->run_state;
-	uint64_t successes = 0;
-	uint64_t pulse = run_state->struck_ns;
+	static pid_t pids[MAX_PROCESSES];
 
-	for (unsigned i = 0; i < run_state->process_count; i++) {
-		const struct process_info *process_info = &run_state->processes[i];
-
-		successes += process_info->successes;
-		pulse += process_info->successes + process_info->call_log.last_control_ns +
-		         !!process_info->told_ns + 2 * process_info->is_alive +
-		         4 * process_info->is_asked_to_stop;
-	}
-	if (successes != watch->successes)
-		watch->advanced_ns = watch->now_ns;
-	if (pulse != watch->pulse) {
-		watch->changed_ns = watch->now_ns;
-		watch->next_look_ns = HANG_QUIET_NS;
-	}
-	watch->successes = successes;
-	watch->pulse = pulse;
+	for (unsigned i = tracer_list_processes(&run_state->tracer, pids); i-- > 0;)
+		kill(pids[i], number);
 }
 
-static void tick(struct watch *watch)
+/* One that exits with 0 may have left a daemon. */
+static bool has_server_failed(struct run_state *run_state)
 {
+	const struct traced_process *server =
+		tracer_process(&run_state->tracer, run_state->servers[run_state->server_count - 1]);
+
+	return server->has_ended && (server->wait_status || !tracer_has_descendants());
+}
+
+static bool has_server_started(struct watch *watch)
+{
+	struct run *run = run_of(watch);
 	struct run_state *run_state = &watch->run_state;
+	const unsigned *usual = run_state->order->history->listener_counts;
+	unsigned count = listeners_count(run_state);
 
-	watch->starved_ns += tracer_starvation_ns(&run_state->tracer);
-	watch->ticked_ns = clock_now_ns();
-
-	uint64_t elapsed_ns = watch->ticked_ns - run_state->start_ns;
-
-	watch->now_ns = max_u64(max_u64(watch->now_ns, elapsed_ns / MAX_STRETCH),
-	                        elapsed_ns - min_u64(watch->starved_ns, elapsed_ns));
-	run_state_read(run_state);
-	take_pulse(watch);
-	if (run_state->struck_ns && !watch->struck_ns)
-		watch->struck_ns = watch->now_ns;
+	if (count != run->listeners)
+		run->listeners_changed_ns = watch->now_ns;
+	run->listeners = count;
+	if (count <= run->listeners_before)
+		return has_server_failed(run_state);
+	return (usual && count >= usual[run_state->server_count - 1]) ||
+	       watch->now_ns - run->listeners_changed_ns >
+	               min_u64(usual ? TIME_NEVER : LISTENERS_SETTLED_NS,
+	                       run_state->order->timeout_ns / 2);
 }
 
-static bool is_over(const struct watch *watch)
+/* One after another, since each may need those before it. */
+static bool start_servers(struct run *run)
+{
+	struct run_state *run_state = &run->watch.run_state;
+	const struct options *options = run_state->order->config->options;
+	struct outcome *outcome = run_state->outcome;
+
+	outcome->listener_counts = arena_allocate(options->server_count * sizeof(unsigned));
+	for (unsigned i = 0; i < options->server_count; i++) {
+		char *command[] = { "/bin/sh", "-c", (char *)options->servers[i], NULL };
+		pid_t pid = start_process(run, command, false);
+
+		if (pid < 0)
+			return false;
+		ARENA_APPEND(run_state->servers, run_state->server_count, pid);
+		run->listeners_before = run->listeners;
+
+		bool has_started = watch_until(&run->watch, has_server_started);
+
+		if (!has_started || run->listeners <= run->listeners_before) {
+			outcome->server_failure = arena_format(
+				"the server '%s' %s on rdma_cm or TCP", options->servers[i],
+				has_started ? "ends before it listens" : "does not listen");
+			return false;
+		}
+		outcome->listener_counts[i] = run->listeners;
+		run->settling_ns += run->watch.now_ns - run->listeners_changed_ns;
+	}
+	return true;
+}
+
+static bool has_test_ended(struct watch *watch)
 {
 	const struct run_state *run_state = &watch->run_state;
 
-	if (!watch->ended_ns)
+	if (!watch->ended_ns || watch->deferred_ns)
 		return false;
 	if (run_state->order->purpose == RUN_CLEAN &&
-	    watch->now_ns > watch->ended_ns + DAEMON_GRACE_NS)
+	    watch->now_ns >
+	            watch->ended_ns + min_u64(DAEMON_GRACE_NS, run_state->order->timeout_ns / 2))
 		return true;
-	for (unsigned i = 0; i < run_state->process_count; i++) {
-		if (run_state->processes[i].is_alive &&
-		    !process_is_on_duty(run_state, &run_state->processes[i]))
+	for_each_process(process, run_state) {
+		if (process->is_alive && !process_is_on_duty(process))
 			return false;
 	}
 	return true;
 }
 
-/* A trial that is late for its fault must still get the time to show what the fault does. */
-static bool is_overdue(const struct watch *watch)
+/* Returns false if it is stuck. */
+static bool run_test(struct run *run, bool *has_status, int *wait_status)
 {
-	const struct run_order *order = watch->run_state.order;
-	uint64_t limit_ns = watch->limit_ns;
+	struct watch *watch = &run->watch;
+	struct run_state *run_state = &watch->run_state;
 
-	if (order->purpose == RUN_CLEAN && watch->ended_ns)
-		return false;
-	if (order->purpose == RUN_TRIAL && !watch->struck_ns)
-		limit_ns = order->timeout_ns * CONFIRMATION_FACTOR;
-	return watch->now_ns >= max_u64(limit_ns, watch->struck_ns + order->timeout_ns / 2);
+	if (!run_state->test_start_ns)
+		run_state->test_start_ns = clock_now_ns();
+	watch->ended_ns = 0;
+	watch->test = start_process(run, run_state->order->config->command, true);
+
+	bool has_ended = watch->test > 0 && watch_until(watch, has_test_ended);
+	const struct traced_process *test = tracer_process(&run_state->tracer, watch->test);
+
+	*has_status = test->has_ended;
+	*wait_status = test->wait_status;
+	return has_ended;
 }
 
-static const char *what_is_known(const struct watch *watch, const json_t *stall)
+static bool has_live_process(const struct run_state *run_state)
 {
-	return text_of(watch->run_state.order->history->stalls, text_of(stall, "id"));
-}
-
-/* Whether to wait on could only repeat what earlier runs have shown. */
-static bool is_repeat(struct watch *watch, json_t *stalls, uint64_t quiet_ns)
-{
-	const struct run_state *run_state = &watch->run_state;
-	bool is_patient = quiet_ns >= WAIT_QUIET_NS && !run_state->has_retries &&
-	                  watch->now_ns > run_state->order->history->last_start_ns + WAIT_QUIET_NS;
-
-	watch->next_look_ns = max_u64(2 * quiet_ns, WAIT_QUIET_NS);
-	for_each_item(stall, stalls) {
-		if (strcmp(what_is_known(watch, stall), "lasts") != 0 ||
-		    (!text_is(stall, "type", "hang") && !is_patient))
-			return false;
+	for_each_process(process, run_state) {
+		if (process->is_alive)
+			return true;
 	}
+	return false;
+}
+
+static bool is_healed(struct watch *watch)
+{
+	return watch->healer < 0 ||
+	       tracer_process(&watch->run_state.tracer, watch->healer)->has_ended;
+}
+
+static bool has_server_ended(struct run_state *run_state)
+{
+	for (unsigned i = 0; i < run_state->server_count; i++) {
+		if (tracer_process(&run_state->tracer, run_state->servers[i])->wait_status)
+			return true;
+	}
+	for_each_process(process, run_state) {
+		if (process->is_server && process->role && process->role->is_daemon &&
+		    !process->is_alive)
+			return true;
+	}
+	return false;
+}
+
+/* A server that the fault never reached cannot be to blame. */
+static bool is_retest_due(struct run_state *run_state)
+{
+	bool was_reached = false;
+
+	if (run_state->order->purpose == RUN_CLEAN || !run_state->order->history->serves_again)
+		return run_state->order->always_retests;
+	for_each_process(process, run_state)
+		was_reached |= process->is_server &&
+		               (process->told_ns || process->call_log.first_fired_ns);
+	return was_reached && !has_server_ended(run_state);
+}
+
+/* Returns false if the run is stuck. */
+static bool retest(struct run *run)
+{
+	struct watch *watch = &run->watch;
+	struct outcome *outcome = watch->run_state.outcome;
+	bool has_status;
+	int wait_status;
+
+	if (watch->fired_ns && !watch->run_state.healed_ns)
+		watch_heal(watch);
+	if ((watch->healer && !watch_until(watch, is_healed)) ||
+	    !watch_until(watch, watch_daemons_are_idle))
+		return false;
+	if (!is_retest_due(&watch->run_state))
+		return true;
+	outcome->retest = RETEST_FAILED;
+	if (!run_test(run, &has_status, &wait_status))
+		return false;
+	if (wait_status == 0)
+		outcome->retest = RETEST_PASSED;
+	else if (!watch_until(watch, watch_daemons_are_idle))
+		return false;
+	else if (has_server_ended(&watch->run_state))
+		outcome->retest = RETEST_SERVER_ENDED;
 	return true;
 }
 
-/* Where an earlier run was only slow, this one is given the time that its replay would have. */
-static bool extends(struct watch *watch, json_t *stalls)
-{
-	const struct run_order *order = watch->run_state.order;
-
-	if (order->purpose != RUN_TRIAL || watch->limit_ns > order->timeout_ns)
-		return false;
-	for_each_item(stall, stalls) {
-		if (strcmp(what_is_known(watch, stall), "passes") == 0)
-			watch->limit_ns = order->timeout_ns * CONFIRMATION_FACTOR;
-	}
-	return !is_overdue(watch);
-}
-
-/* Looks at the processes, if it is time to. Returns whether they are stuck for good. */
-static bool is_stuck(struct watch *watch)
+static bool have_servers_stopped(struct watch *watch)
 {
 	struct run_state *run_state = &watch->run_state;
-	uint64_t quiet_ns = watch->now_ns - watch->changed_ns;
-	uint64_t successes = watch->successes;
-	bool is_due = is_overdue(watch);
 
-	if (!is_due && (run_state->order->purpose != RUN_TRIAL || !run_state->struck_ns ||
-	                quiet_ns < watch->next_look_ns ||
-	                json_object_size(run_state->order->history->stalls) == 0))
-		return false;
-
-	json_t *stalls = json_array();
-
-	observe_stalls(run_state, is_due && watch->now_ns - watch->advanced_ns < watch->now_ns / 3,
-	               stalls);
-
-	bool is_final = is_due ? !extends(watch, stalls) : is_repeat(watch, stalls, quiet_ns);
-
-	/* They ran on while we looked. */
-	tick(watch);
-	if (!is_due && watch->successes != successes)
-		is_final = false;
-	for_each_item(stall, stalls) {
-		const struct process_info *process_info =
-			run_state_find(run_state, (pid_t)number_of(stall, "pid"));
-
-		if (process_info && !process_info->is_alive)
-			is_final = false;
-	}
-	if (is_final)
-		json_array_extend(watch->observations, stalls);
-	json_decref(stalls);
-	return is_final;
+	run_state->outcome->ignores_stop =
+		run_state->order->purpose == RUN_CLEAN &&
+		watch->now_ns - watch->phase_ns >
+			min_u64(SERVER_STOP_NS, run_state->order->timeout_ns / 2);
+	return !has_live_process(run_state) || run_state->outcome->ignores_stop;
 }
 
-static void follow(struct watch *watch)
-{
-	struct tracer *tracer = &watch->run_state.tracer;
-
-	while (!watch->is_interrupted && !watch->has_timed_out) {
-		await_news(watch);
-
-		bool has_just_ended =
-			!watch->ended_ns && tracer_process(tracer, tracer->root)->has_ended;
-
-		if (!has_just_ended && clock_now_ns() - watch->ticked_ns < TICK_NS)
-			continue;
-		tick(watch);
-		if (has_just_ended)
-			watch->ended_ns = max_u64(watch->now_ns, 1);
-		if (is_over(watch))
-			return;
-		watch->has_timed_out = is_stuck(watch);
-	}
-}
-
-static json_t *sum_up(struct watch *watch)
+static void stop_servers(struct watch *watch)
 {
 	struct run_state *run_state = &watch->run_state;
-	json_t *outcome = json_object();
-	json_t *processes = json_array();
-	uint64_t last_start_ns = run_state->start_ns;
 
-	for (int i = 0; i < 4 && watch->pipe >= 0 && read_output(watch); i++)
-		continue;
-	observe_endings(run_state, watch->output, watch->observations);
-	for (unsigned i = 0; run_state->order->purpose == RUN_CLEAN && i < run_state->process_count;
-	     i++) {
-		json_array_append_new(processes,
-		                      process_to_json(run_state, &run_state->processes[i]));
-		last_start_ns = run_state->processes[i].call_log.start_ns;
+	if (!run_state->server_count || run_state->order->history->ignores_stop)
+		return;
+	run_state->is_stopping_servers = true;
+	signal_all(run_state, SIGTERM);
+	watch_tick(watch);
+	watch_until(watch, have_servers_stopped);
+}
+
+static void go_through_phases(struct run *run)
+{
+	struct watch *watch = &run->watch;
+	struct run_state *run_state = &watch->run_state;
+	struct outcome *outcome = run_state->outcome;
+	bool has_ended =
+		start_servers(run) && run_test(run, &outcome->has_status, &outcome->wait_status);
+
+	outcome->duration_ns =
+		(watch->ended_ns ? watch->ended_ns : watch->now_ns) - run->settling_ns;
+	if (!has_ended || (has_live_process(run_state) && !is_retest_due(run_state) &&
+	                   !watch_until(watch, watch_daemons_are_idle)))
+		return;
+	if (is_retest_due(run_state) && !retest(run))
+		return;
+	stop_servers(watch);
+}
+
+static void sum_up(struct watch *watch)
+{
+	struct run_state *run_state = &watch->run_state;
+	struct outcome *outcome = run_state->outcome;
+
+	output_finish(&watch->output);
+	outcome->output = arena_text(watch->output.text);
+	outcome->wrong_line = watch->output.matched_line;
+	outcome->total_ns = watch->now_ns;
+	outcome->is_traced = run_state->tracer.is_tracing;
+	outcome->has_fired_any = run_state->first_fired_ns;
+	outcome->has_fired_all = true;
+	for (unsigned i = 0; i < run_state->rules.count; i++)
+		outcome->has_fired_all &=
+			run_stats_add_rule(&run_state->run_stats, run_state->rules.rules[i].text,
+		                           ORIGIN_SETTINGS)
+				->firings > 0;
+	judge_ended_run(run_state);
+	call_logs_report(run_state, outcome);
+	for (const char *path; (path = symbols_opened_module(outcome->module_count));)
+		ARENA_APPEND(outcome->modules, outcome->module_count, arena_text(path));
+}
+
+/* Asks first, so that a script can remove its lock files. A stuck process would hold that up. */
+static void end_processes(struct watch *watch)
+{
+	struct run_state *run_state = &watch->run_state;
+	bool are_stuck = run_state->outcome->is_stuck || run_state->order->history->ignores_stop;
+
+	watch->is_ending = true;
+	if (!tracer_has_descendants())
+		return;
+	if (!run_state->is_stopping_servers)
+		signal_all(run_state, SIGTERM);
+	signal_all(run_state, SIGCONT);
+	watch_tick(watch);
+	for (uint64_t start_ns = watch->now_ns;
+	     tracer_has_descendants() && watch->now_ns - start_ns < GRACE_NS; watch_tick(watch)) {
+		for_each_process(process, run_state) {
+			if (are_stuck && process->is_alive &&
+			    watch->now_ns - start_ns > STUCK_GRACE_NS)
+				kill(process->call_log.pid, SIGKILL);
+		}
+		watch_serve(watch);
 	}
-	put(outcome, "fired", json_boolean(run_state->struck_ns));
-	put(outcome, "timed_out", json_boolean(watch->has_timed_out));
-	put(outcome, "traced", json_boolean(run_state->tracer.is_tracing));
-	put_number(
-		outcome, "wait_status",
-		(uint64_t)tracer_process(&run_state->tracer, run_state->tracer.root)->wait_status);
-	put_number(outcome, "duration_ns", watch->ended_ns ? watch->ended_ns : watch->now_ns);
-	put_number(outcome, "last_start_ns", last_start_ns - run_state->start_ns);
-	put_text(outcome, "output", "%s", watch->output);
-	json_object_set(outcome, "observations", watch->observations);
-	put(outcome, "processes", processes);
-	return outcome;
+	tracer_kill_all(&run_state->tracer);
+}
+
+static int set_rules(struct run_state *run_state)
+{
+	const char *rules = run_state->order->rules;
+	struct parse_error why;
+
+	if (rules && fault_rule_list_parse(&run_state->rules, rules, &why)) {
+		log_line("%s", why.text);
+		return EINVAL;
+	}
+	for (unsigned i = 0; i < run_state->rules.count; i++) {
+		struct run_stats_rule *tally = run_stats_add_rule(
+			&run_state->run_stats, run_state->rules.rules[i].text, ORIGIN_SETTINGS);
+
+		if (!tally)
+			return E2BIG;
+		tally->marks = MARK_REQUIRED;
+	}
+	return 0;
 }
 
 static int set_variables(const struct run_state *run_state)
 {
 	const struct run_order *order = run_state->order;
-	bool sets_faults = order->purpose != RUN_REPLAY;
 	const char *const settings[][2] = {
 		{ VARIABLE_FABRIC, run_state->folder },
 		{ VARIABLE_RUN_STATS, run_state->run_stats.path },
 		{ VARIABLE_CALL_LOGS, run_state->folder },
 		{ VARIABLE_BASELINE, order->purpose == RUN_CLEAN ? "1" : NULL },
-		{ VARIABLE_FAULT, sets_faults ? order->rule : NULL },
-		{ VARIABLE_STRICT, sets_faults && order->is_strict ? "1" : NULL },
+		{ VARIABLE_FAULT, order->rules },
+		{ VARIABLE_STRICT, order->is_strict ? "1" : NULL },
+		{ VARIABLE_CHECK, order->checks ? "1" : NULL },
+		/* explore reads the misuses from the stats files, so they need not be printed. */
+		{ VARIABLE_CHECKER, order->checks ? arena_format("%d", getpid()) : NULL },
 	};
-	struct run_stats_rule *tally =
-		sets_faults && order->rule
-			? run_stats_add_rule(&run_state->run_stats, order->rule, ORIGIN_SETTINGS)
-			: NULL;
 	int error = 0;
 
-	if (tally)
-		tally->marks = MARK_REQUIRED;
 	for (size_t i = 0; !error && i < ARRAY_SIZE(settings); i++)
 		error = settings[i][1] ? environment_set(settings[i][0], settings[i][1]) : 0;
-	observe_direct_sanitizers(run_state);
-	return error;
-}
-
-static int start(struct watch *watch)
-{
-	struct run_state *run_state = &watch->run_state;
-	sigset_t signals;
-	int ends[2];
-
-	sigemptyset(&signals);
-	sigaddset(&signals, SIGCHLD);
-	sigaddset(&signals, SIGTERM);
-	/* Hundreds of runs may crash. */
-	setrlimit(RLIMIT_CORE, &(struct rlimit){ 0 });
-	watch->signals = signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
-	if (watch->signals < 0 || pipe2(ends, O_CLOEXEC) || fcntl(ends[0], F_SETFL, O_NONBLOCK))
-		return errno;
-	watch->pipe = ends[0];
-	watch->limit_ns = run_state->order->timeout_ns;
-	watch->ticked_ns = run_state->start_ns = clock_now_ns();
-
-	int error = tracer_start(&run_state->tracer, run_state->order->command, ends[1]);
-
-	close(ends[1]);
+	judge_direct_sanitizers(run_state);
 	return error;
 }
 
@@ -351,35 +368,47 @@ static int create_fabric(struct run_state *run_state)
 	return mkdtemp(run_state->folder) ? 0 : errno;
 }
 
-json_t *run_conduct(const struct run_order *order)
+static int prepare(struct watch *watch)
 {
-	static struct watch watch;
-	struct run_state *run_state = &watch.run_state;
-	json_t *outcome = NULL;
+	struct run_state *run_state = &watch->run_state;
+	int error = run_state->order->config->is_isolated ? run_isolate() : 0;
 
-	run_state->order = order;
-	watch.observations = json_array();
-
-	int error = create_fabric(run_state);
-	bool has_fabric = !error;
-
-	if (!error && order->config->is_isolated)
-		error = run_isolate();
+	/* Hundreds of runs may crash. */
+	setrlimit(RLIMIT_CORE, &(struct rlimit){ 0 });
 	if (!error)
 		error = run_stats_create_for_run(&run_state->run_stats, run_state->folder,
 		                                 RUN_STATS_FEW_PROCESSES);
 	if (!error)
-		error = set_variables(run_state);
+		error = set_rules(run_state);
 	if (!error)
-		error = start(&watch);
-	if (error)
-		log_line("cannot start a run: %s", strerror(error));
-	else
-		follow(&watch);
-	if (!error && !watch.is_interrupted)
-		outcome = sum_up(&watch);
-	tracer_kill_all(&run_state->tracer);
+		error = set_variables(run_state);
+	return error ? error : watch_open(watch);
+}
+
+bool run_command(const struct run_order *order, struct outcome *outcome)
+{
+	static struct run run;
+	struct run_state *run_state = &run.watch.run_state;
+
+	run_state->order = order;
+	run_state->outcome = outcome;
+	run.error = create_fabric(run_state);
+
+	bool has_fabric = !run.error;
+
+	if (!run.error)
+		run.error = prepare(&run.watch);
+	if (!run.error)
+		go_through_phases(&run);
+	if (run.error)
+		log_line("cannot start a run: %s", strerror(run.error));
+
+	bool is_whole = !run.error && !run.watch.is_interrupted;
+
+	if (is_whole)
+		sum_up(&run.watch);
+	end_processes(&run.watch);
 	if (has_fabric)
 		fabric_remove_tree(run_state->folder);
-	return outcome;
+	return is_whole;
 }

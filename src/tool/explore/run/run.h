@@ -1,51 +1,36 @@
 /*
  * One run of the command, on a fabric of its own. It takes up a whole process, which becomes the
- * parent and the tracer of all that the command starts.
+ * parent and the tracer of all that the command and its servers start.
  */
 #pragma once
 
 #include "tool/explore/config.h"
-#include "tool/explore/document.h"
-
-/* What earlier runs have shown. */
-struct history {
-	/* From the clean runs: how each role ended, and the ids of what was amiss even then. */
-	json_t *roles;
-	json_t *usual;
-	uint64_t last_start_ns; /* how far into a clean run its last process began */
-	/* By id: "lasts" if a process that is stuck there stays so, or else "passes". */
-	json_t *stalls;
-};
+#include "tool/explore/history.h"
 
 enum run_purpose {
 	RUN_CLEAN,
 	RUN_TRIAL,
-	RUN_REPLAY,
+	RUN_CONFIRMATION, /* it takes no stall for one that is known, and waits longer */
 };
 
 struct run_order {
 	const struct config *config;
 	const struct history *history;
 	enum run_purpose purpose;
-	char **command;   /* a replay's sets the rule and --strict itself */
-	const char *rule; /* NULL for none */
+	const char *rules;            /* with semicolons between them; NULL for none */
+	const struct call_site *site; /* where the last of them fires, or NULL */
 	bool is_strict;
 	bool checks;
-	uint64_t timeout_ns;
+	bool always_retests;     /* for a clean run: try the servers a second time */
+	uint64_t timeout_ns;     /* for starting the servers, for the test, and so on, each */
+	uint64_t quiet_limit_ns; /* for a clean run: it is stuck once idle for this long; or 0 */
 };
 
 /*
- * Returns the outcome, or NULL after SIGTERM or after saying why. The caller has SIGCHLD and
- * SIGTERM blocked. An outcome has:
- *
- *   fired, timed_out, traced    flags
- *   wait_status                 the command's, if it ended
- *   duration_ns, last_start_ns
- *   output                      the end of what it printed
- *   observations                see observe.h
- *   processes                   of a clean run: see process_to_json()
+ * Fills in a zeroed outcome. Returns false after SIGTERM, or after saying why the run could not be
+ * made. The caller has SIGCHLD and SIGTERM blocked.
  */
-json_t *run_conduct(const struct run_order *order);
+bool run_command(const struct run_order *order, struct outcome *outcome);
 
 /* Moves this process into a user and a network namespace of its own. Returns 0 or an errno. */
 int run_isolate(void);

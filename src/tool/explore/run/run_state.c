@@ -3,7 +3,6 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <infiniband/verbs.h>
-#include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/wait.h>
@@ -11,24 +10,19 @@
 
 #include "fabric/folder.h"
 #include "tool/common/memory.h"
-#include "tool/explore/trace/proc.h"
-#include "util/clock.h"
 
-#define STOP_SIGNALS \
-	(SIGNAL_BIT(SIGTERM) | SIGNAL_BIT(SIGINT) | SIGNAL_BIT(SIGHUP) | SIGNAL_BIT(SIGQUIT))
-
-static bool read_call_log(const struct run_state *run_state, const char *file, void *call_log,
-                          size_t size)
+static bool read_call_log(const struct run_state *run_state, const char *file,
+                          struct call_log *call_log)
 {
 	char path[PATH_MAX];
 	int fd = fabric_path(path, "%s/%s", run_state->folder, file)
 	                 ? -1
 	                 : open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-	bool is_whole = fd >= 0 && read(fd, call_log, size) == (ssize_t)size;
+	bool is_whole = fd >= 0 && read(fd, call_log, sizeof(*call_log)) == sizeof(*call_log);
 
 	if (fd >= 0)
 		close(fd);
-	return is_whole && ((struct call_log *)call_log)->magic == CALL_LOG_MAGIC;
+	return is_whole && call_log->magic == CALL_LOG_MAGIC;
 }
 
 static int compare_starts(const void *a, const void *b)
@@ -44,20 +38,23 @@ static void find_processes(struct run_state *run_state)
 	DIR *folder = opendir(run_state->folder);
 
 	for (const struct dirent *entry; folder && (entry = readdir(folder));) {
-		struct process_info process_info = { 0 };
-		struct call_log *call_log = &process_info.call_log;
+		struct process_info process = { 0 };
+		struct call_log *call_log = &process.call_log;
 
-		if (strlen(entry->d_name) != sizeof(process_info.file) - 1 ||
+		if (strlen(entry->d_name) != sizeof(process.file) - 1 ||
 		    strncmp(entry->d_name, CALL_LOG_PREFIX, strlen(CALL_LOG_PREFIX)) != 0 ||
-		    !read_call_log(run_state, entry->d_name, call_log, sizeof(*call_log)))
+		    !read_call_log(run_state, entry->d_name, call_log))
 			continue;
-		memcpy(process_info.file, entry->d_name, sizeof(process_info.file));
+		memcpy(process.file, entry->d_name, sizeof(process.file));
 		call_log->program[sizeof(call_log->program) - 1] = '\0';
 		call_log->command_line[sizeof(call_log->command_line) - 1] = '\0';
-		if (call_log->struck_ns &&
-		    (!run_state->struck_ns || call_log->struck_ns < run_state->struck_ns))
-			run_state->struck_ns = call_log->struck_ns;
-		APPEND(run_state->processes, run_state->process_count, process_info);
+		if (call_log->first_fired_ns &&
+		    (!run_state->first_fired_ns ||
+		     call_log->first_fired_ns < run_state->first_fired_ns))
+			run_state->first_fired_ns = call_log->first_fired_ns;
+		run_state->last_fired_ns =
+			max_u64(run_state->last_fired_ns, call_log->last_fired_ns);
+		APPEND(run_state->processes, run_state->process_count, process);
 	}
 	if (folder)
 		closedir(folder);
@@ -66,33 +63,32 @@ static void find_processes(struct run_state *run_state)
 		      compare_starts);
 }
 
-static void read_ending(struct run_state *run_state, struct process_info *process_info)
+static void read_ending(struct run_state *run_state, struct process_info *process)
 {
-	const struct traced_process *process =
-		tracer_process(&run_state->tracer, process_info->call_log.pid);
-	const struct stats_header *header =
-		process_info->stats ? process_info->stats->header : NULL;
+	const struct traced_process *traced =
+		tracer_process(&run_state->tracer, process->call_log.pid);
+	const struct stats_header *header = process->stats ? process->stats->header : NULL;
 
-	process_info->is_asked_to_stop = process->foreign_signals & STOP_SIGNALS;
-	process_info->has_status = process->has_ended;
-	process_info->wait_status = process->wait_status;
+	process->is_asked_to_stop =
+		((traced->foreign_signals & STOP_SIGNALS) && !traced->deferred_signal) ||
+		run_state->is_stopping_servers;
+	process->has_status = traced->has_ended;
+	process->wait_status = traced->wait_status;
 	if (run_state->tracer.is_tracing) {
-		process_info->is_alive =
-			tracer_thread(&run_state->tracer, process_info->call_log.pid);
+		process->is_alive = tracer_thread(&run_state->tracer, process->call_log.pid);
 		return;
 	}
 
-	char state = proc_state(process_info->call_log.pid);
+	char state = proc_state(process->call_log.pid);
 
 	/* The main thread is a zombie too when it has called pthread_exit() and others go on. */
-	process_info->is_alive =
-		!process->has_ended && state &&
-		(state != 'Z' || proc_status(process_info->call_log.pid, "Threads", 10) > 1);
-	if (!process_info->is_alive && !process->has_ended && header && header->ending) {
-		process_info->has_status = true;
-		process_info->wait_status = header->ending == EXIT_STATUS_EXIT
-		                                    ? W_EXITCODE(header->ending_number, 0)
-		                                    : W_EXITCODE(0, header->ending_number);
+	process->is_alive = !traced->has_ended && state &&
+	                    (state != 'Z' || proc_status(process->call_log.pid, "Threads", 10) > 1);
+	if (!process->is_alive && !traced->has_ended && header && header->ending) {
+		process->has_status = true;
+		process->wait_status = header->ending == EXIT_STATUS_EXIT
+		                               ? W_EXITCODE(header->ending_number, 0)
+		                               : W_EXITCODE(0, header->ending_number);
 	}
 }
 
@@ -104,62 +100,67 @@ static bool is_retrying(const struct stats_entry *entry)
 	       counters->stall.reason == STALL_NO_ANSWER;
 }
 
-static void read_stats(struct run_state *run_state, struct process_info *process_info)
+static void read_stats(struct run_state *run_state, struct process_info *process)
 {
-	const struct stats_copy *stats = process_info->stats;
-	struct wr_counts sends, receives;
+	const struct stats_copy *stats = process->stats;
+	struct wr_counts receives;
 
 	for (unsigned kind = 0; kind < EXPLAIN_TELLING_KINDS; kind++) {
 		uint64_t told_ns = stats->header->told[kind].last_ns;
 
-		if (run_state->struck_ns && told_ns >= run_state->struck_ns)
-			process_info->told_ns = max_u64(process_info->told_ns, told_ns);
+		if (run_state->first_fired_ns && told_ns >= run_state->first_fired_ns)
+			process->told_ns = max_u64(process->told_ns, told_ns);
 	}
-	process_wr_counts(stats, &sends, &receives);
-	process_info->successes = sends.outcomes[OUTCOME_COMPLETED] +
-	                          sends.outcomes[OUTCOME_SILENT] +
-	                          receives.outcomes[OUTCOME_COMPLETED];
-	for (size_t i = 0; process_info->is_alive && i < stats->count; i++)
+	process_wr_counts(stats, &process->sends, &receives);
+	process->successes = process->sends.outcomes[OUTCOME_COMPLETED] +
+	                     process->sends.outcomes[OUTCOME_SILENT] +
+	                     receives.outcomes[OUTCOME_COMPLETED];
+	for (size_t i = 0; process->is_alive && i < stats->count; i++)
 		run_state->has_retries |= is_retrying(&stats->entries[i]);
 }
 
-/* A process that executes another program has a trail and an account for each. */
+/* A process that executes another program has a call log and a stats file for each. */
 static const struct stats_copy *find_stats(const struct run_state *run_state,
-                                           const struct process_info *process_info)
+                                           const struct process_info *process)
 {
 	for (unsigned i = 0; i < run_state->snapshot.process_count; i++) {
 		const struct stats_copy *stats = &run_state->snapshot.processes[i];
 
-		if (stats->header->pid == process_info->call_log.pid &&
-		    stats->header->start_ns >= process_info->call_log.start_ns)
+		if (stats->header->pid == process->call_log.pid &&
+		    stats->header->start_ns >= process->call_log.start_ns)
 			return stats;
 	}
 	return NULL;
 }
 
-void run_state_read(struct run_state *run_state)
+static bool is_server(const struct run_state *run_state, const struct call_log *call_log)
 {
-	const char *rule = run_state->order->rule;
-	bool fails_verb = rule && strncmp(rule, "verb-fail,", strlen("verb-fail,")) == 0;
-
-	run_state_forget(run_state);
-	find_processes(run_state);
-	snapshot_add_kept_processes(&run_state->snapshot, &run_state->run_stats);
-	for (unsigned i = 0; i < run_state->process_count; i++) {
-		struct process_info *process_info = &run_state->processes[i];
-
-		process_info->stats = find_stats(run_state, process_info);
-		/* It may have no account to say so. */
-		if (fails_verb)
-			process_info->told_ns = process_info->call_log.struck_ns;
-		if (run_state_find(run_state, process_info->call_log.pid) == process_info)
-			read_ending(run_state, process_info);
-		if (process_info->stats)
-			read_stats(run_state, process_info);
+	for (unsigned i = 0; i < run_state->server_count; i++) {
+		if (call_log->process_group == run_state->servers[i])
+			return true;
 	}
+	return !run_state->test_start_ns || call_log->start_ns < run_state->test_start_ns;
 }
 
-void run_state_forget(struct run_state *run_state)
+static void read_process(struct run_state *run_state, struct process_info *process)
+{
+	const struct call_log *call_log = &process->call_log;
+
+	process->stats = find_stats(run_state, process);
+	process->role = history_find_role(run_state->order->history, call_log->role,
+	                                  call_log->loose_role, call_log->program);
+	process->is_server = is_server(run_state, call_log);
+	process->has_read_error =
+		run_state->first_fired_ns && call_log->last_error_ns >= run_state->first_fired_ns;
+	if (process->has_read_error)
+		process->told_ns = call_log->last_error_ns;
+	if (run_state_find(run_state, call_log->pid) == process)
+		read_ending(run_state, process);
+	if (process->stats)
+		read_stats(run_state, process);
+}
+
+void run_state_read(struct run_state *run_state)
 {
 	snapshot_free(&run_state->snapshot);
 	free(run_state->processes);
@@ -167,6 +168,10 @@ void run_state_forget(struct run_state *run_state)
 	run_state->processes = NULL;
 	run_state->process_count = 0;
 	run_state->has_retries = false;
+	find_processes(run_state);
+	snapshot_add_kept_processes(&run_state->snapshot, &run_state->run_stats);
+	for (unsigned i = 0; i < run_state->process_count; i++)
+		read_process(run_state, &run_state->processes[i]);
 }
 
 const struct process_info *run_state_find(const struct run_state *run_state, pid_t pid)
@@ -178,78 +183,44 @@ const struct process_info *run_state_find(const struct run_state *run_state, pid
 	return NULL;
 }
 
-const json_t *process_role(const struct run_state *run_state,
-                           const struct process_info *process_info)
+bool run_state_has_kind(const struct run_state *run_state, enum fault_kind kind)
 {
-	const json_t *same_program = NULL;
-
-	for_each_item(role, run_state->order->history->roles) {
-		if (number_of(role, "role") == process_info->call_log.role)
-			return role;
-		if (!same_program && text_is(role, "program", process_info->call_log.program))
-			same_program = role;
+	for (unsigned i = 0; i < run_state->rules.count; i++) {
+		if (run_state->rules.rules[i].kind == kind)
+			return true;
 	}
-	return same_program;
+	return false;
 }
 
-bool process_is_on_duty(const struct run_state *run_state, const struct process_info *process_info)
+bool run_state_has_ended_process(const struct run_state *run_state)
 {
-	return flag_of(process_role(run_state, process_info), "is_daemon") &&
-	       !process_info->is_asked_to_stop;
-}
-
-static json_t *place_to_json(struct call_log_baseline *snapshot, const struct call_log_site *place)
-{
-	json_t *stack = json_array();
-
-	for (unsigned i = 0; i < min_u32(place->depth, STACK_MAX_DEPTH); i++) {
-		char *module = snapshot->modules[place->modules[i] % CALL_LOG_MAX_MODULES];
-
-		module[PATH_MAX - 1] = '\0';
-		json_array_append_new(stack, json_pack("{so sI}", "module", json_of_text(module),
-		                                       "offset", (json_int_t)place->offsets[i]));
+	for_each_process(process, run_state) {
+		if (process->stats && !process->is_alive)
+			return true;
 	}
-	return json_pack("{sI sI si sb sb so}", "site", (json_int_t)place->site, "uses",
-	                 (json_int_t)place->uses, "verb", place->verb, "is_reliable",
-	                 place->is_reliable, "names_qp", place->names_qp, "stack", stack);
+	return false;
 }
 
-static json_t *read_places(const struct run_state *run_state,
-                           const struct process_info *process_info)
+bool process_is_on_duty(const struct process_info *process)
 {
-	struct call_log_baseline *snapshot = memory_or_exit(malloc(sizeof(*snapshot)));
-	json_t *places = json_array();
+	return process->role && process->role->is_daemon && !process->is_asked_to_stop;
+}
 
-	if (read_call_log(run_state, process_info->file, snapshot, sizeof(*snapshot))) {
-		for (unsigned i = 0;
-		     i < min_u32(snapshot->call_log.place_count, CALL_LOG_MAX_SITES); i++)
-			json_array_append_new(places,
-			                      place_to_json(snapshot, &snapshot->places[i]));
+const struct stats_entry *process_wait(const struct process_info *process, pid_t tid)
+{
+	for (size_t i = 0; process->stats && i < process->stats->count; i++) {
+		const struct stats_entry *entry = &process->stats->entries[i];
+
+		if (entry->use == ENTRY_WAIT && entry->wait.thread == tid)
+			return entry;
 	}
-	free(snapshot);
-	return places;
+	return NULL;
 }
 
-json_t *process_to_json(const struct run_state *run_state, const struct process_info *process_info)
+uint64_t process_last_connect_ns(const struct process_info *process)
 {
-	json_t *process = json_object();
-	json_t *left = json_array();
-	int signal =
-		WIFSIGNALED(process_info->wait_status) ? WTERMSIG(process_info->wait_status) : 0;
+	const struct call_log *call_log = &process->call_log;
 
-	for (unsigned type = 0; process_info->stats && type < OBJECT_TYPE_COUNT; type++)
-		json_array_append_new(left, json_integer(object_count_leaked(
-						    &process_info->stats->header->objects[type])));
-	put_number(process, "role", process_info->call_log.role);
-	put_text(process, "program", "%s", process_info->call_log.program);
-	put_text(process, "command_line", "%s", process_info->call_log.command_line);
-	put(process, "has_device", json_boolean(process_info->stats));
-	put(process, "is_daemon",
-	    json_boolean(process_info->is_alive || process_info->is_asked_to_stop ||
-	                 signal == SIGKILL || signal == SIGTERM));
-	put_number(process, "wait_status", (uint64_t)process_info->wait_status);
-	put(process, "left", left);
-	put(process, "has_more_places", json_boolean(process_info->call_log.has_more_places));
-	put(process, "places", read_places(run_state, process_info));
-	return process;
+	return max_u64(call_log->last_call_ns[VERB_RDMA_RESOLVE_ADDR],
+	               call_log->last_call_ns[VERB_RDMA_CONNECT]);
 }

@@ -3,8 +3,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "tool/common/json.h"
 #include "tool/common/library.h"
+#include "tool/explore/arena.h"
+#include "tool/explore/hash_set.h"
 #include "util/base.h"
 
 static bool starts_with(const char *text, const char *prefix)
@@ -45,6 +46,7 @@ void frames_add(struct frames *frames, const char *module, uint64_t offset, bool
 		frames->at[frames->count++] = (struct frame){
 			.source = sources[i],
 			.module = module,
+			.offset = offset,
 			.owner = symbols_is_system_header(&sources[i]) ? CODE_SYSTEM : owner,
 			.is_interrupted = is_interrupted && i == 0,
 		};
@@ -86,51 +88,97 @@ const char *frames_callee(const struct frames *frames)
 	return starts_with(name, "__libc_") ? name + strlen("__libc_") : name + strspn(name, "_");
 }
 
-static json_t *frame_to_json(const struct frame *frame)
+static struct frame copy_frame(const struct frame *frame)
 {
-	const char *file = symbols_short_file(&frame->source);
+	struct frame copy = *frame;
 
-	return json_pack("{so so so so}", "function", json_of_text(frame->source.function), "file",
-	                 file ? json_of_text(file) : json_null(), "line",
-	                 file ? json_integer(frame->source.line) : json_null(), "module",
-	                 frame->module ? json_of_text(basename(frame->module)) : json_null());
+	copy.source.function = arena_text(frame->source.function);
+	copy.source.file = arena_text(symbols_short_file(&frame->source));
+	copy.module = arena_text(frame->module);
+	return copy;
 }
 
-json_t *frames_place_to_json(const struct frames *frames)
+struct frame_list frames_keep(const struct frames *frames, const char *callee)
 {
-	unsigned index = frames_find_program(frames);
-
-	return index < frames->count ? frame_to_json(&frames->at[index]) : json_null();
-}
-
-json_t *frames_to_json(const struct frames *frames, const char *callee)
-{
-	json_t *list = json_array();
+	struct frame_list list = { arena_allocate((frames->count + 1) * sizeof(struct frame)), 0 };
 
 	if (callee)
-		json_array_append_new(list,
-		                      frame_to_json(&(struct frame){ .source.function = callee }));
-	for (unsigned i = 0; i < frames->count; i++) {
-		const struct frame *frame = &frames->at[i];
-
+		list.at[list.count++].source.function = arena_text(callee);
+	for (const struct frame *frame = frames->at; frame < frames->at + frames->count; frame++) {
 		if (frame->owner != CODE_PROGRAM)
 			continue;
-		json_array_append_new(list, frame_to_json(frame));
-		if (strcmp(frame->source.function, "main") == 0)
+		list.at[list.count++] = copy_frame(frame);
+		if (frame->offset && strcmp(frame->source.function, "main") == 0)
 			break;
 	}
 	return list;
 }
 
-const char *frame_describe(const json_t *frame, char *text, size_t size)
+const struct frame *frames_keep_innermost(const struct frames *frames)
 {
-	const char *function = json_string_value(json_object_get(frame, "function"));
-	const char *file = json_string_value(json_object_get(frame, "file"));
+	unsigned index = frames_find_program(frames);
 
-	if (file)
-		(void)snprintf(text, size, "%s (%s:%d)", function, file,
-		               (int)json_integer_value(json_object_get(frame, "line")));
-	else
-		(void)snprintf(text, size, "%s", function ? function : "an unknown place");
-	return text;
+	if (index == frames->count)
+		return NULL;
+
+	struct frame copy = copy_frame(&frames->at[index]);
+
+	return arena_copy(&copy, sizeof(copy));
+}
+
+uint64_t frames_hash(const struct frame *frames, unsigned count)
+{
+	uint64_t hash = 0;
+
+	for (unsigned i = 0; i < count; i++)
+		hash = hash_of_pair(hash, hash_of_text(frames[i].source.function));
+	return hash;
+}
+
+static const char *describe(const struct frame *frame, const char *function)
+{
+	return frame->source.file ? arena_format("%s (%s:%u)", function, frame->source.file,
+	                                         frame->source.line)
+	                          : function;
+}
+
+const char *frame_describe(const struct frame *frame)
+{
+	return frame ? describe(frame, frame->source.function) : "an unknown function";
+}
+
+/* Leaves out template arguments, parameters, a return type, and all scopes but the last. */
+static const char *shorten(const char *function)
+{
+	char *name = arena_text(function);
+	const char *scopes[2] = { name, name };
+	char *end = name;
+	int depth = 0;
+
+	for (const char *letter = function; *letter; letter++) {
+		if (depth == 0 && starts_with(letter, "operator") &&
+		    (end == name || strchr(": ", end[-1]))) {
+			end = mempcpy(end, letter, strlen(letter));
+			break;
+		}
+		depth += *letter == '<' || *letter == '(';
+		if (depth == 0)
+			*end++ = *letter;
+		depth -= depth && (*letter == '>' || *letter == ')');
+		if (depth == 0 && *letter == ' ' && !starts_with(letter, " const"))
+			scopes[0] = scopes[1] = end;
+		if (depth == 0 && *letter == ':' && letter > function && letter[-1] == ':') {
+			scopes[0] = scopes[1];
+			scopes[1] = end;
+		}
+	}
+	*end = '\0';
+	return scopes[0] + strspn(scopes[0], ":");
+}
+
+const char *frame_describe_briefly(const struct frame *frame)
+{
+	if (!frame || !frame->offset || !strpbrk(frame->source.function, ":<"))
+		return frame_describe(frame);
+	return describe(frame, shorten(frame->source.function));
 }

@@ -1,7 +1,7 @@
 /* Stacks in terms of the source, and whose code each frame is. */
 #pragma once
 
-#include <jansson.h>
+#include <stddef.h>
 
 #include "tool/common/symbols.h"
 
@@ -18,14 +18,21 @@ enum code_owner {
 struct frame {
 	struct source_frame source;
 	const char *module; /* NULL for code in no file */
+	uint64_t offset;    /* in the module; 0 for a frame of Python */
 	enum code_owner owner;
-	bool is_interrupted; /* by a signal, whose handler the frames before it are */
+	bool is_interrupted; /* by a signal; the frames before this one are its handler's */
 };
 
 /* Innermost first. It starts out zeroed. */
 struct frames {
 	unsigned count;
 	struct frame at[MAX_FRAMES];
+};
+
+/* Frames as users see them, innermost first. They and their strings are in an arena. */
+struct frame_list {
+	struct frame *at;
+	unsigned count;
 };
 
 enum code_owner frames_owner_of(const char *module);
@@ -42,11 +49,17 @@ unsigned frames_find_program(const struct frames *frames);
 /* The name under which the program knows what it was calling, or NULL. */
 const char *frames_callee(const struct frames *frames);
 
-/* The program's innermost frame, or null. */
-json_t *frames_place_to_json(const struct frames *frames);
+/* Copies the program's frames, up to main(). `callee`, unless it is NULL, becomes the first. */
+struct frame_list frames_keep(const struct frames *frames, const char *callee);
 
-/* What a user needs of them: the program's, after `callee` if that is not NULL. */
-json_t *frames_to_json(const struct frames *frames, const char *callee);
+/* Copies the program's innermost frame. Returns NULL if there is none. */
+const struct frame *frames_keep_innermost(const struct frames *frames);
 
-/* A frame from those two as "function (file:line)", in `text`. */
-const char *frame_describe(const json_t *frame, char *text, size_t size);
+/* A hash of the functions' names, which does not change with line numbers. */
+uint64_t frames_hash(const struct frame *frames, unsigned count);
+
+/* "function (file:line)", in the arena. `frame` may be NULL. */
+const char *frame_describe(const struct frame *frame);
+
+/* The same, with a C++ name cut down to its last class and its function. */
+const char *frame_describe_briefly(const struct frame *frame);

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 bool proc_read(pid_t tid, const char *name, char *text, size_t size)
@@ -23,15 +24,84 @@ bool proc_read(pid_t tid, const char *name, char *text, size_t size)
 	return length > 0;
 }
 
+/* Line by line, since the list of groups before the signal masks can be of any length. */
+static bool read_field(const char *path, const char *field, char *value, size_t size)
+{
+	FILE *in = fopen(path, "re");
+	size_t length = strlen(field);
+	bool is_found = false;
+	char *line = NULL;
+
+	for (size_t room = 0; in && !is_found && getline(&line, &room, in) > 0;)
+		is_found = strncmp(line, field, length) == 0 && line[length] == ':';
+	(void)snprintf(value, size, "%s", is_found ? line + length + 1 : "");
+	free(line);
+	if (in)
+		(void)fclose(in);
+	return is_found;
+}
+
 uint64_t proc_status(pid_t tid, const char *field, int base)
 {
-	char text[4096];
-	char label[32];
-	int length = snprintf(label, sizeof(label), "\n%s:", field);
-	const char *line =
-		proc_read(tid, "status", text, sizeof(text)) ? strstr(text, label) : NULL;
+	char path[64];
+	char value[64];
 
-	return line ? strtoull(line + length, NULL, base) : 0;
+	(void)snprintf(path, sizeof(path), "/proc/%d/task/%d/status", tid, tid);
+	read_field(path, field, value, sizeof(value));
+	return strtoull(value, NULL, base);
+}
+
+bool proc_descriptor_field(pid_t pid, int fd, const char *field, char *value, size_t size)
+{
+	char path[64];
+
+	(void)snprintf(path, sizeof(path), "/proc/%d/fdinfo/%d", pid, fd);
+	return read_field(path, field, value, size);
+}
+
+void proc_visit_descriptors(pid_t pid, void (*visit)(int fd, const char *target, void *context),
+                            void *context)
+{
+	char text[64];
+
+	(void)snprintf(text, sizeof(text), "/proc/%d/fd", pid);
+
+	DIR *folder = opendir(text);
+
+	for (const struct dirent *entry; folder && (entry = readdir(folder));) {
+		ssize_t length = readlinkat(dirfd(folder), entry->d_name, text, sizeof(text) - 1);
+		int fd = (int)strtol(entry->d_name, NULL, 10);
+
+		if (length <= 0 || (pid == getpid() && fd == dirfd(folder)))
+			continue;
+		text[length] = '\0';
+		visit(fd, text, context);
+	}
+	if (folder)
+		closedir(folder);
+}
+
+bool proc_system_call(pid_t tid, struct system_call *call)
+{
+	char text[256];
+	char *rest;
+
+	if (!proc_read(tid, "syscall", text, sizeof(text)) || *text < '0' || *text > '9')
+		return false;
+	call->number = strtol(text, &rest, 10);
+	for (int i = 0; i < SYSTEM_CALL_ARGUMENTS; i++)
+		call->arguments[i] = strtoull(rest, &rest, 16);
+	call->stack = strtoull(rest, &rest, 16);
+	call->instruction = strtoull(rest, NULL, 16);
+	return true;
+}
+
+bool proc_read_memory(pid_t tid, uint64_t address, void *bytes, size_t size)
+{
+	struct iovec local = { bytes, size };
+	struct iovec remote = { (void *)(uintptr_t)address, size };
+
+	return address && process_vm_readv(tid, &local, 1, &remote, 1, 0) == (ssize_t)size;
 }
 
 char proc_state(pid_t tid)
@@ -70,15 +140,23 @@ unsigned proc_threads(pid_t pid, pid_t *tids, unsigned room)
 	return count;
 }
 
-/* A child's pid cannot pass to another process until we have waited for it. */
-void proc_kill_children(void)
+static bool is_descendant(pid_t pid)
+{
+	while (pid > 1 && (pid = (pid_t)proc_status(pid, "PPid", 10)) != getpid())
+		continue;
+	return pid == getpid();
+}
+
+unsigned proc_descendants(pid_t *pids, unsigned room)
 {
 	DIR *folder = opendir("/proc");
+	unsigned count = 0;
 
-	for (pid_t pid; (pid = next_id(folder));) {
-		if (proc_status(pid, "PPid", 10) == (uint64_t)getpid())
-			kill(pid, SIGKILL);
+	for (pid_t pid; count < room && (pid = next_id(folder));) {
+		if (pid != getpid() && is_descendant(pid))
+			pids[count++] = pid;
 	}
 	if (folder)
 		closedir(folder);
+	return count;
 }

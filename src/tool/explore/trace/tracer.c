@@ -1,32 +1,29 @@
 #include "tool/explore/trace/tracer.h"
 
-#include <elf.h>
-#include <errno.h>
 #include <fcntl.h>
 #include <search.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
-#include <sys/uio.h>
-#include <sys/user.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "tool/common/child.h"
 #include "tool/common/memory.h"
-#include "tool/explore/trace/proc.h"
+#include "tool/explore/trace/registers.h"
 #include "util/base.h"
 #include "util/clock.h"
 
 #define HOLD_LIMIT_NS (5 * NS_PER_S)
-/* A system call that sleeps for longer is where the thread waits, and no step of a loop. */
+/* A thread whose system call sleeps for longer than this is blocked, and not in a loop. */
 #define STEP_SLEEP_NS (20 * NS_PER_MS)
 
 #define HARMLESS_SIGNALS                                                                         \
 	(SIGNAL_BIT(SIGCHLD) | SIGNAL_BIT(SIGCONT) | SIGNAL_BIT(SIGURG) | SIGNAL_BIT(SIGWINCH) | \
 	 SIGNAL_BIT(SIGSTOP) | SIGNAL_BIT(SIGTSTP) | SIGNAL_BIT(SIGTTIN) | SIGNAL_BIT(SIGTTOU))
 
-static _Noreturn void become_command(char **command, int output, int gate)
+static void prepare_child(int gate)
 {
 	sigset_t none;
 
@@ -35,15 +32,10 @@ static _Noreturn void become_command(char **command, int output, int gate)
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	if (read(gate, &(char){ 0 }, 1) != 1)
 		_exit(EXIT_OWN_FAILURE);
-	dup2(output, STDOUT_FILENO);
-	dup2(output, STDERR_FILENO);
-	close(STDIN_FILENO);
-	(void)open("/dev/null", O_RDONLY);
 	for (int number = 1; number < NSIG; number++)
 		(void)signal(number, SIG_DFL);
 	sigemptyset(&none);
 	sigprocmask(SIG_SETMASK, &none, NULL);
-	_exit(child_exec(command));
 }
 
 struct traced_thread *tracer_thread(const struct tracer *tracer, pid_t tid)
@@ -55,9 +47,9 @@ struct traced_thread *tracer_thread(const struct tracer *tracer, pid_t tid)
 	return NULL;
 }
 
-static struct traced_thread *meet_thread(struct tracer *tracer, pid_t tid)
+static struct traced_thread *add_thread(struct tracer *tracer, pid_t tid)
 {
-	struct traced_thread thread = { .tid = tid };
+	struct traced_thread thread = { .tid = tid, .call.number = -1 };
 
 	if (!tracer_thread(tracer, tid))
 		APPEND(tracer->threads, tracer->thread_count, thread);
@@ -72,31 +64,38 @@ static void forget_thread(struct tracer *tracer, pid_t tid)
 		*thread = tracer->threads[--tracer->thread_count];
 }
 
-int tracer_start(struct tracer *tracer, char **command, int output)
+pid_t tracer_fork(struct tracer *tracer)
 {
 	const long options = PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK | PTRACE_O_TRACECLONE |
 	                     PTRACE_O_TRACEEXEC | PTRACE_O_EXITKILL;
 	int gate[2];
 
 	if (pipe2(gate, O_CLOEXEC))
-		return errno;
+		return -1;
 	prctl(PR_SET_CHILD_SUBREAPER, 1);
-	tracer->root = fork();
-	if (tracer->root == 0) {
+
+	pid_t child = fork();
+
+	if (child == 0) {
 		close(gate[1]);
-		become_command(command, output, gate[0]);
+		prepare_child(gate[0]);
+		return 0;
 	}
-
-	int error = tracer->root < 0 ? errno : 0;
-
-	tracer->is_tracing = !error && ptrace(PTRACE_SEIZE, tracer->root, 0L, options) == 0;
+	tracer->is_tracing = child > 0 && ptrace(PTRACE_SEIZE, child, 0L, options) == 0;
 	if (tracer->is_tracing)
-		meet_thread(tracer, tracer->root);
-	if (!error && write(gate[1], "", 1) != 1)
-		error = errno;
+		add_thread(tracer, child);
+	if (child > 0 && write(gate[1], "", 1) != 1)
+		child = -1;
 	close(gate[0]);
 	close(gate[1]);
-	return error;
+	return child;
+}
+
+pid_t tracer_pid_of(struct traced_thread *thread)
+{
+	if (!thread->pid)
+		thread->pid = (pid_t)proc_status(thread->tid, "Tgid", 10);
+	return thread->pid;
 }
 
 static int compare_pids(const void *a, const void *b)
@@ -118,49 +117,18 @@ struct traced_process *tracer_process(struct tracer *tracer, pid_t pid)
 	return *known;
 }
 
-static bool move_registers(enum __ptrace_request request, pid_t tid,
-                           struct user_regs_struct *registers)
-{
-	struct iovec room = { registers, sizeof(*registers) };
-
-	return ptrace(request, tid, (long)NT_PRSTATUS, &room) == 0;
-}
-
-bool tracer_position(pid_t tid, uint64_t *instruction, uint64_t *stack)
-{
-	struct user_regs_struct registers = { 0 };
-	bool is_known = move_registers(PTRACE_GETREGSET, tid, &registers);
-
-#ifdef __x86_64__
-	*instruction = registers.rip;
-	*stack = registers.rsp;
-#else
-	*instruction = registers.pc;
-	*stack = registers.sp;
-#endif
-	return is_known;
-}
-
-/* Any stop makes epoll_wait() and a few others fail. This restarts them unless a handler runs. */
-static void hide_interruption(pid_t tid)
-{
-#ifdef __x86_64__
-	const long restart_unless_handled = -514;
-	struct user_regs_struct registers = { 0 };
-
-	if (move_registers(PTRACE_GETREGSET, tid, &registers) && (long)registers.orig_rax >= 0 &&
-	    (long)registers.rax == -EINTR) {
-		registers.rax = (unsigned long)restart_unless_handled;
-		move_registers(PTRACE_SETREGSET, tid, &registers);
-	}
-#endif
-}
-
 static void resume(struct traced_thread *thread, enum __ptrace_request request)
 {
 	ptrace(thread->is_in_group_stop ? PTRACE_LISTEN : request, thread->tid, 0L,
 	       (long)thread->signal);
-	thread->is_held = thread->has_fatal_signal = false;
+	thread->is_held = thread->has_fatal_signal = thread->has_stop_request = false;
+}
+
+static bool is_timeout_command(pid_t pid)
+{
+	char name[32];
+
+	return proc_read(pid, "comm", name, sizeof(name)) && strcmp(name, "timeout\n") == 0;
 }
 
 static void note_signal(struct tracer *tracer, struct traced_thread *thread, int number)
@@ -174,18 +142,29 @@ static void note_signal(struct tracer *tracer, struct traced_thread *thread, int
 	    ptrace(PTRACE_GETSIGINFO, thread->tid, 0L, &info))
 		return;
 
-	pid_t pid = (pid_t)proc_status(thread->tid, "Tgid", 10);
-	struct traced_process *process = tracer_process(tracer, pid);
+	struct traced_process *process = tracer_process(tracer, tracer_pid_of(thread));
 	bool was_sent =
 		info.si_code == SI_USER || info.si_code == SI_TKILL || info.si_code == SI_QUEUE;
+	bool is_foreign = was_sent && info.si_pid != process->pid;
 
-	if ((was_sent && info.si_pid != pid) || (number == SIGHUP && info.si_code == SI_KERNEL))
+	if (is_foreign || (number == SIGHUP && info.si_code == SI_KERNEL))
 		process->foreign_signals |= SIGNAL_BIT(number);
+	thread->has_stop_request =
+		is_foreign && (SIGNAL_BIT(number) & STOP_SIGNALS) && info.si_pid != getpid();
+	process->is_timed_out |= thread->has_stop_request && is_timeout_command(info.si_pid);
 	/* A handler often ends by sending the same signal again. */
-	thread->has_fatal_signal =
-		!((process->foreign_signals | proc_status(thread->tid, "SigCgt", 16) |
-	           proc_status(thread->tid, "SigIgn", 16)) &
-	          SIGNAL_BIT(number));
+	thread->has_fatal_signal = !(process->foreign_signals & SIGNAL_BIT(number)) &&
+	                           !((proc_status(thread->tid, "SigCgt", 16) |
+	                              proc_status(thread->tid, "SigIgn", 16)) &
+	                             SIGNAL_BIT(number));
+}
+
+static void note_system_call(struct traced_thread *thread)
+{
+	struct system_call call;
+
+	if (proc_system_call(thread->tid, &call) && call.number != SYS_restart_syscall)
+		thread->call = call;
 }
 
 static void note_stop(struct tracer *tracer, pid_t tid, int status)
@@ -198,16 +177,18 @@ static void note_stop(struct tracer *tracer, pid_t tid, int status)
 	    (pid_t)former != tid)
 		forget_thread(tracer, (pid_t)former);
 
-	struct traced_thread *thread = meet_thread(tracer, tid);
+	struct traced_thread *thread = add_thread(tracer, tid);
 
 	thread->signal = 0;
 	thread->is_in_group_stop = event == PTRACE_EVENT_STOP && WSTOPSIG(status) != SIGTRAP;
 	if (event == 0)
 		note_signal(tracer, thread, WSTOPSIG(status));
-	if (event == 0 || event == PTRACE_EVENT_STOP)
-		hide_interruption(tid);
+	if (event == PTRACE_EVENT_STOP || thread->signal)
+		note_system_call(thread);
+	if (event == PTRACE_EVENT_STOP || event == 0)
+		registers_hide_interruption(tid, thread->signal, &thread->call);
 	thread->is_held = true;
-	if (!thread->is_wanted && !thread->has_fatal_signal)
+	if (!thread->is_wanted && !thread->has_fatal_signal && !thread->has_stop_request)
 		resume(thread, PTRACE_CONT);
 }
 
@@ -226,6 +207,7 @@ void tracer_serve(struct tracer *tracer)
 			continue;
 		}
 		forget_thread(tracer, tid);
+		tracer->endings++;
 		tracer_process(tracer, tid)->has_ended = true;
 		tracer_process(tracer, tid)->wait_status = status;
 	}
@@ -246,6 +228,8 @@ uint64_t tracer_starvation_ns(struct tracer *tracer)
 		uint64_t run_ns = strtoull(text, &rest, 10);
 		uint64_t delay_ns = strtoull(rest, NULL, 10);
 
+		if (REGISTERS_LOSE_FIRST_ARGUMENT && run_ns != thread->run_ns)
+			note_system_call(thread);
 		if (run_ns != thread->run_ns)
 			thread->active_ns = clock_now_ns();
 		longest_ns = max_u64(longest_ns, delay_ns - min_u64(delay_ns, thread->delay_ns));
@@ -255,13 +239,27 @@ uint64_t tracer_starvation_ns(struct tracer *tracer)
 	return longest_ns;
 }
 
-pid_t tracer_fatal_signal(const struct tracer *tracer)
+struct traced_thread *tracer_signalled_thread(const struct tracer *tracer)
 {
 	for (unsigned i = 0; i < tracer->thread_count; i++) {
-		if (tracer->threads[i].has_fatal_signal)
-			return tracer->threads[i].tid;
+		if (tracer->threads[i].has_fatal_signal || tracer->threads[i].has_stop_request)
+			return &tracer->threads[i];
 	}
-	return 0;
+	return NULL;
+}
+
+void tracer_defer(struct tracer *tracer, struct traced_thread *thread)
+{
+	tracer_process(tracer, tracer_pid_of(thread))->deferred_signal = thread->signal;
+	thread->signal = 0;
+	tracer_release(tracer, thread->tid);
+}
+
+void tracer_deliver_deferred(struct traced_process *process)
+{
+	if (process->deferred_signal && !process->has_ended)
+		kill(process->pid, process->deferred_signal);
+	process->deferred_signal = 0;
 }
 
 static void await_child(uint64_t limit_ns)
@@ -296,6 +294,8 @@ bool tracer_hold(struct tracer *tracer, pid_t tid)
 	if (!thread || proc_state(tid) == 'Z')
 		return false;
 	thread->is_wanted = true;
+	if (REGISTERS_LOSE_FIRST_ARGUMENT)
+		note_system_call(thread);
 	if (thread->is_held ||
 	    (ptrace(PTRACE_INTERRUPT, tid, 0L, 0L) == 0 && await_stop(tracer, tid, HOLD_LIMIT_NS)))
 		return true;
@@ -317,7 +317,8 @@ enum step_result tracer_step(struct tracer *tracer, pid_t tid)
 {
 	struct traced_thread *thread = tracer_thread(tracer, tid);
 
-	if (!thread || thread->has_fatal_signal || thread->is_in_group_stop)
+	if (!thread || thread->has_fatal_signal || thread->has_stop_request ||
+	    thread->is_in_group_stop)
 		return STEP_LOST;
 	thread->was_stepped = true;
 	resume(thread, PTRACE_SINGLESTEP);
@@ -335,18 +336,35 @@ enum step_result tracer_step(struct tracer *tracer, pid_t tid)
 	return STEP_LOST;
 }
 
-/* Whoever loses a parent becomes our child, and so comes within reach. */
-void tracer_kill_all(struct tracer *tracer)
+unsigned tracer_list_processes(struct tracer *tracer, pid_t pids[MAX_PROCESSES])
 {
-	bool is_uncounted = !tracer->is_tracing;
+	unsigned count = 0;
+
+	/* A child that we forked without tracing it has no entry. */
+	if (tracer->thread_count == 0)
+		return tracer_has_descendants() ? proc_descendants(pids, MAX_PROCESSES) : 0;
+	for (unsigned i = 0; i < tracer->thread_count && count < MAX_PROCESSES; i++) {
+		if (tracer_pid_of(&tracer->threads[i]) == tracer->threads[i].tid)
+			pids[count++] = tracer->threads[i].tid;
+	}
+	return count;
+}
+
+/* A descendant that loses its parent becomes our child, so none is left once we have no child. */
+bool tracer_has_descendants(void)
+{
 	siginfo_t unused;
 
-	while (waitid(P_ALL, 0, &unused, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0) {
-		for (unsigned i = 0; i < tracer->thread_count; i++)
-			kill(tracer->threads[i].tid, SIGKILL);
-		if (is_uncounted)
-			proc_kill_children();
-		is_uncounted = tracer->thread_count == 0;
+	return waitid(P_ALL, 0, &unused, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0;
+}
+
+void tracer_kill_all(struct tracer *tracer)
+{
+	static pid_t pids[MAX_PROCESSES];
+
+	while (tracer_has_descendants()) {
+		for (unsigned i = tracer_list_processes(tracer, pids); i-- > 0;)
+			kill(pids[i], SIGKILL);
 		await_child(5 * NS_PER_MS);
 		tracer_serve(tracer);
 	}

@@ -1,0 +1,154 @@
+/* What the test itself says of a run, and errors that a process took no notice of. */
+#include <sys/wait.h>
+
+#include "tool/explore/judge/observation.h"
+
+enum {
+	/* One round may be a batch that was under way, or a WR that marks the end of a drain. */
+	ROUNDS_OF_CARRYING_ON = 2
+};
+
+/* The process that first read an error; or else the one in which the fault fired; or NULL. */
+static const struct process_info *find_affected(const struct run_state *run_state, bool is_server)
+{
+	const struct process_info *affected = NULL;
+
+	for_each_process(process, run_state) {
+		if (is_server && !process->is_server)
+			continue;
+		if (process->has_read_error && process->call_log.first_fired_ns)
+			return process;
+		if ((process->has_read_error && (!affected || !affected->has_read_error)) ||
+		    (!affected && (process->call_log.first_fired_ns || process->told_ns)))
+			affected = process;
+	}
+	return affected;
+}
+
+/* The symptom is the same for every bug, so the id says where the error was mishandled. */
+static void add_error_suffix(const struct run_state *run_state, struct observation *observation)
+{
+	struct frame_list list = observation->error_frames;
+	struct frames frames;
+
+	if (!list.count && run_state->first_fired_ns && run_state->order->site) {
+		call_site_frames(run_state->order->site, &frames);
+		list = frames_keep(&frames, NULL);
+	}
+	if (list.count)
+		observation->at = list.at;
+	observation_add_suffix(observation, frames_hash(list.at, list.count));
+}
+
+static const char *after_error(const struct observation *observation)
+{
+	if (!observation->error_frames.count)
+		return "";
+	return arena_format(", after %s was told of an error in %s", observation->program,
+	                    frame_describe_briefly(observation->error_frames.at));
+}
+
+void judge_wrong_result(const struct run_state *run_state)
+{
+	const struct outcome *outcome = run_state->outcome;
+	int status = WIFEXITED(outcome->wait_status) ? WEXITSTATUS(outcome->wait_status) : 0;
+
+	if (!outcome->wrong_line && !run_state->order->config->wrong_exits[status])
+		return;
+
+	struct observation *wrong = observation_new(run_state, find_affected(run_state, false),
+	                                            OBSERVED_WRONG_RESULT, "", true);
+
+	/* --judge picks among processes, and this is the whole test's result. */
+	wrong->counts = true;
+	add_error_suffix(run_state, wrong);
+	wrong->cause =
+		arena_format("the test reports a wrong result (%s)%s",
+	                     outcome->wrong_line ? arena_format("\"%.200s\"", outcome->wrong_line)
+	                                         : arena_format("exit status %d", status),
+	                     after_error(wrong));
+	observation_report(run_state, wrong);
+}
+
+static bool has_wrong_result(const struct outcome *outcome)
+{
+	for (unsigned i = 0; i < outcome->observations.count; i++) {
+		if (outcome->observations.at[i]->type == OBSERVED_WRONG_RESULT)
+			return true;
+	}
+	return false;
+}
+
+void judge_ignored_error(const struct run_state *run_state, const struct process_info *process)
+{
+	if (!process->has_read_error || !process->role || has_wrong_result(run_state->outcome) ||
+	    process->call_log.rounds_after_error < ROUNDS_OF_CARRYING_ON ||
+	    process->sends.posted < process->role->first->sends_posted)
+		return;
+
+	struct observation *ignored =
+		observation_new(run_state, process, OBSERVED_IGNORED_ERROR, "", true);
+
+	add_error_suffix(run_state, ignored);
+	ignored->cause = arena_format("%s polls an error in %s, and carries on through its whole "
+	                              "workload on the dead QP",
+	                              ignored->program, frame_describe_briefly(ignored->at));
+	observation_report(run_state, ignored);
+}
+
+/* Without --strict, such a run is only a flaky test. */
+void judge_failure_with_no_fault(const struct run_state *run_state)
+{
+	const struct run_order *order = run_state->order;
+	const char *how = outcome_failure(run_state->outcome);
+
+	if (run_state->first_fired_ns || !how || run_state->outcome->is_stuck)
+		return;
+
+	struct observation *failure =
+		observation_new(run_state, NULL, OBSERVED_FAILURE, order->is_strict ? "strict" : "",
+	                        order->is_strict);
+
+	failure->cause = arena_format("with no fault, %s %s%s", failure->program, how,
+	                              order->is_strict ? " under --strict" : " now and then");
+	observation_report(run_state, failure);
+}
+
+/* Healing brings a device back, but not the contexts and the CQs that it had. */
+static bool has_lost_its_objects(const struct run_state *run_state,
+                                 const struct process_info *server)
+{
+	return server->call_log.first_fired_ns &&
+	       (run_state_has_kind(run_state, FAULT_DEVICE_FATAL) ||
+	        run_state_has_kind(run_state, FAULT_DEVICE_REMOVE) ||
+	        run_state_has_kind(run_state, FAULT_CQ_ERROR));
+}
+
+/* Whether the fault made the server give up a part of itself, before any client came. */
+static bool has_started_without(const struct run_state *run_state,
+                                const struct process_info *server)
+{
+	return server->call_log.first_fired_ns &&
+	       server->call_log.first_fired_ns < run_state->test_start_ns;
+}
+
+void judge_outage(const struct run_state *run_state)
+{
+	const struct process_info *server = find_affected(run_state, true);
+
+	if (run_state->outcome->retest != RETEST_FAILED || !server)
+		return;
+
+	bool is_excused =
+		has_lost_its_objects(run_state, server) || has_started_without(run_state, server);
+	struct observation *outage = observation_new(run_state, server, OBSERVED_OUTAGE,
+	                                             is_excused ? "excused" : "", !is_excused);
+
+	if (!is_excused)
+		add_error_suffix(run_state, outage);
+	outage->cause = arena_format(
+		"%s keeps running, but no longer serves once the fault is healed%s",
+		outage->program,
+		is_excused ? "; it would have to set itself up again" : after_error(outage));
+	observation_report(run_state, outage);
+}

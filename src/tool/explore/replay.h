@@ -1,0 +1,11 @@
+/* Command lines that users paste into a POSIX shell. The strings are in the arena. */
+#pragma once
+
+#include "tool/explore/config.h"
+
+/* A line that a shell reads as those words. It is valid UTF-8, whatever bytes they hold. */
+const char *shell_line(const char *const *words);
+
+/* Repeats one run. `rules` may be NULL. `checks` adds --check, which shows users a leak. */
+const char *replay_line(const struct config *config, const char *rules, bool is_strict,
+                        bool checks);

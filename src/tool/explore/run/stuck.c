@@ -1,0 +1,258 @@
+#include "tool/explore/run/stuck.h"
+
+#include <sys/wait.h>
+
+#include "tool/explore/judge/judges.h"
+
+/* How long a run must be quiet before a wait that correct programs also make is inspected. */
+#define LONG_QUIET_NS (250 * NS_PER_MS)
+/* A signal that comes this long after the last activity is a timeout's, whoever sends it. */
+#define WATCHDOG_QUIET_NS (2 * NS_PER_S)
+/* The longest deadline of the program's own that is waited for, unless --timeout is longer. */
+#define LONGEST_DEADLINE_NS (35 * NS_PER_S)
+#define AFTER_DEADLINE_NS (300 * NS_PER_MS)
+
+enum {
+	MAX_AWAITED_DEADLINES = 4,
+	/* A loop that reads the clock gets this many timeouts, up to LONGEST_DEADLINE_NS. */
+	CLOCK_READER_FACTOR = 16,
+};
+
+static bool is_in(const struct hash_set *ids, const struct observation *stall)
+{
+	return hash_set_has(ids, hash_of_text(stall->id));
+}
+
+static void become_patient(struct watch *watch)
+{
+	watch->stuck.is_patient = true;
+	watch->stuck.limit_ns =
+		max_u64(watch->stuck.limit_ns,
+	                watch->phase_ns + CONFIRMATION_FACTOR * watch->run_state.order->timeout_ns);
+}
+
+void stuck_restart(struct watch *watch)
+{
+	const struct run_order *order = watch->run_state.order;
+
+	watch->stuck = (struct stuck_check){ .limit_ns = watch->now_ns + order->timeout_ns,
+		                             .is_patient = order->quiet_limit_ns };
+	if (order->purpose == RUN_CONFIRMATION)
+		become_patient(watch);
+}
+
+static void conclude(struct watch *watch, const struct observation_list *stalls)
+{
+	struct outcome *outcome = watch->run_state.outcome;
+
+	outcome->is_stuck = true;
+	for (unsigned i = 0; i < stalls->count; i++)
+		ARENA_APPEND(outcome->observations.at, outcome->observations.count, stalls->at[i]);
+}
+
+/*
+ * Whether a hung process has been ended by something like timeout(1). A launcher that stops the
+ * other ranks soon after one has failed is no timeout.
+ */
+static bool has_timed_out(struct watch *watch, const struct observation *stall)
+{
+	struct run_state *run_state = &watch->run_state;
+	const struct process_info *process = run_state_find(run_state, stall->pid);
+	const struct traced_process *traced = tracer_process(&run_state->tracer, stall->pid);
+	int signal =
+		process && WIFSIGNALED(process->wait_status) ? WTERMSIG(process->wait_status) : 0;
+
+	if (!stall->counts || !process || (process->role && process->role->is_daemon) ||
+	    !(process->is_asked_to_stop || signal == SIGKILL || signal == SIGTERM) ||
+	    stall->timeout_ns > watch_quiet_ns(watch))
+		return false;
+	return traced->is_timed_out || !watch->stuck.had_ended_process ||
+	       watch_quiet_ns(watch) >= WATCHDOG_QUIET_NS;
+}
+
+void stuck_note_activity(struct watch *watch)
+{
+	struct stuck_check *check = &watch->stuck;
+
+	for (unsigned i = 0; i < check->stalls.count && !watch->run_state.outcome->is_stuck; i++) {
+		if (has_timed_out(watch, check->stalls.at[i]))
+			conclude(watch, &check->stalls);
+	}
+	check->stalls = (struct observation_list){ 0 };
+	check->next_inspection_ns = 0;
+	check->is_awaiting_deadline = false;
+}
+
+static bool is_overdue(struct watch *watch)
+{
+	const struct run_order *order = watch->run_state.order;
+
+	if (watch->now_ns < watch->stuck.deadline_ns)
+		return false;
+	if (order->quiet_limit_ns && watch_quiet_ns(watch) >= order->quiet_limit_ns)
+		return true;
+	/* A fault that fires late must still get the time to show what it does. */
+	if (watch->now_ns < max_u64(watch->stuck.limit_ns,
+	                            watch->fired_ns ? watch->fired_ns + order->timeout_ns / 2 : 0))
+		return false;
+	/* A stall before the fault may not come again, so this run must be its own confirmation. */
+	if (order->purpose == RUN_TRIAL && !watch->fired_ns)
+		become_patient(watch);
+	return watch->now_ns >= watch->stuck.limit_ns;
+}
+
+/* Whether a process is still making control calls, well after a fault that holds. */
+static bool retries_against_fault(const struct watch *watch)
+{
+	const struct run_state *run_state = &watch->run_state;
+	uint64_t timeout_ns = run_state->order->timeout_ns;
+	bool can_heal = false;
+
+	if (!watch->fired_ns || run_state->healed_ns ||
+	    watch->now_ns < watch->fired_ns + timeout_ns / 2)
+		return false;
+	for (unsigned i = 0; i < run_state->rules.count; i++)
+		can_heal |= fault_kinds[run_state->rules.rules[i].kind].lasts;
+
+	uint64_t since_ns =
+		run_state->last_fired_ns + (watch->ticked_ns - run_state->last_fired_ns) / 4;
+
+	for_each_process(process, run_state) {
+		if (can_heal && process->is_alive && process->told_ns &&
+		    process->call_log.last_control_ns > since_ns)
+			return true;
+	}
+	return false;
+}
+
+static void heal(struct watch *watch)
+{
+	struct run_state *run_state = &watch->run_state;
+
+	watch_heal(watch);
+	run_state->outcome->healed_after_ns = run_state->healed_ns - run_state->last_fired_ns;
+	watch->phase_ns = watch->now_ns;
+	stuck_restart(watch);
+}
+
+/* A stall that is known can end the run early. And a timeout of the test's own may come first. */
+static bool is_time_to_inspect(const struct watch *watch)
+{
+	const struct run_state *run_state = &watch->run_state;
+	const struct history *history = run_state->order->history;
+	bool knows_stalls = history->lasting_stalls.count;
+	uint64_t quiet_ns = knows_stalls ? LONG_QUIET_NS : TIME_NEVER;
+
+	for_each_process(process, run_state) {
+		if (process->is_alive && process->told_ns && !process_is_on_duty(process))
+			quiet_ns = history->has_plain_hang ? SETTLED_NS : LONG_QUIET_NS;
+	}
+	return watch->fired_ns && !watch->stuck.is_awaiting_deadline &&
+	       watch_quiet_ns(watch) >= max_u64(quiet_ns, watch->stuck.next_inspection_ns);
+}
+
+static bool are_all_known(const struct watch *watch, const struct observation_list *stalls)
+{
+	for (unsigned i = 0; i < stalls->count; i++) {
+		if (!is_in(&watch->run_state.order->history->lasting_stalls, stalls->at[i]))
+			return false;
+	}
+	return true;
+}
+
+/* Whether waiting longer could only repeat what earlier runs have shown. */
+static bool is_repeat(const struct watch *watch, const struct observation_list *stalls,
+                      uint64_t quiet_ns)
+{
+	const struct run_state *run_state = &watch->run_state;
+	bool is_long_quiet =
+		quiet_ns >= LONG_QUIET_NS && !run_state->has_retries &&
+		watch->now_ns > run_state->order->history->last_start_ns + LONG_QUIET_NS;
+
+	for (unsigned i = 0; !is_long_quiet && i < stalls->count; i++) {
+		if (!observation_is_plain_hang(stalls->at[i]))
+			return false;
+	}
+	return run_state->order->purpose == RUN_TRIAL && are_all_known(watch, stalls);
+}
+
+/* A stall is no hang before its own deadline. Each gets one, since a loop would set new ones. */
+static void await_deadline(struct watch *watch, struct observation *stall)
+{
+	struct stuck_check *check = &watch->stuck;
+	uint64_t timeout_ns = watch->run_state.order->timeout_ns;
+	uint64_t end_ns = watch->now_ns + stall->timeout_ns;
+
+	if (stall->reads_clock && check->is_patient)
+		end_ns = watch->changed_ns +
+		         min_u64(CLOCK_READER_FACTOR * timeout_ns, LONGEST_DEADLINE_NS);
+	if (stall->timeout_ns > max_u64(LONGEST_DEADLINE_NS, CONFIRMATION_FACTOR * timeout_ns)) {
+		judge_excuse_long_wait(stall);
+	} else if (end_ns > watch->now_ns && check->awaited.count < MAX_AWAITED_DEADLINES &&
+	           hash_set_add(&check->awaited, hash_of_text(stall->id))) {
+		check->deadline_ns = max_u64(check->deadline_ns, end_ns + AFTER_DEADLINE_NS);
+		check->is_awaiting_deadline = true;
+	}
+}
+
+/* Returns whether any of the stalls has earned the run more time. */
+static bool extend(struct watch *watch, const struct observation_list *stalls)
+{
+	const struct history *history = watch->run_state.order->history;
+
+	watch->stuck.is_awaiting_deadline = false;
+	for (unsigned i = 0; i < stalls->count; i++) {
+		struct observation *stall = stalls->at[i];
+
+		if (is_in(&history->passing_stalls, stall))
+			become_patient(watch);
+		if (stall->counts && !is_in(&history->lasting_stalls, stall))
+			await_deadline(watch, stall);
+	}
+	return !is_overdue(watch);
+}
+
+static bool are_all_alive(const struct run_state *run_state, const struct observation_list *stalls)
+{
+	for (unsigned i = 0; i < stalls->count; i++) {
+		const struct process_info *process = run_state_find(run_state, stalls->at[i]->pid);
+
+		if (process && !process->is_alive)
+			return false;
+	}
+	return true;
+}
+
+bool stuck_check(struct watch *watch)
+{
+	struct run_state *run_state = &watch->run_state;
+	struct observation_list stalls = { 0 };
+
+	if (retries_against_fault(watch))
+		heal(watch);
+
+	uint64_t quiet_ns = watch_quiet_ns(watch);
+	uint64_t activity = watch->activity;
+	bool is_due = is_overdue(watch);
+
+	if (!is_due && !is_time_to_inspect(watch))
+		return false;
+	judge_stalls(run_state,
+	             is_due && watch->successes &&
+	                     watch->now_ns - watch->advanced_ns <
+	                             (watch->now_ns - watch->phase_ns) / 3,
+	             &stalls);
+	watch->stuck.stalls = stalls;
+	watch->stuck.had_ended_process = run_state_has_ended_process(run_state);
+	watch->stuck.next_inspection_ns =
+		max_u64((are_all_known(watch, &stalls) ? 2 : 6) * quiet_ns, LONG_QUIET_NS);
+
+	bool is_final = is_due ? !extend(watch, &stalls) : is_repeat(watch, &stalls, quiet_ns);
+
+	/* The processes ran on during the inspection. */
+	watch_tick(watch);
+	if (is_final && !run_state->outcome->is_stuck && (is_due || watch->activity == activity) &&
+	    are_all_alive(run_state, &stalls))
+		conclude(watch, &stalls);
+	return run_state->outcome->is_stuck;
+}

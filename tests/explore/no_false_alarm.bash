@@ -1,0 +1,64 @@
+# What a correct program may do after a fault is no finding.
+# shellcheck disable=SC2154,SC2016 # tests/shell-test sets $tests; $ is for the inner shells
+# shellcheck source=tests/explore/support.sh
+source "$tests/explore/support.sh"
+
+test_an_abort_is_a_note_unless_pedantic() {
+	try 0 -- quirk abort
+	result_is true '.notes[0].cause | test("SIGABRT.*straight after the error")'
+	try 1 --pedantic -- quirk abort
+	result_is crash '.findings[].type'
+}
+
+test_an_abort_on_reading_an_old_event_is_a_note_too() {
+	try 0 -- quirk abort-on-event
+	result_is true '.notes[0].cause | test("SIGABRT.*straight after the error")'
+}
+
+test_a_signal_from_another_process_is_no_crash() { try 0 --pedantic -- quirk killed; }
+
+test_a_signal_that_is_handled_is_no_crash() { try 0 --pedantic -- quirk handle-signal; }
+
+test_tracing_does_not_interrupt_epoll_wait() { try 0 -- quirk epoll; }
+
+# survives [OPTION]... -- COMMAND...
+survives() {
+	try 0 "$@"
+	result_is '[2,[]]' '[.totals.survived, .notes]'
+}
+
+test_a_slow_ending_is_no_hang() { survives --timeout 300ms -- quirk slow; }
+
+test_a_sleep_is_no_hang() { survives -- quirk sleep; }
+
+test_a_wait_for_a_timer_is_no_hang() { survives -- quirk timer; }
+
+test_polling_until_a_deadline_is_no_hang() { survives -- quirk poll-until-deadline; }
+
+test_a_deadline_that_is_far_off_is_a_note() {
+	try 0 -- quirk sleep-for-minutes
+	result_is true '.notes[0].cause | test("ends within 600 s.*--timeout")'
+}
+
+test_a_program_that_keeps_reconnecting_is_judged_after_healing() {
+	local rule=device-fatal
+	survives -- quirk reconnect
+	kinds=device-fatal explore 1 --timeout 150ms --site post_send -- quirk retry-on-old-context
+	result_is true '.findings[0] | (.cause | test("healed")) and (.replay | test(",for=[0-9]+ms"))'
+}
+
+test_every_run_gets_the_same_input() {
+	local test='cat >>inputs; quirk'
+	echo 'from a pipe' | try 0 -- sh -c "$test"
+	expect_output '      4 from a pipe' uniq -c inputs
+	rm inputs
+	printf 'skipped\nfrom a file\n' >file
+	{ read -r && try 0 -- sh -c "$test"; } <file
+	expect_output '      4 from a file' uniq -c inputs
+}
+
+test_check_sums_up_the_objects_left_at_exit() {
+	expect_status 0 shadownic run --check -- quirk free-nothing
+	expect_match err 'left at exit: .*a PD.* 2 QPs'
+	expect_match err 'found 1 misuse$'
+}
