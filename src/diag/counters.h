@@ -71,7 +71,10 @@ struct cq_counters {
 	_Atomic uint64_t last_empty_ns;
 };
 
-/* Why direct placement is disabled for a process, or for one of its peers. */
+/*
+ * Why direct placement, which copies to or from a peer with no packets (see link/grants.h), is
+ * disabled for a process or for one of its peers.
+ */
 enum direct_disabled {
 	DIRECT_ENABLED,
 	DIRECT_DISABLED_BY_SETTING,

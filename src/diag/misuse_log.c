@@ -1,6 +1,7 @@
 /*
- * Keeps each misuse in the stats file, from which `run --check` prints it with files and lines. If
- * no such command is running, the misuse is printed here, with the offsets that addr2line needs.
+ * Keeps each report of the program's misuse of the API in the stats file, from which `run --check`
+ * prints it with files and lines. If no such command is running, the misuse is printed here, with
+ * the offsets that addr2line needs.
  */
 #include <ctype.h>
 #include <inttypes.h>

@@ -1,9 +1,10 @@
 /*
- * The types of misuse. A type's name is in reports, so it never changes. docs/diagnosis.md lists
- * them.
+ * The ways in which a program can misuse the API. A type's name is in reports, so it never changes.
+ * docs/diagnosis.md lists them.
  *
  * A type can fail if an adapter may answer it with an error, a crash or wrong data. If correct
- * programs draw it too, because they know something that the device cannot see, it is only a note.
+ * programs trigger it too, because they know something that the device cannot see, it is only a
+ * note.
  */
 #pragma once
 

@@ -86,7 +86,10 @@ static struct wait wait_of(const struct analysis *analysis, const struct stats_e
 {
 	uint64_t end_ns = analysis->process->is_alive ? analysis->process->time_ns : seen_ns;
 
-	return (struct wait){ EXPLAIN_STUCK, entry, since_ns, end_ns - min_u64(since_ns, end_ns) };
+	return (struct wait){ .kind = EXPLAIN_STUCK,
+		              .entry = entry,
+		              .since_ns = since_ns,
+		              .lasted_ns = end_ns - min_u64(since_ns, end_ns) };
 }
 
 static uint64_t outstanding(const struct wr_totals *totals)

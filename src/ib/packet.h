@@ -28,8 +28,8 @@ enum packet_opcode {
 	PACKET_ACK,
 	/*
 	 * These are not part of RoCE. A local link loses nothing, so a missing answer may only mean
-	 * that the peer is slow. A probe is sent after the requests, and its echo comes after any
-	 * answers to them.
+	 * that the peer is slow. After a timeout the requester sends a probe behind its requests,
+	 * and the peer's reply, the echo, comes after any answers to them.
 	 */
 	PACKET_PROBE,
 	PACKET_ECHO,
@@ -112,6 +112,7 @@ static inline struct packet packet_slice(const struct packet *whole, uint32_t of
 	part.length = min_u32(whole->length - offset, mtu);
 	if (offset)
 		part.flags &= (uint8_t)~PACKET_FIRST;
+	/* Every other flag belongs to the last packet. */
 	if (offset + part.length < whole->length)
 		part.flags &= PACKET_FIRST;
 	return part;
