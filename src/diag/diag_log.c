@@ -52,7 +52,7 @@ static void store(struct kept_note *note, enum explanation_kind kind, const char
 		part->note.parts = (uint8_t)count;
 		memcpy(part->note.text, text + i * NOTE_PART_SIZE,
 		       min_u64(length - i * NOTE_PART_SIZE, NOTE_PART_SIZE));
-		part->use = ENTRY_NOTE;
+		part->use = ENTRY_LOG_PART;
 	}
 }
 

@@ -39,7 +39,7 @@ static bool assemble(const struct stats_entry *const *parts, size_t available, c
 	return true;
 }
 
-static void report_note(const struct stats_entry *head, char *text, diagnosis_listener *say,
+static void report_note(const struct stats_entry *head, char *text, diagnosis_listener *listener,
                         void *context)
 {
 	/* A report of API misuse starts with a line that names its type; see STATS_FRAME_MARK. */
@@ -49,17 +49,17 @@ static void report_note(const struct stats_entry *head, char *text, diagnosis_li
 
 	if (!message || (head->kind == EXPLAIN_MISUSE && !misuse))
 		return;
-	say(&(struct diagnosis){ .kind = head->kind,
-	                         .misuse = misuse,
-	                         .message = message,
-	                         .stacks = text,
-	                         .count = head->count,
-	                         .time_ns = head->note.time_ns,
-	                         .identity = head->note.serial },
-	    context);
+	listener(&(struct diagnosis){ .kind = head->kind,
+	                              .misuse = misuse,
+	                              .message = message,
+	                              .stacks = text,
+	                              .count = head->count,
+	                              .time_ns = head->note.time_ns,
+	                              .identity = head->note.serial },
+	         context);
 }
 
-void diagnose_history(const struct stats_copy *process, diagnosis_listener *say, void *context)
+void diagnose_history(const struct stats_copy *process, diagnosis_listener *listener, void *context)
 {
 	const struct stats_entry **parts = malloc((process->count + 1) * sizeof(*parts));
 	char text[NOTE_MAX_SIZE + 1];
@@ -68,20 +68,20 @@ void diagnose_history(const struct stats_copy *process, diagnosis_listener *say,
 	if (!parts)
 		return;
 	for (size_t i = 0; i < process->count; i++)
-		if (process->entries[i].use == ENTRY_NOTE &&
+		if (process->entries[i].use == ENTRY_LOG_PART &&
 		    process->entries[i].kind <= EXPLAIN_MISUSE)
 			parts[count++] = &process->entries[i];
 	qsort(parts, count, sizeof(*parts), compare_parts);
 	for (size_t i = 0; i < count; i++)
 		if (assemble(&parts[i], count - i, text))
-			report_note(parts[i], text, say, context);
+			report_note(parts[i], text, listener, context);
 	free(parts);
 }
 
-void diagnose(const struct stats_copy *process, diagnosis_listener *say, void *context)
+void diagnose(const struct stats_copy *process, diagnosis_listener *listener, void *context)
 {
-	diagnose_history(process, say, context);
-	diagnose_waits(process, say, context);
+	diagnose_history(process, listener, context);
+	diagnose_waits(process, listener, context);
 }
 
 bool stats_was_notified(const struct stats_header *header, uint64_t since_ns)

@@ -30,11 +30,12 @@ typedef void diagnosis_listener(const struct diagnosis *diagnosis, void *context
 extern const char *const explanation_kind_names[EXPLAIN_KIND_COUNT];
 
 /* Reports past errors, oldest first, and then what the process waits for or was waiting for. */
-void diagnose(const struct stats_copy *process, diagnosis_listener *say, void *context);
+void diagnose(const struct stats_copy *process, diagnosis_listener *listener, void *context);
 
 /* The two halves of diagnose(). */
-void diagnose_history(const struct stats_copy *process, diagnosis_listener *say, void *context);
-void diagnose_waits(const struct stats_copy *process, diagnosis_listener *say, void *context);
+void diagnose_history(const struct stats_copy *process, diagnosis_listener *listener,
+                      void *context);
+void diagnose_waits(const struct stats_copy *process, diagnosis_listener *listener, void *context);
 
 /* Whether an error WC, a failed verb or an event has notified the program since that time. */
 bool stats_was_notified(const struct stats_header *header, uint64_t since_ns);

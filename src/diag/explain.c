@@ -80,7 +80,7 @@ static const char *usual_reason(int error)
 }
 
 /* These errors are normal results: there is no event yet, or no GID at that index. */
-static bool is_only_an_answer(int error)
+static bool is_normal_result(int error)
 {
 	return error == EAGAIN || error == EINTR || error == ENODATA;
 }
@@ -93,7 +93,7 @@ void explain_failed_verb(const char *function, int error)
 	const char *verb = function;
 
 	call.error = 0;
-	if (!has_reason && (is_repeat || is_only_an_answer(error)))
+	if (!has_reason && (is_repeat || is_normal_result(error)))
 		return;
 	call.reported_by = function;
 	call.reported_error = error;

@@ -46,7 +46,7 @@ enum entry_type {
 	ENTRY_OBJECT_SUM, /* the totals of destroyed ones past STATS_MAX_LISTED */
 	ENTRY_CQ,
 	ENTRY_WAIT,
-	ENTRY_NOTE, /* one part of a message in the diagnostic log */
+	ENTRY_LOG_PART, /* one part of a message in the diagnostic log */
 	ENTRY_LISTENER,
 	ENTRY_EVENT,
 	ENTRY_EVENT_SUM,

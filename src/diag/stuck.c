@@ -33,7 +33,7 @@ struct queue {
 
 struct analysis {
 	const struct stats_copy *process;
-	diagnosis_listener *say;
+	diagnosis_listener *listener;
 	void *context;
 	struct queue *queues;
 	size_t queue_count;
@@ -64,7 +64,7 @@ report_wait(struct analysis *analysis, struct wait wait, const char *format, ...
 	(void)vsnprintf(message, sizeof(message), format, arguments);
 	va_end(arguments);
 	analysis->reported++;
-	analysis->say(
+	analysis->listener(
 		&(struct diagnosis){ .kind = wait.kind,
 	                             .message = message,
 	                             .count = 1,
@@ -314,9 +314,9 @@ static void examine_wait(struct analysis *analysis, const struct stats_entry *en
 	}
 }
 
-void diagnose_waits(const struct stats_copy *process, diagnosis_listener *say, void *context)
+void diagnose_waits(const struct stats_copy *process, diagnosis_listener *listener, void *context)
 {
-	struct analysis analysis = { .process = process, .say = say, .context = context };
+	struct analysis analysis = { .process = process, .listener = listener, .context = context };
 
 	analysis.queues = malloc((process->count + 1) * sizeof(*analysis.queues));
 	if (!analysis.queues)
