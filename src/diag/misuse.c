@@ -75,16 +75,6 @@ void misuse_here(enum misuse_type type, struct misuse_site earlier, const char *
 	va_end(arguments);
 }
 
-void misuse_report(const struct misuse *misuse)
-{
-	misuse_at(MISUSE_OBJECTS_LEFT, misuse->places[0], misuse->places[1], "%s", misuse->message);
-}
-
-void misuse_report_here(const char *message, struct misuse_site earlier, const char *caption)
-{
-	misuse_here(MISUSE_OBJECTS_LEFT, earlier, caption, "%s", message);
-}
-
 __attribute__((format(printf, 3, 0))) static void
 report_call(enum misuse_type type, const char *suffix, const char *format, va_list arguments)
 {

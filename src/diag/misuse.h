@@ -37,10 +37,6 @@ EXPLAINS(4)
 void misuse_here(enum misuse_type type, struct misuse_site earlier, const char *caption,
                  const char *format, ...);
 
-/* These two report MISUSE_OBJECTS_LEFT. */
-void misuse_report(const struct misuse *misuse);
-void misuse_report_here(const char *message, struct misuse_site earlier, const char *caption);
-
 /*
  * These three are for a misuse that fails with rdma-core too. Each reports it with the caller's
  * stack, with or without --check. Call them with no lock held. Only misuse_warn() returns.

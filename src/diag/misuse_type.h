@@ -22,6 +22,7 @@
 	X(MISUSE_MTU_MISMATCH, "mtu-mismatch", true)                      \
 	X(MISUSE_READ_DEPTH_EXCEEDED, "read-depth-exceeded", true)        \
 	X(MISUSE_LATE_RECEIVE, "late-receive", true)                      \
+	X(MISUSE_LEAK_PER_CONNECTION, "leak-per-connection", true)        \
 	X(MISUSE_SEND_BUFFER_REUSED, "send-buffer-reused", false)         \
 	X(MISUSE_RECEIVE_BUFFER_CHANGED, "receive-buffer-changed", false) \
 	X(MISUSE_BUFFER_UNMAPPED, "buffer-unmapped", false)               \

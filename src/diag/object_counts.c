@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "diag/leaks.h"
 #include "diag/stats.h"
 #include "os/fork.h"
 #include "os/handover.h"
@@ -15,6 +16,9 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct object_count counts[OBJECT_TYPE_COUNT];
 static struct list traced = { &traced, &traced }; /* the entries that have a stack */
+/* QPs that are destroyed with none created in between count as one connection. */
+static uint64_t ended_connections;
+static bool has_new_qp;
 
 static struct {
 	struct object_count counts[OBJECT_TYPE_COUNT];
@@ -45,6 +49,8 @@ void object_counts_add(struct counted_object *entry, enum object_type type)
 	pthread_mutex_lock(&lock);
 	if (entry->creation)
 		list_append(&traced, &entry->link);
+	entry->ended_connections = ended_connections;
+	has_new_qp |= type == OBJECT_QP;
 	counts[type].live++;
 	publish_and_unlock();
 }
@@ -58,6 +64,12 @@ static void uncount(struct counted_object *entry, bool is_abandoned)
 	counts[entry->type].live--;
 	counts[entry->type].exempt -= entry->is_exempt;
 	counts[entry->type].abandoned += is_abandoned && !entry->is_exempt;
+	if (is_abandoned && entry->creation && !entry->is_exempt)
+		leaks_add(entry);
+	if (entry->type == OBJECT_QP) {
+		ended_connections += has_new_qp;
+		has_new_qp = false;
+	}
 	publish_and_unlock();
 	free(entry->creation);
 	*entry = (struct counted_object){ 0 };
@@ -70,15 +82,10 @@ void object_counts_remove(struct counted_object *entry)
 
 void object_counts_abandon(struct counted_object *entry)
 {
-	char message[MESSAGE_SIZE];
-
-	if (entry->creation && !entry->is_exempt) {
-		(void)snprintf(message, sizeof(message),
-		               "%s was never destroyed, and its device is being closed",
-		               object_type_names[entry->type].one);
-		misuse_report_here(message, (struct misuse_site){ "created", entry->creation },
-		                   "closed");
-	}
+	if (entry->creation && !entry->is_exempt)
+		misuse_here(MISUSE_OBJECTS_LEFT, (struct misuse_site){ "created", entry->creation },
+		            "closed", "%s was never destroyed, and its device is being closed",
+		            object_type_names[entry->type].one);
 	uncount(entry, true);
 }
 
@@ -116,6 +123,7 @@ struct leftovers {
 	unsigned group_count;
 	unsigned by_type[OBJECT_TYPE_COUNT];
 	struct stack newest;
+	bool has_closed_all; /* no QP is left, so no object serves an open connection */
 };
 
 static void gather_leftovers(struct leftovers *left)
@@ -130,6 +138,7 @@ static void gather_leftovers(struct leftovers *left)
 
 		if (entry->is_exempt)
 			continue;
+		leaks_add(entry);
 		left->by_type[entry->type]++;
 		left->newest = *entry->creation;
 		while (i < left->group_count && !is_like(&left->groups[i], entry))
@@ -140,6 +149,7 @@ static void gather_leftovers(struct leftovers *left)
 		if (i < left->group_count)
 			left->groups[i].count++;
 	}
+	left->has_closed_all = !counts[OBJECT_QP].live && !counts[OBJECT_QP].abandoned;
 	pthread_mutex_unlock(&lock);
 }
 
@@ -153,7 +163,8 @@ static void report_group(const struct leftover *group)
 	else
 		(void)snprintf(message, sizeof(message), "%u %s are left at exit", group->count,
 		               name->many);
-	misuse_report_here(message, (struct misuse_site){ "created", &group->creation }, "exited");
+	misuse_here(MISUSE_OBJECTS_LEFT, (struct misuse_site){ "created", &group->creation },
+	            "exited", "%s", message);
 }
 
 /* A program that frees nothing would otherwise get pages of stacks. */
@@ -174,8 +185,9 @@ static void report_sum(const struct leftovers *left)
 			               object_type_names[type].many);
 		separator = left->by_type[type] ? "," : separator;
 	}
-	misuse_report(
-		&(struct misuse){ message, { { "created, the newest of them,", &left->newest } } });
+	misuse_at(MISUSE_OBJECTS_LEFT,
+	          (struct misuse_site){ "created, the newest of them,", &left->newest },
+	          (struct misuse_site){ 0 }, "%s", message);
 }
 
 static void report_leftovers(int status, void *unused)
@@ -187,12 +199,14 @@ static void report_leftovers(int status, void *unused)
 		report_sum(&left);
 	for (unsigned i = 0; left.group_count <= MAX_LISTED_GROUPS && i < left.group_count; i++)
 		report_group(&left.groups[i]);
+	if (left.has_closed_all)
+		leaks_report(ended_connections);
 }
 
 /* An exit handler that is registered now runs after all destructors, which may yet free objects. */
 __attribute__((destructor)) static void before_exit(void)
 {
-	if (!list_is_empty(&traced) && !handover_is_likely())
+	if ((!list_is_empty(&traced) || leaks_exist()) && !handover_is_likely())
 		on_exit(report_leftovers, NULL);
 }
 
@@ -208,6 +222,7 @@ static void disown(void)
 	parents.traced = traced;
 	memset(counts, 0, sizeof(counts));
 	list_init(&traced);
+	leaks_forget();
 }
 
 static void take_over(void)

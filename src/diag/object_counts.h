@@ -11,7 +11,8 @@ struct counted_object {
 	enum object_type type;
 	bool is_counted;
 	bool is_exempt;
-	struct stack *creation; /* under --check */
+	struct stack *creation;     /* under --check */
+	uint64_t ended_connections; /* of the process, when the object was created */
 };
 
 /* Call this when the object is returned to the program. */

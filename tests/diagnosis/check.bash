@@ -87,6 +87,13 @@ test_objects_left_behind() {
 	has_types objects-left
 }
 
+test_a_leak_that_grows_with_each_connection() {
+	finds leak-with-each-connection '[0-9]+' '8 .* from 8 connections were never' 'leak: register'
+	has_types 'destroy-busy leak-per-connection! objects-left'
+	finds fill-a-cache '[0-9]+' 'never destroyed'
+	has_types 'destroy-busy objects-left'
+}
+
 test_what_only_looks_wrong_passes() {
 	is_silent_on mistake only-look-like-misuse
 	is_silent_on mistake close-in-a-destructor

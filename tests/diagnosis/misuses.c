@@ -292,6 +292,27 @@ static void leave_objects(struct fixture *f)
 	exit(0); /* leave: exit */
 }
 
+/* Of eight connections, the first `leaking` each leave a region behind. */
+static void reconnect(struct fixture *f, int leaking)
+{
+	for (int i = 0; i < 8; i++) {
+		struct ibv_mr *mr = map_region(f, PAGE, ALL_ACCESS); /* leak: register */
+
+		REQUIRE(!ibv_destroy_qp(f->a.qp) && (i < leaking || !ibv_dereg_mr(mr)));
+		f->a.qp = create_qp(f, f->a.cq, IBV_QPT_RC, NULL);
+	}
+}
+
+static void leak_with_each_connection(struct fixture *f)
+{
+	reconnect(f, 8);
+}
+
+static void fill_a_cache(struct fixture *f)
+{
+	reconnect(f, 3);
+}
+
 static void close_over_objects(struct fixture *f)
 {
 	REQUIRE(ibv_alloc_pd(f->context));
@@ -374,6 +395,8 @@ const struct mistake misuses[] = {
 	{ "small-cq", small_cq },
 	{ "destroy-in-wrong-order", destroy_in_wrong_order },
 	{ "leave-objects", leave_objects },
+	{ "leak-with-each-connection", leak_with_each_connection },
+	{ "fill-a-cache", fill_a_cache },
 	{ "close-over-objects", close_over_objects },
 	{ "only-look-like-misuse", only_look_like_misuse },
 	{ "close-in-a-destructor", close_in_a_destructor },

@@ -1,0 +1,71 @@
+/* Groups the objects that were never destroyed by call site. See leaks.h. */
+#include "diag/leaks.h"
+
+#include <string.h>
+
+enum {
+	MAX_SITES = 64,
+	MIN_CONNECTIONS = 3,
+};
+
+struct leak {
+	enum object_type type;
+	unsigned objects;
+	unsigned connections; /* how many values of `ended_connections` its objects have */
+	uint64_t last_ended_connections;
+	struct stack creation;
+};
+
+static struct leak leaks[MAX_SITES];
+static unsigned leak_count;
+
+static bool is_from(const struct leak *leak, const struct counted_object *entry)
+{
+	return leak->type == entry->type && leak->creation.depth == entry->creation->depth &&
+	       memcmp(leak->creation.addresses, entry->creation->addresses,
+	              entry->creation->depth * sizeof(uintptr_t)) == 0;
+}
+
+void leaks_add(const struct counted_object *entry)
+{
+	struct leak *leak = leaks;
+
+	while (leak != leaks + leak_count && !is_from(leak, entry))
+		leak++;
+	if (leak == leaks + MAX_SITES)
+		return;
+	if (leak == leaks + leak_count) {
+		*leak = (struct leak){ .type = entry->type, .creation = *entry->creation };
+		leak_count++;
+	}
+	leak->connections +=
+		!leak->objects || leak->last_ended_connections != entry->ended_connections;
+	leak->last_ended_connections = entry->ended_connections;
+	leak->objects++;
+}
+
+bool leaks_exist(void)
+{
+	return leak_count > 0;
+}
+
+void leaks_report(uint64_t ended_connections)
+{
+	for (const struct leak *leak = leaks; leak != leaks + leak_count; leak++) {
+		/* A cache or a pool grows with only some connections, and then stops. */
+		if (leak->connections < MIN_CONNECTIONS ||
+		    leak->connections <= ended_connections / 2)
+			continue;
+		misuse_at(MISUSE_LEAK_PER_CONNECTION,
+		          (struct misuse_site){ "the objects were created", &leak->creation },
+		          (struct misuse_site){ 0 },
+		          "a leak grows with each connection: %u %s from %u connections were never "
+		          "destroyed",
+		          leak->objects, object_type_names[leak->type].many, leak->connections);
+	}
+}
+
+void leaks_forget(void)
+{
+	leak_count = 0;
+}
