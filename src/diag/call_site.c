@@ -1,3 +1,7 @@
+/*
+ * Decides whether a stack matches a rule's `site=`, and caches the answers. A role identifies a
+ * process across runs; see call_site.h.
+ */
 #include "diag/call_site.h"
 
 #include <ctype.h>
@@ -31,7 +35,7 @@ struct answer {
 };
 
 static _Atomic uint64_t forks;
-static uint64_t lineage;
+static uint64_t lineage;                        /* a hash of which forks led to this process */
 static _Atomic uint64_t roles[ROLE_KIND_COUNT]; /* 0 until they are needed */
 static void *answers;
 static pthread_mutex_t answers_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -183,7 +187,8 @@ static bool add_answer(const struct fault_rule *rule, const struct stack *stack)
 	                                         rule->site_hash == site_hash(stack, ROLE_LOOSE)
 	                               : ask_command(rule->site, stack);
 
-	*kept = (struct answer){ key_of(rule, stack), matches ? SITE_HERE : SITE_ELSEWHERE };
+	*kept = (struct answer){ .key = key_of(rule, stack),
+		                 .answer = matches ? SITE_HERE : SITE_ELSEWHERE };
 	pthread_mutex_lock(&answers_lock);
 
 	bool is_kept = tsearch(kept, &answers, compare_keys);

@@ -1,4 +1,7 @@
-/* Stores the diagnostic log's messages as notes in the stats file. */
+/*
+ * Stores the diagnostic log's messages in the stats file. A stored message is a note, and takes one
+ * entry for each of its parts.
+ */
 #include "diag/diag_log.h"
 
 #include <unistd.h>
@@ -140,6 +143,9 @@ static void after_fork_in_child(void)
 	pthread_mutex_init(&lock, NULL);
 }
 
+/*
+ * A forked child starts an empty log, and gets the parent's back if it takes over (see os/fork.h).
+ */
 static void disown(void)
 {
 	if (!diag_log.serial && !parents.serial)
