@@ -1,8 +1,8 @@
 /*
- * A thread watches the asynchronous events, and tries again when the call fails. Once hardware has
- * died it fails for ever, and the thread is never joined. Only --strict shows it. After
- * NVIDIA/nccl#230.
+ * A thread watches the asynchronous events. Once the device has died, it waits for the call to fail
+ * with an error. On Linux the queue only stays empty, so the thread is never joined.
  */
+#include <errno.h>
 #include <poll.h>
 #include <pthread.h>
 #include <unistd.h>
@@ -19,15 +19,17 @@ static void *watch_events(void *argument)
 	struct ibv_async_event event;
 
 	while (poll(both, 2, -1) > 0 && both[0].revents) {
-		if (ibv_get_async_event(context, &event)) {
-#ifdef FIXED
+		if (ibv_get_async_event(context, &event))
 			break;
-#else
-			continue;
-#endif
-		}
 		printf("event: %s\n", ibv_event_type_str(event.event_type));
 		ibv_ack_async_event(&event);
+		if (event.event_type != IBV_EVENT_DEVICE_FATAL)
+			continue;
+#ifndef FIXED
+		while (ibv_get_async_event(context, &event) && errno == EAGAIN)
+			;
+#endif
+		break;
 	}
 	return NULL;
 }

@@ -71,6 +71,7 @@ static int create_queues(struct cm_agent *agent)
 	};
 
 	agent->cq.on_completion = on_completion;
+	agent->cq.is_gsi = true;
 	agent->gsi.on_notice = on_notice;
 
 	int error = drv_cq_create(agent->pd.device, &agent->cq, AGENT_SENDS + AGENT_RECEIVES);

@@ -92,13 +92,14 @@ static void start_timer(struct cm_connection *connection, uint64_t due_ns)
 /*
  * Retries a request that found no listener, because perftest and qperf start their client before
  * they listen. On hardware they win that race, since creating a QP takes milliseconds. Here it
- * takes less time than waking the server does.
+ * takes less time than waking the server does. Linux does not retry, so neither does a strict
+ * device.
  */
 bool cm_await_listener(struct cm_connection *connection)
 {
 	if (connection->awaits_listener)
 		return true;
-	if (connection->listener_waits == LISTENER_WAITS)
+	if (connection->listener_waits == LISTENER_WAITS || cm_device(connection->cm)->strict)
 		return false;
 	connection->awaits_listener = true;
 	connection->sent_ns = connection->cm->now_ns;

@@ -272,6 +272,20 @@ static bool backlog_is_due(const struct drv_cq *cq)
 	       (cq->held.queue && (cq->held.fails || cq->arm == DRV_ARMED_FOR_ANY));
 }
 
+/*
+ * ibv_req_notify_cq(3) promises an event only for a new completion, so a strict device is armed at
+ * the end of the CQ. An arm that widens one in force keeps its index, which may be about to fire.
+ */
+static void arm_for_new_entries(struct drv_cq *cq, enum drv_arm before)
+{
+	uint32_t head = load_relaxed(&cq->head);
+	uint32_t index = (int32_t)(cq->doorbell_index - head) > 0 ? cq->doorbell_index : head;
+
+	while (before == DRV_UNARMED && drv_cq_entry_state(cq, index) == HW_ENTRY_NEW)
+		index++;
+	ring_doorbell(cq, index, cq->arm == DRV_ARMED_FOR_SOLICITED, HW_DOORBELL_ARM);
+}
+
 void drv_cq_arm(struct drv_cq *cq, bool solicited_only)
 {
 	lock_acquire(&cq->lock);
@@ -282,13 +296,16 @@ void drv_cq_arm(struct drv_cq *cq, bool solicited_only)
 		set_arm(cq, solicited_only ? DRV_ARMED_FOR_SOLICITED : DRV_ARMED_FOR_ANY);
 
 	/* A dead device raises no event for the CQEs that it left behind, either. */
-	bool is_due = backlog_is_due(cq) ||
-	              (drv_refuses_posts(cq->device) && drv_cq_may_have_completions(cq));
+	bool is_strict = cq->device->strict && !cq->is_gsi;
+	bool is_due = !is_strict && (backlog_is_due(cq) || (drv_refuses_posts(cq->device) &&
+	                                                    drv_cq_may_have_completions(cq)));
 
 	/*
 	 * Do not repeat an arm that is still in force, because the device may not have seen it yet.
 	 */
-	if (!is_due && cq->arm != before)
+	if (is_strict && cq->arm != before)
+		arm_for_new_entries(cq, before);
+	else if (!is_due && cq->arm != before)
 		arm_device(cq);
 	lock_release(&cq->lock);
 	if (is_due)

@@ -39,6 +39,7 @@ struct drv_cq {
 	void (*on_event)(struct drv_cq *cq, enum ibv_event_type event);
 	struct drv_pd *pd; /* only for its allocator */
 	bool stamps_time;
+	bool is_gsi; /* --strict does not change how it is armed */
 	struct cq_counters *counters;
 
 	struct drv_device *device;

@@ -76,7 +76,7 @@ static int check_region(void *address, size_t length, uint64_t iova, uint32_t ac
 	return 0;
 }
 
-static int pin_region(struct hw_create_mr *request)
+static int pin_region(const struct drv_device *device, struct hw_create_mr *request)
 {
 	bool writes = lets_device_write(request->access);
 	void *address = request->memory.address;
@@ -85,6 +85,9 @@ static int pin_region(struct hw_create_mr *request)
 		return REFUSAL(EFAULT, "the %zu bytes at %p are not all mapped and %s",
 		               (size_t)request->length, address,
 		               writes ? "writable, as that access needs" : "readable");
+	if (writes && device->strict && mapping_shares_disk_file(address, request->length))
+		return REFUSAL(EFAULT, "under --strict, as since Linux 6.5, a shared mapping of a "
+		                       "file on a disk cannot be registered for writing");
 	request->memory.pin = pin_create(address, request->length, writes);
 	return request->memory.pin ? 0 : ENOMEM;
 }
@@ -131,7 +134,7 @@ int drv_mr_create(struct drv_pd *pd, struct drv_mr *mr, void *address, size_t le
 	int error = describe_region(pd, &request, address, length, iova, access);
 
 	if (!error)
-		error = pin_region(&request);
+		error = pin_region(pd->device, &request);
 	if (!error)
 		error = create_key(pd, mr, request);
 	if (error) {
@@ -155,7 +158,7 @@ int drv_mr_modify(struct drv_pd *pd, struct drv_mr *mr, void *address, size_t le
 		describe_region(pd, request, address ? address : old.address, length, iova, access);
 
 	if (!error && !keeps_pin)
-		error = pin_region(request);
+		error = pin_region(pd->device, request);
 	if (error)
 		return error;
 	if (keeps_pin)

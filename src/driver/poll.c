@@ -298,6 +298,10 @@ static enum hw_entry_state take_cqes(struct drv_cq *cq, struct wc_array *wcs)
 static void poison_undefined_fields(struct ibv_wc *wc, const struct ibv_wc *end)
 {
 	for (; wc != end; wc++) {
+		/* mlx5 gives no length for a WR that brought no data. */
+		if (!(wc->opcode & IBV_WC_RECV) && wc->opcode != IBV_WC_RDMA_READ &&
+		    wc->opcode != IBV_WC_COMP_SWAP && wc->opcode != IBV_WC_FETCH_ADD)
+			wc->byte_len = 0x5adbad5a;
 		if (wc->status == IBV_WC_SUCCESS)
 			continue;
 		wc->opcode = wc->opcode & IBV_WC_RECV ? IBV_WC_SEND : IBV_WC_RECV;

@@ -17,6 +17,7 @@
 
 enum hw_opcode {
 	HW_QUERY_PORT,
+	HW_FIND_ADDRESS, /* EHOSTUNREACH if no port has that GID */
 	HW_CREATE_EQ,
 	HW_CREATE_CQ,
 	HW_RESIZE_CQ,
@@ -46,8 +47,7 @@ enum hw_opcode {
 	 * GSI QP.
 	 */
 	HW_SET_LISTENER,
-	HW_FIND_ADDRESS, /* EHOSTUNREACH if no port has that GID */
-	HW_WATCH_PEER,   /* asks for HW_EQE_PEER_LEFT when the peer's process ends */
+	HW_WATCH_PEER, /* asks for HW_EQE_PEER_LEFT when the peer's process ends */
 	HW_QUERY_PEER,
 	HW_SET_EXIT_MAD, /* `id` is 0 for a new exit MAD, and the device fills it in */
 };

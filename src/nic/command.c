@@ -54,6 +54,8 @@ int nic_execute(struct nic *nic, struct hw_command *command)
 		if (nic->port.lacks_addresses)
 			memset(command->port_status->gids, 0, sizeof(nic->port.gids));
 		return 0;
+	case HW_FIND_ADDRESS:
+		return nic->link->cm_ops->reaches(nic->link, &command->peer.gid) ? 0 : EHOSTUNREACH;
 	case HW_CREATE_EQ:
 		return nic_eq_create(nic, command->id, &command->create_eq);
 	case HW_CREATE_CQ:
@@ -87,7 +89,6 @@ int nic_execute(struct nic *nic, struct hw_command *command)
 	case HW_DESTROY_QP:
 		return execute_on_qp(nic, command);
 	case HW_SET_LISTENER:
-	case HW_FIND_ADDRESS:
 	case HW_SET_EXIT_MAD:
 	case HW_WATCH_PEER:
 	case HW_QUERY_PEER:

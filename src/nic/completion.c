@@ -122,8 +122,27 @@ static uint64_t take_injected_delay(struct nic_cq_user *user)
 }
 
 /*
- * Half of the CQEs are not delayed, so that a program sees any two queues complete in both orders.
+ * A strict device gathers a CQ's completions, and writes them in one burst. Half of the CQEs start
+ * a burst, and most join one that is gathering. The others go at once, so that a program sees any
+ * two queues complete in both orders.
  */
+static bool joins_burst(const struct nic_cq_user *user)
+{
+	struct nic *nic = user->qp->nic;
+
+	return nic->faults->options.strict && !user->qp->is_gsi &&
+	       random_below(&nic->random, user->cq->burst_ns > nic_now_ns(nic) ? 8 : 2);
+}
+
+static uint64_t next_burst_ns(struct nic_cq *cq)
+{
+	uint64_t now_ns = nic_now_ns(cq->nic);
+
+	if (cq->burst_ns <= now_ns)
+		cq->burst_ns = now_ns + random_below(&cq->nic->random, MAX_CQE_DELAY_NS);
+	return cq->burst_ns;
+}
+
 bool nic_complete_with_faults(struct nic_cq_user *user, const struct nic_completion *completion)
 {
 	struct nic *nic = user->qp->nic;
@@ -137,16 +156,14 @@ bool nic_complete_with_faults(struct nic_cq_user *user, const struct nic_complet
 
 	uint64_t injected_ns = take_injected_delay(user);
 
-	if (injected_ns || !list_is_empty(&user->late) ||
-	    (nic->faults->options.strict && !user->qp->is_gsi && random_below(&nic->random, 2)))
+	if (injected_ns || !list_is_empty(&user->late) || joins_burst(user))
 		late = malloc(sizeof(*late));
 	if (!late) {
 		nic_write_delayed_cqes(user);
 		write_after_spurious(user, completion);
 		return true;
 	}
-	late->due_ns = nic_now_ns(nic) +
-	               (injected_ns ? injected_ns : random_below(&nic->random, MAX_CQE_DELAY_NS));
+	late->due_ns = injected_ns ? nic_now_ns(nic) + injected_ns : next_burst_ns(user->cq);
 	late->completion = *completion;
 	list_init(&late->link);
 	list_append(&user->late, &late->link);

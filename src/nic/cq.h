@@ -24,6 +24,8 @@ struct nic_cq {
 	struct list link;       /* on the device's unpublished list */
 	struct list users;      /* struct nic_cq_user */
 
+	uint64_t burst_ns; /* when a strict device writes the CQEs that it is delaying */
+
 	bool armed;
 	bool solicited_only;
 	uint32_t arm_index;

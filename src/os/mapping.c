@@ -89,6 +89,23 @@ static bool is_listed(struct range pages, bool writable)
 	return pages.start >= pages.end;
 }
 
+/* File systems in memory, such as tmpfs and hugetlbfs, have major number 0. */
+bool mapping_shares_disk_file(void *address, size_t length)
+{
+	uintptr_t start = (uintptr_t)address;
+	struct mapping_reader reader;
+	struct mapping mapping;
+	bool is_found = false;
+
+	if (!mapping_reader_open(&reader))
+		return false;
+	while (!is_found && mapping_reader_next(&reader, &mapping) &&
+	       mapping.range.start < start + length)
+		is_found = mapping.range.end > start && mapping.is_shared && major(mapping.device);
+	mapping_reader_close(&reader);
+	return is_found;
+}
+
 static bool populate(uintptr_t start, size_t length, bool writable)
 {
 	return syscall(SYS_madvise, start, length,

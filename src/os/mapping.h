@@ -39,6 +39,12 @@ void mapping_reader_close(struct mapping_reader *reader);
  */
 int mapping_check(void *address, size_t length, bool writable);
 
+/*
+ * Whether part of the range is a shared mapping of a file on a block device. Returns false if the
+ * mappings cannot be read.
+ */
+bool mapping_shares_disk_file(void *address, size_t length);
+
 static inline uintptr_t page_floor(uintptr_t address)
 {
 	return address & -(uintptr_t)getpagesize();

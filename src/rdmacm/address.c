@@ -1,8 +1,10 @@
 /* Binding an id, and resolving its peer's address and the route there. */
 #include <arpa/inet.h>
 
+#include "fault/points.h"
 #include "hw/mtu.h"
 #include "os/log.h"
+#include "os/privilege.h"
 #include "rdmacm/event.h"
 #include "rdmacm/locate.h"
 #include "runtime/rules.h"
@@ -66,8 +68,23 @@ unsigned rcm_id_wildcard(const struct rcm_id *id, const struct gid *address)
 	return gid_is_ipv4(address) ? PORT_IPV4 : PORT_IPV6 | (id->is_ipv6_only ? 0 : PORT_IPV4);
 }
 
+static bool is_strict(void)
+{
+	return settings_of_process()->strict;
+}
+
+/* Linux's lookups outlast a brief outage, so a port that will come up by itself fails none. */
+static bool lookups_time_out(const struct device_spec *spec)
+{
+	return is_strict() && faults_conditions(process_faults(), spec).port_down_for_good;
+}
+
 static int take_port(struct rcm_id *id, const struct ip_address *ip)
 {
+	if (is_strict() && ip->port && ip->port < IPPORT_RESERVED &&
+	    !privilege_is_held(CAP_NET_BIND_SERVICE))
+		return REFUSAL(EACCES, "under --strict, a port below %d needs CAP_NET_BIND_SERVICE",
+		               IPPORT_RESERVED);
 	id->binding = (struct port_binding){
 		.space = (uint16_t)id->rdma.ps,
 		.port = ip->port,
@@ -181,8 +198,10 @@ static int choose_path(struct rcm_id *id)
 		return ENODEV;
 	if (!is_local && !cm_reaches(device->cm, &path->remote.gid)) {
 		hint_at_listen(&path->remote.address);
-		return EHOSTUNREACH;
+		return is_strict() ? ENETUNREACH : EHOSTUNREACH;
 	}
+	if (lookups_time_out(device->spec))
+		return ETIMEDOUT;
 	if (!id->device) {
 		path->local.address = is_local ? path->remote.address : local.gid;
 		rcm_id_attach(id, device);
@@ -241,6 +260,9 @@ static int resolve_address(struct rcm_id *id, const struct sockaddr *source,
 	                                       : ip_loopback_like(&remote.address);
 	error = gid_is_multicast(&id->path.remote.address) ? choose_path_to_group(id)
 	                                                   : choose_path(id);
+	/* Linux fails the call itself if it has no route. */
+	if (error == ENETUNREACH)
+		return error;
 	if (!error) {
 		id->state = ID_ADDRESS_RESOLVED;
 		id->binding.address = id->path.local.address;
@@ -270,6 +292,10 @@ static int resolve_route(struct rcm_id *id, int timeout_ms)
 	if (id->state != ID_ADDRESS_RESOLVED)
 		return REFUSAL(EINVAL, "the id must have had RDMA_CM_EVENT_ADDR_RESOLVED, and gets "
 		                       "only one route");
+	if (lookups_time_out(id->device->spec)) {
+		rcm_raise(id, RDMA_CM_EVENT_ROUTE_ERROR, -ETIMEDOUT);
+		return 0;
+	}
 	id->path.flow_label = random_below(&rcm.random, FLOW_LABELS);
 	id->path.traffic_class = id->type_of_service;
 	id->path.hop_limit = HOP_LIMIT;

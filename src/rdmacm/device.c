@@ -42,6 +42,9 @@ static void on_address_change(struct cm *cm)
 {
 	struct rcm_device *device = cm->owner;
 
+	/* Linux raises this event only when a bond fails over. */
+	if (driver_of(device)->strict)
+		return;
 	list_for_each(node, &device->ids)
 		rcm_raise(id_in_list(node), RDMA_CM_EVENT_ADDR_CHANGE, 0);
 }

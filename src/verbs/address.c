@@ -5,6 +5,7 @@
 #include "ib/checksum.h"
 #include "ib/grh.h"
 #include "verbs/entry.h"
+#include "verbs/strict.h"
 
 struct sn_ah {
 	struct sn_object object;
@@ -34,8 +35,12 @@ EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 	if (!ah)
 		return NULL;
 	ah->drv.ibv = (struct ibv_ah){ .context = pd->context, .pd = pd };
-	return object_created(&ah->object, drv_ah_create(&pd_of(pd)->drv, &ah->drv, attr),
-	                      &ah->drv.ibv);
+
+	int error = strict_check_address(context_of(pd->context)->device, attr);
+
+	if (!error)
+		error = drv_ah_create(&pd_of(pd)->drv, &ah->drv, attr);
+	return object_created(&ah->object, error, &ah->drv.ibv);
 }
 
 EXPORT int ibv_destroy_ah(struct ibv_ah *ah)

@@ -10,6 +10,7 @@
 #include "verbs/entry.h"
 #include "verbs/operations.h"
 #include "verbs/raise.h"
+#include "verbs/strict.h"
 
 static const struct ibv_context_ops own_operations = {
 	.poll_cq = verbs_poll_cq,
@@ -95,6 +96,8 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 	error = drv_client_add(context->device, &context->client);
 	if (error)
 		goto close_device;
+	if (context->device->strict)
+		strict_replace_operations(&context->verbs.context.ops);
 	if (stats_start(&stats_path) == 0)
 		(void)snprintf(context->stats_path, sizeof(context->stats_path), "%s", stats_path);
 	inherited_track(context);

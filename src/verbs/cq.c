@@ -142,7 +142,7 @@ struct ibv_cq_ex *verbs_create_cq_ex(struct ibv_context *context, struct ibv_cq_
 
 	if (!cq)
 		return NULL;
-	cq_ex_init(&cq->ex, flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED);
+	cq_ex_init(&cq->ex, init->wc_flags, flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED);
 	return &cq->ex;
 }
 

@@ -3,6 +3,7 @@
  */
 #include "verbs/cq_ex.h"
 
+#include "diag/misuse.h"
 #include "util/clock.h"
 #include "util/lock.h"
 #include "verbs/entry.h"
@@ -109,7 +110,38 @@ static uint64_t read_completion_wallclock_ns(struct ibv_cq_ex *ex)
 	return poll_state->wall_time_ns;
 }
 
-void cq_ex_init(struct ibv_cq_ex *cq, bool is_single_threaded)
+#define ABSENT_READER(type, field, flag)                                        \
+	static type lack_##field(struct ibv_cq_ex *ex)                          \
+	{                                                                       \
+		misuse_crash("ibv_wc_read_" #field                              \
+		             " was called on a CQ whose wc_flags lack " #flag); \
+	}
+
+/* The fields that a CQ has only if `wc_flags` asks for them. */
+#define OPTIONAL_FIELDS(X)                                              \
+	X(uint32_t, byte_len, IBV_WC_EX_WITH_BYTE_LEN)                  \
+	X(__be32, imm_data, IBV_WC_EX_WITH_IMM)                         \
+	X(uint32_t, qp_num, IBV_WC_EX_WITH_QP_NUM)                      \
+	X(uint32_t, src_qp, IBV_WC_EX_WITH_SRC_QP)                      \
+	X(uint32_t, slid, IBV_WC_EX_WITH_SLID)                          \
+	X(uint8_t, sl, IBV_WC_EX_WITH_SL)                               \
+	X(uint8_t, dlid_path_bits, IBV_WC_EX_WITH_DLID_PATH_BITS)       \
+	X(uint64_t, completion_ts, IBV_WC_EX_WITH_COMPLETION_TIMESTAMP) \
+	X(uint64_t, completion_wallclock_ns, IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK)
+
+OPTIONAL_FIELDS(ABSENT_READER)
+
+/* rdma-core's providers leave these readers NULL, so a strict CQ crashes too. */
+static void remove_unrequested_readers(struct ibv_cq_ex *cq, uint64_t wc_flags)
+{
+#define REMOVE(type, field, flag) \
+	if (!(wc_flags & (flag))) \
+		cq->read_##field = lack_##field;
+	OPTIONAL_FIELDS(REMOVE)
+#undef REMOVE
+}
+
+void cq_ex_init(struct ibv_cq_ex *cq, uint64_t wc_flags, bool is_single_threaded)
 {
 	struct poll_state *poll_state = &cq_of_ex(cq)->poll_state;
 
@@ -130,4 +162,6 @@ void cq_ex_init(struct ibv_cq_ex *cq, bool is_single_threaded)
 	cq->read_dlid_path_bits = read_dlid_path_bits;
 	cq->read_completion_ts = read_completion_ts;
 	cq->read_completion_wallclock_ns = read_completion_wallclock_ns;
+	if (cq_of_ex(cq)->drv.device->strict)
+		remove_unrequested_readers(cq, wc_flags);
 }

@@ -17,4 +17,4 @@ struct poll_state {
 	int64_t wall_offset_ns; /* from the device's clock to the wall clock */
 };
 
-void cq_ex_init(struct ibv_cq_ex *cq, bool is_single_threaded);
+void cq_ex_init(struct ibv_cq_ex *cq, uint64_t wc_flags, bool is_single_threaded);

@@ -6,6 +6,7 @@
 #include "verbs/entry.h"
 #include "verbs/operations.h"
 #include "verbs/pause.h"
+#include "verbs/strict.h"
 
 static void on_event(struct drv_qp *drv, enum ibv_event_type event)
 {
@@ -27,7 +28,7 @@ static int destroy_qp(void *qp)
 
 static const int qp_events[] = {
 	IBV_EVENT_QP_FATAL,   IBV_EVENT_QP_REQ_ERR,          IBV_EVENT_QP_ACCESS_ERR,
-	IBV_EVENT_SQ_DRAINED, IBV_EVENT_QP_LAST_WQE_REACHED,
+	IBV_EVENT_SQ_DRAINED, IBV_EVENT_QP_LAST_WQE_REACHED, IBV_EVENT_COMM_EST,
 };
 
 static const struct object_kind qp_kind = {
@@ -221,6 +222,8 @@ EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 
 	int error = enter_on_qp(qp, VERB_MODIFY_QP, mask & IBV_QP_STATE ? attr : NULL);
 
+	if (!error)
+		error = strict_check_modify(qp_of(qp)->drv.device, attr, mask);
 	if (!error)
 		error = drv_qp_modify(&qp_of(qp)->drv, attr, (uint32_t)mask);
 	if (!error && (mask & IBV_QP_STATE))

@@ -39,9 +39,6 @@ static void deliver(struct sn_context *context, struct event_counter *counter, u
 	stats_event(context->device->spec, counter->type, number);
 	explain_async_event(context->device->spec, counter->type, number);
 	event_queue_raise(&context->async, counter);
-	/* On hardware no event follows this one, and further reads fail. */
-	if (counter->type == IBV_EVENT_DEVICE_FATAL && context->device->strict)
-		event_queue_hang_up(&context->async);
 }
 
 static void deliver_soonest(void)

@@ -3,7 +3,7 @@ add_library(cm_support STATIC support/far.c support/side.c)
 target_include_directories(cm_support PUBLIC .)
 target_link_libraries(cm_support PUBLIC faults_support rdmacm)
 
-foreach(name address channel connect crowd datagram endpoint fault peer removal)
+foreach(name address channel connect crowd datagram endpoint fault peer removal strict)
   add_executable(cm_${name} ${name}_test.c)
   target_link_libraries(cm_${name} PRIVATE cm_support)
   add_isolated_test(cm.${name} shadownic run -- cm_${name})

@@ -5,7 +5,7 @@
 declare -A bugs=(
 	[dead_peer]="hang next_completion false"
 	[endless_poll]="hang wait_for_completion true"
-	[event_thread]="hang watch_events true"
+	[event_thread]="hang watch_events false"
 	[full_drain]="hang next_completion false"
 	[half_built]="leak - false"
 	[leaky_reconnect]="leak - false"

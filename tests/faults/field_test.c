@@ -36,7 +36,8 @@ static void *read_events_to_their_end(void *context)
 	require(ibv_get_async_event(context, &event) == 0);
 	assert_int_equal(event.event_type, IBV_EVENT_DEVICE_FATAL);
 	ibv_ack_async_event(&event);
-	require(ibv_get_async_event(context, &event) == -1 && errno == EIO);
+	set_nonblocking(((struct ibv_context *)context)->async_fd);
+	require(ibv_get_async_event(context, &event) == -1 && errno == EAGAIN);
 	return NULL;
 }
 
@@ -49,7 +50,7 @@ static void watch_for_events(struct peer *parent)
 	require(ibv_close_device(context) == 0);
 }
 
-static void event_thread_of_every_process_gets_the_fatal_event_and_then_fails(void **state)
+static void event_thread_of_every_process_gets_the_fatal_event_and_no_other(void **state)
 {
 	configure("SHADOWNIC_STRICT", "1");
 
@@ -409,7 +410,7 @@ int main(int argc, char **argv)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(teardown_after_a_fatal_error_fails_with_eio),
 		cmocka_unit_test(teardown_after_a_fatal_error_succeeds_if_the_variable_allows),
-		cmocka_unit_test(event_thread_of_every_process_gets_the_fatal_event_and_then_fails),
+		cmocka_unit_test(event_thread_of_every_process_gets_the_fatal_event_and_no_other),
 		cmocka_unit_test(receives_never_flush_after_a_disconnect),
 		cmocka_unit_test(qp_on_a_shared_srq_is_destroyed_with_completions_due),
 		cmocka_unit_test(marker_drains_a_qp_on_a_device_with_no_last_wqe_event),

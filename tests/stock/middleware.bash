@@ -26,7 +26,7 @@ test_ucx_lists_both_transports() {
 test_ucx_tag_lat() { kindly_and_strictly check_ucx -t tag_lat; }
 test_ucx_tag_bw() { kindly_and_strictly check_ucx -t tag_bw -s 1000000; }
 test_ucx_put_bw() { kindly_and_strictly check_ucx -t ucp_put_bw; }
-test_ucx_get() { check_ucx -t ucp_get -s 100000; }
+test_ucx_get() { kindly_and_strictly check_ucx -t ucp_get -s 100000; }
 test_ucx_atomics() { check_ucx -t ucp_fadd; }
 test_ucx_over_ud_alone() { UCX_TLS=ud_verbs check_ucx -t tag_bw -s 100000; }
 
@@ -63,8 +63,8 @@ check_mpi() {
 	expect_traffic mpi.json "$1"
 }
 
-test_mpi_over_ucx() { check_mpi 4 1048576 "${over_ucx[@]}"; }
-test_mpi_over_libfabric() { check_mpi 2 1048576 "${over_libfabric[@]}"; }
+test_mpi_over_ucx() { kindly_and_strictly check_mpi 4 1048576 "${over_ucx[@]}"; }
+test_mpi_over_libfabric() { kindly_and_strictly check_mpi 2 1048576 "${over_libfabric[@]}"; }
 test_long_mpi_over_ucx() { check_mpi 8 16777216 "${over_ucx[@]}"; }
 test_long_mpi_over_libfabric() { check_mpi 8 16777216 "${over_libfabric[@]}"; }
 

@@ -22,9 +22,24 @@ check_example() {
 	expect_match client '^data transfers complete'
 }
 
+# perftest and qperf let their client go before they listen (see docs/compatibility.md). Only a client
+# that is not strict waits for the listener, so here --strict is for their server alone.
+server_options=()
+serve_with_options() {
+	local run=("${run[@]}" "${server_options[@]}")
+	serve "$@"
+}
+
+kindly_and_with_a_strict_server() {
+	"$@"
+	echo "Again, with --strict for the server"
+	local server_options=(--strict)
+	"$@"
+}
+
 check_perftest() {
 	choose_perftest_options "$1"
-	serve rdma:18515 "$1" -R "${perftest_options[@]}"
+	serve_with_options rdma:18515 "$1" -R "${perftest_options[@]}"
 	connect "$1" -R "${perftest_options[@]}" 127.0.0.1
 	expect_perftest_result "$1"
 }
@@ -43,7 +58,7 @@ check_fio() {
 # calls rdma_destroy_qp on its listener, which has no QP, and crashes as it does with librdmacm.
 check_qperf() {
 	ulimit -c 0
-	serve 19765 qperf
+	serve_with_options 19765 qperf
 	expect_status 0 timeout 60 "${run[@]}" --report client.json -- qperf 127.0.0.1 -t 1 -cm1 "$@"
 	mv out client
 	expect_text err ""
@@ -60,7 +75,7 @@ test_rdma_server() { kindly_and_strictly check_rdma_server; }
 test_ucmatose() { kindly_and_strictly check_example rdma:7471 ucmatose; }
 test_ucmatose_migrating() { kindly_and_strictly check_example rdma:7471 ucmatose -m -c 20; }
 test_udaddy() { kindly_and_strictly check_example rdma:7174 udaddy; }
-test_write_bw() { kindly_and_strictly check_perftest ib_write_bw; }
+test_write_bw() { kindly_and_with_a_strict_server check_perftest ib_write_bw; }
 test_fio_write() { kindly_and_strictly check_fio write 4; }
 test_fio_read() { is_slow; kindly_and_strictly check_fio read 4; }
 test_fio_send() { is_slow; kindly_and_strictly check_fio send 64; }
@@ -68,7 +83,7 @@ test_fio_send() { is_slow; kindly_and_strictly check_fio send 64; }
 test_qperf() {
 	is_slow
 	check_qperf rc_bw rc_lat rc_rdma_read_bw rc_rdma_write_lat rc_rdma_write_poll_lat
-	local run=("${run[@]}" --strict)
+	local server_options=(--strict)
 	check_qperf rc_lat
 }
 
