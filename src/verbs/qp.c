@@ -198,7 +198,7 @@ static void store_state(struct ibv_qp *qp, enum ibv_qp_state state)
 	__atomic_store_n(&qp->state, state, __ATOMIC_RELAXED);
 }
 
-static void fail_later(void *qp)
+static void move_to_err_later(void *qp)
 {
 	(void)ibv_modify_qp(qp, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_ERR }, IBV_QP_STATE);
 }
@@ -217,8 +217,8 @@ static bool is_teardown(const struct ibv_qp_attr *attr, int mask)
 EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 {
 	if (data_path_is_interrupted() && is_teardown(attr, mask))
-		return status_of(
-			defer_call(attr->qp_state == IBV_QPS_ERR ? fail_later : reset_later, qp));
+		return status_of(defer_call(
+			attr->qp_state == IBV_QPS_ERR ? move_to_err_later : reset_later, qp));
 
 	int error = enter_on_qp(qp, VERB_MODIFY_QP, mask & IBV_QP_STATE ? attr : NULL);
 
