@@ -145,7 +145,8 @@ static void gather_leftovers(struct leftovers *left)
 			i++;
 		if (i == left->group_count && i < ARRAY_SIZE(left->groups))
 			left->groups[left->group_count++] =
-				(struct leftover){ entry->type, 0, *entry->creation };
+				(struct leftover){ .type = entry->type,
+				                   .creation = *entry->creation };
 		if (i < left->group_count)
 			left->groups[i].count++;
 	}
@@ -215,7 +216,10 @@ static void after_fork_in_child(void)
 	pthread_mutex_init(&lock, NULL);
 }
 
-/* The parent's entries are left as they are, and still point at `traced`. */
+/*
+ * A forked child starts with no objects (see os/fork.h). The parent's entries are left as they are,
+ * and still point at `traced`.
+ */
 static void disown(void)
 {
 	memcpy(parents.counts, counts, sizeof(counts));

@@ -1,6 +1,6 @@
 /*
  * The device's side of a CQ. Entries are written as work finishes. They become visible to the
- * driver at the end of the round, when their owner bits are stamped.
+ * driver at the end of the round, when their owner bits are stamped (see round.h and hw/owner.h).
  */
 #pragma once
 

@@ -1,4 +1,4 @@
-/* The state of one function of the device, which all the files in nic/ share. */
+/* The state of one process's instance of the device, which all the files in nic/ share. */
 #pragma once
 
 #include "config/settings.h"
@@ -28,7 +28,7 @@ struct nic_pending_doorbell {
 	void (*answer)(struct nic_pending_doorbell *doorbell);
 };
 
-/* See annex.h. */
+/* An annex runs some of the device's QPs under a lock of its own; see annex.h. */
 struct nic_annexes {
 	struct list busy;
 	struct list spare;
@@ -56,7 +56,7 @@ struct nic {
 	 * Doorbells read the tables without it.
 	 */
 	struct ranked_lock lock;
-	bool halted;
+	bool halted; /* a fault has killed the device */
 	bool is_removed;
 	uint32_t polls;
 	struct list ready;       /* QPs that may have something to send */
@@ -64,9 +64,9 @@ struct nic {
 	struct list unpublished; /* CQs with entries that the driver cannot see yet */
 	struct timer_heap timers;
 	struct list all_qps;
-	struct list stalled;
+	struct list stalled; /* QPs that a fault rule has stalled */
 	struct nic_port port;
-	struct link_path *grantees; /* the paths that have ever had a grant */
+	struct link_path *grantees; /* the paths ever granted direct access (see direct.h) */
 	struct nic_gsi gsi;
 	uint32_t rules_revision; /* of the rule set that was last applied */
 	struct timer rule_timer;
@@ -75,7 +75,7 @@ struct nic {
 	struct nic_keys keys;
 	struct pin_user pin_user;
 	struct nic_groups groups;
-	struct id_pool qpns; /* without their subtype bits */
+	struct id_pool qpns; /* QP numbers, shifted right by HW_SUBTYPE_BITS */
 	struct id_pool cq_ids;
 	struct id_pool srq_ids;
 	struct id_table qps;

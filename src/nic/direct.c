@@ -1,4 +1,8 @@
-/* Offers and revokes grants as the responder, and uses them as the requester. See direct.h. */
+/*
+ * Direct placement, in which a requester copies straight to or from its peer's memory. This file
+ * offers and revokes the permission for that (a grant) as the responder, and uses it as the
+ * requester. See direct.h.
+ */
 #include "nic/direct.h"
 
 #include "nic/completer.h"

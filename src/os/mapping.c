@@ -147,5 +147,8 @@ int mapping_check(void *address, size_t length, bool writable)
 		return EFAULT;
 	if (is_accessible(pages.start, range_length(pages), writable))
 		return 0;
+	/*
+	 * If even an empty range fails, the kernel lacks MADV_POPULATE, so read the list instead.
+	 */
 	return !populate(0, 0, writable) && is_listed(pages, writable) ? 0 : EFAULT;
 }

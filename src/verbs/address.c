@@ -59,6 +59,7 @@ static bool read_header(const void *grh, struct ibv_global_route *route)
 	memcpy(&route->dgid, &source, sizeof(route->dgid));
 	if (grh_is_ipv6(grh)) {
 		memcpy(&first_word, grh, sizeof(first_word));
+		/* The first word is the version (4 bits), traffic class (8) and flow label (20). */
 		route->traffic_class = (uint8_t)(ntohl(first_word) >> 20);
 		route->flow_label = ntohl(first_word) & 0xfffff;
 		return true;

@@ -35,6 +35,7 @@ EXPORT int ibv_get_async_event(struct ibv_context *ibv, struct ibv_async_event *
 	void *source;
 	int type;
 
+	/* Reading an event makes a forked child's copy of the device stale; see os/handover.h. */
 	handover_note_use();
 	if (status_of(check_owned(context)) ||
 	    status_of(enter_data_path(context->device, VERB_GET_ASYNC_EVENT, NULL)) ||

@@ -142,6 +142,10 @@ EXPORT int ibv_close_device(struct ibv_context *ibv)
 
 	struct sn_context *context = context_of(ibv);
 
+	/*
+	 * A forked child may close its parent's context (see inherited.h), and a signal handler may
+	 * have interrupted a post or poll (see deferred.h).
+	 */
 	if (context_is_inherited(context))
 		return inherited_close(context);
 	if (data_path_is_interrupted())

@@ -216,6 +216,9 @@ static bool is_teardown(const struct ibv_qp_attr *attr, int mask)
 
 EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 {
+	/*
+	 * In a signal handler that interrupted a post or poll, move the QP later (see deferred.h).
+	 */
 	if (data_path_is_interrupted() && is_teardown(attr, mask))
 		return status_of(defer_call(
 			attr->qp_state == IBV_QPS_ERR ? move_to_err_later : reset_later, qp));

@@ -43,6 +43,7 @@ static void deliver(struct sn_context *context, struct event_counter *counter, u
 
 static void deliver_soonest(void)
 {
+	/* Wait out a fork, and mark a child's copy of the devices as stale; see os/handover.h. */
 	background_work_begin();
 	pthread_mutex_lock(&lock);
 	if (!list_is_empty(&delayed_events) &&
@@ -103,7 +104,10 @@ static void after_fork_in_child(void)
 	has_thread = false;
 }
 
-/* The parent's events still point at `delayed_events`. */
+/*
+ * A forked child sets its parent's events aside (see os/fork.h). They still point at
+ * `delayed_events`.
+ */
 static void disown(void)
 {
 	parent_events = delayed_events;
