@@ -44,7 +44,7 @@ static uint32_t count_outstanding_reads(struct nic_qp *qp, const struct hw_send_
 
 void nic_check_read_depth(struct nic_qp *qp, const struct hw_send_wqe *wqe, uint32_t limit)
 {
-	if (!limit || !is_checked(qp))
+	if (!is_checked(qp))
 		return;
 
 	bool is_exceeded = count_outstanding_reads(qp, wqe) > limit;

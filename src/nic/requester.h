@@ -78,8 +78,6 @@ struct nic_requester {
 	struct nak_reason nak_reason; /* the peer's, from its last NAK */
 	uint32_t timeout_cause;       /* since the last progress; see ib/timeout_cause.h */
 
-	bool has_dropped_early; /* a request from the peer arrived before RTR */
-
 	/* For check.c. */
 	uint32_t unpolled_reads;
 	uint32_t polled_at_last_read;

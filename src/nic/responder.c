@@ -3,6 +3,7 @@
 
 #include <assert.h>
 
+#include "nic/check.h"
 #include "nic/direct.h"
 #include "nic/dispatch.h"
 #include "nic/execute.h"
@@ -98,6 +99,7 @@ static bool send_response(struct nic_qp *qp, struct link_path *path)
 	packet.length = min_u32(left, nic_qp_max_payload(qp));
 	packet.flags = (read->sent == read->start ? PACKET_FIRST : 0) |
 	               (packet.length == left ? PACKET_LAST : 0);
+	packet.immediate = qp->attr.max_dest_rd_atomic;
 	packet.msn =
 		(responder->finished - (responder->accepted - 1 - responder->serving)) & PSN_MASK;
 
@@ -225,6 +227,8 @@ static enum hw_error accept_read(struct nic_qp *qp, const struct packet *packet,
 	struct nic_read read;
 
 	assert(packet->psn == responder->expected_psn && !responder->in_message);
+	if (unlikely(packet->mtu_log2 != qp->mtu_log2))
+		nic_check_mtu(qp, packet);
 	/* A READ or atomic beyond the responder's resources is an invalid request (IBA C9-86). */
 	if (responder->accepted - responder->served >= qp->attr.max_dest_rd_atomic)
 		return HW_ERR_RX_OP_REQ;
@@ -262,6 +266,8 @@ static enum hw_error accept_message(struct nic_qp *qp, const struct packet *pack
 
 	if (!nic_qp_fits_mtu(qp, packet))
 		return HW_ERR_RX_PKT_LEN;
+	if (unlikely(packet->mtu_log2 != qp->mtu_log2))
+		nic_check_mtu(qp, packet);
 	/*
 	 * Send pending READ responses first, so that they see memory from before this message if
 	 * the path has room.

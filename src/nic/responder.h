@@ -36,6 +36,7 @@ struct nic_responder {
 	 * another.
 	 */
 	bool has_sent_nak;
+	bool has_dropped_early; /* a request arrived before RTR */
 
 	bool counted; /* the fault rules have seen the request at the expected PSN */
 

@@ -6,7 +6,7 @@
 void nic_timeout_note_dropped(struct nic_qp *qp)
 {
 	if (qp && qp->attr.qp_state < IBV_QPS_RTR)
-		qp->requester.has_dropped_early = true;
+		qp->responder.has_dropped_early = true;
 }
 
 void nic_timeout_fill_probe(const struct nic_qp *qp, struct packet *probe)
@@ -38,7 +38,7 @@ static uint32_t cause_at_peer(struct nic_qp *qp, const struct link_path *from,
 	    psn_distance(probe->key, probe->immediate))
 		return timeout_cause(TIMEOUT_OTHER_PSN, qp->responder.expected_psn);
 	/* Only a fault makes a link on this host lose a packet. */
-	return timeout_cause(qp->requester.has_dropped_early && !qp->responder.finished
+	return timeout_cause(qp->responder.has_dropped_early && !qp->responder.finished
 	                             ? TIMEOUT_TOO_EARLY
 	                             : TIMEOUT_FAULT,
 	                     0);

@@ -63,6 +63,16 @@ test_completions_that_were_never_polled() {
 	has_types completions-unpolled
 }
 
+test_ends_that_disagree() {
+	finds differ-in-mtu 1 'path_mtu of 1024 bytes, and its peer, QP [0-9]+, of 512'
+	has_types 'mtu-mismatch!'
+	finds differ-in-read-depth 1 'max_rd_atomic of 4, .* max_dest_rd_atomic of only 1$'
+	has_types read-depth-mismatch
+	finds exceed-read-depth 2 'more READs and atomics than that were posted at once'
+	has_types 'read-depth-exceeded! read-depth-mismatch'
+	is_silent_on mistake agree-with-the-peer
+}
+
 test_a_request_that_only_a_retry_saved() {
 	finds receive-late-with-few-retries 1 'no receive posted .* rnr_retry is 6'
 	has_types 'late-receive!'
