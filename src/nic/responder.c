@@ -100,6 +100,7 @@ static bool send_response(struct nic_qp *qp, struct link_path *path)
 	packet.flags = (read->sent == read->start ? PACKET_FIRST : 0) |
 	               (packet.length == left ? PACKET_LAST : 0);
 	packet.immediate = qp->attr.max_dest_rd_atomic;
+	/* The MSN leaves out the READs and atomics that were accepted after this one. */
 	packet.msn =
 		(responder->finished - (responder->accepted - 1 - responder->serving)) & PSN_MASK;
 
@@ -174,7 +175,10 @@ bool nic_responder_send(struct nic_qp *qp)
 {
 	struct nic_responder *responder = &qp->responder;
 
-	/* Offer the grant before responding, so that the peer's next request finds it. */
+	/*
+	 * Offer the peer direct access to the region (see direct.h) before responding, so that the
+	 * peer's next request finds it.
+	 */
 	if (responder->served_key)
 		nic_direct_offer(qp, responder->served_key);
 	responder->served_key = 0;
@@ -341,6 +345,7 @@ static void receive_reliable(struct nic_qp *qp, const struct packet *packet, con
 		error = is_message(packet) ? accept_message(qp, packet, payload)
 		                           : accept_read(qp, packet, payload);
 	responder->has_sent_nak = error != HW_OK;
+	/* A refused request may be sent again, and the fault rules must not count it twice. */
 	responder->counted &= responder->has_sent_nak;
 	if (error == HW_ERR_RX_NO_AVAIL_WQE) {
 		queue_response(qp, SYNDROME_RNR | qp->attr.min_rnr_timer);

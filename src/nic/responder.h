@@ -46,7 +46,7 @@ struct nic_responder {
 	uint32_t received;
 	struct hw_sge target; /* WRITE */
 
-	uint32_t served_key; /* of a WRITE or READ in this round, or 0 */
+	uint32_t served_key; /* the rkey of a WRITE or READ in this round, or 0; see direct.h */
 
 	/*
 	 * The pending ACK or NAK, or 0. It is sent after the READ responses. A NAK carries the
