@@ -80,7 +80,8 @@ struct cm_message {
 	uint32_t local_id;
 	uint32_t remote_id;
 	uint64_t guid;
-	struct cm_qp_param offer; /* in a DREQ, only the receiver's QP number */
+	/* The sender's QP parameters. A DREQ has only the receiver's QP number. */
+	struct cm_qp_param offer;
 	struct cm_path path;
 	uint16_t reason; /* or a SIDR_REP's status */
 	uint8_t subject;

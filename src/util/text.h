@@ -1,4 +1,4 @@
-/* Reading what people type, and telling them what is wrong with it. */
+/* Reading what people type, and saying what is wrong with it. */
 #pragma once
 
 #include <stdbool.h>

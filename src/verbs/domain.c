@@ -102,6 +102,7 @@ struct ibv_pd *verbs_alloc_parent_domain(struct ibv_context *context,
 
 	if (!pd)
 		return NULL;
+	/* Given an error, object_created() frees the object and returns NULL. */
 	if (check_alive(context))
 		return object_created(&pd->object, EIO, NULL);
 	pd->ibv = *init->pd;
