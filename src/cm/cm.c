@@ -96,15 +96,24 @@ static void release_device_if_idle(struct cm *cm)
 	drv_gsi_release(&cm->agent.gsi);
 }
 
+/* Addresses that have only moved in the GID table have not changed. */
+static void follow_gid_change(struct cm *cm)
+{
+	struct hw_port_status before = cm->agent.port;
+
+	cm_agent_read_port(&cm->agent);
+	if (before.first_gid_index == cm->agent.port.first_gid_index ||
+	    memcmp(before.gids, cm->agent.port.gids, sizeof(before.gids)) != 0)
+		cm->hooks->on_address_change(cm);
+}
+
 uint64_t cm_run(struct cm *cm, uint64_t now_ns)
 {
 	unsigned notices = atomic_exchange(&cm->notices, 0);
 
 	cm->now_ns = now_ns;
-	if (notices & 1U << DRV_GSI_GID_CHANGE) {
-		cm_agent_read_port(&cm->agent);
-		cm->hooks->on_address_change(cm);
-	}
+	if (notices & 1U << DRV_GSI_GID_CHANGE)
+		follow_gid_change(cm);
 	if (notices & 1U << DRV_GSI_RELEASE) {
 		cm->is_leaving = true;
 		for_each_connection(cm, close_silently);

@@ -79,10 +79,11 @@ static void on_cq_event(struct drv_cq *cq, enum hw_eqe_type type)
 		cq->on_event(cq, IBV_EVENT_CQ_ERR);
 }
 
-static void on_srq_event(struct drv_srq *srq)
+static void on_srq_event(struct drv_srq *srq, enum hw_eqe_type type)
 {
 	if (srq->on_event)
-		srq->on_event(srq, IBV_EVENT_SRQ_LIMIT_REACHED);
+		srq->on_event(srq, type == HW_EQE_SRQ_ERROR ? IBV_EVENT_SRQ_ERR
+		                                            : IBV_EVENT_SRQ_LIMIT_REACHED);
 }
 
 /* An event of an unknown type, or for an object that is gone, is ignored. */
@@ -106,13 +107,17 @@ static void dispatch(struct drv_device *device, enum hw_eqe_type type, uint32_t 
 		drv_notify_clients(device, IBV_EVENT_GID_CHANGE);
 		drv_gsi_notify(device, DRV_GSI_GID_CHANGE);
 		break;
+	case HW_EQE_NEIGHBOR_UPDATE:
+		drv_gsi_notify(device, DRV_GSI_NEIGHBOR_UPDATE);
+		break;
 	case HW_EQE_PEER_LEFT:
 		drv_gsi_notify(device, DRV_GSI_PEER_LEFT);
 		break;
 	case HW_EQE_SRQ_LIMIT:
+	case HW_EQE_SRQ_ERROR:
 		object = drv_table_get(device, DRV_SRQS, id);
 		if (object)
-			on_srq_event(container_of(object, struct drv_srq, object));
+			on_srq_event(container_of(object, struct drv_srq, object), type);
 		break;
 	case HW_EQE_QP_FATAL:
 	case HW_EQE_QP_ACCESS_ERROR:

@@ -218,7 +218,17 @@ int drv_mr_destroy(struct drv_mr *mr)
 	return 0;
 }
 
-static int check_address(const struct drv_device *device, const struct ibv_ah_attr *attr)
+/* Only a fault moves the GIDs, so without one there is no need to ask the device. */
+static unsigned first_gid_index(struct drv_device *device)
+{
+	struct hw_port_status status = { 0 };
+
+	if (faults_are_on(device->faults))
+		drv_query_port(device, &status);
+	return status.first_gid_index;
+}
+
+static int check_address(struct drv_device *device, const struct ibv_ah_attr *attr)
 {
 	static atomic_flag hinted = ATOMIC_FLAG_INIT;
 	const struct device_spec *spec = device->spec;
@@ -237,11 +247,16 @@ static int check_address(const struct drv_device *device, const struct ibv_ah_at
 		return REFUSAL(EINVAL, "the address's is_global is 0, and on a RoCE port must be "
 		                       "1, with a GID in grh.dgid");
 	}
-	if (attr->grh.sgid_index >= spec->gid_count)
-		return REFUSAL(EINVAL, "grh.sgid_index is %u, and must be 0 to %u",
-		               attr->grh.sgid_index, spec->gid_count - 1);
-	if (!gid_is_multicast(dgid) &&
-	    gid_is_ipv4(&spec->gids[attr->grh.sgid_index]) != gid_is_ipv4(dgid))
+
+	unsigned first = first_gid_index(device);
+	unsigned source = gid_table_address(first, attr->grh.sgid_index);
+
+	if (source >= spec->gid_count)
+		return REFUSAL(EINVAL, "grh.sgid_index is %u, and must be %u to %u%s",
+		               attr->grh.sgid_index, first,
+		               gid_table_index(first, spec->gid_count - 1),
+		               first ? ", since a flap has moved the GIDs" : "");
+	if (!gid_is_multicast(dgid) && gid_is_ipv4(&spec->gids[source]) != gid_is_ipv4(dgid))
 		return REFUSAL(
 			EINVAL,
 			"grh.dgid is %s IPv4 address, so grh.sgid_index must name a GID that is %s",
@@ -250,7 +265,7 @@ static int check_address(const struct drv_device *device, const struct ibv_ah_at
 	return 0;
 }
 
-int drv_find_route(const struct drv_device *device, const struct ibv_ah_attr *attr,
+int drv_find_route(struct drv_device *device, const struct ibv_ah_attr *attr,
                    struct ibv_global_route *route)
 {
 	struct gid by_lid = gid_for_lid(attr->dlid);

@@ -71,5 +71,5 @@ void drv_ah_destroy(struct drv_ah *ah);
  * Checks an address and converts it to a route. The device routes by GID, so an address with only a
  * LID gets a GID made from that LID.
  */
-int drv_find_route(const struct drv_device *device, const struct ibv_ah_attr *attr,
+int drv_find_route(struct drv_device *device, const struct ibv_ah_attr *attr,
                    struct ibv_global_route *route);

@@ -14,6 +14,7 @@ struct fault_context drv_fault_context(struct drv_qp *qp, enum fault_point point
 		.peer = peer,
 		.is_reliable = qp->type == IBV_QPT_RC,
 		.is_gsi = qp->is_gsi,
+		.has_srq = qp->srq,
 	};
 }
 

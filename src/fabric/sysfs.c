@@ -23,13 +23,14 @@ enum {
 	SYSFS_LAYOUT = 4
 };
 
-/* A bit for each device that a fault of the whole host has changed. */
+/* A bit for each device that a fault has changed. */
 struct faulty_devices {
 	const struct settings *settings;
 	unsigned ports_down;
 	unsigned gids_changed;
 	unsigned gids_missing;
 	unsigned removed;
+	unsigned gids_reindexed; /* in this process; the others are faults of the whole host */
 };
 
 /* Keeps the first error and does nothing after it, so that the list of files reads as a list. */
@@ -111,25 +112,18 @@ static void put_link_layer(struct builder *builder, const struct device_spec *de
 	put(builder, "cap_mask", is_infiniband ? "0x00010000" : "0x04010000");
 }
 
-static void add_port(struct builder *builder, const struct device_spec *device)
+static void add_gids(struct builder *builder, const struct device_spec *device)
 {
-	bool is_down = builder->faulty_devices->ports_down >> device->index & 1;
-	bool has_moved = builder->faulty_devices->gids_changed >> device->index & 1;
-
-	enter(builder, "sys/class/infiniband/%s/ports/1", device->name);
-	put(builder, "state", is_down ? "1: DOWN" : "4: ACTIVE");
-	put(builder, "phys_state", is_down ? "3: Disabled" : "5: LinkUp");
-	put_link_layer(builder, device);
-	put(builder, "rate", "100 Gb/sec (4X EDR)");
-	put(builder, "lid_mask_count", "0");
-	put(builder, "sm_sl", "0");
-	enter(builder, "sys/class/infiniband/%s/ports/1/pkeys", device->name);
-	put(builder, "0", "0xffff");
+	bool has_changed = builder->faulty_devices->gids_changed >> device->index & 1;
+	bool is_reindexed = !device->is_infiniband &&
+	                    builder->faulty_devices->gids_reindexed >> device->index & 1;
+	unsigned first = is_reindexed ? gid_table_first_after_flap(device->gid_count) : 0;
 
 	for (unsigned i = 0; i < MAX_GIDS; i++) {
-		bool is_empty = i >= device->gid_count;
-		struct gid gid =
-			has_moved && !is_empty ? gid_changed(device->gids[i]) : device->gids[i];
+		unsigned address = gid_table_address(first, i);
+		bool is_empty = address >= device->gid_count;
+		struct gid gid = has_changed && !is_empty ? gid_changed(device->gids[address])
+		                                          : device->gids[address];
 		char index[12];
 
 		if (builder->faulty_devices->gids_missing >> device->index & 1)
@@ -144,6 +138,23 @@ static void add_port(struct builder *builder, const struct device_spec *device)
 		enter(builder, "sys/class/infiniband/%s/ports/1/gid_attrs/ndevs", device->name);
 		put(builder, index, device->netdev);
 	}
+}
+
+static void add_port(struct builder *builder, const struct device_spec *device)
+{
+	bool is_down = builder->faulty_devices->ports_down >> device->index & 1;
+
+	enter(builder, "sys/class/infiniband/%s/ports/1", device->name);
+	put(builder, "state", is_down ? "1: DOWN" : "4: ACTIVE");
+	put(builder, "phys_state", is_down ? "3: Disabled" : "5: LinkUp");
+	put_link_layer(builder, device);
+	put(builder, "rate", "100 Gb/sec (4X EDR)");
+	put(builder, "lid_mask_count", "0");
+	put(builder, "sm_sl", "0");
+	enter(builder, "sys/class/infiniband/%s/ports/1/pkeys", device->name);
+	put(builder, "0", "0xffff");
+
+	add_gids(builder, device);
 }
 
 static void add_device(struct builder *builder, const struct device_spec *device)
@@ -262,17 +273,27 @@ static void add_faulty_devices(const struct host_fault *fault, void *context)
 	}
 }
 
+static unsigned (*reindexed_devices)(void);
+
+void sysfs_follow_reindexing(unsigned (*hook)(void))
+{
+	reindexed_devices = hook;
+}
+
 void sysfs_tree_now(const struct settings *settings, const char *healthy, char root[PATH_MAX])
 {
-	struct faulty_devices faulty_devices = { .settings = settings };
+	struct faulty_devices faulty_devices = {
+		.settings = settings, .gids_reindexed = reindexed_devices ? reindexed_devices() : 0
+	};
 
 	fabric_path(root, "%.*s", (int)(strrchr(healthy, '/') - healthy), healthy);
 	host_faults_visit(root, add_faulty_devices, &faulty_devices);
 	if (!(faulty_devices.ports_down | faulty_devices.gids_changed |
-	      faulty_devices.gids_missing | faulty_devices.removed) ||
-	    fabric_path(root, "%s-%x-%x-%x-%x", healthy, faulty_devices.ports_down,
+	      faulty_devices.gids_missing | faulty_devices.removed |
+	      faulty_devices.gids_reindexed) ||
+	    fabric_path(root, "%s-%x-%x-%x-%x-%x", healthy, faulty_devices.ports_down,
 	                faulty_devices.gids_changed, faulty_devices.gids_missing,
-	                faulty_devices.removed) ||
+	                faulty_devices.removed, faulty_devices.gids_reindexed) ||
 	    (access(root, F_OK) != 0 && build(root, &faulty_devices)))
 		fabric_path(root, "%s", healthy);
 }

@@ -12,6 +12,9 @@
  */
 int sysfs_tree(const struct settings *settings, char root[PATH_MAX]);
 
+/* Sets the one hook that gives a bit for each device whose GIDs have moved in this process. */
+void sysfs_follow_reindexing(unsigned (*hook)(void));
+
 /*
  * Gives the tree that shows the current host faults. Its path is `healthy`, which sysfs_tree()
  * gave, with a suffix if there are any faults.

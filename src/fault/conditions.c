@@ -50,6 +50,9 @@ struct fault_conditions faults_conditions_in_device(struct faults *faults,
 		conditions.port_down |= state->stages_left == 2;
 		conditions.lacks_addresses |= state->stages_left > 0;
 	}
+	conditions.gids_reindexed =
+		!device->is_infiniband && (faults->reindexed_devices & fault_device_bits(device));
+	conditions.neighbor_updates = faults->neighbor_updates[device->index];
 	faults_unlock(faults);
 	conditions.tx_blocked.is_total |= conditions.port_down;
 	conditions.rx_blocked.is_total |= conditions.port_down;

@@ -136,12 +136,27 @@ static void start_lasting(struct faults *faults, struct fault_state *state,
 		state->ends_ns = later(now_ns(faults), rule->for_ns);
 }
 
+/* Of these devices, those that the rule's `dev=` allows. */
+static uint32_t named_devices(const struct fault_rule *rule, uint32_t devices)
+{
+	return rule->device ? devices & rule->device_bit : devices;
+}
+
+static void update_neighbors(struct faults *faults, const struct fault_rule *rule, uint32_t devices)
+{
+	for (unsigned i = 0; i < MAX_DEVICES; i++)
+		if (named_devices(rule, devices) >> i & 1)
+			faults->neighbor_updates[i] += rule->updates;
+}
+
 void fault_fire(struct faults *faults, struct fault_state *state,
                 const struct fault_context *context)
 {
 	state->firings++;
 	faults->hooks.fired(faults->hooks.context, state->rule, context);
 	start_lasting(faults, state, context);
+	if (state->rule->updates)
+		update_neighbors(faults, state->rule, fault_device_bits(context->device));
 	if (state->in_force || state->firings == 1 || !is_live(faults, state))
 		faults->summary_is_stale = true;
 }
@@ -169,6 +184,8 @@ static void end_lasting(struct faults *faults, struct fault_state *state)
 	const struct fault_rule *rule = state->rule;
 	uint64_t now = now_ns(faults);
 
+	if (state->in_force && rule->reindexes)
+		faults->reindexed_devices ^= named_devices(rule, state->devices);
 	if (state->in_force && rule->stage_ns) {
 		state->stages_left = 2;
 		state->ends_ns = min_u64(state->ends_ns, now) + rule->stage_ns - rule->returned_ns;

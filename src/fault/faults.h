@@ -25,6 +25,8 @@ struct fault_context {
 	const struct gid *peer;
 	bool is_reliable;
 	bool is_gsi;
+	bool has_srq;
+	uint32_t chain_length; /* of a post that can accept a part of its chain */
 	enum fault_op op;
 	enum fault_direction direction;
 	enum fault_verb verb;
@@ -81,6 +83,9 @@ struct faults {
 	atomic_uint revision;   /* changes whenever the devices must read the rules again */
 	atomic_uint unreported; /* how much work the `fired` hook has left for `report` */
 	atomic_uint qps_created;
+	/* These two outlast the rules that change them, and are stored under the lock. */
+	atomic_uint reindexed_devices; /* a bit for each whose GIDs are at their other indexes */
+	atomic_uint neighbor_updates[MAX_DEVICES];
 	atomic_bool needs_stack[VERB_COUNT]; /* for `site=` rules; VERB_NONE is for WRs */
 	_Atomic uint64_t pause_ends_ns;      /* of the latest pause, or 0; stored under the lock */
 	struct fault_options options;

@@ -14,10 +14,13 @@ enum fault_key_id {
 	KEY_BY,
 	KEY_WHEN,
 	KEY_FLUSH,
+	KEY_REINDEX,
+	KEY_UPDATES,
 	KEY_VERB,
 	KEY_STATE,
 	KEY_SITE,
 	KEY_ERRNO,
+	KEY_ACCEPTED,
 	KEY_OP,
 	KEY_DIR,
 	KEY_AT,
@@ -40,7 +43,7 @@ enum fault_key_id {
 	KEY_COUNT,
 };
 
-#define KEY_BIT(id) (1U << (id))
+#define KEY_BIT(id) (UINT64_C(1) << (id))
 
 /* A value of any key. */
 struct fault_value {

@@ -20,6 +20,7 @@ enum fault_point {
 	POINT_INCOMING,   /* the responder is about to execute a request */
 	POINT_PACKET,     /* a packet leaves or arrives at the port */
 	POINT_CONNECTION, /* a connection request leaves or arrives */
+	POINT_RESOLUTION, /* rdma_cm resolves an address or a route, or joins a group */
 	POINT_EVENT,      /* an asynchronous or rdma_cm event is raised */
 	POINT_VERB,       /* the program enters a verb */
 };
@@ -52,8 +53,8 @@ struct fault_kind_spec {
 	uint8_t directions; /* the default for `dir=` */
 	bool can_be_host_wide;
 	enum host_effect host_effect; /* with `scope=host` */
-	unsigned keys;                /* a KEY_BIT for each key that it takes beyond KEYS_COMMON */
-	unsigned required_keys;
+	uint64_t keys;                /* a KEY_BIT for each key that it takes beyond KEYS_COMMON */
+	uint64_t required_keys;
 	const char *example;
 	const char *effect;
 };

@@ -15,7 +15,7 @@ FAULT_KIND(FAULT_DEVICE_FATAL, .name = "device-fatal",
 FAULT_KIND(FAULT_PORT_DOWN, .name = "port-down",
 	.target = TARGET_DEVICE, .point = POINT_WR, .lasts = true,
 	.can_be_host_wide = true, .host_effect = HOST_PORT_DOWN,
-	.keys = LASTING, .example = "at=1s,for=200ms",
+	.keys = LASTING | KEY_BIT(KEY_REINDEX), .example = "at=1s,for=200ms",
 	.effect = "The port goes down. RC survives if its retries last long enough.")
 
 FAULT_KIND(FAULT_GID_CHANGE, .name = "gid-change",
@@ -35,6 +35,11 @@ FAULT_KIND(FAULT_GSI_LOST, .name = "gsi-lost",
 	.can_be_host_wide = true, .host_effect = HOST_GSI_LOST, .counts_mads = true,
 	.keys = KEY_BIT(KEY_FOR), .example = "after=3",
 	.effect = "The device forgets QP 1, and rdma_cm's messages never complete.")
+
+FAULT_KIND(FAULT_NEIGHBOR_CHANGE, .name = "neighbor-change",
+	.target = TARGET_DEVICE, .point = POINT_WR,
+	.keys = KEY_BIT(KEY_OP) | KEY_BIT(KEY_UPDATES), .example = "verb=rdma_connect,updates=2",
+	.effect = "Each rdma_cm id that resolved a route gets UNREACHABLE, in any state.")
 
 FAULT_KIND(FAULT_PARTITION, .name = "partition",
 	.target = TARGET_DEVICE, .point = POINT_PACKET, .lasts = true,
@@ -56,6 +61,11 @@ FAULT_KIND(FAULT_CQ_ERROR, .name = "cq-error",
 	.target = TARGET_QP, .point = POINT_WR,
 	.keys = TRAFFIC, .example = "after=100",
 	.effect = "IBV_EVENT_CQ_ERR is raised, and the CQ's QPs go to ERR and flush.")
+
+FAULT_KIND(FAULT_SRQ_ERROR, .name = "srq-error",
+	.target = TARGET_QP, .point = POINT_WR,
+	.keys = TRAFFIC, .example = "op=recv,after=100",
+	.effect = "IBV_EVENT_SRQ_ERR is raised, and the SRQ's QPs go to ERR and flush.")
 
 FAULT_KIND(FAULT_QP_STALL, .name = "qp-stall",
 	.target = TARGET_QP, .point = POINT_WR, .lasts = true,
@@ -117,8 +127,8 @@ FAULT_KIND(FAULT_CM_REJECT, .name = "cm-reject",
 
 FAULT_KIND(FAULT_CM_TIMEOUT, .name = "cm-timeout",
 	.target = TARGET_SUBJECT, .point = POINT_CONNECTION, .directions = FAULT_TX | FAULT_RX,
-	.keys = ATTEMPTS, .example = "dir=rx",
-	.effect = "An attempt to connect is never answered.")
+	.keys = ATTEMPTS | KEY_BIT(KEY_EVENT), .example = "dir=rx",
+	.effect = "An attempt to connect, or with event to resolve or join, is never answered.")
 
 FAULT_KIND(FAULT_EVENT_DROP, .name = "event-drop",
 	.target = TARGET_SUBJECT, .point = POINT_EVENT,
@@ -134,7 +144,8 @@ FAULT_KIND(FAULT_EVENT_DELAY, .name = "event-delay",
 FAULT_KIND(FAULT_VERB_FAIL, .name = "verb-fail",
 	.target = TARGET_SUBJECT, .point = POINT_VERB,
 	.required_keys = KEY_BIT(KEY_VERB),
-	.keys = KEY_BIT(KEY_ERRNO) | KEY_BIT(KEY_FOR), .example = "verb=ibv_reg_mr,errno=ENOMEM",
+	.keys = KEY_BIT(KEY_ERRNO) | KEY_BIT(KEY_ACCEPTED) | KEY_BIT(KEY_FOR),
+	.example = "verb=ibv_reg_mr,errno=ENOMEM",
 	.effect = "A call fails and changes nothing. Needs verb.")
 
 FAULT_KIND(FAULT_PAUSE, .name = "pause",

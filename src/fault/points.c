@@ -27,6 +27,7 @@ static bool matches_qp(const struct fault_rule *rule, const struct fault_context
 
 	return fault_rule_matches_device(rule, context->device) &&
 	       (!rule->qpn || rule->qpn == qpn) &&
+	       (rule->kind != FAULT_SRQ_ERROR || context->has_srq) &&
 	       (!rule->nth_qp || rule->nth_qp == context->nth_qp) &&
 	       (!rule->has_peer || (context->peer && gid_equal(&rule->peer, context->peer)));
 }
@@ -37,6 +38,8 @@ static bool matches_call(const struct fault_rule *rule, const struct fault_conte
 	if (context->point != POINT_VERB || rule->verb != context->verb)
 		return false;
 	if (rule->has_state && (!context->has_state || rule->state != context->state))
+		return false;
+	if (rule->accepted && rule->accepted >= context->chain_length)
 		return false;
 	if (context->qpn || fault_subject_point(rule) == POINT_VERB)
 		return matches_qp(rule, context);
@@ -61,7 +64,7 @@ static bool matches_filters(const struct fault_rule *rule, const struct fault_co
 		return false;
 	if (context->point != POINT_PACKET && context->is_gsi != counts_mads(rule))
 		return false;
-	if (context->point == POINT_EVENT && rule->has_event && rule->event != context->event)
+	if (rule->has_event && rule->event != context->event)
 		return false;
 	return matches_qp(rule, context) &&
 	       (context->is_reliable || !needs_reliable_transport(rule));

@@ -19,6 +19,8 @@ struct fault_conditions {
 	bool port_down_for_good; /* with no `for=` */
 	bool gid_changed;
 	bool gid_will_return; /* by `for=` */
+	bool gids_reindexed;
+	unsigned neighbor_updates; /* so far */
 	const struct fault_rule *gsi_lost_by;
 	/* The peers to which MADs are blocked, and those from which they are blocked. */
 	struct blocked_peers tx_blocked;

@@ -10,7 +10,7 @@
 /* A rule as it was typed. */
 struct draft {
 	enum fault_kind kind;
-	unsigned given; /* a bit for each key */
+	uint64_t given; /* a bit for each key */
 	struct fault_value values[KEY_COUNT];
 };
 
@@ -62,10 +62,8 @@ static int parse_key(struct draft *draft, char *field, struct parse_error *why)
 static int check_exclusive_keys(const struct draft *draft, struct parse_error *why)
 {
 	static const enum fault_key_id exclusive[][2] = {
-		{ KEY_EVERY, KEY_RATE },
-		{ KEY_VERB, KEY_OP },
-		{ KEY_STATE, KEY_OP },
-		{ KEY_STATUS, KEY_VENDOR },
+		{ KEY_EVERY, KEY_RATE },    { KEY_VERB, KEY_OP },   { KEY_STATE, KEY_OP },
+		{ KEY_STATUS, KEY_VENDOR }, { KEY_EVENT, KEY_DIR },
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(exclusive); i++) {
@@ -84,7 +82,7 @@ static int check_exclusive_keys(const struct draft *draft, struct parse_error *w
 static int check_required_keys(const struct draft *draft, struct parse_error *why)
 {
 	const struct fault_kind_spec *kind = &fault_kinds[draft->kind];
-	unsigned missing = kind->required_keys & ~draft->given;
+	uint64_t missing = kind->required_keys & ~draft->given;
 
 	/* `state=` implies a verb, and `vendor=` a status. */
 	if (has(draft, KEY_STATE))
@@ -93,7 +91,8 @@ static int check_required_keys(const struct draft *draft, struct parse_error *wh
 		missing &= ~KEY_BIT(KEY_STATUS);
 	if (missing)
 		return complain(why, "%s needs '%s', as in %s,%s", kind->name,
-		                fault_keys[__builtin_ctz(missing)].name, kind->name, kind->example);
+		                fault_keys[__builtin_ctzll(missing)].name, kind->name,
+		                kind->example);
 	return 0;
 }
 
@@ -151,6 +150,29 @@ static int check_values(const struct draft *draft, struct parse_error *why)
 	return 0;
 }
 
+static bool ends_resolution(uint64_t event)
+{
+	return event == EVENT_ADDR_ERROR || event == EVENT_ROUTE_ERROR ||
+	       event == EVENT_MULTICAST_ERROR;
+}
+
+/* Checks the keys that only one kind takes, or that have another meaning for it. */
+static int check_own_keys(const struct draft *draft, struct parse_error *why)
+{
+	enum fault_verb verb = (enum fault_verb)number(draft, KEY_VERB);
+
+	if (has(draft, KEY_ACCEPTED) && (!fault_verb_posts(verb) || verb == VERB_BIND_MW))
+		return complain(why, "'accepted' needs verb=ibv_post_send, ibv_post_recv or "
+		                     "ibv_post_srq_recv");
+	if (draft->kind == FAULT_CM_TIMEOUT && has(draft, KEY_EVENT) &&
+	    !ends_resolution(number(draft, KEY_EVENT)))
+		return complain(why, "'event' of cm-timeout must be addr-error, route-error or "
+		                     "multicast-error");
+	if (number(draft, KEY_REINDEX) && number(draft, KEY_SCOPE))
+		return complain(why, "'reindex' is not supported with scope=host");
+	return 0;
+}
+
 static uint16_t code_for(const struct fault_status *status, uint64_t op)
 {
 	if (op == FAULT_OP_INCOMING)
@@ -202,6 +224,8 @@ static int parse_draft(struct draft *draft, char *text, struct parse_error *why)
 	if (!error)
 		error = check_values(draft, why);
 	if (!error)
+		error = check_own_keys(draft, why);
+	if (!error)
 		error = check_site(draft, why);
 	if (!error && draft->kind == FAULT_CQE_ERROR)
 		error = choose_vendor_code(draft, why);
@@ -243,6 +267,9 @@ static struct fault_rule numbers_of(const struct draft *draft)
 		.by_ns = number(draft, KEY_BY),
 		.stage_ns = number(draft, KEY_STAGE),
 		.error = (int)number(draft, KEY_ERRNO),
+		.accepted = (uint32_t)number(draft, KEY_ACCEPTED),
+		.reindexes = number(draft, KEY_REINDEX),
+		.updates = (uint8_t)number(draft, KEY_UPDATES),
 	};
 }
 
@@ -254,6 +281,8 @@ static void fill_in_defaults(struct fault_rule *rule)
 		rule->directions = fault_kinds[rule->kind].directions;
 	if (rule->kind == FAULT_VERB_FAIL && !rule->error)
 		rule->error = ENOMEM;
+	if (rule->kind == FAULT_NEIGHBOR_CHANGE && !rule->updates)
+		rule->updates = 1;
 }
 
 static bool make_canonical_text(const struct draft *draft, char **text)
@@ -316,8 +345,10 @@ int fault_rule_find_device(struct fault_rule *rule, const struct settings *setti
 		return 0;
 	for (unsigned i = 0; i < settings->device_count; i++) {
 		names[i] = settings->devices[i].name;
-		if (strcmp(names[i], rule->device) == 0)
+		if (strcmp(names[i], rule->device) == 0) {
+			rule->device_bit = 1U << i;
 			return 0;
+		}
 	}
 
 	const char *const *name = text_look_up(table, rule->device, "device", why);
@@ -326,6 +357,7 @@ int fault_rule_find_device(struct fault_rule *rule, const struct settings *setti
 		return EINVAL;
 	/* The match differs in spelling alone, so it has the same length. */
 	memcpy(rule->device, *name, strlen(*name));
+	rule->device_bit = 1U << (name - names);
 	return 0;
 }
 

@@ -73,6 +73,7 @@ struct fault_rule {
 	bool has_rank;
 	uint32_t rank;
 	char *device;
+	uint32_t device_bit; /* 1 << its index, from fault_rule_find_device() */
 	uint32_t qpn;
 	uint32_t nth_qp; /* counted from 1, as the process creates them */
 	bool has_peer;
@@ -87,6 +88,9 @@ struct fault_rule {
 	uint64_t stage_ns;    /* device-remove: between the steps of the return */
 	uint64_t returned_ns; /* if the return began earlier, how long ago */
 	int error;            /* verb-fail */
+	uint32_t accepted;    /* verb-fail: the WRs of a chain that are posted first */
+	bool reindexes;       /* port-down */
+	uint8_t updates;      /* neighbor-change */
 };
 
 static inline enum fault_target fault_rule_target(const struct fault_rule *rule)

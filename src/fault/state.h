@@ -69,6 +69,8 @@ static inline enum fault_point fault_subject_point(const struct fault_rule *rule
 {
 	enum fault_point point = fault_kinds[rule->kind].point;
 
+	if (point == POINT_CONNECTION && rule->has_event)
+		return POINT_RESOLUTION;
 	if (point == POINT_WR && fault_op_is_inbound(rule->op))
 		return rule->op == FAULT_OP_RECV ? POINT_RECV : POINT_INCOMING;
 	return point;

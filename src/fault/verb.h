@@ -65,7 +65,16 @@
 	VERB(RDMA_LEAVE_MULTICAST, "rdma_leave_multicast")           \
 	VERB(RDMA_INIT_QP_ATTR, "rdma_init_qp_attr")                 \
 	VERB(RDMA_CREATE_QP, "rdma_create_qp")                       \
-	VERB(RDMA_GET_REQUEST, "rdma_get_request")
+	VERB(RDMA_GET_REQUEST, "rdma_get_request")                   \
+	VERB(RDMA_GETADDRINFO, "rdma_getaddrinfo")                   \
+	VERB(RDMA_QUERY_ADDRINFO, "rdma_query_addrinfo")             \
+	VERB(RDMA_NOTIFY, "rdma_notify")                             \
+	VERB(RDMA_WRITE_CM_EVENT, "rdma_write_cm_event")             \
+	VERB(FORK_INIT, "ibv_fork_init")                             \
+	VERB(QUERY_PORT_SPEED, "ibv_query_port_speed")               \
+	VERB(QUERY_GID_TYPE, "ibv_query_gid_type")                   \
+	VERB(GET_PKEY_INDEX, "ibv_get_pkey_index")                   \
+	VERB(INIT_AH_FROM_WC, "ibv_init_ah_from_wc")
 
 #define FAULT_VERB_CONSTANT(constant, name) VERB_##constant,
 

@@ -86,11 +86,18 @@ static const struct variant {
 	const char *name;
 	enum fault_verb verb;
 } variants[] = {
-	{ "ibv_query_device_ex", VERB_QUERY_DEVICE }, { "ibv_query_gid_ex", VERB_QUERY_GID },
-	{ "ibv_reg_mr_iova", VERB_REG_MR },           { "ibv_reg_mr_iova2", VERB_REG_MR },
-	{ "ibv_create_cq_ex", VERB_CREATE_CQ },       { "ibv_create_srq_ex", VERB_CREATE_SRQ },
-	{ "ibv_create_qp_ex", VERB_CREATE_QP },       { "rdma_create_qp_ex", VERB_RDMA_CREATE_QP },
+	{ "ibv_query_device_ex", VERB_QUERY_DEVICE },
+	{ "ibv_query_gid_ex", VERB_QUERY_GID },
+	{ "ibv_reg_mr_iova", VERB_REG_MR },
+	{ "ibv_reg_mr_iova2", VERB_REG_MR },
+	{ "ibv_create_cq_ex", VERB_CREATE_CQ },
+	{ "ibv_create_srq_ex", VERB_CREATE_SRQ },
+	{ "ibv_create_qp_ex", VERB_CREATE_QP },
+	{ "rdma_create_qp_ex", VERB_RDMA_CREATE_QP },
 	{ "rdma_reject_ece", VERB_RDMA_REJECT },
+	{ "ibv_query_gid_table", VERB_QUERY_GID },
+	{ "rdma_join_multicast_ex", VERB_RDMA_JOIN_MULTICAST },
+	{ "rdma_resolve_addrinfo", VERB_RDMA_GETADDRINFO },
 };
 
 const struct word_table fault_statuses = { statuses, ARRAY_SIZE(statuses), sizeof(statuses[0]) };

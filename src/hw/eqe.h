@@ -24,6 +24,8 @@ enum hw_eqe_type {
 	HW_EQE_PORT_ACTIVE,
 	HW_EQE_GID_CHANGE,
 	HW_EQE_PEER_LEFT, /* a watched peer may have exited */
+	HW_EQE_NEIGHBOR_UPDATE,
+	HW_EQE_SRQ_ERROR,
 };
 
 /* The last word: type (8 bits), reserved (21), owner (3). */

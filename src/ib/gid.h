@@ -33,6 +33,26 @@ static inline bool gid_is_multicast(const struct gid *gid)
 	return gid->raw[0] == 0xff || (gid->raw[12] >> 4 == 0xe && gid_is_ipv4(gid));
 }
 
+/*
+ * A port's addresses lie one after another in its GID table, from index `first` on, and wrap round.
+ * `first` is 0 until a flap moves them past their old entries, as far as the table has room.
+ */
+static inline uint8_t gid_table_first_after_flap(unsigned address_count)
+{
+	return (uint8_t)(address_count < MAX_GIDS ? address_count : 1);
+}
+
+static inline unsigned gid_table_index(unsigned first, unsigned address)
+{
+	return (first + address) % MAX_GIDS;
+}
+
+/* Which of the addresses is at that index. It is none if the result is their count or more. */
+static inline unsigned gid_table_address(unsigned first, unsigned index)
+{
+	return index < MAX_GIDS ? (index + MAX_GIDS - first) % MAX_GIDS : MAX_GIDS;
+}
+
 /* What the address becomes under a gid-change fault: 127.0.0.1 turns into 127.64.0.1. */
 static inline struct gid gid_changed(struct gid gid)
 {

@@ -50,6 +50,7 @@ int nic_execute(struct nic *nic, struct hw_command *command)
 	switch (command->opcode) {
 	case HW_QUERY_PORT:
 		command->port_status->is_up = !nic->port.down;
+		command->port_status->first_gid_index = nic->port.first_gid_index;
 		memcpy(command->port_status->gids, nic->port.gids, sizeof(nic->port.gids));
 		if (nic->port.lacks_addresses)
 			memset(command->port_status->gids, 0, sizeof(nic->port.gids));

@@ -26,7 +26,8 @@ enum {
 enum hw_error nic_datagram_check(const struct nic_qp *qp, const struct hw_address_vector *av,
                                  uint32_t length)
 {
-	if (av->pd != qp->pd || av->sgid_index >= qp->nic->spec->gid_count)
+	if (av->pd != qp->pd || gid_table_address(qp->nic->port.first_gid_index, av->sgid_index) >=
+	                                qp->nic->spec->gid_count)
 		return HW_ERR_TX_INVALID_SGID;
 	return length > port_mtu_bytes(qp->nic->spec) ? HW_ERR_TX_MTU : HW_OK;
 }
@@ -103,7 +104,7 @@ static void write_ipv6(const struct gid *sgid, const struct hw_address_vector *a
 void nic_datagram_write_header(const struct nic_qp *qp, const struct hw_send_wqe *wqe,
                                const struct hw_address_vector *av, uint8_t header[HW_GRH_BYTES])
 {
-	const struct gid *sgid = &qp->nic->port.gids[av->sgid_index];
+	const struct gid *sgid = nic_port_gid(&qp->nic->port, av->sgid_index);
 	uint32_t length = UDP_BYTES + BTH_BYTES + DETH_BYTES + align_up(wqe->header.length, 4) +
 	                  (wqe->type == HW_WQE_UD_SEND_IMM ? IMMEDIATE_BYTES : 0) + ICRC_BYTES;
 

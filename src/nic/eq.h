@@ -23,7 +23,7 @@ struct nic_notifier {
 	uint32_t id;
 	uint32_t epoch;
 	uint8_t count;
-	uint8_t types[3]; /* oldest first; no object has more kinds waiting at once */
+	uint8_t types[4]; /* oldest first; no object has more kinds waiting at once */
 };
 
 int nic_eq_create(struct nic *nic, uint32_t id, const struct hw_create_eq *request);

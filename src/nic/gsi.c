@@ -32,7 +32,7 @@ struct link_path *nic_gsi_steer(const struct nic_qp *qp, const struct hw_address
 		path = link->ops->resolve(link, &av->dgid, GSI_QPN);
 	if (path || target.comm_id)
 		return path;
-	return link->ops->resolve(link, &qp->nic->port.gids[av->sgid_index], qp->qpn);
+	return link->ops->resolve(link, nic_port_gid(&qp->nic->port, av->sgid_index), qp->qpn);
 }
 
 static enum peer_state peer_state_of(struct nic *nic, const struct hw_peer *peer)

@@ -38,7 +38,8 @@ bool nic_port_is_cut(const struct nic_qp *qp)
 	const struct nic_port *port = &qp->nic->port;
 
 	return port->down || port->lacks_addresses ||
-	       (qp->transport != PACKET_UD && qp->connected_with_changed_gid != port->gid_changed);
+	       (qp->transport != PACKET_UD &&
+	        (qp->has_lost_gid || qp->connected_with_changed_gid != port->gid_changed));
 }
 
 static bool is_cut_permanently(const struct nic_port *port)
@@ -50,7 +51,7 @@ static void capture_packet(const struct nic_qp *qp, const struct port_packet *po
 {
 	const struct ibv_global_route *route = &qp->attr.ah_attr.grh;
 	bool is_inbound = port_packet->delay_queue->is_inbound;
-	struct gid local = qp->nic->port.gids[route->sgid_index % MAX_GIDS];
+	struct gid local = *nic_port_gid(&qp->nic->port, route->sgid_index);
 	struct gid peer;
 	struct gid *source = is_inbound ? &peer : &local;
 	struct gid *destination = is_inbound ? &local : &peer;

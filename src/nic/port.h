@@ -17,13 +17,21 @@ struct nic_port {
 	bool down_for_good;
 	bool gid_changed;
 	bool gid_will_return;
-	bool lacks_addresses; /* a removed device has reappeared, but has no GIDs yet */
+	bool lacks_addresses;      /* a removed device has reappeared, but has no GIDs yet */
+	uint8_t first_gid_index;   /* where gids[0] is in the GID table */
+	unsigned neighbor_updates; /* that the driver has been told of */
 	struct gid gids[MAX_GIDS];
 	struct nic_notifier notifier;
 	/* The packets that fault rules are holding back. */
 	struct nic_delay_queue outbound;
 	struct nic_delay_queue inbound;
 };
+
+/* An entry of the GID table. An empty one is zero. */
+static inline const struct gid *nic_port_gid(const struct nic_port *port, unsigned index)
+{
+	return &port->gids[gid_table_address(port->first_gid_index, index % MAX_GIDS)];
+}
 
 void nic_port_init(struct nic *nic);
 void nic_port_destroy(struct nic *nic);

@@ -45,9 +45,10 @@ struct nic_qp {
 
 	/* The effects of fault rules on this QP. */
 	const struct fault_rule *stalled_by;
-	struct list stalled;             /* on the device's list of that name */
-	uint32_t duplicates_due;         /* repeated CQEs to write before the next real one */
-	uint32_t garbage_due;            /* invented CQEs, likewise */
+	struct list stalled;     /* on the device's list of that name */
+	uint32_t duplicates_due; /* repeated CQEs to write before the next real one */
+	uint32_t garbage_due;    /* invented CQEs, likewise */
+	bool has_lost_gid; /* a flap has removed the GID entry that the QP was connected from */
 	bool connected_with_changed_gid; /* the QP was connected while a fault had changed the
 	                                    port's GIDs */
 	/* A fault with no end dropped the last packet: [0] outbound, [1] inbound. */

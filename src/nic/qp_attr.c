@@ -243,6 +243,7 @@ void nic_qp_attr_apply(struct nic_qp *qp, const struct ibv_qp_attr *attr, uint32
 	if (mask & IBV_QP_AV) {
 		qp->attr.ah_attr = attr->ah_attr;
 		qp->connected_with_changed_gid = qp->nic->port.gid_changed;
+		qp->has_lost_gid = false;
 	}
 	if (mask & IBV_QP_PATH_MTU)
 		qp->mtu_log2 = mtu_log2_of(attr->path_mtu);

@@ -19,6 +19,7 @@ struct nic_srq {
 	atomic_uint posted; /* WQEs, from the doorbell */
 	uint32_t taken;
 	uint32_t limit; /* 0 while not armed */
+	bool is_broken; /* by srq-error */
 	struct nic_notifier notifier;
 };
 

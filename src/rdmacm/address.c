@@ -7,6 +7,7 @@
 #include "os/privilege.h"
 #include "rdmacm/event.h"
 #include "rdmacm/locate.h"
+#include "rdmacm/resolution_faults.h"
 #include "runtime/rules.h"
 #include "util/random.h"
 #include "verbs/context.h"
@@ -258,8 +259,12 @@ static int resolve_address(struct rcm_id *id, const struct sockaddr *source,
 	id->path.remote.address = !ip_is_wildcard(&remote.address) ? remote.address
 	                          : id->device                     ? id->path.local.address
 	                                       : ip_loopback_like(&remote.address);
-	error = gid_is_multicast(&id->path.remote.address) ? choose_path_to_group(id)
-	                                                   : choose_path(id);
+	if (rcm_resolution_times_out(id, RDMA_CM_EVENT_ADDR_ERROR, &id->path.remote.address))
+		error = ETIMEDOUT;
+	else if (gid_is_multicast(&id->path.remote.address))
+		error = choose_path_to_group(id);
+	else
+		error = choose_path(id);
 	/* Linux fails the call itself if it has no route. */
 	if (error == ENETUNREACH)
 		return error;
@@ -296,6 +301,11 @@ static int resolve_route(struct rcm_id *id, int timeout_ms)
 		rcm_raise(id, RDMA_CM_EVENT_ROUTE_ERROR, -ETIMEDOUT);
 		return 0;
 	}
+	if (rcm_resolution_times_out(id, RDMA_CM_EVENT_ROUTE_ERROR, &id->path.remote.address)) {
+		rcm_raise(id, RDMA_CM_EVENT_ROUTE_ERROR, -ETIMEDOUT);
+		return 0;
+	}
+	rcm_id_watch_neighbor(id);
 	id->path.flow_label = random_below(&rcm.random, FLOW_LABELS);
 	id->path.traffic_class = id->type_of_service;
 	id->path.hop_limit = HOP_LIMIT;

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "rdmacm/event.h"
+#include "verbs/entry.h"
 
 #define RAI_SUBNET_ADMINISTRATOR 0x10 /* newer than our headers */
 
@@ -85,6 +86,14 @@ static int protocol_of(int port_space)
 	return port_space_is_datagram(port_space) ? IPPROTO_UDP : 0;
 }
 
+/* A rule's errno stands for the resolver's code that has the same meaning, if there is one. */
+static int injected_result(int error)
+{
+	if (error == EAGAIN)
+		return EAI_AGAIN;
+	return error == ENOENT ? EAI_NONAME : -1;
+}
+
 /* Like librdmacm, it gives the first result only, and passes on the resolver's error codes. */
 EXPORT int rdma_getaddrinfo(const char *node, const char *service,
                             const struct rdma_addrinfo *hints, struct rdma_addrinfo **info)
@@ -92,6 +101,8 @@ EXPORT int rdma_getaddrinfo(const char *node, const char *service,
 	static const struct rdma_addrinfo no_hints;
 	struct addrinfo *found = NULL;
 
+	if (enter_without_context(VERB_RDMA_GETADDRINFO, NULL))
+		return injected_result(errno);
 	if (!node && !service && !hints)
 		return result_of(EINVAL);
 	if (!hints)
@@ -147,7 +158,7 @@ EXPORT int rdma_resolve_addrinfo(struct rdma_cm_id *rdma, const char *node, cons
 EXPORT int rdma_query_addrinfo(struct rdma_cm_id *rdma, struct rdma_addrinfo **info)
 {
 	struct rcm_id *id = id_of(rdma);
-	int error = rcm_id_enter(id, VERB_NONE);
+	int error = rcm_id_enter(id, VERB_RDMA_QUERY_ADDRINFO);
 
 	if (error)
 		return result_of(error);

@@ -131,7 +131,8 @@ EXPORT int rdma_establish(struct rdma_cm_id *rdma)
 
 EXPORT int rdma_notify(struct rdma_cm_id *rdma, enum ibv_event_type event)
 {
-	int error = event == IBV_EVENT_COMM_EST ? enter_connected(id_of(rdma), VERB_NONE) : EINVAL;
+	int error = event == IBV_EVENT_COMM_EST ? enter_connected(id_of(rdma), VERB_RDMA_NOTIFY)
+	                                        : EINVAL;
 
 	return error ? result_of(error)
 	             : rcm_leave(cm_presume_established(id_of(rdma)->connection));
@@ -249,7 +250,7 @@ void rcm_on_event_read(struct rcm_id *id, struct rdma_cm_event *event, bool is_r
 		on_reply_read(id, event);
 	} else if (is_reply) {
 		event->event = RDMA_CM_EVENT_CONNECT_RESPONSE;
-	} else if (event->event == RDMA_CM_EVENT_MULTICAST_JOIN) {
+	} else if (rcm_event_ends_join(event)) {
 		rcm_on_join_read(id, event);
 	} else if (event->event == RDMA_CM_EVENT_ADDR_RESOLVED) {
 		rcm_id_publish_device(id);

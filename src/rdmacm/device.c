@@ -8,6 +8,7 @@
 #include "fault/points.h"
 #include "fault/words.h"
 #include "rdmacm/event.h"
+#include "rdmacm/resolution_faults.h"
 #include "runtime/process.h"
 #include "runtime/rules.h"
 #include "util/random.h"
@@ -218,6 +219,7 @@ uint64_t rcm_devices_run(uint64_t now_ns)
 
 		if (device->cm) {
 			due_ns = min_u64(due_ns, cm_run(device->cm, now_ns));
+			rcm_report_neighbor_updates(device);
 			rcm.needs_device_update |= !needs_manager(device);
 		}
 		is_any_missing |= device->is_gone;

@@ -12,7 +12,8 @@ struct rcm_device {
 	struct list ids;
 	struct cm *cm; /* from the first id until the last channel or the device is gone */
 	bool is_gone;
-	bool is_removed; /* its ids have had RDMA_CM_EVENT_DEVICE_REMOVAL */
+	unsigned neighbor_updates; /* that its ids have been told of */
+	bool is_removed;           /* its ids have had RDMA_CM_EVENT_DEVICE_REMOVAL */
 };
 
 /*

@@ -214,7 +214,7 @@ EXPORT int rdma_write_cm_event(struct rdma_cm_id *rdma, enum rdma_cm_event_type 
                                uint64_t argument)
 {
 	int error = (int)type == RCM_EVENT_USER || (int)type == RCM_EVENT_INTERNAL
-	                    ? rcm_id_enter(id_of(rdma), VERB_NONE)
+	                    ? rcm_id_enter(id_of(rdma), VERB_RDMA_WRITE_CM_EVENT)
 	                    : EINVAL;
 
 	if (error)

@@ -38,6 +38,12 @@ struct rcm_channel {
 	struct list among_destroyed;
 };
 
+static inline bool rcm_event_ends_join(const struct rdma_cm_event *event)
+{
+	return event->event == RDMA_CM_EVENT_MULTICAST_JOIN ||
+	       event->event == RDMA_CM_EVENT_MULTICAST_ERROR;
+}
+
 /* event.c. Out of memory, it logs a message and returns NULL. */
 struct rcm_event *rcm_event_new(struct rcm_id *id, int number, int status);
 /* Queues the event, unless a fault rule drops or delays it. Does nothing for NULL. */

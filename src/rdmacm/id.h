@@ -27,6 +27,8 @@ struct rcm_id {
 	bool is_synchronous; /* its channel is its own, and each call waits for its event */
 	bool awaits_accept;  /* it came with a request, and gets no event until it is accepted */
 	bool has_had_connect_error; /* the program gets no REJECTED or DISCONNECTED after that */
+	bool watches_neighbor;      /* it has resolved a route on RoCE */
+	unsigned neighbor_updates;  /* its device's count, when the id last looked */
 
 	struct rcm_channel *channel; /* NULL until its request is read, and once it is destroyed */
 	struct list in_channel;

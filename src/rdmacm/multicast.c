@@ -3,6 +3,7 @@
 
 #include "rdmacm/event.h"
 #include "rdmacm/locate.h"
+#include "rdmacm/resolution_faults.h"
 
 enum {
 	MULTICAST_LID = 0xc000
@@ -28,7 +29,11 @@ static struct membership *find(struct rcm_id *id, const void *group)
 
 static int raise_join_event(struct rcm_id *id, const union ibv_gid *group, void *context)
 {
-	struct rcm_event *event = rcm_event_new(id, RDMA_CM_EVENT_MULTICAST_JOIN, 0);
+	bool fails = rcm_resolution_times_out(id, RDMA_CM_EVENT_MULTICAST_ERROR,
+	                                      (const struct gid *)group);
+	struct rcm_event *event =
+		fails ? rcm_event_new(id, RDMA_CM_EVENT_MULTICAST_ERROR, -ETIMEDOUT)
+		      : rcm_event_new(id, RDMA_CM_EVENT_MULTICAST_JOIN, 0);
 
 	if (!event)
 		return ENOMEM;
@@ -108,7 +113,7 @@ void rcm_on_join_read(struct rcm_id *id, struct rdma_cm_event *event)
 
 	container_of(event, struct rcm_event, rdma)->of_group = &membership->acknowledgements;
 	membership->acknowledgements.missing++;
-	if (id->rdma.qp && !membership->only_sends)
+	if (!event->status && id->rdma.qp && !membership->only_sends)
 		event->status = -ibv_attach_mcast(id->rdma.qp, &membership->group, MULTICAST_LID);
 	if (event->status)
 		event->event = RDMA_CM_EVENT_MULTICAST_ERROR;
@@ -121,7 +126,7 @@ static void withdraw_unread_join(struct rcm_id *id, const struct membership *mem
 	list_for_each_safe(node, &id->held_events) {
 		struct rcm_event *event = container_of(node, struct rcm_event, of_owner);
 
-		if (event->rdma.event == RDMA_CM_EVENT_MULTICAST_JOIN &&
+		if (rcm_event_ends_join(&event->rdma) &&
 		    find(id, &event->rdma.param.ud.ah_attr.grh.dgid) == membership) {
 			list_remove(node);
 			free(event);

@@ -13,6 +13,7 @@
 #include "diag/stats.h"
 #include "diag/watchdog.h"
 #include "fabric/host_faults.h"
+#include "fabric/sysfs.h"
 #include "fault/points.h"
 #include "os/fork.h"
 #include "os/handover.h"
@@ -70,6 +71,18 @@ __attribute__((constructor)) static void watch_forks(void)
 	fork_watch(FORK_RULES, (struct fork_handlers){ .in_child = after_fork_in_child,
 	                                               .disown = disown,
 	                                               .take_over = take_over });
+}
+
+static unsigned reindexed_devices(void)
+{
+	struct state *state = current;
+
+	return state && state->is_valid ? state->rule_set.faults.reindexed_devices : 0;
+}
+
+__attribute__((constructor)) static void show_reindexing_in_sysfs(void)
+{
+	sysfs_follow_reindexing(reindexed_devices);
 }
 
 /* The program may exit on seeing a fault, before the thread that injected it has reported it. */

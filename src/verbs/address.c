@@ -80,6 +80,9 @@ static bool can_answer_from(const struct gid *own, const struct gid *destination
 EXPORT int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port, struct ibv_wc *wc,
                                struct ibv_grh *grh, struct ibv_ah_attr *attr)
 {
+	if (!context_is_inherited(context_of(context)) &&
+	    status_of(enter_data_path(context_of(context)->device, VERB_INIT_AH_FROM_WC, NULL)))
+		return -1;
 	*attr = (struct ibv_ah_attr){ .dlid = wc->slid, .port_num = port };
 	if (port == HW_PORT && !(wc->wc_flags & IBV_WC_GRH) && spec_of(context)->is_infiniband)
 		return 0;
@@ -90,10 +93,11 @@ EXPORT int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port, struct
 		struct gid destination = grh_destination(grh);
 		struct gid source = grh_source(grh);
 
-		for (; attr->grh.sgid_index < spec_of(context)->gid_count; attr->grh.sgid_index++)
-			if (can_answer_from(&status.gids[attr->grh.sgid_index], &destination,
-			                    &source))
+		for (unsigned i = 0; i < spec_of(context)->gid_count; i++) {
+			attr->grh.sgid_index = (uint8_t)gid_table_index(status.first_gid_index, i);
+			if (can_answer_from(&status.gids[i], &destination, &source))
 				return 0;
+		}
 	}
 	errno = EINVAL;
 	return -1;

@@ -22,6 +22,7 @@ static enum element element_of(enum ibv_event_type type)
 	case IBV_EVENT_SQ_DRAINED:
 	case IBV_EVENT_QP_LAST_WQE_REACHED:
 		return ELEMENT_QP;
+	case IBV_EVENT_SRQ_ERR:
 	case IBV_EVENT_SRQ_LIMIT_REACHED:
 		return ELEMENT_SRQ;
 	default:

@@ -169,7 +169,7 @@ EXPORT int ibv_close_device(struct ibv_context *ibv)
 /* The device uses virtual addresses, so copy-on-write after a fork cannot take a page from it. */
 EXPORT int ibv_fork_init(void)
 {
-	return 0;
+	return enter_without_context(VERB_FORK_INIT, NULL);
 }
 
 EXPORT enum ibv_fork_status ibv_is_fork_initialized(void)

@@ -17,7 +17,8 @@ const char *verb_name(enum fault_verb verb)
 	return names[verb];
 }
 
-int entry_ask_rules(struct faults *faults, struct fault_context *fault_context)
+int entry_ask_rules_on_chain(struct faults *faults, struct fault_context *fault_context,
+                             uint32_t *accepted)
 {
 	struct fault_hits hits;
 	int error = 0;
@@ -27,8 +28,10 @@ int entry_ask_rules(struct faults *faults, struct fault_context *fault_context)
 	fault_context->point = POINT_VERB;
 	faults_ask(faults, fault_context, &hits);
 	for (unsigned i = 0; i < hits.count && !error; i++)
-		if (hits.rules[i]->kind == FAULT_VERB_FAIL)
+		if (hits.rules[i]->kind == FAULT_VERB_FAIL) {
 			error = hits.rules[i]->error;
+			*accepted = hits.rules[i]->accepted;
+		}
 	if (hits.count > (error != 0))
 		process_sync_devices();
 	for (unsigned i = 0; i < hits.count; i++)
@@ -42,6 +45,11 @@ int entry_ask_rules(struct faults *faults, struct fault_context *fault_context)
 	(void)process_faults_start();
 	explain_enter_verb(verb_name(fault_context->verb));
 	return REFUSAL(error, "a verb-fail rule made it fail");
+}
+
+int entry_ask_rules(struct faults *faults, struct fault_context *fault_context)
+{
+	return entry_ask_rules_on_chain(faults, fault_context, &(uint32_t){ 0 });
 }
 
 int entry_ask_rules_on_qp(struct drv_qp *qp, enum fault_verb verb, const struct ibv_qp_attr *attr)

@@ -16,6 +16,10 @@ const char *verb_name(enum fault_verb verb);
  */
 int entry_ask_rules(struct faults *faults, struct fault_context *fault_context);
 
+/* The same for a post. If it must fail, `*accepted` is set to how many WRs to post first. */
+int entry_ask_rules_on_chain(struct faults *faults, struct fault_context *fault_context,
+                             uint32_t *accepted);
+
 /* For a verb that comes before there is a context. `device` may be NULL. */
 int enter_without_context(enum fault_verb verb, const struct device_spec *device);
 

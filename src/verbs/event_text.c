@@ -20,6 +20,7 @@ enum {
 
 static const struct event_description object_events[] = {
 	DESCRIBE(IBV_EVENT_CQ_ERR, "it has overrun or broken, and its QPs fail with it"),
+	DESCRIBE(IBV_EVENT_SRQ_ERR, "it has broken, and its QPs fail with it"),
 	DESCRIBE(IBV_EVENT_QP_FATAL, "it has failed, and is in ERR"),
 	DESCRIBE(IBV_EVENT_QP_REQ_ERR, "its peer sent an invalid request, and it is in ERR"),
 	DESCRIBE(IBV_EVENT_QP_ACCESS_ERR, "it refused its peer access to memory, and is in ERR"),
@@ -43,11 +44,18 @@ static const struct event_description cm_events[] = {
 
 #define IS_IN(table, type) ((size_t)(type) < ARRAY_SIZE(table) && (table)[type].name)
 
+static const char *object_noun(int type)
+{
+	if (type == IBV_EVENT_SRQ_ERR)
+		return "SRQ";
+	return type == IBV_EVENT_CQ_ERR ? "CQ" : "QP";
+}
+
 void explain_async_event(const struct device_spec *device, int type, uint32_t number)
 {
 	if (IS_IN(object_events, type))
-		explain(EXPLAIN_EVENT, "%s %u: %s: %s", type == IBV_EVENT_CQ_ERR ? "CQ" : "QP",
-		        number, object_events[type].name, object_events[type].meaning);
+		explain(EXPLAIN_EVENT, "%s %u: %s: %s", object_noun(type), number,
+		        object_events[type].name, object_events[type].meaning);
 	else if (IS_IN(device_events, type))
 		explain(EXPLAIN_EVENT, "%s: %s: %s", device->name, device_events[type].name,
 		        device_events[type].meaning);

@@ -3,6 +3,7 @@
 #include "diag/stats.h"
 #include "driver/multicast.h"
 #include "driver/points.h"
+#include "verbs/chain.h"
 #include "verbs/entry.h"
 #include "verbs/operations.h"
 #include "verbs/pause.h"
@@ -269,19 +270,17 @@ EXPORT int ibv_query_qp_data_in_order(struct ibv_qp *qp, enum ibv_wr_opcode op, 
 int verbs_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
 {
 	struct drv_qp *drv = &qp_of(qp)->drv;
-	int error = enter_data_path(drv->device, VERB_POST_SEND, drv);
 
-	if (error)
-		*bad_wr = wr;
-	return status_of(error ? error : ON_DATA_PATH(drv_qp_post_send(drv, wr, bad_wr)));
+	if (faults_wait_at(drv->device->faults, POINT_VERB))
+		return status_of(chain_post_send(drv, wr, bad_wr));
+	return status_of(ON_DATA_PATH(drv_qp_post_send(drv, wr, bad_wr)));
 }
 
 int verbs_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
 	struct drv_qp *drv = &qp_of(qp)->drv;
-	int error = enter_data_path(drv->device, VERB_POST_RECV, drv);
 
-	if (error)
-		*bad_wr = wr;
-	return status_of(error ? error : ON_DATA_PATH(drv_qp_post_recv(drv, wr, bad_wr)));
+	if (faults_wait_at(drv->device->faults, POINT_VERB))
+		return status_of(chain_post_recv(drv, wr, bad_wr));
+	return status_of(ON_DATA_PATH(drv_qp_post_recv(drv, wr, bad_wr)));
 }

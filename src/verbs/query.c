@@ -158,6 +158,8 @@ EXPORT int ibv_query_port(struct ibv_context *context, uint8_t port,
 
 EXPORT int ibv_query_port_speed(struct ibv_context *context, uint32_t port, uint64_t *speed)
 {
+	if (enter_query(context, VERB_QUERY_PORT_SPEED))
+		return errno;
 	if (!drv_fits("port_num", port, HW_PORT, HW_PORT))
 		return status_of(EINVAL);
 	*speed = PORT_SPEED;
@@ -179,20 +181,27 @@ EXPORT int ibv_query_gid(struct ibv_context *context, uint8_t port, int index, u
 		return -1;
 
 	struct hw_port_status status = port_of(context);
+	unsigned address = gid_table_address(status.first_gid_index, (unsigned)index);
 
 	*gid = (union ibv_gid){ 0 };
-	if ((unsigned)index < spec_of(context)->gid_count)
-		memcpy(gid, &status.gids[index], sizeof(*gid));
+	if (address < spec_of(context)->gid_count)
+		memcpy(gid, &status.gids[address], sizeof(*gid));
 	return 0;
 }
 
 /* Private to rdma-core, whose ibv_devinfo and pyverbs import it. */
 EXPORT int ibv_query_gid_type(struct ibv_context *context, uint8_t port, unsigned index, int *type)
 {
-	if (check_gid_index(port, index))
+	if (enter_query(context, VERB_QUERY_GID_TYPE) || check_gid_index(port, index))
 		return -1;
 	*type = spec_of(context)->is_infiniband ? SYSFS_GID_TYPE_IB : SYSFS_GID_TYPE_ROCE_V2;
 	return 0;
+}
+
+static bool has_address_at(struct ibv_context *context, unsigned index)
+{
+	return gid_table_address(port_of(context).first_gid_index, index) <
+	       spec_of(context)->gid_count;
 }
 
 EXPORT int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port, uint32_t index,
@@ -200,7 +209,7 @@ EXPORT int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port, uint32_
 {
 	if (flags || size < sizeof(*entry) || check_gid_index(port, index))
 		return status_of(EINVAL);
-	if (index >= spec_of(context)->gid_count)
+	if (!has_address_at(context, index))
 		return status_of(ENODATA);
 
 	const struct device_spec *spec = spec_of(context);
@@ -222,12 +231,13 @@ EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_
                                     size_t max_entries, uint32_t flags, size_t size)
 {
 	unsigned count = spec_of(context)->gid_count;
+	unsigned first = port_of(context).first_gid_index;
 
 	if (max_entries < count)
 		return -status_of(EINVAL);
 	for (unsigned i = 0; i < count; i++)
-		if (_ibv_query_gid_ex(context, HW_PORT, i, (void *)((char *)entries + i * size),
-		                      flags, size))
+		if (_ibv_query_gid_ex(context, HW_PORT, gid_table_index(first, i),
+		                      (void *)((char *)entries + i * size), flags, size))
 			return -errno;
 	return count;
 }
@@ -246,7 +256,7 @@ EXPORT int ibv_query_pkey(struct ibv_context *context, uint8_t port, int index, 
 
 EXPORT int ibv_get_pkey_index(struct ibv_context *context, uint8_t port, __be16 pkey)
 {
-	if (status_of(port == HW_PORT ? 0 : EINVAL))
+	if (enter_query(context, VERB_GET_PKEY_INDEX) || status_of(port == HW_PORT ? 0 : EINVAL))
 		return -1;
 	return status_of(be16toh(pkey) == DEFAULT_PKEY ? 0 : ENOENT) ? -1 : 0;
 }

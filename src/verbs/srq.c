@@ -1,6 +1,7 @@
 /* Shared receive queues. */
 #include "diag/misuse.h"
 #include "diag/stats.h"
+#include "verbs/chain.h"
 #include "verbs/entry.h"
 #include "verbs/operations.h"
 
@@ -20,7 +21,7 @@ static int destroy_srq(void *srq)
 	return error;
 }
 
-static const int srq_events[] = { IBV_EVENT_SRQ_LIMIT_REACHED };
+static const int srq_events[] = { IBV_EVENT_SRQ_LIMIT_REACHED, IBV_EVENT_SRQ_ERR };
 
 static const struct object_kind srq_kind = {
 	.create_verb = VERB_CREATE_SRQ,
@@ -100,9 +101,9 @@ EXPORT int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr)
 
 int verbs_post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
-	int error = enter_data_path(context_of(srq->context)->device, VERB_POST_SRQ_RECV, NULL);
+	struct drv_srq *drv = &srq_of(srq)->drv;
 
-	if (error)
-		*bad_wr = wr;
-	return status_of(error ? error : ON_DATA_PATH(drv_srq_post(&srq_of(srq)->drv, wr, bad_wr)));
+	if (faults_wait_at(context_of(srq->context)->device->faults, POINT_VERB))
+		return status_of(chain_post_srq_recv(drv, wr, bad_wr));
+	return status_of(ON_DATA_PATH(drv_srq_post(drv, wr, bad_wr)));
 }

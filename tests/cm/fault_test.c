@@ -1,4 +1,6 @@
 /* Faults of connection set-up, as both ends see them. */
+#include <netdb.h>
+
 #include "support/far.h"
 
 static struct peer start_hurried(const char *variable)
@@ -249,6 +251,99 @@ static void a_change_of_address_is_told_and_the_new_one_works(void **state)
 	ends_close(ends);
 }
 
+static void a_name_can_fail_to_resolve(void **state)
+{
+	struct rdma_addrinfo *info = NULL;
+
+	inject("verb-fail,verb=rdma_getaddrinfo");
+	expect_errno(rdma_getaddrinfo(HOME, "1", NULL, &info), ENOMEM);
+	inject("verb-fail,verb=rdma_getaddrinfo,errno=EAGAIN");
+	require(rdma_getaddrinfo(HOME, "1", NULL, &info) == EAI_AGAIN);
+	inject("verb-fail,verb=rdma_getaddrinfo,errno=ENOENT");
+	require(rdma_getaddrinfo(HOME, "1", NULL, &info) == EAI_NONAME && !info);
+	require(rdma_getaddrinfo(HOME, "1", NULL, &info) == 0);
+	rdma_freeaddrinfo(info);
+}
+
+static void an_address_or_a_route_can_time_out_and_be_resolved_again(void **state)
+{
+	struct ends ends = ends_prepare(HOME, HOME);
+	struct rdma_event_channel *channel = ends.client->channel;
+	struct sockaddr *server = address_of(HOME, port_of(ends.listener));
+
+	id_close(ends.client);
+	ends.client = id_open(channel, RDMA_PS_TCP);
+	inject("cm-timeout,event=addr-error,peer=127.0.0.2,name=elsewhere");
+	inject("cm-timeout,event=route-error,verb=rdma_resolve_route");
+	inject("cm-timeout,event=addr-error");
+	require(rdma_resolve_addr(ends.client, NULL, server, 1000) == 0);
+	expect_on(ends.client, EVENT(ADDR_ERROR), -ETIMEDOUT);
+	require(!ends.client->verbs && rdma_resolve_addr(ends.client, NULL, server, 1000) == 0);
+	expect_on(ends.client, EVENT(ADDR_RESOLVED), 0);
+	require(rdma_resolve_route(ends.client, 1000) == 0);
+	expect_on(ends.client, EVENT(ROUTE_ERROR), -ETIMEDOUT);
+	expect_errno(rdma_connect(ends.client, NULL), EINVAL);
+	require(rdma_resolve_route(ends.client, 1000) == 0);
+	expect_on(ends.client, EVENT(ROUTE_RESOLVED), 0);
+	ends_establish(&ends);
+	require(!has_fired("elsewhere"));
+	inject("verb-fail,verb=rdma_notify");
+	expect_errno(rdma_notify(ends.server, IBV_EVENT_COMM_EST), ENOMEM);
+	ends_close(ends);
+}
+
+static void a_join_can_time_out(void **state)
+{
+	struct rdma_event_channel *channel = channel_open();
+	struct rdma_cm_id *id = id_open(channel, RDMA_PS_UDP);
+	const union ibv_gid group = { .raw = { [10] = 0xff, 0xff, 239, 1, 2, 3 } };
+
+	require(rdma_bind_addr(id, address_of(HOME, 0)) == 0);
+	give_qp(id);
+	inject("cm-timeout,event=multicast-error,times=2");
+	require(rdma_join_multicast(id, address_of("239.1.2.3", 0), &id) == 0);
+	require(expect_cm(channel, EVENT(MULTICAST_ERROR), -ETIMEDOUT)
+	                .event.param.ud.private_data == &id);
+	assert_int_equal(ibv_detach_mcast(id->qp, &group, 0xc000), EINVAL);
+	require(rdma_leave_multicast(id, address_of("239.1.2.3", 0)) == 0);
+
+	/* Leaving withdraws an error that is unread. */
+	require(rdma_join_multicast(id, address_of("239.1.2.3", 0), &id) == 0);
+	require(rdma_leave_multicast(id, address_of("239.1.2.3", 0)) == 0);
+	expect_no_cm_event(channel);
+	id_close(id);
+	rdma_destroy_event_channel(channel);
+}
+
+static void a_neighbor_change_is_told_to_the_client_in_any_state(void **state)
+{
+	struct ends ends = ends_open();
+
+	inject("neighbor-change,after=0");
+	expect_message_passes(ends.client, ends.server);
+	expect_on(ends.client, EVENT(UNREACHABLE), -ETIMEDOUT);
+	expect_no_cm_event(ends.server->channel);
+	require(rdma_disconnect(ends.server) == 0);
+	expect_on(ends.client, EVENT(DISCONNECTED), 0);
+	inject("neighbor-change,updates=2");
+	expect_on(ends.client, EVENT(UNREACHABLE), -ETIMEDOUT);
+	expect_on(ends.client, EVENT(UNREACHABLE), -ETIMEDOUT);
+	expect_no_cm_event(ends.client->channel);
+	ends_close(ends);
+	ends_close(ends_open());
+}
+
+static void connections_work_after_the_gids_have_moved(void **state)
+{
+	struct ends ends = ends_prepare(HOME, HOME);
+
+	inject("port-down,reindex=yes");
+	heal("port-down");
+	ends_establish(&ends);
+	expect_message_passes(ends.client, ends.server);
+	ends_close(ends);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -268,6 +363,11 @@ int main(int argc, char **argv)
 		cmocka_unit_test(a_lost_request_goes_with_its_listener),
 		cmocka_unit_test(a_call_that_is_made_to_fail_changes_nothing),
 		cmocka_unit_test(a_qp_that_cannot_start_is_a_connect_error),
+		cmocka_unit_test(a_name_can_fail_to_resolve),
+		cmocka_unit_test(an_address_or_a_route_can_time_out_and_be_resolved_again),
+		cmocka_unit_test(a_join_can_time_out),
+		cmocka_unit_test(a_neighbor_change_is_told_to_the_client_in_any_state),
+		cmocka_unit_test(connections_work_after_the_gids_have_moved),
 		cmocka_unit_test(a_change_of_address_is_told_and_the_new_one_works),
 	};
 

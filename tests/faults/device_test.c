@@ -1,5 +1,6 @@
 /* The faults that target a device or a process: device-fatal, port-down, gid-change and kill. */
 #include <arpa/inet.h>
+#include <stdio.h>
 
 #include "support/support.h"
 
@@ -184,6 +185,46 @@ static void gid_change_cuts_old_connections_and_allows_new_ones(void **state)
 	close_both(near, far);
 }
 
+static bool sysfs_has_gid_type(unsigned index)
+{
+	char path[80];
+
+	(void)snprintf(path, sizeof(path),
+	               "/sys/class/infiniband/shadow0/ports/1/gid_attrs/types/%u", index);
+
+	FILE *file = fopen(path, "re");
+
+	return file && fclose(file) == 0;
+}
+
+static void flap_can_move_the_gids_to_other_indexes(void **state)
+{
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
+	struct remote *far = remote_open_to(near);
+	struct ibv_ah_attr stale = { .grh.dgid = near->local.gid,
+		                     .is_global = 1,
+		                     .port_num = PORT };
+	struct ibv_gid_entry table[2];
+
+	inject("port-down,reindex=yes,dev=shadow0");
+	expect_own_event(near, IBV_EVENT_PORT_ERR);
+	heal("port-down");
+	expect_own_event(near, IBV_EVENT_PORT_ACTIVE);
+	expect_own_event(near, IBV_EVENT_GID_CHANGE);
+	expect_write(near, IBV_WC_RETRY_EXC_ERR);
+	expect_far_to_time_out(far);
+
+	require(ibv_query_gid_table(near->context, table, 2, 0) == 2 && table[0].gid_index == 2);
+	expect_bytes(&table[0].gid, &near->local.gid, sizeof(table[0].gid));
+	assert_int_equal(ibv_query_gid_ex(near->context, PORT, 0, table, 0), ENODATA);
+	require(!sysfs_has_gid_type(0) && sysfs_has_gid_type(2));
+	expect_refusal(ibv_create_ah(near->pd, &stale), EINVAL);
+	configure("TEST_GID_INDEX", "2");
+	remote_connect(far, near);
+	expect_send_arrives(near, far);
+	close_both(near, far);
+}
+
 static void killed_sender_has_delivered_only_what_came_before(void **state)
 {
 	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
@@ -235,6 +276,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(port_events_reach_every_context_and_name_the_port),
 		cmocka_unit_test(uc_and_ud_sends_succeed_and_are_lost_in_an_outage),
 		cmocka_unit_test(gid_change_cuts_old_connections_and_allows_new_ones),
+		cmocka_unit_test(flap_can_move_the_gids_to_other_indexes),
 		cmocka_unit_test(killed_sender_has_delivered_only_what_came_before),
 		cmocka_unit_test(killed_receiver_has_acknowledged_what_came_before),
 	};

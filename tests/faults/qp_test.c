@@ -1,4 +1,5 @@
-/* The faults that target a QP: qp-fatal, cq-error, qp-stall, cqe-duplicate and cqe-garbage. */
+/* The faults that target a QP: qp-fatal, cq-error, srq-error, qp-stall, cqe-duplicate and
+ * cqe-garbage. */
 #include "support/support.h"
 
 static void qp_fatal_flushes_here_and_the_peer_times_out(void **state)
@@ -71,6 +72,42 @@ static void cq_error_fails_every_qp_of_the_cq(void **state)
 	expect_landed(remote_memory(far, MESSAGE), 0, MESSAGE);
 	require(ibv_destroy_qp(sibling.qp) == 0);
 	close_both(near, far);
+}
+
+static void srq_error_fails_only_the_qps_of_the_srq(void **state)
+{
+	struct endpoint_options options = short_timeout_options(IBV_QPT_RC);
+	struct endpoint *other = endpoint_open(options);
+	struct remote *other_far = remote_open_to(other);
+
+	options.with_srq = true;
+
+	struct endpoint *near = endpoint_open(options);
+	struct remote *far = remote_open_to(near);
+	struct ibv_async_event event;
+
+	inject("srq-error,after=0");
+	expect_write(other, IBV_WC_SUCCESS);
+	require(!has_fired("srq-error"));
+	post_receives(near, 1, 1);
+	expect_write(near, IBV_WC_WR_FLUSH_ERR);
+	require(ibv_get_async_event(near->context, &event) == 0);
+	require(event.event_type == IBV_EVENT_SRQ_ERR && event.element.srq == near->srq);
+	ibv_ack_async_event(&event);
+	expect_own_event(near, IBV_EVENT_QP_FATAL);
+	expect_own_event(near, IBV_EVENT_QP_LAST_WQE_REACHED);
+	expect_both_quiet(near, far);
+
+	/* The SRQ stays broken, and fails each QP that needs a receive from it. */
+	remote_connect(far, near);
+	remote_post_send(far, IBV_WR_SEND, 1, MESSAGE);
+	remote_expect_wc(far, SENDS, 1, IBV_WC_RETRY_EXC_ERR);
+	remote_expect_event(far, IBV_EVENT_QP_LAST_WQE_REACHED);
+	expect_own_event(near, IBV_EVENT_QP_FATAL);
+	expect_own_event(near, IBV_EVENT_QP_LAST_WQE_REACHED);
+	expect_write(other, IBV_WC_SUCCESS);
+	close_both(near, far);
+	close_both(other, other_far);
 }
 
 static void cq_error_at_a_receive_breaks_the_receive_cq(void **state)
@@ -215,6 +252,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(qp_fatal_flushes_here_and_the_peer_times_out),
 		cmocka_unit_test(qp_fatal_on_an_srq_flushes_only_the_receive_that_it_took),
 		cmocka_unit_test(cq_error_fails_every_qp_of_the_cq),
+		cmocka_unit_test(srq_error_fails_only_the_qps_of_the_srq),
 		cmocka_unit_test(cq_error_at_a_receive_breaks_the_receive_cq),
 		cmocka_unit_test(stalled_qp_goes_on_once_healed),
 		cmocka_unit_test(stalled_qp_answers_nothing_and_flushes_in_err),

@@ -68,6 +68,11 @@ static void each_query_fails_in_its_own_way(void **state)
 	expect_errno(ibv_query_gid_ex, near->context, PORT, 0, &answer.entry, 0);
 	expect_negative(ibv_query_pkey, near->context, PORT, 0, &answer.pkey);
 	expect_errno(ibv_query_srq, near->srq, &answer.srq);
+	expect_negative(ibv_get_pkey_index, near->context, PORT, UINT16_MAX);
+	expect_negative(ibv_init_ah_from_wc, near->context, PORT, &(struct ibv_wc){ 0 }, NULL,
+	                &(struct ibv_ah_attr){ 0 });
+	FAIL_NEXT(ibv_fork_init);
+	require(ibv_fork_init() == EDQUOT && ibv_fork_init() == 0);
 	expect_errno(ibv_query_qp, near->qp, &answer.qp, 0, &(struct ibv_qp_init_attr){ 0 });
 	expect_negative(ibv_poll_cq, near->send_cq, 1, &answer.wc);
 	expect_negative(ibv_get_async_event, near->context, &answer.event);
@@ -134,6 +139,68 @@ static void failed_post_accepts_no_wr(void **state)
 	close_both(near, far);
 }
 
+static void post_fails_in_mid_chain(void **state)
+{
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
+	struct remote *far = remote_open_to(near);
+	struct ibv_send_wr chain[4];
+	struct ibv_send_wr *bad;
+
+	for (unsigned i = 0; i < 4; i++)
+		chain[i] = (struct ibv_send_wr){ .wr_id = i,
+			                         .next = i < 3 ? &chain[i + 1] : NULL,
+			                         .opcode = IBV_WR_SEND,
+			                         .send_flags = IBV_SEND_SIGNALED };
+	remote_post_receives(far, 0, 4);
+	inject("verb-fail,verb=ibv_post_send,accepted=2,every=1");
+	assert_int_equal(ibv_post_send(near->qp, chain, &bad), ENOMEM);
+	require(bad == &chain[2] && chain[1].next == bad);
+	for (unsigned i = 0; i < 4; i++) {
+		if (i == 2) {
+			let_settle();
+			expect_both_quiet(near, far);
+			require(ibv_post_send(near->qp, bad, &bad) == 0);
+		}
+		expect_success(near->send_cq, i);
+		remote_expect_success(far, RECEIVES, i);
+	}
+
+	/* A WR that is refused before the rule's turn gives its own error. */
+	chain[0].send_flags = 0;
+	chain[0].opcode = IBV_WR_RDMA_WRITE;
+	chain[1].num_sge = -1;
+	require(ibv_post_send(near->qp, chain, &bad) == EINVAL && bad == &chain[1]);
+	close_both(near, far);
+}
+
+static void post_of_receives_fails_in_mid_chain(void **state)
+{
+	struct endpoint *near = endpoint_open(short_timeout_options(IBV_QPT_RC));
+	struct endpoint *shared = open_with_everything(IBV_QPT_RC);
+	struct remote *far = remote_open_to(shared);
+	struct ibv_recv_wr second = { .wr_id = 2 };
+	struct ibv_recv_wr first = { .wr_id = 1, .next = &second };
+	struct ibv_recv_wr *bad;
+
+	inject("verb-fail,verb=ibv_post_srq_recv,accepted=1,errno=EIO");
+	require(ibv_post_srq_recv(shared->srq, &first, &bad) == EIO && bad == &second);
+	post_receives(shared, 3, 1);
+	remote_post_send(far, IBV_WR_SEND, 1, 0);
+	remote_post_send(far, IBV_WR_SEND, 2, 0);
+	expect_success(shared->recv_cq, 1);
+	expect_success(shared->recv_cq, 3);
+	remote_expect_success(far, SENDS, 1);
+	remote_expect_success(far, SENDS, 2);
+	close_both(shared, far);
+
+	far = remote_open_to(near);
+	inject("verb-fail,verb=ibv_post_recv,accepted=1");
+	require(ibv_post_recv(near->qp, &first, &bad) == ENOMEM && bad == &second);
+	move_qp(near->qp, IBV_QPS_ERR);
+	expect_flush(near->recv_cq, 1);
+	close_both(near, far);
+}
+
 static void call_goes_on_failing_until_it_is_healed(void **state)
 {
 	struct ibv_context *context = open_device(0);
@@ -153,6 +220,8 @@ int main(int argc, char **argv)
 		cmocka_unit_test(each_query_fails_in_its_own_way),
 		cmocka_unit_test(what_could_not_be_destroyed_or_changed_still_works),
 		cmocka_unit_test(failed_post_accepts_no_wr),
+		cmocka_unit_test(post_fails_in_mid_chain),
+		cmocka_unit_test(post_of_receives_fails_in_mid_chain),
 		cmocka_unit_test(call_goes_on_failing_until_it_is_healed),
 	};
 

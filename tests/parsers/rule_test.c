@@ -197,6 +197,11 @@ static void keys_that_mean_nothing_are_refused(void **state)
 {
 	expect_refusal("kill,for=1s", "'for' means nothing for kill");
 	expect_refusal("qp-fatal,dir=rx", "'dir' means nothing for qp-fatal");
+	expect_refusal("verb-fail,verb=ibv_reg_mr,accepted=1",
+	               "'accepted' needs verb=ibv_post_send");
+	expect_refusal("cm-timeout,event=established", "must be addr-error, route-error or");
+	expect_refusal("cm-timeout,event=addr-error,dir=rx", "exclude each other");
+	expect_refusal("port-down,reindex=yes,scope=host", "not supported with scope=host");
 	expect_refusal("drop,by=1s", "'by' means nothing for drop");
 	expect_refusal("event-drop,op=send", "'op' means nothing for event-drop");
 	expect_refusal("partition,scope=host", "'scope=host' means nothing for partition");

@@ -26,6 +26,7 @@ static const struct kind {
 	{ FAULT_PARTITION, TIMEOUT, true },
 	{ FAULT_QP_FATAL, ANY_EXCUSE, false },
 	{ FAULT_CQ_ERROR, ANY_EXCUSE, false },
+	{ FAULT_SRQ_ERROR, ANY_EXCUSE, false },
 	{ FAULT_QP_STALL, TIMEOUT, true },
 	{ FAULT_CQE_DUPLICATE, 0, false },
 	{ FAULT_CQE_GARBAGE, 0, false },
@@ -160,6 +161,8 @@ static struct text compose(const struct kind *kind)
 		append(&text, ",by=%uus", 1 + below(300));
 	if (kind->kind == FAULT_CQE_DELAY)
 		append(&text, ",by=%uus", 1 + below(one_in(2) ? 300 : 50000));
+	if (kind->kind == FAULT_PORT_DOWN && one_in(3))
+		append(&text, ",reindex=yes");
 	if (kind->kind == FAULT_QP_STALL && one_in(3))
 		append(&text, ",flush=no");
 	return text;
@@ -177,7 +180,9 @@ static void excuse(struct host *host, const struct kind *kind, const struct faul
 		if (world.disturbed_packets > HARMLESS_PACKETS)
 			host->excuses |= TIMEOUT;
 	}
-	host->excuses |= kind->excuses;
+	/* A datagram fails if its address handle names a GID entry that has moved. */
+	host->excuses |= rule->reindexes ? ANY_EXCUSE : kind->excuses;
+	host->may_break_srq |= rule->kind == FAULT_SRQ_ERROR;
 	host->may_die |= rule->kind == FAULT_DEVICE_FATAL;
 	host->may_break_cqs |= rule->kind == FAULT_CQ_ERROR;
 	host->may_withhold_flush |= rule->withholds_flush;

@@ -209,14 +209,22 @@ static bool end_start(struct end *end, struct ibv_qp_attr attr)
 	struct gid group = group_of(end);
 	struct gid destination = end->pair->uses_multicast ? group_of(peer_of(end))
 	                                                   : peer_of(end)->host->spec.gids[0];
+	struct hw_port_status port;
 
+	drv_query_port(host->pd.device, &port);
+	attr.ah_attr.grh.sgid_index = port.first_gid_index;
 	attr.dest_qp_num = end->peer_qpn = peer_of(end)->drv.qpn;
 	memcpy(&attr.ah_attr.grh.dgid, &destination, sizeof(destination));
 	if (end->pair->uses_multicast &&
 	    !host_accepts(host, drv_qp_attach(&end->drv, &group), "join a group"))
 		return false;
-	return host_accepts(host, drv_ah_create(&host->pd, &end->ah, &attr.ah_attr),
-	                    "create an address handle") &&
+
+	int error = drv_ah_create(&host->pd, &end->ah, &attr.ah_attr);
+
+	/* A flap may have moved the GID since the query. */
+	if (error == EINVAL && host->excuses == ANY_EXCUSE)
+		return false;
+	return host_accepts(host, error, "create an address handle") &&
 	       modify(end, &attr, IBV_QPS_INIT,
 	              IBV_QP_PKEY_INDEX | IBV_QP_PORT |
 	                      (if_ud ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS)) &&
@@ -262,8 +270,9 @@ static void pair_connect(struct pair *pair)
 	for_each_end(end) {
 		const struct cq *send_cq = end->sends.cq, *recv_cq = end->receives.cq;
 
-		if (end->pair == pair && (send_cq->is_small || recv_cq->is_small ||
-		                          send_cq->is_broken || recv_cq->is_broken))
+		if (end->pair == pair &&
+		    (send_cq->is_small || recv_cq->is_small || send_cq->is_broken ||
+		     recv_cq->is_broken || (end->drv.srq && end->host->may_break_srq)))
 			pair->excuses = ANY_EXCUSE;
 	}
 	for (unsigned side = 0; side < 2; side++) {

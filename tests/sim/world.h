@@ -26,6 +26,7 @@ struct host {
 	uint32_t excuses; /* see struct pair; until they heal */
 	bool may_die;
 	bool may_break_cqs;
+	bool may_break_srq;
 	bool may_withhold_flush;
 };
 

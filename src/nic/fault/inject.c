@@ -19,6 +19,7 @@ struct fault_context nic_fault_context(const struct nic_qp *qp, enum fault_point
 		.peer = has_peer ? (const struct gid *)&qp->attr.ah_attr.grh.dgid : NULL,
 		.is_reliable = qp->transport == PACKET_RC,
 		.is_gsi = qp->is_gsi,
+		.has_srq = qp->srq,
 	};
 }
 
@@ -28,6 +29,16 @@ static void change_gids(struct nic *nic)
 	for (unsigned i = 0; i < nic->spec->gid_count; i++)
 		nic->port.gids[i] = gid_changed(nic->port.gids[i]);
 	nic->link->ops->readdress(nic->link, nic->port.gids);
+	nic_notify(nic, &nic->port.notifier, HW_EQE_GID_CHANGE);
+}
+
+/* Linux takes the old entries out of the device, although connected QPs still refer to them. */
+static void reindex_gids(struct nic *nic, bool is_reindexed)
+{
+	nic->port.first_gid_index =
+		is_reindexed ? gid_table_first_after_flap(nic->spec->gid_count) : 0;
+	list_for_each(node, &nic->all_qps)
+		container_of(node, struct nic_qp, link)->has_lost_gid = true;
 	nic_notify(nic, &nic->port.notifier, HW_EQE_GID_CHANGE);
 }
 
@@ -52,6 +63,11 @@ static void apply_conditions(struct nic *nic)
 	nic->port.lacks_addresses = conditions.lacks_addresses;
 	if (conditions.gid_changed != nic->port.gid_changed)
 		change_gids(nic);
+	if (conditions.gids_reindexed != (nic->port.first_gid_index != 0))
+		reindex_gids(nic, conditions.gids_reindexed);
+	if (conditions.neighbor_updates != nic->port.neighbor_updates)
+		nic_notify(nic, &nic->port.notifier, HW_EQE_NEIGHBOR_UPDATE);
+	nic->port.neighbor_updates = conditions.neighbor_updates;
 	nic_gsi_take_on(nic, &conditions);
 }
 
@@ -71,6 +87,24 @@ static void stall(struct nic_qp *qp, const struct fault_rule *rule)
 	list_append(&qp->nic->stalled, &qp->stalled);
 }
 
+static bool is_working(const struct nic_qp *qp)
+{
+	return qp->attr.qp_state != IBV_QPS_RESET && qp->attr.qp_state != IBV_QPS_ERR;
+}
+
+static void break_srq(struct nic *nic, struct nic_srq *srq)
+{
+	if (!srq->is_broken)
+		nic_notify(nic, &srq->notifier, HW_EQE_SRQ_ERROR);
+	srq->is_broken = true;
+	list_for_each(node, &nic->all_qps) {
+		struct nic_qp *qp = container_of(node, struct nic_qp, link);
+
+		if (qp->srq == srq && is_working(qp))
+			nic_qp_fail(qp, HW_EQE_QP_FATAL);
+	}
+}
+
 void nic_inject(struct nic_qp *qp, const struct fault_rule *rule, enum fault_point point)
 {
 	struct nic *nic = qp->nic;
@@ -88,6 +122,9 @@ void nic_inject(struct nic_qp *qp, const struct fault_rule *rule, enum fault_poi
 	case FAULT_CQ_ERROR:
 		nic_cq_break(point == POINT_WR ? qp->send_cq.cq : qp->recv_cq.cq);
 		nic_qp_fail(qp, HW_EQE_QP_FATAL);
+		break;
+	case FAULT_SRQ_ERROR:
+		break_srq(nic, qp->srq);
 		break;
 	case FAULT_QP_FATAL:
 		nic_qp_fail(qp, HW_EQE_QP_FATAL);
@@ -115,8 +152,7 @@ static void apply_request(struct nic *nic, const struct fault_request *request)
 		struct nic_qp *qp = container_of(node, struct nic_qp, link);
 		struct fault_context context = nic_fault_context(qp, POINT_WR);
 
-		if (!qp->is_gsi && qp->attr.qp_state != IBV_QPS_RESET &&
-		    qp->attr.qp_state != IBV_QPS_ERR &&
+		if (!qp->is_gsi && is_working(qp) &&
 		    faults_request_matches(nic->faults, request, &context))
 			nic_inject(qp, request->rule, POINT_WR);
 	}
@@ -225,6 +261,10 @@ bool nic_inject_request(struct nic_qp *qp, const struct packet *packet, const st
 	bool is_send = packet->opcode == PACKET_SEND;
 
 	*error = HW_OK;
+	if (needs_receive && qp->srq && qp->srq->is_broken) {
+		break_srq(qp->nic, qp->srq);
+		return false;
+	}
 	/* A request that is retransmitted after an RNR NAK is counted only once. */
 	if (faults_wait_at(faults, POINT_INCOMING) && (packet->flags & PACKET_FIRST) &&
 	    !qp->responder.counted) {

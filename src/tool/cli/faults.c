@@ -15,7 +15,7 @@ static void print_kind(const struct fault_kind_spec *kind)
 	       kind->example);
 }
 
-static void print_keys(const char *heading, unsigned keys)
+static void print_keys(const char *heading, uint64_t keys)
 {
 	printf("\n%s:\n", heading);
 	for (unsigned i = 0; i < KEY_COUNT; i++) {
@@ -58,7 +58,7 @@ static void print_statuses(void)
 	}
 }
 
-static void print_values(unsigned keys)
+static void print_values(uint64_t keys)
 {
 	if (keys & KEY_BIT(KEY_STATUS))
 		print_statuses();
@@ -74,7 +74,7 @@ int command_faults(const struct options *options)
 	struct parse_error why;
 	const struct fault_kind_spec *kind =
 		name ? text_look_up(WORD_TABLE(fault_kinds), name, "kind of fault", &why) : NULL;
-	unsigned keys = kind ? kind->keys : ~KEYS_COMMON;
+	uint64_t keys = kind ? kind->keys : ~KEYS_COMMON;
 
 	if (name && !kind) {
 		log_line("%s", why.text);
