@@ -59,6 +59,8 @@ static void on_qp_event(struct drv_qp *qp, enum hw_eqe_type type, uint32_t epoch
 		return;
 	if (type == HW_EQE_QP_DRAINED)
 		drv_qp_raise(qp, IBV_EVENT_SQ_DRAINED);
+	else if (type == HW_EQE_QP_ESTABLISHED)
+		drv_qp_raise(qp, IBV_EVENT_COMM_EST);
 	else if (type == HW_EQE_QP_ACCESS_ERROR)
 		drv_qp_schedule_error(qp, epoch, IBV_EVENT_QP_ACCESS_ERR);
 	else if (type == HW_EQE_QP_REQUEST_ERROR)
@@ -124,6 +126,7 @@ static void dispatch(struct drv_device *device, enum hw_eqe_type type, uint32_t 
 	case HW_EQE_QP_REQUEST_ERROR:
 	case HW_EQE_QP_STOPPED:
 	case HW_EQE_QP_DRAINED:
+	case HW_EQE_QP_ESTABLISHED:
 		object = drv_table_get(device, DRV_QPS, id >> HW_SUBTYPE_BITS);
 		if (object)
 			on_qp_event(container_of(object, struct drv_qp, object), type, epoch);

@@ -26,6 +26,7 @@ enum hw_eqe_type {
 	HW_EQE_PEER_LEFT, /* a watched peer may have exited */
 	HW_EQE_NEIGHBOR_UPDATE,
 	HW_EQE_SRQ_ERROR,
+	HW_EQE_QP_ESTABLISHED, /* a QP in RTR has had its first request */
 };
 
 /* The last word: type (8 bits), reserved (21), owner (3). */

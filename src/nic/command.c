@@ -68,10 +68,12 @@ int nic_execute(struct nic *nic, struct hw_command *command)
 	case HW_CREATE_MR:
 		return nic_keys_add(&nic->keys, &command->create_mr, &command->id);
 	case HW_MODIFY_MR:
+		nic_reorder_place_all(nic);
 		nic_direct_revoke_key(nic, command->id);
 		return nic_keys_modify(&nic->keys, command->id, &command->create_mr);
 	case HW_DESTROY_MR:
 	case HW_REVOKE_MR:
+		nic_reorder_place_all(nic);
 		nic_direct_revoke_key(nic, command->id);
 		return nic_keys_remove(&nic->keys, command->id);
 	case HW_CREATE_SRQ:

@@ -264,6 +264,7 @@ struct hw_device *nic_create(const struct device_spec *spec, struct link *link,
 	list_init(&nic->annexes.spare);
 	list_init(&nic->all_qps);
 	list_init(&nic->stalled);
+	list_init(&nic->late_pieces);
 	nic_port_init(nic);
 	nic_notifier_init(&nic->gsi.notifier, GSI_QPN, 0);
 	nic->rule_timer.expire = nic_on_rule_timer;

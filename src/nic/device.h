@@ -64,7 +64,8 @@ struct nic {
 	struct list unpublished; /* CQs with entries that the driver cannot see yet */
 	struct timer_heap timers;
 	struct list all_qps;
-	struct list stalled; /* QPs that a fault rule has stalled */
+	struct list stalled;     /* QPs that a fault rule has stalled */
+	struct list late_pieces; /* see reorder.h */
 	struct nic_port port;
 	struct link_path *grantees; /* the paths ever granted direct access (see direct.h) */
 	struct nic_gsi gsi;

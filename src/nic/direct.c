@@ -29,7 +29,10 @@ static bool must_see_packets(const struct nic_qp *qp)
 	       (faults_wait_at(qp->nic->faults, POINT_PACKET) || nic_port_is_cut(qp));
 }
 
-/* A window may be bound anew by any WR, so it is never granted. */
+/*
+ * A window may be bound anew by any WR, so it is never granted. A strict device grants nothing,
+ * because a requester would place everything in order.
+ */
 void nic_direct_offer(struct nic_qp *qp, uint32_t key)
 {
 	struct nic *nic = qp->nic;
@@ -37,7 +40,7 @@ void nic_direct_offer(struct nic_qp *qp, uint32_t key)
 
 	if (!nic->link->direct_ops || qp->is_remote || !region || qp->transport != PACKET_RC ||
 	    !nic_qp_accepts_packets(qp) || qp->stalled_by || nic->halted || must_see_packets(qp) ||
-	    faults_wait_at(nic->faults, POINT_INCOMING))
+	    faults_wait_at(nic->faults, POINT_INCOMING) || nic->faults->options.strict)
 		return;
 
 	struct link_path *path = qp->granted_to ? qp->granted_to : nic_qp_path(qp);

@@ -50,11 +50,15 @@ static enum hw_error place_write(struct nic_qp *qp, const struct packet *packet,
 	enum hw_error error =
 		nic_translate_remote(qp, &responder->target, IBV_ACCESS_REMOTE_WRITE, &memory);
 
-	if (!error && memory.pin &&
-	    !pin_write(qp->nic->keys.engine, pinned_at(memory, responder->received), payload,
-	               packet->length))
-		return HW_ERR_RX_ATB_RKEY_ADDR_RIGHT;
-	return error;
+	if (error || !memory.pin)
+		return error;
+	memory = pinned_at(memory, responder->received);
+
+	bool is_placed = unlikely(qp->reorder.is_relaxed)
+	                         ? nic_reorder_write(qp, memory, payload, packet->length)
+	                         : pin_write(qp->nic->keys.engine, memory, payload, packet->length);
+
+	return is_placed ? HW_OK : HW_ERR_RX_ATB_RKEY_ADDR_RIGHT;
 }
 
 static void complete_message(struct nic_qp *qp, const struct packet *packet)

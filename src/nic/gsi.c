@@ -63,8 +63,6 @@ int nic_gsi_execute(struct nic *nic, struct hw_command *command)
 	case HW_SET_LISTENER:
 		return link->cm_ops->set_listener(link, command->listener.key, nic->gsi.qp->qpn,
 		                                  command->listener.is_on);
-	case HW_FIND_ADDRESS:
-		return link->cm_ops->reaches(link, &peer->gid) ? 0 : EHOSTUNREACH;
 	case HW_SET_EXIT_MAD:
 		return link->network ? link->network->set_exit_mad(link, &command->id,
 		                                                   &command->exit_mad.peer,

@@ -64,6 +64,7 @@ static void reset_context(struct nic_qp *qp, uint32_t epoch)
 	qp->dropped_permanently[0] = qp->dropped_permanently[1] = false;
 	qp->receive.held = false;
 	qp->responder = (struct nic_responder){ 0 };
+	nic_reorder_init(&qp->reorder);
 	nic_requester_init(&qp->requester);
 	nic_notifier_init(&qp->notifier, qp->qpn, epoch);
 }

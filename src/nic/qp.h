@@ -3,11 +3,12 @@
 
 #include "nic/completion.h"
 #include "nic/receive.h"
+#include "nic/reorder.h"
 #include "nic/requester.h"
 #include "nic/responder.h"
 
 enum {
-	NIC_TIMERS_PER_QP = 5
+	NIC_TIMERS_PER_QP = 6
 };
 
 struct nic_qp {
@@ -39,6 +40,7 @@ struct nic_qp {
 	struct nic_requester requester;
 	struct nic_responder responder;
 	struct nic_receive receive;
+	struct nic_reorder reorder;
 	/* the peer that may copy without packets (see direct.h), or NULL */
 	struct link_path *granted_to;
 	struct stall *stall; /* where to publish why sends are stuck, or NULL */

@@ -175,6 +175,8 @@ bool nic_responder_send(struct nic_qp *qp)
 {
 	struct nic_responder *responder = &qp->responder;
 
+	if (unlikely(qp->reorder.holds_responses))
+		return false;
 	/*
 	 * Offer the peer direct access to the region (see direct.h) before responding, so that the
 	 * peer's next request finds it.
@@ -193,6 +195,7 @@ void nic_responder_stop(struct nic_qp *qp)
 {
 	struct nic_responder *responder = &qp->responder;
 
+	nic_reorder_stop(qp);
 	if (responder->syndrome && responder->serving == responder->accepted)
 		send_syndrome(qp);
 	responder->syndrome = 0;
@@ -276,7 +279,8 @@ static enum hw_error accept_message(struct nic_qp *qp, const struct packet *pack
 	 * Send pending READ responses first, so that they see memory from before this message if
 	 * the path has room.
 	 */
-	send_responses(qp);
+	if (responder->serving != responder->accepted && !qp->reorder.holds_responses)
+		send_responses(qp);
 	if (responder->error)
 		return responder->error;
 
@@ -321,6 +325,19 @@ static void receive_out_of_sequence(struct nic_qp *qp, const struct packet *pack
 	}
 }
 
+/* Does what faults and --strict add before a request. Returns false if the request is dropped. */
+static bool admit_request(struct nic_qp *qp, const struct packet *packet, enum hw_error *error)
+{
+	if (qp->nic->faults->options.strict) {
+		if (!qp->responder.has_had_request && qp->attr.qp_state == IBV_QPS_RTR)
+			nic_notify(qp->nic, &qp->notifier, HW_EQE_QP_ESTABLISHED);
+		qp->responder.has_had_request = true;
+		if (qp->transport == PACKET_RC && !nic_reorder_before_request(qp, packet))
+			return false;
+	}
+	return nic_inject_request(qp, packet, NULL, error);
+}
+
 static void receive_reliable(struct nic_qp *qp, const struct packet *packet, const void *payload)
 {
 	struct nic_responder *responder = &qp->responder;
@@ -331,12 +348,13 @@ static void receive_reliable(struct nic_qp *qp, const struct packet *packet, con
 	if (qp->granted_to)
 		nic_direct_catch_up(qp);
 	if (unlikely(packet->psn != responder->expected_psn)) {
-		receive_out_of_sequence(qp, packet);
+		if (nic_reorder_release(qp))
+			receive_out_of_sequence(qp, packet);
 		return;
 	}
 	if (!is_valid_opcode_sequence(responder, packet))
 		error = HW_ERR_RX_OP_REQ;
-	else if (faults_are_on(qp->nic->faults) && !nic_inject_request(qp, packet, NULL, &error))
+	else if (faults_are_on(qp->nic->faults) && !admit_request(qp, packet, &error))
 		return;
 
 	bool is_injected = error && is_valid_opcode_sequence(responder, packet);
@@ -369,7 +387,7 @@ static void receive_unreliable(struct nic_qp *qp, const struct packet *packet, c
 		responder->in_message = false;
 	if (!is_message(packet) || !is_valid_opcode_sequence(responder, packet))
 		return;
-	if (faults_are_on(qp->nic->faults) && !nic_inject_request(qp, packet, NULL, &error))
+	if (faults_are_on(qp->nic->faults) && !admit_request(qp, packet, &error))
 		return;
 	if (error) {
 		nic_explain_rejected_request(qp, packet, error, true);

@@ -38,7 +38,8 @@ struct nic_responder {
 	bool has_sent_nak;
 	bool has_dropped_early; /* a request arrived before RTR */
 
-	bool counted; /* the fault rules have seen the request at the expected PSN */
+	bool has_had_request; /* kept only by a strict device */
+	bool counted;         /* the fault rules have seen the request at the expected PSN */
 
 	/* The SEND or WRITE that is arriving. */
 	bool in_message;

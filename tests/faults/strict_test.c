@@ -1,4 +1,12 @@
 /* --strict: as unkind as hardware may legally be. */
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include "support/support.h"
 
 enum {
@@ -264,6 +272,120 @@ static void datagram_that_is_too_long_fails_its_receive(void **state)
 	endpoint_close(near);
 }
 
+static void only_a_wr_that_brings_data_has_a_length(void **state)
+{
+	struct endpoint *near = open_strict(short_timeout_options(IBV_QPT_RC));
+
+	endpoint_bring_to(near, near->local, IBV_QPS_RTS);
+	assert_int_not_equal(expect_write(near, IBV_WC_SUCCESS).byte_len, MESSAGE);
+	post_send(near, IBV_WR_RDMA_READ, 1, MESSAGE);
+	assert_int_equal(expect_success(near->send_cq, 1).byte_len, MESSAGE);
+	endpoint_close(near);
+}
+
+static void reading_a_field_that_was_not_asked_for_crashes(void **state)
+{
+	struct endpoint *near = open_strict(short_timeout_options(IBV_QPT_RC));
+	struct ibv_cq_ex *cq = ibv_create_cq_ex(
+		near->context,
+		&(struct ibv_cq_init_attr_ex){ .cqe = 1, .wc_flags = IBV_WC_EX_WITH_QP_NUM });
+	int status;
+
+	require(cq && ibv_wc_read_qp_num(cq) == 0);
+
+	pid_t child = fork();
+
+	if (child == 0) {
+		(void)signal(SIGSEGV, SIG_DFL);
+		(void)ibv_wc_read_byte_len(cq);
+		_exit(0);
+	}
+	require(waitpid(child, &status, 0) == child && WIFSIGNALED(status));
+	assert_int_equal(WTERMSIG(status), SIGSEGV);
+	require(ibv_destroy_cq(ibv_cq_ex_to_cq(cq)) == 0);
+	endpoint_close(near);
+}
+
+static void first_request_to_a_qp_in_rtr_raises_comm_est(void **state)
+{
+	struct endpoint *near = open_strict(endpoint_defaults(IBV_QPT_RC));
+	struct endpoint *target = endpoint_open(near->options);
+
+	endpoint_bring_to(target, near->local, IBV_QPS_RTR);
+	endpoint_bring_to(near, target->local, IBV_QPS_RTS);
+	expect_write(near, IBV_WC_SUCCESS);
+	expect_event(target->context, IBV_EVENT_COMM_EST, target->qp);
+	expect_write(near, IBV_WC_SUCCESS);
+	expect_quiet(target);
+	endpoint_close(target);
+	endpoint_close(near);
+}
+
+static void address_that_nobody_answers_for_times_out(void **state)
+{
+	struct endpoint *near = open_strict(endpoint_defaults(IBV_QPT_RC));
+	struct ibv_qp_attr attr;
+
+	endpoint_bring_to(near, near->local, IBV_QPS_INIT);
+
+	int mask = endpoint_step(near, IBV_QPS_RTR, &attr);
+
+	attr.ah_attr.grh.dgid.raw[15] ^= 0x40;
+	expect_refusal(ibv_create_ah(near->pd, &attr.ah_attr), ETIMEDOUT);
+	assert_int_equal(ibv_modify_qp(near->qp, &attr, mask), ETIMEDOUT);
+	attr.ah_attr.grh.dgid = near->local.gid;
+	inject("port-down");
+	assert_int_equal(ibv_modify_qp(near->qp, &attr, mask), ETIMEDOUT);
+	heal("port-down");
+	assert_int_equal(ibv_modify_qp(near->qp, &attr, mask), 0);
+	endpoint_close(near);
+}
+
+static void controlled_qkey_needs_a_privilege(void **state)
+{
+	struct endpoint *near = open_strict(endpoint_defaults(IBV_QPT_UD));
+	struct ibv_qp_attr attr;
+	int mask = endpoint_step(near, IBV_QPS_INIT, &attr);
+
+	attr.qkey = 0x80000000;
+	assert_int_equal(ibv_modify_qp(near->qp, &attr, mask), EPERM);
+	attr.qkey = 0x7fffffff;
+	assert_int_equal(ibv_modify_qp(near->qp, &attr, mask), 0);
+	endpoint_close(near);
+}
+
+/* Returns the errno of registering a mapping of the file. */
+static int register_file(struct endpoint *near, int fd, int flags, int access)
+{
+	require(ftruncate(fd, MTU) == 0);
+
+	void *file = mmap(NULL, MTU, PROT_READ | PROT_WRITE, flags, fd, 0);
+	struct ibv_mr *mr = ibv_reg_mr(near->pd, file, MTU, access);
+	int error = mr ? 0 : errno;
+
+	require((!mr || ibv_dereg_mr(mr) == 0) && munmap(file, MTU) == 0);
+	return error;
+}
+
+static void shared_file_on_a_disk_cannot_be_registered_for_writing(void **state)
+{
+	int on_disk = open("/var/tmp", O_TMPFILE | O_RDWR, 0600);
+	struct stat file;
+
+	if (on_disk < 0 || fstat(on_disk, &file) || !major(file.st_dev))
+		skip();
+
+	struct endpoint *near = open_strict(endpoint_defaults(IBV_QPT_RC));
+	int in_memory = memfd_create("region", 0);
+
+	assert_int_equal(register_file(near, on_disk, MAP_SHARED, IBV_ACCESS_LOCAL_WRITE), EFAULT);
+	assert_int_equal(register_file(near, on_disk, MAP_SHARED, IBV_ACCESS_REMOTE_READ), 0);
+	assert_int_equal(register_file(near, on_disk, MAP_PRIVATE, IBV_ACCESS_LOCAL_WRITE), 0);
+	assert_int_equal(register_file(near, in_memory, MAP_SHARED, IBV_ACCESS_LOCAL_WRITE), 0);
+	require(close(on_disk) == 0 && close(in_memory) == 0);
+	endpoint_close(near);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -278,6 +400,12 @@ int main(int argc, char **argv)
 		cmocka_unit_test(buffer_is_read_after_the_post_returns_unless_it_is_inline),
 		cmocka_unit_test(datagram_that_is_too_long_fails_its_receive),
 		cmocka_unit_test(iova_must_lie_as_far_into_its_page_as_the_address),
+		cmocka_unit_test(only_a_wr_that_brings_data_has_a_length),
+		cmocka_unit_test(reading_a_field_that_was_not_asked_for_crashes),
+		cmocka_unit_test(first_request_to_a_qp_in_rtr_raises_comm_est),
+		cmocka_unit_test(address_that_nobody_answers_for_times_out),
+		cmocka_unit_test(controlled_qkey_needs_a_privilege),
+		cmocka_unit_test(shared_file_on_a_disk_cannot_be_registered_for_writing),
 	};
 
 	return run_tests_apart(argc, argv, tests);

@@ -122,6 +122,9 @@ static void add_up(const struct totals *part)
 	totals.placements += part->placements;
 	totals.loans += part->loans;
 	totals.wakeups += part->wakeups;
+	totals.silent_arms += part->silent_arms;
+	totals.overtaken_reads += part->overtaken_reads;
+	totals.overtaken_writes += part->overtaken_writes;
 	totals.receives += part->receives;
 	totals.failures += part->failures;
 	totals.flushes += part->flushes;
@@ -164,6 +167,9 @@ static bool print_totals(void)
 	is_covered &= print_total("failed WRs", totals.failures);
 	is_covered &= print_total("flushed WRs", totals.flushes);
 	is_covered &= print_total("sleepers woken", totals.wakeups);
+	is_covered &= print_total("arms with no event", totals.silent_arms);
+	is_covered &= print_total("overtaken READs", totals.overtaken_reads);
+	is_covered &= print_total("overtaken WRITEs", totals.overtaken_writes);
 	for (enum fault_kind kind = 0; kind < FAULT_KIND_COUNT; kind++)
 		if (rules_include(kind))
 			is_covered &= print_total(fault_kinds[kind].name, totals.firings[kind]);

@@ -39,6 +39,28 @@ static uint8_t *expected_of(const struct buffer *buffer)
 	return arenas[host].expected + (buffer->bytes - memory[host]);
 }
 
+bool writes_have_landed(const struct buffer *newest)
+{
+	while (newest && buffer_is_full(newest))
+		newest = newest->written_after;
+	return !newest;
+}
+
+/* One WRITE may overtake another only on a strict device, and only between relaxed regions. */
+static void check_write_order(const struct buffer *target)
+{
+	for (struct buffer *earlier = target->written_after; earlier;
+	     earlier = earlier->written_after) {
+		if (buffer_is_full(earlier))
+			continue;
+		require(world.is_strict && target->region->is_relaxed &&
+		                earlier->region->is_relaxed,
+		        "buffer %u is written before buffer %u", number_of(target),
+		        number_of(earlier));
+		totals.overtaken_writes++;
+	}
+}
+
 static void check_access(const uint8_t *bytes, size_t length, enum permission permission)
 {
 	uintptr_t offset = (uintptr_t)bytes - (uintptr_t)memory;
@@ -55,6 +77,8 @@ static void check_access(const uint8_t *bytes, size_t length, enum permission pe
 	        "a device %s outside any buffer", verb);
 	require(buffer->permissions & permission, "a device %s buffer %u, which it may not touch",
 	        verb, number_of(buffer));
+	if (permission == MAY_WRITE)
+		check_write_order(buffer);
 }
 
 static void *checked_copy(void *to, const void *from, size_t length)
@@ -74,11 +98,13 @@ static struct region *region_create(struct host *host)
 	uint8_t *start = memory[host->index];
 
 	*region = (struct region){ .host = host, .shift = (uint64_t)below(3) * PAGE };
-	region->is_registered =
-		host_accepts(host,
-	                     drv_mr_create(&host->pd, &region->mr, start, ARENA_BYTES,
-	                                   (uintptr_t)start + region->shift, access),
-	                     "register memory");
+	region->is_relaxed = one_in(2);
+	region->is_registered = host_accepts(
+		host,
+		drv_mr_create(&host->pd, &region->mr, start, ARENA_BYTES,
+	                      (uintptr_t)start + region->shift,
+	                      access | (region->is_relaxed ? IBV_ACCESS_RELAXED_ORDERING : 0)),
+		"register memory");
 	return region;
 }
 
@@ -243,6 +269,20 @@ bool buffer_is_full(const struct buffer *buffer)
 	return memcmp(buffer->bytes, buffer->content, buffer->length) == 0;
 }
 
+static bool has_content_at(const struct buffer *buffer, uint32_t i)
+{
+	return buffer->bytes[i] == buffer->content[i] ||
+	       (buffer->other_content && buffer->bytes[i] == buffer->other_content[i]);
+}
+
+bool buffer_is_mixed(const struct buffer *buffer)
+{
+	for (uint32_t i = 0; i < buffer->length; i++)
+		if (!has_content_at(buffer, i))
+			return false;
+	return true;
+}
+
 bool bytes_are_zero(const uint8_t *bytes, size_t length)
 {
 	return length == 0 || (!bytes[0] && memcmp(bytes, bytes + 1, length - 1) == 0);
@@ -254,7 +294,7 @@ static void check_content(const struct buffer *buffer)
 	    bytes_are_zero(buffer->bytes, buffer->length))
 		return;
 	for (uint32_t i = 0; i < buffer->length; i++)
-		require(!buffer->bytes[i] || buffer->bytes[i] == buffer->content[i],
+		require(!buffer->bytes[i] || has_content_at(buffer, i),
 		        "byte %u of buffer %u is one that nobody sent", i, number_of(buffer));
 }
 

@@ -17,6 +17,7 @@ struct region {
 	struct host *host;
 	uint64_t shift; /* from an address to its iova */
 	bool is_registered;
+	bool is_relaxed; /* IBV_ACCESS_RELAXED_ORDERING */
 };
 
 enum permission {
@@ -28,9 +29,11 @@ struct buffer {
 	struct region *region;
 	uint8_t *bytes;
 	uint32_t length;
-	const uint8_t *content; /* optional: each byte is 0 or is this one's */
-	unsigned permissions;   /* the device's */
-	unsigned users;         /* WRs of its own host that have not completed */
+	const uint8_t *content;       /* optional: each byte is 0 or is this one's */
+	const uint8_t *other_content; /* optional: or else it is this one's */
+	struct buffer *written_after; /* the target of the previous WRITE on the same RC QP */
+	unsigned permissions;         /* the device's */
+	unsigned users;               /* WRs of its own host that have not completed */
 };
 
 void model_create(void);
@@ -58,6 +61,10 @@ struct buffer *buffer_create(struct region *region, uint32_t length, const uint8
 void buffer_fill(struct buffer *buffer);
 void buffer_forbid(struct buffer *buffer, unsigned permissions);
 bool buffer_is_full(const struct buffer *buffer);
+/* Whether each byte is from one of its two contents. */
+bool buffer_is_mixed(const struct buffer *buffer);
+/* Whether this target of a WRITE, and those of all the WRITEs before it, are full. */
+bool writes_have_landed(const struct buffer *newest);
 bool bytes_are_zero(const uint8_t *bytes, size_t length);
 
 static inline uint64_t buffer_iova(const struct buffer *buffer)

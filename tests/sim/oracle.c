@@ -38,8 +38,12 @@ void oracle_on_posted(struct queue *queue, struct work *work)
 		return;
 	*(queue->count++ ? &queue->newest->next : &queue->oldest) = work;
 	queue->newest = work;
+	if (end->pair->type == IBV_QPT_RC && end->last_write)
+		work->earlier_write = end->last_write->remote;
 	if (work->is_receive || work->must_fail || work->shares_target)
 		return;
+	if (work->opcode == IBV_WR_RDMA_WRITE || work->opcode == IBV_WR_RDMA_WRITE_WITH_IMM)
+		work->remote->written_after = work->earlier_write;
 	if (work->opcode == IBV_WR_RDMA_WRITE)
 		end->last_write = work;
 	if (work->opcode == IBV_WR_RDMA_READ)
@@ -289,6 +293,8 @@ void oracle_sleep(struct cq *cq, bool solicited_only)
 	if (cq->arm != DRV_ARMED_FOR_ANY)
 		cq->arm = solicited_only ? DRV_ARMED_FOR_SOLICITED : DRV_ARMED_FOR_ANY;
 	drv_cq_arm(&cq->drv, solicited_only);
+	totals.silent_arms += world.is_strict && cq->arm == DRV_ARMED_FOR_ANY &&
+	                      drv_cq_may_have_completions(&cq->drv);
 	oracle_drain(cq);
 	cq->sleep = cq->arm;
 }

@@ -137,6 +137,7 @@ static bool make_read(struct end *end, struct request *request)
 
 	buffer_fill(source);
 	request_transfer(end, request, IBV_WR_RDMA_READ, source);
+	request->work->owns_source = true;
 	return true;
 }
 
@@ -162,6 +163,26 @@ static bool make_relay(struct end *end, struct request *request)
 	       peers_buffer(end, response_buffer->length, response_buffer->content,
 	                    MAY_READ | MAY_WRITE));
 	request->wr.send_flags |= IBV_SEND_FENCE;
+	return true;
+}
+
+/* A WRITE over what an earlier READ fetches. Only a fence keeps the READ from seeing it. */
+static bool make_overwrite(struct end *end, struct request *request)
+{
+	struct work *read = end->last_read;
+
+	if (!read || !read->owns_source || read->local->users != 1 ||
+	    !read->remote->region->is_registered || (read->local->permissions & MAY_READ))
+		return false;
+	end->last_read = NULL;
+	read->remote->other_content = read->remote->content;
+	read->remote->content = new_content();
+	read->remote->permissions |= MAY_WRITE;
+	request_transfer(end, request, IBV_WR_RDMA_WRITE, read->remote);
+	if (one_in(2))
+		request->wr.send_flags |= IBV_SEND_FENCE;
+	if (!(request->wr.send_flags & IBV_SEND_FENCE))
+		read->local->other_content = read->remote->content;
 	return true;
 }
 
@@ -301,6 +322,18 @@ static void post_chain(struct end *end, struct request *requests, unsigned count
 		host_accepts(end->host, error, "post a send");
 }
 
+/* It comes right behind the READ, since a later one would seldom find the READ unanswered. */
+static void post_overwrite(struct end *end)
+{
+	struct request request;
+
+	begin(end, &request);
+	if (!make_overwrite(end, &request))
+		make_send(end, &request);
+	describe(end, &request);
+	post_chain(end, &request, 1);
+}
+
 void post_sends(struct end *end, unsigned spoil_one_in)
 {
 	struct request requests[MAX_CHAIN];
@@ -321,6 +354,8 @@ void post_sends(struct end *end, unsigned spoil_one_in)
 			spoil(end, &requests[i]);
 	}
 	post_chain(end, requests, count);
+	if (end->last_read == requests[count - 1].work && one_in(2))
+		post_overwrite(end);
 }
 
 void post_signaled_send(struct end *end)

@@ -12,6 +12,10 @@ struct totals {
 	uint64_t placements;
 	uint64_t loans;
 	uint64_t wakeups;
+	/* What only a strict device does. */
+	uint64_t silent_arms;
+	uint64_t overtaken_reads;
+	uint64_t overtaken_writes;
 	uint64_t receives;
 	uint64_t successes[IBV_WR_SEND_WITH_INV + 1];
 	uint64_t failures;

@@ -71,7 +71,11 @@ void work_check_sent(struct end *end, struct work *work, const struct ibv_wc *wc
 		(work->binds ? window_on_bound : window_on_unbound)(work->window);
 	if (end->pair->type != IBV_QPT_RC || !work->remote)
 		return;
-	require(buffer_is_full(is_write(work) ? work->remote : work->local),
+
+	bool is_full = buffer_is_full(is_write(work) ? work->remote : work->local);
+
+	totals.overtaken_reads += !is_full && world.is_strict && !world.disturbed_packets;
+	require(is_full || (work->owns_source && buffer_is_mixed(work->local)),
 	        "WR %u succeeds, but its data is not there", work->id);
 	require(!work_is_atomic(work) || buffer_word(work->remote) == work->new_word,
 	        "atomic WR %u succeeds, but was not executed exactly once", work->id);
@@ -128,6 +132,8 @@ const struct work *work_check_received(struct end *end, const struct work *recei
 	require(end->pair->type == IBV_QPT_UC ||
 	                bytes_are_zero(buffer->bytes + used, buffer->length - used),
 	        "receive %u was written past its message", receive->id);
+	require(writes_have_landed(message->earlier_write),
+	        "receive %u completes before an earlier WRITE has landed", receive->id);
 	if (message->opcode == IBV_WR_SEND_WITH_INV)
 		window_on_unbound(&end->window);
 	message->has_arrived = true;

@@ -17,8 +17,10 @@ struct work {
 	uint32_t immediate; /* or the key to invalidate, as in the WR */
 	struct buffer *local;
 	struct buffer *remote;
-	bool shares_target; /* with other WRITEs of the same content */
-	uint64_t old_word;  /* atomics */
+	bool shares_target;           /* with other WRITEs of the same content */
+	bool owns_source;             /* a READ of a buffer that no other WR uses */
+	struct buffer *earlier_write; /* on RC, the target of the last WRITE before it */
+	uint64_t old_word;            /* atomics */
 	uint64_t new_word;
 	struct window *window; /* that it changes, on its own QP */
 	bool binds;
