@@ -54,7 +54,7 @@ int chain_post_send(struct drv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_w
 
 	int error = ON_DATA_PATH(drv_qp_post_send(qp, copy, &refused));
 
-	for (ptrdiff_t posted = error ? refused - copy : count; posted > 0; posted--)
+	for (ptrdiff_t posted = error ? refused - copy : count; posted > 0 && *bad_wr; posted--)
 		*bad_wr = (*bad_wr)->next;
 	free(copy);
 	return error ? error : injected;
@@ -101,7 +101,7 @@ static int post_receives_by_rules(struct drv_device *device, struct receive_queu
 
 	int error = post_receives(queue, copy, &refused);
 
-	for (ptrdiff_t posted = error ? refused - copy : count; posted > 0; posted--)
+	for (ptrdiff_t posted = error ? refused - copy : count; posted > 0 && *bad_wr; posted--)
 		*bad_wr = (*bad_wr)->next;
 	free(copy);
 	return error ? error : injected;

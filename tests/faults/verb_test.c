@@ -72,7 +72,8 @@ static void each_query_fails_in_its_own_way(void **state)
 	expect_negative(ibv_init_ah_from_wc, near->context, PORT, &(struct ibv_wc){ 0 }, NULL,
 	                &(struct ibv_ah_attr){ 0 });
 	FAIL_NEXT(ibv_fork_init);
-	require(ibv_fork_init() == EDQUOT && ibv_fork_init() == 0);
+	assert_int_equal(ibv_fork_init(), EDQUOT);
+	assert_int_equal(ibv_fork_init(), 0);
 	expect_errno(ibv_query_qp, near->qp, &answer.qp, 0, &(struct ibv_qp_init_attr){ 0 });
 	expect_negative(ibv_poll_cq, near->send_cq, 1, &answer.wc);
 	expect_negative(ibv_get_async_event, near->context, &answer.event);
