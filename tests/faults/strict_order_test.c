@@ -117,7 +117,7 @@ static void write_overtakes_a_read_unless_it_is_fenced(void **state)
 /* The mistake under test is a race with the device. */
 __attribute__((no_sanitize("thread"))) static uint8_t peek(const uint8_t *byte)
 {
-	return *(const volatile uint8_t *)byte;
+	return __atomic_load_n(byte, __ATOMIC_ACQUIRE);
 }
 
 static bool flag_lands_before_data(struct endpoint *near, struct ibv_mr *data, struct ibv_mr *flag)
@@ -135,7 +135,6 @@ static bool flag_lands_before_data(struct endpoint *near, struct ibv_mr *data, s
 	requests[0].wr.next = &requests[1].wr;
 	request_post(near, requests);
 	eventually(peek(near->buffer + FLAG) == round);
-	__atomic_thread_fence(__ATOMIC_ACQUIRE);
 
 	bool is_early = peek(near->buffer + MTU) != round;
 
