@@ -238,6 +238,8 @@ void call_log_note_visit(void *owner, const struct fault_context *context)
 		return;
 	if (is_control)
 		header->last_control_ns = header->last_call_ns[verb] = clock_now_ns();
+	if (is_control && header->last_error_thread && header->last_error_thread == gettid())
+		header->last_error_thread = 0;
 	if (verb == VERB_NONE)
 		header->last_sender = gettid();
 	if (is_control || writer->is_baseline || header->first_fired_ns || header->last_error_ns)
@@ -266,6 +268,7 @@ void call_log_note_error(struct error_facts facts)
 		writer->error_phase = PHASE_POLLING;
 	}
 	writer->file->header.is_last_error_self_inflicted = facts.is_self_inflicted;
+	writer->file->header.last_error_thread = gettid();
 	writer->file->header.last_error_ns = clock_now_ns();
 	record_stack(NULL);
 }

@@ -15,6 +15,11 @@ test_an_abort_on_reading_an_old_event_is_a_note_too() {
 	result_is true '.notes[0].cause | test("SIGABRT.*straight after the error")'
 }
 
+test_an_abort_is_a_note_although_another_thread_went_on() {
+	try 0 -- quirk abort-beside-thread
+	result_is true '.notes[0].cause | test("straight after the error")'
+}
+
 test_a_signal_from_another_process_is_no_crash() { try 0 --pedantic -- quirk killed; }
 
 test_a_signal_that_is_handled_is_no_crash() { try 0 --pedantic -- quirk handle-signal; }
@@ -34,6 +39,8 @@ test_a_sleep_is_no_hang() { survives -- quirk sleep; }
 test_a_wait_for_a_timer_is_no_hang() { survives -- quirk timer; }
 
 test_polling_until_a_deadline_is_no_hang() { survives -- quirk poll-until-deadline; }
+
+test_a_timed_wait_beside_a_thread_that_polls_is_no_hang() { survives -- quirk wait-beside-poller; }
 
 test_a_deadline_that_is_far_off_is_a_note() {
 	try 0 -- quirk sleep-for-minutes

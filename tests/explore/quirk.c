@@ -130,6 +130,41 @@ static void abort_over_own_mistake(void)
 		abort();
 }
 
+static void *query_port(void *unused)
+{
+	ibv_query_port(pair.host.context, 1, &(struct ibv_port_attr){ 0 });
+	return NULL;
+}
+
+static void abort_while_another_thread_works(void)
+{
+	pthread_t other;
+
+	if (pthread_create(&other, NULL, query_port, NULL) == 0)
+		pthread_join(other, NULL);
+	abort();
+}
+
+static void *poll_for_ever(void *unused)
+{
+	for (struct ibv_wc wc;;)
+		ibv_poll_cq(pair.host.cq, 1, &wc);
+	return NULL;
+}
+
+static void wait_beside_a_poller(void)
+{
+	struct timespec end;
+	pthread_t poller;
+	sem_t never;
+
+	clock_gettime(CLOCK_REALTIME, &end);
+	end.tv_sec++;
+	if (sem_init(&never, 0, 0) == 0 && pthread_create(&poller, NULL, poll_for_ever, NULL) == 0)
+		sem_timedwait(&never, &end);
+	_exit(1);
+}
+
 static void on_signal(int number)
 {
 }
@@ -262,6 +297,8 @@ static const struct quirk {
 	{ "retry-on-old-context", retry_on_old_context },
 	{ "recover-carelessly", recover_carelessly },
 	{ "abort-over-own-mistake", abort_over_own_mistake },
+	{ "abort-beside-thread", abort_while_another_thread_works },
+	{ "wait-beside-poller", wait_beside_a_poller },
 	{ "handle-signal", handle_own_signal },
 	{ "epoll", wait_while_child_ends },
 	{ "abort-on-event", .instead = abort_on_event },

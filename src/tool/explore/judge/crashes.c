@@ -26,7 +26,8 @@ static bool is_deliberate(const struct frames *frames)
 
 /* Why a signal is only a note, or NULL if it is a crash. */
 static const char *find_excuse(const struct run_state *run_state,
-                               const struct process_info *process, int signal, bool gives_up)
+                               const struct process_info *process, pid_t tid, int signal,
+                               bool gives_up)
 {
 	if (!run_state->first_fired_ns)
 		return NULL;
@@ -34,7 +35,9 @@ static const char *find_excuse(const struct run_state *run_state,
 		return ", writing to a peer that had gone";
 	if ((gives_up || signal == SIGALRM) && !process->told_ns)
 		return ", giving up on its peer";
-	if (gives_up && process->told_ns >= process->call_log.last_control_ns)
+	/* Other threads may well have gone on calling verbs meanwhile. */
+	if (gives_up && (process->told_ns >= process->call_log.last_control_ns ||
+	                 (tid && tid == process->call_log.last_error_thread)))
 		return ", straight after the error";
 	return NULL;
 }
@@ -46,7 +49,8 @@ static void report_crash(const struct run_state *run_state, const struct process
 	static const struct frames unknown;
 	const struct frames *frames = thread ? &thread->frames : &unknown;
 	bool gives_up = signal == SIGABRT && is_deliberate(frames);
-	const char *excuse = find_excuse(run_state, process, signal, gives_up);
+	const char *excuse =
+		find_excuse(run_state, process, thread ? thread->tid : 0, signal, gives_up);
 	bool is_self_inflicted = gives_up && excuse && process->has_read_error &&
 	                         process->call_log.is_last_error_self_inflicted;
 	const char *name = sigabbrev_np(signal);

@@ -48,7 +48,7 @@ static const struct thread_view *find_awaited(const struct process_info *process
 
 static bool is_locked(const struct suspect *suspect, const struct thread_view *thread)
 {
-	return thread && thread->wait.activity == ACTIVITY_LOCKED && !thread->wait.timeout_ns &&
+	return thread && thread->wait.activity == ACTIVITY_LOCKED &&
 	       !process_wait(suspect->process, thread->tid);
 }
 
@@ -65,7 +65,7 @@ static const struct thread_view *find_blamed(const struct suspect *suspect)
 		return suspect->awaited;
 	if (suspect->told && process_is_on_duty(suspect->process))
 		return suspect->told;
-	if (is_locked(suspect, suspect->told))
+	if (suspect->told && is_locked(suspect, suspect->told) && !suspect->told->wait.timeout_ns)
 		return suspect->told;
 	return is_locked(suspect, sender) ? sender : suspect->awaited;
 }
