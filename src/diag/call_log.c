@@ -226,6 +226,13 @@ static void follow_error_phase(enum fault_verb verb, uint32_t qpn)
 	}
 }
 
+/* A poll returns many completions, and the handlers of those before an error may call these. */
+static bool is_per_message(enum fault_verb verb)
+{
+	return verb == VERB_REG_MR || verb == VERB_DEREG_MR || verb == VERB_CREATE_AH ||
+	       verb == VERB_DESTROY_AH;
+}
+
 void call_log_note_visit(void *owner, const struct fault_context *context)
 {
 	struct call_log *header = &writer->file->header;
@@ -238,7 +245,7 @@ void call_log_note_visit(void *owner, const struct fault_context *context)
 		return;
 	if (is_control)
 		header->last_control_ns = header->last_call_ns[verb] = clock_now_ns();
-	if (is_control && header->last_error_thread && header->last_error_thread == gettid())
+	if (is_control && !is_per_message(verb) && header->last_error_thread == gettid())
 		header->last_error_thread = 0;
 	if (verb == VERB_NONE)
 		header->last_sender = gettid();

@@ -42,8 +42,7 @@ struct call_log {
 	/* An error is read by polling it, by a verb that fails, or by reading its event. */
 	_Atomic uint64_t last_error_ns;
 	atomic_bool is_last_error_self_inflicted;
-	atomic_int last_error_thread; /* which read it; 0 once that thread has entered a control
-	                                 verb */
+	atomic_int last_error_thread; /* which read it; 0 once it goes on to recover */
 	/* How often it has gone from polling back to sending on a QP that it knows has failed. */
 	_Atomic uint64_t rounds_after_error;
 
