@@ -20,6 +20,21 @@ test_an_abort_is_a_note_although_another_thread_went_on() {
 	result_is true '.notes[0].cause | test("straight after the error")'
 }
 
+test_an_abort_is_a_note_although_a_message_was_freed_first() {
+	try 0 -- quirk free-and-abort
+	result_is true '.notes[0].cause | test("straight after the error")'
+	try 1 -- quirk close-and-abort
+}
+
+test_a_stuck_thread_has_one_id_wherever_the_others_wait() {
+	try 1 -- quirk worker
+	cp result.json known.json
+	try 0 --known known.json -- quirk worker-elsewhere
+	echo hang-aa877533 >known # its id in 0.1.0, after wait_for_worker
+	try 0 --known known -- quirk worker
+	result_is '[]' .known_not_found
+}
+
 test_a_signal_from_another_process_is_no_crash() { try 0 --pedantic -- quirk killed; }
 
 test_a_signal_that_is_handled_is_no_crash() { try 0 --pedantic -- quirk handle-signal; }

@@ -130,6 +130,18 @@ static void abort_over_own_mistake(void)
 		abort();
 }
 
+static void free_a_message_and_abort(void)
+{
+	ibv_dereg_mr(pair.host.mr);
+	abort();
+}
+
+static void close_and_abort(void)
+{
+	pair_close(&pair);
+	abort();
+}
+
 static void *query_port(void *unused)
 {
 	ibv_query_port(pair.host.context, 1, &(struct ibv_port_attr){ 0 });
@@ -278,6 +290,15 @@ static void wait_for_worker(void)
 	sem_wait(&finished);
 }
 
+static void wait_for_worker_elsewhere(void)
+{
+	pthread_t worker;
+
+	if (sem_init(&finished, 0, 0) || pthread_create(&worker, NULL, work, NULL))
+		exit(2);
+	sem_wait(&finished);
+}
+
 static const struct quirk {
 	const char *name;
 	void (*after_error)(void);
@@ -297,6 +318,8 @@ static const struct quirk {
 	{ "retry-on-old-context", retry_on_old_context },
 	{ "recover-carelessly", recover_carelessly },
 	{ "abort-over-own-mistake", abort_over_own_mistake },
+	{ "free-and-abort", free_a_message_and_abort },
+	{ "close-and-abort", close_and_abort },
 	{ "abort-beside-thread", abort_while_another_thread_works },
 	{ "wait-beside-poller", wait_beside_a_poller },
 	{ "handle-signal", handle_own_signal },
@@ -310,6 +333,7 @@ static const struct quirk {
 	{ "hang-before-fault", .instead = hang_before_the_fault },
 	{ "event-loop", .instead = run_event_loop },
 	{ "worker", .instead = wait_for_worker },
+	{ "worker-elsewhere", .instead = wait_for_worker_elsewhere },
 };
 
 int main(int argc, char **argv)

@@ -180,6 +180,7 @@ static void confirm(const struct evidence *evidence, const struct observation *o
 
 		*finding = describe(evidence, observation);
 		finding->observation.id = earlier.observation.id;
+		finding->observation.former_id = earlier.observation.former_id;
 		finding->runs = earlier.runs;
 	} else {
 		finding = find_or_add(evidence, LIST_FINDINGS, observation);
@@ -187,7 +188,7 @@ static void confirm(const struct evidence *evidence, const struct observation *o
 		progress_clear(&exploration->progress);
 		log_line("found %s: %s", observation->id, observation->cause);
 	}
-	finding->is_known = known_find(&exploration->known, finding->observation.id);
+	finding->is_known = known_find(&exploration->known, &finding->observation);
 }
 
 static void doubt(const struct evidence *evidence, const struct observation *observation,

@@ -35,27 +35,40 @@ static bool is_id(const char *word)
 	                    !suffix[1 + ID_SUFFIX_DIGITS]);
 }
 
-bool known_id_accepts(const char *known_id, const char *id)
+static bool accepts(const char *known_id, const char *id)
 {
 	size_t length = strlen(known_id);
 
 	return strncmp(known_id, id, length) == 0 && (!id[length] || id[length] == '-');
 }
 
-const char *known_find(const struct known_ids *known, const char *id)
+bool known_id_accepts(const char *known_id, const struct observation *finding)
+{
+	return accepts(known_id, finding->id) ||
+	       (finding->former_id && accepts(known_id, finding->former_id));
+}
+
+static const char *find_id(const struct known_ids *known, const char *id)
 {
 	const char *found = NULL;
 
 	for (unsigned i = 0; i < known->count; i++) {
-		if (strcmp(known->at[i], id) == 0 || (!found && known_id_accepts(known->at[i], id)))
+		if (strcmp(known->at[i], id) == 0 || (!found && accepts(known->at[i], id)))
 			found = known->at[i];
 	}
 	return found;
 }
 
+const char *known_find(const struct known_ids *known, const struct observation *finding)
+{
+	const char *found = find_id(known, finding->id);
+
+	return found || !finding->former_id ? found : find_id(known, finding->former_id);
+}
+
 static void add_id(struct known_ids *known, const char *id)
 {
-	const char *found = known_find(known, id);
+	const char *found = find_id(known, id);
 
 	if (!found || strcmp(found, id) != 0)
 		ARENA_APPEND(known->at, known->count, arena_text(id));

@@ -50,6 +50,8 @@ struct observation {
 	enum observation_type type;
 	/* TYPE-GROUP, or TYPE-GROUP-SUFFIX where one group can hold several bugs. */
 	const char *id;
+	/* Of a stall: the id that version 0.1.0 gave it, which --known accepts too. Or NULL. */
+	const char *former_id;
 	bool counts;       /* it becomes a finding once another run confirms it */
 	const char *cause; /* a sentence, with no full stop */
 	const char *program;

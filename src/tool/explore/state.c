@@ -151,7 +151,7 @@ static void adopt(struct exploration *exploration, enum finding_list_name name,
 	struct finding_list *list = &exploration->lists[name];
 	const struct observation *observation = &finding->observation;
 
-	finding->is_known = known_find(&exploration->known, observation->id);
+	finding->is_known = known_find(&exploration->known, observation);
 	if (!finding_list_find(list, observation->id))
 		ARENA_APPEND(list->at, list->count, finding);
 	if (name != LIST_NOTES && observation_types[observation->type].is_stall)

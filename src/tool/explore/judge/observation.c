@@ -28,6 +28,13 @@ static void add_message(const struct diagnosis *diagnosis, void *context)
 		             arena_text(diagnosis->message));
 }
 
+const char *observation_group_id(enum observation_type type, const char *program, const char *group)
+{
+	return arena_format("%s-%0*" PRIx64, observation_types[type].name, ID_DIGITS,
+	                    hash_of_pair(hash_of_text(program), hash_of_text(group)) >>
+	                            (64 - 4 * ID_DIGITS));
+}
+
 struct observation *observation_new(const struct run_state *run_state,
                                     const struct process_info *process, enum observation_type type,
                                     const char *group, bool counts)
@@ -40,9 +47,7 @@ struct observation *observation_new(const struct run_state *run_state,
 
 	*observation = (struct observation){
 		.type = type,
-		.id = arena_format("%s-%0*" PRIx64, observation_types[type].name, ID_DIGITS,
-		                   hash_of_pair(hash_of_text(program), hash_of_text(group)) >>
-		                           (64 - 4 * ID_DIGITS)),
+		.id = observation_group_id(type, program, group),
 		.counts = counts && observation_types[type].can_be_finding,
 		.program = arena_text(program),
 		.command_line = arena_text(process ? process->call_log.command_line : program),

@@ -12,6 +12,10 @@ struct observation *observation_new(const struct run_state *run_state,
                                     const struct process_info *process, enum observation_type type,
                                     const char *group, bool counts);
 
+/* The id that observation_new() gives. */
+const char *observation_group_id(enum observation_type type, const char *program,
+                                 const char *group);
+
 /* Tells this bug from others in its group. */
 void observation_add_suffix(struct observation *observation, uint64_t hash);
 

@@ -27,7 +27,7 @@ static bool spins(const struct thread_view *thread)
 	return thread->wait.activity == ACTIVITY_SPINNING;
 }
 
-/* It names the group of an id, so this choice must stay as it is. */
+/* It names the former id, so this choice must stay as it is. */
 static const struct thread_view *find_awaited(const struct process_info *process,
                                               const struct process_view *view)
 {
@@ -104,8 +104,7 @@ static uint64_t hash_of_script(const struct suspect *suspect)
 	                    hash_of_text(python->at[index].source.function));
 }
 
-/* The group's function says little if it is an event loop's, an interpreter's or another thread's.
- */
+/* The group's function says little if it is an event loop's or an interpreter's. */
 static void refine_id(const struct suspect *suspect, struct observation *hang)
 {
 	const struct frames *frames = &suspect->blamed->frames;
@@ -115,8 +114,6 @@ static void refine_id(const struct suspect *suspect, struct observation *hang)
 		(index < frames->count && python_is_interpreter(frames->at[index].module));
 	uint64_t hash = runs_python ? hash_of_script(suspect) : 0;
 
-	if (suspect->blamed != suspect->awaited)
-		hash = hash_of_pair(hash, hash_of_text(innermost_function(frames)));
 	if (hang->is_in_event_loop)
 		hash = hash_of_pair(hash, hash_of_handler(hang));
 	if (hash)
@@ -175,18 +172,26 @@ static enum observation_type classify(const struct suspect *suspect, bool is_adv
 	return OBSERVED_HANG;
 }
 
+static const char *group_of(const struct process_info *process, const struct thread_view *thread)
+{
+	return arena_format("%.400s %s", innermost_function(&thread->frames),
+	                    is_in_destroy(process, thread)
+	                            ? process_wait(process, thread->tid)->wait.verb
+	                            : "");
+}
+
 static struct observation *observe(const struct suspect *suspect, bool is_advancing)
 {
 	const struct process_info *process = suspect->process;
 	const struct thread_view *blamed = suspect->blamed;
 	const char *why;
 	enum observation_type type = classify(suspect, is_advancing, &why);
-	const char *group = arena_format("%.400s %s", innermost_function(&suspect->awaited->frames),
-	                                 is_in_destroy(process, blamed)
-	                                         ? process_wait(process, blamed->tid)->wait.verb
-	                                         : "");
-	struct observation *stall = observation_new(suspect->run_state, process, type, group, true);
+	struct observation *stall =
+		observation_new(suspect->run_state, process, type, group_of(process, blamed), true);
 
+	if (blamed != suspect->awaited)
+		stall->former_id = observation_group_id(type, stall->program,
+		                                        group_of(process, suspect->awaited));
 	observation_add_threads(stall, process, &suspect->view, blamed);
 	stall->cause = describe(stall, blamed, why);
 	stall->timeout_ns = blamed->wait.timeout_ns;

@@ -102,6 +102,8 @@ static void add_observation(json_t *entry, const struct observation *observation
 	set(entry, "threads", threads);
 	set(entry, "diagnosis", diagnosis);
 	set(entry, "error_frames", frames_to_json(&observation->error_frames));
+	if (observation->former_id)
+		set(entry, "former_id", json_string(observation->former_id));
 	if (observation->signal)
 		set(entry, "signal", json_integer(observation->signal));
 	if (observation->sanitizer)
@@ -234,6 +236,7 @@ static void read_observation(struct reader *reader, json_t *entry, struct observ
 
 	*observation = (struct observation){
 		.id = read_text(reader, entry, "id"),
+		.former_id = read_optional_text(entry, "former_id"),
 		.cause = read_text(reader, entry, "cause"),
 		.program = read_text(reader, entry, "program"),
 		.command_line = read_text(reader, entry, "command_line"),

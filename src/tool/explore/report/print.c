@@ -151,7 +151,7 @@ static void print_findings(FILE *out, const struct summary *summary)
 
 	for (unsigned i = 0; i < findings->count; i++) {
 		const struct observation *observation = &findings->at[i]->observation;
-		const char *known = known_find(&summary->exploration->known, observation->id);
+		const char *known = known_find(&summary->exploration->known, observation);
 
 		if (known)
 			say(out, "Known: %s: %s.", observation->id, observation->cause);

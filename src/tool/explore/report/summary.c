@@ -50,7 +50,7 @@ static void add_lists(struct summary *summary, const struct exploration *explora
 		bool is_found = false;
 
 		for (unsigned j = 0; j < findings->count; j++)
-			is_found |= known_id_accepts(id, findings->at[j]->observation.id);
+			is_found |= known_id_accepts(id, &findings->at[j]->observation);
 		if (!is_found)
 			ARENA_APPEND(summary->known_not_found.at, summary->known_not_found.count,
 			             id);
