@@ -143,7 +143,7 @@ void cm_unlisten(struct cm_listener *listener);
 
 /* The program's parameters for a REQ, REP or REJ. */
 struct cm_conn_param {
-	struct cm_qp_param offer;
+	struct cm_qp_param qp_param;
 	const void *private_data;
 	uint8_t private_data_size;
 };

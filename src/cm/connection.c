@@ -106,7 +106,7 @@ void cm_apply_fault_rules(struct cm_connection *connection)
 	};
 	struct fault_hits hits;
 
-	if (!faults_wait_at(device->faults, POINT_CONNECTION) ||
+	if (!faults_have_rule_at(device->faults, POINT_CONNECTION) ||
 	    comm_id_qpn(connection->remote_id) == comm_id_qpn(connection->local_id))
 		return;
 	context.direction = direction_of(connection);
@@ -147,7 +147,7 @@ int cm_connect(struct cm *cm, const struct cm_path *path, bool is_lookup,
 		return ENOMEM;
 	connection->owner = owner;
 	connection->is_lookup = is_lookup;
-	connection->ours = param->offer;
+	connection->ours = param->qp_param;
 	connection->transaction = mad_transaction_of(
 		connection->local_id, cm_service_of(path->port_space, path->remote.port));
 	cm_apply_fault_rules(connection);
@@ -168,7 +168,7 @@ int cm_accept(struct cm_connection *connection, const struct cm_conn_param *para
 		return EINVAL;
 	if (cm_device(connection->cm)->failed)
 		return EIO;
-	connection->ours = param->offer;
+	connection->ours = param->qp_param;
 
 	struct cm_message reply = build_message(connection, kind, param);
 
@@ -206,7 +206,7 @@ static void send_and_enter(struct cm_connection *connection, enum mad_kind kind,
 {
 	struct cm_message message = cm_message_from(connection, kind);
 
-	message.offer.qpn = connection->theirs.qpn;
+	message.qp_param.qpn = connection->theirs.qpn;
 	cm_send(connection, &message);
 	cm_enter(connection, then);
 }

@@ -19,7 +19,7 @@ struct cm_message cm_message_from(const struct cm_connection *connection, enum m
 		.local_id = connection->local_id,
 		.remote_id = connection->remote_id,
 		.guid = cm_device(connection->cm)->spec->guid,
-		.offer = connection->ours,
+		.qp_param = connection->ours,
 		.path = connection->path,
 		.timeout = kind == MAD_MRA ? CM_MRA_TIMEOUT : CM_TIMEOUT,
 		.retries = CM_RETRIES,

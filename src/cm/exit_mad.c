@@ -14,7 +14,7 @@ static bool compose(const struct cm_connection *connection, struct cm_message *m
 	if (state >= CM_ESTABLISHED) {
 		*message = cm_message_from(connection,
 		                           state == CM_DREQ_RECEIVED ? MAD_DREP : MAD_DREQ);
-		message->offer.qpn = connection->theirs.qpn;
+		message->qp_param.qpn = connection->theirs.qpn;
 		return true;
 	}
 	*message = cm_message_from(connection, MAD_REJ);

@@ -52,27 +52,27 @@ static const struct field header[] = {
 
 /* Each FIELD gives a byte of the body, a bit in that byte, a width in bits, and the member. */
 static const struct field req[] = {
-	FIELD(-4, 0, 32, offer.ece_options),
+	FIELD(-4, 0, 32, qp_param.ece_options),
 	FIELD(0, 0, 32, local_id),
-	FIELD(5, 0, 24, offer.ece_vendor),
+	FIELD(5, 0, 24, qp_param.ece_vendor),
 	FIELD(12, 0, 16, path.port_space),
 	FIELD(14, 0, 16, path.remote.port),
 	FIELD(16, 0, 64, guid),
-	FIELD(28, 0, 32, offer.qkey),
-	FIELD(32, 0, 24, offer.qpn),
-	FIELD(35, 0, 8, offer.responder_resources),
-	FIELD(39, 0, 8, offer.initiator_depth),
+	FIELD(28, 0, 32, qp_param.qkey),
+	FIELD(32, 0, 24, qp_param.qpn),
+	FIELD(35, 0, 8, qp_param.responder_resources),
+	FIELD(39, 0, 8, qp_param.initiator_depth),
 	FIELD(43, 0, 5, timeout),
 	FIELD(43, 5, 2, path.transport),
-	FIELD(43, 7, 1, offer.flow_control),
-	FIELD(44, 0, 24, offer.psn),
+	FIELD(43, 7, 1, qp_param.flow_control),
+	FIELD(44, 0, 24, qp_param.psn),
 	FIELD(47, 0, 5, timeout),
-	FIELD(47, 5, 3, offer.retry_count),
+	FIELD(47, 5, 3, qp_param.retry_count),
 	CONSTANT(48, 0, 16, 0xffff), /* the P_Key */
 	FIELD(50, 0, 4, path.mtu),
-	FIELD(50, 5, 3, offer.rnr_retry_count),
+	FIELD(50, 5, 3, qp_param.rnr_retry_count),
 	FIELD(51, 0, 4, retries),
-	FIELD(51, 4, 1, offer.srq),
+	FIELD(51, 4, 1, qp_param.srq),
 	CONSTANT(52, 0, 16, 0xffff), /* the two LIDs */
 	CONSTANT(54, 0, 16, 0xffff),
 	FIELD(88, 0, 20, path.flow_label),
@@ -98,26 +98,26 @@ static const struct field rej_on_timeout[] = { CONSTANT(9, 0, 7, sizeof(uint64_t
 	                                       FIELD(12, 0, 64, guid), END };
 
 static const struct field rep[] = {
-	FIELD(-4, 0, 32, offer.ece_options),
+	FIELD(-4, 0, 32, qp_param.ece_options),
 	BOTH_IDS,
-	FIELD(8, 0, 32, offer.qkey),
-	FIELD(12, 0, 24, offer.qpn),
-	PART(15, 0, 8, offer.ece_vendor, 16),
-	PART(19, 0, 8, offer.ece_vendor, 8),
-	FIELD(20, 0, 24, offer.psn),
-	PART(23, 0, 8, offer.ece_vendor, 0),
-	FIELD(24, 0, 8, offer.responder_resources),
-	FIELD(25, 0, 8, offer.initiator_depth),
+	FIELD(8, 0, 32, qp_param.qkey),
+	FIELD(12, 0, 24, qp_param.qpn),
+	PART(15, 0, 8, qp_param.ece_vendor, 16),
+	PART(19, 0, 8, qp_param.ece_vendor, 8),
+	FIELD(20, 0, 24, qp_param.psn),
+	PART(23, 0, 8, qp_param.ece_vendor, 0),
+	FIELD(24, 0, 8, qp_param.responder_resources),
+	FIELD(25, 0, 8, qp_param.initiator_depth),
 	CONSTANT(26, 0, 5, 15), /* how long an ACK may take */
-	FIELD(26, 7, 1, offer.flow_control),
-	FIELD(27, 0, 3, offer.rnr_retry_count),
-	FIELD(27, 3, 1, offer.srq),
+	FIELD(26, 7, 1, qp_param.flow_control),
+	FIELD(27, 0, 3, qp_param.rnr_retry_count),
+	FIELD(27, 3, 1, qp_param.srq),
 	FIELD(28, 0, 64, guid),
 	END,
 };
 
 static const struct field ids_only[] = { BOTH_IDS, END };
-static const struct field dreq[] = { BOTH_IDS, FIELD(8, 0, 24, offer.qpn), END };
+static const struct field dreq[] = { BOTH_IDS, FIELD(8, 0, 24, qp_param.qpn), END };
 
 static const struct field sidr_req[] = {
 	FIELD(0, 0, 32, local_id),         CONSTANT(4, 0, 16, 0xffff),
@@ -128,10 +128,10 @@ static const struct field sidr_req[] = {
 static const struct field sidr_rep[] = {
 	FIELD(0, 0, 32, remote_id),
 	FIELD(4, 0, 8, reason),
-	FIELD(8, 0, 24, offer.qpn),
+	FIELD(8, 0, 24, qp_param.qpn),
 	FIELD(16, 0, 16, path.port_space),
 	FIELD(18, 0, 16, path.local.port),
-	FIELD(20, 0, 32, offer.qkey),
+	FIELD(20, 0, 32, qp_param.qkey),
 	END,
 };
 

@@ -81,7 +81,7 @@ struct cm_message {
 	uint32_t remote_id;
 	uint64_t guid;
 	/* The sender's QP parameters. A DREQ has only the receiver's QP number. */
-	struct cm_qp_param offer;
+	struct cm_qp_param qp_param;
 	struct cm_path path;
 	uint16_t reason; /* or a SIDR_REP's status */
 	uint8_t subject;

@@ -115,7 +115,7 @@ static void on_request(struct cm *cm, const struct cm_message *request)
 	 * This is a new request with an old id: the peer's ids have wrapped, or it is another peer.
 	 */
 	if (connection && !connection->owner && connection->state != CM_DREQ_SENT &&
-	    (connection->theirs.psn != request->offer.psn ||
+	    (connection->theirs.psn != request->qp_param.psn ||
 	     connection->path.remote.port != path.remote.port)) {
 		cm_connection_forget(connection);
 		connection = NULL;
@@ -136,7 +136,7 @@ static void on_request(struct cm *cm, const struct cm_message *request)
 	}
 	connection->is_lookup = request->kind == MAD_SIDR_REQ;
 	connection->transaction = request->transaction;
-	connection->theirs = request->offer;
+	connection->theirs = request->qp_param;
 	offer_to_listener(connection, listener, request);
 }
 
@@ -155,7 +155,7 @@ static void on_rep(struct cm_connection *connection, const struct cm_message *re
 		return;
 	}
 	learn_peer(connection, rep);
-	connection->theirs = rep->offer;
+	connection->theirs = rep->qp_param;
 	cm_enter(connection, CM_REP_RECEIVED);
 	if (refuse_if_stale(connection))
 		cm_reject_locally(connection, CM_REASON_STALE_CONNECTION);
@@ -190,7 +190,7 @@ static void on_dreq(struct cm_connection *connection, const struct cm_message *d
 	enum cm_state state = connection->state;
 	bool defers = state < CM_DREQ_SENT;
 
-	if (dreq->offer.qpn != connection->ours.qpn || state == CM_DREQ_RECEIVED ||
+	if (dreq->qp_param.qpn != connection->ours.qpn || state == CM_DREQ_RECEIVED ||
 	    (state < CM_ESTABLISHED && state != CM_REP_SENT))
 		return;
 	connection->transaction = dreq->transaction;

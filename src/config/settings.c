@@ -32,10 +32,10 @@ static struct gid gid_of_ipv4(uint8_t a, uint8_t b, uint8_t c, uint8_t d)
 static int parse_netdev(struct device_spec *device, const char *value, struct parse_error *why)
 {
 	if (device->netdev[0])
-		return complain(why, "device '%s' has more than one netdev", device->name);
+		return parse_error(why, "device '%s' has more than one netdev", device->name);
 	if (!text_is_name(value, IF_NAMESIZE - 1))
-		return complain(why, "netdev '%.64s' must be 1 to %d letters, digits or . _ -",
-		                value, IF_NAMESIZE - 1);
+		return parse_error(why, "netdev '%.64s' must be 1 to %d letters, digits or . _ -",
+		                   value, IF_NAMESIZE - 1);
 	(void)snprintf(device->netdev, sizeof(device->netdev), "%s", value);
 	return 0;
 }
@@ -46,12 +46,12 @@ static int parse_addr(struct device_spec *device, const char *value, struct pars
 
 	if (inet_pton(AF_INET, value, &gid.raw[12]) != 1 &&
 	    inet_pton(AF_INET6, value, gid.raw) != 1)
-		return complain(why, "addr '%.64s' is not an IPv4 or IPv6 address", value);
+		return parse_error(why, "addr '%.64s' is not an IPv4 or IPv6 address", value);
 	if (!address_is_unicast(&gid))
-		return complain(why, "addr '%s' is not a unicast address", value);
+		return parse_error(why, "addr '%s' is not a unicast address", value);
 	if (device->gid_count == MAX_GIDS)
-		return complain(why, "device '%s' has more than %d addresses", device->name,
-		                MAX_GIDS);
+		return parse_error(why, "device '%s' has more than %d addresses", device->name,
+		                   MAX_GIDS);
 	device->gids[device->gid_count++] = gid;
 	return 0;
 }
@@ -66,8 +66,9 @@ static int parse_device(struct device_spec *device, char *text, struct parse_err
 	const char *name = text_next_field(&text, ",");
 
 	if (!text_is_name(name, DEVICE_NAME_SIZE - 1))
-		return complain(why, "device name '%.80s' must be 1 to %d letters, digits or . _ -",
-		                name, DEVICE_NAME_SIZE - 1);
+		return parse_error(why,
+		                   "device name '%.80s' must be 1 to %d letters, digits or . _ -",
+		                   name, DEVICE_NAME_SIZE - 1);
 	(void)snprintf(device->name, sizeof(device->name), "%s", name);
 
 	for (char *field; (field = text_next_field(&text, ","));) {
@@ -90,12 +91,12 @@ static int parse_named_devices(struct settings *settings, const char *list, stru
 	int error = 0;
 
 	if (!copy) {
-		complain(why, "out of memory");
+		parse_error(why, "out of memory");
 		return ENOMEM;
 	}
 	for (char *text; !error && (text = text_next_field(&rest, ";"));) {
 		if (settings->device_count == MAX_DEVICES)
-			error = complain(why, "more than %d devices", MAX_DEVICES);
+			error = parse_error(why, "more than %d devices", MAX_DEVICES);
 		else
 			error = parse_device(&settings->devices[settings->device_count++], text,
 			                     why);
@@ -139,12 +140,12 @@ static int check_distinct(const struct device_spec *a, const struct device_spec 
                           struct parse_error *why)
 {
 	if (strcmp(a->name, b->name) == 0)
-		return complain(why, "two devices are named '%s'", a->name);
+		return parse_error(why, "two devices are named '%s'", a->name);
 	for (unsigned i = 0; i < a->gid_count; i++) {
 		for (unsigned j = 0; j < b->gid_count; j++) {
 			if (gid_equal(&a->gids[i], &b->gids[j]))
-				return complain(why, "devices '%s' and '%s' share an address",
-				                a->name, b->name);
+				return parse_error(why, "devices '%s' and '%s' share an address",
+				                   a->name, b->name);
 		}
 	}
 	return 0;
@@ -156,8 +157,8 @@ int settings_parse_devices(struct settings *settings, const char *count, const c
 	uint64_t numbered = named ? 0 : 1;
 
 	if (count && (!text_to_number(count, MAX_DEVICES, &numbered) || numbered == 0))
-		return complain(why, "the number of devices must be 1 to %d, not '%.64s'",
-		                MAX_DEVICES, count);
+		return parse_error(why, "the number of devices must be 1 to %d, not '%.64s'",
+		                   MAX_DEVICES, count);
 	memset(settings->devices, 0, sizeof(settings->devices));
 	settings->device_count = (unsigned)numbered;
 
@@ -195,7 +196,7 @@ int settings_listen(struct settings *settings, const char *text, struct parse_er
 	struct device_spec before = *device;
 
 	if (device->is_infiniband)
-		return complain(why, "an InfiniBand port cannot reach other hosts");
+		return parse_error(why, "an InfiniBand port cannot reach other hosts");
 	memset(device->gids, 0, sizeof(device->gids));
 	device->gids[0] = interface.address;
 	device->gid_count = 1;
@@ -203,8 +204,8 @@ int settings_listen(struct settings *settings, const char *text, struct parse_er
 		if (address_is_loopback(gid) || gid_equal(gid, &interface.address))
 			continue;
 		if (device->gid_count == MAX_GIDS)
-			return complain(why, "device '%s' has %d addresses already", device->name,
-			                MAX_GIDS);
+			return parse_error(why, "device '%s' has %d addresses already",
+			                   device->name, MAX_GIDS);
 		device->gids[device->gid_count++] = *gid;
 	}
 	if (strcmp(device->netdev, "lo") == 0)
@@ -220,7 +221,7 @@ int settings_parse_seed(const char *text, uint64_t *seed, struct parse_error *wh
 {
 	if (text_to_number(text, UINT64_MAX, seed) || text_to_hexadecimal(text, seed))
 		return 0;
-	return complain(why, "a seed is a whole number below 2^64, not '%.64s'", text);
+	return parse_error(why, "a seed is a whole number below 2^64, not '%.64s'", text);
 }
 
 int settings_parse_link_layer(const char *text, bool *is_infiniband, struct parse_error *why)
@@ -247,7 +248,7 @@ int settings_parse_direct(const char *text, enum direct_mode *mode, struct parse
 	const char *const *word = text_look_up(WORD_TABLE(words), text, "value", why);
 
 	if (!word)
-		return complain(why, "it is auto, always or never, not '%.64s'", text);
+		return parse_error(why, "it is auto, always or never, not '%.64s'", text);
 	*mode = (enum direct_mode)(word - words);
 	return 0;
 }
@@ -258,7 +259,7 @@ int settings_parse_switch(const char *text, bool *is_on, struct parse_error *why
 	const char *const *word = text_look_up(WORD_TABLE(words), text, "value", why);
 
 	if (!word)
-		return complain(why, "it is either 1 or 0, not '%.64s'", text);
+		return parse_error(why, "it is either 1 or 0, not '%.64s'", text);
 	/* The words alternate between off and on. */
 	*is_on = (word - words) % 2;
 	return 0;
@@ -270,8 +271,8 @@ int settings_parse_time_scale(const char *text, double *scale, struct parse_erro
 
 	if (!text_to_scaled(text, strlen(text), 1000000, &millionths) || millionths == 0 ||
 	    millionths > 1000000000)
-		return complain(why, "a scale is from 0.000001 to 1000, such as 0.01, not '%.64s'",
-		                text);
+		return parse_error(
+			why, "a scale is from 0.000001 to 1000, such as 0.01, not '%.64s'", text);
 	*scale = (double)millionths / 1000000;
 	return 0;
 }

@@ -65,8 +65,8 @@ static void after_fork_in_child(void)
 /* From the start, since a test often forks its server before any call of ours. */
 __attribute__((constructor)) static void watch_forks(void)
 {
-	fork_watch(FORK_SITE,
-	           (struct fork_handlers){ .before = count_fork, .in_child = after_fork_in_child });
+	fork_register(FORK_SITE, (struct fork_handlers){ .before = count_fork,
+	                                                 .in_child = after_fork_in_child });
 }
 
 /* Temporary files, ports and pids change from run to run. */

@@ -91,8 +91,8 @@ void diag_log_note_notified(enum explanation_kind kind)
 	struct stats_header *header = stats_header();
 
 	if (header && (unsigned)kind < EXPLAIN_TELLING_KINDS) {
-		header->told[kind].last_ns = clock_now_ns();
-		header->told[kind].count++;
+		header->notified[kind].last_ns = clock_now_ns();
+		header->notified[kind].count++;
 	}
 }
 
@@ -161,8 +161,8 @@ static void take_over(void)
 
 __attribute__((constructor)) static void start_listening(void)
 {
-	fork_watch(FORK_DIAG_LOG, (struct fork_handlers){ .in_child = after_fork_in_child,
-	                                                  .disown = disown,
-	                                                  .take_over = take_over });
+	fork_register(FORK_DIAG_LOG, (struct fork_handlers){ .in_child = after_fork_in_child,
+	                                                     .disown = disown,
+	                                                     .take_over = take_over });
 	explain_set_listener(on_message);
 }

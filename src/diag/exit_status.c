@@ -50,8 +50,8 @@ void exit_status_expect(const char *run_stats_path, const char *stats_path)
 
 static void write_exit_status(const char *path, int wait_status)
 {
-	_Static_assert(offsetof(struct stats_header, ending_number) ==
-	                       offsetof(struct stats_header, ending) + sizeof(int),
+	_Static_assert(offsetof(struct stats_header, exit_number) ==
+	                       offsetof(struct stats_header, exit_kind) + sizeof(int),
 	               "one write sets both");
 	bool has_exited = WIFEXITED(wait_status);
 	int fields[] = { has_exited ? EXIT_STATUS_EXIT : EXIT_STATUS_SIGNAL,
@@ -61,7 +61,7 @@ static void write_exit_status(const char *path, int wait_status)
 
 	if (fd < 0)
 		return;
-	syscall(SYS_pwrite64, fd, fields, sizeof(fields), offsetof(struct stats_header, ending));
+	syscall(SYS_pwrite64, fd, fields, sizeof(fields), offsetof(struct stats_header, exit_kind));
 	syscall(SYS_close, fd);
 	unlink(path);
 }

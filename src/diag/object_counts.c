@@ -237,7 +237,7 @@ static void take_over(void)
 
 __attribute__((constructor)) static void watch_forks(void)
 {
-	fork_watch(FORK_OBJECT_COUNTS, (struct fork_handlers){ .in_child = after_fork_in_child,
-	                                                       .disown = disown,
-	                                                       .take_over = take_over });
+	fork_register(FORK_OBJECT_COUNTS, (struct fork_handlers){ .in_child = after_fork_in_child,
+	                                                          .disown = disown,
+	                                                          .take_over = take_over });
 }

@@ -108,7 +108,7 @@ void run_stats_remove(struct run_stats *run_stats)
 void run_stats_visit(const char *folder, void (*visit)(struct run_stats *run_stats, void *context),
                      void *context)
 {
-	DIR *entries = ABOVE_STREAMS(opendir(folder));
+	DIR *entries = AVOIDING_STDIO(opendir(folder));
 	char path[PATH_MAX];
 	struct run_stats run_stats;
 

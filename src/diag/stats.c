@@ -106,11 +106,11 @@ static void write_header(struct stats_header *header, const struct settings *set
 }
 
 /* It takes no lock: exit() may come from a signal handler that interrupted us. */
-static void note_exit_status(enum stats_exit_status ending, int number)
+static void note_exit_status(enum stats_exit_status exit_kind, int number)
 {
 	if (stats.header && stats.pid == getpid()) {
-		stats.header->ending_number = number;
-		stats.header->ending = ending;
+		stats.header->exit_number = number;
+		stats.header->exit_kind = exit_kind;
 	}
 }
 
@@ -150,7 +150,7 @@ static void claim(void)
 	if (!stats.header)
 		return;
 	stats.pid = stats.header->pid = getpid();
-	stats.header->ending = EXIT_STATUS_UNKNOWN;
+	stats.header->exit_kind = EXIT_STATUS_UNKNOWN;
 
 	int error = stats_file_hold(stats.path, stats.fd);
 
@@ -160,9 +160,9 @@ static void claim(void)
 
 __attribute__((constructor)) static void watch_forks(void)
 {
-	fork_watch(FORK_STATS, (struct fork_handlers){ .in_child = after_fork_in_child,
-	                                               .disown = disown,
-	                                               .claim = claim });
+	fork_register(FORK_STATS, (struct fork_handlers){ .in_child = after_fork_in_child,
+	                                                  .disown = disown,
+	                                                  .claim = claim });
 }
 
 static void watch_exit(void)

@@ -96,8 +96,8 @@ static void visit_sample(const char *folder, uint64_t sample_size,
                          void (*visit)(const struct stats_visit *stats, void *context),
                          void *context)
 {
-	/* ABOVE_STREAMS keeps a new descriptor off 0, 1 and 2; see os/streams.h. */
-	DIR *entries = ABOVE_STREAMS(opendir(folder));
+	/* AVOIDING_STDIO keeps a new descriptor off 0, 1 and 2; see os/streams.h. */
+	DIR *entries = AVOIDING_STDIO(opendir(folder));
 	uint64_t random = random_unseeded();
 	uint64_t seen = 0;
 	char path[PATH_MAX];

@@ -188,8 +188,8 @@ struct stats_header {
 	pid_t pid;         /* as the process sees it */
 	uint64_t pid_namespace;
 	uint64_t start_ns;
-	atomic_uint ending; /* how the process ended: an enum stats_exit_status */
-	int ending_number;  /* the exit status or the signal */
+	atomic_uint exit_kind; /* how the process ended: an enum stats_exit_status */
+	int exit_number;       /* the exit status or the signal */
 	bool has_rank;
 	uint32_t rank;
 	char program[NAME_MAX + 1];
@@ -197,7 +197,7 @@ struct stats_header {
 	uint32_t device_count;
 	char devices[MAX_DEVICES][DEVICE_NAME_SIZE];
 	struct object_count objects[OBJECT_TYPE_COUNT];
-	struct stats_notified told[EXPLAIN_TELLING_KINDS]; /* by enum explanation_kind */
+	struct stats_notified notified[EXPLAIN_TELLING_KINDS]; /* by enum explanation_kind */
 	atomic_uint misuses;
 	struct direct_counters direct;
 	_Atomic uint64_t notes_omitted;

@@ -293,7 +293,7 @@ static void examine_wait(struct analysis *analysis, const struct stats_entry *en
 
 	/* A program may well exit with a thread that waits, or with events that it has not read. */
 	if (process->is_alive ? wait.lasted_ns < DIAGNOSIS_TIMEOUT_NS
-	                      : process->header->ending == EXIT_STATUS_EXIT)
+	                      : process->header->exit_kind == EXIT_STATUS_EXIT)
 		return;
 	if (entry->kind == WAIT_FOR_ACKNOWLEDGEMENTS && counters->thread) {
 		report_wait(analysis, wait,

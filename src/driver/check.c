@@ -509,5 +509,5 @@ static void after_fork_in_child(void)
 
 __attribute__((constructor)) static void watch_forks(void)
 {
-	fork_watch(FORK_CHECK, (struct fork_handlers){ .in_child = after_fork_in_child });
+	fork_register(FORK_CHECK, (struct fork_handlers){ .in_child = after_fork_in_child });
 }

@@ -215,7 +215,7 @@ static void accept_send(struct drv_qp *qp, const struct ibv_send_wr *wr, uint32_
 
 	wqe.header.units = (uint8_t)(bytes / HW_UNIT);
 	/* If a fault rule picks this WR, the tag makes the device fire the rule on reaching it. */
-	if (faults_wait_at(qp->device->faults, POINT_WR))
+	if (faults_have_rule_at(qp->device->faults, POINT_WR))
 		wqe.header.tag = drv_count_wr(qp, wr);
 	*(struct hw_send_wqe *)hw_ring_at(&ring->memory, ring->position) = wqe;
 	ring->position += bytes;
@@ -304,7 +304,7 @@ static int check_chain(const struct drv_qp *qp, const struct ibv_send_wr *wr)
 static int post_sends(struct drv_qp *qp, struct ibv_send_wr **wr, enum ibv_mw_type window_type,
                       bool all_or_none)
 {
-	if (faults_wait_at(qp->device->faults, POINT_WR) && !qp->is_gsi)
+	if (faults_have_rule_at(qp->device->faults, POINT_WR) && !qp->is_gsi)
 		faults_before_post(qp->device->faults);
 	lock_acquire(&qp->sends.post_lock);
 

@@ -18,11 +18,12 @@ static int check_init_attr(const struct drv_qp_init *init)
 		return REFUSAL(EOPNOTSUPP, "qp_type is %d, and this device has RC, UC and UD",
 		               init->type);
 
-	bool fits = drv_fits("max_send_wr", cap->max_send_wr, 0, HW_MAX_WR) &&
-	            drv_fits("max_send_sge", cap->max_send_sge, 0, HW_MAX_SGE) &&
-	            drv_fits("max_inline_data", cap->max_inline_data, 0, HW_MAX_INLINE) &&
-	            (init->srq || (drv_fits("max_recv_wr", cap->max_recv_wr, 0, HW_MAX_WR) &&
-	                           drv_fits("max_recv_sge", cap->max_recv_sge, 0, HW_MAX_SGE)));
+	bool fits =
+		drv_check_range("max_send_wr", cap->max_send_wr, 0, HW_MAX_WR) &&
+		drv_check_range("max_send_sge", cap->max_send_sge, 0, HW_MAX_SGE) &&
+		drv_check_range("max_inline_data", cap->max_inline_data, 0, HW_MAX_INLINE) &&
+		(init->srq || (drv_check_range("max_recv_wr", cap->max_recv_wr, 0, HW_MAX_WR) &&
+	                       drv_check_range("max_recv_sge", cap->max_recv_sge, 0, HW_MAX_SGE)));
 
 	return fits ? 0 : EINVAL;
 }

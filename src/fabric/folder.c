@@ -42,7 +42,7 @@ static int remove_entry(const char *path, const struct stat *status, int type, s
 
 void fabric_remove_tree(const char *path)
 {
-	ABOVE_STREAMS(nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS));
+	AVOIDING_STDIO(nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS));
 }
 
 static int refuse(const char *path, int error, const char *reason)
@@ -77,7 +77,7 @@ static int create_private_folder(const char *path, bool any_owner)
 static unsigned long user_outside_namespace(void)
 {
 	unsigned long user = geteuid();
-	FILE *map = ABOVE_STREAMS(fopen("/proc/thread-self/uid_map", "re"));
+	FILE *map = AVOIDING_STDIO(fopen("/proc/thread-self/uid_map", "re"));
 	char line[128];
 
 	if (!map)

@@ -102,7 +102,8 @@ void host_faults_visit(const char *folder,
                        void (*visit)(const struct host_fault *fault, void *context), void *context)
 {
 	char path[PATH_MAX];
-	DIR *entries = fabric_path(path, HOST_FOLDER, folder) ? NULL : ABOVE_STREAMS(opendir(path));
+	DIR *entries =
+		fabric_path(path, HOST_FOLDER, folder) ? NULL : AVOIDING_STDIO(opendir(path));
 	struct host_fault fault;
 
 	if (!entries)

@@ -213,8 +213,8 @@ int mailbox_peek(const struct fabric_member *member, struct mailbox *mailbox, ui
 		return error;
 	handshake_message_init(&handshake_message);
 
-	ssize_t length = ABOVE_STREAMS(recvmsg(mailbox->connection, &handshake_message.message,
-	                                       MSG_PEEK | MSG_CMSG_CLOEXEC));
+	ssize_t length = AVOIDING_STDIO(recvmsg(mailbox->connection, &handshake_message.message,
+	                                        MSG_PEEK | MSG_CMSG_CLOEXEC));
 	struct cmsghdr *rights = length > 0 ? CMSG_FIRSTHDR(&handshake_message.message) : NULL;
 
 	if (!rights || rights->cmsg_type != SCM_RIGHTS)

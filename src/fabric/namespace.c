@@ -76,7 +76,7 @@ int namespace_claim_folder(const char *folder)
 	    symlink(cookie, mark) == 0 || errno != EEXIST || is_marked(mark, cookie))
 		return 0;
 
-	DIR *entries = ABOVE_STREAMS(opendir(folder));
+	DIR *entries = AVOIDING_STDIO(opendir(folder));
 
 	if (!entries)
 		return errno;

@@ -145,7 +145,7 @@ static inline bool faults_are_on(const struct faults *faults)
 	return unlikely(atomic_load_explicit(&faults->points, memory_order_relaxed));
 }
 
-static inline bool faults_wait_at(const struct faults *faults, enum fault_point point)
+static inline bool faults_have_rule_at(const struct faults *faults, enum fault_point point)
 {
 	return unlikely(atomic_load_explicit(&faults->points, memory_order_relaxed) & 1U << point);
 }

@@ -348,7 +348,7 @@ const struct fault_key fault_keys[KEY_COUNT] = {
 	[KEY_REINDEX] = { "reindex", &truth, "yes", "the GIDs come back at other indexes" },
 	[KEY_UPDATES] = { "updates", &few, "2", "how many events each id gets; 1 by default" },
 	[KEY_VERB] = { "verb", &verb_name, "ibv_reg_mr",
-	               "count calls of this verb, and strike on entry" },
+	               "count calls of this verb, and fire on entry" },
 	[KEY_STATE] = { "state", &state_name, "rtr", "count only ibv_modify_qp to this state" },
 	[KEY_SITE] = { "site", &site_name, "client.c:120",
 	               "count only what comes from this FUNCTION, FILE:LINE or 0xHASH" },
@@ -364,8 +364,8 @@ const struct fault_key fault_keys[KEY_COUNT] = {
 	             "not before this long after the first open of a device" },
 	[KEY_AFTER] = { "after", &count, "1000",
 	                "let this many send WRs, packets, events or calls through" },
-	[KEY_EVERY] = { "every", &positive, "100", "strike each Nth" },
-	[KEY_RATE] = { "rate", &rate, "1%", "strike at random" },
+	[KEY_EVERY] = { "every", &positive, "100", "fire at each Nth" },
+	[KEY_RATE] = { "rate", &rate, "1%", "fire at random" },
 	[KEY_TIMES] = { "times", &positive, "3",
 	                "at most, in each process: 1, or no limit with every or rate" },
 	[KEY_FOR] = { "for", &duration, "2s", "how long until it heals" },
@@ -395,12 +395,12 @@ int fault_key_parse(const struct fault_key *key, char *text, struct fault_value 
 	const char *word = text ? text_unquote(text) : type == &truth ? "yes" : "";
 
 	if (!*word)
-		return complain(why, "'%s' needs a value: %s", key->name, type->expects);
+		return parse_error(why, "'%s' needs a value: %s", key->name, type->expects);
 	if (type->parse(type, word, value, &detail))
 		return 0;
 	if (detail.text[0])
-		return complain(why, "'%s': %.400s", key->name, detail.text);
-	return complain(why, "'%s' takes %s, not '%.64s'", key->name, type->expects, word);
+		return parse_error(why, "'%s': %.400s", key->name, detail.text);
+	return parse_error(why, "'%s' takes %s, not '%.64s'", key->name, type->expects, word);
 }
 
 void fault_key_print(const struct fault_key *key, const struct fault_value *value, FILE *out)

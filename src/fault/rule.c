@@ -27,7 +27,8 @@ static uint64_t number(const struct draft *draft, enum fault_key_id key)
 static int parse_kind(struct draft *draft, const char *word, struct parse_error *why)
 {
 	if (strchr(word, '=') && strpbrk(word, " \t:") && strpbrk(word, " \t:") < strchr(word, '='))
-		return complain(why, "'%.64s' lacks a comma: a rule is KIND[,key=value]...", word);
+		return parse_error(why, "'%.64s' lacks a comma: a rule is KIND[,key=value]...",
+		                   word);
 
 	const struct fault_kind_spec *kind =
 		text_look_up(WORD_TABLE(fault_kinds), word, "kind of fault", why);
@@ -52,9 +53,9 @@ static int parse_key(struct draft *draft, char *field, struct parse_error *why)
 	enum fault_key_id id = (enum fault_key_id)(key - fault_keys);
 
 	if (!((kind->keys | KEYS_COMMON) & KEY_BIT(id)))
-		return complain(why, "'%s' means nothing for %s", key->name, kind->name);
+		return parse_error(why, "'%s' means nothing for %s", key->name, kind->name);
 	if (has(draft, id))
-		return complain(why, "'%s' is given twice", key->name);
+		return parse_error(why, "'%s' is given twice", key->name);
 	draft->given |= KEY_BIT(id);
 	return fault_key_parse(key, value, &draft->values[id], why);
 }
@@ -68,14 +69,14 @@ static int check_exclusive_keys(const struct draft *draft, struct parse_error *w
 
 	for (size_t i = 0; i < ARRAY_SIZE(exclusive); i++) {
 		if (has(draft, exclusive[i][0]) && has(draft, exclusive[i][1]))
-			return complain(why, "'%s' and '%s' exclude each other",
-			                fault_keys[exclusive[i][0]].name,
-			                fault_keys[exclusive[i][1]].name);
+			return parse_error(why, "'%s' and '%s' exclude each other",
+			                   fault_keys[exclusive[i][0]].name,
+			                   fault_keys[exclusive[i][1]].name);
 	}
 	if (has(draft, KEY_STATE) && has(draft, KEY_VERB) &&
 	    number(draft, KEY_VERB) != VERB_MODIFY_QP)
-		return complain(why, "'state' means nothing for %s, only for ibv_modify_qp",
-		                draft->values[KEY_VERB].text);
+		return parse_error(why, "'state' means nothing for %s, only for ibv_modify_qp",
+		                   draft->values[KEY_VERB].text);
 	return 0;
 }
 
@@ -90,9 +91,9 @@ static int check_required_keys(const struct draft *draft, struct parse_error *wh
 	if (has(draft, KEY_VENDOR))
 		missing &= ~KEY_BIT(KEY_STATUS);
 	if (missing)
-		return complain(why, "%s needs '%s', as in %s,%s", kind->name,
-		                fault_keys[__builtin_ctzll(missing)].name, kind->name,
-		                kind->example);
+		return parse_error(why, "%s needs '%s', as in %s,%s", kind->name,
+		                   fault_keys[__builtin_ctzll(missing)].name, kind->name,
+		                   kind->example);
 	return 0;
 }
 
@@ -105,11 +106,11 @@ static int check_site(const struct draft *draft, struct parse_error *why)
 	if (!has(draft, KEY_SITE) || has(draft, KEY_VERB) || has(draft, KEY_STATE))
 		return 0;
 	if (fault_op_is_inbound((enum fault_op)number(draft, KEY_OP)))
-		return complain(
+		return parse_error(
 			why, "'site' means nothing for what arrives, only for calls and send WRs");
 	if (!counts_wrs)
-		return complain(why, "%s needs 'verb' with 'site', as in verb=ibv_post_send",
-		                kind->name);
+		return parse_error(why, "%s needs 'verb' with 'site', as in verb=ibv_post_send",
+		                   kind->name);
 	return 0;
 }
 
@@ -125,7 +126,7 @@ static int refuse_host_scope(const char *kind, struct parse_error *why)
 		               used ? separator : "",
 		               fault_kinds[fault_kind_of_host_effect(effect)].name);
 	}
-	return complain(why, "'scope=host' means nothing for %s, only for %s", kind, possible);
+	return parse_error(why, "'scope=host' means nothing for %s, only for %s", kind, possible);
 }
 
 static int check_values(const struct draft *draft, struct parse_error *why)
@@ -137,16 +138,16 @@ static int check_values(const struct draft *draft, struct parse_error *why)
 	if (number(draft, KEY_SCOPE) && !fault_kinds[draft->kind].can_be_host_wide)
 		return refuse_host_scope(kind, why);
 	if (fault_op_is_inbound(op) && fault_kind_is_of_link(draft->kind))
-		return complain(why, "'op=%s' means nothing for %s; dir=rx picks what arrives",
-		                op_name, kind);
+		return parse_error(why, "'op=%s' means nothing for %s; dir=rx picks what arrives",
+		                   op_name, kind);
 	if (fault_op_is_inbound(op) && has(draft, KEY_DELIVERED))
-		return complain(why, "'delivered' means nothing for op=%s, only for send WRs",
-		                op_name);
+		return parse_error(why, "'delivered' means nothing for op=%s, only for send WRs",
+		                   op_name);
 	if (number(draft, KEY_WHEN) && has(draft, KEY_VERB) &&
 	    !fault_verb_return((enum fault_verb)number(draft, KEY_VERB)))
-		return complain(why,
-		                "'when=after' is not supported for %s; pause before the next call",
-		                draft->values[KEY_VERB].text);
+		return parse_error(
+			why, "'when=after' is not supported for %s; pause before the next call",
+			draft->values[KEY_VERB].text);
 	return 0;
 }
 
@@ -162,14 +163,14 @@ static int check_own_keys(const struct draft *draft, struct parse_error *why)
 	enum fault_verb verb = (enum fault_verb)number(draft, KEY_VERB);
 
 	if (has(draft, KEY_ACCEPTED) && (!fault_verb_posts(verb) || verb == VERB_BIND_MW))
-		return complain(why, "'accepted' needs verb=ibv_post_send, ibv_post_recv or "
-		                     "ibv_post_srq_recv");
+		return parse_error(why, "'accepted' needs verb=ibv_post_send, ibv_post_recv or "
+		                        "ibv_post_srq_recv");
 	if (draft->kind == FAULT_CM_TIMEOUT && has(draft, KEY_EVENT) &&
 	    !ends_resolution(number(draft, KEY_EVENT)))
-		return complain(why, "'event' of cm-timeout must be addr-error, route-error or "
-		                     "multicast-error");
+		return parse_error(why, "'event' of cm-timeout must be addr-error, route-error or "
+		                        "multicast-error");
 	if (number(draft, KEY_REINDEX) && number(draft, KEY_SCOPE))
-		return complain(why, "'reindex' is not supported with scope=host");
+		return parse_error(why, "'reindex' is not supported with scope=host");
 	return 0;
 }
 
@@ -203,12 +204,12 @@ static int choose_vendor_code(struct draft *draft, struct parse_error *why)
 		               statuses[i].name);
 	}
 	if (*code)
-		return complain(why, "'vendor' must be 0x161, 0x162 or 0x163 with op=incoming");
-	return complain(why, "%s cannot fail with '%s', only with %s",
-	                op == FAULT_OP_INCOMING ? "an incoming request"
-	                : op == FAULT_OP_RECV   ? "a receive"
-	                                        : "a send WR",
-	                draft->values[KEY_STATUS].text, possible);
+		return parse_error(why, "'vendor' must be 0x161, 0x162 or 0x163 with op=incoming");
+	return parse_error(why, "%s cannot fail with '%s', only with %s",
+	                   op == FAULT_OP_INCOMING ? "an incoming request"
+	                   : op == FAULT_OP_RECV   ? "a receive"
+	                                           : "a send WR",
+	                   draft->values[KEY_STATUS].text, possible);
 }
 
 static int parse_draft(struct draft *draft, char *text, struct parse_error *why)
@@ -321,7 +322,7 @@ int fault_rule_parse(struct fault_rule *rule, char *text, struct parse_error *wh
 	    copy_text(&draft, KEY_DEV, &rule->device) && copy_text(&draft, KEY_SITE, &rule->site))
 		return 0;
 	fault_rule_free(rule);
-	complain(why, "out of memory");
+	parse_error(why, "out of memory");
 	return ENOMEM;
 }
 

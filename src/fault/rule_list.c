@@ -11,14 +11,14 @@
 
 static int out_of_memory(struct parse_error *why)
 {
-	complain(why, "out of memory");
+	parse_error(why, "out of memory");
 	return ENOMEM;
 }
 
 static int append_rule(struct fault_rule_list *list, char *text, struct parse_error *why)
 {
 	if (list->count == FAULT_MAX_RULES)
-		return complain(why, "more than %d rules", FAULT_MAX_RULES);
+		return parse_error(why, "more than %d rules", FAULT_MAX_RULES);
 
 	struct fault_rule *rules = reallocarray(list->rules, list->count + 1, sizeof(*rules));
 
@@ -93,7 +93,7 @@ int fault_rule_list_parse(struct fault_rule_list *list, const char *text, struct
 	unsigned line = 0;
 
 	if (strnlen(text, FAULT_MAX_TEXT + 1) > FAULT_MAX_TEXT)
-		return complain(why, "more than 1 MiB of rules");
+		return parse_error(why, "more than 1 MiB of rules");
 
 	char *copy = strdup(text);
 	int error = copy ? parse_lines(list, copy, &line, why) : out_of_memory(why);
@@ -105,21 +105,21 @@ int fault_rule_list_parse(struct fault_rule_list *list, const char *text, struct
 /* `text` has room for a byte more than the limit. */
 static int read_text(const char *path, char *text, struct parse_error *why)
 {
-	FILE *file = ABOVE_STREAMS(fopen(path, "re"));
+	FILE *file = AVOIDING_STDIO(fopen(path, "re"));
 
 	if (!file)
-		return complain(why, "%s", strerror(errno));
+		return parse_error(why, "%s", strerror(errno));
 
 	size_t length = fread(text, 1, FAULT_MAX_TEXT + 1, file);
-	int error = ferror(file) ? complain(why, "%s", strerror(errno)) : 0;
+	int error = ferror(file) ? parse_error(why, "%s", strerror(errno)) : 0;
 
 	(void)fclose(file);
 	if (error)
 		return error;
 	if (length > FAULT_MAX_TEXT)
-		return complain(why, "more than 1 MiB of rules");
+		return parse_error(why, "more than 1 MiB of rules");
 	if (memchr(text, '\0', length))
-		return complain(why, "it has a NUL byte; if it is UTF-16, save it as UTF-8");
+		return parse_error(why, "it has a NUL byte; if it is UTF-16, save it as UTF-8");
 	text[length] = '\0';
 	return 0;
 }
@@ -135,9 +135,9 @@ int fault_rule_list_read(struct fault_rule_list *list, const char *path, struct 
 		error = parse_lines(list, text, &line, &detail);
 	free(text);
 	if (error && line)
-		complain(why, "%.400s:%u: %s", path, line, detail.text);
+		parse_error(why, "%.400s:%u: %s", path, line, detail.text);
 	else if (error)
-		complain(why, "%.400s: %s", path, detail.text);
+		parse_error(why, "%.400s: %s", path, detail.text);
 	return error;
 }
 
@@ -145,7 +145,7 @@ static int prefix_parse_error(struct parse_error *why, const char *variable, int
 {
 	struct parse_error detail = *why;
 
-	complain(why, "%s: %s", variable, detail.text);
+	parse_error(why, "%s: %s", variable, detail.text);
 	return error;
 }
 
@@ -195,7 +195,8 @@ int fault_rule_parse_one(struct fault_rule *rule, const char *text, struct parse
 	if (!error && list.count == 1)
 		*rule = list.rules[--list.count];
 	else if (!error)
-		error = complain(why, list.count ? "give one rule at a time" : "the rule is empty");
+		error = parse_error(why,
+		                    list.count ? "give one rule at a time" : "the rule is empty");
 	fault_rule_list_free(&list);
 	return error;
 }

@@ -113,8 +113,8 @@ static int index_of(struct word_table table, const char *word, const char *noun,
 	if (text_to_number(word, UINT64_MAX, &number)) {
 		if (number < table.count)
 			return (int)number;
-		complain(why, "unknown %s '%.64s'; the highest is %zu", noun, word,
-		         table.count - 1);
+		parse_error(why, "unknown %s '%.64s'; the highest is %zu", noun, word,
+		            table.count - 1);
 		return -1;
 	}
 
@@ -198,7 +198,7 @@ int fault_parse_errno(const char *word, int *error, struct parse_error *why)
 		word = "EAGAIN";
 	*error = index_of(WORD_TABLE(names), word, "errno", why);
 	if (*error == 0)
-		return complain(why, "errno '%.64s' is no failure", word);
+		return parse_error(why, "errno '%.64s' is no failure", word);
 	return *error < 0 ? EINVAL : 0;
 }
 

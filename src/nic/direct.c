@@ -26,7 +26,7 @@ static uint8_t rights_of(uint32_t access)
 static bool must_see_packets(const struct nic_qp *qp)
 {
 	return faults_are_on(qp->nic->faults) &&
-	       (faults_wait_at(qp->nic->faults, POINT_PACKET) || nic_port_is_cut(qp));
+	       (faults_have_rule_at(qp->nic->faults, POINT_PACKET) || nic_port_is_cut(qp));
 }
 
 /*
@@ -40,7 +40,7 @@ void nic_direct_offer(struct nic_qp *qp, uint32_t key)
 
 	if (!nic->link->direct_ops || qp->is_remote || !region || qp->transport != PACKET_RC ||
 	    !nic_qp_accepts_packets(qp) || qp->stalled_by || nic->halted || must_see_packets(qp) ||
-	    faults_wait_at(nic->faults, POINT_INCOMING) || nic->faults->options.strict)
+	    faults_have_rule_at(nic->faults, POINT_INCOMING) || nic->faults->options.strict)
 		return;
 
 	struct link_path *path = qp->granted_to ? qp->granted_to : nic_qp_path(qp);

@@ -105,7 +105,8 @@ void nic_port_receive(struct nic_qp *qp, struct link_path *from, const struct pa
 	 * A link may carry several MTUs as one packet. Split that, so that the rules count the
 	 * packets that a wire would carry.
 	 */
-	bool is_split = faults_wait_at(nic->faults, POINT_PACKET) && packet->transport != PACKET_UD;
+	bool is_split =
+		faults_have_rule_at(nic->faults, POINT_PACKET) && packet->transport != PACKET_UD;
 	uint32_t mtu = is_split ? 1U << packet->mtu_log2 : packet->length;
 	uint32_t offset = 0;
 

@@ -87,7 +87,8 @@ static inline bool nic_requester_is_running(const struct nic_qp *qp)
  */
 static inline uint32_t nic_qp_max_payload(const struct nic_qp *qp)
 {
-	return faults_wait_at(qp->nic->faults, POINT_PACKET) ? 1U << qp->mtu_log2 : qp->max_payload;
+	return faults_have_rule_at(qp->nic->faults, POINT_PACKET) ? 1U << qp->mtu_log2
+	                                                          : qp->max_payload;
 }
 
 /* How many of a READ's `left` bytes, from `offset` on, the next request packet asks for. */

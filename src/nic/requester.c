@@ -356,7 +356,7 @@ static bool may_send(const struct nic_qp *qp, const struct hw_send_wqe *wqe)
 
 	if (requester->awaits_rnr_timer || in_flight >= requester->window)
 		return false;
-	if (in_flight >= FAULTY_LINK_WINDOW && faults_wait_at(qp->nic->faults, POINT_PACKET))
+	if (in_flight >= FAULTY_LINK_WINDOW && faults_have_rule_at(qp->nic->faults, POINT_PACKET))
 		return false;
 	/* A fenced WQE waits for all earlier READs and atomics (IBA C9-31). */
 	if (wqe->fence && requester->reads)

@@ -13,7 +13,7 @@ static struct fork_handlers steps[FORK_STEPS];
 static atomic_uint generation;
 static int cancel_state; /* of the thread that forks */
 
-void fork_watch(enum fork_step step, struct fork_handlers handlers)
+void fork_register(enum fork_step step, struct fork_handlers handlers)
 {
 	steps[step] = handlers;
 }

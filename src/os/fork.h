@@ -47,7 +47,7 @@ struct fork_handlers {
 };
 
 /* Call it from a constructor, so that no fork is under way. */
-void fork_watch(enum fork_step step, struct fork_handlers handlers);
+void fork_register(enum fork_step step, struct fork_handlers handlers);
 
 /*
  * Goes up in a forked child, so that objects from before the fork can be recognised. It goes back

@@ -118,7 +118,7 @@ bool thread_is_running(pid_t thread)
  */
 static bool is_programs_only_thread(void)
 {
-	DIR *threads = ABOVE_STREAMS(opendir("/proc/self/task"));
+	DIR *threads = AVOIDING_STDIO(opendir("/proc/self/task"));
 	bool is_alone = threads;
 
 	for (const struct dirent *entry; is_alone && (entry = readdir(threads));) {
@@ -294,7 +294,7 @@ void handover_before_fork(bool has_devices)
 	handover_withdraw();
 	if (!can_offer || !(is_daemonising || is_programs_only_thread()) || !pause_background())
 		return;
-	if (ABOVE_STREAMS(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))) {
+	if (AVOIDING_STDIO(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))) {
 		resume_background();
 		return;
 	}

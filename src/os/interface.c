@@ -112,13 +112,13 @@ static int read_mtu(struct interface *interface, struct parse_error *why)
 	if (fd >= 0)
 		close(fd);
 	if (error)
-		return complain(why, "cannot read the MTU of %s: %s", interface->name,
-		                strerror(error));
+		return parse_error(why, "cannot read the MTU of %s: %s", interface->name,
+		                   strerror(error));
 	for (interface->mtu = LARGEST_MTU; interface->mtu >= SMALLEST_MTU; interface->mtu /= 2)
 		if ((int)interface->mtu + ROCE_OVERHEAD <= request.ifr_mtu)
 			return 0;
-	return complain(why, "%s has an MTU of %d, and RoCE needs %d", interface->name,
-	                request.ifr_mtu, SMALLEST_MTU + ROCE_OVERHEAD);
+	return parse_error(why, "%s has an MTU of %d, and RoCE needs %d", interface->name,
+	                   request.ifr_mtu, SMALLEST_MTU + ROCE_OVERHEAD);
 }
 
 int interface_find(const char *text, struct interface *found, struct parse_error *why)
@@ -132,11 +132,13 @@ int interface_find(const char *text, struct interface *found, struct parse_error
 	                  inet_pton(AF_INET6, text, gid->raw) == 1;
 
 	if (is_address && !address_is_unicast(gid))
-		return complain(why, "%s is not a unicast address; name one of this host's", text);
+		return parse_error(why, "%s is not a unicast address; name one of this host's",
+		                   text);
 	if (is_address && is_link_local(gid))
-		return complain(why, "%s is link-local; name another address of this host", text);
-	if (ABOVE_STREAMS(getifaddrs(&all)))
-		return complain(why, "cannot list this host's addresses: %s", strerror(errno));
+		return parse_error(why, "%s is link-local; name another address of this host",
+		                   text);
+	if (AVOIDING_STDIO(getifaddrs(&all)))
+		return parse_error(why, "cannot list this host's addresses: %s", strerror(errno));
 
 	const struct ifaddrs *entry =
 		is_address ? find_by_address(all, gid) : find_by_name(all, text, gid);
@@ -149,7 +151,7 @@ int interface_find(const char *text, struct interface *found, struct parse_error
 	if (found->name[0])
 		return read_mtu(found, why);
 	if (is_address)
-		return complain(why, "%s is not an address of this host", text);
-	return complain(why, "'%.64s' is neither an IP address nor an interface that has one",
-	                text);
+		return parse_error(why, "%s is not an address of this host", text);
+	return parse_error(why, "'%.64s' is neither an IP address nor an interface that has one",
+	                   text);
 }

@@ -34,7 +34,7 @@ void last_thread_note_end(void *unused)
 /* Returns how many threads are alive beside a main thread that has ended; otherwise 0. */
 static unsigned count_survivors(void)
 {
-	FILE *in = ABOVE_STREAMS(fopen("/proc/self/status", "re"));
+	FILE *in = AVOIDING_STDIO(fopen("/proc/self/status", "re"));
 	bool main_has_ended = false;
 	unsigned count = 0;
 	char line[128];
@@ -105,5 +105,5 @@ __attribute__((constructor)) static void watch_main_thread(void)
 	if (pthread_key_create(&on_main_exit, note_main_exit))
 		return;
 	pthread_setspecific(on_main_exit, &on_main_exit);
-	fork_watch(FORK_THREADS, (struct fork_handlers){ .in_child = treat_caller_as_main });
+	fork_register(FORK_THREADS, (struct fork_handlers){ .in_child = treat_caller_as_main });
 }

@@ -35,7 +35,7 @@ void self_program(char name[NAME_MAX + 1])
 
 static char *read_command_line(const char *path)
 {
-	FILE *in = ABOVE_STREAMS(fopen(path, "re"));
+	FILE *in = AVOIDING_STDIO(fopen(path, "re"));
 	char *line = NULL;
 	size_t length = 0;
 	FILE *out = in ? open_memstream(&line, &length) : NULL;

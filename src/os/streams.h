@@ -11,7 +11,7 @@
 #include <stdbool.h>
 
 /* Wraps a call that opens descriptors, such as fopen() or recvmsg(), and gives its result. */
-#define ABOVE_STREAMS(call)                                 \
+#define AVOIDING_STDIO(call)                                \
 	({                                                  \
 		struct streams_hold hold_ = streams_hold(); \
 		__auto_type result_ = (call);               \
@@ -20,7 +20,7 @@
 	})
 
 /* The same for a call that returns a descriptor. It also covers a stream closed meanwhile. */
-#define FD_ABOVE_STREAMS(call) streams_move_above((int)ABOVE_STREAMS(call))
+#define FD_ABOVE_STREAMS(call) streams_move_above((int)AVOIDING_STDIO(call))
 
 struct streams_hold {
 	unsigned placeholders; /* a bit for each number */

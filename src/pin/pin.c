@@ -181,5 +181,5 @@ static void after_fork_in_child(void)
 
 __attribute__((constructor)) static void watch_forks(void)
 {
-	fork_watch(FORK_PINS, (struct fork_handlers){ .in_child = after_fork_in_child });
+	fork_register(FORK_PINS, (struct fork_handlers){ .in_child = after_fork_in_child });
 }

@@ -63,7 +63,7 @@ static int accept_request(struct rcm_id *id, const struct rdma_conn_param *param
 		return error;
 	if (id->connection->state != CM_REQ_RECEIVED)
 		return REFUSAL(EINVAL, "the request has been answered, or its peer has given up");
-	if (!id_is_datagram(id) && (error = rcm_id_start_qp(id, &conn_param.offer)))
+	if (!id_is_datagram(id) && (error = rcm_id_start_qp(id, &conn_param.qp_param)))
 		return error;
 	error = conn_param.private_data_size > room
 	                ? REFUSAL(EINVAL, "private_data_len is %u, and must be at most %u",

@@ -61,9 +61,9 @@ static void take_over(void)
 
 __attribute__((constructor)) static void watch_forks(void)
 {
-	fork_watch(FORK_RDMACM, (struct fork_handlers){ .is_in_use = has_channel,
-	                                                .disown = disown,
-	                                                .take_over = take_over });
+	fork_register(FORK_RDMACM, (struct fork_handlers){ .is_in_use = has_channel,
+	                                                   .disown = disown,
+	                                                   .take_over = take_over });
 }
 
 /* Updates the devices at once, so that listeners are back by the time that a heal returns. */

@@ -58,7 +58,7 @@ static bool ask_rules(struct rcm_event *event, struct rcm_id *id)
 	struct fault_hits hits = { 0 };
 	uint64_t delay_ns = 0;
 
-	if (faults_wait_at(process_faults(), POINT_EVENT))
+	if (faults_have_rule_at(process_faults(), POINT_EVENT))
 		faults_ask(process_faults(), &fault_context, &hits);
 	for (unsigned i = 0; i < hits.count; i++) {
 		if (hits.rules[i]->kind == FAULT_EVENT_DROP)

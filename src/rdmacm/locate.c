@@ -74,7 +74,7 @@ static bool is_local(const struct gid *address)
 	/* For IPv4, 13 bytes compare only the first octet, so all of 127.0.0.0/8 matches. */
 	if (memcmp(address, &loopback, gid_is_ipv4(address) ? 13 : sizeof(loopback)) == 0)
 		return true;
-	if (ABOVE_STREAMS(getifaddrs(&interfaces)))
+	if (AVOIDING_STDIO(getifaddrs(&interfaces)))
 		return false;
 	for (const struct ifaddrs *entry = interfaces; entry && !is_found;
 	     entry = entry->ifa_next) {

@@ -20,7 +20,7 @@ static bool choose_depth(const char *name, uint8_t asked, uint8_t *depth)
 {
 	if (asked != RDMA_MAX_RESP_RES)
 		*depth = asked;
-	return drv_fits(name, *depth, 0, HW_MAX_RD_ATOMIC);
+	return drv_check_range(name, *depth, 0, HW_MAX_RD_ATOMIC);
 }
 
 int rcm_conn_param_of(const struct rcm_id *id, const struct rdma_conn_param *parameters,
@@ -36,7 +36,7 @@ int rcm_conn_param_of(const struct rcm_id *id, const struct rdma_conn_param *par
 	};
 	const struct rdma_conn_param *given = parameters ? parameters : &defaults;
 	const struct ibv_qp *qp = id->rdma.qp;
-	struct cm_qp_param *qp_param = &conn_param->offer;
+	struct cm_qp_param *qp_param = &conn_param->qp_param;
 
 	if (!qp && !parameters && id->rdma.ps == RDMA_PS_TCP)
 		return REFUSAL(EINVAL, "the id has no QP, so conn_param must name one");
@@ -66,7 +66,7 @@ int rcm_conn_param_of(const struct rcm_id *id, const struct rdma_conn_param *par
 void rcm_describe_message(struct rcm_event *event, const struct rcm_id *id,
                           const struct cm_message *message)
 {
-	const struct cm_qp_param *qp_param = &message->offer;
+	const struct cm_qp_param *qp_param = &message->qp_param;
 	uint8_t size = cm_private_data_size(message->kind);
 
 	memcpy(event->private_data, message->private_data, size);

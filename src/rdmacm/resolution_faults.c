@@ -23,7 +23,7 @@ bool rcm_resolution_times_out(const struct rcm_id *id, enum rdma_cm_event_type e
 	struct fault_hits hits;
 
 	/* If no device is open yet, this creates the stats file that records the firing. */
-	if (process_faults_start() || !faults_wait_at(process_faults(), POINT_RESOLUTION))
+	if (process_faults_start() || !faults_have_rule_at(process_faults(), POINT_RESOLUTION))
 		return false;
 	faults_ask(process_faults(), &context, &hits);
 	return hits.count > 0;

@@ -214,12 +214,12 @@ static void take_over(void)
 
 __attribute__((constructor)) static void watch_forks(void)
 {
-	fork_watch(FORK_DEVICES, (struct fork_handlers){ .is_in_use = has_open_device,
-	                                                 .before = before_fork,
-	                                                 .in_parent = after_fork_in_parent,
-	                                                 .in_child = after_fork_in_child,
-	                                                 .disown = disown,
-	                                                 .take_over = take_over });
+	fork_register(FORK_DEVICES, (struct fork_handlers){ .is_in_use = has_open_device,
+	                                                    .before = before_fork,
+	                                                    .in_parent = after_fork_in_parent,
+	                                                    .in_child = after_fork_in_child,
+	                                                    .disown = disown,
+	                                                    .take_over = take_over });
 }
 
 static int find_or_start(const struct device_spec *spec, struct open_function **found)

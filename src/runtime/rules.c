@@ -68,9 +68,9 @@ static void take_over(void)
 
 __attribute__((constructor)) static void watch_forks(void)
 {
-	fork_watch(FORK_RULES, (struct fork_handlers){ .in_child = after_fork_in_child,
-	                                               .disown = disown,
-	                                               .take_over = take_over });
+	fork_register(FORK_RULES, (struct fork_handlers){ .in_child = after_fork_in_child,
+	                                                  .disown = disown,
+	                                                  .take_over = take_over });
 }
 
 static unsigned reindexed_devices(void)

@@ -15,7 +15,7 @@ enum {
 
 static const char spaces[] = " \t\r\n";
 
-int complain(struct parse_error *why, const char *format, ...)
+int parse_error(struct parse_error *why, const char *format, ...)
 {
 	va_list arguments;
 
@@ -201,6 +201,6 @@ const void *text_look_up(struct word_table table, const char *word, const char *
 			nearest = name;
 		}
 	}
-	complain(why, "unknown %s '%.*s'; the nearest is '%s'", noun, MAX_WORD, word, nearest);
+	parse_error(why, "unknown %s '%.*s'; the nearest is '%s'", noun, MAX_WORD, word, nearest);
 	return NULL;
 }

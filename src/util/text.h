@@ -11,7 +11,7 @@ struct parse_error {
 };
 
 /* Fills in the parse error and returns EINVAL. */
-int complain(struct parse_error *why, const char *format, ...)
+int parse_error(struct parse_error *why, const char *format, ...)
 	__attribute__((format(printf, 2, 3)));
 
 /* Cuts the next field off `*rest` in place and trims its spaces. Returns NULL after the last. */

@@ -23,7 +23,7 @@ int entry_ask_rules_on_chain(struct faults *faults, struct fault_context *fault_
 	struct fault_hits hits;
 	int error = 0;
 
-	if (!faults_wait_at(faults, POINT_VERB))
+	if (!faults_have_rule_at(faults, POINT_VERB))
 		return 0;
 	fault_context->point = POINT_VERB;
 	faults_ask(faults, fault_context, &hits);

@@ -40,7 +40,7 @@ int entry_ask_rules_on_qp(struct drv_qp *qp, enum fault_verb verb, const struct 
 static inline int enter_data_path(struct drv_device *device, enum fault_verb verb,
                                   struct drv_qp *qp)
 {
-	if (!faults_wait_at(device->faults, POINT_VERB))
+	if (!faults_have_rule_at(device->faults, POINT_VERB))
 		return 0;
 	if (qp)
 		return entry_ask_rules_on_qp(qp, verb, NULL);

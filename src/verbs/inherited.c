@@ -306,9 +306,9 @@ static void take_over(void)
 __attribute__((constructor)) static void watch_forks(void)
 {
 	process_serve_children(serve_child);
-	fork_watch(FORK_CONTEXTS, (struct fork_handlers){ .before = before_fork,
-	                                                  .in_parent = after_fork_in_parent,
-	                                                  .in_child = after_fork_in_child,
-	                                                  .disown = disown,
-	                                                  .take_over = take_over });
+	fork_register(FORK_CONTEXTS, (struct fork_handlers){ .before = before_fork,
+	                                                     .in_parent = after_fork_in_parent,
+	                                                     .in_child = after_fork_in_child,
+	                                                     .disown = disown,
+	                                                     .take_over = take_over });
 }

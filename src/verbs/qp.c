@@ -271,7 +271,7 @@ int verbs_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_w
 {
 	struct drv_qp *drv = &qp_of(qp)->drv;
 
-	if (faults_wait_at(drv->device->faults, POINT_VERB))
+	if (faults_have_rule_at(drv->device->faults, POINT_VERB))
 		return status_of(chain_post_send(drv, wr, bad_wr));
 	return status_of(ON_DATA_PATH(drv_qp_post_send(drv, wr, bad_wr)));
 }
@@ -280,7 +280,7 @@ int verbs_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_w
 {
 	struct drv_qp *drv = &qp_of(qp)->drv;
 
-	if (faults_wait_at(drv->device->faults, POINT_VERB))
+	if (faults_have_rule_at(drv->device->faults, POINT_VERB))
 		return status_of(chain_post_recv(drv, wr, bad_wr));
 	return status_of(ON_DATA_PATH(drv_qp_post_recv(drv, wr, bad_wr)));
 }

@@ -137,7 +137,7 @@ int verbs_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_
 		.flags = IBV_QPF_GRH_REQUIRED,
 	};
 
-	if (!drv_fits("port_num", port, HW_PORT, HW_PORT))
+	if (!drv_check_range("port_num", port, HW_PORT, HW_PORT))
 		return status_of(EINVAL);
 	if (spec_of(context)->is_infiniband) {
 		known.link_layer = IBV_LINK_LAYER_INFINIBAND;
@@ -160,7 +160,7 @@ EXPORT int ibv_query_port_speed(struct ibv_context *context, uint32_t port, uint
 {
 	if (enter_query(context, VERB_QUERY_PORT_SPEED))
 		return errno;
-	if (!drv_fits("port_num", port, HW_PORT, HW_PORT))
+	if (!drv_check_range("port_num", port, HW_PORT, HW_PORT))
 		return status_of(EINVAL);
 	*speed = PORT_SPEED;
 	return 0;
@@ -169,8 +169,8 @@ EXPORT int ibv_query_port_speed(struct ibv_context *context, uint32_t port, uint
 /* As on hardware, the table has empty entries after the addresses. */
 static int check_gid_index(uint32_t port, uint32_t index)
 {
-	return status_of(drv_fits("port_num", port, HW_PORT, HW_PORT) &&
-	                                 drv_fits("index", index, 0, MAX_GIDS - 1)
+	return status_of(drv_check_range("port_num", port, HW_PORT, HW_PORT) &&
+	                                 drv_check_range("index", index, 0, MAX_GIDS - 1)
 	                         ? 0
 	                         : EINVAL);
 }
@@ -218,7 +218,7 @@ EXPORT int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port, uint32_
 		.port_num = port,
 		.gid_type = spec->is_infiniband ? IBV_GID_TYPE_IB : IBV_GID_TYPE_ROCE_V2,
 		.ndev_ifindex =
-			spec->is_infiniband ? 0 : ABOVE_STREAMS(if_nametoindex(spec->netdev)),
+			spec->is_infiniband ? 0 : AVOIDING_STDIO(if_nametoindex(spec->netdev)),
 	};
 
 	if (ibv_query_gid(context, HW_PORT, (int)index, &known.gid))
@@ -245,8 +245,8 @@ EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_
 EXPORT int ibv_query_pkey(struct ibv_context *context, uint8_t port, int index, __be16 *pkey)
 {
 	if (enter_query(context, VERB_QUERY_PKEY) ||
-	    status_of(drv_fits("port_num", port, HW_PORT, HW_PORT) &&
-	                              drv_fits("index", (uint32_t)index, 0, 0)
+	    status_of(drv_check_range("port_num", port, HW_PORT, HW_PORT) &&
+	                              drv_check_range("index", (uint32_t)index, 0, 0)
 	                      ? 0
 	                      : EINVAL))
 		return -1;

@@ -134,9 +134,9 @@ static void take_over(void)
 
 __attribute__((constructor)) static void watch_forks(void)
 {
-	fork_watch(FORK_LATE_EVENTS, (struct fork_handlers){ .in_child = after_fork_in_child,
-	                                                     .disown = disown,
-	                                                     .take_over = take_over });
+	fork_register(FORK_LATE_EVENTS, (struct fork_handlers){ .in_child = after_fork_in_child,
+	                                                        .disown = disown,
+	                                                        .take_over = take_over });
 }
 
 /* Takes ownership of the event, unless it returns false. */
@@ -168,7 +168,7 @@ void raise_event(struct sn_context *context, struct event_counter *counter,
 	fault_context.point = POINT_EVENT;
 	fault_context.device = context->device->spec;
 	fault_context.event = (uint8_t)counter->type;
-	if (faults_wait_at(context->device->faults, POINT_EVENT))
+	if (faults_have_rule_at(context->device->faults, POINT_EVENT))
 		faults_ask(context->device->faults, &fault_context, &hits);
 	for (unsigned i = 0; i < hits.count; i++) {
 		if (hits.rules[i]->kind == FAULT_EVENT_DROP)

@@ -103,7 +103,7 @@ int verbs_post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_
 {
 	struct drv_srq *drv = &srq_of(srq)->drv;
 
-	if (faults_wait_at(context_of(srq->context)->device->faults, POINT_VERB))
+	if (faults_have_rule_at(context_of(srq->context)->device->faults, POINT_VERB))
 		return status_of(chain_post_srq_recv(drv, wr, bad_wr));
 	return status_of(ON_DATA_PATH(drv_srq_post(drv, wr, bad_wr)));
 }

@@ -65,7 +65,7 @@ static void send_mad(struct input *input)
 
 static void answer(struct cm_connection **connection, uint8_t choice)
 {
-	const struct cm_conn_param words = { .offer.qpn = 0x200U + choice };
+	const struct cm_conn_param words = { .qp_param.qpn = 0x200U + choice };
 
 	if (choice == 0)
 		(void)cm_accept(*connection, &words);

@@ -33,7 +33,7 @@ static void note_step(const struct end *end, const char *step)
 static struct cm_conn_param words_of(const struct end *end)
 {
 	return (struct cm_conn_param){
-		.offer.qpn = 0x100U + 2 * end->attempt->number + is_active(end),
+		.qp_param.qpn = 0x100U + 2 * end->attempt->number + is_active(end),
 		.private_data = &end->attempt->number,
 		.private_data_size = 1,
 	};
@@ -41,7 +41,7 @@ static struct cm_conn_param words_of(const struct end *end)
 
 static void check_private_data(const struct end *from, const struct cm_message *message)
 {
-	require(message->offer.qpn == words_of(from).offer.qpn ||
+	require(message->qp_param.qpn == words_of(from).qp_param.qpn ||
 	                (from->attempt->is_lookup && is_active(from)),
 	        "attempt %u is given another's QP", from->attempt->number);
 	require(message->private_data[0] == from->attempt->number,

@@ -120,7 +120,7 @@ unsigned exit_mad_files_send(const char *folder,
                                                void *context),
                              void *context)
 {
-	DIR *entries = ABOVE_STREAMS(opendir(folder));
+	DIR *entries = AVOIDING_STDIO(opendir(folder));
 	unsigned left = 0;
 
 	for (const struct dirent *entry; entries && (entry = readdir(entries));) {

@@ -135,7 +135,7 @@ void roce_ports_visit(const char *folder,
                                     void *context),
                       void *context)
 {
-	DIR *entries = ABOVE_STREAMS(opendir(folder));
+	DIR *entries = AVOIDING_STDIO(opendir(folder));
 	int claims = open_claims();
 
 	for (const struct dirent *entry; entries && (entry = readdir(entries));) {

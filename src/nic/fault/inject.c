@@ -266,7 +266,7 @@ bool nic_inject_request(struct nic_qp *qp, const struct packet *packet, const st
 		return false;
 	}
 	/* A request that is retransmitted after an RNR NAK is counted only once. */
-	if (faults_wait_at(faults, POINT_INCOMING) && (packet->flags & PACKET_FIRST) &&
+	if (faults_have_rule_at(faults, POINT_INCOMING) && (packet->flags & PACKET_FIRST) &&
 	    !qp->responder.counted) {
 		qp->responder.counted = qp->transport == PACKET_RC;
 		*error = nic_cause_of_nak(ask(qp, POINT_INCOMING, sender), is_send);
@@ -276,7 +276,7 @@ bool nic_inject_request(struct nic_qp *qp, const struct packet *packet, const st
 	if (*error) {
 		if (needs_receive && !(is_send && *error == HW_ERR_RX_ATB_RKEY_MISCONFIG))
 			nic_receive_take(qp);
-	} else if (faults_wait_at(faults, POINT_RECV) && needs_receive && !qp->receive.held &&
+	} else if (faults_have_rule_at(faults, POINT_RECV) && needs_receive && !qp->receive.held &&
 	           nic_receive_take(qp)) {
 		*error = ask(qp, POINT_RECV, sender);
 	}

@@ -177,7 +177,7 @@ bool nic_faults_let_pass(struct nic_qp *qp, struct port_packet *port_packet)
 	struct nic_delay_queue *delay_queue = port_packet->delay_queue;
 
 	qp->dropped_permanently[delay_queue->is_inbound] =
-		faults_wait_at(qp->nic->faults, POINT_PACKET) && ask_rules(qp, port_packet);
+		faults_have_rule_at(qp->nic->faults, POINT_PACKET) && ask_rules(qp, port_packet);
 	if (port_packet->lost)
 		return false;
 	if (!port_packet->overtaken && !port_packet->duplicated && !port_packet->delay_ns &&

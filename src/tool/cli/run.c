@@ -218,7 +218,7 @@ int command_run(const struct options *options)
 	if (prepare(&run, options)) {
 		status = EXIT_OWN_FAILURE;
 	} else {
-		reach_warn(*run.command);
+		warn_if_not_preloadable(*run.command);
 		status = has_work_afterwards(&run) ? supervise(&run) : child_exec(run.command);
 	}
 	environment_free(&run.environment);

@@ -72,7 +72,7 @@ static int add_source(struct fault_rule_list *faults, const struct rule_source *
 	if (!error && faults->count == before && source->is_file)
 		log_line("%s holds no rule", source->text);
 	else if (!error && faults->count == before)
-		error = complain(&why, "the rule is empty");
+		error = parse_error(&why, "the rule is empty");
 	if (error)
 		log_line("%s%s", source->is_file ? "" : "--fault: ", why.text);
 	return error;

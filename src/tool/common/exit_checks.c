@@ -16,7 +16,7 @@ int demands_parse_exit(const char *text, int *status, struct parse_error *why)
 	else if (text_to_number(text, UINT8_MAX, &number))
 		*status = (int)number;
 	else
-		return complain(why, "a status is 0 to 255, or nonzero, not '%.64s'", text);
+		return parse_error(why, "a status is 0 to 255, or nonzero, not '%.64s'", text);
 	return 0;
 }
 

@@ -219,13 +219,13 @@ static void add_exit_status(json_t *object, const struct stats_copy *process,
                             const struct child_outcome *outcome)
 {
 	const struct stats_header *header = process->header;
-	unsigned ending = process->is_alive ? EXIT_STATUS_UNKNOWN : header->ending;
+	unsigned exit_kind = process->is_alive ? EXIT_STATUS_UNKNOWN : header->exit_kind;
 
 	set(object, "running", json_boolean(process->is_alive));
 	set(object, "exit_status",
-	    number_if(ending == EXIT_STATUS_EXIT, (uint8_t)header->ending_number));
+	    number_if(exit_kind == EXIT_STATUS_EXIT, (uint8_t)header->exit_number));
 	set(object, "signal",
-	    number_if(ending == EXIT_STATUS_SIGNAL, (uint8_t)header->ending_number));
+	    number_if(exit_kind == EXIT_STATUS_SIGNAL, (uint8_t)header->exit_number));
 	if (!outcome || process->is_alive || header->pid_namespace != self_pid_namespace())
 		return;
 	for (unsigned i = 0; i < outcome->exit_count; i++) {

@@ -122,7 +122,7 @@ static int take_pid(struct options *options, const char *value, struct parse_err
 	uint64_t pid;
 
 	if (!text_to_number(value, INT32_MAX, &pid) || pid == 0)
-		return complain(why, "'%.64s' is not a process id", value);
+		return parse_error(why, "'%.64s' is not a process id", value);
 	options->pid = (pid_t)pid;
 	return 0;
 }
@@ -350,9 +350,9 @@ static int take_long_option(struct options *options, int code, const char *argum
 	int error;
 
 	if (is_refused && !option->value_name)
-		error = complain(&why, "it takes no value");
+		error = parse_error(&why, "it takes no value");
 	else if (!*value || is_next_option)
-		error = complain(&why, "its value, %s, is missing", option->value_name);
+		error = parse_error(&why, "its value, %s, is missing", option->value_name);
 	else
 		error = store_value(options, option, value, &why);
 	if (error)

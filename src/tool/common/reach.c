@@ -70,7 +70,7 @@ static bool gains_privilege(const char *path)
 	       (getuid() != 0 && getxattr(path, "security.capability", NULL, 0) > 0);
 }
 
-void reach_warn(const char *command)
+void warn_if_not_preloadable(const char *command)
 {
 	char path[PATH_MAX];
 

@@ -2,4 +2,4 @@
 #pragma once
 
 /* Logs a warning if `command`, as execvp() would find it, is such a program. */
-void reach_warn(const char *command);
+void warn_if_not_preloadable(const char *command);

@@ -62,9 +62,9 @@ static int read_kinds(const char *text, struct config *config)
 		if (!spec)
 			error = EINVAL;
 		else if (!recipes_have_kind((enum fault_kind)(spec - fault_kinds)))
-			error = complain(&why,
-			                 "explore does not try %s; 'shadownic run --fault' does",
-			                 spec->name);
+			error = parse_error(&why,
+			                    "explore does not try %s; 'shadownic run --fault' does",
+			                    spec->name);
 		else
 			config->kinds[spec - fault_kinds] = true;
 	}
@@ -141,7 +141,7 @@ static int read_replay(const char *text, struct config *config)
 	int error = text_same_word(text, "none") ? 0 : fault_rule_list_parse(&list, text, &why);
 
 	if (!error && config->options->for_explore[EXPLORE_STATE])
-		error = complain(&why, "it cannot be used with --state");
+		error = parse_error(&why, "it cannot be used with --state");
 	if (error)
 		log_line("--replay: %s", why.text);
 	config->replayed_rules = "";
@@ -193,7 +193,7 @@ int config_read(struct config *config, const struct options *options)
 	    read_wrong_output(given[EXPLORE_WRONG_OUTPUT], config) ||
 	    read_shard(given[EXPLORE_SHARD], config) || read_replay(given[EXPLORE_REPLAY], config))
 		return EINVAL;
-	reach_warn(*config->command);
+	warn_if_not_preloadable(*config->command);
 	return apply_settings(options);
 }
 

@@ -151,7 +151,7 @@ struct cm_connection *client_connect(void)
 		.port_space = PORT_SPACE,
 		.mtu = IBV_MTU_1024,
 	};
-	struct cm_conn_param words = { .offer.qpn = ++last_qpn };
+	struct cm_conn_param words = { .qp_param.qpn = ++last_qpn };
 	struct cm_connection *connection;
 
 	assert_int_equal(cm_connect(&client.cm, &path, false, &words, &client, &connection), 0);
@@ -161,7 +161,8 @@ struct cm_connection *client_connect(void)
 void server_accept(void)
 {
 	assert_int_equal(
-		cm_accept(server.request, &(struct cm_conn_param){ .offer.qpn = ++last_qpn }), 0);
+		cm_accept(server.request, &(struct cm_conn_param){ .qp_param.qpn = ++last_qpn }),
+		0);
 }
 
 struct cm_connection *connect_fully(void)

@@ -84,11 +84,11 @@ static void read_ending(struct run_state *run_state, struct process_info *proces
 	/* The main thread is a zombie too when it has called pthread_exit() and others go on. */
 	process->is_alive = !traced->has_ended && state &&
 	                    (state != 'Z' || proc_status(process->call_log.pid, "Threads", 10) > 1);
-	if (!process->is_alive && !traced->has_ended && header && header->ending) {
+	if (!process->is_alive && !traced->has_ended && header && header->exit_kind) {
 		process->has_status = true;
-		process->wait_status = header->ending == EXIT_STATUS_EXIT
-		                               ? W_EXITCODE(header->ending_number, 0)
-		                               : W_EXITCODE(0, header->ending_number);
+		process->wait_status = header->exit_kind == EXIT_STATUS_EXIT
+		                               ? W_EXITCODE(header->exit_number, 0)
+		                               : W_EXITCODE(0, header->exit_number);
 	}
 }
 
@@ -106,7 +106,7 @@ static void read_stats(struct run_state *run_state, struct process_info *process
 	struct wr_counts receives;
 
 	for (unsigned kind = 0; kind < EXPLAIN_TELLING_KINDS; kind++) {
-		uint64_t told_ns = stats->header->told[kind].last_ns;
+		uint64_t told_ns = stats->header->notified[kind].last_ns;
 
 		if (run_state->first_fired_ns && told_ns >= run_state->first_fired_ns)
 			process->told_ns = max_u64(process->told_ns, told_ns);
