@@ -66,9 +66,13 @@ static int check_exclusive_keys(const struct draft *draft, struct parse_error *w
 		{ KEY_EVERY, KEY_RATE },    { KEY_VERB, KEY_OP },   { KEY_STATE, KEY_OP },
 		{ KEY_STATUS, KEY_VENDOR }, { KEY_EVENT, KEY_DIR },
 	};
+	uint64_t given = draft->given;
 
+	/* A call can trigger the delay of the next receive's completion. */
+	if (draft->kind == FAULT_CQE_DELAY && number(draft, KEY_OP) == FAULT_OP_RECV)
+		given &= ~KEY_BIT(KEY_OP);
 	for (size_t i = 0; i < ARRAY_SIZE(exclusive); i++) {
-		if (has(draft, exclusive[i][0]) && has(draft, exclusive[i][1]))
+		if ((given & KEY_BIT(exclusive[i][0])) && (given & KEY_BIT(exclusive[i][1])))
 			return parse_error(why, "'%s' and '%s' exclude each other",
 			                   fault_keys[exclusive[i][0]].name,
 			                   fault_keys[exclusive[i][1]].name);

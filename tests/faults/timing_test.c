@@ -94,6 +94,17 @@ static void a_delayed_completion_is_late_and_its_queue_keeps_order(void **state)
 	pair_close(pair);
 }
 
+static void a_posted_receive_can_trigger_the_delay(void **state)
+{
+	struct pair pair = open_with_channel();
+	uint64_t start_ns = now_ns();
+
+	inject("cqe-delay,verb=ibv_post_recv,op=recv,by=%ums", PAUSE_MS);
+	expect_delivery(pair.sender, pair.receiver);
+	expect_ms_since(start_ns, PAUSE_MS);
+	pair_close(pair);
+}
+
 static void a_reply_overtakes_the_completion_of_its_request(void **state)
 {
 	struct pair pair = open_with_channel();
@@ -139,6 +150,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(a_completion_comes_while_its_post_has_yet_to_return),
 		cmocka_unit_test(each_group_of_verbs_can_pause_as_it_returns),
 		cmocka_unit_test(a_delayed_completion_is_late_and_its_queue_keeps_order),
+		cmocka_unit_test(a_posted_receive_can_trigger_the_delay),
 		cmocka_unit_test(a_reply_overtakes_the_completion_of_its_request),
 		cmocka_unit_test(a_completion_lands_between_the_last_poll_and_the_arming),
 	};
