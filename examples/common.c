@@ -4,6 +4,10 @@
 #include <poll.h>
 #include <unistd.h>
 
+enum {
+	LONGEST_FLAP_MS = 60
+};
+
 int fail(const char *what)
 {
 	(void)fprintf(stderr, "%s failed\n", what);
@@ -165,6 +169,14 @@ int post_receive(struct host *host, struct ibv_qp *qp, uint64_t id)
 	return ibv_post_recv(qp, &wr, &bad) ? fail("posting a receive") : 0;
 }
 
+/* RC rides out a brief flap. The next event says that the port is back, or something worse. */
+static bool port_stays_down(const struct host *host)
+{
+	struct pollfd events = { .fd = host->context->async_fd, .events = POLLIN };
+
+	return poll(&events, 1, LONGEST_FLAP_MS) == 0;
+}
+
 bool host_is_dead(struct host *host)
 {
 	struct ibv_async_event event;
@@ -172,7 +184,7 @@ bool host_is_dead(struct host *host)
 	while (!host->is_dead && ibv_get_async_event(host->context, &event) == 0) {
 		host->is_dead = event.event_type == IBV_EVENT_DEVICE_FATAL ||
 		                event.event_type == IBV_EVENT_CQ_ERR ||
-		                event.event_type == IBV_EVENT_PORT_ERR;
+		                (event.event_type == IBV_EVENT_PORT_ERR && port_stays_down(host));
 		ibv_ack_async_event(&event);
 	}
 	return host->is_dead;

@@ -13,6 +13,10 @@ enum {
 	REPLY,
 };
 
+enum {
+	POLLS_AFTER_HANG_UP = 300
+};
+
 struct address {
 	uint32_t qpn;
 	union ibv_gid gid;
@@ -42,17 +46,17 @@ static int meet(void)
 	       !swap(&ready, &ready, 1);
 }
 
-/* The peer closes the side channel when it ends. */
+/* The peer closes the side channel when it ends. That may overtake our last completion. */
 static int next_or_hang_up(struct ibv_wc *wc)
 {
-	for (bool is_alone = false;; usleep(100)) {
+	for (int polls_alone = 0;; usleep(100)) {
 		int count = ibv_poll_cq(host.cq, 1, wc);
 
 		if (count)
 			return count < 0 ? -1 : 0;
-		if (is_alone || host_is_dead(&host))
+		if (polls_alone == POLLS_AFTER_HANG_UP || host_is_dead(&host))
 			return -1;
-		is_alone = recv(side_channel, &(char){ 0 }, 1, MSG_DONTWAIT) == 0;
+		polls_alone += recv(side_channel, &(char){ 0 }, 1, MSG_DONTWAIT) == 0;
 	}
 }
 
