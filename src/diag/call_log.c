@@ -18,6 +18,7 @@
 
 enum {
 	INDEX_SIZE = 2 * CALL_LOG_MAX_SITES,
+	MAX_WAITS_RECORDED = 4,
 	MAX_FAILED_QPS = 61,
 };
 
@@ -143,6 +144,7 @@ static void count_use(const struct stack *stack, const struct fault_context *con
 	for (; writer->index[slot].site; slot = (slot + 1) % INDEX_SIZE) {
 		if (writer->index[slot].key == key) {
 			writer->index[slot].site->uses++;
+			writer->index[slot].site->posts_chains |= context->chain_length > 1;
 			return;
 		}
 	}
@@ -158,7 +160,8 @@ static void count_use(const struct stack *stack, const struct fault_context *con
 		                        .first_ns = clock_now_ns(),
 		                        .uses = 1,
 		                        .verb = (uint8_t)context->verb,
-		                        .is_reliable = context->is_reliable };
+		                        .is_reliable = context->is_reliable,
+		                        .posts_chains = context->chain_length > 1 };
 	describe_stack(&site->stack, stack);
 	writer->index[slot].key = key;
 	writer->index[slot].site = site;
@@ -233,6 +236,21 @@ static bool is_per_message(enum fault_verb verb)
 	       verb == VERB_DESTROY_AH;
 }
 
+/* A loop may wait millions of times, so only the first few waits after each other call count. */
+static bool is_early_wait(enum fault_verb verb)
+{
+	static _Thread_local uint8_t waits[VERB_COUNT];
+
+	if (!fault_verb_only_listens(verb)) {
+		memset(waits, 0, sizeof(waits));
+		return false;
+	}
+	if (verb == VERB_GET_ASYNC_EVENT || waits[verb] == MAX_WAITS_RECORDED)
+		return false;
+	waits[verb]++;
+	return true;
+}
+
 void call_log_note_visit(void *owner, const struct fault_context *context)
 {
 	struct call_log *header = &writer->file->header;
@@ -241,6 +259,8 @@ void call_log_note_visit(void *owner, const struct fault_context *context)
 
 	if (writer->error_phase != PHASE_NO_ERROR)
 		follow_error_phase(verb, context->qpn);
+	if (writer->is_baseline && is_early_wait(verb))
+		record_stack(context);
 	if (fault_verb_only_listens(verb))
 		return;
 	if (is_control)
@@ -278,4 +298,11 @@ void call_log_note_error(struct error_facts facts)
 	writer->file->header.last_error_thread = gettid();
 	writer->file->header.last_error_ns = clock_now_ns();
 	record_stack(NULL);
+}
+
+void call_log_note_error_event(void)
+{
+	call_log_note_error((struct error_facts){ 0 });
+	if (writer && writer->file->header.first_fired_ns)
+		writer->file->header.events_since_firing++;
 }

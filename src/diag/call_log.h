@@ -14,3 +14,5 @@ void call_log_note_firing(void);
 
 /* The calling thread is reading an error: a completion, a verb's result or an event. */
 void call_log_note_error(struct error_facts facts);
+/* The same, for an event that tells of an error. */
+void call_log_note_error_event(void);

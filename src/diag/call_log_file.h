@@ -41,6 +41,7 @@ struct call_log {
 
 	/* An error is read by polling it, by a verb that fails, or by reading its event. */
 	_Atomic uint64_t last_error_ns;
+	atomic_uint events_since_firing; /* error events that it has read */
 	atomic_bool is_last_error_self_inflicted;
 	atomic_int last_error_thread; /* which read it; 0 once it goes on to recover */
 	/* How often it has gone from polling back to sending on a QP that it knows has failed. */
@@ -76,6 +77,7 @@ struct call_log_site {
 	uint64_t uses;
 	uint8_t verb; /* enum fault_verb; VERB_NONE stands for the WRs of a post */
 	bool is_reliable;
+	bool posts_chains;
 	struct call_log_stack stack;
 };
 

@@ -98,7 +98,7 @@ void diag_log_note_notified(enum explanation_kind kind)
 
 void diag_log_note_event_read(void)
 {
-	call_log_note_error((struct error_facts){ 0 });
+	call_log_note_error_event();
 	diag_log_note_notified(EXPLAIN_EVENT);
 }
 

@@ -17,9 +17,12 @@ declare -A bugs=(
 	[unchecked_region]="crash offer false"
 )
 
+# The faults that only change the timing take longer, and are left to the long test.
+kinds=(--kinds 'cqe-error,device-fatal,kill,verb-fail,qp-fatal,cq-error,port-down,partition,gid-change')
+
 explore() {
 	expect_status "$1" shadownic explore --timeout "${timeout:-300ms}" --jobs "${jobs:-1}" \
-		--json result.json -- "$TEST_BUILD/lib/shadownic/$2" "${@:3}" </dev/null
+		"${kinds[@]}" --json result.json -- "$TEST_BUILD/lib/shadownic/$2" "${@:3}" </dev/null
 }
 
 check() {
@@ -52,7 +55,7 @@ test_every_example_is_listed() {
 }
 
 test_long_five_times_with_every_core_busy() {
-	local name timeout=500ms jobs=4
+	local name timeout=500ms jobs=4 kinds=()
 	for _ in $(seq "$(nproc)"); do
 		while :; do :; done &
 	done

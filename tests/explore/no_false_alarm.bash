@@ -12,7 +12,7 @@ test_an_abort_is_a_note_unless_pedantic() {
 
 test_an_abort_on_reading_an_old_event_is_a_note_too() {
 	try 0 -- quirk abort-on-event
-	result_is true '.notes[0].cause | test("SIGABRT.*straight after the error")'
+	result_is true 'any(.notes[].cause; test("SIGABRT.*straight after the error"))'
 }
 
 test_an_abort_is_a_note_although_another_thread_went_on() {
@@ -83,4 +83,9 @@ test_check_sums_up_the_objects_left_at_exit() {
 	expect_status 0 shadownic run --check -- quirk free-nothing
 	expect_match err 'left at exit: .*a PD.* 2 QPs'
 	expect_match err 'found 1 misuse$'
+}
+
+test_giving_up_before_the_fault_has_healed_is_no_failure_to_recover() {
+	rule=port-down,for=5s try 0 --must-recover --timeout 2s -- quirk
+	result_is '[1]' '[.runs[].exit_status] | unique'
 }

@@ -86,7 +86,8 @@ test_a_wrong_result_is_a_finding() {
 	result_is '["wrong",3,"next_completion"]' '.findings[] | [.type, .exit_status, .at.function]'
 	expect_match text '^    DATA LOSS in block 7'
 	try 1 --wrong-output 'LOSS in block [0-9]$' -- sh -c "$test"
-	try 2 --wrong-output . -- sh -c 'quirk; echo always'
+	try 1 --wrong-output . -- sh -c 'quirk; echo always'
+	result_is '["wrong",null]' '.findings[] | [.type, .fault]'
 }
 
 test_carrying_on_with_a_dead_qp_is_a_finding() {
@@ -143,4 +144,23 @@ test_recovery_code_gets_a_second_fault() {
 	result_is recover_carelessly '.findings[].at.function'
 	expect_match text 'Replay: .*--fault cqe-error.* --fault verb-fail,verb=ibv_alloc_pd'
 	expect_status 139 sh -c "$(jq -r '.findings[0].replay' result.json)"
+}
+
+test_a_first_run_that_fails_is_no_pass_although_the_next_passes() {
+	try 2 -- sh -c 'quirk; test -e ran || { touch ran; exit 5; }'
+	expect_match err 'at first, and then passes'
+	expect_match err 'cannot explore: with no fault, the command exits with status 5'
+}
+
+test_a_failure_under_one_seed_is_a_finding_that_replays_with_it() {
+	# shellcheck disable=SC2016 # for the test's shell
+	expect_status 1 shadownic explore --timeout 300ms --shard 3/64 --json result.json -- \
+		sh -c 'quirk && test "$SHADOWNIC_SEED" != 2'
+	result_is true '.findings[0].replay | test("--strict .*--seed 2 ")'
+}
+
+test_failing_after_a_broken_connection_is_a_finding_only_if_it_must_recover() {
+	try 0 -- quirk
+	try 1 --must-recover -- quirk
+	result_is true '.findings[0].cause | test("although the fault has healed")'
 }

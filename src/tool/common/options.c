@@ -215,6 +215,8 @@ static const struct option_spec all_options[] = {
 	  "only this program's failures count; repeatable" },
 	{ "--known", "FILE", OPTIONS_EXPLORE, STORE(for_explore[EXPLORE_KNOWN]),
 	  "accepted findings: an id a line, or an earlier --json" },
+	{ "--must-recover", NULL, OPTIONS_EXPLORE, STORE(for_explore[EXPLORE_MUST_RECOVER]),
+	  "the test must pass after a fault that has healed" },
 	{ "--pedantic", NULL, OPTIONS_EXPLORE, STORE(for_explore[EXPLORE_PEDANTIC]),
 	  "SIGPIPE, and an abort straight after the error, are findings too" },
 	{ "--jobs", "N", OPTIONS_EXPLORE, STORE(for_explore[EXPLORE_JOBS]),

@@ -8,10 +8,12 @@
 #define CLEAN_LIMIT_NS (600 * NS_PER_S)
 #define LEAST_TIMEOUT_NS (2 * NS_PER_S)
 #define TIMEOUT_UNIT_NS (100 * NS_PER_MS)
+#define LONGEST_REPEATED_NS (10 * NS_PER_S)
 
 enum {
 	TIMEOUT_PER_CLEAN_RUN = 3,
 	MAX_NEW_FILES_NAMED = 5,
+	CLEAN_ATTEMPTS = 3,
 };
 
 static uint64_t default_timeout(uint64_t duration_ns)
@@ -53,7 +55,6 @@ static void give_up(struct exploration *exploration, struct outcome *outcome, co
 static bool is_fit(struct exploration *exploration)
 {
 	struct outcome *clean = exploration->clean;
-	const char *failure = outcome_failure(clean);
 	bool has_device = false;
 	bool has_judged = false;
 
@@ -68,9 +69,9 @@ static bool is_fit(struct exploration *exploration)
 			         "tried",
 			         process->program);
 	}
-	if (failure)
-		give_up(exploration, clean, arena_format("with no fault, the command %s", failure));
-	else if (!has_device)
+	if (outcome_failure(clean))
+		return false;
+	if (!has_device)
 		give_up(exploration, clean, "the command opens no RDMA device");
 	else if (!has_judged)
 		give_up(exploration, clean,
@@ -130,6 +131,8 @@ static struct comparison compare_with_first(struct exploration *exploration,
 			struct call_site *site = &process->sites[j];
 			const struct call_site *same = find_site(other, site);
 
+			if (fault_verb_only_listens(site->verb))
+				continue;
 			result.sites++;
 			result.missing += !same;
 			had_traffic |= site->verb == VERB_NONE;
@@ -181,11 +184,23 @@ static bool repeats(const struct outcome *again, const struct outcome *suspect)
 	return false;
 }
 
+/* A quick failure may be a race, which the trials can then find. It is worth another attempt. */
+static bool may_pass_next_time(const struct outcome *outcome, unsigned attempts)
+{
+	return outcome && outcome_failure(outcome) && !outcome->is_stuck &&
+	       !outcome->server_failure && outcome->duration_ns < LONGEST_REPEATED_NS &&
+	       attempts < CLEAN_ATTEMPTS;
+}
+
 enum recheck_result baseline_recheck(struct exploration *exploration, const struct outcome *suspect)
 {
 	struct run_order order = clean_order(exploration);
 	struct outcome *again = pool_run_in_overtime(&exploration->pool, &order);
 
+	for (unsigned attempts = 1; may_pass_next_time(again, attempts); attempts++) {
+		pool_release(again);
+		again = pool_run_in_overtime(&exploration->pool, &order);
+	}
 	if (!again)
 		return RECHECK_STOP;
 
@@ -228,37 +243,116 @@ static void try_serving_twice(struct exploration *exploration, uint64_t *longest
 	pool_release(outcome);
 }
 
+/* There is no timeout yet, unless the user gave one, but a confirmation needs one. */
+static void weigh(struct exploration *exploration, struct outcome *outcome, bool is_strict)
+{
+	struct config *config = &exploration->config;
+	uint64_t given_timeout_ns = config->timeout_ns;
+
+	config->timeout_ns = max_u64(clean_order(exploration).quiet_limit_ns / CONFIRMATION_FACTOR,
+	                             outcome->is_stuck ? 0 : outcome->duration_ns);
+	findings_weigh(exploration, &(struct trial){ .is_strict = is_strict }, outcome);
+	config->timeout_ns = given_timeout_ns;
+}
+
+/* Weighs its misuses and a wrong result, and leaves it with what else is amiss. */
+static void weigh_first_run(struct exploration *exploration)
+{
+	struct outcome *clean = exploration->clean;
+	struct observation_list all = clean->observations;
+	struct observation_list lists[2] = { 0 };
+
+	for (unsigned i = 0; i < all.count; i++) {
+		struct observation_list *list = &lists[all.at[i]->type == OBSERVED_MISUSE ||
+		                                       all.at[i]->type == OBSERVED_WRONG_RESULT];
+
+		ARENA_APPEND(list->at, list->count, all.at[i]);
+	}
+	clean->observations = lists[true];
+	weigh(exploration, clean, false);
+	clean->observations = lists[false];
+}
+
+/* Sets `clean`, unless the pool closes first. */
+static void run_first(struct exploration *exploration)
+{
+	struct run_order order = clean_order(exploration);
+	unsigned attempts = 0;
+
+	order.checks = true;
+	do {
+		struct outcome *outcome = pool_run_alone(&exploration->pool, &order);
+
+		if (!outcome)
+			return;
+		outcome->is_kept = true;
+		exploration->clean = outcome;
+		if (outcome_failure(outcome) && !exploration->first_failure) {
+			exploration->first_failure = arena_format("with no fault, the command %s",
+			                                          outcome_failure(outcome));
+			exploration->error_output = outcome_last_lines(outcome, OUTPUT_LINES_KEPT);
+		}
+		weigh_first_run(exploration);
+	} while (may_pass_next_time(exploration->clean, ++attempts));
+	if (exploration->first_failure && !outcome_failure(exploration->clean))
+		log_line("%s at first, and then passes; looking for the race",
+		         exploration->first_failure);
+	else if (exploration->first_failure && exploration->lists[LIST_FINDINGS].count)
+		log_line("%s, so no fault is tried", exploration->first_failure);
+}
+
+/* Under --strict completions are late, so the program comes to waits that it otherwise skips. */
+static void adopt_waits(struct process_report *process, const struct process_report *strict)
+{
+	struct call_site *sites =
+		arena_allocate((process->site_count + strict->site_count) * sizeof(*sites));
+
+	for (unsigned i = 0; i < process->site_count; i++)
+		sites[i] = process->sites[i];
+	process->sites = sites;
+	for (unsigned i = 0; i < strict->site_count; i++) {
+		if (!fault_verb_only_listens(strict->sites[i].verb) ||
+		    find_site(process, &strict->sites[i]))
+			continue;
+		sites[process->site_count] = strict->sites[i];
+		sites[process->site_count++].process = process;
+	}
+}
+
 /* What goes wrong here is a finding. If the run fails, no fault is tried with --strict. */
 static void try_strictly(struct exploration *exploration, uint64_t *longest_ns)
 {
-	struct config *config = &exploration->config;
 	struct run_order order = clean_order(exploration);
-	uint64_t given_timeout_ns = config->timeout_ns;
 
-	order.is_strict = true;
+	order.is_strict = order.checks = true;
 
 	struct outcome *outcome = pool_run_alone(&exploration->pool, &order);
 	const char *failure = outcome ? outcome_failure(outcome) : NULL;
 
-	exploration->tries_strict = !failure;
 	if (!outcome || (failure && baseline_recheck(exploration, NULL) == RECHECK_STOP)) {
 		pool_release(outcome);
 		return;
 	}
-	config->timeout_ns = max_u64(order.quiet_limit_ns / CONFIRMATION_FACTOR,
-	                             outcome->is_stuck ? 0 : outcome->duration_ns);
-	findings_weigh(exploration, &(struct trial){ .is_strict = true }, outcome);
-	config->timeout_ns = given_timeout_ns;
+	outcome->is_kept = true;
+	weigh(exploration, outcome, true);
+	for (unsigned i = 0; i < exploration->clean->process_count; i++) {
+		struct process_report *process = &exploration->clean->processes[i];
+
+		if (find_counterpart(outcome, process))
+			adopt_waits(process, find_counterpart(outcome, process));
+	}
 	if (failure) {
+		exploration->strict_trials =
+			outcome->is_stuck ? STRICT_TO_FORCE_RACE : STRICT_NEVER;
 		log_line("under --strict the command %s with no fault, so no fault is tried with "
 		         "--strict",
 		         failure);
-	} else {
-		compare_with_first(exploration, outcome);
-		outcome->observations.count = 0;
-		learn(exploration, outcome, longest_ns);
+		return;
 	}
-	pool_release(outcome);
+	exploration->strict_trials = STRICT_ALWAYS;
+	compare_with_first(exploration, outcome);
+	outcome->observations.count = 0;
+	learn(exploration, outcome, longest_ns);
 }
 
 static void try_together(struct exploration *exploration, uint64_t *longest_ns)
@@ -301,11 +395,10 @@ static void decide_on_jobs(struct config *config)
 bool baseline_take(struct exploration *exploration)
 {
 	struct config *config = &exploration->config;
-	struct run_order order = clean_order(exploration);
 	uint64_t longest_ns = 0;
 
 	note_files(&exploration->files);
-	exploration->clean = pool_run_alone(&exploration->pool, &order);
+	run_first(exploration);
 	if (!exploration->clean || !is_fit(exploration))
 		return false;
 	if (!exploration->clean->is_traced)

@@ -59,7 +59,7 @@ static void explore(struct exploration *exploration)
 	if (!baseline_take(exploration))
 		return;
 	state_load(exploration);
-	plan_make(&exploration->plan, config, exploration->clean, exploration->tries_strict);
+	plan_make(&exploration->plan, config, exploration->clean, exploration->strict_trials);
 	state_apply(exploration, 0);
 	log_line("exploring %u places in %u runs, with a timeout of %g s",
 	         exploration->plan.point_count, exploration->plan.count,

@@ -180,7 +180,8 @@ int config_read(struct config *config, const struct options *options)
 
 	*config = (struct config){ .options = options,
 		                   .command = options->operands,
-		                   .is_pedantic = given[EXPLORE_PEDANTIC] };
+		                   .is_pedantic = given[EXPLORE_PEDANTIC],
+		                   .must_recover = given[EXPLORE_MUST_RECOVER] };
 	inheritance_note_descriptors(&config->inheritance);
 	if (!*config->command) {
 		log_line("no program given: shadownic explore [OPTIONS] -- CMD [ARG]...");

@@ -25,6 +25,7 @@ struct config {
 	unsigned jobs;
 	bool is_isolated; /* each run has namespaces of its own */
 	bool is_pedantic;
+	bool must_recover;
 
 	/* Which trials to make. */
 	bool has_kinds;

@@ -22,7 +22,7 @@ struct exploration {
 	uint64_t start_ns;
 
 	struct outcome *clean; /* the first clean run's */
-	bool tries_strict;
+	enum strict_trials strict_trials;
 	struct hash_set files; /* the names in the current folder, before any run */
 	struct plan plan;
 	struct finding_list lists[LIST_COUNT];
@@ -30,6 +30,8 @@ struct exploration {
 	/* Why the command cannot be explored, or NULL; and the end of its output then. */
 	const char *error;
 	const char *error_output;
+	/* How the first clean run failed, or NULL. It is the error if no finding explains it. */
+	const char *first_failure;
 };
 
 /* Runs the command with no fault. Returns whether there is something to explore. */

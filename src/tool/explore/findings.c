@@ -9,6 +9,7 @@
 
 enum {
 	MAX_FAILED_CONFIRMATIONS = 3, /* of one id, after which it stays a note */
+	FAILURE_CONFIRMATIONS = 4,
 };
 
 /* One run of a trial. */
@@ -78,16 +79,25 @@ static bool is_telling(const struct outcome *outcome)
 	return outcome->has_fired_all || !outcome->has_fired_any;
 }
 
-/* It is new, or was thought to need --strict. */
+/* A race that was met by chance is better replayed with the pause that forces it. */
+static bool forces_race(const struct finding *finding, const struct trial *trial,
+                        const struct outcome *outcome)
+{
+	return !finding->rules && trial->recipe && trial->recipe->kind == FAULT_PAUSE &&
+	       outcome->has_fired_all;
+}
+
+/* It is new, was thought to need --strict, or can now be replayed more surely. */
 static bool is_news(const struct exploration *exploration, const struct trial *trial,
-                    const struct observation *observation)
+                    const struct outcome *outcome, const struct observation *observation)
 {
 	const struct finding *finding = find_finding(exploration, trial, observation);
 	const struct finding *doubt =
 		finding_list_find(&exploration->lists[LIST_NOTES], observation->id);
 
 	return observation->counts && !history_is_usual(&exploration->history, observation) &&
-	       (!finding || (finding->is_strict_only && !trial->is_strict)) &&
+	       (!finding || (finding->is_strict_only && !trial->is_strict) ||
+	        forces_race(finding, trial, outcome)) &&
 	       (!doubt || doubt->runs < MAX_FAILED_CONFIRMATIONS);
 }
 
@@ -95,7 +105,7 @@ bool findings_have_news(const struct exploration *exploration, const struct tria
                         const struct outcome *outcome)
 {
 	for (unsigned i = 0; is_telling(outcome) && i < outcome->observations.count; i++) {
-		if (is_news(exploration, trial, outcome->observations.at[i]))
+		if (is_news(exploration, trial, outcome, outcome->observations.at[i]))
 			return true;
 	}
 	return false;
@@ -126,8 +136,8 @@ static const char *rules_for_replay(const struct trial *trial, const struct outc
 		const struct trial *step = *link;
 
 		rules = arena_format("%s%s%s", rules ? rules : "", rules ? ";" : "",
-		                     recipe_rule(step->recipe, step->site, step->use));
-		if (fault_kinds[step->recipe->kind].lasts)
+		                     trial_own_rules(step));
+		if (fault_kinds[step->recipe->kind].lasts && !recipe_heals(step->recipe))
 			rules = arena_format("%s,for=%" PRIu64 "ms", rules,
 			                     outcome->healed_after_ns / NS_PER_MS + 1);
 	}
@@ -148,8 +158,11 @@ static struct finding describe(const struct evidence *evidence,
 		.rules = rules,
 		.is_strict_only = trial->is_strict,
 		.location = rules && trial->site ? locate(trial) : NULL,
-		.replay = replay_line(&evidence->exploration->config, rules, trial->is_strict,
-		                      needs_check(outcome)),
+		.replay = replay_line(
+			&evidence->exploration->config,
+			&(struct replay){ rules, trial->is_strict,
+		                          observation_types[observation->type].needs_check,
+		                          trial->seed }),
 		.output = outcome_last_lines(outcome, OUTPUT_LINES_KEPT),
 		.has_status = outcome->has_status,
 		.wait_status = outcome->wait_status,
@@ -214,6 +227,7 @@ static struct outcome *run_again(const struct evidence *evidence)
 		.site = evidence->trial->site,
 		.is_strict = evidence->trial->is_strict,
 		.checks = needs_check(evidence->outcome),
+		.seed = evidence->trial->seed,
 		.timeout_ns = config->timeout_ns,
 	};
 	uint64_t start_ns = clock_now_ns();
@@ -245,12 +259,12 @@ static void compare(const struct evidence *first, struct outcome *again)
 	for (unsigned i = 0; again && again->has_fired_all && i < again->observations.count; i++) {
 		const struct observation *observation = again->observations.at[i];
 
-		if (is_news(exploration, first->trial, observation) &&
+		if (is_news(exploration, first->trial, again, observation) &&
 		    (first->outcome->is_stuck || observation_find(seen, observation->id)))
 			confirm(&second, observation);
 	}
 	for (unsigned i = 0; i < seen->count; i++) {
-		if (!is_news(exploration, first->trial, seen->at[i]))
+		if (!is_news(exploration, first->trial, first->outcome, seen->at[i]))
 			continue;
 		if (!again)
 			doubt(first, seen->at[i],
@@ -265,7 +279,7 @@ static void compare(const struct evidence *first, struct outcome *again)
 
 /*
  * With no fault, a hang or a crash is a race that a second run would seldom meet. Such a run has
- * already waited as long as a confirmation does.
+ * already waited as long as a confirmation does. A misuse needs no second run either.
  */
 static void confirm_races(const struct evidence *evidence)
 {
@@ -273,8 +287,10 @@ static void confirm_races(const struct evidence *evidence)
 
 	for (unsigned i = 0; !evidence->outcome->has_fired_any && i < seen->count; i++) {
 		if (seen->at[i]->pid &&
-		    is_news(evidence->exploration, evidence->trial, seen->at[i]) &&
-		    (seen->at[i]->type == OBSERVED_HANG || seen->at[i]->type == OBSERVED_CRASH))
+		    is_news(evidence->exploration, evidence->trial, evidence->outcome,
+		            seen->at[i]) &&
+		    (seen->at[i]->type == OBSERVED_HANG || seen->at[i]->type == OBSERVED_CRASH ||
+		     seen->at[i]->type == OBSERVED_MISUSE))
 			confirm(evidence, seen->at[i]);
 	}
 }
@@ -303,6 +319,19 @@ static enum verdict record(const struct evidence *evidence, const struct observa
 	return is_waiting ? VERDICT_WAITING : VERDICT_NOTED;
 }
 
+/* A flaky test fails twice in a row now and then, whatever the fault. */
+static bool repeats_mere_failure(const struct outcome *first, const struct outcome *again)
+{
+	for (unsigned i = 0; again && again->has_fired_any && i < again->observations.count; i++) {
+		const struct observation *observation = again->observations.at[i];
+
+		if (observation->type == OBSERVED_FAILURE &&
+		    observation_find(&first->observations, observation->id))
+			return true;
+	}
+	return false;
+}
+
 /* Returns the second run's outcome, or NULL if there is none. */
 static struct outcome *confirm_news(const struct evidence *evidence)
 {
@@ -314,6 +343,11 @@ static struct outcome *confirm_news(const struct evidence *evidence)
 
 	struct outcome *again = run_again(evidence);
 
+	for (unsigned i = 1;
+	     i < FAILURE_CONFIRMATIONS && repeats_mere_failure(evidence->outcome, again); i++) {
+		pool_release(again);
+		again = run_again(evidence);
+	}
 	compare(evidence, again);
 	/* The first run may have left something behind that spoils the second. */
 	if (again && !again->has_fired_any && evidence->outcome->has_fired_any)

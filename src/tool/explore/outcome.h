@@ -15,6 +15,7 @@ enum observation_type {
 	OBSERVED_IGNORED_ERROR,
 	OBSERVED_FAILURE,
 	OBSERVED_OUTAGE,
+	OBSERVED_MISUSE,
 	OBSERVED_WAITING,
 	OBSERVED_SLOW,
 	OBSERVATION_TYPE_COUNT,
@@ -62,7 +63,7 @@ struct observation {
 	unsigned thread_count;
 	const char **diagnosis;
 	unsigned diagnosis_count;
-	struct frame_list error_frames; /* where the process was told of the error */
+	struct frame_list error_frames; /* where it was told of the error, or made the misuse */
 
 	/* Of a stall. */
 	uint64_t timeout_ns; /* its wait ends within this time; 0 if it has no deadline */
@@ -107,6 +108,7 @@ struct call_site {
 	uint64_t uses;
 	enum fault_verb verb; /* VERB_NONE stands for the WRs of a post */
 	bool is_reliable;
+	bool posts_chains;
 	struct code_address *stack; /* innermost first */
 	unsigned depth;
 };

@@ -1,7 +1,12 @@
 #include "tool/explore/plan.h"
 
+#include "config/settings.h"
+#include "util/clock.h"
+
 enum {
-	ROUNDS = 3
+	ROUNDS = 3,
+	SEEDS = 7,       /* besides that of the strict clean run */
+	EARLY_SEEDS = 2, /* these are tried before any fault */
 };
 
 const char *const verdict_names[VERDICT_COUNT] = {
@@ -11,12 +16,17 @@ const char *const verdict_names[VERDICT_COUNT] = {
 	[VERDICT_FINDING] = "finding",
 };
 
+const char *trial_own_rules(const struct trial *trial)
+{
+	return recipe_rules(trial->recipe, trial->site, trial->use, trial->long_ns);
+}
+
 const char *trial_rules(const struct trial *trial)
 {
 	if (!trial->recipe)
 		return trial->given_rules;
 
-	const char *rule = recipe_rule(trial->recipe, trial->site, trial->use);
+	const char *rule = trial_own_rules(trial);
 
 	return trial->first ? arena_format("%s;%s", trial_rules(trial->first), rule) : rule;
 }
@@ -36,23 +46,43 @@ static void add_trial(struct plan *plan, const struct trial *trial)
 	ARENA_APPEND(plan->trials, plan->count, copy);
 }
 
-/* A second fault gets one round: how often recovery code runs varies with the first. */
+/* Recovery code and waits get only their first use, since their counts vary from run to run. */
+static unsigned list_uses(const struct trial *trial, uint64_t uses[ROUNDS])
+{
+	bool is_counted = !trial->first && !fault_verb_only_listens(trial->site->verb) &&
+	                  !(trial->recipe->traits & TRAIT_FIRST_USE);
+	uint64_t last = is_counted ? max_u64(trial->site->uses, 1) - 1 : 0;
+
+	uses[0] = last / 2;
+	uses[1] = 0;
+	uses[2] = last;
+	return trial->recipe->traits & TRAIT_SLOW ? 1 : ROUNDS;
+}
+
+static bool is_tried(const struct plan *plan, const struct trial *trial)
+{
+	if (!trial->is_strict)
+		return !trial->first || !trial->first->is_strict;
+	if (plan->strict_trials == STRICT_TO_FORCE_RACE)
+		return trial->recipe->traits & TRAIT_HOLDS_COMPLETIONS;
+	return plan->strict_trials == STRICT_ALWAYS && !(trial->recipe->traits & TRAIT_SLOW);
+}
+
 static void add_series(struct plan *plan, struct trial trial, uint64_t series_key)
 {
-	uint64_t last = trial.first ? 0 : max_u64(trial.site->uses, 1) - 1;
-	uint64_t uses[ROUNDS] = { last / 2, 0, last };
+	uint64_t uses[ROUNDS];
+	unsigned rounds = list_uses(&trial, uses);
 	struct series *series = arena_allocate(2 * sizeof(*series));
 
-	for (trial.round = 0; trial.round < ROUNDS; trial.round++) {
+	trial.long_ns = plan->config->timeout_ns / 2;
+	for (trial.round = 0; trial.round < rounds; trial.round++) {
 		trial.use = uses[trial.round];
-		for (unsigned strict = 0; strict <= plan->tries_strict; strict++) {
-			if ((trial.round > 0 && trial.use == uses[0]) ||
-			    (trial.first && trial.first->is_strict && !strict))
-				continue;
+		for (unsigned strict = 0; strict <= 1; strict++) {
 			trial.is_strict = strict;
 			trial.series = &series[strict];
 			trial.key = hash_of_pair(series_key, 2 * trial.round + strict);
-			add_trial(plan, &trial);
+			if ((trial.round == 0 || trial.use != uses[0]) && is_tried(plan, &trial))
+				add_trial(plan, &trial);
 		}
 	}
 }
@@ -102,14 +132,16 @@ static void add_site(struct plan *plan, const struct call_site *site, struct tri
 		uint64_t key = hash_of_pair(site_key, (uint64_t)(recipe - recipes));
 
 		/* Only the shard that has the first fault comes to the second. */
-		if (recipe_fits(recipe, site) && !(recipe->needs & ~plan->needs_met) &&
+		if (recipe_fits(recipe, site) && !(first && recipe_heals(recipe)) &&
+		    !(recipe->needs & ~plan->needs_met) &&
 		    (!config->has_kinds || config->kinds[recipe->kind]) &&
 		    (first || (key >> 32) % config->shard_count == config->shard))
 			add_series(plan,
 			           (struct trial){ .recipe = recipe, .site = site, .first = first },
 			           key);
 	}
-	if (site->verb != VERB_POST_SEND && (!first || plan->count > before))
+	if (site->verb != VERB_POST_SEND && !fault_verb_only_listens(site->verb) &&
+	    (!first || plan->count > before))
 		plan->point_count += first ? 1 : (unsigned)min_u64(site->uses, ROUNDS);
 }
 
@@ -117,6 +149,7 @@ static unsigned find_needs_met(const struct config *config, const struct outcome
 {
 	unsigned met = config->has_kinds ? NEEDS_NAMING | NEEDS_CM : 0;
 	unsigned with_device = 0;
+	bool has_unreliable_traffic = false;
 
 	for (unsigned i = 0; i < clean->process_count; i++) {
 		const struct process_report *process = &clean->processes[i];
@@ -126,9 +159,13 @@ static unsigned find_needs_met(const struct config *config, const struct outcome
 			if (strncmp(call_site_verb(&process->sites[j]), "rdma_", strlen("rdma_")) ==
 			    0)
 				met |= NEEDS_CM;
+			has_unreliable_traffic |=
+				!process->sites[j].verb && !process->sites[j].is_reliable;
 		}
 	}
-	return met | (with_device > 1 ? NEEDS_PEER : 0);
+	return met | (with_device > 1 ? NEEDS_PEER : 0) |
+	       (has_unreliable_traffic ? 0 : NEEDS_ONLY_RC) |
+	       (config->must_recover ? NEEDS_RECOVERY : 0);
 }
 
 static void add_sites(struct plan *plan, const struct outcome *outcome, struct trial *first)
@@ -139,17 +176,37 @@ static void add_sites(struct plan *plan, const struct outcome *outcome, struct t
 	}
 }
 
+/* An exploration that is narrowed to some faults, or to one seed, tries no others. */
+static void add_seeds(struct plan *plan)
+{
+	const struct config *config = plan->config;
+	struct series *series = arena_allocate(sizeof(*series));
+
+	if (plan->strict_trials == STRICT_TO_FORCE_RACE || config->has_kinds ||
+	    config->options->for_explore[EXPLORE_SITE] || settings_variable(VARIABLE_SEED))
+		return;
+	for (unsigned seed = 1; seed <= SEEDS; seed++) {
+		if (seed % config->shard_count == config->shard)
+			add_trial(plan, &(struct trial){ .seed = seed,
+			                                 .is_strict = true,
+			                                 .series = series,
+			                                 .key = hash_of_pair(seed, 0) });
+	}
+}
+
 void plan_make(struct plan *plan, const struct config *config, const struct outcome *clean,
-               bool tries_strict)
+               enum strict_trials strict_trials)
 {
 	const char *given = config->replayed_rules;
 
 	plan->config = config;
-	plan->tries_strict = tries_strict;
+	plan->strict_trials = strict_trials;
 	plan->needs_met = find_needs_met(config, clean);
-	if (!given)
+	if (!given) {
+		add_seeds(plan);
 		add_sites(plan, clean, NULL);
-	for (unsigned strict = 0; given && strict <= tries_strict; strict++)
+	}
+	for (unsigned strict = 0; given && strict <= (strict_trials != STRICT_NEVER); strict++)
 		add_trial(plan, &(struct trial){ .given_rules = *given ? given : NULL,
 		                                 .is_strict = strict,
 		                                 .series = arena_allocate(sizeof(struct series)) });
@@ -159,7 +216,7 @@ void plan_add_second_faults(struct plan *plan, struct trial *trial, struct outco
 {
 	unsigned before = plan->count;
 
-	if (trial->recipe && !trial->first)
+	if (trial->recipe && !trial->first && !recipe_heals(trial->recipe))
 		add_sites(plan, outcome, trial);
 	outcome->is_kept |= plan->count > before;
 	trial->series->reaches_new_code |= plan->count > before;
@@ -173,12 +230,14 @@ static unsigned rank_of(const struct trial *trial)
 {
 	unsigned round = trial->series->reaches_new_code ? 0 : trial->round;
 
-	return trial->recipe ? round * recipe_count + (unsigned)(trial->recipe - recipes) : 0;
+	if (!trial->recipe)
+		return trial->seed > EARLY_SEEDS ? recipe_count : 0;
+	return round * recipe_count + (unsigned)(trial->recipe - recipes);
 }
 
 static bool comes_before(const struct trial *trial, const struct trial *other)
 {
-	if (rank_of(trial) != rank_of(other) || !trial->site)
+	if (rank_of(trial) != rank_of(other) || !trial->site || !other->site)
 		return rank_of(trial) < rank_of(other);
 	if (!trial->first != !other->first)
 		return trial->first;

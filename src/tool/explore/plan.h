@@ -25,7 +25,7 @@ struct series {
 	bool reaches_new_code; /* a trial has led to call sites that no earlier run had */
 };
 
-/* One run with a fault. With no recipe it has the rules of --replay, or none. */
+/* One run with a fault. With no recipe it has a seed, or the rules of --replay. */
 struct trial {
 	const struct recipe *recipe;
 	const struct call_site *site;
@@ -33,6 +33,8 @@ struct trial {
 	unsigned round;      /* 0 for the middle use, then the first, then the last */
 	struct trial *first; /* of a second fault: the trial whose fault leads to the call site */
 	const char *given_rules;
+	uint64_t long_ns; /* how long a fault holds that is to outlast the program's timeouts */
+	unsigned seed;    /* of a run with --strict and no fault, or 0 */
 	bool is_strict;
 	struct series *series;
 	uint64_t key; /* the same in each exploration of one build */
@@ -45,10 +47,17 @@ struct trial {
 	int wait_status;
 };
 
+/* Which trials are also made with --strict. */
+enum strict_trials {
+	STRICT_NEVER,
+	STRICT_TO_FORCE_RACE, /* the strict run hung, and only the arming windows may show why */
+	STRICT_ALWAYS,
+};
+
 /* It starts out zeroed. */
 struct plan {
 	const struct config *config;
-	bool tries_strict;
+	enum strict_trials strict_trials;
 	unsigned needs_met; /* enum recipe_need */
 	struct trial **trials;
 	unsigned count;
@@ -58,7 +67,7 @@ struct plan {
 
 /* From the first clean run, which must be kept. */
 void plan_make(struct plan *plan, const struct config *config, const struct outcome *clean,
-               bool tries_strict);
+               enum strict_trials strict_trials);
 
 /* Adds a second fault at each call site that the trial's fault has newly led to. */
 void plan_add_second_faults(struct plan *plan, struct trial *trial, struct outcome *outcome);
@@ -68,3 +77,6 @@ struct trial *plan_next(const struct plan *plan);
 
 /* With a semicolon between them; NULL if it has none. */
 const char *trial_rules(const struct trial *trial);
+
+/* The same, without those of the first fault. The trial must have a recipe. */
+const char *trial_own_rules(const struct trial *trial);

@@ -70,15 +70,14 @@ static void add_option(struct words *words, const char *name, const char *value)
 	add(words, value);
 }
 
-static void add_run(struct words *words, const struct config *config, const char *rules,
-                    bool is_strict, bool checks)
+static void add_run(struct words *words, const struct config *config, const struct replay *replay)
 {
 	add(words, "run");
-	for (char *rest = arena_text(rules); rest;)
+	for (char *rest = arena_text(replay->rules); rest;)
 		add_option(words, "--fault", strsep(&rest, ";"));
-	if (is_strict)
+	if (replay->is_strict)
 		add(words, "--strict");
-	if (checks)
+	if (replay->checks)
 		add(words, "--check");
 	if (!config->options->plain[PLAIN_TIME_SCALE])
 		add(words, "--time-scale=" DEFAULT_TIME_SCALE);
@@ -97,18 +96,22 @@ static void add_explore(struct words *words, const struct options *options, cons
 	add_option(words, "--judge", options->judged);
 	if (options->for_explore[EXPLORE_PEDANTIC])
 		add(words, "--pedantic");
+	if (options->for_explore[EXPLORE_MUST_RECOVER])
+		add(words, "--must-recover");
 }
 
-const char *replay_line(const struct config *config, const char *rules, bool is_strict, bool checks)
+const char *replay_line(const struct config *config, const struct replay *replay)
 {
 	const struct options *options = config->options;
 	struct words words = { 0 };
 
 	add(&words, "shadownic");
 	if (options->server_count)
-		add_explore(&words, options, rules);
+		add_explore(&words, options, replay->rules);
 	else
-		add_run(&words, config, rules, is_strict, checks);
+		add_run(&words, config, replay);
+	if (replay->seed)
+		add_option(&words, "--seed", arena_format("%u", replay->seed));
 	for (unsigned i = 0; i < options->device_word_count; i++)
 		add(&words, options->device_words[i]);
 	add(&words, "--");

@@ -3,9 +3,15 @@
 
 #include "tool/explore/config.h"
 
+struct replay {
+	const char *rules; /* NULL for none */
+	bool is_strict;
+	bool checks;
+	unsigned seed; /* 0 for the user's, or the default */
+};
+
 /* A line that a shell reads as those words. It is valid UTF-8, whatever bytes they hold. */
 const char *shell_line(const char *const *words);
 
 /* Repeats one run. `rules` may be NULL. `checks` adds --check, which shows users a leak. */
-const char *replay_line(const struct config *config, const char *rules, bool is_strict,
-                        bool checks);
+const char *replay_line(const struct config *config, const struct replay *replay);

@@ -59,10 +59,11 @@ static const char *take_fingerprint(const struct exploration *exploration)
 {
 	const struct options *options = exploration->config.options;
 	const char *const *given = options->for_explore;
-	const char *texts[] = { replay_line(&exploration->config, NULL, false, false),
+	const char *texts[] = { replay_line(&exploration->config, &(struct replay){ 0 }),
 		                options->kinds,
 		                options->judged,
 		                given[EXPLORE_PEDANTIC],
+		                given[EXPLORE_MUST_RECOVER],
 		                given[EXPLORE_WRONG_EXIT],
 		                given[EXPLORE_WRONG_OUTPUT],
 		                given[EXPLORE_SHARD],

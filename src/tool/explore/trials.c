@@ -49,6 +49,7 @@ static void start_trials(struct exploration *exploration)
 			                   .rules = trial_rules(trial),
 			                   .site = trial->site,
 			                   .is_strict = trial->is_strict,
+			                   .seed = trial->seed,
 			                   .timeout_ns = config->timeout_ns };
 
 		trial->is_started = true;

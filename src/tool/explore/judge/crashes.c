@@ -29,7 +29,7 @@ static const char *find_excuse(const struct run_state *run_state,
                                const struct process_info *process, pid_t tid, int signal,
                                bool gives_up)
 {
-	if (!run_state->first_fired_ns)
+	if (run_state_is_unharmed(run_state))
 		return NULL;
 	if (signal == SIGPIPE)
 		return ", writing to a peer that had gone";
@@ -40,6 +40,14 @@ static const char *find_excuse(const struct run_state *run_state,
 	                 (tid && tid == process->call_log.last_error_thread)))
 		return ", straight after the error";
 	return NULL;
+}
+
+/* A program whose policy is to abort on an error does so at the first. */
+static bool aborts_on_second_event(const struct run_state *run_state,
+                                   const struct process_info *process)
+{
+	return run_state_has_kind(run_state, FAULT_NEIGHBOR_CHANGE) &&
+	       process->call_log.events_since_firing > 1;
 }
 
 static void report_crash(const struct run_state *run_state, const struct process_info *process,
@@ -53,15 +61,20 @@ static void report_crash(const struct run_state *run_state, const struct process
 		find_excuse(run_state, process, thread ? thread->tid : 0, signal, gives_up);
 	bool is_self_inflicted = gives_up && excuse && process->has_read_error &&
 	                         process->call_log.is_last_error_self_inflicted;
+	bool is_second_event = gives_up && excuse && aborts_on_second_event(run_state, process);
 	const char *name = sigabbrev_np(signal);
 	struct observation *crash = observation_new(
 		run_state, process, OBSERVED_CRASH,
 		arena_format("%.511s%s", innermost_function(frames), excuse ? " excused" : ""),
-		!excuse || is_self_inflicted || run_state->order->config->is_pedantic);
+		!excuse || is_self_inflicted || is_second_event ||
+			run_state->order->config->is_pedantic);
 
 	if (is_self_inflicted) {
 		excuse = ", over an error that it caused itself";
 		observation_add_suffix(crash, hash_of_text("self-inflicted"));
+	} else if (is_second_event) {
+		excuse = ", on a second error event, although it took the first";
+		observation_add_suffix(crash, hash_of_text("second event"));
 	}
 	observation_add_threads(crash, process, view, thread);
 	crash->signal = signal;

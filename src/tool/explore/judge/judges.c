@@ -14,7 +14,10 @@ static const struct judge {
 	{ .of_run = judge_wrong_result },
 	{ .of_process = judge_ignored_error },
 	{ .of_run = judge_failure_with_no_fault },
+	{ .of_run = judge_failure_with_harmless_fault },
+	{ .of_run = judge_recovery },
 	{ .of_run = judge_outage },
+	{ .of_run = judge_misuse },
 };
 
 void judge_ended_run(const struct run_state *run_state)

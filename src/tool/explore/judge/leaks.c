@@ -1,5 +1,4 @@
 /* Objects that a process leaves behind after a fault, beyond those that it always leaves. */
-#include <stdlib.h>
 #include <sys/wait.h>
 
 #include "diag/diagnosis.h"
@@ -21,15 +20,7 @@ static void note_creation(const struct diagnosis *diagnosis, void *context)
 
 	if (!diagnosis->stacks || strncmp(diagnosis->stacks, "created", strlen("created")) != 0)
 		return;
-	for (char *rest = strchr(arena_text(diagnosis->stacks), '\n'), *module;
-	     rest && rest[1] == STATS_FRAME_MARK;) {
-		uint64_t offset = strtoull(rest + 2, &module, 16);
-
-		rest = strchr(module, '\n');
-		if (rest)
-			*rest = '\0';
-		frames_add(&frames, module + (*module == ' '), offset - 1, false);
-	}
+	frames_parse_stack(diagnosis->stacks, &frames);
 
 	struct frame_list created = frames_keep(&frames, NULL);
 

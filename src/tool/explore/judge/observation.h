@@ -40,4 +40,7 @@ void judge_leak(const struct run_state *run_state, const struct process_info *pr
 void judge_wrong_result(const struct run_state *run_state);
 void judge_ignored_error(const struct run_state *run_state, const struct process_info *process);
 void judge_failure_with_no_fault(const struct run_state *run_state);
+void judge_failure_with_harmless_fault(const struct run_state *run_state);
+void judge_recovery(const struct run_state *run_state);
 void judge_outage(const struct run_state *run_state);
+void judge_misuse(const struct run_state *run_state);

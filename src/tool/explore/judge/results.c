@@ -31,7 +31,8 @@ static void add_error_suffix(const struct run_state *run_state, struct observati
 	struct frame_list list = observation->error_frames;
 	struct frames frames;
 
-	if (!list.count && run_state->first_fired_ns && run_state->order->site) {
+	/* A race shows with a pause or a delay at many call sites, and is still one bug. */
+	if (!list.count && !run_state_is_unharmed(run_state) && run_state->order->site) {
 		call_site_frames(run_state->order->site, &frames);
 		list = frames_keep(&frames, NULL);
 	}
@@ -112,6 +113,40 @@ void judge_failure_with_no_fault(const struct run_state *run_state)
 	failure->cause = arena_format("with no fault, %s %s%s", failure->program, how,
 	                              order->is_strict ? " under --strict" : " now and then");
 	observation_report(run_state, failure);
+}
+
+/* The test has failed after a fault. `group` and `when` say why it should have passed. */
+static void report_failure(const struct run_state *run_state, const char *group, const char *when)
+{
+	const char *how = outcome_failure(run_state->outcome);
+
+	if (!run_state->first_fired_ns || !how || run_state->outcome->is_stuck)
+		return;
+
+	struct observation *failure = observation_new(run_state, find_affected(run_state, false),
+	                                              OBSERVED_FAILURE, group, true);
+
+	/* --judge picks among processes, and this is the whole test's result. */
+	failure->counts = true;
+	add_error_suffix(run_state, failure);
+	failure->cause = arena_format("%s, the test %s%s", when, how, after_error(failure));
+	observation_report(run_state, failure);
+}
+
+void judge_failure_with_harmless_fault(const struct run_state *run_state)
+{
+	if (run_state_is_unharmed(run_state))
+		report_failure(run_state, "harmless",
+		               "with a fault that a correct program rides out");
+}
+
+/* A program may give up while the fault still holds. */
+void judge_recovery(const struct run_state *run_state)
+{
+	if (run_state->order->config->must_recover &&
+	    run_state->impact.severity != SEVERITY_LASTS &&
+	    run_state->test_end_ns >= run_state->last_fired_ns + run_state->impact.duration_ns)
+		report_failure(run_state, "recovery", "although the fault has healed");
 }
 
 /* Healing brings a device back, but not the contexts and the CQs that it had. */

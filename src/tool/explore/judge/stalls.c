@@ -144,6 +144,23 @@ static bool calls_absent_peer(const struct run_state *run_state, const struct pr
 	       process_last_connect_ns(process) > since_ns;
 }
 
+/* rdma_cm takes seconds to send a lost message again, and says nothing meanwhile. */
+static bool may_await_resent_message(const struct run_state *run_state)
+{
+	for_each_process(process, run_state) {
+		if (run_state->impact.loses_packets && process_last_connect_ns(process))
+			return true;
+	}
+	return false;
+}
+
+/* Whether nothing that has happened gives a process cause to wait. */
+static bool must_end(const struct run_state *run_state)
+{
+	return !run_state->first_fired_ns ||
+	       (run_state_is_unharmed(run_state) && !may_await_resent_message(run_state));
+}
+
 static enum observation_type classify(const struct suspect *suspect, bool is_advancing,
                                       const char **why)
 {
@@ -157,6 +174,15 @@ static enum observation_type classify(const struct suspect *suspect, bool is_adv
 	if (!run_state->first_fired_ns) {
 		*why = "with no fault";
 		return OBSERVED_HANG;
+	}
+	if (must_end(run_state)) {
+		*why = "although the fault only changed the timing";
+		return OBSERVED_HANG;
+	}
+	if (run_state_is_unharmed(run_state) && !suspect->process->has_read_error) {
+		*why = "but rdma_cm may yet resend a lost message; a longer --timeout would show "
+		       "how it ends";
+		return OBSERVED_SLOW;
 	}
 	if (!suspect->process->told_ns) {
 		*why = "waiting for a silent peer: nothing told it of an error";
@@ -288,7 +314,7 @@ static struct observation *judge_process(struct run_state *run_state,
 static struct observation *observe_command(const struct run_state *run_state)
 {
 	struct observation *stall = observation_new(
-		run_state, NULL, run_state->first_fired_ns ? OBSERVED_WAITING : OBSERVED_HANG,
+		run_state, NULL, must_end(run_state) ? OBSERVED_HANG : OBSERVED_WAITING,
 		"the command", true);
 
 	stall->cause =
@@ -297,16 +323,26 @@ static struct observation *observe_command(const struct run_state *run_state)
 	return stall;
 }
 
-/* With no fault, the processes wait for each other and are one finding. The newest stands for it.
+/*
+ * With no failure, the processes wait for each other and are one finding. The one in which a rule
+ * fired last stands for it, or else the newest.
  */
-static void keep_one_hang(struct observation_list *stalls)
+static void keep_one_hang(const struct run_state *run_state, struct observation_list *stalls)
 {
-	for (unsigned i = stalls->count; i-- > 0;) {
-		if (stalls->at[i]->counts) {
-			*stalls = (struct observation_list){ &stalls->at[i], 1 };
-			return;
+	struct observation **kept = NULL;
+	uint64_t latest_ns = 0;
+
+	for (unsigned i = 0; i < stalls->count; i++) {
+		const struct process_info *process = run_state_find(run_state, stalls->at[i]->pid);
+		uint64_t fired_ns = process ? process->call_log.last_fired_ns : 0;
+
+		if (stalls->at[i]->counts && fired_ns >= latest_ns) {
+			kept = &stalls->at[i];
+			latest_ns = fired_ns;
 		}
 	}
+	if (kept)
+		*stalls = (struct observation_list){ kept, 1 };
 }
 
 void judge_stalls(struct run_state *run_state, bool is_advancing, struct observation_list *stalls)
@@ -319,8 +355,8 @@ void judge_stalls(struct run_state *run_state, bool is_advancing, struct observa
 	}
 	if (!stalls->count)
 		ARENA_APPEND(stalls->at, stalls->count, observe_command(run_state));
-	if (!run_state->first_fired_ns)
-		keep_one_hang(stalls);
+	if (must_end(run_state))
+		keep_one_hang(run_state, stalls);
 }
 
 bool judge_has_stuck_daemon(struct run_state *run_state)

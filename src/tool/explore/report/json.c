@@ -27,6 +27,8 @@ static json_t *trial_to_json(const struct trial *trial)
 	                  "strict", trial->is_strict, "verdict", verdict_names[trial->verdict],
 	                  "finding", trial->finding);
 
+	if (trial->seed)
+		set(run, "seed", json_integer(trial->seed));
 	json_set_test_ending(run, trial->has_status, trial->wait_status);
 	return run;
 }

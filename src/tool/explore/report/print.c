@@ -86,7 +86,8 @@ static void print_id(FILE *out, const char *id)
 static void print_stacks(FILE *out, const struct observation *observation)
 {
 	if (observation->error_frames.count) {
-		say(out, "  Told of the error in:");
+		say(out, observation->type == OBSERVED_MISUSE ? "  Called from:"
+		                                              : "  Told of the error in:");
 		print_frames(out, &observation->error_frames);
 	}
 	for (unsigned i = 0; i < min_u32(observation->thread_count, MAX_THREADS_SHOWN); i++) {

@@ -27,6 +27,8 @@ static void add_trials(struct summary *summary, const struct plan *plan)
 		if (trial->recipe)
 			count(&summary->kinds[trial->recipe->kind], trial->verdict);
 		summary->carried_over += trial->is_carried_over;
+		if (!trial->seed)
+			count(&summary->faults, trial->verdict);
 	}
 }
 
@@ -71,9 +73,11 @@ static const char *why_it_stopped(const struct summary *summary)
 static const char *find_error(const struct summary *summary)
 {
 	const struct exploration *exploration = summary->exploration;
-	const struct totals *totals = &summary->totals;
+	const struct totals *totals = &summary->faults;
 	unsigned missed = totals->verdicts[VERDICT_NOT_FIRED];
 
+	if (exploration->first_failure && !exploration->error && !summary->new_findings)
+		return exploration->first_failure;
 	if (exploration->error || totals->tried || summary->new_findings ||
 	    exploration->pool.signal || exploration->pool.has_failed)
 		return exploration->error;
@@ -99,7 +103,8 @@ const struct summary *summary_of(const struct exploration *exploration)
 	add_lists(summary, exploration);
 	summary->stopped_by = why_it_stopped(summary);
 	summary->error = find_error(summary);
-	summary->error_output = exploration->error ? exploration->error_output : "";
+	summary->error_output =
+		summary->error && exploration->error_output ? exploration->error_output : "";
 	summary->has_passed = !summary->error && !summary->new_findings &&
 	                      !exploration->pool.signal && !exploration->pool.has_failed;
 	return summary;

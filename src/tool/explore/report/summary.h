@@ -25,6 +25,7 @@ struct summary {
 	struct known_ids known_not_found;
 
 	struct totals totals;
+	struct totals faults; /* the runs that do more than try a seed */
 	struct totals kinds[FAULT_KIND_COUNT];
 	unsigned carried_over; /* runs, from --state */
 };

@@ -76,7 +76,8 @@ static void report_sites(const struct run_state *run_state, const struct process
 			                  .loose_hash = logged->loose_hash,
 			                  .uses = logged->uses,
 			                  .verb = (enum fault_verb)(logged->verb % VERB_COUNT),
-			                  .is_reliable = logged->is_reliable };
+			                  .is_reliable = logged->is_reliable,
+			                  .posts_chains = logged->posts_chains };
 
 		if (run_state->order->purpose != RUN_CLEAN &&
 		    !is_recovery(run_state, logged, &site))

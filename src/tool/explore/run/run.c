@@ -281,9 +281,10 @@ static void sum_up(struct watch *watch)
 	outcome->has_fired_all = true;
 	for (unsigned i = 0; i < run_state->rules.count; i++)
 		outcome->has_fired_all &=
+			run_state->rules.rules[i].optional ||
 			run_stats_add_rule(&run_state->run_stats, run_state->rules.rules[i].text,
 		                           ORIGIN_SETTINGS)
-				->firings > 0;
+					->firings > 0;
 	judge_ended_run(run_state);
 	call_logs_report(run_state, outcome);
 	for (const char *path; (path = symbols_opened_module(outcome->module_count));)
@@ -332,6 +333,7 @@ static int set_rules(struct run_state *run_state)
 			return E2BIG;
 		tally->marks = MARK_REQUIRED;
 	}
+	run_state->impact = impact_of(&run_state->rules);
 	return 0;
 }
 
@@ -345,6 +347,7 @@ static int set_variables(const struct run_state *run_state)
 		{ VARIABLE_BASELINE, order->purpose == RUN_CLEAN ? "1" : NULL },
 		{ VARIABLE_FAULT, order->rules },
 		{ VARIABLE_STRICT, order->is_strict ? "1" : NULL },
+		{ VARIABLE_SEED, order->seed ? arena_format("%u", order->seed) : NULL },
 		{ VARIABLE_CHECK, order->checks ? "1" : NULL },
 		/* explore reads the misuses from the stats files, so they need not be printed. */
 		{ VARIABLE_CHECKER, order->checks ? arena_format("%d", getpid()) : NULL },

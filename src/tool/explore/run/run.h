@@ -21,6 +21,7 @@ struct run_order {
 	const struct call_site *site; /* where the last of them fires, or NULL */
 	bool is_strict;
 	bool checks;
+	unsigned seed;           /* 0 for the user's, or the default */
 	bool always_retests;     /* for a clean run: try the servers a second time */
 	uint64_t timeout_ns;     /* for starting the servers, for the test, and so on, each */
 	uint64_t quiet_limit_ns; /* for a clean run: it is stuck once idle for this long; or 0 */

@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "diag/diagnosis.h"
 #include "fabric/folder.h"
 #include "tool/common/memory.h"
 
@@ -199,6 +200,34 @@ bool run_state_has_ended_process(const struct run_state *run_state)
 			return true;
 	}
 	return false;
+}
+
+static void find_first_error(const struct diagnosis *diagnosis, void *first_ns)
+{
+	if (diagnosis->kind == EXPLAIN_COMPLETION)
+		*(uint64_t *)first_ns = min_u64(*(uint64_t *)first_ns, diagnosis->time_ns);
+}
+
+/* A WR that fails this early has a timeout of the program's own that is shorter than the outage. */
+static bool has_outlasted_timeout(const struct run_state *run_state)
+{
+	uint64_t error_ns = TIME_NEVER;
+
+	for_each_process(process, run_state) {
+		if (process->stats)
+			diagnose_history(process->stats, find_first_error, &error_ns);
+	}
+	return error_ns >= run_state->first_fired_ns &&
+	       error_ns < run_state->last_fired_ns + 2 * run_state->impact.duration_ns;
+}
+
+bool run_state_is_unharmed(const struct run_state *run_state)
+{
+	const struct impact *impact = &run_state->impact;
+
+	return !run_state->first_fired_ns ||
+	       (impact->severity == SEVERITY_HARMLESS &&
+	        !(impact->holds_packets && has_outlasted_timeout(run_state)));
 }
 
 bool process_is_on_duty(const struct process_info *process)

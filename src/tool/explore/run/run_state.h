@@ -3,6 +3,7 @@
 
 #include "diag/call_log_file.h"
 #include "tool/common/snapshot.h"
+#include "tool/explore/impact.h"
 #include "tool/explore/run/run.h"
 #include "tool/explore/trace/tracer.h"
 
@@ -35,6 +36,7 @@ struct run_state {
 	char folder[PATH_MAX]; /* the fabric's */
 	struct run_stats run_stats;
 	struct fault_rule_list rules;
+	struct impact impact;
 	struct tracer tracer;
 	pid_t *servers; /* each is also a process group */
 	unsigned server_count;
@@ -45,6 +47,7 @@ struct run_state {
 	/* These times are on the machine's clock, and 0 until then. */
 	uint64_t start_ns;
 	uint64_t test_start_ns;
+	uint64_t test_end_ns;
 	uint64_t healed_ns;
 
 	/* As of the last run_state_read(). */
@@ -68,6 +71,9 @@ const struct process_info *run_state_find(const struct run_state *run_state, pid
 
 bool run_state_has_kind(const struct run_state *run_state, enum fault_kind kind);
 bool run_state_has_ended_process(const struct run_state *run_state);
+
+/* Whether no rule has fired, or only ones that a correct program rides out. */
+bool run_state_is_unharmed(const struct run_state *run_state);
 
 /* Whether it is a daemon that runs until it is stopped, and has not been asked to. */
 bool process_is_on_duty(const struct process_info *process);

@@ -83,6 +83,12 @@ void stuck_note_activity(struct watch *watch)
 	check->is_awaiting_deadline = false;
 }
 
+/* When the last firing, if any, will have ended by itself. */
+static uint64_t settled_ns(const struct watch *watch)
+{
+	return watch->fired_ns + watch->run_state.impact.duration_ns;
+}
+
 static bool is_overdue(struct watch *watch)
 {
 	const struct run_order *order = watch->run_state.order;
@@ -92,8 +98,9 @@ static bool is_overdue(struct watch *watch)
 	if (order->quiet_limit_ns && watch_quiet_ns(watch) >= order->quiet_limit_ns)
 		return true;
 	/* A fault that fires late must still get the time to show what it does. */
-	if (watch->now_ns < max_u64(watch->stuck.limit_ns,
-	                            watch->fired_ns ? watch->fired_ns + order->timeout_ns / 2 : 0))
+	if (watch->now_ns <
+	    max_u64(watch->stuck.limit_ns,
+	            watch->fired_ns ? settled_ns(watch) + order->timeout_ns / 2 : 0))
 		return false;
 	/* A stall before the fault may not come again, so this run must be its own confirmation. */
 	if (order->purpose == RUN_TRIAL && !watch->fired_ns)
@@ -112,7 +119,8 @@ static bool retries_against_fault(const struct watch *watch)
 	    watch->now_ns < watch->fired_ns + timeout_ns / 2)
 		return false;
 	for (unsigned i = 0; i < run_state->rules.count; i++)
-		can_heal |= fault_kinds[run_state->rules.rules[i].kind].lasts;
+		can_heal |= fault_kinds[run_state->rules.rules[i].kind].lasts &&
+		            !run_state->rules.rules[i].for_ns;
 
 	uint64_t since_ns =
 		run_state->last_fired_ns + (watch->ticked_ns - run_state->last_fired_ns) / 4;
@@ -147,7 +155,8 @@ static bool is_time_to_inspect(const struct watch *watch)
 		if (process->is_alive && process->told_ns && !process_is_on_duty(process))
 			quiet_ns = history->has_plain_hang ? SETTLED_NS : LONG_QUIET_NS;
 	}
-	return watch->fired_ns && !watch->stuck.is_awaiting_deadline &&
+	return watch->fired_ns && watch->now_ns >= settled_ns(watch) + SETTLED_NS &&
+	       !watch->stuck.is_awaiting_deadline &&
 	       watch_quiet_ns(watch) >= max_u64(quiet_ns, watch->stuck.next_inspection_ns);
 }
 

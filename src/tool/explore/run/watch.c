@@ -120,8 +120,11 @@ void watch_tick(struct watch *watch)
 	    (!watch->fired_ns || run_state->last_fired_ns > previous_ns))
 		watch->fired_ns = max_u64(watch->now_ns, 1);
 	if (watch->test && !watch->ended_ns &&
-	    tracer_process(&run_state->tracer, watch->test)->has_ended)
+	    tracer_process(&run_state->tracer, watch->test)->has_ended) {
 		watch->ended_ns = max_u64(watch->now_ns, 1);
+		if (!run_state->test_end_ns)
+			run_state->test_end_ns = watch->ticked_ns;
+	}
 }
 
 bool watch_daemons_are_idle(struct watch *watch)

@@ -1,8 +1,10 @@
 #include "tool/explore/trace/frames.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "diag/stats_file.h"
 #include "tool/common/library.h"
 #include "tool/explore/arena.h"
 #include "tool/explore/hash_set.h"
@@ -51,6 +53,20 @@ void frames_add(struct frames *frames, const char *module, uint64_t offset, bool
 			.is_interrupted = is_interrupted && i == 0,
 		};
 	}
+}
+
+const char *frames_parse_stack(const char *text, struct frames *frames)
+{
+	frames->count = 0;
+	while ((text = strchr(text, '\n')) && *++text == STATS_FRAME_MARK) {
+		char *module;
+		uint64_t offset = strtoull(text + 1, &module, 16);
+
+		module += *module == ' ';
+		frames_add(frames, arena_format("%.*s", (int)strcspn(module, "\n"), module),
+		           offset - 1, false);
+	}
+	return text;
 }
 
 void frames_drop(struct frames *frames, unsigned count)

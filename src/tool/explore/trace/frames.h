@@ -40,6 +40,12 @@ enum code_owner frames_owner_of(const char *module);
 /* Adds the next address outwards. `module` must outlive the frames. */
 void frames_add(struct frames *frames, const char *module, uint64_t offset, bool is_interrupted);
 
+/*
+ * Reads one stack of a misuse, with its caption: see STATS_FRAME_MARK. Returns the text of the
+ * next, or NULL.
+ */
+const char *frames_parse_stack(const char *text, struct frames *frames);
+
 /* Leaves out the first `count`. */
 void frames_drop(struct frames *frames, unsigned count);
 
