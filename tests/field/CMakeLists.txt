@@ -21,3 +21,5 @@ foreach(source IN LISTS sources)
   # The analyzer would find some of the bugs, so it is given the twins.
   set_target_properties(field_${name} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 endforeach()
+
+add_shell_tests(field.bash)

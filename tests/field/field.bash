@@ -1,0 +1,86 @@
+# explore finds the bug of each field case, and nothing in its twin.
+
+# shellcheck source=tests/explore/support.sh disable=SC2154 # tests/shell-test sets $tests
+source "$tests/explore/support.sh"
+
+# The type of the finding that is each program's bug.
+declare -A bugs=(
+	[arm_race]=hang
+	[cached_gid]=failure
+	[drop_order]=crash
+	[late_receive]=failure
+	[lost_ack]=hang
+	[lost_buffers]=hang
+	[missing_fence]=wrong
+	[pool_wait]=hang
+	[relaxed_flag]=failure
+	[repost_chain]=failure
+	[second_cm_error]=crash
+	[short_send_queue]=wrong
+	[small_cq]=misuse
+	[stale_cache]=wrong
+	[stuck_resolve]=hang
+	[unchecked_status]=wrong
+)
+
+# find_bug NAME OPTION...
+find_bug() {
+	expect_status 1 shadownic explore --wrong-exit 3 --json result.json "${@:2}" -- "field_$1"
+	result_is true "any(.findings[]; .type == \"${bugs[$1]}\")"
+}
+
+pass_twin() {
+	expect_status 0 shadownic explore --wrong-exit 3 --json result.json "${@:2}" -- "field_$1_fixed"
+}
+
+# check NAME OPTION...: the options keep to what shows the bug, to be quick.
+check() {
+	find_bug "$1" --timeout 200ms "${@:2}"
+	pass_twin "$1" --timeout 200ms "${@:2}"
+}
+
+test_cached_gid() { check cached_gid --must-recover --replay port-down,reindex=yes,for=600ms --timeout 2s; }
+test_drop_order() { check drop_order --kinds verb-fail --site connect_qp; }
+test_late_receive() { check late_receive --replay pause,verb=rdma_accept,when=after,by=50ms; }
+test_lost_ack() { check lost_ack --kinds qp-fatal --site post_write; }
+test_lost_buffers() { check lost_buffers --replay port-down; }
+test_missing_fence() { check missing_fence --replay none; }
+test_pool_wait() { check pool_wait --kinds verb-fail --site get_buffer; }
+test_relaxed_flag() { check relaxed_flag --replay none; }
+test_repost_chain() { check repost_chain --replay qp-stall,after=12,for=50ms; }
+test_second_cm_error() { check second_cm_error --kinds neighbor-change; }
+test_short_send_queue() { check short_send_queue --replay none; }
+test_small_cq() { check small_cq --replay none; }
+test_stale_cache() { check stale_cache --replay none; }
+test_stuck_resolve() { check stuck_resolve --kinds verb-fail --site start; }
+test_unchecked_status() { check unchecked_status --kinds qp-fatal --site post_send; }
+test_arm_race() { check arm_race --kinds pause --site await_message; }
+
+test_every_program_is_listed() {
+	local sources=("$tests"/field/*.c)
+	((${#sources[@]} == ${#bugs[@]}))
+}
+
+# With no hint of where the bug is.
+explore_in_full() {
+	local options=(--timeout 2s --budget 45s)
+	[[ $2 != cached_gid ]] || options+=(--must-recover)
+	"$1" "$2" "${options[@]}"
+}
+
+test_long_each_bug_is_found() {
+	for name in "${!bugs[@]}"; do explore_in_full find_bug "$name"; done
+}
+
+# All sixteen at once keep every core busy.
+test_long_each_twin_is_silent_five_times_running() {
+	local name pids pid
+	for _ in 1 2 3 4 5; do
+		pids=()
+		for name in "${!bugs[@]}"; do
+			(mkdir -p "$name" && cd "$name" && explore_in_full pass_twin "$name") &
+			pids+=($!)
+		done
+		for pid in "${pids[@]}"; do wait "$pid"; done
+	done
+}
