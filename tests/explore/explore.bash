@@ -150,7 +150,7 @@ test_an_interrupt_reports_and_leaves_no_process() {
 
 test_a_terminal_gets_a_bar() {
 	TERM=xterm script --quiet --return --command \
-		"shadownic explore -- $examples/endless_poll_fixed" screen >/dev/null
+		"shadownic explore --budget 2s -- $examples/endless_poll_fixed" screen >/dev/null
 	expect_match screen $'\r.*\\[.*\\].* left'
 }
 
@@ -163,18 +163,23 @@ test_colour_is_for_a_terminal_that_wants_it() {
 	! grep -q $'\e\\[1;31m' screen || fail "NO_COLOR is ignored"
 }
 
-test_the_demo() {
+# tests/install runs the demo too, from each package.
+test_long_the_demo() {
 	expect_status 0 shadownic demo
 	expect_match out 'Gb/s'
 	expect_match out '^hang-'
 }
 
 # The guide's commands are its indented lines that start with a $. None may fail.
-test_the_guide() {
+# follow_the_guide [OPTION]...: they are added to each exploration.
+follow_the_guide() {
 	mkdir examples
 	cp "$tests"/../examples/* examples
-	sed -n 's/^    \$ //p' "$tests/../docs/guide.md" >commands
+	sed -n 's/^    \$ //p' "$tests/../docs/guide.md" | sed "/^shadownic explore /s/ -- / $*&/" >commands
 	(($(wc -l <commands) >= 8))
 	expect_status 0 bash -ex commands
 	expect_match explore.xml '<testsuite .*failures="0"'
 }
+
+test_the_guide() { follow_the_guide --kinds cqe-error --site post_send --timeout 300ms; }
+test_long_the_guide() { follow_the_guide; }

@@ -13,9 +13,12 @@
 #include "tool/common/memory.h"
 #include "util/base.h"
 
+/* The kinds that change the timing would make the demo several times as long. */
+#define KINDS "cqe-error,qp-fatal,device-fatal,verb-fail"
+
 static const struct step {
 	const char *caption;
-	const char *words[8];
+	const char *words[9];
 	int status; /* the expected exit status */
 } steps[] = {
 	{ "RDMA writes between two processes, with no adapter, no kernel module and no root.",
@@ -25,11 +28,12 @@ static const struct step {
 	  { "shadownic", "run", "--fault", "device-fatal,after=2048,for=50ms", "--", "./stream",
 	    "4096" },
 	  0 },
-	{ "This program passes its test. explore tries every fault at every call site in it.",
-	  { "shadownic", "explore", "--timeout", "1s", "--", "./unacked_event" },
+	{ "This program passes its test. explore tries four kinds of fault at each call site.",
+	  { "shadownic", "explore", "--timeout", "1s", "--kinds", KINDS, "--", "./unacked_event" },
 	  1 },
 	{ "The fixed version acknowledges each event before it looks at the completions.",
-	  { "shadownic", "explore", "--timeout", "1s", "--", "./unacked_event_fixed" },
+	  { "shadownic", "explore", "--timeout", "1s", "--kinds", KINDS, "--",
+	    "./unacked_event_fixed" },
 	  0 },
 };
 
