@@ -2,9 +2,7 @@
 #include "fabric/sysfs.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -12,15 +10,15 @@
 
 #include "fabric/folder.h"
 #include "fabric/host_faults.h"
+#include "fabric/sysfs_pci.h"
 #include "ib/lid.h"
 #include "os/log.h"
-#include "os/streams.h"
 #include "util/base.h"
 #include "util/clock.h"
 
 /* Part of a tree's name. Raise it with any change to the files, since old trees stay around. */
 enum {
-	SYSFS_LAYOUT = 4
+	SYSFS_LAYOUT = 5
 };
 
 /* A bit for each device that a fault has changed. */
@@ -33,62 +31,9 @@ struct faulty_devices {
 	unsigned gids_reindexed; /* in this process; the others are faults of the whole host */
 };
 
-/* Keeps the first error and does nothing after it, so that the list of files reads as a list. */
-struct builder {
-	const char *root;
-	const struct faulty_devices *faulty_devices;
-	char folder[PATH_MAX]; /* where files go */
-	int error;
-};
-
-/* Moves to a folder under the root, creating each missing level. */
-__attribute__((format(printf, 2, 3))) static void enter(struct builder *builder, const char *format,
-                                                        ...)
-{
-	char relative[256];
-	va_list arguments;
-
-	va_start(arguments, format);
-	(void)vsnprintf(relative, sizeof(relative), format, arguments);
-	va_end(arguments);
-	if (!builder->error)
-		builder->error = fabric_path(builder->folder, "%s/%s/", builder->root, relative);
-	if (builder->error)
-		return;
-	for (char *slash = builder->folder + strlen(builder->root);
-	     (slash = strchr(slash + 1, '/'));) {
-		*slash = '\0';
-		if (mkdir(builder->folder, 0755) != 0 && errno != EEXIST && !builder->error)
-			builder->error = errno;
-		*slash = '/';
-	}
-}
-
-static bool path_in_folder(struct builder *builder, const char *name, char path[PATH_MAX])
-{
-	if (!builder->error)
-		builder->error = fabric_path(path, "%s%s", builder->folder, name);
-	return !builder->error;
-}
-
-/* Writes a file of one line. */
-static void put(struct builder *builder, const char *name, const char *line)
-{
-	char path[PATH_MAX];
-
-	if (!path_in_folder(builder, name, path))
-		return;
-
-	int fd = FD_ABOVE_STREAMS(open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0444));
-
-	if (fd < 0 || dprintf(fd, "%s\n", line) < 0)
-		builder->error = errno;
-	if (fd >= 0)
-		close(fd);
-}
-
 /* Writes up to 16 bytes in groups of two, as 0123:4567:89ab:cdef. */
-static void put_hex(struct builder *builder, const char *name, const void *bytes, size_t count)
+static void put_hex(struct sysfs_builder *builder, const char *name, const void *bytes,
+                    size_t count)
 {
 	const uint8_t *byte = bytes;
 	char line[48];
@@ -97,26 +42,26 @@ static void put_hex(struct builder *builder, const char *name, const void *bytes
 	for (size_t i = 0; i < count; i += 2)
 		length += (size_t)snprintf(line + length, sizeof(line) - length, "%s%02x%02x",
 		                           i ? ":" : "", byte[i], byte[i + 1]);
-	put(builder, name, line);
+	sysfs_put(builder, name, "%s", line);
 }
 
-static void put_link_layer(struct builder *builder, const struct device_spec *device)
+static void put_link_layer(struct sysfs_builder *builder, const struct device_spec *device)
 {
 	bool is_infiniband = device->is_infiniband;
-	char lid[8];
+	unsigned lid = is_infiniband ? lid_of_port(device->gids) : 0;
 
-	(void)snprintf(lid, sizeof(lid), "0x%x", is_infiniband ? lid_of_port(device->gids) : 0);
-	put(builder, "link_layer", is_infiniband ? "InfiniBand" : "Ethernet");
-	put(builder, "lid", lid);
-	put(builder, "sm_lid", lid);
-	put(builder, "cap_mask", is_infiniband ? "0x00010000" : "0x04010000");
+	sysfs_put(builder, "link_layer", "%s", is_infiniband ? "InfiniBand" : "Ethernet");
+	sysfs_put(builder, "lid", "0x%x", lid);
+	sysfs_put(builder, "sm_lid", "0x%x", lid);
+	sysfs_put(builder, "cap_mask", "%s", is_infiniband ? "0x00010000" : "0x04010000");
 }
 
-static void add_gids(struct builder *builder, const struct device_spec *device)
+static void add_gids(struct sysfs_builder *builder, const struct device_spec *device,
+                     const struct faulty_devices *faulty_devices)
 {
-	bool has_changed = builder->faulty_devices->gids_changed >> device->index & 1;
-	bool is_reindexed = !device->is_infiniband &&
-	                    builder->faulty_devices->gids_reindexed >> device->index & 1;
+	bool has_changed = faulty_devices->gids_changed >> device->index & 1;
+	bool is_reindexed =
+		!device->is_infiniband && faulty_devices->gids_reindexed >> device->index & 1;
 	unsigned first = is_reindexed ? gid_table_first_after_flap(device->gid_count) : 0;
 
 	for (unsigned i = 0; i < MAX_GIDS; i++) {
@@ -126,84 +71,91 @@ static void add_gids(struct builder *builder, const struct device_spec *device)
 		                                          : device->gids[address];
 		char index[12];
 
-		if (builder->faulty_devices->gids_missing >> device->index & 1)
+		if (faulty_devices->gids_missing >> device->index & 1)
 			gid = (struct gid){ 0 };
 		(void)snprintf(index, sizeof(index), "%u", i);
-		enter(builder, "sys/class/infiniband/%s/ports/1/gids", device->name);
+		sysfs_enter(builder, "sys/class/infiniband/%s/ports/1/gids", device->name);
 		put_hex(builder, index, &gid, sizeof(gid));
 		if (is_empty)
 			continue;
-		enter(builder, "sys/class/infiniband/%s/ports/1/gid_attrs/types", device->name);
-		put(builder, index, device->is_infiniband ? "IB/RoCE v1" : "RoCE v2");
-		enter(builder, "sys/class/infiniband/%s/ports/1/gid_attrs/ndevs", device->name);
-		put(builder, index, device->netdev);
+		sysfs_enter(builder, "sys/class/infiniband/%s/ports/1/gid_attrs/types",
+		            device->name);
+		sysfs_put(builder, index, "%s", device->is_infiniband ? "IB/RoCE v1" : "RoCE v2");
+		sysfs_enter(builder, "sys/class/infiniband/%s/ports/1/gid_attrs/ndevs",
+		            device->name);
+		sysfs_put(builder, index, "%s", device->netdev);
 	}
 }
 
-static void add_port(struct builder *builder, const struct device_spec *device)
+static void add_port(struct sysfs_builder *builder, const struct device_spec *device,
+                     const struct faulty_devices *faulty_devices)
 {
-	bool is_down = builder->faulty_devices->ports_down >> device->index & 1;
+	bool is_down = faulty_devices->ports_down >> device->index & 1;
 
-	enter(builder, "sys/class/infiniband/%s/ports/1", device->name);
-	put(builder, "state", is_down ? "1: DOWN" : "4: ACTIVE");
-	put(builder, "phys_state", is_down ? "3: Disabled" : "5: LinkUp");
+	sysfs_enter(builder, "sys/class/infiniband/%s/ports/1", device->name);
+	sysfs_put(builder, "state", "%s", is_down ? "1: DOWN" : "4: ACTIVE");
+	sysfs_put(builder, "phys_state", "%s", is_down ? "3: Disabled" : "5: LinkUp");
 	put_link_layer(builder, device);
-	put(builder, "rate", "100 Gb/sec (4X EDR)");
-	put(builder, "lid_mask_count", "0");
-	put(builder, "sm_sl", "0");
-	enter(builder, "sys/class/infiniband/%s/ports/1/pkeys", device->name);
-	put(builder, "0", "0xffff");
+	sysfs_put(builder, "rate", "100 Gb/sec (4X EDR)");
+	sysfs_put(builder, "lid_mask_count", "0");
+	sysfs_put(builder, "sm_sl", "0");
+	sysfs_enter(builder, "sys/class/infiniband/%s/ports/1/pkeys", device->name);
+	sysfs_put(builder, "0", "0xffff");
 
-	add_gids(builder, device);
+	add_gids(builder, device, faulty_devices);
 }
 
-static void add_device(struct builder *builder, const struct device_spec *device)
+static void add_device(struct sysfs_builder *builder, const struct device_spec *device,
+                       const struct faulty_devices *faulty_devices)
 {
 	uint64_t guid = htobe64(device->guid);
 
-	enter(builder, "sys/class/infiniband/%s", device->name);
-	put(builder, "node_type", "1: CA");
-	put(builder, "node_desc", "shadownic");
-	put(builder, "fw_ver", SHADOWNIC_VERSION);
+	sysfs_add_pci_function(builder, device);
+	sysfs_enter(builder, "sys/class/infiniband/%s", device->name);
+	sysfs_put(builder, "node_type", "1: CA");
+	sysfs_put(builder, "node_desc", "shadownic");
+	sysfs_put(builder, "board_id", "shadownic");
+	sysfs_put(builder, "hca_type", "shadownic");
+	sysfs_put(builder, "fw_ver", "%s", SHADOWNIC_VERSION);
 	put_hex(builder, "node_guid", &guid, sizeof(guid));
 	put_hex(builder, "sys_image_guid", &guid, sizeof(guid));
-	enter(builder, "sys/class/infiniband/%s/device", device->name);
-	put(builder, "numa_node", "-1");
-	enter(builder, "sys/class/infiniband/%s/device/net/%s", device->name, device->netdev);
-	put(builder, "dev_id", "0x0");
-	put(builder, "dev_port", "0");
-	add_port(builder, device);
+	sysfs_enter(builder, "sys/class/infiniband/%s/device/net/%s", device->name, device->netdev);
+	sysfs_put(builder, "dev_id", "0x0");
+	sysfs_put(builder, "dev_port", "0");
+	add_port(builder, device, faulty_devices);
 }
 
-static void add_node(struct builder *builder, const struct device_spec *device, unsigned index)
+static void add_node(struct sysfs_builder *builder, const struct device_spec *device,
+                     unsigned index)
 {
 	char node[24];
-	char path[PATH_MAX];
 
 	(void)snprintf(node, sizeof(node), "uverbs%u", index);
-	enter(builder, "sys/class/infiniband/%s/device/infiniband_verbs/%s", device->name, node);
-	put(builder, "ibdev", device->name);
-	enter(builder, "sys/class/infiniband_verbs/%s", node);
-	put(builder, "ibdev", device->name);
-	put(builder, "abi_version", "1");
-	enter(builder, "dev/infiniband");
-	if (path_in_folder(builder, node, path) && symlink("/dev/null", path) != 0)
-		builder->error = errno;
+	sysfs_enter(builder, "sys/class/infiniband/%s/device/infiniband_verbs/%s", device->name,
+	            node);
+	sysfs_put(builder, "ibdev", "%s", device->name);
+	sysfs_enter(builder, "sys/class/infiniband_verbs/%s", node);
+	sysfs_put(builder, "ibdev", "%s", device->name);
+	sysfs_put(builder, "abi_version", "1");
+	sysfs_link(builder, "device", "../../infiniband/%s/device", device->name);
+	sysfs_enter(builder, "dev/infiniband");
+	sysfs_link(builder, node, "/dev/null");
 }
 
 static int fill(const char *root, const struct faulty_devices *faulty_devices)
 {
 	const struct settings *settings = faulty_devices->settings;
-	struct builder builder = { .root = root, .faulty_devices = faulty_devices };
+	struct sysfs_builder builder = { .root = root };
 
-	enter(&builder, "sys/class/infiniband");
-	enter(&builder, "dev/infiniband");
-	enter(&builder, "sys/class/infiniband_verbs");
-	put(&builder, "abi_version", "6");
+	sysfs_enter(&builder, "sys/class/infiniband");
+	sysfs_enter(&builder, "sys/bus/pci/devices");
+	sysfs_enter(&builder, "dev/infiniband");
+	sysfs_enter(&builder, "sys/class/infiniband_verbs");
+	sysfs_put(&builder, "abi_version", "6");
 	for (unsigned i = 0; i < settings->device_count; i++) {
 		if (faulty_devices->removed >> i & 1)
 			continue;
-		add_device(&builder, &settings->devices[i]);
+		add_device(&builder, &settings->devices[i], faulty_devices);
 		add_node(&builder, &settings->devices[i], i);
 	}
 	return builder.error;

@@ -7,8 +7,9 @@
 
 /*
  * Finds the tree for this set of devices, building it if no process has yet. It holds
- * sys/class/infiniband, sys/class/infiniband_verbs and dev/infiniband, where each node is a link to
- * the character device that stands in for it. Returns 0 and its root, or an errno after saying why.
+ * sys/class/infiniband, sys/class/infiniband_verbs, the PCI functions, and dev/infiniband, where
+ * each node is a link to the character device that stands in for it. Returns 0 and its root, or an
+ * errno after saying why.
  */
 int sysfs_tree(const struct settings *settings, char root[PATH_MAX]);
 

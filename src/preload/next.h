@@ -4,6 +4,7 @@
 /* clang-format off */
 #define HOOKED_FUNCTIONS(X) \
 	X(dlopen) X(getifaddrs) X(daemon) X(_exit) X(unshare) X(setns) \
+	X(socket) X(send) X(sendto) X(sendmsg) \
 	X(open) X(open64) X(openat) X(openat64) \
 	X(__open_2) X(__open64_2) X(__openat_2) X(__openat64_2) \
 	X(fopen) X(fopen64) X(freopen) X(freopen64) \

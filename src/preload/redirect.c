@@ -10,19 +10,28 @@
 
 #include "fabric/folder.h"
 #include "fabric/sysfs.h"
+#include "fabric/sysfs_pci.h"
 #include "util/base.h"
 #include "util/lock.h"
+
+enum mount_kind {
+	MOUNT_FILES,
+	MOUNT_NODES,   /* its files are device nodes */
+	MOUNT_PCI_BUS, /* only its listing and our own entries are redirected */
+};
 
 struct mount {
 	const char *parent;
 	const char *name;
-	bool has_nodes; /* its files are device nodes */
+	enum mount_kind kind;
 };
 
 static const struct mount mounts[] = {
-	{ "/sys/class", "infiniband", false },
-	{ "/sys/class", "infiniband_verbs", false },
-	{ "/dev", "infiniband", true },
+	{ "/sys/class", "infiniband", MOUNT_FILES },
+	{ "/sys/class", "infiniband_verbs", MOUNT_FILES },
+	{ "/sys/devices", SYSFS_PCI_ROOT, MOUNT_FILES },
+	{ "/sys/bus/pci", "devices", MOUNT_PCI_BUS },
+	{ "/dev", "infiniband", MOUNT_NODES },
 };
 
 static char tree[PATH_MAX]; /* empty if it could not be built */
@@ -50,6 +59,14 @@ static const char *after_prefix(const char *path, const char *prefix)
 		prefix += length;
 	}
 	return path;
+}
+
+static bool is_hosts_pci_function(const struct mount *mount, const char *rest)
+{
+	const char *name = skip_separators(rest);
+
+	return mount->kind == MOUNT_PCI_BUS && *name &&
+	       strncmp(name, SYSFS_PCI_DOMAIN ":", strlen(SYSFS_PCI_DOMAIN ":")) != 0;
 }
 
 static const struct mount *find_mount(const char *path, const char **rest)
@@ -102,6 +119,8 @@ static bool path_in_tree(const struct mount *mount, const char *rest, char buffe
 
 	finding_tree = true;
 	sysfs_tree_now(settings_of_process(), tree, root);
+	if (mount->kind == MOUNT_PCI_BUS && !*skip_separators(rest))
+		sysfs_link_host_pci(root);
 	finding_tree = false;
 	cancel_restore(cancel);
 	return fabric_path(buffer, "%s%s/%s%s", root, mount->parent, mount->name, rest) == 0;
@@ -136,7 +155,7 @@ static bool rewrite(const struct mount *mount, const char *rest, char buffer[PAT
 	pthread_once(&once, find_tree);
 	if (!tree[0] || !path_in_tree(mount, rest, buffer))
 		return false;
-	if (mount->has_nodes)
+	if (mount->kind == MOUNT_NODES)
 		follow_node(buffer);
 	return true;
 }
@@ -153,7 +172,7 @@ const char *redirect(const char *path, char buffer[PATH_MAX])
 	const char *rest;
 	const struct mount *mount = find_mount(path, &rest);
 
-	if (!mount || finding_tree)
+	if (!mount || finding_tree || is_hosts_pci_function(mount, rest))
 		return path;
 
 	int saved_errno = errno;

@@ -1,4 +1,7 @@
-/* Redirects /sys/class/infiniband* and /dev/infiniband to the tree that describes our devices. */
+/*
+ * Redirects /sys/class/infiniband*, /dev/infiniband and our PCI functions to the tree that
+ * describes our devices.
+ */
 #pragma once
 
 #include <limits.h>

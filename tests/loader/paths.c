@@ -17,6 +17,7 @@
 
 #define DEVICE "/sys/class/infiniband/shadow0"
 #define GID_TYPE DEVICE "/ports/1/gid_attrs/types/0"
+#define FUNCTION "/sys/devices/pci534e:00/534e:00:00.0"
 #define NODE "/dev/infiniband/uverbs0"
 
 /* Values that the compiler cannot see make it call the fortified functions. */
@@ -56,8 +57,9 @@ static void files_have_a_status(void **state)
 	assert_int_equal(eaccess(GID_TYPE, R_OK), 0);
 	assert_int_equal(faccessat(AT_FDCWD, GID_TYPE, R_OK, 0), 0);
 	assert_true(access(GID_TYPE, W_OK) == -1 && errno == EACCES);
-	assert_true(readlink(DEVICE, target, link_size) == -1 && errno == EINVAL);
-	assert_true(readlinkat(AT_FDCWD, DEVICE, target, link_size) == -1 && errno == EINVAL);
+	assert_true(readlink(GID_TYPE, target, link_size) == -1 && errno == EINVAL);
+	assert_true(readlinkat(AT_FDCWD, DEVICE, target, link_size) == 8);
+	assert_memory_equal(target, "../../de", 8);
 }
 
 static void programs_built_for_an_older_libc_are_served(void **state)
@@ -100,7 +102,7 @@ static void resolved_paths_stay_under_sys(void **state)
 	char resolved[PATH_MAX];
 	char *allocated = realpath(DEVICE "/ports/../device/", NULL);
 
-	assert_string_equal(allocated, DEVICE "/device");
+	assert_string_equal(allocated, FUNCTION);
 	free(allocated);
 	assert_string_equal(realpath("//sys/./class//infiniband", resolved),
 	                    "/sys/class/infiniband");

@@ -15,9 +15,9 @@ import glob, os, pathlib, stat
 root = pathlib.Path("/sys/class/infiniband")
 assert sorted(os.listdir(root)) == ["shadow0", "shadow1"]
 assert (root / "shadow1/ports/1/state").read_text() == "4: ACTIVE\n"
-assert (root / "shadow0/device").resolve(strict=True) == root / "shadow0/device"
+assert (root / "shadow0/device").resolve(strict=True) == pathlib.Path("/sys/devices/pci534e:00/534e:00:00.0")
 assert len(glob.glob(f"{root}/*/device/net/lo")) == 2
-assert any("link_layer" in files for _, _, files in os.walk(root))
+assert any("link_layer" in files for _, _, files in os.walk(root / "shadow0"))
 assert stat.S_ISCHR(os.stat("/dev/infiniband/uverbs1").st_mode)
 assert not (root / "shadow2").exists()'
 }
@@ -40,11 +40,11 @@ Ethernet
 }
 
 test_from_ls_and_find() {
-	expect_status 0 "${run[@]}" -- ls -laR $class /dev/infiniband
+	expect_status 0 "${run[@]}" -- ls -laR $class $class/shadow0/ /dev/infiniband
 	expect_text err ''
 	expect_match out '^c.* uverbs0$'
 	expect_output "$class/shadow0/ports/1/gid_attrs/types/1" \
-		"${run[@]}" -- find $class -type f -path '*/types/*' -name 1
+		"${run[@]}" -- find -H $class/shadow0 -type f -path '*/types/*' -name 1
 	expect_output "${class}_verbs/uverbs0/ibdev:shadow0" \
 		"${run[@]}" -- grep -r shadow0 ${class}_verbs
 }
@@ -64,6 +64,52 @@ test_files_agree_with_the_verbs() {
 	expect_match out "sys_image_guid:\s+$("${run[@]}" -- cat $device/sys_image_guid)$"
 	expect_match out "fw_ver:\s+$("${run[@]}" -- cat $device/fw_ver)$"
 	expect_match out "port_cap_flags:\s+$("${run[@]}" -- cat $device/ports/1/cap_mask)$"
+}
+
+test_hwloc_finds_the_pci_parent_and_its_numa_node() {
+	local node=/sys/devices/system/node/node0
+	[[ -s $node/cpulist ]] || skip "this kernel shows no NUMA node"
+	expect_output "0
+$(<$node/cpulist)" "${run[@]}" -- cat $class/shadow0/device/{numa_node,local_cpulist}
+	expect_status 0 "${run[@]}" --devices 2 -- hwloc-info --ancestor pci os=shadow1
+	expect_match out 'PCI bus id = 534e:00:01.0'
+	expect_output 0 "${run[@]}" -- hwloc-calc --physical --intersect numa os=shadow0
+}
+
+test_pci_bus_lists_the_hosts_functions_and_ours() {
+	local bus=/sys/bus/pci/devices
+	expect_output "$({ ls $bus 2>/dev/null || true; echo 534e:00:00.0; } | sort)" "${run[@]}" -- ls $bus
+	expect_output 0x020700 "${run[@]}" --link-layer infiniband -- cat $bus/534e:00:00.0/class
+}
+
+test_rdma_tool_lists_devices_and_links() {
+	local guid
+	guid=$("${run[@]}" -- cat $class/shadow0/node_guid)
+	expect_status 0 "${run[@]}" --devices 2 -- rdma dev
+	expect_match out "^0: shadow0: node_type ca .*fw [0-9.]+ node_guid $guid sys_image_guid $guid"
+	expect_match out '^1: shadow1: '
+	expect_status 0 "${run[@]}" --devices 2 -- rdma -j link show shadow1/1
+	expect_output 'shadow1 1 ACTIVE LINK_UP lo' \
+		jq -r '.[] | "\(.ifname) \(.port) \(.state) \(.physical_state) \(.netdev)"' <<<"$(<out)"
+	expect_status 0 "${run[@]}" --link-layer infiniband -- rdma link
+	expect_match out " lid $(($("${run[@]}" --link-layer infiniband -- cat $class/shadow0/ports/1/lid))) "
+}
+
+test_rdma_tool_follows_faults_of_the_host() {
+	expect_status 0 shadownic inject port-down,scope=host
+	expect_status 0 "${run[@]}" -- rdma link
+	expect_match out '^link shadow0/1 state DOWN physical_state DISABLED netdev lo'
+	expect_status 0 shadownic inject device-remove,scope=host
+	expect_output '' "${run[@]}" -- rdma dev
+}
+
+test_rdma_tool_changes_nothing() {
+	local command
+	for command in 'dev set shadow0 name other' 'link add rxe0 type rxe netdev lo' resource; do
+		# shellcheck disable=SC2086 # the words of the command
+		! "${run[@]}" -- rdma $command 2>err || fail "rdma $command succeeded"
+		expect_match err 'Operation not supported'
+	done
 }
 
 test_each_set_of_devices_has_its_own_tree() {
