@@ -217,11 +217,11 @@ static bool is_draining(const struct cm_agent *agent)
 
 static void post_what_fits(struct cm_agent *agent)
 {
-	if (agent->has_failed && agent->posted_count)
+	if (agent->send_has_failed && agent->posted_count)
 		return;
-	if (agent->has_failed && !is_draining(agent))
+	if (agent->send_has_failed && !is_draining(agent))
 		(void)drv_gsi_recover(&agent->gsi);
-	agent->has_failed = false;
+	agent->send_has_failed = false;
 	while (agent->posted_count < AGENT_SENDS) {
 		struct list *queue =
 			list_is_empty(&agent->flushed) ? &agent->waiting : &agent->flushed;
@@ -240,20 +240,20 @@ static void post_what_fits(struct cm_agent *agent)
 	}
 }
 
-static void take_send(struct cm_agent *agent, enum ibv_wc_status status)
+static void on_send_completion(struct cm_agent *agent, enum ibv_wc_status status)
 {
 	struct outgoing *outgoing = pop(&agent->posted);
 
 	assert(agent->posted_count > 0);
 	agent->posted_count--;
-	if (agent->has_failed && status == IBV_WC_WR_FLUSH_ERR && !is_draining(agent))
+	if (agent->send_has_failed && status == IBV_WC_WR_FLUSH_ERR && !is_draining(agent))
 		list_append(&agent->flushed, &outgoing->link);
 	else
 		finish(agent, outgoing);
-	agent->has_failed |= status != IBV_WC_SUCCESS;
+	agent->send_has_failed |= status != IBV_WC_SUCCESS;
 }
 
-static void take_receive(struct cm_agent *agent, const struct ibv_wc *wc)
+static void on_receive_completion(struct cm_agent *agent, const struct ibv_wc *wc)
 {
 	const uint8_t *grh = agent->buffers[wc->wr_id];
 	struct cm_message message;
@@ -261,13 +261,13 @@ static void take_receive(struct cm_agent *agent, const struct ibv_wc *wc)
 	if (wc->status != IBV_WC_SUCCESS || is_draining(agent))
 		return;
 
-	bool is_sound =
+	bool is_well_formed =
 		cm_message_decode(&message, grh + HW_GRH_BYTES, wc->byte_len - HW_GRH_BYTES);
 
 	message.path.local.gid = grh_source(grh);
 	message.path.remote.gid = grh_destination(grh);
 	post_receive(agent, wc->wr_id);
-	agent->hooks->on_message(agent, is_sound ? &message : NULL);
+	agent->hooks->on_message(agent, is_well_formed ? &message : NULL);
 }
 
 /*
@@ -285,9 +285,9 @@ static bool take_completions(struct cm_agent *agent)
 
 	for (int i = 0; i < count; i++) {
 		if (wcs[i].wr_id == SEND_ID)
-			take_send(agent, wcs[i].status);
+			on_send_completion(agent, wcs[i].status);
 		else
-			take_receive(agent, &wcs[i]);
+			on_receive_completion(agent, &wcs[i]);
 	}
 	return count > 0;
 }

@@ -45,7 +45,7 @@ struct cm_agent {
 	struct list flushed; /* flushed behind a failed send; posted again after recovery */
 	struct list waiting;
 	unsigned posted_count;
-	bool has_failed;
+	bool send_has_failed;
 	bool is_closing;
 	atomic_bool is_armed;
 };

@@ -50,7 +50,7 @@ int cm_open(struct cm *cm, struct drv_device *device, const struct cm_hooks *hoo
 	cm->serial = serial;
 	list_init(&cm->listeners);
 	list_init(&cm->connections);
-	list_init(&cm->retired);
+	list_init(&cm->ended);
 	return cm_agent_open(&cm->agent, device, &agent_hooks);
 }
 
@@ -58,9 +58,9 @@ void cm_close(struct cm *cm)
 {
 	cm_agent_close(&cm->agent);
 	while (!list_is_empty(&cm->connections))
-		cm_enter(cm_connection_of(cm->connections.next), CM_CLOSED);
-	while (!list_is_empty(&cm->retired))
-		cm_connection_forget(cm_connection_of(cm->retired.next));
+		cm_set_state(cm_connection_of(cm->connections.next), CM_CLOSED);
+	while (!list_is_empty(&cm->ended))
+		cm_connection_forget(cm_connection_of(cm->ended.next));
 	timer_heap_destroy(&cm->timers);
 }
 
@@ -78,7 +78,7 @@ static void for_each_connection(struct cm *cm, void (*visit)(struct cm_connectio
 
 static void close_silently(struct cm_connection *connection)
 {
-	cm_enter(connection, CM_CLOSED);
+	cm_set_state(connection, CM_CLOSED);
 }
 
 /* No response can reach a dead device, so expire the timer now. */

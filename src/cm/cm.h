@@ -53,15 +53,16 @@ struct cm_connection {
 	/* the device's id for the MAD to send if we die (see exit_mad.c), or 0 */
 	uint32_t exit_mad;
 	bool holds_remote_qp;
-	bool is_polled;  /* the link cannot report the peer's exit, so a timer checks for it */
-	bool is_muted;   /* a fault drops this connection's messages */
-	bool is_refused; /* a cm-reject rule has picked this attempt */
-	struct cm_message last; /* the last message sent, kept for retransmission */
+	bool polls_for_peer_exit;  /* the link cannot report the peer's exit, so a timer checks for
+	                              it */
+	bool fault_drops_messages; /* a fault drops this connection's messages */
+	bool fault_rejects;        /* a cm-reject rule has picked this attempt */
+	struct cm_message last_sent; /* the last message sent, kept for retransmission */
 	struct timer timer;
 	uint64_t sent_ns;
 	uint8_t retries_left;
-	uint8_t listener_waits; /* how often the request has found no listener */
-	bool awaits_listener;   /* the timer will resend a request that found no listener */
+	uint8_t no_listener_retries; /* how often the request has found no listener */
+	bool awaits_listener;        /* the timer will resend a request that found no listener */
 };
 
 /* The service and the addresses on which a listener accepts requests. */
@@ -109,10 +110,10 @@ struct cm {
 	struct timer_heap timers;
 	struct list listeners;
 	struct list connections;
-	struct list retired; /* abandoned and ended, but kept to recognise repeated requests */
-	unsigned retired_count;
-	unsigned connection_count; /* listed, or held by a message */
-	unsigned closing_count;    /* abandoned, and waiting for a DREP */
+	struct list ended; /* abandoned and ended, but kept to recognise repeated requests */
+	unsigned ended_count;
+	unsigned connection_count;    /* listed, or held by a message */
+	unsigned awaiting_drep_count; /* abandoned, and waiting for a DREP */
 	/* Trees of connections. */
 	void *by_local_id;
 	void *by_request;

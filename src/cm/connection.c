@@ -24,7 +24,7 @@ static void start_timer_of_state(struct cm_connection *connection)
 	timer_stop(&cm->timers, &connection->timer);
 	connection->awaits_listener = false;
 	if (state == CM_REQ_SENT || state == CM_REP_SENT || state == CM_DREQ_SENT ||
-	    state == CM_TIMEWAIT || (connection->is_polled && state <= CM_ESTABLISHED))
+	    state == CM_TIMEWAIT || (connection->polls_for_peer_exit && state <= CM_ESTABLISHED))
 		cm_start_response_timer(connection);
 }
 
@@ -41,14 +41,14 @@ __attribute__((unused)) static const unsigned next_states[CM_CLOSED + 1] = {
 	[CM_DISCONNECTED] = 1 << CM_DISCONNECTED,
 };
 
-void cm_enter(struct cm_connection *connection, enum cm_state state)
+void cm_set_state(struct cm_connection *connection, enum cm_state state)
 {
 	struct cm *cm = connection->cm;
 
 	assert(state == CM_CLOSED || (next_states[connection->state] & 1U << state));
-	cm->closing_count -= is_abandoned_in_dreq_sent(connection);
+	cm->awaiting_drep_count -= is_abandoned_in_dreq_sent(connection);
 	connection->state = !connection->owner && state == CM_TIMEWAIT ? CM_DISCONNECTED : state;
-	cm->closing_count += is_abandoned_in_dreq_sent(connection);
+	cm->awaiting_drep_count += is_abandoned_in_dreq_sent(connection);
 	start_timer_of_state(connection);
 	cm_update_exit_mad(connection);
 	if (state >= CM_ESTABLISHED && connection->listener) {
@@ -58,15 +58,15 @@ void cm_enter(struct cm_connection *connection, enum cm_state state)
 	if (state >= CM_DREQ_SENT)
 		cm_release_remote_qp(connection);
 	if (state >= CM_TIMEWAIT && !connection->owner)
-		cm_connection_retire(connection);
+		cm_connection_end(connection);
 }
 
-void cm_enter_and_notify(struct cm_connection *connection, enum cm_state state, enum cm_event event,
-                         const struct cm_message *message)
+void cm_set_state_and_notify(struct cm_connection *connection, enum cm_state state,
+                             enum cm_event event, const struct cm_message *message)
 {
 	bool has_owner = connection->owner;
 
-	cm_enter(connection, state);
+	cm_set_state(connection, state);
 	if (has_owner)
 		connection->cm->hooks->on_event(connection, event, message);
 }
@@ -75,11 +75,12 @@ void cm_reject_locally(struct cm_connection *connection, enum cm_reason reason)
 {
 	struct cm_message refusal = {
 		.kind = connection->is_lookup ? MAD_SIDR_REP : MAD_REJ,
-		.reason = (uint16_t)(connection->is_lookup ? CM_LOOKUP_REJECTED : reason),
+		.reason = (uint16_t)(connection->is_lookup ? CM_SIDR_REJECTED : reason),
 	};
 
-	cm_enter_and_notify(connection, CM_CLOSED,
-	                    connection->is_lookup ? CM_EVENT_REPLY : CM_EVENT_REJECTED, &refusal);
+	cm_set_state_and_notify(connection, CM_CLOSED,
+	                        connection->is_lookup ? CM_EVENT_REPLY : CM_EVENT_REJECTED,
+	                        &refusal);
 }
 
 /*
@@ -113,8 +114,8 @@ void cm_apply_fault_rules(struct cm_connection *connection)
 	faults_ask(device->faults, &context, &hits);
 	if (hits.count == 0)
 		return;
-	connection->is_refused = hits.rules[0]->kind == FAULT_CM_REJECT;
-	connection->is_muted = !connection->is_refused || !connection->is_passive;
+	connection->fault_rejects = hits.rules[0]->kind == FAULT_CM_REJECT;
+	connection->fault_drops_messages = !connection->fault_rejects || !connection->is_passive;
 }
 
 static int check_private_data(enum mad_kind kind, const struct cm_conn_param *param)
@@ -155,7 +156,7 @@ int cm_connect(struct cm *cm, const struct cm_path *path, bool is_lookup,
 	struct cm_message request = build_message(connection, kind, param);
 
 	cm_send(connection, &request);
-	cm_enter(connection, CM_REQ_SENT);
+	cm_set_state(connection, CM_REQ_SENT);
 	*created = connection;
 	return 0;
 }
@@ -173,7 +174,7 @@ int cm_accept(struct cm_connection *connection, const struct cm_conn_param *para
 	struct cm_message reply = build_message(connection, kind, param);
 
 	cm_send(connection, &reply);
-	cm_enter(connection, connection->is_lookup ? CM_CLOSED : CM_REP_SENT);
+	cm_set_state(connection, connection->is_lookup ? CM_CLOSED : CM_REP_SENT);
 	return 0;
 }
 
@@ -183,13 +184,13 @@ static void refuse(struct cm_connection *connection, enum cm_reason reason,
 	struct cm_message refusal =
 		build_message(connection, connection->is_lookup ? MAD_SIDR_REP : MAD_REJ, param);
 
-	refusal.reason = (uint16_t)(connection->is_lookup ? CM_LOOKUP_REJECTED : reason);
+	refusal.reason = (uint16_t)(connection->is_lookup ? CM_SIDR_REJECTED : reason);
 	refusal.subject = connection->state == CM_REQ_RECEIVED   ? CM_ABOUT_REQ
 	                  : connection->state == CM_REP_RECEIVED ? CM_ABOUT_REP
 	                                                         : CM_ABOUT_OTHER;
 	if (connection->is_passive || !connection->is_lookup)
 		cm_send(connection, &refusal);
-	cm_enter(connection, CM_CLOSED);
+	cm_set_state(connection, CM_CLOSED);
 }
 
 int cm_reject(struct cm_connection *connection, enum cm_reason reason,
@@ -202,20 +203,21 @@ int cm_reject(struct cm_connection *connection, enum cm_reason reason,
 	return 0;
 }
 
-static void send_and_enter(struct cm_connection *connection, enum mad_kind kind, enum cm_state then)
+static void send_and_set_state(struct cm_connection *connection, enum mad_kind kind,
+                               enum cm_state then)
 {
 	struct cm_message message = cm_message_from(connection, kind);
 
 	message.qp_param.qpn = connection->theirs.qpn;
 	cm_send(connection, &message);
-	cm_enter(connection, then);
+	cm_set_state(connection, then);
 }
 
 int cm_establish(struct cm_connection *connection)
 {
 	if (connection->state != CM_REP_RECEIVED)
 		return EINVAL;
-	send_and_enter(connection, MAD_RTU, CM_ESTABLISHED);
+	send_and_set_state(connection, MAD_RTU, CM_ESTABLISHED);
 	return 0;
 }
 
@@ -223,7 +225,7 @@ int cm_presume_established(struct cm_connection *connection)
 {
 	if (connection->state != CM_REP_SENT)
 		return connection->state == CM_ESTABLISHED ? EISCONN : EINVAL;
-	cm_enter_and_notify(connection, CM_ESTABLISHED, CM_EVENT_ESTABLISHED, NULL);
+	cm_set_state_and_notify(connection, CM_ESTABLISHED, CM_EVENT_ESTABLISHED, NULL);
 	return 0;
 }
 
@@ -231,9 +233,9 @@ int cm_presume_established(struct cm_connection *connection)
 void cm_disconnect(struct cm_connection *connection)
 {
 	if (connection->state == CM_ESTABLISHED)
-		send_and_enter(connection, MAD_DREQ, CM_DREQ_SENT);
+		send_and_set_state(connection, MAD_DREQ, CM_DREQ_SENT);
 	else if (connection->state == CM_DREQ_RECEIVED)
-		send_and_enter(connection, MAD_DREP, CM_TIMEWAIT);
+		send_and_set_state(connection, MAD_DREP, CM_TIMEWAIT);
 }
 
 void cm_abandon(struct cm_connection *connection)
@@ -241,12 +243,12 @@ void cm_abandon(struct cm_connection *connection)
 	enum cm_state state = connection->state;
 
 	connection->owner = NULL;
-	connection->cm->closing_count += is_abandoned_in_dreq_sent(connection);
+	connection->cm->awaiting_drep_count += is_abandoned_in_dreq_sent(connection);
 	if (state <= CM_REP_RECEIVED)
 		refuse(connection, state == CM_REQ_SENT ? CM_REASON_TIMEOUT : CM_REASON_CONSUMER,
 		       &(struct cm_conn_param){ 0 });
 	else if (state == CM_ESTABLISHED || state == CM_DREQ_RECEIVED)
 		cm_disconnect(connection);
 	else if (state != CM_DREQ_SENT)
-		cm_enter(connection, state);
+		cm_set_state(connection, state);
 }

@@ -8,7 +8,7 @@
 #define TIMEOUT_NS (UINT64_C(4096) << CM_TIMEOUT)
 
 enum {
-	LISTENER_WAITS = 8 /* of 1 ms, 2 ms and so on: 255 ms in all */
+	MAX_NO_LISTENER_RETRIES = 8 /* of 1 ms, 2 ms and so on: 255 ms in all */
 };
 
 struct cm_message cm_message_from(const struct cm_connection *connection, enum mad_kind kind)
@@ -28,8 +28,8 @@ struct cm_message cm_message_from(const struct cm_connection *connection, enum m
 
 static void post(struct cm_connection *connection)
 {
-	if (connection->is_muted || connection->cm->is_leaving ||
-	    !cm_agent_send(&connection->cm->agent, &connection->last, connection))
+	if (connection->fault_drops_messages || connection->cm->is_leaving ||
+	    !cm_agent_send(&connection->cm->agent, &connection->last_sent, connection))
 		return;
 	connection->references++;
 	connection->in_flight++;
@@ -37,7 +37,7 @@ static void post(struct cm_connection *connection)
 
 void cm_send(struct cm_connection *connection, const struct cm_message *message)
 {
-	connection->last = *message;
+	connection->last_sent = *message;
 	post(connection);
 }
 
@@ -72,7 +72,8 @@ static int ask_about_peer(const struct cm_connection *connection, enum hw_opcode
 	};
 	int error = drv_command(cm_device(connection->cm), &command);
 
-	*peer_state = error || connection->is_muted ? PEER_STATE_SILENT : command.peer.peer_state;
+	*peer_state = error || connection->fault_drops_messages ? PEER_STATE_SILENT
+	                                                        : command.peer.peer_state;
 	return error;
 }
 
@@ -99,11 +100,13 @@ bool cm_await_listener(struct cm_connection *connection)
 {
 	if (connection->awaits_listener)
 		return true;
-	if (connection->listener_waits == LISTENER_WAITS || cm_device(connection->cm)->strict)
+	if (connection->no_listener_retries == MAX_NO_LISTENER_RETRIES ||
+	    cm_device(connection->cm)->strict)
 		return false;
 	connection->awaits_listener = true;
 	connection->sent_ns = connection->cm->now_ns;
-	start_timer(connection, connection->sent_ns + (NS_PER_MS << connection->listener_waits++));
+	start_timer(connection,
+	            connection->sent_ns + (NS_PER_MS << connection->no_listener_retries++));
 	return true;
 }
 
@@ -111,8 +114,8 @@ void cm_watch_peer(struct cm_connection *connection)
 {
 	enum peer_state unused;
 
-	connection->is_polled = ask_about_peer(connection, HW_WATCH_PEER, &unused) != 0;
-	if (connection->is_polled && !timer_is_running(&connection->timer))
+	connection->polls_for_peer_exit = ask_about_peer(connection, HW_WATCH_PEER, &unused) != 0;
+	if (connection->polls_for_peer_exit && !timer_is_running(&connection->timer))
 		start_timer(connection, connection->cm->now_ns + TIMEOUT_NS);
 }
 
@@ -120,11 +123,11 @@ void cm_watch_peer(struct cm_connection *connection)
 static void handle_peer_exit(struct cm_connection *connection)
 {
 	if (connection->state == CM_ESTABLISHED)
-		cm_enter_and_notify(connection, CM_DREQ_RECEIVED, CM_EVENT_DISCONNECTED,
-		                    &(struct cm_message){ .kind = MAD_DREQ });
+		cm_set_state_and_notify(connection, CM_DREQ_RECEIVED, CM_EVENT_DISCONNECTED,
+		                        &(struct cm_message){ .kind = MAD_DREQ });
 	else if (connection->state == CM_DREQ_SENT)
-		cm_enter_and_notify(connection, CM_TIMEWAIT, CM_EVENT_DISCONNECTED,
-		                    &(struct cm_message){ .kind = MAD_DREP });
+		cm_set_state_and_notify(connection, CM_TIMEWAIT, CM_EVENT_DISCONNECTED,
+		                        &(struct cm_message){ .kind = MAD_DREP });
 	else
 		cm_reject_locally(connection, CM_REASON_CONSUMER);
 }
@@ -148,14 +151,14 @@ static void give_up(struct cm_connection *connection)
 	struct cm_message rej = cm_message_from(connection, MAD_REJ);
 
 	if (connection->state == CM_DREQ_SENT) {
-		cm_enter_and_notify(connection, CM_TIMEWAIT, CM_EVENT_DISCONNECTED, NULL);
+		cm_set_state_and_notify(connection, CM_TIMEWAIT, CM_EVENT_DISCONNECTED, NULL);
 		return;
 	}
 	rej.reason = CM_REASON_TIMEOUT;
 	rej.subject = CM_ABOUT_OTHER;
 	if (!connection->is_lookup)
 		cm_send(connection, &rej);
-	cm_enter_and_notify(connection, CM_CLOSED, CM_EVENT_UNREACHABLE, NULL);
+	cm_set_state_and_notify(connection, CM_CLOSED, CM_EVENT_UNREACHABLE, NULL);
 }
 
 /* The run's time scale applies only if the peer is known to be gone. */
@@ -210,15 +213,15 @@ void cm_on_timer(struct timer *timer)
 	struct cm_connection *connection = container_of(timer, struct cm_connection, timer);
 	struct cm *cm = connection->cm;
 
-	if (connection->sent_ns == TIME_NEVER && !cm->is_gone && !connection->is_refused) {
+	if (connection->sent_ns == TIME_NEVER && !cm->is_gone && !connection->fault_rejects) {
 		connection->sent_ns = cm->now_ns;
 		if (connection->state == CM_TIMEWAIT)
 			start_timer(connection, cm->now_ns + 4 * TIMEOUT_NS);
 		else
 			restart_response_timer(connection);
 	} else if (connection->state == CM_TIMEWAIT) {
-		cm_enter_and_notify(connection, CM_DISCONNECTED, CM_EVENT_TIMEWAIT_EXIT, NULL);
-	} else if (connection->is_refused) {
+		cm_set_state_and_notify(connection, CM_DISCONNECTED, CM_EVENT_TIMEWAIT_EXIT, NULL);
+	} else if (connection->fault_rejects) {
 		cm_reject_locally(connection, CM_REASON_CONSUMER);
 	} else if (cm->is_gone) {
 		if (awaits_answer(connection))

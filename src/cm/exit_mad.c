@@ -5,11 +5,11 @@
 #include "cm/private.h"
 
 /* Builds the message that abandoning the connection would send. Returns false if there is none. */
-static bool compose(const struct cm_connection *connection, struct cm_message *message)
+static bool build_exit_message(const struct cm_connection *connection, struct cm_message *message)
 {
 	enum cm_state state = connection->state;
 
-	if (connection->is_lookup || connection->is_muted || state > CM_DREQ_RECEIVED)
+	if (connection->is_lookup || connection->fault_drops_messages || state > CM_DREQ_RECEIVED)
 		return false;
 	if (state >= CM_ESTABLISHED) {
 		*message = cm_message_from(connection,
@@ -37,7 +37,7 @@ void cm_update_exit_mad(struct cm_connection *connection)
 
 	if (!device->spec->listens)
 		return;
-	if (compose(connection, &message)) {
+	if (build_exit_message(connection, &message)) {
 		cm_message_encode(&message, mad);
 		command.exit_mad.mad = mad;
 	}

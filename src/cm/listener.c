@@ -89,7 +89,7 @@ void cm_listener_put(struct cm_listener *listener)
 	free(listener);
 }
 
-static bool takes(const struct cm_service *service, const struct cm_path *path)
+static bool service_accepts(const struct cm_service *service, const struct cm_path *path)
 {
 	if (service->service != cm_service_of(path->port_space, path->local.port))
 		return false;
@@ -103,7 +103,7 @@ struct cm_listener *cm_listener_find(struct cm *cm, const struct cm_path *path)
 	if (cm_agent_find_gid(&cm->agent, &path->local.gid) < 0)
 		return NULL;
 	list_for_each(node, &cm->listeners)
-		if (listener_of(node)->owner && takes(&listener_of(node)->service, path))
+		if (listener_of(node)->owner && service_accepts(&listener_of(node)->service, path))
 			return listener_of(node);
 	return NULL;
 }

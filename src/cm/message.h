@@ -21,10 +21,10 @@ enum cm_reason {
 };
 
 /* The status in a SIDR_REP. */
-enum cm_lookup_status {
-	CM_LOOKUP_FOUND = 0,
-	CM_LOOKUP_UNSUPPORTED = 1,
-	CM_LOOKUP_REJECTED = 2,
+enum cm_sidr_status {
+	CM_SIDR_FOUND = 0,
+	CM_SIDR_UNSUPPORTED = 1,
+	CM_SIDR_REJECTED = 2,
 };
 
 /* Which message a REJ or an MRA is about. */

@@ -46,7 +46,7 @@ struct cm_connection *cm_connection_new(struct cm *cm, const struct cm_path *pat
                                         uint32_t request_id);
 void cm_connection_put(struct cm_connection *connection);
 /* For a connection that has ended and has no owner. */
-void cm_connection_retire(struct cm_connection *connection);
+void cm_connection_end(struct cm_connection *connection);
 void cm_connection_forget(struct cm_connection *connection);
 struct cm_connection *cm_find_by_id(struct cm *cm, uint32_t local_id);
 struct cm_connection *cm_find_by_request(struct cm *cm, const struct gid *from,
@@ -75,9 +75,9 @@ void cm_check_peer(struct cm_connection *connection);
 void cm_on_timer(struct timer *timer);
 
 /* connection.c: states. The connection may be freed by the time that these return. */
-void cm_enter(struct cm_connection *connection, enum cm_state state);
-void cm_enter_and_notify(struct cm_connection *connection, enum cm_state state, enum cm_event event,
-                         const struct cm_message *message);
+void cm_set_state(struct cm_connection *connection, enum cm_state state);
+void cm_set_state_and_notify(struct cm_connection *connection, enum cm_state state,
+                             enum cm_event event, const struct cm_message *message);
 /* Closes the connection as if the peer had sent a REJ with that reason. */
 void cm_reject_locally(struct cm_connection *connection, enum cm_reason reason);
 /* Counts an attempt against the fault rules, which may refuse or mute it. */

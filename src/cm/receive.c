@@ -3,8 +3,8 @@
 #include "hw/mtu.h"
 
 /* Replies to a message without using a connection's state. */
-static void answer(struct cm *cm, const struct cm_message *message, enum mad_kind kind,
-                   unsigned reason)
+static void reply_without_connection(struct cm *cm, const struct cm_message *message,
+                                     enum mad_kind kind, unsigned reason)
 {
 	struct cm_message reply = {
 		.kind = (uint16_t)kind,
@@ -28,9 +28,9 @@ static void answer(struct cm *cm, const struct cm_message *message, enum mad_kin
 static void refuse_request(struct cm *cm, const struct cm_message *request, enum cm_reason reason)
 {
 	if (request->kind == MAD_REQ)
-		answer(cm, request, MAD_REJ, reason);
+		reply_without_connection(cm, request, MAD_REJ, reason);
 	else
-		answer(cm, request, MAD_SIDR_REP, CM_LOOKUP_UNSUPPORTED);
+		reply_without_connection(cm, request, MAD_SIDR_REP, CM_SIDR_UNSUPPORTED);
 }
 
 /*
@@ -45,14 +45,14 @@ static void send_mra(struct cm_connection *connection)
 	cm_send(connection, &mra);
 }
 
-static void on_repeat(struct cm_connection *connection)
+static void on_repeated_message(struct cm_connection *connection)
 {
-	enum mad_kind last = connection->last.kind;
+	enum mad_kind last_sent = connection->last_sent.kind;
 
 	if (connection->state == CM_REQ_RECEIVED || connection->state == CM_REP_RECEIVED)
 		send_mra(connection);
-	else if (connection->state == CM_REP_SENT || last == MAD_RTU || last == MAD_REJ ||
-	         last == MAD_SIDR_REP)
+	else if (connection->state == CM_REP_SENT || last_sent == MAD_RTU || last_sent == MAD_REJ ||
+	         last_sent == MAD_SIDR_REP)
 		cm_resend(connection);
 }
 
@@ -75,8 +75,8 @@ static void offer_to_listener(struct cm_connection *connection, struct cm_listen
                               const struct cm_message *request)
 {
 	cm_apply_fault_rules(connection);
-	if (connection->is_refused || connection->is_muted) {
-		connection->is_refused = false;
+	if (connection->fault_rejects || connection->fault_drops_messages) {
+		connection->fault_rejects = false;
 		(void)cm_reject(connection, CM_REASON_CONSUMER, &(struct cm_conn_param){ 0 });
 		return;
 	}
@@ -121,7 +121,7 @@ static void on_request(struct cm *cm, const struct cm_message *request)
 		connection = NULL;
 	}
 	if (connection) {
-		on_repeat(connection);
+		on_repeated_message(connection);
 		return;
 	}
 
@@ -140,7 +140,7 @@ static void on_request(struct cm *cm, const struct cm_message *request)
 	offer_to_listener(connection, listener, request);
 }
 
-static void learn_peer(struct cm_connection *connection, const struct cm_message *message)
+static void record_remote_id(struct cm_connection *connection, const struct cm_message *message)
 {
 	if (connection->remote_id)
 		return;
@@ -151,12 +151,12 @@ static void learn_peer(struct cm_connection *connection, const struct cm_message
 static void on_rep(struct cm_connection *connection, const struct cm_message *rep)
 {
 	if (connection->state != CM_REQ_SENT) {
-		on_repeat(connection);
+		on_repeated_message(connection);
 		return;
 	}
-	learn_peer(connection, rep);
+	record_remote_id(connection, rep);
 	connection->theirs = rep->qp_param;
-	cm_enter(connection, CM_REP_RECEIVED);
+	cm_set_state(connection, CM_REP_RECEIVED);
 	if (refuse_if_stale(connection))
 		cm_reject_locally(connection, CM_REASON_STALE_CONNECTION);
 	else
@@ -167,7 +167,7 @@ static void on_mra(struct cm_connection *connection, const struct cm_message *mr
 {
 	if (connection->state != CM_REQ_SENT && connection->state != CM_REP_SENT)
 		return;
-	learn_peer(connection, mra);
+	record_remote_id(connection, mra);
 	connection->retries_left = CM_RETRIES;
 }
 
@@ -181,24 +181,24 @@ static void on_rej(struct cm_connection *connection, const struct cm_message *re
 	if (!rej->local_id && connection->state != CM_REQ_SENT)
 		return;
 	if (connection->state <= CM_DREQ_SENT)
-		cm_enter_and_notify(connection, CM_CLOSED, CM_EVENT_REJECTED, rej);
+		cm_set_state_and_notify(connection, CM_CLOSED, CM_EVENT_REJECTED, rej);
 }
 
 /* As in Linux, the DREP is not sent until the program disconnects or destroys its id. */
 static void on_dreq(struct cm_connection *connection, const struct cm_message *dreq)
 {
 	enum cm_state state = connection->state;
-	bool defers = state < CM_DREQ_SENT;
+	bool defers_drep = state < CM_DREQ_SENT;
 
 	if (dreq->qp_param.qpn != connection->ours.qpn || state == CM_DREQ_RECEIVED ||
 	    (state < CM_ESTABLISHED && state != CM_REP_SENT))
 		return;
 	connection->transaction = dreq->transaction;
-	if (!defers)
-		answer(connection->cm, dreq, MAD_DREP, 0);
+	if (!defers_drep)
+		reply_without_connection(connection->cm, dreq, MAD_DREP, 0);
 	if (state < CM_TIMEWAIT)
-		cm_enter_and_notify(connection, defers ? CM_DREQ_RECEIVED : CM_TIMEWAIT,
-		                    CM_EVENT_DISCONNECTED, dreq);
+		cm_set_state_and_notify(connection, defers_drep ? CM_DREQ_RECEIVED : CM_TIMEWAIT,
+		                        CM_EVENT_DISCONNECTED, dreq);
 }
 
 static bool is_from_its_peer(const struct cm_connection *connection,
@@ -230,7 +230,7 @@ static struct cm_connection *connection_for(struct cm *cm, const struct cm_messa
 static bool means_no_listener(const struct cm_message *message)
 {
 	if (message->kind == MAD_SIDR_REP)
-		return message->reason == CM_LOOKUP_UNSUPPORTED;
+		return message->reason == CM_SIDR_UNSUPPORTED;
 	return message->kind == MAD_REJ && !message->local_id &&
 	       message->reason == CM_REASON_INVALID_SERVICE;
 }
@@ -250,11 +250,11 @@ static void deliver(struct cm_connection *connection, const struct cm_message *m
 	else if (message->kind == MAD_DREQ)
 		on_dreq(connection, message);
 	else if (message->kind == MAD_RTU && state == CM_REP_SENT)
-		cm_enter_and_notify(connection, CM_ESTABLISHED, CM_EVENT_ESTABLISHED, message);
+		cm_set_state_and_notify(connection, CM_ESTABLISHED, CM_EVENT_ESTABLISHED, message);
 	else if (message->kind == MAD_DREP && state == CM_DREQ_SENT)
-		cm_enter_and_notify(connection, CM_TIMEWAIT, CM_EVENT_DISCONNECTED, message);
+		cm_set_state_and_notify(connection, CM_TIMEWAIT, CM_EVENT_DISCONNECTED, message);
 	else if (message->kind == MAD_SIDR_REP && state == CM_REQ_SENT)
-		cm_enter_and_notify(connection, CM_CLOSED, CM_EVENT_REPLY, message);
+		cm_set_state_and_notify(connection, CM_CLOSED, CM_EVENT_REPLY, message);
 }
 
 void cm_receive(struct cm *cm, const struct cm_message *message)
@@ -275,7 +275,7 @@ void cm_receive(struct cm *cm, const struct cm_message *message)
 	if (connection)
 		deliver(connection, message);
 	else if (message->kind == MAD_REP)
-		answer(cm, message, MAD_REJ, CM_REASON_INVALID_COMM_ID);
+		reply_without_connection(cm, message, MAD_REJ, CM_REASON_INVALID_COMM_ID);
 	else if (message->kind == MAD_DREQ)
-		answer(cm, message, MAD_DREP, 0);
+		reply_without_connection(cm, message, MAD_DREP, 0);
 }

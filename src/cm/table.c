@@ -6,15 +6,15 @@
 #include "cm/private.h"
 
 enum {
-	MAX_RETIRED = 256
+	MAX_ENDED_KEPT = 256
 };
 
-static int order(uint32_t a, uint32_t b)
+static int compare_u32(uint32_t a, uint32_t b)
 {
 	return (a > b) - (a < b);
 }
 
-static int order_peers(const struct cm_connection *a, const struct cm_connection *b)
+static int compare_peer_gids(const struct cm_connection *a, const struct cm_connection *b)
 {
 	return memcmp(&a->path.remote.gid, &b->path.remote.gid, sizeof(struct gid));
 }
@@ -24,7 +24,7 @@ static int by_local_id(const void *left, const void *right)
 	const struct cm_connection *a = left;
 	const struct cm_connection *b = right;
 
-	return order(a->local_id, b->local_id);
+	return compare_u32(a->local_id, b->local_id);
 }
 
 static int by_request(const void *left, const void *right)
@@ -32,7 +32,8 @@ static int by_request(const void *left, const void *right)
 	const struct cm_connection *a = left;
 	const struct cm_connection *b = right;
 
-	return a->remote_id != b->remote_id ? order(a->remote_id, b->remote_id) : order_peers(a, b);
+	return a->remote_id != b->remote_id ? compare_u32(a->remote_id, b->remote_id)
+	                                    : compare_peer_gids(a, b);
 }
 
 /*
@@ -43,14 +44,14 @@ static int by_remote_qp(const void *left, const void *right)
 {
 	const struct cm_connection *a = left;
 	const struct cm_connection *b = right;
-	int result = order(a->theirs.qpn, b->theirs.qpn);
+	int result = compare_u32(a->theirs.qpn, b->theirs.qpn);
 
 	if (!result)
-		result = order(comm_id_qpn(a->remote_id), comm_id_qpn(b->remote_id));
-	return result ? result : order_peers(a, b);
+		result = compare_u32(comm_id_qpn(a->remote_id), comm_id_qpn(b->remote_id));
+	return result ? result : compare_peer_gids(a, b);
 }
 
-static struct cm_connection *found(void *node)
+static struct cm_connection *connection_at(void *node)
 {
 	return node ? *(struct cm_connection **)node : NULL;
 }
@@ -60,7 +61,7 @@ struct cm_connection *cm_find_by_id(struct cm *cm, uint32_t local_id)
 	struct cm_connection key;
 
 	key.local_id = local_id;
-	return found(tfind(&key, &cm->by_local_id, by_local_id));
+	return connection_at(tfind(&key, &cm->by_local_id, by_local_id));
 }
 
 struct cm_connection *cm_find_by_request(struct cm *cm, const struct gid *from, uint32_t request_id)
@@ -69,7 +70,7 @@ struct cm_connection *cm_find_by_request(struct cm *cm, const struct gid *from, 
 
 	key.path.remote.gid = *from;
 	key.remote_id = request_id;
-	return found(tfind(&key, &cm->by_request, by_request));
+	return connection_at(tfind(&key, &cm->by_request, by_request));
 }
 
 static bool insert(struct cm_connection *connection)
@@ -79,7 +80,7 @@ static bool insert(struct cm_connection *connection)
 
 	do {
 		connection->local_id = comm_id_of(cm->agent.gsi.qp.qpn, ++*cm->serial);
-		holder = found(tsearch(connection, &cm->by_local_id, by_local_id));
+		holder = connection_at(tsearch(connection, &cm->by_local_id, by_local_id));
 	} while (holder && holder != connection);
 	if (!holder)
 		return false;
@@ -140,7 +141,7 @@ static void take_off_tables(struct cm_connection *connection)
 /* Removes a retired connection from the tables. */
 void cm_connection_forget(struct cm_connection *connection)
 {
-	connection->cm->retired_count--;
+	connection->cm->ended_count--;
 	list_remove(&connection->link);
 	take_off_tables(connection);
 }
@@ -149,7 +150,7 @@ void cm_connection_forget(struct cm_connection *connection)
  * A passive connection stays in the tables for a while, so that a repeat of its request is
  * recognised.
  */
-void cm_connection_retire(struct cm_connection *connection)
+void cm_connection_end(struct cm_connection *connection)
 {
 	struct cm *cm = connection->cm;
 
@@ -158,10 +159,10 @@ void cm_connection_retire(struct cm_connection *connection)
 		take_off_tables(connection);
 		return;
 	}
-	if (cm->retired_count == MAX_RETIRED)
-		cm_connection_forget(cm_connection_of(cm->retired.next));
-	cm->retired_count++;
-	list_append(&cm->retired, &connection->link);
+	if (cm->ended_count == MAX_ENDED_KEPT)
+		cm_connection_forget(cm_connection_of(cm->ended.next));
+	cm->ended_count++;
+	list_append(&cm->ended, &connection->link);
 }
 
 struct cm_connection *cm_claim_remote_qp(struct cm_connection *connection)
@@ -170,7 +171,7 @@ struct cm_connection *cm_claim_remote_qp(struct cm_connection *connection)
 		return NULL;
 
 	struct cm_connection *holder =
-		found(tsearch(connection, &connection->cm->by_remote_qp, by_remote_qp));
+		connection_at(tsearch(connection, &connection->cm->by_remote_qp, by_remote_qp));
 
 	connection->holds_remote_qp = holder == connection;
 	return connection->holds_remote_qp ? NULL : holder;

@@ -185,7 +185,7 @@ static struct device_spec *device_for(struct settings *settings, const struct gi
  * A listening device loses its loopback addresses, or programs that pick a GID might pick one of
  * those.
  */
-int settings_listen(struct settings *settings, const char *text, struct parse_error *why)
+int settings_apply_listen(struct settings *settings, const char *text, struct parse_error *why)
 {
 	struct interface interface;
 
@@ -213,7 +213,7 @@ int settings_listen(struct settings *settings, const char *text, struct parse_er
 	device->listens = true;
 	device->mtu = interface.mtu;
 	set_guid(device);
-	settings->listener = device;
+	settings->udp_device = device;
 	return 0;
 }
 
@@ -297,20 +297,20 @@ int settings_read(struct settings *settings)
 		.has_seed = seed != NULL,
 		.time_scale = 1,
 	};
-	if (settings_parse_devices(settings, settings_variable(VARIABLE_DEVICES),
-	                           settings_variable(VARIABLE_DEVICE), &why))
-		invalid_variable = VARIABLE_DEVICES " or " VARIABLE_DEVICE;
+	if (settings_parse_devices(settings, settings_variable(VARIABLE_DEVICE_COUNT),
+	                           settings_variable(VARIABLE_NAMED_DEVICES), &why))
+		invalid_variable = VARIABLE_DEVICE_COUNT " or " VARIABLE_NAMED_DEVICES;
 	else if (set_link_layer(settings, settings_variable(VARIABLE_LINK_LAYER), &why))
 		invalid_variable = VARIABLE_LINK_LAYER;
-	else if (listen && settings_listen(settings, listen, &why))
+	else if (listen && settings_apply_listen(settings, listen, &why))
 		invalid_variable = "--listen or " VARIABLE_LISTEN;
 	else if (seed && settings_parse_seed(seed, &settings->seed, &why))
 		invalid_variable = VARIABLE_SEED;
 	else if (strict && settings_parse_switch(strict, &settings->strict, &why))
 		invalid_variable = VARIABLE_STRICT;
-	else if (explain && settings_parse_switch(explain, &settings->explains, &why))
+	else if (explain && settings_parse_switch(explain, &settings->explain_is_on, &why))
 		invalid_variable = VARIABLE_EXPLAIN;
-	else if (check && settings_parse_switch(check, &settings->checks, &why))
+	else if (check && settings_parse_switch(check, &settings->check_is_on, &why))
 		invalid_variable = VARIABLE_CHECK;
 	else if (lo && settings_parse_switch(lo, &settings->shows_lo_as_nic, &why))
 		invalid_variable = VARIABLE_LO_AS_NIC;
@@ -327,7 +327,7 @@ int settings_read(struct settings *settings)
 static const struct settings *process_settings;
 
 /* Makes a copy, since the program may change its environment. */
-static bool keep(const char **text, char copy[PATH_MAX])
+static bool copy_path(const char **text, char copy[PATH_MAX])
 {
 	if (!*text)
 		return true;
@@ -345,8 +345,8 @@ static void read_environment(void)
 	static char paths[3][PATH_MAX];
 
 	log_to_file(settings_variable(VARIABLE_LOG));
-	if (settings_read(&settings) == 0 && keep(&settings.fabric, paths[0]) &&
-	    keep(&settings.pcap, paths[1]) && keep(&settings.exit_mads, paths[2]))
+	if (settings_read(&settings) == 0 && copy_path(&settings.fabric, paths[0]) &&
+	    copy_path(&settings.pcap, paths[1]) && copy_path(&settings.exit_mads, paths[2]))
 		process_settings = &settings;
 }
 
@@ -358,7 +358,7 @@ const struct settings *settings_of_process(void)
 	return process_settings;
 }
 
-bool settings_rank(uint32_t *rank)
+bool settings_mpi_rank(uint32_t *rank)
 {
 	/* The innermost launcher first: torchrun and mpirun may both run inside a Slurm task. */
 	static const char *const variables[] = {

@@ -9,8 +9,8 @@
 
 /* An empty variable counts as unset. Those that hold a list have a semicolon between its items. */
 #define VARIABLE_FABRIC "SHADOWNIC_FABRIC"
-#define VARIABLE_DEVICES "SHADOWNIC_DEVICES"
-#define VARIABLE_DEVICE "SHADOWNIC_DEVICE"
+#define VARIABLE_DEVICE_COUNT "SHADOWNIC_DEVICES"
+#define VARIABLE_NAMED_DEVICES "SHADOWNIC_DEVICE"
 #define VARIABLE_LINK_LAYER "SHADOWNIC_LINK_LAYER"
 #define VARIABLE_LO_AS_NIC "SHADOWNIC_LO_AS_NIC"
 #define VARIABLE_DIRECT "SHADOWNIC_DIRECT"
@@ -63,12 +63,12 @@ struct settings {
 	const char *fabric; /* NULL for the default one */
 	const char *pcap;   /* these three may be NULL too */
 	const char *exit_mads;
-	const struct device_spec *listener; /* one of `devices` */
+	const struct device_spec *udp_device; /* one of `devices` */
 	bool has_seed;
 	uint64_t seed;
 	bool strict;
-	bool explains;
-	bool checks;
+	bool explain_is_on;
+	bool check_is_on;
 	bool shows_lo_as_nic;
 	double time_scale;
 	enum direct_mode direct;
@@ -90,7 +90,7 @@ int settings_parse_devices(struct settings *settings, const char *count, const c
 /*
  * Makes a device listen at an address or on an interface. Returns 0, or EINVAL with a parse error.
  */
-int settings_listen(struct settings *settings, const char *text, struct parse_error *why);
+int settings_apply_listen(struct settings *settings, const char *text, struct parse_error *why);
 
 /* Each parses the value of its option or variable, and returns 0, or EINVAL with a parse error. */
 int settings_parse_seed(const char *text, uint64_t *seed, struct parse_error *why);
@@ -106,4 +106,4 @@ int settings_read(struct settings *settings);
 const struct settings *settings_of_process(void);
 
 /* The rank that MPI, Slurm or torchrun gave this process, if any did. */
-bool settings_rank(uint32_t *rank);
+bool settings_mpi_rank(uint32_t *rank);

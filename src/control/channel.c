@@ -29,7 +29,7 @@ struct broadcast {
  * Binds or connects `fd` to the socket beside a stats file. A socket's path has 107 bytes at most,
  * so a deep folder is named by a descriptor.
  */
-static int attach(int fd, const char *stats_path, bool as_listener)
+static int bind_or_connect(int fd, const char *stats_path, bool as_listener)
 {
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
 	size_t size = sizeof(address.sun_path);
@@ -71,7 +71,7 @@ int control_listen(const char *stats_path, int *listener)
 	if (*listener < 0)
 		return errno;
 
-	int error = attach(*listener, stats_path, true);
+	int error = bind_or_connect(*listener, stats_path, true);
 
 	if (error)
 		close(*listener);
@@ -99,7 +99,7 @@ bool control_receive(int connection, struct control_request *request)
 		return false;
 	request->text[sizeof(request->text) - 1] = '\0';
 	return request->magic == CONTROL_MAGIC && request->op < CONTROL_OP_COUNT &&
-	       (request->op == CONTROL_SYNC_HOST || !(events & POLLHUP));
+	       (request->op == CONTROL_HOST_FAULTS_CHANGED || !(events & POLLHUP));
 }
 
 void control_answer(int connection, struct control_reply reply)
@@ -121,7 +121,7 @@ static int send_request(const char *stats_path, const struct control_request *re
 	if (*fd < 0)
 		return errno;
 
-	int error = attach(*fd, stats_path, false);
+	int error = bind_or_connect(*fd, stats_path, false);
 
 	if (!error && send(*fd, request, sizeof(*request), MSG_NOSIGNAL) < 0)
 		error = errno;
@@ -149,7 +149,7 @@ static int await_reply(int fd, struct control_reply *reply)
 }
 
 /* Finds a process's parent. Returns the process's state as ps shows it, or 0. */
-static char read_process(pid_t pid, pid_t *parent)
+static char read_process_state(pid_t pid, pid_t *parent)
 {
 	char line[512] = "";
 	char path[32];
@@ -173,14 +173,14 @@ static char read_process(pid_t pid, pid_t *parent)
 static bool descends_from(pid_t pid, pid_t ancestor)
 {
 	while (pid > 0 && pid != ancestor)
-		read_process(pid, &pid);
+		read_process_state(pid, &pid);
 	return pid == ancestor;
 }
 
 static void log_error(pid_t pid, int error)
 {
 	pid_t parent;
-	char state = read_process(pid, &parent);
+	char state = read_process_state(pid, &parent);
 
 	if (error == ETIMEDOUT && (state == 'T' || state == 't'))
 		log_line("process %d is stopped, and did not answer within %d s", pid,
@@ -193,7 +193,7 @@ static void log_error(pid_t pid, int error)
 		log_line("process %d: %s", pid, strerror(error));
 }
 
-static void ask(const struct stats_visit *stats, void *context)
+static void ask_process(const struct stats_visit *stats, void *context)
 {
 	struct broadcast *broadcast = context;
 	struct control_reply reply = { 0 };
@@ -230,7 +230,7 @@ struct control_outcome control_ask_all(const char *folder, pid_t ancestor, enum 
 
 	(void)snprintf(broadcast.request.text, sizeof(broadcast.request.text), "%s",
 	               text ? text : "");
-	stats_files_visit(folder, ask, &broadcast);
+	stats_files_visit(folder, ask_process, &broadcast);
 	return broadcast.outcome;
 }
 
@@ -259,9 +259,10 @@ static void send_without_waiting(const struct stats_visit *stats, void *request)
 		close(fd);
 }
 
-void control_announce_host(const char *folder)
+void control_announce_host_faults(const char *folder)
 {
-	struct control_request request = { .magic = CONTROL_MAGIC, .op = CONTROL_SYNC_HOST };
+	struct control_request request = { .magic = CONTROL_MAGIC,
+		                           .op = CONTROL_HOST_FAULTS_CHANGED };
 
 	stats_files_visit(folder, send_without_waiting, &request);
 }

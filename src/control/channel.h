@@ -16,8 +16,8 @@ enum {
 
 /* These numbers pass between processes, so a new operation takes a new number. */
 enum control_op {
-	CONTROL_INJECT = 0,    /* `text` is a rule */
-	CONTROL_SYNC_HOST = 1, /* the faults with scope=host have changed */
+	CONTROL_INJECT = 0,              /* `text` is a rule */
+	CONTROL_HOST_FAULTS_CHANGED = 1, /* the faults with scope=host have changed */
 	/* For these three, `text` is the name of the rules to heal, or empty for all rules. */
 	CONTROL_HEAL = 2,
 	CONTROL_HEAL_PROCESS = 3, /* only rules without scope=host */
@@ -64,5 +64,5 @@ struct control_outcome control_ask_all(const char *folder, pid_t ancestor, enum 
 /* Sends one process CONTROL_FROM_CHILD. Returns its answer, ETIMEDOUT, or 0 if it has ended. */
 int control_ask_parent(const char *stats_path, const void *message, size_t size);
 
-/* Sends every other process CONTROL_SYNC_HOST, and never blocks. */
-void control_announce_host(const char *folder);
+/* Sends every other process CONTROL_HOST_FAULTS_CHANGED, and never blocks. */
+void control_announce_host_faults(const char *folder);

@@ -35,7 +35,7 @@ struct answer {
 };
 
 static _Atomic uint64_t forks;
-static uint64_t lineage;                        /* a hash of which forks led to this process */
+static uint64_t fork_lineage;                   /* a hash of which forks led to this process */
 static _Atomic uint64_t roles[ROLE_KIND_COUNT]; /* 0 until they are needed */
 static void *answers;
 static pthread_mutex_t answers_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -54,7 +54,7 @@ static void count_fork(void)
 
 static void after_fork_in_child(void)
 {
-	lineage = mix(lineage, forks);
+	fork_lineage = mix(fork_lineage, forks);
 	forks = 0;
 	roles[ROLE_EXACT] = roles[ROLE_LOOSE] = 0;
 	answers = NULL;
@@ -88,7 +88,7 @@ uint64_t site_role(enum role_kind kind)
 		return roles[kind];
 	self_program(program);
 
-	uint64_t hash = mix(text_hash(program, strlen(program)), lineage);
+	uint64_t hash = mix(text_hash(program, strlen(program)), fork_lineage);
 	char *line = self_command_line();
 	char *rest = line;
 
@@ -98,7 +98,7 @@ uint64_t site_role(enum role_kind kind)
 		                 : may_vary(word)   ? 0
 		                                    : text_hash(word, strlen(word)));
 	free(line);
-	roles[kind] = settings_rank(&rank) ? mix(hash, rank) : hash;
+	roles[kind] = settings_mpi_rank(&rank) ? mix(hash, rank) : hash;
 	return roles[kind];
 }
 
@@ -112,12 +112,12 @@ static bool find_command(char path[PATH_MAX])
 	char library[PATH_MAX];
 	Dl_info self;
 
-	return dladdr(&lineage, &self) && realpath(self.dli_fname, library) &&
+	return dladdr(&fork_lineage, &self) && realpath(self.dli_fname, library) &&
 	       fabric_path(path, "%s/bin/shadownic", dirname(dirname(library))) == 0;
 }
 
 /* Debug information is read by the command, so that libdw stays out of the program. */
-static bool ask_command(const char *site, const struct stack *stack)
+static bool run_locate_command(const char *site, const struct stack *stack)
 {
 	static bool has_logged_failure;
 	static bool has_timed_out;
@@ -185,7 +185,7 @@ static bool add_answer(const struct fault_rule *rule, const struct stack *stack)
 
 	bool matches = rule->site_hash ? rule->site_hash == site_hash(stack, ROLE_EXACT) ||
 	                                         rule->site_hash == site_hash(stack, ROLE_LOOSE)
-	                               : ask_command(rule->site, stack);
+	                               : run_locate_command(rule->site, stack);
 
 	*kept = (struct answer){ .key = key_of(rule, stack),
 		                 .answer = matches ? SITE_HERE : SITE_ELSEWHERE };

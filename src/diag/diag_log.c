@@ -19,9 +19,9 @@ enum {
 	LAST_KEPT = 32,
 };
 
-struct kept_note {
+struct kept_message {
 	uint64_t hash;
-	struct stats_entry *parts[NOTE_MAX_PARTS];
+	struct stats_entry *parts[LOG_MESSAGE_MAX_PARTS];
 };
 
 /* Only the lock in stats.c may be taken inside this one. */
@@ -29,32 +29,32 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct {
 	uint32_t serial;
 	uint64_t written[EXPLAIN_MISUSE + 1];
-	struct kept_note notes[EXPLAIN_MISUSE + 1][FIRST_KEPT + LAST_KEPT];
-} diag_log, parents;
+	struct kept_message messages[EXPLAIN_MISUSE + 1][FIRST_KEPT + LAST_KEPT];
+} diag_log, parent_state;
 
-static void erase(struct kept_note *note)
+static void erase(struct kept_message *message)
 {
-	for (size_t i = 0; i < NOTE_MAX_PARTS && note->parts[i]; i++)
-		stats_give_back(note->parts[i]);
-	*note = (struct kept_note){ 0 };
+	for (size_t i = 0; i < LOG_MESSAGE_MAX_PARTS && message->parts[i]; i++)
+		stats_entry_free(message->parts[i]);
+	*message = (struct kept_message){ 0 };
 }
 
-static void store(struct kept_note *note, enum explanation_kind kind, const char *text)
+static void store(struct kept_message *message, enum explanation_kind kind, const char *text)
 {
-	size_t length = strnlen(text, NOTE_MAX_SIZE);
-	size_t count = (length + NOTE_PART_SIZE - 1) / NOTE_PART_SIZE;
+	size_t length = strnlen(text, LOG_MESSAGE_MAX_SIZE);
+	size_t count = (length + LOG_PART_SIZE - 1) / LOG_PART_SIZE;
 
 	diag_log.serial++;
-	for (size_t i = 0; i < count && (note->parts[i] = stats_take(NULL, kind)); i++) {
-		struct stats_entry *part = note->parts[i];
+	for (size_t i = 0; i < count && (message->parts[i] = stats_entry_alloc(NULL, kind)); i++) {
+		struct stats_entry *part = message->parts[i];
 
 		part->count = 1;
-		part->note.time_ns = clock_now_ns();
-		part->note.serial = diag_log.serial;
-		part->note.part = (uint8_t)i;
-		part->note.parts = (uint8_t)count;
-		memcpy(part->note.text, text + i * NOTE_PART_SIZE,
-		       min_u64(length - i * NOTE_PART_SIZE, NOTE_PART_SIZE));
+		part->log_part.time_ns = clock_now_ns();
+		part->log_part.serial = diag_log.serial;
+		part->log_part.part = (uint8_t)i;
+		part->log_part.parts = (uint8_t)count;
+		memcpy(part->log_part.text, text + i * LOG_PART_SIZE,
+		       min_u64(length - i * LOG_PART_SIZE, LOG_PART_SIZE));
 		part->use = ENTRY_LOG_PART;
 	}
 }
@@ -62,26 +62,26 @@ static void store(struct kept_note *note, enum explanation_kind kind, const char
 static bool keep(struct stats_header *header, enum explanation_kind kind, uint64_t hash,
                  const char *text)
 {
-	struct kept_note *notes = diag_log.notes[kind];
+	struct kept_message *messages = diag_log.messages[kind];
 	uint64_t written = diag_log.written[kind];
 
 	for (uint64_t i = 0; i < min_u64(written, FIRST_KEPT + LAST_KEPT); i++) {
-		if (notes[i].hash != hash)
+		if (messages[i].hash != hash)
 			continue;
-		if (notes[i].parts[0])
-			notes[i].parts[0]->count++;
+		if (messages[i].parts[0])
+			messages[i].parts[0]->count++;
 		return false;
 	}
 
-	struct kept_note *note =
-		&notes[written < FIRST_KEPT ? written
-	                                    : FIRST_KEPT + (written - FIRST_KEPT) % LAST_KEPT];
+	struct kept_message *message =
+		&messages[written < FIRST_KEPT ? written
+	                                       : FIRST_KEPT + (written - FIRST_KEPT) % LAST_KEPT];
 
-	if (header && note->parts[0])
-		header->notes_omitted++;
-	erase(note);
-	note->hash = hash;
-	store(note, kind, text);
+	if (header && message->parts[0])
+		header->messages_omitted++;
+	erase(message);
+	message->hash = hash;
+	store(message, kind, text);
 	diag_log.written[kind]++;
 	return true;
 }
@@ -134,7 +134,7 @@ static void on_message(enum explanation_kind kind, const char *message)
 	if (kind == EXPLAIN_COMPLETION || kind == EXPLAIN_REFUSAL)
 		call_log_note_error(explain_facts());
 	if (diag_log_write(kind, text_hash(message, strlen(message)), message) && settings &&
-	    settings->explains)
+	    settings->explain_is_on)
 		diag_log_print("", message);
 }
 
@@ -148,15 +148,15 @@ static void after_fork_in_child(void)
  */
 static void disown(void)
 {
-	if (!diag_log.serial && !parents.serial)
+	if (!diag_log.serial && !parent_state.serial)
 		return;
-	parents = diag_log;
+	parent_state = diag_log;
 	memset(&diag_log, 0, sizeof(diag_log));
 }
 
 static void take_over(void)
 {
-	diag_log = parents;
+	diag_log = parent_state;
 }
 
 __attribute__((constructor)) static void start_listening(void)

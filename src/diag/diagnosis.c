@@ -12,8 +12,8 @@ const char *const explanation_kind_names[EXPLAIN_KIND_COUNT] = {
 
 static int compare_parts(const void *a, const void *b)
 {
-	const struct stats_note *first = &(*(const struct stats_entry *const *)a)->note;
-	const struct stats_note *second = &(*(const struct stats_entry *const *)b)->note;
+	const struct stats_log_part *first = &(*(const struct stats_entry *const *)a)->log_part;
+	const struct stats_log_part *second = &(*(const struct stats_entry *const *)b)->log_part;
 
 	if (first->serial != second->serial)
 		return first->serial < second->serial ? -1 : 1;
@@ -26,21 +26,21 @@ static int compare_parts(const void *a, const void *b)
  */
 static bool assemble(const struct stats_entry *const *parts, size_t available, char *text)
 {
-	const struct stats_note *head = &parts[0]->note;
+	const struct stats_log_part *head = &parts[0]->log_part;
 
-	if (head->parts == 0 || head->parts > NOTE_MAX_PARTS || head->parts > available)
+	if (head->parts == 0 || head->parts > LOG_MESSAGE_MAX_PARTS || head->parts > available)
 		return false;
 	for (size_t i = 0; i < head->parts; i++) {
-		if (parts[i]->note.serial != head->serial || parts[i]->note.part != i)
+		if (parts[i]->log_part.serial != head->serial || parts[i]->log_part.part != i)
 			return false;
-		text = mempcpy(text, parts[i]->note.text, NOTE_PART_SIZE);
+		text = mempcpy(text, parts[i]->log_part.text, LOG_PART_SIZE);
 	}
 	*text = '\0';
 	return true;
 }
 
-static void report_note(const struct stats_entry *head, char *text, diagnosis_listener *listener,
-                        void *context)
+static void report_message(const struct stats_entry *head, char *text, diagnosis_listener *listener,
+                           void *context)
 {
 	/* A report of API misuse starts with a line that names its type; see STATS_FRAME_MARK. */
 	const struct misuse_type_info *misuse =
@@ -54,15 +54,15 @@ static void report_note(const struct stats_entry *head, char *text, diagnosis_li
 	                              .message = message,
 	                              .stacks = text,
 	                              .count = head->count,
-	                              .time_ns = head->note.time_ns,
-	                              .identity = head->note.serial },
+	                              .time_ns = head->log_part.time_ns,
+	                              .identity = head->log_part.serial },
 	         context);
 }
 
 void diagnose_history(const struct stats_copy *process, diagnosis_listener *listener, void *context)
 {
 	const struct stats_entry **parts = malloc((process->count + 1) * sizeof(*parts));
-	char text[NOTE_MAX_SIZE + 1];
+	char text[LOG_MESSAGE_MAX_SIZE + 1];
 	size_t count = 0;
 
 	if (!parts)
@@ -74,7 +74,7 @@ void diagnose_history(const struct stats_copy *process, diagnosis_listener *list
 	qsort(parts, count, sizeof(*parts), compare_parts);
 	for (size_t i = 0; i < count; i++)
 		if (assemble(&parts[i], count - i, text))
-			report_note(parts[i], text, listener, context);
+			report_message(parts[i], text, listener, context);
 	free(parts);
 }
 

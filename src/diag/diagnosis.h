@@ -19,8 +19,8 @@ struct diagnosis {
 	uint64_t time_ns;
 	uint64_t lasted_ns; /* of a wait, as far as is known */
 	/* The finding is about one queue, and the process may be busy with others. */
-	bool is_idle;
-	bool is_timed; /* the message includes the duration */
+	bool concerns_idle_queue;
+	bool mentions_duration; /* the message includes the duration */
 	/* The same in every copy of the stats, even if the duration in the message grows. */
 	uint64_t identity;
 };

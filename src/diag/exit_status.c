@@ -36,7 +36,7 @@ static bool name_for(char path[MAX_PATH], const char *run_stats_path, size_t len
 	return true;
 }
 
-void exit_status_expect(const char *run_stats_path, const char *stats_path)
+void exit_status_link_stats_file(const char *run_stats_path, const char *stats_path)
 {
 	char path[MAX_PATH];
 
@@ -66,7 +66,7 @@ static void write_exit_status(const char *path, int wait_status)
 	unlink(path);
 }
 
-void exit_status_report(const char *run_stats_paths, pid_t child, int wait_status)
+void exit_status_record(const char *run_stats_paths, pid_t child, int wait_status)
 {
 	char path[MAX_PATH];
 

@@ -8,11 +8,11 @@
 #include <sys/types.h>
 
 /* Makes the link through which this process's parent will find its stats file. */
-void exit_status_expect(const char *run_stats_path, const char *stats_path);
+void exit_status_link_stats_file(const char *run_stats_path, const char *stats_path);
 
 /*
  * Writes a status from wait() into the child's stats file, in each of the run stats folders that
  * has one. Semicolons separate the folders. It is safe in a signal handler, and is not a
  * cancellation point.
  */
-void exit_status_report(const char *run_stats_paths, pid_t child, int wait_status);
+void exit_status_record(const char *run_stats_paths, pid_t child, int wait_status);

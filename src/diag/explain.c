@@ -61,7 +61,7 @@ void explain_keep_reason(int error, const char *format, ...)
 	errno = saved_errno;
 }
 
-void explain_enter_verb(const char *verb)
+void explain_set_current_verb(const char *verb)
 {
 	call.verb = verb;
 	call.error = call.reported_error = 0;

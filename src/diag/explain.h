@@ -46,7 +46,7 @@ EXPLAINS(2) void explain_keep_reason(int error, const char *format, ...);
 #define REFUSAL(error, ...) (explain_keep_reason(error, __VA_ARGS__), (error))
 
 /* Notes that this thread has entered a control verb. */
-void explain_enter_verb(const char *verb);
+void explain_set_current_verb(const char *verb);
 
 /* Logs that the verb failed, with the reason that was kept. `function` is the caller's __func__. */
 __attribute__((cold)) void explain_failed_verb(const char *function, int error);

@@ -19,28 +19,28 @@ struct leak {
 static struct leak leaks[MAX_SITES];
 static unsigned leak_count;
 
-static bool is_from(const struct leak *leak, const struct counted_object *entry)
+static bool is_from(const struct leak *leak, const struct counted_object *object)
 {
-	return leak->type == entry->type && leak->creation.depth == entry->creation->depth &&
-	       memcmp(leak->creation.addresses, entry->creation->addresses,
-	              entry->creation->depth * sizeof(uintptr_t)) == 0;
+	return leak->type == object->type && leak->creation.depth == object->creation->depth &&
+	       memcmp(leak->creation.addresses, object->creation->addresses,
+	              object->creation->depth * sizeof(uintptr_t)) == 0;
 }
 
-void leaks_add(const struct counted_object *entry)
+void leaks_add(const struct counted_object *object)
 {
 	struct leak *leak = leaks;
 
-	while (leak != leaks + leak_count && !is_from(leak, entry))
+	while (leak != leaks + leak_count && !is_from(leak, object))
 		leak++;
 	if (leak == leaks + MAX_SITES)
 		return;
 	if (leak == leaks + leak_count) {
-		*leak = (struct leak){ .type = entry->type, .creation = *entry->creation };
+		*leak = (struct leak){ .type = object->type, .creation = *object->creation };
 		leak_count++;
 	}
 	leak->connections +=
-		!leak->objects || leak->last_ended_connections != entry->ended_connections;
-	leak->last_ended_connections = entry->ended_connections;
+		!leak->objects || leak->last_ended_connections != object->ended_connections;
+	leak->last_ended_connections = object->ended_connections;
 	leak->objects++;
 }
 

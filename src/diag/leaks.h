@@ -7,7 +7,7 @@
 #include "diag/object_counts.h"
 
 /* Counts an object that will never be destroyed. Pass a call site's objects in order of age. */
-void leaks_add(const struct counted_object *entry);
+void leaks_add(const struct counted_object *object);
 
 bool leaks_exist(void);
 

@@ -24,10 +24,10 @@ bool misuse_is_checked(void)
 {
 	const struct settings *settings = listen_to ? settings_of_process() : NULL;
 
-	return settings && settings->checks;
+	return settings && settings->check_is_on;
 }
 
-bool misuse_has_checker(void)
+bool misuse_is_printed_by_run(void)
 {
 	const char *text = settings_variable(VARIABLE_CHECKER);
 	uint64_t pid;

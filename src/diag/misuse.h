@@ -25,7 +25,7 @@ void misuse_set_listener(void (*listener)(enum misuse_type type, const struct mi
 bool misuse_is_checked(void);
 
 /* Whether an ancestor `run --check` is still running, and so will print our reports. */
-bool misuse_has_checker(void);
+bool misuse_is_printed_by_run(void);
 
 /* These keep errno. */
 EXPLAINS(4)

@@ -71,7 +71,7 @@ static void print_site(const struct misuse_site *site)
 static void on_misuse(enum misuse_type type, const struct misuse *misuse)
 {
 	const struct settings *settings = settings_of_process();
-	char text[NOTE_MAX_SIZE];
+	char text[LOG_MESSAGE_MAX_SIZE];
 	char *end = text + snprintf(text, sizeof(text), "%.64s\n%.*s", misuse_types[type].name,
 	                            MESSAGE_SIZE - 1, misuse->message);
 
@@ -81,11 +81,11 @@ static void on_misuse(enum misuse_type type, const struct misuse *misuse)
 		return;
 	/* Without --check, only --explain prints a misuse that rdma-core would have let pass. */
 	if (!misuse->places[1].stack && !misuse_is_checked()) {
-		if (settings && settings->explains)
+		if (settings && settings->explain_is_on)
 			diag_log_print("", misuse->message);
 		return;
 	}
-	if (misuse_has_checker())
+	if (misuse_is_printed_by_run())
 		return;
 	diag_log_print("misuse: ", misuse->message);
 	print_site(&misuse->places[0]);

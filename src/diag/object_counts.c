@@ -15,17 +15,19 @@
 /* Guards the variables below; take no other lock inside it. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct object_count counts[OBJECT_TYPE_COUNT];
-static struct list traced = { &traced, &traced }; /* the entries that have a stack */
+static struct list objects_with_stacks = {
+	&objects_with_stacks, &objects_with_stacks
+}; /* the entries that have a stack */
 /* QPs that are destroyed with none created in between count as one connection. */
 static uint64_t ended_connections;
 static bool has_new_qp;
 
 static struct {
 	struct object_count counts[OBJECT_TYPE_COUNT];
-	struct list traced;
-} parents;
+	struct list objects_with_stacks;
+} parent_state;
 
-static void publish_and_unlock(void)
+static void copy_to_stats_and_unlock(void)
 {
 	struct stats_header *header = stats_header();
 
@@ -34,68 +36,69 @@ static void publish_and_unlock(void)
 	pthread_mutex_unlock(&lock);
 }
 
-void object_counts_publish(void)
+void object_counts_copy_to_stats(void)
 {
 	pthread_mutex_lock(&lock);
-	publish_and_unlock();
+	copy_to_stats_and_unlock();
 }
 
-void object_counts_add(struct counted_object *entry, enum object_type type)
+void object_counts_add(struct counted_object *object, enum object_type type)
 {
-	*entry = (struct counted_object){ .type = type, .is_counted = true };
-	list_init(&entry->link);
-	if (misuse_is_checked() && (entry->creation = malloc(sizeof(*entry->creation))))
-		stack_capture(entry->creation);
+	*object = (struct counted_object){ .type = type, .is_counted = true };
+	list_init(&object->link);
+	if (misuse_is_checked() && (object->creation = malloc(sizeof(*object->creation))))
+		stack_capture(object->creation);
 	pthread_mutex_lock(&lock);
-	if (entry->creation)
-		list_append(&traced, &entry->link);
-	entry->ended_connections = ended_connections;
+	if (object->creation)
+		list_append(&objects_with_stacks, &object->link);
+	object->ended_connections = ended_connections;
 	has_new_qp |= type == OBJECT_QP;
 	counts[type].live++;
-	publish_and_unlock();
+	copy_to_stats_and_unlock();
 }
 
-static void uncount(struct counted_object *entry, bool is_abandoned)
+static void uncount(struct counted_object *object, bool is_abandoned)
 {
-	if (!entry->is_counted)
+	if (!object->is_counted)
 		return;
 	pthread_mutex_lock(&lock);
-	list_remove(&entry->link);
-	counts[entry->type].live--;
-	counts[entry->type].exempt -= entry->is_exempt;
-	counts[entry->type].abandoned += is_abandoned && !entry->is_exempt;
-	if (is_abandoned && entry->creation && !entry->is_exempt)
-		leaks_add(entry);
-	if (entry->type == OBJECT_QP) {
+	list_remove(&object->link);
+	counts[object->type].live--;
+	counts[object->type].exempt -= object->is_exempt;
+	counts[object->type].abandoned += is_abandoned && !object->is_exempt;
+	if (is_abandoned && object->creation && !object->is_exempt)
+		leaks_add(object);
+	if (object->type == OBJECT_QP) {
 		ended_connections += has_new_qp;
 		has_new_qp = false;
 	}
-	publish_and_unlock();
-	free(entry->creation);
-	*entry = (struct counted_object){ 0 };
+	copy_to_stats_and_unlock();
+	free(object->creation);
+	*object = (struct counted_object){ 0 };
 }
 
-void object_counts_remove(struct counted_object *entry)
+void object_counts_remove(struct counted_object *object)
 {
-	uncount(entry, false);
+	uncount(object, false);
 }
 
-void object_counts_abandon(struct counted_object *entry)
+void object_counts_note_leaked(struct counted_object *object)
 {
-	if (entry->creation && !entry->is_exempt)
-		misuse_here(MISUSE_OBJECTS_LEFT, (struct misuse_site){ "created", entry->creation },
-		            "closed", "%s was never destroyed, and its device is being closed",
-		            object_type_names[entry->type].one);
-	uncount(entry, true);
+	if (object->creation && !object->is_exempt)
+		misuse_here(MISUSE_OBJECTS_LEFT,
+		            (struct misuse_site){ "created", object->creation }, "closed",
+		            "%s was never destroyed, and its device is being closed",
+		            object_type_names[object->type].one);
+	uncount(object, true);
 }
 
-void object_counts_exempt(struct counted_object *entry)
+void object_counts_exempt_from_leaks(struct counted_object *object)
 {
 	pthread_mutex_lock(&lock);
-	if (entry->is_counted && !entry->is_exempt)
-		counts[entry->type].exempt++;
-	entry->is_exempt = entry->is_counted;
-	publish_and_unlock();
+	if (object->is_counted && !object->is_exempt)
+		counts[object->type].exempt++;
+	object->is_exempt = object->is_counted;
+	copy_to_stats_and_unlock();
 }
 
 enum {
@@ -108,12 +111,12 @@ struct leftover {
 	struct stack creation;
 };
 
-static bool is_like(const struct leftover *leftover, const struct counted_object *entry)
+static bool is_in_group(const struct leftover *leftover, const struct counted_object *object)
 {
-	return leftover->type == entry->type &&
-	       leftover->creation.depth == entry->creation->depth &&
-	       memcmp(leftover->creation.addresses, entry->creation->addresses,
-	              entry->creation->depth * sizeof(uintptr_t)) == 0;
+	return leftover->type == object->type &&
+	       leftover->creation.depth == object->creation->depth &&
+	       memcmp(leftover->creation.addresses, object->creation->addresses,
+	              object->creation->depth * sizeof(uintptr_t)) == 0;
 }
 
 /* The objects that remain at exit. */
@@ -131,22 +134,22 @@ static void gather_leftovers(struct leftovers *left)
 	/* exit() may come from a signal handler that interrupted us. */
 	if (pthread_mutex_trylock(&lock))
 		return;
-	list_for_each(node, &traced) {
-		const struct counted_object *entry =
+	list_for_each(node, &objects_with_stacks) {
+		const struct counted_object *object =
 			container_of(node, struct counted_object, link);
 		unsigned i = 0;
 
-		if (entry->is_exempt)
+		if (object->is_exempt)
 			continue;
-		leaks_add(entry);
-		left->by_type[entry->type]++;
-		left->newest = *entry->creation;
-		while (i < left->group_count && !is_like(&left->groups[i], entry))
+		leaks_add(object);
+		left->by_type[object->type]++;
+		left->newest = *object->creation;
+		while (i < left->group_count && !is_in_group(&left->groups[i], object))
 			i++;
 		if (i == left->group_count && i < ARRAY_SIZE(left->groups))
 			left->groups[left->group_count++] =
-				(struct leftover){ .type = entry->type,
-				                   .creation = *entry->creation };
+				(struct leftover){ .type = object->type,
+				                   .creation = *object->creation };
 		if (i < left->group_count)
 			left->groups[i].count++;
 	}
@@ -207,7 +210,7 @@ static void report_leftovers(int status, void *unused)
 /* An exit handler that is registered now runs after all destructors, which may yet free objects. */
 __attribute__((destructor)) static void before_exit(void)
 {
-	if ((!list_is_empty(&traced) || leaks_exist()) && !handover_is_likely())
+	if ((!list_is_empty(&objects_with_stacks) || leaks_exist()) && !handover_is_likely())
 		on_exit(report_leftovers, NULL);
 }
 
@@ -218,21 +221,21 @@ static void after_fork_in_child(void)
 
 /*
  * A forked child starts with no objects (see os/fork.h). The parent's entries are left as they are,
- * and still point at `traced`.
+ * and still point at `objects_with_stacks`.
  */
 static void disown(void)
 {
-	memcpy(parents.counts, counts, sizeof(counts));
-	parents.traced = traced;
+	memcpy(parent_state.counts, counts, sizeof(counts));
+	parent_state.objects_with_stacks = objects_with_stacks;
 	memset(counts, 0, sizeof(counts));
-	list_init(&traced);
+	list_init(&objects_with_stacks);
 	leaks_forget();
 }
 
 static void take_over(void)
 {
-	memcpy(counts, parents.counts, sizeof(counts));
-	traced = parents.traced;
+	memcpy(counts, parent_state.counts, sizeof(counts));
+	objects_with_stacks = parent_state.objects_with_stacks;
 }
 
 __attribute__((constructor)) static void watch_forks(void)

@@ -16,14 +16,14 @@ struct counted_object {
 };
 
 /* Call this when the object is returned to the program. */
-void object_counts_add(struct counted_object *entry, enum object_type type);
+void object_counts_add(struct counted_object *object, enum object_type type);
 
 /* These three do nothing for an object that is not counted. */
-void object_counts_remove(struct counted_object *entry);
+void object_counts_remove(struct counted_object *object);
 /* The program closed the object's context without destroying the object. */
-void object_counts_abandon(struct counted_object *entry);
+void object_counts_note_leaked(struct counted_object *object);
 /* An injected fault made the object's destroy fail, so it does not count as a leak. */
-void object_counts_exempt(struct counted_object *entry);
+void object_counts_exempt_from_leaks(struct counted_object *object);
 
 /* Copies the counts so far into the stats file, which has just been created. */
-void object_counts_publish(void);
+void object_counts_copy_to_stats(void);

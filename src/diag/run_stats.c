@@ -29,12 +29,12 @@
 #define RUN_STATS_MAGIC UINT32_C(0x534e5202) /* "SNR", then the version of the layout */
 
 enum {
-	MAX_OUTLIVED = 32, /* run stats that wait for `verify` after their runs */
+	MAX_AWAITING_VERIFY = 32, /* run stats that wait for `verify` after their runs */
 	MAX_TEXT = 4096,
 };
 
 struct sweep {
-	unsigned outlived;
+	unsigned awaiting_verify;
 	time_t oldest_time;
 	char oldest[PATH_MAX];
 };
@@ -129,7 +129,7 @@ void run_stats_visit(const char *folder, void (*visit)(struct run_stats *run_sta
 }
 
 /* Whether the run has ended, and so no longer holds the tally's lock. */
-static bool is_abandoned(const struct run_stats *run_stats, struct stat *status)
+static bool run_has_ended(const struct run_stats *run_stats, struct stat *status)
 {
 	int fd = open_tally(run_stats->path, O_RDONLY);
 	bool abandoned = fd >= 0 && flock(fd, LOCK_SH | LOCK_NB) == 0 && fstat(fd, status) == 0;
@@ -149,11 +149,11 @@ static void remove_if_stale(struct run_stats *run_stats, void *context)
 		/* A step of the job may come after `verify`. */
 		if ((marks & RUN_STATS_VERIFIED) && !settings_variable(VARIABLE_RUN_STATS))
 			fabric_remove_tree(run_stats->path);
-	} else if (!is_abandoned(run_stats, &status)) {
+	} else if (!run_has_ended(run_stats, &status)) {
 		return;
-	} else if (!(marks & RUN_STATS_OUTLIVED) || (marks & RUN_STATS_VERIFIED)) {
+	} else if (!(marks & RUN_STATS_LEFT_PROCESSES) || (marks & RUN_STATS_VERIFIED)) {
 		fabric_remove_tree(run_stats->path);
-	} else if (sweep->outlived++ == 0 || status.st_mtime < sweep->oldest_time) {
+	} else if (sweep->awaiting_verify++ == 0 || status.st_mtime < sweep->oldest_time) {
 		sweep->oldest_time = status.st_mtime;
 		fabric_path(sweep->oldest, "%s", run_stats->path);
 	}
@@ -164,7 +164,7 @@ static void remove_stale(const char *folder)
 	struct sweep sweep = { 0 };
 
 	run_stats_visit(folder, remove_if_stale, &sweep);
-	if (sweep.outlived >= MAX_OUTLIVED)
+	if (sweep.awaiting_verify >= MAX_AWAITING_VERIFY)
 		fabric_remove_tree(sweep.oldest);
 }
 
@@ -331,7 +331,7 @@ static struct run_stats_rule *find_slot(struct run_stats_tally *tally, uint64_t 
 	return NULL;
 }
 
-bool run_stats_set_requires(const struct run_stats_set *set, const char *text)
+bool run_stats_set_checks_rule(const struct run_stats_set *set, const char *text)
 {
 	uint64_t key = run_stats_key(text, ORIGIN_SETTINGS);
 
@@ -414,14 +414,14 @@ void run_stats_log_missed_firings(const struct run_stats *run_stats)
 	}
 }
 
-void run_stats_keep_stats(const struct run_stats *run_stats, const char *stats_path)
+void run_stats_link_stats_file(const struct run_stats *run_stats, const char *stats_path)
 {
 	char path[PATH_MAX];
 
 	if (atomic_fetch_add(&run_stats->tally->processes, 1) >= run_stats->tally->max_processes ||
 	    fabric_path(path, "%s%s", run_stats->path, strrchr(stats_path, '/')))
 		return;
-	exit_status_expect(run_stats->path, stats_path);
+	exit_status_link_stats_file(run_stats->path, stats_path);
 	/* With ENOENT, its run has just ended. */
 	if (link(stats_path, path) != 0 && errno != ENOENT && errno != EEXIST &&
 	    run_stats->tally->max_processes > RUN_STATS_FEW_PROCESSES)

@@ -44,8 +44,8 @@ static inline unsigned run_stats_required_marks(bool is_optional, bool names_ran
 }
 
 enum run_stats_mark {
-	RUN_STATS_BEGUN = 1 << 0,    /* a job that `env` began, and not a stray process */
-	RUN_STATS_OUTLIVED = 1 << 1, /* its run left processes behind */
+	RUN_STATS_BEGUN = 1 << 0,          /* a job that `env` began, and not a stray process */
+	RUN_STATS_LEFT_PROCESSES = 1 << 1, /* its run left processes behind */
 	RUN_STATS_VERIFIED = 1 << 2,
 };
 
@@ -102,7 +102,7 @@ void run_stats_set_open(struct run_stats_set *set);
 void run_stats_set_close(struct run_stats_set *set);
 
 /* Whether one of the runs requires this rule, which came from the settings, to fire. */
-bool run_stats_set_requires(const struct run_stats_set *set, const char *text);
+bool run_stats_set_checks_rule(const struct run_stats_set *set, const char *text);
 
 /* A rule is known by its canonical text and its origin. */
 uint64_t run_stats_key(const char *text, enum rule_origin origin);
@@ -120,4 +120,4 @@ void run_stats_log_missed_firings(const struct run_stats *run_stats);
 /*
  * Links the stats file into the run stats, so that it outlives its process. Says why if it cannot.
  */
-void run_stats_keep_stats(const struct run_stats *run_stats, const char *stats_path);
+void run_stats_link_stats_file(const struct run_stats *run_stats, const char *stats_path);

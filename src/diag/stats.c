@@ -41,7 +41,7 @@ struct stats {
 	struct stats_entry *chunk; /* the newest chunk */
 	uint32_t used;             /* entries in use, including those that the header occupies */
 	uint32_t allocated;
-	bool has_logged;
+	bool has_logged_failure;
 	struct stats_entry *free_entries;
 	uint32_t destroyed_listed;
 	uint32_t events_listed;
@@ -51,10 +51,10 @@ struct stats {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards `stats` */
 static struct stats stats;
-static struct stats parents;
+static struct stats parent_state;
 
 /* The program may have closed our descriptor, and opened a file of its own in its place. */
-static bool has_descriptor(void)
+static bool fd_is_still_ours(void)
 {
 	struct stat status;
 
@@ -68,7 +68,7 @@ static int grow(void)
 
 	if (stats.allocated == STATS_MAX_ENTRIES)
 		return EFBIG;
-	if (!has_descriptor())
+	if (!fd_is_still_ours())
 		return EBADF;
 
 	int error = posix_fallocate(stats.fd, end, GROWTH_ENTRIES * sizeof(struct stats_entry));
@@ -94,7 +94,7 @@ static void write_header(struct stats_header *header, const struct settings *set
 	header->pid = stats.pid;
 	header->pid_namespace = self_pid_namespace();
 	header->start_ns = clock_now_ns();
-	header->has_rank = settings_rank(&header->rank);
+	header->has_rank = settings_mpi_rank(&header->rank);
 	self_program(header->program);
 	(void)snprintf(header->command_line, sizeof(header->command_line), "%s",
 	               command_line ? command_line : "");
@@ -119,7 +119,7 @@ static void note_exit(int status, void *unused)
 	note_exit_status(EXIT_STATUS_EXIT, status & 0xff);
 }
 
-void stats_signal(int number)
+void stats_record_fatal_signal(int number)
 {
 	note_exit_status(EXIT_STATUS_SIGNAL, number);
 }
@@ -138,21 +138,21 @@ static void after_fork_in_child(void)
 /* The mappings stay, since the parent's objects point into them. */
 static void disown(void)
 {
-	if (stats.header && has_descriptor())
+	if (stats.header && fd_is_still_ours())
 		handover_disown(stats.fd);
-	parents = stats;
+	parent_state = stats;
 	memset(&stats, 0, sizeof(stats));
 }
 
-static void claim(void)
+static void claim_parent_file(void)
 {
-	stats = parents;
+	stats = parent_state;
 	if (!stats.header)
 		return;
 	stats.pid = stats.header->pid = getpid();
 	stats.header->exit_kind = EXIT_STATUS_UNKNOWN;
 
-	int error = stats_file_hold(stats.path, stats.fd);
+	int error = stats_file_lock(stats.path, stats.fd);
 
 	if (error)
 		log_line("cannot lock %s: %s", stats.path, strerror(error));
@@ -162,7 +162,7 @@ __attribute__((constructor)) static void watch_forks(void)
 {
 	fork_register(FORK_STATS, (struct fork_handlers){ .in_child = after_fork_in_child,
 	                                                  .disown = disown,
-	                                                  .claim = claim });
+	                                                  .claim = claim_parent_file });
 }
 
 static void watch_exit(void)
@@ -229,9 +229,9 @@ static struct stats_entry *take_entry(unsigned device, unsigned kind)
 	int error = entry || stats.used < stats.allocated ? 0 : grow();
 
 	if (error) {
-		if (!stats.has_logged)
+		if (!stats.has_logged_failure)
 			log_line("cannot extend %s: %s", stats.path, strerror(error));
-		stats.has_logged = true;
+		stats.has_logged_failure = true;
 		return NULL;
 	}
 	if (entry)
@@ -252,7 +252,7 @@ static void free_entry(struct stats_entry *entry)
 	stats.free_entries = entry;
 }
 
-struct counters *stats_open(const struct device_spec *device, enum stats_kind kind)
+struct counters *stats_counters_create(const struct device_spec *device, enum stats_kind kind)
 {
 	const char *path;
 
@@ -297,7 +297,7 @@ static void record_destroyed(struct stats_entry *entry)
 	}
 }
 
-void stats_close(struct counters *counters)
+void stats_counters_destroy(struct counters *counters)
 {
 	struct stats_entry *entry = container_of(counters, struct stats_entry, counters);
 	int cancel = lock_uncancellably(&lock);
@@ -321,7 +321,7 @@ static struct stats_entry *add_event_entry(enum entry_type use, unsigned device,
 	return entry;
 }
 
-void stats_event(const struct device_spec *device, int type, uint32_t number)
+void stats_record_event(const struct device_spec *device, int type, uint32_t number)
 {
 	unsigned kind = min_u32((uint32_t)type, EVENT_TYPES - 1);
 	struct stats_entry **sum = &stats.event_sums[device->index][kind];
@@ -342,7 +342,7 @@ struct stats_header *stats_header(void)
 	return stats.header;
 }
 
-struct stats_entry *stats_take(const struct device_spec *device, unsigned kind)
+struct stats_entry *stats_entry_alloc(const struct device_spec *device, unsigned kind)
 {
 	int cancel = lock_uncancellably(&lock);
 	struct stats_entry *entry =
@@ -352,7 +352,7 @@ struct stats_entry *stats_take(const struct device_spec *device, unsigned kind)
 	return entry;
 }
 
-void stats_give_back(struct stats_entry *entry)
+void stats_entry_free(struct stats_entry *entry)
 {
 	int cancel = lock_uncancellably(&lock);
 
@@ -361,9 +361,9 @@ void stats_give_back(struct stats_entry *entry)
 	unlock_and_restore(&lock, cancel);
 }
 
-struct stats_entry *stats_take_wait(enum wait_kind kind, const char *verb, int fd)
+struct stats_entry *stats_wait_entry_alloc(enum wait_kind kind, const char *verb, int fd)
 {
-	struct stats_entry *entry = stats_take(NULL, kind);
+	struct stats_entry *entry = stats_entry_alloc(NULL, kind);
 
 	if (entry) {
 		entry->wait.fd = fd;
@@ -375,7 +375,7 @@ struct stats_entry *stats_take_wait(enum wait_kind kind, const char *verb, int f
 
 int stats_copy_own(struct stats_copy *copy)
 {
-	if (!stats.header || !has_descriptor())
+	if (!stats.header || !fd_is_still_ours())
 		return EBADF;
 	return stats_file_copy(&(struct stats_visit){ .fd = stats.fd, .is_alive = true }, copy);
 }

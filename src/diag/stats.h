@@ -15,16 +15,16 @@ int stats_start(const char **path);
 /*
  * Returns zeroed counters for a QP or SRQ that is about to be created, or NULL if there is no room.
  */
-struct counters *stats_open(const struct device_spec *device, enum stats_kind kind);
+struct counters *stats_counters_create(const struct device_spec *device, enum stats_kind kind);
 
 /* Call this when the object is destroyed. If its number is still 0, its creation failed. */
-void stats_close(struct counters *counters);
+void stats_counters_destroy(struct counters *counters);
 
 /* Records an asynchronous event. `number` is that of its QP, CQ, SRQ or port, or 0. */
-void stats_event(const struct device_spec *device, int type, uint32_t number);
+void stats_record_event(const struct device_spec *device, int type, uint32_t number);
 
 /* The process is about to die of this signal. */
-void stats_signal(int number);
+void stats_record_fatal_signal(int number);
 
 /* Returns NULL before stats_start(). It takes no lock. */
 struct stats_header *stats_header(void);
@@ -33,11 +33,11 @@ struct stats_header *stats_header(void);
  * Returns a zeroed entry, or NULL if the stats file is full or not started. The caller fills the
  * entry in, and sets its `use` last. `device` may be NULL. Giving back NULL does nothing.
  */
-struct stats_entry *stats_take(const struct device_spec *device, unsigned kind);
-void stats_give_back(struct stats_entry *entry);
+struct stats_entry *stats_entry_alloc(const struct device_spec *device, unsigned kind);
+void stats_entry_free(struct stats_entry *entry);
 
 /* An entry in which no thread waits yet, or NULL. */
-struct stats_entry *stats_take_wait(enum wait_kind kind, const char *verb, int fd);
+struct stats_entry *stats_wait_entry_alloc(enum wait_kind kind, const char *verb, int fd);
 
 /* Copies this process's stats, as a reader in another process would. Returns 0 or an errno. */
 int stats_copy_own(struct stats_copy *copy);

@@ -55,7 +55,7 @@ static struct flock lock_query(void)
 /*
  * The owner takes a shared lock, so that a child can take over with no gap. Returns 0 or an errno.
  */
-int stats_file_hold(const char *path, int fd)
+int stats_file_lock(const char *path, int fd)
 {
 	memcpy(own_name, strrchr(path, '/') + 1, NAME_LENGTH);
 	own_pid = getpid();
@@ -156,7 +156,7 @@ int stats_file_create(const char *folder, char path[PATH_MAX], int *fd)
 	 * Mode 0666 is safe because the folder's mode keeps other users out. It lets root and the
 	 * folder's owner use each other's files.
 	 */
-	if (fchmod(*fd, 0666) == 0 && stats_file_hold(path, *fd) == 0)
+	if (fchmod(*fd, 0666) == 0 && stats_file_lock(path, *fd) == 0)
 		return 0;
 
 	int error = errno;

@@ -73,9 +73,9 @@ struct wait_counters {
 };
 
 enum {
-	NOTE_PART_SIZE = 160,
-	NOTE_MAX_PARTS = 32,
-	NOTE_MAX_SIZE = NOTE_MAX_PARTS * NOTE_PART_SIZE,
+	LOG_PART_SIZE = 160,
+	LOG_MESSAGE_MAX_PARTS = 32,
+	LOG_MESSAGE_MAX_SIZE = LOG_MESSAGE_MAX_PARTS * LOG_PART_SIZE,
 };
 
 /*
@@ -87,12 +87,12 @@ enum {
 #define STATS_FRAME_MARK '@'
 
 /* One part of a message in the diagnostic log. */
-struct stats_note {
+struct stats_log_part {
 	uint64_t time_ns;
 	uint32_t serial;
 	uint8_t part;
 	uint8_t parts;
-	char text[NOTE_PART_SIZE];
+	char text[LOG_PART_SIZE];
 };
 
 /* An rdma_cm id that takes requests on one device. */
@@ -114,7 +114,7 @@ struct stats_entry {
 		struct counters counters;
 		struct cq_counters cq;
 		struct wait_counters wait;
-		struct stats_note note;
+		struct stats_log_part log_part;
 		struct stats_listener listener;
 		struct {
 			/* On the monotonic clock; of the first occurrence. */
@@ -200,7 +200,7 @@ struct stats_header {
 	struct stats_notified notified[EXPLAIN_TELLING_KINDS]; /* by enum explanation_kind */
 	atomic_uint misuses;
 	struct direct_counters direct;
-	_Atomic uint64_t notes_omitted;
+	_Atomic uint64_t messages_omitted;
 };
 
 #define STATS_HEADER_ENTRIES ((sizeof(struct stats_header) - 1) / sizeof(struct stats_entry) + 1)
@@ -234,7 +234,7 @@ int stats_file_create(const char *folder, char path[PATH_MAX], int *fd);
 void stats_file_remove(const char *path);
 
 /* Takes the lock that shows readers that this process owns the file and is alive. */
-int stats_file_hold(const char *path, int fd);
+int stats_file_lock(const char *path, int fd);
 
 /* Calls `visit` for each stats file in a folder, except the caller's own. */
 void stats_files_visit(const char *folder,

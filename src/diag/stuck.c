@@ -65,18 +65,18 @@ report_wait(struct analysis *analysis, struct wait wait, const char *format, ...
 	va_end(arguments);
 	analysis->reported++;
 	analysis->listener(
-		&(struct diagnosis){ .kind = wait.kind,
-	                             .message = message,
-	                             .count = 1,
-	                             .time_ns = wait.since_ns,
-	                             .lasted_ns = wait.lasted_ns,
-	                             .is_idle = !is_qp(wait.entry) &&
-	                                        (wait.entry->use != ENTRY_WAIT ||
-	                                         wait.entry->kind != WAIT_FOR_ACKNOWLEDGEMENTS),
-	                             .is_timed =
-	                                     is_qp(wait.entry) &&
+		&(struct diagnosis){
+			.kind = wait.kind,
+			.message = message,
+			.count = 1,
+			.time_ns = wait.since_ns,
+			.lasted_ns = wait.lasted_ns,
+			.concerns_idle_queue = !is_qp(wait.entry) &&
+	                                       (wait.entry->use != ENTRY_WAIT ||
+	                                        wait.entry->kind != WAIT_FOR_ACKNOWLEDGEMENTS),
+			.mentions_duration = is_qp(wait.entry) &&
 	                                     wait.entry->counters.stall.reason != STALL_INJECTED,
-	                             .identity = text_hash(identity, sizeof(identity)) },
+			.identity = text_hash(identity, sizeof(identity)) },
 		analysis->context);
 }
 
@@ -114,8 +114,8 @@ static int compare_queues(const void *a, const void *b)
 	return (first > second) - (first < second);
 }
 
-static struct queue *find(const struct analysis *analysis, const struct stats_entry *qp,
-                          enum entry_type use, uint32_t number)
+static struct queue *find_queue(const struct analysis *analysis, const struct stats_entry *qp,
+                                enum entry_type use, uint32_t number)
 {
 	return bsearch(&(struct queue){ .key = key_of(qp->device, use, number) }, analysis->queues,
 	               analysis->queue_count, sizeof(struct queue), compare_queues);
@@ -124,9 +124,9 @@ static struct queue *find(const struct analysis *analysis, const struct stats_en
 static void add_pending_work(const struct analysis *analysis, const struct stats_entry *qp)
 {
 	const struct counters *counters = &qp->counters;
-	struct queue *send_cq = find(analysis, qp, ENTRY_CQ, counters->send_cq);
-	struct queue *recv_cq = find(analysis, qp, ENTRY_CQ, counters->recv_cq);
-	struct queue *srq = find(analysis, qp, ENTRY_OBJECT, counters->srq);
+	struct queue *send_cq = find_queue(analysis, qp, ENTRY_CQ, counters->send_cq);
+	struct queue *recv_cq = find_queue(analysis, qp, ENTRY_CQ, counters->recv_cq);
+	struct queue *srq = find_queue(analysis, qp, ENTRY_OBJECT, counters->srq);
 	uint64_t sends = outstanding(&counters->sends);
 	uint32_t unsignaled = (uint32_t)counters->sends.posted - counters->last_signaled;
 
@@ -169,8 +169,8 @@ static void gather_pending_work(struct analysis *analysis)
  * Writes the part of the message after "on which". The result says whether a peer could end the
  * wait.
  */
-static enum explanation_kind describe(const struct pending_work *pending_work, char *text,
-                                      size_t size)
+static enum explanation_kind describe_pending_work(const struct pending_work *pending_work,
+                                                   char *text, size_t size)
 {
 	uint64_t all = pending_work->sends + pending_work->unsignaled + pending_work->receives;
 
@@ -199,17 +199,17 @@ static enum explanation_kind describe(const struct pending_work *pending_work, c
 static void examine_polling(struct analysis *analysis, const struct queue *queue)
 {
 	const struct cq_counters *cq = &queue->entry->cq;
-	uint64_t stamps = cq->empty_polls / EMPTY_POLLS_PER_STAMP;
+	uint64_t timestamps = cq->empty_polls / EMPTY_POLLS_PER_STAMP;
 	uint64_t lasted_ns = cq->last_empty_ns - min_u64(cq->first_empty_ns, cq->last_empty_ns);
 	struct wait wait = wait_of(analysis, queue->entry, cq->first_empty_ns, cq->last_empty_ns);
 	char pending_work[MESSAGE_SIZE / 2];
 
-	if (stamps < 2 || lasted_ns < DIAGNOSIS_TIMEOUT_NS)
+	if (timestamps < 2 || lasted_ns < DIAGNOSIS_TIMEOUT_NS)
 		return;
 	/* If the next timestamp is long overdue, the thread has stopped polling. */
-	if (wait.lasted_ns > lasted_ns + max_u64(2 * NS_PER_S, 3 * lasted_ns / (stamps - 1)))
+	if (wait.lasted_ns > lasted_ns + max_u64(2 * NS_PER_S, 3 * lasted_ns / (timestamps - 1)))
 		return;
-	wait.kind = describe(&queue->pending_work, pending_work, sizeof(pending_work));
+	wait.kind = describe_pending_work(&queue->pending_work, pending_work, sizeof(pending_work));
 	report_wait(analysis, wait, "thread %d is polling CQ %u, on which %s", cq->poller,
 	            cq->number, pending_work);
 }
@@ -264,13 +264,14 @@ static void examine_channel(struct analysis *analysis, struct wait wait)
 			continue;
 		if (!cq->is_armed) {
 			unarmed = cq;
-		} else if (!armed || describe(&pending_work, text, sizeof(text)) == EXPLAIN_STUCK) {
+		} else if (!armed || describe_pending_work(&pending_work, text, sizeof(text)) ==
+		                             EXPLAIN_STUCK) {
 			armed = cq;
 			pending_work = queue->pending_work;
 		}
 	}
 	if (armed) {
-		wait.kind = describe(&pending_work, text, sizeof(text));
+		wait.kind = describe_pending_work(&pending_work, text, sizeof(text));
 		report_wait(analysis, wait, "thread %d waits in %s for CQ %u, on which %s",
 		            counters->thread, counters->verb, armed->number, text);
 	} else if (unarmed) {

@@ -23,7 +23,7 @@ enum {
 
 struct printed {
 	uint64_t identity;
-	uint64_t again_ns; /* how long the wait must have lasted to be mentioned again */
+	uint64_t print_after_ns; /* how long the wait must have lasted to be mentioned again */
 };
 
 struct watch {
@@ -64,19 +64,20 @@ static void print_if_due(const struct diagnosis *diagnosis, void *context)
 	struct watch *watch = context;
 	bool is_stuck = diagnosis->kind == EXPLAIN_STUCK;
 	struct printed printed = { .identity = diagnosis->identity,
-		                   .again_ns = is_stuck ? STUCK_NS : WAITING_NS };
+		                   .print_after_ns = is_stuck ? STUCK_NS : WAITING_NS };
 	uint64_t lasted_ns = diagnosis->lasted_ns;
 
 	for (size_t i = 0; i < REMEMBERED; i++)
 		if (watch->before[i].identity == printed.identity)
 			printed = watch->before[i];
 	/* One idle CQ means nothing in a process that is busy with others. */
-	if (diagnosis->is_idle)
+	if (diagnosis->concerns_idle_queue)
 		lasted_ns = min_u64(lasted_ns, watch->now_ns - watch->progress_ns);
-	if (lasted_ns >= printed.again_ns) {
+	if (lasted_ns >= printed.print_after_ns) {
 		diag_log_print("", diagnosis->message);
-		printed.again_ns =
-			diagnosis->is_timed ? printed.again_ns * REPEAT_FACTOR : TIME_NEVER;
+		printed.print_after_ns = diagnosis->mentions_duration
+		                                 ? printed.print_after_ns * REPEAT_FACTOR
+		                                 : TIME_NEVER;
 	}
 	if (watch->count < REMEMBERED)
 		watch->now[watch->count++] = printed;

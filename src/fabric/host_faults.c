@@ -66,7 +66,7 @@ int host_fault_publish(const char *folder, const struct host_firing *firing)
 		.magic = HOST_MAGIC,
 		.effect = firing->effect,
 		.id = random_unseeded(),
-		.author = firing->author,
+		.publisher_id = firing->publisher_id,
 		.stage_ns = firing->stage_ns,
 		.end_ns = firing->for_ns ? clock_now_ns() + firing->for_ns : TIME_NEVER,
 	};

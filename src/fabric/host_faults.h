@@ -12,7 +12,7 @@ struct host_fault {
 	uint32_t effect;
 	uint64_t id; /* of this firing */
 	/* Lets a process recognise a fault that it published itself. */
-	uint64_t author;
+	uint64_t publisher_id;
 	uint64_t end_ns; /* on the monotonic clock, or TIME_NEVER */
 	/* After the end, a removed device returns in two stages of this length. */
 	uint64_t stage_ns;
@@ -23,7 +23,7 @@ struct host_fault {
 
 struct host_firing {
 	enum host_effect effect;
-	uint64_t author;
+	uint64_t publisher_id;
 	uint64_t for_ns; /* the duration, or 0 for a fault that lasts until it is healed */
 	uint64_t stage_ns;
 	const char *device; /* NULL for all */

@@ -16,7 +16,7 @@
 #include "os/streams.h"
 
 /* A symbolic link whose target is the cookie, so that one system call makes or reads it. */
-#define MARK "namespace"
+#define COOKIE_LINK "namespace"
 
 enum {
 	COOKIE_SIZE = sizeof("18446744073709551615")
@@ -43,37 +43,39 @@ static bool read_cookie(char text[COOKIE_SIZE])
 	return cookie;
 }
 
-static bool is_marked(const char *mark, const char *cookie)
+static bool links_to_cookie(const char *cookie_link, const char *cookie)
 {
 	char found[COOKIE_SIZE] = "";
 
-	return readlink(mark, found, sizeof(found) - 1) > 0 && strcmp(found, cookie) == 0;
+	return readlink(cookie_link, found, sizeof(found) - 1) > 0 && strcmp(found, cookie) == 0;
 }
 
 /* The mark changes last, so that nobody of this namespace uses the folder until it is empty. */
-static int clear_and_mark(DIR *entries, const char *folder, const char *mark, const char *cookie)
+static int clear_and_relink(DIR *entries, const char *folder, const char *cookie_link,
+                            const char *cookie)
 {
 	char path[PATH_MAX];
 
 	for (const struct dirent *entry; (entry = readdir(entries));) {
 		const char *name = entry->d_name;
 
-		if (strcmp(name, ".") != 0 && strcmp(name, "..") != 0 && strcmp(name, MARK) != 0 &&
-		    fabric_path(path, "%s/%s", folder, name) == 0)
+		if (strcmp(name, ".") != 0 && strcmp(name, "..") != 0 &&
+		    strcmp(name, COOKIE_LINK) != 0 && fabric_path(path, "%s/%s", folder, name) == 0)
 			fabric_remove_tree(path);
 	}
-	if (fabric_path(path, "%s.new", mark))
+	if (fabric_path(path, "%s.new", cookie_link))
 		return ENAMETOOLONG;
-	return symlink(cookie, path) || rename(path, mark) ? errno : 0;
+	return symlink(cookie, path) || rename(path, cookie_link) ? errno : 0;
 }
 
 int namespace_claim_folder(const char *folder)
 {
 	char cookie[COOKIE_SIZE];
-	char mark[PATH_MAX];
+	char cookie_link[PATH_MAX];
 
-	if (!read_cookie(cookie) || fabric_path(mark, "%s/" MARK, folder) ||
-	    symlink(cookie, mark) == 0 || errno != EEXIST || is_marked(mark, cookie))
+	if (!read_cookie(cookie) || fabric_path(cookie_link, "%s/" COOKIE_LINK, folder) ||
+	    symlink(cookie, cookie_link) == 0 || errno != EEXIST ||
+	    links_to_cookie(cookie_link, cookie))
 		return 0;
 
 	DIR *entries = AVOIDING_STDIO(opendir(folder));
@@ -83,8 +85,8 @@ int namespace_claim_folder(const char *folder)
 
 	int error = file_lock(dirfd(entries), LOCK_EX) ? errno : 0;
 
-	if (!error && !is_marked(mark, cookie))
-		error = clear_and_mark(entries, folder, mark, cookie);
+	if (!error && !links_to_cookie(cookie_link, cookie))
+		error = clear_and_relink(entries, folder, cookie_link, cookie);
 	/* Closing would not unlock it if another thread has forked meanwhile. */
 	(void)flock(dirfd(entries), LOCK_UN);
 	closedir(entries);

@@ -137,7 +137,7 @@ static int lock_address(const struct ports *ports, const struct port_binding *bi
 	return EADDRINUSE;
 }
 
-static void forget(struct ports *ports, struct port_binding *binding)
+static void remove_binding(struct ports *ports, struct port_binding *binding)
 {
 	struct port_binding **node = tfind(binding, &ports->bound, compare);
 
@@ -148,7 +148,7 @@ static void forget(struct ports *ports, struct port_binding *binding)
 	list_remove(&binding->same_port);
 }
 
-static int take(struct ports *ports, struct port_binding *binding, bool is_ephemeral)
+static int bind_one_port(struct ports *ports, struct port_binding *binding, bool is_ephemeral)
 {
 	struct port_binding **node = tsearch(binding, &ports->bound, compare);
 
@@ -168,7 +168,7 @@ static int take(struct ports *ports, struct port_binding *binding, bool is_ephem
 	if (!error && is_ephemeral && binding->is_shared)
 		error = ports_share(ports, binding);
 	if (error)
-		forget(ports, binding);
+		remove_binding(ports, binding);
 	return error;
 }
 
@@ -177,11 +177,11 @@ int ports_bind(struct ports *ports, const char *fabric, struct port_binding *bin
 	int error = ports->is_open ? 0 : open_file(ports, fabric);
 
 	if (error || binding->port)
-		return error ? error : take(ports, binding, false);
+		return error ? error : bind_one_port(ports, binding, false);
 	for (unsigned tries = 0; tries < EPHEMERAL_PORTS; tries++) {
 		binding->port = (uint16_t)(FIRST_EPHEMERAL + ports->next_free);
 		ports->next_free = (uint16_t)((ports->next_free + 1) % EPHEMERAL_PORTS);
-		error = take(ports, binding, true);
+		error = bind_one_port(ports, binding, true);
 		if (error != EADDRINUSE)
 			return error;
 	}
@@ -201,7 +201,8 @@ int ports_share(struct ports *ports, struct port_binding *binding)
  * Returns the binding's range if it ends after `offset` and starts before `first`. Otherwise
  * returns `first`.
  */
-static struct flock earlier(struct flock first, const struct port_binding *binding, off_t offset)
+static struct flock earlier_range(struct flock first, const struct port_binding *binding,
+                                  off_t offset)
 {
 	struct flock range = range_of(binding);
 
@@ -223,10 +224,10 @@ static void unlock_gaps(const struct ports *ports, const struct port_binding *bi
 		struct flock kept = { .l_start = end };
 
 		if (keeps_binding)
-			kept = earlier(kept, binding, offset);
+			kept = earlier_range(kept, binding, offset);
 		list_for_each(node, &binding->same_port)
-			kept = earlier(kept, container_of(node, struct port_binding, same_port),
-			               offset);
+			kept = earlier_range(
+				kept, container_of(node, struct port_binding, same_port), offset);
 		if (kept.l_start > offset)
 			set_lock(
 				ports,
@@ -250,7 +251,7 @@ int ports_make_exclusive(struct ports *ports, struct port_binding *binding)
 void ports_release(struct ports *ports, struct port_binding *binding)
 {
 	unlock_gaps(ports, binding, false);
-	forget(ports, binding);
+	remove_binding(ports, binding);
 }
 
 void ports_close(struct ports *ports)

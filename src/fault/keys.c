@@ -119,7 +119,7 @@ PARSER(parse_word)
 	return word != NULL;
 }
 
-PARSER(parse_truth)
+PARSER(parse_boolean)
 {
 	struct parse_error unused;
 
@@ -242,7 +242,7 @@ static const struct named_number rate_units[] = {
 	{ "%", FAULT_RATE_ALWAYS / 100 },
 	{ "", FAULT_RATE_ALWAYS },
 };
-static const struct named_number truths[] = {
+static const struct named_number booleans[] = {
 	{ "yes", 1 }, { "true", 1 }, { "1", 1 }, { "no", 0 }, { "false", 0 }, { "0", 0 },
 };
 static const struct named_number ops[] = {
@@ -256,12 +256,12 @@ static const struct named_number directions[] = {
 	{ "rx", FAULT_RX },
 	{ "both", FAULT_TX | FAULT_RX },
 };
-static const struct named_number shares[] = {
+static const struct named_number delivered_parts[] = {
 	{ "none", FAULT_DELIVERED_NONE },
 	{ "part", FAULT_DELIVERED_PART },
 	{ "all", FAULT_DELIVERED_ALL },
 };
-static const struct named_number sides[] = { { "before", 0 }, { "after", 1 } };
+static const struct named_number pause_times[] = { { "before", 0 }, { "after", 1 } };
 static const struct named_number scopes[] = { { "process", 0 }, { "host", 1 } };
 
 #define NUMBER_TYPE(description, printer, from, to)                                             \
@@ -284,12 +284,13 @@ static const struct fault_value_type
 	positive = NUMBER_TYPE("a whole number from 1 to below 2^63", print_number, 1, INT64_MAX),
 	rank = NUMBER_TYPE("a whole number below 2^32", print_number, 0, UINT32_MAX),
 	ordinal = NUMBER_TYPE("a whole number from 1 to below 2^32", print_number, 1, UINT32_MAX),
-	few = NUMBER_TYPE("a whole number from 1 to 100", print_number, 1, 100),
+	update_count = NUMBER_TYPE("a whole number from 1 to 100", print_number, 1, 100),
 	qp_number = NUMBER_TYPE("a QP number from 1 to 0xffffff", print_number, 1, 0xffffff),
 	vendor_code = NUMBER_TYPE("a code from 0x1 to 0x3ff", print_hexadecimal, 1, 0x3ff),
 	op = WORD_TYPE("send, write, read, atomic, recv or incoming", ops),
 	direction = WORD_TYPE("tx, rx or both", directions),
-	share = WORD_TYPE("none, part or all", shares), side = WORD_TYPE("before or after", sides),
+	delivered_part = WORD_TYPE("none, part or all", delivered_parts),
+	pause_time = WORD_TYPE("before or after", pause_times),
 	scope = WORD_TYPE("process or host", scopes),
 	free_text = TEXT_TYPE("up to 255 bytes of text with no comma or semicolon", parse_text),
 	site_name = TEXT_TYPE("a function, FILE:LINE, or a hash from explore", parse_site),
@@ -323,11 +324,11 @@ static const struct fault_value_type rate = {
 	FAULT_RATE_ALWAYS,
 	WORDS(rate_units),
 };
-static const struct fault_value_type truth = {
+static const struct fault_value_type boolean = {
 	.expects = "yes or no",
-	.parse = parse_truth,
+	.parse = parse_boolean,
 	.print = print_word,
-	.words = WORDS(truths),
+	.words = WORDS(booleans),
 };
 static const struct fault_value_type address = {
 	.expects = "an IPv4 or IPv6 address",
@@ -338,15 +339,17 @@ static const struct fault_value_type address = {
 const struct fault_key fault_keys[KEY_COUNT] = {
 	[KEY_STATUS] = { "status", &status_name, "retry-exceeded", "the status of the completion" },
 	[KEY_VENDOR] = { "vendor", &vendor_code, "0x162", "its vendor code, in place of a status" },
-	[KEY_DELIVERED] = { "delivered", &share, "none|part|all",
+	[KEY_DELIVERED] = { "delivered", &delivered_part, "none|part|all",
 	                    "how much of a send WR reaches the peer first" },
 	[KEY_EVENT] = { "event", &event_name, "port-err",
 	                "only this event; for cm-timeout, the error event to give" },
 	[KEY_BY] = { "by", &duration, "5ms", "how late" },
-	[KEY_WHEN] = { "when", &side, "before|after", "pause before the call, or as it returns" },
-	[KEY_FLUSH] = { "flush", &truth, "no", "not even moving the QP to ERR flushes it" },
-	[KEY_REINDEX] = { "reindex", &truth, "yes", "the GIDs come back at other indexes" },
-	[KEY_UPDATES] = { "updates", &few, "2", "how many events each id gets; 1 by default" },
+	[KEY_WHEN] = { "when", &pause_time, "before|after",
+	               "pause before the call, or as it returns" },
+	[KEY_FLUSH] = { "flush", &boolean, "no", "not even moving the QP to ERR flushes it" },
+	[KEY_REINDEX] = { "reindex", &boolean, "yes", "the GIDs come back at other indexes" },
+	[KEY_UPDATES] = { "updates", &update_count, "2",
+	                  "how many events each id gets; 1 by default" },
 	[KEY_VERB] = { "verb", &verb_name, "ibv_reg_mr",
 	               "count calls of this verb, and fire on entry" },
 	[KEY_STATE] = { "state", &state_name, "rtr", "count only ibv_modify_qp to this state" },
@@ -383,7 +386,7 @@ const struct fault_key fault_keys[KEY_COUNT] = {
 	[KEY_SCOPE] = { "scope", &scope, "process|host",
 	                "host: every process on the fabric, and newcomers" },
 	[KEY_NAME] = { "name", &free_text, "outage", "a name for heal" },
-	[KEY_OPTIONAL] = { "optional", &truth, "yes",
+	[KEY_OPTIONAL] = { "optional", &boolean, "yes",
 	                   "the run may pass although the rule never fires" },
 };
 
@@ -392,7 +395,7 @@ int fault_key_parse(const struct fault_key *key, char *text, struct fault_value 
 {
 	const struct fault_value_type *type = key->type;
 	struct parse_error detail = { "" };
-	const char *word = text ? text_unquote(text) : type == &truth ? "yes" : "";
+	const char *word = text ? text_unquote(text) : type == &boolean ? "yes" : "";
 
 	if (!*word)
 		return parse_error(why, "'%s' needs a value: %s", key->name, type->expects);

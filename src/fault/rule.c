@@ -19,7 +19,7 @@ static bool has(const struct draft *draft, enum fault_key_id key)
 	return draft->given & KEY_BIT(key);
 }
 
-static uint64_t number(const struct draft *draft, enum fault_key_id key)
+static uint64_t value_of(const struct draft *draft, enum fault_key_id key)
 {
 	return draft->values[key].number;
 }
@@ -69,7 +69,7 @@ static int check_exclusive_keys(const struct draft *draft, struct parse_error *w
 	uint64_t given = draft->given;
 
 	/* A call can trigger the delay of the next receive's completion. */
-	if (draft->kind == FAULT_CQE_DELAY && number(draft, KEY_OP) == FAULT_OP_RECV)
+	if (draft->kind == FAULT_CQE_DELAY && value_of(draft, KEY_OP) == FAULT_OP_RECV)
 		given &= ~KEY_BIT(KEY_OP);
 	for (size_t i = 0; i < ARRAY_SIZE(exclusive); i++) {
 		if ((given & KEY_BIT(exclusive[i][0])) && (given & KEY_BIT(exclusive[i][1])))
@@ -78,7 +78,7 @@ static int check_exclusive_keys(const struct draft *draft, struct parse_error *w
 			                   fault_keys[exclusive[i][1]].name);
 	}
 	if (has(draft, KEY_STATE) && has(draft, KEY_VERB) &&
-	    number(draft, KEY_VERB) != VERB_MODIFY_QP)
+	    value_of(draft, KEY_VERB) != VERB_MODIFY_QP)
 		return parse_error(why, "'state' means nothing for %s, only for ibv_modify_qp",
 		                   draft->values[KEY_VERB].text);
 	return 0;
@@ -109,7 +109,7 @@ static int check_site(const struct draft *draft, struct parse_error *why)
 
 	if (!has(draft, KEY_SITE) || has(draft, KEY_VERB) || has(draft, KEY_STATE))
 		return 0;
-	if (fault_op_is_inbound((enum fault_op)number(draft, KEY_OP)))
+	if (fault_op_is_inbound((enum fault_op)value_of(draft, KEY_OP)))
 		return parse_error(
 			why, "'site' means nothing for what arrives, only for calls and send WRs");
 	if (!counts_wrs)
@@ -136,10 +136,10 @@ static int refuse_host_scope(const char *kind, struct parse_error *why)
 static int check_values(const struct draft *draft, struct parse_error *why)
 {
 	const char *kind = fault_kinds[draft->kind].name;
-	enum fault_op op = (enum fault_op)number(draft, KEY_OP);
+	enum fault_op op = (enum fault_op)value_of(draft, KEY_OP);
 	const char *op_name = op == FAULT_OP_RECV ? "recv" : "incoming";
 
-	if (number(draft, KEY_SCOPE) && !fault_kinds[draft->kind].can_be_host_wide)
+	if (value_of(draft, KEY_SCOPE) && !fault_kinds[draft->kind].can_be_host_wide)
 		return refuse_host_scope(kind, why);
 	if (fault_op_is_inbound(op) && fault_kind_is_of_link(draft->kind))
 		return parse_error(why, "'op=%s' means nothing for %s; dir=rx picks what arrives",
@@ -147,15 +147,15 @@ static int check_values(const struct draft *draft, struct parse_error *why)
 	if (fault_op_is_inbound(op) && has(draft, KEY_DELIVERED))
 		return parse_error(why, "'delivered' means nothing for op=%s, only for send WRs",
 		                   op_name);
-	if (number(draft, KEY_WHEN) && has(draft, KEY_VERB) &&
-	    !fault_verb_return((enum fault_verb)number(draft, KEY_VERB)))
+	if (value_of(draft, KEY_WHEN) && has(draft, KEY_VERB) &&
+	    !fault_verb_return_group((enum fault_verb)value_of(draft, KEY_VERB)))
 		return parse_error(
 			why, "'when=after' is not supported for %s; pause before the next call",
 			draft->values[KEY_VERB].text);
 	return 0;
 }
 
-static bool ends_resolution(uint64_t event)
+static bool is_resolution_error(uint64_t event)
 {
 	return event == EVENT_ADDR_ERROR || event == EVENT_ROUTE_ERROR ||
 	       event == EVENT_MULTICAST_ERROR;
@@ -164,16 +164,16 @@ static bool ends_resolution(uint64_t event)
 /* Checks the keys that only one kind takes, or that have another meaning for it. */
 static int check_own_keys(const struct draft *draft, struct parse_error *why)
 {
-	enum fault_verb verb = (enum fault_verb)number(draft, KEY_VERB);
+	enum fault_verb verb = (enum fault_verb)value_of(draft, KEY_VERB);
 
 	if (has(draft, KEY_ACCEPTED) && (!fault_verb_posts(verb) || verb == VERB_BIND_MW))
 		return parse_error(why, "'accepted' needs verb=ibv_post_send, ibv_post_recv or "
 		                        "ibv_post_srq_recv");
 	if (draft->kind == FAULT_CM_TIMEOUT && has(draft, KEY_EVENT) &&
-	    !ends_resolution(number(draft, KEY_EVENT)))
+	    !is_resolution_error(value_of(draft, KEY_EVENT)))
 		return parse_error(why, "'event' of cm-timeout must be addr-error, route-error or "
 		                        "multicast-error");
-	if (number(draft, KEY_REINDEX) && number(draft, KEY_SCOPE))
+	if (value_of(draft, KEY_REINDEX) && value_of(draft, KEY_SCOPE))
 		return parse_error(why, "'reindex' is not supported with scope=host");
 	return 0;
 }
@@ -189,12 +189,12 @@ static uint16_t code_for(const struct fault_status *status, uint64_t op)
 static int choose_vendor_code(struct draft *draft, struct parse_error *why)
 {
 	const struct fault_status *statuses = fault_statuses.entries;
-	uint64_t op = number(draft, KEY_OP);
+	uint64_t op = value_of(draft, KEY_OP);
 	uint64_t *code = &draft->values[KEY_VENDOR].number;
 	char possible[256] = "";
 
 	if (has(draft, KEY_STATUS))
-		*code = code_for(&statuses[number(draft, KEY_STATUS)], op);
+		*code = code_for(&statuses[value_of(draft, KEY_STATUS)], op);
 	if (*code && op != FAULT_OP_INCOMING)
 		return 0;
 	for (size_t i = 0; i < fault_statuses.count; i++) {
@@ -237,44 +237,44 @@ static int parse_draft(struct draft *draft, char *text, struct parse_error *why)
 	return error;
 }
 
-static struct fault_rule numbers_of(const struct draft *draft)
+static struct fault_rule rule_without_strings(const struct draft *draft)
 {
 	return (struct fault_rule){
 		.kind = draft->kind,
-		.optional = number(draft, KEY_OPTIONAL),
-		.host_scope = number(draft, KEY_SCOPE),
+		.optional = value_of(draft, KEY_OPTIONAL),
+		.host_scope = value_of(draft, KEY_SCOPE),
 		.has_after = has(draft, KEY_AFTER),
 		.has_at = has(draft, KEY_AT),
-		.after = number(draft, KEY_AFTER),
-		.at_ns = number(draft, KEY_AT),
-		.every = number(draft, KEY_EVERY),
-		.rate = (uint32_t)number(draft, KEY_RATE),
-		.times = number(draft, KEY_TIMES),
-		.for_ns = number(draft, KEY_FOR),
-		.op = (enum fault_op)number(draft, KEY_OP),
-		.verb = (enum fault_verb)number(draft, KEY_VERB),
+		.after = value_of(draft, KEY_AFTER),
+		.at_ns = value_of(draft, KEY_AT),
+		.every = value_of(draft, KEY_EVERY),
+		.rate = (uint32_t)value_of(draft, KEY_RATE),
+		.times = value_of(draft, KEY_TIMES),
+		.for_ns = value_of(draft, KEY_FOR),
+		.op = (enum fault_op)value_of(draft, KEY_OP),
+		.verb = (enum fault_verb)value_of(draft, KEY_VERB),
 		.has_state = has(draft, KEY_STATE),
-		.state = (uint8_t)number(draft, KEY_STATE),
-		.directions = (uint8_t)number(draft, KEY_DIR),
+		.state = (uint8_t)value_of(draft, KEY_STATE),
+		.directions = (uint8_t)value_of(draft, KEY_DIR),
 		.has_event = has(draft, KEY_EVENT),
-		.event = (uint8_t)number(draft, KEY_EVENT),
-		.site_hash = number(draft, KEY_SITE),
+		.event = (uint8_t)value_of(draft, KEY_EVENT),
+		.site_hash = value_of(draft, KEY_SITE),
 		.has_rank = has(draft, KEY_RANK),
-		.rank = (uint32_t)number(draft, KEY_RANK),
-		.qpn = (uint32_t)number(draft, KEY_QP),
-		.nth_qp = (uint32_t)number(draft, KEY_NTH_QP),
+		.rank = (uint32_t)value_of(draft, KEY_RANK),
+		.qpn = (uint32_t)value_of(draft, KEY_QP),
+		.nth_qp = (uint32_t)value_of(draft, KEY_NTH_QP),
 		.has_peer = has(draft, KEY_PEER),
 		.peer = draft->values[KEY_PEER].address,
-		.vendor_error = (uint16_t)number(draft, KEY_VENDOR),
-		.delivered = (enum fault_delivered)number(draft, KEY_DELIVERED),
-		.withholds_flush = has(draft, KEY_FLUSH) && !number(draft, KEY_FLUSH),
-		.pauses_after = number(draft, KEY_WHEN),
-		.by_ns = number(draft, KEY_BY),
-		.stage_ns = number(draft, KEY_STAGE),
-		.error = (int)number(draft, KEY_ERRNO),
-		.accepted = (uint32_t)number(draft, KEY_ACCEPTED),
-		.reindexes = number(draft, KEY_REINDEX),
-		.updates = (uint8_t)number(draft, KEY_UPDATES),
+		.vendor_error = (uint16_t)value_of(draft, KEY_VENDOR),
+		.delivered = (enum fault_delivered)value_of(draft, KEY_DELIVERED),
+		.withholds_flush = has(draft, KEY_FLUSH) && !value_of(draft, KEY_FLUSH),
+		.pauses_after = value_of(draft, KEY_WHEN),
+		.by_ns = value_of(draft, KEY_BY),
+		.stage_ns = value_of(draft, KEY_STAGE),
+		.error = (int)value_of(draft, KEY_ERRNO),
+		.accepted = (uint32_t)value_of(draft, KEY_ACCEPTED),
+		.reindexes = value_of(draft, KEY_REINDEX),
+		.updates = (uint8_t)value_of(draft, KEY_UPDATES),
 	};
 }
 
@@ -319,7 +319,7 @@ int fault_rule_parse(struct fault_rule *rule, char *text, struct parse_error *wh
 
 	if (error)
 		return error;
-	*rule = numbers_of(&draft);
+	*rule = rule_without_strings(&draft);
 	fill_in_defaults(rule);
 	if (make_canonical_text(&draft, &rule->text) && copy_text(&draft, KEY_NAME, &rule->name) &&
 	    copy_text(&draft, KEY_EXE, &rule->exe) && copy_text(&draft, KEY_ARGV, &rule->argv) &&
@@ -340,8 +340,8 @@ void fault_rule_free(struct fault_rule *rule)
 	free(rule->site);
 }
 
-int fault_rule_find_device(struct fault_rule *rule, const struct settings *settings,
-                           struct parse_error *why)
+int fault_rule_resolve_device(struct fault_rule *rule, const struct settings *settings,
+                              struct parse_error *why)
 {
 	const char *names[MAX_DEVICES];
 	struct word_table table = { names, settings->device_count, sizeof(names[0]) };

@@ -73,7 +73,7 @@ struct fault_rule {
 	bool has_rank;
 	uint32_t rank;
 	char *device;
-	uint32_t device_bit; /* 1 << its index, from fault_rule_find_device() */
+	uint32_t device_bit; /* 1 << its index, from fault_rule_resolve_device() */
 	uint32_t qpn;
 	uint32_t nth_qp; /* counted from 1, as the process creates them */
 	bool has_peer;
@@ -127,8 +127,8 @@ int fault_rule_parse(struct fault_rule *rule, char *text, struct parse_error *wh
 void fault_rule_free(struct fault_rule *rule);
 
 /* Checks that `dev=` names a device, and respells it to match. Returns 0 or EINVAL. */
-int fault_rule_find_device(struct fault_rule *rule, const struct settings *settings,
-                           struct parse_error *why);
+int fault_rule_resolve_device(struct fault_rule *rule, const struct settings *settings,
+                              struct parse_error *why);
 
 /* For FILE:LINE, gives the line and the length of FILE. For any other site, returns 0. */
 size_t fault_site_file_length(const char *site, uint64_t *line);
@@ -153,7 +153,7 @@ int fault_rule_list_parse(struct fault_rule_list *list, const char *text, struct
 /* The parse error names the file and the line. */
 int fault_rule_list_read(struct fault_rule_list *list, const char *path, struct parse_error *why);
 /* From the environment. The parse error names the variable. */
-int fault_rule_list_inherit(struct fault_rule_list *list, struct parse_error *why);
+int fault_rule_list_read_environment(struct fault_rule_list *list, struct parse_error *why);
 
 bool fault_rule_list_is_random(const struct fault_rule_list *list);
 void fault_rule_list_free(struct fault_rule_list *list);

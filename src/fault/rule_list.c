@@ -31,7 +31,7 @@ static int append_rule(struct fault_rule_list *list, char *text, struct parse_er
 
 	if (error)
 		return error;
-	error = list->settings ? fault_rule_find_device(rule, list->settings, why) : 0;
+	error = list->settings ? fault_rule_resolve_device(rule, list->settings, why) : 0;
 	if (error)
 		fault_rule_free(rule);
 	else
@@ -149,7 +149,7 @@ static int prefix_parse_error(struct parse_error *why, const char *variable, int
 	return error;
 }
 
-int fault_rule_list_inherit(struct fault_rule_list *list, struct parse_error *why)
+int fault_rule_list_read_environment(struct fault_rule_list *list, struct parse_error *why)
 {
 	const char *rules = settings_variable(VARIABLE_FAULT);
 	const char *files = settings_variable(VARIABLE_FAULTS);

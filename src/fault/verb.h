@@ -97,7 +97,7 @@ static inline bool fault_verb_only_listens(enum fault_verb verb)
 }
 
 /* The groups of verbs that can pause as they return. Each group returns through one function. */
-enum fault_verb_return {
+enum fault_verb_return_group {
 	VERB_RETURN_NONE,
 	VERB_RETURN_DATA_PATH,
 	VERB_RETURN_MODIFY_QP,
@@ -105,7 +105,7 @@ enum fault_verb_return {
 	VERB_RETURN_COUNT,
 };
 
-static inline enum fault_verb_return fault_verb_return(enum fault_verb verb)
+static inline enum fault_verb_return_group fault_verb_return_group(enum fault_verb verb)
 {
 	if (fault_verb_posts(verb) || verb == VERB_POLL_CQ || verb == VERB_REQ_NOTIFY_CQ)
 		return VERB_RETURN_DATA_PATH;

@@ -71,7 +71,7 @@ static void after_fork_in_child(void)
 		generation++;
 		RUN_LAST_TO_FIRST(disown);
 	}
-	handover_listen();
+	handover_start_waiter();
 	unlock_and_restore(&handover_lock, cancel_state);
 	errno = saved_errno;
 }

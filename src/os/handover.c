@@ -39,7 +39,7 @@ static _Atomic uint64_t max_idle_ns = NS_PER_S;
 
 /* Written only while our threads are paused. */
 static struct {
-	struct held_descriptor socket;
+	struct known_descriptor socket;
 	int child_socket; /* during a fork that makes an offer; otherwise -1 */
 	pid_t process;
 	pid_t thread;
@@ -47,22 +47,22 @@ static struct {
 	atomic_bool idling_is_over; /* the exception: written at any time */
 } offer = { .child_socket = -1 };
 
-struct held_descriptor descriptor_hold(int fd)
+struct known_descriptor descriptor_identify(int fd)
 {
 	struct stat status = { 0 };
 
 	(void)fstat(fd, &status);
-	return (struct held_descriptor){ .fd = fd,
-		                         .device = status.st_dev,
-		                         .inode = status.st_ino,
-		                         .is_anonymous = !(status.st_mode & S_IFMT) };
+	return (struct known_descriptor){ .fd = fd,
+		                          .device = status.st_dev,
+		                          .inode = status.st_ino,
+		                          .is_anonymous = !(status.st_mode & S_IFMT) };
 }
 
-bool descriptor_is_intact(const struct held_descriptor *held)
+bool descriptor_is_still_ours(const struct known_descriptor *known)
 {
-	struct held_descriptor now = descriptor_hold(held->fd);
+	struct known_descriptor now = descriptor_identify(known->fd);
 
-	return now.inode && now.inode == held->inode && now.device == held->device;
+	return now.inode && now.inode == known->inode && now.device == known->device;
 }
 
 struct thread_status {
@@ -219,7 +219,8 @@ void handover_withdraw(void)
 {
 	int saved_errno = errno;
 
-	if (atomic_exchange(&handover_offer_stands, false) && descriptor_is_intact(&offer.socket))
+	if (atomic_exchange(&handover_offer_stands, false) &&
+	    descriptor_is_still_ours(&offer.socket))
 		syscall(SYS_close, offer.socket.fd);
 	errno = saved_errno;
 }
@@ -227,7 +228,7 @@ void handover_withdraw(void)
 bool handover_is_likely(void)
 {
 	return handover_offer_stands && offer.process == getpid() &&
-	       descriptor_is_intact(&offer.socket) && child_is_listening();
+	       descriptor_is_still_ours(&offer.socket) && child_is_listening();
 }
 
 /*
@@ -298,7 +299,7 @@ void handover_before_fork(bool has_devices)
 		resume_background();
 		return;
 	}
-	offer.socket = descriptor_hold(ends[0]);
+	offer.socket = descriptor_identify(ends[0]);
 	offer.child_socket = ends[1];
 	offer.process = getpid();
 	offer.thread = thread_id();

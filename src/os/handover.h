@@ -21,13 +21,13 @@ extern atomic_bool handover_is_awaited;   /* in a child */
 extern pthread_mutex_t handover_lock;
 
 /*
- * For the fork handler, which holds handover_lock. The child calls handover_listen() after every
- * module's step.
+ * For the fork handler, which holds handover_lock. The child calls handover_start_waiter() after
+ * every module's step.
  */
 void handover_before_fork(bool has_devices);
 bool handover_in_parent(void); /* returns whether the child has taken over already */
 void handover_in_child(void);
-void handover_listen(void);
+void handover_start_waiter(void);
 
 /* For a `before` handler (see fork.h): whether this fork makes an offer. */
 bool handover_is_being_offered(void);
@@ -76,22 +76,22 @@ void handover_set_daemonising(bool is_on);
  */
 void handover_disown(int fd);
 
-enum handover_need {
+enum handover_patience {
 	/*
 	 * The caller can do without the devices, so it waits only while the parent is not asleep.
 	 */
-	HANDOVER_WELCOME,
-	HANDOVER_NEEDED,
+	HANDOVER_WAIT_BRIEFLY,
+	HANDOVER_WAIT_LONG,
 };
 
-__attribute__((cold)) void handover_await(enum handover_need need);
+__attribute__((cold)) void handover_await(enum handover_patience patience);
 
 /* Returns once this process has taken over, or never will. Call it with no lock held. */
-static inline void handover_settle(enum handover_need need)
+static inline void handover_wait_if_pending(enum handover_patience patience)
 {
 	if (unlikely(handover_is_awaited))
-		handover_await(need);
+		handover_await(patience);
 }
 
-/* Like handover_settle(), and also ends the thread that waited. */
+/* Like handover_wait_if_pending(), and also ends the thread that waited. */
 void handover_finish(void);

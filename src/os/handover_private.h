@@ -6,15 +6,15 @@
 #include "os/handover.h"
 
 /* A descriptor of ours, which the program may have closed and replaced. */
-struct held_descriptor {
+struct known_descriptor {
 	int fd;
 	dev_t device;
 	ino_t inode;
 	bool is_anonymous; /* an eventfd or epoll, which has no inode of its own */
 };
 
-struct held_descriptor descriptor_hold(int fd);
-bool descriptor_is_intact(const struct held_descriptor *held);
+struct known_descriptor descriptor_identify(int fd);
+bool descriptor_is_still_ours(const struct known_descriptor *known);
 
 /* Waits until none of our threads is at work, and keeps it so. Returns false if that takes long. */
 bool pause_background(void);

@@ -69,7 +69,7 @@ bool mapping_reader_next(struct mapping_reader *reader, struct mapping *mapping)
 }
 
 /* For kernels before 5.14, which cannot be asked to fault a range in. */
-static bool is_listed(struct range pages, bool writable)
+static bool maps_allow_access(struct range pages, bool writable)
 {
 	struct mapping_reader reader;
 	struct mapping mapping;
@@ -150,5 +150,5 @@ int mapping_check(void *address, size_t length, bool writable)
 	/*
 	 * If even an empty range fails, the kernel lacks MADV_POPULATE, so read the list instead.
 	 */
-	return !populate(0, 0, writable) && is_listed(pages, writable) ? 0 : EFAULT;
+	return !populate(0, 0, writable) && maps_allow_access(pages, writable) ? 0 : EFAULT;
 }

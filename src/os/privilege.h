@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 /* `capability` is a CAP_ constant. */
-static inline bool privilege_is_held(unsigned capability)
+static inline bool has_capability(unsigned capability)
 {
 	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
 	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = { 0 };

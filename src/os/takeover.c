@@ -26,12 +26,12 @@ static const struct {
 	uint64_t asleep_ns;
 	uint64_t running_ns;
 } timeouts[] = {
-	[HANDOVER_WELCOME] = { 20 * NS_PER_MS, NS_PER_S },
-	[HANDOVER_NEEDED] = { 2 * NS_PER_S, 5 * NS_PER_S },
+	[HANDOVER_WAIT_BRIEFLY] = { 20 * NS_PER_MS, NS_PER_S },
+	[HANDOVER_WAIT_LONG] = { 2 * NS_PER_S, 5 * NS_PER_S },
 };
 
 struct ancestor {
-	struct held_descriptor socket;
+	struct known_descriptor socket;
 	pid_t thread;
 };
 
@@ -44,8 +44,9 @@ static _Thread_local bool is_taking_over;
  */
 static struct ancestor ancestors[MAX_ANCESTORS];
 static unsigned ancestor_count;
-static struct held_descriptor *kept; /* the parent's descriptors, open in case we take over */
-static size_t kept_count;
+static struct known_descriptor
+	*parent_fds; /* the parent's descriptors, open in case we take over */
+static size_t parent_fd_count;
 static bool lacks_a_descriptor;
 
 static struct {
@@ -54,7 +55,7 @@ static struct {
 	_Atomic pid_t id;
 	bool is_stranded; /* on a socket that the program has closed, so nothing can wake it */
 	sem_t may_end;
-} listener;
+} waiter;
 
 bool takeover_can_add_ancestor(void)
 {
@@ -66,12 +67,14 @@ void handover_disown(int fd)
 	if (fd < 0)
 		return;
 
-	struct held_descriptor *more =
-		handover_is_awaited ? reallocarray(kept, kept_count + 1, sizeof(*kept)) : NULL;
+	struct known_descriptor *more =
+		handover_is_awaited
+			? reallocarray(parent_fds, parent_fd_count + 1, sizeof(*parent_fds))
+			: NULL;
 
 	if (more) {
-		kept = more;
-		kept[kept_count++] = descriptor_hold(fd);
+		parent_fds = more;
+		parent_fds[parent_fd_count++] = descriptor_identify(fd);
 	} else {
 		lacks_a_descriptor = handover_is_awaited;
 		close(fd);
@@ -80,8 +83,8 @@ void handover_disown(int fd)
 
 static bool has_every_descriptor(void)
 {
-	for (size_t i = 0; i < kept_count; i++)
-		if (!descriptor_is_intact(&kept[i]))
+	for (size_t i = 0; i < parent_fd_count; i++)
+		if (!descriptor_is_still_ours(&parent_fds[i]))
 			return false;
 	return !lacks_a_descriptor;
 }
@@ -90,23 +93,24 @@ static bool has_every_descriptor(void)
  * All eventfds and epolls share one inode. So one of them is known to be ours only if the program
  * has replaced none of our other descriptors.
  */
-static void close_kept(void)
+static void close_parent_fds(void)
 {
 	bool is_untouched = has_every_descriptor();
 
-	for (size_t i = 0; i < kept_count; i++)
-		if (descriptor_is_intact(&kept[i]) && (is_untouched || !kept[i].is_anonymous))
-			close(kept[i].fd);
+	for (size_t i = 0; i < parent_fd_count; i++)
+		if (descriptor_is_still_ours(&parent_fds[i]) &&
+		    (is_untouched || !parent_fds[i].is_anonymous))
+			close(parent_fds[i].fd);
 }
 
 static void end_wait(void)
 {
 	for (unsigned i = 0; i < ancestor_count; i++)
-		if (descriptor_is_intact(&ancestors[i].socket))
+		if (descriptor_is_still_ours(&ancestors[i].socket))
 			close(ancestors[i].socket.fd);
-	free(kept);
-	kept = NULL;
-	kept_count = ancestor_count = 0;
+	free(parent_fds);
+	parent_fds = NULL;
+	parent_fd_count = ancestor_count = 0;
 	lacks_a_descriptor = false;
 	handover_is_awaited = false;
 }
@@ -114,7 +118,7 @@ static void end_wait(void)
 static void decline(void)
 {
 	handover_withdraw();
-	close_kept();
+	close_parent_fds();
 	end_wait();
 }
 
@@ -147,7 +151,7 @@ static void take_over(void)
  * Reads the byte that an ancestor sends as it exits. The byte stays queued, so that a child of ours
  * finds it too.
  */
-static ssize_t peek(const struct ancestor *ancestor, int flags)
+static ssize_t peek_exit_byte(const struct ancestor *ancestor, int flags)
 {
 	char byte;
 
@@ -158,15 +162,15 @@ static ssize_t peek(const struct ancestor *ancestor, int flags)
  * Call this with the lock held. Takes over or declines if the ancestors have decided. Otherwise
  * returns one that has not.
  */
-static const struct ancestor *decide(void)
+static const struct ancestor *take_over_if_decided(void)
 {
 	for (unsigned i = ancestor_count; handover_is_awaited && i-- > 0;) {
-		bool is_intact = descriptor_is_intact(&ancestors[i].socket);
-		ssize_t length = is_intact ? peek(&ancestors[i], MSG_DONTWAIT) : 0;
+		bool is_intact = descriptor_is_still_ours(&ancestors[i].socket);
+		ssize_t length = is_intact ? peek_exit_byte(&ancestors[i], MSG_DONTWAIT) : 0;
 
 		if (length < 0 && errno == EAGAIN)
 			return &ancestors[i];
-		listener.is_stranded = !is_intact;
+		waiter.is_stranded = !is_intact;
 		if (length != 1)
 			decline();
 	}
@@ -180,46 +184,46 @@ static const struct ancestor *decide(void)
 /*
  * A thread does the waiting, since a daemon may make no verbs call until a peer's request wakes it.
  */
-static void *listen_to_ancestors(void *unused)
+static void *wait_for_ancestors(void *unused)
 {
-	listener.id = thread_id();
+	waiter.id = thread_id();
 	pthread_mutex_lock(&handover_lock);
-	for (const struct ancestor *undecided; (undecided = decide());) {
+	for (const struct ancestor *undecided; (undecided = take_over_if_decided());) {
 		struct ancestor awaited = *undecided;
 
 		pthread_mutex_unlock(&handover_lock);
-		(void)peek(&awaited, 0);
+		(void)peek_exit_byte(&awaited, 0);
 		pthread_mutex_lock(&handover_lock);
 	}
 	pthread_mutex_unlock(&handover_lock);
 	/* The thread must not end by itself: see thread_start(). */
-	while (sem_wait(&listener.may_end))
+	while (sem_wait(&waiter.may_end))
 		continue;
 	return NULL;
 }
 
 void takeover_begin(int socket, pid_t parent_thread)
 {
-	listener.process = 0;
+	waiter.process = 0;
 	if (socket < 0 && handover_is_awaited)
 		decline();
 	if (socket < 0)
 		return;
 	ancestors[ancestor_count++] =
-		(struct ancestor){ .socket = descriptor_hold(socket), .thread = parent_thread };
+		(struct ancestor){ .socket = descriptor_identify(socket), .thread = parent_thread };
 	handover_is_awaited = true;
 }
 
-void handover_listen(void)
+void handover_start_waiter(void)
 {
 	if (!handover_is_awaited)
 		return;
-	listener.is_stranded = false;
-	sem_init(&listener.may_end, 0, 0);
-	if (thread_start(&listener.thread, "shadownic-fork", listen_to_ancestors, NULL))
+	waiter.is_stranded = false;
+	sem_init(&waiter.may_end, 0, 0);
+	if (thread_start(&waiter.thread, "shadownic-fork", wait_for_ancestors, NULL))
 		decline();
 	else
-		listener.process = getpid();
+		waiter.process = getpid();
 }
 
 /* After this the ancestor cannot send, so the two never disagree. It also wakes our thread. */
@@ -228,7 +232,7 @@ static void stop_waiting_for(const struct ancestor *ancestor)
 	shutdown(ancestor->socket.fd, SHUT_RD);
 }
 
-void handover_await(enum handover_need need)
+void handover_await(enum handover_patience patience)
 {
 	if (is_taking_over)
 		return;
@@ -238,13 +242,13 @@ void handover_await(enum handover_need need)
 	uint64_t start_ns = clock_now_ns();
 	uint64_t ran_ns = start_ns;
 
-	for (const struct ancestor *undecided; (undecided = decide());) {
+	for (const struct ancestor *undecided; (undecided = take_over_if_decided());) {
 		uint64_t now_ns = clock_now_ns();
 
 		if (thread_is_running(undecided->thread))
 			ran_ns = now_ns;
-		if (now_ns - ran_ns > timeouts[need].asleep_ns ||
-		    now_ns - start_ns > timeouts[need].running_ns)
+		if (now_ns - ran_ns > timeouts[patience].asleep_ns ||
+		    now_ns - start_ns > timeouts[patience].running_ns)
 			stop_waiting_for(undecided);
 		else
 			(void)poll(&(struct pollfd){ .fd = undecided->socket.fd, .events = POLLIN },
@@ -255,12 +259,12 @@ void handover_await(enum handover_need need)
 }
 
 /* Returns whether there was a thread, and it has been told to end. */
-static bool release_listener(void)
+static bool release_waiter(void)
 {
-	if (listener.process != getpid() || listener.is_stranded)
+	if (waiter.process != getpid() || waiter.is_stranded)
 		return false;
-	listener.process = 0;
-	sem_post(&listener.may_end);
+	waiter.process = 0;
+	sem_post(&waiter.may_end);
 	return true;
 }
 
@@ -268,28 +272,28 @@ void handover_finish(void)
 {
 	int saved_errno = errno;
 
-	if (listener.process == getpid())
-		handover_settle(HANDOVER_WELCOME);
-	if (release_listener() && pthread_join(listener.thread, NULL) == 0)
+	if (waiter.process == getpid())
+		handover_wait_if_pending(HANDOVER_WAIT_BRIEFLY);
+	if (release_waiter() && pthread_join(waiter.thread, NULL) == 0)
 		/* The kernel counts it for a moment longer. */
-		for (int ms = 0; ms < END_TIMEOUT_MS && tgkill(getpid(), listener.id, 0) == 0; ms++)
+		for (int ms = 0; ms < END_TIMEOUT_MS && tgkill(getpid(), waiter.id, 0) == 0; ms++)
 			nanosleep(&(struct timespec){ .tv_nsec = NS_PER_MS }, NULL);
 	errno = saved_errno;
 }
 
 __attribute__((destructor)) static void stop_at_exit(void)
 {
-	if (listener.process != getpid() || handover_is_likely() ||
+	if (waiter.process != getpid() || handover_is_likely() ||
 	    pthread_mutex_trylock(&handover_lock))
 		return;
 
-	const struct ancestor *undecided = decide();
+	const struct ancestor *undecided = take_over_if_decided();
 
 	if (undecided) {
 		stop_waiting_for(undecided);
-		decide();
+		take_over_if_decided();
 	}
 	pthread_mutex_unlock(&handover_lock);
-	if (release_listener())
-		thread_join_at_exit(listener.thread);
+	if (release_waiter())
+		thread_join_at_exit(waiter.thread);
 }

@@ -47,7 +47,8 @@ static bool copy_through_proc_mem(void *buffer, uintptr_t address, size_t length
 	return copied == (long)length;
 }
 
-bool pin_copy_safely(void *buffer, uintptr_t address, size_t length, bool writes, bool forces)
+bool pin_copy_via_kernel(void *buffer, uintptr_t address, size_t length, bool writes,
+                         bool ignores_protection)
 {
 	/* The kernel takes the parts in turn, so the last word lands last. */
 	size_t body = length > LAST_WORD ? length - LAST_WORD : 0;
@@ -58,8 +59,8 @@ bool pin_copy_safely(void *buffer, uintptr_t address, size_t length, bool writes
 	                      &local, 1UL, remote, ARRAY_SIZE(remote), 0UL);
 	bool is_forbidden = copied < 0 && errno != EFAULT;
 
-	return copied == (long)length ||
-	       ((forces || is_forbidden) && copy_through_proc_mem(buffer, address, length, writes));
+	return copied == (long)length || ((ignores_protection || is_forbidden) &&
+	                                  copy_through_proc_mem(buffer, address, length, writes));
 }
 
 static bool is_released(const struct extent *extent)
@@ -82,8 +83,8 @@ static bool copy_part(struct access *access, struct extent *extent, struct range
 			dma_memcpy(access->buffer, (void *)part.start, length);
 		return true;
 	}
-	if (pin_copy_safely(access->buffer, part.start, length, access->writes,
-	                    extent->flags & EXTENT_PROTECTED))
+	if (pin_copy_via_kernel(access->buffer, part.start, length, access->writes,
+	                        extent->flags & EXTENT_PROTECTED))
 		return true;
 	if (extent->flags & EXTENT_UNSTABLE)
 		extents_mark(part, (struct extent_filter){ .pin = extent->pin }, EXTENT_LOST, 0,
@@ -100,7 +101,7 @@ static struct extent *settled_extent_at(struct pin *pin, size_t offset)
 	     (extent_at(pin, offset)->flags & EXTENT_MOVING) && polls < MOVE_POLLS; polls++) {
 		pin_unlock();
 		syscall(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &pause, NULL);
-		pin_lock();
+		pin_lock_unless_held();
 	}
 	return extent_at(pin, offset);
 }
@@ -154,7 +155,7 @@ static bool copy(struct access access)
 {
 	int saved_errno = errno;
 
-	if (pin_is_abandoned(access.memory.pin) || !pin_lock())
+	if (pin_is_stale_after_fork(access.memory.pin) || !pin_lock_unless_held())
 		return false;
 	copy_parts(&access);
 	pin_unlock();
@@ -189,7 +190,8 @@ enum pin_state pin_state_of(struct pinned memory, size_t length)
 	size_t offset = (size_t)(memory.address - memory.pin->address);
 	enum pin_state state = PIN_IN_PLACE;
 
-	if (pin_is_direct(memory.pin) || pin_is_abandoned(memory.pin) || !pin_lock())
+	if (pin_is_direct(memory.pin) || pin_is_stale_after_fork(memory.pin) ||
+	    !pin_lock_unless_held())
 		return state;
 	for (size_t end = offset + length; offset < end && state != PIN_LOST;) {
 		const struct extent *extent = extent_at(memory.pin, offset);

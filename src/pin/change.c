@@ -41,7 +41,7 @@ void change_prepare(void)
 
 static bool has_extents(struct range range, struct extent_filter filter)
 {
-	if (!pin_lock())
+	if (!pin_lock_unless_held())
 		return false;
 
 	bool found = extent_find(range, filter);
@@ -63,7 +63,7 @@ bool change_lock(struct change *change, struct range range, unsigned without_fla
 		return false;
 	if (captures_stacks && change->function && !change->release)
 		stack_capture(&stack);
-	pin_lock();
+	pin_lock_unless_held();
 	if (change->function && !change->release)
 		change->release = release_create(change->function, &stack);
 	return true;
@@ -78,8 +78,8 @@ static void *copy_pages(struct range pages)
 		return copy;
 	/* The kernel copies at most 2 GiB at a time. */
 	for (size_t done = 0, step = 1 << 30; done < range_length(pages); done += step) {
-		if (!pin_copy_safely((uint8_t *)copy + done, pages.start + done,
-		                     min_u64(step, range_length(pages) - done), false, true)) {
+		if (!pin_copy_via_kernel((uint8_t *)copy + done, pages.start + done,
+		                         min_u64(step, range_length(pages) - done), false, true)) {
 			syscall(SYS_munmap, copy, range_length(pages));
 			return MAP_FAILED;
 		}
@@ -93,7 +93,7 @@ static void *keep_pages(struct range pages, enum keep_method keep_method, unsign
 	size_t length = range_length(pages);
 	void *kept = MAP_FAILED;
 
-	*flags = EXTENT_ASIDE;
+	*flags = EXTENT_SET_ASIDE;
 	if (keep_method == KEEP_BY_MOVING)
 		kept = (void *)syscall(SYS_mremap, pages.start, length, length,
 		                       MREMAP_MAYMOVE | MREMAP_DONTUNMAP, NULL);
@@ -268,7 +268,7 @@ void change_protect(struct change *change, struct range pages, int protection)
 	}
 	if (!has_extents(pages, (struct extent_filter){ .without = EXTENT_PROTECTED }))
 		return;
-	pin_lock();
+	pin_lock_unless_held();
 	keep_each_mapping(pages, KEEP_IN_PLACE, KEEP_BY_SECOND_VIEW_OR_IN_PLACE, NULL);
 
 	struct extent *chain = extents_select(pages, (struct extent_filter){ 0 });
@@ -351,7 +351,7 @@ static void finish_move(const struct change *change, uintptr_t moved_to)
 static void undo_release(struct release *release)
 {
 	struct extent *chain = extents_select(
-		ALL_MEMORY, (struct extent_filter){ .release = release, .with = EXTENT_ASIDE });
+		ALL_MEMORY, (struct extent_filter){ .release = release, .with = EXTENT_SET_ASIDE });
 	uintptr_t done = 0;
 
 	for (struct extent *extent = chain; extent; extent = extent->next_selected) {
@@ -376,7 +376,8 @@ void change_finish(struct change *change, bool has_succeeded, uintptr_t moved_to
 {
 	int saved_errno = errno;
 
-	if (!(change->release || change->moving.end || change->unprotected.end) || !pin_lock())
+	if (!(change->release || change->moving.end || change->unprotected.end) ||
+	    !pin_lock_unless_held())
 		return;
 	finish_move(change, has_succeeded ? moved_to : change->moving.start);
 	if (has_succeeded)

@@ -115,7 +115,7 @@ void extent_destroy(struct extent *extent)
 	pool_give_back(&extent_pool, extent);
 }
 
-void extents_abandon(void)
+void extents_reset_after_fork(void)
 {
 	tree = NULL;
 	extent_pool = (struct pool){ .size = extent_pool.size };
@@ -258,7 +258,7 @@ void extents_commit(struct extent *chain)
 
 		extent->flags &= ~(unsigned)EXTENT_SELECTED;
 		/* Undoing a release needs the previous start of each extent that went aside. */
-		if (!(extent->flags & EXTENT_ASIDE)) {
+		if (!(extent->flags & EXTENT_SET_ASIDE)) {
 			absorb(extent, extent->link.prev);
 			absorb(extent, extent->link.next);
 		}

@@ -16,7 +16,7 @@ struct release {
 };
 
 enum extent_flag {
-	EXTENT_ASIDE = 1 << 0,     /* in a mapping of ours, which goes with its last extent */
+	EXTENT_SET_ASIDE = 1 << 0, /* in a mapping of ours, which goes with its last extent */
 	EXTENT_COPY = 1 << 1,      /* and that mapping is a copy of the program's pages */
 	EXTENT_PROTECTED = 1 << 2, /* a plain load or store may fault */
 	EXTENT_UNSTABLE = 1 << 3,  /* libc may unmap it with no hook before */
@@ -39,7 +39,7 @@ struct extent {
 };
 
 /* Returns false if this thread holds the lock already, as when our own code has called a hook. */
-bool pin_lock(void);
+bool pin_lock_unless_held(void);
 void pin_unlock(void);
 
 /* Selects extents. A field that is 0 matches every extent. */
@@ -82,11 +82,12 @@ void release_put(struct release *release);
 void extents_unmap_unused(struct range range);
 
 /* Makes every search come up empty. Only for a child whose tree is in doubt. */
-void extents_abandon(void);
+void extents_reset_after_fork(void);
 
 /* pin.c: waits until no user copies at the address of a pin that has become indirect. */
 void pin_await_users(bool revokes_grants);
-bool pin_is_abandoned(const struct pin *pin);
+bool pin_is_stale_after_fork(const struct pin *pin);
 
 /* access.c: a copy by the kernel, which fails where a plain one would raise a signal. */
-bool pin_copy_safely(void *buffer, uintptr_t address, size_t length, bool writes, bool forces);
+bool pin_copy_via_kernel(void *buffer, uintptr_t address, size_t length, bool writes,
+                         bool ignores_protection);

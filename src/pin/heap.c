@@ -30,8 +30,8 @@ struct heap_header {
 
 /* A heap that holds unstable pins. The pin lock guards changes, and free() reads without it. */
 struct heap_watch {
-	atomic_uintptr_t base;   /* 0 for the main heap */
-	atomic_uintptr_t needed; /* the pins lie below this address */
+	atomic_uintptr_t base;     /* 0 for the main heap */
+	atomic_uintptr_t pins_end; /* the pins lie below this address */
 };
 
 extern void *__curbrk;
@@ -59,7 +59,7 @@ static size_t entry_of(uintptr_t address)
  * Returns a bit for each cache line that the range touches. The range is not empty, and lies within
  * one page.
  */
-static uint64_t lines_of(struct range range)
+static uint64_t cache_lines_of(struct range range)
 {
 	return UINT64_MAX << (range.start % HEAP_PAGE >> LINE_BITS) &
 	       UINT64_MAX >> (63 - ((range.end - 1) % HEAP_PAGE >> LINE_BITS));
@@ -82,8 +82,8 @@ static struct range last_page_of(const struct pin *pin)
  * Adds or removes one user of a filter entry. While it has users, the entry catches blocks that
  * start at or below `byte`.
  */
-static void count_need(_Atomic uint32_t *filter, uint32_t *users, unsigned bits, uintptr_t byte,
-                       bool adds)
+static void count_filter_user(_Atomic uint32_t *filter, uint32_t *users, unsigned bits,
+                              uintptr_t byte, bool adds)
 {
 	uint32_t alias = heap_alias_of(byte);
 	uint32_t entry = alias >> bits;
@@ -103,14 +103,14 @@ static void count_in_filters(const struct pin *pin, bool adds)
 	uintptr_t byte = last.end - 1;
 	_Atomic uint64_t *lines = &pinned_lines[entry_of(byte)];
 
-	count_need(heap_page_filter, page_users, HEAP_PAGE_BITS, byte, adds);
-	count_need(heap_page_filter, page_users, HEAP_PAGE_BITS, (byte & -(uintptr_t)HEAP_PAGE) - 1,
-	           adds);
-	count_need(heap_zone_filter, zone_users, HEAP_ZONE_BITS, byte, adds);
-	count_need(heap_zone_filter, zone_users, HEAP_ZONE_BITS, (byte & -(uintptr_t)HEAP_ZONE) - 1,
-	           adds);
+	count_filter_user(heap_page_filter, page_users, HEAP_PAGE_BITS, byte, adds);
+	count_filter_user(heap_page_filter, page_users, HEAP_PAGE_BITS,
+	                  (byte & -(uintptr_t)HEAP_PAGE) - 1, adds);
+	count_filter_user(heap_zone_filter, zone_users, HEAP_ZONE_BITS, byte, adds);
+	count_filter_user(heap_zone_filter, zone_users, HEAP_ZONE_BITS,
+	                  (byte & -(uintptr_t)HEAP_ZONE) - 1, adds);
 	if (adds)
-		store_relaxed(lines, load_relaxed(lines) | lines_of(last));
+		store_relaxed(lines, load_relaxed(lines) | cache_lines_of(last));
 	else if (!page_users[entry_of(byte)])
 		store_relaxed(lines, 0);
 }
@@ -139,7 +139,7 @@ bool heap_may_be_pinned(struct range block)
 		uint64_t lines = load_relaxed(&pinned_lines[entry_of(part.start)]);
 
 		part.end = min_u64(block.end, (part.start | (HEAP_PAGE - 1)) + 1);
-		if (lines && (lines & lines_of(part)))
+		if (lines && (lines & cache_lines_of(part)))
 			return true;
 	}
 	return false;
@@ -148,7 +148,7 @@ bool heap_may_be_pinned(struct range block)
 /* Returns false if what lies there is no header of a heap. */
 static bool read_header(uintptr_t base, struct heap_header *header)
 {
-	return pin_copy_safely(header, base, sizeof(*header), false, false) && header->arena &&
+	return pin_copy_via_kernel(header, base, sizeof(*header), false, false) && header->arena &&
 	       header->size && header->size <= THREAD_HEAP_BYTES && header->size % HEAP_PAGE == 0;
 }
 
@@ -171,7 +171,7 @@ __attribute__((no_sanitize("thread"))) static uintptr_t end_of_heap(uintptr_t ba
 	return base + header.size;
 }
 
-static void watch_heap(uintptr_t block, enum heap_kind kind, uintptr_t needed)
+static void watch_heap(uintptr_t block, enum heap_kind kind, uintptr_t pins_end)
 {
 	uintptr_t base = kind == HEAP_THREAD ? block & -(uintptr_t)THREAD_HEAP_BYTES : 0;
 	struct heap_header header = { 0 };
@@ -187,9 +187,9 @@ static void watch_heap(uintptr_t block, enum heap_kind kind, uintptr_t needed)
 	if (index == MAX_WATCHES)
 		return;
 	if (index < watch_count)
-		needed = max_u64(needed, watches[index].needed);
+		pins_end = max_u64(pins_end, watches[index].pins_end);
 	watches[index].base = base;
-	watches[index].needed = min_u64(needed, end_of_heap(base));
+	watches[index].pins_end = min_u64(pins_end, end_of_heap(base));
 	watch_count = max_u32(watch_count, index + 1);
 	heap_page_filter_limit = FAST_BIN_BYTES;
 	heap_zone_filter_limit = 0;
@@ -197,7 +197,7 @@ static void watch_heap(uintptr_t block, enum heap_kind kind, uintptr_t needed)
 
 void heap_before_free(struct change *change, struct range block, enum heap_kind kind)
 {
-	const struct extent_filter stable = { .without = EXTENT_UNSTABLE | EXTENT_ASIDE };
+	const struct extent_filter stable = { .without = EXTENT_UNSTABLE | EXTENT_SET_ASIDE };
 	int saved_errno = errno;
 
 	if (!change_lock(change, block, stable.without))
@@ -231,17 +231,18 @@ void heap_after_free(void)
 	for (struct heap_watch *watch = watches; watch < watches + load_relaxed(&watch_count);
 	     watch++) {
 		uintptr_t base = load_relaxed(&watch->base);
-		uintptr_t needed = load_relaxed(&watch->needed);
-		uintptr_t end = needed > base ? end_of_heap(base) : needed;
+		uintptr_t pins_end = load_relaxed(&watch->pins_end);
+		uintptr_t end = pins_end > base ? end_of_heap(base) : pins_end;
 
-		if (likely(end >= needed) || !pin_lock())
+		if (likely(end >= pins_end) || !pin_lock_unless_held())
 			continue;
 
 		int saved_errno = errno;
 
-		if (watch->base == base && end < watch->needed) {
-			mark_lost((struct range){ page_ceiling(end), page_ceiling(watch->needed) });
-			watch->needed = end;
+		if (watch->base == base && end < watch->pins_end) {
+			mark_lost(
+				(struct range){ page_ceiling(end), page_ceiling(watch->pins_end) });
+			watch->pins_end = end;
 		}
 		pin_unlock();
 		errno = saved_errno;
@@ -253,7 +254,7 @@ static void for_each_unstable_run(void (*visit)(struct range pages))
 	int saved_errno = errno;
 	struct range rest = ALL_MEMORY;
 
-	if (!watch_count || !pin_lock())
+	if (!watch_count || !pin_lock_unless_held())
 		return;
 	for (const struct extent *extent;
 	     (extent = extent_find(rest, (struct extent_filter){ .with = EXTENT_UNSTABLE }));) {

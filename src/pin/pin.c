@@ -26,7 +26,7 @@ static _Thread_local __attribute__((tls_model("initial-exec"))) bool has_lock;
 static struct list users = { &users, &users };
 static unsigned generation; /* of the pins that the extents' tree knows */
 
-bool pin_lock(void)
+bool pin_lock_unless_held(void)
 {
 	if (has_lock)
 		return false;
@@ -41,7 +41,7 @@ void pin_unlock(void)
 	has_lock = false;
 }
 
-bool pin_is_abandoned(const struct pin *pin)
+bool pin_is_stale_after_fork(const struct pin *pin)
 {
 	return pin->generation != generation;
 }
@@ -59,7 +59,7 @@ struct pin *pin_create(void *address, size_t length, bool is_writable)
 	list_init(&pin->extents);
 	change_prepare();
 	thread_stack_watch();
-	if (pin_lock()) {
+	if (pin_lock_unless_held()) {
 		pin->generation = generation;
 		is_made = extent_create(pin);
 		if (is_made) {
@@ -77,14 +77,14 @@ struct pin *pin_create(void *address, size_t length, bool is_writable)
 void pin_destroy(struct pin *pin)
 {
 	/* A signal handler that has interrupted the lock's holder can only leave the pin behind. */
-	if (!pin || !pin_lock())
+	if (!pin || !pin_lock_unless_held())
 		return;
-	if (!pin_is_abandoned(pin)) {
+	if (!pin_is_stale_after_fork(pin)) {
 		list_for_each_safe(node, &pin->extents) {
 			struct extent *extent = container_of(node, struct extent, link);
 			struct range range = extent->node.range;
-			bool is_aside =
-				(extent->flags & (EXTENT_ASIDE | EXTENT_LOST)) == EXTENT_ASIDE;
+			bool is_aside = (extent->flags & (EXTENT_SET_ASIDE | EXTENT_LOST)) ==
+			                EXTENT_SET_ASIDE;
 
 			extent_destroy(extent);
 			if (is_aside)
@@ -99,7 +99,7 @@ void pin_destroy(struct pin *pin)
 
 void pin_user_add(struct pin_user *user, void (*revoke)(struct pin_user *user))
 {
-	bool is_locked = pin_lock();
+	bool is_locked = pin_lock_unless_held();
 
 	*user = (struct pin_user){ .revoke = revoke };
 	list_init(&user->link);
@@ -110,7 +110,7 @@ void pin_user_add(struct pin_user *user, void (*revoke)(struct pin_user *user))
 
 void pin_user_remove(struct pin_user *user)
 {
-	bool is_locked = pin_lock();
+	bool is_locked = pin_lock_unless_held();
 
 	list_remove(&user->link);
 	if (is_locked)
@@ -164,7 +164,7 @@ static void after_fork_in_child(void)
 	} else {
 		pthread_mutex_init(&lock, NULL);
 		generation++;
-		extents_abandon();
+		extents_reset_after_fork();
 	}
 	list_init(&users);
 	while (next != &users) {

@@ -43,7 +43,7 @@ static void (*next_free)(void *block) = free_before_start;
  * Blocks above this address have glibc's header. It is 0 with glibc's allocator, and otherwise the
  * highest address.
  */
-static uintptr_t headers_above = UINTPTR_MAX;
+static uintptr_t glibc_blocks_above = UINTPTR_MAX;
 
 /* dlsym() may itself free a block, which is then left allocated. */
 __attribute__((no_sanitize("address", "thread"))) static void free_before_start(void *block)
@@ -77,7 +77,7 @@ static struct range bytes_of(void *block)
 
 static inline __attribute__((always_inline)) bool can_ignore(void *block)
 {
-	return unlikely((uintptr_t)block <= headers_above) ||
+	return unlikely((uintptr_t)block <= glibc_blocks_above) ||
 	       likely(heap_can_ignore((uintptr_t)block, chunk_of(block)->size));
 }
 
@@ -215,5 +215,5 @@ __attribute__((constructor)) static void find_allocator(void)
 	if (__sanitizer_install_malloc_and_free_hooks)
 		__sanitizer_install_malloc_and_free_hooks(on_sanitizer_malloc, on_sanitizer_free);
 	else if (libc && (void *)next_free == dlsym(libc, "free"))
-		headers_above = 0;
+		glibc_blocks_above = 0;
 }

@@ -134,18 +134,18 @@ void mappings_after_call(struct change *change, long number, long result)
 }
 
 /* clang-format off */
-HOOK_CALL(void *, mmap, SYS_mmap, (void *at, size_t size, int rights, int flags, int fd, off_t from),
-          at, size, rights, flags, fd, from)
+HOOK_CALL(void *, mmap, SYS_mmap, (void *at, size_t size, int protection, int flags, int fd, off_t from),
+          at, size, protection, flags, fd, from)
 HOOK_CALL(void *, mmap64, SYS_mmap,
-          (void *at, size_t size, int rights, int flags, int fd, off64_t from),
-          at, size, rights, flags, fd, from)
+          (void *at, size_t size, int protection, int flags, int fd, off64_t from),
+          at, size, protection, flags, fd, from)
 HOOK_CALL(int, munmap, SYS_munmap, (void *at, size_t size), at, size)
 HOOK_CALL(int, madvise, SYS_madvise, (void *at, size_t size, int advice), at, size, advice)
-HOOK_CALL(int, mprotect, SYS_mprotect, (void *at, size_t size, int rights), at, size, rights)
-HOOK_CALL(int, pkey_mprotect, SYS_pkey_mprotect, (void *at, size_t size, int rights, int key),
-          at, size, rights, key)
+HOOK_CALL(int, mprotect, SYS_mprotect, (void *at, size_t size, int protection), at, size, protection)
+HOOK_CALL(int, pkey_mprotect, SYS_pkey_mprotect, (void *at, size_t size, int protection, int key),
+          at, size, protection, key)
 HOOK_CALL(int, remap_file_pages, SYS_remap_file_pages,
-          (void *at, size_t size, int rights, size_t from, int flags), at, size, rights, from, flags)
+          (void *at, size_t size, int protection, size_t from, int flags), at, size, protection, from, flags)
 HOOK_CALL(void *, shmat, SYS_shmat, (int id, const void *at, int flags), id, at, flags)
 HOOK_CALL(int, shmdt, SYS_shmdt, (const void *at), at)
 /* clang-format on */

@@ -13,16 +13,16 @@ EXPORT char *__realpath_chk(const char *path, char *resolved, size_t room);
 static char *resolve(const char *path, char *resolved)
 {
 	char buffer[PATH_MAX];
-	char own[PATH_MAX];
+	char own_buffer[PATH_MAX];
 	const char *actual = redirect(path, buffer);
 	/* Before glibc 2.36, dlsym() finds an old version of it that refuses to allocate. */
-	char *result = NEXT(realpath)(actual, resolved ? resolved : own);
+	char *result = NEXT(realpath)(actual, resolved ? resolved : own_buffer);
 
 	if (!result)
 		return NULL;
 	if (actual != path)
 		redirect_undo(result);
-	return resolved ? resolved : strdup(own);
+	return resolved ? resolved : strdup(own_buffer);
 }
 
 EXPORT char *realpath(const char *path, char *resolved)

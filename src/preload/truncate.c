@@ -25,7 +25,7 @@ enum {
 	CLEARS_BYTES = FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE,
 };
 
-static void cut(struct change *change, int fd, const char *path, struct range bytes)
+static void before_cutting_file(struct change *change, int fd, const char *path, struct range bytes)
 {
 	int saved_errno = errno;
 	struct stat file;
@@ -41,18 +41,19 @@ void truncate_before_call(struct change *change, long number, const long argumen
 	struct range tail = { (uintptr_t)arguments[number == SYS_fallocate ? 2 : 1], UINTPTR_MAX };
 
 	if (number == SYS_truncate)
-		cut(change, AT_FDCWD, (const char *)arguments[0], tail);
+		before_cutting_file(change, AT_FDCWD, (const char *)arguments[0], tail);
 	else if (number == SYS_ftruncate || (arguments[1] & SHIFTS_BYTES))
-		cut(change, (int)arguments[0], "", tail);
+		before_cutting_file(change, (int)arguments[0], "", tail);
 	else if (arguments[1] & CLEARS_BYTES)
-		cut(change, (int)arguments[0], "",
-		    (struct range){ tail.start, tail.start + (uintptr_t)arguments[3] });
+		before_cutting_file(
+			change, (int)arguments[0], "",
+			(struct range){ tail.start, tail.start + (uintptr_t)arguments[3] });
 }
 
 void truncate_before_open(struct change *change, int folder, const char *path, int flags)
 {
 	if ((flags & O_TRUNC) && HAS_PINS)
-		cut(change, folder, path, (struct range){ 0, UINTPTR_MAX });
+		before_cutting_file(change, folder, path, (struct range){ 0, UINTPTR_MAX });
 }
 
 /* clang-format off */

@@ -23,40 +23,40 @@ static pid_t record_exit(pid_t child, const int *status)
 	int saved_errno = errno;
 
 	if (child > 0 && run_stats_paths)
-		exit_status_report(run_stats_paths, child, *status);
+		exit_status_record(run_stats_paths, child, *status);
 	errno = saved_errno;
 	return child;
 }
 
 EXPORT pid_t wait(int *status)
 {
-	int own;
+	int own_status;
 
-	status = status ? status : &own;
+	status = status ? status : &own_status;
 	return record_exit(NEXT(wait)(status), status);
 }
 
 EXPORT pid_t waitpid(pid_t pid, int *status, int options)
 {
-	int own;
+	int own_status;
 
-	status = status ? status : &own;
+	status = status ? status : &own_status;
 	return record_exit(NEXT(waitpid)(pid, status, options), status);
 }
 
 EXPORT pid_t wait3(int *status, int options, struct rusage *usage)
 {
-	int own;
+	int own_status;
 
-	status = status ? status : &own;
+	status = status ? status : &own_status;
 	return record_exit(NEXT(wait3)(status, options, usage), status);
 }
 
 EXPORT pid_t wait4(pid_t pid, int *status, int options, struct rusage *usage)
 {
-	int own;
+	int own_status;
 
-	status = status ? status : &own;
+	status = status ? status : &own_status;
 	return record_exit(NEXT(wait4)(pid, status, options, usage), status);
 }
 

@@ -19,28 +19,29 @@ enum {
 	FLOW_LABELS = 1 << 20,
 };
 
-static void publish_endpoint(const struct cm_endpoint *end, sa_family_t family,
-                             struct sockaddr_storage *to)
+static void fill_socket_address(const struct cm_endpoint *end, sa_family_t family,
+                                struct sockaddr_storage *to)
 {
 	if (!family)
 		family = gid_is_ipv4(&end->address) ? AF_INET : AF_INET6;
 	ip_address_write(&(struct ip_address){ family, end->address, end->port }, to);
 }
 
-void rcm_id_publish_addresses(struct rcm_id *id)
+void rcm_id_fill_public_addresses(struct rcm_id *id)
 {
-	struct rdma_addr *published = &id->rdma.route.addr;
+	struct rdma_addr *public_address = &id->rdma.route.addr;
 
-	publish_endpoint(&id->path.local, published->src_addr.sa_family, &published->src_storage);
+	fill_socket_address(&id->path.local, public_address->src_addr.sa_family,
+	                    &public_address->src_storage);
 	if (id->state >= ID_ADDRESS_RESOLVED)
-		publish_endpoint(&id->path.remote, published->src_addr.sa_family,
-		                 &published->dst_storage);
-	memcpy(&published->addr.ibaddr.sgid, &id->path.local.gid, sizeof(struct gid));
-	memcpy(&published->addr.ibaddr.dgid, &id->path.remote.gid, sizeof(struct gid));
-	published->addr.ibaddr.pkey = UINT16_MAX;
+		fill_socket_address(&id->path.remote, public_address->src_addr.sa_family,
+		                    &public_address->dst_storage);
+	memcpy(&public_address->addr.ibaddr.sgid, &id->path.local.gid, sizeof(struct gid));
+	memcpy(&public_address->addr.ibaddr.dgid, &id->path.remote.gid, sizeof(struct gid));
+	public_address->addr.ibaddr.pkey = UINT16_MAX;
 }
 
-void rcm_id_publish_route(struct rcm_id *id)
+void rcm_id_fill_public_route(struct rcm_id *id)
 {
 	id->path_record = (struct ibv_sa_path_rec){
 		.dgid = id->rdma.route.addr.addr.ibaddr.dgid,
@@ -62,7 +63,7 @@ void rcm_id_publish_route(struct rcm_id *id)
 	id->rdma.route.num_paths = 1;
 }
 
-unsigned rcm_id_wildcard(const struct rcm_id *id, const struct gid *address)
+unsigned rcm_id_wildcard_families(const struct rcm_id *id, const struct gid *address)
 {
 	if (!ip_is_wildcard(address))
 		return 0;
@@ -80,16 +81,16 @@ static bool lookups_time_out(const struct device_spec *spec)
 	return is_strict() && faults_conditions(process_faults(), spec).port_down_for_good;
 }
 
-static int take_port(struct rcm_id *id, const struct ip_address *ip)
+static int bind_port(struct rcm_id *id, const struct ip_address *ip)
 {
 	if (is_strict() && ip->port && ip->port < IPPORT_RESERVED &&
-	    !privilege_is_held(CAP_NET_BIND_SERVICE))
+	    !has_capability(CAP_NET_BIND_SERVICE))
 		return REFUSAL(EACCES, "under --strict, a port below %d needs CAP_NET_BIND_SERVICE",
 		               IPPORT_RESERVED);
 	id->binding = (struct port_binding){
 		.space = (uint16_t)id->rdma.ps,
 		.port = ip->port,
-		.wildcard = rcm_id_wildcard(id, &ip->address),
+		.wildcard = rcm_id_wildcard_families(id, &ip->address),
 		.address = ip->address,
 		.is_shared = id->reuses_address,
 	};
@@ -111,7 +112,7 @@ static int find_device(const struct gid *address, struct location *location)
 {
 	int error = process_faults_start();
 
-	return error ? error : locate(address, location);
+	return error ? error : locate_local_address(address, location);
 }
 
 static int bind_to(struct rcm_id *id, const struct ip_address *ip)
@@ -123,13 +124,13 @@ static int bind_to(struct rcm_id *id, const struct ip_address *ip)
 	if (!error && location.spec)
 		error = rcm_device_open(location.spec, &device);
 	if (!error)
-		error = take_port(id, ip);
+		error = bind_port(id, ip);
 	if (error)
 		return error == ENOENT ? EADDRNOTAVAIL : error;
 	if (device)
 		rcm_id_attach(id, device);
 	id->path.local.gid = location.gid;
-	rcm_id_publish_addresses(id);
+	rcm_id_fill_public_addresses(id);
 	return 0;
 }
 
@@ -153,17 +154,17 @@ static int bind_to_socket_address(struct rcm_id *id, const struct sockaddr *addr
 EXPORT int rdma_bind_addr(struct rdma_cm_id *rdma, struct sockaddr *address)
 {
 	struct rcm_id *id = id_of(rdma);
-	int error = rcm_id_enter(id, VERB_RDMA_BIND_ADDR);
+	int error = rcm_id_precheck_and_lock(id, VERB_RDMA_BIND_ADDR);
 
 	if (error)
-		return result_of(error);
+		return rcm_set_errno(error);
 	error = bind_to_socket_address(id, address);
 	if (!error)
-		rcm_id_publish_device(id);
-	return rcm_leave(error);
+		rcm_id_fill_public_device(id);
+	return rcm_unlock_and_set_errno(error);
 }
 
-static void hint_at_listen(const struct gid *address)
+static void suggest_listen_option(const struct gid *address)
 {
 	static atomic_flag hinted = ATOMIC_FLAG_INIT;
 	bool is_ipv4 = gid_is_ipv4(address);
@@ -198,7 +199,7 @@ static int choose_path(struct rcm_id *id)
 	if (!device->cm || device->is_gone)
 		return ENODEV;
 	if (!is_local && !cm_reaches(device->cm, &path->remote.gid)) {
-		hint_at_listen(&path->remote.address);
+		suggest_listen_option(&path->remote.address);
 		return is_strict() ? ENETUNREACH : EHOSTUNREACH;
 	}
 	if (lookups_time_out(device->spec))
@@ -228,7 +229,7 @@ static int choose_path_to_group(struct rcm_id *id)
 	int error = process_faults_start();
 
 	if (!error && locate_source_for(&path->remote.address, &local))
-		error = locate(&loopback, &local);
+		error = locate_local_address(&loopback, &local);
 	if (!error)
 		error = rcm_device_open(local.spec, &device);
 	if (error)
@@ -272,7 +273,7 @@ static int resolve_address(struct rcm_id *id, const struct sockaddr *source,
 		id->state = ID_ADDRESS_RESOLVED;
 		id->binding.address = id->path.local.address;
 		id->binding.wildcard = 0;
-		rcm_id_publish_addresses(id);
+		rcm_id_fill_public_addresses(id);
 	} else {
 		ip_address_write(&remote, &id->rdma.route.addr.dst_storage);
 	}
@@ -284,10 +285,10 @@ EXPORT int rdma_resolve_addr(struct rdma_cm_id *rdma, struct sockaddr *source,
                              struct sockaddr *destination, int timeout_ms)
 {
 	struct rcm_id *id = id_of(rdma);
-	int error = rcm_id_enter(id, VERB_RDMA_RESOLVE_ADDR);
+	int error = rcm_id_precheck_and_lock(id, VERB_RDMA_RESOLVE_ADDR);
 
-	return error ? result_of(error)
-	             : rcm_id_complete(id, resolve_address(id, source, destination));
+	return error ? rcm_set_errno(error)
+	             : rcm_unlock_and_wait_if_sync(id, resolve_address(id, source, destination));
 }
 
 static int resolve_route(struct rcm_id *id, int timeout_ms)
@@ -312,19 +313,20 @@ static int resolve_route(struct rcm_id *id, int timeout_ms)
 	id->path.mtu = (uint8_t)port_mtu_of(id->device->spec);
 	id->path.ack_timeout = id->has_ack_timeout ? id->ack_timeout : PACKET_LIFETIME + 1;
 	id->state = ID_ROUTE_RESOLVED;
-	rcm_id_publish_route(id);
+	rcm_id_fill_public_route(id);
 	rcm_raise(id, RDMA_CM_EVENT_ROUTE_RESOLVED, 0);
 	return 0;
 }
 
 EXPORT int rdma_resolve_route(struct rdma_cm_id *rdma, int timeout_ms)
 {
-	rcm_id_require_device(rdma, __func__);
+	rcm_id_crash_if_no_device(rdma, __func__);
 
 	struct rcm_id *id = id_of(rdma);
-	int error = rcm_id_enter(id, VERB_RDMA_RESOLVE_ROUTE);
+	int error = rcm_id_precheck_and_lock(id, VERB_RDMA_RESOLVE_ROUTE);
 
-	return error ? result_of(error) : rcm_id_complete(id, resolve_route(id, timeout_ms));
+	return error ? rcm_set_errno(error)
+	             : rcm_unlock_and_wait_if_sync(id, resolve_route(id, timeout_ms));
 }
 
 /* Both families have the port in the same place. */

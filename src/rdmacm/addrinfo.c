@@ -101,14 +101,14 @@ EXPORT int rdma_getaddrinfo(const char *node, const char *service,
 	static const struct rdma_addrinfo no_hints;
 	struct addrinfo *found = NULL;
 
-	if (enter_without_context(VERB_RDMA_GETADDRINFO, NULL))
+	if (verb_precheck_no_context(VERB_RDMA_GETADDRINFO, NULL))
 		return injected_result(errno);
 	if (!node && !service && !hints)
-		return result_of(EINVAL);
+		return rcm_set_errno(EINVAL);
 	if (!hints)
 		hints = &no_hints;
 	if (hints->ai_flags & RAI_SUBNET_ADMINISTRATOR)
-		return result_of(EOPNOTSUPP);
+		return rcm_set_errno(EOPNOTSUPP);
 
 	struct addrinfo wanted = {
 		.ai_flags = (hints->ai_flags & RAI_PASSIVE ? AI_PASSIVE : 0) |
@@ -124,7 +124,7 @@ EXPORT int rdma_getaddrinfo(const char *node, const char *service,
 	*info = make_result(found, hints);
 	if (found)
 		freeaddrinfo(found);
-	return result_of(*info ? 0 : ENOMEM);
+	return rcm_set_errno(*info ? 0 : ENOMEM);
 }
 
 EXPORT void rdma_freeaddrinfo(struct rdma_addrinfo *info)
@@ -142,26 +142,26 @@ EXPORT int rdma_resolve_addrinfo(struct rdma_cm_id *rdma, const char *node, cons
 	struct rcm_id *id = id_of(rdma);
 	struct rdma_addrinfo *info = NULL;
 	int code = rdma_getaddrinfo(node, service, hints, &info);
-	int error = code == -1 ? errno : rcm_id_enter(id, VERB_NONE);
+	int error = code == -1 ? errno : rcm_id_precheck_and_lock(id, VERB_NONE);
 
 	if (error) {
 		rdma_freeaddrinfo(info);
-		return result_of(error);
+		return rcm_set_errno(error);
 	}
 	rdma_freeaddrinfo(id->addrinfo);
 	id->addrinfo = info;
 	rcm_raise(id, code ? RCM_EVENT_ADDRINFO_ERROR : RCM_EVENT_ADDRINFO_RESOLVED,
 	          code ? -ENOENT : 0);
-	return rcm_id_complete(id, 0);
+	return rcm_unlock_and_wait_if_sync(id, 0);
 }
 
 EXPORT int rdma_query_addrinfo(struct rdma_cm_id *rdma, struct rdma_addrinfo **info)
 {
 	struct rcm_id *id = id_of(rdma);
-	int error = rcm_id_enter(id, VERB_RDMA_QUERY_ADDRINFO);
+	int error = rcm_id_precheck_and_lock(id, VERB_RDMA_QUERY_ADDRINFO);
 
 	if (error)
-		return result_of(error);
+		return rcm_set_errno(error);
 	*info = id->addrinfo ? make_result(NULL, id->addrinfo) : NULL;
-	return rcm_leave(*info ? 0 : id->addrinfo ? ENOMEM : ENOENT);
+	return rcm_unlock_and_set_errno(*info ? 0 : id->addrinfo ? ENOMEM : ENOENT);
 }

@@ -55,7 +55,7 @@ static int create(struct rcm_channel **created)
 	int error = rcm_start_thread();
 	struct rcm_channel *channel = error ? NULL : allocate();
 
-	rcm.has_looked_for_devices = true;
+	rcm.librdmacm_would_know_devices = true;
 	if (!channel)
 		return error ? error : ENOMEM;
 	error = event_queue_init(&channel->queue);
@@ -64,12 +64,12 @@ static int create(struct rcm_channel **created)
 		return error;
 	}
 	channel->rdma.fd = channel->queue.fd;
-	event_queue_name(&channel->queue, WAIT_FOR_CM_EVENT, "rdma_get_cm_event");
+	event_queue_show_in_stats(&channel->queue, WAIT_FOR_CM_EVENT, "rdma_get_cm_event");
 	channel->references = 1;
 	event_counter_init(&channel->tokens, NULL, 0);
 	list_init(&channel->events);
 	list_init(&channel->ids);
-	rcm.channels++;
+	rcm.channel_count++;
 	*created = channel;
 	return 0;
 }
@@ -88,7 +88,7 @@ static void drop_reference(struct rcm_channel *channel)
 static void destroy_channel(struct rcm_channel *channel)
 {
 	drop_reference(channel);
-	if (--rcm.channels)
+	if (--rcm.channel_count)
 		return;
 	ports_close(&rcm.ports);
 	rcm_devices_update();
@@ -96,20 +96,20 @@ static void destroy_channel(struct rcm_channel *channel)
 
 void rcm_channel_move(struct rcm_id *id, struct rcm_channel *channel)
 {
-	struct rcm_channel *own = id->is_synchronous ? id->channel : NULL;
+	struct rcm_channel *old_private_channel = id->is_synchronous ? id->channel : NULL;
 
 	if (id->channel)
-		rcm_hold_events(id);
+		rcm_unqueue_events(id);
 	list_remove(&id->in_channel);
 	id->channel = channel;
 	id->is_synchronous = false;
 	if (channel) {
 		id->rdma.channel = &channel->rdma;
 		list_append(&channel->ids, &id->in_channel);
-		rcm_release_events(id);
+		rcm_queue_due_events(id);
 	}
-	if (own)
-		destroy_channel(own);
+	if (old_private_channel)
+		destroy_channel(old_private_channel);
 }
 
 static int report_destroyed(const char *verb)
@@ -121,15 +121,15 @@ static int report_destroyed(const char *verb)
 	return EBADF;
 }
 
-int rcm_channel_check(struct rdma_event_channel *rdma, const char *verb)
+int rcm_refuse_if_destroyed(struct rdma_event_channel *rdma, const char *verb)
 {
 	return rdma && channel_of(rdma)->is_destroyed ? report_destroyed(verb) : 0;
 }
 
-int rcm_check_process(unsigned generation, const struct rcm_channel *channel)
+int rcm_refuse_if_inherited(unsigned generation, const struct rcm_channel *channel)
 {
 	/* A forked child first learns whether it takes over from its parent; see os/handover.h. */
-	handover_settle(HANDOVER_NEEDED);
+	handover_wait_if_pending(HANDOVER_WAIT_LONG);
 	if (generation != rcm.generation)
 		return REFUSAL(EACCES,
 		               "the event channel is from before a fork, and is the parent's");
@@ -145,7 +145,7 @@ int rcm_id_use_channel(struct rcm_id *id, struct rdma_event_channel *rdma)
 	int error = rdma ? 0 : create(&channel);
 
 	if (!error)
-		error = rcm_check_process(channel->generation, channel);
+		error = rcm_refuse_if_inherited(channel->generation, channel);
 	if (error)
 		return error;
 	if (channel != id->channel) {
@@ -159,10 +159,10 @@ EXPORT struct rdma_event_channel *rdma_create_event_channel(void)
 {
 	struct rcm_channel *channel;
 
-	if (enter_without_context(VERB_RDMA_CREATE_EVENT_CHANNEL, NULL))
+	if (verb_precheck_no_context(VERB_RDMA_CREATE_EVENT_CHANNEL, NULL))
 		return NULL;
 	rcm_lock();
-	if (rcm_leave(create(&channel)))
+	if (rcm_unlock_and_set_errno(create(&channel)))
 		return NULL;
 	object_counts_add(&channel->counted, OBJECT_CM_CHANNEL);
 	return &channel->rdma;
@@ -180,7 +180,7 @@ EXPORT void rdma_destroy_event_channel(struct rdma_event_channel *rdma)
 	if (channel->is_destroyed)
 		misuse_crash("rdma_destroy_event_channel was called twice on one channel");
 	object_counts_remove(&channel->counted);
-	if (data_path_is_interrupted()) {
+	if (in_signal_handler_over_data_path()) {
 		(void)defer_call(destroy_later, rdma);
 		return;
 	}
@@ -215,13 +215,13 @@ static int take_oldest(struct rcm_channel *channel, struct rdma_cm_event **taken
 		return error;
 	}
 	list_remove(&event->in_channel);
-	list_remove(&event->of_owner);
-	if (rcm_id_ignores(id, &event->rdma)) {
+	list_remove(&event->in_owner_list);
+	if (rcm_id_ignores_event(id, &event->rdma)) {
 		free(event);
 		return 0;
 	}
 	event->owner->acknowledgements.missing++;
-	rcm_on_event_read(id, &event->rdma, event->is_reply);
+	rcm_on_event_read(id, &event->rdma, event->is_rep);
 	*taken = &event->rdma;
 	return 0;
 }
@@ -294,14 +294,14 @@ static int get_event(struct rcm_channel *channel, struct rdma_cm_event **event)
 EXPORT int rdma_get_cm_event(struct rdma_event_channel *rdma, struct rdma_cm_event **event)
 {
 	if (!event)
-		return result_of(EINVAL);
+		return rcm_set_errno(EINVAL);
 	misuse_crash_if_null(rdma, __func__);
-	if (result_of(rcm_check_process(channel_of(rdma)->generation, channel_of(rdma))))
+	if (rcm_set_errno(rcm_refuse_if_inherited(channel_of(rdma)->generation, channel_of(rdma))))
 		return -1;
 
-	int error = enter_without_context(VERB_RDMA_GET_CM_EVENT, NULL);
+	int error = verb_precheck_no_context(VERB_RDMA_GET_CM_EVENT, NULL);
 
-	return result_of(error ? error : get_event(channel_of(rdma), event));
+	return rcm_set_errno(error ? error : get_event(channel_of(rdma), event));
 }
 
 void rcm_ack_last_event(struct rcm_id *id)

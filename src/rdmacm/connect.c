@@ -23,7 +23,8 @@ static int start_connecting(struct rcm_id *id, const struct rdma_conn_param *par
 }
 
 /* Whether librdmacm reads the device's limits on READs, and so crashes if the id has no device. */
-static bool reads_limits(const struct rdma_cm_id *rdma, const struct rdma_conn_param *parameters)
+static bool librdmacm_reads_device_limits(const struct rdma_cm_id *rdma,
+                                          const struct rdma_conn_param *parameters)
 {
 	if (rdma->ps == RDMA_PS_TCP)
 		return parameters;
@@ -33,19 +34,20 @@ static bool reads_limits(const struct rdma_cm_id *rdma, const struct rdma_conn_p
 
 EXPORT int rdma_connect(struct rdma_cm_id *rdma, struct rdma_conn_param *parameters)
 {
-	if (reads_limits(rdma, parameters))
-		rcm_id_require_device(rdma, __func__);
+	if (librdmacm_reads_device_limits(rdma, parameters))
+		rcm_id_crash_if_no_device(rdma, __func__);
 
 	struct rcm_id *id = id_of(rdma);
-	int error = rcm_id_enter(id, VERB_RDMA_CONNECT);
+	int error = rcm_id_precheck_and_lock(id, VERB_RDMA_CONNECT);
 
-	return error ? result_of(error) : rcm_id_complete(id, start_connecting(id, parameters));
+	return error ? rcm_set_errno(error)
+	             : rcm_unlock_and_wait_if_sync(id, start_connecting(id, parameters));
 }
 
-/* Like rcm_id_enter(), for a call that needs a connection or a request. */
-static int enter_connected(struct rcm_id *id, enum fault_verb verb)
+/* Like rcm_id_precheck_and_lock(), for a call that needs a connection or a request. */
+static int lock_connected_id(struct rcm_id *id, enum fault_verb verb)
 {
-	int error = rcm_id_enter(id, verb);
+	int error = rcm_id_precheck_and_lock(id, verb);
 
 	if (error || id->connection)
 		return error;
@@ -63,7 +65,7 @@ static int accept_request(struct rcm_id *id, const struct rdma_conn_param *param
 		return error;
 	if (id->connection->state != CM_REQ_RECEIVED)
 		return REFUSAL(EINVAL, "the request has been answered, or its peer has given up");
-	if (!id_is_datagram(id) && (error = rcm_id_start_qp(id, &conn_param.qp_param)))
+	if (!id_is_datagram(id) && (error = rcm_id_move_qp_to_rts(id, &conn_param.qp_param)))
 		return error;
 	error = conn_param.private_data_size > room
 	                ? REFUSAL(EINVAL, "private_data_len is %u, and must be at most %u",
@@ -72,7 +74,7 @@ static int accept_request(struct rcm_id *id, const struct rdma_conn_param *param
 	if (error) {
 		/* Linux rejects a request that it cannot accept, and librdmacm fails the QP. */
 		(void)cm_reject(id->connection, CM_REASON_CONSUMER, &(struct cm_conn_param){ 0 });
-		(void)rcm_id_fail_qp(id);
+		(void)rcm_id_move_qp_to_err(id);
 	}
 	id->awaits_accept = error;
 	return error;
@@ -82,34 +84,35 @@ EXPORT int rdma_accept(struct rdma_cm_id *rdma, struct rdma_conn_param *paramete
 {
 	if (!rdma->qp && !parameters)
 		misuse_crash("rdma_accept was given no conn_param for an id that has no QP");
-	if (reads_limits(rdma, parameters))
-		rcm_id_require_device(rdma, __func__);
+	if (librdmacm_reads_device_limits(rdma, parameters))
+		rcm_id_crash_if_no_device(rdma, __func__);
 
 	struct rcm_id *id = id_of(rdma);
-	int error = enter_connected(id, VERB_RDMA_ACCEPT);
+	int error = lock_connected_id(id, VERB_RDMA_ACCEPT);
 
 	if (error)
-		return result_of(error);
+		return rcm_set_errno(error);
 	/* Before rdma_establish() existed, programs answered a REP with rdma_accept(). */
 	if (id->connection->state == CM_REP_RECEIVED && !rdma->qp)
-		return rcm_leave(cm_establish(id->connection));
+		return rcm_unlock_and_set_errno(cm_establish(id->connection));
 	error = accept_request(id, parameters);
 	if (!id_is_datagram(id))
-		return rcm_id_complete(id, error);
+		return rcm_unlock_and_wait_if_sync(id, error);
 	rcm_unlock();
 	/* No event follows a SIDR_REP, so acknowledge a synchronous id's request event here. */
 	if (!error)
 		rcm_ack_last_event(id);
-	return result_of(error);
+	return rcm_set_errno(error);
 }
 
 static int reject(struct rcm_id *id, enum cm_reason reason, const void *private_data, uint8_t size)
 {
 	struct cm_conn_param conn_param = { .private_data = private_data,
 		                            .private_data_size = private_data ? size : 0 };
-	int error = enter_connected(id, VERB_RDMA_REJECT);
+	int error = lock_connected_id(id, VERB_RDMA_REJECT);
 
-	return error ? result_of(error) : rcm_leave(cm_reject(id->connection, reason, &conn_param));
+	return error ? rcm_set_errno(error)
+	             : rcm_unlock_and_set_errno(cm_reject(id->connection, reason, &conn_param));
 }
 
 EXPORT int rdma_reject(struct rdma_cm_id *rdma, const void *private_data, uint8_t size)
@@ -124,18 +127,19 @@ EXPORT int rdma_reject_ece(struct rdma_cm_id *rdma, const void *private_data, ui
 
 EXPORT int rdma_establish(struct rdma_cm_id *rdma)
 {
-	int error = rdma->qp ? EINVAL : enter_connected(id_of(rdma), VERB_RDMA_ESTABLISH);
+	int error = rdma->qp ? EINVAL : lock_connected_id(id_of(rdma), VERB_RDMA_ESTABLISH);
 
-	return error ? result_of(error) : rcm_leave(cm_establish(id_of(rdma)->connection));
+	return error ? rcm_set_errno(error)
+	             : rcm_unlock_and_set_errno(cm_establish(id_of(rdma)->connection));
 }
 
 EXPORT int rdma_notify(struct rdma_cm_id *rdma, enum ibv_event_type event)
 {
-	int error = event == IBV_EVENT_COMM_EST ? enter_connected(id_of(rdma), VERB_RDMA_NOTIFY)
+	int error = event == IBV_EVENT_COMM_EST ? lock_connected_id(id_of(rdma), VERB_RDMA_NOTIFY)
 	                                        : EINVAL;
 
-	return error ? result_of(error)
-	             : rcm_leave(cm_presume_established(id_of(rdma)->connection));
+	return error ? rcm_set_errno(error)
+	             : rcm_unlock_and_set_errno(cm_presume_established(id_of(rdma)->connection));
 }
 
 static void disconnect_later(void *id)
@@ -145,27 +149,28 @@ static void disconnect_later(void *id)
 
 EXPORT int rdma_disconnect(struct rdma_cm_id *rdma)
 {
-	if (data_path_is_interrupted())
-		return result_of(defer_call(disconnect_later, rdma));
+	if (in_signal_handler_over_data_path())
+		return rcm_set_errno(defer_call(disconnect_later, rdma));
 
 	struct rcm_id *id = id_of(rdma);
-	int error = rcm_id_enter(id, VERB_RDMA_DISCONNECT);
+	int error = rcm_id_precheck_and_lock(id, VERB_RDMA_DISCONNECT);
 
 	if (error)
-		return result_of(error);
-	error = rcm_id_fail_qp(id);
+		return rcm_set_errno(error);
+	error = rcm_id_move_qp_to_err(id);
 	if (error || !id->connection)
-		return rcm_leave(error ? error : REFUSAL(EINVAL, "the id has no connection"));
+		return rcm_unlock_and_set_errno(
+			error ? error : REFUSAL(EINVAL, "the id has no connection"));
 	cm_disconnect(id->connection);
 	if (id->is_synchronous && id->connection->state >= CM_DISCONNECTED &&
-	    list_is_empty(&id->queued_events) && list_is_empty(&id->held_events)) {
+	    list_is_empty(&id->queued_events) && list_is_empty(&id->unqueued_events)) {
 		rcm_unlock();
 		misuse_warn(MISUSE_ENDLESS_WAIT,
 		            "rdma_disconnect was called on a synchronous id that has no connection "
 		            "left, so it waits for an event that will not come, as with rdma-core");
 		rcm_lock();
 	}
-	return rcm_id_complete(id, 0);
+	return rcm_unlock_and_wait_if_sync(id, 0);
 }
 
 static struct rcm_event *event_for_reply(struct rcm_id *id, const struct cm_message *reply)
@@ -179,7 +184,7 @@ static struct rcm_event *event_for_reply(struct rcm_id *id, const struct cm_mess
 		id, id->rdma.qp ? RDMA_CM_EVENT_ESTABLISHED : RDMA_CM_EVENT_CONNECT_RESPONSE, 0);
 
 	if (event)
-		event->is_reply = true;
+		event->is_rep = true;
 	return event;
 }
 
@@ -208,7 +213,7 @@ void rcm_on_event(struct cm_connection *connection, enum cm_event cause,
 	struct rcm_event *event = event_for(connection->owner, cause, message);
 
 	if (event && (cause == CM_EVENT_REPLY || cause == CM_EVENT_REJECTED))
-		rcm_describe_message(event, connection->owner, message);
+		rcm_event_fill_params(event, connection->owner, message);
 	rcm_event_raise(event);
 }
 
@@ -219,7 +224,7 @@ static int answer_reply(struct rcm_id *id)
 		return EINVAL;
 
 	struct cm_qp_param ours = rcm_matching_qp_param(&id->connection->theirs);
-	int error = rcm_id_start_qp(id, &ours);
+	int error = rcm_id_move_qp_to_rts(id, &ours);
 
 	return error ? error : cm_establish(id->connection);
 }
@@ -238,23 +243,23 @@ static void on_reply_read(struct rcm_id *id, struct rdma_cm_event *event)
 		        strerrorname_np(error));
 }
 
-bool rcm_id_ignores(const struct rcm_id *id, const struct rdma_cm_event *event)
+bool rcm_id_ignores_event(const struct rcm_id *id, const struct rdma_cm_event *event)
 {
 	return id->has_had_connect_error && (event->event == RDMA_CM_EVENT_REJECTED ||
 	                                     event->event == RDMA_CM_EVENT_DISCONNECTED);
 }
 
-void rcm_on_event_read(struct rcm_id *id, struct rdma_cm_event *event, bool is_reply)
+void rcm_on_event_read(struct rcm_id *id, struct rdma_cm_event *event, bool is_rep)
 {
-	if (is_reply && id->rdma.qp) {
+	if (is_rep && id->rdma.qp) {
 		on_reply_read(id, event);
-	} else if (is_reply) {
+	} else if (is_rep) {
 		event->event = RDMA_CM_EVENT_CONNECT_RESPONSE;
-	} else if (rcm_event_ends_join(event)) {
+	} else if (rcm_event_is_join_result(event)) {
 		rcm_on_join_read(id, event);
 	} else if (event->event == RDMA_CM_EVENT_ADDR_RESOLVED) {
-		rcm_id_publish_device(id);
+		rcm_id_fill_public_device(id);
 	}
 	if (event->event == RDMA_CM_EVENT_REJECTED || event->event == RDMA_CM_EVENT_CONNECT_ERROR)
-		(void)rcm_id_fail_qp(id);
+		(void)rcm_id_move_qp_to_err(id);
 }

@@ -24,13 +24,13 @@ static void reset_state(unsigned generation)
 	sem_init(&rcm.wakeup, 0, 0);
 	list_init(&rcm.destroyed_channels);
 	list_init(&rcm.devices);
-	list_init(&rcm.wildcards);
+	list_init(&rcm.wildcard_listeners);
 	list_init(&rcm.delayed_ids);
 }
 
 static bool has_channel(void)
 {
-	return __atomic_load_n(&rcm.channels, __ATOMIC_RELAXED);
+	return __atomic_load_n(&rcm.channel_count, __ATOMIC_RELAXED);
 }
 
 /*
@@ -84,7 +84,7 @@ static void start(void)
 	process_on_sync(on_rules_changed);
 }
 
-static void note_taken(void)
+static void note_lock_taken(void)
 {
 	holds_lock = true;
 	cancel_state = cancel_disable();
@@ -94,10 +94,10 @@ void rcm_lock(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
-	handover_settle(HANDOVER_WELCOME);
+	handover_wait_if_pending(HANDOVER_WAIT_BRIEFLY);
 	pthread_once(&once, start);
 	pthread_mutex_lock(&rcm.lock);
-	note_taken();
+	note_lock_taken();
 }
 
 /*
@@ -110,11 +110,11 @@ static uint64_t run_due_work(void)
 	uint64_t due_ns;
 
 	do {
-		rcm.is_due = false;
+		rcm.needs_cm_run = false;
 		now_ns = clock_now_ns();
 		due_ns = rcm_devices_run(now_ns);
-	} while (rcm.is_due);
-	due_ns = min_u64(due_ns, rcm_release_delayed_events(now_ns));
+	} while (rcm.needs_cm_run);
+	due_ns = min_u64(due_ns, rcm_queue_delayed_events(now_ns));
 	return rcm.needs_device_update ? 0 : due_ns;
 }
 
@@ -122,7 +122,7 @@ static bool try_lock(void)
 {
 	if (pthread_mutex_trylock(&rcm.lock))
 		return false;
-	note_taken();
+	note_lock_taken();
 	return true;
 }
 
@@ -139,13 +139,13 @@ void rcm_unlock(void)
 		pthread_mutex_unlock(&rcm.lock);
 		cancel_restore(cancel_state);
 		store_load_fence_after_lock();
-	} while (rcm.is_due && try_lock());
+	} while (rcm.needs_cm_run && try_lock());
 }
 
 /* If the lock is taken, its holder sees the flag after unlocking. */
 void rcm_wake(void)
 {
-	rcm.is_due = true;
+	rcm.needs_cm_run = true;
 	if (try_lock())
 		rcm_unlock();
 }
@@ -193,7 +193,7 @@ __attribute__((destructor)) static void stop_at_exit(void)
 	if (holds_lock || pthread_mutex_timedlock(&rcm.lock, &deadline))
 		return;
 
-	bool stops = rcm.has_thread && !rcm.channels;
+	bool stops = rcm.has_thread && !rcm.channel_count;
 	pthread_t thread = rcm.thread;
 
 	rcm.has_thread &= !stops;

@@ -20,15 +20,15 @@
 
 struct rcm {
 	pthread_mutex_t lock;
-	atomic_bool is_due; /* a connection manager has work to do */
+	atomic_bool needs_cm_run; /* a connection manager has work to do */
 	/* an object of another generation is the parent's, from before a fork */
 	unsigned generation;
-	unsigned channels;
-	struct list destroyed_channels;     /* oldest first; kept to detect later use */
-	atomic_bool has_looked_for_devices; /* librdmacm does so in its first call */
+	unsigned channel_count;
+	struct list destroyed_channels;           /* oldest first; kept to detect later use */
+	atomic_bool librdmacm_would_know_devices; /* librdmacm does so in its first call */
 	struct list devices;
-	struct list wildcards;   /* ids that listen on every device */
-	struct list delayed_ids; /* ids with an event that a fault rule delays */
+	struct list wildcard_listeners; /* ids that listen on every device */
+	struct list delayed_ids;        /* ids with an event that a fault rule delays */
 	struct ports ports;
 	uint32_t serial;
 	uint64_t random;
@@ -49,7 +49,7 @@ void rcm_unlock(void);
 /* Whether an object with that generation is still the parent's. */
 static inline bool rcm_is_inherited(unsigned generation)
 {
-	handover_settle(HANDOVER_WELCOME);
+	handover_wait_if_pending(HANDOVER_WAIT_BRIEFLY);
 	return generation != rcm.generation;
 }
 
@@ -59,9 +59,9 @@ void rcm_wake(void);
 /* Starts the timer thread, which runs until exit. Needs the lock. Returns 0 or an errno. */
 int rcm_start_thread(void);
 
-static inline int rcm_result(const char *function, int error)
+static inline int rcm_set_errno_for(const char *function, int error)
 {
-	pause_on_return(VERB_RETURN_RDMA_CM);
+	apply_pause_rule_on_return(VERB_RETURN_RDMA_CM);
 	if (!error)
 		return 0;
 	explain_failed_verb(function, error);
@@ -70,7 +70,7 @@ static inline int rcm_result(const char *function, int error)
 }
 
 /* Converts an errno to the result of most librdmacm calls: 0, or -1 with errno set. */
-#define result_of(error) rcm_result(__func__, error)
+#define rcm_set_errno(error) rcm_set_errno_for(__func__, error)
 
 static inline int rcm_unlock_with(int error)
 {
@@ -78,4 +78,4 @@ static inline int rcm_unlock_with(int error)
 	return error;
 }
 
-#define rcm_leave(error) result_of(rcm_unlock_with(error))
+#define rcm_unlock_and_set_errno(error) rcm_set_errno(rcm_unlock_with(error))

@@ -36,7 +36,7 @@ static void on_wakeup(struct cm *cm)
 
 static void on_malformed(struct cm *cm)
 {
-	stats_event(((struct rcm_device *)cm->owner)->spec, EVENT_MALFORMED_MAD, GSI_QPN);
+	stats_record_event(((struct rcm_device *)cm->owner)->spec, EVENT_MALFORMED_MAD, GSI_QPN);
 }
 
 static void on_address_change(struct cm *cm)
@@ -68,9 +68,9 @@ static void on_device_release(struct cm *cm)
 {
 	struct rcm_device *device = cm->owner;
 	const struct fault_options *options = &driver_of(device)->faults->options;
-	uint64_t coin = options->seed ? options->seed : random_next(&rcm.random);
+	uint64_t random_state = options->seed ? options->seed : random_next(&rcm.random);
 
-	if (options->strict && random_below(&coin, 2))
+	if (options->strict && random_below(&random_state, 2))
 		announce_removal(device);
 }
 
@@ -79,7 +79,7 @@ static void on_device_gone(struct cm *cm)
 	struct rcm_device *device = cm->owner;
 
 	device->is_gone = rcm.needs_device_update = true;
-	list_for_each(node, &rcm.wildcards)
+	list_for_each(node, &rcm.wildcard_listeners)
 		rcm_id_unlisten(id_in_list(node), device->spec);
 	list_for_each(node, &device->ids)
 		rcm_id_unlisten(id_in_list(node), device->spec);
@@ -165,7 +165,7 @@ static bool has_successor(struct rcm_device *device)
 /*
  * Hardware recovers by removing the dead device and adding a new one, so recovery is a removal too.
  */
-static void follow_rules(struct rcm_device *device)
+static void announce_removal_if_due(struct rcm_device *device)
 {
 	struct fault_conditions now = faults_conditions(driver_of(device)->faults, device->spec);
 
@@ -177,13 +177,13 @@ static bool needs_manager(const struct rcm_device *device)
 {
 	if (device->is_gone)
 		return !device->is_removed && !list_is_empty(&device->ids);
-	return rcm.channels || device->cm->closing_count;
+	return rcm.channel_count || device->cm->awaiting_drep_count;
 }
 
 static void update_device(struct rcm_device *device)
 {
 	if (device->is_gone)
-		follow_rules(device);
+		announce_removal_if_due(device);
 	if (device->cm && !needs_manager(device)) {
 		cm_close(device->cm);
 		free(device->cm);
@@ -203,7 +203,7 @@ static void update_device(struct rcm_device *device)
 void rcm_devices_update(void)
 {
 	rcm.needs_device_update = rcm.lacks_a_device = false;
-	list_for_each(node, &rcm.wildcards)
+	list_for_each(node, &rcm.wildcard_listeners)
 		(void)rcm_id_listen_everywhere(id_in_list(node));
 	list_for_each_safe(node, &rcm.devices)
 		update_device(device_of(node));
@@ -236,16 +236,16 @@ EXPORT struct ibv_context **rdma_get_devices(int *num_devices)
 	if (num_devices)
 		*num_devices = 0;
 	rcm_lock();
-	rcm.has_looked_for_devices = true;
+	rcm.librdmacm_would_know_devices = true;
 	rcm_unlock();
-	if (enter_without_context(VERB_RDMA_GET_DEVICES, NULL))
+	if (verb_precheck_no_context(VERB_RDMA_GET_DEVICES, NULL))
 		return NULL;
 
 	struct ibv_context **list =
 		calloc(settings->device_count + 1, sizeof(struct ibv_context *));
 
 	if (!list)
-		return fail_with(ENOMEM);
+		return null_with_errno(ENOMEM);
 	rcm_lock();
 	for (unsigned i = 0; i < settings->device_count; i++) {
 		struct rcm_device *device;
@@ -265,7 +265,7 @@ EXPORT struct ibv_context **rdma_get_devices(int *num_devices)
 EXPORT void rdma_free_devices(struct ibv_context **list)
 {
 	/* librdmacm walks the list once for each device that it knows. */
-	if (rcm.has_looked_for_devices)
+	if (rcm.librdmacm_would_know_devices)
 		misuse_crash_if_null(list, __func__);
 	rcm_lock();
 	for (struct ibv_context **verbs = list; verbs && *verbs; verbs++)

@@ -22,7 +22,7 @@ static int prepare_listener(struct rdma_cm_id *id, const struct rdma_addrinfo *i
 	struct ibv_qp_init_attr *copy = malloc(sizeof(*copy));
 
 	if (!copy)
-		return result_of(ENOMEM);
+		return rcm_set_errno(ENOMEM);
 	*copy = *init;
 	copy->qp_type = id->qp_type;
 	id_of(id)->endpoint_qp = copy;
@@ -55,7 +55,7 @@ EXPORT int rdma_create_ep(struct rdma_cm_id **created, struct rdma_addrinfo *inf
 		int error = errno;
 
 		rdma_destroy_ep(id);
-		return result_of(error);
+		return rcm_set_errno(error);
 	}
 	*created = id;
 	return 0;
@@ -74,10 +74,11 @@ EXPORT void rdma_destroy_ep(struct rdma_cm_id *id)
 EXPORT int rdma_get_request(struct rdma_cm_id *listener, struct rdma_cm_id **created)
 {
 	struct rcm_id *id = id_of(listener);
-	int error = id->is_synchronous ? rcm_id_enter(id, VERB_RDMA_GET_REQUEST) : EINVAL;
+	int error =
+		id->is_synchronous ? rcm_id_precheck_and_lock(id, VERB_RDMA_GET_REQUEST) : EINVAL;
 
 	if (error)
-		return result_of(error);
+		return rcm_set_errno(error);
 	if (id->state != ID_LISTENING) {
 		rcm_unlock();
 		misuse_warn(MISUSE_ENDLESS_WAIT,
@@ -85,14 +86,14 @@ EXPORT int rdma_get_request(struct rdma_cm_id *listener, struct rdma_cm_id **cre
 		            "waits for a request that will not come, as with rdma-core");
 		rcm_lock();
 	}
-	if (rcm_id_complete(id, 0))
+	if (rcm_unlock_and_wait_if_sync(id, 0))
 		return -1;
 
 	struct rdma_cm_event *event = listener->event;
 	struct rdma_cm_id *request = event->id;
 
 	if (event->event != RDMA_CM_EVENT_CONNECT_REQUEST)
-		return result_of(EINVAL);
+		return rcm_set_errno(EINVAL);
 	listener->event = NULL;
 	request->event = event;
 	if (id->endpoint_qp) {
@@ -101,7 +102,7 @@ EXPORT int rdma_get_request(struct rdma_cm_id *listener, struct rdma_cm_id **cre
 		if (rdma_create_qp(request, listener->pd, &init)) {
 			error = errno;
 			rdma_destroy_id(request);
-			return result_of(error);
+			return rcm_set_errno(error);
 		}
 	}
 	*created = request;

@@ -13,7 +13,7 @@
 
 static struct rcm_event *event_of(struct list *node)
 {
-	return container_of(node, struct rcm_event, of_owner);
+	return container_of(node, struct rcm_event, in_owner_list);
 }
 
 struct rcm_event *rcm_event_new(struct rcm_id *id, int number, int status)
@@ -29,7 +29,7 @@ struct rcm_event *rcm_event_new(struct rcm_id *id, int number, int status)
 	event->rdma = (struct rdma_cm_event){ .id = &id->rdma, .event = type, .status = status };
 	event->owner = id;
 	event->generation = rcm.generation;
-	list_init(&event->of_owner);
+	list_init(&event->in_owner_list);
 	list_init(&event->in_channel);
 	return event;
 }
@@ -38,7 +38,7 @@ struct rcm_event *rcm_event_new(struct rcm_id *id, int number, int status)
 static void
 discard(struct rcm_event *event) // NOLINT(misc-no-recursion): such an id has no requests
 {
-	list_remove(&event->of_owner);
+	list_remove(&event->in_owner_list);
 	if (event->rdma.listen_id) {
 		rcm_id_close(id_of(event->rdma.id));
 		rcm_id_free(id_of(event->rdma.id));
@@ -47,7 +47,7 @@ discard(struct rcm_event *event) // NOLINT(misc-no-recursion): such an id has no
 }
 
 /* Applies the fault rules. Returns false if one of them drops the event. */
-static bool ask_rules(struct rcm_event *event, struct rcm_id *id)
+static bool event_survives_faults(struct rcm_event *event, struct rcm_id *id)
 {
 	struct fault_context fault_context = {
 		.point = POINT_EVENT,
@@ -67,7 +67,7 @@ static bool ask_rules(struct rcm_event *event, struct rcm_id *id)
 	}
 	event->due_ns = delay_ns ? clock_now_ns() + delay_ns : 0;
 	if (fault_context.device && event->rdma.event >= RDMA_CM_EVENT_CONNECT_REQUEST)
-		stats_event(fault_context.device, fault_context.event, fault_context.qpn);
+		stats_record_event(fault_context.device, fault_context.event, fault_context.qpn);
 	return true;
 }
 
@@ -82,55 +82,56 @@ void rcm_event_raise(struct rcm_event *event)
 		free(event);
 		return;
 	}
-	if ((int)event->rdma.event >= RCM_EVENT_ADDRINFO_RESOLVED || ask_rules(event, id)) {
-		list_append(&event->owner->held_events, &event->of_owner);
-		rcm_release_events(event->owner);
+	if ((int)event->rdma.event >= RCM_EVENT_ADDRINFO_RESOLVED ||
+	    event_survives_faults(event, id)) {
+		list_append(&event->owner->unqueued_events, &event->in_owner_list);
+		rcm_queue_due_events(event->owner);
 	} else if (event->rdma.listen_id) {
 		/* The dropped request stays unanswered, as if the program had ignored it. */
-		list_append(&event->owner->queued_events, &event->of_owner);
+		list_append(&event->owner->queued_events, &event->in_owner_list);
 		event->due_ns = TIME_NEVER;
 	} else {
 		free(event);
 	}
 }
 
-void rcm_release_events(struct rcm_id *id)
+void rcm_queue_due_events(struct rcm_id *id)
 {
 	struct rcm_channel *channel = id->channel;
 
 	list_remove(&id->among_delayed);
-	while (channel && !list_is_empty(&id->held_events)) {
-		struct rcm_event *event = event_of(id->held_events.next);
+	while (channel && !list_is_empty(&id->unqueued_events)) {
+		struct rcm_event *event = event_of(id->unqueued_events.next);
 
 		if (event->due_ns && event->due_ns > clock_now_ns()) {
 			list_append(&rcm.delayed_ids, &id->among_delayed);
 			return;
 		}
-		list_append(&id->queued_events, list_pop(&id->held_events));
+		list_append(&id->queued_events, list_pop(&id->unqueued_events));
 		list_append(&channel->events, &event->in_channel);
 		explain_cm_event((int)event->rdma.event, event->rdma.status);
 		event_queue_raise(&channel->queue, &channel->tokens);
 	}
 }
 
-uint64_t rcm_release_delayed_events(uint64_t now_ns)
+uint64_t rcm_queue_delayed_events(uint64_t now_ns)
 {
 	uint64_t due_ns = TIME_NEVER;
 
 	list_for_each_safe(node, &rcm.delayed_ids) {
 		struct rcm_id *id = container_of(node, struct rcm_id, among_delayed);
 
-		if (event_of(id->held_events.next)->due_ns <= now_ns)
-			rcm_release_events(id);
+		if (event_of(id->unqueued_events.next)->due_ns <= now_ns)
+			rcm_queue_due_events(id);
 		if (!list_is_empty(&id->among_delayed))
-			due_ns = min_u64(due_ns, event_of(id->held_events.next)->due_ns);
+			due_ns = min_u64(due_ns, event_of(id->unqueued_events.next)->due_ns);
 	}
 	return due_ns;
 }
 
-void rcm_hold_events(struct rcm_id *id)
+void rcm_unqueue_events(struct rcm_id *id)
 {
-	struct list *first_held = id->held_events.next;
+	struct list *first_unqueued = id->unqueued_events.next;
 
 	list_for_each_safe(node, &id->queued_events) {
 		if (event_of(node)->due_ns == TIME_NEVER)
@@ -138,15 +139,15 @@ void rcm_hold_events(struct rcm_id *id)
 		list_remove(&event_of(node)->in_channel);
 		event_queue_retract(&id->channel->queue, &id->channel->tokens);
 		list_remove(node);
-		list_append(first_held, node);
+		list_append(first_unqueued, node);
 	}
 }
 
-void rcm_withdraw_events(struct rcm_id *id) // NOLINT(misc-no-recursion)
+void rcm_discard_events(struct rcm_id *id) // NOLINT(misc-no-recursion)
 {
-	rcm_hold_events(id);
+	rcm_unqueue_events(id);
 	list_remove(&id->among_delayed);
-	list_for_each_safe(node, &id->held_events)
+	list_for_each_safe(node, &id->unqueued_events)
 		discard(event_of(node));
 	list_for_each_safe(node, &id->queued_events)
 		discard(event_of(node));
@@ -160,7 +161,7 @@ void rcm_await_acknowledgements(struct acknowledgements *pending, const char *ve
 	if (!pending->missing)
 		return;
 
-	struct stats_entry *wait = note_unacknowledged(verb, pending->missing);
+	struct stats_entry *wait = show_ack_wait_in_stats(verb, pending->missing);
 
 	sem_init(&done, 0, 0);
 	pending->done = &done;
@@ -181,7 +182,7 @@ void rcm_await_acknowledgements(struct acknowledgements *pending, const char *ve
 		has_deadline &= !is_late;
 	}
 	pending->done = NULL;
-	stats_give_back(wait);
+	stats_entry_free(wait);
 }
 
 static void acknowledge(struct acknowledgements *pending)
@@ -193,18 +194,18 @@ static void acknowledge(struct acknowledgements *pending)
 EXPORT int rdma_ack_cm_event(struct rdma_cm_event *rdma)
 {
 	if (!rdma)
-		return result_of(EINVAL);
+		return rcm_set_errno(EINVAL);
 
 	struct rcm_event *event = container_of(rdma, struct rcm_event, rdma);
 
 	if (rcm_is_inherited(event->generation))
 		return 0;
 	rcm_lock();
-	if (event->of_group)
-		acknowledge(event->of_group);
+	if (event->join_acknowledgements)
+		acknowledge(event->join_acknowledgements);
 	acknowledge(&event->owner->acknowledgements);
 	free(event);
-	return rcm_leave(0);
+	return rcm_unlock_and_set_errno(0);
 }
 
 int rdma_write_cm_event(struct rdma_cm_id *rdma, enum rdma_cm_event_type type, int status,
@@ -214,16 +215,16 @@ EXPORT int rdma_write_cm_event(struct rdma_cm_id *rdma, enum rdma_cm_event_type 
                                uint64_t argument)
 {
 	int error = (int)type == RCM_EVENT_USER || (int)type == RCM_EVENT_INTERNAL
-	                    ? rcm_id_enter(id_of(rdma), VERB_RDMA_WRITE_CM_EVENT)
+	                    ? rcm_id_precheck_and_lock(id_of(rdma), VERB_RDMA_WRITE_CM_EVENT)
 	                    : EINVAL;
 
 	if (error)
-		return result_of(error);
+		return rcm_set_errno(error);
 
 	struct rcm_event *event = rcm_event_new(id_of(rdma), (int)type, status);
 
 	if (event)
 		memcpy(&event->rdma.param, &argument, sizeof(argument));
 	rcm_event_raise(event);
-	return rcm_leave(event ? 0 : ENOMEM);
+	return rcm_unlock_and_set_errno(event ? 0 : ENOMEM);
 }

@@ -15,12 +15,13 @@ enum {
 struct rcm_event {
 	struct rdma_cm_event rdma;
 	struct rcm_id *owner; /* waits for its acknowledgement: for a request, the listener */
-	struct acknowledgements *of_group; /* for a join: leaving waits for the ack too */
+	struct acknowledgements
+		*join_acknowledgements; /* for a join: leaving waits for the ack too */
 	unsigned generation;
-	struct list of_owner;
+	struct list in_owner_list;
 	struct list in_channel;
 	uint64_t due_ns;
-	bool is_reply; /* reading it starts the QP */
+	bool is_rep; /* reading it starts the QP */
 	uint8_t private_data[CM_MAX_PRIVATE_DATA];
 };
 
@@ -38,7 +39,7 @@ struct rcm_channel {
 	struct list among_destroyed;
 };
 
-static inline bool rcm_event_ends_join(const struct rdma_cm_event *event)
+static inline bool rcm_event_is_join_result(const struct rdma_cm_event *event)
 {
 	return event->event == RDMA_CM_EVENT_MULTICAST_JOIN ||
 	       event->event == RDMA_CM_EVENT_MULTICAST_ERROR;
@@ -55,17 +56,17 @@ static inline void rcm_raise(struct rcm_id *id, int type, int status)
 }
 
 /* Moves the id's held events that are due into its channel, if it has one. */
-void rcm_release_events(struct rcm_id *id);
+void rcm_queue_due_events(struct rcm_id *id);
 /* Does that for every id with delayed events. Returns the time at which the next is due. */
-uint64_t rcm_release_delayed_events(uint64_t now_ns);
+uint64_t rcm_queue_delayed_events(uint64_t now_ns);
 /* Moves the id's unread events out of the channel, and back among its held events. */
-void rcm_hold_events(struct rcm_id *id);
-void rcm_withdraw_events(struct rcm_id *id);
+void rcm_unqueue_events(struct rcm_id *id);
+void rcm_discard_events(struct rcm_id *id);
 /* Releases the lock while it waits. Logs a message naming `verb` if the wait is long. */
 void rcm_await_acknowledgements(struct acknowledgements *pending, const char *verb);
 
 /* channel.c. Without the lock. Reports a channel that was destroyed, and returns EBADF for it. */
-int rcm_channel_check(struct rdma_event_channel *channel, const char *verb);
+int rcm_refuse_if_destroyed(struct rdma_event_channel *channel, const char *verb);
 /* With NULL, the id becomes synchronous. Returns 0 or an errno. */
 int rcm_id_use_channel(struct rcm_id *id, struct rdma_event_channel *channel);
 /* Moves the id and its unread events. A synchronous id's private channel is destroyed. */
@@ -79,4 +80,4 @@ int rcm_await_event(struct rcm_id *id);
 void rcm_ack_last_event(struct rcm_id *id);
 
 /* Returns 0, or EACCES for an object from before a fork. `channel` may be NULL. */
-int rcm_check_process(unsigned generation, const struct rcm_channel *channel);
+int rcm_refuse_if_inherited(unsigned generation, const struct rcm_channel *channel);

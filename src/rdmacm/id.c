@@ -8,9 +8,9 @@
 #include "util/random.h"
 #include "verbs/entry.h"
 
-int rcm_id_ask_rules(struct rcm_id *id, enum fault_verb verb)
+int rcm_id_precheck(struct rcm_id *id, enum fault_verb verb)
 {
-	if (rcm_check_process(id->generation, id->channel))
+	if (rcm_refuse_if_inherited(id->generation, id->channel))
 		return EACCES;
 	if (id->has_lost_channel) {
 		misuse_warn(
@@ -20,13 +20,14 @@ int rcm_id_ask_rules(struct rcm_id *id, enum fault_verb verb)
 			verb ? verb_name(verb) : "librdmacm");
 		return EBADF;
 	}
-	return verb ? enter_without_context(verb, id->rdma.verbs ? spec_of(id->rdma.verbs) : NULL)
+	return verb ? verb_precheck_no_context(verb,
+	                                       id->rdma.verbs ? spec_of(id->rdma.verbs) : NULL)
 	            : 0;
 }
 
-int rcm_id_enter(struct rcm_id *id, enum fault_verb verb)
+int rcm_id_precheck_and_lock(struct rcm_id *id, enum fault_verb verb)
 {
-	int error = rcm_id_ask_rules(id, verb);
+	int error = rcm_id_precheck(id, verb);
 
 	if (error)
 		return error;
@@ -37,7 +38,7 @@ int rcm_id_enter(struct rcm_id *id, enum fault_verb verb)
 	return EINVAL;
 }
 
-void rcm_id_require_device(const struct rdma_cm_id *rdma, const char *verb)
+void rcm_id_crash_if_no_device(const struct rdma_cm_id *rdma, const char *verb)
 {
 	if (!rdma->verbs)
 		misuse_crash(
@@ -55,16 +56,16 @@ static int error_of(const struct rdma_cm_event *event)
 	return -event->status;
 }
 
-int rcm_id_complete(struct rcm_id *id, int error)
+int rcm_unlock_and_wait_if_sync(struct rcm_id *id, int error)
 {
 	/* After the unlock, another thread may read the event and destroy the id. */
 	bool waits = !error && id->is_synchronous;
 
 	rcm_unlock();
 	if (!waits)
-		return result_of(error);
+		return rcm_set_errno(error);
 	error = rcm_await_event(id);
-	return result_of(error ? error : error_of(id->rdma.event));
+	return rcm_set_errno(error ? error : error_of(id->rdma.event));
 }
 
 struct rcm_id *rcm_id_new(enum rdma_port_space port_space, void *context)
@@ -83,7 +84,7 @@ struct rcm_id *rcm_id_new(enum rdma_port_space port_space, void *context)
 	id->generation = rcm.generation;
 	id->psn = random_below(&rcm.random, PSN_MASK + 1);
 	list_init(&id->in_channel);
-	list_init(&id->held_events);
+	list_init(&id->unqueued_events);
 	list_init(&id->queued_events);
 	list_init(&id->among_delayed);
 	list_init(&id->memberships);
@@ -98,7 +99,7 @@ void rcm_id_attach(struct rcm_id *id, struct rcm_device *device)
 	list_append(&device->ids, &id->link);
 }
 
-void rcm_id_publish_device(struct rcm_id *id)
+void rcm_id_fill_public_device(struct rcm_id *id)
 {
 	if (!id->device || id->rdma.verbs)
 		return;
@@ -126,7 +127,7 @@ void rcm_id_close(struct rcm_id *id)
 	if (id->has_port)
 		ports_release(&rcm.ports, &id->binding);
 	id->has_port = false;
-	rcm_withdraw_events(id);
+	rcm_discard_events(id);
 	rcm_channel_move(id, NULL);
 }
 
@@ -151,12 +152,12 @@ static bool is_port_space(enum rdma_port_space space)
 EXPORT int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **created,
                           void *context, enum rdma_port_space port_space)
 {
-	int error = rcm_channel_check(channel, __func__);
+	int error = rcm_refuse_if_destroyed(channel, __func__);
 
 	if (!error)
-		error = enter_without_context(VERB_RDMA_CREATE_ID, NULL);
+		error = verb_precheck_no_context(VERB_RDMA_CREATE_ID, NULL);
 	if (error || !is_port_space(port_space))
-		return result_of(error ? error : EINVAL);
+		return rcm_set_errno(error ? error : EINVAL);
 	rcm_lock();
 
 	struct rcm_id *id = rcm_id_new(port_space, context);
@@ -166,7 +167,7 @@ EXPORT int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id 
 		free(id->spare_event);
 		free(id);
 	}
-	if (rcm_leave(error))
+	if (rcm_unlock_and_set_errno(error))
 		return -1;
 	object_counts_add(&id->counted, OBJECT_CM_ID);
 	*created = &id->rdma;
@@ -184,14 +185,14 @@ EXPORT int rdma_destroy_id(struct rdma_cm_id *rdma)
 
 	struct rcm_id *id = id_of(rdma);
 
-	if (data_path_is_interrupted() && !rcm_is_inherited(id->generation)) {
+	if (in_signal_handler_over_data_path() && !rcm_is_inherited(id->generation)) {
 		object_counts_remove(&id->counted);
-		return result_of(defer_call(destroy_later, rdma));
+		return rcm_set_errno(defer_call(destroy_later, rdma));
 	}
-	if (result_of(rcm_check_process(id->generation, id->channel)))
+	if (rcm_set_errno(rcm_refuse_if_inherited(id->generation, id->channel)))
 		return -1;
-	if (result_of(rcm_id_ask_rules(id, VERB_RDMA_DESTROY_ID))) {
-		object_counts_exempt(&id->counted);
+	if (rcm_set_errno(rcm_id_precheck(id, VERB_RDMA_DESTROY_ID))) {
+		object_counts_exempt_from_leaks(&id->counted);
 		return -1;
 	}
 	rcm_ack_last_event(id);
@@ -199,24 +200,24 @@ EXPORT int rdma_destroy_id(struct rdma_cm_id *rdma)
 	rcm_id_close(id);
 	rcm_await_acknowledgements(&id->acknowledgements, "rdma_destroy_id");
 	rcm_id_free(id);
-	return rcm_leave(0);
+	return rcm_unlock_and_set_errno(0);
 }
 
 EXPORT int rdma_migrate_id(struct rdma_cm_id *rdma, struct rdma_event_channel *channel)
 {
 	struct rcm_id *id = id_of(rdma);
-	int error = rcm_id_ask_rules(id, VERB_RDMA_MIGRATE_ID);
+	int error = rcm_id_precheck(id, VERB_RDMA_MIGRATE_ID);
 
 	if (!error)
-		error = rcm_channel_check(channel, __func__);
+		error = rcm_refuse_if_destroyed(channel, __func__);
 	if (error || (!channel && id->is_synchronous))
-		return result_of(error ? error : EINVAL);
+		return rcm_set_errno(error ? error : EINVAL);
 	rcm_ack_last_event(id);
 	rcm_lock();
 	error = id->channel ? rcm_id_use_channel(id, channel) : EBADF;
 	if (!error)
 		rcm_await_acknowledgements(&id->acknowledgements, "rdma_migrate_id");
-	return rcm_leave(error);
+	return rcm_unlock_and_set_errno(error);
 }
 
 static int set_option(struct rcm_id *id, int name, const void *value, size_t length)
@@ -241,7 +242,7 @@ static int set_option(struct rcm_id *id, int name, const void *value, size_t len
 	} else if (name == RDMA_OPTION_ID_AFONLY && id->state <= ID_BOUND) {
 		id->is_ipv6_only = number;
 		if (id->has_port)
-			id->binding.wildcard = rcm_id_wildcard(id, &id->binding.address);
+			id->binding.wildcard = rcm_id_wildcard_families(id, &id->binding.address);
 	} else {
 		return EINVAL;
 	}
@@ -250,34 +251,35 @@ static int set_option(struct rcm_id *id, int name, const void *value, size_t len
 
 EXPORT int rdma_set_option(struct rdma_cm_id *rdma, int level, int name, void *value, size_t length)
 {
-	int error = rcm_id_enter(id_of(rdma), VERB_RDMA_SET_OPTION);
+	int error = rcm_id_precheck_and_lock(id_of(rdma), VERB_RDMA_SET_OPTION);
 
 	if (error)
-		return result_of(error);
+		return rcm_set_errno(error);
 	/* The only other level sets an InfiniBand path record. */
 	if (level != RDMA_OPTION_ID)
-		return rcm_leave(level == RDMA_OPTION_IB ? EOPNOTSUPP : ENOSYS);
-	return rcm_leave(set_option(id_of(rdma), name, value, length));
+		return rcm_unlock_and_set_errno(level == RDMA_OPTION_IB ? EOPNOTSUPP : ENOSYS);
+	return rcm_unlock_and_set_errno(set_option(id_of(rdma), name, value, length));
 }
 
 EXPORT int rdma_set_local_ece(struct rdma_cm_id *rdma, struct ibv_ece *ece)
 {
 	int error = !rdma || rdma->qp || !ece || !ece->vendor_id || ece->comp_mask
 	                    ? EINVAL
-	                    : rcm_id_enter(id_of(rdma), VERB_NONE);
+	                    : rcm_id_precheck_and_lock(id_of(rdma), VERB_NONE);
 
 	if (error)
-		return result_of(error);
+		return rcm_set_errno(error);
 	id_of(rdma)->ece = *ece;
-	return rcm_leave(0);
+	return rcm_unlock_and_set_errno(0);
 }
 
 EXPORT int rdma_get_remote_ece(struct rdma_cm_id *rdma, struct ibv_ece *ece)
 {
-	int error = !rdma || rdma->qp || !ece ? EINVAL : rcm_id_enter(id_of(rdma), VERB_NONE);
+	int error = !rdma || rdma->qp || !ece ? EINVAL
+	                                      : rcm_id_precheck_and_lock(id_of(rdma), VERB_NONE);
 
 	if (error)
-		return result_of(error);
+		return rcm_set_errno(error);
 
 	const struct cm_connection *connection = id_of(rdma)->connection;
 
@@ -285,5 +287,5 @@ EXPORT int rdma_get_remote_ece(struct rdma_cm_id *rdma, struct ibv_ece *ece)
 		.vendor_id = connection ? connection->theirs.ece_vendor : 0,
 		.options = connection ? connection->theirs.ece_options : 0,
 	};
-	return rcm_leave(0);
+	return rcm_unlock_and_set_errno(0);
 }

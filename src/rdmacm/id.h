@@ -32,7 +32,7 @@ struct rcm_id {
 
 	struct rcm_channel *channel; /* NULL until its request is read, and once it is destroyed */
 	struct list in_channel;
-	struct list held_events;       /* delayed, or waiting behind a delayed one */
+	struct list unqueued_events;   /* delayed, or waiting behind a delayed one */
 	struct list queued_events;     /* in the channel */
 	struct rcm_event *spare_event; /* allocated ahead, in case memory runs out */
 	struct list among_delayed;
@@ -83,25 +83,25 @@ static inline bool id_is_datagram(const struct rcm_id *id)
 
 /*
  * Call these two without the lock. Both check that the call may proceed, and return 0 or an errno.
- * rcm_id_enter() returns with the lock held if it succeeds.
+ * rcm_id_precheck_and_lock() returns with the lock held if it succeeds.
  */
-int rcm_id_ask_rules(struct rcm_id *id, enum fault_verb verb);
-int rcm_id_enter(struct rcm_id *id, enum fault_verb verb);
+int rcm_id_precheck(struct rcm_id *id, enum fault_verb verb);
+int rcm_id_precheck_and_lock(struct rcm_id *id, enum fault_verb verb);
 
 /* Crashes if `rdma->verbs` is NULL, for a call in which librdmacm would. Needs no lock. */
-void rcm_id_require_device(const struct rdma_cm_id *rdma, const char *verb);
+void rcm_id_crash_if_no_device(const struct rdma_cm_id *rdma, const char *verb);
 
 /*
  * Finishes a call that raises an event: unlocks, and on a synchronous id waits for the event.
  * Returns 0, or -1 with errno set.
  */
-int rcm_id_complete(struct rcm_id *id, int error);
+int rcm_unlock_and_wait_if_sync(struct rcm_id *id, int error);
 
 /* Returns an id that has no channel yet, or NULL if memory runs out. */
 struct rcm_id *rcm_id_new(enum rdma_port_space port_space, void *context);
 void rcm_id_attach(struct rcm_id *id, struct rcm_device *device);
 /* As in librdmacm, the program sees the device only after a bind, or once it has read the event. */
-void rcm_id_publish_device(struct rcm_id *id);
+void rcm_id_fill_public_device(struct rcm_id *id);
 /* Ends the id's connection, and stops it listening. */
 void rcm_id_stop(struct rcm_id *id);
 /* Stops the id, and also releases its port, its unread events and its channel. */
@@ -109,13 +109,13 @@ void rcm_id_close(struct rcm_id *id);
 void rcm_id_free(struct rcm_id *id);
 
 /* address.c. These two copy the id's path into the public struct rdma_cm_id. */
-void rcm_id_publish_addresses(struct rcm_id *id);
-void rcm_id_publish_route(struct rcm_id *id);
+void rcm_id_fill_public_addresses(struct rcm_id *id);
+void rcm_id_fill_public_route(struct rcm_id *id);
 int rcm_id_bind_anywhere(struct rcm_id *id);
 /*
  * If `address` is a wildcard, returns the families that it covers (PORT_IPV4, PORT_IPV6). Else 0.
  */
-unsigned rcm_id_wildcard(const struct rcm_id *id, const struct gid *address);
+unsigned rcm_id_wildcard_families(const struct rcm_id *id, const struct gid *address);
 
 /* listen.c */
 int rcm_id_listen_everywhere(struct rcm_id *id);
@@ -127,17 +127,17 @@ void *rcm_on_request(void *listener, struct cm_connection *connection,
 void rcm_on_event(struct cm_connection *connection, enum cm_event event,
                   const struct cm_message *message);
 /* Whether librdmacm drops the event as it reads it, although the descriptor was readable. */
-bool rcm_id_ignores(const struct rcm_id *id, const struct rdma_cm_event *event);
+bool rcm_id_ignores_event(const struct rcm_id *id, const struct rdma_cm_event *event);
 /* Does what librdmacm does as the program reads an event. It may change the event. */
-void rcm_on_event_read(struct rcm_id *id, struct rdma_cm_event *event, bool is_reply);
+void rcm_on_event_read(struct rcm_id *id, struct rdma_cm_event *event, bool is_rep);
 
 /* multicast.c. Reading a join's event attaches the id's QP. If that fails, so does the join. */
 void rcm_on_join_read(struct rcm_id *id, struct rdma_cm_event *event);
 void rcm_id_free_memberships(struct rcm_id *id);
 
 /* qp.c: both do nothing for an id with no QP, and return an errno. */
-int rcm_id_start_qp(struct rcm_id *id, const struct cm_qp_param *ours);
-int rcm_id_fail_qp(struct rcm_id *id);
+int rcm_id_move_qp_to_rts(struct rcm_id *id, const struct cm_qp_param *ours);
+int rcm_id_move_qp_to_err(struct rcm_id *id);
 void rcm_id_peer_ah_attr(const struct rcm_id *id, struct ibv_ah_attr *address);
 /* Without the lock. Readies a new QP for receives, and makes it the id's. Returns an errno. */
 int rcm_id_adopt_qp(struct rcm_id *id, struct ibv_qp *qp);

@@ -10,7 +10,7 @@
 
 static void list_in_stats(struct rcm_id *id, const struct device_spec *spec)
 {
-	struct stats_entry *entry = stats_take(spec, 0);
+	struct stats_entry *entry = stats_entry_alloc(spec, 0);
 
 	if (!entry)
 		return;
@@ -68,7 +68,7 @@ void rcm_id_unlisten(struct rcm_id *id, const struct device_spec *spec)
 {
 	if (!id->listeners[spec->index])
 		return;
-	stats_give_back(id->listener_stats[spec->index]);
+	stats_entry_free(id->listener_stats[spec->index]);
 	cm_unlisten(id->listeners[spec->index]);
 	id->listener_stats[spec->index] = NULL;
 	id->listeners[spec->index] = NULL;
@@ -94,19 +94,20 @@ static int start_listening(struct rcm_id *id)
 	if (error)
 		return error;
 	id->state = ID_LISTENING;
-	list_append(&rcm.wildcards, &id->link); /* unless it is on its device's list */
+	list_append(&rcm.wildcard_listeners, &id->link); /* unless it is on its device's list */
 	return 0;
 }
 
 EXPORT int rdma_listen(struct rdma_cm_id *rdma, int backlog)
 {
-	int error = rcm_id_enter(id_of(rdma), VERB_RDMA_LISTEN);
+	int error = rcm_id_precheck_and_lock(id_of(rdma), VERB_RDMA_LISTEN);
 
-	return error ? result_of(error) : rcm_leave(start_listening(id_of(rdma)));
+	return error ? rcm_set_errno(error)
+	             : rcm_unlock_and_set_errno(start_listening(id_of(rdma)));
 }
 
-static void inherit(struct rcm_id *id, const struct rcm_id *listener,
-                    const struct cm_connection *connection)
+static void inherit_from_listener(struct rcm_id *id, const struct rcm_id *listener,
+                                  const struct cm_connection *connection)
 {
 	id->state = ID_CONNECTED;
 	id->awaits_accept = true;
@@ -118,9 +119,9 @@ static void inherit(struct rcm_id *id, const struct rcm_id *listener,
 		id->rdma.qp_type = IBV_QPT_UD;
 	else
 		id->rdma.qp_type = id->path.transport == CM_TRANSPORT_UC ? IBV_QPT_UC : IBV_QPT_RC;
-	rcm_id_publish_addresses(id);
+	rcm_id_fill_public_addresses(id);
 	if (!connection->is_lookup)
-		rcm_id_publish_route(id);
+		rcm_id_fill_public_route(id);
 }
 
 void *rcm_on_request(void *owner, struct cm_connection *connection,
@@ -136,12 +137,12 @@ void *rcm_on_request(void *owner, struct cm_connection *connection,
 		return NULL;
 	}
 	id->connection = connection;
-	inherit(id, listener, connection);
+	inherit_from_listener(id, listener, connection);
 	rcm_id_attach(id, connection->cm->owner);
-	rcm_id_publish_device(id);
+	rcm_id_fill_public_device(id);
 	event->owner = listener;
 	event->rdma.listen_id = &listener->rdma;
-	rcm_describe_message(event, id, message);
+	rcm_event_fill_params(event, id, message);
 	rcm_event_raise(event);
 	return id;
 }

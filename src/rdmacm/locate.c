@@ -109,7 +109,7 @@ static const struct gid *gid_of_same_family(const struct device_spec *spec,
 	return NULL;
 }
 
-int locate(const struct gid *address, struct location *location)
+int locate_local_address(const struct gid *address, struct location *location)
 {
 	const struct settings *settings = settings_of_process();
 	const struct device_spec *first = settings->devices;

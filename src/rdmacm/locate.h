@@ -28,7 +28,7 @@ struct gid ip_loopback_like(const struct gid *address);
  * is not local, ENODEV if its device is dead, or EADDRNOTAVAIL if the device has recovered but does
  * not have its addresses back yet.
  */
-int locate(const struct gid *address, struct location *location);
+int locate_local_address(const struct gid *address, struct location *location);
 
 /* Finds the first working port with an address of the same family. Returns 0 or ENODEV. */
 int locate_source_for(const struct gid *address, struct location *location);

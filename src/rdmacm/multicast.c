@@ -16,7 +16,7 @@ struct membership {
 	struct acknowledgements acknowledgements; /* of its join */
 };
 
-static struct membership *find(struct rcm_id *id, const void *group)
+static struct membership *find_membership(struct rcm_id *id, const void *group)
 {
 	list_for_each(node, &id->memberships) {
 		struct membership *membership = container_of(node, struct membership, link);
@@ -61,7 +61,7 @@ static int join(struct rcm_id *id, const struct sockaddr *address, bool only_sen
 	if (!gid_is_multicast(&ip.address) || !id->device || !id_is_datagram(id) ||
 	    (id->state != ID_BOUND && id->state != ID_ADDRESS_RESOLVED))
 		return EINVAL;
-	if (find(id, &ip.address))
+	if (find_membership(id, &ip.address))
 		return EADDRINUSE;
 
 	struct membership *membership = calloc(1, sizeof(*membership));
@@ -80,38 +80,39 @@ static int join(struct rcm_id *id, const struct sockaddr *address, bool only_sen
 	return 0;
 }
 
-static int enter_and_join(struct rcm_id *id, const struct sockaddr *address, bool only_sends,
-                          void *context)
+static int lock_and_join(struct rcm_id *id, const struct sockaddr *address, bool only_sends,
+                         void *context)
 {
-	int error = rcm_id_enter(id, VERB_RDMA_JOIN_MULTICAST);
+	int error = rcm_id_precheck_and_lock(id, VERB_RDMA_JOIN_MULTICAST);
 
-	return error ? result_of(error)
-	             : rcm_id_complete(id, join(id, address, only_sends, context));
+	return error ? rcm_set_errno(error)
+	             : rcm_unlock_and_wait_if_sync(id, join(id, address, only_sends, context));
 }
 
 EXPORT int rdma_join_multicast(struct rdma_cm_id *id, struct sockaddr *address, void *context)
 {
-	return enter_and_join(id_of(id), address, false, context);
+	return lock_and_join(id_of(id), address, false, context);
 }
 
 EXPORT int rdma_join_multicast_ex(struct rdma_cm_id *id, struct rdma_cm_join_mc_attr_ex *attr,
                                   void *context)
 {
 	if (attr->comp_mask >= RDMA_CM_JOIN_MC_ATTR_RESERVED)
-		return result_of(EOPNOTSUPP);
+		return rcm_set_errno(EOPNOTSUPP);
 	if (attr->comp_mask != (RDMA_CM_JOIN_MC_ATTR_ADDRESS | RDMA_CM_JOIN_MC_ATTR_JOIN_FLAGS) ||
 	    attr->join_flags >= RDMA_MC_JOIN_FLAG_RESERVED)
-		return result_of(EINVAL);
-	return enter_and_join(id_of(id), attr->addr,
-	                      attr->join_flags == RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER, context);
+		return rcm_set_errno(EINVAL);
+	return lock_and_join(id_of(id), attr->addr,
+	                     attr->join_flags == RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER, context);
 }
 
 void rcm_on_join_read(struct rcm_id *id, struct rdma_cm_event *event)
 {
 	/* The membership still exists, because leaving a group withdraws its unread join event. */
-	struct membership *membership = find(id, &event->param.ud.ah_attr.grh.dgid);
+	struct membership *membership = find_membership(id, &event->param.ud.ah_attr.grh.dgid);
 
-	container_of(event, struct rcm_event, rdma)->of_group = &membership->acknowledgements;
+	container_of(event, struct rcm_event, rdma)->join_acknowledgements =
+		&membership->acknowledgements;
 	membership->acknowledgements.missing++;
 	if (!event->status && id->rdma.qp && !membership->only_sends)
 		event->status = -ibv_attach_mcast(id->rdma.qp, &membership->group, MULTICAST_LID);
@@ -122,17 +123,17 @@ void rcm_on_join_read(struct rcm_id *id, struct rdma_cm_event *event)
 /* The program may free the join's context once it has left. */
 static void withdraw_unread_join(struct rcm_id *id, const struct membership *membership)
 {
-	rcm_hold_events(id);
-	list_for_each_safe(node, &id->held_events) {
-		struct rcm_event *event = container_of(node, struct rcm_event, of_owner);
+	rcm_unqueue_events(id);
+	list_for_each_safe(node, &id->unqueued_events) {
+		struct rcm_event *event = container_of(node, struct rcm_event, in_owner_list);
 
-		if (rcm_event_ends_join(&event->rdma) &&
-		    find(id, &event->rdma.param.ud.ah_attr.grh.dgid) == membership) {
+		if (rcm_event_is_join_result(&event->rdma) &&
+		    find_membership(id, &event->rdma.param.ud.ah_attr.grh.dgid) == membership) {
 			list_remove(node);
 			free(event);
 		}
 	}
-	rcm_release_events(id);
+	rcm_queue_due_events(id);
 }
 
 static int leave(struct rcm_id *id, const struct sockaddr *address)
@@ -142,7 +143,7 @@ static int leave(struct rcm_id *id, const struct sockaddr *address)
 	if (!address || ip_address_read(&ip, address))
 		return EINVAL;
 
-	struct membership *membership = find(id, &ip.address);
+	struct membership *membership = find_membership(id, &ip.address);
 
 	if (!membership)
 		return EADDRNOTAVAIL;
@@ -159,12 +160,12 @@ static int leave(struct rcm_id *id, const struct sockaddr *address)
 /* Leaving is teardown, so it works even on an id whose device has gone. */
 EXPORT int rdma_leave_multicast(struct rdma_cm_id *rdma, struct sockaddr *address)
 {
-	int error = rcm_id_ask_rules(id_of(rdma), VERB_RDMA_LEAVE_MULTICAST);
+	int error = rcm_id_precheck(id_of(rdma), VERB_RDMA_LEAVE_MULTICAST);
 
 	if (error)
-		return result_of(error);
+		return rcm_set_errno(error);
 	rcm_lock();
-	return rcm_leave(leave(id_of(rdma), address));
+	return rcm_unlock_and_set_errno(leave(id_of(rdma), address));
 }
 
 void rcm_id_free_memberships(struct rcm_id *id)

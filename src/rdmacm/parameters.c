@@ -63,8 +63,8 @@ int rcm_conn_param_of(const struct rcm_id *id, const struct rdma_conn_param *par
 }
 
 /* As on Linux, private_data_len is the size of the whole field, since messages carry no length. */
-void rcm_describe_message(struct rcm_event *event, const struct rcm_id *id,
-                          const struct cm_message *message)
+void rcm_event_fill_params(struct rcm_event *event, const struct rcm_id *id,
+                           const struct cm_message *message)
 {
 	const struct cm_qp_param *qp_param = &message->qp_param;
 	uint8_t size = cm_private_data_size(message->kind);

@@ -32,7 +32,7 @@ static struct cm_qp_param current_qp_param(const struct rcm_id *id)
 }
 
 /* An accepting QP gets its rights from the request, whatever rdma_accept is then given. */
-static int describe_init(const struct rcm_id *id, struct ibv_qp_attr *attr)
+static int fill_init_attr(const struct rcm_id *id, struct ibv_qp_attr *attr)
 {
 	attr->pkey_index = 0;
 	attr->port_num = HW_PORT;
@@ -52,8 +52,8 @@ static bool is_reliable(const struct rcm_id *id)
 	                   : id->path.transport == CM_TRANSPORT_RC;
 }
 
-static int describe_rtr(const struct rcm_id *id, const struct cm_qp_param *ours,
-                        struct ibv_qp_attr *attr)
+static int fill_rtr_attr(const struct rcm_id *id, const struct cm_qp_param *ours,
+                         struct ibv_qp_attr *attr)
 {
 	rcm_id_peer_ah_attr(id, &attr->ah_attr);
 	attr->path_mtu = id->path.mtu;
@@ -65,8 +65,8 @@ static int describe_rtr(const struct rcm_id *id, const struct cm_qp_param *ours,
 	       (is_reliable(id) ? IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER : 0);
 }
 
-static int describe_rts(const struct rcm_id *id, const struct cm_qp_param *ours,
-                        struct ibv_qp_attr *attr)
+static int fill_rts_attr(const struct rcm_id *id, const struct cm_qp_param *ours,
+                         struct ibv_qp_attr *attr)
 {
 	const struct cm_connection *connection = id->connection;
 
@@ -88,8 +88,8 @@ static bool knows_peer_qp(const struct rcm_id *id)
 }
 
 /* Fills in the attributes for the transition to `attr->qp_state`. Returns 0 or EINVAL. */
-static int describe_transition(const struct rcm_id *id, const struct cm_qp_param *ours,
-                               struct ibv_qp_attr *attr, int *mask)
+static int fill_transition_attr(const struct rcm_id *id, const struct cm_qp_param *ours,
+                                struct ibv_qp_attr *attr, int *mask)
 {
 	enum ibv_qp_state to = attr->qp_state;
 
@@ -99,12 +99,12 @@ static int describe_transition(const struct rcm_id *id, const struct cm_qp_param
 		return REFUSAL(EINVAL, "the id's connection is over, or its peer has given up");
 	*attr = (struct ibv_qp_attr){ .qp_state = to };
 	if (to == IBV_QPS_INIT)
-		*mask = describe_init(id, attr);
+		*mask = fill_init_attr(id, attr);
 	else if (id_is_datagram(id))
 		*mask = to == IBV_QPS_RTS ? IBV_QP_SQ_PSN : 0;
 	else if (knows_peer_qp(id))
-		*mask = to == IBV_QPS_RTR ? describe_rtr(id, ours, attr)
-		                          : describe_rts(id, ours, attr);
+		*mask = to == IBV_QPS_RTR ? fill_rtr_attr(id, ours, attr)
+		                          : fill_rts_attr(id, ours, attr);
 	else
 		return EINVAL;
 	*mask |= IBV_QP_STATE;
@@ -114,14 +114,14 @@ static int describe_transition(const struct rcm_id *id, const struct cm_qp_param
 EXPORT int rdma_init_qp_attr(struct rdma_cm_id *rdma, struct ibv_qp_attr *attr, int *mask)
 {
 	struct rcm_id *id = id_of(rdma);
-	int error = rcm_id_enter(id, VERB_RDMA_INIT_QP_ATTR);
+	int error = rcm_id_precheck_and_lock(id, VERB_RDMA_INIT_QP_ATTR);
 
 	if (error)
-		return result_of(error);
+		return rcm_set_errno(error);
 
 	struct cm_qp_param ours = current_qp_param(id);
 
-	return rcm_leave(describe_transition(id, &ours, attr, mask));
+	return rcm_unlock_and_set_errno(fill_transition_attr(id, &ours, attr, mask));
 }
 
 static int move_qp_to(struct rcm_id *id, const struct cm_qp_param *ours, enum ibv_qp_state last)
@@ -132,19 +132,19 @@ static int move_qp_to(struct rcm_id *id, const struct cm_qp_param *ours, enum ib
 		struct ibv_qp_attr attr = { .qp_state = to };
 		int mask;
 
-		error = describe_transition(id, ours, &attr, &mask);
+		error = fill_transition_attr(id, ours, &attr, &mask);
 		if (!error)
 			error = ibv_modify_qp(id->rdma.qp, &attr, mask);
 	}
 	return error;
 }
 
-int rcm_id_start_qp(struct rcm_id *id, const struct cm_qp_param *ours)
+int rcm_id_move_qp_to_rts(struct rcm_id *id, const struct cm_qp_param *ours)
 {
 	return move_qp_to(id, ours, IBV_QPS_RTS);
 }
 
-int rcm_id_fail_qp(struct rcm_id *id)
+int rcm_id_move_qp_to_err(struct rcm_id *id)
 {
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_ERR };
 
@@ -153,7 +153,7 @@ int rcm_id_fail_qp(struct rcm_id *id)
 
 int rcm_id_adopt_qp(struct rcm_id *id, struct ibv_qp *qp)
 {
-	int error = rcm_id_enter(id, VERB_NONE);
+	int error = rcm_id_precheck_and_lock(id, VERB_NONE);
 
 	if (error)
 		return error;

@@ -68,42 +68,42 @@ static int create_qp(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *init)
 
 EXPORT int rdma_create_qp_ex(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *init)
 {
-	struct ibv_qp_init_attr_ex whole = *init;
+	struct ibv_qp_init_attr_ex full_init = *init;
 
 	if (id->qp)
-		return result_of(REFUSAL(EINVAL, "the id has a QP already"));
-	if (!(whole.comp_mask & IBV_QP_INIT_ATTR_PD) || !whole.pd) {
-		rcm_id_require_device(id, "rdma_create_qp");
-		whole.pd = id->pd;
+		return rcm_set_errno(REFUSAL(EINVAL, "the id has a QP already"));
+	if (!(full_init.comp_mask & IBV_QP_INIT_ATTR_PD) || !full_init.pd) {
+		rcm_id_crash_if_no_device(id, "rdma_create_qp");
+		full_init.pd = id->pd;
 	}
 
-	int error = rcm_id_ask_rules(id_of(id), VERB_RDMA_CREATE_QP);
+	int error = rcm_id_precheck(id_of(id), VERB_RDMA_CREATE_QP);
 
 	if (error)
-		return result_of(error);
-	whole.comp_mask |= IBV_QP_INIT_ATTR_PD;
-	if (!whole.srq)
-		whole.srq = id->srq;
-	error = whole.pd->context == id->verbs
-	                ? create_qp(id, &whole)
+		return rcm_set_errno(error);
+	full_init.comp_mask |= IBV_QP_INIT_ATTR_PD;
+	if (!full_init.srq)
+		full_init.srq = id->srq;
+	error = full_init.pd->context == id->verbs
+	                ? create_qp(id, &full_init)
 	                : REFUSAL(EINVAL, "the PD must be allocated from id->verbs");
 	if (error)
 		destroy_cqs(id);
 	else
-		*init = whole;
-	return result_of(error);
+		*init = full_init;
+	return rcm_set_errno(error);
 }
 
 /* The extended attributes begin with the plain ones. */
 EXPORT int rdma_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_qp_init_attr *init)
 {
-	const size_t shared = offsetof(struct ibv_qp_init_attr_ex, comp_mask);
+	const size_t common_bytes = offsetof(struct ibv_qp_init_attr_ex, comp_mask);
 	struct ibv_qp_init_attr_ex extended = { .comp_mask = IBV_QP_INIT_ATTR_PD, .pd = pd };
 
-	memcpy(&extended, init, shared);
+	memcpy(&extended, init, common_bytes);
 	if (rdma_create_qp_ex(id, &extended))
 		return -1;
-	memcpy(init, &extended, shared);
+	memcpy(init, &extended, common_bytes);
 	return 0;
 }
 
@@ -115,7 +115,7 @@ EXPORT void rdma_destroy_qp(struct rdma_cm_id *id)
 		misuse_crash("rdma_destroy_qp was called on an id that has no QP");
 
 	/* A signal handler may have interrupted the lock's holder. */
-	bool locks = !data_path_is_interrupted();
+	bool locks = !in_signal_handler_over_data_path();
 
 	if (locks)
 		rcm_lock();
@@ -129,9 +129,9 @@ EXPORT void rdma_destroy_qp(struct rdma_cm_id *id)
 EXPORT int rdma_create_srq_ex(struct rdma_cm_id *id, struct ibv_srq_init_attr_ex *init)
 {
 	if (id->srq || !(init->comp_mask & IBV_SRQ_INIT_ATTR_TYPE))
-		return result_of(EINVAL);
+		return rcm_set_errno(EINVAL);
 	if (!(init->comp_mask & IBV_SRQ_INIT_ATTR_PD) || !init->pd) {
-		rcm_id_require_device(id, "rdma_create_srq");
+		rcm_id_crash_if_no_device(id, "rdma_create_srq");
 		init->pd = id->pd;
 	}
 	init->comp_mask |= IBV_SRQ_INIT_ATTR_PD;

@@ -25,7 +25,7 @@ static struct {
 } controller;
 
 /* The program may have closed our descriptor, and opened a socket of its own in its place. */
-static bool has_listener(void)
+static bool listener_is_still_ours(void)
 {
 	struct stat status;
 
@@ -68,7 +68,7 @@ static void *control_thread(void *unused)
 		if (controller.is_stopping)
 			return NULL;
 		/* The thread must not end even if its socket is gone: see thread_start(). */
-		while (!has_listener())
+		while (!listener_is_still_ours())
 			pause();
 		if (ready > 0)
 			serve_one();
@@ -96,7 +96,7 @@ int controller_start(const char *stats_path,
 
 void controller_disown(void)
 {
-	if (controller.pid && has_listener())
+	if (controller.pid && listener_is_still_ours())
 		handover_disown(controller.listener);
 	controller.pid = 0;
 }
@@ -111,7 +111,7 @@ int controller_take_over(void)
 
 __attribute__((destructor)) static void stop_at_exit(void)
 {
-	if (controller.pid != getpid() || !has_listener() || handover_is_likely())
+	if (controller.pid != getpid() || !listener_is_still_ours() || handover_is_likely())
 		return;
 	controller.is_stopping = true;
 	shutdown(controller.listener, SHUT_RDWR);

@@ -28,22 +28,22 @@ void firings_after_fork_in_child(void)
 	report_lock = (pthread_mutex_t)PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
 }
 
-void firings_reserve_stats(struct held_rule *held)
+void firings_reserve_stats(struct loaded_rule *loaded)
 {
-	if (held->firings.stats_entry || held->is_healed)
+	if (loaded->firings.stats_entry || loaded->is_healed)
 		return;
 
-	struct stats_entry *entry = stats_take(NULL, 0);
+	struct stats_entry *entry = stats_entry_alloc(NULL, 0);
 
 	if (entry)
-		entry->subject = run_stats_key(held->rule.text, held->origin);
-	held->firings.stats_entry = entry;
+		entry->subject = run_stats_key(loaded->rule.text, loaded->origin);
+	loaded->firings.stats_entry = entry;
 }
 
-void firings_release_stats(struct held_rule *held)
+void firings_release_stats(struct loaded_rule *loaded)
 {
-	if (!held->firings.is_in_timeline)
-		stats_give_back(atomic_exchange(&held->firings.stats_entry, NULL));
+	if (!loaded->firings.is_in_timeline)
+		stats_entry_free(atomic_exchange(&loaded->firings.stats_entry, NULL));
 }
 
 static void count_in_stats(struct rule_set *set, struct firing_record *record)
@@ -87,21 +87,21 @@ static struct run_stats_rule *innermost_tally(const struct rule_set *set,
 	return NULL;
 }
 
-static bool needs_publishing(const struct held_rule *held)
+static bool needs_publishing(const struct loaded_rule *loaded)
 {
-	return held->rule.host_scope && held->origin != ORIGIN_HOST;
+	return loaded->rule.host_scope && loaded->origin != ORIGIN_HOST;
 }
 
-static void queue_report(struct rule_set *set, struct held_rule *held, unsigned device)
+static void queue_report(struct rule_set *set, struct loaded_rule *loaded, unsigned device)
 {
-	struct firing_record *record = &held->firings;
+	struct firing_record *record = &loaded->firings;
 
 	/* If a bit was set already, the rule is on the list. */
 	if (atomic_fetch_or(&record->unreported_devices, UINT64_C(1) << device))
 		return;
 	set->faults.unreported++;
 	record->next_unreported = set->unreported;
-	while (!atomic_compare_exchange_weak(&set->unreported, &record->next_unreported, held))
+	while (!atomic_compare_exchange_weak(&set->unreported, &record->next_unreported, loaded))
 		continue;
 }
 
@@ -109,12 +109,12 @@ void firings_count(void *rule_set, const struct fault_rule *rule,
                    const struct fault_context *context)
 {
 	struct rule_set *set = rule_set;
-	struct held_rule *held = container_of(rule, struct held_rule, rule);
-	struct firing_record *record = &held->firings;
+	struct loaded_rule *loaded = container_of(rule, struct loaded_rule, rule);
+	struct firing_record *record = &loaded->firings;
 	/*
 	 * A rule from the environment is logged once for the whole run, not once in each process.
 	 */
-	bool is_repeat = count_in_runs(set, record) && held->origin == ORIGIN_SETTINGS;
+	bool is_repeat = count_in_runs(set, record) && loaded->origin == ORIGIN_SETTINGS;
 	bool needs_log_line = !record->has_fired && !is_repeat;
 
 	record->has_fired = true;
@@ -123,55 +123,56 @@ void firings_count(void *rule_set, const struct fault_rule *rule,
 	if (needs_log_line) {
 		struct run_stats_rule *tally = innermost_tally(set, record);
 
-		if (tally && held->origin != ORIGIN_HOST)
+		if (tally && loaded->origin != ORIGIN_HOST)
 			tally->marks |= MARK_UNLOGGED;
 		record->needs_log_line = true;
 	}
-	if (needs_log_line || needs_publishing(held))
-		queue_report(set, held, context->device ? context->device->index : NO_DEVICE);
+	if (needs_log_line || needs_publishing(loaded))
+		queue_report(set, loaded, context->device ? context->device->index : NO_DEVICE);
 }
 
-static void log_firing(const struct rule_set *set, const struct held_rule *held, const char *device)
+static void log_firing(const struct rule_set *set, const struct loaded_rule *loaded,
+                       const char *device)
 {
-	struct run_stats_rule *tally = innermost_tally(set, &held->firings);
-	bool is_from_host = held->origin == ORIGIN_HOST;
+	struct run_stats_rule *tally = innermost_tally(set, &loaded->firings);
+	bool is_from_host = loaded->origin == ORIGIN_HOST;
 
-	log_line("%s %s%s%s in %s (pid %d)%s", held->rule.text, is_from_host ? "holds" : "fired",
+	log_line("%s %s%s%s in %s (pid %d)%s", loaded->rule.text, is_from_host ? "holds" : "fired",
 	         device ? " on " : "", device ? device : "", program_invocation_short_name,
-	         getpid(), is_from_host && !held->rule.for_ns ? ", until 'shadownic heal'" : "");
+	         getpid(), is_from_host && !loaded->rule.for_ns ? ", until 'shadownic heal'" : "");
 	if (tally)
 		tally->marks &= ~(unsigned)MARK_UNLOGGED;
 }
 
-static void report_rule(const struct rule_set *set, struct held_rule *held)
+static void report_rule(const struct rule_set *set, struct loaded_rule *loaded)
 {
-	uint64_t devices = atomic_exchange(&held->firings.unreported_devices, 0);
+	uint64_t devices = atomic_exchange(&loaded->firings.unreported_devices, 0);
 
 	for (unsigned i = 0; i <= NO_DEVICE; i++) {
 		if (!(devices & UINT64_C(1) << i))
 			continue;
 
 		const char *device =
-			i == NO_DEVICE ? held->rule.device : set->settings->devices[i].name;
+			i == NO_DEVICE ? loaded->rule.device : set->settings->devices[i].name;
 
-		if (atomic_exchange(&held->firings.needs_log_line, false))
-			log_firing(set, held, device);
-		if (needs_publishing(held) &&
-		    rule_set_publish(set, &held->rule, device, set->author) == 0)
-			control_announce_host(set->folder);
+		if (atomic_exchange(&loaded->firings.needs_log_line, false))
+			log_firing(set, loaded, device);
+		if (needs_publishing(loaded) &&
+		    rule_set_publish_to_host(set, &loaded->rule, device, set->publisher_id) == 0)
+			control_announce_host_faults(set->folder);
 	}
 }
 
 /* Takes the queued rules, which are linked newest first, and returns them oldest first. */
-static struct held_rule *take_unreported(struct rule_set *set)
+static struct loaded_rule *take_unreported(struct rule_set *set)
 {
-	struct held_rule *oldest = NULL;
+	struct loaded_rule *oldest = NULL;
 
-	for (struct held_rule *held = atomic_exchange(&set->unreported, NULL), *next; held;
-	     held = next) {
-		next = held->firings.next_unreported;
-		held->firings.next_unreported = oldest;
-		oldest = held;
+	for (struct loaded_rule *loaded = atomic_exchange(&set->unreported, NULL), *next; loaded;
+	     loaded = next) {
+		next = loaded->firings.next_unreported;
+		loaded->firings.next_unreported = oldest;
+		oldest = loaded;
 	}
 	return oldest;
 }
@@ -189,9 +190,9 @@ void firings_report(void *rule_set)
 
 	int cancel = cancel_disable();
 
-	for (struct held_rule *held = take_unreported(set), *next; held; held = next) {
-		next = held->firings.next_unreported;
-		report_rule(set, held);
+	for (struct loaded_rule *loaded = take_unreported(set), *next; loaded; loaded = next) {
+		next = loaded->firings.next_unreported;
+		report_rule(set, loaded);
 		/* Only now, so that a thread that is about to exit waits for the report. */
 		set->faults.unreported--;
 	}

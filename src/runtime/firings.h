@@ -8,7 +8,7 @@
 #include "diag/run_stats.h"
 #include "fault/faults.h"
 
-struct held_rule;
+struct loaded_rule;
 struct rule_set;
 
 struct firing_record {
@@ -23,13 +23,13 @@ struct firing_record {
 	/* What firings_report() has left to do. */
 	_Atomic uint64_t unreported_devices; /* a bit for each device on which the rule fired */
 	atomic_bool needs_log_line;
-	struct held_rule *next_unreported;
+	struct loaded_rule *next_unreported;
 };
 
 /* Reserves the rule's entry in the stats file, if that file exists by now. It may do I/O. */
-void firings_reserve_stats(struct held_rule *held);
+void firings_reserve_stats(struct loaded_rule *loaded);
 /* Frees that entry if it was never used. The rule must be unable to fire. */
-void firings_release_stats(struct held_rule *held);
+void firings_release_stats(struct loaded_rule *loaded);
 
 /* The `fired` hook of struct fault_hooks. `rule_set` is the struct rule_set that holds the rule. */
 void firings_count(void *rule_set, const struct fault_rule *rule,

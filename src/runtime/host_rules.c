@@ -8,13 +8,13 @@
 #include "os/log.h"
 #include "util/clock.h"
 
-static struct held_rule *find_copy(const struct rule_set *rule_set, uint64_t id)
+static struct loaded_rule *find_copy(const struct rule_set *rule_set, uint64_t id)
 {
-	struct held_rule *held = rule_set->newest;
+	struct loaded_rule *loaded = rule_set->newest;
 
-	while (held && (held->origin != ORIGIN_HOST || held->host_fault_id != id))
-		held = held->older;
-	return held;
+	while (loaded && (loaded->origin != ORIGIN_HOST || loaded->host_fault_id != id))
+		loaded = loaded->older;
+	return loaded;
 }
 
 static bool make_copy(const struct host_fault *fault, struct fault_rule *rule)
@@ -39,28 +39,28 @@ static bool make_copy(const struct host_fault *fault, struct fault_rule *rule)
 static void add_host_fault(const struct host_fault *fault, void *context)
 {
 	struct rule_set *rule_set = context;
-	struct held_rule *held = find_copy(rule_set, fault->id);
+	struct loaded_rule *loaded = find_copy(rule_set, fault->id);
 	struct fault_rule rule;
 
-	if (held)
-		held->seen_in_this_sync = true;
-	if (held || fault->author == rule_set->author)
+	if (loaded)
+		loaded->seen_in_this_sync = true;
+	if (loaded || fault->publisher_id == rule_set->publisher_id)
 		return;
 
 	int error = make_copy(fault, &rule) ? 0 : ENOMEM;
 
 	if (!error && rule_set_is_meant_for(rule_set, &rule))
-		error = rule_set_add(rule_set, &rule, ORIGIN_HOST, &held);
+		error = rule_set_add(rule_set, &rule, ORIGIN_HOST, &loaded);
 	else
 		fault_rule_free(&rule);
-	if (held) {
-		held->host_fault_id = fault->id;
-		held->seen_in_this_sync = true;
+	if (loaded) {
+		loaded->host_fault_id = fault->id;
+		loaded->seen_in_this_sync = true;
 		/*
 		 * The count is not needed. Asking for it fires the rules that are due, so this
 		 * rule's `for=` starts now even with no device open.
 		 */
-		faults_firings(&rule_set->faults, &held->rule);
+		faults_firings(&rule_set->faults, &loaded->rule);
 	}
 	if (error)
 		log_line("cannot take on %s: %s", fault->rule, strerror(error));
@@ -69,9 +69,9 @@ static void add_host_fault(const struct host_fault *fault, void *context)
 void host_rules_sync(struct rule_set *rule_set)
 {
 	host_faults_visit(rule_set->folder, add_host_fault, rule_set);
-	for (struct held_rule *held = rule_set->newest; held; held = held->older) {
-		if (held->origin == ORIGIN_HOST && !held->seen_in_this_sync)
-			rule_set_heal(rule_set, held);
-		held->seen_in_this_sync = false;
+	for (struct loaded_rule *loaded = rule_set->newest; loaded; loaded = loaded->older) {
+		if (loaded->origin == ORIGIN_HOST && !loaded->seen_in_this_sync)
+			rule_set_heal(rule_set, loaded);
+		loaded->seen_in_this_sync = false;
 	}
 }

@@ -30,12 +30,12 @@ static uint64_t now_ns(void *context)
 	return clock_now_ns();
 }
 
-int rule_set_publish(const struct rule_set *rule_set, const struct fault_rule *rule,
-                     const char *device, uint64_t author)
+int rule_set_publish_to_host(const struct rule_set *rule_set, const struct fault_rule *rule,
+                             const char *device, uint64_t publisher_id)
 {
 	struct host_firing firing = {
 		.effect = fault_kinds[rule->kind].host_effect,
-		.author = author,
+		.publisher_id = publisher_id,
 		.for_ns = rule->for_ns,
 		.stage_ns = rule->stage_ns,
 		.device = device,
@@ -50,7 +50,7 @@ int rule_set_publish(const struct rule_set *rule_set, const struct fault_rule *r
 static void kill_process(void *rule_set)
 {
 	firings_report(rule_set);
-	stats_signal(SIGKILL);
+	stats_record_fatal_signal(SIGKILL);
 	kill(getpid(), SIGKILL);
 	/* Process 1 of a container is immune to its own signals. */
 	_exit(128 + SIGKILL);
@@ -87,11 +87,11 @@ static bool has_argument(const char *text)
 	return found;
 }
 
-static bool has_rank(const struct fault_rule *rule)
+static bool matches_mpi_rank(const struct fault_rule *rule)
 {
-	uint32_t rank;
+	uint32_t mpi_rank;
 
-	return rule->has_rank && settings_rank(&rank) && rank == rule->rank;
+	return rule->has_rank && settings_mpi_rank(&mpi_rank) && mpi_rank == rule->rank;
 }
 
 bool rule_set_is_meant_for(const struct rule_set *rule_set, struct fault_rule *rule)
@@ -99,8 +99,8 @@ bool rule_set_is_meant_for(const struct rule_set *rule_set, struct fault_rule *r
 	struct parse_error unused;
 
 	return (!rule->exe || is_program(rule->exe)) && (!rule->argv || has_argument(rule->argv)) &&
-	       (!rule->has_rank || has_rank(rule)) &&
-	       fault_rule_find_device(rule, rule_set->settings, &unused) == 0;
+	       (!rule->has_rank || matches_mpi_rank(rule)) &&
+	       fault_rule_resolve_device(rule, rule_set->settings, &unused) == 0;
 }
 
 /*
@@ -137,52 +137,52 @@ static void add_to_run_stats(const struct rule_set *rule_set, const struct fault
 	for (unsigned i = 0; i < rule_set->enclosing_runs.count; i++) {
 		tallies[i] =
 			run_stats_add_rule(&rule_set->enclosing_runs.runs[i], rule->text, origin);
-		if (tallies[i] && has_rank(rule))
+		if (tallies[i] && matches_mpi_rank(rule))
 			tallies[i]->marks |= MARK_RANK_HELD;
 	}
 }
 
 int rule_set_add(struct rule_set *rule_set, struct fault_rule *rule, enum rule_origin origin,
-                 struct held_rule **added)
+                 struct loaded_rule **added)
 {
-	struct held_rule *held = calloc(1, sizeof(*held));
-	int error = held ? 0 : ENOMEM;
+	struct loaded_rule *loaded = calloc(1, sizeof(*loaded));
+	int error = loaded ? 0 : ENOMEM;
 
 	if (!error && rule->host_scope)
 		error = rule_set_find_folder(rule_set);
 	if (!error) {
 		if (origin == ORIGIN_INJECTED && rule_set->enclosing_runs.count == 0)
 			join_job(rule_set);
-		held->rule = *rule;
-		held->origin = origin;
-		add_to_run_stats(rule_set, rule, origin, held->firings.tallies);
-		firings_reserve_stats(held);
-		error = faults_add(&rule_set->faults, &held->rule, origin != ORIGIN_SETTINGS);
+		loaded->rule = *rule;
+		loaded->origin = origin;
+		add_to_run_stats(rule_set, rule, origin, loaded->firings.tallies);
+		firings_reserve_stats(loaded);
+		error = faults_add(&rule_set->faults, &loaded->rule, origin != ORIGIN_SETTINGS);
 	}
 	if (error) {
-		if (held)
-			firings_release_stats(held);
+		if (loaded)
+			firings_release_stats(loaded);
 		fault_rule_free(rule);
-		free(held);
+		free(loaded);
 		return error;
 	}
-	held->older = rule_set->newest;
-	*added = rule_set->newest = held;
+	loaded->older = rule_set->newest;
+	*added = rule_set->newest = loaded;
 	return 0;
 }
 
-void rule_set_require(const struct rule_set *rule_set, const struct held_rule *held)
+void rule_set_require_firing(const struct rule_set *rule_set, const struct loaded_rule *loaded)
 {
-	if (rule_set->enclosing_runs.count > 0 && held->firings.tallies[0])
-		held->firings.tallies[0]->marks |= marks_of(&held->rule);
+	if (rule_set->enclosing_runs.count > 0 && loaded->firings.tallies[0])
+		loaded->firings.tallies[0]->marks |= marks_of(&loaded->rule);
 }
 
-bool rule_set_heal(struct rule_set *rule_set, struct held_rule *held)
+bool rule_set_heal(struct rule_set *rule_set, struct loaded_rule *loaded)
 {
-	bool was_live = !held->is_healed && faults_remove(&rule_set->faults, &held->rule);
+	bool was_live = !loaded->is_healed && faults_remove(&rule_set->faults, &loaded->rule);
 
-	held->is_healed = true;
-	firings_release_stats(held);
+	loaded->is_healed = true;
+	firings_release_stats(loaded);
 	return was_live;
 }
 
@@ -194,7 +194,7 @@ static int require_in_job(struct rule_set *rule_set, struct fault_rule *rule)
 {
 	struct parse_error why;
 
-	if (fault_rule_find_device(rule, rule_set->settings, &why)) {
+	if (fault_rule_resolve_device(rule, rule_set->settings, &why)) {
 		log_line("%s: %s", rule->text, why.text);
 		return EINVAL;
 	}
@@ -213,10 +213,10 @@ static int require_in_job(struct rule_set *rule_set, struct fault_rule *rule)
 }
 
 /* A second copy of a rule would fire at the same points, and each firing would be counted twice. */
-static bool is_held(const struct rule_set *rule_set, const struct fault_rule *rule)
+static bool is_loaded(const struct rule_set *rule_set, const struct fault_rule *rule)
 {
-	for (const struct held_rule *held = rule_set->newest; held; held = held->older) {
-		if (strcmp(held->rule.text, rule->text) == 0)
+	for (const struct loaded_rule *loaded = rule_set->newest; loaded; loaded = loaded->older) {
+		if (strcmp(loaded->rule.text, rule->text) == 0)
 			return true;
 	}
 	return false;
@@ -225,23 +225,23 @@ static bool is_held(const struct rule_set *rule_set, const struct fault_rule *ru
 static int add_inherited_rules(struct rule_set *rule_set, struct fault_rule_list *list)
 {
 	struct run_stats_rule *tallies[RUN_STATS_MAX_NESTING + 1];
-	struct held_rule *held;
+	struct loaded_rule *loaded;
 	int error = 0;
 
 	for (unsigned i = 0; !error && i < list->count; i++) {
-		if (!run_stats_set_requires(&rule_set->enclosing_runs, list->rules[i].text))
+		if (!run_stats_set_checks_rule(&rule_set->enclosing_runs, list->rules[i].text))
 			error = require_in_job(rule_set, &list->rules[i]);
 	}
 	for (unsigned i = 0; !error && i < list->count; i++) {
 		struct fault_rule *rule = &list->rules[i];
 
-		if (is_held(rule_set, rule))
+		if (is_loaded(rule_set, rule))
 			continue;
 		if (!rule_set_is_meant_for(rule_set, rule)) {
 			add_to_run_stats(rule_set, rule, ORIGIN_SETTINGS, tallies);
 			continue;
 		}
-		error = rule_set_add(rule_set, rule, ORIGIN_SETTINGS, &held);
+		error = rule_set_add(rule_set, rule, ORIGIN_SETTINGS, &loaded);
 		*rule = (struct fault_rule){ 0 };
 		if (error)
 			log_line("cannot set the faults: %s", strerror(error));
@@ -267,7 +267,7 @@ int rule_set_load(struct rule_set *rule_set, const struct settings *settings)
 	};
 	struct fault_rule_list list = { 0 };
 	struct parse_error why;
-	int error = fault_rule_list_inherit(&list, &why);
+	int error = fault_rule_list_read_environment(&list, &why);
 
 	if (error)
 		log_line("%s", why.text);
@@ -278,7 +278,7 @@ int rule_set_load(struct rule_set *rule_set, const struct settings *settings)
 	}
 	if (!error) {
 		rule_set->settings = settings;
-		rule_set->author = random_unseeded();
+		rule_set->publisher_id = random_unseeded();
 		faults_init(&rule_set->faults, &options, &hooks);
 		run_stats_set_open(&rule_set->enclosing_runs);
 		error = add_inherited_rules(rule_set, &list);

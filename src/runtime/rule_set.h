@@ -11,9 +11,9 @@
  * A rule that this process holds. It is never freed, since `struct faults` and the devices may
  * still point at its rule.
  */
-struct held_rule {
+struct loaded_rule {
 	struct fault_rule rule;
-	struct held_rule *older;
+	struct loaded_rule *older;
 	enum rule_origin origin;
 	bool is_healed;
 	/* With ORIGIN_HOST: see host_rules.c. */
@@ -25,12 +25,12 @@ struct held_rule {
 struct rule_set {
 	struct faults faults;
 	const struct settings *settings;
-	struct held_rule *newest;
+	struct loaded_rule *newest;
 	struct run_stats_set enclosing_runs;
-	struct held_rule *_Atomic unreported; /* rules that wait for firings_report() */
-	unsigned rules_in_timeline;           /* the lock of `faults` guards it */
+	struct loaded_rule *_Atomic unreported; /* rules that wait for firings_report() */
+	unsigned rules_in_timeline;             /* the lock of `faults` guards it */
 	bool has_job;
-	uint64_t author;       /* identifies this process in the host faults that it publishes */
+	uint64_t publisher_id; /* identifies this process in the host faults that it publishes */
 	char folder[PATH_MAX]; /* the fabric's; empty until it is needed */
 };
 
@@ -48,14 +48,14 @@ bool rule_set_is_meant_for(const struct rule_set *rule_set, struct fault_rule *r
 
 /* Takes over the rule's strings, even if it fails. Returns 0 and the rule, or an errno. */
 int rule_set_add(struct rule_set *rule_set, struct fault_rule *rule, enum rule_origin origin,
-                 struct held_rule **added);
+                 struct loaded_rule **added);
 
 /* From now on, `verify` asks whether this injected rule has fired. */
-void rule_set_require(const struct rule_set *rule_set, const struct held_rule *held);
+void rule_set_require_firing(const struct rule_set *rule_set, const struct loaded_rule *loaded);
 
 /* Returns whether the rule was still in force, or able to fire. */
-bool rule_set_heal(struct rule_set *rule_set, struct held_rule *held);
+bool rule_set_heal(struct rule_set *rule_set, struct loaded_rule *loaded);
 
 /* Makes a firing hold for the whole fabric. Returns 0, or an errno after saying why. */
-int rule_set_publish(const struct rule_set *rule_set, const struct fault_rule *rule,
-                     const char *device, uint64_t author);
+int rule_set_publish_to_host(const struct rule_set *rule_set, const struct fault_rule *rule,
+                             const char *device, uint64_t publisher_id);

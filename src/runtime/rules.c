@@ -28,14 +28,14 @@ struct state {
 	struct rule_set rule_set;
 	bool is_valid;
 	bool is_started;
-	struct state *parents; /* in a forked child; inherited devices point at it */
+	struct state *parent_state; /* in a forked child; inherited devices point at it */
 };
 
 /* Guards the state. It is outside the fault set's lock, and never held while a device runs. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct state *_Atomic current;
-static struct state *inherited; /* that of the nearest ancestor that had one */
-static struct state *offered;   /* the parent's own, restored on a takeover; or NULL */
+static struct state *inherited;         /* that of the nearest ancestor that had one */
+static struct state *offered_by_parent; /* the parent's own, restored on a takeover; or NULL */
 
 static void after_fork_in_child(void)
 {
@@ -46,7 +46,7 @@ static void after_fork_in_child(void)
 static void disown(void)
 {
 	controller_disown();
-	offered = current;
+	offered_by_parent = current;
 	if (current)
 		inherited = current;
 	current = NULL;
@@ -54,14 +54,14 @@ static void disown(void)
 
 static void take_over(void)
 {
-	current = offered;
-	if (offered && offered->is_started) {
+	current = offered_by_parent;
+	if (offered_by_parent && offered_by_parent->is_started) {
 		int error = controller_take_over();
 
 		if (error)
 			log_line("cannot serve the control channel after the fork: %s",
 			         strerror(error));
-		if (offered->rule_set.settings->explains)
+		if (offered_by_parent->rule_set.settings->explain_is_on)
 			watchdog_start();
 	}
 }
@@ -98,13 +98,13 @@ __attribute__((cold)) static struct state *load(void)
 {
 	const struct settings *settings = settings_of_process();
 
-	handover_settle(HANDOVER_WELCOME);
+	handover_wait_if_pending(HANDOVER_WAIT_BRIEFLY);
 
 	int cancel = lock_uncancellably(&lock);
 	struct state *state = current;
 
 	if (!state && (state = calloc(1, sizeof(*state)))) {
-		state->parents = inherited;
+		state->parent_state = inherited;
 		state->is_valid = settings && rule_set_load(&state->rule_set, settings) == 0;
 		current = state;
 	}
@@ -134,56 +134,58 @@ int process_faults_error(void)
 }
 
 /* Takes over the rule's strings. Returns 0, ENOENT if it is not for this process, or an errno. */
-static int add_injected(struct rule_set *rule_set, struct fault_rule *rule, struct held_rule **held)
+static int add_injected(struct rule_set *rule_set, struct fault_rule *rule,
+                        struct loaded_rule **loaded)
 {
 	int cancel = lock_uncancellably(&lock);
 	int error = ENOENT;
 
 	if (rule_set_is_meant_for(rule_set, rule))
-		error = rule_set_add(rule_set, rule, ORIGIN_INJECTED, held);
+		error = rule_set_add(rule_set, rule, ORIGIN_INJECTED, loaded);
 	else
 		fault_rule_free(rule);
 	unlock_and_restore(&lock, cancel);
-	if (!error && fault_rule_is_random(&(*held)->rule))
+	if (!error && fault_rule_is_random(&(*loaded)->rule))
 		log_line("the seed of process %d is %" PRIu64, getpid(),
 		         rule_set->faults.options.seed);
 	return error;
 }
 
 /* Returns 0, or ENOENT if the rule should have fired at once but matched nothing. */
-static int apply_injected(struct rule_set *rule_set, struct held_rule *held)
+static int apply_injected(struct rule_set *rule_set, struct loaded_rule *loaded)
 {
 	process_sync_devices();
 
 	int cancel = lock_uncancellably(&lock);
-	bool missed = faults_firings(&rule_set->faults, &held->rule) == 0 &&
-	              fault_rule_is_immediate(&held->rule) && !held->rule.has_at;
+	bool missed = faults_firings(&rule_set->faults, &loaded->rule) == 0 &&
+	              fault_rule_is_immediate(&loaded->rule) && !loaded->rule.has_at;
 
 	if (missed)
-		rule_set_heal(rule_set, held);
+		rule_set_heal(rule_set, loaded);
 	else
-		rule_set_require(rule_set, held);
+		rule_set_require_firing(rule_set, loaded);
 	unlock_and_restore(&lock, cancel);
 	return missed ? ENOENT : 0;
 }
 
-static unsigned heal_here(struct rule_set *rule_set, enum control_op op, const char *name)
+static unsigned heal_in_this_process(struct rule_set *rule_set, enum control_op op,
+                                     const char *name)
 {
 	unsigned count = 0;
 	int cancel = lock_uncancellably(&lock);
 
-	for (struct held_rule *held = rule_set->newest; held; held = held->older) {
+	for (struct loaded_rule *loaded = rule_set->newest; loaded; loaded = loaded->older) {
 		bool is_in_scope =
-			op == CONTROL_HEAL || held->rule.host_scope == (op == CONTROL_HEAL_HOST);
+			op == CONTROL_HEAL || loaded->rule.host_scope == (op == CONTROL_HEAL_HOST);
 
-		if (is_in_scope && !held->is_healed && fault_rule_is_named(&held->rule, name))
-			count += rule_set_heal(rule_set, held);
+		if (is_in_scope && !loaded->is_healed && fault_rule_is_named(&loaded->rule, name))
+			count += rule_set_heal(rule_set, loaded);
 	}
 	unlock_and_restore(&lock, cancel);
 	return count;
 }
 
-static void sync_host(struct state *state)
+static void sync_host_faults(struct state *state)
 {
 	int cancel = lock_uncancellably(&lock);
 
@@ -212,7 +214,7 @@ static void serve(int connection, const struct control_request *request)
 {
 	struct rule_set *rule_set = &current->rule_set;
 	struct control_reply reply = { .seed = rule_set->faults.options.seed };
-	struct held_rule *held = NULL;
+	struct loaded_rule *loaded = NULL;
 	struct fault_rule rule;
 	struct parse_error why;
 
@@ -223,19 +225,19 @@ static void serve(int connection, const struct control_request *request)
 		reply.matched = !error && rule_set_is_meant_for(rule_set, &rule);
 		control_answer(connection, reply);
 		if (!error)
-			error = add_injected(rule_set, &rule, &held);
+			error = add_injected(rule_set, &rule, &loaded);
 		if (!error)
-			error = apply_injected(rule_set, held);
+			error = apply_injected(rule_set, loaded);
 		reply.matched = !error;
 		reply.error = error == ENOENT ? 0 : error;
 	} else if (request->op == CONTROL_FROM_CHILD) {
 		reply.error = serve_child ? serve_child(request->text) : EOPNOTSUPP;
 	} else {
-		if (request->op == CONTROL_SYNC_HOST)
-			sync_host(current);
+		if (request->op == CONTROL_HOST_FAULTS_CHANGED)
+			sync_host_faults(current);
 		else
-			reply.matched = heal_here(rule_set, request->op,
-			                          *request->text ? request->text : NULL);
+			reply.matched = heal_in_this_process(rule_set, request->op,
+			                                     *request->text ? request->text : NULL);
 		control_answer(connection, reply);
 		process_sync_devices();
 	}
@@ -253,7 +255,7 @@ static int start(struct state *state)
 		error = stats_start(&stats);
 	if (error)
 		return error;
-	object_counts_publish();
+	object_counts_copy_to_stats();
 	error = controller_start(stats, serve);
 	if (error) {
 		log_line("cannot open the control channel in %s: %s", rule_set->folder,
@@ -261,13 +263,13 @@ static int start(struct state *state)
 		return error;
 	}
 	for (unsigned i = 0; i < rule_set->enclosing_runs.count; i++)
-		run_stats_keep_stats(&rule_set->enclosing_runs.runs[i], stats);
-	for (struct held_rule *held = rule_set->newest; held; held = held->older)
-		firings_reserve_stats(held);
+		run_stats_link_stats_file(&rule_set->enclosing_runs.runs[i], stats);
+	for (struct loaded_rule *loaded = rule_set->newest; loaded; loaded = loaded->older)
+		firings_reserve_stats(loaded);
 	faults_start_clock(&rule_set->faults);
 	/* After the socket is there, so that no fault of the host can slip in between. */
 	host_rules_sync(rule_set);
-	if (rule_set->settings->explains)
+	if (rule_set->settings->explain_is_on)
 		watchdog_start();
 	state->is_started = true;
 	return 0;
@@ -327,9 +329,9 @@ static int inject_into_host(struct state *state, struct fault_rule *rule)
 	int error = find_folder(&state->rule_set);
 
 	if (!error)
-		error = rule_set_publish(&state->rule_set, rule, rule->device, 0);
+		error = rule_set_publish_to_host(&state->rule_set, rule, rule->device, 0);
 	fault_rule_free(rule);
-	sync_host(state);
+	sync_host_faults(state);
 	process_sync_devices();
 	return error;
 }
@@ -340,7 +342,7 @@ static int parse_injected(const struct rule_set *rule_set, const char *text,
 	struct parse_error why;
 	int error = fault_rule_parse_one(rule, text ? text : "", &why);
 
-	if (!error && fault_rule_find_device(rule, rule_set->settings, &why)) {
+	if (!error && fault_rule_resolve_device(rule, rule_set->settings, &why)) {
 		fault_rule_free(rule);
 		error = EINVAL;
 	}
@@ -353,7 +355,7 @@ int process_inject(const char *text)
 {
 	struct state *state = valid_state();
 	struct fault_rule rule;
-	struct held_rule *held;
+	struct loaded_rule *loaded;
 	int error = state ? parse_injected(&state->rule_set, text, &rule) : process_faults_error();
 
 	if (error)
@@ -364,12 +366,12 @@ int process_inject(const char *text)
 	if (fault_rule_needs_no_process(&rule)) {
 		error = inject_into_host(state, &rule);
 	} else {
-		error = add_injected(&state->rule_set, &rule, &held);
+		error = add_injected(&state->rule_set, &rule, &loaded);
 		if (!error)
-			error = apply_injected(&state->rule_set, held);
+			error = apply_injected(&state->rule_set, loaded);
 	}
 	if (!error && is_for_host &&
-	    control_ask_all(state->rule_set.folder, 0, CONTROL_SYNC_HOST, NULL).failed)
+	    control_ask_all(state->rule_set.folder, 0, CONTROL_HOST_FAULTS_CHANGED, NULL).failed)
 		return ETIMEDOUT;
 	return error;
 }
@@ -382,7 +384,7 @@ int process_heal(const char *name)
 	if (error)
 		return error;
 
-	unsigned here = heal_here(&state->rule_set, CONTROL_HEAL, name);
+	unsigned here = heal_in_this_process(&state->rule_set, CONTROL_HEAL, name);
 	unsigned host_faults_healed = host_faults_heal(state->rule_set.folder, name);
 
 	process_sync_devices();
@@ -402,13 +404,13 @@ bool process_has_fired(const char *name)
 
 	int cancel = lock_uncancellably(&lock);
 
-	for (struct held_rule *held = state->rule_set.newest; held && !has_fired;
-	     held = held->older) {
-		if (!fault_rule_is_named(&held->rule, name))
+	for (struct loaded_rule *loaded = state->rule_set.newest; loaded && !has_fired;
+	     loaded = loaded->older) {
+		if (!fault_rule_is_named(&loaded->rule, name))
 			continue;
-		has_fired = faults_firings(&state->rule_set.faults, &held->rule) > 0;
+		has_fired = faults_firings(&state->rule_set.faults, &loaded->rule) > 0;
 		/* Test cases that share a process and a name must not see each other's firings. */
-		if (name && held->origin == ORIGIN_INJECTED)
+		if (name && loaded->origin == ORIGIN_INJECTED)
 			break;
 	}
 	unlock_and_restore(&lock, cancel);

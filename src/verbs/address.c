@@ -27,7 +27,7 @@ static const struct object_kind ah_kind = {
 
 EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 {
-	if (choose_pd(&pd))
+	if (replace_inherited_pd(&pd))
 		return NULL;
 
 	struct sn_ah *ah = object_new(pd->context, &ah_kind);
@@ -40,7 +40,7 @@ EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 
 	if (!error)
 		error = drv_ah_create(&pd_of(pd)->drv, &ah->drv, attr);
-	return object_created(&ah->object, error, &ah->drv.ibv);
+	return object_finish_create(&ah->object, error, &ah->drv.ibv);
 }
 
 EXPORT int ibv_destroy_ah(struct ibv_ah *ah)
@@ -50,7 +50,7 @@ EXPORT int ibv_destroy_ah(struct ibv_ah *ah)
 }
 
 /* Fills in the route back to the sender of a GRH. Returns false if the header is invalid. */
-static bool read_header(const void *grh, struct ibv_global_route *route)
+static bool read_grh(const void *grh, struct ibv_global_route *route)
 {
 	struct gid source = grh_source(grh);
 	uint32_t first_word;
@@ -81,15 +81,15 @@ EXPORT int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port, struct
                                struct ibv_grh *grh, struct ibv_ah_attr *attr)
 {
 	if (!context_is_inherited(context_of(context)) &&
-	    status_of(enter_data_path(context_of(context)->device, VERB_INIT_AH_FROM_WC, NULL)))
+	    set_errno(apply_verb_faults(context_of(context)->device, VERB_INIT_AH_FROM_WC, NULL)))
 		return -1;
 	*attr = (struct ibv_ah_attr){ .dlid = wc->slid, .port_num = port };
 	if (port == HW_PORT && !(wc->wc_flags & IBV_WC_GRH) && spec_of(context)->is_infiniband)
 		return 0;
 	attr->is_global = 1;
 	attr->grh.hop_limit = UINT8_MAX;
-	if (port == HW_PORT && (wc->wc_flags & IBV_WC_GRH) && grh && read_header(grh, &attr->grh)) {
-		struct hw_port_status status = port_of(context);
+	if (port == HW_PORT && (wc->wc_flags & IBV_WC_GRH) && grh && read_grh(grh, &attr->grh)) {
+		struct hw_port_status status = port_status_of(context);
 		struct gid destination = grh_destination(grh);
 		struct gid source = grh_source(grh);
 

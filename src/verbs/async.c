@@ -38,9 +38,9 @@ EXPORT int ibv_get_async_event(struct ibv_context *ibv, struct ibv_async_event *
 
 	/* Reading an event makes a forked child's copy of the device stale; see os/handover.h. */
 	handover_note_use();
-	if (status_of(check_owned(context)) ||
-	    status_of(enter_data_path(context->device, VERB_GET_ASYNC_EVENT, NULL)) ||
-	    status_of(event_queue_get(&context->async, &source, &type)))
+	if (set_errno(refuse_if_inherited(context)) ||
+	    set_errno(apply_verb_faults(context->device, VERB_GET_ASYNC_EVENT, NULL)) ||
+	    set_errno(event_queue_get(&context->async, &source, &type)))
 		return -1;
 	note_async_event_read(type);
 	*event = (struct ibv_async_event){ .event_type = (enum ibv_event_type)type };
@@ -65,13 +65,13 @@ EXPORT void ibv_ack_async_event(struct ibv_async_event *event)
 {
 	switch (element_of(event->event_type)) {
 	case ELEMENT_CQ:
-		object_acknowledge(&cq_of(event->element.cq)->object, event->event_type);
+		object_acknowledge_event(&cq_of(event->element.cq)->object, event->event_type);
 		break;
 	case ELEMENT_QP:
-		object_acknowledge(&qp_of(event->element.qp)->object, event->event_type);
+		object_acknowledge_event(&qp_of(event->element.qp)->object, event->event_type);
 		break;
 	case ELEMENT_SRQ:
-		object_acknowledge(&srq_of(event->element.srq)->object, event->event_type);
+		object_acknowledge_event(&srq_of(event->element.srq)->object, event->event_type);
 		break;
 	case ELEMENT_NONE:
 		break;

@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-static bool uses(const struct sn_object *user, const void *handle, enum object_type type)
+static bool depends_on(const struct sn_object *user, const void *handle, enum object_type type)
 {
 	const struct ibv_qp *qp = user->handle;
 
@@ -42,7 +42,7 @@ bool object_is_used(const struct sn_object *object)
 		const struct sn_object *user = container_of(node, struct sn_object, link);
 
 		if (!user->is_destroyed_by_child && !user->is_being_destroyed &&
-		    uses(user, object->handle, object->type))
+		    depends_on(user, object->handle, object->type))
 			return true;
 	}
 	return false;
@@ -58,8 +58,8 @@ struct sn_object *object_find_user_destroyed_by_child(const struct sn_object *ob
 	list_for_each(node, &object->context->objects) {
 		struct sn_object *user = container_of(node, struct sn_object, link);
 
-		if (user->is_destroyed_by_child && !user->is_released &&
-		    uses(user, object->handle, object->type))
+		if (user->is_destroyed_by_child && !user->is_destroyed_in_driver &&
+		    depends_on(user, object->handle, object->type))
 			found = user;
 	}
 	pthread_mutex_unlock(&object->context->lock);
@@ -96,7 +96,7 @@ void explain_busy(struct sn_context *context, struct counted_object *counted, co
 	list_for_each(node, &context->objects) {
 		const struct sn_object *object = container_of(node, struct sn_object, link);
 
-		if (!object->is_released && uses(object, handle, counted->type))
+		if (!object->is_destroyed_in_driver && depends_on(object, handle, counted->type))
 			user = object;
 		if (user && !user->counted.is_exempt)
 			break;
@@ -112,7 +112,7 @@ void explain_busy(struct sn_context *context, struct counted_object *counted, co
 	object_format_name(counted->type, handle, object_name);
 	explain_keep_reason(EBUSY, "%s is still used by %s", object_name, user_name);
 	if (is_exempt) {
-		object_counts_exempt(counted);
+		object_counts_exempt_from_leaks(counted);
 	} else if (misuse_is_checked()) {
 		misuse_here(MISUSE_DESTROY_BUSY,
 		            (struct misuse_site){ "its user was created", &creation }, "destroyed",

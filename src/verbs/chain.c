@@ -25,7 +25,7 @@ static int ask_rules(struct drv_device *device, struct drv_qp *qp, enum fault_ve
 		context = drv_fault_context(qp, POINT_VERB, &peer);
 	context.verb = verb;
 	context.chain_length = length;
-	return entry_ask_rules_on_chain(device->faults, &context, accepted);
+	return match_verb_rules_on_chain(device->faults, &context, accepted);
 }
 
 int chain_post_send(struct drv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
@@ -39,7 +39,7 @@ int chain_post_send(struct drv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_w
 	int injected = ask_rules(qp->device, qp, VERB_POST_SEND, length, &count);
 
 	if (!injected)
-		return ON_DATA_PATH(drv_qp_post_send(qp, wr, bad_wr));
+		return DEFERRING_SIGNAL_CALLS(drv_qp_post_send(qp, wr, bad_wr));
 
 	struct ibv_send_wr *copy = count ? calloc(count, sizeof(*copy)) : NULL;
 	struct ibv_send_wr *refused;
@@ -52,7 +52,7 @@ int chain_post_send(struct drv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_w
 		copy[i].next = i + 1 < count ? &copy[i + 1] : NULL;
 	}
 
-	int error = ON_DATA_PATH(drv_qp_post_send(qp, copy, &refused));
+	int error = DEFERRING_SIGNAL_CALLS(drv_qp_post_send(qp, copy, &refused));
 
 	for (ptrdiff_t posted = error ? refused - copy : count; posted > 0 && *bad_wr; posted--)
 		*bad_wr = (*bad_wr)->next;
@@ -69,8 +69,8 @@ struct receive_queue {
 static int post_receives(struct receive_queue queue, struct ibv_recv_wr *wr,
                          struct ibv_recv_wr **bad_wr)
 {
-	return ON_DATA_PATH(queue.qp ? drv_qp_post_recv(queue.qp, wr, bad_wr)
-	                             : drv_srq_post(queue.srq, wr, bad_wr));
+	return DEFERRING_SIGNAL_CALLS(queue.qp ? drv_qp_post_recv(queue.qp, wr, bad_wr)
+	                                       : drv_srq_post(queue.srq, wr, bad_wr));
 }
 
 static int post_receives_by_rules(struct drv_device *device, struct receive_queue queue,

@@ -14,7 +14,7 @@ enum {
 	MAX_SPIN_BACKOFF = 256,
 };
 
-int channel_count_cqs(struct ibv_comp_channel *channel, int change)
+int channel_add_cq_users(struct ibv_comp_channel *channel, int change)
 {
 	pthread_mutex_lock(&channel_queue(channel)->lock);
 
@@ -26,22 +26,22 @@ int channel_count_cqs(struct ibv_comp_channel *channel, int change)
 
 EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
 {
-	if (replace_inherited_context(&context) || enter(context, VERB_CREATE_COMP_CHANNEL))
+	if (replace_inherited_context(&context) || verb_precheck(context, VERB_CREATE_COMP_CHANNEL))
 		return NULL;
 	if (context_of(context)->device->failed)
-		return fail_with(EIO);
+		return null_with_errno(EIO);
 
 	struct sn_channel *channel = calloc(1, sizeof(*channel));
 	int error = channel ? event_queue_init(&channel->queue) : ENOMEM;
 
 	if (error) {
 		free(channel);
-		return fail_with(error);
+		return null_with_errno(error);
 	}
 	channel->ibv = (struct ibv_comp_channel){ .context = context, .fd = channel->queue.fd };
 	channel->generation = fork_generation();
 	channel->device = spec_of(context);
-	event_queue_name(&channel->queue, WAIT_FOR_COMPLETION, "ibv_get_cq_event");
+	event_queue_show_in_stats(&channel->queue, WAIT_FOR_COMPLETION, "ibv_get_cq_event");
 	object_counts_add(&channel->counted, OBJECT_CHANNEL);
 	return &channel->ibv;
 }
@@ -60,26 +60,26 @@ EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *ibv)
 	/*
 	 * A forked child leaves its parent's channel alone, unless it takes over (os/handover.h).
 	 */
-	handover_settle(HANDOVER_WELCOME);
+	handover_wait_if_pending(HANDOVER_WAIT_BRIEFLY);
 	if (channel->generation != fork_generation())
 		return 0;
 	/*
 	 * In a signal handler that interrupted a post or poll, destroy it later (see deferred.h).
 	 */
-	if (data_path_is_interrupted()) {
+	if (in_signal_handler_over_data_path()) {
 		object_counts_remove(&channel->counted);
-		return status_of(defer_call(destroy_later, ibv));
+		return set_errno(defer_call(destroy_later, ibv));
 	}
 
-	int error = enter_without_context(VERB_DESTROY_COMP_CHANNEL, channel->device);
+	int error = verb_precheck_no_context(VERB_DESTROY_COMP_CHANNEL, channel->device);
 
 	if (error) {
-		object_counts_exempt(&channel->counted);
+		object_counts_exempt_from_leaks(&channel->counted);
 		return error;
 	}
-	if (channel_count_cqs(ibv, 0)) {
+	if (channel_add_cq_users(ibv, 0)) {
 		explain_busy(context_of(ibv->context), &channel->counted, ibv);
-		return status_of(EBUSY);
+		return set_errno(EBUSY);
 	}
 	object_counts_remove(&channel->counted);
 	event_queue_destroy(&channel->queue);
@@ -111,17 +111,17 @@ EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq
 	void *source;
 	int type;
 
-	if (status_of(check_owned(context)) ||
-	    status_of(enter_data_path(context->device, VERB_GET_CQ_EVENT, NULL)))
+	if (set_errno(refuse_if_inherited(context)) ||
+	    set_errno(apply_verb_faults(context->device, VERB_GET_CQ_EVENT, NULL)))
 		return -1;
 	/* The program may have polled for a while since it armed the CQ. */
-	data_path_begin();
+	defer_signal_calls_begin();
 	drv_progress(context->device, HW_BEFORE_SLEEP);
 	spin_for_event(container_of(channel, struct sn_channel, ibv), context->device);
-	data_path_end(0);
+	defer_signal_calls_end(0);
 	if (context->device->strict && context->device->failed)
 		event_queue_hang_up(channel_queue(channel));
-	if (status_of(event_queue_get(channel_queue(channel), &source, &type)))
+	if (set_errno(event_queue_get(channel_queue(channel), &source, &type)))
 		return -1;
 	*cq = &((struct sn_cq *)source)->ibv;
 	*cq_context = (*cq)->cq_context;

@@ -26,4 +26,4 @@ static inline struct event_queue *acknowledgement_queue(struct ibv_cq *cq)
 }
 
 /* Adds `change` to the number of CQs that use the channel, and returns the new number. */
-int channel_count_cqs(struct ibv_comp_channel *channel, int change);
+int channel_add_cq_users(struct ibv_comp_channel *channel, int change);

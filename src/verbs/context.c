@@ -75,11 +75,11 @@ static void init_context(struct sn_context *context, struct ibv_device *device)
 EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
 	if (!device)
-		return fail_with(EINVAL);
+		return null_with_errno(EINVAL);
 
 	const struct device_spec *spec = container_of(device, struct sn_device, ibv)->spec;
 
-	if (enter_without_context(VERB_OPEN_DEVICE, spec))
+	if (verb_precheck_no_context(VERB_OPEN_DEVICE, spec))
 		return NULL;
 
 	const char *stats_path;
@@ -89,7 +89,7 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 	if (error)
 		goto free_context;
 	init_context(context, device);
-	event_queue_name(&context->async, WAIT_FOR_ASYNC_EVENT, "ibv_get_async_event");
+	event_queue_show_in_stats(&context->async, WAIT_FOR_ASYNC_EVENT, "ibv_get_async_event");
 	error = process_open_device(spec, &context->device);
 	if (error)
 		goto destroy_queue;
@@ -110,7 +110,7 @@ destroy_queue:
 	event_queue_destroy(&context->async);
 free_context:
 	free(context);
-	return fail_with(error);
+	return null_with_errno(error);
 }
 
 bool context_has_only(struct sn_context *context, const struct sn_object *object)
@@ -148,10 +148,10 @@ EXPORT int ibv_close_device(struct ibv_context *ibv)
 	 */
 	if (context_is_inherited(context))
 		return inherited_close(context);
-	if (data_path_is_interrupted())
-		return status_of(defer_close(context)) ? -1 : 0;
-	if (status_of(enter_data_path(context->device, VERB_CLOSE_DEVICE, NULL))) {
-		object_counts_exempt(&context->counted);
+	if (in_signal_handler_over_data_path())
+		return set_errno(defer_close(context)) ? -1 : 0;
+	if (set_errno(apply_verb_faults(context->device, VERB_CLOSE_DEVICE, NULL))) {
+		object_counts_exempt_from_leaks(&context->counted);
 		return -1;
 	}
 	inherited_untrack(context);
@@ -159,7 +159,7 @@ EXPORT int ibv_close_device(struct ibv_context *ibv)
 	object_counts_remove(&context->counted);
 	drv_client_remove(context->device, &context->client);
 	for (size_t i = 0; i < CONTEXT_EVENTS; i++)
-		withdraw_events(context, &context->events[i]);
+		discard_events(context, &context->events[i]);
 	process_close_device(context->device);
 	event_queue_destroy(&context->async);
 	free(context);
@@ -169,7 +169,7 @@ EXPORT int ibv_close_device(struct ibv_context *ibv)
 /* The device uses virtual addresses, so copy-on-write after a fork cannot take a page from it. */
 EXPORT int ibv_fork_init(void)
 {
-	return enter_without_context(VERB_FORK_INIT, NULL);
+	return verb_precheck_no_context(VERB_FORK_INIT, NULL);
 }
 
 EXPORT enum ibv_fork_status ibv_is_fork_initialized(void)

@@ -26,18 +26,18 @@ struct sn_context {
 	struct drv_device *device;
 	struct drv_client client;
 	struct counted_object counted;
-	struct list link;             /* among the process's contexts */
-	bool inherited;               /* the parent owns it; see inherited.h */
-	bool was_owned_by_parent;     /* becomes ours if we take over; see os/handover.h */
-	struct ibv_context *in_child; /* holds the objects that a child creates */
-	char stats_path[PATH_MAX];    /* by which a child reaches the owner */
-	bool closing;                 /* destroys wait for no acknowledgement */
+	struct list link;                      /* among the process's contexts */
+	bool inherited;                        /* the parent owns it; see inherited.h */
+	bool was_owned_by_parent;              /* becomes ours if we take over; see os/handover.h */
+	struct ibv_context *child_replacement; /* holds the objects that a child creates */
+	char stats_path[PATH_MAX];             /* by which a child reaches the owner */
+	bool closing;                          /* destroys wait for no acknowledgement */
 	struct event_queue async;
 	struct event_counter events[CONTEXT_EVENTS];
 	pthread_mutex_t lock; /* guards `objects` */
 	struct list objects;  /* oldest first, so each comes after those that it uses */
 
-	char newer_operations[1024]; /* zeroes: verbs_context grows downward in newer headers */
+	char room_for_newer_ops[1024]; /* zeroes: verbs_context grows downward in newer headers */
 	struct verbs_context verbs;
 };
 
@@ -66,13 +66,13 @@ struct sn_object {
 	uint64_t serial;                   /* identifies it in a child's request */
 	atomic_bool is_being_destroyed;    /* the program has asked to destroy it */
 	atomic_bool is_destroyed_by_child; /* its memory stays until the context closes */
-	bool is_released;                  /* after that, the driver destroyed it too */
+	bool is_destroyed_in_driver;       /* after that, the driver destroyed it too */
 };
 
 /* Whether this is a forked child, and the context is still its parent's. May wait to find out. */
 static inline bool context_is_inherited(const struct sn_context *context)
 {
-	handover_settle(HANDOVER_WELCOME);
+	handover_wait_if_pending(HANDOVER_WAIT_BRIEFLY);
 	return context->inherited;
 }
 
@@ -86,7 +86,7 @@ static inline const struct device_spec *spec_of(struct ibv_context *ibv)
 	return container_of(ibv->device, struct sn_device, ibv)->spec;
 }
 
-static inline struct hw_port_status port_of(struct ibv_context *ibv)
+static inline struct hw_port_status port_status_of(struct ibv_context *ibv)
 {
 	struct hw_port_status status = { .is_up = true };
 
@@ -97,7 +97,7 @@ static inline struct hw_port_status port_of(struct ibv_context *ibv)
 	return status;
 }
 
-static inline int verb_status(const char *function, int error)
+static inline int set_errno_for(const char *function, int error)
 {
 	if (unlikely(error)) {
 		explain_failed_verb(function, error);
@@ -106,20 +106,20 @@ static inline int verb_status(const char *function, int error)
 	return error;
 }
 
-static inline void *verb_failure(const char *function, int error)
+static inline void *null_with_errno_for(const char *function, int error)
 {
-	verb_status(function, error);
+	set_errno_for(function, error);
 	return NULL;
 }
 
 /* Logs the failure, sets errno and gives NULL, for the verbs that return a pointer. */
-#define fail_with(error) verb_failure(__func__, error)
+#define null_with_errno(error) null_with_errno_for(__func__, error)
 
 /*
  * Gives `error`, for the verbs that return an errno. If it is not 0, logs it and sets errno too, as
  * programs go on to call perror().
  */
-#define status_of(error) verb_status(__func__, error)
+#define set_errno(error) set_errno_for(__func__, error)
 
 struct ibv_device *verbs_device_of(const struct device_spec *spec);
 
@@ -129,19 +129,19 @@ bool context_has_only(struct sn_context *context, const struct sn_object *object
 void *object_new(struct ibv_context *context, const struct object_kind *kind);
 
 /* Finishes a create verb. Returns `handle`, or on an error frees the object and returns NULL. */
-void *object_created(struct sn_object *object, int error, void *handle);
+void *object_finish_create(struct sn_object *object, int error, void *handle);
 
 /* Returns 0, or ENOENT if a forked child has destroyed it. */
-int object_check_present(const struct sn_object *object);
+int refuse_if_destroyed_by_child(const struct sn_object *object);
 
 /* Implements a destroy verb. Waits until the events that the program has read are acknowledged. */
 int object_destroy(struct sn_object *object);
 
 /* Whether object_destroy() must ask the parent process, or defer the destroy. */
-bool object_destroy_is_indirect(struct sn_object *object);
+bool object_destroy_is_handed_off(struct sn_object *object);
 
 /* Like object_destroy(), for a verb that has already made the checks of entry.h. */
-int object_destroy_entered(struct sn_object *object);
+int object_destroy_prechecked(struct sn_object *object);
 
 /* Destroys the objects that are left in a context when it is closed, as Linux does. */
 void object_destroy_all(struct sn_context *context);
@@ -152,6 +152,6 @@ void object_destroy_all(struct sn_context *context);
  */
 void object_revoke_all(struct sn_context *context);
 
-void object_raise(struct sn_object *object, enum ibv_event_type type,
-                  struct fault_context fault_context, uint32_t number);
-void object_acknowledge(struct sn_object *object, enum ibv_event_type type);
+void object_raise_event(struct sn_object *object, enum ibv_event_type type,
+                        struct fault_context fault_context, uint32_t number);
+void object_acknowledge_event(struct sn_object *object, enum ibv_event_type type);

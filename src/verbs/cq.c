@@ -17,7 +17,7 @@ static void on_event(struct drv_cq *drv, enum ibv_event_type event)
 	struct sn_cq *cq = container_of(drv, struct sn_cq, drv);
 
 	if (event != IBV_EVENT_DEVICE_FATAL)
-		object_raise(&cq->object, event, (struct fault_context){ 0 }, drv->id);
+		object_raise_event(&cq->object, event, (struct fault_context){ 0 }, drv->id);
 	else if (cq->ibv.channel)
 		event_queue_hang_up(channel_queue(cq->ibv.channel));
 }
@@ -25,7 +25,7 @@ static void on_event(struct drv_cq *drv, enum ibv_event_type event)
 /* A CQ works without a stats entry, but then a program that is stuck on it cannot be diagnosed. */
 static void open_counters(struct sn_cq *cq)
 {
-	struct stats_entry *entry = stats_take(spec_of(cq->ibv.context), 0);
+	struct stats_entry *entry = stats_entry_alloc(spec_of(cq->ibv.context), 0);
 
 	if (!entry)
 		return;
@@ -37,7 +37,7 @@ static void open_counters(struct sn_cq *cq)
 static void close_counters(struct drv_cq *cq)
 {
 	if (cq->counters)
-		stats_give_back(container_of(cq->counters, struct stats_entry, cq));
+		stats_entry_free(container_of(cq->counters, struct stats_entry, cq));
 }
 
 static int destroy_cq(void *object)
@@ -55,7 +55,7 @@ static int destroy_cq(void *object)
 		event_queue_await_acknowledgements(acknowledgement_queue(&cq->ibv),
 		                                   &cq->completions, "ibv_destroy_cq");
 	if (channel)
-		channel_count_cqs(channel, -1);
+		channel_add_cq_users(channel, -1);
 	return 0;
 }
 
@@ -76,17 +76,17 @@ static struct sn_cq *create_cq(struct ibv_context *context, const struct ibv_cq_
 	bool has_pd = init->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD;
 	struct ibv_pd *parent_domain = has_pd ? *(struct ibv_pd **)MEMBER_AFTER(init, flags) : NULL;
 
-	explain_enter_verb("ibv_create_cq");
+	explain_set_current_verb("ibv_create_cq");
 	if (replace_inherited_context(&context) ||
-	    (channel && status_of(check_owned(context_of(channel->context)))))
+	    (channel && set_errno(refuse_if_inherited(context_of(channel->context)))))
 		return NULL;
 	if (init->comp_vector >= (uint32_t)context->num_comp_vectors)
-		return fail_with(
+		return null_with_errno(
 			REFUSAL(EINVAL, "comp_vector is %d, and must be below num_comp_vectors, %d",
 		                (int)init->comp_vector, context->num_comp_vectors));
 	if ((channel && channel->context != context) ||
 	    (has_pd && (!parent_domain || parent_domain->context != context)))
-		return fail_with(REFUSAL(
+		return null_with_errno(REFUSAL(
 			EINVAL, "its channel and parent domain must be of the same context"));
 
 	struct sn_cq *cq = object_new(context, &cq_kind);
@@ -110,8 +110,8 @@ static struct sn_cq *create_cq(struct ibv_context *context, const struct ibv_cq_
 	cq->ibv.handle = cq->drv.id;
 	cq->ibv.cqe = (int)cq->drv.capacity;
 	if (!error && channel)
-		channel_count_cqs(channel, 1);
-	return object_created(&cq->object, error, &cq->ibv) ? cq : NULL;
+		channel_add_cq_users(channel, 1);
+	return object_finish_create(&cq->object, error, &cq->ibv) ? cq : NULL;
 }
 
 EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_context,
@@ -133,10 +133,10 @@ struct ibv_cq_ex *verbs_create_cq_ex(struct ibv_context *context, struct ibv_cq_
 	uint32_t flags = init->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS ? init->flags : 0;
 
 	if (init->comp_mask & ~(uint32_t)(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD))
-		return fail_with(EINVAL);
+		return null_with_errno(EINVAL);
 	if ((init->wc_flags & ~(uint64_t)(IBV_WC_STANDARD_FLAGS | CQ_EX_TIME_FIELDS)) ||
 	    (flags & ~(uint32_t)IBV_CREATE_CQ_ATTR_SINGLE_THREADED))
-		return fail_with(EOPNOTSUPP);
+		return null_with_errno(EOPNOTSUPP);
 
 	struct sn_cq *cq = create_cq(context, init);
 
@@ -148,13 +148,13 @@ struct ibv_cq_ex *verbs_create_cq_ex(struct ibv_context *context, struct ibv_cq_
 
 EXPORT int ibv_resize_cq(struct ibv_cq *cq, int cqe)
 {
-	int error = enter_on(&cq_of(cq)->object, VERB_RESIZE_CQ);
+	int error = verb_precheck_object(&cq_of(cq)->object, VERB_RESIZE_CQ);
 
 	if (!error)
 		error = drv_cq_resize(&cq_of(cq)->drv, (uint32_t)cqe);
 	if (!error)
 		cq->cqe = (int)cq_of(cq)->drv.capacity;
-	return status_of(error);
+	return set_errno(error);
 }
 
 EXPORT int ibv_destroy_cq(struct ibv_cq *cq)
@@ -166,18 +166,18 @@ EXPORT int ibv_destroy_cq(struct ibv_cq *cq)
 int verbs_poll_cq(struct ibv_cq *cq, int budget, struct ibv_wc *wcs)
 {
 	struct drv_cq *drv = &cq_of(cq)->drv;
-	int error = enter_data_path(drv->device, VERB_POLL_CQ, NULL);
+	int error = apply_verb_faults(drv->device, VERB_POLL_CQ, NULL);
 
-	return error ? -status_of(error) : ON_DATA_PATH(drv_cq_poll(drv, budget, wcs));
+	return error ? -set_errno(error) : DEFERRING_SIGNAL_CALLS(drv_cq_poll(drv, budget, wcs));
 }
 
 int verbs_req_notify_cq(struct ibv_cq *cq, int solicited_only)
 {
-	int error = enter_data_path(cq_of(cq)->drv.device, VERB_REQ_NOTIFY_CQ, NULL);
+	int error = apply_verb_faults(cq_of(cq)->drv.device, VERB_REQ_NOTIFY_CQ, NULL);
 
 	if (error)
-		return status_of(error);
-	data_path_begin();
+		return set_errno(error);
+	defer_signal_calls_begin();
 	drv_cq_arm(&cq_of(cq)->drv, solicited_only);
-	return data_path_end(0);
+	return defer_signal_calls_end(0);
 }

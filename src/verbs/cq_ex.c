@@ -18,11 +18,11 @@ static int next_poll(struct ibv_cq_ex *ex)
 {
 	struct sn_cq *cq = cq_of_ex(ex);
 	struct poll_state *poll_state = &cq->poll_state;
-	int count =
-		ON_DATA_PATH(drv_cq_poll_timed(&cq->drv, &poll_state->wc, &poll_state->time_ns));
+	int count = DEFERRING_SIGNAL_CALLS(
+		drv_cq_poll_timed(&cq->drv, &poll_state->wc, &poll_state->time_ns));
 
 	if (count <= 0)
-		return count ? status_of(-count) : ENOENT;
+		return count ? set_errno(-count) : ENOENT;
 	if (cq->drv.stamps_time && !poll_state->time_ns)
 		poll_state->time_ns = clock_now_ns();
 	poll_state->wall_time_ns = 0;
@@ -42,12 +42,12 @@ static void end_poll(struct ibv_cq_ex *ex)
 static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 {
 	struct sn_cq *cq = cq_of_ex(ex);
-	int error = check_owned(cq->object.context)
+	int error = refuse_if_inherited(cq->object.context)
 	                    ? EIO
-	                    : enter_data_path(cq->drv.device, VERB_POLL_CQ, NULL);
+	                    : apply_verb_faults(cq->drv.device, VERB_POLL_CQ, NULL);
 
 	if (error || (attr && attr->comp_mask))
-		return status_of(error ? error : EINVAL);
+		return set_errno(error ? error : EINVAL);
 	if (cq->poll_state.is_shared)
 		pthread_mutex_lock(&cq->poll_state.lock);
 	error = next_poll(ex);

@@ -73,5 +73,5 @@ void data_path_do_end_work(void)
 	data_path.has_end_work = false;
 	if (data_path.deferred)
 		make_deferred_calls();
-	pause_on_return(VERB_RETURN_DATA_PATH);
+	apply_pause_rule_on_return(VERB_RETURN_DATA_PATH);
 }

@@ -18,7 +18,7 @@ struct data_path_state {
 extern _Thread_local struct data_path_state data_path __attribute__((tls_model("initial-exec")));
 
 /* Whether the caller is in a signal handler that has interrupted the data path. */
-static inline bool data_path_is_interrupted(void)
+static inline bool in_signal_handler_over_data_path(void)
 {
 	return data_path.depth || data_path.deferred;
 }
@@ -28,14 +28,14 @@ int defer_call(void (*call)(void *argument), void *argument);
 
 __attribute__((cold)) void data_path_do_end_work(void);
 
-static inline void data_path_begin(void)
+static inline void defer_signal_calls_begin(void)
 {
 	data_path.depth++;
 	atomic_signal_fence(memory_order_seq_cst);
 }
 
 /* Makes the deferred calls, which may destroy any object. Returns `result`. */
-static inline int data_path_end(int result)
+static inline int defer_signal_calls_end(int result)
 {
 	atomic_signal_fence(memory_order_seq_cst);
 	data_path.depth--;
@@ -45,4 +45,4 @@ static inline int data_path_end(int result)
 }
 
 /* Wraps a call into the driver's data path, and gives its result. */
-#define ON_DATA_PATH(call) (data_path_begin(), data_path_end(call))
+#define DEFERRING_SIGNAL_CALLS(call) (defer_signal_calls_begin(), defer_signal_calls_end(call))

@@ -46,14 +46,14 @@ EXPORT struct ibv_device **ibv_get_device_list(int *num_devices)
 	if (num_devices)
 		*num_devices = 0;
 	if (!settings)
-		return fail_with(EINVAL);
-	if (enter_without_context(VERB_GET_DEVICE_LIST, NULL))
+		return null_with_errno(EINVAL);
+	if (verb_precheck_no_context(VERB_GET_DEVICE_LIST, NULL))
 		return NULL;
 
 	struct ibv_device **list = calloc(settings->device_count + 1, sizeof(struct ibv_device *));
 
 	if (!list)
-		return fail_with(ENOMEM);
+		return null_with_errno(ENOMEM);
 	for (unsigned i = 0; i < settings->device_count; i++)
 		if (!process_device_is_removed(&settings->devices[i]))
 			list[count++] = verbs_device_of(&settings->devices[i]);

@@ -40,7 +40,7 @@ EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 	int error = drv_pd_create(context_of(context)->device, &pd->drv);
 
 	pd->ibv = (struct ibv_pd){ .context = context, .handle = pd->drv.id };
-	return object_created(&pd->object, error, &pd->ibv);
+	return object_finish_create(&pd->object, error, &pd->ibv);
 }
 
 EXPORT int ibv_dealloc_pd(struct ibv_pd *pd)
@@ -61,7 +61,7 @@ static const struct object_kind td_kind = {
 	.destroy = destroy_td,
 };
 
-static int check_alive(struct ibv_context *context)
+static int refuse_if_device_failed(struct ibv_context *context)
 {
 	return context_of(context)->device->failed ? EIO : 0;
 }
@@ -69,14 +69,14 @@ static int check_alive(struct ibv_context *context)
 struct ibv_td *verbs_alloc_td(struct ibv_context *context, struct ibv_td_init_attr *init)
 {
 	if (init->comp_mask)
-		return fail_with(EINVAL);
+		return null_with_errno(EINVAL);
 
 	struct sn_td *td = object_new(context, &td_kind);
 
 	if (!td)
 		return NULL;
 	td->ibv.context = context;
-	return object_created(&td->object, check_alive(context), &td->ibv);
+	return object_finish_create(&td->object, refuse_if_device_failed(context), &td->ibv);
 }
 
 int verbs_dealloc_td(struct ibv_td *td)
@@ -92,19 +92,19 @@ struct ibv_pd *verbs_alloc_parent_domain(struct ibv_context *context,
 
 	if (init->comp_mask & ~(uint32_t)(IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS |
 	                                  IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT))
-		return fail_with(EOPNOTSUPP);
+		return null_with_errno(EOPNOTSUPP);
 	if (!init->pd || init->pd->context != context ||
 	    (init->td && init->td->context != context) ||
 	    (allocates && (!init->alloc || !init->free)))
-		return fail_with(EINVAL);
+		return null_with_errno(EINVAL);
 
 	struct sn_pd *pd = object_new(context, &pd_kind);
 
 	if (!pd)
 		return NULL;
-	/* Given an error, object_created() frees the object and returns NULL. */
-	if (check_alive(context))
-		return object_created(&pd->object, EIO, NULL);
+	/* Given an error, object_finish_create() frees the object and returns NULL. */
+	if (refuse_if_device_failed(context))
+		return object_finish_create(&pd->object, EIO, NULL);
 	pd->ibv = *init->pd;
 	if (allocates)
 		pd->allocator = (struct drv_allocator){
@@ -118,5 +118,5 @@ struct ibv_pd *verbs_alloc_parent_domain(struct ibv_context *context,
 		pd->td = container_of(init->td, struct sn_td, ibv);
 		pd->td->users++;
 	}
-	return object_created(&pd->object, 0, &pd->ibv);
+	return object_finish_create(&pd->object, 0, &pd->ibv);
 }

@@ -17,8 +17,8 @@ const char *verb_name(enum fault_verb verb)
 	return names[verb];
 }
 
-int entry_ask_rules_on_chain(struct faults *faults, struct fault_context *fault_context,
-                             uint32_t *accepted)
+int match_verb_rules_on_chain(struct faults *faults, struct fault_context *fault_context,
+                              uint32_t *accepted)
 {
 	struct fault_hits hits;
 	int error = 0;
@@ -36,23 +36,23 @@ int entry_ask_rules_on_chain(struct faults *faults, struct fault_context *fault_
 		process_sync_devices();
 	for (unsigned i = 0; i < hits.count; i++)
 		if (hits.rules[i]->kind == FAULT_PAUSE && !(error && hits.rules[i]->pauses_after))
-			pause_apply(faults, hits.rules[i]);
+			apply_pause_rule(faults, hits.rules[i]);
 	if (!error)
 		return 0;
 	/*
 	 * Create the stats file, if no device has been opened yet, so that it records the failure.
 	 */
 	(void)process_faults_start();
-	explain_enter_verb(verb_name(fault_context->verb));
+	explain_set_current_verb(verb_name(fault_context->verb));
 	return REFUSAL(error, "a verb-fail rule made it fail");
 }
 
-int entry_ask_rules(struct faults *faults, struct fault_context *fault_context)
+int match_verb_rules(struct faults *faults, struct fault_context *fault_context)
 {
-	return entry_ask_rules_on_chain(faults, fault_context, &(uint32_t){ 0 });
+	return match_verb_rules_on_chain(faults, fault_context, &(uint32_t){ 0 });
 }
 
-int entry_ask_rules_on_qp(struct drv_qp *qp, enum fault_verb verb, const struct ibv_qp_attr *attr)
+int match_verb_rules_on_qp(struct drv_qp *qp, enum fault_verb verb, const struct ibv_qp_attr *attr)
 {
 	struct gid peer;
 	struct fault_context fault_context = drv_fault_context(qp, POINT_VERB, &peer);
@@ -60,28 +60,28 @@ int entry_ask_rules_on_qp(struct drv_qp *qp, enum fault_verb verb, const struct 
 	fault_context.verb = verb;
 	fault_context.has_state = attr;
 	fault_context.state = attr ? (uint8_t)attr->qp_state : 0;
-	return entry_ask_rules(qp->device->faults, &fault_context);
+	return match_verb_rules(qp->device->faults, &fault_context);
 }
 
-static int check_not_interrupted(void)
+static int refuse_if_in_signal_handler(void)
 {
-	if (!data_path_is_interrupted())
+	if (!in_signal_handler_over_data_path())
 		return 0;
 	return REFUSAL(EDEADLK, "a signal handler that has interrupted a post or poll can only "
 	                        "disconnect, destroy and close");
 }
 
-int enter_without_context(enum fault_verb verb, const struct device_spec *device)
+int verb_precheck_no_context(enum fault_verb verb, const struct device_spec *device)
 {
 	struct faults *faults = process_faults();
 
-	explain_enter_verb(verb_name(verb));
+	explain_set_current_verb(verb_name(verb));
 	handover_note_use();
-	if (status_of(check_not_interrupted()))
+	if (set_errno(refuse_if_in_signal_handler()))
 		return EDEADLK;
-	return status_of(
-		faults ? entry_ask_rules(faults,
-	                                 &(struct fault_context){ .verb = verb, .device = device })
+	return set_errno(
+		faults ? match_verb_rules(faults,
+	                                  &(struct fault_context){ .verb = verb, .device = device })
 		       : process_faults_error());
 }
 
@@ -96,7 +96,7 @@ static bool is_destroy(enum fault_verb verb)
  * Linux disassociates the contexts of a dead device, and their control verbs then fail with EIO.
  * Two environment variables make libibverbs treat that error as a successful destroy.
  */
-static int check_associated(const struct drv_device *device, enum fault_verb verb)
+static int refuse_if_disassociated(const struct drv_device *device, enum fault_verb verb)
 {
 	if (!device->strict || !device->failed)
 		return 0;
@@ -111,40 +111,40 @@ static int check_associated(const struct drv_device *device, enum fault_verb ver
 static int check_context(struct sn_context *context)
 {
 	handover_note_use();
-	return check_owned(context) ? EIO : check_not_interrupted();
+	return refuse_if_inherited(context) ? EIO : refuse_if_in_signal_handler();
 }
 
-int enter(struct ibv_context *ibv, enum fault_verb verb)
+int verb_precheck(struct ibv_context *ibv, enum fault_verb verb)
 {
 	struct sn_context *context = context_of(ibv);
 
-	explain_enter_verb(verb_name(verb));
+	explain_set_current_verb(verb_name(verb));
 
 	int error = check_context(context);
 
 	if (!error)
-		error = enter_data_path(context->device, verb, NULL);
-	return status_of(error ? error : check_associated(context->device, verb));
+		error = apply_verb_faults(context->device, verb, NULL);
+	return set_errno(error ? error : refuse_if_disassociated(context->device, verb));
 }
 
-int enter_on(struct sn_object *object, enum fault_verb verb)
+int verb_precheck_object(struct sn_object *object, enum fault_verb verb)
 {
-	int error = enter(&object->context->verbs.context, verb);
+	int error = verb_precheck(&object->context->verbs.context, verb);
 
-	return error ? error : status_of(object_check_present(object));
+	return error ? error : set_errno(refuse_if_destroyed_by_child(object));
 }
 
-int enter_on_qp(struct ibv_qp *qp, enum fault_verb verb, const struct ibv_qp_attr *attr)
+int verb_precheck_qp(struct ibv_qp *qp, enum fault_verb verb, const struct ibv_qp_attr *attr)
 {
 	struct sn_context *context = context_of(qp->context);
 
-	explain_enter_verb(verb_name(verb));
+	explain_set_current_verb(verb_name(verb));
 
 	int error = check_context(context);
 
 	if (!error)
-		error = object_check_present(&qp_of(qp)->object);
+		error = refuse_if_destroyed_by_child(&qp_of(qp)->object);
 	if (!error)
-		error = entry_ask_rules_on_qp(&qp_of(qp)->drv, verb, attr);
-	return status_of(error ? error : check_associated(context->device, verb));
+		error = match_verb_rules_on_qp(&qp_of(qp)->drv, verb, attr);
+	return set_errno(error ? error : refuse_if_disassociated(context->device, verb));
 }

@@ -14,36 +14,36 @@ const char *verb_name(enum fault_verb verb);
  * Matches the call against the fault rules. The caller fills in all of `fault_context` but its
  * point. Returns 0, or the errno that the verb must fail with.
  */
-int entry_ask_rules(struct faults *faults, struct fault_context *fault_context);
+int match_verb_rules(struct faults *faults, struct fault_context *fault_context);
 
 /* The same for a post. If it must fail, `*accepted` is set to how many WRs to post first. */
-int entry_ask_rules_on_chain(struct faults *faults, struct fault_context *fault_context,
-                             uint32_t *accepted);
+int match_verb_rules_on_chain(struct faults *faults, struct fault_context *fault_context,
+                              uint32_t *accepted);
 
 /* For a verb that comes before there is a context. `device` may be NULL. */
-int enter_without_context(enum fault_verb verb, const struct device_spec *device);
+int verb_precheck_no_context(enum fault_verb verb, const struct device_spec *device);
 
 /* For a control verb. Returns 0 or an errno, which it also sets. */
-int enter(struct ibv_context *context, enum fault_verb verb);
+int verb_precheck(struct ibv_context *context, enum fault_verb verb);
 
-/* Like enter(), for a verb that acts on an object. */
-int enter_on(struct sn_object *object, enum fault_verb verb);
+/* Like verb_precheck(), for a verb that acts on an object. */
+int verb_precheck_object(struct sn_object *object, enum fault_verb verb);
 
-/* Like enter(), for a verb that acts on a QP. `attr` has the QP's new state, or is NULL. */
-int enter_on_qp(struct ibv_qp *qp, enum fault_verb verb, const struct ibv_qp_attr *attr);
+/* Like verb_precheck(), for a verb that acts on a QP. `attr` has the QP's new state, or is NULL. */
+int verb_precheck_qp(struct ibv_qp *qp, enum fault_verb verb, const struct ibv_qp_attr *attr);
 
-int entry_ask_rules_on_qp(struct drv_qp *qp, enum fault_verb verb, const struct ibv_qp_attr *attr);
+int match_verb_rules_on_qp(struct drv_qp *qp, enum fault_verb verb, const struct ibv_qp_attr *attr);
 
 /*
  * For a data path verb. On hardware these bypass the kernel, so a dead device does not fail them.
  */
-static inline int enter_data_path(struct drv_device *device, enum fault_verb verb,
-                                  struct drv_qp *qp)
+static inline int apply_verb_faults(struct drv_device *device, enum fault_verb verb,
+                                    struct drv_qp *qp)
 {
 	if (!faults_have_rule_at(device->faults, POINT_VERB))
 		return 0;
 	if (qp)
-		return entry_ask_rules_on_qp(qp, verb, NULL);
-	return entry_ask_rules(device->faults,
-	                       &(struct fault_context){ .verb = verb, .device = device->spec });
+		return match_verb_rules_on_qp(qp, verb, NULL);
+	return match_verb_rules(device->faults,
+	                        &(struct fault_context){ .verb = verb, .device = device->spec });
 }

@@ -100,7 +100,7 @@ int event_queue_init(struct event_queue *queue)
 	return 0;
 }
 
-void event_queue_name(struct event_queue *queue, enum wait_kind kind, const char *verb)
+void event_queue_show_in_stats(struct event_queue *queue, enum wait_kind kind, const char *verb)
 {
 	queue->kind = kind;
 	queue->verb = verb;
@@ -110,7 +110,7 @@ void event_queue_name(struct event_queue *queue, enum wait_kind kind, const char
 static void update_stats(struct event_queue *queue, bool begins_wait)
 {
 	if (unlikely(!queue->entry) && begins_wait && queue->verb)
-		queue->entry = stats_take_wait(queue->kind, queue->verb, queue->fd);
+		queue->entry = stats_wait_entry_alloc(queue->kind, queue->verb, queue->fd);
 	if (unlikely(!queue->entry))
 		return;
 
@@ -131,7 +131,7 @@ void event_queue_destroy(struct event_queue *queue)
 	cancel_restore(cancel);
 	list_for_each_safe(node, &queue->runs)
 		shorten_run(queue, run_at(node), run_at(node)->length);
-	stats_give_back(queue->entry);
+	stats_entry_free(queue->entry);
 	pthread_cond_destroy(&queue->acknowledged);
 }
 
@@ -294,10 +294,10 @@ void log_unacknowledged(const char *verb, unsigned count)
 	         count, count == 1 ? "" : "s");
 }
 
-struct stats_entry *note_unacknowledged(const char *verb, unsigned count)
+struct stats_entry *show_ack_wait_in_stats(const char *verb, unsigned count)
 {
 	struct stats_entry *entry =
-		count ? stats_take_wait(WAIT_FOR_ACKNOWLEDGEMENTS, verb, -1) : NULL;
+		count ? stats_wait_entry_alloc(WAIT_FOR_ACKNOWLEDGEMENTS, verb, -1) : NULL;
 
 	if (entry) {
 		entry->wait.since_ns = clock_now_ns();
@@ -317,7 +317,7 @@ void event_queue_await_acknowledgements(struct event_queue *queue, struct event_
 	pthread_mutex_lock(&queue->lock);
 	while (counter->unacknowledged > 0) {
 		int count = counter->unacknowledged;
-		struct stats_entry *wait = note_unacknowledged(verb, (unsigned)count);
+		struct stats_entry *wait = show_ack_wait_in_stats(verb, (unsigned)count);
 
 		while (count == counter->unacknowledged) {
 			if (is_late) {
@@ -329,7 +329,7 @@ void event_queue_await_acknowledgements(struct event_queue *queue, struct event_
 			if (is_late && counter->unacknowledged > 0)
 				log_unacknowledged(verb, (unsigned)counter->unacknowledged);
 		}
-		stats_give_back(wait);
+		stats_entry_free(wait);
 	}
 
 	unsigned excess = -(unsigned)counter->unacknowledged;

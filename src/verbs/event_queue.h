@@ -56,7 +56,7 @@ static inline bool event_queue_has_any(const struct event_queue *queue)
 }
 
 /* Makes the stats file show which thread waits on the queue, and how many events are unread. */
-void event_queue_name(struct event_queue *queue, enum wait_kind kind, const char *verb);
+void event_queue_show_in_stats(struct event_queue *queue, enum wait_kind kind, const char *verb);
 
 void event_queue_destroy(struct event_queue *queue);
 
@@ -81,5 +81,5 @@ void event_queue_await_acknowledgements(struct event_queue *queue, struct event_
                                         const char *verb);
 void log_unacknowledged(const char *verb, unsigned count);
 
-/* Records in the stats file that this thread waits in `verb`. Undo it with stats_give_back(). */
-struct stats_entry *note_unacknowledged(const char *verb, unsigned count);
+/* Records in the stats file that this thread waits in `verb`. Undo it with stats_entry_free(). */
+struct stats_entry *show_ack_wait_in_stats(const char *verb, unsigned count);

@@ -28,7 +28,8 @@ struct child_request {
 static pthread_mutex_t contexts_lock =
 	PTHREAD_MUTEX_INITIALIZER; /* taken before a context's lock */
 static struct list contexts = { &contexts, &contexts };
-static pthread_mutex_t private_lock = PTHREAD_MUTEX_INITIALIZER; /* guards each `in_child` */
+static pthread_mutex_t private_lock =
+	PTHREAD_MUTEX_INITIALIZER; /* guards each `child_replacement` */
 
 static struct sn_context *context_in_list(struct list *node)
 {
@@ -49,7 +50,7 @@ void inherited_untrack(struct sn_context *context)
 	pthread_mutex_unlock(&contexts_lock);
 }
 
-int refuse_inherited(void)
+int explain_inherited_refusal(void)
 {
 	return REFUSAL(EIO, "the object is from before a fork, and stays the parent's unless that "
 	                    "has one thread "
@@ -58,21 +59,21 @@ int refuse_inherited(void)
 
 static int checked_poll(struct ibv_cq *cq, int budget, struct ibv_wc *wcs)
 {
-	if (verb_status("ibv_poll_cq", check_owned(context_of(cq->context))))
+	if (set_errno_for("ibv_poll_cq", refuse_if_inherited(context_of(cq->context))))
 		return -EIO;
 	return verbs_poll_cq(cq, budget, wcs);
 }
 
 static int checked_arm(struct ibv_cq *cq, int solicited_only)
 {
-	if (verb_status("ibv_req_notify_cq", check_owned(context_of(cq->context))))
+	if (set_errno_for("ibv_req_notify_cq", refuse_if_inherited(context_of(cq->context))))
 		return EIO;
 	return verbs_req_notify_cq(cq, solicited_only);
 }
 
 static int checked_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
 {
-	if (!verb_status("ibv_post_send", check_owned(context_of(qp->context))))
+	if (!set_errno_for("ibv_post_send", refuse_if_inherited(context_of(qp->context))))
 		return verbs_post_send(qp, wr, bad_wr);
 	*bad_wr = wr;
 	return EIO;
@@ -80,7 +81,7 @@ static int checked_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_se
 
 static int checked_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
-	if (!verb_status("ibv_post_recv", check_owned(context_of(qp->context))))
+	if (!set_errno_for("ibv_post_recv", refuse_if_inherited(context_of(qp->context))))
 		return verbs_post_recv(qp, wr, bad_wr);
 	*bad_wr = wr;
 	return EIO;
@@ -89,7 +90,7 @@ static int checked_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_re
 static int checked_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr,
                             struct ibv_recv_wr **bad_wr)
 {
-	if (!verb_status("ibv_post_srq_recv", check_owned(context_of(srq->context))))
+	if (!set_errno_for("ibv_post_srq_recv", refuse_if_inherited(context_of(srq->context))))
 		return verbs_post_srq_recv(srq, wr, bad_wr);
 	*bad_wr = wr;
 	return EIO;
@@ -115,9 +116,10 @@ int replace_inherited_context(struct ibv_context **ibv)
 		struct sn_context *context = context_of(*ibv);
 
 		pthread_mutex_lock(&private_lock);
-		if (!context->in_child && (context->in_child = ibv_open_device((*ibv)->device)))
-			object_counts_remove(&context_of(context->in_child)->counted);
-		*ibv = context->in_child;
+		if (!context->child_replacement &&
+		    (context->child_replacement = ibv_open_device((*ibv)->device)))
+			object_counts_remove(&context_of(context->child_replacement)->counted);
+		*ibv = context->child_replacement;
 		pthread_mutex_unlock(&private_lock);
 		if (!*ibv)
 			return errno;
@@ -125,7 +127,7 @@ int replace_inherited_context(struct ibv_context **ibv)
 	return 0;
 }
 
-int choose_pd(struct ibv_pd **ibv)
+int replace_inherited_pd(struct ibv_pd **ibv)
 {
 	while (!pd_of(*ibv)->object.is_destroyed_by_child &&
 	       context_is_inherited(context_of((*ibv)->context))) {
@@ -135,14 +137,14 @@ int choose_pd(struct ibv_pd **ibv)
 		if (replace_inherited_context(&context))
 			return errno;
 		pthread_mutex_lock(&private_lock);
-		if (!pd->in_child && (pd->in_child = ibv_alloc_pd(context)))
-			object_counts_remove(&pd_of(pd->in_child)->object.counted);
-		*ibv = pd->in_child;
+		if (!pd->child_replacement && (pd->child_replacement = ibv_alloc_pd(context)))
+			object_counts_remove(&pd_of(pd->child_replacement)->object.counted);
+		*ibv = pd->child_replacement;
 		pthread_mutex_unlock(&private_lock);
 		if (!*ibv)
 			return errno;
 	}
-	return status_of(object_check_present(&pd_of(*ibv)->object));
+	return set_errno(refuse_if_destroyed_by_child(&pd_of(*ibv)->object));
 }
 
 static int ask_parent(struct sn_object *object, struct child_request *request)
@@ -169,13 +171,13 @@ static int ask_parent(struct sn_object *object, struct child_request *request)
 int inherited_destroy(struct sn_object *object)
 {
 	struct sn_pd *pd = object->type == OBJECT_PD ? (struct sn_pd *)object : NULL;
-	int error = object_check_present(object);
+	int error = refuse_if_destroyed_by_child(object);
 
-	if (!error && pd && pd->in_child &&
-	    !context_is_inherited(context_of(pd->in_child->context)))
-		error = ibv_dealloc_pd(pd->in_child);
+	if (!error && pd && pd->child_replacement &&
+	    !context_is_inherited(context_of(pd->child_replacement->context)))
+		error = ibv_dealloc_pd(pd->child_replacement);
 	if (!error && pd)
-		pd->in_child = NULL;
+		pd->child_replacement = NULL;
 	if (!error)
 		error = ask_parent(object, &(struct child_request){ 0 });
 	if (!error)
@@ -191,10 +193,10 @@ int inherited_detach(struct sn_object *qp, const struct gid *group)
 /* The parent's context stays open. On Linux too, the child closes only its own descriptor. */
 int inherited_close(struct sn_context *context)
 {
-	struct ibv_context *in_child = context->in_child;
+	struct ibv_context *child_replacement = context->child_replacement;
 
-	context->in_child = NULL;
-	return in_child ? ibv_close_device(in_child) : 0;
+	context->child_replacement = NULL;
+	return child_replacement ? ibv_close_device(child_replacement) : 0;
 }
 
 static void report_destroy(struct sn_object *object, const struct child_request *request)

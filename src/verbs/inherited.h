@@ -8,13 +8,13 @@
 #include "verbs/context.h"
 
 /* Records why an inherited object cannot be used, and returns EIO. */
-int refuse_inherited(void);
+int explain_inherited_refusal(void);
 
 /* Returns 0, or EIO for a context whose objects only the parent can use. */
-static inline int check_owned(struct sn_context *context)
+static inline int refuse_if_inherited(struct sn_context *context)
 {
-	handover_settle(HANDOVER_NEEDED);
-	return unlikely(context->inherited) ? refuse_inherited() : 0;
+	handover_wait_if_pending(HANDOVER_WAIT_LONG);
+	return unlikely(context->inherited) ? explain_inherited_refusal() : 0;
 }
 
 /* Add a context to, and remove it from, the list of those that a fork marks as inherited. */
@@ -26,7 +26,7 @@ void inherited_untrack(struct sn_context *context);
  * one. Returns 0 or an errno, which it also sets.
  */
 int replace_inherited_context(struct ibv_context **context);
-int choose_pd(struct ibv_pd **pd);
+int replace_inherited_pd(struct ibv_pd **pd);
 
 /* The child's side of these verbs. Each returns 0 or an errno. */
 int inherited_destroy(struct sn_object *object);
@@ -37,6 +37,6 @@ int inherited_close(struct sn_context *context);
 static inline bool is_of_context(const struct ibv_pd *pd, struct ibv_context *context)
 {
 	while (context && context != pd->context)
-		context = context_of(context)->in_child;
+		context = context_of(context)->child_replacement;
 	return context;
 }

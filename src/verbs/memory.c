@@ -66,7 +66,7 @@ static const struct object_kind mr_kind = {
 static struct ibv_mr *register_region(struct ibv_pd *pd, void *address, size_t length,
                                       uint64_t iova, unsigned access)
 {
-	if (choose_pd(&pd))
+	if (replace_inherited_pd(&pd))
 		return NULL;
 
 	struct sn_mr *mr = object_new(pd->context, &mr_kind);
@@ -85,7 +85,7 @@ static struct ibv_mr *register_region(struct ibv_pd *pd, void *address, size_t l
 		.lkey = mr->drv.key,
 		.rkey = mr->drv.key,
 	};
-	return object_created(&mr->object, error, &mr->ibv);
+	return object_finish_create(&mr->object, error, &mr->ibv);
 }
 
 EXPORT struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int access)
@@ -152,15 +152,16 @@ static int reregister(struct sn_mr *mr, int flags, struct ibv_pd *pd, void *addr
 EXPORT int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr, size_t length,
                         int access)
 {
-	if (status_of(check_reregistration(flags, addr, length, access)))
+	if (set_errno(check_reregistration(flags, addr, length, access)))
 		return IBV_REREG_MR_ERR_INPUT;
 
-	int error = enter_on(&container_of(mr, struct sn_mr, ibv)->object, VERB_REREG_MR);
+	int error =
+		verb_precheck_object(&container_of(mr, struct sn_mr, ibv)->object, VERB_REREG_MR);
 
 	if (!error)
 		error = reregister(container_of(mr, struct sn_mr, ibv), flags, pd, addr, length,
 		                   (uint32_t)access);
-	return status_of(error) ? IBV_REREG_MR_ERR_CMD : 0;
+	return set_errno(error) ? IBV_REREG_MR_ERR_CMD : 0;
 }
 
 EXPORT int ibv_dereg_mr(struct ibv_mr *mr)
@@ -182,7 +183,7 @@ EXPORT void *ibv_alloc_buf(struct ibv_pd *pd, size_t size, struct ibv_buf **hand
 
 	if (!buffer) {
 		munmap(address, size);
-		return fail_with(ENOMEM);
+		return null_with_errno(ENOMEM);
 	}
 	*buffer = (struct ibv_buf){ .pd = pd, .address = address, .size = size };
 	*handle = buffer;
@@ -197,7 +198,7 @@ EXPORT void ibv_free_buf(struct ibv_buf *buffer)
 
 EXPORT int ibv_export_buf_dmabuf_fd(struct ibv_buf *buffer)
 {
-	status_of(REFUSAL(ENODATA, "the buffer is ordinary memory, with no dma-buf behind it"));
+	set_errno(REFUSAL(ENODATA, "the buffer is ordinary memory, with no dma-buf behind it"));
 	return -1;
 }
 
@@ -216,7 +217,7 @@ static int check_buffer(const struct ibv_buf *buffer, const struct ibv_pd *pd, c
 EXPORT struct ibv_mr *ibv_reg_buf_mr(struct ibv_pd *pd, struct ibv_buf *buffer, void *addr,
                                      size_t length, int access)
 {
-	if (status_of(check_buffer(buffer, pd, addr, length)))
+	if (set_errno(check_buffer(buffer, pd, addr, length)))
 		return NULL;
 	return register_region(pd, addr, length, (uintptr_t)addr, (unsigned)access);
 }
@@ -242,7 +243,7 @@ EXPORT struct ibv_mr *ibv_reg_mr_ex(struct ibv_pd *pd, struct ibv_mr_init_attr *
 {
 	const struct mr_attributes *attr = (const struct mr_attributes *)init;
 
-	if (status_of(check_attributes(pd, attr)))
+	if (set_errno(check_attributes(pd, attr)))
 		return NULL;
 
 	uint64_t iova = attr->comp_mask & MR_HAS_IOVA ? attr->iova : (uintptr_t)attr->addr;

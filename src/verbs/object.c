@@ -16,14 +16,14 @@ void *object_new(struct ibv_context *ibv_context, const struct object_kind *kind
 {
 	struct sn_context *context = context_of(ibv_context);
 
-	if (enter(ibv_context, kind->create_verb))
+	if (verb_precheck(ibv_context, kind->create_verb))
 		return NULL;
 
 	struct sn_object *object =
 		calloc(1, kind->size + kind->event_count * sizeof(*object->events));
 
 	if (!object)
-		return fail_with(ENOMEM);
+		return null_with_errno(ENOMEM);
 	object->kind = kind;
 	object->context = context;
 	object->events = (void *)((char *)object + kind->size);
@@ -45,13 +45,13 @@ static enum object_type type_of(const struct object_kind *kind)
 	return types[kind->destroy_verb] ? types[kind->destroy_verb] : OBJECT_OTHER;
 }
 
-void *object_created(struct sn_object *object, int error, void *handle)
+void *object_finish_create(struct sn_object *object, int error, void *handle)
 {
 	struct sn_context *context = object->context;
 
 	if (error) {
 		free(object);
-		return fail_with(error);
+		return null_with_errno(error);
 	}
 	object->handle = handle;
 	object->type = type_of(object->kind);
@@ -63,7 +63,7 @@ void *object_created(struct sn_object *object, int error, void *handle)
 	return handle;
 }
 
-int object_check_present(const struct sn_object *object)
+int refuse_if_destroyed_by_child(const struct sn_object *object)
 {
 	return object->is_destroyed_by_child
 	               ? REFUSAL(ENOENT, "a forked child has destroyed the object")
@@ -80,13 +80,13 @@ release_users_destroyed_by_child(struct sn_object *object) /* NOLINT(misc-no-rec
 	for (struct sn_object *user; (user = object_find_user_destroyed_by_child(object));) {
 		release_users_destroyed_by_child(user);
 		(void)user->kind->destroy(user);
-		user->is_released = true;
+		user->is_destroyed_in_driver = true;
 	}
 }
 
 static int destroy_in_driver(struct sn_object *object)
 {
-	if (object->is_released)
+	if (object->is_destroyed_in_driver)
 		return 0;
 	/* Taking the lock waits for any destroy that a forked child has requested. */
 	pthread_mutex_lock(&object->context->lock);
@@ -103,7 +103,7 @@ static int destroy_in_driver(struct sn_object *object)
 	return error;
 }
 
-int object_destroy_entered(struct sn_object *object)
+int object_destroy_prechecked(struct sn_object *object)
 {
 	struct sn_context *context = object->context;
 	const struct object_kind *kind = object->kind;
@@ -114,9 +114,9 @@ int object_destroy_entered(struct sn_object *object)
 	if (error == EBUSY)
 		explain_busy(context, &object->counted, object->handle);
 	if (error)
-		return status_of(error);
+		return set_errno(error);
 	for (size_t i = 0; i < kind->event_count; i++)
-		withdraw_events(context, &object->events[i]);
+		discard_events(context, &object->events[i]);
 	for (size_t i = 0; i < kind->event_count && !context->closing; i++)
 		event_queue_await_acknowledgements(&context->async, &object->events[i],
 		                                   verb_name(kind->destroy_verb));
@@ -124,7 +124,7 @@ int object_destroy_entered(struct sn_object *object)
 	list_remove(&object->link);
 	pthread_mutex_unlock(&context->lock);
 	if (context->closing)
-		object_counts_abandon(&object->counted);
+		object_counts_note_leaked(&object->counted);
 	else
 		object_counts_remove(&object->counted);
 	free(object);
@@ -133,7 +133,7 @@ int object_destroy_entered(struct sn_object *object)
 
 static void destroy_later(void *object)
 {
-	(void)object_destroy_entered(object);
+	(void)object_destroy_prechecked(object);
 }
 
 static int defer_destroy(struct sn_object *object)
@@ -154,25 +154,25 @@ static int defer_destroy(struct sn_object *object)
 	return error;
 }
 
-bool object_destroy_is_indirect(struct sn_object *object)
+bool object_destroy_is_handed_off(struct sn_object *object)
 {
 	return context_is_inherited(object->context) ||
-	       (data_path_is_interrupted() && !object->is_destroyed_by_child);
+	       (in_signal_handler_over_data_path() && !object->is_destroyed_by_child);
 }
 
 int object_destroy(struct sn_object *object)
 {
-	if (object_destroy_is_indirect(object)) {
-		explain_enter_verb(verb_name(object->kind->destroy_verb));
-		return status_of(object->context->inherited ? inherited_destroy(object)
+	if (object_destroy_is_handed_off(object)) {
+		explain_set_current_verb(verb_name(object->kind->destroy_verb));
+		return set_errno(object->context->inherited ? inherited_destroy(object)
 		                                            : defer_destroy(object));
 	}
 
-	int error = enter_on(object, object->kind->destroy_verb);
+	int error = verb_precheck_object(object, object->kind->destroy_verb);
 
 	if (error)
-		object_counts_exempt(&object->counted);
-	return error ? error : object_destroy_entered(object);
+		object_counts_exempt_from_leaks(&object->counted);
+	return error ? error : object_destroy_prechecked(object);
 }
 
 /* Destroys the newest first. A region that an older window is bound to needs the second pass. */
@@ -184,7 +184,7 @@ void object_destroy_all(struct sn_context *context)
 		     node = older) {
 			/* What is freed has left the list. NOLINTNEXTLINE(*unix.Malloc) */
 			older = node->prev;
-			object_destroy_entered(container_of(node, struct sn_object, link));
+			object_destroy_prechecked(container_of(node, struct sn_object, link));
 		}
 	}
 }
@@ -199,7 +199,7 @@ void object_revoke_all(struct sn_context *context)
 		if (object->kind->revoke && !object->is_being_destroyed &&
 		    !object->is_destroyed_by_child)
 			(void)object->kind->revoke(object);
-		object_counts_abandon(&object->counted);
+		object_counts_note_leaked(&object->counted);
 	}
 	pthread_mutex_unlock(&context->lock);
 }
@@ -212,8 +212,8 @@ static struct event_counter *counter_for(struct sn_object *object, enum ibv_even
 	return NULL;
 }
 
-void object_raise(struct sn_object *object, enum ibv_event_type type,
-                  struct fault_context fault_context, uint32_t number)
+void object_raise_event(struct sn_object *object, enum ibv_event_type type,
+                        struct fault_context fault_context, uint32_t number)
 {
 	struct event_counter *counter = counter_for(object, type);
 
@@ -221,7 +221,7 @@ void object_raise(struct sn_object *object, enum ibv_event_type type,
 		raise_event(object->context, counter, fault_context, number);
 }
 
-void object_acknowledge(struct sn_object *object, enum ibv_event_type type)
+void object_acknowledge_event(struct sn_object *object, enum ibv_event_type type)
 {
 	struct event_counter *counter = counter_for(object, type);
 

@@ -11,7 +11,7 @@ struct sn_pd {
 	struct sn_object object;
 	struct ibv_pd ibv;
 	struct drv_pd drv;
-	struct ibv_pd *in_child; /* replaces it in a forked child; see inherited.h */
+	struct ibv_pd *child_replacement; /* replaces it in a forked child; see inherited.h */
 	/* A parent domain may have these. */
 	struct sn_td *td;
 	struct drv_allocator allocator;
@@ -40,7 +40,7 @@ struct sn_qp {
 		struct ibv_qp ibv;
 		struct ibv_qp_ex ex;
 	};
-	void *newer_operations[8]; /* NULL: ibv_qp_ex grows in newer headers */
+	void *room_for_newer_ops[8]; /* NULL: ibv_qp_ex grows in newer headers */
 	struct batch batch;
 	struct drv_qp drv;
 };

@@ -32,9 +32,9 @@ static void pause_thread(struct faults *faults, uint64_t duration_ns)
 	errno = saved_errno;
 }
 
-void pause_apply(struct faults *faults, const struct fault_rule *rule)
+void apply_pause_rule(struct faults *faults, const struct fault_rule *rule)
 {
-	enum fault_verb_return group = fault_verb_return(rule->verb);
+	enum fault_verb_return_group group = fault_verb_return_group(rule->verb);
 
 	if (!rule->pauses_after) {
 		pause_thread(faults, rule->by_ns);
@@ -46,7 +46,7 @@ void pause_apply(struct faults *faults, const struct fault_rule *rule)
 		data_path.has_end_work = true;
 }
 
-void pause_on_return(enum fault_verb_return group)
+void apply_pause_rule_on_return(enum fault_verb_return_group group)
 {
 	struct pending_pause pending = pending_pauses[group];
 

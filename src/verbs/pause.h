@@ -4,7 +4,7 @@
 #include "fault/faults.h"
 
 /* A rule has fired on entry to its verb. Pauses now, or with `when=after` as the verb returns. */
-void pause_apply(struct faults *faults, const struct fault_rule *rule);
+void apply_pause_rule(struct faults *faults, const struct fault_rule *rule);
 
 /* The thread is leaving a verb of this group. Pauses if a rule asked for that on entry. */
-void pause_on_return(enum fault_verb_return group);
+void apply_pause_rule_on_return(enum fault_verb_return_group group);

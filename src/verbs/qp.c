@@ -13,8 +13,8 @@ static void on_event(struct drv_qp *drv, enum ibv_event_type event)
 {
 	struct gid peer;
 
-	object_raise(&container_of(drv, struct sn_qp, drv)->object, event,
-	             drv_fault_context(drv, POINT_EVENT, &peer), drv->qpn);
+	object_raise_event(&container_of(drv, struct sn_qp, drv)->object, event,
+	                   drv_fault_context(drv, POINT_EVENT, &peer), drv->qpn);
 }
 
 static int destroy_qp(void *qp)
@@ -22,7 +22,7 @@ static int destroy_qp(void *qp)
 	struct drv_qp *drv = &((struct sn_qp *)qp)->drv;
 
 	drv_qp_destroy(drv);
-	stats_close(drv->counters);
+	stats_counters_destroy(drv->counters);
 	qp_ex_destroy(&((struct sn_qp *)qp)->batch);
 	return 0;
 }
@@ -49,7 +49,7 @@ static bool has_valid_queues(const struct ibv_context *context, const struct ibv
 
 static int check_queue(struct sn_object *queue)
 {
-	return check_owned(queue->context) ? EIO : object_check_present(queue);
+	return refuse_if_inherited(queue->context) ? EIO : refuse_if_destroyed_by_child(queue);
 }
 
 /* Checks that the QP's CQs and SRQ are not the parent's, and that no child has destroyed them. */
@@ -67,35 +67,36 @@ static int create_in_driver(struct drv_pd *pd, struct drv_qp *qp, struct drv_qp_
 	enum stats_kind kind = request->type == IBV_QPT_UC ? STATS_UC : STATS_RC;
 
 	qp->on_event = on_event;
-	qp->counters = stats_open(pd->device->spec, request->type == IBV_QPT_UD ? STATS_UD : kind);
+	qp->counters = stats_counters_create(pd->device->spec,
+	                                     request->type == IBV_QPT_UD ? STATS_UD : kind);
 	if (!qp->counters)
 		return ENOMEM;
 
 	int error = drv_qp_create(pd, qp, request);
 
 	if (error)
-		stats_close(qp->counters);
+		stats_counters_destroy(qp->counters);
 	return error;
 }
 
-/* `operations` points to the send_ops_flags of an extended QP, or is NULL. */
+/* `send_ops` points to the send_ops_flags of an extended QP, or is NULL. */
 static struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init,
-                                const uint64_t *operations)
+                                const uint64_t *send_ops)
 {
-	explain_enter_verb("ibv_create_qp");
-	if (choose_pd(&pd) || status_of(check_queues(init)))
+	explain_set_current_verb("ibv_create_qp");
+	if (replace_inherited_pd(&pd) || set_errno(check_queues(init)))
 		return NULL;
 	if (!drv_qp_type_is_supported(init->qp_type) && !has_valid_queues(pd->context, init))
-		return fail_with(REFUSAL(EOPNOTSUPP,
-		                         "qp_type is %d, and this device has RC, UC and UD",
-		                         init->qp_type));
+		return null_with_errno(REFUSAL(EOPNOTSUPP,
+		                               "qp_type is %d, and this device has RC, UC and UD",
+		                               init->qp_type));
 	if (!init->send_cq || !init->recv_cq)
 		misuse_crash("a QP was created with no %s (rdma_create_qp supplies one only if %s "
 		             "is not 0)",
 		             init->send_cq ? "recv_cq" : "send_cq",
 		             init->send_cq ? "max_recv_wr" : "max_send_wr");
 	if (!has_valid_queues(pd->context, init))
-		return fail_with(
+		return null_with_errno(
 			REFUSAL(EINVAL, "send_cq, recv_cq and srq must be of the PD's context"));
 
 	struct sn_qp *qp = object_new(pd->context, &qp_kind);
@@ -126,12 +127,12 @@ static struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init
 		.state = IBV_QPS_RESET,
 		.qp_type = init->qp_type,
 	};
-	if (!error && operations) {
-		error = qp_ex_init(&qp->ex, *operations, pd_of(pd)->td != NULL);
+	if (!error && send_ops) {
+		error = qp_ex_init(&qp->ex, *send_ops, pd_of(pd)->td != NULL);
 		if (error)
 			destroy_qp(qp);
 	}
-	return object_created(&qp->object, error, &qp->ibv);
+	return object_finish_create(&qp->object, error, &qp->ibv);
 }
 
 EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init)
@@ -143,54 +144,54 @@ struct ibv_qp *verbs_create_qp_ex(struct ibv_context *context, struct ibv_qp_ini
 {
 	uint32_t extras = init->comp_mask &
 	                  ~(uint32_t)(IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS);
-	bool has_batches = init->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+	bool has_send_ops = init->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
 
 	if (extras && (extras != IBV_QP_INIT_ATTR_CREATE_FLAGS || init->create_flags))
-		return fail_with(EOPNOTSUPP);
-	if (has_batches && !qp_ex_supports(init->qp_type, init->send_ops_flags))
-		return fail_with(EOPNOTSUPP);
+		return null_with_errno(EOPNOTSUPP);
+	if (has_send_ops && !qp_ex_supports(init->qp_type, init->send_ops_flags))
+		return null_with_errno(EOPNOTSUPP);
 	if ((init->comp_mask & IBV_QP_INIT_ATTR_PD) && !init->pd)
 		misuse_crash("ibv_create_qp_ex was given IBV_QP_INIT_ATTR_PD, but no pd");
 	if (!(init->comp_mask & IBV_QP_INIT_ATTR_PD) || !is_of_context(init->pd, context))
-		return fail_with(EINVAL);
+		return null_with_errno(EINVAL);
 	/* The extended attributes begin with the plain ones. */
 	return create_qp(init->pd, (struct ibv_qp_init_attr *)init,
-	                 has_batches ? &init->send_ops_flags : NULL);
+	                 has_send_ops ? &init->send_ops_flags : NULL);
 }
 
 EXPORT int ibv_destroy_qp(struct ibv_qp *qp)
 {
 	misuse_crash_if_null(qp, __func__);
-	if (object_destroy_is_indirect(&qp_of(qp)->object))
+	if (object_destroy_is_handed_off(&qp_of(qp)->object))
 		return object_destroy(&qp_of(qp)->object);
 
-	int error = enter_on_qp(qp, VERB_DESTROY_QP, NULL);
+	int error = verb_precheck_qp(qp, VERB_DESTROY_QP, NULL);
 
 	/* ibv_create_qp(3) requires this. Closing the context destroys an attached QP anyway. */
 	if (!error && drv_qp_is_attached(&qp_of(qp)->drv))
-		return status_of(
+		return set_errno(
 			REFUSAL(EBUSY, "QP %u is still attached to a multicast group", qp->qp_num));
 	if (error)
-		object_counts_exempt(&qp_of(qp)->object.counted);
-	return error ? error : object_destroy_entered(&qp_of(qp)->object);
+		object_counts_exempt_from_leaks(&qp_of(qp)->object.counted);
+	return error ? error : object_destroy_prechecked(&qp_of(qp)->object);
 }
 
 /* The GID alone names a group, on either link layer. */
 EXPORT int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
 {
-	int error = enter_on_qp(qp, VERB_ATTACH_MCAST, NULL);
+	int error = verb_precheck_qp(qp, VERB_ATTACH_MCAST, NULL);
 
-	return status_of(error ? error : drv_qp_attach(&qp_of(qp)->drv, (const struct gid *)gid));
+	return set_errno(error ? error : drv_qp_attach(&qp_of(qp)->drv, (const struct gid *)gid));
 }
 
 EXPORT int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
 {
 	if (context_is_inherited(context_of(qp->context)))
-		return status_of(inherited_detach(&qp_of(qp)->object, (const struct gid *)gid));
+		return set_errno(inherited_detach(&qp_of(qp)->object, (const struct gid *)gid));
 
-	int error = enter_on_qp(qp, VERB_DETACH_MCAST, NULL);
+	int error = verb_precheck_qp(qp, VERB_DETACH_MCAST, NULL);
 
-	return status_of(error ? error : drv_qp_detach(&qp_of(qp)->drv, (const struct gid *)gid));
+	return set_errno(error ? error : drv_qp_detach(&qp_of(qp)->drv, (const struct gid *)gid));
 }
 
 /* Atomic, since programs read qp->state, and may modify and query from several threads. */
@@ -220,11 +221,11 @@ EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 	/*
 	 * In a signal handler that interrupted a post or poll, move the QP later (see deferred.h).
 	 */
-	if (data_path_is_interrupted() && is_teardown(attr, mask))
-		return status_of(defer_call(
+	if (in_signal_handler_over_data_path() && is_teardown(attr, mask))
+		return set_errno(defer_call(
 			attr->qp_state == IBV_QPS_ERR ? move_to_err_later : reset_later, qp));
 
-	int error = enter_on_qp(qp, VERB_MODIFY_QP, mask & IBV_QP_STATE ? attr : NULL);
+	int error = verb_precheck_qp(qp, VERB_MODIFY_QP, mask & IBV_QP_STATE ? attr : NULL);
 
 	if (!error)
 		error = strict_check_modify(qp_of(qp)->drv.device, attr, mask);
@@ -232,19 +233,19 @@ EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 		error = drv_qp_modify(&qp_of(qp)->drv, attr, (uint32_t)mask);
 	if (!error && (mask & IBV_QP_STATE))
 		store_state(qp, attr->qp_state);
-	pause_on_return(VERB_RETURN_MODIFY_QP);
-	return status_of(error);
+	apply_pause_rule_on_return(VERB_RETURN_MODIFY_QP);
+	return set_errno(error);
 }
 
 EXPORT int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask,
                         struct ibv_qp_init_attr *init)
 {
 	if (mask & ~(IBV_QP_RATE_LIMIT - 1))
-		return status_of(REFUSAL(EOPNOTSUPP,
+		return set_errno(REFUSAL(EOPNOTSUPP,
 		                         "attr_mask is %#x, but libibverbs queries only the bits "
 		                         "below IBV_QP_RATE_LIMIT",
 		                         mask));
-	if (enter_on_qp(qp, VERB_QUERY_QP, NULL))
+	if (verb_precheck_qp(qp, VERB_QUERY_QP, NULL))
 		return errno;
 	drv_qp_query(&qp_of(qp)->drv, attr);
 	*init = (struct ibv_qp_init_attr){
@@ -272,8 +273,8 @@ int verbs_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_w
 	struct drv_qp *drv = &qp_of(qp)->drv;
 
 	if (faults_have_rule_at(drv->device->faults, POINT_VERB))
-		return status_of(chain_post_send(drv, wr, bad_wr));
-	return status_of(ON_DATA_PATH(drv_qp_post_send(drv, wr, bad_wr)));
+		return set_errno(chain_post_send(drv, wr, bad_wr));
+	return set_errno(DEFERRING_SIGNAL_CALLS(drv_qp_post_send(drv, wr, bad_wr)));
 }
 
 int verbs_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
@@ -281,6 +282,6 @@ int verbs_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_w
 	struct drv_qp *drv = &qp_of(qp)->drv;
 
 	if (faults_have_rule_at(drv->device->faults, POINT_VERB))
-		return status_of(chain_post_recv(drv, wr, bad_wr));
-	return status_of(ON_DATA_PATH(drv_qp_post_recv(drv, wr, bad_wr)));
+		return set_errno(chain_post_recv(drv, wr, bad_wr));
+	return set_errno(DEFERRING_SIGNAL_CALLS(drv_qp_post_recv(drv, wr, bad_wr)));
 }

@@ -26,7 +26,7 @@ static void fail_batch(struct batch *batch, int error)
 {
 	if (!batch->error)
 		batch->error = error;
-	batch->wr = &batch->ignored;
+	batch->wr = &batch->dummy_wr;
 }
 
 /* Only the setters decide whether data is inline, whatever `wr_flags` says. */
@@ -36,8 +36,8 @@ static struct ibv_send_wr *add_wr(struct ibv_qp_ex *ex, uint64_t operation,
 	struct batch *batch = &qp_of_ex(ex)->batch;
 	struct ibv_send_wr *wr = (struct ibv_send_wr *)batch->next_slot;
 
-	if (unlikely(!(batch->operations & operation) || batch->next_slot == batch->slots_end)) {
-		fail_batch(batch, batch->operations & operation ? ENOMEM : EOPNOTSUPP);
+	if (unlikely(!(batch->send_ops & operation) || batch->next_slot == batch->slots_end)) {
+		fail_batch(batch, batch->send_ops & operation ? ENOMEM : EOPNOTSUPP);
 		return batch->wr;
 	}
 	batch->next_slot += batch->slot_bytes;
@@ -58,7 +58,7 @@ static struct ibv_send_wr *add_wr(struct ibv_qp_ex *ex, uint64_t operation,
  */
 static struct ibv_send_wr *wr_to_set(struct batch *batch, bool fits)
 {
-	if (likely(fits && batch->wr != &batch->ignored))
+	if (likely(fits && batch->wr != &batch->dummy_wr))
 		return batch->wr;
 	fail_batch(batch, EINVAL);
 	return NULL;
@@ -237,7 +237,7 @@ static void wr_start(struct ibv_qp_ex *ex)
 	if (needs_lock(qp_of_ex(ex)))
 		pthread_mutex_lock(&batch->lock);
 	batch->next_slot = batch->slots;
-	batch->wr = &batch->ignored;
+	batch->wr = &batch->dummy_wr;
 	batch->error = 0;
 }
 
@@ -251,22 +251,22 @@ static int wr_complete(struct ibv_qp_ex *ex)
 {
 	struct sn_qp *qp = qp_of_ex(ex);
 	struct batch *batch = &qp->batch;
-	int error = check_owned(qp->object.context) ? EIO : batch->error;
+	int error = refuse_if_inherited(qp->object.context) ? EIO : batch->error;
 
 	if (!error)
-		error = enter_data_path(qp->drv.device, VERB_POST_SEND, &qp->drv);
-	data_path_begin();
+		error = apply_verb_faults(qp->drv.device, VERB_POST_SEND, &qp->drv);
+	defer_signal_calls_begin();
 	if (!error && batch->next_slot != batch->slots)
 		error = drv_qp_post_batch(&qp->drv, (struct ibv_send_wr *)batch->slots);
 	wr_end(ex);
-	return verb_status("ibv_wr_complete", data_path_end(error));
+	return set_errno_for("ibv_wr_complete", defer_signal_calls_end(error));
 }
 
-bool qp_ex_supports(enum ibv_qp_type type, uint64_t operations)
+bool qp_ex_supports(enum ibv_qp_type type, uint64_t send_ops)
 {
 	uint64_t supported = type == IBV_QPT_RC ? RC_OPERATIONS : UC_OPERATIONS;
 
-	return !(operations & ~(type == IBV_QPT_UD ? UD_OPERATIONS : supported));
+	return !(send_ops & ~(type == IBV_QPT_UD ? UD_OPERATIONS : supported));
 }
 
 static void fill_in_operations(struct ibv_qp_ex *qp)
@@ -281,7 +281,7 @@ static void fill_in_operations(struct ibv_qp_ex *qp)
 	qp->wr_rdma_read = add_read;
 	qp->wr_rdma_write = add_write;
 	qp->wr_rdma_write_imm = add_write_imm;
-	/* wr_atomic_write: with older headers it falls in `newer_operations`. */
+	/* wr_atomic_write: with older headers it falls in `room_for_newer_ops`. */
 	*(__typeof__(&add_atomic_write) *)MEMBER_AFTER(qp, wr_abort) = add_atomic_write;
 	qp->wr_atomic_cmp_swp = add_compare_swap;
 	qp->wr_atomic_fetch_add = add_fetch_add;
@@ -295,7 +295,7 @@ static void fill_in_operations(struct ibv_qp_ex *qp)
 	qp->wr_set_inline_data_list = set_inline_data_list;
 }
 
-int qp_ex_init(struct ibv_qp_ex *qp, uint64_t operations, bool is_single_threaded)
+int qp_ex_init(struct ibv_qp_ex *qp, uint64_t send_ops, bool is_single_threaded)
 {
 	const uint32_t sge_bytes = sizeof(struct ibv_sge);
 	const struct ibv_qp_cap *cap = &qp_of_ex(qp)->drv.cap;
@@ -309,7 +309,7 @@ int qp_ex_init(struct ibv_qp_ex *qp, uint64_t operations, bool is_single_threade
 	if (!batch->slots)
 		return ENOMEM;
 	batch->slots_end = batch->slots + cap->max_send_wr * batch->slot_bytes;
-	batch->operations = operations;
+	batch->send_ops = send_ops;
 	batch->is_shared = !is_single_threaded;
 	lock_init(&batch->lock);
 	fill_in_operations(qp);
@@ -323,5 +323,5 @@ void qp_ex_destroy(struct batch *batch)
 
 EXPORT struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp)
 {
-	return qp_of(qp)->batch.slots ? &qp_of(qp)->ex : fail_with(EOPNOTSUPP);
+	return qp_of(qp)->batch.slots ? &qp_of(qp)->ex : null_with_errno(EOPNOTSUPP);
 }

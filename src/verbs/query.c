@@ -33,14 +33,14 @@ static void copy_out(void *to, size_t size, const void *from, size_t known)
 }
 
 /* Unlike other verbs, a query works on a context that was inherited through a fork. */
-static int enter_query(struct ibv_context *context, enum fault_verb verb)
+static int precheck_query(struct ibv_context *context, enum fault_verb verb)
 {
-	return context_is_inherited(context_of(context)) ? 0 : enter(context, verb);
+	return context_is_inherited(context_of(context)) ? 0 : verb_precheck(context, verb);
 }
 
 EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 {
-	if (enter_query(context, VERB_QUERY_DEVICE))
+	if (precheck_query(context, VERB_QUERY_DEVICE))
 		return errno;
 	*attr = (struct ibv_device_attr){
 		.fw_ver = SHADOWNIC_VERSION,
@@ -90,7 +90,7 @@ int verbs_query_device_ex(struct ibv_context *context,
 	};
 
 	if (input && input->comp_mask)
-		return status_of(EINVAL);
+		return set_errno(EINVAL);
 	if (ibv_query_device(context, &known.orig_attr))
 		return errno;
 	known.device_cap_flags_ex = known.orig_attr.device_cap_flags;
@@ -106,7 +106,7 @@ int verbs_query_device_ex(struct ibv_context *context,
 /* The whole count is in tv_nsec, where programs written for mlx5 look for it. */
 int verbs_query_rt_values(struct ibv_context *context, struct ibv_values_ex *values)
 {
-	if (enter_query(context, VERB_QUERY_DEVICE))
+	if (precheck_query(context, VERB_QUERY_DEVICE))
 		return errno;
 	values->comp_mask &= IBV_VALUES_MASK_RAW_CLOCK;
 	if (values->comp_mask)
@@ -117,10 +117,10 @@ int verbs_query_rt_values(struct ibv_context *context, struct ibv_values_ex *val
 int verbs_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr,
                      size_t size)
 {
-	if (enter_query(context, VERB_QUERY_PORT))
+	if (precheck_query(context, VERB_QUERY_PORT))
 		return errno;
 
-	bool is_up = port_of(context).is_up;
+	bool is_up = port_status_of(context).is_up;
 	struct ibv_port_attr known = {
 		.state = is_up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN,
 		.max_mtu = IBV_MTU_4096,
@@ -138,7 +138,7 @@ int verbs_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_
 	};
 
 	if (!drv_check_range("port_num", port, HW_PORT, HW_PORT))
-		return status_of(EINVAL);
+		return set_errno(EINVAL);
 	if (spec_of(context)->is_infiniband) {
 		known.link_layer = IBV_LINK_LAYER_INFINIBAND;
 		known.lid = known.sm_lid = lid_of_port(spec_of(context)->gids);
@@ -158,10 +158,10 @@ EXPORT int ibv_query_port(struct ibv_context *context, uint8_t port,
 
 EXPORT int ibv_query_port_speed(struct ibv_context *context, uint32_t port, uint64_t *speed)
 {
-	if (enter_query(context, VERB_QUERY_PORT_SPEED))
+	if (precheck_query(context, VERB_QUERY_PORT_SPEED))
 		return errno;
 	if (!drv_check_range("port_num", port, HW_PORT, HW_PORT))
-		return status_of(EINVAL);
+		return set_errno(EINVAL);
 	*speed = PORT_SPEED;
 	return 0;
 }
@@ -169,7 +169,7 @@ EXPORT int ibv_query_port_speed(struct ibv_context *context, uint32_t port, uint
 /* As on hardware, the table has empty entries after the addresses. */
 static int check_gid_index(uint32_t port, uint32_t index)
 {
-	return status_of(drv_check_range("port_num", port, HW_PORT, HW_PORT) &&
+	return set_errno(drv_check_range("port_num", port, HW_PORT, HW_PORT) &&
 	                                 drv_check_range("index", index, 0, MAX_GIDS - 1)
 	                         ? 0
 	                         : EINVAL);
@@ -177,10 +177,10 @@ static int check_gid_index(uint32_t port, uint32_t index)
 
 EXPORT int ibv_query_gid(struct ibv_context *context, uint8_t port, int index, union ibv_gid *gid)
 {
-	if (enter_query(context, VERB_QUERY_GID) || check_gid_index(port, (uint32_t)index))
+	if (precheck_query(context, VERB_QUERY_GID) || check_gid_index(port, (uint32_t)index))
 		return -1;
 
-	struct hw_port_status status = port_of(context);
+	struct hw_port_status status = port_status_of(context);
 	unsigned address = gid_table_address(status.first_gid_index, (unsigned)index);
 
 	*gid = (union ibv_gid){ 0 };
@@ -192,7 +192,7 @@ EXPORT int ibv_query_gid(struct ibv_context *context, uint8_t port, int index, u
 /* Private to rdma-core, whose ibv_devinfo and pyverbs import it. */
 EXPORT int ibv_query_gid_type(struct ibv_context *context, uint8_t port, unsigned index, int *type)
 {
-	if (enter_query(context, VERB_QUERY_GID_TYPE) || check_gid_index(port, index))
+	if (precheck_query(context, VERB_QUERY_GID_TYPE) || check_gid_index(port, index))
 		return -1;
 	*type = spec_of(context)->is_infiniband ? SYSFS_GID_TYPE_IB : SYSFS_GID_TYPE_ROCE_V2;
 	return 0;
@@ -200,7 +200,7 @@ EXPORT int ibv_query_gid_type(struct ibv_context *context, uint8_t port, unsigne
 
 static bool has_address_at(struct ibv_context *context, unsigned index)
 {
-	return gid_table_address(port_of(context).first_gid_index, index) <
+	return gid_table_address(port_status_of(context).first_gid_index, index) <
 	       spec_of(context)->gid_count;
 }
 
@@ -208,9 +208,9 @@ EXPORT int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port, uint32_
                              struct ibv_gid_entry *entry, uint32_t flags, size_t size)
 {
 	if (flags || size < sizeof(*entry) || check_gid_index(port, index))
-		return status_of(EINVAL);
+		return set_errno(EINVAL);
 	if (!has_address_at(context, index))
-		return status_of(ENODATA);
+		return set_errno(ENODATA);
 
 	const struct device_spec *spec = spec_of(context);
 	struct ibv_gid_entry known = {
@@ -231,10 +231,10 @@ EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_
                                     size_t max_entries, uint32_t flags, size_t size)
 {
 	unsigned count = spec_of(context)->gid_count;
-	unsigned first = port_of(context).first_gid_index;
+	unsigned first = port_status_of(context).first_gid_index;
 
 	if (max_entries < count)
-		return -status_of(EINVAL);
+		return -set_errno(EINVAL);
 	for (unsigned i = 0; i < count; i++)
 		if (_ibv_query_gid_ex(context, HW_PORT, gid_table_index(first, i),
 		                      (void *)((char *)entries + i * size), flags, size))
@@ -244,8 +244,8 @@ EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_
 
 EXPORT int ibv_query_pkey(struct ibv_context *context, uint8_t port, int index, __be16 *pkey)
 {
-	if (enter_query(context, VERB_QUERY_PKEY) ||
-	    status_of(drv_check_range("port_num", port, HW_PORT, HW_PORT) &&
+	if (precheck_query(context, VERB_QUERY_PKEY) ||
+	    set_errno(drv_check_range("port_num", port, HW_PORT, HW_PORT) &&
 	                              drv_check_range("index", (uint32_t)index, 0, 0)
 	                      ? 0
 	                      : EINVAL))
@@ -256,7 +256,7 @@ EXPORT int ibv_query_pkey(struct ibv_context *context, uint8_t port, int index, 
 
 EXPORT int ibv_get_pkey_index(struct ibv_context *context, uint8_t port, __be16 pkey)
 {
-	if (enter_query(context, VERB_GET_PKEY_INDEX) || status_of(port == HW_PORT ? 0 : EINVAL))
+	if (precheck_query(context, VERB_GET_PKEY_INDEX) || set_errno(port == HW_PORT ? 0 : EINVAL))
 		return -1;
-	return status_of(be16toh(pkey) == DEFAULT_PKEY ? 0 : ENOENT) ? -1 : 0;
+	return set_errno(be16toh(pkey) == DEFAULT_PKEY ? 0 : ENOENT) ? -1 : 0;
 }

@@ -36,7 +36,7 @@ static struct delayed_event *delayed_event_of(struct list *node)
 
 static void deliver(struct sn_context *context, struct event_counter *counter, uint32_t number)
 {
-	stats_event(context->device->spec, counter->type, number);
+	stats_record_event(context->device->spec, counter->type, number);
 	explain_async_event(context->device->spec, counter->type, number);
 	event_queue_raise(&context->async, counter);
 }
@@ -193,7 +193,7 @@ void raise_event(struct sn_context *context, struct event_counter *counter,
 	deliver(context, counter, number);
 }
 
-void withdraw_events(struct sn_context *context, struct event_counter *counter)
+void discard_events(struct sn_context *context, struct event_counter *counter)
 {
 	pthread_mutex_lock(&lock);
 	list_for_each_safe(node, &delayed_events) {

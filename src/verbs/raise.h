@@ -9,4 +9,4 @@ void raise_event(struct sn_context *context, struct event_counter *counter,
                  struct fault_context fault_context, uint32_t number);
 
 /* Drops the delayed and the unread events of a source that will raise no more. */
-void withdraw_events(struct sn_context *context, struct event_counter *counter);
+void discard_events(struct sn_context *context, struct event_counter *counter);

@@ -7,8 +7,8 @@
 
 static void on_event(struct drv_srq *drv, enum ibv_event_type event)
 {
-	object_raise(&container_of(drv, struct sn_srq, drv)->object, event,
-	             (struct fault_context){ 0 }, drv->id);
+	object_raise_event(&container_of(drv, struct sn_srq, drv)->object, event,
+	                   (struct fault_context){ 0 }, drv->id);
 }
 
 static int destroy_srq(void *srq)
@@ -17,7 +17,7 @@ static int destroy_srq(void *srq)
 	int error = drv_srq_destroy(drv);
 
 	if (!error)
-		stats_close(drv->counters);
+		stats_counters_destroy(drv->counters);
 	return error;
 }
 
@@ -34,7 +34,7 @@ static const struct object_kind srq_kind = {
 
 EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *init)
 {
-	if (choose_pd(&pd))
+	if (replace_inherited_pd(&pd))
 		return NULL;
 
 	struct sn_srq *srq = object_new(pd->context, &srq_kind);
@@ -42,30 +42,30 @@ EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_att
 	if (!srq)
 		return NULL;
 	srq->drv.on_event = on_event;
-	srq->drv.counters = stats_open(spec_of(pd->context), STATS_SRQ);
+	srq->drv.counters = stats_counters_create(spec_of(pd->context), STATS_SRQ);
 
 	int error = srq->drv.counters ? drv_srq_create(&pd_of(pd)->drv, &srq->drv, &init->attr)
 	                              : ENOMEM;
 
 	if (error && srq->drv.counters)
-		stats_close(srq->drv.counters);
+		stats_counters_destroy(srq->drv.counters);
 	srq->ibv = (struct ibv_srq){
 		.context = pd->context,
 		.srq_context = init->srq_context,
 		.pd = pd,
 		.handle = srq->drv.id,
 	};
-	return object_created(&srq->object, error, &srq->ibv);
+	return object_finish_create(&srq->object, error, &srq->ibv);
 }
 
 struct ibv_srq *verbs_create_srq_ex(struct ibv_context *context, struct ibv_srq_init_attr_ex *init)
 {
 	if (init->comp_mask >= IBV_SRQ_INIT_ATTR_TM ||
 	    ((init->comp_mask & IBV_SRQ_INIT_ATTR_TYPE) && init->srq_type != IBV_SRQT_BASIC))
-		return fail_with(EOPNOTSUPP);
+		return null_with_errno(EOPNOTSUPP);
 	if (!(init->comp_mask & IBV_SRQ_INIT_ATTR_PD) || !init->pd ||
 	    !is_of_context(init->pd, context))
-		return fail_with(EINVAL);
+		return null_with_errno(EINVAL);
 	/* The extended attributes begin with the plain ones. */
 	return ibv_create_srq(init->pd, (struct ibv_srq_init_attr *)init);
 }
@@ -78,25 +78,25 @@ EXPORT int ibv_destroy_srq(struct ibv_srq *srq)
 
 EXPORT int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr, int mask)
 {
-	if (enter_on(&srq_of(srq)->object, VERB_MODIFY_SRQ))
+	if (verb_precheck_object(&srq_of(srq)->object, VERB_MODIFY_SRQ))
 		return errno;
 	if (mask & ~(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT))
-		return status_of(EINVAL);
+		return set_errno(EINVAL);
 	if (mask == (IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT) && attr->srq_limit > attr->max_wr)
-		return status_of(EINVAL);
+		return set_errno(EINVAL);
 
 	int error = mask & IBV_SRQ_MAX_WR ? drv_srq_resize(&srq_of(srq)->drv, &attr->max_wr) : 0;
 
 	if (!error && (mask & IBV_SRQ_LIMIT))
 		error = drv_srq_arm(&srq_of(srq)->drv, attr->srq_limit);
-	return status_of(error);
+	return set_errno(error);
 }
 
 EXPORT int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr)
 {
-	return enter_on(&srq_of(srq)->object, VERB_QUERY_SRQ)
+	return verb_precheck_object(&srq_of(srq)->object, VERB_QUERY_SRQ)
 	               ? errno
-	               : status_of(drv_srq_query(&srq_of(srq)->drv, attr));
+	               : set_errno(drv_srq_query(&srq_of(srq)->drv, attr));
 }
 
 int verbs_post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
@@ -104,6 +104,6 @@ int verbs_post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_
 	struct drv_srq *drv = &srq_of(srq)->drv;
 
 	if (faults_have_rule_at(context_of(srq->context)->device->faults, POINT_VERB))
-		return status_of(chain_post_srq_recv(drv, wr, bad_wr));
-	return status_of(ON_DATA_PATH(drv_srq_post(drv, wr, bad_wr)));
+		return set_errno(chain_post_srq_recv(drv, wr, bad_wr));
+	return set_errno(DEFERRING_SIGNAL_CALLS(drv_srq_post(drv, wr, bad_wr)));
 }

@@ -22,7 +22,7 @@ enum {
 };
 
 /* Each thread has a sequence of its own, so that its choices do not depend on other threads. */
-static bool one_in_two(const struct drv_device *device)
+static bool toss_coin(const struct drv_device *device)
 {
 	static _Thread_local uint64_t tosses;
 	uint64_t state = device->faults->options.seed ^ random_next(&tosses);
@@ -33,9 +33,9 @@ static bool one_in_two(const struct drv_device *device)
 /* Takes the packets that have arrived, and waits for the device's lock to do so. */
 static void run_device(struct drv_device *device)
 {
-	data_path_begin();
+	defer_signal_calls_begin();
 	drv_progress(device, HW_IN_BACKGROUND);
-	data_path_end(0);
+	defer_signal_calls_end(0);
 }
 
 /* Returns early once `cq`, if given, has a completion. It is no cancellation point. */
@@ -57,7 +57,7 @@ static int arm_late(struct ibv_cq *cq, int solicited_only)
 {
 	struct drv_cq *drv = &cq_of(cq)->drv;
 
-	if (drv->users && one_in_two(drv->device))
+	if (drv->users && toss_coin(drv->device))
 		run_device_for(drv->device, ROUND_TRIP_NS, drv);
 	return verbs_req_notify_cq(cq, solicited_only);
 }
@@ -82,7 +82,7 @@ static uint64_t receive_delay_ns(struct drv_qp *qp)
 		return 0;
 	if (!posted)
 		return CONNECT_NS;
-	return one_in_two(qp->device) ? ROUND_TRIP_NS : ONE_WAY_NS;
+	return toss_coin(qp->device) ? ROUND_TRIP_NS : ONE_WAY_NS;
 }
 
 /* A SEND that has arrived gets its RNR NAK before the receive is posted. */
@@ -147,7 +147,7 @@ int strict_check_address(struct drv_device *device, const struct ibv_ah_attr *at
 int strict_check_modify(struct drv_device *device, const struct ibv_qp_attr *attr, int mask)
 {
 	if (device->strict && (mask & IBV_QP_QKEY) && (attr->qkey & CONTROLLED_QKEY) &&
-	    !privilege_is_held(CAP_NET_RAW))
+	    !has_capability(CAP_NET_RAW))
 		return REFUSAL(EPERM,
 		               "qkey has its top bit set, which under --strict needs CAP_NET_RAW");
 	return mask & IBV_QP_AV ? strict_check_address(device, &attr->ah_attr) : 0;

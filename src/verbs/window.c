@@ -28,7 +28,7 @@ static const struct object_kind mw_kind = {
 
 struct ibv_mw *verbs_alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 {
-	if (choose_pd(&pd))
+	if (replace_inherited_pd(&pd))
 		return NULL;
 
 	struct sn_mw *mw = object_new(pd->context, &mw_kind);
@@ -45,7 +45,7 @@ struct ibv_mw *verbs_alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 		.handle = mw->drv.key,
 		.type = type,
 	};
-	return object_created(&mw->object, error, &mw->ibv);
+	return object_finish_create(&mw->object, error, &mw->ibv);
 }
 
 int verbs_dealloc_mw(struct ibv_mw *mw)
@@ -65,13 +65,13 @@ int verbs_bind_mw(struct ibv_qp *ibv, struct ibv_mw *mw, struct ibv_mw_bind *bin
 		             .rkey = ibv_inc_rkey(mw->rkey),
 		             .bind_info = bind->bind_info },
 	};
-	int error = check_owned(context_of(ibv->context));
+	int error = refuse_if_inherited(context_of(ibv->context));
 
 	if (!error)
-		error = enter_data_path(qp->device, VERB_BIND_MW, qp);
+		error = apply_verb_faults(qp->device, VERB_BIND_MW, qp);
 	if (!error)
-		error = ON_DATA_PATH(drv_qp_bind_type_1(qp, &wr));
+		error = DEFERRING_SIGNAL_CALLS(drv_qp_bind_type_1(qp, &wr));
 	if (!error)
 		mw->rkey = wr.bind_mw.rkey;
-	return status_of(error);
+	return set_errno(error);
 }

@@ -109,7 +109,7 @@ static void start(void)
 	connections[1] = NULL;
 	managers_settle();
 	server.is_asleep = true;
-	samples[0] = samples[1] = connections[0]->last;
+	samples[0] = samples[1] = connections[0]->last_sent;
 	samples[1].path.local = samples[0].path.remote;
 	samples[1].path.remote = samples[0].path.local;
 	samples[1].path.remote.port = SERVICE_PORT + 1;

@@ -23,7 +23,7 @@ enum {
 
 bool cleanup_is_needed(const struct settings *settings)
 {
-	return settings->listener || settings->pcap;
+	return settings->udp_device || settings->pcap;
 }
 
 static void send_over_udp(const struct exit_mad *exit_mads, size_t count, void *context)
@@ -31,12 +31,12 @@ static void send_over_udp(const struct exit_mad *exit_mads, size_t count, void *
 	const struct settings *settings = context;
 	struct capture capture;
 
-	if (count == 0 || !settings->listener)
+	if (count == 0 || !settings->udp_device)
 		return;
 
 	bool captures = settings->pcap && capture_open(&capture, settings->pcap) == 0;
 
-	udp_send_exit_mads(&settings->listener->gids[0], captures ? &capture : NULL, exit_mads,
+	udp_send_exit_mads(&settings->udp_device->gids[0], captures ? &capture : NULL, exit_mads,
 	                   count);
 	if (captures)
 		capture_close(&capture);
@@ -87,7 +87,7 @@ static _Noreturn void run_cleanup_process(const struct cleanup *cleanup, int liv
 	/* Reopen stdout and stderr on /dev/null. */
 	(void)!open("/dev/null", O_WRONLY);
 	(void)!dup(STDOUT_FILENO);
-	while (poll(&end, 1, cleanup->settings->listener ? POLL_PERIOD_MS : -1) <= 0)
+	while (poll(&end, 1, cleanup->settings->udp_device ? POLL_PERIOD_MS : -1) <= 0)
 		send_exit_mads(cleanup);
 
 	/* A killed `run` writes no byte to the pipe, and its program dies a moment after it. */

@@ -12,9 +12,9 @@
 #include "tool/common/exit_checks.h"
 #include "util/base.h"
 
-/* `env` prints these, and then plain_variables[]. */
+/* `env` prints these, and then verbatim_option_variables[]. */
 static const char *const variables[] = {
-	"LD_PRELOAD",   "ASAN_OPTIONS",  VARIABLE_DEVICES,   VARIABLE_DEVICE,
+	"LD_PRELOAD",   "ASAN_OPTIONS",  VARIABLE_DEVICE_COUNT, VARIABLE_NAMED_DEVICES,
 	VARIABLE_FAULT, VARIABLE_FAULTS, VARIABLE_RUN_STATS,
 };
 
@@ -54,8 +54,8 @@ static int begin_job(struct environment *environment)
 		return error;
 	environment_print_seed(environment);
 	/* The new job may have replaced one that we inherited, so open the enclosing runs again. */
-	run_stats_set_close(&environment->outer);
-	run_stats_set_open(&environment->outer);
+	run_stats_set_close(&environment->enclosing_runs);
+	run_stats_set_open(&environment->enclosing_runs);
 	error = environment_add_run_stats(environment, &job);
 	run_stats_close(&job);
 	return error;
@@ -81,6 +81,6 @@ int command_env(const struct options *options)
 	if (error)
 		return EXIT_OWN_FAILURE;
 	print_variables(variables, ARRAY_SIZE(variables), options->format);
-	print_variables(plain_variables, PLAIN_COUNT, options->format);
+	print_variables(verbatim_option_variables, PLAIN_COUNT, options->format);
 	return 0;
 }

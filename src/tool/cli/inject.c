@@ -35,14 +35,14 @@ static int check_device_name(struct fault_rule *rule, const char *folder)
 	if (error)
 		return error;
 	snapshot_add_running_processes(&snapshot, folder);
-	error = snapshot.process_count ? EINVAL : fault_rule_find_device(rule, &settings, &why);
+	error = snapshot.process_count ? EINVAL : fault_rule_resolve_device(rule, &settings, &why);
 	for (unsigned i = 0; error && i < snapshot.process_count; i++) {
 		const struct stats_header *header = snapshot.processes[i].header;
 
 		settings.device_count = header->device_count;
 		for (unsigned j = 0; j < header->device_count; j++)
 			memcpy(settings.devices[j].name, header->devices[j], DEVICE_NAME_SIZE);
-		error = fault_rule_find_device(rule, &settings, &why);
+		error = fault_rule_resolve_device(rule, &settings, &why);
 	}
 	if (error)
 		log_line("%s", why.text);
@@ -50,9 +50,11 @@ static int check_device_name(struct fault_rule *rule, const char *folder)
 	return error;
 }
 
-static int sync_host(const char *folder)
+static int sync_host_faults(const char *folder)
 {
-	return control_ask_all(folder, 0, CONTROL_SYNC_HOST, NULL).failed ? EXIT_OWN_FAILURE : 0;
+	return control_ask_all(folder, 0, CONTROL_HOST_FAULTS_CHANGED, NULL).failed
+	               ? EXIT_OWN_FAILURE
+	               : 0;
 }
 
 static int inject_into_host(const struct fault_rule *rule, const char *folder)
@@ -66,7 +68,7 @@ static int inject_into_host(const struct fault_rule *rule, const char *folder)
 		.rule = rule->text,
 	};
 
-	return host_fault_publish(folder, &firing) ? EXIT_OWN_FAILURE : sync_host(folder);
+	return host_fault_publish(folder, &firing) ? EXIT_OWN_FAILURE : sync_host_faults(folder);
 }
 
 static int inject(const struct fault_rule *rule, const struct options *options, const char *folder)
@@ -89,7 +91,7 @@ static int inject(const struct fault_rule *rule, const struct options *options, 
 	if (fault_rule_is_random(rule))
 		log_line("seed %" PRIu64 " (the seed that the process was started with)",
 		         outcome.seed);
-	return rule->host_scope ? sync_host(folder) : 0;
+	return rule->host_scope ? sync_host_faults(folder) : 0;
 }
 
 int command_inject(const struct options *options)
@@ -135,7 +137,7 @@ int command_heal(const struct options *options)
 		return EXIT_OWN_FAILURE;
 	/* A rule with scope=host may have fired again before its process heard from us. */
 	if (!options->pid && host_faults_heal(folder, name))
-		return sync_host(folder);
+		return sync_host_faults(folder);
 	if (host_faults_healed || outcome.matched)
 		return 0;
 	/* With no --pid, the host's faults were searched too. */

@@ -12,8 +12,8 @@ struct command {
 	const char *name;
 	const char *synopsis;
 	unsigned option_groups;
-	int max_operands; /* -1 if `act` checks the operands itself */
-	int (*act)(const struct options *options);
+	int max_operands; /* -1 if `function` checks the operands itself */
+	int (*function)(const struct options *options);
 	const char *summary;
 	const char *details;
 };
@@ -98,8 +98,8 @@ static void print_overview(void)
 /* --fabric is for the commands that use an existing fabric. explore makes one for each run. */
 static unsigned groups_of(const struct command *command)
 {
-	bool has_fabric = command->act != command_explore && command->act != command_demo &&
-	                  command->act != command_locate;
+	bool has_fabric = command->function != command_explore &&
+	                  command->function != command_demo && command->function != command_locate;
 
 	return command->option_groups | (has_fabric ? OPTIONS_FABRIC : 0);
 }
@@ -112,7 +112,7 @@ static void print_help(const struct command *command)
 	printf("\n%s", command->details);
 }
 
-static int act(const struct command *command, const struct options *options)
+static int run_subcommand(const struct command *command, const struct options *options)
 {
 	for (int i = 0; options->operands[i]; i++) {
 		if (i == command->max_operands) {
@@ -121,7 +121,7 @@ static int act(const struct command *command, const struct options *options)
 			return EXIT_OWN_FAILURE;
 		}
 	}
-	return command->act(options);
+	return command->function(options);
 }
 
 /* With no command, only the options that all commands have can be given. */
@@ -139,7 +139,7 @@ static int dispatch(const struct command *command, int argc, char **argv)
 	} else if (options.version) {
 		printf("shadownic " SHADOWNIC_VERSION "\n");
 	} else if (command) {
-		status = act(command, &options);
+		status = run_subcommand(command, &options);
 	} else {
 		log_line("no command given; 'shadownic --help' lists them");
 		status = EXIT_OWN_FAILURE;

@@ -30,19 +30,19 @@ struct run {
 	struct run_stats run_stats;
 	struct child_outcome outcome;
 	struct cleanup cleanup;
-	pid_t standby;   /* writes the report if we are killed; 0 with no report */
-	bool is_checker; /* this run prints what --check finds */
+	pid_t standby;       /* writes the report if we are killed; 0 with no report */
+	bool prints_misuses; /* this run prints what --check finds */
 };
 
 static bool wants_stats_files(const struct run *run)
 {
-	return run->report.file || run->exit_checks.needs_traffic || run->is_checker;
+	return run->report.file || run->exit_checks.needs_traffic || run->prints_misuses;
 }
 
 static bool has_work_afterwards(const struct run *run)
 {
 	for (unsigned i = 0; i < run->environment.faults.count; i++) {
-		if (environment_requires_rule(&run->environment, i))
+		if (must_check_rule_fires(&run->environment, i))
 			return true;
 	}
 	return wants_stats_files(run) || cleanup_is_needed(&run->environment.settings) ||
@@ -53,14 +53,16 @@ static int decide_status(const struct run *run, const struct snapshot *snapshot)
 {
 	const struct child_outcome *outcome = &run->outcome;
 	int wanted = run->exit_checks.exit_status;
-	bool has_fired = check_rules(snapshot, false);
-	bool is_complete = check_traffic(snapshot, &run->exit_checks) && has_fired;
+	bool has_fired = passes_rule_check(snapshot, false);
+	bool is_complete = passes_traffic_check(snapshot, &run->exit_checks) && has_fired;
 
 	/* Neither a mistyped name nor a timeout from outside is the failure that was expected. */
 	if (!outcome->has_started || (outcome->was_interrupted && wanted == EXPECT_NONZERO))
 		return USE_CHILD_STATUS;
 	if (wanted != EXPECT_NOTHING)
-		return check_exit(outcome, &run->exit_checks) && is_complete ? 0 : EXIT_OWN_FAILURE;
+		return passes_exit_check(outcome, &run->exit_checks) && is_complete
+		               ? 0
+		               : EXIT_OWN_FAILURE;
 	if (outcome->wait_status != 0)
 		return USE_CHILD_STATUS;
 	return is_complete ? 0 : EXIT_OWN_FAILURE;
@@ -77,11 +79,11 @@ static bool has_live_process(const struct snapshot *snapshot)
 /* Whether daemons are left whose stats or firings `verify` may still need. */
 static bool leaves_daemons(const struct run *run, const struct snapshot *snapshot)
 {
-	bool is_open = has_live_process(snapshot);
+	bool verify_may_need_stats = has_live_process(snapshot);
 
 	for (unsigned i = 0; i < snapshot->rule_count; i++)
-		is_open |= snapshot->rules[i].firings == 0;
-	return run->outcome.is_outlived && is_open;
+		verify_may_need_stats |= snapshot->rules[i].firings == 0;
+	return run->outcome.left_processes_running && verify_may_need_stats;
 }
 
 static struct snapshot take_snapshot(const struct run *run)
@@ -90,7 +92,7 @@ static struct snapshot take_snapshot(const struct run *run)
 
 	snapshot_add_rules(&snapshot, &run->run_stats);
 	snapshot_add_host_faults(&snapshot, run->environment.fabric_folder);
-	if (wants_stats_files(run) || run->outcome.is_outlived)
+	if (wants_stats_files(run) || run->outcome.left_processes_running)
 		snapshot_add_kept_processes(&snapshot, &run->run_stats);
 	return snapshot;
 }
@@ -124,7 +126,7 @@ static void report_after_kill(void *context)
 	snapshot_free(&snapshot);
 }
 
-static int conclude(struct run *run)
+static int check_and_report(struct run *run)
 {
 	run_stats_log_missed_firings(&run->run_stats);
 
@@ -134,7 +136,7 @@ static int conclude(struct run *run)
 	if (write_report(run, &snapshot, status == 0) && status == 0)
 		status = EXIT_OWN_FAILURE;
 	if (leaves_daemons(run, &snapshot)) {
-		run->run_stats.tally->marks |= RUN_STATS_OUTLIVED;
+		run->run_stats.tally->marks |= RUN_STATS_LEFT_PROCESSES;
 		run_stats_close(&run->run_stats);
 	} else {
 		run_stats_remove(&run->run_stats);
@@ -146,13 +148,13 @@ static int conclude(struct run *run)
 
 static int run_child(struct run *run)
 {
-	struct checker *checker = run->is_checker ? checker_create(&run->run_stats) : NULL;
+	struct checker *checker = run->prints_misuses ? checker_create(&run->run_stats) : NULL;
 	struct periodic_task periodic_task = { checker ? checker_print_new : NULL, checker };
 	int error = child_supervise(run->command, periodic_task, &run->outcome);
 
 	standby_dismiss(run->standby);
 	/* The standby process does not count as a process that outlives the program. */
-	run->outcome.is_outlived &=
+	run->outcome.left_processes_running &=
 		waitid(P_ALL, 0, &(siginfo_t){ 0 }, WEXITED | WNOHANG | WNOWAIT) == 0;
 	if (checker)
 		checker_finish(checker);
@@ -179,7 +181,7 @@ static int supervise(struct run *run)
 	if (run_child(run))
 		goto remove_run_stats;
 	cleanup_finish(&run->cleanup);
-	return conclude(run);
+	return check_and_report(run);
 
 remove_run_stats:
 	standby_dismiss(run->standby);
@@ -198,7 +200,7 @@ static int prepare(struct run *run, const struct options *options)
 	if (!error)
 		error = report_open(&run->report, settings_variable(VARIABLE_REPORT));
 	/* If an enclosing run has --check, that run prints the misuses. */
-	run->is_checker = run->environment.settings.checks && !misuse_has_checker();
+	run->prints_misuses = run->environment.settings.check_is_on && !misuse_is_printed_by_run();
 	/* These are about this run's program, and not that of a run inside it. */
 	unsetenv(VARIABLE_REPORT);
 	unsetenv(VARIABLE_EXPECT_EXIT);

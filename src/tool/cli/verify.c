@@ -30,11 +30,11 @@ int command_verify(const struct options *options)
 	if (snapshot.rule_count == 0)
 		log_line("the fabric in %s has no rule to verify", folder);
 
-	bool has_fired = check_rules(&snapshot, true);
+	bool has_fired = passes_rule_check(&snapshot, true);
 	struct report_facts facts = {
 		.settings = &settings,
 		.snapshot = &snapshot,
-		.has_passed = check_traffic(&snapshot, &exit_checks) && has_fired,
+		.has_passed = passes_traffic_check(&snapshot, &exit_checks) && has_fired,
 	};
 	int error = report_close(&report, &facts);
 

@@ -82,7 +82,7 @@ static bool reap(pid_t child, struct child_outcome *outcome)
 		if (process_exit.pid == child || outcome->exit_count < MAX_ORPHAN_EXITS)
 			APPEND(outcome->exits, outcome->exit_count, process_exit);
 	}
-	outcome->is_outlived = process_exit.pid == 0;
+	outcome->left_processes_running = process_exit.pid == 0;
 	return has_ended;
 }
 

@@ -20,9 +20,9 @@ struct process_exit {
 
 struct child_outcome {
 	int wait_status;
-	bool has_started;     /* exec succeeded */
-	bool was_interrupted; /* it died of a signal that was sent to us */
-	bool is_outlived;     /* processes that the child started are still running */
+	bool has_started;            /* exec succeeded */
+	bool was_interrupted;        /* it died of a signal that was sent to us */
+	bool left_processes_running; /* processes that the child started are still running */
 	/* How the child and its orphaned descendants ended, up to a limit. The caller frees it. */
 	struct process_exit *exits;
 	unsigned exit_count;

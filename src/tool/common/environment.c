@@ -56,9 +56,9 @@ static int apply_devices(const struct options *options)
 	if (error)
 		log_line("%s", why.text);
 	if (!error)
-		error = set_or_clear(VARIABLE_DEVICES, options->device_count);
+		error = set_or_clear(VARIABLE_DEVICE_COUNT, options->device_count);
 	if (!error)
-		error = set_or_clear(VARIABLE_DEVICE, options->named_devices);
+		error = set_or_clear(VARIABLE_NAMED_DEVICES, options->named_devices);
 	return error;
 }
 
@@ -78,26 +78,27 @@ static int add_source(struct fault_rule_list *faults, const struct rule_source *
 	return error;
 }
 
-bool environment_requires_rule(const struct environment *environment, unsigned index)
+bool must_check_rule_fires(const struct environment *environment, unsigned index)
 {
 	return index >= environment->inherited_faults ||
-	       !run_stats_set_requires(&environment->outer, environment->faults.rules[index].text);
+	       !run_stats_set_checks_rule(&environment->enclosing_runs,
+	                                  environment->faults.rules[index].text);
 }
 
 static int gather_faults(struct environment *environment, const struct options *options)
 {
 	struct fault_rule_list *faults = &environment->faults;
 	struct parse_error why;
-	int error = fault_rule_list_inherit(faults, &why);
+	int error = fault_rule_list_read_environment(faults, &why);
 
 	if (error)
 		log_line("%s", why.text);
 	environment->inherited_faults = faults->count;
 	/* A rule of an outer run may name a device that we have replaced. */
 	for (unsigned i = 0; !error && i < faults->count; i++) {
-		if (environment_requires_rule(environment, i))
-			error = fault_rule_find_device(&faults->rules[i], &environment->settings,
-			                               &why);
+		if (must_check_rule_fires(environment, i))
+			error = fault_rule_resolve_device(&faults->rules[i], &environment->settings,
+			                                  &why);
 		if (error)
 			log_line(VARIABLE_FAULT " or " VARIABLE_FAULTS ": %s", why.text);
 	}
@@ -166,7 +167,7 @@ static int apply_seed(struct environment *environment)
 void environment_print_seed(const struct environment *environment)
 {
 	for (unsigned i = 0; i < environment->faults.count; i++) {
-		if (environment_requires_rule(environment, i) &&
+		if (must_check_rule_fires(environment, i) &&
 		    fault_rule_is_random(&environment->faults.rules[i])) {
 			log_line("seed %" PRIu64 " (--seed repeats it)",
 			         environment->settings.seed);
@@ -242,10 +243,11 @@ static int apply_capture(struct environment *environment, const struct options *
 {
 	int error = apply_file(VARIABLE_PCAP);
 	const char *pattern = environment->settings.pcap = settings_variable(VARIABLE_PCAP);
-	bool is_ours = options->plain[PLAIN_PCAP] || !settings_variable(VARIABLE_RUN_STATS);
+	bool starts_new_capture =
+		options->plain[PLAIN_PCAP] || !settings_variable(VARIABLE_RUN_STATS);
 	char path[PATH_MAX];
 
-	if (error || !pattern || !is_ours || strstr(pattern, "%p") ||
+	if (error || !pattern || !starts_new_capture || strstr(pattern, "%p") ||
 	    !self_expand_path(pattern, path))
 		return error;
 	return capture_truncate(path);
@@ -303,9 +305,10 @@ int environment_apply(struct environment *environment, const struct options *opt
 	int error = apply_devices(options);
 
 	for (unsigned i = 0; !error && i < PLAIN_COUNT; i++)
-		error = options->plain[i] ? environment_set(plain_variables[i], options->plain[i])
-		                          : 0;
-	run_stats_set_open(&environment->outer);
+		error = options->plain[i]
+		                ? environment_set(verbatim_option_variables[i], options->plain[i])
+		                : 0;
+	run_stats_set_open(&environment->enclosing_runs);
 	if (!error)
 		error = settings_read(&environment->settings);
 	if (!error)
@@ -316,9 +319,9 @@ int environment_apply(struct environment *environment, const struct options *opt
 		error = apply_file(VARIABLE_REPORT);
 	if (!error)
 		error = apply_fabric(environment);
-	if (!error && environment->settings.listener)
+	if (!error && environment->settings.udp_device)
 		error = udp_check_port(environment->fabric_folder,
-		                       &environment->settings.listener->gids[0]);
+		                       &environment->settings.udp_device->gids[0]);
 	if (!error)
 		error = apply_capture(environment, options);
 	if (!error)
@@ -336,7 +339,7 @@ int environment_apply(struct environment *environment, const struct options *opt
 static int add_required_rule(const struct run_stats *run_stats, const struct fault_rule *rule)
 {
 	struct run_stats_rule *tally = run_stats_add_rule(run_stats, rule->text, ORIGIN_SETTINGS);
-	uint32_t rank;
+	uint32_t mpi_rank;
 
 	if (!tally) {
 		log_line("no room for another rule in %s", run_stats->path);
@@ -344,7 +347,7 @@ static int add_required_rule(const struct run_stats *run_stats, const struct fau
 	}
 	tally->firings = 0;
 	tally->marks = run_stats_required_marks(rule->optional, rule->has_rank);
-	if (rule->has_rank && settings_rank(&rank) && rank == rule->rank)
+	if (rule->has_rank && settings_mpi_rank(&mpi_rank) && mpi_rank == rule->rank)
 		tally->marks |= MARK_RANK_HELD;
 	return 0;
 }
@@ -356,9 +359,9 @@ int environment_add_run_stats(const struct environment *environment,
 	unsigned depth = 1;
 	int error = 0;
 
-	for (unsigned i = 0; i < environment->outer.count; i++) {
-		if (strcmp(environment->outer.runs[i].path, run_stats->path) != 0) {
-			joined_append(&list, ';', environment->outer.runs[i].path);
+	for (unsigned i = 0; i < environment->enclosing_runs.count; i++) {
+		if (strcmp(environment->enclosing_runs.runs[i].path, run_stats->path) != 0) {
+			joined_append(&list, ';', environment->enclosing_runs.runs[i].path);
 			depth++;
 		}
 	}
@@ -369,7 +372,7 @@ int environment_add_run_stats(const struct environment *environment,
 		error = EOVERFLOW;
 	}
 	for (unsigned i = 0; !error && i < environment->faults.count; i++) {
-		if (environment_requires_rule(environment, i))
+		if (must_check_rule_fires(environment, i))
 			error = add_required_rule(run_stats, &environment->faults.rules[i]);
 	}
 	if (!error)
@@ -381,5 +384,5 @@ int environment_add_run_stats(const struct environment *environment,
 void environment_free(struct environment *environment)
 {
 	fault_rule_list_free(&environment->faults);
-	run_stats_set_close(&environment->outer);
+	run_stats_set_close(&environment->enclosing_runs);
 }

@@ -12,7 +12,7 @@ struct environment {
 	struct settings settings;
 	struct fault_rule_list faults; /* the inherited rules, then those of the options */
 	unsigned inherited_faults;
-	struct run_stats_set outer; /* of the enclosing runs and job */
+	struct run_stats_set enclosing_runs; /* of the enclosing runs and job */
 };
 
 /*
@@ -23,7 +23,7 @@ struct environment {
 int environment_apply(struct environment *environment, const struct options *options);
 
 /* Whether this command must check that the rule fires, because no enclosing run or job does. */
-bool environment_requires_rule(const struct environment *environment, unsigned index);
+bool must_check_rule_fires(const struct environment *environment, unsigned index);
 
 /*
  * Adds the rules that this command must check to `run_stats`, and sets the variable by which the

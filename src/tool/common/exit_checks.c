@@ -7,7 +7,7 @@
 
 #include "os/log.h"
 
-int demands_parse_exit(const char *text, int *status, struct parse_error *why)
+int exit_checks_parse_status(const char *text, int *status, struct parse_error *why)
 {
 	uint64_t number;
 
@@ -27,7 +27,7 @@ int exit_checks_read(struct exit_checks *exit_checks, const struct options *opti
 	struct parse_error why;
 
 	*exit_checks = (struct exit_checks){ .exit_status = EXPECT_NOTHING };
-	if (status && demands_parse_exit(status, &exit_checks->exit_status, &why))
+	if (status && exit_checks_parse_status(status, &exit_checks->exit_status, &why))
 		log_line(VARIABLE_EXPECT_EXIT ": %s", why.text);
 	else if (traffic && settings_parse_switch(traffic, &exit_checks->needs_traffic, &why))
 		log_line(VARIABLE_REQUIRE_TRAFFIC ": %s", why.text);
@@ -46,13 +46,13 @@ static bool lacks_rank(const struct snapshot_rule *rule)
 	return (rule->marks & MARK_NAMES_RANK) && !(rule->marks & MARK_RANK_HELD);
 }
 
-bool exit_checks_require(const struct snapshot_rule *rule, bool with_injected)
+bool rule_had_to_fire(const struct snapshot_rule *rule, bool with_injected)
 {
 	return is_checked(rule, with_injected) && !(rule->marks & MARK_OPTIONAL) &&
 	       !lacks_rank(rule);
 }
 
-bool check_rules(const struct snapshot *snapshot, bool with_injected)
+bool passes_rule_check(const struct snapshot *snapshot, bool with_injected)
 {
 	bool is_complete = true;
 
@@ -64,7 +64,7 @@ bool check_rules(const struct snapshot *snapshot, bool with_injected)
 		if (rule->firings > 0) {
 			log_line("%s fired %" PRIu64 " time%s in all", rule->text, rule->firings,
 			         rule->firings == 1 ? "" : "s");
-		} else if (!exit_checks_require(rule, with_injected)) {
+		} else if (!rule_had_to_fire(rule, with_injected)) {
 			log_line("%s never fired%s", rule->text,
 			         lacks_rank(rule) ? "; no process here had that rank" : "");
 		} else {
@@ -76,7 +76,7 @@ bool check_rules(const struct snapshot *snapshot, bool with_injected)
 	return is_complete;
 }
 
-bool check_traffic(const struct snapshot *snapshot, const struct exit_checks *exit_checks)
+bool passes_traffic_check(const struct snapshot *snapshot, const struct exit_checks *exit_checks)
 {
 	struct wr_counts sends;
 	struct wr_counts receives;
@@ -93,7 +93,7 @@ bool check_traffic(const struct snapshot *snapshot, const struct exit_checks *ex
 	return false;
 }
 
-bool check_exit(const struct child_outcome *outcome, const struct exit_checks *exit_checks)
+bool passes_exit_check(const struct child_outcome *outcome, const struct exit_checks *exit_checks)
 {
 	int wait_status = outcome->wait_status;
 	int status =

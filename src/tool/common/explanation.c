@@ -135,5 +135,5 @@ void explanation_add_to_json(json_t *object, const struct stats_copy *process)
 	json_object_set_new(object, "objects", objects);
 	json_object_set_new(object, "diagnosis", listing.array);
 	json_object_set_new(object, "diagnosis_omitted",
-	                    json_integer((json_int_t)header->notes_omitted));
+	                    json_integer((json_int_t)header->messages_omitted));
 }

@@ -268,7 +268,7 @@ static json_t *of_rule(const struct snapshot_rule *rule, bool with_injected)
 
 	return json_pack("{so ss so sb}", "rule", json_of_text(rule->text), "origin",
 	                 origins[rule->origin], "firings", number(rule->firings), "required",
-	                 exit_checks_require(rule, with_injected));
+	                 rule_had_to_fire(rule, with_injected));
 }
 
 static json_t *of_host_fault(const struct host_fault *fault)

@@ -16,7 +16,7 @@
  * The loader splits LD_PRELOAD at spaces and colons and expands $LIB, and has no way to escape
  * them. A path with such characters is therefore replaced by a symbolic link to it.
  */
-static int link_from_plain_path(const char *library, char path[PATH_MAX])
+static int link_from_safe_path(const char *library, char path[PATH_MAX])
 {
 	char folder[PATH_MAX];
 	int error = fabric_user_folder(folder);
@@ -51,7 +51,7 @@ int library_find(char path[PATH_MAX])
 		return error;
 	}
 	if (strpbrk(library, " :$\n"))
-		return link_from_plain_path(library, path);
+		return link_from_safe_path(library, path);
 	return fabric_path(path, "%s", library);
 }
 

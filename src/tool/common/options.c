@@ -43,7 +43,7 @@ struct format {
 	const char *name;
 };
 
-const char *const plain_variables[PLAIN_COUNT] = {
+const char *const verbatim_option_variables[PLAIN_COUNT] = {
 	[PLAIN_FABRIC] = VARIABLE_FABRIC,
 	[PLAIN_LINK_LAYER] = VARIABLE_LINK_LAYER,
 	[PLAIN_DIRECT] = VARIABLE_DIRECT,
@@ -114,7 +114,7 @@ static int check_expect_exit_value(struct options *options, const char *value,
 {
 	int status;
 
-	return demands_parse_exit(value, &status, why);
+	return exit_checks_parse_status(value, &status, why);
 }
 
 static int take_pid(struct options *options, const char *value, struct parse_error *why)
@@ -393,7 +393,7 @@ int options_parse(struct options *options, unsigned groups, int argc, char **arg
 const char *options_value(const struct options *options, enum plain_option which)
 {
 	return options->plain[which] ? options->plain[which]
-	                             : settings_variable(plain_variables[which]);
+	                             : settings_variable(verbatim_option_variables[which]);
 }
 
 void options_free(struct options *options)

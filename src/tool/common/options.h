@@ -39,7 +39,7 @@ enum plain_option {
 	PLAIN_COUNT,
 };
 
-extern const char *const plain_variables[PLAIN_COUNT];
+extern const char *const verbatim_option_variables[PLAIN_COUNT];
 
 /* The options that explore reads for itself. */
 enum explore_option {

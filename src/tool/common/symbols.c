@@ -182,9 +182,9 @@ static const char *readable_name(const char *symbol)
 /* A stripped module still lists where its functions start, for unwinding. */
 static uint64_t function_start(Dwfl_Module *module, uint64_t offset)
 {
-	static const unsigned char usual_form[] = { 1, DW_EH_PE_pcrel | DW_EH_PE_sdata4,
-		                                    DW_EH_PE_udata4,
-		                                    DW_EH_PE_datarel | DW_EH_PE_sdata4 };
+	static const unsigned char usual_encoding[] = { 1, DW_EH_PE_pcrel | DW_EH_PE_sdata4,
+		                                        DW_EH_PE_udata4,
+		                                        DW_EH_PE_datarel | DW_EH_PE_sdata4 };
 	Elf *elf = module ? dwfl_module_getelf(module, &(GElf_Addr){ 0 }) : NULL;
 	uint64_t start = offset;
 	GElf_Phdr segment;
@@ -197,7 +197,7 @@ static uint64_t function_start(Dwfl_Module *module, uint64_t offset)
 		                                       segment.p_filesz, ELF_T_SWORD);
 
 		if (!table || table->d_size < 3 * sizeof(int32_t) ||
-		    memcmp(table->d_buf, usual_form, sizeof(usual_form)) != 0)
+		    memcmp(table->d_buf, usual_encoding, sizeof(usual_encoding)) != 0)
 			break;
 
 		/* Three words of header, then each function's start and its entry, in order. */
