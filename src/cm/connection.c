@@ -196,7 +196,7 @@ static void refuse(struct cm_connection *connection, enum cm_reason reason,
 int cm_reject(struct cm_connection *connection, enum cm_reason reason,
               const struct cm_conn_param *param)
 {
-	if (connection->state > CM_REP_RECEIVED ||
+	if (!cm_is_connecting(connection) ||
 	    check_private_data(connection->is_lookup ? MAD_SIDR_REP : MAD_REJ, param))
 		return EINVAL;
 	refuse(connection, reason, param);
@@ -244,7 +244,7 @@ void cm_abandon(struct cm_connection *connection)
 
 	connection->owner = NULL;
 	connection->cm->awaiting_drep_count += is_abandoned_in_dreq_sent(connection);
-	if (state <= CM_REP_RECEIVED)
+	if (cm_is_connecting(connection))
 		refuse(connection, state == CM_REQ_SENT ? CM_REASON_TIMEOUT : CM_REASON_CONSUMER,
 		       &(struct cm_conn_param){ 0 });
 	else if (state == CM_ESTABLISHED || state == CM_DREQ_RECEIVED)

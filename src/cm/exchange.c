@@ -6,6 +6,9 @@
 #include "cm/private.h"
 
 #define TIMEOUT_NS (UINT64_C(4096) << CM_TIMEOUT)
+#define TIMEWAIT_NS (4 * TIMEOUT_NS)
+/* In `sent_ns`: the timeout has been asked for, and the next cm_run() starts it. */
+#define NOT_STARTED TIME_NEVER
 
 enum {
 	MAX_NO_LISTENER_RETRIES = 8 /* of 1 ms, 2 ms and so on: 255 ms in all */
@@ -55,7 +58,7 @@ void cm_resend(struct cm_connection *connection)
 void cm_start_response_timer(struct cm_connection *connection)
 {
 	connection->retries_left = CM_RETRIES;
-	connection->sent_ns = TIME_NEVER;
+	connection->sent_ns = NOT_STARTED;
 	timer_start(&connection->cm->timers, &connection->timer, 0);
 }
 
@@ -135,7 +138,7 @@ static void handle_peer_exit(struct cm_connection *connection)
 /* The sender of a SIDR request may exit without harm, because the SIDR reply needs no response. */
 static bool has_lost_its_peer(const struct cm_connection *connection)
 {
-	return connection->state <= CM_DREQ_SENT && connection->remote_id &&
+	return cm_connection_is_open(connection) && connection->remote_id &&
 	       !(connection->is_lookup && connection->is_passive) &&
 	       query_peer_state(connection) == PEER_STATE_LEFT;
 }
@@ -213,10 +216,10 @@ void cm_on_timer(struct timer *timer)
 	struct cm_connection *connection = container_of(timer, struct cm_connection, timer);
 	struct cm *cm = connection->cm;
 
-	if (connection->sent_ns == TIME_NEVER && !cm->is_gone && !connection->fault_rejects) {
+	if (connection->sent_ns == NOT_STARTED && !cm->is_gone && !connection->fault_rejects) {
 		connection->sent_ns = cm->now_ns;
 		if (connection->state == CM_TIMEWAIT)
-			start_timer(connection, cm->now_ns + 4 * TIMEOUT_NS);
+			start_timer(connection, cm->now_ns + TIMEWAIT_NS);
 		else
 			restart_response_timer(connection);
 	} else if (connection->state == CM_TIMEWAIT) {

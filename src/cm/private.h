@@ -17,6 +17,18 @@ struct cm_listener {
 	unsigned references; /* the owner's, and one for each request that may come again */
 };
 
+/* Whether the connection is being made, is established, or is waiting for the DREP to its DREQ. */
+static inline bool cm_connection_is_open(const struct cm_connection *connection)
+{
+	return connection->state <= CM_DREQ_SENT;
+}
+
+/* Whether the connection is still in its handshake: REQ, REP and RTU. */
+static inline bool cm_is_connecting(const struct cm_connection *connection)
+{
+	return connection->state <= CM_REP_RECEIVED;
+}
+
 static inline struct drv_device *cm_device(const struct cm *cm)
 {
 	return cm->agent.pd.device;

@@ -180,7 +180,7 @@ static void on_rej(struct cm_connection *connection, const struct cm_message *re
 	 */
 	if (!rej->local_id && connection->state != CM_REQ_SENT)
 		return;
-	if (connection->state <= CM_DREQ_SENT)
+	if (cm_connection_is_open(connection))
 		cm_set_state_and_notify(connection, CM_CLOSED, CM_EVENT_REJECTED, rej);
 }
 

@@ -224,11 +224,11 @@ struct extent *extents_select(struct range range, struct extent_filter filter)
 	 * A device may be giving a peer direct access to one of the pins just now, so wait for the
 	 * devices first, and only then revoke the peers' access.
 	 */
-	pin_await_users(false);
+	pin_await_copies();
 	for (struct extent *extent = chain; extent; extent = extent->next_selected)
 		had_granted_pin |= atomic_exchange(&extent->pin->is_granted, false);
 	if (had_granted_pin)
-		pin_await_users(true);
+		pin_revoke_grants();
 	return chain;
 }
 

@@ -85,7 +85,9 @@ void extents_unmap_unused(struct range range);
 void extents_reset_after_fork(void);
 
 /* pin.c: waits until no user copies at the address of a pin that has become indirect. */
-void pin_await_users(bool revokes_grants);
+void pin_await_copies(void);
+/* Takes back every peer's direct access to pinned memory, and waits for the peers' copies. */
+void pin_revoke_grants(void);
 bool pin_is_stale_after_fork(const struct pin *pin);
 
 /* access.c: a copy by the kernel, which fails where a plain one would raise a signal. */

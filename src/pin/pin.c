@@ -137,17 +137,21 @@ static bool is_copying(const struct pin_user *user)
 	return thread && thread != __builtin_thread_pointer();
 }
 
-void pin_await_users(bool revokes_grants)
+void pin_await_copies(void)
 {
-	if (!revokes_grants)
-		fence_every_thread();
+	fence_every_thread();
+	list_for_each(node, &users)
+		while (is_copying(container_of(node, struct pin_user, link)))
+			sched_yield();
+}
+
+void pin_revoke_grants(void)
+{
 	list_for_each(node, &users) {
 		struct pin_user *user = container_of(node, struct pin_user, link);
 
-		if (revokes_grants && user->revoke)
+		if (user->revoke)
 			user->revoke(user);
-		while (!revokes_grants && is_copying(user))
-			sched_yield();
 	}
 }
 

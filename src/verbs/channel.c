@@ -24,6 +24,11 @@ int channel_add_cq_users(struct ibv_comp_channel *channel, int change)
 	return count;
 }
 
+static int count_cq_users(struct ibv_comp_channel *channel)
+{
+	return channel_add_cq_users(channel, 0);
+}
+
 EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
 {
 	if (replace_inherited_context(&context) || verb_precheck(context, VERB_CREATE_COMP_CHANNEL))
@@ -77,7 +82,7 @@ EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *ibv)
 		object_counts_exempt_from_leaks(&channel->counted);
 		return error;
 	}
-	if (channel_add_cq_users(ibv, 0)) {
+	if (count_cq_users(ibv) > 0) {
 		explain_busy(context_of(ibv->context), &channel->counted, ibv);
 		return set_errno(EBUSY);
 	}

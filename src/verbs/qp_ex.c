@@ -94,8 +94,10 @@ static void copy_inline(struct batch *batch, size_t count, const struct ibv_data
 	char *data = (char *)(wr->sg_list + 1);
 
 	for (size_t i = 0; i < count; length += buffers[i++].length) {
-		if (!wr_to_set(batch, buffers[i].length <= limit - length))
+		if (buffers[i].length > limit - length) {
+			fail_batch(batch, EINVAL);
 			return;
+		}
 		if (buffers[i].length)
 			memcpy(data + length, buffers[i].addr, buffers[i].length);
 	}
@@ -301,7 +303,8 @@ int qp_ex_init(struct ibv_qp_ex *qp, uint64_t send_ops, bool is_single_threaded)
 	const struct ibv_qp_cap *cap = &qp_of_ex(qp)->drv.cap;
 	struct batch *batch = &qp_of_ex(qp)->batch;
 	/* Inline data follows an SGE that points to it. Any QP needs room for an atomic write's. */
-	uint32_t inline_bytes = sge_bytes + align_up(max_u32(cap->max_inline_data, 1), sge_bytes);
+	uint32_t inline_bytes =
+		sge_bytes + align_up(max_u32(cap->max_inline_data, sizeof(uint64_t)), sge_bytes);
 
 	batch->slot_bytes =
 		sizeof(struct ibv_send_wr) + max_u32(cap->max_send_sge * sge_bytes, inline_bytes);
