@@ -1,4 +1,7 @@
-/* Sends and receives the connection manager's MADs on the GSI QP. See agent.h. */
+/*
+ * The MAD agent: sends and receives the connection manager's messages, which are management
+ * datagrams (MADs), on the GSI QP (QP 1).
+ */
 #include "cm/agent.h"
 
 #include <assert.h>
@@ -15,6 +18,7 @@ enum {
 
 struct outgoing {
 	struct list link;
+	/* What to pass to the on_sent() hook, or NULL if nobody needs to know. */
 	void *sender;
 	struct gid from;
 	struct gid to;
@@ -124,7 +128,7 @@ void cm_agent_close(struct cm_agent *agent)
 {
 	struct drv_device *device = agent->pd.device;
 
-	/* Run the device, so that sends which were left to another thread go out now. */
+	/* Run the device, so that any sends that were waiting for another thread go out now. */
 	while (!cm_agent_is_idle(agent)) {
 		drv_progress(device, HW_IN_BACKGROUND);
 		if (!drv_cq_may_have_completions(&agent->cq))
@@ -210,6 +214,7 @@ static int post_send(struct cm_agent *agent, const struct outgoing *outgoing)
 	return error;
 }
 
+/* Whether the agent is closing, or its device is being removed or has failed. */
 static bool is_draining(const struct cm_agent *agent)
 {
 	return agent->is_closing || agent->pd.device->is_leaving || agent->pd.device->failed;
@@ -217,6 +222,7 @@ static bool is_draining(const struct cm_agent *agent)
 
 static void post_what_fits(struct cm_agent *agent)
 {
+	/* A failed send stops the QP. Wait until the rest have flushed, then return it to RTS. */
 	if (agent->send_has_failed && agent->posted_count)
 		return;
 	if (agent->send_has_failed && !is_draining(agent))
@@ -246,6 +252,7 @@ static void on_send_completion(struct cm_agent *agent, enum ibv_wc_status status
 
 	assert(agent->posted_count > 0);
 	agent->posted_count--;
+	/* A send that was flushed only because an earlier one failed is posted again. */
 	if (agent->send_has_failed && status == IBV_WC_WR_FLUSH_ERR && !is_draining(agent))
 		list_append(&agent->flushed, &outgoing->link);
 	else
@@ -264,6 +271,7 @@ static void on_receive_completion(struct cm_agent *agent, const struct ibv_wc *w
 	bool is_well_formed =
 		cm_message_decode(&message, grh + HW_GRH_BYTES, wc->byte_len - HW_GRH_BYTES);
 
+	/* A message's path is from its sender's point of view, so `local` is the source. */
 	message.path.local.gid = grh_source(grh);
 	message.path.remote.gid = grh_destination(grh);
 	post_receive(agent, wc->wr_id);

@@ -13,6 +13,7 @@ static void on_wakeup(struct cm_agent *agent)
 	cm_of(agent)->hooks->on_wakeup(cm_of(agent));
 }
 
+/* The driver may call this on any thread, so it only records the notice for cm_run(). */
 static void on_notice(struct cm_agent *agent, enum drv_gsi_notice notice)
 {
 	cm_of(agent)->notices |= 1U << notice;
@@ -88,6 +89,10 @@ static void stop_waiting(struct cm_connection *connection)
 		timer_start(&connection->cm->timers, &connection->timer, 0);
 }
 
+/*
+ * The driver delays the removal of a device until its last MAD has completed. This lets the removal
+ * go on.
+ */
 static void release_device_if_idle(struct cm *cm)
 {
 	if (!cm->is_leaving || !cm_device(cm)->is_held || !cm_agent_is_idle(&cm->agent))
@@ -96,7 +101,7 @@ static void release_device_if_idle(struct cm *cm)
 	drv_gsi_release(&cm->agent.gsi);
 }
 
-/* Addresses that have only moved in the GID table have not changed. */
+/* Reports an address change, unless the same addresses have only moved to other GID indexes. */
 static void follow_gid_change(struct cm *cm)
 {
 	struct hw_port_status before = cm->agent.port;

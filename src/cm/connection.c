@@ -1,9 +1,12 @@
 /*
- * A connection's state machine, and the calls with which its owner connects, accepts, rejects and
- * disconnects.
+ * A connection's state machine, and the calls with which its owner (an rdma_cm id) connects,
+ * accepts, rejects and disconnects.
  *
- * To abandon a connection is to give it up without waiting for the peer. A lookup is a SIDR
- * exchange, which finds a UD QP. Comparisons of states follow the order of enum cm_state.
+ * An owner abandons a connection when it gives it up without waiting for the peer, and `owner` is
+ * then NULL. A SIDR connection is only a request and a reply, which find a UD QP's number.
+ *
+ * Some tests compare states by their order: REQ_SENT, REQ_RECEIVED, REP_SENT, REP_RECEIVED,
+ * ESTABLISHED, DREQ_SENT, DREQ_RECEIVED, TIMEWAIT, DISCONNECTED, CLOSED.
  */
 #include <assert.h>
 #include <errno.h>
@@ -47,9 +50,11 @@ void cm_set_state(struct cm_connection *connection, enum cm_state state)
 
 	assert(state == CM_CLOSED || (next_states[connection->state] & 1U << state));
 	cm->awaiting_drep_count -= is_abandoned_in_dreq_sent(connection);
+	/* An abandoned connection skips TIMEWAIT, since nobody waits to hear that it is over. */
 	connection->state = !connection->owner && state == CM_TIMEWAIT ? CM_DISCONNECTED : state;
 	cm->awaiting_drep_count += is_abandoned_in_dreq_sent(connection);
 	start_timer_of_state(connection);
+	/* Keep up to date the MAD that a peer on another host gets if this process dies. */
 	cm_update_exit_mad(connection);
 	if (state >= CM_ESTABLISHED && connection->listener) {
 		cm_listener_put(connection->listener);
@@ -84,8 +89,8 @@ void cm_reject_locally(struct cm_connection *connection, enum cm_reason reason)
 }
 
 /*
- * A connection to a listener of this same device is counted once, when it is sent, but matches
- * rules for both directions.
+ * Which `dir=` of a fault rule the attempt matches. An attempt to connect to a listener on this
+ * same device matches both.
  */
 static enum fault_direction direction_of(const struct cm_connection *connection)
 {
@@ -107,6 +112,7 @@ void cm_apply_fault_rules(struct cm_connection *connection)
 	};
 	struct fault_hits hits;
 
+	/* A request from this same process was already counted when it was sent. */
 	if (!faults_have_rule_at(device->faults, POINT_CONNECTION) ||
 	    comm_id_qpn(connection->remote_id) == comm_id_qpn(connection->local_id))
 		return;
@@ -115,6 +121,10 @@ void cm_apply_fault_rules(struct cm_connection *connection)
 	if (hits.count == 0)
 		return;
 	connection->fault_rejects = hits.rules[0]->kind == FAULT_CM_REJECT;
+	/*
+	 * cm-timeout drops every message. So does cm-reject at the active end, which makes up the
+	 * REJ itself. At the passive end, cm-reject must send its REJ.
+	 */
 	connection->fault_drops_messages = !connection->fault_rejects || !connection->is_passive;
 }
 
@@ -188,6 +198,7 @@ static void refuse(struct cm_connection *connection, enum cm_reason reason,
 	refusal.subject = connection->state == CM_REQ_RECEIVED   ? CM_ABOUT_REQ
 	                  : connection->state == CM_REP_RECEIVED ? CM_ABOUT_REP
 	                                                         : CM_ABOUT_OTHER;
+	/* SIDR has no message with which to cancel one's own request. */
 	if (connection->is_passive || !connection->is_lookup)
 		cm_send(connection, &refusal);
 	cm_set_state(connection, CM_CLOSED);
@@ -208,6 +219,7 @@ static void send_and_set_state(struct cm_connection *connection, enum mad_kind k
 {
 	struct cm_message message = cm_message_from(connection, kind);
 
+	/* A DREQ names the receiver's QP, and not the sender's. */
 	message.qp_param.qpn = connection->theirs.qpn;
 	cm_send(connection, &message);
 	cm_set_state(connection, then);

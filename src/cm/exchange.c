@@ -1,7 +1,7 @@
 /*
- * Sends a connection's messages, retransmits them, and times out. The timeout runs from the post.
- * It uses up a retry only if the message or its response is known to be lost, because a peer that
- * has not yet read the message is only slow.
+ * Sends a connection's messages, retransmits them, and times out. The timeout starts when the MAD
+ * is posted, not when the device sends it. A timeout uses up a retry only if the message or its
+ * response is known to be lost, because a peer that has not yet read the message is only slow.
  */
 #include "cm/private.h"
 
@@ -52,8 +52,8 @@ void cm_resend(struct cm_connection *connection)
 }
 
 /*
- * The manager has no clock, so the timer expires at once and the next cm_run() starts the real
- * timeout.
+ * `cm->now_ns` is valid only inside cm_run(). So this marks the timeout as not started, and makes
+ * the timer expire at once. cm_on_timer() then starts the real timeout.
  */
 void cm_start_response_timer(struct cm_connection *connection)
 {
@@ -62,6 +62,10 @@ void cm_start_response_timer(struct cm_connection *connection)
 	timer_start(&connection->cm->timers, &connection->timer, 0);
 }
 
+/*
+ * Asks the device whether the peer's process is alive and has read our messages. HW_WATCH_PEER also
+ * asks for a notice when it exits. Returns 0 or an errno.
+ */
 static int ask_about_peer(const struct cm_connection *connection, enum hw_opcode opcode,
                           enum peer_state *peer_state)
 {
@@ -117,12 +121,13 @@ void cm_watch_peer(struct cm_connection *connection)
 {
 	enum peer_state unused;
 
+	/* If the link cannot report the peer's exit, poll for it with the timer. */
 	connection->polls_for_peer_exit = ask_about_peer(connection, HW_WATCH_PEER, &unused) != 0;
 	if (connection->polls_for_peer_exit && !timer_is_running(&connection->timer))
 		start_timer(connection, connection->cm->now_ns + TIMEOUT_NS);
 }
 
-/* Acts as if the message had arrived that Linux sends for a process that has exited. */
+/* When a process exits, Linux sends a DREQ, DREP or REJ for it. Acts as if that had arrived. */
 static void handle_peer_exit(struct cm_connection *connection)
 {
 	if (connection->state == CM_ESTABLISHED)
@@ -164,7 +169,7 @@ static void give_up(struct cm_connection *connection)
 	cm_set_state_and_notify(connection, CM_CLOSED, CM_EVENT_UNREACHABLE, NULL);
 }
 
-/* The run's time scale applies only if the peer is known to be gone. */
+/* --time-scale applies to the timeout only for a peer that is known to be unreachable. */
 static uint64_t timeout_ns(const struct cm *cm, bool peer_is_gone)
 {
 	double scale = peer_is_gone ? cm_device(cm)->faults->options.time_scale : 1;
@@ -172,6 +177,7 @@ static uint64_t timeout_ns(const struct cm *cm, bool peer_is_gone)
 	return max_u64((uint64_t)((double)TIMEOUT_NS * scale), 1);
 }
 
+/* Wakes at the earlier of the two timeouts. The peer's state at that time decides which applies. */
 static void restart_response_timer(struct cm_connection *connection)
 {
 	struct cm *cm = connection->cm;
@@ -193,6 +199,7 @@ static void on_response_timeout(struct cm_connection *connection)
 	enum peer_state peer_state = query_peer_state(connection);
 	uint64_t due_ns = connection->sent_ns + timeout_ns(cm, peer_state == PEER_STATE_SILENT);
 
+	/* A peer that has not read our message yet is only slow, so wait again at no cost. */
 	if (peer_state == PEER_STATE_BEHIND) {
 		start_timer(connection, cm->now_ns + TIMEOUT_NS);
 	} else if (cm->now_ns < due_ns) {
@@ -211,6 +218,12 @@ static bool awaits_answer(const struct cm_connection *connection)
 	       connection->state == CM_DREQ_SENT;
 }
 
+/*
+ * The connection's one timer has several jobs. In the order of the branches, it starts a timeout
+ * that was asked for, ends TIMEWAIT, delivers an injected rejection, gives up because our device is
+ * gone, notices that the peer has exited, resends a request that found no listener, and handles a
+ * missing response. The last branch keeps polling for the peer's exit.
+ */
 void cm_on_timer(struct timer *timer)
 {
 	struct cm_connection *connection = container_of(timer, struct cm_connection, timer);

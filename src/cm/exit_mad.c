@@ -1,6 +1,6 @@
 /*
- * Keeps a connection's exit MAD up to date. That is the MAD that a peer on another host gets if
- * this process dies.
+ * Keeps a connection's exit MAD up to date. That is the REJ, DREQ or DREP that `shadownic run`
+ * sends to a peer on another host if this process dies, as the kernel would.
  */
 #include "cm/private.h"
 
@@ -9,8 +9,10 @@ static bool build_exit_message(const struct cm_connection *connection, struct cm
 {
 	enum cm_state state = connection->state;
 
+	/* The states after CM_DREQ_RECEIVED are those of a connection that has ended. */
 	if (connection->is_lookup || connection->fault_drops_messages || state > CM_DREQ_RECEIVED)
 		return false;
+	/* Established or disconnecting. The earlier states are those of the handshake. */
 	if (state >= CM_ESTABLISHED) {
 		*message = cm_message_from(connection,
 		                           state == CM_DREQ_RECEIVED ? MAD_DREP : MAD_DREQ);
@@ -35,6 +37,7 @@ void cm_update_exit_mad(struct cm_connection *connection)
 	struct cm_message message;
 	uint8_t mad[MAD_BYTES];
 
+	/* Only a device with --listen can have a peer on another host. */
 	if (!device->spec->listens)
 		return;
 	if (build_exit_message(connection, &message)) {

@@ -1,6 +1,9 @@
 /*
- * Listeners. The link steers connection requests to this process by the keys that are set here. A
- * stopped listener keeps its keys while any of its requests is unanswered, so that a repeated
+ * Listeners. Many processes share one address, so each listener registers keys with the link, which
+ * steers connection requests to this process by them. A key is a hash of a service (a port space
+ * and a port) and an address.
+ *
+ * A stopped listener keeps its keys while any of its requests is unanswered, so that a repeated
  * request still reaches this process.
  */
 #include <errno.h>
@@ -37,7 +40,10 @@ static int set_keys(const struct cm_listener *listener, bool is_on)
 
 	if (!is_wildcard(&listener->service))
 		return set_key(listener, &listener->service.address, is_on);
-	/* A wildcard listener must survive a GID change, so set the key of each changed GID too. */
+	/*
+	 * A wildcard listener must survive a gid-change fault, so also set the key of the GID that
+	 * each address would change to.
+	 */
 	for (unsigned i = 0; i < spec->gid_count && !error; i++) {
 		struct gid changed = gid_changed(spec->gids[i]);
 

@@ -15,15 +15,16 @@ enum {
 };
 
 /*
- * A field with `size` 0 is a constant, which is written and never read. A field with `bits` 0 ends
- * a table.
+ * Where one member of struct cm_message lies in the MAD. `size` is that of the member, in bytes. A
+ * field with `size` 0 is a constant, which is written and never read. A field with `bits` 0 ends a
+ * table.
  */
 struct field {
 	uint16_t first_bit;
 	uint8_t bits;
 	uint8_t size;
 	uint16_t member_or_value;
-	uint8_t shift; /* for a member that is spread over several fields */
+	uint8_t shift; /* the member's lowest bit in this field, if it is spread over several */
 };
 
 #define BIT_OF(byte, bit) ((MAD_BODY + (byte)) * 8 + (bit))
@@ -138,6 +139,7 @@ static const struct field sidr_rep[] = {
 static const struct layout {
 	const struct field *fields;
 	uint8_t private_data_size; /* the private data is at the end of the MAD */
+	/* The offset of rdma_cm's header of IP addresses, or 0 if the message has none. */
 	uint8_t ip_header;
 } layouts[] = {
 	[MAD_REQ] = { req, 56, MAD_REQ_IP_HEADER },
@@ -207,6 +209,7 @@ static bool is_timeout(const struct cm_message *message)
 
 static void write_addresses(const struct cm_path *path, uint8_t *ip_header)
 {
+	/* An IPv4 address is the last 4 of the 16 bytes, and the first 12 stay zero. */
 	size_t skipped = gid_is_ipv4(&path->remote.address) ? 12 : 0;
 
 	/* The IP version, in the high four bits. */
@@ -241,6 +244,7 @@ static void read_addresses(struct cm_path *path, const uint8_t *mad, const uint8
 {
 	unsigned ip_version = ip_header[1] >> 4;
 
+	/* Port space 0 marks a service that is not an IP service, so that no listener matches. */
 	if (mad_read(mad, SERVICE_ID * 8, 32) || ip_header[0] ||
 	    (ip_version != 4 && ip_version != 6))
 		path->port_space = 0;

@@ -45,6 +45,7 @@ static void send_mra(struct cm_connection *connection)
 	cm_send(connection, &mra);
 }
 
+/* The peer has missed our answer or is still waiting for one, so resend it or send an MRA. */
 static void on_repeated_message(struct cm_connection *connection)
 {
 	enum mad_kind last_sent = connection->last_sent.kind;
@@ -76,6 +77,7 @@ static void offer_to_listener(struct cm_connection *connection, struct cm_listen
 {
 	cm_apply_fault_rules(connection);
 	if (connection->fault_rejects || connection->fault_drops_messages) {
+		/* cm_reject() closes the connection at once, so its timer has nothing to reject. */
 		connection->fault_rejects = false;
 		(void)cm_reject(connection, CM_REASON_CONSUMER, &(struct cm_conn_param){ 0 });
 		return;
@@ -112,7 +114,8 @@ static void on_request(struct cm *cm, const struct cm_message *request)
 		cm_find_by_request(cm, &path.remote.gid, request->local_id);
 
 	/*
-	 * This is a new request with an old id: the peer's ids have wrapped, or it is another peer.
+	 * An ended connection has this id, but another PSN or port. So the request is a new one:
+	 * the peer's ids have wrapped, or another process has its address.
 	 */
 	if (connection && !connection->owner && connection->state != CM_DREQ_SENT &&
 	    (connection->theirs.psn != request->qp_param.psn ||
@@ -171,7 +174,10 @@ static void on_mra(struct cm_connection *connection, const struct cm_message *mr
 	connection->retries_left = CM_RETRIES;
 }
 
-/* The active end is established once it has the REP, so the passive end may still give up. */
+/*
+ * A REJ can also end an established connection: the active end is established as soon as it has the
+ * REP, and the passive end may give up after that.
+ */
 static void on_rej(struct cm_connection *connection, const struct cm_message *rej)
 {
 	/*
@@ -188,6 +194,7 @@ static void on_rej(struct cm_connection *connection, const struct cm_message *re
 static void on_dreq(struct cm_connection *connection, const struct cm_message *dreq)
 {
 	enum cm_state state = connection->state;
+	/* The states before CM_DREQ_SENT are those in which the program has not disconnected. */
 	bool defers_drep = state < CM_DREQ_SENT;
 
 	if (dreq->qp_param.qpn != connection->ours.qpn || state == CM_DREQ_RECEIVED ||
@@ -219,6 +226,7 @@ static bool is_from_its_peer(const struct cm_connection *connection,
 
 static struct cm_connection *connection_for(struct cm *cm, const struct cm_message *message)
 {
+	/* A REJ that cancels a REQ lacks our id, which the peer has not learned yet. */
 	struct cm_connection *connection =
 		message->kind == MAD_REJ && !message->remote_id
 			? cm_find_by_request(cm, &message->path.local.gid, message->local_id)

@@ -1,4 +1,7 @@
-/* Allocates and frees connections, and finds them by local id, by request, and by the peer's QP. */
+/*
+ * Allocates and frees connections, and finds them in three trees: by our communication id, by the
+ * id in the peer's request, and by the peer's QP.
+ */
 #include <assert.h>
 #include <search.h>
 #include <stdlib.h>
@@ -73,6 +76,7 @@ struct cm_connection *cm_find_by_request(struct cm *cm, const struct gid *from, 
 	return connection_at(tfind(&key, &cm->by_request, by_request));
 }
 
+/* Gives the connection an unused id and adds it to the trees. Returns false if out of memory. */
 static bool insert(struct cm_connection *connection)
 {
 	struct cm *cm = connection->cm;
@@ -138,7 +142,7 @@ static void take_off_tables(struct cm_connection *connection)
 	cm_connection_put(connection);
 }
 
-/* Removes a retired connection from the tables. */
+/* Removes a connection from the list of ended ones, and from the trees. */
 void cm_connection_forget(struct cm_connection *connection)
 {
 	connection->cm->ended_count--;
@@ -147,8 +151,8 @@ void cm_connection_forget(struct cm_connection *connection)
 }
 
 /*
- * A passive connection stays in the tables for a while, so that a repeat of its request is
- * recognised.
+ * For a connection that has closed and has no owner. A passive one stays in the trees for a while,
+ * so that a repeat of its request is recognised.
  */
 void cm_connection_end(struct cm_connection *connection)
 {
@@ -165,6 +169,10 @@ void cm_connection_end(struct cm_connection *connection)
 	list_append(&cm->ended, &connection->link);
 }
 
+/*
+ * Records that this connection uses the peer's QP, and returns NULL. If another connection already
+ * uses that QP, returns that one.
+ */
 struct cm_connection *cm_claim_remote_qp(struct cm_connection *connection)
 {
 	if (connection->is_lookup || connection->theirs.qpn <= GSI_QPN)

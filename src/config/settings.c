@@ -1,4 +1,7 @@
-/* Parses and validates the settings, and derives each device's addresses and GUID. */
+/*
+ * Reads the settings from the SHADOWNIC_* variables, checks them, and derives each device's
+ * addresses and GUID. The command uses the same parsers to check its options.
+ */
 #include "config/settings.h"
 
 #include <arpa/inet.h>
@@ -151,6 +154,7 @@ static int check_distinct(const struct device_spec *a, const struct device_spec 
 	return 0;
 }
 
+/* `count` is the value of --devices, and `named` that of each --device. Either may be NULL. */
 int settings_parse_devices(struct settings *settings, const char *count, const char *named,
                            struct parse_error *why)
 {
@@ -172,6 +176,7 @@ int settings_parse_devices(struct settings *settings, const char *count, const c
 	return error;
 }
 
+/* The device that has this address, or else the first one. */
 static struct device_spec *device_for(struct settings *settings, const struct gid *address)
 {
 	for (unsigned i = 0; i < settings->device_count; i++)
@@ -182,8 +187,8 @@ static struct device_spec *device_for(struct settings *settings, const struct gi
 }
 
 /*
- * A listening device loses its loopback addresses, or programs that pick a GID might pick one of
- * those.
+ * Applies --listen, which makes one device reachable from other hosts. That device loses its
+ * loopback addresses, or a program that picks a GID might pick one of those.
  */
 int settings_apply_listen(struct settings *settings, const char *text, struct parse_error *why)
 {

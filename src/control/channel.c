@@ -1,4 +1,10 @@
-/* Both ends of the control channel, by which `inject` and `heal` reach a process. See channel.h. */
+/*
+ * Both ends of the control channel, by which `inject` and `heal` reach a process.
+ *
+ * Each process listens on a Unix socket beside its stats file. It answers a request twice: when it
+ * has taken it, and when it has had its effect. That effect may kill the process, and then there is
+ * no second answer.
+ */
 #include "control/channel.h"
 
 #include <errno.h>
@@ -47,7 +53,7 @@ static int bind_or_connect(int fd, const char *stats_path, bool as_listener)
 		               "/proc/thread-self/fd/%d%s" STATS_SOCKET_SUFFIX, folder_fd, name);
 	}
 
-	/* An earlier try may have got this far. */
+	/* An earlier attempt by this process may have left the socket's file behind. */
 	if (as_listener)
 		unlink(address.sun_path);
 
@@ -98,6 +104,10 @@ bool control_receive(int connection, struct control_request *request)
 	    recv(connection, request, sizeof(*request), MSG_DONTWAIT) != sizeof(*request))
 		return false;
 	request->text[sizeof(request->text) - 1] = '\0';
+	/*
+	 * Ignore a request whose sender has given up, unless it is of the kind that no sender waits
+	 * for.
+	 */
 	return request->magic == CONTROL_MAGIC && request->op < CONTROL_OP_COUNT &&
 	       (request->op == CONTROL_HOST_FAULTS_CHANGED || !(events & POLLHUP));
 }
@@ -234,6 +244,9 @@ struct control_outcome control_ask_all(const char *folder, pid_t ancestor, enum 
 	return broadcast.outcome;
 }
 
+/*
+ * Sends a forked child's request to its parent. Returns the answer, or 0 if the parent has ended.
+ */
 int control_ask_parent(const char *stats_path, const void *message, size_t size)
 {
 	struct control_request request = { .magic = CONTROL_MAGIC, .op = CONTROL_FROM_CHILD };

@@ -1,6 +1,9 @@
 /*
- * Decides whether a stack matches a rule's `site=`, and caches the answers. A role identifies a
- * process across runs; see call_site.h.
+ * Decides whether a stack matches a rule's `site=`, and caches the answers.
+ *
+ * A site that is a hash names one stack in one role. A role is a hash that identifies a process
+ * across runs of a test: its program, MPI rank, place in the tree of forks, and arguments. The
+ * loose role leaves out the arguments' text, for programs whose arguments vary.
  */
 #include "diag/call_site.h"
 
@@ -62,14 +65,16 @@ static void after_fork_in_child(void)
 	pthread_mutex_init(&lookup_lock, NULL);
 }
 
-/* From the start, since a test often forks its server before any call of ours. */
+/* Registered at load time, since a test often forks its server before it calls any verb. */
 __attribute__((constructor)) static void watch_forks(void)
 {
 	fork_register(FORK_SITE, (struct fork_handlers){ .before = count_fork,
 	                                                 .in_child = after_fork_in_child });
 }
 
-/* Temporary files, ports and pids change from run to run. */
+/*
+ * Whether an argument looks like a temporary file, a port or a pid, which change from run to run.
+ */
 static bool may_vary(const char *word)
 {
 	unsigned digits = 0;
@@ -116,7 +121,10 @@ static bool find_command(char path[PATH_MAX])
 	       fabric_path(path, "%s/bin/shadownic", dirname(dirname(library))) == 0;
 }
 
-/* Debug information is read by the command, so that libdw stays out of the program. */
+/*
+ * Returns whether the stack is at `site`. `shadownic locate` reads the debug information, so that
+ * libdw stays out of the program.
+ */
 static bool run_locate_command(const char *site, const struct stack *stack)
 {
 	static bool has_logged_failure;
@@ -156,7 +164,10 @@ static int compare_keys(const void *a, const void *b)
 	return memcmp(a, b, sizeof(uint64_t));
 }
 
-/* From the bare addresses, since finding their modules takes the loader's lock. */
+/*
+ * The cache's key. It hashes the bare addresses, since finding their modules takes the loader's
+ * lock.
+ */
 static uint64_t key_of(const struct fault_rule *rule, const struct stack *stack)
 {
 	return mix(text_hash(rule->site, strlen(rule->site)),

@@ -1,6 +1,9 @@
 /*
- * Stores the diagnostic log's messages in the stats file. A stored message is a note, and takes one
- * entry for each of its parts.
+ * The diagnostic log: stores the messages of --explain and --check in the stats file, and prints
+ * them under --explain. A message takes one entry for each LOG_PART_SIZE bytes.
+ *
+ * Of each kind, the log keeps the first FIRST_KEPT messages and the latest LAST_KEPT. A repeat is
+ * only counted.
  */
 #include "diag/diag_log.h"
 
@@ -28,6 +31,7 @@ struct kept_message {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct {
 	uint32_t serial;
+	/* By kind. EXPLAIN_MISUSE is the last kind that is logged. */
 	uint64_t written[EXPLAIN_MISUSE + 1];
 	struct kept_message messages[EXPLAIN_MISUSE + 1][FIRST_KEPT + LAST_KEPT];
 } diag_log, parent_state;
@@ -59,6 +63,7 @@ static void store(struct kept_message *message, enum explanation_kind kind, cons
 	}
 }
 
+/* Stores a message and returns true, or counts a repeat and returns false. */
 static bool keep(struct stats_header *header, enum explanation_kind kind, uint64_t hash,
                  const char *text)
 {
@@ -86,6 +91,7 @@ static bool keep(struct stats_header *header, enum explanation_kind kind, uint64
 	return true;
 }
 
+/* Records that a completion, a failed verb or an event has notified the program of an error. */
 void diag_log_note_notified(enum explanation_kind kind)
 {
 	struct stats_header *header = stats_header();

@@ -1,4 +1,7 @@
-/* Reads the diagnostic log back from a copy of a stats file. stuck.c explains the waits. */
+/*
+ * Turns a copy of a process's stats file into findings for the user. This file reads back the
+ * diagnostic log, whose messages are stored in parts. stuck.c explains what threads wait for.
+ */
 #include "diag/diagnosis.h"
 
 #include <stdlib.h>
@@ -42,7 +45,7 @@ static bool assemble(const struct stats_entry *const *parts, size_t available, c
 static void report_message(const struct stats_entry *head, char *text, diagnosis_listener *listener,
                            void *context)
 {
-	/* A report of API misuse starts with a line that names its type; see STATS_FRAME_MARK. */
+	/* A misuse is stored as lines: its type, its message, and then its stacks. */
 	const struct misuse_type_info *misuse =
 		head->kind == EXPLAIN_MISUSE ? misuse_type_named(strsep(&text, "\n")) : NULL;
 	const char *message = strsep(&text, "\n");

@@ -1,4 +1,8 @@
-/* Links a stats file under its process's pid, and lets the parent write the exit status there. */
+/*
+ * Records the exit status of a process that cannot do so itself, because it was killed or called
+ * _exit(). The process links its stats file into the run's folder under its pid. Its parent finds
+ * the file by that name after wait(), and writes the status there.
+ */
 #include "diag/exit_status.h"
 
 #include <fcntl.h>
@@ -25,6 +29,7 @@ static char *append_number(char *end, uint64_t number)
 	return end;
 }
 
+/* Builds the link's path without printf(), which is unsafe in a signal handler. */
 static bool name_for(char path[MAX_PATH], const char *run_stats_path, size_t length, pid_t pid)
 {
 	if (length > MAX_PATH - sizeof("/pid") - 2 * sizeof("-0123456789abcdef"))

@@ -1,4 +1,9 @@
-/* Formats messages for the listener, and keeps each thread's reason for a failing verb. */
+/*
+ * Formats the messages that say what went wrong, and passes them to the diagnostic log.
+ *
+ * The code that refuses a call keeps its reason here, for each thread. The verb then logs that
+ * reason as it returns the error.
+ */
 #include "diag/explain.h"
 
 #include <errno.h>
@@ -97,14 +102,17 @@ void explain_failed_verb(const char *function, int error)
 		return;
 	call.reported_by = function;
 	call.reported_error = error;
-	/* The entries of a context's table are named verbs_X for ibv_X. The rest are helpers. */
+	/*
+	 * Find the name that the program called. Our verbs_X() implements ibv_X(), and a helper
+	 * function reports under the name of the verb that the thread last entered.
+	 */
 	if (starts_with(function, "verbs_")) {
 		prefix = "ibv_";
 		verb += strlen("verbs_");
 	} else if (!starts_with(function, "ibv_") && !starts_with(function, "rdma_")) {
 		verb = call.verb ? call.verb : "a verb";
 	}
-	/* No fault of a device or a peer leads to these. */
+	/* These errors are the program's own doing: no fault of a device or a peer causes them. */
 	call.facts.is_self_inflicted = error == EBUSY || (error == EINVAL && strstr(verb, "post_"));
 	if (strerrorname_np(error))
 		explain(EXPLAIN_REFUSAL, "%s%s failed with %s: %s", prefix, verb,

@@ -1,4 +1,10 @@
-/* Groups the objects that were never destroyed by call site. See leaks.h. */
+/*
+ * For --check: finds the call sites that leak an object with each connection, as a server that
+ * would run an adapter out of resources does.
+ *
+ * Each object records how many connections had ended when it was created, so objects with different
+ * counts belong to different connections.
+ */
 #include "diag/leaks.h"
 
 #include <string.h>
@@ -11,7 +17,7 @@ enum {
 struct leak {
 	enum object_type type;
 	unsigned objects;
-	unsigned connections; /* how many values of `ended_connections` its objects have */
+	unsigned connections; /* how many connections its objects belong to */
 	uint64_t last_ended_connections;
 	struct stack creation;
 };

@@ -27,6 +27,7 @@ bool misuse_is_checked(void)
 	return settings && settings->check_is_on;
 }
 
+/* Whether a `shadownic run --check` around this process is alive, and so will print its misuses. */
 bool misuse_is_printed_by_run(void)
 {
 	const char *text = settings_variable(VARIABLE_CHECKER);
@@ -52,6 +53,7 @@ __attribute__((format(printf, 4, 0))) static void report(enum misuse_type type,
 	errno = saved_errno;
 }
 
+/* Reports a misuse with up to two call sites that the caller has recorded. */
 void misuse_at(enum misuse_type type, struct misuse_site first, struct misuse_site second,
                const char *format, ...)
 {
@@ -62,6 +64,7 @@ void misuse_at(enum misuse_type type, struct misuse_site first, struct misuse_si
 	va_end(arguments);
 }
 
+/* Reports a misuse with an earlier call site, and with the current stack under `caption`. */
 void misuse_here(enum misuse_type type, struct misuse_site earlier, const char *caption,
                  const char *format, ...)
 {
@@ -94,6 +97,7 @@ void misuse_warn(enum misuse_type type, const char *format, ...)
 	va_end(arguments);
 }
 
+/* Reports the misuse, and then reads through a null pointer, as rdma-core would. */
 __attribute__((no_sanitize("undefined"))) void misuse_crash(const char *format, ...)
 {
 	const volatile char *volatile nowhere = NULL;

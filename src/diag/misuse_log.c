@@ -17,7 +17,10 @@ static uint64_t hash_of(const struct misuse_site *site)
 	return site->stack ? stack_hash(site->stack) : 0;
 }
 
-/* Messages that differ only in their numbers, and have the same call sites, are one misuse. */
+/*
+ * A hash by which repeats are recognised. It covers the type, the call sites and the message, but
+ * not the numbers in the message.
+ */
 static uint64_t identity_of(enum misuse_type type, const struct misuse *misuse)
 {
 	uint64_t parts[] = { type, hash_of(&misuse->places[0]), hash_of(&misuse->places[1]) };
@@ -79,7 +82,10 @@ static void on_misuse(enum misuse_type type, const struct misuse *misuse)
 	append_site(end, text + sizeof(text), &misuse->places[1]);
 	if (!diag_log_write(EXPLAIN_MISUSE, identity_of(type, misuse), text))
 		return;
-	/* Without --check, only --explain prints a misuse that rdma-core would have let pass. */
+	/*
+	 * A misuse with no second call site is one that rdma-core lets pass. Without --check, only
+	 * --explain prints it.
+	 */
 	if (!misuse->places[1].stack && !misuse_is_checked()) {
 		if (settings && settings->explain_is_on)
 			diag_log_print("", misuse->message);

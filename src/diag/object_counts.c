@@ -1,5 +1,9 @@
 /*
- * Keeps the object counts, and under --check reports at exit the objects that were never destroyed.
+ * Counts the objects that the program holds, in its stats file. Under --check it also reports at
+ * exit those that were never destroyed.
+ *
+ * An object is abandoned if its context was closed before it was destroyed. It is exempt from leak
+ * reports if an injected fault made its destroy fail.
  */
 #include "diag/object_counts.h"
 
@@ -15,10 +19,12 @@
 /* Guards the variables below; take no other lock inside it. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct object_count counts[OBJECT_TYPE_COUNT];
-static struct list objects_with_stacks = {
-	&objects_with_stacks, &objects_with_stacks
-}; /* the entries that have a stack */
-/* QPs that are destroyed with none created in between count as one connection. */
+static struct list objects_with_stacks = { &objects_with_stacks,
+	                                   &objects_with_stacks }; /* under --check */
+/*
+ * An estimate for leaks.c: QPs that are destroyed with none created in between count as one
+ * connection.
+ */
 static uint64_t ended_connections;
 static bool has_new_qp;
 
@@ -122,7 +128,8 @@ static bool is_in_group(const struct leftover *leftover, const struct counted_ob
 /* The objects that remain at exit. */
 struct leftovers {
 	struct leftover
-		groups[MAX_LISTED_GROUPS + 1]; /* by call site; a full list has overflowed */
+		/* One for each call site. The spare one shows that there are too many to list. */
+		groups[MAX_LISTED_GROUPS + 1];
 	unsigned group_count;
 	unsigned by_type[OBJECT_TYPE_COUNT];
 	struct stack newest;
@@ -171,7 +178,10 @@ static void report_group(const struct leftover *group)
 	            "exited", "%s", message);
 }
 
-/* A program that frees nothing would otherwise get pages of stacks. */
+/*
+ * Reports all the leftovers in one message. A program that frees nothing would otherwise get pages
+ * of stacks.
+ */
 static void report_sum(const struct leftovers *left)
 {
 	char message[MESSAGE_SIZE] = "these objects are left at exit";
@@ -220,8 +230,8 @@ static void after_fork_in_child(void)
 }
 
 /*
- * A forked child starts with no objects (see os/fork.h). The parent's entries are left as they are,
- * and still point at `objects_with_stacks`.
+ * A forked child starts with no objects (see os/fork.h). The copied list head is only ever copied
+ * back, since the parent's objects still point at `objects_with_stacks`.
  */
 static void disown(void)
 {

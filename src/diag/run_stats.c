@@ -1,7 +1,10 @@
 /*
- * Creates, opens and removes run stats: the folder in which the processes of one `shadownic run`,
- * or of a job from `env` to `verify`, count their rules' firings. The counts are in a shared file,
- * the tally. See run_stats.h.
+ * Creates, opens and removes run stats. That is the folder in which the processes of one `shadownic
+ * run` count their fault rules' firings, in a shared file called the tally. It also holds a hard
+ * link to each process's stats file.
+ *
+ * A job is everything between `shadownic env` and `shadownic verify`. A fabric has at most one,
+ * with run stats of its own.
  */
 #include "diag/run_stats.h"
 
@@ -29,7 +32,7 @@
 #define RUN_STATS_MAGIC UINT32_C(0x534e5202) /* "SNR", then the version of the layout */
 
 enum {
-	MAX_AWAITING_VERIFY = 32, /* run stats that wait for `verify` after their runs */
+	MAX_AWAITING_VERIFY = 32, /* of runs that have ended but left processes running */
 	MAX_TEXT = 4096,
 };
 
@@ -146,7 +149,10 @@ static void remove_if_stale(struct run_stats *run_stats, void *context)
 	struct stat status;
 
 	if (run_stats_is_job(run_stats)) {
-		/* A step of the job may come after `verify`. */
+		/*
+		 * Keep a verified job while we are still inside one, since a step may follow
+		 * `verify`.
+		 */
 		if ((marks & RUN_STATS_VERIFIED) && !settings_variable(VARIABLE_RUN_STATS))
 			fabric_remove_tree(run_stats->path);
 	} else if (!run_has_ended(run_stats, &status)) {
@@ -268,6 +274,7 @@ int run_stats_begin_job(struct run_stats *run_stats, const char *folder)
 
 	int error = run_stats_join_job(run_stats, folder);
 
+	/* Start afresh, unless the job was begun by `env` and has not been verified yet. */
 	if (!error && run_stats->tally->marks != RUN_STATS_BEGUN) {
 		run_stats_remove(run_stats);
 		error = run_stats_join_job(run_stats, folder);
@@ -318,7 +325,7 @@ uint64_t run_stats_key(const char *text, enum rule_origin origin)
 	return text_hash(text, strlen(text)) << 2 | (origin + 1U);
 }
 
-/* Slots fill up in order. Returns the rule's, or else the first free one, or else NULL. */
+/* Slots fill up in order. Returns the rule's slot, or else the first free one, or else NULL. */
 static struct run_stats_rule *find_slot(struct run_stats_tally *tally, uint64_t key)
 {
 	struct run_stats_rule *rule = tally->rules;
@@ -422,7 +429,10 @@ void run_stats_link_stats_file(const struct run_stats *run_stats, const char *st
 	    fabric_path(path, "%s%s", run_stats->path, strrchr(stats_path, '/')))
 		return;
 	exit_status_link_stats_file(run_stats->path, stats_path);
-	/* With ENOENT, its run has just ended. */
+	/*
+	 * ENOENT means that the run has just ended. Only a run with the larger limit writes a
+	 * report.
+	 */
 	if (link(stats_path, path) != 0 && errno != ENOENT && errno != EEXIST &&
 	    run_stats->tally->max_processes > RUN_STATS_FEW_PROCESSES)
 		log_line("process %d will be missing from the report: cannot link %s: %s", getpid(),

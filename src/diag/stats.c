@@ -1,5 +1,6 @@
 /*
- * Allocates and fills in the entries of this process's stats file.
+ * Allocates and fills in the entries of this process's stats file, a shared mapping that `shadownic
+ * status` and the report read. An entry's `use` says what it holds, and is stored last.
  *
  * A forked child sets its parent's file aside, and claims it if the child takes over the devices
  * (see os/handover.h).
@@ -105,7 +106,7 @@ static void write_header(struct stats_header *header, const struct settings *set
 	header->magic = STATS_MAGIC;
 }
 
-/* It takes no lock: exit() may come from a signal handler that interrupted us. */
+/* This takes no lock, since exit() may come from a signal handler that interrupted us. */
 static void note_exit_status(enum stats_exit_status exit_kind, int number)
 {
 	if (stats.header && stats.pid == getpid()) {
@@ -135,7 +136,7 @@ static void after_fork_in_child(void)
 	pthread_mutex_init(&lock, NULL);
 }
 
-/* The mappings stay, since the parent's objects point into them. */
+/* In a forked child. The mappings stay, since the parent's objects point into them. */
 static void disown(void)
 {
 	if (stats.header && fd_is_still_ours())
@@ -277,6 +278,10 @@ static void add_totals(struct wr_totals *sum, const struct wr_totals *totals)
 		counters_add(&sum->outcomes[outcome], totals->outcomes[outcome]);
 }
 
+/*
+ * Keeps the first STATS_MAX_LISTED destroyed QPs and SRQs, and adds later ones to a sum. One with
+ * no number was never created.
+ */
 static void record_destroyed(struct stats_entry *entry)
 {
 	struct stats_entry **sum = &stats.object_sums[entry->device][entry->kind];
@@ -302,6 +307,7 @@ void stats_counters_destroy(struct counters *counters)
 	struct stats_entry *entry = container_of(counters, struct stats_entry, counters);
 	int cancel = lock_uncancellably(&lock);
 
+	/* A forked child must not change an entry of its parent's file. */
 	if (entry->owner == stats.creator)
 		record_destroyed(entry);
 	unlock_and_restore(&lock, cancel);

@@ -1,4 +1,7 @@
-/* Creates, lists, copies and removes the stats files in a folder. */
+/*
+ * Creates, lists, copies and removes stats files. Each process keeps its counters in one, in the
+ * fabric folder, and holds a lock on it that shows readers that the process is alive.
+ */
 #include "diag/stats_file.h"
 
 #include <dirent.h>
@@ -53,7 +56,8 @@ static struct flock lock_query(void)
 }
 
 /*
- * The owner takes a shared lock, so that a child can take over with no gap. Returns 0 or an errno.
+ * The lock is a shared one, so that a child which takes over can lock the file before its parent
+ * exits. Returns 0 or an errno.
  */
 int stats_file_lock(const char *path, int fd)
 {
@@ -89,8 +93,8 @@ static bool is_being_made(int fd)
 }
 
 /*
- * Visits a random sample of the stats files: the first `sample_size`, and after those the Nth with
- * a chance of `sample_size` in N.
+ * Visits a random sample of the stats files. It takes each of the first `sample_size` files, and a
+ * later file N with a probability of `sample_size` / N.
  */
 static void visit_sample(const char *folder, uint64_t sample_size,
                          void (*visit)(const struct stats_visit *stats, void *context),

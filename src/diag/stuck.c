@@ -1,5 +1,8 @@
 /*
- * Explains why a process is stuck, by comparing what its threads wait for with its outstanding WRs.
+ * Explains why a process is stuck. It reads a copy of the process's stats file, and compares what
+ * the threads wait for with the WRs that are outstanding.
+ *
+ * A finding is EXPLAIN_WAITING if a peer could still end the wait, and otherwise EXPLAIN_STUCK.
  */
 #include <infiniband/verbs.h>
 #include <inttypes.h>
@@ -28,7 +31,11 @@ struct queue {
 	uint64_t key;
 	const struct stats_entry *entry;
 	struct pending_work pending_work;
-	const struct queue *counted_on; /* an SRQ's receives count once for a CQ */
+	/*
+	 * For an SRQ: the CQ to which its receives were last added, so that QPs which share both do
+	 * not add them twice.
+	 */
+	const struct queue *counted_on;
 };
 
 struct analysis {
@@ -166,8 +173,8 @@ static void gather_pending_work(struct analysis *analysis)
 }
 
 /*
- * Writes the part of the message after "on which". The result says whether a peer could end the
- * wait.
+ * Writes the part of the message after "on which". Returns EXPLAIN_WAITING if a peer could end the
+ * wait, and otherwise EXPLAIN_STUCK.
  */
 static enum explanation_kind describe_pending_work(const struct pending_work *pending_work,
                                                    char *text, size_t size)
@@ -196,6 +203,10 @@ static enum explanation_kind describe_pending_work(const struct pending_work *pe
 	return EXPLAIN_STUCK;
 }
 
+/*
+ * Reports a thread that keeps polling an empty CQ. The driver records the time at only one empty
+ * poll in EMPTY_POLLS_PER_STAMP.
+ */
 static void examine_polling(struct analysis *analysis, const struct queue *queue)
 {
 	const struct cq_counters *cq = &queue->entry->cq;
@@ -247,7 +258,7 @@ static void examine_qp(struct analysis *analysis, const struct stats_entry *qp)
 		            detail);
 }
 
-/* Only a CQ that is armed can end the wait. */
+/* Reports a thread that is blocked on a completion channel. Only an armed CQ can wake it. */
 static void examine_channel(struct analysis *analysis, struct wait wait)
 {
 	const struct wait_counters *counters = &wait.entry->wait;

@@ -1,4 +1,6 @@
-/* The watchdog thread, which diagnoses its own process at intervals and prints new findings. */
+/*
+ * For --explain: a thread that diagnoses its own process twice a second, and says why it is stuck.
+ */
 #include "diag/watchdog.h"
 
 #include <semaphore.h>
@@ -17,7 +19,7 @@
 #define WAITING_NS (5 * NS_PER_S)
 
 enum {
-	REMEMBERED = 64, /* more than one diagnosis can hold */
+	REMEMBERED = 64, /* more findings than one diagnosis can have */
 	REPEAT_FACTOR = 10,
 };
 
@@ -30,6 +32,7 @@ struct watch {
 	uint64_t progress;
 	uint64_t progress_ns;
 	uint64_t now_ns;
+	/* The findings of the previous diagnosis, and of this one. */
 	struct printed before[REMEMBERED];
 	struct printed now[REMEMBERED];
 	unsigned count;
@@ -75,6 +78,7 @@ static void print_if_due(const struct diagnosis *diagnosis, void *context)
 		lasted_ns = min_u64(lasted_ns, watch->now_ns - watch->progress_ns);
 	if (lasted_ns >= printed.print_after_ns) {
 		diag_log_print("", diagnosis->message);
+		/* Repeat a message only if the duration in it has grown, and ever less often. */
 		printed.print_after_ns = diagnosis->mentions_duration
 		                                 ? printed.print_after_ns * REPEAT_FACTOR
 		                                 : TIME_NEVER;

@@ -1,4 +1,7 @@
-/* Writes, reads and removes the files that publish faults with scope=host to every process. */
+/*
+ * Writes, reads and removes the files that publish faults with scope=host. Each fault is one file,
+ * so that it outlives the process that fired it, and is found by processes that start later.
+ */
 #include "fabric/host_faults.h"
 
 #include <dirent.h>
@@ -114,6 +117,7 @@ void host_faults_visit(const char *folder,
 
 		uint64_t now_ns = clock_now_ns();
 
+		/* After a device-remove ends, the device returns in two stages. */
 		if (now_ns < fault.end_ns || now_ns - fault.end_ns < 2 * fault.stage_ns)
 			visit(&fault, context);
 		/* Remove the file only after a second, since the fault may be about to recur. */
@@ -133,6 +137,7 @@ static void heal_if_named(const struct host_fault *fault, void *context)
 	if (ended.end_ns >= fault->end_ns ||
 	    (healing->name && !text_same_word(healing->name, fault->name)))
 		return;
+	/* A device that returns in stages still needs the file, so only set the end time. */
 	if (fault->stage_ns)
 		healing->count += write_fault(healing->folder, &ended) == 0;
 	else

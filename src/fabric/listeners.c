@@ -1,6 +1,9 @@
 /*
- * Publishes and finds rdma_cm listeners, as byte-range locks on the fabric's table. See
- * listeners.h.
+ * Publishes and finds rdma_cm listeners, as byte-range locks on the fabric's table file, far past
+ * its end. The kernel removes a lock when its process dies.
+ *
+ * A member is one process's open device. A lock's offset holds the listener's key (a hash of its
+ * port and address) in the high bits, and the member's block of QP numbers in the low bits.
  */
 #include "fabric/listeners.h"
 
@@ -9,7 +12,7 @@
 
 #define FIRST_BYTE (INT64_C(1) << 62)
 
-/* Block 0 is never leased, so two keys' locks never touch, and the kernel never merges them. */
+/* No member has block 0, so the locks of two keys never touch, and the kernel never merges them. */
 static off_t first_byte_of(uint64_t key)
 {
 	/* Only 48 bits of the key fit in a file offset. */
@@ -33,6 +36,7 @@ void listeners_withdraw(const struct fabric_member *member)
 	            &(struct flock){ .l_type = F_UNLCK, .l_start = FIRST_BYTE });
 }
 
+/* Returns a QP number of another member that listens with this key, or 0. */
 uint32_t listeners_find(const struct fabric_member *member, uint64_t key)
 {
 	struct flock lock = {

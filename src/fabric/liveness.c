@@ -1,6 +1,9 @@
 /*
- * Creates the named pipe whose hang-up shows peers that this process has died, and opens the pipes
- * of peers. See liveness.h.
+ * Liveness pipes, by which a process learns of a peer's death without polling. Each member (one
+ * process's open device) holds a named pipe open and never writes to it, so a peer that has the
+ * read end sees a hang-up when the member dies.
+ *
+ * A member's identity is its slot in the fabric's table, plus a count of that slot's owners.
  */
 #include "fabric/liveness.h"
 
@@ -56,8 +59,8 @@ int liveness_pipe_watch(const struct fabric_member *member, uint32_t identity, i
 	if (*fd < 0)
 		return errno;
 	/*
-	 * If the pipe has no writer, a read returns 0 and no hang-up will come. The pipe may also
-	 * belong to the slot's next owner by now.
+	 * Check that the member is still alive. With no writer a read returns 0, and no hang-up
+	 * would come. The pipe may also belong to the slot's next owner by now.
 	 */
 	if (read(*fd, &byte, 1) < 0 && errno == EAGAIN &&
 	    fabric_slot_of(member, identity)->identity == identity)

@@ -1,6 +1,9 @@
 /*
- * Sends and receives handshakes over Unix sockets. Each passes a peer the descriptor of a pair of
- * shared-memory rings. See mailbox.h.
+ * A mailbox is the listening Unix socket of a member (one process's open device). A peer connects
+ * to it, and sends one handshake: the two members' identities, and the descriptor of the shared
+ * memory that holds their rings.
+ *
+ * A mailbox keeps spare descriptors, to close when the program has used up all the others.
  */
 #include "fabric/mailbox.h"
 
@@ -127,6 +130,7 @@ void mailbox_close(const struct fabric_member *member, struct mailbox *mailbox)
 	mailbox_disown(mailbox);
 }
 
+/* Closes the descriptors but leaves the socket's file, as a forked child must. */
 void mailbox_disown(struct mailbox *mailbox)
 {
 	mailbox_release_spares(mailbox);
@@ -196,13 +200,14 @@ static int accept_connection(struct mailbox *mailbox)
 	if (mailbox->connection < 0)
 		return errno;
 	/*
-	 * Never wait, since the sender may be stopped. Its handshake is either here now, or is
-	 * refused.
+	 * Never wait, since the sender may be stopped. After this shutdown its handshake is either
+	 * here already, or fails with EPIPE and is sent again.
 	 */
 	shutdown(mailbox->connection, SHUT_RD);
 	return 0;
 }
 
+/* Returns the next handshake, which stays queued until mailbox_discard(). */
 int mailbox_peek(const struct fabric_member *member, struct mailbox *mailbox, uint32_t *from,
                  int *fd)
 {

@@ -1,4 +1,8 @@
-/* Reads the network namespace's cookie, and clears a folder that records another. */
+/*
+ * A fabric's folder is named after the inode of a network namespace, and the kernel reuses those
+ * numbers. So the folder also records the namespace's cookie, which is never reused. This file
+ * empties a folder that an earlier namespace left behind.
+ */
 #include "fabric/namespace.h"
 
 #include <dirent.h>
@@ -50,7 +54,7 @@ static bool links_to_cookie(const char *cookie_link, const char *cookie)
 	return readlink(cookie_link, found, sizeof(found) - 1) > 0 && strcmp(found, cookie) == 0;
 }
 
-/* The mark changes last, so that nobody of this namespace uses the folder until it is empty. */
+/* The link changes last, so that no process of this namespace uses the folder until it is empty. */
 static int clear_and_relink(DIR *entries, const char *folder, const char *cookie_link,
                             const char *cookie)
 {
@@ -73,6 +77,7 @@ int namespace_claim_folder(const char *folder)
 	char cookie[COOKIE_SIZE];
 	char cookie_link[PATH_MAX];
 
+	/* There is nothing to clear if the link is new, or already has our cookie. */
 	if (!read_cookie(cookie) || fabric_path(cookie_link, "%s/" COOKIE_LINK, folder) ||
 	    symlink(cookie, cookie_link) == 0 || errno != EEXIST ||
 	    links_to_cookie(cookie_link, cookie))

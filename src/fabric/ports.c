@@ -56,7 +56,10 @@ static struct flock whole_port(const struct port_binding *binding)
 		               .l_len = 2 * FAMILY_BYTES };
 }
 
-/* A wildcard leaves out the port's last byte, and so can be told from a lock on the whole port. */
+/*
+ * The bytes that a binding locks. A wildcard leaves out the port's last byte, so that it can be
+ * told from an ephemeral binding, which locks the whole port.
+ */
 static struct flock range_of(const struct port_binding *binding)
 {
 	unsigned wildcard = binding->wildcard;
@@ -109,7 +112,7 @@ static bool overlap(const struct port_binding *a, const struct port_binding *b)
 	return x.l_start < y.l_start + y.l_len && y.l_start < x.l_start + x.l_len;
 }
 
-/* The kernel sees no conflict between the locks of one process. */
+/* Searches this process's own bindings, since the kernel sees no conflict between its locks. */
 static const struct port_binding *find_conflict(const struct port_binding *binding, bool may_share)
 {
 	list_for_each(node, &binding->same_port) {
@@ -131,6 +134,7 @@ static int lock_address(const struct ports *ports, const struct port_binding *bi
 
 	if (error != EADDRINUSE)
 		return error;
+	/* As in Linux, a clash is EADDRNOTAVAIL if either address is a wildcard. */
 	if (binding->wildcard ||
 	    (conflict ? conflict->wildcard : is_under_foreign_wildcard(ports, binding)))
 		return EADDRNOTAVAIL;
@@ -161,7 +165,10 @@ static int bind_one_port(struct ports *ports, struct port_binding *binding, bool
 		list_append(&(*node)->same_port, &binding->same_port);
 	binding->locks_whole_port = is_ephemeral;
 
-	/* Whole ports in a row merge into one lock, which keeps the kernel's list short. */
+	/*
+	 * An ephemeral binding locks its whole port. Such locks on adjacent ports merge, which
+	 * keeps the kernel's list short.
+	 */
 	int error = is_ephemeral ? set_lock(ports, whole_port(binding), F_WRLCK)
 	                         : lock_address(ports, binding, binding->is_shared);
 
@@ -211,8 +218,8 @@ static struct flock earlier_range(struct flock first, const struct port_binding 
 }
 
 /*
- * The kernel has merged this process's locks on the port, so only the gaps between the remaining
- * bindings are unlocked.
+ * Unlocks the parts of the port that none of this process's remaining bindings needs. The kernel
+ * has merged their locks, so unlocking one binding's range could free another's.
  */
 static void unlock_gaps(const struct ports *ports, const struct port_binding *binding,
                         bool keeps_binding)

@@ -1,4 +1,8 @@
-/* Builds the trees of files that stand in for sysfs. */
+/*
+ * Builds the files that Linux would show for our devices in /sys and /dev, as a real tree in the
+ * fabric folder. preload/redirect.c sends the program's paths there. A tree never changes, so each
+ * set of faults gets a tree of its own.
+ */
 #include "fabric/sysfs.h"
 
 #include <errno.h>

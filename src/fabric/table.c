@@ -1,6 +1,9 @@
 /*
- * Joins and leaves a fabric, and leases blocks of QP numbers. Each open device is a member, and
- * holds one slot of the shared table. See table.h.
+ * Joins and leaves a fabric, and leases blocks of QP numbers.
+ *
+ * Each open device of a process is a member, and owns one slot of a shared table by locking one
+ * byte of its file. The kernel drops that lock when the member dies. A member's identity combines
+ * its slot's index with a generation, which counts the slot's owners.
  */
 #include "fabric/table.h"
 
@@ -106,7 +109,10 @@ static int map_file(struct fabric_member *member, int fd)
 	return 0;
 }
 
-/* A mapping keeps its open file alive, in forked children too, so the lock needs one of its own. */
+/*
+ * Maps the table through a descriptor of its own. A mapping keeps its open file alive, even in a
+ * forked child, so a slot's lock on that file would outlive its member.
+ */
 static int map_table(struct fabric_member *member)
 {
 	int fd = open_table(member);
@@ -135,6 +141,7 @@ static bool is_vacant(const struct fabric_table *table, uint32_t index)
 	return index >= table->filled_slots || !table->slots[index].identity;
 }
 
+/* Only a hint, since the owner's pid may be of another PID namespace. */
 static bool seems_abandoned(const struct fabric_table *table, uint32_t index)
 {
 	return is_vacant(table, index) || table->slots[index].pid <= 0 ||
@@ -274,6 +281,10 @@ void fabric_leave(struct fabric_member *member)
 	fabric_disown(member);
 }
 
+/*
+ * Closes the descriptors. A forked child must, or its copy of the lock would hide its parent's
+ * death.
+ */
 void fabric_disown(struct fabric_member *member)
 {
 	handover_disown(member->lock_fd);
@@ -287,8 +298,8 @@ bool fabric_is_alive(const struct fabric_member *member, uint32_t identity)
 	if (identity == 0 || fabric_slot_of(member, identity)->identity != identity)
 		return false;
 	/*
-	 * The query would not show our own lock. If the call fails, it is safer to assume that the
-	 * member lives.
+	 * F_OFD_GETLK would not show our own lock. If the call fails, it is safer to assume that
+	 * the member is alive.
 	 */
 	return identity == member->identity || fcntl(member->lock_fd, F_OFD_GETLK, &lock) ||
 	       lock.l_type != F_UNLCK;

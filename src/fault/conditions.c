@@ -1,13 +1,16 @@
-/* The effects of the kinds that target a device: the conditions that hold while they are in force.
+/*
+ * Sums up the faults that are in force on one device, such as a dead device or a port that is down.
  */
 #include "fault/state.h"
 #include "ib/mad.h"
 
+/* Records which peers a partition cuts off from QP 1, which carries rdma_cm's messages. */
 static void add_blocked_peers(struct fault_conditions *conditions,
                               const struct fault_rule *partition)
 {
 	const struct gid *peer = partition->has_peer ? &partition->peer : NULL;
 
+	/* A partition of one ordinary QP leaves QP 1 alone. */
 	if (partition->nth_qp || partition->qpn > GSI_QPN)
 		return;
 	if (partition->directions & FAULT_TX)
@@ -32,6 +35,7 @@ static void add_conditions(struct fault_conditions *conditions, const struct fau
 		add_blocked_peers(conditions, rule);
 }
 
+/* For a caller that holds the device's lock: unlike faults_conditions(), this does no I/O. */
 struct fault_conditions faults_conditions_in_device(struct faults *faults,
                                                     const struct device_spec *device)
 {
@@ -46,7 +50,10 @@ struct fault_conditions faults_conditions_in_device(struct faults *faults,
 			continue;
 		if (state->in_force)
 			add_conditions(&conditions, state->rule);
-		/* A removed device returns in two stages: first its port, then its addresses. */
+		/*
+		 * A removed device returns in two stages. With two left its port is still down, and
+		 * with one left it still lacks its addresses.
+		 */
 		conditions.port_down |= state->stages_left == 2;
 		conditions.lacks_addresses |= state->stages_left > 0;
 	}

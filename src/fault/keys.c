@@ -22,7 +22,7 @@ struct named_number {
 
 struct fault_value_type {
 	const char *expects;
-	/* If it leaves the parse error empty, the default one says what the type expects. */
+	/* If this fails and leaves `why` empty, the user is told what the type `expects`. */
 	bool (*parse)(const struct fault_value_type *type, const char *text,
 	              struct fault_value *value, struct parse_error *why);
 	void (*print)(const struct fault_value_type *type, const struct fault_value *value,
@@ -90,7 +90,7 @@ PRINTER(print_duration)
 	(void)fprintf(out, "%" PRIu64 "%s", value->number / unit->value, unit->name);
 }
 
-/* A bare 1 could be either one percent or always. */
+/* A bare 1 is refused, since it could mean either one percent or always. */
 PARSER(parse_rate)
 {
 	return parse_quantity(type, text, value, why) &&
@@ -138,11 +138,14 @@ PRINTER(print_word)
 PARSER(parse_text)
 {
 	value->text = text;
-	/* An open quote shows that the text was cut short at a separator. */
+	/*
+	 * A text that starts with a quote was cut short, at a comma or a semicolon inside the
+	 * quotes.
+	 */
 	return strlen(text) <= MAX_TEXT && !strchr("\"'", *text);
 }
 
-/* A hash is also given as the number. */
+/* A function, Class::function, FILE:LINE or 0xHASH. A hash is also stored in `number`. */
 PARSER(parse_site)
 {
 	const char *colon = strrchr(text, ':');

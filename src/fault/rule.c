@@ -7,7 +7,7 @@
 #include "fault/kinds.h"
 #include "util/base.h"
 
-/* A rule as it was typed. */
+/* A rule's keys and values as they were typed, before defaults are filled in. */
 struct draft {
 	enum fault_kind kind;
 	uint64_t given; /* a bit for each key */
@@ -101,7 +101,7 @@ static int check_required_keys(const struct draft *draft, struct parse_error *wh
 	return 0;
 }
 
-/* Only calls and send WRs have a call site. */
+/* Checks that a rule with `site=` counts calls or send WRs, since only those have a call site. */
 static int check_site(const struct draft *draft, struct parse_error *why)
 {
 	const struct fault_kind_spec *kind = &fault_kinds[draft->kind];
@@ -185,7 +185,10 @@ static uint16_t code_for(const struct fault_status *status, uint64_t op)
 	return op == FAULT_OP_RECV ? status->of_receive : status->of_send;
 }
 
-/* The device reports vendor codes, so a status is possible only if one of them gives it. */
+/*
+ * Converts `status=` to the vendor code that the device must report. A status that no code gives,
+ * for this `op=`, is an error.
+ */
 static int choose_vendor_code(struct draft *draft, struct parse_error *why)
 {
 	const struct fault_status *statuses = fault_statuses.entries;
@@ -360,7 +363,7 @@ int fault_rule_resolve_device(struct fault_rule *rule, const struct settings *se
 
 	if (!name)
 		return EINVAL;
-	/* The match differs in spelling alone, so it has the same length. */
+	/* The match differs only in letter case, or in _ for -, so it has the same length. */
 	memcpy(rule->device, *name, strlen(*name));
 	rule->device_bit = 1U << (name - names);
 	return 0;

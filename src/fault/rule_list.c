@@ -1,4 +1,4 @@
-/* Lists of rules, as options, variables and files hold them. */
+/* Parses lists of fault rules, from options, environment variables and files. */
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -83,6 +83,7 @@ static int parse_lines(struct fault_rule_list *list, char *text, unsigned *line_
 		++*line_number;
 		cut_comment(line);
 		for (char *rule; !error && (rule = text_next_field(&line, ";"));)
+			/* Skip an item that has only commas and spaces. */
 			error = rule[strspn(rule, ", \t")] ? append_rule(list, rule, why) : 0;
 	}
 	return error;

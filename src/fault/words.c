@@ -129,6 +129,7 @@ int fault_parse_status(const char *word, const struct fault_status **status,
 	struct word_table by_verbs_name = fault_statuses;
 	const char *bare = text_after_prefix(word, "IBV_WC_");
 
+	/* The same table, shifted so that the look-up compares each entry's second name. */
 	by_verbs_name.entries = &statuses[0].verbs_name;
 
 	int index = index_of(by_verbs_name, bare, "status", why);
@@ -147,7 +148,7 @@ int fault_parse_event(const char *word, uint8_t *event, struct parse_error *why)
 		text_after_prefix(text_after_prefix(word, "IBV_EVENT_"), "RDMA_CM_EVENT_");
 	struct word_table table = fault_events;
 
-	/* Both kinds are numbered from 0, so a number is an asynchronous event's. */
+	/* Asynchronous and rdma_cm events are both numbered from 0. A number means the former. */
 	if (isdigit((unsigned char)*word))
 		table.count = FIRST_CM_EVENT;
 
@@ -188,7 +189,7 @@ int fault_parse_errno(const char *word, int *error, struct parse_error *why)
 {
 	const char *names[EHWPOISON + 1];
 
-	/* Two numbers have no name, and two have a second. */
+	/* Two errno numbers have no name, so EPERM fills their places. Two names are aliases. */
 	for (int i = 0; i <= EHWPOISON; i++)
 		names[i] = i && strerrorname_np(i) ? strerrorname_np(i) : "EPERM";
 	names[0] = "0";

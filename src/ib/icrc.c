@@ -1,4 +1,7 @@
-/* Computes and checks the ICRC, and writes the IP and UDP headers that it covers. */
+/*
+ * Computes and checks RoCEv2's invariant CRC (ICRC), and writes the IP and UDP headers that it
+ * covers. A socket never shows us those headers, so we rebuild them from a struct route.
+ */
 #include "ib/icrc.h"
 
 #include <endian.h>
@@ -95,6 +98,7 @@ uint32_t icrc_begin(const struct route *route, const uint8_t bth[BTH_BYTES], uin
 	memset(headers, 0xff, LRH_BYTES);
 	mask_ip(headers + LRH_BYTES, size - LRH_BYTES);
 	size += route_write_udp(route, length, headers + size);
+	/* The UDP checksum counts as all ones too, as does the BTH's congestion byte. */
 	memset(headers + size - 2, 0xff, 2);
 	memcpy(headers + size, bth, BTH_BYTES);
 	headers[size + BTH_CONGESTION] = 0xff;
@@ -132,9 +136,11 @@ static uint32_t step_back(uint32_t value, uint32_t bytes)
 }
 
 /*
- * Recovers the IPv4 id. A CRC is linear, so if only the ids differ, the difference between the two
- * CRCs, stepped back to the id field, is the difference between the ids. That leaves 16 of the 32
- * bits as a check.
+ * Checks the ICRC, and recovers the IPv4 id, which it covers but a socket does not report.
+ *
+ * A CRC is linear. So if only the id differs from our guess, the difference between the two CRCs,
+ * stepped back to the id field, is the difference between the ids. That leaves 16 of the 32 bits as
+ * a check.
  */
 bool icrc_check(struct route *route, const uint8_t *datagram, uint32_t length)
 {

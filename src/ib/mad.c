@@ -1,4 +1,7 @@
-/* Reads and writes the fields of a MAD, and finds whom it is for. */
+/*
+ * Reads and writes the fields of a management datagram (MAD), and finds which process it is for.
+ * Every process behind one address has its own QP 1, so only the MAD's contents can tell.
+ */
 #include "ib/mad.h"
 
 #include "util/random.h"
@@ -48,11 +51,16 @@ struct mad_target mad_target_of(const uint8_t mad[MAD_BYTES], const struct gid *
 	uint64_t kind = mad_read(mad, MAD_ATTRIBUTE * 8, 16);
 	unsigned ip_header = kind == MAD_REQ ? MAD_REQ_IP_HEADER : MAD_SIDR_REQ_IP_HEADER;
 
+	/* A request goes to whoever listens for the port and address that it names. */
 	if (kind == MAD_REQ || kind == MAD_SIDR_REQ)
 		return (struct mad_target){
 			.service = word_at(mad, MAD_BODY + 12),
 			.address = mad_read_address(mad + ip_header, IP_HEADER_DESTINATION),
 		};
+	/*
+	 * Any other MAD names the receiver's communication id. A REJ that cancels a request has 0
+	 * there, and goes by the service that we put in the low half of the transaction id.
+	 */
 	return (struct mad_target){
 		.comm_id = word_at(mad, kind == MAD_SIDR_REP ? MAD_BODY : MAD_BODY + 4),
 		.service = word_at(mad, MAD_TRANSACTION + 4),
@@ -60,6 +68,7 @@ struct mad_target mad_target_of(const uint8_t mad[MAD_BYTES], const struct gid *
 	};
 }
 
+/* A hash of the service (port space and port) and the address, which identifies a listener. */
 uint64_t mad_listener_key(uint32_t service, const struct gid *address, bool is_wildcard)
 {
 	uint64_t state = (uint64_t)service << 1 | is_wildcard;

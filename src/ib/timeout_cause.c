@@ -1,4 +1,4 @@
-/* Turns a timeout's cause into text. */
+/* Says in words why a request got no answer. In each clause, "it" is the peer's QP. */
 #include "ib/timeout_cause.h"
 
 #include <infiniband/verbs.h>

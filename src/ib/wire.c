@@ -40,7 +40,10 @@ enum {
 
 #define ACK_REQUEST 0x80000000U
 
-/* Indexed by the opcode's low bits (9.2.1). */
+/*
+ * Indexed by the low bits of the BTH's opcode (9.2.1). Each row has our opcode and flags, the parts
+ * that follow the BTH, and the transports that allow it.
+ */
 static const struct operation {
 	uint8_t opcode;
 	uint8_t flags;
@@ -148,6 +151,9 @@ void wire_encode(const struct packet *packet, const uint8_t *payload, struct fra
 	const struct operation *operation = operation_for(packet);
 	bool is_datagram = packet->transport == PACKET_UD;
 	unsigned parts = parts_of(operation, packet->transport);
+	/*
+	 * A UD packet's payload starts with its GRH, which is not sent: the IP header replaces it.
+	 */
 	uint32_t skipped = is_datagram ? WIRE_GRH_BYTES : 0;
 	uint32_t length = parts & PAYLOAD ? packet->length - skipped : 0;
 	uint32_t opcode = (uint32_t)(is_datagram ? WIRE_UD : packet->transport) << TRANSPORT_SHIFT |
@@ -168,6 +174,7 @@ void wire_encode(const struct packet *packet, const uint8_t *payload, struct fra
 	frame->payload_bytes = (uint16_t)length;
 }
 
+/* Writes the pad and the ICRC. */
 void wire_seal(const struct frame *frame, const struct route *route, uint8_t *trailer)
 {
 	uint32_t pad = frame_trailer_bytes(frame) - ICRC_BYTES;

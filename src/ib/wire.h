@@ -22,7 +22,11 @@ struct frame {
 	const uint8_t *payload; /* not copied */
 	uint16_t payload_bytes;
 	uint8_t header_bytes;
-	uint8_t gap[WIRE_MAX_TRAILER]; /* so that a sender can put the last frame's trailer here */
+	/*
+	 * Room for the previous frame's pad and ICRC, so that one iovec can cover those and these
+	 * headers.
+	 */
+	uint8_t gap[WIRE_MAX_TRAILER];
 	uint8_t headers[WIRE_MAX_HEADERS];
 };
 

@@ -1,6 +1,9 @@
 /*
- * Runs each module's fork steps. Around them it runs the handover, by which a child gets the
- * devices of a parent that daemonises (see handover.h).
+ * The library's one pthread_atfork() handler, which runs each module's steps in lock order.
+ *
+ * The devices stay with the parent, and the child sets its copy of them aside. If the parent then
+ * exits without using them, as a daemon's parent does, the child takes them over. That is called a
+ * handover; see handover.h.
  */
 #include "os/fork.h"
 
@@ -48,7 +51,10 @@ static void before_fork(void)
 	errno = saved_errno;
 }
 
-/* In daemon() the parent has given its devices away by now, and they stay paused until it ends. */
+/*
+ * Inside daemon(), handover_in_parent() gives the devices to the child and returns true. They then
+ * stay paused and locked here, until this process ends.
+ */
 static void after_fork_in_parent(void)
 {
 	int saved_errno = errno;
@@ -67,6 +73,7 @@ static void after_fork_in_child(void)
 
 	handover_in_child();
 	RUN_LAST_TO_FIRST(in_child);
+	/* In a double fork, the middle process has set the first one's state aside already. */
 	if (!parent_awaited_handover) {
 		generation++;
 		RUN_LAST_TO_FIRST(disown);

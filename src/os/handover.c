@@ -1,6 +1,10 @@
 /*
  * The parent's side of a handover, by which a process that daemonises passes its devices to its
- * child (see handover.h). The parent sends one byte as it exits, and the child replies with one.
+ * child. takeover.c is the child's side.
+ *
+ * A fork makes the child an offer, which is a socket between the two. The offer stands until the
+ * parent uses a device again, and then the parent closes the socket. If the parent exits first, it
+ * sends one byte, and the child replies with one once it has claimed the devices.
  */
 #include <dirent.h>
 #include <errno.h>
@@ -113,8 +117,8 @@ bool thread_is_running(pid_t thread)
 }
 
 /*
- * An offer needs this: another thread of the program might be inside a verb, and is not copied to
- * the child.
+ * A fork makes an offer only if this is true. Another thread of the program might be inside a verb,
+ * and would not be copied to the child.
  */
 static bool is_programs_only_thread(void)
 {
@@ -167,7 +171,10 @@ static bool child_is_listening(void)
 	return poll(&(struct pollfd){ .fd = offer.socket.fd, .events = POLLIN }, 1, 0) == 0;
 }
 
-/* The first parent of a double fork often waits for the second. */
+/*
+ * Whether the thread is in wait(). The first process of a double fork often waits for the second,
+ * and then exits.
+ */
 static bool waits_for_child(pid_t thread)
 {
 	char line[LINE_SIZE];
@@ -184,7 +191,10 @@ void handover_set_max_idle(uint64_t duration_ns)
 	max_idle_ns = duration_ns;
 }
 
-/* `ran_ns` is when the caller last saw the forking thread awake, or 0 the first time. */
+/*
+ * Whether our threads should stay idle, because this process may be about to exit and hand over.
+ * `*ran_ns` is when the caller last saw the forking thread awake, or 0 the first time.
+ */
 static bool parent_may_be_leaving(uint64_t *ran_ns)
 {
 	uint64_t now_ns = clock_now_ns();
@@ -198,6 +208,9 @@ static bool parent_may_be_leaving(uint64_t *ran_ns)
 	return !offer.idling_is_over;
 }
 
+/*
+ * Our own threads call this before they touch a device. It waits during a fork, and briefly after.
+ */
 void background_work_begin(void)
 {
 	for (uint64_t ran_ns = 0;;) {
@@ -214,7 +227,7 @@ void background_work_end(void)
 	pthread_rwlock_unlock(&background);
 }
 
-/* A bare system call, which is not a cancellation point. */
+/* Withdraws the offer. It uses a bare system call, which is not a cancellation point. */
 void handover_withdraw(void)
 {
 	int saved_errno = errno;

@@ -89,7 +89,7 @@ static const struct ifaddrs *find_by_address(const struct ifaddrs *entry, const 
 	return entry;
 }
 
-/* The list has IPv4 addresses first. */
+/* getifaddrs() lists IPv4 addresses first, so one of those is preferred. */
 static const struct ifaddrs *find_by_name(const struct ifaddrs *entry, const char *name,
                                           struct gid *gid)
 {

@@ -1,4 +1,8 @@
-/* Ends the process when only the library's threads are left. */
+/*
+ * A process exits with 0 when its last thread calls pthread_exit(), and the library's own threads
+ * must not prevent that. So once the main thread has ended, a thread here waits until only ours are
+ * left, and then calls exit().
+ */
 #include "os/last_thread.h"
 
 #include <signal.h>
@@ -51,7 +55,8 @@ static unsigned count_survivors(void)
 }
 
 /*
- * A thread counts as ours only if it was running both before and after the kernel's count was read.
+ * Reading `started` before the kernel's count, and `ended` after it, can only undercount our
+ * threads. So this is never true too early.
  */
 static bool only_ours_are_left(void)
 {

@@ -68,7 +68,10 @@ bool mapping_reader_next(struct mapping_reader *reader, struct mapping *mapping)
 	return true;
 }
 
-/* For kernels before 5.14, which cannot be asked to fault a range in. */
+/*
+ * Checks the range against /proc's list of mappings. This is for kernels before 5.14, which lack
+ * MADV_POPULATE.
+ */
 static bool maps_allow_access(struct range pages, bool writable)
 {
 	struct mapping_reader reader;
@@ -113,8 +116,9 @@ static bool populate(uintptr_t start, size_t length, bool writable)
 }
 
 /*
- * Asks the kernel to grow the range over the page that follows it, which the caller knows to be
- * mapped. That always fails, and with ENOMEM only if the range lies within one mapping.
+ * Whether the range lies within one mapping. It asks mremap() to grow the range over the next page,
+ * which the caller knows to be mapped. That always fails, and with ENOMEM only if the range is one
+ * mapping.
  */
 static bool is_one_mapping(uintptr_t start, size_t length)
 {

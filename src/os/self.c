@@ -51,7 +51,7 @@ static char *read_command_line(const char *path)
 	return line;
 }
 
-/* In the same order as self_executable(), for the same reason. */
+/* Tries /proc/self before /proc/thread-self, for the same reason as self_executable(). */
 char *self_command_line(void)
 {
 	char *line = read_command_line("/proc/self/cmdline");

@@ -1,6 +1,10 @@
 /*
- * Fills the free standard descriptors with placeholders. System calls are raw here, since libc's
- * wrappers are cancellation points and callers may hold locks.
+ * Keeps our descriptors off the numbers 0, 1 and 2, which are free in a program that has closed its
+ * standard streams. What it printed would otherwise land in one of our files. So while we open
+ * something, placeholders fill the free numbers.
+ *
+ * System calls are raw here, since libc's wrappers are cancellation points and callers may hold
+ * locks.
  */
 #include "os/streams.h"
 
@@ -18,12 +22,12 @@ enum {
 };
 
 /*
- * A lock: the id of the thread whose placeholders are open, or 0. Other threads must not rely on
- * them.
+ * A lock: the id of the thread whose placeholders are open, or 0. Another thread must wait, or
+ * those placeholders could close while it opens its own descriptor.
  */
 static _Atomic pid_t holder;
 
-/* poll() takes a placeholder for a closed descriptor. */
+/* poll() reports a placeholder, which is an O_PATH descriptor, as closed. */
 static bool all_are_open(void)
 {
 	struct pollfd streams[STREAM_COUNT] = { { .fd = 0 }, { .fd = 1 }, { .fd = 2 } };

@@ -1,6 +1,8 @@
 /*
- * Runs a command as a grandchild, with a time limit. System calls are raw here: after a bare fork,
- * libc and the sanitizers are in no known state.
+ * Runs a command with a time limit, so that the program sees no child and no SIGCHLD. The command
+ * is therefore a grandchild.
+ *
+ * System calls are raw here: after a bare fork, libc and the sanitizers are in no known state.
  */
 #include "os/subprocess.h"
 

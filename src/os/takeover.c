@@ -1,6 +1,10 @@
 /*
- * The child's side of a handover: it takes over the devices if its parent exits without using them
- * again. See handover.h.
+ * The child's side of a handover: a forked child takes over the devices if its parent exits without
+ * using them again, as a daemon's parent does. handover.c is the parent's side.
+ *
+ * The child has a socket to each ancestor that has offered it the devices; a double fork gives two.
+ * An ancestor sends one byte as it exits, or closes the socket to keep the devices. To decline is
+ * to give up on them.
  */
 #include <errno.h>
 #include <poll.h>
@@ -21,7 +25,7 @@ enum {
 	END_TIMEOUT_MS = 5000,
 };
 
-/* How long a verb waits for a parent that is asleep, and for one that is running. */
+/* How long a verb waits for the parent to exit: while the parent sleeps, and in all. */
 static const struct {
 	uint64_t asleep_ns;
 	uint64_t running_ns;
@@ -123,7 +127,8 @@ static void decline(void)
 }
 
 /*
- * Our threads start only once the ancestors have ended, or both would wait on the same descriptors.
+ * Claims the devices, tells the ancestors so, and waits for them to end. Our threads start only
+ * then, or both sides would read the same descriptors.
  */
 static void take_over(void)
 {
@@ -159,8 +164,8 @@ static ssize_t peek_exit_byte(const struct ancestor *ancestor, int flags)
 }
 
 /*
- * Call this with the lock held. Takes over or declines if the ancestors have decided. Otherwise
- * returns one that has not.
+ * Needs handover_lock. Returns an ancestor that has neither exited nor kept the devices. If there
+ * is none, takes over or declines, and returns NULL.
  */
 static const struct ancestor *take_over_if_decided(void)
 {
@@ -226,7 +231,10 @@ void handover_start_waiter(void)
 		waiter.process = getpid();
 }
 
-/* After this the ancestor cannot send, so the two never disagree. It also wakes our thread. */
+/*
+ * Makes the ancestor's send fail, so that both sides agree that there is no handover. It also wakes
+ * the waiter thread.
+ */
 static void stop_waiting_for(const struct ancestor *ancestor)
 {
 	shutdown(ancestor->socket.fd, SHUT_RD);
@@ -275,7 +283,9 @@ void handover_finish(void)
 	if (waiter.process == getpid())
 		handover_wait_if_pending(HANDOVER_WAIT_BRIEFLY);
 	if (release_waiter() && pthread_join(waiter.thread, NULL) == 0)
-		/* The kernel counts it for a moment longer. */
+		/*
+		 * The kernel counts a joined thread for a moment longer, and unshare() would fail.
+		 */
 		for (int ms = 0; ms < END_TIMEOUT_MS && tgkill(getpid(), waiter.id, 0) == 0; ms++)
 			nanosleep(&(struct timespec){ .tv_nsec = NS_PER_MS }, NULL);
 	errno = saved_errno;

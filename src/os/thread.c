@@ -23,7 +23,7 @@ static void *begin(void *argument)
 	void *(*run)(void *) = launch->run;
 	void *volatile own_argument = launch->argument; /* kept across the setjmp() below */
 
-	/* To name another thread, libc would open a file. */
+	/* The thread names itself, since libc would open a file to name another thread. */
 	pthread_setname_np(pthread_self(), launch->name);
 	last_thread_note_start();
 	sem_post(&launch->has_begun);
@@ -59,7 +59,7 @@ int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void
 	return error;
 }
 
-/* TSan knows no join with a deadline on the monotonic clock. */
+/* This uses the wall clock, since TSan supports no join with a deadline on the monotonic one. */
 void thread_join_at_exit(pthread_t thread)
 {
 	struct timespec now;

@@ -1,7 +1,10 @@
 /*
  * Copies to and from registered memory that the program has since unmapped, moved or protected, and
- * reports that a WR used it. Its pin is then called indirect, and extents record where the pages
- * are now. See pin.h and extent.h.
+ * reports that a WR used it.
+ *
+ * A pin stands for a registered region's pages. Once they are disturbed it is called indirect, and
+ * its extents record where each contiguous part is now. A release is the call, such as munmap(), by
+ * which the program gave pages up.
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -57,12 +60,17 @@ bool pin_copy_via_kernel(void *buffer, uintptr_t address, size_t length, bool wr
 		                  { (void *)(address + body), length - body } };
 	long copied = syscall(writes ? SYS_process_vm_writev : SYS_process_vm_readv, gettid(),
 	                      &local, 1UL, remote, ARRAY_SIZE(remote), 0UL);
+	/* A sandbox may forbid these calls. Then, or to get past mprotect(), use /proc. */
 	bool is_forbidden = copied < 0 && errno != EFAULT;
 
 	return copied == (long)length || ((ignores_protection || is_forbidden) &&
 	                                  copy_through_proc_mem(buffer, address, length, writes));
 }
 
+/*
+ * Whether the program has given up the extent's pages, so that they are lost or no longer at their
+ * registered address.
+ */
 static bool is_released(const struct extent *extent)
 {
 	return extent->release &&
@@ -92,7 +100,7 @@ static bool copy_part(struct access *access, struct extent *extent, struct range
 	return false;
 }
 
-/* Called with the lock held, which it drops while the pages are on their way to a new address. */
+/* Needs the pin lock. While an mremap() of the extent is under way, drops it and waits. */
 static struct extent *settled_extent_at(struct pin *pin, size_t offset)
 {
 	struct timespec pause = timespec_of(MOVE_POLL_NS);
@@ -134,7 +142,7 @@ static void report(const struct access *access)
 	const struct release *release = &access->release;
 	const struct pin *pin = access->memory.pin;
 	struct stack_frame caller = { .module = "?" };
-	/* The program will take new memory at the same address for the region's. */
+	/* If something new is mapped at that address, the program may mistake it for the region. */
 	bool is_stale = mapping_check(access->memory.address, 1, false) == 0;
 
 	if (release->stack.depth)
@@ -180,6 +188,7 @@ bool pin_write_indirect(struct pinned to, const void *from, size_t length)
 	                             .reports = true });
 }
 
+/* For --check: reads like pin_read_indirect(), but reports no misuse. */
 bool pin_peek(void *to, struct pinned from, size_t length)
 {
 	return copy((struct access){ .memory = from, .buffer = to, .length = length });

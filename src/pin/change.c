@@ -1,8 +1,10 @@
 /*
- * Keeps a pin's pages reachable when the program unmaps, moves or protects their address range.
+ * Keeps registered pages reachable when the program unmaps, moves or protects their addresses, as
+ * an adapter's pinning would. The hooks in preload/ call in here before and after each such call.
  *
- * A pin stands for the pages of a registered region (see pin.h). An extent is a contiguous part of
- * a pin, and a release is the call by which the program gave pages up (see extent.h).
+ * A pin stands for the pages of a registered region, and an extent is a contiguous part of one. A
+ * release records the call by which the program gave pages up. An unstable extent is one that libc
+ * may unmap unseen, so it is copied only through the kernel.
  */
 #include "pin/change.h"
 
@@ -152,7 +154,10 @@ static void keep(struct range pages, enum keep_method keep_method, struct releas
 	extents_commit(chain);
 }
 
-/* Without the list of mappings, the pages are taken for one private mapping. */
+/*
+ * Keeps the pages of each mapping in the range, by the method for its kind. Without /proc, the
+ * range is assumed to be one private mapping.
+ */
 static void keep_each_mapping(struct range pages, enum keep_method of_private,
                               enum keep_method of_shared, struct release *release)
 {
@@ -347,7 +352,9 @@ static void finish_move(const struct change *change, uintptr_t moved_to)
 	extents_commit(chain);
 }
 
-/* Gives the program back what was put aside for a call that then failed. */
+/*
+ * The call has failed, so moves the pages that were set aside for it back to the program's address.
+ */
 static void undo_release(struct release *release)
 {
 	struct extent *chain = extents_select(

@@ -1,4 +1,9 @@
-/* Chooses the copy functions for this processor, and implements those that libc lacks. */
+/*
+ * The functions with which the device copies to and from the program's memory.
+ *
+ * They use libc's own memcpy(), found by dlsym(). A sanitizer in the program intercepts the usual
+ * one, and would report races that an adapter could never cause.
+ */
 #include "pin/dma.h"
 
 #include <dlfcn.h>
@@ -12,7 +17,10 @@ dma_copy_fn *dma_memcpy = memcpy;
 dma_copy_fn *dma_copy_large = memcpy;
 
 #if defined(__SSE2__)
-/* A processor reads ahead only within a page, so four pages at a time come sooner than one. */
+/*
+ * Copies four parts of the buffer in turn. A processor prefetches only within a page, so this keeps
+ * four prefetch streams going.
+ */
 __attribute__((target("avx2"))) static void *copy_interleaved(void *to, const void *from,
                                                               size_t length)
 {
@@ -74,7 +82,7 @@ void *dma_copy_past_cache(void *to, const void *from, size_t length)
 	     done += sizeof(__m128i))
 		_mm_stream_si128((void *)((char *)to + done),
 		                 _mm_loadu_si128((const void *)((const char *)from + done)));
-	/* A release store does not order these. */
+	/* Non-temporal stores need this fence, since a later release store does not order them. */
 	_mm_sfence();
 #endif
 	dma_memcpy((char *)to + done, (const char *)from + done, length - done);

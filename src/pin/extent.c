@@ -1,7 +1,11 @@
 /*
  * Splits, joins and finds extents, in a range tree of their current addresses.
  *
- * An extent is a contiguous part of a registered region's pages; see extent.h.
+ * A pin stands for the pages of a registered region, and an extent is a contiguous part of one. A
+ * pin is direct while all its pages are undisturbed, so that the device can use plain copies. A
+ * release records the call by which the program gave pages up.
+ *
+ * To change extents, select them, which takes them out of the tree, and then commit them.
  */
 #include "pin/extent.h"
 
@@ -12,7 +16,9 @@ enum {
 	SLAB_BYTES = 64 * 1024
 };
 
-/* Objects of one size, in memory that comes straight from the kernel. */
+/*
+ * Objects of one size. The memory comes straight from the kernel, since we may run inside malloc().
+ */
 struct pool {
 	size_t size;
 	void *free;
@@ -152,7 +158,10 @@ struct extent *extent_at(struct pin *pin, size_t offset)
 	return pin->cursor = extent;
 }
 
-/* Makes `part`, which lies at one end of a selected extent, an extent that is not selected. */
+/*
+ * Splits `part`, which lies at one end of a selected extent, into a new extent that is not
+ * selected.
+ */
 static void cut_off(struct extent *extent, struct range part)
 {
 	struct range *range = &extent->node.range;
@@ -257,13 +266,17 @@ void extents_commit(struct extent *chain)
 		struct pin *pin = extent->pin;
 
 		extent->flags &= ~(unsigned)EXTENT_SELECTED;
-		/* Undoing a release needs the previous start of each extent that went aside. */
+		/*
+		 * Do not merge extents that were set aside: undoing a release needs the previous
+		 * start of each.
+		 */
 		if (!(extent->flags & EXTENT_SET_ASIDE)) {
 			absorb(extent, extent->link.prev);
 			absorb(extent, extent->link.next);
 		}
 		if (is_in_tree(extent))
 			range_tree_insert(&tree, &extent->node);
+		/* The pin is whole again, and at its own address. */
 		if (!extent->flags && extent->node.range.start == (uintptr_t)pin->address &&
 		    range_length(extent->node.range) == pin->length)
 			store_release(&pin->is_direct, true);

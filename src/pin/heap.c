@@ -1,6 +1,10 @@
 /*
- * Maintains the filters that tell free() whether a block may hold registered memory, and detects
- * when glibc trims a heap under such memory. heap.h explains the scheme.
+ * Registered memory in glibc's heap. Any free() may trim the heap, with a system call that no hook
+ * sees. A heap is trimmed from the top, so a region (a pin) is safe until a block on its last page
+ * is freed. The pin is then marked unstable, and we check the heap's end after each free().
+ *
+ * Two filters let free() skip all other blocks with no lock. One has an entry for each page, and
+ * one for each zone of 128 KiB. They are indexed by an address's low bits, called its alias.
  */
 #include "pin/heap.h"
 
@@ -13,12 +17,17 @@
 enum {
 	HEAP_PAGE = 1 << HEAP_PAGE_BITS,
 	HEAP_ZONE = 1 << HEAP_ZONE_BITS,
-	LINE_BITS = 6,             /* a page has 64 lines */
+	LINE_BITS = 6,             /* a page has 64 cache lines */
 	MAX_FILTERED_PAGES = 1024, /* the tree is quicker to search for a longer block */
-	FAST_BIN_BYTES = 128 + 8,  /* with its flags. Freeing such a block never trims. */
+	/* With the size's flag bits. Freeing a block this small never trims the heap. */
+	FAST_BIN_BYTES = 128 + 8,
 	THREAD_HEAP_BYTES = 64 << 20,
 	MAX_WATCHES = 256,
-	MAY_VANISH = 1, /* added to the base of a heap that is not its arena's first */
+	/*
+	 * Added to the base of a heap that glibc may unmap whole, which is any but its arena's
+	 * first.
+	 */
+	MAY_VANISH = 1,
 };
 
 /* How each heap of a thread's arena begins, in glibc 2.34 and later. */
@@ -96,7 +105,10 @@ static void count_filter_user(_Atomic uint32_t *filter, uint32_t *users, unsigne
 	}
 }
 
-/* A block may also start in the page, or the zone, before. */
+/*
+ * Adds or removes a pin. A block that reaches its last page may start in the page or the zone
+ * before, so those entries are counted too.
+ */
 static void count_in_filters(const struct pin *pin, bool adds)
 {
 	struct range last = last_page_of(pin);
@@ -288,6 +300,10 @@ static void lose_what_is_not_resident(struct range pages)
 	}
 }
 
+/*
+ * malloc_trim() also drops free pages in the middle of a heap. To find out which, make them all
+ * resident now, and see afterwards which no longer are.
+ */
 void heap_before_trim(void)
 {
 	for_each_unstable_run(make_resident);

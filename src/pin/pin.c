@@ -1,8 +1,9 @@
 /*
  * Creates and destroys pins, holds the pin lock, and waits for copies that are under way.
  *
- * A pin keeps a registered region's pages reachable, whatever the program maps there later. See
- * pin.h.
+ * A pin keeps a registered region's pages reachable, whatever the program maps there later. Its
+ * extents record where they are. A pin user is something that copies to or from them: a device, or
+ * a peer process that has been granted direct access.
  */
 #include "pin/pin.h"
 
@@ -24,7 +25,8 @@ atomic_size_t pin_count;
 static pthread_mutex_t lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
 static _Thread_local __attribute__((tls_model("initial-exec"))) bool has_lock;
 static struct list users = { &users, &users };
-static unsigned generation; /* of the pins that the extents' tree knows */
+/* Goes up when a forked child discards the extents, which makes older pins stale. */
+static unsigned generation;
 
 bool pin_lock_unless_held(void)
 {
@@ -117,7 +119,10 @@ void pin_user_remove(struct pin_user *user)
 		pin_unlock();
 }
 
-/* Where a sandbox refuses the call, a millisecond is ample for every store to become visible. */
+/*
+ * Makes every thread's stores visible, so that a copy needs no fence of its own. Where a sandbox
+ * refuses membarrier(), a millisecond is ample for that.
+ */
 static void fence_every_thread(void)
 {
 	struct timespec pause = timespec_of(NS_PER_MS);
@@ -129,7 +134,10 @@ static void fence_every_thread(void)
 		continue;
 }
 
-/* A copy by this same thread is not waited for: a signal handler must have interrupted it. */
+/*
+ * Whether another thread is copying. A copy by this thread cannot be waited for, since we are then
+ * in a signal handler that has interrupted it.
+ */
 static bool is_copying(const struct pin_user *user)
 {
 	void *thread = load_acquire(&user->copying_thread);
@@ -177,7 +185,7 @@ static void after_fork_in_child(void)
 		next = next->next;
 		user->copying_thread = NULL;
 		list_init(&user->link);
-		/* Grants name the parent's memory. */
+		/* Keep the devices, but not the peers, whose access is to the parent's memory. */
 		if (!user->revoke)
 			list_append(&users, &user->link);
 	}

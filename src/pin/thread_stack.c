@@ -1,4 +1,7 @@
-/* Keeps the pages of a region on a thread's stack when that thread ends. */
+/*
+ * Keeps the pages of a registered region that lies on a thread's stack, when that thread ends.
+ * glibc discards them with a system call that no hook sees.
+ */
 #include "pin/thread_stack.h"
 
 #include <limits.h>
@@ -10,7 +13,10 @@
 static pthread_key_t key;
 static bool has_key;
 
-/* glibc drops the stack below its last frames at once. It keeps the rest for another thread. */
+/*
+ * glibc drops the stack below the thread's last frames at once, so those pages are copied. It keeps
+ * the rest for a later thread, and may unmap that at any time.
+ */
 static void on_thread_end(void *unused)
 {
 	struct change change = { .function = "pthread_exit" };

@@ -1,4 +1,9 @@
-/* Watches memory that the device is to fill. See watch.h. */
+/*
+ * For --check: notices when the program writes to a buffer that the device is to fill.
+ *
+ * A watch keeps a digest of the start of the buffer. Each write by the device first compares the
+ * digest, and then renews it. Watches never overlap.
+ */
 #include "pin/watch.h"
 
 #include "os/mapping.h"
@@ -73,6 +78,7 @@ void pin_watch_cancel(struct range range)
 void pin_watch_start(struct pin_watch *watch, struct pinned memory, size_t length)
 {
 	pthread_mutex_lock(&lock);
+	/* Memory that is posted twice cannot be judged, so then watch neither use of it. */
 	if (!cancel(range_of(memory, length)) &&
 	    pin_is_mapped(memory, min_u64(length, PIN_WATCH_BYTES))) {
 		*watch = (struct pin_watch){ .node.range = range_of(
@@ -85,6 +91,7 @@ void pin_watch_start(struct pin_watch *watch, struct pinned memory, size_t lengt
 	pthread_mutex_unlock(&lock);
 }
 
+/* Returns whether both the device and something else have written to the memory. */
 bool pin_watch_stop(struct pin_watch *watch)
 {
 	pthread_mutex_lock(&lock);

@@ -40,12 +40,12 @@ static void free_before_start(void *block);
 
 static void (*next_free)(void *block) = free_before_start;
 /*
- * Blocks above this address have glibc's header. It is 0 with glibc's allocator, and otherwise the
- * highest address.
+ * Blocks above this address have glibc's header. It is 0 with glibc's allocator. With any other it
+ * is the highest address, so that one comparison skips every block.
  */
 static uintptr_t glibc_blocks_above = UINTPTR_MAX;
 
-/* dlsym() may itself free a block, which is then left allocated. */
+/* free() until the constructor has run. dlsym() may itself free a block, which is then leaked. */
 __attribute__((no_sanitize("address", "thread"))) static void free_before_start(void *block)
 {
 	static _Thread_local __attribute__((tls_model("initial-exec"))) volatile bool is_looking;
@@ -124,7 +124,10 @@ EARLY_HOOK void free(void *block)
 		free_watching_pins(block, __builtin_return_address(0));
 }
 
-/* glibc shrinks such a block in place, and would grow it with an mremap() that no hook sees. */
+/*
+ * realloc() of a block with a mapping to itself. glibc shrinks such a block in place. It would grow
+ * it with an mremap() that no hook sees, so a registered one is copied here instead.
+ */
 static void *reallocate_mapped(void *block, size_t size, struct change change)
 {
 	struct range bytes = bytes_of(block);

@@ -1,4 +1,7 @@
-/* Hooks that let a daemon's child take over its parent's devices; see os/handover.h. */
+/*
+ * Hooks that let a daemon's child take over its parent's devices, which is called a handover (see
+ * os/handover.h). NEXT() gives libc's own function.
+ */
 #include <sched.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -28,7 +31,10 @@ EXPORT void _Exit(int status)
 	_exit(status);
 }
 
-/* Entering some namespaces needs a process with one thread, so end the handover first. */
+/*
+ * Entering some namespaces needs a process with one thread, so first end the thread that waits for
+ * a handover.
+ */
 EXPORT int unshare(int flags)
 {
 	handover_finish();

@@ -1,4 +1,9 @@
-/* Makes a program that loads libibverbs or librdmacm at run time find us. See loader_jumps.S. */
+/*
+ * Makes a program that loads libibverbs or librdmacm at run time find us.
+ *
+ * The dlopen() hook itself is in loader_jumps.S. It calls dlopen_prepare() and then jumps to the
+ * result, so that the real dlopen() still sees the program as its caller.
+ */
 #include <stdbool.h>
 #include <string.h>
 

@@ -1,9 +1,12 @@
 /*
- * Lets a registration cache find libc's own munmap() and its kin. See loader_jumps.S.
+ * Lets a registration cache find libc's own munmap() and its relatives.
  *
  * UCX, libfabric and Open MPI overwrite the start of those functions, so as to see the calls that
  * free() makes inside libc. Where libc comes before them in the search order, they look the
  * functions up with RTLD_DEFAULT. That would give them our hooks, which libc never calls.
+ *
+ * The dlsym() hook itself is in loader_jumps.S. It jumps to the function that dlsym_prepare()
+ * returns.
  */
 #include <dlfcn.h>
 
@@ -50,8 +53,7 @@ UNCHECKED static bool is_patched_by_caches(const char *name)
 UNCHECKED static void *look_past_hook(void *handle, const char *name)
 {
 	/*
-	 * The volatile variable keeps the last call from becoming a jump, which would change the
-	 * caller.
+	 * `volatile` prevents a tail call. RTLD_NEXT searches after its caller, which must be us.
 	 */
 	void *volatile address = next_dlsym()(handle, name);
 	Dl_info found;

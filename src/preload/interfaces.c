@@ -1,4 +1,7 @@
-/* --lo-as-nic. libfabric ignores loopback interfaces, so we clear IFF_LOOPBACK when it asks. */
+/*
+ * For --lo-as-nic: hooks getifaddrs(). libfabric ignores loopback interfaces, so we clear
+ * IFF_LOOPBACK when it is the caller.
+ */
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <string.h>

@@ -29,7 +29,9 @@ enum {
 
 extern void *__curbrk;
 
-/* A call that the kernel will refuse for its address or length changes nothing. */
+/*
+ * The pages that a call names. The range is empty if the kernel will refuse the address or length.
+ */
 static struct range pages_at(long address, long length)
 {
 	struct range pages = { (uintptr_t)address,
@@ -40,6 +42,7 @@ static struct range pages_at(long address, long length)
 	               : (struct range){ 0 };
 }
 
+/* The arguments are the old address, old size, new size, flags and new address. */
 static void before_mremap(struct change *change, const long *arguments)
 {
 	struct range old = pages_at(arguments[0], arguments[1]);
@@ -108,7 +111,7 @@ void mappings_before_call(struct change *change, long number, const long argumen
 		change_protect(change, pages, (int)arguments[2]);
 		break;
 	case SYS_pkey_mprotect:
-		/* Our threads may lack the rights of any key but the default. */
+		/* Our threads may have no access under any protection key but the default. */
 		change_protect(change, pages,
 		               (int)arguments[3] > 0 ? PROT_NONE : (int)arguments[2]);
 		break;
@@ -128,7 +131,7 @@ void mappings_before_call(struct change *change, long number, const long argumen
 
 void mappings_after_call(struct change *change, long number, long result)
 {
-	/* madvise() does what it can before it complains of a hole. */
+	/* madvise() fails with ENOMEM if the range has a hole, but has still changed the rest. */
 	change_finish(change, result != -1 || (number == SYS_madvise && errno == ENOMEM),
 	              (uintptr_t)result);
 }
@@ -249,7 +252,10 @@ static int destabilize_module(struct dl_phdr_info *module, size_t size, void *co
 	return 0;
 }
 
-/* Only the loader knows which modules will go, and no hook sees it unmap them. */
+/*
+ * Only the loader knows which modules will go, and no hook sees it unmap them. So mark registered
+ * pages in every module as unstable, and see afterwards which are gone.
+ */
 EXPORT int dlclose(void *handle)
 {
 	struct change change = CHANGE_BY(dlclose);

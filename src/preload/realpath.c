@@ -1,4 +1,7 @@
-/* Hooks on the functions that return a path. They hide where our sysfs tree really is. */
+/*
+ * Hooks on the functions that return a path. Paths under /sys/class/infiniband and the like are
+ * redirected to a tree in the fabric folder, and these hooks hide that from the program.
+ */
 #undef _FORTIFY_SOURCE /* or the headers would define realpath() themselves */
 
 #include <stdlib.h>
@@ -15,7 +18,9 @@ static char *resolve(const char *path, char *resolved)
 	char buffer[PATH_MAX];
 	char own_buffer[PATH_MAX];
 	const char *actual = redirect(path, buffer);
-	/* Before glibc 2.36, dlsym() finds an old version of it that refuses to allocate. */
+	/*
+	 * Always pass a buffer: before glibc 2.36, dlsym() finds an old realpath() that needs one.
+	 */
 	char *result = NEXT(realpath)(actual, resolved ? resolved : own_buffer);
 
 	if (!result)

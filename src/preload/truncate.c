@@ -25,6 +25,7 @@ enum {
 	CLEARS_BYTES = FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE,
 };
 
+/* `bytes` is the part of the file that is about to go. `fd` and `path` are as for fstatat(). */
 static void before_cutting_file(struct change *change, int fd, const char *path, struct range bytes)
 {
 	int saved_errno = errno;
@@ -38,6 +39,7 @@ static void before_cutting_file(struct change *change, int fd, const char *path,
 
 void truncate_before_call(struct change *change, long number, const long arguments[6])
 {
+	/* The file from its new length, or from fallocate()'s offset, to its end. */
 	struct range tail = { (uintptr_t)arguments[number == SYS_fallocate ? 2 : 1], UINTPTR_MAX };
 
 	if (number == SYS_truncate)

@@ -8,9 +8,12 @@
 #include "preload/next.h"
 #include "util/base.h"
 
-static const char *run_stats_paths; /* NULL if no run or job collects stats */
+/* The folders in which the enclosing runs collect stats files, or NULL. */
+static const char *run_stats_paths;
 
-/* Read it now: shells wait in a signal handler, and bash has a getenv() that allocates. */
+/*
+ * Reads the variable now, because shells wait in a signal handler, and bash's getenv() allocates.
+ */
 __attribute__((constructor)) static void find_run_stats(void)
 {
 	const char *paths = settings_variable(VARIABLE_RUN_STATS);

@@ -57,6 +57,7 @@ void rcm_id_fill_public_route(struct rcm_id *id)
 		.rate_selector = SELECT_EXACTLY,
 		.rate = IBV_RATE_100_GBPS,
 		.packet_life_time_selector = SELECT_EXACTLY,
+		/* Both are exponents of 2, and the ACK timeout is twice the lifetime. */
 		.packet_life_time = id->path.ack_timeout ? id->path.ack_timeout - 1 : 0,
 	};
 	id->rdma.route.path_rec = &id->path_record;
@@ -75,7 +76,10 @@ static bool is_strict(void)
 	return settings_of_process()->strict;
 }
 
-/* Linux's lookups outlast a brief outage, so a port that will come up by itself fails none. */
+/*
+ * Whether resolving an address or a route times out. Under --strict it does if the port is down
+ * with no `for=`. Linux's lookups outlast a brief outage.
+ */
 static bool lookups_time_out(const struct device_spec *spec)
 {
 	return is_strict() && faults_conditions(process_faults(), spec).port_down_for_good;
@@ -177,13 +181,17 @@ static void suggest_listen_option(const struct gid *address)
 		                   text, sizeof(text)));
 }
 
-/* Chooses the two GIDs, and a device if the id has none. Returns the errno for the event. */
+/*
+ * Chooses the local and the remote GID, and a device if the id has none. Returns 0, or the errno
+ * for the ADDR_ERROR event.
+ */
 static int choose_path(struct rcm_id *id)
 {
 	struct cm_path *path = &id->path;
 	struct rcm_device *device = id->device;
 	struct location remote;
 	int error = find_device(&path->remote.address, &remote);
+	/* ENOENT means that the address is not one of this host's. */
 	bool is_local = error != ENOENT;
 	struct location local = remote;
 
@@ -257,6 +265,7 @@ static int resolve_address(struct rcm_id *id, const struct sockaddr *source,
 		             : REFUSAL(EINVAL, "the id must be new, or only bound, and then in the "
 		                               "family of dst_addr");
 	id->path.remote.port = remote.port;
+	/* A wildcard destination means this host: the bound address, or else loopback. */
 	id->path.remote.address = !ip_is_wildcard(&remote.address) ? remote.address
 	                          : id->device                     ? id->path.local.address
 	                                       : ip_loopback_like(&remote.address);

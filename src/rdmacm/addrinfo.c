@@ -15,6 +15,7 @@ struct result {
 	char name[];
 };
 
+/* Copies `from` into `room` and points `*address` at it, unless `*address` is set already. */
 static void set_address(struct sockaddr_storage *room, struct sockaddr **address, socklen_t *length,
                         const struct sockaddr *from, socklen_t from_length)
 {
@@ -86,7 +87,9 @@ static int protocol_of(int port_space)
 	return port_space_is_datagram(port_space) ? IPPROTO_UDP : 0;
 }
 
-/* A rule's errno stands for the resolver's code that has the same meaning, if there is one. */
+/*
+ * Converts the errno of a verb-fail rule to getaddrinfo()'s code with the same meaning, or to -1.
+ */
 static int injected_result(int error)
 {
 	if (error == EAGAIN)
@@ -94,7 +97,7 @@ static int injected_result(int error)
 	return error == ENOENT ? EAI_NONAME : -1;
 }
 
-/* Like librdmacm, it gives the first result only, and passes on the resolver's error codes. */
+/* As in librdmacm, this gives the first result only, and passes on getaddrinfo()'s error codes. */
 EXPORT int rdma_getaddrinfo(const char *node, const char *service,
                             const struct rdma_addrinfo *hints, struct rdma_addrinfo **info)
 {
@@ -132,6 +135,7 @@ EXPORT void rdma_freeaddrinfo(struct rdma_addrinfo *info)
 	free(info);
 }
 
+/* These two are newer than the oldest headers that we build with. */
 int rdma_resolve_addrinfo(struct rdma_cm_id *rdma, const char *node, const char *service,
                           const struct rdma_addrinfo *hints);
 int rdma_query_addrinfo(struct rdma_cm_id *rdma, struct rdma_addrinfo **info);
@@ -142,6 +146,7 @@ EXPORT int rdma_resolve_addrinfo(struct rdma_cm_id *rdma, const char *node, cons
 	struct rcm_id *id = id_of(rdma);
 	struct rdma_addrinfo *info = NULL;
 	int code = rdma_getaddrinfo(node, service, hints, &info);
+	/* VERB_NONE skips the fault rules, which rdma_getaddrinfo() has just applied. */
 	int error = code == -1 ? errno : rcm_id_precheck_and_lock(id, VERB_NONE);
 
 	if (error) {

@@ -3,6 +3,8 @@
  *
  * Events wait in the channel's list. The descriptor's queue holds one token for each, and a reader
  * takes a token and then the oldest event.
+ *
+ * `generation` goes up in a forked child, so an object with another generation is the parent's.
  */
 #include <stdlib.h>
 #include <unistd.h>
@@ -55,6 +57,7 @@ static int create(struct rcm_channel **created)
 	int error = rcm_start_thread();
 	struct rcm_channel *channel = error ? NULL : allocate();
 
+	/* librdmacm lists the devices at its first call, and rdma_free_devices() mimics that. */
 	rcm.librdmacm_would_know_devices = true;
 	if (!channel)
 		return error ? error : ENOMEM;
@@ -83,7 +86,8 @@ static void drop_reference(struct rcm_channel *channel)
 }
 
 /*
- * After the last channel, the connection managers close, once they have sent their last messages.
+ * With no channel left, rcm_devices_update() closes each connection manager once it has no
+ * disconnect to finish.
  */
 static void destroy_channel(struct rcm_channel *channel)
 {
@@ -133,6 +137,7 @@ int rcm_refuse_if_inherited(unsigned generation, const struct rcm_channel *chann
 	if (generation != rcm.generation)
 		return REFUSAL(EACCES,
 		               "the event channel is from before a fork, and is the parent's");
+	/* A child that has taken over the devices has its parent's generation, but another pid. */
 	if (channel && channel->creator != getpid())
 		return REFUSAL(EACCES, "the event channel is from before a fork, and as on Linux "
 		                       "only the process that created it may use it");
@@ -180,6 +185,7 @@ EXPORT void rdma_destroy_event_channel(struct rdma_event_channel *rdma)
 	if (channel->is_destroyed)
 		misuse_crash("rdma_destroy_event_channel was called twice on one channel");
 	object_counts_remove(&channel->counted);
+	/* The interrupted post or poll holds locks, so destroy the channel when that returns. */
 	if (in_signal_handler_over_data_path()) {
 		(void)defer_call(destroy_later, rdma);
 		return;
@@ -196,7 +202,10 @@ EXPORT void rdma_destroy_event_channel(struct rdma_event_channel *rdma)
 	rcm_unlock();
 }
 
-/* Gives a request's id its listener's channel, or a private one. Returns 0 or an errno. */
+/*
+ * Puts the new cm_id of a connect request on the listener's channel, or on a private one if the
+ * listener is synchronous. Returns 0 or an errno.
+ */
 static int assign_channel(struct rcm_id *id, const struct rcm_id *listener)
 {
 	id->rdma.context = listener->rdma.context;
@@ -211,11 +220,13 @@ static int take_oldest(struct rcm_channel *channel, struct rdma_cm_event **taken
 	int error = event->rdma.listen_id ? assign_channel(id, event->owner) : 0;
 
 	if (error) {
+		/* Put the token back, since the event stays queued. */
 		event_queue_raise(&channel->queue, &channel->tokens);
 		return error;
 	}
 	list_remove(&event->in_channel);
 	list_remove(&event->in_owner_list);
+	/* librdmacm drops some events as it reads them. */
 	if (rcm_id_ignores_event(id, &event->rdma)) {
 		free(event);
 		return 0;
@@ -251,7 +262,9 @@ static int await_token(struct rcm_channel *channel)
 /*
  * A program may destroy a channel at exit while a thread still loops reading it. On Linux, teardown
  * is slow enough for that thread to be asleep in the kernel by then; here it may call again too
- * late. The delay lets such a program exit before the call fails. --check reports the race at once.
+ * late. The delay lets such a program exit before the call fails.
+ *
+ * The misuse is reported before the delay with --check, and otherwise after it.
  */
 static int refuse_late_read(void)
 {

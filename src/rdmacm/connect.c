@@ -44,7 +44,10 @@ EXPORT int rdma_connect(struct rdma_cm_id *rdma, struct rdma_conn_param *paramet
 	             : rcm_unlock_and_wait_if_sync(id, start_connecting(id, parameters));
 }
 
-/* Like rcm_id_precheck_and_lock(), for a call that needs a connection or a request. */
+/*
+ * Like rcm_id_precheck_and_lock(), for a call that needs a connection or a connect request. Returns
+ * 0 with rcm.lock held, or an errno without it.
+ */
 static int lock_connected_id(struct rcm_id *id, enum fault_verb verb)
 {
 	int error = rcm_id_precheck_and_lock(id, verb);
@@ -76,6 +79,7 @@ static int accept_request(struct rcm_id *id, const struct rdma_conn_param *param
 		(void)cm_reject(id->connection, CM_REASON_CONSUMER, &(struct cm_conn_param){ 0 });
 		(void)rcm_id_move_qp_to_err(id);
 	}
+	/* An id that has not been accepted gets no events. */
 	id->awaits_accept = error;
 	return error;
 }
@@ -217,7 +221,10 @@ void rcm_on_event(struct cm_connection *connection, enum cm_event cause,
 	rcm_event_raise(event);
 }
 
-/* Starts the QP and sends the RTU. If that fails, nothing is sent until the id is destroyed. */
+/*
+ * Moves the QP to RTS and sends the RTU. If that fails, the peer hears nothing until the id is
+ * destroyed.
+ */
 static int answer_reply(struct rcm_id *id)
 {
 	if (!id->connection || id->connection->state != CM_REP_RECEIVED)
@@ -235,7 +242,7 @@ static void on_reply_read(struct rcm_id *id, struct rdma_cm_event *event)
 
 	id->has_had_connect_error = error;
 	event->event = error ? RDMA_CM_EVENT_CONNECT_ERROR : RDMA_CM_EVENT_ESTABLISHED;
-	event->status = error ? -1 : 0; /* librdmacm passes on a call's result, not its errno */
+	event->status = error ? -1 : 0; /* librdmacm reports -1 here, and not an errno */
 	if (error)
 		explain(EXPLAIN_EVENT,
 		        "RDMA_CM_EVENT_CONNECT_ERROR: the peer has gone since it accepted, "
@@ -249,6 +256,10 @@ bool rcm_id_ignores_event(const struct rcm_id *id, const struct rdma_cm_event *e
 	                                     event->event == RDMA_CM_EVENT_DISCONNECTED);
 }
 
+/*
+ * Does what librdmacm does inside rdma_get_cm_event(), and may change the event. `is_rep` is set
+ * for the event that a REP caused.
+ */
 void rcm_on_event_read(struct rcm_id *id, struct rdma_cm_event *event, bool is_rep)
 {
 	if (is_rep && id->rdma.qp) {

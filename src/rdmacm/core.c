@@ -1,4 +1,9 @@
-/* rdma_cm's lock, its timer thread, and what becomes of them at fork and at exit. */
+/*
+ * rdma_cm's lock, its timer thread, and what becomes of them at fork and at exit.
+ *
+ * A thread that unlocks rcm.lock first runs the connection managers, so a message is usually
+ * handled by the thread that received it.
+ */
 #include "rdmacm/core.h"
 
 #include "os/fork.h"
@@ -11,7 +16,8 @@
 #include "util/random.h"
 
 struct rcm rcm;
-static struct rcm parent_state; /* its lists still point at `rcm` */
+/* In a forked child. It is only ever copied back, since its lists point at `rcm`. */
+static struct rcm parent_state;
 
 static _Thread_local bool holds_lock;
 static _Thread_local int cancel_state;
@@ -45,6 +51,7 @@ static void disown(void)
 	reset_state(parent_state.generation + 1);
 }
 
+/* In a forked child whose parent has exited: restores the parent's state and its thread. */
 static void take_over(void)
 {
 	rcm = parent_state;
@@ -138,6 +145,10 @@ void rcm_unlock(void)
 		holds_lock = false;
 		pthread_mutex_unlock(&rcm.lock);
 		cancel_restore(cancel_state);
+		/*
+		 * A thread that failed to get the lock in rcm_wake() has set the flag, so look
+		 * again.
+		 */
 		store_load_fence_after_lock();
 	} while (rcm.needs_cm_run && try_lock());
 }
@@ -183,7 +194,7 @@ int rcm_start_thread(void)
 	return error;
 }
 
-/* The thread keeps running while a channel exists, since a later destructor may use the channel. */
+/* Stops the timer thread, unless a channel still exists: a later destructor may use that. */
 __attribute__((destructor)) static void stop_at_exit(void)
 {
 	struct timespec deadline;

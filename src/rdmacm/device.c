@@ -1,4 +1,9 @@
-/* Opens and closes rdma_cm's devices, and tells their ids when one is removed. */
+/*
+ * Opens and closes rdma_cm's devices, and tells their ids when one is removed.
+ *
+ * A device is gone once it has died or been removed. If it comes back, it gets a new struct
+ * rcm_device, which is the old one's successor.
+ */
 #include "rdmacm/device.h"
 
 #include <stdlib.h>
@@ -63,7 +68,10 @@ static void announce_removal(struct rcm_device *device)
 	}
 }
 
-/* Linux notifies ids and contexts in no fixed order, so --strict picks the order at random. */
+/*
+ * Called as a removal starts, before the verbs contexts hear of it. Linux notifies ids and contexts
+ * in no fixed order, so --strict notifies the ids now in half of the cases.
+ */
 static void on_device_release(struct cm *cm)
 {
 	struct rcm_device *device = cm->owner;
@@ -163,7 +171,8 @@ static bool has_successor(struct rcm_device *device)
 }
 
 /*
- * Hardware recovers by removing the dead device and adding a new one, so recovery is a removal too.
+ * Raises DEVICE_REMOVAL once the device is removed, or is no longer dead. Hardware recovers by
+ * removing the dead device and adding a new one, so recovery is a removal too.
  */
 static void announce_removal_if_due(struct rcm_device *device)
 {
@@ -173,6 +182,7 @@ static void announce_removal_if_due(struct rcm_device *device)
 		announce_removal(device);
 }
 
+/* Whether the device's connection manager must stay open. */
 static bool needs_manager(const struct rcm_device *device)
 {
 	if (device->is_gone)
@@ -224,7 +234,10 @@ uint64_t rcm_devices_run(uint64_t now_ns)
 		}
 		is_any_missing |= device->is_gone;
 	}
-	/* A dead device no longer runs the rules' timers, and one of them may bring it back. */
+	/*
+	 * Wake when the next fault rule ends, since that may bring a device back. A working device
+	 * would keep that timer itself.
+	 */
 	return is_any_missing ? min_u64(due_ns, faults_next_due_ns(process_faults())) : due_ns;
 }
 
@@ -264,7 +277,7 @@ EXPORT struct ibv_context **rdma_get_devices(int *num_devices)
 
 EXPORT void rdma_free_devices(struct ibv_context **list)
 {
-	/* librdmacm walks the list once for each device that it knows. */
+	/* librdmacm walks the list once for each device that it knows, and so crashes on NULL. */
 	if (rcm.librdmacm_would_know_devices)
 		misuse_crash_if_null(list, __func__);
 	rcm_lock();

@@ -86,6 +86,7 @@ EXPORT int rdma_get_request(struct rdma_cm_id *listener, struct rdma_cm_id **cre
 		            "waits for a request that will not come, as with rdma-core");
 		rcm_lock();
 	}
+	/* This waits for the listener's next event, and leaves it in `listener->event`. */
 	if (rcm_unlock_and_wait_if_sync(id, 0))
 		return -1;
 
@@ -96,6 +97,7 @@ EXPORT int rdma_get_request(struct rdma_cm_id *listener, struct rdma_cm_id **cre
 		return rcm_set_errno(EINVAL);
 	listener->event = NULL;
 	request->event = event;
+	/* These are the QP attributes that rdma_create_ep() was given for the listener. */
 	if (id->endpoint_qp) {
 		struct ibv_qp_init_attr init = *id->endpoint_qp;
 

@@ -1,4 +1,10 @@
-/* Raises an id's events, passes them to its channel, and waits for their acknowledgement. */
+/*
+ * Raises an id's events, passes them to its channel, and waits for their acknowledgement.
+ *
+ * An event's owner is the id that waits for its acknowledgement, which for a connect request is the
+ * listener. The event is first on its owner's `unqueued_events`, where a fault rule may delay it.
+ * It moves to `queued_events` when it enters the channel.
+ */
 #include "rdmacm/event.h"
 
 #include <stdlib.h>
@@ -19,6 +25,7 @@ static struct rcm_event *event_of(struct list *node)
 struct rcm_event *rcm_event_new(struct rcm_id *id, int number, int status)
 {
 	enum rdma_cm_event_type type = (enum rdma_cm_event_type)number;
+	/* Each id keeps one event allocated ahead, so that it gets one even if memory runs out. */
 	struct rcm_event *event = id->spare_event ? id->spare_event : calloc(1, sizeof(*event));
 
 	id->spare_event = calloc(1, sizeof(*event));
@@ -46,7 +53,7 @@ discard(struct rcm_event *event) // NOLINT(misc-no-recursion): such an id has no
 	free(event);
 }
 
-/* Applies the fault rules. Returns false if one of them drops the event. */
+/* Applies event-drop and event-delay rules. Returns false if the event is dropped. */
 static bool event_survives_faults(struct rcm_event *event, struct rcm_id *id)
 {
 	struct fault_context fault_context = {
@@ -66,6 +73,7 @@ static bool event_survives_faults(struct rcm_event *event, struct rcm_id *id)
 		delay_ns += hits.rules[i]->by_ns;
 	}
 	event->due_ns = delay_ns ? clock_now_ns() + delay_ns : 0;
+	/* The stats leave out the events of address and route resolution, which come first. */
 	if (fault_context.device && event->rdma.event >= RDMA_CM_EVENT_CONNECT_REQUEST)
 		stats_record_event(fault_context.device, fault_context.event, fault_context.qpn);
 	return true;
@@ -78,16 +86,22 @@ void rcm_event_raise(struct rcm_event *event)
 
 	struct rcm_id *id = id_of(event->rdma.id);
 
+	/* Until it is accepted, a connect request's id gets no event but the request itself. */
 	if (id->awaits_accept && !event->rdma.listen_id) {
 		free(event);
 		return;
 	}
+	/* Fault rules cannot name the events from ADDRINFO_RESOLVED on. */
 	if ((int)event->rdma.event >= RCM_EVENT_ADDRINFO_RESOLVED ||
 	    event_survives_faults(event, id)) {
 		list_append(&event->owner->unqueued_events, &event->in_owner_list);
 		rcm_queue_due_events(event->owner);
 	} else if (event->rdma.listen_id) {
-		/* The dropped request stays unanswered, as if the program had ignored it. */
+		/*
+		 * A dropped connect request stays unanswered, as if the program had ignored it. It
+		 * never enters the channel, and is listed only so that it is freed with the
+		 * listener.
+		 */
 		list_append(&event->owner->queued_events, &event->in_owner_list);
 		event->due_ns = TIME_NEVER;
 	} else {
@@ -129,6 +143,9 @@ uint64_t rcm_queue_delayed_events(uint64_t now_ns)
 	return due_ns;
 }
 
+/*
+ * Takes the id's unread events out of its channel, and puts them back first on `unqueued_events`.
+ */
 void rcm_unqueue_events(struct rcm_id *id)
 {
 	struct list *first_unqueued = id->unqueued_events.next;
@@ -153,6 +170,7 @@ void rcm_discard_events(struct rcm_id *id) // NOLINT(misc-no-recursion)
 		discard(event_of(node));
 }
 
+/* Releases rcm.lock while it waits. After the deadline it logs a message, and goes on waiting. */
 void rcm_await_acknowledgements(struct acknowledgements *pending, const char *verb)
 {
 	struct timespec deadline = timespec_of(clock_now_ns() + ACKNOWLEDGEMENT_TIMEOUT_NS);

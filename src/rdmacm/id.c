@@ -8,6 +8,10 @@
 #include "util/random.h"
 #include "verbs/entry.h"
 
+/*
+ * Returns 0 if the call may proceed. Fails if the id is from before a fork, if its channel has been
+ * destroyed, or if a fault rule says so. VERB_NONE skips the rules.
+ */
 int rcm_id_precheck(struct rcm_id *id, enum fault_verb verb)
 {
 	if (rcm_refuse_if_inherited(id->generation, id->channel))
@@ -25,6 +29,7 @@ int rcm_id_precheck(struct rcm_id *id, enum fault_verb verb)
 	            : 0;
 }
 
+/* Returns 0 with rcm.lock held, or an errno without it. */
 int rcm_id_precheck_and_lock(struct rcm_id *id, enum fault_verb verb)
 {
 	int error = rcm_id_precheck(id, verb);

@@ -41,7 +41,10 @@ static int listen_on(struct rcm_id *id, struct rcm_device *device)
 	return error;
 }
 
-/* A device that is gone is left out until it returns. */
+/*
+ * Listens on every device, for a wildcard address. A dead device is skipped, and
+ * rcm_devices_update() calls this again when it returns.
+ */
 int rcm_id_listen_everywhere(struct rcm_id *id)
 {
 	const struct settings *settings = settings_of_process();
@@ -94,7 +97,11 @@ static int start_listening(struct rcm_id *id)
 	if (error)
 		return error;
 	id->state = ID_LISTENING;
-	list_append(&rcm.wildcard_listeners, &id->link); /* unless it is on its device's list */
+	/*
+	 * An id with a device is on that device's list already, and list_append() then does
+	 * nothing.
+	 */
+	list_append(&rcm.wildcard_listeners, &id->link);
 	return 0;
 }
 
@@ -124,6 +131,7 @@ static void inherit_from_listener(struct rcm_id *id, const struct rcm_id *listen
 		rcm_id_fill_public_route(id);
 }
 
+/* The connection manager's hook for a connect request: makes the new id and raises its event. */
 void *rcm_on_request(void *owner, struct cm_connection *connection,
                      const struct cm_message *message)
 {

@@ -113,13 +113,17 @@ int locate_local_address(const struct gid *address, struct location *location)
 {
 	const struct settings *settings = settings_of_process();
 	const struct device_spec *first = settings->devices;
-	/* A gid-change fault flips one bit, so changing the address again undoes it. */
+	/*
+	 * The program may name the address that a gid-change fault has given the port. That fault
+	 * flips one bit, so applying it again gives the configured address.
+	 */
 	struct gid unchanged = gid_changed(*address);
 
 	for (const struct device_spec *spec = first; spec < first + settings->device_count; spec++)
 		for (const struct gid *gid = spec->gids; gid < spec->gids + spec->gid_count; gid++)
 			if (gid_equal(gid, address) || gid_equal(gid, &unchanged))
 				return use_device(spec, gid, location);
+	/* Any other address of this host belongs to the first device. */
 	if (!is_local(address))
 		return ENOENT;
 	return use_device(first,

@@ -1,4 +1,7 @@
-/* Joining multicast groups. As on RoCE, the address is the group's GID, and no SA is asked. */
+/*
+ * Joining multicast groups. As on RoCE, the address is the group's GID, and no subnet administrator
+ * is asked.
+ */
 #include <stdlib.h>
 
 #include "rdmacm/event.h"
@@ -120,7 +123,10 @@ void rcm_on_join_read(struct rcm_id *id, struct rdma_cm_event *event)
 		event->event = RDMA_CM_EVENT_MULTICAST_ERROR;
 }
 
-/* The program may free the join's context once it has left. */
+/*
+ * Discards the group's join event if it is unread. The event points to the program's context, which
+ * the program may free once it has left the group.
+ */
 static void withdraw_unread_join(struct rcm_id *id, const struct membership *membership)
 {
 	rcm_unqueue_events(id);
@@ -147,7 +153,10 @@ static int leave(struct rcm_id *id, const struct sockaddr *address)
 
 	if (!membership)
 		return EADDRNOTAVAIL;
-	/* It is not attached if the event was never read. */
+	/*
+	 * This fails harmlessly if the join's event was never read, since reading it attaches the
+	 * QP.
+	 */
 	if (id->rdma.qp && !membership->only_sends)
 		(void)ibv_detach_mcast(id->rdma.qp, &membership->group, MULTICAST_LID);
 	withdraw_unread_join(id, membership);
@@ -157,7 +166,7 @@ static int leave(struct rcm_id *id, const struct sockaddr *address)
 	return 0;
 }
 
-/* Leaving is teardown, so it works even on an id whose device has gone. */
+/* Leaving a group is part of teardown, so it works even on an id whose device has gone. */
 EXPORT int rdma_leave_multicast(struct rdma_cm_id *rdma, struct sockaddr *address)
 {
 	int error = rcm_id_precheck(id_of(rdma), VERB_RDMA_LEAVE_MULTICAST);

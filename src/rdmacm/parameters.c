@@ -15,7 +15,7 @@ struct cm_qp_param rcm_matching_qp_param(const struct cm_qp_param *theirs)
 	};
 }
 
-/* RDMA_MAX_RESP_RES (255) asks for the largest depth possible. */
+/* Sets a READ depth, and returns whether it is valid. RDMA_MAX_RESP_RES (255) keeps the default. */
 static bool choose_depth(const char *name, uint8_t asked, uint8_t *depth)
 {
 	if (asked != RDMA_MAX_RESP_RES)
@@ -40,6 +40,7 @@ int rcm_conn_param_of(const struct rcm_id *id, const struct rdma_conn_param *par
 
 	if (!qp && !parameters && id->rdma.ps == RDMA_PS_TCP)
 		return REFUSAL(EINVAL, "the id has no QP, so conn_param must name one");
+	/* The default READ depths match the peer's, or are our limits if there is no peer yet. */
 	*qp_param = rcm_matching_qp_param(id->connection ? &id->connection->theirs : &most);
 	qp_param->qpn = (qp ? qp->qp_num : given->qp_num) & HW_ID_MASK;
 	qp_param->srq = qp ? qp->srq != NULL : given->srq != 0;
@@ -80,6 +81,7 @@ void rcm_event_fill_params(struct rcm_event *event, const struct rcm_id *id,
 		event->rdma.param.conn = (struct rdma_conn_param){
 			.private_data = event->private_data,
 			.private_data_len = size,
+			/* The event gives the peer's two depths from our point of view. */
 			.responder_resources = qp_param->initiator_depth,
 			.initiator_depth = qp_param->responder_resources,
 			.flow_control = qp_param->flow_control,

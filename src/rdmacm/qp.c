@@ -19,6 +19,10 @@ void rcm_id_peer_ah_attr(const struct rcm_id *id, struct ibv_ah_attr *address)
 	memcpy(&address->grh.dgid, &id->path.remote.gid, sizeof(address->grh.dgid));
 }
 
+/*
+ * Our QP's parameters: those that the program gave to connect or accept. Before an accept, and
+ * after a REP, they are the READ depths that match the peer's.
+ */
 static struct cm_qp_param current_qp_param(const struct rcm_id *id)
 {
 	const struct cm_connection *connection = id->connection;
@@ -31,7 +35,10 @@ static struct cm_qp_param current_qp_param(const struct rcm_id *id)
 	return rcm_matching_qp_param(&connection->theirs);
 }
 
-/* An accepting QP gets its rights from the request, whatever rdma_accept is then given. */
+/*
+ * This and the next two fill functions return the attribute mask. An accepting QP gets its access
+ * rights from the request, whatever rdma_accept() is then given.
+ */
 static int fill_init_attr(const struct rcm_id *id, struct ibv_qp_attr *attr)
 {
 	attr->pkey_index = 0;
@@ -81,6 +88,7 @@ static int fill_rts_attr(const struct rcm_id *id, const struct cm_qp_param *ours
 	                                        : 0);
 }
 
+/* True from the arrival of the peer's REQ or REP until the connection starts to close. */
 static bool knows_peer_qp(const struct rcm_id *id)
 {
 	return id->connection && id->connection->state >= CM_REQ_RECEIVED &&

@@ -21,7 +21,7 @@ static void destroy_cqs(struct rdma_cm_id *id)
 	destroy_cq(&id->recv_cq, &id->recv_cq_channel);
 }
 
-/* Like librdmacm, it makes none for a depth of 0, even with an SRQ. Returns 0 or an errno. */
+/* Like librdmacm, this makes no CQ for a depth of 0, even with an SRQ. Returns 0 or an errno. */
 static int create_cq(struct rdma_cm_id *id, uint32_t depth, struct ibv_cq **cq,
                      struct ibv_comp_channel **channel)
 {
@@ -94,7 +94,7 @@ EXPORT int rdma_create_qp_ex(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *
 	return rcm_set_errno(error);
 }
 
-/* The extended attributes begin with the plain ones. */
+/* struct ibv_qp_init_attr_ex begins with the members of struct ibv_qp_init_attr. */
 EXPORT int rdma_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_qp_init_attr *init)
 {
 	const size_t common_bytes = offsetof(struct ibv_qp_init_attr_ex, comp_mask);
@@ -114,7 +114,7 @@ EXPORT void rdma_destroy_qp(struct rdma_cm_id *id)
 	if (!qp)
 		misuse_crash("rdma_destroy_qp was called on an id that has no QP");
 
-	/* A signal handler may have interrupted the lock's holder. */
+	/* Skip the lock in a signal handler, since the interrupted verb may hold it. */
 	bool locks = !in_signal_handler_over_data_path();
 
 	if (locks)

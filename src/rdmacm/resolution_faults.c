@@ -1,3 +1,8 @@
+/*
+ * Applies the fault rules for what Linux does outside the connection manager. cm-timeout with
+ * `event=` makes an address, a route or a multicast join time out. neighbor-change gives
+ * UNREACHABLE to each id that has resolved a route, as a change of the peer's MAC address does.
+ */
 #include "rdmacm/resolution_faults.h"
 
 #include "fault/points.h"
@@ -22,13 +27,17 @@ bool rcm_resolution_times_out(const struct rcm_id *id, enum rdma_cm_event_type e
 	};
 	struct fault_hits hits;
 
-	/* If no device is open yet, this creates the stats file that records the firing. */
+	/*
+	 * If no device is open yet, process_faults_start() creates the stats file that records the
+	 * firing.
+	 */
 	if (process_faults_start() || !faults_have_rule_at(process_faults(), POINT_RESOLUTION))
 		return false;
 	faults_ask(process_faults(), &context, &hits);
 	return hits.count > 0;
 }
 
+/* How many neighbor changes the fault rules have injected into the device so far. */
 static unsigned neighbor_updates_of(const struct rcm_device *device)
 {
 	return context_of(device->verbs)->device->faults->neighbor_updates[device->spec->index];

@@ -8,7 +8,7 @@ EXPORT int rpoll(struct pollfd *fds, nfds_t count, int timeout_ms)
 	return poll(fds, count, timeout_ms);
 }
 
-/* Unlike select(), it leaves the timeout as it was. */
+/* Unlike select(), rselect() leaves the timeout as it was. */
 EXPORT int rselect(int count, fd_set *readable, fd_set *writable, fd_set *exceptional,
                    struct timeval *timeout)
 {

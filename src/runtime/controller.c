@@ -1,4 +1,7 @@
-/* The thread that answers `shadownic inject` and `heal` for this process. See controller.h. */
+/*
+ * The thread that answers `shadownic inject` and `heal` for this process, and a forked child's
+ * requests. It listens on a Unix socket beside the process's stats file.
+ */
 #include "runtime/controller.h"
 
 #include <errno.h>
@@ -46,8 +49,8 @@ static void serve_one(void)
 	}
 	if (control_receive(connection, &request)) {
 		/*
-		 * Wait out a fork, and mark a child's copy of the devices as stale; see
-		 * os/handover.h.
+		 * Wait while a fork is under way. A request may change the devices, so a child can
+		 * no longer take over its copy of them (see os/handover.h).
 		 */
 		background_work_begin();
 		handover_note_use();
@@ -57,7 +60,7 @@ static void serve_one(void)
 	close(connection);
 }
 
-/* It waits in poll(), since a waiting accept() would hold the lowest free descriptor's number. */
+/* The thread waits in poll(), since a blocked accept() would reserve the lowest free descriptor. */
 static void *control_thread(void *unused)
 {
 	struct pollfd watched = { .fd = controller.listener, .events = POLLIN };
@@ -67,7 +70,9 @@ static void *control_thread(void *unused)
 
 		if (controller.is_stopping)
 			return NULL;
-		/* The thread must not end even if its socket is gone: see thread_start(). */
+		/*
+		 * The thread must not end by itself, even if its socket is gone; thread.h says why.
+		 */
 		while (!listener_is_still_ours())
 			pause();
 		if (ready > 0)
@@ -94,6 +99,7 @@ int controller_start(const char *stats_path,
 	return 0;
 }
 
+/* In a forked child, which has the socket but not the thread. */
 void controller_disown(void)
 {
 	if (controller.pid && listener_is_still_ours())
@@ -101,6 +107,7 @@ void controller_disown(void)
 	controller.pid = 0;
 }
 
+/* In a child whose parent has exited: serves the parent's socket. Returns 0 or an errno. */
 int controller_take_over(void)
 {
 	int error = thread_start(&controller.thread, "shadownic-ctl", control_thread, NULL);

@@ -1,4 +1,11 @@
-/* Counts, logs and publishes the firings of fault rules. See firings.h. */
+/*
+ * Records that a fault rule has fired, in two steps. firings_count() often runs under the device's
+ * lock, so it only stores to memory and queues the rule. firings_report() later logs the firing,
+ * and tells the other processes of a rule with scope=host.
+ *
+ * A firing is counted in this process's stats file, and in a tally for each `shadownic run` around
+ * this process. A job, which `shadownic env` starts, has such a tally too.
+ */
 #include "runtime/firings.h"
 
 #include <errno.h>
@@ -20,7 +27,10 @@ enum {
 
 _Static_assert(NO_DEVICE < 64, "each device needs a bit in unreported_devices");
 
-/* Held while reporting. It checks for errors, since a signal handler may interrupt its holder. */
+/*
+ * Held while reporting. It is an error-checking mutex, so that a signal handler which has
+ * interrupted its holder gets an error and not a deadlock.
+ */
 static pthread_mutex_t report_lock = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
 
 void firings_after_fork_in_child(void)
@@ -46,6 +56,10 @@ void firings_release_stats(struct loaded_rule *loaded)
 		stats_entry_free(atomic_exchange(&loaded->firings.stats_entry, NULL));
 }
 
+/*
+ * Counts the firing in the stats file. The first firing also adds the rule to the report's
+ * timeline.
+ */
 static void count_in_stats(struct rule_set *set, struct firing_record *record)
 {
 	struct stats_entry *entry = record->stats_entry;
@@ -61,7 +75,10 @@ static void count_in_stats(struct rule_set *set, struct firing_record *record)
 	entry->use = ENTRY_FAULT;
 }
 
-/* Returns whether the rule had already fired in the run that requires it, in any process. */
+/*
+ * Counts the firing in each tally. Returns whether the rule had fired before, in any process of the
+ * run that set it.
+ */
 static bool count_in_runs(const struct rule_set *set, struct firing_record *record)
 {
 	bool had_fired = false;
@@ -76,7 +93,10 @@ static bool count_in_runs(const struct rule_set *set, struct firing_record *reco
 	return had_fired;
 }
 
-/* The rule's tally in the innermost `shadownic run`, or NULL. That run logs it if we cannot. */
+/*
+ * The rule's tally in the innermost `shadownic run`, or NULL. That run logs the firing if this
+ * process dies before it can.
+ */
 static struct run_stats_rule *innermost_tally(const struct rule_set *set,
                                               const struct firing_record *record)
 {
@@ -87,6 +107,7 @@ static struct run_stats_rule *innermost_tally(const struct rule_set *set,
 	return NULL;
 }
 
+/* Whether the rule has scope=host, and is not just our copy of another process's fault. */
 static bool needs_publishing(const struct loaded_rule *loaded)
 {
 	return loaded->rule.host_scope && loaded->origin != ORIGIN_HOST;
@@ -193,7 +214,10 @@ void firings_report(void *rule_set)
 	for (struct loaded_rule *loaded = take_unreported(set), *next; loaded; loaded = next) {
 		next = loaded->firings.next_unreported;
 		report_rule(set, loaded);
-		/* Only now, so that a thread that is about to exit waits for the report. */
+		/*
+		 * Decrement only after the report, so that a thread that is about to exit waits for
+		 * it.
+		 */
 		set->faults.unreported--;
 	}
 	unlock_and_restore(&report_lock, cancel);

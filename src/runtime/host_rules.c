@@ -1,4 +1,7 @@
-/* Copies each fault that is published for the whole host into a rule of this process. */
+/*
+ * A fault with scope=host is a file in the fabric folder, whichever process fired it. This file
+ * keeps a copy of each such fault as a rule of this process, and heals the copy when the file goes.
+ */
 #include "runtime/host_rules.h"
 
 #include <errno.h>
@@ -20,7 +23,10 @@ static struct loaded_rule *find_copy(const struct rule_set *rule_set, uint64_t i
 static bool make_copy(const struct host_fault *fault, struct fault_rule *rule)
 {
 	uint64_t now_ns = clock_now_ns();
-	/* This is before now if the fault has ended, and its device is returning in stages. */
+	/*
+	 * A fault that has ended is still listed while its removed device returns in stages. Its
+	 * last moment in force is then in the past.
+	 */
 	uint64_t last_in_force_ns = min_u64(now_ns, fault->end_ns - 1);
 
 	*rule = (struct fault_rule){
@@ -44,6 +50,7 @@ static void add_host_fault(const struct host_fault *fault, void *context)
 
 	if (loaded)
 		loaded->seen_in_this_sync = true;
+	/* A fault that this process published is in force here already. */
 	if (loaded || fault->publisher_id == rule_set->publisher_id)
 		return;
 

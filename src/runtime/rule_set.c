@@ -1,7 +1,9 @@
 /*
- * Loads this process's fault rules, and adds, heals and publishes them.\nFirings are counted in the
- * run stats (see diag/run_stats.h) of each `shadownic run` around this process, or else in those of
- * the job, which `shadownic env` starts and `shadownic verify` checks.
+ * Loads this process's fault rules, and adds, heals and publishes them.
+ *
+ * Each `shadownic run` around this process has run stats: a shared folder with a tally of each
+ * rule's firings, by which that run checks that its rules fired. A job, which `shadownic env`
+ * starts and `shadownic verify` checks, has run stats too. See diag/run_stats.h.
  */
 #include "runtime/rule_set.h"
 
@@ -46,7 +48,10 @@ int rule_set_publish_to_host(const struct rule_set *rule_set, const struct fault
 	return host_fault_publish(rule_set->folder, &firing);
 }
 
-/* The caller may hold the device's lock, but the process ends before it would release it. */
+/*
+ * The effect of a `kill` rule. It reports at once, although the caller may hold the device's lock,
+ * because the process ends here.
+ */
 static void kill_process(void *rule_set)
 {
 	firings_report(rule_set);
@@ -74,7 +79,7 @@ static bool is_program(const char *name)
 
 	self_program(program);
 	name = slash ? slash + 1 : name;
-	/* By the name that it was started under too, which may be that of a link. */
+	/* Also try the name that the program was started under, which may be a symbolic link's. */
 	return text_same_word(name, program) || text_same_word(name, program_invocation_short_name);
 }
 
@@ -104,8 +109,8 @@ bool rule_set_is_meant_for(const struct rule_set *rule_set, struct fault_rule *r
 }
 
 /*
- * A rule that no run requires is counted in the job's run stats. If those cannot be opened, the
- * rule still fires.
+ * Adds the job's run stats to `enclosing_runs`, for a rule that no run checks. If they cannot be
+ * opened, the rule still fires.
  */
 static void join_job(struct rule_set *rule_set)
 {
@@ -128,8 +133,8 @@ static unsigned marks_of(const struct fault_rule *rule)
 }
 
 /*
- * This is done when the rule is added, since by the time of a firing the program may have no
- * descriptor to spare.
+ * Creates the rule's tallies. This is done when the rule is added, since by the time of a firing
+ * the program may have no descriptor to spare.
  */
 static void add_to_run_stats(const struct rule_set *rule_set, const struct fault_rule *rule,
                              enum rule_origin origin, struct run_stats_rule **tallies)
@@ -171,6 +176,7 @@ int rule_set_add(struct rule_set *rule_set, struct fault_rule *rule, enum rule_o
 	return 0;
 }
 
+/* Makes `shadownic verify` check that this injected rule has fired. */
 void rule_set_require_firing(const struct rule_set *rule_set, const struct loaded_rule *loaded)
 {
 	if (rule_set->enclosing_runs.count > 0 && loaded->firings.tallies[0])
@@ -187,8 +193,8 @@ bool rule_set_heal(struct rule_set *rule_set, struct loaded_rule *loaded)
 }
 
 /*
- * For a rule that no run has checked, because the variable was set by hand or the run stats cannot
- * be opened.
+ * Makes `shadownic verify` check a rule that no enclosing run checks. That happens when the user
+ * set the variable by hand, or the run's stats cannot be opened.
  */
 static int require_in_job(struct rule_set *rule_set, struct fault_rule *rule)
 {
@@ -222,6 +228,7 @@ static bool is_loaded(const struct rule_set *rule_set, const struct fault_rule *
 	return false;
 }
 
+/* Adds the rules from the environment variables. */
 static int add_inherited_rules(struct rule_set *rule_set, struct fault_rule_list *list)
 {
 	struct run_stats_rule *tallies[RUN_STATS_MAX_NESTING + 1];
@@ -242,6 +249,7 @@ static int add_inherited_rules(struct rule_set *rule_set, struct fault_rule_list
 			continue;
 		}
 		error = rule_set_add(rule_set, rule, ORIGIN_SETTINGS, &loaded);
+		/* rule_set_add() has taken over the rule's strings. */
 		*rule = (struct fault_rule){ 0 };
 		if (error)
 			log_line("cannot set the faults: %s", strerror(error));

@@ -73,6 +73,7 @@ __attribute__((constructor)) static void watch_forks(void)
 	                                                  .take_over = take_over });
 }
 
+/* A bit for each device whose GIDs a port-down rule has moved to other indexes. */
 static unsigned reindexed_devices(void)
 {
 	struct state *state = current;
@@ -133,7 +134,9 @@ int process_faults_error(void)
 	return current ? EINVAL : ENOMEM;
 }
 
-/* Takes over the rule's strings. Returns 0, ENOENT if it is not for this process, or an errno. */
+/*
+ * Takes over the rule's strings. Returns 0, ENOENT if the rule is for another process, or an errno.
+ */
 static int add_injected(struct rule_set *rule_set, struct fault_rule *rule,
                         struct loaded_rule **loaded)
 {
@@ -221,7 +224,10 @@ static void serve(int connection, const struct control_request *request)
 	if (request->op == CONTROL_INJECT) {
 		int error = fault_rule_parse_one(&rule, request->text, &why);
 
-		/* Before the rule is set, since `kill` may end the process at any moment after. */
+		/*
+		 * Answer once before the rule is added, since a `kill` rule may end the process at
+		 * once.
+		 */
 		reply.matched = !error && rule_set_is_meant_for(rule_set, &rule);
 		control_answer(connection, reply);
 		if (!error)
@@ -245,6 +251,7 @@ static void serve(int connection, const struct control_request *request)
 	control_answer(connection, reply);
 }
 
+/* Creates the stats file and the control thread, and starts the clock of `at=`. */
 static int start(struct state *state)
 {
 	struct rule_set *rule_set = &state->rule_set;
@@ -267,7 +274,7 @@ static int start(struct state *state)
 	for (struct loaded_rule *loaded = rule_set->newest; loaded; loaded = loaded->older)
 		firings_reserve_stats(loaded);
 	faults_start_clock(&rule_set->faults);
-	/* After the socket is there, so that no fault of the host can slip in between. */
+	/* Read the host's faults only once our socket exists, so that we hear of any later one. */
 	host_rules_sync(rule_set);
 	if (rule_set->settings->explain_is_on)
 		watchdog_start();
@@ -298,6 +305,7 @@ static int find_folder(struct rule_set *rule_set)
 	return error;
 }
 
+/* `context` points to a device's name. Sets that to NULL if this fault has removed the device. */
 static void clear_name_if_removed(const struct host_fault *fault, void *context)
 {
 	const char **name = context;
@@ -317,13 +325,17 @@ bool process_device_is_removed(const struct device_spec *spec)
 
 	int cancel = lock_uncancellably(&lock);
 
+	/*
+	 * A process that has opened no device has no copies of the host's faults, so read the
+	 * files.
+	 */
 	if (!state->is_started && rule_set_find_folder(&state->rule_set) == 0)
 		host_faults_visit(state->rule_set.folder, clear_name_if_removed, (void *)&name);
 	unlock_and_restore(&lock, cancel);
 	return !name || faults_conditions(&state->rule_set.faults, spec).removed;
 }
 
-/* As if another process had fired it, so that it needs no open device. */
+/* Publishes the fault as if another process had fired it, so that it needs no open device. */
 static int inject_into_host(struct state *state, struct fault_rule *rule)
 {
 	int error = find_folder(&state->rule_set);
@@ -409,7 +421,10 @@ bool process_has_fired(const char *name)
 		if (!fault_rule_is_named(&loaded->rule, name))
 			continue;
 		has_fired = faults_firings(&state->rule_set.faults, &loaded->rule) > 0;
-		/* Test cases that share a process and a name must not see each other's firings. */
+		/*
+		 * Stop at the newest injected rule of that name, so that test cases which share a
+		 * process and a name do not see each other's firings.
+		 */
 		if (name && loaded->origin == ORIGIN_INJECTED)
 			break;
 	}

@@ -69,7 +69,10 @@ static bool read_grh(const void *grh, struct ibv_global_route *route)
 	return ip.version == 4 && internet_checksum(&ip, sizeof(ip)) == 0;
 }
 
-/* A multicast packet can be answered from any GID of the sender's address family. */
+/*
+ * Whether our GID `own` can be the source of a reply. A reply to a multicast packet can come from
+ * any GID of the sender's address family.
+ */
 static bool can_answer_from(const struct gid *own, const struct gid *destination,
                             const struct gid *source)
 {
@@ -80,6 +83,7 @@ static bool can_answer_from(const struct gid *own, const struct gid *destination
 EXPORT int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port, struct ibv_wc *wc,
                                struct ibv_grh *grh, struct ibv_ah_attr *attr)
 {
+	/* A forked child may call this on its parent's context, and no fault rule applies then. */
 	if (!context_is_inherited(context_of(context)) &&
 	    set_errno(apply_verb_faults(context_of(context)->device, VERB_INIT_AH_FROM_WC, NULL)))
 		return -1;

@@ -1,4 +1,10 @@
-/* Searches a context for the users of an object, and names them in messages. */
+/*
+ * Finds the objects that use an object, and so make its destroy fail with EBUSY. Names them in
+ * messages.
+ *
+ * A forked child may destroy its parent's object. The parent then only disables the object, and
+ * destroys it in the driver later.
+ */
 #include "verbs/busy.h"
 
 #include <stdio.h>
@@ -20,7 +26,10 @@ static bool depends_on(const struct sn_object *user, const void *handle, enum ob
 	case OBJECT_AH:
 		return ((const struct ibv_ah *)user->handle)->pd == handle;
 	case OBJECT_MW:
-		/* Only the device knows which window is bound, so any in the region's PD counts. */
+		/*
+		 * Only the device knows which windows are bound to a region, so count every window
+		 * in the region's PD.
+		 */
 		return ((const struct ibv_mw *)user->handle)->pd ==
 		       (type == OBJECT_MR ? ((const struct ibv_mr *)handle)->pd : handle);
 	default:
@@ -28,7 +37,7 @@ static bool depends_on(const struct sn_object *user, const void *handle, enum ob
 	}
 }
 
-/* Regions are left out: the device reports a bound window when the key is revoked. */
+/* Regions are left out: for those, the device itself reports a bound window. */
 static bool may_have_users(const struct sn_object *object)
 {
 	return object->type == OBJECT_PD || object->type == OBJECT_CQ || object->type == OBJECT_SRQ;
@@ -98,6 +107,10 @@ void explain_busy(struct sn_context *context, struct counted_object *counted, co
 
 		if (!object->is_destroyed_in_driver && depends_on(object, handle, counted->type))
 			user = object;
+		/*
+		 * Prefer a user that the program is to blame for. An exempt one exists only because
+		 * a fault made its destroy fail.
+		 */
 		if (user && !user->counted.is_exempt)
 			break;
 	}

@@ -1,6 +1,9 @@
 /*
- * The WRs that a failing post accepts are posted from a copy, because the program's chain may be
- * read-only or shared between threads. With no memory for the copy, the post accepts none.
+ * Posts a chain of WRs while there is a fault rule on verbs. A verb-fail rule may fail the post at
+ * its first WR, or with `accepted=N` after N of them.
+ *
+ * Those N are posted from a copy, because the program's chain may be read-only or shared between
+ * threads. With no memory for the copy, the post accepts none.
  */
 #include "verbs/chain.h"
 
@@ -54,6 +57,7 @@ int chain_post_send(struct drv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_w
 
 	int error = DEFERRING_SIGNAL_CALLS(drv_qp_post_send(qp, copy, &refused));
 
+	/* Point `*bad_wr` at the program's own copy of the first WR that was not posted. */
 	for (ptrdiff_t posted = error ? refused - copy : count; posted > 0 && *bad_wr; posted--)
 		*bad_wr = (*bad_wr)->next;
 	free(copy);

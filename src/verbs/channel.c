@@ -63,14 +63,13 @@ EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *ibv)
 	struct sn_channel *channel = container_of(ibv, struct sn_channel, ibv);
 
 	/*
-	 * A forked child leaves its parent's channel alone, unless it takes over (os/handover.h).
+	 * A forked child leaves its parent's channel alone, unless the parent exits and the child
+	 * takes over its devices (see os/handover.h).
 	 */
 	handover_wait_if_pending(HANDOVER_WAIT_BRIEFLY);
 	if (channel->generation != fork_generation())
 		return 0;
-	/*
-	 * In a signal handler that interrupted a post or poll, destroy it later (see deferred.h).
-	 */
+	/* The interrupted post or poll holds locks, so destroy the channel when that returns. */
 	if (in_signal_handler_over_data_path()) {
 		object_counts_remove(&channel->counted);
 		return set_errno(defer_call(destroy_later, ibv));
@@ -119,11 +118,15 @@ EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq
 	if (set_errno(refuse_if_inherited(context)) ||
 	    set_errno(apply_verb_faults(context->device, VERB_GET_CQ_EVENT, NULL)))
 		return -1;
-	/* The program may have polled for a while since it armed the CQ. */
+	/*
+	 * If the program has polled since it armed the CQ, peers have stopped waking this process.
+	 * HW_BEFORE_SLEEP makes them start again.
+	 */
 	defer_signal_calls_begin();
 	drv_progress(context->device, HW_BEFORE_SLEEP);
 	spin_for_event(container_of(channel, struct sn_channel, ibv), context->device);
 	defer_signal_calls_end(0);
+	/* Under --strict a dead device makes this call fail with EIO, instead of blocking. */
 	if (context->device->strict && context->device->failed)
 		event_queue_hang_up(channel_queue(channel));
 	if (set_errno(event_queue_get(channel_queue(channel), &source, &type)))

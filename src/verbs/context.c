@@ -57,7 +57,8 @@ static void init_context(struct sn_context *context, struct ibv_device *device)
 		.context = {
 			.device = device,
 			.ops = own_operations,
-			.cmd_fd = context->async.fd, /* it takes no commands, but programs may dup it */
+			/* there is no kernel to command, but programs may dup this */
+			.cmd_fd = context->async.fd,
 			.async_fd = context->async.fd,
 			.num_comp_vectors = 1,
 			.mutex = PTHREAD_MUTEX_INITIALIZER,
@@ -98,6 +99,7 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 		goto close_device;
 	if (context->device->strict)
 		strict_replace_operations(&context->verbs.context.ops);
+	/* A forked child finds this process's control socket by the stats file's path. */
 	if (stats_start(&stats_path) == 0)
 		(void)snprintf(context->stats_path, sizeof(context->stats_path), "%s", stats_path);
 	inherited_track(context);
@@ -113,6 +115,7 @@ free_context:
 	return null_with_errno(error);
 }
 
+/* Whether `object` is the only object left in the context. */
 bool context_has_only(struct sn_context *context, const struct sn_object *object)
 {
 	pthread_mutex_lock(&context->lock);
@@ -129,6 +132,7 @@ static void close_later(void *context)
 	(void)ibv_close_device(context);
 }
 
+/* For a signal handler: stops the device touching memory now, and closes the context later. */
 static int defer_close(struct sn_context *context)
 {
 	object_revoke_all(context);

@@ -16,6 +16,7 @@ static void on_event(struct drv_cq *drv, enum ibv_event_type event)
 {
 	struct sn_cq *cq = container_of(drv, struct sn_cq, drv);
 
+	/* The context reports a dead device. Here that only makes reads of the channel fail. */
 	if (event != IBV_EVENT_DEVICE_FATAL)
 		object_raise_event(&cq->object, event, (struct fault_context){ 0 }, drv->id);
 	else if (cq->ibv.channel)
@@ -74,6 +75,7 @@ static struct sn_cq *create_cq(struct ibv_context *context, const struct ibv_cq_
 {
 	struct ibv_comp_channel *channel = init->channel;
 	bool has_pd = init->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD;
+	/* Older headers lack `parent_domain`, so read it by its offset. */
 	struct ibv_pd *parent_domain = has_pd ? *(struct ibv_pd **)MEMBER_AFTER(init, flags) : NULL;
 
 	explain_set_current_verb("ibv_create_cq");

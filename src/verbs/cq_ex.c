@@ -13,7 +13,10 @@ static struct sn_cq *cq_of_ex(struct ibv_cq_ex *ex)
 	return container_of(ex, struct sn_cq, ex);
 }
 
-/* Takes one WC at a time, so that any that the program has not seen can still raise a CQ event. */
+/*
+ * Takes one completion at a time from the driver, so that any which the program has not seen can
+ * still raise a CQ event.
+ */
 static int next_poll(struct ibv_cq_ex *ex)
 {
 	struct sn_cq *cq = cq_of_ex(ex);
@@ -23,6 +26,7 @@ static int next_poll(struct ibv_cq_ex *ex)
 
 	if (count <= 0)
 		return count ? set_errno(-count) : ENOENT;
+	/* A completion that the driver made up, such as a flush, has no time from the device. */
 	if (cq->drv.stamps_time && !poll_state->time_ns)
 		poll_state->time_ns = clock_now_ns();
 	poll_state->wall_time_ns = 0;
@@ -110,6 +114,7 @@ static uint64_t read_completion_wallclock_ns(struct ibv_cq_ex *ex)
 	return poll_state->wall_time_ns;
 }
 
+/* Defines lack_FIELD(), which crashes, as calling a NULL reader does with rdma-core. */
 #define ABSENT_READER(type, field, flag)                                        \
 	static type lack_##field(struct ibv_cq_ex *ex)                          \
 	{                                                                       \

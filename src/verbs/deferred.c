@@ -1,4 +1,7 @@
-/* Queues the calls of a signal handler that interrupted the data path, and makes them later. */
+/*
+ * Teardown from a signal handler. A post or poll holds locks, so a handler that has interrupted one
+ * cannot destroy anything. Its calls are queued here, and made when the interrupted verb returns.
+ */
 #include "verbs/deferred.h"
 
 #include <errno.h>
@@ -66,6 +69,7 @@ static void make_deferred_calls(void)
 	errno = saved_errno;
 }
 
+/* Runs as a post or poll returns, if a call was deferred or a pause rule has fired. */
 void data_path_do_end_work(void)
 {
 	if (data_path.depth)

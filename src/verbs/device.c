@@ -78,7 +78,7 @@ EXPORT __be64 ibv_get_device_guid(struct ibv_device *device)
 	return htobe64(container_of(device, struct sn_device, ibv)->spec->guid);
 }
 
-/* There is no index. With one, a program would ask the kernel about a device that it lacks. */
+/* Our devices have no kernel index. Given one, a program would ask the kernel about the device. */
 EXPORT int ibv_get_device_index(struct ibv_device *device)
 {
 	return -1;

@@ -102,7 +102,7 @@ struct ibv_pd *verbs_alloc_parent_domain(struct ibv_context *context,
 
 	if (!pd)
 		return NULL;
-	/* Given an error, object_finish_create() frees the object and returns NULL. */
+	/* Given an error, this frees the object and returns NULL. */
 	if (refuse_if_device_failed(context))
 		return object_finish_create(&pd->object, EIO, NULL);
 	pd->ibv = *init->pd;
@@ -113,6 +113,7 @@ struct ibv_pd *verbs_alloc_parent_domain(struct ibv_context *context,
 			.pd = &pd->ibv,
 			.context = has_context ? init->pd_context : NULL,
 		};
+	/* A parent domain is the same PD to the device, with perhaps an allocator of its own. */
 	drv_pd_create_alias(&pd_of(init->pd)->drv, &pd->drv, allocates ? &pd->allocator : NULL);
 	if (init->td) {
 		pd->td = container_of(init->td, struct sn_td, ibv);

@@ -1,4 +1,10 @@
-/* Decides whether a verb may run, and applies the fault rules that target verbs. */
+/*
+ * The checks before a verb runs. A verb fails if its object belongs to the parent of a fork, if it
+ * is called from a signal handler that interrupted a post or poll, if a verb-fail rule says so, or
+ * under --strict if the device has died.
+ *
+ * Each check returns 0 or an errno.
+ */
 #include "verbs/entry.h"
 
 #include <stdlib.h>
@@ -32,9 +38,11 @@ int match_verb_rules_on_chain(struct faults *faults, struct fault_context *fault
 			error = hits.rules[i]->error;
 			*accepted = hits.rules[i]->accepted;
 		}
+	/* The call has fired some other rule, such as device-fatal, so let the devices apply it. */
 	if (hits.count > (error != 0))
 		process_sync_devices();
 	for (unsigned i = 0; i < hits.count; i++)
+		/* A call that fails here does not pause as it returns. */
 		if (hits.rules[i]->kind == FAULT_PAUSE && !(error && hits.rules[i]->pauses_after))
 			apply_pause_rule(faults, hits.rules[i]);
 	if (!error)

@@ -2,7 +2,9 @@
  * Keeps events in order, and keeps the queue's descriptor readable exactly while there are any. The
  * descriptor is made readable by sending it one-byte datagrams, called tokens.
  *
- * Consecutive events of one source and type are stored as one run; see event_queue.h.
+ * Each source of events, such as a CQ, has an event_counter for each type of event. Consecutive
+ * events of one counter are stored as one run, and each counter embeds its first run, so raising an
+ * event seldom allocates.
  */
 #include "verbs/event_queue.h"
 
@@ -106,7 +108,7 @@ void event_queue_show_in_stats(struct event_queue *queue, enum wait_kind kind, c
 	queue->verb = verb;
 }
 
-/* With the lock held, after a change to `unread` or `readers`. */
+/* Shows in the stats file who waits and how many events are unread. Needs the lock. */
 static void update_stats(struct event_queue *queue, bool begins_wait)
 {
 	if (unlikely(!queue->entry) && begins_wait && queue->verb)
@@ -141,7 +143,7 @@ void event_counter_init(struct event_counter *counter, void *source, int type)
 	list_init(&counter->runs);
 }
 
-/* Under the lock we make bare system calls, which are not cancellation points. */
+/* Sends one token. Under the lock we make bare system calls, which are not cancellation points. */
 static void signal_descriptor(struct event_queue *queue)
 {
 	if (syscall(SYS_sendto, queue->fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL, NULL, 0) == 1)
@@ -198,6 +200,7 @@ struct reader {
 	bool has_token;
 };
 
+/* Takes the queue's lock, and returns with it held. */
 static void stop_reading(struct reader *reader)
 {
 	pthread_mutex_lock(&reader->queue->lock);
@@ -214,7 +217,10 @@ static void on_cancel(void *argument)
 	pthread_mutex_unlock(&reader->queue->lock);
 }
 
-/* A real read(), so that O_NONBLOCK and SA_RESTART mean what the program expects. */
+/*
+ * Drops the lock while it waits. It uses a real read(), so that O_NONBLOCK and SA_RESTART mean what
+ * the program expects.
+ */
 static int wait_for_descriptor(struct event_queue *queue)
 {
 	struct reader reader = { .queue = queue };
@@ -332,6 +338,7 @@ void event_queue_await_acknowledgements(struct event_queue *queue, struct event_
 		stats_entry_free(wait);
 	}
 
+	/* The count is negative if the program has acknowledged more events than it read. */
 	unsigned excess = -(unsigned)counter->unacknowledged;
 
 	pthread_mutex_unlock(&queue->lock);

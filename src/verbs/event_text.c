@@ -1,4 +1,7 @@
-/* The description of each asynchronous or rdma_cm event that reports a failure. */
+/*
+ * Logs what each asynchronous or rdma_cm event that reports a failure means, for --explain. Also
+ * records when the program reads one, which `explore` uses to tell who knew of an error.
+ */
 #include "verbs/event_text.h"
 
 #include <rdma/rdma_cma.h>
@@ -63,7 +66,10 @@ void explain_async_event(const struct device_spec *device, int type, uint32_t nu
 
 void explain_cm_event(int type, int status)
 {
-	/* DISCONNECTED may mean that the peer has died, but every connection ends with it too. */
+	/*
+	 * DISCONNECTED may mean that the peer has died, so it counts as a notification. It gets no
+	 * message, because every healthy connection ends with it too.
+	 */
 	if (type == RDMA_CM_EVENT_DISCONNECTED)
 		diag_log_note_notified(EXPLAIN_EVENT);
 	if (!IS_IN(cm_events, type))

@@ -1,6 +1,9 @@
 /*
- * Both sides of a context that is shared by a fork: the child's requests, and the parent's answers.
- * See inherited.h, and os/fork.h for the fork handlers at the end.
+ * A context after a fork, while the parent still owns it. On Linux either process can create and
+ * destroy objects in it. Here a child sends its destroys to the parent, and creates its own objects
+ * in a private context that replaces the inherited one.
+ *
+ * The child's side comes first, then the parent's, and then the fork handlers (see os/fork.h).
  */
 #include "verbs/inherited.h"
 
@@ -15,7 +18,10 @@
 #include "verbs/entry.h"
 #include "verbs/operations.h"
 
-/* `context` has the same address in both processes. The parent only compares it with its own. */
+/*
+ * What a child sends its parent. `context` has the same address in both processes, and `serial`
+ * names one of its objects.
+ */
 struct child_request {
 	const struct sn_context *context;
 	uint64_t serial;
@@ -190,7 +196,7 @@ int inherited_detach(struct sn_object *qp, const struct gid *group)
 	return ask_parent(qp, &(struct child_request){ .detaches = true, .group = *group });
 }
 
-/* The parent's context stays open. On Linux too, the child closes only its own descriptor. */
+/* Closes only the child's private context. On Linux too, the parent's context stays open. */
 int inherited_close(struct sn_context *context)
 {
 	struct ibv_context *child_replacement = context->child_replacement;
@@ -215,7 +221,7 @@ static void report_destroy(struct sn_object *object, const struct child_request 
 		          (struct misuse_site){ "destroyed", &request->stack }, "%s", message);
 }
 
-/* The parent's threads may be using the object, so this disables it but does not free it. */
+/* The parent's threads may still use the object, so this disables it but does not free it. */
 static int destroy_for_child(struct sn_object *object, const struct child_request *request)
 {
 	struct drv_qp *qp = object->type == OBJECT_QP ? &((struct sn_qp *)object)->drv : NULL;
@@ -297,6 +303,7 @@ static void disown(void)
 	}
 }
 
+/* In a child whose parent has exited: the contexts that the parent owned become ours. */
 static void take_over(void)
 {
 	pthread_mutex_lock(&contexts_lock);

@@ -1,4 +1,7 @@
-/* The functions that <shadownic.h> finds with dlsym(). */
+/*
+ * The functions of <shadownic.h>, with which a test injects faults. That header finds them with
+ * dlsym().
+ */
 #include "runtime/rules.h"
 #include "util/lock.h"
 

@@ -10,6 +10,7 @@
 #include "os/streams.h"
 #include "util/base.h"
 
+/* Exports a function, and supplies the prototype that no header has. */
 #define DEFINE(declaration) \
 	EXPORT declaration; \
 	EXPORT declaration
@@ -92,7 +93,7 @@ DEFINE(int ibv_read_sysfs_file(const char *folder, const char *file, char *text,
 	return (int)length;
 }
 
-/* It does nothing in libibverbs either. */
+/* This function does nothing in libibverbs either. */
 DEFINE(void ibv_register_driver(const char *name, void *initialize))
 {
 }

@@ -5,7 +5,7 @@
 #include "diag/misuse.h"
 #include "verbs/entry.h"
 
-/* These are macros that choose between the functions below. */
+/* verbs.h defines these two names as macros, and we define the functions behind them. */
 #undef ibv_reg_mr
 #undef ibv_reg_mr_iova
 
@@ -15,7 +15,7 @@ struct sn_mr {
 	struct drv_mr drv;
 };
 
-/* Opaque to programs, and newer than our oldest headers. */
+/* What ibv_alloc_buf() returns. It is opaque to programs, and newer than our oldest headers. */
 struct ibv_buf {
 	struct ibv_pd *pd;
 	void *address;
@@ -105,7 +105,7 @@ EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t len
 	return register_region(pd, addr, length, iova, access);
 }
 
-/* What libibverbs refuses before it asks the kernel. */
+/* Refuses the arguments that libibverbs refuses before it asks the kernel. Returns 0 or EINVAL. */
 static int check_reregistration(int flags, const void *address, size_t length, int access)
 {
 	if (flags & ~IBV_REREG_MR_FLAGS_SUPPORTED)
@@ -132,6 +132,7 @@ static int reregister(struct sn_mr *mr, int flags, struct ibv_pd *pd, void *addr
 	if (!(flags & IBV_REREG_MR_CHANGE_ACCESS))
 		access = old->access;
 	if (!(flags & IBV_REREG_MR_CHANGE_TRANSLATION)) {
+		/* A NULL address tells the driver to keep the region's memory. */
 		address = NULL;
 		length = old->length;
 		iova = old->access & IBV_ACCESS_ZERO_BASED ? (uintptr_t)old->memory.address

@@ -1,8 +1,9 @@
 /*
  * What all objects of a context share: creation, destruction and asynchronous events.
  *
- * Two cases complicate a destroy. A forked child may destroy its parent's object (see inherited.h),
- * and a signal handler may interrupt a post or poll (see deferred.h).
+ * Two cases complicate a destroy. A forked child may destroy its parent's object, which the parent
+ * then only disables (see inherited.h). And a signal handler may interrupt a post or poll, so that
+ * the destroy must wait until that returns (see deferred.h).
  */
 #include <stdlib.h>
 
@@ -19,6 +20,7 @@ void *object_new(struct ibv_context *ibv_context, const struct object_kind *kind
 	if (verb_precheck(ibv_context, kind->create_verb))
 		return NULL;
 
+	/* The object's event counters follow it in the same allocation. */
 	struct sn_object *object =
 		calloc(1, kind->size + kind->event_count * sizeof(*object->events));
 
@@ -136,6 +138,7 @@ static void destroy_later(void *object)
 	(void)object_destroy_prechecked(object);
 }
 
+/* For a signal handler: revokes the object's key now, if it has one, and destroys it later. */
 static int defer_destroy(struct sn_object *object)
 {
 	pthread_mutex_lock(&object->context->lock);
@@ -154,6 +157,7 @@ static int defer_destroy(struct sn_object *object)
 	return error;
 }
 
+/* Whether the destroy must go to the parent process, or wait until an interrupted verb returns. */
 bool object_destroy_is_handed_off(struct sn_object *object)
 {
 	return context_is_inherited(object->context) ||

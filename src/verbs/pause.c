@@ -1,4 +1,7 @@
-/* Makes a thread sleep in a verb for a pause rule. See pause.h. */
+/*
+ * Makes a thread sleep in a verb for a `pause` fault rule, on entry or with `when=after` as the
+ * verb returns. The devices and the peers go on meanwhile.
+ */
 #include "verbs/pause.h"
 
 #include <errno.h>
@@ -8,7 +11,10 @@
 #include "util/lock.h"
 #include "verbs/deferred.h"
 
-/* One for each group, because an rdma_cm call may call ibv_modify_qp before it returns. */
+/*
+ * The pauses that are due as a verb returns. Verbs form three groups (data path, ibv_modify_qp and
+ * rdma_cm), and each has its own, because an rdma_cm call may call ibv_modify_qp.
+ */
 static _Thread_local struct pending_pause {
 	struct faults *faults;
 	uint64_t duration_ns; /* 0 for none */

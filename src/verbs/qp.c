@@ -86,6 +86,10 @@ static struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init
 	explain_set_current_verb("ibv_create_qp");
 	if (replace_inherited_pd(&pd) || set_errno(check_queues(init)))
 		return NULL;
+	/*
+	 * Some unsupported types need no CQs, and must not crash below. The driver refuses the
+	 * rest.
+	 */
 	if (!drv_qp_type_is_supported(init->qp_type) && !has_valid_queues(pd->context, init))
 		return null_with_errno(REFUSAL(EOPNOTSUPP,
 		                               "qp_type is %d, and this device has RC, UC and UD",
@@ -154,7 +158,7 @@ struct ibv_qp *verbs_create_qp_ex(struct ibv_context *context, struct ibv_qp_ini
 		misuse_crash("ibv_create_qp_ex was given IBV_QP_INIT_ATTR_PD, but no pd");
 	if (!(init->comp_mask & IBV_QP_INIT_ATTR_PD) || !is_of_context(init->pd, context))
 		return null_with_errno(EINVAL);
-	/* The extended attributes begin with the plain ones. */
+	/* struct ibv_qp_init_attr_ex begins with the members of struct ibv_qp_init_attr. */
 	return create_qp(init->pd, (struct ibv_qp_init_attr *)init,
 	                 has_send_ops ? &init->send_ops_flags : NULL);
 }
@@ -167,7 +171,10 @@ EXPORT int ibv_destroy_qp(struct ibv_qp *qp)
 
 	int error = verb_precheck_qp(qp, VERB_DESTROY_QP, NULL);
 
-	/* ibv_create_qp(3) requires this. Closing the context destroys an attached QP anyway. */
+	/*
+	 * ibv_create_qp(3) says that an attached QP cannot be destroyed. Closing the context
+	 * destroys it anyway.
+	 */
 	if (!error && drv_qp_is_attached(&qp_of(qp)->drv))
 		return set_errno(
 			REFUSAL(EBUSY, "QP %u is still attached to a multicast group", qp->qp_num));
@@ -218,9 +225,7 @@ static bool is_teardown(const struct ibv_qp_attr *attr, int mask)
 
 EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 {
-	/*
-	 * In a signal handler that interrupted a post or poll, move the QP later (see deferred.h).
-	 */
+	/* The interrupted post or poll holds locks, so move the QP when that returns. */
 	if (in_signal_handler_over_data_path() && is_teardown(attr, mask))
 		return set_errno(defer_call(
 			attr->qp_state == IBV_QPS_ERR ? move_to_err_later : reset_later, qp));
@@ -262,12 +267,13 @@ EXPORT int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask,
 	return 0;
 }
 
-/* Returns 0: a message's last word is written last, but the rest in any order. */
+/* Returns 0, for no guarantee: a message's last word is written last, but the rest in any order. */
 EXPORT int ibv_query_qp_data_in_order(struct ibv_qp *qp, enum ibv_wr_opcode op, uint32_t flags)
 {
 	return 0;
 }
 
+/* The chain_post functions are the slow path, on which a fault rule may fail the call. */
 int verbs_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
 {
 	struct drv_qp *drv = &qp_of(qp)->drv;

@@ -1,4 +1,9 @@
-/* The operations of ibv_qp_ex, which build a chain of ibv_send_wr and post it. */
+/*
+ * The ibv_wr_*() calls. Each builder, such as ibv_wr_send(), fills an ordinary ibv_send_wr in a
+ * preallocated slot, and the setters add its data. ibv_wr_complete() posts the whole chain.
+ *
+ * `dummy_wr` stands before the first WR of a batch, and takes the writes after an error.
+ */
 #include "verbs/qp_ex.h"
 
 #include <stdlib.h>
@@ -283,7 +288,10 @@ static void fill_in_operations(struct ibv_qp_ex *qp)
 	qp->wr_rdma_read = add_read;
 	qp->wr_rdma_write = add_write;
 	qp->wr_rdma_write_imm = add_write_imm;
-	/* wr_atomic_write: with older headers it falls in `room_for_newer_ops`. */
+	/*
+	 * Older headers lack wr_atomic_write, so store it by its offset. struct sn_qp reserves room
+	 * after the ibv_qp_ex for such members.
+	 */
 	*(__typeof__(&add_atomic_write) *)MEMBER_AFTER(qp, wr_abort) = add_atomic_write;
 	qp->wr_atomic_cmp_swp = add_compare_swap;
 	qp->wr_atomic_fetch_add = add_fetch_add;
@@ -302,7 +310,10 @@ int qp_ex_init(struct ibv_qp_ex *qp, uint64_t send_ops, bool is_single_threaded)
 	const uint32_t sge_bytes = sizeof(struct ibv_sge);
 	const struct ibv_qp_cap *cap = &qp_of_ex(qp)->drv.cap;
 	struct batch *batch = &qp_of_ex(qp)->batch;
-	/* Inline data follows an SGE that points to it. Any QP needs room for an atomic write's. */
+	/*
+	 * Inline data follows an SGE that points to it. Always leave 8 bytes, for an atomic write's
+	 * data.
+	 */
 	uint32_t inline_bytes =
 		sge_bytes + align_up(max_u32(cap->max_inline_data, sizeof(uint64_t)), sge_bytes);
 

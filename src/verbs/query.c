@@ -96,6 +96,7 @@ int verbs_query_device_ex(struct ibv_context *context,
 	known.device_cap_flags_ex = known.orig_attr.device_cap_flags;
 	copy_out(attr, size, &known, sizeof(known));
 
+	/* Older headers lack this member, so store it by its offset, if the caller has room. */
 	uint32_t *phys_port_cnt_ex = MEMBER_AFTER(attr, xrc_odp_caps);
 
 	if ((char *)(phys_port_cnt_ex + 1) <= (char *)attr + size)
@@ -103,7 +104,7 @@ int verbs_query_device_ex(struct ibv_context *context,
 	return 0;
 }
 
-/* The whole count is in tv_nsec, where programs written for mlx5 look for it. */
+/* The clock's whole count goes in tv_nsec, where programs written for mlx5 look for it. */
 int verbs_query_rt_values(struct ibv_context *context, struct ibv_values_ex *values)
 {
 	if (precheck_query(context, VERB_QUERY_DEVICE))
@@ -181,6 +182,7 @@ EXPORT int ibv_query_gid(struct ibv_context *context, uint8_t port, int index, u
 		return -1;
 
 	struct hw_port_status status = port_status_of(context);
+	/* A fault can move the port's GIDs to other indexes. This finds which GID is at `index`. */
 	unsigned address = gid_table_address(status.first_gid_index, (unsigned)index);
 
 	*gid = (union ibv_gid){ 0 };

@@ -1,4 +1,7 @@
-/* Applies event-drop and event-delay rules, and runs the thread that delivers delayed events. */
+/*
+ * Raises asynchronous events. Applies event-drop and event-delay rules, and runs the thread that
+ * delivers delayed events.
+ */
 #include "verbs/raise.h"
 
 #include <stdlib.h>
@@ -43,7 +46,7 @@ static void deliver(struct sn_context *context, struct event_counter *counter, u
 
 static void deliver_soonest(void)
 {
-	/* Wait out a fork, and mark a child's copy of the devices as stale; see os/handover.h. */
+	/* This waits while a fork is under way; see os/handover.h. */
 	background_work_begin();
 	pthread_mutex_lock(&lock);
 	if (!list_is_empty(&delayed_events) &&
@@ -105,8 +108,8 @@ static void after_fork_in_child(void)
 }
 
 /*
- * A forked child sets its parent's events aside (see os/fork.h). They still point at
- * `delayed_events`.
+ * A forked child sets its parent's delayed events aside (see os/fork.h). The copied list head is
+ * only ever copied back, since its nodes still point at `delayed_events`.
  */
 static void disown(void)
 {
@@ -123,6 +126,7 @@ static bool ensure_thread(void)
 	return has_thread;
 }
 
+/* In a child whose parent has exited: restores the parent's delayed events. */
 static void take_over(void)
 {
 	pthread_mutex_lock(&lock);

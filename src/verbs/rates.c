@@ -23,7 +23,8 @@ struct rate {
 	enum ibv_rate code;
 	int lanes;
 	int lane_kbps;
-	int multiple; /* of 2.5 Gb/s, nominally; programs expect none for most FDR and EDR rates */
+	/* Of 2.5 Gb/s, nominally. As in libibverbs, most FDR and EDR rates have NONE. */
+	int multiple;
 };
 
 static const struct rate rates[] = {

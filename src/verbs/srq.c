@@ -66,7 +66,7 @@ struct ibv_srq *verbs_create_srq_ex(struct ibv_context *context, struct ibv_srq_
 	if (!(init->comp_mask & IBV_SRQ_INIT_ATTR_PD) || !init->pd ||
 	    !is_of_context(init->pd, context))
 		return null_with_errno(EINVAL);
-	/* The extended attributes begin with the plain ones. */
+	/* struct ibv_srq_init_attr_ex begins with the members of struct ibv_srq_init_attr. */
 	return ibv_create_srq(init->pd, (struct ibv_srq_init_attr *)init);
 }
 

@@ -1,6 +1,8 @@
 /*
- * See strict.h. A thread can lose its CPU just before any verb, so a strict device delays the two
- * verbs that programs most often call too late: arming a CQ, and posting a receive.
+ * What --strict changes in the verbs: it delays two of them, and refuses what Linux would.
+ *
+ * A thread can lose its CPU just before any verb. So a strict device delays the two that programs
+ * most often call too late: arming a CQ, and posting a receive.
  */
 #include "verbs/strict.h"
 
@@ -21,7 +23,7 @@ enum {
 	RNR_RETRY_FOREVER = 7,
 };
 
-/* Each thread has a sequence of its own, so that its choices do not depend on other threads. */
+/* Each thread has a random sequence of its own, so that its choices do not depend on others. */
 static bool toss_coin(const struct drv_device *device)
 {
 	static _Thread_local uint64_t tosses;
@@ -30,7 +32,7 @@ static bool toss_coin(const struct drv_device *device)
 	return random_below(&state, 2);
 }
 
-/* Takes the packets that have arrived, and waits for the device's lock to do so. */
+/* Handles the packets that have arrived. Unlike a poll, it waits for the device's lock. */
 static void run_device(struct drv_device *device)
 {
 	defer_signal_calls_begin();
@@ -38,7 +40,7 @@ static void run_device(struct drv_device *device)
 	defer_signal_calls_end(0);
 }
 
-/* Returns early once `cq`, if given, has a completion. It is no cancellation point. */
+/* Returns early once `cq`, if given, has a completion. It is not a cancellation point. */
 static void run_device_for(struct drv_device *device, uint64_t duration_ns, struct drv_cq *cq)
 {
 	struct timespec step = timespec_of(STEP_NS);
@@ -63,9 +65,9 @@ static int arm_late(struct ibv_cq *cq, int solicited_only)
 }
 
 /*
- * A receive can be too late only if its QP is connected and has no other. That fails a SEND only if
- * the peer's RNR retries are limited. The QP's own limit stands in for the peer's, which it cannot
- * know.
+ * How long to delay a receive. A late receive matters only on a connected RC QP that has no other
+ * receive posted, and only if the peer's RNR retries are limited. We cannot know the peer's limit,
+ * so we assume that it is the same as this QP's.
  */
 static uint64_t receive_delay_ns(struct drv_qp *qp)
 {
@@ -108,7 +110,7 @@ void strict_replace_operations(struct ibv_context_ops *operations)
 	operations->post_srq_recv = post_srq_recv_late;
 }
 
-/* This host answers for its devices' addresses even while no process has them open. */
+/* Whether the GID belongs to one of our devices, even one that no process has open. */
 static bool is_configured(const struct gid *gid)
 {
 	const struct settings *settings = settings_of_process();

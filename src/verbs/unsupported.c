@@ -2,8 +2,8 @@
  * The verbs that we do not support. Each fails in the way that its manual page describes.
  *
  * They must still be exported: the real library's version would follow a private pointer in one of
- * our objects, and crash. None uses its arguments, so none declares any, and this file does not
- * include the real headers, which lack the newer verbs.
+ * our objects, and crash. The stubs declare no arguments, so this file does not include the real
+ * headers.
  */
 #include <errno.h>
 

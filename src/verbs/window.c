@@ -53,7 +53,10 @@ int verbs_dealloc_mw(struct ibv_mw *mw)
 	return object_destroy(&container_of(mw, struct sn_mw, ibv)->object);
 }
 
-/* mw->rkey changes at once. If the bind later completes in error, the program must restore it. */
+/*
+ * Binds a type 1 window. mw->rkey changes at once, and if the bind later completes in error, the
+ * program must restore it.
+ */
 int verbs_bind_mw(struct ibv_qp *ibv, struct ibv_mw *mw, struct ibv_mw_bind *bind)
 {
 	struct drv_qp *qp = &qp_of(ibv)->drv;

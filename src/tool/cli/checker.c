@@ -79,6 +79,7 @@ static void check_stats_file(const struct stats_visit *stats, void *context)
 	struct stat status;
 	unsigned misuses;
 
+	/* Read only the count first, since most files have no new misuse. */
 	if (pread(stats->fd, &misuses, sizeof(misuses), offsetof(struct stats_header, misuses)) !=
 	            sizeof(misuses) ||
 	    misuses == 0 || fstat(stats->fd, &status) != 0)
@@ -103,6 +104,7 @@ struct checker *checker_create(const struct run_stats *run_stats)
 
 	checker->run_stats = run_stats;
 	(void)snprintf(pid, sizeof(pid), "%d", getpid());
+	/* This tells the program's processes that we print their misuses, so that they need not. */
 	(void)environment_set(VARIABLE_CHECKER, pid);
 	return checker;
 }

@@ -1,6 +1,9 @@
 /*
- * The cleanup process of `run`, which disconnects dead processes from peers on other hosts and
- * repairs their capture files. See cleanup.h.
+ * The cleanup process of `run`. It is separate, since `run` may be killed too.
+ *
+ * A process with a peer on another host keeps its exit MADs in a file: the REJ, DREQ or DREP that
+ * the kernel would send if it died. This process sends them when it does die. It also repairs a
+ * --pcap file that a killed process left cut short.
  */
 #include "tool/cli/cleanup.h"
 

@@ -1,6 +1,8 @@
 /*
- * `shadownic env`: starts a job (the programs that `shadownic verify` later checks together), and
- * prints the variables that make programs use shadownic.
+ * `shadownic env`: prints the variables that make programs use shadownic, and starts a job.
+ *
+ * A job is the programs that `shadownic verify` later checks together. Its run stats are a shared
+ * folder that lists the fault rules and counts their firings. Each `shadownic run` has one too.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -53,7 +55,10 @@ static int begin_job(struct environment *environment)
 	if (error)
 		return error;
 	environment_print_seed(environment);
-	/* The new job may have replaced one that we inherited, so open the enclosing runs again. */
+	/*
+	 * `enclosing_runs` may still map the files of an older job that has just been replaced, so
+	 * reopen it.
+	 */
 	run_stats_set_close(&environment->enclosing_runs);
 	run_stats_set_open(&environment->enclosing_runs);
 	error = environment_add_run_stats(environment, &job);
@@ -71,6 +76,9 @@ int command_env(const struct options *options)
 		return EXIT_OWN_FAILURE;
 	}
 
+	/*
+	 * This only validates the options. `run` and `verify` read their values from the variables.
+	 */
 	int error = exit_checks_read(&(struct exit_checks){ 0 }, options);
 
 	if (!error)

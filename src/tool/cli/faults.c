@@ -64,6 +64,10 @@ static void print_values(uint64_t keys)
 		print_statuses();
 	if (keys & KEY_BIT(KEY_EVENT))
 		print_words("Events", fault_events);
+	/*
+	 * Every kind takes `verb=`, so list the verbs only for verb-fail, which alone takes
+	 * `errno=`.
+	 */
 	if (keys & KEY_BIT(KEY_ERRNO))
 		print_words("Verbs", fault_verbs);
 }

@@ -1,4 +1,7 @@
-/* `shadownic inject` and `shadownic heal` */
+/*
+ * `shadownic inject` and `shadownic heal`, which send a request to each running process's control
+ * socket. A fault with scope=host is also a file in the fabric folder, which every process reads.
+ */
 #include <errno.h>
 #include <inttypes.h>
 
@@ -50,6 +53,7 @@ static int check_device_name(struct fault_rule *rule, const char *folder)
 	return error;
 }
 
+/* Makes every process read the host's faults again. Returns an exit status. */
 static int sync_host_faults(const char *folder)
 {
 	return control_ask_all(folder, 0, CONTROL_HOST_FAULTS_CHANGED, NULL).failed

@@ -1,4 +1,8 @@
-/* `shadownic locate`, which the library runs to match a stack against `site=`. */
+/*
+ * `shadownic locate SITE [MODULE OFFSET]...`, which the library runs to match a stack against a
+ * rule's `site=`. It exits with 0 if one of the addresses is in that function, or at that
+ * FILE:LINE.
+ */
 #include <string.h>
 
 #include "fault/rule.h"

@@ -1,4 +1,4 @@
-/* Formats the packet counters of a fabric's RoCEv2 ports for `status`. */
+/* Formats for `status` the packet counters of each address at which a process has --listen. */
 #include "tool/cli/network.h"
 
 #include "link/udp/port_file.h"
@@ -46,7 +46,8 @@ void network_print_ports(json_t *ports)
 		json_t *count;
 
 		printf("Packets at %s", json_string_value(json_object_get(port, "address")));
-		json_object_foreach(json_object_get(port, "packets"), name, count) {
+		json_object_foreach(json_object_get(port, "packets"), name, count)
+		{
 			printf("%s %s %" JSON_INTEGER_FORMAT, separator, name,
 			       json_integer_value(count));
 			separator = ",";

@@ -1,5 +1,8 @@
 /*
  * `shadownic run`: executes the program, or supervises it if there are checks to make afterwards.
+ *
+ * The run stats are a shared folder in which the program's processes count their rules' firings and
+ * link their stats files. A snapshot is a copy of all that at one moment.
  */
 #include <poll.h>
 #include <stdlib.h>
@@ -30,7 +33,7 @@ struct run {
 	struct run_stats run_stats;
 	struct child_outcome outcome;
 	struct cleanup cleanup;
-	pid_t standby;       /* writes the report if we are killed; 0 with no report */
+	pid_t standby;       /* a process that writes the report if we are killed, or 0 */
 	bool prints_misuses; /* this run prints what --check finds */
 };
 
@@ -56,7 +59,10 @@ static int decide_status(const struct run *run, const struct snapshot *snapshot)
 	bool has_fired = passes_rule_check(snapshot, false);
 	bool is_complete = passes_traffic_check(snapshot, &run->exit_checks) && has_fired;
 
-	/* Neither a mistyped name nor a timeout from outside is the failure that was expected. */
+	/*
+	 * A program that did not start, or that a signal to us has ended, is not the failure that
+	 * --expect-exit asks for.
+	 */
 	if (!outcome->has_started || (outcome->was_interrupted && wanted == EXPECT_NONZERO))
 		return USE_CHILD_STATUS;
 	if (wanted != EXPECT_NOTHING)
@@ -110,7 +116,10 @@ static int write_report(struct run *run, const struct snapshot *snapshot, bool h
 	return report_close(&run->report, &facts);
 }
 
-/* In the standby process. The program dies a moment after `run`, but its daemons do not. */
+/*
+ * Runs in the standby process if `run` is killed. The program dies a moment later, so wait briefly
+ * for that. Its daemons may live on.
+ */
 static void report_after_kill(void *context)
 {
 	struct run *run = context;
@@ -201,7 +210,7 @@ static int prepare(struct run *run, const struct options *options)
 		error = report_open(&run->report, settings_variable(VARIABLE_REPORT));
 	/* If an enclosing run has --check, that run prints the misuses. */
 	run->prints_misuses = run->environment.settings.check_is_on && !misuse_is_printed_by_run();
-	/* These are about this run's program, and not that of a run inside it. */
+	/* These apply to this run alone, so a nested run must not inherit them. */
 	unsetenv(VARIABLE_REPORT);
 	unsetenv(VARIABLE_EXPECT_EXIT);
 	unsetenv(VARIABLE_REQUIRE_TRAFFIC);

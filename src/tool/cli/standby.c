@@ -1,4 +1,7 @@
-/* The standby process, which sleeps until `run` dies. */
+/*
+ * The standby process: a child of `run` that sleeps until `run` is killed, and then does one job
+ * for it, which is to write the report.
+ */
 #include "tool/cli/standby.h"
 
 #include <errno.h>

@@ -1,10 +1,16 @@
-/* `shadownic verify`: makes the exit checks for a whole job, and writes its report. */
+/*
+ * `shadownic verify`: checks that the fault rules of a job have fired, and writes its report. A job
+ * is all that has run on the fabric since `shadownic env`.
+ */
 #include "fabric/folder.h"
 #include "os/log.h"
 #include "tool/cli/report.h"
 #include "tool/common/command.h"
 #include "tool/common/exit_checks.h"
 
+/*
+ * Adds what one run or job has recorded, and marks its folder so that a later command removes it.
+ */
 static void add_run_stats(struct run_stats *run_stats, void *snapshot)
 {
 	snapshot_add_rules(snapshot, run_stats);

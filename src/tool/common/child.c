@@ -102,6 +102,7 @@ static void forward_signals_until_exit(pid_t child, const sigset_t *signals,
 			periodic_task.run(periodic_task.context);
 		if (number < 0 || number == SIGCHLD)
 			continue;
+		/* A signal that the child sent to its process group must not go back to it. */
 		if (info.si_pid != child)
 			sigaddset(&received, number);
 		if (!child_got_it_too(&info) && info.si_pid != child)

@@ -1,8 +1,9 @@
 /*
  * Checks the options, and sets the environment variables that pass them on to the library.
  *
- * Rules are also registered in the run stats, where processes count their firings (see
- * diag/run_stats.h).
+ * It also enters the fault rules in the run stats, the shared folder in which processes count their
+ * firings, so that this command can check that each one fired. Runs may nest, and a rule is checked
+ * only by the run that set it.
  */
 #include "tool/common/environment.h"
 
@@ -36,7 +37,10 @@ int environment_set(const char *name, const char *value)
 	return ENOMEM;
 }
 
-/* An inherited variable is emptied, not removed, so that `shadownic env` still overrides it. */
+/*
+ * An inherited variable is emptied, not removed, so that `shadownic env` prints NAME='' and clears
+ * it in the user's shell.
+ */
 static int set_or_clear(const char *name, const char *value)
 {
 	return value || getenv(name) ? environment_set(name, value ? value : "") : 0;
@@ -187,7 +191,7 @@ static int apply_fabric(struct environment *environment)
 	return environment_set(VARIABLE_FABRIC, environment->fabric_folder);
 }
 
-/* Checks without creating the file, since %p stands for another pid in the program. */
+/* Checks without creating the file, since %p will expand to the program's pid, and not to ours. */
 static int check_writable(const char *pattern)
 {
 	char path[PATH_MAX];
@@ -238,7 +242,7 @@ static int apply_file(const char *variable)
 	return error ? error : environment_set(variable, absolute);
 }
 
-/* A run inside another adds to the outer one's capture. */
+/* Empties the --pcap file, unless this run is nested and adds to the outer run's capture. */
 static int apply_capture(struct environment *environment, const struct options *options)
 {
 	int error = apply_file(VARIABLE_PCAP);

@@ -36,11 +36,13 @@ int exit_checks_read(struct exit_checks *exit_checks, const struct options *opti
 	return EINVAL;
 }
 
+/* Whether this command reports on the rule. Only `verify` includes injected rules. */
 static bool is_checked(const struct snapshot_rule *rule, bool with_injected)
 {
 	return (rule->marks & MARK_REQUIRED) && (with_injected || rule->origin == ORIGIN_SETTINGS);
 }
 
+/* Whether the rule has `rank=`, and no process here had that MPI rank. */
 static bool lacks_rank(const struct snapshot_rule *rule)
 {
 	return (rule->marks & MARK_NAMES_RANK) && !(rule->marks & MARK_RANK_HELD);

@@ -1,4 +1,9 @@
-/* Resolves the stacks in a diagnosis to source lines, and writes them as text or JSON. */
+/*
+ * Writes a process's diagnosis as text or JSON, with its stacks resolved to source lines.
+ *
+ * A stack is stored as lines of text: a caption, and then for each frame STATS_FRAME_MARK, an
+ * offset in hexadecimal and a module's path.
+ */
 #include "tool/common/explanation.h"
 
 #include <stdio.h>

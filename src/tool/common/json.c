@@ -1,4 +1,7 @@
-/* Converts a snapshot's rules, processes and counters to JSON. */
+/*
+ * Converts a snapshot, which is a copy of the rules' counts and the processes' stats files, to the
+ * JSON of docs/report.md.
+ */
 #include "tool/common/json.h"
 
 #include <sys/wait.h>
@@ -94,6 +97,7 @@ static json_t *of_counts(struct wr_counts counts)
 static json_t *of_counters(const struct stats_header *header, const struct stats_entry *entry)
 {
 	const struct counters *counters = &entry->counters;
+	/* A sum stands for many destroyed QPs or SRQs, and so has no number, state or peer. */
 	bool is_one = entry->use != ENTRY_OBJECT_SUM;
 	json_t *object = json_object();
 

@@ -189,7 +189,10 @@ static int take_version(struct options *options, const char *value, struct parse
 	return 0;
 }
 
-/* Two rows may have the same name if no command takes both. */
+/*
+ * Each row: name, value's name, groups, how to store it, help. Two rows may have the same name if
+ * no command takes both.
+ */
 static const struct option_spec all_options[] = {
 	{ "--server", "CMD", OPTIONS_EXPLORE, CALL(take_server),
 	  "start this first in each run, wait until it listens, and stop it; repeatable" },
@@ -327,6 +330,7 @@ static int store_value(struct options *options, const struct option_spec *option
 {
 	if (option->store_offset)
 		memcpy((char *)options + option->store_offset, &value, sizeof(value));
+	/* explore repeats these options in the command lines that it prints. */
 	if (option->groups & OPTIONS_DEVICES) {
 		APPEND(options->device_words, options->device_word_count, option->name);
 		if (option->value_name)

@@ -1,6 +1,7 @@
 /*
- * Reads run stats (rules' firings; see diag/run_stats.h) and processes' stats files into a
- * snapshot, and sums their counters.
+ * Builds a snapshot: a copy of the rules' counts and the processes' stats files at one moment, for
+ * `status`, the report and the exit checks. The counts come from the run stats, the shared folder
+ * of each `shadownic run` or job.
  */
 #include "tool/common/snapshot.h"
 
@@ -9,8 +10,8 @@
 #include "tool/common/memory.h"
 
 /*
- * Returns true if `rule` was merged into `known`. Nested runs count the same firings, so those are
- * not added up. Runs that each require the rule count different firings.
+ * Returns true if `rule` was merged into `known`. Nested runs count the same firings, so their
+ * counts are not added. Two runs that each set the rule count different firings.
  */
 static bool merge_rule(struct snapshot_rule *known, const struct snapshot_rule *rule)
 {
@@ -98,6 +99,7 @@ static void sort_processes(struct snapshot *snapshot)
 	snapshot->process_count = kept;
 }
 
+/* Adds the processes, alive or dead, whose stats files are linked into the run stats. */
 void snapshot_add_kept_processes(struct snapshot *snapshot, const struct run_stats *run_stats)
 {
 	unsigned started = run_stats->tally->processes;

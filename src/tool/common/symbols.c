@@ -92,7 +92,9 @@ static struct module *open_module(const char *path)
 	return module;
 }
 
-/* Of several names for one address, the one that libdw would choose comes last. */
+/*
+ * Sorts by address. Of several names for one address, the one that libdw would choose comes last.
+ */
 static int compare_symbols(const void *a, const void *b)
 {
 	const struct symbol *first = a;
@@ -179,7 +181,9 @@ static const char *readable_name(const char *symbol)
 	return intern(name);
 }
 
-/* A stripped module still lists where its functions start, for unwinding. */
+/*
+ * Finds the start of the function at `offset` in .eh_frame_hdr, which even a stripped module has.
+ */
 static uint64_t function_start(Dwfl_Module *module, uint64_t offset)
 {
 	static const unsigned char usual_encoding[] = { 1, DW_EH_PE_pcrel | DW_EH_PE_sdata4,
