@@ -68,7 +68,7 @@ struct check_queue {
 };
 
 /* Guards every struct above. It is taken after any other lock of the driver. */
-static struct ranked_lock lock = { .mutex = PTHREAD_MUTEX_INITIALIZER, .rank = RANK_CHECK };
+static struct ranked_lock lock = { .rank = RANK_CHECK };
 static void *regions;    /* a tree, by device and key */
 static uint64_t answers; /* messages that the process has received */
 

@@ -17,7 +17,6 @@ int drv_device_init(struct drv_device *device, struct hw_device *hw, const struc
 	ranked_lock_init(&device->service_lock, RANK_SERVICE);
 	ranked_lock_init(&device->list_lock, RANK_DEVICE_LISTS);
 	ranked_lock_init(&device->table_lock, RANK_TABLE_OR_SRQ);
-	pthread_cond_init(&device->released, NULL);
 	list_init(&device->qps);
 	list_init(&device->cqs);
 	list_init(&device->clients);
@@ -37,7 +36,6 @@ void drv_device_destroy(struct drv_device *device)
 	for (size_t i = 0; i < DRV_TABLE_COUNT; i++)
 		id_table_destroy(&device->tables[i], NULL);
 	id_pool_destroy(&device->pd_ids);
-	pthread_cond_destroy(&device->released);
 }
 
 int drv_client_add(struct drv_device *device, struct drv_client *client)

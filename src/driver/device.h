@@ -59,7 +59,7 @@ struct drv_device {
 	struct id_pool pd_ids;
 
 	struct ranked_lock table_lock; /* guards these, and every object's references */
-	pthread_cond_t released;       /* a last reference was dropped, or a work item returned */
+	struct condition released;     /* a last reference was dropped, or a work item returned */
 	struct id_table tables[DRV_TABLE_COUNT];
 	struct list work;
 	atomic_bool has_work;

@@ -47,7 +47,7 @@ void drv_object_put(struct drv_device *device, struct drv_object *object)
 	lock_acquire(&device->table_lock);
 	assert(object->references > 0);
 	if (--object->references == 0)
-		pthread_cond_broadcast(&device->released);
+		condition_broadcast(&device->released);
 	lock_release(&device->table_lock);
 }
 

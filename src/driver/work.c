@@ -39,7 +39,7 @@ void drv_work_run_all(struct drv_device *device)
 		work->run(work);
 		lock_acquire(&device->table_lock);
 		work->running = false;
-		pthread_cond_broadcast(&device->released);
+		condition_broadcast(&device->released);
 	}
 	device->has_work = false;
 	lock_release(&device->table_lock);

@@ -16,7 +16,6 @@
 #include "nic/nic.h"
 #include "nic/round.h"
 #include "os/handover.h"
-#include "os/thread.h"
 #include "pin/dma.h"
 #include "util/barrier.h"
 #include "util/lock.h"
@@ -207,7 +206,7 @@ static bool lock_from_signal_handler(struct nic *nic, unsigned timeout_ms)
 
 static int revoke_key(struct nic *nic, struct hw_command *request)
 {
-	if (lock_is_held_by(&nic->lock.mutex, thread_id())) {
+	if (mutex_is_held_by_this_thread(&nic->lock.mutex)) {
 		nic_direct_revoke_key(nic, request->id);
 		return EDEADLK;
 	}

@@ -3,8 +3,6 @@
 
 #include "nic/qp.h"
 
-#define COLD __attribute__((cold))
-
 /* Call this just before the oldest request fails. */
 COLD void nic_explain_request(const struct nic_qp *qp, enum hw_error error);
 

@@ -33,6 +33,16 @@ static inline void store_store_fence(void)
 
 #pragma GCC diagnostic pop
 
+/* For the body of a loop that spins. */
+static inline void cpu_relax(void)
+{
+#if defined(__x86_64__)
+	__builtin_ia32_pause();
+#elif defined(__aarch64__)
+	__asm__ volatile("yield");
+#endif
+}
+
 static inline void prefetch_for_writing(const void *line)
 {
 #if defined(__x86_64__)

@@ -12,6 +12,11 @@
 #define likely(condition) __builtin_expect(!!(condition), 1)
 #define unlikely(condition) __builtin_expect(!!(condition), 0)
 
+/* For the data path: what is inlined into it, even across files, and what is kept out of it. */
+#define ALWAYS_INLINE inline __attribute__((always_inline))
+#define NOINLINE __attribute__((noinline))
+#define COLD __attribute__((cold, noinline))
+
 /* Marks a symbol that programs may bind to. Everything else is hidden. */
 #define EXPORT __attribute__((visibility("default")))
 

@@ -1,12 +1,13 @@
-/*
- * Locks are pthread mutexes, so that a race detector in the user's program sees them. Our critical
- * sections are short, so they spin briefly before they sleep.
- */
+/* Helpers for pthread mutexes, and the ranked locks of the driver and the device. */
 #pragma once
 
 #include <pthread.h>
 #include <stdbool.h>
 
+#include "util/base.h"
+#include "util/mutex.h"
+
+/* Our critical sections are short, so the mutex spins briefly before it sleeps. */
 static inline void lock_init(pthread_mutex_t *lock)
 {
 	*lock = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
@@ -41,20 +42,6 @@ static inline void unlock_and_restore(pthread_mutex_t *lock, int cancel)
 	cancel_restore(cancel);
 }
 
-/* glibc notes the holder just after the lock is taken, so `false` may be wrong for an instant. */
-static inline bool lock_is_held_by(const pthread_mutex_t *lock, pid_t thread)
-{
-	return __atomic_load_n(&lock->__data.__owner, __ATOMIC_RELAXED) == thread;
-}
-
-static inline void cond_wait(pthread_cond_t *cond, pthread_mutex_t *lock)
-{
-	int previous = cancel_disable();
-
-	pthread_cond_wait(cond, lock);
-	cancel_restore(previous);
-}
-
 /*
  * The lock order of the driver and the device. A thread may wait for a lock only if its rank is
  * later in this list than that of the last lock that the thread took and still holds.
@@ -73,7 +60,7 @@ enum lock_rank {
 
 /* A mutex whose order and holder are checked in builds with assertions. */
 struct ranked_lock {
-	pthread_mutex_t mutex;
+	struct mutex mutex;
 	enum lock_rank rank;
 	struct ranked_lock *outer; /* with assertions: the lock that its holder took before it */
 };
@@ -94,14 +81,13 @@ bool lock_rank_is_held(enum lock_rank rank);
 
 static inline void ranked_lock_init(struct ranked_lock *lock, enum lock_rank rank)
 {
-	lock_init(&lock->mutex);
-	lock->rank = rank;
+	*lock = (struct ranked_lock){ .rank = rank };
 }
 
-static inline void lock_acquire(struct ranked_lock *lock)
+static ALWAYS_INLINE void lock_acquire(struct ranked_lock *lock)
 {
 	lock_check_order(lock);
-	pthread_mutex_lock(&lock->mutex);
+	mutex_lock(&lock->mutex);
 	lock_note_acquired(lock);
 }
 
@@ -109,25 +95,25 @@ static inline void lock_acquire(struct ranked_lock *lock)
  * A try cannot deadlock, so it is allowed in any order. Signal handlers and fork handlers rely on
  * that: they enter the device with a try, whichever locks their thread already holds.
  */
-static inline bool lock_try_acquire(struct ranked_lock *lock)
+static ALWAYS_INLINE bool lock_try_acquire(struct ranked_lock *lock)
 {
-	if (pthread_mutex_trylock(&lock->mutex))
+	if (unlikely(!mutex_try_lock(&lock->mutex)))
 		return false;
 	lock_note_acquired(lock);
 	return true;
 }
 
-static inline void lock_release(struct ranked_lock *lock)
+static ALWAYS_INLINE void lock_release(struct ranked_lock *lock)
 {
 	lock_note_released(lock);
-	pthread_mutex_unlock(&lock->mutex);
+	mutex_unlock(&lock->mutex);
 }
 
 /* Releases the lock until the condition is signaled. */
-static inline void lock_wait(pthread_cond_t *cond, struct ranked_lock *lock)
+static inline void lock_wait(struct condition *condition, struct ranked_lock *lock)
 {
 	lock_note_released(lock);
 	lock_check_order(lock);
-	cond_wait(cond, &lock->mutex);
+	condition_wait(condition, &lock->mutex);
 	lock_note_acquired(lock);
 }

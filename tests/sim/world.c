@@ -166,7 +166,7 @@ void host_pause(struct host *host)
 	if (host->is_paused)
 		return;
 	note("host %u: its interrupts wait", host->index);
-	require(!pthread_mutex_trylock(&host->device->service_lock.mutex), "a lock was left held");
+	require(mutex_try_lock(&host->device->service_lock.mutex), "a lock was left held");
 	host->is_paused = true;
 }
 
@@ -176,7 +176,7 @@ void host_resume(struct host *host)
 		return;
 	note("host %u: its interrupts are handled", host->index);
 	host->is_paused = false;
-	pthread_mutex_unlock(&host->device->service_lock.mutex);
+	mutex_unlock(&host->device->service_lock.mutex);
 	drv_service(host->device);
 }
 

@@ -6,8 +6,8 @@ target_compile_options(unit_test PRIVATE -Wall -Wextra -Wshadow -Wno-unused-para
 target_link_libraries(unit_test PRIVATE link_sim cmocka)
 
 # See support/race.h.
-foreach(call mutex_lock mutex_trylock mutex_unlock cond_wait cond_broadcast)
-  target_link_options(unit_test PRIVATE "LINKER:--wrap=pthread_${call}")
+foreach(call mutex_lock mutex_try_lock mutex_unlock condition_wait condition_broadcast)
+  target_link_options(unit_test PRIVATE "LINKER:--wrap=${call}")
 endforeach()
 
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${sources})

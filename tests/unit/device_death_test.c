@@ -81,11 +81,11 @@ static void stay_inside_post(void)
 	 * Stands for another thread's post, so it takes the bare mutex and skips the check of lock
 	 * order.
 	 */
-	pthread_mutex_lock(&qp->drv.sends.post_lock.mutex);
+	mutex_lock(&qp->drv.sends.post_lock.mutex);
 	race_yield();
 	assert_int_equal(try_post_receive(qp, 1), EIO);
 	assert_int_equal(local->deaths, 0);
-	pthread_mutex_unlock(&qp->drv.sends.post_lock.mutex);
+	mutex_unlock(&qp->drv.sends.post_lock.mutex);
 }
 
 TEST(a_death_refuses_new_posts_first_and_then_waits_for_those_under_way)

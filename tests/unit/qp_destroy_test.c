@@ -71,7 +71,7 @@ static void queue_error_work(uint32_t errors)
 	for (uint32_t psn = 0; psn < errors; psn++)
 		qp_forge_send_error(qp, psn, HW_ERR_RX_REMOTE_ACCESS_NAK);
 	expect_completions(qp->send_cq, errors == 1 ? "1:REM_ACCESS 2:FLUSH" : "1-2:REM_ACCESS");
-	pthread_mutex_unlock(&local->device->service_lock.mutex);
+	mutex_unlock(&local->device->service_lock.mutex);
 }
 
 TEST(queued_error_work_holds_one_reference_however_many_errors_come)

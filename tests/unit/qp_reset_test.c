@@ -198,7 +198,7 @@ static void sweep_against_resuming(void (*first)(void), void (*second)(void))
 		host_pause_service(local);
 		post(qp, .id = 1, .opcode = IBV_WR_SEND, .bad_lkey = true);
 		post_requests(qp, 2, 2);
-		pthread_mutex_unlock(&local->device->service_lock.mutex);
+		mutex_unlock(&local->device->service_lock.mutex);
 		race_next(&sweep, first, second);
 		rig_settle();
 		expect_completions(qp->send_cq, "2:FLUSH 3");

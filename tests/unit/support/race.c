@@ -1,4 +1,4 @@
-/* Wraps the pthread lock calls, to run two threads in a chosen interleaving. See race.h. */
+/* Wraps the calls of util/mutex.h, to run two threads in a chosen interleaving. See race.h. */
 #include "race.h"
 
 #include <limits.h>
@@ -6,6 +6,7 @@
 #include <semaphore.h>
 
 #include "test.h"
+#include "util/mutex.h"
 
 struct runner {
 	sem_t turn;
@@ -19,11 +20,11 @@ static struct runner leader, rival;
 static _Thread_local struct runner *self; /* NULL outside a race */
 static unsigned points_left;
 
-int __real_pthread_mutex_lock(pthread_mutex_t *mutex);
-int __real_pthread_mutex_trylock(pthread_mutex_t *mutex);
-int __real_pthread_mutex_unlock(pthread_mutex_t *mutex);
-int __real_pthread_cond_wait(pthread_cond_t *cond, pthread_mutex_t *mutex);
-int __real_pthread_cond_broadcast(pthread_cond_t *cond);
+void __real_mutex_lock(struct mutex *mutex);
+bool __real_mutex_try_lock(struct mutex *mutex);
+void __real_mutex_unlock(struct mutex *mutex);
+void __real_condition_wait(struct condition *condition, struct mutex *mutex);
+void __real_condition_broadcast(struct condition *condition);
 
 static bool can_run(const struct runner *runner)
 {
@@ -74,45 +75,46 @@ void race_yield(void)
 		block_on(NULL);
 }
 
-int __wrap_pthread_mutex_lock(pthread_mutex_t *mutex)
+void __wrap_mutex_lock(struct mutex *mutex)
 {
-	if (!self)
-		return __real_pthread_mutex_lock(mutex);
+	if (!self) {
+		__real_mutex_lock(mutex);
+		return;
+	}
 	pass_point();
-	while (__real_pthread_mutex_trylock(mutex))
+	while (!__real_mutex_try_lock(mutex))
 		block_on(mutex);
-	return 0;
 }
 
-int __wrap_pthread_mutex_trylock(pthread_mutex_t *mutex)
+bool __wrap_mutex_try_lock(struct mutex *mutex)
 {
 	pass_point();
-	return __real_pthread_mutex_trylock(mutex);
+	return __real_mutex_try_lock(mutex);
 }
 
-int __wrap_pthread_mutex_unlock(pthread_mutex_t *mutex)
+void __wrap_mutex_unlock(struct mutex *mutex)
 {
-	int error = __real_pthread_mutex_unlock(mutex);
-
+	__real_mutex_unlock(mutex);
 	wake_other(mutex);
 	pass_point();
-	return error;
 }
 
-int __wrap_pthread_cond_wait(pthread_cond_t *cond, pthread_mutex_t *mutex)
+void __wrap_condition_wait(struct condition *condition, struct mutex *mutex)
 {
-	if (!self)
-		return __real_pthread_cond_wait(cond, mutex);
-	__real_pthread_mutex_unlock(mutex);
+	if (!self) {
+		__real_condition_wait(condition, mutex);
+		return;
+	}
+	__real_mutex_unlock(mutex);
 	wake_other(mutex);
-	block_on(cond);
-	return __wrap_pthread_mutex_lock(mutex);
+	block_on(condition);
+	__wrap_mutex_lock(mutex);
 }
 
-int __wrap_pthread_cond_broadcast(pthread_cond_t *cond)
+void __wrap_condition_broadcast(struct condition *condition)
 {
-	wake_other(cond);
-	return __real_pthread_cond_broadcast(cond);
+	wake_other(condition);
+	__real_condition_broadcast(condition);
 }
 
 static void *take_part(void *runner)

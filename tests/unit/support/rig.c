@@ -226,12 +226,12 @@ void rig_forge_packet(struct packet *packet, const void *payload, bool is_from_n
 
 void host_pause_service(struct host *host)
 {
-	assert_int_equal(pthread_mutex_trylock(&host->device->service_lock.mutex), 0);
+	assert_true(mutex_try_lock(&host->device->service_lock.mutex));
 }
 
 void host_resume_service(struct host *host)
 {
-	pthread_mutex_unlock(&host->device->service_lock.mutex);
+	mutex_unlock(&host->device->service_lock.mutex);
 	drv_service(host->device);
 }
 
@@ -245,12 +245,12 @@ void host_kill(struct host *host)
 
 void host_lock_device(struct host *host)
 {
-	pthread_mutex_lock(&nic_of(host)->lock.mutex);
+	mutex_lock(&nic_of(host)->lock.mutex);
 }
 
 void host_unlock_device(struct host *host)
 {
-	pthread_mutex_unlock(&nic_of(host)->lock.mutex);
+	mutex_unlock(&nic_of(host)->lock.mutex);
 }
 
 void host_owe_poll(struct host *host)
