@@ -61,6 +61,9 @@ else()
   set_target_properties(core_for_library shadownic PROPERTIES
     INTERPROCEDURAL_OPTIMIZATION ${can_optimise_whole})
   target_link_libraries(shadownic PRIVATE core_for_library isal)
+  # Packing a descriptor's fields into vector registers takes more instructions than storing them.
+  target_compile_options(core_for_library PRIVATE -fno-tree-slp-vectorize)
+  target_compile_options(shadownic PRIVATE -fno-tree-slp-vectorize)
   if(SHADOWNIC_TESTS)
     # The unit tests and the simulator run with assertions, and the library stays as released.
     target_compile_options(core PUBLIC -UNDEBUG)

@@ -13,6 +13,7 @@
 #define SEND_ID UINT64_MAX /* sends complete in order; a receive's id is its buffer's index */
 
 enum {
+	MAX_RUNS_BEFORE_MESSAGE = 16, /* enough for a full ring */
 	POLL_BATCH = 16
 };
 
@@ -130,7 +131,7 @@ void cm_agent_close(struct cm_agent *agent)
 
 	/* Run the device, so that any sends that were waiting for another thread go out now. */
 	while (!cm_agent_is_idle(agent)) {
-		drv_progress(device, HW_IN_BACKGROUND);
+		drv_progress(device, 1U << agent->cq.engine, HW_IN_BACKGROUND);
 		if (!drv_cq_may_have_completions(&agent->cq))
 			break;
 		cm_agent_run(agent);
@@ -279,6 +280,17 @@ static void on_receive_completion(struct cm_agent *agent, const struct ibv_wc *w
 }
 
 /*
+ * On a wire a DREQ does not overtake the data and ACKs that were sent before it. Here they may be
+ * in another engine's ring, so read those first.
+ */
+static void take_earlier_packets(struct cm_agent *agent)
+{
+	for (unsigned runs = 0; runs < MAX_RUNS_BEFORE_MESSAGE; runs++)
+		if (!drv_progress(agent->pd.device, HW_ALL_ENGINES, HW_IN_BACKGROUND))
+			return;
+}
+
+/*
  * Does not poll an empty CQ, because the link would then assume a polling program and stop waking
  * this process.
  */
@@ -290,7 +302,12 @@ static bool take_completions(struct cm_agent *agent)
 		return false;
 
 	int count = drv_cq_poll(&agent->cq, POLL_BATCH, wcs);
+	bool has_message = false;
 
+	for (int i = 0; i < count; i++)
+		has_message |= wcs[i].wr_id != SEND_ID;
+	if (has_message)
+		take_earlier_packets(agent);
 	for (int i = 0; i < count; i++) {
 		if (wcs[i].wr_id == SEND_ID)
 			on_send_completion(agent, wcs[i].status);

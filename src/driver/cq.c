@@ -71,6 +71,7 @@ int drv_cq_create(struct drv_device *device, struct drv_cq *cq, uint32_t wanted)
 			.limit = cq->capacity,
 			.polled = &cq->polled,
 			.stamps_time = cq->stamps_time,
+			.engine = cq->engine,
 		},
 	};
 	int error = drv_command(device, &command);
@@ -78,6 +79,7 @@ int drv_cq_create(struct drv_device *device, struct drv_cq *cq, uint32_t wanted)
 	if (error)
 		goto free_ring;
 	cq->id = command.id;
+	cq->idle = command.create_cq.idle;
 	error = drv_table_insert(device, DRV_CQS, cq->id, &cq->object);
 	if (error)
 		goto destroy_in_device;
@@ -174,7 +176,7 @@ int drv_cq_resize(struct drv_cq *cq, uint32_t wanted)
 	/*
 	 * Run the device first, so that the completions of WRs that were just posted are counted.
 	 */
-	drv_progress(cq->device, HW_IN_BACKGROUND);
+	drv_progress(cq->device, HW_ALL_ENGINES, HW_IN_BACKGROUND);
 
 	bool grows = entries_for(wanted) > cq->count;
 	struct drv_cq_ring *larger = grows ? allocate_ring(cq, entries_for(wanted)) : NULL;
@@ -219,7 +221,7 @@ void drv_cq_notify(struct drv_cq *cq)
 		cq->on_completion(cq);
 }
 
-static void ring_doorbell(struct drv_cq *cq, uint32_t index, bool solicited, uint64_t arm)
+static NOINLINE void ring_doorbell(struct drv_cq *cq, uint32_t index, bool solicited, uint64_t arm)
 {
 	assert(lock_is_held(&cq->lock));
 	cq->doorbell_index = index;
@@ -233,7 +235,7 @@ static void ring_doorbell(struct drv_cq *cq, uint32_t index, bool solicited, uin
  * The device drops a doorbell that repeats the last, and indices repeat every 8 laps. So we ring
  * every 4, or an arm after exactly 8 would be lost.
  */
-void drv_cq_advance(struct drv_cq *cq, uint32_t head)
+ALWAYS_INLINE void drv_cq_advance(struct drv_cq *cq, uint32_t head)
 {
 	assert(lock_is_held(&cq->lock));
 	assert(head - load_relaxed(&cq->head) <= cq->count);
@@ -310,7 +312,7 @@ void drv_cq_arm(struct drv_cq *cq, bool solicited_only)
 	lock_release(&cq->lock);
 	if (is_due)
 		drv_cq_notify(cq);
-	drv_progress(cq->device, HW_BEFORE_SLEEP);
+	drv_progress(cq->device, 1U << cq->engine, HW_BEFORE_SLEEP);
 }
 
 /*

@@ -5,6 +5,10 @@
 #include "driver/queue.h"
 #include "util/lock.h"
 
+enum {
+	DRV_KNOWN_QPS = 16
+};
+
 enum drv_arm {
 	DRV_UNARMED,
 	DRV_ARMED_FOR_SOLICITED,
@@ -38,6 +42,7 @@ struct drv_cq {
 	void (*on_completion)(struct drv_cq *cq);
 	void (*on_event)(struct drv_cq *cq, enum ibv_event_type event);
 	struct drv_pd *pd; /* only for its allocator */
+	unsigned engine;   /* of the device; it runs the QPs that send through this CQ */
 	bool stamps_time;
 	bool is_gsi; /* --strict does not change how it is armed */
 	struct cq_counters *counters;
@@ -46,6 +51,7 @@ struct drv_cq {
 	struct drv_object object;
 	struct list link; /* on the device's list */
 	uint32_t id;
+	struct hw_idle_status *idle; /* of its engine */
 	atomic_uint users;
 	struct check_size *check; /* NULL without --check */
 	atomic_bool is_unusable;  /* the CQ has overrun, on a strict device */
@@ -63,7 +69,8 @@ struct drv_cq {
 	uint64_t taken_ns; /* the time in the last CQE that poll took */
 	struct list flushing_sends;
 	struct list flushing_receives;
-	struct drv_qp *last_qp; /* caches the last lookup in the QP table */
+	struct drv_qp
+		*known_qps[DRV_KNOWN_QPS]; /* caches lookups in the table, which threads share */
 	enum drv_arm arm;
 	uint32_t doorbell_index; /* in the last doorbell */
 	bool doorbell_solicited;
@@ -81,6 +88,12 @@ int drv_cq_resize(struct drv_cq *cq, uint32_t wanted);
 
 /* Returns how many WCs it filled in, or a negated errno if the ring is corrupt. */
 int drv_cq_poll(struct drv_cq *cq, int budget, struct ibv_wc *wcs);
+
+/*
+ * A quick test to make before drv_cq_poll(). If it returns true, the poll is done and found
+ * nothing. It never does while there is a fault rule.
+ */
+bool drv_cq_poll_is_idle(struct drv_cq *cq);
 
 /* Polls one WC and the time of its CQE. The time is 0 for a WC that the driver made itself. */
 int drv_cq_poll_timed(struct drv_cq *cq, struct ibv_wc *wc, uint64_t *time_ns);
@@ -101,6 +114,11 @@ void drv_cq_advance(struct drv_cq *cq, uint32_t head);
 
 /* With the lock held: drops the QP's unread CQEs, and the held CQE if that is the QP's. */
 void drv_cq_purge(struct drv_cq *cq, struct drv_qp *qp);
+
+static inline struct drv_qp **drv_cq_known_qp(struct drv_cq *cq, uint32_t qpn)
+{
+	return &cq->known_qps[(qpn >> HW_SUBTYPE_BITS) % DRV_KNOWN_QPS];
+}
 
 static inline struct hw_cqe *drv_cq_entry(const struct drv_cq *cq, uint32_t index)
 {
@@ -130,6 +148,10 @@ static inline void drv_cq_update_backlog(struct drv_cq *cq)
 /* Needs no lock. */
 static inline bool drv_cq_may_have_completions(const struct drv_cq *cq)
 {
-	return drv_cq_entry_state(cq, load_relaxed(&cq->head)) != HW_ENTRY_ABSENT ||
-	       load_relaxed(&cq->has_backlog);
+	uint32_t head = load_relaxed(&cq->head);
+	uint32_t count = load_acquire(&cq->count);
+	uint32_t word =
+		load_acquire(&load_acquire(&cq->entries)[head & (count - 1)].queue_and_owner);
+
+	return !hw_entry_is_absent(word, head, count) || load_relaxed(&cq->has_backlog);
 }

@@ -6,9 +6,10 @@
  * Functions return 0 or an errno unless they say otherwise, and all are thread-safe.
  *
  * The lock order is enum lock_rank, in util/lock.h. No two post locks or CQ locks are ever held
- * together. The driver holds no lock while it runs the device. While it issues a command it holds
- * at most a QP's modify lock, or the lock of a queue that it is resizing. Handlers run with no
- * post, CQ or table lock held, so they may post and poll; they may not create or destroy.
+ * together. The driver holds no lock while it runs the device, but for the post lock at a doorbell.
+ * While it issues a command it holds at most a QP's modify lock, or the lock of a queue that it is
+ * resizing. Handlers run with no post, CQ or table lock held, so they may post and poll; they may
+ * not create or destroy.
  */
 #pragma once
 
@@ -88,27 +89,26 @@ static inline bool drv_needs_service(struct drv_device *device)
 {
 	uint32_t interrupts = load_relaxed(&device->hw->interrupts);
 
-	if (unlikely(interrupts & HW_INTERRUPT_DEAD) &&
+	if (likely(!interrupts))
+		return unlikely(load_relaxed(&device->has_work));
+	if ((interrupts & HW_INTERRUPT_DEAD) &&
 	    (device->failed || (device->is_leaving && device->is_held)))
 		interrupts &= ~HW_STICKY_INTERRUPTS;
 	return interrupts || load_relaxed(&device->has_work);
 }
 
-/* Runs the device on this thread, which holds no lock. Returns whether the device had work. */
-static inline bool drv_progress(struct drv_device *device, enum hw_progress_reason reason)
+/*
+ * Runs these engines, a bit for each, on this thread, which holds no lock. Returns whether they had
+ * work.
+ */
+static inline bool drv_progress(struct drv_device *device, uint32_t engines,
+                                enum hw_progress_reason reason)
 {
-	bool worked = device->hw->progress(device->hw, reason);
+	bool worked = device->hw->progress(device->hw, engines, reason);
 
 	if (drv_needs_service(device))
 		drv_service(device);
 	return worked;
-}
-
-static inline void drv_progress_after_post(struct drv_device *device, uint32_t qpn)
-{
-	device->hw->after_post(device->hw, qpn);
-	if (drv_needs_service(device))
-		drv_service(device);
 }
 
 /* Executes a command and handles the events that it caused. The caller holds no lock. */

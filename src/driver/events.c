@@ -177,7 +177,7 @@ static void service_once(struct drv_device *device)
  * A thread that finds the lock taken returns at once, because the holder checks again after
  * unlocking.
  */
-void drv_service(struct drv_device *device)
+NOINLINE void drv_service(struct drv_device *device)
 {
 	while (drv_needs_service(device) && lock_try_acquire(&device->service_lock)) {
 		service_once(device);
@@ -189,7 +189,7 @@ void drv_service(struct drv_device *device)
 void drv_sync(struct drv_device *device)
 {
 	do {
-		device->hw->progress(device->hw, HW_IN_BACKGROUND);
+		device->hw->progress(device->hw, HW_ALL_ENGINES, HW_IN_BACKGROUND);
 		lock_acquire(&device->service_lock);
 		service_once(device);
 		lock_release(&device->service_lock);

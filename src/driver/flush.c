@@ -42,7 +42,7 @@ bool drv_flush_start(struct drv_queue *queue)
 	return busy;
 }
 
-void drv_flush_posted(struct drv_queue *queue)
+COLD void drv_flush_posted(struct drv_queue *queue)
 {
 	if (queue->cq->device->strict && queue->cq->device->failed && !queue->qp->is_gsi)
 		return;

@@ -19,17 +19,18 @@
 static struct drv_qp *find_qp(struct drv_cq *cq, uint32_t qpn)
 {
 	struct drv_device *device = cq->device;
+	struct drv_qp **known = drv_cq_known_qp(cq, qpn);
 
-	if (likely(cq->last_qp && cq->last_qp->qpn == qpn))
-		return cq->last_qp;
+	if (likely(*known && (*known)->qpn == qpn))
+		return *known;
 	lock_acquire(&device->table_lock);
 
 	struct drv_object *object = id_table_find(&device->tables[DRV_QPS], qpn >> HW_SUBTYPE_BITS);
 	struct drv_qp *qp = object ? container_of(object, struct drv_qp, object) : NULL;
 
-	cq->last_qp = qp && (qp->sends.cq == cq || qp->receives.cq == cq) ? qp : NULL;
+	*known = qp && (qp->sends.cq == cq || qp->receives.cq == cq) ? qp : NULL;
 	lock_release(&device->table_lock);
-	return cq->last_qp;
+	return *known;
 }
 
 /*
@@ -311,43 +312,106 @@ static void poison_undefined_fields(struct ibv_wc *wc, const struct ibv_wc *end)
 	}
 }
 
-static int poll_into(struct drv_cq *cq, int budget, struct ibv_wc *array, uint64_t *time_ns)
+static NOINLINE int poll_in_full(struct drv_cq *cq, int budget, struct ibv_wc *array, int taken,
+                                 uint64_t *time_ns)
 {
-	struct wc_array wcs = { .next = array, .end = budget > 0 ? array + budget : array };
-
-	if (unlikely(load_relaxed(&cq->is_unusable)))
-		return -EOVERFLOW;
-	/*
-	 * Run the device only if the CQ is empty. While the program is behind, more packets would
-	 * only use up its receives.
-	 */
-	if (!drv_cq_may_have_completions(cq)) {
-		drv_progress(cq->device, HW_WHILE_POLLING);
-		if (!drv_cq_may_have_completions(cq)) {
-			drv_note_empty_poll(cq);
-			return 0;
-		}
-	}
-	drv_note_nonempty_poll(cq);
-	lock_acquire(&cq->lock);
-
+	struct wc_array wcs = { .next = array + taken, .end = budget > 0 ? array + budget : array };
 	enum hw_entry_state state = take_cqes(cq, &wcs);
 
 	if (time_ns)
 		*time_ns = wcs.next == array ? 0 : cq->taken_ns;
 	drv_flush_into(cq, &wcs);
 	drv_cq_update_backlog(cq);
-	lock_release(&cq->lock);
-	if (unlikely(cq->device->strict))
+	if (cq->device->strict)
 		poison_undefined_fields(array, wcs.next);
-	if (unlikely(drv_needs_service(cq->device)))
-		drv_service(cq->device);
-	if (unlikely(state == HW_ENTRY_OVERFLOWED) && wcs.next == array)
-		return -EOVERFLOW;
-	return (int)(wcs.next - array);
+	return state == HW_ENTRY_OVERFLOWED && wcs.next == array ? -EOVERFLOW
+	                                                         : (int)(wcs.next - array);
 }
 
-int drv_cq_poll(struct drv_cq *cq, int budget, struct ibv_wc *wcs)
+/*
+ * The fast path, for a CQE that completes the oldest WR of an RC queue, and no other: a signaled
+ * send, or the receive of a plain SEND. For anything else it changes nothing and returns false.
+ */
+static ALWAYS_INLINE bool take_usual_cqe(struct drv_cq *cq, struct ibv_wc *wc)
+{
+	uint32_t head = load_relaxed(&cq->head);
+	uint32_t count = load_relaxed(&cq->count);
+	const struct hw_cqe *cqe = &load_relaxed(&cq->entries)[head & (count - 1)];
+	/* This leaves only the queue's id if the entry is new. */
+	uint32_t id = load_acquire(&cqe->queue_and_owner) ^ hw_owner_stamp(head, count);
+	struct drv_qp *qp = *drv_cq_known_qp(cq, id);
+
+	if (unlikely(!qp || qp->qpn != (id & ~HW_CQE_IS_SQ) || qp->type != IBV_QPT_RC))
+		return false;
+
+	bool is_send = id & HW_CQE_IS_SQ;
+	struct drv_queue *queue = is_send ? &qp->sends : &qp->receives;
+	const struct shadow_entry *oldest = drv_queue_oldest(queue);
+
+	if (unlikely(!oldest || queue->cq != cq || queue->check || (!is_send && qp->srq) ||
+	             oldest->flags != SHADOW_SIGNALED || cqe->body.completions != 1 ||
+	             cqe->body.type != (is_send ? HW_CQE_PROGRESS : HW_CQE_SEND) ||
+	             oldest->mark != (is_send ? cqe->body.psn : cqe->body.wqe)))
+		return false;
+	*wc = (struct ibv_wc){ .wr_id = oldest->wr_id,
+		               .opcode = oldest->opcode,
+		               .byte_len = is_send ? oldest->length : cqe->body.length,
+		               .qp_num = qp->qpn };
+	drv_cq_advance(cq, head + 1);
+	drv_cq_count_polled(cq, 1);
+	drv_retire_oldest(queue, OUTCOME_COMPLETED);
+	return true;
+}
+
+static ALWAYS_INLINE int take_completions(struct drv_cq *cq, int budget, struct ibv_wc *wcs,
+                                          uint64_t *time_ns)
+{
+	struct drv_device *device = cq->device;
+	int count = 0;
+
+	drv_note_nonempty_poll(cq);
+	lock_acquire(&cq->lock);
+	if (likely(!time_ns && !load_relaxed(&cq->has_backlog) && !device->strict))
+		while (count < budget && take_usual_cqe(cq, &wcs[count]))
+			count++;
+	if (count == 0 || (count < budget && drv_cq_may_have_completions(cq)))
+		count = poll_in_full(cq, budget, wcs, count, time_ns);
+	lock_release(&cq->lock);
+	if (drv_needs_service(device))
+		drv_service(device);
+	return count;
+}
+
+/*
+ * Runs the device only if the CQ is empty. While the program is behind, more packets would only use
+ * up its receives.
+ */
+static ALWAYS_INLINE int poll_into(struct drv_cq *cq, int budget, struct ibv_wc *wcs,
+                                   uint64_t *time_ns)
+{
+	if (unlikely(load_relaxed(&cq->is_unusable)))
+		return -EOVERFLOW;
+	if (!drv_cq_may_have_completions(cq)) {
+		cq->device->hw->poll(cq->device->hw, cq->engine);
+		if (drv_needs_service(cq->device))
+			drv_service(cq->device);
+		if (!drv_cq_may_have_completions(cq)) {
+			drv_note_empty_poll(cq);
+			return 0;
+		}
+	}
+	return take_completions(cq, budget, wcs, time_ns);
+}
+
+ALWAYS_INLINE bool drv_cq_poll_is_idle(struct drv_cq *cq)
+{
+	if (!hw_poll_is_idle(cq->idle) || drv_cq_may_have_completions(cq))
+		return false;
+	drv_note_empty_poll(cq);
+	return true;
+}
+
+ALWAYS_INLINE int drv_cq_poll(struct drv_cq *cq, int budget, struct ibv_wc *wcs)
 {
 	return poll_into(cq, budget, wcs, NULL);
 }

@@ -179,6 +179,13 @@ static uint32_t write_data(struct drv_qp *qp, struct hw_send_wqe *wqe, const str
 	return wqe->header.sge_count * (uint32_t)sizeof(struct hw_sge);
 }
 
+static ALWAYS_INLINE void note_if_signaled(struct drv_qp *qp, bool signaled)
+{
+	if (signaled && likely(qp->counters))
+		store_relaxed(&qp->counters->last_signaled,
+		              (uint32_t)load_relaxed(&qp->counters->sends.posted));
+}
+
 static void accept_send(struct drv_qp *qp, const struct ibv_send_wr *wr, uint32_t length)
 {
 	struct drv_queue *sends = &qp->sends;
@@ -228,9 +235,7 @@ static void accept_send(struct drv_qp *qp, const struct ibv_send_wr *wr, uint32_
 		check_posted_send(sends->check,
 		                  (uint32_t)load_relaxed(&sends->producer) & sends->mask, wr);
 	drv_queue_push(sends, entry);
-	if (signaled && likely(qp->counters))
-		store_relaxed(&qp->counters->last_signaled,
-		              (uint32_t)load_relaxed(&qp->counters->sends.posted));
+	note_if_signaled(qp, signaled);
 }
 
 /*
@@ -248,27 +253,26 @@ static int check_open(const struct drv_queue *queue)
 	return EINVAL;
 }
 
-/* Rings the doorbell if WQEs were written since position `before`. */
-static void ring_if_posted(struct drv_qp *qp, enum hw_doorbell doorbell, enum hw_subtype subtype,
-                           const struct drv_ring *ring, uint32_t before)
+/* Whether check_open() and check_room() would pass. */
+static ALWAYS_INLINE bool has_open_slot(const struct drv_queue *queue)
 {
-	assert(ring->position % HW_UNIT == 0);
-	assert(ring->position - before <= ring->memory.bytes);
-	if (ring->position != before)
-		drv_doorbell(qp->device, doorbell,
-		             hw_work_doorbell(qp->qpn | subtype, 0, ring->position));
+	return queue->is_open && !load_relaxed(&queue->qp->device->failed) &&
+	       !drv_queue_is_full(queue);
 }
 
-/*
- * Rings the request queue's doorbell last, because a request may need a WQE on the other two rings.
- */
+static ALWAYS_INLINE void write_doorbell_record(const struct drv_ring *ring)
+{
+	assert(ring->position % HW_UNIT == 0);
+	store_release(ring->record, ring->position);
+}
+
+/* Writes the request queue's record last, because a request may need a WQE on the other rings. */
 static int accept_sends(struct drv_qp *qp, struct ibv_send_wr **wr, enum ibv_mw_type window_type)
 {
-	uint32_t response_buffers = qp->response_buffers.position;
-	uint32_t memory_ops = qp->memory_ops.position;
-	uint32_t requests = qp->sends.ring.position;
 	int error = check_open(&qp->sends);
 
+	if (error)
+		return error;
 	while (*wr && !error) {
 		uint32_t length;
 
@@ -278,10 +282,9 @@ static int accept_sends(struct drv_qp *qp, struct ibv_send_wr **wr, enum ibv_mw_
 		accept_send(qp, *wr, length);
 		*wr = (*wr)->next;
 	}
-	ring_if_posted(qp, HW_DOORBELL_RQ, HW_RQ_RESPONSE_BUFFERS, &qp->response_buffers,
-	               response_buffers);
-	ring_if_posted(qp, HW_DOORBELL_SQ, HW_SQ_MEMORY, &qp->memory_ops, memory_ops);
-	ring_if_posted(qp, HW_DOORBELL_SQ, HW_SQ_REQUESTS, &qp->sends.ring, requests);
+	write_doorbell_record(&qp->response_buffers);
+	write_doorbell_record(&qp->memory_ops);
+	write_doorbell_record(&qp->sends.ring);
 	return error;
 }
 
@@ -301,9 +304,29 @@ static int check_chain(const struct drv_qp *qp, const struct ibv_send_wr *wr)
 	return error;
 }
 
-static int post_sends(struct drv_qp *qp, struct ibv_send_wr **wr, enum ibv_mw_type window_type,
-                      bool all_or_none)
+/*
+ * Another thread may poll the completion and destroy the QP as soon as the lock is dropped, so
+ * nothing here touches the QP after that, unless it is flushing.
+ */
+static ALWAYS_INLINE void ring_and_unlock(struct drv_qp *qp, bool has_posted)
 {
+	struct drv_device *device = qp->device;
+	bool needs_run = has_posted && device->hw->ring_send(device->hw, qp->send_doorbell);
+	bool flushing = load_relaxed(&qp->sends.flushing);
+	unsigned engine = qp->sends.cq->engine;
+
+	lock_release(&qp->sends.post_lock);
+	if (unlikely(flushing))
+		drv_flush_posted(&qp->sends);
+	if (unlikely(needs_run))
+		drv_progress(device, 1U << engine, HW_AFTER_POST);
+}
+
+static NOINLINE int post_sends(struct drv_qp *qp, struct ibv_send_wr **wr,
+                               enum ibv_mw_type window_type, bool all_or_none)
+{
+	const struct ibv_send_wr *first = *wr;
+
 	if (faults_have_rule_at(qp->device->faults, POINT_WR) && !qp->is_gsi)
 		faults_before_post(qp->device->faults);
 	lock_acquire(&qp->sends.post_lock);
@@ -312,18 +335,67 @@ static int post_sends(struct drv_qp *qp, struct ibv_send_wr **wr, enum ibv_mw_ty
 
 	if (!error)
 		error = accept_sends(qp, wr, window_type);
-
-	bool flushing = load_relaxed(&qp->sends.flushing);
-
-	lock_release(&qp->sends.post_lock);
-	if (unlikely(flushing))
-		drv_flush_posted(&qp->sends);
-	else
-		drv_progress_after_post(qp->device, qp->qpn);
+	ring_and_unlock(qp, *wr != first);
 	return error;
 }
 
-int drv_qp_post_send(struct drv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
+/* Whether the WR is a lone SEND or WRITE of one buffer on an RC QP, that no rule need see. */
+static ALWAYS_INLINE bool is_usual_send(const struct drv_qp *qp, const struct ibv_send_wr *wr)
+{
+	const unsigned flags = IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE;
+
+	return wr && !wr->next && wr->num_sge == 1 &&
+	       (unsigned)wr->opcode <= IBV_WR_SEND_WITH_IMM && !(wr->send_flags & ~flags) &&
+	       qp->type == IBV_QPT_RC && qp->sends.max_sge &&
+	       wr->sg_list->length <= (wr->send_flags & IBV_SEND_INLINE ? qp->cap.max_inline_data
+	                                                                : HW_MAX_MESSAGE) &&
+	       !qp->sends.check && !faults_are_on(qp->device->faults);
+}
+
+/* The fast path: what accept_send() does for such a WR. */
+static ALWAYS_INLINE void accept_usual_send(struct drv_qp *qp, const struct ibv_send_wr *wr)
+{
+	struct drv_queue *sends = &qp->sends;
+	struct drv_ring *ring = &sends->ring;
+	uint32_t length = wr->sg_list->length;
+	uint32_t psn = sends->next_psn;
+	bool signaled = qp->signal_all || (wr->send_flags & IBV_SEND_SIGNALED);
+	bool is_inline = wr->send_flags & IBV_SEND_INLINE;
+	uint32_t bytes = HW_UNIT + (is_inline ? align_up(length, HW_UNIT) : HW_UNIT);
+	struct hw_send_wqe *wqe = hw_ring_at(&ring->memory, ring->position);
+
+	*wqe = (struct hw_send_wqe){
+		.header = { .units = (uint8_t)(bytes / HW_UNIT),
+		            .sge_count = !is_inline,
+		            .length = length },
+		.type = operations[wr->opcode].wqe_type & 0x1fU,
+		.signaled = signaled,
+		.solicited = !!(wr->send_flags & IBV_SEND_SOLICITED),
+		.psn = psn & PSN_MASK,
+	};
+	if (wr->opcode <= IBV_WR_RDMA_WRITE_WITH_IMM) {
+		wqe->remote_address = wr->wr.rdma.remote_addr;
+		wqe->key = wr->wr.rdma.rkey;
+	}
+	if (wr->opcode == IBV_WR_SEND_WITH_IMM || wr->opcode == IBV_WR_RDMA_WRITE_WITH_IMM)
+		wqe->immediate = be32toh(wr->imm_data);
+	if (is_inline)
+		drv_write_inline(&ring->memory, ring->position + HW_UNIT, wr->sg_list, 1);
+	else
+		drv_write_sges(&ring->memory, ring->position + HW_UNIT, wr->sg_list, 1);
+	ring->position += bytes;
+	sends->next_psn = psn_add(psn, psn_count(length, qp->mtu_log2));
+	drv_queue_push(sends, (struct shadow_entry){ .wr_id = wr->wr_id,
+	                                             .mark = psn_previous(sends->next_psn),
+	                                             .length = length,
+	                                             .opcode = operations[wr->opcode].wc_opcode,
+	                                             .flags = signaled ? SHADOW_SIGNALED : 0 });
+	note_if_signaled(qp, signaled);
+	write_doorbell_record(ring);
+}
+
+static NOINLINE int post_chain(struct drv_qp *qp, struct ibv_send_wr *wr,
+                               struct ibv_send_wr **bad_wr)
 {
 	int error = post_sends(qp, &wr, IBV_MW_TYPE_2, false);
 
@@ -332,9 +404,24 @@ int drv_qp_post_send(struct drv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_
 	return error;
 }
 
+ALWAYS_INLINE int drv_qp_post_send(struct drv_qp *qp, struct ibv_send_wr *wr,
+                                   struct ibv_send_wr **bad_wr)
+{
+	if (unlikely(!is_usual_send(qp, wr)))
+		return post_chain(qp, wr, bad_wr);
+	lock_acquire(&qp->sends.post_lock);
+	if (unlikely(!has_open_slot(&qp->sends))) {
+		lock_release(&qp->sends.post_lock);
+		return post_chain(qp, wr, bad_wr);
+	}
+	accept_usual_send(qp, wr);
+	ring_and_unlock(qp, true);
+	return 0;
+}
+
 int drv_qp_post_batch(struct drv_qp *qp, struct ibv_send_wr *wr)
 {
-	return post_sends(qp, &wr, IBV_MW_TYPE_2, wr->next != NULL);
+	return wr->next ? post_sends(qp, &wr, IBV_MW_TYPE_2, true) : drv_qp_post_send(qp, wr, &wr);
 }
 
 int drv_qp_bind_type_1(struct drv_qp *qp, struct ibv_send_wr *bind)
@@ -342,7 +429,8 @@ int drv_qp_bind_type_1(struct drv_qp *qp, struct ibv_send_wr *bind)
 	return post_sends(qp, &bind, IBV_MW_TYPE_1, false);
 }
 
-static int accept_receive(struct drv_queue *receives, const struct ibv_recv_wr *wr)
+static ALWAYS_INLINE void accept_receive(struct drv_queue *receives, const struct ibv_recv_wr *wr,
+                                         uint32_t sge_count)
 {
 	struct shadow_entry entry = {
 		.wr_id = wr->wr_id,
@@ -351,43 +439,57 @@ static int accept_receive(struct drv_queue *receives, const struct ibv_recv_wr *
 		.flags = SHADOW_SIGNALED,
 	};
 
+	drv_write_receive(&receives->ring, wr->sg_list, sge_count, 0);
+	drv_queue_push(receives, entry);
+}
+
+static int check_receive(const struct drv_queue *receives, const struct ibv_recv_wr *wr)
+{
 	if ((uint32_t)wr->num_sge > receives->max_sge)
 		return REFUSAL(EINVAL, "num_sge is %d, and QP %u has a max_recv_sge of %u",
 		               wr->num_sge, receives->qp->qpn, receives->max_sge);
-	if (check_room(receives))
-		return ENOMEM;
-	drv_write_receive(&receives->ring, wr->sg_list, (uint32_t)wr->num_sge, 0);
-	if (unlikely(receives->check))
-		check_posted_receive(receives->check,
-		                     (uint32_t)load_relaxed(&receives->producer) & receives->mask,
-		                     wr);
-	drv_queue_push(receives, entry);
-	return 0;
+	return check_room(receives);
+}
+
+static NOINLINE int accept_receives(struct drv_queue *receives, struct ibv_recv_wr *wr,
+                                    struct ibv_recv_wr **bad_wr)
+{
+	int error = check_open(receives);
+
+	while (wr && !error && !(error = check_receive(receives, wr))) {
+		if (unlikely(receives->check))
+			check_posted_receive(
+				receives->check,
+				(uint32_t)load_relaxed(&receives->producer) & receives->mask, wr);
+		accept_receive(receives, wr, (uint32_t)wr->num_sge);
+		write_doorbell_record(&receives->ring);
+		wr = wr->next;
+	}
+	if (error)
+		*bad_wr = wr;
+	return error;
 }
 
 /* Does not run the device, which has nothing to do until a message arrives. */
-int drv_qp_post_recv(struct drv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+ALWAYS_INLINE int drv_qp_post_recv(struct drv_qp *qp, struct ibv_recv_wr *wr,
+                                   struct ibv_recv_wr **bad_wr)
 {
 	struct drv_queue *receives = &qp->receives;
+	int error = 0;
 
 	lock_acquire(&receives->post_lock);
-
-	uint32_t before = receives->ring.position;
-	int error = check_open(receives);
-
-	while (wr && !error) {
-		error = accept_receive(receives, wr);
-		if (!error)
-			wr = wr->next;
+	if (likely(wr && !wr->next && wr->num_sge == 1 && receives->max_sge && !receives->check &&
+	           has_open_slot(receives))) {
+		accept_receive(receives, wr, 1);
+		write_doorbell_record(&receives->ring);
+	} else {
+		error = accept_receives(receives, wr, bad_wr);
 	}
-	ring_if_posted(qp, HW_DOORBELL_RQ, HW_RQ_RECEIVES, &receives->ring, before);
 
 	bool flushing = load_relaxed(&receives->flushing);
 
 	lock_release(&receives->post_lock);
 	if (unlikely(flushing))
 		drv_flush_posted(receives);
-	if (error)
-		*bad_wr = wr;
 	return error;
 }

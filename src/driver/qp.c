@@ -102,6 +102,11 @@ static int create_in_device(struct drv_qp *qp)
 	int error = drv_command(qp->device, &command);
 
 	qp->qpn = command.id;
+	qp->send_doorbell = command.create_qp.doorbells.send;
+	qp->sends.ring.record = command.create_qp.doorbells.requests;
+	qp->memory_ops.record = command.create_qp.doorbells.memory_ops;
+	qp->response_buffers.record = command.create_qp.doorbells.response_buffers;
+	qp->receives.ring.record = command.create_qp.doorbells.receives;
 	return error;
 }
 
@@ -166,8 +171,7 @@ static void leave_cq(struct drv_queue *queue)
 	struct drv_cq *cq = queue->cq;
 
 	lock_acquire(&cq->lock);
-	if (cq->last_qp == queue->qp)
-		cq->last_qp = NULL;
+	*drv_cq_known_qp(cq, queue->qp->qpn) = NULL;
 	if (cq->held.queue == queue)
 		cq->held.queue = NULL;
 	list_remove(&queue->flush_link);

@@ -33,6 +33,7 @@ struct drv_qp {
 	bool signal_all;
 
 	struct drv_queue sends;
+	struct hw_send_doorbell *send_doorbell;
 	/* The sends' post lock guards these three. */
 	struct drv_ring response_buffers; /* RC */
 	struct drv_ring memory_ops;       /* RC and UC: binds and local invalidates */

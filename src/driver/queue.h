@@ -40,6 +40,7 @@ struct shadow_entry {
 struct drv_ring {
 	struct hw_ring memory;
 	uint32_t position;
+	atomic_uint *record; /* the doorbell record of a QP's ring; see hw/doorbell.h */
 	struct drv_buffer buffer;
 };
 

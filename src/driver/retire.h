@@ -46,6 +46,18 @@ static inline enum wr_outcome drv_outcome_of(uint16_t vendor_error, bool has_wc)
 	                                                             : OUTCOME_FAILED;
 }
 
+/* Counts the oldest WR's outcome, and frees its entry. */
+static inline void drv_retire_oldest(struct drv_queue *queue, enum wr_outcome outcome)
+{
+	uint64_t consumer = load_relaxed(&queue->consumer);
+
+	assert(lock_is_held(&queue->cq->lock));
+	assert(consumer != load_relaxed(&queue->producer));
+	queue->oldest_psn = psn_add(drv_queue_at(queue, consumer)->mark, 1);
+	drv_count_outcome(queue, outcome, 1);
+	store_release(&queue->consumer, consumer + 1);
+}
+
 /*
  * Retires the oldest WR. Returns its WC, or NULL if the WR succeeded and was not signaled. A WR
  * that fails gets a WC even if it was not signaled (IBA 10.7.3.1).
@@ -57,8 +69,6 @@ static inline struct ibv_wc *drv_retire(struct drv_queue *queue, uint16_t vendor
 	const struct shadow_entry *entry = drv_queue_at(queue, consumer);
 	struct ibv_wc *wc = NULL;
 
-	assert(lock_is_held(&queue->cq->lock));
-	assert(consumer != load_relaxed(&queue->producer));
 	if (vendor_error || (entry->flags & SHADOW_SIGNALED)) {
 		wc = wc_array_add(wcs, queue->qp, entry->wr_id, entry->opcode, vendor_error);
 		wc->byte_len = vendor_error ? 0 : entry->length;
@@ -66,8 +76,6 @@ static inline struct ibv_wc *drv_retire(struct drv_queue *queue, uint16_t vendor
 	if (unlikely(queue->check))
 		check_retire(queue->check, (uint32_t)consumer & queue->mask,
 		             drv_outcome_of(vendor_error, wc));
-	drv_count_outcome(queue, drv_outcome_of(vendor_error, wc), 1);
-	queue->oldest_psn = psn_add(entry->mark, 1);
-	store_release(&queue->consumer, consumer + 1);
+	drv_retire_oldest(queue, drv_outcome_of(vendor_error, wc));
 	return wc;
 }

@@ -44,8 +44,8 @@ static inline void drv_write_inline(const struct hw_ring *ring, uint32_t positio
 }
 
 /* Appends a WQE to a receive queue or a response buffer queue. */
-static inline void drv_write_receive(struct drv_ring *ring, const struct ibv_sge *sges,
-                                     uint32_t count, uint32_t tag)
+static ALWAYS_INLINE void drv_write_receive(struct drv_ring *ring, const struct ibv_sge *sges,
+                                            uint32_t count, uint32_t tag)
 {
 	struct hw_recv_wqe *wqe = hw_ring_at(&ring->memory, ring->position);
 	uint8_t written =

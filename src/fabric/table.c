@@ -220,6 +220,7 @@ static int take_slot(struct fabric_member *member, const struct gid *gids, unsig
 	struct fabric_slot *slot = &member->table->slots[index];
 
 	slot->identity = 0;
+	slot->address_version++;
 	/* Count from 1, and wrap before the identity would overflow. No identity is 0. */
 	slot->generation = slot->generation % (UINT32_MAX / FABRIC_SLOTS) + 1;
 	slot->pid = getpid();
@@ -272,6 +273,7 @@ close_folder:
 void fabric_withdraw(struct fabric_member *member)
 {
 	member->slot->identity = 0;
+	member->slot->address_version++;
 }
 
 void fabric_leave(struct fabric_member *member)

@@ -16,7 +16,7 @@
 #include "util/base.h"
 
 /* Covers the table, the rings and the handshakes. Change it when any of their layouts changes. */
-#define FABRIC_LAYOUT 5U
+#define FABRIC_LAYOUT 6U
 
 enum {
 	FABRIC_SLOTS = 4096,
@@ -38,6 +38,7 @@ struct fabric_slot {
 	_Alignas(CACHE_LINE) atomic_uint identity;
 	uint32_t generation;
 	atomic_int pid; /* only a hint that the slot is taken: it may be of another namespace */
+	atomic_uint address_version; /* changes after the GIDs or the owner have */
 	uint32_t gid_count;
 	_Atomic uint64_t multicast_classes; /* see link/link.h */
 	struct gid gids[MAX_GIDS];

@@ -9,7 +9,9 @@
 
 #include "diag/counters.h"
 #include "hw/cqe.h"
+#include "hw/doorbell.h"
 #include "hw/eqe.h"
+#include "hw/idle.h"
 #include "hw/wqe.h"
 #include "ib/mad.h"
 #include "ib/peer_state.h"
@@ -32,8 +34,8 @@ enum hw_opcode {
 	HW_DESTROY_MR,
 	/*
 	 * Like HW_DESTROY_MR, but safe in a signal handler. If the interrupted thread is running
-	 * the device, the command fails with EDEADLK and only revokes the peers' grants for direct
-	 * placement.
+	 * the device, the command fails with EDEADLK, and only keeps peers and other threads
+	 * from using the key.
 	 */
 	HW_REVOKE_MR,
 	HW_CREATE_QP,
@@ -71,6 +73,8 @@ struct hw_create_cq {
 	uint32_t limit;
 	const atomic_uint *polled; /* the sum of `completions` in the CQEs that were polled */
 	bool stamps_time;
+	unsigned engine;             /* which runs the QPs that send through this CQ */
+	struct hw_idle_status *idle; /* the answer: that engine's */
 };
 
 /*
@@ -110,9 +114,10 @@ struct hw_create_qp {
 	bool is_gsi;
 	struct stall *stall; /* may be NULL */
 	struct hw_ring requests;
-	struct hw_ring memory_ops;       /* RC and UC */
-	struct hw_ring response_buffers; /* RC */
-	struct hw_ring receives;         /* without an SRQ */
+	struct hw_ring memory_ops;        /* RC and UC */
+	struct hw_ring response_buffers;  /* RC */
+	struct hw_ring receives;          /* without an SRQ */
+	struct hw_qp_doorbells doorbells; /* the answer */
 };
 
 struct hw_modify_qp {

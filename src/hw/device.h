@@ -15,11 +15,13 @@
 
 /* Why a thread is running the device. The device infers from this how soon it will run again. */
 enum hw_progress_reason {
-	HW_AFTER_POST, /* through after_post() only */
-	HW_WHILE_POLLING,
+	HW_AFTER_POST,
 	HW_BEFORE_SLEEP, /* the program has armed a CQ or is about to block */
 	HW_IN_BACKGROUND,
 };
+
+/* For progress(). An engine runs some CQs and their QPs, in parallel with the other engines. */
+#define HW_ALL_ENGINES UINT32_MAX
 
 #define HW_INTERRUPT_EQ(eq) (1U << (eq))
 /* The device has stopped for good: it touches no memory, and commands fail with EIO. */
@@ -31,22 +33,25 @@ enum hw_progress_reason {
 struct hw_device {
 	/* Rings a doorbell. This only stores to memory, so it is safe under any lock. */
 	void (*doorbell)(struct hw_device *hw, enum hw_doorbell offset, uint64_t value);
-	/* Executes a command, after waiting for the device to finish its current run. */
+	/*
+	 * Rings a QP's send doorbell, under the lock of its send queue. The device sends what it
+	 * can at once, and never waits. Returns whether the driver must call progress() for the
+	 * QP's engine, once it has dropped that lock.
+	 */
+	bool (*ring_send)(struct hw_device *hw, struct hw_send_doorbell *doorbell);
+	/* Executes a command, after waiting for each engine to finish its current run. */
 	int (*command)(struct hw_device *hw, struct hw_command *command);
 	/*
-	 * Runs the device for a bounded time on the calling thread, which holds no driver lock. If
-	 * another thread is already running the device, that thread runs it once more instead.
-	 * Returns whether there was work.
+	 * Runs these engines, a bit for each, for a bounded time on the calling thread, which holds
+	 * no driver lock. If another thread is already running an engine, that thread runs it once
+	 * more instead. Returns whether there was work.
 	 */
-	bool (*progress)(struct hw_device *hw, enum hw_progress_reason reason);
-	/*
-	 * Like progress(), for use after ringing that QP's send doorbell. The QP may have been
-	 * destroyed since.
-	 */
-	void (*after_post)(struct hw_device *hw, uint32_t qpn);
+	bool (*progress)(struct hw_device *hw, uint32_t engines, enum hw_progress_reason reason);
+	/* Like progress(), for a thread that has found a CQ of that engine empty. */
+	void (*poll)(struct hw_device *hw, unsigned engine);
 	/*
 	 * The device sets these bits. The driver checks and clears them after command(), progress()
-	 * and after_post().
+	 * and poll().
 	 */
 	atomic_uint interrupts;
 };

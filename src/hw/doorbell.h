@@ -2,17 +2,33 @@
  * Doorbells: one 64-bit store each, after the memory that it announces has been written. The driver
  * serialises the doorbells of any one queue.
  *
- * The low 24 bits are the queue's id. The high word is, for a work queue, the producer position;
+ * The low 24 bits are the queue's id. The high word is, for an SRQ, the producer position;
  * for a CQ or EQ, an index modulo 8 times the ring's size (see owner.h), with the arm bit on top.
  */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "hw/owner.h"
+
+/* What hw_device's ring_send() takes. It is the device's, and lasts as long as its QP. */
+struct hw_send_doorbell;
+
+/*
+ * A QP's doorbells. Each of its rings has a doorbell record: a word of the device's, in which the
+ * driver stores the ring's producer position, with release order. The device reads a receive ring's
+ * record when a message arrives, and the send rings' records when `send` is rung.
+ */
+struct hw_qp_doorbells {
+	struct hw_send_doorbell *send;
+	atomic_uint *requests;
+	atomic_uint *memory_ops;
+	atomic_uint *response_buffers;
+	atomic_uint *receives;
+};
 
 /* Offsets in the doorbell page. */
 enum hw_doorbell {
-	HW_DOORBELL_SQ = 0x000,
-	HW_DOORBELL_RQ = 0x400,
 	HW_DOORBELL_SRQ = 0x410,
 	/*
 	 * Arming asks for one EQE once the entry at the index exists. The device drops a doorbell

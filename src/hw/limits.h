@@ -2,6 +2,7 @@
 #pragma once
 
 enum {
+	HW_MAX_ENGINES = 8, /* the parts of the device that can run in parallel */
 	HW_MAX_QP = 1 << 17,
 	HW_MAX_CQ = 1 << 18,
 	HW_MAX_SRQ = 1 << 16,

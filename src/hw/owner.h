@@ -25,11 +25,14 @@ static inline uint32_t hw_owner_stamp(uint32_t index, uint32_t entries)
 	return (index >> __builtin_ctz(entries)) << HW_OWNER_SHIFT;
 }
 
+static inline bool hw_entry_is_absent(uint32_t word, uint32_t index, uint32_t entries)
+{
+	return (word & HW_OWNER_MASK) == hw_owner_stamp(index - entries, entries);
+}
+
 static inline enum hw_entry_state hw_entry_state(uint32_t word, uint32_t index, uint32_t entries)
 {
 	if ((word & HW_OWNER_MASK) == hw_owner_stamp(index, entries))
 		return HW_ENTRY_NEW;
-	if ((word & HW_OWNER_MASK) == hw_owner_stamp(index - entries, entries))
-		return HW_ENTRY_ABSENT;
-	return HW_ENTRY_OVERFLOWED;
+	return hw_entry_is_absent(word, index, entries) ? HW_ENTRY_ABSENT : HW_ENTRY_OVERFLOWED;
 }

@@ -44,8 +44,6 @@ enum packet_flag {
 	PACKET_INVALIDATE = 1 << 4, /* with PACKET_LAST only: the key is in `immediate` */
 	PACKET_GONE = 1 << 5,       /* in an echo: that QP will never answer again */
 	PACKET_NO_ACK = 1 << 6,     /* more is coming, and one ACK will do for all */
-	PACKET_IN_STREAM =
-		1 << 7, /* its sender has many in flight, and is not waiting for this one */
 };
 
 /* The AETH's syndrome (InfiniBand Architecture Specification, volume 1, 9.7.5.2). */

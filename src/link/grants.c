@@ -115,6 +115,13 @@ void grants_forget_qp(struct grants *grants, uint32_t qpn)
 		entry->progress = 0;
 }
 
+ALWAYS_INLINE bool grants_has_placement(const struct grants *grants, uint32_t qpn)
+{
+	uint64_t progress = load_relaxed(&QP_ENTRY(grants, qpn)->progress);
+
+	return (uint32_t)progress != NO_PSN && holder_of(progress) == qpn;
+}
+
 /* The initiator places data only while it has no packet in flight, so this cannot race with one. */
 void grants_catch_up(struct grants *grants, uint32_t qpn, uint32_t *psn)
 {

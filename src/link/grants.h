@@ -90,6 +90,8 @@ void grants_withdraw_all(struct grants *grants);
 void grants_void_keys(struct grants *grants);
 /* Frees the entry of a withdrawn QP, once its PSNs no longer matter. */
 void grants_forget_qp(struct grants *grants, uint32_t qpn);
+/* Whether there was a placement since the last grants_catch_up(). */
+bool grants_has_placement(const struct grants *grants, uint32_t qpn);
 /* Replaces `psn` with the end of the last placement, if there was one since the last call. */
 void grants_catch_up(struct grants *grants, uint32_t qpn, uint32_t *psn);
 

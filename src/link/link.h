@@ -1,10 +1,11 @@
 /*
  * The link interface, through which the device does everything external: a link moves packets,
- * allocates QP numbers and tells the time. The device calls it under the device's lock, except
- * where noted.
+ * allocates QP numbers and tells the time. Each of the device's engines has a link of its own, and
+ * calls it under the engine's lock, except where noted.
  */
 #pragma once
 
+#include "hw/idle.h"
 #include "ib/drops.h"
 #include "ib/gid.h"
 #include "ib/packet.h"
@@ -17,6 +18,11 @@
 /* QP numbers are multiples of 4, leased this many at a time. */
 enum {
 	LINK_QPN_BLOCK = 256
+};
+
+/* The longest payload that send() takes. */
+enum {
+	LINK_SMALL_PAYLOAD = 4096
 };
 
 /* Limits on one packet for another host, which the link cuts into MTU-sized packets. */
@@ -38,6 +44,9 @@ struct link_path {
 	 * held on it.
 	 */
 	bool is_remote;
+	/* If set, resolve() gives this path for the same arguments until that word changes. */
+	const atomic_uint *address_version;
+	const struct grants *grants; /* that the peer has from us, or NULL */
 	/* Only the device uses the fields below. */
 	struct list waiters; /* its QPs that wait for room here */
 	uint32_t held[2];    /* packets that a fault is holding back, outbound and inbound */
@@ -60,11 +69,18 @@ struct link_buffer {
 
 /* What a thread of the program is doing, so that the link can avoid or hasten wake-ups. */
 enum link_activity {
-	LINK_POSTED,   /* it has posted, and `shares_cpu` was set */
+	LINK_POSTED,   /* it has posted, and `yields_after_post` was set */
 	LINK_POLLING,  /* it is about to run the device, and is likely to be back at once */
 	LINK_IDLE,     /* it polled and found no work */
 	LINK_STARVED,  /* it keeps finding the device locked by a thread that is not running */
 	LINK_SLEEPING, /* it is about to run the device, and is likely to block next */
+};
+
+enum link_poll_result {
+	LINK_NO_INPUT,
+	LINK_AWAITS_CPU, /* none either, and a peer may need this CPU: hint LINK_IDLE */
+	LINK_DELIVERED,
+	LINK_NEEDS_RUN, /* it has done nothing; call receive() and flush() */
 };
 
 /* The callbacks that the link makes from receive(). They may send packets. */
@@ -114,11 +130,20 @@ struct link_ops {
 	enum link_room (*reserve)(struct link *link, struct link_path *path,
 	                          const struct packet *packet, struct link_buffer *payload);
 	void (*commit)(struct link *link, struct link_path *path, const struct packet *packet);
+	/*
+	 * send() and poll() are for the fast path, and need no flush(). The first reserves, copies
+	 * and commits a small packet on a path within this host, and wakes the peer. It does
+	 * nothing and returns false unless there is room at once.
+	 */
+	bool (*send)(struct link *link, struct link_path *path, const struct packet *packet,
+	             const void *payload);
+	/* A receive() for a thread of the program that polls. It counts as LINK_POLLING. */
+	enum link_poll_result (*poll)(struct link *link, struct link_sink *sink);
 	/* Delivers a bounded batch of arrived packets. Returns whether there were any. */
 	bool (*receive)(struct link *link, struct link_sink *sink);
 	/* Ends a run: wakes the peers that need it. The device must run again by `deadline_ns`. */
 	void (*flush)(struct link *link, uint64_t deadline_ns);
-	/* Called without the device's lock. */
+	/* Called without the engine's lock. */
 	void (*hint_activity)(struct link *link, enum link_activity activity);
 	/* Replaces the port's GIDs. Their number does not change. */
 	void (*readdress)(struct link *link, const struct gid *gids);
@@ -170,6 +195,8 @@ struct link_direct_ops {
 	struct grants *(*grants_to)(struct link *link, struct link_path *path);
 	/* Returns once that peer can no longer copy under a grant that has been revoked. */
 	void (*cancel_copy)(struct link *link, struct link_path *path);
+	/* A quick test that changes nothing. If it says no, so would prefers(). */
+	bool (*may_prefer)(struct link *link, struct link_path *path);
 	/* Whether placing would be quicker than packets just now. */
 	bool (*prefers)(struct link *link, struct link_path *path, bool is_in_series);
 	enum link_placement (*place)(struct link *link, struct link_path *path,
@@ -210,13 +237,15 @@ struct link {
 	const struct link_ops *ops;
 	const struct link_cm_ops *cm_ops;
 	const struct link_direct_ops *direct_ops; /* NULL if it never places */
-	uint32_t max_payload;                     /* a multiple of every MTU */
+	/* Only poll() sets `idle.input`, and flush() clears it. */
+	struct hw_idle_status idle;
+	uint32_t max_payload;   /* a multiple of every MTU */
 	bool loopback_pending;  /* the device has sent itself something: receive() will find it */
 	bool is_run_by_program; /* this round is run from a post, a poll or a command */
 	/* A post was counted as a poll, so the next round must do all that a poll does. */
 	bool needs_full_poll;
 	/* We share a CPU with a peer that may be spinning until it sees our last WRITE. */
-	atomic_bool shares_cpu;
+	atomic_bool yields_after_post;
 	bool has_unsent; /* the network has committed packets that push() is yet to send */
 	struct link_network *network; /* NULL without --listen */
 	/* Both are NULL without --pcap. */

@@ -3,13 +3,32 @@
 #include <errno.h>
 
 #include "nic/cq.h"
-#include "nic/device.h"
 #include "nic/direct.h"
+#include "nic/engine.h"
 #include "nic/qp.h"
+
+static struct nic_qp *find_qp(struct nic *nic, uint32_t qpn)
+{
+	nic_for_each_engine(engine, nic) {
+		struct nic_qp *qp = nic_find_qp(engine, qpn);
+
+		if (qp)
+			return qp;
+	}
+	return NULL;
+}
+
+/* Afterwards no engine and no peer touches the key's memory without looking the key up. */
+static void stop_using_key(struct nic *nic, uint32_t key)
+{
+	nic_for_each_engine(engine, nic)
+		nic_reorder_place_all(engine);
+	nic_direct_revoke_key(nic, key);
+}
 
 static int execute_on_qp(struct nic *nic, struct hw_command *command)
 {
-	struct nic_qp *qp = nic_find_qp(nic, command->id);
+	struct nic_qp *qp = find_qp(nic, command->id);
 
 	if (!qp)
 		return ENOENT;
@@ -46,17 +65,22 @@ static int execute_on_srq(struct nic *nic, struct hw_command *command)
 
 int nic_execute(struct nic *nic, struct hw_command *command)
 {
-	assert(lock_is_held(&nic->lock));
+	/* The first engine speaks for the port, and has the GSI QP. */
+	struct nic_engine *engine = nic->engines[0];
+
+	assert(lock_is_held(&engine->lock));
 	switch (command->opcode) {
 	case HW_QUERY_PORT:
-		command->port_status->is_up = !nic->port.down;
-		command->port_status->first_gid_index = nic->port.first_gid_index;
-		memcpy(command->port_status->gids, nic->port.gids, sizeof(nic->port.gids));
-		if (nic->port.lacks_addresses)
-			memset(command->port_status->gids, 0, sizeof(nic->port.gids));
+		command->port_status->is_up = !engine->port.down;
+		command->port_status->first_gid_index = engine->port.first_gid_index;
+		memcpy(command->port_status->gids, engine->port.gids, sizeof(engine->port.gids));
+		if (engine->port.lacks_addresses)
+			memset(command->port_status->gids, 0, sizeof(engine->port.gids));
 		return 0;
 	case HW_FIND_ADDRESS:
-		return nic->link->cm_ops->reaches(nic->link, &command->peer.gid) ? 0 : EHOSTUNREACH;
+		return engine->link->cm_ops->reaches(engine->link, &command->peer.gid)
+		               ? 0
+		               : EHOSTUNREACH;
 	case HW_CREATE_EQ:
 		return nic_eq_create(nic, command->id, &command->create_eq);
 	case HW_CREATE_CQ:
@@ -68,13 +92,11 @@ int nic_execute(struct nic *nic, struct hw_command *command)
 	case HW_CREATE_MR:
 		return nic_keys_add(&nic->keys, &command->create_mr, &command->id);
 	case HW_MODIFY_MR:
-		nic_reorder_place_all(nic);
-		nic_direct_revoke_key(nic, command->id);
+		stop_using_key(nic, command->id);
 		return nic_keys_modify(&nic->keys, command->id, &command->create_mr);
 	case HW_DESTROY_MR:
 	case HW_REVOKE_MR:
-		nic_reorder_place_all(nic);
-		nic_direct_revoke_key(nic, command->id);
+		stop_using_key(nic, command->id);
 		return nic_keys_remove(&nic->keys, command->id);
 	case HW_CREATE_SRQ:
 		return nic_srq_create(nic, &command->create_srq, &command->id);
@@ -95,7 +117,7 @@ int nic_execute(struct nic *nic, struct hw_command *command)
 	case HW_SET_EXIT_MAD:
 	case HW_WATCH_PEER:
 	case HW_QUERY_PEER:
-		return nic_gsi_execute(nic, command);
+		return nic_gsi_execute(engine, command);
 	}
 	return EOPNOTSUPP;
 }

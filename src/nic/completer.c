@@ -109,7 +109,7 @@ void nic_completer_fail(struct nic_qp *qp, uint32_t queue, enum hw_error error)
 		nic_qp_stop_sending(qp);
 		qp->attr.qp_state = IBV_QPS_SQE;
 		qp->attr.sq_draining = 0;
-		nic_notify(qp->nic, &qp->notifier, HW_EQE_QP_STOPPED);
+		nic_notify(qp->engine, &qp->notifier, HW_EQE_QP_STOPPED);
 	}
 }
 
@@ -150,12 +150,12 @@ static void move_forward(struct nic_qp *qp, const struct hw_send_wqe *wqe, uint3
 	requester->progress_epoch++;
 	requester->retries_left = qp->attr.retry_cnt;
 	requester->rnr_retries_left = qp->attr.rnr_retry;
-	requester->is_retransmitting = requester->tag_need_not_wait = false;
+	requester->is_retransmitting = requester->is_delayed = false;
 	if (unlikely(timer_is_running(&requester->tag_timer)))
-		timer_stop(&qp->nic->timers, &requester->tag_timer);
+		timer_stop(&qp->engine->timers, &requester->tag_timer);
 	if (unlikely(requester->awaits_rnr_timer)) {
 		requester->awaits_rnr_timer = false;
-		timer_stop(&qp->nic->timers, &requester->retry_timer);
+		timer_stop(&qp->engine->timers, &requester->retry_timer);
 	}
 	if (psn == end_psn(qp, wqe) && !nic_has_wqe_error(qp, requester->oldest))
 		finish_oldest(qp, wqe);
@@ -200,13 +200,13 @@ static void retry(struct nic_qp *qp)
 		return;
 	}
 	requester->retries_left--;
-	nic_note_stall(qp, STALL_NO_ANSWER, nic_now_ns(qp->nic));
+	nic_note_stall(qp, STALL_NO_ANSWER, nic_now_ns(qp->engine));
 	if (qp->is_remote)
 		nic_flow_on_loss(qp);
 	else
 		requester->window = WINDOW_AFTER_LOSS;
-	requester->is_retransmitting = requester->tag_need_not_wait = true;
-	timer_stop(&qp->nic->timers, &requester->retry_timer);
+	requester->is_retransmitting = requester->is_delayed = true;
+	timer_stop(&qp->engine->timers, &requester->retry_timer);
 	nic_requester_go_back(qp);
 }
 
@@ -244,12 +244,12 @@ static void on_rnr_nak(struct nic_qp *qp, unsigned timer_code)
 		return;
 	}
 	requester->retries_left = qp->attr.retry_cnt;
-	nic_note_stall(qp, STALL_NO_RECEIVE, nic_now_ns(qp->nic));
+	nic_note_stall(qp, STALL_NO_RECEIVE, nic_now_ns(qp->engine));
 	requester->window = 1;
 	requester->flow.tail_probes = 0;
-	requester->awaits_rnr_timer = requester->tag_need_not_wait = true;
+	requester->awaits_rnr_timer = requester->is_delayed = true;
 	nic_requester_go_back(qp);
-	nic_start_timer(qp->nic, &requester->retry_timer, rnr_delay_ns(timer_code));
+	nic_start_timer(qp->engine, &requester->retry_timer, rnr_delay_ns(timer_code));
 }
 
 /* Only an RNR NAK or a PSN sequence error is retried. Any other NAK fails the WQE (IBA 9.9.2.2). */
@@ -308,7 +308,7 @@ static void on_data(struct nic_qp *qp, const struct packet *packet, const void *
 	bool fits = packet->flags & PACKET_LAST ? packet->length == left : packet->length < left;
 	enum hw_error error =
 		fits && nic_qp_fits_mtu(qp, packet)
-			? nic_scatter(&qp->nic->keys, &sgl, offset, payload, packet->length)
+			? nic_scatter(qp->engine, &sgl, offset, payload, packet->length)
 			: HW_ERR_RX_READRESP_LEN_MISMATCH;
 
 	if (unlikely(packet->immediate < qp->attr.max_rd_atomic) && (packet->flags & PACKET_LAST))
@@ -331,10 +331,10 @@ uint64_t nic_completer_timeout_ns(const struct nic_qp *qp, bool peer_is_gone)
 {
 	uint64_t timeout = UINT64_C(4096) << qp->attr.timeout;
 
-	return peer_is_gone
-	               ? max_u64((uint64_t)((double)timeout * qp->nic->faults->options.time_scale),
-	                         1)
-	               : timeout;
+	return peer_is_gone ? max_u64((uint64_t)((double)timeout *
+	                                         qp->engine->faults->options.time_scale),
+	                              1)
+	                    : timeout;
 }
 
 static uint64_t shortest_timeout_ns(const struct nic_qp *qp)
@@ -344,7 +344,7 @@ static uint64_t shortest_timeout_ns(const struct nic_qp *qp)
 
 static uint64_t unanswered_ns(const struct nic_qp *qp)
 {
-	return nic_now_ns(qp->nic) - qp->requester.timed_since_ns;
+	return nic_now_ns(qp->engine) - qp->requester.timed_since_ns;
 }
 
 /*
@@ -408,8 +408,8 @@ void nic_completer_start_timer(struct nic_qp *qp)
 		return;
 	requester->timed_epoch = requester->progress_epoch;
 	requester->probes = 0;
-	requester->timed_since_ns = nic_now_ns(qp->nic);
-	timer_start(&qp->nic->timers, &requester->retry_timer,
+	requester->timed_since_ns = nic_now_ns(qp->engine);
+	timer_start(&qp->engine->timers, &requester->retry_timer,
 	            requester->timed_since_ns + shortest_timeout_ns(qp));
 }
 
@@ -420,25 +420,26 @@ void nic_completer_start_timer(struct nic_qp *qp)
 static void on_ack_timeout(struct nic_qp *qp)
 {
 	struct nic_requester *requester = &qp->requester;
-	struct link *link = qp->nic->link;
+	struct link *link = qp->engine->link;
 	struct link_path *path = nic_qp_path(qp);
 	struct packet probe = nic_qp_packet(qp, PACKET_PROBE, requester->progress_epoch);
 
 	nic_timeout_fill_probe(qp, &probe);
 	if (!path || !link->ops->is_alive(link, path) ||
-	    nic_send_header_only(qp->nic, path, &probe) == LINK_LOST) {
+	    nic_send_header_only(qp->engine, path, &probe) == LINK_LOST) {
 		nic_timeout_note_cause(qp, NULL);
 		nic_note_stall(qp, STALL_NO_ANSWER, requester->timed_since_ns);
 		if (unanswered_ns(qp) >= nic_completer_timeout_ns(qp, true))
 			retry(qp);
 		else
-			nic_start_timer(qp->nic, &requester->retry_timer, shortest_timeout_ns(qp));
+			nic_start_timer(qp->engine, &requester->retry_timer,
+			                shortest_timeout_ns(qp));
 		return;
 	}
 	if (requester->awaits_echo)
 		nic_note_stall(qp, STALL_SLOW_PEER, requester->timed_since_ns);
 	requester->awaits_echo = true;
-	nic_start_timer(qp->nic, &requester->retry_timer,
+	nic_start_timer(qp->engine, &requester->retry_timer,
 	                max_u64(shortest_timeout_ns(qp), NS_PER_MS << requester->probes));
 	if (requester->probes < MAX_PROBE_BACKOFF)
 		requester->probes++;

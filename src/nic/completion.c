@@ -20,14 +20,15 @@ struct delayed_cqe {
 };
 
 /* Returns a CQE that resembles a real one, but matches no outstanding WR. */
-static struct nic_completion make_garbage_cqe(struct nic *nic, const struct nic_completion *model)
+static struct nic_completion make_garbage_cqe(struct nic_engine *engine,
+                                              const struct nic_completion *model)
 {
 	struct nic_completion garbage = *model;
 
 	/* Move the PSN and the position half way round, as far as possible from any live WR. */
 	garbage.body.psn = psn_add(model->body.psn, PSN_HALF);
 	garbage.body.wqe ^= 1U << 31;
-	switch (random_below(&nic->random, 4)) {
+	switch (random_below(&engine->random, 4)) {
 	case 0:
 		garbage.queue = HW_ID_MASK;
 		break;
@@ -53,7 +54,7 @@ static void write_after_spurious(struct nic_cq_user *user, const struct nic_comp
 	       nic_cq_write_spurious(user->cq, &user->last))
 		qp->duplicates_due--;
 	for (; qp->garbage_due; qp->garbage_due--) {
-		struct nic_completion garbage = make_garbage_cqe(qp->nic, completion);
+		struct nic_completion garbage = make_garbage_cqe(qp->engine, completion);
 
 		if (!nic_cq_write_spurious(user->cq, &garbage))
 			break;
@@ -64,7 +65,7 @@ static void write_after_spurious(struct nic_cq_user *user, const struct nic_comp
 
 static void write_due_cqes(struct nic_cq_user *user, uint64_t now_ns)
 {
-	struct timer_heap *timers = &user->qp->nic->timers;
+	struct timer_heap *timers = &user->qp->engine->timers;
 
 	while (!list_is_empty(&user->late)) {
 		struct delayed_cqe *late = container_of(user->late.next, struct delayed_cqe, link);
@@ -87,7 +88,7 @@ void nic_write_delayed_cqes(struct nic_cq_user *user)
 
 void nic_end_delay_at_pause(struct nic_cq_user *user)
 {
-	if (!user->delayed_at_ns || user->delayed_at_ns >= user->qp->nic->faults->pause_ends_ns)
+	if (!user->delayed_at_ns || user->delayed_at_ns >= user->qp->engine->faults->pause_ends_ns)
 		return;
 	user->delayed_at_ns = 0;
 	nic_write_delayed_cqes(user);
@@ -97,7 +98,7 @@ static void on_timer(struct timer *timer)
 {
 	struct nic_cq_user *user = container_of(timer, struct nic_cq_user, delay_timer);
 
-	write_due_cqes(user, nic_now_ns(user->qp->nic));
+	write_due_cqes(user, nic_now_ns(user->qp->engine));
 }
 
 void nic_cq_user_init(struct nic_cq_user *user, struct nic_qp *qp, struct nic_cq *cq)
@@ -111,13 +112,13 @@ void nic_cq_user_init(struct nic_cq_user *user, struct nic_qp *qp, struct nic_cq
 /* Returns how long a cqe-delay rule delays the CQE that the queue is about to get, or 0. */
 static uint64_t take_injected_delay(struct nic_cq_user *user)
 {
-	struct nic *nic = user->qp->nic;
+	struct nic_engine *engine = user->qp->engine;
 	uint64_t delay_ns = user->next_delay_ns;
 
 	user->next_delay_ns = 0;
-	if (!delay_ns || nic_now_ns(nic) < nic->faults->pause_ends_ns)
+	if (!delay_ns || nic_now_ns(engine) < engine->faults->pause_ends_ns)
 		return 0;
-	user->delayed_at_ns = nic_now_ns(nic);
+	user->delayed_at_ns = nic_now_ns(engine);
 	return delay_ns;
 }
 
@@ -128,24 +129,24 @@ static uint64_t take_injected_delay(struct nic_cq_user *user)
  */
 static bool joins_burst(const struct nic_cq_user *user)
 {
-	struct nic *nic = user->qp->nic;
+	struct nic_engine *engine = user->qp->engine;
 
-	return nic->faults->options.strict && !user->qp->is_gsi &&
-	       random_below(&nic->random, user->cq->burst_ns > nic_now_ns(nic) ? 8 : 2);
+	return engine->faults->options.strict && !user->qp->is_gsi &&
+	       random_below(&engine->random, user->cq->burst_ns > nic_now_ns(engine) ? 8 : 2);
 }
 
 static uint64_t next_burst_ns(struct nic_cq *cq)
 {
-	uint64_t now_ns = nic_now_ns(cq->nic);
+	uint64_t now_ns = nic_now_ns(cq->engine);
 
 	if (cq->burst_ns <= now_ns)
-		cq->burst_ns = now_ns + random_below(&cq->nic->random, MAX_CQE_DELAY_NS);
+		cq->burst_ns = now_ns + random_below(&cq->engine->random, MAX_CQE_DELAY_NS);
 	return cq->burst_ns;
 }
 
 bool nic_complete_with_faults(struct nic_cq_user *user, const struct nic_completion *completion)
 {
-	struct nic *nic = user->qp->nic;
+	struct nic_engine *engine = user->qp->engine;
 	struct delayed_cqe *late = NULL;
 
 	/*
@@ -163,11 +164,11 @@ bool nic_complete_with_faults(struct nic_cq_user *user, const struct nic_complet
 		write_after_spurious(user, completion);
 		return true;
 	}
-	late->due_ns = injected_ns ? nic_now_ns(nic) + injected_ns : next_burst_ns(user->cq);
+	late->due_ns = injected_ns ? nic_now_ns(engine) + injected_ns : next_burst_ns(user->cq);
 	late->completion = *completion;
 	list_init(&late->link);
 	list_append(&user->late, &late->link);
 	if (!timer_is_running(&user->delay_timer))
-		timer_start(&nic->timers, &user->delay_timer, late->due_ns);
+		timer_start(&engine->timers, &user->delay_timer, late->due_ns);
 	return true;
 }

@@ -32,7 +32,7 @@ void nic_end_delay_at_pause(struct nic_cq_user *user);
 /* Returns false if the CQ had no room. */
 static inline bool nic_complete(struct nic_cq_user *user, const struct nic_completion *completion)
 {
-	if (faults_are_on(user->cq->nic->faults))
+	if (faults_are_on(user->cq->engine->faults))
 		return nic_complete_with_faults(user, completion);
 	return nic_cq_write(user->cq, completion);
 }

@@ -5,18 +5,18 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "nic/annex.h"
+#include "nic/qp.h"
 #include "util/barrier.h"
 
-/* Raises the completion event if the CQ is armed and the awaited entry is visible. */
+/* Raises an armed CQ's completion event if the awaited entry is visible. */
 static void fire_if_due(struct nic_cq *cq)
 {
 	uint32_t end = cq->solicited_only ? cq->solicited_end : cq->published;
 
-	if (!cq->armed || (int32_t)(end - cq->arm_index) <= 0)
+	if ((int32_t)(end - cq->arm_index) <= 0)
 		return;
 	cq->armed = false;
-	nic_notify(cq->nic, &cq->completion, HW_EQE_COMPLETION);
+	nic_notify(cq->engine, &cq->completion, HW_EQE_COMPLETION);
 }
 
 static void handle_arm_doorbell(struct nic_pending_doorbell *doorbell)
@@ -24,8 +24,6 @@ static void handle_arm_doorbell(struct nic_pending_doorbell *doorbell)
 	struct nic_cq *cq = container_of(doorbell, struct nic_cq, doorbell);
 	uint64_t request = load_relaxed(&cq->arm_request);
 
-	/* An annex raises no events, so take the CQ back if it is lent (see annex.h). */
-	nic_recall(cq->nic);
 	cq->armed = true;
 	cq->solicited_only = request & HW_DOORBELL_SOLICITED;
 	cq->arm_index = hw_doorbell_index(request, cq->published, cq->count);
@@ -38,13 +36,17 @@ static void handle_arm_doorbell(struct nic_pending_doorbell *doorbell)
 	fire_if_due(cq);
 }
 
-int nic_cq_create(struct nic *nic, const struct hw_create_cq *request, uint32_t *id)
+int nic_cq_create(struct nic *nic, struct hw_create_cq *request, uint32_t *id)
 {
+	if (request->engine >= nic->engine_count)
+		return EINVAL;
+
 	struct nic_cq *cq = calloc(1, sizeof(*cq));
 
 	if (!cq || id_pool_take_up_to(&nic->cq_ids, HW_MAX_CQ, id))
 		goto free_cq;
-	cq->nic = nic;
+	cq->engine = nic->engines[request->engine];
+	request->idle = &cq->engine->link->idle;
 	cq->entries = request->entries;
 	cq->count = request->count;
 	cq->driver_head = request->head;
@@ -88,9 +90,9 @@ int nic_cq_destroy(struct nic *nic, uint32_t id)
 void nic_cq_break(struct nic_cq *cq)
 {
 	if (!cq->overflowed)
-		nic_notify(cq->nic, &cq->error, HW_EQE_CQ_ERROR);
+		nic_notify(cq->engine, &cq->error, HW_EQE_CQ_ERROR);
 	cq->overflowed = cq->refused = true;
-	list_append(&cq->nic->unpublished, &cq->link);
+	list_append(&cq->engine->unpublished, &cq->link);
 }
 
 /* The count includes reserved entries. */
@@ -137,32 +139,56 @@ int nic_cq_resize(struct nic *nic, uint32_t id, const struct hw_resize_cq *reque
 /* Unless the device is strict, completions that share a CQE count as one. */
 static uint32_t weight_of(const struct nic_cq *cq, uint32_t completions)
 {
-	return cq->nic->faults->options.strict ? completions : 1;
+	return cq->engine->faults->options.strict ? completions : 1;
+}
+
+ALWAYS_INLINE bool nic_cq_has_room(const struct nic_cq *cq, uint32_t weight)
+{
+	return !cq->overflowed && unread_entries(cq) < cq->count &&
+	       unpolled_completions(cq) + weight <= cq->limit;
 }
 
 bool nic_cq_claim_room(struct nic_cq *cq, uint32_t completions)
 {
-	if (likely(!cq->overflowed && unread_entries(cq) < cq->count &&
-	           unpolled_completions(cq) + weight_of(cq, completions) <= cq->limit))
+	if (likely(nic_cq_has_room(cq, weight_of(cq, completions))))
 		return true;
 	nic_cq_break(cq);
 	return false;
 }
 
-static void place(struct nic_cq *cq, const struct nic_completion *completion, uint32_t weight)
+/* Returns the next entry, for the caller to fill in its body. */
+static ALWAYS_INLINE struct hw_cqe_body *append(struct nic_cq *cq, uint32_t queue)
 {
 	struct hw_cqe *cqe = &cq->entries[cq->tail & (cq->count - 1)];
 
 	assert(cq->tail - load_acquire(cq->driver_head) < cq->count);
-	cqe->body = completion->body;
-	cqe->body.completions = weight;
-	if (unlikely(cq->stamps_time))
-		cqe->time_ns = nic_now_ns(cq->nic);
 	/* Under the last lap's stamp, the entry still reads as absent. */
 	store_relaxed(&cqe->queue_and_owner,
-	              completion->queue | hw_owner_stamp(cq->tail - cq->count, cq->count));
+	              queue | hw_owner_stamp(cq->tail - cq->count, cq->count));
 	cq->tail++;
-	list_append(&cq->nic->unpublished, &cq->link);
+	list_append(&cq->engine->unpublished, &cq->link);
+	if (unlikely(cq->stamps_time))
+		cqe->time_ns = nic_now_ns(cq->engine);
+	return &cqe->body;
+}
+
+static void place(struct nic_cq *cq, const struct nic_completion *completion, uint32_t weight)
+{
+	struct hw_cqe_body *body = append(cq, completion->queue);
+
+	*body = completion->body;
+	body->completions = weight;
+}
+
+ALWAYS_INLINE struct hw_cqe_body *nic_cq_append(struct nic_cq *cq, uint32_t queue, bool solicited)
+{
+	struct hw_cqe_body *body = append(cq, queue);
+
+	cq->completions++;
+	if (solicited)
+		cq->solicited_end = cq->tail;
+	*body = (struct hw_cqe_body){ .completions = 1 };
+	return body;
 }
 
 bool nic_cq_reserve(struct nic_cq *cq, const struct nic_completion *completion)
@@ -200,7 +226,7 @@ bool nic_cq_write_spurious(struct nic_cq *cq, const struct nic_completion *compl
 	return true;
 }
 
-static void publish(struct nic_cq *cq)
+static ALWAYS_INLINE void publish(struct nic_cq *cq)
 {
 	for (; cq->published != cq->tail; cq->published++) {
 		atomic_uint *word = &cq->entries[cq->published & (cq->count - 1)].queue_and_owner;
@@ -208,12 +234,14 @@ static void publish(struct nic_cq *cq)
 
 		store_release(word, queue | hw_owner_stamp(cq->published, cq->count));
 	}
-	fire_if_due(cq);
+	if (cq->armed)
+		fire_if_due(cq);
 }
 
-static void fail_users(struct nic_cq *cq)
+static COLD void fail_users(struct nic_cq *cq)
 {
 	cq->refused = false;
+	nic_run_all_soon(cq->engine);
 	list_for_each(node, &cq->users) {
 		struct nic_qp *qp = container_of(node, struct nic_cq_user, link)->qp;
 
@@ -222,10 +250,11 @@ static void fail_users(struct nic_cq *cq)
 	}
 }
 
-void nic_publish_completions(struct nic *nic)
+ALWAYS_INLINE void nic_publish_completions(struct nic_engine *engine)
 {
-	while (!list_is_empty(&nic->unpublished)) {
-		struct nic_cq *cq = container_of(list_pop(&nic->unpublished), struct nic_cq, link);
+	while (!list_is_empty(&engine->unpublished)) {
+		struct nic_cq *cq =
+			container_of(list_pop(&engine->unpublished), struct nic_cq, link);
 
 		if (unlikely(cq->refused))
 			fail_users(cq);

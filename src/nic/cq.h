@@ -1,13 +1,13 @@
 /*
  * The device's side of a CQ. Entries are written as work finishes. They become visible to the
- * driver at the end of the round, when their owner bits are stamped (see round.h and hw/owner.h).
+ * driver at the end of the round, when their owner bits are stamped (see engine.h and hw/owner.h).
  */
 #pragma once
 
-#include "nic/device.h"
+#include "nic/engine.h"
 
 struct nic_cq {
-	struct nic *nic;
+	struct nic_engine *engine;
 	struct hw_cqe *entries;
 	uint32_t count;
 	const atomic_uint *driver_head;
@@ -21,7 +21,7 @@ struct nic_cq {
 	uint32_t solicited_end; /* just past the latest that wakes a solicited-only arm */
 	bool overflowed;        /* never cleared: the CQ takes no more entries */
 	bool refused;           /* the CQ has refused an entry in this round */
-	struct list link;       /* on the device's unpublished list */
+	struct list link;       /* on the engine's unpublished list */
 	struct list users;      /* struct nic_cq_user */
 
 	uint64_t burst_ns; /* when a strict device writes the CQEs that it is delaying */
@@ -32,7 +32,7 @@ struct nic_cq {
 	struct nic_notifier completion;
 	struct nic_notifier error;
 
-	/* The doorbell writes these, without the device's lock. */
+	/* The doorbell writes these, without the engine's lock. */
 	struct nic_pending_doorbell doorbell;
 	uint64_t last_doorbell;
 	_Atomic uint64_t arm_request;
@@ -45,12 +45,21 @@ struct nic_completion {
 	struct hw_cqe_body body;
 };
 
-int nic_cq_create(struct nic *nic, const struct hw_create_cq *request, uint32_t *id);
+int nic_cq_create(struct nic *nic, struct hw_create_cq *request, uint32_t *id);
 int nic_cq_resize(struct nic *nic, uint32_t id, const struct hw_resize_cq *request);
 int nic_cq_destroy(struct nic *nic, uint32_t id);
 
 /* Puts the CQ in error. It takes no more entries, and its QPs fail when the round ends. */
 void nic_cq_break(struct nic_cq *cq);
+
+/* `weight` is how much the CQE would count against the CQ's limit. */
+bool nic_cq_has_room(const struct nic_cq *cq, uint32_t weight);
+
+/*
+ * For the fast path: adds a CQE of weight 1, for which the caller has found room. The caller fills
+ * in the rest of its body.
+ */
+struct hw_cqe_body *nic_cq_append(struct nic_cq *cq, uint32_t queue, bool solicited);
 
 /* If the CQ has no room, these put it in error and return false. */
 bool nic_cq_claim_room(struct nic_cq *cq, uint32_t completions);
@@ -63,4 +72,4 @@ void nic_cq_write_reserved(struct nic_cq *cq, const struct nic_completion *compl
 /* Writes a spurious CQE, if that leaves room for the real ones. */
 bool nic_cq_write_spurious(struct nic_cq *cq, const struct nic_completion *completion);
 
-void nic_publish_completions(struct nic *nic);
+void nic_publish_completions(struct nic_engine *engine);

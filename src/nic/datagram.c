@@ -26,10 +26,10 @@ enum {
 enum hw_error nic_datagram_check(const struct nic_qp *qp, const struct hw_address_vector *av,
                                  uint32_t length)
 {
-	if (av->pd != qp->pd || gid_table_address(qp->nic->port.first_gid_index, av->sgid_index) >=
-	                                qp->nic->spec->gid_count)
+	if (av->pd != qp->pd || gid_table_address(qp->engine->port.first_gid_index,
+	                                          av->sgid_index) >= qp->engine->spec->gid_count)
 		return HW_ERR_TX_INVALID_SGID;
-	return length > port_mtu_bytes(qp->nic->spec) ? HW_ERR_TX_MTU : HW_OK;
+	return length > port_mtu_bytes(qp->engine->spec) ? HW_ERR_TX_MTU : HW_OK;
 }
 
 /* Every process has a QP 1, so a MAD's contents decide which process gets it (see gsi.h). */
@@ -39,7 +39,7 @@ static struct link_path *steer(const struct nic_qp *qp, const struct hw_address_
 	uint8_t mad[MAD_BYTES] = { 0 };
 	struct link_buffer buffer = { .data = mad, .copy = dma_memcpy };
 
-	return nic_gather(&qp->nic->keys, data, 0, buffer, min_u32(length, MAD_BYTES))
+	return nic_gather(qp->engine, data, 0, buffer, min_u32(length, MAD_BYTES))
 	               ? NULL
 	               : nic_gsi_steer(qp, av, mad);
 }
@@ -48,7 +48,7 @@ struct link_path *nic_datagram_address(const struct nic_qp *qp, const struct hw_
                                        const struct hw_address_vector *av,
                                        const struct nic_sgl *data, struct packet *packet)
 {
-	struct link *link = qp->nic->link;
+	struct link *link = qp->engine->link;
 
 	packet->dest_qpn = wqe->remote_qpn;
 	packet->length += HW_GRH_BYTES;
@@ -104,19 +104,20 @@ static void write_ipv6(const struct gid *sgid, const struct hw_address_vector *a
 void nic_datagram_write_header(const struct nic_qp *qp, const struct hw_send_wqe *wqe,
                                const struct hw_address_vector *av, uint8_t header[HW_GRH_BYTES])
 {
-	const struct gid *sgid = nic_port_gid(&qp->nic->port, av->sgid_index);
+	const struct gid *sgid = nic_port_gid(&qp->engine->port, av->sgid_index);
 	uint32_t length = UDP_BYTES + BTH_BYTES + DETH_BYTES + align_up(wqe->header.length, 4) +
 	                  (wqe->type == HW_WQE_UD_SEND_IMM ? IMMEDIATE_BYTES : 0) + ICRC_BYTES;
 
-	if (gid_is_ipv4(sgid) && gid_is_ipv4(&av->dgid) && !qp->nic->spec->is_infiniband)
+	if (gid_is_ipv4(sgid) && gid_is_ipv4(&av->dgid) && !qp->engine->spec->is_infiniband)
 		write_ipv4(sgid, av, length, header);
 	else
 		write_ipv6(sgid, av, length, header);
 }
 
-static void describe_network(const struct nic *nic, const uint8_t *header, struct hw_cqe_body *cqe)
+static void describe_network(const struct nic_engine *engine, const uint8_t *header,
+                             struct hw_cqe_body *cqe)
 {
-	if (!nic->spec->is_infiniband) {
+	if (!engine->spec->is_infiniband) {
 		cqe->network = grh_is_ipv6(header) ? HW_NETWORK_IPV6 : HW_NETWORK_IPV4;
 		return;
 	}
@@ -139,7 +140,7 @@ void nic_datagram_receive(struct nic_qp *qp, const struct packet *packet, const 
 		nic_explain_wrong_qkey(qp, packet);
 		return;
 	}
-	if (faults_are_on(qp->nic->faults)) {
+	if (faults_are_on(qp->engine->faults)) {
 		struct gid sender = grh_source(payload);
 
 		if (!nic_inject_request(qp, packet, &sender, &error))
@@ -154,7 +155,7 @@ void nic_datagram_receive(struct nic_qp *qp, const struct packet *packet, const 
 	 * adapters fail the receive instead, and so does --strict.
 	 */
 	if (unlikely(packet->length > qp->receive.length) && !error && !qp->is_gsi &&
-	    !qp->nic->faults->options.strict) {
+	    !qp->engine->faults->options.strict) {
 		nic_explain_short_receive(qp, packet);
 		return;
 	}
@@ -176,7 +177,7 @@ void nic_datagram_receive(struct nic_qp *qp, const struct packet *packet, const 
 		.source_qpn = packet->source_qpn & HW_ID_MASK,
 	};
 
-	describe_network(qp->nic, payload, &cqe);
+	describe_network(qp->engine, payload, &cqe);
 	if (error) {
 		nic_explain_rejected_request(qp, packet, error, is_injected);
 		nic_receive_fail(qp, error);

@@ -1,4 +1,4 @@
-/* The state of one process's instance of the device, which all the files in nic/ share. */
+/* The state of one process's instance of the device that its engines (see engine.h) share. */
 #pragma once
 
 #include "config/settings.h"
@@ -6,97 +6,58 @@
 #include "hw/device.h"
 #include "link/link.h"
 #include "nic/eq.h"
-#include "nic/gsi.h"
 #include "nic/keys.h"
-#include "nic/multicast.h"
-#include "nic/port.h"
 #include "util/id_table.h"
 #include "util/lock.h"
 #include "util/timer.h"
 
-enum {
-	NIC_OWN_TIMERS = 3
-}; /* for the fault rules and the port */
-
-/* How long a fault waits for a peer that answers nothing at all. */
-#define NIC_TIMEOUT_NS (500 * NS_PER_MS)
-
-/* A doorbell takes no lock, so it queues one of these for the device's next run to handle. */
-struct nic_pending_doorbell {
-	struct nic_pending_doorbell *next;
-	atomic_bool rung;
-	void (*answer)(struct nic_pending_doorbell *doorbell);
-};
-
-/* An annex runs some of the device's QPs under a lock of its own; see annex.h. */
-struct nic_annexes {
-	struct list busy;
-	struct list spare;
-	unsigned count;
-	struct id_table by_qp;
-};
-
 struct nic {
 	struct hw_device hw;
-	struct link_sink sink;
 	const struct device_spec *spec;
-	struct link *link;
 	struct faults *faults;
-	struct nic_annex *as_annex; /* NULL in the device itself */
 
-	_Atomic(struct nic_pending_doorbell *) pending_doorbells; /* a lock-free stack */
-	atomic_bool run_again; /* a thread found the lock taken */
-	atomic_uint waiters;   /* threads waiting for the lock; others do not try it meanwhile */
-	atomic_uint refusals;  /* polls that found the lock taken, since the last run */
-	/* Posts that found the lock taken, since an annex was last tried. */
-	atomic_uint crowded_posts;
+	atomic_bool must_run_all;   /* see run.h */
+	atomic_uint rules_revision; /* of the rule set that was last applied */
+	atomic_bool is_removed;
+	atomic_uint unplugged_engines;
+	struct timer rule_timer; /* on the first engine */
 
 	/*
-	 * Guards the fields below, the link, and each object that is not lent to an annex.
-	 * Doorbells read the tables without it.
+	 * A thread needs every engine's lock to change these, and any one to read them. Doorbells
+	 * read the tables with no lock.
 	 */
-	struct ranked_lock lock;
-	bool halted; /* a fault has killed the device */
-	bool is_removed;
-	uint32_t polls;
-	struct list ready;       /* QPs that may have something to send */
-	struct list answering;   /* QPs with a pending response */
-	struct list unpublished; /* CQs with entries that the driver cannot see yet */
-	struct timer_heap timers;
-	struct list all_qps;
-	struct list stalled;     /* QPs that a fault rule has stalled */
-	struct list late_pieces; /* see reorder.h */
-	struct nic_port port;
-	struct link_path *grantees; /* the paths ever granted direct access (see direct.h) */
-	struct nic_gsi gsi;
-	uint32_t rules_revision; /* of the rule set that was last applied */
-	struct timer rule_timer;
-	uint64_t random;
-	struct nic_eq eqs[HW_EQ_COUNT];
+	atomic_uint engine_count;
+	struct nic_engine *engines[HW_MAX_ENGINES];
+	atomic_bool has_shared_cq; /* a QP has been given a receive CQ of another engine */
 	struct nic_keys keys;
-	struct pin_user pin_user;
-	struct nic_groups groups;
-	struct id_pool qpns; /* QP numbers, shifted right by HW_SUBTYPE_BITS */
+	uint32_t qp_count;
+	uint32_t attachment_count; /* of QPs to multicast groups */
 	struct id_pool cq_ids;
 	struct id_pool srq_ids;
-	struct id_table qps;
 	struct id_table cqs;
 	struct id_table srqs;
-	struct nic_annexes annexes;
+
+	struct ranked_lock eq_lock; /* guards the writing of EQEs */
+	struct nic_eq eqs[HW_EQ_COUNT];
 };
 
+#define nic_for_each_engine(engine, nic)                                                     \
+	for (struct nic_engine *const *engine##_at = (nic)->engines, *engine;                \
+	     engine##_at != (nic)->engines + (nic)->engine_count && (engine = *engine##_at); \
+	     engine##_at++)
+
+static inline struct nic *nic_of(struct hw_device *hw)
+{
+	return container_of(hw, struct nic, hw);
+}
+
+/* Whether a WR on one engine can change what another reads. */
+static inline bool nic_engines_share_state(const struct nic *nic)
+{
+	return nic->has_shared_cq || nic_keys_need_one_lock(&nic->keys);
+}
+
 void nic_doorbell(struct hw_device *hw, enum hw_doorbell offset, uint64_t value);
-void nic_queue_doorbell(struct nic *nic, struct nic_pending_doorbell *doorbell);
-void nic_process_doorbells(struct nic *nic);
 
+/* Needs every engine's lock. */
 int nic_execute(struct nic *nic, struct hw_command *command);
-
-static inline uint64_t nic_now_ns(const struct nic *nic)
-{
-	return nic->link->ops->now_ns(nic->link);
-}
-
-static inline void nic_start_timer(struct nic *nic, struct timer *timer, uint64_t delay_ns)
-{
-	timer_start(&nic->timers, timer, nic_now_ns(nic) + delay_ns);
-}

@@ -7,14 +7,15 @@
 
 #include "nic/completer.h"
 
-static struct grants *grants_to(struct nic *nic, struct link_path *path)
+static struct grants *grants_to(struct nic_engine *engine, struct link_path *path)
 {
-	return path && !path->is_remote ? nic->link->direct_ops->grants_to(nic->link, path) : NULL;
+	return path && !path->is_remote ? engine->link->direct_ops->grants_to(engine->link, path)
+	                                : NULL;
 }
 
-static void cancel_copy(struct nic *nic, struct link_path *path)
+static void cancel_copy(struct nic_engine *engine, struct link_path *path)
 {
-	nic->link->direct_ops->cancel_copy(nic->link, path);
+	engine->link->direct_ops->cancel_copy(engine->link, path);
 }
 
 static uint8_t rights_of(uint32_t access)
@@ -25,26 +26,27 @@ static uint8_t rights_of(uint32_t access)
 
 static bool must_see_packets(const struct nic_qp *qp)
 {
-	return faults_are_on(qp->nic->faults) &&
-	       (faults_have_rule_at(qp->nic->faults, POINT_PACKET) || nic_port_is_cut(qp));
+	return faults_are_on(qp->engine->faults) &&
+	       (faults_have_rule_at(qp->engine->faults, POINT_PACKET) || nic_port_is_cut(qp));
 }
 
 /*
  * A window may be bound anew by any WR, so it is never granted. A strict device grants nothing,
  * because a requester would place everything in order.
  */
-void nic_direct_offer(struct nic_qp *qp, uint32_t key)
+static void offer(struct nic_qp *qp, uint32_t key)
 {
-	struct nic *nic = qp->nic;
-	const struct nic_region *region = nic_keys_region(&nic->keys, key);
+	struct nic_engine *engine = qp->engine;
+	const struct nic_region *region = nic_keys_region(engine->keys, key);
 
-	if (!nic->link->direct_ops || qp->is_remote || !region || qp->transport != PACKET_RC ||
-	    !nic_qp_accepts_packets(qp) || qp->stalled_by || nic->halted || must_see_packets(qp) ||
-	    faults_have_rule_at(nic->faults, POINT_INCOMING) || nic->faults->options.strict)
+	if (!engine->link->direct_ops || qp->is_remote || !region || qp->transport != PACKET_RC ||
+	    !nic_qp_accepts_packets(qp) || qp->stalled_by || engine->halted ||
+	    must_see_packets(qp) || faults_have_rule_at(engine->faults, POINT_INCOMING) ||
+	    engine->faults->options.strict)
 		return;
 
 	struct link_path *path = qp->granted_to ? qp->granted_to : nic_qp_path(qp);
-	struct grants *grants = grants_to(nic, path);
+	struct grants *grants = grants_to(engine, path);
 	struct qp_grant qp_grant = {
 		.qpn = qp->qpn,
 		.peer_qpn = qp->attr.dest_qp_num,
@@ -64,8 +66,8 @@ void nic_direct_offer(struct nic_qp *qp, uint32_t key)
 	if (!grants)
 		return;
 	if (!path->is_grantee) {
-		path->next_grantee = nic->grantees;
-		nic->grantees = path;
+		path->next_grantee = engine->grantees;
+		engine->grantees = path;
 	}
 	path->is_grantee = true;
 	qp->granted_to = path;
@@ -73,49 +75,57 @@ void nic_direct_offer(struct nic_qp *qp, uint32_t key)
 	struct pin *pin = region->memory.pin;
 	bool has_evicted = false;
 
-	pin_enter(&nic->pin_user);
+	pin_enter(&engine->pin_user);
 	if (pin_is_direct(pin)) {
 		store_relaxed(&pin->is_granted, true);
 		has_evicted = grants_offer(grants, &qp_grant, &key_grant);
 	}
-	pin_leave(&nic->pin_user);
+	pin_leave(&engine->pin_user);
 	if (has_evicted)
-		cancel_copy(nic, path);
+		cancel_copy(engine, path);
+}
+
+NOINLINE void nic_direct_offer_served_key(struct nic_qp *qp)
+{
+	offer(qp, qp->responder.served_key);
+	qp->responder.served_key = 0;
 }
 
 void nic_direct_revoke_key(struct nic *nic, uint32_t key)
 {
-	for (struct link_path *path = nic->grantees; path; path = path->next_grantee) {
-		struct grants *grants = grants_to(nic, path);
+	nic_for_each_engine(engine, nic) {
+		for (struct link_path *path = engine->grantees; path; path = path->next_grantee) {
+			struct grants *grants = grants_to(engine, path);
 
-		if (grants && grants_withdraw_key(grants, key))
-			cancel_copy(nic, path);
+			if (grants && grants_withdraw_key(grants, key))
+				cancel_copy(engine, path);
+		}
 	}
 }
 
 void nic_direct_revoke_qp(struct nic_qp *qp)
 {
-	struct grants *grants = grants_to(qp->nic, qp->granted_to);
+	struct grants *grants = grants_to(qp->engine, qp->granted_to);
 
 	if (grants && grants_withdraw_qp(grants, qp->qpn))
-		cancel_copy(qp->nic, qp->granted_to);
+		cancel_copy(qp->engine, qp->granted_to);
 }
 
-void nic_direct_revoke_all(struct nic *nic)
+void nic_direct_revoke_all(struct nic_engine *engine)
 {
-	for (struct link_path *path = nic->grantees; path; path = path->next_grantee) {
-		struct grants *grants = grants_to(nic, path);
+	for (struct link_path *path = engine->grantees; path; path = path->next_grantee) {
+		struct grants *grants = grants_to(engine, path);
 
 		if (!grants)
 			continue;
 		grants_withdraw_all(grants);
-		cancel_copy(nic, path);
+		cancel_copy(engine, path);
 	}
 }
 
 void nic_direct_forget_qp(struct nic_qp *qp)
 {
-	struct grants *grants = grants_to(qp->nic, qp->granted_to);
+	struct grants *grants = grants_to(qp->engine, qp->granted_to);
 
 	if (grants)
 		grants_forget_qp(grants, qp->qpn);
@@ -124,7 +134,7 @@ void nic_direct_forget_qp(struct nic_qp *qp)
 
 void nic_direct_catch_up(struct nic_qp *qp)
 {
-	struct grants *grants = grants_to(qp->nic, qp->granted_to);
+	struct grants *grants = grants_to(qp->engine, qp->granted_to);
 
 	if (grants)
 		grants_catch_up(grants, qp->qpn, &qp->responder.expected_psn);
@@ -164,12 +174,12 @@ static bool describe(const struct nic_qp *qp, const struct hw_send_wqe *wqe,
 	transfer->address = wqe->remote_address;
 	transfer->length = wqe->header.length;
 	transfer->end_psn = psn_add(wqe->psn, psn_count(wqe->header.length, qp->mtu_log2));
-	return nic_sgl_list(&qp->nic->keys, &sgl, reads ? IBV_ACCESS_LOCAL_WRITE : 0, transfer);
+	return nic_sgl_list(qp->engine->keys, &sgl, reads ? IBV_ACCESS_LOCAL_WRITE : 0, transfer);
 }
 
 bool nic_direct_place(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 {
-	struct link *link = qp->nic->link;
+	struct link *link = qp->engine->link;
 	struct link_path *path = nic_qp_path(qp);
 	struct transfer transfer;
 
@@ -177,13 +187,13 @@ bool nic_direct_place(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 	    wqe->header.length > TRANSFER_MAX_BYTES || qp->requester.wqe_error.error ||
 	    must_see_packets(qp) || !link->direct_ops->prefers(link, path, is_in_series(qp, wqe)))
 		return false;
-	pin_enter(&qp->nic->pin_user);
+	pin_enter(&qp->engine->pin_user);
 
 	enum link_placement placement = describe(qp, wqe, &transfer)
 	                                        ? link->direct_ops->place(link, path, &transfer)
 	                                        : PLACEMENT_DECLINED;
 
-	pin_leave(&qp->nic->pin_user);
+	pin_leave(&qp->engine->pin_user);
 	if (placement == PLACEMENT_DONE)
 		nic_completer_finish_placed(qp, wqe);
 	else if (placement == PLACEMENT_REMOTE_FAULT)

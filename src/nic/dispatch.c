@@ -1,9 +1,9 @@
 /* Delivers incoming packets, answers probes, and schedules the QPs that have packets to send. */
 #include "nic/dispatch.h"
 
-#include "nic/annex.h"
 #include "nic/completer.h"
 #include "nic/datagram.h"
+#include "nic/fast_path.h"
 #include "nic/fault/wqe_error.h"
 #include "nic/timeout.h"
 
@@ -11,10 +11,10 @@ enum {
 	TURNS_PER_ROUND = 32
 };
 
-enum link_room nic_send_header_only(struct nic *nic, struct link_path *path,
+enum link_room nic_send_header_only(struct nic_engine *engine, struct link_path *path,
                                     const struct packet *packet)
 {
-	struct link *link = nic->link;
+	struct link *link = engine->link;
 	struct link_buffer payload;
 	enum link_room room = path ? link->ops->reserve(link, path, packet, &payload) : LINK_LOST;
 
@@ -24,13 +24,13 @@ enum link_room nic_send_header_only(struct nic *nic, struct link_path *path,
 }
 
 /* Returns NULL if that QP does not exist, or takes no such packet now. */
-static struct nic_qp *find_receiver(struct nic *nic, const struct packet *packet)
+static struct nic_qp *find_receiver(struct nic_engine *engine, const struct packet *packet)
 {
-	struct nic_qp *qp = nic_find_destination_qp(nic, packet->dest_qpn);
+	struct nic_qp *qp = nic_find_qp(engine, packet->dest_qpn);
 
 	if (!qp || qp->transport != packet->transport || !nic_qp_accepts_packets(qp))
 		return NULL;
-	return unlikely(qp->stalled_by || nic->halted) ? NULL : qp;
+	return unlikely(qp->stalled_by || engine->halted) ? NULL : qp;
 }
 
 static bool is_gone(const struct nic_qp *qp)
@@ -45,9 +45,10 @@ static bool is_gone(const struct nic_qp *qp)
  *
  * A PACKET_FAULT asks the QP to fail (see fault/wqe_error.h), and its echo carries PACKET_LAST.
  */
-static void answer_probe(struct nic *nic, struct link_path *from, const struct packet *probe)
+static void answer_probe(struct nic_engine *engine, struct link_path *from,
+                         const struct packet *probe)
 {
-	struct nic_qp *qp = find_receiver(nic, probe);
+	struct nic_qp *qp = find_receiver(engine, probe);
 	bool is_fault = probe->opcode == PACKET_FAULT;
 	bool has_pending_response = qp && !nic_responder_send(qp);
 	struct packet echo = {
@@ -61,10 +62,10 @@ static void answer_probe(struct nic *nic, struct link_path *from, const struct p
 	if (is_fault && qp && nic_qp_accepts_packets(qp))
 		nic_inject_receive_error(qp, probe);
 	echo.flags = (is_fault ? PACKET_LAST : 0) |
-	             (is_gone(nic_find_qp(nic, probe->dest_qpn)) ? PACKET_GONE : 0);
-	nic_timeout_fill_echo(nic_find_qp(nic, probe->dest_qpn), from, probe, &echo);
-	if ((is_fault || !has_pending_response) && !nic->halted)
-		nic_send_header_only(nic, from, &echo);
+	             (is_gone(nic_find_qp(engine, probe->dest_qpn)) ? PACKET_GONE : 0);
+	nic_timeout_fill_echo(nic_find_qp(engine, probe->dest_qpn), from, probe, &echo);
+	if ((is_fault || !has_pending_response) && !engine->halted)
+		nic_send_header_only(engine, from, &echo);
 }
 
 static void deliver_to_qp(struct nic_qp *qp, const struct packet *packet, const void *payload)
@@ -77,32 +78,42 @@ static void deliver_to_qp(struct nic_qp *qp, const struct packet *packet, const 
 		nic_completer_receive(qp, packet, payload);
 }
 
-void nic_accept(struct nic *nic, const struct packet *packet, const void *payload)
+void nic_accept(struct nic_engine *engine, const struct packet *packet, const void *payload)
 {
-	struct nic_qp *qp = find_receiver(nic, packet);
+	struct nic_qp *qp = find_receiver(engine, packet);
 
 	if (qp)
 		deliver_to_qp(qp, packet, payload);
 }
 
-void nic_deliver(struct link_sink *sink, struct link_path *from, const struct packet *packet,
-                 const void *payload)
+static NOINLINE void deliver(struct nic_engine *engine, struct link_path *from,
+                             const struct packet *packet, const void *payload)
 {
-	struct nic *nic = container_of(sink, struct nic, sink);
-	struct nic_qp *qp = find_receiver(nic, packet);
+	struct nic_qp *qp = find_receiver(engine, packet);
 
+	engine->is_calm = false;
 	if (unlikely(packet->opcode == PACKET_PROBE || packet->opcode == PACKET_FAULT))
-		answer_probe(nic, from, packet);
-	else if (qp && faults_are_on(nic->faults) && packet->opcode != PACKET_ECHO)
+		answer_probe(engine, from, packet);
+	else if (qp && faults_are_on(engine->faults) && packet->opcode != PACKET_ECHO)
 		nic_port_receive(qp, from, packet, payload);
 	else if (qp)
 		deliver_to_qp(qp, packet, payload);
 	else if (packet_is_multicast(packet))
-		nic_multicast_deliver(nic, from, packet, payload);
-	else if (packet->dest_qpn == LINK_FORWARDED_QPN && nic->link->network)
-		nic->link->network->take_forwarded(nic->link, sink, packet, payload);
+		nic_multicast_deliver(engine, from, packet, payload);
+	else if (packet->dest_qpn == LINK_FORWARDED_QPN && engine->link->network)
+		engine->link->network->take_forwarded(engine->link, &engine->sink, packet, payload);
 	else if (packet_is_request(packet))
-		nic_timeout_note_dropped(nic_find_qp(nic, packet->dest_qpn));
+		nic_timeout_note_dropped(nic_find_qp(engine, packet->dest_qpn));
+}
+
+void nic_deliver(struct link_sink *sink, struct link_path *from, const struct packet *packet,
+                 const void *payload)
+{
+	struct nic_engine *engine = container_of(sink, struct nic_engine, sink);
+	struct nic_qp *qp = nic_find_qp(engine, packet->dest_qpn);
+
+	if (unlikely(!qp || !nic_fast_receive(qp, from, packet, payload)))
+		deliver(engine, from, packet, payload);
 }
 
 static void take_turn(struct list *queue)
@@ -119,9 +130,9 @@ static void take_turn(struct list *queue)
  */
 void nic_resume_path(struct link_sink *sink, struct link_path *path)
 {
-	struct nic *nic = container_of(sink, struct nic, sink);
+	struct nic_engine *engine = container_of(sink, struct nic_engine, sink);
 
-	while (!list_is_empty(&path->waiters) && !nic->halted) {
+	while (!list_is_empty(&path->waiters) && !engine->halted) {
 		struct list *turn = path->waiters.next;
 
 		take_turn(&path->waiters);
@@ -130,21 +141,26 @@ void nic_resume_path(struct link_sink *sink, struct link_path *path)
 	}
 }
 
-bool nic_send_responses(struct nic *nic)
+ALWAYS_INLINE bool nic_send_responses(struct nic_engine *engine)
 {
-	bool any = !list_is_empty(&nic->answering);
+	bool any = !list_is_empty(&engine->answering);
 
-	while (!list_is_empty(&nic->answering))
-		nic_responder_send(
-			container_of(list_pop(&nic->answering), struct nic_qp, answering));
+	while (!list_is_empty(&engine->answering)) {
+		struct nic_qp *qp =
+			container_of(list_pop(&engine->answering), struct nic_qp, answering);
+
+		if (!nic_fast_acknowledge(qp))
+			nic_responder_send(qp);
+	}
 	return any;
 }
 
-bool nic_send_requests(struct nic *nic)
+NOINLINE bool nic_send_requests(struct nic_engine *engine)
 {
 	unsigned turns = 0;
 
-	for (; turns < TURNS_PER_ROUND && !list_is_empty(&nic->ready) && !nic->halted; turns++)
-		take_turn(&nic->ready);
+	for (; turns < TURNS_PER_ROUND && !list_is_empty(&engine->ready) && !engine->halted;
+	     turns++)
+		take_turn(&engine->ready);
 	return turns > 0;
 }

@@ -12,11 +12,11 @@ void nic_deliver(struct link_sink *sink, struct link_path *from, const struct pa
 void nic_resume_path(struct link_sink *sink, struct link_path *path);
 
 /* Delivers a packet that the port's faults have let through. */
-void nic_accept(struct nic *nic, const struct packet *packet, const void *payload);
+void nic_accept(struct nic_engine *engine, const struct packet *packet, const void *payload);
 
 /* Both return whether any QP had a turn. */
-bool nic_send_responses(struct nic *nic);
-bool nic_send_requests(struct nic *nic);
+bool nic_send_responses(struct nic_engine *engine);
+bool nic_send_requests(struct nic_engine *engine);
 
 /*
  * Reserves room for a QP's packet. If the path is full, the QP gets a turn when there is room
@@ -25,7 +25,7 @@ bool nic_send_requests(struct nic *nic);
 static inline enum link_room nic_reserve(struct nic_qp *qp, struct link_path *path,
                                          const struct packet *packet, struct link_buffer *payload)
 {
-	struct link *link = qp->nic->link;
+	struct link *link = qp->engine->link;
 	enum link_room room = path ? link->ops->reserve(link, path, packet, payload) : LINK_LOST;
 
 	if (unlikely(room == LINK_FULL)) {
@@ -38,12 +38,12 @@ static inline enum link_room nic_reserve(struct nic_qp *qp, struct link_path *pa
 static inline void nic_commit(struct nic_qp *qp, struct link_path *path,
                               const struct packet *packet, const uint8_t *payload)
 {
-	if (faults_are_on(qp->nic->faults))
+	if (faults_are_on(qp->engine->faults))
 		nic_port_send(qp, path, packet, payload);
 	else
-		qp->nic->link->ops->commit(qp->nic->link, path, packet);
+		qp->engine->link->ops->commit(qp->engine->link, path, packet);
 }
 
 /* Sends a packet that has no payload, if there is room now. */
-enum link_room nic_send_header_only(struct nic *nic, struct link_path *path,
+enum link_room nic_send_header_only(struct nic_engine *engine, struct link_path *path,
                                     const struct packet *packet);

@@ -4,7 +4,7 @@
 #include <assert.h>
 #include <errno.h>
 
-#include "nic/device.h"
+#include "nic/engine.h"
 #include "util/barrier.h"
 
 int nic_eq_create(struct nic *nic, uint32_t id, const struct hw_create_eq *request)
@@ -48,7 +48,7 @@ void nic_notifier_cancel(struct nic_notifier *notifier)
 	notifier->count = 0;
 }
 
-void nic_notify(struct nic *nic, struct nic_notifier *notifier, enum hw_eqe_type type)
+void nic_notify(struct nic_engine *engine, struct nic_notifier *notifier, enum hw_eqe_type type)
 {
 	enum hw_eq eq = type == HW_EQE_COMPLETION ? HW_EQ_COMPLETIONS : HW_EQ_ERRORS;
 
@@ -56,12 +56,13 @@ void nic_notify(struct nic *nic, struct nic_notifier *notifier, enum hw_eqe_type
 	    notifier->count == ARRAY_SIZE(notifier->types))
 		return;
 	notifier->types[notifier->count++] = (uint8_t)type;
-	list_append(&nic->eqs[eq].waiting, &notifier->link);
+	list_append(&engine->events[eq], &notifier->link);
+	engine->is_calm = false;
 }
 
-static void write_oldest(struct nic_eq *eq)
+static void write_oldest(struct nic_eq *eq, struct list *waiting)
 {
-	struct nic_notifier *notifier = container_of(eq->waiting.next, struct nic_notifier, link);
+	struct nic_notifier *notifier = container_of(waiting->next, struct nic_notifier, link);
 	uint32_t tail = load_relaxed(&eq->tail);
 	struct hw_eqe *eqe = &eq->entries[tail & (eq->count - 1)];
 
@@ -75,21 +76,26 @@ static void write_oldest(struct nic_eq *eq)
 		list_remove(&notifier->link);
 }
 
-void nic_publish_events(struct nic *nic)
+NOINLINE void nic_publish_events(struct nic_engine *engine)
 {
+	struct nic *nic = engine->nic;
+
 	for (unsigned id = 0; id < HW_EQ_COUNT; id++) {
 		struct nic_eq *eq = &nic->eqs[id];
+		struct list *waiting = &engine->events[id];
 
-		if (list_is_empty(&eq->waiting))
+		if (list_is_empty(waiting))
 			continue;
-		while (!list_is_empty(&eq->waiting) && eq->tail - eq->head < eq->count)
-			write_oldest(eq);
+		lock_acquire(&nic->eq_lock);
+		while (!list_is_empty(waiting) && eq->tail - eq->head < eq->count)
+			write_oldest(eq, waiting);
+		lock_release(&nic->eq_lock);
 		atomic_fetch_or(&nic->hw.interrupts, HW_INTERRUPT_EQ(id));
 	}
 }
 
-bool nic_events_are_waiting(const struct nic *nic)
+bool nic_events_are_waiting(const struct nic_engine *engine)
 {
-	return !list_is_empty(&nic->eqs[HW_EQ_ERRORS].waiting) ||
-	       !list_is_empty(&nic->eqs[HW_EQ_COMPLETIONS].waiting);
+	return !list_is_empty(&engine->events[HW_EQ_ERRORS]) ||
+	       !list_is_empty(&engine->events[HW_EQ_COMPLETIONS]);
 }

@@ -8,18 +8,18 @@
 #include "util/list.h"
 
 struct nic;
+struct nic_engine;
 
 struct nic_eq {
 	struct hw_eqe *entries;
 	uint32_t count;
 	atomic_uint tail; /* doorbells read it */
 	atomic_uint head; /* as of the driver's last doorbell */
-	struct list waiting;
 };
 
 /* Part of each object that raises events on one EQ. */
 struct nic_notifier {
-	struct list link; /* on the EQ's waiting list */
+	struct list link; /* on an engine's list of events */
 	uint32_t id;
 	uint32_t epoch;
 	uint8_t count;
@@ -33,6 +33,6 @@ void nic_notifier_init(struct nic_notifier *notifier, uint32_t id, uint32_t epoc
 void nic_notifier_cancel(struct nic_notifier *notifier);
 
 /* The event is published at the end of the round, after the round's completions. */
-void nic_notify(struct nic *nic, struct nic_notifier *notifier, enum hw_eqe_type type);
-void nic_publish_events(struct nic *nic);
-bool nic_events_are_waiting(const struct nic *nic);
+void nic_notify(struct nic_engine *engine, struct nic_notifier *notifier, enum hw_eqe_type type);
+void nic_publish_events(struct nic_engine *engine);
+bool nic_events_are_waiting(const struct nic_engine *engine);

@@ -18,7 +18,7 @@ enum hw_error nic_translate_remote(const struct nic_qp *qp, const struct hw_sge 
 		return HW_ERR_RX_ATB_RKEY_ADDR_RIGHT;
 	if (range->length == 0)
 		return HW_OK;
-	return errors[nic_keys_translate(&qp->nic->keys, qp->pd, qp->serial, range, access,
+	return errors[nic_keys_translate(qp->engine->keys, qp->pd, qp->serial, range, access,
 	                                 memory)];
 }
 
@@ -54,9 +54,10 @@ static enum hw_error place_write(struct nic_qp *qp, const struct packet *packet,
 		return error;
 	memory = pinned_at(memory, responder->received);
 
-	bool is_placed = unlikely(qp->reorder.is_relaxed)
-	                         ? nic_reorder_write(qp, memory, payload, packet->length)
-	                         : pin_write(qp->nic->keys.engine, memory, payload, packet->length);
+	bool is_placed =
+		unlikely(qp->reorder.is_relaxed)
+			? nic_reorder_write(qp, memory, payload, packet->length)
+			: pin_write(&qp->engine->pin_user, memory, payload, packet->length);
 
 	return is_placed ? HW_OK : HW_ERR_RX_ATB_RKEY_ADDR_RIGHT;
 }
@@ -101,7 +102,7 @@ enum hw_error nic_execute_message(struct nic_qp *qp, const struct packet *packet
 	if (error)
 		return error;
 	if (completes && (packet->flags & PACKET_INVALIDATE) &&
-	    nic_keys_invalidate(&qp->nic->keys, qp->pd, qp->serial, packet->immediate))
+	    nic_keys_invalidate(qp->engine->keys, qp->pd, qp->serial, packet->immediate))
 		return HW_ERR_RX_ATB_RKEY_MISCONFIG;
 	responder->received += packet->length;
 	responder->in_message = !(packet->flags & PACKET_LAST);
@@ -126,7 +127,7 @@ static uint64_t apply_atomic(const struct packet *packet, const void *payload, u
 		return operands.compare;
 	}
 	/*
-	 * The iova is aligned but the memory is not, so only the device's lock makes this atomic.
+	 * The iova is aligned but the memory is not, so only the engines' locks make this atomic.
 	 */
 	memcpy(&old, memory, sizeof(old));
 	if (packet->opcode == PACKET_FETCH_ADD)
@@ -137,18 +138,18 @@ static uint64_t apply_atomic(const struct packet *packet, const void *payload, u
 }
 
 /* Returns false if the region's page is lost. */
-static bool execute_atomic(struct pin_user *engine, const struct packet *packet,
-                           const void *payload, struct pinned memory, uint64_t *old)
+static bool execute_atomic(struct pin_user *user, const struct packet *packet, const void *payload,
+                           struct pinned memory, uint64_t *old)
 {
 	uint64_t word;
 
-	pin_enter(engine);
+	pin_enter(user);
 
 	bool is_direct = pin_is_direct(memory.pin);
 
 	if (is_direct)
 		*old = apply_atomic(packet, payload, memory.address);
-	pin_leave(engine);
+	pin_leave(user);
 	if (is_direct)
 		return true;
 	if (!pin_read_indirect(&word, memory, sizeof(word)))
@@ -179,7 +180,7 @@ enum hw_error nic_execute_read(struct nic_qp *qp, const struct packet *packet, c
 	if (error)
 		return error;
 	read->is_atomic = true;
-	return execute_atomic(qp->nic->keys.engine, packet, payload, memory, &read->old_value)
+	return execute_atomic(&qp->engine->pin_user, packet, payload, memory, &read->old_value)
 	               ? HW_OK
 	               : HW_ERR_RX_ATB_RKEY_ADDR_RIGHT;
 }

@@ -76,7 +76,7 @@ static void describe_bad_local_buffer(const struct nic_qp *qp, const struct hw_s
 		.pd = qp->pd,
 	};
 
-	describe_bad_buffer(&qp->nic->keys, &sgl, has_response_data ? IBV_ACCESS_LOCAL_WRITE : 0,
+	describe_bad_buffer(qp->engine->keys, &sgl, has_response_data ? IBV_ACCESS_LOCAL_WRITE : 0,
 	                    cause);
 }
 
@@ -153,7 +153,7 @@ static void find_cause(const struct nic_qp *qp, const struct hw_send_wqe *wqe, e
 		break;
 	case HW_ERR_TX_MTU:
 		SAY("a datagram holds at most the port's MTU, %u bytes",
-		    port_mtu_bytes(qp->nic->spec));
+		    port_mtu_bytes(qp->engine->spec));
 		break;
 	case HW_ERR_TX_INVALID_SGID:
 		SAY("its address handle belongs to another PD than the QP does");
@@ -232,7 +232,7 @@ void nic_explain_memory_op(const struct nic_qp *qp, const struct hw_send_wqe *wq
 	        binds ? "binding the window with" : "invalidating", wqe->key,
 	        is_injected
 	                ? "a cqe-error rule made it fail"
-	                : cause_of_memory_op(error, binds, window_of(&qp->nic->keys, wqe->key)));
+	                : cause_of_memory_op(error, binds, window_of(qp->engine->keys, wqe->key)));
 }
 
 static struct nak_reason find_nak_reason(const struct nic_qp *qp, const struct packet *packet,
@@ -250,7 +250,7 @@ static struct nak_reason find_nak_reason(const struct nic_qp *qp, const struct p
 			return (struct nak_reason){ .reason = NAK_REASON_INVALIDATE };
 		if (!(qp->attr.qp_access_flags & subject->access))
 			return (struct nak_reason){ .reason = NAK_REASON_QP_RIGHTS };
-		return nak_reason_for_key(&qp->nic->keys, qp->pd, qp->serial, &subject->range,
+		return nak_reason_for_key(qp->engine->keys, qp->pd, qp->serial, &subject->range,
 		                          subject->access);
 	case HW_ERR_RX_MSG_LEN_OVERFLOW:
 		return (struct nak_reason){ .reason = NAK_REASON_SHORT_RECEIVE,
@@ -286,7 +286,7 @@ static void describe_bad_receive(struct nic_qp *qp, char *cause)
 		.pd = qp->srq ? qp->srq->pd : qp->pd,
 	};
 
-	describe_bad_buffer(&qp->nic->keys, &sgl, IBV_ACCESS_LOCAL_WRITE, cause);
+	describe_bad_buffer(qp->engine->keys, &sgl, IBV_ACCESS_LOCAL_WRITE, cause);
 }
 
 static bool is_first_explanation(struct nic_qp *qp, uint8_t what)
@@ -367,7 +367,7 @@ void nic_note_stall(struct nic_qp *qp, enum stall_reason reason, uint64_t since_
 	if (!qp->requester.is_stalled)
 		qp->stall->since_ns = since_ns;
 	qp->requester.is_stalled = true;
-	qp->stall->last_ns = nic_now_ns(qp->nic);
+	qp->stall->last_ns = nic_now_ns(qp->engine);
 	qp->stall->timeout_cause = cause_of_timeout(qp);
 	qp->stall->reason = reason;
 }

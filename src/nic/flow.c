@@ -1,7 +1,6 @@
 /* The congestion window, the round-trip estimate and tail-loss probes. See flow.h. */
 #include "nic/flow.h"
 
-#include "nic/annex.h"
 #include "nic/completer.h"
 #include "nic/mmq.h"
 #include "nic/qp.h"
@@ -36,7 +35,7 @@ void nic_flow_locate_peer(struct nic_qp *qp)
 	const struct link_path *path = nic_qp_path(qp);
 
 	qp->is_remote = path && path->is_remote;
-	qp->max_payload = qp->is_remote ? batch_bytes(qp) : qp->nic->link->max_payload;
+	qp->max_payload = qp->is_remote ? batch_bytes(qp) : qp->engine->link->max_payload;
 	qp->read_piece = qp->is_remote ? batch_bytes(qp) : HW_MAX_MESSAGE;
 	if (!qp->is_remote || qp->transport != PACKET_RC)
 		return;
@@ -47,7 +46,7 @@ void nic_flow_locate_peer(struct nic_qp *qp)
 enum drop nic_admit(struct link_sink *sink, const struct gid *source, struct packet *packet)
 {
 	const struct nic_qp *qp =
-		nic_find_destination_qp(container_of(sink, struct nic, sink), packet->dest_qpn);
+		nic_find_qp(container_of(sink, struct nic_engine, sink), packet->dest_qpn);
 
 	if (!qp || qp->transport != packet->transport || !nic_qp_accepts_packets(qp))
 		return DROP_NO_QP;
@@ -77,7 +76,7 @@ bool nic_flow_can_skip_ack(const struct nic_qp *qp, const struct hw_send_wqe *wq
 	uint32_t end_psn = packet->psn + psn_count(packet->length, qp->mtu_log2);
 
 	if (qp->transport != PACKET_RC || qp->attr.qp_state != IBV_QPS_RTS ||
-	    faults_are_on(qp->nic->faults) || nic_has_memory_ops(qp))
+	    faults_are_on(qp->engine->faults) || nic_has_memory_ops(qp))
 		return false;
 	if ((packet->flags & PACKET_LAST) &&
 	    requester->next + hw_wqe_bytes(&wqe->header) == requester->posted)
@@ -101,9 +100,9 @@ static void plan_tail_probe(struct nic_qp *qp, uint64_t now_ns)
 	wait_ns <<= flow->tail_probes;
 	/* The jitter takes off up to half of the delay. */
 	if (flow->tail_probes)
-		wait_ns -= wait_ns / 512 * random_below(&qp->nic->random, 256);
+		wait_ns -= wait_ns / 512 * random_below(&qp->engine->random, 256);
 	/* Hardware need not send tail-loss probes, so a strict device sends none. */
-	flow->tail_probe_ns = qp->nic->faults->options.strict ? TIME_NEVER : now_ns + wait_ns;
+	flow->tail_probe_ns = qp->engine->faults->options.strict ? TIME_NEVER : now_ns + wait_ns;
 }
 
 static uint64_t timeout_at_ns(const struct nic_qp *qp)
@@ -119,7 +118,7 @@ static void keep_timer(struct nic_qp *qp)
 	uint64_t due_ns = min_u64(qp->requester.flow.tail_probe_ns, timeout_at_ns(qp));
 
 	if (qp->attr.timeout && (!timer_is_running(timer) || due_ns < timer->due_ns))
-		timer_start(&qp->nic->timers, timer, due_ns);
+		timer_start(&qp->engine->timers, timer, due_ns);
 }
 
 void nic_flow_on_send(struct nic_qp *qp, uint32_t psn, bool is_read_or_atomic)
@@ -137,10 +136,10 @@ void nic_flow_on_send(struct nic_qp *qp, uint32_t psn, bool is_read_or_atomic)
 	} else if (!flow->is_timing) {
 		flow->is_timing = true;
 		flow->timed_psn = psn;
-		flow->timed_since_ns = nic_now_ns(qp->nic);
+		flow->timed_since_ns = nic_now_ns(qp->engine);
 	}
 	if (psn == requester->unacked_psn) {
-		uint64_t now_ns = nic_now_ns(qp->nic);
+		uint64_t now_ns = nic_now_ns(qp->engine);
 
 		if (!flow->tail_probes)
 			flow->unanswered_since_ns = now_ns;
@@ -185,7 +184,7 @@ void nic_flow_on_progress(struct nic_qp *qp, uint32_t psn)
 {
 	struct nic_requester *requester = &qp->requester;
 	struct nic_flow *flow = &requester->flow;
-	uint64_t now_ns = nic_now_ns(qp->nic);
+	uint64_t now_ns = nic_now_ns(qp->engine);
 
 	if (flow->is_timing && psn_before(flow->timed_psn, psn))
 		measure(flow, now_ns - flow->timed_since_ns);
@@ -219,13 +218,13 @@ static void tail_probe(struct nic_qp *qp)
 	if (flow->tail_probes < MAX_BACKOFF)
 		flow->tail_probes++;
 	set_window(qp, 1);
-	qp->requester.is_retransmitting = qp->requester.tag_need_not_wait = true;
+	qp->requester.is_retransmitting = qp->requester.is_delayed = true;
 	nic_requester_go_back(qp);
 }
 
 bool nic_flow_on_timer(struct nic_qp *qp)
 {
-	uint64_t now_ns = nic_now_ns(qp->nic);
+	uint64_t now_ns = nic_now_ns(qp->engine);
 
 	if (now_ns >= timeout_at_ns(qp))
 		return true;

@@ -4,25 +4,26 @@
 #include <errno.h>
 
 #include "fault/points.h"
-#include "nic/qp.h"
+#include "nic/fault/inject.h"
 
-int nic_gsi_prepare(struct nic *nic)
+int nic_gsi_prepare(struct nic_engine *engine)
 {
-	return nic->gsi.qp ? EBUSY : nic->link->cm_ops->allow_watching(nic->link);
+	return engine->gsi.qp ? EBUSY : engine->link->cm_ops->allow_watching(engine->link);
 }
 
 void nic_gsi_attach(struct nic_qp *qp)
 {
 	qp->is_gsi = true;
-	qp->nic->gsi.qp = qp;
+	qp->engine->gsi.qp = qp;
 	/* Apply the rules again, because one may have been waiting for a GSI QP. */
-	qp->nic->rules_revision--;
+	if (faults_are_on(qp->engine->faults))
+		nic_reread_rules(qp->engine->nic);
 }
 
 struct link_path *nic_gsi_steer(const struct nic_qp *qp, const struct hw_address_vector *av,
                                 const uint8_t mad[MAD_BYTES])
 {
-	struct link *link = qp->nic->link;
+	struct link *link = qp->engine->link;
 	struct mad_target target = mad_target_of(mad, &av->dgid);
 	uint32_t qpn = link_find_mad_owner(link, &target, &av->dgid);
 	struct link_path *path = qpn ? link->ops->resolve(link, &av->dgid, qpn) : NULL;
@@ -32,36 +33,37 @@ struct link_path *nic_gsi_steer(const struct nic_qp *qp, const struct hw_address
 		path = link->ops->resolve(link, &av->dgid, GSI_QPN);
 	if (path || target.comm_id)
 		return path;
-	return link->ops->resolve(link, nic_port_gid(&qp->nic->port, av->sgid_index), qp->qpn);
+	return link->ops->resolve(link, nic_port_gid(&qp->engine->port, av->sgid_index), qp->qpn);
 }
 
-static enum peer_state peer_state_of(struct nic *nic, const struct hw_peer *peer)
+static enum peer_state peer_state_of(struct nic_engine *engine, const struct hw_peer *peer)
 {
-	struct link *link = nic->link;
-	const struct nic_qp *gsi = nic->gsi.qp;
+	struct link *link = engine->link;
+	const struct nic_qp *gsi = engine->gsi.qp;
 	uint32_t qpn = link_find_mad_owner(link, &peer->target, &peer->gid);
 	enum peer_state peer_state =
 		qpn ? link->cm_ops->peer_state_of(link, &peer->gid, qpn) : PEER_STATE_RESPONSIVE;
 
-	if (gsi->stalled_by || nic->port.down_for_good)
+	if (gsi->stalled_by || engine->port.down_for_good)
 		return PEER_STATE_SILENT;
-	if (peer_state == PEER_STATE_LEFT && blocked_peers_covers(&nic->gsi.rx_blocked, &peer->gid))
+	if (peer_state == PEER_STATE_LEFT &&
+	    blocked_peers_covers(&engine->gsi.rx_blocked, &peer->gid))
 		return PEER_STATE_SILENT;
 	if (peer_state == PEER_STATE_RESPONSIVE && nic_qp_is_cut_permanently(gsi))
 		return PEER_STATE_SILENT;
 	return peer_state;
 }
 
-int nic_gsi_execute(struct nic *nic, struct hw_command *command)
+int nic_gsi_execute(struct nic_engine *engine, struct hw_command *command)
 {
-	struct link *link = nic->link;
+	struct link *link = engine->link;
 	struct hw_peer *peer = &command->peer;
 
-	if (!nic->gsi.qp)
+	if (!engine->gsi.qp)
 		return ENOENT;
 	switch (command->opcode) {
 	case HW_SET_LISTENER:
-		return link->cm_ops->set_listener(link, command->listener.key, nic->gsi.qp->qpn,
+		return link->cm_ops->set_listener(link, command->listener.key, engine->gsi.qp->qpn,
 		                                  command->listener.is_on);
 	case HW_SET_EXIT_MAD:
 		return link->network ? link->network->set_exit_mad(link, &command->id,
@@ -71,34 +73,34 @@ int nic_gsi_execute(struct nic *nic, struct hw_command *command)
 	case HW_WATCH_PEER:
 		return link->cm_ops->watch(link, &peer->gid, comm_id_qpn(peer->target.comm_id));
 	default:
-		peer->peer_state = peer_state_of(nic, peer);
+		peer->peer_state = peer_state_of(engine, peer);
 		return 0;
 	}
 }
 
 void nic_gsi_on_peer_exit(struct link_sink *sink)
 {
-	struct nic *nic = container_of(sink, struct nic, sink);
+	struct nic_engine *engine = container_of(sink, struct nic_engine, sink);
 
-	if (nic->gsi.qp)
-		nic_notify(nic, &nic->gsi.notifier, HW_EQE_PEER_LEFT);
+	if (engine->gsi.qp)
+		nic_notify(engine, &engine->gsi.notifier, HW_EQE_PEER_LEFT);
 }
 
-void nic_gsi_take_on(struct nic *nic, const struct fault_conditions *conditions)
+void nic_gsi_take_on(struct nic_engine *engine, const struct fault_conditions *conditions)
 {
-	struct nic_gsi *gsi = &nic->gsi;
+	struct nic_gsi *gsi = &engine->gsi;
 	bool was_rx_blocked = gsi->rx_blocked.is_total || gsi->rx_blocked.has_peer;
 
-	nic->link->cm_ops->set_blocked_peers(nic->link, &conditions->tx_blocked);
+	engine->link->cm_ops->set_blocked_peers(engine->link, &conditions->tx_blocked);
 	gsi->rx_blocked = conditions->rx_blocked;
 	/*
 	 * Check the peers again. Linux resends a dead process's disconnect MAD for about a minute,
 	 * so the MAD would arrive after a short outage.
 	 */
 	if (was_rx_blocked)
-		nic_gsi_on_peer_exit(&nic->sink);
+		nic_gsi_on_peer_exit(&engine->sink);
 	if (gsi->qp && conditions->gsi_lost_by) {
 		gsi->qp->stalled_by = conditions->gsi_lost_by;
-		list_append(&nic->stalled, &gsi->qp->stalled);
+		list_append(&engine->stalled, &gsi->qp->stalled);
 	}
 }

@@ -18,7 +18,7 @@ struct nic_gsi {
 };
 
 /* Returns 0, or an errno if the device cannot have a GSI QP or already has one. */
-int nic_gsi_prepare(struct nic *nic);
+int nic_gsi_prepare(struct nic_engine *engine);
 void nic_gsi_attach(struct nic_qp *qp);
 
 /*
@@ -28,9 +28,9 @@ void nic_gsi_attach(struct nic_qp *qp);
 struct link_path *nic_gsi_steer(const struct nic_qp *qp, const struct hw_address_vector *av,
                                 const uint8_t mad[MAD_BYTES]);
 
-int nic_gsi_execute(struct nic *nic, struct hw_command *command);
+int nic_gsi_execute(struct nic_engine *engine, struct hw_command *command);
 
-void nic_gsi_take_on(struct nic *nic, const struct fault_conditions *conditions);
+void nic_gsi_take_on(struct nic_engine *engine, const struct fault_conditions *conditions);
 
 /* Called by the link when a watched peer may have exited. */
 void nic_gsi_on_peer_exit(struct link_sink *sink);

@@ -108,6 +108,14 @@ int nic_keys_modify(struct nic_keys *keys, uint32_t key, const struct hw_create_
 	return 0;
 }
 
+void nic_keys_disable(struct nic_keys *keys, uint32_t key)
+{
+	struct nic_region *region = find(keys, key);
+
+	if (region)
+		region->length = 0;
+}
+
 static void unbind(struct nic_keys *keys, struct nic_region *window)
 {
 	if (window->region)

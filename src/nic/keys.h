@@ -44,10 +44,6 @@ struct nic_region {
 /* All zeroes is an empty table. */
 struct nic_keys {
 	struct nic_region *regions;
-	/*
-	 * Identifies the copier to pin/, which makes an unmap wait for copies that are under way.
-	 */
-	struct pin_user *engine;
 	uint32_t capacity;
 	uint32_t
 		secret; /* a key holds its index xored with this; if it is not 0, tags are random */
@@ -56,7 +52,7 @@ struct nic_keys {
 	uint32_t window_count;
 	/*
 	 * Some region has allowed atomics on words that are not aligned in memory. The CPU's atomic
-	 * instructions cannot be used there, so only the device's lock makes them atomic.
+	 * instructions cannot be used there, so only the engines' locks make them atomic.
 	 */
 	bool had_misaligned_region;
 };
@@ -82,13 +78,16 @@ enum hw_error nic_keys_bind(struct nic_keys *keys, uint32_t pd, uint32_t qp_seri
 enum hw_error nic_keys_invalidate(struct nic_keys *keys, uint32_t pd, uint32_t qp_serial,
                                   uint32_t key);
 
+/* Makes every use of the key fail, with one store. The region stays until it is removed. */
+void nic_keys_disable(struct nic_keys *keys, uint32_t key);
+
 /*
- * Whether annexes (see annex.h), which run QPs outside the device's lock, may share the table. They
- * may not if a WR can change a key by binding a window, or if a misaligned atomic needs that lock.
+ * Whether engines may not use the table in parallel: a WR can change a key by binding a window, or
+ * a misaligned atomic needs a lock.
  */
-static inline bool nic_keys_can_be_shared(const struct nic_keys *keys)
+static inline bool nic_keys_need_one_lock(const struct nic_keys *keys)
 {
-	return !keys->window_count && !keys->had_misaligned_region;
+	return keys->window_count || keys->had_misaligned_region;
 }
 
 /* Returns NULL unless that is the key of a region, as opposed to a window. */
@@ -139,4 +138,28 @@ static inline enum key_check nic_keys_translate(const struct nic_keys *keys, uin
 		return KEY_LACKS_RIGHTS;
 	*memory = pinned_at(region->memory, offset);
 	return unlikely(is_unusual) && region->is_checked ? if_checked : KEY_OK;
+}
+
+/*
+ * For the fast path: the same, but it only says whether a region allows the access. It says no for
+ * a window, for an empty range, and under --check.
+ */
+static inline bool nic_keys_translate_plain(const struct nic_keys *keys, uint32_t pd,
+                                            const struct hw_sge *range, uint32_t access,
+                                            struct pinned *memory)
+{
+	uint32_t index = nic_keys_index(keys, range->key);
+
+	if (index >= keys->capacity)
+		return false;
+
+	const struct nic_region *region = &keys->regions[index];
+	uint64_t offset = range->address - region->iova;
+
+	if (region->key != range->key || region->pd != pd ||
+	    (region->window_type | region->is_checked) || (region->access & access) != access ||
+	    offset >= region->length || !range->length || range->length > region->length - offset)
+		return false;
+	*memory = pinned_at(region->memory, offset);
+	return true;
 }

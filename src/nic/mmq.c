@@ -10,7 +10,7 @@
 
 static enum hw_error execute(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 {
-	struct nic_keys *keys = &qp->nic->keys;
+	struct nic_keys *keys = qp->engine->keys;
 
 	if (wqe->type == HW_WQE_LOCAL_INVALIDATE)
 		return nic_keys_invalidate(keys, qp->pd, qp->serial, wqe->key);

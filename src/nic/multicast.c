@@ -18,34 +18,35 @@ static unsigned class_of(const struct gid *group)
 	return (unsigned)(text_hash(group, sizeof(*group)) % NIC_GROUP_CLASSES);
 }
 
-static void subscribe(struct nic *nic)
+static void subscribe(struct nic_engine *engine)
 {
 	uint64_t classes = 0;
 
 	for (unsigned i = 0; i < NIC_GROUP_CLASSES; i++)
-		classes |= (uint64_t)(nic->groups.classes[i] != NULL) << i;
-	nic->link->ops->subscribe(nic->link, classes);
+		classes |= (uint64_t)(engine->groups.classes[i] != NULL) << i;
+	engine->link->ops->subscribe(engine->link, classes);
 }
 
 int nic_multicast_attach(struct nic_qp *qp, const struct gid *group)
 {
-	struct nic_groups *groups = &qp->nic->groups;
+	struct nic_groups *groups = &qp->engine->groups;
 	struct nic_attachment **first = &groups->classes[class_of(group)];
-	struct nic_attachment *attachment =
-		groups->count < HW_MAX_ATTACHMENTS ? malloc(sizeof(*attachment)) : NULL;
+	struct nic_attachment *attachment = qp->engine->nic->attachment_count < HW_MAX_ATTACHMENTS
+	                                            ? malloc(sizeof(*attachment))
+	                                            : NULL;
 
 	if (!attachment)
 		return ENOMEM;
 	*attachment = (struct nic_attachment){ .next = *first, .group = *group, .qpn = qp->qpn };
 	*first = attachment;
-	groups->count++;
-	subscribe(qp->nic);
+	qp->engine->nic->attachment_count++;
+	subscribe(qp->engine);
 	return 0;
 }
 
 int nic_multicast_detach(struct nic_qp *qp, const struct gid *group)
 {
-	struct nic_groups *groups = &qp->nic->groups;
+	struct nic_groups *groups = &qp->engine->groups;
 
 	for (struct nic_attachment **at = &groups->classes[class_of(group)]; *at;
 	     at = &(*at)->next) {
@@ -55,8 +56,8 @@ int nic_multicast_detach(struct nic_qp *qp, const struct gid *group)
 			continue;
 		*at = attachment->next;
 		free(attachment);
-		groups->count--;
-		subscribe(qp->nic);
+		qp->engine->nic->attachment_count--;
+		subscribe(qp->engine);
 		return 0;
 	}
 	return EINVAL;
@@ -74,7 +75,7 @@ void nic_multicast_destroy(struct nic_groups *groups)
 
 bool nic_multicast_has_room(struct nic_qp *qp, const struct packet *packet, const uint8_t *payload)
 {
-	struct link *link = qp->nic->link;
+	struct link *link = qp->engine->link;
 	struct gid group = grh_destination(payload);
 	uint64_t classes = UINT64_C(1) << class_of(&group);
 	uint32_t cursor = 0;
@@ -87,7 +88,7 @@ bool nic_multicast_has_room(struct nic_qp *qp, const struct packet *packet, cons
 
 void nic_multicast_send(struct nic_qp *qp, const struct packet *packet, const uint8_t *payload)
 {
-	struct link *link = qp->nic->link;
+	struct link *link = qp->engine->link;
 	struct gid group = grh_destination(payload);
 	uint64_t classes = UINT64_C(1) << class_of(&group);
 	uint32_t cursor = 0;
@@ -102,8 +103,8 @@ void nic_multicast_send(struct nic_qp *qp, const struct packet *packet, const ui
 	}
 }
 
-void nic_multicast_deliver(struct nic *nic, struct link_path *from, const struct packet *packet,
-                           const void *payload)
+void nic_multicast_deliver(struct nic_engine *engine, struct link_path *from,
+                           const struct packet *packet, const void *payload)
 {
 	if (packet->length < HW_GRH_BYTES)
 		return;
@@ -111,10 +112,10 @@ void nic_multicast_deliver(struct nic *nic, struct link_path *from, const struct
 	struct gid group = grh_destination(payload);
 	struct packet copy = *packet;
 
-	for (const struct nic_attachment *at = nic->groups.classes[class_of(&group)]; at;
+	for (const struct nic_attachment *at = engine->groups.classes[class_of(&group)]; at;
 	     at = at->next) {
 		copy.dest_qpn = at->qpn;
 		if (gid_equal(&at->group, &group))
-			nic->sink.deliver(&nic->sink, from, &copy, payload);
+			engine->sink.deliver(&engine->sink, from, &copy, payload);
 	}
 }

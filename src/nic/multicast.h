@@ -11,13 +11,12 @@ enum {
 	NIC_GROUP_CLASSES = 64
 };
 
-struct nic;
+struct nic_engine;
 struct nic_qp;
 
 /* All zeroes is empty. */
 struct nic_groups {
 	struct nic_attachment *classes[NIC_GROUP_CLASSES];
-	uint32_t count;
 };
 
 /* These two return 0 or an errno. */
@@ -37,5 +36,5 @@ static inline bool packet_is_multicast(const struct packet *packet)
  */
 bool nic_multicast_has_room(struct nic_qp *qp, const struct packet *packet, const uint8_t *payload);
 void nic_multicast_send(struct nic_qp *qp, const struct packet *packet, const uint8_t *payload);
-void nic_multicast_deliver(struct nic *nic, struct link_path *from, const struct packet *packet,
-                           const void *payload);
+void nic_multicast_deliver(struct nic_engine *engine, struct link_path *from,
+                           const struct packet *packet, const void *payload);

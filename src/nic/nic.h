@@ -15,6 +15,12 @@
 struct hw_device *nic_create(const struct device_spec *spec, struct link *link,
                              struct faults *faults);
 
+/*
+ * Adds the next engine (see engine.h), on a link of its own that has the same addresses and
+ * outlives the device. Returns 0, EIO if the device is dead, or ENOMEM.
+ */
+int nic_add_engine(struct hw_device *hw, struct link *link);
+
 /* Frees the device and any objects that it still has. No thread may be calling the device. */
 void nic_destroy(struct hw_device *hw);
 

@@ -7,35 +7,35 @@
 #include "ib/grh.h"
 #include "nic/dispatch.h"
 
-void nic_port_init(struct nic *nic)
+void nic_port_init(struct nic_engine *engine)
 {
-	memcpy(nic->port.gids, nic->spec->gids, sizeof(nic->port.gids));
-	nic_notifier_init(&nic->port.notifier, HW_PORT, 0);
-	nic_delay_queue_init(&nic->port.outbound, nic, false);
-	nic_delay_queue_init(&nic->port.inbound, nic, true);
+	memcpy(engine->port.gids, engine->spec->gids, sizeof(engine->port.gids));
+	nic_notifier_init(&engine->port.notifier, HW_PORT, 0);
+	nic_delay_queue_init(&engine->port.outbound, engine, false);
+	nic_delay_queue_init(&engine->port.inbound, engine, true);
 }
 
-void nic_port_send_held(struct nic *nic)
+void nic_port_send_held(struct nic_engine *engine)
 {
-	if (nic->halted)
+	if (engine->halted)
 		return;
-	if (nic->port.outbound.bytes) {
-		nic_delay_queue_release_all(&nic->port.outbound);
-		nic->link->ops->flush(nic->link, TIME_NEVER);
+	if (engine->port.outbound.bytes) {
+		nic_delay_queue_release_all(&engine->port.outbound);
+		engine->link->ops->flush(engine->link, TIME_NEVER);
 	}
-	if (nic->link->has_unsent)
-		nic->link->network->drain(nic->link);
+	if (engine->link->has_unsent)
+		engine->link->network->drain(engine->link);
 }
 
-void nic_port_destroy(struct nic *nic)
+void nic_port_destroy(struct nic_engine *engine)
 {
-	nic_delay_queue_destroy(&nic->port.outbound);
-	nic_delay_queue_destroy(&nic->port.inbound);
+	nic_delay_queue_destroy(&engine->port.outbound);
+	nic_delay_queue_destroy(&engine->port.inbound);
 }
 
 bool nic_port_is_cut(const struct nic_qp *qp)
 {
-	const struct nic_port *port = &qp->nic->port;
+	const struct nic_port *port = &qp->engine->port;
 
 	return port->down || port->lacks_addresses ||
 	       (qp->transport != PACKET_UD &&
@@ -51,11 +51,11 @@ static void capture_packet(const struct nic_qp *qp, const struct port_packet *po
 {
 	const struct ibv_global_route *route = &qp->attr.ah_attr.grh;
 	bool is_inbound = port_packet->delay_queue->is_inbound;
-	struct gid local = *nic_port_gid(&qp->nic->port, route->sgid_index);
+	struct gid local = *nic_port_gid(&qp->engine->port, route->sgid_index);
 	struct gid peer;
 	struct gid *source = is_inbound ? &peer : &local;
 	struct gid *destination = is_inbound ? &local : &peer;
-	struct link *link = qp->nic->link;
+	struct link *link = qp->engine->link;
 
 	memcpy(&peer, &route->dgid, sizeof(peer));
 	if (qp->transport == PACKET_UD) {
@@ -77,10 +77,10 @@ static bool passes_now(struct nic_qp *qp, struct port_packet *port_packet)
 {
 	if (nic_port_is_cut(qp)) {
 		qp->dropped_permanently[port_packet->delay_queue->is_inbound] =
-			is_cut_permanently(&qp->nic->port);
+			is_cut_permanently(&qp->engine->port);
 		return false;
 	}
-	if (qp->nic->link->tap)
+	if (qp->engine->link->tap)
 		capture_packet(qp, port_packet);
 	return nic_faults_let_pass(qp, port_packet);
 }
@@ -88,37 +88,37 @@ static bool passes_now(struct nic_qp *qp, struct port_packet *port_packet)
 void nic_port_send(struct nic_qp *qp, struct link_path *path, const struct packet *packet,
                    const uint8_t *payload)
 {
-	struct port_packet port_packet = { .delay_queue = &qp->nic->port.outbound,
+	struct port_packet port_packet = { .delay_queue = &qp->engine->port.outbound,
 		                           .path = path,
 		                           .packet = packet,
 		                           .payload = payload };
 
 	if (passes_now(qp, &port_packet))
-		qp->nic->link->ops->commit(qp->nic->link, path, packet);
+		qp->engine->link->ops->commit(qp->engine->link, path, packet);
 }
 
 void nic_port_receive(struct nic_qp *qp, struct link_path *from, const struct packet *packet,
                       const uint8_t *payload)
 {
-	struct nic *nic = qp->nic;
+	struct nic_engine *engine = qp->engine;
 	/*
 	 * A link may carry several MTUs as one packet. Split that, so that the rules count the
 	 * packets that a wire would carry.
 	 */
 	bool is_split =
-		faults_have_rule_at(nic->faults, POINT_PACKET) && packet->transport != PACKET_UD;
+		faults_have_rule_at(engine->faults, POINT_PACKET) && packet->transport != PACKET_UD;
 	uint32_t mtu = is_split ? 1U << packet->mtu_log2 : packet->length;
 	uint32_t offset = 0;
 
 	do {
 		struct packet part = packet_slice(packet, offset, mtu);
-		struct port_packet port_packet = { .delay_queue = &nic->port.inbound,
+		struct port_packet port_packet = { .delay_queue = &engine->port.inbound,
 			                           .path = from,
 			                           .packet = &part,
 			                           .payload = payload + offset };
 
 		if (passes_now(qp, &port_packet))
-			nic_accept(nic, &part, port_packet.payload);
+			nic_accept(engine, &part, port_packet.payload);
 		offset += part.length;
 	} while (offset < packet->length);
 }

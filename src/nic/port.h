@@ -33,14 +33,14 @@ static inline const struct gid *nic_port_gid(const struct nic_port *port, unsign
 	return &port->gids[gid_table_address(port->first_gid_index, index % MAX_GIDS)];
 }
 
-void nic_port_init(struct nic *nic);
-void nic_port_destroy(struct nic *nic);
+void nic_port_init(struct nic_engine *engine);
+void nic_port_destroy(struct nic_engine *engine);
 
 /*
  * Sends at once the packets that a rule or a full socket is holding back. They count as sent, so
  * they must not be lost when the device closes.
  */
-void nic_port_send_held(struct nic *nic);
+void nic_port_send_held(struct nic_engine *engine);
 
 /* Whether the port is down, or no longer has the address that the QP was connected from. */
 bool nic_port_is_cut(const struct nic_qp *qp);

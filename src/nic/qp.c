@@ -6,7 +6,6 @@
 #include <stdlib.h>
 
 #include "fault/points.h"
-#include "nic/annex.h"
 #include "nic/completer.h"
 #include "nic/direct.h"
 #include "nic/explain.h"
@@ -14,32 +13,29 @@
 
 static void handle_send_doorbell(struct nic_pending_doorbell *doorbell)
 {
-	struct nic_qp *qp = container_of(doorbell, struct nic_qp, doorbell);
-
-	/* Take the QP back if it is lent to an annex (see annex.h). */
-	nic_recall(qp->nic);
-	nic_requester_fetch(qp);
+	nic_requester_fetch(container_of(doorbell, struct nic_qp, doorbell));
 }
 
-static int take_qpn(struct nic *nic, uint32_t *qpn)
+static int take_qpn(struct nic_engine *engine, uint32_t *qpn)
 {
-	struct id_pool *pool = &nic->qpns;
+	struct id_pool *pool = &engine->qpns;
 	uint32_t first;
 
-	if (pool->total - pool->free >= HW_MAX_QP)
+	if (engine->nic->qp_count >= HW_MAX_QP)
 		return ENOMEM;
 	if (pool->free == 0) {
-		int error = nic->link->ops->lease_qpns(nic->link, &first);
+		int error = engine->link->ops->lease_qpns(engine->link, &first);
 
 		if (!error)
 			error = id_pool_add(pool, first >> HW_SUBTYPE_BITS, LINK_QPN_BLOCK);
 		if (error)
 			return error;
-		if (nic->link->network && nic->link->network->needs_random_ids)
+		if (engine->link->network && engine->link->network->needs_random_ids)
 			id_pool_shuffle(pool);
 	}
 	*qpn = id_pool_take(pool) << HW_SUBTYPE_BITS;
-	if (timer_heap_reserve(&nic->timers, pool->total * NIC_TIMERS_PER_QP + NIC_OWN_TIMERS) == 0)
+	if (timer_heap_reserve(&engine->timers, pool->total * NIC_TIMERS_PER_QP + NIC_OWN_TIMERS) ==
+	    0)
 		return 0;
 	id_pool_give_back(pool, *qpn >> HW_SUBTYPE_BITS);
 	return ENOMEM;
@@ -53,7 +49,7 @@ static void reset_context(struct nic_qp *qp, uint32_t epoch)
 	qp->attr = (struct ibv_qp_attr){ .qp_state = IBV_QPS_RESET };
 	qp->mtu_log2 = mtu_log2_of(IBV_MTU_4096);
 	qp->is_remote = false;
-	qp->max_payload = qp->nic->link->max_payload;
+	qp->max_payload = qp->engine->link->max_payload;
 	qp->read_piece = HW_MAX_MESSAGE;
 	qp->requests.producer = qp->response_buffers.producer = qp->receives.producer = 0;
 	qp->memory_ops.producer = qp->receives.consumer = 0;
@@ -76,7 +72,23 @@ static uint8_t transport_of(enum ibv_qp_type type)
 	return type == IBV_QPT_UC ? PACKET_UC : PACKET_UD;
 }
 
-int nic_qp_create(struct nic *nic, const struct hw_create_qp *request, uint32_t *qpn)
+static void attach_rings(struct nic_qp *qp, struct hw_create_qp *request)
+{
+	qp->requests.ring = request->requests;
+	qp->memory_ops.ring = request->memory_ops;
+	qp->response_buffers.ring = request->response_buffers;
+	qp->receives.ring = request->receives;
+	qp->doorbell.answer = handle_send_doorbell;
+	request->doorbells = (struct hw_qp_doorbells){
+		.send = (struct hw_send_doorbell *)qp,
+		.requests = &qp->requests.producer,
+		.memory_ops = &qp->memory_ops.producer,
+		.response_buffers = &qp->response_buffers.producer,
+		.receives = &qp->receives.producer,
+	};
+}
+
+int nic_qp_create(struct nic *nic, struct hw_create_qp *request, uint32_t *qpn)
 {
 	struct nic_cq *send_cq = id_table_find(&nic->cqs, request->send_cq);
 	struct nic_cq *recv_cq = id_table_find(&nic->cqs, request->recv_cq);
@@ -85,45 +97,45 @@ int nic_qp_create(struct nic *nic, const struct hw_create_qp *request, uint32_t 
 	if (!send_cq || !recv_cq || (request->srq && !srq))
 		return EINVAL;
 
-	int error = request->is_gsi ? nic_gsi_prepare(nic) : 0;
+	struct nic_engine *engine = send_cq->engine;
+	int error = request->is_gsi ? nic_gsi_prepare(engine) : 0;
 
 	if (error)
 		return error;
 
 	struct nic_qp *qp = calloc(1, sizeof(*qp));
 
-	error = qp ? take_qpn(nic, qpn) : ENOMEM;
+	error = qp ? take_qpn(engine, qpn) : ENOMEM;
 	if (error)
 		goto free_qp;
-	qp->nic = nic;
+	qp->engine = engine;
 	qp->qpn = *qpn;
 	qp->serial = request->serial;
 	qp->stall = request->stall;
 	qp->pd = request->pd;
 	qp->transport = transport_of(request->type);
 	qp->srq = srq;
-	qp->requests.ring = request->requests;
-	qp->memory_ops.ring = request->memory_ops;
-	qp->response_buffers.ring = request->response_buffers;
-	qp->receives.ring = request->receives;
-	qp->doorbell.answer = handle_send_doorbell;
+	attach_rings(qp, request);
 	list_init(&qp->link);
 	list_init(&qp->stalled);
 	list_init(&qp->turn);
 	list_init(&qp->answering);
 	reset_context(qp, request->epoch);
-	error = id_table_insert(&nic->qps, *qpn >> HW_SUBTYPE_BITS, qp);
+	error = id_table_insert(&engine->qps, *qpn >> HW_SUBTYPE_BITS, qp);
 	if (error)
 		goto give_back_qpn;
 	nic_cq_user_init(&qp->send_cq, qp, send_cq);
 	nic_cq_user_init(&qp->recv_cq, qp, recv_cq);
-	list_append(&nic->all_qps, &qp->link);
+	list_append(&engine->all_qps, &qp->link);
+	nic->qp_count++;
+	if (recv_cq->engine != engine)
+		nic->has_shared_cq = true;
 	if (request->is_gsi)
 		nic_gsi_attach(qp);
 	return 0;
 
 give_back_qpn:
-	id_pool_give_back(&nic->qpns, *qpn >> HW_SUBTYPE_BITS);
+	id_pool_give_back(&engine->qpns, *qpn >> HW_SUBTYPE_BITS);
 free_qp:
 	free(qp);
 	return error;
@@ -136,8 +148,8 @@ void nic_qp_stop_sending(struct nic_qp *qp)
 	nic_end_stall(qp);
 	nic_write_delayed_cqes(&qp->send_cq);
 	nic_write_delayed_cqes(&qp->recv_cq);
-	if (faults_are_on(qp->nic->faults))
-		faults_cancel_tags(qp->nic->faults, qp->qpn);
+	if (faults_are_on(qp->engine->faults))
+		faults_cancel_tags(qp->engine->faults, qp->qpn);
 }
 
 /* From here on the device touches none of the QP's memory. */
@@ -148,6 +160,7 @@ static void stop(struct nic_qp *qp)
 	nic_qp_stop_sending(qp);
 	list_remove(&qp->turn);
 	qp->attr.qp_state = IBV_QPS_ERR;
+	qp->has_fast_path = false;
 }
 
 void nic_qp_fail(struct nic_qp *qp, enum hw_eqe_type event)
@@ -155,7 +168,7 @@ void nic_qp_fail(struct nic_qp *qp, enum hw_eqe_type event)
 	if (qp->attr.qp_state == IBV_QPS_ERR)
 		return;
 	stop(qp);
-	nic_notify(qp->nic, &qp->notifier, event);
+	nic_notify(qp->engine, &qp->notifier, event);
 }
 
 void nic_qp_query(const struct nic_qp *qp, struct hw_qp_status *status)
@@ -180,7 +193,7 @@ static void stop_on_request(struct nic_qp *qp, struct hw_qp_status *status)
 
 void nic_qp_destroy(struct nic_qp *qp, struct hw_qp_status *status)
 {
-	struct nic *nic = qp->nic;
+	struct nic_engine *engine = qp->engine;
 
 	stop_on_request(qp, status);
 	nic_direct_forget_qp(qp);
@@ -190,9 +203,10 @@ void nic_qp_destroy(struct nic_qp *qp, struct hw_qp_status *status)
 	list_remove(&qp->send_cq.link);
 	list_remove(&qp->recv_cq.link);
 	if (qp->is_gsi)
-		nic->gsi.qp = NULL;
-	id_table_remove(&nic->qps, qp->qpn >> HW_SUBTYPE_BITS);
-	id_pool_give_back(&nic->qpns, qp->qpn >> HW_SUBTYPE_BITS);
+		engine->gsi.qp = NULL;
+	id_table_remove(&engine->qps, qp->qpn >> HW_SUBTYPE_BITS);
+	id_pool_give_back(&engine->qpns, qp->qpn >> HW_SUBTYPE_BITS);
+	engine->nic->qp_count--;
 	free(qp);
 }
 
@@ -227,13 +241,29 @@ static void enter_state(struct nic_qp *qp, enum ibv_qp_state to, const struct hw
 	}
 }
 
+/* The second lookup makes sure that the version is no newer than the address that matched. */
+NOINLINE struct link_path *nic_qp_resolve_path(struct nic_qp *qp)
+{
+	struct link *link = qp->engine->link;
+	const struct gid *gid = (const struct gid *)&qp->attr.ah_attr.grh.dgid;
+	struct link_path *path = link->ops->resolve(link, gid, qp->attr.dest_qp_num);
+
+	qp->path = NULL;
+	if (!path || !path->address_version)
+		return path;
+	qp->path_version = *path->address_version;
+	if (link->ops->resolve(link, gid, qp->attr.dest_qp_num) == path)
+		qp->path = path;
+	return qp->path;
+}
+
 /*
  * Connects to a local peer now, because the program may drop its privileges or chroot before the
  * first packet.
  */
 static void connect_path(struct nic_qp *qp)
 {
-	struct link *link = qp->nic->link;
+	struct link *link = qp->engine->link;
 	struct link_path *path = link->ops->connect ? nic_qp_path(qp) : NULL;
 
 	if (path && !path->is_remote)
@@ -256,11 +286,14 @@ int nic_qp_modify(struct nic_qp *qp, const struct hw_modify_qp *request,
 
 	nic_direct_revoke_qp(qp);
 	nic_qp_attr_apply(qp, attr, request->mask);
-	if ((request->mask & IBV_QP_AV) && qp->nic->link->network)
+	qp->path = NULL;
+	if ((request->mask & IBV_QP_AV) && qp->engine->link->network)
 		nic_flow_locate_peer(qp);
 	if (request->mask & IBV_QP_AV)
 		connect_path(qp);
 	enter_state(qp, to, request, status);
+	qp->has_fast_path = qp->transport == PACKET_RC && !qp->is_remote &&
+	                    (to == IBV_QPS_RTR || to == IBV_QPS_RTS);
 	nic_qp_query(qp, status);
 	if (to == IBV_QPS_RESET)
 		status->sends_done = sends_done;

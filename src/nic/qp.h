@@ -12,8 +12,8 @@ enum {
 };
 
 struct nic_qp {
-	struct nic *nic;
-	struct list link; /* on the device's list of all QPs */
+	struct nic_engine *engine;
+	struct list link; /* on the engine's list of all QPs */
 	uint32_t qpn;
 	uint32_t serial; /* counts the process's QPs from 1; 0 for the GSI QP */
 	uint32_t pd;
@@ -21,20 +21,24 @@ struct nic_qp {
 	uint8_t mtu_log2;
 	bool is_gsi;
 	bool is_remote;          /* its peer is on another host */
+	bool has_fast_path;      /* see fast_path.h */
 	uint32_t max_payload;    /* of one packet for the link */
 	uint32_t read_piece;     /* a power of two: no READ request crosses a multiple of it */
 	struct ibv_qp_attr attr; /* with the state that a query reads */
 	struct nic_cq_user send_cq;
 	struct nic_cq_user recv_cq;
 	struct nic_srq *srq;
+	/* The path to the peer, or NULL. It holds while the path's address version is this one. */
+	struct link_path *path;
+	uint32_t path_version;
 
 	struct nic_queue requests;
 	struct nic_queue memory_ops;
 	struct nic_queue response_buffers;
 	struct nic_queue receives;
 	struct nic_pending_doorbell doorbell;
-	struct list turn;      /* on the device's ready list, or among a path's waiters */
-	struct list answering; /* on the device's list of that name */
+	struct list turn;      /* on the engine's ready list, or among a path's waiters */
+	struct list answering; /* on the engine's list of that name */
 	struct nic_notifier notifier;
 
 	struct nic_requester requester;
@@ -47,7 +51,7 @@ struct nic_qp {
 
 	/* The effects of fault rules on this QP. */
 	const struct fault_rule *stalled_by;
-	struct list stalled;     /* on the device's list of that name */
+	struct list stalled;     /* on the engine's list of that name */
 	uint32_t duplicates_due; /* repeated CQEs to write before the next real one */
 	uint32_t garbage_due;    /* invented CQEs, likewise */
 	bool has_lost_gid; /* a flap has removed the GID entry that the QP was connected from */
@@ -57,7 +61,7 @@ struct nic_qp {
 	bool dropped_permanently[2];
 };
 
-int nic_qp_create(struct nic *nic, const struct hw_create_qp *request, uint32_t *qpn);
+int nic_qp_create(struct nic *nic, struct hw_create_qp *request, uint32_t *qpn);
 int nic_qp_modify(struct nic_qp *qp, const struct hw_modify_qp *request,
                   struct hw_qp_status *status);
 void nic_qp_query(const struct nic_qp *qp, struct hw_qp_status *status);
@@ -78,7 +82,7 @@ static inline bool nic_qp_is_cut_permanently(const struct nic_qp *qp)
 static inline bool nic_requester_is_running(const struct nic_qp *qp)
 {
 	return (qp->attr.qp_state == IBV_QPS_RTS || qp->attr.qp_state == IBV_QPS_SQD) &&
-	       !qp->stalled_by && !qp->nic->halted;
+	       !qp->stalled_by && !qp->engine->halted;
 }
 
 /*
@@ -87,8 +91,8 @@ static inline bool nic_requester_is_running(const struct nic_qp *qp)
  */
 static inline uint32_t nic_qp_max_payload(const struct nic_qp *qp)
 {
-	return faults_have_rule_at(qp->nic->faults, POINT_PACKET) ? 1U << qp->mtu_log2
-	                                                          : qp->max_payload;
+	return faults_have_rule_at(qp->engine->faults, POINT_PACKET) ? 1U << qp->mtu_log2
+	                                                             : qp->max_payload;
 }
 
 /* How many of a READ's `left` bytes, from `offset` on, the next request packet asks for. */
@@ -101,17 +105,17 @@ static inline uint32_t nic_qp_read_extent(const struct nic_qp *qp, uint32_t offs
  * The low bits of a QP number are 0, since queue ids use them (see hw/wqe.h). QP 1 is the
  * exception.
  */
-static inline struct nic_qp *nic_find_qp(struct nic *nic, uint32_t qpn)
+static inline struct nic_qp *nic_find_qp(struct nic_engine *engine, uint32_t qpn)
 {
 	if (unlikely(qpn & HW_SUBTYPE_MASK))
-		return qpn == GSI_QPN ? nic->gsi.qp : NULL;
-	return id_table_find(&nic->qps, qpn >> HW_SUBTYPE_BITS);
+		return qpn == GSI_QPN ? engine->gsi.qp : NULL;
+	return id_table_find(&engine->qps, qpn >> HW_SUBTYPE_BITS);
 }
 
 /* Gives the QP a turn to send, unless it is waiting for one or for room on its path. */
 static inline void nic_qp_wake(struct nic_qp *qp)
 {
-	list_append(&qp->nic->ready, &qp->turn);
+	list_append(&qp->engine->ready, &qp->turn);
 }
 
 static inline bool nic_qp_accepts_packets(const struct nic_qp *qp)
@@ -119,13 +123,17 @@ static inline bool nic_qp_accepts_packets(const struct nic_qp *qp)
 	return qp->attr.qp_state >= IBV_QPS_RTR && qp->attr.qp_state <= IBV_QPS_SQE;
 }
 
-/* The path to a connected QP's peer, or NULL. */
-static inline struct link_path *nic_qp_path(const struct nic_qp *qp)
-{
-	struct link *link = qp->nic->link;
+/* Looks up the path to the peer, and keeps it if the link allows. Returns NULL if there is none. */
+struct link_path *nic_qp_resolve_path(struct nic_qp *qp);
 
-	return link->ops->resolve(link, (const struct gid *)&qp->attr.ah_attr.grh.dgid,
-	                          qp->attr.dest_qp_num);
+/* The path to a connected QP's peer, or NULL. */
+static inline struct link_path *nic_qp_path(struct nic_qp *qp)
+{
+	struct link_path *path = qp->path;
+
+	return likely(path && load_relaxed(path->address_version) == qp->path_version)
+	               ? path
+	               : nic_qp_resolve_path(qp);
 }
 
 static inline struct packet nic_qp_packet(const struct nic_qp *qp, enum packet_opcode opcode,

@@ -242,7 +242,7 @@ void nic_qp_attr_apply(struct nic_qp *qp, const struct ibv_qp_attr *attr, uint32
 	qp->attr.sq_psn &= PSN_MASK;
 	if (mask & IBV_QP_AV) {
 		qp->attr.ah_attr = attr->ah_attr;
-		qp->connected_with_changed_gid = qp->nic->port.gid_changed;
+		qp->connected_with_changed_gid = qp->engine->port.gid_changed;
 		qp->has_lost_gid = false;
 	}
 	if (mask & IBV_QP_PATH_MTU)

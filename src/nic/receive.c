@@ -16,7 +16,10 @@ int nic_srq_create(struct nic *nic, const struct hw_create_srq *request, uint32_
 		goto free_srq;
 	srq->queue.ring = request->ring;
 	srq->pd = request->pd;
-	nic_notifier_init(&srq->notifier, *id, 0);
+	srq->id = *id;
+	ranked_lock_init(&srq->lock, RANK_DEVICE_QUEUE);
+	for (size_t i = 0; i < HW_MAX_ENGINES; i++)
+		nic_notifier_init(&srq->notifiers[i], *id, 0);
 	if (id_table_insert(&nic->srqs, *id, srq))
 		goto give_back_id;
 	return 0;
@@ -40,46 +43,56 @@ void nic_srq_move(struct nic_srq *srq, const struct hw_ring *ring)
 
 void nic_srq_destroy(struct nic *nic, struct nic_srq *srq)
 {
-	nic_notifier_cancel(&srq->notifier);
-	id_table_remove(&nic->srqs, srq->notifier.id);
-	id_pool_give_back(&nic->srq_ids, srq->notifier.id);
+	for (size_t i = 0; i < HW_MAX_ENGINES; i++)
+		nic_notifier_cancel(&srq->notifiers[i]);
+	id_table_remove(&nic->srqs, srq->id);
+	id_pool_give_back(&nic->srq_ids, srq->id);
 	free(srq);
 }
 
-static void count_taken(struct nic *nic, struct nic_srq *srq)
+static ALWAYS_INLINE bool take_from(struct nic_queue *queue, bool is_srq,
+                                    struct nic_receive *receive)
 {
-	srq->taken++;
-	if (load_relaxed(&srq->posted) - srq->taken < srq->limit) {
-		srq->limit = 0;
-		nic_notify(nic, &srq->notifier, HW_EQE_SRQ_LIMIT);
-	}
-}
-
-bool nic_receive_take(struct nic_qp *qp)
-{
-	struct nic_receive *receive = &qp->receive;
-	struct nic_queue *queue = qp->srq ? &qp->srq->queue : &qp->receives;
 	uint32_t position = queue->consumer;
 
-	if (receive->held)
-		return true;
 	if (position == load_acquire(&queue->producer))
 		return false;
 
 	const struct hw_recv_wqe *wqe = hw_ring_at(&queue->ring, position);
 
 	receive->held = true;
-	receive->wqe_id = qp->srq ? wqe->tag : position;
+	receive->wqe_id = is_srq ? wqe->tag : position;
 	receive->length = wqe->header.length;
 	receive->sge_count = min_u32(wqe->header.sge_count, HW_MAX_SGE);
-	for (uint32_t i = 0; i < receive->sge_count; i++) {
-		position += (uint32_t)sizeof(struct hw_sge);
-		receive->sges[i] = *(const struct hw_sge *)hw_ring_at(&queue->ring, position);
-	}
+	/* The first SGE shares a unit with the header. */
+	receive->sges[0] = *(const struct hw_sge *)(wqe + 1);
+	for (uint32_t i = 1; unlikely(i < receive->sge_count); i++)
+		receive->sges[i] = *(const struct hw_sge *)hw_ring_at(
+			&queue->ring, position + (i + 1) * (uint32_t)sizeof(struct hw_sge));
 	queue->consumer += hw_wqe_bytes(&wqe->header);
-	if (qp->srq)
-		count_taken(qp->nic, qp->srq);
 	return true;
+}
+
+static NOINLINE bool take_from_srq(struct nic_qp *qp)
+{
+	struct nic_srq *srq = qp->srq;
+
+	lock_acquire(&srq->lock);
+
+	bool is_taken = take_from(&srq->queue, true, &qp->receive);
+
+	if (is_taken && load_relaxed(&srq->posted) - ++srq->taken < srq->limit) {
+		srq->limit = 0;
+		nic_notify(qp->engine, &srq->notifiers[qp->engine->index], HW_EQE_SRQ_LIMIT);
+	}
+	lock_release(&srq->lock);
+	return is_taken;
+}
+
+ALWAYS_INLINE bool nic_receive_take(struct nic_qp *qp)
+{
+	return qp->receive.held ||
+	       (qp->srq ? take_from_srq(qp) : take_from(&qp->receives, false, &qp->receive));
 }
 
 enum hw_error nic_receive_fill(struct nic_qp *qp, uint32_t offset, const void *data,
@@ -96,7 +109,7 @@ enum hw_error nic_receive_fill(struct nic_qp *qp, uint32_t offset, const void *d
 	assert(receive->held);
 	if ((uint64_t)offset + length > receive->length)
 		return HW_ERR_RX_MSG_LEN_OVERFLOW;
-	return nic_scatter(&qp->nic->keys, &sgl, offset, data, length);
+	return nic_scatter(qp->engine, &sgl, offset, data, length);
 }
 
 void nic_receive_complete(struct nic_qp *qp, const struct hw_cqe_body *cqe, bool solicited)

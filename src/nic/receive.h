@@ -4,23 +4,29 @@
 #include "hw/limits.h"
 #include "nic/eq.h"
 #include "nic/sgl.h"
+#include "util/lock.h"
 
 struct nic_qp;
 
 struct nic_queue {
 	struct hw_ring ring;
-	atomic_uint producer; /* from the doorbell */
+	atomic_uint producer; /* the doorbell record */
 	uint32_t consumer;    /* receive queues: the next WQE to take */
 };
 
+/* QPs of any engine may share an SRQ. */
 struct nic_srq {
-	struct nic_queue queue;
+	uint32_t id;
 	uint32_t pd;
-	atomic_uint posted; /* WQEs, from the doorbell */
+	atomic_uint posted;          /* WQEs, from the doorbell */
+	atomic_bool is_broken;       /* by srq-error */
+	atomic_bool has_just_broken; /* the other engines have yet to fail its QPs */
+	struct nic_notifier notifiers[HW_MAX_ENGINES];
+
+	struct ranked_lock lock; /* guards these on the data path */
+	struct nic_queue queue;
 	uint32_t taken;
 	uint32_t limit; /* 0 while not armed */
-	bool is_broken; /* by srq-error */
-	struct nic_notifier notifier;
 };
 
 /* The receive that a QP is filling. It is a copy, since an SRQ's ring may be reused meanwhile. */

@@ -19,7 +19,7 @@ static bool place_late_piece(struct nic_qp *qp)
 	reorder->late_length = 0;
 	list_remove(&reorder->link);
 	if (!length ||
-	    pin_write(qp->nic->keys.engine, reorder->late_memory, reorder->late_bytes, length))
+	    pin_write(&qp->engine->pin_user, reorder->late_memory, reorder->late_bytes, length))
 		return true;
 	qp->responder.syndrome = 0;
 	return false;
@@ -36,7 +36,7 @@ static bool place_or_fail(struct nic_qp *qp)
 static void end_hold(struct nic_qp *qp)
 {
 	qp->reorder.holds_responses = qp->reorder.is_relaxed = false;
-	timer_stop(&qp->nic->timers, &qp->reorder.timer);
+	timer_stop(&qp->engine->timers, &qp->reorder.timer);
 }
 
 bool nic_reorder_release(struct nic_qp *qp)
@@ -44,7 +44,7 @@ bool nic_reorder_release(struct nic_qp *qp)
 	if (!qp->reorder.holds_responses)
 		return true;
 	end_hold(qp);
-	list_append(&qp->nic->answering, &qp->answering);
+	list_append(&qp->engine->answering, &qp->answering);
 	return place_or_fail(qp);
 }
 
@@ -54,11 +54,11 @@ void nic_reorder_stop(struct nic_qp *qp)
 	(void)place_late_piece(qp);
 }
 
-void nic_reorder_place_all(struct nic *nic)
+void nic_reorder_place_all(struct nic_engine *engine)
 {
-	while (!list_is_empty(&nic->late_pieces))
+	while (!list_is_empty(&engine->late_pieces))
 		(void)place_or_fail(
-			container_of(nic->late_pieces.next, struct nic_qp, reorder.link));
+			container_of(engine->late_pieces.next, struct nic_qp, reorder.link));
 }
 
 static void on_timer(struct timer *timer)
@@ -78,7 +78,7 @@ void nic_reorder_init(struct nic_reorder *reorder)
  */
 static bool maybe_start_hold(struct nic_qp *qp)
 {
-	if (qp->reorder.holds_responses || random_below(&qp->nic->random, 2))
+	if (qp->reorder.holds_responses || random_below(&qp->engine->random, 2))
 		return true;
 
 	bool has_sent_all = nic_responder_send(qp);
@@ -87,7 +87,7 @@ static bool maybe_start_hold(struct nic_qp *qp)
 		return false;
 	qp->reorder.holds_responses = has_sent_all;
 	if (has_sent_all)
-		nic_start_timer(qp->nic, &qp->reorder.timer, HOLD_NS);
+		nic_start_timer(qp->engine, &qp->reorder.timer, HOLD_NS);
 	return true;
 }
 
@@ -98,7 +98,7 @@ static bool is_relaxed(const struct nic_qp *qp, const struct packet *packet)
 	const struct nic_reorder *reorder = &qp->reorder;
 	bool is_first = packet->flags & PACKET_FIRST;
 	const struct nic_region *region =
-		nic_keys_region(&qp->nic->keys, is_first ? packet->key : responder->target.key);
+		nic_keys_region(qp->engine->keys, is_first ? packet->key : responder->target.key);
 
 	if (!region || !(region->access & IBV_ACCESS_RELAXED_ORDERING) || !packet->length)
 		return false;
@@ -134,18 +134,18 @@ bool nic_reorder_write(struct nic_qp *qp, struct pinned memory, const uint8_t *p
                        uint32_t length)
 {
 	struct nic_reorder *reorder = &qp->reorder;
-	struct nic *nic = qp->nic;
-	uint32_t pieces = random_below(&nic->random, 2) ? 1 : (length - 1) / NIC_LATE_BYTES + 1;
-	uint32_t start = random_below(&nic->random, pieces) * NIC_LATE_BYTES;
+	struct nic_engine *engine = qp->engine;
+	uint32_t pieces = random_below(&engine->random, 2) ? 1 : (length - 1) / NIC_LATE_BYTES + 1;
+	uint32_t start = random_below(&engine->random, pieces) * NIC_LATE_BYTES;
 	uint32_t end = min_u32(start + NIC_LATE_BYTES, length);
 
-	if ((start && !pin_write(nic->keys.engine, memory, payload, start)) ||
+	if ((start && !pin_write(&engine->pin_user, memory, payload, start)) ||
 	    (end < length &&
-	     !pin_write(nic->keys.engine, pinned_at(memory, end), payload + end, length - end)))
+	     !pin_write(&engine->pin_user, pinned_at(memory, end), payload + end, length - end)))
 		return false;
 	reorder->late_memory = pinned_at(memory, start);
 	reorder->late_length = end - start;
 	memcpy(reorder->late_bytes, payload + start, end - start);
-	list_append(&nic->late_pieces, &reorder->link);
+	list_append(&engine->late_pieces, &reorder->link);
 	return true;
 }

@@ -14,7 +14,7 @@
 #include "util/list.h"
 #include "util/timer.h"
 
-struct nic;
+struct nic_engine;
 struct nic_qp;
 
 enum {
@@ -50,4 +50,4 @@ bool nic_reorder_release(struct nic_qp *qp);
 void nic_reorder_stop(struct nic_qp *qp);
 
 /* Places every waiting piece. Call before a region changes or goes. */
-void nic_reorder_place_all(struct nic *nic);
+void nic_reorder_place_all(struct nic_engine *engine);

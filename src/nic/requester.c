@@ -14,9 +14,6 @@
 
 enum {
 	PACKETS_PER_TURN = 16,
-	/* A small packet with this many PSNs in flight is marked PACKET_IN_STREAM. */
-	STREAM_PSNS = 8,
-	STREAM_PACKET_BYTES = 1024,
 	STRICT_FETCH_NS = 250000,
 	FAULTY_LINK_WINDOW = 4096, /* a fault that delays packets has to store them */
 };
@@ -63,11 +60,11 @@ void nic_requester_fetch(struct nic_qp *qp)
 		return;
 	requester->fetching = load_acquire(&qp->requests.producer);
 	requester->memory_op_fetching = load_acquire(&qp->memory_ops.producer);
-	if (likely(!qp->nic->faults->options.strict) || qp->is_gsi)
+	if (likely(!qp->engine->faults->options.strict) || qp->is_gsi)
 		accept_fetched_wqes(qp);
 	else if (requester->fetching != requester->posted ||
 	         requester->memory_op_fetching != requester->memory_op_posted)
-		nic_start_timer(qp->nic, &requester->fetch_timer, STRICT_FETCH_NS);
+		nic_start_timer(qp->engine, &requester->fetch_timer, STRICT_FETCH_NS);
 }
 
 static void on_fetch_timer(struct timer *timer)
@@ -102,9 +99,9 @@ void nic_requester_start(struct nic_qp *qp)
 
 void nic_requester_stop(struct nic_qp *qp)
 {
-	timer_stop(&qp->nic->timers, &qp->requester.retry_timer);
-	timer_stop(&qp->nic->timers, &qp->requester.tag_timer);
-	timer_stop(&qp->nic->timers, &qp->requester.fetch_timer);
+	timer_stop(&qp->engine->timers, &qp->requester.retry_timer);
+	timer_stop(&qp->engine->timers, &qp->requester.tag_timer);
+	timer_stop(&qp->engine->timers, &qp->requester.fetch_timer);
 	qp->requester.wqe_error = (struct nic_wqe_error){ 0 };
 }
 
@@ -127,13 +124,13 @@ void nic_requester_resume(struct nic_qp *qp, const struct hw_modify_qp *request)
 {
 	struct nic_requester *requester = &qp->requester;
 
-	timer_stop(&qp->nic->timers, &requester->fetch_timer);
+	timer_stop(&qp->engine->timers, &requester->fetch_timer);
 	requester->oldest = requester->next = requester->unstarted = request->resume_position;
 	requester->posted = requester->next_tag_position = request->resume_position;
 	requester->memory_op_next = requester->memory_op_posted = request->resume_memory_position;
 	requester->next_offset = 0;
 	requester->done = request->resume_count;
-	requester->tag_need_not_wait = false;
+	requester->is_delayed = false;
 	nic_requester_fetch(qp);
 }
 
@@ -143,7 +140,7 @@ void nic_requester_check_drained(struct nic_qp *qp)
 		return;
 	qp->attr.sq_draining = 0;
 	if (qp->attr.en_sqd_async_notify)
-		nic_notify(qp->nic, &qp->notifier, HW_EQE_QP_DRAINED);
+		nic_notify(qp->engine, &qp->notifier, HW_EQE_QP_DRAINED);
 }
 
 /* Only the oldest WQE may fail, since the driver takes those before it to have succeeded. */
@@ -190,7 +187,7 @@ static enum hw_error check_wqe(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 		if (error)
 			return error;
 	}
-	return hw_wqe_has_response_data(wqe->type) ? HW_OK : nic_sgl_check(&qp->nic->keys, &data);
+	return hw_wqe_has_response_data(wqe->type) ? HW_OK : nic_sgl_check(qp->engine->keys, &data);
 }
 
 /*
@@ -222,11 +219,8 @@ static struct packet build_packet(const struct nic_qp *qp, const struct hw_send_
 		                operations[wqe->type].last_flags;
 		packet.immediate = wqe->immediate;
 	}
-	if (unlikely(qp->is_remote))
-		packet.flags |= nic_flow_can_skip_ack(qp, wqe, &packet) ? PACKET_NO_ACK : 0;
-	else if (packet.length <= STREAM_PACKET_BYTES && qp->transport == PACKET_RC &&
-	         psn_distance(qp->requester.unacked_psn, packet.psn) >= STREAM_PSNS)
-		packet.flags |= PACKET_IN_STREAM;
+	if (unlikely(qp->is_remote) && nic_flow_can_skip_ack(qp, wqe, &packet))
+		packet.flags |= PACKET_NO_ACK;
 	return packet;
 }
 
@@ -243,7 +237,7 @@ static enum hw_error fill_payload(struct nic_qp *qp, const struct hw_send_wqe *w
 		nic_datagram_write_header(qp, wqe, extension_of(qp), payload.data);
 		payload.data += HW_GRH_BYTES;
 	}
-	return nic_gather(&qp->nic->keys, &data, qp->requester.next_offset, payload, covered);
+	return nic_gather(qp->engine, &data, qp->requester.next_offset, payload, covered);
 }
 
 void nic_requester_advance(struct nic_qp *qp, const struct hw_send_wqe *wqe, uint32_t covered)
@@ -356,7 +350,8 @@ static bool may_send(const struct nic_qp *qp, const struct hw_send_wqe *wqe)
 
 	if (requester->awaits_rnr_timer || in_flight >= requester->window)
 		return false;
-	if (in_flight >= FAULTY_LINK_WINDOW && faults_have_rule_at(qp->nic->faults, POINT_PACKET))
+	if (in_flight >= FAULTY_LINK_WINDOW &&
+	    faults_have_rule_at(qp->engine->faults, POINT_PACKET))
 		return false;
 	/* A fenced WQE waits for all earlier READs and atomics (IBA C9-31). */
 	if (wqe->fence && requester->reads)
@@ -376,7 +371,7 @@ void nic_requester_send(struct nic_qp *qp)
 		    (nic_has_memory_ops(qp) && !nic_memory_ops_allow_next(qp)))
 			return;
 		/* A WQE that a fault rule has tagged may have to wait; see fault/tag.h. */
-		if ((faults_are_on(qp->nic->faults) && !nic_tag_allows_next(qp)) ||
+		if ((faults_are_on(qp->engine->faults) && !nic_tag_allows_next(qp)) ||
 		    requester->next == requester->posted)
 			return;
 

@@ -67,10 +67,10 @@ struct nic_requester {
 	struct timer retry_timer;
 
 	/*
-	 * For fault tags (see fault/tag.h). The peer is slow or silent, so a tagged WQE stops
-	 * waiting for the WQEs before it.
+	 * The peer has been slow or silent since the last progress. A WQE with a fault tag (see
+	 * fault/tag.h) then stops waiting for the WQEs before it.
 	 */
-	bool tag_need_not_wait;
+	bool is_delayed;
 	uint32_t next_tag_position; /* the first WQE that may have an unhandled fault tag */
 	struct timer tag_timer;
 	struct nic_wqe_error wqe_error;

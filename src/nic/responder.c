@@ -51,7 +51,7 @@ static void queue_response(struct nic_qp *qp, uint8_t syndrome)
 {
 	assert(qp->transport == PACKET_RC);
 	qp->responder.syndrome = syndrome;
-	list_append(&qp->nic->answering, &qp->answering);
+	list_append(&qp->engine->answering, &qp->answering);
 }
 
 static void queue_fatal_nak(struct nic_qp *qp, enum hw_error error, bool is_on_receive)
@@ -79,7 +79,7 @@ static enum hw_error fill_response(struct nic_qp *qp, const struct nic_read *rea
 		nic_translate_remote(qp, &read->range, IBV_ACCESS_REMOTE_READ, &memory);
 
 	if (!error && memory.pin &&
-	    !pin_read(qp->nic->keys.engine, payload.copy, payload.data,
+	    !pin_read(&qp->engine->pin_user, payload.copy, payload.data,
 	              pinned_at(memory, read->sent), length))
 		return HW_ERR_RX_ATB_RKEY_ADDR_RIGHT;
 	return error;
@@ -140,7 +140,7 @@ static bool send_responses(struct nic_qp *qp)
 		if (read_at(responder, responder->serving)->answered) {
 			if (responder->serving++ == responder->served)
 				responder->served++;
-		} else if (qp->nic->halted || !send_response(qp, nic_qp_path(qp))) {
+		} else if (qp->engine->halted || !send_response(qp, nic_qp_path(qp))) {
 			return false;
 		}
 	}
@@ -182,8 +182,7 @@ bool nic_responder_send(struct nic_qp *qp)
 	 * peer's next request finds it.
 	 */
 	if (responder->served_key)
-		nic_direct_offer(qp, responder->served_key);
-	responder->served_key = 0;
+		nic_direct_offer_served_key(qp);
 	if (!send_responses(qp) || (responder->syndrome && !send_syndrome(qp)))
 		return false;
 	if (unlikely(responder->error))
@@ -222,7 +221,7 @@ static void replay(struct nic_qp *qp, uint32_t psn)
 		read->answered = false;
 		if (age > responder->accepted - responder->serving)
 			responder->serving = responder->accepted - age;
-		list_append(&qp->nic->answering, &qp->answering);
+		list_append(&qp->engine->answering, &qp->answering);
 		return;
 	}
 }
@@ -328,9 +327,9 @@ static void receive_out_of_sequence(struct nic_qp *qp, const struct packet *pack
 /* Does what faults and --strict add before a request. Returns false if the request is dropped. */
 static bool admit_request(struct nic_qp *qp, const struct packet *packet, enum hw_error *error)
 {
-	if (qp->nic->faults->options.strict) {
+	if (qp->engine->faults->options.strict) {
 		if (!qp->responder.has_had_request && qp->attr.qp_state == IBV_QPS_RTR)
-			nic_notify(qp->nic, &qp->notifier, HW_EQE_QP_ESTABLISHED);
+			nic_notify(qp->engine, &qp->notifier, HW_EQE_QP_ESTABLISHED);
 		qp->responder.has_had_request = true;
 		if (qp->transport == PACKET_RC && !nic_reorder_before_request(qp, packet))
 			return false;
@@ -354,7 +353,7 @@ static void receive_reliable(struct nic_qp *qp, const struct packet *packet, con
 	}
 	if (!is_valid_opcode_sequence(responder, packet))
 		error = HW_ERR_RX_OP_REQ;
-	else if (faults_are_on(qp->nic->faults) && !admit_request(qp, packet, &error))
+	else if (faults_are_on(qp->engine->faults) && !admit_request(qp, packet, &error))
 		return;
 
 	bool is_injected = error && is_valid_opcode_sequence(responder, packet);
@@ -387,7 +386,7 @@ static void receive_unreliable(struct nic_qp *qp, const struct packet *packet, c
 		responder->in_message = false;
 	if (!is_message(packet) || !is_valid_opcode_sequence(responder, packet))
 		return;
-	if (faults_are_on(qp->nic->faults) && !admit_request(qp, packet, &error))
+	if (faults_are_on(qp->engine->faults) && !admit_request(qp, packet, &error))
 		return;
 	if (error) {
 		nic_explain_rejected_request(qp, packet, error, true);

@@ -2,6 +2,7 @@
 #include "nic/sgl.h"
 
 #include "hw/limits.h"
+#include "nic/engine.h"
 #include "pin/dma.h"
 #include "pin/watch.h"
 
@@ -57,7 +58,7 @@ static void gather_inline(const struct nic_sgl *sgl, uint32_t offset, uint8_t *t
 		dma_memcpy(to + run, sgl->ring->base, length - run);
 }
 
-enum hw_error nic_gather(const struct nic_keys *keys, const struct nic_sgl *sgl, uint32_t offset,
+enum hw_error nic_gather(struct nic_engine *engine, const struct nic_sgl *sgl, uint32_t offset,
                          struct link_buffer to, uint32_t length)
 {
 	uint8_t *next = to.data;
@@ -73,11 +74,12 @@ enum hw_error nic_gather(const struct nic_keys *keys, const struct nic_sgl *sgl,
 		if (part.length == 0)
 			continue;
 
-		enum key_check check = nic_keys_translate(keys, sgl->pd, 0, &part, 0, &memory);
+		enum key_check check =
+			nic_keys_translate(engine->keys, sgl->pd, 0, &part, 0, &memory);
 
 		if (check)
 			return gather_errors[check];
-		if (!pin_read(keys->engine, to.copy, next, memory, part.length))
+		if (!pin_read(&engine->pin_user, to.copy, next, memory, part.length))
 			return gather_errors[KEY_LACKS_RIGHTS];
 		next += part.length;
 		length -= part.length;
@@ -85,7 +87,7 @@ enum hw_error nic_gather(const struct nic_keys *keys, const struct nic_sgl *sgl,
 	return length ? HW_ERR_TX_MALFORMED_WQE_SIZE : HW_OK;
 }
 
-enum hw_error nic_scatter(const struct nic_keys *keys, const struct nic_sgl *sgl, uint32_t offset,
+enum hw_error nic_scatter(struct nic_engine *engine, const struct nic_sgl *sgl, uint32_t offset,
                           const void *from, uint32_t length)
 {
 	const uint8_t *next = from;
@@ -98,13 +100,14 @@ enum hw_error nic_scatter(const struct nic_keys *keys, const struct nic_sgl *sgl
 			continue;
 
 		enum key_check check =
-			nic_keys_translate(keys, sgl->pd, 0, &part,
+			nic_keys_translate(engine->keys, sgl->pd, 0, &part,
 		                           IBV_ACCESS_LOCAL_WRITE | KEY_ASK_IF_CHECKED, &memory);
 
 		if (check && check != KEY_OK_BUT_CHECKED)
 			return scatter_errors[check];
-		if (unlikely(check) ? !pin_write_watched(keys->engine, memory, next, part.length)
-		                    : !pin_write(keys->engine, memory, next, part.length))
+		if (unlikely(check)
+		            ? !pin_write_watched(&engine->pin_user, memory, next, part.length)
+		            : !pin_write(&engine->pin_user, memory, next, part.length))
 			return scatter_errors[KEY_LACKS_RIGHTS];
 		next += part.length;
 		length -= part.length;

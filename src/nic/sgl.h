@@ -5,6 +5,8 @@
 #include "link/link.h"
 #include "nic/keys.h"
 
+struct nic_engine;
+
 /* A list of SGEs in a ring. If `count` is 0, the ring holds inline data at `position` instead. */
 struct nic_sgl {
 	const struct hw_ring *ring;
@@ -17,9 +19,9 @@ struct nic_sgl {
 enum hw_error nic_sgl_check(const struct nic_keys *keys, const struct nic_sgl *sgl);
 
 /* Both start `offset` bytes into the message, and check the buffers that they touch. */
-enum hw_error nic_gather(const struct nic_keys *keys, const struct nic_sgl *sgl, uint32_t offset,
+enum hw_error nic_gather(struct nic_engine *engine, const struct nic_sgl *sgl, uint32_t offset,
                          struct link_buffer to, uint32_t length);
-enum hw_error nic_scatter(const struct nic_keys *keys, const struct nic_sgl *sgl, uint32_t offset,
+enum hw_error nic_scatter(struct nic_engine *engine, const struct nic_sgl *sgl, uint32_t offset,
                           const void *from, uint32_t length);
 
 /*

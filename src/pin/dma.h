@@ -27,6 +27,22 @@ dma_copy_fn dma_copy_past_cache;
 /* Call before the first copy. */
 void dma_init(void);
 
+/* For at most 16 bytes, without a call. The two halves overlap if they must. */
+static ALWAYS_INLINE void dma_copy_small(uint8_t *to, const uint8_t *from, size_t length)
+{
+	if (length >= 8) {
+		memcpy(to, from, 8);
+		memcpy(to + length - 8, from + length - 8, 8);
+	} else if (length >= 4) {
+		memcpy(to, from, 4);
+		memcpy(to + length - 4, from + length - 4, 4);
+	} else if (length) {
+		to[0] = from[0];
+		to[length / 2] = from[length / 2];
+		to[length - 1] = from[length - 1];
+	}
+}
+
 /* The last word lands last and whole, for programs that spin on the end of a buffer. */
 static inline void dma_copy_in_order(void *to, const void *from, size_t length)
 {

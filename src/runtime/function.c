@@ -24,6 +24,11 @@ int function_create(const struct device_spec *spec, struct link *link, struct fa
 	return error;
 }
 
+int function_add_engine(struct drv_device *device, struct link *link)
+{
+	return nic_add_engine(device->hw, link);
+}
+
 void function_destroy(struct drv_device *device)
 {
 	nic_destroy(device->hw);

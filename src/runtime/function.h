@@ -11,6 +11,9 @@
 int function_create(const struct device_spec *spec, struct link *link, struct faults *faults,
                     struct drv_device **device);
 
+/* See nic_add_engine(). */
+int function_add_engine(struct drv_device *device, struct link *link);
+
 /* The function must have no objects left, and no thread may be running it. */
 void function_destroy(struct drv_device *device);
 

@@ -1,12 +1,13 @@
 /*
  * Opens and closes this process's devices. Each is a function in the PCI sense: a device model, its
- * driver, a link and a progress thread. A forked child sets its parent's functions aside, and takes
- * them over if the parent exits (see os/handover.h).
+ * driver, and for each engine a link and a progress thread. A forked child sets its parent's
+ * functions aside, and takes them over if the parent exits (see os/handover.h).
  */
 #include "runtime/process.h"
 
 #include <errno.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "diag/stats.h"
 #include "fault/points.h"
@@ -21,15 +22,26 @@
 #include "runtime/rules.h"
 #include "util/lock.h"
 
+struct open_engine {
+	struct drv_device *device;
+	unsigned index;
+	struct link *link;
+	pthread_t thread;
+	bool has_thread;
+};
+
 struct open_function {
 	struct list node;
 	unsigned users;
-	struct link *link;
 	struct drv_device *device;
-	pthread_t thread;
-	bool lacks_thread;
 	bool is_paused; /* across a fork */
+	unsigned engine_count;
+	struct open_engine engines[HW_MAX_ENGINES];
 };
+
+#define for_each_engine(engine, function)                      \
+	for (struct open_engine *engine = (function)->engines; \
+	     engine < (function)->engines + (function)->engine_count; engine++)
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards the lists; outermost */
 static struct list functions = { &functions, &functions };
@@ -42,11 +54,13 @@ static struct open_function *open_function_of(struct list *node)
 	return container_of(node, struct open_function, node);
 }
 
-static bool run_device(void *device)
+static bool run_engine(void *argument)
 {
+	const struct open_engine *engine = argument;
+
 	background_work_begin();
 
-	bool worked = drv_progress(device, HW_IN_BACKGROUND);
+	bool worked = drv_progress(engine->device, 1U << engine->index, HW_IN_BACKGROUND);
 
 	background_work_end();
 	return worked;
@@ -54,10 +68,26 @@ static bool run_device(void *device)
 
 static void *progress_thread(void *argument)
 {
-	struct open_function *function = argument;
+	struct open_engine *engine = argument;
 
-	shm_link_serve(function->link, run_device, function->device);
+	shm_link_serve(engine->link, run_engine, engine);
 	return NULL;
+}
+
+static int start_thread(struct open_engine *engine)
+{
+	int error = thread_start(&engine->thread, "shadownic", progress_thread, engine);
+
+	engine->has_thread = !error;
+	return error;
+}
+
+static void stop_threads(struct open_engine *engine)
+{
+	udp_link_stop(engine->link);
+	shm_link_stop_serving(engine->link);
+	if (engine->has_thread)
+		pthread_join(engine->thread, NULL);
 }
 
 static void close_link(struct link *link)
@@ -83,36 +113,39 @@ static int open_link(const struct device_spec *spec, struct link **link)
 		error = udp_link_attach(*link, &options);
 	if (error)
 		close_link(*link);
+	else
+		shm_link_allow_placement(*link, settings->direct, &stats_header()->direct);
 	return error;
 }
 
 static int start(struct open_function *function, const struct device_spec *spec)
 {
-	int error = open_link(spec, &function->link);
+	struct open_engine *engine = &function->engines[0];
+	int error = open_link(spec, &engine->link);
 
 	if (error)
 		return error;
-	shm_link_allow_placement(function->link, settings_of_process()->direct,
-	                         &stats_header()->direct);
-	error = function_create(spec, function->link, process_faults(), &function->device);
+	error = function_create(spec, engine->link, process_faults(), &function->device);
 	if (error)
 		goto close_link;
+	engine->device = function->device;
 	if (spec->listens)
-		error = udp_link_start(function->link, run_device, function->device);
+		error = udp_link_start(engine->link, run_engine, engine);
 	if (!error)
-		error = thread_start(&function->thread, "shadownic", progress_thread, function);
+		error = start_thread(engine);
 	if (error)
 		goto destroy_function;
+	function->engine_count = 1;
 	list_init(&function->node);
 	list_append(&functions, &function->node);
 	open_count++;
 	return 0;
 
 destroy_function:
-	udp_link_stop(function->link);
+	udp_link_stop(engine->link);
 	function_destroy(function->device);
 close_link:
-	close_link(function->link);
+	close_link(engine->link);
 	return error;
 }
 
@@ -121,13 +154,80 @@ static void stop(struct open_function *function)
 	handover_note_use();
 	open_count--;
 	list_remove(&function->node);
-	udp_link_stop(function->link);
-	shm_link_stop_serving(function->link);
-	if (!function->lacks_thread)
-		pthread_join(function->thread, NULL);
+	for_each_engine(engine, function)
+		stop_threads(engine);
 	function_destroy(function->device);
-	close_link(function->link);
+	for_each_engine(engine, function)
+		close_link(engine->link);
 	free(function);
+}
+
+/* The thread starts first, since an engine cannot be taken away. It runs none until there is one.
+ */
+static int add_engine(struct open_function *function)
+{
+	struct open_engine *engine = &function->engines[function->engine_count];
+
+	*engine =
+		(struct open_engine){ .device = function->device, .index = function->engine_count };
+
+	int error = open_link(function->device->spec, &engine->link);
+
+	if (error)
+		return error;
+	error = shm_link_is_crowded(engine->link) ? ENOSPC : start_thread(engine);
+	if (!error)
+		error = function_add_engine(function->device, engine->link);
+	if (!error) {
+		function->engine_count++;
+		return 0;
+	}
+	stop_threads(engine);
+	close_link(engine->link);
+	return error;
+}
+
+/*
+ * A device that listens has one engine. With a socket for each, a DREQ from another host could
+ * overtake the data before it.
+ */
+static unsigned max_engines(const struct device_spec *spec)
+{
+	long cpus = sysconf(_SC_NPROCESSORS_ONLN);
+
+	return spec->listens || cpus < 1 ? 1 : (unsigned)min_u64((uint64_t)cpus, HW_MAX_ENGINES);
+}
+
+/* Counts from 0, in the order in which threads first ask. */
+static unsigned number_of_thread(void)
+{
+	static atomic_uint threads;
+	static _Thread_local unsigned number_plus_one;
+
+	if (!number_plus_one)
+		number_plus_one = ++threads;
+	return number_plus_one - 1;
+}
+
+unsigned process_engine_of_thread(struct drv_device *device)
+{
+	unsigned index = number_of_thread();
+
+	if (index == 0)
+		return 0;
+	index %= max_engines(device->spec);
+
+	int cancel = lock_uncancellably(&lock);
+
+	list_for_each(node, &functions) {
+		struct open_function *function = open_function_of(node);
+
+		while (function->device == device && function->engine_count <= index)
+			if (add_engine(function))
+				index = 0;
+	}
+	unlock_and_restore(&lock, cancel);
+	return index;
 }
 
 static bool has_open_device(void)
@@ -143,10 +243,12 @@ static void before_fork(void)
 
 		function->is_paused =
 			handover_is_being_offered() && function_pause(function->device);
-		if (function->is_paused)
-			shm_link_prepare_offer(function->link);
-		else
+		if (!function->is_paused) {
 			handover_cancel();
+			continue;
+		}
+		for_each_engine(engine, function)
+			shm_link_prepare_offer(engine->link);
 	}
 }
 
@@ -183,10 +285,26 @@ static void disown(void)
 	move_all(&parents, &functions);
 	open_count = 0;
 	list_for_each(node, &parents) {
-		udp_link_disown(open_function_of(node)->link);
-		link_tap_disown(open_function_of(node)->link);
-		shm_link_disown(open_function_of(node)->link);
+		for_each_engine(engine, open_function_of(node)) {
+			udp_link_disown(engine->link);
+			link_tap_disown(engine->link);
+			shm_link_disown(engine->link);
+		}
 	}
+}
+
+static void take_over_engine(struct open_engine *engine)
+{
+	int error = shm_link_take_over(engine->link);
+
+	engine->has_thread = false;
+	if (!error)
+		error = udp_link_take_over(engine->link);
+	if (!error)
+		error = start_thread(engine);
+	if (error)
+		log_line("%s now runs only during verbs, for want of a thread after the fork: %s",
+		         engine->device->spec->name, strerror(error));
 }
 
 static void take_over(void)
@@ -194,20 +312,9 @@ static void take_over(void)
 	pthread_mutex_lock(&lock);
 	move_all(&functions, &parents);
 	list_for_each(node, &functions) {
-		struct open_function *function = open_function_of(node);
-		int error = shm_link_take_over(function->link);
-
 		open_count++;
-		if (!error)
-			error = udp_link_take_over(function->link);
-		if (!error)
-			error = thread_start(&function->thread, "shadownic", progress_thread,
-			                     function);
-		function->lacks_thread = error;
-		if (error)
-			log_line("%s now runs only during verbs, for want of a thread after the "
-			         "fork: %s",
-			         function->device->spec->name, strerror(error));
+		for_each_engine(engine, open_function_of(node))
+			take_over_engine(engine);
 	}
 	pthread_mutex_unlock(&lock);
 }

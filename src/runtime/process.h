@@ -14,6 +14,12 @@ int process_open_device(const struct device_spec *spec, struct drv_device **devi
 void process_close_device(struct drv_device *device);
 
 /*
+ * Returns the engine for the CQs that this thread creates. Threads are given engines in turn, up to
+ * one for each CPU. An engine starts when it is first given out; if it cannot, this returns 0.
+ */
+unsigned process_engine_of_thread(struct drv_device *device);
+
+/*
  * Runs each open device until it has acted on the rules as they now stand, and its events are
  * raised. Returns how many devices are open. No lock of ours may be held.
  */

@@ -54,8 +54,9 @@ enum lock_rank {
 	RANK_CQ,
 	RANK_TABLE_OR_SRQ,
 	RANK_CHECK,
-	RANK_NIC,
-	RANK_ANNEX,
+	RANK_FIRST_ENGINE,
+	RANK_LAST_ENGINE = RANK_FIRST_ENGINE + 7,
+	RANK_DEVICE_QUEUE, /* an EQ or an SRQ, which engines share */
 };
 
 /* A mutex whose order and holder are checked in builds with assertions. */

@@ -105,7 +105,7 @@ static void spin_for_event(struct sn_channel *channel, struct drv_device *device
 	uint64_t end_ns = fcntl(queue->fd, F_GETFL) & O_NONBLOCK ? 0 : clock_now_ns() + SPIN_NS;
 
 	while (!event_queue_has_any(queue) && clock_now_ns() < end_ns)
-		drv_progress(device, HW_BEFORE_SLEEP);
+		drv_progress(device, channel->engines, HW_BEFORE_SLEEP);
 	backoff_note_outcome(&channel->spinning, event_queue_has_any(queue), MAX_SPIN_BACKOFF);
 }
 
@@ -123,7 +123,8 @@ EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq
 	 * HW_BEFORE_SLEEP makes them start again.
 	 */
 	defer_signal_calls_begin();
-	drv_progress(context->device, HW_BEFORE_SLEEP);
+	drv_progress(context->device, container_of(channel, struct sn_channel, ibv)->engines,
+	             HW_BEFORE_SLEEP);
 	spin_for_event(container_of(channel, struct sn_channel, ibv), context->device);
 	defer_signal_calls_end(0);
 	/* Under --strict a dead device makes this call fail with EIO, instead of blocking. */

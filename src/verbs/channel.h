@@ -8,6 +8,7 @@
 struct sn_channel {
 	struct ibv_comp_channel ibv; /* the queue's lock guards `refcnt` */
 	struct event_queue queue;
+	atomic_uint engines; /* a bit for the engine of each CQ that has used it */
 	struct backoff spinning;
 	unsigned generation; /* fork_generation() of its creator */
 	struct counted_object counted;

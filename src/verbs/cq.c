@@ -1,6 +1,7 @@
 /* Completion queues. */
 #include "diag/misuse.h"
 #include "diag/stats.h"
+#include "runtime/process.h"
 #include "verbs/channel.h"
 #include "verbs/entry.h"
 #include "verbs/operations.h"
@@ -101,6 +102,7 @@ static struct sn_cq *create_cq(struct ibv_context *context, const struct ibv_cq_
 	cq->drv.on_completion = channel ? on_completion : NULL;
 	cq->drv.on_event = on_event;
 	cq->drv.pd = has_pd ? &pd_of(parent_domain)->drv : NULL;
+	cq->drv.engine = process_engine_of_thread(context_of(context)->device);
 	cq->drv.stamps_time = init->wc_flags & CQ_EX_TIME_FIELDS;
 	event_counter_init(&cq->completions, cq, 0);
 	open_counters(cq);
@@ -111,8 +113,10 @@ static struct sn_cq *create_cq(struct ibv_context *context, const struct ibv_cq_
 		close_counters(&cq->drv);
 	cq->ibv.handle = cq->drv.id;
 	cq->ibv.cqe = (int)cq->drv.capacity;
-	if (!error && channel)
+	if (!error && channel) {
 		channel_add_cq_users(channel, 1);
+		container_of(channel, struct sn_channel, ibv)->engines |= 1U << cq->drv.engine;
+	}
 	return object_finish_create(&cq->object, error, &cq->ibv) ? cq : NULL;
 }
 
@@ -165,12 +169,19 @@ EXPORT int ibv_destroy_cq(struct ibv_cq *cq)
 	return object_destroy(&cq_of(cq)->object);
 }
 
+static NOINLINE int poll_cq(struct drv_cq *drv, int budget, struct ibv_wc *wcs)
+{
+	int error = apply_verb_faults(drv->device, VERB_POLL_CQ, NULL);
+
+	return error ? -set_errno_for("ibv_poll_cq", error)
+	             : DEFERRING_SIGNAL_CALLS(drv_cq_poll(drv, budget, wcs));
+}
+
 int verbs_poll_cq(struct ibv_cq *cq, int budget, struct ibv_wc *wcs)
 {
 	struct drv_cq *drv = &cq_of(cq)->drv;
-	int error = apply_verb_faults(drv->device, VERB_POLL_CQ, NULL);
 
-	return error ? -set_errno(error) : DEFERRING_SIGNAL_CALLS(drv_cq_poll(drv, budget, wcs));
+	return drv_cq_poll_is_idle(drv) ? 0 : poll_cq(drv, budget, wcs);
 }
 
 int verbs_req_notify_cq(struct ibv_cq *cq, int solicited_only)

@@ -36,7 +36,7 @@ static bool toss_coin(const struct drv_device *device)
 static void run_device(struct drv_device *device)
 {
 	defer_signal_calls_begin();
-	drv_progress(device, HW_IN_BACKGROUND);
+	drv_progress(device, HW_ALL_ENGINES, HW_IN_BACKGROUND);
 	defer_signal_calls_end(0);
 }
 

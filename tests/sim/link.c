@@ -38,6 +38,7 @@ struct sim_node {
 	struct blocked_peers blocked_peers;
 	uint64_t listeners[MAX_LISTENERS];
 	unsigned listener_count;
+	atomic_uint address_version;
 	uint32_t blocks;
 	uint64_t deadline_ns;
 	struct list inbox; /* in order of arrival */
@@ -83,6 +84,7 @@ static struct sim_path *path_to_owner(struct link *link, uint32_t qpn)
 	if (index >= node->net->node_count)
 		return NULL;
 	node->paths[index].to = node->net->nodes[index];
+	node->paths[index].path.address_version = &node->net->nodes[index]->address_version;
 	return &node->paths[index];
 }
 
@@ -161,6 +163,18 @@ static void commit(struct link *link, struct link_path *link_path, const struct 
 	}
 }
 
+static bool send_small(struct link *link, struct link_path *path, const struct packet *packet,
+                       const void *payload)
+{
+	struct link_buffer room;
+
+	if (packet->length > link->max_payload || reserve(link, path, packet, &room) != LINK_READY)
+		return false;
+	memcpy(room.data, payload, packet->length);
+	commit(link, path, packet);
+	return true;
+}
+
 static uint64_t next_arrival_ns(const struct sim_node *node)
 {
 	if (list_is_empty(&node->inbox))
@@ -183,9 +197,8 @@ static bool has_news(const struct sim_path *path)
 	return path->is_watched && has_departed(path);
 }
 
-static bool receive(struct link *link, struct link_sink *sink)
+static bool deliver_arrivals(struct sim_node *node, struct link_sink *sink)
 {
-	struct sim_node *node = node_of(link);
 	bool worked = false;
 
 	while (next_arrival_ns(node) <= node->net->now_ns) {
@@ -200,6 +213,14 @@ static bool receive(struct link *link, struct link_sink *sink)
 		free(arrived);
 		worked = true;
 	}
+	return worked;
+}
+
+static bool receive(struct link *link, struct link_sink *sink)
+{
+	struct sim_node *node = node_of(link);
+	bool worked = deliver_arrivals(node, sink);
+
 	for (unsigned i = 0; i < SIM_MAX_NODES; i++) {
 		if (can_resume(&node->paths[i])) {
 			sink->writable(sink, &node->paths[i].path);
@@ -212,6 +233,18 @@ static bool receive(struct link *link, struct link_sink *sink)
 		}
 	}
 	return worked;
+}
+
+static enum link_poll_result poll_link(struct link *link, struct link_sink *sink)
+{
+	const struct sim_node *node = node_of(link);
+
+	if (node->deadline_ns <= node->net->now_ns)
+		return LINK_NEEDS_RUN;
+	if (deliver_arrivals(node_of(link), sink))
+		return LINK_DELIVERED;
+	return sim_net_due_ns(node->net, node->index) <= node->net->now_ns ? LINK_NEEDS_RUN
+	                                                                   : LINK_NO_INPUT;
 }
 
 static void flush(struct link *link, uint64_t deadline_ns)
@@ -229,11 +262,13 @@ static void hint_activity(struct link *link, enum link_activity activity)
 static void readdress(struct link *link, const struct gid *gids)
 {
 	node_of(link)->gid = gids[0];
+	node_of(link)->address_version++;
 }
 
 static void unplug(struct link *link)
 {
 	node_of(link)->unplugged = true;
+	node_of(link)->address_version++;
 	node_of(link)->blocked_peers.is_total |= !node_of(link)->has_left;
 }
 
@@ -246,6 +281,8 @@ static const struct link_ops sim_ops = {
 	.is_alive = is_alive,
 	.reserve = reserve,
 	.commit = commit,
+	.send = send_small,
+	.poll = poll_link,
 	.receive = receive,
 	.flush = flush,
 	.hint_activity = hint_activity,
@@ -341,13 +378,18 @@ static struct grants *grants_to(struct link *link, struct link_path *link_path)
 	struct sim_path *path = path_of(link_path);
 
 	if (!path->grants)
-		path->grants = calloc(1, sizeof(*path->grants));
+		link_path->grants = path->grants = calloc(1, sizeof(*path->grants));
 	return path->grants;
 }
 
 /* With one thread, no copy is ever under way. */
 static void cancel_copy(struct link *link, struct link_path *path)
 {
+}
+
+static bool may_prefer(struct link *link, struct link_path *path)
+{
+	return true;
 }
 
 static bool prefers(struct link *link, struct link_path *path, bool is_in_series)
@@ -379,6 +421,7 @@ static enum link_placement place(struct link *link, struct link_path *path,
 static const struct link_direct_ops sim_direct_ops = {
 	.grants_to = grants_to,
 	.cancel_copy = cancel_copy,
+	.may_prefer = may_prefer,
 	.prefers = prefers,
 	.place = place,
 };
@@ -438,6 +481,7 @@ struct link *sim_net_add(struct sim_net *net, const struct gid *gid)
 void sim_net_kill(struct sim_net *net, unsigned index)
 {
 	net->nodes[index]->has_left = net->nodes[index]->unplugged = true;
+	net->nodes[index]->address_version++;
 }
 
 uint64_t sim_net_due_ns(const struct sim_net *net, unsigned index)

@@ -52,10 +52,11 @@ static void cq_destroy(struct cq **slot)
 	*slot = NULL;
 }
 
-/* Returns NULL if the device is dead. */
-static struct cq *choose_cq(struct host *host)
+/* Returns NULL if the device is dead. The engines take the host's CQs in turn. */
+static struct cq *choose_cq(struct host *host, unsigned engine)
 {
-	struct cq **slot = &objects.cqs[host->index][below(CQS_PER_HOST)];
+	unsigned choices = (CQS_PER_HOST + host->engine_count - 1 - engine) / host->engine_count;
+	struct cq **slot = &objects.cqs[host->index][engine + host->engine_count * below(choices)];
 
 	if (*slot && (*slot)->is_broken && !(*slot)->drv.users)
 		cq_destroy(slot);
@@ -66,6 +67,7 @@ static struct cq *choose_cq(struct host *host)
 
 	cq->host = host;
 	cq->is_small = !objects.is_kind && one_in(10);
+	cq->drv.engine = engine;
 	cq->drv.stamps_time = one_in(3);
 	cq->drv.on_completion = oracle_on_wakeup;
 	cq->drv.on_event = oracle_on_cq_event;
@@ -99,8 +101,9 @@ static struct drv_srq *srq_of(struct host *host)
 static void end_create(struct pair *pair, unsigned side)
 {
 	struct host *host = pair->hosts[side];
-	struct cq *send_cq = choose_cq(host);
-	struct cq *recv_cq = choose_cq(host);
+	unsigned engine = below(host->engine_count);
+	struct cq *send_cq = choose_cq(host, engine);
+	struct cq *recv_cq = choose_cq(host, world.shares_cqs ? below(host->engine_count) : engine);
 
 	if (!send_cq || !recv_cq)
 		return;
@@ -115,7 +118,7 @@ static void end_create(struct pair *pair, unsigned side)
 		         .max_inline_data = MAX_INLINE },
 	};
 
-	init.srq = !world.is_loopback && one_in(4) ? srq_of(host) : NULL;
+	init.srq = one_in(4) ? srq_of(host) : NULL;
 	init.signal_all = one_in(5);
 	init.cap.max_send_wr = 2 + below(15);
 	init.cap.max_recv_wr = 2 + below(15);
@@ -309,8 +312,7 @@ void pair_rebuild(struct pair *pair, struct host *first, struct host *second)
 		                                  IBV_QPT_UD };
 
 	pair_destroy(pair);
-	*pair = (struct pair){ .type = world.is_loopback ? IBV_QPT_RC : ONE_OF(types),
-		               .hosts = { first, second } };
+	*pair = (struct pair){ .type = ONE_OF(types), .hosts = { first, second } };
 	pair->psn = one_in(2) ? PSN_MASK - below(40) : below(PSN_MASK);
 	end_create(pair, 0);
 	end_create(pair, 1);

@@ -331,7 +331,7 @@ void oracle_check_step(void)
 /* RESET discards receives that the program cannot name, so only the device knows what is left. */
 void oracle_check_idle_srq(const struct host *host, const struct srq *srq)
 {
-	struct nic *nic = container_of(host->device->hw, struct nic, hw);
+	struct nic *nic = nic_of(host->device->hw);
 	const struct nic_srq *in_device = id_table_find(&nic->srqs, srq->drv.id);
 
 	require(host_has_stopped(host) || outstanding_in(&srq->counters.receives) ==

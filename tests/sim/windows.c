@@ -74,8 +74,7 @@ bool window_change(struct end *end, struct request *request)
 	struct window *window = &end->window;
 	struct ibv_send_wr *wr = &request->wr;
 
-	if (world.is_loopback || window->state == WINDOW_CHANGING ||
-	    (!window->mw.pd && !window_create(end)))
+	if (window->state == WINDOW_CHANGING || (!window->mw.pd && !window_create(end)))
 		return false;
 	if (window->state == WINDOW_UNBOUND)
 		make_bind(end, request);

@@ -25,9 +25,7 @@ static void rebuild(struct pair *pair)
 	struct host *first = any_host();
 	struct host *second = any_host();
 
-	if (world.is_loopback)
-		second = first;
-	else if (second == first)
+	if (second == first)
 		second = any_host();
 	pair_rebuild(pair, first, second);
 }
@@ -40,11 +38,6 @@ static void send_good(struct end *end)
 static void send_bad(struct end *end)
 {
 	post_sends(end, 2);
-}
-
-static void lend(struct end *end)
-{
-	host_lend(end->host, end->drv.qpn);
 }
 
 static void receive(struct end *end)
@@ -206,7 +199,6 @@ static const struct action {
 } actions[] = {
 	{ .on_end = send_good, .weight = 100 },
 	{ .on_end = receive, .weight = 40 },
-	{ .on_end = lend, .weight = 40 },
 	{ .on_end = poll_once, .weight = 40 },
 	{ .on_end = drain, .weight = 30, .is_optional = true },
 	{ .on_end = fall_asleep, .weight = 20, .is_optional = true },

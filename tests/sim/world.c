@@ -3,7 +3,6 @@
 #include <errno.h>
 
 #include "ib/psn.h"
-#include "nic/annex.h"
 #include "runtime/function.h"
 
 enum {
@@ -63,6 +62,7 @@ static bool places_directly(struct sim_net *net, unsigned from)
 static void host_create(struct host *host, double time_scale)
 {
 	host->index = (unsigned)(host - world.hosts);
+	host->nodes[host->engine_count++] = host->index;
 	host->spec = (struct device_spec){
 		.name = "shadow0",
 		.guid = host->index + 1,
@@ -86,6 +86,15 @@ static void host_create(struct host *host, double time_scale)
 	        "host %u cannot be made", host->index);
 }
 
+static void add_engine(struct host *host)
+{
+	host->nodes[host->engine_count++] = world.net.node_count;
+	note("host %u: has a second engine", host->index);
+	require(!function_add_engine(host->device, sim_net_add(&world.net, &host->spec.gids[0])),
+	        "host %u cannot have a second engine", host->index);
+	totals.second_engines++;
+}
+
 void world_create(uint64_t seed)
 {
 	world = (struct world){ .random = seed };
@@ -93,11 +102,10 @@ void world_create(uint64_t seed)
 	sim_net_init(&world.net);
 	world.start_ns = world.net.now_ns;
 	world.is_strict = one_in(4);
-	world.is_loopback = one_in(6);
 	world.mtu = IBV_MTU_256 + below(3);
 	world.host_count = 2 + one_in(3);
 	world.net.filter = on_packet;
-	world.net.places = world.is_loopback || one_in(3) ? NULL : places_directly;
+	world.net.places = one_in(3) ? NULL : places_directly;
 	world.net.delay_ns = NS_PER_US << below(5);
 	world.net.capacity = one_in(2) ? 1 + below(4) : 64;
 	/* True packets, or the local link's messages, which only the longest outgrow. */
@@ -107,6 +115,11 @@ void world_create(uint64_t seed)
 	     world.net.capacity);
 	for_each_host(host)
 		host_create(host, one_in(4) ? 0.1 : 1);
+	/* A host's first node has the host's own index. */
+	for_each_host(host)
+		if (one_in(2))
+			add_engine(host);
+	world.shares_cqs = one_in(3);
 }
 
 void world_destroy(void)
@@ -121,26 +134,19 @@ void world_destroy(void)
 	sim_net_destroy(&world.net);
 }
 
+static void run_engine(struct host *host, unsigned engine)
+{
+	drv_progress(host->device, 1U << engine, HW_IN_BACKGROUND);
+}
+
 void host_run(struct host *host)
 {
-	drv_progress(host->device, HW_IN_BACKGROUND);
+	run_engine(host, below(host->engine_count));
 }
 
-void host_lend(struct host *host, uint32_t qpn)
+static uint64_t due_ns(const struct host *host, unsigned engine)
 {
-	struct nic *nic = container_of(host->device->hw, struct nic, hw);
-
-	lock_acquire(&nic->lock);
-	if (nic_annex_lend(nic, qpn)) {
-		note("QP %u: goes to an annex", qpn);
-		totals.loans++;
-	}
-	lock_release(&nic->lock);
-}
-
-static uint64_t due_ns(const struct host *host)
-{
-	return max_u64(sim_net_due_ns(&world.net, host->index), world.net.now_ns);
+	return max_u64(sim_net_due_ns(&world.net, host->nodes[engine]), world.net.now_ns);
 }
 
 void world_run_for(uint64_t ns)
@@ -149,14 +155,20 @@ void world_run_for(uint64_t ns)
 
 	for (unsigned run = 0; run < MAX_RUNS; run++) {
 		struct host *next = any_host();
+		unsigned next_engine = below(next->engine_count);
 
-		for_each_host(host)
-			if (due_ns(host) < due_ns(next))
+		for_each_host(host) {
+			for (unsigned engine = 0; engine < host->engine_count; engine++) {
+				if (due_ns(host, engine) >= due_ns(next, next_engine))
+					continue;
 				next = host;
-		world.net.now_ns = min_u64(due_ns(next), end_ns);
-		if (due_ns(next) > end_ns)
+				next_engine = engine;
+			}
+		}
+		world.net.now_ns = min_u64(due_ns(next, next_engine), end_ns);
+		if (due_ns(next, next_engine) > end_ns)
 			return;
-		host_run(next);
+		run_engine(next, next_engine);
 	}
 	fail("a device never comes to rest");
 }

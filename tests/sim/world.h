@@ -14,6 +14,8 @@ enum {
 
 struct host {
 	unsigned index;
+	unsigned engine_count;
+	unsigned nodes[2]; /* each engine's, in the network */
 	struct device_spec spec;
 	struct faults faults;
 	struct drv_device *device;
@@ -35,8 +37,7 @@ struct world {
 	struct sim_net net;
 	uint64_t start_ns;
 	bool is_strict;
-	bool is_loopback; /* its pairs are such as an annex may take: RC within a host, with no SRQ
-	                     or window */
+	bool shares_cqs; /* a QP may have its two CQs on two engines */
 	enum ibv_mtu mtu;
 	unsigned disturbed_packets; /* at most, by all the rules so far */
 	unsigned host_count;
@@ -54,10 +55,8 @@ void world_destroy(void);
 /* Runs every device whenever it is due, while that much time passes. */
 void world_run_for(uint64_t ns);
 
+/* Runs one of its engines. */
 void host_run(struct host *host);
-
-/* As if threads had crowded the device. */
-void host_lend(struct host *host, uint32_t qpn);
 
 /* As if the thread that handles its interrupts had been preempted. */
 void host_pause(struct host *host);

@@ -38,7 +38,7 @@ static void move_to_error(void)
 
 static void run_the_device(void)
 {
-	drv_progress(local->device, HW_IN_BACKGROUND);
+	drv_progress(local->device, HW_ALL_ENGINES, HW_IN_BACKGROUND);
 }
 
 static void kill_device(void)

@@ -14,7 +14,7 @@ enum {
 	TRIAL_PERIOD = 256,
 };
 
-/* Runs without the device's lock. The ring stays mapped for as long as the peer is a pin user. */
+/* Runs without the engine's lock. The ring stays mapped for as long as the peer is a pin user. */
 static void revoke_keys(struct pin_user *grantee)
 {
 	struct ring_memory *memory = container_of(grantee, struct shm_peer, grantee)->in.memory;
@@ -31,11 +31,11 @@ static struct grants *grants_to(struct link *link, struct link_path *path)
 
 	if (!memory || peer == shm->self || !shm->party.guard)
 		return NULL;
-	if (!peer->has_grants) {
+	if (!peer->path.grants) {
 		memory->target = shm->party;
 		pin_user_add(&peer->grantee, revoke_keys);
 	}
-	peer->has_grants = true;
+	path->grants = &memory->grants;
 	return &memory->grants;
 }
 
@@ -46,26 +46,27 @@ static void cancel_copy(struct link *link, struct link_path *path)
 
 void shm_direct_close(struct shm_peer *peer)
 {
-	if (!peer->has_grants)
+	if (!peer->path.grants)
 		return;
 	grants_withdraw_all(&peer->in.memory->grants);
 	remote_copy_cancel(&peer->in.memory->copy);
 	pin_user_remove(&peer->grantee);
-	peer->has_grants = false;
+	peer->path.grants = NULL;
 }
 
-/*
- * Whether the peer would serve a packet without being woken; see the leases in wake.c. Only sending
- * a request shows whether a polling peer serves it, so one in TRIAL_PERIOD is sent as a trial.
- */
-static bool is_served_at_once(struct shm_peer *peer)
+/* Whether the peer is awake, or has pollers that serve one-sided packets; see wake.c. */
+static bool is_serving(const struct fabric_slot *slot)
 {
-	uint32_t lease = load_relaxed(&peer->slot->lease);
+	uint32_t lease = load_relaxed(&slot->lease);
 
-	if (lease == LEASE_ALL || !load_relaxed(&peer->slot->asleep))
-		return true;
-	return lease && (load_relaxed(&peer->slot->served_by_pollers) ||
-	                 ++peer->placer.chances % TRIAL_PERIOD == 0);
+	return lease == LEASE_ALL || !load_relaxed(&slot->asleep) ||
+	       (lease && load_relaxed(&slot->served_by_pollers));
+}
+
+/* Only a request shows whether a polling peer serves it, so one in TRIAL_PERIOD is sent as such. */
+static bool is_time_for_trial(struct shm_peer *peer)
+{
+	return load_relaxed(&peer->slot->lease) && ++peer->placer.chances % TRIAL_PERIOD == 0;
 }
 
 static bool is_streaming(struct shm_placer *placer, bool is_in_series)
@@ -76,15 +77,22 @@ static bool is_streaming(struct shm_placer *placer, bool is_in_series)
 	return placer->run_length >= STREAM_LENGTH;
 }
 
-static bool prefers(struct link *link, struct link_path *path, bool is_in_series)
+static bool may_prefer(struct link *link, struct link_path *path)
 {
 	struct shm_link *shm = shm_link_of(link);
 	struct shm_peer *peer = shm_peer_of(path);
 
-	if (!peer->out.memory || peer->placer.is_disabled || peer == shm->self)
-		return false;
-	return shm->direct == DIRECT_ALWAYS ||
-	       (!is_served_at_once(peer) && !is_streaming(&peer->placer, is_in_series));
+	return peer->out.memory && !peer->placer.is_disabled && peer != shm->self &&
+	       (shm->direct == DIRECT_ALWAYS || !is_serving(peer->slot));
+}
+
+static bool prefers(struct link *link, struct link_path *path, bool is_in_series)
+{
+	struct shm_peer *peer = shm_peer_of(path);
+
+	return may_prefer(link, path) &&
+	       (shm_link_of(link)->direct == DIRECT_ALWAYS ||
+	        (!is_time_for_trial(peer) && !is_streaming(&peer->placer, is_in_series)));
 }
 
 static enum link_placement disable_placement(struct shm_link *shm, struct shm_peer *peer,
@@ -126,14 +134,15 @@ static enum link_placement place(struct link *link, struct link_path *path,
 	grants_note_placement(&memory->grants, transfer);
 	atomic_fetch_add_explicit(&shm->counters->placed, 1, memory_order_relaxed);
 	peer->placer.last_end_ns = clock_now_ns();
-	peer->placed |= transfer->right == GRANT_WRITE;
-	list_append(&shm->touched, &peer->touched);
+	shm_touch(shm, peer,
+	          transfer->right == GRANT_WRITE ? TOUCH_WROTE_DIRECTLY : TOUCH_READ_DIRECTLY);
 	return PLACEMENT_DONE;
 }
 
 static const struct link_direct_ops direct_ops = {
 	.grants_to = grants_to,
 	.cancel_copy = cancel_copy,
+	.may_prefer = may_prefer,
 	.prefers = prefers,
 	.place = place,
 };

@@ -22,13 +22,13 @@ static struct shm_peer *peer_in_slot(struct shm_link *shm, uint32_t index)
 	if (!peer)
 		return NULL;
 	peer->slot = &shm->member.table->slots[index];
+	peer->path.address_version = &peer->slot->address_version;
 	peer->gone = true;
 	list_init(&peer->path.waiters);
 	list_init(&peer->known);
 	list_init(&peer->watched);
 	list_init(&peer->blocked);
 	list_init(&peer->used);
-	list_init(&peer->touched);
 	list_append(&shm->known, &peer->known);
 	shm->peers[index] = peer;
 	return peer;

@@ -1,4 +1,4 @@
-/* The shared-memory link's own state. The device's lock guards all of it but `struct shm_waker`. */
+/* The shared-memory link's own state. The engine's lock guards all of it but `struct shm_waker`. */
 #pragma once
 
 #include <pthread.h>
@@ -16,6 +16,15 @@ struct shm_placer {
 	uint32_t chances;    /* counts requests, to send every so many as a trial packet */
 	uint32_t run_length; /* requests that followed each other closely */
 	uint64_t last_end_ns;
+};
+
+/* What this run has done with a peer, for flush() to follow up. */
+enum shm_touch {
+	TOUCH_SENT = 1 << 0,
+	TOUCH_SENT_ONE_SIDED = 1 << 1,
+	TOUCH_WROTE_DIRECTLY = 1 << 2,
+	TOUCH_READ_DIRECTLY = 1 << 3,
+	TOUCH_CONSUMED = 1 << 4,
 };
 
 /* The member that holds one slot of the fabric. It is reused for the slot's next generation. */
@@ -39,13 +48,11 @@ struct shm_peer {
 	bool was_asked;
 	bool has_asked;
 	struct shm_placer placer;
-	bool has_grants; /* in its inbound ring */
 	struct pin_user grantee;
 
 	struct list known;
 	struct list watched; /* each run looks at its ring */
 	uint32_t idle_runs;
-	uint64_t next_read_ns; /* 0 unless it is sending a stream */
 
 	struct list blocked; /* something waits for its ring, or for room there */
 
@@ -54,12 +61,8 @@ struct shm_peer {
 	uint64_t review_ns;
 	uint32_t packets_before;
 
-	/* What this run has done, for flush to follow up. */
-	struct list touched;
-	bool sent;
-	bool sent_one_sided;
-	bool placed;
-	bool consumed;
+	uint8_t touches; /* enum shm_touch */
+	struct shm_peer *next_touched;
 };
 
 /* Shared by the program's threads and the progress thread, with no lock. */
@@ -67,10 +70,9 @@ struct shm_waker {
 	_Atomic uint64_t deadline_ns;
 	_Atomic uint64_t sleeps_until_ns; /* 0 while the progress thread is awake */
 	atomic_bool stopping;
-	_Atomic pthread_t server; /* the progress thread */
-	atomic_uint polls;
-	atomic_uint polls_at_lapse;            /* `polls` when the lease last ended */
-	atomic_uint idle_polls;                /* since the last packet */
+	_Atomic pthread_t server;   /* the progress thread */
+	atomic_uint polls_at_lapse; /* the link's `idle.polls` when the lease last ended */
+	atomic_uint idle_polls;     /* since the last packet */
 	_Atomic(struct fabric_slot *) partner; /* the peer that we last sent to */
 	struct backoff yielding;
 };
@@ -96,9 +98,10 @@ struct shm_link {
 	struct list known;
 	struct list watched;
 	struct list blocked;
-	struct list touched;
+	struct shm_peer *touched;
 	struct list used; /* in the order of their reviews */
 	uint32_t runs;
+	bool shares_cpu;        /* with the partner, as of the last flush */
 	uint64_t next_check_ns; /* when to check blocked peers and a stuck mailbox again */
 	uint32_t burst_bytes;   /* sent in this run */
 	bool reserved_backlog;
@@ -120,8 +123,17 @@ static inline struct shm_peer *shm_peer_of(struct link_path *path)
 	return container_of(path, struct shm_peer, path);
 }
 
+static inline void shm_touch(struct shm_link *shm, struct shm_peer *peer, enum shm_touch touch)
+{
+	if (!peer->touches) {
+		peer->next_touched = shm->touched;
+		shm->touched = peer;
+	}
+	peer->touches |= (uint8_t)touch;
+}
+
 /*
- * Bounds a run, so that a long message to a fast reader does not hold the device's lock for long.
+ * Bounds a run, so that a long message to a fast reader does not hold the engine's lock for long.
  */
 static inline bool shm_burst_is_over(const struct shm_link *shm)
 {
@@ -154,9 +166,12 @@ void shm_answer_handshakes(struct shm_link *shm, struct link_sink *sink);
 enum link_room shm_reserve(struct link *link, struct link_path *path, const struct packet *packet,
                            struct link_buffer *payload);
 void shm_commit(struct link *link, struct link_path *path, const struct packet *packet);
+bool shm_send(struct link *link, struct link_path *path, const struct packet *packet,
+              const void *payload);
 bool shm_resume_blocked(struct shm_link *shm, struct link_sink *sink, bool check_peers);
 
 /* receive.c */
+enum link_poll_result shm_poll(struct link *link, struct link_sink *sink);
 bool shm_receive(struct link *link, struct link_sink *sink);
 void shm_watch(struct shm_link *shm, struct shm_peer *peer);
 
@@ -165,10 +180,18 @@ void shm_note_use(struct shm_link *shm, struct shm_peer *peer);
 void shm_trim_idle_rings(struct shm_link *shm);
 uint64_t shm_next_review_ns(const struct shm_link *shm);
 
+/* notify.c. Both follow up on what was done with peers: the first at once, and the second for all.
+ */
+void shm_notify(struct shm_link *shm, struct shm_peer *peer, enum shm_touch touches);
+void shm_flush(struct link *link, uint64_t deadline_ns);
+
 /* wake.c */
 void shm_wake_peer(struct fabric_slot *slot, bool one_sided);
 void shm_schedule(struct shm_link *shm, uint64_t deadline_ns);
 void shm_note_one_sided(struct shm_link *shm, uint32_t packets);
+/* Returns the number of polls so far. */
+uint32_t shm_count_poll(struct shm_link *shm);
+bool shm_partner_needs_cpu(const struct shm_link *shm);
 void shm_hint_activity(struct link *link, enum link_activity activity);
 
 /* cm.c */

@@ -8,8 +8,7 @@
 enum {
 	BATCH_PACKETS = 64,
 	BATCH_BYTES = 256 * 1024,
-	STREAM_PAUSE_NS = 5000,
-	IDLE_RUNS = 256, /* after which a ring is no longer watched */
+	IDLE_RUNS = 512, /* or polls, after which a ring is no longer watched */
 	/* Counts only a poller's runs; trimming is this rare because it reads the clock. */
 	RUNS_PER_TRIM = 256,
 	CHECK_MS = 20, /* between looks at whether a peer with a full ring still lives */
@@ -24,7 +23,7 @@ void shm_watch(struct shm_link *shm, struct shm_peer *peer)
 	store_relaxed(&peer->in.memory->watched, 1);
 }
 
-static void stop_watching(struct shm_peer *peer)
+static COLD void stop_watching(struct shm_peer *peer)
 {
 	store_relaxed(&peer->in.memory->watched, 0);
 	/* After this fence, we see the packet of any writer that still saw the ring as watched. */
@@ -35,7 +34,7 @@ static void stop_watching(struct shm_peer *peer)
 		list_remove(&peer->watched);
 }
 
-static void reject(struct shm_peer *peer)
+static COLD void reject(struct shm_peer *peer)
 {
 	log_line("a peer wrote garbage into its ring; its connections with this process will fail");
 	peer->in.memory->rejected = 1;
@@ -43,28 +42,15 @@ static void reject(struct shm_peer *peer)
 	shm_peer_mark_dead(peer);
 }
 
-/*
- * A reader that keeps up with a stream takes each slot's cache line away from the writer, and
- * acknowledges every packet. Waiting for a few packets to gather costs both sides far less.
- */
-static void let_stream_gather(struct shm_peer *peer)
-{
-	while (clock_now_ns() < peer->next_read_ns)
-		;
-	peer->next_read_ns = 0;
-}
-
 /* Returns how many packets there were. */
-static uint32_t read_batch(struct shm_link *shm, struct shm_peer *peer, struct link_sink *sink)
+static ALWAYS_INLINE uint32_t read_batch(struct shm_link *shm, struct shm_peer *peer,
+                                         struct link_sink *sink)
 {
 	uint32_t packets = 0;
 	uint32_t bytes = 0;
 	uint32_t one_sided = 0;
-	bool is_stream = false;
 
-	if (peer->next_read_ns)
-		let_stream_gather(peer);
-	for (; packets < BATCH_PACKETS && bytes < BATCH_BYTES; packets++) {
+	do {
 		struct packet packet;
 		const void *payload;
 		enum ring_state state = ring_read(&peer->in, &packet, &payload);
@@ -76,17 +62,11 @@ static uint32_t read_batch(struct shm_link *shm, struct shm_peer *peer, struct l
 
 		sink->deliver(sink, &peer->path, &packet, payload);
 		ring_release(&peer->in);
+		packets++;
 		bytes += packet.length;
 		one_sided += packet_is_one_sided(&packet);
-		is_stream = packet.flags & PACKET_IN_STREAM;
-	}
-	if (packets == 0 || peer == shm->self)
-		return packets;
-	if (is_stream && packets < BATCH_PACKETS / 4)
-		peer->next_read_ns = clock_now_ns() + STREAM_PAUSE_NS;
-	peer->consumed = true;
-	list_append(&shm->touched, &peer->touched);
-	if (one_sided)
+	} while (ring_has_packet(&peer->in) && packets < BATCH_PACKETS && bytes < BATCH_BYTES);
+	if (one_sided && peer != shm->self)
 		shm_note_one_sided(shm, one_sided);
 	return packets;
 }
@@ -109,7 +89,7 @@ static void answer_bells(struct shm_link *shm)
 	}
 }
 
-static void switch_to_next_ring(struct shm_link *shm, struct shm_peer *peer)
+static COLD void switch_to_next_ring(struct shm_link *shm, struct shm_peer *peer)
 {
 	struct ring_memory *next = peer->next_in;
 
@@ -125,15 +105,15 @@ static bool read_watched_rings(struct shm_link *shm, struct link_sink *sink)
 
 	list_for_each_safe(node, &shm->watched) {
 		struct shm_peer *peer = container_of(node, struct shm_peer, watched);
-		bool is_alone = node->next == node->prev;
 
 		if (read_batch(shm, peer, sink)) {
+			shm_touch(shm, peer, TOUCH_CONSUMED);
 			peer->idle_runs = 0;
 			any = true;
 		} else if (unlikely(peer->next_in)) {
 			switch_to_next_ring(shm, peer);
 			any = true;
-		} else if (!is_alone && peer->in.memory && ++peer->idle_runs > IDLE_RUNS) {
+		} else if (peer->in.memory && ++peer->idle_runs > IDLE_RUNS) {
 			stop_watching(peer);
 		}
 	}
@@ -174,4 +154,52 @@ bool shm_receive(struct link *link, struct link_sink *sink)
 	if (!link->is_run_by_program || ++shm->runs % RUNS_PER_TRIM == 0)
 		shm_trim_idle_rings(shm);
 	return worked;
+}
+
+/* The ring goes to the end of the list, so that a busy peer does not starve the others. */
+static NOINLINE enum link_poll_result deliver_batch(struct shm_link *shm, struct shm_peer *peer,
+                                                    struct link_sink *sink)
+{
+	if (peer->watched.next != &shm->watched) {
+		list_remove(&peer->watched);
+		list_append(&shm->watched, &peer->watched);
+	}
+	peer->idle_runs = 0;
+	shm->link.is_run_by_program = true;
+	read_batch(shm, peer, sink);
+	shm_notify(shm, peer, TOUCH_CONSUMED);
+	return LINK_DELIVERED;
+}
+
+static NOINLINE enum link_poll_result find_no_input(struct shm_link *shm)
+{
+	const struct fabric_slot *slot = shm->member.slot;
+
+	if (shm->shares_cpu && shm_partner_needs_cpu(shm))
+		return LINK_AWAITS_CPU;
+	/*
+	 * A ring can be unmapped, so pollers may do without the lock only while none is watched. A
+	 * socket has no word that they could look at.
+	 */
+	if (list_is_empty(&shm->watched) && load_relaxed(&slot->lease) && !shm->link.network)
+		store_relaxed(&shm->link.idle.input, &slot->bell_words);
+	return LINK_NO_INPUT;
+}
+
+/* It reads one watched ring. The rest of what shm_receive() does can wait for a run. */
+enum link_poll_result shm_poll(struct link *link, struct link_sink *sink)
+{
+	struct shm_link *shm = shm_link_of(link);
+
+	if (unlikely(shm_count_poll(shm) % HW_POLLS_PER_RUN == 0 ||
+	             load_relaxed(&shm->member.slot->bell_words) || !list_is_empty(&shm->blocked)))
+		return LINK_NEEDS_RUN;
+	list_for_each(node, &shm->watched) {
+		struct shm_peer *peer = container_of(node, struct shm_peer, watched);
+
+		if (ring_has_packet(&peer->in))
+			return deliver_batch(shm, peer, sink);
+		peer->idle_runs++;
+	}
+	return find_no_input(shm);
 }

@@ -139,14 +139,33 @@ void ring_commit(struct ring_writer *writer, const struct packet *packet)
 	slot->packet = *packet;
 	/* Pairs with the load in ring_read(). */
 	store_release(&slot->stamp, ++writer->packets);
-	/*
-	 * The reader of a stream stays behind the writer, so it will not take these cache lines
-	 * back.
-	 */
-	if (packet->flags & PACKET_IN_STREAM) {
-		prefetch_for_writing(&writer->memory->slots[writer->packets % RING_SLOTS]);
-		prefetch_for_writing(&writer->memory->slots[(writer->packets + 2) % RING_SLOTS]);
-	}
+}
+
+static NOINLINE bool reserve_copy_and_commit(struct ring_writer *writer,
+                                             const struct packet *packet, const void *payload)
+{
+	void *room = ring_reserve(writer, packet);
+
+	if (!room)
+		return false;
+	dma_memcpy(room, payload, packet->length);
+	ring_commit(writer, packet);
+	return true;
+}
+
+ALWAYS_INLINE bool ring_send(struct ring_writer *writer, const struct packet *packet,
+                             const void *payload)
+{
+	struct ring_slot *slot = &writer->memory->slots[writer->packets % RING_SLOTS];
+
+	if (packet->length > RING_SMALL_PAYLOAD ||
+	    unlikely(writer->packets - (uint32_t)writer->consumed >=
+	             RING_SLOTS - RING_CONTROL_SLOTS))
+		return reserve_copy_and_commit(writer, packet, payload);
+	dma_copy_small(slot->small, payload, packet->length);
+	slot->packet = *packet;
+	store_release(&slot->stamp, ++writer->packets);
+	return true;
 }
 
 static struct backlog_entry *entry_at(struct ring_memory *memory, uint32_t position)
@@ -208,7 +227,7 @@ bool ring_is_broken(const struct ring_writer *writer)
 	       writer->bytes - (uint32_t)(consumed >> 32) > RING_BYTES;
 }
 
-static bool copy_packet(struct packet *packet, const struct packet *shared)
+static ALWAYS_INLINE bool copy_packet(struct packet *packet, const struct packet *shared)
 {
 	*packet = *shared;
 	/* From here on the compiler must use our copies, which the writer cannot change. */
@@ -216,8 +235,8 @@ static bool copy_packet(struct packet *packet, const struct packet *shared)
 	return packet_is_well_formed(packet) && packet->length <= RING_MAX_PAYLOAD;
 }
 
-static enum ring_state read_backlog(struct ring_reader *reader, struct packet *packet,
-                                    const void **payload)
+static COLD enum ring_state read_backlog(struct ring_reader *reader, struct packet *packet,
+                                         const void **payload)
 {
 	struct backlog_entry *entry = entry_at(reader->memory, reader->backlog);
 
@@ -228,7 +247,8 @@ static enum ring_state read_backlog(struct ring_reader *reader, struct packet *p
 	return RING_PACKET;
 }
 
-enum ring_state ring_read(struct ring_reader *reader, struct packet *packet, const void **payload)
+ALWAYS_INLINE enum ring_state ring_read(struct ring_reader *reader, struct packet *packet,
+                                        const void **payload)
 {
 	struct ring_slot *slot = &reader->memory->slots[reader->packets % RING_SLOTS];
 	/* Load the stamp first: that makes every backlog entry written before it visible too. */

@@ -107,6 +107,9 @@ void ring_unmap(struct ring_memory *memory);
 void *ring_reserve(struct ring_writer *writer, const struct packet *packet);
 void ring_commit(struct ring_writer *writer, const struct packet *packet);
 
+/* Both steps, and the copy between them. Returns false if there is no room. */
+bool ring_send(struct ring_writer *writer, const struct packet *packet, const void *payload);
+
 /* Like ring_reserve(), but in the backlog. */
 void *ring_reserve_backlog(struct ring_writer *writer, const struct packet *packet);
 void ring_commit_backlog(struct ring_writer *writer, const struct packet *packet);

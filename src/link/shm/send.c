@@ -86,6 +86,12 @@ static void end_large_copy(struct shm_link *shm, struct shm_peer *peer, uint32_t
 	shm_hint_activity(&shm->link, LINK_POLLING);
 }
 
+static ALWAYS_INLINE void note_loopback(struct shm_link *shm)
+{
+	shm->link.loopback_pending = true;
+	shm_note_use(shm, shm->self);
+}
+
 void shm_commit(struct link *link, struct link_path *path, const struct packet *packet)
 {
 	struct shm_link *shm = shm_link_of(link);
@@ -98,14 +104,31 @@ void shm_commit(struct link *link, struct link_path *path, const struct packet *
 	else
 		ring_commit(&peer->out, packet);
 	shm->burst_bytes += packet->length;
-	if (peer == shm->self) {
-		link->loopback_pending = true;
-		shm_note_use(shm, peer);
-		return;
-	}
-	peer->sent = true;
-	peer->sent_one_sided |= packet_is_one_sided(packet);
-	list_append(&shm->touched, &peer->touched);
+	if (peer == shm->self)
+		note_loopback(shm);
+	else
+		shm_touch(shm, peer,
+		          packet_is_one_sided(packet) ? TOUCH_SENT | TOUCH_SENT_ONE_SIDED
+		                                      : TOUCH_SENT);
+}
+
+/* A packet does not overtake those of other QPs that wait for room. */
+bool shm_send(struct link *link, struct link_path *path, const struct packet *packet,
+              const void *payload)
+{
+	struct shm_link *shm = shm_link_of(link);
+	struct shm_peer *peer = shm_peer_of(path);
+
+	if (unlikely(!peer->out.memory || !list_is_empty(&peer->blocked) ||
+	             !ring_send(&peer->out, packet, payload)))
+		return false;
+	if (unlikely(peer == shm->self))
+		note_loopback(shm);
+	else if (packet->opcode == PACKET_WRITE && packet_is_one_sided(packet))
+		shm_notify(shm, peer, TOUCH_SENT | TOUCH_SENT_ONE_SIDED);
+	else
+		shm_notify(shm, peer, TOUCH_SENT);
+	return true;
 }
 
 /* Also true when waiting is pointless, so that the waiters learn that their packets are lost. */

@@ -1,8 +1,5 @@
-/*
- * Opens and closes the shared-memory link, resolves addresses, and wakes peers at the end of a run.
- */
+/* Opens and closes the shared-memory link, and resolves addresses. */
 #include <errno.h>
-#include <sched.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -76,73 +73,12 @@ static bool is_alive(struct link *link, struct link_path *path)
 	return shm_peer_is_alive(shm_link_of(link), peer);
 }
 
-/* Tells the peer to look at our ring, which it is not watching; see receive.c. */
-static void ring_bell(struct shm_link *shm, struct fabric_slot *slot)
-{
-	uint32_t index = fabric_slot_index(shm->member.identity);
-
-	atomic_fetch_or(&slot->bells[index / 64], UINT64_C(1) << index % 64);
-	atomic_fetch_or(&slot->bell_words, UINT64_C(1) << index / 64);
-}
-
-/* Whether we sent a one-sided request outside a stream, which the peer may be spinning on. */
-static bool has_lone_write(const struct shm_peer *peer)
-{
-	return peer->placed ||
-	       (peer->sent_one_sided && peer->out.memory && ring_unread_packets(&peer->out) <= 1);
-}
-
-static void notify_peer(struct shm_link *shm, struct shm_peer *peer)
-{
-	bool wake = peer->sent;
-
-	if (peer->sent && peer->out.memory && !load_relaxed(&peer->out.memory->watched))
-		ring_bell(shm, peer->slot);
-	if (peer->consumed && peer->in.memory && load_relaxed(&peer->in.memory->wants_room)) {
-		peer->in.memory->wants_room = 0;
-		wake = true;
-	}
-	if (wake)
-		shm_wake_peer(peer->slot, peer->sent_one_sided);
-	if (wake || peer->placed)
-		store_relaxed(&shm->waker.partner, peer->slot);
-	if (load_relaxed(&peer->slot->cpu) == load_relaxed(&shm->member.slot->cpu) &&
-	    has_lone_write(peer))
-		store_release(&shm->link.shares_cpu, true);
-	shm_note_use(shm, peer);
-	peer->sent = peer->sent_one_sided = peer->placed = peer->consumed = false;
-}
-
-static void flush(struct link *link, uint64_t deadline_ns)
-{
-	struct shm_link *shm = shm_link_of(link);
-	int cpu = sched_getcpu();
-
-	if (load_relaxed(&shm->member.slot->cpu) != cpu)
-		store_relaxed(&shm->member.slot->cpu, cpu);
-	if (!list_is_empty(&shm->touched)) {
-		/*
-		 * A peer announces that it will sleep and then checks its rings, so at least one
-		 * side sees the other's store.
-		 */
-		store_load_fence();
-		store_relaxed(&shm->waker.idle_polls, 0);
-	}
-	while (!list_is_empty(&shm->touched))
-		notify_peer(shm, container_of(list_pop(&shm->touched), struct shm_peer, touched));
-	if (!list_is_empty(&shm->blocked) || shm->mailbox_is_stuck)
-		deadline_ns = min_u64(deadline_ns, shm->next_check_ns);
-	if (shm_burst_is_over(shm) || load_relaxed(&shm->member.slot->has_handshake))
-		deadline_ns = 0;
-	shm->burst_bytes = 0;
-	shm_schedule(shm, min_u64(deadline_ns, shm_next_review_ns(shm)));
-}
-
 static void readdress(struct link *link, const struct gid *gids)
 {
 	struct fabric_slot *slot = shm_link_of(link)->member.slot;
 
 	memcpy(slot->gids, gids, min_u32(slot->gid_count, MAX_GIDS) * sizeof(*gids));
+	slot->address_version++;
 }
 
 static void unplug(struct link *link)
@@ -165,8 +101,10 @@ static const struct link_ops shm_ops = {
 	.is_alive = is_alive,
 	.reserve = shm_reserve,
 	.commit = shm_commit,
+	.send = shm_send,
+	.poll = shm_poll,
 	.receive = shm_receive,
-	.flush = flush,
+	.flush = shm_flush,
 	.hint_activity = shm_hint_activity,
 	.readdress = readdress,
 	.unplug = unplug,
@@ -190,7 +128,6 @@ int shm_link_open(const char *fabric, const struct gid *gids, unsigned gid_count
 	list_init(&shm->known);
 	list_init(&shm->watched);
 	list_init(&shm->blocked);
-	list_init(&shm->touched);
 	list_init(&shm->used);
 	shm->self = shm_peer_look_up(shm, shm->member.identity);
 	if (!shm->self) {
@@ -227,6 +164,11 @@ void shm_link_close(struct link *link)
 	mailbox_close(&shm->member, &shm->mailbox);
 	fabric_leave(&shm->member);
 	free(shm);
+}
+
+bool shm_link_is_crowded(struct link *link)
+{
+	return fabric_slot_index(shm_link_of(link)->member.identity) >= FABRIC_SLOTS / 4;
 }
 
 void shm_link_disown(struct link *link)

@@ -11,6 +11,9 @@ int shm_link_open(const char *fabric, const struct gid *gids, unsigned gid_count
                   struct link **link);
 void shm_link_close(struct link *link);
 
+/* Whether the fabric is so full that its slots should be left to devices that have none. */
+bool shm_link_is_crowded(struct link *link);
+
 /* Call this before the first packet. The counters must outlive the link. */
 void shm_link_allow_placement(struct link *link, enum direct_mode mode,
                               struct direct_counters *counters);

@@ -15,13 +15,18 @@ static uint32_t packets_of(const struct shm_peer *peer)
 	return peer->out.packets + peer->in.packets;
 }
 
-void shm_note_use(struct shm_link *shm, struct shm_peer *peer)
+static COLD void plan_review(struct shm_link *shm, struct shm_peer *peer)
 {
-	if (likely(!list_is_empty(&peer->used)))
-		return;
 	peer->review_ns = clock_now_ns() + REVIEW_MS * NS_PER_MS;
 	peer->packets_before = packets_of(peer);
 	list_append(&shm->used, &peer->used);
+	shm_schedule(shm, min_u64(shm->waker.deadline_ns, peer->review_ns));
+}
+
+ALWAYS_INLINE void shm_note_use(struct shm_link *shm, struct shm_peer *peer)
+{
+	if (unlikely(list_is_empty(&peer->used)))
+		plan_review(shm, peer);
 }
 
 uint64_t shm_next_review_ns(const struct shm_link *shm)

@@ -26,13 +26,13 @@ enum {
 	MAX_YIELD_BACKOFF = 1024,
 };
 
-static void wake(struct fabric_slot *slot)
+static NOINLINE void wake(struct fabric_slot *slot)
 {
 	if (slot->asleep && atomic_exchange(&slot->asleep, 0))
 		syscall(SYS_futex, &slot->asleep, FUTEX_WAKE, 1, NULL, NULL, 0);
 }
 
-void shm_wake_peer(struct fabric_slot *slot, bool one_sided)
+ALWAYS_INLINE void shm_wake_peer(struct fabric_slot *slot, bool one_sided)
 {
 	if (slot->lease < (one_sided ? LEASE_ALL : LEASE_COMPLETIONS))
 		wake(slot);
@@ -43,7 +43,7 @@ static bool is_progress_thread(struct shm_link *shm)
 	return pthread_equal(pthread_self(), load_relaxed(&shm->waker.server));
 }
 
-void shm_schedule(struct shm_link *shm, uint64_t deadline_ns)
+ALWAYS_INLINE void shm_schedule(struct shm_link *shm, uint64_t deadline_ns)
 {
 	struct shm_waker *waker = &shm->waker;
 
@@ -67,9 +67,14 @@ void shm_note_one_sided(struct shm_link *shm, uint32_t packets)
 		atomic_compare_exchange_strong(&slot->lease, &lease, LEASE_ALL);
 }
 
+static uint32_t polls_of(const struct shm_link *shm)
+{
+	return load_relaxed(&shm->link.idle.polls);
+}
+
 static void end_lease(struct shm_link *shm)
 {
-	store_relaxed(&shm->waker.polls_at_lapse, load_relaxed(&shm->waker.polls));
+	store_relaxed(&shm->waker.polls_at_lapse, polls_of(shm));
 	if (!shm->member.slot->lease)
 		return;
 	shm->member.slot->lease = LEASE_NONE;
@@ -77,38 +82,42 @@ static void end_lease(struct shm_link *shm)
 	store_load_fence();
 }
 
-/* The counters are hints: threads that race may lose a count. */
-static void count_poll(struct shm_link *shm)
+static COLD void take_lease(struct shm_link *shm)
 {
-	struct shm_waker *waker = &shm->waker;
-	uint32_t polls = load_relaxed(&waker->polls) + 1;
-
-	store_relaxed(&waker->polls, polls);
-	if (load_relaxed(&shm->member.slot->lease) ||
-	    polls - load_relaxed(&waker->polls_at_lapse) < POLLS_TO_LEASE)
-		return;
 	shm->member.slot->lease = LEASE_COMPLETIONS;
-	/*
-	 * The progress thread must start napping, or nothing would notice when the polling stops.
+	/* The progress thread must start napping, or nothing would notice when the polling stops.
 	 */
 	wake(shm->member.slot);
 }
 
+/* The counters are hints: threads that race may lose a count. */
+ALWAYS_INLINE uint32_t shm_count_poll(struct shm_link *shm)
+{
+	uint32_t polls = polls_of(shm) + 1;
+
+	store_relaxed(&shm->link.idle.polls, polls);
+	if (unlikely(!load_relaxed(&shm->member.slot->lease)) &&
+	    polls - load_relaxed(&shm->waker.polls_at_lapse) >= POLLS_TO_LEASE)
+		take_lease(shm);
+	return polls;
+}
+
 /* A peer that last ran on this CPU cannot answer until we let go of it. */
+bool shm_partner_needs_cpu(const struct shm_link *shm)
+{
+	const struct fabric_slot *partner = load_relaxed(&shm->waker.partner);
+
+	return partner && load_relaxed(&partner->cpu) == load_relaxed(&shm->member.slot->cpu) &&
+	       (load_relaxed(&shm->waker.idle_polls) < YIELDING_POLLS ||
+	        (load_relaxed(&partner->lease) && load_relaxed(&partner->identity)));
+}
+
 static void yield_to_partner(struct shm_link *shm)
 {
-	struct shm_waker *waker = &shm->waker;
-	struct fabric_slot *partner = load_relaxed(&waker->partner);
-
-	if (!partner || load_relaxed(&partner->cpu) != load_relaxed(&shm->member.slot->cpu))
+	if (!shm_partner_needs_cpu(shm))
 		return;
-
-	uint32_t idle_polls = load_relaxed(&waker->idle_polls);
-
-	if (idle_polls < YIELDING_POLLS)
-		store_relaxed(&waker->idle_polls, idle_polls + 1);
-	else if (!load_relaxed(&partner->lease) || !load_relaxed(&partner->identity))
-		return;
+	store_relaxed(&shm->waker.idle_polls,
+	              min_u32(load_relaxed(&shm->waker.idle_polls) + 1, YIELDING_POLLS));
 	sched_yield();
 }
 
@@ -118,7 +127,7 @@ static void yield_for_answer(struct shm_link *shm)
 	struct fabric_slot *partner = load_relaxed(&shm->waker.partner);
 	uint32_t theirs = load_relaxed(&partner->lone_writes);
 
-	store_relaxed(&shm->link.shares_cpu, false);
+	store_relaxed(&shm->link.yields_after_post, false);
 	shm->member.slot->lone_writes++;
 	if (!backoff_should_try(&shm->waker.yielding))
 		return;
@@ -138,7 +147,7 @@ void shm_hint_activity(struct link *link, enum link_activity activity)
 		yield_for_answer(shm);
 		break;
 	case LINK_POLLING:
-		count_poll(shm);
+		shm_count_poll(shm);
 		break;
 	case LINK_IDLE:
 		yield_to_partner(shm);
@@ -166,10 +175,9 @@ struct server {
 static bool serve_once(struct server *server)
 {
 	struct shm_link *shm = server->shm;
-	uint32_t polls = load_relaxed(&shm->waker.polls);
+	uint32_t polls = polls_of(shm);
 
-	return server->run(server->context) &&
-	       !(shm->member.slot->lease && load_relaxed(&shm->waker.polls) != polls);
+	return server->run(server->context) && !(shm->member.slot->lease && polls_of(shm) != polls);
 }
 
 /*
@@ -208,15 +216,16 @@ static void nap_while_leased(struct server *server)
 	for (;;) {
 		if (!server->nap_ends_ns) {
 			server->nap_ends_ns = clock_now_ns() + NAP_NS;
-			server->polls_before_nap = load_relaxed(&waker->polls);
+			server->polls_before_nap = polls_of(shm);
 		}
 		waker->sleeps_until_ns = server->nap_ends_ns;
 		if (!sleep_until(shm, server->nap_ends_ns))
 			return;
 		server->nap_ends_ns = 0;
-		if (load_relaxed(&waker->polls) - server->polls_before_nap < POLLS_TO_RENEW)
+		if (polls_of(shm) - server->polls_before_nap < POLLS_TO_RENEW)
 			end_lease(shm);
-		if (!shm->member.slot->lease)
+		/* A slow poller looks at the timers too seldom. */
+		if (!shm->member.slot->lease || waker->deadline_ns <= clock_now_ns())
 			return;
 	}
 }

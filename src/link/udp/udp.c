@@ -103,6 +103,18 @@ static void commit(struct link *link, struct link_path *path, const struct packe
 		udp->local->commit(link, path, packet);
 }
 
+static enum link_poll_result poll_link(struct link *link, struct link_sink *sink)
+{
+	struct udp_link *udp = udp_link_of(link);
+
+	udp_hint_activity(udp, LINK_POLLING);
+	if (udp_should_read(udp) || !list_is_empty(&udp->outbox.blocked) || link->has_unsent) {
+		udp->local->hint_activity(link, LINK_POLLING);
+		return LINK_NEEDS_RUN;
+	}
+	return udp->local->poll(link, sink);
+}
+
 static bool receive(struct link *link, struct link_sink *sink)
 {
 	struct udp_link *udp = udp_link_of(link);
@@ -170,6 +182,7 @@ static void extend_ops(struct udp_link *udp)
 	udp->ops.is_alive = is_alive;
 	udp->ops.reserve = reserve;
 	udp->ops.commit = commit;
+	udp->ops.poll = poll_link;
 	udp->ops.receive = receive;
 	udp->ops.flush = flush;
 	udp->ops.hint_activity = hint_activity;

@@ -6,8 +6,15 @@
 
 struct fault_context nic_fault_context(const struct nic_qp *qp, enum fault_point point);
 
-/* Applies any rule that has been added, fired or healed since the last call. */
-void nic_follow_rules(struct nic *nic);
+/* Whether a rule has been added, has fired or has healed since the rules were last applied. */
+bool nic_rules_have_changed(const struct nic *nic);
+/* Makes that true. */
+void nic_reread_rules(struct nic *nic);
+
+/* Applies any such change. It needs every engine's lock. */
+void nic_follow_rules_on_all(struct nic *nic);
+/* The same in a run: at once if the engine is the only one, and otherwise when the run ends. */
+void nic_follow_rules(struct nic_engine *engine);
 void nic_on_rule_timer(struct timer *timer);
 
 /* Applies a rule that fired at `point`. The caller applies a cqe-error, since it knows the WR. */

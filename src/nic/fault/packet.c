@@ -30,7 +30,7 @@ static struct held_packet *copy_packet(const struct port_packet *port_packet, ui
 	if (!held)
 		return NULL;
 	list_init(&held->link);
-	held->due_ns = nic_now_ns(delay_queue->nic) + delay_ns;
+	held->due_ns = nic_now_ns(delay_queue->engine) + delay_ns;
 	held->path = port_packet->path;
 	held->packet = *port_packet->packet;
 	dma_memcpy(held->payload, port_packet->payload, port_packet->packet->length);
@@ -57,13 +57,13 @@ static void enqueue_overtaken(struct nic_delay_queue *delay_queue)
 /* Passes a held packet on. Returns false if the packet must wait for room on its path. */
 static bool forward(struct nic_delay_queue *delay_queue, const struct held_packet *held)
 {
-	struct link *link = delay_queue->nic->link;
+	struct link *link = delay_queue->engine->link;
 	struct link_buffer buffer;
 
-	if (delay_queue->nic->port.down || delay_queue->nic->halted)
+	if (delay_queue->engine->port.down || delay_queue->engine->halted)
 		return true;
 	if (delay_queue->is_inbound) {
-		nic_accept(delay_queue->nic, &held->packet, held->payload);
+		nic_accept(delay_queue->engine, &held->packet, held->payload);
 		return true;
 	}
 
@@ -78,7 +78,7 @@ static bool forward(struct nic_delay_queue *delay_queue, const struct held_packe
 
 static void release_what_is_due(struct nic_delay_queue *delay_queue)
 {
-	uint64_t now_ns = nic_now_ns(delay_queue->nic);
+	uint64_t now_ns = nic_now_ns(delay_queue->engine);
 	uint64_t next_ns = TIME_NEVER;
 
 	if (delay_queue->overtaken && delay_queue->overtaken->due_ns <= now_ns)
@@ -99,7 +99,7 @@ static void release_what_is_due(struct nic_delay_queue *delay_queue)
 	if (delay_queue->overtaken)
 		next_ns = min_u64(next_ns, delay_queue->overtaken->due_ns);
 	if (next_ns != TIME_NEVER)
-		timer_start(&delay_queue->nic->timers, &delay_queue->timer, next_ns);
+		timer_start(&delay_queue->engine->timers, &delay_queue->timer, next_ns);
 }
 
 static void on_timer(struct timer *timer)
@@ -107,9 +107,10 @@ static void on_timer(struct timer *timer)
 	release_what_is_due(container_of(timer, struct nic_delay_queue, timer));
 }
 
-void nic_delay_queue_init(struct nic_delay_queue *delay_queue, struct nic *nic, bool is_inbound)
+void nic_delay_queue_init(struct nic_delay_queue *delay_queue, struct nic_engine *engine,
+                          bool is_inbound)
 {
-	*delay_queue = (struct nic_delay_queue){ .nic = nic,
+	*delay_queue = (struct nic_delay_queue){ .engine = engine,
 		                                 .is_inbound = is_inbound,
 		                                 .timer.expire = on_timer };
 	list_init(&delay_queue->delayed);
@@ -157,7 +158,7 @@ static bool ask_rules(struct nic_qp *qp, struct port_packet *port_packet)
 		                  : grh_destination(port_packet->payload);
 		context.peer = &peer;
 	}
-	faults_ask_in_device(qp->nic->faults, &context, &hits);
+	faults_ask_in_device(qp->engine->faults, &context, &hits);
 	for (unsigned i = 0; i < hits.count; i++) {
 		const struct fault_rule *rule = hits.rules[i];
 
@@ -177,7 +178,7 @@ bool nic_faults_let_pass(struct nic_qp *qp, struct port_packet *port_packet)
 	struct nic_delay_queue *delay_queue = port_packet->delay_queue;
 
 	qp->dropped_permanently[delay_queue->is_inbound] =
-		faults_have_rule_at(qp->nic->faults, POINT_PACKET) && ask_rules(qp, port_packet);
+		faults_have_rule_at(qp->engine->faults, POINT_PACKET) && ask_rules(qp, port_packet);
 	if (port_packet->lost)
 		return false;
 	if (!port_packet->overtaken && !port_packet->duplicated && !port_packet->delay_ns &&

@@ -4,12 +4,12 @@
 #include "link/link.h"
 #include "util/timer.h"
 
-struct nic;
+struct nic_engine;
 struct nic_qp;
 
 /* The packets that faults are holding back in one direction. The device's lock guards it. */
 struct nic_delay_queue {
-	struct nic *nic;
+	struct nic_engine *engine;
 	bool is_inbound;
 	struct list delayed; /* in the order in which they will be released */
 	size_t bytes;
@@ -30,7 +30,8 @@ struct port_packet {
 	uint64_t delay_ns;
 };
 
-void nic_delay_queue_init(struct nic_delay_queue *delay_queue, struct nic *nic, bool is_inbound);
+void nic_delay_queue_init(struct nic_delay_queue *delay_queue, struct nic_engine *engine,
+                          bool is_inbound);
 void nic_delay_queue_destroy(struct nic_delay_queue *delay_queue);
 
 /* Releases every held packet now, however long it had left to wait. */

@@ -10,7 +10,7 @@ const struct fault_rule *nic_tag_trigger(struct nic_qp *qp, uint16_t tag)
 	const struct fault_rule *cqe_error = NULL;
 	struct fault_hits hits;
 
-	faults_trigger_tag(qp->nic->faults, tag, &context, &hits);
+	faults_trigger_tag(qp->engine->faults, tag, &context, &hits);
 	for (unsigned i = 0; i < hits.count; i++) {
 		if (hits.rules[i]->kind == FAULT_CQE_ERROR && !cqe_error)
 			cqe_error = hits.rules[i];
@@ -25,7 +25,7 @@ static bool wait_at_tag(struct nic_qp *qp)
 	struct nic_requester *requester = &qp->requester;
 
 	if (qp->attr.qp_state == IBV_QPS_RTS && !timer_is_running(&requester->tag_timer))
-		nic_start_timer(qp->nic, &requester->tag_timer, NIC_TIMEOUT_NS);
+		nic_start_timer(qp->engine, &requester->tag_timer, NIC_TIMEOUT_NS);
 	return requester->next != requester->next_tag_position;
 }
 
@@ -39,14 +39,13 @@ bool nic_tag_allows_next(struct nic_qp *qp)
 		uint32_t position = requester->next_tag_position;
 		const struct hw_send_wqe *wqe = hw_ring_at(&qp->requests.ring, position);
 
-		if (wqe->header.tag &&
-		    (qp->attr.qp_state != IBV_QPS_RTS ||
-		     (requester->oldest != position && !requester->tag_need_not_wait)))
+		if (wqe->header.tag && (qp->attr.qp_state != IBV_QPS_RTS ||
+		                        (requester->oldest != position && !requester->is_delayed)))
 			return wait_at_tag(qp);
 		requester->next_tag_position += hw_wqe_bytes(&wqe->header);
 		if (!wqe->header.tag)
 			continue;
-		timer_stop(&qp->nic->timers, &requester->tag_timer);
+		timer_stop(&qp->engine->timers, &requester->tag_timer);
 
 		const struct fault_rule *cqe_error = nic_tag_trigger(qp, wqe->header.tag);
 
@@ -64,7 +63,7 @@ void nic_tag_on_timer(struct timer *timer)
 		nic_wqe_error_complete(qp);
 		return;
 	}
-	qp->requester.tag_need_not_wait = true;
+	qp->requester.is_delayed = true;
 	if (nic_tag_allows_next(qp))
 		nic_qp_wake(qp);
 }

@@ -46,7 +46,7 @@ static bool notify_peer(struct nic_qp *qp)
 	             : wqe->type == HW_WQE_WRITE_IMM))
 		packet.flags = PACKET_IMMEDIATE;
 	return packet.total &&
-	       nic_send_header_only(qp->nic, nic_qp_path(qp), &packet) == LINK_READY;
+	       nic_send_header_only(qp->engine, nic_qp_path(qp), &packet) == LINK_READY;
 }
 
 bool nic_wqe_error_allows_next(struct nic_qp *qp)
@@ -71,7 +71,7 @@ bool nic_wqe_error_allows_next(struct nic_qp *qp)
 		return false;
 	wqe_error->awaits_peer_failure = notify_peer(qp);
 	if (wqe_error->awaits_peer_failure)
-		nic_start_timer(qp->nic, &requester->tag_timer, NIC_TIMEOUT_NS);
+		nic_start_timer(qp->engine, &requester->tag_timer, NIC_TIMEOUT_NS);
 	else
 		nic_wqe_error_complete(qp);
 	return false;

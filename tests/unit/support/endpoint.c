@@ -34,13 +34,14 @@ static void on_cq_event(struct drv_cq *drv, enum ibv_event_type event)
 	container_of(drv, struct cq, drv)->errors++;
 }
 
-struct cq *cq_create(struct host *host, uint32_t entries)
+struct cq *cq_create_on_engine(struct host *host, uint32_t entries, unsigned engine)
 {
 	struct cq *cq = calloc(1, sizeof(*cq));
 
 	assert_in_range(cq_count, 0, MAX_OBJECTS - 1);
 	cq->drv.on_completion = on_completion;
 	cq->drv.on_event = on_cq_event;
+	cq->drv.engine = engine;
 	assert_int_equal(drv_cq_create(host->device, &cq->drv, entries), 0);
 	return cqs[cq_count++] = cq;
 }

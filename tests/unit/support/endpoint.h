@@ -30,7 +30,12 @@ struct qp {
 	void (*on_event)(struct qp *qp); /* optional */
 };
 
-struct cq *cq_create(struct host *host, uint32_t entries);
+struct cq *cq_create_on_engine(struct host *host, uint32_t entries, unsigned engine);
+
+static inline struct cq *cq_create(struct host *host, uint32_t entries)
+{
+	return cq_create_on_engine(host, entries, 0);
+}
 
 /* Returns the driver's errno. Of the others, none may fail. */
 int qp_try_create(struct host *host, struct drv_qp_init init, struct qp **qp);

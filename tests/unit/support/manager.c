@@ -187,6 +187,6 @@ const struct fault_rule *host_inject(struct host *host, const char *text)
 	assert_in_range(rule_count, 1, ARRAY_SIZE(rules));
 	assert_int_equal(fault_rule_parse_one(rule, text, &why), 0);
 	assert_int_equal(faults_add(host->device->faults, rule, true), 0);
-	drv_progress(host->device, HW_IN_BACKGROUND);
+	drv_progress(host->device, HW_ALL_ENGINES, HW_IN_BACKGROUND);
 	return rule;
 }

@@ -3,7 +3,8 @@
 
 #include <stdlib.h>
 
-#include "nic/annex.h"
+#include "nic/cq.h"
+#include "nic/run.h"
 #include "runtime/function.h"
 
 enum {
@@ -16,7 +17,8 @@ struct machine {
 	unsigned node;
 	struct faults faults;
 	struct drv_client client;
-	void (*true_doorbell)(struct hw_device *hw, enum hw_doorbell offset, uint64_t value);
+	unsigned second_node; /* 0 unless it has a second engine */
+	bool (*true_ring_send)(struct hw_device *hw, struct hw_send_doorbell *doorbell);
 	int (*true_command)(struct hw_device *hw, struct hw_command *command);
 };
 
@@ -37,18 +39,17 @@ static struct machine *machine_of(const struct hw_device *hw)
 	return machine;
 }
 
-static struct nic *nic_of(const struct host *host)
+static struct nic_engine *engine_of(const struct host *host)
 {
-	return container_of(host->device->hw, struct nic, hw);
+	return nic_of(host->device->hw)->engines[0];
 }
 
-static void intercept_doorbell(struct hw_device *hw, enum hw_doorbell offset, uint64_t value)
+static bool intercept_doorbell(struct hw_device *hw, struct hw_send_doorbell *doorbell)
 {
 	struct machine *machine = machine_of(hw);
 
-	machine->host.send_doorbells += offset == HW_DOORBELL_SQ;
-	if (offset != HW_DOORBELL_SQ || !machine->host.ignores_sends)
-		machine->true_doorbell(hw, offset, value);
+	machine->host.send_doorbells++;
+	return machine->host.ignores_sends || machine->true_ring_send(hw, doorbell);
 }
 
 int host_true_command(struct host *host, struct hw_command *command)
@@ -104,9 +105,9 @@ static void build_device(struct machine *machine)
 
 	struct hw_device *hw = host->device->hw;
 
-	machine->true_doorbell = hw->doorbell;
+	machine->true_ring_send = hw->ring_send;
 	machine->true_command = hw->command;
-	hw->doorbell = intercept_doorbell;
+	hw->ring_send = intercept_doorbell;
 	hw->command = intercept_command;
 }
 
@@ -157,7 +158,9 @@ void rig_stop(void)
 
 static uint64_t due_ns(const struct machine *machine)
 {
-	return sim_net_due_ns(&net, machine->node);
+	return min_u64(sim_net_due_ns(&net, machine->node),
+	               machine->second_node ? sim_net_due_ns(&net, machine->second_node)
+	                                    : TIME_NEVER);
 }
 
 void rig_run_for(uint64_t ns)
@@ -165,7 +168,7 @@ void rig_run_for(uint64_t ns)
 	uint64_t end_ns = net.now_ns + ns;
 
 	for (unsigned i = 0; i < machine_count; i++)
-		drv_progress(machines[i].host.device, HW_IN_BACKGROUND);
+		drv_progress(machines[i].host.device, HW_ALL_ENGINES, HW_IN_BACKGROUND);
 	for (unsigned step = 0; step < MAX_STEPS; step++) {
 		struct machine *next = machines;
 
@@ -177,7 +180,7 @@ void rig_run_for(uint64_t ns)
 			return;
 		}
 		net.now_ns = max_u64(net.now_ns, due_ns(next));
-		drv_progress(next->host.device, HW_IN_BACKGROUND);
+		drv_progress(next->host.device, HW_ALL_ENGINES, HW_IN_BACKGROUND);
 	}
 	fail_msg("a device never comes to rest");
 }
@@ -194,7 +197,7 @@ void rig_send_packet(struct host *to, const struct packet *packet)
 
 static struct link_path *path_to_remote(void)
 {
-	struct link *link = nic_of(local)->link;
+	struct link *link = engine_of(local)->link;
 
 	return link->ops->resolve(link, remote->spec.gids, sim_first_qpn(machines[1].node));
 }
@@ -209,19 +212,19 @@ void rig_separate_hosts(void)
 {
 	static struct link_network network = { .set_exit_mad = forget_exit_mad };
 
-	nic_of(local)->link->network = &network;
+	engine_of(local)->link->network = &network;
 	path_to_remote()->is_remote = true;
 }
 
 void rig_forge_packet(struct packet *packet, const void *payload, bool is_from_network)
 {
-	struct nic *nic = nic_of(local);
+	struct nic_engine *engine = engine_of(local);
 
-	lock_acquire(&nic->lock);
-	if (!is_from_network || !nic->sink.admit(&nic->sink, remote->spec.gids, packet))
-		nic->sink.deliver(&nic->sink, path_to_remote(), packet, payload);
-	lock_release(&nic->lock);
-	drv_progress(local->device, HW_IN_BACKGROUND);
+	lock_acquire(&engine->lock);
+	if (!is_from_network || !engine->sink.admit(&engine->sink, remote->spec.gids, packet))
+		engine->sink.deliver(&engine->sink, path_to_remote(), packet, payload);
+	lock_release(&engine->lock);
+	drv_progress(local->device, HW_ALL_ENGINES, HW_IN_BACKGROUND);
 }
 
 void host_pause_service(struct host *host)
@@ -240,62 +243,54 @@ void host_kill(struct host *host)
 	static const struct fault_rule death = { .kind = FAULT_DEVICE_FATAL };
 
 	assert_int_equal(faults_add(host->device->faults, &death, true), 0);
-	drv_progress(host->device, HW_IN_BACKGROUND);
+	drv_progress(host->device, HW_ALL_ENGINES, HW_IN_BACKGROUND);
 }
 
 void host_lock_device(struct host *host)
 {
-	mutex_lock(&nic_of(host)->lock.mutex);
+	mutex_lock(&engine_of(host)->lock.mutex);
 }
 
 void host_unlock_device(struct host *host)
 {
-	mutex_unlock(&nic_of(host)->lock.mutex);
+	mutex_unlock(&engine_of(host)->lock.mutex);
 }
 
 void host_owe_poll(struct host *host)
 {
-	nic_of(host)->link->needs_full_poll = true;
+	engine_of(host)->link->needs_full_poll = true;
 }
 
-bool host_lend(struct host *host, uint32_t qpn)
+void host_add_engine(struct host *host)
 {
-	host_lock_device(host);
-
-	bool is_lent = nic_annex_lend(nic_of(host), qpn);
-
-	host_unlock_device(host);
-	return is_lent;
-}
-
-bool host_has_lent(struct host *host, uint32_t qpn)
-{
-	return nic_annex_will_fetch(nic_of(host), qpn);
+	container_of(host, struct machine, host)->second_node = net.node_count;
+	assert_int_equal(function_add_engine(host->device, sim_net_add(&net, &host->spec.gids[0])),
+	                 0);
 }
 
 void host_forge_cqe(struct host *host, struct drv_cq *cq, uint32_t queue, struct hw_cqe_body body)
 {
-	struct nic *nic = nic_of(host);
+	struct nic_engine *engine = engine_of(host);
 
-	lock_acquire(&nic->lock);
-	assert_true(nic_cq_write(id_table_find(&nic->cqs, cq->id),
+	lock_acquire(&engine->lock);
+	assert_true(nic_cq_write(id_table_find(&engine->nic->cqs, cq->id),
 	                         &(struct nic_completion){ .queue = queue,
 	                                                   .solicited = body.type == HW_CQE_ERROR,
 	                                                   .body = body }));
-	nic_publish_completions(nic);
-	nic_publish_events(nic);
-	lock_release(&nic->lock);
+	nic_publish_completions(engine);
+	nic_publish_events(engine);
+	lock_release(&engine->lock);
 }
 
 void host_forge_eqe(struct host *host, enum hw_eqe_type type, uint32_t id, uint32_t epoch)
 {
-	struct nic *nic = nic_of(host);
+	struct nic_engine *engine = engine_of(host);
 	struct nic_notifier notifier;
 
-	lock_acquire(&nic->lock);
+	lock_acquire(&engine->lock);
 	nic_notifier_init(&notifier, id, epoch);
-	nic_notify(nic, &notifier, type);
-	nic_publish_events(nic);
-	assert_false(nic_events_are_waiting(nic));
-	lock_release(&nic->lock);
+	nic_notify(engine, &notifier, type);
+	nic_publish_events(engine);
+	assert_false(nic_events_are_waiting(engine));
+	lock_release(&engine->lock);
 }

@@ -65,16 +65,15 @@ void host_resume_service(struct host *host);
 /* The device stops dead, and the driver finds out. */
 void host_kill(struct host *host);
 
-/* As if another thread were running the device, and had been preempted. */
+/* As if another thread were running the first engine, and had been preempted. */
 void host_lock_device(struct host *host);
 void host_unlock_device(struct host *host);
 
 /* As if its link had counted a large post as a poll. */
 void host_owe_poll(struct host *host);
 
-/* As when threads crowd the device. The first returns whether the QP went to an annex. */
-bool host_lend(struct host *host, uint32_t qpn);
-bool host_has_lent(struct host *host, uint32_t qpn);
+/* Gives the device its second engine, which cq_create_on_engine() can then name. */
+void host_add_engine(struct host *host);
 
 /* The device writes an entry that nothing called for. The driver is not run. */
 void host_forge_cqe(struct host *host, struct drv_cq *cq, uint32_t queue, struct hw_cqe_body body);

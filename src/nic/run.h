@@ -1,0 +1,29 @@
+/*
+ * Takes the engines' locks and runs them, for the entry points in hw/device.h.
+ *
+ * A post or poll runs one engine, and never waits for its lock. If the lock is taken, the thread
+ * sets `run_again`, and the holder runs the engine once more.
+ *
+ * Some work needs all the engines: a command, a change of the fault rules, and a fault that hits
+ * the device, an SRQ or a CQ. The thread then takes every lock, in the order of their indices. It
+ * does so for every run once the engines share what a WR can change: a CQ, or a key (see keys.h).
+ */
+#pragma once
+
+#include "nic/engine.h"
+
+bool nic_ring_send(struct hw_device *hw, struct hw_send_doorbell *doorbell);
+void nic_poll(struct hw_device *hw, unsigned engine);
+bool nic_progress(struct hw_device *hw, uint32_t engines, enum hw_progress_reason reason);
+
+void nic_lock_all(struct nic *nic);
+
+/* Takes every lock that this thread does not hold already, or none once the time is up. */
+bool nic_try_lock_all(struct nic *nic, unsigned timeout_ms, uint32_t already_held);
+
+/* The engines, a bit for each, that this thread was running when a signal interrupted it. */
+uint32_t nic_interrupted_engines(const struct nic *nic);
+
+/* Both need every lock. The first leaves alone those in `already_held`. */
+void nic_unlock_all(struct nic *nic, uint32_t already_held);
+bool nic_run_all_and_unlock(struct nic *nic, enum nic_run_scope scope);
