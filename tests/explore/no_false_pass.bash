@@ -164,3 +164,14 @@ test_failing_after_a_broken_connection_is_a_finding_only_if_it_must_recover() {
 	try 1 --must-recover -- quirk
 	result_is true '.findings[0].cause | test("although the fault has healed")'
 }
+
+test_a_failure_with_a_second_device_is_a_finding_that_replays_with_it() {
+	local options=(--timeout 300ms --shard 1/64 --json result.json)
+	local test=(sh -c 'quirk && ! ibv_devices | grep shadow1')
+	expect_status 1 shadownic explore "${options[@]}" -- "${test[@]}"
+	result_is true '.findings[0].cause | test("on a host with two devices")'
+	expect_status 1 sh -c "$(jq -r '.findings[0].replay' result.json)"
+	# This shard may then have nothing to try.
+	shadownic explore "${options[@]}" --devices 1 -- "${test[@]}" || (($? == 2))
+	result_is false 'any(.runs[]; .devices)'
+}

@@ -162,7 +162,7 @@ static struct finding describe(const struct evidence *evidence,
 			&evidence->exploration->config,
 			&(struct replay){ rules, trial->is_strict,
 		                          observation_types[observation->type].needs_check,
-		                          trial->seed }),
+		                          trial->seed, trial->has_second_device }),
 		.output = outcome_last_lines(outcome, OUTPUT_LINES_KEPT),
 		.has_status = outcome->has_status,
 		.wait_status = outcome->wait_status,
@@ -228,6 +228,7 @@ static struct outcome *run_again(const struct evidence *evidence)
 		.is_strict = evidence->trial->is_strict,
 		.checks = needs_check(evidence->outcome),
 		.seed = evidence->trial->seed,
+		.has_second_device = evidence->trial->has_second_device,
 		.timeout_ns = config->timeout_ns,
 	};
 	uint64_t start_ns = clock_now_ns();
@@ -320,13 +321,15 @@ static enum verdict record(const struct evidence *evidence, const struct observa
 }
 
 /* A flaky test fails twice in a row now and then, whatever the fault. */
-static bool repeats_mere_failure(const struct outcome *first, const struct outcome *again)
+static bool repeats_mere_failure(const struct evidence *first, const struct outcome *again)
 {
-	for (unsigned i = 0; again && again->has_fired_any && i < again->observations.count; i++) {
+	if (!again || !(again->has_fired_any || first->trial->has_second_device))
+		return false;
+	for (unsigned i = 0; i < again->observations.count; i++) {
 		const struct observation *observation = again->observations.at[i];
 
 		if (observation->type == OBSERVED_FAILURE &&
-		    observation_find(&first->observations, observation->id))
+		    observation_find(&first->outcome->observations, observation->id))
 			return true;
 	}
 	return false;
@@ -343,8 +346,8 @@ static struct outcome *confirm_news(const struct evidence *evidence)
 
 	struct outcome *again = run_again(evidence);
 
-	for (unsigned i = 1;
-	     i < FAILURE_CONFIRMATIONS && repeats_mere_failure(evidence->outcome, again); i++) {
+	for (unsigned i = 1; i < FAILURE_CONFIRMATIONS && repeats_mere_failure(evidence, again);
+	     i++) {
 		pool_release(again);
 		again = run_again(evidence);
 	}

@@ -176,14 +176,31 @@ static void add_sites(struct plan *plan, const struct outcome *outcome, struct t
 	}
 }
 
+static bool is_narrowed(const struct config *config)
+{
+	return config->has_kinds || config->options->for_explore[EXPLORE_SITE];
+}
+
+/* Most real hosts have several devices. A user who describes the devices gets just those. */
+static void add_second_device(struct plan *plan)
+{
+	if (is_narrowed(plan->config) || plan->config->shard ||
+	    settings_variable(VARIABLE_DEVICE_COUNT) || settings_variable(VARIABLE_NAMED_DEVICES) ||
+	    settings_variable(VARIABLE_LISTEN))
+		return;
+	add_trial(plan, &(struct trial){ .has_second_device = true,
+	                                 .series = arena_allocate(sizeof(struct series)),
+	                                 .key = hash_of_text("second device") });
+}
+
 /* An exploration that is narrowed to some faults, or to one seed, tries no others. */
 static void add_seeds(struct plan *plan)
 {
 	const struct config *config = plan->config;
 	struct series *series = arena_allocate(sizeof(*series));
 
-	if (plan->strict_trials == STRICT_TO_FORCE_RACE || config->has_kinds ||
-	    config->options->for_explore[EXPLORE_SITE] || settings_variable(VARIABLE_SEED))
+	if (plan->strict_trials == STRICT_TO_FORCE_RACE || is_narrowed(config) ||
+	    settings_variable(VARIABLE_SEED))
 		return;
 	for (unsigned seed = 1; seed <= SEEDS; seed++) {
 		if (seed % config->shard_count == config->shard)
@@ -204,6 +221,7 @@ void plan_make(struct plan *plan, const struct config *config, const struct outc
 	plan->needs_met = find_needs_met(config, clean);
 	if (!given) {
 		add_seeds(plan);
+		add_second_device(plan);
 		add_sites(plan, clean, NULL);
 	}
 	for (unsigned strict = 0; given && strict <= (strict_trials != STRICT_NEVER); strict++)

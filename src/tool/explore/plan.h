@@ -25,7 +25,7 @@ struct series {
 	bool reaches_new_code; /* a trial has led to call sites that no earlier run had */
 };
 
-/* One run with a fault. With no recipe it has a seed, or the rules of --replay. */
+/* One run with a fault. With no recipe it has a seed, a second device or --replay's rules. */
 struct trial {
 	const struct recipe *recipe;
 	const struct call_site *site;
@@ -35,6 +35,7 @@ struct trial {
 	const char *given_rules;
 	uint64_t long_ns; /* how long a fault holds that is to outlast the program's timeouts */
 	unsigned seed;    /* of a run with --strict and no fault, or 0 */
+	bool has_second_device;
 	bool is_strict;
 	struct series *series;
 	uint64_t key; /* the same in each exploration of one build */

@@ -112,6 +112,8 @@ const char *replay_line(const struct config *config, const struct replay *replay
 		add_run(&words, config, replay);
 	if (replay->seed)
 		add_option(&words, "--seed", arena_format("%u", replay->seed));
+	if (replay->has_second_device)
+		add_option(&words, "--devices", "2");
 	for (unsigned i = 0; i < options->device_word_count; i++)
 		add(&words, options->device_words[i]);
 	add(&words, "--");

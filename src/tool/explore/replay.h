@@ -8,6 +8,7 @@ struct replay {
 	bool is_strict;
 	bool checks;
 	unsigned seed; /* 0 for the user's, or the default */
+	bool has_second_device;
 };
 
 /* A line that a shell reads as those words. It is valid UTF-8, whatever bytes they hold. */

@@ -50,6 +50,7 @@ static void start_trials(struct exploration *exploration)
 			                   .site = trial->site,
 			                   .is_strict = trial->is_strict,
 			                   .seed = trial->seed,
+			                   .has_second_device = trial->has_second_device,
 			                   .timeout_ns = config->timeout_ns };
 
 		trial->is_started = true;

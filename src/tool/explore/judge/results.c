@@ -97,7 +97,7 @@ void judge_ignored_error(const struct run_state *run_state, const struct process
 	observation_report(run_state, ignored);
 }
 
-/* Without --strict, such a run is only a flaky test. */
+/* With neither --strict nor a second device, such a run is only a flaky test. */
 void judge_failure_with_no_fault(const struct run_state *run_state)
 {
 	const struct run_order *order = run_state->order;
@@ -106,12 +106,21 @@ void judge_failure_with_no_fault(const struct run_state *run_state)
 	if (run_state->first_fired_ns || !how || run_state->outcome->is_stuck)
 		return;
 
-	struct observation *failure =
-		observation_new(run_state, NULL, OBSERVED_FAILURE, order->is_strict ? "strict" : "",
-	                        order->is_strict);
+	const char *group = "";
+	const char *when = "now and then";
 
-	failure->cause = arena_format("with no fault, %s %s%s", failure->program, how,
-	                              order->is_strict ? " under --strict" : " now and then");
+	if (order->is_strict) {
+		group = "strict";
+		when = "under --strict";
+	} else if (order->has_second_device) {
+		group = "second device";
+		when = "on a host with two devices";
+	}
+
+	struct observation *failure =
+		observation_new(run_state, NULL, OBSERVED_FAILURE, group, *group);
+
+	failure->cause = arena_format("with no fault, %s %s %s", failure->program, how, when);
 	observation_report(run_state, failure);
 }
 

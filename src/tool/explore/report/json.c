@@ -29,6 +29,8 @@ static json_t *trial_to_json(const struct trial *trial)
 
 	if (trial->seed)
 		set(run, "seed", json_integer(trial->seed));
+	if (trial->has_second_device)
+		set(run, "devices", json_integer(2));
 	json_set_test_ending(run, trial->has_status, trial->wait_status);
 	return run;
 }

@@ -27,7 +27,7 @@ static void add_trials(struct summary *summary, const struct plan *plan)
 		if (trial->recipe)
 			count(&summary->kinds[trial->recipe->kind], trial->verdict);
 		summary->carried_over += trial->is_carried_over;
-		if (!trial->seed)
+		if (!trial->seed && !trial->has_second_device)
 			count(&summary->faults, trial->verdict);
 	}
 }

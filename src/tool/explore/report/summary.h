@@ -25,7 +25,7 @@ struct summary {
 	struct known_ids known_not_found;
 
 	struct totals totals;
-	struct totals faults; /* the runs that do more than try a seed */
+	struct totals faults; /* the runs that do more than try a seed or a second device */
 	struct totals kinds[FAULT_KIND_COUNT];
 	unsigned carried_over; /* runs, from --state */
 };

@@ -348,6 +348,7 @@ static int set_variables(const struct run_state *run_state)
 		{ VARIABLE_FAULT, order->rules },
 		{ VARIABLE_STRICT, order->is_strict ? "1" : NULL },
 		{ VARIABLE_SEED, order->seed ? arena_format("%u", order->seed) : NULL },
+		{ VARIABLE_DEVICE_COUNT, order->has_second_device ? "2" : NULL },
 		{ VARIABLE_CHECK, order->checks ? "1" : NULL },
 		/* explore reads the misuses from the stats files, so they need not be printed. */
 		{ VARIABLE_CHECKER, order->checks ? arena_format("%d", getpid()) : NULL },

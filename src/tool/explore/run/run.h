@@ -21,6 +21,7 @@ struct run_order {
 	const struct call_site *site; /* where the last of them fires, or NULL */
 	bool is_strict;
 	bool checks;
+	bool has_second_device;
 	unsigned seed;           /* 0 for the user's, or the default */
 	bool always_retests;     /* for a clean run: try the servers a second time */
 	uint64_t timeout_ns;     /* for starting the servers, for the test, and so on, each */
