@@ -1,7 +1,7 @@
 /*
  * An rdma_cm server that runs until SIGTERM, and its client. The server says when it listens. If it
  * cannot make a client's QP, it behaves as its second argument says.
- * Usage: quirky_server listen [wedge|refuse], or quirky_server call
+ * Usage: quirky_server listen [wedge|refuse|linger], or quirky_server call
  */
 #include <arpa/inet.h>
 #include <rdma/rdma_verbs.h>
@@ -14,6 +14,7 @@
 
 static struct sockaddr_in address;
 static const char *quirk = "";
+static bool is_lingering;
 
 static int create_qp(struct rdma_cm_id *id)
 {
@@ -32,8 +33,17 @@ static void take_client(struct rdma_cm_id *id)
 	rdma_reject(id, NULL, 0);
 	rdma_destroy_ep(id);
 	is_refusing = strcmp(quirk, "refuse") == 0;
+	is_lingering = strcmp(quirk, "linger") == 0;
 	if (strcmp(quirk, "wedge") == 0 && sem_init(&never, 0, 0) == 0)
 		sem_wait(&never);
+}
+
+static void drop_client(struct rdma_cm_id *id)
+{
+	/* The client ends as soon as its disconnect is answered. */
+	if (is_lingering && rdma_disconnect(id) == 0)
+		usleep(300000);
+	rdma_destroy_ep(id);
 }
 
 /* It leaves open connections to the kernel, as servers do. */
@@ -62,7 +72,7 @@ static int serve(void)
 		if (copy.event == RDMA_CM_EVENT_CONNECT_REQUEST)
 			take_client(copy.id);
 		else if (copy.event != RDMA_CM_EVENT_ESTABLISHED)
-			rdma_destroy_ep(copy.id);
+			drop_client(copy.id);
 	}
 	return 1;
 }

@@ -27,6 +27,12 @@ test_a_correct_server_on_rdma_cm_passes() {
 	result_is true '.tried > 0 and .totals.survived == .tried'
 }
 
+test_a_server_is_not_stopped_before_it_has_dropped_its_last_client() {
+	rule=$no_qp try 0 --timeout 1s --server 'quirky_server listen linger' -- \
+		sh -c 'quirky_server call && sleep 0.1'
+	result_is '["survived"]' '[.runs[].verdict] | unique'
+}
+
 test_a_server_that_hangs_is_found_and_its_replay_starts_it() {
 	rule=$no_qp try 1 --server 'quirky_server listen wedge' -- quirky_server call
 	result_is '["hang","take_client"]' '.findings[] | [.type, .at.function]'

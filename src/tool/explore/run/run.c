@@ -219,9 +219,10 @@ static bool retest(struct run *run)
 		return false;
 	if (wait_status == 0)
 		outcome->retest = RETEST_PASSED;
-	else if (!watch_until(watch, watch_daemons_are_idle))
+	/* A server that is stopped before it has dropped the last client would seem to leak. */
+	if (!watch_until(watch, watch_daemons_are_idle))
 		return false;
-	else if (has_server_ended(&watch->run_state))
+	if (wait_status != 0 && has_server_ended(&watch->run_state))
 		outcome->retest = RETEST_SERVER_ENDED;
 	return true;
 }
