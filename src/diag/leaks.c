@@ -7,8 +7,6 @@
  */
 #include "diag/leaks.h"
 
-#include <string.h>
-
 enum {
 	MAX_SITES = 64,
 	MIN_CONNECTIONS = 3,
@@ -25,11 +23,11 @@ struct leak {
 static struct leak leaks[MAX_SITES];
 static unsigned leak_count;
 
+/* Only the call itself is compared, since connections may reach it by several paths. */
 static bool is_from(const struct leak *leak, const struct counted_object *object)
 {
-	return leak->type == object->type && leak->creation.depth == object->creation->depth &&
-	       memcmp(leak->creation.addresses, object->creation->addresses,
-	              object->creation->depth * sizeof(uintptr_t)) == 0;
+	return leak->type == object->type && leak->creation.depth && object->creation->depth &&
+	       leak->creation.addresses[0] == object->creation->addresses[0];
 }
 
 void leaks_add(const struct counted_object *object)

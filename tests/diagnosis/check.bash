@@ -100,6 +100,7 @@ test_objects_left_behind() {
 test_a_leak_that_grows_with_each_connection() {
 	finds leak-with-each-connection '[0-9]+' '8 .* from 8 connections were never' 'leak: register'
 	has_types 'destroy-busy leak-per-connection! objects-left'
+	finds leak-by-several-paths '[0-9]+' '4 .* from 4 connections were never'
 	finds fill-a-cache '[0-9]+' 'never destroyed'
 	has_types 'destroy-busy objects-left'
 }

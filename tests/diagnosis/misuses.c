@@ -308,6 +308,22 @@ static void leak_with_each_connection(struct fixture *f)
 	reconnect(f, 8);
 }
 
+static void leak_once(struct fixture *f)
+{
+	map_region(f, PAGE, ALL_ACCESS);
+	REQUIRE(!ibv_destroy_qp(f->a.qp));
+	f->a.qp = create_qp(f, f->a.cq, IBV_QPT_RC, NULL);
+}
+
+/* Each connection has another stack, as when the compiler unrolls a loop. */
+static void leak_by_several_paths(struct fixture *f)
+{
+	leak_once(f);
+	leak_once(f);
+	leak_once(f);
+	leak_once(f);
+}
+
 static void fill_a_cache(struct fixture *f)
 {
 	reconnect(f, 3);
@@ -396,6 +412,7 @@ const struct mistake misuses[] = {
 	{ "destroy-in-wrong-order", destroy_in_wrong_order },
 	{ "leave-objects", leave_objects },
 	{ "leak-with-each-connection", leak_with_each_connection },
+	{ "leak-by-several-paths", leak_by_several_paths },
 	{ "fill-a-cache", fill_a_cache },
 	{ "close-over-objects", close_over_objects },
 	{ "only-look-like-misuse", only_look_like_misuse },
