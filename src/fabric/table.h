@@ -16,7 +16,7 @@
 #include "util/base.h"
 
 /* Covers the table, the rings and the handshakes. Change it when any of their layouts changes. */
-#define FABRIC_LAYOUT 6U
+#define FABRIC_LAYOUT 7U
 
 enum {
 	FABRIC_SLOTS = 4096,
@@ -72,6 +72,8 @@ struct fabric_slot {
 	 * to.
 	 */
 	_Atomic uint64_t ring_requests[FABRIC_SLOTS / 64];
+	/* A bit for each peer in a later slot: one of the two is creating their rings just now. */
+	_Atomic uint64_t ring_makers[FABRIC_SLOTS / 64];
 };
 
 struct fabric_table {

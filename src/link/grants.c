@@ -43,7 +43,7 @@ void grants_void_keys(struct grants *grants)
 	store_load_fence_after_lock();
 }
 
-static bool clear_void_keys(struct grants *grants)
+bool grants_clear_void_keys(struct grants *grants)
 {
 	if (!load_relaxed(&grants->are_keys_void))
 		return false;
@@ -54,26 +54,33 @@ static bool clear_void_keys(struct grants *grants)
 	return true;
 }
 
-bool grants_offer(struct grants *grants, const struct qp_grant *qp, const struct key_grant *key)
+bool grants_offer_key(struct grants *grants, const struct key_grant *key)
+{
+	struct key_grant *listed = KEY_ENTRY(grants, key->key);
+	bool evicts = listed->pd;
+
+	if (evicts && listed->key == key->key)
+		return false;
+	mark_change(grants);
+	*listed = *key;
+	mark_change(grants);
+	return evicts;
+}
+
+void grants_offer_qp(struct grants *grants, const struct qp_grant *qp)
 {
 	struct qp_entry *entry = QP_ENTRY(grants, qp->qpn);
-	struct key_grant *listed = KEY_ENTRY(grants, key->key);
-	bool were_void = clear_void_keys(grants);
 	uint32_t holder = holder_of(load_relaxed(&entry->progress));
-	bool evicts = listed->pd && listed->key != key->key;
 
-	/* Another QP has the entry, or this QP and key are granted already. */
-	if ((holder && holder != qp->qpn) ||
-	    (is_open(grants, entry, qp->qpn) && listed->pd && !evicts))
-		return were_void;
+	/* Another QP has the entry, or this one is granted already. */
+	if ((holder && holder != qp->qpn) || is_open(grants, entry, qp->qpn))
+		return;
 	mark_change(grants);
 	if (!holder)
 		entry->progress = progress_of(qp->qpn, NO_PSN);
 	entry->grant = *qp;
 	entry->era = grants->era;
-	*listed = *key;
 	mark_change(grants);
-	return evicts || were_void;
 }
 
 bool grants_withdraw_key(struct grants *grants, uint32_t key)
@@ -123,16 +130,17 @@ ALWAYS_INLINE bool grants_has_placement(const struct grants *grants, uint32_t qp
 }
 
 /* The initiator places data only while it has no packet in flight, so this cannot race with one. */
-void grants_catch_up(struct grants *grants, uint32_t qpn, uint32_t *psn)
+bool grants_catch_up(struct grants *grants, uint32_t qpn, uint32_t *psn)
 {
 	_Atomic uint64_t *word = &QP_ENTRY(grants, qpn)->progress;
 	uint64_t progress = load_acquire(word);
 
 	/* A low half wider than a 24-bit PSN is NO_PSN: nothing was placed. */
 	if (holder_of(progress) != qpn || (uint32_t)progress >> 24)
-		return;
+		return false;
 	*psn = (uint32_t)progress;
 	atomic_compare_exchange_strong(word, &progress, progress_of(qpn, NO_PSN));
+	return true;
 }
 
 uint8_t *grants_look_up(const struct grants *grants, const struct transfer *transfer,
@@ -147,14 +155,14 @@ uint8_t *grants_look_up(const struct grants *grants, const struct transfer *tran
 
 	if (*version % 2 || load_relaxed(&grants->are_keys_void) ||
 	    !is_open(grants, entry, transfer->dest_qpn) || qp.peer_qpn != transfer->source_qpn ||
-	    qp.mtu_log2 != transfer->mtu_log2)
+	    qp.mtu_log2 != transfer->mtu_log2 ||
+	    (transfer->must_match_psn && qp.expected_psn != transfer->first_psn))
 		return NULL;
 	if (key.key != transfer->key || key.pd != qp.pd ||
 	    !(qp.rights & key.rights & transfer->right))
 		return NULL;
-	return offset <= key.length && transfer->length <= key.length - offset
-	               ? key.address + offset
-	               : NULL;
+	return offset <= key.length && transfer->reach <= key.length - offset ? key.address + offset
+	                                                                      : NULL;
 }
 
 void grants_note_placement(struct grants *grants, const struct transfer *transfer)

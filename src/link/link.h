@@ -89,6 +89,8 @@ struct link_sink {
 	void (*deliver)(struct link_sink *sink, struct link_path *from, const struct packet *packet,
 	                const void *payload);
 	void (*writable)(struct link_sink *sink, struct link_path *path);
+	/* The peer can be given grants from now on, and any that it had are gone. */
+	void (*connected)(struct link_sink *sink, struct link_path *path);
 	/* A peer that is watched has ended, and all that it sent has been delivered. */
 	void (*departed)(struct link_sink *sink);
 	/*
@@ -199,6 +201,13 @@ struct link_direct_ops {
 	bool (*may_prefer)(struct link *link, struct link_path *path);
 	/* Whether placing would be quicker than packets just now. */
 	bool (*prefers)(struct link *link, struct link_path *path, bool is_in_series);
+	/*
+	 * Takes back a QP's requests from a peer that is not reading them, as when it is stopped.
+	 * It does so only if `oldest` is granted, and its packet is the first that is unread.
+	 */
+	bool (*retract)(struct link *link, struct link_path *path, const struct transfer *oldest);
+	/* Whether the peer has read nothing since a retraction. If so, prefers() says yes. */
+	bool (*is_stalled)(struct link *link, struct link_path *path);
 	enum link_placement (*place)(struct link *link, struct link_path *path,
 	                             const struct transfer *transfer);
 };

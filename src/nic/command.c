@@ -26,6 +26,14 @@ static void stop_using_key(struct nic *nic, uint32_t key)
 	nic_direct_revoke_key(nic, key);
 }
 
+/* Passes on `error`, the result of making or changing the command's key. */
+static int offer_key(struct nic *nic, const struct hw_command *command, int error)
+{
+	if (!error)
+		nic_direct_offer_key(nic, command->id);
+	return error;
+}
+
 static int execute_on_qp(struct nic *nic, struct hw_command *command)
 {
 	struct nic_qp *qp = find_qp(nic, command->id);
@@ -90,10 +98,12 @@ int nic_execute(struct nic *nic, struct hw_command *command)
 	case HW_DESTROY_CQ:
 		return nic_cq_destroy(nic, command->id);
 	case HW_CREATE_MR:
-		return nic_keys_add(&nic->keys, &command->create_mr, &command->id);
+		return offer_key(nic, command,
+		                 nic_keys_add(&nic->keys, &command->create_mr, &command->id));
 	case HW_MODIFY_MR:
 		stop_using_key(nic, command->id);
-		return nic_keys_modify(&nic->keys, command->id, &command->create_mr);
+		return offer_key(nic, command,
+		                 nic_keys_modify(&nic->keys, command->id, &command->create_mr));
 	case HW_DESTROY_MR:
 	case HW_REVOKE_MR:
 		stop_using_key(nic, command->id);

@@ -4,6 +4,7 @@
 #include <assert.h>
 
 #include "nic/check.h"
+#include "nic/direct.h"
 #include "nic/dispatch.h"
 #include "nic/explain.h"
 #include "nic/fault/wqe_error.h"
@@ -15,7 +16,8 @@
 enum {
 	RNR_RETRY_FOREVER = 7,
 	WINDOW_AFTER_LOSS = 8,
-	MAX_PROBE_BACKOFF = 7, /* doublings of a millisecond */
+	STALL_CHECK_NS = 100000000, /* the longest wait before the peer is checked for a stall */
+	MAX_PROBE_BACKOFF = 7,      /* doublings of a millisecond */
 };
 
 static const struct hw_send_wqe *oldest_wqe(const struct nic_qp *qp)
@@ -118,6 +120,7 @@ static void finish_oldest(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 	struct nic_requester *requester = &qp->requester;
 
 	requester->done_psn = requester->unacked_psn;
+	requester->placed_bytes = 0;
 	requester->unreported += wqe->signaled;
 	if (hw_wqe_has_response_data(wqe->type)) {
 		requester->oldest_response_buffer += hw_wqe_bytes(
@@ -147,6 +150,7 @@ static void move_forward(struct nic_qp *qp, const struct hw_send_wqe *wqe, uint3
 	}
 	requester->was_answered = true;
 	requester->unacked_psn = psn;
+	requester->has_resent &= psn != requester->unsent_psn;
 	requester->progress_epoch++;
 	requester->retries_left = qp->attr.retry_cnt;
 	requester->rnr_retries_left = qp->attr.rnr_retry;
@@ -284,10 +288,11 @@ struct nic_sgl nic_completer_response_buffer(const struct nic_qp *qp)
 	};
 }
 
-void nic_completer_finish_placed(struct nic_qp *qp, const struct hw_send_wqe *wqe)
+void nic_completer_accept_placed(struct nic_qp *qp, const struct hw_send_wqe *wqe, uint32_t length)
 {
-	nic_requester_advance(qp, wqe, wqe->header.length);
-	move_forward(qp, wqe, end_psn(qp, wqe));
+	qp->requester.placed_bytes = qp->requester.next_offset + length;
+	nic_requester_advance(qp, wqe, length);
+	move_forward(qp, wqe, qp->requester.next_psn);
 	nic_completer_report(qp);
 }
 
@@ -339,6 +344,8 @@ uint64_t nic_completer_timeout_ns(const struct nic_qp *qp, bool peer_is_gone)
 
 static uint64_t shortest_timeout_ns(const struct nic_qp *qp)
 {
+	if (qp->attr.timeout == 0)
+		return TIME_NEVER;
 	return min_u64(nic_completer_timeout_ns(qp, false), nic_completer_timeout_ns(qp, true));
 }
 
@@ -397,20 +404,20 @@ void nic_completer_receive(struct nic_qp *qp, const struct packet *packet, const
 
 /*
  * The timer is left running when a response arrives, so that a busy QP seldom reads the clock. An
- * expiry therefore counts only if `progress_epoch` has not changed since the timer started. A
- * timeout of 0 disables the timer (IBA 9.7.6.1.3).
+ * expiry therefore counts only if `progress_epoch` has not changed since the timer started. With a
+ * timeout of 0 nothing is ever retried (IBA 9.7.6.1.3).
  */
 void nic_completer_start_timer(struct nic_qp *qp)
 {
 	struct nic_requester *requester = &qp->requester;
 
-	if (timer_is_running(&requester->retry_timer) || qp->attr.timeout == 0)
+	if (timer_is_running(&requester->retry_timer))
 		return;
 	requester->timed_epoch = requester->progress_epoch;
 	requester->probes = 0;
 	requester->timed_since_ns = nic_now_ns(qp->engine);
 	timer_start(&qp->engine->timers, &requester->retry_timer,
-	            requester->timed_since_ns + shortest_timeout_ns(qp));
+	            requester->timed_since_ns + min_u64(shortest_timeout_ns(qp), STALL_CHECK_NS));
 }
 
 /*
@@ -445,6 +452,17 @@ static void on_ack_timeout(struct nic_qp *qp)
 		requester->probes++;
 }
 
+static void await_ack_timeout(struct nic_qp *qp)
+{
+	uint64_t timeout_ns = shortest_timeout_ns(qp);
+	uint64_t waited_ns = unanswered_ns(qp);
+
+	if (waited_ns >= timeout_ns)
+		on_ack_timeout(qp);
+	else if (timeout_ns != TIME_NEVER)
+		nic_start_timer(qp->engine, &qp->requester.retry_timer, timeout_ns - waited_ns);
+}
+
 void nic_completer_on_timer(struct timer *timer)
 {
 	struct nic_qp *qp = container_of(timer, struct nic_qp, requester.retry_timer);
@@ -460,7 +478,7 @@ void nic_completer_on_timer(struct timer *timer)
 			retry(qp);
 	} else if (requester->timed_epoch != requester->progress_epoch) {
 		nic_completer_start_timer(qp);
-	} else {
-		on_ack_timeout(qp);
+	} else if (!nic_direct_take_over(qp)) {
+		await_ack_timeout(qp);
 	}
 }

@@ -26,10 +26,10 @@ uint64_t nic_completer_timeout_ns(const struct nic_qp *qp, bool peer_is_gone);
 void nic_completer_report(struct nic_qp *qp);
 
 /*
- * RC: finishes the oldest WQE, whose data was just copied straight to or from the peer's memory
- * with no packet (see direct.h).
+ * RC: that many more bytes of the oldest WQE were just copied straight to or from the peer's
+ * memory, with no packet (see direct.h).
  */
-void nic_completer_finish_placed(struct nic_qp *qp, const struct hw_send_wqe *wqe);
+void nic_completer_accept_placed(struct nic_qp *qp, const struct hw_send_wqe *wqe, uint32_t length);
 
 /* The buffers for the response to the oldest READ or atomic. */
 struct nic_sgl nic_completer_response_buffer(const struct nic_qp *qp);

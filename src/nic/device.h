@@ -30,6 +30,7 @@ struct nic {
 	struct nic_engine *engines[HW_MAX_ENGINES];
 	atomic_bool has_shared_cq; /* a QP has been given a receive CQ of another engine */
 	struct nic_keys keys;
+	uint32_t recent_keys[GRANTED_KEYS]; /* to grant to a new peer; see direct.h */
 	uint32_t qp_count;
 	uint32_t attachment_count; /* of QPs to multicast groups */
 	struct id_pool cq_ids;

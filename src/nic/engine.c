@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "nic/cq.h"
+#include "nic/direct.h"
 #include "nic/dispatch.h"
 #include "nic/fault/inject.h"
 #include "os/handover.h"
@@ -25,6 +26,7 @@ struct nic_engine *nic_engine_create(struct nic *nic, unsigned index, struct lin
 	ranked_lock_init(&engine->lock, RANK_FIRST_ENGINE + index);
 	engine->sink = (struct link_sink){ .deliver = nic_deliver,
 		                           .writable = nic_resume_path,
+		                           .connected = nic_direct_on_connected,
 		                           .departed = nic_gsi_on_peer_exit,
 		                           .admit = nic_admit };
 	engine->link = link;

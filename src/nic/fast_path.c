@@ -72,7 +72,7 @@ static ALWAYS_INLINE bool send_next(struct nic_qp *qp, struct link_path *path)
 		return false;
 	requester->next = requester->unstarted = requester->next + hw_wqe_bytes(&wqe->header);
 	requester->next_psn = requester->unsent_psn = psn_add(psn, psn_count(length, qp->mtu_log2));
-	if (unlikely(!timer_is_running(&requester->retry_timer)) && qp->attr.timeout) {
+	if (unlikely(!timer_is_running(&requester->retry_timer))) {
 		nic_completer_start_timer(qp);
 		qp->engine->is_calm = false;
 	}
@@ -178,7 +178,7 @@ static ALWAYS_INLINE bool accept_ack(struct nic_qp *qp, const struct packet *pac
 
 	if (unlikely(packet->syndrome != SYNDROME_ACK || requester->reads ||
 	             requester->next != requester->posted || nic_has_memory_ops(qp) ||
-	             requester->is_stalled || requester->is_delayed ||
+	             requester->is_stalled || requester->is_delayed || requester->has_resent ||
 	             requester->unacked_psn != start_psn ||
 	             acked > psn_distance(start_psn, requester->next_psn) ||
 	             psn_distance(requester->reported_psn, packet->psn) >= HW_PROGRESS_PSNS - 1))

@@ -294,6 +294,7 @@ int nic_qp_modify(struct nic_qp *qp, const struct hw_modify_qp *request,
 	enter_state(qp, to, request, status);
 	qp->has_fast_path = qp->transport == PACKET_RC && !qp->is_remote &&
 	                    (to == IBV_QPS_RTR || to == IBV_QPS_RTS);
+	nic_direct_offer_qp(qp);
 	nic_qp_query(qp, status);
 	if (to == IBV_QPS_RESET)
 		status->sends_done = sends_done;

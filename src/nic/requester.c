@@ -112,6 +112,7 @@ void nic_requester_go_back(struct nic_qp *qp)
 	uint32_t acked = psn_distance(requester->done_psn, requester->unacked_psn);
 
 	assert(qp->transport == PACKET_RC);
+	requester->has_resent = requester->unsent_psn != requester->unacked_psn;
 	requester->next = requester->oldest;
 	requester->next_offset = acked << qp->mtu_log2;
 	requester->next_psn = requester->unacked_psn;
@@ -212,7 +213,8 @@ static struct packet build_packet(const struct nic_qp *qp, const struct hw_send_
 	}
 	*covered = packet.length = min_u32(left, nic_qp_max_payload(qp));
 	packet.total = wqe->header.length - offset;
-	if (offset == 0)
+	if (offset == 0 ||
+	    (offset == qp->requester.placed_bytes && qp->requester.next == qp->requester.oldest))
 		packet.flags |= PACKET_FIRST;
 	if (packet.length == packet.total) {
 		packet.flags |= PACKET_LAST | (wqe->solicited ? PACKET_SOLICITED : 0) |

@@ -123,31 +123,31 @@ static void add_part(struct transfer *transfer, void *memory, size_t length)
 		transfer->parts[transfer->part_count++] = (struct iovec){ memory, length };
 }
 
-bool nic_sgl_list(const struct nic_keys *keys, const struct nic_sgl *sgl, uint32_t access,
-                  struct transfer *transfer)
+bool nic_sgl_list(const struct nic_keys *keys, const struct nic_sgl *sgl, uint32_t offset,
+                  uint32_t access, struct transfer *transfer)
 {
-	uint64_t length = 0;
+	uint32_t left = transfer->length;
 
 	/* Under --check a READ's data must come through nic_scatter(). */
 	if (access)
 		access |= KEY_ASK_IF_CHECKED;
 	transfer->part_count = 0;
 	if (sgl->count == 0) {
-		uint32_t run = hw_ring_run(sgl->ring, sgl->position, transfer->length);
+		uint32_t run = hw_ring_run(sgl->ring, sgl->position + offset, left);
 
-		add_part(transfer, hw_ring_at(sgl->ring, sgl->position), run);
-		add_part(transfer, sgl->ring->base, transfer->length - run);
+		add_part(transfer, hw_ring_at(sgl->ring, sgl->position + offset), run);
+		add_part(transfer, sgl->ring->base, left - run);
 		return true;
 	}
 	for (uint32_t i = 0; i < min_u32(sgl->count, HW_MAX_SGE); i++) {
-		const struct hw_sge *sge = sge_at(sgl, i);
+		struct hw_sge part = part_of(sge_at(sgl, i), &offset, left);
 		struct pinned memory = { 0 };
 
-		if (sge->length && (nic_keys_translate(keys, sgl->pd, 0, sge, access, &memory) ||
+		if (part.length && (nic_keys_translate(keys, sgl->pd, 0, &part, access, &memory) ||
 		                    !pin_is_direct(memory.pin)))
 			return false;
-		add_part(transfer, memory.address, sge->length);
-		length += sge->length;
+		add_part(transfer, memory.address, part.length);
+		left -= part.length;
 	}
-	return length == transfer->length;
+	return left == 0;
 }

@@ -25,8 +25,8 @@ enum hw_error nic_scatter(struct nic_engine *engine, const struct nic_sgl *sgl, 
                           const void *from, uint32_t length);
 
 /*
- * Lists the buffers in the transfer, for use until pin_leave(). Returns false unless all of them
- * allow `access` and are at their registered addresses.
+ * Lists the transfer's buffers, from `offset` bytes into the message, for use until pin_leave().
+ * Returns false unless all of them allow `access` and are at their registered addresses.
  */
-bool nic_sgl_list(const struct nic_keys *keys, const struct nic_sgl *sgl, uint32_t access,
-                  struct transfer *transfer);
+bool nic_sgl_list(const struct nic_keys *keys, const struct nic_sgl *sgl, uint32_t offset,
+                  uint32_t access, struct transfer *transfer);

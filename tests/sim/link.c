@@ -24,6 +24,7 @@ struct sim_path {
 	struct sim_node *to;
 	uint32_t in_flight;
 	bool is_watched;
+	bool is_stalled;       /* packets were retracted, and none has arrived since */
 	struct grants *grants; /* that `from` has made to `to` */
 };
 
@@ -208,6 +209,7 @@ static bool deliver_arrivals(struct sim_node *node, struct link_sink *sink)
 
 		back->to = arrived->path->from;
 		arrived->path->in_flight--;
+		arrived->path->is_stalled = false;
 		if (packet_is_well_formed(&arrived->packet))
 			sink->deliver(sink, &back->path, &arrived->packet, arrived->payload);
 		free(arrived);
@@ -392,9 +394,41 @@ static bool may_prefer(struct link *link, struct link_path *path)
 	return true;
 }
 
+static bool is_stalled(struct link *link, struct link_path *path)
+{
+	return path_of(path)->is_stalled;
+}
+
+static bool retract(struct link *link, struct link_path *link_path, const struct transfer *oldest)
+{
+	struct sim_path *path = path_of(link_path);
+	const struct grants *grants = path->to->paths[path->from->index].grants;
+	bool has_retracted = false;
+	uint32_t version;
+
+	if (!grants || !grants_look_up(grants, oldest, &version))
+		return false;
+	list_for_each(node, &path->to->inbox) {
+		struct sim_packet *sent = container_of(node, struct sim_packet, link);
+		struct packet *packet = &sent->packet;
+
+		if (sent->path != path || packet->source_qpn != oldest->source_qpn ||
+		    !packet_is_request(packet) || !packet->dest_qpn)
+			continue;
+		if (!has_retracted && packet->psn != oldest->first_psn)
+			break;
+		packet->dest_qpn = 0;
+		has_retracted = true;
+	}
+	path->is_stalled |= has_retracted;
+	path->from->net->retractions += has_retracted;
+	return has_retracted;
+}
+
 static bool prefers(struct link *link, struct link_path *path, bool is_in_series)
 {
-	return node_of(link)->net->places(node_of(link)->net, node_of(link)->index);
+	return path_of(path)->is_stalled ||
+	       node_of(link)->net->places(node_of(link)->net, node_of(link)->index);
 }
 
 static enum link_placement place(struct link *link, struct link_path *path,
@@ -423,6 +457,8 @@ static const struct link_direct_ops sim_direct_ops = {
 	.cancel_copy = cancel_copy,
 	.may_prefer = may_prefer,
 	.prefers = prefers,
+	.retract = retract,
+	.is_stalled = is_stalled,
 	.place = place,
 };
 

@@ -26,6 +26,7 @@ struct sim_net {
 
 	unsigned node_count;
 	uint64_t placements;
+	uint64_t retractions;
 	struct sim_node *nodes[SIM_MAX_NODES];
 };
 

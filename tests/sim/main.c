@@ -120,6 +120,7 @@ static void add_up(const struct totals *part)
 	totals.hash += part->hash;
 	totals.packets += part->packets;
 	totals.placements += part->placements;
+	totals.retractions += part->retractions;
 	totals.second_engines += part->second_engines;
 	totals.wakeups += part->wakeups;
 	totals.silent_arms += part->silent_arms;
@@ -160,6 +161,7 @@ static bool print_totals(void)
 
 	is_covered &= print_total("packets", totals.packets);
 	is_covered &= print_total("direct placements", totals.placements);
+	is_covered &= print_total("retractions", totals.retractions);
 	is_covered &= print_total("second engines", totals.second_engines);
 	for (size_t i = 0; i < ARRAY_SIZE(opcodes); i++)
 		is_covered &= print_total(opcodes[i], totals.successes[i]);

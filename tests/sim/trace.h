@@ -10,6 +10,7 @@ struct totals {
 	uint64_t hash; /* the sum of the seeds' own, so that their order does not count */
 	uint64_t packets;
 	uint64_t placements;
+	uint64_t retractions;
 	uint64_t second_engines;
 	uint64_t wakeups;
 	/* What only a strict device does. */

@@ -217,6 +217,7 @@ static const struct action {
 	{ .on_host = region_extend, .weight = 3, .is_optional = true },
 	{ .on_host = run_all, .weight = 60 },
 	{ .on_host = host_run, .weight = 30 },
+	{ .on_host = host_run_alone, .weight = 4 },
 	{ .on_host = starve_all, .weight = 20, .is_optional = true },
 	{ .on_host = host_pause, .weight = 4, .is_optional = true },
 	{ .on_host = host_resume, .weight = 16 },

@@ -131,6 +131,7 @@ void world_destroy(void)
 		faults_destroy(&host->faults);
 	}
 	totals.placements += world.net.placements;
+	totals.retractions += world.net.retractions;
 	sim_net_destroy(&world.net);
 }
 
@@ -171,6 +172,16 @@ void world_run_for(uint64_t ns)
 		run_engine(next, next_engine);
 	}
 	fail("a device never comes to rest");
+}
+
+void host_run_alone(struct host *host)
+{
+	uint64_t ns = NS_PER_MS << below(8);
+
+	note("host %u: runs after the others have been stopped for %u ms", host->index,
+	     (unsigned)(ns / NS_PER_MS));
+	world.net.now_ns += ns;
+	drv_progress(host->device, HW_ALL_ENGINES, HW_IN_BACKGROUND);
 }
 
 void host_pause(struct host *host)

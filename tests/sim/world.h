@@ -58,6 +58,9 @@ void world_run_for(uint64_t ns);
 /* Runs one of its engines. */
 void host_run(struct host *host);
 
+/* Time passes, and then it runs before any other host does. */
+void host_run_alone(struct host *host);
+
 /* As if the thread that handles its interrupts had been preempted. */
 void host_pause(struct host *host);
 void host_resume(struct host *host);

@@ -18,6 +18,10 @@ static void count_delivery(struct link_sink *sink, struct link_path *from,
 	deliveries++;
 }
 
+static void ignore_connection(struct link_sink *sink, struct link_path *connected)
+{
+}
+
 static void count_resumption(struct link_sink *sink, struct link_path *writable)
 {
 	resumptions++;
@@ -25,7 +29,9 @@ static void count_resumption(struct link_sink *sink, struct link_path *writable)
 
 static bool receive_on(struct link *link)
 {
-	struct link_sink sink = { .deliver = count_delivery, .writable = count_resumption };
+	struct link_sink sink = { .deliver = count_delivery,
+		                  .writable = count_resumption,
+		                  .connected = ignore_connection };
 
 	return link->ops->receive(link, &sink);
 }

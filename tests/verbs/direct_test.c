@@ -45,7 +45,7 @@ static void expect_request(struct endpoint *near, enum ibv_wr_opcode opcode, siz
 	expect_wc(near->send_cq, length, status);
 }
 
-/* The first request goes as packets, and earns the grant. */
+/* The first request goes as packets, while the target is well. */
 static struct endpoint *open_granted(struct peer *peer)
 {
 	struct endpoint *near = open_to(peer);
@@ -101,6 +101,61 @@ static void writes_and_reads_need_no_help_from_the_target(void **state)
 	}
 	peer_continue(&peer);
 	expect_psns_to_agree_and_finish(near, &peer);
+}
+
+enum {
+	LONG_SIZE = 4 * SIZE + 100, /* more than a ring holds, and than one copy takes */
+};
+
+static struct endpoint *open_long(struct peer *peer, uint8_t timeout)
+{
+	struct endpoint_options options = endpoint_defaults(IBV_QPT_RC);
+
+	options.size = LONG_SIZE;
+	options.timeout = timeout;
+	options.retry_cnt = 0;
+	return endpoint_open_to(peer, options);
+}
+
+static void poll_until_sent_to(struct peer *parent)
+{
+	struct endpoint *far = open_long(parent, SHORT_TIMEOUT);
+
+	post_recv(far, 1, 0, 0);
+	peer_meet(parent);
+	expect_success(far->recv_cq, 1);
+	expect_pattern(far->buffer, LONG_SIZE, 2);
+	peer_meet(parent);
+	endpoint_close(far);
+}
+
+/* The first WRITE is still in the ring when the target goes on, and must not land after the second.
+ */
+static void serve_stopped_target(uint8_t timeout)
+{
+	struct peer peer = start(poll_until_sent_to, "auto");
+	struct endpoint *near = open_long(&peer, timeout);
+
+	peer_meet(&peer);
+	peer_stop(&peer);
+	for (unsigned seed = 1; seed <= 2; seed++) {
+		pattern_fill(near->buffer, LONG_SIZE, seed);
+		expect_request(near, IBV_WR_RDMA_WRITE, LONG_SIZE, IBV_WC_SUCCESS);
+		memset(near->buffer, 0, LONG_SIZE);
+		expect_request(near, IBV_WR_RDMA_READ, LONG_SIZE, IBV_WC_SUCCESS);
+		expect_pattern(near->buffer, LONG_SIZE, seed);
+	}
+	peer_continue(&peer);
+	expect_request(near, IBV_WR_SEND, 0, IBV_WC_SUCCESS);
+	peer_meet(&peer);
+	peer_finish(&peer);
+	endpoint_close(near);
+}
+
+static void a_stopped_target_serves_its_first_request_and_long_ones(void **state)
+{
+	serve_stopped_target(SHORT_TIMEOUT);
+	serve_stopped_target(0);
 }
 
 static void expect_write_to_wait_for_the_target(struct endpoint *near, struct peer *peer)
@@ -400,6 +455,7 @@ int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(writes_and_reads_need_no_help_from_the_target),
+		cmocka_unit_test(a_stopped_target_serves_its_first_request_and_long_ones),
 		cmocka_unit_test(the_setting_turns_it_off),
 		cmocka_unit_test(a_placement_never_overtakes_a_packet),
 		cmocka_unit_test(a_grant_covers_only_its_region),

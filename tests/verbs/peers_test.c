@@ -146,7 +146,7 @@ static void stopped_peer_is_waited_for_and_holds_up_no_other(void **state)
 	struct endpoint *waiting = stopped.reliable;
 
 	peer_stop(&with_room.peer);
-	post_send(with_room.reliable, IBV_WR_RDMA_WRITE, 1, 8);
+	post_send(with_room.reliable, IBV_WR_ATOMIC_FETCH_AND_ADD, 1, 8);
 	peer_stop(&stopped.peer);
 	pattern_fill(waiting->buffer, LARGE, 1);
 	post_recv(waiting, 9, 0, 0);

@@ -8,6 +8,7 @@
  * be. A member that still cannot create them asks its peer to.
  */
 #include <errno.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "link/shm/private.h"
@@ -16,6 +17,8 @@
 
 enum {
 	HANDSHAKES_PER_RUN = 32,
+	MAKER_WAIT_NS = 20000000,
+	MAKER_PAUSE_NS = 20000,
 	MAX_UNREAD_PACKETS = RING_SLOTS + RING_BACKLOG_BYTES / CACHE_LINE,
 };
 
@@ -117,9 +120,36 @@ enum link_room shm_connect(struct shm_link *shm, struct shm_peer *peer)
 }
 
 /*
- * Defers the connection to the next run, which reads the mailbox first: the peer may have sent
- * rings already.
+ * Two ends often enter RTR together. They take turns here, so that each has its final rings, and
+ * has granted direct access through them, before its verb returns. A peer that dies or stops in its
+ * turn delays us only a little.
  */
+enum link_room shm_connect_in_turn(struct shm_link *shm, struct shm_peer *peer,
+                                   struct link_sink *sink)
+{
+	uint32_t ours = fabric_slot_index(shm->member.identity);
+	uint32_t theirs = fabric_slot_index(peer->identity);
+	uint32_t later = max_u32(ours, theirs);
+	_Atomic uint64_t *makers =
+		&shm->member.table->slots[min_u32(ours, theirs)].ring_makers[later / 64];
+	uint64_t bit = UINT64_C(1) << later % 64;
+	struct timespec pause = timespec_of(MAKER_PAUSE_NS);
+	uint64_t end_ns = clock_now_ns() + MAKER_WAIT_NS;
+
+	while ((atomic_fetch_or(makers, bit) & bit) && clock_now_ns() < end_ns)
+		syscall(SYS_nanosleep, &pause, NULL);
+	if (shm->member.slot->has_handshake)
+		shm_answer_handshakes(shm, sink);
+
+	enum link_room room = peer->out.memory ? LINK_READY : shm_connect(shm, peer);
+
+	atomic_fetch_and(makers, ~bit);
+	if (room == LINK_READY)
+		sink->connected(sink, &peer->path);
+	return room;
+}
+
+/* Defers the connection to the next round, since reading the mailbox needs the sink. */
 void shm_connect_soon(struct link *link, struct link_path *path)
 {
 	struct shm_peer *peer = shm_peer_of(path);
@@ -159,6 +189,7 @@ static void adopt_rings(struct shm_link *shm, struct link_sink *sink, struct shm
 	shm_peer_close_inbound(peer);
 	peer->in.memory = pair.in;
 	shm_watch(shm, peer);
+	sink->connected(sink, &peer->path);
 	shm_peer_sweep(shm);
 }
 

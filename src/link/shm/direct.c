@@ -77,13 +77,28 @@ static bool is_streaming(struct shm_placer *placer, bool is_in_series)
 	return placer->run_length >= STREAM_LENGTH;
 }
 
+static bool is_stalled(struct link *link, struct link_path *path)
+{
+	struct shm_peer *peer = shm_peer_of(path);
+
+	if (unlikely(peer->placer.has_retracted))
+		peer->placer.has_retracted =
+			peer->out.memory->consumed == peer->placer.consumed_at_retraction;
+	return peer->placer.has_retracted;
+}
+
+static bool can_place(const struct shm_link *shm, const struct shm_peer *peer)
+{
+	return peer->out.memory && !peer->placer.is_disabled && peer != shm->self;
+}
+
 static bool may_prefer(struct link *link, struct link_path *path)
 {
 	struct shm_link *shm = shm_link_of(link);
 	struct shm_peer *peer = shm_peer_of(path);
 
-	return peer->out.memory && !peer->placer.is_disabled && peer != shm->self &&
-	       (shm->direct == DIRECT_ALWAYS || !is_serving(peer->slot));
+	return can_place(shm, peer) &&
+	       (shm->direct == DIRECT_ALWAYS || !is_serving(peer->slot) || is_stalled(link, path));
 }
 
 static bool prefers(struct link *link, struct link_path *path, bool is_in_series)
@@ -91,8 +106,29 @@ static bool prefers(struct link *link, struct link_path *path, bool is_in_series
 	struct shm_peer *peer = shm_peer_of(path);
 
 	return may_prefer(link, path) &&
-	       (shm_link_of(link)->direct == DIRECT_ALWAYS ||
+	       (shm_link_of(link)->direct == DIRECT_ALWAYS || is_stalled(link, path) ||
 	        (!is_time_for_trial(peer) && !is_streaming(&peer->placer, is_in_series)));
+}
+
+static bool retract(struct link *link, struct link_path *path, const struct transfer *oldest)
+{
+	struct shm_link *shm = shm_link_of(link);
+	struct shm_peer *peer = shm_peer_of(path);
+	uint32_t version;
+
+	if (!can_place(shm, peer) || !grants_look_up(&peer->out.memory->grants, oldest, &version))
+		return false;
+
+	uint64_t consumed = peer->out.memory->consumed;
+	bool has_retracted = ring_retract(&peer->out, oldest->source_qpn, oldest->first_psn);
+
+	/* The reader may have found the claim taken, and gone to sleep. */
+	shm_touch(shm, peer, TOUCH_SENT | TOUCH_SENT_ONE_SIDED);
+	if (has_retracted) {
+		peer->placer.has_retracted = true;
+		peer->placer.consumed_at_retraction = consumed;
+	}
+	return has_retracted;
 }
 
 static enum link_placement disable_placement(struct shm_link *shm, struct shm_peer *peer,
@@ -144,6 +180,8 @@ static const struct link_direct_ops direct_ops = {
 	.cancel_copy = cancel_copy,
 	.may_prefer = may_prefer,
 	.prefers = prefers,
+	.retract = retract,
+	.is_stalled = is_stalled,
 	.place = place,
 };
 

@@ -16,6 +16,8 @@ struct shm_placer {
 	uint32_t chances;    /* counts requests, to send every so many as a trial packet */
 	uint32_t run_length; /* requests that followed each other closely */
 	uint64_t last_end_ns;
+	bool has_retracted;
+	uint64_t consumed_at_retraction; /* the outbound ring's `consumed` */
 };
 
 /* What this run has done with a peer, for flush() to follow up. */
@@ -159,6 +161,8 @@ void shm_peer_sweep(struct shm_link *shm);
 
 /* connect.c */
 enum link_room shm_connect(struct shm_link *shm, struct shm_peer *peer);
+enum link_room shm_connect_in_turn(struct shm_link *shm, struct shm_peer *peer,
+                                   struct link_sink *sink);
 void shm_connect_soon(struct link *link, struct link_path *path);
 void shm_answer_handshakes(struct shm_link *shm, struct link_sink *sink);
 

@@ -49,24 +49,35 @@ static ALWAYS_INLINE uint32_t read_batch(struct shm_link *shm, struct shm_peer *
 	uint32_t packets = 0;
 	uint32_t bytes = 0;
 	uint32_t one_sided = 0;
+	bool has_claim = false;
 
 	do {
 		struct packet packet;
 		const void *payload;
 		enum ring_state state = ring_read(&peer->in, &packet, &payload);
 
-		if (unlikely(state == RING_GARBAGE))
+		if (unlikely(state == RING_GARBAGE)) {
 			reject(peer);
+			return packets;
+		}
 		if (state != RING_PACKET)
 			break;
-
+		if (packet_is_one_sided(&packet)) {
+			if (!has_claim && packet.transport == PACKET_RC &&
+			    !(has_claim = ring_claim(&peer->in, &packet, peer->gone)))
+				break;
+			one_sided++;
+		}
 		sink->deliver(sink, &peer->path, &packet, payload);
 		ring_release(&peer->in);
 		packets++;
 		bytes += packet.length;
-		one_sided += packet_is_one_sided(&packet);
 	} while (ring_has_packet(&peer->in) && packets < BATCH_PACKETS && bytes < BATCH_BYTES);
-	if (one_sided && peer != shm->self)
+	if (!one_sided)
+		return packets;
+	if (has_claim)
+		ring_end_claim(&peer->in);
+	if (peer != shm->self)
 		shm_note_one_sided(shm, one_sided);
 	return packets;
 }
@@ -89,7 +100,8 @@ static void answer_bells(struct shm_link *shm)
 	}
 }
 
-static COLD void switch_to_next_ring(struct shm_link *shm, struct shm_peer *peer)
+static COLD void switch_to_next_ring(struct shm_link *shm, struct shm_peer *peer,
+                                     struct link_sink *sink)
 {
 	struct ring_memory *next = peer->next_in;
 
@@ -97,6 +109,7 @@ static COLD void switch_to_next_ring(struct shm_link *shm, struct shm_peer *peer
 	shm_peer_close_inbound(peer);
 	peer->in.memory = next;
 	shm_watch(shm, peer);
+	sink->connected(sink, &peer->path);
 }
 
 static bool read_watched_rings(struct shm_link *shm, struct link_sink *sink)
@@ -111,7 +124,7 @@ static bool read_watched_rings(struct shm_link *shm, struct link_sink *sink)
 			peer->idle_runs = 0;
 			any = true;
 		} else if (unlikely(peer->next_in)) {
-			switch_to_next_ring(shm, peer);
+			switch_to_next_ring(shm, peer, sink);
 			any = true;
 		} else if (peer->in.memory && ++peer->idle_runs > IDLE_RUNS) {
 			stop_watching(peer);

@@ -201,6 +201,48 @@ void ring_commit_backlog(struct ring_writer *writer, const struct packet *packet
 	store_release(&writer->memory->backlog_written, writer->backlog);
 }
 
+static bool take_claim(struct ring_memory *memory, enum ring_claim side)
+{
+	uint32_t none = CLAIM_NONE;
+
+	return atomic_compare_exchange_strong(&memory->claim, &none, side);
+}
+
+/* The reader cannot pass the first request, which is one-sided, without the claim. */
+bool ring_retract(struct ring_writer *writer, uint32_t source_qpn, uint32_t first_psn)
+{
+	struct ring_memory *memory = writer->memory;
+	bool has_retracted = false;
+
+	if (!take_claim(memory, CLAIM_WRITER))
+		return false;
+	for (uint32_t unread = min_u32(ring_unread_packets(writer), RING_SLOTS); unread; unread--) {
+		struct packet *packet =
+			&memory->slots[(writer->packets - unread) % RING_SLOTS].packet;
+
+		if (packet->source_qpn != source_qpn || !packet_is_request(packet) ||
+		    !packet->dest_qpn)
+			continue;
+		if (!has_retracted && packet->psn != first_psn)
+			break;
+		packet->dest_qpn = 0;
+		has_retracted = true;
+	}
+	store_release(&memory->claim, CLAIM_NONE);
+	return has_retracted;
+}
+
+NOINLINE bool ring_claim(struct ring_reader *reader, struct packet *packet, bool is_writer_dead)
+{
+	if (!take_claim(reader->memory, CLAIM_READER) && !is_writer_dead) {
+		reader->packets--;
+		return false;
+	}
+	packet->dest_qpn =
+		reader->memory->slots[(reader->packets - 1) % RING_SLOTS].packet.dest_qpn;
+	return true;
+}
+
 bool ring_is_drained(const struct ring_writer *writer)
 {
 	return (uint32_t)load_acquire(&writer->memory->consumed) == writer->packets &&

@@ -40,6 +40,12 @@ struct backlog_entry {
 	uint8_t payload[];
 };
 
+enum ring_claim {
+	CLAIM_NONE,
+	CLAIM_READER,
+	CLAIM_WRITER,
+};
+
 /* Fields are two lines apart, since processors fetch lines in pairs. */
 struct ring_memory {
 	/* Written by the reader. */
@@ -53,6 +59,8 @@ struct ring_memory {
 	/* Packets in the low half, bytes in the high half. */
 	_Alignas(2 * CACHE_LINE) _Atomic uint64_t consumed;
 	atomic_uint backlog_consumed;
+	/* Either side takes it, to serve or to retract one-sided requests. An enum ring_claim. */
+	_Alignas(2 * CACHE_LINE) atomic_uint claim;
 	/* Set by the writer, cleared by the reader. */
 	_Alignas(2 * CACHE_LINE) atomic_uint wants_room;
 	/* Written by the writer. */
@@ -114,6 +122,12 @@ bool ring_send(struct ring_writer *writer, const struct packet *packet, const vo
 void *ring_reserve_backlog(struct ring_writer *writer, const struct packet *packet);
 void ring_commit_backlog(struct ring_writer *writer, const struct packet *packet);
 
+/*
+ * Addresses a QP's unread requests to no QP, if the first of them has that PSN and the reader is
+ * not serving a one-sided request just now. Returns whether it did.
+ */
+bool ring_retract(struct ring_writer *writer, uint32_t source_qpn, uint32_t first_psn);
+
 /* Whether the reader has released every packet. */
 bool ring_is_drained(const struct ring_writer *writer);
 
@@ -130,6 +144,18 @@ bool ring_is_broken(const struct ring_writer *writer);
 
 /* Copies and checks the next packet. Its payload stays valid until ring_release(). */
 enum ring_state ring_read(struct ring_reader *reader, struct packet *packet, const void **payload);
+
+/*
+ * The reader calls this before it serves a WRITE or READ that it has just read, unless it has the
+ * claim already. It updates the packet, which may have been retracted. If the writer has the claim,
+ * it puts the packet back and returns false.
+ */
+bool ring_claim(struct ring_reader *reader, struct packet *packet, bool is_writer_dead);
+
+static inline void ring_end_claim(struct ring_reader *reader)
+{
+	store_release(&reader->memory->claim, CLAIM_NONE);
+}
 
 static inline bool ring_has_packet(const struct ring_reader *reader)
 {

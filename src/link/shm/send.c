@@ -132,7 +132,8 @@ bool shm_send(struct link *link, struct link_path *path, const struct packet *pa
 }
 
 /* Also true when waiting is pointless, so that the waiters learn that their packets are lost. */
-static bool is_unblocked(struct shm_link *shm, struct shm_peer *peer, bool check_peer)
+static bool is_unblocked(struct shm_link *shm, struct shm_peer *peer, struct link_sink *sink,
+                         bool check_peer)
 {
 	static const struct packet largest = { .length = RING_MAX_PAYLOAD };
 	bool may_connect = check_peer || peer->connects_next_run;
@@ -143,7 +144,7 @@ static bool is_unblocked(struct shm_link *shm, struct shm_peer *peer, bool check
 	if (peer->gone)
 		return true;
 	if (!peer->out.memory)
-		return may_connect && shm_connect(shm, peer) != LINK_FULL;
+		return may_connect && shm_connect_in_turn(shm, peer, sink) != LINK_FULL;
 	return reserve_or_ask(peer, &largest);
 }
 
@@ -158,7 +159,7 @@ bool shm_resume_blocked(struct shm_link *shm, struct link_sink *sink, bool check
 
 		struct shm_peer *peer = container_of(node, struct shm_peer, blocked);
 
-		if (is_unblocked(shm, peer, check_peers)) {
+		if (is_unblocked(shm, peer, sink, check_peers)) {
 			sink->writable(sink, &peer->path);
 			resumed = true;
 		} else {

@@ -262,6 +262,7 @@ static void follow_rules(struct nic *nic)
 	}
 	nic_for_each_engine(engine, nic) {
 		end_stalls(engine);
+		nic_direct_offer_all(engine);
 		if (nic->faults->pause_ends_ns)
 			end_cqe_delays(engine);
 	}
