@@ -9,6 +9,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "fault/credit.h"
 #include "fault/state.h"
 #include "util/clock.h"
 #include "util/lock.h"
@@ -57,6 +58,7 @@ void faults_destroy(struct faults *faults)
 		free(state_of(node));
 	id_pool_destroy(&faults->pending_fault_ids);
 	free(faults->pending_faults);
+	free(faults->credits);
 }
 
 bool fault_has_firings_left(const struct fault_state *state)
@@ -222,6 +224,7 @@ static void start_rule(struct faults *faults, struct fault_state *state)
 void faults_lock(struct faults *faults)
 {
 	pthread_mutex_lock(&faults->lock);
+	fault_credits_take_back(faults);
 	if (faults->next_due_ns == TIME_NEVER)
 		return;
 

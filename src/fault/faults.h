@@ -73,6 +73,7 @@ struct fault_options {
 	bool captures;     /* --pcap: all data must pass the port as packets */
 };
 
+struct fault_credit;
 struct pending_fault;
 
 #define FAULTS_ON (1U << 31)
@@ -88,6 +89,7 @@ struct faults {
 	atomic_uint neighbor_updates[MAX_DEVICES];
 	atomic_bool needs_stack[VERB_COUNT]; /* for `site=` rules; VERB_NONE is for WRs */
 	_Atomic uint64_t pause_ends_ns;      /* of the latest pause, or 0; stored under the lock */
+	_Atomic(struct fault_credit *) credits; /* see credit.h; NULL until the first */
 	struct fault_options options;
 	struct fault_hooks hooks;
 
@@ -100,6 +102,7 @@ struct faults {
 	unsigned rules_added;
 	uint32_t devices_seen; /* a bit for each that has called faults_take_request() */
 	bool summary_is_stale;
+	uint64_t credited_slots; /* a bit for each of `credits` that is in use */
 	struct pending_fault *pending_faults;
 	struct id_pool pending_fault_ids;
 };

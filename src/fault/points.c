@@ -9,6 +9,7 @@
 
 #include <stdlib.h>
 
+#include "fault/credit.h"
 #include "fault/state.h"
 #include "ib/mad.h"
 #include "util/random.h"
@@ -80,6 +81,12 @@ static bool matches_call_site(const struct faults *faults, const struct fault_ru
 {
 	return !rule->site || (context->stack && faults->hooks.site_answer &&
 	                       faults->hooks.site_answer(rule, context->stack) == SITE_HERE);
+}
+
+bool fault_counts_subject(const struct fault_state *state, const struct fault_context *context)
+{
+	return !state->rule->verb && !state->awaits_start && fault_has_firings_left(state) &&
+	       matches_subject(state->rule, context);
 }
 
 /* Counts one more match. Returns whether the rule fires on it. */
@@ -199,7 +206,8 @@ struct context_with_stack {
 
 /*
  * Returns the context, with the caller's stack if a rule needs it, and takes the rules' lock. The
- * stack is captured first, since unwinding may need the loader's lock.
+ * stack is captured first, since unwinding may need the loader's lock. Returns NULL, with no lock,
+ * if a credit covers the context.
  */
 static const struct fault_context *capture_stack_and_lock(struct faults *faults,
                                                           const struct fault_context *context,
@@ -210,6 +218,8 @@ static const struct fault_context *capture_stack_and_lock(struct faults *faults,
 
 	if (is_from_program && faults->hooks.visited)
 		faults->hooks.visited(faults->hooks.context, context);
+	if (fault_credit_spend(faults, context))
+		return NULL;
 	if (is_from_program && faults->needs_stack[context->verb]) {
 		stack_capture(&room->stack);
 		if (context->point == POINT_VERB)
@@ -230,6 +240,8 @@ void faults_ask_in_device(struct faults *faults, const struct fault_context *giv
 		capture_stack_and_lock(faults, given, &context_with_stack);
 
 	hits->count = 0;
+	if (!context)
+		return;
 	list_for_each(node, &faults->live) {
 		struct fault_state *state = container_of(node, struct fault_state, link);
 		const struct fault_rule *rule = state->rule;
@@ -287,6 +299,8 @@ uint16_t faults_count_wr(struct faults *faults, const struct fault_context *give
 	uint16_t first = 0;
 	uint16_t last = 0;
 
+	if (!context)
+		return 0;
 	list_for_each(node, &faults->live) {
 		struct fault_state *state = container_of(node, struct fault_state, link);
 		enum match match = reserve_pending_fault(faults)

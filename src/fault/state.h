@@ -45,6 +45,9 @@ void faults_unlock(struct faults *faults);
 /* Whether it may trigger once more. */
 bool fault_has_firings_left(const struct fault_state *state);
 
+/* Whether a WR or packet adds to `seen`, for a rule that has no `site=` and is not in force. */
+bool fault_counts_subject(const struct fault_state *state, const struct fault_context *context);
+
 void fault_fire(struct faults *faults, struct fault_state *state,
                 const struct fault_context *context);
 void fault_request(struct faults *faults, struct fault_state *state, uint32_t devices,

@@ -130,6 +130,24 @@ TEST(a_cq_that_overruns_fails_its_qps_on_every_engine)
 	assert_int_equal(second->send_cq->errors, 1);
 }
 
+/* A QP that has fallen idle holds a credit for WRs that it never posts. */
+TEST(a_rule_counts_exactly_across_qps_that_count_in_advance)
+{
+	static const struct fault_rule rule = { .kind = FAULT_QP_FATAL, .after = 3000 };
+
+	connect_one_on_each_engine();
+	add_rule(&rule, false);
+	for (uint64_t id = 1; id <= rule.after; id++) {
+		struct qp *qp = id == 2 ? first : second;
+
+		post(qp, .id = id);
+		rig_settle();
+		assert_int_equal(poll_one(qp->send_cq).status, IBV_WC_SUCCESS);
+	}
+	post(second, .id = 1);
+	expect_completions(second->send_cq, "1:FLUSH");
+}
+
 static void post_on_second(void)
 {
 	try_post(second, (struct operation){ .id = 1 });
