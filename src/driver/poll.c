@@ -312,6 +312,7 @@ static void poison_undefined_fields(struct ibv_wc *wc, const struct ibv_wc *end)
 	}
 }
 
+/* Goes on after `taken` WCs. The caller holds the CQ's lock, and this drops it. */
 static NOINLINE int poll_in_full(struct drv_cq *cq, int budget, struct ibv_wc *array, int taken,
                                  uint64_t *time_ns)
 {
@@ -322,8 +323,11 @@ static NOINLINE int poll_in_full(struct drv_cq *cq, int budget, struct ibv_wc *a
 		*time_ns = wcs.next == array ? 0 : cq->taken_ns;
 	drv_flush_into(cq, &wcs);
 	drv_cq_update_backlog(cq);
+	lock_release(&cq->lock);
 	if (cq->device->strict)
 		poison_undefined_fields(array, wcs.next);
+	if (drv_needs_service(cq->device))
+		drv_service(cq->device);
 	return state == HW_ENTRY_OVERFLOWED && wcs.next == array ? -EOVERFLOW
 	                                                         : (int)(wcs.next - array);
 }
@@ -366,19 +370,16 @@ static ALWAYS_INLINE bool take_usual_cqe(struct drv_cq *cq, struct ibv_wc *wc)
 static ALWAYS_INLINE int take_completions(struct drv_cq *cq, int budget, struct ibv_wc *wcs,
                                           uint64_t *time_ns)
 {
-	struct drv_device *device = cq->device;
 	int count = 0;
 
 	drv_note_nonempty_poll(cq);
 	lock_acquire(&cq->lock);
-	if (likely(!time_ns && !load_relaxed(&cq->has_backlog) && !device->strict))
+	if (likely(!time_ns && !load_relaxed(&cq->has_backlog) && !cq->device->strict))
 		while (count < budget && take_usual_cqe(cq, &wcs[count]))
 			count++;
-	if (count == 0 || (count < budget && drv_cq_may_have_completions(cq)))
-		count = poll_in_full(cq, budget, wcs, count, time_ns);
+	if (unlikely(count == 0 || (count < budget && drv_cq_may_have_completions(cq))))
+		return poll_in_full(cq, budget, wcs, count, time_ns);
 	lock_release(&cq->lock);
-	if (drv_needs_service(device))
-		drv_service(device);
 	return count;
 }
 

@@ -253,11 +253,11 @@ static int check_open(const struct drv_queue *queue)
 	return EINVAL;
 }
 
-/* Whether check_open() and check_room() would pass. */
-static ALWAYS_INLINE bool has_open_slot(const struct drv_queue *queue)
+/* Whether a WR would be accepted, and would reach the device. */
+static ALWAYS_INLINE bool has_open_slot(const struct drv_qp *qp, const struct drv_queue *queue)
 {
-	return queue->is_open && !load_relaxed(&queue->qp->device->failed) &&
-	       !drv_queue_is_full(queue);
+	return queue->is_open && !load_relaxed(&queue->flushing) &&
+	       !load_relaxed(&qp->device->failed) && !drv_queue_is_full(queue);
 }
 
 static ALWAYS_INLINE void write_doorbell_record(const struct drv_ring *ring)
@@ -410,7 +410,7 @@ ALWAYS_INLINE int drv_qp_post_send(struct drv_qp *qp, struct ibv_send_wr *wr,
 	if (unlikely(!is_usual_send(qp, wr)))
 		return post_chain(qp, wr, bad_wr);
 	lock_acquire(&qp->sends.post_lock);
-	if (unlikely(!has_open_slot(&qp->sends))) {
+	if (unlikely(!has_open_slot(qp, &qp->sends))) {
 		lock_release(&qp->sends.post_lock);
 		return post_chain(qp, wr, bad_wr);
 	}
@@ -451,8 +451,8 @@ static int check_receive(const struct drv_queue *receives, const struct ibv_recv
 	return check_room(receives);
 }
 
-static NOINLINE int accept_receives(struct drv_queue *receives, struct ibv_recv_wr *wr,
-                                    struct ibv_recv_wr **bad_wr)
+static NOINLINE int post_receives_and_unlock(struct drv_queue *receives, struct ibv_recv_wr *wr,
+                                             struct ibv_recv_wr **bad_wr)
 {
 	int error = check_open(receives);
 
@@ -465,6 +465,12 @@ static NOINLINE int accept_receives(struct drv_queue *receives, struct ibv_recv_
 		write_doorbell_record(&receives->ring);
 		wr = wr->next;
 	}
+
+	bool flushing = load_relaxed(&receives->flushing);
+
+	lock_release(&receives->post_lock);
+	if (flushing)
+		drv_flush_posted(receives);
 	if (error)
 		*bad_wr = wr;
 	return error;
@@ -475,21 +481,13 @@ ALWAYS_INLINE int drv_qp_post_recv(struct drv_qp *qp, struct ibv_recv_wr *wr,
                                    struct ibv_recv_wr **bad_wr)
 {
 	struct drv_queue *receives = &qp->receives;
-	int error = 0;
 
 	lock_acquire(&receives->post_lock);
-	if (likely(wr && !wr->next && wr->num_sge == 1 && receives->max_sge && !receives->check &&
-	           has_open_slot(receives))) {
-		accept_receive(receives, wr, 1);
-		write_doorbell_record(&receives->ring);
-	} else {
-		error = accept_receives(receives, wr, bad_wr);
-	}
-
-	bool flushing = load_relaxed(&receives->flushing);
-
+	if (unlikely(!wr || wr->next || wr->num_sge != 1 || !receives->max_sge || receives->check ||
+	             !has_open_slot(qp, receives)))
+		return post_receives_and_unlock(receives, wr, bad_wr);
+	accept_receive(receives, wr, 1);
+	write_doorbell_record(&receives->ring);
 	lock_release(&receives->post_lock);
-	if (unlikely(flushing))
-		drv_flush_posted(receives);
-	return error;
+	return 0;
 }
