@@ -17,9 +17,11 @@ function(add_isolated_test name)
 endfunction()
 
 # add_data_path_tests(NAME PROGRAM): the program on the device, with direct placement and without.
+# The sanitizers see it switch between the two, as it does by default. To save them time, they run
+# the tests of faults only that way.
 function(add_data_path_tests name)
-  add_isolated_test(${name} shadownic run --direct always -- ${ARGN})
-  if(NOT SHADOWNIC_SANITIZE)
+  add_isolated_test(${name} shadownic run --direct $<IF:$<BOOL:${SHADOWNIC_SANITIZE}>,auto,always> -- ${ARGN})
+  if(NOT (SHADOWNIC_SANITIZE AND name MATCHES "^faults"))
     add_isolated_test(${name}.on_rings shadownic run --direct never -- ${ARGN})
   endif()
 endfunction()
