@@ -26,7 +26,7 @@ configure = cmake -S . -B $(BUILD) --log-level=WARNING -DSHADOWNIC_SANITIZE=$(SA
 compile = cmake --build $(BUILD) --parallel $(JOBS)
 
 .PHONY: all test test-long test-latest test-interop test-clang test-cross coverage fuzz package test-package \
-	mutants soak sim-mutants demo bench lint clean
+	mutants soak sim-mutants demo bench instructions lint clean
 .NOTPARALLEL:
 
 all:
@@ -108,6 +108,12 @@ bench:
 	@$(MAKE) all
 	$(compile) --target bench_programs
 	bench/run $(BUILD) $(or $(BENCH),--plot $(BUILD)/performance.svg)
+
+instructions:
+	@scripts/packages build instructions
+	@$(MAKE) all
+	$(compile) --target bench_instructions
+	bench/count-instructions $(BUILD)
 
 lint:
 	@scripts/packages build test lint

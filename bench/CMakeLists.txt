@@ -8,7 +8,7 @@ target_link_libraries(bench_udp_floor PRIVATE isal)
 add_custom_target(bench_programs)
 add_dependencies(bench_programs bench_floors bench_udp_floor)
 
-foreach(name allocate busy connect empty_poll flush register tcp_connect threads)
+foreach(name allocate busy connect empty_poll flush instructions pairs register tcp_connect threads)
   add_executable(bench_${name} EXCLUDE_FROM_ALL ${name}.c rig.c)
   target_link_libraries(bench_${name} PRIVATE ibverbs)
   add_dependencies(bench_programs bench_${name})

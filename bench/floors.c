@@ -23,6 +23,7 @@
 enum {
 	CHUNK = 64 << 10,
 	SLOTS = 8,
+	DESCRIPTORS = 1024,
 	STEPS_PER_CLOCK_READ = 16,
 	DEADLINE_S = 10
 };
@@ -36,6 +37,11 @@ static struct {
 	struct {
 		_Alignas(128) atomic_uint n;
 	} word[2];
+	/* As in the shared-memory link: a cache line for each packet, stamped last. */
+	struct descriptor {
+		_Alignas(64) atomic_uint stamp;
+		char packet[60];
+	} descriptors[2][DESCRIPTORS];
 	_Alignas(4096) char slot[SLOTS][CHUNK];
 } * shared;
 
@@ -78,6 +84,47 @@ static void cache_line(unsigned i)
 	atomic_store_explicit(&shared->word[!me].n, i, memory_order_release);
 	if (me == TIMED)
 		spin_until(&shared->word[me].n, i);
+}
+
+static void put_descriptor(void)
+{
+	static unsigned count;
+	struct descriptor *next = &shared->descriptors[!me][count % DESCRIPTORS];
+
+	memcpy(next->packet, source, sizeof(next->packet));
+	atomic_store_explicit(&next->stamp, ++count, memory_order_release);
+	/* A sender must find out whether its peer has gone to sleep. */
+	atomic_thread_fence(memory_order_seq_cst);
+}
+
+static void take_descriptor(void)
+{
+	static unsigned count;
+	struct descriptor *next = &shared->descriptors[me][count % DESCRIPTORS];
+
+	spin_until(&next->stamp, ++count);
+	memcpy(sink, next->packet, sizeof(next->packet));
+}
+
+static void bare_rings(unsigned i)
+{
+	if (me == PEER)
+		take_descriptor();
+	put_descriptor();
+	if (me == TIMED)
+		take_descriptor();
+}
+
+/* Each side acknowledges a message before it answers, and waits for its own ACK, as on RC. */
+static void acked_rings(unsigned i)
+{
+	for (int turn = TIMED; turn <= PEER; turn++) {
+		if (turn == me)
+			put_descriptor();
+		take_descriptor();
+		if (turn != me)
+			put_descriptor();
+	}
 }
 
 static void direct_word(unsigned i)
@@ -156,6 +203,8 @@ static const struct floor {
 	bool is_copy;
 } floors[] = {
 	{ "cache-line", cache_line, false },
+	{ "bare-rings", bare_rings, false },
+	{ "acked-rings", acked_rings, false },
 	{ "direct-word", direct_word, false },
 	{ "wake", wake, false },
 

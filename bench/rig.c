@@ -5,7 +5,9 @@
 #include <string.h>
 
 enum {
-	PORT = 1
+	PORT = 1,
+	QKEY = 1,
+	GRH_BYTES = 40,
 };
 
 void rig_check(int error, const char *verb)
@@ -65,10 +67,11 @@ static struct ibv_context *open_device(int index)
 	return context;
 }
 
-struct ibv_qp *rig_create_qp(const struct rig *rig, struct ibv_cq *cq, int sends, int receives)
+static struct ibv_qp *create_qp(const struct rig *rig, enum ibv_qp_type type, struct ibv_cq *cq,
+                                int sends, int receives)
 {
 	struct ibv_qp_init_attr attr = {
-		.qp_type = IBV_QPT_RC,
+		.qp_type = type,
 		.send_cq = cq,
 		.recv_cq = cq,
 		.cap = { .max_send_wr = sends,
@@ -79,6 +82,11 @@ struct ibv_qp *rig_create_qp(const struct rig *rig, struct ibv_cq *cq, int sends
 	};
 
 	return rig_created(ibv_create_qp(rig->pd, &attr), "ibv_create_qp");
+}
+
+struct ibv_qp *rig_create_qp(const struct rig *rig, struct ibv_cq *cq, int sends, int receives)
+{
+	return create_qp(rig, IBV_QPT_RC, cq, sends, receives);
 }
 
 void rig_await(struct ibv_cq *cq, int count)
@@ -147,4 +155,62 @@ void rig_close(struct rig *rig)
 	rig_check(ibv_dealloc_pd(rig->pd), "ibv_dealloc_pd");
 	if (ibv_close_device(rig->context))
 		err(1, "ibv_close_device");
+}
+
+static void open_end(struct rig_end *end, const struct rig *rig, enum ibv_qp_type type, int length)
+{
+	struct ibv_mr *mr = rig_created(
+		ibv_reg_mr(rig->pd, end->buffer, sizeof(end->buffer), IBV_ACCESS_LOCAL_WRITE),
+		"ibv_reg_mr");
+	struct ibv_qp_attr attr = { .port_num = PORT, .qkey = QKEY };
+
+	end->cq = rig_created(ibv_create_cq(rig->context, RIG_PAIR_DEPTH, NULL, NULL, 0),
+	                      "ibv_create_cq");
+	end->qp = create_qp(rig, type, end->cq, RIG_PAIR_DEPTH, RIG_PAIR_DEPTH);
+	end->sge = (struct ibv_sge){ .addr = (uintptr_t)end->buffer,
+		                     .length = length,
+		                     .lkey = mr->lkey };
+	if (type == IBV_QPT_RC)
+		return;
+	move_to(end->qp, IBV_QPS_INIT, &attr, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
+	move_to(end->qp, IBV_QPS_RTR, &attr, 0);
+	move_to(end->qp, IBV_QPS_RTS, &attr, IBV_QP_SQ_PSN);
+}
+
+void rig_pair_open(struct rig_pair *pair, const struct rig *from, const struct rig *to,
+                   enum ibv_qp_type type)
+{
+	struct rig_end *sender = &pair->ends[0], *receiver = &pair->ends[1];
+	struct ibv_ah_attr address = { .is_global = 1,
+		                       .port_num = PORT,
+		                       .grh = { .dgid = to->gid, .hop_limit = 1 } };
+
+	open_end(sender, from, type, 8);
+	open_end(receiver, to, type, 8 + GRH_BYTES);
+	pair->send = (struct ibv_send_wr){ .sg_list = &sender->sge,
+		                           .num_sge = 1,
+		                           .opcode = IBV_WR_SEND };
+	pair->receive = (struct ibv_recv_wr){ .sg_list = &receiver->sge, .num_sge = 1 };
+	if (type == IBV_QPT_RC) {
+		rig_connect(to, sender->qp, receiver->qp->qp_num);
+		rig_connect(from, receiver->qp, sender->qp->qp_num);
+		return;
+	}
+	pair->send.wr.ud.ah = rig_created(ibv_create_ah(from->pd, &address), "ibv_create_ah");
+	pair->send.wr.ud.remote_qpn = receiver->qp->qp_num;
+	pair->send.wr.ud.remote_qkey = QKEY;
+}
+
+void rig_pair_exchange(struct rig_pair *pair, int count)
+{
+	struct ibv_send_wr *bad_send;
+	struct ibv_recv_wr *bad_receive;
+
+	for (int i = 0; i < count; i++) {
+		rig_check(ibv_post_recv(pair->ends[1].qp, &pair->receive, &bad_receive),
+		          "ibv_post_recv");
+		rig_check(ibv_post_send(pair->ends[0].qp, &pair->send, &bad_send), "ibv_post_send");
+	}
+	rig_await(pair->ends[1].cq, count);
+	rig_await(pair->ends[0].cq, count);
 }

@@ -32,3 +32,25 @@ void rig_post_send(struct ibv_qp *qp);
 void rig_await(struct ibv_cq *cq, int count);
 /* A QP that has carried traffic could cost more than one that never has. */
 void rig_use_each_qp(const struct rig *rig);
+
+enum {
+	RIG_PAIR_DEPTH = 16
+};
+
+/* A sender and a receiver of 8-byte messages, each with a CQ and a buffer of its own. */
+struct rig_pair {
+	struct rig_end {
+		struct ibv_cq *cq;
+		struct ibv_qp *qp;
+		struct ibv_sge sge;
+		_Alignas(128) char buffer[64];
+	} ends[2];
+	struct ibv_send_wr send;
+	struct ibv_recv_wr receive;
+};
+
+/* The type is RC or UD. */
+void rig_pair_open(struct rig_pair *pair, const struct rig *from, const struct rig *to,
+                   enum ibv_qp_type type);
+/* Posts up to RIG_PAIR_DEPTH receives and sends, and polls until all have completed. */
+void rig_pair_exchange(struct rig_pair *pair, int count);

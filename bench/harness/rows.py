@@ -28,6 +28,13 @@ def rings_only(row: Row) -> Row:
     return Row(f"{row.name}-rings", measure, row.unit, lambda t: row.sample(t.with_rings_only()))
 
 
+def with_rule(row: Row) -> Row:
+    """The rule counts every WR, and never fires."""
+    rule = "qp-fatal,after=1000000000,optional=yes"
+    measure = f"{row.measure}, with a rule"
+    return Row(f"{row.name}-rule", measure, row.unit, lambda t: row.sample(t.with_rule(rule)))
+
+
 def one_core(row: Row) -> Row:
     measure = f"{row.measure}, one core"
     return Row(f"{row.name}-one-core", measure, row.unit, lambda t: row.sample(t.on_one_core()))
@@ -47,6 +54,8 @@ def latency_rows() -> Iterator[Row]:
     yield send
     yield Row("libfabric-lat", "`fi_pingpong -p shm`, 8 B", "us", libfabric)
     yield floor_row("cache-line", "a shared cache line", "us")
+    yield floor_row("bare-rings", "two rings of our descriptors", "us")
+    yield floor_row("acked-rings", "the same, with an ACK for each message", "us")
     yield from (write, read, floor_row("direct-word", "`process_vm_writev` of a word", "us"))
     yield from (rings_only(write), rings_only(read), floor_row("wake", "waking a thread", "us"))
     yield from (ours("send-lat-events", "ib_send_lat -e", 2_000), tcp)
@@ -104,6 +113,11 @@ def cost_rows() -> Iterator[Row]:
             yield own_row(f"threads-{count}-{suffix}", measure, "M/s", "threads", count, size, 1)
         measure = "The same, on a device each"
         yield own_row(f"threads-apart-{suffix}", measure, "M/s", "threads", 2, size, 2)
+    for is_ud, transport in enumerate(("rc", "ud")):
+        for count, threads in (1, "one thread"), (2, "two threads"):
+            measure = f"{transport.upper()} SENDs between two devices, {threads}"
+            row = own_row(f"pairs-{count}-{transport}", measure, "M/s", "pairs", count, is_ud)
+            yield from (row, with_rule(row))
     yield own_row("register-first", "`ibv_reg_mr`, the first 10,000", "us", "register", 0)
     yield own_row("register-last", "`ibv_reg_mr`, up to the millionth", "us", "register", 990_000)
     for size, label in (64, "64 B"), (16 * KIB, "16 KiB"):
@@ -181,6 +195,10 @@ TARGETS = [
     *(Target(f"{verb}-lat-one-core", "tcp-lat-one-core", "<=", 3) for verb in ("send", "write")),
     *(Target(f"busy-among-{idle}", "busy-alone", "<=", 1.1) for idle in ("qps", "peers")),
     *(Target(f"threads-2-{size}", f"threads-1-{size}", ">=", 1.7) for size in ("8", "64k")),
+    *(
+        Target(f"pairs-2-{way}", f"pairs-1-{way}", ">=", 1.7)
+        for way in ("rc", "rc-rule", "ud", "ud-rule")
+    ),
     Target("register-last", "register-first", "<=", 1.25),
     Target("free-64", "free-64-unhooked", "<=", 1.1),
     Target("free-16384", "free-16384-unhooked", "<=", 1.1),

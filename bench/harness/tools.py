@@ -22,12 +22,16 @@ class Tools:
     server_cpu: int
     direct: str = "auto"
     cable: Cable | None = None
+    rule: str | None = None
 
     def on_one_core(self) -> "Tools":
         return replace(self, server_cpu=self.cpu)
 
     def with_rings_only(self) -> "Tools":
         return replace(self, direct="never")
+
+    def with_rule(self, rule: str) -> "Tools":
+        return replace(self, rule=rule)
 
     def over(self, cable: Cable) -> "Tools":
         return replace(self, cable=cable)
@@ -122,7 +126,8 @@ class Tools:
 
     def own_program(self, name: str, *numbers: int) -> float:
         """A program of this folder that takes the two CPUs, and prints one figure."""
-        command = [*self._on_device("--devices", "2"), str(self.programs / f"bench_{name}")]
+        options = ["--devices", "2", *(["--fault", self.rule] if self.rule else [])]
+        command = [*self._on_device(*options), str(self.programs / f"bench_{name}")]
         command += map(str, (self.cpu, self.server_cpu, *numbers))
         return figure(Process(command, self.cpu).output())
 
