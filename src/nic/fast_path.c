@@ -27,7 +27,7 @@ static ALWAYS_INLINE bool send_data(struct nic_qp *qp, struct link_path *path,
 	const struct hw_ring *ring = &qp->requests.ring;
 	uint32_t position = qp->requester.next + HW_UNIT;
 	const struct hw_sge *sge = hw_ring_at(ring, position);
-	struct pinned memory;
+	struct pinned memory = { 0 };
 
 	if (wqe->header.sge_count == 0)
 		return hw_ring_run(ring, position, packet->length) == packet->length &&
@@ -141,7 +141,7 @@ static ALWAYS_INLINE bool accept_message(struct nic_qp *qp, const struct link_pa
 {
 	struct nic_responder *responder = &qp->responder;
 	bool completes = nic_packet_needs_receive(packet);
-	struct pinned memory;
+	struct pinned memory = { 0 };
 
 	if (unlikely((packet->flags & ~(PACKET_IMMEDIATE | PACKET_SOLICITED)) != WHOLE_MESSAGE ||
 	             packet->mtu_log2 != qp->mtu_log2 || packet->psn != responder->expected_psn ||

@@ -132,7 +132,7 @@ static bool unlock_after_running_all(struct nic *nic)
 	faults_report(nic->faults);
 	nic_for_each_engine(engine, nic)
 		if (engine->run_again)
-			return nic->must_run_all = true;
+			nic->must_run_all = true;
 	return nic->must_run_all;
 }
 
