@@ -20,6 +20,7 @@ _shadownic() {
 	done
 	case $previous in
 	--fault | inject | heal | faults) choices=$(_shadownic_listed 'A rule' faults) ;;
+	--profile | profiles) choices=$(_shadownic_listed Profiles profiles) ;;
 	--direct) choices='auto always never' ;;
 	--format) choices='shell plain' ;;
 	--link-layer) choices='ethernet infiniband' ;;

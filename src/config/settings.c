@@ -59,10 +59,61 @@ static int parse_addr(struct device_spec *device, const char *value, struct pars
 	return 0;
 }
 
+/* The profile has been applied by the time that the other keys are. */
+static int skip_profile(struct device_spec *device, const char *value, struct parse_error *why)
+{
+	return 0;
+}
+
 static const struct device_key device_keys[] = {
 	{ "netdev", parse_netdev },
 	{ "addr", parse_addr },
+	{ "profile", skip_profile },
 };
+
+static int parse_key(struct device_spec *device, char *field, struct parse_error *why)
+{
+	const char *names[ARRAY_SIZE(device_keys) + ADAPTER_KEY_COUNT];
+	char *value;
+	const char *word = text_split_pair(field, &value);
+
+	memcpy(names, adapter_keys, sizeof(adapter_keys));
+	for (size_t i = 0; i < ARRAY_SIZE(device_keys); i++)
+		names[ADAPTER_KEY_COUNT + i] = device_keys[i].name;
+
+	const char *const *name = text_look_up(WORD_TABLE(names), word, "device key", why);
+
+	if (!name)
+		return EINVAL;
+
+	unsigned key = (unsigned)(name - names);
+	char nothing[] = "";
+
+	if (!value)
+		value = nothing;
+	if (key < ADAPTER_KEY_COUNT)
+		return adapter_set_key(&device->adapter, key, value, why);
+	return device_keys[key - ADAPTER_KEY_COUNT].parse(device, value, why);
+}
+
+/* The other keys override the profile, wherever they stand. */
+static int apply_profile(struct device_spec *device, const char *keys, struct parse_error *why)
+{
+	char *copy = strdup(keys);
+	char *rest = copy;
+	int error = copy ? 0 : parse_error(why, "out of memory");
+	unsigned count = 0;
+
+	for (char *field, *value; !error && (field = text_next_field(&rest, ","));) {
+		if (!text_same_word(text_split_pair(field, &value), "profile"))
+			continue;
+		error = count++ ? parse_error(why, "device '%s' has more than one profile",
+		                              device->name)
+		                : adapter_parse(&device->adapter, value ? value : "", why);
+	}
+	free(copy);
+	return error;
+}
 
 static int parse_device(struct device_spec *device, char *text, struct parse_error *why)
 {
@@ -74,17 +125,11 @@ static int parse_device(struct device_spec *device, char *text, struct parse_err
 		                   name, DEVICE_NAME_SIZE - 1);
 	(void)snprintf(device->name, sizeof(device->name), "%s", name);
 
-	for (char *field; (field = text_next_field(&text, ","));) {
-		char *value;
-		const char *word = text_split_pair(field, &value);
-		const struct device_key *key =
-			text_look_up(WORD_TABLE(device_keys), word, "device key", why);
-		int error = key ? key->parse(device, value ? value : "", why) : EINVAL;
+	int error = text ? apply_profile(device, text, why) : 0;
 
-		if (error)
-			return error;
-	}
-	return 0;
+	for (char *field; !error && (field = text_next_field(&text, ","));)
+		error = parse_key(device, field, why);
+	return error;
 }
 
 static int parse_named_devices(struct settings *settings, const char *list, struct parse_error *why)
@@ -121,6 +166,11 @@ static void set_guid(struct device_spec *device)
 		(uint64_t)DEVICE_VENDOR_ID << 40 | (uint64_t)serial << 8 | (device->index + 1);
 }
 
+static bool wants_ipv6(const struct adapter *adapter)
+{
+	return memchr(adapter->gid_kinds, GID_IPV6, adapter->gid_kind_count);
+}
+
 static void fill_in_defaults(struct device_spec *device, unsigned index)
 {
 	uint8_t host = (uint8_t)(index + 1);
@@ -131,11 +181,17 @@ static void fill_in_defaults(struct device_spec *device, unsigned index)
 	if (!device->netdev[0])
 		(void)snprintf(device->netdev, sizeof(device->netdev), "lo");
 	if (!device->gid_count) {
-		device->gid_count = 2;
-		device->gids[0] = gid_of_ipv4(127, 0, 0, host);
-		device->gids[1] = index == 0 ? (struct gid){ .raw = { [15] = 1 } }
-		                             : gid_of_ipv4(127, 0, 1, host);
+		bool is_plain = !device->adapter.gid_kind_count;
+
+		device->gids[device->gid_count++] = gid_of_ipv4(127, 0, 0, host);
+		if (index == 0 && (is_plain || wants_ipv6(&device->adapter)))
+			device->gids[device->gid_count++] = (struct gid){ .raw = { [15] = 1 } };
+		else if (is_plain)
+			device->gids[device->gid_count++] = gid_of_ipv4(127, 0, 1, host);
 	}
+	device->given_gid_count = device->gid_count;
+	device->is_infiniband = device->adapter.is_infiniband;
+	device->mtu = device->adapter.mtu;
 	set_guid(device);
 }
 
@@ -155,8 +211,8 @@ static int check_distinct(const struct device_spec *a, const struct device_spec 
 }
 
 /* `count` is the value of --devices, and `named` that of each --device. Either may be NULL. */
-int settings_parse_devices(struct settings *settings, const char *count, const char *named,
-                           struct parse_error *why)
+int settings_parse_devices(struct settings *settings, const struct adapter *adapter,
+                           const char *count, const char *named, struct parse_error *why)
 {
 	uint64_t numbered = named ? 0 : 1;
 
@@ -164,12 +220,15 @@ int settings_parse_devices(struct settings *settings, const char *count, const c
 		return parse_error(why, "the number of devices must be 1 to %d, not '%.64s'",
 		                   MAX_DEVICES, count);
 	memset(settings->devices, 0, sizeof(settings->devices));
+	for (unsigned i = 0; i < MAX_DEVICES; i++)
+		memcpy(&settings->devices[i].adapter, adapter, sizeof(*adapter));
 	settings->device_count = (unsigned)numbered;
 
 	int error = named ? parse_named_devices(settings, named, why) : 0;
 
 	for (unsigned i = 0; !error && i < settings->device_count; i++) {
 		fill_in_defaults(&settings->devices[i], i);
+		error = gid_table_lay_out(&settings->devices[i], why);
 		for (unsigned j = 0; !error && j < i; j++)
 			error = check_distinct(&settings->devices[j], &settings->devices[i], why);
 	}
@@ -205,7 +264,8 @@ int settings_apply_listen(struct settings *settings, const char *text, struct pa
 	memset(device->gids, 0, sizeof(device->gids));
 	device->gids[0] = interface.address;
 	device->gid_count = 1;
-	for (const struct gid *gid = before.gids; gid < before.gids + before.gid_count; gid++) {
+	for (const struct gid *gid = before.gids; gid < before.gids + before.given_gid_count;
+	     gid++) {
 		if (address_is_loopback(gid) || gid_equal(gid, &interface.address))
 			continue;
 		if (device->gid_count == MAX_GIDS)
@@ -216,10 +276,11 @@ int settings_apply_listen(struct settings *settings, const char *text, struct pa
 	if (strcmp(device->netdev, "lo") == 0)
 		memcpy(device->netdev, interface.name, sizeof(device->netdev));
 	device->listens = true;
-	device->mtu = interface.mtu;
+	device->mtu = min_u32(device->mtu, interface.mtu);
+	device->given_gid_count = device->gid_count;
 	set_guid(device);
 	settings->udp_device = device;
-	return 0;
+	return gid_table_lay_out(device, why);
 }
 
 int settings_parse_seed(const char *text, uint64_t *seed, struct parse_error *why)
@@ -242,8 +303,11 @@ static int set_link_layer(struct settings *settings, const char *text, struct pa
 {
 	int error = 0;
 
-	for (unsigned i = 0; text && !error && i < settings->device_count; i++)
+	for (unsigned i = 0; text && !error && i < settings->device_count; i++) {
 		error = settings_parse_link_layer(text, &settings->devices[i].is_infiniband, why);
+		if (!error)
+			error = gid_table_lay_out(&settings->devices[i], why);
+	}
 	return error;
 }
 
@@ -292,6 +356,8 @@ int settings_read(struct settings *settings)
 	const char *scale = settings_variable(VARIABLE_TIME_SCALE);
 	const char *listen = settings_variable(VARIABLE_LISTEN);
 	const char *direct = settings_variable(VARIABLE_DIRECT);
+	const char *profile = settings_variable(VARIABLE_PROFILE);
+	struct adapter adapter = default_adapter;
 	const char *invalid_variable;
 	struct parse_error why;
 
@@ -302,8 +368,11 @@ int settings_read(struct settings *settings)
 		.has_seed = seed != NULL,
 		.time_scale = 1,
 	};
-	if (settings_parse_devices(settings, settings_variable(VARIABLE_DEVICE_COUNT),
-	                           settings_variable(VARIABLE_NAMED_DEVICES), &why))
+	if (profile && adapter_parse(&adapter, profile, &why))
+		invalid_variable = "--profile or " VARIABLE_PROFILE;
+	else if (settings_parse_devices(settings, &adapter,
+	                                settings_variable(VARIABLE_DEVICE_COUNT),
+	                                settings_variable(VARIABLE_NAMED_DEVICES), &why))
 		invalid_variable = VARIABLE_DEVICE_COUNT " or " VARIABLE_NAMED_DEVICES;
 	else if (set_link_layer(settings, settings_variable(VARIABLE_LINK_LAYER), &why))
 		invalid_variable = VARIABLE_LINK_LAYER;

@@ -4,13 +4,13 @@
 #include <net/if.h>
 #include <stdint.h>
 
-#include "ib/gid.h"
-#include "util/text.h"
+#include "config/gid_table.h"
 
 /* An empty variable counts as unset. Those that hold a list have a semicolon between its items. */
 #define VARIABLE_FABRIC "SHADOWNIC_FABRIC"
 #define VARIABLE_DEVICE_COUNT "SHADOWNIC_DEVICES"
 #define VARIABLE_NAMED_DEVICES "SHADOWNIC_DEVICE"
+#define VARIABLE_PROFILE "SHADOWNIC_PROFILE"
 #define VARIABLE_LINK_LAYER "SHADOWNIC_LINK_LAYER"
 #define VARIABLE_LO_AS_NIC "SHADOWNIC_LO_AS_NIC"
 #define VARIABLE_DIRECT "SHADOWNIC_DIRECT"
@@ -48,9 +48,14 @@ struct device_spec {
 	uint64_t guid; /* host order, never 0 */
 	bool is_infiniband;
 	bool listens; /* it has --listen, and other hosts reach it at its first GID */
-	uint32_t mtu; /* if it listens */
+	uint32_t mtu; /* the adapter's, or that of the interface if it listens and that is less */
+	struct adapter adapter;
+	/* The addresses of all ports. Those that were given come first, and then any made up. */
 	unsigned gid_count;
+	unsigned given_gid_count;
 	struct gid gids[MAX_GIDS];
+	unsigned entry_count;
+	struct gid_entry entries[MAX_GID_ENTRIES];
 };
 
 enum direct_mode {
@@ -81,11 +86,12 @@ const char *settings_variable(const char *name);
 
 /*
  * Fills in the devices: `count` numbered ones, then those in the list `named`, each written
- * NAME[,netdev=IF][,addr=IP]... Either may be NULL; if both are, there is one numbered device.
+ * NAME[,KEY=VALUE]... Either may be NULL; if both are, there is one numbered device. Each device
+ * starts as `adapter`, unless it has a profile of its own.
  * Returns 0, or an errno with a parse error.
  */
-int settings_parse_devices(struct settings *settings, const char *count, const char *named,
-                           struct parse_error *why);
+int settings_parse_devices(struct settings *settings, const struct adapter *adapter,
+                           const char *count, const char *named, struct parse_error *why);
 
 /*
  * Makes a device listen at an address or on an interface. Returns 0, or EINVAL with a parse error.

@@ -139,8 +139,9 @@ static void on_message(enum explanation_kind kind, const char *message)
 
 	if (kind == EXPLAIN_COMPLETION || kind == EXPLAIN_REFUSAL)
 		call_log_note_error(explain_facts());
+	/* A limit is printed as the reason of a refusal, or as a warning. */
 	if (diag_log_write(kind, text_hash(message, strlen(message)), message) && settings &&
-	    settings->explain_is_on)
+	    settings->explain_is_on && kind != EXPLAIN_LIMIT)
 		diag_log_print("", message);
 }
 

@@ -11,6 +11,7 @@ const char *const explanation_kind_names[EXPLAIN_KIND_COUNT] = {
 	[EXPLAIN_EVENT] = "event",           [EXPLAIN_FAILURE] = "failure",
 	[EXPLAIN_DISCARD] = "discard",       [EXPLAIN_MISUSE] = "misuse",
 	[EXPLAIN_STUCK] = "stuck",           [EXPLAIN_WAITING] = "waiting",
+	[EXPLAIN_LIMIT] = "limit",
 };
 
 static int compare_parts(const void *a, const void *b)

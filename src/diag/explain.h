@@ -16,6 +16,7 @@ enum explanation_kind {
 
 	EXPLAIN_FAILURE, /* why the device failed or dropped a request */
 	EXPLAIN_DISCARD, /* WRs were discarded without a completion */
+	EXPLAIN_LIMIT,   /* the program has met a limit that a profile or a key of --device set */
 	EXPLAIN_MISUSE,  /* --check */
 
 	/* These two kinds are never logged. diag/diagnosis.h derives them from the counters. */

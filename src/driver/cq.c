@@ -53,7 +53,7 @@ int drv_cq_create(struct drv_device *device, struct drv_cq *cq, uint32_t wanted)
 	if (!cq->ring)
 		return ENOMEM;
 	cq->entries = cq->ring->entries;
-	cq->capacity = drv_size(device, wanted, room_for(wanted));
+	cq->capacity = drv_size(device, LIMIT_CQE, wanted, room_for(wanted));
 	cq->head = cq->count;
 	cq->doorbell_index = cq->count - 1;
 	cq->device = device;
@@ -134,7 +134,7 @@ static int resize_in_device(struct drv_cq *cq, uint32_t wanted, struct drv_cq_ri
 		.resize_cq = {
 			.entries = larger ? larger->entries : cq->ring->entries,
 			.count = count,
-			.limit = drv_size(cq->device, wanted, round_up_pow2(wanted)),
+			.limit = drv_size(cq->device, LIMIT_CQE, wanted, round_up_pow2(wanted)),
 			.max_unpolled = wanted,
 			.last_doorbell = hw_index_doorbell(cq->id, cq->doorbell_index, count) |
 			                 (cq->doorbell_solicited ? HW_DOORBELL_SOLICITED : 0),

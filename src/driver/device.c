@@ -60,7 +60,7 @@ void drv_client_remove(struct drv_device *device, struct drv_client *client)
 
 void drv_query_port(struct drv_device *device, struct hw_port_status *status)
 {
-	*status = (struct hw_port_status){ .is_up = false };
+	*status = (struct hw_port_status){ .ports_down = UINT8_MAX };
 	memcpy(status->gids, device->spec->gids, sizeof(status->gids));
 	(void)drv_command(device,
 	                  &(struct hw_command){ .opcode = HW_QUERY_PORT, .port_status = status });

@@ -31,7 +31,8 @@ struct drv_eq {
 /* A user of the driver that is notified of events that concern the whole device. */
 struct drv_client {
 	struct list link;
-	void (*on_event)(struct drv_client *client, enum ibv_event_type event);
+	/* `port` is 0 if the event is not about just one. */
+	void (*on_event)(struct drv_client *client, enum ibv_event_type event, unsigned port);
 };
 
 struct drv_device {
@@ -127,11 +128,15 @@ static inline bool drv_refuses_posts(const struct drv_device *device)
 }
 
 /*
- * The size to grant: exactly what was asked for on a strict device, and otherwise the rounded size.
+ * The size to grant: exactly what was asked for on a strict device, and otherwise the rounded size,
+ * as far as the adapter's limit allows.
  */
-static inline uint32_t drv_size(const struct drv_device *device, uint32_t asked, uint32_t rounded)
+static inline uint32_t drv_size(const struct drv_device *device, enum adapter_limit limit,
+                                uint32_t asked, uint32_t rounded)
 {
-	return device->strict ? asked : rounded;
+	uint32_t most = max_u32(asked, (uint32_t)device->spec->adapter.limits[limit]);
+
+	return device->strict ? asked : min_u32(rounded, most);
 }
 
 static inline void drv_doorbell(struct drv_device *device, enum hw_doorbell offset, uint64_t value)

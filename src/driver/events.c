@@ -40,14 +40,14 @@ int drv_events_start(struct drv_device *device)
 	return 0;
 }
 
-void drv_notify_clients(struct drv_device *device, enum ibv_event_type event)
+void drv_notify_clients(struct drv_device *device, enum ibv_event_type event, unsigned port)
 {
 	lock_acquire(&device->list_lock);
 	list_for_each(node, &device->clients) {
 		struct drv_client *client = container_of(node, struct drv_client, link);
 
 		if (!device->failed || event == IBV_EVENT_DEVICE_FATAL)
-			client->on_event(client, event);
+			client->on_event(client, event, port);
 	}
 	lock_release(&device->list_lock);
 }
@@ -102,11 +102,12 @@ static void dispatch(struct drv_device *device, enum hw_eqe_type type, uint32_t 
 		break;
 	case HW_EQE_PORT_DOWN:
 	case HW_EQE_PORT_ACTIVE:
-		drv_notify_clients(device, type == HW_EQE_PORT_DOWN ? IBV_EVENT_PORT_ERR
-		                                                    : IBV_EVENT_PORT_ACTIVE);
+		drv_notify_clients(
+			device,
+			type == HW_EQE_PORT_DOWN ? IBV_EVENT_PORT_ERR : IBV_EVENT_PORT_ACTIVE, 0);
 		break;
 	case HW_EQE_GID_CHANGE:
-		drv_notify_clients(device, IBV_EVENT_GID_CHANGE);
+		drv_notify_clients(device, IBV_EVENT_GID_CHANGE, 0);
 		drv_gsi_notify(device, DRV_GSI_GID_CHANGE);
 		break;
 	case HW_EQE_NEIGHBOR_UPDATE:

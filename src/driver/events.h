@@ -6,4 +6,4 @@
 int drv_events_start(struct drv_device *device);
 
 /* Once the device has failed, clients get IBV_EVENT_DEVICE_FATAL and no other event. */
-void drv_notify_clients(struct drv_device *device, enum ibv_event_type event);
+void drv_notify_clients(struct drv_device *device, enum ibv_event_type event, unsigned port);

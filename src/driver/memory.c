@@ -234,9 +234,6 @@ static int check_address(struct drv_device *device, const struct ibv_ah_attr *at
 	const struct device_spec *spec = device->spec;
 	const struct gid *dgid = (const struct gid *)&attr->grh.dgid;
 
-	if ((attr->is_global || spec->is_infiniband) && attr->port_num != HW_PORT)
-		return REFUSAL(EINVAL, "the address's port_num is %u, and must be %d",
-		               attr->port_num, HW_PORT);
 	if (!attr->is_global && spec->is_infiniband)
 		return 0;
 	if (!attr->is_global) {

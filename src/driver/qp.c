@@ -42,8 +42,9 @@ static int allocate_sends(struct drv_qp *qp, const struct drv_qp_init *init)
 		return ENOMEM;
 	qp->cap.max_send_wr = sends->depth;
 	qp->cap.max_send_sge = sends->max_sge =
-		drv_size(qp->device, init->cap.max_send_sge, max_sge);
-	qp->cap.max_inline_data = drv_size(qp->device, init->cap.max_inline_data, data_bytes);
+		drv_size(qp->device, LIMIT_SGE, init->cap.max_send_sge, max_sge);
+	qp->cap.max_inline_data =
+		drv_size(qp->device, LIMIT_INLINE, init->cap.max_inline_data, data_bytes);
 	sends->totals = qp->counters ? &qp->counters->sends : NULL;
 	if (qp->type != IBV_QPT_UD &&
 	    drv_ring_init(&qp->memory_ops, qp->pd->allocator, sends->depth, 2 * HW_UNIT))
@@ -64,8 +65,9 @@ static int allocate_receives(struct drv_qp *qp, const struct drv_qp_init *init)
 	if (init->srq)
 		return 0;
 	qp->cap.max_recv_wr = receives->depth;
-	qp->cap.max_recv_sge = receives->max_sge = drv_size(
-		qp->device, init->cap.max_recv_sge, drv_recv_sge_capacity(init->cap.max_recv_sge));
+	qp->cap.max_recv_sge = receives->max_sge =
+		drv_size(qp->device, LIMIT_SGE, init->cap.max_recv_sge,
+	                 drv_recv_sge_capacity(init->cap.max_recv_sge));
 	receives->totals = qp->counters ? &qp->counters->receives : NULL;
 	return drv_ring_init(&receives->ring, qp->pd->allocator, receives->depth,
 	                     drv_recv_wqe_bytes(receives->max_sge));

@@ -28,6 +28,7 @@ struct drv_qp {
 	uint32_t qpn;
 	uint32_t serial;          /* counts the process's QPs from 1 */
 	_Atomic uint64_t peer[2]; /* the peer's GID, for the fault rules */
+	_Atomic uint8_t port;     /* for them too */
 	enum ibv_qp_type type;
 	struct ibv_qp_cap cap;
 	bool signal_all;

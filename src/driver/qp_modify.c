@@ -14,6 +14,7 @@ void drv_qp_publish_attr(struct drv_qp *qp)
 {
 	store_relaxed(&qp->peer[0], qp->attr.ah_attr.grh.dgid.global.subnet_prefix);
 	store_relaxed(&qp->peer[1], qp->attr.ah_attr.grh.dgid.global.interface_id);
+	store_relaxed(&qp->port, qp->attr.port_num);
 	if (!qp->counters)
 		return;
 	store_relaxed(&qp->counters->state, qp->attr.qp_state);

@@ -60,6 +60,6 @@ void drv_handle_device_death(struct drv_device *device)
 	 * too.
 	 */
 	drv_gsi_drain(device);
-	drv_notify_clients(device, IBV_EVENT_DEVICE_FATAL);
+	drv_notify_clients(device, IBV_EVENT_DEVICE_FATAL, 0);
 	drv_gsi_notify(device, DRV_GSI_DEVICE_GONE);
 }

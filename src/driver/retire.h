@@ -32,7 +32,7 @@ static inline struct ibv_wc *wc_array_add(struct wc_array *wcs, struct drv_qp *q
 	wc->opcode = opcode;
 	if (unlikely(vendor_error)) {
 		wc->vendor_err = vendor_error;
-		wc->status = drv_status_of(vendor_error, opcode);
+		wc->status = drv_status_on(&qp->device->spec->adapter, vendor_error, opcode);
 		drv_explain_completion(qp, wc);
 	}
 	return wc;

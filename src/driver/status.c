@@ -4,10 +4,12 @@
 #include "hw/vendor_error.h"
 #include "util/base.h"
 
-static const struct {
+struct code_status {
 	uint16_t vendor_error;
 	uint8_t status;
-} statuses[] = {
+};
+
+static const struct code_status statuses[] = {
 	{ HW_ERR_RX_NOT_EMPTY_ON_DISABLE, IBV_WC_WR_FLUSH_ERR },
 	{ HW_ERR_SW_FLUSHED, IBV_WC_WR_FLUSH_ERR },
 	{ HW_OK, IBV_WC_SUCCESS },
@@ -65,6 +67,18 @@ static const struct {
 	{ HW_ERR_TX_VFID_MISMATCH, IBV_WC_FATAL_ERR },
 };
 
+/* Where Linux's MANA driver differs from the table above, which follows the standard. */
+static const struct code_status mana_statuses[] = {
+	{ HW_ERR_RX_ATB_RKEY_MISCONFIG, IBV_WC_REM_ACCESS_ERR },
+	{ HW_ERR_RX_ATB_RKEY_ADDR_RIGHT, IBV_WC_REM_ACCESS_ERR },
+	{ HW_ERR_RX_ATB_RKEY_ADDR_RANGE, IBV_WC_REM_ACCESS_ERR },
+	{ HW_ERR_RX_ATB_SGE_ADDR_RIGHT, IBV_WC_LOC_ACCESS_ERR },
+	{ HW_ERR_RX_INVALID_REQ_NAK, IBV_WC_REM_OP_ERR },
+	{ HW_ERR_TX_WQE_LEN, IBV_WC_LOC_QP_OP_ERR },
+	{ HW_ERR_TX_MTU, IBV_WC_LOC_QP_OP_ERR },
+	{ HW_ERR_TX_INVALID_SGID, IBV_WC_FATAL_ERR },
+};
+
 enum ibv_wc_status drv_status_of(uint32_t vendor_error, enum ibv_wc_opcode opcode)
 {
 	bool changes_window = opcode == IBV_WC_BIND_MW || opcode == IBV_WC_LOCAL_INV;
@@ -76,4 +90,16 @@ enum ibv_wc_status drv_status_of(uint32_t vendor_error, enum ibv_wc_opcode opcod
 		if (statuses[i].vendor_error == vendor_error)
 			return statuses[i].status;
 	return IBV_WC_GENERAL_ERR;
+}
+
+enum ibv_wc_status drv_status_on(const struct adapter *adapter, uint32_t vendor_error,
+                                 enum ibv_wc_opcode opcode)
+{
+	if (!adapter_has(adapter, FEATURE_MANA_STATUSES))
+		return drv_status_of(vendor_error, opcode);
+	for (size_t i = 0; i < ARRAY_SIZE(mana_statuses); i++)
+		if (mana_statuses[i].vendor_error == vendor_error)
+			return mana_statuses[i].status;
+	/* That driver does not look at the opcode. */
+	return drv_status_of(vendor_error, IBV_WC_SEND);
 }

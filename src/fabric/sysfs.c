@@ -60,53 +60,59 @@ static void put_link_layer(struct sysfs_builder *builder, const struct device_sp
 	sysfs_put(builder, "cap_mask", "%s", is_infiniband ? "0x00010000" : "0x04010000");
 }
 
-static void add_gids(struct sysfs_builder *builder, const struct device_spec *device,
+static void add_gids(struct sysfs_builder *builder, const struct device_spec *device, unsigned port,
                      const struct faulty_devices *faulty_devices)
 {
 	bool has_changed = faulty_devices->gids_changed >> device->index & 1;
-	bool is_reindexed =
+	bool is_missing = faulty_devices->gids_missing >> device->index & 1;
+	bool has_moved =
 		!device->is_infiniband && faulty_devices->gids_reindexed >> device->index & 1;
-	unsigned first = is_reindexed ? gid_table_first_after_flap(device->gid_count) : 0;
+	char index[12];
 
-	for (unsigned i = 0; i < MAX_GIDS; i++) {
-		unsigned address = gid_table_address(first, i);
-		bool is_empty = address >= device->gid_count;
-		struct gid gid = has_changed && !is_empty ? gid_changed(device->gids[address])
-		                                          : device->gids[address];
-		char index[12];
+	sysfs_enter(builder, "sys/class/infiniband/%s/ports/%u/gids", device->name, port);
+	for (unsigned i = 0; i < device->adapter.limits[LIMIT_GID_TABLE]; i++) {
+		const struct gid_entry *entry = gid_entry_at(device, port, i, has_moved);
+		struct gid gid = { 0 };
 
-		if (faulty_devices->gids_missing >> device->index & 1)
-			gid = (struct gid){ 0 };
+		if (entry && !is_missing)
+			gid = has_changed ? gid_changed(device->gids[entry->address])
+			                  : device->gids[entry->address];
 		(void)snprintf(index, sizeof(index), "%u", i);
-		sysfs_enter(builder, "sys/class/infiniband/%s/ports/1/gids", device->name);
 		put_hex(builder, index, &gid, sizeof(gid));
-		if (is_empty)
+	}
+	for (const struct gid_entry *entry = device->entries;
+	     entry < device->entries + device->entry_count; entry++) {
+		if (entry->port != port)
 			continue;
-		sysfs_enter(builder, "sys/class/infiniband/%s/ports/1/gid_attrs/types",
-		            device->name);
-		sysfs_put(builder, index, "%s", device->is_infiniband ? "IB/RoCE v1" : "RoCE v2");
-		sysfs_enter(builder, "sys/class/infiniband/%s/ports/1/gid_attrs/ndevs",
-		            device->name);
+		(void)snprintf(index, sizeof(index), "%u",
+		               gid_entry_index(device, entry, has_moved));
+		sysfs_enter(builder, "sys/class/infiniband/%s/ports/%u/gid_attrs/types",
+		            device->name, port);
+		sysfs_put(builder, index, "%s",
+		          device->is_infiniband || entry->is_v1 ? "IB/RoCE v1" : "RoCE v2");
+		sysfs_enter(builder, "sys/class/infiniband/%s/ports/%u/gid_attrs/ndevs",
+		            device->name, port);
 		sysfs_put(builder, index, "%s", device->netdev);
 	}
 }
 
-static void add_port(struct sysfs_builder *builder, const struct device_spec *device,
+static void add_port(struct sysfs_builder *builder, const struct device_spec *device, unsigned port,
                      const struct faulty_devices *faulty_devices)
 {
-	bool is_down = faulty_devices->ports_down >> device->index & 1;
+	bool is_down = (faulty_devices->ports_down >> device->index & 1) ||
+	               port == device->adapter.down_port;
 
-	sysfs_enter(builder, "sys/class/infiniband/%s/ports/1", device->name);
+	sysfs_enter(builder, "sys/class/infiniband/%s/ports/%u", device->name, port);
 	sysfs_put(builder, "state", "%s", is_down ? "1: DOWN" : "4: ACTIVE");
 	sysfs_put(builder, "phys_state", "%s", is_down ? "3: Disabled" : "5: LinkUp");
 	put_link_layer(builder, device);
 	sysfs_put(builder, "rate", "100 Gb/sec (4X EDR)");
 	sysfs_put(builder, "lid_mask_count", "0");
 	sysfs_put(builder, "sm_sl", "0");
-	sysfs_enter(builder, "sys/class/infiniband/%s/ports/1/pkeys", device->name);
+	sysfs_enter(builder, "sys/class/infiniband/%s/ports/%u/pkeys", device->name, port);
 	sysfs_put(builder, "0", "0xffff");
 
-	add_gids(builder, device, faulty_devices);
+	add_gids(builder, device, port, faulty_devices);
 }
 
 static void add_device(struct sysfs_builder *builder, const struct device_spec *device,
@@ -126,7 +132,8 @@ static void add_device(struct sysfs_builder *builder, const struct device_spec *
 	sysfs_enter(builder, "sys/class/infiniband/%s/device/net/%s", device->name, device->netdev);
 	sysfs_put(builder, "dev_id", "0x0");
 	sysfs_put(builder, "dev_port", "0");
-	add_port(builder, device, faulty_devices);
+	for (unsigned port = 1; port <= device->adapter.port_count; port++)
+		add_port(builder, device, port, faulty_devices);
 }
 
 static void add_node(struct sysfs_builder *builder, const struct device_spec *device,

@@ -23,6 +23,7 @@ struct fault_context {
 	uint32_t qpn;
 	uint32_t nth_qp;
 	const struct gid *peer;
+	uint8_t port;
 	bool is_reliable;
 	bool is_gsi;
 	bool has_srq;

@@ -55,7 +55,7 @@ enum hw_opcode {
 };
 
 struct hw_port_status {
-	bool is_up;
+	uint8_t ports_down;      /* a bit for each, by its number */
 	uint8_t first_gid_index; /* where gids[0] is in the GID table */
 	struct gid gids[MAX_GIDS];
 };

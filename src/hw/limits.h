@@ -18,6 +18,6 @@ enum {
 	HW_MAX_MESSAGE = 1 << 30,
 	HW_MAX_RD_ATOMIC = 16, /* READs and atomics in flight on one QP, each way */
 	HW_MTU = 4096,
-	HW_PORT = 1, /* the only one */
+	HW_PORT = 1, /* the first, and by default the only one */
 	HW_GRH_BYTES = 40,
 };

@@ -1,4 +1,4 @@
-/* The port's active MTU. It is below the device's maximum only if the network interface's is. */
+/* The ports' active MTU. A profile or the network interface may put it below the maximum. */
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -8,7 +8,7 @@
 
 static inline uint32_t port_mtu_bytes(const struct device_spec *spec)
 {
-	return spec->listens ? spec->mtu : HW_MTU;
+	return spec->mtu;
 }
 
 static inline enum ibv_mtu port_mtu_of(const struct device_spec *spec)

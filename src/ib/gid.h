@@ -59,3 +59,20 @@ static inline struct gid gid_changed(struct gid gid)
 	gid.raw[13] ^= 0x40;
 	return gid;
 }
+
+/*
+ * Stands for a destination that the source cannot reach. It lies in 0.0.0.0/8 or 100::/64,
+ * which are no host's addresses.
+ */
+static inline struct gid gid_unreachable(bool is_ipv4)
+{
+	return is_ipv4 ? (struct gid){ .raw = { [10] = 0xff, 0xff, [15] = 1 } }
+	               : (struct gid){ .raw = { 1, [8] = 1 } };
+}
+
+static inline bool gid_is_unreachable(const struct gid *gid)
+{
+	struct gid form = gid_unreachable(gid_is_ipv4(gid));
+
+	return gid_equal(gid, &form);
+}

@@ -14,6 +14,10 @@
 #define IBV_RATE_800_GBPS 23
 #define IBV_RATE_1200_GBPS 24
 
+/* Bits of device_cap_flags_ex that Linux sets, and no header of libibverbs names. */
+#define DEVICE_FLUSH_FLAGS (UINT64_C(3) << 38)
+#define DEVICE_ATOMIC_WRITE_FLAG (UINT64_C(1) << 40)
+
 /* The address of the member that newer headers have straight after `member`, with no padding. */
 #define MEMBER_AFTER(pointer, member)                                            \
 	((void *)((char *)(pointer) + offsetof(__typeof__(*(pointer)), member) + \
@@ -29,6 +33,7 @@ struct ibv_ece {
 
 #ifdef LACKS_IBV_GID_ENTRY
 #define IBV_GID_TYPE_IB 0
+#define IBV_GID_TYPE_ROCE_V1 1
 #define IBV_GID_TYPE_ROCE_V2 2
 
 struct ibv_gid_entry {

@@ -19,6 +19,7 @@ static const char *const clauses[] = {
 	[TIMEOUT_OTHER_ADDRESS] = "it sends its answers to another address",
 	[TIMEOUT_TOO_EARLY] = "it had not reached RTR when the request arrived",
 	[TIMEOUT_FAULT] = "a fault kept the packets from arriving in time",
+	[TIMEOUT_UNREACHABLE] = "this QP's port has no cable, or its GID does not cross a router",
 };
 
 static const char *name_of_state(uint32_t state)

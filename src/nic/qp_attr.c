@@ -169,7 +169,7 @@ static const struct field {
 	FIELD(IBV_QP_EN_SQD_ASYNC_NOTIFY, en_sqd_async_notify, 0, UINT8_MAX),
 	FIELD(IBV_QP_ACCESS_FLAGS, qp_access_flags, 0, UINT32_MAX),
 	FIELD(IBV_QP_PKEY_INDEX, pkey_index, 0, 0),
-	FIELD(IBV_QP_PORT, port_num, HW_PORT, HW_PORT),
+	FIELD(IBV_QP_PORT, port_num, HW_PORT, MAX_PORTS),
 	FIELD(IBV_QP_QKEY, qkey, 0, UINT32_MAX),
 	FIELD(IBV_QP_PATH_MTU, path_mtu, IBV_MTU_256, IBV_MTU_4096),
 	FIELD(IBV_QP_TIMEOUT, timeout, 0, 31),
@@ -216,13 +216,15 @@ int nic_qp_attr_check(const struct nic_qp *qp, enum ibv_qp_state to, const struc
 		return REFUSAL(EOPNOTSUPP, "this device has no alternate paths");
 	for (const struct field *field = fields; field < fields + ARRAY_SIZE(fields); field++) {
 		uint32_t value = mask & field->bit ? value_of(attr, field) : field->lowest;
+		uint32_t highest = field->bit == IBV_QP_PORT ? qp->engine->spec->adapter.port_count
+		                                             : field->highest;
 
-		if (value != field->lowest && field->lowest == field->highest)
+		if (value != field->lowest && field->lowest == highest)
 			return REFUSAL(EINVAL, "%s is %u, and must be %u", field->name, value,
 			               field->lowest);
-		if (value < field->lowest || value > field->highest)
+		if (value < field->lowest || value > highest)
 			return REFUSAL(EINVAL, "%s is %u, and must be %u to %u%s", field->name,
-			               value, field->lowest, field->highest,
+			               value, field->lowest, highest,
 			               field->bit == IBV_QP_PATH_MTU
 			                       ? " (IBV_MTU_256 to IBV_MTU_4096)"
 			                       : "");

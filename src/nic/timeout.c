@@ -56,6 +56,8 @@ void nic_timeout_note_cause(struct nic_qp *qp, const struct packet *echo)
 
 	if (nic_port_is_cut(qp))
 		requester->timeout_cause = timeout_cause(TIMEOUT_OWN_PORT_CUT, 0);
+	else if (gid_is_unreachable((const struct gid *)&qp->attr.ah_attr.grh.dgid))
+		requester->timeout_cause = timeout_cause(TIMEOUT_UNREACHABLE, 0);
 	else if (echo)
 		requester->timeout_cause = echo->immediate;
 	else

@@ -55,6 +55,9 @@ bool address_is_loopback(const struct gid *gid)
 
 bool address_is_unicast(const struct gid *gid)
 {
+	/* No packet may leave for it. */
+	if (gid_is_unreachable(gid))
+		return false;
 	if (gid_is_ipv4(gid))
 		/* Not 0.0.0.0, and below the multicast range. */
 		return !gid_equal(gid, &ipv4_prefix) && gid->raw[12] < 224;

@@ -230,7 +230,7 @@ static int answer_reply(struct rcm_id *id)
 	if (!id->connection || id->connection->state != CM_REP_RECEIVED)
 		return EINVAL;
 
-	struct cm_qp_param ours = rcm_matching_qp_param(&id->connection->theirs);
+	struct cm_qp_param ours = rcm_matching_qp_param(id, &id->connection->theirs);
 	int error = rcm_id_move_qp_to_rts(id, &ours);
 
 	return error ? error : cm_establish(id->connection);

@@ -99,11 +99,11 @@ static int use_device(const struct device_spec *spec, const struct gid *gid,
 	return now.lacks_addresses ? EADDRNOTAVAIL : 0;
 }
 
-/* Returns NULL if the port has no address of that family. */
+/* Returns NULL if the device was given no address of that family. */
 static const struct gid *gid_of_same_family(const struct device_spec *spec,
                                             const struct gid *address)
 {
-	for (unsigned i = 0; i < spec->gid_count; i++)
+	for (unsigned i = 0; i < spec->given_gid_count; i++)
 		if (gid_is_ipv4(&spec->gids[i]) == gid_is_ipv4(address))
 			return &spec->gids[i];
 	return NULL;

@@ -2,25 +2,32 @@
 #include "rdmacm/parameters.h"
 
 #include "driver/explain.h"
+#include "verbs/adapter.h"
 
 enum {
 	MAX_RETRIES = 7
 };
 
-struct cm_qp_param rcm_matching_qp_param(const struct cm_qp_param *theirs)
+struct cm_qp_param rcm_matching_qp_param(const struct rcm_id *id, const struct cm_qp_param *theirs)
 {
+	const uint64_t *limits = id->device->spec->adapter.limits;
+
 	return (struct cm_qp_param){
-		.responder_resources = (uint8_t)min_u32(theirs->initiator_depth, HW_MAX_RD_ATOMIC),
-		.initiator_depth = (uint8_t)min_u32(theirs->responder_resources, HW_MAX_RD_ATOMIC),
+		.responder_resources =
+			(uint8_t)min_u64(theirs->initiator_depth, limits[LIMIT_RESPONDER_READS]),
+		.initiator_depth = (uint8_t)min_u64(theirs->responder_resources,
+		                                    limits[LIMIT_REQUESTER_READS]),
 	};
 }
 
 /* Sets a READ depth, and returns whether it is valid. RDMA_MAX_RESP_RES (255) keeps the default. */
-static bool choose_depth(const char *name, uint8_t asked, uint8_t *depth)
+static bool choose_depth(const struct rcm_id *id, enum adapter_limit limit, const char *name,
+                         uint8_t asked, uint8_t *depth)
 {
 	if (asked != RDMA_MAX_RESP_RES)
 		*depth = asked;
-	return drv_check_range(name, *depth, 0, HW_MAX_RD_ATOMIC);
+	return !adapter_check_limit(id->device->spec, limit, name, *depth) &&
+	       drv_check_range(name, *depth, 0, HW_MAX_RD_ATOMIC);
 }
 
 int rcm_conn_param_of(const struct rcm_id *id, const struct rdma_conn_param *parameters,
@@ -41,7 +48,7 @@ int rcm_conn_param_of(const struct rcm_id *id, const struct rdma_conn_param *par
 	if (!qp && !parameters && id->rdma.ps == RDMA_PS_TCP)
 		return REFUSAL(EINVAL, "the id has no QP, so conn_param must name one");
 	/* The default READ depths match the peer's, or are our limits if there is no peer yet. */
-	*qp_param = rcm_matching_qp_param(id->connection ? &id->connection->theirs : &most);
+	*qp_param = rcm_matching_qp_param(id, id->connection ? &id->connection->theirs : &most);
 	qp_param->qpn = (qp ? qp->qp_num : given->qp_num) & HW_ID_MASK;
 	qp_param->srq = qp ? qp->srq != NULL : given->srq != 0;
 	qp_param->psn = id->psn;
@@ -55,10 +62,10 @@ int rcm_conn_param_of(const struct rcm_id *id, const struct rdma_conn_param *par
 	conn_param->private_data_size = given->private_data ? given->private_data_len : 0;
 	if (id_is_datagram(id))
 		return 0;
-	return choose_depth("responder_resources", given->responder_resources,
-	                    &qp_param->responder_resources) &&
-	                       choose_depth("initiator_depth", given->initiator_depth,
-	                                    &qp_param->initiator_depth)
+	return choose_depth(id, LIMIT_RESPONDER_READS, "responder_resources",
+	                    given->responder_resources, &qp_param->responder_resources) &&
+	                       choose_depth(id, LIMIT_REQUESTER_READS, "initiator_depth",
+	                                    given->initiator_depth, &qp_param->initiator_depth)
 	               ? 0
 	               : EINVAL;
 }

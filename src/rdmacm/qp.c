@@ -1,20 +1,37 @@
 /* An id's QP: the attributes for each state transition, and the transitions that rdma_cm makes. */
 #include "rdmacm/parameters.h"
 
+uint8_t rcm_id_port(const struct rcm_id *id)
+{
+	unsigned port = port_of_address(id->device->spec, &id->path.local.gid);
+
+	return port ? (uint8_t)port : id->device->spec->entries[0].port;
+}
+
+/* Returns the index of the id's address in its port's GID table, or -1. */
+static int find_gid_index(const struct rcm_id *id)
+{
+	const struct device_spec *spec = id->device->spec;
+	const struct cm_agent *agent = id->device->cm ? &id->device->cm->agent : NULL;
+
+	for (unsigned i = 0; agent && i < spec->gid_count; i++)
+		if (gid_equal(&agent->port.gids[i], &id->path.local.gid))
+			return (int)gid_entry_index(spec, gid_entry_of(spec, i),
+			                            agent->port.first_gid_index);
+	return -1;
+}
+
 void rcm_id_peer_ah_attr(const struct rcm_id *id, struct ibv_ah_attr *address)
 {
-	int source = id->device->cm ? cm_agent_find_gid(&id->device->cm->agent, &id->path.local.gid)
-	                            : -1;
-
 	*address = (struct ibv_ah_attr){
 		.grh = {
 			.flow_label = id->path.flow_label,
-			.sgid_index = (uint8_t)source,
+			.sgid_index = (uint8_t)find_gid_index(id),
 			.hop_limit = id->path.hop_limit ? id->path.hop_limit : UINT8_MAX,
 			.traffic_class = id->path.traffic_class,
 		},
 		.is_global = 1,
-		.port_num = HW_PORT,
+		.port_num = rcm_id_port(id),
 	};
 	memcpy(&address->grh.dgid, &id->path.remote.gid, sizeof(address->grh.dgid));
 }
@@ -32,7 +49,7 @@ static struct cm_qp_param current_qp_param(const struct rcm_id *id)
 	if (connection->is_passive ? connection->state != CM_REQ_RECEIVED
 	                           : connection->state == CM_REQ_SENT)
 		return connection->ours;
-	return rcm_matching_qp_param(&connection->theirs);
+	return rcm_matching_qp_param(id, &connection->theirs);
 }
 
 /*
@@ -42,7 +59,7 @@ static struct cm_qp_param current_qp_param(const struct rcm_id *id)
 static int fill_init_attr(const struct rcm_id *id, struct ibv_qp_attr *attr)
 {
 	attr->pkey_index = 0;
-	attr->port_num = HW_PORT;
+	attr->port_num = rcm_id_port(id);
 	if (id_is_datagram(id)) {
 		attr->qkey = RDMA_UDP_QKEY;
 		return IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY;

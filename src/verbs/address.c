@@ -5,6 +5,7 @@
 #include "ib/checksum.h"
 #include "ib/grh.h"
 #include "verbs/entry.h"
+#include "verbs/route.h"
 #include "verbs/strict.h"
 
 struct sn_ah {
@@ -36,10 +37,13 @@ EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 		return NULL;
 	ah->drv.ibv = (struct ibv_ah){ .context = pd->context, .pd = pd };
 
-	int error = strict_check_address(context_of(pd->context)->device, attr);
+	struct ibv_ah_attr address = *attr;
+	int error = route_translate(pd->context, &address);
 
 	if (!error)
-		error = drv_ah_create(&pd_of(pd)->drv, &ah->drv, attr);
+		error = strict_check_address(context_of(pd->context)->device, &address);
+	if (!error)
+		error = drv_ah_create(&pd_of(pd)->drv, &ah->drv, &address);
 	return object_finish_create(&ah->object, error, &ah->drv.ibv);
 }
 
@@ -87,19 +91,27 @@ EXPORT int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port, struct
 	if (!context_is_inherited(context_of(context)) &&
 	    set_errno(apply_verb_faults(context_of(context)->device, VERB_INIT_AH_FROM_WC, NULL)))
 		return -1;
+
+	const struct device_spec *spec = spec_of(context);
+	bool has_port = port >= 1 && port <= spec->adapter.port_count;
+
 	*attr = (struct ibv_ah_attr){ .dlid = wc->slid, .port_num = port };
-	if (port == HW_PORT && !(wc->wc_flags & IBV_WC_GRH) && spec_of(context)->is_infiniband)
+	if (has_port && !(wc->wc_flags & IBV_WC_GRH) && spec->is_infiniband)
 		return 0;
 	attr->is_global = 1;
 	attr->grh.hop_limit = UINT8_MAX;
-	if (port == HW_PORT && (wc->wc_flags & IBV_WC_GRH) && grh && read_grh(grh, &attr->grh)) {
+	if (has_port && (wc->wc_flags & IBV_WC_GRH) && grh && read_grh(grh, &attr->grh)) {
 		struct hw_port_status status = port_status_of(context);
 		struct gid destination = grh_destination(grh);
 		struct gid source = grh_source(grh);
 
-		for (unsigned i = 0; i < spec_of(context)->gid_count; i++) {
-			attr->grh.sgid_index = (uint8_t)gid_table_index(status.first_gid_index, i);
-			if (can_answer_from(&status.gids[i], &destination, &source))
+		for (unsigned i = 0; i < spec->gid_count; i++) {
+			const struct gid_entry *entry = gid_entry_of(spec, i);
+
+			attr->grh.sgid_index =
+				(uint8_t)gid_entry_index(spec, entry, status.first_gid_index);
+			if (entry->port == port &&
+			    can_answer_from(&status.gids[i], &destination, &source))
 				return 0;
 		}
 	}

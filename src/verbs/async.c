@@ -55,7 +55,7 @@ EXPORT int ibv_get_async_event(struct ibv_context *ibv, struct ibv_async_event *
 		event->element.srq = &((struct sn_srq *)source)->ibv;
 		break;
 	case ELEMENT_NONE:
-		event->element.port_num = type == IBV_EVENT_DEVICE_FATAL ? 0 : HW_PORT;
+		event->element.port_num = (int)context_event_port(context, source);
 		break;
 	}
 	return 0;

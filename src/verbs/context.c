@@ -7,6 +7,7 @@
 #include "diag/misuse.h"
 #include "runtime/process.h"
 #include "util/lock.h"
+#include "verbs/adapter.h"
 #include "verbs/entry.h"
 #include "verbs/operations.h"
 #include "verbs/raise.h"
@@ -23,21 +24,36 @@ static const struct ibv_context_ops own_operations = {
 	.dealloc_mw = verbs_dealloc_mw,
 };
 
-static const enum ibv_event_type context_events[CONTEXT_EVENTS] = {
-	IBV_EVENT_DEVICE_FATAL,
-	IBV_EVENT_PORT_ERR,
-	IBV_EVENT_PORT_ACTIVE,
-	IBV_EVENT_GID_CHANGE,
-};
+static void init_events(struct sn_context *context)
+{
+	static const int port_events[PORT_EVENTS] = { IBV_EVENT_PORT_ERR, IBV_EVENT_PORT_ACTIVE,
+		                                      IBV_EVENT_GID_CHANGE };
 
-static void on_device_event(struct drv_client *client, enum ibv_event_type event)
+	for (size_t i = 0; i < CONTEXT_EVENTS; i++)
+		event_counter_init(&context->events[i], &context->events[i],
+		                   i ? port_events[(i - 1) % PORT_EVENTS] : IBV_EVENT_DEVICE_FATAL);
+}
+
+unsigned context_event_port(const struct sn_context *context, const void *source)
+{
+	ptrdiff_t index = (const struct event_counter *)source - context->events;
+
+	return (unsigned)(index + PORT_EVENTS - 1) / PORT_EVENTS;
+}
+
+static void on_device_event(struct drv_client *client, enum ibv_event_type event,
+                            unsigned only_port)
 {
 	struct sn_context *context = container_of(client, struct sn_context, client);
 
-	for (size_t i = 0; i < CONTEXT_EVENTS; i++)
-		if (context_events[i] == event)
-			raise_event(context, &context->events[i], (struct fault_context){ 0 },
-			            event == IBV_EVENT_DEVICE_FATAL ? 0 : HW_PORT);
+	for (size_t i = 0; i < CONTEXT_EVENTS; i++) {
+		unsigned port = context_event_port(context, &context->events[i]);
+
+		if (context->events[i].type == (int)event && (!only_port || port == only_port) &&
+		    port <= context->device->spec->adapter.port_count)
+			raise_event(context, &context->events[i],
+			            (struct fault_context){ .port = (uint8_t)port }, port);
+	}
 }
 
 /* libibverbs' inline functions return EOPNOTSUPP for an operation that is left NULL. */
@@ -66,8 +82,7 @@ static void init_context(struct sn_context *context, struct ibv_device *device)
 		},
 	};
 	context->client.on_event = on_device_event;
-	for (size_t i = 0; i < CONTEXT_EVENTS; i++)
-		event_counter_init(&context->events[i], NULL, (int)context_events[i]);
+	init_events(context);
 	lock_init(&context->lock);
 	list_init(&context->objects);
 	list_init(&context->link);
@@ -99,6 +114,7 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 		goto close_device;
 	if (context->device->strict)
 		strict_replace_operations(&context->verbs.context.ops);
+	adapter_replace_operations(&spec->adapter, &context->verbs);
 	/* A forked child finds this process's control socket by the stats file's path. */
 	if (stats_start(&stats_path) == 0)
 		(void)snprintf(context->stats_path, sizeof(context->stats_path), "%s", stats_path);

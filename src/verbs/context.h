@@ -11,6 +11,7 @@
 #include "driver/device.h"
 #include "os/handover.h"
 #include "verbs/event_queue.h"
+#include "verbs/quota.h"
 
 struct sn_device {
 	struct ibv_device ibv;
@@ -19,7 +20,8 @@ struct sn_device {
 };
 
 enum {
-	CONTEXT_EVENTS = 4
+	PORT_EVENTS = 3,
+	CONTEXT_EVENTS = 1 + MAX_PORTS * PORT_EVENTS, /* the device's death, and then each port's */
 };
 
 struct sn_context {
@@ -32,6 +34,8 @@ struct sn_context {
 	struct ibv_context *child_replacement; /* holds the objects that a child creates */
 	char stats_path[PATH_MAX];             /* by which a child reaches the owner */
 	bool closing;                          /* destroys wait for no acknowledgement */
+	int (*req_notify_cq)(struct ibv_cq *cq,
+	                     int solicited_only); /* if the adapter replaces it */
 	struct event_queue async;
 	struct event_counter events[CONTEXT_EVENTS];
 	pthread_mutex_t lock; /* guards `objects` */
@@ -62,6 +66,7 @@ struct sn_object {
 	struct event_counter *events; /* one for each of kind->event_types */
 	const void *handle;           /* what the program holds */
 	struct counted_object counted;
+	struct quota quota;
 	enum object_type type;
 	uint64_t serial;                   /* identifies it in a child's request */
 	atomic_bool is_being_destroyed;    /* the program has asked to destroy it */
@@ -88,7 +93,7 @@ static inline const struct device_spec *spec_of(struct ibv_context *ibv)
 
 static inline struct hw_port_status port_status_of(struct ibv_context *ibv)
 {
-	struct hw_port_status status = { .is_up = true };
+	struct hw_port_status status = { 0 };
 
 	if (context_is_inherited(context_of(ibv)))
 		memcpy(status.gids, spec_of(ibv)->gids, sizeof(status.gids));
@@ -120,6 +125,9 @@ static inline void *null_with_errno_for(const char *function, int error)
  * programs go on to call perror().
  */
 #define set_errno(error) set_errno_for(__func__, error)
+
+/* The port that an event of a context is about, given the event's source; or 0. */
+unsigned context_event_port(const struct sn_context *context, const void *source);
 
 struct ibv_device *verbs_device_of(const struct device_spec *spec);
 

@@ -2,6 +2,7 @@
 #include "diag/misuse.h"
 #include "diag/stats.h"
 #include "runtime/process.h"
+#include "verbs/adapter.h"
 #include "verbs/channel.h"
 #include "verbs/entry.h"
 #include "verbs/operations.h"
@@ -91,6 +92,11 @@ static struct sn_cq *create_cq(struct ibv_context *context, const struct ibv_cq_
 	    (has_pd && (!parent_domain || parent_domain->context != context)))
 		return null_with_errno(REFUSAL(
 			EINVAL, "its channel and parent domain must be of the same context"));
+	if (adapter_check_limit(spec_of(context), LIMIT_CQE, "cqe", init->cqe))
+		return null_with_errno(EINVAL);
+	if ((init->wc_flags & CQ_EX_TIME_FIELDS) &&
+	    adapter_require(spec_of(context), FEATURE_TIMESTAMPS, "timestamps"))
+		return null_with_errno(EOPNOTSUPP);
 
 	struct sn_cq *cq = object_new(context, &cq_kind);
 
@@ -156,6 +162,10 @@ EXPORT int ibv_resize_cq(struct ibv_cq *cq, int cqe)
 {
 	int error = verb_precheck_object(&cq_of(cq)->object, VERB_RESIZE_CQ);
 
+	if (!error)
+		error = adapter_require(spec_of(cq->context), FEATURE_CQ_RESIZE, "ibv_resize_cq");
+	if (!error)
+		error = adapter_check_limit(spec_of(cq->context), LIMIT_CQE, "cqe", (uint32_t)cqe);
 	if (!error)
 		error = drv_cq_resize(&cq_of(cq)->drv, (uint32_t)cqe);
 	if (!error)

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include "diag/misuse.h"
+#include "verbs/adapter.h"
 #include "verbs/entry.h"
 
 /* verbs.h defines these two names as macros, and we define the functions behind them. */
@@ -63,6 +64,17 @@ static const struct object_kind mr_kind = {
 	.revoke = revoke_mr,
 };
 
+/* An on-demand region locks no pages. */
+static int admit_region(struct quota *quota, const struct ibv_pd *pd, const void *address,
+                        size_t length, unsigned *access)
+{
+	int error = adapter_check_region(spec_of(pd->context), length, access);
+
+	if (error || (*access & IBV_ACCESS_ON_DEMAND))
+		return error;
+	return quota_lock_pages(quota, spec_of(pd->context), address, length);
+}
+
 static struct ibv_mr *register_region(struct ibv_pd *pd, void *address, size_t length,
                                       uint64_t iova, unsigned access)
 {
@@ -74,8 +86,10 @@ static struct ibv_mr *register_region(struct ibv_pd *pd, void *address, size_t l
 	if (!mr)
 		return NULL;
 
-	int error = drv_mr_create(&pd_of(pd)->drv, &mr->drv, address, length, iova, access);
+	int error = admit_region(&mr->object.quota, pd, address, length, &access);
 
+	if (!error)
+		error = drv_mr_create(&pd_of(pd)->drv, &mr->drv, address, length, iova, access);
 	mr->ibv = (struct ibv_mr){
 		.context = pd->context,
 		.pd = pd,
@@ -139,10 +153,21 @@ static int reregister(struct sn_mr *mr, int flags, struct ibv_pd *pd, void *addr
 		                                           : old->iova;
 	}
 
-	int error = drv_mr_modify(&pd_of(pd)->drv, &mr->drv, address, length, iova, access);
+	/* As on Linux, the new pages are locked before the old ones are let go. */
+	struct quota pages = { 0 };
+	int error = address ? admit_region(&pages, pd, address, length, &access)
+	                    : adapter_check_region(spec_of(pd->context), length, &access);
 
-	if (error)
+	if (!error)
+		error = drv_mr_modify(&pd_of(pd)->drv, &mr->drv, address, length, iova, access);
+	if (error) {
+		quota_unlock_pages(&pages);
 		return error;
+	}
+	if (address) {
+		quota_unlock_pages(&mr->object.quota);
+		mr->object.quota.locked_pages = pages.locked_pages;
+	}
 	mr->ibv.pd = pd;
 	mr->ibv.addr = mr->drv.extent.memory.address;
 	mr->ibv.length = length;
@@ -153,7 +178,8 @@ static int reregister(struct sn_mr *mr, int flags, struct ibv_pd *pd, void *addr
 EXPORT int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr, size_t length,
                         int access)
 {
-	if (set_errno(check_reregistration(flags, addr, length, access)))
+	if (set_errno(check_reregistration(flags, addr, length, access)) ||
+	    set_errno(adapter_require(spec_of(mr->context), FEATURE_REREG, "ibv_rereg_mr")))
 		return IBV_REREG_MR_ERR_INPUT;
 
 	int error =

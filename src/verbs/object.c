@@ -26,6 +26,10 @@ void *object_new(struct ibv_context *ibv_context, const struct object_kind *kind
 
 	if (!object)
 		return null_with_errno(ENOMEM);
+	if (quota_take_object(&object->quota, spec_of(ibv_context), kind->create_verb)) {
+		free(object);
+		return null_with_errno(ENOMEM);
+	}
 	object->kind = kind;
 	object->context = context;
 	object->events = (void *)((char *)object + kind->size);
@@ -52,6 +56,7 @@ void *object_finish_create(struct sn_object *object, int error, void *handle)
 	struct sn_context *context = object->context;
 
 	if (error) {
+		quota_give_back(&object->quota);
 		free(object);
 		return null_with_errno(error);
 	}
@@ -129,6 +134,7 @@ int object_destroy_prechecked(struct sn_object *object)
 		object_counts_note_leaked(&object->counted);
 	else
 		object_counts_remove(&object->counted);
+	quota_give_back(&object->quota);
 	free(object);
 	return 0;
 }

@@ -42,6 +42,9 @@ struct sn_qp {
 	};
 	void *room_for_newer_ops[8]; /* NULL: ibv_qp_ex grows in newer headers */
 	struct batch batch;
+	struct ibv_ah_attr address; /* as the program gave it; the context's lock guards it */
+	_Atomic uint8_t port;
+	atomic_bool has_ignored_inline;
 	struct drv_qp drv;
 };
 

@@ -3,10 +3,12 @@
 #include "diag/stats.h"
 #include "driver/multicast.h"
 #include "driver/points.h"
+#include "verbs/adapter.h"
 #include "verbs/chain.h"
 #include "verbs/entry.h"
 #include "verbs/operations.h"
 #include "verbs/pause.h"
+#include "verbs/route.h"
 #include "verbs/strict.h"
 
 static void on_event(struct drv_qp *drv, enum ibv_event_type event)
@@ -84,7 +86,8 @@ static struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init
                                 const uint64_t *send_ops)
 {
 	explain_set_current_verb("ibv_create_qp");
-	if (replace_inherited_pd(&pd) || set_errno(check_queues(init)))
+	if (replace_inherited_pd(&pd) || set_errno(check_queues(init)) ||
+	    set_errno(adapter_check_qp(spec_of(pd->context), init)))
 		return NULL;
 	/*
 	 * Some unsupported types need no CQs, and must not crash below. The driver refuses the
@@ -152,7 +155,8 @@ struct ibv_qp *verbs_create_qp_ex(struct ibv_context *context, struct ibv_qp_ini
 
 	if (extras && (extras != IBV_QP_INIT_ATTR_CREATE_FLAGS || init->create_flags))
 		return null_with_errno(EOPNOTSUPP);
-	if (has_send_ops && !qp_ex_supports(init->qp_type, init->send_ops_flags))
+	if (has_send_ops && (adapter_check_operations(spec_of(context), init->send_ops_flags) ||
+	                     !qp_ex_supports(init->qp_type, init->send_ops_flags)))
 		return null_with_errno(EOPNOTSUPP);
 	if ((init->comp_mask & IBV_QP_INIT_ATTR_PD) && !init->pd)
 		misuse_crash("ibv_create_qp_ex was given IBV_QP_INIT_ATTR_PD, but no pd");
@@ -188,6 +192,8 @@ EXPORT int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_
 {
 	int error = verb_precheck_qp(qp, VERB_ATTACH_MCAST, NULL);
 
+	if (!error)
+		error = adapter_require(spec_of(qp->context), FEATURE_MULTICAST, "multicast");
 	return set_errno(error ? error : drv_qp_attach(&qp_of(qp)->drv, (const struct gid *)gid));
 }
 
@@ -223,6 +229,61 @@ static bool is_teardown(const struct ibv_qp_attr *attr, int mask)
 	       (attr->qp_state == IBV_QPS_ERR || attr->qp_state == IBV_QPS_RESET);
 }
 
+/* Changes the address in `attr` into one for the driver. */
+static int check_address(struct sn_qp *qp, struct ibv_qp_attr *attr, int mask)
+{
+	unsigned port = mask & IBV_QP_PORT ? attr->port_num : qp->port;
+
+	if (!(mask & IBV_QP_AV))
+		return 0;
+
+	int error = route_translate(qp->ibv.context, &attr->ah_attr);
+
+	if (!error && port && attr->ah_attr.is_global && attr->ah_attr.port_num != port)
+		return REFUSAL(EINVAL, "the address's port_num is %u, but QP %u is on port %u",
+		               attr->ah_attr.port_num, qp->ibv.qp_num, port);
+	return error;
+}
+
+static int modify(struct sn_qp *qp, const struct ibv_qp_attr *given, int mask)
+{
+	struct sn_context *context = qp->object.context;
+	struct ibv_qp_attr attr = { 0 };
+
+	/* Programs built before `rate_limit` was added have a struct that ends there. */
+	memcpy(&attr, given, offsetof(struct ibv_qp_attr, rate_limit));
+
+	int error = adapter_check_modify(context->device->spec, &attr, mask);
+
+	if (!error)
+		error = check_address(qp, &attr, mask);
+	if (!error)
+		error = strict_check_modify(context->device, &attr, mask);
+	if (!error)
+		error = drv_qp_modify(&qp->drv, &attr, (uint32_t)mask);
+	if (!error && (mask & IBV_QP_PORT))
+		qp->port = given->port_num;
+	if (!error && (mask & IBV_QP_AV)) {
+		pthread_mutex_lock(&context->lock);
+		qp->address = given->ah_attr;
+		pthread_mutex_unlock(&context->lock);
+	}
+	return error;
+}
+
+static void query(struct sn_qp *qp, struct ibv_qp_attr *attr)
+{
+	drv_qp_query(&qp->drv, attr);
+	/* The driver has an address only if the QP was given one since its last RESET. */
+	if (!attr->ah_attr.port_num)
+		return;
+	pthread_mutex_lock(&qp->object.context->lock);
+	attr->ah_attr = qp->address;
+	pthread_mutex_unlock(&qp->object.context->lock);
+	if (!attr->ah_attr.is_global)
+		attr->ah_attr.grh = (struct ibv_global_route){ 0 };
+}
+
 EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 {
 	/* The interrupted post or poll holds locks, so move the QP when that returns. */
@@ -233,9 +294,7 @@ EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 	int error = verb_precheck_qp(qp, VERB_MODIFY_QP, mask & IBV_QP_STATE ? attr : NULL);
 
 	if (!error)
-		error = strict_check_modify(qp_of(qp)->drv.device, attr, mask);
-	if (!error)
-		error = drv_qp_modify(&qp_of(qp)->drv, attr, (uint32_t)mask);
+		error = modify(qp_of(qp), attr, mask);
 	if (!error && (mask & IBV_QP_STATE))
 		store_state(qp, attr->qp_state);
 	apply_pause_rule_on_return(VERB_RETURN_MODIFY_QP);
@@ -250,9 +309,10 @@ EXPORT int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask,
 		                         "attr_mask is %#x, but libibverbs queries only the bits "
 		                         "below IBV_QP_RATE_LIMIT",
 		                         mask));
-	if (verb_precheck_qp(qp, VERB_QUERY_QP, NULL))
+	if (verb_precheck_qp(qp, VERB_QUERY_QP, NULL) ||
+	    set_errno(adapter_require(spec_of(qp->context), FEATURE_QUERY_QP, "ibv_query_qp")))
 		return errno;
-	drv_qp_query(&qp_of(qp)->drv, attr);
+	query(qp_of(qp), attr);
 	*init = (struct ibv_qp_init_attr){
 		.qp_context = qp->qp_context,
 		.send_cq = qp->send_cq,

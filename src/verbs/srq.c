@@ -1,6 +1,7 @@
 /* Shared receive queues. */
 #include "diag/misuse.h"
 #include "diag/stats.h"
+#include "verbs/adapter.h"
 #include "verbs/chain.h"
 #include "verbs/entry.h"
 #include "verbs/operations.h"
@@ -34,7 +35,8 @@ static const struct object_kind srq_kind = {
 
 EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *init)
 {
-	if (replace_inherited_pd(&pd))
+	if (replace_inherited_pd(&pd) ||
+	    set_errno(adapter_check_srq(spec_of(pd->context), &init->attr)))
 		return NULL;
 
 	struct sn_srq *srq = object_new(pd->context, &srq_kind);
@@ -76,6 +78,19 @@ EXPORT int ibv_destroy_srq(struct ibv_srq *srq)
 	return object_destroy(&srq_of(srq)->object);
 }
 
+static int resize(struct ibv_srq *srq, uint32_t *max_wr)
+{
+	const struct device_spec *spec = spec_of(srq->context);
+
+	/* Linux's mlx5 driver refuses it with this errno. */
+	if (!adapter_has(&spec->adapter, FEATURE_SRQ_RESIZE))
+		return adapter_refuse(EINVAL, "%s cannot resize an SRQ (srq-resize=no)",
+		                      spec->name);
+	if (adapter_check_limit(spec, LIMIT_SRQ_WR, "max_wr", *max_wr))
+		return EINVAL;
+	return drv_srq_resize(&srq_of(srq)->drv, max_wr);
+}
+
 EXPORT int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr, int mask)
 {
 	if (verb_precheck_object(&srq_of(srq)->object, VERB_MODIFY_SRQ))
@@ -85,7 +100,7 @@ EXPORT int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr, int ma
 	if (mask == (IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT) && attr->srq_limit > attr->max_wr)
 		return set_errno(EINVAL);
 
-	int error = mask & IBV_SRQ_MAX_WR ? drv_srq_resize(&srq_of(srq)->drv, &attr->max_wr) : 0;
+	int error = mask & IBV_SRQ_MAX_WR ? resize(srq, &attr->max_wr) : 0;
 
 	if (!error && (mask & IBV_SRQ_LIMIT))
 		error = drv_srq_arm(&srq_of(srq)->drv, attr->srq_limit);

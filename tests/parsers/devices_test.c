@@ -10,7 +10,8 @@ static void parse(const char *count, const char *named, unsigned wanted_count)
 {
 	struct parse_error why;
 
-	assert_int_equal(settings_parse_devices(&settings, count, named, &why), 0);
+	assert_int_equal(settings_parse_devices(&settings, &default_adapter, count, named, &why),
+	                 0);
 	assert_int_equal(settings.device_count, wanted_count);
 }
 
@@ -34,7 +35,8 @@ static void expect_refusal(const char *count, const char *named, const char *rea
 {
 	struct parse_error why;
 
-	assert_int_equal(settings_parse_devices(&settings, count, named, &why), EINVAL);
+	assert_int_equal(settings_parse_devices(&settings, &default_adapter, count, named, &why),
+	                 EINVAL);
 	assert_parse_error(&why, reason);
 }
 

@@ -236,7 +236,8 @@ static void devices_must_exist(void **state)
 	struct fault_rule_list list = { .settings = &settings };
 	struct parse_error why;
 
-	assert_int_equal(settings_parse_devices(&settings, "1", "mlx5_0", &why), 0);
+	assert_int_equal(settings_parse_devices(&settings, &default_adapter, "1", "mlx5_0", &why),
+	                 0);
 	assert_int_equal(fault_rule_list_parse(&list, "kill,dev=MLX5-0;kill,dev=shadow1", &why),
 	                 EINVAL);
 	assert_parse_error(&why, "unknown device 'shadow1'; the nearest is 'shadow0'");

@@ -25,7 +25,7 @@ static void on_firing(void *context, const struct fault_rule *rule,
 	totals.firings[rule->kind]++;
 }
 
-static void on_device_event(struct drv_client *client, enum ibv_event_type event)
+static void on_device_event(struct drv_client *client, enum ibv_event_type event, unsigned port)
 {
 	struct host *host = container_of(client, struct host, client);
 
@@ -66,6 +66,8 @@ static void host_create(struct host *host, double time_scale)
 	host->spec = (struct device_spec){
 		.name = "shadow0",
 		.guid = host->index + 1,
+		.mtu = HW_MTU,
+		.adapter = default_adapter,
 		.gid_count = 1,
 		.gids[0].raw = { [10] = 0xff, 0xff, 127, 0, 0, (uint8_t)(host->index + 1) },
 	};

@@ -55,6 +55,24 @@ TEST(every_code_that_a_device_can_write_gets_its_standard_status)
 	}
 }
 
+TEST(manas_statuses_are_those_of_its_linux_driver)
+{
+	static const enum ibv_wc_status differences[0x400] = {
+		[0x043] = IBV_WC_REM_ACCESS_ERR, [0x083] = IBV_WC_REM_ACCESS_ERR,
+		[0x0c3] = IBV_WC_REM_ACCESS_ERR, [0x161] = IBV_WC_REM_OP_ERR,
+		[0x183] = IBV_WC_LOC_ACCESS_ERR, [0x214] = IBV_WC_FATAL_ERR,
+		[0x216] = IBV_WC_LOC_QP_OP_ERR,  [0x217] = IBV_WC_LOC_QP_OP_ERR,
+	};
+	struct qp *qp = qp_create(local, IBV_QPT_RC);
+
+	adapter_set_feature(&local->spec.adapter, FEATURE_MANA_STATUSES, true);
+	for (uint16_t code = 1; code <= 0x3ff; code++)
+		assert_int_equal(fail_with(qp, code).status,
+		                 differences[code] ? differences[code] : wanted_for(code));
+	assert_int_equal(drv_status_on(&local->spec.adapter, 0x220, IBV_WC_BIND_MW),
+	                 IBV_WC_LOC_PROT_ERR);
+}
+
 TEST(an_error_cqe_with_no_code_is_still_an_error)
 {
 	assert_int_equal(drv_status_of(0, IBV_WC_SEND), IBV_WC_SUCCESS);

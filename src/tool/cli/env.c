@@ -16,8 +16,8 @@
 
 /* `env` prints these, and then verbatim_option_variables[]. */
 static const char *const variables[] = {
-	"LD_PRELOAD",   "ASAN_OPTIONS",  VARIABLE_DEVICE_COUNT, VARIABLE_NAMED_DEVICES,
-	VARIABLE_FAULT, VARIABLE_FAULTS, VARIABLE_RUN_STATS,
+	"LD_PRELOAD",     "ASAN_OPTIONS", VARIABLE_DEVICE_COUNT, VARIABLE_NAMED_DEVICES,
+	VARIABLE_PROFILE, VARIABLE_FAULT, VARIABLE_FAULTS,       VARIABLE_RUN_STATS,
 };
 
 static void print_for_shell(const char *name, const char *value)

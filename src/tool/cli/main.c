@@ -46,6 +46,12 @@ static const struct command commands[] = {
 	  "List the kinds of fault and their keys, with examples",
 	  "Example:\n"
 	  "  shadownic faults cqe-error\n" },
+	{ "profiles", "[NAME|FILE]", 0, 1, command_profiles,
+	  "List the adapters that the device can be like, or show what one profile changes",
+	  "Each line that it shows of a profile is a key of --device.\n"
+	  "\n"
+	  "Example:\n"
+	  "  shadownic profiles e810\n" },
 	{ "inject", "RULE [OPTIONS]", OPTIONS_PID, 1, command_inject,
 	  "Inject a fault into running processes",
 	  "It returns once the rule has taken effect. The exit status is 1 if nothing matched,\n"

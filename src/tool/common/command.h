@@ -16,6 +16,7 @@ int command_explore(const struct options *options);
 int command_demo(const struct options *options);
 int command_env(const struct options *options);
 int command_faults(const struct options *options);
+int command_profiles(const struct options *options);
 int command_inject(const struct options *options);
 int command_heal(const struct options *options);
 int command_status(const struct options *options);

@@ -23,6 +23,7 @@
 #include "os/self.h"
 #include "tool/common/joined.h"
 #include "tool/common/library.h"
+#include "tool/common/profile.h"
 #include "util/random.h"
 
 enum {
@@ -46,24 +47,52 @@ static int set_or_clear(const char *name, const char *value)
 	return value || getenv(name) ? environment_set(name, value ? value : "") : 0;
 }
 
-static int apply_devices(const struct options *options)
+/* Sets the variable to what `resolve` makes of the option's value, or else of its own. */
+static int resolve_variable(const char *variable, const char *option,
+                            char *(*resolve)(const char *))
 {
+	const char *value = option ? option : settings_variable(variable);
+
+	if (!value)
+		return 0;
+
+	char *resolved = resolve(value);
+	int error = resolved ? environment_set(variable, resolved) : EINVAL;
+
+	free(resolved);
+	return error;
+}
+
+/* Checks the options here, so that an error is not blamed on a variable. */
+static int check_devices(const struct options *options)
+{
+	const char *profile = settings_variable(VARIABLE_PROFILE);
+	struct adapter adapter = default_adapter;
 	struct settings settings;
 	struct parse_error why;
 
-	if (!options->device_count && !options->named_devices)
+	/* settings_read() reports a bad profile. */
+	if (profile && adapter_parse(&adapter, profile, &why))
 		return 0;
+	if (!settings_parse_devices(&settings, &adapter, options->device_count,
+	                            settings_variable(VARIABLE_NAMED_DEVICES), &why))
+		return 0;
+	log_line("%s", why.text);
+	return EINVAL;
+}
 
-	int error = settings_parse_devices(&settings, options->device_count, options->named_devices,
-	                                   &why);
+static int apply_devices(const struct options *options)
+{
+	bool is_given = options->device_count || options->named_devices;
+	int error = resolve_variable(VARIABLE_PROFILE, options->profile, profile_resolve);
 
-	if (error)
-		log_line("%s", why.text);
-	if (!error)
+	if (!error && is_given)
 		error = set_or_clear(VARIABLE_DEVICE_COUNT, options->device_count);
-	if (!error)
+	if (!error && is_given)
 		error = set_or_clear(VARIABLE_NAMED_DEVICES, options->named_devices);
-	return error;
+	if (!error)
+		error = resolve_variable(VARIABLE_NAMED_DEVICES, NULL, profile_resolve_devices);
+	return !error && is_given ? check_devices(options) : error;
 }
 
 static int add_source(struct fault_rule_list *faults, const struct rule_source *source)

@@ -257,10 +257,14 @@ static const struct option_spec all_options[] = {
 	  "record every packet there, as RoCEv2" },
 	{ "--listen", "ADDR", OPTIONS_SETTINGS, STORE(plain[PLAIN_LISTEN]),
 	  "speak RoCEv2 to other hosts at this address or interface; it has no authentication" },
+	{ "--profile", "NAME", OPTIONS_SETTINGS | OPTIONS_DEVICES, STORE(profile),
+	  "be like that adapter (see 'shadownic profiles'), or the one in a file of ibv_devinfo "
+	  "-v" },
 	{ "--devices", "N", OPTIONS_SETTINGS | OPTIONS_DEVICES, STORE(device_count),
 	  "devices shadow0, shadow1, ...; 1 by default" },
 	{ "--device", "SPEC", OPTIONS_SETTINGS | OPTIONS_DEVICES, CALL(take_device),
-	  "a device with a name that you choose: NAME[,netdev=IF][,addr=IP]...; repeatable" },
+	  "a device with a name that you choose: NAME[,addr=IP][,profile=P][,KEY=VALUE]...; "
+	  "repeatable" },
 	{ "--link-layer", "KIND", OPTIONS_SETTINGS | OPTIONS_DEVICES,
 	  STORE_AND_CHECK(plain[PLAIN_LINK_LAYER], check_link_layer_value),
 	  "ethernet (the default); or infiniband, for programs that use LIDs and no GID" },

@@ -76,6 +76,7 @@ struct options {
 	bool json;
 	bool watch;
 	const char *plain[PLAIN_COUNT];
+	const char *profile;
 	const char *device_count;
 	char *named_devices; /* separated by ';', as in SHADOWNIC_DEVICE */
 	struct rule_source *rule_sources;

@@ -64,7 +64,7 @@ static int intercept_command(struct hw_device *hw, struct hw_command *command)
 	return host->command ? host->command(host, command) : host_true_command(host, command);
 }
 
-static void on_device_event(struct drv_client *client, enum ibv_event_type event)
+static void on_device_event(struct drv_client *client, enum ibv_event_type event, unsigned port)
 {
 	struct host *host = &container_of(client, struct machine, client)->host;
 
@@ -92,6 +92,8 @@ static void build_device(struct machine *machine)
 	host->spec = (struct device_spec){
 		.name = "shadow0",
 		.guid = machine->node + 1,
+		.mtu = HW_MTU,
+		.adapter = default_adapter,
 		.gid_count = 1,
 		.gids[0].raw = { [10] = 0xff, 0xff, 127, 0, 0, (uint8_t)(machine->node + 1) },
 	};
