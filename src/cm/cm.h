@@ -63,6 +63,7 @@ struct cm_connection {
 	uint8_t retries_left;
 	uint8_t no_listener_retries; /* how often the request has found no listener */
 	bool awaits_listener;        /* the timer will resend a request that found no listener */
+	bool has_lost_listener;      /* the listener ended before it answered the request */
 };
 
 /* The service and the addresses on which a listener accepts requests. */
@@ -76,10 +77,9 @@ struct cm_service {
 struct cm_hooks {
 	/* Called on any thread at any time, when cm_run() has work to do. */
 	void (*on_wakeup)(struct cm *cm);
-	/*
-	 * cm_run() calls the remaining hooks. on_request() returns the new connection's owner, or
-	 * NULL to reject the request.
-	 */
+	/* cm_run() calls the remaining hooks. This one may be NULL, for a backlog with no limit. */
+	bool (*backlog_has_room)(void *listener_owner);
+	/* Returns the new connection's owner, or NULL to reject the request. */
 	void *(*on_request)(void *listener_owner, struct cm_connection *connection,
 	                    const struct cm_message *message);
 	/* `message` is NULL if no message caused the event, as after a timeout. */

@@ -6,7 +6,9 @@
 #include "cm/private.h"
 
 #define TIMEOUT_NS (UINT64_C(4096) << CM_TIMEOUT)
-#define TIMEWAIT_NS (4 * TIMEOUT_NS)
+/* How often a connection that waits asks the device about its peer. */
+#define PEER_CHECK_NS (TIMEOUT_NS / 16)
+#define TIMEWAIT_NS (TIMEOUT_NS / 4)
 /* In `sent_ns`: the timeout has been asked for, and the next cm_run() starts it. */
 #define NOT_STARTED TIME_NEVER
 
@@ -124,7 +126,7 @@ void cm_watch_peer(struct cm_connection *connection)
 	/* If the link cannot report the peer's exit, poll for it with the timer. */
 	connection->polls_for_peer_exit = ask_about_peer(connection, HW_WATCH_PEER, &unused) != 0;
 	if (connection->polls_for_peer_exit && !timer_is_running(&connection->timer))
-		start_timer(connection, connection->cm->now_ns + TIMEOUT_NS);
+		start_timer(connection, connection->cm->now_ns + PEER_CHECK_NS);
 }
 
 /* When a process exits, Linux sends a DREQ, DREP or REJ for it. Acts as if that had arrived. */
@@ -169,20 +171,25 @@ static void give_up(struct cm_connection *connection)
 	cm_set_state_and_notify(connection, CM_CLOSED, CM_EVENT_UNREACHABLE, NULL);
 }
 
-/* --time-scale applies to the timeout only for a peer that is known to be unreachable. */
+/*
+ * --time-scale applies in full only to a peer that is known to be unreachable. Any other peer may
+ * yet answer, so its timeout shrinks to no less than 268 ms.
+ */
 static uint64_t timeout_ns(const struct cm *cm, bool peer_is_gone)
 {
-	double scale = peer_is_gone ? cm_device(cm)->faults->options.time_scale : 1;
+	uint64_t scaled_ns =
+		(uint64_t)((double)TIMEOUT_NS * cm_device(cm)->faults->options.time_scale);
 
-	return max_u64((uint64_t)((double)TIMEOUT_NS * scale), 1);
+	return peer_is_gone ? max_u64(scaled_ns, 1)
+	                    : min_u64(max_u64(scaled_ns, PEER_CHECK_NS), TIMEOUT_NS);
 }
 
-/* Wakes at the earlier of the two timeouts. The peer's state at that time decides which applies. */
+/* Wakes by the shortest timeout. The peer's state at that time decides which applies. */
 static void restart_response_timer(struct cm_connection *connection)
 {
 	struct cm *cm = connection->cm;
 
-	start_timer(connection, cm->now_ns + min_u64(timeout_ns(cm, false), timeout_ns(cm, true)));
+	start_timer(connection, cm->now_ns + min_u64(PEER_CHECK_NS, timeout_ns(cm, true)));
 }
 
 static void retransmit(struct cm_connection *connection)
@@ -201,9 +208,14 @@ static void on_response_timeout(struct cm_connection *connection)
 
 	/* A peer that has not read our message yet is only slow, so wait again at no cost. */
 	if (peer_state == PEER_STATE_BEHIND) {
-		start_timer(connection, cm->now_ns + TIMEOUT_NS);
+		start_timer(connection, cm->now_ns + PEER_CHECK_NS);
+	} else if (peer_state == PEER_STATE_LEFT && !connection->has_lost_listener) {
+		/* Linux rejects a request as its listener ends. Ours is rejected when it is resent.
+		 */
+		connection->has_lost_listener = true;
+		retransmit(connection);
 	} else if (cm->now_ns < due_ns) {
-		start_timer(connection, due_ns);
+		start_timer(connection, min_u64(due_ns, cm->now_ns + PEER_CHECK_NS));
 	} else if (connection->retries_left == 0) {
 		give_up(connection);
 	} else {
@@ -249,6 +261,6 @@ void cm_on_timer(struct timer *timer)
 	} else if (awaits_answer(connection)) {
 		on_response_timeout(connection);
 	} else {
-		start_timer(connection, cm->now_ns + TIMEOUT_NS);
+		start_timer(connection, cm->now_ns + PEER_CHECK_NS);
 	}
 }

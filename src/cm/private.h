@@ -4,7 +4,7 @@
 #include "cm/cm.h"
 
 enum {
-	CM_TIMEOUT = 16, /* 268 ms. A peer that is only slow never uses up a retry. */
+	CM_TIMEOUT = 20, /* 4.3 s, as in Linux. A peer that is only slow never uses up a retry. */
 	CM_RETRIES = 15,
 	CM_MRA_TIMEOUT = 24,
 };

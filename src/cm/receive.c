@@ -107,6 +107,19 @@ static enum cm_reason validate_request(const struct cm *cm, const struct cm_mess
 	               : 0;
 }
 
+/* As in Linux, a REQ past the backlog gets no answer, so that its sender tries again. */
+static bool refuse_if_backlog_is_full(struct cm_listener *listener,
+                                      const struct cm_message *request)
+{
+	struct cm *cm = listener->cm;
+
+	if (!cm->hooks->backlog_has_room || cm->hooks->backlog_has_room(listener->owner))
+		return false;
+	if (request->kind == MAD_SIDR_REQ)
+		reply_without_connection(cm, request, MAD_SIDR_REP, CM_SIDR_REJECTED);
+	return true;
+}
+
 static void on_request(struct cm *cm, const struct cm_message *request)
 {
 	struct cm_path path = cm_path_reversed(&request->path);
@@ -132,6 +145,8 @@ static void on_request(struct cm *cm, const struct cm_message *request)
 	enum cm_reason reason =
 		listener ? validate_request(cm, request) : CM_REASON_INVALID_SERVICE;
 
+	if (!reason && refuse_if_backlog_is_full(listener, request))
+		return;
 	connection = reason ? NULL : cm_connection_new(cm, &path, request->local_id);
 	if (!connection) {
 		refuse_request(cm, request, reason ? reason : CM_REASON_NO_RESOURCES);

@@ -226,6 +226,7 @@ static int take_oldest(struct rcm_channel *channel, struct rdma_cm_event **taken
 	}
 	list_remove(&event->in_channel);
 	list_remove(&event->in_owner_list);
+	event->owner->unread_requests -= event->rdma.listen_id != NULL;
 	/* librdmacm drops some events as it reads them. */
 	if (rcm_id_ignores_event(id, &event->rdma)) {
 		free(event);

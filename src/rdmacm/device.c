@@ -99,6 +99,7 @@ static int open_manager(struct rcm_device *device)
 {
 	static const struct cm_hooks hooks = {
 		.on_wakeup = on_wakeup,
+		.backlog_has_room = rcm_backlog_has_room,
 		.on_request = rcm_on_request,
 		.on_event = rcm_on_event,
 		.on_malformed = on_malformed,

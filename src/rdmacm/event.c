@@ -94,6 +94,7 @@ void rcm_event_raise(struct rcm_event *event)
 	/* Fault rules cannot name the events from ADDRINFO_RESOLVED on. */
 	if ((int)event->rdma.event >= RCM_EVENT_ADDRINFO_RESOLVED ||
 	    event_survives_faults(event, id)) {
+		event->owner->unread_requests += event->rdma.listen_id != NULL;
 		list_append(&event->owner->unqueued_events, &event->in_owner_list);
 		rcm_queue_due_events(event->owner);
 	} else if (event->rdma.listen_id) {

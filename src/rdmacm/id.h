@@ -47,6 +47,8 @@ struct rcm_id {
 	struct ibv_sa_path_rec path_record;
 	struct cm_listener *listeners[MAX_DEVICES];
 	struct stats_entry *listener_stats[MAX_DEVICES]; /* the listeners, for `status` */
+	unsigned backlog;
+	unsigned unread_requests;
 	struct cm_connection *connection;
 	struct list memberships; /* of multicast groups */
 
@@ -120,6 +122,7 @@ unsigned rcm_id_wildcard_families(const struct rcm_id *id, const struct gid *add
 /* listen.c */
 int rcm_id_listen_everywhere(struct rcm_id *id);
 void rcm_id_unlisten(struct rcm_id *id, const struct device_spec *spec);
+bool rcm_backlog_has_room(void *listener);
 void *rcm_on_request(void *listener, struct cm_connection *connection,
                      const struct cm_message *message);
 

@@ -1,12 +1,13 @@
-/*
- * Listening. The backlog is unlimited. Linux drops requests past the backlog and relies on retries,
- * which here would fail the clients of a server that is merely slow.
- */
+/* Listening. As in Linux, the backlog limits the requests that the program has yet to read. */
 #include "diag/stats.h"
 #include "fault/points.h"
 #include "rdmacm/event.h"
 #include "rdmacm/parameters.h"
 #include "runtime/rules.h"
+
+enum {
+	MAX_BACKLOG = 1024 /* the default of Linux's net.rdma_ucm.max_backlog */
+};
 
 static void list_in_stats(struct rcm_id *id, const struct device_spec *spec)
 {
@@ -77,7 +78,7 @@ void rcm_id_unlisten(struct rcm_id *id, const struct device_spec *spec)
 	id->listeners[spec->index] = NULL;
 }
 
-static int start_listening(struct rcm_id *id)
+static int start_listening(struct rcm_id *id, int backlog)
 {
 	const struct settings *settings = settings_of_process();
 	int error = id->state == ID_IDLE ? rcm_id_bind_anywhere(id) : 0;
@@ -97,6 +98,7 @@ static int start_listening(struct rcm_id *id)
 	if (error)
 		return error;
 	id->state = ID_LISTENING;
+	id->backlog = backlog > 0 && backlog < MAX_BACKLOG ? (unsigned)backlog : MAX_BACKLOG;
 	/*
 	 * An id with a device is on that device's list already, and list_append() then does
 	 * nothing.
@@ -110,7 +112,20 @@ EXPORT int rdma_listen(struct rdma_cm_id *rdma, int backlog)
 	int error = rcm_id_precheck_and_lock(id_of(rdma), VERB_RDMA_LISTEN);
 
 	return error ? rcm_set_errno(error)
-	             : rcm_unlock_and_set_errno(start_listening(id_of(rdma)));
+	             : rcm_unlock_and_set_errno(start_listening(id_of(rdma), backlog));
+}
+
+bool rcm_backlog_has_room(void *owner)
+{
+	const struct rcm_id *listener = owner;
+
+	if (listener->unread_requests < listener->backlog)
+		return true;
+	explain(EXPLAIN_FAILURE,
+	        "a request for port %u was not taken: the backlog of rdma_listen is %u, and that "
+	        "many requests are unread",
+	        listener->binding.port, listener->backlog);
+	return false;
 }
 
 static void inherit_from_listener(struct rcm_id *id, const struct rcm_id *listener,

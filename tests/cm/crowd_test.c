@@ -6,6 +6,7 @@
 
 enum {
 	CONNECTIONS = SANITIZED ? 600 : 5000,
+	BACKLOG = 1024,
 	USUAL_DESCRIPTORS = 1024,
 	PROCESSES = SANITIZED ? 4 : 100,
 };
@@ -28,8 +29,8 @@ static void give_small_qp(struct rdma_cm_id *id)
 	require(rdma_create_qp(id, NULL, &init) == 0);
 }
 
-/* Answers events until that many connections are established. */
-static void establish(unsigned count)
+/* Answers events until that many connections are established, and lists their ids. */
+static void establish(struct rdma_cm_id **listed, unsigned count)
 {
 	for (unsigned established = 0; established < count;) {
 		struct rdma_cm_event event = next_event(here.channel).event;
@@ -40,7 +41,7 @@ static void establish(unsigned count)
 			require(rdma_accept(event.id, NULL) == 0);
 		} else {
 			assert_int_equal(event.event, EVENT(ESTABLISHED));
-			ids[established++] = event.id;
+			listed[established++] = event.id;
 		}
 	}
 }
@@ -52,9 +53,14 @@ static void connect_all_and_wait(struct peer *parent)
 		ids[i] = route_to(here.channel, HOME, SERVICE);
 		give_small_qp(ids[i]);
 	}
-	for (unsigned i = 0; i < CONNECTIONS; i++)
-		require(rdma_connect(ids[i], NULL) == 0);
-	establish(CONNECTIONS);
+	/* A request past the backlog would wait for seconds. */
+	for (unsigned first = 0; first < CONNECTIONS; first += BACKLOG) {
+		unsigned count = CONNECTIONS - first < BACKLOG ? CONNECTIONS - first : BACKLOG;
+
+		for (unsigned i = first; i < first + count; i++)
+			require(rdma_connect(ids[i], NULL) == 0);
+		establish(ids + first, count);
+	}
 	for (unsigned i = 0; i < CONNECTIONS; i++) {
 		require(rdma_post_sendv(ids[i], NULL, NULL, 0, IBV_SEND_SIGNALED) == 0);
 		expect_success(cq, 0);
@@ -73,7 +79,7 @@ static void expect_all_to_disconnect(unsigned count)
 }
 
 /* valkey-io/valkey 3448: many clients vanish together, with completions pending. */
-static void thousands_connect_at_once_and_die_together(void **state)
+static void thousands_connect_and_die_together(void **state)
 {
 	require(setrlimit(RLIMIT_NOFILE,
 	                  &(struct rlimit){ USUAL_DESCRIPTORS, USUAL_DESCRIPTORS }) == 0);
@@ -81,7 +87,7 @@ static void thousands_connect_at_once_and_die_together(void **state)
 
 	struct peer far = peer_start(connect_all_and_wait, NULL);
 
-	establish(CONNECTIONS);
+	establish(ids, CONNECTIONS);
 	peer_meet(&far);
 	peer_kill(&far);
 	expect_success(cq, 0);
@@ -105,7 +111,7 @@ static void peers_cost_a_bounded_number_of_descriptors(void **state)
 
 	for (unsigned i = 0; i < PROCESSES; i++)
 		peers[i] = peer_start(connect_one_and_wait, NULL);
-	establish(PROCESSES);
+	establish(ids, PROCESSES);
 	/* One for each is the test's own socket. */
 	assert_in_range(count_descriptors() - descriptors - PROCESSES, 0, 70);
 	for (unsigned i = 0; i < PROCESSES; i++)
@@ -146,7 +152,7 @@ static void connections_in_turn_leave_nothing_behind(void **state)
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(thousands_connect_at_once_and_die_together),
+		cmocka_unit_test(thousands_connect_and_die_together),
 		cmocka_unit_test(peers_cost_a_bounded_number_of_descriptors),
 		cmocka_unit_test(connections_in_turn_leave_nothing_behind),
 	};

@@ -74,6 +74,21 @@ static void a_lookup_that_fails_is_unreachable(void **state)
 	ends_close(ends);
 }
 
+static void a_lookup_past_the_backlog_is_refused(void **state)
+{
+	struct ends ends = prepare(SERVICE);
+	struct rdma_cm_id *second = id_open(ends.client->channel, RDMA_PS_UDP);
+
+	resolve(second, HOME, SERVICE);
+	give_qp(second);
+	require(rdma_connect(ends.client, NULL) == 0 && rdma_connect(second, NULL) == 0);
+	expect_on(second, EVENT(UNREACHABLE), REFUSED);
+	ends.server = take_request(ends.listener->channel);
+	expect_no_cm_event(ends.listener->channel);
+	id_close(second);
+	ends_close(ends);
+}
+
 static void an_answer_that_is_too_long_refuses_the_lookup(void **state)
 {
 	struct ends ends = prepare(SERVICE);
@@ -128,6 +143,7 @@ int main(int argc, char **argv)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_lookup_gives_the_way_to_a_ud_qp),
 		cmocka_unit_test(a_lookup_that_fails_is_unreachable),
+		cmocka_unit_test(a_lookup_past_the_backlog_is_refused),
 		cmocka_unit_test(an_answer_that_is_too_long_refuses_the_lookup),
 		cmocka_unit_test(a_malformed_mad_is_counted_and_dropped),
 	};

@@ -5,7 +5,7 @@
 
 static struct peer start_hurried(const char *variable)
 {
-	configure("SHADOWNIC_TIME_SCALE", "0.01");
+	configure("SHADOWNIC_TIME_SCALE", "0.001");
 	return far_start_listening(variable);
 }
 
@@ -72,7 +72,7 @@ static void cm_timeout_leaves_an_attempt_unanswered(void **state)
 
 static void cm_timeout_at_the_server_ignores_the_repeats_too(void **state)
 {
-	struct peer far = far_start_listening("SHADOWNIC_FAULT=cm-timeout");
+	struct peer far = start_hurried("SHADOWNIC_FAULT=cm-timeout");
 
 	step_connect();
 	sleep_ms(600);
@@ -99,7 +99,7 @@ static void a_lost_gsi_qp_makes_a_connect_unreachable(void **state)
 
 static void gsi_lost_counts_mads_and_spares_traffic(void **state)
 {
-	configure("SHADOWNIC_TIME_SCALE", "0.01");
+	configure("SHADOWNIC_TIME_SCALE", "0.001");
 	inject("gsi-lost,after=3");
 
 	struct ends ends = ends_open();
@@ -129,7 +129,7 @@ static void a_gsi_qp_that_comes_back_sends_what_it_held(void **state)
 
 static void a_mad_that_fails_is_sent_again(void **state)
 {
-	struct peer far = far_start_listening(NULL);
+	struct peer far = start_hurried(NULL);
 
 	inject("cqe-error,status=local-protection,qp=1");
 	connect_to_far(&far);
@@ -151,7 +151,7 @@ static void rules_for_wrs_count_no_mads(void **state)
 
 static void a_bad_link_only_slows_set_up(void **state)
 {
-	struct peer far = far_start_listening("SHADOWNIC_FAULT=duplicate,every=1");
+	struct peer far = start_hurried("SHADOWNIC_FAULT=duplicate,every=1");
 
 	inject("drop,every=2,times=2");
 	connect_to_far(&far);

@@ -69,7 +69,7 @@ static void a_disconnect_from_a_stopped_peer_ends_when_that_is_killed(void **sta
 
 static void behind_a_partition_a_death_is_silent(void **state)
 {
-	configure("SHADOWNIC_TIME_SCALE", "0.01");
+	configure("SHADOWNIC_TIME_SCALE", "0.001");
 
 	struct peer far = far_start_listening(NULL);
 

@@ -68,7 +68,7 @@ struct rdma_cm_id *listen_at(struct rdma_event_channel *channel, const char *tex
 	struct rdma_cm_id *id = id_open(channel, RDMA_PS_TCP);
 
 	require(rdma_bind_addr(id, address_of(text, port)) == 0);
-	require(rdma_listen(id, 1) == 0);
+	require(rdma_listen(id, 0) == 0);
 	return id;
 }
 
