@@ -13,6 +13,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "fabric/counter_file.h"
 #include "fabric/folder.h"
 #include "os/log.h"
 #include "os/streams.h"
@@ -63,6 +64,31 @@ static int write_fault(const char *folder, const struct host_fault *fault)
 	return error;
 }
 
+static bool read_fault(int folder_fd, const char *name, struct host_fault *fault)
+{
+	int fd = FD_ABOVE_STREAMS(
+		openat(folder_fd, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+	bool is_whole = fd >= 0 && read(fd, fault, sizeof(*fault)) == sizeof(*fault);
+
+	if (fd >= 0)
+		close(fd);
+	fault->device[sizeof(fault->device) - 1] = '\0';
+	fault->name[sizeof(fault->name) - 1] = '\0';
+	fault->rule[sizeof(fault->rule) - 1] = '\0';
+	return is_whole && fault->magic == HOST_MAGIC && fault->effect < HOST_EFFECT_COUNT &&
+	       !strchr(fault->device, '/');
+}
+
+/* Whether an earlier firing of the same rule still holds. */
+static bool is_in_force(const char *folder, const struct host_fault *fault)
+{
+	struct host_fault earlier;
+	char path[PATH_MAX];
+
+	return path_of(folder, fault, path) == 0 && read_fault(AT_FDCWD, path, &earlier) &&
+	       earlier.end_ns > clock_now_ns();
+}
+
 int host_fault_publish(const char *folder, const struct host_firing *firing)
 {
 	struct host_fault fault = {
@@ -79,26 +105,14 @@ int host_fault_publish(const char *folder, const struct host_firing *firing)
 	(void)snprintf(fault.name, sizeof(fault.name), "%s", firing->name);
 	(void)snprintf(fault.rule, sizeof(fault.rule), "%s", firing->rule);
 
+	bool downs_link = fault.effect == HOST_PORT_DOWN && !is_in_force(folder, &fault);
 	int error = write_fault(folder, &fault);
 
+	if (!error && downs_link)
+		counter_file_add_one(folder, port_key(fault.device, 0), COUNT_LINK_DOWNED);
 	if (error)
 		log_line("cannot make %s known in %s: %s", firing->rule, folder, strerror(error));
 	return error;
-}
-
-static bool read_fault(int folder_fd, const char *name, struct host_fault *fault)
-{
-	int fd = FD_ABOVE_STREAMS(
-		openat(folder_fd, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
-	bool is_whole = fd >= 0 && read(fd, fault, sizeof(*fault)) == sizeof(*fault);
-
-	if (fd >= 0)
-		close(fd);
-	fault->device[sizeof(fault->device) - 1] = '\0';
-	fault->name[sizeof(fault->name) - 1] = '\0';
-	fault->rule[sizeof(fault->rule) - 1] = '\0';
-	return is_whole && fault->magic == HOST_MAGIC && fault->effect < HOST_EFFECT_COUNT &&
-	       !strchr(fault->device, '/');
 }
 
 void host_faults_visit(const char *folder,

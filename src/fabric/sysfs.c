@@ -14,6 +14,7 @@
 
 #include "fabric/folder.h"
 #include "fabric/host_faults.h"
+#include "fabric/sysfs_counters.h"
 #include "fabric/sysfs_pci.h"
 #include "ib/lid.h"
 #include "os/log.h"
@@ -22,7 +23,7 @@
 
 /* Part of a tree's name. Raise it with any change to the files, since old trees stay around. */
 enum {
-	SYSFS_LAYOUT = 5
+	SYSFS_LAYOUT = 6
 };
 
 /* A bit for each device that a fault has changed. */
@@ -113,6 +114,7 @@ static void add_port(struct sysfs_builder *builder, const struct device_spec *de
 	sysfs_put(builder, "0", "0xffff");
 
 	add_gids(builder, device, port, faulty_devices);
+	sysfs_add_counters(builder, device, port);
 }
 
 static void add_device(struct sysfs_builder *builder, const struct device_spec *device,

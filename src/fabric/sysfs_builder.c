@@ -52,21 +52,32 @@ static bool path_in_folder(struct sysfs_builder *builder, const char *name, char
 	return !builder->error;
 }
 
-void sysfs_put_bytes(struct sysfs_builder *builder, const char *name, const void *bytes,
-                     size_t count)
+static void create_file(struct sysfs_builder *builder, const char *name, mode_t mode,
+                        const void *bytes, size_t count)
 {
 	char path[PATH_MAX];
 
 	if (!path_in_folder(builder, name, path))
 		return;
 
-	int fd = FD_ABOVE_STREAMS(open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0444));
+	int fd = FD_ABOVE_STREAMS(open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
 	ssize_t written = fd < 0 ? -1 : write(fd, bytes, count);
 
 	if (written != (ssize_t)count)
 		builder->error = written < 0 ? errno : ENOSPC;
 	if (fd >= 0)
 		close(fd);
+}
+
+void sysfs_put_bytes(struct sysfs_builder *builder, const char *name, const void *bytes,
+                     size_t count)
+{
+	create_file(builder, name, 0444, bytes, count);
+}
+
+void sysfs_put_updatable(struct sysfs_builder *builder, const char *name, const char *text)
+{
+	create_file(builder, name, 0644, text, strlen(text));
 }
 
 void sysfs_put(struct sysfs_builder *builder, const char *name, const char *format, ...)

@@ -18,6 +18,9 @@ void sysfs_enter(struct sysfs_builder *builder, const char *format, ...)
 void sysfs_put_bytes(struct sysfs_builder *builder, const char *name, const void *bytes,
                      size_t count);
 
+/* Writes a file that its owner can write again. */
+void sysfs_put_updatable(struct sysfs_builder *builder, const char *name, const char *text);
+
 /* Writes a text file, and ends it with a newline. */
 void sysfs_put(struct sysfs_builder *builder, const char *name, const char *format, ...)
 	__attribute__((format(printf, 3, 4)));

@@ -27,6 +27,7 @@ static void add_conditions(struct fault_conditions *conditions, const struct fau
 	conditions->removed |= kind == FAULT_DEVICE_REMOVE;
 	conditions->port_down |= kind == FAULT_PORT_DOWN;
 	conditions->port_down_for_good |= kind == FAULT_PORT_DOWN && !rule->for_ns;
+	conditions->port_down_in_process |= kind == FAULT_PORT_DOWN && !rule->host_scope;
 	conditions->gid_changed |= kind == FAULT_GID_CHANGE;
 	conditions->gid_will_return |= kind == FAULT_GID_CHANGE && rule->for_ns;
 	if (kind == FAULT_GSI_LOST)

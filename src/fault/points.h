@@ -16,7 +16,8 @@ struct fault_conditions {
 	bool removed; /* and so dead too */
 	bool lacks_addresses;
 	bool port_down;
-	bool port_down_for_good; /* with no `for=` */
+	bool port_down_for_good;   /* with no `for=` */
+	bool port_down_in_process; /* by a rule with no `scope=host` */
 	bool gid_changed;
 	bool gid_will_return; /* by `for=` */
 	bool gids_reindexed;

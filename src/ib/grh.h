@@ -31,3 +31,27 @@ static inline struct gid grh_destination(const void *grh)
 {
 	return grh_address(grh, 24, 36);
 }
+
+/* The fields of the IP header that a sender chooses. */
+struct ip_fields {
+	uint8_t traffic_class;
+	uint8_t hop_limit; /* 0 leaves it to the route */
+};
+
+static inline bool ip_fields_equal(struct ip_fields a, struct ip_fields b)
+{
+	return a.traffic_class == b.traffic_class && a.hop_limit == b.hop_limit;
+}
+
+/* What a capture shows. If the route has another hop limit than Linux's default, we cannot know. */
+static inline uint8_t ip_fields_hop_limit(struct ip_fields fields)
+{
+	return fields.hop_limit ? fields.hop_limit : 64;
+}
+
+static inline struct ip_fields grh_ip_fields(const uint8_t *grh)
+{
+	if (grh_is_ipv6(grh))
+		return (struct ip_fields){ (uint8_t)(grh[0] << 4 | grh[1] >> 4), grh[7] };
+	return (struct ip_fields){ grh[21], grh[28] };
+}

@@ -26,6 +26,8 @@ enum packet_opcode {
 	PACKET_READ_RESPONSE,
 	PACKET_ATOMIC_RESPONSE, /* the old value is the payload */
 	PACKET_ACK,
+	/* An RC request from another host, of an operation that we lack; that is in `immediate`. */
+	PACKET_UNSUPPORTED,
 	/*
 	 * These are not part of RoCE. A local link loses nothing, so a missing answer may only mean
 	 * that the peer is slow. After a timeout the requester sends a probe behind its requests,

@@ -206,6 +206,15 @@ static unsigned transport_of(const uint8_t *bth)
 	return code == WIRE_UD ? PACKET_UD : code <= PACKET_UC ? code : PACKET_UD + 1;
 }
 
+/* A responder must NAK an RC request whose operation it lacks (9.7.5.2), so that is not dropped. */
+static const struct operation *operation_of(const uint8_t *bth)
+{
+	static const struct operation unsupported = { PACKET_UNSUPPORTED, 0, PAYLOAD, RC };
+	const struct operation *operation = &operations[bth[0] & OPERATION_MASK];
+
+	return operation->transports ? operation : &unsupported;
+}
+
 /* The size of everything in the packet but its payload. */
 static uint32_t overhead_of(const uint8_t *bth, unsigned parts)
 {
@@ -224,7 +233,7 @@ enum drop wire_check(struct route *route, const uint8_t *datagram, uint32_t leng
 	if (!icrc_check(route, datagram, length))
 		return DROP_ICRC;
 
-	const struct operation *operation = &operations[datagram[0] & OPERATION_MASK];
+	const struct operation *operation = operation_of(datagram);
 	unsigned transport = transport_of(datagram);
 	uint32_t overhead = overhead_of(datagram, parts_of(operation, transport));
 
@@ -274,7 +283,7 @@ static void write_grh(const struct route *route, uint32_t length, uint8_t *grh)
 void wire_decode(const struct route *route, uint8_t *datagram, uint32_t length,
                  struct packet *packet, const uint8_t **payload)
 {
-	const struct operation *operation = &operations[datagram[0] & OPERATION_MASK];
+	const struct operation *operation = operation_of(datagram);
 	unsigned transport = transport_of(datagram);
 	unsigned parts = parts_of(operation, transport);
 
@@ -287,6 +296,8 @@ void wire_decode(const struct route *route, uint8_t *datagram, uint32_t length,
 		.psn = get32(datagram + 8) & LOW_24,
 		.length = length - overhead_of(datagram, parts),
 	};
+	if (packet->opcode == PACKET_UNSUPPORTED)
+		packet->immediate = datagram[0];
 	if (datagram[1] & SOLICITED_BIT)
 		packet->flags |= PACKET_SOLICITED;
 	if (transport == PACKET_RC && packet_is_request(packet) &&

@@ -165,11 +165,12 @@ uint8_t *grants_look_up(const struct grants *grants, const struct transfer *tran
 	                                                                      : NULL;
 }
 
-void grants_note_placement(struct grants *grants, const struct transfer *transfer)
+void grants_note_placement(struct grants *grants, struct transfer *transfer)
 {
 	_Atomic uint64_t *word = &QP_ENTRY(grants, transfer->dest_qpn)->progress;
 	uint64_t progress = load_relaxed(word);
 
+	transfer->target_port_key = QP_ENTRY(grants, transfer->dest_qpn)->grant.port_key;
 	while (holder_of(progress) == transfer->dest_qpn &&
 	       !atomic_compare_exchange_weak(word, &progress,
 	                                     progress_of(transfer->dest_qpn, transfer->end_psn)))

@@ -33,6 +33,7 @@ struct qp_grant {
 	uint32_t expected_psn : 24; /* when the grant was made */
 	uint32_t rights : 4;
 	uint32_t mtu_log2 : 4;
+	uint32_t port_key; /* so that the initiator can count for the target; see port_counters.h */
 };
 
 struct key_grant {
@@ -75,6 +76,7 @@ struct transfer {
 	bool must_match_psn;
 	uint32_t first_psn;
 	uint32_t end_psn;
+	uint32_t target_port_key; /* a placement fills it in */
 	unsigned part_count;
 	struct iovec parts[TRANSFER_MAX_PARTS]; /* the initiator's memory */
 };
@@ -106,4 +108,4 @@ bool grants_catch_up(struct grants *grants, uint32_t qpn, uint32_t *psn);
 /* The initiator's side. Returns the target's memory, or NULL if the transfer is not granted. */
 uint8_t *grants_look_up(const struct grants *grants, const struct transfer *transfer,
                         uint32_t *version);
-void grants_note_placement(struct grants *grants, const struct transfer *transfer);
+void grants_note_placement(struct grants *grants, struct transfer *transfer);

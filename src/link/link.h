@@ -8,8 +8,10 @@
 #include "hw/idle.h"
 #include "ib/drops.h"
 #include "ib/gid.h"
+#include "ib/grh.h"
 #include "ib/packet.h"
 #include "ib/peer_state.h"
+#include "ib/port_counters.h"
 #include "link/grants.h"
 #include "pin/dma.h"
 #include "util/clock.h"
@@ -209,12 +211,15 @@ struct link_direct_ops {
 	/* Whether the peer has read nothing since a retraction. If so, prefers() says yes. */
 	bool (*is_stalled)(struct link *link, struct link_path *path);
 	enum link_placement (*place)(struct link *link, struct link_path *path,
-	                             const struct transfer *transfer);
+	                             struct transfer *transfer);
 };
 
 /* The further state and operations of a link that reaches other hosts. */
 struct link_network {
 	bool needs_random_ids; /* keys and QP numbers must be hard to guess */
+	/* Optional. Returns the path to the same host whose packets have these fields, or NULL. */
+	struct link_path *(*with_ip_fields)(struct link *link, struct link_path *path,
+	                                    struct ip_fields fields);
 	/* Sends what has been committed. */
 	void (*push)(struct link *link);
 	/*
@@ -238,6 +243,7 @@ struct link_tapped_packet {
 	bool is_inbound;
 	const struct gid *source;
 	const struct gid *destination;
+	struct ip_fields ip_fields;
 	const struct packet *packet;
 	const uint8_t *payload;
 };
@@ -256,11 +262,21 @@ struct link {
 	/* We share a CPU with a peer that may be spinning until it sees our last WRITE. */
 	atomic_bool yields_after_post;
 	bool has_unsent; /* the network has committed packets that push() is yet to send */
-	struct link_network *network; /* NULL without --listen */
+	struct link_network *network;             /* NULL without --listen */
+	struct port_counter_table *counter_table; /* NULL if nobody reads the counters */
 	/* Both are NULL without --pcap. */
 	struct capture *capture;
 	void (*tap)(struct link *link, const struct link_tapped_packet *tapped);
 };
+
+/* `path` may be NULL, or lead to this host, and is then returned as it is. */
+static inline struct link_path *link_with_ip_fields(struct link *link, struct link_path *path,
+                                                    struct ip_fields fields)
+{
+	return path && path->is_remote && link->network->with_ip_fields
+	               ? link->network->with_ip_fields(link, path, fields)
+	               : path;
+}
 
 /* Returns one of the target's QP numbers, or 0 if no other device listens there. */
 static inline uint32_t link_find_mad_owner(struct link *link, const struct mad_target *target,

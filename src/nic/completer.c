@@ -101,6 +101,7 @@ void nic_completer_fail(struct nic_qp *qp, uint32_t queue, enum hw_error error)
 	assert(qp->attr.qp_state == IBV_QPS_RTS || qp->attr.qp_state == IBV_QPS_SQD);
 	if (queue != (HW_CQE_IS_SQ | HW_SQ_MEMORY))
 		nic_explain_request(qp, error);
+	nic_count_send_error(qp, error);
 	/* The error CQE's PSN also reports the WQEs that succeeded before it. */
 	requester->unreported = 0;
 	if (!nic_complete(&qp->send_cq, &completion)) {
@@ -214,8 +215,16 @@ static void retry(struct nic_qp *qp)
 	nic_requester_go_back(qp);
 }
 
-static void on_sequence_error(struct nic_qp *qp)
+static void retry_after_timeout(struct nic_qp *qp)
 {
+	nic_count(qp, COUNT_ACK_TIMEOUTS);
+	retry(qp);
+}
+
+/* `counter` tells a NAK from an implied one. */
+static void on_sequence_error(struct nic_qp *qp, enum port_counter counter)
+{
+	nic_count(qp, counter);
 	if (!qp->requester.is_retransmitting && !qp->requester.awaits_rnr_timer)
 		retry(qp);
 }
@@ -241,6 +250,7 @@ static void on_rnr_nak(struct nic_qp *qp, unsigned timer_code)
 {
 	struct nic_requester *requester = &qp->requester;
 
+	nic_count(qp, COUNT_RNR_NAKS);
 	if (requester->awaits_rnr_timer)
 		return;
 	if (qp->attr.rnr_retry != RNR_RETRY_FOREVER && requester->rnr_retries_left-- == 0) {
@@ -265,7 +275,7 @@ static void on_nak(struct nic_qp *qp, const struct packet *nak)
 	if ((syndrome & SYNDROME_KIND_MASK) == SYNDROME_RNR)
 		on_rnr_nak(qp, syndrome & SYNDROME_CODE_MASK);
 	else if (syndrome == SYNDROME_SEQUENCE)
-		on_sequence_error(qp);
+		on_sequence_error(qp, COUNT_SEQUENCE_NAKS);
 	else if (syndrome == SYNDROME_INVALID_REQUEST)
 		nic_completer_fail(qp, REQUEST_QUEUE, HW_ERR_RX_INVALID_REQ_NAK);
 	else if (syndrome == SYNDROME_ACCESS)
@@ -374,7 +384,7 @@ static void on_echo(struct nic_qp *qp, const struct packet *echo)
 	} else if (echo->psn == requester->progress_epoch && has_packets_in_flight(requester)) {
 		nic_timeout_note_cause(qp, echo);
 		if (unanswered_ns(qp) >= nic_completer_timeout_ns(qp, is_gone))
-			retry(qp);
+			retry_after_timeout(qp);
 	}
 }
 
@@ -394,7 +404,7 @@ void nic_completer_receive(struct nic_qp *qp, const struct packet *packet, const
 	bool is_ack = packet->opcode == PACKET_ACK && !(packet->syndrome & SYNDROME_KIND_MASK);
 
 	if (!accept_up_to(qp, is_ack ? psn_add(packet->psn, 1) : packet->psn))
-		on_sequence_error(qp);
+		on_sequence_error(qp, COUNT_IMPLIED_NAKS);
 	else if (packet->opcode != PACKET_ACK)
 		on_data(qp, packet, payload);
 	else if (!is_ack)
@@ -437,7 +447,7 @@ static void on_ack_timeout(struct nic_qp *qp)
 		nic_timeout_note_cause(qp, NULL);
 		nic_note_stall(qp, STALL_NO_ANSWER, requester->timed_since_ns);
 		if (unanswered_ns(qp) >= nic_completer_timeout_ns(qp, true))
-			retry(qp);
+			retry_after_timeout(qp);
 		else
 			nic_start_timer(qp->engine, &requester->retry_timer,
 			                shortest_timeout_ns(qp));
@@ -475,7 +485,7 @@ void nic_completer_on_timer(struct timer *timer)
 		return;
 	} else if (qp->is_remote) {
 		if (nic_flow_on_timer(qp))
-			retry(qp);
+			retry_after_timeout(qp);
 	} else if (requester->timed_epoch != requester->progress_epoch) {
 		nic_completer_start_timer(qp);
 	} else if (!nic_direct_take_over(qp)) {

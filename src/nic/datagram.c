@@ -8,6 +8,7 @@
 #include "ib/checksum.h"
 #include "ib/grh.h"
 #include "ib/lid.h"
+#include "nic/counters.h"
 #include "nic/explain.h"
 #include "nic/fault/inject.h"
 
@@ -56,11 +57,15 @@ struct link_path *nic_datagram_address(const struct nic_qp *qp, const struct hw_
 		packet->key = qp->attr.qkey;
 	if (qp->is_gsi)
 		packet->source_qpn = GSI_QPN;
-	if (unlikely(wqe->remote_qpn == GSI_QPN))
-		return steer(qp, av, data, wqe->header.length);
 	if (unlikely(wqe->remote_qpn == MULTICAST_QPN))
 		return NULL;
-	return link->ops->resolve(link, &av->dgid, wqe->remote_qpn);
+
+	struct link_path *path = unlikely(wqe->remote_qpn == GSI_QPN)
+	                                 ? steer(qp, av, data, wqe->header.length)
+	                                 : link->ops->resolve(link, &av->dgid, wqe->remote_qpn);
+
+	return link_with_ip_fields(link, path,
+	                           (struct ip_fields){ av->traffic_class, av->hop_limit });
 }
 
 /* An IPv4 header takes the last 20 of the 40 bytes that are reserved for the GRH. */
@@ -147,6 +152,7 @@ void nic_datagram_receive(struct nic_qp *qp, const struct packet *packet, const 
 			return;
 	}
 	if (!nic_receive_take(qp)) {
+		nic_count(qp, COUNT_NO_RECEIVE);
 		nic_explain_no_receive(qp);
 		return;
 	}

@@ -6,6 +6,7 @@
 #include "nic/direct.h"
 
 #include "nic/completer.h"
+#include "nic/counters.h"
 
 static struct grants *grants_to(struct nic_engine *engine, struct link_path *path)
 {
@@ -115,7 +116,8 @@ static struct link_path *offer_qp(struct nic_qp *qp)
 	                                    .pd = qp->pd,
 	                                    .expected_psn = qp->responder.expected_psn & PSN_MASK,
 	                                    .rights = rights & 0xfU,
-	                                    .mtu_log2 = qp->mtu_log2 & 0xfU });
+	                                    .mtu_log2 = qp->mtu_log2 & 0xfU,
+	                                    .port_key = (uint32_t)qp->counters->key });
 	return path;
 }
 
@@ -288,12 +290,14 @@ bool nic_direct_place(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 	                                        : PLACEMENT_DECLINED;
 
 	pin_leave(&qp->engine->pin_user);
-	if (placement == PLACEMENT_DONE)
+	if (placement == PLACEMENT_DONE) {
+		nic_count_placement(qp, transfer.target_port_key, reads, transfer.length);
 		nic_completer_accept_placed(qp, wqe, transfer.length);
-	else if (placement == PLACEMENT_REMOTE_FAULT)
+	} else if (placement == PLACEMENT_REMOTE_FAULT) {
 		nic_completer_fail(qp, HW_CQE_IS_SQ | HW_SQ_REQUESTS, HW_ERR_RX_REMOTE_OP_NAK);
-	else if (placement == PLACEMENT_LOCAL_FAULT)
+	} else if (placement == PLACEMENT_LOCAL_FAULT) {
 		nic_completer_fail(qp, HW_CQE_IS_SQ | HW_SQ_REQUESTS, HW_ERR_TX_ATB_MSG_ACCESS);
+	}
 	return placement != PLACEMENT_DECLINED;
 }
 

@@ -70,9 +70,10 @@ static void answer_probe(struct nic_engine *engine, struct link_path *from,
 
 static void deliver_to_qp(struct nic_qp *qp, const struct packet *packet, const void *payload)
 {
+	nic_count_received(qp, packet, payload);
 	if (qp->transport == PACKET_UD)
 		nic_datagram_receive(qp, packet, payload);
-	else if (packet_is_request(packet))
+	else if (packet_is_request(packet) || packet->opcode == PACKET_UNSUPPORTED)
 		nic_responder_receive(qp, packet, payload);
 	else if (qp->transport == PACKET_RC)
 		nic_completer_receive(qp, packet, payload);

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "nic/qp.h"
+#include "nic/counters.h"
 
 /* The link calls these when a packet arrives, and when a full path has room again. */
 void nic_deliver(struct link_sink *sink, struct link_path *from, const struct packet *packet,
@@ -31,6 +31,8 @@ static inline enum link_room nic_reserve(struct nic_qp *qp, struct link_path *pa
 	if (unlikely(room == LINK_FULL)) {
 		list_remove(&qp->turn);
 		list_append(&path->waiters, &qp->turn);
+	} else if (unlikely(room == LINK_LOST) && !packet_is_multicast(packet)) {
+		nic_count_sent(qp, packet);
 	}
 	return room;
 }
@@ -38,6 +40,9 @@ static inline enum link_room nic_reserve(struct nic_qp *qp, struct link_path *pa
 static inline void nic_commit(struct nic_qp *qp, struct link_path *path,
                               const struct packet *packet, const uint8_t *payload)
 {
+	/* A multicast is committed once for each subscriber, and counted once by its sender. */
+	if (!packet_is_multicast(packet))
+		nic_count_sent(qp, packet);
 	if (faults_are_on(qp->engine->faults))
 		nic_port_send(qp, path, packet, payload);
 	else

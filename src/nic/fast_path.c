@@ -2,6 +2,7 @@
 #include "nic/fast_path.h"
 
 #include "nic/completer.h"
+#include "nic/counters.h"
 #include "nic/direct.h"
 #include "nic/execute.h"
 #include "nic/mmq.h"
@@ -70,8 +71,12 @@ static ALWAYS_INLINE bool send_next(struct nic_qp *qp, struct link_path *path)
 	packet.length = packet.total = length;
 	if (unlikely(!send_data(qp, path, &packet, wqe)))
 		return false;
+
+	uint32_t psns = psn_count(length, qp->mtu_log2);
+
 	requester->next = requester->unstarted = requester->next + hw_wqe_bytes(&wqe->header);
-	requester->next_psn = requester->unsent_psn = psn_add(psn, psn_count(length, qp->mtu_log2));
+	requester->next_psn = requester->unsent_psn = psn_add(psn, psns);
+	nic_count_tx(qp->counters, psns, length);
 	if (unlikely(!timer_is_running(&requester->retry_timer))) {
 		nic_completer_start_timer(qp);
 		qp->engine->is_calm = false;
@@ -159,7 +164,11 @@ static ALWAYS_INLINE bool accept_message(struct nic_qp *qp, const struct link_pa
 		responder->served_key = packet->key;
 	if (completes)
 		complete_receive(qp, packet);
-	responder->expected_psn = psn_add(packet->psn, psn_count(packet->length, qp->mtu_log2));
+
+	uint32_t psns = psn_count(packet->length, qp->mtu_log2);
+
+	responder->expected_psn = psn_add(packet->psn, psns);
+	nic_count_rx(qp->counters, psns, packet->length);
 	responder->finished++;
 	responder->has_sent_nak = false;
 	responder->syndrome = SYNDROME_ACK;
@@ -199,6 +208,7 @@ static ALWAYS_INLINE bool accept_ack(struct nic_qp *qp, const struct packet *pac
 	requester->window = min_u32(requester->window + acked, NIC_MAX_WINDOW);
 	requester->was_answered = true;
 	requester->progress_epoch++;
+	nic_count(qp, COUNT_RX_PACKETS);
 	if (!signaled)
 		return true;
 	requester->reported_psn = requester->done_psn;
@@ -240,6 +250,7 @@ ALWAYS_INLINE bool nic_fast_acknowledge(struct nic_qp *qp)
 	if (unlikely(!path || !link->ops->send(link, path, &ack, &ack)))
 		return false;
 	responder->syndrome = 0;
+	nic_count(qp, COUNT_TX_PACKETS);
 	return true;
 }
 

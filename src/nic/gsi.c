@@ -51,6 +51,9 @@ static enum peer_state peer_state_of(struct nic_engine *engine, const struct hw_
 		return PEER_STATE_SILENT;
 	if (peer_state == PEER_STATE_RESPONSIVE && nic_qp_is_cut_permanently(gsi))
 		return PEER_STATE_SILENT;
+	/* Nobody on this host listens for the request any more, and it is not for another host. */
+	if (!qpn && !(link->network && link->ops->resolve(link, &peer->gid, GSI_QPN)))
+		return PEER_STATE_LEFT;
 	return peer_state;
 }
 

@@ -93,6 +93,7 @@ void nic_multicast_send(struct nic_qp *qp, const struct packet *packet, const ui
 	uint64_t classes = UINT64_C(1) << class_of(&group);
 	uint32_t cursor = 0;
 
+	nic_count_sent(qp, packet);
 	for (struct link_path *path; (path = link->ops->next_subscriber(link, classes, &cursor));) {
 		struct link_buffer copy;
 

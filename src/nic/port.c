@@ -56,6 +56,7 @@ static void capture_packet(const struct nic_qp *qp, const struct port_packet *po
 	struct gid *source = is_inbound ? &peer : &local;
 	struct gid *destination = is_inbound ? &local : &peer;
 	struct link *link = qp->engine->link;
+	struct ip_fields ip_fields = nic_qp_ip_fields(qp);
 
 	memcpy(&peer, &route->dgid, sizeof(peer));
 	if (qp->transport == PACKET_UD) {
@@ -63,11 +64,13 @@ static void capture_packet(const struct nic_qp *qp, const struct port_packet *po
 			return;
 		*source = grh_source(port_packet->payload);
 		*destination = grh_destination(port_packet->payload);
+		ip_fields = grh_ip_fields(port_packet->payload);
 	}
 	link->tap(link, &(struct link_tapped_packet){ .path = port_packet->path,
 	                                              .is_inbound = is_inbound,
 	                                              .source = source,
 	                                              .destination = destination,
+	                                              .ip_fields = ip_fields,
 	                                              .packet = port_packet->packet,
 	                                              .payload = port_packet->payload });
 }

@@ -7,6 +7,7 @@
 
 #include "fault/points.h"
 #include "nic/completer.h"
+#include "nic/counters.h"
 #include "nic/direct.h"
 #include "nic/explain.h"
 #include "nic/qp_attr.h"
@@ -115,6 +116,7 @@ int nic_qp_create(struct nic *nic, struct hw_create_qp *request, uint32_t *qpn)
 	qp->pd = request->pd;
 	qp->transport = transport_of(request->type);
 	qp->srq = srq;
+	qp->counters = &engine->unread_counters;
 	attach_rings(qp, request);
 	list_init(&qp->link);
 	list_init(&qp->stalled);
@@ -250,7 +252,7 @@ NOINLINE struct link_path *nic_qp_resolve_path(struct nic_qp *qp)
 
 	qp->path = NULL;
 	if (!path || !path->address_version)
-		return path;
+		return link_with_ip_fields(link, path, nic_qp_ip_fields(qp));
 	qp->path_version = *path->address_version;
 	if (link->ops->resolve(link, gid, qp->attr.dest_qp_num) == path)
 		qp->path = path;
@@ -287,6 +289,9 @@ int nic_qp_modify(struct nic_qp *qp, const struct hw_modify_qp *request,
 	nic_direct_revoke_qp(qp);
 	nic_qp_attr_apply(qp, attr, request->mask);
 	qp->path = NULL;
+	if (request->mask & IBV_QP_PORT)
+		qp->counters = nic_port_counters(qp->engine,
+		                                 port_key(qp->engine->spec->name, attr->port_num));
 	if ((request->mask & IBV_QP_AV) && qp->engine->link->network)
 		nic_flow_locate_peer(qp);
 	if (request->mask & IBV_QP_AV)

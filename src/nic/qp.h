@@ -28,6 +28,7 @@ struct nic_qp {
 	struct nic_cq_user send_cq;
 	struct nic_cq_user recv_cq;
 	struct nic_srq *srq;
+	struct port_counters *counters; /* of its port, from INIT on */
 	/* The path to the peer, or NULL. It holds while the path's address version is this one. */
 	struct link_path *path;
 	uint32_t path_version;
@@ -121,6 +122,18 @@ static inline void nic_qp_wake(struct nic_qp *qp)
 static inline bool nic_qp_accepts_packets(const struct nic_qp *qp)
 {
 	return qp->attr.qp_state >= IBV_QPS_RTR && qp->attr.qp_state <= IBV_QPS_SQE;
+}
+
+/*
+ * On RoCE, Linux replaces a connected QP's hop limit with the route's. Programs such as
+ * ibv_rc_pingpong rely on that, and give 1. Only a higher limit is applied.
+ */
+static inline struct ip_fields nic_qp_ip_fields(const struct nic_qp *qp)
+{
+	const struct ibv_global_route *route = &qp->attr.ah_attr.grh;
+
+	return (struct ip_fields){ route->traffic_class,
+		                   route->hop_limit > 1 ? route->hop_limit : 0 };
 }
 
 /* Looks up the path to the peer, and keeps it if the link allows. Returns NULL if there is none. */

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "nic/counters.h"
 #include "nic/qp.h"
 #include "util/barrier.h"
 
@@ -128,6 +129,7 @@ void nic_receive_fail(struct nic_qp *qp, enum hw_error error)
 {
 	struct hw_cqe_body cqe = { .type = HW_CQE_ERROR, .vendor_error = (uint16_t)error };
 
+	nic_count_receive_error(qp, error);
 	nic_receive_complete(qp, &cqe, true);
 	nic_qp_fail(qp, qp->receive.held ? HW_EQE_QP_FATAL : HW_EQE_QP_STOPPED);
 }

@@ -3,6 +3,7 @@
 
 #include <assert.h>
 
+#include "diag/explain.h"
 #include "nic/check.h"
 #include "nic/direct.h"
 #include "nic/dispatch.h"
@@ -59,6 +60,8 @@ static void queue_fatal_nak(struct nic_qp *qp, enum hw_error error, bool is_on_r
 	uint8_t syndrome =
 		is_invalid_request(error) ? SYNDROME_INVALID_REQUEST : SYNDROME_OPERATION;
 
+	if (is_access_error(error))
+		nic_count(qp, COUNT_ACCESS_NAKS_SENT);
 	qp->responder.error = error;
 	qp->responder.error_is_on_receive = is_on_receive;
 	queue_response(qp, is_access_error(error) ? SYNDROME_ACCESS : syndrome);
@@ -312,8 +315,11 @@ static bool is_valid_opcode_sequence(const struct nic_responder *responder,
 static void receive_out_of_sequence(struct nic_qp *qp, const struct packet *packet)
 {
 	struct nic_responder *responder = &qp->responder;
+	bool is_duplicate = psn_before(packet->psn, responder->expected_psn);
 
-	if (!psn_before(packet->psn, responder->expected_psn)) {
+	qp->counters->values[is_duplicate ? COUNT_DUPLICATE_REQUESTS : COUNT_OUT_OF_SEQUENCE] +=
+		psn_count(packet->length, packet->mtu_log2);
+	if (!is_duplicate) {
 		if (!responder->has_sent_nak)
 			queue_response(qp, SYNDROME_SEQUENCE);
 		responder->has_sent_nak = true;
@@ -365,7 +371,13 @@ static void receive_reliable(struct nic_qp *qp, const struct packet *packet, con
 	/* A refused request may be sent again, and the fault rules must not count it twice. */
 	responder->counted &= responder->has_sent_nak;
 	if (error == HW_ERR_RX_NO_AVAIL_WQE) {
+		nic_count(qp, COUNT_NO_RECEIVE);
 		queue_response(qp, SYNDROME_RNR | qp->attr.min_rnr_timer);
+	} else if (packet->opcode == PACKET_UNSUPPORTED) {
+		explain(EXPLAIN_FAILURE,
+		        "QP %u refused a request from QP %u: the device lacks its operation, %#x",
+		        qp->qpn, qp->attr.dest_qp_num, packet->immediate);
+		queue_fatal_nak(qp, error, qp->receive.held);
 	} else if (error && !responder->error) {
 		nic_explain_rejected_request(qp, packet, error, is_injected);
 		queue_fatal_nak(qp, error,
@@ -397,10 +409,12 @@ static void receive_unreliable(struct nic_qp *qp, const struct packet *packet, c
 	if (!error)
 		return;
 	responder->in_message = false;
-	if (error == HW_ERR_RX_NO_AVAIL_WQE)
+	if (error == HW_ERR_RX_NO_AVAIL_WQE) {
+		nic_count(qp, COUNT_NO_RECEIVE);
 		nic_explain_no_receive(qp);
-	else
+	} else {
 		nic_explain_rejected_request(qp, packet, error, false);
+	}
 	if (error != HW_ERR_RX_NO_AVAIL_WQE && error != HW_ERR_RX_PKT_LEN &&
 	    !is_access_error(error))
 		nic_responder_fail(qp, error, error != HW_ERR_RX_MISBEHAVING_CLIENT);

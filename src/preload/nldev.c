@@ -1,6 +1,7 @@
 /* Answers RDMA netlink's questions about devices and ports, from our sysfs tree. See nldev.h. */
 #include "preload/nldev.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <rdma/rdma_netlink.h>
 #include <stdio.h>
@@ -209,6 +210,54 @@ static void describe_port(struct exchange *exchange, struct subject port)
 	send_reply(exchange);
 }
 
+/* Starts an attribute that holds others. Returns what end_nest() needs. */
+static uint32_t begin_nest(struct exchange *exchange, uint16_t type)
+{
+	uint32_t start = exchange->reply.header.nlmsg_len;
+
+	append(exchange, &(struct nlattr){ .nla_type = type }, sizeof(struct nlattr));
+	return start;
+}
+
+static void end_nest(struct exchange *exchange, uint32_t start)
+{
+	uint16_t length = (uint16_t)(exchange->reply.header.nlmsg_len - start);
+
+	if (length)
+		memcpy((char *)&exchange->reply + start, &length, sizeof(length));
+}
+
+static int is_visible(const struct dirent *entry)
+{
+	return entry->d_name[0] != '.';
+}
+
+static void describe_counters(struct exchange *exchange, struct subject port)
+{
+	char path[PATH_MAX];
+	struct dirent **entries = NULL;
+
+	path_of(port, "hw_counters", path);
+	begin_reply_about(exchange, port);
+
+	int count = AVOIDING_STDIO(scandir(path, &entries, is_visible, alphasort));
+	uint32_t list = begin_nest(exchange, RDMA_NLDEV_ATTR_STAT_HWCOUNTERS);
+
+	for (int i = 0; i < count; i++) {
+		uint32_t entry = begin_nest(exchange, RDMA_NLDEV_ATTR_STAT_HWCOUNTER_ENTRY);
+
+		fabric_path(path, "hw_counters/%s", entries[i]->d_name);
+		put_text(exchange, RDMA_NLDEV_ATTR_STAT_HWCOUNTER_ENTRY_NAME, entries[i]->d_name);
+		PUT(exchange, RDMA_NLDEV_ATTR_STAT_HWCOUNTER_ENTRY_VALUE, uint64_t,
+		    read_number(port, path));
+		end_nest(exchange, entry);
+		free(entries[i]);
+	}
+	free(entries);
+	end_nest(exchange, list);
+	send_reply(exchange);
+}
+
 static void describe_system(struct exchange *exchange)
 {
 	begin_reply(exchange, exchange->request->nlmsg_type);
@@ -266,6 +315,11 @@ static int dispatch(struct exchange *exchange)
 		return describe_devices(exchange, settings);
 	case RDMA_NL_GET_TYPE(RDMA_NL_NLDEV, RDMA_NLDEV_CMD_PORT_GET):
 		return describe_ports(exchange, settings, describe_port);
+	case RDMA_NL_GET_TYPE(RDMA_NL_NLDEV, RDMA_NLDEV_CMD_STAT_GET):
+		/* There are no counters for single QPs or regions. */
+		return requested(exchange, RDMA_NLDEV_ATTR_STAT_RES) == NO_VALUE
+		               ? describe_ports(exchange, settings, describe_counters)
+		               : EOPNOTSUPP;
 	case RDMA_NL_GET_TYPE(RDMA_NL_NLDEV, RDMA_NLDEV_CMD_SYS_GET):
 		describe_system(exchange);
 		return 0;

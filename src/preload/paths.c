@@ -43,7 +43,7 @@
 	char buffer[PATH_MAX];                              \
 	struct change change = CHANGE_BY(name);             \
                                                             \
-	path = redirect(path, buffer);                      \
+	path = redirect_for_open(path, buffer);             \
 	truncate_before_open(&change, folder, path, flags); \
                                                             \
 	__auto_type result = NEXT(name)(__VA_ARGS__);       \

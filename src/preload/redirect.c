@@ -10,6 +10,7 @@
 
 #include "fabric/folder.h"
 #include "fabric/sysfs.h"
+#include "fabric/sysfs_counters.h"
 #include "fabric/sysfs_pci.h"
 #include "util/base.h"
 #include "util/lock.h"
@@ -112,6 +113,14 @@ static void find_tree(void)
 	pthread_setcancelstate(cancel_state, NULL);
 }
 
+static bool has_tree(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, find_tree);
+	return tree[0];
+}
+
 static bool path_in_tree(const struct mount *mount, const char *rest, char buffer[PATH_MAX])
 {
 	char root[PATH_MAX];
@@ -138,8 +147,6 @@ static void follow_node(char path[PATH_MAX])
 
 static bool rewrite(const struct mount *mount, const char *rest, char buffer[PATH_MAX])
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
-
 	for (const char *outside; (outside = after_escape(rest));) {
 		const struct mount *sibling = NULL;
 
@@ -152,8 +159,7 @@ static bool rewrite(const struct mount *mount, const char *rest, char buffer[PAT
 			return fabric_path(buffer, "%s%s", mount->parent, outside) == 0;
 		mount = sibling;
 	}
-	pthread_once(&once, find_tree);
-	if (!tree[0] || !path_in_tree(mount, rest, buffer))
+	if (!has_tree() || !path_in_tree(mount, rest, buffer))
 		return false;
 	if (mount->kind == MOUNT_NODES)
 		follow_node(buffer);
@@ -180,6 +186,31 @@ const char *redirect(const char *path, char buffer[PATH_MAX])
 
 	errno = saved_errno;
 	return rewritten ? buffer : path;
+}
+
+/* `root` is only room to work in. */
+static void update_counter(const char *name, char root[PATH_MAX])
+{
+	int saved_errno = errno;
+	int cancel = cancel_disable();
+
+	if (has_tree()) {
+		finding_tree = true;
+		sysfs_tree_now(settings_of_process(), tree, root);
+		sysfs_update_counters(settings_of_process(), root, name);
+		finding_tree = false;
+	}
+	cancel_restore(cancel);
+	errno = saved_errno;
+}
+
+/* A relative path may lead into the tree, as after `cd` or in `grep -r`, so its name decides. */
+const char *redirect_for_open(const char *path, char buffer[PATH_MAX])
+{
+	if (path && !finding_tree && (path[0] != '/' || redirect_applies(path)) &&
+	    sysfs_is_counter(basename(path)))
+		update_counter(basename(path), buffer);
+	return redirect(path, buffer);
 }
 
 void redirect_undo(char *path)

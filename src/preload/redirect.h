@@ -16,5 +16,8 @@ bool redirect_applies(const char *path);
  */
 const char *redirect(const char *path, char buffer[PATH_MAX]);
 
+/* The same for a file that is about to be opened. If it may be a counter, that is updated first. */
+const char *redirect_for_open(const char *path, char buffer[PATH_MAX]);
+
 /* Converts a resolved path inside our tree back to the path that Linux would give. */
 void redirect_undo(char *path);

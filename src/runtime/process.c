@@ -10,6 +10,8 @@
 #include <unistd.h>
 
 #include "diag/stats.h"
+#include "fabric/counter_file.h"
+#include "fabric/folder.h"
 #include "fault/points.h"
 #include "link/shm/shm.h"
 #include "link/shm/tap.h"
@@ -94,7 +96,18 @@ static void close_link(struct link *link)
 {
 	udp_link_detach(link);
 	link_tap_close(link);
+	counter_file_release_table(link->counter_table);
 	shm_link_close(link);
+}
+
+static int take_counter_table(const struct device_spec *spec, struct link *link)
+{
+	char folder[PATH_MAX];
+	int error = fabric_folder(settings_of_process()->fabric, folder);
+
+	return error ? error
+	             : counter_file_take_table(folder, port_key(spec->name, 1),
+	                                       &link->counter_table);
 }
 
 static int open_link(const struct device_spec *spec, struct link **link)
@@ -107,7 +120,8 @@ static int open_link(const struct device_spec *spec, struct link **link)
 
 	if (error)
 		return error;
-	if (settings->pcap)
+	error = take_counter_table(spec, *link);
+	if (!error && settings->pcap)
 		error = link_tap_open(*link, settings->pcap);
 	if (!error && spec->listens)
 		error = udp_link_attach(*link, &options);

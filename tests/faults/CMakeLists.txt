@@ -3,7 +3,7 @@ add_library(faults_support STATIC support/remote.c support/support.c)
 target_include_directories(faults_support PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(faults_support PUBLIC verbs_harness)
 
-foreach(name cqe_error device event failover field link qp site strict strict_order time_scale timing trigger verb)
+foreach(name counters cqe_error device event failover field link qp site strict strict_order time_scale timing trigger verb)
   add_executable(faults_${name} ${name}_test.c)
   target_link_libraries(faults_${name} PRIVATE faults_support)
   add_data_path_tests(faults.${name} faults_${name})

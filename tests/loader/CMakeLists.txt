@@ -9,6 +9,7 @@ add_program(fork_exec fork_exec.c ibverbs)
 add_program(legacy legacy.c cmocka)
 add_program(names names.c ibverbs rdmacm)
 add_program(refusals refusals.c ibverbs rdmacm cmocka)
+add_program(refused_send refused_send.c verbs_harness)
 add_program(vendors vendors.c ibverbs mlx5 efa)
 
 add_program(paths paths.c cmocka)

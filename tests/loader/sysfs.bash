@@ -103,6 +103,36 @@ test_rdma_tool_follows_faults_of_the_host() {
 	expect_output '' "${run[@]}" -- rdma dev
 }
 
+test_counters_read_alike_by_any_path() {
+	local port=$class/shadow0/ports/1
+	expect_output 0 "${run[@]}" -- cat $port/counters/port_xmit_packets
+	shadownic run -- loader_refused_send
+	expect_output 2 "${run[@]}" -- cat $port/counters/port_xmit_packets
+	expect_output 2 "${run[@]}" -- sh -c "cd $port/counters && cat port_rcv_packets"
+	expect_status 0 "${run[@]}" -- grep -r . $port/hw_counters
+	expect_match out '/out_of_buffer:1$'
+	shadownic run -- loader_refused_send
+	expect_status 0 "${run[@]}" -- rdma statistic show link shadow0/1
+	expect_match out ' out_of_buffer 2 '
+}
+
+test_sysfs_command_keeps_a_real_path_up_to_date() {
+	local port=sys/class/infiniband/shadow0/ports/1
+	mkdir folder
+	expect_refusal 'folder exists and is not a symbolic link' shadownic sysfs folder
+	expect_refusal 'cannot make the link missing/sys' shadownic sysfs missing/sys
+	shadownic sysfs sys &
+	eventually grep -qsx 0 $port/counters/port_xmit_packets
+	shadownic run -- loader_refused_send
+	eventually grep -qx 2 $port/counters/port_xmit_packets
+	shadownic inject port-down,scope=host
+	eventually grep -q DOWN $port/state
+	expect_text $port/counters/link_downed 1
+	kill $!
+	wait $!
+	[[ ! -L sys ]]
+}
+
 test_rdma_tool_changes_nothing() {
 	local command
 	for command in 'dev set shadow0 name other' 'link add rxe0 type rxe netdev lo' resource; do

@@ -4,6 +4,9 @@ add_executable(datagrams datagrams.c)
 target_link_libraries(datagrams PRIVATE verbs_harness)
 add_executable(reparse reparse.c)
 target_link_libraries(reparse PRIVATE core)
+add_executable(raw_peer raw_peer_test.c)
+target_link_libraries(raw_peer PRIVATE verbs_harness core)
+add_isolated_test(network.raw_peer shadownic run --listen 127.0.0.2 -- raw_peer)
 
 add_shell_tests(network.bash)
 

@@ -103,6 +103,14 @@ test_rping_over_ipv6() {
 	prefix=fd00:: check_rping
 }
 
+# perftest asks for a hop limit of 255. A class of 104 is DSCP 26.
+test_traffic_class_reaches_the_ipv6_header() {
+	make_hosts 2
+	administer 1 nft 'add table inet only; add chain inet only in { type filter hook input priority 0;
+		udp dport 4791 ip6 dscp 26 ip6 hoplimit 255 accept; udp dport 4791 drop; }'
+	prefix=fd00:: pair ib_write_bw -F -n 50 --ipv6 --tclass 104
+}
+
 test_errors_cross_the_wire() {
 	make_hosts 2
 	errand refused
@@ -246,6 +254,8 @@ test_bad_packets_are_counted_and_dropped() {
 	qpn=$("${host1[@]}" shadownic status --json | jq '.processes[0].qps[0].number')
 	"${host3[@]}" "$tests/network/roce.py" spoil 10.0.0.3 10.0.0.1 "$qpn"
 	eventually has_dropped_one_of_each
+	expect_output $'3\n1' "${host1[@]}" "${run[@]}" -- \
+		cat /sys/class/infiniband/shadow0/ports/1/counters/port_rcv{,_constraint}_errors
 	"${host1[@]}" shadownic status --json >status.json
 	expect_output '["rts",1]' jq -c '.processes[0].qps[0] | [.state, .receives.outstanding]' status.json
 }

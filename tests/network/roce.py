@@ -52,7 +52,7 @@ def spoil(source, destination, qpn):
         return bth + icrc(ip + struct.pack(">4H", 50000, 4791, 24, 0) + bth)
 
     wrong_icrc = bytes([sealed()[0] ^ 1]) + sealed()[1:]
-    for datagram in b"short", wrong_icrc, sealed(31), sealed(pkey=1), sealed(number=8), sealed():
+    for datagram in b"short", wrong_icrc, sealed(0x3F), sealed(pkey=1), sealed(number=8), sealed():
         out.sendto(datagram, (destination, 4791))
 
 

@@ -8,7 +8,7 @@
 enum {
 	MAX_RULES = 8,
 	MAX_ROUNDS = 100000,
-	RETRIES_S = 5, /* longer than all the retries of a message */
+	RETRIES_S = 70, /* longer than all the retries of a message */
 };
 
 /* Each text is followed by a random number of milliseconds. */

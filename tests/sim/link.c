@@ -432,7 +432,7 @@ static bool prefers(struct link *link, struct link_path *path, bool is_in_series
 }
 
 static enum link_placement place(struct link *link, struct link_path *path,
-                                 const struct transfer *transfer)
+                                 struct transfer *transfer)
 {
 	struct grants *grants = path_of(path)->to->paths[node_of(link)->index].grants;
 	uint32_t version;

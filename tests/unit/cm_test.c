@@ -1,7 +1,7 @@
 /* The connection manager's exchanges, with messages that are lost, late and repeated. */
 #include "support/manager.h"
 
-#define TIMEOUT_NS (UINT64_C(4096) << 16)
+#define TIMEOUT_NS (UINT64_C(4096) << 20)
 
 static unsigned packets_sent;
 static unsigned lost_packet;
@@ -140,6 +140,17 @@ TEST(a_request_waits_a_quarter_of_a_second_for_a_listener)
 	managers_close();
 }
 
+TEST(a_request_whose_listener_is_killed_is_rejected_well_before_its_timeout)
+{
+	managers_open();
+	client_connect();
+	managers_settle();
+	sim_net_kill(&net, 1);
+	managers_run_for(TIMEOUT_NS / 4);
+	expect_heard(client, "rejected:8");
+	managers_close();
+}
+
 TEST(crossing_disconnects_end_once_at_each_end)
 {
 	managers_open();
@@ -155,7 +166,7 @@ TEST(only_an_end_that_has_disconnected_leaves_timewait)
 {
 	managers_open();
 	cm_disconnect(connect_fully());
-	managers_run_for(60 * NS_PER_S);
+	managers_run_for(17 * TIMEOUT_NS);
 	expect_heard(client, "disconnected timewait-exit");
 	expect_heard(server, "disconnected");
 	managers_close();

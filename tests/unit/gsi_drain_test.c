@@ -193,10 +193,10 @@ TEST(a_lost_message_pins_its_connection_until_the_last_close)
 
 	struct cm_connection *connection = client_connect();
 
-	managers_run_for(5 * NS_PER_S);
+	managers_run_for(70 * NS_PER_S);
 	expect_heard(client, "unreachable");
 	cm_abandon(connection);
-	managers_run_for(5 * NS_PER_S);
+	managers_run_for(70 * NS_PER_S);
 	assert_int_equal(client.cm.connection_count, 1);
 	managers_close();
 }
@@ -224,7 +224,7 @@ TEST(a_message_that_fails_takes_none_of_those_behind_it_along)
 	client_connect();
 	managers_settle();
 	expect_heard(server, "request request request request");
-	managers_run_for(300 * NS_PER_MS);
+	managers_run_for(5 * NS_PER_S);
 	expect_heard(server, "request");
 	managers_close();
 }

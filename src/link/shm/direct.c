@@ -140,7 +140,7 @@ static enum link_placement disable_placement(struct shm_link *shm, struct shm_pe
 }
 
 static enum link_placement place(struct link *link, struct link_path *path,
-                                 const struct transfer *transfer)
+                                 struct transfer *transfer)
 {
 	struct shm_link *shm = shm_link_of(link);
 	struct shm_peer *peer = shm_peer_of(path);

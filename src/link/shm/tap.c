@@ -8,10 +8,6 @@
 #include "link/shm/private.h"
 #include "os/handover.h"
 
-enum {
-	HOP_LIMIT = 64
-};
-
 /*
  * Skips packets that are recorded elsewhere: remote ones at the socket, and by the sender if it
  * writes the same file.
@@ -21,7 +17,8 @@ static void tap(struct link *link, const struct link_tapped_packet *tapped)
 	struct route route = { .source = *tapped->source,
 		               .destination = *tapped->destination,
 		               .source_port = ROCE_PORT,
-		               .hop_limit = HOP_LIMIT };
+		               .traffic_class = tapped->ip_fields.traffic_class,
+		               .hop_limit = ip_fields_hop_limit(tapped->ip_fields) };
 	struct frame frame;
 
 	if (tapped->path->is_remote ||

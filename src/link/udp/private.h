@@ -20,17 +20,20 @@ enum {
 };
 
 /*
- * The path to one address. Any host can make us answer, so idle paths are reused to bound memory.
+ * The path to one address, with one traffic class and hop limit. Any host can make us answer, so
+ * idle paths are reused to bound memory.
  */
 struct udp_path {
 	struct link_path path;
 	struct gid address;
+	struct ip_fields ip_fields;
 	struct list blocked;
 };
 
 struct udp_frame {
 	struct frame frame;
 	struct gid to;
+	struct ip_fields ip_fields;
 	uint8_t trailer[WIRE_MAX_TRAILER];
 	uint8_t id; /* IPv4's, which the kernel counts up through a batch */
 };
@@ -39,7 +42,7 @@ struct udp_frame {
 struct udp_batch {
 	union socket_address to;
 	uint32_t frames;
-	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(uint16_t))];
+	_Alignas(struct cmsghdr) char control[3 * CMSG_SPACE(sizeof(int))];
 };
 
 /* What has been committed, and has yet to go to the kernel. */
@@ -114,6 +117,7 @@ struct udp_link {
 	struct udp_watcher watcher;
 	struct link_path inbound; /* the path on which received packets are delivered */
 	struct udp_path *last_path;
+	struct udp_path *last_path_with_fields;
 	uint32_t evictions;
 	struct udp_path paths[UDP_PATH_SETS][UDP_PATH_WAYS];
 	struct udp_outbox outbox;

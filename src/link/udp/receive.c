@@ -19,6 +19,19 @@ struct arrival {
 	bool has_one_sided;
 };
 
+/* The table's first record is port 1's. A packet that cannot be read names no other. */
+static void count_for_port(struct port_counter_table *table, enum drop drop)
+{
+	if (!table)
+		return;
+	if (drop == DROP_LENGTH || drop == DROP_OPCODE)
+		table->records[0].values[COUNT_RX_MALFORMED]++;
+	else if (drop == DROP_ICRC)
+		table->records[0].values[COUNT_RX_BAD_ICRC]++;
+	else if (drop == DROP_PKEY)
+		table->records[0].values[COUNT_RX_BAD_PKEY]++;
+}
+
 /* Packets for a QP that has gone are a part of any healthy run. */
 static void count_drop(const struct arrival *arrival, enum drop drop)
 {
@@ -26,6 +39,7 @@ static void count_drop(const struct arrival *arrival, enum drop drop)
 	char text[INET6_ADDRSTRLEN];
 
 	udp->port->counters.drops[drop]++;
+	count_for_port(udp->link->counter_table, drop);
 	if (drop == DROP_NO_QP || (udp->logged_causes & 1U << drop))
 		return;
 	udp->logged_causes |= 1U << drop;

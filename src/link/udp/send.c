@@ -17,7 +17,6 @@ enum {
 	MAX_BURST =
 		1024, /* frames in one run, so that a long READ does not keep the device's lock */
 	DRAIN_MS = 2000,
-	HOP_LIMIT = 64, /* what a capture shows; the kernel chooses the true one */
 };
 
 static struct udp_path *udp_path_of(struct link_path *path)
@@ -71,6 +70,7 @@ void udp_commit(struct udp_link *udp, struct link_path *path, const struct packe
 			part.flags |= PACKET_NO_ACK;
 		wire_encode(&part, outbox->stage + outbox->staged + i * step, &frame->frame);
 		frame->to = udp_path_of(path)->address;
+		frame->ip_fields = udp_path_of(path)->ip_fields;
 	}
 	outbox->staged += packet->length;
 	outbox->burst += count;
@@ -97,7 +97,8 @@ static uint32_t batch_length(const struct udp_link *udp, const struct udp_frame 
 
 	while (udp->can_segment && count < limit && frame_bytes(&frames[count - 1].frame) == size &&
 	       frame_bytes(&frames[count].frame) <= size &&
-	       has_same_receiver(frames, &frames[count]))
+	       has_same_receiver(frames, &frames[count]) &&
+	       ip_fields_equal(frames->ip_fields, frames[count].ip_fields))
 		count++;
 	return count;
 }
@@ -108,7 +109,8 @@ static struct route route_of(const struct udp_link *udp, const struct udp_frame 
 		               .destination = frame->to,
 		               .source_port = ROCE_PORT,
 		               .id = frame->id,
-		               .hop_limit = HOP_LIMIT };
+		               .traffic_class = frame->ip_fields.traffic_class,
+		               .hop_limit = ip_fields_hop_limit(frame->ip_fields) };
 }
 
 /* Adds each frame's pad and ICRC, and lists the frames' bytes. Returns the end of the list. */
@@ -138,17 +140,34 @@ static struct iovec *gather(const struct udp_link *udp, struct udp_frame *frames
 	return part;
 }
 
-static void ask_for_segments(struct msghdr *message, struct udp_batch *batch, uint16_t size)
+static void add_control(struct msghdr *message, int level, int type, const void *value, size_t size)
 {
-	message->msg_control = batch->control;
-	message->msg_controllen = sizeof(batch->control);
+	struct cmsghdr *control = (void *)((char *)message->msg_control + message->msg_controllen);
 
-	struct cmsghdr *control = CMSG_FIRSTHDR(message);
+	*control = (struct cmsghdr){ .cmsg_len = CMSG_LEN(size),
+		                     .cmsg_level = level,
+		                     .cmsg_type = type };
+	memcpy(CMSG_DATA(control), value, size);
+	message->msg_controllen += CMSG_SPACE(size);
+}
 
-	*control = (struct cmsghdr){ .cmsg_len = CMSG_LEN(sizeof(size)),
-		                     .cmsg_level = SOL_UDP,
-		                     .cmsg_type = UDP_SEGMENT };
-	memcpy(CMSG_DATA(control), &size, sizeof(size));
+/* Tells the kernel how to segment the batch, and what to put in its IP headers. */
+static void add_controls(struct msghdr *message, const struct udp_frame *first, uint32_t count)
+{
+	uint16_t segment_bytes = (uint16_t)frame_bytes(&first->frame);
+	int traffic_class = first->ip_fields.traffic_class;
+	int hop_limit = first->ip_fields.hop_limit;
+	bool is_ipv4 = gid_is_ipv4(&first->to);
+	int level = is_ipv4 ? SOL_IP : SOL_IPV6;
+
+	if (count > 1)
+		add_control(message, SOL_UDP, UDP_SEGMENT, &segment_bytes, sizeof(segment_bytes));
+	if (traffic_class)
+		add_control(message, level, is_ipv4 ? IP_TOS : IPV6_TCLASS, &traffic_class,
+		            sizeof(traffic_class));
+	if (hop_limit)
+		add_control(message, level, is_ipv4 ? IP_TTL : IPV6_HOPLIMIT, &hop_limit,
+		            sizeof(hop_limit));
 }
 
 /* Returns how many batches there are. */
@@ -168,11 +187,11 @@ static unsigned make_batches(struct udp_link *udp)
 			.msg_name = &batch->to,
 			.msg_namelen = socket_address_set(&batch->to, &frames->to, ROCE_PORT),
 			.msg_iov = parts,
+			.msg_control = batch->control,
 		};
 		parts = gather(udp, frames, batch->frames, parts);
 		message->msg_iovlen = (size_t)(parts - message->msg_iov);
-		if (batch->frames > 1)
-			ask_for_segments(message, batch, (uint16_t)frame_bytes(&frames->frame));
+		add_controls(message, frames, batch->frames);
 		next += batch->frames;
 	}
 	return count;

@@ -24,13 +24,20 @@ static bool is_idle(const struct udp_path *path)
 	return !path->path.is_remote || (list_is_empty(&path->path.waiters) && !path->path.held[0]);
 }
 
-/* The paths are a set-associative cache. A miss takes over an idle path in the set. */
-static struct udp_path *find_path(struct udp_link *udp, const struct gid *gid)
+static bool is_path_to(const struct udp_path *path, const struct gid *gid, struct ip_fields fields)
 {
-	struct udp_path *set = udp->paths[text_hash(gid, sizeof(*gid)) % UDP_PATH_SETS];
+	return path && gid_equal(&path->address, gid) && ip_fields_equal(path->ip_fields, fields);
+}
+
+/* The paths are a set-associative cache. A miss takes over an idle path in the set. */
+static struct udp_path *find_path(struct udp_link *udp, const struct gid *gid,
+                                  struct ip_fields fields)
+{
+	uint64_t hash = text_hash(gid, sizeof(*gid)) ^ text_hash(&fields, sizeof(fields));
+	struct udp_path *set = udp->paths[hash % UDP_PATH_SETS];
 
 	for (unsigned way = 0; way < UDP_PATH_WAYS; way++)
-		if (gid_equal(&set[way].address, gid))
+		if (is_path_to(&set[way], gid, fields))
 			return &set[way];
 	for (unsigned tries = 0; tries < UDP_PATH_WAYS; tries++) {
 		struct udp_path *path = &set[udp->evictions++ % UDP_PATH_WAYS];
@@ -43,6 +50,7 @@ static struct udp_path *find_path(struct udp_link *udp, const struct gid *gid)
 		}
 		path->path.is_remote = true;
 		path->address = *gid;
+		path->ip_fields = fields;
 		return path;
 	}
 	return NULL;
@@ -50,9 +58,23 @@ static struct udp_path *find_path(struct udp_link *udp, const struct gid *gid)
 
 struct link_path *udp_path_to(struct udp_link *udp, const struct gid *gid)
 {
-	if (!udp->last_path || !gid_equal(&udp->last_path->address, gid))
-		udp->last_path = udp_can_route(udp, gid) ? find_path(udp, gid) : NULL;
+	const struct ip_fields none = { 0 };
+
+	if (!is_path_to(udp->last_path, gid, none))
+		udp->last_path = udp_can_route(udp, gid) ? find_path(udp, gid, none) : NULL;
 	return udp->last_path ? &udp->last_path->path : NULL;
+}
+
+static struct link_path *with_ip_fields(struct link *link, struct link_path *path,
+                                        struct ip_fields fields)
+{
+	struct udp_link *udp = udp_link_of(link);
+	/* A copy, since the lookup may reuse `path`. */
+	struct gid gid = container_of(path, struct udp_path, path)->address;
+
+	if (!is_path_to(udp->last_path_with_fields, &gid, fields))
+		udp->last_path_with_fields = find_path(udp, &gid, fields);
+	return udp->last_path_with_fields ? &udp->last_path_with_fields->path : NULL;
 }
 
 static struct link_path *resolve(struct link *link, const struct gid *gid, uint32_t qpn)
@@ -188,6 +210,7 @@ static void extend_ops(struct udp_link *udp)
 	udp->ops.hint_activity = hint_activity;
 	udp->ops.readdress = readdress;
 	udp->ops.unplug = unplug;
+	udp->network.with_ip_fields = with_ip_fields;
 	udp->network.push = udp_push;
 	udp->network.drain = udp_drain;
 	udp->network.take_forwarded = udp_take_forwarded;

@@ -59,6 +59,10 @@ static void apply_conditions(struct nic_engine *engine, struct fault_conditions 
 		return;
 	if (conditions.port_down != engine->port.down)
 		announce(engine, conditions.port_down ? HW_EQE_PORT_DOWN : HW_EQE_PORT_ACTIVE);
+	/* A fault of the host is counted once, where it is published. */
+	if (conditions.port_down_in_process && !engine->port.down && engine->index == 0)
+		nic_port_counters(engine, port_key(engine->spec->name, 0))
+			->values[COUNT_LINK_DOWNED]++;
 	engine->port.down = conditions.port_down;
 	engine->port.down_for_good = conditions.port_down_for_good;
 	engine->port.gid_will_return = conditions.gid_will_return || conditions.lacks_addresses;

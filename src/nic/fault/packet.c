@@ -165,6 +165,8 @@ static bool ask_rules(struct nic_qp *qp, struct port_packet *port_packet)
 		/* A corrupt packet fails its ICRC, and the receiver drops it silently. */
 		port_packet->lost |= rule->kind == FAULT_DROP || rule->kind == FAULT_CORRUPT ||
 		                     rule->kind == FAULT_PARTITION;
+		if (rule->kind == FAULT_CORRUPT)
+			nic_count(qp, COUNT_RX_BAD_ICRC);
 		port_packet->overtaken |= rule->kind == FAULT_REORDER;
 		port_packet->duplicated |= rule->kind == FAULT_DUPLICATE;
 		port_packet->delay_ns += rule->kind == FAULT_DELAY ? rule->by_ns : 0;

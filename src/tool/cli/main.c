@@ -69,6 +69,13 @@ static const struct command commands[] = {
 	  "Show running processes, their QPs and work requests, and the faults",
 	  "Example:\n"
 	  "  shadownic status --watch\n" },
+	{ "sysfs", "LINK [OPTIONS]", OPTIONS_DEVICES, 1, command_sysfs,
+	  "Show the devices' files and counters at a real path, until it is ended",
+	  "It is for programs that the library cannot redirect, such as those written in Go.\n"
+	  "\n"
+	  "Example:\n"
+	  "  shadownic sysfs /tmp/sys &\n"
+	  "  cat /tmp/sys/class/infiniband/shadow0/ports/1/counters/port_xmit_data\n" },
 	{ "verify", "[OPTIONS]", OPTIONS_OUTCOME, 0, command_verify,
 	  "Check that every rule on the fabric has fired, at the end of a job",
 	  "The exit status is 125 if one has not.\n"

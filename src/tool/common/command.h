@@ -20,5 +20,6 @@ int command_profiles(const struct options *options);
 int command_inject(const struct options *options);
 int command_heal(const struct options *options);
 int command_status(const struct options *options);
+int command_sysfs(const struct options *options);
 int command_verify(const struct options *options);
 int command_locate(const struct options *options);
