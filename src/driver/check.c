@@ -12,6 +12,7 @@
 #include "diag/misuse.h"
 #include "driver/qp.h"
 #include "driver/srq.h"
+#include "ib/feth.h"
 #include "os/fork.h"
 #include "os/handover.h"
 #include "pin/watch.h"
@@ -192,7 +193,8 @@ void check_posted_send(struct check_queue *queue, uint32_t slot, const struct ib
 		               .is_send = is_send,
 		               .role = has_response_data ? ROLE_RESPONSE_BUFFER : ROLE_SOURCE };
 
-	if (wr->opcode == IBV_WR_BIND_MW || wr->opcode == IBV_WR_LOCAL_INV)
+	if (wr->opcode == IBV_WR_BIND_MW || wr->opcode == IBV_WR_LOCAL_INV ||
+	    wr->opcode == IBV_WR_FLUSH)
 		return;
 	/* A program may post a receive for the reply, and then write its request there. */
 	for (int i = 0; i < wr->num_sge && !has_response_data; i++)

@@ -43,6 +43,7 @@ struct drv_device {
 	atomic_bool failed; /* the device is dead (see reset.h); never cleared */
 	atomic_uint last_epoch;
 	atomic_uint ah_count;
+	atomic_size_t dm_bytes; /* of device memory in use */
 	atomic_uint gsi_qpn;    /* the GSI QP's number in the tables, or 0 */
 	atomic_bool is_leaving; /* removal has begun; never cleared */
 	atomic_bool is_held;    /* removal must wait for the GSI QP's user */

@@ -6,6 +6,7 @@
 
 #include "diag/explain.h"
 #include "driver/check.h"
+#include "ib/feth.h"
 #include "ib/lid.h"
 #include "os/log.h"
 #include "os/mapping.h"
@@ -13,7 +14,11 @@
 #define REMOTE_CHANGES (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
 #define KNOWN_ACCESS                                                                             \
 	(IBV_ACCESS_LOCAL_WRITE | REMOTE_CHANGES | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_MW_BIND | \
-	 IBV_ACCESS_ZERO_BASED | IBV_ACCESS_HUGETLB | IBV_ACCESS_OPTIONAL_RANGE)
+	 IBV_ACCESS_ZERO_BASED | IBV_ACCESS_HUGETLB | IBV_ACCESS_ON_DEMAND |                     \
+	 IBV_ACCESS_FLUSH_GLOBAL | IBV_ACCESS_OPTIONAL_RANGE)
+#define DEVICE_MEMORY_ACCESS                                                \
+	(IBV_ACCESS_LOCAL_WRITE | REMOTE_CHANGES | IBV_ACCESS_REMOTE_READ | \
+	 IBV_ACCESS_ZERO_BASED | IBV_ACCESS_OPTIONAL_RANGE)
 
 int drv_pd_create(struct drv_device *device, struct drv_pd *pd)
 {
@@ -58,8 +63,8 @@ static bool lets_device_write(uint32_t access)
 
 static int check_region(void *address, size_t length, uint64_t iova, uint32_t access)
 {
-	if (access & IBV_ACCESS_ON_DEMAND)
-		return REFUSAL(EOPNOTSUPP, "this device has no IBV_ACCESS_ON_DEMAND");
+	if (access & IBV_ACCESS_FLUSH_PERSISTENT)
+		return REFUSAL(EOPNOTSUPP, "this device has no IBV_ACCESS_FLUSH_PERSISTENT");
 	if (access & ~(uint32_t)KNOWN_ACCESS)
 		return REFUSAL(EINVAL, "access has the unknown flags %#x",
 		               access & ~(uint32_t)KNOWN_ACCESS);
@@ -81,6 +86,10 @@ static int pin_region(const struct drv_device *device, struct hw_create_mr *requ
 	bool writes = lets_device_write(request->access);
 	void *address = request->memory.address;
 
+	if (request->access & IBV_ACCESS_ON_DEMAND) {
+		request->memory.pin = pin_create_on_demand(writes);
+		return request->memory.pin ? 0 : ENOMEM;
+	}
 	if (mapping_check(address, request->length, writes))
 		return REFUSAL(EFAULT, "the %zu bytes at %p are not all mapped and %s",
 		               (size_t)request->length, address,
@@ -101,6 +110,20 @@ static int create_key(struct drv_pd *pd, struct drv_mr *mr, struct hw_create_mr 
 		return error;
 	*mr = (struct drv_mr){ .pd = pd, .key = command.id, .extent = request };
 	pd->users++;
+	return 0;
+}
+
+/* Takes over the request's pin. */
+static int add_region(struct drv_pd *pd, struct drv_mr *mr, struct hw_create_mr request)
+{
+	int error = create_key(pd, mr, request);
+
+	if (error) {
+		pin_destroy(request.memory.pin);
+		return error;
+	}
+	request.memory.pin->key = mr->key;
+	check_region_added(mr);
 	return 0;
 }
 
@@ -135,14 +158,34 @@ int drv_mr_create(struct drv_pd *pd, struct drv_mr *mr, void *address, size_t le
 
 	if (!error)
 		error = pin_region(pd->device, &request);
-	if (!error)
-		error = create_key(pd, mr, request);
-	if (error) {
-		pin_destroy(request.memory.pin);
+	return error ? error : add_region(pd, mr, request);
+}
+
+/* The pin covers the whole allocation, since a region of device memory may be empty. */
+int drv_mr_create_in_dm(struct drv_pd *pd, struct drv_mr *mr, struct drv_dm *dm, uint64_t offset,
+                        size_t length, uint32_t access)
+{
+	if (!(access & IBV_ACCESS_ZERO_BASED) || (access & ~(uint32_t)DEVICE_MEMORY_ACCESS))
+		return REFUSAL(EINVAL,
+		               "access is %#x, and device memory takes IBV_ACCESS_ZERO_BASED with "
+		               "only the rights to read, write and do atomics",
+		               access);
+	if (!drv_dm_covers(dm, offset, length))
+		return REFUSAL(EINVAL, "the range is not inside the %zu bytes of device memory",
+		               dm->length);
+
+	struct hw_create_mr request = { .length = length, .pd = pd->id, .access = access };
+	int error = check_region(dm->bytes, dm->length, 0, access);
+
+	if (error)
 		return error;
-	}
-	request.memory.pin->key = mr->key;
-	check_region_added(mr);
+	request.memory =
+		(struct pinned){ pin_create(dm->bytes, dm->length, true), dm->bytes + offset };
+	error = request.memory.pin ? add_region(pd, mr, request) : ENOMEM;
+	if (error)
+		return error;
+	mr->dm = dm;
+	dm->users++;
 	return 0;
 }
 
@@ -153,10 +196,13 @@ int drv_mr_modify(struct drv_pd *pd, struct drv_mr *mr, void *address, size_t le
 	struct hw_create_mr *request = &command.create_mr;
 	struct pinned old = mr->extent.memory;
 	/* As on Linux, pages that were pinned for reading are pinned anew for writing. */
-	bool keeps_pin = !address && (old.pin->is_writable || !lets_device_write(access));
+	bool keeps_pin = !address && (old.pin->is_writable || !lets_device_write(access)) &&
+	                 !((access ^ mr->extent.access) & IBV_ACCESS_ON_DEMAND);
 	int error =
 		describe_region(pd, request, address ? address : old.address, length, iova, access);
 
+	if (mr->dm)
+		return REFUSAL(EINVAL, "a region of device memory cannot be re-registered");
 	if (!error && !keeps_pin)
 		error = pin_region(pd->device, request);
 	if (error)
@@ -188,6 +234,42 @@ int drv_mr_modify(struct drv_pd *pd, struct drv_mr *mr, void *address, size_t le
 	return 0;
 }
 
+static int find_pages(struct drv_pd *pd, const struct ibv_sge *sge, bool writes, void **address)
+{
+	struct hw_command command = {
+		.opcode = HW_FIND_PAGES,
+		.find_pages = { .range = { sge->addr, sge->lkey, sge->length },
+		                .pd = pd->id,
+		                .writes = writes },
+	};
+	int error = drv_command(pd->device, &command);
+
+	*address = command.find_pages.address;
+	if (error == ENOENT)
+		return REFUSAL(error, "lkey %#x names no on-demand region", sge->lkey);
+	if (error == EPERM)
+		return REFUSAL(error, "lkey %#x belongs to another PD%s", sge->lkey,
+		               writes ? ", or lacks IBV_ACCESS_LOCAL_WRITE" : "");
+	if (error == EFAULT)
+		return REFUSAL(error, "the range is not inside the region with lkey %#x",
+		               sge->lkey);
+	return error;
+}
+
+/* The device keeps no page table of its own, so advice that must not fault leaves nothing to do. */
+int drv_mr_prefetch(struct drv_pd *pd, const struct ibv_sge *sge, struct drv_prefetch how)
+{
+	void *address;
+	int error = find_pages(pd, sge, how.writes, &address);
+
+	if (error || !how.faults || !sge->length)
+		return error;
+	if (mapping_populate(address, sge->length, how.writes) && how.is_synchronous)
+		return REFUSAL(EFAULT, "the %u bytes at %p are not all mapped and %s", sge->length,
+		               address, how.writes ? "writable" : "readable");
+	return 0;
+}
+
 int drv_mw_create(struct drv_pd *pd, struct drv_mr *mw, enum ibv_mw_type type)
 {
 	if (type != IBV_MW_TYPE_1 && type != IBV_MW_TYPE_2)
@@ -215,6 +297,8 @@ int drv_mr_destroy(struct drv_mr *mr)
 	mr->pd->users--;
 	check_region_removed(mr);
 	pin_destroy(mr->extent.memory.pin);
+	if (mr->dm)
+		mr->dm->users--;
 	return 0;
 }
 

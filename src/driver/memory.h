@@ -3,6 +3,7 @@
 
 #include "driver/buffer.h"
 #include "driver/device.h"
+#include "driver/device_memory.h"
 
 struct drv_pd {
 	struct drv_device *device;
@@ -17,6 +18,7 @@ struct drv_mr {
 	uint32_t key;               /* both lkey and rkey */
 	struct hw_create_mr extent; /* the region as the device knows it */
 	bool is_revoked;
+	struct drv_dm *dm;          /* NULL for a region of the program's memory */
 	struct check_region *check; /* NULL without --check */
 };
 
@@ -41,10 +43,13 @@ int drv_pd_destroy(struct drv_pd *pd); /* EBUSY */
 
 /*
  * `iova` is the address by which peers and SGEs name the region's first byte. Fails with EFAULT if
- * the memory is not mapped for that access.
+ * the memory is not mapped for that access, unless it is paged on demand.
  */
 int drv_mr_create(struct drv_pd *pd, struct drv_mr *mr, void *address, size_t length, uint64_t iova,
                   uint32_t access);
+/* The region is zero-based, and keeps `dm` busy. */
+int drv_mr_create_in_dm(struct drv_pd *pd, struct drv_mr *mr, struct drv_dm *dm, uint64_t offset,
+                        size_t length, uint32_t access);
 /*
  * Re-registers the region in one step, and keeps its key. With a NULL `address` the region keeps
  * its pages. A failure changes nothing. Fails with EBUSY while a window is bound to the region.
@@ -63,6 +68,15 @@ int drv_mr_destroy(struct drv_mr *mr);
  * EBUSY, or with EDEADLK: see HW_REVOKE_MR.
  */
 int drv_mr_revoke(struct drv_mr *mr);
+
+struct drv_prefetch {
+	bool faults;
+	bool writes;
+	bool is_synchronous; /* only then is a missing page an error */
+};
+
+/* Faults in a range of an on-demand region, with no lock held. Fails as ibv_advise_mr() does. */
+int drv_mr_prefetch(struct drv_pd *pd, const struct ibv_sge *sge, struct drv_prefetch how);
 
 int drv_ah_create(struct drv_pd *pd, struct drv_ah *ah, const struct ibv_ah_attr *attr);
 void drv_ah_destroy(struct drv_ah *ah);

@@ -10,6 +10,7 @@
 
 #include "driver/explain.h"
 #include "driver/flush.h"
+#include "driver/flush_request.h"
 #include "driver/points.h"
 #include "driver/wqe.h"
 
@@ -29,8 +30,8 @@ static const struct operation {
 	[IBV_WR_LOCAL_INV] = { HW_WQE_LOCAL_INVALIDATE, HW_WQE_LOCAL_INVALIDATE, IBV_WC_LOCAL_INV },
 	[IBV_WR_BIND_MW] = { HW_WQE_BIND, HW_WQE_BIND, IBV_WC_BIND_MW },
 	[IBV_WR_SEND_WITH_INV] = { HW_WQE_SEND_INVALIDATE, HW_WQE_SEND_INVALIDATE, IBV_WC_SEND },
-	/* The device stores an aligned word at the end of any WRITE in one piece. */
-	[IBV_WR_ATOMIC_WRITE] = { HW_WQE_WRITE, HW_WQE_WRITE, IBV_WC_ATOMIC_WRITE },
+	[IBV_WR_FLUSH] = { HW_WQE_FLUSH, HW_WQE_FLUSH, IBV_WC_FLUSH },
+	[IBV_WR_ATOMIC_WRITE] = { HW_WQE_ATOMIC_WRITE, HW_WQE_ATOMIC_WRITE, IBV_WC_ATOMIC_WRITE },
 };
 
 static unsigned wqe_type_of(const struct drv_qp *qp, const struct ibv_send_wr *wr)
@@ -67,10 +68,25 @@ static int check_memory_op(const struct drv_qp *qp, const struct ibv_send_wr *wr
 	return check_room(&qp->sends);
 }
 
+static int check_flush(const struct drv_qp *qp, const struct ibv_send_wr *wr)
+{
+	struct drv_flush_request flush = drv_wr_get_flush(wr);
+
+	if (!(wr->send_flags & DRV_SEND_IS_FLUSH))
+		return REFUSAL(EOPNOTSUPP, "only ibv_wr_flush can post a FLUSH");
+	if (qp->type != IBV_QPT_RC || !feth_is_valid(flush.types, flush.level) ||
+	    (flush.level == FETH_RANGE && flush.length > UINT32_MAX))
+		return REFUSAL(EINVAL, "a FLUSH takes an RC QP, a known type and level, and a "
+		                       "range of less than 4 GiB");
+	return check_room(&qp->sends);
+}
+
 /* Every send WQE has room for a word of inline data, and for one SGE. */
 static int check_rare_opcode(const struct drv_qp *qp, const struct ibv_send_wr *wr,
                              uint32_t *length)
 {
+	if (wr->opcode == IBV_WR_FLUSH)
+		return check_flush(qp, wr);
 	if (wr->opcode != IBV_WR_ATOMIC_WRITE)
 		return REFUSAL((size_t)wr->opcode < IBV_WR_ATOMIC_WRITE ? EOPNOTSUPP : EINVAL,
 		               "opcode %d is none that this device has", wr->opcode);
@@ -145,6 +161,13 @@ static void write_target(struct hw_send_wqe *wqe, void *extension, const struct 
 			.new_key = wr->bind_mw.rkey,
 			.access = info->mw_access_flags,
 		};
+	} else if (wqe->type == HW_WQE_FLUSH) {
+		struct drv_flush_request flush = drv_wr_get_flush(wr);
+
+		wqe->remote_address = flush.address;
+		wqe->key = flush.rkey;
+		wqe->flush_length = (uint32_t)flush.length;
+		wqe->immediate = (uint32_t)flush.level << FETH_LEVEL_SHIFT | flush.types;
 	} else if (wqe->type == HW_WQE_LOCAL_INVALIDATE) {
 		wqe->key = wr->invalidate_rkey;
 	} else if (wqe->type == HW_WQE_SEND_INVALIDATE) {
@@ -164,7 +187,7 @@ static uint32_t write_data(struct drv_qp *qp, struct hw_send_wqe *wqe, const str
 	uint32_t position = ring->position + hw_send_data_offset(wqe->type);
 	uint32_t count = (uint32_t)wr->num_sge;
 
-	if (hw_wqe_is_memory_op(wqe->type))
+	if (hw_wqe_is_memory_op(wqe->type) || wqe->type == HW_WQE_FLUSH)
 		return 0;
 	if (hw_wqe_has_response_data(wqe->type)) {
 		if (qp->type == IBV_QPT_RC)

@@ -74,7 +74,10 @@
 	VERB(QUERY_PORT_SPEED, "ibv_query_port_speed")               \
 	VERB(QUERY_GID_TYPE, "ibv_query_gid_type")                   \
 	VERB(GET_PKEY_INDEX, "ibv_get_pkey_index")                   \
-	VERB(INIT_AH_FROM_WC, "ibv_init_ah_from_wc")
+	VERB(INIT_AH_FROM_WC, "ibv_init_ah_from_wc")                 \
+	VERB(ADVISE_MR, "ibv_advise_mr")                             \
+	VERB(ALLOC_DM, "ibv_alloc_dm")                               \
+	VERB(FREE_DM, "ibv_free_dm")
 
 #define FAULT_VERB_CONSTANT(constant, name) VERB_##constant,
 

@@ -38,6 +38,7 @@ enum hw_opcode {
 	 * from using the key.
 	 */
 	HW_REVOKE_MR,
+	HW_FIND_PAGES, /* for a prefetch; it fails as ibv_advise_mr() does */
 	HW_CREATE_QP,
 	HW_MODIFY_QP,
 	HW_QUERY_QP,
@@ -101,6 +102,14 @@ struct hw_create_mr {
 	uint32_t pd;
 	uint32_t access;      /* enum ibv_access_flags */
 	uint32_t window_type; /* enum ibv_mw_type, with only `pd` set; 0 for a region */
+};
+
+/* Where a range of an on-demand region lies in the process. */
+struct hw_find_pages {
+	struct hw_sge range;
+	uint32_t pd;
+	bool writes;
+	void *address; /* the answer */
 };
 
 struct hw_create_qp {
@@ -171,6 +180,7 @@ struct hw_command {
 		struct hw_resize_cq resize_cq;
 		struct hw_create_srq create_srq;
 		struct hw_create_mr create_mr;
+		struct hw_find_pages find_pages;
 		struct hw_create_qp create_qp;
 		struct hw_modify_qp modify_qp;
 		uint32_t srq_limit;

@@ -14,6 +14,9 @@ enum {
 	HW_MAX_WR = 1 << 15,          /* on one queue */
 	HW_MAX_CQE = 1 << 22,
 	HW_MAX_SGE = 15,
+	HW_MAX_DM_BYTES = 1 << 18, /* of device memory */
+	HW_DM_BLOCK = 64,          /* it is allocated in these */
+	HW_DM_WORD = 4,            /* and the CPU reaches it only in these */
 	HW_MAX_INLINE = 256,
 	HW_MAX_MESSAGE = 1 << 30,
 	HW_MAX_RD_ATOMIC = 16, /* READs and atomics in flight on one QP, each way */

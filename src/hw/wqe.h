@@ -58,6 +58,8 @@ enum hw_wqe_type {
 	HW_WQE_BIND = 11,
 	HW_WQE_COMPARE_SWAP = 12,
 	HW_WQE_FETCH_ADD = 13,
+	HW_WQE_FLUSH = 14,
+	HW_WQE_ATOMIC_WRITE = 15,
 };
 
 struct hw_wqe_header {
@@ -83,10 +85,11 @@ struct hw_send_wqe {
 		uint32_t remote_qpn; /* UD */
 		/* Memory operations: the position of the next WQE on the request queue. */
 		uint32_t before_request;
+		uint32_t flush_length; /* of the range; the message itself is empty */
 	};
 	uint64_t remote_address;
 	uint32_t key;       /* the rkey, or on UD the Q_Key */
-	uint32_t immediate; /* or the key for the peer to invalidate */
+	uint32_t immediate; /* or the key for the peer to invalidate, or a FLUSH's FETH */
 };
 
 struct hw_address_vector {
@@ -170,6 +173,18 @@ static inline bool hw_wqe_is_atomic(unsigned type)
 static inline bool hw_wqe_has_response_data(unsigned type)
 {
 	return type == HW_WQE_READ || hw_wqe_is_atomic(type);
+}
+
+/* Whether the peer answers with a READ response that has no data. */
+static inline bool hw_wqe_has_empty_response(unsigned type)
+{
+	return type == HW_WQE_FLUSH || type == HW_WQE_ATOMIC_WRITE;
+}
+
+/* Whether an ACK cannot complete it. Such WQEs count against the initiator depth. */
+static inline bool hw_wqe_needs_response(unsigned type)
+{
+	return hw_wqe_has_response_data(type) || hw_wqe_has_empty_response(type);
 }
 
 /* Where the SGEs or the inline data of a send WQE start. */

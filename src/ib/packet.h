@@ -22,6 +22,8 @@ enum packet_opcode {
 	PACKET_READ,
 	PACKET_COMPARE_SWAP, /* the operands are the payload */
 	PACKET_FETCH_ADD,
+	PACKET_ATOMIC_WRITE, /* an empty READ response answers this, and a FLUSH */
+	PACKET_FLUSH,        /* `immediate` is the FETH, and `total` the range's length */
 	/* Responses. */
 	PACKET_READ_RESPONSE,
 	PACKET_ATOMIC_RESPONSE, /* the old value is the payload */
@@ -86,7 +88,7 @@ struct packet {
 
 static inline bool packet_is_request(const struct packet *packet)
 {
-	return packet->opcode <= PACKET_FETCH_ADD;
+	return packet->opcode <= PACKET_FLUSH;
 }
 
 /* Whether the target's program may well be making no verbs call while it waits for this. */

@@ -15,6 +15,7 @@
 #define IBV_RATE_1200_GBPS 24
 
 /* Bits of device_cap_flags_ex that Linux sets, and no header of libibverbs names. */
+#define DEVICE_FLUSH_GLOBAL_FLAG (UINT64_C(1) << 38)
 #define DEVICE_FLUSH_FLAGS (UINT64_C(3) << 38)
 #define DEVICE_ATOMIC_WRITE_FLAG (UINT64_C(1) << 40)
 

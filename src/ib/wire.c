@@ -9,16 +9,17 @@
 /* The extended transport headers that may follow the BTH, in this order (9.3). */
 enum part {
 	DETH = 1 << 0,
-	RETH = 1 << 1,
-	ATOMIC_ETH = 1 << 2,
-	AETH = 1 << 3,
-	ATOMIC_ACK_ETH = 1 << 4,
-	IMMEDIATE = 1 << 5, /* or a key to invalidate */
-	PAYLOAD = 1 << 6,
+	FETH = 1 << 1,
+	RETH = 1 << 2,
+	ATOMIC_ETH = 1 << 3,
+	AETH = 1 << 4,
+	ATOMIC_ACK_ETH = 1 << 5,
+	IMMEDIATE = 1 << 6, /* or a key to invalidate */
+	PAYLOAD = 1 << 7,
 };
 
 /* The size of each of those headers, by its bit's position. */
-static const uint8_t part_bytes[] = { 8, 16, 28, 4, 8, 4 };
+static const uint8_t part_bytes[] = { 8, 4, 16, 28, 4, 8, 4 };
 
 enum {
 	TRANSPORT_SHIFT = 5, /* an opcode is a transport above an operation */
@@ -73,6 +74,8 @@ static const struct operation {
 	{ PACKET_FETCH_ADD, ONLY, ATOMIC_ETH, RC },
 	[22] = { PACKET_SEND, PACKET_LAST | PACKET_INVALIDATE, IMMEDIATE | PAYLOAD, RC },
 	{ PACKET_SEND, ONLY | PACKET_INVALIDATE, IMMEDIATE | PAYLOAD, RC },
+	[28] = { PACKET_FLUSH, ONLY, FETH | RETH, RC },
+	{ PACKET_ATOMIC_WRITE, ONLY, RETH | PAYLOAD, RC },
 };
 
 static uint8_t *put32(uint8_t *to, uint32_t value)
@@ -133,6 +136,8 @@ static uint8_t *put_extensions(uint8_t *to, unsigned parts, const struct packet 
 
 	if (parts & DETH)
 		to = put32(put32(to, packet->key), packet->source_qpn);
+	if (parts & FETH)
+		to = put32(to, packet->immediate);
 	if (parts & (RETH | ATOMIC_ETH))
 		to = put32(put64(to, packet->address), packet->key);
 	if (parts & RETH)
@@ -252,6 +257,10 @@ static uint8_t *get_extensions(uint8_t *from, unsigned parts, struct packet *pac
 		packet->key = get32(from);
 		packet->source_qpn = get32(from + 4) & LOW_24;
 		from += 8;
+	}
+	if (parts & FETH) {
+		packet->immediate = get32(from);
+		from += 4;
 	}
 	if (parts & (RETH | ATOMIC_ETH)) {
 		packet->address = get64(from);

@@ -108,6 +108,8 @@ int nic_execute(struct nic *nic, struct hw_command *command)
 	case HW_REVOKE_MR:
 		stop_using_key(nic, command->id);
 		return nic_keys_remove(&nic->keys, command->id);
+	case HW_FIND_PAGES:
+		return nic_keys_find_pages(&nic->keys, &command->find_pages);
 	case HW_CREATE_SRQ:
 		return nic_srq_create(nic, &command->create_srq, &command->id);
 	case HW_MOVE_SRQ:

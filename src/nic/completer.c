@@ -123,11 +123,10 @@ static void finish_oldest(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 	requester->done_psn = requester->unacked_psn;
 	requester->placed_bytes = 0;
 	requester->unreported += wqe->signaled;
-	if (hw_wqe_has_response_data(wqe->type)) {
+	if (hw_wqe_has_response_data(wqe->type))
 		requester->oldest_response_buffer += hw_wqe_bytes(
 			hw_ring_at(&qp->response_buffers.ring, requester->oldest_response_buffer));
-		requester->reads--;
-	}
+	requester->reads -= hw_wqe_needs_response(wqe->type);
 	retire_oldest(qp, wqe);
 	/* The driver can match a PSN only if it is less than 2^23 past the last one reported. */
 	if (psn_distance(requester->reported_psn, requester->done_psn) >= HW_PROGRESS_PSNS)
@@ -185,7 +184,7 @@ static bool accept_up_to(struct nic_qp *qp, uint32_t psn)
 		const struct hw_send_wqe *wqe = oldest_wqe(qp);
 		uint32_t end = end_psn(qp, wqe);
 
-		if (hw_wqe_has_response_data(wqe->type))
+		if (hw_wqe_needs_response(wqe->type))
 			return false;
 		move_forward(qp, wqe, psn_before(psn, end) ? psn : end);
 	}
@@ -306,11 +305,28 @@ void nic_completer_accept_placed(struct nic_qp *qp, const struct hw_send_wqe *wq
 	nic_completer_report(qp);
 }
 
+static void on_empty_response(struct nic_qp *qp, const struct hw_send_wqe *wqe,
+                              const struct packet *packet)
+{
+	if (packet->opcode != PACKET_READ_RESPONSE)
+		return;
+	if (packet->length || !(packet->flags & PACKET_LAST)) {
+		nic_completer_fail(qp, REQUEST_QUEUE, HW_ERR_RX_READRESP_LEN_MISMATCH);
+		return;
+	}
+	qp->requester.flow.outstanding_reads--;
+	move_forward(qp, wqe, end_psn(qp, wqe));
+}
+
 /* Handles a READ or atomic response that has the expected PSN. */
 static void on_data(struct nic_qp *qp, const struct packet *packet, const void *payload)
 {
 	const struct hw_send_wqe *wqe = oldest_wqe(qp);
 
+	if (hw_wqe_has_empty_response(wqe->type)) {
+		on_empty_response(qp, wqe, packet);
+		return;
+	}
 	if (!hw_wqe_has_response_data(wqe->type) ||
 	    (wqe->type == HW_WQE_READ) != (packet->opcode == PACKET_READ_RESPONSE))
 		return;

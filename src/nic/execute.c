@@ -1,25 +1,26 @@
-/* Executes incoming SENDs, WRITEs, READs and atomics. See execute.h. */
+/* Executes incoming SENDs, WRITEs, READs, atomics and FLUSHes. See execute.h. */
 #include "nic/execute.h"
 
+#include "ib/feth.h"
 #include "pin/dma.h"
+
+static const enum hw_error key_errors[] = {
+	[KEY_OK] = HW_OK,
+	[KEY_UNKNOWN] = HW_ERR_RX_ATB_RKEY_MISCONFIG,
+	[KEY_LACKS_RIGHTS] = HW_ERR_RX_ATB_RKEY_ADDR_RIGHT,
+	[KEY_OUT_OF_RANGE] = HW_ERR_RX_ATB_RKEY_ADDR_RANGE,
+};
 
 enum hw_error nic_translate_remote(const struct nic_qp *qp, const struct hw_sge *range,
                                    uint32_t access, struct pinned *memory)
 {
-	static const enum hw_error errors[] = {
-		[KEY_OK] = HW_OK,
-		[KEY_UNKNOWN] = HW_ERR_RX_ATB_RKEY_MISCONFIG,
-		[KEY_LACKS_RIGHTS] = HW_ERR_RX_ATB_RKEY_ADDR_RIGHT,
-		[KEY_OUT_OF_RANGE] = HW_ERR_RX_ATB_RKEY_ADDR_RANGE,
-	};
-
 	*memory = (struct pinned){ 0 };
 	if (!(qp->attr.qp_access_flags & access))
 		return HW_ERR_RX_ATB_RKEY_ADDR_RIGHT;
 	if (range->length == 0)
 		return HW_OK;
-	return errors[nic_keys_translate(qp->engine->keys, qp->pd, qp->serial, range, access,
-	                                 memory)];
+	return key_errors[nic_keys_translate(qp->engine->keys, qp->pd, qp->serial, range, access,
+	                                     memory)];
 }
 
 static struct hw_sge range_of(const struct packet *packet)
@@ -158,6 +159,54 @@ static bool execute_atomic(struct pin_user *user, const struct packet *packet, c
 	return word == *old || pin_write_indirect(memory, &word, sizeof(word));
 }
 
+/* pin_write() stores an aligned word in one piece. */
+static enum hw_error execute_atomic_write(struct nic_qp *qp, const struct packet *packet,
+                                          const void *payload)
+{
+	struct hw_sge range = range_of(packet);
+	struct pinned memory;
+
+	if (packet->length != sizeof(uint64_t) || range.length != sizeof(uint64_t) ||
+	    range.address % sizeof(uint64_t))
+		return HW_ERR_RX_OP_REQ;
+
+	enum hw_error error = nic_translate_remote(qp, &range, IBV_ACCESS_REMOTE_WRITE, &memory);
+
+	if (error)
+		return error;
+	return pin_write(&qp->engine->pin_user, memory, payload, range.length)
+	               ? HW_OK
+	               : HW_ERR_RX_ATB_RKEY_ADDR_RIGHT;
+}
+
+struct hw_sge nic_flush_range(const struct nic_qp *qp, const struct packet *packet)
+{
+	const struct nic_region *region = nic_keys_region(qp->engine->keys, packet->key);
+
+	if (feth_level(packet->immediate) != FETH_REGION)
+		return range_of(packet);
+	return (struct hw_sge){ .address = region ? region->iova : 0, .key = packet->key };
+}
+
+/*
+ * Every earlier WRITE has been placed by now, even one that a strict device held back (see
+ * reorder.h). Unlike other requests, a FLUSH needs a valid key for an empty range too.
+ */
+static enum hw_error execute_flush(struct nic_qp *qp, const struct packet *packet)
+{
+	uint32_t feth = packet->immediate;
+	uint32_t access = feth_access(feth);
+	struct hw_sge range = nic_flush_range(qp, packet);
+	struct pinned memory;
+
+	if (packet->length || !feth_is_valid(feth & FETH_TYPE_MASK, feth_level(feth)))
+		return HW_ERR_RX_OP_REQ;
+	if ((qp->attr.qp_access_flags & access) != access)
+		return HW_ERR_RX_ATB_RKEY_ADDR_RIGHT;
+	return key_errors[nic_keys_translate(qp->engine->keys, qp->pd, qp->serial, &range, access,
+	                                     &memory)];
+}
+
 enum hw_error nic_execute_read(struct nic_qp *qp, const struct packet *packet, const void *payload,
                                struct nic_read *read)
 {
@@ -170,6 +219,11 @@ enum hw_error nic_execute_read(struct nic_qp *qp, const struct packet *packet, c
 			return HW_ERR_RX_OP_REQ;
 		qp->responder.served_key = range.key;
 		return nic_translate_remote(qp, &range, IBV_ACCESS_REMOTE_READ, &memory);
+	}
+	if (packet->opcode == PACKET_ATOMIC_WRITE || packet->opcode == PACKET_FLUSH) {
+		*read = (struct nic_read){ .psn = packet->psn, .reads_nothing = true };
+		return packet->opcode == PACKET_FLUSH ? execute_flush(qp, packet)
+		                                      : execute_atomic_write(qp, packet, payload);
 	}
 	if (packet->length != sizeof(struct hw_atomic_operands) || range.address % sizeof(uint64_t))
 		return HW_ERR_RX_OP_REQ;

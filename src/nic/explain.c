@@ -6,7 +6,9 @@
 
 #include "diag/explain.h"
 #include "hw/mtu.h"
+#include "ib/feth.h"
 #include "ib/timeout_cause.h"
+#include "nic/execute.h"
 
 enum {
 	CAUSE_SIZE = MESSAGE_SIZE / 2,
@@ -28,6 +30,8 @@ static const struct operation {
 	[PACKET_READ] = { "READ", "read", IBV_ACCESS_REMOTE_READ },
 	[PACKET_COMPARE_SWAP] = { "compare-and-swap", "atomic", IBV_ACCESS_REMOTE_ATOMIC },
 	[PACKET_FETCH_ADD] = { "fetch-and-add", "atomic", IBV_ACCESS_REMOTE_ATOMIC },
+	[PACKET_ATOMIC_WRITE] = { "one-word ATOMIC WRITE", "write", IBV_ACCESS_REMOTE_WRITE },
+	[PACKET_FLUSH] = { "FLUSH", "flush", 0 }, /* its FETH says what access it needs */
 };
 
 static const struct operation *operation_of(const struct hw_send_wqe *wqe)
@@ -37,6 +41,8 @@ static const struct operation *operation_of(const struct hw_send_wqe *wqe)
 	if (hw_wqe_is_atomic(wqe->type))
 		return &operations[wqe->type == HW_WQE_FETCH_ADD ? PACKET_FETCH_ADD
 		                                                 : PACKET_COMPARE_SWAP];
+	if (hw_wqe_has_empty_response(wqe->type))
+		return &operations[wqe->type == HW_WQE_FLUSH ? PACKET_FLUSH : PACKET_ATOMIC_WRITE];
 	return &operations[wqe->type == HW_WQE_READ ? PACKET_READ : PACKET_WRITE];
 }
 
@@ -95,6 +101,10 @@ static void describe_nak(const struct nic_qp *qp, const struct hw_send_wqe *wqe,
 	size_t length = (size_t)snprintf(cause, CAUSE_SIZE,
 	                                 "its peer, QP %u, refused it: ", qp->attr.dest_qp_num);
 
+	if (wqe->type == HW_WQE_FLUSH) {
+		subject.range.length = wqe->flush_length;
+		subject.access = feth_access(wqe->immediate);
+	}
 	if (nak_reason_describe(&qp->requester.nak_reason, &subject, cause + length,
 	                        CAUSE_SIZE - length))
 		return;
@@ -240,7 +250,8 @@ static struct nak_reason find_nak_reason(const struct nic_qp *qp, const struct p
                                          enum hw_error error)
 {
 	const struct nic_responder *responder = &qp->responder;
-	bool is_atomic = subject->access == IBV_ACCESS_REMOTE_ATOMIC;
+	bool is_atomic = subject->access == IBV_ACCESS_REMOTE_ATOMIC ||
+	                 packet->opcode == PACKET_ATOMIC_WRITE;
 
 	switch (error) {
 	case HW_ERR_RX_ATB_RKEY_MISCONFIG:
@@ -248,7 +259,7 @@ static struct nak_reason find_nak_reason(const struct nic_qp *qp, const struct p
 	case HW_ERR_RX_ATB_RKEY_ADDR_RANGE:
 		if (packet->opcode == PACKET_SEND)
 			return (struct nak_reason){ .reason = NAK_REASON_INVALIDATE };
-		if (!(qp->attr.qp_access_flags & subject->access))
+		if ((qp->attr.qp_access_flags & subject->access) != subject->access)
 			return (struct nak_reason){ .reason = NAK_REASON_QP_RIGHTS };
 		return nak_reason_for_key(qp->engine->keys, qp->pd, qp->serial, &subject->range,
 		                          subject->access);
@@ -322,6 +333,10 @@ void nic_explain_rejected_request(struct nic_qp *qp, const struct packet *packet
 		return;
 	if (packet->opcode == PACKET_WRITE && !(packet->flags & PACKET_FIRST))
 		subject.range = qp->responder.target;
+	if (packet->opcode == PACKET_FLUSH) {
+		subject.range = nic_flush_range(qp, packet);
+		subject.access = feth_access(packet->immediate);
+	}
 	*nak_reason = is_injected ? (struct nak_reason){ .reason = NAK_REASON_INJECTED }
 	                          : find_nak_reason(qp, packet, &subject, error);
 	nak_reason_describe(nak_reason, &subject, cause, sizeof(cause));

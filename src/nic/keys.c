@@ -39,8 +39,10 @@ void nic_keys_randomize(struct nic_keys *keys)
 	keys->secret = ((uint32_t)random_unseeded() | 1U << 31) >> KEY_TAG_BITS;
 }
 
-static bool is_misaligned(const struct hw_create_mr *request)
+static bool needs_locked_atomics(const struct hw_create_mr *request)
 {
+	if (request->access & IBV_ACCESS_ON_DEMAND)
+		return request->access & IBV_ACCESS_REMOTE_ATOMIC;
 	return (request->access & IBV_ACCESS_REMOTE_ATOMIC) &&
 	       ((uintptr_t)request->memory.address - request->iova) % sizeof(uint64_t);
 }
@@ -78,7 +80,7 @@ int nic_keys_add(struct nic_keys *keys, const struct hw_create_mr *request, uint
 		.window_type = (uint16_t)request->window_type,
 		.is_checked = misuse_is_checked(),
 	};
-	keys->had_misaligned_region |= is_misaligned(request);
+	keys->has_locked_atomics |= needs_locked_atomics(request);
 	++*count;
 	return 0;
 }
@@ -104,7 +106,25 @@ int nic_keys_modify(struct nic_keys *keys, uint32_t key, const struct hw_create_
 	region->length = request->length;
 	region->pd = request->pd;
 	region->access = request->access;
-	keys->had_misaligned_region |= is_misaligned(request);
+	keys->has_locked_atomics |= needs_locked_atomics(request);
+	return 0;
+}
+
+int nic_keys_find_pages(const struct nic_keys *keys, struct hw_find_pages *request)
+{
+	const struct nic_region *region = nic_keys_region(keys, request->range.key);
+	struct pinned memory;
+
+	if (!region || !(region->access & IBV_ACCESS_ON_DEMAND))
+		return ENOENT;
+
+	enum key_check check =
+		nic_keys_translate(keys, request->pd, 0, &request->range,
+	                           request->writes ? IBV_ACCESS_LOCAL_WRITE : 0, &memory);
+
+	if (check)
+		return check == KEY_OUT_OF_RANGE ? EFAULT : EPERM;
+	request->address = memory.address;
 	return 0;
 }
 

@@ -20,6 +20,9 @@ enum key_check {
 	KEY_OK_BUT_CHECKED, /* only with KEY_ASK_IF_CHECKED */
 };
 
+#define ACCESS_THAT_WRITES \
+	(IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
+
 /* An extra access bit, for a caller that writes differently under --check. */
 #define KEY_ASK_IF_CHECKED (UINT32_C(1) << 31)
 
@@ -51,10 +54,11 @@ struct nic_keys {
 	uint32_t region_count;
 	uint32_t window_count;
 	/*
-	 * Some region has allowed atomics on words that are not aligned in memory. The CPU's atomic
-	 * instructions cannot be used there, so only the engines' locks make them atomic.
+	 * Some region has allowed atomics on words that are not aligned in memory, or are paged on
+	 * demand. The CPU's atomic instructions cannot be used there, so only the engines' locks
+	 * make them atomic.
 	 */
-	bool had_misaligned_region;
+	bool has_locked_atomics;
 };
 
 /* Makes the keys of an empty table hard to guess. */
@@ -71,6 +75,8 @@ int nic_keys_modify(struct nic_keys *keys, uint32_t key, const struct hw_create_
 int nic_keys_remove(struct nic_keys *keys, uint32_t key);
 void nic_keys_destroy(struct nic_keys *keys);
 
+int nic_keys_find_pages(const struct nic_keys *keys, struct hw_find_pages *request);
+
 enum hw_error nic_keys_bind(struct nic_keys *keys, uint32_t pd, uint32_t qp_serial,
                             uint32_t window_key, const struct hw_bind *bind);
 
@@ -83,11 +89,11 @@ void nic_keys_disable(struct nic_keys *keys, uint32_t key);
 
 /*
  * Whether engines may not use the table in parallel: a WR can change a key by binding a window, or
- * a misaligned atomic needs a lock.
+ * an atomic needs a lock.
  */
 static inline bool nic_keys_need_one_lock(const struct nic_keys *keys)
 {
-	return keys->window_count || keys->had_misaligned_region;
+	return keys->window_count || keys->has_locked_atomics;
 }
 
 /* Returns NULL unless that is the key of a region, as opposed to a window. */
@@ -134,7 +140,7 @@ static inline enum key_check nic_keys_translate(const struct nic_keys *keys, uin
 		return KEY_OUT_OF_RANGE;
 	if (unlikely(is_unusual) && region->is_checked && pin_is_direct(region->memory.pin) &&
 	    mapping_check(region->memory.address + offset, range->length,
-	                  access & ~(uint32_t)IBV_ACCESS_REMOTE_READ))
+	                  access & ACCESS_THAT_WRITES))
 		return KEY_LACKS_RIGHTS;
 	*memory = pinned_at(region->memory, offset);
 	return unlikely(is_unusual) && region->is_checked ? if_checked : KEY_OK;

@@ -5,8 +5,19 @@
 #include <stdio.h>
 
 #include "diag/explain.h"
+#include "ib/feth.h"
 
 #define SAY(...) (snprintf(text, size, __VA_ARGS__) > 0)
+
+static enum nak_cause cause_in_pages(struct pinned memory, uint32_t length, uint32_t access)
+{
+	bool writes = access & ACCESS_THAT_WRITES;
+
+	if (memory.pin->is_on_demand)
+		return mapping_check(memory.address, length, writes) ? NAK_REASON_NO_PAGE
+		                                                     : NAK_REASON_NONE;
+	return pin_state_of(memory, length) == PIN_LOST ? NAK_REASON_UNMAPPED : NAK_REASON_NONE;
+}
 
 struct nak_reason nak_reason_for_key(const struct nic_keys *keys, uint32_t pd, uint32_t qp_serial,
                                      const struct hw_sge *range, uint32_t access)
@@ -17,9 +28,10 @@ struct nak_reason nak_reason_for_key(const struct nic_keys *keys, uint32_t pd, u
 	enum key_check check = nic_keys_translate(keys, pd, qp_serial, range, access, &memory);
 	struct nak_reason nak_reason = { 0 };
 
-	if (check == KEY_OK && range->length && pin_state_of(memory, range->length) == PIN_LOST)
-		nak_reason.reason = NAK_REASON_UNMAPPED;
-	if (check == KEY_OK || range->length == 0)
+	if (check == KEY_OK && range->length)
+		nak_reason.reason = cause_in_pages(memory, range->length, access);
+	/* Only a FLUSH needs a valid key for an empty range. */
+	if (check == KEY_OK || (range->length == 0 && !(access & FETH_ANY_ACCESS)))
 		return nak_reason;
 	if (!region || !region->key || region->key != range->key)
 		nak_reason.reason = NAK_REASON_UNKNOWN_KEY;
@@ -34,8 +46,8 @@ struct nak_reason nak_reason_for_key(const struct nic_keys *keys, uint32_t pd, u
 			                          .length = region->length,
 			                          .reason = NAK_REASON_RANGE };
 	else
-		nak_reason.reason = region->access & access || !access ? NAK_REASON_UNMAPPED
-		                                                       : NAK_REASON_KEY_RIGHTS;
+		nak_reason.reason = (region->access & access) == access ? NAK_REASON_UNMAPPED
+		                                                        : NAK_REASON_KEY_RIGHTS;
 	return nak_reason;
 }
 
@@ -45,6 +57,10 @@ static const char *name_of_right(uint32_t access)
 		return "IBV_ACCESS_LOCAL_WRITE";
 	if (access == IBV_ACCESS_REMOTE_WRITE)
 		return "IBV_ACCESS_REMOTE_WRITE";
+	if (access & IBV_ACCESS_FLUSH_PERSISTENT)
+		return "IBV_ACCESS_FLUSH_PERSISTENT";
+	if (access == IBV_ACCESS_FLUSH_GLOBAL)
+		return "IBV_ACCESS_FLUSH_GLOBAL";
 	return access == IBV_ACCESS_REMOTE_READ ? "IBV_ACCESS_REMOTE_READ"
 	                                        : "IBV_ACCESS_REMOTE_ATOMIC";
 }
@@ -75,6 +91,8 @@ static bool describe_key(const struct nak_reason *nak_reason,
 		[NAK_REASON_OTHER_PD] = "belongs to another PD than the QP does",
 		[NAK_REASON_WINDOW] = "names a window that is not bound for this QP",
 		[NAK_REASON_KEY_RIGHTS] = "lacks ",
+		[NAK_REASON_NO_PAGE] =
+			"names an on-demand region with no page mapped for that access",
 		[NAK_REASON_UNMAPPED] = "names memory that has been released",
 	};
 

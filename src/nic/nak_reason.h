@@ -15,6 +15,7 @@ enum nak_cause {
 	NAK_REASON_WINDOW,
 	NAK_REASON_KEY_RIGHTS,
 	NAK_REASON_RANGE, /* `start` and `length` are the region's */
+	NAK_REASON_NO_PAGE,
 	NAK_REASON_UNMAPPED,
 	NAK_REASON_QP_RIGHTS,
 	NAK_REASON_SHORT_RECEIVE, /* `length` is the receive's */

@@ -38,6 +38,8 @@ static const struct {
 	[HW_WQE_READ] = { PACKET_READ, 0, 1 << PACKET_RC },
 	[HW_WQE_COMPARE_SWAP] = { PACKET_COMPARE_SWAP, 0, 1 << PACKET_RC },
 	[HW_WQE_FETCH_ADD] = { PACKET_FETCH_ADD, 0, 1 << PACKET_RC },
+	[HW_WQE_FLUSH] = { PACKET_FLUSH, 0, 1 << PACKET_RC },
+	[HW_WQE_ATOMIC_WRITE] = { PACKET_ATOMIC_WRITE, 0, 1 << PACKET_RC },
 };
 
 static void accept_fetched_wqes(struct nic_qp *qp)
@@ -211,6 +213,13 @@ static struct packet build_packet(const struct nic_qp *qp, const struct hw_send_
 		*covered = packet.total = nic_qp_read_extent(qp, offset, left);
 		return packet;
 	}
+	if (unlikely(hw_wqe_has_empty_response(wqe->type))) {
+		packet.flags = PACKET_FIRST | PACKET_LAST;
+		*covered = packet.length = wqe->header.length;
+		packet.total = wqe->type == HW_WQE_FLUSH ? wqe->flush_length : packet.length;
+		packet.immediate = wqe->immediate;
+		return packet;
+	}
 	*covered = packet.length = min_u32(left, nic_qp_max_payload(qp));
 	packet.total = wqe->header.length - offset;
 	if (offset == 0 ||
@@ -257,7 +266,7 @@ void nic_requester_advance(struct nic_qp *qp, const struct hw_send_wqe *wqe, uin
 		return;
 	requester->next = end;
 	requester->next_offset = 0;
-	if (hw_wqe_has_response_data(wqe->type))
+	if (hw_wqe_needs_response(wqe->type))
 		requester->reads++;
 	if (qp->transport != PACKET_RC && !nic_has_wqe_error(qp, requester->oldest))
 		nic_completer_finish_unreliable(qp, wqe);
@@ -332,7 +341,7 @@ static enum step send_packet(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 	if (unlikely(error))
 		return fail(qp, error);
 	if (qp->transport == PACKET_RC && unlikely(qp->is_remote))
-		nic_flow_on_send(qp, packet.psn, hw_wqe_has_response_data(wqe->type));
+		nic_flow_on_send(qp, packet.psn, hw_wqe_needs_response(wqe->type));
 	else if (qp->transport == PACKET_RC)
 		nic_completer_start_timer(qp);
 	nic_requester_advance(qp, wqe, covered);
@@ -359,7 +368,7 @@ static bool may_send(const struct nic_qp *qp, const struct hw_send_wqe *wqe)
 	if (wqe->fence && requester->reads)
 		return false;
 	/* The initiator depth limits the outstanding READs and atomics (IBA 12.7.30). */
-	return !hw_wqe_has_response_data(wqe->type) ||
+	return !hw_wqe_needs_response(wqe->type) ||
 	       (qp->is_remote ? requester->flow.outstanding_reads : requester->reads) <
 	               max_u32(qp->attr.max_rd_atomic, 1);
 }

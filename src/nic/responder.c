@@ -73,6 +73,8 @@ static enum hw_error fill_response(struct nic_qp *qp, const struct nic_read *rea
 {
 	struct pinned memory;
 
+	if (read->reads_nothing)
+		return HW_OK;
 	if (read->is_atomic) {
 		memcpy(payload.data, &read->old_value, sizeof(read->old_value));
 		return HW_OK;

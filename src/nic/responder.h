@@ -13,14 +13,15 @@
 struct nic_qp;
 
 /*
- * An accepted READ or atomic. It is kept after its response is sent, in case a duplicate request
- * arrives.
+ * An accepted READ, atomic, ATOMIC WRITE or FLUSH. It is kept after its response is sent, in case a
+ * duplicate request arrives.
  */
 struct nic_read {
 	uint32_t psn;
 	uint32_t sent;  /* bytes */
 	uint32_t start; /* the offset at which this response began; a replay is a new response */
 	bool is_atomic;
+	bool reads_nothing; /* an ATOMIC WRITE or a FLUSH; `range` is empty */
 	bool answered;
 	union {
 		struct hw_sge range;

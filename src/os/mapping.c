@@ -156,3 +156,13 @@ int mapping_check(void *address, size_t length, bool writable)
 	 */
 	return !populate(0, 0, writable) && maps_allow_access(pages, writable) ? 0 : EFAULT;
 }
+
+int mapping_populate(void *address, size_t length, bool writable)
+{
+	uintptr_t start = page_floor((uintptr_t)address);
+	int error = mapping_check(address, length, writable);
+
+	if (!error)
+		(void)populate(start, (uintptr_t)address + length - start, writable);
+	return error;
+}

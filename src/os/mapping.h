@@ -39,6 +39,9 @@ void mapping_reader_close(struct mapping_reader *reader);
  */
 int mapping_check(void *address, size_t length, bool writable);
 
+/* The same, but it faults in the whole range, if the kernel can. */
+int mapping_populate(void *address, size_t length, bool writable);
+
 /*
  * Whether part of the range is a shared mapping of a file on a block device. Returns false if the
  * mappings cannot be read.

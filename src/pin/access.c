@@ -63,8 +63,12 @@ bool pin_copy_via_kernel(void *buffer, uintptr_t address, size_t length, bool wr
 	/* A sandbox may forbid these calls. Then, or to get past mprotect(), use /proc. */
 	bool is_forbidden = copied < 0 && errno != EFAULT;
 
-	return copied == (long)length || ((ignores_protection || is_forbidden) &&
-	                                  copy_through_proc_mem(buffer, address, length, writes));
+	if (copied == (long)length)
+		return true;
+	if (!ignores_protection &&
+	    (!is_forbidden || mapping_check((void *)address, length, writes)))
+		return false;
+	return copy_through_proc_mem(buffer, address, length, writes);
 }
 
 /*
@@ -163,6 +167,14 @@ static bool copy(struct access access)
 {
 	int saved_errno = errno;
 
+	if (access.memory.pin->is_on_demand) {
+		bool is_copied =
+			pin_copy_via_kernel(access.buffer, (uintptr_t)access.memory.address,
+		                            access.length, access.writes, false);
+
+		errno = saved_errno;
+		return is_copied;
+	}
 	if (pin_is_stale_after_fork(access.memory.pin) || !pin_lock_unless_held())
 		return false;
 	copy_parts(&access);
@@ -199,6 +211,8 @@ enum pin_state pin_state_of(struct pinned memory, size_t length)
 	size_t offset = (size_t)(memory.address - memory.pin->address);
 	enum pin_state state = PIN_IN_PLACE;
 
+	if (memory.pin->is_on_demand)
+		return mapping_check(memory.address, length, false) ? PIN_LOST : PIN_IN_PLACE;
 	if (pin_is_direct(memory.pin) || pin_is_stale_after_fork(memory.pin) ||
 	    !pin_lock_unless_held())
 		return state;

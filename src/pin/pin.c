@@ -76,8 +76,21 @@ struct pin *pin_create(void *address, size_t length, bool is_writable)
 	return NULL;
 }
 
+struct pin *pin_create_on_demand(bool is_writable)
+{
+	struct pin *pin = malloc(sizeof(*pin));
+
+	if (pin)
+		*pin = (struct pin){ .is_writable = is_writable, .is_on_demand = true };
+	return pin;
+}
+
 void pin_destroy(struct pin *pin)
 {
+	if (pin && pin->is_on_demand) {
+		free(pin);
+		return;
+	}
 	/* A signal handler that has interrupted the lock's holder can only leave the pin behind. */
 	if (!pin || !pin_lock_unless_held())
 		return;

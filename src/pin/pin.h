@@ -7,6 +7,9 @@
  * makes the pin indirect, waits for the copies that are under way, and moves the pages aside.
  * Copies then go through the pin's list of extents (extent.h).
  *
+ * An on-demand region has a pin too, which keeps no pages and is never direct. The kernel makes its
+ * copies, so they reach whatever is mapped at that moment, and a missing page raises no signal.
+ *
  * The hooks run inside allocators. So the pin lock is inside every other lock, and nothing under
  * it allocates or calls a function that another library may have patched. The files of /proc that
  * are opened under it may briefly take a standard stream's number, but no write() to them succeeds.
@@ -23,6 +26,7 @@ struct pin {
 	atomic_bool is_direct;
 	atomic_bool is_granted; /* a peer may have been given its address */
 	bool is_writable;
+	bool is_on_demand;
 	uint8_t *address;
 	size_t length;
 	/* For reports. The driver sets these before any WR can name the region. */
@@ -49,6 +53,7 @@ struct pin_user {
 
 /* Returns NULL if there is no memory. */
 struct pin *pin_create(void *address, size_t length, bool is_writable);
+struct pin *pin_create_on_demand(bool is_writable);
 /* Nothing copies through it any more. Takes NULL. */
 void pin_destroy(struct pin *pin);
 
@@ -81,12 +86,13 @@ struct pinned {
 	uint8_t *address;
 };
 
+/* An implicit on-demand region starts at NULL, so the sum is one of integers. */
 static inline struct pinned pinned_at(struct pinned memory, size_t offset)
 {
-	return (struct pinned){ memory.pin, memory.address + offset };
+	return (struct pinned){ memory.pin, (uint8_t *)((uintptr_t)memory.address + offset) };
 }
 
-/* Each of the copies returns false if it meets a page that could not be kept. */
+/* Each of the copies returns false if it meets a page that could not be kept, or is missing. */
 __attribute__((cold)) bool pin_read_indirect(void *to, struct pinned from, size_t length);
 __attribute__((cold)) bool pin_write_indirect(struct pinned to, const void *from, size_t length);
 

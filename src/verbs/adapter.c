@@ -7,11 +7,9 @@
 #include <stdio.h>
 
 #include "hw/mtu.h"
+#include "ib/feth.h"
 #include "ib/rdma_abi.h"
 #include "util/base.h"
-
-/* IBV_QP_EX_WITH_FLUSH, which older headers lack. */
-#define FLUSH_OPERATION (1 << 11)
 
 int adapter_refuse(int error, const char *format, ...)
 {
@@ -85,7 +83,7 @@ int adapter_check_operations(const struct device_spec *spec, uint64_t operations
 		  "invalidation" },
 		{ IBV_QP_EX_WITH_BIND_MW, FEATURE_WINDOWS, "memory windows" },
 		{ IBV_QP_EX_WITH_ATOMIC_WRITE, FEATURE_ATOMIC_WRITE, "ATOMIC WRITE" },
-		{ FLUSH_OPERATION, FEATURE_FLUSH, "FLUSH" },
+		{ IBV_QP_EX_WITH_FLUSH, FEATURE_FLUSH, "FLUSH" },
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(needs); i++)
@@ -124,6 +122,8 @@ int adapter_check_region(const struct device_spec *spec, size_t length, unsigned
 	/* A peer that has atomics then gets an access error. Invalid flags stay, to be refused. */
 	if (!adapter_has(&spec->adapter, FEATURE_ATOMICS) && (*access & IBV_ACCESS_LOCAL_WRITE))
 		*access &= ~(unsigned)IBV_ACCESS_REMOTE_ATOMIC;
+	if ((*access & FETH_ANY_ACCESS) && adapter_require(spec, FEATURE_FLUSH, "FLUSH"))
+		return EOPNOTSUPP;
 	if (*access & IBV_ACCESS_ON_DEMAND)
 		return adapter_require(spec, FEATURE_ODP, "on-demand paging");
 	return adapter_check_limit(spec, LIMIT_MR_SIZE, "length", length);

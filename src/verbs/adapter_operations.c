@@ -1,11 +1,8 @@
 /* What stands in a context's tables for the operations in which an adapter differs. */
+#include "ib/feth.h"
 #include "verbs/adapter.h"
 #include "verbs/entry.h"
 #include "verbs/operations.h"
-
-enum {
-	WR_FLUSH = 14 /* IBV_WR_FLUSH, which older headers lack */
-};
 
 static int refuse(struct ibv_context *context, const char *verb, enum adapter_feature feature)
 {
@@ -67,7 +64,7 @@ static enum adapter_feature feature_of(enum ibv_wr_opcode opcode)
 		return FEATURE_WINDOWS;
 	case IBV_WR_ATOMIC_WRITE:
 		return FEATURE_ATOMIC_WRITE;
-	case WR_FLUSH:
+	case IBV_WR_FLUSH:
 		return FEATURE_FLUSH;
 	default:
 		return FEATURE_COUNT;

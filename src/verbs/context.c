@@ -69,6 +69,10 @@ static void init_context(struct sn_context *context, struct ibv_device *device)
 		.alloc_td = verbs_alloc_td,
 		.dealloc_td = verbs_dealloc_td,
 		.alloc_parent_domain = verbs_alloc_parent_domain,
+		.advise_mr = verbs_advise_mr,
+		.alloc_dm = verbs_alloc_dm,
+		.free_dm = verbs_free_dm,
+		.reg_dm_mr = verbs_reg_dm_mr,
 		.sz = sizeof(context->verbs),
 		.context = {
 			.device = device,

@@ -5,6 +5,7 @@
 #include "diag/misuse.h"
 #include "verbs/adapter.h"
 #include "verbs/entry.h"
+#include "verbs/operations.h"
 
 /* verbs.h defines these two names as macros, and we define the functions behind them. */
 #undef ibv_reg_mr
@@ -46,6 +47,9 @@ enum {
 	MR_HAS_BUF = 1 << 5,
 };
 
+/* IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT, which older headers lack. */
+#define PREFETCH_NO_FAULT 2
+
 static int destroy_mr(void *mr)
 {
 	return drv_mr_destroy(&((struct sn_mr *)mr)->drv);
@@ -75,6 +79,21 @@ static int admit_region(struct quota *quota, const struct ibv_pd *pd, const void
 	return quota_lock_pages(quota, spec_of(pd->context), address, length);
 }
 
+static struct ibv_mr *finish_region(struct sn_mr *mr, int error, struct ibv_pd *pd, void *address,
+                                    size_t length)
+{
+	mr->ibv = (struct ibv_mr){
+		.context = pd->context,
+		.pd = pd,
+		.addr = address,
+		.length = length,
+		.handle = mr->drv.key,
+		.lkey = mr->drv.key,
+		.rkey = mr->drv.key,
+	};
+	return object_finish_create(&mr->object, error, &mr->ibv);
+}
+
 static struct ibv_mr *register_region(struct ibv_pd *pd, void *address, size_t length,
                                       uint64_t iova, unsigned access)
 {
@@ -90,16 +109,30 @@ static struct ibv_mr *register_region(struct ibv_pd *pd, void *address, size_t l
 
 	if (!error)
 		error = drv_mr_create(&pd_of(pd)->drv, &mr->drv, address, length, iova, access);
-	mr->ibv = (struct ibv_mr){
-		.context = pd->context,
-		.pd = pd,
-		.addr = address,
-		.length = length,
-		.handle = mr->drv.key,
-		.lkey = mr->drv.key,
-		.rkey = mr->drv.key,
-	};
-	return object_finish_create(&mr->object, error, &mr->ibv);
+	return finish_region(mr, error, pd, address, length);
+}
+
+struct ibv_mr *verbs_reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *dm, uint64_t offset, size_t length,
+                               unsigned access)
+{
+	if (replace_inherited_pd(&pd))
+		return NULL;
+
+	struct sn_mr *mr = object_new(pd->context, &mr_kind);
+
+	if (!mr)
+		return NULL;
+
+	int error = dm->context == pd->context
+	                    ? refuse_if_destroyed_by_child(&dm_of(dm)->object)
+	                    : REFUSAL(EINVAL, "the device memory is not of the PD's context");
+
+	if (!error)
+		error = adapter_check_region(spec_of(pd->context), length, &access);
+	if (!error)
+		error = drv_mr_create_in_dm(&pd_of(pd)->drv, &mr->drv, &dm_of(dm)->drv, offset,
+		                            length, access);
+	return finish_region(mr, error, pd, NULL, length);
 }
 
 EXPORT struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int access)
@@ -155,7 +188,10 @@ static int reregister(struct sn_mr *mr, int flags, struct ibv_pd *pd, void *addr
 
 	/* As on Linux, the new pages are locked before the old ones are let go. */
 	struct quota pages = { 0 };
-	int error = address ? admit_region(&pages, pd, address, length, &access)
+	bool changes_pages = address || ((access ^ old->access) & IBV_ACCESS_ON_DEMAND);
+	int error = changes_pages
+	                    ? admit_region(&pages, pd, address ? address : old->memory.address,
+	                                   length, &access)
 	                    : adapter_check_region(spec_of(pd->context), length, &access);
 
 	if (!error)
@@ -164,7 +200,7 @@ static int reregister(struct sn_mr *mr, int flags, struct ibv_pd *pd, void *addr
 		quota_unlock_pages(&pages);
 		return error;
 	}
-	if (address) {
+	if (changes_pages) {
 		quota_unlock_pages(&mr->object.quota);
 		mr->object.quota.locked_pages = pages.locked_pages;
 	}
@@ -195,6 +231,35 @@ EXPORT int ibv_dereg_mr(struct ibv_mr *mr)
 {
 	misuse_crash_if_null(mr, __func__);
 	return object_destroy(&container_of(mr, struct sn_mr, ibv)->object);
+}
+
+static int advise(struct ibv_pd *pd, unsigned advice, uint32_t flags, const struct ibv_sge *sges,
+                  uint32_t count)
+{
+	struct drv_prefetch how = {
+		.faults = advice != PREFETCH_NO_FAULT,
+		.writes = advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE,
+		.is_synchronous = flags & IBV_ADVISE_MR_FLAG_FLUSH,
+	};
+	int error = adapter_require(spec_of(pd->context), FEATURE_ODP, "on-demand paging");
+
+	if (error)
+		return error;
+	if (advice > PREFETCH_NO_FAULT)
+		return REFUSAL(EOPNOTSUPP, "advice %u is none that this device has", advice);
+	if (flags & ~(uint32_t)IBV_ADVISE_MR_FLAG_FLUSH)
+		return REFUSAL(EINVAL, "flags is %#x, which has an unknown bit", flags);
+	for (uint32_t i = 0; i < count && !error; i++)
+		error = drv_mr_prefetch(&pd_of(pd)->drv, &sges[i], how);
+	return error;
+}
+
+int verbs_advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t flags,
+                    struct ibv_sge *sges, uint32_t count)
+{
+	if (replace_inherited_pd(&pd) || verb_precheck_object(&pd_of(pd)->object, VERB_ADVISE_MR))
+		return errno;
+	return set_errno(advise(pd, advice, flags, sges, count));
 }
 
 /* This device needs no special memory, so the buffer is an ordinary mapping. */

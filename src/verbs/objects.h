@@ -17,6 +17,13 @@ struct sn_pd {
 	struct drv_allocator allocator;
 };
 
+struct sn_dm {
+	struct sn_object object;
+	struct ibv_dm ibv;
+	uint64_t room_for_handle; /* 0: ibv_dm grows in newer headers */
+	struct drv_dm drv;
+};
+
 struct sn_cq {
 	struct sn_object object;
 	union {
@@ -51,6 +58,11 @@ struct sn_qp {
 static inline struct sn_pd *pd_of(struct ibv_pd *ibv)
 {
 	return container_of(ibv, struct sn_pd, ibv);
+}
+
+static inline struct sn_dm *dm_of(struct ibv_dm *ibv)
+{
+	return container_of(ibv, struct sn_dm, ibv);
 }
 
 static inline struct sn_cq *cq_of(struct ibv_cq *ibv)

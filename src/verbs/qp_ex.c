@@ -8,6 +8,7 @@
 
 #include <stdlib.h>
 
+#include "driver/flush_request.h"
 #include "util/lock.h"
 #include "verbs/entry.h"
 
@@ -18,7 +19,7 @@ enum {
 	                IBV_QP_EX_WITH_BIND_MW,
 	RC_OPERATIONS = UC_OPERATIONS | IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_SEND_WITH_INV |
 	                IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD |
-	                IBV_QP_EX_WITH_ATOMIC_WRITE,
+	                IBV_QP_EX_WITH_ATOMIC_WRITE | IBV_QP_EX_WITH_FLUSH,
 };
 
 static struct sn_qp *qp_of_ex(struct ibv_qp_ex *ex)
@@ -181,6 +182,23 @@ static void add_atomic_write(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t addre
 	copy_inline(&qp_of_ex(ex)->batch, 1, &data, data.length);
 }
 
+static void add_flush(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address, size_t length,
+                      uint8_t types, uint8_t level)
+{
+	drv_wr_set_flush(add_wr(ex, IBV_QP_EX_WITH_FLUSH, IBV_WR_FLUSH),
+	                 (struct drv_flush_request){ .address = address,
+	                                             .length = length,
+	                                             .rkey = rkey,
+	                                             .types = types,
+	                                             .level = level });
+}
+
+/* Older headers lack these members of ibv_qp_ex, which follow wr_abort. struct sn_qp has room. */
+struct newer_operations {
+	__typeof__(add_atomic_write) *wr_atomic_write;
+	__typeof__(add_flush) *wr_flush;
+};
+
 static struct ibv_send_wr *set_remote_atomic(struct ibv_send_wr *wr, uint32_t rkey,
                                              uint64_t address, uint64_t operand)
 {
@@ -288,11 +306,8 @@ static void fill_in_operations(struct ibv_qp_ex *qp)
 	qp->wr_rdma_read = add_read;
 	qp->wr_rdma_write = add_write;
 	qp->wr_rdma_write_imm = add_write_imm;
-	/*
-	 * Older headers lack wr_atomic_write, so store it by its offset. struct sn_qp reserves room
-	 * after the ibv_qp_ex for such members.
-	 */
-	*(__typeof__(&add_atomic_write) *)MEMBER_AFTER(qp, wr_abort) = add_atomic_write;
+	*(struct newer_operations *)MEMBER_AFTER(qp, wr_abort) =
+		(struct newer_operations){ add_atomic_write, add_flush };
 	qp->wr_atomic_cmp_swp = add_compare_swap;
 	qp->wr_atomic_fetch_add = add_fetch_add;
 	qp->wr_bind_mw = add_bind;

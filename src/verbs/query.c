@@ -27,6 +27,16 @@ enum {
 	SYSFS_GID_TYPE_ROCE_V2 = 1,
 };
 
+/* An on-demand region serves every operation of each transport. */
+enum {
+	ODP_FLUSH = 1 << 6, /* older headers lack these two */
+	ODP_ATOMIC_WRITE = 1 << 7,
+	ODP_ON_UD = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV,
+	ODP_ON_UC = ODP_ON_UD | IBV_ODP_SUPPORT_WRITE,
+	ODP_ON_RC = ODP_ON_UC | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC | ODP_FLUSH |
+	            ODP_ATOMIC_WRITE,
+};
+
 /* The caller's struct may differ in size from ours. Fields that we do not know of are zeroed. */
 static void copy_out(void *to, size_t size, const void *from, size_t known)
 {
@@ -93,13 +103,17 @@ int verbs_query_device_ex(struct ibv_context *context,
 	struct ibv_device_attr_ex known = {
 		.completion_timestamp_mask = UINT64_MAX,
 		.hca_core_clock = CLOCK_KHZ,
+		.odp_caps = { .general_caps = IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT,
+		              .per_transport_caps = { ODP_ON_RC, ODP_ON_UC, ODP_ON_UD } },
+		.max_dm_size = HW_MAX_DM_BYTES,
 	};
 
 	if (input && input->comp_mask)
 		return set_errno(EINVAL);
 	if (ibv_query_device(context, &known.orig_attr))
 		return errno;
-	known.device_cap_flags_ex = known.orig_attr.device_cap_flags;
+	known.device_cap_flags_ex = known.orig_attr.device_cap_flags | DEVICE_FLUSH_GLOBAL_FLAG |
+	                            DEVICE_ATOMIC_WRITE_FLAG;
 	adapter_restrict_attr_ex(&spec_of(context)->adapter, &known);
 	copy_out(attr, size, &known, sizeof(known));
 

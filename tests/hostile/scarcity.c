@@ -88,7 +88,8 @@ static void use_domain(struct ibv_pd *pd)
 	struct ibv_cq_ex *extended;
 	struct ibv_pd *parent;
 	struct ibv_cq *cq;
-	struct ibv_mr *mr;
+	struct ibv_mr *mr, *on_demand, *in_dm;
+	struct ibv_dm *dm;
 	struct ibv_mw *mw;
 	struct ibv_ah *ah;
 
@@ -96,6 +97,9 @@ static void use_domain(struct ibv_pd *pd)
 	MAKE(parts.td, ibv_alloc_td(pd->context, &(struct ibv_td_init_attr){ 0 }));
 	MAKE(parent, ibv_alloc_parent_domain(pd->context, &parts));
 	MAKE(mr, ibv_reg_mr(pd, memory, sizeof(memory), IBV_ACCESS_LOCAL_WRITE));
+	MAKE(on_demand, ibv_reg_mr(pd, memory, sizeof(memory), IBV_ACCESS_ON_DEMAND));
+	MAKE(dm, ibv_alloc_dm(pd->context, &(struct ibv_alloc_dm_attr){ .length = 64 }));
+	MAKE(in_dm, ibv_reg_dm_mr(pd, dm, 0, 64, IBV_ACCESS_ZERO_BASED));
 	MAKE(mw, ibv_alloc_mw(pd, IBV_MW_TYPE_2));
 	MAKE(ah, ibv_create_ah(pd, &address));
 	MAKE(channel, ibv_create_comp_channel(pd->context));
@@ -105,6 +109,7 @@ static void use_domain(struct ibv_pd *pd)
 	use_queues(pd, cq);
 	DESTROY(ibv_destroy_cq(ibv_cq_ex_to_cq(extended)) || ibv_destroy_cq(cq));
 	DESTROY(ibv_destroy_comp_channel(channel) || ibv_destroy_ah(ah) || ibv_dealloc_mw(mw));
+	DESTROY(ibv_dereg_mr(on_demand) || ibv_dereg_mr(in_dm) || ibv_free_dm(dm));
 	DESTROY(ibv_dereg_mr(mr) || ibv_dealloc_pd(parent) || ibv_dealloc_td(parts.td));
 }
 

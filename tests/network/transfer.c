@@ -12,6 +12,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "../verbs/harness/newer_abi.h"
+
 #define MUST(call) ((call) ? err(1, "%s", #call) : (void)0)
 
 enum {
@@ -89,6 +91,23 @@ static void use_a_bad_key(int unused)
 	expect(perform(IBV_WR_RDMA_WRITE, memory.message, 8), IBV_WC_REM_ACCESS_ERR);
 }
 
+static void write_a_word(int unused)
+{
+	const uint64_t word = 0x0102030405060708;
+	struct ibv_qp_ex *qp = ibv_qp_to_qp_ex(id->qp);
+	struct ibv_wc wc;
+
+	ibv_wr_start(qp);
+	qp->wr_flags = IBV_SEND_SIGNALED;
+	newer_operations_of(qp)->wr_atomic_write(qp, target.rkey, target.address, &word);
+	MUST(ibv_wr_complete(qp));
+	MUST(rdma_get_send_comp(id, &wc) != 1);
+	expect(wc.status, IBV_WC_SUCCESS);
+	expect(perform(IBV_WR_RDMA_READ, memory.exposed, sizeof(word)), IBV_WC_SUCCESS);
+	if (memory.exposed[0] != word)
+		errx(1, "the word is %#jx", (uintmax_t)memory.exposed[0]);
+}
+
 static long milliseconds(void)
 {
 	struct timespec now;
@@ -119,6 +138,7 @@ static void idle(int unused)
 static const struct task {
 	const char *name;
 	void (*run)(int number);
+	uint64_t operations; /* for the client's ibv_wr_*() calls */
 } tasks[] = {
 	{ "checked", move_checked_data },
 	{ "late-receive", send_round },
@@ -126,9 +146,10 @@ static const struct task {
 	{ "cut-off", write_until_cut_off },
 	{ "idle", idle },
 	{ "refused", NULL },
+	{ "atomic-write", write_a_word, WITH_ATOMIC_WRITE },
 };
 
-static struct rdma_cm_id *create_endpoint(const char *address, int flags)
+static struct rdma_cm_id *create_endpoint(const char *address, int flags, uint64_t operations)
 {
 	struct rdma_addrinfo hints = { .ai_flags = flags, .ai_port_space = RDMA_PS_TCP };
 	struct ibv_qp_init_attr init = { .cap = { 1, 1, 1, 1 }, .sq_sig_all = 1 };
@@ -136,8 +157,18 @@ static struct rdma_cm_id *create_endpoint(const char *address, int flags)
 	struct rdma_cm_id *endpoint;
 
 	MUST(rdma_getaddrinfo(address, "7471", &hints, &info));
-	MUST(rdma_create_ep(&endpoint, info, NULL, &init));
+	MUST(rdma_create_ep(&endpoint, info, NULL, operations ? NULL : &init));
 	rdma_freeaddrinfo(info);
+	if (operations) {
+		struct ibv_qp_init_attr_ex extended = { .cap = init.cap,
+			                                .qp_type = IBV_QPT_RC,
+			                                .sq_sig_all = 1,
+			                                .comp_mask =
+			                                        IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+			                                .send_ops_flags = operations };
+
+		MUST(rdma_create_qp_ex(endpoint, &extended));
+	}
 	return endpoint;
 }
 
@@ -167,7 +198,7 @@ static void *await_disconnection(void *unused)
 
 static int serve(const char *address)
 {
-	struct rdma_cm_id *listener = create_endpoint(address, RAI_PASSIVE);
+	struct rdma_cm_id *listener = create_endpoint(address, RAI_PASSIVE, 0);
 	pthread_t thread;
 	struct ibv_wc wc;
 
@@ -193,7 +224,7 @@ static int serve(const char *address)
 
 static int run(const char *address, uint8_t choice, int number)
 {
-	id = create_endpoint(address, 0);
+	id = create_endpoint(address, 0, tasks[choice].operations);
 
 	struct rdma_conn_param parameters = prepare(&choice, 1);
 

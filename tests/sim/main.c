@@ -12,6 +12,7 @@
 
 #include "fault/kinds.h"
 #include "faults.h"
+#include "ib/feth.h"
 #include "workload.h"
 
 enum {
@@ -156,6 +157,8 @@ static bool print_totals(void)
 		[IBV_WR_LOCAL_INV] = "local invalidate",
 		[IBV_WR_BIND_MW] = "bind",
 		[IBV_WR_SEND_WITH_INV] = "SEND with invalidate",
+		[IBV_WR_FLUSH] = "FLUSH",
+		[IBV_WR_ATOMIC_WRITE] = "ATOMIC WRITE",
 	};
 	bool is_covered = print_total("seeds", totals.seeds);
 
@@ -164,7 +167,8 @@ static bool print_totals(void)
 	is_covered &= print_total("retractions", totals.retractions);
 	is_covered &= print_total("second engines", totals.second_engines);
 	for (size_t i = 0; i < ARRAY_SIZE(opcodes); i++)
-		is_covered &= print_total(opcodes[i], totals.successes[i]);
+		if (opcodes[i])
+			is_covered &= print_total(opcodes[i], totals.successes[i]);
 	is_covered &= print_total("receives", totals.receives);
 	is_covered &= print_total("failed WRs", totals.failures);
 	is_covered &= print_total("flushed WRs", totals.flushes);

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "ib/feth.h"
 #include "pin/dma.h"
 
 enum {
@@ -88,23 +89,48 @@ static void *checked_copy(void *to, const void *from, size_t length)
 	return memcpy(to, from, length);
 }
 
-/* On a dead device it stays unregistered, and nothing touches its buffers. */
-static struct region *region_create(struct host *host)
+static int register_device_memory(struct region *region, unsigned access)
 {
-	const unsigned access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
-	                        IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC |
-	                        IBV_ACCESS_MW_BIND;
-	struct region *region = &regions[region_count++];
-	uint8_t *start = memory[host->index];
+	struct host *host = region->host;
+	int error = drv_dm_create(host->device, &region->dm, ARENA_BYTES);
 
-	*region = (struct region){ .host = host, .shift = (uint64_t)below(3) * PAGE };
-	region->is_relaxed = one_in(2);
-	region->is_registered = host_accepts(
-		host,
-		drv_mr_create(&host->pd, &region->mr, start, ARENA_BYTES,
-	                      (uintptr_t)start + region->shift,
-	                      access | (region->is_relaxed ? IBV_ACCESS_RELAXED_ORDERING : 0)),
-		"register memory");
+	if (error)
+		return error;
+	region->dm.bytes = memory[host->index];
+	region->shift = -(uintptr_t)region->dm.bytes;
+	return drv_mr_create_in_dm(&host->pd, &region->mr, &region->dm, 0, ARENA_BYTES,
+	                           access | IBV_ACCESS_ZERO_BASED);
+}
+
+/* A fleeting region is moved by re-registration, so it is neither implicit nor in device memory. */
+static int register_region(struct region *region, bool is_fleeting)
+{
+	struct drv_pd *pd = &region->host->pd;
+	uint8_t *start = memory[region->host->index];
+	unsigned access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
+	                  IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC |
+	                  (region->is_relaxed ? IBV_ACCESS_RELAXED_ORDERING : 0);
+
+	if (!is_fleeting && one_in(10))
+		return register_device_memory(region, access);
+	access |= IBV_ACCESS_MW_BIND | IBV_ACCESS_FLUSH_GLOBAL |
+	          (one_in(8) ? IBV_ACCESS_ON_DEMAND : 0);
+	region->is_implicit = !is_fleeting && (access & IBV_ACCESS_ON_DEMAND);
+	if (region->is_implicit)
+		return drv_mr_create(pd, &region->mr, NULL, SIZE_MAX, 0, access);
+	region->shift = (uint64_t)below(3) * PAGE;
+	return drv_mr_create(pd, &region->mr, start, ARENA_BYTES, (uintptr_t)start + region->shift,
+	                     access);
+}
+
+/* On a dead device it stays unregistered, and nothing touches its buffers. */
+static struct region *region_create(struct host *host, bool is_fleeting)
+{
+	struct region *region = &regions[region_count++];
+
+	*region = (struct region){ .host = host, .is_relaxed = one_in(2) };
+	region->is_registered =
+		host_accepts(host, register_region(region, is_fleeting), "register memory");
 	return region;
 }
 
@@ -118,8 +144,12 @@ static void region_forbid(struct region *region)
 
 static int region_destroy(struct region *region)
 {
+	require(!region->dm.bytes || !region->is_registered || drv_dm_destroy(&region->dm) == EBUSY,
+	        "device memory is freed under its region");
+
 	int error = region->is_registered ? drv_mr_destroy(&region->mr) : 0;
 
+	require(!region->dm.bytes || !drv_dm_destroy(&region->dm), "device memory stays busy");
 	if (!error)
 		region_forbid(region);
 	return error;
@@ -137,7 +167,7 @@ int region_replace(struct host *host)
 
 	note("host %u: deregisters a region, with errno %u", host->index, error);
 	if (!error)
-		*region = region_create(host);
+		*region = region_create(host, true);
 	return error;
 }
 
@@ -177,7 +207,29 @@ void region_extend(struct host *host)
 {
 	struct region *region = region_of(host, one_in(2));
 
-	reregister(region, region->shift, ARENA_BYTES - below(GRAIN));
+	if (!region->is_implicit && !region->dm.bytes)
+		reregister(region, region->shift, ARENA_BYTES - below(GRAIN));
+}
+
+void region_prefetch(struct host *host)
+{
+	const struct region *region = region_of(host, one_in(2));
+	bool misses = region->is_implicit && one_in(2);
+	struct ibv_sge sge = {
+		.addr = misses ? UNMAPPED_ADDRESS : (uintptr_t)memory[host->index] + region->shift,
+		.length = 1 + below(MAX_BUFFER_BYTES),
+		.lkey = region->mr.key,
+	};
+	struct drv_prefetch how = { .faults = true, .writes = one_in(2), .is_synchronous = true };
+	int expected = !(region->mr.extent.access & IBV_ACCESS_ON_DEMAND) ? ENOENT
+	               : misses                                           ? EFAULT
+	                                                                  : 0;
+	int error = drv_mr_prefetch(&host->pd, &sge, how);
+
+	note("host %u: prefetches, with errno %u", host->index, error);
+	require(error || !expected, "host %u prefetches what it cannot", host->index);
+	if (error != expected)
+		host_accepts(host, error, "prefetch");
 }
 
 void model_create(void)
@@ -192,7 +244,7 @@ void model_create(void)
 	dma_memcpy = checked_copy;
 	for_each_host(host)
 		for (size_t i = 0; i < 2; i++)
-			arenas[host->index].regions[i] = region_create(host);
+			arenas[host->index].regions[i] = region_create(host, i);
 }
 
 static void compare_and_clear(struct arena *arena, uint8_t *bytes)

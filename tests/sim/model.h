@@ -2,7 +2,7 @@
  * The model of memory. Each buffer serves one purpose and is never used again, so the model knows
  * what every byte may hold and whether a device may touch it. Copies are checked as the device
  * makes them. A buffer that may no longer be written is also compared at the end, which catches
- * the stores that are no copies.
+ * the stores that are no copies, and the kernel's copies to on-demand regions.
  */
 #pragma once
 
@@ -10,6 +10,7 @@
 
 enum {
 	MAX_BUFFER_BYTES = 10000,
+	UNMAPPED_ADDRESS = 64, /* Linux maps nothing in the first page */
 };
 
 struct region {
@@ -17,7 +18,9 @@ struct region {
 	struct host *host;
 	uint64_t shift; /* from an address to its iova */
 	bool is_registered;
-	bool is_relaxed; /* IBV_ACCESS_RELAXED_ORDERING */
+	bool is_relaxed;  /* IBV_ACCESS_RELAXED_ORDERING */
+	bool is_implicit; /* paged on demand, over the whole address space */
+	struct drv_dm dm; /* `bytes` is NULL unless the region lies in device memory */
 };
 
 enum permission {
@@ -48,6 +51,8 @@ int region_replace(struct host *host);
 int region_move(struct host *host);
 /* Re-registers either region with another length, which no WR may notice. */
 void region_extend(struct host *host);
+/* Prefetches from either region, which succeeds only if it is paged on demand. */
+void region_prefetch(struct host *host);
 
 /* Whether to stop the workload, so that there is memory left to finish what it began. */
 bool model_is_nearly_full(void);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "driver/multicast.h"
+#include "ib/feth.h"
 #include "ib/psn.h"
 #include "oracle.h"
 
@@ -244,8 +245,8 @@ static struct ibv_qp_attr choose_attributes(uint32_t psn)
 	struct ibv_qp_attr attr = {
 		.port_num = HW_PORT,
 		.qkey = QKEY,
-		.qp_access_flags =
-			IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC,
+		.qp_access_flags = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
+		                   IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_FLUSH_GLOBAL,
 		.path_mtu = world.mtu,
 		.ah_attr = { .is_global = 1, .port_num = HW_PORT },
 		.sq_psn = psn,

@@ -42,7 +42,8 @@ void oracle_on_posted(struct queue *queue, struct work *work)
 		work->earlier_write = end->last_write->remote;
 	if (work->is_receive || work->must_fail || work->shares_target)
 		return;
-	if (work->opcode == IBV_WR_RDMA_WRITE || work->opcode == IBV_WR_RDMA_WRITE_WITH_IMM)
+	if (work->opcode == IBV_WR_RDMA_WRITE || work->opcode == IBV_WR_RDMA_WRITE_WITH_IMM ||
+	    work->opcode == IBV_WR_ATOMIC_WRITE)
 		work->remote->written_after = work->earlier_write;
 	if (work->opcode == IBV_WR_RDMA_WRITE)
 		end->last_write = work;

@@ -3,6 +3,8 @@
 #include <endian.h>
 #include <errno.h>
 
+#include "driver/flush_request.h"
+
 enum {
 	BAD_KEY = 0x7fffff00,
 	MAX_CHAIN = 3,
@@ -213,6 +215,35 @@ static bool make_atomic(struct end *end, struct request *request)
 	return true;
 }
 
+static bool make_atomic_write(struct end *end, struct request *request)
+{
+	struct buffer *target =
+		peers_buffer(end, sizeof(uint64_t), new_content(), MAY_READ | MAY_WRITE);
+
+	request_transfer(end, request, IBV_WR_ATOMIC_WRITE, target);
+	request->sges[0].length = target->length;
+	request->wr.num_sge = 1;
+	return true;
+}
+
+/* Its success says that the earlier WRITEs have landed. Device memory cannot allow one. */
+static bool make_flush(struct end *end, struct request *request)
+{
+	if (region_for(end->pair, !end->side)->dm.bytes)
+		return false;
+
+	struct buffer *range = peers_buffer(end, below(MAX_SEND_BYTES), NULL, 0);
+
+	drv_wr_set_flush(&request->wr, (struct drv_flush_request){
+					       .address = buffer_iova(range),
+					       .length = range->length,
+					       .rkey = range->region->mr.key,
+					       .types = FETH_GLOBAL,
+					       .level = one_in(2) ? FETH_RANGE : FETH_REGION,
+				       });
+	return true;
+}
+
 static const struct maker {
 	bool (*make)(struct end *end, struct request *request);
 	unsigned transports;
@@ -225,6 +256,8 @@ static const struct maker {
 	{ make_read_back, RC },
 	{ make_relay, RC },
 	{ make_atomic, RC },
+	{ make_atomic_write, RC },
+	{ make_flush, RC },
 	{ window_change, RC | UC },
 	{ window_use_peers, RC | UC },
 	{ window_invalidate_peers, RC },
@@ -238,6 +271,14 @@ static void spoil_locally(struct end *end, struct request *request)
 	end->pair->excuses = ANY_EXCUSE;
 }
 
+static void spoil_sge(struct ibv_sge *sge, const struct region *region)
+{
+	if (region->is_implicit)
+		sge->addr = UNMAPPED_ADDRESS;
+	else
+		sge->lkey = BAD_KEY;
+}
+
 static void spoil(struct end *end, struct request *request)
 {
 	struct work *work = request->work;
@@ -247,16 +288,22 @@ static void spoil(struct end *end, struct request *request)
 		wr->invalidate_rkey ^= 0x80;
 		spoil_locally(end, request);
 	} else if (work->binds) {
-		wr->bind_mw.bind_info.length = UINT32_MAX;
+		wr->bind_mw.bind_info.length = UINT64_MAX;
 		spoil_locally(end, request);
+	} else if (wr->opcode == IBV_WR_FLUSH) {
+		wr->wr.atomic.rkey = BAD_KEY;
+		request_is_refused(end, request);
 	} else if (!work->local || !work->local->length || (wr->send_flags & IBV_SEND_INLINE)) {
 		return;
 	} else if (!work->remote || one_in(2)) {
 		for (int i = 0; i < wr->num_sge; i++)
-			request->sges[i].lkey = BAD_KEY;
+			spoil_sge(&request->sges[i], work->local->region);
 		spoil_locally(end, request);
 	} else if (work_is_atomic(work)) {
 		wr->wr.atomic.remote_addr += 4;
+		request_is_refused(end, request);
+	} else if (work->remote->region->is_implicit && !work->shares_target) {
+		wr->wr.rdma.remote_addr = UNMAPPED_ADDRESS;
 		request_is_refused(end, request);
 	} else {
 		wr->wr.rdma.rkey = BAD_KEY;

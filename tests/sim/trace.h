@@ -1,9 +1,8 @@
 /* What a run has done: a hash of every event, the events in words on request, and totals. */
 #pragma once
 
-#include <infiniband/verbs.h>
-
 #include "fault/rule.h"
+#include "ib/rdma_abi.h"
 
 struct totals {
 	uint64_t seeds;
@@ -18,7 +17,7 @@ struct totals {
 	uint64_t overtaken_reads;
 	uint64_t overtaken_writes;
 	uint64_t receives;
-	uint64_t successes[IBV_WR_SEND_WITH_INV + 1];
+	uint64_t successes[IBV_WR_ATOMIC_WRITE + 1];
 	uint64_t failures;
 	uint64_t flushes;
 	uint64_t firings[FAULT_KIND_COUNT];

@@ -74,6 +74,9 @@ bool window_change(struct end *end, struct request *request)
 	struct window *window = &end->window;
 	struct ibv_send_wr *wr = &request->wr;
 
+	/* Device memory takes no window. */
+	if (region_for(end->pair, end->side)->dm.bytes)
+		return false;
 	if (window->state == WINDOW_CHANGING || (!window->mw.pd && !window_create(end)))
 		return false;
 	if (window->state == WINDOW_UNBOUND)

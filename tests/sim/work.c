@@ -1,5 +1,7 @@
 #include "work.h"
 
+#include "ib/feth.h"
+
 enum {
 	MAX_WORKS = 2048
 };
@@ -29,7 +31,8 @@ void work_end(struct work *work)
 
 static bool is_write(const struct work *work)
 {
-	return work->opcode == IBV_WR_RDMA_WRITE || work->opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
+	return work->opcode == IBV_WR_RDMA_WRITE || work->opcode == IBV_WR_RDMA_WRITE_WITH_IMM ||
+	       work->opcode == IBV_WR_ATOMIC_WRITE;
 }
 
 static bool is_message(const struct work *work)
@@ -52,6 +55,8 @@ static void check_send_wc(const struct work *work, const struct ibv_wc *wc)
 		[IBV_WR_ATOMIC_FETCH_AND_ADD] = IBV_WC_FETCH_ADD,
 		[IBV_WR_LOCAL_INV] = IBV_WC_LOCAL_INV,
 		[IBV_WR_BIND_MW] = IBV_WC_BIND_MW,
+		[IBV_WR_FLUSH] = IBV_WC_FLUSH,
+		[IBV_WR_ATOMIC_WRITE] = IBV_WC_ATOMIC_WRITE,
 	};
 
 	require(work->is_signaled, "WR %u is unsignaled, yet its success has a WC", work->id);
@@ -69,6 +74,8 @@ void work_check_sent(struct end *end, struct work *work, const struct ibv_wc *wc
 	totals.successes[work->opcode]++;
 	if (work->window)
 		(work->binds ? window_on_bound : window_on_unbound)(work->window);
+	require(work->opcode != IBV_WR_FLUSH || writes_have_landed(work->earlier_write),
+	        "FLUSH %u succeeds before an earlier WRITE has landed", work->id);
 	if (end->pair->type != IBV_QPT_RC || !work->remote)
 		return;
 

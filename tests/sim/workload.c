@@ -215,6 +215,7 @@ static const struct action {
 	{ .on_host = mend, .weight = 10 },
 	{ .on_host = deregister, .weight = 3, .is_optional = true },
 	{ .on_host = region_extend, .weight = 3, .is_optional = true },
+	{ .on_host = region_prefetch, .weight = 2, .is_optional = true },
 	{ .on_host = run_all, .weight = 60 },
 	{ .on_host = host_run, .weight = 30 },
 	{ .on_host = host_run_alone, .weight = 4 },

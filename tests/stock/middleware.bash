@@ -87,8 +87,8 @@ check_pyverbs() {
 }
 
 test_pyverbs() {
-	check_pyverbs 24 test_device. test_pd. test_addr. test_cq_events. test_fork. \
+	check_pyverbs 32 test_device. test_pd. test_addr. test_cq_events. test_fork. \
 		test_rdmacm_sync_traffic
 }
 
-test_long_pyverbs() { check_pyverbs 106; }
+test_long_pyverbs() { check_pyverbs 133; }

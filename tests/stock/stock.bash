@@ -58,6 +58,7 @@ test_write_bw() { perftest ib_write_bw; }
 test_read_bw() { perftest ib_read_bw; }
 test_send_bw() { perftest ib_send_bw; }
 test_atomic_bw() { perftest ib_atomic_bw; }
+test_write_bw_with_paging() { perftest ib_write_bw --odp; }
 test_write_lat() { perftest ib_write_lat; }
 test_read_lat() { perftest ib_read_lat; }
 test_send_lat() { perftest ib_send_lat; }

@@ -136,7 +136,8 @@ static enum fault_op op_of(const struct packet *packet)
 	static const enum fault_op ops[] = {
 		[PACKET_SEND] = FAULT_OP_SEND,        [PACKET_WRITE] = FAULT_OP_WRITE,
 		[PACKET_READ] = FAULT_OP_READ,        [PACKET_COMPARE_SWAP] = FAULT_OP_ATOMIC,
-		[PACKET_FETCH_ADD] = FAULT_OP_ATOMIC,
+		[PACKET_FETCH_ADD] = FAULT_OP_ATOMIC, [PACKET_ATOMIC_WRITE] = FAULT_OP_WRITE,
+		[PACKET_FLUSH] = FAULT_OP_ANY,
 	};
 
 	return packet_is_request(packet) ? ops[packet->opcode] : FAULT_OP_ANY;
