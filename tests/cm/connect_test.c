@@ -322,6 +322,38 @@ static void disconnecting_flushes_only_the_callers_qp(void **state)
 	ends_close(ends);
 }
 
+static void *give_qp_in_thread(void *id)
+{
+	give_qp(id);
+	return NULL;
+}
+
+/* The server's QP is on a second engine, and its polls keep that engine's thread asleep. */
+static void a_disconnect_does_not_overtake_the_last_message(void **state)
+{
+	struct ends ends = ends_prepare(HOME, HOME);
+	pthread_t thread;
+	struct ibv_wc wc;
+
+	give_qp(ends.client);
+	require(rdma_connect(ends.client, NULL) == 0);
+	ends.server = take_request(ends.listener->channel);
+	require(!pthread_create(&thread, NULL, give_qp_in_thread, ends.server) &&
+	        !pthread_join(thread, NULL));
+	post_empty_receives(ends.server, 1);
+	require(rdma_accept(ends.server, NULL) == 0);
+	expect_on(ends.client, EVENT(ESTABLISHED), 0);
+	expect_on(ends.server, EVENT(ESTABLISHED), 0);
+	for (int i = 0; i < 100; i++)
+		assert_int_equal(ibv_poll_cq(ends.server->recv_cq, 1, &wc), 0);
+	post_empty_send(ends.client);
+	require(rdma_disconnect(ends.client) == 0);
+	expect_on(ends.server, EVENT(DISCONNECTED), 0);
+	require(rdma_disconnect(ends.server) == 0);
+	expect_success(ends.server->recv_cq, 0);
+	ends_close(ends);
+}
+
 static void a_peer_answers_only_when_its_program_disconnects(void **state)
 {
 	struct ends ends = ends_open();
@@ -431,6 +463,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(a_uc_qp_connects),
 		cmocka_unit_test(an_id_makes_its_own_srq),
 		cmocka_unit_test(disconnecting_flushes_only_the_callers_qp),
+		cmocka_unit_test(a_disconnect_does_not_overtake_the_last_message),
 		cmocka_unit_test(a_peer_answers_only_when_its_program_disconnects),
 		cmocka_unit_test(crossing_disconnects_give_one_event_each),
 		cmocka_unit_test(destroying_an_id_tells_its_peer_at_every_stage),
