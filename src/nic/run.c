@@ -221,7 +221,7 @@ static void hint(struct nic_engine *engine, enum link_activity activity)
 /* A CQ that engines share is fed by all of them, so a program that uses one engine uses all. */
 static void hint_siblings(struct nic_engine *engine, enum link_activity activity)
 {
-	if (!engine->has_siblings || !load_relaxed(&engine->nic->has_shared_cq))
+	if (!engine->nic->has_shared_cq)
 		return;
 	nic_for_each_engine(sibling, engine->nic)
 		if (sibling != engine)

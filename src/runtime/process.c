@@ -36,7 +36,8 @@ struct open_function {
 	struct list node;
 	unsigned users;
 	struct drv_device *device;
-	bool is_paused; /* across a fork */
+	bool is_paused;       /* across a fork */
+	bool has_last_engine; /* another could not be started */
 	unsigned engine_count;
 	struct open_engine engines[HW_MAX_ENGINES];
 };
@@ -189,7 +190,8 @@ static int add_engine(struct open_function *function)
 
 	if (error)
 		return error;
-	error = shm_link_is_crowded(engine->link) ? ENOSPC : start_thread(engine);
+	error = shm_link_can_join(engine->link, function->engines[0].link) ? start_thread(engine)
+	                                                                   : EXDEV;
 	if (!error)
 		error = function_add_engine(function->device, engine->link);
 	if (!error) {
@@ -236,9 +238,11 @@ unsigned process_engine_of_thread(struct drv_device *device)
 	list_for_each(node, &functions) {
 		struct open_function *function = open_function_of(node);
 
-		while (function->device == device && function->engine_count <= index)
-			if (add_engine(function))
-				index = 0;
+		if (function->device != device)
+			continue;
+		while (function->engine_count <= index && !function->has_last_engine)
+			function->has_last_engine = add_engine(function);
+		index %= function->engine_count;
 	}
 	unlock_and_restore(&lock, cancel);
 	return index;

@@ -15,7 +15,8 @@ void process_close_device(struct drv_device *device);
 
 /*
  * Returns the engine for the CQs that this thread creates. Threads are given engines in turn, up to
- * one for each CPU. An engine starts when it is first given out; if it cannot, this returns 0.
+ * one for each CPU. An engine starts when it is first given out; if it cannot, the thread
+ * shares one that is running.
  */
 unsigned process_engine_of_thread(struct drv_device *device);
 

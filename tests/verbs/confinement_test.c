@@ -99,16 +99,25 @@ static void play(struct peer *parent)
 	syscall(SYS_exit_group, 0);
 }
 
-static void run(struct scenario scenario)
+/* For the peers that start from now on. The caller frees the name. */
+static char *new_fabric(void)
 {
 	char *folder = get_current_dir_name();
 	char *fabric;
+
+	require(folder && asprintf(&fabric, "%s/fabric-XXXXXX", folder) > 0 && mkdtemp(fabric));
+	require(setenv("SHADOWNIC_FABRIC", fabric, 1) == 0);
+	free(folder);
+	return fabric;
+}
+
+static void run(struct scenario scenario)
+{
+	char *fabric = new_fabric();
 	struct peer peers[2];
 	struct address addresses[2];
 	char mark;
 
-	require(folder && asprintf(&fabric, "%s/fabric-XXXXXX", folder) > 0 && mkdtemp(fabric));
-	require(setenv("SHADOWNIC_FABRIC", fabric, 1) == 0);
 	for (size_t side = 0; side < 2; side++) {
 		peers[side] = peer_start(play, NULL);
 		peer_write(&peers[side], &scenario, sizeof(scenario));
@@ -126,7 +135,6 @@ static void run(struct scenario scenario)
 	for (size_t side = 0; side < 2; side++)
 		peer_finish(&peers[side]);
 	free(fabric);
-	free(folder);
 }
 
 /* UD has no connection, so for it the confinement always comes before the peer is known. */
@@ -166,12 +174,42 @@ static void processes_that_can_never_meet_get_an_error_and_do_not_hang(void **st
 	run((struct scenario){ IBV_QPT_RC, { CHROOT, CHROOT }, true, IBV_WC_RETRY_EXC_ERR });
 }
 
+static void *open_endpoint(void *unused)
+{
+	return endpoint_open(endpoint_defaults(IBV_QPT_RC));
+}
+
+/* The thread would get an engine of its own, which could not join the fabric. */
+static void start_thread_when_confined(struct peer *parent)
+{
+	struct endpoint *early = open_endpoint(NULL);
+	pthread_t thread;
+	void *late;
+
+	confine(NO_FOLDER);
+	require(!pthread_create(&thread, NULL, open_endpoint, NULL) &&
+	        !pthread_join(thread, &late));
+	endpoints_connect(early, late);
+	expect_delivery(early, late);
+	syscall(SYS_exit_group, 0);
+}
+
+static void a_thread_that_starts_late_can_still_create_qps(void **state)
+{
+	char *fabric = new_fabric();
+	struct peer peer = peer_start(start_thread_when_confined, NULL);
+
+	peer_finish(&peer);
+	free(fabric);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(first_packet_needs_no_free_descriptor),
 		cmocka_unit_test(first_packet_needs_no_right_to_the_fabrics_folder),
 		cmocka_unit_test(first_packet_leaves_and_enters_a_chroot),
+		cmocka_unit_test(a_thread_that_starts_late_can_still_create_qps),
 		cmocka_unit_test(processes_that_can_never_meet_get_an_error_and_do_not_hang),
 	};
 

@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "fabric/listeners.h"
@@ -166,9 +167,15 @@ void shm_link_close(struct link *link)
 	free(shm);
 }
 
-bool shm_link_is_crowded(struct link *link)
+bool shm_link_can_join(struct link *link, struct link *first)
 {
-	return fabric_slot_index(shm_link_of(link)->member.identity) >= FABRIC_SLOTS / 4;
+	const struct fabric_member *member = &shm_link_of(link)->member;
+	struct stat ours, theirs;
+
+	return fstat(member->lock_fd, &ours) == 0 &&
+	       fstat(shm_link_of(first)->member.lock_fd, &theirs) == 0 &&
+	       ours.st_dev == theirs.st_dev && ours.st_ino == theirs.st_ino &&
+	       fabric_slot_index(member->identity) < FABRIC_SLOTS / 4;
 }
 
 void shm_link_disown(struct link *link)

@@ -11,8 +11,12 @@ int shm_link_open(const char *fabric, const struct gid *gids, unsigned gid_count
                   struct link **link);
 void shm_link_close(struct link *link);
 
-/* Whether the fabric is so full that its slots should be left to devices that have none. */
-bool shm_link_is_crowded(struct link *link);
+/*
+ * Whether a new link can serve a further engine of the device that has `first`. It cannot if the
+ * process has since moved to another fabric, as by chroot(), or if the fabric's slots are running
+ * out.
+ */
+bool shm_link_can_join(struct link *link, struct link *first);
 
 /* Call this before the first packet. The counters must outlive the link. */
 void shm_link_allow_placement(struct link *link, enum direct_mode mode,
