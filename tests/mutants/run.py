@@ -81,7 +81,9 @@ class Workshop:
         self.passes_unchanged: dict[str, bool] = {}
         for part in ("src", f"tests/{suite}"):
             shutil.copytree(PROJECT / part, folder / part)
-        shutil.copy(PROJECT / "tests/CMakeLists.txt", folder / "tests")
+        (folder / "tests/sim").mkdir(exist_ok=True)
+        for part in ("tests/CMakeLists.txt", "tests/sim/link.c", "tests/sim/link.h"):
+            shutil.copy(PROJECT / part, folder / part)
         for path in PROJECT.iterdir():
             if path.name not in ("src", "tests") and not path.name.startswith("build"):
                 (folder / path.name).symlink_to(path)
