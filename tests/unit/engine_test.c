@@ -99,6 +99,7 @@ TEST(a_device_that_dies_on_one_engine_dies_on_all_before_the_post_returns)
 	connect_one_on_each_engine();
 	post_receives(first, 1, 2);
 	add_rule(&death, false);
+	rig_settle();
 	post(second, .id = 3);
 	assert_int_equal(local->deaths, 1);
 	expect_completions(first->recv_cq, "1-2:FLUSH");
@@ -148,29 +149,28 @@ TEST(a_rule_counts_exactly_across_qps_that_count_in_advance)
 	expect_completions(second->send_cq, "1:FLUSH");
 }
 
-static void post_on_second(void)
+static struct qp *poster;
+
+static void post_one(void)
 {
-	try_post(second, (struct operation){ .id = 1 });
+	post(poster, .id = 1);
 }
 
-static void query_first(void)
+static void query(void)
 {
 	qp_state(first);
 }
 
 TEST(a_post_that_races_a_command_is_sent)
 {
-	for (int order = 0; order < 2; order++) {
+	for (int way = 0; way < 4; way++) {
 		for (struct sweep sweep = { 0 }; !sweep.is_over;) {
 			endpoints_start_over();
 			connect_one_on_each_engine();
-			race_next(&sweep, order ? query_first : post_on_second,
-			          order ? post_on_second : query_first);
-			/* Nothing runs the local device, unless it has asked for that. */
-			if (sim_net_due_ns(&net, net.node_count - 1) <= net.now_ns)
-				drv_progress(local->device, HW_ALL_ENGINES, HW_IN_BACKGROUND);
+			poster = way / 2 ? second : first;
+			race_next(&sweep, way % 2 ? query : post_one, way % 2 ? post_one : query);
 			run_remote();
-			expect_completions(second->send_cq, "1");
+			expect_completions(poster->send_cq, "1");
 		}
 	}
 }

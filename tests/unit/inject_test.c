@@ -8,14 +8,14 @@ static void inject(const struct fault_rule *rule)
 	rig_settle();
 }
 
-TEST(the_first_rule_applies_to_a_qp_whose_ring_has_wrapped)
+static void wrap_ring_and_inject(enum ibv_wr_opcode opcode)
 {
 	static const struct fault_rule rule = { .kind = FAULT_CQE_ERROR,
 		                                .vendor_error = HW_ERR_TX_ATB_MSG_CONFIG };
 	struct qp *qp = qp_connected(IBV_QPT_RC);
 
 	for (uint32_t bytes = 0; bytes < 2 * qp->drv.sends.ring.memory.bytes; bytes += HW_UNIT) {
-		post(qp, .id = 1);
+		post(qp, .id = 1, .opcode = opcode);
 		rig_settle();
 		expect_completions(qp->send_cq, "1");
 	}
@@ -23,6 +23,14 @@ TEST(the_first_rule_applies_to_a_qp_whose_ring_has_wrapped)
 	post(qp, .id = 2);
 	rig_settle();
 	expect_completions(qp->send_cq, "2:LOC_PROT");
+}
+
+/* WRITEs take the fast path, and READs the general one. */
+TEST(the_first_rule_applies_to_a_qp_whose_ring_has_wrapped)
+{
+	wrap_ring_and_inject(IBV_WR_RDMA_WRITE);
+	endpoints_start_over();
+	wrap_ring_and_inject(IBV_WR_RDMA_READ);
 }
 
 TEST(no_wr_succeeds_silently_behind_one_that_is_flushed)
