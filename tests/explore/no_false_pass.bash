@@ -175,3 +175,12 @@ test_a_failure_with_a_second_device_is_a_finding_that_replays_with_it() {
 	shadownic explore "${options[@]}" --devices 1 -- "${test[@]}" || (($? == 2))
 	result_is false 'any(.runs[]; .devices)'
 }
+
+test_a_hang_that_its_first_replay_misses_is_still_a_finding() {
+	# shellcheck disable=SC2016 # for the test's shell
+	local script='test -z "$SHADOWNIC_FAULT" || echo >>runs
+		case $(wc -l <runs) in 1 | 3) quirk hang ;; *) quirk ;; esac'
+	touch runs
+	try 1 --timeout 500ms -- sh -c "$script"
+	result_is '["hang"]' '[.findings[].type]'
+}

@@ -10,6 +10,7 @@
 enum {
 	MAX_FAILED_CONFIRMATIONS = 3, /* of one id, after which it stays a note */
 	FAILURE_CONFIRMATIONS = 4,
+	STALL_ATTEMPTS = 3,
 };
 
 /* One run of a trial. */
@@ -335,6 +336,14 @@ static bool repeats_mere_failure(const struct evidence *first, const struct outc
 	return false;
 }
 
+/* The first run was stuck and this one ended in good time, so a race may decide between them. */
+static bool has_missed_race(const struct evidence *first, const struct outcome *again)
+{
+	return first->outcome->is_stuck && first->outcome->has_fired_any && again &&
+	       again->has_fired_all && !again->is_stuck &&
+	       again->total_ns <= first->exploration->config.timeout_ns / 2;
+}
+
 /* Returns the second run's outcome, or NULL if there is none. */
 static struct outcome *confirm_news(const struct evidence *evidence)
 {
@@ -346,6 +355,10 @@ static struct outcome *confirm_news(const struct evidence *evidence)
 
 	struct outcome *again = run_again(evidence);
 
+	for (unsigned i = 1; i < STALL_ATTEMPTS && has_missed_race(evidence, again); i++) {
+		pool_release(again);
+		again = run_again(evidence);
+	}
 	for (unsigned i = 1; i < FAILURE_CONFIRMATIONS && repeats_mere_failure(evidence, again);
 	     i++) {
 		pool_release(again);
