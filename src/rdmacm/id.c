@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "diag/misuse.h"
+#include "rdmacm/destroyed.h"
 #include "rdmacm/event.h"
 #include "util/random.h"
 #include "verbs/entry.h"
@@ -14,6 +15,9 @@
  */
 int rcm_id_precheck(struct rcm_id *id, enum fault_verb verb)
 {
+	const char *name = verb ? verb_name(verb) : "librdmacm";
+
+	rcm_crash_if_destroyed(&id->rdma, name);
 	if (rcm_refuse_if_inherited(id->generation, id->channel))
 		return EACCES;
 	if (id->has_lost_channel) {
@@ -21,7 +25,7 @@ int rcm_id_precheck(struct rcm_id *id, enum fault_verb verb)
 			MISUSE_DESTROYED_CHANNEL,
 			"%s was called on an id whose event channel has been destroyed; rdma-core "
 			"reads the freed channel here",
-			verb ? verb_name(verb) : "librdmacm");
+			name);
 		return EBADF;
 	}
 	return verb ? verb_precheck_no_context(verb,
@@ -83,6 +87,7 @@ struct rcm_id *rcm_id_new(enum rdma_port_space port_space, void *context)
 		free(id);
 		return NULL;
 	}
+	rcm_destroyed_remove(&id->rdma);
 	id->rdma.context = context;
 	id->rdma.ps = port_space;
 	id->rdma.qp_type = port_space_is_datagram((int)port_space) ? IBV_QPT_UD : IBV_QPT_RC;
@@ -187,6 +192,7 @@ static void destroy_later(void *id)
 EXPORT int rdma_destroy_id(struct rdma_cm_id *rdma)
 {
 	misuse_crash_if_null(rdma, __func__);
+	rcm_crash_if_destroyed(rdma, __func__);
 
 	struct rcm_id *id = id_of(rdma);
 
@@ -204,6 +210,7 @@ EXPORT int rdma_destroy_id(struct rdma_cm_id *rdma)
 	rcm_lock();
 	rcm_id_close(id);
 	rcm_await_acknowledgements(&id->acknowledgements, "rdma_destroy_id");
+	rcm_destroyed_add(rdma);
 	rcm_id_free(id);
 	return rcm_unlock_and_set_errno(0);
 }

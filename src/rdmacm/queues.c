@@ -2,6 +2,7 @@
 #include <rdma/rdma_verbs.h>
 
 #include "diag/misuse.h"
+#include "rdmacm/destroyed.h"
 #include "rdmacm/id.h"
 #include "verbs/deferred.h"
 
@@ -109,6 +110,8 @@ EXPORT int rdma_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_q
 
 EXPORT void rdma_destroy_qp(struct rdma_cm_id *id)
 {
+	rcm_crash_if_destroyed(id, __func__);
+
 	struct ibv_qp *qp = id->qp;
 
 	if (!qp)
@@ -156,6 +159,7 @@ EXPORT int rdma_create_srq(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_
 
 EXPORT void rdma_destroy_srq(struct rdma_cm_id *id)
 {
+	rcm_crash_if_destroyed(id, __func__);
 	if (!id->srq)
 		misuse_crash("rdma_destroy_srq was called on an id that has no SRQ");
 	ibv_destroy_srq(id->srq);

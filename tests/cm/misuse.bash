@@ -39,6 +39,13 @@ test_destroying_what_is_not_there_crashes() {
 	expect_crash destroy_twice 'rdma_destroy_event_channel was called twice'
 }
 
+test_using_a_destroyed_id_crashes() {
+	local call
+	for call in reject disconnect destroy_qp destroy_id; do
+		expect_crash "late_$call" "rdma_$call .* has been destroyed"
+	done
+}
+
 test_using_what_is_not_there_crashes() {
 	expect_crash read_null_channel 'rdma_get_cm_event was given NULL'
 	expect_crash early_route 'rdma_resolve_route .* has no device'

@@ -17,6 +17,16 @@ static struct rdma_cm_id *routed_id(void)
 	return here.id = route_to(channel_open(), HOME, SERVICE);
 }
 
+/* Another id is destroyed after this one. */
+static struct rdma_cm_id *destroyed_id(void)
+{
+	struct rdma_cm_id *ids[] = { new_id(), new_id() };
+
+	for (size_t i = 0; i < COUNT_OF(ids); i++)
+		require(rdma_destroy_id(ids[i]) == 0);
+	return ids[0];
+}
+
 /* Another channel is destroyed after this one. */
 static struct rdma_event_channel *destroyed_channel(void)
 {
@@ -89,6 +99,10 @@ int main(int argc, char **argv) // NOLINT(readability-function-cognitive-complex
 	require(argc == 2);
 	MISTAKE(absent_qp, rdma_destroy_qp(routed_id()))
 	MISTAKE(absent_srq, rdma_destroy_srq(routed_id()))
+	MISTAKE(late_reject, rdma_reject(destroyed_id(), NULL, 0))
+	MISTAKE(late_disconnect, rdma_disconnect(destroyed_id()))
+	MISTAKE(late_destroy_qp, rdma_destroy_qp(destroyed_id()))
+	MISTAKE(late_destroy_id, rdma_destroy_id(destroyed_id()))
 	MISTAKE(null_list, crash_with_signals_blocked())
 	MISTAKE(null_devices, new_id(), rdma_free_devices(NULL))
 	MISTAKE(null_id, rdma_destroy_id(NULL))
