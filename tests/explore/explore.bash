@@ -91,16 +91,23 @@ test_a_replay_line_keeps_bytes_that_are_not_utf_8() {
 	python3 -c 'import xml.etree.ElementTree as tree; tree.parse("junit.xml")'
 }
 
+test_a_process_whose_arguments_vary_is_not_taken_for_a_peer() {
+	# shellcheck disable=SC2016 # for the test's shell
+	explore 1 --timeout 150ms --site exchange_all -- sh -c 'exec quirk hang "/tmp/run.$$"'
+	expect_match text 'Struck:'
+	expect_status 1 grep 'in the peer' text
+}
+
 test_a_cpp_name_is_short_in_the_headline() {
 	cat >program.cc <<-'END'
 		#include <infiniband/verbs.h>
 		#include <stdlib.h>
-		#include <unistd.h>
+		#include <mutex>
 		extern "C" {
 		#include "common.h"
 		}
 		namespace net::rdma {
-		template <class T> struct Queue { static void drain(T) { pause(); } };
+		template <class T> struct Queue { static void drain(T) { std::mutex m; m.lock(); std::lock_guard g(m); } };
 		}
 		int main() {
 			struct pair pair;
@@ -111,7 +118,7 @@ test_a_cpp_name_is_short_in_the_headline() {
 	cc -c "$tests/../examples/common.c"
 	c++ -g -I "$tests/../examples" -o program program.cc common.o -libverbs
 	try 1 -- ./program
-	expect_match text '^hang-.* called from Queue::drain \(program.cc:8\)'
+	expect_match text '^hang-.* in lock_guard::lock_guard, called from Queue::drain \(program.cc:8\)'
 	expect_match text '^    net::rdma::Queue<net::rdma::Queue<int> ?>::drain \('
 }
 

@@ -29,14 +29,18 @@ struct finding *finding_list_find(const struct finding_list *list, const char *i
 	return NULL;
 }
 
-static const struct fault_location *locate(const struct trial *trial)
+/* The clean run's command line could differ in a temporary name, and would read as a peer's. */
+static const struct fault_location *locate(const struct trial *trial,
+                                           const struct observation *observation)
 {
+	const char *command_line = observation->is_struck ? observation->command_line
+	                                                  : trial->site->process->command_line;
 	struct frames frames;
 
 	call_site_frames(trial->site, &frames);
 
 	struct fault_location location = { .program = trial->site->process->program,
-		                           .command_line = trial->site->process->command_line,
+		                           .command_line = command_line,
 		                           .verb = call_site_verb(trial->site),
 		                           .use = trial->use + 1,
 		                           .uses = trial->site->uses,
@@ -68,7 +72,8 @@ static struct finding *find_finding(const struct exploration *exploration,
 	     i++) {
 		if (list->at[i]->is_setup_leak &&
 		    strcmp(list->at[i]->observation.program, observation->program) == 0 &&
-		    strcmp(function_of(list->at[i]->location), function_of(locate(trial))) == 0)
+		    strcmp(function_of(list->at[i]->location),
+		           function_of(locate(trial, observation))) == 0)
 			finding = list->at[i];
 	}
 	return finding;
@@ -158,7 +163,7 @@ static struct finding describe(const struct evidence *evidence,
 		.is_setup_leak = is_setup_leak(trial, observation),
 		.rules = rules,
 		.is_strict_only = trial->is_strict,
-		.location = rules && trial->site ? locate(trial) : NULL,
+		.location = rules && trial->site ? locate(trial, observation) : NULL,
 		.replay = replay_line(
 			&evidence->exploration->config,
 			&(struct replay){ rules, trial->is_strict,

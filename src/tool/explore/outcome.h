@@ -58,6 +58,7 @@ struct observation {
 	const char *program;
 	const char *command_line;
 	pid_t pid;                     /* 0 for the command as a whole */
+	bool is_struck;                /* the last fault fired in this process */
 	const struct frame *at;        /* NULL if it is unknown */
 	struct thread_report *threads; /* the one that is blamed comes first */
 	unsigned thread_count;

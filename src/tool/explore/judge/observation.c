@@ -55,6 +55,7 @@ struct observation *observation_new(const struct run_state *run_state,
 	if (!process)
 		return observation;
 	observation->pid = process->call_log.pid;
+	observation->is_struck = process->call_log.last_fired_ns == run_state->last_fired_ns;
 	observation->counts &= config_judges(config, program, observation->command_line);
 	if (process->stats)
 		diagnose(process->stats, add_message, &filter);

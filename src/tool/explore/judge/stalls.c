@@ -123,7 +123,8 @@ static void refine_id(const struct suspect *suspect, struct observation *hang)
 static const char *describe(const struct observation *stall, const struct thread_view *thread,
                             const char *why)
 {
-	const char *callee = stall->threads[0].calling;
+	const char *calling = stall->threads[0].calling;
+	const char *callee = calling ? function_name_briefly(calling) : NULL;
 	const char *function = frame_describe_briefly(stall->at);
 
 	if (spins(thread))

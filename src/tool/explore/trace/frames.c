@@ -163,8 +163,7 @@ const char *frame_describe(const struct frame *frame)
 	return frame ? describe(frame, frame->source.function) : "an unknown function";
 }
 
-/* Leaves out template arguments, parameters, a return type, and all scopes but the last. */
-static const char *shorten(const char *function)
+const char *function_name_briefly(const char *function)
 {
 	char *name = arena_text(function);
 	const char *scopes[2] = { name, name };
@@ -196,5 +195,5 @@ const char *frame_describe_briefly(const struct frame *frame)
 {
 	if (!frame || !frame->offset || !strpbrk(frame->source.function, ":<"))
 		return frame_describe(frame);
-	return describe(frame, shorten(frame->source.function));
+	return describe(frame, function_name_briefly(frame->source.function));
 }

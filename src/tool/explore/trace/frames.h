@@ -69,3 +69,6 @@ const char *frame_describe(const struct frame *frame);
 
 /* The same, with a C++ name cut down to its last class and its function. */
 const char *frame_describe_briefly(const struct frame *frame);
+
+/* Leaves out template arguments, parameters, a return type, and all scopes but the last. */
+const char *function_name_briefly(const char *function);
