@@ -146,6 +146,12 @@ test_recovery_code_gets_a_second_fault() {
 	expect_status 139 sh -c "$(jq -r '.findings[0].replay' result.json)"
 }
 
+test_a_second_fault_that_changes_nothing_gives_no_second_finding() {
+	kinds=verb-fail explore 1 --timeout 150ms --site quirk.c -- quirk tell-peer-and-idle
+	result_is true 'any(.runs[]; .verdict == "finding" and (.fault | contains(";")))'
+	result_is true 'all(.findings[]; .fault | contains(";") | not)'
+}
+
 test_a_first_run_that_fails_is_no_pass_although_the_next_passes() {
 	try 2 -- sh -c 'quirk; test -e ran || { touch ran; exit 5; }'
 	expect_match err 'at first, and then passes'

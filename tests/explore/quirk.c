@@ -124,6 +124,13 @@ static void recover_carelessly(void)
 	ibv_dealloc_pd(pd);
 }
 
+/* It goes back to its event loop, whether or not the peer could be told. */
+static void tell_peer_and_idle(void)
+{
+	post_receive(&pair.host, pair.receiver, 0);
+	poll(NULL, 0, -1);
+}
+
 static void abort_over_own_mistake(void)
 {
 	if (ibv_destroy_cq(pair.host.cq))
@@ -317,6 +324,7 @@ static const struct quirk {
 	{ "reconnect", reconnect },
 	{ "retry-on-old-context", retry_on_old_context },
 	{ "recover-carelessly", recover_carelessly },
+	{ "tell-peer-and-idle", tell_peer_and_idle },
 	{ "abort-over-own-mistake", abort_over_own_mistake },
 	{ "free-and-abort", free_a_message_and_abort },
 	{ "close-and-abort", close_and_abort },

@@ -68,6 +68,8 @@ static struct finding *find_finding(const struct exploration *exploration,
 	const struct finding_list *list = &exploration->lists[LIST_FINDINGS];
 	struct finding *finding = finding_list_find(list, observation->id);
 
+	if (!finding && observation->first_error_id)
+		finding = finding_list_find(list, observation->first_error_id);
 	for (unsigned i = 0; !finding && is_setup_leak(trial, observation) && i < list->count;
 	     i++) {
 		if (list->at[i]->is_setup_leak &&

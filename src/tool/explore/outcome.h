@@ -53,6 +53,11 @@ struct observation {
 	const char *id;
 	/* Of a stall: the id that version 0.1.0 gave it, which --known accepts too. Or NULL. */
 	const char *former_id;
+	/*
+	 * Of a hang in an event loop: its id by the first fault's error, or NULL. If that error
+	 * alone is known to hang the loop, a second fault has found nothing new.
+	 */
+	const char *first_error_id;
 	bool counts;       /* it becomes a finding once another run confirms it */
 	const char *cause; /* a sentence, with no full stop */
 	const char *program;

@@ -59,7 +59,7 @@ struct observation *observation_new(const struct run_state *run_state,
 	observation->counts &= config_judges(config, program, observation->command_line);
 	if (process->stats)
 		diagnose(process->stats, add_message, &filter);
-	call_logs_find_error(run_state, process, &frames);
+	call_logs_find_error(run_state, process, run_state->last_fired_ns, &frames);
 	observation->error_frames = frames_keep(&frames, NULL);
 	return observation;
 }

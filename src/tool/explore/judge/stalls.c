@@ -78,9 +78,8 @@ static bool is_in_event_loop(const struct suspect *suspect, const struct thread_
 }
 
 /* The functions that read the error and have since returned, back to the thread's loop. */
-static uint64_t hash_of_handler(const struct observation *hang)
+static uint64_t hash_of_handler(const struct observation *hang, const struct frame_list *error)
 {
-	const struct frame_list *error = &hang->error_frames;
 	const struct frame_list *loop = &hang->threads[0].frames;
 	unsigned count = 0;
 
@@ -104,6 +103,20 @@ static uint64_t hash_of_script(const struct suspect *suspect)
 	                    hash_of_text(python->at[index].source.function));
 }
 
+static const char *id_by_first_error(const struct suspect *suspect, struct observation hang,
+                                     uint64_t script_hash)
+{
+	struct frames frames;
+
+	call_logs_find_error(suspect->run_state, suspect->process,
+	                     suspect->run_state->first_fired_ns, &frames);
+
+	struct frame_list error = frames_keep(&frames, NULL);
+
+	observation_add_suffix(&hang, hash_of_pair(script_hash, hash_of_handler(&hang, &error)));
+	return hang.id;
+}
+
 /* The group's function says little if it is an event loop's or an interpreter's. */
 static void refine_id(const struct suspect *suspect, struct observation *hang)
 {
@@ -114,8 +127,10 @@ static void refine_id(const struct suspect *suspect, struct observation *hang)
 		(index < frames->count && python_is_interpreter(frames->at[index].module));
 	uint64_t hash = runs_python ? hash_of_script(suspect) : 0;
 
-	if (hang->is_in_event_loop)
-		hash = hash_of_pair(hash, hash_of_handler(hang));
+	if (hang->is_in_event_loop) {
+		hang->first_error_id = id_by_first_error(suspect, *hang, hash);
+		hash = hash_of_pair(hash, hash_of_handler(hang, &hang->error_frames));
+	}
 	if (hash)
 		observation_add_suffix(hang, hash);
 }
@@ -274,8 +289,9 @@ static bool examine(struct run_state *run_state, struct suspect *suspect, enum i
 	inspect(&run_state->tracer, process->call_log.pid, depth, &suspect->view);
 	if (!suspect->view.count)
 		return false;
-	suspect->told = process_view_thread(&suspect->view,
-	                                    call_logs_find_error(run_state, process, &unused));
+	suspect->told = process_view_thread(
+		&suspect->view,
+		call_logs_find_error(run_state, process, run_state->last_fired_ns, &unused));
 	suspect->awaited = find_awaited(process, &suspect->view);
 	suspect->blamed = find_blamed(suspect);
 	return !is_blameless(suspect);

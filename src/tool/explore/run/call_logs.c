@@ -131,7 +131,7 @@ void call_logs_report(const struct run_state *run_state, struct outcome *outcome
 }
 
 pid_t call_logs_find_error(const struct run_state *run_state, const struct process_info *process,
-                           struct frames *frames)
+                           uint64_t since_ns, struct frames *frames)
 {
 	struct reader reader =
 		process->has_read_error ? reader_open(run_state, process) : (struct reader){ 0 };
@@ -142,7 +142,7 @@ pid_t call_logs_find_error(const struct run_state *run_state, const struct proce
 	for (unsigned i = count - min_u32(count, CALL_LOG_MAX_ERRORS); reader.file && i != count;
 	     i++) {
 		error = &reader.file->errors[i % CALL_LOG_MAX_ERRORS];
-		if (error->last_ns >= run_state->last_fired_ns)
+		if (error->last_ns >= since_ns)
 			break;
 	}
 

@@ -7,8 +7,8 @@
 void call_logs_report(const struct run_state *run_state, struct outcome *outcome);
 
 /*
- * Where the process first read an error after the last fault fired, or else where it last read one.
+ * Where the process first read an error at or after `since_ns`, or else where it last read one.
  * Returns the thread that did, or 0 with no frames if it has read none since a fault.
  */
 pid_t call_logs_find_error(const struct run_state *run_state, const struct process_info *process,
-                           struct frames *frames);
+                           uint64_t since_ns, struct frames *frames);
