@@ -35,6 +35,11 @@ test_a_stuck_thread_has_one_id_wherever_the_others_wait() {
 	result_is '[]' .known_not_found
 }
 
+test_a_long_loop_is_not_named_after_a_function_that_it_calls() {
+	try 1 -- quirk long-loop
+	result_is '[["spin_in_a_long_loop"],[]]' '[[.findings[].at.function], .notes]'
+}
+
 test_a_signal_from_another_process_is_no_crash() { try 0 --pedantic -- quirk killed; }
 
 test_a_signal_that_is_handled_is_no_crash() { try 0 --pedantic -- quirk handle-signal; }

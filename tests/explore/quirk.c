@@ -101,6 +101,19 @@ static void sleep_again_and_again(void)
 		usleep(100000);
 }
 
+/* A sample all but never lands outside it, and most of its steps bring no new instruction. */
+__attribute__((noinline)) static void count_a_while(void)
+{
+	for (volatile int i = 0; i < 200; i++)
+		continue;
+}
+
+static void spin_in_a_long_loop(void)
+{
+	for (;;)
+		count_a_while();
+}
+
 static void reconnect(void)
 {
 	do {
@@ -321,6 +334,7 @@ static const struct quirk {
 	{ "timer", wait_on_timer },
 	{ "poll-until-deadline", poll_until_deadline },
 	{ "sleep-for-ever", sleep_again_and_again },
+	{ "long-loop", spin_in_a_long_loop },
 	{ "reconnect", reconnect },
 	{ "retry-on-old-context", retry_on_old_context },
 	{ "recover-carelessly", recover_carelessly },

@@ -312,20 +312,38 @@ static bool may_daemon_be_stuck(struct run_state *run_state, const struct proces
 	return may_be_stuck;
 }
 
+static struct observation *find_stall(struct run_state *run_state,
+                                      const struct process_info *process, enum inspection depth)
+{
+	struct suspect suspect = { .run_state = run_state, .process = process };
+	struct observation *stall = examine(run_state, &suspect, depth)
+	                                    ? observe(&suspect, depth == INSPECT_STACKS)
+	                                    : NULL;
+
+	process_view_free(&suspect.view);
+	return stall;
+}
+
+/* A short inspection can end inside a function that a long loop calls, which would be a new id. */
+static bool is_new_loop(const struct run_state *run_state, const struct observation *stall)
+{
+	return stall && stall->threads[0].is_spinning &&
+	       !hash_set_has(&run_state->order->history->lasting_stalls, hash_of_text(stall->id));
+}
+
 /* Returns NULL if nothing is amiss with the process. */
 static struct observation *judge_process(struct run_state *run_state,
                                          const struct process_info *process, bool is_advancing)
 {
-	struct suspect suspect = { .run_state = run_state, .process = process };
-	struct observation *stall = NULL;
-
 	if (!process->is_alive ||
 	    (process_is_on_duty(process) && !may_daemon_be_stuck(run_state, process)))
 		return NULL;
-	if (examine(run_state, &suspect, is_advancing ? INSPECT_STACKS : INSPECT_LOOPS))
-		stall = observe(&suspect, is_advancing);
-	process_view_free(&suspect.view);
-	return stall;
+
+	struct observation *stall =
+		find_stall(run_state, process, is_advancing ? INSPECT_STACKS : INSPECT_LOOPS);
+
+	return is_new_loop(run_state, stall) ? find_stall(run_state, process, INSPECT_LONG_LOOPS)
+	                                     : stall;
 }
 
 static struct observation *observe_command(const struct run_state *run_state)

@@ -11,12 +11,16 @@
 #include "util/clock.h"
 
 #define RECENTLY_NS (100 * NS_PER_MS)
-/* For stepping through all the loops of one process. */
-#define STEPPING_CPU_NS (80 * NS_PER_MS)
 
 enum {
 	MAX_THREADS = 256,
 	MAX_SAMPLED_THREADS = 4,
+};
+
+/* The time is for all the loops of one process. */
+static const struct stepping steppings[] = {
+	[INSPECT_LOOPS] = { 80 * NS_PER_MS, 200 },
+	[INSPECT_LONG_LOOPS] = { NS_PER_S, 2000 },
 };
 
 static bool is_busy(const struct tracer *tracer, pid_t tid)
@@ -47,7 +51,8 @@ static void read_wait(const struct tracer *tracer, pid_t pid, struct thread_view
 }
 
 static void inspect_thread(struct tracer *tracer, pid_t pid, struct process_view *view,
-                           struct thread_view *thread, bool may_spin, uint64_t stepping_cpu_ns)
+                           struct thread_view *thread, bool may_spin,
+                           const struct stepping *stepping)
 {
 	read_wait(tracer, pid, thread);
 	if (!tracer_hold(tracer, thread->tid))
@@ -57,7 +62,7 @@ static void inspect_thread(struct tracer *tracer, pid_t pid, struct process_view
 		view->session = unwind_open(thread->tid);
 	unwind_thread(view->session, thread->tid, &thread->frames);
 	python_read_frames(view->session, thread->tid, &thread->frames, &thread->python);
-	if (may_spin && loop_find(tracer, view->session, thread, stepping_cpu_ns)) {
+	if (may_spin && loop_find(tracer, view->session, thread, stepping)) {
 		thread->wait = (struct thread_wait){ .activity = ACTIVITY_SPINNING };
 	} else if (may_spin) {
 		read_wait(tracer, pid, thread);
@@ -89,12 +94,12 @@ void inspect(struct tracer *tracer, pid_t pid, enum inspection depth, struct pro
 		view->threads[view->count++].tid = tids[i];
 	}
 
-	uint64_t share_ns = STEPPING_CPU_NS / min_u32(max_u32(busy, 1), MAX_SAMPLED_THREADS);
+	struct stepping stepping = steppings[depth];
 
+	stepping.cpu_ns /= min_u32(max_u32(busy, 1), MAX_SAMPLED_THREADS);
 	for (unsigned i = 0, spinning = 0; i < view->count; i++) {
 		inspect_thread(tracer, pid, view, &view->threads[i],
-		               may_spin[i] && spinning < MAX_SAMPLED_THREADS,
-		               depth == INSPECT_LOOPS ? share_ns : 0);
+		               may_spin[i] && spinning < MAX_SAMPLED_THREADS, &stepping);
 		spinning += view->threads[i].wait.activity == ACTIVITY_SPINNING;
 	}
 }

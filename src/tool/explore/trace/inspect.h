@@ -26,7 +26,8 @@ struct process_view {
 enum inspection {
 	INSPECT_STACKS,  /* none: no thread is found to spin */
 	INSPECT_SAMPLES, /* its loop is in the function that is found, or further out */
-	INSPECT_LOOPS,
+	INSPECT_LOOPS,   /* exact for a loop of a few thousand instructions */
+	INSPECT_LONG_LOOPS,
 };
 
 /* The process then runs on. */

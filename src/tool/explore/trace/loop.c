@@ -17,8 +17,6 @@
 
 enum {
 	SAMPLES = 24,
-	/* The loop has been round once this many steps have brought no new instruction. */
-	STEPS_WITHOUT_NEWS = 200,
 	STEPS_PER_CLOCK_READ = 32,
 	SEEN_ORDER = 18,
 };
@@ -116,13 +114,14 @@ static bool is_new(struct search *search, uint64_t instruction, uint64_t stack)
 }
 
 /* Unwinds only where the thread enters a verb, or is as far out as it has been. */
-static enum step_result follow_steps(struct search *search, uint64_t end_ns)
+static enum step_result follow_steps(struct search *search, const struct stepping *stepping)
 {
+	uint64_t end_ns = cpu_now_ns() + stepping->cpu_ns;
 	pid_t tid = search->thread->tid;
 	enum code_owner caller = CODE_SYSTEM; /* the last owner that was not the system */
 	uint64_t instruction, stack, offset;
 
-	for (unsigned step = 1, idle = 0; idle < STEPS_WITHOUT_NEWS; step++) {
+	for (unsigned step = 1, idle = 0; idle < stepping->steps_without_news; step++) {
 		enum step_result result = tracer_step(search->tracer, tid);
 
 		if (result != STEP_DONE || !registers_position(tid, &instruction, &stack) ||
@@ -146,7 +145,7 @@ static enum step_result follow_steps(struct search *search, uint64_t end_ns)
 }
 
 bool loop_find(struct tracer *tracer, struct Dwfl *session, struct thread_view *thread,
-               uint64_t cpu_ns)
+               const struct stepping *stepping)
 {
 	struct search search = { .tracer = tracer, .session = session, .thread = thread };
 
@@ -160,7 +159,12 @@ bool loop_find(struct tracer *tracer, struct Dwfl *session, struct thread_view *
 		if (thread->python.count)
 			take_python_sample(&search);
 	}
-	if (cpu_ns && follow_steps(&search, cpu_now_ns() + cpu_ns) == STEP_BLOCKED)
+
+	uint64_t start_ns = clock_now_ns();
+	enum step_result result = follow_steps(&search, stepping);
+
+	tracer->stepping_ns += clock_now_ns() - start_ns;
+	if (result == STEP_BLOCKED)
 		return false;
 	thread->calls_verb = search.verb_caller_depth ==
 	                     thread->frames.count - frames_find_program(&thread->frames);

@@ -215,9 +215,10 @@ void tracer_serve(struct tracer *tracer)
 
 uint64_t tracer_starvation_ns(struct tracer *tracer)
 {
-	uint64_t longest_ns = 0;
+	uint64_t longest_ns = tracer->stepping_ns;
 	char text[96];
 
+	tracer->stepping_ns = 0;
 	for (unsigned i = 0; i < tracer->thread_count; i++) {
 		struct traced_thread *thread = &tracer->threads[i];
 		char *rest;

@@ -47,8 +47,9 @@ struct tracer {
 	bool is_tracing;
 	struct traced_thread *threads;
 	unsigned thread_count;
-	unsigned endings; /* of threads and processes, so far */
-	void *processes;  /* a tree */
+	unsigned endings;     /* of threads and processes, so far */
+	void *processes;      /* a tree */
+	uint64_t stepping_ns; /* for which we have held a thread back: see tracer_starvation_ns() */
 };
 
 enum step_result {
@@ -66,7 +67,7 @@ pid_t tracer_fork(struct tracer *tracer);
 /* Deals with all that has happened, without waiting. */
 void tracer_serve(struct tracer *tracer);
 
-/* The longest that any thread has waited for a CPU since the last call. */
+/* The longest that any thread has waited for a CPU, or been stepped, since the last call. */
 uint64_t tracer_starvation_ns(struct tracer *tracer);
 
 /* The first lasts until the next call of any other function here, and may be NULL. */
