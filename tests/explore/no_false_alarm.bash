@@ -40,6 +40,11 @@ test_a_long_loop_is_not_named_after_a_function_that_it_calls() {
 	result_is '[["spin_in_a_long_loop"],[]]' '[[.findings[].at.function], .notes]'
 }
 
+test_a_polling_loop_has_one_id_however_deep_its_handler_recurses() {
+	explore 1 --timeout 150ms --site handle_nested -- quirk polling-loop
+	result_is '[[3],[]]' '[[.findings[].id | split("-") | length], .notes]'
+}
+
 test_a_signal_from_another_process_is_no_crash() { try 0 --pedantic -- quirk killed; }
 
 test_a_signal_that_is_handled_is_no_crash() { try 0 --pedantic -- quirk handle-signal; }

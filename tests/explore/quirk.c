@@ -1,4 +1,5 @@
 /* Exchanges a few messages, and if that fails behaves as its argument says. */
+#include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
 #include <semaphore.h>
@@ -289,6 +290,31 @@ static void run_event_loop(void)
 		poll(NULL, 0, -1);
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): a handler that enters itself is what is tested */
+static bool handle_nested(int depth)
+{
+	volatile bool is_done = depth ? handle_nested(depth - 1) : pair_exchange(&pair) == 0;
+
+	return is_done;
+}
+
+__attribute__((noinline)) static void drop_an_event(void)
+{
+	struct ibv_async_event event;
+
+	if (ibv_get_async_event(pair.host.context, &event) == 0)
+		ibv_ack_async_event(&event);
+}
+
+static void run_polling_loop(void)
+{
+	fcntl(pair.host.context->async_fd, F_SETFL, O_NONBLOCK);
+	if (handle_nested(0) && handle_nested(2))
+		return;
+	for (;;)
+		drop_an_event();
+}
+
 static sem_t finished;
 
 static void *work(void *unused)
@@ -354,6 +380,7 @@ static const struct quirk {
 	{ "abort-if-strict", .instead = abort_if_strict },
 	{ "hang-before-fault", .instead = hang_before_the_fault },
 	{ "event-loop", .instead = run_event_loop },
+	{ "polling-loop", .instead = run_polling_loop },
 	{ "worker", .instead = wait_for_worker },
 	{ "worker-elsewhere", .instead = wait_for_worker_elsewhere },
 };

@@ -72,9 +72,11 @@ static const struct thread_view *find_blamed(const struct suspect *suspect)
 
 static bool is_in_event_loop(const struct suspect *suspect, const struct thread_view *thread)
 {
-	return !process_wait(suspect->process, thread->tid) &&
-	       (thread->wait.activity == ACTIVITY_SELECTING ||
-	        (spins(thread) && !thread->calls_verb));
+	/* A thread that polls for events is on record as waiting now and then, by chance. */
+	if (spins(thread))
+		return !thread->calls_verb;
+	return thread->wait.activity == ACTIVITY_SELECTING &&
+	       !process_wait(suspect->process, thread->tid);
 }
 
 /* The functions that read the error and have since returned, back to the thread's loop. */

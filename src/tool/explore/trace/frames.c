@@ -146,8 +146,15 @@ uint64_t frames_hash(const struct frame *frames, unsigned count)
 {
 	uint64_t hash = 0;
 
-	for (unsigned i = 0; i < count; i++)
-		hash = hash_of_pair(hash, hash_of_text(frames[i].source.function));
+	for (unsigned i = 0; i < count; i++) {
+		const char *function = frames[i].source.function;
+
+		hash = hash_of_pair(hash, hash_of_text(function));
+		for (unsigned outer = i + 1; outer < count; outer++) {
+			if (strcmp(frames[outer].source.function, function) == 0)
+				i = outer;
+		}
+	}
 	return hash;
 }
 

@@ -61,7 +61,7 @@ struct frame_list frames_keep(const struct frames *frames, const char *callee);
 /* Copies the program's innermost frame. Returns NULL if there is none. */
 const struct frame *frames_keep_innermost(const struct frames *frames);
 
-/* A hash of the functions' names, which does not change with line numbers. */
+/* A hash of the functions' names, which changes neither with line numbers nor with recursion. */
 uint64_t frames_hash(const struct frame *frames, unsigned count);
 
 /* "function (file:line)", in the arena. `frame` may be NULL. */
