@@ -20,7 +20,11 @@ endfunction()
 # The sanitizers see it switch between the two, as it does by default. To save them time, they run
 # the tests of faults only that way.
 function(add_data_path_tests name)
-  add_isolated_test(${name} shadownic run --direct $<IF:$<BOOL:${SHADOWNIC_SANITIZE}>,auto,always> -- ${ARGN})
+  set(direct always)
+  if(SHADOWNIC_SANITIZE)
+    set(direct auto)
+  endif()
+  add_isolated_test(${name} shadownic run --direct ${direct} -- ${ARGN})
   if(NOT (SHADOWNIC_SANITIZE AND name MATCHES "^faults"))
     add_isolated_test(${name}.on_rings shadownic run --direct never -- ${ARGN})
   endif()
