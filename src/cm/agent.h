@@ -10,7 +10,8 @@
 
 enum {
 	AGENT_SENDS = 64,
-	AGENT_RECEIVES = 512,
+	/* A MAD that finds no receive costs a timeout, so this holds a full backlog twice over. */
+	AGENT_RECEIVES = 2048,
 };
 
 struct cm_agent;
