@@ -8,6 +8,8 @@ foreach(name address channel connect crowd datagram endpoint fault peer removal 
   target_link_libraries(cm_${name} PRIVATE cm_support)
   add_isolated_test(cm.${name} shadownic run -- cm_${name})
 endforeach()
+# It measures the heap, in which glibc counts its per-thread caches as in use.
+set_property(TEST cm.removal APPEND PROPERTY ENVIRONMENT GLIBC_TUNABLES=glibc.malloc.tcache_count=0)
 # Its handler calls free(), as a program's does.
 set_property(TEST cm.peer APPEND PROPERTY
   ENVIRONMENT TSAN_OPTIONS=atexit_sleep_ms=0:report_signal_unsafe=0)
