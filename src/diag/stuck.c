@@ -148,6 +148,15 @@ static void add_pending_work(const struct analysis *analysis, const struct stats
 	}
 }
 
+/* An XRC SRQ has a CQ of its own. */
+static void add_xrc_receives(const struct analysis *analysis, const struct stats_entry *srq)
+{
+	struct queue *cq = find_queue(analysis, srq, ENTRY_CQ, srq->counters.recv_cq);
+
+	if (cq)
+		cq->pending_work.receives += outstanding(&srq->counters.receives);
+}
+
 static void gather_pending_work(struct analysis *analysis)
 {
 	const struct stats_copy *process = analysis->process;
@@ -170,6 +179,9 @@ static void gather_pending_work(struct analysis *analysis)
 	for (size_t i = 0; i < process->count; i++)
 		if (is_qp(&process->entries[i]))
 			add_pending_work(analysis, &process->entries[i]);
+	for (size_t i = 0; i < analysis->queue_count; i++)
+		if (analysis->queues[i].entry->use == ENTRY_OBJECT)
+			add_xrc_receives(analysis, analysis->queues[i].entry);
 }
 
 /*

@@ -12,6 +12,7 @@
 #include "diag/misuse.h"
 #include "driver/qp.h"
 #include "driver/srq.h"
+#include "driver/xrc.h"
 #include "ib/feth.h"
 #include "os/fork.h"
 #include "os/handover.h"
@@ -212,6 +213,14 @@ void check_posted_receive(struct check_queue *queue, uint32_t slot, const struct
 		wr->sg_list, (uint32_t)wr->num_sge);
 }
 
+/* An XRC send QP's replies come by another QP, and may go to any XRC SRQ. */
+static bool takes_replies_to(const struct check_queue *queue, const struct drv_qp *qp)
+{
+	if (!queue->srq)
+		return queue->qp == qp;
+	return qp->type == IBV_QPT_XRC_SEND ? queue->srq->xrcd != NULL : queue->srq == qp->srq;
+}
+
 /*
  * Whether a receive or READ of the same QP overlaps this send buffer. Programs often receive a
  * reply into the buffer that they sent from, and then it is the device that changed the buffer.
@@ -223,14 +232,16 @@ static bool may_hold_answer(const struct buffer *source, bool is_answered)
 	list_for_each(node, &source->region->buffers) {
 		const struct buffer *other = container_of(node, struct buffer, in_region);
 		const struct check_queue *queue = other->watch->queue;
+		const struct drv_cq *cq =
+			queue->srq && queue->srq->cq ? queue->srq->cq : qp->receives.cq;
 
-		if ((queue->qp ? queue->qp != qp : queue->srq != qp->srq) ||
+		if (!takes_replies_to(queue, qp) ||
 		    other->memory.address >= source->memory.address + source->length ||
 		    source->memory.address >= other->memory.address + other->length)
 			continue;
 		if (other->watch->role == ROLE_RESPONSE_BUFFER ||
 		    (other->watch->role == ROLE_RECEIVE &&
-		     (is_answered || drv_cq_may_have_completions(qp->receives.cq))))
+		     (is_answered || drv_cq_may_have_completions(cq))))
 			return true;
 	}
 	return false;
@@ -444,8 +455,9 @@ static bool can_reach_memory(const struct check_queue *queue)
 		return !queue->qp->receives.flushing;
 	list_for_each(node, &queue->device->qps) {
 		const struct drv_qp *qp = container_of(node, struct drv_qp, link);
+		const struct drv_xrcd *xrcd = queue->srq->xrcd;
 
-		if (qp->srq == queue->srq && !qp->receives.flushing)
+		if ((xrcd ? qp->pd == &xrcd->pd : qp->srq == queue->srq) && !qp->receives.flushing)
 			return true;
 	}
 	return false;

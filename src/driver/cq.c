@@ -61,6 +61,7 @@ int drv_cq_create(struct drv_device *device, struct drv_cq *cq, uint32_t wanted)
 	list_init(&cq->link);
 	list_init(&cq->flushing_sends);
 	list_init(&cq->flushing_receives);
+	list_init(&cq->flushing_srqs);
 
 	struct hw_command command = {
 		.opcode = HW_CREATE_CQ,
@@ -270,7 +271,7 @@ static void arm_device(struct drv_cq *cq)
  */
 static bool backlog_is_due(const struct drv_cq *cq)
 {
-	return !list_is_empty(&cq->flushing_sends) || !list_is_empty(&cq->flushing_receives) ||
+	return drv_cq_is_flushing(cq) ||
 	       (cq->held.queue && (cq->held.fails || cq->arm == DRV_ARMED_FOR_ANY));
 }
 
@@ -315,11 +316,18 @@ void drv_cq_arm(struct drv_cq *cq, bool solicited_only)
 	drv_progress(cq->device, 1U << cq->engine, HW_BEFORE_SLEEP);
 }
 
-/*
- * Moves the other QPs' entries toward the tail, so that the device can reuse the freed entries at
- * once.
- */
-void drv_cq_purge(struct drv_cq *cq, struct drv_qp *qp)
+/* One of `qp` and `srq` is NULL. */
+static bool belongs_to(const struct hw_cqe *cqe, const struct drv_qp *qp, const struct drv_srq *srq)
+{
+	uint32_t word = load_relaxed(&cqe->queue_and_owner);
+
+	if (hw_cqe_is_of_xrc_srq(word))
+		return srq && cqe->body.srq == srq->id;
+	return qp && (word & HW_ID_MASK & ~HW_SUBTYPE_MASK) == qp->qpn;
+}
+
+/* Moves the other entries toward the tail, so that the device can reuse the freed ones at once. */
+static void purge(struct drv_cq *cq, struct drv_qp *qp, const struct drv_srq *srq)
 {
 	uint32_t head = load_relaxed(&cq->head);
 	uint32_t end = head;
@@ -338,14 +346,24 @@ void drv_cq_purge(struct drv_cq *cq, struct drv_qp *qp)
 		struct hw_cqe *cqe = drv_cq_entry(cq, index);
 		uint32_t word = load_relaxed(&cqe->queue_and_owner);
 
-		if ((word & HW_ID_MASK & ~HW_SUBTYPE_MASK) != qp->qpn) {
+		if (!belongs_to(cqe, qp, srq)) {
 			kept--;
 			hw_cqe_copy(drv_cq_entry(cq, kept), cqe, hw_owner_stamp(kept, cq->count));
 			continue;
 		}
 		drv_cq_count_polled(cq, cqe->body.completions);
-		if (qp->srq && drv_qp_queue_of(qp, word) == &qp->receives)
+		if (qp && qp->srq && drv_qp_queue_of(qp, word) == &qp->receives)
 			drv_srq_retire(qp->srq, cqe->body.wqe, OUTCOME_DISCARDED, NULL);
 	}
 	drv_cq_advance(cq, kept);
+}
+
+void drv_cq_purge(struct drv_cq *cq, struct drv_qp *qp)
+{
+	purge(cq, qp, NULL);
+}
+
+void drv_cq_purge_xrc_srq(struct drv_cq *cq, const struct drv_srq *srq)
+{
+	purge(cq, NULL, srq);
 }

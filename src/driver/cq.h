@@ -5,6 +5,8 @@
 #include "driver/queue.h"
 #include "util/lock.h"
 
+struct drv_srq;
+
 enum {
 	DRV_KNOWN_QPS = 16
 };
@@ -69,6 +71,7 @@ struct drv_cq {
 	uint64_t taken_ns; /* the time in the last CQE that poll took */
 	struct list flushing_sends;
 	struct list flushing_receives;
+	struct list flushing_srqs; /* XRC */
 	struct drv_qp
 		*known_qps[DRV_KNOWN_QPS]; /* caches lookups in the table, which threads share */
 	enum drv_arm arm;
@@ -115,6 +118,9 @@ void drv_cq_advance(struct drv_cq *cq, uint32_t head);
 /* With the lock held: drops the QP's unread CQEs, and the held CQE if that is the QP's. */
 void drv_cq_purge(struct drv_cq *cq, struct drv_qp *qp);
 
+/* The same for an XRC SRQ. */
+void drv_cq_purge_xrc_srq(struct drv_cq *cq, const struct drv_srq *srq);
+
 static inline struct drv_qp **drv_cq_known_qp(struct drv_cq *cq, uint32_t qpn)
 {
 	return &cq->known_qps[(qpn >> HW_SUBTYPE_BITS) % DRV_KNOWN_QPS];
@@ -138,11 +144,16 @@ static inline void drv_cq_count_polled(struct drv_cq *cq, uint32_t completions)
 	store_release(&cq->polled, load_relaxed(&cq->polled) + completions);
 }
 
+static inline bool drv_cq_is_flushing(const struct drv_cq *cq)
+{
+	return !list_is_empty(&cq->flushing_sends) || !list_is_empty(&cq->flushing_receives) ||
+	       !list_is_empty(&cq->flushing_srqs);
+}
+
 /* With the lock held, after changing the held CQE or the flush lists. */
 static inline void drv_cq_update_backlog(struct drv_cq *cq)
 {
-	store_relaxed(&cq->has_backlog, cq->held.queue || !list_is_empty(&cq->flushing_sends) ||
-	                                        !list_is_empty(&cq->flushing_receives));
+	store_relaxed(&cq->has_backlog, cq->held.queue || drv_cq_is_flushing(cq));
 }
 
 /* Needs no lock. */

@@ -23,19 +23,23 @@ static const char *why_it_flushes(const struct drv_qp *qp)
 	                       : "the QP has met an error";
 }
 
+void drv_explain_failed_wr(const struct ibv_wc *wc)
+{
+	explain_set_facts((struct error_facts){ .qpn = wc->qp_num });
+	explain(EXPLAIN_COMPLETION,
+	        "QP %u: the %s with wr_id %#" PRIx64 " completed with IBV_WC_%s (vendor_err %#x)",
+	        wc->qp_num, wc->opcode & IBV_WC_RECV ? "receive" : "send", wc->wr_id,
+	        name_of(wc->status), wc->vendor_err);
+}
+
 void drv_explain_completion(struct drv_qp *qp, const struct ibv_wc *wc)
 {
-	const char *side = wc->opcode & IBV_WC_RECV ? "receive" : "send";
 	uint32_t epoch = qp->epoch;
 
 	if (qp->is_gsi)
 		return;
 	if (wc->status != IBV_WC_WR_FLUSH_ERR) {
-		explain_set_facts((struct error_facts){ .qpn = qp->qpn });
-		explain(EXPLAIN_COMPLETION,
-		        "QP %u: the %s with wr_id %#" PRIx64
-		        " completed with IBV_WC_%s (vendor_err %#x)",
-		        qp->qpn, side, wc->wr_id, name_of(wc->status), wc->vendor_err);
+		drv_explain_failed_wr(wc);
 		return;
 	}
 	if (load_relaxed(&qp->explained_epoch) == epoch ||
@@ -79,7 +83,13 @@ void drv_explain_closed_queue(const struct drv_queue *queue)
 {
 	const struct drv_qp *qp = queue->qp;
 
-	if (queue == &qp->sends)
+	if (qp->type == IBV_QPT_XRC_RECV)
+		explain_keep_reason(EINVAL, "QP %u is an XRC receive QP, which takes no WRs",
+		                    qp->qpn);
+	else if (qp->type == IBV_QPT_XRC_SEND && queue == &qp->receives)
+		explain_keep_reason(EINVAL, "QP %u is an XRC send QP, which takes no receives",
+		                    qp->qpn);
+	else if (queue == &qp->sends)
 		explain_keep_reason(EINVAL,
 		                    "QP %u has not reached RTS, and takes no sends before that",
 		                    qp->qpn);

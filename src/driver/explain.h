@@ -6,6 +6,8 @@
 
 /* Explains a WC with an error status. The caller holds the CQ's lock. */
 __attribute__((cold)) void drv_explain_completion(struct drv_qp *qp, const struct ibv_wc *wc);
+/* Names one WR and its status, and needs no QP. */
+void drv_explain_failed_wr(const struct ibv_wc *wc);
 
 /* Returns whether the value is in range. If not, records the reason for the caller's EINVAL. */
 bool drv_check_range(const char *name, uint32_t value, uint32_t lowest, uint32_t highest);

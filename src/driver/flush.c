@@ -6,6 +6,8 @@
 
 #include <assert.h>
 
+#include "driver/xrc.h"
+
 /* Puts the queue on its CQ's flush list if it has WRs, and returns whether it has. */
 static bool list_if_busy(struct drv_queue *queue)
 {
@@ -100,4 +102,5 @@ void drv_flush_into(struct drv_cq *cq, struct wc_array *wcs)
 	assert(lock_is_held(&cq->lock));
 	flush_list(&cq->flushing_sends, wcs);
 	flush_list(&cq->flushing_receives, wcs);
+	drv_xrc_flush_into(cq, wcs);
 }

@@ -13,7 +13,7 @@ struct fault_context drv_fault_context(struct drv_qp *qp, enum fault_point point
 		.nth_qp = qp->serial,
 		.peer = peer,
 		.port = load_relaxed(&qp->port),
-		.is_reliable = qp->type == IBV_QPT_RC,
+		.is_reliable = drv_qp_is_reliable(qp),
 		.is_gsi = qp->is_gsi,
 		.has_srq = qp->srq,
 	};

@@ -11,6 +11,7 @@
 #include "driver/flush.h"
 #include "driver/qp_error.h"
 #include "driver/srq.h"
+#include "driver/xrc.h"
 
 /*
  * The QP cannot be freed while we hold the lock of one of its CQs, because destroy takes both CQs'
@@ -97,7 +98,7 @@ static void take_send_cqe(struct drv_queue *queue, uint32_t queue_and_owner,
                           const struct hw_cqe_body *cqe)
 {
 	bool is_memory_op = (queue_and_owner & HW_SUBTYPE_MASK) == HW_SQ_MEMORY;
-	bool by_psn = queue->qp->type == IBV_QPT_RC && !is_memory_op;
+	bool by_psn = drv_qp_is_reliable(queue->qp) && !is_memory_op;
 	bool fails = cqe->type == HW_CQE_ERROR;
 	uint8_t success = is_memory_op ? HW_CQE_MEMORY_OP
 	                  : by_psn     ? HW_CQE_PROGRESS
@@ -179,11 +180,16 @@ static void resume_held(struct drv_cq *cq, struct wc_array *wcs)
 	held->queue = NULL;
 }
 
+static bool is_connected_receive_type(uint8_t type)
+{
+	return type >= HW_CQE_SEND && type <= HW_CQE_WRITE_IMM;
+}
+
 static bool is_receive_type(const struct drv_qp *qp, uint8_t type)
 {
 	if (qp->type == IBV_QPT_UD)
 		return type == HW_CQE_DATAGRAM || type == HW_CQE_DATAGRAM_IMM;
-	return type >= HW_CQE_SEND && type <= HW_CQE_WRITE_IMM;
+	return is_connected_receive_type(type);
 }
 
 static void describe_receive(struct ibv_wc *wc, const struct hw_cqe_body *cqe)
@@ -249,6 +255,20 @@ static void take_receive_cqe(struct drv_queue *queue, uint32_t queue_and_owner,
 	}
 }
 
+/* After an error CQE, the QP's EQE moves the QP to ERR. */
+static void take_xrc_cqe(struct drv_cq *cq, uint32_t qpn, const struct hw_cqe_body *cqe,
+                         struct wc_array *wcs)
+{
+	if (is_connected_receive_type(cqe->type)) {
+		struct ibv_wc *wc = drv_xrc_retire(cq, qpn, cqe, HW_OK, wcs);
+
+		if (wc)
+			describe_receive(wc, cqe);
+	} else if (cqe->type == HW_CQE_ERROR) {
+		drv_xrc_retire(cq, qpn, cqe, error_of(cqe), wcs);
+	}
+}
+
 /*
  * Returns the entry to the device before retiring its WR, for the reason given at
  * retire_for_held().
@@ -258,7 +278,9 @@ static void take_cqe(struct drv_cq *cq, struct wc_array *wcs)
 	uint32_t head = load_relaxed(&cq->head);
 	struct hw_cqe_body cqe = drv_cq_entry(cq, head)->body;
 	uint32_t queue_and_owner = load_relaxed(&drv_cq_entry(cq, head)->queue_and_owner);
-	struct drv_qp *qp = find_qp(cq, queue_and_owner & HW_ID_MASK & ~HW_SUBTYPE_MASK);
+	uint32_t qpn = queue_and_owner & HW_ID_MASK & ~HW_SUBTYPE_MASK;
+	bool is_xrc = hw_cqe_is_of_xrc_srq(queue_and_owner);
+	struct drv_qp *qp = is_xrc ? NULL : find_qp(cq, qpn);
 	struct drv_queue *queue = qp ? drv_qp_queue_of(qp, queue_and_owner) : NULL;
 	bool is_ours = queue && queue->cq == cq;
 
@@ -270,6 +292,8 @@ static void take_cqe(struct drv_cq *cq, struct wc_array *wcs)
 		drv_cq_count_polled(cq, cqe.completions);
 	if (is_ours && queue == &qp->receives)
 		take_receive_cqe(queue, queue_and_owner, &cqe, wcs);
+	if (is_xrc)
+		take_xrc_cqe(cq, qpn, &cqe, wcs);
 }
 
 /*

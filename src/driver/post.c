@@ -190,7 +190,7 @@ static uint32_t write_data(struct drv_qp *qp, struct hw_send_wqe *wqe, const str
 	if (hw_wqe_is_memory_op(wqe->type) || wqe->type == HW_WQE_FLUSH)
 		return 0;
 	if (hw_wqe_has_response_data(wqe->type)) {
-		if (qp->type == IBV_QPT_RC)
+		if (drv_qp_is_reliable(qp))
 			drv_write_receive(&qp->response_buffers, wr->sg_list, count, 0);
 		return 0;
 	}
@@ -238,6 +238,8 @@ static void accept_send(struct drv_qp *qp, const struct ibv_send_wr *wr, uint32_
 		.flags = (signaled ? SHADOW_SIGNALED : 0) | (is_memory_op ? SHADOW_MEMORY_OP : 0),
 	};
 
+	if (qp->type == IBV_QPT_XRC_SEND && !is_memory_op)
+		wqe.remote_srqn = wr->qp_type.xrc.remote_srqn & HW_ID_MASK;
 	write_target(&wqe, hw_ring_at(&ring->memory, ring->position + HW_UNIT), wr);
 
 	uint32_t bytes =
@@ -249,7 +251,7 @@ static void accept_send(struct drv_qp *qp, const struct ibv_send_wr *wr, uint32_
 		wqe.header.tag = drv_count_wr(qp, wr);
 	*(struct hw_send_wqe *)hw_ring_at(&ring->memory, ring->position) = wqe;
 	ring->position += bytes;
-	if (qp->type == IBV_QPT_RC) {
+	if (drv_qp_is_reliable(qp)) {
 		sends->next_psn = psn_add(sends->next_psn,
 		                          is_memory_op ? 0 : psn_count(length, qp->mtu_log2));
 		entry.mark = psn_previous(sends->next_psn);

@@ -15,7 +15,7 @@ static int check_init_attr(const struct drv_qp_init *init)
 	const struct ibv_qp_cap *cap = &init->cap;
 
 	if (!drv_qp_type_is_supported(init->type))
-		return REFUSAL(EOPNOTSUPP, "qp_type is %d, and this device has RC, UC and UD",
+		return REFUSAL(EOPNOTSUPP, "qp_type is %d, and this device has RC, UC, UD and XRC",
 		               init->type);
 
 	bool fits =
@@ -49,7 +49,7 @@ static int allocate_sends(struct drv_qp *qp, const struct drv_qp_init *init)
 	if (qp->type != IBV_QPT_UD &&
 	    drv_ring_init(&qp->memory_ops, qp->pd->allocator, sends->depth, 2 * HW_UNIT))
 		return ENOMEM;
-	if (qp->type == IBV_QPT_RC && drv_ring_init(&qp->response_buffers, qp->pd->allocator,
+	if (drv_qp_is_reliable(qp) && drv_ring_init(&qp->response_buffers, qp->pd->allocator,
 	                                            sends->depth, drv_recv_wqe_bytes(max_sge)))
 		return ENOMEM;
 	return drv_ring_init(&sends->ring, qp->pd->allocator, sends->depth,
@@ -62,7 +62,7 @@ static int allocate_receives(struct drv_qp *qp, const struct drv_qp_init *init)
 
 	if (drv_queue_init(receives, qp, init->recv_cq, init->srq ? 1 : init->cap.max_recv_wr))
 		return ENOMEM;
-	if (init->srq)
+	if (init->srq || drv_qp_type_is_xrc(qp->type))
 		return 0;
 	qp->cap.max_recv_wr = receives->depth;
 	qp->cap.max_recv_sge = receives->max_sge =

@@ -8,7 +8,7 @@
 struct drv_qp_init {
 	enum ibv_qp_type type;
 	struct drv_cq *send_cq;
-	struct drv_cq *recv_cq;
+	struct drv_cq *recv_cq; /* an XRC send QP gives its send CQ, and asks for no receives */
 	struct drv_srq *srq;
 	struct ibv_qp_cap cap; /* creation rounds it up to the real sizes */
 	bool signal_all;
@@ -60,9 +60,21 @@ struct drv_qp {
 	atomic_uint explained_epoch; /* the epoch in which a flush was last explained */
 };
 
+static inline bool drv_qp_type_is_xrc(enum ibv_qp_type type)
+{
+	return type == IBV_QPT_XRC_SEND || type == IBV_QPT_XRC_RECV;
+}
+
 static inline bool drv_qp_type_is_supported(enum ibv_qp_type type)
 {
-	return type == IBV_QPT_RC || type == IBV_QPT_UC || type == IBV_QPT_UD;
+	return type == IBV_QPT_RC || type == IBV_QPT_UC || type == IBV_QPT_UD ||
+	       drv_qp_type_is_xrc(type);
+}
+
+/* Whether the QP follows RC's protocol. */
+static inline bool drv_qp_is_reliable(const struct drv_qp *qp)
+{
+	return qp->type == IBV_QPT_RC || drv_qp_type_is_xrc(qp->type);
 }
 
 int drv_qp_create(struct drv_pd *pd, struct drv_qp *qp, struct drv_qp_init *init);
@@ -117,7 +129,7 @@ static inline struct drv_queue *drv_qp_queue_of(struct drv_qp *qp, uint32_t word
 		return is_sq ? &qp->sends : &qp->receives;
 	if (is_sq && subtype == HW_SQ_MEMORY)
 		return qp->type == IBV_QPT_UD ? NULL : &qp->sends;
-	if (qp->type != IBV_QPT_RC)
+	if (!drv_qp_is_reliable(qp))
 		return NULL;
 	/*
 	 * The response queue is an SQ that belongs to the receive side, and the response buffer

@@ -5,6 +5,7 @@
 
 #include "driver/flush.h"
 #include "driver/srq.h"
+#include "driver/xrc.h"
 
 /*
  * Starts flushing the sends, except for unsignaled WRs that had already succeeded. `sends_done`
@@ -43,7 +44,9 @@ void drv_qp_enter_error(struct drv_qp *qp, const struct hw_qp_status *status,
                         struct drv_notifications *notifications)
 {
 	assert(lock_is_held(&qp->modify_lock));
-	if (status->returns_receive)
+	if (status->returns_receive && qp->type == IBV_QPT_XRC_RECV)
+		drv_xrc_flush_receive(qp, status);
+	else if (status->returns_receive)
 		adopt_receive(qp, status->receive_tag);
 	if (!status->withholds_flush) {
 		notifications->sends_to_flush = flush_sends(qp, status->sends_done);
@@ -52,7 +55,7 @@ void drv_qp_enter_error(struct drv_qp *qp, const struct hw_qp_status *status,
 		qp->in_error = true;
 	}
 	/* Programs drain a QP by posting one more WR, whatever state it failed in. */
-	drv_queue_set_open(&qp->sends, true);
+	drv_queue_set_open(&qp->sends, qp->type != IBV_QPT_XRC_RECV);
 	qp->attr.qp_state = qp->attr.cur_qp_state = IBV_QPS_ERR;
 	drv_qp_publish_attr(qp);
 }

@@ -9,6 +9,7 @@
 #include "driver/flush.h"
 #include "driver/qp_error.h"
 #include "driver/srq.h"
+#include "driver/xrc.h"
 
 void drv_qp_publish_attr(struct drv_qp *qp)
 {
@@ -127,6 +128,8 @@ static void reset(struct drv_qp *qp, struct hw_command *command)
 	(void)drv_qp_command(qp, command, &status);
 	if (qp->srq && status.returns_receive)
 		drv_srq_retire(qp->srq, status.receive_tag, OUTCOME_DISCARDED, NULL);
+	if (qp->type == IBV_QPT_XRC_RECV && status.returns_receive)
+		drv_xrc_flush_receive(qp, &status);
 
 	uint32_t unpolled = 0;
 	uint32_t sends = discard_wrs(&qp->sends, status.sends_done, &unpolled);
@@ -226,8 +229,8 @@ static int modify(struct drv_qp *qp, const struct ibv_qp_attr *attr, uint32_t ma
 		return 0;
 	}
 	if (!error && to_state && attr->qp_state == IBV_QPS_INIT)
-		drv_queue_set_open(&qp->receives, !qp->srq);
-	if (!error && (mask & IBV_QP_SQ_PSN))
+		drv_queue_set_open(&qp->receives, !qp->srq && !drv_qp_type_is_xrc(qp->type));
+	if (!error && (mask & IBV_QP_SQ_PSN) && qp->type != IBV_QPT_XRC_RECV)
 		open_sends(qp, attr->sq_psn);
 	return error;
 }

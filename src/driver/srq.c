@@ -7,6 +7,7 @@
 #include "diag/explain.h"
 #include "driver/explain.h"
 #include "driver/wqe.h"
+#include "driver/xrc.h"
 #include "util/lock.h"
 
 #define SLOT_USE 0x10000U
@@ -48,6 +49,16 @@ static uint32_t count_posted(const struct drv_srq *srq)
 	return srq->free_slots.total - srq->free_slots.free;
 }
 
+/* The PD, and an XRC SRQ's domain and CQ, cannot be destroyed before the SRQ. */
+static void count_as_user(struct drv_srq *srq, int change)
+{
+	srq->pd->users += (unsigned)change;
+	if (!srq->xrcd)
+		return;
+	srq->xrcd->pd.users += (unsigned)change;
+	srq->cq->users += (unsigned)change;
+}
+
 int drv_srq_create(struct drv_pd *pd, struct drv_srq *srq, struct ibv_srq_attr *attr)
 {
 	struct hw_command command = { .opcode = HW_CREATE_SRQ };
@@ -62,6 +73,7 @@ int drv_srq_create(struct drv_pd *pd, struct drv_srq *srq, struct ibv_srq_attr *
 	srq->max_sge = drv_size(pd->device, LIMIT_SRQ_SGE, attr->max_sge,
 	                        drv_recv_sge_capacity(attr->max_sge));
 	ranked_lock_init(&srq->lock, RANK_TABLE_OR_SRQ);
+	list_init(&srq->flush_link);
 
 	int error = add_slots_up_to(srq, srq->depth) ? ENOMEM
 	                                             : allocate_ring(srq, &srq->ring, srq->depth);
@@ -69,6 +81,10 @@ int drv_srq_create(struct drv_pd *pd, struct drv_srq *srq, struct ibv_srq_attr *
 	if (error)
 		goto free_memory;
 	command.create_srq = (struct hw_create_srq){ .ring = srq->ring.memory, .pd = pd->id };
+	if (srq->xrcd) {
+		command.create_srq.domain_cq = srq->xrcd->cq.id;
+		command.create_srq.cq = srq->cq->id;
+	}
 	error = drv_command(pd->device, &command);
 	if (error)
 		goto free_memory;
@@ -76,9 +92,11 @@ int drv_srq_create(struct drv_pd *pd, struct drv_srq *srq, struct ibv_srq_attr *
 	error = drv_table_insert(pd->device, DRV_SRQS, srq->id, &srq->object);
 	if (error)
 		goto destroy_in_device;
-	if (srq->counters)
+	if (srq->counters) {
+		srq->counters->recv_cq = command.create_srq.cq;
 		srq->counters->number = srq->id;
-	pd->users++;
+	}
+	count_as_user(srq, 1);
 	attr->max_wr = srq->depth;
 	attr->max_sge = srq->max_sge;
 	return 0;
@@ -98,12 +116,14 @@ int drv_srq_destroy(struct drv_srq *srq)
 		return EBUSY;
 	drv_table_remove(device, DRV_SRQS, srq->id);
 	drv_object_wait_unused(device, &srq->object);
+	if (srq->xrcd)
+		drv_xrc_detach_srq(srq);
 	drv_destroy_in_device(device, HW_DESTROY_SRQ, srq->id);
 	if (srq->counters)
 		counters_add(&srq->counters->receives.outcomes[OUTCOME_DISCARDED],
 		             count_posted(srq));
 	free_memory(srq);
-	srq->pd->users--;
+	count_as_user(srq, -1);
 	return 0;
 }
 
@@ -233,16 +253,24 @@ int drv_srq_post(struct drv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr
 	return error;
 }
 
+/* Needs the lock. */
+static struct srq_slot *find_posted(struct drv_srq *srq, uint32_t tag)
+{
+	uint32_t index = tag % SLOT_USE;
+	struct srq_slot *slot = index < srq->free_slots.total ? &srq->slots[index] : NULL;
+
+	return slot && slot->posted && slot->tag == tag ? slot : NULL;
+}
+
 bool drv_srq_retire(struct drv_srq *srq, uint32_t tag, enum wr_outcome outcome, uint64_t *wr_id)
 {
 	uint32_t index = tag % SLOT_USE;
 
 	lock_acquire(&srq->lock);
 
-	struct srq_slot *slot = index < srq->free_slots.total ? &srq->slots[index] : NULL;
-	bool matches = slot && slot->posted && slot->tag == tag;
+	struct srq_slot *slot = find_posted(srq, tag);
 
-	if (matches) {
+	if (slot) {
 		if (wr_id)
 			*wr_id = slot->wr_id;
 		if (srq->counters)
@@ -253,5 +281,30 @@ bool drv_srq_retire(struct drv_srq *srq, uint32_t tag, enum wr_outcome outcome, 
 		id_pool_give_back(&srq->free_slots, index);
 	}
 	lock_release(&srq->lock);
-	return matches;
+	return slot;
+}
+
+bool drv_srq_mark_for_flush(struct drv_srq *srq, uint32_t tag, uint32_t qpn)
+{
+	lock_acquire(&srq->lock);
+
+	struct srq_slot *slot = find_posted(srq, tag);
+
+	if (slot)
+		slot->flushed_by = qpn;
+	lock_release(&srq->lock);
+	return slot;
+}
+
+bool drv_srq_find_marked(struct drv_srq *srq, struct srq_slot *found)
+{
+	bool is_found = false;
+
+	lock_acquire(&srq->lock);
+	for (uint32_t index = 0; index < srq->free_slots.total && !is_found; index++) {
+		*found = srq->slots[index];
+		is_found = found->posted && found->flushed_by;
+	}
+	lock_release(&srq->lock);
+	return is_found;
 }

@@ -13,12 +13,15 @@ struct srq_slot {
 	uint64_t wr_id;
 	uint32_t tag; /* the slot's index in the low bits, and a count of its uses above */
 	bool posted;
+	uint32_t flushed_by; /* XRC: the QP that stopped while it held the receive, or 0 */
 };
 
 struct drv_srq {
-	/* Set by the user before creation. Either may be NULL. */
+	/* Set by the user before creation. Each may be NULL. */
 	void (*on_event)(struct drv_srq *srq, enum ibv_event_type event);
 	struct counters *counters;
+	struct drv_xrcd *xrcd; /* an XRC SRQ has this and the next; see xrc.h */
+	struct drv_cq *cq;
 
 	struct drv_pd *pd;
 	struct drv_object object;
@@ -27,6 +30,7 @@ struct drv_srq {
 	uint32_t max_sge;
 	atomic_uint asked_depth;
 	struct check_queue *check; /* NULL without --check */
+	struct list flush_link;    /* on the CQ's list, under its lock, while a receive is marked */
 
 	struct ranked_lock lock; /* guards the rest */
 	atomic_uint depth;
@@ -56,3 +60,9 @@ int drv_srq_post(struct drv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr
  * receive.
  */
 bool drv_srq_retire(struct drv_srq *srq, uint32_t tag, enum wr_outcome outcome, uint64_t *wr_id);
+
+/* Marks a receive for the next poll to flush. Returns false if the tag names no posted receive. */
+bool drv_srq_mark_for_flush(struct drv_srq *srq, uint32_t tag, uint32_t qpn);
+
+/* Copies out the slot of a marked receive, if there is one. */
+bool drv_srq_find_marked(struct drv_srq *srq, struct srq_slot *found);

@@ -74,6 +74,9 @@
 	VERB(QUERY_PORT_SPEED, "ibv_query_port_speed")               \
 	VERB(QUERY_GID_TYPE, "ibv_query_gid_type")                   \
 	VERB(GET_PKEY_INDEX, "ibv_get_pkey_index")                   \
+	VERB(OPEN_XRCD, "ibv_open_xrcd")                             \
+	VERB(CLOSE_XRCD, "ibv_close_xrcd")                           \
+	VERB(OPEN_QP, "ibv_open_qp")                                 \
 	VERB(INIT_AH_FROM_WC, "ibv_init_ah_from_wc")                 \
 	VERB(ADVISE_MR, "ibv_advise_mr")                             \
 	VERB(ALLOC_DM, "ibv_alloc_dm")                               \

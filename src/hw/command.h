@@ -28,6 +28,7 @@ enum hw_opcode {
 	HW_MOVE_SRQ,
 	HW_ARM_SRQ,
 	HW_QUERY_SRQ,
+	HW_DETACH_SRQ, /* takes an XRC SRQ out of its domain, and writes its last CQEs */
 	HW_DESTROY_SRQ,
 	HW_CREATE_MR, /* creates a memory region or a memory window */
 	HW_MODIFY_MR, /* takes the same arguments as HW_CREATE_MR, and keeps the key */
@@ -93,6 +94,9 @@ struct hw_resize_cq {
 struct hw_create_srq {
 	struct hw_ring ring;
 	uint32_t pd;
+	/* XRC only. A domain is named by the CQ that its receive QPs are created with. */
+	uint32_t domain_cq;
+	uint32_t cq; /* on which the SRQ's receives complete */
 };
 
 struct hw_create_mr {
@@ -149,6 +153,7 @@ struct hw_qp_status {
 	uint32_t sends_done; /* WQEs that have succeeded or been skipped since RESET */
 	/* A move to ERR or RESET, or a destroy, returns the SRQ receive that the QP was filling. */
 	bool returns_receive;
+	uint32_t receive_srq;
 	uint32_t receive_tag;
 	bool withholds_flush; /* set by a fault: the driver flushes no WR until an EQE arrives */
 };

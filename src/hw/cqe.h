@@ -7,6 +7,7 @@
 #include <stdatomic.h>
 
 #include "hw/owner.h"
+#include "hw/wqe.h"
 #include "util/barrier.h"
 
 enum hw_cqe_type {
@@ -49,6 +50,7 @@ struct hw_cqe_body {
 	union {
 		uint32_t psn; /* RC sends: the last one done, or any within the WQE that failed */
 		uint16_t source_lid; /* UD receives on InfiniBand */
+		uint32_t srq;        /* XRC receives */
 	};
 	uint32_t length;
 	uint32_t immediate; /* host order; or the key that was invalidated */
@@ -58,6 +60,12 @@ struct hw_cqe_body {
 
 /* The last word: queue id (24 bits; see wqe.h), is-SQ (1), reserved (4), owner (3; see owner.h). */
 #define HW_CQE_IS_SQ (1U << 24)
+
+/* Such a CQE belongs to the SRQ that it names, and may outlive its QP. */
+static inline bool hw_cqe_is_of_xrc_srq(uint32_t queue)
+{
+	return (queue & (HW_CQE_IS_SQ | HW_SUBTYPE_MASK)) == HW_RQ_XRC;
+}
 
 struct hw_cqe {
 	struct hw_cqe_body body;

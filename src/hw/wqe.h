@@ -33,7 +33,8 @@ enum hw_subtype {
 	HW_SQ_MEMORY = 2,    /* binds and local invalidates; UC has this one too */
 	HW_RQ_RECEIVES = 0,  /* the program's receive WRs */
 	HW_RQ_RESPONSE_BUFFERS =
-		1, /* where the answers to READs and atomics go, one WQE for each */
+		1,     /* where the answers to READs and atomics go, one WQE for each */
+	HW_RQ_XRC = 2, /* the receives that an XRC receive QP takes from its domain's SRQs */
 };
 
 #define HW_SUBTYPE_BITS 2
@@ -82,7 +83,8 @@ struct hw_send_wqe {
 	uint32_t solicited : 1;
 	uint32_t psn : 24; /* RC: the first PSN of the message */
 	union {
-		uint32_t remote_qpn; /* UD */
+		uint32_t remote_qpn;  /* UD */
+		uint32_t remote_srqn; /* XRC */
 		/* Memory operations: the position of the next WQE on the request queue. */
 		uint32_t before_request;
 		uint32_t flush_length; /* of the range; the message itself is empty */

@@ -12,7 +12,8 @@
 enum packet_transport {
 	PACKET_RC,
 	PACKET_UC,
-	PACKET_UD, /* the payload starts with the 40-byte network header */
+	PACKET_UD,  /* the payload starts with the 40-byte network header */
+	PACKET_XRC, /* RC's protocol, in which each request also names an SRQ */
 };
 
 enum packet_opcode {
@@ -69,7 +70,10 @@ struct packet {
 	uint8_t transport;
 	uint8_t mtu_log2; /* the sender's */
 	uint32_t dest_qpn;
-	uint32_t source_qpn;
+	union {
+		uint32_t source_qpn;
+		uint32_t srqn; /* in an XRC request */
+	};
 	uint32_t psn;    /* in a probe or an echo: any number that the prober chose */
 	uint32_t length; /* of the payload */
 	uint32_t
@@ -89,6 +93,16 @@ struct packet {
 static inline bool packet_is_request(const struct packet *packet)
 {
 	return packet->opcode <= PACKET_FLUSH;
+}
+
+static inline bool packet_is_reliable(const struct packet *packet)
+{
+	return packet->transport == PACKET_RC || packet->transport == PACKET_XRC;
+}
+
+static inline bool packet_has_srqn(const struct packet *packet)
+{
+	return packet->transport == PACKET_XRC && packet_is_request(packet);
 }
 
 /* Whether the target's program may well be making no verbs call while it waits for this. */
@@ -123,7 +137,7 @@ static inline struct packet packet_slice(const struct packet *whole, uint32_t of
 /* A link delivers only packets that pass this check. */
 static inline bool packet_is_well_formed(const struct packet *packet)
 {
-	if (packet->opcode > PACKET_FAULT || packet->transport > PACKET_UD)
+	if (packet->opcode > PACKET_FAULT || packet->transport > PACKET_XRC)
 		return false;
 	return packet->opcode >= PACKET_PROBE ||
 	       (packet->psn >> 24 == 0 && packet->mtu_log2 >= 8 && packet->mtu_log2 <= 12);

@@ -14,6 +14,7 @@ static const char *const clauses[] = {
 	[TIMEOUT_DEVICE_GONE] = "its device is gone from that address, as when its process ends",
 	[TIMEOUT_NO_QP] = "its device has no QP with that number now",
 	[TIMEOUT_NOT_RC] = "it is not an RC QP",
+	[TIMEOUT_NOT_XRC_RECV] = "it is not an XRC receive QP",
 	[TIMEOUT_STALLED] = "a qp-stall rule holds it",
 	[TIMEOUT_PEER_PORT_CUT] = "a fault has cut off its port",
 	[TIMEOUT_OTHER_ADDRESS] = "it sends its answers to another address",

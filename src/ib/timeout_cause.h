@@ -24,6 +24,7 @@ enum timeout_kind {
 	TIMEOUT_OTHER_PSN, /* the one that the peer expects */
 	TIMEOUT_TOO_EARLY,
 	TIMEOUT_FAULT,
+	TIMEOUT_NOT_XRC_RECV,
 	TIMEOUT_UNREACHABLE,
 };
 

@@ -9,22 +9,22 @@
 /* The extended transport headers that may follow the BTH, in this order (9.3). */
 enum part {
 	DETH = 1 << 0,
-	FETH = 1 << 1,
-	RETH = 1 << 2,
-	ATOMIC_ETH = 1 << 3,
-	AETH = 1 << 4,
-	ATOMIC_ACK_ETH = 1 << 5,
-	IMMEDIATE = 1 << 6, /* or a key to invalidate */
-	PAYLOAD = 1 << 7,
+	XRCETH = 1 << 1,
+	FETH = 1 << 2,
+	RETH = 1 << 3,
+	ATOMIC_ETH = 1 << 4,
+	AETH = 1 << 5,
+	ATOMIC_ACK_ETH = 1 << 6,
+	IMMEDIATE = 1 << 7, /* or a key to invalidate */
+	PAYLOAD = 1 << 8,
 };
 
 /* The size of each of those headers, by its bit's position. */
-static const uint8_t part_bytes[] = { 8, 4, 16, 28, 4, 8, 4 };
+static const uint8_t part_bytes[] = { 8, 4, 4, 16, 28, 4, 8, 4 };
 
 enum {
 	TRANSPORT_SHIFT = 5, /* an opcode is a transport above an operation */
 	OPERATION_MASK = (1 << TRANSPORT_SHIFT) - 1,
-	WIRE_UD = 3,
 	SOLICITED_BIT = 0x80,
 	MIGRATED_BIT = 0x40,
 	VERSION_MASK = 0x0f,
@@ -34,12 +34,17 @@ enum {
 
 	ONLY = PACKET_FIRST | PACKET_LAST,
 	SHAPE = ONLY | PACKET_IMMEDIATE | PACKET_INVALIDATE,
-	RC = 1 << PACKET_RC,
+	RC = 1 << PACKET_RC | 1 << PACKET_XRC, /* XRC has each of RC's operations */
 	CONNECTED = RC | 1 << PACKET_UC,
 	ANY = CONNECTED | 1 << PACKET_UD,
 };
 
 #define ACK_REQUEST 0x80000000U
+
+/* The high bits of the BTH's opcode (9.2.1). */
+static const uint8_t transport_codes[] = {
+	[PACKET_RC] = 0, [PACKET_UC] = 1, [PACKET_UD] = 3, [PACKET_XRC] = 5
+};
 
 /*
  * Indexed by the low bits of the BTH's opcode (9.2.1). Each row has our opcode and flags, the parts
@@ -48,7 +53,7 @@ enum {
 static const struct operation {
 	uint8_t opcode;
 	uint8_t flags;
-	uint8_t parts;
+	uint16_t parts;
 	uint8_t transports;
 } operations[OPERATION_MASK + 1] = {
 	{ PACKET_SEND, PACKET_FIRST, PAYLOAD, CONNECTED },
@@ -115,6 +120,8 @@ static uint8_t *swap_words(uint8_t *to, const uint8_t *from, size_t count)
 
 static unsigned parts_of(const struct operation *operation, unsigned transport)
 {
+	if (transport == PACKET_XRC && operation->opcode < PACKET_READ_RESPONSE)
+		return operation->parts | XRCETH;
 	return operation->parts | (transport == PACKET_UD ? DETH : 0U);
 }
 
@@ -136,6 +143,8 @@ static uint8_t *put_extensions(uint8_t *to, unsigned parts, const struct packet 
 
 	if (parts & DETH)
 		to = put32(put32(to, packet->key), packet->source_qpn);
+	if (parts & XRCETH)
+		to = put32(to, packet->srqn & LOW_24);
 	if (parts & FETH)
 		to = put32(to, packet->immediate);
 	if (parts & (RETH | ATOMIC_ETH))
@@ -161,12 +170,12 @@ void wire_encode(const struct packet *packet, const uint8_t *payload, struct fra
 	 */
 	uint32_t skipped = is_datagram ? WIRE_GRH_BYTES : 0;
 	uint32_t length = parts & PAYLOAD ? packet->length - skipped : 0;
-	uint32_t opcode = (uint32_t)(is_datagram ? WIRE_UD : packet->transport) << TRANSPORT_SHIFT |
+	uint32_t opcode = (uint32_t)transport_codes[packet->transport] << TRANSPORT_SHIFT |
 	                  (uint32_t)(operation - operations);
 	/* The BTH's second byte: solicited (1 bit), migrated (1), pad count (2), version (4). */
 	uint32_t bits = (packet->flags & PACKET_SOLICITED ? SOLICITED_BIT : 0) | MIGRATED_BIT |
 	                -length % 4 << 4;
-	bool wants_ack = packet->transport == PACKET_RC && packet_is_request(packet) &&
+	bool wants_ack = packet_is_reliable(packet) && packet_is_request(packet) &&
 	                 !(packet->flags & PACKET_NO_ACK);
 	/* The BTH's first word: the opcode, that byte, and the P_Key. */
 	uint8_t *to = put32(frame->headers, (opcode * 256 + bits) * 65536 + DEFAULT_PKEY);
@@ -206,9 +215,12 @@ uint32_t wire_assemble(const struct frame *frame, const struct route *route,
 /* An unsupported transport gives a value that matches no operation. */
 static unsigned transport_of(const uint8_t *bth)
 {
-	unsigned code = bth[0] >> TRANSPORT_SHIFT;
+	unsigned transport = 0;
 
-	return code == WIRE_UD ? PACKET_UD : code <= PACKET_UC ? code : PACKET_UD + 1;
+	while (transport < ARRAY_SIZE(transport_codes) &&
+	       transport_codes[transport] != bth[0] >> TRANSPORT_SHIFT)
+		transport++;
+	return transport;
 }
 
 /* A responder must NAK an RC request whose operation it lacks (9.7.5.2), so that is not dropped. */
@@ -257,6 +269,10 @@ static uint8_t *get_extensions(uint8_t *from, unsigned parts, struct packet *pac
 		packet->key = get32(from);
 		packet->source_qpn = get32(from + 4) & LOW_24;
 		from += 8;
+	}
+	if (parts & XRCETH) {
+		packet->srqn = get32(from) & LOW_24;
+		from += 4;
 	}
 	if (parts & FETH) {
 		packet->immediate = get32(from);
@@ -309,7 +325,7 @@ void wire_decode(const struct route *route, uint8_t *datagram, uint32_t length,
 		packet->immediate = datagram[0];
 	if (datagram[1] & SOLICITED_BIT)
 		packet->flags |= PACKET_SOLICITED;
-	if (transport == PACKET_RC && packet_is_request(packet) &&
+	if (packet_is_reliable(packet) && packet_is_request(packet) &&
 	    !(get32(datagram + 8) & ACK_REQUEST))
 		packet->flags |= PACKET_NO_ACK;
 

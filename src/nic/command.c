@@ -6,6 +6,7 @@
 #include "nic/direct.h"
 #include "nic/engine.h"
 #include "nic/qp.h"
+#include "nic/xrc.h"
 
 static struct nic_qp *find_qp(struct nic *nic, uint32_t qpn)
 {
@@ -66,6 +67,8 @@ static int execute_on_srq(struct nic *nic, struct hw_command *command)
 		nic_srq_move(srq, &command->srq_ring);
 	else if (command->opcode == HW_QUERY_SRQ)
 		command->srq_limit = srq->limit;
+	else if (command->opcode == HW_DETACH_SRQ)
+		nic_xrc_detach_srq(srq);
 	else
 		nic_srq_destroy(nic, srq);
 	return 0;
@@ -115,6 +118,7 @@ int nic_execute(struct nic *nic, struct hw_command *command)
 	case HW_MOVE_SRQ:
 	case HW_ARM_SRQ:
 	case HW_QUERY_SRQ:
+	case HW_DETACH_SRQ:
 	case HW_DESTROY_SRQ:
 		return execute_on_srq(nic, command);
 	case HW_CREATE_QP:

@@ -99,7 +99,7 @@ static struct link_path *offer_qp(struct nic_qp *qp)
 	uint8_t rights = rights_of(qp->attr.qp_access_flags) &
 	                 (qp->attr.max_dest_rd_atomic ? UINT8_MAX : GRANT_WRITE);
 
-	if (!may_grant(qp->engine) || qp->transport != PACKET_RC || qp->is_remote || !rights ||
+	if (!may_grant(qp->engine) || qp->type != IBV_QPT_RC || qp->is_remote || !rights ||
 	    !nic_qp_accepts_packets(qp) || qp->stalled_by || qp->responder.error ||
 	    must_see_packets(qp))
 		return NULL;

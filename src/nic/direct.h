@@ -48,7 +48,7 @@ bool nic_direct_take_over(struct nic_qp *qp);
 static inline bool nic_direct_suits(const struct nic_qp *qp, const struct hw_send_wqe *wqe)
 {
 	return (wqe->type == HW_WQE_WRITE || wqe->type == HW_WQE_READ) &&
-	       qp->engine->link->direct_ops && qp->transport == PACKET_RC && !qp->is_remote;
+	       qp->engine->link->direct_ops && qp->type == IBV_QPT_RC && !qp->is_remote;
 }
 
 /* Requires that nothing is in flight, because a placement must not overtake a packet. */

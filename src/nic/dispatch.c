@@ -28,7 +28,7 @@ static struct nic_qp *find_receiver(struct nic_engine *engine, const struct pack
 {
 	struct nic_qp *qp = nic_find_qp(engine, packet->dest_qpn);
 
-	if (!qp || qp->transport != packet->transport || !nic_qp_accepts_packets(qp))
+	if (!qp || !nic_qp_has_transport_of(qp, packet) || !nic_qp_accepts_packets(qp))
 		return NULL;
 	return unlikely(qp->stalled_by || engine->halted) ? NULL : qp;
 }
@@ -53,7 +53,7 @@ static void answer_probe(struct nic_engine *engine, struct link_path *from,
 	bool has_pending_response = qp && !nic_responder_send(qp);
 	struct packet echo = {
 		.opcode = PACKET_ECHO,
-		.transport = PACKET_RC,
+		.transport = probe->transport == PACKET_XRC ? PACKET_XRC : PACKET_RC,
 		.dest_qpn = probe->source_qpn,
 		.source_qpn = probe->dest_qpn,
 		.psn = probe->psn,

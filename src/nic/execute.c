@@ -11,7 +11,7 @@ static const enum hw_error key_errors[] = {
 	[KEY_OUT_OF_RANGE] = HW_ERR_RX_ATB_RKEY_ADDR_RANGE,
 };
 
-enum hw_error nic_translate_remote(const struct nic_qp *qp, const struct hw_sge *range,
+enum hw_error nic_translate_remote(const struct nic_qp *qp, uint32_t pd, const struct hw_sge *range,
                                    uint32_t access, struct pinned *memory)
 {
 	*memory = (struct pinned){ 0 };
@@ -19,7 +19,7 @@ enum hw_error nic_translate_remote(const struct nic_qp *qp, const struct hw_sge 
 		return HW_ERR_RX_ATB_RKEY_ADDR_RIGHT;
 	if (range->length == 0)
 		return HW_OK;
-	return key_errors[nic_keys_translate(qp->engine->keys, qp->pd, qp->serial, range, access,
+	return key_errors[nic_keys_translate(qp->engine->keys, pd, qp->serial, range, access,
 	                                     memory)];
 }
 
@@ -48,8 +48,8 @@ static enum hw_error place_write(struct nic_qp *qp, const struct packet *packet,
 	if (packet->flags & PACKET_LAST ? packet->length != left : packet->length >= left)
 		return HW_ERR_RX_PKT_LEN;
 
-	enum hw_error error =
-		nic_translate_remote(qp, &responder->target, IBV_ACCESS_REMOTE_WRITE, &memory);
+	enum hw_error error = nic_translate_remote(qp, qp->pd, &responder->target,
+	                                           IBV_ACCESS_REMOTE_WRITE, &memory);
 
 	if (error || !memory.pin)
 		return error;
@@ -170,7 +170,8 @@ static enum hw_error execute_atomic_write(struct nic_qp *qp, const struct packet
 	    range.address % sizeof(uint64_t))
 		return HW_ERR_RX_OP_REQ;
 
-	enum hw_error error = nic_translate_remote(qp, &range, IBV_ACCESS_REMOTE_WRITE, &memory);
+	enum hw_error error =
+		nic_translate_remote(qp, qp->pd, &range, IBV_ACCESS_REMOTE_WRITE, &memory);
 
 	if (error)
 		return error;
@@ -213,12 +214,12 @@ enum hw_error nic_execute_read(struct nic_qp *qp, const struct packet *packet, c
 	struct hw_sge range = range_of(packet);
 	struct pinned memory;
 
-	*read = (struct nic_read){ .psn = packet->psn, .range = range };
+	*read = (struct nic_read){ .psn = packet->psn, .pd = qp->pd, .range = range };
 	if (packet->opcode == PACKET_READ) {
 		if (packet->length != 0 || range.length > HW_MAX_MESSAGE)
 			return HW_ERR_RX_OP_REQ;
 		qp->responder.served_key = range.key;
-		return nic_translate_remote(qp, &range, IBV_ACCESS_REMOTE_READ, &memory);
+		return nic_translate_remote(qp, qp->pd, &range, IBV_ACCESS_REMOTE_READ, &memory);
 	}
 	if (packet->opcode == PACKET_ATOMIC_WRITE || packet->opcode == PACKET_FLUSH) {
 		*read = (struct nic_read){ .psn = packet->psn, .reads_nothing = true };
@@ -229,7 +230,8 @@ enum hw_error nic_execute_read(struct nic_qp *qp, const struct packet *packet, c
 		return HW_ERR_RX_OP_REQ;
 	range.length = sizeof(uint64_t);
 
-	enum hw_error error = nic_translate_remote(qp, &range, IBV_ACCESS_REMOTE_ATOMIC, &memory);
+	enum hw_error error =
+		nic_translate_remote(qp, qp->pd, &range, IBV_ACCESS_REMOTE_ATOMIC, &memory);
 
 	if (error)
 		return error;

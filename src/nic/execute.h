@@ -18,7 +18,7 @@ enum hw_error nic_execute_read(struct nic_qp *qp, const struct packet *packet, c
  * Translates the rkey and range of a request. The rkey of an empty range is not validated (IBA
  * C9-88).
  */
-enum hw_error nic_translate_remote(const struct nic_qp *qp, const struct hw_sge *range,
+enum hw_error nic_translate_remote(const struct nic_qp *qp, uint32_t pd, const struct hw_sge *range,
                                    uint32_t access, struct pinned *memory);
 
 /* The range to check for a FLUSH. One of a whole region ignores its address and length. */

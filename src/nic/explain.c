@@ -9,6 +9,7 @@
 #include "ib/feth.h"
 #include "ib/timeout_cause.h"
 #include "nic/execute.h"
+#include "nic/xrc.h"
 
 enum {
 	CAUSE_SIZE = MESSAGE_SIZE / 2,
@@ -274,6 +275,9 @@ static struct nak_reason find_nak_reason(const struct nic_qp *qp, const struct p
 				                    .length = 1U << qp->mtu_log2 };
 		return (struct nak_reason){ .reason = NAK_REASON_MALFORMED };
 	case HW_ERR_RX_OP_REQ:
+		if (packet_has_srqn(packet) && !nic_xrc_find_srq(qp, packet->srqn))
+			return (struct nak_reason){ .reason = NAK_REASON_XRC_SRQ,
+				                    .length = packet->srqn };
 		if (packet->opcode >= PACKET_READ &&
 		    responder->accepted - responder->served >= qp->attr.max_dest_rd_atomic)
 			return (struct nak_reason){ .reason = NAK_REASON_TOO_MANY_READS,

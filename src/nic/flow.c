@@ -48,13 +48,14 @@ enum drop nic_admit(struct link_sink *sink, const struct gid *source, struct pac
 	const struct nic_qp *qp =
 		nic_find_qp(container_of(sink, struct nic_engine, sink), packet->dest_qpn);
 
-	if (!qp || qp->transport != packet->transport || !nic_qp_accepts_packets(qp))
+	if (!qp || !nic_qp_has_transport_of(qp, packet) || !nic_qp_accepts_packets(qp))
 		return DROP_NO_QP;
 	if (qp->transport == PACKET_UD)
 		return DROP_NONE;
 	if (!qp->is_remote || !gid_equal(source, (const struct gid *)&qp->attr.ah_attr.grh.dgid))
 		return DROP_SOURCE;
-	packet->source_qpn = qp->attr.dest_qp_num;
+	if (!packet_has_srqn(packet))
+		packet->source_qpn = qp->attr.dest_qp_num;
 	/*
 	 * A longer packet keeps the largest MTU, so the responder rejects it as a path MTU
 	 * mismatch.

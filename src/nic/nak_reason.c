@@ -133,6 +133,9 @@ bool nak_reason_describe(const struct nak_reason *nak_reason,
 			"the rkey to invalidate is no window of type 2 that is bound for this QP");
 	case NAK_REASON_MALFORMED:
 		return SAY("its packets are malformed or out of order");
+	case NAK_REASON_XRC_SRQ:
+		return SAY("remote_srqn %" PRIu64 " names no SRQ in the target QP's XRC domain",
+		           nak_reason->length);
 	case NAK_REASON_INJECTED:
 		return SAY("a cqe-error rule made it fail");
 	default:

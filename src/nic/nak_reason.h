@@ -27,6 +27,7 @@ enum nak_cause {
 	NAK_REASON_INVALIDATE,
 	NAK_REASON_MALFORMED,
 	NAK_REASON_INJECTED,
+	NAK_REASON_XRC_SRQ, /* `length` is the number that the request gave */
 };
 
 struct nak_reason {

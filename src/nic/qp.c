@@ -11,6 +11,7 @@
 #include "nic/direct.h"
 #include "nic/explain.h"
 #include "nic/qp_attr.h"
+#include "nic/xrc.h"
 
 static void handle_send_doorbell(struct nic_pending_doorbell *doorbell)
 {
@@ -66,11 +67,16 @@ static void reset_context(struct nic_qp *qp, uint32_t epoch)
 	nic_notifier_init(&qp->notifier, qp->qpn, epoch);
 }
 
-static uint8_t transport_of(enum ibv_qp_type type)
+static void set_type(struct nic_qp *qp, enum ibv_qp_type type)
 {
-	if (type == IBV_QPT_RC)
-		return PACKET_RC;
-	return type == IBV_QPT_UC ? PACKET_UC : PACKET_UD;
+	bool is_xrc = type == IBV_QPT_XRC_SEND || type == IBV_QPT_XRC_RECV;
+
+	qp->type = (uint8_t)type;
+	if (type == IBV_QPT_RC || is_xrc)
+		qp->transport = PACKET_RC;
+	else
+		qp->transport = type == IBV_QPT_UC ? PACKET_UC : PACKET_UD;
+	qp->packet_transport = is_xrc ? PACKET_XRC : qp->transport;
 }
 
 static void attach_rings(struct nic_qp *qp, struct hw_create_qp *request)
@@ -114,7 +120,7 @@ int nic_qp_create(struct nic *nic, struct hw_create_qp *request, uint32_t *qpn)
 	qp->serial = request->serial;
 	qp->stall = request->stall;
 	qp->pd = request->pd;
-	qp->transport = transport_of(request->type);
+	set_type(qp, request->type);
 	qp->srq = srq;
 	qp->counters = &engine->unread_counters;
 	attach_rings(qp, request);
@@ -189,6 +195,7 @@ static void stop_on_request(struct nic_qp *qp, struct hw_qp_status *status)
 {
 	stop(qp);
 	status->returns_receive = qp->srq && qp->receive.held;
+	status->receive_srq = qp->srq ? qp->srq->id : 0;
 	status->receive_tag = qp->receive.wqe_id;
 	qp->receive.held = false;
 }
@@ -223,6 +230,8 @@ static void enter_state(struct nic_qp *qp, enum ibv_qp_state to, const struct hw
 	if (to == IBV_QPS_RESET) {
 		nic_notifier_cancel(&qp->notifier);
 		nic_direct_forget_qp(qp);
+		if (qp->type == IBV_QPT_XRC_RECV)
+			nic_xrc_leave_srq(qp);
 		reset_context(qp, request->epoch);
 	} else if (to == IBV_QPS_RTR) {
 		assert(from == IBV_QPS_INIT);
@@ -297,7 +306,7 @@ int nic_qp_modify(struct nic_qp *qp, const struct hw_modify_qp *request,
 	if (request->mask & IBV_QP_AV)
 		connect_path(qp);
 	enter_state(qp, to, request, status);
-	qp->has_fast_path = qp->transport == PACKET_RC && !qp->is_remote &&
+	qp->has_fast_path = qp->type == IBV_QPT_RC && !qp->is_remote &&
 	                    (to == IBV_QPS_RTR || to == IBV_QPS_RTS);
 	nic_direct_offer_qp(qp);
 	nic_qp_query(qp, status);

@@ -17,7 +17,9 @@ struct nic_qp {
 	uint32_t qpn;
 	uint32_t serial; /* counts the process's QPs from 1; 0 for the GSI QP */
 	uint32_t pd;
-	uint8_t transport; /* enum packet_transport */
+	uint8_t type;      /* enum ibv_qp_type */
+	uint8_t transport; /* enum packet_transport: the protocol, which for XRC is PACKET_RC */
+	uint8_t packet_transport; /* what its packets say */
 	uint8_t mtu_log2;
 	bool is_gsi;
 	bool is_remote;          /* its peer is on another host */
@@ -136,6 +138,13 @@ static inline struct ip_fields nic_qp_ip_fields(const struct nic_qp *qp)
 		                   route->hop_limit > 1 ? route->hop_limit : 0 };
 }
 
+/* Whether the packet is of the QP's transport. An XRC send QP has no responder. */
+static inline bool nic_qp_has_transport_of(const struct nic_qp *qp, const struct packet *packet)
+{
+	return qp->packet_transport == packet->transport &&
+	       !(qp->type == IBV_QPT_XRC_SEND && packet_is_request(packet));
+}
+
 /* Looks up the path to the peer, and keeps it if the link allows. Returns NULL if there is none. */
 struct link_path *nic_qp_resolve_path(struct nic_qp *qp);
 
@@ -154,7 +163,7 @@ static inline struct packet nic_qp_packet(const struct nic_qp *qp, enum packet_o
 {
 	return (struct packet){
 		.opcode = (uint8_t)opcode,
-		.transport = qp->transport,
+		.transport = qp->packet_transport,
 		.mtu_log2 = qp->mtu_log2,
 		.dest_qpn = qp->attr.dest_qp_num,
 		.source_qpn = qp->qpn,

@@ -39,6 +39,17 @@ static const uint32_t attributes_of[] = {
 	              IBV_QP_MIN_RNR_TIMER,
 };
 
+/* As in Linux, each half of an XRC connection accepts the other half's attributes, and ignores
+ * them. */
+static uint32_t ignored_by(const struct nic_qp *qp)
+{
+	if (qp->type == IBV_QPT_XRC_SEND)
+		return IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+	if (qp->type == IBV_QPT_XRC_RECV)
+		return IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY;
+	return 0;
+}
+
 /* ibv_modify_qp(3) lists the required attributes. A move to RESET or ERR takes none. */
 static const struct step steps[] = {
 	{ IBV_QPS_RESET, IBV_QPS_INIT, INIT_ATTRIBUTES, 0 },
@@ -114,8 +125,9 @@ static struct mask_text names_in(uint32_t mask)
 
 static int check_step(const struct nic_qp *qp, const struct step *step, uint32_t mask)
 {
-	uint32_t required = step->required & attributes_of[qp->transport];
-	uint32_t allowed = required | (step->optional & attributes_of[qp->transport]);
+	uint32_t attributes = attributes_of[qp->transport] & ~ignored_by(qp);
+	uint32_t required = step->required & attributes;
+	uint32_t allowed = required | (step->optional & attributes);
 
 	if (required & ~mask)
 		return REFUSAL(EINVAL, "QP %u needs %s as well to go from %s to %s", qp->qpn,
@@ -196,6 +208,8 @@ static uint32_t value_of(const struct ibv_qp_attr *attr, const struct field *fie
 int nic_qp_attr_check(const struct nic_qp *qp, enum ibv_qp_state to, const struct ibv_qp_attr *attr,
                       uint32_t mask)
 {
+	mask &= ~ignored_by(qp);
+
 	int error = check_mask(qp, to, mask);
 
 	if (error)
@@ -234,6 +248,7 @@ int nic_qp_attr_check(const struct nic_qp *qp, enum ibv_qp_state to, const struc
 
 void nic_qp_attr_apply(struct nic_qp *qp, const struct ibv_qp_attr *attr, uint32_t mask)
 {
+	mask &= ~ignored_by(qp);
 	qp->attr.en_sqd_async_notify = 0;
 	qp->attr.sq_draining = 0;
 	for (const struct field *field = fields; field < fields + ARRAY_SIZE(fields); field++)

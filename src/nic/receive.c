@@ -11,6 +11,12 @@
 
 int nic_srq_create(struct nic *nic, const struct hw_create_srq *request, uint32_t *id)
 {
+	struct nic_cq *domain_cq = id_table_find(&nic->cqs, request->domain_cq);
+	struct nic_cq *cq = id_table_find(&nic->cqs, request->cq);
+
+	if (request->domain_cq && (!domain_cq || !cq))
+		return EINVAL;
+
 	struct nic_srq *srq = calloc(1, sizeof(*srq));
 
 	if (!srq || id_pool_take_up_to(&nic->srq_ids, HW_MAX_SRQ, id))
@@ -18,11 +24,15 @@ int nic_srq_create(struct nic *nic, const struct hw_create_srq *request, uint32_
 	srq->queue.ring = request->ring;
 	srq->pd = request->pd;
 	srq->id = *id;
+	srq->domain_cq = domain_cq;
+	srq->cq = cq;
 	ranked_lock_init(&srq->lock, RANK_DEVICE_QUEUE);
 	for (size_t i = 0; i < HW_MAX_ENGINES; i++)
 		nic_notifier_init(&srq->notifiers[i], *id, 0);
 	if (id_table_insert(&nic->srqs, *id, srq))
 		goto give_back_id;
+	if (domain_cq && cq->engine != domain_cq->engine)
+		nic->has_shared_cq = true;
 	return 0;
 
 give_back_id:
@@ -119,6 +129,10 @@ void nic_receive_complete(struct nic_qp *qp, const struct hw_cqe_body *cqe, bool
 		                             .solicited = solicited,
 		                             .body = *cqe };
 
+	if (qp->type == IBV_QPT_XRC_RECV) {
+		completion.queue = qp->qpn | HW_RQ_XRC;
+		completion.body.srq = qp->srq->id;
+	}
 	completion.body.wqe = qp->receive.wqe_id;
 	completion.body.completions = 1;
 	if (nic_complete(&qp->recv_cq, &completion))

@@ -6,6 +6,7 @@
 #include "nic/sgl.h"
 #include "util/lock.h"
 
+struct nic_cq;
 struct nic_qp;
 
 struct nic_queue {
@@ -18,6 +19,10 @@ struct nic_queue {
 struct nic_srq {
 	uint32_t id;
 	uint32_t pd;
+	/* XRC only; see xrc.h. */
+	struct nic_cq *domain_cq;
+	struct nic_cq *cq;
+
 	atomic_uint posted;          /* WQEs, from the doorbell */
 	atomic_bool is_broken;       /* by srq-error */
 	atomic_bool has_just_broken; /* the other engines have yet to fail its QPs */

@@ -205,6 +205,8 @@ static struct packet build_packet(const struct nic_qp *qp, const struct hw_send_
 	struct packet packet =
 		nic_qp_packet(qp, operations[wqe->type].opcode, qp->requester.next_psn);
 
+	if (unlikely(qp->type == IBV_QPT_XRC_SEND))
+		packet.srqn = wqe->remote_srqn;
 	packet.key = wqe->key;
 	packet.address = wqe->remote_address + offset;
 	if (hw_wqe_has_response_data(wqe->type)) {

@@ -10,6 +10,7 @@
 #include "nic/execute.h"
 #include "nic/explain.h"
 #include "nic/fault/inject.h"
+#include "nic/xrc.h"
 
 static struct nic_read *read_at(struct nic_responder *responder, uint32_t count)
 {
@@ -81,7 +82,7 @@ static enum hw_error fill_response(struct nic_qp *qp, const struct nic_read *rea
 	}
 
 	enum hw_error error =
-		nic_translate_remote(qp, &read->range, IBV_ACCESS_REMOTE_READ, &memory);
+		nic_translate_remote(qp, read->pd, &read->range, IBV_ACCESS_REMOTE_READ, &memory);
 
 	if (!error && memory.pin &&
 	    !pin_read(&qp->engine->pin_user, payload.copy, payload.data,
@@ -359,12 +360,16 @@ static void receive_reliable(struct nic_qp *qp, const struct packet *packet, con
 			receive_out_of_sequence(qp, packet);
 		return;
 	}
-	if (!is_valid_opcode_sequence(responder, packet))
+
+	bool is_valid = is_valid_opcode_sequence(responder, packet) &&
+	                (qp->type != IBV_QPT_XRC_RECV || nic_xrc_select_srq(qp, packet->srqn));
+
+	if (!is_valid)
 		error = HW_ERR_RX_OP_REQ;
 	else if (faults_are_on(qp->engine->faults) && !admit_request(qp, packet, &error))
 		return;
 
-	bool is_injected = error && is_valid_opcode_sequence(responder, packet);
+	bool is_injected = error && is_valid;
 
 	if (!error)
 		error = is_message(packet) ? accept_message(qp, packet, payload)

@@ -20,7 +20,9 @@ static uint32_t cause_at_peer(struct nic_qp *qp, const struct link_path *from,
 {
 	if (!qp)
 		return timeout_cause(TIMEOUT_NO_QP, 0);
-	if (qp->transport != PACKET_RC)
+	if (probe->transport == PACKET_XRC && qp->type != IBV_QPT_XRC_RECV)
+		return timeout_cause(TIMEOUT_NOT_XRC_RECV, 0);
+	if (probe->transport != PACKET_XRC && qp->type != IBV_QPT_RC)
 		return timeout_cause(TIMEOUT_NOT_RC, 0);
 	if (!nic_qp_accepts_packets(qp))
 		return timeout_cause(TIMEOUT_STATE, qp->attr.qp_state);

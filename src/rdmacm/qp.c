@@ -178,6 +178,9 @@ int rcm_id_move_qp_to_err(struct rcm_id *id)
 
 int rcm_id_adopt_qp(struct rcm_id *id, struct ibv_qp *qp)
 {
+	if (qp->qp_type == IBV_QPT_XRC_SEND || qp->qp_type == IBV_QPT_XRC_RECV)
+		return REFUSAL(EOPNOTSUPP, "this device's rdma_cm does not connect XRC QPs");
+
 	int error = rcm_id_precheck_and_lock(id, VERB_NONE);
 
 	if (error)

@@ -9,18 +9,21 @@
 
 #include <stdio.h>
 
+#include "verbs/objects.h"
+
 static bool depends_on(const struct sn_object *user, const void *handle, enum object_type type)
 {
 	const struct ibv_qp *qp = user->handle;
+	const struct sn_srq *srq = (const struct sn_srq *)user;
 
 	switch (user->type) {
 	case OBJECT_QP:
 		return qp->pd == handle || qp->send_cq == handle || qp->recv_cq == handle ||
-		       qp->srq == handle;
+		       qp->srq == handle || ((const struct sn_qp *)user)->xrcd == handle;
 	case OBJECT_CQ:
 		return ((const struct ibv_cq *)user->handle)->channel == handle;
 	case OBJECT_SRQ:
-		return ((const struct ibv_srq *)user->handle)->pd == handle;
+		return srq->ibv.pd == handle || srq->cq == handle || srq->xrcd == handle;
 	case OBJECT_MR:
 		return ((const struct ibv_mr *)user->handle)->pd == handle;
 	case OBJECT_AH:
@@ -40,7 +43,8 @@ static bool depends_on(const struct sn_object *user, const void *handle, enum ob
 /* Regions are left out: for those, the device itself reports a bound window. */
 static bool may_have_users(const struct sn_object *object)
 {
-	return object->type == OBJECT_PD || object->type == OBJECT_CQ || object->type == OBJECT_SRQ;
+	return object->type == OBJECT_PD || object->type == OBJECT_CQ ||
+	       object->type == OBJECT_SRQ || object->kind->destroy_verb == VERB_CLOSE_XRCD;
 }
 
 bool object_is_used(const struct sn_object *object)

@@ -154,6 +154,6 @@ int verb_precheck_qp(struct ibv_qp *qp, enum fault_verb verb, const struct ibv_q
 	if (!error)
 		error = refuse_if_destroyed_by_child(&qp_of(qp)->object);
 	if (!error)
-		error = match_verb_rules_on_qp(&qp_of(qp)->drv, verb, attr);
+		error = match_verb_rules_on_qp(controlled_qp(qp_of(qp)), verb, attr);
 	return set_errno(error ? error : refuse_if_disassociated(context->device, verb));
 }

@@ -17,6 +17,7 @@
 #include "verbs/busy.h"
 #include "verbs/entry.h"
 #include "verbs/operations.h"
+#include "verbs/xrc.h"
 
 /*
  * What a child sends its parent. `context` has the same address in both processes, and `serial`
@@ -224,7 +225,8 @@ static void report_destroy(struct sn_object *object, const struct child_request 
 /* The parent's threads may still use the object, so this disables it but does not free it. */
 static int destroy_for_child(struct sn_object *object, const struct child_request *request)
 {
-	struct drv_qp *qp = object->type == OBJECT_QP ? &((struct sn_qp *)object)->drv : NULL;
+	struct drv_qp *qp =
+		object->type == OBJECT_QP ? controlled_qp((struct sn_qp *)object) : NULL;
 
 	if (request->detaches)
 		return qp ? drv_qp_detach(qp, &request->group) : EINVAL;
@@ -234,7 +236,7 @@ static int destroy_for_child(struct sn_object *object, const struct child_reques
 		return EBUSY;
 	report_destroy(object, request);
 	/* This fails only on a dead device, where the QP has stopped already. */
-	if (qp)
+	if (qp && !xrc_qp_has_other_handles((struct sn_qp *)object))
 		(void)drv_qp_modify(qp, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_RESET },
 		                    IBV_QP_STATE);
 	object_counts_remove(&object->counted);

@@ -38,7 +38,17 @@ struct sn_cq {
 struct sn_srq {
 	struct sn_object object;
 	struct ibv_srq ibv;
+	/* An XRC SRQ has these. */
+	struct ibv_xrcd *xrcd;
+	struct ibv_cq *cq;
+
 	struct drv_srq drv;
+};
+
+/* A QP's address and port, as the program gave them. */
+struct given_address {
+	struct ibv_ah_attr address; /* the QP's modify lock guards it */
+	_Atomic uint8_t port;
 };
 
 struct sn_qp {
@@ -49,11 +59,27 @@ struct sn_qp {
 	};
 	void *room_for_newer_ops[8]; /* NULL: ibv_qp_ex grows in newer headers */
 	struct batch batch;
-	struct ibv_ah_attr address; /* as the program gave it; the context's lock guards it */
-	_Atomic uint8_t port;
+	struct given_address given;
 	atomic_bool has_ignored_inline;
 	struct drv_qp drv;
+
+	/* A handle to an XRC receive QP has these, and its `drv` only refuses posts; see xrc.h. */
+	struct drv_qp *shared;
+	struct given_address *shared_given;
+	struct ibv_xrcd *xrcd;
+	struct list handle_link;
 };
+
+/* The QP on which a control verb acts. */
+static inline struct drv_qp *controlled_qp(struct sn_qp *qp)
+{
+	return qp->shared ? qp->shared : &qp->drv;
+}
+
+static inline struct given_address *given_address_of(struct sn_qp *qp)
+{
+	return qp->shared ? qp->shared_given : &qp->given;
+}
 
 static inline struct sn_pd *pd_of(struct ibv_pd *ibv)
 {

@@ -10,6 +10,7 @@
 #include "verbs/pause.h"
 #include "verbs/route.h"
 #include "verbs/strict.h"
+#include "verbs/xrc.h"
 
 static void on_event(struct drv_qp *drv, enum ibv_event_type event)
 {
@@ -94,14 +95,16 @@ static struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init
 	 * rest.
 	 */
 	if (!drv_qp_type_is_supported(init->qp_type) && !has_valid_queues(pd->context, init))
-		return null_with_errno(REFUSAL(EOPNOTSUPP,
-		                               "qp_type is %d, and this device has RC, UC and UD",
-		                               init->qp_type));
+		return null_with_errno(
+			REFUSAL(EOPNOTSUPP, "qp_type is %d, and this device has RC, UC, UD and XRC",
+		                init->qp_type));
 	if (!init->send_cq || !init->recv_cq)
 		misuse_crash("a QP was created with no %s (rdma_create_qp supplies one only if %s "
 		             "is not 0)",
 		             init->send_cq ? "recv_cq" : "send_cq",
 		             init->send_cq ? "max_recv_wr" : "max_send_wr");
+	if (init->srq && srq_of(init->srq)->xrcd)
+		return null_with_errno(REFUSAL(EINVAL, "a QP cannot be created on an XRC SRQ"));
 	if (!has_valid_queues(pd->context, init))
 		return null_with_errno(
 			REFUSAL(EINVAL, "send_cq, recv_cq and srq must be of the PD's context"));
@@ -142,19 +145,47 @@ static struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init
 	return object_finish_create(&qp->object, error, &qp->ibv);
 }
 
+/* An XRC send QP ignores all that `init` says about receives. */
+static struct ibv_qp *create_in_pd(struct ibv_pd *pd, struct ibv_qp_init_attr *init,
+                                   const uint64_t *send_ops)
+{
+	if (init->qp_type != IBV_QPT_XRC_SEND)
+		return create_qp(pd, init, send_ops);
+
+	struct ibv_qp_init_attr sender = *init;
+
+	sender.recv_cq = sender.send_cq;
+	sender.srq = NULL;
+	sender.cap.max_recv_wr = sender.cap.max_recv_sge = 0;
+
+	struct ibv_qp *qp = create_qp(pd, &sender, send_ops);
+
+	if (qp) {
+		qp->recv_cq = NULL;
+		init->cap = sender.cap;
+	}
+	return qp;
+}
+
 EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init)
 {
-	return create_qp(pd, init, NULL);
+	if (init->qp_type == IBV_QPT_XRC_RECV)
+		return null_with_errno(
+			REFUSAL(EINVAL, "an XRC receive QP needs ibv_create_qp_ex, and an xrcd"));
+	return create_in_pd(pd, init, NULL);
 }
 
 struct ibv_qp *verbs_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *init)
 {
-	uint32_t extras = init->comp_mask &
-	                  ~(uint32_t)(IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS);
+	uint32_t extras =
+		init->comp_mask & ~(uint32_t)(IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD |
+	                                      IBV_QP_INIT_ATTR_SEND_OPS_FLAGS);
 	bool has_send_ops = init->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
 
 	if (extras && (extras != IBV_QP_INIT_ATTR_CREATE_FLAGS || init->create_flags))
 		return null_with_errno(EOPNOTSUPP);
+	if (init->qp_type == IBV_QPT_XRC_RECV)
+		return xrc_create_receive_qp(context, init);
 	if (has_send_ops && (adapter_check_operations(spec_of(context), init->send_ops_flags) ||
 	                     !qp_ex_supports(init->qp_type, init->send_ops_flags)))
 		return null_with_errno(EOPNOTSUPP);
@@ -163,8 +194,8 @@ struct ibv_qp *verbs_create_qp_ex(struct ibv_context *context, struct ibv_qp_ini
 	if (!(init->comp_mask & IBV_QP_INIT_ATTR_PD) || !is_of_context(init->pd, context))
 		return null_with_errno(EINVAL);
 	/* struct ibv_qp_init_attr_ex begins with the members of struct ibv_qp_init_attr. */
-	return create_qp(init->pd, (struct ibv_qp_init_attr *)init,
-	                 has_send_ops ? &init->send_ops_flags : NULL);
+	return create_in_pd(init->pd, (struct ibv_qp_init_attr *)init,
+	                    has_send_ops ? &init->send_ops_flags : NULL);
 }
 
 EXPORT int ibv_destroy_qp(struct ibv_qp *qp)
@@ -232,7 +263,7 @@ static bool is_teardown(const struct ibv_qp_attr *attr, int mask)
 /* Changes the address in `attr` into one for the driver. */
 static int check_address(struct sn_qp *qp, struct ibv_qp_attr *attr, int mask)
 {
-	unsigned port = mask & IBV_QP_PORT ? attr->port_num : qp->port;
+	unsigned port = mask & IBV_QP_PORT ? attr->port_num : given_address_of(qp)->port;
 
 	if (!(mask & IBV_QP_AV))
 		return 0;
@@ -260,26 +291,26 @@ static int modify(struct sn_qp *qp, const struct ibv_qp_attr *given, int mask)
 	if (!error)
 		error = strict_check_modify(context->device, &attr, mask);
 	if (!error)
-		error = drv_qp_modify(&qp->drv, &attr, (uint32_t)mask);
+		error = drv_qp_modify(controlled_qp(qp), &attr, (uint32_t)mask);
 	if (!error && (mask & IBV_QP_PORT))
-		qp->port = given->port_num;
+		given_address_of(qp)->port = given->port_num;
 	if (!error && (mask & IBV_QP_AV)) {
-		pthread_mutex_lock(&context->lock);
-		qp->address = given->ah_attr;
-		pthread_mutex_unlock(&context->lock);
+		lock_acquire(&controlled_qp(qp)->modify_lock);
+		given_address_of(qp)->address = given->ah_attr;
+		lock_release(&controlled_qp(qp)->modify_lock);
 	}
 	return error;
 }
 
 static void query(struct sn_qp *qp, struct ibv_qp_attr *attr)
 {
-	drv_qp_query(&qp->drv, attr);
+	drv_qp_query(controlled_qp(qp), attr);
 	/* The driver has an address only if the QP was given one since its last RESET. */
 	if (!attr->ah_attr.port_num)
 		return;
-	pthread_mutex_lock(&qp->object.context->lock);
-	attr->ah_attr = qp->address;
-	pthread_mutex_unlock(&qp->object.context->lock);
+	lock_acquire(&controlled_qp(qp)->modify_lock);
+	attr->ah_attr = given_address_of(qp)->address;
+	lock_release(&controlled_qp(qp)->modify_lock);
 	if (!attr->ah_attr.is_global)
 		attr->ah_attr.grh = (struct ibv_global_route){ 0 };
 }

@@ -17,9 +17,9 @@ enum {
 	UC_OPERATIONS = UD_OPERATIONS | IBV_QP_EX_WITH_RDMA_WRITE |
 	                IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM | IBV_QP_EX_WITH_LOCAL_INV |
 	                IBV_QP_EX_WITH_BIND_MW,
-	RC_OPERATIONS = UC_OPERATIONS | IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_SEND_WITH_INV |
-	                IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD |
-	                IBV_QP_EX_WITH_ATOMIC_WRITE | IBV_QP_EX_WITH_FLUSH,
+	XRC_OPERATIONS = UC_OPERATIONS | IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_SEND_WITH_INV |
+	                 IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD,
+	RC_OPERATIONS = XRC_OPERATIONS | IBV_QP_EX_WITH_ATOMIC_WRITE | IBV_QP_EX_WITH_FLUSH,
 };
 
 static struct sn_qp *qp_of_ex(struct ibv_qp_ex *ex)
@@ -56,6 +56,7 @@ static struct ibv_send_wr *add_wr(struct ibv_qp_ex *ex, uint64_t operation,
 	wr->opcode = opcode;
 	wr->send_flags = ex->wr_flags & ~(unsigned)IBV_SEND_INLINE;
 	wr->wr.ud.ah = NULL;
+	wr->qp_type.xrc.remote_srqn = 0; /* which no SRQ has */
 	return wr;
 }
 
@@ -246,7 +247,11 @@ static void add_tso(struct ibv_qp_ex *ex, void *header, uint16_t header_size, ui
 
 static void set_xrc_srqn(struct ibv_qp_ex *ex, uint32_t number)
 {
-	fail_batch(&qp_of_ex(ex)->batch, EOPNOTSUPP);
+	struct ibv_send_wr *wr =
+		wr_to_set(&qp_of_ex(ex)->batch, ex->qp_base.qp_type == IBV_QPT_XRC_SEND);
+
+	if (wr)
+		wr->qp_type.xrc.remote_srqn = number;
 }
 
 /* After a fork, the lock may be held by a thread that exists only in the parent. */
@@ -291,6 +296,8 @@ bool qp_ex_supports(enum ibv_qp_type type, uint64_t send_ops)
 {
 	uint64_t supported = type == IBV_QPT_RC ? RC_OPERATIONS : UC_OPERATIONS;
 
+	if (type == IBV_QPT_XRC_SEND)
+		supported = XRC_OPERATIONS;
 	return !(send_ops & ~(type == IBV_QPT_UD ? UD_OPERATIONS : supported));
 }
 

@@ -33,6 +33,8 @@ enum {
 	ODP_ATOMIC_WRITE = 1 << 7,
 	ODP_ON_UD = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV,
 	ODP_ON_UC = ODP_ON_UD | IBV_ODP_SUPPORT_WRITE,
+	ODP_ON_XRC = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_SRQ_RECV | IBV_ODP_SUPPORT_WRITE |
+	             IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC,
 	ODP_ON_RC = ODP_ON_UC | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC | ODP_FLUSH |
 	            ODP_ATOMIC_WRITE,
 };
@@ -67,7 +69,8 @@ EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr 
 		.device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
 		                    IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_PORT_ACTIVE_EVENT |
 		                    IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B |
-		                    IBV_DEVICE_MEM_MGT_EXTENSIONS | IBV_DEVICE_SRQ_RESIZE,
+		                    IBV_DEVICE_MEM_MGT_EXTENSIONS | IBV_DEVICE_SRQ_RESIZE |
+		                    IBV_DEVICE_XRC,
 		.max_qp = (int)limits[LIMIT_QP],
 		.max_qp_wr = (int)limits[LIMIT_QP_WR],
 		.max_sge = (int)limits[LIMIT_SGE],
@@ -105,6 +108,7 @@ int verbs_query_device_ex(struct ibv_context *context,
 		.hca_core_clock = CLOCK_KHZ,
 		.odp_caps = { .general_caps = IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT,
 		              .per_transport_caps = { ODP_ON_RC, ODP_ON_UC, ODP_ON_UD } },
+		.xrc_odp_caps = ODP_ON_XRC,
 		.max_dm_size = HW_MAX_DM_BYTES,
 	};
 

@@ -5,6 +5,7 @@
 #include "verbs/chain.h"
 #include "verbs/entry.h"
 #include "verbs/operations.h"
+#include "verbs/xrc.h"
 
 static void on_event(struct drv_srq *drv, enum ibv_event_type event)
 {
@@ -12,14 +13,17 @@ static void on_event(struct drv_srq *drv, enum ibv_event_type event)
 	                   (struct fault_context){ 0 }, drv->id);
 }
 
-static int destroy_srq(void *srq)
+static int destroy_srq(void *object)
 {
-	struct drv_srq *drv = &((struct sn_srq *)srq)->drv;
-	int error = drv_srq_destroy(drv);
+	struct sn_srq *srq = object;
+	int error = drv_srq_destroy(&srq->drv);
 
-	if (!error)
-		stats_counters_destroy(drv->counters);
-	return error;
+	if (error)
+		return error;
+	stats_counters_destroy(srq->drv.counters);
+	if (srq->xrcd)
+		xrcd_of(srq->xrcd)->users--;
+	return 0;
 }
 
 static const int srq_events[] = { IBV_EVENT_SRQ_LIMIT_REACHED, IBV_EVENT_SRQ_ERR };
@@ -33,7 +37,9 @@ static const struct object_kind srq_kind = {
 	.event_count = ARRAY_SIZE(srq_events),
 };
 
-EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *init)
+/* `xrcd` and `cq` are NULL for a basic SRQ. */
+static struct ibv_srq *create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *init,
+                                  struct ibv_xrcd *xrcd, struct ibv_cq *cq)
 {
 	if (replace_inherited_pd(&pd) ||
 	    set_errno(adapter_check_srq(spec_of(pd->context), &init->attr)))
@@ -43,6 +49,12 @@ EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_att
 
 	if (!srq)
 		return NULL;
+	if (xrcd) {
+		srq->xrcd = xrcd;
+		srq->cq = cq;
+		srq->drv.xrcd = &xrcd_of(xrcd)->domain->drv;
+		srq->drv.cq = &cq_of(cq)->drv;
+	}
 	srq->drv.on_event = on_event;
 	srq->drv.counters = stats_counters_create(spec_of(pd->context), STATS_SRQ);
 
@@ -51,6 +63,8 @@ EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_att
 
 	if (error && srq->drv.counters)
 		stats_counters_destroy(srq->drv.counters);
+	if (!error && xrcd)
+		xrcd_of(xrcd)->users++;
 	srq->ibv = (struct ibv_srq){
 		.context = pd->context,
 		.srq_context = init->srq_context,
@@ -60,16 +74,53 @@ EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_att
 	return object_finish_create(&srq->object, error, &srq->ibv);
 }
 
+EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *init)
+{
+	return create_srq(pd, init, NULL, NULL);
+}
+
+static struct ibv_srq *create_xrc_srq(struct ibv_srq_init_attr_ex *init)
+{
+	struct ibv_xrcd *xrcd = init->comp_mask & IBV_SRQ_INIT_ATTR_XRCD ? init->xrcd : NULL;
+	struct ibv_cq *cq = init->comp_mask & IBV_SRQ_INIT_ATTR_CQ ? init->cq : NULL;
+	struct ibv_pd *pd = init->pd;
+
+	explain_set_current_verb("ibv_create_srq");
+	if (replace_inherited_pd(&pd) || set_errno(xrcd_check(xrcd, pd->context)))
+		return NULL;
+	if (!cq || cq->context != pd->context)
+		return null_with_errno(REFUSAL(
+			EINVAL,
+			"an XRC SRQ needs a cq of the PD's context, and its bit in comp_mask"));
+	if (set_errno(refuse_if_destroyed_by_child(&cq_of(cq)->object)))
+		return NULL;
+	return create_srq(pd, (struct ibv_srq_init_attr *)init, xrcd, cq);
+}
+
 struct ibv_srq *verbs_create_srq_ex(struct ibv_context *context, struct ibv_srq_init_attr_ex *init)
 {
+	enum ibv_srq_type type =
+		init->comp_mask & IBV_SRQ_INIT_ATTR_TYPE ? init->srq_type : IBV_SRQT_BASIC;
+
 	if (init->comp_mask >= IBV_SRQ_INIT_ATTR_TM ||
-	    ((init->comp_mask & IBV_SRQ_INIT_ATTR_TYPE) && init->srq_type != IBV_SRQT_BASIC))
+	    (type != IBV_SRQT_BASIC && type != IBV_SRQT_XRC))
 		return null_with_errno(EOPNOTSUPP);
 	if (!(init->comp_mask & IBV_SRQ_INIT_ATTR_PD) || !init->pd ||
 	    !is_of_context(init->pd, context))
 		return null_with_errno(EINVAL);
+	if (type == IBV_SRQT_XRC)
+		return create_xrc_srq(init);
 	/* struct ibv_srq_init_attr_ex begins with the members of struct ibv_srq_init_attr. */
 	return ibv_create_srq(init->pd, (struct ibv_srq_init_attr *)init);
+}
+
+int verbs_get_srq_num(struct ibv_srq *srq, uint32_t *number)
+{
+	if (!srq_of(srq)->xrcd)
+		return set_errno(
+			REFUSAL(EOPNOTSUPP, "only an XRC SRQ has a number for peers to use"));
+	*number = srq_of(srq)->drv.id;
+	return 0;
 }
 
 EXPORT int ibv_destroy_srq(struct ibv_srq *srq)

@@ -4,6 +4,7 @@
  */
 #include <dirent.h>
 #include <err.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <rdma/rdma_cma.h>
 #include <stdbool.h>
@@ -80,6 +81,33 @@ static void use_queues(struct ibv_pd *pd, struct ibv_cq *cq)
 	DESTROY(ibv_destroy_qp(datagram) || ibv_destroy_qp(connected) || ibv_destroy_srq(init.srq));
 }
 
+static void use_xrc(struct ibv_pd *pd, struct ibv_cq *cq)
+{
+	struct ibv_xrcd_init_attr domain = {
+		.comp_mask = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS,
+		.fd = STDERR_FILENO,
+		.oflags = O_CREAT,
+	};
+	struct ibv_srq_init_attr_ex shared = {
+		.attr = { 4, 1 },
+		.comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD |
+		             IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ,
+		.srq_type = IBV_SRQT_XRC,
+		.pd = pd,
+		.cq = cq,
+	};
+	struct ibv_qp_init_attr_ex receiver = { .qp_type = IBV_QPT_XRC_RECV,
+		                                .comp_mask = IBV_QP_INIT_ATTR_XRCD };
+	struct ibv_srq *srq;
+	struct ibv_qp *qp;
+
+	MAKE(shared.xrcd, ibv_open_xrcd(pd->context, &domain));
+	MAKE(srq, ibv_create_srq_ex(pd->context, &shared));
+	receiver.xrcd = shared.xrcd;
+	MAKE(qp, ibv_create_qp_ex(pd->context, &receiver));
+	DESTROY(ibv_destroy_qp(qp) || ibv_destroy_srq(srq) || ibv_close_xrcd(shared.xrcd));
+}
+
 static void use_domain(struct ibv_pd *pd)
 {
 	struct ibv_ah_attr address = { .is_global = 1, .port_num = 1 };
@@ -107,6 +135,7 @@ static void use_domain(struct ibv_pd *pd)
 	TRY(ibv_resize_cq(cq, 5000));
 	MAKE(extended, ibv_create_cq_ex(pd->context, &(struct ibv_cq_init_attr_ex){ .cqe = 16 }));
 	use_queues(pd, cq);
+	use_xrc(pd, cq);
 	DESTROY(ibv_destroy_cq(ibv_cq_ex_to_cq(extended)) || ibv_destroy_cq(cq));
 	DESTROY(ibv_destroy_comp_channel(channel) || ibv_destroy_ah(ah) || ibv_dealloc_mw(mw));
 	DESTROY(ibv_dereg_mr(on_demand) || ibv_dereg_mr(in_dm) || ibv_free_dm(dm));

@@ -54,6 +54,8 @@ check_pingpongs() {
 		expect_match client "remote address: .* GID (::ffff:)?${prefix}1$"
 	done
 	pair ibv_rc_pingpong -g 0 -n 200 -e
+	pair ibv_xsrq_pingpong -g 0 -n 200 -s 5000
+	expect_match client '^success'
 }
 
 check_perftest() {

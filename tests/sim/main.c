@@ -128,6 +128,8 @@ static void add_up(const struct totals *part)
 	totals.overtaken_reads += part->overtaken_reads;
 	totals.overtaken_writes += part->overtaken_writes;
 	totals.receives += part->receives;
+	totals.xrc_receives += part->xrc_receives;
+	totals.xrc_flushes += part->xrc_flushes;
 	totals.failures += part->failures;
 	totals.flushes += part->flushes;
 	for (size_t i = 0; i < ARRAY_SIZE(totals.successes); i++)
@@ -170,6 +172,8 @@ static bool print_totals(void)
 		if (opcodes[i])
 			is_covered &= print_total(opcodes[i], totals.successes[i]);
 	is_covered &= print_total("receives", totals.receives);
+	is_covered &= print_total("XRC receives", totals.xrc_receives);
+	is_covered &= print_total("flushed XRC receives", totals.xrc_flushes);
 	is_covered &= print_total("failed WRs", totals.failures);
 	is_covered &= print_total("flushed WRs", totals.flushes);
 	is_covered &= print_total("sleepers woken", totals.wakeups);

@@ -17,6 +17,8 @@ struct totals {
 	uint64_t overtaken_reads;
 	uint64_t overtaken_writes;
 	uint64_t receives;
+	uint64_t xrc_receives;
+	uint64_t xrc_flushes;
 	uint64_t successes[IBV_WR_ATOMIC_WRITE + 1];
 	uint64_t failures;
 	uint64_t flushes;

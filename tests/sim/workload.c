@@ -5,6 +5,7 @@
 #include "connections.h"
 #include "faults.h"
 #include "requests.h"
+#include "xrc.h"
 
 enum {
 	MAX_STEPS = 400,
@@ -362,6 +363,10 @@ void run_seed(uint64_t seed)
 	if (seed % 4 == 0) {
 		world_create(~seed);
 		run_connections();
+	}
+	if (seed % 4 == 2) {
+		world_create(~seed);
+		run_xrc();
 	}
 	trace_end();
 }

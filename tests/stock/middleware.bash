@@ -91,4 +91,4 @@ test_pyverbs() {
 		test_rdmacm_sync_traffic
 }
 
-test_long_pyverbs() { check_pyverbs 133; }
+test_long_pyverbs() { check_pyverbs 140; }

@@ -54,6 +54,17 @@ test_uc_pingpong() { pingpong ibv_uc_pingpong; }
 test_ud_pingpong() { pingpong ibv_ud_pingpong; }
 test_srq_pingpong() { pingpong ibv_srq_pingpong; }
 
+# Both ends open one file for their XRC domain, so each needs a device of its own.
+check_xsrq_pingpong() {
+	local run=("${run[@]}" --devices 2)
+	serve $port ibv_xsrq_pingpong -g 0 -d shadow0
+	connect ibv_xsrq_pingpong -g 0 -d shadow1 127.0.0.1
+	expect_match client '^success'
+	expect_match server '^success'
+}
+
+test_xsrq_pingpong() { kindly_and_strictly check_xsrq_pingpong; }
+
 test_write_bw() { perftest ib_write_bw; }
 test_read_bw() { perftest ib_read_bw; }
 test_send_bw() { perftest ib_send_bw; }
@@ -62,8 +73,17 @@ test_write_bw_with_paging() { perftest ib_write_bw --odp; }
 test_write_lat() { perftest ib_write_lat; }
 test_read_lat() { perftest ib_read_lat; }
 test_send_lat() { perftest ib_send_lat; }
+test_send_bw_over_xrc() { perftest ib_send_bw -c XRC; }
 test_send_bw_with_events() { perftest ib_send_bw -e; }
 test_send_lat_over_ud() { perftest ib_send_lat -c UD; }
+
+# The runs follow one another, since perftest's XRC files have fixed names.
+test_long_perftest_over_xrc() {
+	local program
+	for program in ib_{write,read,send,atomic}_{bw,lat}; do
+		check_perftest "$program" -c XRC
+	done
+}
 
 test_address_with_no_gid_needs_an_infiniband_port() {
 	serve $port ibv_rc_pingpong

@@ -146,7 +146,7 @@ TEST(the_reader_refuses_a_slot_that_is_garbage)
 	expect_garbage();
 	one_good_slot()->packet.opcode = UINT8_MAX;
 	expect_garbage();
-	one_good_slot()->packet.transport = PACKET_UD + 1;
+	one_good_slot()->packet.transport = PACKET_XRC + 1;
 	expect_garbage();
 	one_good_slot()->packet.psn = 1 << 24;
 	expect_garbage();

@@ -34,6 +34,7 @@ set_property(TEST verbs.signals APPEND PROPERTY
 add_verbs_test(leaving leaving_test.c)
 target_link_libraries(verbs_multicast PRIVATE rdmacm)
 add_verbs_test(abi abi_test.c)
+add_verbs_test(xrc xrc_test.c)
 # rdma-core 39 has no atomic write for a program to call.
 include(CheckSymbolExists)
 check_symbol_exists(ibv_wr_atomic_write infiniband/verbs.h HAS_ATOMIC_WRITE)

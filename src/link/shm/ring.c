@@ -220,8 +220,8 @@ bool ring_retract(struct ring_writer *writer, uint32_t source_qpn, uint32_t firs
 		struct packet *packet =
 			&memory->slots[(writer->packets - unread) % RING_SLOTS].packet;
 
-		if (packet->source_qpn != source_qpn || !packet_is_request(packet) ||
-		    !packet->dest_qpn)
+		if (packet->transport != PACKET_RC || packet->source_qpn != source_qpn ||
+		    !packet_is_request(packet) || !packet->dest_qpn)
 			continue;
 		if (!has_retracted && packet->psn != first_psn)
 			break;

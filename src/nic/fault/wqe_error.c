@@ -79,7 +79,10 @@ bool nic_wqe_error_allows_next(struct nic_qp *qp)
 
 void nic_inject_receive_error(struct nic_qp *qp, const struct packet *packet)
 {
-	bool blames_receive = (packet->flags & PACKET_IMMEDIATE) && nic_receive_take(qp);
+	/* The packet names no SRQ, so an XRC receive QP can blame only a receive that it holds. */
+	bool blames_receive =
+		(packet->flags & PACKET_IMMEDIATE) &&
+		(qp->type == IBV_QPT_XRC_RECV ? qp->receive.held : nic_receive_take(qp));
 
 	/* HW_ERR_UNKNOWN is all ones, so it masks the peer's number to a valid code. */
 	nic_responder_fail(qp, (enum hw_error)(packet->total & HW_ERR_UNKNOWN), blames_receive);
