@@ -30,6 +30,17 @@ static inline void drv_note_empty_poll(struct drv_cq *cq)
 	store_relaxed(&cq->counters->empty_polls, count);
 }
 
+/* The same with no call. It does nothing and returns false when the time must be stamped. */
+static inline bool drv_try_note_empty_poll(struct drv_cq *cq)
+{
+	uint64_t count = cq->counters ? load_relaxed(&cq->counters->empty_polls) + 1 : 0;
+
+	if (unlikely(count % EMPTY_POLLS_PER_STAMP == 0))
+		return false;
+	store_relaxed(&cq->counters->empty_polls, count);
+	return true;
+}
+
 static inline void drv_note_nonempty_poll(struct drv_cq *cq)
 {
 	if (likely(cq->counters))

@@ -430,10 +430,8 @@ static ALWAYS_INLINE int poll_into(struct drv_cq *cq, int budget, struct ibv_wc 
 
 ALWAYS_INLINE bool drv_cq_poll_is_idle(struct drv_cq *cq)
 {
-	if (!hw_poll_is_idle(cq->idle) || drv_cq_may_have_completions(cq))
-		return false;
-	drv_note_empty_poll(cq);
-	return true;
+	return hw_poll_is_idle(cq->idle) && !drv_cq_may_have_completions(cq) &&
+	       drv_try_note_empty_poll(cq);
 }
 
 ALWAYS_INLINE int drv_cq_poll(struct drv_cq *cq, int budget, struct ibv_wc *wcs)

@@ -231,14 +231,11 @@ ALWAYS_INLINE bool nic_fast_receive(struct nic_qp *qp, const struct link_path *f
 	return packet->opcode <= PACKET_WRITE && accept_message(qp, from, packet, payload);
 }
 
-ALWAYS_INLINE bool nic_fast_acknowledge(struct nic_qp *qp)
+static ALWAYS_INLINE bool send_ack(struct nic_qp *qp)
 {
 	struct nic_responder *responder = &qp->responder;
 	struct link *link = qp->engine->link;
 
-	if (!is_allowed(qp) || unlikely(responder->syndrome != SYNDROME_ACK ||
-	                                responder->serving != responder->accepted))
-		return false;
 	if (responder->served_key)
 		nic_direct_offer_served_key(qp);
 
@@ -254,13 +251,22 @@ ALWAYS_INLINE bool nic_fast_acknowledge(struct nic_qp *qp)
 	return true;
 }
 
-/* As in a round, the ACKs go out before the completions become visible. */
+ALWAYS_INLINE bool nic_fast_acknowledge(struct nic_qp *qp)
+{
+	return is_allowed(qp) && qp->responder.syndrome == SYNDROME_ACK &&
+	       qp->responder.serving == qp->responder.accepted && send_ack(qp);
+}
+
+/*
+ * As in a round, the ACKs go out before the completions become visible. While the engine is calm,
+ * only accept_message() has queued responses.
+ */
 ALWAYS_INLINE bool nic_fast_finish(struct nic_engine *engine)
 {
 	if (unlikely(!engine->is_calm))
 		return false;
 	while (!list_is_empty(&engine->answering)) {
-		if (unlikely(!nic_fast_acknowledge(
+		if (unlikely(!send_ack(
 			    container_of(engine->answering.next, struct nic_qp, answering))))
 			return false;
 		list_pop(&engine->answering);
