@@ -182,6 +182,7 @@ void nic_explain_request(const struct nic_qp *qp, enum hw_error error)
 {
 	const struct hw_send_wqe *wqe = hw_ring_at(&qp->requests.ring, qp->requester.oldest);
 	const struct nic_wqe_error *wqe_error = &qp->requester.wqe_error;
+	uint32_t length = wqe->type == HW_WQE_FLUSH ? wqe->flush_length : wqe->header.length;
 	char cause[CAUSE_SIZE] = "a cqe-error rule made it fail";
 
 	/*
@@ -194,7 +195,7 @@ void nic_explain_request(const struct nic_qp *qp, enum hw_error error)
 		find_cause(qp, wqe, error, cause);
 	explain(EXPLAIN_FAILURE, "QP %u: a %s of %u byte%s failed: %s", qp->qpn,
 	        hw_wqe_is_memory_op(wqe->type) ? "memory operation" : operation_of(wqe)->name,
-	        wqe->header.length, plural(wqe->header.length), cause);
+	        length, plural(length), cause);
 }
 
 /* Returns NULL unless the key's index is that of a window. A bind changes the rest of the key. */

@@ -339,6 +339,11 @@ static enum step send_packet(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 			nic_commit(qp, path, &packet, payload.data);
 	} else if (packet_is_multicast(&packet) && send_to_group(qp, wqe, &packet) == STEP_WAIT) {
 		return STEP_WAIT;
+	} else if (!packet_is_multicast(&packet)) {
+		struct nic_sgl data = nic_requester_data(qp, wqe);
+
+		error = nic_sgl_check_pages(qp->engine->keys, &data, qp->requester.next_offset,
+		                            covered);
 	}
 	if (unlikely(error))
 		return fail(qp, error);

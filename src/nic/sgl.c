@@ -49,6 +49,22 @@ enum hw_error nic_sgl_check(const struct nic_keys *keys, const struct nic_sgl *s
 	return HW_OK;
 }
 
+enum hw_error nic_sgl_check_pages(const struct nic_keys *keys, const struct nic_sgl *sgl,
+                                  uint32_t offset, uint32_t length)
+{
+	for (uint32_t i = 0; i < sgl->count && length; i++) {
+		struct hw_sge part = part_of(sge_at(sgl, i), &offset, length);
+		struct pinned memory;
+
+		if (part.length &&
+		    nic_keys_translate(keys, sgl->pd, 0, &part, 0, &memory) == KEY_OK &&
+		    pin_state_of(memory, part.length) == PIN_LOST)
+			return gather_errors[KEY_LACKS_RIGHTS];
+		length -= part.length;
+	}
+	return HW_OK;
+}
+
 static void gather_inline(const struct nic_sgl *sgl, uint32_t offset, uint8_t *to, uint32_t length)
 {
 	uint32_t run = hw_ring_run(sgl->ring, sgl->position + offset, length);

@@ -110,6 +110,17 @@ static void missing_page_is_an_error_completion(void **state)
 	}
 }
 
+static void missing_page_fails_a_datagram_that_nobody_would_get(void **state)
+{
+	struct pair pair = open_on_demand(IBV_QPT_UD, false);
+
+	pair.sender->remote.qpn = 0xabcd00;
+	perform(pair, IBV_WR_SEND, IBV_WC_SUCCESS);
+	map_anew(pair.sender, PROT_NONE);
+	perform(pair, IBV_WR_SEND, IBV_WC_LOC_PROT_ERR);
+	pair_close(pair);
+}
+
 static void implicit_region_fails_where_nothing_can_be_mapped(void **state)
 {
 	const uint64_t addresses[] = { 8, UINT64_C(1) << 63, UINT64_MAX - 2 * (uint64_t)LENGTH };
@@ -258,6 +269,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(region_follows_the_address),
 		cmocka_unit_test(unreliable_transports_use_it_too),
 		cmocka_unit_test(missing_page_is_an_error_completion),
+		cmocka_unit_test(missing_page_fails_a_datagram_that_nobody_would_get),
 		cmocka_unit_test(implicit_region_fails_where_nothing_can_be_mapped),
 		cmocka_unit_test(pages_may_go_under_traffic_from_another_process),
 		cmocka_unit_test(atomics_of_two_threads_all_count),
