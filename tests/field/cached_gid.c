@@ -14,7 +14,8 @@ static void find_gid(void)
 {
 	static const uint8_t ipv4_prefix[12] = { [10] = 0xff, 0xff };
 
-	for (host.gid_index = 0; ibv_query_gid(host.context, PORT, host.gid_index, &host.gid) == 0;
+	for (host.gid_index = 0;
+	     ibv_query_gid(host.context, host.port, host.gid_index, &host.gid) == 0;
 	     host.gid_index++)
 		if (memcmp(host.gid.raw, ipv4_prefix, sizeof(ipv4_prefix)) == 0)
 			return;

@@ -8,9 +8,13 @@ declare -A bugs=(
 	[arm_race]=hang
 	[cached_gid]=failure
 	[drop_order]=crash
+	[first_gid]=limit
+	[first_port]=limit
+	[inline_limit]=limit
 	[late_receive]=failure
 	[lost_ack]=hang
 	[lost_buffers]=hang
+	[memlock_limit]=limit
 	[missing_fence]=wrong
 	[pool_wait]=hang
 	[relaxed_flag]=failure
@@ -23,14 +27,24 @@ declare -A bugs=(
 	[unchecked_status]=wrong
 )
 
+# These bugs show only on a device like that.
+declare -A adapters=(
+	[first_gid]=--profile=connectx
+	[first_port]='--device=nic,ports=2,down=1'
+	[inline_limit]=--profile=e810
+	[memlock_limit]='--device=nic,memlock=rlimit'
+)
+
 # find_bug NAME OPTION...
 find_bug() {
-	expect_status 1 shadownic explore --wrong-exit 3 --json result.json "${@:2}" -- "field_$1"
+	expect_status 1 shadownic explore --wrong-exit 3 --json result.json ${adapters[$1]:+"${adapters[$1]}"} "${@:2}" \
+		-- "field_$1"
 	result_is true "any(.findings[]; .type == \"${bugs[$1]}\")"
 }
 
 pass_twin() {
-	expect_status 0 shadownic explore --wrong-exit 3 --json result.json "${@:2}" -- "field_$1_fixed"
+	expect_status 0 shadownic explore --wrong-exit 3 --json result.json ${adapters[$1]:+"${adapters[$1]}"} "${@:2}" \
+		-- "field_$1_fixed"
 }
 
 # check NAME OPTION...: the options keep to what shows the bug, to be quick.
@@ -56,6 +70,26 @@ test_stuck_resolve() { check stuck_resolve --kinds verb-fail --site start; }
 test_unchecked_status() { check unchecked_status --kinds qp-fatal --site post_send; }
 test_arm_race() { check arm_race --kinds pause --site await_message; }
 
+# check_limit NAME CAUSE: both run and explore name the cause.
+check_limit() {
+	local options=(--explain --time-scale 0.01 "${adapters[$1]}")
+	expect_status 0 shadownic run -- "field_$1"
+	expect_status 1 shadownic run "${options[@]}" -- "field_$1"
+	expect_match err "$2"
+	expect_status 0 shadownic run "${options[@]}" -- "field_$1_fixed"
+	find_bug "$1" --replay none
+	expect_match result.json "met a limit: .*$2"
+	pass_twin "$1" --replay none
+}
+
+test_first_gid() { check_limit first_gid 'GID 0 of shadow0 is RoCE v1.*use GID 3'; }
+test_first_port() { check_limit first_port 'port 1 of nic is down'; }
+test_inline_limit() { check_limit inline_limit 'max_inline_data is 220, and shadow0 has max-inline=101'; }
+test_memlock_limit() {
+	ulimit -l 64
+	check_limit memlock_limit 'ulimit -l .RLIMIT_MEMLOCK. allows 64 KiB'
+}
+
 test_every_program_is_listed() {
 	local sources=("$tests"/field/*.c)
 	((${#sources[@]} == ${#bugs[@]}))
@@ -65,6 +99,7 @@ test_every_program_is_listed() {
 explore_in_full() {
 	local options=(--timeout 2s --budget 45s)
 	[[ $2 != cached_gid ]] || options+=(--must-recover)
+	[[ $2 != memlock_limit ]] || ulimit -S -l 64
 	"$1" "$2" "${options[@]}"
 }
 
@@ -72,7 +107,7 @@ test_long_each_bug_is_found() {
 	for name in "${!bugs[@]}"; do explore_in_full find_bug "$name"; done
 }
 
-# All sixteen at once keep every core busy.
+# All of them at once keep every core busy.
 test_long_each_twin_is_silent_five_times_running() {
 	local name pids pid
 	for _ in 1 2 3 4 5; do

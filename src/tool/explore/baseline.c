@@ -255,16 +255,15 @@ static void weigh(struct exploration *exploration, struct outcome *outcome, bool
 	config->timeout_ns = given_timeout_ns;
 }
 
-/* Weighs its misuses and a wrong result, and leaves it with what else is amiss. */
-static void weigh_first_run(struct exploration *exploration)
+/* Weighs what it showed of these types, a bit for each, and leaves it with what else is amiss. */
+static void weigh_first_run(struct exploration *exploration, unsigned types)
 {
 	struct outcome *clean = exploration->clean;
 	struct observation_list all = clean->observations;
 	struct observation_list lists[2] = { 0 };
 
 	for (unsigned i = 0; i < all.count; i++) {
-		struct observation_list *list = &lists[all.at[i]->type == OBSERVED_MISUSE ||
-		                                       all.at[i]->type == OBSERVED_WRONG_RESULT];
+		struct observation_list *list = &lists[types >> all.at[i]->type & 1];
 
 		ARENA_APPEND(list->at, list->count, all.at[i]);
 	}
@@ -279,7 +278,7 @@ static void run_first(struct exploration *exploration)
 	struct run_order order = clean_order(exploration);
 	unsigned attempts = 0;
 
-	order.checks = true;
+	order.is_first = order.checks = true;
 	do {
 		struct outcome *outcome = pool_run_alone(&exploration->pool, &order);
 
@@ -292,8 +291,11 @@ static void run_first(struct exploration *exploration)
 			                                          outcome_failure(outcome));
 			exploration->error_output = outcome_last_lines(outcome, OUTPUT_LINES_KEPT);
 		}
-		weigh_first_run(exploration);
+		weigh_first_run(exploration, 1 << OBSERVED_MISUSE | 1 << OBSERVED_WRONG_RESULT);
 	} while (may_pass_next_time(exploration->clean, ++attempts));
+	/* A limit is blamed only if every attempt failed. */
+	if (outcome_failure(exploration->clean))
+		weigh_first_run(exploration, 1 << OBSERVED_LIMIT);
 	if (exploration->first_failure && !outcome_failure(exploration->clean))
 		log_line("%s at first, and then passes; looking for the race",
 		         exploration->first_failure);

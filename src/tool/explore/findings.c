@@ -288,7 +288,7 @@ static void compare(const struct evidence *first, struct outcome *again)
 
 /*
  * With no fault, a hang or a crash is a race that a second run would seldom meet. Such a run has
- * already waited as long as a confirmation does. A misuse needs no second run either.
+ * already waited as long as a confirmation does. A misuse or a limit needs no second run either.
  */
 static void confirm_races(const struct evidence *evidence)
 {
@@ -299,7 +299,7 @@ static void confirm_races(const struct evidence *evidence)
 		    is_news(evidence->exploration, evidence->trial, evidence->outcome,
 		            seen->at[i]) &&
 		    (seen->at[i]->type == OBSERVED_HANG || seen->at[i]->type == OBSERVED_CRASH ||
-		     seen->at[i]->type == OBSERVED_MISUSE))
+		     seen->at[i]->type == OBSERVED_MISUSE || seen->at[i]->type == OBSERVED_LIMIT))
 			confirm(evidence, seen->at[i]);
 	}
 }

@@ -11,6 +11,7 @@ const struct observation_type_spec observation_types[OBSERVATION_TYPE_COUNT] = {
 	[OBSERVED_FAILURE] = { .name = "failure", .can_be_finding = true, .is_of_whole_run = true },
 	[OBSERVED_OUTAGE] = { .name = "outage", .can_be_finding = true, .is_of_whole_run = true },
 	[OBSERVED_MISUSE] = { .name = "misuse", .can_be_finding = true, .needs_check = true },
+	[OBSERVED_LIMIT] = { .name = "limit", .can_be_finding = true },
 	[OBSERVED_WAITING] = { .name = "waiting", .is_stall = true },
 	[OBSERVED_SLOW] = { .name = "slow", .is_stall = true },
 };

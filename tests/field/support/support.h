@@ -20,7 +20,6 @@
 #endif
 
 enum {
-	PORT = 1,
 	BUFFER_SIZE = 64 << 10,
 	MESSAGE_SIZE = 64,
 	FULL_ACCESS = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ,
@@ -36,6 +35,7 @@ _Noreturn void report_wrong_result(const char *what);
 struct host {
 	struct ibv_context *context;
 	struct ibv_pd *pd;
+	uint8_t port;
 	union ibv_gid gid;
 	int gid_index;
 	int peer_fd; /* a socket to the other process, or -1 */

@@ -3,7 +3,7 @@
 
 #include "support.h"
 
-struct host host = { .peer_fd = -1 };
+struct host host = { .port = 1, .peer_fd = -1 };
 
 void give_up(const char *why)
 {
@@ -35,7 +35,7 @@ void host_open(void)
 	require(context);
 	host_use(context);
 	host.pd = ibv_alloc_pd(context);
-	require(host.pd && ibv_query_gid(context, PORT, host.gid_index, &host.gid) == 0);
+	require(host.pd && ibv_query_gid(context, host.port, host.gid_index, &host.gid) == 0);
 }
 
 void host_close(void)
@@ -70,7 +70,7 @@ int connect_qp(struct ibv_qp *qp, struct address peer)
 		                       IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC },
 	};
 	struct ibv_qp_attr attr = {
-		.port_num = PORT,
+		.port_num = host.port,
 		.qp_access_flags = FULL_ACCESS,
 		.path_mtu = IBV_MTU_1024,
 		.dest_qp_num = peer.qpn,
@@ -78,7 +78,7 @@ int connect_qp(struct ibv_qp *qp, struct address peer)
 		             .grh = { .dgid = peer.gid,
 		                      .sgid_index = (uint8_t)host.gid_index,
 		                      .hop_limit = 64 },
-		             .port_num = PORT },
+		             .port_num = host.port },
 		.max_rd_atomic = 16,
 		.max_dest_rd_atomic = 16,
 		.min_rnr_timer = 12,

@@ -18,6 +18,7 @@ static const struct judge {
 	{ .of_run = judge_recovery },
 	{ .of_run = judge_outage },
 	{ .of_run = judge_misuse },
+	{ .of_run = judge_limit },
 };
 
 void judge_ended_run(const struct run_state *run_state)

@@ -22,8 +22,8 @@ static void add_message(const struct diagnosis *diagnosis, void *context)
 	bool is_wait = diagnosis->kind == EXPLAIN_STUCK || diagnosis->kind == EXPLAIN_WAITING;
 
 	if (is_wait ||
-	    (diagnosis->kind != EXPLAIN_MISUSE && diagnosis->time_ns >= filter->since_ns &&
-	     filter->past_count++ < MAX_PAST_MESSAGES))
+	    (diagnosis->kind != EXPLAIN_MISUSE && diagnosis->kind != EXPLAIN_LIMIT &&
+	     diagnosis->time_ns >= filter->since_ns && filter->past_count++ < MAX_PAST_MESSAGES))
 		ARENA_APPEND(observation->diagnosis, observation->diagnosis_count,
 		             arena_text(diagnosis->message));
 }

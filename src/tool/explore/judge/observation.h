@@ -44,3 +44,4 @@ void judge_failure_with_harmless_fault(const struct run_state *run_state);
 void judge_recovery(const struct run_state *run_state);
 void judge_outage(const struct run_state *run_state);
 void judge_misuse(const struct run_state *run_state);
+void judge_limit(const struct run_state *run_state);

@@ -19,6 +19,7 @@ struct run_order {
 	enum run_purpose purpose;
 	const char *rules;            /* with semicolons between them; NULL for none */
 	const struct call_site *site; /* where the last of them fires, or NULL */
+	bool is_first;                /* no clean run has passed yet */
 	bool is_strict;
 	bool checks;
 	bool has_second_device;
