@@ -62,6 +62,7 @@ const char *const adapter_keys[ADAPTER_KEY_COUNT] = {
 	[FEATURE_KEY(FEATURE_ROUTED)] = "routed",
 	[FEATURE_KEY(FEATURE_IGNORES_INLINE)] = "ignores-inline",
 	[FEATURE_KEY(FEATURE_BIND_SETS_RKEY)] = "bind-sets-rkey",
+	[FEATURE_KEY(FEATURE_SHORT_RECEIVE_FAILS)] = "short-receive-fails",
 	[FEATURE_KEY(FEATURE_MANA_STATUSES)] = "mana-statuses",
 	[KEY_OF_MTU] = "mtu",
 	[KEY_OF_PORTS] = "ports",

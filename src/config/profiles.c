@@ -21,7 +21,7 @@ const struct profile profiles[PROFILE_COUNT] = {
 	  "max-qp-rd-atom=8,max-qp-init-rd-atom=8,max-mr-size=0x200000000000,"
 	  "uc=no,xrc=no,srq=no,srq-resize=no,atomics=no,atomic-write=no,flush=no,"
 	  "odp=no,device-memory=no,timestamps=no,qp-ex=no,thread-domains=no,"
-	  "parent-domains=no,bind-sets-rkey=yes" },
+	  "parent-domains=no,bind-sets-rkey=yes,short-receive-fails=yes" },
 	{ "mana", "Microsoft Azure Network Adapter",
 	  ON_ROUTED_ETHERNET "gid-tbl-len=16,gids=link-local+ipv4,"
 	                     "uc=no,ud=no,xrc=no,srq=no,srq-resize=no,cq-resize=no,atomics=no,"

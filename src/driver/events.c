@@ -104,7 +104,7 @@ static void dispatch(struct drv_device *device, enum hw_eqe_type type, uint32_t 
 	case HW_EQE_PORT_ACTIVE:
 		drv_notify_clients(
 			device,
-			type == HW_EQE_PORT_DOWN ? IBV_EVENT_PORT_ERR : IBV_EVENT_PORT_ACTIVE, 0);
+			type == HW_EQE_PORT_DOWN ? IBV_EVENT_PORT_ERR : IBV_EVENT_PORT_ACTIVE, id);
 		break;
 	case HW_EQE_GID_CHANGE:
 		drv_notify_clients(device, IBV_EVENT_GID_CHANGE, 0);

@@ -5,13 +5,17 @@
 #include "ib/mad.h"
 
 /* Records which peers a partition cuts off from QP 1, which carries rdma_cm's messages. */
+enum {
+	EVERY_PORT = UINT8_MAX
+};
+
 static void add_blocked_peers(struct fault_conditions *conditions,
                               const struct fault_rule *partition)
 {
 	const struct gid *peer = partition->has_peer ? &partition->peer : NULL;
 
 	/* A partition of one ordinary QP leaves QP 1 alone. */
-	if (partition->nth_qp || partition->qpn > GSI_QPN)
+	if (partition->nth_qp || partition->port || partition->qpn > GSI_QPN)
 		return;
 	if (partition->directions & FAULT_TX)
 		blocked_peers_add(&conditions->tx_blocked, peer);
@@ -25,9 +29,13 @@ static void add_conditions(struct fault_conditions *conditions, const struct fau
 
 	conditions->dead |= kind == FAULT_DEVICE_FATAL || kind == FAULT_DEVICE_REMOVE;
 	conditions->removed |= kind == FAULT_DEVICE_REMOVE;
-	conditions->port_down |= kind == FAULT_PORT_DOWN;
-	conditions->port_down_for_good |= kind == FAULT_PORT_DOWN && !rule->for_ns;
-	conditions->port_down_in_process |= kind == FAULT_PORT_DOWN && !rule->host_scope;
+	if (kind == FAULT_PORT_DOWN) {
+		uint8_t ports = rule->port ? (uint8_t)(1 << rule->port) : EVERY_PORT;
+
+		conditions->ports_down |= ports;
+		conditions->ports_down_for_good |= rule->for_ns ? 0 : ports;
+		conditions->ports_down_in_process |= rule->host_scope ? 0 : ports;
+	}
 	conditions->gid_changed |= kind == FAULT_GID_CHANGE;
 	conditions->gid_will_return |= kind == FAULT_GID_CHANGE && rule->for_ns;
 	if (kind == FAULT_GSI_LOST)
@@ -37,6 +45,17 @@ static void add_conditions(struct fault_conditions *conditions, const struct fau
 }
 
 /* For a caller that holds the device's lock: unlike faults_conditions(), this does no I/O. */
+/* A port that has no cable is left out, since no fault can change its state. */
+static void keep_cabled_ports(struct fault_conditions *conditions, const struct adapter *adapter)
+{
+	uint8_t cabled = (uint8_t)(((2 << adapter->port_count) - 2) & ~(1 << adapter->down_port));
+
+	conditions->ports_down &= cabled;
+	conditions->ports_down_for_good &= cabled;
+	conditions->port_down = cabled && conditions->ports_down == cabled;
+	conditions->port_down_for_good = cabled && conditions->ports_down_for_good == cabled;
+}
+
 struct fault_conditions faults_conditions_in_device(struct faults *faults,
                                                     const struct device_spec *device)
 {
@@ -55,13 +74,14 @@ struct fault_conditions faults_conditions_in_device(struct faults *faults,
 		 * A removed device returns in two stages. With two left its port is still down, and
 		 * with one left it still lacks its addresses.
 		 */
-		conditions.port_down |= state->stages_left == 2;
+		conditions.ports_down |= state->stages_left == 2 ? EVERY_PORT : 0;
 		conditions.lacks_addresses |= state->stages_left > 0;
 	}
 	conditions.gids_reindexed =
 		!device->is_infiniband && (faults->reindexed_devices & fault_device_bits(device));
 	conditions.neighbor_updates = faults->neighbor_updates[device->index];
 	faults_unlock(faults);
+	keep_cabled_ports(&conditions, &device->adapter);
 	conditions.tx_blocked.is_total |= conditions.port_down;
 	conditions.rx_blocked.is_total |= conditions.port_down;
 	return conditions;

@@ -34,6 +34,7 @@ enum fault_key_id {
 	KEY_ARGV,
 	KEY_RANK,
 	KEY_DEV,
+	KEY_PORT,
 	KEY_QP,
 	KEY_NTH_QP,
 	KEY_PEER,

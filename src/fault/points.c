@@ -29,6 +29,7 @@ static bool matches_qp(const struct fault_rule *rule, const struct fault_context
 	return fault_rule_matches_device(rule, context->device) &&
 	       (!rule->qpn || rule->qpn == qpn) &&
 	       (rule->kind != FAULT_SRQ_ERROR || context->has_srq) &&
+	       (!rule->port || rule->port == context->port) &&
 	       (!rule->nth_qp || rule->nth_qp == context->nth_qp) &&
 	       (!rule->has_peer || (context->peer && gid_equal(&rule->peer, context->peer)));
 }

@@ -15,9 +15,11 @@ struct fault_conditions {
 	bool dead;
 	bool removed; /* and so dead too */
 	bool lacks_addresses;
-	bool port_down;
-	bool port_down_for_good;   /* with no `for=` */
-	bool port_down_in_process; /* by a rule with no `scope=host` */
+	uint8_t ports_down;            /* a bit for each, by its number */
+	uint8_t ports_down_for_good;   /* with no `for=` */
+	uint8_t ports_down_in_process; /* by a rule with no `scope=host` */
+	bool port_down;                /* every port is */
+	bool port_down_for_good;
 	bool gid_changed;
 	bool gid_will_return; /* by `for=` */
 	bool gids_reindexed;

@@ -175,6 +175,8 @@ static int check_own_keys(const struct draft *draft, struct parse_error *why)
 		                        "multicast-error");
 	if (value_of(draft, KEY_REINDEX) && value_of(draft, KEY_SCOPE))
 		return parse_error(why, "'reindex' is not supported with scope=host");
+	if (has(draft, KEY_PORT) && (value_of(draft, KEY_REINDEX) || value_of(draft, KEY_SCOPE)))
+		return parse_error(why, "'port' is not supported with 'reindex' or scope=host");
 	return 0;
 }
 
@@ -266,6 +268,7 @@ static struct fault_rule rule_without_strings(const struct draft *draft)
 		.rank = (uint32_t)value_of(draft, KEY_RANK),
 		.qpn = (uint32_t)value_of(draft, KEY_QP),
 		.nth_qp = (uint32_t)value_of(draft, KEY_NTH_QP),
+		.port = (uint8_t)value_of(draft, KEY_PORT),
 		.has_peer = has(draft, KEY_PEER),
 		.peer = draft->values[KEY_PEER].address,
 		.vendor_error = (uint16_t)value_of(draft, KEY_VENDOR),
@@ -343,12 +346,25 @@ void fault_rule_free(struct fault_rule *rule)
 	free(rule->site);
 }
 
+static int check_port(const struct fault_rule *rule, const struct settings *settings,
+                      struct parse_error *why)
+{
+	for (unsigned i = 0; i < settings->device_count; i++)
+		if (rule->port <= settings->devices[i].adapter.port_count &&
+		    (!rule->device || text_same_word(rule->device, settings->devices[i].name)))
+			return 0;
+	return parse_error(why, "there is no port %u; give the device ports=%u", rule->port,
+	                   rule->port);
+}
+
 int fault_rule_resolve_device(struct fault_rule *rule, const struct settings *settings,
                               struct parse_error *why)
 {
 	const char *names[MAX_DEVICES];
 	struct word_table table = { names, settings->device_count, sizeof(names[0]) };
 
+	if (rule->port > 1 && check_port(rule, settings, why))
+		return EINVAL;
 	if (!rule->device)
 		return 0;
 	for (unsigned i = 0; i < settings->device_count; i++) {

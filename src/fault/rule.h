@@ -75,6 +75,7 @@ struct fault_rule {
 	char *device;
 	uint32_t device_bit; /* 1 << its index, from fault_rule_resolve_device() */
 	uint32_t qpn;
+	uint8_t port;    /* 0 for any */
 	uint32_t nth_qp; /* counted from 1, as the process creates them */
 	bool has_peer;
 	struct gid peer;
@@ -107,7 +108,8 @@ static inline bool fault_rule_is_immediate(const struct fault_rule *rule)
 
 static inline bool fault_rule_names_qp(const struct fault_rule *rule)
 {
-	return rule->qpn || rule->nth_qp || rule->has_peer;
+	return rule->qpn || rule->nth_qp || rule->has_peer ||
+	       (rule->port && rule->kind != FAULT_PORT_DOWN);
 }
 
 /* Whether injecting the rule affects the whole host at once, even if no process is running. */

@@ -82,7 +82,7 @@ int nic_execute(struct nic *nic, struct hw_command *command)
 	assert(lock_is_held(&engine->lock));
 	switch (command->opcode) {
 	case HW_QUERY_PORT:
-		command->port_status->ports_down = engine->port.down ? UINT8_MAX : 0;
+		command->port_status->ports_down = engine->port.ports_down;
 		command->port_status->first_gid_index = engine->port.first_gid_index;
 		memcpy(command->port_status->gids, engine->port.gids, sizeof(engine->port.gids));
 		if (engine->port.lacks_addresses)

@@ -161,7 +161,8 @@ void nic_datagram_receive(struct nic_qp *qp, const struct packet *packet, const 
 	 * adapters fail the receive instead, and so does --strict.
 	 */
 	if (unlikely(packet->length > qp->receive.length) && !error && !qp->is_gsi &&
-	    !qp->engine->faults->options.strict) {
+	    !qp->engine->faults->options.strict &&
+	    !adapter_has(&qp->engine->spec->adapter, FEATURE_SHORT_RECEIVE_FAILS)) {
 		nic_explain_short_receive(qp, packet);
 		return;
 	}

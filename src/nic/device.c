@@ -96,7 +96,8 @@ struct hw_device *nic_create(const struct device_spec *spec, struct link *link,
 	nic_reread_rules(nic);
 	nic_follow_rules_on_all(nic);
 	/* The port's initial state raises no event. */
-	nic_notifier_cancel(&nic->engines[0]->port.notifier);
+	for (unsigned port = 0; port <= MAX_PORTS; port++)
+		nic_notifier_cancel(&nic->engines[0]->port.notifiers[port]);
 	return &nic->hw;
 }
 

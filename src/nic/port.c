@@ -10,7 +10,8 @@
 void nic_port_init(struct nic_engine *engine)
 {
 	memcpy(engine->port.gids, engine->spec->gids, sizeof(engine->port.gids));
-	nic_notifier_init(&engine->port.notifier, HW_PORT, 0);
+	for (unsigned port = 0; port <= MAX_PORTS; port++)
+		nic_notifier_init(&engine->port.notifiers[port], port, 0);
 	nic_delay_queue_init(&engine->port.outbound, engine, false);
 	nic_delay_queue_init(&engine->port.inbound, engine, true);
 }
@@ -33,17 +34,40 @@ void nic_port_destroy(struct nic_engine *engine)
 	nic_delay_queue_destroy(&engine->port.inbound);
 }
 
+/* The one GSI QP serves every port, so each MAD is judged by its own address. */
+static bool is_on_one_of(const struct nic_qp *qp, uint8_t ports)
+{
+	return !qp->is_gsi && ports >> qp->attr.port_num & 1;
+}
+
+static bool is_mad_of_down_port(const struct nic_qp *qp, const struct port_packet *port_packet)
+{
+	if (!qp->is_gsi || !qp->engine->port.ports_down ||
+	    port_packet->packet->length < HW_GRH_BYTES)
+		return false;
+
+	struct gid own = port_packet->delay_queue->is_inbound
+	                         ? grh_destination(port_packet->payload)
+	                         : grh_source(port_packet->payload);
+
+	return qp->engine->port.ports_down >> port_of_address(qp->engine->spec, &own) & 1;
+}
+
 bool nic_port_is_cut(const struct nic_qp *qp)
 {
 	const struct nic_port *port = &qp->engine->port;
 
-	return port->down || port->lacks_addresses ||
+	return port->down || is_on_one_of(qp, port->ports_down) || port->lacks_addresses ||
 	       (qp->transport != PACKET_UD &&
 	        (qp->has_lost_gid || qp->connected_with_changed_gid != port->gid_changed));
 }
 
-static bool is_cut_permanently(const struct nic_port *port)
+static bool is_cut_permanently(const struct nic_qp *qp)
 {
+	const struct nic_port *port = &qp->engine->port;
+
+	if (is_on_one_of(qp, port->ports_down))
+		return is_on_one_of(qp, port->ports_down_for_good);
 	return port->down ? port->down_for_good : !port->gid_will_return;
 }
 
@@ -80,9 +104,11 @@ static bool passes_now(struct nic_qp *qp, struct port_packet *port_packet)
 {
 	if (nic_port_is_cut(qp)) {
 		qp->dropped_permanently[port_packet->delay_queue->is_inbound] =
-			is_cut_permanently(&qp->engine->port);
+			is_cut_permanently(qp);
 		return false;
 	}
+	if (is_mad_of_down_port(qp, port_packet))
+		return false;
 	if (qp->engine->link->tap)
 		capture_packet(qp, port_packet);
 	return nic_faults_let_pass(qp, port_packet);

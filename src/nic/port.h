@@ -1,11 +1,12 @@
 /*
- * The device's port: its state, its addresses, and the point where packets are captured and faults
- * are applied to them. Packets pass through it only once there is a rule or a capture. Our own
- * probes and their echoes (see completer.h) bypass it, since they are not part of RoCE and the
+ * The device's ports: their state, their addresses, and the point where packets are captured and
+ * faults are applied to them. Packets pass through it only once there is a rule or a capture. Our
+ * own probes and their echoes (see completer.h) bypass it, since they are not part of RoCE and the
  * requester needs them to detect a loss.
  */
 #pragma once
 
+#include "config/adapter.h"
 #include "link/link.h"
 #include "nic/eq.h"
 #include "nic/fault/packet.h"
@@ -13,15 +14,17 @@
 struct nic_qp;
 
 struct nic_port {
-	bool down;
+	bool down; /* every port is */
 	bool down_for_good;
+	uint8_t ports_down; /* a bit for each, by its number */
+	uint8_t ports_down_for_good;
 	bool gid_changed;
 	bool gid_will_return;
 	bool lacks_addresses;      /* a removed device has reappeared, but has no GIDs yet */
 	uint8_t first_gid_index;   /* where gids[0] is in the GID table */
 	unsigned neighbor_updates; /* that the driver has been told of */
 	struct gid gids[MAX_GIDS];
-	struct nic_notifier notifier;
+	struct nic_notifier notifiers[1 + MAX_PORTS]; /* for all ports together, and for each */
 	/* The packets that fault rules are holding back. */
 	struct nic_delay_queue outbound;
 	struct nic_delay_queue inbound;

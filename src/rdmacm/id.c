@@ -115,7 +115,7 @@ void rcm_id_fill_public_device(struct rcm_id *id)
 		return;
 	id->rdma.verbs = id->device->verbs;
 	id->rdma.pd = id->device->pd;
-	id->rdma.port_num = HW_PORT;
+	id->rdma.port_num = rcm_id_port(id);
 }
 
 void rcm_id_stop(struct rcm_id *id)

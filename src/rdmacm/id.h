@@ -144,3 +144,6 @@ int rcm_id_move_qp_to_err(struct rcm_id *id);
 void rcm_id_peer_ah_attr(const struct rcm_id *id, struct ibv_ah_attr *address);
 /* Without the lock. Readies a new QP for receives, and makes it the id's. Returns an errno. */
 int rcm_id_adopt_qp(struct rcm_id *id, struct ibv_qp *qp);
+
+/* The port that has the id's address. */
+uint8_t rcm_id_port(const struct rcm_id *id);

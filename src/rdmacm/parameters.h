@@ -12,6 +12,3 @@ void rcm_event_fill_params(struct rcm_event *event, const struct rcm_id *id,
 
 /* The READ depths that match the peer's, for an id that has not chosen its own or has had a REP. */
 struct cm_qp_param rcm_matching_qp_param(const struct rcm_id *id, const struct cm_qp_param *theirs);
-
-/* The port that has the id's address. */
-uint8_t rcm_id_port(const struct rcm_id *id);

@@ -1,5 +1,6 @@
 /* What a program meets on a device that has a profile or keys. */
 #include <arpa/inet.h>
+#include <fcntl.h>
 #include <rdma/rdma_cma.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -131,6 +132,13 @@ static void mana_refuses_what_its_provider_lacks(void **state)
 	               EOPNOTSUPP);
 	expect_refusal(ibv_reg_mr(endpoint->pd, endpoint->buffer, 1, IBV_ACCESS_ON_DEMAND),
 	               EOPNOTSUPP);
+	expect_refusal(
+		ibv_open_xrcd(context,
+	                      &(struct ibv_xrcd_init_attr){ .comp_mask = IBV_XRCD_INIT_ATTR_FD |
+	                                                                 IBV_XRCD_INIT_ATTR_OFLAGS,
+	                                                    .fd = -1,
+	                                                    .oflags = O_CREAT }),
+		EOPNOTSUPP);
 	assert_int_equal(ibv_query_qp(endpoint->qp, &attr, 0, &init), EOPNOTSUPP);
 	assert_int_equal(ibv_resize_cq(endpoint->send_cq, 100), EOPNOTSUPP);
 	assert_int_equal(ibv_req_notify_cq(endpoint->send_cq, 1), -EOPNOTSUPP);
@@ -230,6 +238,21 @@ static void e810_writes_the_key_of_a_bind_into_the_window(void **state)
 	pair_close(pair);
 }
 
+static void e810_fails_a_receive_that_a_datagram_does_not_fit(void **state)
+{
+	be("e810", "1");
+
+	struct pair pair = pair_open(modest(IBV_QPT_UD));
+
+	post_recv(pair.receiver, 1, 0, GRH_BYTES + 8);
+	post_send(pair.sender, IBV_WR_SEND, 2, 9);
+	expect_wc(pair.receiver->recv_cq, 1, IBV_WC_LOC_LEN_ERR);
+	expect_success(pair.sender->send_cq, 2);
+	post_send(pair.sender, IBV_WR_SEND, 3, 1025);
+	expect_wc(pair.sender->send_cq, 3, IBV_WC_LOC_LEN_ERR);
+	pair_close(pair);
+}
+
 static void write_from_gid(const char *index, enum ibv_wc_status status)
 {
 	require(setenv("TEST_GID_INDEX", index, 1) == 0);
@@ -264,6 +287,84 @@ static void every_gid_works_with_no_router(void **state)
 	write_from_gid("2", IBV_WC_SUCCESS);
 }
 
+static struct pair pair_on_port(uint8_t port)
+{
+	struct endpoint *ends[] = { endpoint_open(modest(IBV_QPT_RC)),
+		                    endpoint_open(modest(IBV_QPT_RC)) };
+
+	for (int i = 0; i < 2; i++) {
+		ends[i]->remote = ends[!i]->local;
+		require(ibv_query_gid(ends[i]->context, port, 0, &ends[i]->remote.gid) == 0);
+		for (enum ibv_qp_state to = IBV_QPS_INIT; to <= IBV_QPS_RTS; to++) {
+			struct ibv_qp_attr attr;
+			int mask = endpoint_step(ends[i], to, &attr);
+
+			attr.port_num = port;
+			attr.ah_attr.port_num = 3 - port;
+			if (to == IBV_QPS_RTR)
+				assert_int_equal(ibv_modify_qp(ends[i]->qp, &attr, mask), EINVAL);
+			attr.ah_attr.port_num = port;
+			assert_int_equal(ibv_modify_qp(ends[i]->qp, &attr, mask), 0);
+		}
+	}
+	return (struct pair){ ends[0], ends[1] };
+}
+
+static enum ibv_port_state state_of_port(struct ibv_context *context, uint8_t port)
+{
+	struct ibv_port_attr attr;
+
+	require(ibv_query_port(context, port, &attr) == 0);
+	return attr.state;
+}
+
+static void a_rule_takes_down_one_port_and_leaves_the_other(void **state)
+{
+	be("default,ports=2", "0");
+	require(setenv("SHADOWNIC_FAULT", "port-down,port=2,after=1", 1) == 0);
+
+	struct pair first = pair_on_port(1);
+	struct pair second = pair_on_port(2);
+	struct ibv_context *context = first.sender->context;
+	struct ibv_async_event event;
+
+	expect_delivery(first.sender, first.receiver);
+	expect_delivery(second.sender, second.receiver);
+	expect_delivery(first.sender, first.receiver);
+	assert_int_equal(state_of_port(context, 2), IBV_PORT_ACTIVE);
+	post_send(second.sender, IBV_WR_RDMA_WRITE, 1, 8);
+	expect_wc(second.sender->send_cq, 1, IBV_WC_RETRY_EXC_ERR);
+	require(await_event(context, &event));
+	assert_int_equal(event.event_type, IBV_EVENT_PORT_ERR);
+	assert_int_equal(event.element.port_num, 2);
+	ibv_ack_async_event(&event);
+	expect_no_event(context);
+	assert_int_equal(state_of_port(context, 1), IBV_PORT_ACTIVE);
+	assert_int_equal(state_of_port(context, 2), IBV_PORT_DOWN);
+	expect_delivery(first.sender, first.receiver);
+	pair_close(first);
+	pair_close(second);
+}
+
+static void rdma_cm_uses_the_port_and_gid_that_have_its_address(void **state)
+{
+	struct sockaddr_in address = { .sin_family = AF_INET,
+		                       .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
+	struct ibv_gid_entry entry;
+	struct rdma_cm_id *id;
+
+	be("connectx,ports=2,down=1", "0");
+	require(rdma_create_id(NULL, &id, NULL, RDMA_PS_TCP) == 0);
+	require(rdma_resolve_addr(id, NULL, (struct sockaddr *)&address, 1000) == 0);
+	assert_int_equal(id->port_num, 2);
+	assert_int_equal(ibv_query_gid_ex(id->verbs, 2, 2, &entry, 0), 0);
+	assert_int_equal(entry.gid_type, IBV_GID_TYPE_ROCE_V1);
+	assert_memory_equal(&entry.gid, &id->route.addr.addr.ibaddr.sgid, sizeof(entry.gid));
+	assert_int_equal(ibv_query_gid_ex(id->verbs, 2, 254, &entry, 0), ENODATA);
+	assert_int_equal(ibv_query_gid_ex(id->verbs, 2, 255, &entry, 0), EINVAL);
+	require(rdma_destroy_id(id) == 0);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -276,8 +377,11 @@ int main(int argc, char **argv)
 		cmocka_unit_test(mana_reads_inline_data_through_its_lkey),
 		cmocka_unit_test(mana_reports_a_message_that_is_too_long_in_its_own_way),
 		cmocka_unit_test(e810_writes_the_key_of_a_bind_into_the_window),
+		cmocka_unit_test(e810_fails_a_receive_that_a_datagram_does_not_fit),
 		cmocka_unit_test(only_a_global_v2_gid_crosses_the_router),
 		cmocka_unit_test(every_gid_works_with_no_router),
+		cmocka_unit_test(a_rule_takes_down_one_port_and_leaves_the_other),
+		cmocka_unit_test(rdma_cm_uses_the_port_and_gid_that_have_its_address),
 	};
 
 	return run_tests_apart(argc, argv, tests);

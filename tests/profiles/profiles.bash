@@ -94,6 +94,7 @@ test_bad_keys_are_refused() {
 	expect_refusal "memlock must be a size" shadownic run --device n,memlock=much -- true
 	expect_refusal "the nearest is 'max-qp'" shadownic run --device n,max-qps=1 -- true
 	expect_refusal "entries of gid-tbl-len" shadownic run --profile connectx,gid-tbl-len=2 -- true
+	expect_refusal "there is no port 2" shadownic run --fault port-down,port=2 -- true
 }
 
 test_sysfs_has_the_ports_and_gid_types() {

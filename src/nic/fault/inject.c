@@ -16,6 +16,9 @@ struct fault_context nic_fault_context(const struct nic_qp *qp, enum fault_point
 		.qpn = qp->qpn,
 		.nth_qp = qp->serial,
 		.peer = has_peer ? (const struct gid *)&qp->attr.ah_attr.grh.dgid : NULL,
+		/* The one GSI QP serves every port. */
+		.port = qp->is_gsi && qp->engine->spec->adapter.port_count > 1 ? 0
+		                                                               : qp->attr.port_num,
 		.is_reliable = qp->transport == PACKET_RC,
 		.is_gsi = qp->is_gsi,
 		.has_srq = qp->srq,
@@ -26,7 +29,27 @@ struct fault_context nic_fault_context(const struct nic_qp *qp, enum fault_point
 static void announce(struct nic_engine *engine, enum hw_eqe_type event)
 {
 	if (engine->index == 0)
-		nic_notify(engine, &engine->port.notifier, event);
+		nic_notify(engine, &engine->port.notifiers[0], event);
+}
+
+static void set_ports_down(struct nic_engine *engine, const struct fault_conditions *conditions)
+{
+	unsigned changed =
+		engine->index == 0 ? conditions->ports_down ^ engine->port.ports_down : 0;
+
+	for (unsigned port = HW_PORT; port <= MAX_PORTS; port++) {
+		if (!(changed >> port & 1))
+			continue;
+		nic_notify(engine, &engine->port.notifiers[port],
+		           conditions->ports_down >> port & 1 ? HW_EQE_PORT_DOWN
+		                                              : HW_EQE_PORT_ACTIVE);
+		/* A fault of the host is counted once, where it is published. */
+		if (conditions->ports_down_in_process >> port & 1)
+			nic_port_counters(engine, port_key(engine->spec->name, port))
+				->values[COUNT_LINK_DOWNED]++;
+	}
+	engine->port.ports_down = conditions->ports_down;
+	engine->port.ports_down_for_good = conditions->ports_down_for_good;
 }
 
 static void change_gids(struct nic_engine *engine)
@@ -57,12 +80,7 @@ static void apply_conditions(struct nic_engine *engine, struct fault_conditions 
 	engine->halted |= conditions.dead;
 	if (engine->halted)
 		return;
-	if (conditions.port_down != engine->port.down)
-		announce(engine, conditions.port_down ? HW_EQE_PORT_DOWN : HW_EQE_PORT_ACTIVE);
-	/* A fault of the host is counted once, where it is published. */
-	if (conditions.port_down_in_process && !engine->port.down && engine->index == 0)
-		nic_port_counters(engine, port_key(engine->spec->name, 0))
-			->values[COUNT_LINK_DOWNED]++;
+	set_ports_down(engine, &conditions);
 	engine->port.down = conditions.port_down;
 	engine->port.down_for_good = conditions.port_down_for_good;
 	engine->port.gid_will_return = conditions.gid_will_return || conditions.lacks_addresses;
