@@ -155,7 +155,7 @@ int cm_agent_find_gid(const struct cm_agent *agent, const struct gid *gid)
 {
 	for (unsigned i = 0; i < agent->pd.device->spec->gid_count; i++)
 		if (gid_equal(&agent->port.gids[i], gid))
-			return (int)gid_table_index(agent->port.first_gid_index, i);
+			return (int)gid_index_of_position(agent->port.first_gid_index, i);
 	return -1;
 }
 

@@ -95,7 +95,8 @@ static void stop_waiting(struct cm_connection *connection)
  */
 static void release_device_if_idle(struct cm *cm)
 {
-	if (!cm->is_leaving || !cm_device(cm)->is_held || !cm_agent_is_idle(&cm->agent))
+	if (!cm->device_is_being_removed || !cm_device(cm)->is_held ||
+	    !cm_agent_is_idle(&cm->agent))
 		return;
 	cm->hooks->on_device_release(cm);
 	drv_gsi_release(&cm->agent.gsi);
@@ -120,7 +121,7 @@ uint64_t cm_run(struct cm *cm, uint64_t now_ns)
 	if (notices & 1U << DRV_GSI_GID_CHANGE)
 		follow_gid_change(cm);
 	if (notices & 1U << DRV_GSI_RELEASE) {
-		cm->is_leaving = true;
+		cm->device_is_being_removed = true;
 		for_each_connection(cm, close_silently);
 	}
 	/* Handle a peer's last messages before the notice that it has exited. */
@@ -128,7 +129,7 @@ uint64_t cm_run(struct cm *cm, uint64_t now_ns)
 	if (notices & 1U << DRV_GSI_PEER_LEFT)
 		for_each_connection(cm, cm_check_peer);
 	if (notices & 1U << DRV_GSI_DEVICE_GONE) {
-		cm->is_gone = true;
+		cm->device_is_gone = true;
 		for_each_connection(cm, stop_waiting);
 		cm->hooks->on_device_gone(cm);
 	}

@@ -35,7 +35,7 @@ enum cm_event {
 struct cm_connection {
 	void *owner; /* NULL once the connection is abandoned */
 	enum cm_state state;
-	bool is_lookup; /* a SIDR request and reply, which find a UD QP's number */
+	bool is_sidr; /* a SIDR request and reply, which find a UD QP's number */
 	bool is_passive;
 	struct cm_path path;
 	struct cm_qp_param ours;
@@ -119,8 +119,8 @@ struct cm {
 	void *by_request;
 	void *by_remote_qp;
 	atomic_uint notices; /* a bit for each enum drv_gsi_notice that is yet to be acted on */
-	bool is_leaving;
-	bool is_gone;
+	bool device_is_being_removed;
+	bool device_is_gone;
 };
 
 /*
@@ -150,7 +150,7 @@ struct cm_conn_param {
 };
 
 /* EIO on a device that has failed. */
-int cm_connect(struct cm *cm, const struct cm_path *path, bool is_lookup,
+int cm_connect(struct cm *cm, const struct cm_path *path, bool is_sidr,
                const struct cm_conn_param *param, void *owner, struct cm_connection **connection);
 int cm_accept(struct cm_connection *connection, const struct cm_conn_param *param);
 int cm_reject(struct cm_connection *connection, enum cm_reason reason,

@@ -79,13 +79,12 @@ void cm_set_state_and_notify(struct cm_connection *connection, enum cm_state sta
 void cm_reject_locally(struct cm_connection *connection, enum cm_reason reason)
 {
 	struct cm_message refusal = {
-		.kind = connection->is_lookup ? MAD_SIDR_REP : MAD_REJ,
-		.reason = (uint16_t)(connection->is_lookup ? CM_SIDR_REJECTED : reason),
+		.kind = connection->is_sidr ? MAD_SIDR_REP : MAD_REJ,
+		.reason = (uint16_t)(connection->is_sidr ? CM_SIDR_REJECTED : reason),
 	};
 
 	cm_set_state_and_notify(connection, CM_CLOSED,
-	                        connection->is_lookup ? CM_EVENT_REPLY : CM_EVENT_REJECTED,
-	                        &refusal);
+	                        connection->is_sidr ? CM_EVENT_REPLY : CM_EVENT_REJECTED, &refusal);
 }
 
 /*
@@ -114,7 +113,7 @@ void cm_apply_fault_rules(struct cm_connection *connection)
 
 	/* A request from this same process was already counted when it was sent. */
 	if (!faults_have_rule_at(device->faults, POINT_CONNECTION) ||
-	    comm_id_qpn(connection->remote_id) == comm_id_qpn(connection->local_id))
+	    comm_id_qpn_block(connection->remote_id) == comm_id_qpn_block(connection->local_id))
 		return;
 	context.direction = direction_of(connection);
 	faults_ask(device->faults, &context, &hits);
@@ -143,11 +142,13 @@ static struct cm_message build_message(const struct cm_connection *connection, e
 	return message;
 }
 
-int cm_connect(struct cm *cm, const struct cm_path *path, bool is_lookup,
+int cm_connect(struct cm *cm, const struct cm_path *path, bool is_sidr,
                const struct cm_conn_param *param, void *owner, struct cm_connection **created)
 {
-	enum mad_kind kind = is_lookup ? MAD_SIDR_REQ : MAD_REQ;
-	int error = cm_device(cm)->failed || cm->is_leaving ? EIO : check_private_data(kind, param);
+	enum mad_kind kind = is_sidr ? MAD_SIDR_REQ : MAD_REQ;
+	int error = cm_device(cm)->failed || cm->device_is_being_removed
+	                    ? EIO
+	                    : check_private_data(kind, param);
 
 	if (error)
 		return error;
@@ -157,7 +158,7 @@ int cm_connect(struct cm *cm, const struct cm_path *path, bool is_lookup,
 	if (!connection)
 		return ENOMEM;
 	connection->owner = owner;
-	connection->is_lookup = is_lookup;
+	connection->is_sidr = is_sidr;
 	connection->ours = param->qp_param;
 	connection->transaction = mad_transaction_of(
 		connection->local_id, cm_service_of(path->port_space, path->remote.port));
@@ -173,7 +174,7 @@ int cm_connect(struct cm *cm, const struct cm_path *path, bool is_lookup,
 
 int cm_accept(struct cm_connection *connection, const struct cm_conn_param *param)
 {
-	enum mad_kind kind = connection->is_lookup ? MAD_SIDR_REP : MAD_REP;
+	enum mad_kind kind = connection->is_sidr ? MAD_SIDR_REP : MAD_REP;
 
 	if (connection->state != CM_REQ_RECEIVED || check_private_data(kind, param))
 		return EINVAL;
@@ -184,7 +185,7 @@ int cm_accept(struct cm_connection *connection, const struct cm_conn_param *para
 	struct cm_message reply = build_message(connection, kind, param);
 
 	cm_send(connection, &reply);
-	cm_set_state(connection, connection->is_lookup ? CM_CLOSED : CM_REP_SENT);
+	cm_set_state(connection, connection->is_sidr ? CM_CLOSED : CM_REP_SENT);
 	return 0;
 }
 
@@ -192,14 +193,14 @@ static void refuse(struct cm_connection *connection, enum cm_reason reason,
                    const struct cm_conn_param *param)
 {
 	struct cm_message refusal =
-		build_message(connection, connection->is_lookup ? MAD_SIDR_REP : MAD_REJ, param);
+		build_message(connection, connection->is_sidr ? MAD_SIDR_REP : MAD_REJ, param);
 
-	refusal.reason = (uint16_t)(connection->is_lookup ? CM_SIDR_REJECTED : reason);
+	refusal.reason = (uint16_t)(connection->is_sidr ? CM_SIDR_REJECTED : reason);
 	refusal.subject = connection->state == CM_REQ_RECEIVED   ? CM_ABOUT_REQ
 	                  : connection->state == CM_REP_RECEIVED ? CM_ABOUT_REP
 	                                                         : CM_ABOUT_OTHER;
 	/* SIDR has no message with which to cancel one's own request. */
-	if (connection->is_passive || !connection->is_lookup)
+	if (connection->is_passive || !connection->is_sidr)
 		cm_send(connection, &refusal);
 	cm_set_state(connection, CM_CLOSED);
 }
@@ -208,7 +209,7 @@ int cm_reject(struct cm_connection *connection, enum cm_reason reason,
               const struct cm_conn_param *param)
 {
 	if (!cm_is_connecting(connection) ||
-	    check_private_data(connection->is_lookup ? MAD_SIDR_REP : MAD_REJ, param))
+	    check_private_data(connection->is_sidr ? MAD_SIDR_REP : MAD_REJ, param))
 		return EINVAL;
 	refuse(connection, reason, param);
 	return 0;

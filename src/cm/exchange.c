@@ -33,7 +33,7 @@ struct cm_message cm_message_from(const struct cm_connection *connection, enum m
 
 static void post(struct cm_connection *connection)
 {
-	if (connection->fault_drops_messages || connection->cm->is_leaving ||
+	if (connection->fault_drops_messages || connection->cm->device_is_being_removed ||
 	    !cm_agent_send(&connection->cm->agent, &connection->last_sent, connection))
 		return;
 	connection->references++;
@@ -81,7 +81,7 @@ static int ask_about_peer(const struct cm_connection *connection, enum hw_opcode
 	};
 	int error = drv_command(cm_device(connection->cm), &command);
 
-	*peer_state = error || connection->fault_drops_messages ? PEER_STATE_SILENT
+	*peer_state = error || connection->fault_drops_messages ? PEER_STATE_UNREACHABLE
 	                                                        : command.peer.peer_state;
 	return error;
 }
@@ -146,8 +146,8 @@ static void handle_peer_exit(struct cm_connection *connection)
 static bool has_lost_its_peer(const struct cm_connection *connection)
 {
 	return cm_connection_is_open(connection) && connection->remote_id &&
-	       !(connection->is_lookup && connection->is_passive) &&
-	       query_peer_state(connection) == PEER_STATE_LEFT;
+	       !(connection->is_sidr && connection->is_passive) &&
+	       query_peer_state(connection) == PEER_STATE_EXITED;
 }
 
 void cm_check_peer(struct cm_connection *connection)
@@ -166,7 +166,7 @@ static void give_up(struct cm_connection *connection)
 	}
 	rej.reason = CM_REASON_TIMEOUT;
 	rej.subject = CM_ABOUT_OTHER;
-	if (!connection->is_lookup)
+	if (!connection->is_sidr)
 		cm_send(connection, &rej);
 	cm_set_state_and_notify(connection, CM_CLOSED, CM_EVENT_UNREACHABLE, NULL);
 }
@@ -204,12 +204,13 @@ static void on_response_timeout(struct cm_connection *connection)
 {
 	struct cm *cm = connection->cm;
 	enum peer_state peer_state = query_peer_state(connection);
-	uint64_t due_ns = connection->sent_ns + timeout_ns(cm, peer_state == PEER_STATE_SILENT);
+	uint64_t due_ns =
+		connection->sent_ns + timeout_ns(cm, peer_state == PEER_STATE_UNREACHABLE);
 
 	/* A peer that has not read our message yet is only slow, so wait again at no cost. */
-	if (peer_state == PEER_STATE_BEHIND) {
+	if (peer_state == PEER_STATE_HAS_UNREAD) {
 		start_timer(connection, cm->now_ns + PEER_CHECK_NS);
-	} else if (peer_state == PEER_STATE_LEFT && !connection->has_lost_listener) {
+	} else if (peer_state == PEER_STATE_EXITED && !connection->has_lost_listener) {
 		/* Linux rejects a request as its listener ends. Ours is rejected when it is resent.
 		 */
 		connection->has_lost_listener = true;
@@ -241,7 +242,8 @@ void cm_on_timer(struct timer *timer)
 	struct cm_connection *connection = container_of(timer, struct cm_connection, timer);
 	struct cm *cm = connection->cm;
 
-	if (connection->sent_ns == NOT_STARTED && !cm->is_gone && !connection->fault_rejects) {
+	if (connection->sent_ns == NOT_STARTED && !cm->device_is_gone &&
+	    !connection->fault_rejects) {
 		connection->sent_ns = cm->now_ns;
 		if (connection->state == CM_TIMEWAIT)
 			start_timer(connection, cm->now_ns + TIMEWAIT_NS);
@@ -251,7 +253,7 @@ void cm_on_timer(struct timer *timer)
 		cm_set_state_and_notify(connection, CM_DISCONNECTED, CM_EVENT_TIMEWAIT_EXIT, NULL);
 	} else if (connection->fault_rejects) {
 		cm_reject_locally(connection, CM_REASON_CONSUMER);
-	} else if (cm->is_gone) {
+	} else if (cm->device_is_gone) {
 		if (awaits_answer(connection))
 			give_up(connection);
 	} else if (has_lost_its_peer(connection)) {

@@ -10,7 +10,7 @@ static bool build_exit_message(const struct cm_connection *connection, struct cm
 	enum cm_state state = connection->state;
 
 	/* The states after CM_DREQ_RECEIVED are those of a connection that has ended. */
-	if (connection->is_lookup || connection->fault_drops_messages || state > CM_DREQ_RECEIVED)
+	if (connection->is_sidr || connection->fault_drops_messages || state > CM_DREQ_RECEIVED)
 		return false;
 	/* Established or disconnecting. The earlier states are those of the handshake. */
 	if (state >= CM_ESTABLISHED) {
@@ -38,7 +38,7 @@ void cm_update_exit_mad(struct cm_connection *connection)
 	uint8_t mad[MAD_BYTES];
 
 	/* Only a device with --listen can have a peer on another host. */
-	if (!device->spec->listens)
+	if (!device->spec->has_udp_link)
 		return;
 	if (build_exit_message(connection, &message)) {
 		cm_message_encode(&message, mad);

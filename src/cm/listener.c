@@ -45,7 +45,7 @@ static int set_keys(const struct cm_listener *listener, bool is_on)
 	 * each address would change to.
 	 */
 	for (unsigned i = 0; i < spec->gid_count && !error; i++) {
-		struct gid changed = gid_changed(spec->gids[i]);
+		struct gid changed = gid_after_change(spec->gids[i]);
 
 		error = set_key(listener, &spec->gids[i], is_on);
 		if (!error)

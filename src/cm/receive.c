@@ -152,7 +152,7 @@ static void on_request(struct cm *cm, const struct cm_message *request)
 		refuse_request(cm, request, reason ? reason : CM_REASON_NO_RESOURCES);
 		return;
 	}
-	connection->is_lookup = request->kind == MAD_SIDR_REQ;
+	connection->is_sidr = request->kind == MAD_SIDR_REQ;
 	connection->transaction = request->transaction;
 	connection->theirs = request->qp_param;
 	offer_to_listener(connection, listener, request);
@@ -233,7 +233,7 @@ static bool is_from_its_peer(const struct cm_connection *connection,
 	if (!gid_equal(&message->path.local.gid, &connection->path.remote.gid) &&
 	    !gid_equal(&message->path.local.gid, &connection->path.local.gid))
 		return false;
-	if (connection->is_lookup != (message->kind == MAD_SIDR_REP) && message->kind != MAD_MRA)
+	if (connection->is_sidr != (message->kind == MAD_SIDR_REP) && message->kind != MAD_MRA)
 		return false;
 	return !connection->remote_id || !message->local_id ||
 	       connection->remote_id == message->local_id;

@@ -50,7 +50,8 @@ static int by_remote_qp(const void *left, const void *right)
 	int result = compare_u32(a->theirs.qpn, b->theirs.qpn);
 
 	if (!result)
-		result = compare_u32(comm_id_qpn(a->remote_id), comm_id_qpn(b->remote_id));
+		result = compare_u32(comm_id_qpn_block(a->remote_id),
+		                     comm_id_qpn_block(b->remote_id));
 	return result ? result : compare_peer_gids(a, b);
 }
 
@@ -175,7 +176,7 @@ void cm_connection_end(struct cm_connection *connection)
  */
 struct cm_connection *cm_claim_remote_qp(struct cm_connection *connection)
 {
-	if (connection->is_lookup || connection->theirs.qpn <= GSI_QPN)
+	if (connection->is_sidr || connection->theirs.qpn <= GSI_QPN)
 		return NULL;
 
 	struct cm_connection *holder =

@@ -50,7 +50,7 @@ static int take_address(struct layout *layout, enum gid_kind kind)
 		}
 	}
 	/* A program might choose an address that we made up, which no other host can reach. */
-	if (device->listens && kind != GID_LINK_LOCAL)
+	if (device->has_udp_link && kind != GID_LINK_LOCAL)
 		return -1;
 	layout->is_full |= device->gid_count == MAX_GIDS;
 	if (layout->is_full)
@@ -102,7 +102,8 @@ static void fill_table(struct layout *layout, unsigned port)
 		add_entry(layout, __builtin_ctz(layout->unplaced), false);
 	}
 	if (device->entry_count == entries_before)
-		add_entry(layout, take_address(layout, device->listens ? GID_LINK_LOCAL : GID_IPV4),
+		add_entry(layout,
+		          take_address(layout, device->has_udp_link ? GID_LINK_LOCAL : GID_IPV4),
 		          false);
 }
 
@@ -172,7 +173,7 @@ const struct gid_entry *gid_entry_of(const struct device_spec *device, unsigned 
 unsigned port_of_address(const struct device_spec *device, const struct gid *gid)
 {
 	/* A gid-change fault flips one bit, so changing the address again undoes it. */
-	struct gid unchanged = gid_changed(*gid);
+	struct gid unchanged = gid_after_change(*gid);
 
 	for (unsigned i = 0; i < device->entry_count; i++) {
 		const struct gid *own = &device->gids[device->entries[i].address];

@@ -20,7 +20,7 @@ struct device_key {
 	int (*parse)(struct device_spec *device, const char *value, struct parse_error *why);
 };
 
-const char *settings_variable(const char *name)
+const char *getenv_nonempty(const char *name)
 {
 	const char *value = getenv(name);
 
@@ -275,7 +275,7 @@ int settings_apply_listen(struct settings *settings, const char *text, struct pa
 	}
 	if (strcmp(device->netdev, "lo") == 0)
 		memcpy(device->netdev, interface.name, sizeof(device->netdev));
-	device->listens = true;
+	device->has_udp_link = true;
 	device->mtu = min_u32(device->mtu, interface.mtu);
 	device->given_gid_count = device->gid_count;
 	set_guid(device);
@@ -348,33 +348,32 @@ int settings_parse_time_scale(const char *text, double *scale, struct parse_erro
 
 int settings_read(struct settings *settings)
 {
-	const char *seed = settings_variable(VARIABLE_SEED);
-	const char *strict = settings_variable(VARIABLE_STRICT);
-	const char *explain = settings_variable(VARIABLE_EXPLAIN);
-	const char *check = settings_variable(VARIABLE_CHECK);
-	const char *lo = settings_variable(VARIABLE_LO_AS_NIC);
-	const char *scale = settings_variable(VARIABLE_TIME_SCALE);
-	const char *listen = settings_variable(VARIABLE_LISTEN);
-	const char *direct = settings_variable(VARIABLE_DIRECT);
-	const char *profile = settings_variable(VARIABLE_PROFILE);
+	const char *seed = getenv_nonempty(VARIABLE_SEED);
+	const char *strict = getenv_nonempty(VARIABLE_STRICT);
+	const char *explain = getenv_nonempty(VARIABLE_EXPLAIN);
+	const char *check = getenv_nonempty(VARIABLE_CHECK);
+	const char *lo = getenv_nonempty(VARIABLE_LO_AS_NIC);
+	const char *scale = getenv_nonempty(VARIABLE_TIME_SCALE);
+	const char *listen = getenv_nonempty(VARIABLE_LISTEN);
+	const char *direct = getenv_nonempty(VARIABLE_DIRECT);
+	const char *profile = getenv_nonempty(VARIABLE_PROFILE);
 	struct adapter adapter = default_adapter;
 	const char *invalid_variable;
 	struct parse_error why;
 
 	*settings = (struct settings){
-		.fabric = settings_variable(VARIABLE_FABRIC),
-		.pcap = settings_variable(VARIABLE_PCAP),
-		.exit_mads = settings_variable(VARIABLE_EXIT_MADS),
+		.fabric = getenv_nonempty(VARIABLE_FABRIC),
+		.pcap = getenv_nonempty(VARIABLE_PCAP),
+		.exit_mads = getenv_nonempty(VARIABLE_EXIT_MADS),
 		.has_seed = seed != NULL,
 		.time_scale = 1,
 	};
 	if (profile && adapter_parse(&adapter, profile, &why))
 		invalid_variable = "--profile or " VARIABLE_PROFILE;
-	else if (settings_parse_devices(settings, &adapter,
-	                                settings_variable(VARIABLE_DEVICE_COUNT),
-	                                settings_variable(VARIABLE_NAMED_DEVICES), &why))
+	else if (settings_parse_devices(settings, &adapter, getenv_nonempty(VARIABLE_DEVICE_COUNT),
+	                                getenv_nonempty(VARIABLE_NAMED_DEVICES), &why))
 		invalid_variable = VARIABLE_DEVICE_COUNT " or " VARIABLE_NAMED_DEVICES;
-	else if (set_link_layer(settings, settings_variable(VARIABLE_LINK_LAYER), &why))
+	else if (set_link_layer(settings, getenv_nonempty(VARIABLE_LINK_LAYER), &why))
 		invalid_variable = VARIABLE_LINK_LAYER;
 	else if (listen && settings_apply_listen(settings, listen, &why))
 		invalid_variable = "--listen or " VARIABLE_LISTEN;
@@ -418,7 +417,7 @@ static void read_environment(void)
 	static struct settings settings;
 	static char paths[3][PATH_MAX];
 
-	log_to_file(settings_variable(VARIABLE_LOG));
+	log_to_file(getenv_nonempty(VARIABLE_LOG));
 	if (settings_read(&settings) == 0 && copy_path(&settings.fabric, paths[0]) &&
 	    copy_path(&settings.pcap, paths[1]) && copy_path(&settings.exit_mads, paths[2]))
 		process_settings = &settings;
@@ -441,7 +440,7 @@ bool settings_mpi_rank(uint32_t *rank)
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(variables); i++) {
-		const char *value = settings_variable(variables[i]);
+		const char *value = getenv_nonempty(variables[i]);
 		uint64_t number;
 
 		if (value && text_to_number(value, UINT32_MAX, &number)) {

@@ -14,8 +14,8 @@
 #define VARIABLE_LINK_LAYER "SHADOWNIC_LINK_LAYER"
 #define VARIABLE_LO_AS_NIC "SHADOWNIC_LO_AS_NIC"
 #define VARIABLE_DIRECT "SHADOWNIC_DIRECT"
-#define VARIABLE_FAULT "SHADOWNIC_FAULT"
-#define VARIABLE_FAULTS "SHADOWNIC_FAULTS"
+#define VARIABLE_FAULT_RULES "SHADOWNIC_FAULT"
+#define VARIABLE_FAULT_FILES "SHADOWNIC_FAULTS"
 #define VARIABLE_SEED "SHADOWNIC_SEED"
 #define VARIABLE_STRICT "SHADOWNIC_STRICT"
 #define VARIABLE_EXPLAIN "SHADOWNIC_EXPLAIN"
@@ -25,7 +25,7 @@
 #define VARIABLE_LISTEN "SHADOWNIC_LISTEN"
 #define VARIABLE_PCAP "SHADOWNIC_PCAP"
 #define VARIABLE_RUN_STATS "SHADOWNIC_RUN_STATS" /* the command's own: see diag/run_stats.h */
-#define VARIABLE_CHECKER "SHADOWNIC_CHECKER"     /* internal: the run that prints misuses */
+#define VARIABLE_CHECKER_PID "SHADOWNIC_CHECKER" /* internal: the run that prints misuses */
 #define VARIABLE_CALL_LOGS "SHADOWNIC_CALL_LOGS" /* explore's own: see diag/call_log_file.h */
 #define VARIABLE_BASELINE "SHADOWNIC_BASELINE"
 #define VARIABLE_EXIT_MADS "SHADOWNIC_EXIT_MADS" /* run's own: see link/udp/exit_mads.h */
@@ -47,7 +47,7 @@ struct device_spec {
 	char netdev[IF_NAMESIZE];
 	uint64_t guid; /* host order, never 0 */
 	bool is_infiniband;
-	bool listens; /* it has --listen, and other hosts reach it at its first GID */
+	bool has_udp_link; /* it has --listen, and other hosts reach it at its first GID */
 	uint32_t mtu; /* the adapter's, or that of the interface if it listens and that is less */
 	struct adapter adapter;
 	/* The addresses of all ports. Those that were given come first, and then any made up. */
@@ -82,7 +82,7 @@ struct settings {
 };
 
 /* The value of a variable, or NULL if it is unset or empty. */
-const char *settings_variable(const char *name);
+const char *getenv_nonempty(const char *name);
 
 /*
  * Fills in the devices: `count` numbered ones, then those in the list `named`, each written

@@ -45,8 +45,8 @@ static int bind_or_connect(int fd, const char *stats_path, bool as_listener)
 
 	if ((size_t)snprintf(address.sun_path, size, "%s" STATS_SOCKET_SUFFIX, stats_path) >=
 	    size) {
-		fabric_path(folder, "%.*s", (int)(name - stats_path), stats_path);
-		folder_fd = FD_ABOVE_STREAMS(open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC));
+		format_path(folder, "%.*s", (int)(name - stats_path), stats_path);
+		folder_fd = FD_AVOIDING_STDIO(open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC));
 		if (folder_fd < 0)
 			return errno;
 		(void)snprintf(address.sun_path, size,
@@ -73,7 +73,7 @@ static int bind_or_connect(int fd, const char *stats_path, bool as_listener)
 
 int control_listen(const char *stats_path, int *listener)
 {
-	*listener = FD_ABOVE_STREAMS(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
+	*listener = FD_AVOIDING_STDIO(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
 	if (*listener < 0)
 		return errno;
 
@@ -127,7 +127,7 @@ void control_answer(int connection, struct control_reply reply)
 
 static int send_request(const char *stats_path, const struct control_request *request, int *fd)
 {
-	*fd = FD_ABOVE_STREAMS(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+	*fd = FD_AVOIDING_STDIO(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 	if (*fd < 0)
 		return errno;
 
@@ -166,7 +166,7 @@ static char read_process_state(pid_t pid, pid_t *parent)
 
 	(void)snprintf(path, sizeof(path), "/proc/%d/stat", pid);
 
-	int fd = FD_ABOVE_STREAMS(open(path, O_RDONLY | O_CLOEXEC));
+	int fd = FD_AVOIDING_STDIO(open(path, O_RDONLY | O_CLOEXEC));
 	const char *name_end = NULL;
 
 	if (fd >= 0 && read(fd, line, sizeof(line) - 1) > 0)

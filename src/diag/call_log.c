@@ -55,9 +55,9 @@ static void *create_file(const char *folder, size_t size)
 	char path[PATH_MAX];
 	void *file = MAP_FAILED;
 
-	errno = fabric_path(path, "%s/" CALL_LOG_PREFIX "XXXXXX", folder);
+	errno = format_path(path, "%s/" CALL_LOG_PREFIX "XXXXXX", folder);
 
-	int fd = errno ? -1 : FD_ABOVE_STREAMS(mkostemp(path, O_CLOEXEC));
+	int fd = errno ? -1 : FD_AVOIDING_STDIO(mkostemp(path, O_CLOEXEC));
 
 	if (fd >= 0 && (errno = posix_fallocate(fd, 0, (off_t)size)) == 0)
 		file = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
@@ -70,14 +70,14 @@ static void *create_file(const char *folder, size_t size)
 
 bool call_log_start(void)
 {
-	const char *folder = settings_variable(VARIABLE_CALL_LOGS);
+	const char *folder = getenv_nonempty(VARIABLE_CALL_LOGS);
 	struct call_log_file *file = folder ? create_file(folder, sizeof(*file)) : NULL;
 
 	writer = file ? calloc(1, sizeof(*writer)) : NULL;
 	if (!writer)
 		return false;
 	writer->file = file;
-	writer->is_baseline = settings_variable(VARIABLE_BASELINE);
+	writer->is_baseline = getenv_nonempty(VARIABLE_BASELINE);
 	lock_init(&writer->lock);
 
 	struct call_log *header = &file->header;
@@ -88,7 +88,7 @@ bool call_log_start(void)
 	header->start_ns = clock_now_ns();
 	header->role = site_role(ROLE_EXACT);
 	header->loose_role = site_role(ROLE_LOOSE);
-	self_program(header->program);
+	self_program_name(header->program);
 	(void)snprintf(header->command_line, sizeof(header->command_line), "%s",
 	               command_line ? command_line : "");
 	free(command_line);
@@ -108,7 +108,7 @@ static unsigned module_number(const char *module)
 		return number;
 	/* The loader may know it by a relative path. */
 	if (!realpath(module, writer->file->modules[number]))
-		fabric_path(writer->file->modules[number], "%s", module);
+		format_path(writer->file->modules[number], "%s", module);
 	writer->module_keys[writer->module_count++] = key;
 	return number;
 }
@@ -241,7 +241,7 @@ static bool is_early_wait(enum fault_verb verb)
 {
 	static _Thread_local uint8_t waits[VERB_COUNT];
 
-	if (!fault_verb_only_listens(verb)) {
+	if (!fault_verb_polls_or_waits(verb)) {
 		memset(waits, 0, sizeof(waits));
 		return false;
 	}
@@ -255,13 +255,13 @@ void call_log_note_visit(void *owner, const struct fault_context *context)
 {
 	struct call_log *header = &writer->file->header;
 	enum fault_verb verb = context->verb;
-	bool is_control = verb && !fault_verb_posts(verb);
+	bool is_control = verb && !fault_verb_is_post(verb);
 
 	if (writer->error_phase != PHASE_NO_ERROR)
 		follow_error_phase(verb, context->qpn);
 	if (writer->is_baseline && is_early_wait(verb))
 		record_stack(context);
-	if (fault_verb_only_listens(verb))
+	if (fault_verb_polls_or_waits(verb))
 		return;
 	if (is_control)
 		header->last_control_ns = header->last_call_ns[verb] = clock_now_ns();

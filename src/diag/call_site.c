@@ -91,7 +91,7 @@ uint64_t site_role(enum role_kind kind)
 
 	if (roles[kind])
 		return roles[kind];
-	self_program(program);
+	self_program_name(program);
 
 	uint64_t hash = mix(text_hash(program, strlen(program)), fork_lineage);
 	char *line = self_command_line();
@@ -118,7 +118,7 @@ static bool find_command(char path[PATH_MAX])
 	Dl_info self;
 
 	return dladdr(&fork_lineage, &self) && realpath(self.dli_fname, library) &&
-	       fabric_path(path, "%s/bin/shadownic", dirname(dirname(library))) == 0;
+	       format_path(path, "%s/bin/shadownic", dirname(dirname(library))) == 0;
 }
 
 /*

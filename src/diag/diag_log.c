@@ -96,7 +96,7 @@ void diag_log_note_notified(enum explanation_kind kind)
 {
 	struct stats_header *header = stats_header();
 
-	if (header && (unsigned)kind < EXPLAIN_TELLING_KINDS) {
+	if (header && (unsigned)kind < ERROR_NOTIFICATION_KINDS) {
 		header->notified[kind].last_ns = clock_now_ns();
 		header->notified[kind].count++;
 	}
@@ -128,7 +128,7 @@ void diag_log_print(const char *prefix, const char *message)
 	char program[NAME_MAX + 1];
 	int cancel = cancel_disable();
 
-	self_program(program);
+	self_program_name(program);
 	log_line("%s[%d]: %s%s", program, getpid(), prefix, message);
 	cancel_restore(cancel);
 }
@@ -153,7 +153,7 @@ static void after_fork_in_child(void)
 /*
  * A forked child starts an empty log, and gets the parent's back if it takes over (see os/fork.h).
  */
-static void disown(void)
+static void set_aside_parent_state(void)
 {
 	if (!diag_log.serial && !parent_state.serial)
 		return;
@@ -168,8 +168,9 @@ static void take_over(void)
 
 __attribute__((constructor)) static void start_listening(void)
 {
-	fork_register(FORK_DIAG_LOG, (struct fork_handlers){ .in_child = after_fork_in_child,
-	                                                     .disown = disown,
-	                                                     .take_over = take_over });
+	fork_register(FORK_DIAG_LOG,
+	              (struct fork_handlers){ .in_child = after_fork_in_child,
+	                                      .set_aside_parent_state = set_aside_parent_state,
+	                                      .take_over = take_over });
 	explain_set_listener(on_message);
 }

@@ -61,8 +61,8 @@ static void write_exit_status(const char *path, int wait_status)
 	bool has_exited = WIFEXITED(wait_status);
 	int fields[] = { has_exited ? EXIT_STATUS_EXIT : EXIT_STATUS_SIGNAL,
 		         has_exited ? WEXITSTATUS(wait_status) : WTERMSIG(wait_status) };
-	long fd = FD_ABOVE_STREAMS(syscall(SYS_openat, AT_FDCWD, path,
-	                                   O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+	long fd = FD_AVOIDING_STDIO(syscall(SYS_openat, AT_FDCWD, path,
+	                                    O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
 
 	if (fd < 0)
 		return;

@@ -27,7 +27,7 @@ enum explanation_kind {
 
 enum {
 	/* The first kinds, with which the program itself has been notified. */
-	EXPLAIN_TELLING_KINDS = EXPLAIN_EVENT + 1,
+	ERROR_NOTIFICATION_KINDS = EXPLAIN_EVENT + 1,
 	MESSAGE_SIZE = 512,
 };
 

@@ -20,7 +20,7 @@ void misuse_set_listener(void (*listener)(enum misuse_type type, const struct mi
 	listen_to = listener;
 }
 
-bool misuse_is_checked(void)
+bool check_option_is_on(void)
 {
 	const struct settings *settings = listen_to ? settings_of_process() : NULL;
 
@@ -30,7 +30,7 @@ bool misuse_is_checked(void)
 /* Whether a `shadownic run --check` around this process is alive, and so will print its misuses. */
 bool misuse_is_printed_by_run(void)
 {
-	const char *text = settings_variable(VARIABLE_CHECKER);
+	const char *text = getenv_nonempty(VARIABLE_CHECKER_PID);
 	uint64_t pid;
 
 	return text && text_to_number(text, INT32_MAX, &pid) && pid &&

@@ -22,7 +22,7 @@ struct misuse {
 void misuse_set_listener(void (*listener)(enum misuse_type type, const struct misuse *misuse));
 
 /* Whether --check is on. Not for the data path. */
-bool misuse_is_checked(void);
+bool check_option_is_on(void);
 
 /* Whether an ancestor `run --check` is still running, and so will print our reports. */
 bool misuse_is_printed_by_run(void);

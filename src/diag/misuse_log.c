@@ -86,7 +86,7 @@ static void on_misuse(enum misuse_type type, const struct misuse *misuse)
 	 * A misuse with no second call site is one that rdma-core lets pass. Without --check, only
 	 * --explain prints it.
 	 */
-	if (!misuse->places[1].stack && !misuse_is_checked()) {
+	if (!misuse->places[1].stack && !check_option_is_on()) {
 		if (settings && settings->explain_is_on)
 			diag_log_print("", misuse->message);
 		return;

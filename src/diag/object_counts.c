@@ -52,7 +52,7 @@ void object_counts_add(struct counted_object *object, enum object_type type)
 {
 	*object = (struct counted_object){ .type = type, .is_counted = true };
 	list_init(&object->link);
-	if (misuse_is_checked() && (object->creation = malloc(sizeof(*object->creation))))
+	if (check_option_is_on() && (object->creation = malloc(sizeof(*object->creation))))
 		stack_capture(object->creation);
 	pthread_mutex_lock(&lock);
 	if (object->creation)
@@ -220,7 +220,8 @@ static void report_leftovers(int status, void *unused)
 /* An exit handler that is registered now runs after all destructors, which may yet free objects. */
 __attribute__((destructor)) static void before_exit(void)
 {
-	if ((!list_is_empty(&objects_with_stacks) || leaks_exist()) && !handover_is_likely())
+	if ((!list_is_empty(&objects_with_stacks) || leaks_exist()) &&
+	    !forked_child_will_take_over())
 		on_exit(report_leftovers, NULL);
 }
 
@@ -233,7 +234,7 @@ static void after_fork_in_child(void)
  * A forked child starts with no objects (see os/fork.h). The copied list head is only ever copied
  * back, since the parent's objects still point at `objects_with_stacks`.
  */
-static void disown(void)
+static void set_aside_parent_state(void)
 {
 	memcpy(parent_state.counts, counts, sizeof(counts));
 	parent_state.objects_with_stacks = objects_with_stacks;
@@ -250,7 +251,8 @@ static void take_over(void)
 
 __attribute__((constructor)) static void watch_forks(void)
 {
-	fork_register(FORK_OBJECT_COUNTS, (struct fork_handlers){ .in_child = after_fork_in_child,
-	                                                          .disown = disown,
-	                                                          .take_over = take_over });
+	fork_register(FORK_OBJECT_COUNTS,
+	              (struct fork_handlers){ .in_child = after_fork_in_child,
+	                                      .set_aside_parent_state = set_aside_parent_state,
+	                                      .take_over = take_over });
 }

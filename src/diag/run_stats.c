@@ -54,9 +54,9 @@ static int open_tally(const char *run_stats_path, int flags)
 {
 	char path[PATH_MAX];
 
-	errno = fabric_path(path, "%s/tally", run_stats_path);
+	errno = format_path(path, "%s/tally", run_stats_path);
 	return errno ? -1
-	             : FD_ABOVE_STREAMS(
+	             : FD_AVOIDING_STDIO(
 			       open(path, flags | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0666));
 }
 
@@ -104,7 +104,7 @@ void run_stats_close(struct run_stats *run_stats)
 
 void run_stats_remove(struct run_stats *run_stats)
 {
-	fabric_remove_tree(run_stats->path);
+	remove_folder_tree(run_stats->path);
 	run_stats_close(run_stats);
 }
 
@@ -122,7 +122,7 @@ void run_stats_visit(const char *folder, void (*visit)(struct run_stats *run_sta
 
 		if ((strncmp(name, RUN_PREFIX, strlen(RUN_PREFIX)) == 0 ||
 		     strcmp(name, JOB_NAME) == 0) &&
-		    fabric_path(path, "%s/%s", folder, name) == 0 &&
+		    format_path(path, "%s/%s", folder, name) == 0 &&
 		    open_run_stats(&run_stats, path) == 0) {
 			visit(&run_stats, context);
 			run_stats_close(&run_stats);
@@ -145,7 +145,7 @@ static bool run_has_ended(const struct run_stats *run_stats, struct stat *status
 static void remove_if_stale(struct run_stats *run_stats, void *context)
 {
 	struct sweep *sweep = context;
-	unsigned marks = run_stats->tally->marks;
+	unsigned flags = run_stats->tally->flags;
 	struct stat status;
 
 	if (run_stats_is_job(run_stats)) {
@@ -153,15 +153,15 @@ static void remove_if_stale(struct run_stats *run_stats, void *context)
 		 * Keep a verified job while we are still inside one, since a step may follow
 		 * `verify`.
 		 */
-		if ((marks & RUN_STATS_VERIFIED) && !settings_variable(VARIABLE_RUN_STATS))
-			fabric_remove_tree(run_stats->path);
+		if ((flags & RUN_STATS_VERIFIED) && !getenv_nonempty(VARIABLE_RUN_STATS))
+			remove_folder_tree(run_stats->path);
 	} else if (!run_has_ended(run_stats, &status)) {
 		return;
-	} else if (!(marks & RUN_STATS_LEFT_PROCESSES) || (marks & RUN_STATS_VERIFIED)) {
-		fabric_remove_tree(run_stats->path);
+	} else if (!(flags & RUN_STATS_LEFT_PROCESSES) || (flags & RUN_STATS_VERIFIED)) {
+		remove_folder_tree(run_stats->path);
 	} else if (sweep->awaiting_verify++ == 0 || status.st_mtime < sweep->oldest_time) {
 		sweep->oldest_time = status.st_mtime;
-		fabric_path(sweep->oldest, "%s", run_stats->path);
+		format_path(sweep->oldest, "%s", run_stats->path);
 	}
 }
 
@@ -171,7 +171,7 @@ static void remove_stale(const char *folder)
 
 	run_stats_visit(folder, remove_if_stale, &sweep);
 	if (sweep.awaiting_verify >= MAX_AWAITING_VERIFY)
-		fabric_remove_tree(sweep.oldest);
+		remove_folder_tree(sweep.oldest);
 }
 
 /* The tally gets its magic only once it is locked, so remove_stale() never removes a new one. */
@@ -208,7 +208,7 @@ static int create(struct run_stats *run_stats, const char *folder, uint32_t max_
 {
 	char path[PATH_MAX];
 
-	if (fabric_path(path, "%s/" RUN_PREFIX "XXXXXX", folder))
+	if (format_path(path, "%s/" RUN_PREFIX "XXXXXX", folder))
 		return ENAMETOOLONG;
 	if (!mkdtemp(path))
 		return last_error();
@@ -216,7 +216,7 @@ static int create(struct run_stats *run_stats, const char *folder, uint32_t max_
 	int error = create_tally(run_stats, path, max_processes);
 
 	if (error)
-		fabric_remove_tree(path);
+		remove_folder_tree(path);
 	return error;
 }
 
@@ -243,7 +243,7 @@ int run_stats_create_for_run(struct run_stats *run_stats, const char *folder,
 int run_stats_join_job(struct run_stats *run_stats, const char *folder)
 {
 	char path[PATH_MAX];
-	int error = fabric_path(path, "%s/" JOB_NAME, folder);
+	int error = format_path(path, "%s/" JOB_NAME, folder);
 
 	if (!error)
 		error = open_run_stats(run_stats, path);
@@ -262,7 +262,7 @@ int run_stats_join_job(struct run_stats *run_stats, const char *folder)
 int run_stats_begin_job(struct run_stats *run_stats, const char *folder)
 {
 	/* With this lock, one `env` does not remove what another has just begun. */
-	int guard = FD_ABOVE_STREAMS(open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+	int guard = FD_AVOIDING_STDIO(open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
 
 	if (guard < 0)
 		return log_error(folder, last_error());
@@ -275,12 +275,12 @@ int run_stats_begin_job(struct run_stats *run_stats, const char *folder)
 	int error = run_stats_join_job(run_stats, folder);
 
 	/* Start afresh, unless the job was begun by `env` and has not been verified yet. */
-	if (!error && run_stats->tally->marks != RUN_STATS_BEGUN) {
+	if (!error && run_stats->tally->flags != RUN_STATS_BEGUN) {
 		run_stats_remove(run_stats);
 		error = run_stats_join_job(run_stats, folder);
 	}
 	if (!error)
-		run_stats->tally->marks |= RUN_STATS_BEGUN;
+		run_stats->tally->flags |= RUN_STATS_BEGUN;
 	close(guard);
 	return error;
 }
@@ -300,14 +300,14 @@ static void add_to_set(struct run_stats_set *set, const char *path)
 
 void run_stats_set_open(struct run_stats_set *set)
 {
-	const char *list = settings_variable(VARIABLE_RUN_STATS);
+	const char *list = getenv_nonempty(VARIABLE_RUN_STATS);
 	char path[PATH_MAX];
 
 	set->count = 0;
 	while (list && *list) {
 		size_t length = strcspn(list, ";");
 
-		if (fabric_path(path, "%.*s", (int)length, list) == 0)
+		if (format_path(path, "%.*s", (int)length, list) == 0)
 			add_to_set(set, path);
 		list += length + (list[length] == ';');
 	}
@@ -345,7 +345,7 @@ bool run_stats_set_checks_rule(const struct run_stats_set *set, const char *text
 	for (unsigned i = 0; i < set->count; i++) {
 		const struct run_stats_rule *rule = find_slot(set->runs[i].tally, key);
 
-		if (rule && rule->key == key && (rule->marks & MARK_REQUIRED))
+		if (rule && rule->key == key && (rule->flags & RULE_MUST_FIRE))
 			return true;
 	}
 	return false;
@@ -411,7 +411,7 @@ void run_stats_log_missed_firings(const struct run_stats *run_stats)
 	struct run_stats_rule *rules = run_stats->tally->rules;
 
 	for (unsigned i = 0; i < RUN_STATS_MAX_RULES && rules[i].key; i++) {
-		char *text = rules[i].marks & MARK_UNLOGGED
+		char *text = rules[i].flags & RULE_FIRING_UNLOGGED
 		                     ? run_stats_rule_text(run_stats, &rules[i])
 		                     : NULL;
 
@@ -426,7 +426,7 @@ void run_stats_link_stats_file(const struct run_stats *run_stats, const char *st
 	char path[PATH_MAX];
 
 	if (atomic_fetch_add(&run_stats->tally->processes, 1) >= run_stats->tally->max_processes ||
-	    fabric_path(path, "%s%s", run_stats->path, strrchr(stats_path, '/')))
+	    format_path(path, "%s%s", run_stats->path, strrchr(stats_path, '/')))
 		return;
 	exit_status_link_stats_file(run_stats->path, stats_path);
 	/*

@@ -29,21 +29,21 @@ enum rule_origin {
 	ORIGIN_COUNT,
 };
 
-enum rule_mark {
-	MARK_REQUIRED = 1 << 0, /* this run checks that the rule fired */
-	MARK_OPTIONAL = 1 << 1,
-	MARK_NAMES_RANK = 1 << 2, /* the rule has `rank=` */
-	MARK_RANK_HELD = 1 << 3,  /* and some process had that rank */
-	MARK_UNLOGGED = 1 << 4,   /* it has fired, and its process has yet to log that */
+enum rule_flag {
+	RULE_MUST_FIRE = 1 << 0, /* this run checks that the rule fired */
+	RULE_IS_OPTIONAL = 1 << 1,
+	RULE_NAMES_RANK = 1 << 2,      /* the rule has `rank=` */
+	RULE_RANK_EXISTS = 1 << 3,     /* and some process had that rank */
+	RULE_FIRING_UNLOGGED = 1 << 4, /* it has fired, and its process has yet to log that */
 };
 
-static inline unsigned run_stats_required_marks(bool is_optional, bool names_rank)
+static inline unsigned run_stats_required_flags(bool is_optional, bool names_rank)
 {
-	return MARK_REQUIRED | (is_optional ? MARK_OPTIONAL : 0) |
-	       (names_rank ? MARK_NAMES_RANK : 0);
+	return RULE_MUST_FIRE | (is_optional ? RULE_IS_OPTIONAL : 0) |
+	       (names_rank ? RULE_NAMES_RANK : 0);
 }
 
-enum run_stats_mark {
+enum run_stats_flag {
 	RUN_STATS_BEGUN = 1 << 0,          /* a job that `env` began, and not a stray process */
 	RUN_STATS_LEFT_PROCESSES = 1 << 1, /* its run left processes behind */
 	RUN_STATS_VERIFIED = 1 << 2,
@@ -52,7 +52,7 @@ enum run_stats_mark {
 struct run_stats_rule {
 	_Atomic uint64_t key; /* claims the slot */
 	_Atomic uint64_t firings;
-	atomic_uint marks;
+	atomic_uint flags;
 	atomic_uint origin;
 	atomic_uint text_offset;
 	atomic_uint text_length; /* stored last */
@@ -61,7 +61,7 @@ struct run_stats_rule {
 /* The rules' texts follow it in the file. */
 struct run_stats_tally {
 	uint32_t magic;
-	atomic_uint marks;
+	atomic_uint flags;
 	uint32_t max_processes;
 	atomic_uint processes; /* with those past the limit, whose stats files are not kept */
 	atomic_uint injected;

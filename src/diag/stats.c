@@ -96,7 +96,7 @@ static void write_header(struct stats_header *header, const struct settings *set
 	header->pid_namespace = self_pid_namespace();
 	header->start_ns = clock_now_ns();
 	header->has_rank = settings_mpi_rank(&header->rank);
-	self_program(header->program);
+	self_program_name(header->program);
 	(void)snprintf(header->command_line, sizeof(header->command_line), "%s",
 	               command_line ? command_line : "");
 	free(command_line);
@@ -127,7 +127,7 @@ void stats_record_fatal_signal(int number)
 
 __attribute__((destructor)) static void remove_at_exit(void)
 {
-	if (stats.header && stats.pid == getpid() && !handover_is_likely())
+	if (stats.header && stats.pid == getpid() && !forked_child_will_take_over())
 		stats_file_remove(stats.path);
 }
 
@@ -137,10 +137,10 @@ static void after_fork_in_child(void)
 }
 
 /* In a forked child. The mappings stay, since the parent's objects point into them. */
-static void disown(void)
+static void set_aside_parent_state(void)
 {
 	if (stats.header && fd_is_still_ours())
-		handover_disown(stats.fd);
+		close_unless_handover_pending(stats.fd);
 	parent_state = stats;
 	memset(&stats, 0, sizeof(stats));
 }
@@ -161,9 +161,10 @@ static void claim_parent_file(void)
 
 __attribute__((constructor)) static void watch_forks(void)
 {
-	fork_register(FORK_STATS, (struct fork_handlers){ .in_child = after_fork_in_child,
-	                                                  .disown = disown,
-	                                                  .claim = claim_parent_file });
+	fork_register(FORK_STATS,
+	              (struct fork_handlers){ .in_child = after_fork_in_child,
+	                                      .set_aside_parent_state = set_aside_parent_state,
+	                                      .claim = claim_parent_file });
 }
 
 static void watch_exit(void)

@@ -70,7 +70,7 @@ void stats_file_remove(const char *path)
 {
 	char socket[PATH_MAX];
 
-	if (fabric_path(socket, "%s" STATS_SOCKET_SUFFIX, path) == 0)
+	if (format_path(socket, "%s" STATS_SOCKET_SUFFIX, path) == 0)
 		unlink(socket);
 	unlink(path);
 }
@@ -114,9 +114,9 @@ static void visit_sample(const char *folder, uint64_t sample_size,
 
 		if (!is_other_process_file(entry->d_name) ||
 		    random_next(&random) % ++seen >= sample_size ||
-		    fabric_path(path, "%s/%s", folder, entry->d_name))
+		    format_path(path, "%s/%s", folder, entry->d_name))
 			continue;
-		stats.fd = FD_ABOVE_STREAMS(
+		stats.fd = FD_AVOIDING_STDIO(
 			open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
 		if (stats.fd < 0)
 			continue;
@@ -151,9 +151,9 @@ int stats_file_create(const char *folder, char path[PATH_MAX], int *fd)
 {
 	/* Checking a sample is enough to remove dead processes' files faster than they appear. */
 	visit_sample(folder, FILES_CHECKED_PER_START, remove_if_dead, NULL);
-	if (fabric_path(path, "%s/" STATS_PREFIX "XXXXXX", folder))
+	if (format_path(path, "%s/" STATS_PREFIX "XXXXXX", folder))
 		return ENAMETOOLONG;
-	*fd = FD_ABOVE_STREAMS(mkostemp(path, O_CLOEXEC));
+	*fd = FD_AVOIDING_STDIO(mkostemp(path, O_CLOEXEC));
 	if (*fd < 0)
 		return errno;
 	/*

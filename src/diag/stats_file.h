@@ -197,7 +197,7 @@ struct stats_header {
 	uint32_t device_count;
 	char devices[MAX_DEVICES][DEVICE_NAME_SIZE];
 	struct object_count objects[OBJECT_TYPE_COUNT];
-	struct stats_notified notified[EXPLAIN_TELLING_KINDS]; /* by enum explanation_kind */
+	struct stats_notified notified[ERROR_NOTIFICATION_KINDS]; /* by enum explanation_kind */
 	atomic_uint misuses;
 	struct direct_counters direct;
 	_Atomic uint64_t messages_omitted;

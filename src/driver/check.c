@@ -353,7 +353,7 @@ void check_end_send_watches(struct check_queue *sends)
 
 static struct check_queue *create_queue(struct check_queue model)
 {
-	struct check_queue *queue = misuse_is_checked() ? malloc(sizeof(*queue)) : NULL;
+	struct check_queue *queue = check_option_is_on() ? malloc(sizeof(*queue)) : NULL;
 
 	if (queue) {
 		*queue = model;
@@ -405,7 +405,7 @@ void check_unpolled(const struct drv_qp *qp, uint32_t completions)
 
 void check_region_added(struct drv_mr *mr)
 {
-	struct check_region *region = misuse_is_checked() ? malloc(sizeof(*region)) : NULL;
+	struct check_region *region = check_option_is_on() ? malloc(sizeof(*region)) : NULL;
 
 	if (!region)
 		return;

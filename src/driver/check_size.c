@@ -31,7 +31,7 @@ void check_cq_sized(struct drv_cq *cq, uint32_t asked)
 {
 	struct stack here;
 
-	if (!misuse_is_checked())
+	if (!check_option_is_on())
 		return;
 	stack_capture(&here);
 	lock_acquire(&cq->device->list_lock);

@@ -46,7 +46,7 @@ static void free_rings(struct drv_cq_ring *ring)
 
 int drv_cq_create(struct drv_device *device, struct drv_cq *cq, uint32_t wanted)
 {
-	if (!drv_check_range("cqe", wanted, 1, HW_MAX_CQE))
+	if (!drv_is_in_range("cqe", wanted, 1, HW_MAX_CQE))
 		return EINVAL;
 	cq->count = entries_for(wanted);
 	cq->ring = allocate_ring(cq, cq->count);

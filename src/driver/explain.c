@@ -51,7 +51,7 @@ void drv_explain_completion(struct drv_qp *qp, const struct ibv_wc *wc)
 	        qp->qpn, why_it_flushes(qp));
 }
 
-bool drv_check_range(const char *name, uint32_t value, uint32_t lowest, uint32_t highest)
+bool drv_is_in_range(const char *name, uint32_t value, uint32_t lowest, uint32_t highest)
 {
 	if (value >= lowest && value <= highest)
 		return true;

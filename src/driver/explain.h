@@ -10,7 +10,7 @@ __attribute__((cold)) void drv_explain_completion(struct drv_qp *qp, const struc
 void drv_explain_failed_wr(const struct ibv_wc *wc);
 
 /* Returns whether the value is in range. If not, records the reason for the caller's EINVAL. */
-bool drv_check_range(const char *name, uint32_t value, uint32_t lowest, uint32_t highest);
+bool drv_is_in_range(const char *name, uint32_t value, uint32_t lowest, uint32_t highest);
 
 /* These record why a post is refused: the first for ENOMEM, and the second for EINVAL. */
 __attribute__((cold)) void drv_explain_full_queue(const struct drv_queue *queue);

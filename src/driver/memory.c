@@ -90,7 +90,7 @@ static int pin_region(const struct drv_device *device, struct hw_create_mr *requ
 		request->memory.pin = pin_create_on_demand(writes);
 		return request->memory.pin ? 0 : ENOMEM;
 	}
-	if (mapping_check(address, request->length, writes))
+	if (mapping_check_access(address, request->length, writes))
 		return REFUSAL(EFAULT, "the %zu bytes at %p are not all mapped and %s",
 		               (size_t)request->length, address,
 		               writes ? "writable, as that access needs" : "readable");
@@ -330,12 +330,12 @@ static int check_address(struct drv_device *device, const struct ibv_ah_attr *at
 	}
 
 	unsigned first = first_gid_index(device);
-	unsigned source = gid_table_address(first, attr->grh.sgid_index);
+	unsigned source = gid_position_at_index(first, attr->grh.sgid_index);
 
 	if (source >= spec->gid_count)
 		return REFUSAL(EINVAL, "grh.sgid_index is %u, and must be %u to %u%s",
 		               attr->grh.sgid_index, first,
-		               gid_table_index(first, spec->gid_count - 1),
+		               gid_index_of_position(first, spec->gid_count - 1),
 		               first ? ", since a flap has moved the GIDs" : "");
 	if (!gid_is_multicast(dgid) && gid_is_ipv4(&spec->gids[source]) != gid_is_ipv4(dgid))
 		return REFUSAL(
@@ -349,7 +349,7 @@ static int check_address(struct drv_device *device, const struct ibv_ah_attr *at
 int drv_find_route(struct drv_device *device, const struct ibv_ah_attr *attr,
                    struct ibv_global_route *route)
 {
-	struct gid by_lid = gid_for_lid(attr->dlid);
+	struct gid by_lid = gid_encoding_lid(attr->dlid);
 
 	*route = attr->is_global ? attr->grh : (struct ibv_global_route){ 0 };
 	if (!attr->is_global)

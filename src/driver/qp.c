@@ -19,11 +19,11 @@ static int check_init_attr(const struct drv_qp_init *init)
 		               init->type);
 
 	bool fits =
-		drv_check_range("max_send_wr", cap->max_send_wr, 0, HW_MAX_WR) &&
-		drv_check_range("max_send_sge", cap->max_send_sge, 0, HW_MAX_SGE) &&
-		drv_check_range("max_inline_data", cap->max_inline_data, 0, HW_MAX_INLINE) &&
-		(init->srq || (drv_check_range("max_recv_wr", cap->max_recv_wr, 0, HW_MAX_WR) &&
-	                       drv_check_range("max_recv_sge", cap->max_recv_sge, 0, HW_MAX_SGE)));
+		drv_is_in_range("max_send_wr", cap->max_send_wr, 0, HW_MAX_WR) &&
+		drv_is_in_range("max_send_sge", cap->max_send_sge, 0, HW_MAX_SGE) &&
+		drv_is_in_range("max_inline_data", cap->max_inline_data, 0, HW_MAX_INLINE) &&
+		(init->srq || (drv_is_in_range("max_recv_wr", cap->max_recv_wr, 0, HW_MAX_WR) &&
+	                       drv_is_in_range("max_recv_sge", cap->max_recv_sge, 0, HW_MAX_SGE)));
 
 	return fits ? 0 : EINVAL;
 }

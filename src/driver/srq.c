@@ -63,8 +63,8 @@ int drv_srq_create(struct drv_pd *pd, struct drv_srq *srq, struct ibv_srq_attr *
 {
 	struct hw_command command = { .opcode = HW_CREATE_SRQ };
 
-	if (!drv_check_range("max_wr", attr->max_wr, 1, HW_MAX_WR) ||
-	    !drv_check_range("max_sge", attr->max_sge, 0, HW_MAX_SGE))
+	if (!drv_is_in_range("max_wr", attr->max_wr, 1, HW_MAX_WR) ||
+	    !drv_is_in_range("max_sge", attr->max_sge, 0, HW_MAX_SGE))
 		return EINVAL;
 	srq->pd = pd;
 	srq->asked_depth = attr->max_wr;
@@ -183,7 +183,7 @@ int drv_srq_arm(struct drv_srq *srq, uint32_t limit)
 {
 	struct hw_command command = { .opcode = HW_ARM_SRQ, .id = srq->id, .srq_limit = limit };
 
-	return drv_check_range("srq_limit", limit, 0, srq->depth)
+	return drv_is_in_range("srq_limit", limit, 0, srq->depth)
 	               ? drv_command(srq->pd->device, &command)
 	               : EINVAL;
 }

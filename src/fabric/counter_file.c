@@ -20,13 +20,13 @@
 static int open_file(const char *folder, int flags)
 {
 	char path[PATH_MAX];
-	int error = fabric_path(path, COUNTER_FILE, folder);
+	int error = format_path(path, COUNTER_FILE, folder);
 
 	if (error) {
 		errno = error;
 		return -1;
 	}
-	return FD_ABOVE_STREAMS(open(path, flags | O_NOFOLLOW | O_CLOEXEC, 0600));
+	return FD_AVOIDING_STDIO(open(path, flags | O_NOFOLLOW | O_CLOEXEC, 0600));
 }
 
 static int set_lock(int fd, off_t offset, short type)

@@ -23,7 +23,7 @@ enum {
 	MAX_FABRIC_NAME = 48
 };
 
-int fabric_path(char path[PATH_MAX], const char *format, ...)
+int format_path(char path[PATH_MAX], const char *format, ...)
 {
 	va_list arguments;
 
@@ -40,7 +40,7 @@ static int remove_entry(const char *path, const struct stat *status, int type, s
 	return 0;
 }
 
-void fabric_remove_tree(const char *path)
+void remove_folder_tree(const char *path)
 {
 	AVOIDING_STDIO(nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS));
 }
@@ -105,7 +105,7 @@ int fabric_user_folder(char path[PATH_MAX])
 {
 	const char *parent = eaccess("/dev/shm", W_OK | X_OK) == 0 ? "/dev/shm" : "/tmp";
 
-	fabric_path(path, "%s/shadownic-%lu", parent, user_outside_namespace());
+	format_path(path, "%s/shadownic-%lu", parent, user_outside_namespace());
 	return create_private_folder(path, false);
 }
 
@@ -113,7 +113,7 @@ static int folder_by_path(const char *name, char path[PATH_MAX])
 {
 	char given[PATH_MAX];
 
-	if (fabric_path(given, "%s", name))
+	if (format_path(given, "%s", name))
 		return refuse(name, ENAMETOOLONG, NULL);
 	/* These separate the items of our lists and the lines of `shadownic env`. */
 	if (strpbrk(given, ";\n"))
@@ -146,7 +146,7 @@ int fabric_folder(const char *name, char path[PATH_MAX])
 
 	if (error)
 		return error;
-	fabric_path(path, "%s/net%lu%s%s", parent, namespace_inode(), name ? "-" : "",
+	format_path(path, "%s/net%lu%s%s", parent, namespace_inode(), name ? "-" : "",
 	            name ? name : "");
 	error = create_private_folder(path, false);
 	if (error)

@@ -16,7 +16,7 @@ int fabric_folder(const char *name, char path[PATH_MAX]);
 int fabric_user_folder(char path[PATH_MAX]);
 
 /* Removes a folder and all that is in it, following no link. */
-void fabric_remove_tree(const char *path);
+void remove_folder_tree(const char *path);
 
 /* Formats a path. Returns 0 or ENAMETOOLONG. */
-int fabric_path(char path[PATH_MAX], const char *format, ...) __attribute__((format(printf, 2, 3)));
+int format_path(char path[PATH_MAX], const char *format, ...) __attribute__((format(printf, 2, 3)));

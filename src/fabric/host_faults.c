@@ -31,7 +31,7 @@ struct healing {
 
 static int path_of(const char *folder, const struct host_fault *fault, char path[PATH_MAX])
 {
-	return fabric_path(path, HOST_FOLDER "/%016" PRIx64 "-%s", folder,
+	return format_path(path, HOST_FOLDER "/%016" PRIx64 "-%s", folder,
 	                   text_hash(fault->rule, strlen(fault->rule)), fault->device);
 }
 
@@ -44,12 +44,12 @@ static int write_fault(const char *folder, const struct host_fault *fault)
 	 * Mode 0777 is safe because the fabric folder keeps other users out. It lets root and the
 	 * folder's owner both write here.
 	 */
-	if (fabric_path(path, HOST_FOLDER, folder) == 0 && mkdir(path, 0777) == 0)
+	if (format_path(path, HOST_FOLDER, folder) == 0 && mkdir(path, 0777) == 0)
 		(void)chmod(path, 0777);
-	if (path_of(folder, fault, path) || fabric_path(draft, HOST_FOLDER "/.XXXXXX", folder))
+	if (path_of(folder, fault, path) || format_path(draft, HOST_FOLDER "/.XXXXXX", folder))
 		return ENAMETOOLONG;
 
-	int fd = FD_ABOVE_STREAMS(mkostemp(draft, O_CLOEXEC));
+	int fd = FD_AVOIDING_STDIO(mkostemp(draft, O_CLOEXEC));
 	int error = 0;
 
 	if (fd < 0)
@@ -66,7 +66,7 @@ static int write_fault(const char *folder, const struct host_fault *fault)
 
 static bool read_fault(int folder_fd, const char *name, struct host_fault *fault)
 {
-	int fd = FD_ABOVE_STREAMS(
+	int fd = FD_AVOIDING_STDIO(
 		openat(folder_fd, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
 	bool is_whole = fd >= 0 && read(fd, fault, sizeof(*fault)) == sizeof(*fault);
 
@@ -120,7 +120,7 @@ void host_faults_visit(const char *folder,
 {
 	char path[PATH_MAX];
 	DIR *entries =
-		fabric_path(path, HOST_FOLDER, folder) ? NULL : AVOIDING_STDIO(opendir(path));
+		format_path(path, HOST_FOLDER, folder) ? NULL : AVOIDING_STDIO(opendir(path));
 	struct host_fault fault;
 
 	if (!entries)

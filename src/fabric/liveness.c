@@ -36,7 +36,7 @@ int liveness_pipe_open(const struct fabric_member *member, int *fd)
 	unlinkat(member->folder_fd, name.text, 0);
 	if (mkfifoat(member->folder_fd, name.text, 0600))
 		return errno;
-	*fd = FD_ABOVE_STREAMS(openat(member->folder_fd, name.text, O_RDWR | OPEN_FLAGS));
+	*fd = FD_AVOIDING_STDIO(openat(member->folder_fd, name.text, O_RDWR | OPEN_FLAGS));
 	if (*fd < 0)
 		return errno;
 	/* The folder keeps other users out. This mode lets its owner watch a process of root's. */
@@ -54,7 +54,7 @@ int liveness_pipe_watch(const struct fabric_member *member, uint32_t identity, i
 {
 	char byte;
 
-	*fd = FD_ABOVE_STREAMS(
+	*fd = FD_AVOIDING_STDIO(
 		openat(member->folder_fd, name_of(identity).text, O_RDONLY | OPEN_FLAGS));
 	if (*fd < 0)
 		return errno;

@@ -79,7 +79,7 @@ static void close_if_open(int *fd)
 
 static int open_socket(void)
 {
-	return FD_ABOVE_STREAMS(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+	return FD_AVOIDING_STDIO(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 }
 
 /*
@@ -90,8 +90,8 @@ static int start_listening(const struct fabric_member *member, struct mailbox *m
 {
 	if (mkdirat(member->folder_fd, SOCKET_FOLDER, 0700) && errno != EEXIST)
 		return errno;
-	mailbox->folder = FD_ABOVE_STREAMS(openat(member->folder_fd, SOCKET_FOLDER,
-	                                          O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+	mailbox->folder = FD_AVOIDING_STDIO(openat(
+		member->folder_fd, SOCKET_FOLDER, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
 	if (mailbox->folder < 0)
 		return errno;
 	(void)fchmod(mailbox->folder, 0777);
@@ -134,9 +134,9 @@ void mailbox_close(const struct fabric_member *member, struct mailbox *mailbox)
 void mailbox_disown(struct mailbox *mailbox)
 {
 	mailbox_release_spares(mailbox);
-	handover_disown(mailbox->connection);
-	handover_disown(mailbox->listener);
-	handover_disown(mailbox->folder);
+	close_unless_handover_pending(mailbox->connection);
+	close_unless_handover_pending(mailbox->listener);
+	close_unless_handover_pending(mailbox->folder);
 }
 
 void mailbox_release_spares(struct mailbox *mailbox)
@@ -195,7 +195,7 @@ int mailbox_send(const struct fabric_member *member, const struct mailbox *mailb
 
 static int accept_connection(struct mailbox *mailbox)
 {
-	mailbox->connection = FD_ABOVE_STREAMS(
+	mailbox->connection = FD_AVOIDING_STDIO(
 		accept4(mailbox->listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
 	if (mailbox->connection < 0)
 		return errno;

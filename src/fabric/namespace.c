@@ -36,7 +36,7 @@ unsigned long namespace_inode(void)
 /* Fails before Linux 5.14, which added the cookie. */
 static bool read_cookie(char text[COOKIE_SIZE])
 {
-	int fd = FD_ABOVE_STREAMS(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+	int fd = FD_AVOIDING_STDIO(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
 	uint64_t cookie = 0;
 
 	if (fd < 0)
@@ -64,10 +64,10 @@ static int clear_and_relink(DIR *entries, const char *folder, const char *cookie
 		const char *name = entry->d_name;
 
 		if (strcmp(name, ".") != 0 && strcmp(name, "..") != 0 &&
-		    strcmp(name, COOKIE_LINK) != 0 && fabric_path(path, "%s/%s", folder, name) == 0)
-			fabric_remove_tree(path);
+		    strcmp(name, COOKIE_LINK) != 0 && format_path(path, "%s/%s", folder, name) == 0)
+			remove_folder_tree(path);
 	}
-	if (fabric_path(path, "%s.new", cookie_link))
+	if (format_path(path, "%s.new", cookie_link))
 		return ENAMETOOLONG;
 	return symlink(cookie, path) || rename(path, cookie_link) ? errno : 0;
 }
@@ -78,7 +78,7 @@ int namespace_claim_folder(const char *folder)
 	char cookie_link[PATH_MAX];
 
 	/* There is nothing to clear if the link is new, or already has our cookie. */
-	if (!read_cookie(cookie) || fabric_path(cookie_link, "%s/" COOKIE_LINK, folder) ||
+	if (!read_cookie(cookie) || format_path(cookie_link, "%s/" COOKIE_LINK, folder) ||
 	    symlink(cookie, cookie_link) == 0 || errno != EEXIST ||
 	    links_to_cookie(cookie_link, cookie))
 		return 0;

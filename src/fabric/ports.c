@@ -32,9 +32,9 @@ static int open_file(struct ports *ports, const char *fabric)
 	char path[PATH_MAX];
 	int error = fabric_folder(fabric, folder);
 
-	if (error || (error = fabric_path(path, "%s/ports", folder)))
+	if (error || (error = format_path(path, "%s/ports", folder)))
 		return error;
-	ports->fd = FD_ABOVE_STREAMS(open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600));
+	ports->fd = FD_AVOIDING_STDIO(open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600));
 	if (ports->fd < 0) {
 		error = errno;
 		log_line("cannot open %s: %s", path, strerror(error));

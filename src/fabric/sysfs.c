@@ -37,8 +37,8 @@ struct faulty_devices {
 };
 
 /* Writes up to 16 bytes in groups of two, as 0123:4567:89ab:cdef. */
-static void put_hex(struct sysfs_builder *builder, const char *name, const void *bytes,
-                    size_t count)
+static void write_hex_file(struct sysfs_builder *builder, const char *name, const void *bytes,
+                           size_t count)
 {
 	const uint8_t *byte = bytes;
 	char line[48];
@@ -50,7 +50,7 @@ static void put_hex(struct sysfs_builder *builder, const char *name, const void 
 	sysfs_put(builder, name, "%s", line);
 }
 
-static void put_link_layer(struct sysfs_builder *builder, const struct device_spec *device)
+static void write_link_layer(struct sysfs_builder *builder, const struct device_spec *device)
 {
 	bool is_infiniband = device->is_infiniband;
 	unsigned lid = is_infiniband ? lid_of_port(device->gids) : 0;
@@ -76,10 +76,10 @@ static void add_gids(struct sysfs_builder *builder, const struct device_spec *de
 		struct gid gid = { 0 };
 
 		if (entry && !is_missing)
-			gid = has_changed ? gid_changed(device->gids[entry->address])
+			gid = has_changed ? gid_after_change(device->gids[entry->address])
 			                  : device->gids[entry->address];
 		(void)snprintf(index, sizeof(index), "%u", i);
-		put_hex(builder, index, &gid, sizeof(gid));
+		write_hex_file(builder, index, &gid, sizeof(gid));
 	}
 	for (const struct gid_entry *entry = device->entries;
 	     entry < device->entries + device->entry_count; entry++) {
@@ -106,7 +106,7 @@ static void add_port(struct sysfs_builder *builder, const struct device_spec *de
 	sysfs_enter(builder, "sys/class/infiniband/%s/ports/%u", device->name, port);
 	sysfs_put(builder, "state", "%s", is_down ? "1: DOWN" : "4: ACTIVE");
 	sysfs_put(builder, "phys_state", "%s", is_down ? "3: Disabled" : "5: LinkUp");
-	put_link_layer(builder, device);
+	write_link_layer(builder, device);
 	sysfs_put(builder, "rate", "100 Gb/sec (4X EDR)");
 	sysfs_put(builder, "lid_mask_count", "0");
 	sysfs_put(builder, "sm_sl", "0");
@@ -129,8 +129,8 @@ static void add_device(struct sysfs_builder *builder, const struct device_spec *
 	sysfs_put(builder, "board_id", "shadownic");
 	sysfs_put(builder, "hca_type", "shadownic");
 	sysfs_put(builder, "fw_ver", "%s", SHADOWNIC_VERSION);
-	put_hex(builder, "node_guid", &guid, sizeof(guid));
-	put_hex(builder, "sys_image_guid", &guid, sizeof(guid));
+	write_hex_file(builder, "node_guid", &guid, sizeof(guid));
+	write_hex_file(builder, "sys_image_guid", &guid, sizeof(guid));
 	sysfs_enter(builder, "sys/class/infiniband/%s/device/net/%s", device->name, device->netdev);
 	sysfs_put(builder, "dev_id", "0x0");
 	sysfs_put(builder, "dev_port", "0");
@@ -155,7 +155,7 @@ static void add_node(struct sysfs_builder *builder, const struct device_spec *de
 	sysfs_link(builder, node, "/dev/null");
 }
 
-static int fill(const char *root, const struct faulty_devices *faulty_devices)
+static int write_tree(const char *root, const struct faulty_devices *faulty_devices)
 {
 	const struct settings *settings = faulty_devices->settings;
 	struct sysfs_builder builder = { .root = root };
@@ -181,18 +181,18 @@ static int fill(const char *root, const struct faulty_devices *faulty_devices)
 static int build(const char *root, const struct faulty_devices *faulty_devices)
 {
 	char draft[PATH_MAX];
-	int error = fabric_path(draft, "%s.XXXXXX", root);
+	int error = format_path(draft, "%s.XXXXXX", root);
 
 	if (error)
 		return error;
 	if (!mkdtemp(draft))
 		return errno;
-	error = fill(draft, faulty_devices);
+	error = write_tree(draft, faulty_devices);
 	if (!error && chmod(draft, 0755) == 0 && rename(draft, root) == 0)
 		return 0;
 	if (!error && errno != ENOTEMPTY && errno != EEXIST)
 		error = errno;
-	fabric_remove_tree(draft);
+	remove_folder_tree(draft);
 	return error;
 }
 
@@ -203,7 +203,7 @@ int sysfs_tree(const struct settings *settings, char root[PATH_MAX])
 
 	if (error)
 		return error;
-	error = fabric_path(root, "%s/sysfs-" SHADOWNIC_VERSION "-%d-%016" PRIx64, folder,
+	error = format_path(root, "%s/sysfs-" SHADOWNIC_VERSION "-%d-%016" PRIx64, folder,
 	                    SYSFS_LAYOUT,
 	                    text_hash(settings->devices,
 	                              settings->device_count * sizeof(settings->devices[0])));
@@ -251,14 +251,14 @@ void sysfs_tree_now(const struct settings *settings, const char *healthy, char r
 		.settings = settings, .gids_reindexed = reindexed_devices ? reindexed_devices() : 0
 	};
 
-	fabric_path(root, "%.*s", (int)(strrchr(healthy, '/') - healthy), healthy);
+	format_path(root, "%.*s", (int)(strrchr(healthy, '/') - healthy), healthy);
 	host_faults_visit(root, add_faulty_devices, &faulty_devices);
 	if (!(faulty_devices.ports_down | faulty_devices.gids_changed |
 	      faulty_devices.gids_missing | faulty_devices.removed |
 	      faulty_devices.gids_reindexed) ||
-	    fabric_path(root, "%s-%x-%x-%x-%x-%x", healthy, faulty_devices.ports_down,
+	    format_path(root, "%s-%x-%x-%x-%x-%x", healthy, faulty_devices.ports_down,
 	                faulty_devices.gids_changed, faulty_devices.gids_missing,
 	                faulty_devices.removed, faulty_devices.gids_reindexed) ||
 	    (access(root, F_OK) != 0 && build(root, &faulty_devices)))
-		fabric_path(root, "%s", healthy);
+		format_path(root, "%s", healthy);
 }

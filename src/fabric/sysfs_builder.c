@@ -33,7 +33,7 @@ void sysfs_enter(struct sysfs_builder *builder, const char *format, ...)
 
 	FORMAT_INTO(relative, format);
 	if (!builder->error)
-		builder->error = fabric_path(builder->folder, "%s/%s/", builder->root, relative);
+		builder->error = format_path(builder->folder, "%s/%s/", builder->root, relative);
 	if (builder->error)
 		return;
 	for (char *slash = builder->folder + strlen(builder->root);
@@ -48,7 +48,7 @@ void sysfs_enter(struct sysfs_builder *builder, const char *format, ...)
 static bool path_in_folder(struct sysfs_builder *builder, const char *name, char path[PATH_MAX])
 {
 	if (!builder->error)
-		builder->error = fabric_path(path, "%s%s", builder->folder, name);
+		builder->error = format_path(path, "%s%s", builder->folder, name);
 	return !builder->error;
 }
 
@@ -60,7 +60,7 @@ static void create_file(struct sysfs_builder *builder, const char *name, mode_t 
 	if (!path_in_folder(builder, name, path))
 		return;
 
-	int fd = FD_ABOVE_STREAMS(open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
+	int fd = FD_AVOIDING_STDIO(open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
 	ssize_t written = fd < 0 ? -1 : write(fd, bytes, count);
 
 	if (written != (ssize_t)count)

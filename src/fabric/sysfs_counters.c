@@ -128,10 +128,10 @@ static void write_value(const char *port_folder, const struct counter_name *name
 	char text[24];
 	int length = snprintf(text, sizeof(text), "%" PRIu64 "\n", value);
 
-	if (fabric_path(path, "%s/%s/%s", port_folder, name->folder, name->name))
+	if (format_path(path, "%s/%s/%s", port_folder, name->folder, name->name))
 		return;
 
-	int fd = FD_ABOVE_STREAMS(open(path, O_WRONLY | O_NOFOLLOW | O_CLOEXEC));
+	int fd = FD_AVOIDING_STDIO(open(path, O_WRONLY | O_NOFOLLOW | O_CLOEXEC));
 
 	if (fd < 0)
 		return;
@@ -147,7 +147,7 @@ static bool update_port(int counter_file, const char *root, const struct device_
 	char folder[PATH_MAX];
 	struct port_counters sum;
 
-	if (fabric_path(folder, "%s/sys/class/infiniband/%s/ports/%u", root, device->name, port) ||
+	if (format_path(folder, "%s/sys/class/infiniband/%s/ports/%u", root, device->name, port) ||
 	    access(folder, F_OK) != 0)
 		return false;
 	counter_file_sum(counter_file, device->name, port, &sum);
@@ -161,7 +161,7 @@ void sysfs_update_counters(const struct settings *settings, const char *root, co
 {
 	char folder[PATH_MAX];
 
-	fabric_path(folder, "%.*s", (int)(strrchr(root, '/') - root), root);
+	format_path(folder, "%.*s", (int)(strrchr(root, '/') - root), root);
 
 	int fd = counter_file_open(folder);
 

@@ -44,7 +44,7 @@ static void copy_from_node(struct sysfs_builder *builder, const char *name, long
 	char path[PATH_MAX];
 	char line[LINE_SIZE] = "";
 
-	fabric_path(path, "/sys/devices/system/node/node%ld/%s", node, name_in_node);
+	format_path(path, "/sys/devices/system/node/node%ld/%s", node, name_in_node);
 	read_line(path, line);
 	if (line[0])
 		sysfs_put(builder, name, "%s", line);
@@ -128,7 +128,7 @@ static void link_entries(DIR *ours, const char *host_folder)
 	if (!host)
 		return;
 	for (const struct dirent *entry; (entry = readdir(host));)
-		if (fabric_path(target, "%s/%s", host_folder, entry->d_name) == 0)
+		if (format_path(target, "%s/%s", host_folder, entry->d_name) == 0)
 			(void)!symlinkat(target, dirfd(ours), entry->d_name);
 	closedir(host);
 }
@@ -138,7 +138,7 @@ static void mirror(const char *root, const char *host_folder)
 {
 	char path[PATH_MAX];
 	DIR *ours =
-		fabric_path(path, "%s%s", root, host_folder) ? NULL : AVOIDING_STDIO(opendir(path));
+		format_path(path, "%s%s", root, host_folder) ? NULL : AVOIDING_STDIO(opendir(path));
 
 	if (!ours)
 		return;

@@ -44,8 +44,8 @@ static int refuse_layout(const struct fabric_member *member)
 
 static int open_table(const struct fabric_member *member)
 {
-	return FD_ABOVE_STREAMS(openat(member->folder_fd, TABLE_FILE,
-	                               O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600));
+	return FD_AVOIDING_STDIO(openat(member->folder_fd, TABLE_FILE,
+	                                O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600));
 }
 
 static bool has_other_layout(int fd)
@@ -62,7 +62,7 @@ static bool has_other_layout(int fd)
  */
 static void remove_unused_table(const struct fabric_member *member)
 {
-	int guard = FD_ABOVE_STREAMS(openat(member->folder_fd, ".", O_RDONLY | O_CLOEXEC));
+	int guard = FD_AVOIDING_STDIO(openat(member->folder_fd, ".", O_RDONLY | O_CLOEXEC));
 
 	if (guard < 0)
 		return;
@@ -138,7 +138,7 @@ static struct flock slot_lock(uint32_t index)
 
 static bool is_vacant(const struct fabric_table *table, uint32_t index)
 {
-	return index >= table->filled_slots || !table->slots[index].identity;
+	return index >= table->allocated_slots || !table->slots[index].identity;
 }
 
 /* Only a hint, since the owner's pid may be of another PID namespace. */
@@ -166,12 +166,14 @@ static int try_slot(const struct fabric_member *member, uint32_t index)
 static int lock_free_slot(struct fabric_member *member, uint32_t *index)
 {
 	struct fabric_table *table = member->table;
-	uint32_t filled = min_u32(table->filled_slots, FABRIC_SLOTS);
+	uint32_t allocated = min_u32(table->allocated_slots, FABRIC_SLOTS);
 	int error = EAGAIN;
 
-	for (uint32_t i = 0; error == EAGAIN && i < min_u32(filled, SLOTS_CHECKED_PER_JOIN); i++) {
-		*index =
-			filled <= SLOTS_CHECKED_PER_JOIN ? i : table->next_slot_to_check++ % filled;
+	for (uint32_t i = 0; error == EAGAIN && i < min_u32(allocated, SLOTS_CHECKED_PER_JOIN);
+	     i++) {
+		*index = allocated <= SLOTS_CHECKED_PER_JOIN
+		                 ? i
+		                 : table->next_slot_to_check++ % allocated;
 		if (seems_abandoned(table, *index))
 			error = try_slot(member, *index);
 	}
@@ -191,17 +193,17 @@ static int lock_free_slot(struct fabric_member *member, uint32_t *index)
 /*
  * Allocates file space for this slot and those before it, whose members may not have done so yet.
  */
-static int fill_up_to(const struct fabric_member *member, uint32_t index)
+static int allocate_slots_up_to(const struct fabric_member *member, uint32_t index)
 {
 	struct fabric_table *table = member->table;
 
-	for (uint32_t filled = table->filled_slots; filled <= index;) {
-		off_t start = (char *)&table->slots[filled] - (char *)table;
-		off_t length = (off_t)((index + 1 - filled) * sizeof(*table->slots));
+	for (uint32_t allocated = table->allocated_slots; allocated <= index;) {
+		off_t start = (char *)&table->slots[allocated] - (char *)table;
+		off_t length = (off_t)((index + 1 - allocated) * sizeof(*table->slots));
 
 		if (fallocate(member->lock_fd, 0, start, length) && errno != EOPNOTSUPP)
 			return log_table_error(member, "fill", errno);
-		if (atomic_compare_exchange_strong(&table->filled_slots, &filled, index + 1))
+		if (atomic_compare_exchange_strong(&table->allocated_slots, &allocated, index + 1))
 			break;
 	}
 	return 0;
@@ -213,7 +215,7 @@ static int take_slot(struct fabric_member *member, const struct gid *gids, unsig
 	int error = lock_free_slot(member, &index);
 
 	if (!error)
-		error = fill_up_to(member, index);
+		error = allocate_slots_up_to(member, index);
 	if (error)
 		return error;
 
@@ -245,7 +247,7 @@ int fabric_join(struct fabric_member *member, const char *fabric, const struct g
 	if (error)
 		return error;
 	member->folder_fd =
-		FD_ABOVE_STREAMS(open(member->folder, O_PATH | O_DIRECTORY | O_CLOEXEC));
+		FD_AVOIDING_STDIO(open(member->folder, O_PATH | O_DIRECTORY | O_CLOEXEC));
 	if (member->folder_fd < 0)
 		return log_table_error(member, "open", errno);
 	error = map_table(member);
@@ -270,7 +272,7 @@ close_folder:
 	return error;
 }
 
-void fabric_withdraw(struct fabric_member *member)
+void fabric_mark_dead(struct fabric_member *member)
 {
 	member->slot->identity = 0;
 	member->slot->address_version++;
@@ -278,7 +280,7 @@ void fabric_withdraw(struct fabric_member *member)
 
 void fabric_leave(struct fabric_member *member)
 {
-	fabric_withdraw(member);
+	fabric_mark_dead(member);
 	munmap(member->table, sizeof(*member->table));
 	fabric_disown(member);
 }
@@ -289,8 +291,8 @@ void fabric_leave(struct fabric_member *member)
  */
 void fabric_disown(struct fabric_member *member)
 {
-	handover_disown(member->lock_fd);
-	handover_disown(member->folder_fd);
+	close_unless_handover_pending(member->lock_fd);
+	close_unless_handover_pending(member->folder_fd);
 }
 
 bool fabric_is_alive(const struct fabric_member *member, uint32_t identity)
@@ -311,7 +313,7 @@ bool fabric_has_address(const struct fabric_member *member, const struct gid *gi
 {
 	const struct fabric_table *table = member->table;
 
-	for (uint32_t index = 0; index < min_u32(table->filled_slots, FABRIC_SLOTS); index++) {
+	for (uint32_t index = 0; index < min_u32(table->allocated_slots, FABRIC_SLOTS); index++) {
 		const struct fabric_slot *slot = &table->slots[index];
 
 		for (uint32_t i = 0; i < min_u32(slot->gid_count, MAX_GIDS); i++)

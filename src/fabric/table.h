@@ -80,7 +80,7 @@ struct fabric_table {
 	_Atomic uint64_t signature;
 	atomic_uint next_block;
 	/* Slots with file space; touching a later one could raise SIGBUS. */
-	atomic_uint filled_slots;
+	atomic_uint allocated_slots;
 	atomic_uint next_slot_to_check; /* where the next member to join looks for dead owners */
 	_Alignas(CACHE_LINE) atomic_uint block_owners[FABRIC_QPN_BLOCKS];
 	struct fabric_slot slots[FABRIC_SLOTS];
@@ -100,7 +100,7 @@ int fabric_join(struct fabric_member *member, const char *fabric, const struct g
                 unsigned gid_count);
 
 /* Peers take the member for dead from now on, though it keeps its slot. */
-void fabric_withdraw(struct fabric_member *member);
+void fabric_mark_dead(struct fabric_member *member);
 void fabric_leave(struct fabric_member *member);
 
 /* In a forked child: lets go of the descriptors, which would hide the parent's death. */

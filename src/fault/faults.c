@@ -212,7 +212,7 @@ static void start_rule(struct faults *faults, struct fault_state *state)
 		return;
 	/* Only a device knows if it has the QP. A partition picks its QPs packet by packet. */
 	if (fault_rule_target(rule) == TARGET_QP ||
-	    (fault_rule_names_qp(rule) && !fault_kind_is_of_link(rule->kind))) {
+	    (fault_rule_names_qp(rule) && !fault_kind_acts_on_packets(rule->kind))) {
 		fault_request(faults, state, ALL_DEVICES, 0);
 		return;
 	}
@@ -321,7 +321,7 @@ bool faults_remove(struct faults *faults, const struct fault_rule *rule)
 	return state;
 }
 
-uint64_t faults_firings(struct faults *faults, const struct fault_rule *rule)
+uint64_t faults_firing_count(struct faults *faults, const struct fault_rule *rule)
 {
 	faults_lock(faults);
 

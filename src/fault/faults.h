@@ -128,7 +128,7 @@ int faults_add(struct faults *faults, const struct fault_rule *rule, bool inject
  */
 bool faults_remove(struct faults *faults, const struct fault_rule *rule);
 
-uint64_t faults_firings(struct faults *faults, const struct fault_rule *rule);
+uint64_t faults_firing_count(struct faults *faults, const struct fault_rule *rule);
 
 /*
  * A thread is about to pause. The devices write their delayed CQEs when they next run, and delay no

@@ -61,7 +61,7 @@ struct fault_kind_spec {
 
 extern const struct fault_kind_spec fault_kinds[FAULT_KIND_COUNT];
 
-static inline bool fault_kind_is_of_link(enum fault_kind kind)
+static inline bool fault_kind_acts_on_packets(enum fault_kind kind)
 {
 	return fault_kinds[kind].point == POINT_PACKET;
 }

@@ -116,7 +116,7 @@ static bool is_in_force_at(const struct fault_state *state, const struct fault_c
 
 	if (!state->in_force)
 		return false;
-	if (fault_rule_target(rule) == TARGET_DEVICE && fault_kind_is_of_link(rule->kind))
+	if (fault_rule_target(rule) == TARGET_DEVICE && fault_kind_acts_on_packets(rule->kind))
 		return (state->devices & fault_device_bits(context->device)) &&
 		       matches_filters(rule, context);
 	return fault_rule_target(rule) == TARGET_SUBJECT && matches_subject(rule, context);

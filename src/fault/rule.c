@@ -141,7 +141,7 @@ static int check_values(const struct draft *draft, struct parse_error *why)
 
 	if (value_of(draft, KEY_SCOPE) && !fault_kinds[draft->kind].can_be_host_wide)
 		return refuse_host_scope(kind, why);
-	if (fault_op_is_inbound(op) && fault_kind_is_of_link(draft->kind))
+	if (fault_op_is_inbound(op) && fault_kind_acts_on_packets(draft->kind))
 		return parse_error(why, "'op=%s' means nothing for %s; dir=rx picks what arrives",
 		                   op_name, kind);
 	if (fault_op_is_inbound(op) && has(draft, KEY_DELIVERED))
@@ -166,7 +166,7 @@ static int check_own_keys(const struct draft *draft, struct parse_error *why)
 {
 	enum fault_verb verb = (enum fault_verb)value_of(draft, KEY_VERB);
 
-	if (has(draft, KEY_ACCEPTED) && (!fault_verb_posts(verb) || verb == VERB_BIND_MW))
+	if (has(draft, KEY_ACCEPTED) && (!fault_verb_is_post(verb) || verb == VERB_BIND_MW))
 		return parse_error(why, "'accepted' needs verb=ibv_post_send, ibv_post_recv or "
 		                        "ibv_post_srq_recv");
 	if (draft->kind == FAULT_CM_TIMEOUT && has(draft, KEY_EVENT) &&
@@ -183,8 +183,8 @@ static int check_own_keys(const struct draft *draft, struct parse_error *why)
 static uint16_t code_for(const struct fault_status *status, uint64_t op)
 {
 	if (op == FAULT_OP_INCOMING)
-		return status->of_incoming;
-	return op == FAULT_OP_RECV ? status->of_receive : status->of_send;
+		return status->incoming_code;
+	return op == FAULT_OP_RECV ? status->receive_code : status->send_code;
 }
 
 /*

@@ -152,12 +152,12 @@ static int prefix_parse_error(struct parse_error *why, const char *variable, int
 
 int fault_rule_list_read_environment(struct fault_rule_list *list, struct parse_error *why)
 {
-	const char *rules = settings_variable(VARIABLE_FAULT);
-	const char *files = settings_variable(VARIABLE_FAULTS);
+	const char *rules = getenv_nonempty(VARIABLE_FAULT_RULES);
+	const char *files = getenv_nonempty(VARIABLE_FAULT_FILES);
 	int error = rules ? fault_rule_list_parse(list, rules, why) : 0;
 
 	if (error)
-		return prefix_parse_error(why, VARIABLE_FAULT, error);
+		return prefix_parse_error(why, VARIABLE_FAULT_RULES, error);
 	if (!files)
 		return 0;
 
@@ -168,7 +168,7 @@ int fault_rule_list_read_environment(struct fault_rule_list *list, struct parse_
 	for (char *rest = copy, *path; !error && (path = strsep(&rest, ";"));)
 		error = *path ? fault_rule_list_read(list, path, why) : 0;
 	free(copy);
-	return error ? prefix_parse_error(why, VARIABLE_FAULTS, error) : 0;
+	return error ? prefix_parse_error(why, VARIABLE_FAULT_FILES, error) : 0;
 }
 
 bool fault_rule_list_is_random(const struct fault_rule_list *list)

@@ -89,14 +89,14 @@ enum fault_verb {
 	FAULT_VERBS(FAULT_VERB_CONSTANT) VERB_COUNT,
 };
 
-static inline bool fault_verb_posts(enum fault_verb verb)
+static inline bool fault_verb_is_post(enum fault_verb verb)
 {
 	return verb == VERB_POST_SEND || verb == VERB_POST_RECV || verb == VERB_POST_SRQ_RECV ||
 	       verb == VERB_BIND_MW;
 }
 
 /* How often a program makes these calls depends on timing alone. */
-static inline bool fault_verb_only_listens(enum fault_verb verb)
+static inline bool fault_verb_polls_or_waits(enum fault_verb verb)
 {
 	return verb == VERB_POLL_CQ || verb == VERB_REQ_NOTIFY_CQ || verb == VERB_GET_CQ_EVENT ||
 	       verb == VERB_GET_ASYNC_EVENT || verb == VERB_RDMA_GET_CM_EVENT;
@@ -113,7 +113,7 @@ enum fault_verb_return_group {
 
 static inline enum fault_verb_return_group fault_verb_return_group(enum fault_verb verb)
 {
-	if (fault_verb_posts(verb) || verb == VERB_POLL_CQ || verb == VERB_REQ_NOTIFY_CQ)
+	if (fault_verb_is_post(verb) || verb == VERB_POLL_CQ || verb == VERB_REQ_NOTIFY_CQ)
 		return VERB_RETURN_DATA_PATH;
 	switch (verb) {
 	case VERB_MODIFY_QP:

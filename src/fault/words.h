@@ -7,9 +7,9 @@ struct fault_status {
 	const char *name;
 	const char *verbs_name; /* without IBV_WC_ */
 	/* The vendor code that gives it, or 0 if none does. */
-	uint16_t of_send;
-	uint16_t of_receive;
-	uint16_t of_incoming;
+	uint16_t send_code;
+	uint16_t receive_code;
+	uint16_t incoming_code;
 };
 
 /*

@@ -42,19 +42,19 @@ static inline uint8_t gid_table_first_after_flap(unsigned address_count)
 	return (uint8_t)(address_count < MAX_GIDS ? address_count : 1);
 }
 
-static inline unsigned gid_table_index(unsigned first, unsigned address)
+static inline unsigned gid_index_of_position(unsigned first, unsigned address)
 {
 	return (first + address) % MAX_GIDS;
 }
 
 /* Which of the addresses is at that index. It is none if the result is their count or more. */
-static inline unsigned gid_table_address(unsigned first, unsigned index)
+static inline unsigned gid_position_at_index(unsigned first, unsigned index)
 {
 	return index < MAX_GIDS ? (index + MAX_GIDS - first) % MAX_GIDS : MAX_GIDS;
 }
 
 /* What the address becomes under a gid-change fault: 127.0.0.1 turns into 127.64.0.1. */
-static inline struct gid gid_changed(struct gid gid)
+static inline struct gid gid_after_change(struct gid gid)
 {
 	gid.raw[13] ^= 0x40;
 	return gid;

@@ -14,14 +14,14 @@ static inline uint16_t lid_of_port(const struct gid *gid)
 }
 
 /* It lies in 100::/64, which is no host's address. */
-static inline struct gid gid_for_lid(uint16_t lid)
+static inline struct gid gid_encoding_lid(uint16_t lid)
 {
 	return (struct gid){ .raw = { 1, [14] = (uint8_t)(lid >> 8), (uint8_t)lid } };
 }
 
-static inline bool gid_is_for_lid(const struct gid *gid)
+static inline bool gid_encodes_lid(const struct gid *gid)
 {
-	struct gid form = gid_for_lid(0);
+	struct gid form = gid_encoding_lid(0);
 
 	return memcmp(gid, &form, sizeof(form) - sizeof(uint16_t)) == 0;
 }
@@ -32,7 +32,7 @@ static inline bool port_answers_to(const struct gid *own, const struct gid *dest
 	if (gid_equal(own, destination))
 		return true;
 
-	struct gid by_lid = gid_for_lid(lid_of_port(own));
+	struct gid by_lid = gid_encoding_lid(lid_of_port(own));
 
 	return gid_equal(&by_lid, destination);
 }

@@ -47,7 +47,7 @@ static inline uint32_t comm_id_of(uint32_t qpn, uint32_t serial)
 	return (qpn >> 10) * COMM_ID_SERIALS + serial % COMM_ID_SERIALS;
 }
 
-static inline uint32_t comm_id_qpn(uint32_t id)
+static inline uint32_t comm_id_qpn_block(uint32_t id)
 {
 	return id / COMM_ID_SERIALS << 10;
 }

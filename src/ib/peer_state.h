@@ -8,9 +8,10 @@
 
 enum peer_state {
 	PEER_STATE_RESPONSIVE, /* anything that it has not answered was lost */
-	PEER_STATE_BEHIND, /* alive, with packets of ours unread: slow, or stopped in a debugger */
-	PEER_STATE_SILENT, /* it will never answer, and nobody will say so */
-	PEER_STATE_LEFT,   /* its process has ended, so a kernel would close its connections */
+	PEER_STATE_HAS_UNREAD, /* alive, with packets of ours unread: slow, or stopped in a debugger
+	                        */
+	PEER_STATE_UNREACHABLE, /* it will never answer, and nobody will say so */
+	PEER_STATE_EXITED,      /* its process has ended, so a kernel would close its connections */
 };
 
 /* The peers that a fault has cut a port off from, in either direction. All zeroes is none. */

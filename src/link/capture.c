@@ -76,7 +76,7 @@ static int prepare_or_log(struct capture *capture, const char *path)
 
 static int open_file(const char *path)
 {
-	return FD_ABOVE_STREAMS(open(path, O_RDWR | O_CREAT | O_NOCTTY | O_CLOEXEC, 0666));
+	return FD_AVOIDING_STDIO(open(path, O_RDWR | O_CREAT | O_NOCTTY | O_CLOEXEC, 0666));
 }
 
 int capture_open(struct capture *capture, const char *pattern)
@@ -206,7 +206,7 @@ static size_t remove_partial_records(uint8_t *file, size_t size)
 
 void capture_repair(const char *path)
 {
-	int fd = FD_ABOVE_STREAMS(open(path, O_RDWR | O_NONBLOCK | O_CLOEXEC));
+	int fd = FD_AVOIDING_STDIO(open(path, O_RDWR | O_NONBLOCK | O_CLOEXEC));
 	struct stat status;
 
 	if (fd < 0)

@@ -283,7 +283,7 @@ static inline uint32_t link_find_mad_owner(struct link *link, const struct mad_t
                                            const struct gid *gid)
 {
 	if (target->comm_id)
-		return comm_id_qpn(target->comm_id);
+		return comm_id_qpn_block(target->comm_id);
 
 	uint32_t qpn = link->cm_ops->find_listener(
 		link, mad_listener_key(target->service, &target->address, false));

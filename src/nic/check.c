@@ -11,7 +11,7 @@
 /* RoCE carries neither the peer's path MTU nor its limits. */
 static bool is_checked(const struct nic_qp *qp)
 {
-	return !qp->is_remote && !qp->is_gsi && misuse_is_checked();
+	return !qp->is_remote && !qp->is_gsi && check_option_is_on();
 }
 
 void nic_check_mtu(const struct nic_qp *qp, const struct packet *packet)

@@ -27,8 +27,9 @@ enum {
 enum hw_error nic_datagram_check(const struct nic_qp *qp, const struct hw_address_vector *av,
                                  uint32_t length)
 {
-	if (av->pd != qp->pd || gid_table_address(qp->engine->port.first_gid_index,
-	                                          av->sgid_index) >= qp->engine->spec->gid_count)
+	if (av->pd != qp->pd ||
+	    gid_position_at_index(qp->engine->port.first_gid_index, av->sgid_index) >=
+	            qp->engine->spec->gid_count)
 		return HW_ERR_TX_INVALID_SGID;
 	return length > port_mtu_bytes(qp->engine->spec) ? HW_ERR_TX_MTU : HW_OK;
 }
@@ -130,7 +131,7 @@ static void describe_network(const struct nic_engine *engine, const uint8_t *hea
 	struct gid source = grh_source(header);
 	struct gid destination = grh_destination(header);
 
-	cqe->network = gid_is_for_lid(&destination) ? HW_NETWORK_NONE : HW_NETWORK_GRH;
+	cqe->network = gid_encodes_lid(&destination) ? HW_NETWORK_NONE : HW_NETWORK_GRH;
 	cqe->source_lid = lid_of_port(&source);
 }
 

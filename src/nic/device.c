@@ -63,7 +63,7 @@ static int command(struct hw_device *hw, struct hw_command *request)
 {
 	if (request->opcode == HW_REVOKE_MR)
 		return revoke_key(nic_of(hw), request);
-	handover_note_use();
+	handover_mark_child_copy_stale();
 	nic_lock_all(nic_of(hw));
 	return execute_and_unlock(nic_of(hw), request);
 }

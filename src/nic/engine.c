@@ -162,7 +162,7 @@ bool nic_engine_run(struct nic_engine *engine, enum nic_run_scope scope)
 
 	/* A forked child's copy of the device is now out of date; see os/handover.h. */
 	if (worked || scope != RUN_BACKGROUND)
-		handover_note_use();
+		handover_mark_child_copy_stale();
 	if (unlikely(engine->halted))
 		unplug(engine);
 	else

@@ -45,15 +45,15 @@ static enum peer_state peer_state_of(struct nic_engine *engine, const struct hw_
 		qpn ? link->cm_ops->peer_state_of(link, &peer->gid, qpn) : PEER_STATE_RESPONSIVE;
 
 	if (gsi->stalled_by || engine->port.down_for_good)
-		return PEER_STATE_SILENT;
-	if (peer_state == PEER_STATE_LEFT &&
+		return PEER_STATE_UNREACHABLE;
+	if (peer_state == PEER_STATE_EXITED &&
 	    blocked_peers_covers(&engine->gsi.rx_blocked, &peer->gid))
-		return PEER_STATE_SILENT;
+		return PEER_STATE_UNREACHABLE;
 	if (peer_state == PEER_STATE_RESPONSIVE && nic_qp_is_cut_permanently(gsi))
-		return PEER_STATE_SILENT;
+		return PEER_STATE_UNREACHABLE;
 	/* Nobody on this host listens for the request any more, and it is not for another host. */
 	if (!qpn && !(link->network && link->ops->resolve(link, &peer->gid, GSI_QPN)))
-		return PEER_STATE_LEFT;
+		return PEER_STATE_EXITED;
 	return peer_state;
 }
 
@@ -74,7 +74,8 @@ int nic_gsi_execute(struct nic_engine *engine, struct hw_command *command)
 		                                                   command->exit_mad.mad)
 		                     : 0;
 	case HW_WATCH_PEER:
-		return link->cm_ops->watch(link, &peer->gid, comm_id_qpn(peer->target.comm_id));
+		return link->cm_ops->watch(link, &peer->gid,
+		                           comm_id_qpn_block(peer->target.comm_id));
 	default:
 		peer->peer_state = peer_state_of(engine, peer);
 		return 0;

@@ -78,7 +78,7 @@ int nic_keys_add(struct nic_keys *keys, const struct hw_create_mr *request, uint
 		.pd = request->pd,
 		.access = request->access,
 		.window_type = (uint16_t)request->window_type,
-		.is_checked = misuse_is_checked(),
+		.is_checked = check_option_is_on(),
 	};
 	keys->has_locked_atomics |= needs_locked_atomics(request);
 	++*count;

@@ -139,8 +139,8 @@ static inline enum key_check nic_keys_translate(const struct nic_keys *keys, uin
 	if (offset > region->length || range->length > region->length - offset)
 		return KEY_OUT_OF_RANGE;
 	if (unlikely(is_unusual) && region->is_checked && pin_is_direct(region->memory.pin) &&
-	    mapping_check(region->memory.address + offset, range->length,
-	                  access & ACCESS_THAT_WRITES))
+	    mapping_check_access(region->memory.address + offset, range->length,
+	                         access & ACCESS_THAT_WRITES))
 		return KEY_LACKS_RIGHTS;
 	*memory = pinned_at(region->memory, offset);
 	return unlikely(is_unusual) && region->is_checked ? if_checked : KEY_OK;

@@ -14,8 +14,8 @@ static enum nak_cause cause_in_pages(struct pinned memory, uint32_t length, uint
 	bool writes = access & ACCESS_THAT_WRITES;
 
 	if (memory.pin->is_on_demand)
-		return mapping_check(memory.address, length, writes) ? NAK_REASON_NO_PAGE
-		                                                     : NAK_REASON_NONE;
+		return mapping_check_access(memory.address, length, writes) ? NAK_REASON_NO_PAGE
+		                                                            : NAK_REASON_NONE;
 	return pin_state_of(memory, length) == PIN_LOST ? NAK_REASON_UNMAPPED : NAK_REASON_NONE;
 }
 

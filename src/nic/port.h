@@ -33,7 +33,7 @@ struct nic_port {
 /* An entry of the GID table. An empty one is zero. */
 static inline const struct gid *nic_port_gid(const struct nic_port *port, unsigned index)
 {
-	return &port->gids[gid_table_address(port->first_gid_index, index % MAX_GIDS)];
+	return &port->gids[gid_position_at_index(port->first_gid_index, index % MAX_GIDS)];
 }
 
 void nic_port_init(struct nic_engine *engine);

@@ -209,7 +209,7 @@ bool nic_ring_send(struct hw_device *hw, struct hw_send_doorbell *doorbell)
 	bool needs_run = !nic_fast_send(qp) || !engine->is_calm || engine->link->loopback_pending ||
 	                 load_relaxed(&engine->link->yields_after_post);
 
-	handover_note_use();
+	handover_mark_child_copy_stale();
 	return unlock_engine(engine) || needs_run;
 }
 
@@ -247,7 +247,7 @@ static NOINLINE void poll_with_run(struct nic_engine *engine, bool is_locked)
 /* Does what is left of a round, if the fast path can. The caller holds the lock, and drops it. */
 static ALWAYS_INLINE void finish_poll(struct nic_engine *engine)
 {
-	handover_note_use();
+	handover_mark_child_copy_stale();
 	if (unlikely(!nic_fast_finish(engine)))
 		run_and_unlock(engine, RUN_SEND);
 	else if (unlock_engine(engine))
@@ -285,7 +285,7 @@ static bool progress_engine(struct nic_engine *engine, enum hw_progress_reason r
 		return run_and_unlock(engine, RUN_BACKGROUND);
 	}
 	if (reason == HW_BEFORE_SLEEP) {
-		handover_note_use();
+		handover_mark_child_copy_stale();
 		hint(engine, LINK_SLEEPING);
 		hint_siblings(engine, LINK_SLEEPING);
 	}

@@ -76,7 +76,7 @@ static void after_fork_in_child(void)
 	/* In a double fork, the middle process has set the first one's state aside already. */
 	if (!parent_awaited_handover) {
 		generation++;
-		RUN_LAST_TO_FIRST(disown);
+		RUN_LAST_TO_FIRST(set_aside_parent_state);
 	}
 	handover_start_waiter();
 	unlock_and_restore(&handover_lock, cancel_state);

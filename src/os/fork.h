@@ -37,12 +37,12 @@ struct fork_handlers {
 	 * In the child: sets aside the parent's state. Skipped in a double fork, where the parent
 	 * has already set aside the grandparent's state.
 	 */
-	void (*disown)(void);
+	void (*set_aside_parent_state)(void);
 	/*
 	 * These run if the child takes over the devices of a parent that exits (see handover.h).
 	 * `claim` runs before the parent ends, and takes the locks that show other processes that
-	 * the owner is alive. `take_over` runs after, and restores what `disown` set aside and
-	 * restarts threads.
+	 * the owner is alive. `take_over` runs after, and restores what `set_aside_parent_state`
+	 * set aside and restarts threads.
 	 */
 	void (*claim)(void);
 	void (*take_over)(void);

@@ -80,7 +80,7 @@ static void read_thread_file(pid_t thread, const char *name, char line[LINE_SIZE
 {
 	(void)snprintf(line, LINE_SIZE, "/proc/%d/task/%d/%s", thread, thread, name);
 
-	int fd = FD_ABOVE_STREAMS(open(line, O_RDONLY | O_CLOEXEC));
+	int fd = FD_AVOIDING_STDIO(open(line, O_RDONLY | O_CLOEXEC));
 	ssize_t length = fd < 0 ? 0 : read(fd, line, LINE_SIZE - 1);
 
 	if (fd >= 0)
@@ -238,7 +238,7 @@ void handover_withdraw(void)
 	errno = saved_errno;
 }
 
-bool handover_is_likely(void)
+bool forked_child_will_take_over(void)
 {
 	return handover_offer_stands && offer.process == getpid() &&
 	       descriptor_is_still_ours(&offer.socket) && child_is_listening();
@@ -252,7 +252,7 @@ static bool hand_over_to_child(void)
 {
 	struct pollfd answer = { .fd = offer.socket.fd, .events = POLLIN };
 
-	if (!handover_is_likely() || send(answer.fd, "", 1, MSG_NOSIGNAL) != 1)
+	if (!forked_child_will_take_over() || send(answer.fd, "", 1, MSG_NOSIGNAL) != 1)
 		return false;
 	handover_offer_stands = false;
 	/*
@@ -268,7 +268,7 @@ static bool hand_over_to_child(void)
 
 void handover_at_exit(void)
 {
-	if (!handover_is_likely())
+	if (!forked_child_will_take_over())
 		return;
 
 	struct timespec deadline = in_one_second();

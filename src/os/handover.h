@@ -39,7 +39,7 @@ void handover_cancel(void);
 __attribute__((cold)) void handover_withdraw(void);
 
 /* Withdraws any offer, since the child's copy is now out of date. Safe under any lock. */
-static inline void handover_note_use(void)
+static inline void handover_mark_child_copy_stale(void)
 {
 	if (unlikely(atomic_load_explicit(&handover_offer_stands, memory_order_relaxed)))
 		handover_withdraw();
@@ -57,7 +57,7 @@ void background_work_end(void);
 void handover_set_max_idle(uint64_t duration_ns);
 
 /* For a destructor: whether a child is about to take over the things that it would remove. */
-bool handover_is_likely(void);
+bool forked_child_will_take_over(void);
 
 /*
  * Hands over when the process is about to end without destructors. Safe in a signal handler and
@@ -74,7 +74,7 @@ void handover_set_daemonising(bool is_on);
  * Closes a descriptor inherited from the parent, or keeps it open while there is an offer. Ignores
  * -1.
  */
-void handover_disown(int fd);
+void close_unless_handover_pending(int fd);
 
 enum handover_patience {
 	/*

@@ -106,7 +106,7 @@ static const struct ifaddrs *find_by_name(const struct ifaddrs *entry, const cha
 static int read_mtu(struct interface *interface, struct parse_error *why)
 {
 	struct ifreq request = { 0 };
-	int fd = FD_ABOVE_STREAMS(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+	int fd = FD_AVOIDING_STDIO(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
 
 	memcpy(request.ifr_name, interface->name, sizeof(interface->name));
 

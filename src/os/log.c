@@ -32,7 +32,7 @@ static bool write_to_file(const char *line, size_t length)
 	if (!file_pattern || !self_expand_path(file_pattern, path))
 		return false;
 
-	long fd = FD_ABOVE_STREAMS(
+	long fd = FD_AVOIDING_STDIO(
 		syscall(SYS_openat, AT_FDCWD, path,
 	                O_WRONLY | O_APPEND | O_CREAT | O_NOCTTY | O_NONBLOCK | O_CLOEXEC, 0666));
 	bool written = fd >= 0 && syscall(SYS_write, fd, line, length) > 0;

@@ -142,7 +142,7 @@ static bool is_accessible(uintptr_t start, size_t length, bool writable)
 	       is_accessible(start + half, length - half, writable);
 }
 
-int mapping_check(void *address, size_t length, bool writable)
+int mapping_check_access(void *address, size_t length, bool writable)
 {
 	struct range pages =
 		pages_around((struct range){ (uintptr_t)address, (uintptr_t)address + length });
@@ -160,7 +160,7 @@ int mapping_check(void *address, size_t length, bool writable)
 int mapping_populate(void *address, size_t length, bool writable)
 {
 	uintptr_t start = page_floor((uintptr_t)address);
-	int error = mapping_check(address, length, writable);
+	int error = mapping_check_access(address, length, writable);
 
 	if (!error)
 		(void)populate(start, (uintptr_t)address + length - start, writable);

@@ -37,7 +37,7 @@ void mapping_reader_close(struct mapping_reader *reader);
  * Returns 0 if every byte of the range is mapped and readable, or writable if asked; otherwise
  * EFAULT. A large range is not faulted in. The process's other mappings add nothing to the cost.
  */
-int mapping_check(void *address, size_t length, bool writable);
+int mapping_check_access(void *address, size_t length, bool writable);
 
 /* The same, but it faults in the whole range, if the kernel can. */
 int mapping_populate(void *address, size_t length, bool writable);

@@ -25,7 +25,7 @@ bool self_executable(char path[PATH_MAX])
 	return length > 0;
 }
 
-void self_program(char name[NAME_MAX + 1])
+void self_program_name(char name[NAME_MAX + 1])
 {
 	char path[PATH_MAX];
 	const char *slash = self_executable(path) ? strrchr(path, '/') : NULL;

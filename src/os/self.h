@@ -9,7 +9,7 @@
 bool self_executable(char path[PATH_MAX]);
 
 /* The name of the executable file, without its folder. */
-void self_program(char name[NAME_MAX + 1]);
+void self_program_name(char name[NAME_MAX + 1]);
 
 /* The arguments with a space between them, for the caller to free; NULL if they cannot be read. */
 char *self_command_line(void);

@@ -20,7 +20,7 @@
 	})
 
 /* The same for a call that returns a descriptor. It also covers a stream closed meanwhile. */
-#define FD_ABOVE_STREAMS(call) streams_move_above((int)AVOIDING_STDIO(call))
+#define FD_AVOIDING_STDIO(call) streams_move_above((int)AVOIDING_STDIO(call))
 
 struct streams_hold {
 	unsigned placeholders; /* a bit for each number */

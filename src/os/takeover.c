@@ -66,7 +66,7 @@ bool takeover_can_add_ancestor(void)
 	return ancestor_count < MAX_ANCESTORS;
 }
 
-void handover_disown(int fd)
+void close_unless_handover_pending(int fd)
 {
 	if (fd < 0)
 		return;
@@ -293,7 +293,7 @@ void handover_finish(void)
 
 __attribute__((destructor)) static void stop_at_exit(void)
 {
-	if (waiter.process != getpid() || handover_is_likely() ||
+	if (waiter.process != getpid() || forked_child_will_take_over() ||
 	    pthread_mutex_trylock(&handover_lock))
 		return;
 

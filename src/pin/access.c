@@ -66,7 +66,7 @@ bool pin_copy_via_kernel(void *buffer, uintptr_t address, size_t length, bool wr
 	if (copied == (long)length)
 		return true;
 	if (!ignores_protection &&
-	    (!is_forbidden || mapping_check((void *)address, length, writes)))
+	    (!is_forbidden || mapping_check_access((void *)address, length, writes)))
 		return false;
 	return copy_through_proc_mem(buffer, address, length, writes);
 }
@@ -147,7 +147,7 @@ static void report(const struct access *access)
 	const struct pin *pin = access->memory.pin;
 	struct stack_frame caller = { .module = "?" };
 	/* If something new is mapped at that address, the program may mistake it for the region. */
-	bool is_stale = mapping_check(access->memory.address, 1, false) == 0;
+	bool is_stale = mapping_check_access(access->memory.address, 1, false) == 0;
 
 	if (release->stack.depth)
 		stack_locate(release->stack.addresses[0] - 1, &caller);
@@ -212,7 +212,8 @@ enum pin_state pin_state_of(struct pinned memory, size_t length)
 	enum pin_state state = PIN_IN_PLACE;
 
 	if (memory.pin->is_on_demand)
-		return mapping_check(memory.address, length, false) ? PIN_LOST : PIN_IN_PLACE;
+		return mapping_check_access(memory.address, length, false) ? PIN_LOST
+		                                                           : PIN_IN_PLACE;
 	if (pin_is_direct(memory.pin) || pin_is_stale_after_fork(memory.pin) ||
 	    !pin_lock_unless_held())
 		return state;

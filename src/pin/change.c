@@ -31,11 +31,11 @@ enum keep_method {
 
 static atomic_bool captures_stacks;
 
-void change_prepare(void)
+void pins_prepare_hooks(void)
 {
 	struct stack stack;
 
-	if (load_relaxed(&captures_stacks) || !misuse_is_checked())
+	if (load_relaxed(&captures_stacks) || !check_option_is_on())
 		return;
 	stack_capture(&stack);
 	captures_stacks = true;
@@ -52,12 +52,13 @@ static bool has_extents(struct range range, struct extent_filter filter)
 	return found;
 }
 
-bool change_meets_pins(struct range pages)
+bool pins_overlap(struct range pages)
 {
 	return has_extents(pages, (struct extent_filter){ 0 });
 }
 
-bool change_lock(struct change *change, struct range range, unsigned without_flags)
+bool pin_lock_if_overlapping(struct mapping_change *change, struct range range,
+                             unsigned without_flags)
 {
 	struct stack stack = { .depth = 1, .addresses = { (uintptr_t)change->caller } };
 
@@ -174,19 +175,19 @@ static void keep_each_mapping(struct range pages, enum keep_method of_private,
 	mapping_reader_close(&reader);
 }
 
-static void release_pages(struct change *change, struct range pages, enum keep_method of_private,
-                          enum keep_method of_shared)
+static void release_pages(struct mapping_change *change, struct range pages,
+                          enum keep_method of_private, enum keep_method of_shared)
 {
 	int saved_errno = errno;
 
-	if (change_lock(change, pages, 0)) {
+	if (pin_lock_if_overlapping(change, pages, 0)) {
 		keep_each_mapping(pages, of_private, of_shared, change->release);
 		pin_unlock();
 	}
 	errno = saved_errno;
 }
 
-void change_unmap(struct change *change, struct range pages)
+void pins_before_unmap(struct mapping_change *change, struct range pages)
 {
 	enum {
 		MAX_PASSES = 64
@@ -196,25 +197,25 @@ void change_unmap(struct change *change, struct range pages)
 	 * Repeat, since the kernel may move pages into a hole of the very range that is being
 	 * unmapped.
 	 */
-	for (int pass = 0; pass < MAX_PASSES && change_meets_pins(pages); pass++)
+	for (int pass = 0; pass < MAX_PASSES && pins_overlap(pages); pass++)
 		release_pages(change, pages, KEEP_BY_MOVING, KEEP_BY_SECOND_VIEW);
-	if (change_lock(change, pages, 0)) {
+	if (pin_lock_if_overlapping(change, pages, 0)) {
 		extents_mark(pages, (struct extent_filter){ 0 }, EXTENT_LOST, 0, change->release);
 		pin_unlock();
 	}
 }
 
-void change_discard(struct change *change, struct range pages)
+void pins_before_discard(struct mapping_change *change, struct range pages)
 {
 	release_pages(change, pages, KEEP_BY_MOVING, KEEP_IN_PLACE);
 }
 
-void change_destroy(struct change *change, struct range pages)
+void pins_before_destroy(struct mapping_change *change, struct range pages)
 {
 	release_pages(change, pages, KEEP_BY_COPYING, KEEP_BY_COPYING);
 }
 
-void change_detach(struct change *change, uintptr_t address)
+void pins_before_shmdt(struct mapping_change *change, uintptr_t address)
 {
 	int saved_errno = errno;
 	struct mapping_reader reader;
@@ -235,10 +236,11 @@ void change_detach(struct change *change, uintptr_t address)
 		mapping_reader_close(&reader);
 	}
 	errno = saved_errno;
-	change_unmap(change, segment);
+	pins_before_unmap(change, segment);
 }
 
-void change_cut_file(struct change *change, const struct stat *file, struct range bytes)
+void pins_before_truncate(struct mapping_change *change, const struct stat *file,
+                          struct range bytes)
 {
 	int saved_errno = errno;
 	struct mapping_reader reader;
@@ -255,15 +257,15 @@ void change_cut_file(struct change *change, const struct stat *file, struct rang
 
 			if (mapping.inode == file->st_ino && mapping.device == file->st_dev &&
 			    cut.start < cut.end)
-				change_destroy(change,
-				               (struct range){ base + cut.start, base + cut.end });
+				pins_before_destroy(
+					change, (struct range){ base + cut.start, base + cut.end });
 		}
 		mapping_reader_close(&reader);
 	}
 	errno = saved_errno;
 }
 
-void change_protect(struct change *change, struct range pages, int protection)
+void pins_before_protect(struct mapping_change *change, struct range pages, int protection)
 {
 	int saved_errno = errno;
 
@@ -286,11 +288,11 @@ void change_protect(struct change *change, struct range pages, int protection)
 	errno = saved_errno;
 }
 
-void change_move(struct change *change, struct range pages)
+void pins_before_move(struct mapping_change *change, struct range pages)
 {
 	int saved_errno = errno;
 
-	if (change_lock(change, pages, EXTENT_MOVING)) {
+	if (pin_lock_if_overlapping(change, pages, EXTENT_MOVING)) {
 		extents_mark(pages, (struct extent_filter){ 0 }, EXTENT_MOVING, 0, NULL);
 		change->moving = pages;
 		pin_unlock();
@@ -298,11 +300,11 @@ void change_move(struct change *change, struct range pages)
 	errno = saved_errno;
 }
 
-void change_destabilize(struct change *change, struct range pages)
+void pins_mark_unstable(struct mapping_change *change, struct range pages)
 {
 	int saved_errno = errno;
 
-	if (change_lock(change, pages, EXTENT_UNSTABLE)) {
+	if (pin_lock_if_overlapping(change, pages, EXTENT_UNSTABLE)) {
 		extents_mark(pages, (struct extent_filter){ 0 }, EXTENT_UNSTABLE, 0,
 		             change->release);
 		pin_unlock();
@@ -310,12 +312,12 @@ void change_destabilize(struct change *change, struct range pages)
 	errno = saved_errno;
 }
 
-void change_settle_modules(struct change *change)
+void pins_after_dlclose(struct mapping_change *change)
 {
 	const struct extent_filter unstable = { .with = EXTENT_UNSTABLE };
 	int saved_errno = errno;
 
-	if (!has_extents(ALL_MEMORY, unstable) || !change_lock(change, ALL_MEMORY, 0))
+	if (!has_extents(ALL_MEMORY, unstable) || !pin_lock_if_overlapping(change, ALL_MEMORY, 0))
 		return;
 
 	struct extent *chain = extents_select(ALL_MEMORY, unstable);
@@ -336,7 +338,7 @@ void change_settle_modules(struct change *change)
 	errno = saved_errno;
 }
 
-static void finish_move(const struct change *change, uintptr_t moved_to)
+static void finish_move(const struct mapping_change *change, uintptr_t moved_to)
 {
 	struct extent *chain =
 		extents_select(change->moving, (struct extent_filter){ .with = EXTENT_MOVING });
@@ -379,7 +381,7 @@ static void undo_release(struct release *release)
 	extents_commit(chain);
 }
 
-void change_finish(struct change *change, bool has_succeeded, uintptr_t moved_to)
+void pins_after_change(struct mapping_change *change, bool has_succeeded, uintptr_t moved_to)
 {
 	int saved_errno = errno;
 

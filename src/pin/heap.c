@@ -207,12 +207,12 @@ static void watch_heap(uintptr_t block, enum heap_kind kind, uintptr_t pins_end)
 	heap_zone_filter_limit = 0;
 }
 
-void heap_before_free(struct change *change, struct range block, enum heap_kind kind)
+void heap_before_free(struct mapping_change *change, struct range block, enum heap_kind kind)
 {
 	const struct extent_filter stable = { .without = EXTENT_UNSTABLE | EXTENT_SET_ASIDE };
 	int saved_errno = errno;
 
-	if (!change_lock(change, block, stable.without))
+	if (!pin_lock_if_overlapping(change, block, stable.without))
 		return;
 	for (struct extent *extent; (extent = extent_find(block, stable));) {
 		struct pin *pin = extent->pin;

@@ -60,7 +60,7 @@ enum heap_kind {
 	HEAP_OTHER,  /* of another allocator, whose end we cannot see */
 };
 
-void heap_before_free(struct change *change, struct range block, enum heap_kind kind);
+void heap_before_free(struct mapping_change *change, struct range block, enum heap_kind kind);
 
 void heap_after_free(void);
 

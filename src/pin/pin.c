@@ -59,7 +59,7 @@ struct pin *pin_create(void *address, size_t length, bool is_writable)
 		.is_direct = true, .is_writable = is_writable, .address = address, .length = length
 	};
 	list_init(&pin->extents);
-	change_prepare();
+	pins_prepare_hooks();
 	thread_stack_watch();
 	if (pin_lock_unless_held()) {
 		pin->generation = generation;

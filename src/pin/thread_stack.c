@@ -19,13 +19,13 @@ static bool has_key;
  */
 static void on_thread_end(void *unused)
 {
-	struct change change = { .function = "pthread_exit" };
+	struct mapping_change change = { .function = "pthread_exit" };
 	pthread_attr_t attributes;
 	size_t guard_size;
 	size_t size;
 	void *bottom;
 
-	if (!change_may_matter() || gettid() == getpid() ||
+	if (!pins_exist() || gettid() == getpid() ||
 	    pthread_getattr_np(pthread_self(), &attributes))
 		return;
 	pthread_attr_getguardsize(&attributes, &guard_size);
@@ -39,9 +39,9 @@ static void on_thread_end(void *unused)
 	                                 (uintptr_t)PTHREAD_STACK_MIN,
 	                         (uintptr_t)bottom);
 
-	change_destroy(&change, (struct range){ (uintptr_t)bottom, kept });
-	change_destabilize(&change, (struct range){ kept, (uintptr_t)bottom + size });
-	change_finish(&change, true, 0);
+	pins_before_destroy(&change, (struct range){ (uintptr_t)bottom, kept });
+	pins_mark_unstable(&change, (struct range){ kept, (uintptr_t)bottom + size });
+	pins_after_change(&change, true, 0);
 }
 
 static void create_key(void)

@@ -32,7 +32,7 @@ uint64_t pin_digest(struct pinned memory, size_t length)
 
 bool pin_is_mapped(struct pinned memory, size_t length)
 {
-	return pin_is_direct(memory.pin) ? mapping_check(memory.address, length, false) == 0
+	return pin_is_direct(memory.pin) ? mapping_check_access(memory.address, length, false) == 0
 	                                 : pin_state_of(memory, length) == PIN_IN_PLACE;
 }
 

@@ -81,14 +81,14 @@ static inline __attribute__((always_inline)) bool can_ignore(void *block)
 	       likely(heap_can_ignore((uintptr_t)block, chunk_of(block)->size));
 }
 
-static void before_free(void *block, struct change change)
+static void before_free(void *block, struct mapping_change change)
 {
 	struct chunk header = *chunk_of(block);
 
 	if (header.size & CHUNK_IS_MAPPED) {
-		change_unmap(&change,
-		             (struct range){ (uintptr_t)chunk_of(block) - header.mapping_offset,
-		                             bytes_of(block).end });
+		pins_before_unmap(
+			&change, (struct range){ (uintptr_t)chunk_of(block) - header.mapping_offset,
+		                                 bytes_of(block).end });
 		/*
 		 * The header's page may have been moved away to keep it for the device, and free()
 		 * is yet to read it.
@@ -99,7 +99,7 @@ static void before_free(void *block, struct change change)
 		heap_before_free(&change, bytes_of(block),
 		                 header.size & CHUNK_IN_THREAD_ARENA ? HEAP_THREAD : HEAP_MAIN);
 	}
-	change_finish(&change, true, 0);
+	pins_after_change(&change, true, 0);
 }
 
 static bool may_be_pinned(void *block)
@@ -111,7 +111,7 @@ static bool may_be_pinned(void *block)
 __attribute__((noinline)) static void free_watching_pins(void *block, const void *caller)
 {
 	if (may_be_pinned(block))
-		before_free(block, (struct change){ .function = "free", .caller = caller });
+		before_free(block, (struct mapping_change){ .function = "free", .caller = caller });
 	next_free(block);
 	heap_after_free();
 }
@@ -128,7 +128,7 @@ EARLY_HOOK void free(void *block)
  * realloc() of a block with a mapping to itself. glibc shrinks such a block in place. It would grow
  * it with an mremap() that no hook sees, so a registered one is copied here instead.
  */
-static void *reallocate_mapped(void *block, size_t size, struct change change)
+static void *reallocate_mapped(void *block, size_t size, struct mapping_change change)
 {
 	struct range bytes = bytes_of(block);
 
@@ -140,14 +140,14 @@ static void *reallocate_mapped(void *block, size_t size, struct change change)
 		uintptr_t end = page_ceiling(bytes.start + ((size + sizeof(size_t) + 15) & ~15UL) -
 		                             sizeof(size_t));
 
-		change_unmap(&change, (struct range){ end, bytes.end });
+		pins_before_unmap(&change, (struct range){ end, bytes.end });
 		block = NEXT(realloc)(block, size);
-		change_finish(&change, block, 0);
+		pins_after_change(&change, block, 0);
 		return block;
 	}
 	if (size <= range_length(bytes))
 		return block;
-	if (!change_meets_pins(pages_around(bytes)))
+	if (!pins_overlap(pages_around(bytes)))
 		return NEXT(realloc)(block, size);
 
 	void *larger = malloc(size);
@@ -161,7 +161,7 @@ static void *reallocate_mapped(void *block, size_t size, struct change change)
 }
 
 __attribute__((noinline)) static void *reallocate_watching_pins(void *block, size_t size,
-                                                                struct change change)
+                                                                struct mapping_change change)
 {
 	if (HAS_PINS && size && (chunk_of(block)->size & CHUNK_IS_MAPPED))
 		return reallocate_mapped(block, size, change);
@@ -199,15 +199,15 @@ on_sanitizer_free(const volatile void *block)
 	if (!HAS_PINS || !__sanitizer_get_ownership(block))
 		return;
 
-	struct change change = CHANGE_BY(free);
+	struct mapping_change change = CHANGE_BY(free);
 	struct range bytes = { (uintptr_t)block,
 		               (uintptr_t)block + __sanitizer_get_allocated_size(block) };
 
 	if (range_length(bytes) > SANITIZER_MAPS_ABOVE)
-		change_destroy(&change, pages_around(bytes));
+		pins_before_destroy(&change, pages_around(bytes));
 	else if (heap_may_be_pinned(bytes))
 		heap_before_free(&change, bytes, HEAP_OTHER);
-	change_finish(&change, true, 0);
+	pins_after_change(&change, true, 0);
 }
 
 __attribute__((constructor)) static void find_allocator(void)

@@ -33,7 +33,7 @@ static bool is_called_by_libfabric(void)
 static bool must_hide_loopback(void)
 {
 	const struct settings *settings =
-		settings_variable(VARIABLE_LO_AS_NIC) && is_called_by_libfabric()
+		getenv_nonempty(VARIABLE_LO_AS_NIC) && is_called_by_libfabric()
 			? settings_of_process()
 			: NULL;
 

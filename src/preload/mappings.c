@@ -43,63 +43,64 @@ static struct range pages_at(long address, long length)
 }
 
 /* The arguments are the old address, old size, new size, flags and new address. */
-static void before_mremap(struct change *change, const long *arguments)
+static void before_mremap(struct mapping_change *change, const long *arguments)
 {
 	struct range old = pages_at(arguments[0], arguments[1]);
 	struct range kept = range_intersection(old, pages_at(arguments[0], arguments[2]));
 
 	if (arguments[3] & MREMAP_FIXED)
-		change_unmap(change, pages_at(arguments[4], arguments[2]));
+		pins_before_unmap(change, pages_at(arguments[4], arguments[2]));
 	if (kept.start < kept.end) {
-		change_unmap(change, (struct range){ kept.end, old.end });
+		pins_before_unmap(change, (struct range){ kept.end, old.end });
 		if (arguments[3] & MREMAP_MAYMOVE)
-			change_move(change, kept);
+			pins_before_move(change, kept);
 	}
 }
 
 /* MADV_FREE is not here: Linux never reclaims a pinned page, so the program keeps it too. */
-static void before_madvise(struct change *change, struct range pages, int advice)
+static void before_madvise(struct mapping_change *change, struct range pages, int advice)
 {
 	if (advice == MADV_DONTNEED || advice == ADVICE_DONTNEED_LOCKED)
-		change_discard(change, pages);
+		pins_before_discard(change, pages);
 	else if (advice == MADV_REMOVE)
-		change_destroy(change, pages);
+		pins_before_destroy(change, pages);
 	else if (advice == ADVICE_GUARD_INSTALL)
-		change_unmap(change, pages);
+		pins_before_unmap(change, pages);
 }
 
-static void before_shmat(struct change *change, int id, long address, int flags)
+static void before_shmat(struct mapping_change *change, int id, long address, int flags)
 {
 	struct shmid_ds segment;
 	int saved_errno = errno;
 
 	if ((flags & SHM_REMAP) && shmctl(id, IPC_STAT, &segment) == 0)
-		change_unmap(change, pages_at(flags & SHM_RND ? address & -SHMLBA : address,
-		                              (long)segment.shm_segsz));
+		pins_before_unmap(change, pages_at(flags & SHM_RND ? address & -SHMLBA : address,
+		                                   (long)segment.shm_segsz));
 	errno = saved_errno;
 }
 
 /* brk(0) only queries the break. */
-static void before_brk(struct change *change, uintptr_t address)
+static void before_brk(struct mapping_change *change, uintptr_t address)
 {
 	uintptr_t end = (uintptr_t)NEXT(syscall)(SYS_brk, 0L);
 
 	if (address && address < end)
-		change_unmap(change, (struct range){ page_ceiling(address), page_ceiling(end) });
+		pins_before_unmap(change,
+		                  (struct range){ page_ceiling(address), page_ceiling(end) });
 }
 
-void mappings_before_call(struct change *change, long number, const long arguments[6])
+void mappings_before_call(struct mapping_change *change, long number, const long arguments[6])
 {
 	struct range pages = pages_at(arguments[0], arguments[1]);
 
 	switch (number) {
 	case SYS_mmap:
 		if ((arguments[3] & (MAP_FIXED | MAP_FIXED_NOREPLACE)) == MAP_FIXED)
-			change_unmap(change, pages);
+			pins_before_unmap(change, pages);
 		break;
 	case SYS_munmap:
 	case SYS_remap_file_pages:
-		change_unmap(change, pages);
+		pins_before_unmap(change, pages);
 		break;
 	case SYS_mremap:
 		before_mremap(change, arguments);
@@ -108,18 +109,18 @@ void mappings_before_call(struct change *change, long number, const long argumen
 		before_madvise(change, pages, (int)arguments[2]);
 		break;
 	case SYS_mprotect:
-		change_protect(change, pages, (int)arguments[2]);
+		pins_before_protect(change, pages, (int)arguments[2]);
 		break;
 	case SYS_pkey_mprotect:
 		/* Our threads may have no access under any protection key but the default. */
-		change_protect(change, pages,
-		               (int)arguments[3] > 0 ? PROT_NONE : (int)arguments[2]);
+		pins_before_protect(change, pages,
+		                    (int)arguments[3] > 0 ? PROT_NONE : (int)arguments[2]);
 		break;
 	case SYS_shmat:
 		before_shmat(change, (int)arguments[0], arguments[1], (int)arguments[2]);
 		break;
 	case SYS_shmdt:
-		change_detach(change, (uintptr_t)arguments[0]);
+		pins_before_shmdt(change, (uintptr_t)arguments[0]);
 		break;
 	case SYS_brk:
 		before_brk(change, (uintptr_t)arguments[0]);
@@ -129,11 +130,11 @@ void mappings_before_call(struct change *change, long number, const long argumen
 	}
 }
 
-void mappings_after_call(struct change *change, long number, long result)
+void mappings_after_call(struct mapping_change *change, long number, long result)
 {
 	/* madvise() fails with ENOMEM if the range has a hole, but has still changed the rest. */
-	change_finish(change, result != -1 || (number == SYS_madvise && errno == ENOMEM),
-	              (uintptr_t)result);
+	pins_after_change(change, result != -1 || (number == SYS_madvise && errno == ENOMEM),
+	                  (uintptr_t)result);
 }
 
 /* clang-format off */
@@ -168,7 +169,7 @@ EARLY_HOOK void *mremap(void *at, size_t size, size_t new_size, int flags, ...)
 /* libc's brk() and sbrk() report success even if the kernel has refused to lower the break. */
 EARLY_HOOK int brk(void *at)
 {
-	struct change change = CHANGE_BY(brk);
+	struct mapping_change change = CHANGE_BY(brk);
 
 	if (!HAS_PINS)
 		return NEXT(brk)(at);
@@ -176,13 +177,13 @@ EARLY_HOOK int brk(void *at)
 
 	int result = NEXT(brk)(at);
 
-	change_finish(&change, __curbrk == at, 0);
+	pins_after_change(&change, __curbrk == at, 0);
 	return result;
 }
 
 EARLY_HOOK void *sbrk(intptr_t step)
 {
-	struct change change = CHANGE_BY(sbrk);
+	struct mapping_change change = CHANGE_BY(sbrk);
 
 	if (step >= 0 || !HAS_PINS)
 		return NEXT(sbrk)(step);
@@ -193,7 +194,7 @@ EARLY_HOOK void *sbrk(intptr_t step)
 
 	void *result = NEXT(sbrk)(step);
 
-	change_finish(&change, (uintptr_t)__curbrk == wanted, 0);
+	pins_after_change(&change, (uintptr_t)__curbrk == wanted, 0);
 	return result;
 }
 
@@ -228,7 +229,7 @@ EARLY_HOOK long hook_syscall(long number, long a, long b, long c, long d, long e
 	if (!changes_mappings(number) || !HAS_PINS)
 		return NEXT(syscall)(number, a, b, c, d, e, f);
 
-	struct change change = CHANGE_BY(syscall);
+	struct mapping_change change = CHANGE_BY(syscall);
 
 	mappings_before_call(&change, number, (const long[]){ a, b, c, d, e, f });
 
@@ -246,7 +247,7 @@ static int destabilize_module(struct dl_phdr_info *module, size_t size, void *co
 		uintptr_t start = module->dlpi_addr + segment->p_vaddr;
 
 		if (segment->p_type == PT_LOAD)
-			change_destabilize(&(struct change){ 0 },
+			pins_mark_unstable(&(struct mapping_change){ 0 },
 			                   (struct range){ start, start + segment->p_memsz });
 	}
 	return 0;
@@ -258,7 +259,7 @@ static int destabilize_module(struct dl_phdr_info *module, size_t size, void *co
  */
 EXPORT int dlclose(void *handle)
 {
-	struct change change = CHANGE_BY(dlclose);
+	struct mapping_change change = CHANGE_BY(dlclose);
 
 	if (!HAS_PINS)
 		return NEXT(dlclose)(handle);
@@ -266,7 +267,7 @@ EXPORT int dlclose(void *handle)
 
 	int result = NEXT(dlclose)(handle);
 
-	change_settle_modules(&change);
-	change_finish(&change, true, 0);
+	pins_after_dlclose(&change);
+	pins_after_change(&change, true, 0);
 	return result;
 }

@@ -8,11 +8,11 @@
 #define HAS_PINS load_relaxed(&pin_count)
 
 #define CHANGE_BY(name) \
-	((struct change){ .function = #name, .caller = __builtin_return_address(0) })
+	((struct mapping_change){ .function = #name, .caller = __builtin_return_address(0) })
 
 /* `number` is the system call that the hooked function would make. */
-void mappings_before_call(struct change *change, long number, const long arguments[6]);
-void mappings_after_call(struct change *change, long number, long result);
+void mappings_before_call(struct mapping_change *change, long number, const long arguments[6]);
+void mappings_after_call(struct mapping_change *change, long number, long result);
 
 #define AS_WORDS(a, b, c, d, e, f, ...) \
 	((const long[]){ (long)(a), (long)(b), (long)(c), (long)(d), (long)(e), (long)(f) })
@@ -22,7 +22,7 @@ void mappings_after_call(struct change *change, long number, long result);
 	if (!HAS_PINS)                                                                  \
 		return NEXT(name)(__VA_ARGS__);                                         \
                                                                                         \
-	struct change change = CHANGE_BY(name);                                         \
+	struct mapping_change change = CHANGE_BY(name);                                 \
                                                                                         \
 	mappings_before_call(&change, number, AS_WORDS(__VA_ARGS__, 0, 0, 0, 0, 0, 0)); \
                                                                                         \

@@ -41,10 +41,10 @@ struct subject {
 static void path_of(struct subject subject, const char *name, char path[PATH_MAX])
 {
 	if (subject.port)
-		fabric_path(path, "/sys/class/infiniband/%s/ports/%u/%s", subject.device->name,
+		format_path(path, "/sys/class/infiniband/%s/ports/%u/%s", subject.device->name,
 		            subject.port, name);
 	else
-		fabric_path(path, "/sys/class/infiniband/%s/%s", subject.device->name, name);
+		format_path(path, "/sys/class/infiniband/%s/%s", subject.device->name, name);
 }
 
 static bool exists(struct subject subject)
@@ -246,7 +246,7 @@ static void describe_counters(struct exchange *exchange, struct subject port)
 	for (int i = 0; i < count; i++) {
 		uint32_t entry = begin_nest(exchange, RDMA_NLDEV_ATTR_STAT_HWCOUNTER_ENTRY);
 
-		fabric_path(path, "hw_counters/%s", entries[i]->d_name);
+		format_path(path, "hw_counters/%s", entries[i]->d_name);
 		put_text(exchange, RDMA_NLDEV_ATTR_STAT_HWCOUNTER_ENTRY_NAME, entries[i]->d_name);
 		PUT(exchange, RDMA_NLDEV_ATTR_STAT_HWCOUNTER_ENTRY_VALUE, uint64_t,
 		    read_number(port, path));

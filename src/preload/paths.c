@@ -41,14 +41,14 @@
 /* The body of a hook that opens `path` in `folder`, and may truncate the file. */
 #define PASS_OPEN(name, folder, flags, failure, ...)        \
 	char buffer[PATH_MAX];                              \
-	struct change change = CHANGE_BY(name);             \
+	struct mapping_change change = CHANGE_BY(name);     \
                                                             \
 	path = redirect_for_open(path, buffer);             \
 	truncate_before_open(&change, folder, path, flags); \
                                                             \
 	__auto_type result = NEXT(name)(__VA_ARGS__);       \
                                                             \
-	change_finish(&change, result != (failure), 0);     \
+	pins_after_change(&change, result != (failure), 0); \
 	return result
 
 /* A mode follows `flags` only if a file may be created. */

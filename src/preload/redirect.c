@@ -21,13 +21,13 @@ enum mount_kind {
 	MOUNT_PCI_BUS, /* only its listing and our own entries are redirected */
 };
 
-struct mount {
+struct redirected_folder {
 	const char *parent;
 	const char *name;
 	enum mount_kind kind;
 };
 
-static const struct mount mounts[] = {
+static const struct redirected_folder redirected_folders[] = {
 	{ "/sys/class", "infiniband", MOUNT_FILES },
 	{ "/sys/class", "infiniband_verbs", MOUNT_FILES },
 	{ "/sys/devices", SYSFS_PCI_ROOT, MOUNT_FILES },
@@ -62,22 +62,23 @@ static const char *after_prefix(const char *path, const char *prefix)
 	return path;
 }
 
-static bool is_hosts_pci_function(const struct mount *mount, const char *rest)
+static bool is_hosts_pci_function(const struct redirected_folder *folder, const char *rest)
 {
 	const char *name = skip_separators(rest);
 
-	return mount->kind == MOUNT_PCI_BUS && *name &&
+	return folder->kind == MOUNT_PCI_BUS && *name &&
 	       strncmp(name, SYSFS_PCI_DOMAIN ":", strlen(SYSFS_PCI_DOMAIN ":")) != 0;
 }
 
-static const struct mount *find_mount(const char *path, const char **rest)
+static const struct redirected_folder *find_redirected_folder(const char *path, const char **rest)
 {
 	if (!path || path[0] != '/')
 		return NULL;
-	for (size_t i = 0; i < ARRAY_SIZE(mounts); i++) {
-		*rest = after_prefix(after_prefix(path, mounts[i].parent), mounts[i].name);
+	for (size_t i = 0; i < ARRAY_SIZE(redirected_folders); i++) {
+		*rest = after_prefix(after_prefix(path, redirected_folders[i].parent),
+		                     redirected_folders[i].name);
 		if (*rest)
-			return &mounts[i];
+			return &redirected_folders[i];
 	}
 	return NULL;
 }
@@ -121,18 +122,19 @@ static bool has_tree(void)
 	return tree[0];
 }
 
-static bool path_in_tree(const struct mount *mount, const char *rest, char buffer[PATH_MAX])
+static bool path_in_tree(const struct redirected_folder *folder, const char *rest,
+                         char buffer[PATH_MAX])
 {
 	char root[PATH_MAX];
 	int cancel = cancel_disable();
 
 	finding_tree = true;
 	sysfs_tree_now(settings_of_process(), tree, root);
-	if (mount->kind == MOUNT_PCI_BUS && !*skip_separators(rest))
+	if (folder->kind == MOUNT_PCI_BUS && !*skip_separators(rest))
 		sysfs_link_host_pci(root);
 	finding_tree = false;
 	cancel_restore(cancel);
-	return fabric_path(buffer, "%s%s/%s%s", root, mount->parent, mount->name, rest) == 0;
+	return format_path(buffer, "%s%s/%s%s", root, folder->parent, folder->name, rest) == 0;
 }
 
 /* A node must be a character device even to lstat() and O_NOFOLLOW, so we follow its link here. */
@@ -142,26 +144,26 @@ static void follow_node(char path[PATH_MAX])
 	ssize_t length = readlink(path, target, sizeof(target));
 
 	if (length > 0)
-		fabric_path(path, "%.*s", (int)length, target);
+		format_path(path, "%.*s", (int)length, target);
 }
 
-static bool rewrite(const struct mount *mount, const char *rest, char buffer[PATH_MAX])
+static bool rewrite(const struct redirected_folder *folder, const char *rest, char buffer[PATH_MAX])
 {
 	for (const char *outside; (outside = after_escape(rest));) {
-		const struct mount *sibling = NULL;
+		const struct redirected_folder *sibling = NULL;
 
-		for (size_t i = 0; !sibling && i < ARRAY_SIZE(mounts); i++) {
-			rest = after_prefix(outside, mounts[i].name);
-			if (rest && strcmp(mounts[i].parent, mount->parent) == 0)
-				sibling = &mounts[i];
+		for (size_t i = 0; !sibling && i < ARRAY_SIZE(redirected_folders); i++) {
+			rest = after_prefix(outside, redirected_folders[i].name);
+			if (rest && strcmp(redirected_folders[i].parent, folder->parent) == 0)
+				sibling = &redirected_folders[i];
 		}
 		if (!sibling)
-			return fabric_path(buffer, "%s%s", mount->parent, outside) == 0;
-		mount = sibling;
+			return format_path(buffer, "%s%s", folder->parent, outside) == 0;
+		folder = sibling;
 	}
-	if (!has_tree() || !path_in_tree(mount, rest, buffer))
+	if (!has_tree() || !path_in_tree(folder, rest, buffer))
 		return false;
-	if (mount->kind == MOUNT_NODES)
+	if (folder->kind == MOUNT_NODES)
 		follow_node(buffer);
 	return true;
 }
@@ -170,19 +172,19 @@ bool redirect_applies(const char *path)
 {
 	const char *rest;
 
-	return find_mount(path, &rest) != NULL;
+	return find_redirected_folder(path, &rest) != NULL;
 }
 
 const char *redirect(const char *path, char buffer[PATH_MAX])
 {
 	const char *rest;
-	const struct mount *mount = find_mount(path, &rest);
+	const struct redirected_folder *folder = find_redirected_folder(path, &rest);
 
-	if (!mount || finding_tree || is_hosts_pci_function(mount, rest))
+	if (!folder || finding_tree || is_hosts_pci_function(folder, rest))
 		return path;
 
 	int saved_errno = errno;
-	bool rewritten = rewrite(mount, rest, buffer);
+	bool rewritten = rewrite(folder, rest, buffer);
 
 	errno = saved_errno;
 	return rewritten ? buffer : path;

@@ -26,18 +26,19 @@ enum {
 };
 
 /* `bytes` is the part of the file that is about to go. `fd` and `path` are as for fstatat(). */
-static void before_cutting_file(struct change *change, int fd, const char *path, struct range bytes)
+static void before_cutting_file(struct mapping_change *change, int fd, const char *path,
+                                struct range bytes)
 {
 	int saved_errno = errno;
 	struct stat file;
 
 	if (path && NEXT(fstatat)(fd, path, &file, AT_EMPTY_PATH) == 0 && S_ISREG(file.st_mode) &&
 	    bytes.start < (uintptr_t)file.st_size)
-		change_cut_file(change, &file, bytes);
+		pins_before_truncate(change, &file, bytes);
 	errno = saved_errno;
 }
 
-void truncate_before_call(struct change *change, long number, const long arguments[6])
+void truncate_before_call(struct mapping_change *change, long number, const long arguments[6])
 {
 	/* The file from its new length, or from fallocate()'s offset, to its end. */
 	struct range tail = { (uintptr_t)arguments[number == SYS_fallocate ? 2 : 1], UINTPTR_MAX };
@@ -52,7 +53,7 @@ void truncate_before_call(struct change *change, long number, const long argumen
 			(struct range){ tail.start, tail.start + (uintptr_t)arguments[3] });
 }
 
-void truncate_before_open(struct change *change, int folder, const char *path, int flags)
+void truncate_before_open(struct mapping_change *change, int folder, const char *path, int flags)
 {
 	if ((flags & O_TRUNC) && HAS_PINS)
 		before_cutting_file(change, folder, path, (struct range){ 0, UINTPTR_MAX });
@@ -81,7 +82,7 @@ EXPORT int creat64(const char *path, mode_t mode)
 
 EXPORT int shm_open(const char *name, int flags, mode_t mode)
 {
-	struct change change = CHANGE_BY(shm_open);
+	struct mapping_change change = CHANGE_BY(shm_open);
 	char path[sizeof("/dev/shm/") + NAME_MAX + 1];
 
 	(void)snprintf(path, sizeof(path), "/dev/shm/%s", name);
@@ -89,6 +90,6 @@ EXPORT int shm_open(const char *name, int flags, mode_t mode)
 
 	int fd = NEXT(shm_open)(name, flags, mode);
 
-	change_finish(&change, fd >= 0, 0);
+	pins_after_change(&change, fd >= 0, 0);
 	return fd;
 }

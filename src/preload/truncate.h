@@ -6,7 +6,7 @@
 #include "pin/change.h"
 
 /* For the system calls truncate, ftruncate and fallocate. */
-void truncate_before_call(struct change *change, long number, const long arguments[6]);
+void truncate_before_call(struct mapping_change *change, long number, const long arguments[6]);
 
-/* For a call that opens a file with these flags. change_finish() follows it. */
-void truncate_before_open(struct change *change, int folder, const char *path, int flags);
+/* For a call that opens a file with these flags. pins_after_change() follows it. */
+void truncate_before_open(struct mapping_change *change, int folder, const char *path, int flags);

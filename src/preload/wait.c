@@ -16,7 +16,7 @@ static const char *run_stats_paths;
  */
 __attribute__((constructor)) static void find_run_stats(void)
 {
-	const char *paths = settings_variable(VARIABLE_RUN_STATS);
+	const char *paths = getenv_nonempty(VARIABLE_RUN_STATS);
 
 	run_stats_paths = paths ? strdup(paths) : NULL;
 }

@@ -269,7 +269,7 @@ static int await_token(struct rcm_channel *channel)
  */
 static int refuse_late_read(void)
 {
-	bool is_checked = misuse_is_checked();
+	bool is_checked = check_option_is_on();
 
 	if (is_checked)
 		report_destroyed("rdma_get_cm_event");

@@ -43,10 +43,10 @@ static bool has_channel(void)
  * A forked child sets its parent's state aside (see os/fork.h). The fork may have caught the
  * parent's threads anywhere, so the child leaves its objects untouched.
  */
-static void disown(void)
+static void set_aside_parent_state(void)
 {
 	if (rcm.ports.is_open)
-		handover_disown(rcm.ports.fd);
+		close_unless_handover_pending(rcm.ports.fd);
 	parent_state = rcm;
 	reset_state(parent_state.generation + 1);
 }
@@ -68,9 +68,10 @@ static void take_over(void)
 
 __attribute__((constructor)) static void watch_forks(void)
 {
-	fork_register(FORK_RDMACM, (struct fork_handlers){ .is_in_use = has_channel,
-	                                                   .disown = disown,
-	                                                   .take_over = take_over });
+	fork_register(FORK_RDMACM,
+	              (struct fork_handlers){ .is_in_use = has_channel,
+	                                      .set_aside_parent_state = set_aside_parent_state,
+	                                      .take_over = take_over });
 }
 
 /* Updates the devices at once, so that listeners are back by the time that a heal returns. */

@@ -137,12 +137,12 @@ static void inherit_from_listener(struct rcm_id *id, const struct rcm_id *listen
 	id->type_of_service = listener->type_of_service;
 	id->has_ack_timeout = listener->has_ack_timeout;
 	id->ack_timeout = listener->ack_timeout;
-	if (connection->is_lookup)
+	if (connection->is_sidr)
 		id->rdma.qp_type = IBV_QPT_UD;
 	else
 		id->rdma.qp_type = id->path.transport == CM_TRANSPORT_UC ? IBV_QPT_UC : IBV_QPT_RC;
 	rcm_id_fill_public_addresses(id);
-	if (!connection->is_lookup)
+	if (!connection->is_sidr)
 		rcm_id_fill_public_route(id);
 }
 

@@ -93,7 +93,7 @@ static int use_device(const struct device_spec *spec, const struct gid *gid,
 	struct fault_conditions now = faults_conditions(process_faults(), spec);
 
 	*location = (struct location){ .spec = spec,
-		                       .gid = now.gid_changed ? gid_changed(*gid) : *gid };
+		                       .gid = now.gid_changed ? gid_after_change(*gid) : *gid };
 	if (now.dead)
 		return ENODEV;
 	return now.lacks_addresses ? EADDRNOTAVAIL : 0;
@@ -117,7 +117,7 @@ int locate_local_address(const struct gid *address, struct location *location)
 	 * The program may name the address that a gid-change fault has given the port. That fault
 	 * flips one bit, so applying it again gives the configured address.
 	 */
-	struct gid unchanged = gid_changed(*address);
+	struct gid unchanged = gid_after_change(*address);
 
 	for (const struct device_spec *spec = first; spec < first + settings->device_count; spec++)
 		for (const struct gid *gid = spec->gids; gid < spec->gids + spec->gid_count; gid++)

@@ -27,7 +27,7 @@ static bool choose_depth(const struct rcm_id *id, enum adapter_limit limit, cons
 	if (asked != RDMA_MAX_RESP_RES)
 		*depth = asked;
 	return !adapter_check_limit(id->device->spec, limit, name, *depth) &&
-	       drv_check_range(name, *depth, 0, HW_MAX_RD_ATOMIC);
+	       drv_is_in_range(name, *depth, 0, HW_MAX_RD_ATOMIC);
 }
 
 int rcm_conn_param_of(const struct rcm_id *id, const struct rdma_conn_param *parameters,

@@ -38,7 +38,7 @@ static bool listener_is_still_ours(void)
 static void serve_one(void)
 {
 	struct control_request request;
-	int connection = FD_ABOVE_STREAMS(accept4(controller.listener, NULL, NULL, SOCK_CLOEXEC));
+	int connection = FD_AVOIDING_STDIO(accept4(controller.listener, NULL, NULL, SOCK_CLOEXEC));
 
 	if (connection < 0) {
 		struct timespec pause = timespec_of(RETRY_NS);
@@ -53,7 +53,7 @@ static void serve_one(void)
 		 * no longer take over its copy of them (see os/handover.h).
 		 */
 		background_work_begin();
-		handover_note_use();
+		handover_mark_child_copy_stale();
 		controller.serve(connection, &request);
 		background_work_end();
 	}
@@ -103,7 +103,7 @@ int controller_start(const char *stats_path,
 void controller_disown(void)
 {
 	if (controller.pid && listener_is_still_ours())
-		handover_disown(controller.listener);
+		close_unless_handover_pending(controller.listener);
 	controller.pid = 0;
 }
 
@@ -118,7 +118,8 @@ int controller_take_over(void)
 
 __attribute__((destructor)) static void stop_at_exit(void)
 {
-	if (controller.pid != getpid() || !listener_is_still_ours() || handover_is_likely())
+	if (controller.pid != getpid() || !listener_is_still_ours() ||
+	    forked_child_will_take_over())
 		return;
 	controller.is_stopping = true;
 	shutdown(controller.listener, SHUT_RDWR);

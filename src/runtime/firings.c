@@ -87,7 +87,7 @@ static bool count_in_runs(const struct rule_set *set, struct firing_record *reco
 		struct run_stats_rule *tally = record->tallies[i];
 
 		if (tally && atomic_fetch_add(&tally->firings, 1) > 0 &&
-		    (tally->marks & MARK_REQUIRED))
+		    (tally->flags & RULE_MUST_FIRE))
 			had_fired |= !run_stats_is_job(&set->enclosing_runs.runs[i]);
 	}
 	return had_fired;
@@ -145,7 +145,7 @@ void firings_count(void *rule_set, const struct fault_rule *rule,
 		struct run_stats_rule *tally = innermost_tally(set, record);
 
 		if (tally && loaded->origin != ORIGIN_HOST)
-			tally->marks |= MARK_UNLOGGED;
+			tally->flags |= RULE_FIRING_UNLOGGED;
 		record->needs_log_line = true;
 	}
 	if (needs_log_line || needs_publishing(loaded))
@@ -162,7 +162,7 @@ static void log_firing(const struct rule_set *set, const struct loaded_rule *loa
 	         device ? " on " : "", device ? device : "", program_invocation_short_name,
 	         getpid(), is_from_host && !loaded->rule.for_ns ? ", until 'shadownic heal'" : "");
 	if (tally)
-		tally->marks &= ~(unsigned)MARK_UNLOGGED;
+		tally->flags &= ~(unsigned)RULE_FIRING_UNLOGGED;
 }
 
 static void report_rule(const struct rule_set *set, struct loaded_rule *loaded)

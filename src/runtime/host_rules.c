@@ -67,7 +67,7 @@ static void add_host_fault(const struct host_fault *fault, void *context)
 		 * The count is not needed. Asking for it fires the rules that are due, so this
 		 * rule's `for=` starts now even with no device open.
 		 */
-		faults_firings(&rule_set->faults, &loaded->rule);
+		faults_firing_count(&rule_set->faults, &loaded->rule);
 	}
 	if (error)
 		log_line("cannot take on %s: %s", fault->rule, strerror(error));

@@ -124,7 +124,7 @@ static int open_link(const struct device_spec *spec, struct link **link)
 	error = take_counter_table(spec, *link);
 	if (!error && settings->pcap)
 		error = link_tap_open(*link, settings->pcap);
-	if (!error && spec->listens)
+	if (!error && spec->has_udp_link)
 		error = udp_link_attach(*link, &options);
 	if (error)
 		close_link(*link);
@@ -144,7 +144,7 @@ static int start(struct open_function *function, const struct device_spec *spec)
 	if (error)
 		goto close_link;
 	engine->device = function->device;
-	if (spec->listens)
+	if (spec->has_udp_link)
 		error = udp_link_start(engine->link, run_engine, engine);
 	if (!error)
 		error = start_thread(engine);
@@ -166,7 +166,7 @@ close_link:
 
 static void stop(struct open_function *function)
 {
-	handover_note_use();
+	handover_mark_child_copy_stale();
 	open_count--;
 	list_remove(&function->node);
 	for_each_engine(engine, function)
@@ -211,7 +211,8 @@ static unsigned max_engines(const struct device_spec *spec)
 {
 	long cpus = sysconf(_SC_NPROCESSORS_ONLN);
 
-	return spec->listens || cpus < 1 ? 1 : (unsigned)min_u64((uint64_t)cpus, HW_MAX_ENGINES);
+	return spec->has_udp_link || cpus < 1 ? 1
+	                                      : (unsigned)min_u64((uint64_t)cpus, HW_MAX_ENGINES);
 }
 
 /* Counts from 0, in the order in which threads first ask. */
@@ -295,7 +296,7 @@ static void move_all(struct list *to, struct list *from)
 }
 
 /* The parent's threads are gone and may have held any lock, so its functions are left untouched. */
-static void disown(void)
+static void set_aside_parent_state(void)
 {
 	static struct list ancestors = { &ancestors, &ancestors }; /* for a leak checker */
 
@@ -339,12 +340,13 @@ static void take_over(void)
 
 __attribute__((constructor)) static void watch_forks(void)
 {
-	fork_register(FORK_DEVICES, (struct fork_handlers){ .is_in_use = has_open_device,
-	                                                    .before = before_fork,
-	                                                    .in_parent = after_fork_in_parent,
-	                                                    .in_child = after_fork_in_child,
-	                                                    .disown = disown,
-	                                                    .take_over = take_over });
+	fork_register(FORK_DEVICES,
+	              (struct fork_handlers){ .is_in_use = has_open_device,
+	                                      .before = before_fork,
+	                                      .in_parent = after_fork_in_parent,
+	                                      .in_child = after_fork_in_child,
+	                                      .set_aside_parent_state = set_aside_parent_state,
+	                                      .take_over = take_over });
 }
 
 static int find_or_start(const struct device_spec *spec, struct open_function **found)
@@ -433,7 +435,7 @@ void process_on_sync(void (*hook)(void))
 /* A program may exit the moment that it sees a WRITE land, while we are yet to acknowledge it. */
 __attribute__((destructor)) static void before_exit(void)
 {
-	if (handover_is_likely() || pthread_mutex_trylock(&lock))
+	if (forked_child_will_take_over() || pthread_mutex_trylock(&lock))
 		return;
 	list_for_each(node, &functions)
 		function_quiesce(open_function_of(node)->device);

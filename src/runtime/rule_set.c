@@ -77,7 +77,7 @@ static bool is_program(const char *name)
 	const char *slash = strrchr(name, '/');
 	char program[NAME_MAX + 1];
 
-	self_program(program);
+	self_program_name(program);
 	name = slash ? slash + 1 : name;
 	/* Also try the name that the program was started under, which may be a symbolic link's. */
 	return text_same_word(name, program) || text_same_word(name, program_invocation_short_name);
@@ -127,9 +127,9 @@ static void join_job(struct rule_set *rule_set)
 		rule_set->enclosing_runs.count++;
 }
 
-static unsigned marks_of(const struct fault_rule *rule)
+static unsigned required_flags_of(const struct fault_rule *rule)
 {
-	return run_stats_required_marks(rule->optional, rule->has_rank);
+	return run_stats_required_flags(rule->optional, rule->has_rank);
 }
 
 /*
@@ -143,7 +143,7 @@ static void add_to_run_stats(const struct rule_set *rule_set, const struct fault
 		tallies[i] =
 			run_stats_add_rule(&rule_set->enclosing_runs.runs[i], rule->text, origin);
 		if (tallies[i] && matches_mpi_rank(rule))
-			tallies[i]->marks |= MARK_RANK_HELD;
+			tallies[i]->flags |= RULE_RANK_EXISTS;
 	}
 }
 
@@ -180,7 +180,7 @@ int rule_set_add(struct rule_set *rule_set, struct fault_rule *rule, enum rule_o
 void rule_set_require_firing(const struct rule_set *rule_set, const struct loaded_rule *loaded)
 {
 	if (rule_set->enclosing_runs.count > 0 && loaded->firings.tallies[0])
-		loaded->firings.tallies[0]->marks |= marks_of(&loaded->rule);
+		loaded->firings.tallies[0]->flags |= required_flags_of(&loaded->rule);
 }
 
 bool rule_set_heal(struct rule_set *rule_set, struct loaded_rule *loaded)
@@ -213,7 +213,7 @@ static int require_in_job(struct rule_set *rule_set, struct fault_rule *rule)
 				: NULL;
 
 		if (tally)
-			tally->marks |= marks_of(rule);
+			tally->flags |= required_flags_of(rule);
 	}
 	return 0;
 }

@@ -43,7 +43,7 @@ static void after_fork_in_child(void)
 	firings_after_fork_in_child();
 }
 
-static void disown(void)
+static void set_aside_parent_state(void)
 {
 	controller_disown();
 	offered_by_parent = current;
@@ -68,9 +68,10 @@ static void take_over(void)
 
 __attribute__((constructor)) static void watch_forks(void)
 {
-	fork_register(FORK_RULES, (struct fork_handlers){ .in_child = after_fork_in_child,
-	                                                  .disown = disown,
-	                                                  .take_over = take_over });
+	fork_register(FORK_RULES,
+	              (struct fork_handlers){ .in_child = after_fork_in_child,
+	                                      .set_aside_parent_state = set_aside_parent_state,
+	                                      .take_over = take_over });
 }
 
 /* A bit for each device whose GIDs a port-down rule has moved to other indexes. */
@@ -160,7 +161,7 @@ static int apply_injected(struct rule_set *rule_set, struct loaded_rule *loaded)
 	process_sync_devices();
 
 	int cancel = lock_uncancellably(&lock);
-	bool missed = faults_firings(&rule_set->faults, &loaded->rule) == 0 &&
+	bool missed = faults_firing_count(&rule_set->faults, &loaded->rule) == 0 &&
 	              fault_rule_is_immediate(&loaded->rule) && !loaded->rule.has_at;
 
 	if (missed)
@@ -420,7 +421,7 @@ bool process_has_fired(const char *name)
 	     loaded = loaded->older) {
 		if (!fault_rule_is_named(&loaded->rule, name))
 			continue;
-		has_fired = faults_firings(&state->rule_set.faults, &loaded->rule) > 0;
+		has_fired = faults_firing_count(&state->rule_set.faults, &loaded->rule) > 0;
 		/*
 		 * Stop at the newest injected rule of that name, so that test cases which share a
 		 * process and a name do not see each other's firings.

@@ -15,9 +15,9 @@ static int open_lock_file(int *fd)
 	char path[PATH_MAX];
 	int error = fabric_folder(settings_of_process()->fabric, folder);
 
-	if (error || (error = fabric_path(path, "%s/xrc-domains", folder)))
+	if (error || (error = format_path(path, "%s/xrc-domains", folder)))
 		return error;
-	*fd = FD_ABOVE_STREAMS(open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600));
+	*fd = FD_AVOIDING_STDIO(open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600));
 	if (*fd < 0)
 		return errno;
 	/* The folder keeps other users out. This lets root and the folder's owner share the file.
@@ -45,8 +45,8 @@ int xrc_file_claim(struct xrc_file *file, const struct device_spec *spec, int fd
 
 	*file = (struct xrc_file){ .filesystem = status->st_dev, .inode = status->st_ino };
 	/* Closing a dup() of `fd` would drop the program's POSIX locks on the file. */
-	(void)fabric_path(path, "/proc/thread-self/fd/%d", fd);
-	file->path_fd = FD_ABOVE_STREAMS(open(path, O_PATH | O_CLOEXEC));
+	(void)format_path(path, "/proc/thread-self/fd/%d", fd);
+	file->path_fd = FD_AVOIDING_STDIO(open(path, O_PATH | O_CLOEXEC));
 	if (file->path_fd < 0)
 		return errno;
 

@@ -37,7 +37,7 @@ EXPORT int ibv_get_async_event(struct ibv_context *ibv, struct ibv_async_event *
 	int type;
 
 	/* Reading an event makes a forked child's copy of the device stale; see os/handover.h. */
-	handover_note_use();
+	handover_mark_child_copy_stale();
 	if (set_errno(refuse_if_inherited(context)) ||
 	    set_errno(apply_verb_faults(context->device, VERB_GET_ASYNC_EVENT, NULL)) ||
 	    set_errno(event_queue_get(&context->async, &source, &type)))

@@ -130,7 +130,7 @@ void explain_busy(struct sn_context *context, struct counted_object *counted, co
 	explain_keep_reason(EBUSY, "%s is still used by %s", object_name, user_name);
 	if (is_exempt) {
 		object_counts_exempt_from_leaks(counted);
-	} else if (misuse_is_checked()) {
+	} else if (check_option_is_on()) {
 		misuse_here(MISUSE_DESTROY_BUSY,
 		            (struct misuse_site){ "its user was created", &creation }, "destroyed",
 		            "destroying %s failed with EBUSY, since %s still uses it", object_name,

@@ -84,7 +84,7 @@ int verb_precheck_no_context(enum fault_verb verb, const struct device_spec *dev
 	struct faults *faults = process_faults();
 
 	explain_set_current_verb(verb_name(verb));
-	handover_note_use();
+	handover_mark_child_copy_stale();
 	if (set_errno(refuse_if_in_signal_handler()))
 		return EDEADLK;
 	return set_errno(
@@ -119,7 +119,7 @@ static int refuse_if_disassociated(const struct drv_device *device, enum fault_v
 
 static int check_context(struct sn_context *context)
 {
-	handover_note_use();
+	handover_mark_child_copy_stale();
 	return refuse_if_inherited(context) ? EIO : refuse_if_in_signal_handler();
 }
 

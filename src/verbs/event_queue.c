@@ -32,7 +32,7 @@ static int open_descriptor(void)
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
 	struct sockaddr *name = (struct sockaddr *)&address;
 	socklen_t length = sizeof(address);
-	int fd = FD_ABOVE_STREAMS(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+	int fd = FD_AVOIDING_STDIO(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
 
 	/* Given only the family, bind() picks an unused abstract name. */
 	if (fd >= 0 && (bind(fd, name, sizeof(address.sun_family)) ||

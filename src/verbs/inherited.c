@@ -159,7 +159,7 @@ static int ask_parent(struct sn_object *object, struct child_request *request)
 	request->context = object->context;
 	request->serial = object->serial;
 	request->pid = getpid();
-	if (misuse_is_checked())
+	if (check_option_is_on())
 		stack_capture(&request->stack);
 
 	int error = process_ask_parent(object->context->stats_path, request, sizeof(*request));
@@ -216,7 +216,7 @@ static void report_destroy(struct sn_object *object, const struct child_request 
 	               "a forked child (pid %d) destroyed %s, so it is gone for the parent too",
 	               request->pid, name);
 	explain(EXPLAIN_DISCARD, "%s", message);
-	if (misuse_is_checked())
+	if (check_option_is_on())
 		misuse_at(MISUSE_DESTROYED_BY_CHILD,
 		          (struct misuse_site){ "created", object->counted.creation },
 		          (struct misuse_site){ "destroyed", &request->stack }, "%s", message);
@@ -294,7 +294,7 @@ static void after_fork_in_child(void)
 	pthread_mutex_unlock(&contexts_lock);
 }
 
-static void disown(void)
+static void set_aside_parent_state(void)
 {
 	list_for_each(node, &contexts) {
 		struct sn_context *context = context_in_list(node);
@@ -317,9 +317,10 @@ static void take_over(void)
 __attribute__((constructor)) static void watch_forks(void)
 {
 	process_serve_children(serve_child);
-	fork_register(FORK_CONTEXTS, (struct fork_handlers){ .before = before_fork,
-	                                                     .in_parent = after_fork_in_parent,
-	                                                     .in_child = after_fork_in_child,
-	                                                     .disown = disown,
-	                                                     .take_over = take_over });
+	fork_register(FORK_CONTEXTS,
+	              (struct fork_handlers){ .before = before_fork,
+	                                      .in_parent = after_fork_in_parent,
+	                                      .in_child = after_fork_in_child,
+	                                      .set_aside_parent_state = set_aside_parent_state,
+	                                      .take_over = take_over });
 }

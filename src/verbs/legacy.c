@@ -79,7 +79,7 @@ DEFINE(int ibv_read_sysfs_file(const char *folder, const char *file, char *text,
 		return -1;
 	}
 
-	int fd = FD_ABOVE_STREAMS(open(path, O_RDONLY | O_CLOEXEC));
+	int fd = FD_AVOIDING_STDIO(open(path, O_RDONLY | O_CLOEXEC));
 	ssize_t length = fd < 0 ? -1 : read(fd, text, size);
 
 	if (fd >= 0)

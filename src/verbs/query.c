@@ -201,7 +201,7 @@ static int check_gid_index(struct ibv_context *context, uint32_t port, uint32_t 
 	uint32_t length = (uint32_t)spec->adapter.limits[LIMIT_GID_TABLE];
 
 	if (route_check_port(spec, "port_num", port) ||
-	    !drv_check_range("index", index, 0, length - 1))
+	    !drv_is_in_range("index", index, 0, length - 1))
 		return set_errno(EINVAL);
 	return 0;
 }
@@ -292,7 +292,7 @@ EXPORT int ibv_query_pkey(struct ibv_context *context, uint8_t port, int index, 
 {
 	if (precheck_query(context, VERB_QUERY_PKEY) ||
 	    set_errno(route_check_port(spec_of(context), "port_num", port)) ||
-	    set_errno(drv_check_range("index", (uint32_t)index, 0, 0) ? 0 : EINVAL))
+	    set_errno(drv_is_in_range("index", (uint32_t)index, 0, 0) ? 0 : EINVAL))
 		return -1;
 	*pkey = htobe16(DEFAULT_PKEY);
 	return 0;

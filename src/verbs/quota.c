@@ -105,7 +105,7 @@ void quota_give_back(struct quota *quota)
 	quota->object_count = NULL;
 }
 
-static void disown(void)
+static void set_aside_parent_state(void)
 {
 	for (size_t i = 0; i < TOTAL_COUNT; i++)
 		parent_totals[i] = atomic_exchange(&totals[i], 0);
@@ -120,5 +120,6 @@ static void take_over(void)
 __attribute__((constructor)) static void watch_forks(void)
 {
 	fork_register(FORK_QUOTAS,
-	              (struct fork_handlers){ .disown = disown, .take_over = take_over });
+	              (struct fork_handlers){ .set_aside_parent_state = set_aside_parent_state,
+	                                      .take_over = take_over });
 }

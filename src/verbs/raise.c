@@ -53,7 +53,7 @@ static void deliver_soonest(void)
 	    delayed_event_of(delayed_events.next)->due_ns <= clock_now_ns()) {
 		struct delayed_event *event = delayed_event_of(list_pop(&delayed_events));
 
-		handover_note_use();
+		handover_mark_child_copy_stale();
 		deliver(event->context, event->counter, event->number);
 		free(event);
 	}
@@ -111,7 +111,7 @@ static void after_fork_in_child(void)
  * A forked child sets its parent's delayed events aside (see os/fork.h). The copied list head is
  * only ever copied back, since its nodes still point at `delayed_events`.
  */
-static void disown(void)
+static void set_aside_parent_state(void)
 {
 	parent_events = delayed_events;
 	list_init(&delayed_events);
@@ -138,9 +138,10 @@ static void take_over(void)
 
 __attribute__((constructor)) static void watch_forks(void)
 {
-	fork_register(FORK_LATE_EVENTS, (struct fork_handlers){ .in_child = after_fork_in_child,
-	                                                        .disown = disown,
-	                                                        .take_over = take_over });
+	fork_register(FORK_LATE_EVENTS,
+	              (struct fork_handlers){ .in_child = after_fork_in_child,
+	                                      .set_aside_parent_state = set_aside_parent_state,
+	                                      .take_over = take_over });
 }
 
 /* Takes ownership of the event, unless it returns false. */

@@ -12,7 +12,7 @@ enum {
 
 int route_check_port(const struct device_spec *spec, const char *name, uint32_t port)
 {
-	return drv_check_range(name, port, 1, spec->adapter.port_count) ? 0 : EINVAL;
+	return drv_is_in_range(name, port, 1, spec->adapter.port_count) ? 0 : EINVAL;
 }
 
 /* No verb fails, and the program would learn only of a timeout, so the first of these is printed.
@@ -92,7 +92,7 @@ int route_translate(struct ibv_context *context, struct ibv_ah_attr *address)
 		return REFUSAL(EINVAL, "grh.sgid_index is %u, and port %u has no GID there%s",
 		               address->grh.sgid_index, address->port_num,
 		               first ? ", since a flap has moved the GIDs" : "");
-	address->grh.sgid_index = (uint8_t)gid_table_index(first, source->address);
+	address->grh.sgid_index = (uint8_t)gid_index_of_position(first, source->address);
 
 	bool is_unroutable = adapter_has(&spec->adapter, FEATURE_ROUTED) && !spec->is_infiniband &&
 	                     !crosses_routers(spec, source) && !gid_is_multicast(destination);

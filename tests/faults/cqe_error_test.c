@@ -11,7 +11,7 @@ enum {
 /* What a responder sees of a request that it refuses. */
 struct refusal {
 	enum ibv_event_type event;
-	enum ibv_wc_status of_receive; /* in place of the event, if a SEND is using one */
+	enum ibv_wc_status receive_code; /* in place of the event, if a SEND is using one */
 };
 
 static const struct refusal invalid = { IBV_EVENT_QP_REQ_ERR, IBV_WC_LOC_LEN_ERR };
@@ -71,8 +71,8 @@ static void expect_responder_to_see(struct remote *far, const struct refusal *re
 
 	if (is_received)
 		assert_int_equal(remote_expect_success(far, RECEIVES, RECEIVE).byte_len, LENGTH);
-	if (refusal && refusal->of_receive && is_send && !is_received) {
-		remote_expect_wc(far, RECEIVES, RECEIVE, refusal->of_receive);
+	if (refusal && refusal->receive_code && is_send && !is_received) {
+		remote_expect_wc(far, RECEIVES, RECEIVE, refusal->receive_code);
 	} else if (refusal) {
 		remote_expect_event(far, refusal->event);
 		if (!is_received)
@@ -147,8 +147,8 @@ static void receive_fails_with_each_status(void **state)
 {
 	static const struct {
 		const char *name;
-		enum ibv_wc_status of_receive;
-		enum ibv_wc_status of_send;
+		enum ibv_wc_status receive_code;
+		enum ibv_wc_status send_code;
 	} rows[] = {
 		{ "local-length", IBV_WC_LOC_LEN_ERR, IBV_WC_REM_INV_REQ_ERR },
 		{ "remote-invalid-request", IBV_WC_REM_INV_REQ_ERR, IBV_WC_REM_INV_REQ_ERR },
@@ -167,8 +167,8 @@ static void receive_fails_with_each_status(void **state)
 		remote_post_receives(far, RECEIVE + 1, 1);
 		snprintf(rule, sizeof(rule), "cqe-error,op=recv,status=%s", rows[i].name);
 		remote_inject(far, rule);
-		expect_request_to_fail(near, IBV_WR_SEND, rows[i].of_send);
-		remote_expect_wc(far, RECEIVES, RECEIVE, rows[i].of_receive);
+		expect_request_to_fail(near, IBV_WR_SEND, rows[i].send_code);
+		remote_expect_wc(far, RECEIVES, RECEIVE, rows[i].receive_code);
 		remote_expect_flush(far, RECEIVES, RECEIVE + 1);
 		remote_expect_state(far, IBV_QPS_ERR);
 		require(remote_has_fired(far, "cqe-error"));

@@ -19,8 +19,8 @@ static const struct end *peer_of(const struct end *end)
 
 static bool is_working(const struct end *end)
 {
-	return end->connection && !end->manager->is_killed && !end->manager->cm.is_leaving &&
-	       !end->manager->cm.is_gone;
+	return end->connection && !end->manager->is_killed &&
+	       !end->manager->cm.device_is_being_removed && !end->manager->cm.device_is_gone;
 }
 
 static void note_step(const struct end *end, const char *step)
@@ -42,7 +42,7 @@ static struct cm_conn_param words_of(const struct end *end)
 static void check_private_data(const struct end *from, const struct cm_message *message)
 {
 	require(message->qp_param.qpn == words_of(from).qp_param.qpn ||
-	                (from->attempt->is_lookup && is_active(from)),
+	                (from->attempt->is_sidr && is_active(from)),
 	        "attempt %u is given another's QP", from->attempt->number);
 	require(message->private_data[0] == from->attempt->number,
 	        "attempt %u is given another's words", from->attempt->number);
@@ -66,11 +66,11 @@ static void *on_request(void *owner, struct cm_connection *connection,
 
 static enum stage stage_after_reply(const struct end *end, const struct cm_message *reply)
 {
-	if (end->attempt->is_lookup && reply->reason)
+	if (end->attempt->is_sidr && reply->reason)
 		return STAGE_OVER;
 	require(peer_of(end)->has_agreed, "attempt %u is answered by nobody", end->attempt->number);
 	check_private_data(peer_of(end), reply);
-	return end->attempt->is_lookup ? STAGE_OVER : STAGE_TO_ANSWER;
+	return end->attempt->is_sidr ? STAGE_OVER : STAGE_TO_ANSWER;
 }
 
 /* Returns STAGE_NONE if it must not hear that now. */
@@ -144,7 +144,7 @@ const struct cm_hooks manager_hooks = {
 	.on_device_gone = on_news,
 };
 
-struct attempt *attempt_start(struct manager *from, struct manager *to, bool is_lookup)
+struct attempt *attempt_start(struct manager *from, struct manager *to, bool is_sidr)
 {
 	struct attempt *attempt = &attempts.all[attempts.count];
 	struct gid ours = from->host->spec.gids[0];
@@ -158,15 +158,15 @@ struct attempt *attempt_start(struct manager *from, struct manager *to, bool is_
 
 	*attempt = (struct attempt){
 		.number = (uint8_t)attempts.count++,
-		.is_lookup = is_lookup,
+		.is_sidr = is_sidr,
 		.active = { .attempt = attempt, .manager = from, .stage = STAGE_WAITING },
 		.passive = { .attempt = attempt, .manager = to },
 	};
 	note("attempt %u: from host %u to host %u, lookup %u", attempt->number, from->host->index,
-	     to->host->index, is_lookup);
+	     to->host->index, is_sidr);
 
 	struct cm_conn_param words = words_of(&attempt->active);
-	int error = cm_connect(&from->cm, &path, is_lookup, &words, &attempt->active,
+	int error = cm_connect(&from->cm, &path, is_sidr, &words, &attempt->active,
 	                       &attempt->active.connection);
 
 	from->due_ns = 0;
@@ -193,7 +193,7 @@ void end_agree(struct end *end)
 		take_step(end, "establish", cm_establish(end->connection), STAGE_ESTABLISHED);
 	else
 		take_step(end, "accept", cm_accept(end->connection, &words),
-		          end->attempt->is_lookup ? STAGE_OVER : STAGE_WAITING);
+		          end->attempt->is_sidr ? STAGE_OVER : STAGE_WAITING);
 }
 
 void end_refuse(struct end *end)

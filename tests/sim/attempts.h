@@ -41,7 +41,7 @@ struct end {
 
 struct attempt {
 	uint8_t number;
-	bool is_lookup;
+	bool is_sidr;
 	struct end active;
 	struct end passive;
 };
@@ -55,7 +55,7 @@ extern struct attempts {
 extern const struct cm_hooks manager_hooks;
 
 /* Returns NULL on a device that has failed. */
-struct attempt *attempt_start(struct manager *from, struct manager *to, bool is_lookup);
+struct attempt *attempt_start(struct manager *from, struct manager *to, bool is_sidr);
 
 /* Each does nothing if the end's state does not allow the call. */
 void end_agree(struct end *end);

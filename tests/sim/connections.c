@@ -200,7 +200,7 @@ static void settle(void)
 	run_for(NS_PER_MS);
 	for_each_manager(manager)
 		require(manager->is_killed || !host_has_stopped(manager->host) ||
-	                        manager->host->is_dead || !manager->cm.is_leaving,
+	                        manager->host->is_dead || !manager->cm.device_is_being_removed,
 	                "the removal of host %u's device never ends", manager->host->index);
 	for (unsigned i = 0; i < rule_count; i++) {
 		faults_remove(&rule_hosts[i]->faults, &rules[i]);

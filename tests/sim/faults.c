@@ -83,7 +83,7 @@ void rules_destroy(void)
 
 static bool needs_packet(enum fault_kind kind)
 {
-	return fault_kind_is_of_link(kind) && kind != FAULT_PARTITION;
+	return fault_kind_acts_on_packets(kind) && kind != FAULT_PARTITION;
 }
 
 static void choose_trigger(struct text *text, enum fault_kind kind)
@@ -116,20 +116,20 @@ static void choose_send_op(struct text *text)
 
 static void choose_error(struct text *text)
 {
-	static const char *const of_incoming[] = { "remote-access", "remote-operation",
-		                                   "remote-invalid-request" };
-	static const char *const of_receive[] = { "local-length", "local-protection", "fatal" };
-	static const char *const of_send[] = { "retry-exceeded", "rnr-exceeded", "local-protection",
-		                               "flushed", "general" };
+	static const char *const incoming_code[] = { "remote-access", "remote-operation",
+		                                     "remote-invalid-request" };
+	static const char *const receive_code[] = { "local-length", "local-protection", "fatal" };
+	static const char *const send_code[] = { "retry-exceeded", "rnr-exceeded",
+		                                 "local-protection", "flushed", "general" };
 	static const char *const amounts[] = { "none", "part", "all" };
 
 	if (one_in(5)) {
-		append(text, ",op=incoming,status=%s", ONE_OF(of_incoming));
+		append(text, ",op=incoming,status=%s", ONE_OF(incoming_code));
 	} else if (one_in(4)) {
-		append(text, ",op=recv,status=%s", ONE_OF(of_receive));
+		append(text, ",op=recv,status=%s", ONE_OF(receive_code));
 	} else {
 		choose_send_op(text);
-		append(text, ",status=%s", one_in(2) ? ONE_OF(of_send) : ONE_OF(of_incoming));
+		append(text, ",status=%s", one_in(2) ? ONE_OF(send_code) : ONE_OF(incoming_code));
 		append(text, ",delivered=%s", ONE_OF(amounts));
 	}
 }
@@ -138,13 +138,13 @@ static void choose_subject(struct text *text, enum fault_kind kind)
 {
 	if (kind == FAULT_CQE_ERROR)
 		choose_error(text);
-	else if (!fault_kind_is_of_link(kind) && one_in(4))
+	else if (!fault_kind_acts_on_packets(kind) && one_in(4))
 		append(text, ",op=%s", one_in(2) ? "recv" : "incoming");
 	else
 		choose_send_op(text);
 	if (one_in(6))
 		append(text, ",nth-qp=%u", 1 + below(3));
-	if (fault_kind_is_of_link(kind) && one_in(2))
+	if (fault_kind_acts_on_packets(kind) && one_in(2))
 		append(text, ",dir=%s", one_in(3) ? "tx" : "rx");
 }
 

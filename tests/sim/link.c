@@ -354,10 +354,10 @@ static enum peer_state peer_state_of(struct link *link, const struct gid *gid, u
 	const struct sim_path *path = path_to_owner(link, qpn);
 
 	if (!path || blocked_peers_covers(&path->to->blocked_peers, &path->from->gid))
-		return PEER_STATE_SILENT;
+		return PEER_STATE_UNREACHABLE;
 	if (has_departed(path))
-		return PEER_STATE_LEFT;
-	return path->in_flight ? PEER_STATE_BEHIND : PEER_STATE_RESPONSIVE;
+		return PEER_STATE_EXITED;
+	return path->in_flight ? PEER_STATE_HAS_UNREAD : PEER_STATE_RESPONSIVE;
 }
 
 static void set_blocked_peers(struct link *link, const struct blocked_peers *blocked_peers)

@@ -55,7 +55,7 @@ static void close_links(void)
 	if (sender)
 		shm_link_close(sender);
 	shm_link_close(receiver);
-	fabric_remove_tree(folder);
+	remove_folder_tree(folder);
 }
 
 static bool put(enum packet_opcode opcode, uint32_t length)

@@ -67,7 +67,7 @@ static int start_monitor(struct shm_link *shm)
 
 	if (error)
 		return error;
-	monitor->epoll = FD_ABOVE_STREAMS(epoll_create1(EPOLL_CLOEXEC));
+	monitor->epoll = FD_AVOIDING_STDIO(epoll_create1(EPOLL_CLOEXEC));
 	error = monitor->epoll < 0
 	                ? errno
 	                : thread_start(&monitor->thread, "shadownic-peers", monitor_peers, shm);
@@ -124,8 +124,8 @@ void shm_peer_monitor_disown(struct shm_link *shm)
 {
 	if (!shm->monitor.is_started)
 		return;
-	handover_disown(shm->monitor.epoll);
-	handover_disown(shm->monitor.liveness_pipe);
+	close_unless_handover_pending(shm->monitor.epoll);
+	close_unless_handover_pending(shm->monitor.liveness_pipe);
 }
 
 static int arm_watch(struct shm_link *shm, struct watch *watch, int operation)
@@ -255,16 +255,16 @@ static enum peer_state peer_state_of(struct link *link, const struct gid *gid, u
 	struct shm_peer *peer = shm_peer_look_up(shm, identity);
 
 	if (!peer)
-		return PEER_STATE_SILENT;
+		return PEER_STATE_UNREACHABLE;
 	/*
 	 * Only the peer monitor may declare a watched peer dead, or we might miss the peer's last
 	 * packets.
 	 */
 	if (peer->monitored_identity == identity || fabric_is_alive(&shm->member, identity))
-		return has_blocked_us(shm, identity) ? PEER_STATE_SILENT
-		       : is_behind(peer)             ? PEER_STATE_BEHIND
+		return has_blocked_us(shm, identity) ? PEER_STATE_UNREACHABLE
+		       : is_behind(peer)             ? PEER_STATE_HAS_UNREAD
 		                                     : PEER_STATE_RESPONSIVE;
-	return has_blocked_us(shm, identity) ? PEER_STATE_SILENT : PEER_STATE_LEFT;
+	return has_blocked_us(shm, identity) ? PEER_STATE_UNREACHABLE : PEER_STATE_EXITED;
 }
 
 static void set_blocked_peers(struct link *link, const struct blocked_peers *blocked_peers)

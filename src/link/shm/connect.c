@@ -253,7 +253,7 @@ static void answer_ring_requests(struct shm_link *shm)
 		for (; bits; bits &= bits - 1) {
 			uint32_t index = word * 64 + (uint32_t)__builtin_ctzll(bits);
 			struct shm_peer *peer =
-				index < shm->member.table->filled_slots
+				index < shm->member.table->allocated_slots
 					? shm_peer_look_up(shm,
 			                                   shm->member.table->slots[index].identity)
 					: NULL;

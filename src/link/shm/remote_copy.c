@@ -122,7 +122,8 @@ static enum copy_result whose_fault(const struct transfer *transfer)
 {
 	for (const struct iovec *part = transfer->parts;
 	     part < transfer->parts + transfer->part_count; part++)
-		if (mapping_check(part->iov_base, part->iov_len, transfer->right == GRANT_READ))
+		if (mapping_check_access(part->iov_base, part->iov_len,
+		                         transfer->right == GRANT_READ))
 			return COPY_LOCAL_FAULT;
 	return COPY_REMOTE_FAULT;
 }

@@ -59,7 +59,7 @@ int ring_create(struct ring_memory **memory)
 
 int ring_pair_create(struct ring_pair *pair, int *fd)
 {
-	*fd = FD_ABOVE_STREAMS(memfd_create("shadownic-ring", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+	*fd = FD_AVOIDING_STDIO(memfd_create("shadownic-ring", MFD_CLOEXEC | MFD_ALLOW_SEALING));
 	if (*fd < 0)
 		return errno;
 

@@ -48,7 +48,7 @@ static struct link_path *next_subscriber(struct link *link, uint64_t classes, ui
 	struct shm_link *shm = shm_link_of(link);
 	const struct fabric_table *table = shm->member.table;
 
-	while (*cursor < min_u32(table->filled_slots, FABRIC_SLOTS)) {
+	while (*cursor < min_u32(table->allocated_slots, FABRIC_SLOTS)) {
 		const struct fabric_slot *slot = &table->slots[(*cursor)++];
 		uint32_t identity = slot->identity;
 		struct shm_peer *peer =
@@ -88,7 +88,7 @@ static void unplug(struct link *link)
 
 	shm_cm_ops.set_blocked_peers(link, &(struct blocked_peers){ .is_total = true });
 	listeners_withdraw(&shm->member);
-	fabric_withdraw(&shm->member);
+	fabric_mark_dead(&shm->member);
 	shm_schedule(shm, TIME_NEVER);
 }
 

@@ -58,5 +58,5 @@ void link_tap_close(struct link *link)
 void link_tap_disown(struct link *link)
 {
 	if (link->capture)
-		handover_disown(link->capture->fd);
+		close_unless_handover_pending(link->capture->fd);
 }

@@ -44,11 +44,11 @@ void exit_mad_file_set_blocked(struct exit_mad_file *exit_mad_file,
 /* Nobody else looks at the lock while the file is empty. */
 static int create_file(struct exit_mad_file *exit_mad_file, const char *folder)
 {
-	int error = fabric_path(exit_mad_file->path, "%s/XXXXXX", folder);
+	int error = format_path(exit_mad_file->path, "%s/XXXXXX", folder);
 
 	if (error)
 		return error;
-	exit_mad_file->fd = FD_ABOVE_STREAMS(mkostemp(exit_mad_file->path, O_CLOEXEC));
+	exit_mad_file->fd = FD_AVOIDING_STDIO(mkostemp(exit_mad_file->path, O_CLOEXEC));
 	if (exit_mad_file->fd < 0)
 		return errno;
 	exit_mad_file->has_file = true;
@@ -88,7 +88,7 @@ void exit_mad_file_close(struct exit_mad_file *exit_mad_file)
 void exit_mad_file_disown(const struct exit_mad_file *exit_mad_file)
 {
 	if (exit_mad_file->has_file)
-		handover_disown(exit_mad_file->fd);
+		close_unless_handover_pending(exit_mad_file->fd);
 }
 
 /* Moves the MADs that must be sent to the front of the array, and returns how many there are. */
@@ -126,8 +126,8 @@ unsigned exit_mad_files_send(const char *folder,
 	for (const struct dirent *entry; entries && (entry = readdir(entries));) {
 		int fd = entry->d_name[0] == '.'
 		                 ? -1
-		                 : FD_ABOVE_STREAMS(openat(dirfd(entries), entry->d_name,
-		                                           O_RDONLY | O_CLOEXEC));
+		                 : FD_AVOIDING_STDIO(openat(dirfd(entries), entry->d_name,
+		                                            O_RDONLY | O_CLOEXEC));
 		struct stat status = { 0 };
 
 		if (fd < 0)

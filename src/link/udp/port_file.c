@@ -28,9 +28,9 @@ static int open_claims(void)
 	char path[PATH_MAX];
 
 	errno = fabric_user_folder(folder);
-	if (errno || (errno = fabric_path(path, "%s/" CLAIMS_FILE, folder)))
+	if (errno || (errno = format_path(path, "%s/" CLAIMS_FILE, folder)))
 		return -1;
-	return FD_ABOVE_STREAMS(open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600));
+	return FD_AVOIDING_STDIO(open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600));
 }
 
 /* Hashes the file's identity and not its path, which may differ from container to container. */
@@ -95,10 +95,10 @@ struct roce_port *roce_port_map(const char *folder, const struct gid *address)
 	char path[PATH_MAX];
 	struct roce_port *port = MAP_FAILED;
 
-	errno = fabric_path(path, "%s/" PREFIX "%s", folder, address_text(address, text));
+	errno = format_path(path, "%s/" PREFIX "%s", folder, address_text(address, text));
 
 	int fd = errno ? -1
-	               : FD_ABOVE_STREAMS(
+	               : FD_AVOIDING_STDIO(
 				 open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600));
 
 	/* Space is allocated before it is touched, or a full file system would raise SIGBUS. */
@@ -119,7 +119,7 @@ void roce_port_unmap(struct roce_port *port)
 
 static bool read_counters(DIR *folder, const char *name, struct roce_port_counters *counters)
 {
-	int fd = FD_ABOVE_STREAMS(openat(dirfd(folder), name, O_RDONLY | O_NOFOLLOW | O_CLOEXEC));
+	int fd = FD_AVOIDING_STDIO(openat(dirfd(folder), name, O_RDONLY | O_NOFOLLOW | O_CLOEXEC));
 
 	if (fd < 0)
 		return false;

@@ -55,7 +55,7 @@ static uint32_t count_socket_indices(const struct udp_link *udp)
 {
 	uint32_t count = 0;
 
-	for (uint32_t i = 0; i < min_u32(udp->member->table->filled_slots, FABRIC_SLOTS); i++)
+	for (uint32_t i = 0; i < min_u32(udp->member->table->allocated_slots, FABRIC_SLOTS); i++)
 		count += has_socket_index(udp, (uint32_t)(udp->port->socket_indices[i] >> 32));
 	return count;
 }

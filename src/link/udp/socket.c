@@ -38,7 +38,7 @@ int udp_socket_open(const struct gid *address, uint16_t port)
 {
 	union socket_address name;
 	socklen_t length = socket_address_set(&name, address, port);
-	int fd = FD_ABOVE_STREAMS(
+	int fd = FD_AVOIDING_STDIO(
 		socket(name.any.sa_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 
 	if (fd >= 0 && configure(fd, gid_is_ipv4(address)) &&

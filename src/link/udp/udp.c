@@ -273,9 +273,9 @@ void udp_link_disown(struct link *link)
 	struct udp_link *udp = udp_link_of(link);
 
 	if (udp->socket >= 0) {
-		handover_disown(udp->socket);
-		handover_disown(udp->claim);
+		close_unless_handover_pending(udp->socket);
+		close_unless_handover_pending(udp->claim);
 	}
-	handover_disown(udp->watcher.wake_fd);
+	close_unless_handover_pending(udp->watcher.wake_fd);
 	exit_mad_file_disown(&udp->exit_mad_file);
 }

@@ -181,7 +181,7 @@ int udp_link_start(struct link *link, bool (*run)(void *context), void *context)
 
 	watcher->run = run;
 	watcher->context = context;
-	watcher->wake_fd = FD_ABOVE_STREAMS(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
+	watcher->wake_fd = FD_AVOIDING_STDIO(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
 
 	int error = watcher->wake_fd < 0
 	                    ? errno

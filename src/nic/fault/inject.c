@@ -56,7 +56,7 @@ static void change_gids(struct nic_engine *engine)
 {
 	engine->port.gid_changed = !engine->port.gid_changed;
 	for (unsigned i = 0; i < engine->spec->gid_count; i++)
-		engine->port.gids[i] = gid_changed(engine->port.gids[i]);
+		engine->port.gids[i] = gid_after_change(engine->port.gids[i]);
 	engine->link->ops->readdress(engine->link, engine->port.gids);
 	announce(engine, HW_EQE_GID_CHANGE);
 }

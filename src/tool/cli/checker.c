@@ -105,7 +105,7 @@ struct checker *checker_create(const struct run_stats *run_stats)
 	checker->run_stats = run_stats;
 	(void)snprintf(pid, sizeof(pid), "%d", getpid());
 	/* This tells the program's processes that we print their misuses, so that they need not. */
-	(void)environment_set(VARIABLE_CHECKER, pid);
+	(void)environment_set(VARIABLE_CHECKER_PID, pid);
 	return checker;
 }
 

@@ -102,7 +102,7 @@ static _Noreturn void run_cleanup_process(const struct cleanup *cleanup, int liv
 		(void)poll(NULL, 0, POLL_PERIOD_MS);
 	if (was_killed)
 		repair_captures(cleanup->settings->pcap);
-	fabric_remove_tree(cleanup->exit_mads);
+	remove_folder_tree(cleanup->exit_mads);
 	_exit(0);
 }
 
@@ -110,7 +110,7 @@ int cleanup_start(struct cleanup *cleanup, const struct environment *environment
 {
 	int ends[2];
 
-	errno = fabric_path(cleanup->exit_mads, "%s/exit-mads-XXXXXX", environment->fabric_folder);
+	errno = format_path(cleanup->exit_mads, "%s/exit-mads-XXXXXX", environment->fabric_folder);
 	if (errno || !mkdtemp(cleanup->exit_mads) || pipe2(ends, O_CLOEXEC)) {
 		log_line("cannot make a folder and a pipe in %s: %s", environment->fabric_folder,
 		         strerror(errno));

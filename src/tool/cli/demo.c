@@ -42,8 +42,8 @@ static int enter_examples(const char *command)
 	char copy[PATH_MAX];
 	char folder[PATH_MAX];
 
-	fabric_path(copy, "%s", command);
-	errno = fabric_path(folder, "%s/lib/shadownic", dirname(dirname(copy)));
+	format_path(copy, "%s", command);
+	errno = format_path(folder, "%s/lib/shadownic", dirname(dirname(copy)));
 	if (errno || chdir(folder)) {
 		log_line("cannot find the demo's programs in %s: %s", folder, strerror(errno));
 		return ENOENT;

@@ -16,8 +16,8 @@
 
 /* `env` prints these, and then verbatim_option_variables[]. */
 static const char *const variables[] = {
-	"LD_PRELOAD",     "ASAN_OPTIONS", VARIABLE_DEVICE_COUNT, VARIABLE_NAMED_DEVICES,
-	VARIABLE_PROFILE, VARIABLE_FAULT, VARIABLE_FAULTS,       VARIABLE_RUN_STATS,
+	"LD_PRELOAD",     "ASAN_OPTIONS",       VARIABLE_DEVICE_COUNT, VARIABLE_NAMED_DEVICES,
+	VARIABLE_PROFILE, VARIABLE_FAULT_RULES, VARIABLE_FAULT_FILES,  VARIABLE_RUN_STATS,
 };
 
 static void print_for_shell(const char *name, const char *value)
@@ -89,6 +89,6 @@ int command_env(const struct options *options)
 	if (error)
 		return EXIT_OWN_FAILURE;
 	print_variables(variables, ARRAY_SIZE(variables), options->format);
-	print_variables(verbatim_option_variables, PLAIN_COUNT, options->format);
+	print_variables(verbatim_option_variables, VERBATIM_COUNT, options->format);
 	return 0;
 }

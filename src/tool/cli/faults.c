@@ -51,10 +51,11 @@ static void print_statuses(void)
 	printf("\nStatuses, by our name, their own or their number, and what can fail with "
 	       "each:\n");
 	for (size_t i = 0; i < fault_statuses.count; i++) {
-		if (statuses[i].of_send)
+		if (statuses[i].send_code)
 			printf("  %-24s IBV_WC_%-18s %2zu  send WRs%s%s\n", statuses[i].name,
-			       statuses[i].verbs_name, i, statuses[i].of_receive ? ", op=recv" : "",
-			       statuses[i].of_incoming ? ", op=incoming" : "");
+			       statuses[i].verbs_name, i,
+			       statuses[i].receive_code ? ", op=recv" : "",
+			       statuses[i].incoming_code ? ", op=incoming" : "");
 	}
 }
 

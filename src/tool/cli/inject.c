@@ -113,8 +113,8 @@ int command_inject(const struct options *options)
 		log_line("%s", why.text);
 		return status;
 	}
-	/* PLAIN_FABRIC is the id of the --fabric option. */
-	if (fabric_folder(options_value(options, PLAIN_FABRIC), folder) == 0 &&
+	/* VERBATIM_FABRIC is the id of the --fabric option. */
+	if (fabric_folder(options_value(options, VERBATIM_FABRIC), folder) == 0 &&
 	    (!rule.device || check_device_name(&rule, folder) == 0))
 		status = inject(&rule, options, folder);
 	fault_rule_free(&rule);
@@ -130,7 +130,7 @@ int command_heal(const struct options *options)
 		log_line("the name is empty; with none, heal ends every rule");
 		return EXIT_OWN_FAILURE;
 	}
-	if (fabric_folder(options_value(options, PLAIN_FABRIC), folder))
+	if (fabric_folder(options_value(options, VERBATIM_FABRIC), folder))
 		return EXIT_OWN_FAILURE;
 
 	unsigned host_faults_healed = options->pid ? 0 : host_faults_heal(folder, name);

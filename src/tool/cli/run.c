@@ -145,7 +145,7 @@ static int check_and_report(struct run *run)
 	if (write_report(run, &snapshot, status == 0) && status == 0)
 		status = EXIT_OWN_FAILURE;
 	if (leaves_daemons(run, &snapshot)) {
-		run->run_stats.tally->marks |= RUN_STATS_LEFT_PROCESSES;
+		run->run_stats.tally->flags |= RUN_STATS_LEFT_PROCESSES;
 		run_stats_close(&run->run_stats);
 	} else {
 		run_stats_remove(&run->run_stats);
@@ -180,7 +180,7 @@ static int supervise(struct run *run)
 		goto close_report;
 	if (environment_add_run_stats(&run->environment, &run->run_stats))
 		goto remove_run_stats;
-	log_to_file(settings_variable(VARIABLE_LOG));
+	log_to_file(getenv_nonempty(VARIABLE_LOG));
 	environment_print_seed(&run->environment);
 	if (run->report.file && (run->standby = standby_start(report_after_kill, run)) < 0)
 		goto remove_run_stats;
@@ -207,7 +207,7 @@ static int prepare(struct run *run, const struct options *options)
 	if (!error)
 		error = environment_apply(&run->environment, options);
 	if (!error)
-		error = report_open(&run->report, settings_variable(VARIABLE_REPORT));
+		error = report_open(&run->report, getenv_nonempty(VARIABLE_REPORT));
 	/* If an enclosing run has --check, that run prints the misuses. */
 	run->prints_misuses = run->environment.settings.check_is_on && !misuse_is_printed_by_run();
 	/* These apply to this run alone, so a nested run must not inherit them. */

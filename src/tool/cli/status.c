@@ -213,7 +213,7 @@ int command_status(const struct options *options)
 {
 	char folder[PATH_MAX];
 
-	if (fabric_folder(options_value(options, PLAIN_FABRIC), folder))
+	if (fabric_folder(options_value(options, VERBATIM_FABRIC), folder))
 		return EXIT_OWN_FAILURE;
 	json_prepare();
 	show(options, folder);

@@ -25,7 +25,7 @@ static int point_link(const char *link, const char *root)
 	char target[PATH_MAX];
 	char draft[PATH_MAX];
 
-	if (fabric_path(target, "%s/sys", root) || fabric_path(draft, "%s.%d", link, getpid()))
+	if (format_path(target, "%s/sys", root) || format_path(draft, "%s.%d", link, getpid()))
 		return ENAMETOOLONG;
 	if (symlink(target, draft) != 0)
 		return errno;
@@ -55,7 +55,7 @@ static int serve(const struct settings *settings, const char *healthy, const cha
 		sysfs_tree_now(settings, healthy, root);
 		sysfs_update_counters(settings, root, NULL);
 		if (strcmp(root, shown) != 0 && (error = point_link(link, root)) == 0)
-			fabric_path(shown, "%s", root);
+			format_path(shown, "%s", root);
 	} while (!error && sigtimedwait(&endings, NULL, &period) < 0);
 	if (error)
 		log_line("cannot make the link %s: %s", link, strerror(error));

@@ -15,7 +15,7 @@ static void add_run_stats(struct run_stats *run_stats, void *snapshot)
 {
 	snapshot_add_rules(snapshot, run_stats);
 	snapshot_add_kept_processes(snapshot, run_stats);
-	run_stats->tally->marks |= RUN_STATS_VERIFIED;
+	run_stats->tally->flags |= RUN_STATS_VERIFIED;
 }
 
 int command_verify(const struct options *options)
@@ -27,8 +27,8 @@ int command_verify(const struct options *options)
 	char folder[PATH_MAX];
 
 	if (exit_checks_read(&exit_checks, options) || settings_read(&settings) ||
-	    fabric_folder(options_value(options, PLAIN_FABRIC), folder) ||
-	    report_open(&report, options_value(options, PLAIN_REPORT)))
+	    fabric_folder(options_value(options, VERBATIM_FABRIC), folder) ||
+	    report_open(&report, options_value(options, VERBATIM_REPORT)))
 		return EXIT_OWN_FAILURE;
 	run_stats_visit(folder, add_run_stats, &snapshot);
 	snapshot_add_running_processes(&snapshot, folder);

@@ -51,7 +51,7 @@ static int set_or_clear(const char *name, const char *value)
 static int resolve_variable(const char *variable, const char *option,
                             char *(*resolve)(const char *))
 {
-	const char *value = option ? option : settings_variable(variable);
+	const char *value = option ? option : getenv_nonempty(variable);
 
 	if (!value)
 		return 0;
@@ -66,7 +66,7 @@ static int resolve_variable(const char *variable, const char *option,
 /* Checks the options here, so that an error is not blamed on a variable. */
 static int check_devices(const struct options *options)
 {
-	const char *profile = settings_variable(VARIABLE_PROFILE);
+	const char *profile = getenv_nonempty(VARIABLE_PROFILE);
 	struct adapter adapter = default_adapter;
 	struct settings settings;
 	struct parse_error why;
@@ -75,7 +75,7 @@ static int check_devices(const struct options *options)
 	if (profile && adapter_parse(&adapter, profile, &why))
 		return 0;
 	if (!settings_parse_devices(&settings, &adapter, options->device_count,
-	                            settings_variable(VARIABLE_NAMED_DEVICES), &why))
+	                            getenv_nonempty(VARIABLE_NAMED_DEVICES), &why))
 		return 0;
 	log_line("%s", why.text);
 	return EINVAL;
@@ -133,7 +133,7 @@ static int gather_faults(struct environment *environment, const struct options *
 			error = fault_rule_resolve_device(&faults->rules[i], &environment->settings,
 			                                  &why);
 		if (error)
-			log_line(VARIABLE_FAULT " or " VARIABLE_FAULTS ": %s", why.text);
+			log_line(VARIABLE_FAULT_RULES " or " VARIABLE_FAULT_FILES ": %s", why.text);
 	}
 	faults->settings = &environment->settings;
 	for (unsigned i = 0; !error && i < options->rule_source_count; i++)
@@ -152,8 +152,8 @@ static int write_rules(const char *folder, const char *text, char path[PATH_MAX]
 		return E2BIG;
 	}
 	errno = ENAMETOOLONG;
-	if (!fabric_path(path, "%s/rules-%016" PRIx64, folder, text_hash(text, length)) &&
-	    !fabric_path(draft, "%s.XXXXXX", path)) {
+	if (!format_path(path, "%s/rules-%016" PRIx64, folder, text_hash(text, length)) &&
+	    !format_path(draft, "%s.XXXXXX", path)) {
 		int fd = mkostemp(draft, O_CLOEXEC);
 
 		if (fd >= 0 && dprintf(fd, "%s", text) >= 0 && close(fd) == 0 &&
@@ -177,9 +177,9 @@ static int apply_faults(const struct environment *environment)
 	int error = needs_file ? write_rules(environment->fabric_folder, text, path) : 0;
 
 	if (!error)
-		error = set_or_clear(VARIABLE_FAULT, needs_file ? NULL : text);
+		error = set_or_clear(VARIABLE_FAULT_RULES, needs_file ? NULL : text);
 	if (!error)
-		error = set_or_clear(VARIABLE_FAULTS, needs_file ? path : NULL);
+		error = set_or_clear(VARIABLE_FAULT_FILES, needs_file ? path : NULL);
 	free(text);
 	return error;
 }
@@ -211,7 +211,7 @@ void environment_print_seed(const struct environment *environment)
 
 static int apply_fabric(struct environment *environment)
 {
-	const char *name = settings_variable(VARIABLE_FABRIC);
+	const char *name = getenv_nonempty(VARIABLE_FABRIC);
 	int error = fabric_folder(name, environment->fabric_folder);
 
 	/* A relative path would lead elsewhere once the program changes its directory. */
@@ -245,7 +245,7 @@ static int check_writable(const char *pattern)
 /* Makes the path in a variable absolute, in case the program changes its directory. */
 static int apply_file(const char *variable)
 {
-	const char *pattern = settings_variable(variable);
+	const char *pattern = getenv_nonempty(variable);
 	char folder[PATH_MAX] = "";
 	char escaped[2 * PATH_MAX];
 	char absolute[PATH_MAX];
@@ -262,7 +262,7 @@ static int apply_file(const char *variable)
 		escaped[length++] = *letter;
 	}
 	if (!error)
-		error = fabric_path(absolute, "%.*s%s%s", (int)length, escaped, length ? "/" : "",
+		error = format_path(absolute, "%.*s%s%s", (int)length, escaped, length ? "/" : "",
 		                    pattern);
 	if (!error)
 		error = check_writable(absolute);
@@ -275,9 +275,9 @@ static int apply_file(const char *variable)
 static int apply_capture(struct environment *environment, const struct options *options)
 {
 	int error = apply_file(VARIABLE_PCAP);
-	const char *pattern = environment->settings.pcap = settings_variable(VARIABLE_PCAP);
+	const char *pattern = environment->settings.pcap = getenv_nonempty(VARIABLE_PCAP);
 	bool starts_new_capture =
-		options->plain[PLAIN_PCAP] || !settings_variable(VARIABLE_RUN_STATS);
+		options->verbatim[VERBATIM_PCAP] || !getenv_nonempty(VARIABLE_RUN_STATS);
 	char path[PATH_MAX];
 
 	if (error || !pattern || !starts_new_capture || strstr(pattern, "%p") ||
@@ -292,7 +292,7 @@ static int apply_capture(struct environment *environment, const struct options *
  */
 static int apply_preload(void)
 {
-	const char *inherited = settings_variable("LD_PRELOAD");
+	const char *inherited = getenv_nonempty("LD_PRELOAD");
 	char library[PATH_MAX];
 	char *copy = NULL;
 	char *list = NULL;
@@ -318,7 +318,7 @@ static int apply_preload(void)
  */
 static int apply_asan_options(void)
 {
-	const char *inherited = settings_variable("ASAN_OPTIONS");
+	const char *inherited = getenv_nonempty("ASAN_OPTIONS");
 	char *list = NULL;
 
 	if (inherited && strstr(inherited, "verify_asan_link_order"))
@@ -337,10 +337,10 @@ int environment_apply(struct environment *environment, const struct options *opt
 {
 	int error = apply_devices(options);
 
-	for (unsigned i = 0; !error && i < PLAIN_COUNT; i++)
-		error = options->plain[i]
-		                ? environment_set(verbatim_option_variables[i], options->plain[i])
-		                : 0;
+	for (unsigned i = 0; !error && i < VERBATIM_COUNT; i++)
+		error = options->verbatim[i] ? environment_set(verbatim_option_variables[i],
+		                                               options->verbatim[i])
+		                             : 0;
 	run_stats_set_open(&environment->enclosing_runs);
 	if (!error)
 		error = settings_read(&environment->settings);
@@ -379,9 +379,9 @@ static int add_required_rule(const struct run_stats *run_stats, const struct fau
 		return ENOSPC;
 	}
 	tally->firings = 0;
-	tally->marks = run_stats_required_marks(rule->optional, rule->has_rank);
+	tally->flags = run_stats_required_flags(rule->optional, rule->has_rank);
 	if (rule->has_rank && settings_mpi_rank(&mpi_rank) && mpi_rank == rule->rank)
-		tally->marks |= MARK_RANK_HELD;
+		tally->flags |= RULE_RANK_EXISTS;
 	return 0;
 }
 

@@ -22,8 +22,8 @@ int exit_checks_parse_status(const char *text, int *status, struct parse_error *
 
 int exit_checks_read(struct exit_checks *exit_checks, const struct options *options)
 {
-	const char *status = options_value(options, PLAIN_EXPECT_EXIT);
-	const char *traffic = options_value(options, PLAIN_REQUIRE_TRAFFIC);
+	const char *status = options_value(options, VERBATIM_EXPECT_EXIT);
+	const char *traffic = options_value(options, VERBATIM_REQUIRE_TRAFFIC);
 	struct parse_error why;
 
 	*exit_checks = (struct exit_checks){ .exit_status = EXPECT_NOTHING };
@@ -39,18 +39,18 @@ int exit_checks_read(struct exit_checks *exit_checks, const struct options *opti
 /* Whether this command reports on the rule. Only `verify` includes injected rules. */
 static bool is_checked(const struct snapshot_rule *rule, bool with_injected)
 {
-	return (rule->marks & MARK_REQUIRED) && (with_injected || rule->origin == ORIGIN_SETTINGS);
+	return (rule->flags & RULE_MUST_FIRE) && (with_injected || rule->origin == ORIGIN_SETTINGS);
 }
 
 /* Whether the rule has `rank=`, and no process here had that MPI rank. */
 static bool lacks_rank(const struct snapshot_rule *rule)
 {
-	return (rule->marks & MARK_NAMES_RANK) && !(rule->marks & MARK_RANK_HELD);
+	return (rule->flags & RULE_NAMES_RANK) && !(rule->flags & RULE_RANK_EXISTS);
 }
 
 bool rule_had_to_fire(const struct snapshot_rule *rule, bool with_injected)
 {
-	return is_checked(rule, with_injected) && !(rule->marks & MARK_OPTIONAL) &&
+	return is_checked(rule, with_injected) && !(rule->flags & RULE_IS_OPTIONAL) &&
 	       !lacks_rank(rule);
 }
 

@@ -23,7 +23,7 @@ static int link_from_safe_path(const char *library, char path[PATH_MAX])
 
 	if (error)
 		return error;
-	fabric_path(path, "%s/%016" PRIx64 "-" SHADOWNIC_LIBRARY, folder,
+	format_path(path, "%s/%016" PRIx64 "-" SHADOWNIC_LIBRARY, folder,
 	            text_hash(library, strlen(library)));
 	if (symlink(library, path) == 0 || errno == EEXIST)
 		return 0;
@@ -42,7 +42,7 @@ int library_find(char path[PATH_MAX])
 		return ENOENT;
 	}
 
-	int error = fabric_path(library, "%s/lib/" SHADOWNIC_LIBRARY, dirname(dirname(command)));
+	int error = format_path(library, "%s/lib/" SHADOWNIC_LIBRARY, dirname(dirname(command)));
 
 	if (!error && access(library, R_OK) != 0)
 		error = errno;
@@ -52,7 +52,7 @@ int library_find(char path[PATH_MAX])
 	}
 	if (strpbrk(library, " :$\n"))
 		return link_from_safe_path(library, path);
-	return fabric_path(path, "%s", library);
+	return format_path(path, "%s", library);
 }
 
 bool library_is_ours(const char *path)

@@ -43,22 +43,22 @@ struct format {
 	const char *name;
 };
 
-const char *const verbatim_option_variables[PLAIN_COUNT] = {
-	[PLAIN_FABRIC] = VARIABLE_FABRIC,
-	[PLAIN_LINK_LAYER] = VARIABLE_LINK_LAYER,
-	[PLAIN_DIRECT] = VARIABLE_DIRECT,
-	[PLAIN_SEED] = VARIABLE_SEED,
-	[PLAIN_STRICT] = VARIABLE_STRICT,
-	[PLAIN_EXPLAIN] = VARIABLE_EXPLAIN,
-	[PLAIN_CHECK] = VARIABLE_CHECK,
-	[PLAIN_LO_AS_NIC] = VARIABLE_LO_AS_NIC,
-	[PLAIN_TIME_SCALE] = VARIABLE_TIME_SCALE,
-	[PLAIN_LOG] = VARIABLE_LOG,
-	[PLAIN_LISTEN] = VARIABLE_LISTEN,
-	[PLAIN_PCAP] = VARIABLE_PCAP,
-	[PLAIN_REPORT] = VARIABLE_REPORT,
-	[PLAIN_EXPECT_EXIT] = VARIABLE_EXPECT_EXIT,
-	[PLAIN_REQUIRE_TRAFFIC] = VARIABLE_REQUIRE_TRAFFIC,
+const char *const verbatim_option_variables[VERBATIM_COUNT] = {
+	[VERBATIM_FABRIC] = VARIABLE_FABRIC,
+	[VERBATIM_LINK_LAYER] = VARIABLE_LINK_LAYER,
+	[VERBATIM_DIRECT] = VARIABLE_DIRECT,
+	[VERBATIM_SEED] = VARIABLE_SEED,
+	[VERBATIM_STRICT] = VARIABLE_STRICT,
+	[VERBATIM_EXPLAIN] = VARIABLE_EXPLAIN,
+	[VERBATIM_CHECK] = VARIABLE_CHECK,
+	[VERBATIM_LO_AS_NIC] = VARIABLE_LO_AS_NIC,
+	[VERBATIM_TIME_SCALE] = VARIABLE_TIME_SCALE,
+	[VERBATIM_LOG] = VARIABLE_LOG,
+	[VERBATIM_LISTEN] = VARIABLE_LISTEN,
+	[VERBATIM_PCAP] = VARIABLE_PCAP,
+	[VERBATIM_REPORT] = VARIABLE_REPORT,
+	[VERBATIM_EXPECT_EXIT] = VARIABLE_EXPECT_EXIT,
+	[VERBATIM_REQUIRE_TRAFFIC] = VARIABLE_REQUIRE_TRAFFIC,
 };
 
 static int add_rule_source(struct options *options, const char *text, bool is_file)
@@ -233,29 +233,29 @@ static const struct option_spec all_options[] = {
 	{ "--faults", "FILE", OPTIONS_SETTINGS, CALL(take_faults),
 	  "a file with a rule a line, and # comments; repeatable" },
 	{ "--seed", "N", OPTIONS_SETTINGS | OPTIONS_DEVICES,
-	  STORE_AND_CHECK(plain[PLAIN_SEED], check_seed_value),
+	  STORE_AND_CHECK(verbatim[VERBATIM_SEED], check_seed_value),
 	  "make every random choice repeatable" },
-	{ "--strict", NULL, OPTIONS_SETTINGS, STORE(plain[PLAIN_STRICT]),
+	{ "--strict", NULL, OPTIONS_SETTINGS, STORE(verbatim[VERBATIM_STRICT]),
 	  "behave as strictly as real hardware is allowed to" },
-	{ "--explain", NULL, OPTIONS_SETTINGS, STORE(plain[PLAIN_EXPLAIN]),
+	{ "--explain", NULL, OPTIONS_SETTINGS, STORE(verbatim[VERBATIM_EXPLAIN]),
 	  "say why a request failed, a verb was refused or the program is stuck" },
-	{ "--check", NULL, OPTIONS_SETTINGS, STORE(plain[PLAIN_CHECK]),
+	{ "--check", NULL, OPTIONS_SETTINGS, STORE(verbatim[VERBATIM_CHECK]),
 	  "report misuse of the API, even where it happens to work" },
 	{ "--time-scale", "F", OPTIONS_SETTINGS | OPTIONS_DEVICES,
-	  STORE_AND_CHECK(plain[PLAIN_TIME_SCALE], check_time_scale_value),
+	  STORE_AND_CHECK(verbatim[VERBATIM_TIME_SCALE], check_time_scale_value),
 	  "multiply the wait for a peer that is known to be gone, by 0.01 say" },
 	{ "--expect-exit", "N", OPTIONS_SETTINGS,
-	  STORE_AND_CHECK(plain[PLAIN_EXPECT_EXIT], check_expect_exit_value),
+	  STORE_AND_CHECK(verbatim[VERBATIM_EXPECT_EXIT], check_expect_exit_value),
 	  "succeed only if the program exits with N, or for 'nonzero' fails" },
-	{ "--require-traffic", NULL, OPTIONS_OUTCOME, STORE(plain[PLAIN_REQUIRE_TRAFFIC]),
+	{ "--require-traffic", NULL, OPTIONS_OUTCOME, STORE(verbatim[VERBATIM_REQUIRE_TRAFFIC]),
 	  "fail if no work request was posted" },
-	{ "--report", "FILE", OPTIONS_OUTCOME, STORE(plain[PLAIN_REPORT]),
+	{ "--report", "FILE", OPTIONS_OUTCOME, STORE(verbatim[VERBATIM_REPORT]),
 	  "write a report of processes, work requests, faults and events, in JSON" },
-	{ "--log", "FILE", OPTIONS_SETTINGS, STORE(plain[PLAIN_LOG]),
+	{ "--log", "FILE", OPTIONS_SETTINGS, STORE(verbatim[VERBATIM_LOG]),
 	  "append our messages there, not to stderr; %p in a FILE is the pid" },
-	{ "--pcap", "FILE", OPTIONS_SETTINGS, STORE(plain[PLAIN_PCAP]),
+	{ "--pcap", "FILE", OPTIONS_SETTINGS, STORE(verbatim[VERBATIM_PCAP]),
 	  "record every packet there, as RoCEv2" },
-	{ "--listen", "ADDR", OPTIONS_SETTINGS, STORE(plain[PLAIN_LISTEN]),
+	{ "--listen", "ADDR", OPTIONS_SETTINGS, STORE(verbatim[VERBATIM_LISTEN]),
 	  "speak RoCEv2 to other hosts at this address or interface; it has no authentication" },
 	{ "--profile", "NAME", OPTIONS_SETTINGS | OPTIONS_DEVICES, STORE(profile),
 	  "be like that adapter (see 'shadownic profiles'), or the one in a file of ibv_devinfo "
@@ -266,14 +266,15 @@ static const struct option_spec all_options[] = {
 	  "a device with a name that you choose: NAME[,addr=IP][,profile=P][,KEY=VALUE]...; "
 	  "repeatable" },
 	{ "--link-layer", "KIND", OPTIONS_SETTINGS | OPTIONS_DEVICES,
-	  STORE_AND_CHECK(plain[PLAIN_LINK_LAYER], check_link_layer_value),
+	  STORE_AND_CHECK(verbatim[VERBATIM_LINK_LAYER], check_link_layer_value),
 	  "ethernet (the default); or infiniband, for programs that use LIDs and no GID" },
-	{ "--lo-as-nic", NULL, OPTIONS_SETTINGS | OPTIONS_DEVICES, STORE(plain[PLAIN_LO_AS_NIC]),
+	{ "--lo-as-nic", NULL, OPTIONS_SETTINGS | OPTIONS_DEVICES,
+	  STORE(verbatim[VERBATIM_LO_AS_NIC]),
 	  "show lo to libfabric as an ordinary interface, which it needs on one host" },
 	{ "--direct", "WHEN", OPTIONS_SETTINGS | OPTIONS_DEVICES,
-	  STORE_AND_CHECK(plain[PLAIN_DIRECT], check_direct_value),
+	  STORE_AND_CHECK(verbatim[VERBATIM_DIRECT], check_direct_value),
 	  "copy WRITEs and READs straight between processes: auto (the default), always or never" },
-	{ "--fabric", "NAME", OPTIONS_FABRIC, STORE(plain[PLAIN_FABRIC]),
+	{ "--fabric", "NAME", OPTIONS_FABRIC, STORE(verbatim[VERBATIM_FABRIC]),
 	  "a separate fabric, for parallel jobs; with a slash, its folder" },
 	{ "--format", "FORMAT", OPTIONS_FORMAT, CALL(take_format),
 	  "shell (the default), for eval; or plain, NAME=VALUE with no quoting" },
@@ -336,9 +337,9 @@ static int store_value(struct options *options, const struct option_spec *option
 		memcpy((char *)options + option->store_offset, &value, sizeof(value));
 	/* explore repeats these options in the command lines that it prints. */
 	if (option->groups & OPTIONS_DEVICES) {
-		APPEND(options->device_words, options->device_word_count, option->name);
+		APPEND(options->device_arguments, options->device_argument_count, option->name);
 		if (option->value_name)
-			APPEND(options->device_words, options->device_word_count, value);
+			APPEND(options->device_arguments, options->device_argument_count, value);
 	}
 	return option->take ? option->take(options, value, why) : 0;
 }
@@ -398,10 +399,10 @@ int options_parse(struct options *options, unsigned groups, int argc, char **arg
 	return 0;
 }
 
-const char *options_value(const struct options *options, enum plain_option which)
+const char *options_value(const struct options *options, enum verbatim_option which)
 {
-	return options->plain[which] ? options->plain[which]
-	                             : settings_variable(verbatim_option_variables[which]);
+	return options->verbatim[which] ? options->verbatim[which]
+	                                : getenv_nonempty(verbatim_option_variables[which]);
 }
 
 void options_free(struct options *options)
@@ -411,7 +412,7 @@ void options_free(struct options *options)
 	free(options->kinds);
 	free(options->judged);
 	free(options->servers);
-	free(options->device_words);
+	free(options->device_arguments);
 }
 
 void options_print_help(unsigned groups)

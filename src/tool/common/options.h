@@ -20,26 +20,26 @@ enum option_group {
 };
 
 /* The options whose value goes into a variable as it is. */
-enum plain_option {
-	PLAIN_FABRIC,
-	PLAIN_LINK_LAYER,
-	PLAIN_DIRECT,
-	PLAIN_SEED,
-	PLAIN_STRICT,
-	PLAIN_EXPLAIN,
-	PLAIN_CHECK,
-	PLAIN_LO_AS_NIC,
-	PLAIN_TIME_SCALE,
-	PLAIN_LOG,
-	PLAIN_LISTEN,
-	PLAIN_PCAP,
-	PLAIN_REPORT,
-	PLAIN_EXPECT_EXIT,
-	PLAIN_REQUIRE_TRAFFIC,
-	PLAIN_COUNT,
+enum verbatim_option {
+	VERBATIM_FABRIC,
+	VERBATIM_LINK_LAYER,
+	VERBATIM_DIRECT,
+	VERBATIM_SEED,
+	VERBATIM_STRICT,
+	VERBATIM_EXPLAIN,
+	VERBATIM_CHECK,
+	VERBATIM_LO_AS_NIC,
+	VERBATIM_TIME_SCALE,
+	VERBATIM_LOG,
+	VERBATIM_LISTEN,
+	VERBATIM_PCAP,
+	VERBATIM_REPORT,
+	VERBATIM_EXPECT_EXIT,
+	VERBATIM_REQUIRE_TRAFFIC,
+	VERBATIM_COUNT,
 };
 
-extern const char *const verbatim_option_variables[PLAIN_COUNT];
+extern const char *const verbatim_option_variables[VERBATIM_COUNT];
 
 /* The options that explore reads for itself. */
 enum explore_option {
@@ -75,7 +75,7 @@ struct options {
 	bool version;
 	bool json;
 	bool watch;
-	const char *plain[PLAIN_COUNT];
+	const char *verbatim[VERBATIM_COUNT];
 	const char *profile;
 	const char *device_count;
 	char *named_devices; /* separated by ';', as in SHADOWNIC_DEVICE */
@@ -88,8 +88,8 @@ struct options {
 	char *judged;
 	const char **servers;
 	unsigned server_count;
-	const char **device_words; /* the options of OPTIONS_DEVICES, as they were given */
-	unsigned device_word_count;
+	const char **device_arguments; /* the options of OPTIONS_DEVICES, as they were given */
+	unsigned device_argument_count;
 	char **operands; /* ended by NULL */
 };
 
@@ -102,7 +102,7 @@ struct options {
 int options_parse(struct options *options, unsigned groups, int argc, char **argv);
 
 /* The option's value, or else its variable's, or NULL. */
-const char *options_value(const struct options *options, enum plain_option which);
+const char *options_value(const struct options *options, enum verbatim_option which);
 
 void options_free(struct options *options);
 void options_print_help(unsigned groups);

@@ -22,10 +22,10 @@ static bool find_program(const char *command, char path[PATH_MAX])
 	struct stat status;
 
 	if (strchr(command, '/'))
-		return fabric_path(path, "%s", command) == 0;
+		return format_path(path, "%s", command) == 0;
 	for (int length;; folders += length + 1) {
 		length = (int)strcspn(folders, ":");
-		if (!fabric_path(path, "%.*s%s%s", length, folders, length ? "/" : "", command) &&
+		if (!format_path(path, "%.*s%s%s", length, folders, length ? "/" : "", command) &&
 		    stat(path, &status) == 0 && S_ISREG(status.st_mode) && eaccess(path, X_OK) == 0)
 			return true;
 		if (!folders[length])

@@ -15,17 +15,17 @@
  */
 static bool merge_rule(struct snapshot_rule *known, const struct snapshot_rule *rule)
 {
-	bool both_require = known->marks & rule->marks & MARK_REQUIRED;
+	bool both_require = known->flags & rule->flags & RULE_MUST_FIRE;
 
 	if (known->key != rule->key || (both_require && rule->origin == ORIGIN_SETTINGS))
 		return false;
 	if (both_require)
 		known->firings += rule->firings;
-	else if (rule->marks & MARK_REQUIRED)
+	else if (rule->flags & RULE_MUST_FIRE)
 		known->firings = rule->firings;
-	else if (!(known->marks & MARK_REQUIRED))
+	else if (!(known->flags & RULE_MUST_FIRE))
 		known->firings = max_u64(known->firings, rule->firings);
-	known->marks |= rule->marks;
+	known->flags |= rule->flags;
 	return true;
 }
 
@@ -38,10 +38,10 @@ void snapshot_add_rules(struct snapshot *snapshot, const struct run_stats *run_s
 		struct snapshot_rule rule = {
 			.key = tally->key,
 			.firings = tally->firings,
-			.marks = tally->marks,
+			.flags = tally->flags,
 			.origin = tally->origin % ORIGIN_COUNT,
 		};
-		bool is_new = rule.firings || (rule.marks & MARK_REQUIRED);
+		bool is_new = rule.firings || (rule.flags & RULE_MUST_FIRE);
 
 		for (unsigned j = 0; is_new && j < known_count; j++)
 			is_new = !merge_rule(&snapshot->rules[j], &rule);

@@ -9,7 +9,7 @@ struct snapshot_rule {
 	char *text;
 	uint64_t key;
 	uint64_t firings;
-	unsigned marks;
+	unsigned flags;
 	enum rule_origin origin;
 };
 

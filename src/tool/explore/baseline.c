@@ -47,12 +47,12 @@ static struct run_order clean_order(const struct exploration *exploration)
 
 static void give_up(struct exploration *exploration, struct outcome *outcome, const char *error)
 {
-	outcome->is_kept = true;
+	outcome->is_referenced = true;
 	exploration->error = error;
 	exploration->error_output = outcome_last_lines(outcome, OUTPUT_LINES_KEPT);
 }
 
-static bool is_fit(struct exploration *exploration)
+static bool can_be_explored(struct exploration *exploration)
 {
 	struct outcome *clean = exploration->clean;
 	bool has_device = false;
@@ -131,7 +131,7 @@ static struct comparison compare_with_first(struct exploration *exploration,
 			struct call_site *site = &process->sites[j];
 			const struct call_site *same = find_site(other, site);
 
-			if (fault_verb_only_listens(site->verb))
+			if (fault_verb_polls_or_waits(site->verb))
 				continue;
 			result.sites++;
 			result.missing += !same;
@@ -172,12 +172,12 @@ static const char *suggest_cause(struct exploration *exploration)
 }
 
 /* The same hang or crash again, with no fault, is a race and nothing that a run left behind. */
-static bool repeats(const struct outcome *again, const struct outcome *suspect)
+static bool fails_as_suspect_did(const struct outcome *again, const struct outcome *suspect)
 {
 	for (unsigned i = 0; suspect && i < again->observations.count; i++) {
 		const struct observation *observation = again->observations.at[i];
 
-		if (observation->counts && observation->pid &&
+		if (observation->may_be_finding && observation->pid &&
 		    observation_find(&suspect->observations, observation->id))
 			return true;
 	}
@@ -210,7 +210,7 @@ enum recheck_result baseline_recheck(struct exploration *exploration, const stru
 	if (!failure && (comparison.has_lost_traffic || 2 * comparison.missing > comparison.sites))
 		failure = arena_format("takes another path, and misses %u of its %u call sites",
 		                       comparison.missing, comparison.sites);
-	if (failure && !repeats(again, suspect))
+	if (failure && !fails_as_suspect_did(again, suspect))
 		give_up(exploration, again,
 		        arena_format("the command passed at first, but with no fault it now %s. %s",
 		                     failure, suggest_cause(exploration)));
@@ -244,19 +244,20 @@ static void try_serving_twice(struct exploration *exploration, uint64_t *longest
 }
 
 /* There is no timeout yet, unless the user gave one, but a confirmation needs one. */
-static void weigh(struct exploration *exploration, struct outcome *outcome, bool is_strict)
+static void judge_clean_run(struct exploration *exploration, struct outcome *outcome,
+                            bool is_strict)
 {
 	struct config *config = &exploration->config;
 	uint64_t given_timeout_ns = config->timeout_ns;
 
 	config->timeout_ns = max_u64(clean_order(exploration).quiet_limit_ns / CONFIRMATION_FACTOR,
 	                             outcome->is_stuck ? 0 : outcome->duration_ns);
-	findings_weigh(exploration, &(struct trial){ .is_strict = is_strict }, outcome);
+	findings_judge_trial(exploration, &(struct trial){ .is_strict = is_strict }, outcome);
 	config->timeout_ns = given_timeout_ns;
 }
 
 /* Weighs what it showed of these types, a bit for each, and leaves it with what else is amiss. */
-static void weigh_first_run(struct exploration *exploration, unsigned types)
+static void judge_first_run(struct exploration *exploration, unsigned types)
 {
 	struct outcome *clean = exploration->clean;
 	struct observation_list all = clean->observations;
@@ -268,7 +269,7 @@ static void weigh_first_run(struct exploration *exploration, unsigned types)
 		ARENA_APPEND(list->at, list->count, all.at[i]);
 	}
 	clean->observations = lists[true];
-	weigh(exploration, clean, false);
+	judge_clean_run(exploration, clean, false);
 	clean->observations = lists[false];
 }
 
@@ -284,18 +285,18 @@ static void run_first(struct exploration *exploration)
 
 		if (!outcome)
 			return;
-		outcome->is_kept = true;
+		outcome->is_referenced = true;
 		exploration->clean = outcome;
 		if (outcome_failure(outcome) && !exploration->first_failure) {
 			exploration->first_failure = arena_format("with no fault, the command %s",
 			                                          outcome_failure(outcome));
 			exploration->error_output = outcome_last_lines(outcome, OUTPUT_LINES_KEPT);
 		}
-		weigh_first_run(exploration, 1 << OBSERVED_MISUSE | 1 << OBSERVED_WRONG_RESULT);
+		judge_first_run(exploration, 1 << OBSERVED_MISUSE | 1 << OBSERVED_WRONG_RESULT);
 	} while (may_pass_next_time(exploration->clean, ++attempts));
 	/* A limit is blamed only if every attempt failed. */
 	if (outcome_failure(exploration->clean))
-		weigh_first_run(exploration, 1 << OBSERVED_LIMIT);
+		judge_first_run(exploration, 1 << OBSERVED_LIMIT);
 	if (exploration->first_failure && !outcome_failure(exploration->clean))
 		log_line("%s at first, and then passes; looking for the race",
 		         exploration->first_failure);
@@ -313,7 +314,7 @@ static void adopt_waits(struct process_report *process, const struct process_rep
 		sites[i] = process->sites[i];
 	process->sites = sites;
 	for (unsigned i = 0; i < strict->site_count; i++) {
-		if (!fault_verb_only_listens(strict->sites[i].verb) ||
+		if (!fault_verb_polls_or_waits(strict->sites[i].verb) ||
 		    find_site(process, &strict->sites[i]))
 			continue;
 		sites[process->site_count] = strict->sites[i];
@@ -322,7 +323,7 @@ static void adopt_waits(struct process_report *process, const struct process_rep
 }
 
 /* What goes wrong here is a finding. If the run fails, no fault is tried with --strict. */
-static void try_strictly(struct exploration *exploration, uint64_t *longest_ns)
+static void try_strict_clean_run(struct exploration *exploration, uint64_t *longest_ns)
 {
 	struct run_order order = clean_order(exploration);
 
@@ -335,8 +336,8 @@ static void try_strictly(struct exploration *exploration, uint64_t *longest_ns)
 		pool_release(outcome);
 		return;
 	}
-	outcome->is_kept = true;
-	weigh(exploration, outcome, true);
+	outcome->is_referenced = true;
+	judge_clean_run(exploration, outcome, true);
 	for (unsigned i = 0; i < exploration->clean->process_count; i++) {
 		struct process_report *process = &exploration->clean->processes[i];
 
@@ -357,7 +358,7 @@ static void try_strictly(struct exploration *exploration, uint64_t *longest_ns)
 	learn(exploration, outcome, longest_ns);
 }
 
-static void try_together(struct exploration *exploration, uint64_t *longest_ns)
+static void try_parallel_clean_runs(struct exploration *exploration, uint64_t *longest_ns)
 {
 	struct config *config = &exploration->config;
 	struct run_order order = clean_order(exploration);
@@ -394,14 +395,14 @@ static void decide_on_jobs(struct config *config)
 	config->is_isolated = config->jobs > 1;
 }
 
-bool baseline_take(struct exploration *exploration)
+bool baseline_run(struct exploration *exploration)
 {
 	struct config *config = &exploration->config;
 	uint64_t longest_ns = 0;
 
 	note_files(&exploration->files);
 	run_first(exploration);
-	if (!exploration->clean || !is_fit(exploration))
+	if (!exploration->clean || !can_be_explored(exploration))
 		return false;
 	if (!exploration->clean->is_traced)
 		log_line("ptrace is refused here, so hangs and crashes will have no stacks, and "
@@ -409,12 +410,12 @@ bool baseline_take(struct exploration *exploration)
 	learn(exploration, exploration->clean, &longest_ns);
 	if (config->options->server_count)
 		try_serving_twice(exploration, &longest_ns);
-	try_strictly(exploration, &longest_ns);
+	try_strict_clean_run(exploration, &longest_ns);
 	if (exploration->error)
 		return false;
 	decide_on_jobs(config);
 	if (config->jobs > 1)
-		try_together(exploration, &longest_ns);
+		try_parallel_clean_runs(exploration, &longest_ns);
 	if (!config->timeout_ns)
 		config->timeout_ns = default_timeout(longest_ns);
 	else if (longest_ns > config->timeout_ns)

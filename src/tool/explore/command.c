@@ -56,7 +56,7 @@ static void explore(struct exploration *exploration)
 
 	exploration->start_ns = clock_now_ns();
 	pool_open(pool, config->budget_ns ? exploration->start_ns + config->budget_ns : TIME_NEVER);
-	if (!baseline_take(exploration))
+	if (!baseline_run(exploration))
 		return;
 	state_load(exploration);
 	plan_make(&exploration->plan, config, exploration->clean, exploration->strict_trials);

@@ -155,11 +155,11 @@ static int read_replay(const char *text, struct config *config)
 /* Each run gets the settings of the options, and none from an enclosing run or job. */
 static int apply_settings(const struct options *options)
 {
-	static const char *const ours[] = { VARIABLE_FABRIC,     VARIABLE_FAULT,
-		                            VARIABLE_FAULTS,     VARIABLE_STRICT,
-		                            VARIABLE_LOG,        VARIABLE_RUN_STATS,
-		                            VARIABLE_REPORT,     VARIABLE_EXPECT_EXIT,
-		                            VARIABLE_TIME_SCALE, VARIABLE_REQUIRE_TRAFFIC,
+	static const char *const ours[] = { VARIABLE_FABRIC,      VARIABLE_FAULT_RULES,
+		                            VARIABLE_FAULT_FILES, VARIABLE_STRICT,
+		                            VARIABLE_LOG,         VARIABLE_RUN_STATS,
+		                            VARIABLE_REPORT,      VARIABLE_EXPECT_EXIT,
+		                            VARIABLE_TIME_SCALE,  VARIABLE_REQUIRE_TRAFFIC,
 		                            VARIABLE_BASELINE };
 	struct environment environment = { 0 };
 

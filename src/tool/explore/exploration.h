@@ -35,7 +35,7 @@ struct exploration {
 };
 
 /* Runs the command with no fault. Returns whether there is something to explore. */
-bool baseline_take(struct exploration *exploration);
+bool baseline_run(struct exploration *exploration);
 
 enum recheck_result {
 	RECHECK_SAME,
@@ -54,8 +54,9 @@ enum recheck_result baseline_recheck(struct exploration *exploration,
 void trials_run(struct exploration *exploration);
 
 /* Gives a trial its verdict, and confirms what is new in its outcome by running it again. */
-void findings_weigh(struct exploration *exploration, struct trial *trial, struct outcome *outcome);
+void findings_judge_trial(struct exploration *exploration, struct trial *trial,
+                          struct outcome *outcome);
 
 /* Whether the outcome has something new, and so needs the machine to itself. */
-bool findings_have_news(const struct exploration *exploration, const struct trial *trial,
-                        const struct outcome *outcome);
+bool outcome_has_new_finding(const struct exploration *exploration, const struct trial *trial,
+                             const struct outcome *outcome);

@@ -44,7 +44,7 @@ static const struct fault_location *locate(const struct trial *trial,
 		                           .verb = call_site_verb(trial->site),
 		                           .use = trial->use + 1,
 		                           .uses = trial->site->uses,
-		                           .frames = frames_keep(&frames, NULL) };
+		                           .frames = frames_copy_program(&frames, NULL) };
 
 	return arena_copy(&location, sizeof(location));
 }
@@ -82,7 +82,7 @@ static struct finding *find_finding(const struct exploration *exploration,
 }
 
 /* If only the first of two faults fired, the run repeats that fault's own trial. */
-static bool is_telling(const struct outcome *outcome)
+static bool is_worth_judging(const struct outcome *outcome)
 {
 	return outcome->has_fired_all || !outcome->has_fired_any;
 }
@@ -96,24 +96,25 @@ static bool forces_race(const struct finding *finding, const struct trial *trial
 }
 
 /* It is new, was thought to need --strict, or can now be replayed more surely. */
-static bool is_news(const struct exploration *exploration, const struct trial *trial,
-                    const struct outcome *outcome, const struct observation *observation)
+static bool is_new_finding(const struct exploration *exploration, const struct trial *trial,
+                           const struct outcome *outcome, const struct observation *observation)
 {
 	const struct finding *finding = find_finding(exploration, trial, observation);
-	const struct finding *doubt =
+	const struct finding *unconfirmed =
 		finding_list_find(&exploration->lists[LIST_NOTES], observation->id);
 
-	return observation->counts && !history_is_usual(&exploration->history, observation) &&
+	return observation->may_be_finding &&
+	       !history_saw_in_clean_run(&exploration->history, observation) &&
 	       (!finding || (finding->is_strict_only && !trial->is_strict) ||
 	        forces_race(finding, trial, outcome)) &&
-	       (!doubt || doubt->runs < MAX_FAILED_CONFIRMATIONS);
+	       (!unconfirmed || unconfirmed->runs < MAX_FAILED_CONFIRMATIONS);
 }
 
-bool findings_have_news(const struct exploration *exploration, const struct trial *trial,
-                        const struct outcome *outcome)
+bool outcome_has_new_finding(const struct exploration *exploration, const struct trial *trial,
+                             const struct outcome *outcome)
 {
-	for (unsigned i = 0; is_telling(outcome) && i < outcome->observations.count; i++) {
-		if (is_news(exploration, trial, outcome, outcome->observations.at[i]))
+	for (unsigned i = 0; is_worth_judging(outcome) && i < outcome->observations.count; i++) {
+		if (is_new_finding(exploration, trial, outcome, outcome->observations.at[i]))
 			return true;
 	}
 	return false;
@@ -124,7 +125,7 @@ static bool needs_check(const struct outcome *outcome)
 	for (unsigned i = 0; i < outcome->observations.count; i++) {
 		const struct observation *observation = outcome->observations.at[i];
 
-		if (observation->counts && observation_types[observation->type].needs_check)
+		if (observation->may_be_finding && observation_types[observation->type].needs_check)
 			return true;
 	}
 	return false;
@@ -152,14 +153,14 @@ static const char *rules_for_replay(const struct trial *trial, const struct outc
 	return rules;
 }
 
-static struct finding describe(const struct evidence *evidence,
-                               const struct observation *observation)
+static struct finding make_finding(const struct evidence *evidence,
+                                   const struct observation *observation)
 {
 	const struct trial *trial = evidence->trial;
 	struct outcome *outcome = evidence->outcome;
 	const char *rules = rules_for_replay(trial, outcome);
 
-	outcome->is_kept = true;
+	outcome->is_referenced = true;
 	return (struct finding){
 		.observation = *observation,
 		.is_setup_leak = is_setup_leak(trial, observation),
@@ -185,7 +186,7 @@ static struct finding *find_or_add(const struct evidence *evidence, enum finding
 
 	if (!finding) {
 		finding = arena_allocate(sizeof(*finding));
-		*finding = describe(evidence, observation);
+		*finding = make_finding(evidence, observation);
 		ARENA_APPEND(list->at, list->count, finding);
 	}
 	return finding;
@@ -199,7 +200,7 @@ static void confirm(const struct evidence *evidence, const struct observation *o
 	if (finding) {
 		struct finding earlier = *finding;
 
-		*finding = describe(evidence, observation);
+		*finding = make_finding(evidence, observation);
 		finding->observation.id = earlier.observation.id;
 		finding->observation.former_id = earlier.observation.former_id;
 		finding->runs = earlier.runs;
@@ -212,8 +213,8 @@ static void confirm(const struct evidence *evidence, const struct observation *o
 	finding->is_known = known_find(&exploration->known, &finding->observation);
 }
 
-static void doubt(const struct evidence *evidence, const struct observation *observation,
-                  const char *why)
+static void note_unconfirmed(const struct evidence *evidence, const struct observation *observation,
+                             const char *why)
 {
 	struct finding *note = find_or_add(evidence, LIST_NOTES, observation);
 
@@ -259,7 +260,7 @@ static bool was_only_slow(const struct evidence *first, const struct outcome *ag
 }
 
 /* A longer run has the last word on a stall. Anything else must be seen twice. */
-static void compare(const struct evidence *first, struct outcome *again)
+static void compare_with_replay(const struct evidence *first, struct outcome *again)
 {
 	struct exploration *exploration = first->exploration;
 	const struct observation_list *seen = &first->outcome->observations;
@@ -268,21 +269,21 @@ static void compare(const struct evidence *first, struct outcome *again)
 	for (unsigned i = 0; again && again->has_fired_all && i < again->observations.count; i++) {
 		const struct observation *observation = again->observations.at[i];
 
-		if (is_news(exploration, first->trial, again, observation) &&
+		if (is_new_finding(exploration, first->trial, again, observation) &&
 		    (first->outcome->is_stuck || observation_find(seen, observation->id)))
 			confirm(&second, observation);
 	}
 	for (unsigned i = 0; i < seen->count; i++) {
-		if (!is_news(exploration, first->trial, first->outcome, seen->at[i]))
+		if (!is_new_finding(exploration, first->trial, first->outcome, seen->at[i]))
 			continue;
 		if (!again)
-			doubt(first, seen->at[i],
-			      "and explore was stopped before it could confirm that");
+			note_unconfirmed(first, seen->at[i],
+			                 "and explore was stopped before it could confirm that");
 		else if (was_only_slow(first, again, seen->at[i]))
-			hash_set_add(&exploration->history.passing_stalls,
+			hash_set_add(&exploration->history.ended_stalls,
 			             hash_of_text(seen->at[i]->id));
 		else
-			doubt(first, seen->at[i], "but not when it was replayed");
+			note_unconfirmed(first, seen->at[i], "but not when it was replayed");
 	}
 }
 
@@ -296,8 +297,8 @@ static void confirm_races(const struct evidence *evidence)
 
 	for (unsigned i = 0; !evidence->outcome->has_fired_any && i < seen->count; i++) {
 		if (seen->at[i]->pid &&
-		    is_news(evidence->exploration, evidence->trial, evidence->outcome,
-		            seen->at[i]) &&
+		    is_new_finding(evidence->exploration, evidence->trial, evidence->outcome,
+		                   seen->at[i]) &&
 		    (seen->at[i]->type == OBSERVED_HANG || seen->at[i]->type == OBSERVED_CRASH ||
 		     seen->at[i]->type == OBSERVED_MISUSE || seen->at[i]->type == OBSERVED_LIMIT))
 			confirm(evidence, seen->at[i]);
@@ -308,13 +309,13 @@ static enum verdict record(const struct evidence *evidence, const struct observa
 {
 	struct exploration *exploration = evidence->exploration;
 	bool is_waiting = observation->type == OBSERVED_WAITING;
-	struct finding *finding = observation->counts
+	struct finding *finding = observation->may_be_finding
 	                                  ? find_finding(exploration, evidence->trial, observation)
 	                                  : NULL;
 
-	if (history_is_usual(&exploration->history, observation))
+	if (history_saw_in_clean_run(&exploration->history, observation))
 		return VERDICT_UNTRIED;
-	if (observation->counts && !finding)
+	if (observation->may_be_finding && !finding)
 		return VERDICT_NOTED;
 	if (is_waiting || observation->type == OBSERVED_HANG)
 		hash_set_add(&exploration->history.lasting_stalls, hash_of_text(observation->id));
@@ -352,12 +353,12 @@ static bool has_missed_race(const struct evidence *first, const struct outcome *
 }
 
 /* Returns the second run's outcome, or NULL if there is none. */
-static struct outcome *confirm_news(const struct evidence *evidence)
+static struct outcome *confirm_new_findings(const struct evidence *evidence)
 {
 	struct exploration *exploration = evidence->exploration;
 
 	confirm_races(evidence);
-	if (!findings_have_news(exploration, evidence->trial, evidence->outcome))
+	if (!outcome_has_new_finding(exploration, evidence->trial, evidence->outcome))
 		return NULL;
 
 	struct outcome *again = run_again(evidence);
@@ -371,24 +372,25 @@ static struct outcome *confirm_news(const struct evidence *evidence)
 		pool_release(again);
 		again = run_again(evidence);
 	}
-	compare(evidence, again);
+	compare_with_replay(evidence, again);
 	/* The first run may have left something behind that spoils the second. */
 	if (again && !again->has_fired_any && evidence->outcome->has_fired_any)
 		baseline_recheck(exploration, again);
 	return again;
 }
 
-void findings_weigh(struct exploration *exploration, struct trial *trial, struct outcome *outcome)
+void findings_judge_trial(struct exploration *exploration, struct trial *trial,
+                          struct outcome *outcome)
 {
 	struct evidence evidence = { exploration, trial, outcome };
-	struct outcome *again = confirm_news(&evidence);
+	struct outcome *again = confirm_new_findings(&evidence);
 
 	if (outcome->is_stuck && outcome->has_fired_any && again && again->has_fired_all)
 		evidence.outcome = outcome = again;
 	trial->verdict = outcome->has_fired_all ? VERDICT_SURVIVED : VERDICT_NOT_FIRED;
 	trial->has_status = outcome->has_status;
 	trial->wait_status = outcome->wait_status;
-	for (unsigned i = 0; is_telling(outcome) && i < outcome->observations.count; i++) {
+	for (unsigned i = 0; is_worth_judging(outcome) && i < outcome->observations.count; i++) {
 		enum verdict verdict = record(&evidence, outcome->observations.at[i]);
 
 		/* A run whose fault did not fire has tested nothing, whatever else it noted. */

@@ -37,7 +37,7 @@ static void learn_process(struct history *history, const struct process_report *
 
 void history_learn(struct history *history, struct outcome *clean)
 {
-	clean->is_kept = true;
+	clean->is_referenced = true;
 	for (unsigned i = 0; i < clean->process_count; i++)
 		learn_process(history, &clean->processes[i]);
 	for (unsigned i = 0; i < clean->observations.count; i++) {
@@ -76,7 +76,7 @@ bool history_knows_site(const struct history *history, const struct call_site *s
 	return hash_set_has(&history->call_sites, hash_of_pair(call_site_hash(site), site->verb));
 }
 
-bool history_is_usual(const struct history *history, const struct observation *observation)
+bool history_saw_in_clean_run(const struct history *history, const struct observation *observation)
 {
 	return hash_set_has(&history->usual, hash_of_text(observation->id));
 }

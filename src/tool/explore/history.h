@@ -26,7 +26,7 @@ struct history {
 
 	/* The ids of the stalls that lasted through a longer run, and of those that ended. */
 	struct hash_set lasting_stalls;
-	struct hash_set passing_stalls;
+	struct hash_set ended_stalls;
 	bool has_plain_hang; /* among those that lasted */
 };
 
@@ -40,4 +40,4 @@ const struct role *history_find_role(const struct history *history, uint64_t rol
 /* Whether a clean run has reached the call site. */
 bool history_knows_site(const struct history *history, const struct call_site *site);
 
-bool history_is_usual(const struct history *history, const struct observation *observation);
+bool history_saw_in_clean_run(const struct history *history, const struct observation *observation);

@@ -17,7 +17,7 @@ static bool breaks_one_connection(const struct fault_rule *rule)
 
 	return fires_once(rule) && !rule->verb &&
 	       (rule->kind == FAULT_QP_FATAL ||
-	        rule->vendor_error == statuses[IBV_WC_RETRY_EXC_ERR].of_send);
+	        rule->vendor_error == statuses[IBV_WC_RETRY_EXC_ERR].send_code);
 }
 
 static enum severity severity_of(uint64_t duration_ns)

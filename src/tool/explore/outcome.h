@@ -59,8 +59,8 @@ struct observation {
 	 * alone is known to hang the loop, a second fault has found nothing new.
 	 */
 	const char *first_error_id;
-	bool counts;       /* it becomes a finding once another run confirms it */
-	const char *cause; /* a sentence, with no full stop */
+	bool may_be_finding; /* it becomes a finding once another run confirms it */
+	const char *cause;   /* a sentence, with no full stop */
 	const char *program;
 	const char *command_line;
 	pid_t pid;                     /* 0 for the command as a whole */
@@ -148,7 +148,7 @@ enum retest_result {
 
 struct outcome {
 	struct arena *arena; /* holds all of this */
-	bool is_kept;        /* something points into it: see pool_release() */
+	bool is_referenced;  /* something points into it: see pool_release() */
 
 	bool has_fired_any;
 	bool has_fired_all; /* of its rules; true if it had none */

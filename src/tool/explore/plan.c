@@ -49,7 +49,7 @@ static void add_trial(struct plan *plan, const struct trial *trial)
 /* Recovery code and waits get only their first use, since their counts vary from run to run. */
 static unsigned list_uses(const struct trial *trial, uint64_t uses[ROUNDS])
 {
-	bool is_counted = !trial->first && !fault_verb_only_listens(trial->site->verb) &&
+	bool is_counted = !trial->first && !fault_verb_polls_or_waits(trial->site->verb) &&
 	                  !(trial->recipe->traits & TRAIT_FIRST_USE);
 	uint64_t last = is_counted ? max_u64(trial->site->uses, 1) - 1 : 0;
 
@@ -140,14 +140,14 @@ static void add_site(struct plan *plan, const struct call_site *site, struct tri
 			           (struct trial){ .recipe = recipe, .site = site, .first = first },
 			           key);
 	}
-	if (site->verb != VERB_POST_SEND && !fault_verb_only_listens(site->verb) &&
+	if (site->verb != VERB_POST_SEND && !fault_verb_polls_or_waits(site->verb) &&
 	    (!first || plan->count > before))
 		plan->point_count += first ? 1 : (unsigned)min_u64(site->uses, ROUNDS);
 }
 
 static unsigned find_needs_met(const struct config *config, const struct outcome *clean)
 {
-	unsigned met = config->has_kinds ? NEEDS_NAMING | NEEDS_CM : 0;
+	unsigned met = config->has_kinds ? NEEDS_KINDS_OPTION | NEEDS_CM : 0;
 	unsigned with_device = 0;
 	bool has_unreliable_traffic = false;
 
@@ -185,8 +185,8 @@ static bool is_narrowed(const struct config *config)
 static void add_second_device(struct plan *plan)
 {
 	if (is_narrowed(plan->config) || plan->config->shard ||
-	    settings_variable(VARIABLE_DEVICE_COUNT) || settings_variable(VARIABLE_NAMED_DEVICES) ||
-	    settings_variable(VARIABLE_LISTEN))
+	    getenv_nonempty(VARIABLE_DEVICE_COUNT) || getenv_nonempty(VARIABLE_NAMED_DEVICES) ||
+	    getenv_nonempty(VARIABLE_LISTEN))
 		return;
 	add_trial(plan, &(struct trial){ .has_second_device = true,
 	                                 .series = arena_allocate(sizeof(struct series)),
@@ -200,7 +200,7 @@ static void add_seeds(struct plan *plan)
 	struct series *series = arena_allocate(sizeof(*series));
 
 	if (plan->strict_trials == STRICT_TO_FORCE_RACE || is_narrowed(config) ||
-	    settings_variable(VARIABLE_SEED))
+	    getenv_nonempty(VARIABLE_SEED))
 		return;
 	for (unsigned seed = 1; seed <= SEEDS; seed++) {
 		if (seed % config->shard_count == config->shard)
@@ -236,7 +236,7 @@ void plan_add_second_faults(struct plan *plan, struct trial *trial, struct outco
 
 	if (trial->recipe && !trial->first && !recipe_heals(trial->recipe))
 		add_sites(plan, outcome, trial);
-	outcome->is_kept |= plan->count > before;
+	outcome->is_referenced |= plan->count > before;
 	trial->series->reaches_new_code |= plan->count > before;
 }
 

@@ -120,7 +120,7 @@ static struct outcome *collect(struct pool *pool, struct job *job, int status)
 
 void pool_release(struct outcome *outcome)
 {
-	if (outcome && !outcome->is_kept)
+	if (outcome && !outcome->is_referenced)
 		arena_destroy(outcome->arena);
 }
 

@@ -39,7 +39,7 @@ struct outcome *pool_run_alone(struct pool *pool, const struct run_order *order)
 /* The same, for a run that must be made even if the deadline has passed, though not by much. */
 struct outcome *pool_run_in_overtime(struct pool *pool, const struct run_order *order);
 
-/* Frees an outcome, unless it is NULL or `is_kept`. */
+/* Frees an outcome, unless it is NULL or `is_referenced`. */
 void pool_release(struct outcome *outcome);
 
 /* Returns 0 if runs can have namespaces of their own, or else an errno. */

@@ -80,7 +80,7 @@ const struct recipe recipes[] = {
 	{ FAULT_GSI_LOST, "", AT_HANDSHAKE, .needs = 0 },
 	{ FAULT_GID_CHANGE, "", AT_WR, .needs = 0 },
 	{ FAULT_CQE_ERROR, ",status=retry-exceeded,delivered=all", AT_RC_WR, .needs = 0 },
-	{ FAULT_QP_STALL, "", AT_WR, .needs = NEEDS_NAMING },
+	{ FAULT_QP_STALL, "", AT_WR, .needs = NEEDS_KINDS_OPTION },
 };
 
 const unsigned recipe_count = ARRAY_SIZE(recipes);
@@ -160,7 +160,7 @@ bool recipe_fits(const struct recipe *recipe, const struct call_site *site)
 
 bool recipe_fails_control_verb(const struct recipe *recipe, const struct call_site *site)
 {
-	return recipe->kind == FAULT_VERB_FAIL && !fault_verb_posts(site->verb);
+	return recipe->kind == FAULT_VERB_FAIL && !fault_verb_is_post(site->verb);
 }
 
 bool recipe_heals(const struct recipe *recipe)
@@ -179,7 +179,7 @@ const char *recipe_rules(const struct recipe *recipe, const struct call_site *si
                          uint64_t long_ns)
 {
 	/* From a post, ENOMEM would say that the queue is full, and a program may believe it. */
-	bool fails_post = recipe->kind == FAULT_VERB_FAIL && fault_verb_posts(site->verb);
+	bool fails_post = recipe->kind == FAULT_VERB_FAIL && fault_verb_is_post(site->verb);
 	uint64_t for_ms = recipe->traits & TRAIT_OUTLASTS
 	                          ? max_u64(long_ns, 2 * BRIEF_NS) / NS_PER_MS
 	                          : recipe->for_ms;

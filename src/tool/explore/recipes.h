@@ -9,9 +9,9 @@
 enum recipe_need {
 	NEEDS_PEER = 1 << 0,
 	NEEDS_CM = 1 << 1,
-	NEEDS_NAMING = 1 << 2,   /* by --kinds */
-	NEEDS_ONLY_RC = 1 << 3,  /* the other transports do not repair a loss */
-	NEEDS_RECOVERY = 1 << 4, /* --must-recover */
+	NEEDS_KINDS_OPTION = 1 << 2, /* by --kinds */
+	NEEDS_ONLY_RC = 1 << 3,      /* the other transports do not repair a loss */
+	NEEDS_RECOVERY = 1 << 4,     /* --must-recover */
 };
 
 enum recipe_trait {

@@ -79,7 +79,7 @@ static void add_run(struct words *words, const struct config *config, const stru
 		add(words, "--strict");
 	if (replay->checks)
 		add(words, "--check");
-	if (!config->options->plain[PLAIN_TIME_SCALE])
+	if (!config->options->verbatim[VERBATIM_TIME_SCALE])
 		add(words, "--time-scale=" DEFAULT_TIME_SCALE);
 }
 
@@ -114,8 +114,8 @@ const char *replay_line(const struct config *config, const struct replay *replay
 		add_option(&words, "--seed", arena_format("%u", replay->seed));
 	if (replay->has_second_device)
 		add_option(&words, "--devices", "2");
-	for (unsigned i = 0; i < options->device_word_count; i++)
-		add(&words, options->device_words[i]);
+	for (unsigned i = 0; i < options->device_argument_count; i++)
+		add(&words, options->device_arguments[i]);
 	add(&words, "--");
 	for (char **word = config->command; *word; word++)
 		add(&words, *word);

@@ -63,7 +63,7 @@ static void start_trials(struct exploration *exploration)
 	count_progress(exploration);
 }
 
-static bool has_missed(const struct ended_trial *ended)
+static bool no_fault_fired(const struct ended_trial *ended)
 {
 	return !ended->outcome->has_fired_any && !ended->outcome->has_fired_all;
 }
@@ -71,7 +71,7 @@ static bool has_missed(const struct ended_trial *ended)
 /* A run that failed with no fault may have met what an earlier run left behind. */
 static bool needs_recheck(const struct scheduler *scheduler, const struct ended_trial *ended)
 {
-	return has_missed(ended) &&
+	return no_fault_fired(ended) &&
 	       (outcome_failure(ended->outcome) || scheduler->misses + 1 >= scheduler->miss_limit);
 }
 
@@ -104,11 +104,11 @@ static void conclude(struct scheduler *scheduler, struct ended_trial ended)
 	unsigned count = exploration->plan.count;
 	bool is_doubted = needs_recheck(scheduler, &ended);
 
-	scheduler->misses = has_missed(&ended) ? scheduler->misses + 1 : 0;
-	if (has_missed(&ended))
+	scheduler->misses = no_fault_fired(&ended) ? scheduler->misses + 1 : 0;
+	if (no_fault_fired(&ended))
 		trial->verdict = VERDICT_NOT_FIRED;
 	if (!exploration->error && (!is_doubted || recheck(scheduler, ended.outcome))) {
-		findings_weigh(exploration, trial, ended.outcome);
+		findings_judge_trial(exploration, trial, ended.outcome);
 		plan_add_second_faults(&exploration->plan, trial, ended.outcome);
 		state_apply(exploration, count);
 	}
@@ -124,8 +124,8 @@ static void take_outcome(struct scheduler *scheduler)
 	struct outcome *outcome = pool_next(&exploration->pool, &trial);
 	struct ended_trial ended = { trial, outcome };
 
-	if (outcome &&
-	    (needs_recheck(scheduler, &ended) || findings_have_news(exploration, trial, outcome)))
+	if (outcome && (needs_recheck(scheduler, &ended) ||
+	                outcome_has_new_finding(exploration, trial, outcome)))
 		APPEND(scheduler->held, scheduler->held_count, ended);
 	else if (outcome)
 		conclude(scheduler, ended);

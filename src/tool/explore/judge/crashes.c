@@ -33,10 +33,10 @@ static const char *find_excuse(const struct run_state *run_state,
 		return NULL;
 	if (signal == SIGPIPE)
 		return ", writing to a peer that had gone";
-	if ((gives_up || signal == SIGALRM) && !process->told_ns)
+	if ((gives_up || signal == SIGALRM) && !process->last_notified_ns)
 		return ", giving up on its peer";
 	/* Other threads may well have gone on calling verbs meanwhile. */
-	if (gives_up && (process->told_ns >= process->call_log.last_control_ns ||
+	if (gives_up && (process->last_notified_ns >= process->call_log.last_control_ns ||
 	                 (tid && tid == process->call_log.last_error_thread)))
 		return ", straight after the error";
 	return NULL;
@@ -59,7 +59,7 @@ static void report_crash(const struct run_state *run_state, const struct process
 	bool gives_up = signal == SIGABRT && is_deliberate(frames);
 	const char *excuse =
 		find_excuse(run_state, process, thread ? thread->tid : 0, signal, gives_up);
-	bool is_self_inflicted = gives_up && excuse && process->has_read_error &&
+	bool is_self_inflicted = gives_up && excuse && process->has_seen_error &&
 	                         process->call_log.is_last_error_self_inflicted;
 	bool is_second_event = gives_up && excuse && aborts_on_second_event(run_state, process);
 	const char *name = sigabbrev_np(signal);

@@ -22,7 +22,7 @@ void judge_learn_idle_points(struct run_state *run_state, bool only_deferred);
 void judge_fatal_signal(struct run_state *run_state, pid_t tid);
 
 /* Before the run: has sanitizers write their reports where they will be looked for. */
-void judge_direct_sanitizers(const struct run_state *run_state);
+void judge_redirect_sanitizer_reports(const struct run_state *run_state);
 
 /* Once the run has ended or is stuck: applies each judge in the table of judges.c. */
 void judge_ended_run(const struct run_state *run_state);

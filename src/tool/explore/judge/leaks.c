@@ -22,7 +22,7 @@ static void note_creation(const struct diagnosis *diagnosis, void *context)
 		return;
 	frames_parse_stack(diagnosis->stacks, &frames);
 
-	struct frame_list created = frames_keep(&frames, NULL);
+	struct frame_list created = frames_copy_program(&frames, NULL);
 
 	/* Newest first: the oldest are those that a clean run leaves too. */
 	ARENA_APPEND(leak->created, leak->created_count, created);
@@ -35,7 +35,8 @@ static bool has_carried_on(const struct process_info *process)
 {
 	return process->role && process->stats && WIFEXITED(process->wait_status) &&
 	       process->wait_status == process->role->first->wait_status &&
-	       (process->role->is_daemon ? process->has_read_error : process->told_ns != 0);
+	       (process->role->is_daemon ? process->has_seen_error
+	                                 : process->last_notified_ns != 0);
 }
 
 void judge_leak(const struct run_state *run_state, const struct process_info *process)

@@ -28,8 +28,8 @@ static void report_misuse(const struct diagnosis *diagnosis, void *context)
 
 	if (observation_find(&checked->run_state->outcome->observations, misuse->id))
 		return;
-	misuse->error_frames = frames_keep(&frames, NULL);
-	misuse->at = frames_keep_innermost(&frames);
+	misuse->error_frames = frames_copy_program(&frames, NULL);
+	misuse->at = frames_copy_innermost(&frames);
 	misuse->cause = arena_format("in %s, %s", misuse->program, diagnosis->message);
 	observation_report(checked->run_state, misuse);
 }

@@ -37,7 +37,7 @@ const char *observation_group_id(enum observation_type type, const char *program
 
 struct observation *observation_new(const struct run_state *run_state,
                                     const struct process_info *process, enum observation_type type,
-                                    const char *group, bool counts)
+                                    const char *group, bool may_be_finding)
 {
 	const struct config *config = run_state->order->config;
 	const char *program = process ? process->call_log.program : basename(*config->command);
@@ -48,7 +48,7 @@ struct observation *observation_new(const struct run_state *run_state,
 	*observation = (struct observation){
 		.type = type,
 		.id = observation_group_id(type, program, group),
-		.counts = counts && observation_types[type].can_be_finding,
+		.may_be_finding = may_be_finding && observation_types[type].can_be_finding,
 		.program = arena_text(program),
 		.command_line = arena_text(process ? process->call_log.command_line : program),
 	};
@@ -56,11 +56,11 @@ struct observation *observation_new(const struct run_state *run_state,
 		return observation;
 	observation->pid = process->call_log.pid;
 	observation->is_struck = process->call_log.last_fired_ns == run_state->last_fired_ns;
-	observation->counts &= config_judges(config, program, observation->command_line);
+	observation->may_be_finding &= config_judges(config, program, observation->command_line);
 	if (process->stats)
 		diagnose(process->stats, add_message, &filter);
 	call_logs_find_error(run_state, process, run_state->last_fired_ns, &frames);
-	observation->error_frames = frames_keep(&frames, NULL);
+	observation->error_frames = frames_copy_program(&frames, NULL);
 	return observation;
 }
 
@@ -86,7 +86,7 @@ const char *innermost_function(const struct frames *frames)
 static struct thread_report report_thread(const struct process_info *process,
                                           const struct thread_view *thread)
 {
-	const struct stats_entry *wait = process_wait(process, thread->tid);
+	const struct stats_entry *wait = process_find_wait_entry(process, thread->tid);
 	bool is_spinning = thread->wait.activity == ACTIVITY_SPINNING;
 	const char *callee = frames_callee(&thread->frames);
 
@@ -97,7 +97,8 @@ static struct thread_report report_thread(const struct process_info *process,
 	return (struct thread_report){ .id = thread->tid,
 		                       .is_spinning = is_spinning,
 		                       .calling = arena_text(callee),
-		                       .frames = frames_keep(thread_frames(thread), callee) };
+		                       .frames =
+		                               frames_copy_program(thread_frames(thread), callee) };
 }
 
 void observation_add_threads(struct observation *observation, const struct process_info *process,
@@ -106,7 +107,7 @@ void observation_add_threads(struct observation *observation, const struct proce
 	observation->threads = arena_allocate(view->count * sizeof(*observation->threads));
 	if (blamed) {
 		observation->threads[observation->thread_count++] = report_thread(process, blamed);
-		observation->at = frames_keep_innermost(thread_frames(blamed));
+		observation->at = frames_copy_innermost(thread_frames(blamed));
 	}
 	for (unsigned i = 0; i < view->count; i++) {
 		if (&view->threads[i] != blamed)
@@ -121,7 +122,7 @@ void observation_report(const struct run_state *run_state, struct observation *o
 
 	for (unsigned i = 0;
 	     observation_types[observation->type].is_of_whole_run && i < list->count; i++) {
-		if (list->at[i]->counts && list->at[i]->type != OBSERVED_LEAK)
+		if (list->at[i]->may_be_finding && list->at[i]->type != OBSERVED_LEAK)
 			return;
 	}
 	ARENA_APPEND(list->at, list->count, observation);

@@ -16,10 +16,10 @@ static const struct process_info *find_affected(const struct run_state *run_stat
 	for_each_process(process, run_state) {
 		if (is_server && !process->is_server)
 			continue;
-		if (process->has_read_error && process->call_log.first_fired_ns)
+		if (process->has_seen_error && process->call_log.first_fired_ns)
 			return process;
-		if ((process->has_read_error && (!affected || !affected->has_read_error)) ||
-		    (!affected && (process->call_log.first_fired_ns || process->told_ns)))
+		if ((process->has_seen_error && (!affected || !affected->has_seen_error)) ||
+		    (!affected && (process->call_log.first_fired_ns || process->last_notified_ns)))
 			affected = process;
 	}
 	return affected;
@@ -34,7 +34,7 @@ static void add_error_suffix(const struct run_state *run_state, struct observati
 	/* A race shows with a pause or a delay at many call sites, and is still one bug. */
 	if (!list.count && !run_state_is_unharmed(run_state) && run_state->order->site) {
 		call_site_frames(run_state->order->site, &frames);
-		list = frames_keep(&frames, NULL);
+		list = frames_copy_program(&frames, NULL);
 	}
 	if (list.count)
 		observation->at = list.at;
@@ -61,7 +61,7 @@ void judge_wrong_result(const struct run_state *run_state)
 	                                            OBSERVED_WRONG_RESULT, "", true);
 
 	/* --judge picks among processes, and this is the whole test's result. */
-	wrong->counts = true;
+	wrong->may_be_finding = true;
 	add_error_suffix(run_state, wrong);
 	wrong->cause =
 		arena_format("the test reports a wrong result (%s)%s",
@@ -82,7 +82,7 @@ static bool has_wrong_result(const struct outcome *outcome)
 
 void judge_ignored_error(const struct run_state *run_state, const struct process_info *process)
 {
-	if (!process->has_read_error || !process->role || has_wrong_result(run_state->outcome) ||
+	if (!process->has_seen_error || !process->role || has_wrong_result(run_state->outcome) ||
 	    process->call_log.rounds_after_error < ROUNDS_OF_CARRYING_ON ||
 	    process->sends.posted < process->role->first->sends_posted)
 		return;
@@ -136,7 +136,7 @@ static void report_failure(const struct run_state *run_state, const char *group,
 	                                              OBSERVED_FAILURE, group, true);
 
 	/* --judge picks among processes, and this is the whole test's result. */
-	failure->counts = true;
+	failure->may_be_finding = true;
 	add_error_suffix(run_state, failure);
 	failure->cause = arena_format("%s, the test %s%s", when, how, after_error(failure));
 	observation_report(run_state, failure);

@@ -20,20 +20,20 @@ static void add_option(const char *variable, const char *option)
 {
 	char *list = NULL;
 
-	if (settings_variable(variable))
-		joined_append(&list, ':', settings_variable(variable));
+	if (getenv_nonempty(variable))
+		joined_append(&list, ':', getenv_nonempty(variable));
 	joined_append(&list, ':', option);
 	environment_set(variable, list);
 	free(list);
 }
 
-void judge_direct_sanitizers(const struct run_state *run_state)
+void judge_redirect_sanitizer_reports(const struct run_state *run_state)
 {
 	static const char *const variables[] = { "ASAN_OPTIONS", "TSAN_OPTIONS", "MSAN_OPTIONS",
 		                                 "UBSAN_OPTIONS" };
 	char option[PATH_MAX];
 
-	fabric_path(option, "log_path=%s/" REPORT_NAME, run_state->folder);
+	format_path(option, "log_path=%s/" REPORT_NAME, run_state->folder);
 	for (size_t i = 0; i < ARRAY_SIZE(variables); i++)
 		add_option(variables[i], option);
 	/* LeakSanitizer cannot work in a process that is traced, and would object to any error
@@ -103,7 +103,7 @@ void judge_sanitizer_reports(const struct run_state *run_state)
 	char path[PATH_MAX];
 
 	for_each_process(process, run_state) {
-		fabric_path(path, "%s/" REPORT_NAME ".%d", run_state->folder,
+		format_path(path, "%s/" REPORT_NAME ".%d", run_state->folder,
 		            process->call_log.pid);
 
 		FILE *in = fopen(path, "re");

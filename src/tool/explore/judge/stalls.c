@@ -10,14 +10,14 @@ struct suspect {
 	const struct run_state *run_state;
 	const struct process_info *process;
 	struct process_view view;
-	const struct thread_view *told;    /* the thread that read the error, or NULL */
-	const struct thread_view *awaited; /* the one that the process's end waits for */
+	const struct thread_view *error_reader; /* the thread that read the error, or NULL */
+	const struct thread_view *awaited;      /* the one that the process's end waits for */
 	const struct thread_view *blamed;
 };
 
 static bool is_in_destroy(const struct process_info *process, const struct thread_view *thread)
 {
-	const struct stats_entry *wait = process_wait(process, thread->tid);
+	const struct stats_entry *wait = process_find_wait_entry(process, thread->tid);
 
 	return wait && wait->kind == WAIT_FOR_ACKNOWLEDGEMENTS;
 }
@@ -49,7 +49,7 @@ static const struct thread_view *find_awaited(const struct process_info *process
 static bool is_locked(const struct suspect *suspect, const struct thread_view *thread)
 {
 	return thread && thread->wait.activity == ACTIVITY_LOCKED &&
-	       !process_wait(suspect->process, thread->tid);
+	       !process_find_wait_entry(suspect->process, thread->tid);
 }
 
 /*
@@ -63,10 +63,11 @@ static const struct thread_view *find_blamed(const struct suspect *suspect)
 
 	if (is_in_destroy(suspect->process, suspect->awaited))
 		return suspect->awaited;
-	if (suspect->told && process_is_on_duty(suspect->process))
-		return suspect->told;
-	if (suspect->told && is_locked(suspect, suspect->told) && !suspect->told->wait.timeout_ns)
-		return suspect->told;
+	if (suspect->error_reader && daemon_should_be_running(suspect->process))
+		return suspect->error_reader;
+	if (suspect->error_reader && is_locked(suspect, suspect->error_reader) &&
+	    !suspect->error_reader->wait.timeout_ns)
+		return suspect->error_reader;
 	return is_locked(suspect, sender) ? sender : suspect->awaited;
 }
 
@@ -76,7 +77,7 @@ static bool is_in_event_loop(const struct suspect *suspect, const struct thread_
 	if (spins(thread))
 		return !thread->calls_verb;
 	return thread->wait.activity == ACTIVITY_SELECTING &&
-	       !process_wait(suspect->process, thread->tid);
+	       !process_find_wait_entry(suspect->process, thread->tid);
 }
 
 /* The functions that read the error and have since returned, back to the thread's loop. */
@@ -113,7 +114,7 @@ static const char *id_by_first_error(const struct suspect *suspect, struct obser
 	call_logs_find_error(suspect->run_state, suspect->process,
 	                     suspect->run_state->first_fired_ns, &frames);
 
-	struct frame_list error = frames_keep(&frames, NULL);
+	struct frame_list error = frames_copy_program(&frames, NULL);
 
 	observation_add_suffix(&hang, hash_of_pair(script_hash, hash_of_handler(&hang, &error)));
 	return hang.id;
@@ -173,7 +174,7 @@ static bool may_await_resent_message(const struct run_state *run_state)
 }
 
 /* Whether nothing that has happened gives a process cause to wait. */
-static bool must_end(const struct run_state *run_state)
+static bool has_no_cause_to_wait(const struct run_state *run_state)
 {
 	return !run_state->first_fired_ns ||
 	       (run_state_is_unharmed(run_state) && !may_await_resent_message(run_state));
@@ -185,7 +186,7 @@ static enum observation_type classify(const struct suspect *suspect, bool is_adv
 	const struct run_state *run_state = suspect->run_state;
 
 	if (!is_in_destroy(suspect->process, suspect->blamed) &&
-	    (is_advancing || run_state->has_retries)) {
+	    (is_advancing || run_state->has_retrying_qp)) {
 		*why = "but WRs are still under way; a longer --timeout would show how it ends";
 		return OBSERVED_SLOW;
 	}
@@ -193,16 +194,16 @@ static enum observation_type classify(const struct suspect *suspect, bool is_adv
 		*why = "with no fault";
 		return OBSERVED_HANG;
 	}
-	if (must_end(run_state)) {
+	if (has_no_cause_to_wait(run_state)) {
 		*why = "although the fault only changed the timing";
 		return OBSERVED_HANG;
 	}
-	if (run_state_is_unharmed(run_state) && !suspect->process->has_read_error) {
+	if (run_state_is_unharmed(run_state) && !suspect->process->has_seen_error) {
 		*why = "but rdma_cm may yet resend a lost message; a longer --timeout would show "
 		       "how it ends";
 		return OBSERVED_SLOW;
 	}
-	if (!suspect->process->told_ns) {
+	if (!suspect->process->last_notified_ns) {
 		*why = "waiting for a silent peer: nothing told it of an error";
 		return OBSERVED_WAITING;
 	}
@@ -220,7 +221,7 @@ static const char *group_of(const struct process_info *process, const struct thr
 {
 	return arena_format("%.400s %s", innermost_function(&thread->frames),
 	                    is_in_destroy(process, thread)
-	                            ? process_wait(process, thread->tid)->wait.verb
+	                            ? process_find_wait_entry(process, thread->tid)->wait.verb
 	                            : "");
 }
 
@@ -249,7 +250,7 @@ static struct observation *observe(const struct suspect *suspect, bool is_advanc
 static bool has_live_client(const struct run_state *run_state)
 {
 	for_each_process(process, run_state) {
-		if (process->is_alive && !process_is_on_duty(process))
+		if (process->is_alive && !daemon_should_be_running(process))
 			return true;
 	}
 	return false;
@@ -263,7 +264,7 @@ static bool is_blameless(const struct suspect *suspect)
 	/* A parent is no more at fault than a shell would be. */
 	if (suspect->blamed->wait.activity == ACTIVITY_REAPING)
 		return true;
-	if (!process_is_on_duty(process) || is_in_destroy(process, suspect->blamed))
+	if (!daemon_should_be_running(process) || is_in_destroy(process, suspect->blamed))
 		return false;
 	return !process->role->idle_points.count || !suspect->run_state->tracer.is_tracing ||
 	       thread_is_idle(process->role, suspect->blamed) ||
@@ -291,7 +292,7 @@ static bool examine(struct run_state *run_state, struct suspect *suspect, enum i
 	inspect(&run_state->tracer, process->call_log.pid, depth, &suspect->view);
 	if (!suspect->view.count)
 		return false;
-	suspect->told = process_view_thread(
+	suspect->error_reader = process_view_thread(
 		&suspect->view,
 		call_logs_find_error(run_state, process, run_state->last_fired_ns, &unused));
 	suspect->awaited = find_awaited(process, &suspect->view);
@@ -304,7 +305,7 @@ static bool may_daemon_be_stuck(struct run_state *run_state, const struct proces
 {
 	struct suspect suspect = { .run_state = run_state, .process = process };
 
-	if (!process->has_read_error && !has_destroy_waiting(process))
+	if (!process->has_seen_error && !has_destroy_waiting(process))
 		return false;
 
 	bool may_be_stuck = examine(run_state, &suspect,
@@ -338,7 +339,7 @@ static struct observation *judge_process(struct run_state *run_state,
                                          const struct process_info *process, bool is_advancing)
 {
 	if (!process->is_alive ||
-	    (process_is_on_duty(process) && !may_daemon_be_stuck(run_state, process)))
+	    (daemon_should_be_running(process) && !may_daemon_be_stuck(run_state, process)))
 		return NULL;
 
 	struct observation *stall =
@@ -351,7 +352,7 @@ static struct observation *judge_process(struct run_state *run_state,
 static struct observation *observe_command(const struct run_state *run_state)
 {
 	struct observation *stall = observation_new(
-		run_state, NULL, must_end(run_state) ? OBSERVED_HANG : OBSERVED_WAITING,
+		run_state, NULL, has_no_cause_to_wait(run_state) ? OBSERVED_HANG : OBSERVED_WAITING,
 		"the command", true);
 
 	stall->cause =
@@ -373,7 +374,7 @@ static void keep_one_hang(const struct run_state *run_state, struct observation_
 		const struct process_info *process = run_state_find(run_state, stalls->at[i]->pid);
 		uint64_t fired_ns = process ? process->call_log.last_fired_ns : 0;
 
-		if (stalls->at[i]->counts && fired_ns >= latest_ns) {
+		if (stalls->at[i]->may_be_finding && fired_ns >= latest_ns) {
 			kept = &stalls->at[i];
 			latest_ns = fired_ns;
 		}
@@ -392,14 +393,14 @@ void judge_stalls(struct run_state *run_state, bool is_advancing, struct observa
 	}
 	if (!stalls->count)
 		ARENA_APPEND(stalls->at, stalls->count, observe_command(run_state));
-	if (must_end(run_state))
+	if (has_no_cause_to_wait(run_state))
 		keep_one_hang(run_state, stalls);
 }
 
 bool judge_has_stuck_daemon(struct run_state *run_state)
 {
 	for_each_process(process, run_state) {
-		if (process_is_on_duty(process) && judge_process(run_state, process, false))
+		if (daemon_should_be_running(process) && judge_process(run_state, process, false))
 			return true;
 	}
 	return false;
@@ -408,7 +409,7 @@ bool judge_has_stuck_daemon(struct run_state *run_state)
 void judge_excuse_long_wait(struct observation *stall)
 {
 	stall->type = OBSERVED_SLOW;
-	stall->counts = false;
+	stall->may_be_finding = false;
 	stall->id =
 		arena_format("%s%s", observation_types[OBSERVED_SLOW].name, strchr(stall->id, '-'));
 	stall->cause =

@@ -76,8 +76,8 @@ static void print_fault(FILE *out, const struct finding *finding)
 
 static void print_id(FILE *out, const char *id)
 {
-	const char *terminal = settings_variable("TERM");
-	bool has_colour = isatty(fileno(out)) && !settings_variable("NO_COLOR") && terminal &&
+	const char *terminal = getenv_nonempty("TERM");
+	bool has_colour = isatty(fileno(out)) && !getenv_nonempty("NO_COLOR") && terminal &&
 	                  strcmp(terminal, "dumb") != 0;
 
 	(void)fprintf(out, has_colour ? "\033[1;31m%s\033[m" : "%s", id);

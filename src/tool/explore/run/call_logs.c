@@ -21,7 +21,7 @@ static struct reader reader_open(const struct run_state *run_state,
 	char path[PATH_MAX];
 	struct stat status;
 	void *file = MAP_FAILED;
-	int fd = fabric_path(path, "%s/%s", run_state->folder, process->file)
+	int fd = format_path(path, "%s/%s", run_state->folder, process->file)
 	                 ? -1
 	                 : open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
 
@@ -134,7 +134,7 @@ pid_t call_logs_find_error(const struct run_state *run_state, const struct proce
                            uint64_t since_ns, struct frames *frames)
 {
 	struct reader reader =
-		process->has_read_error ? reader_open(run_state, process) : (struct reader){ 0 };
+		process->has_seen_error ? reader_open(run_state, process) : (struct reader){ 0 };
 	unsigned count = process->call_log.error_count;
 	const struct call_log_error *error = NULL;
 	struct call_site site = { 0 };

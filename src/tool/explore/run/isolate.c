@@ -20,7 +20,7 @@ static int write_file(const char *path, const char *text)
 	return error;
 }
 
-static int keep_id(const char *map, unsigned id)
+static int map_id_to_itself(const char *map, unsigned id)
 {
 	char line[32];
 
@@ -28,7 +28,7 @@ static int keep_id(const char *map, unsigned id)
 	return write_file(map, line);
 }
 
-static int raise_loopback(void)
+static int bring_loopback_up(void)
 {
 	struct ifreq request = { .ifr_name = "lo", .ifr_flags = IFF_UP };
 	int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
@@ -48,8 +48,8 @@ int run_isolate(void)
 	if (!error)
 		error = write_file("/proc/self/setgroups", "deny");
 	if (!error)
-		error = keep_id("/proc/self/uid_map", user);
+		error = map_id_to_itself("/proc/self/uid_map", user);
 	if (!error)
-		error = keep_id("/proc/self/gid_map", group);
-	return error ? error : raise_loopback();
+		error = map_id_to_itself("/proc/self/gid_map", group);
+	return error ? error : bring_loopback_up();
 }

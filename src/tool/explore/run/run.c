@@ -49,7 +49,7 @@ static pid_t start_process(struct run *run, char **command, bool is_test)
 	if (pid != 0)
 		return pid;
 	if (run_state->outcome->retest != RETEST_NOT_RUN)
-		unsetenv(VARIABLE_FAULT);
+		unsetenv(VARIABLE_FAULT_RULES);
 	inheritance_apply(&run_state->order->config->inheritance, is_test,
 	                  run->watch.output.write_end);
 	_exit(child_exec(command));
@@ -132,7 +132,7 @@ static bool has_test_ended(struct watch *watch)
 	            watch->ended_ns + min_u64(DAEMON_GRACE_NS, run_state->order->timeout_ns / 2))
 		return true;
 	for_each_process(process, run_state) {
-		if (process->is_alive && !process_is_on_duty(process))
+		if (process->is_alive && !daemon_should_be_running(process))
 			return false;
 	}
 	return true;
@@ -195,7 +195,7 @@ static bool is_retest_due(struct run_state *run_state)
 		return run_state->order->always_retests;
 	for_each_process(process, run_state)
 		was_reached |= process->is_server &&
-		               (process->told_ns || process->call_log.first_fired_ns);
+		               (process->last_notified_ns || process->call_log.first_fired_ns);
 	return was_reached && !has_server_ended(run_state);
 }
 
@@ -332,7 +332,7 @@ static int set_rules(struct run_state *run_state)
 
 		if (!tally)
 			return E2BIG;
-		tally->marks = MARK_REQUIRED;
+		tally->flags = RULE_MUST_FIRE;
 	}
 	run_state->impact = impact_of(&run_state->rules);
 	return 0;
@@ -346,19 +346,19 @@ static int set_variables(const struct run_state *run_state)
 		{ VARIABLE_RUN_STATS, run_state->run_stats.path },
 		{ VARIABLE_CALL_LOGS, run_state->folder },
 		{ VARIABLE_BASELINE, order->purpose == RUN_CLEAN ? "1" : NULL },
-		{ VARIABLE_FAULT, order->rules },
+		{ VARIABLE_FAULT_RULES, order->rules },
 		{ VARIABLE_STRICT, order->is_strict ? "1" : NULL },
 		{ VARIABLE_SEED, order->seed ? arena_format("%u", order->seed) : NULL },
 		{ VARIABLE_DEVICE_COUNT, order->has_second_device ? "2" : NULL },
 		{ VARIABLE_CHECK, order->checks ? "1" : NULL },
 		/* explore reads the misuses from the stats files, so they need not be printed. */
-		{ VARIABLE_CHECKER, order->checks ? arena_format("%d", getpid()) : NULL },
+		{ VARIABLE_CHECKER_PID, order->checks ? arena_format("%d", getpid()) : NULL },
 	};
 	int error = 0;
 
 	for (size_t i = 0; !error && i < ARRAY_SIZE(settings); i++)
 		error = settings[i][1] ? environment_set(settings[i][0], settings[i][1]) : 0;
-	judge_direct_sanitizers(run_state);
+	judge_redirect_sanitizer_reports(run_state);
 	return error;
 }
 
@@ -369,7 +369,7 @@ static int create_fabric(struct run_state *run_state)
 
 	if (error)
 		return error;
-	fabric_path(run_state->folder, "%s/explore-XXXXXX", parent);
+	format_path(run_state->folder, "%s/explore-XXXXXX", parent);
 	return mkdtemp(run_state->folder) ? 0 : errno;
 }
 
@@ -414,6 +414,6 @@ bool run_command(const struct run_order *order, struct outcome *outcome)
 		sum_up(&run.watch);
 	end_processes(&run.watch);
 	if (has_fabric)
-		fabric_remove_tree(run_state->folder);
+		remove_folder_tree(run_state->folder);
 	return is_whole;
 }

@@ -16,7 +16,7 @@ static bool read_call_log(const struct run_state *run_state, const char *file,
                           struct call_log *call_log)
 {
 	char path[PATH_MAX];
-	int fd = fabric_path(path, "%s/%s", run_state->folder, file)
+	int fd = format_path(path, "%s/%s", run_state->folder, file)
 	                 ? -1
 	                 : open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
 	bool is_whole = fd >= 0 && read(fd, call_log, sizeof(*call_log)) == sizeof(*call_log);
@@ -64,14 +64,14 @@ static void find_processes(struct run_state *run_state)
 		      compare_starts);
 }
 
-static void read_ending(struct run_state *run_state, struct process_info *process)
+static void read_liveness_and_status(struct run_state *run_state, struct process_info *process)
 {
 	const struct traced_process *traced =
 		tracer_process(&run_state->tracer, process->call_log.pid);
 	const struct stats_header *header = process->stats ? process->stats->header : NULL;
 
 	process->is_asked_to_stop =
-		((traced->foreign_signals & STOP_SIGNALS) && !traced->deferred_signal) ||
+		((traced->signals_from_others & STOP_SIGNALS) && !traced->deferred_signal) ||
 		run_state->is_stopping_servers;
 	process->has_status = traced->has_ended;
 	process->wait_status = traced->wait_status;
@@ -106,18 +106,19 @@ static void read_stats(struct run_state *run_state, struct process_info *process
 	const struct stats_copy *stats = process->stats;
 	struct wr_counts receives;
 
-	for (unsigned kind = 0; kind < EXPLAIN_TELLING_KINDS; kind++) {
-		uint64_t told_ns = stats->header->notified[kind].last_ns;
+	for (unsigned kind = 0; kind < ERROR_NOTIFICATION_KINDS; kind++) {
+		uint64_t last_notified_ns = stats->header->notified[kind].last_ns;
 
-		if (run_state->first_fired_ns && told_ns >= run_state->first_fired_ns)
-			process->told_ns = max_u64(process->told_ns, told_ns);
+		if (run_state->first_fired_ns && last_notified_ns >= run_state->first_fired_ns)
+			process->last_notified_ns =
+				max_u64(process->last_notified_ns, last_notified_ns);
 	}
 	process_wr_counts(stats, &process->sends, &receives);
 	process->successes = process->sends.outcomes[OUTCOME_COMPLETED] +
 	                     process->sends.outcomes[OUTCOME_SILENT] +
 	                     receives.outcomes[OUTCOME_COMPLETED];
 	for (size_t i = 0; process->is_alive && i < stats->count; i++)
-		run_state->has_retries |= is_retrying(&stats->entries[i]);
+		run_state->has_retrying_qp |= is_retrying(&stats->entries[i]);
 }
 
 /* A process that executes another program has a call log and a stats file for each. */
@@ -151,12 +152,12 @@ static void read_process(struct run_state *run_state, struct process_info *proce
 	process->role = history_find_role(run_state->order->history, call_log->role,
 	                                  call_log->loose_role, call_log->program);
 	process->is_server = is_server(run_state, call_log);
-	process->has_read_error =
+	process->has_seen_error =
 		run_state->first_fired_ns && call_log->last_error_ns >= run_state->first_fired_ns;
-	if (process->has_read_error)
-		process->told_ns = call_log->last_error_ns;
+	if (process->has_seen_error)
+		process->last_notified_ns = call_log->last_error_ns;
 	if (run_state_find(run_state, call_log->pid) == process)
-		read_ending(run_state, process);
+		read_liveness_and_status(run_state, process);
 	if (process->stats)
 		read_stats(run_state, process);
 }
@@ -168,7 +169,7 @@ void run_state_read(struct run_state *run_state)
 	run_state->snapshot = (struct snapshot){ 0 };
 	run_state->processes = NULL;
 	run_state->process_count = 0;
-	run_state->has_retries = false;
+	run_state->has_retrying_qp = false;
 	find_processes(run_state);
 	snapshot_add_kept_processes(&run_state->snapshot, &run_state->run_stats);
 	for (unsigned i = 0; i < run_state->process_count; i++)
@@ -230,12 +231,12 @@ bool run_state_is_unharmed(const struct run_state *run_state)
 	        !(impact->holds_packets && has_outlasted_timeout(run_state)));
 }
 
-bool process_is_on_duty(const struct process_info *process)
+bool daemon_should_be_running(const struct process_info *process)
 {
 	return process->role && process->role->is_daemon && !process->is_asked_to_stop;
 }
 
-const struct stats_entry *process_wait(const struct process_info *process, pid_t tid)
+const struct stats_entry *process_find_wait_entry(const struct process_info *process, pid_t tid)
 {
 	for (size_t i = 0; process->stats && i < process->stats->count; i++) {
 		const struct stats_entry *entry = &process->stats->entries[i];

@@ -19,8 +19,8 @@ struct process_info {
 	bool is_asked_to_stop; /* by a signal from another process */
 	bool is_server;        /* --server started it */
 	/* When it was last told of an error since the fault, or 0. An unread event counts. */
-	uint64_t told_ns;
-	bool has_read_error; /* since the fault; an unread event does not count */
+	uint64_t last_notified_ns;
+	bool has_seen_error; /* since the fault; an unread event does not count */
 	struct wr_counts sends;
 	uint64_t successes; /* WRs of both queues */
 };
@@ -56,7 +56,7 @@ struct run_state {
 	unsigned process_count;
 	uint64_t first_fired_ns;
 	uint64_t last_fired_ns;
-	bool has_retries; /* a device is retrying, and will yet have something to tell */
+	bool has_retrying_qp; /* a device is retrying, and will yet have something to tell */
 };
 
 #define for_each_process(process, run_state)                              \
@@ -76,10 +76,10 @@ bool run_state_has_ended_process(const struct run_state *run_state);
 bool run_state_is_unharmed(const struct run_state *run_state);
 
 /* Whether it is a daemon that runs until it is stopped, and has not been asked to. */
-bool process_is_on_duty(const struct process_info *process);
+bool daemon_should_be_running(const struct process_info *process);
 
 /* What the thread is blocked in, by the library's own records, or NULL. */
-const struct stats_entry *process_wait(const struct process_info *process, pid_t tid);
+const struct stats_entry *process_find_wait_entry(const struct process_info *process, pid_t tid);
 
 /* When the process last called a verb that asks for a connection, or 0. */
 uint64_t process_last_connect_ns(const struct process_info *process);

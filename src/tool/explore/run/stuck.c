@@ -23,9 +23,9 @@ static bool is_in(const struct hash_set *ids, const struct observation *stall)
 	return hash_set_has(ids, hash_of_text(stall->id));
 }
 
-static void become_patient(struct watch *watch)
+static void use_confirmation_limit(struct watch *watch)
 {
-	watch->stuck.is_patient = true;
+	watch->stuck.has_confirmation_limit = true;
 	watch->stuck.limit_ns =
 		max_u64(watch->stuck.limit_ns,
 	                watch->phase_ns + CONFIRMATION_FACTOR * watch->run_state.order->timeout_ns);
@@ -36,12 +36,12 @@ void stuck_restart(struct watch *watch)
 	const struct run_order *order = watch->run_state.order;
 
 	watch->stuck = (struct stuck_check){ .limit_ns = watch->now_ns + order->timeout_ns,
-		                             .is_patient = order->quiet_limit_ns };
+		                             .has_confirmation_limit = order->quiet_limit_ns };
 	if (order->purpose == RUN_CONFIRMATION)
-		become_patient(watch);
+		use_confirmation_limit(watch);
 }
 
-static void conclude(struct watch *watch, const struct observation_list *stalls)
+static void declare_stuck(struct watch *watch, const struct observation_list *stalls)
 {
 	struct outcome *outcome = watch->run_state.outcome;
 
@@ -62,7 +62,7 @@ static bool has_timed_out(struct watch *watch, const struct observation *stall)
 	int signal =
 		process && WIFSIGNALED(process->wait_status) ? WTERMSIG(process->wait_status) : 0;
 
-	if (!stall->counts || !process || (process->role && process->role->is_daemon) ||
+	if (!stall->may_be_finding || !process || (process->role && process->role->is_daemon) ||
 	    !(process->is_asked_to_stop || signal == SIGKILL || signal == SIGTERM) ||
 	    stall->timeout_ns > watch_quiet_ns(watch))
 		return false;
@@ -76,7 +76,7 @@ void stuck_note_activity(struct watch *watch)
 
 	for (unsigned i = 0; i < check->stalls.count && !watch->run_state.outcome->is_stuck; i++) {
 		if (has_timed_out(watch, check->stalls.at[i]))
-			conclude(watch, &check->stalls);
+			declare_stuck(watch, &check->stalls);
 	}
 	check->stalls = (struct observation_list){ 0 };
 	check->next_inspection_ns = 0;
@@ -84,7 +84,7 @@ void stuck_note_activity(struct watch *watch)
 }
 
 /* When the last firing, if any, will have ended by itself. */
-static uint64_t settled_ns(const struct watch *watch)
+static uint64_t fault_end_ns(const struct watch *watch)
 {
 	return watch->fired_ns + watch->run_state.impact.duration_ns;
 }
@@ -100,11 +100,11 @@ static bool is_overdue(struct watch *watch)
 	/* A fault that fires late must still get the time to show what it does. */
 	if (watch->now_ns <
 	    max_u64(watch->stuck.limit_ns,
-	            watch->fired_ns ? settled_ns(watch) + order->timeout_ns / 2 : 0))
+	            watch->fired_ns ? fault_end_ns(watch) + order->timeout_ns / 2 : 0))
 		return false;
 	/* A stall before the fault may not come again, so this run must be its own confirmation. */
 	if (order->purpose == RUN_TRIAL && !watch->fired_ns)
-		become_patient(watch);
+		use_confirmation_limit(watch);
 	return watch->now_ns >= watch->stuck.limit_ns;
 }
 
@@ -126,7 +126,7 @@ static bool retries_against_fault(const struct watch *watch)
 		run_state->last_fired_ns + (watch->ticked_ns - run_state->last_fired_ns) / 4;
 
 	for_each_process(process, run_state) {
-		if (can_heal && process->is_alive && process->told_ns &&
+		if (can_heal && process->is_alive && process->last_notified_ns &&
 		    process->call_log.last_control_ns > since_ns)
 			return true;
 	}
@@ -152,10 +152,11 @@ static bool is_time_to_inspect(const struct watch *watch)
 	uint64_t quiet_ns = knows_stalls ? LONG_QUIET_NS : TIME_NEVER;
 
 	for_each_process(process, run_state) {
-		if (process->is_alive && process->told_ns && !process_is_on_duty(process))
+		if (process->is_alive && process->last_notified_ns &&
+		    !daemon_should_be_running(process))
 			quiet_ns = history->has_plain_hang ? SETTLED_NS : LONG_QUIET_NS;
 	}
-	return watch->fired_ns && watch->now_ns >= settled_ns(watch) + SETTLED_NS &&
+	return watch->fired_ns && watch->now_ns >= fault_end_ns(watch) + SETTLED_NS &&
 	       !watch->stuck.is_awaiting_deadline &&
 	       watch_quiet_ns(watch) >= max_u64(quiet_ns, watch->stuck.next_inspection_ns);
 }
@@ -175,7 +176,7 @@ static bool is_repeat(const struct watch *watch, const struct observation_list *
 {
 	const struct run_state *run_state = &watch->run_state;
 	bool is_long_quiet =
-		quiet_ns >= LONG_QUIET_NS && !run_state->has_retries &&
+		quiet_ns >= LONG_QUIET_NS && !run_state->has_retrying_qp &&
 		watch->now_ns > run_state->order->history->last_start_ns + LONG_QUIET_NS;
 
 	for (unsigned i = 0; !is_long_quiet && i < stalls->count; i++) {
@@ -192,7 +193,7 @@ static void await_deadline(struct watch *watch, struct observation *stall)
 	uint64_t timeout_ns = watch->run_state.order->timeout_ns;
 	uint64_t end_ns = watch->now_ns + stall->timeout_ns;
 
-	if (stall->reads_clock && check->is_patient)
+	if (stall->reads_clock && check->has_confirmation_limit)
 		end_ns = watch->changed_ns +
 		         min_u64(CLOCK_READER_FACTOR * timeout_ns, LONGEST_DEADLINE_NS);
 	if (stall->timeout_ns > max_u64(LONGEST_DEADLINE_NS, CONFIRMATION_FACTOR * timeout_ns)) {
@@ -205,7 +206,7 @@ static void await_deadline(struct watch *watch, struct observation *stall)
 }
 
 /* Returns whether any of the stalls has earned the run more time. */
-static bool extend(struct watch *watch, const struct observation_list *stalls)
+static bool extend_deadline(struct watch *watch, const struct observation_list *stalls)
 {
 	const struct history *history = watch->run_state.order->history;
 
@@ -213,9 +214,9 @@ static bool extend(struct watch *watch, const struct observation_list *stalls)
 	for (unsigned i = 0; i < stalls->count; i++) {
 		struct observation *stall = stalls->at[i];
 
-		if (is_in(&history->passing_stalls, stall))
-			become_patient(watch);
-		if (stall->counts && !is_in(&history->lasting_stalls, stall))
+		if (is_in(&history->ended_stalls, stall))
+			use_confirmation_limit(watch);
+		if (stall->may_be_finding && !is_in(&history->lasting_stalls, stall))
 			await_deadline(watch, stall);
 	}
 	return !is_overdue(watch);
@@ -256,12 +257,13 @@ bool stuck_check(struct watch *watch)
 	watch->stuck.next_inspection_ns =
 		max_u64((are_all_known(watch, &stalls) ? 2 : 6) * quiet_ns, LONG_QUIET_NS);
 
-	bool is_final = is_due ? !extend(watch, &stalls) : is_repeat(watch, &stalls, quiet_ns);
+	bool is_final =
+		is_due ? !extend_deadline(watch, &stalls) : is_repeat(watch, &stalls, quiet_ns);
 
 	/* The processes ran on during the inspection. */
 	watch_tick(watch);
 	if (is_final && !run_state->outcome->is_stuck && (is_due || watch->activity == activity) &&
 	    are_all_alive(run_state, &stalls))
-		conclude(watch, &stalls);
+		declare_stuck(watch, &stalls);
 	return run_state->outcome->is_stuck;
 }

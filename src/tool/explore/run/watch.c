@@ -43,7 +43,7 @@ static bool defers_stop(struct watch *watch, pid_t pid)
 	if (!process || watch->run_state.is_stopping_servers)
 		return false;
 	return watch->run_state.order->purpose == RUN_CLEAN ||
-	       (process->role && process->role->is_daemon && process->has_read_error);
+	       (process->role && process->role->is_daemon && process->has_seen_error);
 }
 
 static void handle_signal(struct watch *watch, struct traced_thread *thread)
@@ -89,7 +89,7 @@ static void note_activity(struct watch *watch)
 	for_each_process(process, run_state) {
 		successes += process->successes;
 		activity += process->successes + process->call_log.last_control_ns +
-		            !!process->told_ns + 2 * process->is_alive +
+		            !!process->last_notified_ns + 2 * process->is_alive +
 		            4 * process->is_asked_to_stop;
 	}
 	if (successes != watch->successes)

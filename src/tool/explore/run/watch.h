@@ -12,7 +12,7 @@
 struct stuck_check {
 	uint64_t limit_ns;
 	uint64_t next_inspection_ns; /* how long the run must have been quiet */
-	bool is_patient;             /* the limit is that of a confirmation */
+	bool has_confirmation_limit; /* the limit is that of a confirmation */
 	struct hash_set awaited;   /* the ids of the stalls whose deadlines have been waited for */
 	uint64_t deadline_ns;      /* the last of those */
 	bool is_awaiting_deadline; /* and nothing has happened meanwhile */

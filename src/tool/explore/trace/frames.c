@@ -114,7 +114,7 @@ static struct frame copy_frame(const struct frame *frame)
 	return copy;
 }
 
-struct frame_list frames_keep(const struct frames *frames, const char *callee)
+struct frame_list frames_copy_program(const struct frames *frames, const char *callee)
 {
 	struct frame_list list = { arena_allocate((frames->count + 1) * sizeof(struct frame)), 0 };
 
@@ -130,7 +130,7 @@ struct frame_list frames_keep(const struct frames *frames, const char *callee)
 	return list;
 }
 
-const struct frame *frames_keep_innermost(const struct frames *frames)
+const struct frame *frames_copy_innermost(const struct frames *frames)
 {
 	unsigned index = frames_find_program(frames);
 

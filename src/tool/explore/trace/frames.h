@@ -56,10 +56,10 @@ unsigned frames_find_program(const struct frames *frames);
 const char *frames_callee(const struct frames *frames);
 
 /* Copies the program's frames, up to main(). `callee`, unless it is NULL, becomes the first. */
-struct frame_list frames_keep(const struct frames *frames, const char *callee);
+struct frame_list frames_copy_program(const struct frames *frames, const char *callee);
 
 /* Copies the program's innermost frame. Returns NULL if there is none. */
-const struct frame *frames_keep_innermost(const struct frames *frames);
+const struct frame *frames_copy_innermost(const struct frames *frames);
 
 /* A hash of the functions' names, which changes neither with line numbers nor with recursion. */
 uint64_t frames_hash(const struct frame *frames, unsigned count);

@@ -31,7 +31,7 @@ static bool is_busy(const struct tracer *tracer, pid_t tid)
 	       (proc_state(tid) == 'R' || clock_now_ns() - thread->active_ns < RECENTLY_NS);
 }
 
-static bool is_programs(pid_t pid, pid_t tid)
+static bool is_program_thread(pid_t pid, pid_t tid)
 {
 	char name[32];
 
@@ -87,7 +87,7 @@ void inspect(struct tracer *tracer, pid_t pid, enum inspection depth, struct pro
 		.threads = memory_or_exit(calloc(count + 1, sizeof(*view->threads))),
 	};
 	for (unsigned i = 0; i < count; i++) {
-		if (!is_programs(pid, tids[i]))
+		if (!is_program_thread(pid, tids[i]))
 			continue;
 		may_spin[view->count] = depth != INSPECT_STACKS && is_busy(tracer, tids[i]);
 		busy += may_spin[view->count];

@@ -39,7 +39,7 @@ static uint64_t cpu_now_ns(void)
 }
 
 /* Keeps the outer frames that the two have in common, and prefers a line that calls a verb. */
-static void narrow(struct frames *loop, const struct frames *sample, bool is_in_verb)
+static void keep_common_frames(struct frames *loop, const struct frames *sample, bool is_in_verb)
 {
 	unsigned common = 0;
 
@@ -77,7 +77,7 @@ static void take_sample(struct search *search)
 	is_in_verb &= !search->verb_caller_depth || depth < search->verb_caller_depth;
 	if (is_in_verb)
 		search->verb_caller_depth = depth;
-	narrow(&thread->frames, &sample, is_in_verb);
+	keep_common_frames(&thread->frames, &sample, is_in_verb);
 }
 
 static void take_python_sample(struct search *search)
@@ -86,7 +86,7 @@ static void take_python_sample(struct search *search)
 	struct frames sample;
 
 	python_read_frames(search->session, thread->tid, &thread->frames, &sample);
-	narrow(&thread->python, &sample, false);
+	keep_common_frames(&thread->python, &sample, false);
 }
 
 /* Lets the thread run for a moment, which differs each time so as not to keep step with it. */

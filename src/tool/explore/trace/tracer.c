@@ -148,12 +148,12 @@ static void note_signal(struct tracer *tracer, struct traced_thread *thread, int
 	bool is_foreign = was_sent && info.si_pid != process->pid;
 
 	if (is_foreign || (number == SIGHUP && info.si_code == SI_KERNEL))
-		process->foreign_signals |= SIGNAL_BIT(number);
+		process->signals_from_others |= SIGNAL_BIT(number);
 	thread->has_stop_request =
 		is_foreign && (SIGNAL_BIT(number) & STOP_SIGNALS) && info.si_pid != getpid();
 	process->is_timed_out |= thread->has_stop_request && is_timeout_command(info.si_pid);
 	/* A handler often ends by sending the same signal again. */
-	thread->has_fatal_signal = !(process->foreign_signals & SIGNAL_BIT(number)) &&
+	thread->has_fatal_signal = !(process->signals_from_others & SIGNAL_BIT(number)) &&
 	                           !((proc_status(thread->tid, "SigCgt", 16) |
 	                              proc_status(thread->tid, "SigIgn", 16)) &
 	                             SIGNAL_BIT(number));
@@ -188,7 +188,7 @@ static void note_stop(struct tracer *tracer, pid_t tid, int status)
 	if (event == PTRACE_EVENT_STOP || event == 0)
 		registers_hide_interruption(tid, thread->signal, &thread->call);
 	thread->is_held = true;
-	if (!thread->is_wanted && !thread->has_fatal_signal && !thread->has_stop_request)
+	if (!thread->hold_is_requested && !thread->has_fatal_signal && !thread->has_stop_request)
 		resume(thread, PTRACE_CONT);
 }
 
@@ -294,7 +294,7 @@ bool tracer_hold(struct tracer *tracer, pid_t tid)
 
 	if (!thread || proc_state(tid) == 'Z')
 		return false;
-	thread->is_wanted = true;
+	thread->hold_is_requested = true;
 	if (REGISTERS_LOSE_FIRST_ARGUMENT)
 		note_system_call(thread);
 	if (thread->is_held ||
@@ -309,7 +309,7 @@ void tracer_release(struct tracer *tracer, pid_t tid)
 	struct traced_thread *thread = tracer_thread(tracer, tid);
 
 	if (thread)
-		thread->is_wanted = false;
+		thread->hold_is_requested = false;
 	if (thread && thread->is_held)
 		resume(thread, PTRACE_CONT);
 }

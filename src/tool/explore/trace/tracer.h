@@ -14,8 +14,8 @@
 
 struct traced_thread {
 	pid_t tid;
-	pid_t pid;      /* 0 until it is needed */
-	bool is_wanted; /* the thread is to be held at its next stop */
+	pid_t pid;              /* 0 until it is needed */
+	bool hold_is_requested; /* the thread is to be held at its next stop */
 	bool is_held;
 	bool has_fatal_signal; /* held before a signal that will end its process */
 	bool has_stop_request; /* held before one of STOP_SIGNALS from another process */
@@ -33,9 +33,9 @@ struct traced_process {
 	pid_t pid;
 	bool has_ended;
 	int wait_status;
-	uint64_t foreign_signals; /* SIGNAL_BIT() of each that another process has sent it */
-	bool is_timed_out;        /* the sender was timeout(1) */
-	int deferred_signal;      /* see tracer_defer() */
+	uint64_t signals_from_others; /* SIGNAL_BIT() of each that another process has sent it */
+	bool is_timed_out;            /* the sender was timeout(1) */
+	int deferred_signal;          /* see tracer_defer() */
 };
 
 #define SIGNAL_BIT(number) (UINT64_C(1) << ((number)-1))
