@@ -1,3 +1,9 @@
+/*
+ * Writes this process's call log, a shared file from which `shadownic explore` learns where the
+ * program calls verbs, when a fault fired, and where the program saw each error.
+ *
+ * A baseline run is one with no fault. Only there is every post's stack recorded.
+ */
 #include "diag/call_log.h"
 
 #include <errno.h>

@@ -2,7 +2,8 @@
  * The states of a rule: added, waiting for its `at=`, fired, in force, and healed.
  *
  * A rule's subject is the one WR, packet, event or call that it acts on, if it acts on no whole QP
- * or device.
+ * or device. A request asks each device to apply a rule to its QPs when it next runs. A removed
+ * device returns in two stages: first its port, then its addresses.
  */
 #include "fault/faults.h"
 
@@ -30,6 +31,7 @@ static uint64_t later(uint64_t time_ns, uint64_t delay_ns)
 	return time_ns + min_u64(delay_ns, TIME_NEVER - time_ns);
 }
 
+/* The points that must be visited even with no rule: for explore's call log, and for --pcap. */
 static uint32_t watched_points(const struct fault_options *options, const struct fault_hooks *hooks)
 {
 	return (hooks->visited ? FAULTS_ON | 1U << POINT_VERB | 1U << POINT_WR : 0) |
@@ -79,7 +81,10 @@ static uint64_t start_time_ns(const struct faults *faults, const struct fault_st
 	return state->rule->has_at ? later(faults->start_ns, state->rule->at_ns) : 0;
 }
 
-/* A request that has fired on one device may still match QPs on the others. */
+/*
+ * Whether some device has yet to take the rule's request. One that has fired on one device may
+ * still match QPs on the others.
+ */
 static bool request_is_open(const struct faults *faults, const struct fault_state *state)
 {
 	return state->requested_devices & faults->devices_seen;
@@ -93,6 +98,10 @@ static bool is_live(const struct faults *faults, const struct fault_state *state
 	                            state->in_force || request_is_open(faults, state));
 }
 
+/*
+ * Moves finished rules to `spent`, and recomputes which points have a rule and when the next rule
+ * is due.
+ */
 static void update_summary(struct faults *faults)
 {
 	uint32_t points = FAULTS_ON | watched_points(&faults->options, &faults->hooks);
@@ -221,6 +230,7 @@ static void start_rule(struct faults *faults, struct fault_state *state)
 		faults->hooks.kill(faults->hooks.context);
 }
 
+/* Takes the lock, and then starts and ends the rules whose time has come. */
 void faults_lock(struct faults *faults)
 {
 	pthread_mutex_lock(&faults->lock);

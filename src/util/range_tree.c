@@ -1,4 +1,7 @@
-/* A treap, ordered by start, in which each node knows the highest end below it. */
+/*
+ * A set of address ranges, as a treap: a binary search tree by start, and a heap by a priority that
+ * is hashed from each node's address. Each node also knows the highest end below it.
+ */
 #include "util/range_tree.h"
 
 static uint64_t priority_of(const struct range_node *node)

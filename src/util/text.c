@@ -83,6 +83,7 @@ bool text_to_scaled(const char *text, size_t length, uint64_t unit, uint64_t *nu
 	uint64_t whole = 0;
 	uint64_t fraction = 0;
 
+	/* There must be at least one digit. */
 	if (length == (point ? 1 : 0))
 		return false;
 	for (size_t i = 0; i < length; i++) {

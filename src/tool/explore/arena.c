@@ -1,3 +1,8 @@
+/*
+ * Arenas: memory that is allocated piece by piece, and freed as a whole. Each run's process builds
+ * its outcome in one that it shares with its parent, at the same address, so the parent reads the
+ * outcome in place.
+ */
 #include "tool/explore/arena.h"
 
 #include <stdarg.h>

@@ -1,4 +1,11 @@
-/* The clean runs: whether the command passes with no fault, and what is usual for it. */
+/*
+ * The clean runs, which have no fault. They show whether the command passes, how long it takes,
+ * where it calls verbs, and what is amiss even without a fault.
+ *
+ * An outcome is what one run has shown, and an observation is one thing that is amiss in it. A role
+ * identifies a process across runs, by its program and arguments. The loose role and the loose hash
+ * of a call site leave out the arguments' text.
+ */
 #include <dirent.h>
 
 #include "os/log.h"
@@ -22,7 +29,10 @@ static uint64_t default_timeout(uint64_t duration_ns)
 	       TIMEOUT_PER_CLEAN_RUN * duration_ns / TIMEOUT_UNIT_NS * TIMEOUT_UNIT_NS;
 }
 
-/* After the first, a clean run may be much slower, as under --strict, but it may not be idle. */
+/*
+ * Describes a clean run. After the first, one may be much slower, as under --strict, but it is
+ * stuck if it does nothing on the device for long.
+ */
 static struct run_order clean_order(const struct exploration *exploration)
 {
 	const struct config *config = &exploration->config;

@@ -1,4 +1,7 @@
-/* `shadownic explore` */
+/*
+ * `shadownic explore`: runs the command with no fault, plans a trial for each fault at each call
+ * site, runs the trials, and writes the results.
+ */
 #include <errno.h>
 #include <fcntl.h>
 
@@ -24,7 +27,7 @@ static int cannot_write(const struct result_file *result)
 	return EIO;
 }
 
-/* Before the runs, so that a bad path costs no time. */
+/* Opens the file before the runs, so that a bad path is reported at once. */
 static int result_open(struct result_file *result)
 {
 	if (!result->path)

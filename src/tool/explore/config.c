@@ -1,3 +1,4 @@
+/* Checks the options of `shadownic explore`, and converts them to a struct config. */
 #include "tool/explore/config.h"
 
 #include <errno.h>
@@ -17,7 +18,7 @@ enum {
 	MAX_SHARDS = 1 << 16,
 };
 
-/* As in a rule; but a bare number is seconds, as for timeout(1). */
+/* Reads a time as in a fault rule, but takes a bare number for seconds, as timeout(1) does. */
 static int read_time(const char *option, const char *text, uint64_t *ns)
 {
 	struct fault_value value = { 0 };

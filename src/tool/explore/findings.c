@@ -1,4 +1,10 @@
-/* From observations to findings: one for each bug, and only if a second run shows it too. */
+/*
+ * Turns observations into findings. An observation is something amiss in one run, such as a hang,
+ * and has an id that is the same for each run that meets that bug. It becomes a finding only if a
+ * replay of the run shows it too, and otherwise a note.
+ *
+ * A trial is one planned run with a fault. A stall is an observation of a run that has not ended.
+ */
 #include <inttypes.h>
 
 #include "fault/kinds.h"

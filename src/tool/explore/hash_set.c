@@ -1,3 +1,6 @@
+/*
+ * A set of 64-bit hashes, with open addressing. 0 marks a free slot, so the hash 0 is stored as 1.
+ */
 #include "tool/explore/hash_set.h"
 
 #include "tool/explore/arena.h"

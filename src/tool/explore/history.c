@@ -1,3 +1,10 @@
+/*
+ * Remembers what the clean runs, which have no fault, have shown. Runs with faults are judged
+ * against that.
+ *
+ * A role identifies a process across runs, by its program and arguments; the loose role leaves out
+ * the arguments' text. An idle point is a place where a daemon waits for work.
+ */
 #include "tool/explore/history.h"
 
 #include "os/log.h"

@@ -1,3 +1,7 @@
+/*
+ * Works out what a run's fault rules can do to a correct program: nothing, break a connection that
+ * a new one can replace, or do lasting harm. That decides what explore may ask of the test.
+ */
 #include "tool/explore/impact.h"
 
 #include <infiniband/verbs.h>

@@ -1,3 +1,7 @@
+/*
+ * What each run of the command inherits: the same standard input, and the descriptors that explore
+ * was started with, but none that explore has opened.
+ */
 #include "tool/explore/inheritance.h"
 
 #include <errno.h>

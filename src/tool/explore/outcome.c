@@ -1,3 +1,7 @@
+/*
+ * Helpers for an outcome, which is what one run has shown, and the table of the types of thing that
+ * can be observed in one.
+ */
 #include "tool/explore/outcome.h"
 
 #include <sys/wait.h>

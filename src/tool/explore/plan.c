@@ -1,3 +1,11 @@
+/*
+ * Plans the trials, and decides their order. A trial is one run with one recipe (a kind of fault,
+ * with its keys) at one use of one call site.
+ *
+ * The trials that differ only in the use form a series, whose rounds are the middle, first and last
+ * use. A second fault is tried in the recovery code that a first fault has led to, and
+ * `trial->first` is then the trial of that first fault.
+ */
 #include "tool/explore/plan.h"
 
 #include "config/settings.h"
@@ -241,8 +249,8 @@ void plan_add_second_faults(struct plan *plan, struct trial *trial, struct outco
 }
 
 /*
- * Every series gets its middle use, where the program is in its stride, before any gets another;
- * but one that has reached new code gets them all at once.
+ * A lower rank runs sooner. Every series gets its middle use, where the program is in its steady
+ * state, before any gets another. But a series that has reached new code gets all its uses at once.
  */
 static unsigned rank_of(const struct trial *trial)
 {

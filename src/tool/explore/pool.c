@@ -1,3 +1,7 @@
+/*
+ * Starts each run in a child process of its own, waits for those, and collects their outcomes. The
+ * pool closes at an interrupt, a failure or the end of --budget, and then ends its runs.
+ */
 #include "tool/explore/pool.h"
 
 #include <errno.h>

@@ -1,3 +1,6 @@
+/*
+ * Shows on stderr how far explore has got: a bar on a terminal, and otherwise a line now and then.
+ */
 #include "tool/explore/progress.h"
 
 #include <stdio.h>

@@ -1,3 +1,8 @@
+/*
+ * The faults that explore tries. A recipe is a kind of fault with its keys, the classes of call
+ * site at which to try it, and what it needs of the test. This file turns a recipe and a call site
+ * into the text of a fault rule.
+ */
 #include "tool/explore/recipes.h"
 
 #include <inttypes.h>
@@ -37,7 +42,10 @@ enum site_class {
 	AT_DEVICE = AT_TRAFFIC | AT_SETUP | AT_TEARDOWN,
 };
 
-/* impact.c tells from a rule whether the test must still pass. */
+/*
+ * Each row starts with the kind, its keys and the call sites. Those likeliest to find a bug come
+ * first. impact.c tells from the resulting rule whether the test must still pass.
+ */
 const struct recipe recipes[] = {
 	{ FAULT_PAUSE, ",by=20ms", AT_ARM, .traits = TRAIT_REPEATS | TRAIT_HOLDS_COMPLETIONS },
 	{ FAULT_PAUSE, ",by=50ms,when=after", AT_CM_REQUEST, .needs = 0 },

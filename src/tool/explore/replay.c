@@ -1,3 +1,4 @@
+/* Builds the command line that repeats one run, quoted so that a user can paste it into a shell. */
 #include "tool/explore/replay.h"
 
 #include <jansson.h>

@@ -1,3 +1,8 @@
+/*
+ * Saves and loads the file of --state, with which an exploration carries on where an earlier one
+ * stopped. It holds the verdict of each trial (one run with a fault), and the findings. It is
+ * ignored if its fingerprint shows another command, build or set of options.
+ */
 #include "tool/explore/state.h"
 
 #include <errno.h>
@@ -54,7 +59,7 @@ static uint64_t hash_of_build(const struct outcome *clean)
 	return sum;
 }
 
-/* Of all that decides which trials there are and how each is judged. */
+/* A hash of everything that decides which trials there are, and how each is judged. */
 static const char *take_fingerprint(const struct exploration *exploration)
 {
 	const struct options *options = exploration->config.options;

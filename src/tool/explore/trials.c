@@ -1,4 +1,10 @@
-/* Keeps the pool busy with trials, and empties it for each confirmation and each clean run. */
+/*
+ * Runs the planned trials, each of which is one run with a fault, several at once.
+ *
+ * A replay that confirms a new finding needs the machine to itself. So does a recheck, which is a
+ * clean run that shows whether the command still behaves as it did at first. A trial that needs
+ * either is held until the other runs have ended.
+ */
 #include "tool/common/memory.h"
 #include "tool/explore/exploration.h"
 #include "util/clock.h"

@@ -1,4 +1,7 @@
-/* Fatal signals, and which of them are a program's way of giving up. */
+/*
+ * Judges fatal signals. One that is a program's way of giving up after an error, such as its own
+ * abort(), is excused, and is then only a note.
+ */
 #include <sys/wait.h>
 
 #include "tool/explore/judge/judges.h"

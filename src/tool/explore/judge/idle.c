@@ -1,3 +1,8 @@
+/*
+ * Learns where a daemon waits for work. An idle point is a hash of a thread's function and of what
+ * it waits in, taken at the end of a clean run. A daemon that is anywhere else after an error may
+ * be stuck.
+ */
 #include "tool/explore/judge/idle.h"
 
 #include "tool/explore/judge/judges.h"

@@ -1,3 +1,7 @@
+/*
+ * The table of judges. Each looks at a run that has ended, or at one of its processes, for one kind
+ * of bug.
+ */
 #include "tool/explore/judge/judges.h"
 
 #include "tool/explore/judge/observation.h"

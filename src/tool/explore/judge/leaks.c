@@ -1,4 +1,7 @@
-/* Objects that a process leaves behind after a fault, beyond those that it always leaves. */
+/*
+ * Finds the objects that a process leaves behind after a fault, beyond those that the same process
+ * (its role) leaves in a clean run.
+ */
 #include <sys/wait.h>
 
 #include "diag/diagnosis.h"

@@ -1,3 +1,8 @@
+/*
+ * Builds observations. Each is one thing that is amiss in a run, such as a hang or a crash. Its id
+ * is a hash of its type, its program and a group, such as the function at fault, so that runs which
+ * meet one bug give one id.
+ */
 #include "tool/explore/judge/observation.h"
 
 #include <inttypes.h>

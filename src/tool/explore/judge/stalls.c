@@ -1,4 +1,8 @@
-/* Tells a hang from a wait for a silent peer, and from a daemon that is merely idle. */
+/*
+ * Judges a run that has not ended. It tells a hang from a wait for a silent peer, and from a daemon
+ * that is merely idle. Each process that is blocked or spins gives one observation, called a stall,
+ * and one of its threads is blamed.
+ */
 #include "tool/explore/judge/idle.h"
 #include "tool/explore/judge/judges.h"
 #include "tool/explore/run/call_logs.h"
@@ -27,7 +31,10 @@ static bool spins(const struct thread_view *thread)
 	return thread->wait.activity == ACTIVITY_SPINNING;
 }
 
-/* It names the former id, so this choice must stay as it is. */
+/*
+ * The thread that the process's end waits for. Version 0.1.0 made its ids from this thread, and
+ * --known still accepts those, so this choice must not change.
+ */
 static const struct thread_view *find_awaited(const struct process_info *process,
                                               const struct process_view *view)
 {
@@ -53,8 +60,9 @@ static bool is_locked(const struct suspect *suspect, const struct thread_view *t
 }
 
 /*
- * A main thread that waits for its workers is not stuck, and nor is a thread that polls for all the
- * others. The one that is has read the error, or has posted the request that gets no answer.
+ * Picks the thread to blame. A main thread that waits for its workers is not stuck, and nor is a
+ * thread that polls for all the others. The stuck one has read the error, or has posted the request
+ * that gets no answer.
  */
 static const struct thread_view *find_blamed(const struct suspect *suspect)
 {

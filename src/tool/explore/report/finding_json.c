@@ -1,3 +1,4 @@
+/* Writes findings as JSON, for --json and --state, and reads them back from a state file. */
 #include "tool/explore/report/finding_json.h"
 
 #include <sys/wait.h>

@@ -1,3 +1,7 @@
+/*
+ * Sums up an exploration: counts the verdicts of its trials, gathers the findings, and decides
+ * whether it has passed.
+ */
 #include "tool/explore/report/summary.h"
 
 #include "tool/explore/replay.h"

@@ -1,3 +1,9 @@
+/*
+ * Reads the call sites and the errors' stacks from each process's call log, the file in which the
+ * library records them.
+ *
+ * The program could have written anything there, so each count and index is checked.
+ */
 #include "tool/explore/run/call_logs.h"
 
 #include <fcntl.h>

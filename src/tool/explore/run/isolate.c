@@ -1,3 +1,7 @@
+/*
+ * Moves a run into a user and a network namespace of its own, so that parallel runs can use the
+ * same ports.
+ */
 #include <errno.h>
 #include <fcntl.h>
 #include <net/if.h>

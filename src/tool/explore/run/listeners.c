@@ -1,3 +1,7 @@
+/*
+ * Counts the rdma_cm ids and TCP sockets on which a run's processes listen, to tell when a server
+ * is ready.
+ */
 #include "tool/explore/run/listeners.h"
 
 #include <stdio.h>

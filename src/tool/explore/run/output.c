@@ -1,3 +1,7 @@
+/*
+ * Collects what a run's processes print. It keeps the end of that, and the first line that matches
+ * --wrong-output.
+ */
 #include "tool/explore/run/output.h"
 
 #include <errno.h>

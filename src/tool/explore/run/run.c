@@ -1,4 +1,10 @@
-/* The phases of a run: start the servers, test, heal, test again, stop the servers, clear up. */
+/*
+ * One run of the command, in phases: start the servers, run the test, heal the faults, run the test
+ * again to see whether the servers still work (the retest), stop the servers, and clear up.
+ *
+ * The order says what to run, and the outcome receives the result. The watch follows the processes,
+ * and has a clock that stops while they wait for a CPU.
+ */
 #include "tool/explore/run/run.h"
 
 #include <errno.h>

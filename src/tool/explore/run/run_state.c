@@ -1,3 +1,10 @@
+/*
+ * Reads each process's call log, stats file and exit status into the run's state, and answers
+ * questions about the result.
+ *
+ * A role identifies a process across runs, by its program, rank and arguments. The loose role
+ * leaves out the arguments' text, for programs whose arguments vary.
+ */
 #include "tool/explore/run/run_state.h"
 
 #include <dirent.h>
@@ -70,6 +77,7 @@ static void read_liveness_and_status(struct run_state *run_state, struct process
 		tracer_process(&run_state->tracer, process->call_log.pid);
 	const struct stats_header *header = process->stats ? process->stats->header : NULL;
 
+	/* A signal that we are still holding back has not reached the process yet. */
 	process->is_asked_to_stop =
 		((traced->signals_from_others & STOP_SIGNALS) && !traced->deferred_signal) ||
 		run_state->is_stopping_servers;
@@ -141,6 +149,7 @@ static bool is_server(const struct run_state *run_state, const struct call_log *
 		if (call_log->process_group == run_state->servers[i])
 			return true;
 	}
+	/* Any other process that started before the test command belongs to a server too. */
 	return !run_state->test_start_ns || call_log->start_ns < run_state->test_start_ns;
 }
 
@@ -156,6 +165,9 @@ static void read_process(struct run_state *run_state, struct process_info *proce
 		run_state->first_fired_ns && call_log->last_error_ns >= run_state->first_fired_ns;
 	if (process->has_seen_error)
 		process->last_notified_ns = call_log->last_error_ns;
+	/*
+	 * After an exec a pid has several call logs, and only the latest is of a running program.
+	 */
 	if (run_state_find(run_state, call_log->pid) == process)
 		read_liveness_and_status(run_state, process);
 	if (process->stats)

@@ -1,3 +1,10 @@
+/*
+ * Decides when a run that has not ended is stuck for good.
+ *
+ * A run is quiet while its processes do nothing on the device. An inspection reads their stacks and
+ * gives stalls, one for each process that is blocked or spins. A stall that earlier runs have shown
+ * to last ends the run early, and one with a deadline of its own earns it more time.
+ */
 #include "tool/explore/run/stuck.h"
 
 #include <sys/wait.h>

@@ -1,3 +1,9 @@
+/*
+ * Follows a run's processes: their signals, their output, and whether they make progress.
+ *
+ * Times are on the run's own clock, which starts at 0 and stops while threads wait for a CPU, so
+ * that a busy machine causes no false hang. A daemon is a process that runs until it is stopped.
+ */
 #include "tool/explore/run/watch.h"
 
 #include <errno.h>

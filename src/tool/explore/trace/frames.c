@@ -1,3 +1,7 @@
+/*
+ * Turns a stack's addresses into frames with function names and lines, and says whose code each is:
+ * the program's, the system's or shadownic's.
+ */
 #include "tool/explore/trace/frames.h"
 
 #include <stdio.h>

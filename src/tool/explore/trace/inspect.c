@@ -1,3 +1,7 @@
+/*
+ * Finds out what each thread of a traced process is doing: its stack, and what it waits for or
+ * which loop it spins in.
+ */
 #include "tool/explore/trace/inspect.h"
 
 #include <string.h>

@@ -1,7 +1,9 @@
 /*
- * Samples show which outer frames the thread keeps. They can all land in one callee by chance, and
- * a finding's id must not depend on chance, so the thread is then stepped for a short while to see
- * whether it returns from the function that is left.
+ * Finds the loop that a busy thread spins in, which is the innermost function that it never leaves.
+ *
+ * Samples of the stack show which outer frames stay the same. But they can all land in one callee
+ * by chance, and a finding's id must not depend on chance. So the thread is then single-stepped for
+ * a short while, to see whether it returns from that function.
  */
 #include "tool/explore/trace/loop.h"
 

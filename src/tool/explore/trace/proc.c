@@ -1,3 +1,7 @@
+/*
+ * Reads what /proc says about a thread or a process. Each function gives 0 or false for one that is
+ * gone.
+ */
 #include "tool/explore/trace/proc.h"
 
 #include <dirent.h>

@@ -1,3 +1,4 @@
+/* Reads the Python frames of a stopped thread, from the memory of CPython 3.11 to 3.13. */
 #include "tool/explore/trace/python.h"
 
 #include <elfutils/libdwfl.h>

@@ -1,3 +1,9 @@
+/*
+ * The registers of a thread that ptrace has stopped, on x86-64 and aarch64.
+ *
+ * Any stop makes epoll_wait() and a few other calls fail with EINTR, which they would not do
+ * without a tracer. registers_hide_interruption() restarts such a call.
+ */
 #include "tool/explore/trace/registers.h"
 
 #include <elf.h>

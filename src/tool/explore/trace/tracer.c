@@ -1,3 +1,10 @@
+/*
+ * Starts commands, and follows all their descendants with ptrace. Only a tracer learns who sent a
+ * signal, and sees a stack before a crash destroys it.
+ *
+ * A thread is held while we keep it in a ptrace stop. A stop request is a signal such as SIGTERM
+ * from another process, which explore may hold back for a while.
+ */
 #include "tool/explore/trace/tracer.h"
 
 #include <fcntl.h>

@@ -1,3 +1,4 @@
+/* Reads the stacks of a process whose threads the tracer has stopped, with libdw. */
 #include "tool/explore/trace/unwind.h"
 
 #include <elfutils/libdwfl.h>

@@ -1,3 +1,6 @@
+/*
+ * Works out, from the system call that a thread is blocked in, what it waits for and for how long.
+ */
 #include "tool/explore/trace/waits.h"
 
 #include <linux/futex.h>
