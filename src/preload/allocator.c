@@ -192,7 +192,10 @@ static void on_sanitizer_malloc(const volatile void *block, size_t size)
 {
 }
 
-/* The sanitizer unmaps a large block when it leaves quarantine, and uses a small one again. */
+/*
+ * The sanitizer unmaps a large block when it leaves quarantine, and uses a small one again. It also
+ * frees one while it sets a new thread up, when no instrumented code may touch that thread's stack.
+ */
 __attribute__((no_sanitize("address", "thread"))) static void
 on_sanitizer_free(const volatile void *block)
 {
@@ -207,6 +210,8 @@ on_sanitizer_free(const volatile void *block)
 		pins_before_destroy(&change, pages_around(bytes));
 	else if (heap_may_be_pinned(bytes))
 		heap_before_free(&change, bytes, HEAP_OTHER);
+	else
+		return;
 	pins_after_change(&change, true, 0);
 }
 
