@@ -17,6 +17,10 @@
 /* Change the number with the layout of a record. */
 #define COUNTER_FILE "%s/counters-1"
 
+enum {
+	TABLES_IN_ORDER = 16
+};
+
 static int open_file(const char *folder, int flags)
 {
 	char path[PATH_MAX];
@@ -55,7 +59,8 @@ static int try_table(int fd, off_t offset, uint32_t key)
 }
 
 /*
- * Tries random tables in a growing range, so that a thousand processes need few tries each. The
+ * Tries the first tables in order, so that a small job reuses them and the file stops growing. It
+ * then tries random ones in a growing range, so that a thousand processes need few tries each. The
  * mapping keeps the open file, and with it the lock, after the descriptor is closed.
  */
 static int map_free_table(int fd, uint32_t key, struct port_counter_table **table)
@@ -64,8 +69,12 @@ static int map_free_table(int fd, uint32_t key, struct port_counter_table **tabl
 	int error = EAGAIN;
 	off_t offset = 0;
 
-	for (uint64_t range = 1; error == EAGAIN; range += range / 4 + 1) {
-		offset = (off_t)(random_next(&random) % range) * getpagesize();
+	for (uint64_t range = 1; error == EAGAIN;
+	     range += range < TABLES_IN_ORDER ? 1 : range / 4) {
+		uint64_t index =
+			range <= TABLES_IN_ORDER ? range - 1 : random_next(&random) % range;
+
+		offset = (off_t)index * getpagesize();
 		error = try_table(fd, offset, key);
 	}
 	if (error)
