@@ -89,7 +89,8 @@ struct hw_device *nic_create(const struct device_spec *spec, struct link *link,
 	}
 	nic->engine_count = 1;
 	dma_init();
-	ranked_lock_init(&nic->eq_lock, RANK_DEVICE_QUEUE);
+	ranked_lock_init(&nic->atomic_lock, RANK_DEVICE_SHARED);
+	ranked_lock_init(&nic->eq_lock, RANK_DEVICE_SHARED);
 	if (link->network && link->network->needs_random_ids)
 		nic_keys_randomize(&nic->keys);
 	nic->rule_timer.expire = nic_on_rule_timer;

@@ -38,7 +38,8 @@ struct nic {
 	struct id_table cqs;
 	struct id_table srqs;
 
-	struct ranked_lock eq_lock; /* guards the writing of EQEs */
+	struct ranked_lock atomic_lock; /* for the atomics that the CPU's instructions cannot do */
+	struct ranked_lock eq_lock;     /* guards the writing of EQEs */
 	struct nic_eq eqs[HW_EQ_COUNT];
 };
 
@@ -52,10 +53,10 @@ static inline struct nic *nic_of(struct hw_device *hw)
 	return container_of(hw, struct nic, hw);
 }
 
-/* Whether a WR on one engine can change what another reads. */
+/* Whether a WR on one engine can change what another reads: a CQ, or a window's key. */
 static inline bool nic_engines_share_state(const struct nic *nic)
 {
-	return nic->has_shared_cq || nic_keys_need_one_lock(&nic->keys);
+	return nic->has_shared_cq || nic->keys.window_count;
 }
 
 void nic_doorbell(struct hw_device *hw, enum hw_doorbell offset, uint64_t value);

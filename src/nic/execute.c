@@ -113,50 +113,47 @@ enum hw_error nic_execute_message(struct nic_qp *qp, const struct packet *packet
 	return HW_OK;
 }
 
-static uint64_t apply_atomic(const struct packet *packet, const void *payload, uint8_t *memory)
+static uint64_t apply_atomic(const struct packet *packet, const void *payload, void *aligned)
 {
+	_Atomic uint64_t *word = aligned;
 	struct hw_atomic_operands operands;
-	uint64_t old;
 
 	memcpy(&operands, payload, sizeof(operands));
-	if ((uintptr_t)memory % sizeof(old) == 0) {
-		_Atomic uint64_t *word = (_Atomic uint64_t *)(void *)memory;
-
-		if (packet->opcode == PACKET_FETCH_ADD)
-			return atomic_fetch_add(word, operands.swap_or_add);
-		atomic_compare_exchange_strong(word, &operands.compare, operands.swap_or_add);
-		return operands.compare;
-	}
-	/*
-	 * The iova is aligned but the memory is not, so only the engines' locks make this atomic.
-	 */
-	memcpy(&old, memory, sizeof(old));
 	if (packet->opcode == PACKET_FETCH_ADD)
-		operands.swap_or_add += old;
-	if (packet->opcode == PACKET_FETCH_ADD || old == operands.compare)
-		memcpy(memory, &operands.swap_or_add, sizeof(old));
-	return old;
+		return atomic_fetch_add(word, operands.swap_or_add);
+	atomic_compare_exchange_strong(word, &operands.compare, operands.swap_or_add);
+	return operands.compare;
 }
 
 /* Returns false if the region's page is lost. */
-static bool execute_atomic(struct pin_user *user, const struct packet *packet, const void *payload,
-                           struct pinned memory, uint64_t *old)
+static bool execute_atomic(struct nic_engine *engine, const struct packet *packet,
+                           const void *payload, struct pinned memory, uint64_t *old)
 {
+	struct pin_user *user = &engine->pin_user;
 	uint64_t word;
 
 	pin_enter(user);
 
-	bool is_direct = pin_is_direct(memory.pin);
+	bool is_direct = pin_is_direct(memory.pin) && (uintptr_t)memory.address % sizeof(word) == 0;
 
 	if (is_direct)
 		*old = apply_atomic(packet, payload, memory.address);
 	pin_leave(user);
 	if (is_direct)
 		return true;
-	if (!pin_read_indirect(&word, memory, sizeof(word)))
-		return false;
-	*old = apply_atomic(packet, payload, (uint8_t *)&word);
-	return word == *old || pin_write_indirect(memory, &word, sizeof(word));
+
+	/* The word is not aligned in memory, or can only be copied, so a lock must make this
+	 * atomic. */
+	lock_acquire(&engine->nic->atomic_lock);
+
+	bool is_done = pin_read(user, dma_memcpy, &word, memory, sizeof(word));
+
+	if (is_done) {
+		*old = apply_atomic(packet, payload, &word);
+		is_done = word == *old || pin_write(user, memory, &word, sizeof(word));
+	}
+	lock_release(&engine->nic->atomic_lock);
+	return is_done;
 }
 
 /* pin_write() stores an aligned word in one piece. */
@@ -236,7 +233,7 @@ enum hw_error nic_execute_read(struct nic_qp *qp, const struct packet *packet, c
 	if (error)
 		return error;
 	read->is_atomic = true;
-	return execute_atomic(&qp->engine->pin_user, packet, payload, memory, &read->old_value)
+	return execute_atomic(qp->engine, packet, payload, memory, &read->old_value)
 	               ? HW_OK
 	               : HW_ERR_RX_ATB_RKEY_ADDR_RIGHT;
 }

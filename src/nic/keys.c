@@ -39,14 +39,6 @@ void nic_keys_randomize(struct nic_keys *keys)
 	keys->secret = ((uint32_t)random_unseeded() | 1U << 31) >> KEY_TAG_BITS;
 }
 
-static bool needs_locked_atomics(const struct hw_create_mr *request)
-{
-	if (request->access & IBV_ACCESS_ON_DEMAND)
-		return request->access & IBV_ACCESS_REMOTE_ATOMIC;
-	return (request->access & IBV_ACCESS_REMOTE_ATOMIC) &&
-	       ((uintptr_t)request->memory.address - request->iova) % sizeof(uint64_t);
-}
-
 int nic_keys_add(struct nic_keys *keys, const struct hw_create_mr *request, uint32_t *key)
 {
 	uint32_t *count = request->window_type ? &keys->window_count : &keys->region_count;
@@ -80,7 +72,6 @@ int nic_keys_add(struct nic_keys *keys, const struct hw_create_mr *request, uint
 		.window_type = (uint16_t)request->window_type,
 		.is_checked = check_option_is_on(),
 	};
-	keys->has_locked_atomics |= needs_locked_atomics(request);
 	++*count;
 	return 0;
 }
@@ -106,7 +97,6 @@ int nic_keys_modify(struct nic_keys *keys, uint32_t key, const struct hw_create_
 	region->length = request->length;
 	region->pd = request->pd;
 	region->access = request->access;
-	keys->has_locked_atomics |= needs_locked_atomics(request);
 	return 0;
 }
 

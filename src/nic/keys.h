@@ -53,12 +53,6 @@ struct nic_keys {
 	struct id_pool indices;
 	uint32_t region_count;
 	uint32_t window_count;
-	/*
-	 * Some region has allowed atomics on words that are not aligned in memory, or are paged on
-	 * demand. The CPU's atomic instructions cannot be used there, so only the engines' locks
-	 * make them atomic.
-	 */
-	bool has_locked_atomics;
 };
 
 /* Makes the keys of an empty table hard to guess. */
@@ -86,15 +80,6 @@ enum hw_error nic_keys_invalidate(struct nic_keys *keys, uint32_t pd, uint32_t q
 
 /* Makes every use of the key fail, with one store. The region stays until it is removed. */
 void nic_keys_disable(struct nic_keys *keys, uint32_t key);
-
-/*
- * Whether engines may not use the table in parallel: a WR can change a key by binding a window, or
- * an atomic needs a lock.
- */
-static inline bool nic_keys_need_one_lock(const struct nic_keys *keys)
-{
-	return keys->window_count || keys->has_locked_atomics;
-}
 
 /* Returns NULL unless that is the key of a region, as opposed to a window. */
 static inline const struct nic_region *nic_keys_region(const struct nic_keys *keys, uint32_t key)

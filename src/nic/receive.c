@@ -26,7 +26,7 @@ int nic_srq_create(struct nic *nic, const struct hw_create_srq *request, uint32_
 	srq->id = *id;
 	srq->domain_cq = domain_cq;
 	srq->cq = cq;
-	ranked_lock_init(&srq->lock, RANK_DEVICE_QUEUE);
+	ranked_lock_init(&srq->lock, RANK_DEVICE_SHARED);
 	for (size_t i = 0; i < HW_MAX_ENGINES; i++)
 		nic_notifier_init(&srq->notifiers[i], *id, 0);
 	if (id_table_insert(&nic->srqs, *id, srq))

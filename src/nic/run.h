@@ -6,7 +6,7 @@
  *
  * Some work needs all the engines: a command, a change of the fault rules, and a fault that hits
  * the device, an SRQ or a CQ. The thread then takes every lock, in the order of their indices. It
- * does so for every run once the engines share what a WR can change: a CQ, or a key (see keys.h).
+ * does so for every run once the engines share what a WR can change: a CQ, or a memory window.
  */
 #pragma once
 

@@ -56,7 +56,7 @@ enum lock_rank {
 	RANK_CHECK,
 	RANK_FIRST_ENGINE,
 	RANK_LAST_ENGINE = RANK_FIRST_ENGINE + 7,
-	RANK_DEVICE_QUEUE, /* an EQ or an SRQ, which engines share */
+	RANK_DEVICE_SHARED, /* what engines share: an EQ, an SRQ or a word of memory */
 };
 
 /* A mutex whose order and holder are checked in builds with assertions. */
