@@ -46,5 +46,5 @@ void check_region_removed(struct drv_mr *mr);
 
 /* These are in check_size.c. `asked` is the CQ's size before it was rounded up. */
 void check_cq_sized(struct drv_cq *cq, uint32_t asked);
-void check_qp_added(struct drv_qp *qp, const struct drv_qp_init *init);
-void check_qp_removed(struct drv_qp *qp);
+void check_on_qp_created(struct drv_qp *qp, const struct drv_qp_init *init);
+void check_on_qp_destroyed(struct drv_qp *qp);

@@ -68,7 +68,7 @@ static void report_if_too_small(const struct drv_cq *cq)
 		cq->id, size->asked, plural(size->asked), demand);
 }
 
-void check_qp_added(struct drv_qp *qp, const struct drv_qp_init *init)
+void check_on_qp_created(struct drv_qp *qp, const struct drv_qp_init *init)
 {
 	struct check_size *sends = qp->sends.cq->check;
 	struct check_size *receives = qp->receives.cq->check;
@@ -89,7 +89,7 @@ void check_qp_added(struct drv_qp *qp, const struct drv_qp_init *init)
 	lock_release(&qp->device->list_lock);
 }
 
-void check_qp_removed(struct drv_qp *qp)
+void check_on_qp_destroyed(struct drv_qp *qp)
 {
 	if (!qp->sends.cq->check || !qp->receives.cq->check)
 		return;

@@ -53,7 +53,7 @@ int drv_cq_create(struct drv_device *device, struct drv_cq *cq, uint32_t wanted)
 	if (!cq->ring)
 		return ENOMEM;
 	cq->entries = cq->ring->entries;
-	cq->capacity = drv_size(device, LIMIT_CQE, wanted, room_for(wanted));
+	cq->capacity = drv_granted_size(device, LIMIT_CQE, wanted, room_for(wanted));
 	cq->head = cq->count;
 	cq->doorbell_index = cq->count - 1;
 	cq->device = device;
@@ -135,7 +135,7 @@ static int resize_in_device(struct drv_cq *cq, uint32_t wanted, struct drv_cq_ri
 		.resize_cq = {
 			.entries = larger ? larger->entries : cq->ring->entries,
 			.count = count,
-			.limit = drv_size(cq->device, LIMIT_CQE, wanted, round_up_pow2(wanted)),
+			.limit = drv_granted_size(cq->device, LIMIT_CQE, wanted, round_up_pow2(wanted)),
 			.max_unpolled = wanted,
 			.last_doorbell = hw_index_doorbell(cq->id, cq->doorbell_index, count) |
 			                 (cq->doorbell_solicited ? HW_DOORBELL_SOLICITED : 0),
@@ -272,7 +272,7 @@ static void arm_device(struct drv_cq *cq)
 static bool backlog_is_due(const struct drv_cq *cq)
 {
 	return drv_cq_is_flushing(cq) ||
-	       (cq->held.queue && (cq->held.fails || cq->arm == DRV_ARMED_FOR_ANY));
+	       (cq->unfinished.queue && (cq->unfinished.fails || cq->arm == DRV_ARMED_FOR_ANY));
 }
 
 /*
@@ -333,9 +333,9 @@ static void purge(struct drv_cq *cq, struct drv_qp *qp, const struct drv_srq *sr
 	uint32_t end = head;
 
 	assert(lock_is_held(&cq->lock));
-	if (cq->held.queue && cq->held.queue->qp == qp) {
-		drv_cq_count_polled(cq, cq->held.completions);
-		cq->held.queue = NULL;
+	if (cq->unfinished.queue && cq->unfinished.queue->qp == qp) {
+		drv_cq_count_polled(cq, cq->unfinished.completions);
+		cq->unfinished.queue = NULL;
 	}
 	while (end - head < cq->count && drv_cq_entry_state(cq, end) == HW_ENTRY_NEW)
 		end++;

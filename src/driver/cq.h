@@ -66,8 +66,9 @@ struct drv_cq {
 	atomic_uint capacity;    /* the size that the program is told */
 	atomic_uint head;        /* the device reads it, to find out whether there is room */
 	atomic_uint polled;      /* the device reads it, to enforce the capacity */
-	atomic_bool has_backlog; /* a CQE is held or a queue is flushing; read without the lock */
-	struct drv_retirement held;
+	atomic_bool has_backlog; /* a CQE is partly returned or a queue is flushing; read without
+	                            the lock */
+	struct drv_retirement unfinished;
 	uint64_t taken_ns; /* the time in the last CQE that poll took */
 	struct list flushing_sends;
 	struct list flushing_receives;
@@ -115,7 +116,8 @@ void drv_cq_notify(struct drv_cq *cq);
 /* With the lock held: gives the entries before `head` back to the device. */
 void drv_cq_advance(struct drv_cq *cq, uint32_t head);
 
-/* With the lock held: drops the QP's unread CQEs, and the held CQE if that is the QP's. */
+/* With the lock held: drops the QP's unread CQEs, and the partly returned CQE if that is the QP's.
+ */
 void drv_cq_purge(struct drv_cq *cq, struct drv_qp *qp);
 
 /* The same for an XRC SRQ. */
@@ -150,10 +152,10 @@ static inline bool drv_cq_is_flushing(const struct drv_cq *cq)
 	       !list_is_empty(&cq->flushing_srqs);
 }
 
-/* With the lock held, after changing the held CQE or the flush lists. */
+/* With the lock held, after changing the partly returned CQE or the flush lists. */
 static inline void drv_cq_update_backlog(struct drv_cq *cq)
 {
-	store_relaxed(&cq->has_backlog, cq->held.queue || drv_cq_is_flushing(cq));
+	store_relaxed(&cq->has_backlog, cq->unfinished.queue || drv_cq_is_flushing(cq));
 }
 
 /* Needs no lock. */

@@ -132,8 +132,8 @@ static inline bool drv_refuses_posts(const struct drv_device *device)
  * The size to grant: exactly what was asked for on a strict device, and otherwise the rounded size,
  * as far as the adapter's limit allows.
  */
-static inline uint32_t drv_size(const struct drv_device *device, enum adapter_limit limit,
-                                uint32_t asked, uint32_t rounded)
+static inline uint32_t drv_granted_size(const struct drv_device *device, enum adapter_limit limit,
+                                        uint32_t asked, uint32_t rounded)
 {
 	uint32_t most = max_u32(asked, (uint32_t)device->spec->adapter.limits[limit]);
 

@@ -85,8 +85,8 @@ static void flush_list(struct list *queues, struct wc_array *wcs)
 		struct drv_queue *queue = container_of(queues->next, struct drv_queue, flush_link);
 
 		/*
-		 * If the array is full, a held CQE may still have to complete this WR, so leave the
-		 * queue listed.
+		 * If the array is full, a partly returned CQE may still have to complete this WR,
+		 * so leave the queue listed.
 		 */
 		if (wc_array_is_full(wcs) && drv_queue_oldest(queue))
 			return;

@@ -3,7 +3,8 @@
  * queue.h), before any WR is retired. So a CQE that matches no WR changes nothing.
  *
  * One send CQE can complete many WRs. If the caller's array fills first, the CQ holds that CQE. A
- * poll first finishes the held CQE, then takes the device's CQEs, and then flushes queues in error.
+ * poll first finishes the partly returned CQE, then takes the device's CQEs, and then flushes
+ * queues in error.
  */
 #include <endian.h>
 #include <errno.h>
@@ -113,7 +114,7 @@ static void take_send_cqe(struct drv_queue *queue, uint32_t queue_and_owner,
 	if (by_psn ? !find_by_psn(queue, psn_add(cqe->psn, !fails), fails, &index)
 	           : !find_by_position(queue, cqe->wqe, is_memory_op, &index))
 		return;
-	queue->cq->held = (struct drv_retirement){
+	queue->cq->unfinished = (struct drv_retirement){
 		.queue = queue,
 		.until = by_psn || fails ? index : index + 1,
 		.fails = fails,
@@ -136,33 +137,34 @@ static void fail_queue(struct drv_queue *queue)
  * Frees the room in the CQ before retiring the WR, because another thread may post into the WR's
  * slot at once.
  */
-static void retire_for_held(struct drv_cq *cq, uint16_t vendor_error, struct wc_array *wcs)
+static void retire_for_unfinished(struct drv_cq *cq, uint16_t vendor_error, struct wc_array *wcs)
 {
-	struct drv_retirement *held = &cq->held;
+	struct drv_retirement *cqe = &cq->unfinished;
 
-	if (held->completions && (drv_queue_oldest(held->queue)->flags & SHADOW_SIGNALED)) {
-		held->completions--;
+	if (cqe->completions && (drv_queue_oldest(cqe->queue)->flags & SHADOW_SIGNALED)) {
+		cqe->completions--;
 		drv_cq_count_polled(cq, 1);
 	}
-	drv_retire(held->queue, vendor_error, wcs);
+	drv_retire(cqe->queue, vendor_error, wcs);
 }
 
-/* Retires the WRs that the held send CQE completes, and drops the CQE once all are retired. */
-static void resume_held(struct drv_cq *cq, struct wc_array *wcs)
+/* Retires the WRs that the partly returned send CQE completes, and drops the CQE once all are
+ * retired. */
+static void resume_unfinished(struct drv_cq *cq, struct wc_array *wcs)
 {
-	struct drv_retirement *held = &cq->held;
-	struct drv_queue *queue = held->queue;
+	struct drv_retirement *cqe = &cq->unfinished;
+	struct drv_queue *queue = cqe->queue;
 
-	while (load_relaxed(&queue->consumer) != held->until) {
+	while (load_relaxed(&queue->consumer) != cqe->until) {
 		if (wc_array_is_full(wcs))
 			return;
-		retire_for_held(cq,
-		                drv_queue_oldest(queue)->flags & SHADOW_CANCELLED
-		                        ? HW_ERR_SW_FLUSHED
-		                        : HW_OK,
-		                wcs);
+		retire_for_unfinished(cq,
+		                      drv_queue_oldest(queue)->flags & SHADOW_CANCELLED
+		                              ? HW_ERR_SW_FLUSHED
+		                              : HW_OK,
+		                      wcs);
 	}
-	if (unlikely(held->fails)) {
+	if (unlikely(cqe->fails)) {
 		const struct shadow_entry *entry = drv_queue_oldest(queue);
 
 		if (entry && wc_array_is_full(wcs))
@@ -174,10 +176,10 @@ static void resume_held(struct drv_cq *cq, struct wc_array *wcs)
 		if (!entry || !(entry->flags & SHADOW_CANCELLED))
 			fail_queue(queue);
 		if (entry)
-			retire_for_held(cq, held->vendor_error, wcs);
+			retire_for_unfinished(cq, cqe->vendor_error, wcs);
 	}
-	drv_cq_count_polled(cq, held->completions);
-	held->queue = NULL;
+	drv_cq_count_polled(cq, cqe->completions);
+	cqe->queue = NULL;
 }
 
 static bool is_connected_receive_type(uint8_t type)
@@ -271,7 +273,7 @@ static void take_xrc_cqe(struct drv_cq *cq, uint32_t qpn, const struct hw_cqe_bo
 
 /*
  * Returns the entry to the device before retiring its WR, for the reason given at
- * retire_for_held().
+ * retire_for_unfinished().
  */
 static void take_cqe(struct drv_cq *cq, struct wc_array *wcs)
 {
@@ -288,7 +290,7 @@ static void take_cqe(struct drv_cq *cq, struct wc_array *wcs)
 	drv_cq_advance(cq, head + 1);
 	if (is_ours && queue == &qp->sends)
 		take_send_cqe(queue, queue_and_owner, &cqe);
-	if (!cq->held.queue)
+	if (!cq->unfinished.queue)
 		drv_cq_count_polled(cq, cqe.completions);
 	if (is_ours && queue == &qp->receives)
 		take_receive_cqe(queue, queue_and_owner, &cqe, wcs);
@@ -303,8 +305,8 @@ static void take_cqe(struct drv_cq *cq, struct wc_array *wcs)
 static enum hw_entry_state take_cqes(struct drv_cq *cq, struct wc_array *wcs)
 {
 	for (;;) {
-		if (cq->held.queue)
-			resume_held(cq, wcs);
+		if (cq->unfinished.queue)
+			resume_unfinished(cq, wcs);
 		if (wc_array_is_full(wcs))
 			return HW_ENTRY_NEW;
 

@@ -42,9 +42,9 @@ static int allocate_sends(struct drv_qp *qp, const struct drv_qp_init *init)
 		return ENOMEM;
 	qp->cap.max_send_wr = sends->depth;
 	qp->cap.max_send_sge = sends->max_sge =
-		drv_size(qp->device, LIMIT_SGE, init->cap.max_send_sge, max_sge);
+		drv_granted_size(qp->device, LIMIT_SGE, init->cap.max_send_sge, max_sge);
 	qp->cap.max_inline_data =
-		drv_size(qp->device, LIMIT_INLINE, init->cap.max_inline_data, data_bytes);
+		drv_granted_size(qp->device, LIMIT_INLINE, init->cap.max_inline_data, data_bytes);
 	sends->totals = qp->counters ? &qp->counters->sends : NULL;
 	if (qp->type != IBV_QPT_UD &&
 	    drv_ring_init(&qp->memory_ops, qp->pd->allocator, sends->depth, 2 * HW_UNIT))
@@ -66,8 +66,8 @@ static int allocate_receives(struct drv_qp *qp, const struct drv_qp_init *init)
 		return 0;
 	qp->cap.max_recv_wr = receives->depth;
 	qp->cap.max_recv_sge = receives->max_sge =
-		drv_size(qp->device, LIMIT_SGE, init->cap.max_recv_sge,
-	                 drv_recv_sge_capacity(init->cap.max_recv_sge));
+		drv_granted_size(qp->device, LIMIT_SGE, init->cap.max_recv_sge,
+	                         drv_recv_sge_capacity(init->cap.max_recv_sge));
 	receives->totals = qp->counters ? &qp->counters->receives : NULL;
 	return drv_ring_init(&receives->ring, qp->pd->allocator, receives->depth,
 	                     drv_recv_wqe_bytes(receives->max_sge));
@@ -156,7 +156,7 @@ int drv_qp_create(struct drv_pd *pd, struct drv_qp *qp, struct drv_qp_init *init
 	lock_acquire(&device->list_lock);
 	list_append(&device->qps, &qp->link);
 	lock_release(&device->list_lock);
-	check_qp_added(qp, init);
+	check_on_qp_created(qp, init);
 	init->cap = qp->cap;
 	return 0;
 
@@ -174,8 +174,8 @@ static void leave_cq(struct drv_queue *queue)
 
 	lock_acquire(&cq->lock);
 	*drv_cq_known_qp(cq, queue->qp->qpn) = NULL;
-	if (cq->held.queue == queue)
-		cq->held.queue = NULL;
+	if (cq->unfinished.queue == queue)
+		cq->unfinished.queue = NULL;
 	list_remove(&queue->flush_link);
 	drv_cq_update_backlog(cq);
 	lock_release(&cq->lock);
@@ -200,7 +200,7 @@ void drv_qp_destroy(struct drv_qp *qp)
 	leave_cq(&qp->sends);
 	leave_cq(&qp->receives);
 	drv_destroy_in_device(device, HW_DESTROY_QP, qp->qpn);
-	check_qp_removed(qp);
+	check_on_qp_destroyed(qp);
 	count_as_user(qp, -1);
 	free_queues(qp);
 }

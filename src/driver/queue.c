@@ -24,7 +24,7 @@ int drv_queue_init(struct drv_queue *queue, struct drv_qp *qp, struct drv_cq *cq
 	queue->qp = qp;
 	queue->cq = cq;
 	queue->mask = round_up_pow2(wrs) - 1;
-	queue->depth = drv_size(qp->device, LIMIT_QP_WR, wrs, wrs ? queue->mask + 1 : 0);
+	queue->depth = drv_granted_size(qp->device, LIMIT_QP_WR, wrs, wrs ? queue->mask + 1 : 0);
 	queue->entries = malloc((queue->mask + 1) * sizeof(*queue->entries));
 	queue->check = check_queue_of_qp(qp);
 	ranked_lock_init(&queue->post_lock, RANK_POST);

@@ -69,9 +69,10 @@ int drv_srq_create(struct drv_pd *pd, struct drv_srq *srq, struct ibv_srq_attr *
 	srq->pd = pd;
 	srq->asked_depth = attr->max_wr;
 	srq->check = check_queue_of_srq(srq);
-	srq->depth = drv_size(pd->device, LIMIT_SRQ_WR, attr->max_wr, round_up_pow2(attr->max_wr));
-	srq->max_sge = drv_size(pd->device, LIMIT_SRQ_SGE, attr->max_sge,
-	                        drv_recv_sge_capacity(attr->max_sge));
+	srq->depth = drv_granted_size(pd->device, LIMIT_SRQ_WR, attr->max_wr,
+	                              round_up_pow2(attr->max_wr));
+	srq->max_sge = drv_granted_size(pd->device, LIMIT_SRQ_SGE, attr->max_sge,
+	                                drv_recv_sge_capacity(attr->max_sge));
 	ranked_lock_init(&srq->lock, RANK_TABLE_OR_SRQ);
 	list_init(&srq->flush_link);
 
@@ -156,7 +157,7 @@ int drv_srq_resize(struct drv_srq *srq, uint32_t *max_wr)
 	if (*max_wr == 0 || *max_wr > HW_MAX_WR)
 		return REFUSAL(EINVAL, "max_wr is %u, and must be 1 to %d", *max_wr, HW_MAX_WR);
 
-	uint32_t depth = drv_size(device, LIMIT_SRQ_WR, *max_wr, round_up_pow2(*max_wr));
+	uint32_t depth = drv_granted_size(device, LIMIT_SRQ_WR, *max_wr, round_up_pow2(*max_wr));
 	int error = device->failed ? EIO : allocate_ring(srq, &spare, depth);
 
 	if (error)

@@ -149,7 +149,7 @@ void nic_datagram_receive(struct nic_qp *qp, const struct packet *packet, const 
 	if (faults_are_on(qp->engine->faults)) {
 		struct gid sender = grh_source(payload);
 
-		if (!nic_inject_request(qp, packet, &sender, &error))
+		if (!nic_request_survives_faults(qp, packet, &sender, &error))
 			return;
 	}
 	if (!nic_receive_take(qp)) {

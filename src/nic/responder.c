@@ -343,7 +343,7 @@ static bool admit_request(struct nic_qp *qp, const struct packet *packet, enum h
 		if (qp->transport == PACKET_RC && !nic_reorder_before_request(qp, packet))
 			return false;
 	}
-	return nic_inject_request(qp, packet, NULL, error);
+	return nic_request_survives_faults(qp, packet, NULL, error);
 }
 
 static void receive_reliable(struct nic_qp *qp, const struct packet *packet, const void *payload)

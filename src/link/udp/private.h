@@ -51,7 +51,7 @@ struct udp_outbox {
 	uint32_t end;
 	uint32_t staged;     /* bytes of payload */
 	uint32_t burst;      /* frames in this run of the device */
-	bool is_stuck;       /* the socket's buffer is full */
+	bool socket_is_full; /* the socket's buffer is full */
 	struct list blocked; /* paths on which QPs wait */
 	struct udp_frame frames[UDP_FRAMES];
 	struct udp_batch batches[UDP_FRAMES];
@@ -172,7 +172,7 @@ bool udp_answer_index_probe(struct udp_link *udp, const uint8_t datagram[UDP_IND
 void udp_hint_activity(struct udp_link *udp, enum link_activity activity);
 bool udp_should_read(struct udp_link *udp);
 void udp_note_read(struct udp_link *udp, bool found_any, bool found_one_sided);
-void udp_expect_answer(struct udp_link *udp);
+void udp_keep_polling_socket(struct udp_link *udp);
 void udp_wake_watcher(struct udp_link *udp);
 
 /* cm.c */

@@ -45,7 +45,7 @@ enum link_room udp_reserve(struct udp_link *udp, struct link_path *path,
 	/* Opcodes past PACKET_ACK are our own, and RoCE cannot carry them. */
 	if (packet->opcode > PACKET_ACK || udp->lacks_address)
 		return LINK_LOST;
-	if (!fits(outbox, packet) && !outbox->is_stuck)
+	if (!fits(outbox, packet) && !outbox->socket_is_full)
 		udp_push(udp->link);
 	if (!fits(outbox, packet) || (outbox->burst >= MAX_BURST && !packet_is_control(packet))) {
 		list_append(&outbox->blocked, &udp_path_of(path)->blocked);
@@ -236,7 +236,7 @@ static bool send_batches(struct udp_link *udp, unsigned count)
 		int sent = udp_socket_send(udp, &outbox->messages[next], count - next);
 
 		if (sent == -EAGAIN) {
-			outbox->is_stuck = true;
+			outbox->socket_is_full = true;
 			return false;
 		}
 		/*
@@ -260,11 +260,11 @@ void udp_push(struct link *link)
 	struct udp_link *udp = udp_link_of(link);
 	struct udp_outbox *outbox = &udp->outbox;
 
-	outbox->is_stuck = false;
+	outbox->socket_is_full = false;
 	while (send_batches(udp, make_batches(udp)))
 		;
-	udp_expect_answer(udp);
-	if (outbox->is_stuck)
+	udp_keep_polling_socket(udp);
+	if (outbox->socket_is_full)
 		return;
 	outbox->first = outbox->end = outbox->staged = 0;
 	link->has_unsent = false;
@@ -290,7 +290,7 @@ bool udp_resume_blocked(struct udp_link *udp, struct link_sink *sink)
 	struct list *node = NULL;
 
 	/* A path that blocks again goes to the end of the list, and waits for the next run. */
-	while (node != last && !outbox->is_stuck && outbox->burst < MAX_BURST) {
+	while (node != last && !outbox->socket_is_full && outbox->burst < MAX_BURST) {
 		node = list_pop(&outbox->blocked);
 		sink->writable(sink, &container_of(node, struct udp_path, blocked)->path);
 	}

@@ -154,10 +154,10 @@ static void flush(struct link *link, uint64_t deadline_ns)
 	struct udp_link *udp = udp_link_of(link);
 	struct udp_outbox *outbox = &udp->outbox;
 
-	if (link->has_unsent && !outbox->is_stuck)
+	if (link->has_unsent && !outbox->socket_is_full)
 		udp_push(link);
 	outbox->burst = 0;
-	if (outbox->is_stuck)
+	if (outbox->socket_is_full)
 		deadline_ns = min_u64(deadline_ns, clock_now_ns() + STUCK_RETRY_NS);
 	else if (!list_is_empty(&outbox->blocked))
 		deadline_ns = 0;

@@ -47,7 +47,7 @@ bool udp_should_read(struct udp_link *udp)
 	return load_relaxed(&udp->watcher.reads_left) || load_relaxed(&udp->watcher.is_napping);
 }
 
-void udp_expect_answer(struct udp_link *udp)
+void udp_keep_polling_socket(struct udp_link *udp)
 {
 	store_relaxed(&udp->watcher.reads_left, EMPTY_READS);
 	store_relaxed(&udp->watcher.idle_polls, 0);
@@ -64,7 +64,7 @@ void udp_note_read(struct udp_link *udp, bool found_any, bool found_one_sided)
 		store_relaxed(&watcher->reads_left, reads_left - (reads_left > 0));
 		return;
 	}
-	udp_expect_answer(udp);
+	udp_keep_polling_socket(udp);
 	add(&watcher->arrivals, 1);
 	if (found_one_sided && is_watcher)
 		store_relaxed(&watcher->arrivals_to_watch, ARRIVALS_AFTER_ONE_SIDED);
@@ -143,12 +143,12 @@ static void serve(struct udp_link *udp)
 	uint32_t polls = watcher->polls;
 	uint64_t end_ns = 0;
 
-	udp_expect_answer(udp);
+	udp_keep_polling_socket(udp);
 	for (unsigned runs = 1; !must_end(watcher) && watcher->polls == polls; runs++) {
 		if (!watcher->run(watcher->context)) {
 			if (clock_now_ns() >= end_ns)
 				return;
-			udp_expect_answer(udp);
+			udp_keep_polling_socket(udp);
 		} else if (runs > 2) {
 			end_ns = clock_now_ns() + LINGER_NS;
 		}

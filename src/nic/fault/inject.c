@@ -373,8 +373,8 @@ static bool can_still_serve(const struct nic_qp *qp)
 	       !nic_port_is_cut(qp);
 }
 
-bool nic_inject_request(struct nic_qp *qp, const struct packet *packet, const struct gid *sender,
-                        enum hw_error *error)
+bool nic_request_survives_faults(struct nic_qp *qp, const struct packet *packet,
+                                 const struct gid *sender, enum hw_error *error)
 {
 	struct faults *faults = qp->engine->faults;
 	bool needs_receive = nic_packet_needs_receive(packet);

@@ -25,8 +25,8 @@ void nic_inject(struct nic_qp *qp, const struct fault_rule *rule, enum fault_poi
  * Otherwise `error` is what the request must be refused with, or HW_OK. `sender` is a datagram's
  * source, and NULL on a connected QP.
  */
-bool nic_inject_request(struct nic_qp *qp, const struct packet *packet, const struct gid *sender,
-                        enum hw_error *error);
+bool nic_request_survives_faults(struct nic_qp *qp, const struct packet *packet,
+                                 const struct gid *sender, enum hw_error *error);
 
 /*
  * Returns the responder's error that would give the requester `nak_error`, or HW_OK if none would.
