@@ -60,6 +60,7 @@ static int allocate_receives(struct drv_qp *qp, const struct drv_qp_init *init)
 {
 	struct drv_queue *receives = &qp->receives;
 
+	/* With an SRQ, the one entry is for a receive that the QP was filling when it stopped. */
 	if (drv_queue_init(receives, qp, init->recv_cq, init->srq ? 1 : init->cap.max_recv_wr))
 		return ENOMEM;
 	if (init->srq || drv_qp_type_is_xrc(qp->type))

@@ -125,7 +125,7 @@ void capture_datagram(struct capture *capture, const struct route *route, const 
 	struct iovec parts[] = { { &record, sizeof(record) },
 		                 { headers, size - length },
 		                 { (void *)datagram, length } };
-	/* Not writev(), which is a cancellation point: the caller holds the device's lock. */
+	/* Not writev(), which is a cancellation point: the caller holds the engine's lock. */
 	long written = syscall(SYS_writev, capture->fd, parts, ARRAY_SIZE(parts));
 
 	capture->has_failed = written != (long)(sizeof(record) + size);

@@ -75,7 +75,7 @@ enum link_room shm_reserve(struct link *link, struct link_path *path, const stru
  * Counts a large copy as a poll. While a program polls, it holds a lease that keeps peers from
  * waking the progress thread (see wake.c). A thread that is busy copying may not poll for so long
  * that the lease ends, and then each ACK would wake the progress thread, only for it to wait for
- * the device's lock. A copy does not start a lease, since the program may have armed a CQ.
+ * the engine's lock. A copy does not start a lease, since the program may have armed a CQ.
  */
 static void end_large_copy(struct shm_link *shm, struct shm_peer *peer, uint32_t length)
 {

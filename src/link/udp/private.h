@@ -1,4 +1,4 @@
-/* The UDP link's own state. The device's lock guards all of it but `struct udp_watcher`. */
+/* The UDP link's own state. The engine's lock guards all of it but `struct udp_watcher`. */
 #pragma once
 
 #include <pthread.h>

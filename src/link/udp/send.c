@@ -12,10 +12,11 @@
 #include "os/log.h"
 
 enum {
+	LOGGED_SEND_FAILURE = 1 << 0, /* in `logged_causes` */
 	MAX_SEGMENTS = 64,
 	MAX_BATCH_BYTES = UINT16_MAX - IPV6_HEADER_BYTES - UDP_HEADER_BYTES,
 	MAX_BURST =
-		1024, /* frames in one run, so that a long READ does not keep the device's lock */
+		1024, /* frames in one run, so that a long READ does not keep the engine's lock */
 	DRAIN_MS = 2000,
 };
 
@@ -77,7 +78,7 @@ void udp_commit(struct udp_link *udp, struct link_path *path, const struct packe
 	udp->link->has_unsent = true;
 }
 
-/* The peer steers a whole batch by its first QP number, and a block of numbers has one owner. */
+/* The receiving host gives a batch to the process that owns its first QP number's block. */
 static bool has_same_receiver(const struct udp_frame *a, const struct udp_frame *b)
 {
 	uint32_t qpn = wire_dest_qpn(a->frame.headers);
@@ -117,12 +118,14 @@ static struct route route_of(const struct udp_link *udp, const struct udp_frame 
 static struct iovec *gather(const struct udp_link *udp, struct udp_frame *frames, uint32_t count,
                             struct iovec *part)
 {
-	uint32_t trailer_bytes =
-		0; /* the last frame's trailer, which lies just before these headers */
+	/* A frame's pad and ICRC go just before the next frame's headers, so one iovec covers both.
+	 */
+	uint32_t trailer_bytes = 0;
 
 	for (uint32_t i = 0; i < count; i++) {
 		struct frame *frame = &frames[i].frame;
 
+		/* The kernel gives a batch's segments IPv4 ids from 0, and the ICRC covers them. */
 		frames[i].id = (uint8_t)i;
 
 		struct route route = route_of(udp, &frames[i]);
@@ -209,16 +212,16 @@ static void advance_past_sent(struct udp_link *udp, const struct udp_batch *batc
 }
 
 /*
- * Skips a batch that the kernel refused, which the transport treats as a loss. Only a lasting cause
- * is logged.
+ * Skips a batch that the kernel refused, which the transport treats as a loss. EMSGSIZE is logged
+ * once, since no retry can cure it.
  */
 static void advance_past_refused(struct udp_link *udp, const struct udp_batch *batch, int error)
 {
 	const struct udp_frame *frame = &udp->outbox.frames[udp->outbox.first];
 	char text[INET6_ADDRSTRLEN];
 
-	if (error == EMSGSIZE && !(udp->logged_causes & 1)) {
-		udp->logged_causes |= 1;
+	if (error == EMSGSIZE && !(udp->logged_causes & LOGGED_SEND_FAILURE)) {
+		udp->logged_causes |= LOGGED_SEND_FAILURE;
 		log_line("a packet of %u bytes does not fit the route to %s: lower the QP's path "
 		         "MTU",
 		         frame_bytes(&frame->frame), address_text(&frame->to, text));
@@ -271,8 +274,8 @@ void udp_push(struct link *link)
 }
 
 /*
- * The outbox may hold UD sends that have already completed, and ACKs for receives that have
- * completed.
+ * Sends what is left, for up to DRAIN_MS. The outbox may hold UD sends that have already completed,
+ * and ACKs for receives that have completed.
  */
 void udp_drain(struct link *link)
 {

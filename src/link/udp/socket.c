@@ -1,7 +1,7 @@
 /*
  * The socket. It is never connected and never fragments: only then does Linux give IPv4 packets ids
  * that we can foresee, as the ICRC requires. The data path makes its system calls directly, since
- * libc's wrappers are cancellation points and the caller holds the device's lock.
+ * libc's wrappers are cancellation points and the caller holds the engine's lock.
  */
 #include <errno.h>
 #include <netinet/udp.h>

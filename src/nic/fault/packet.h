@@ -7,7 +7,7 @@
 struct nic_engine;
 struct nic_qp;
 
-/* The packets that faults are holding back in one direction. The device's lock guards it. */
+/* The packets that faults are holding back in one direction. The engine's lock guards it. */
 struct nic_delay_queue {
 	struct nic_engine *engine;
 	bool is_inbound;
