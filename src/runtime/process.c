@@ -5,6 +5,7 @@
  */
 #include "runtime/process.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -243,6 +244,7 @@ unsigned process_engine_of_thread(struct drv_device *device)
 			continue;
 		while (function->engine_count <= index && !function->has_last_engine)
 			function->has_last_engine = add_engine(function);
+		assert(function->engine_count);
 		index %= function->engine_count;
 	}
 	unlock_and_restore(&lock, cancel);
