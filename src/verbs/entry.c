@@ -98,7 +98,7 @@ static bool is_destroy(enum fault_verb verb)
 	return verb == VERB_DEALLOC_PD || verb == VERB_DEREG_MR || verb == VERB_DEALLOC_MW ||
 	       verb == VERB_DESTROY_CQ || verb == VERB_DESTROY_SRQ || verb == VERB_DESTROY_QP ||
 	       verb == VERB_DESTROY_AH || verb == VERB_DEALLOC_TD || verb == VERB_FREE_DM ||
-	       verb == VERB_DETACH_MCAST;
+	       verb == VERB_CLOSE_XRCD || verb == VERB_DETACH_MCAST;
 }
 
 /*

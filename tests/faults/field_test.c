@@ -1,5 +1,6 @@
 /* Situations in which programs have hung, crashed or leaked in production, each from a rule. */
 #include <dirent.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -27,6 +28,28 @@ static void teardown_after_a_fatal_error_succeeds_if_the_variable_allows(void **
 {
 	configure("RDMAV_ALLOW_DISASSOC_DESTROY", "1");
 	endpoint_close(open_and_lose_strict_device());
+}
+
+static void xrc_domain_closes_after_a_fatal_error_if_the_variable_allows(void **state)
+{
+	configure("SHADOWNIC_STRICT", "1");
+	configure("RDMAV_ALLOW_DISASSOC_DESTROY", "1");
+
+	struct ibv_context *context = open_device(0);
+	struct ibv_xrcd_init_attr init = {
+		.comp_mask = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS,
+		.fd = -1,
+		.oflags = O_CREAT,
+	};
+	struct ibv_xrcd *xrcd = ibv_open_xrcd(context, &init);
+	struct ibv_async_event event;
+
+	require(xrcd);
+	inject("device-fatal");
+	require(ibv_get_async_event(context, &event) == 0);
+	ibv_ack_async_event(&event);
+	assert_int_equal(ibv_close_xrcd(xrcd), 0);
+	assert_int_equal(ibv_close_device(context), 0);
 }
 
 static void *read_events_to_their_end(void *context)
@@ -410,6 +433,7 @@ int main(int argc, char **argv)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(teardown_after_a_fatal_error_fails_with_eio),
 		cmocka_unit_test(teardown_after_a_fatal_error_succeeds_if_the_variable_allows),
+		cmocka_unit_test(xrc_domain_closes_after_a_fatal_error_if_the_variable_allows),
 		cmocka_unit_test(event_thread_of_every_process_gets_the_fatal_event_and_no_other),
 		cmocka_unit_test(receives_never_flush_after_a_disconnect),
 		cmocka_unit_test(qp_on_a_shared_srq_is_destroyed_with_completions_due),
