@@ -24,15 +24,18 @@ void nic_check_mtu(const struct nic_qp *qp, const struct packet *packet)
 }
 
 /*
- * Here a READ may finish before the next is posted, which it would not do on an adapter. So READs
- * count as outstanding until the program polls a completion, or uses a fence.
+ * Notes a READ that has finished, and returns how many an adapter would have had outstanding.
+ *
+ * On this device a READ may finish before the next is posted, which it would not do on an adapter.
+ * So it goes on counting until the program polls a completion, or the requester sends a fenced WQE.
+ * An unsignaled one does not, since the program may have learnt of its end from the data.
  */
-static uint32_t count_outstanding_reads(struct nic_qp *qp, const struct hw_send_wqe *wqe)
+static uint32_t note_finished_read(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 {
 	struct nic_requester *requester = &qp->requester;
 	uint32_t polled = load_relaxed(qp->send_cq.cq->polled);
 
-	if (polled != requester->polled_at_last_read || wqe->fence)
+	if (polled != requester->polled_at_last_read)
 		requester->unpolled_reads = 0;
 	requester->polled_at_last_read = polled;
 
@@ -47,7 +50,7 @@ void nic_check_read_depth(struct nic_qp *qp, const struct hw_send_wqe *wqe, uint
 	if (!is_checked(qp))
 		return;
 
-	bool is_exceeded = count_outstanding_reads(qp, wqe) > limit;
+	bool is_exceeded = note_finished_read(qp, wqe) > limit;
 
 	REPORT(is_exceeded ? MISUSE_READ_DEPTH_EXCEEDED : MISUSE_READ_DEPTH_MISMATCH,
 	       "QP %u has a max_rd_atomic of %u, but its peer, QP %u, a max_dest_rd_atomic of only "

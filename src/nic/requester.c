@@ -351,6 +351,8 @@ static enum step send_packet(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 		nic_flow_on_send(qp, packet.psn, hw_wqe_needs_response(wqe->type));
 	else if (qp->transport == PACKET_RC)
 		nic_completer_start_timer(qp);
+	if (unlikely(wqe->fence))
+		qp->requester.unpolled_reads = 0;
 	nic_requester_advance(qp, wqe, covered);
 	return STEP_SENT;
 }

@@ -68,6 +68,8 @@ test_ends_that_disagree() {
 	has_types 'mtu-mismatch!'
 	finds differ-in-read-depth 1 'max_rd_atomic of 4, .* max_dest_rd_atomic of only 1$'
 	has_types read-depth-mismatch
+	finds fence-between-reads 1 'max_dest_rd_atomic of only 1$'
+	has_types read-depth-mismatch
 	finds exceed-read-depth 2 'more READs and atomics than that were posted at once'
 	has_types 'read-depth-exceeded! read-depth-mismatch'
 	is_silent_on mistake agree-with-the-peer

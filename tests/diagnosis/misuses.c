@@ -211,6 +211,24 @@ static void differ_in_read_depth(struct fixture *f)
 	read_in_batches(f, 4, 1);
 }
 
+/* The fence on the WRITE keeps the two READs apart. */
+static void fence_between_reads(struct fixture *f)
+{
+	struct ibv_sge sge = { (uintptr_t)f->a.buffer, 8, f->a.mr->lkey };
+	struct ibv_send_wr fenced = { .sg_list = &sge,
+		                      .num_sge = 1,
+		                      .opcode = IBV_WR_RDMA_WRITE,
+		                      .send_flags = IBV_SEND_FENCE,
+		                      .wr.rdma = { (uintptr_t)f->b.buffer, f->b.mr->rkey } };
+	struct ibv_send_wr *bad;
+
+	read_in_batches(f, 4, 1);
+	REQUIRE(!post_remote(&f->a, IBV_WR_RDMA_READ, 8, f->b.buffer, f->b.mr->rkey));
+	REQUIRE(!ibv_post_send(f->a.qp, &fenced, &bad));
+	REQUIRE(!post_remote(&f->a, IBV_WR_RDMA_READ, 8, f->b.buffer, f->b.mr->rkey));
+	REQUIRE(!await_completion(f->a.cq) && !await_completion(f->a.cq));
+}
+
 static void agree_with_the_peer(struct fixture *f)
 {
 	read_in_batches(f, 1, 4);
@@ -404,6 +422,7 @@ const struct mistake misuses[] = {
 	{ "differ-in-mtu", differ_in_mtu },
 	{ "exceed-read-depth", exceed_read_depth },
 	{ "differ-in-read-depth", differ_in_read_depth },
+	{ "fence-between-reads", fence_between_reads },
 	{ "agree-with-the-peer", agree_with_the_peer },
 	{ "receive-late-with-few-retries", receive_late_with_few_retries },
 	{ "receive-late-with-endless-retries", receive_late_with_endless_retries },
