@@ -36,7 +36,7 @@ void inheritance_note_descriptors(struct inheritance *inheritance)
 	proc_visit_descriptors(getpid(), note_descriptor, inheritance);
 }
 
-static int copy_pipe(int file)
+static int copy_stdin_to(int file)
 {
 	static char bytes[1 << 16];
 	struct pollfd source = { .fd = STDIN_FILENO, .events = POLLIN };
@@ -47,9 +47,12 @@ static int copy_pipe(int file)
 		ssize_t length = read(STDIN_FILENO, bytes, sizeof(bytes));
 
 		if (length <= 0)
-			return 0;
-		if (write(file, bytes, (size_t)length) != length)
-			return ENOSPC;
+			return length ? errno : 0;
+
+		ssize_t written = write(file, bytes, (size_t)length);
+
+		if (written != length)
+			return written < 0 ? errno : ENOSPC;
 		total += (size_t)length;
 	}
 	if (total)
@@ -62,6 +65,7 @@ int inheritance_keep_input(struct inheritance *inheritance)
 {
 	struct stat status;
 
+	/* A terminal cannot be replayed, so runs then get /dev/null. */
 	if (fstat(STDIN_FILENO, &status) || S_ISCHR(status.st_mode))
 		return 0;
 	if (S_ISREG(status.st_mode)) {
@@ -71,7 +75,7 @@ int inheritance_keep_input(struct inheritance *inheritance)
 	}
 	inheritance->input = memfd_create("input", MFD_CLOEXEC);
 
-	int error = inheritance->input < 0 ? errno : copy_pipe(inheritance->input);
+	int error = inheritance->input < 0 ? errno : copy_stdin_to(inheritance->input);
 
 	if (error)
 		log_line("cannot keep the standard input: %s", strerror(error));
@@ -104,11 +108,11 @@ static void open_input(const struct inheritance *inheritance, bool gets_input)
 	lseek(STDIN_FILENO, inheritance->input_start, SEEK_SET);
 }
 
-/* libdw does not open its files close-on-exec. */
 void inheritance_apply(const struct inheritance *inheritance, bool gets_input, int output)
 {
 	dup2(output, STDOUT_FILENO);
 	dup2(output, STDERR_FILENO);
 	open_input(inheritance, gets_input);
+	/* libdw does not open its files close-on-exec, so ours are closed by hand. */
 	proc_visit_descriptors(getpid(), close_if_ours, (void *)inheritance);
 }

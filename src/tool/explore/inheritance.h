@@ -14,7 +14,10 @@ struct inheritance {
 /* Call it before explore opens anything. */
 void inheritance_note_descriptors(struct inheritance *inheritance);
 
-/* Reads the standard input to its end, if it is a pipe. Returns 0, or an errno after saying why. */
+/*
+ * Copies the standard input, if it is a pipe, until it ends, falls silent or reaches a size limit.
+ * Returns 0, or an errno after saying why.
+ */
 int inheritance_keep_input(struct inheritance *inheritance);
 
 /* In a child that is about to execute. A server gets no input. */

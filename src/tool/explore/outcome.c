@@ -61,8 +61,11 @@ const char *outcome_last_lines(const struct outcome *outcome, unsigned count)
 {
 	const char *start = outcome->output + strlen(outcome->output);
 
+	/* The last character belongs to the last line, whether or not it is a newline. */
+	if (start > outcome->output)
+		start--;
 	for (unsigned lines = 0; start > outcome->output; start--) {
-		if (start[-1] == '\n' && lines++ == count)
+		if (start[-1] == '\n' && ++lines == count)
 			break;
 	}
 	return start;
