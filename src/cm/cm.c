@@ -95,7 +95,7 @@ static void stop_waiting(struct cm_connection *connection)
  */
 static void release_device_if_idle(struct cm *cm)
 {
-	if (!cm->device_is_being_removed || !cm_device(cm)->is_held ||
+	if (!cm->device_is_being_removed || !cm_device(cm)->removal_awaits_gsi ||
 	    !cm_agent_is_idle(&cm->agent))
 		return;
 	cm->hooks->on_device_release(cm);

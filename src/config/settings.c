@@ -181,12 +181,12 @@ static void fill_in_defaults(struct device_spec *device, unsigned index)
 	if (!device->netdev[0])
 		(void)snprintf(device->netdev, sizeof(device->netdev), "lo");
 	if (!device->gid_count) {
-		bool is_plain = !device->adapter.gid_kind_count;
+		bool has_no_gid_layout = !device->adapter.gid_kind_count;
 
 		device->gids[device->gid_count++] = gid_of_ipv4(127, 0, 0, host);
-		if (index == 0 && (is_plain || wants_ipv6(&device->adapter)))
+		if (index == 0 && (has_no_gid_layout || wants_ipv6(&device->adapter)))
 			device->gids[device->gid_count++] = (struct gid){ .raw = { [15] = 1 } };
-		else if (is_plain)
+		else if (has_no_gid_layout)
 			device->gids[device->gid_count++] = gid_of_ipv4(127, 0, 1, host);
 	}
 	device->given_gid_count = device->gid_count;

@@ -43,10 +43,10 @@ struct drv_device {
 	atomic_bool failed; /* the device is dead (see reset.h); never cleared */
 	atomic_uint last_epoch;
 	atomic_uint ah_count;
-	atomic_size_t dm_bytes; /* of device memory in use */
-	atomic_uint gsi_qpn;    /* the GSI QP's number in the tables, or 0 */
-	atomic_bool is_leaving; /* removal has begun; never cleared */
-	atomic_bool is_held;    /* removal must wait for the GSI QP's user */
+	atomic_size_t dm_bytes;         /* of device memory in use */
+	atomic_uint gsi_qpn;            /* the GSI QP's number in the tables, or 0 */
+	atomic_bool is_leaving;         /* removal has begun; never cleared */
+	atomic_bool removal_awaits_gsi; /* removal must wait for the GSI QP's user */
 
 	/*
 	 * The holder drains the EQs, runs work items and handles the device's death. The data path
@@ -94,7 +94,7 @@ static inline bool drv_needs_service(struct drv_device *device)
 	if (likely(!interrupts))
 		return unlikely(load_relaxed(&device->has_work));
 	if ((interrupts & HW_INTERRUPT_DEAD) &&
-	    (device->failed || (device->is_leaving && device->is_held)))
+	    (device->failed || (device->is_leaving && device->removal_awaits_gsi)))
 		interrupts &= ~HW_STICKY_INTERRUPTS;
 	return interrupts || load_relaxed(&device->has_work);
 }

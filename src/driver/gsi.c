@@ -24,7 +24,7 @@ int drv_gsi_create(struct drv_pd *pd, struct drv_gsi *gsi, struct drv_qp_init *i
 	 * moves below fail.
 	 */
 	pd->device->gsi_qpn = gsi->qp.qpn;
-	pd->device->is_held = true;
+	pd->device->removal_awaits_gsi = true;
 	error = move_to(gsi, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
 	if (!error)
 		error = move_to(gsi, IBV_QPS_RTR, 0);
@@ -79,7 +79,7 @@ void drv_gsi_notify(struct drv_device *device, enum drv_gsi_notice notice)
 
 void drv_gsi_release(struct drv_gsi *gsi)
 {
-	gsi->qp.device->is_held = false;
+	gsi->qp.device->removal_awaits_gsi = false;
 	drv_service(gsi->qp.device);
 }
 
@@ -89,6 +89,6 @@ void drv_advance_removal(struct drv_device *device)
 		drv_gsi_drain(device);
 		drv_gsi_notify(device, DRV_GSI_RELEASE);
 	}
-	if (!device->is_held)
+	if (!device->removal_awaits_gsi)
 		drv_handle_device_death(device);
 }

@@ -155,8 +155,8 @@ static void move_forward(struct nic_qp *qp, const struct hw_send_wqe *wqe, uint3
 	requester->retries_left = qp->attr.retry_cnt;
 	requester->rnr_retries_left = qp->attr.rnr_retry;
 	requester->is_retransmitting = requester->is_delayed = false;
-	if (unlikely(timer_is_running(&requester->tag_timer)))
-		timer_stop(&qp->engine->timers, &requester->tag_timer);
+	if (unlikely(timer_is_running(&requester->fault_timer)))
+		timer_stop(&qp->engine->timers, &requester->fault_timer);
 	if (unlikely(requester->awaits_rnr_timer)) {
 		requester->awaits_rnr_timer = false;
 		timer_stop(&qp->engine->timers, &requester->retry_timer);

@@ -8,7 +8,7 @@ struct port_counters *nic_port_counters(struct nic_engine *engine, uint32_t key)
 	struct port_counter_table *table = engine->link->counter_table;
 	struct port_counters *counters = table ? port_counters_find(table, key) : NULL;
 
-	return counters ? counters : &engine->unread_counters;
+	return counters ? counters : &engine->fallback_counters;
 }
 
 /* A datagram's payload begins with its network header, which is not data. */

@@ -73,7 +73,7 @@ static bool expire_timers(struct nic_engine *engine, enum nic_run_scope scope)
 /* A device that a fault has halted still writes the CQEs of the work that it had finished. */
 static NOINLINE void end_faulty_round(struct nic_engine *engine)
 {
-	nic_follow_rules(engine);
+	nic_apply_fault_rules(engine);
 	if (!engine->halted)
 		return;
 	list_for_each(node, &engine->all_qps)
@@ -94,7 +94,7 @@ static ALWAYS_INLINE bool run_round(struct nic_engine *engine, enum nic_run_scop
 	link->needs_full_poll = false;
 	link->is_run_by_program = scope != RUN_BACKGROUND;
 	if (faults_are_on(engine->faults))
-		nic_follow_rules(engine);
+		nic_apply_fault_rules(engine);
 	if (unlikely(load_relaxed(&engine->pending_doorbells)))
 		nic_process_doorbells(engine);
 	if (scope != RUN_SEND || link->loopback_pending)
@@ -134,7 +134,7 @@ static COLD void unplug(struct nic_engine *engine)
 		                nic->is_removed ? HW_STICKY_INTERRUPTS : HW_INTERRUPT_DEAD);
 }
 
-static void flush(struct nic_engine *engine)
+static void finish_run(struct nic_engine *engine)
 {
 	bool is_busy = has_work(engine) || nic_events_are_waiting(engine);
 
@@ -166,6 +166,6 @@ bool nic_engine_run(struct nic_engine *engine, enum nic_run_scope scope)
 	if (unlikely(engine->halted))
 		unplug(engine);
 	else
-		flush(engine);
+		finish_run(engine);
 	return worked;
 }

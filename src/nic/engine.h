@@ -77,7 +77,7 @@ struct nic_engine {
 	struct nic_groups groups;
 	struct id_pool qpns; /* QP numbers, shifted right by HW_SUBTYPE_BITS */
 	struct id_table qps;
-	struct port_counters unread_counters; /* used if the link has no table, or a full one */
+	struct port_counters fallback_counters; /* used if the link has no table, or a full one */
 };
 
 /* Returns NULL if memory ran out. The caller adds it to the device. */

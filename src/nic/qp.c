@@ -122,7 +122,7 @@ int nic_qp_create(struct nic *nic, struct hw_create_qp *request, uint32_t *qpn)
 	qp->pd = request->pd;
 	set_type(qp, request->type);
 	qp->srq = srq;
-	qp->counters = &engine->unread_counters;
+	qp->counters = &engine->fallback_counters;
 	attach_rings(qp, request);
 	list_init(&qp->link);
 	list_init(&qp->stalled);

@@ -83,7 +83,7 @@ void nic_requester_init(struct nic_requester *requester)
 		.window = NIC_MAX_WINDOW,
 		.fetch_timer.expire = on_fetch_timer,
 		.retry_timer.expire = nic_completer_on_timer,
-		.tag_timer.expire = nic_tag_on_timer,
+		.fault_timer.expire = nic_tag_on_timer,
 	};
 }
 
@@ -102,7 +102,7 @@ void nic_requester_start(struct nic_qp *qp)
 void nic_requester_stop(struct nic_qp *qp)
 {
 	timer_stop(&qp->engine->timers, &qp->requester.retry_timer);
-	timer_stop(&qp->engine->timers, &qp->requester.tag_timer);
+	timer_stop(&qp->engine->timers, &qp->requester.fault_timer);
 	timer_stop(&qp->engine->timers, &qp->requester.fetch_timer);
 	qp->requester.wqe_error = (struct nic_wqe_error){ 0 };
 }

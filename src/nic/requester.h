@@ -25,7 +25,7 @@ struct nic_wqe_error {
 	bool awaits_peer_failure; /* the peer has been asked to fail its QP too */
 	uint32_t position;
 	uint32_t first_psn;
-	uint32_t psns; /* how many PSNs are delivered before the WQE fails */
+	uint32_t psns_to_deliver; /* how many PSNs are delivered before the WQE fails */
 };
 
 struct nic_requester {
@@ -75,7 +75,7 @@ struct nic_requester {
 	 */
 	bool is_delayed;
 	uint32_t next_tag_position; /* the first WQE that may have an unhandled fault tag */
-	struct timer tag_timer;
+	struct timer fault_timer;
 	struct nic_wqe_error wqe_error;
 	struct nic_flow flow;
 	struct nak_reason nak_reason; /* the peer's, from its last NAK */

@@ -317,7 +317,7 @@ void nic_follow_rules_on_all(struct nic *nic)
 		follow_rules(nic);
 }
 
-void nic_follow_rules(struct nic_engine *engine)
+void nic_apply_fault_rules(struct nic_engine *engine)
 {
 	if (!nic_rules_have_changed(engine->nic))
 		return;
@@ -337,7 +337,7 @@ void nic_on_rule_timer(struct timer *timer)
 	struct nic *nic = container_of(timer, struct nic, rule_timer);
 
 	nic_reread_rules(nic);
-	nic_follow_rules(nic->engines[0]);
+	nic_apply_fault_rules(nic->engines[0]);
 }
 
 enum hw_error nic_cause_of_nak(enum hw_error nak_error, bool is_send)

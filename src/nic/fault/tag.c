@@ -24,8 +24,8 @@ static bool wait_at_tag(struct nic_qp *qp)
 {
 	struct nic_requester *requester = &qp->requester;
 
-	if (qp->attr.qp_state == IBV_QPS_RTS && !timer_is_running(&requester->tag_timer))
-		nic_start_timer(qp->engine, &requester->tag_timer, NIC_TIMEOUT_NS);
+	if (qp->attr.qp_state == IBV_QPS_RTS && !timer_is_running(&requester->fault_timer))
+		nic_start_timer(qp->engine, &requester->fault_timer, NIC_TIMEOUT_NS);
 	return requester->next != requester->next_tag_position;
 }
 
@@ -45,19 +45,19 @@ bool nic_tag_allows_next(struct nic_qp *qp)
 		requester->next_tag_position += hw_wqe_bytes(&wqe->header);
 		if (!wqe->header.tag)
 			continue;
-		timer_stop(&qp->engine->timers, &requester->tag_timer);
+		timer_stop(&qp->engine->timers, &requester->fault_timer);
 
 		const struct fault_rule *cqe_error = nic_tag_trigger(qp, wqe->header.tag);
 
 		if (cqe_error)
 			nic_inject_wqe_error(qp, position, cqe_error);
 	}
-	return nic_requester_is_running(qp) && nic_wqe_error_allows_next(qp);
+	return nic_requester_is_running(qp) && nic_wqe_error_advance(qp);
 }
 
 void nic_tag_on_timer(struct timer *timer)
 {
-	struct nic_qp *qp = container_of(timer, struct nic_qp, requester.tag_timer);
+	struct nic_qp *qp = container_of(timer, struct nic_qp, requester.fault_timer);
 
 	if (qp->requester.wqe_error.awaits_peer_failure) {
 		nic_wqe_error_complete(qp);

@@ -13,9 +13,9 @@ void nic_inject_wqe_error(struct nic_qp *qp, uint32_t position, const struct fau
 	qp->requester.wqe_error = (struct nic_wqe_error){
 		.error = rule->vendor_error,
 		.position = position,
-		.psns = rule->delivered == FAULT_DELIVERED_ALL    ? psns
-		        : rule->delivered == FAULT_DELIVERED_PART ? psns / 2
-		                                                  : 0,
+		.psns_to_deliver = rule->delivered == FAULT_DELIVERED_ALL    ? psns
+		                   : rule->delivered == FAULT_DELIVERED_PART ? psns / 2
+		                                                             : 0,
 	};
 }
 
@@ -41,7 +41,7 @@ static bool notify_peer(struct nic_qp *qp)
 	 * On this packet, PACKET_IMMEDIATE says that a receive fails too. It does not if the whole
 	 * message was delivered.
 	 */
-	if (wqe_error->psns < psn_count(wqe->header.length, qp->mtu_log2) &&
+	if (wqe_error->psns_to_deliver < psn_count(wqe->header.length, qp->mtu_log2) &&
 	    (is_send ? wqe_error->error != HW_ERR_RX_REMOTE_ACCESS_NAK
 	             : wqe->type == HW_WQE_WRITE_IMM))
 		packet.flags = PACKET_IMMEDIATE;
@@ -49,7 +49,7 @@ static bool notify_peer(struct nic_qp *qp)
 	       nic_send_header_only(qp->engine, nic_qp_path(qp), &packet) == LINK_READY;
 }
 
-bool nic_wqe_error_allows_next(struct nic_qp *qp)
+bool nic_wqe_error_advance(struct nic_qp *qp)
 {
 	struct nic_requester *requester = &qp->requester;
 	struct nic_wqe_error *wqe_error = &requester->wqe_error;
@@ -65,13 +65,14 @@ bool nic_wqe_error_allows_next(struct nic_qp *qp)
 	uint32_t delivered =
 		qp->transport == PACKET_RC ? requester->unacked_psn : requester->next_psn;
 
-	if (psn_distance(wqe_error->first_psn, delivered) < wqe_error->psns)
-		return psn_distance(wqe_error->first_psn, requester->next_psn) < wqe_error->psns;
+	if (psn_distance(wqe_error->first_psn, delivered) < wqe_error->psns_to_deliver)
+		return psn_distance(wqe_error->first_psn, requester->next_psn) <
+		       wqe_error->psns_to_deliver;
 	if (wqe_error->awaits_peer_failure)
 		return false;
 	wqe_error->awaits_peer_failure = notify_peer(qp);
 	if (wqe_error->awaits_peer_failure)
-		nic_start_timer(qp->engine, &requester->tag_timer, NIC_TIMEOUT_NS);
+		nic_start_timer(qp->engine, &requester->fault_timer, NIC_TIMEOUT_NS);
 	else
 		nic_wqe_error_complete(qp);
 	return false;

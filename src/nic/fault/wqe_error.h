@@ -13,7 +13,7 @@ void nic_inject_wqe_error(struct nic_qp *qp, uint32_t position, const struct fau
  * Advances the WQE that has an injected error, if there is one. Returns whether the next packet may
  * be sent.
  */
-bool nic_wqe_error_allows_next(struct nic_qp *qp);
+bool nic_wqe_error_advance(struct nic_qp *qp);
 
 /* Fails the WQE, once the peer's QP has failed or the wait for that has timed out. */
 void nic_wqe_error_complete(struct nic_qp *qp);
@@ -32,6 +32,6 @@ static inline uint32_t nic_length_to_move(const struct nic_qp *qp, uint32_t posi
                                           uint32_t length)
 {
 	return nic_has_wqe_error(qp, position)
-	               ? min_u32(length, qp->requester.wqe_error.psns << qp->mtu_log2)
+	               ? min_u32(length, qp->requester.wqe_error.psns_to_deliver << qp->mtu_log2)
 	               : length;
 }

@@ -86,17 +86,17 @@ static int compare_starts(const void *a, const void *b)
 static void sort_processes(struct snapshot *snapshot)
 {
 	struct stats_copy *all = snapshot->processes;
-	unsigned kept = 0;
+	unsigned unique = 0;
 
 	if (all)
 		qsort(all, snapshot->process_count, sizeof(*all), compare_starts);
 	for (unsigned i = 0; all && i < snapshot->process_count; i++) {
-		if (kept > 0 && compare_starts(&all[kept - 1], &all[i]) == 0)
+		if (unique > 0 && compare_starts(&all[unique - 1], &all[i]) == 0)
 			free(all[i].header);
 		else
-			all[kept++] = all[i];
+			all[unique++] = all[i];
 	}
-	snapshot->process_count = kept;
+	snapshot->process_count = unique;
 }
 
 /* Adds the processes, alive or dead, whose stats files are linked into the run stats. */

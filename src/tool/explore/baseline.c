@@ -187,7 +187,7 @@ static bool fails_as_suspect_did(const struct outcome *again, const struct outco
 	for (unsigned i = 0; suspect && i < again->observations.count; i++) {
 		const struct observation *observation = again->observations.at[i];
 
-		if (observation->may_be_finding && observation->pid &&
+		if (observation->is_suspected && observation->pid &&
 		    observation_find(&suspect->observations, observation->id))
 			return true;
 	}

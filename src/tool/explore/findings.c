@@ -109,7 +109,7 @@ static bool is_new_finding(const struct exploration *exploration, const struct t
 	const struct finding *unconfirmed =
 		finding_list_find(&exploration->lists[LIST_NOTES], observation->id);
 
-	return observation->may_be_finding &&
+	return observation->is_suspected &&
 	       !history_saw_in_clean_run(&exploration->history, observation) &&
 	       (!finding || (finding->is_strict_only && !trial->is_strict) ||
 	        forces_race(finding, trial, outcome)) &&
@@ -131,7 +131,7 @@ static bool needs_check(const struct outcome *outcome)
 	for (unsigned i = 0; i < outcome->observations.count; i++) {
 		const struct observation *observation = outcome->observations.at[i];
 
-		if (observation->may_be_finding && observation_types[observation->type].needs_check)
+		if (observation->is_suspected && observation_types[observation->type].needs_check)
 			return true;
 	}
 	return false;
@@ -315,13 +315,13 @@ static enum verdict record(const struct evidence *evidence, const struct observa
 {
 	struct exploration *exploration = evidence->exploration;
 	bool is_waiting = observation->type == OBSERVED_WAITING;
-	struct finding *finding = observation->may_be_finding
+	struct finding *finding = observation->is_suspected
 	                                  ? find_finding(exploration, evidence->trial, observation)
 	                                  : NULL;
 
 	if (history_saw_in_clean_run(&exploration->history, observation))
 		return VERDICT_UNTRIED;
-	if (observation->may_be_finding && !finding)
+	if (observation->is_suspected && !finding)
 		return VERDICT_NOTED;
 	if (is_waiting || observation->type == OBSERVED_HANG)
 		hash_set_add(&exploration->history.lasting_stalls, hash_of_text(observation->id));

@@ -59,8 +59,8 @@ struct observation {
 	 * alone is known to hang the loop, a second fault has found nothing new.
 	 */
 	const char *first_error_id;
-	bool may_be_finding; /* it becomes a finding once another run confirms it */
-	const char *cause;   /* a sentence, with no full stop */
+	bool is_suspected; /* it becomes a finding once another run confirms it */
+	const char *cause; /* a sentence, with no full stop */
 	const char *program;
 	const char *command_line;
 	pid_t pid;                     /* 0 for the command as a whole */

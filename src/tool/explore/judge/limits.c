@@ -40,7 +40,7 @@ void judge_limit(const struct run_state *run_state)
 		observation_new(run_state, last.process, OBSERVED_LIMIT, "", true);
 
 	/* --judge picks among processes, and this is the whole test's result. */
-	limit->may_be_finding = true;
+	limit->is_suspected = true;
 	if (limit->error_frames.count)
 		limit->at = limit->error_frames.at;
 	limit->cause = arena_format("with no fault the test %s, after %s met a limit: %s", how,

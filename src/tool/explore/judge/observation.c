@@ -42,7 +42,7 @@ const char *observation_group_id(enum observation_type type, const char *program
 
 struct observation *observation_new(const struct run_state *run_state,
                                     const struct process_info *process, enum observation_type type,
-                                    const char *group, bool may_be_finding)
+                                    const char *group, bool is_suspected)
 {
 	const struct config *config = run_state->order->config;
 	const char *program = process ? process->call_log.program : basename(*config->command);
@@ -53,7 +53,7 @@ struct observation *observation_new(const struct run_state *run_state,
 	*observation = (struct observation){
 		.type = type,
 		.id = observation_group_id(type, program, group),
-		.may_be_finding = may_be_finding && observation_types[type].can_be_finding,
+		.is_suspected = is_suspected && observation_types[type].can_be_finding,
 		.program = arena_text(program),
 		.command_line = arena_text(process ? process->call_log.command_line : program),
 	};
@@ -61,7 +61,7 @@ struct observation *observation_new(const struct run_state *run_state,
 		return observation;
 	observation->pid = process->call_log.pid;
 	observation->is_struck = process->call_log.last_fired_ns == run_state->last_fired_ns;
-	observation->may_be_finding &= config_judges(config, program, observation->command_line);
+	observation->is_suspected &= config_judges(config, program, observation->command_line);
 	if (process->stats)
 		diagnose(process->stats, add_message, &filter);
 	call_logs_find_error(run_state, process, run_state->last_fired_ns, &frames);
@@ -127,7 +127,7 @@ void observation_report(const struct run_state *run_state, struct observation *o
 
 	for (unsigned i = 0;
 	     observation_types[observation->type].is_of_whole_run && i < list->count; i++) {
-		if (list->at[i]->may_be_finding && list->at[i]->type != OBSERVED_LEAK)
+		if (list->at[i]->is_suspected && list->at[i]->type != OBSERVED_LEAK)
 			return;
 	}
 	ARENA_APPEND(list->at, list->count, observation);

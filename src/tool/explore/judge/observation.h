@@ -10,7 +10,7 @@
  */
 struct observation *observation_new(const struct run_state *run_state,
                                     const struct process_info *process, enum observation_type type,
-                                    const char *group, bool may_be_finding);
+                                    const char *group, bool is_suspected);
 
 /* The id that observation_new() gives. */
 const char *observation_group_id(enum observation_type type, const char *program,

@@ -61,7 +61,7 @@ void judge_wrong_result(const struct run_state *run_state)
 	                                            OBSERVED_WRONG_RESULT, "", true);
 
 	/* --judge picks among processes, and this is the whole test's result. */
-	wrong->may_be_finding = true;
+	wrong->is_suspected = true;
 	add_error_suffix(run_state, wrong);
 	wrong->cause =
 		arena_format("the test reports a wrong result (%s)%s",
@@ -136,7 +136,7 @@ static void report_failure(const struct run_state *run_state, const char *group,
 	                                              OBSERVED_FAILURE, group, true);
 
 	/* --judge picks among processes, and this is the whole test's result. */
-	failure->may_be_finding = true;
+	failure->is_suspected = true;
 	add_error_suffix(run_state, failure);
 	failure->cause = arena_format("%s, the test %s%s", when, how, after_error(failure));
 	observation_report(run_state, failure);

@@ -382,7 +382,7 @@ static void keep_one_hang(const struct run_state *run_state, struct observation_
 		const struct process_info *process = run_state_find(run_state, stalls->at[i]->pid);
 		uint64_t fired_ns = process ? process->call_log.last_fired_ns : 0;
 
-		if (stalls->at[i]->may_be_finding && fired_ns >= latest_ns) {
+		if (stalls->at[i]->is_suspected && fired_ns >= latest_ns) {
 			kept = &stalls->at[i];
 			latest_ns = fired_ns;
 		}
@@ -417,7 +417,7 @@ bool judge_has_stuck_daemon(struct run_state *run_state)
 void judge_excuse_long_wait(struct observation *stall)
 {
 	stall->type = OBSERVED_SLOW;
-	stall->may_be_finding = false;
+	stall->is_suspected = false;
 	stall->id =
 		arena_format("%s%s", observation_types[OBSERVED_SLOW].name, strchr(stall->id, '-'));
 	stall->cause =

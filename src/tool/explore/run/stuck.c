@@ -69,7 +69,7 @@ static bool has_timed_out(struct watch *watch, const struct observation *stall)
 	int signal =
 		process && WIFSIGNALED(process->wait_status) ? WTERMSIG(process->wait_status) : 0;
 
-	if (!stall->may_be_finding || !process || (process->role && process->role->is_daemon) ||
+	if (!stall->is_suspected || !process || (process->role && process->role->is_daemon) ||
 	    !(process->is_asked_to_stop || signal == SIGKILL || signal == SIGTERM) ||
 	    stall->timeout_ns > watch_quiet_ns(watch))
 		return false;
@@ -223,7 +223,7 @@ static bool extend_deadline(struct watch *watch, const struct observation_list *
 
 		if (is_in(&history->ended_stalls, stall))
 			use_confirmation_limit(watch);
-		if (stall->may_be_finding && !is_in(&history->lasting_stalls, stall))
+		if (stall->is_suspected && !is_in(&history->lasting_stalls, stall))
 			await_deadline(watch, stall);
 	}
 	return !is_overdue(watch);
