@@ -41,7 +41,7 @@ static int by_request(const void *left, const void *right)
 
 /*
  * Also compares the peer's process. A program with no QP yet makes up a QP number, and two
- * processes may pick the same one.
+ * processes may pick the same one. The block of QP numbers in an id tells its process.
  */
 static int by_remote_qp(const void *left, const void *right)
 {
@@ -128,6 +128,7 @@ struct cm_connection *cm_connection_new(struct cm *cm, const struct cm_path *pat
 
 void cm_connection_put(struct cm_connection *connection)
 {
+	/* Each MAD in flight holds a reference, and so does the caller. */
 	assert(connection->references > connection->in_flight);
 	if (--connection->references)
 		return;
@@ -152,8 +153,8 @@ void cm_connection_forget(struct cm_connection *connection)
 }
 
 /*
- * For a connection that has closed and has no owner. A passive one stays in the trees for a while,
- * so that a repeat of its request is recognised.
+ * For a connection that has closed and has no owner. A passive one stays in the trees until
+ * MAX_ENDED_KEPT more have ended, so that a repeat of its request is recognised.
  */
 void cm_connection_end(struct cm_connection *connection)
 {
@@ -176,6 +177,7 @@ void cm_connection_end(struct cm_connection *connection)
  */
 struct cm_connection *cm_claim_remote_qp(struct cm_connection *connection)
 {
+	/* A UD QP serves many peers, and numbers 0 and 1 name no connected QP. */
 	if (connection->is_sidr || connection->theirs.qpn <= GSI_QPN)
 		return NULL;
 

@@ -77,6 +77,7 @@ static int parse_key(struct device_spec *device, char *field, struct parse_error
 	char *value;
 	const char *word = text_split_pair(field, &value);
 
+	/* The keys that a profile can also set come first in `names`, and then `device_keys`. */
 	memcpy(names, adapter_keys, sizeof(adapter_keys));
 	for (size_t i = 0; i < ARRAY_SIZE(device_keys); i++)
 		names[ADAPTER_KEY_COUNT + i] = device_keys[i].name;
@@ -180,6 +181,10 @@ static void fill_in_defaults(struct device_spec *device, unsigned index)
 		(void)snprintf(device->name, sizeof(device->name), "shadow%u", index);
 	if (!device->netdev[0])
 		(void)snprintf(device->netdev, sizeof(device->netdev), "lo");
+	/*
+	 * Unless a profile shapes the GID table, a device gets two addresses, since programs often
+	 * assume GID index 1. There is only one ::1, so later devices get a second IPv4 address.
+	 */
 	if (!device->gid_count) {
 		bool has_no_gid_layout = !device->adapter.gid_kind_count;
 

@@ -49,11 +49,12 @@ struct device_spec {
 	bool is_infiniband;
 	bool has_udp_link; /* it has --listen, and other hosts reach it at its first GID */
 	uint32_t mtu; /* the adapter's, or that of the interface if it listens and that is less */
-	struct adapter adapter;
-	/* The addresses of all ports. Those that were given come first, and then any made up. */
+	struct adapter adapter; /* its profile, after the keys that override it */
+	/* The addresses of all ports. The given or default ones come before a profile's extras. */
 	unsigned gid_count;
 	unsigned given_gid_count;
 	struct gid gids[MAX_GIDS];
+	/* The GID tables, as a program sees them. */
 	unsigned entry_count;
 	struct gid_entry entries[MAX_GID_ENTRIES];
 };
@@ -65,10 +66,10 @@ enum direct_mode {
 };
 
 struct settings {
-	const char *fabric; /* NULL for the default one */
-	const char *pcap;   /* these three may be NULL too */
-	const char *exit_mads;
-	const struct device_spec *udp_device; /* one of `devices` */
+	const char *fabric;                   /* NULL for the default one */
+	const char *pcap;                     /* or NULL */
+	const char *exit_mads;                /* or NULL */
+	const struct device_spec *udp_device; /* one of `devices`, or NULL */
 	bool has_seed;
 	uint64_t seed;
 	bool strict;

@@ -20,8 +20,8 @@ int drv_gsi_create(struct drv_pd *pd, struct drv_gsi *gsi, struct drv_qp_init *i
 	if (error)
 		return error;
 	/*
-	 * Publish the QP first. If a removal has already missed it, the device has stopped and the
-	 * moves below fail.
+	 * Set `gsi_qpn` before the moves, so that a concurrent removal finds this QP. If one has
+	 * looked already, the device has stopped and the moves fail.
 	 */
 	pd->device->gsi_qpn = gsi->qp.qpn;
 	pd->device->removal_awaits_gsi = true;
@@ -47,7 +47,10 @@ int drv_gsi_recover(struct drv_gsi *gsi)
 	return move_to(gsi, IBV_QPS_RTS, 0);
 }
 
-/* Returns the GSI QP with a reference, or NULL. */
+/*
+ * Returns the GSI QP with a reference, or NULL. It is QP 1 only on the wire, and has an ordinary
+ * number in the table. No QP has number 0.
+ */
 static struct drv_gsi *get_gsi(struct drv_device *device)
 {
 	struct drv_object *object =

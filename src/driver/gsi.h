@@ -13,7 +13,7 @@
 enum drv_gsi_notice {
 	DRV_GSI_PEER_LEFT, /* a watched peer may have exited */
 	DRV_GSI_GID_CHANGE,
-	DRV_GSI_NEIGHBOR_UPDATE, /* it only wakes the user, which counts the updates itself */
+	DRV_GSI_NEIGHBOR_UPDATE, /* a fault has changed the neighbor table, as ARP can */
 	DRV_GSI_RELEASE,         /* the device is being removed, and waits for drv_gsi_release() */
 	DRV_GSI_DEVICE_GONE,     /* the device is dead, and its WRs are being flushed */
 };

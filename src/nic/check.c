@@ -8,7 +8,7 @@
 #define REPORT(type, ...) \
 	misuse_at(type, (struct misuse_site){ 0 }, (struct misuse_site){ 0 }, __VA_ARGS__)
 
-/* RoCE carries neither the peer's path MTU nor its limits. */
+/* RoCE carries neither the peer's path MTU nor its limits, so a peer on another host is skipped. */
 static bool is_checked(const struct nic_qp *qp)
 {
 	return !qp->is_remote && !qp->is_gsi && check_option_is_on();
@@ -72,6 +72,7 @@ void nic_check_retried(const struct nic_qp *qp)
 		       "QP %u: a request found no receive posted at its peer, QP %u, and only a "
 		       "retry saved it; rnr_retry is %u, so a slower peer makes it fail",
 		       qp->qpn, qp->attr.dest_qp_num, qp->attr.rnr_retry);
+	/* When the requester asked why, the peer had since reached RTR, or it still had not. */
 	if (cause == TIMEOUT_TOO_EARLY || cause == TIMEOUT_STATE)
 		REPORT(MISUSE_EARLY_REQUEST,
 		       "QP %u: a request arrived before its peer, QP %u, was in RTR, and only a "

@@ -70,7 +70,10 @@ static bool expire_timers(struct nic_engine *engine, enum nic_run_scope scope)
 	return engine->timers.count && timer_heap_expire(&engine->timers, nic_now_ns(engine));
 }
 
-/* A device that a fault has halted still writes the CQEs of the work that it had finished. */
+/*
+ * Applies the rules that fired in this round. If one has halted the device, each requester is
+ * stopped, which writes the CQEs of the work that it had finished.
+ */
 static NOINLINE void end_faulty_round(struct nic_engine *engine)
 {
 	nic_apply_fault_rules(engine);
@@ -131,7 +134,7 @@ static COLD void unplug(struct nic_engine *engine)
 		nic_run_all_soon(engine);
 	else
 		atomic_fetch_or(&nic->hw.interrupts,
-		                nic->is_removed ? HW_STICKY_INTERRUPTS : HW_INTERRUPT_DEAD);
+		                HW_INTERRUPT_DEAD | (nic->is_removed ? HW_INTERRUPT_REMOVED : 0));
 }
 
 static void finish_run(struct nic_engine *engine)
@@ -150,6 +153,7 @@ bool nic_engine_run(struct nic_engine *engine, enum nic_run_scope scope)
 
 	assert(lock_is_held(&engine->lock));
 	if (unlikely(load_relaxed(&engine->run_again))) {
+		/* Unlike a store, an exchange shows this thread what the flag's setter wrote. */
 		atomic_exchange(&engine->run_again, false);
 		if (scope == RUN_SEND)
 			scope = RUN_RECEIVE;

@@ -4,8 +4,8 @@
  * created. A QP joins its send CQ's engine, and never moves. Two engines reach each other as two
  * processes do.
  *
- * An engine has no thread. It runs on whichever thread posts, polls or issues a command, or on its
- * link's progress thread. A run is one hold of the lock. It has one or more rounds, each a pass
+ * An engine runs on whichever thread posts, polls or issues a command, and otherwise on its
+ * progress thread. A run is one hold of the lock. It has one or more rounds, each a pass
  * over doorbells, incoming packets, timers, outgoing packets, completions and events.
  */
 #pragma once
@@ -19,8 +19,8 @@
 #include "util/timer.h"
 
 enum {
-	NIC_OWN_TIMERS = 3
-}; /* for the fault rules and the port */
+	NIC_OWN_TIMERS = 3, /* for the fault rules and the port */
+};
 
 /* How long a fault waits for a peer that answers nothing at all. */
 #define NIC_TIMEOUT_NS (500 * NS_PER_MS)
@@ -69,7 +69,7 @@ struct nic_engine {
 	struct nic_port port;       /* each engine has a copy of the port's state */
 	struct link_path *grantees; /* the paths ever granted direct access (see direct.h) */
 	struct nic_gsi gsi;
-	/* What a rule that fired here has done to the device, until the other engines have it. */
+	/* Effects of a rule that fired here, which are not yet copied to the other engines. */
 	bool has_fired_conditions;
 	struct fault_conditions fired_conditions;
 	uint64_t random;
@@ -77,7 +77,7 @@ struct nic_engine {
 	struct nic_groups groups;
 	struct id_pool qpns; /* QP numbers, shifted right by HW_SUBTYPE_BITS */
 	struct id_table qps;
-	struct port_counters fallback_counters; /* used if the link has no table, or a full one */
+	struct port_counters fallback_counters; /* if the counter file has no room */
 };
 
 /* Returns NULL if memory ran out. The caller adds it to the device. */
@@ -86,9 +86,9 @@ void nic_engine_destroy(struct nic_engine *engine);
 
 /* How much a run does. Each includes those before it. */
 enum nic_run_scope {
-	RUN_SEND, /* after a post or a command: a look at the peers' rings would miss the cache */
-	RUN_RECEIVE,    /* for a poller, and so with the timers only now and then */
-	RUN_TIMERS,     /* for a poller too */
+	RUN_SEND,       /* only sends: after a post or a command */
+	RUN_RECEIVE,    /* also receives, and checks the timers now and then: for a poller */
+	RUN_TIMERS,     /* checks the timers every time */
 	RUN_BACKGROUND, /* on the progress thread, or for a program that is about to sleep */
 };
 

@@ -1,10 +1,4 @@
-/*
- * The checks before a verb runs. A verb fails if its object belongs to the parent of a fork, if it
- * is called from a signal handler that interrupted a post or poll, if a verb-fail rule says so, or
- * under --strict if the device has died.
- *
- * Each check returns 0 or an errno.
- */
+/* The checks before a verb runs, each of which returns 0 or an errno. See entry.h. */
 #include "verbs/entry.h"
 
 #include <stdlib.h>
@@ -38,11 +32,14 @@ int match_verb_rules_on_chain(struct faults *faults, struct fault_context *fault
 			error = hits.rules[i]->error;
 			*accepted = hits.rules[i]->accepted;
 		}
-	/* The call has fired some other rule, such as device-fatal, so let the devices apply it. */
-	if (hits.count > (error != 0))
+
+	bool has_fired_other_rule = hits.count > (error ? 1U : 0U);
+
+	/* The devices apply any other kind of rule, such as device-fatal. */
+	if (has_fired_other_rule)
 		process_sync_devices();
 	for (unsigned i = 0; i < hits.count; i++)
-		/* A call that fails here does not pause as it returns. */
+		/* A rule that pauses after the call is skipped if the call fails here. */
 		if (hits.rules[i]->kind == FAULT_PAUSE && !(error && hits.rules[i]->pauses_after))
 			apply_pause_rule(faults, hits.rules[i]);
 	if (!error)

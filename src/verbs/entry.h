@@ -1,6 +1,7 @@
 /*
  * The checks that a verb makes before it starts. It fails if its object belongs to the parent of a
- * fork, if a fault rule says so, or under --strict if the device has died.
+ * fork or was destroyed by the child, if it is called from a signal handler that interrupted a post
+ * or poll, if a fault rule says so, or under --strict if the device has died.
  */
 #pragma once
 
@@ -11,8 +12,8 @@
 const char *verb_name(enum fault_verb verb);
 
 /*
- * Matches the call against the fault rules. The caller fills in all of `fault_context` but its
- * point. Returns 0, or the errno that the verb must fail with.
+ * Matches the call against the fault rules, and applies those that fire. The caller fills in all of
+ * `fault_context` but its point. Returns 0, or the errno that the verb must fail with.
  */
 int match_verb_rules(struct faults *faults, struct fault_context *fault_context);
 
@@ -34,9 +35,7 @@ int verb_precheck_qp(struct ibv_qp *qp, enum fault_verb verb, const struct ibv_q
 
 int match_verb_rules_on_qp(struct drv_qp *qp, enum fault_verb verb, const struct ibv_qp_attr *attr);
 
-/*
- * For a data path verb. On hardware these bypass the kernel, so a dead device does not fail them.
- */
+/* Applies the fault rules alone. A data path verb needs no more: it bypasses the kernel. */
 static inline int apply_verb_faults(struct drv_device *device, enum fault_verb verb,
                                     struct drv_qp *qp)
 {

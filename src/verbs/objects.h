@@ -70,7 +70,8 @@ struct sn_qp {
 	struct list handle_link;
 };
 
-/* The QP on which a control verb acts. */
+/* The QP on which a control verb acts: its own, or the XRC receive QP that several handles share.
+ */
 static inline struct drv_qp *controlled_qp(struct sn_qp *qp)
 {
 	return qp->shared ? qp->shared : &qp->drv;

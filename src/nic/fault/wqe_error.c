@@ -5,6 +5,9 @@
 #include "nic/dispatch.h"
 #include "nic/fault/inject.h"
 
+/* A PACKET_FAULT has no immediate data, so it gives that flag another meaning. */
+#define PACKET_FAILS_RECEIVE PACKET_IMMEDIATE
+
 void nic_inject_wqe_error(struct nic_qp *qp, uint32_t position, const struct fault_rule *rule)
 {
 	const struct hw_send_wqe *wqe = hw_ring_at(&qp->requests.ring, position);
@@ -24,6 +27,19 @@ void nic_wqe_error_complete(struct nic_qp *qp)
 	nic_completer_fail(qp, HW_CQE_IS_SQ | HW_SQ_REQUESTS, qp->requester.wqe_error.error);
 }
 
+/* Whether the responder would have taken a receive for this WQE, and not yet completed it. */
+static bool fails_a_receive(const struct nic_qp *qp, const struct hw_send_wqe *wqe)
+{
+	const struct nic_wqe_error *wqe_error = &qp->requester.wqe_error;
+
+	if (wqe_error->psns_to_deliver >= psn_count(wqe->header.length, qp->mtu_log2))
+		return false;
+	/* A remote access error is never about a receive's buffer. */
+	if (hw_wqe_is_send(wqe->type))
+		return wqe_error->error != HW_ERR_RX_REMOTE_ACCESS_NAK;
+	return wqe->type == HW_WQE_WRITE_IMM;
+}
+
 /*
  * Makes the responder fail too, if the error is one that it causes. Returns whether to wait for the
  * peer's answer, a PACKET_ECHO.
@@ -32,19 +48,12 @@ static bool notify_peer(struct nic_qp *qp)
 {
 	const struct nic_wqe_error *wqe_error = &qp->requester.wqe_error;
 	const struct hw_send_wqe *wqe = hw_ring_at(&qp->requests.ring, wqe_error->position);
-	bool is_send = hw_wqe_is_send(wqe->type);
 	struct packet packet = nic_qp_packet(qp, PACKET_FAULT, 0);
 
 	/* A PACKET_FAULT carries the responder's error in `total`. */
-	packet.total = nic_cause_of_nak(wqe_error->error, is_send);
-	/*
-	 * On this packet, PACKET_IMMEDIATE says that a receive fails too. It does not if the whole
-	 * message was delivered.
-	 */
-	if (wqe_error->psns_to_deliver < psn_count(wqe->header.length, qp->mtu_log2) &&
-	    (is_send ? wqe_error->error != HW_ERR_RX_REMOTE_ACCESS_NAK
-	             : wqe->type == HW_WQE_WRITE_IMM))
-		packet.flags = PACKET_IMMEDIATE;
+	packet.total = nic_cause_of_nak(wqe_error->error, hw_wqe_is_send(wqe->type));
+	if (fails_a_receive(qp, wqe))
+		packet.flags = PACKET_FAILS_RECEIVE;
 	return packet.total &&
 	       nic_send_header_only(qp->engine, nic_qp_path(qp), &packet) == LINK_READY;
 }
@@ -56,18 +65,21 @@ bool nic_wqe_error_advance(struct nic_qp *qp)
 
 	if (!wqe_error->error)
 		return true;
+	/* First, the WQEs before it are sent, and complete. */
 	if (requester->oldest != wqe_error->position)
 		return requester->next != wqe_error->position;
 	if (!wqe_error->has_begun)
 		wqe_error->first_psn = requester->next_psn;
 	wqe_error->has_begun = true;
 
+	/* Then the part that the rule delivers is sent, and on RC acknowledged. */
 	uint32_t delivered =
 		qp->transport == PACKET_RC ? requester->unacked_psn : requester->next_psn;
 
 	if (psn_distance(wqe_error->first_psn, delivered) < wqe_error->psns_to_deliver)
 		return psn_distance(wqe_error->first_psn, requester->next_psn) <
 		       wqe_error->psns_to_deliver;
+	/* Last, the peer is failed. Its answer, or the timer, completes the WQE. */
 	if (wqe_error->awaits_peer_failure)
 		return false;
 	wqe_error->awaits_peer_failure = notify_peer(qp);
@@ -82,9 +94,9 @@ void nic_inject_receive_error(struct nic_qp *qp, const struct packet *packet)
 {
 	/* The packet names no SRQ, so an XRC receive QP can blame only a receive that it holds. */
 	bool blames_receive =
-		(packet->flags & PACKET_IMMEDIATE) &&
+		(packet->flags & PACKET_FAILS_RECEIVE) &&
 		(qp->type == IBV_QPT_XRC_RECV ? qp->receive.held : nic_receive_take(qp));
 
-	/* HW_ERR_UNKNOWN is all ones, so it masks the peer's number to a valid code. */
+	/* HW_ERR_UNKNOWN is all ones, so as a mask it keeps the peer's number in range. */
 	nic_responder_fail(qp, (enum hw_error)(packet->total & HW_ERR_UNKNOWN), blames_receive);
 }

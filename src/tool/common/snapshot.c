@@ -10,20 +10,21 @@
 #include "tool/common/memory.h"
 
 /*
- * Returns true if `rule` was merged into `known`. Nested runs count the same firings, so their
- * counts are not added. Two runs that each set the rule count different firings.
+ * Merges one run's count of a rule into another's. Returns false if they stay two rows.
+ * RULE_MUST_FIRE marks the run that checks the rule. A run nested with it counts the same firings.
  */
 static bool merge_rule(struct snapshot_rule *known, const struct snapshot_rule *rule)
 {
-	bool both_require = known->flags & rule->flags & RULE_MUST_FIRE;
+	bool both_check = known->flags & rule->flags & RULE_MUST_FIRE;
 
-	if (known->key != rule->key || (both_require && rule->origin == ORIGIN_SETTINGS))
+	/* Two runs that each set the rule by an option have a rule each. */
+	if (known->key != rule->key || (both_check && rule->origin == ORIGIN_SETTINGS))
 		return false;
-	if (both_require)
+	if (both_check) /* each counted its own processes */
 		known->firings += rule->firings;
-	else if (rule->flags & RULE_MUST_FIRE)
+	else if (rule->flags & RULE_MUST_FIRE) /* the run that checks it has the true count */
 		known->firings = rule->firings;
-	else if (!(known->flags & RULE_MUST_FIRE))
+	else if (!(known->flags & RULE_MUST_FIRE)) /* neither does: take the fuller count */
 		known->firings = max_u64(known->firings, rule->firings);
 	known->flags |= rule->flags;
 	return true;
@@ -39,13 +40,15 @@ void snapshot_add_rules(struct snapshot *snapshot, const struct run_stats *run_s
 			.key = tally->key,
 			.firings = tally->firings,
 			.flags = tally->flags,
-			.origin = tally->origin % ORIGIN_COUNT,
+			.origin = tally->origin % ORIGIN_COUNT, /* any process can write to it */
 		};
-		bool is_new = rule.firings || (rule.flags & RULE_MUST_FIRE);
+		bool was_merged = false;
 
-		for (unsigned j = 0; is_new && j < known_count; j++)
-			is_new = !merge_rule(&snapshot->rules[j], &rule);
-		rule.text = is_new ? run_stats_rule_text(run_stats, tally) : NULL;
+		if (!rule.firings && !(rule.flags & RULE_MUST_FIRE))
+			continue;
+		for (unsigned j = 0; !was_merged && j < known_count; j++)
+			was_merged = merge_rule(&snapshot->rules[j], &rule);
+		rule.text = was_merged ? NULL : run_stats_rule_text(run_stats, tally);
 		if (rule.text)
 			APPEND(snapshot->rules, snapshot->rule_count, rule);
 	}
@@ -99,7 +102,6 @@ static void sort_processes(struct snapshot *snapshot)
 	snapshot->process_count = unique;
 }
 
-/* Adds the processes, alive or dead, whose stats files are linked into the run stats. */
 void snapshot_add_kept_processes(struct snapshot *snapshot, const struct run_stats *run_stats)
 {
 	unsigned started = run_stats->tally->processes;
@@ -147,6 +149,7 @@ const struct snapshot_rule *snapshot_find_rule(const struct snapshot *snapshot, 
 	return NULL;
 }
 
+/* An object whose creation failed has no QP or SRQ number. */
 bool entry_has_counters(const struct stats_entry *entry)
 {
 	return (entry->use == ENTRY_OBJECT || entry->use == ENTRY_DESTROYED ||

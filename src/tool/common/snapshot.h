@@ -30,6 +30,7 @@ struct snapshot {
 };
 
 void snapshot_add_rules(struct snapshot *snapshot, const struct run_stats *run_stats);
+/* Adds the processes, alive or dead, whose stats files are linked into the run stats. */
 void snapshot_add_kept_processes(struct snapshot *snapshot, const struct run_stats *run_stats);
 void snapshot_add_running_processes(struct snapshot *snapshot, const char *folder);
 void snapshot_add_host_faults(struct snapshot *snapshot, const char *folder);

@@ -46,6 +46,7 @@ const char *outcome_failure(const struct outcome *outcome)
 
 	if (outcome->server_failure)
 		return arena_format("cannot start, since %s", outcome->server_failure);
+	/* If it was the retest that stuck, the test itself has a status. */
 	if (outcome->is_stuck && outcome->retest == RETEST_NOT_RUN)
 		return arena_format("has not ended after %.1f s",
 		                    (double)outcome->duration_ns / 1e9);

@@ -50,13 +50,16 @@ struct thread_report {
 /* Something that is amiss in one process of one run, or in the command as a whole. */
 struct observation {
 	enum observation_type type;
-	/* TYPE-GROUP, or TYPE-GROUP-SUFFIX where one group can hold several bugs. */
+	/*
+	 * Such as hang-1a2b3c4d: the type, and a hash of the program and the place in it, which is
+	 * called the group. A suffix is added where one group can hold several bugs.
+	 */
 	const char *id;
 	/* Of a stall: the id that version 0.1.0 gave it, which --known accepts too. Or NULL. */
 	const char *former_id;
 	/*
-	 * Of a hang in an event loop: its id by the first fault's error, or NULL. If that error
-	 * alone is known to hang the loop, a second fault has found nothing new.
+	 * Of a hang in an event loop: the id that it would have if only the first fault had fired,
+	 * or NULL. If that id is known already, a second fault has found nothing new.
 	 */
 	const char *first_error_id;
 	bool is_suspected; /* it becomes a finding once another run confirms it */
@@ -110,17 +113,22 @@ struct code_address {
 /* One verb, called from one stack in one process. */
 struct call_site {
 	const struct process_report *process;
-	uint64_t exact_hash; /* either can be the value of `site=`: see diag/call_site.h */
+	/* The stack, hashed with each role of the process. Either can be the value of `site=`. */
+	uint64_t exact_hash;
 	uint64_t loose_hash;
 	uint64_t uses;
 	enum fault_verb verb; /* VERB_NONE stands for the WRs of a post */
-	bool is_reliable;
+	bool is_reliable;     /* it was called on a reliable QP */
 	bool posts_chains;
 	struct code_address *stack; /* innermost first */
 	unsigned depth;
 };
 
 struct process_report {
+	/*
+	 * A role is a hash that recognises the process in every run. The loose one leaves out the
+	 * text of its arguments. See diag/call_site.h.
+	 */
 	uint64_t role;
 	uint64_t loose_role;
 	const char *program;
@@ -139,11 +147,12 @@ struct process_report {
 	bool has_more_sites; /* than could be recorded */
 };
 
+/* With --server, the test is run again after the fault has healed, to see if the servers work. */
 enum retest_result {
 	RETEST_NOT_RUN,
 	RETEST_PASSED,
 	RETEST_FAILED,
-	RETEST_SERVER_ENDED, /* meanwhile, so whoever runs it can see that it needs a restart */
+	RETEST_SERVER_ENDED, /* a server exited, so its supervisor would restart it */
 };
 
 struct outcome {
@@ -153,14 +162,13 @@ struct outcome {
 	bool has_fired_any;
 	bool has_fired_all; /* of its rules; true if it had none */
 	bool is_stuck;
-	bool is_traced;
-	bool has_status;
+	bool is_traced;       /* ptrace was allowed */
+	bool has_status;      /* the test has ended, so `wait_status` holds */
 	int wait_status;      /* of the test, the first time that it ran */
 	uint64_t duration_ns; /* until then */
 	uint64_t total_ns;
 	uint64_t last_start_ns;   /* how far into the run its last process began */
-	uint64_t healed_after_ns; /* how long a fault held, if it was healed for a retrying program
-	                           */
+	uint64_t healed_after_ns; /* if the fault was healed for a retrying program */
 	const char *output;       /* the end of it */
 	const char *wrong_line;   /* the first that matched --wrong-output, or NULL */
 
