@@ -245,9 +245,12 @@ static bool may_be_copying(const struct copy_slot *slot, pid_t thread, uint64_t 
 	char text[PROC_TEXT_SIZE];
 	int error = read_thread_file(slot, thread, "stat", text);
 
-	/* With no /proc, as after a chroot, we can learn only whether the thread has died. */
+	/*
+	 * With no /proc, as after a chroot, we can learn only whether the thread exists. The ids
+	 * may also be garbage that a faulty peer wrote.
+	 */
 	if (error)
-		return tgkill(slot->process, thread, 0) == 0 || errno != ESRCH;
+		return tgkill(slot->process, thread, 0) == 0 || (errno != ESRCH && errno != EINVAL);
 
 	const char *name_end = strrchr(text, ')');
 
