@@ -30,7 +30,7 @@ static void add_conditions(struct fault_conditions *conditions, const struct fau
 	conditions->dead |= kind == FAULT_DEVICE_FATAL || kind == FAULT_DEVICE_REMOVE;
 	conditions->removed |= kind == FAULT_DEVICE_REMOVE;
 	if (kind == FAULT_PORT_DOWN) {
-		uint8_t ports = rule->port ? (uint8_t)(1 << rule->port) : EVERY_PORT;
+		uint8_t ports = (uint8_t)(rule->port ? 1U << rule->port : EVERY_PORT);
 
 		conditions->ports_down |= ports;
 		conditions->ports_down_for_good |= rule->for_ns ? 0 : ports;
