@@ -1,5 +1,6 @@
 /* Faults of connection set-up, as both ends see them. */
 #include <netdb.h>
+#include <unistd.h>
 
 #include "support/far.h"
 
@@ -102,8 +103,14 @@ static void gsi_lost_counts_mads_and_spares_traffic(void **state)
 	configure("SHADOWNIC_TIME_SCALE", "0.001");
 	inject("gsi-lost,after=3");
 
-	struct ends ends = ends_open();
+	struct ends ends = ends_prepare(HOME, HOME);
 
+	give_qp(ends.client);
+	require(rdma_connect(ends.client, NULL) == 0);
+	ends.server = take_request(ends.listener->channel);
+	/* A slow listener in the same process draws no second request, which would be counted. */
+	usleep(20000);
+	ends_establish(&ends);
 	expect_message_passes(ends.client, ends.server);
 	require(!has_fired("gsi-lost"));
 	require(rdma_disconnect(ends.client) == 0);
