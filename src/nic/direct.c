@@ -199,16 +199,17 @@ void nic_direct_revoke_all(struct nic_engine *engine)
 
 void nic_direct_forget_qp(struct nic_qp *qp)
 {
-	struct grants *grants = existing_grants(qp->engine, qp->granted_to);
+	struct grants *grants = grants_to(qp->engine, qp->granted_to);
 
 	if (grants)
 		grants_forget_qp(grants, qp->qpn);
 	qp->granted_to = NULL;
 }
 
+/* A table that a fork has closed still holds the PSN of the last placement. */
 void nic_direct_catch_up(struct nic_qp *qp)
 {
-	struct grants *grants = existing_grants(qp->engine, qp->granted_to);
+	struct grants *grants = grants_to(qp->engine, qp->granted_to);
 
 	/* A placement may have finished a WRITE that began as packets. */
 	if (grants && grants_catch_up(grants, qp->qpn, &qp->responder.expected_psn))

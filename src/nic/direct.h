@@ -34,8 +34,8 @@ void nic_direct_catch_up(struct nic_qp *qp);
 /* Whether that might move it. */
 static inline bool nic_direct_must_catch_up(const struct nic_qp *qp, const struct link_path *from)
 {
-	return from != qp->granted_to ||
-	       (from->grants && grants_has_placement(from->grants, qp->qpn));
+	return from != qp->granted_to || !from->grants ||
+	       grants_has_placement(from->grants, qp->qpn);
 }
 
 /* Returns false if the WQE must go as packets. Otherwise it has made progress, or failed. */

@@ -125,6 +125,37 @@ static void no_write_is_lost_while_the_target_daemonises(void **state)
 	}
 }
 
+static void fork_between_writes(struct peer *test)
+{
+	struct endpoint *endpoint = endpoint_open_to(test, endpoint_defaults(IBV_QPT_RC));
+
+	peer_meet(test);
+	if (!fork())
+		_exit(0);
+	require(wait(NULL) > 0);
+	peer_meet(test);
+	peer_meet(test);
+	endpoint_close(endpoint);
+}
+
+/* The target sleeps between the first WRITEs, so they are placed directly. */
+static void a_fork_keeps_the_psn_of_placed_writes(void **state)
+{
+	struct peer peer = peer_start(fork_between_writes, NULL);
+	struct endpoint *endpoint = endpoint_open_to(&peer, endpoint_defaults(IBV_QPT_RC));
+
+	for (size_t offset = 0; offset < 8; offset++) {
+		write_byte(endpoint, offset);
+		usleep(5000);
+	}
+	peer_meet(&peer);
+	peer_meet(&peer);
+	write_byte(endpoint, 8);
+	peer_meet(&peer);
+	peer_finish(&peer);
+	endpoint_close(endpoint);
+}
+
 static void use_pair_at_once(struct peer *test)
 {
 	struct pair pair = pair_open(endpoint_defaults(IBV_QPT_RC));
@@ -251,6 +282,7 @@ int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(no_write_is_lost_while_the_target_daemonises),
+		cmocka_unit_test(a_fork_keeps_the_psn_of_placed_writes),
 		cmocka_unit_test(daemon_has_its_objects_rules_and_stats),
 		cmocka_unit_test(daemon_keeps_its_connection_until_it_ends),
 		cmocka_unit_test(daemon_cannot_use_a_channel_from_before),
