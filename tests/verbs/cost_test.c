@@ -123,6 +123,7 @@ static void two_processes_share_2_mib_at_work_and_64_kib_at_rest(void **state)
 static void an_idle_qp_keeps_at_most_24_kib(void **state)
 {
 	enum {
+		WARM_UP_QPS = 100, /* they touch the code and the loopback ring, which all share */
 		QPS = 1000,
 		DEPTH = 64
 	};
@@ -133,9 +134,11 @@ static void an_idle_qp_keeps_at_most_24_kib(void **state)
 	};
 
 	struct endpoint *near = endpoint_open(options);
-	size_t before = resident_bytes();
+	size_t before = 0;
 
-	for (int i = 0; i < QPS; i++) {
+	for (int i = -WARM_UP_QPS; i < QPS; i++) {
+		if (i == 0)
+			before = resident_bytes();
 		near->qp = endpoint_create_qp(near);
 		near->local.qpn = near->qp->qp_num;
 		endpoint_bring_to(near, near->local, IBV_QPS_RTS);
