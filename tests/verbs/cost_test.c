@@ -124,7 +124,7 @@ static void an_idle_qp_keeps_at_most_24_kib(void **state)
 {
 	enum {
 		WARM_UP_QPS = 100, /* they touch the code and the loopback ring, which all share */
-		QPS = 1000,
+		QPS = 8000, /* so many that the kernel mapping 64 KiB at a time hardly shows */
 		DEPTH = 64
 	};
 	struct endpoint_options options = endpoint_defaults(IBV_QPT_RC);
