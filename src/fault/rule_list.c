@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "fault/rule.h"
-#include "os/streams.h"
+#include "os/text_file.h"
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define NO_BREAK_SPACE "\xc2\xa0"
@@ -103,34 +103,14 @@ int fault_rule_list_parse(struct fault_rule_list *list, const char *text, struct
 	return error;
 }
 
-/* `text` has room for a byte more than the limit. */
-static int read_text(const char *path, char *text, struct parse_error *why)
-{
-	FILE *file = AVOIDING_STDIO(fopen(path, "re"));
-
-	if (!file)
-		return parse_error(why, "%s", strerror(errno));
-
-	size_t length = fread(text, 1, FAULT_MAX_TEXT + 1, file);
-	int error = ferror(file) ? parse_error(why, "%s", strerror(errno)) : 0;
-
-	(void)fclose(file);
-	if (error)
-		return error;
-	if (length > FAULT_MAX_TEXT)
-		return parse_error(why, "more than 1 MiB of rules");
-	if (memchr(text, '\0', length))
-		return parse_error(why, "it has a NUL byte; if it is UTF-16, save it as UTF-8");
-	text[length] = '\0';
-	return 0;
-}
-
 int fault_rule_list_read(struct fault_rule_list *list, const char *path, struct parse_error *why)
 {
 	struct parse_error detail;
 	unsigned line = 0;
 	char *text = malloc(FAULT_MAX_TEXT + 1);
-	int error = text ? read_text(path, text, &detail) : out_of_memory(&detail);
+	int error = text ? text_file_read(path, text, FAULT_MAX_TEXT, "more than 1 MiB of rules",
+	                                  &detail)
+	                 : out_of_memory(&detail);
 
 	if (text && !error)
 		error = parse_lines(list, text, &line, &detail);

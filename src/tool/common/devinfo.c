@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "os/text_file.h"
 #include "tool/common/memory.h"
 #include "util/base.h"
 
@@ -253,40 +254,27 @@ static int read_fields(struct reader *reader)
 	return 0;
 }
 
-/* `text` has room for a byte more than the limit. */
-static int read_text(const char *path, char *text, struct parse_error *why)
+/* A web page has these where the output had tabs. */
+static void replace_no_break_spaces(char *text)
 {
-	static const char no_break_space[] = "\xc2\xa0"; /* what a web page has for a tab */
-	FILE *file = fopen(path, "re");
+	static const char no_break_space[] = "\xc2\xa0";
 
-	if (!file)
-		return parse_error(why, "%s", strerror(errno));
-
-	size_t length = fread(text, 1, MAX_TEXT + 1, file);
-	int error = ferror(file) ? parse_error(why, "%s", strerror(errno)) : 0;
-
-	(void)fclose(file);
-	if (error)
-		return error;
-	if (length > MAX_TEXT)
-		return parse_error(why, "it has more than 4 MiB, too much for ibv_devinfo -v");
-	if (memchr(text, '\0', length))
-		return parse_error(why, "it has a NUL byte; if it is UTF-16, save it as UTF-8");
-	text[length] = '\0';
 	while ((text = strstr(text, no_break_space)))
 		memset(text, ' ', strlen(no_break_space));
-	return 0;
 }
 
 int devinfo_read(struct devinfo_list *list, const char *path, struct parse_error *why)
 {
 	char *text = memory_or_exit(calloc(MAX_TEXT + 1, 1));
-	int error = read_text(path, text, why);
+	int error = text_file_read(path, text, MAX_TEXT,
+	                           "it has more than 4 MiB, too much for ibv_devinfo -v", why);
 
 	*list = (struct devinfo_list){ 0 };
-	if (!error)
+	if (!error) {
+		replace_no_break_spaces(text);
 		error = read_fields(
 			&(struct reader){ .text = text, .at = text, .list = list, .why = why });
+	}
 	free(text);
 	return error;
 }
