@@ -8,9 +8,7 @@
  */
 #include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <poll.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -75,25 +73,12 @@ struct thread_status {
 	bool is_exiting;
 };
 
-/* Leaves the line empty if the file cannot be read. */
-static void read_thread_file(pid_t thread, const char *name, char line[LINE_SIZE])
-{
-	(void)snprintf(line, LINE_SIZE, "/proc/%d/task/%d/%s", thread, thread, name);
-
-	int fd = FD_AVOIDING_STDIO(open(line, O_RDONLY | O_CLOEXEC));
-	ssize_t length = fd < 0 ? 0 : read(fd, line, LINE_SIZE - 1);
-
-	if (fd >= 0)
-		close(fd);
-	line[length > 0 ? length : 0] = '\0';
-}
-
 static struct thread_status status_of_thread(pid_t thread)
 {
 	struct thread_status status = { 0 };
 	char line[LINE_SIZE];
 
-	read_thread_file(thread, "stat", line);
+	thread_read_file(thread, thread, "stat", line, sizeof(line));
 
 	char *field = strrchr(line, ')');
 
@@ -179,7 +164,7 @@ static bool waits_for_child(pid_t thread)
 {
 	char line[LINE_SIZE];
 
-	read_thread_file(thread, "syscall", line);
+	thread_read_file(thread, thread, "syscall", line, sizeof(line));
 
 	long number = strtol(line, NULL, 10);
 

@@ -1,10 +1,15 @@
-/* Starts the library's threads, and joins them at exit. */
+/* Starts the library's threads, joins them at exit, and reads a thread's files in /proc. */
 #include "os/thread.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <semaphore.h>
 #include <signal.h>
+#include <stdio.h>
+#include <unistd.h>
 
 #include "os/last_thread.h"
+#include "os/streams.h"
 #include "util/clock.h"
 #include "util/lock.h"
 
@@ -71,4 +76,20 @@ void thread_join_at_exit(pthread_t thread)
 
 	if (pthread_timedjoin_np(thread, NULL, &deadline))
 		pthread_detach(thread);
+}
+
+int thread_read_file(pid_t process, pid_t thread, const char *name, char *text, size_t size)
+{
+	char path[64];
+
+	(void)snprintf(path, sizeof(path), "/proc/%d/task/%d/%s", process, thread, name);
+
+	int fd = FD_AVOIDING_STDIO(open(path, O_RDONLY | O_CLOEXEC));
+	ssize_t length = fd < 0 ? -1 : read(fd, text, size - 1);
+	int error = length < 0 ? errno : 0;
+
+	if (fd >= 0)
+		close(fd);
+	text[length < 0 ? 0 : length] = '\0';
+	return error;
 }

@@ -1,4 +1,4 @@
-/* The library's own threads. */
+/* The library's own threads, and what the kernel says of any thread. */
 #pragma once
 
 #include <pthread.h>
@@ -18,6 +18,9 @@ int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void
  * lock.
  */
 void thread_join_at_exit(pthread_t thread);
+
+/* Reads a file of the thread's folder in /proc. Returns 0, or an errno and leaves `text` empty. */
+int thread_read_file(pid_t process, pid_t thread, const char *name, char *text, size_t size);
 
 /*
  * gettid() with no system call: Linux makes the id of a thread's CPU clock from the thread id,

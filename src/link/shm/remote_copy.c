@@ -5,9 +5,7 @@
 #include "link/shm/remote_copy.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -189,37 +187,19 @@ enum copy_result remote_copy(struct copy_slot *slot, const struct copy_party *se
 	return result;
 }
 
-/* Reads a file of the thread's folder in /proc. Returns 0 or an errno. */
-static int read_thread_file(const struct copy_slot *slot, pid_t thread, const char *name,
-                            char text[PROC_TEXT_SIZE])
-{
-	(void)snprintf(text, PROC_TEXT_SIZE, "/proc/%d/task/%d/%s", slot->process, thread, name);
-
-	int fd = open(text, O_RDONLY | O_CLOEXEC);
-
-	if (fd < 0)
-		return errno;
-
-	ssize_t length = read(fd, text, PROC_TEXT_SIZE - 1);
-	int error = length < 0 ? errno : 0;
-
-	close(fd);
-	text[length < 0 ? 0 : length] = '\0';
-	return error;
-}
-
 /* A frozen thread, as in a paused container, still shows the call that it has just left. */
 static bool may_sleep_in_call(const struct copy_slot *slot, pid_t thread)
 {
 	char text[PROC_TEXT_SIZE];
 
-	if (read_thread_file(slot, thread, "syscall", text) == 0 && *text != 'r') {
+	if (thread_read_file(slot->process, thread, "syscall", text, sizeof(text)) == 0 &&
+	    *text != 'r') {
 		long number = strtol(text, NULL, 10);
 
 		if (number != SYS_process_vm_writev && number != SYS_process_vm_readv)
 			return false;
 	}
-	return read_thread_file(slot, thread, "wchan", text) ||
+	return thread_read_file(slot->process, thread, "wchan", text, sizeof(text)) ||
 	       !(strstr(text, "freezer") || strstr(text, "refrigerator"));
 }
 
@@ -243,7 +223,7 @@ static uint64_t cpu_ticks_in(const char *fields)
 static bool may_be_copying(const struct copy_slot *slot, pid_t thread, uint64_t *first_ticks)
 {
 	char text[PROC_TEXT_SIZE];
-	int error = read_thread_file(slot, thread, "stat", text);
+	int error = thread_read_file(slot->process, thread, "stat", text, sizeof(text));
 
 	/*
 	 * With no /proc, as after a chroot, we can learn only whether the thread exists. The ids
