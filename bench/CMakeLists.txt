@@ -13,4 +13,6 @@ foreach(name allocate busy connect empty_poll flush instructions pairs register 
   target_link_libraries(bench_${name} PRIVATE ibverbs)
   add_dependencies(bench_programs bench_${name})
 endforeach()
+target_sources(bench_pairs PRIVATE parallel.c)
+target_sources(bench_threads PRIVATE parallel.c)
 target_link_libraries(bench_connect PRIVATE rdmacm)
