@@ -91,7 +91,7 @@ static enum peer_state query_peer_state(const struct cm_connection *connection)
 	enum peer_state peer_state;
 
 	(void)ask_about_peer(connection, HW_QUERY_PEER, &peer_state);
-	/* The device sees only other members' listeners, so it takes one of ours for gone. */
+	/* The device cannot see this process's own listeners, and reports them as exited. */
 	if (peer_state == PEER_STATE_EXITED && !connection->remote_id &&
 	    cm_find_by_request(connection->cm, &connection->path.local.gid, connection->local_id))
 		return PEER_STATE_RESPONSIVE;

@@ -41,7 +41,7 @@ static int by_request(const void *left, const void *right)
 
 /*
  * Also compares the peer's process. A program with no QP yet makes up a QP number, and two
- * processes may pick the same one. The block of QP numbers in an id tells its process.
+ * processes may pick the same one. The QPN block in a communication id identifies the process.
  */
 static int by_remote_qp(const void *left, const void *right)
 {

@@ -182,8 +182,8 @@ static void fill_in_defaults(struct device_spec *device, unsigned index)
 	if (!device->netdev[0])
 		(void)snprintf(device->netdev, sizeof(device->netdev), "lo");
 	/*
-	 * Unless a profile shapes the GID table, a device gets two addresses, since programs often
-	 * assume GID index 1. There is only one ::1, so later devices get a second IPv4 address.
+	 * Unless a profile shapes the GID table, a device gets two addresses. There is only one
+	 * ::1, so later devices get a second IPv4 address.
 	 */
 	if (!device->gid_count) {
 		bool has_no_gid_layout = !device->adapter.gid_kind_count;

@@ -27,8 +27,8 @@ void nic_check_mtu(const struct nic_qp *qp, const struct packet *packet)
  * Notes a READ that has finished, and returns how many an adapter would have had outstanding.
  *
  * On this device a READ may finish before the next is posted, which it would not do on an adapter.
- * So it goes on counting until the program polls a completion, or the requester sends a fenced WQE.
- * An unsignaled one does not, since the program may have learnt of its end from the data.
+ * So a signaled READ counts as outstanding until the program polls a completion, or the requester
+ * sends a fenced WQE.
  */
 static uint32_t note_finished_read(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 {
@@ -72,7 +72,10 @@ void nic_check_retried(const struct nic_qp *qp)
 		       "QP %u: a request found no receive posted at its peer, QP %u, and only a "
 		       "retry saved it; rnr_retry is %u, so a slower peer makes it fail",
 		       qp->qpn, qp->attr.dest_qp_num, qp->attr.rnr_retry);
-	/* When the requester asked why, the peer had since reached RTR, or it still had not. */
+	/*
+	 * Both causes mean that the request found the peer's QP before RTR. With TIMEOUT_TOO_EARLY,
+	 * that QP has reached RTR since.
+	 */
 	if (cause == TIMEOUT_TOO_EARLY || cause == TIMEOUT_STATE)
 		REPORT(MISUSE_EARLY_REQUEST,
 		       "QP %u: a request arrived before its peer, QP %u, was in RTR, and only a "

@@ -95,7 +95,7 @@ struct hw_device *nic_create(const struct device_spec *spec, struct link *link,
 		nic_keys_randomize(&nic->keys);
 	nic->rule_timer.expire = nic_on_rule_timer;
 	nic_reread_rules(nic);
-	nic_follow_rules_on_all(nic);
+	nic_apply_fault_rules_on_all(nic);
 	/* The port's initial state raises no event. */
 	for (unsigned port = 0; port <= MAX_PORTS; port++)
 		nic_notifier_cancel(&nic->engines[0]->port.notifiers[port]);

@@ -84,7 +84,10 @@ struct nic_engine {
 struct nic_engine *nic_engine_create(struct nic *nic, unsigned index, struct link *link);
 void nic_engine_destroy(struct nic_engine *engine);
 
-/* How much a run does. Each includes those before it. */
+/*
+ * How much a run does. Each includes those before it. A post only sends, because reading the peers'
+ * rings would miss the cache.
+ */
 enum nic_run_scope {
 	RUN_SEND,       /* only sends: after a post or a command */
 	RUN_RECEIVE,    /* also receives, and checks the timers now and then: for a poller */

@@ -109,7 +109,7 @@ static bool run_all(struct nic *nic, enum nic_run_scope scope)
 
 	if (nic->must_run_all && atomic_exchange(&nic->must_run_all, false) && scope == RUN_SEND)
 		scope = RUN_RECEIVE;
-	nic_follow_rules_on_all(nic);
+	nic_apply_fault_rules_on_all(nic);
 	nic_for_each_engine(engine, nic)
 		worked |= nic_engine_run(engine, scope);
 	/* An engine may have written to the CQ of one that ran before it. */

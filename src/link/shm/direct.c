@@ -49,7 +49,7 @@ void shm_direct_close(struct shm_peer *peer)
 	if (!peer->path.grants)
 		return;
 	grants_withdraw_all(&peer->in.memory->grants);
-	/* No deregistration reaches a closed table, so its keys must not outlive this. */
+	/* Deregistration skips a closed table, so its keys are voided now. */
 	grants_void_keys(&peer->in.memory->grants);
 	remote_copy_cancel(&peer->in.memory->copy);
 	pin_user_remove(&peer->grantee);

@@ -265,7 +265,7 @@ static void spread_firings(struct nic *nic)
 	}
 }
 
-static void follow_rules(struct nic *nic)
+static void apply_fault_rules(struct nic *nic)
 {
 	struct nic_engine *first = nic->engines[0];
 	struct fault_request request;
@@ -311,10 +311,10 @@ bool nic_rules_have_changed(const struct nic *nic)
 	       !(load_relaxed(&nic->hw.interrupts) & HW_INTERRUPT_DEAD);
 }
 
-void nic_follow_rules_on_all(struct nic *nic)
+void nic_apply_fault_rules_on_all(struct nic *nic)
 {
 	while (nic_rules_have_changed(nic) && !are_all_halted(nic))
-		follow_rules(nic);
+		apply_fault_rules(nic);
 }
 
 void nic_apply_fault_rules(struct nic_engine *engine)
@@ -324,7 +324,7 @@ void nic_apply_fault_rules(struct nic_engine *engine)
 	if (engine->has_siblings)
 		nic_run_all_soon(engine);
 	else
-		nic_follow_rules_on_all(engine->nic);
+		nic_apply_fault_rules_on_all(engine->nic);
 }
 
 void nic_reread_rules(struct nic *nic)

@@ -12,7 +12,7 @@ bool nic_rules_have_changed(const struct nic *nic);
 void nic_reread_rules(struct nic *nic);
 
 /* Applies any such change. It needs every engine's lock. */
-void nic_follow_rules_on_all(struct nic *nic);
+void nic_apply_fault_rules_on_all(struct nic *nic);
 /* The same in a run: at once if the engine is the only one, and otherwise when the run ends. */
 void nic_apply_fault_rules(struct nic_engine *engine);
 void nic_on_rule_timer(struct timer *timer);
