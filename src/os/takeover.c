@@ -96,12 +96,15 @@ static bool has_every_descriptor(void)
 /*
  * All eventfds and epolls share one inode. So one of them is known to be ours only if the program
  * has replaced none of our other descriptors.
+ *
+ * The upper layers' descriptors close first. A peer hears of the parent's death when a link's
+ * descriptor closes, and must then find the parent's ports free.
  */
 static void close_parent_fds(void)
 {
 	bool is_untouched = has_every_descriptor();
 
-	for (size_t i = 0; i < parent_fd_count; i++)
+	for (size_t i = parent_fd_count; i-- > 0;)
 		if (descriptor_is_still_ours(&parent_fds[i]) &&
 		    (is_untouched || !parent_fds[i].is_anonymous))
 			close(parent_fds[i].fd);
