@@ -23,7 +23,7 @@ enum timeout_kind {
 	TIMEOUT_OTHER_ADDRESS,
 	TIMEOUT_OTHER_PSN, /* the one that the peer expects */
 	TIMEOUT_TOO_EARLY,
-	TIMEOUT_FAULT,
+	TIMEOUT_FAULT, /* 1 if a rule of the peer's still obstructs packets */
 	TIMEOUT_NOT_XRC_RECV,
 	TIMEOUT_UNREACHABLE,
 };

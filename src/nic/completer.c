@@ -204,6 +204,7 @@ static void retry(struct nic_qp *qp)
 		return;
 	}
 	requester->retries_left--;
+	requester->early_by_ns = 0;
 	nic_note_stall(qp, STALL_NO_ANSWER, nic_now_ns(qp->engine));
 	if (qp->is_remote)
 		nic_flow_on_loss(qp);
@@ -381,6 +382,27 @@ static uint64_t unanswered_ns(const struct nic_qp *qp)
 }
 
 /*
+ * An echo has shown that packets were lost. If the fault that lost them is over, the time scale
+ * brings the first retry forward. The second then waits that much longer, so a request that keeps
+ * being lost is sent as often, and fails as late, as with no time scale.
+ */
+static void retry_if_due(struct nic_qp *qp, bool peer_is_gone)
+{
+	struct nic_requester *requester = &qp->requester;
+	uint64_t timeout_ns = nic_completer_timeout_ns(qp, peer_is_gone);
+	uint64_t waited_ns = unanswered_ns(qp);
+	bool has_retried = requester->retries_left < qp->attr.retry_cnt;
+
+	if (waited_ns >= timeout_ns + (has_retried && !peer_is_gone ? requester->early_by_ns : 0)) {
+		retry_after_timeout(qp);
+	} else if (!has_retried && requester->retries_left &&
+	           waited_ns >= shortest_timeout_ns(qp) && nic_timeout_fault_is_over(qp)) {
+		retry_after_timeout(qp);
+		requester->early_by_ns = timeout_ns - waited_ns;
+	}
+}
+
+/*
  * Handles the answer to a probe; see on_ack_timeout(). A probe carries `progress_epoch` in its PSN
  * field, and its echo returns that, so an echo from before the last progress is ignored.
  */
@@ -399,8 +421,7 @@ static void on_echo(struct nic_qp *qp, const struct packet *echo)
 			nic_wqe_error_complete(qp);
 	} else if (echo->psn == requester->progress_epoch && has_packets_in_flight(requester)) {
 		nic_timeout_note_cause(qp, echo);
-		if (unanswered_ns(qp) >= nic_completer_timeout_ns(qp, is_gone))
-			retry_after_timeout(qp);
+		retry_if_due(qp, is_gone);
 	}
 }
 

@@ -56,7 +56,7 @@ static void reset_context(struct nic_qp *qp, uint32_t epoch)
 	qp->requests.producer = qp->response_buffers.producer = qp->receives.producer = 0;
 	qp->memory_ops.producer = qp->receives.consumer = 0;
 	qp->send_cq.last.queue = qp->recv_cq.last.queue = 0;
-	qp->stalled_by = NULL;
+	qp->lost_to = qp->stalled_by = NULL;
 	nic_end_stall(qp);
 	list_remove(&qp->stalled);
 	qp->dropped_permanently[0] = qp->dropped_permanently[1] = false;

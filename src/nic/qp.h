@@ -53,6 +53,7 @@ struct nic_qp {
 	struct stall *stall; /* where to publish why sends are stuck, or NULL */
 
 	/* The effects of fault rules on this QP. */
+	const struct fault_rule *lost_to; /* the last rule that dropped a packet, or NULL */
 	const struct fault_rule *stalled_by;
 	struct list stalled;     /* on the engine's list of that name */
 	uint32_t duplicates_due; /* repeated CQEs to write before the next real one */

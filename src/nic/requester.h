@@ -66,7 +66,8 @@ struct nic_requester {
 	uint32_t progress_epoch; /* changes with every step forward or back; probes carry it */
 	uint32_t timed_epoch;    /* `progress_epoch` when the retry timer was started */
 	uint64_t timed_since_ns;
-	uint8_t probes; /* sent since the retry timer was started */
+	uint64_t early_by_ns; /* how long before its timeout the last retry was made */
+	uint8_t probes;       /* sent since the retry timer was started */
 	struct timer retry_timer;
 
 	/*

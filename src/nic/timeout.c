@@ -39,11 +39,10 @@ static uint32_t cause_at_peer(struct nic_qp *qp, const struct link_path *from,
 	if (psn_distance(probe->key, qp->responder.expected_psn) >
 	    psn_distance(probe->key, probe->immediate))
 		return timeout_cause(TIMEOUT_OTHER_PSN, qp->responder.expected_psn);
+	if (qp->responder.has_dropped_early && !qp->responder.finished)
+		return timeout_cause(TIMEOUT_TOO_EARLY, 0);
 	/* Only a fault makes a link on this host lose a packet. */
-	return timeout_cause(qp->responder.has_dropped_early && !qp->responder.finished
-	                             ? TIMEOUT_TOO_EARLY
-	                             : TIMEOUT_FAULT,
-	                     0);
+	return timeout_cause(TIMEOUT_FAULT, nic_faults_obstruct(qp));
 }
 
 void nic_timeout_fill_echo(struct nic_qp *qp, const struct link_path *from,
@@ -65,4 +64,10 @@ void nic_timeout_note_cause(struct nic_qp *qp, const struct packet *echo)
 	else
 		requester->timeout_cause = timeout_cause(
 			requester->was_answered ? TIMEOUT_DEVICE_GONE : TIMEOUT_NO_DEVICE, 0);
+}
+
+bool nic_timeout_fault_is_over(const struct nic_qp *qp)
+{
+	return qp->requester.timeout_cause == timeout_cause(TIMEOUT_FAULT, 0) &&
+	       !nic_faults_obstruct(qp);
 }

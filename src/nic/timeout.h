@@ -18,3 +18,6 @@ COLD void nic_timeout_fill_echo(struct nic_qp *qp, const struct link_path *from,
 
 /* Records the cause of the requester's timeout. `echo` is NULL if no probe can reach the peer. */
 COLD void nic_timeout_note_cause(struct nic_qp *qp, const struct packet *echo);
+
+/* Whether the recorded cause is a fault that has since ended, so that a retry would get through. */
+COLD bool nic_timeout_fault_is_over(const struct nic_qp *qp);

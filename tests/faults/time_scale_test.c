@@ -1,4 +1,7 @@
-/* --time-scale shortens the wait for a peer that is known to be gone, and no other. */
+/*
+ * --time-scale shortens the wait for a peer that is known to be gone, and for the first retry once
+ * a fault is over. It shortens no other.
+ */
 #include "support/support.h"
 
 /* Unscaled, the retries take over half an hour. */
@@ -92,6 +95,62 @@ static void wait_for_an_outage_to_end_is_not_scaled(void **state)
 	close_both(near, far);
 }
 
+static void repair_after_a_brief_fault_of_ours_is_scaled(void **state)
+{
+	const char *const rules[] = { "drop", "drop,dir=rx", "drop,for=20ms",
+		                      "port-down,after=0,for=20ms", "partition,after=0,for=20ms" };
+	struct endpoint *near = open_scaled();
+	struct remote *far = remote_open_to(near);
+
+	for (size_t i = 0; i < COUNT_OF(rules); i++) {
+		inject("%s", rules[i]);
+		expect_write(near, IBV_WC_SUCCESS);
+	}
+	expect_own_event(near, IBV_EVENT_PORT_ERR);
+	expect_own_event(near, IBV_EVENT_PORT_ACTIVE);
+	close_both(near, far);
+}
+
+static void repair_after_a_brief_fault_of_the_peer_is_scaled(void **state)
+{
+	const char *const rules[] = { "drop", "drop,dir=rx", "port-down,op=incoming,for=20ms",
+		                      "partition,after=0,for=20ms",
+		                      "qp-stall,op=incoming,for=20ms" };
+	struct endpoint *near = open_scaled();
+	struct remote *far = remote_open_to(near);
+
+	for (size_t i = 0; i < COUNT_OF(rules); i++) {
+		remote_inject(far, rules[i]);
+		expect_write(near, IBV_WC_SUCCESS);
+	}
+	remote_expect_event(far, IBV_EVENT_PORT_ERR);
+	remote_expect_event(far, IBV_EVENT_PORT_ACTIVE);
+	close_both(near, far);
+}
+
+/* Three timeouts of 33.5 ms. */
+static void an_early_retry_leaves_the_retry_budget_as_it_was(void **state)
+{
+	struct endpoint_options options = endpoint_defaults(IBV_QPT_RC);
+
+	configure("SHADOWNIC_TIME_SCALE", "0.00001");
+	options.timeout = 13;
+	options.retry_cnt = 2;
+
+	struct endpoint *near = endpoint_open(options);
+	struct remote *far = remote_open_to(near);
+
+	inject("drop,every=1,times=2");
+	expect_write(near, IBV_WC_SUCCESS);
+	inject("drop,every=1,times=3");
+
+	uint64_t start_ns = now_ns();
+
+	expect_write(near, IBV_WC_RETRY_EXC_ERR);
+	expect_ms_since(start_ns, 100);
+	close_both(near, far);
+}
+
 static void rnr_delays_at_and_for_are_not_scaled(void **state)
 {
 	uint64_t start_ns = now_ns();
@@ -119,6 +178,9 @@ int main(int argc, char **argv)
 		cmocka_unit_test(wait_behind_our_own_lasting_fault_is_scaled),
 		cmocka_unit_test(wait_for_a_qp_that_is_not_ready_is_not_scaled),
 		cmocka_unit_test(wait_for_an_outage_to_end_is_not_scaled),
+		cmocka_unit_test(repair_after_a_brief_fault_of_ours_is_scaled),
+		cmocka_unit_test(repair_after_a_brief_fault_of_the_peer_is_scaled),
+		cmocka_unit_test(an_early_retry_leaves_the_retry_budget_as_it_was),
 		cmocka_unit_test(rnr_delays_at_and_for_are_not_scaled),
 	};
 

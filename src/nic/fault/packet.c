@@ -164,8 +164,11 @@ static bool ask_rules(struct nic_qp *qp, struct port_packet *port_packet)
 		const struct fault_rule *rule = hits.rules[i];
 
 		/* A corrupt packet fails its ICRC, and the receiver drops it silently. */
-		port_packet->lost |= rule->kind == FAULT_DROP || rule->kind == FAULT_CORRUPT ||
-		                     rule->kind == FAULT_PARTITION;
+		if (rule->kind == FAULT_DROP || rule->kind == FAULT_CORRUPT ||
+		    rule->kind == FAULT_PARTITION) {
+			port_packet->lost = true;
+			qp->lost_to = rule;
+		}
 		if (rule->kind == FAULT_CORRUPT)
 			nic_count(qp, COUNT_RX_BAD_ICRC);
 		port_packet->overtaken |= rule->kind == FAULT_REORDER;
@@ -203,4 +206,12 @@ bool nic_faults_let_pass(struct nic_qp *qp, struct port_packet *port_packet)
 	}
 	release_what_is_due(delay_queue);
 	return false;
+}
+
+bool nic_faults_obstruct(const struct nic_qp *qp)
+{
+	const struct nic_port *port = &qp->engine->port;
+
+	return port->outbound.bytes || port->inbound.bytes ||
+	       (qp->lost_to && faults_is_in_force(qp->engine->faults, qp->lost_to));
 }

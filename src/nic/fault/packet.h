@@ -42,3 +42,6 @@ void nic_delay_queue_release_all(struct nic_delay_queue *delay_queue);
  * is lost or the delay queue has kept a copy to release later.
  */
 bool nic_faults_let_pass(struct nic_qp *qp, struct port_packet *port_packet);
+
+/* Whether a rule is holding packets back, or the one that last dropped the QP's is in force. */
+bool nic_faults_obstruct(const struct nic_qp *qp);

@@ -243,7 +243,7 @@ static const struct option_spec all_options[] = {
 	  "report misuse of the API, even where it happens to work" },
 	{ "--time-scale", "F", OPTIONS_SETTINGS | OPTIONS_DEVICES,
 	  STORE_AND_CHECK(verbatim[VERBATIM_TIME_SCALE], check_time_scale_value),
-	  "multiply the wait for a peer that is known to be gone, by 0.01 say" },
+	  "multiply the wait for a peer that is gone or a lost packet, by 0.01 say" },
 	{ "--expect-exit", "N", OPTIONS_SETTINGS,
 	  STORE_AND_CHECK(verbatim[VERBATIM_EXPECT_EXIT], check_expect_exit_value),
 	  "succeed only if the program exits with N, or for 'nonzero' fails" },
