@@ -70,6 +70,11 @@ test_stuck_resolve() { check stuck_resolve --kinds verb-fail --site start; }
 test_unchecked_status() { check unchecked_status --kinds qp-fatal --site post_send; }
 test_arm_race() { check arm_race --kinds pause --site await_message; }
 
+test_a_full_queue_behind_an_endless_stall_is_no_error() {
+	pass_twin repost_chain --timeout 200ms --replay qp-stall,after=12
+	result_is true '.waiting != []'
+}
+
 # check_limit NAME CAUSE: both run and explore name the cause.
 check_limit() {
 	local options=(--explain --time-scale 0.01 "${adapters[$1]}")

@@ -153,6 +153,19 @@ static bool is_server(const struct run_state *run_state, const struct call_log *
 	return !run_state->test_start_ns || call_log->start_ns < run_state->test_start_ns;
 }
 
+/* Under a stall that never ends, a post fails because its queue is full. That tells of no error. */
+static bool has_only_met_full_queues(const struct run_state *run_state,
+                                     const struct process_info *process)
+{
+	const struct fault_rule *rule = run_state->rules.rules;
+	const struct stats_header *stats = process->stats ? process->stats->header : NULL;
+
+	return stats && run_state->rules.count == 1 && rule->kind == FAULT_QP_STALL &&
+	       !rule->for_ns && !run_state->healed_ns &&
+	       stats->notified[EXPLAIN_COMPLETION].last_ns < run_state->first_fired_ns &&
+	       stats->notified[EXPLAIN_EVENT].last_ns < run_state->first_fired_ns;
+}
+
 static void read_process(struct run_state *run_state, struct process_info *process)
 {
 	const struct call_log *call_log = &process->call_log;
@@ -172,6 +185,10 @@ static void read_process(struct run_state *run_state, struct process_info *proce
 		read_liveness_and_status(run_state, process);
 	if (process->stats)
 		read_stats(run_state, process);
+	if (has_only_met_full_queues(run_state, process)) {
+		process->has_seen_error = false;
+		process->last_notified_ns = 0;
+	}
 }
 
 void run_state_read(struct run_state *run_state)
