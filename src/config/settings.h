@@ -28,6 +28,7 @@
 #define VARIABLE_CHECKER_PID "SHADOWNIC_CHECKER" /* internal: the run that prints misuses */
 #define VARIABLE_CALL_LOGS "SHADOWNIC_CALL_LOGS" /* explore's own: see diag/call_log_file.h */
 #define VARIABLE_BASELINE "SHADOWNIC_BASELINE"
+#define VARIABLE_TIMELINE "SHADOWNIC_TIMELINE"
 #define VARIABLE_EXIT_MADS "SHADOWNIC_EXIT_MADS" /* run's own: see link/udp/exit_mads.h */
 /* Only the command reads these. */
 #define VARIABLE_REPORT "SHADOWNIC_REPORT"

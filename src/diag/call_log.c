@@ -15,6 +15,7 @@
 
 #include "diag/call_log_file.h"
 #include "diag/call_site.h"
+#include "diag/timeline.h"
 #include "fabric/folder.h"
 #include "os/log.h"
 #include "os/self.h"
@@ -77,8 +78,12 @@ static void *create_file(const char *folder, size_t size)
 bool call_log_start(void)
 {
 	const char *folder = getenv_nonempty(VARIABLE_CALL_LOGS);
-	struct call_log_file *file = folder ? create_file(folder, sizeof(*file)) : NULL;
+	size_t timeline_size =
+		getenv_nonempty(VARIABLE_TIMELINE) ? sizeof(struct timeline_file) : 0;
+	struct call_log_file *file =
+		folder ? create_file(folder, sizeof(*file) + timeline_size) : NULL;
 
+	timeline_start(file && timeline_size ? (struct timeline_file *)(file + 1) : NULL);
 	writer = file ? calloc(1, sizeof(*writer)) : NULL;
 	if (!writer)
 		return false;
@@ -271,6 +276,10 @@ void call_log_note_visit(void *owner, const struct fault_context *context)
 		return;
 	if (is_control)
 		header->last_control_ns = header->last_call_ns[verb] = clock_now_ns();
+	if (is_control)
+		TIMELINE_NOTE(.type = STEP_CALL,
+		              .object = context->qpn ? STEP_OF_QP : STEP_OF_PROCESS,
+		              .number = context->qpn, .code = (uint8_t)verb);
 	if (is_control && !is_per_message(verb) && header->last_error_thread == gettid())
 		header->last_error_thread = 0;
 	if (verb == VERB_NONE)

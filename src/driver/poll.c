@@ -378,7 +378,7 @@ static ALWAYS_INLINE bool take_usual_cqe(struct drv_cq *cq, struct ibv_wc *wc)
 	struct drv_queue *queue = is_send ? &qp->sends : &qp->receives;
 	const struct shadow_entry *oldest = drv_queue_oldest(queue);
 
-	if (unlikely(!oldest || queue->cq != cq || queue->check || (!is_send && qp->srq) ||
+	if (unlikely(!oldest || queue->cq != cq || queue->is_observed || (!is_send && qp->srq) ||
 	             oldest->flags != SHADOW_SIGNALED || cqe->body.completions != 1 ||
 	             cqe->body.type != (is_send ? HW_CQE_PROGRESS : HW_CQE_SEND) ||
 	             oldest->mark != (is_send ? cqe->body.psn : cqe->body.wqe)))

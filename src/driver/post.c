@@ -256,9 +256,8 @@ static void accept_send(struct drv_qp *qp, const struct ibv_send_wr *wr, uint32_
 		                          is_memory_op ? 0 : psn_count(length, qp->mtu_log2));
 		entry.mark = psn_previous(sends->next_psn);
 	}
-	if (unlikely(sends->check))
-		check_posted_send(sends->check,
-		                  (uint32_t)load_relaxed(&sends->producer) & sends->mask, wr);
+	if (unlikely(sends->is_observed))
+		drv_observe_send(sends, wr, length);
 	drv_queue_push(sends, entry);
 	note_if_signaled(qp, signaled);
 }
@@ -374,7 +373,7 @@ static ALWAYS_INLINE bool is_usual_send(const struct drv_qp *qp, const struct ib
 	       qp->type == IBV_QPT_RC && qp->sends.max_sge &&
 	       wr->sg_list->length <= (wr->send_flags & IBV_SEND_INLINE ? qp->cap.max_inline_data
 	                                                                : HW_MAX_MESSAGE) &&
-	       !qp->sends.check && !faults_are_on(qp->device->faults);
+	       !qp->sends.is_observed && !faults_are_on(qp->device->faults);
 }
 
 /* The fast path: what accept_send() does for such a WR. */
@@ -482,10 +481,8 @@ static NOINLINE int post_receives_and_unlock(struct drv_queue *receives, struct 
 	int error = check_open(receives);
 
 	while (wr && !error && !(error = check_receive(receives, wr))) {
-		if (unlikely(receives->check))
-			check_posted_receive(
-				receives->check,
-				(uint32_t)load_relaxed(&receives->producer) & receives->mask, wr);
+		if (unlikely(receives->is_observed))
+			drv_observe_receive(receives, wr);
 		accept_receive(receives, wr, (uint32_t)wr->num_sge);
 		write_doorbell_record(&receives->ring);
 		wr = wr->next;
@@ -508,8 +505,8 @@ ALWAYS_INLINE int drv_qp_post_recv(struct drv_qp *qp, struct ibv_recv_wr *wr,
 	struct drv_queue *receives = &qp->receives;
 
 	lock_acquire(&receives->post_lock);
-	if (unlikely(!wr || wr->next || wr->num_sge != 1 || !receives->max_sge || receives->check ||
-	             !has_open_slot(qp, receives)))
+	if (unlikely(!wr || wr->next || wr->num_sge != 1 || !receives->max_sge ||
+	             receives->is_observed || !has_open_slot(qp, receives)))
 		return post_receives_and_unlock(receives, wr, bad_wr);
 	accept_receive(receives, wr, 1);
 	write_doorbell_record(&receives->ring);

@@ -5,6 +5,7 @@
 #include <assert.h>
 #include <errno.h>
 
+#include "diag/timeline.h"
 #include "driver/explain.h"
 #include "driver/flush.h"
 #include "driver/qp_error.h"
@@ -18,6 +19,10 @@ void drv_qp_publish_attr(struct drv_qp *qp)
 	store_relaxed(&qp->port, qp->attr.port_num);
 	if (!qp->counters)
 		return;
+	if (load_relaxed(&qp->counters->state) != qp->attr.qp_state && !qp->is_gsi &&
+	    !qp->is_being_destroyed)
+		TIMELINE_NOTE(.type = STEP_STATE, .object = STEP_OF_QP, .number = qp->qpn,
+		              .code = (uint8_t)qp->attr.qp_state, .value = qp->attr.dest_qp_num);
 	store_relaxed(&qp->counters->state, qp->attr.qp_state);
 	if (qp->attr.dest_qp_num)
 		store_relaxed(&qp->counters->peer_qpn, qp->attr.dest_qp_num);
@@ -80,8 +85,8 @@ static uint32_t discard_wrs(struct drv_queue *queue, uint32_t succeeded, uint32_
 
 	uint32_t discarded = count_discarded(queue, succeeded);
 
-	check_queue_clear(queue->check, queue->flushing || cq->device->failed ? OUTCOME_FLUSHED
-	                                                                      : OUTCOME_DISCARDED);
+	if (queue->is_observed)
+		drv_observe_discard(queue, discarded);
 	queue->flushing = queue->has_flushed = false;
 	queue->producer = queue->consumer = queue->succeeded = 0;
 	queue->ring.position = 0;

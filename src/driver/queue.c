@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "diag/timeline.h"
 #include "driver/qp.h"
 #include "util/lock.h"
 
@@ -27,6 +28,7 @@ int drv_queue_init(struct drv_queue *queue, struct drv_qp *qp, struct drv_cq *cq
 	queue->depth = drv_granted_size(qp->device, LIMIT_QP_WR, wrs, wrs ? queue->mask + 1 : 0);
 	queue->entries = malloc((queue->mask + 1) * sizeof(*queue->entries));
 	queue->check = check_queue_of_qp(qp);
+	queue->is_observed = queue->check || (timeline_is_on() && !qp->is_gsi);
 	ranked_lock_init(&queue->post_lock, RANK_POST);
 	list_init(&queue->flush_link);
 	return queue->entries ? 0 : ENOMEM;

@@ -11,6 +11,7 @@
 #include "diag/counters.h"
 #include "driver/buffer.h"
 #include "driver/check.h"
+#include "driver/observe.h"
 #include "hw/device.h"
 #include "util/barrier.h"
 #include "util/list.h"
@@ -54,6 +55,7 @@ struct drv_queue {
 	uint32_t max_sge;
 	uint32_t demand;           /* how many CQ entries the queue may need, for --check */
 	struct check_queue *check; /* NULL without --check */
+	bool is_observed;          /* see observe.h */
 
 	struct ranked_lock post_lock; /* guards these */
 	struct drv_ring ring;

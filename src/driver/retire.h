@@ -73,9 +73,8 @@ static inline struct ibv_wc *drv_retire(struct drv_queue *queue, uint16_t vendor
 		wc = wc_array_add(wcs, queue->qp, entry->wr_id, entry->opcode, vendor_error);
 		wc->byte_len = vendor_error ? 0 : entry->length;
 	}
-	if (unlikely(queue->check))
-		check_retire(queue->check, (uint32_t)consumer & queue->mask,
-		             drv_outcome_of(vendor_error, wc));
+	if (unlikely(queue->is_observed))
+		drv_observe_retire(queue, drv_outcome_of(vendor_error, wc), wc);
 	drv_retire_oldest(queue, drv_outcome_of(vendor_error, wc));
 	return wc;
 }

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "diag/explain.h"
+#include "diag/timeline.h"
 #include "driver/explain.h"
 #include "driver/wqe.h"
 #include "driver/xrc.h"
@@ -69,6 +70,7 @@ int drv_srq_create(struct drv_pd *pd, struct drv_srq *srq, struct ibv_srq_attr *
 	srq->pd = pd;
 	srq->asked_depth = attr->max_wr;
 	srq->check = check_queue_of_srq(srq);
+	srq->is_observed = srq->check || timeline_is_on();
 	srq->depth = drv_granted_size(pd->device, LIMIT_SRQ_WR, attr->max_wr,
 	                              round_up_pow2(attr->max_wr));
 	srq->max_sge = drv_granted_size(pd->device, LIMIT_SRQ_SGE, attr->max_sge,
@@ -220,8 +222,8 @@ static int post_one(struct drv_srq *srq, const struct ibv_recv_wr *wr)
 		.tag = (slot->tag | index) + SLOT_USE,
 		.posted = true,
 	};
-	if (unlikely(srq->check))
-		check_posted_receive(srq->check, index, wr);
+	if (unlikely(srq->is_observed))
+		drv_observe_srq_receive(srq, index, wr);
 	drv_write_receive(&srq->ring, wr->sg_list, (uint32_t)wr->num_sge, slot->tag);
 	if (srq->counters)
 		counters_add(&srq->counters->receives.posted, 1);
@@ -276,8 +278,8 @@ bool drv_srq_retire(struct drv_srq *srq, uint32_t tag, enum wr_outcome outcome, 
 			*wr_id = slot->wr_id;
 		if (srq->counters)
 			counters_add(&srq->counters->receives.outcomes[outcome], 1);
-		if (unlikely(srq->check))
-			check_retire(srq->check, index, outcome);
+		if (unlikely(srq->is_observed))
+			drv_observe_srq_retire(srq, index, outcome);
 		slot->posted = false;
 		id_pool_give_back(&srq->free_slots, index);
 	}

@@ -30,6 +30,7 @@ struct drv_srq {
 	uint32_t max_sge;
 	atomic_uint asked_depth;
 	struct check_queue *check; /* NULL without --check */
+	bool is_observed;          /* see observe.h */
 	struct list flush_link;    /* on the CQ's list, under its lock, while a receive is marked */
 
 	struct ranked_lock lock; /* guards the rest */

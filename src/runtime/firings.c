@@ -15,6 +15,7 @@
 #include "control/channel.h"
 #include "diag/call_log.h"
 #include "diag/stats.h"
+#include "diag/timeline.h"
 #include "os/log.h"
 #include "runtime/rule_set.h"
 #include "util/clock.h"
@@ -141,6 +142,10 @@ void firings_count(void *rule_set, const struct fault_rule *rule,
 	record->has_fired = true;
 	count_in_stats(set, record);
 	call_log_note_firing();
+	TIMELINE_NOTE(.type = STEP_FAULT,
+	              .object = context->qpn && !context->is_gsi ? STEP_OF_QP : STEP_OF_PROCESS,
+	              .number = context->qpn, .code = (uint8_t)rule->kind,
+	              .value = text_hash(rule->text, strlen(rule->text)));
 	if (needs_log_line) {
 		struct run_stats_rule *tally = innermost_tally(set, record);
 

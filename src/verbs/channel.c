@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "diag/misuse.h"
+#include "diag/timeline.h"
 #include "os/fork.h"
 #include "verbs/busy.h"
 #include "verbs/entry.h"
@@ -134,6 +135,8 @@ EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq
 		return -1;
 	*cq = &((struct sn_cq *)source)->ibv;
 	*cq_context = (*cq)->cq_context;
+	TIMELINE_NOTE(.type = STEP_CQ_EVENT_READ, .object = STEP_OF_CQ,
+	              .number = cq_of(*cq)->drv.id);
 	return 0;
 }
 

@@ -1,6 +1,7 @@
 /* Completion queues. */
 #include "diag/misuse.h"
 #include "diag/stats.h"
+#include "diag/timeline.h"
 #include "runtime/process.h"
 #include "verbs/adapter.h"
 #include "verbs/channel.h"
@@ -11,6 +12,7 @@ static void on_completion(struct drv_cq *drv)
 {
 	struct sn_cq *cq = container_of(drv, struct sn_cq, drv);
 
+	TIMELINE_NOTE(.type = STEP_CQ_EVENT, .object = STEP_OF_CQ, .number = drv->id);
 	event_queue_raise(channel_queue(cq->ibv.channel), &cq->completions);
 }
 
@@ -179,12 +181,26 @@ EXPORT int ibv_destroy_cq(struct ibv_cq *cq)
 	return object_destroy(&cq_of(cq)->object);
 }
 
-static NOINLINE int poll_cq(struct drv_cq *drv, int budget, struct ibv_wc *wcs)
+/* explore has every verb pass the rules, so its timeline sees each poll here. */
+static NOINLINE int poll_cq_under_rules(struct drv_cq *drv, int budget, struct ibv_wc *wcs)
 {
 	int error = apply_verb_faults(drv->device, VERB_POLL_CQ, NULL);
 
-	return error ? -set_errno_for("ibv_poll_cq", error)
-	             : DEFERRING_SIGNAL_CALLS(drv_cq_poll(drv, budget, wcs));
+	if (error)
+		return -set_errno_for("ibv_poll_cq", error);
+
+	int count = DEFERRING_SIGNAL_CALLS(drv_cq_poll(drv, budget, wcs));
+
+	if (count == 0)
+		TIMELINE_NOTE(.type = STEP_EMPTY_POLL, .object = STEP_OF_CQ, .number = drv->id);
+	return count;
+}
+
+static NOINLINE int poll_cq(struct drv_cq *drv, int budget, struct ibv_wc *wcs)
+{
+	return faults_have_rule_at(drv->device->faults, POINT_VERB)
+	               ? poll_cq_under_rules(drv, budget, wcs)
+	               : DEFERRING_SIGNAL_CALLS(drv_cq_poll(drv, budget, wcs));
 }
 
 int verbs_poll_cq(struct ibv_cq *cq, int budget, struct ibv_wc *wcs)
@@ -200,6 +216,8 @@ int verbs_req_notify_cq(struct ibv_cq *cq, int solicited_only)
 
 	if (error)
 		return set_errno(error);
+	TIMELINE_NOTE(.type = STEP_ARM, .object = STEP_OF_CQ, .number = cq_of(cq)->drv.id,
+	              .code = drv_cq_may_have_completions(&cq_of(cq)->drv));
 	defer_signal_calls_begin();
 	drv_cq_arm(&cq_of(cq)->drv, solicited_only);
 	return defer_signal_calls_end(0);

@@ -4,6 +4,7 @@
 #include "verbs/cq_ex.h"
 
 #include "diag/misuse.h"
+#include "diag/timeline.h"
 #include "util/clock.h"
 #include "util/lock.h"
 #include "verbs/entry.h"
@@ -24,6 +25,8 @@ static int next_poll(struct ibv_cq_ex *ex)
 	int count = DEFERRING_SIGNAL_CALLS(
 		drv_cq_poll_timed(&cq->drv, &poll_state->wc, &poll_state->time_ns));
 
+	if (count == 0)
+		TIMELINE_NOTE(.type = STEP_EMPTY_POLL, .object = STEP_OF_CQ, .number = cq->drv.id);
 	if (count <= 0)
 		return count ? set_errno(-count) : ENOENT;
 	/* A completion that the driver made up, such as a flush, has no time from the device. */

@@ -1,12 +1,15 @@
 /*
  * Logs what each asynchronous or rdma_cm event that reports a failure means, for --explain. Also
  * records when the program reads one, which `explore` uses to tell who knew of an error.
+ * Every event is also a step of explore's timeline.
  */
 #include "verbs/event_text.h"
 
 #include <rdma/rdma_cma.h>
 
 #include "diag/diag_log.h"
+#include "diag/timeline.h"
+#include "fault/words.h"
 #include "util/base.h"
 
 #define DESCRIBE(type, meaning) [type] = { #type, meaning }
@@ -56,6 +59,7 @@ static const char *object_noun(int type)
 
 void explain_async_event(const struct device_spec *device, int type, uint32_t number)
 {
+	TIMELINE_NOTE(.type = STEP_EVENT, .code = (uint8_t)type, .value = number);
 	if (IS_IN(object_events, type))
 		explain(EXPLAIN_EVENT, "%s %u: %s: %s", object_noun(type), number,
 		        object_events[type].name, object_events[type].meaning);
@@ -66,6 +70,7 @@ void explain_async_event(const struct device_spec *device, int type, uint32_t nu
 
 void explain_cm_event(int type, int status)
 {
+	TIMELINE_NOTE(.type = STEP_EVENT, .code = (uint8_t)(FIRST_CM_EVENT + type));
 	/*
 	 * DISCONNECTED may mean that the peer has died, so it counts as a notification. It gets no
 	 * message, because every healthy connection ends with it too.
@@ -86,12 +91,14 @@ void explain_cm_event(int type, int status)
 
 void note_async_event_read(int type)
 {
+	TIMELINE_NOTE(.type = STEP_EVENT_READ, .code = (uint8_t)type);
 	if (IS_IN(object_events, type) || IS_IN(device_events, type))
 		diag_log_note_event_read();
 }
 
 void note_cm_event_read(int type)
 {
+	TIMELINE_NOTE(.type = STEP_EVENT_READ, .code = (uint8_t)(FIRST_CM_EVENT + type));
 	if (IS_IN(cm_events, type) || type == RDMA_CM_EVENT_DISCONNECTED)
 		diag_log_note_event_read();
 }

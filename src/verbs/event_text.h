@@ -6,8 +6,8 @@
 #include "config/settings.h"
 
 /*
- * Both ignore events that are not failures. `type` is an enum ibv_event_type, and `number` is that
- * of the event's QP or CQ.
+ * Both explain only events that are failures. `type` is an enum ibv_event_type, and `number` is
+ * that of the event's QP or CQ.
  */
 void explain_async_event(const struct device_spec *device, int type, uint32_t number);
 /* `type` is an enum rdma_cm_event_type. */
