@@ -29,6 +29,6 @@ add_example(echo_buggy echo.c)
 add_example(echo_correct echo.c)
 target_compile_definitions(echo_correct PRIVATE FIXED)
 
-set(for_demo stream unacked_event unacked_event_fixed)
+set(for_demo stream unacked_event unacked_event_fixed missed_wakeup)
 add_dependencies(shadownic_command ${for_demo})
 install(TARGETS ${for_demo} DESTINATION lib/shadownic)

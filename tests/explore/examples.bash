@@ -9,6 +9,7 @@ declare -A bugs=(
 	[full_drain]="hang next_completion false"
 	[half_built]="leak - false"
 	[leaky_reconnect]="leak - false"
+	[missed_wakeup]="hang await_cq_event true"
 	[reset_and_wait]="hang next_completion false"
 	[skipped_flush]="hang next_completion false"
 	[stale_completion]="crash dispatch false"
@@ -27,8 +28,8 @@ check() {
 	explore 1 "$@"
 	expect_output "${bugs[$1]}" jq -r \
 		'.findings[] | "\(.type) \(.at.function // "-") \(.strict_only)"' result.json
-	# Users have stored these ids.
-	expect_match "$tests/explore/samples/version-1.known" \
+	# Users have stored the ids of the examples that 0.1.0 had.
+	[[ $1 == missed_wakeup ]] || expect_match "$tests/explore/samples/version-1.known" \
 		"^$(jq -r '.findings[0].id' result.json | cut -d - -f 1,2) # $1\$"
 	explore 0 "$1_fixed" "${@:2}"
 	expect_output '[0,0]' jq -c '[(.findings | length), .totals.untried]' result.json
@@ -40,6 +41,7 @@ test_event_thread() { check event_thread --kinds device-fatal; }
 test_full_drain() { check full_drain --kinds qp-fatal; }
 test_half_built() { check half_built --kinds verb-fail; }
 test_leaky_reconnect() { check leaky_reconnect --kinds qp-fatal --site post_send; }
+test_missed_wakeup() { check missed_wakeup --kinds pause --site ibv_req_notify_cq; }
 test_reset_and_wait() { check reset_and_wait --kinds qp-fatal --site post_send; }
 test_skipped_flush() { check skipped_flush --kinds qp-fatal --site post_send; }
 test_stale_completion() { check stale_completion --kinds qp-fatal --site post_send; }

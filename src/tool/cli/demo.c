@@ -1,4 +1,4 @@
-/* `shadownic demo`: runs four commands on programs from examples/, which are installed with us. */
+/* `shadownic demo`: runs five commands on programs from examples/, which are installed with us. */
 #include <errno.h>
 #include <libgen.h>
 #include <signal.h>
@@ -13,12 +13,12 @@
 #include "tool/common/memory.h"
 #include "util/base.h"
 
-/* The kinds that change the timing would make the demo several times as long. */
+/* The kinds that change the timing would make these steps several times as long. */
 #define KINDS "cqe-error,qp-fatal,device-fatal,verb-fail"
 
 static const struct step {
 	const char *caption;
-	const char *words[9];
+	const char *words[12];
 	int status; /* the expected exit status */
 } steps[] = {
 	{ "RDMA writes between two processes, with no adapter, no kernel module and no root.",
@@ -35,6 +35,10 @@ static const struct step {
 	  { "shadownic", "explore", "--timeout", "1s", "--kinds", KINDS, "--",
 	    "./unacked_event_fixed" },
 	  0 },
+	{ "These two processes have a race. explore finds it by pausing one where it matters.",
+	  { "shadownic", "explore", "--timeout", "500ms", "--kinds", "pause", "--site",
+	    "await_completion", "--", "./missed_wakeup" },
+	  1 },
 };
 
 static int enter_examples(const char *command)
@@ -111,6 +115,6 @@ int command_demo(const struct options *options)
 			return EXIT_OWN_FAILURE;
 		}
 	}
-	printf("\nNow try your own test: shadownic explore -- ./my_test\n");
+	printf("\nNow try your own test: shadownic explore --html explore.html -- ./my_test\n");
 	return 0;
 }
