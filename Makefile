@@ -38,7 +38,7 @@ test: labels = --label-exclude 'long|interop'
 test-long: labels = --label-regex long
 test-interop: labels = --label-regex interop
 test test-long test-interop:
-	@scripts/packages build test $(if $(findstring interop,$@),interop)
+	@scripts/packages build test $(if $(findstring interop,$@),interop) $(if $(findstring long,$@),browser)
 	$(configure) -DSHADOWNIC_TESTS=ON -DSHADOWNIC_RDMA_CORE=$(abspath $(RDMA_CORE))
 	$(compile)
 	ctest --test-dir $(BUILD) --parallel $$(($(JOBS) + 1)) --output-on-failure --no-tests=error \

@@ -70,8 +70,14 @@ else()
   endif()
 endif()
 
+# The style sheet of `explore --html` becomes a string in the command.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS tool/explore/page/style.css)
+file(READ tool/explore/page/style.css style HEX)
+string(REGEX REPLACE "(..)" "0x\\1," style ${style})
+file(CONFIGURE OUTPUT page_style.c CONTENT "const char page_style[] = { ${style} 0 };\n")
+
 file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS tool/*.c)
-add_executable(shadownic_command ${command_sources})
+add_executable(shadownic_command ${command_sources} ${CMAKE_CURRENT_BINARY_DIR}/page_style.c)
 set_target_properties(shadownic_command PROPERTIES OUTPUT_NAME shadownic)
 target_link_libraries(shadownic_command PRIVATE core jansson dw elf)
 add_dependencies(shadownic_command shadownic)

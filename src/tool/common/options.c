@@ -224,6 +224,8 @@ static const struct option_spec all_options[] = {
 	  "SIGPIPE, and an abort straight after the error, are findings too" },
 	{ "--jobs", "N", OPTIONS_EXPLORE, STORE(for_explore[EXPLORE_JOBS]),
 	  "runs at once, each in a network namespace of its own" },
+	{ "--html", "FILE", OPTIONS_EXPLORE, STORE(for_explore[EXPLORE_HTML]),
+	  "write the result there, as a page with a timeline for each finding" },
 	{ "--json", "FILE", OPTIONS_EXPLORE, STORE(for_explore[EXPLORE_JSON]),
 	  "write the result there, in JSON" },
 	{ "--junit", "FILE", OPTIONS_EXPLORE, STORE(for_explore[EXPLORE_JUNIT]),

@@ -100,24 +100,30 @@ static int read_inputs(struct exploration *exploration, const struct options *op
 int command_explore(const struct options *options)
 {
 	const char *const *given = options->for_explore;
-	struct result_file json = { .path = given[EXPLORE_JSON], .write = summary_write_json };
-	struct result_file junit = { .path = given[EXPLORE_JUNIT], .write = summary_write_junit };
+	struct result_file results[] = {
+		{ .path = given[EXPLORE_JSON], .write = summary_write_json },
+		{ .path = given[EXPLORE_JUNIT], .write = summary_write_junit },
+		{ .path = given[EXPLORE_HTML], .write = summary_write_html },
+	};
 	struct exploration exploration = { 0 };
 	const struct summary *summary = NULL;
 	int status = EXIT_OWN_FAILURE;
 
 	json_prepare();
-	if (read_inputs(&exploration, options) == 0 && result_open(&json) == 0 &&
-	    result_open(&junit) == 0 &&
-	    inheritance_keep_input(&exploration.config.inheritance) == 0) {
+
+	int error = read_inputs(&exploration, options);
+
+	for (size_t i = 0; !error && i < ARRAY_SIZE(results); i++)
+		error = result_open(&results[i]);
+	if (!error && inheritance_keep_input(&exploration.config.inheritance) == 0) {
 		explore(&exploration);
 		summary = summary_of(&exploration);
 		status = exit_status(summary);
 	}
-	if (result_close(&json, summary))
-		status = EXIT_OWN_FAILURE;
-	if (result_close(&junit, summary))
-		status = EXIT_OWN_FAILURE;
+	for (size_t i = 0; i < ARRAY_SIZE(results); i++) {
+		if (result_close(&results[i], summary))
+			status = EXIT_OWN_FAILURE;
+	}
 	if (summary)
 		summary_print(summary, stdout);
 	config_free(&exploration.config);

@@ -161,7 +161,7 @@ static int apply_settings(const struct options *options)
 		                            VARIABLE_LOG,         VARIABLE_RUN_STATS,
 		                            VARIABLE_REPORT,      VARIABLE_EXPECT_EXIT,
 		                            VARIABLE_TIME_SCALE,  VARIABLE_REQUIRE_TRAFFIC,
-		                            VARIABLE_BASELINE };
+		                            VARIABLE_BASELINE,    VARIABLE_TIMELINE };
 	struct environment environment = { 0 };
 
 	for (size_t i = 0; i < ARRAY_SIZE(ours); i++)
@@ -182,6 +182,7 @@ int config_read(struct config *config, const struct options *options)
 	*config = (struct config){ .options = options,
 		                   .command = options->operands,
 		                   .is_pedantic = given[EXPLORE_PEDANTIC],
+		                   .wants_timelines = given[EXPLORE_HTML],
 		                   .must_recover = given[EXPLORE_MUST_RECOVER] };
 	inheritance_note_descriptors(&config->inheritance);
 	if (!*config->command) {

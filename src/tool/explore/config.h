@@ -26,6 +26,7 @@ struct config {
 	bool is_isolated; /* each run has namespaces of its own */
 	bool is_pedantic;
 	bool must_recover;
+	bool wants_timelines;
 
 	/* Which trials to make. */
 	bool has_kinds;

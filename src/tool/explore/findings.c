@@ -229,12 +229,12 @@ static void note_unconfirmed(const struct evidence *evidence, const struct obser
 	note->runs++;
 }
 
-/* A suspected finding is confirmed even if the budget has run out. */
-static struct outcome *run_again(const struct evidence *evidence)
+static struct run_order order_of_replay(const struct evidence *evidence)
 {
 	struct exploration *exploration = evidence->exploration;
 	const struct config *config = &exploration->config;
-	struct run_order order = {
+
+	return (struct run_order){
 		.config = config,
 		.history = &exploration->history,
 		.purpose = RUN_CONFIRMATION,
@@ -244,8 +244,14 @@ static struct outcome *run_again(const struct evidence *evidence)
 		.checks = needs_check(evidence->outcome),
 		.seed = evidence->trial->seed,
 		.has_second_device = evidence->trial->has_second_device,
+		.records_timelines = config->wants_timelines,
 		.timeout_ns = config->timeout_ns,
 	};
+}
+
+/* A suspected finding is confirmed even if the budget has run out. */
+static struct outcome *run_replay(struct exploration *exploration, struct run_order order)
+{
 	uint64_t start_ns = clock_now_ns();
 
 	exploration->progress.is_replaying = true;
@@ -255,6 +261,11 @@ static struct outcome *run_again(const struct evidence *evidence)
 	exploration->progress.is_replaying = false;
 	exploration->progress.replay_ns += clock_now_ns() - start_ns;
 	return again;
+}
+
+static struct outcome *run_again(const struct evidence *evidence)
+{
+	return run_replay(evidence->exploration, order_of_replay(evidence));
 }
 
 /* The stall ended by itself in the longer run, and later than the timeout. */
@@ -293,6 +304,33 @@ static void compare_with_replay(const struct evidence *first, struct outcome *ag
 	}
 }
 
+/* A finding that counted at once has had no replay, so one is made just for its timeline. */
+static void replay_for_timelines(const struct evidence *evidence)
+{
+	struct run_order order = order_of_replay(evidence);
+
+	/* Until the first clean run has been judged, only another like it can show the same. */
+	if (evidence->outcome == evidence->exploration->clean) {
+		order.purpose = RUN_CLEAN;
+		order.is_first = true;
+		order.timeout_ns *= CONFIRMATION_FACTOR;
+	}
+
+	struct outcome *again = run_replay(evidence->exploration, order);
+
+	for (unsigned i = 0; again && i < again->observations.count; i++) {
+		const struct observation *observation = again->observations.at[i];
+		struct finding *finding = finding_list_find(
+			&evidence->exploration->lists[LIST_FINDINGS], observation->id);
+
+		if (finding && !finding->rules && !finding->observation.timeline) {
+			finding->observation.timeline = observation->timeline;
+			again->is_referenced = true;
+		}
+	}
+	pool_release(again);
+}
+
 /*
  * With no fault, a hang or a crash is a race that a second run would seldom meet. Such a run has
  * already waited as long as a confirmation does. A misuse or a limit needs no second run either.
@@ -300,15 +338,20 @@ static void compare_with_replay(const struct evidence *first, struct outcome *ag
 static void confirm_races(const struct evidence *evidence)
 {
 	const struct observation_list *seen = &evidence->outcome->observations;
+	bool has_confirmed = false;
 
 	for (unsigned i = 0; !evidence->outcome->has_fired_any && i < seen->count; i++) {
 		if (seen->at[i]->pid &&
 		    is_new_finding(evidence->exploration, evidence->trial, evidence->outcome,
 		                   seen->at[i]) &&
 		    (seen->at[i]->type == OBSERVED_HANG || seen->at[i]->type == OBSERVED_CRASH ||
-		     seen->at[i]->type == OBSERVED_MISUSE || seen->at[i]->type == OBSERVED_LIMIT))
+		     seen->at[i]->type == OBSERVED_MISUSE || seen->at[i]->type == OBSERVED_LIMIT)) {
 			confirm(evidence, seen->at[i]);
+			has_confirmed = true;
+		}
 	}
+	if (has_confirmed && evidence->exploration->config.wants_timelines)
+		replay_for_timelines(evidence);
 }
 
 static enum verdict record(const struct evidence *evidence, const struct observation *observation)

@@ -73,7 +73,8 @@ struct observation {
 	unsigned thread_count;
 	const char **diagnosis;
 	unsigned diagnosis_count;
-	struct frame_list error_frames; /* where it was told of the error, or made the misuse */
+	struct frame_list error_frames;  /* where it was told of the error, or made the misuse */
+	const struct timeline *timeline; /* NULL unless it was replayed for --html */
 
 	/* Of a stall. */
 	uint64_t timeout_ns; /* its wait ends within this time; 0 if it has no deadline */

@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 
 #include "tool/common/json.h"
+#include "tool/explore/report/timeline_json.h"
 
 #define UNCONFIRMED "unconfirmed"
 
@@ -105,6 +106,8 @@ static void add_observation(json_t *entry, const struct observation *observation
 	set(entry, "error_frames", frames_to_json(&observation->error_frames));
 	if (observation->former_id)
 		set(entry, "former_id", json_string(observation->former_id));
+	if (observation->timeline)
+		set(entry, "timeline", timeline_to_json(observation->timeline));
 	if (observation->signal)
 		set(entry, "signal", json_integer(observation->signal));
 	if (observation->sanitizer)
@@ -244,6 +247,7 @@ static void read_observation(struct reader *reader, json_t *entry, struct observ
 		.pid = (pid_t)read_number(entry, "pid"),
 		.signal = (int)read_number(entry, "signal"),
 		.sanitizer = read_optional_text(entry, "sanitizer"),
+		.timeline = timeline_from_json(json_object_get(entry, "timeline")),
 	};
 	observation->type = observation_type_of_id(observation->id);
 	reader->is_valid &= observation->type != OBSERVATION_TYPE_COUNT;

@@ -1,4 +1,4 @@
-/* The result of an exploration, and its three forms: text, JSON and JUnit. */
+/* The result of an exploration, and its four forms: text, JSON, JUnit and HTML. */
 #pragma once
 
 #include <stdio.h>
@@ -40,3 +40,4 @@ void summary_print(const struct summary *summary, FILE *out);
 void summary_print_finding(const struct finding *finding, FILE *out);
 void summary_write_json(const struct summary *summary, FILE *out);
 void summary_write_junit(const struct summary *summary, FILE *out);
+void summary_write_html(const struct summary *summary, FILE *out);

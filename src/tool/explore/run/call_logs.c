@@ -31,7 +31,8 @@ static struct reader reader_open(const struct run_state *run_state,
 	                 ? -1
 	                 : open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
 
-	if (fd >= 0 && fstat(fd, &status) == 0 && status.st_size == sizeof(struct call_log_file))
+	if (fd >= 0 && fstat(fd, &status) == 0 &&
+	    status.st_size >= (off_t)sizeof(struct call_log_file))
 		file = mmap(NULL, sizeof(struct call_log_file), PROT_READ, MAP_SHARED, fd, 0);
 	if (fd >= 0)
 		close(fd);

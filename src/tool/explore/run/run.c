@@ -21,6 +21,7 @@
 #include "tool/explore/run/call_logs.h"
 #include "tool/explore/run/listeners.h"
 #include "tool/explore/run/watch.h"
+#include "tool/explore/timeline/timeline.h"
 
 /* After the first clean run's test has ended, what is still alive this much later is a daemon. */
 #define DAEMON_GRACE_NS NS_PER_S
@@ -293,6 +294,13 @@ static void sum_up(struct watch *watch)
 		                           ORIGIN_SETTINGS)
 					->firings > 0;
 	judge_ended_run(run_state);
+	for (unsigned i = 0; run_state->order->records_timelines && i < outcome->observations.count;
+	     i++) {
+		struct observation *observation = outcome->observations.at[i];
+
+		if (observation->is_suspected)
+			observation->timeline = timeline_of(run_state, observation);
+	}
 	call_logs_report(run_state, outcome);
 	for (const char *path; (path = symbols_opened_module(outcome->module_count));)
 		ARENA_APPEND(outcome->modules, outcome->module_count, arena_text(path));
@@ -352,6 +360,7 @@ static int set_variables(const struct run_state *run_state)
 		{ VARIABLE_RUN_STATS, run_state->run_stats.path },
 		{ VARIABLE_CALL_LOGS, run_state->folder },
 		{ VARIABLE_BASELINE, order->purpose == RUN_CLEAN ? "1" : NULL },
+		{ VARIABLE_TIMELINE, order->records_timelines ? "1" : NULL },
 		{ VARIABLE_FAULT_RULES, order->rules },
 		{ VARIABLE_STRICT, order->is_strict ? "1" : NULL },
 		{ VARIABLE_SEED, order->seed ? arena_format("%u", order->seed) : NULL },

@@ -23,6 +23,7 @@ struct run_order {
 	bool is_strict;
 	bool checks;
 	bool has_second_device;
+	bool records_timelines;
 	unsigned seed;           /* 0 for the user's, or the default */
 	bool always_retests;     /* for a clean run: try the servers a second time */
 	uint64_t timeout_ns;     /* for starting the servers, for the test, and so on, each */
