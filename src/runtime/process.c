@@ -10,9 +10,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "diag/stats.h"
-#include "fabric/counter_file.h"
-#include "fabric/folder.h"
 #include "fault/points.h"
 #include "link/shm/shm.h"
 #include "link/shm/tap.h"
@@ -22,6 +19,7 @@
 #include "os/log.h"
 #include "os/thread.h"
 #include "runtime/function.h"
+#include "runtime/link.h"
 #include "runtime/rules.h"
 #include "util/lock.h"
 
@@ -94,50 +92,10 @@ static void stop_threads(struct open_engine *engine)
 		pthread_join(engine->thread, NULL);
 }
 
-static void close_link(struct link *link)
-{
-	udp_link_detach(link);
-	link_tap_close(link);
-	counter_file_release_table(link->counter_table);
-	shm_link_close(link);
-}
-
-static int take_counter_table(const struct device_spec *spec, struct link *link)
-{
-	char folder[PATH_MAX];
-	int error = fabric_folder(settings_of_process()->fabric, folder);
-
-	return error ? error
-	             : counter_file_take_table(folder, port_key(spec->name, 1),
-	                                       &link->counter_table);
-}
-
-static int open_link(const struct device_spec *spec, struct link **link)
-{
-	const struct settings *settings = settings_of_process();
-	struct udp_options options = { .address = spec->gids[0],
-		                       .is_seeded = settings->has_seed,
-		                       .exit_mads = settings->exit_mads };
-	int error = shm_link_open(settings->fabric, spec->gids, spec->gid_count, link);
-
-	if (error)
-		return error;
-	error = take_counter_table(spec, *link);
-	if (!error && settings->pcap)
-		error = link_tap_open(*link, settings->pcap);
-	if (!error && spec->has_udp_link)
-		error = udp_link_attach(*link, &options);
-	if (error)
-		close_link(*link);
-	else
-		shm_link_allow_placement(*link, settings->direct, &stats_header()->direct);
-	return error;
-}
-
 static int start(struct open_function *function, const struct device_spec *spec)
 {
 	struct open_engine *engine = &function->engines[0];
-	int error = open_link(spec, &engine->link);
+	int error = process_link_open(spec, &engine->link);
 
 	if (error)
 		return error;
@@ -161,7 +119,7 @@ destroy_function:
 	udp_link_stop(engine->link);
 	function_destroy(function->device);
 close_link:
-	close_link(engine->link);
+	process_link_close(engine->link);
 	return error;
 }
 
@@ -174,7 +132,7 @@ static void stop(struct open_function *function)
 		stop_threads(engine);
 	function_destroy(function->device);
 	for_each_engine(engine, function)
-		close_link(engine->link);
+		process_link_close(engine->link);
 	free(function);
 }
 
@@ -187,7 +145,7 @@ static int add_engine(struct open_function *function)
 	*engine =
 		(struct open_engine){ .device = function->device, .index = function->engine_count };
 
-	int error = open_link(function->device->spec, &engine->link);
+	int error = process_link_open(function->device->spec, &engine->link);
 
 	if (error)
 		return error;
@@ -200,7 +158,7 @@ static int add_engine(struct open_function *function)
 		return 0;
 	}
 	stop_threads(engine);
-	close_link(engine->link);
+	process_link_close(engine->link);
 	return error;
 }
 
