@@ -48,6 +48,7 @@ struct device_spec {
 	char netdev[IF_NAMESIZE];
 	uint64_t guid; /* host order, never 0 */
 	bool is_infiniband;
+	bool serves_guest; /* see mana/mana.h; HW_SET_GID gives it its addresses */
 	bool has_udp_link; /* it has --listen, and other hosts reach it at its first GID */
 	uint32_t mtu; /* the adapter's, or that of the interface if it listens and that is less */
 	struct adapter adapter; /* its profile, after the keys that override it */

@@ -4,11 +4,11 @@
 #include "fault/state.h"
 #include "ib/mad.h"
 
-/* Records which peers a partition cuts off from QP 1, which carries rdma_cm's messages. */
 enum {
 	EVERY_PORT = UINT8_MAX
 };
 
+/* Records which peers a partition cuts off from QP 1, which carries rdma_cm's messages. */
 static void add_blocked_peers(struct fault_conditions *conditions,
                               const struct fault_rule *partition)
 {
@@ -23,11 +23,14 @@ static void add_blocked_peers(struct fault_conditions *conditions,
 		blocked_peers_add(&conditions->rx_blocked, peer);
 }
 
-static void add_conditions(struct fault_conditions *conditions, const struct fault_rule *rule)
+static void add_conditions(struct fault_conditions *conditions, const struct fault_rule *rule,
+                           const struct device_spec *device)
 {
 	enum fault_kind kind = rule->kind;
 
-	conditions->dead |= kind == FAULT_DEVICE_FATAL || kind == FAULT_DEVICE_REMOVE;
+	/* A guest's device only asks to be removed, and serves its driver meanwhile. */
+	conditions->dead |= kind == FAULT_DEVICE_FATAL ||
+	                    (kind == FAULT_DEVICE_REMOVE && !device->serves_guest);
 	conditions->removed |= kind == FAULT_DEVICE_REMOVE;
 	if (kind == FAULT_PORT_DOWN) {
 		uint8_t ports = (uint8_t)(rule->port ? 1U << rule->port : EVERY_PORT);
@@ -44,7 +47,6 @@ static void add_conditions(struct fault_conditions *conditions, const struct fau
 		add_blocked_peers(conditions, rule);
 }
 
-/* For a caller that holds the device's lock: unlike faults_conditions(), this does no I/O. */
 /* A port that has no cable is left out, since no fault can change its state. */
 static void keep_cabled_ports(struct fault_conditions *conditions, const struct adapter *adapter)
 {
@@ -69,7 +71,7 @@ struct fault_conditions faults_conditions_in_device(struct faults *faults,
 		    !fault_rule_matches_device(state->rule, device))
 			continue;
 		if (state->in_force)
-			add_conditions(&conditions, state->rule);
+			add_conditions(&conditions, state->rule, device);
 		/*
 		 * A removed device returns in two stages. With two left its port is still down, and
 		 * with one left it still lacks its addresses.

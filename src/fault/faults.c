@@ -117,7 +117,7 @@ static void update_summary(struct faults *faults)
 			continue;
 		}
 		points |= 1U << fault_subject_point(state->rule) |
-		          (state->rule->verb ? 1U << POINT_VERB : 0);
+		          (fault_rule_counts_calls(state->rule) ? 1U << POINT_VERB : 0);
 		faults->next_due_ns = min_u64(
 			faults->next_due_ns, min_u64(start_time_ns(faults, state), state->ends_ns));
 	}
@@ -164,6 +164,7 @@ void fault_fire(struct faults *faults, struct fault_state *state,
                 const struct fault_context *context)
 {
 	state->firings++;
+	faults->firings_of_kind[state->rule->kind]++;
 	faults->hooks.fired(faults->hooks.context, state->rule, context);
 	start_lasting(faults, state, context);
 	if (state->rule->updates)

@@ -31,6 +31,7 @@ struct fault_context {
 	enum fault_op op;
 	enum fault_direction direction;
 	enum fault_verb verb;
+	enum fault_command command;
 	bool has_state;
 	uint8_t state;
 	uint8_t event;
@@ -85,7 +86,8 @@ struct faults {
 	atomic_uint revision;   /* changes whenever the devices must read the rules again */
 	atomic_uint unreported; /* how much work the `fired` hook has left for `report` */
 	atomic_uint qps_created;
-	/* These two outlast the rules that change them, and are stored under the lock. */
+	/* These three outlast the rules that change them, and are stored under the lock. */
+	atomic_uint firings_of_kind[FAULT_KIND_COUNT];
 	atomic_uint reindexed_devices; /* a bit for each whose GIDs are at their other indexes */
 	atomic_uint neighbor_updates[MAX_DEVICES];
 	atomic_bool needs_stack[VERB_COUNT]; /* for `site=` rules; VERB_NONE is for WRs */

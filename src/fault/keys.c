@@ -213,6 +213,17 @@ PARSER(parse_state)
 	return !error;
 }
 
+PARSER(parse_command)
+{
+	const char *const *name = text_look_up(fault_commands, text, "command", why);
+
+	if (!name)
+		return false;
+	value->number = (uint64_t)(name - (const char *const *)fault_commands.entries) + 1;
+	value->text = *name;
+	return true;
+}
+
 PARSER(parse_verb)
 {
 	enum fault_verb verb;
@@ -302,6 +313,7 @@ static const struct fault_value_type
 	event_name = TEXT_TYPE("an event, such as port-err", parse_event),
 	state_name = TEXT_TYPE("a QP state, such as rtr", parse_state),
 	verb_name = TEXT_TYPE("a call, such as ibv_reg_mr", parse_verb),
+	command_name = TEXT_TYPE("a command, such as create-cq", parse_command),
 	errno_name = TEXT_TYPE("an errno, such as ENOMEM", parse_errno);
 
 static const struct fault_value_type moment = {
@@ -356,6 +368,8 @@ const struct fault_key fault_keys[KEY_COUNT] = {
 	                  "how many events each id gets; 1 by default" },
 	[KEY_VERB] = { "verb", &verb_name, "ibv_reg_mr",
 	               "count calls of this verb, and fire on entry" },
+	[KEY_COMMAND] = { "command", &command_name, "create-cq",
+	                  "count this command of a guest's driver, and fire on its arrival" },
 	[KEY_STATE] = { "state", &state_name, "rtr", "count only ibv_modify_qp to this state" },
 	[KEY_SITE] = { "site", &site_name, "client.c:120",
 	               "count only what comes from this FUNCTION, FILE:LINE or 0xHASH" },

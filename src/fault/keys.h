@@ -17,6 +17,7 @@ enum fault_key_id {
 	KEY_REINDEX,
 	KEY_UPDATES,
 	KEY_VERB,
+	KEY_COMMAND,
 	KEY_STATE,
 	KEY_SITE,
 	KEY_ERRNO,

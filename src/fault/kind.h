@@ -22,7 +22,7 @@ enum fault_point {
 	POINT_CONNECTION, /* a connection request leaves or arrives */
 	POINT_RESOLUTION, /* rdma_cm resolves an address or a route, or joins a group */
 	POINT_EVENT,      /* an asynchronous or rdma_cm event is raised */
-	POINT_VERB,       /* the program enters a verb */
+	POINT_VERB,       /* the program enters a verb, or a guest's driver sends a command */
 };
 
 /* What a fault is injected into. */
@@ -42,6 +42,13 @@ enum fault_direction {
 	FAULT_RX = 2,
 };
 
+/* Whether a kind applies to the device of a guest. */
+enum fault_guests {
+	GUESTS_NEVER,
+	GUESTS_TOO,
+	GUESTS_ONLY,
+};
+
 struct fault_kind_spec {
 	const char *name;
 	enum fault_target target;
@@ -51,6 +58,7 @@ struct fault_kind_spec {
 	bool counts_mads;   /* it counts the WRs of QP 1, and not the program's */
 	bool is_random;     /* its effect depends on the seed */
 	uint8_t directions; /* the default for `dir=` */
+	enum fault_guests guests;
 	bool can_be_host_wide;
 	enum host_effect host_effect; /* with `scope=host` */
 	uint64_t keys;                /* a KEY_BIT for each key that it takes beyond KEYS_COMMON */

@@ -39,6 +39,9 @@ static bool matches_call(const struct fault_rule *rule, const struct fault_conte
 {
 	if (context->point != POINT_VERB || rule->verb != context->verb)
 		return false;
+	if (rule->command != context->command &&
+	    !(rule->command == FAULT_COMMAND_ANY && context->command))
+		return false;
 	if (rule->has_state && (!context->has_state || rule->state != context->state))
 		return false;
 	if (rule->accepted && rule->accepted >= context->chain_length)
@@ -86,8 +89,8 @@ static bool matches_call_site(const struct faults *faults, const struct fault_ru
 
 bool fault_counts_subject(const struct fault_state *state, const struct fault_context *context)
 {
-	return !state->rule->verb && !state->awaits_start && fault_has_firings_left(state) &&
-	       matches_subject(state->rule, context);
+	return !fault_rule_counts_calls(state->rule) && !state->awaits_start &&
+	       fault_has_firings_left(state) && matches_subject(state->rule, context);
 }
 
 /* Counts one more match. Returns whether the rule fires on it. */
@@ -131,7 +134,7 @@ static enum match match_rule(const struct faults *faults, struct fault_state *st
 		return MATCH_IN_FORCE;
 	if (!matches_subject(rule, context))
 		return MATCH_NONE;
-	if (!rule->verb || context->point == POINT_VERB)
+	if (!fault_rule_counts_calls(rule) || context->point == POINT_VERB)
 		return count_and_test_trigger(faults, state, context) ? MATCH_FIRES : MATCH_NONE;
 	if (!state->awaiting_subject)
 		return MATCH_NONE;

@@ -13,7 +13,7 @@ struct fault_hits {
 /* The combined effect of the faults that are in force on one device. */
 struct fault_conditions {
 	bool dead;
-	bool removed; /* and so dead too */
+	bool removed; /* and so dead too, unless it is a guest's */
 	bool lacks_addresses;
 	uint8_t ports_down;            /* a bit for each, by its number */
 	uint8_t ports_down_for_good;   /* with no `for=` */

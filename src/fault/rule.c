@@ -63,8 +63,9 @@ static int parse_key(struct draft *draft, char *field, struct parse_error *why)
 static int check_exclusive_keys(const struct draft *draft, struct parse_error *why)
 {
 	static const enum fault_key_id exclusive[][2] = {
-		{ KEY_EVERY, KEY_RATE },    { KEY_VERB, KEY_OP },   { KEY_STATE, KEY_OP },
-		{ KEY_STATUS, KEY_VENDOR }, { KEY_EVENT, KEY_DIR },
+		{ KEY_EVERY, KEY_RATE },    { KEY_VERB, KEY_OP },      { KEY_STATE, KEY_OP },
+		{ KEY_STATUS, KEY_VENDOR }, { KEY_EVENT, KEY_DIR },    { KEY_COMMAND, KEY_OP },
+		{ KEY_COMMAND, KEY_VERB },  { KEY_COMMAND, KEY_SITE },
 	};
 	uint64_t given = draft->given;
 
@@ -81,6 +82,10 @@ static int check_exclusive_keys(const struct draft *draft, struct parse_error *w
 	    value_of(draft, KEY_VERB) != VERB_MODIFY_QP)
 		return parse_error(why, "'state' means nothing for %s, only for ibv_modify_qp",
 		                   draft->values[KEY_VERB].text);
+	if (has(draft, KEY_STATE) && has(draft, KEY_COMMAND) &&
+	    value_of(draft, KEY_COMMAND) != FAULT_COMMAND_SET_QP_STATE)
+		return parse_error(why, "'state' means nothing for %s, only for set-qp-state",
+		                   draft->values[KEY_COMMAND].text);
 	return 0;
 }
 
@@ -165,7 +170,15 @@ static bool is_resolution_error(uint64_t event)
 static int check_own_keys(const struct draft *draft, struct parse_error *why)
 {
 	enum fault_verb verb = (enum fault_verb)value_of(draft, KEY_VERB);
+	enum fault_guests guests = fault_kinds[draft->kind].guests;
 
+	if (has(draft, KEY_COMMAND) && guests == GUESTS_NEVER)
+		return parse_error(why,
+		                   "'command' means nothing for %s, which cannot apply to a guest",
+		                   fault_kinds[draft->kind].name);
+	if (has(draft, KEY_VERB) && guests == GUESTS_ONLY)
+		return parse_error(why, "'verb' means nothing for %s; use 'command'",
+		                   fault_kinds[draft->kind].name);
 	if (has(draft, KEY_ACCEPTED) && (!fault_verb_is_post(verb) || verb == VERB_BIND_MW))
 		return parse_error(why, "'accepted' needs verb=ibv_post_send, ibv_post_recv or "
 		                        "ibv_post_srq_recv");
@@ -258,6 +271,7 @@ static struct fault_rule rule_without_strings(const struct draft *draft)
 		.for_ns = value_of(draft, KEY_FOR),
 		.op = (enum fault_op)value_of(draft, KEY_OP),
 		.verb = (enum fault_verb)value_of(draft, KEY_VERB),
+		.command = (enum fault_command)value_of(draft, KEY_COMMAND),
 		.has_state = has(draft, KEY_STATE),
 		.state = (uint8_t)value_of(draft, KEY_STATE),
 		.directions = (uint8_t)value_of(draft, KEY_DIR),
@@ -286,10 +300,14 @@ static struct fault_rule rule_without_strings(const struct draft *draft)
 
 static void fill_in_defaults(struct fault_rule *rule)
 {
-	if (rule->has_state)
+	const struct fault_kind_spec *kind = &fault_kinds[rule->kind];
+
+	if (kind->guests == GUESTS_ONLY && kind->point == POINT_VERB && !rule->command)
+		rule->command = rule->has_state ? FAULT_COMMAND_SET_QP_STATE : FAULT_COMMAND_ANY;
+	if (rule->has_state && !rule->command)
 		rule->verb = VERB_MODIFY_QP;
 	if (!rule->directions)
-		rule->directions = fault_kinds[rule->kind].directions;
+		rule->directions = kind->directions;
 	if (rule->kind == FAULT_VERB_FAIL && !rule->error)
 		rule->error = ENOMEM;
 	if (rule->kind == FAULT_NEIGHBOR_CHANGE && !rule->updates)

@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include "config/settings.h"
+#include "fault/command.h"
 #include "fault/kind.h"
 #include "fault/verb.h"
 #include "ib/gid.h"
@@ -59,6 +60,7 @@ struct fault_rule {
 	/* What is counted. */
 	enum fault_op op;
 	enum fault_verb verb;
+	enum fault_command command;
 	bool has_state;
 	uint8_t state;      /* enum ibv_qp_state */
 	uint8_t directions; /* of packets or of connection attempts */
@@ -99,11 +101,17 @@ static inline enum fault_target fault_rule_target(const struct fault_rule *rule)
 	return fault_kinds[rule->kind].target;
 }
 
+/* A call is a program's verb, or a command of a guest's driver. */
+static inline bool fault_rule_counts_calls(const struct fault_rule *rule)
+{
+	return rule->verb || rule->command;
+}
+
 /* Whether the rule fires as soon as its time comes, and waits for no WR, packet, event or call. */
 static inline bool fault_rule_is_immediate(const struct fault_rule *rule)
 {
 	return fault_rule_target(rule) != TARGET_SUBJECT && !rule->has_after && !rule->every &&
-	       !rule->rate && !rule->op && !rule->verb && !rule->site;
+	       !rule->rate && !rule->op && !fault_rule_counts_calls(rule) && !rule->site;
 }
 
 static inline bool fault_rule_names_qp(const struct fault_rule *rule)

@@ -79,8 +79,8 @@ static const char *const events[] = {
 /* In the order of enum ibv_qp_state. */
 static const char *const states[] = { "reset", "init", "rtr", "rts", "sqd", "sqe", "err" };
 
-#define VERB_NAME(constant, name) name,
-static const char *const verbs[] = { FAULT_VERBS(VERB_NAME) };
+#define NAME_OF(constant, name) name,
+static const char *const verbs[] = { FAULT_VERBS(NAME_OF) };
 
 static const struct variant {
 	const char *name;
@@ -211,4 +211,12 @@ const char *fault_event_name(unsigned event)
 const char *fault_state_name(unsigned state)
 {
 	return state < ARRAY_SIZE(states) ? states[state] : "unknown";
+}
+
+static const char *const commands[] = { FAULT_COMMANDS(NAME_OF) };
+const struct word_table fault_commands = { commands, ARRAY_SIZE(commands), sizeof(commands[0]) };
+
+const char *fault_command_name(enum fault_command command)
+{
+	return commands[command - 1];
 }

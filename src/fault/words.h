@@ -26,9 +26,10 @@ enum {
 
 /* Indexed by enum ibv_wc_status. */
 extern const struct word_table fault_statuses;
-/* Arrays of names. Verbs are indexed by enum fault_verb - 1. */
+/* Arrays of names. Verbs and commands are indexed by their enum, less 1. */
 extern const struct word_table fault_events;
 extern const struct word_table fault_verbs;
+extern const struct word_table fault_commands;
 
 /*
  * Each takes our word, the C constant with or without its prefix, or where there is one the number.
@@ -44,3 +45,5 @@ int fault_parse_errno(const char *word, int *error, struct parse_error *why);
 /* These return "unknown" for a number that has no name. */
 const char *fault_event_name(unsigned event);
 const char *fault_state_name(unsigned state);
+
+const char *fault_command_name(enum fault_command command);

@@ -18,6 +18,7 @@
 #include "diag/stats.h"
 #include "fabric/folder.h"
 #include "fabric/host_faults.h"
+#include "fault/guest.h"
 #include "os/log.h"
 #include "os/self.h"
 #include "util/clock.h"
@@ -103,6 +104,9 @@ bool rule_set_is_meant_for(const struct rule_set *rule_set, struct fault_rule *r
 {
 	struct parse_error unused;
 
+	if (rule_set->serves_guest ? fault_rule_check_for_guest(rule, &unused)
+	                           : fault_rule_needs_guest(rule))
+		return false;
 	return (!rule->exe || is_program(rule->exe)) && (!rule->argv || has_argument(rule->argv)) &&
 	       (!rule->has_rank || matches_mpi_rank(rule)) &&
 	       fault_rule_resolve_device(rule, rule_set->settings, &unused) == 0;

@@ -29,6 +29,7 @@ struct rule_set {
 	struct run_stats_set enclosing_runs;
 	struct loaded_rule *_Atomic unreported; /* rules that wait for firings_report() */
 	unsigned rules_in_timeline;             /* the lock of `faults` guards it */
+	bool serves_guest;                      /* set before loading */
 	bool has_job;
 	uint64_t publisher_id; /* identifies this process in the host faults that it publishes */
 	char folder[PATH_MAX]; /* the fabric's; empty until it is needed */
@@ -43,7 +44,10 @@ int rule_set_load(struct rule_set *rule_set, const struct settings *settings);
 /* Returns 0, or an errno after saying why. */
 int rule_set_find_folder(struct rule_set *rule_set);
 
-/* Whether `exe=`, `argv=`, `rank=` and `dev=` all fit this process. Respells `dev=` to match. */
+/*
+ * Whether the kind, `exe=`, `argv=`, `rank=` and `dev=` all fit this process. Respells `dev=` to
+ * match.
+ */
 bool rule_set_is_meant_for(const struct rule_set *rule_set, struct fault_rule *rule);
 
 /* Takes over the rule's strings, even if it fails. Returns 0 and the rule, or an errno. */

@@ -36,6 +36,12 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct state *_Atomic current;
 static struct state *inherited;         /* that of the nearest ancestor that had one */
 static struct state *offered_by_parent; /* the parent's own, restored on a takeover; or NULL */
+static bool serves_guest;
+
+void process_serve_guest(void)
+{
+	serves_guest = true;
+}
 
 static void after_fork_in_child(void)
 {
@@ -107,6 +113,7 @@ __attribute__((cold)) static struct state *load(void)
 
 	if (!state && (state = calloc(1, sizeof(*state)))) {
 		state->parent_state = inherited;
+		state->rule_set.serves_guest = serves_guest;
 		state->is_valid = settings && rule_set_load(&state->rule_set, settings) == 0;
 		current = state;
 	}

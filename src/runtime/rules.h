@@ -9,6 +9,8 @@
  * invalid.
  */
 struct faults *process_faults(void);
+/* Makes this process take the rules for a guest, and no others. Call it before all else here. */
+void process_serve_guest(void);
 /* The errno that says why process_faults() returned NULL. */
 int process_faults_error(void);
 

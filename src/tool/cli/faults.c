@@ -11,7 +11,7 @@ enum {
 
 static void print_kind(const struct fault_kind_spec *kind)
 {
-	printf("  %-14s %s\n  %-14s %s,%s\n", kind->name, kind->effect, "", kind->name,
+	printf("  %-16s %s\n  %-16s %s,%s\n", kind->name, kind->effect, "", kind->name,
 	       kind->example);
 }
 
@@ -59,7 +59,7 @@ static void print_statuses(void)
 	}
 }
 
-static void print_values(uint64_t keys)
+static void print_values(const struct fault_kind_spec *kind, uint64_t keys)
 {
 	if (keys & KEY_BIT(KEY_STATUS))
 		print_statuses();
@@ -71,6 +71,8 @@ static void print_values(uint64_t keys)
 	 */
 	if (keys & KEY_BIT(KEY_ERRNO))
 		print_words("Verbs", fault_verbs);
+	if (!kind || kind->guests == GUESTS_ONLY)
+		print_words("Commands of a guest's driver", fault_commands);
 }
 
 int command_faults(const struct options *options)
@@ -97,6 +99,6 @@ int command_faults(const struct options *options)
 	                : "Keys of some kinds ('shadownic faults KIND' says which)",
 	           keys);
 	print_keys("Keys of every kind", KEYS_COMMON);
-	print_values(keys);
+	print_values(kind, keys);
 	return 0;
 }
