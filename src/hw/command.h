@@ -15,11 +15,18 @@
 #include "hw/wqe.h"
 #include "ib/mad.h"
 #include "ib/peer_state.h"
+#include "ib/port_counters.h"
 #include "pin/pin.h"
 
 enum hw_opcode {
 	HW_QUERY_PORT,
-	HW_FIND_ADDRESS, /* EHOSTUNREACH if no port has that GID */
+	HW_QUERY_COUNTERS, /* the first engine's, for the first port */
+	HW_FIND_ADDRESS,   /* EHOSTUNREACH if no port has that GID */
+	/*
+	 * For a device that serves a guest: puts `gid` at index `id`, where zero is an empty entry.
+	 * The device takes every MAD for that address.
+	 */
+	HW_SET_GID,
 	HW_CREATE_EQ,
 	HW_CREATE_CQ,
 	HW_RESIZE_CQ,
@@ -190,8 +197,10 @@ struct hw_command {
 		struct hw_modify_qp modify_qp;
 		uint32_t srq_limit;
 		struct gid group;
+		struct gid gid;
 		struct hw_ring srq_ring; /* a larger ring, to which the device moves the WQEs */
 		struct hw_port_status *port_status;
+		struct port_counters *counters;
 		struct hw_listener listener;
 		struct hw_peer peer;
 		struct hw_exit_mad exit_mad;

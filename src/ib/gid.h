@@ -18,6 +18,11 @@ static inline bool gid_equal(const struct gid *a, const struct gid *b)
 	return memcmp(a, b, sizeof(*a)) == 0;
 }
 
+static inline bool gid_is_zero(const struct gid *gid)
+{
+	return gid_equal(gid, &(struct gid){ 0 });
+}
+
 static inline bool gid_is_ipv4(const struct gid *gid)
 {
 	static const uint8_t prefix[12] = { [10] = 0xff, [11] = 0xff };

@@ -32,6 +32,17 @@ static inline struct gid grh_destination(const void *grh)
 	return grh_address(grh, 24, 36);
 }
 
+/* Copies the header with its two addresses swapped, which leaves an IPv4 checksum right. */
+static inline void grh_write_reply(uint8_t *reply, const uint8_t *grh)
+{
+	size_t length = grh_is_ipv6(grh) ? 16 : 4;
+	size_t source = 40 - 2 * length;
+
+	memcpy(reply, grh, source);
+	memcpy(reply + source, grh + source + length, length);
+	memcpy(reply + source + length, grh + source, length);
+}
+
 /* The fields of the IP header that a sender chooses. */
 struct ip_fields {
 	uint8_t traffic_class;

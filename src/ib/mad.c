@@ -6,6 +6,11 @@
 
 #include "util/random.h"
 
+enum {
+	REASON_INVALID_SERVICE = 8,
+	LOOKUP_UNSUPPORTED = 1,
+};
+
 uint64_t mad_read(const uint8_t *mad, unsigned first_bit, unsigned bits)
 {
 	unsigned end = first_bit + bits;
@@ -76,4 +81,27 @@ uint64_t mad_listener_key(uint32_t service, const struct gid *address, bool is_w
 	for (unsigned half = 0; half < 2; half++)
 		state = random_next(&state) ^ mad_read(address->raw, half * 64, 64);
 	return random_next(&state);
+}
+
+/* A body starts with the sender's id and then the receiver's. */
+bool mad_write_refusal(const uint8_t mad[MAD_BYTES], uint8_t answer[MAD_BYTES])
+{
+	uint64_t kind = mad_read(mad, MAD_ATTRIBUTE * 8, 16);
+	const uint8_t *their_id = mad + MAD_BODY;
+
+	memcpy(answer, mad, MAD_ATTRIBUTE);
+	if (kind == MAD_REQ) {
+		mad_write(answer, MAD_ATTRIBUTE * 8, 16, MAD_REJ);
+		memcpy(answer + MAD_BODY + 4, their_id, 4);
+		mad_write(answer, (MAD_BODY + 10) * 8, 16, REASON_INVALID_SERVICE);
+	} else if (kind == MAD_SIDR_REQ) {
+		mad_write(answer, MAD_ATTRIBUTE * 8, 16, MAD_SIDR_REP);
+		memcpy(answer + MAD_BODY, their_id, 4);
+		answer[MAD_BODY + 4] = LOOKUP_UNSUPPORTED;
+	} else if (kind == MAD_DREQ) {
+		mad_write(answer, MAD_ATTRIBUTE * 8, 16, MAD_DREP);
+		memcpy(answer + MAD_BODY, their_id + 4, 4);
+		memcpy(answer + MAD_BODY + 4, their_id, 4);
+	}
+	return kind == MAD_REQ || kind == MAD_SIDR_REQ || kind == MAD_DREQ;
 }

@@ -77,6 +77,18 @@ struct mad_target mad_target_of(const uint8_t mad[MAD_BYTES], const struct gid *
  */
 uint64_t mad_listener_key(uint32_t service, const struct gid *address, bool is_wildcard);
 
+/* The key of a guest's device. Linux's ids are random, so it takes every MAD for its address. */
+static inline uint64_t mad_guest_key(const struct gid *gid)
+{
+	return mad_listener_key(UINT32_MAX, gid, true);
+}
+
+/*
+ * Writes the answer to a MAD that nobody takes: a REJ for a REQ, a refusal for a SIDR_REQ, and a
+ * DREP for a DREQ. Returns false if it needs none. `answer` must be zeroed.
+ */
+bool mad_write_refusal(const uint8_t mad[MAD_BYTES], uint8_t answer[MAD_BYTES]);
+
 /* A big-endian field of up to 64 bits, which starts at that bit of the MAD. */
 uint64_t mad_read(const uint8_t *mad, unsigned first_bit, unsigned bits);
 /* The field must be zero so far. */

@@ -282,13 +282,18 @@ static inline struct link_path *link_with_ip_fields(struct link *link, struct li
 static inline uint32_t link_find_mad_owner(struct link *link, const struct mad_target *target,
                                            const struct gid *gid)
 {
-	if (target->comm_id)
-		return comm_id_qpn_block(target->comm_id);
+	uint32_t (*find)(struct link *, uint64_t) = link->cm_ops->find_listener;
+	uint32_t qpn =
+		target->comm_id
+			? comm_id_qpn_block(target->comm_id)
+			: find(link, mad_listener_key(target->service, &target->address, false));
 
-	uint32_t qpn = link->cm_ops->find_listener(
-		link, mad_listener_key(target->service, &target->address, false));
+	if (!qpn && !target->comm_id)
+		qpn = find(link, mad_listener_key(target->service, gid, true));
+	if (target->comm_id ? link->ops->resolve(link, gid, qpn) != NULL : qpn)
+		return qpn;
 
-	return qpn ? qpn
-	           : link->cm_ops->find_listener(link,
-	                                         mad_listener_key(target->service, gid, true));
+	uint32_t guest_qpn = find(link, mad_guest_key(gid));
+
+	return guest_qpn ? guest_qpn : qpn;
 }

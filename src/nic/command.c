@@ -2,6 +2,7 @@
 #include <assert.h>
 #include <errno.h>
 
+#include "nic/counters.h"
 #include "nic/cq.h"
 #include "nic/direct.h"
 #include "nic/engine.h"
@@ -88,10 +89,15 @@ int nic_execute(struct nic *nic, struct hw_command *command)
 		if (engine->port.lacks_addresses)
 			memset(command->port_status->gids, 0, sizeof(engine->port.gids));
 		return 0;
+	case HW_QUERY_COUNTERS:
+		*command->counters = *nic_port_counters(engine, port_key(nic->spec->name, HW_PORT));
+		return 0;
 	case HW_FIND_ADDRESS:
 		return engine->link->cm_ops->reaches(engine->link, &command->peer.gid)
 		               ? 0
 		               : EHOSTUNREACH;
+	case HW_SET_GID:
+		return nic_port_set_gid(engine, command->id, &command->gid);
 	case HW_CREATE_EQ:
 		return nic_eq_create(nic, command->id, &command->create_eq);
 	case HW_CREATE_CQ:

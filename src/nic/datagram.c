@@ -139,10 +139,14 @@ static void describe_network(const struct nic_engine *engine, const uint8_t *hea
 
 void nic_datagram_receive(struct nic_qp *qp, const struct packet *packet, const uint8_t *payload)
 {
+	uint8_t answer[HW_GRH_BYTES + MAD_BYTES];
 	enum hw_error error = HW_OK;
 
 	if (packet->opcode != PACKET_SEND || packet->length < HW_GRH_BYTES ||
 	    packet->length > HW_GRH_BYTES + HW_MTU)
+		return;
+	if (unlikely(qp->is_gsi) && qp->engine->spec->serves_guest &&
+	    !(payload = nic_gsi_answer_unclaimed(qp, packet, payload, answer)))
 		return;
 	if (packet->key != qp->attr.qkey) {
 		nic_explain_wrong_qkey(qp, packet);

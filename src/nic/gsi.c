@@ -11,10 +11,32 @@ int nic_gsi_prepare(struct nic_engine *engine)
 	return engine->gsi.qp ? EBUSY : engine->link->cm_ops->allow_watching(engine->link);
 }
 
+int nic_gsi_claim_mads(struct nic_engine *engine, const struct gid *gid, bool is_on)
+{
+	struct link *link = engine->link;
+
+	if (!engine->spec->serves_guest || !engine->gsi.qp || gid_is_zero(gid))
+		return 0;
+	return link->cm_ops->set_listener(link, mad_guest_key(gid), engine->gsi.qp->qpn, is_on);
+}
+
+static void claim_all_mads(struct nic_engine *engine, bool is_on)
+{
+	for (unsigned i = 0; i < MAX_GIDS; i++)
+		(void)nic_gsi_claim_mads(engine, &engine->port.gids[i], is_on);
+}
+
+void nic_gsi_detach(struct nic_qp *qp)
+{
+	claim_all_mads(qp->engine, false);
+	qp->engine->gsi.qp = NULL;
+}
+
 void nic_gsi_attach(struct nic_qp *qp)
 {
 	qp->is_gsi = true;
 	qp->engine->gsi.qp = qp;
+	claim_all_mads(qp->engine, true);
 	/* Apply the rules again, because one may have been waiting for a GSI QP. */
 	if (faults_are_on(qp->engine->faults))
 		nic_reread_rules(qp->engine->nic);
@@ -31,9 +53,27 @@ struct link_path *nic_gsi_steer(const struct nic_qp *qp, const struct hw_address
 	/* A MAD for another host goes to its QP 1, and that host steers it further. */
 	if (!qpn && link->network)
 		path = link->ops->resolve(link, &av->dgid, GSI_QPN);
-	if (path || target.comm_id)
+	if (path)
 		return path;
+	if (qp->engine->spec->serves_guest ? !link->cm_ops->reaches(link, &av->dgid)
+	                                   : target.comm_id)
+		return NULL;
 	return link->ops->resolve(link, nic_port_gid(&qp->engine->port, av->sgid_index), qp->qpn);
+}
+
+const uint8_t *nic_gsi_answer_unclaimed(const struct nic_qp *qp, const struct packet *packet,
+                                        const uint8_t *payload,
+                                        uint8_t answer[HW_GRH_BYTES + MAD_BYTES])
+{
+	struct gid destination = grh_destination(payload);
+
+	if (nic_port_has_gid(&qp->engine->port, &destination))
+		return payload;
+	if (packet->length != HW_GRH_BYTES + MAD_BYTES)
+		return NULL;
+	memset(answer, 0, packet->length);
+	grh_write_reply(answer, payload);
+	return mad_write_refusal(payload + HW_GRH_BYTES, answer + HW_GRH_BYTES) ? answer : NULL;
 }
 
 static enum peer_state peer_state_of(struct nic_engine *engine, const struct hw_peer *peer)
@@ -75,7 +115,7 @@ int nic_gsi_execute(struct nic_engine *engine, struct hw_command *command)
 		                     : 0;
 	case HW_WATCH_PEER:
 		return link->cm_ops->watch(link, &peer->gid,
-		                           comm_id_qpn_block(peer->target.comm_id));
+		                           link_find_mad_owner(link, &peer->target, &peer->gid));
 	default:
 		peer->peer_state = peer_state_of(engine, peer);
 		return 0;

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "hw/command.h"
+#include "hw/limits.h"
 #include "link/link.h"
 #include "nic/eq.h"
 
@@ -20,6 +21,7 @@ struct nic_gsi {
 /* Returns 0, or an errno if the device cannot have a GSI QP or already has one. */
 int nic_gsi_prepare(struct nic_engine *engine);
 void nic_gsi_attach(struct nic_qp *qp);
+void nic_gsi_detach(struct nic_qp *qp);
 
 /*
  * Returns the path to the process that a MAD is for. A request with no listener loops back to
@@ -27,6 +29,17 @@ void nic_gsi_attach(struct nic_qp *qp);
  */
 struct link_path *nic_gsi_steer(const struct nic_qp *qp, const struct hw_address_vector *av,
                                 const uint8_t mad[MAD_BYTES]);
+
+/* Starts or stops the steering of all MADs for that address to a guest's GSI QP, if it has one. */
+int nic_gsi_claim_mads(struct nic_engine *engine, const struct gid *gid, bool is_on);
+
+/*
+ * A guest's MAD that nobody takes loops back to it. This turns it into the answer that a host would
+ * give. Returns the datagram to receive, which is `payload` or `answer`, or NULL for none.
+ */
+const uint8_t *nic_gsi_answer_unclaimed(const struct nic_qp *qp, const struct packet *packet,
+                                        const uint8_t *payload,
+                                        uint8_t answer[HW_GRH_BYTES + MAD_BYTES]);
 
 int nic_gsi_execute(struct nic_engine *engine, struct hw_command *command);
 

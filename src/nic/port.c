@@ -4,6 +4,8 @@
  */
 #include "nic/port.h"
 
+#include <errno.h>
+
 #include "ib/grh.h"
 #include "nic/dispatch.h"
 
@@ -14,6 +16,29 @@ void nic_port_init(struct nic_engine *engine)
 		nic_notifier_init(&engine->port.notifiers[port], port, 0);
 	nic_delay_queue_init(&engine->port.outbound, engine, false);
 	nic_delay_queue_init(&engine->port.inbound, engine, true);
+}
+
+int nic_port_set_gid(struct nic_engine *engine, unsigned index, const struct gid *gid)
+{
+	if (!engine->spec->serves_guest || index >= engine->spec->gid_count)
+		return EINVAL;
+
+	int error = nic_gsi_claim_mads(engine, gid, true);
+
+	if (error)
+		return error;
+	(void)nic_gsi_claim_mads(engine, &engine->port.gids[index], false);
+	engine->port.gids[index] = *gid;
+	engine->link->ops->readdress(engine->link, engine->port.gids);
+	return 0;
+}
+
+bool nic_port_has_gid(const struct nic_port *port, const struct gid *gid)
+{
+	for (unsigned i = 0; i < MAX_GIDS; i++)
+		if (gid_equal(&port->gids[i], gid))
+			return true;
+	return false;
 }
 
 void nic_port_send_held(struct nic_engine *engine)

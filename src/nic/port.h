@@ -39,6 +39,10 @@ static inline const struct gid *nic_port_gid(const struct nic_port *port, unsign
 void nic_port_init(struct nic_engine *engine);
 void nic_port_destroy(struct nic_engine *engine);
 
+/* See HW_SET_GID. */
+int nic_port_set_gid(struct nic_engine *engine, unsigned index, const struct gid *gid);
+bool nic_port_has_gid(const struct nic_port *port, const struct gid *gid);
+
 /*
  * Sends at once the packets that a rule or a full socket is holding back. They count as sent, so
  * they must not be lost when the device closes.

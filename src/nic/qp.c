@@ -212,7 +212,7 @@ void nic_qp_destroy(struct nic_qp *qp, struct hw_qp_status *status)
 	list_remove(&qp->send_cq.link);
 	list_remove(&qp->recv_cq.link);
 	if (qp->is_gsi)
-		engine->gsi.qp = NULL;
+		nic_gsi_detach(qp);
 	id_table_remove(&engine->qps, qp->qpn >> HW_SUBTYPE_BITS);
 	id_pool_give_back(&engine->qpns, qp->qpn >> HW_SUBTYPE_BITS);
 	engine->nic->qp_count--;

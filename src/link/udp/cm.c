@@ -13,8 +13,6 @@
 #include "util/lock.h"
 
 enum {
-	REASON_INVALID_SERVICE = 8,
-	LOOKUP_UNSUPPORTED = 1,
 	EXIT_MAD_COPIES = 3,
 	EXIT_MAD_GAP_MS = 10,
 	EXIT_MADS_PER_GAP = 64, /* as many as a default socket buffer holds */
@@ -123,33 +121,6 @@ static struct packet mad_packet(void)
 	};
 }
 
-/*
- * Answers a REQ with a REJ, a SIDR_REQ with a refusal, and a DREQ with a DREP. A body starts with
- * the sender's id and then the receiver's. Returns false if the MAD needs no answer. `answer` must
- * be zeroed.
- */
-static bool write_answer(const uint8_t *mad, uint8_t *answer)
-{
-	uint64_t kind = mad_read(mad, MAD_ATTRIBUTE * 8, 16);
-	const uint8_t *their_id = mad + MAD_BODY;
-
-	memcpy(answer, mad, MAD_ATTRIBUTE);
-	if (kind == MAD_REQ) {
-		mad_write(answer, MAD_ATTRIBUTE * 8, 16, MAD_REJ);
-		memcpy(answer + MAD_BODY + 4, their_id, 4);
-		mad_write(answer, (MAD_BODY + 10) * 8, 16, REASON_INVALID_SERVICE);
-	} else if (kind == MAD_SIDR_REQ) {
-		mad_write(answer, MAD_ATTRIBUTE * 8, 16, MAD_SIDR_REP);
-		memcpy(answer + MAD_BODY, their_id, 4);
-		answer[MAD_BODY + 4] = LOOKUP_UNSUPPORTED;
-	} else if (kind == MAD_DREQ) {
-		mad_write(answer, MAD_ATTRIBUTE * 8, 16, MAD_DREP);
-		memcpy(answer + MAD_BODY, their_id + 4, 4);
-		memcpy(answer + MAD_BODY + 4, their_id, 4);
-	}
-	return kind == MAD_REQ || kind == MAD_SIDR_REQ || kind == MAD_DREQ;
-}
-
 /* Rejects a MAD that no member takes, when this member has no connection manager to do so. */
 void udp_answer_unclaimed_mad(struct udp_link *udp, const struct gid *to,
                               const uint8_t mad[MAD_BYTES])
@@ -161,7 +132,7 @@ void udp_answer_unclaimed_mad(struct udp_link *udp, const struct gid *to,
 	if (!path || udp_reserve(udp, path, &packet, &buffer) != LINK_READY)
 		return;
 	memset(buffer.data, 0, packet.length);
-	if (write_answer(mad, buffer.data + WIRE_GRH_BYTES))
+	if (mad_write_refusal(mad, buffer.data + WIRE_GRH_BYTES))
 		udp_commit(udp, path, &packet);
 }
 
