@@ -76,10 +76,15 @@ file(READ tool/explore/page/style.css style HEX)
 string(REGEX REPLACE "(..)" "0x\\1," style ${style})
 file(CONFIGURE OUTPUT page_style.c CONTENT "const char page_style[] = { ${style} 0 };\n")
 
+# The PCI function for a guest. Only the command and the tests have it.
+file(GLOB mana_sources CONFIGURE_DEPENDS mana/*.c)
+add_library(mana STATIC ${mana_sources})
+target_link_libraries(mana PUBLIC core)
+
 file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS tool/*.c)
 add_executable(shadownic_command ${command_sources} ${CMAKE_CURRENT_BINARY_DIR}/page_style.c)
 set_target_properties(shadownic_command PROPERTIES OUTPUT_NAME shadownic)
-target_link_libraries(shadownic_command PRIVATE core jansson dw elf)
+target_link_libraries(shadownic_command PRIVATE mana core jansson dw elf)
 add_dependencies(shadownic_command shadownic)
 
 configure_file(../include/shadownic.h ${PROJECT_BINARY_DIR}/include/shadownic.h COPYONLY)

@@ -55,3 +55,10 @@ void mana_reset(struct mana *mana);
  * or a queue with WRs that have not completed. Returns how many lines that was.
  */
 unsigned mana_print_owed(struct mana *mana, FILE *stream);
+
+/*
+ * Visits each kind of command and WR that the guest has used, in the order of first use. A name is
+ * the key by which a rule counts it, such as "command=create-cq" or "op=read", or else "mad".
+ */
+void mana_places(struct mana *mana, void (*visit)(const char *name, uint64_t count, void *context),
+                 void *context);
