@@ -81,9 +81,12 @@ file(GLOB mana_sources CONFIGURE_DEPENDS mana/*.c)
 add_library(mana STATIC ${mana_sources})
 target_link_libraries(mana PUBLIC core)
 
+include(tool/vm/guest/embed.cmake)
+
 file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS tool/*.c)
 add_executable(shadownic_command ${command_sources} ${CMAKE_CURRENT_BINARY_DIR}/page_style.c)
 set_target_properties(shadownic_command PROPERTIES OUTPUT_NAME shadownic)
+target_include_directories(shadownic_command PRIVATE ${guest_scripts_folder})
 target_link_libraries(shadownic_command PRIVATE mana core jansson dw elf)
 add_dependencies(shadownic_command shadownic)
 

@@ -2,10 +2,13 @@
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "os/log.h"
+#include "os/self.h"
 #include "os/streams.h"
 #include "tool/common/command.h"
+#include "tool/common/library.h"
 #include "util/base.h"
 
 struct command {
@@ -38,6 +41,21 @@ static const struct command commands[] = {
 	  "\n"
 	  "Example:\n"
 	  "  shadownic explore --budget 5min --junit explore.xml -- ./my_test\n" },
+	{ "vm", "--kernel DIR [OPTIONS] -- CMD [ARG]...", OPTIONS_VM | OPTIONS_GUEST_DEVICE, -1,
+	  command_vm,
+	  "Boot Linux in QEMU, with its own mana drivers on the device, and run a program there",
+	  "The exit status is as for run, or 123 after an oops, a warning or a stuck task, or\n"
+	  "124 at the time limit. In the guest, shadownic has inject, heal and status.\n"
+	  "\n"
+	  "Example:\n"
+	  "  shadownic-fetch-guest guests\n"
+	  "  shadownic vm --kernel guests/newest --root guests/rdma-core -- ibv_devinfo\n" },
+	{ "attach", "[OPTIONS] -- QEMU [ARG]...", OPTIONS_GUEST_DEVICE, -1, command_attach,
+	  "Add the device to your own QEMU command line, as a MANA PCI function",
+	  "The exit status is that of QEMU, or else 125 as for run.\n"
+	  "\n"
+	  "Example:\n"
+	  "  shadownic attach -- qemu-system-x86_64 -machine q35 -m 2G -hda disk.qcow2\n" },
 	{ "env", "[OPTIONS]", OPTIONS_SETTINGS | OPTIONS_OUTCOME | OPTIONS_FORMAT, -1, command_env,
 	  "Print the variables that put a shell, a CI job or an IDE on the device",
 	  "Example:\n"
@@ -161,6 +179,15 @@ static int dispatch(const struct command *command, int argc, char **argv)
 	return status;
 }
 
+/* A process that runs a guest has the device linked in, and the library would be a second one. */
+static void restart_without_library(char **argv)
+{
+	char path[PATH_MAX];
+
+	if (library_remove_from_preload() && self_executable(path))
+		execv(path, argv);
+}
+
 int main(int argc, char **argv)
 {
 	const struct command *command = NULL;
@@ -176,6 +203,8 @@ int main(int argc, char **argv)
 			log_line("%s", why.text);
 			return EXIT_OWN_FAILURE;
 		}
+		if (command->option_groups & OPTIONS_GUEST_DEVICE)
+			restart_without_library(argv);
 	}
 
 	int status = command ? dispatch(command, argc - 1, argv + 1) : dispatch(NULL, argc, argv);

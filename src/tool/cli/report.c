@@ -1,4 +1,4 @@
-/* Writes the JSON report of `run` or `verify`. */
+/* Writes the JSON report of a run, a guest or a job. */
 #include "tool/cli/report.h"
 
 #include <errno.h>
@@ -53,6 +53,8 @@ static json_t *of_facts(const struct report_facts *facts)
 	                                       : json_null());
 	json_object_set_new(document, "strict", json_boolean(settings->strict));
 	json_object_set_new(document, "time_scale", json_real(settings->time_scale));
+	if (facts->verdict && facts->verdict->has_console)
+		json_object_set_new(document, "guest", json_of_verdict(facts->verdict));
 	json_add_snapshot(document, facts->snapshot, facts->outcome);
 	return document;
 }

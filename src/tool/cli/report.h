@@ -5,6 +5,7 @@
 
 #include "tool/common/child.h"
 #include "tool/common/snapshot.h"
+#include "tool/vm/verdict.h"
 
 struct report {
 	FILE *file; /* NULL if none was asked for */
@@ -17,6 +18,7 @@ struct report_facts {
 	const struct snapshot *snapshot;
 	char **command;
 	const struct child_outcome *outcome;
+	const struct verdict *verdict; /* NULL unless a guest ran */
 	bool has_passed;
 };
 

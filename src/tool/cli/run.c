@@ -4,8 +4,11 @@
  * The run stats are a shared folder in which the program's processes count their rules' firings and
  * link their stats files. A snapshot is a copy of all that at one moment.
  */
+#include "tool/cli/run.h"
+
 #include <poll.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 
 #include "diag/misuse.h"
@@ -15,8 +18,8 @@
 #include "tool/cli/report.h"
 #include "tool/cli/standby.h"
 #include "tool/common/command.h"
-#include "tool/common/environment.h"
 #include "tool/common/exit_checks.h"
+#include "tool/common/memory.h"
 #include "tool/common/reach.h"
 
 enum {
@@ -35,6 +38,8 @@ struct run {
 	struct cleanup cleanup;
 	pid_t standby;       /* a process that writes the report if we are killed, or 0 */
 	bool prints_misuses; /* this run prints what --check finds */
+	struct guest_runner guest_runner;
+	struct verdict *verdict; /* shared with the child; NULL unless that runs a guest */
 };
 
 static bool wants_stats_files(const struct run *run)
@@ -52,10 +57,21 @@ static bool has_work_afterwards(const struct run *run)
 	       run->exit_checks.exit_status != EXPECT_NOTHING;
 }
 
+/* A failure of the guest's kernel meets --expect-exit only if that names its exact status. */
+static bool may_meet_expectation(const struct verdict *verdict, int wanted)
+{
+	return !verdict->finding_count || verdict_status(verdict) == wanted;
+}
+
 static int decide_status(const struct run *run, const struct snapshot *snapshot)
 {
 	const struct child_outcome *outcome = &run->outcome;
 	int wanted = run->exit_checks.exit_status;
+
+	/* A guest that could not be run has said why, and its rules had no chance to fire. */
+	if (run->verdict && !run->verdict->finding_count && !run->verdict->has_command_ended)
+		return USE_CHILD_STATUS;
+
 	bool has_fired = passes_rule_check(snapshot, false);
 	bool is_complete = passes_traffic_check(snapshot, &run->exit_checks) && has_fired;
 
@@ -64,6 +80,8 @@ static int decide_status(const struct run *run, const struct snapshot *snapshot)
 	 * --expect-exit asks for.
 	 */
 	if (!outcome->has_started || (outcome->was_interrupted && wanted == EXPECT_NONZERO))
+		return USE_CHILD_STATUS;
+	if (run->verdict && !may_meet_expectation(run->verdict, wanted))
 		return USE_CHILD_STATUS;
 	if (wanted != EXPECT_NOTHING)
 		return passes_exit_check(outcome, &run->exit_checks) && is_complete
@@ -110,6 +128,7 @@ static int write_report(struct run *run, const struct snapshot *snapshot, bool h
 		.snapshot = snapshot,
 		.command = run->command,
 		.outcome = &run->outcome,
+		.verdict = run->verdict,
 		.has_passed = has_passed,
 	};
 
@@ -155,11 +174,20 @@ static int check_and_report(struct run *run)
 	return status;
 }
 
+static int call_guest_runner(void *context)
+{
+	struct run *run = context;
+
+	return run->guest_runner.run(run->guest_runner.context, &run->environment, run->verdict);
+}
+
 static int run_child(struct run *run)
 {
+	struct child_program program = { run->command, run->verdict ? call_guest_runner : NULL,
+		                         run };
 	struct checker *checker = run->prints_misuses ? checker_create(&run->run_stats) : NULL;
 	struct periodic_task periodic_task = { checker ? checker_print_new : NULL, checker };
-	int error = child_supervise(run->command, periodic_task, &run->outcome);
+	int error = child_supervise(program, periodic_task, &run->outcome);
 
 	standby_dismiss(run->standby);
 	/* The standby process does not count as a process that outlives the program. */
@@ -217,6 +245,27 @@ static int prepare(struct run *run, const struct options *options)
 	return error;
 }
 
+static int finish(struct run *run, int status)
+{
+	environment_free(&run->environment);
+	free(run->outcome.exits);
+	return status == USE_CHILD_STATUS ? child_propagate_exit(run->outcome.wait_status) : status;
+}
+
+int run_guest(const struct options *options, struct guest_runner runner)
+{
+	struct run run = { .command = options->operands, .guest_runner = runner };
+	void *shared = mmap(NULL, sizeof(*run.verdict), PROT_READ | PROT_WRITE,
+	                    MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+
+	run.verdict = memory_or_exit(shared == MAP_FAILED ? NULL : shared);
+
+	int status = prepare(&run, options) ? EXIT_OWN_FAILURE : supervise(&run);
+
+	munmap(shared, sizeof(*run.verdict));
+	return finish(&run, status);
+}
+
 int command_run(const struct options *options)
 {
 	struct run run = { .command = options->operands };
@@ -232,7 +281,5 @@ int command_run(const struct options *options)
 		warn_if_not_preloadable(*run.command);
 		status = has_work_afterwards(&run) ? supervise(&run) : child_exec(run.command);
 	}
-	environment_free(&run.environment);
-	free(run.outcome.exits);
-	return status == USE_CHILD_STATUS ? child_propagate_exit(run.outcome.wait_status) : status;
+	return finish(&run, status);
 }

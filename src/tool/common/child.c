@@ -116,7 +116,7 @@ static void forward_signals_until_exit(pid_t child, const sigset_t *signals,
 }
 
 /* Returns the child's pid, or -1. The child sets `*has_failed` if it cannot be executed. */
-static pid_t start(char **arguments, const sigset_t *all, bool *has_failed)
+static pid_t start(struct child_program program, const sigset_t *all, bool *has_failed)
 {
 	sigset_t inherited_mask;
 	pid_t parent = getpid();
@@ -135,14 +135,16 @@ static pid_t start(char **arguments, const sigset_t *all, bool *has_failed)
 		_exit(EXIT_OWN_FAILURE);
 	(void)signal(SIGCHLD, inherited_action);
 	sigprocmask(SIG_SETMASK, &inherited_mask, NULL);
+	if (program.function)
+		exit(program.function(program.context));
 
-	int status = child_exec(arguments);
+	int status = child_exec(program.arguments);
 
 	*has_failed = true;
 	_exit(status);
 }
 
-int child_supervise(char **arguments, struct periodic_task periodic_task,
+int child_supervise(struct child_program program, struct periodic_task periodic_task,
                     struct child_outcome *outcome)
 {
 	bool *has_failed =
@@ -151,12 +153,12 @@ int child_supervise(char **arguments, struct periodic_task periodic_task,
 
 	sigfillset(&all);
 
-	pid_t child = has_failed == MAP_FAILED ? -1 : start(arguments, &all, has_failed);
+	pid_t child = has_failed == MAP_FAILED ? -1 : start(program, &all, has_failed);
 
 	if (child < 0) {
 		int error = errno;
 
-		log_line("cannot start '%s': %s", arguments[0], strerror(error));
+		log_line("cannot start '%s': %s", program.arguments[0], strerror(error));
 		return error;
 	}
 	/*

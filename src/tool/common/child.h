@@ -34,12 +34,19 @@ struct periodic_task {
 	void *context;
 };
 
+struct child_program {
+	char **arguments;
+	/* If this is not NULL, the child runs it in place of exec, and exits with its result. */
+	int (*function)(void *context);
+	void *context;
+};
+
 /*
  * Runs the program as a child that receives our signals and is killed if we die. Fills in a zeroed
  * `outcome` and returns 0, or logs the error and returns an errno. Signals stay blocked afterwards,
  * so that the caller can clean up.
  */
-int child_supervise(char **arguments, struct periodic_task periodic_task,
+int child_supervise(struct child_program program, struct periodic_task periodic_task,
                     struct child_outcome *outcome);
 
 /* If a signal killed the child, kills this process with it. Otherwise returns its exit status. */

@@ -12,6 +12,8 @@ enum {
 };
 
 int command_run(const struct options *options);
+int command_vm(const struct options *options);
+int command_attach(const struct options *options);
 int command_explore(const struct options *options);
 int command_demo(const struct options *options);
 int command_env(const struct options *options);

@@ -10,6 +10,8 @@
 
 #include "fabric/folder.h"
 #include "os/log.h"
+#include "tool/common/joined.h"
+#include "tool/common/memory.h"
 #include "util/text.h"
 
 /*
@@ -61,4 +63,26 @@ bool library_is_ours(const char *path)
 	size_t name_length = strlen(SHADOWNIC_LIBRARY);
 
 	return length >= name_length && strcmp(path + length - name_length, SHADOWNIC_LIBRARY) == 0;
+}
+
+bool library_remove_from_preload(void)
+{
+	const char *inherited = getenv("LD_PRELOAD");
+	char *copy = memory_or_exit(strdup(inherited ? inherited : ""));
+	char *others = NULL;
+	bool was_there = false;
+
+	for (char *rest = copy, *entry; (entry = strsep(&rest, ": "));) {
+		if (library_is_ours(entry))
+			was_there = true;
+		else if (*entry)
+			joined_append(&others, ':', entry);
+	}
+	if (others)
+		memory_or_exit(setenv("LD_PRELOAD", others, 1) == 0 ? others : NULL);
+	else
+		unsetenv("LD_PRELOAD");
+	free(others);
+	free(copy);
+	return was_there;
 }

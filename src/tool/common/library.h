@@ -9,3 +9,6 @@ int library_find(char path[PATH_MAX]);
 
 /* Whether an entry of LD_PRELOAD is this library, from this installation or another. */
 bool library_is_ours(const char *path);
+
+/* Takes this library out of LD_PRELOAD. Returns whether it was there. */
+bool library_remove_from_preload(void);

@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "config/settings.h"
+#include "fault/keys.h"
 #include "os/log.h"
 #include "tool/common/exit_checks.h"
 #include "tool/common/joined.h"
@@ -177,6 +178,18 @@ static int take_server(struct options *options, const char *value, struct parse_
 	return 0;
 }
 
+static int take_root(struct options *options, const char *value, struct parse_error *why)
+{
+	APPEND(options->roots, options->root_count, value);
+	return 0;
+}
+
+static int take_module(struct options *options, const char *value, struct parse_error *why)
+{
+	APPEND(options->modules, options->module_count, value);
+	return 0;
+}
+
 static int take_help(struct options *options, const char *value, struct parse_error *why)
 {
 	options->help = true;
@@ -230,32 +243,54 @@ static const struct option_spec all_options[] = {
 	  "write the result there, in JSON" },
 	{ "--junit", "FILE", OPTIONS_EXPLORE, STORE(for_explore[EXPLORE_JUNIT]),
 	  "write the result there, in JUnit's XML" },
-	{ "--fault", "RULE", OPTIONS_SETTINGS, CALL(take_fault),
+	{ "--kernel", "DIR", OPTIONS_VM, STORE(for_vm[VM_KERNEL]),
+	  "an unpacked kernel package, or a build tree" },
+	{ "--root", "DIR", OPTIONS_VM, CALL(take_root),
+	  "copy these files to the guest's /, which has busybox anyway; repeatable" },
+	{ "--module", "NAME", OPTIONS_VM, CALL(take_module),
+	  "load this module too, with those that it needs; repeatable" },
+	{ "--append", "TEXT", OPTIONS_VM, STORE(for_vm[VM_APPEND]),
+	  "add this to the kernel's command line" },
+	{ "--console", "FILE", OPTIONS_VM, STORE(for_vm[VM_CONSOLE]),
+	  "write the kernel's console there" },
+	{ "--timeout", "TIME", OPTIONS_VM, STORE(for_vm[VM_TIMEOUT]),
+	  "for the whole run; 10min by default" },
+	{ "--stuck-after", "TIME", OPTIONS_VM, STORE(for_vm[VM_STUCK_AFTER]),
+	  "a task that is blocked for this long fails the run; 35s by default" },
+	{ "--cpus", "N", OPTIONS_VM, STORE(for_vm[VM_CPUS]),
+	  "the guest's processors, which take turns on one of the host's; 1 by default" },
+	{ "--memory", "MIB", OPTIONS_VM, STORE(for_vm[VM_MEMORY]),
+	  "the guest's RAM; by default 512, and room for its files" },
+	{ "--qemu", "PROGRAM", OPTIONS_VM, STORE(for_vm[VM_QEMU]),
+	  "in place of qemu-system-x86_64" },
+	{ "--fault", "RULE", OPTIONS_SETTINGS | OPTIONS_GUEST_DEVICE, CALL(take_fault),
 	  "a fault, such as device-fatal,after=1000 or device-fatal,at=2s; repeatable" },
-	{ "--faults", "FILE", OPTIONS_SETTINGS, CALL(take_faults),
+	{ "--faults", "FILE", OPTIONS_SETTINGS | OPTIONS_GUEST_DEVICE, CALL(take_faults),
 	  "a file with a rule a line, and # comments; repeatable" },
-	{ "--seed", "N", OPTIONS_SETTINGS | OPTIONS_DEVICES,
+	{ "--seed", "N", OPTIONS_SETTINGS | OPTIONS_DEVICES | OPTIONS_GUEST_DEVICE,
 	  STORE_AND_CHECK(verbatim[VERBATIM_SEED], check_seed_value),
 	  "make every random choice repeatable" },
 	{ "--strict", NULL, OPTIONS_SETTINGS, STORE(verbatim[VERBATIM_STRICT]),
 	  "behave as strictly as real hardware is allowed to" },
-	{ "--explain", NULL, OPTIONS_SETTINGS, STORE(verbatim[VERBATIM_EXPLAIN]),
+	{ "--explain", NULL, OPTIONS_SETTINGS | OPTIONS_GUEST_DEVICE,
+	  STORE(verbatim[VERBATIM_EXPLAIN]),
 	  "say why a request failed, a verb was refused or the program is stuck" },
 	{ "--check", NULL, OPTIONS_SETTINGS, STORE(verbatim[VERBATIM_CHECK]),
 	  "report misuse of the API, even where it happens to work" },
-	{ "--time-scale", "F", OPTIONS_SETTINGS | OPTIONS_DEVICES,
+	{ "--time-scale", "F", OPTIONS_SETTINGS | OPTIONS_DEVICES | OPTIONS_GUEST_DEVICE,
 	  STORE_AND_CHECK(verbatim[VERBATIM_TIME_SCALE], check_time_scale_value),
 	  "multiply the wait for a peer that is gone or a lost packet, by 0.01 say" },
-	{ "--expect-exit", "N", OPTIONS_SETTINGS,
+	{ "--expect-exit", "N", OPTIONS_SETTINGS | OPTIONS_GUEST_DEVICE,
 	  STORE_AND_CHECK(verbatim[VERBATIM_EXPECT_EXIT], check_expect_exit_value),
 	  "succeed only if the program exits with N, or for 'nonzero' fails" },
-	{ "--require-traffic", NULL, OPTIONS_OUTCOME, STORE(verbatim[VERBATIM_REQUIRE_TRAFFIC]),
-	  "fail if no work request was posted" },
-	{ "--report", "FILE", OPTIONS_OUTCOME, STORE(verbatim[VERBATIM_REPORT]),
+	{ "--require-traffic", NULL, OPTIONS_OUTCOME | OPTIONS_GUEST_DEVICE,
+	  STORE(verbatim[VERBATIM_REQUIRE_TRAFFIC]), "fail if no work request was posted" },
+	{ "--report", "FILE", OPTIONS_OUTCOME | OPTIONS_GUEST_DEVICE,
+	  STORE(verbatim[VERBATIM_REPORT]),
 	  "write a report of processes, work requests, faults and events, in JSON" },
-	{ "--log", "FILE", OPTIONS_SETTINGS, STORE(verbatim[VERBATIM_LOG]),
+	{ "--log", "FILE", OPTIONS_SETTINGS | OPTIONS_GUEST_DEVICE, STORE(verbatim[VERBATIM_LOG]),
 	  "append our messages there, not to stderr; %p in a FILE is the pid" },
-	{ "--pcap", "FILE", OPTIONS_SETTINGS, STORE(verbatim[VERBATIM_PCAP]),
+	{ "--pcap", "FILE", OPTIONS_SETTINGS | OPTIONS_GUEST_DEVICE, STORE(verbatim[VERBATIM_PCAP]),
 	  "record every packet there, as RoCEv2" },
 	{ "--listen", "ADDR", OPTIONS_SETTINGS, STORE(verbatim[VERBATIM_LISTEN]),
 	  "speak RoCEv2 to other hosts at this address or interface; it has no authentication" },
@@ -267,6 +302,9 @@ static const struct option_spec all_options[] = {
 	{ "--device", "SPEC", OPTIONS_SETTINGS | OPTIONS_DEVICES, CALL(take_device),
 	  "a device with a name that you choose: NAME[,addr=IP][,profile=P][,KEY=VALUE]...; "
 	  "repeatable" },
+	{ "--device", "SPEC", OPTIONS_GUEST_DEVICE, CALL(take_device),
+	  "the device's name on the fabric and its addresses: NAME[,addr=IP]...; 192.0.2.2 by "
+	  "default" },
 	{ "--link-layer", "KIND", OPTIONS_SETTINGS | OPTIONS_DEVICES,
 	  STORE_AND_CHECK(verbatim[VERBATIM_LINK_LAYER], check_link_layer_value),
 	  "ethernet (the default); or infiniband, for programs that use LIDs and no GID" },
@@ -376,7 +414,7 @@ static int take_long_option(struct options *options, int code, const char *argum
 int options_parse(struct options *options, unsigned groups, int argc, char **argv)
 {
 	struct option long_options[ARRAY_SIZE(all_options) + 1] = { 0 };
-	bool runs_program = groups & (OPTIONS_SETTINGS | OPTIONS_EXPLORE);
+	bool runs_program = groups & (OPTIONS_SETTINGS | OPTIONS_EXPLORE | OPTIONS_GUEST_DEVICE);
 	/* '+' stops at the first operand, '-' returns each in turn, and ':' silences getopt. */
 	const char *short_options = runs_program ? "+:h" : "-:h";
 	char **next_operand = options->operands = argv + 1;
@@ -407,6 +445,24 @@ const char *options_value(const struct options *options, enum verbatim_option wh
 	                                : getenv_nonempty(verbatim_option_variables[which]);
 }
 
+int options_read_time(const char *option, const char *text, uint64_t *ns)
+{
+	struct fault_value value = { 0 };
+	struct parse_error why;
+	char word[64];
+
+	if (!text)
+		return 0;
+	(void)snprintf(word, sizeof(word), "%.40s%s", text,
+	               text[strspn(text, "0123456789.")] ? "" : "s");
+	if (fault_key_parse(&fault_keys[KEY_FOR], word, &value, &why) == 0) {
+		*ns = value.number;
+		return 0;
+	}
+	log_line("%s takes a time above 0 in ms, s or min, such as 2s, not '%.64s'", option, text);
+	return EINVAL;
+}
+
 void options_free(struct options *options)
 {
 	free(options->named_devices);
@@ -414,6 +470,8 @@ void options_free(struct options *options)
 	free(options->kinds);
 	free(options->judged);
 	free(options->servers);
+	free(options->roots);
+	free(options->modules);
 	free(options->device_arguments);
 }
 

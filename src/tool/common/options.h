@@ -17,6 +17,8 @@ enum option_group {
 	OPTIONS_STATUS = 1 << 6,
 	OPTIONS_DEVICES = 1 << 7, /* the settings that explore accepts too */
 	OPTIONS_EXPLORE = 1 << 8,
+	OPTIONS_GUEST_DEVICE = 1 << 9, /* the settings that apply to a guest's device */
+	OPTIONS_VM = 1 << 10,
 };
 
 /* The options whose value goes into a variable as it is. */
@@ -61,6 +63,19 @@ enum explore_option {
 	EXPLORE_COUNT,
 };
 
+/* The options that vm reads for itself. */
+enum vm_option {
+	VM_KERNEL,
+	VM_APPEND,
+	VM_QEMU,
+	VM_CPUS,
+	VM_MEMORY,
+	VM_CONSOLE,
+	VM_TIMEOUT,
+	VM_STUCK_AFTER,
+	VM_COUNT,
+};
+
 struct rule_source {
 	const char *text;
 	bool is_file;
@@ -89,6 +104,11 @@ struct options {
 	char *judged;
 	const char **servers;
 	unsigned server_count;
+	const char *for_vm[VM_COUNT];
+	const char **roots;
+	unsigned root_count;
+	const char **modules;
+	unsigned module_count;
 	const char **device_arguments; /* the options of OPTIONS_DEVICES, as they were given */
 	unsigned device_argument_count;
 	char **operands; /* ended by NULL */
@@ -104,6 +124,12 @@ int options_parse(struct options *options, unsigned groups, int argc, char **arg
 
 /* The option's value, or else its variable's, or NULL. */
 const char *options_value(const struct options *options, enum verbatim_option which);
+
+/*
+ * Reads a time as in a fault rule, but takes a bare number for seconds, as timeout(1) does. With no
+ * text, it leaves `ns` alone. Returns 0, or logs the error and returns an errno.
+ */
+int options_read_time(const char *option, const char *text, uint64_t *ns);
 
 void options_free(struct options *options);
 void options_print_help(unsigned groups);

@@ -18,25 +18,6 @@ enum {
 	MAX_SHARDS = 1 << 16,
 };
 
-/* Reads a time as in a fault rule, but takes a bare number for seconds, as timeout(1) does. */
-static int read_time(const char *option, const char *text, uint64_t *ns)
-{
-	struct fault_value value = { 0 };
-	struct parse_error why;
-	char word[64];
-
-	if (!text)
-		return 0;
-	(void)snprintf(word, sizeof(word), "%.40s%s", text,
-	               text[strspn(text, "0123456789.")] ? "" : "s");
-	if (fault_key_parse(&fault_keys[KEY_FOR], word, &value, &why) == 0) {
-		*ns = value.number;
-		return 0;
-	}
-	log_line("%s takes a time above 0 in ms, s or min, such as 2s, not '%.64s'", option, text);
-	return EINVAL;
-}
-
 static int read_jobs(const char *text, unsigned *jobs)
 {
 	uint64_t number = 1;
@@ -189,8 +170,8 @@ int config_read(struct config *config, const struct options *options)
 		log_line("no program given: shadownic explore [OPTIONS] -- CMD [ARG]...");
 		return EINVAL;
 	}
-	if (read_time("--timeout", given[EXPLORE_TIMEOUT], &config->timeout_ns) ||
-	    read_time("--budget", given[EXPLORE_BUDGET], &config->budget_ns) ||
+	if (options_read_time("--timeout", given[EXPLORE_TIMEOUT], &config->timeout_ns) ||
+	    options_read_time("--budget", given[EXPLORE_BUDGET], &config->budget_ns) ||
 	    read_jobs(given[EXPLORE_JOBS], &config->jobs) || read_kinds(options->kinds, config) ||
 	    read_wrong_exits(given[EXPLORE_WRONG_EXIT], config->wrong_exits) ||
 	    read_wrong_output(given[EXPLORE_WRONG_OUTPUT], config) ||

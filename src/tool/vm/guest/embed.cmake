@@ -1,0 +1,10 @@
+# Makes guest_scripts.h, which has each script of this folder as a C string.
+set(guest_scripts_folder ${CMAKE_CURRENT_BINARY_DIR}/generated)
+set(definitions "")
+foreach(name init shadownic)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/${name})
+  file(READ ${CMAKE_CURRENT_LIST_DIR}/${name} bytes HEX)
+  string(REGEX REPLACE "(..)" "0x\\1," bytes ${bytes})
+  string(APPEND definitions "static const char guest_script_${name}[] = { ${bytes} 0 };\n")
+endforeach()
+file(CONFIGURE OUTPUT ${guest_scripts_folder}/guest_scripts.h CONTENT "${definitions}")
