@@ -357,9 +357,8 @@ static void try_strict_clean_run(struct exploration *exploration, uint64_t *long
 	if (failure) {
 		exploration->strict_trials =
 			outcome->is_stuck ? STRICT_TO_FORCE_RACE : STRICT_NEVER;
-		log_line("under --strict the command %s with no fault, so no fault is tried with "
-		         "--strict",
-		         failure);
+		log_line("under --strict the command %s with no fault, so %s tried with --strict",
+		         failure, outcome->is_stuck ? "only races are" : "no fault is");
 		return;
 	}
 	exploration->strict_trials = STRICT_ALWAYS;

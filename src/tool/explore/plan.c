@@ -148,9 +148,13 @@ static void add_site(struct plan *plan, const struct call_site *site, struct tri
 			           (struct trial){ .recipe = recipe, .site = site, .first = first },
 			           key);
 	}
-	if (site->verb != VERB_POST_SEND && !fault_verb_polls_or_waits(site->verb) &&
-	    (!first || plan->count > before))
-		plan->point_count += first ? 1 : (unsigned)min_u64(site->uses, ROUNDS);
+	/* The WRs of a post have a site of their own, which stands for both. */
+	if (site->verb == VERB_POST_SEND)
+		return;
+	if (first || fault_verb_polls_or_waits(site->verb))
+		plan->point_count += plan->count > before;
+	else
+		plan->point_count += (unsigned)min_u64(site->uses, ROUNDS);
 }
 
 static unsigned find_needs_met(const struct config *config, const struct outcome *clean)
