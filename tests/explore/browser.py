@@ -51,6 +51,7 @@ class Browser:
         target = self.call("Target.createTarget", url="about:blank")
         self.session = self.call("Target.attachToTarget", flatten=True, **target)
         self.call("Page.enable")
+        self.call("Page.setLifecycleEventsEnabled", enabled=True)
         self.call("Network.enable")
         self.call("Emulation.setFocusEmulationEnabled", enabled=True)
 
@@ -88,11 +89,15 @@ class Browser:
                   mobile=False)
         self.call("Emulation.setEmulatedMedia", features=[{"name": "prefers-color-scheme", "value": scheme}])
 
-    def open(self, page: str) -> None:
+    def navigate(self, url: str) -> None:
+        """Returns once it has loaded: an evaluation before that could meet the old document, and fail."""
         self.events.clear()
-        self.call("Page.navigate", url=Path(page).resolve().as_uri())
-        while not self.evaluate("location.protocol == 'file:' && document.readyState == 'complete'"):
-            pass
+        loaded = {"name": "load", "loaderId": self.call("Page.navigate", url=url)["loaderId"]}
+        while not any(loaded.items() <= event.get("params", {}).items() for event in self.events):
+            self.receive()
+
+    def open(self, page: str) -> None:
+        self.navigate(Path(page).resolve().as_uri())
         self.evaluate(NEXT_FRAME)
 
     def press(self, key: str, code: int, **extra: Any) -> None:
@@ -166,7 +171,7 @@ def time(browser: Browser, page: str) -> None:
     for _ in range(5):
         browser.open(page)
         print(round(browser.evaluate("performance.now()")))
-        browser.call("Page.navigate", url="about:blank")
+        browser.navigate("about:blank")
 
 
 def picture(browser: Browser, page: str, png: str, width: str, height: str, scheme: str,

@@ -26,11 +26,11 @@ test_a_race_shows_in_two_processes() {
 	rows_are 'fault: pause of 20 ms before ibv_req_notify_cq' 'event: arms CQ ., which already holds' \
 		'finding: missed_wakeup is blocked'
 	expect_match rows '^lost: posts a'
+	result_is true '.places > 0'
 	result_is '[false,true,false,true]' '[.findings[0].timeline.lanes[].queue != null]'
 	result_is true '.findings[0].timeline.lanes | .[1].queue == "QP \(.[3].peer_qp)"'
 	expect_match page.html '<h1>1 finding</h1>'
 	expect_match page.html '<b>ibv_req_notify_cq</b>.*class="failed".*href="#finding-1"'
-	expect_match page.html '<b>ibv_poll_cq</b>.*class="survived"'
 }
 
 test_only_the_replay_for_a_page_records_steps() {
@@ -52,7 +52,7 @@ test_wrs_that_a_reset_discards_never_came_back() {
 test_a_receive_of_an_srq_never_came_back() {
 	rule=cqe-error,status=retry-exceeded,after=1 try 1 --html page.html -- eventful srq
 	rows_are 'completion: completes a receive, wr_id 1$' 'lost: posts a receive, wr_id 2$' \
-		'fault: cqe-error' 'error: .* for a send, wr_id 12$' 'end: 0 sends and 1 receive outstanding'
+		'fault: cqe-error' 'error: .* for a send, wr_id 12$' 'end: 1 receive outstanding'
 	expect_output 1 grep -c ^lost rows
 	result_is SRQ '.findings[0].timeline | .lanes[.rows[] | select(.kind == "lost").lane].queue[:3]'
 }
@@ -95,7 +95,9 @@ test_the_page_opens_with_each_verdict() {
 	expect_refusal 'cannot write absent/page.html' shadownic explore --html absent/page.html -- true
 }
 
-test_the_map_shows_what_was_not_reached() {
+test_the_map_shows_what_survived_and_what_was_not_reached() {
+	explore 0 --html page.html --site post_send -- "${crasher}_fixed"
+	expect_match page.html '<b>ibv_post_send</b>.*<td class="survived" title="qp-fatal: [0-9] survived"'
 	# shellcheck disable=SC2016 # for the inner shell
 	explore 130 --html page.html -- sh -c \
 		'[ -z "$SHADOWNIC_FAULT" ] || { kill -INT "$(cut -d " " -f 4 /proc/$PPID/stat)"; sleep 5; }; exec "$0"' "$crasher"

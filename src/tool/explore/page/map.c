@@ -181,7 +181,7 @@ static void write_legend(FILE *out)
 	for (size_t i = 0; i < ARRAY_SIZE(marks); i++)
 		html_print(out, "<li><span class=\"%s\">%s</span> %s\n", marks[i]->name,
 		           marks[i]->sign, marks[i]->meaning);
-	html_print(out, "</ul>\n");
+	html_print(out, "<li>Blank: not planned there\n</ul>\n");
 }
 
 static void write_table(const struct map *map)

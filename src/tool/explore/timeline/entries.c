@@ -166,6 +166,15 @@ static uint64_t count_outstanding(const struct wr_totals *totals)
 	return wr_counts_outstanding(&counts);
 }
 
+static const char *describe_outstanding(uint64_t sends, uint64_t receives)
+{
+	return arena_format(
+		"%s%s%s outstanding",
+		sends ? arena_format("%" PRIu64 " send%s", sends, plural(sends)) : "",
+		sends && receives ? " and " : "",
+		receives ? arena_format("%" PRIu64 " receive%s", receives, plural(receives)) : "");
+}
+
 static void add_outstanding_wrs(struct reader *reader)
 {
 	const struct stats_copy *stats = reader->process->stats;
@@ -186,9 +195,7 @@ static void add_outstanding_wrs(struct reader *reader)
 			    .step = { .time_ns = TIME_NEVER,
 		                      .object = queue->kind == STATS_SRQ ? STEP_OF_SRQ : STEP_OF_QP,
 		                      .number = queue->counters.number },
-			    .text = arena_format("%" PRIu64 " send%s and %" PRIu64
-		                                 " receive%s outstanding",
-		                                 sends, plural(sends), receives, plural(receives)),
+			    .text = describe_outstanding(sends, receives),
 			    .kind = ROW_END });
 		added++;
 	}
