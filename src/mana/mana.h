@@ -17,6 +17,7 @@ enum {
 	MANA_BAR_BYTES = 1 << 20, /* BAR 0, the only one */
 	MANA_VECTORS = 8,
 	MANA_MAX_RAM_RANGES = 32,
+	MANA_MAX_PLACES = 64, /* that mana_places() visits */
 };
 
 struct mana;

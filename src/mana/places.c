@@ -5,6 +5,8 @@
 #include "mana/function.h"
 #include "mana/qp.h"
 
+_Static_assert((int)MANA_PLACE_COUNT <= MANA_MAX_PLACES, "callers have room for each place");
+
 static void count(struct mana_places *places, unsigned place)
 {
 	if (places->counts[place]++ == 0)

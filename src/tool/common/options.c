@@ -420,8 +420,9 @@ int options_parse(struct options *options, unsigned groups, int argc, char **arg
 	char **next_operand = options->operands = argv + 1;
 
 	list_long_options(long_options, groups | OPTIONS_COMMON);
+	optind = 0; /* getopt_long() then starts afresh, at 1 */
 	for (;;) {
-		const char *argument = argv[optind];
+		const char *argument = argv[optind ? optind : 1];
 		int code = getopt_long(argc, argv, short_options, long_options, NULL);
 
 		if (code == GETOPT_END)

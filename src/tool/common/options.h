@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
+#include "util/clock.h"
 #include "util/text.h"
 
 /* A subcommand takes the options of the groups that it names. */
@@ -76,6 +77,9 @@ enum vm_option {
 	VM_COUNT,
 };
 
+/* The mana driver itself waits 30 s for the answer to a command. */
+#define VM_DEFAULT_STUCK_AFTER_NS (35 * NS_PER_S)
+
 struct rule_source {
 	const char *text;
 	bool is_file;
@@ -116,7 +120,7 @@ struct options {
 
 /*
  * Parses the arguments after argv[0] into zeroed `options`, and moves the operands to the front of
- * them. Call it once in a process. Returns 0, or logs the error and returns an errno; call
+ * them. Returns 0, or logs the error and returns an errno; call
  * options_free() either way. For a subcommand that runs a program, the first operand ends the
  * options, because the rest belong to the program.
  */

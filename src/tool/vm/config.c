@@ -8,8 +8,6 @@
 #include "util/clock.h"
 
 #define DEFAULT_TIMEOUT_NS (600 * NS_PER_S)
-/* The mana driver itself waits 30 s for the answer to a command. */
-#define DEFAULT_STUCK_AFTER_NS (35 * NS_PER_S)
 
 static int read_number(const char *option, const char *text, uint64_t min, uint64_t max,
                        uint64_t *number)
@@ -29,7 +27,7 @@ int vm_config_read(struct vm_config *config, const struct options *options)
 		.options = options,
 		.cpus = 1,
 		.timeout_ns = DEFAULT_TIMEOUT_NS,
-		.stuck_after_ns = DEFAULT_STUCK_AFTER_NS,
+		.stuck_after_ns = VM_DEFAULT_STUCK_AFTER_NS,
 	};
 	if (!values[VM_KERNEL] || !*options->operands) {
 		log_line("no %s given: shadownic vm --kernel DIR [OPTIONS] -- CMD [ARG]...",

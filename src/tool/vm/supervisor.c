@@ -248,6 +248,7 @@ int supervise_guest(struct guest *guest, const struct vm_config *config, struct 
 
 	int status = watch(supervisor);
 
+	verdict_note_places(verdict, supervisor->mana);
 	free(supervisor);
 	if (console >= 0)
 		close(console);

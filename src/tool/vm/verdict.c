@@ -94,6 +94,20 @@ void verdict_add(struct verdict *verdict, struct mana *mana, enum kernel_finding
 	log_lines(finding->owed);
 }
 
+static void note_place(const char *name, uint64_t count, void *context)
+{
+	struct verdict *verdict = context;
+	struct guest_place *place = &verdict->places[verdict->place_count++];
+
+	(void)snprintf(place->name, sizeof(place->name), "%s", name);
+	place->count = count;
+}
+
+void verdict_note_places(struct verdict *verdict, struct mana *mana)
+{
+	mana_places(mana, note_place, verdict);
+}
+
 int verdict_status(const struct verdict *verdict)
 {
 	for (unsigned i = 0; i < verdict->finding_count; i++)
@@ -134,12 +148,17 @@ static json_t *json_of_finding(const struct kernel_finding *finding)
 json_t *json_of_verdict(const struct verdict *verdict)
 {
 	json_t *findings = json_array();
+	json_t *places = json_array();
 
 	for (unsigned i = 0; i < verdict->finding_count; i++)
 		json_array_append_new(findings, json_of_finding(&verdict->findings[i]));
-	return json_pack("{so sb so so}", "kernel", json_of_text_or_null(verdict->kernel_release),
-	                 "command_started", verdict->has_command_started, "command_status",
-	                 verdict->has_command_ended ? json_integer(verdict->command_status)
-	                                            : json_null(),
-	                 "findings", findings);
+	for (unsigned i = 0; i < verdict->place_count; i++)
+		json_array_append_new(places,
+		                      json_pack("{ss sI}", "name", verdict->places[i].name, "count",
+		                                (json_int_t)verdict->places[i].count));
+	return json_pack(
+		"{so sb so so so}", "kernel", json_of_text_or_null(verdict->kernel_release),
+		"command_started", verdict->has_command_started, "command_status",
+		verdict->has_command_ended ? json_integer(verdict->command_status) : json_null(),
+		"findings", findings, "places", places);
 }

@@ -28,6 +28,12 @@ struct kernel_finding {
 	char owed[4096];             /* the lines of mana_print_owed() */
 };
 
+/* A kind of command or WR, and how often the guest used it. */
+struct guest_place {
+	char name[64];
+	uint64_t count;
+};
+
 /* It has no pointers, since the process that runs the guest shares it with the one that reports. */
 struct verdict {
 	bool has_console; /* we boot the guest ourselves, and so can judge its kernel */
@@ -38,6 +44,8 @@ struct verdict {
 	char kernel_release[80];
 	unsigned finding_count;
 	struct kernel_finding findings[MAX_FINDINGS];
+	unsigned place_count;
+	struct guest_place places[MANA_MAX_PLACES];
 };
 
 /* Adds a frame to a stack, if there is room. */
@@ -49,6 +57,8 @@ void stack_culprit(const char *stack, char *function, size_t size);
 /* Notes what the device owes, and logs and keeps the finding. A repeated warning counts once. */
 void verdict_add(struct verdict *verdict, struct mana *mana, enum kernel_finding_kind kind,
                  const char *title, const char *stack);
+
+void verdict_note_places(struct verdict *verdict, struct mana *mana);
 
 /* The exit status that the findings call for, or 0 if there are none. */
 int verdict_status(const struct verdict *verdict);
