@@ -23,9 +23,10 @@ enum {
 	CLEAN_ATTEMPTS = 3,
 };
 
-static uint64_t default_timeout(uint64_t duration_ns)
+/* A guest's driver may wait out a command's timeout, and only then get stuck. */
+static uint64_t default_timeout(const struct config *config, uint64_t duration_ns)
 {
-	return LEAST_TIMEOUT_NS +
+	return (config->guest ? 2 * config->guest->stuck_after_ns : LEAST_TIMEOUT_NS) +
 	       TIMEOUT_PER_CLEAN_RUN * duration_ns / TIMEOUT_UNIT_NS * TIMEOUT_UNIT_NS;
 }
 
@@ -50,7 +51,7 @@ static struct run_order clean_order(const struct exploration *exploration)
 		order.quiet_limit_ns =
 			CONFIRMATION_FACTOR * (config->timeout_ns
 		                                       ? max_u64(config->timeout_ns, duration_ns)
-		                                       : default_timeout(duration_ns));
+		                                       : default_timeout(config, duration_ns));
 	}
 	return order;
 }
@@ -281,6 +282,12 @@ static void judge_first_run(struct exploration *exploration, unsigned types)
 	clean->observations = lists[true];
 	judge_clean_run(exploration, clean, false);
 	clean->observations = lists[false];
+	/* A kernel that warns with no fault does so in every run, and no fault is to blame. */
+	for (unsigned i = 0; i < lists[true].count; i++) {
+		if (lists[true].at[i]->type == OBSERVED_WARNING)
+			hash_set_add(&exploration->history.usual,
+			             hash_of_text(lists[true].at[i]->id));
+	}
 }
 
 /* Sets `clean`, unless the pool closes first. */
@@ -302,7 +309,10 @@ static void run_first(struct exploration *exploration)
 			                                          outcome_failure(outcome));
 			exploration->error_output = outcome_last_lines(outcome, OUTPUT_LINES_KEPT);
 		}
-		judge_first_run(exploration, 1 << OBSERVED_MISUSE | 1 << OBSERVED_WRONG_RESULT);
+		judge_first_run(exploration,
+		                exploration->config.guest
+		                        ? ~0U
+		                        : 1 << OBSERVED_MISUSE | 1 << OBSERVED_WRONG_RESULT);
 	} while (may_pass_next_time(exploration->clean, ++attempts));
 	/* A limit is blamed only if every attempt failed. */
 	if (outcome_failure(exploration->clean))
@@ -419,14 +429,17 @@ bool baseline_run(struct exploration *exploration)
 	learn(exploration, exploration->clean, &longest_ns);
 	if (config->options->server_count)
 		try_serving_twice(exploration, &longest_ns);
-	try_strict_clean_run(exploration, &longest_ns);
+	if (!config->guest)
+		try_strict_clean_run(exploration, &longest_ns);
 	if (exploration->error)
 		return false;
-	decide_on_jobs(config);
+	/* Guests have networks of their own anyway. */
+	if (!config->guest)
+		decide_on_jobs(config);
 	if (config->jobs > 1)
 		try_parallel_clean_runs(exploration, &longest_ns);
 	if (!config->timeout_ns)
-		config->timeout_ns = default_timeout(longest_ns);
+		config->timeout_ns = default_timeout(config, longest_ns);
 	else if (longest_ns > config->timeout_ns)
 		log_line("a clean run takes %.1f s, which is more than --timeout",
 		         (double)longest_ns / 1e9);

@@ -5,11 +5,14 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "fault/guest.h"
 #include "fault/kinds.h"
 #include "tool/common/environment.h"
 #include "tool/common/memory.h"
 #include "tool/common/reach.h"
 #include "tool/explore/arena.h"
+#include "tool/explore/guest/command.h"
+#include "tool/explore/guest/plan.h"
 #include "tool/explore/recipes.h"
 #include "util/clock.h"
 
@@ -43,7 +46,13 @@ static int read_kinds(const char *text, struct config *config)
 
 		if (!spec)
 			error = EINVAL;
-		else if (!recipes_have_kind((enum fault_kind)(spec - fault_kinds)))
+		else if (config->guest &&
+		         !guest_plan_has_kind((enum fault_kind)(spec - fault_kinds)))
+			error = parse_error(&why, "explore does not try %s on a guest", spec->name);
+		else if (!config->guest && spec->guests == GUESTS_ONLY)
+			error = parse_error(&why, "%s applies only to 'shadownic vm'", spec->name);
+		else if (!config->guest &&
+		         !recipes_have_kind((enum fault_kind)(spec - fault_kinds)))
 			error = parse_error(&why,
 			                    "explore does not try %s; 'shadownic run --fault' does",
 			                    spec->name);
@@ -122,6 +131,8 @@ static int read_replay(const char *text, struct config *config)
 
 	int error = text_same_word(text, "none") ? 0 : fault_rule_list_parse(&list, text, &why);
 
+	for (unsigned i = 0; !error && config->guest && i < list.count; i++)
+		error = fault_rule_check_for_guest(&list.rules[i], &why);
 	if (!error && config->options->for_explore[EXPLORE_STATE])
 		error = parse_error(&why, "it cannot be used with --state");
 	if (error)
@@ -135,7 +146,7 @@ static int read_replay(const char *text, struct config *config)
 }
 
 /* Each run gets the settings of the options, and none from an enclosing run or job. */
-static int apply_settings(const struct options *options)
+static int apply_settings(const struct config *config)
 {
 	static const char *const ours[] = { VARIABLE_FABRIC,      VARIABLE_FAULT_RULES,
 		                            VARIABLE_FAULT_FILES, VARIABLE_STRICT,
@@ -148,10 +159,11 @@ static int apply_settings(const struct options *options)
 	for (size_t i = 0; i < ARRAY_SIZE(ours); i++)
 		unsetenv(ours[i]);
 
-	int error = environment_set(VARIABLE_TIME_SCALE, DEFAULT_TIME_SCALE);
+	/* A guest is slow, and its kernel's timers run in real time. */
+	int error = config->guest ? 0 : environment_set(VARIABLE_TIME_SCALE, DEFAULT_TIME_SCALE);
 
 	if (!error)
-		error = environment_apply(&environment, options);
+		error = environment_apply(&environment, config->options);
 	environment_free(&environment);
 	return error;
 }
@@ -170,21 +182,24 @@ int config_read(struct config *config, const struct options *options)
 		log_line("no program given: shadownic explore [OPTIONS] -- CMD [ARG]...");
 		return EINVAL;
 	}
-	if (options_read_time("--timeout", given[EXPLORE_TIMEOUT], &config->timeout_ns) ||
+	if (guest_read_command(config) ||
+	    options_read_time("--timeout", given[EXPLORE_TIMEOUT], &config->timeout_ns) ||
 	    options_read_time("--budget", given[EXPLORE_BUDGET], &config->budget_ns) ||
 	    read_jobs(given[EXPLORE_JOBS], &config->jobs) || read_kinds(options->kinds, config) ||
 	    read_wrong_exits(given[EXPLORE_WRONG_EXIT], config->wrong_exits) ||
 	    read_wrong_output(given[EXPLORE_WRONG_OUTPUT], config) ||
 	    read_shard(given[EXPLORE_SHARD], config) || read_replay(given[EXPLORE_REPLAY], config))
 		return EINVAL;
-	warn_if_not_preloadable(*config->command);
-	return apply_settings(options);
+	if (!config->guest)
+		warn_if_not_preloadable(*config->command);
+	return apply_settings(config);
 }
 
 void config_free(struct config *config)
 {
 	if (config->wrong_output)
 		regfree(config->wrong_output);
+	guest_free_command(config);
 }
 
 bool config_judges(const struct config *config, const char *program, const char *command_line)

@@ -16,9 +16,17 @@ enum {
 	EXIT_STATUS_COUNT = 256,
 };
 
+/* What is known of a command that is `shadownic vm`. */
+struct guest_config {
+	struct options options;
+	unsigned options_end; /* the index of the first word after them */
+	uint64_t stuck_after_ns;
+};
+
 struct config {
 	const struct options *options;
 	char **command;
+	struct guest_config *guest; /* NULL for a program */
 	struct inheritance inheritance;
 	uint64_t timeout_ns; /* 0 until the clean run has set it */
 	uint64_t budget_ns;  /* 0 for none */

@@ -331,6 +331,18 @@ static void replay_for_timelines(const struct evidence *evidence)
 	pool_release(again);
 }
 
+static void confirm_certain(const struct evidence *evidence)
+{
+	const struct observation_list *seen = &evidence->outcome->observations;
+
+	for (unsigned i = 0; i < seen->count; i++) {
+		if (seen->at[i]->is_certain &&
+		    is_new_finding(evidence->exploration, evidence->trial, evidence->outcome,
+		                   seen->at[i]))
+			confirm(evidence, seen->at[i]);
+	}
+}
+
 /*
  * With no fault, a hang or a crash is a race that a second run would seldom meet. Such a run has
  * already waited as long as a confirmation does. A misuse or a limit needs no second run either.
@@ -406,6 +418,7 @@ static struct outcome *confirm_new_findings(const struct evidence *evidence)
 {
 	struct exploration *exploration = evidence->exploration;
 
+	confirm_certain(evidence);
 	confirm_races(evidence);
 	if (!outcome_has_new_finding(exploration, evidence->trial, evidence->outcome))
 		return NULL;

@@ -9,6 +9,7 @@
 const struct observation_type_spec observation_types[OBSERVATION_TYPE_COUNT] = {
 	[OBSERVED_HANG] = { .name = "hang", .can_be_finding = true, .is_stall = true },
 	[OBSERVED_CRASH] = { .name = "crash", .can_be_finding = true },
+	[OBSERVED_WARNING] = { .name = "warning", .can_be_finding = true },
 	[OBSERVED_LEAK] = { .name = "leak", .can_be_finding = true, .needs_check = true },
 	[OBSERVED_WRONG_RESULT] = { .name = "wrong", .can_be_finding = true },
 	[OBSERVED_IGNORED_ERROR] = { .name = "ignored", .can_be_finding = true },

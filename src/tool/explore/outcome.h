@@ -10,6 +10,7 @@
 enum observation_type {
 	OBSERVED_HANG,
 	OBSERVED_CRASH,
+	OBSERVED_WARNING,
 	OBSERVED_LEAK,
 	OBSERVED_WRONG_RESULT,
 	OBSERVED_IGNORED_ERROR,
@@ -41,7 +42,7 @@ enum {
 };
 
 struct thread_report {
-	pid_t id;
+	pid_t id; /* 0 in a guest's kernel */
 	bool is_spinning;
 	const char *calling; /* the library's function that it is in, or NULL */
 	struct frame_list frames;
@@ -63,6 +64,7 @@ struct observation {
 	 */
 	const char *first_error_id;
 	bool is_suspected; /* it becomes a finding once another run confirms it */
+	bool is_certain;   /* it needs no such run: a kernel has reported it */
 	const char *cause; /* a sentence, with no full stop */
 	const char *program;
 	const char *command_line;
@@ -111,9 +113,10 @@ struct code_address {
 	uint64_t offset;
 };
 
-/* One verb, called from one stack in one process. */
+/* One verb, called from one stack in one process. Or a place of a guest, which has neither. */
 struct call_site {
 	const struct process_report *process;
+	const char *place; /* of a guest, such as "command=create-cq"; or NULL */
 	/* The stack, hashed with each role of the process. Either can be the value of `site=`. */
 	uint64_t exact_hash;
 	uint64_t loose_hash;

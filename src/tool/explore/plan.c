@@ -9,6 +9,7 @@
 #include "tool/explore/plan.h"
 
 #include "config/settings.h"
+#include "tool/explore/guest/plan.h"
 #include "util/clock.h"
 
 enum {
@@ -31,7 +32,7 @@ const char *trial_own_rules(const struct trial *trial)
 
 const char *trial_rules(const struct trial *trial)
 {
-	if (!trial->recipe)
+	if (!trial->recipe || trial->given_rules)
 		return trial->given_rules;
 
 	const char *rule = trial_own_rules(trial);
@@ -231,7 +232,9 @@ void plan_make(struct plan *plan, const struct config *config, const struct outc
 	plan->config = config;
 	plan->strict_trials = strict_trials;
 	plan->needs_met = find_needs_met(config, clean);
-	if (!given) {
+	if (!given && config->guest) {
+		guest_plan_make(plan, clean->processes);
+	} else if (!given) {
 		add_seeds(plan);
 		add_second_device(plan);
 		add_sites(plan, clean, NULL);
@@ -260,6 +263,8 @@ static unsigned rank_of(const struct trial *trial)
 {
 	unsigned round = trial->series->reaches_new_code ? 0 : trial->round;
 
+	if (trial->turn)
+		return trial->turn;
 	if (!trial->recipe)
 		return trial->seed > EARLY_SEEDS ? recipe_count : 0;
 	return round * recipe_count + (unsigned)(trial->recipe - recipes);

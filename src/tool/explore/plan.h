@@ -31,8 +31,9 @@ struct trial {
 	const struct call_site *site;
 	uint64_t use;        /* from 0 */
 	unsigned round;      /* 0 for the middle use, then the first, then the last */
+	unsigned turn;       /* of a guest's trial: its place in the order, from 1; or else 0 */
 	struct trial *first; /* of a second fault: the trial whose fault leads to the call site */
-	const char *given_rules;
+	const char *given_rules; /* by --replay, or by the plan of a guest */
 	uint64_t long_ns; /* how long a fault holds that is to outlast the program's timeouts */
 	unsigned seed;    /* of a run with --strict and no fault, or 0 */
 	bool has_second_device;

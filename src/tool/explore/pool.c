@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "tool/common/memory.h"
+#include "tool/explore/guest/run.h"
 #include "util/clock.h"
 
 #define TICK_NS (100 * NS_PER_MS)
@@ -58,7 +59,12 @@ static _Noreturn void become_run(const struct run_order *order, struct arena *ar
 	if (getppid() != parent)
 		_exit(EXIT_OWN_FAILURE);
 	arena_enter(arena);
-	_exit(run_command(order, arena_allocate(sizeof(struct outcome))) ? 0 : EXIT_OWN_FAILURE);
+
+	struct outcome *outcome = arena_allocate(sizeof(*outcome));
+	bool is_whole =
+		order->config->guest ? guest_run(order, outcome) : run_command(order, outcome);
+
+	_exit(is_whole ? 0 : EXIT_OWN_FAILURE);
 }
 
 void pool_start(struct pool *pool, const struct run_order *order, void *tag)

@@ -104,6 +104,8 @@ bool recipes_have_kind(enum fault_kind kind)
 
 const char *call_site_verb(const struct call_site *site)
 {
+	if (site->place)
+		return site->place;
 	return ((const char *const *)
 	                fault_verbs.entries)[(site->verb ? site->verb : VERB_POST_SEND) - 1];
 }

@@ -51,4 +51,5 @@ bool recipe_heals(const struct recipe *recipe);
 const char *recipe_rules(const struct recipe *recipe, const struct call_site *site, uint64_t use,
                          uint64_t long_ns);
 
+/* The name of its verb, or of a guest's place. */
 const char *call_site_verb(const struct call_site *site);

@@ -6,6 +6,7 @@
 
 #include "tool/common/memory.h"
 #include "tool/explore/arena.h"
+#include "tool/explore/guest/command.h"
 #include "util/base.h"
 
 struct words {
@@ -106,6 +107,8 @@ const char *replay_line(const struct config *config, const struct replay *replay
 	const struct options *options = config->options;
 	struct words words = { 0 };
 
+	if (config->guest)
+		return shell_line(guest_command(config, NULL, replay->rules));
 	add(&words, "shadownic");
 	if (options->server_count)
 		add_explore(&words, options, replay->rules);

@@ -15,6 +15,7 @@
 #include "os/log.h"
 #include "tool/common/json.h"
 #include "tool/explore/exploration.h"
+#include "tool/explore/guest/command.h"
 #include "tool/explore/replay.h"
 #include "tool/explore/report/finding_json.h"
 #include "util/clock.h"
@@ -59,6 +60,11 @@ static uint64_t hash_of_build(const struct outcome *clean)
 	return sum;
 }
 
+static void add_file(const char *path, void *sum)
+{
+	*(uint64_t *)sum += hash_of_file(path);
+}
+
 /* A hash of everything that decides which trials there are, and how each is judged. */
 static const char *take_fingerprint(const struct exploration *exploration)
 {
@@ -75,6 +81,8 @@ static const char *take_fingerprint(const struct exploration *exploration)
 		                given[EXPLORE_SITE] };
 	uint64_t hash = hash_of_build(exploration->clean);
 
+	if (exploration->config.guest)
+		guest_visit_files(&exploration->config, add_file, &hash);
 	for (size_t i = 0; i < ARRAY_SIZE(texts); i++)
 		hash = hash_of_pair(hash, hash_of_text(texts[i] ? texts[i] : ""));
 	/* A script is an argument, and not a module. */

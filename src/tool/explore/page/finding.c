@@ -33,23 +33,29 @@ static void write_facts(FILE *out, const struct finding *finding)
 	html_print(out, "\n</dl>\n");
 }
 
+static const char *stack_heading(const struct observation *observation, unsigned index)
+{
+	const struct thread_report *thread = &observation->threads[index];
+	const char *doing = observation->type == OBSERVED_CRASH     ? "crashes"
+	                    : observation->type == OBSERVED_WARNING ? "warns"
+	                    : thread->is_spinning                   ? "spins"
+	                                                            : "waits";
+
+	if (!thread->id)
+		return index ? "Another task" : arena_format("Where the kernel %s", doing);
+	return index ? arena_format("Thread %d%s", thread->id,
+	                            thread->is_spinning ? ", spinning" : "")
+	             : arena_format("Where thread %d %s", thread->id, doing);
+}
+
 static void write_stacks(FILE *out, const struct finding *finding)
 {
 	const struct observation *observation = &finding->observation;
 
 	html_print(out, "<div class=\"stacks\">\n");
-	for (unsigned i = 0; i < min_u32(observation->thread_count, MAX_THREADS_SHOWN); i++) {
-		const struct thread_report *thread = &observation->threads[i];
-		const char *doing = observation->type == OBSERVED_CRASH ? "crashes"
-		                    : thread->is_spinning               ? "spins"
-		                                                        : "waits";
-
-		page_write_stack(out,
-		                 i ? arena_format("Thread %d%s", thread->id,
-		                                  thread->is_spinning ? ", spinning" : "")
-		                   : arena_format("Where thread %d %s", thread->id, doing),
-		                 &thread->frames, i == 0);
-	}
+	for (unsigned i = 0; i < min_u32(observation->thread_count, MAX_THREADS_SHOWN); i++)
+		page_write_stack(out, stack_heading(observation, i),
+		                 &observation->threads[i].frames, i == 0);
 	if (finding->location)
 		page_write_stack(out, "Where the fault struck", &finding->location->frames, true);
 	page_write_stack(out,
@@ -85,6 +91,19 @@ static void write_replay(FILE *out, const char *line)
 			"signs. Copy it from the text or the JSON instead.</p>\n");
 }
 
+static void write_timeline(FILE *out, const struct timeline *timeline)
+{
+	html_print(out, "<h3>Timeline</h3>\n");
+	if (timeline)
+		page_write_timeline(out, timeline);
+	else
+		html_print(
+			out,
+			"<p class=\"aside\">None was recorded. That takes a replay under "
+			"<code>--html</code> "
+			"which shows the finding again, in a process that uses the library.</p>\n");
+}
+
 void page_write_finding(FILE *out, const struct summary *summary, const struct finding *finding)
 {
 	const struct observation *observation = &finding->observation;
@@ -100,15 +119,8 @@ void page_write_finding(FILE *out, const struct summary *summary, const struct f
 		html_print(out, " \u00b7 met by %u runs", finding->runs);
 	html_print(out, " \u00b7 <a href=\"#top\">to the top</a></p>\n");
 	write_facts(out, finding);
-	html_print(out, "<h3>Timeline</h3>\n");
-	if (observation->timeline)
-		page_write_timeline(out, observation->timeline);
-	else
-		html_print(
-			out,
-			"<p class=\"aside\">None was recorded. That takes a replay under "
-			"<code>--html</code> "
-			"which shows the finding again, in a process that uses the library.</p>\n");
+	if (!summary->exploration->config.guest)
+		write_timeline(out, observation->timeline);
 	write_stacks(out, finding);
 	write_output(out, "The sanitizer's report", observation->sanitizer);
 	write_output(out, "The end of the output", finding->output);

@@ -112,7 +112,8 @@ static void write_site(FILE *out, const struct trial *trial)
 	struct frame_list stack = frames_copy_program(&frames, NULL);
 
 	html_print(out, "<tr><th scope=\"row\"><b>%s</b>%s%s <span>", call_site_verb(trial->site),
-	           trial->site->verb ? "" : ", its WRs", trial->first ? ", after a fault" : "");
+	           trial->site->verb || trial->site->place ? "" : ", its WRs",
+	           trial->first ? ", after a fault" : "");
 	for (unsigned i = 0; i < min_u32(stack.count, 3); i++)
 		html_print(out, "%s%s", i ? " \u2190 " : "", name_briefly(&stack.at[i]));
 	html_print(out, "</span>");
@@ -150,6 +151,11 @@ static void write_rows(const struct map *map, uint64_t role, bool has_finding)
 	}
 }
 
+static bool is_of_guest(const struct map *map)
+{
+	return map->summary->exploration->config.guest;
+}
+
 /* Of each process, the call sites with a finding come first. */
 static void write_processes(const struct map *map)
 {
@@ -163,9 +169,10 @@ static void write_processes(const struct map *map)
 			continue;
 		html_print(map->out,
 		           "<tbody>\n<tr class=\"process\"><th scope=\"rowgroup\" "
-		           "colspan=\"%u\"><div>Process %u "
-		           "<code>%s</code></div>\n",
-		           map->column_count + 1, roles.count, process->command_line);
+		           "colspan=\"%u\"><div>%s <code>%s</code></div>\n",
+		           map->column_count + 1,
+		           is_of_guest(map) ? "Guest" : arena_format("Process %u", roles.count),
+		           process->command_line);
 		write_rows(map, role, true);
 		write_rows(map, role, false);
 		html_print(map->out, "</tbody>\n");
@@ -187,11 +194,13 @@ static void write_legend(FILE *out)
 static void write_table(const struct map *map)
 {
 	html_print(map->out,
-	           "<details%s><summary>%u call site%s against %u kind%s of fault</summary>\n"
+	           "<details%s><summary>%u %s%s against %u kind%s of fault</summary>\n"
 	           "<div class=\"scroll\" tabindex=\"0\" role=\"group\" aria-label=\"The map\">"
-	           "<table>\n<thead><tr><th scope=\"col\">Call site",
+	           "<table>\n<thead><tr><th scope=\"col\">%s",
 	           map->row_count <= MAX_ROWS_UNFOLDED ? " open" : "", map->row_count,
-	           plural(map->row_count), map->column_count, plural(map->column_count));
+	           is_of_guest(map) ? "place" : "call site", plural(map->row_count),
+	           map->column_count, plural(map->column_count),
+	           is_of_guest(map) ? "Place" : "Call site");
 	for (unsigned kind = 0; kind < FAULT_KIND_COUNT; kind++) {
 		if (map->summary->kinds[kind].planned)
 			html_print(map->out, "<th scope=\"col\"><span>%s</span>",

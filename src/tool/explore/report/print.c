@@ -65,8 +65,9 @@ static void print_fault(FILE *out, const struct finding *finding)
 	}
 	if (!location)
 		return;
-	say(out, "  Struck:  %s in %s, use %" PRIu64 " of %" PRIu64, location->verb,
-	    frame_describe(location->frames.count ? location->frames.at : NULL), location->use,
+	say(out, "  Struck:  %s%s%s, use %" PRIu64 " of %" PRIu64, location->verb,
+	    location->frames.count ? " in " : "",
+	    location->frames.count ? frame_describe(location->frames.at) : "", location->use,
 	    location->uses);
 	for (unsigned i = 1; i < min_u32(location->frames.count, MAX_FRAMES_SHOWN); i++)
 		say(out, "           from %s", frame_describe(&location->frames.at[i]));
@@ -93,7 +94,9 @@ static void print_stacks(FILE *out, const struct observation *observation)
 	for (unsigned i = 0; i < min_u32(observation->thread_count, MAX_THREADS_SHOWN); i++) {
 		const struct thread_report *thread = &observation->threads[i];
 
-		if (thread->frames.count)
+		if (thread->frames.count && !thread->id)
+			say(out, i ? "  Another task:" : "  Stack:");
+		else if (thread->frames.count)
 			say(out, "  Thread %d%s:", thread->id,
 			    thread->is_spinning ? ", spinning" : "");
 		print_frames(out, &thread->frames);

@@ -377,15 +377,15 @@ static int set_variables(const struct run_state *run_state)
 	return error;
 }
 
-static int create_fabric(struct run_state *run_state)
+int run_create_fabric(char folder[PATH_MAX])
 {
 	char parent[PATH_MAX];
 	int error = fabric_user_folder(parent);
 
 	if (error)
 		return error;
-	format_path(run_state->folder, "%s/explore-XXXXXX", parent);
-	return mkdtemp(run_state->folder) ? 0 : errno;
+	format_path(folder, "%s/explore-XXXXXX", parent);
+	return mkdtemp(folder) ? 0 : errno;
 }
 
 static int prepare(struct watch *watch)
@@ -412,7 +412,7 @@ bool run_command(const struct run_order *order, struct outcome *outcome)
 
 	run_state->order = order;
 	run_state->outcome = outcome;
-	run.error = create_fabric(run_state);
+	run.error = run_create_fabric(run_state->folder);
 
 	bool has_fabric = !run.error;
 

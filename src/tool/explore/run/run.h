@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <limits.h>
+
 #include "tool/explore/config.h"
 #include "tool/explore/history.h"
 
@@ -35,6 +37,9 @@ struct run_order {
  * made. The caller has SIGCHLD and SIGTERM blocked.
  */
 bool run_command(const struct run_order *order, struct outcome *outcome);
+
+/* Makes a new folder for a run's fabric. Returns 0 or an errno. */
+int run_create_fabric(char folder[PATH_MAX]);
 
 /* Moves this process into a user and a network namespace of its own. Returns 0 or an errno. */
 int run_isolate(void);
