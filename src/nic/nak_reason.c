@@ -29,7 +29,7 @@ struct nak_reason nak_reason_for_key(const struct nic_keys *keys, uint32_t pd, u
 	struct nak_reason nak_reason = { 0 };
 
 	if (check == KEY_OK && range->length)
-		nak_reason.reason = cause_in_pages(memory, range->length, access);
+		nak_reason.reason = (uint8_t)cause_in_pages(memory, range->length, access);
 	/* Only a FLUSH needs a valid key for an empty range. */
 	if (check == KEY_OK || (range->length == 0 && !(access & FETH_ANY_ACCESS)))
 		return nak_reason;
