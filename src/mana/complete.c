@@ -1,6 +1,7 @@
 /* Translates the device's CQEs and QP events into the guest's. See qp.h. */
 #include <assert.h>
 
+#include "fault/points.h"
 #include "fault/words.h"
 #include "mana/cq.h"
 #include "mana/function.h"
@@ -90,9 +91,15 @@ static bool owes_cqe(const struct mana_qp_queue *queue)
 	       (queue->wq.oldest != queue->wq.producer || queue->wq.health != MANA_WQ_SOUND);
 }
 
+static bool is_lost(const struct mana *mana, const struct mana_qp *qp)
+{
+	return qp->is_gsi &&
+	       faults_conditions(mana->backend->faults, mana->backend->spec).gsi_lost_by;
+}
+
 void mana_qp_flush(struct mana *mana, struct mana_qp *qp, enum hw_error receive_error)
 {
-	if (qp->status.withholds_flush || mana_qp_state(qp) != IBV_QPS_ERR)
+	if (mana_qp_state(qp) != IBV_QPS_ERR || qp->status.withholds_flush || is_lost(mana, qp))
 		return;
 	if (owes_cqe(&qp->sends))
 		fail_queue(mana, qp, &qp->sends, &qp->sends.wq, HW_ERR_RX_NOT_EMPTY_ON_DISABLE);

@@ -3,7 +3,7 @@ file(GLOB support CONFIGURE_DEPENDS support/*.c)
 file(GLOB sources CONFIGURE_DEPENDS *_test.c)
 add_executable(unit_test ${support} ${sources})
 target_compile_options(unit_test PRIVATE -Wall -Wextra -Wshadow -Wno-unused-parameter -Werror)
-target_link_libraries(unit_test PRIVATE link_sim cmocka)
+target_link_libraries(unit_test PRIVATE link_sim mana cmocka)
 
 # See support/race.h.
 foreach(call mutex_lock mutex_try_lock mutex_unlock condition_wait condition_broadcast)

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "endpoint.h"
+#include "guest.h"
 
 enum {
 	MAX_TESTS = 512
@@ -19,6 +20,7 @@ static int set_up(void **state)
 
 static int tear_down(void **state)
 {
+	guest_stop();
 	endpoints_destroy();
 	rig_stop();
 	return 0;

@@ -25,6 +25,7 @@ struct machine {
 struct sim_net net;
 struct host *local, *remote;
 uint32_t rig_max_payload = 4096;
+const struct rig_visitor *rig_visitor;
 
 static struct machine machines[MAX_HOSTS];
 static unsigned machine_count;
@@ -84,6 +85,12 @@ static void ignore_firing(void *context, const struct fault_rule *rule,
 {
 }
 
+void rig_init_faults(struct faults *faults)
+{
+	faults_init(faults, &(struct fault_options){ .time_scale = 1 },
+	            &(struct fault_hooks){ .now_ns = virtual_now_ns, .fired = ignore_firing });
+}
+
 static void build_device(struct machine *machine)
 {
 	struct host *host = &machine->host;
@@ -101,8 +108,7 @@ static void build_device(struct machine *machine)
 	struct link *link = sim_net_add(&net, &host->spec.gids[0]);
 
 	assert_non_null(link);
-	faults_init(&machine->faults, &(struct fault_options){ .time_scale = 1 },
-	            &(struct fault_hooks){ .now_ns = virtual_now_ns, .fired = ignore_firing });
+	rig_init_faults(&machine->faults);
 	assert_int_equal(function_create(&host->spec, link, &machine->faults, &host->device), 0);
 
 	struct hw_device *hw = host->device->hw;
@@ -177,12 +183,19 @@ void rig_run_for(uint64_t ns)
 		for (unsigned i = 1; i < machine_count; i++)
 			if (due_ns(&machines[i]) < due_ns(next))
 				next = &machines[i];
-		if (due_ns(next) > end_ns) {
+
+		uint64_t visitor_ns = rig_visitor ? rig_visitor->due_ns() : TIME_NEVER;
+		uint64_t next_ns = min_u64(due_ns(next), visitor_ns);
+
+		if (next_ns > end_ns) {
 			net.now_ns = end_ns;
 			return;
 		}
-		net.now_ns = max_u64(net.now_ns, due_ns(next));
-		drv_progress(next->host.device, HW_ALL_ENGINES, HW_IN_BACKGROUND);
+		net.now_ns = max_u64(net.now_ns, next_ns);
+		if (visitor_ns < due_ns(next))
+			rig_visitor->run();
+		else
+			drv_progress(next->host.device, HW_ALL_ENGINES, HW_IN_BACKGROUND);
 	}
 	fail_msg("a device never comes to rest");
 }

@@ -33,6 +33,17 @@ extern struct sim_net net;
 extern struct host *local, *remote;
 extern uint32_t rig_max_payload; /* of a packet, from the next start on */
 
+/* A device on the network that is none of the rig's hosts. */
+struct rig_visitor {
+	uint64_t (*due_ns)(void);
+	void (*run)(void);
+};
+
+extern const struct rig_visitor *rig_visitor; /* or NULL */
+
+/* No rules yet, and the rig's clock. */
+void rig_init_faults(struct faults *faults);
+
 void rig_start(void);
 void rig_stop(void);
 struct host *rig_add_host(void);
