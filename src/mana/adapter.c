@@ -52,8 +52,7 @@ int mana_destroy_adapter(struct mana *mana, struct mana_call *call)
 {
 	mana_for_each(node, mana, MANA_QP)
 		mana_object_delete(mana, container_of(node, struct mana_object, link));
-	mana_for_each(node, mana, MANA_CQ)
-	{
+	mana_for_each(node, mana, MANA_CQ) {
 		struct mana_cq *cq = container_of(node, struct mana_cq, object.link);
 
 		if (!cq->is_private)

@@ -1,5 +1,4 @@
-/* What a function needs from whoever runs it: host.c in a process, or a test on a simulated link.
- */
+/* What a function needs from whoever runs it: host.c, or a test on a simulated link. */
 #pragma once
 
 #include "fault/faults.h"
@@ -28,8 +27,7 @@ struct device_spec mana_device_spec(const struct device_spec *device);
 int mana_create(struct mana_bus *bus, struct mana_backend *backend, struct mana **mana);
 void mana_destroy(struct mana *mana);
 
-/* Passes on to the guest what the device and the rules have done. Call it after the device has run.
- */
+/* Tells the guest what the device and the rules have done. Call it after the device has run. */
 void mana_serve(struct mana *mana);
 /* The same, but it runs the device first, so that a rule has taken effect when it returns. */
 void mana_sync(struct mana *mana);

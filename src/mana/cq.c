@@ -111,8 +111,7 @@ void mana_eq_ring(struct mana *mana, struct mana_eq *eq, uint64_t doorbell)
 	if (!eq->was_full)
 		return;
 	eq->was_full = false;
-	mana_for_each(node, mana, MANA_CQ)
-	{
+	mana_for_each(node, mana, MANA_CQ) {
 		struct mana_cq *cq = container_of(node, struct mana_cq, object.link);
 
 		if (cq->owes_event && cq->eq == eq->object.id)

@@ -1,5 +1,4 @@
-/* The doorbell pages. Page 0 is the kernel's, and each program that opens the device gets another.
- */
+/* The doorbell pages. Page 0 is the kernel's, and each program that opens the device gets one. */
 #pragma once
 
 #include <stdint.h>

@@ -150,8 +150,7 @@ int mana_destroy_eth_queue(struct mana *mana, struct mana_call *call)
 /* With no buffer, the frame is lost. */
 static void receive(struct mana *mana, const void *frame, uint32_t length)
 {
-	mana_for_each(node, mana, MANA_ETH_QUEUE)
-	{
+	mana_for_each(node, mana, MANA_ETH_QUEUE) {
 		struct mana_wq *wq = &container_of(node, struct eth_queue, object.link)->wq;
 		struct mana_wqe wqe;
 

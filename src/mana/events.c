@@ -1,5 +1,4 @@
-/* The function's interrupt handler, and the effects of the faults of a whole device. See events.h.
- */
+/* Handles the device's interrupts, and applies the faults of a whole device. See events.h. */
 #include "mana/events.h"
 
 #include "fault/points.h"
@@ -81,8 +80,7 @@ static void follow_rules(struct mana *mana)
 		events->told_suspended = now.removed;
 	if (reconfigs != events->reconfig_requests && tell_driver(mana, MANA_EQE_RECONFIGURE, 0))
 		events->reconfig_requests = reconfigs;
-	/* The driver expects no more answers after this event, and frees the queues without them.
-	 */
+	/* After this event the driver expects no answers, and frees its queues without them. */
 	if (resets != events->reset_requests && tell_driver(mana, MANA_EQE_RESET, 0)) {
 		events->reset_requests = resets;
 		mana_close_device(mana);
@@ -93,8 +91,7 @@ void mana_events_serve(struct mana *mana)
 {
 	uint32_t interrupts = 0;
 
-	/* Each pass may run the device, so a busy peer could keep this going. The backend calls
-	 * again. */
+	/* A busy peer could keep this going, so the backend is asked to call again instead. */
 	for (unsigned pass = 0; mana->hw && pass < MANA_PRIVATE_EQ_ENTRIES; pass++) {
 		interrupts = atomic_fetch_and(&mana->hw->interrupts, HW_STICKY_INTERRUPTS);
 		for (uint32_t id = 0; id < HW_EQ_COUNT; id++)

@@ -54,8 +54,9 @@ unsigned mana_print_owed(struct mana *mana, FILE *stream)
 
 	unsigned lines = mana_channel_print_owed(&mana->channel, stream);
 
-	mana_for_each(node, mana, MANA_QP) lines +=
-		mana_qp_print_owed(container_of(node, struct mana_qp, object.link), stream);
+	mana_for_each(node, mana, MANA_QP)
+		lines +=
+			mana_qp_print_owed(container_of(node, struct mana_qp, object.link), stream);
 	mana_unlock(mana);
 	return lines;
 }

@@ -31,8 +31,7 @@ static uint64_t total_length(const struct hw_sge *sges, uint32_t count)
 	return length;
 }
 
-/* Writes the SGEs at that offset of the next WQE. The device needs one at least. Returns the units.
- */
+/* Writes one SGE at least, at that offset of the next WQE. Returns the sizes for its header. */
 static struct hw_wqe_header write_sges(const struct mana *mana, const struct mana_qp *qp,
                                        const struct mana_private_ring *ring, uint32_t offset,
                                        const struct hw_sge *sges, uint32_t count)

@@ -17,8 +17,7 @@ struct qp_request {
 	bool is_gsi;
 	uint32_t doorbell_page;
 	uint64_t sends, receives, response_buffers;
-	uint64_t unused_ring; /* for responses or memory operations, which the function never reads
-	                       */
+	uint64_t unused_ring; /* for responses or memory operations; never read */
 };
 
 struct mana_qp *mana_find_qp(struct mana *mana, uint32_t queue)

@@ -25,8 +25,7 @@ struct mana_work {
 	uint32_t private_position;
 	uint32_t response_buffer_end; /* in the guest's ring of those */
 	uint32_t last_psn;
-	uint16_t error; /* if not 0, the WQE is bad, and the device has one in its place that fails
-	                 */
+	uint16_t error; /* of a bad WQE, for which the device has one that must fail */
 	bool is_signaled;
 };
 
@@ -37,8 +36,7 @@ struct mana_qp_queue {
 	uint32_t mask;
 	uint32_t fetched; /* these two count WQEs since RESET */
 	uint32_t retired;
-	/* It has had its one error CQE. The guest flushes the rest, and a second would confuse it.
-	 */
+	/* It has had its one error CQE, after which the guest flushes the rest by itself. */
 	bool has_failed;
 	struct wr_totals *totals; /* or NULL */
 };
@@ -71,8 +69,7 @@ struct mana_qp {
 	struct mana_private_ring private_response_buffers;
 	struct mana_private_cq cq;
 
-	/* RC: the guest gets one CQE when the sends are done as far as the PSN that it has armed.
-	 */
+	/* RC: the guest gets one CQE when the sends are done up to the PSN that it armed. */
 	uint32_t done_psn;
 	uint32_t armed_psn;
 	bool is_psn_armed;

@@ -11,8 +11,7 @@ enum {
 	MANA_MAX_WQE_BYTES = 512
 };
 
-/* The key of physical addresses, for the channel and for Ethernet. Its index is 0, as no MR's is.
- */
+/* The key of physical addresses for the channel and Ethernet. No MR's key has its index, 0. */
 #define MANA_PHYSICAL_KEY 0xffU
 
 struct mana_wq {
@@ -70,4 +69,4 @@ bool mana_wqe_scatter(const struct mana_ram *ram, const struct mana_wqe *wqe, co
 
 /* "SQ 1024", for messages. */
 #define MANA_WQ_FORMAT "the guest's %cQ %u"
-#define MANA_WQ_NAME(wq) (wq)->id &HW_CQE_IS_SQ ? 'S' : 'R', (wq)->id &HW_ID_MASK
+#define MANA_WQ_NAME(wq) (HW_CQE_IS_SQ & (wq)->id ? 'S' : 'R'), (HW_ID_MASK & (wq)->id)
