@@ -140,7 +140,7 @@ int mana_query_counters(struct mana *mana, struct mana_call *call)
 		{ 32, COUNT_TX_PACKETS },
 		{ 33, COUNT_RX_PACKETS },
 	};
-	struct port_counters counters;
+	struct port_counters counters = { 0 };
 	int error = mana_command_device(
 		mana, &(struct hw_command){ .opcode = HW_QUERY_COUNTERS, .counters = &counters });
 

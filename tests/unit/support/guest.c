@@ -258,9 +258,12 @@ bool guest_set_up_channel(void)
 
 static void append(struct guest_ring *ring, const void *bytes, uint32_t length)
 {
-	for (uint32_t i = 0; i < length; i++)
-		*(uint8_t *)guest_at(ring->address + ring->position++ % MANA_PAGE_BYTES) =
-			((const uint8_t *)bytes)[i];
+	uint32_t offset = ring->position % MANA_PAGE_BYTES;
+	uint32_t first = min_u32(length, MANA_PAGE_BYTES - offset);
+
+	memcpy(guest_at(ring->address + offset), bytes, first);
+	memcpy(guest_at(ring->address), (const uint8_t *)bytes + first, length - first);
+	ring->position += length;
 }
 
 void guest_write_wqe(struct guest_ring *ring, const void *oob, uint32_t oob_bytes,
