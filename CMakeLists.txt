@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.20)
-project(shadownic VERSION 0.1.0 LANGUAGES C ASM
+project(shadownic VERSION 0.2.0 LANGUAGES C ASM
   DESCRIPTION "Software RDMA NIC in user space, which fails on demand")
 
 set(SHADOWNIC_SANITIZE "" CACHE STRING "Sanitizers to build with: address,undefined or thread")

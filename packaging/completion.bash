@@ -1,9 +1,13 @@
 # shellcheck shell=bash
 # Completion for bash. It asks the command itself, so it is never out of date.
 
-# The first word of each line in a list of the command's help.
+# _shadownic_listed HEADING ARG...: the first word of each line under that heading of the output.
 _shadownic_listed() {
-	"${COMP_WORDS[0]}" "${@:2}" 2>/dev/null | sed -n "/^$1/,/^[A-Z]/s/^  \([a-z-]\+\) .*/\1/p"
+	"${COMP_WORDS[0]}" "${@:2}" 2>/dev/null | sed -n "/^$1/,/^[A-Z]/s/^  \([a-z][a-z0-9-]*\) .*/\1/p"
+}
+
+_shadownic_options() {
+	"${COMP_WORDS[0]}" "${COMP_WORDS[@]:1:COMP_CWORD > 1}" --help 2>/dev/null | grep -o '^  --[a-z-]*'
 }
 
 _shadownic() {
@@ -19,14 +23,14 @@ _shadownic() {
 		return
 	done
 	case $previous in
-	--fault | inject | heal | faults) choices=$(_shadownic_listed 'A rule' faults) ;;
+	--fault | --kinds | --replay | inject | heal | faults) choices=$(_shadownic_listed 'A rule' faults) ;;
 	--profile | profiles) choices=$(_shadownic_listed Profiles profiles) ;;
 	--direct) choices='auto always never' ;;
 	--format) choices='shell plain' ;;
 	--link-layer) choices='ethernet infiniband' ;;
 	esac
 	if [[ $word == -* ]]; then
-		choices=$(_shadownic_listed Options "${COMP_WORDS[@]:1:COMP_CWORD > 1}" --help)
+		choices=$(_shadownic_options)
 	elif ((COMP_CWORD == 1)); then
 		choices=$(_shadownic_listed Commands --help)
 	fi

@@ -12,6 +12,16 @@ test_help_and_version() {
 	expect_match out '^shadownic [0-9]+\.[0-9]+\.[0-9]+$'
 }
 
+test_help_puts_a_few_options_first() {
+	local command usual
+	for command in run:--fault explore:--budget vm:--kernel; do
+		shadownic "${command%:*}" --help | sed -n '/^Options:/,/^More options:/p' >usual
+		expect_match usual "^  ${command#*:} "
+		usual=$(grep -c '^  --' usual)
+		((usual <= 6)) || fail "${command%:*} has $usual"
+	done
+}
+
 test_misuse_is_named() {
 	expect_refusal 'no command' shadownic
 	expect_refusal "unknown command 'rnu'; the nearest is 'run'" shadownic rnu

@@ -34,13 +34,12 @@ static const struct command commands[] = {
 	  "  shadownic run --fault device-fatal,after=1000 -- ib_write_bw 127.0.0.1\n" },
 	{ "explore", "[OPTIONS] -- CMD [ARG]...", OPTIONS_EXPLORE | OPTIONS_DEVICES, -1,
 	  command_explore,
-	  "Try every fault at every call site in a program, and report hangs, crashes and leaks",
-	  "The exit status is 0 with no finding, 1 with findings, and 2 if CMD fails with no "
-	  "fault\n"
-	  "or uses no device. CMD may be a script that starts a server and a client.\n"
+	  "Try every fault at every call site, and report hangs, crashes, leaks and races",
+	  "The exit status is 0 with no finding, 1 with findings, and 2 if nothing was tried,\n"
+	  "as when CMD fails with no fault or uses no device.\n"
 	  "\n"
 	  "Example:\n"
-	  "  shadownic explore --budget 5min --junit explore.xml -- ./my_test\n" },
+	  "  shadownic explore --budget 5min --html explore.html --server ./server -- ./client\n" },
 	{ "vm", "--kernel DIR [OPTIONS] -- CMD [ARG]...", OPTIONS_VM | OPTIONS_GUEST_DEVICE, -1,
 	  command_vm,
 	  "Boot Linux in QEMU, with its own mana drivers on the device, and run a program there",
@@ -103,7 +102,7 @@ static const struct command commands[] = {
 	  "  ./run-tests\n"
 	  "  shadownic verify --report report.json\n" },
 	{ "demo", "", 0, 0, command_demo,
-	  "Show traffic, a device failure and explore, in under a minute",
+	  "Show traffic, a device failure, and a hang and a race being found",
 	  "Example:\n"
 	  "  shadownic demo\n" },
 	{ "locate", "SITE [MODULE OFFSET]...", 0, -1, command_locate,

@@ -40,6 +40,11 @@ enum {
 	GETOPT_FIRST_ROW = 256, /* a long option: this, plus its index in all_options[] */
 };
 
+enum {
+	MAX_OPTIONS_IN_ONE_LIST = 12,
+	HELP_NAME_WIDTH = 19, /* of the longest option, with its value's name */
+};
+
 struct format {
 	const char *name;
 };
@@ -293,15 +298,13 @@ static const struct option_spec all_options[] = {
 	{ "--pcap", "FILE", OPTIONS_SETTINGS | OPTIONS_GUEST_DEVICE, STORE(verbatim[VERBATIM_PCAP]),
 	  "record every packet there, as RoCEv2" },
 	{ "--listen", "ADDR", OPTIONS_SETTINGS, STORE(verbatim[VERBATIM_LISTEN]),
-	  "speak RoCEv2 to other hosts at this address or interface; it has no authentication" },
+	  "speak RoCEv2 to other hosts at this address or interface, unauthenticated" },
 	{ "--profile", "NAME", OPTIONS_SETTINGS | OPTIONS_DEVICES, STORE(profile),
-	  "be like that adapter (see 'shadownic profiles'), or the one in a file of ibv_devinfo "
-	  "-v" },
+	  "be like an adapter of 'shadownic profiles', or a file of ibv_devinfo -v" },
 	{ "--devices", "N", OPTIONS_SETTINGS | OPTIONS_DEVICES, STORE(device_count),
 	  "devices shadow0, shadow1, ...; 1 by default" },
 	{ "--device", "SPEC", OPTIONS_SETTINGS | OPTIONS_DEVICES, CALL(take_device),
-	  "a device with a name that you choose: NAME[,addr=IP][,profile=P][,KEY=VALUE]...; "
-	  "repeatable" },
+	  "a named device: NAME[,addr=IP][,profile=P][,KEY=VALUE]...; repeatable" },
 	{ "--device", "SPEC", OPTIONS_GUEST_DEVICE, CALL(take_device),
 	  "the device's name on the fabric and its addresses: NAME[,addr=IP]...; 192.0.2.2 by "
 	  "default" },
@@ -313,7 +316,7 @@ static const struct option_spec all_options[] = {
 	  "show lo to libfabric as an ordinary interface, which it needs on one host" },
 	{ "--direct", "WHEN", OPTIONS_SETTINGS | OPTIONS_DEVICES,
 	  STORE_AND_CHECK(verbatim[VERBATIM_DIRECT], check_direct_value),
-	  "copy WRITEs and READs straight between processes: auto (the default), always or never" },
+	  "copy straight between processes: auto (the default), always or never" },
 	{ "--fabric", "NAME", OPTIONS_FABRIC, STORE(verbatim[VERBATIM_FABRIC]),
 	  "a separate fabric, for parallel jobs; with a slash, its folder" },
 	{ "--format", "FORMAT", OPTIONS_FORMAT, CALL(take_format),
@@ -323,6 +326,12 @@ static const struct option_spec all_options[] = {
 	{ "--watch", NULL, OPTIONS_STATUS, CALL(take_watch), "print it again every second" },
 	{ "--help", NULL, OPTIONS_COMMON, CALL(take_help), "print this help" },
 	{ "--version", NULL, OPTIONS_COMMON, CALL(take_version), "print the version" },
+};
+
+/* What most people need. A command with many options lists these first, and apart. */
+static const char *const usual_options[] = {
+	"--server", "--wrong-exit", "--budget",  "--known",  "--html",    "--kernel", "--root",
+	"--fault",  "--strict",     "--explain", "--report", "--profile", "--format",
 };
 
 /* Fills in a zeroed table for getopt_long() with the options of these groups. */
@@ -476,14 +485,43 @@ void options_free(struct options *options)
 	free(options->device_arguments);
 }
 
+static bool is_usual(const struct option_spec *option)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(usual_options); i++) {
+		if (strcmp(option->name, usual_options[i]) == 0)
+			return true;
+	}
+	return false;
+}
+
+static void print_option(const struct option_spec *option)
+{
+	printf("  %s %-*s %s\n", option->name, HELP_NAME_WIDTH - (int)strlen(option->name),
+	       option->value_name ? option->value_name : "", option->help);
+}
+
 void options_print_help(unsigned groups)
 {
-	printf("Options:\n");
-	for (size_t i = 0; i < ARRAY_SIZE(all_options); i++) {
-		const struct option_spec *option = &all_options[i];
+	const struct option_spec *taken[ARRAY_SIZE(all_options)];
+	size_t count = 0;
 
-		if (option->groups & (groups | OPTIONS_COMMON))
-			printf("  %s %-*s %s\n", option->name, 17 - (int)strlen(option->name),
-			       option->value_name ? option->value_name : "", option->help);
+	for (size_t i = 0; i < ARRAY_SIZE(all_options); i++) {
+		if (all_options[i].groups & (groups | OPTIONS_COMMON))
+			taken[count++] = &all_options[i];
+	}
+
+	bool is_split = count > MAX_OPTIONS_IN_ONE_LIST;
+
+	printf("Options:\n");
+	for (size_t i = 0; i < count; i++) {
+		if (!is_split || is_usual(taken[i]))
+			print_option(taken[i]);
+	}
+	if (!is_split)
+		return;
+	printf("\nMore options:\n");
+	for (size_t i = 0; i < count; i++) {
+		if (!is_usual(taken[i]))
+			print_option(taken[i]);
 	}
 }
