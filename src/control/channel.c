@@ -119,6 +119,7 @@ void control_answer(int connection, struct control_reply reply)
 	memset(&message, 0, sizeof(message)); /* its padding too, for a memory checker */
 	message.magic = CONTROL_MAGIC;
 	message.is_final = reply.is_final;
+	message.serves_guest = reply.serves_guest;
 	message.error = reply.error;
 	message.matched = reply.matched;
 	message.seed = reply.seed;
@@ -223,6 +224,7 @@ static void ask_process(const struct stats_visit *stats, void *context)
 		close(fd);
 	}
 	broadcast->outcome.asked++;
+	broadcast->outcome.guests += reply.serves_guest;
 	if (error) {
 		log_error(stats->pid, error);
 		broadcast->outcome.failed++;

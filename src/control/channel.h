@@ -35,13 +35,15 @@ struct control_request {
 struct control_reply {
 	uint32_t magic;
 	bool is_final;
+	bool serves_guest;
 	int32_t error;
 	uint32_t matched; /* rules */
 	uint64_t seed;
 };
 
 struct control_outcome {
-	unsigned asked; /* processes */
+	unsigned asked;  /* processes */
+	unsigned guests; /* those of them that serve a guest */
 	unsigned matched;
 	unsigned failed;
 	uint64_t seed; /* of the last that matched */

@@ -224,7 +224,8 @@ int process_ask_parent(const char *stats_path, const void *message, size_t size)
 static void serve(int connection, const struct control_request *request)
 {
 	struct rule_set *rule_set = &current->rule_set;
-	struct control_reply reply = { .seed = rule_set->faults.options.seed };
+	struct control_reply reply = { .serves_guest = rule_set->serves_guest,
+		                       .seed = rule_set->faults.options.seed };
 	struct loaded_rule *loaded = NULL;
 	struct fault_rule rule;
 	struct parse_error why;

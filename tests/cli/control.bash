@@ -63,6 +63,7 @@ test_inject_fails_if_nothing_matched() {
 	start a
 	nothing_matches 'no target in 1 process' inject port-down,exe=other
 	nothing_matches 'no target in 1 process' inject qp-fatal,nth-qp=2
+	nothing_matches 'applies only to a guest' inject reset-request
 	nothing_matches 'no process' inject port-down --fabric other
 	sleep 600 &
 	nothing_matches "neither process $! nor" inject port-down --pid $!

@@ -1,6 +1,8 @@
 # shellcheck shell=bash disable=SC2154,SC2016 # shell-test sets $tests; some text must stay as it is
 # What `shadownic vm` puts into a guest, and what it makes of one, with a stand-in for QEMU.
 
+[[ $(uname -m) == x86_64 ]] || skip "the guest needs a busybox for x86-64"
+
 vm=(shadownic vm --kernel kernel --qemu "$tests/vm/fake_guest.py" --report report.json)
 
 mkdir -p kernel/boot
@@ -184,13 +186,16 @@ test_the_guest_may_only_inject_heal_and_ask() {
 	local request lines=()
 
 	for request in $'inject\tport-down,name=x' $'heal\tx' $'heal\tx' $'heal\t--help' \
-		$'run\ttouch' $'inject\tport-down\t--fabric' $'status\t--watch' status; do
+		$'run\ttouch' $'inject\tport-down\t--fabric' $'status\t--watch' status \
+		$'inject\tport-down,scope=host' $'inject\tport-down,exe=rping'; do
 		lines+=("control request 5"$'\t'"$request" answer)
 	done
 	play "${lines[@]}"
 	expect_status 0 "${vm[@]}" -- true
-	expect_output '0 0 1 1 125 125 125 0' sh -c "sed -n 's/^5 exit //p' answers | xargs"
+	expect_output '0 0 1 1 125 125 125 0 125 125' sh -c "sed -n 's/^5 exit //p' answers | xargs"
 	expect_match answers '^5 out Fabric: '
+	expect_match answers '^5 err .*cannot have scope=host'
+	expect_match answers "^5 err .*'exe' cannot apply to a guest: the device does not see"
 }
 
 is_gone() {

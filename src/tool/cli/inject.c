@@ -7,7 +7,7 @@
 
 #include "control/channel.h"
 #include "fabric/folder.h"
-#include "fault/rule.h"
+#include "fault/guest.h"
 #include "os/log.h"
 #include "tool/common/command.h"
 #include "tool/common/snapshot.h"
@@ -75,6 +75,23 @@ static int inject_into_host(const struct fault_rule *rule, const char *folder)
 	return host_fault_publish(folder, &firing) ? EXIT_OWN_FAILURE : sync_host_faults(folder);
 }
 
+static int report_no_target(const struct fault_rule *rule, const struct control_outcome *outcome)
+{
+	struct parse_error why;
+
+	if (outcome->guests == outcome->asked && fault_rule_check_for_guest(rule, &why)) {
+		log_line("%s: %s", rule->text, why.text);
+		return EXIT_OWN_FAILURE;
+	}
+	if (!outcome->guests && fault_rule_needs_guest(rule))
+		log_line("nothing matched: %s applies only to a guest, and none is running",
+		         rule->text);
+	else
+		log_line("nothing matched: %s found no target in %u process%s", rule->text,
+		         outcome->asked, outcome->asked == 1 ? "" : "es");
+	return EXIT_NOTHING_MATCHED;
+}
+
 static int inject(const struct fault_rule *rule, const struct options *options, const char *folder)
 {
 	if (fault_rule_needs_no_process(rule) && !options->pid)
@@ -87,11 +104,8 @@ static int inject(const struct fault_rule *rule, const struct options *options, 
 		return EXIT_OWN_FAILURE;
 	if (!outcome.asked)
 		return report_no_process(options, folder);
-	if (!outcome.matched) {
-		log_line("nothing matched: %s found no target in %u process%s", rule->text,
-		         outcome.asked, outcome.asked == 1 ? "" : "es");
-		return EXIT_NOTHING_MATCHED;
-	}
+	if (!outcome.matched)
+		return report_no_target(rule, &outcome);
 	if (fault_rule_is_random(rule))
 		log_line("seed %" PRIu64 " (the seed that the process was started with)",
 		         outcome.seed);

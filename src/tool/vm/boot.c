@@ -17,12 +17,14 @@ enum {
 };
 
 /*
- * The console shows warnings and worse, until init raises its level. A panic ends QEMU. The rest
- * saves time under emulation, or keeps a busy host from looking like a broken timer.
+ * The console shows warnings and worse, until init raises its level. A panic ends QEMU. Native
+ * ports give the function a slot. The rest saves time under emulation, or keeps a busy host from
+ * looking like a broken timer.
  */
 #define KERNEL_ARGUMENTS                                                                \
 	"console=ttyS0 loglevel=5 rdinit=/shadownic/init oops=panic panic=-1 reboot=t " \
-	"edd=off pcie_ports=compat mitigations=off cryptomgr.notests no_timer_check"
+	"pcie_ports=native "                                                            \
+	"edd=off mitigations=off cryptomgr.notests no_timer_check tsc=reliable"
 
 /*
  * On a busy host, Linux cannot measure its TSC, and may then not boot. An emulated TSC is the

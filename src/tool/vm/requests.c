@@ -9,6 +9,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "fault/rule.h"
 #include "tool/common/memory.h"
 #include "tool/vm/capture.h"
 
@@ -29,25 +30,47 @@ static void add_lines(FILE *answer, const char *id, const char *stream, char *te
 	}
 }
 
-/* Returns whether the request is one that a guest may make. `operand` may be NULL. */
-static bool run_request(const char *verb, char *operand, struct capture *capture)
+static bool reaches_other_processes(const char *text)
+{
+	struct fault_rule rule;
+	struct parse_error why;
+
+	if (!text || fault_rule_parse_one(&rule, text, &why))
+		return false;
+
+	bool has_host_scope = rule.host_scope;
+
+	fault_rule_free(&rule);
+	return has_host_scope;
+}
+
+/* Returns NULL, or why a guest may not make this request. Any of its words may be NULL. */
+static const char *refusal_of(const char *verb, const char *operand, const char *surplus)
+{
+	static const char usage[] = "a guest has only: inject RULE, heal [NAME], status [--json]";
+
+	if (!verb || surplus)
+		return usage;
+	if (strcmp(verb, "inject") == 0)
+		return reaches_other_processes(operand) ? "a guest's rule cannot have scope=host"
+		                                        : NULL;
+	if (strcmp(verb, "status") == 0)
+		return operand && strcmp(operand, "--json") != 0 ? usage : NULL;
+	return strcmp(verb, "heal") == 0 ? NULL : usage;
+}
+
+static void run_request(const char *verb, char *operand, struct capture *capture)
 {
 	char pid[16];
 	char *change[] = { "/proc/self/exe", (char *)verb, "--pid", pid, "--", operand, NULL };
 	char *status[] = { "/proc/self/exe", "status", operand, NULL };
-	bool is_change = strcmp(verb, "inject") == 0 || strcmp(verb, "heal") == 0;
-	bool is_status =
-		strcmp(verb, "status") == 0 && (!operand || strcmp(operand, "--json") == 0);
 
-	if (!is_change && !is_status)
-		return false;
 	(void)snprintf(pid, sizeof(pid), "%d", getpid());
 
-	int error = capture_run(capture, is_change ? change : status);
+	int error = capture_run(capture, strcmp(verb, "status") == 0 ? status : change);
 
 	if (error)
 		log_line("cannot run 'shadownic %s' for the guest: %s", verb, strerror(error));
-	return true;
 }
 
 void request_answer(char *request, int socket)
@@ -55,6 +78,7 @@ void request_answer(char *request, int socket)
 	const char *id = strsep(&request, "\t");
 	const char *verb = strsep(&request, "\t");
 	char *operand = strsep(&request, "\t");
+	const char *refusal = refusal_of(verb, operand, request);
 	struct capture capture = { .status = EXIT_OWN_FAILURE };
 	char *text = NULL;
 	size_t length = 0;
@@ -64,11 +88,10 @@ void request_answer(char *request, int socket)
 
 	FILE *answer = memory_or_exit(open_memstream(&text, &length));
 
-	if (!verb || request || !run_request(verb, operand, &capture))
-		(void)fprintf(answer,
-		              "%s err shadownic: a guest has only: inject RULE, heal [NAME], "
-		              "status [--json]\n",
-		              id);
+	if (refusal)
+		(void)fprintf(answer, "%s err shadownic: %s\n", id, refusal);
+	else
+		run_request(verb, operand, &capture);
 	add_lines(answer, id, "err", capture.errors);
 	add_lines(answer, id, "out", capture.output);
 	(void)fprintf(answer, "%s exit %d\n", id, capture.status);

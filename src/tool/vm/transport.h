@@ -10,7 +10,7 @@
 #include "mana/mana.h"
 #include "tool/vm/qemu.h"
 
-/* The id of the root port. Linux 6.16 oopses if the function is on the root bus. */
+/* The id of the root port. Linux 6.16 and 6.17 oops if the function is in no slot. */
 #define TRANSPORT_ROOT_PORT "shadownic-port"
 
 enum {
