@@ -158,7 +158,7 @@ test_bad_values_are_refused_in_options_and_variables() {
 
 test_faults_lists_examples_that_are_accepted() {
 	expect_status 0 shadownic faults
-	sed -nE 's/^ {17}([a-z-]+,.*)/\1/p' out >examples
+	sed -nE 's/^ {3,}([a-z-]+,.*)/\1/p' out >examples
 	(($(wc -l <examples) >= 19))
 	expect_status 0 shadownic env --faults examples
 	expect_status 0 shadownic faults CQE_ERROR
