@@ -87,11 +87,3 @@ void diagnose(const struct stats_copy *process, diagnosis_listener *listener, vo
 	diagnose_history(process, listener, context);
 	diagnose_waits(process, listener, context);
 }
-
-bool stats_was_notified(const struct stats_header *header, uint64_t since_ns)
-{
-	for (unsigned kind = 0; kind < ERROR_NOTIFICATION_KINDS; kind++)
-		if (header->notified[kind].count && header->notified[kind].last_ns >= since_ns)
-			return true;
-	return false;
-}

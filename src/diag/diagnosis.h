@@ -36,6 +36,3 @@ void diagnose(const struct stats_copy *process, diagnosis_listener *listener, vo
 void diagnose_history(const struct stats_copy *process, diagnosis_listener *listener,
                       void *context);
 void diagnose_waits(const struct stats_copy *process, diagnosis_listener *listener, void *context);
-
-/* Whether an error WC, a failed verb or an event has notified the program since that time. */
-bool stats_was_notified(const struct stats_header *header, uint64_t since_ns);

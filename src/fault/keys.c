@@ -231,7 +231,7 @@ PARSER(parse_verb)
 	if (fault_parse_verb(text, &verb, why))
 		return false;
 	value->number = verb;
-	value->text = ((const char *const *)fault_verbs.entries)[verb - 1];
+	value->text = fault_verb_name(verb);
 	return true;
 }
 

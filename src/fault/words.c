@@ -208,6 +208,11 @@ const char *fault_event_name(unsigned event)
 	return event < ARRAY_SIZE(events) ? events[event] : "unknown";
 }
 
+const char *fault_verb_name(unsigned verb)
+{
+	return ((const char *const *)fault_verbs.entries)[verb - 1];
+}
+
 const char *fault_state_name(unsigned state)
 {
 	return state < ARRAY_SIZE(states) ? states[state] : "unknown";

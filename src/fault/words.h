@@ -46,4 +46,7 @@ int fault_parse_errno(const char *word, int *error, struct parse_error *why);
 const char *fault_event_name(unsigned event);
 const char *fault_state_name(unsigned state);
 
+/* `verb` must be a verb, and not VERB_NONE. */
+const char *fault_verb_name(unsigned verb);
+
 const char *fault_command_name(enum fault_command command);

@@ -43,17 +43,6 @@ static inline void cpu_relax(void)
 #endif
 }
 
-static inline void prefetch_for_writing(const void *line)
-{
-#if defined(__x86_64__)
-	__asm__("prefetchw %0"
-	        :
-	        : "m"(*(const char *)line)); /* the builtin needs -mprfchw for it */
-#else
-	__builtin_prefetch(line, 1);
-#endif
-}
-
 #define load_relaxed(object) atomic_load_explicit(object, memory_order_relaxed)
 #define load_acquire(object) atomic_load_explicit(object, memory_order_acquire)
 #define store_relaxed(object, value) atomic_store_explicit(object, value, memory_order_relaxed)

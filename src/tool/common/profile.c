@@ -134,8 +134,8 @@ static char *resolve_name_or_file(const char *text, const char *hca)
 	} else {
 		char *keys = keys_of_file(text, hca);
 
-		if (keys && asprintf(&resolved, "%s%s", profiles[0].name, keys) < 0)
-			memory_or_exit(NULL);
+		if (keys)
+			resolved = format_or_exit("%s%s", profiles[0].name, keys);
 		free(keys);
 	}
 	return resolved;
@@ -200,13 +200,13 @@ static bool resolve_device(char **list, char *fields)
 	const char *name = text_next_field(&fields, ",");
 	bool has_profile;
 	char *keys = resolve_fields(NULL, fields, &has_profile);
-	char *device = NULL;
 
 	if (!keys)
 		return false;
-	if (asprintf(&device, "%s%s%s%s", name, fields ? "," : "", has_profile ? "profile=" : "",
-	             keys) < 0)
-		memory_or_exit(NULL);
+
+	char *device = format_or_exit("%s%s%s%s", name, fields ? "," : "",
+	                              has_profile ? "profile=" : "", keys);
+
 	joined_append(list, ';', device);
 	free(device);
 	free(keys);

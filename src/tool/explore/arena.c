@@ -92,15 +92,13 @@ char *arena_text(const char *text)
 char *arena_format(const char *format, ...)
 {
 	va_list arguments;
-	char *text;
 
 	va_start(arguments, format);
-	if (vasprintf(&text, format, arguments) < 0)
-		text = NULL;
+
+	char *text = vformat_or_exit(format, arguments);
+	char *copy = arena_text(text);
+
 	va_end(arguments);
-
-	char *copy = arena_text(memory_or_exit(text));
-
 	free(text);
 	return copy;
 }

@@ -8,6 +8,7 @@
 #include <inttypes.h>
 
 #include "fault/kinds.h"
+#include "fault/words.h"
 #include "tool/explore/impact.h"
 
 /* Shorter than the pause, since the peer's completions are delayed too. */
@@ -106,8 +107,7 @@ const char *call_site_verb(const struct call_site *site)
 {
 	if (site->place)
 		return site->place;
-	return ((const char *const *)
-	                fault_verbs.entries)[(site->verb ? site->verb : VERB_POST_SEND) - 1];
+	return fault_verb_name(site->verb ? site->verb : VERB_POST_SEND);
 }
 
 static unsigned class_of(const struct call_site *site)

@@ -3,18 +3,10 @@
 
 #include "tool/explore/replay.h"
 
-static const struct {
-	enum verdict verdict;
-	const char *words;
-} shares[] = {
-	{ VERDICT_FINDING, "met a finding" },
-	{ VERDICT_SKIPPED, "skipped as repeats" },
-	{ VERDICT_WAITING, "waited for a silent peer" },
-	{ VERDICT_NOTED, "noted" },
-	{ VERDICT_SURVIVED, "survived" },
-	{ VERDICT_NOT_FIRED, "where the fault did not fire" },
-	{ VERDICT_UNTRIED, "untried" },
-};
+/* From left to right, in the bar of how the runs ended. */
+static const enum verdict shares[] = { VERDICT_FINDING, VERDICT_SKIPPED,  VERDICT_WAITING,
+	                               VERDICT_NOTED,   VERDICT_SURVIVED, VERDICT_NOT_FIRED,
+	                               VERDICT_UNTRIED };
 
 /* The new findings come first. */
 unsigned page_finding_number(const struct summary *summary, const char *id)
@@ -71,17 +63,16 @@ static void write_totals(FILE *out, const struct summary *summary)
 		html_print(out, " Stopped by the %s.", summary->stopped_by);
 	html_print(out, "</p>\n<div class=\"bar\" aria-hidden=\"true\">");
 	for (size_t i = 0; i < ARRAY_SIZE(shares); i++) {
-		if (totals->verdicts[shares[i].verdict])
+		if (totals->verdicts[shares[i]])
 			html_print(out, "<i class=\"%s\" style=\"flex:%u\"></i>",
-			           verdict_names[shares[i].verdict],
-			           totals->verdicts[shares[i].verdict]);
+			           verdict_names[shares[i]], totals->verdicts[shares[i]]);
 	}
 	html_print(out, "</div>\n<ul class=\"legend\">\n");
 	for (size_t i = 0; i < ARRAY_SIZE(shares); i++) {
-		if (totals->verdicts[shares[i].verdict])
+		if (totals->verdicts[shares[i]])
 			html_print(out, "<li><i class=\"%s\"></i> <b>%u</b> %s\n",
-			           verdict_names[shares[i].verdict],
-			           totals->verdicts[shares[i].verdict], shares[i].words);
+			           verdict_names[shares[i]], totals->verdicts[shares[i]],
+			           verdict_phrases[shares[i]]);
 	}
 	html_print(out, "</ul>\n");
 }

@@ -20,13 +20,13 @@ enum {
 __attribute__((format(printf, 2, 3))) static void say(FILE *out, const char *format, ...)
 {
 	va_list arguments;
-	char *line;
 
 	va_start(arguments, format);
-	if (vasprintf(&line, format, arguments) < 0)
-		line = NULL;
+
+	char *line = vformat_or_exit(format, arguments);
+
 	va_end(arguments);
-	for (const char *letter = memory_or_exit(line); *letter; letter++)
+	for (const char *letter = line; *letter; letter++)
 		(void)fputc(((uint8_t)*letter < ' ' && *letter != '\t') || *letter == 0x7f
 		                    ? '?'
 		                    : *letter,
@@ -190,16 +190,9 @@ static void print_untried(FILE *out, const struct summary *summary)
 
 static void print_totals(FILE *out, const struct summary *summary)
 {
-	static const struct {
-		enum verdict verdict;
-		const char *words;
-	} labels[] = {
-		{ VERDICT_SURVIVED, "survived" },
-		{ VERDICT_FINDING, "met a finding" },
-		{ VERDICT_SKIPPED, "skipped as repeats" },
-		{ VERDICT_WAITING, "waited for a silent peer" },
-		{ VERDICT_NOTED, "noted" },
-		{ VERDICT_NOT_FIRED, "not tried, as the fault did not fire" },
+	static const enum verdict order[] = {
+		VERDICT_SURVIVED, VERDICT_FINDING, VERDICT_SKIPPED,
+		VERDICT_WAITING,  VERDICT_NOTED,   VERDICT_NOT_FIRED
 	};
 	const struct totals *totals = &summary->totals;
 	unsigned runs = totals->planned - totals->verdicts[VERDICT_UNTRIED];
@@ -207,11 +200,11 @@ static void print_totals(FILE *out, const struct summary *summary)
 
 	(void)fprintf(out, "%u run%s at %u places in %.1f s", runs, plural(runs),
 	              summary->exploration->plan.point_count, summary->seconds);
-	for (size_t i = 0; i < ARRAY_SIZE(labels); i++) {
-		if (!totals->verdicts[labels[i].verdict])
+	for (size_t i = 0; i < ARRAY_SIZE(order); i++) {
+		if (!totals->verdicts[order[i]])
 			continue;
-		(void)fprintf(out, "%s %u %s", separator, totals->verdicts[labels[i].verdict],
-		              labels[i].words);
+		(void)fprintf(out, "%s %u %s", separator, totals->verdicts[order[i]],
+		              verdict_phrases[order[i]]);
 		separator = ",";
 	}
 	(void)fputs(".\n", out);

@@ -7,6 +7,16 @@
 #include "tool/explore/replay.h"
 #include "util/clock.h"
 
+const char *const verdict_phrases[VERDICT_COUNT] = {
+	[VERDICT_UNTRIED] = "untried",
+	[VERDICT_NOT_FIRED] = "not tried, as the fault did not fire",
+	[VERDICT_SKIPPED] = "skipped as repeats",
+	[VERDICT_SURVIVED] = "survived",
+	[VERDICT_NOTED] = "noted",
+	[VERDICT_WAITING] = "waited for a silent peer",
+	[VERDICT_FINDING] = "met a finding",
+};
+
 static void count(struct totals *totals, enum verdict verdict)
 {
 	totals->verdicts[verdict]++;

@@ -30,6 +30,9 @@ struct summary {
 	unsigned carried_over; /* runs, from --state */
 };
 
+/* What follows a count of runs, as in "3 survived". */
+extern const char *const verdict_phrases[VERDICT_COUNT];
+
 /* It is in the arena. */
 const struct summary *summary_of(const struct exploration *exploration);
 

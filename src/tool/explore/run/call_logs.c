@@ -6,16 +6,12 @@
  */
 #include "tool/explore/run/call_logs.h"
 
-#include <fcntl.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "fabric/folder.h"
-
-/* The program could have written anything there, so each count and index is checked. */
 struct reader {
 	const struct call_log_file *file; /* NULL if it cannot be read */
 	const char *modules[CALL_LOG_MAX_MODULES];
@@ -24,12 +20,9 @@ struct reader {
 static struct reader reader_open(const struct run_state *run_state,
                                  const struct process_info *process)
 {
-	char path[PATH_MAX];
 	struct stat status;
 	void *file = MAP_FAILED;
-	int fd = format_path(path, "%s/%s", run_state->folder, process->file)
-	                 ? -1
-	                 : open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	int fd = run_state_open_call_log(run_state, process->file);
 
 	if (fd >= 0 && fstat(fd, &status) == 0 &&
 	    status.st_size >= (off_t)sizeof(struct call_log_file))

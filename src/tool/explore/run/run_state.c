@@ -19,13 +19,20 @@
 #include "fabric/folder.h"
 #include "tool/common/memory.h"
 
+int run_state_open_call_log(const struct run_state *run_state, const char *file)
+{
+	char path[PATH_MAX];
+
+	if (format_path(path, "%s/%s", run_state->folder, file))
+		return -1;
+	/* The program could have put a FIFO there. */
+	return open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+}
+
 static bool read_call_log(const struct run_state *run_state, const char *file,
                           struct call_log *call_log)
 {
-	char path[PATH_MAX];
-	int fd = format_path(path, "%s/%s", run_state->folder, file)
-	                 ? -1
-	                 : open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	int fd = run_state_open_call_log(run_state, file);
 	bool is_whole = fd >= 0 && read(fd, call_log, sizeof(*call_log)) == sizeof(*call_log);
 
 	if (fd >= 0)

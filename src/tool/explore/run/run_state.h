@@ -63,7 +63,10 @@ struct run_state {
 	for (const struct process_info *process = (run_state)->processes; \
 	     process && process != (run_state)->processes + (run_state)->process_count; process++)
 
-/* Each pointer to a process_info ends with this. */
+/* Returns a descriptor, or -1. `file` is the call log's name in the run's folder. */
+int run_state_open_call_log(const struct run_state *run_state, const char *file);
+
+/* Reads the processes anew, so pointers to a process_info from before are no longer valid. */
 void run_state_read(struct run_state *run_state);
 
 /* The last with that pid, or NULL. */

@@ -4,13 +4,11 @@
  */
 #include "tool/explore/timeline/entries.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "diag/diagnosis.h"
-#include "fabric/folder.h"
 #include "fault/words.h"
 #include "tool/explore/hash_set.h"
 
@@ -37,10 +35,7 @@ static void add(struct reader *reader, struct entry entry)
 static bool read_file(const struct run_state *run_state, const struct process_info *process,
                       struct timeline_file *file)
 {
-	char path[PATH_MAX];
-	int fd = format_path(path, "%s/%s", run_state->folder, process->file)
-	                 ? -1
-	                 : open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	int fd = run_state_open_call_log(run_state, process->file);
 	bool is_whole = fd >= 0 && pread(fd, file, sizeof(*file), sizeof(struct call_log_file)) ==
 	                                   sizeof(*file);
 
@@ -56,7 +51,7 @@ static bool is_dull(const struct step *step)
 		return false;
 	return step->code == VERB_NONE || step->code >= VERB_COUNT ||
 	       step->code == VERB_MODIFY_QP || step->code == VERB_RDMA_INIT_QP_ATTR ||
-	       strstr(((const char *const *)fault_verbs.entries)[step->code - 1], "ibv_query_");
+	       strstr(fault_verb_name(step->code), "ibv_query_");
 }
 
 static const struct fault_rule *find_rule(const struct fault_rule_list *rules,

@@ -125,11 +125,6 @@ static const char *describe_completion(const struct entry *entry)
 	return arena_format("%s for %s", statuses[step->code].verbs_name, wrs);
 }
 
-static const char *verb_name(unsigned verb)
-{
-	return ((const char *const *)fault_verbs.entries)[verb - 1];
-}
-
 static const char *describe_rule(const struct fault_rule *rule)
 {
 	const char *kind = fault_kinds[rule->kind].name;
@@ -139,7 +134,8 @@ static const char *describe_rule(const struct fault_rule *rule)
 	                    : rule->pauses_after      ? "after"
 	                                              : "before";
 
-	return rule->verb ? arena_format("%s%s %s %s", kind, length, place, verb_name(rule->verb))
+	return rule->verb ? arena_format("%s%s %s %s", kind, length, place,
+	                                 fault_verb_name(rule->verb))
 	                  : arena_format("%s%s", kind, length);
 }
 
@@ -174,7 +170,7 @@ static const char *describe_once(const struct step *step)
 	case STEP_EVENT_READ:
 		return arena_format("reads %s", event_name(step->code));
 	default:
-		return verb_name(step->code);
+		return fault_verb_name(step->code);
 	}
 }
 
