@@ -99,7 +99,7 @@ const struct adapter default_adapter = {
 		[LIMIT_GID_TABLE] = MAX_GIDS,
 	},
 	.memlock = MEMLOCK_NONE,
-	.features = (1U << FEATURE_ROUTED) - 1,
+	.features = (1U << FEATURE_ROUTED) - 1, /* all that come before that one */
 	.mtu = HW_MTU,
 	.port_count = 1,
 };
@@ -199,7 +199,7 @@ int adapter_set_key(struct adapter *adapter, unsigned key, char *value, struct p
 	int error;
 
 	if (key < LIMIT_COUNT)
-		return read_range(key, value, key == LIMIT_GID_TABLE, adapter_ceiling(key),
+		return read_range(key, value, key == LIMIT_GID_TABLE ? 1 : 0, adapter_ceiling(key),
 		                  &adapter->limits[key], why);
 	switch (key) {
 	case KEY_OF_MTU:

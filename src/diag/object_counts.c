@@ -127,9 +127,8 @@ static bool is_in_group(const struct leftover *leftover, const struct counted_ob
 
 /* The objects that remain at exit. */
 struct leftovers {
-	struct leftover
-		/* One for each call site. The spare one shows that there are too many to list. */
-		groups[MAX_LISTED_GROUPS + 1];
+	/* One for each call site. The spare one shows that there are too many to list. */
+	struct leftover groups[MAX_LISTED_GROUPS + 1];
 	unsigned group_count;
 	unsigned by_type[OBJECT_TYPE_COUNT];
 	struct stack newest;

@@ -24,7 +24,7 @@ enum {
 	TX_UNICAST,
 	RX_UNICAST,
 	RX_ERRORS,
-	NEVER, /* it counts something that cannot happen to this device */
+	ALWAYS_ZERO, /* it counts something that cannot happen to this device */
 };
 
 static const struct counter_name {
@@ -44,15 +44,15 @@ static const struct counter_name {
 	{ "counters", "port_rcv_errors", RX_ERRORS },
 	{ "counters", "port_rcv_constraint_errors", COUNT_RX_BAD_PKEY },
 	{ "counters", "link_downed", COUNT_LINK_DOWNED },
-	{ "counters", "symbol_error", NEVER },
-	{ "counters", "link_error_recovery", NEVER },
-	{ "counters", "local_link_integrity_errors", NEVER },
-	{ "counters", "excessive_buffer_overrun_errors", NEVER },
-	{ "counters", "port_rcv_remote_physical_errors", NEVER },
-	{ "counters", "port_rcv_switch_relay_errors", NEVER },
-	{ "counters", "port_xmit_constraint_errors", NEVER },
-	{ "counters", "port_xmit_wait", NEVER },
-	{ "counters", "VL15_dropped", NEVER },
+	{ "counters", "symbol_error", ALWAYS_ZERO },
+	{ "counters", "link_error_recovery", ALWAYS_ZERO },
+	{ "counters", "local_link_integrity_errors", ALWAYS_ZERO },
+	{ "counters", "excessive_buffer_overrun_errors", ALWAYS_ZERO },
+	{ "counters", "port_rcv_remote_physical_errors", ALWAYS_ZERO },
+	{ "counters", "port_rcv_switch_relay_errors", ALWAYS_ZERO },
+	{ "counters", "port_xmit_constraint_errors", ALWAYS_ZERO },
+	{ "counters", "port_xmit_wait", ALWAYS_ZERO },
+	{ "counters", "VL15_dropped", ALWAYS_ZERO },
 	{ "hw_counters", "out_of_buffer", COUNT_NO_RECEIVE },
 	{ "hw_counters", "out_of_sequence", COUNT_OUT_OF_SEQUENCE },
 	{ "hw_counters", "duplicate_request", COUNT_DUPLICATE_REQUESTS },
@@ -95,7 +95,7 @@ static uint64_t value_of(const uint64_t *values, unsigned source)
 		return rest_of(values[COUNT_RX_PACKETS], values[COUNT_RX_MULTICAST]);
 	case RX_ERRORS:
 		return values[COUNT_RX_MALFORMED] + values[COUNT_RX_BAD_ICRC];
-	case NEVER:
+	case ALWAYS_ZERO:
 		return 0;
 	default:
 		return values[source];

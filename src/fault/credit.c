@@ -8,7 +8,7 @@
 #include "util/clock.h"
 
 enum {
-	CREDIT = 1024,
+	CREDIT = 1024, /* subjects, which are WRs or packets */
 	COUNT_MASK = 0xffff,
 	SLOTS = 64, /* one for each bit of `credited_slots` */
 };
@@ -86,7 +86,7 @@ static bool can_grant(struct faults *faults, const struct fault_context *context
 	return faults->credits;
 }
 
-/* Spends the first of the new credit. */
+/* Grants a new credit, and counts this subject against it. */
 static bool grant(struct faults *faults, const struct fault_context *context)
 {
 	unsigned slot = slot_of(context);

@@ -141,9 +141,9 @@ bool pin_write_watched(struct pin_user *user, struct pinned to, const void *from
 	return is_written;
 }
 
-void pin_watches_after_fork(bool keeps)
+void pin_watches_after_fork(bool keeps_watches)
 {
 	pthread_mutex_init(&lock, NULL);
-	if (!keeps)
+	if (!keeps_watches)
 		watches = NULL;
 }

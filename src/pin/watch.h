@@ -44,7 +44,7 @@ __attribute__((cold)) bool pin_write_watched(struct pin_user *user, struct pinne
 bool pin_is_mapped(struct pinned memory, size_t length);
 
 /* For a forked child. It keeps the watches only if it may take over its parent's devices. */
-void pin_watches_after_fork(bool keeps);
+void pin_watches_after_fork(bool keeps_watches);
 
 /*
  * Hashes memory so that a change to any one word changes the result. It reads as the device does,

@@ -1,4 +1,4 @@
-/* What stands in a context's tables for the operations in which an adapter differs. */
+/* Replaces those of a context's operations that a profile's adapter lacks, or does differently. */
 #include "ib/feth.h"
 #include "verbs/adapter.h"
 #include "verbs/entry.h"
@@ -124,8 +124,7 @@ static int post_one(struct ibv_qp *qp, const struct ibv_send_wr *wr)
 		if (!atomic_exchange(&qp_of(qp)->has_ignored_inline, true))
 			explain(EXPLAIN_LIMIT,
 			        "%s ignores IBV_SEND_INLINE (ignores-inline=yes), so the data "
-			        "needs an "
-			        "lkey, and must stay until the WR completes",
+			        "needs an lkey, and must stay until the WR completes",
 			        spec->name);
 	}
 
@@ -137,17 +136,21 @@ static int post_one(struct ibv_qp *qp, const struct ibv_send_wr *wr)
 	return error;
 }
 
+/* Whether the profile refuses or changes any WR of the chain. */
+static bool has_affected_wr(const struct device_spec *spec, const struct ibv_send_wr *wr)
+{
+	/* The bound ends a chain that is a loop, which the driver then refuses. */
+	for (int i = 0; wr && i <= HW_MAX_WR; i++, wr = wr->next) {
+		if (ignores_inline(&spec->adapter, wr) || sets_rkey(&spec->adapter, wr) ||
+		    check_wr(spec, wr))
+			return true;
+	}
+	return false;
+}
+
 static int post_send_checked(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
 {
-	const struct device_spec *spec = spec_of(qp->context);
-	const struct ibv_send_wr *special = wr;
-
-	/* The bound ends a chain that is a loop, which the driver then refuses. */
-	for (int i = 0; special && !ignores_inline(&spec->adapter, special) &&
-	                !sets_rkey(&spec->adapter, special) && !check_wr(spec, special);
-	     i++)
-		special = i < HW_MAX_WR ? special->next : NULL;
-	if (!special)
+	if (!has_affected_wr(spec_of(qp->context), wr))
 		return verbs_post_send(qp, wr, bad_wr);
 	for (; wr; wr = wr->next) {
 		int error = post_one(qp, wr);

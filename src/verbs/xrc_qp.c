@@ -102,7 +102,7 @@ static void attach_handle(struct sn_qp *handle, struct receive_qp *qp)
 	xrcd_of(handle->xrcd)->users++;
 }
 
-static int create_for(struct sn_qp *handle)
+static int create_qp_for_handle(struct sn_qp *handle)
 {
 	struct xrc_domain *domain = xrcd_of(handle->xrcd)->domain;
 	struct receive_qp *qp = calloc(1, sizeof(*qp));
@@ -143,14 +143,14 @@ struct ibv_qp *xrc_create_receive_qp(struct ibv_context *context, struct ibv_qp_
 	if (!handle)
 		return NULL;
 
-	int error = create_for(handle);
+	int error = create_qp_for_handle(handle);
 
 	if (!error)
 		init->cap = handle->shared->cap;
 	return object_finish_create(&handle->object, error, &handle->ibv);
 }
 
-static int open_for(struct sn_qp *handle, uint32_t qpn)
+static int open_qp_for_handle(struct sn_qp *handle, uint32_t qpn)
 {
 	struct xrc_domain *domain = xrcd_of(handle->xrcd)->domain;
 
@@ -183,7 +183,8 @@ struct ibv_qp *verbs_open_qp(struct ibv_context *context, struct ibv_qp_open_att
 
 	if (!handle)
 		return NULL;
-	return object_finish_create(&handle->object, open_for(handle, attr->qp_num), &handle->ibv);
+	return object_finish_create(&handle->object, open_qp_for_handle(handle, attr->qp_num),
+	                            &handle->ibv);
 }
 
 bool xrc_qp_has_other_handles(const struct sn_qp *handle)

@@ -10,8 +10,8 @@
 #include "util/base.h"
 
 enum {
-	MANY_OBJECTS =
-		1 << 16 /* few programs need more, so a shortfall above it is not mentioned */
+	/* Few programs need more, so a shortfall above it is not mentioned. */
+	MANY_OBJECTS = 1 << 16
 };
 
 struct match {
@@ -33,7 +33,8 @@ static const struct family {
 	{ "rxe", 0xffffff, 0, 0 },
 };
 
-__attribute__((format(printf, 2, 3))) static void note(struct match *match, const char *format, ...)
+__attribute__((format(printf, 2, 3))) static void note_unmatched(struct match *match,
+                                                                 const char *format, ...)
 {
 	char text[160] = " ";
 	va_list arguments;
@@ -57,7 +58,7 @@ static void start_from_family(struct match *match)
 		    adapter_parse(match->adapter, family->profile, &why) == 0)
 			return;
 	*match->adapter = default_adapter;
-	note(match, "the inline limit and the provider's verbs, which it does not show");
+	note_unmatched(match, "the inline limit and the provider's verbs, which it does not show");
 }
 
 static void match_limits(struct match *match)
@@ -73,11 +74,11 @@ static void match_limits(struct match *match)
 			continue;
 		match->adapter->limits[limit] = min_u64(theirs, ours);
 		if (theirs > ours && (limit >= LIMIT_OBJECT_KINDS || ours < MANY_OBJECTS))
-			note(match, "%s is %" PRIu64 ", not %" PRIu64, adapter_keys[limit], ours,
-			     theirs);
+			note_unmatched(match, "%s is %" PRIu64 ", not %" PRIu64,
+			               adapter_keys[limit], ours, theirs);
 	}
 	if (device->numbers[DEVINFO_GROUPS])
-		note(match, "the limits on multicast groups");
+		note_unmatched(match, "the limits on multicast groups");
 }
 
 static void match_answer(struct match *match, enum adapter_feature feature,
@@ -129,19 +130,21 @@ static void match_gids(struct match *match, const struct devinfo_port *port)
 	/* One address of each port is kept for the IPv4 one that a table may lack. */
 	unsigned addresses_left = (unsigned)MAX_GIDS / adapter->port_count - 1;
 	const struct devinfo_gid *gid = port->gids;
-	bool has_pair_open = false;
+	bool may_have_other_version = false;
 	bool has_ipv4 = false;
 	bool is_routable = false;
 
 	for (; gid < port->gids + port->gid_count; gid++) {
 		enum gid_kind kind = gid_kind_of(&gid->address);
 		unsigned entry = is_v1(port, gid) ? kind | GID_V1 : kind;
-		bool is_second = has_pair_open && gid->index == adapter->gid_kind_count &&
-		                 adapter->gid_kinds[gid->index - 1] == (entry ^ GID_V1);
+		bool is_other_version = may_have_other_version &&
+		                        gid->index == adapter->gid_kind_count &&
+		                        adapter->gid_kinds[gid->index - 1] == (entry ^ GID_V1);
 
-		if (gid->index < adapter->gid_kind_count || (!is_second && !addresses_left--))
+		if (gid->index < adapter->gid_kind_count ||
+		    (!is_other_version && !addresses_left--))
 			break;
-		has_pair_open = !is_second;
+		may_have_other_version = !is_other_version;
 		has_ipv4 |= kind == GID_IPV4;
 		is_routable |= entry == GID_IPV4 || entry == GID_IPV6;
 		adapter->gid_kinds[gid->index] = (uint8_t)entry;
@@ -150,11 +153,11 @@ static void match_gids(struct match *match, const struct devinfo_port *port)
 	/* A host with no GID that crosses a router has its peers on its own link. */
 	adapter_set_feature(adapter, FEATURE_ROUTED, is_routable);
 	if (gid < port->gids + port->gid_count || port->has_more_gids)
-		note(match, "the GIDs from index %u on", adapter->gid_kind_count);
+		note_unmatched(match, "the GIDs from index %u on", adapter->gid_kind_count);
 	if (port->gids[0].is_v1 == DEVINFO_UNSAID)
-		note(match, "the GIDs' types, which it does not show");
+		note_unmatched(match, "the GIDs' types, which it does not show");
 	if (!has_ipv4)
-		note(match, "an IPv4 GID is added");
+		note_unmatched(match, "an IPv4 GID is added");
 }
 
 static void clear_gids(struct adapter *adapter)
@@ -176,25 +179,25 @@ static void match_ports(struct match *match)
 
 	adapter->port_count = (uint8_t)min_u64(count, MAX_PORTS);
 	if (count > MAX_PORTS)
-		note(match, "there are %d ports, not %" PRIu64, MAX_PORTS, count);
+		note_unmatched(match, "there are %d ports, not %" PRIu64, MAX_PORTS, count);
 	if (port->is_down)
-		note(match, "no port is up, but ours are");
+		note_unmatched(match, "no port is up, but ours are");
 	for (const struct devinfo_port *other = device->ports; other <= last; other++) {
 		if (other->is_down && !port->is_down && other->number <= MAX_PORTS)
 			adapter->down_port = (uint8_t)other->number;
 		else if (other->is_infiniband != port->is_infiniband || other->mtu != port->mtu)
-			note(match, "port %u has the link layer and MTU of port %u", other->number,
-			     port->number);
+			note_unmatched(match, "port %u has the link layer and MTU of port %u",
+			               other->number, port->number);
 	}
 	if (port->mtu >= 256 && port->mtu <= default_adapter.mtu && !(port->mtu & (port->mtu - 1)))
 		adapter->mtu = (uint32_t)port->mtu;
 	else
-		note(match, "the MTU, which it does not show");
+		note_unmatched(match, "the MTU, which it does not show");
 	adapter->is_infiniband = port->is_infiniband;
 	if (port->is_infiniband || is_iwarp || port->gid_count)
 		clear_gids(adapter);
 	if (port->is_infiniband || is_iwarp) {
-		note(match, "the GIDs are IP addresses");
+		note_unmatched(match, "the GIDs are IP addresses");
 		adapter->limits[LIMIT_GID_TABLE] =
 			max_u64(adapter->limits[LIMIT_GID_TABLE], MAX_GIDS);
 	} else if (port->gid_count) {
@@ -202,7 +205,7 @@ static void match_ports(struct match *match)
 		if (!device->has_number[LIMIT_GID_TABLE])
 			adapter->limits[LIMIT_GID_TABLE] = adapter_ceiling(LIMIT_GID_TABLE);
 	} else {
-		note(match, "the GIDs, which it does not show");
+		note_unmatched(match, "the GIDs, which it does not show");
 	}
 }
 
@@ -212,12 +215,13 @@ char *devinfo_match(const struct devinfo *device, struct adapter *adapter)
 
 	start_from_family(&match);
 	if (device->transport[0] && !text_same_word(device->transport, "InfiniBand"))
-		note(&match, "the transport is InfiniBand's, not %s", device->transport);
+		note_unmatched(&match, "the transport is InfiniBand's, not %s", device->transport);
 	match_limits(&match);
 	match_features(&match);
 	if (device->port_count)
 		match_ports(&match);
 	else
-		note(&match, "the ports, and whatever else is missing where the text ends");
+		note_unmatched(&match,
+		               "the ports, and whatever else is missing where the text ends");
 	return match.unmatched;
 }

@@ -82,7 +82,7 @@ static const struct devinfo *choose_device(const struct devinfo_list *list, cons
 	return best && best->has_number[LIMIT_QP] ? best : NULL;
 }
 
-/* Gives the keys, each after a comma. */
+/* Returns the keys, each after a comma. */
 static char *keys_of_file(const char *path, const char *hca)
 {
 	struct devinfo_list list;
@@ -117,7 +117,7 @@ static bool is_name(const char *text)
 	return text_look_up(WORD_TABLE(profiles), text, "profile", &why);
 }
 
-/* Gives NAME[,KEY=VALUE]... `hca` may be NULL. */
+/* Returns NAME[,KEY=VALUE]... `hca` may be NULL. */
 static char *resolve_name_or_file(const char *text, const char *hca)
 {
 	struct parse_error why;
@@ -141,7 +141,7 @@ static char *resolve_name_or_file(const char *text, const char *hca)
 	return resolved;
 }
 
-/* Gives the value if the field has that key, and otherwise NULL. */
+/* Returns the value if the field has that key, and otherwise NULL. */
 static char *value_of(char *field, const char *key)
 {
 	char *rest = field + (text_after_prefix(field, key) - field);
@@ -153,8 +153,8 @@ static char *value_of(char *field, const char *key)
 }
 
 /*
- * Resolves `profile`, or else the `profile=` among the fields, and gives it with the other fields
- * after it. With no profile it gives only those, or an empty string.
+ * Resolves `profile`, or else the `profile=` among the fields, and returns it with the other fields
+ * after it. With no profile it returns only those, or an empty string.
  */
 static char *resolve_fields(const char *profile, char *fields, bool *has_profile)
 {
@@ -187,9 +187,9 @@ char *profile_resolve(const char *text)
 	char *fields = copy;
 	bool has_profile;
 	/* A file's name may have a comma. */
-	bool is_whole = strchr(text, ',') && access(text, F_OK) == 0;
-	const char *profile = is_whole ? text : text_next_field(&fields, ",");
-	char *resolved = resolve_fields(profile, is_whole ? NULL : fields, &has_profile);
+	bool is_one_path = strchr(text, ',') && access(text, F_OK) == 0;
+	const char *profile = is_one_path ? text : text_next_field(&fields, ",");
+	char *resolved = resolve_fields(profile, is_one_path ? NULL : fields, &has_profile);
 
 	free(copy);
 	return resolved;

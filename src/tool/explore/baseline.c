@@ -183,7 +183,7 @@ static const char *suggest_cause(struct exploration *exploration)
 }
 
 /* The same hang or crash again, with no fault, is a race and nothing that a run left behind. */
-static bool fails_as_suspect_did(const struct outcome *again, const struct outcome *suspect)
+static bool repeats_observation_of(const struct outcome *again, const struct outcome *suspect)
 {
 	for (unsigned i = 0; suspect && i < again->observations.count; i++) {
 		const struct observation *observation = again->observations.at[i];
@@ -221,7 +221,7 @@ enum recheck_result baseline_recheck(struct exploration *exploration, const stru
 	if (!failure && (comparison.has_lost_traffic || 2 * comparison.missing > comparison.sites))
 		failure = arena_format("takes another path, and misses %u of its %u call sites",
 		                       comparison.missing, comparison.sites);
-	if (failure && !fails_as_suspect_did(again, suspect))
+	if (failure && !repeats_observation_of(again, suspect))
 		give_up(exploration, again,
 		        arena_format("the command passed at first, but with no fault it now %s. %s",
 		                     failure, suggest_cause(exploration)));
@@ -267,7 +267,10 @@ static void judge_clean_run(struct exploration *exploration, struct outcome *out
 	config->timeout_ns = given_timeout_ns;
 }
 
-/* Weighs what it showed of these types, a bit for each, and leaves it with what else is amiss. */
+/*
+ * Judges the first clean run's observations of `types`, which has a bit for each type, and removes
+ * them from it.
+ */
 static void judge_first_run(struct exploration *exploration, unsigned types)
 {
 	struct outcome *clean = exploration->clean;
@@ -324,8 +327,9 @@ static void run_first(struct exploration *exploration)
 		log_line("%s, so no fault is tried", exploration->first_failure);
 }
 
-/* Under --strict completions are late, so the program comes to waits that it otherwise skips. */
-static void adopt_waits(struct process_report *process, const struct process_report *strict)
+/* Under --strict completions are late, so the program reaches waits that it otherwise skips. */
+static void add_strict_wait_sites(struct process_report *process,
+                                  const struct process_report *strict)
 {
 	struct call_site *sites =
 		arena_allocate((process->site_count + strict->site_count) * sizeof(*sites));
@@ -362,7 +366,7 @@ static void try_strict_clean_run(struct exploration *exploration, uint64_t *long
 		struct process_report *process = &exploration->clean->processes[i];
 
 		if (find_counterpart(outcome, process))
-			adopt_waits(process, find_counterpart(outcome, process));
+			add_strict_wait_sites(process, find_counterpart(outcome, process));
 	}
 	if (failure) {
 		exploration->strict_trials =

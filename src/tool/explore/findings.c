@@ -36,8 +36,8 @@ struct finding *finding_list_find(const struct finding_list *list, const char *i
 }
 
 /* The clean run's command line could differ in a temporary name, and would read as a peer's. */
-static const struct fault_location *locate(const struct trial *trial,
-                                           const struct observation *observation)
+static const struct fault_location *locate_fault(const struct trial *trial,
+                                                 const struct observation *observation)
 {
 	const char *command_line = observation->is_struck ? observation->command_line
 	                                                  : trial->site->process->command_line;
@@ -81,7 +81,7 @@ static struct finding *find_finding(const struct exploration *exploration,
 		if (list->at[i]->is_setup_leak &&
 		    strcmp(list->at[i]->observation.program, observation->program) == 0 &&
 		    strcmp(function_of(list->at[i]->location),
-		           function_of(locate(trial, observation))) == 0)
+		           function_of(locate_fault(trial, observation))) == 0)
 			finding = list->at[i];
 	}
 	return finding;
@@ -172,7 +172,7 @@ static struct finding make_finding(const struct evidence *evidence,
 		.is_setup_leak = is_setup_leak(trial, observation),
 		.rules = rules,
 		.is_strict_only = trial->is_strict,
-		.location = rules && trial->site ? locate(trial, observation) : NULL,
+		.location = rules && trial->site ? locate_fault(trial, observation) : NULL,
 		.replay = replay_line(
 			&evidence->exploration->config,
 			&(struct replay){ rules, trial->is_strict,
@@ -347,7 +347,7 @@ static void confirm_certain(const struct evidence *evidence)
  * With no fault, a hang or a crash is a race that a second run would seldom meet. Such a run has
  * already waited as long as a confirmation does. A misuse or a limit needs no second run either.
  */
-static void confirm_races(const struct evidence *evidence)
+static void confirm_without_replay(const struct evidence *evidence)
 {
 	const struct observation_list *seen = &evidence->outcome->observations;
 	bool has_confirmed = false;
@@ -391,7 +391,7 @@ static enum verdict record(const struct evidence *evidence, const struct observa
 }
 
 /* A flaky test fails twice in a row now and then, whatever the fault. */
-static bool repeats_mere_failure(const struct evidence *first, const struct outcome *again)
+static bool repeats_test_failure(const struct evidence *first, const struct outcome *again)
 {
 	if (!again || !(again->has_fired_any || first->trial->has_second_device))
 		return false;
@@ -419,7 +419,7 @@ static struct outcome *confirm_new_findings(const struct evidence *evidence)
 	struct exploration *exploration = evidence->exploration;
 
 	confirm_certain(evidence);
-	confirm_races(evidence);
+	confirm_without_replay(evidence);
 	if (!outcome_has_new_finding(exploration, evidence->trial, evidence->outcome))
 		return NULL;
 
@@ -429,7 +429,7 @@ static struct outcome *confirm_new_findings(const struct evidence *evidence)
 		pool_release(again);
 		again = run_again(evidence);
 	}
-	for (unsigned i = 1; i < FAILURE_CONFIRMATIONS && repeats_mere_failure(evidence, again);
+	for (unsigned i = 1; i < FAILURE_CONFIRMATIONS && repeats_test_failure(evidence, again);
 	     i++) {
 		pool_release(again);
 		again = run_again(evidence);

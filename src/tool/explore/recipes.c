@@ -23,12 +23,12 @@ enum site_class {
 	AT_OPEN = 1 << 4, /* a call that needs no open device */
 	AT_SETUP = 1 << 5,
 	AT_TEARDOWN = 1 << 6,
-	AT_ARM = 1 << 10,
-	AT_WAIT = 1 << 11, /* a poll, or a call that reads an event */
+	AT_ARM = 1 << 7,
+	AT_WAIT = 1 << 8, /* a poll, or a call that reads an event */
 	/* These come on top of one of the above. */
-	AT_QP_IN_USE = 1 << 7,
-	AT_CONNECT = 1 << 8,
-	AT_HANDSHAKE = 1 << 9, /* a call that sends a message of rdma_cm */
+	AT_QP_IN_USE = 1 << 9,
+	AT_CONNECT = 1 << 10,
+	AT_HANDSHAKE = 1 << 11, /* a call that sends a message of rdma_cm */
 	AT_RESOLVE_ADDR = 1 << 12,
 	AT_RESOLVE_ROUTE = 1 << 13,
 	AT_JOIN = 1 << 14,
@@ -159,6 +159,7 @@ static unsigned class_of(const struct call_site *site)
 	case VERB_DESTROY_QP:
 		return AT_TEARDOWN | AT_QP_IN_USE;
 	default:
+		/* "_de" is in each destroy, dereg, dealloc and detach, and in ibv_close_device. */
 		return strstr(name, "_de") && !strstr(name, "_query") ? AT_TEARDOWN : AT_SETUP;
 	}
 }

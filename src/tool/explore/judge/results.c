@@ -9,12 +9,13 @@ enum {
 };
 
 /* The process that first read an error; or else the one in which the fault fired; or NULL. */
-static const struct process_info *find_affected(const struct run_state *run_state, bool is_server)
+static const struct process_info *find_affected(const struct run_state *run_state,
+                                                bool servers_only)
 {
 	const struct process_info *affected = NULL;
 
 	for_each_process(process, run_state) {
-		if (is_server && !process->is_server)
+		if (servers_only && !process->is_server)
 			continue;
 		if (process->has_seen_error && process->call_log.first_fired_ns)
 			return process;
@@ -168,9 +169,9 @@ static bool has_lost_its_objects(const struct run_state *run_state,
 	        run_state_has_kind(run_state, FAULT_CQ_ERROR));
 }
 
-/* Whether the fault made the server give up a part of itself, before any client came. */
-static bool has_started_without(const struct run_state *run_state,
-                                const struct process_info *server)
+/* A server that met the fault before any client came may have started without a listener. */
+static bool had_fault_during_start(const struct run_state *run_state,
+                                   const struct process_info *server)
 {
 	return server->call_log.first_fired_ns &&
 	       server->call_log.first_fired_ns < run_state->test_start_ns;
@@ -183,8 +184,8 @@ void judge_outage(const struct run_state *run_state)
 	if (run_state->outcome->retest != RETEST_FAILED || !server)
 		return;
 
-	bool is_excused =
-		has_lost_its_objects(run_state, server) || has_started_without(run_state, server);
+	bool is_excused = has_lost_its_objects(run_state, server) ||
+	                  had_fault_during_start(run_state, server);
 	struct observation *outage = observation_new(run_state, server, OBSERVED_OUTAGE,
 	                                             is_excused ? "excused" : "", !is_excused);
 

@@ -88,21 +88,26 @@ static bool is_in_event_loop(const struct suspect *suspect, const struct thread_
 	       !process_find_wait_entry(suspect->process, thread->tid);
 }
 
+static bool has_function(const struct frame_list *frames, const struct frame *frame)
+{
+	for (unsigned i = 0; i < frames->count; i++) {
+		if (strcmp(frames->at[i].source.function, frame->source.function) == 0)
+			return true;
+	}
+	return false;
+}
+
 /* The functions that read the error and have since returned, back to the thread's loop. */
 static uint64_t hash_of_handler(const struct observation *hang, const struct frame_list *error)
 {
-	const struct frame_list *loop = &hang->threads[0].frames;
 	unsigned count = 0;
 
-	for (bool is_shared = false; count < error->count && !is_shared; count += !is_shared) {
-		for (unsigned i = 0; i < loop->count; i++)
-			is_shared |= strcmp(error->at[count].source.function,
-			                    loop->at[i].source.function) == 0;
-	}
+	while (count < error->count && !has_function(&hang->threads[0].frames, &error->at[count]))
+		count++;
 	return frames_hash(error->at, count);
 }
 
-/* The script's own name must do, in a version of Python whose frames cannot be read. */
+/* In a version of Python whose frames cannot be read, the process's role stands for them. */
 static uint64_t hash_of_script(const struct suspect *suspect)
 {
 	const struct frames *python = &suspect->blamed->python;
@@ -264,7 +269,7 @@ static bool has_live_client(const struct run_state *run_state)
 	return false;
 }
 
-/* While a client is there, a daemon may well be waiting for that. */
+/* A daemon is blameless if it is idle, or may be waiting for a client that still runs. */
 static bool is_blameless(const struct suspect *suspect)
 {
 	const struct process_info *process = suspect->process;
@@ -327,9 +332,9 @@ static struct observation *find_stall(struct run_state *run_state,
                                       const struct process_info *process, enum inspection depth)
 {
 	struct suspect suspect = { .run_state = run_state, .process = process };
-	struct observation *stall = examine(run_state, &suspect, depth)
-	                                    ? observe(&suspect, depth == INSPECT_STACKS)
-	                                    : NULL;
+	bool is_advancing = depth == INSPECT_STACKS; /* as judge_process() chooses the depth */
+	struct observation *stall =
+		examine(run_state, &suspect, depth) ? observe(&suspect, is_advancing) : NULL;
 
 	process_view_free(&suspect.view);
 	return stall;

@@ -17,7 +17,7 @@ enum {
 };
 
 /* One line, in which no text of the program's can move the cursor. */
-__attribute__((format(printf, 2, 3))) static void say(FILE *out, const char *format, ...)
+__attribute__((format(printf, 2, 3))) static void print_line(FILE *out, const char *format, ...)
 {
 	va_list arguments;
 
@@ -41,7 +41,7 @@ static void print_lines(FILE *out, const char *text, unsigned most)
 		size_t length = strcspn(text, "\n");
 
 		if (length)
-			say(out, "    %.*s", (int)length, text);
+			print_line(out, "    %.*s", (int)length, text);
 		text += length + (text[length] == '\n');
 	}
 }
@@ -49,7 +49,7 @@ static void print_lines(FILE *out, const char *text, unsigned most)
 static void print_frames(FILE *out, const struct frame_list *frames)
 {
 	for (unsigned i = 0; i < min_u32(frames->count, MAX_FRAMES_SHOWN); i++)
-		say(out, "    %s", frame_describe(&frames->at[i]));
+		print_line(out, "    %s", frame_describe(&frames->at[i]));
 }
 
 static void print_fault(FILE *out, const struct finding *finding)
@@ -60,19 +60,19 @@ static void print_fault(FILE *out, const struct finding *finding)
 	for (const char *label = "Fault:"; rest; label = "Then:") {
 		const char *rule = strsep(&rest, ";");
 
-		say(out, "  %-8s %s%s", label, rule,
-		    finding->is_strict_only && !rest ? ", only with --strict" : "");
+		print_line(out, "  %-8s %s%s", label, rule,
+		           finding->is_strict_only && !rest ? ", only with --strict" : "");
 	}
 	if (!location)
 		return;
-	say(out, "  Struck:  %s%s%s, use %" PRIu64 " of %" PRIu64, location->verb,
-	    location->frames.count ? " in " : "",
-	    location->frames.count ? frame_describe(location->frames.at) : "", location->use,
-	    location->uses);
+	print_line(out, "  Struck:  %s%s%s, use %" PRIu64 " of %" PRIu64, location->verb,
+	           location->frames.count ? " in " : "",
+	           location->frames.count ? frame_describe(location->frames.at) : "", location->use,
+	           location->uses);
 	for (unsigned i = 1; i < min_u32(location->frames.count, MAX_FRAMES_SHOWN); i++)
-		say(out, "           from %s", frame_describe(&location->frames.at[i]));
+		print_line(out, "           from %s", frame_describe(&location->frames.at[i]));
 	if (strcmp(location->command_line, finding->observation.command_line) != 0)
-		say(out, "           in the peer: %s", location->command_line);
+		print_line(out, "           in the peer: %s", location->command_line);
 }
 
 static void print_id(FILE *out, const char *id)
@@ -87,22 +87,22 @@ static void print_id(FILE *out, const char *id)
 static void print_stacks(FILE *out, const struct observation *observation)
 {
 	if (observation->error_frames.count) {
-		say(out, observation->type == OBSERVED_MISUSE ? "  Called from:"
-		                                              : "  Told of the error in:");
+		print_line(out, observation->type == OBSERVED_MISUSE ? "  Called from:"
+		                                                     : "  Told of the error in:");
 		print_frames(out, &observation->error_frames);
 	}
 	for (unsigned i = 0; i < min_u32(observation->thread_count, MAX_THREADS_SHOWN); i++) {
 		const struct thread_report *thread = &observation->threads[i];
 
 		if (thread->frames.count && !thread->id)
-			say(out, i ? "  Another task:" : "  Stack:");
+			print_line(out, i ? "  Another task:" : "  Stack:");
 		else if (thread->frames.count)
-			say(out, "  Thread %d%s:", thread->id,
-			    thread->is_spinning ? ", spinning" : "");
+			print_line(out, "  Thread %d%s:", thread->id,
+			           thread->is_spinning ? ", spinning" : "");
 		print_frames(out, &thread->frames);
 	}
 	for (unsigned i = 0; i < min_u32(observation->created_count, MAX_CREATIONS_SHOWN); i++) {
-		say(out, "  Never destroyed, and created in:");
+		print_line(out, "  Never destroyed, and created in:");
 		print_frames(out, &observation->created[i]);
 	}
 }
@@ -112,21 +112,21 @@ void summary_print_finding(const struct finding *finding, FILE *out)
 	const struct observation *observation = &finding->observation;
 
 	print_id(out, observation->id);
-	say(out, ": %s.", observation->cause);
-	say(out, "  Process: %s", observation->command_line);
+	print_line(out, ": %s.", observation->cause);
+	print_line(out, "  Process: %s", observation->command_line);
 	print_fault(out, finding);
 	for (unsigned i = 0; i < observation->diagnosis_count; i++)
-		say(out, "  %-8s %s", i ? "" : "Why:", observation->diagnosis[i]);
+		print_line(out, "  %-8s %s", i ? "" : "Why:", observation->diagnosis[i]);
 	print_stacks(out, observation);
 	if (observation->sanitizer) {
 		print_lines(out, observation->sanitizer, MAX_REPORT_LINES);
 	} else if (*finding->output) {
-		say(out, "  Its output ends:");
+		print_line(out, "  Its output ends:");
 		print_lines(out, finding->output, OUTPUT_LINES_KEPT + 1);
 	}
 	if (finding->runs > 1)
-		say(out, "  Also reached by %u other run%s.", finding->runs - 1,
-		    plural(finding->runs - 1));
+		print_line(out, "  Also reached by %u other run%s.", finding->runs - 1,
+		           plural(finding->runs - 1));
 	/* As it is, since the shell must get the same bytes. */
 	(void)fprintf(out, "  Replay:  %s\n", finding->replay);
 }
@@ -134,19 +134,19 @@ void summary_print_finding(const struct finding *finding, FILE *out)
 static void print_list(FILE *out, const char *heading, const struct finding_list *list)
 {
 	if (list->count)
-		say(out, "%s", heading);
+		print_line(out, "%s", heading);
 	for (unsigned i = 0; i < list->count; i++) {
 		const struct finding *note = list->at[i];
 
-		say(out, "  %s. %u run%s%s", note->observation.cause, note->runs,
-		    plural(note->runs), note->rules ? ", as with:" : ".");
+		print_line(out, "  %s. %u run%s%s", note->observation.cause, note->runs,
+		           plural(note->runs), note->rules ? ", as with:" : ".");
 		if (note->rules)
-			say(out, "    --fault %s%s",
-			    shell_line((const char *[]){ note->rules, NULL }),
-			    note->is_strict_only ? " --strict" : "");
+			print_line(out, "    --fault %s%s",
+			           shell_line((const char *[]){ note->rules, NULL }),
+			           note->is_strict_only ? " --strict" : "");
 	}
 	if (list->count)
-		say(out, "%s", "");
+		print_line(out, "%s", "");
 }
 
 static void print_findings(FILE *out, const struct summary *summary)
@@ -158,17 +158,19 @@ static void print_findings(FILE *out, const struct summary *summary)
 		const char *known = known_find(&summary->exploration->known, observation);
 
 		if (known)
-			say(out, "Known: %s: %s.", observation->id, observation->cause);
+			print_line(out, "Known: %s: %s.", observation->id, observation->cause);
 		else
 			summary_print_finding(findings->at[i], out);
 		if (known && strcmp(known, observation->id) != 0)
-			say(out,
-			    "  %s accepts a whole group of bugs. To accept only this one, list %s.",
-			    known, observation->id);
-		say(out, "%s", "");
+			print_line(out,
+			           "  %s accepts a whole group of bugs. To accept only this one, "
+			           "list %s.",
+			           known, observation->id);
+		print_line(out, "%s", "");
 	}
 	for (unsigned i = 0; i < summary->known_not_found.count; i++)
-		say(out, "Known, but not found this time: %s", summary->known_not_found.at[i]);
+		print_line(out, "Known, but not found this time: %s",
+		           summary->known_not_found.at[i]);
 }
 
 static void print_untried(FILE *out, const struct summary *summary)
@@ -210,10 +212,10 @@ static void print_totals(FILE *out, const struct summary *summary)
 	(void)fputs(".\n", out);
 	if (summary->stopped_by)
 		print_untried(out, summary);
-	say(out, "%s%s.", totals_describe(totals),
-	    summary->carried_over
-	            ? arena_format(", with %u from earlier explorations", summary->carried_over)
-	            : "");
+	print_line(out, "%s%s.", totals_describe(totals),
+	           summary->carried_over ? arena_format(", with %u from earlier explorations",
+	                                                summary->carried_over)
+	                                 : "");
 }
 
 void summary_print(const struct summary *summary, FILE *out)

@@ -35,7 +35,7 @@
 struct run {
 	struct watch watch;
 	int error;                 /* of starting a process */
-	unsigned listeners_before; /* the server that is starting */
+	unsigned listeners_before; /* the count before the last server was started */
 	unsigned listeners;
 	uint64_t listeners_changed_ns;
 	uint64_t settling_ns; /* spent waiting for more listeners, which later runs need not do */
@@ -70,7 +70,7 @@ static void signal_all(struct run_state *run_state, int number)
 		kill(pids[i], number);
 }
 
-/* One that exits with 0 may have left a daemon. */
+/* Of the last server. One that exits with 0 may have left a daemon, and has then not failed. */
 static bool has_server_failed(struct run_state *run_state)
 {
 	const struct traced_process *server =
@@ -79,11 +79,15 @@ static bool has_server_failed(struct run_state *run_state)
 	return server->has_ended && (server->wait_status || !tracer_has_descendants());
 }
 
+/*
+ * A server has started once it has as many listeners as in the clean run. With no such count, or if
+ * it stays short of that, it has started once it has opened no further one for a while.
+ */
 static bool has_server_started(struct watch *watch)
 {
 	struct run *run = run_of(watch);
 	struct run_state *run_state = &watch->run_state;
-	const unsigned *usual = run_state->order->history->listener_counts;
+	const unsigned *clean_counts = run_state->order->history->listener_counts;
 	unsigned count = listeners_count(run_state);
 
 	if (count != run->listeners)
@@ -91,9 +95,9 @@ static bool has_server_started(struct watch *watch)
 	run->listeners = count;
 	if (count <= run->listeners_before)
 		return has_server_failed(run_state);
-	return (usual && count >= usual[run_state->server_count - 1]) ||
+	return (clean_counts && count >= clean_counts[run_state->server_count - 1]) ||
 	       watch->now_ns - run->listeners_changed_ns >
-	               min_u64(usual ? TIME_NEVER : LISTENERS_SETTLED_NS,
+	               min_u64(clean_counts ? TIME_NEVER : LISTENERS_SETTLED_NS,
 	                       run_state->order->timeout_ns / 2);
 }
 
@@ -179,7 +183,7 @@ static bool is_healed(struct watch *watch)
 	       tracer_process(&watch->run_state.tracer, watch->healer)->has_ended;
 }
 
-static bool has_server_ended(struct run_state *run_state)
+static bool has_any_server_ended(struct run_state *run_state)
 {
 	for (unsigned i = 0; i < run_state->server_count; i++) {
 		if (tracer_process(&run_state->tracer, run_state->servers[i])->wait_status)
@@ -193,7 +197,7 @@ static bool has_server_ended(struct run_state *run_state)
 	return false;
 }
 
-/* A server that the fault never reached cannot be to blame. */
+/* There is no retest if the fault reached no server, since none could be to blame. */
 static bool is_retest_due(struct run_state *run_state)
 {
 	bool was_reached = false;
@@ -203,7 +207,7 @@ static bool is_retest_due(struct run_state *run_state)
 	for_each_process(process, run_state)
 		was_reached |= process->is_server &&
 		               (process->last_notified_ns || process->call_log.first_fired_ns);
-	return was_reached && !has_server_ended(run_state);
+	return was_reached && !has_any_server_ended(run_state);
 }
 
 /* Returns false if the run is stuck. */
@@ -229,7 +233,7 @@ static bool retest(struct run *run)
 	/* A server that is stopped before it has dropped the last client would seem to leak. */
 	if (!watch_until(watch, watch_daemons_are_idle))
 		return false;
-	if (wait_status != 0 && has_server_ended(&watch->run_state))
+	if (wait_status != 0 && has_any_server_ended(&watch->run_state))
 		outcome->retest = RETEST_SERVER_ENDED;
 	return true;
 }
@@ -275,7 +279,7 @@ static void go_through_phases(struct run *run)
 	stop_servers(watch);
 }
 
-static void sum_up(struct watch *watch)
+static void fill_in_outcome(struct watch *watch)
 {
 	struct run_state *run_state = &watch->run_state;
 	struct outcome *outcome = run_state->outcome;
@@ -423,12 +427,12 @@ bool run_command(const struct run_order *order, struct outcome *outcome)
 	if (run.error)
 		log_line("cannot start a run: %s", strerror(run.error));
 
-	bool is_whole = !run.error && !run.watch.is_interrupted;
+	bool has_outcome = !run.error && !run.watch.is_interrupted;
 
-	if (is_whole)
-		sum_up(&run.watch);
+	if (has_outcome)
+		fill_in_outcome(&run.watch);
 	end_processes(&run.watch);
 	if (has_fabric)
 		remove_folder_tree(run_state->folder);
-	return is_whole;
+	return has_outcome;
 }

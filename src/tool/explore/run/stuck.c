@@ -129,6 +129,7 @@ static bool retries_against_fault(const struct watch *watch)
 		can_heal |= fault_kinds[run_state->rules.rules[i].kind].lasts &&
 		            !run_state->rules.rules[i].for_ns;
 
+	/* Calls in the first quarter of the time since the firing may be mere clean-up. */
 	uint64_t since_ns =
 		run_state->last_fired_ns + (watch->ticked_ns - run_state->last_fired_ns) / 4;
 
@@ -150,7 +151,10 @@ static void heal(struct watch *watch)
 	stuck_restart(watch);
 }
 
-/* A stall that is known can end the run early. And a timeout of the test's own may come first. */
+/*
+ * A run is inspected before it is overdue for two reasons. A known stall ends it early, and a
+ * timeout of the test's own could otherwise kill a hung process unseen.
+ */
 static bool is_time_to_inspect(const struct watch *watch)
 {
 	const struct run_state *run_state = &watch->run_state;
@@ -240,6 +244,13 @@ static bool are_all_alive(const struct run_state *run_state, const struct observ
 	return true;
 }
 
+/* Whether a WR has succeeded in the last third of this phase. */
+static bool is_still_advancing(const struct watch *watch)
+{
+	return watch->successes &&
+	       watch->now_ns - watch->advanced_ns < (watch->now_ns - watch->phase_ns) / 3;
+}
+
 bool stuck_check(struct watch *watch)
 {
 	struct run_state *run_state = &watch->run_state;
@@ -254,13 +265,10 @@ bool stuck_check(struct watch *watch)
 
 	if (!is_due && !is_time_to_inspect(watch))
 		return false;
-	judge_stalls(run_state,
-	             is_due && watch->successes &&
-	                     watch->now_ns - watch->advanced_ns <
-	                             (watch->now_ns - watch->phase_ns) / 3,
-	             &stalls);
+	judge_stalls(run_state, is_due && is_still_advancing(watch), &stalls);
 	watch->stuck.stalls = stalls;
 	watch->stuck.had_ended_process = run_state_has_ended_process(run_state);
+	/* Inspections are costly. Back off, and more so where none could end the run early. */
 	watch->stuck.next_inspection_ns =
 		max_u64((are_all_known(watch, &stalls) ? 2 : 6) * quiet_ns, LONG_QUIET_NS);
 

@@ -3,6 +3,7 @@
  *
  * Times are on the run's own clock, which starts at 0 and stops while threads wait for a CPU, so
  * that a busy machine causes no false hang. A daemon is a process that runs until it is stopped.
+ * In a recorded time 0 means never, so an event at 0 is recorded as 1.
  */
 #include "tool/explore/run/watch.h"
 
@@ -86,6 +87,7 @@ void watch_serve(struct watch *watch)
 		handle_signal(watch, thread);
 }
 
+/* `activity` is a checksum of all that counts as progress: only a change in it has a meaning. */
 static void note_activity(struct watch *watch)
 {
 	const struct run_state *run_state = &watch->run_state;

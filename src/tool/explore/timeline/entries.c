@@ -44,8 +44,8 @@ static bool read_file(const struct run_state *run_state, const struct process_in
 	return is_whole;
 }
 
-/* Queries change nothing, and a QP's state has a step of its own. */
-static bool is_dull(const struct step *step)
+/* Some calls get no row: queries change nothing, and a QP's state has a step of its own. */
+static bool is_left_out(const struct step *step)
 {
 	if (step->type != STEP_CALL)
 		return false;
@@ -67,7 +67,7 @@ static const struct fault_rule *find_rule(const struct fault_rule_list *rules,
 static void add_steps(struct reader *reader, const struct timeline_file *file)
 {
 	uint64_t last_serial = 0;
-	uint64_t unseen = 0;
+	uint64_t overwritten = 0;
 
 	for (uint64_t i = 0; i < TIMELINE_AROUND_FAULT + TIMELINE_RING_SIZE; i++) {
 		const struct logged_step *logged =
@@ -79,16 +79,16 @@ static void add_steps(struct reader *reader, const struct timeline_file *file)
 		if (logged->serial <= last_serial || logged->serial > file->count ||
 		    logged->step.type >= STEP_TYPE_COUNT)
 			continue;
-		unseen += logged->serial - last_serial - 1;
+		overwritten += logged->serial - last_serial - 1;
 		last_serial = logged->serial;
-		if (is_dull(&logged->step))
+		if (is_left_out(&logged->step))
 			continue;
 		add(reader, (struct entry){ .step = logged->step,
 		                            .rule = find_rule(reader->rules, &logged->step),
 		                            .kind = step_kind(&logged->step),
 		                            .has_time = true,
-		                            .unseen = unseen });
-		unseen = 0;
+		                            .overwritten = overwritten });
+		overwritten = 0;
 	}
 }
 
@@ -109,24 +109,27 @@ static uint64_t queue_key(const struct step *step)
 static void mark_lost_wrs(const struct reader *reader, unsigned first)
 {
 	bool is_stuck = is_blamed(reader) && observation_types[reader->observation->type].is_stall;
-	struct hash_set slots = { 0 };    /* those that a later step has used */
-	struct hash_set suspects = { 0 }; /* the queues whose discarded WRs count */
+	struct hash_set slots = { 0 }; /* the slots that a later step has used */
+	struct hash_set discarding = {
+		0
+	}; /* the queues that later discarded WRs which count as lost */
 	struct hash_set marked = { 0 };
 	unsigned start = reader->list->count;
 
-	/* Before steps that are missing, nothing is certain. */
-	for (bool is_whole = true; is_whole && start > first;) {
+	/* Go back from the end, as far as the first gap: a completion may have been in the gap. */
+	for (bool has_gap = false; !has_gap && start > first;) {
 		struct entry *entry = &reader->list->at[--start];
 		const struct step *step = &entry->step;
 		uint64_t queue = queue_key(step);
+		bool is_receive_at_destroy = step->code && step->is_receive;
 
-		is_whole = !entry->unseen;
-		if (step->type == STEP_DISCARD && !(step->code && step->is_receive))
-			hash_set_add(&suspects, queue);
+		has_gap = entry->overwritten;
+		if (step->type == STEP_DISCARD && !is_receive_at_destroy)
+			hash_set_add(&discarding, queue);
 		if ((step->type == STEP_POST || step->type == STEP_COMPLETION) &&
 		    hash_set_add(&slots, hash_of_pair(queue, step->slot)) &&
 		    step->type == STEP_POST && !step->is_unsignaled &&
-		    (is_stuck || hash_set_has(&suspects, queue)))
+		    (is_stuck || hash_set_has(&discarding, queue)))
 			entry->kind = ROW_LOST;
 	}
 	for (unsigned i = start; i < reader->list->count; i++) {

@@ -12,10 +12,10 @@ struct entry {
 	const char *text;              /* NULL for a recorded step */
 	const struct fault_rule *rule; /* of a fault, unless the program itself injected it */
 	enum row_kind kind;
-	bool has_time;   /* otherwise the time only gives its place in the order */
-	unsigned order;  /* among entries of the same time */
-	uint64_t unseen; /* steps just before it that the ring had no room for */
-	unsigned count;  /* how many like steps it stands for, or how often its rule fired */
+	bool has_time;        /* otherwise the time only gives its place in the order */
+	unsigned order;       /* among entries of the same time */
+	uint64_t overwritten; /* steps just before it that the ring had no room for */
+	unsigned count;       /* how many like steps it stands for, or how often its rule fired */
 	uint64_t last_value;
 	bool is_shown;
 };

@@ -1,6 +1,6 @@
 /*
  * Makes a finding's timeline: picks the processes, puts their entries in order, folds repeats,
- * picks the entries that tell the story, and gives each a lane.
+ * picks the entries around the fault and at the end, and gives each a lane.
  */
 #include <inttypes.h>
 #include <stdlib.h>
@@ -36,8 +36,8 @@ struct builder {
 /* How much a process has to do with the finding. A lower rank is more. */
 enum rank {
 	RANK_BLAMED,
-	RANK_STRUCK,
-	RANK_TOLD,
+	RANK_FAULTED,
+	RANK_NOTIFIED,
 	RANK_OTHER,
 };
 
@@ -46,8 +46,8 @@ static enum rank rank_of(const struct builder *builder, const struct process_inf
 	if (process->call_log.pid == builder->observation->pid)
 		return RANK_BLAMED;
 	if (process->call_log.first_fired_ns)
-		return RANK_STRUCK;
-	return process->last_notified_ns ? RANK_TOLD : RANK_OTHER;
+		return RANK_FAULTED;
+	return process->last_notified_ns ? RANK_NOTIFIED : RANK_OTHER;
 }
 
 static void read_processes(struct builder *builder)
@@ -84,7 +84,7 @@ static bool is_repeat(const struct entry *earlier, const struct entry *entry)
 	const struct step *b = &entry->step;
 	bool is_of_wr = a->type == STEP_POST || a->type == STEP_COMPLETION;
 
-	return !earlier->text && !entry->text && !entry->unseen &&
+	return !earlier->text && !entry->text && !entry->overwritten &&
 	       earlier->process == entry->process && earlier->kind == entry->kind &&
 	       a->type == b->type && a->object == b->object && a->number == b->number &&
 	       a->code == b->code && a->length == b->length && a->is_receive == b->is_receive &&
@@ -98,13 +98,13 @@ static bool reads_event_of(const struct entry *earlier, const struct entry *entr
 	const struct step *b = &entry->step;
 
 	return !earlier->text && !entry->text && earlier->process == entry->process &&
-	       earlier->count == 1 && !earlier->unseen && a->code == b->code &&
+	       earlier->count == 1 && !earlier->overwritten && a->code == b->code &&
 	       a->number == b->number &&
 	       ((a->type == STEP_EVENT && b->type == STEP_EVENT_READ && !a->value) ||
 	        (a->type == STEP_CQ_EVENT && b->type == STEP_CQ_EVENT_READ));
 }
 
-/* The optional rules only prepare for the last, so one row does for all of them. */
+/* Optional rules only set up the race for the last rule, so those of one kind share a row. */
 static bool is_same_fault(const struct entry *a, const struct entry *b)
 {
 	if (a->rule && b->rule && a->rule->optional && b->rule->optional)
@@ -113,9 +113,9 @@ static bool is_same_fault(const struct entry *a, const struct entry *b)
 }
 
 /* `count` entries have been kept so far. Returns the one that stands for `entry` too, or NULL. */
-static struct entry *find_like(struct entry *kept, unsigned count, const struct entry *entry)
+static struct entry *find_fold_target(struct entry *kept, unsigned count, const struct entry *entry)
 {
-	for (unsigned i = 0; entry->kind == ROW_FAULT && !entry->unseen && i < count; i++) {
+	for (unsigned i = 0; entry->kind == ROW_FAULT && !entry->overwritten && i < count; i++) {
 		if (kept[i].kind == ROW_FAULT && is_same_fault(&kept[i], entry))
 			return &kept[i];
 	}
@@ -128,11 +128,11 @@ static void fold_repeats(struct entry_list *list)
 
 	for (unsigned i = 0; i < list->count; i++) {
 		struct entry entry = list->at[i];
-		struct entry *like = find_like(list->at, count, &entry);
+		struct entry *target = find_fold_target(list->at, count, &entry);
 
-		if (like) {
-			like->count++;
-			like->last_value = entry.step.value;
+		if (target) {
+			target->count++;
+			target->last_value = entry.step.value;
 			continue;
 		}
 		count -= count && reads_event_of(&list->at[count - 1], &entry);
@@ -148,8 +148,9 @@ static void show_around(struct entry_list *list, unsigned index, unsigned before
 		list->at[i].is_shown = true;
 }
 
-static void show_last_of(struct entry_list *list, const struct process_info *process,
-                         unsigned count)
+/* Shows the process's last `count` steps, how it was left, and its first error. */
+static void show_ending_of(struct entry_list *list, const struct process_info *process,
+                           unsigned count)
 {
 	struct entry *first_error = NULL;
 
@@ -202,10 +203,10 @@ static void pick_entries(struct builder *builder, const struct entry *fault)
 		bool is_blamed = !builder->observation->pid ||
 		                 rank_of(builder, builder->processes[i]) == RANK_BLAMED;
 
-		show_last_of(list, builder->processes[i],
-		             is_blamed ? LAST_ROWS_OF_BLAMED : LAST_ROWS_OF_PEER);
+		show_ending_of(list, builder->processes[i],
+		               is_blamed ? LAST_ROWS_OF_BLAMED : LAST_ROWS_OF_PEER);
 	}
-	/* A row that says that one is left out would take as much room. */
+	/* Show a lone entry between two that are shown, since a row for the gap is no shorter. */
 	for (unsigned i = 1; i + 1 < list->count; i++)
 		list->at[i].is_shown |= list->at[i - 1].is_shown && list->at[i + 1].is_shown;
 }
@@ -289,7 +290,7 @@ static void add_rows(struct builder *builder, uint64_t origin_ns)
 	for (unsigned i = 0; i < builder->entries.count; i++) {
 		const struct entry *entry = &builder->entries.at[i];
 
-		omitted += entry->unseen + (entry->is_shown ? 0 : entry->count);
+		omitted += entry->overwritten + (entry->is_shown ? 0 : entry->count);
 		if (!entry->is_shown)
 			continue;
 		if (omitted)

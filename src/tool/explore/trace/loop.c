@@ -20,7 +20,7 @@
 enum {
 	SAMPLES = 24,
 	STEPS_PER_CLOCK_READ = 32,
-	SEEN_ORDER = 18,
+	SEEN_BITS_LOG2 = 18,
 };
 
 struct search {
@@ -29,7 +29,8 @@ struct search {
 	struct thread_view *thread;
 	uint64_t highest_stack;     /* the outermost stack pointer seen in the program's code */
 	unsigned verb_caller_depth; /* of the outermost function that called a verb, or 0 */
-	uint8_t seen[(1 << SEEN_ORDER) / 8];
+	/* A bit for each hash of an instruction pointer and a stack pointer that has been met. */
+	uint8_t seen[(1 << SEEN_BITS_LOG2) / 8];
 };
 
 static uint64_t cpu_now_ns(void)
@@ -105,10 +106,10 @@ static bool run_briefly(struct search *search, unsigned round)
 	return tracer_hold(search->tracer, tid);
 }
 
-static bool is_new(struct search *search, uint64_t instruction, uint64_t stack)
+static bool is_new_position(struct search *search, uint64_t instruction, uint64_t stack)
 {
 	uint64_t bit = (instruction * 0x9e3779b97f4a7c15U ^ stack * 0xc2b2ae3d27d4eb4fU) >>
-	               (64 - SEEN_ORDER);
+	               (64 - SEEN_BITS_LOG2);
 	bool was_seen = search->seen[bit / 8] & 1U << bit % 8;
 
 	search->seen[bit / 8] |= (uint8_t)(1U << bit % 8);
@@ -123,7 +124,8 @@ static enum step_result follow_steps(struct search *search, const struct steppin
 	enum code_owner caller = CODE_SYSTEM; /* the last owner that was not the system */
 	uint64_t instruction, stack, offset;
 
-	for (unsigned step = 1, idle = 0; idle < stepping->steps_without_news; step++) {
+	for (unsigned step = 1, stale_steps = 0; stale_steps < stepping->steps_without_news;
+	     step++) {
 		enum step_result result = tracer_step(search->tracer, tid);
 
 		if (result != STEP_DONE || !registers_position(tid, &instruction, &stack) ||
@@ -134,9 +136,10 @@ static enum step_result follow_steps(struct search *search, const struct steppin
 		enum code_owner owner = frames_owner_of(module);
 		bool is_outermost = owner == CODE_PROGRAM && stack >= search->highest_stack;
 
-		idle = is_new(search, instruction, stack) ? 0 : idle + 1;
+		stale_steps = is_new_position(search, instruction, stack) ? 0 : stale_steps + 1;
 		search->thread->reads_clock |= caller == CODE_PROGRAM && is_clock(module);
-		if (!idle && (is_outermost || (owner == CODE_OURS && caller == CODE_PROGRAM)))
+		if (!stale_steps &&
+		    (is_outermost || (owner == CODE_OURS && caller == CODE_PROGRAM)))
 			take_sample(search);
 		if (is_outermost)
 			search->highest_stack = stack;
