@@ -40,8 +40,8 @@ struct writer {
 	struct call_log_file *file;
 	bool is_baseline;
 	atomic_int error_phase;
-	atomic_uint
-		failed_qpns[MAX_FAILED_QPS]; /* by their remainder; a later one takes the slot */
+	/* Indexed by the QP number modulo its size. A later QP takes an earlier one's slot. */
+	atomic_uint failed_qpns[MAX_FAILED_QPS];
 
 	pthread_mutex_t lock; /* guards the rest, and the file's stacks */
 	unsigned module_count;
@@ -221,6 +221,7 @@ static void record_stack(const struct fault_context *context)
 	is_recording = false;
 }
 
+/* Counts the rounds of polling and posting to a failed QP, until a QP is made or modified. */
 static void follow_error_phase(enum fault_verb verb, uint32_t qpn)
 {
 	struct call_log *header = &writer->file->header;

@@ -11,7 +11,7 @@ struct timeline_file *timeline_file;
 
 static _Atomic uint64_t first_fault; /* its serial, or 0 */
 static _Atomic uint64_t actions;     /* the steps that were not empty polls */
-/* For each CQ, by its remainder: one more than `actions` at its last recorded poll. */
+/* Indexed by CQ number modulo its size: one more than `actions` at the last recorded poll. */
 static _Atomic uint64_t polled_at[POLLED_CQS];
 
 void timeline_start(struct timeline_file *file)

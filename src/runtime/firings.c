@@ -53,13 +53,12 @@ void firings_reserve_stats(struct loaded_rule *loaded)
 
 void firings_release_stats(struct loaded_rule *loaded)
 {
-	if (!loaded->firings.is_in_timeline)
+	if (!loaded->firings.is_in_report)
 		stats_entry_free(atomic_exchange(&loaded->firings.stats_entry, NULL));
 }
 
 /*
- * Counts the firing in the stats file. The first firing also adds the rule to the report's
- * timeline.
+ * Counts the firing in the stats file. The first firing also adds the rule to the report's list.
  */
 static void count_in_stats(struct rule_set *set, struct firing_record *record)
 {
@@ -68,10 +67,10 @@ static void count_in_stats(struct rule_set *set, struct firing_record *record)
 	if (!entry)
 		return;
 	counters_add(&entry->count, 1);
-	if (record->is_in_timeline || set->rules_in_timeline == STATS_MAX_LISTED)
+	if (record->is_in_report || set->rules_in_report == STATS_MAX_LISTED)
 		return;
-	record->is_in_timeline = true;
-	set->rules_in_timeline++;
+	record->is_in_report = true;
+	set->rules_in_report++;
 	entry->time_ns = clock_now_ns();
 	entry->use = ENTRY_FAULT;
 }

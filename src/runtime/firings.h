@@ -14,11 +14,11 @@ struct rule_set;
 struct firing_record {
 	/* The counts are in shared mappings, so they survive the process however it ends. */
 	struct run_stats_rule *tallies[RUN_STATS_MAX_NESTING + 1]; /* for each run; NULL if full */
-	struct stats_entry *_Atomic stats_entry; /* for the report's timeline, or NULL */
+	struct stats_entry *_Atomic stats_entry; /* for the report's list, or NULL */
 
 	/* The lock of `struct faults` guards these two. */
 	bool has_fired;
-	bool is_in_timeline;
+	bool is_in_report;
 
 	/* What firings_report() has left to do. */
 	_Atomic uint64_t unreported_devices; /* a bit for each device on which the rule fired */

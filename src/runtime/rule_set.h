@@ -28,7 +28,7 @@ struct rule_set {
 	struct loaded_rule *newest;
 	struct run_stats_set enclosing_runs;
 	struct loaded_rule *_Atomic unreported; /* rules that wait for firings_report() */
-	unsigned rules_in_timeline;             /* the lock of `faults` guards it */
+	unsigned rules_in_report;               /* the lock of `faults` guards it */
 	bool serves_guest;                      /* set before loading */
 	bool has_job;
 	uint64_t publisher_id; /* identifies this process in the host faults that it publishes */

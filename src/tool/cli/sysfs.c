@@ -38,25 +38,25 @@ static int point_link(const char *link, const char *root)
 }
 
 /* The link is removed at the end, so that nobody goes on reading figures that no longer change. */
-static int serve(const struct settings *settings, const char *healthy, const char *link)
+static int serve(const struct settings *settings, const char *healthy_root, const char *link)
 {
 	struct timespec period = timespec_of(UPDATE_PERIOD_NS);
 	char shown[PATH_MAX] = "";
 	char root[PATH_MAX];
-	sigset_t endings;
+	sigset_t stop_signals;
 	int error = 0;
 
-	sigemptyset(&endings);
-	sigaddset(&endings, SIGINT);
-	sigaddset(&endings, SIGTERM);
-	sigaddset(&endings, SIGHUP);
-	sigprocmask(SIG_BLOCK, &endings, NULL);
+	sigemptyset(&stop_signals);
+	sigaddset(&stop_signals, SIGINT);
+	sigaddset(&stop_signals, SIGTERM);
+	sigaddset(&stop_signals, SIGHUP);
+	sigprocmask(SIG_BLOCK, &stop_signals, NULL);
 	do {
-		sysfs_tree_now(settings, healthy, root);
+		sysfs_tree_now(settings, healthy_root, root);
 		sysfs_update_counters(settings, root, NULL);
 		if (strcmp(root, shown) != 0 && (error = point_link(link, root)) == 0)
 			format_path(shown, "%s", root);
-	} while (!error && sigtimedwait(&endings, NULL, &period) < 0);
+	} while (!error && sigtimedwait(&stop_signals, NULL, &period) < 0);
 	if (error)
 		log_line("cannot make the link %s: %s", link, strerror(error));
 	if (shown[0])
@@ -68,7 +68,7 @@ int command_sysfs(const struct options *options)
 {
 	const char *link = options->operands[0];
 	struct environment environment = { 0 };
-	char healthy[PATH_MAX];
+	char healthy_root[PATH_MAX];
 	struct stat status;
 
 	if (!link) {
@@ -83,9 +83,9 @@ int command_sysfs(const struct options *options)
 	int error = environment_apply(&environment, options);
 
 	if (!error)
-		error = sysfs_tree(&environment.settings, healthy);
+		error = sysfs_tree(&environment.settings, healthy_root);
 	if (!error)
-		error = serve(&environment.settings, healthy, link);
+		error = serve(&environment.settings, healthy_root, link);
 	environment_free(&environment);
 	return error ? EXIT_OWN_FAILURE : 0;
 }

@@ -288,7 +288,7 @@ static void judge_first_run(struct exploration *exploration, unsigned types)
 	/* A kernel that warns with no fault does so in every run, and no fault is to blame. */
 	for (unsigned i = 0; i < lists[true].count; i++) {
 		if (lists[true].at[i]->type == OBSERVED_WARNING)
-			hash_set_add(&exploration->history.usual,
+			hash_set_add(&exploration->history.clean_run_ids,
 			             hash_of_text(lists[true].at[i]->id));
 	}
 }

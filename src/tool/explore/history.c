@@ -9,7 +9,7 @@
 
 #include "os/log.h"
 
-static struct role *add_role(struct history *history, const struct process_report *process)
+static struct role *find_or_add_role(struct history *history, const struct process_report *process)
 {
 	struct role role = { .first = process };
 
@@ -26,7 +26,7 @@ static struct role *add_role(struct history *history, const struct process_repor
 
 static void learn_process(struct history *history, const struct process_report *process)
 {
-	struct role *role = add_role(history, process);
+	struct role *role = find_or_add_role(history, process);
 
 	role->is_daemon |= process->is_daemon;
 	for (unsigned type = 0; type < OBJECT_TYPE_COUNT; type++)
@@ -50,7 +50,7 @@ void history_learn(struct history *history, struct outcome *clean)
 	for (unsigned i = 0; i < clean->observations.count; i++) {
 		const struct observation *observation = clean->observations.at[i];
 
-		if (hash_set_add(&history->usual, hash_of_text(observation->id)))
+		if (hash_set_add(&history->clean_run_ids, hash_of_text(observation->id)))
 			log_line("with no fault too, and so left out: %s", observation->cause);
 	}
 	if (clean->retest == RETEST_NOT_RUN)
@@ -85,5 +85,5 @@ bool history_knows_site(const struct history *history, const struct call_site *s
 
 bool history_saw_in_clean_run(const struct history *history, const struct observation *observation)
 {
-	return hash_set_has(&history->usual, hash_of_text(observation->id));
+	return hash_set_has(&history->clean_run_ids, hash_of_text(observation->id));
 }

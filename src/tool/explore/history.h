@@ -17,8 +17,8 @@ struct history {
 	/* From the clean runs. */
 	struct role *roles;
 	unsigned role_count;
-	struct hash_set call_sites; /* see history_knows_site() */
-	struct hash_set usual;      /* the ids of what is amiss even with no fault */
+	struct hash_set call_sites;    /* see history_knows_site() */
+	struct hash_set clean_run_ids; /* the ids of what is amiss even with no fault */
 	uint64_t last_start_ns;
 	const unsigned *listener_counts; /* NULL until the first clean run has ended */
 	bool serves_again;               /* the servers outlast one test, and pass a second */

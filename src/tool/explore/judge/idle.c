@@ -13,7 +13,7 @@ static bool wakes_by_itself(const struct thread_view *thread)
 	return thread->wait.activity == ACTIVITY_SPINNING || thread->wait.timeout_ns;
 }
 
-static uint64_t blocked_point(const struct thread_view *thread)
+static uint64_t idle_point_of(const struct thread_view *thread)
 {
 	const char *callee = frames_callee(&thread->frames);
 
@@ -23,7 +23,7 @@ static uint64_t blocked_point(const struct thread_view *thread)
 
 bool thread_is_idle(const struct role *role, const struct thread_view *thread)
 {
-	return hash_set_has(&role->idle_points, blocked_point(thread)) ||
+	return hash_set_has(&role->idle_points, idle_point_of(thread)) ||
 	       ((wakes_by_itself(thread) || thread->wait.activity == ACTIVITY_SELECTING) &&
 	        hash_set_has(&role->idle_points,
 	                     hash_of_text(innermost_function(thread_frames(thread)))));
@@ -40,7 +40,7 @@ static void learn_thread(struct run_state *run_state, pid_t pid, const struct th
 {
 	const struct frames *frames = thread_frames(thread);
 
-	add_point(run_state, pid, blocked_point(thread));
+	add_point(run_state, pid, idle_point_of(thread));
 	for (unsigned i = 0; wakes_by_itself(thread) && i < frames->count; i++)
 		add_point(run_state, pid, hash_of_text(frames->at[i].source.function));
 }

@@ -33,7 +33,10 @@ static void note_creation(const struct diagnosis *diagnosis, void *context)
 	leak->created[0] = created;
 }
 
-/* Any other exit status is an error exit. A daemon cannot free what it was never told is dead. */
+/*
+ * Whether it was told of the error, and yet ended as in the clean run. A process that exits with an
+ * error need not free anything, and a daemon must have read the error itself.
+ */
 static bool has_carried_on(const struct process_info *process)
 {
 	return process->role && process->stats && WIFEXITED(process->wait_status) &&

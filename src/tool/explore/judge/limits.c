@@ -3,8 +3,8 @@
 #include "tool/explore/judge/observation.h"
 
 struct last_limit {
-	const struct process_info *reading;
-	const struct process_info *process;
+	const struct process_info *being_read;
+	const struct process_info *process; /* the one that met it */
 	const char *message;
 	uint64_t time_ns;
 };
@@ -15,7 +15,7 @@ static void keep_if_later(const struct diagnosis *diagnosis, void *context)
 	struct last_limit *last = context;
 
 	if (diagnosis->kind == EXPLAIN_LIMIT && diagnosis->time_ns >= last->time_ns)
-		*last = (struct last_limit){ last->reading, last->reading,
+		*last = (struct last_limit){ last->being_read, last->being_read,
 			                     arena_text(diagnosis->message), diagnosis->time_ns };
 }
 
@@ -29,7 +29,7 @@ void judge_limit(const struct run_state *run_state)
 	if (!how || !order->is_first)
 		return;
 	for_each_process(process, run_state) {
-		last.reading = process;
+		last.being_read = process;
 		if (process->stats)
 			diagnose_history(process->stats, keep_if_later, &last);
 	}

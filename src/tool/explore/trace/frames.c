@@ -154,6 +154,7 @@ uint64_t frames_hash(const struct frame *frames, unsigned count)
 		const char *function = frames[i].source.function;
 
 		hash = hash_of_pair(hash, hash_of_text(function));
+		/* Skip a recursion, so that its depth does not change the hash. */
 		for (unsigned outer = i + 1; outer < count; outer++) {
 			if (strcmp(frames[outer].source.function, function) == 0)
 				i = outer;
@@ -177,9 +178,9 @@ const char *frame_describe(const struct frame *frame)
 const char *function_name_briefly(const char *function)
 {
 	char *name = arena_text(function);
-	const char *scopes[2] = { name, name };
+	const char *scopes[2] = { name, name }; /* where the last two parts of the name start */
 	char *end = name;
-	int depth = 0;
+	int depth = 0; /* in <> and (), whose contents are dropped */
 
 	for (const char *letter = function; *letter; letter++) {
 		if (depth == 0 && starts_with(letter, "operator") &&

@@ -31,8 +31,10 @@ static const struct layout {
 	unsigned code_first_line;
 	unsigned code_instructions;
 	unsigned ascii_data;
-	/* If set, RUNTIME_INTERPRETERS and `interpreter_threads` say where _PyRuntime has the
-	 * offset. */
+	/*
+	 * If set, RUNTIME_INTERPRETERS and `interpreter_threads` are not the offsets themselves,
+	 * but the places in _PyRuntime that hold them.
+	 */
 	bool lists_offsets;
 } layouts[] = {
 	{ 11, 16, 160, 56, 8, 32, 48, 72, 184, 48, false },
@@ -44,6 +46,13 @@ enum {
 	MAX_THREADS = 4096,
 	MAX_TEXT = 4096,
 	MAX_LINE_TABLE = 1 << 16,
+};
+
+/* The forms of a line table's entry that move to another line. */
+enum {
+	FORM_SAME_LINE = 10,  /* the next two move down by one line and by two */
+	FORM_NO_COLUMNS = 13, /* a signed distance follows this one and the next */
+	FORM_LONG = 14,
 };
 
 struct interpreter {
@@ -126,21 +135,23 @@ static unsigned find_line(const struct interpreter *python, uint64_t code, uint6
 	static uint8_t table[MAX_LINE_TABLE];
 	uint64_t bytes = word_at(python, code, CODE_LINE_TABLE);
 	uint64_t size = min_u64(word_at(python, bytes, OBJECT_LENGTH), sizeof(table));
-	int64_t left = (int64_t)(instruction - code - python->layout->code_instructions) / 2;
+	int64_t instructions_left =
+		(int64_t)(instruction - code - python->layout->code_instructions) / 2;
 	int64_t line = (int32_t)word_at(python, code, python->layout->code_first_line);
 
 	if (!proc_read_memory(python->tid, bytes + BYTES_DATA, table, size))
 		size = 0;
-	for (const uint8_t *entry = table; entry < table + size && left >= 0; entry++) {
+	for (const uint8_t *entry = table; entry < table + size && instructions_left >= 0;
+	     entry++) {
 		int form = *entry >> 3 & 15;
 
 		if (!(*entry & 128))
 			continue;
-		if (form == 13 || form == 14)
+		if (form == FORM_NO_COLUMNS || form == FORM_LONG)
 			line += read_signed(entry + 1, table + size);
-		else if (form == 11 || form == 12)
-			line += form - 10;
-		left -= (*entry & 7) + 1;
+		else if (form > FORM_SAME_LINE && form < FORM_NO_COLUMNS)
+			line += form - FORM_SAME_LINE;
+		instructions_left -= (*entry & 7) + 1;
 	}
 	return (unsigned)line;
 }
