@@ -9,6 +9,7 @@
 #   make mutants TESTS=flush                checks that those unit tests fail without their mechanism
 #   make soak SEEDS=1000 FIRST=1 SECONDS=60 a million seeds and then 20 minutes, by default
 #   make sim-mutants                        how soon the simulator notices a missing mechanism
+#   make test-vm GUESTS=6.12 TESTS=debian   fetches only that guest, and boots it once
 #   make lint DEEP=1                        lets the static analyzer search much further
 
 comma := ,
@@ -19,14 +20,15 @@ FIRST ?= 1
 FUZZ ?= mad mana packet ring rule
 SECONDS ?= 1200
 LATEST ?= $(abspath build-latest/stacks)
+GUESTS ?= 6.12 6.16 6.17 newest rdma-core
 MAKEFLAGS += --no-print-directory
 
 configure = cmake -S . -B $(BUILD) --log-level=WARNING -DSHADOWNIC_SANITIZE=$(SANITIZE) \
 	-DSHADOWNIC_RDMA_HEADERS=$(abspath $(RDMA_HEADERS))
 compile = cmake --build $(BUILD) --parallel $(JOBS)
 
-.PHONY: all test test-long test-latest test-interop test-clang test-cross coverage fuzz package test-package \
-	mutants soak sim-mutants demo bench instructions lint clean
+.PHONY: all test test-long test-latest test-interop test-vm test-clang test-cross coverage fuzz package test-package \
+	mutants soak sim-mutants demo demo-vm bench bench-vm instructions lint guests clean
 .NOTPARALLEL:
 
 all:
@@ -34,15 +36,21 @@ all:
 	$(configure)
 	$(compile) --target shadownic_command
 
-test: labels = --label-exclude 'long|interop'
+test: labels = --label-exclude 'long|interop|vm'
 test-long: labels = --label-regex long
 test-interop: labels = --label-regex interop
-test test-long test-interop:
+test-vm: labels = --label-regex vm
+test-vm: guests
+test test-long test-interop test-vm:
 	@scripts/packages build test $(if $(findstring interop,$@),interop) $(if $(findstring long,$@),browser)
 	$(configure) -DSHADOWNIC_TESTS=ON -DSHADOWNIC_RDMA_CORE=$(abspath $(RDMA_CORE))
 	$(compile)
 	ctest --test-dir $(BUILD) --parallel $$(($(JOBS) + 1)) --output-on-failure --no-tests=error \
 		$(labels) $(if $(TESTS),--tests-regex '$(TESTS)')
+
+guests:
+	@scripts/packages vm
+	scripts/fetch-guest $(BUILD)/guests $(GUESTS)
 
 test-latest:
 	scripts/latest-stacks $(LATEST)
@@ -102,6 +110,18 @@ demo:
 	@scripts/packages build
 	@$(MAKE) all
 	$(BUILD)/bin/shadownic demo
+
+demo-vm: GUESTS = 6.16 6.17 rdma-core
+demo-vm: guests
+	@scripts/packages build
+	@$(MAKE) all
+	PATH="$(abspath $(BUILD))/bin:$$PATH" examples/gsi_drain/run $(BUILD)/guests
+
+bench-vm: GUESTS = newest rdma-core
+bench-vm: guests
+	@scripts/packages build
+	@$(MAKE) all
+	bench/boot $(BUILD) $(BUILD)/guests/newest $(BUILD)/guests/rdma-core
 
 bench:
 	@scripts/packages build bench

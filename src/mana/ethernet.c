@@ -211,3 +211,21 @@ bool mana_ethernet_ring(struct mana *mana, uint32_t id, uint32_t producer)
 		send_frames(mana, &queue->wq);
 	return true;
 }
+
+/* Only a device that has stopped leaves frames in a send queue. */
+unsigned mana_ethernet_print_owed(struct mana *mana, FILE *stream)
+{
+	unsigned count = 0;
+
+	mana_for_each(node, mana, MANA_ETH_QUEUE) {
+		struct mana_wq unread = container_of(node, struct eth_queue, object.link)->wq;
+		struct mana_wqe wqe;
+
+		while ((unread.id & HW_CQE_IS_SQ) && mana_wq_fetch(&unread, &wqe) == MANA_FETCHED)
+			count++;
+	}
+	if (count)
+		(void)fprintf(stream, "%u Ethernet frame%s had no completion\n", count,
+		              plural(count));
+	return count != 0;
+}

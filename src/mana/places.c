@@ -2,6 +2,7 @@
 #include "mana/places.h"
 
 #include "fault/words.h"
+#include "mana/ethernet.h"
 #include "mana/function.h"
 #include "mana/qp.h"
 
@@ -52,7 +53,8 @@ unsigned mana_print_owed(struct mana *mana, FILE *stream)
 {
 	mana_lock(mana);
 
-	unsigned lines = mana_channel_print_owed(&mana->channel, stream);
+	unsigned lines = mana_channel_print_owed(&mana->channel, stream) +
+	                 mana_ethernet_print_owed(mana, stream);
 
 	mana_for_each(node, mana, MANA_QP)
 		lines +=
