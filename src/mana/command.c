@@ -107,7 +107,7 @@ static const struct command {
 	COMMAND(32, DESTROY_MR, mana_destroy_mr),
 	COMMAND(0x20001, QUERY_ETH_DEVICE, mana_query_eth_device),
 	COMMAND(0x20002, QUERY_ETH_STATS, report_nothing),
-	COMMAND(0x20003, CONFIGURE_ETH_TX, mana_configure_eth_port),
+	COMMAND(0x20003, CONFIGURE_ETH_TX, mana_configure_eth_tx),
 	COMMAND(0x20004, CREATE_ETH_QUEUE, mana_create_eth_queue),
 	COMMAND(0x20005, DESTROY_ETH_QUEUE, mana_destroy_eth_queue),
 	COMMAND(0x20006, FENCE_ETH_QUEUE, mana_fence_eth_queue),

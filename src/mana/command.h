@@ -23,7 +23,7 @@ mana_handler mana_create_dma_region, mana_add_pages, mana_destroy_dma_region;
 mana_handler mana_create_pd, mana_destroy_pd, mana_create_mr, mana_destroy_mr;
 mana_handler mana_create_doorbell, mana_destroy_doorbell;
 mana_handler mana_query_eth_device, mana_query_eth_port, mana_query_eth_link,
-	mana_configure_eth_port, mana_create_eth_queue, mana_fence_eth_queue,
+	mana_configure_eth_port, mana_configure_eth_tx, mana_create_eth_queue, mana_fence_eth_queue,
 	mana_destroy_eth_queue;
 mana_handler mana_query_adapter, mana_create_adapter, mana_destroy_adapter, mana_configure_ip,
 	mana_query_counters;

@@ -134,6 +134,8 @@ static void on_send(struct mana *mana, struct mana_qp *qp, const struct hw_cqe_b
 
 	const struct mana_work *work = retire(&qp->sends, OUTCOME_COMPLETED);
 
+	/* On UC too, the provider finds the WQE of an error CQE by its PSN. */
+	qp->done_psn = work->last_psn;
 	if (work->is_signaled)
 		mana_wq_complete(mana, &qp->sends.wq,
 		                 &(union mana_cqe){ .send = { .type = HW_CQE_DATAGRAM,

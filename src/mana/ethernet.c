@@ -72,6 +72,15 @@ int mana_configure_eth_port(struct mana *mana, struct mana_call *call)
 	return error;
 }
 
+/* A program's raw packet QP takes the port over with the program's own doorbell page. */
+int mana_configure_eth_tx(struct mana *mana, struct mana_call *call)
+{
+	const struct mana_eth_tx_request *request = call->request;
+
+	return request->doorbell_page ? REFUSAL(EOPNOTSUPP, "this device has no raw packet QPs")
+	                              : mana_configure_eth_port(mana, call);
+}
+
 static void release(struct mana *mana, void *object)
 {
 	struct eth_queue *queue = object;

@@ -173,6 +173,12 @@ struct mana_eth_link_reply {
 	uint32_t speed_mbps;
 };
 
+struct mana_eth_tx_request {
+	uint64_t port;
+	uint32_t pd;
+	uint32_t doorbell_page;
+};
+
 struct mana_create_eth_queue_request {
 	uint64_t port;
 	uint32_t type;
@@ -235,6 +241,12 @@ struct mana_qp_owners {
 	uint64_t receive_cq;
 };
 
+/* How each request for a QP ends. */
+struct mana_qp_capacity {
+	uint32_t send_wrs, receive_wrs;
+	uint32_t send_sges, receive_sges;
+};
+
 enum mana_ud_type {
 	MANA_UD_GSI = 1,
 	MANA_UD_PLAIN = 4,
@@ -245,6 +257,7 @@ struct mana_create_ud_request {
 	uint64_t sends, receives;
 	uint32_t type;
 	uint32_t doorbell_page;
+	struct mana_qp_capacity capacity;
 };
 
 struct mana_create_uc_request {
@@ -252,6 +265,7 @@ struct mana_create_uc_request {
 	uint64_t sends, receives, memory_ops;
 	uint64_t flags;
 	uint32_t doorbell_page;
+	struct mana_qp_capacity capacity;
 };
 
 #define MANA_RC_LACKS_MEMORY_OPS 2U
@@ -262,6 +276,7 @@ struct mana_create_rc_request {
 	uint64_t unused[2];
 	uint64_t flags;
 	uint32_t doorbell_page;
+	struct mana_qp_capacity capacity;
 };
 
 struct mana_create_qp_reply {

@@ -200,7 +200,7 @@ static enum hw_error read_send(const struct mana *mana, struct mana_qp *qp, stru
 
 	if (send->sge_count > HW_MAX_SGE)
 		return refuse(wq, from, HW_ERR_TX_MALFORMED_WQE_SIZE, "has too many SGEs");
-	if (length > HW_MAX_MESSAGE || (!hw_wqe_is_send(oob->type) && length != oob->rdma.length))
+	if (length > MANA_MAX_MESSAGE || (!hw_wqe_is_send(oob->type) && length != oob->rdma.length))
 		return refuse(wq, from, HW_ERR_TX_WQE_LEN,
 		              "is too long, or not as long as it says");
 	send->wqe.header.length = (uint32_t)length;

@@ -13,6 +13,7 @@
 /* What the three commands that make a QP have in common. A region that it lacks is 0. */
 struct qp_request {
 	const struct mana_qp_owners *owners;
+	const struct mana_qp_capacity *capacity;
 	enum ibv_qp_type type;
 	bool is_gsi;
 	uint32_t doorbell_page;
@@ -173,8 +174,12 @@ static enum stats_kind stats_kind_of(enum ibv_qp_type type)
 static int build(struct mana *mana, struct mana_qp *qp, const struct qp_request *request)
 {
 	const struct mana_qp_owners *owners = request->owners;
+	uint32_t sges = max_u32(request->capacity->send_sges, request->capacity->receive_sges);
 	int error;
 
+	/* Neither the driver nor the provider compares this with the adapter's limit. */
+	if (sges > HW_MAX_SGE)
+		return REFUSAL(EINVAL, "a WR cannot have %u SGEs, only %d", sges, HW_MAX_SGE);
 	qp->pd = mana_object_of(mana, MANA_PD, owners->pd);
 	if (!qp->pd)
 		return ENOENT;
@@ -239,6 +244,7 @@ int mana_create_ud_qp(struct mana *mana, struct mana_call *call)
 {
 	const struct mana_create_ud_request *ud = call->request;
 	struct qp_request request = { .owners = &ud->owners,
+		                      .capacity = &ud->capacity,
 		                      .type = IBV_QPT_UD,
 		                      .is_gsi = ud->type == MANA_UD_GSI,
 		                      .doorbell_page = ud->doorbell_page,
@@ -260,6 +266,7 @@ int mana_create_uc_qp(struct mana *mana, struct mana_call *call)
 {
 	const struct mana_create_uc_request *uc = call->request;
 	struct qp_request request = { .owners = &uc->owners,
+		                      .capacity = &uc->capacity,
 		                      .type = IBV_QPT_UC,
 		                      .doorbell_page = uc->doorbell_page,
 		                      .sends = uc->sends,
@@ -277,6 +284,7 @@ int mana_create_rc_qp(struct mana *mana, struct mana_call *call)
 {
 	const struct mana_create_rc_request *rc = call->request;
 	struct qp_request request = { .owners = &rc->owners,
+		                      .capacity = &rc->capacity,
 		                      .type = IBV_QPT_RC,
 		                      .doorbell_page = rc->doorbell_page,
 		                      .sends = rc->sends,

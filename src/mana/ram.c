@@ -83,7 +83,9 @@ static bool has_range_of(const struct mana_ram *ram, const struct mana_ram *othe
 /* A range that stays is never without its pages, since the device may be copying to it. */
 int mana_ram_replace(struct mana_ram *ram, const struct mana_ram_range *ranges, unsigned count)
 {
-	struct mana_ram new = { .base = ram->base, .run_count = ram->run_count };
+	struct mana_ram new = { .base = ram->base,
+		                .run_count = ram->run_count,
+		                .mapping_bytes = ram->mapping_bytes };
 	int error = count > MANA_MAX_RAM_RANGES ? E2BIG : 0;
 
 	for (unsigned i = 0; i < count && !error; i++)
@@ -193,6 +195,10 @@ int mana_window_open(struct mana_ram *ram, const struct mana_pages *pages,
 		window->bytes = first ? first + lead : NULL;
 		return first ? 0 : refuse_address(run.address);
 	}
+	if (bytes > MANA_MAX_MAPPED_BYTES - ram->mapping_bytes)
+		return REFUSAL(ENOMEM,
+		               "the guest's scattered regions would have more than %llu GiB",
+		               MANA_MAX_MAPPED_BYTES >> 30);
 
 	uint8_t *mapping = reserve(bytes);
 
@@ -200,6 +206,7 @@ int mana_window_open(struct mana_ram *ram, const struct mana_pages *pages,
 		return errno;
 	window->mapping = mapping;
 	window->mapping_bytes = bytes;
+	ram->mapping_bytes += bytes;
 	window->bytes = mapping + lead;
 	for (uint64_t done = 0; done < bytes && !error; done += run.length) {
 		run = run_at(pages, start + done, start + bytes);
@@ -215,5 +222,6 @@ void mana_window_close(struct mana_ram *ram, struct mana_window *window)
 	if (window->mapping)
 		munmap(window->mapping, window->mapping_bytes);
 	ram->run_count -= window->run_count;
+	ram->mapping_bytes -= window->mapping_bytes;
 	*window = (struct mana_window){ 0 };
 }

@@ -13,7 +13,9 @@ struct mana_ram {
 	unsigned count;
 	struct mana_ram_range ranges[MANA_MAX_RAM_RANGES]; /* with descriptors of our own */
 	ino_t files[MANA_MAX_RAM_RANGES];
-	uint32_t run_count; /* in all windows */
+	/* Of all windows. */
+	uint32_t run_count;
+	uint64_t mapping_bytes;
 };
 
 /* Some pages of the guest, in one piece of our address space. All zeroes is no window. */

@@ -242,6 +242,7 @@ static void check_and_stop(void)
 	assert_int_equal(guest.mana->listed_pages, 0);
 	assert_int_equal(guest.mana->ring_bytes, 0);
 	assert_int_equal(guest.mana->ram.run_count, 0);
+	assert_int_equal(guest.mana->ram.mapping_bytes, 0);
 	assert_string_equal(guest_owed(), "");
 	/*
 	 * Each set-up takes a node of the rig, and the guest may have used them all. The first may

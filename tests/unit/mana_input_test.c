@@ -163,6 +163,16 @@ TEST(a_guest_is_refused_fast_registration)
 	                 MANA_STATUS_UNSUPPORTED);
 }
 
+TEST(a_guests_program_is_refused_a_raw_packet_qp)
+{
+	guest_start();
+	run_command(QUERY_ETH_PORT, uint32_t, 0);
+	assert_int_equal(try_command(CONFIGURE_ETH_TX, struct mana_eth_tx_request,
+	                             .port = guest.reply.port.handle, .doorbell_page = 1),
+	                 MANA_STATUS_UNSUPPORTED);
+	expect_explained("no raw packet QPs");
+}
+
 TEST(a_guest_that_meets_a_limit_is_told_which)
 {
 	guest_start();
@@ -171,6 +181,41 @@ TEST(a_guest_that_meets_a_limit_is_told_which)
 		            MANA_RESOURCE_DOORBELL_PAGE, 1, 0);
 	expect_refusal("all of its 239 doorbell pages", CREATE_DOORBELL,
 	               struct mana_resource_request, MANA_RESOURCE_DOORBELL_PAGE, 1, 0);
+}
+
+TEST(a_guests_qp_cannot_have_more_sges_than_the_adapter_reports)
+{
+	guest_start();
+	guest_probe();
+	expect_refusal("cannot have 16 SGEs", CREATE_RC_QP, struct mana_create_rc_request,
+	               .owners.adapter = adapter.handle, .flags = MANA_RC_LACKS_MEMORY_OPS,
+	               .capacity.send_sges = HW_MAX_SGE + 1);
+	expect_refusal("cannot have 16 SGEs", CREATE_UC_QP, struct mana_create_uc_request,
+	               .owners.adapter = adapter.handle, .capacity.receive_sges = HW_MAX_SGE + 1);
+}
+
+TEST(a_guest_cannot_have_one_page_mapped_without_end)
+{
+	enum {
+		SHIFT_OVER_4K = 9,
+		PAGES = (MANA_MAX_MAPPED_BYTES / MANA_PAGE_BYTES) >> SHIFT_OVER_4K,
+	};
+	static uint64_t pages[PAGES];
+
+	guest_start();
+	guest_probe();
+	for (unsigned i = 0; i < PAGES; i++)
+		pages[i] = GUEST_RAM_START;
+	run_command(CREATE_MR, struct mana_create_mr_request, .pd = adapter.pd,
+	            .type = MANA_MR_VIRTUAL, .region = guest_list_pages(pages, 2, 0, 8192));
+
+	struct mana_create_region_request all = { .length = MANA_MAX_MAPPED_BYTES,
+		                                  .page_shift_over_4k = SHIFT_OVER_4K,
+		                                  .page_total = PAGES };
+
+	expect_refusal("more than 128 GiB", CREATE_MR, struct mana_create_mr_request,
+	               .pd = adapter.pd, .type = MANA_MR_VIRTUAL,
+	               .region = guest_list_region(pages, all));
 }
 
 TEST(a_guests_program_cannot_ring_a_queue_of_another_page)
@@ -220,6 +265,8 @@ TEST(a_guests_bad_wqe_fails_its_qp_and_no_other)
 	expect_bad_send("S:error-211", "is a READ with no response buffer");
 	write_oob()->rdma.length++;
 	expect_bad_send("S:error-216", "not as long as it says");
+	guest_write_send(&qp, (struct operation){ .length = MANA_MAX_MESSAGE + 1 });
+	expect_bad_send("S:error-216", "is too long");
 	qp.sends.position += 2 * MANA_PAGE_BYTES;
 	qp.psn++;
 	expect_bad_send("S:error-201", "was rung at");

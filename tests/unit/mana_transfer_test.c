@@ -95,6 +95,46 @@ TEST(a_guests_uc_sends_complete_only_if_signaled)
 	expect_cqes(&qp, "S:error-215");
 }
 
+TEST(a_guests_uc_error_names_the_psn_of_the_send_that_failed)
+{
+	union mana_cqe cqe;
+	uint32_t queue;
+
+	guest_start_with(&qp, IBV_QPT_UC);
+	guest_post(&qp, .length = 3000, .unsignaled = true);
+	guest_post(&qp, .bad_lkey = true);
+	assert_true(guest_read_cqe(&qp.cq, &cqe, &queue));
+	assert_int_equal(cqe.send.type, HW_CQE_ERROR);
+	assert_int_equal(cqe.send.psn, 3);
+}
+
+static void write_send_of(const struct hw_sge *sges, uint32_t count)
+{
+	struct mana_send_oob oob = { .type = HW_WQE_SEND, .psn = qp.psn++ & PSN_MASK };
+
+	guest_write_wqe(&qp.sends, &oob, 24, sges, count);
+}
+
+/* The provider pads a WQE with SGEs of zeroes, and gives an empty message one with no length. */
+TEST(a_guests_send_may_have_several_sges_or_no_data)
+{
+	guest_start_with(&qp, IBV_QPT_RC);
+
+	uintptr_t memory = (uintptr_t)guest.host.memory;
+	uint32_t key = guest.host.mr.key;
+
+	post_receives(qp.peer, 1, 2);
+	write_send_of((struct hw_sge[4]){ { memory, key, 1 },
+	                                  { memory + 8, key, 2 },
+	                                  { memory + 16, key, 4 } },
+	              4);
+	write_send_of((struct hw_sge[2]){ { .address = 1 } }, 2);
+	guest_ring_sends(&qp);
+	expect_cqes(&qp, "S:1");
+	assert_int_equal(poll_one(qp.peer->recv_cq).byte_len, 7);
+	assert_int_equal(poll_one(qp.peer->recv_cq).byte_len, 0);
+}
+
 TEST(a_guests_mr_follows_its_list_of_pages)
 {
 	enum {

@@ -337,13 +337,10 @@ static uint32_t send_with_pages(uint32_t code, const void *fixed, size_t fixed_b
 	return guest_send_command(code, 1, body, fixed_bytes + count * sizeof(*addresses));
 }
 
-uint64_t guest_list_pages(const uint64_t *addresses, uint32_t count, uint32_t offset,
-                          uint64_t length)
+uint64_t guest_list_region(const uint64_t *addresses, struct mana_create_region_request create)
 {
-	uint32_t listed = min_u32(count, PAGES_PER_COMMAND);
-	struct mana_create_region_request create = {
-		.length = length, .offset = offset, .page_total = count, .page_count = listed
-	};
+	uint32_t count = create.page_total;
+	uint32_t listed = create.page_count = min_u32(count, PAGES_PER_COMMAND);
 	uint32_t status =
 		send_with_pages(CREATE_DMA_REGION, &create, sizeof(create), addresses, listed);
 	struct mana_add_pages_request add = { .region = guest.reply.handle };
@@ -354,6 +351,14 @@ uint64_t guest_list_pages(const uint64_t *addresses, uint32_t count, uint32_t of
 		                         add.page_count);
 	}
 	return status ? 0 : add.region;
+}
+
+uint64_t guest_list_pages(const uint64_t *addresses, uint32_t count, uint32_t offset,
+                          uint64_t length)
+{
+	return guest_list_region(addresses,
+	                         (struct mana_create_region_request){
+					 .length = length, .offset = offset, .page_total = count });
 }
 
 uint64_t guest_region_of(const struct guest_ring *ring)

@@ -102,7 +102,9 @@ uint32_t guest_take_reply(void);
 	guest_send_command(code, 3, &(type){ __VA_ARGS__ }, sizeof(type))
 #define run_command(...) assert_int_equal(try_command(__VA_ARGS__), 0)
 
-/* Lists that many pages of 4 KiB, in as many commands as it takes. Returns the region, or 0. */
+/* Lists the pages, in as many commands as it takes. Returns the region, or 0. */
+uint64_t guest_list_region(const uint64_t *addresses, struct mana_create_region_request create);
+/* The same, for pages of 4 KiB. */
 uint64_t guest_list_pages(const uint64_t *addresses, uint32_t count, uint32_t offset,
                           uint64_t length);
 uint64_t guest_region_of(const struct guest_ring *ring);
