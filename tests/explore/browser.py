@@ -146,6 +146,8 @@ def check_keyboard(browser: Browser, finding: dict[str, Any]) -> None:
 
 def check_looks(browser: Browser) -> None:
     backgrounds = set()
+    # A finding that is out of view would keep the layout of the width before.
+    browser.evaluate("document.querySelectorAll('article').forEach(a => a.style.contentVisibility = 'visible')")
     for width, scheme in (1280, "light"), (360, "dark"):
         browser.show_as(width, 4000, scheme)
         browser.evaluate(NEXT_FRAME)
