@@ -23,7 +23,7 @@ const struct profile profiles[PROFILE_COUNT] = {
 	  "odp=no,device-memory=no,timestamps=no,qp-ex=no,thread-domains=no,"
 	  "parent-domains=no,bind-sets-rkey=yes,short-receive-fails=yes" },
 	{ "mana", "Microsoft Azure Network Adapter",
-	  ON_ROUTED_ETHERNET "gid-tbl-len=16,gids=link-local+ipv4,"
+	  ON_ROUTED_ETHERNET "gid-tbl-len=16,gids=link-local+ipv4,max-msg-sz=16777216,"
 	                     "uc=no,ud=no,xrc=no,srq=no,srq-resize=no,cq-resize=no,atomics=no,"
 	                     "atomic-write=no,flush=no,windows=no,invalidate=no,rereg=no,odp=no,"
 	                     "device-memory=no,multicast=no,timestamps=no,solicited-only=no,"

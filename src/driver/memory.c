@@ -73,6 +73,8 @@ static int check_region(void *address, size_t length, uint64_t iova, uint32_t ac
 		               "access has IBV_ACCESS_REMOTE_%s, which needs "
 		               "IBV_ACCESS_LOCAL_WRITE as well",
 		               access & IBV_ACCESS_REMOTE_WRITE ? "WRITE" : "ATOMIC");
+	if (length == SIZE_MAX && (access & IBV_ACCESS_HUGETLB))
+		return REFUSAL(EINVAL, "an implicit region cannot have IBV_ACCESS_HUGETLB");
 	if (length == 0 || (uintptr_t)address + length < length || iova + (length - 1) < iova)
 		return REFUSAL(
 			EINVAL,

@@ -26,6 +26,9 @@ int adapter_check_qp(const struct device_spec *spec, const struct ibv_qp_init_at
 int adapter_check_operations(const struct device_spec *spec, uint64_t operations);
 int adapter_check_modify(const struct device_spec *spec, const struct ibv_qp_attr *attr, int mask);
 int adapter_check_srq(const struct device_spec *spec, const struct ibv_srq_attr *attr);
+int adapter_check_wr(const struct device_spec *spec, const struct ibv_send_wr *wr);
+/* Whether adapter_check_wr() refuses some sizes that the QP's own capacities allow. */
+bool adapter_limits_wr_size(const struct adapter *adapter);
 
 /* Takes out of `*access` what the adapter would accept, but never allow. */
 int adapter_check_region(const struct device_spec *spec, size_t length, unsigned *access);

@@ -81,7 +81,7 @@ static uint64_t length_of(const struct ibv_send_wr *wr)
 }
 
 /* Providers refuse an opcode that they lack with EINVAL. */
-static int check_wr(const struct device_spec *spec, const struct ibv_send_wr *wr)
+int adapter_check_wr(const struct device_spec *spec, const struct ibv_send_wr *wr)
 {
 	enum adapter_feature feature = feature_of(wr->opcode);
 
@@ -116,7 +116,7 @@ static int post_one(struct ibv_qp *qp, const struct ibv_send_wr *wr)
 	struct ibv_send_wr copy = *wr;
 	struct ibv_send_wr *bad_wr;
 
-	if (set_errno_for("ibv_post_send", check_wr(spec, wr)))
+	if (set_errno_for("ibv_post_send", adapter_check_wr(spec, wr)))
 		return EINVAL;
 	copy.next = NULL;
 	if (ignores_inline(&spec->adapter, wr)) {
@@ -142,7 +142,7 @@ static bool has_affected_wr(const struct device_spec *spec, const struct ibv_sen
 	/* The bound ends a chain that is a loop, which the driver then refuses. */
 	for (int i = 0; wr && i <= HW_MAX_WR; i++, wr = wr->next) {
 		if (ignores_inline(&spec->adapter, wr) || sets_rkey(&spec->adapter, wr) ||
-		    check_wr(spec, wr))
+		    adapter_check_wr(spec, wr))
 			return true;
 	}
 	return false;
@@ -163,13 +163,17 @@ static int post_send_checked(struct ibv_qp *qp, struct ibv_send_wr *wr, struct i
 	return 0;
 }
 
+bool adapter_limits_wr_size(const struct adapter *adapter)
+{
+	return adapter->limits[LIMIT_READ_SGE] < adapter->limits[LIMIT_SGE] ||
+	       adapter->limits[LIMIT_MESSAGE] < HW_MAX_MESSAGE;
+}
+
 void adapter_replace_operations(const struct adapter *adapter, struct verbs_context *verbs)
 {
 	struct ibv_context_ops *operations = &verbs->context.ops;
 
-	if (adapter->features != default_adapter.features ||
-	    adapter->limits[LIMIT_READ_SGE] < adapter->limits[LIMIT_SGE] ||
-	    adapter->limits[LIMIT_MESSAGE] < HW_MAX_MESSAGE)
+	if (adapter->features != default_adapter.features || adapter_limits_wr_size(adapter))
 		operations->post_send = post_send_checked;
 	if (!adapter_has(adapter, FEATURE_SOLICITED_ONLY)) {
 		context_of(&verbs->context)->req_notify_cq = operations->req_notify_cq;

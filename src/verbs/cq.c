@@ -94,6 +94,8 @@ static struct sn_cq *create_cq(struct ibv_context *context, const struct ibv_cq_
 	    (has_pd && (!parent_domain || parent_domain->context != context)))
 		return null_with_errno(REFUSAL(
 			EINVAL, "its channel and parent domain must be of the same context"));
+	if (has_pd && !pd_of(parent_domain)->drv.base)
+		return null_with_errno(REFUSAL(EINVAL, "parent_domain is a plain PD"));
 	if (adapter_check_limit(spec_of(context), LIMIT_CQE, "cqe", init->cqe))
 		return null_with_errno(EINVAL);
 	if ((init->wc_flags & CQ_EX_TIME_FIELDS) &&

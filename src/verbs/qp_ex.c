@@ -10,6 +10,7 @@
 
 #include "driver/flush_request.h"
 #include "util/lock.h"
+#include "verbs/adapter.h"
 #include "verbs/entry.h"
 
 enum {
@@ -292,6 +293,18 @@ static int wr_complete(struct ibv_qp_ex *ex)
 	return set_errno_for("ibv_wr_complete", defer_signal_calls_end(error));
 }
 
+/* Takes the place of wr_complete() under a profile, so that others do not pay for the checks. */
+static int wr_complete_checked(struct ibv_qp_ex *ex)
+{
+	struct batch *batch = &qp_of_ex(ex)->batch;
+
+	for (char *slot = batch->slots; slot != batch->next_slot && !batch->error;
+	     slot += batch->slot_bytes)
+		batch->error =
+			adapter_check_wr(spec_of(ex->qp_base.context), (struct ibv_send_wr *)slot);
+	return wr_complete(ex);
+}
+
 bool qp_ex_supports(enum ibv_qp_type type, uint64_t send_ops)
 {
 	uint64_t supported = type == IBV_QPT_RC ? RC_OPERATIONS : UC_OPERATIONS;
@@ -304,7 +317,9 @@ bool qp_ex_supports(enum ibv_qp_type type, uint64_t send_ops)
 static void fill_in_operations(struct ibv_qp_ex *qp)
 {
 	qp->wr_start = wr_start;
-	qp->wr_complete = wr_complete;
+	qp->wr_complete = adapter_limits_wr_size(&spec_of(qp->qp_base.context)->adapter)
+	                          ? wr_complete_checked
+	                          : wr_complete;
 	qp->wr_abort = wr_end;
 	qp->wr_send = add_send;
 	qp->wr_send_imm = add_send_imm;

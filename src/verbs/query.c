@@ -134,7 +134,10 @@ int verbs_query_rt_values(struct ibv_context *context, struct ibv_values_ex *val
 {
 	if (precheck_query(context, VERB_QUERY_DEVICE))
 		return errno;
-	values->comp_mask &= IBV_VALUES_MASK_RAW_CLOCK;
+	if (values->comp_mask & ~(uint32_t)IBV_VALUES_MASK_RAW_CLOCK)
+		return set_errno_for("ibv_query_rt_values_ex",
+		                     REFUSAL(EINVAL, "comp_mask is %#x, which has an unknown bit",
+		                             values->comp_mask));
 	if (values->comp_mask)
 		values->raw_clock = (struct timespec){ .tv_nsec = (long)clock_now_ns() };
 	return 0;

@@ -112,8 +112,11 @@ static void mana_refuses_what_its_provider_lacks(void **state)
 	struct ibv_context *context = endpoint->context;
 	struct ibv_qp_init_attr init = endpoint_qp_attributes(endpoint);
 	struct ibv_device_attr_ex device;
+	struct ibv_port_attr port;
 	struct ibv_qp_attr attr;
 
+	assert_int_equal(ibv_query_port(context, 1, &port), 0);
+	assert_int_equal(port.max_msg_sz, 1 << 24);
 	assert_int_equal(ibv_query_device_ex(context, NULL, &device), 0);
 	assert_int_equal(device.orig_attr.atomic_cap, IBV_ATOMIC_NONE);
 	assert_int_equal(device.orig_attr.max_srq + device.orig_attr.max_mw, 0);
@@ -162,6 +165,44 @@ static void a_chain_is_posted_up_to_the_opcode_that_the_adapter_lacks(void **sta
 	expect_success(pair.sender->send_cq, 1);
 	expect_delivery(pair.sender, pair.receiver);
 	pair_close(pair);
+}
+
+static int read_in_a_batch(struct endpoint *endpoint, size_t sge_count, uint32_t length)
+{
+	struct ibv_qp_ex *batch = ibv_qp_to_qp_ex(endpoint->qp);
+	struct ibv_sge sge = { (uintptr_t)endpoint->buffer, length, endpoint->mr->lkey };
+
+	ibv_wr_start(batch);
+	batch->wr_flags = 0;
+	ibv_wr_rdma_read(batch, endpoint->local.rkey, endpoint->local.iova);
+	ibv_wr_set_sge_list(batch, sge_count, (struct ibv_sge[]){ sge, sge });
+	return ibv_wr_complete(batch);
+}
+
+static void a_batch_is_held_to_the_sizes_of_a_wr(void **state)
+{
+	be("default,max-sge-rd=1,max-msg-sz=1024", "0");
+
+	struct endpoint *endpoint = endpoint_open(modest(IBV_QPT_RC));
+	struct ibv_qp_init_attr_ex init = {
+		.send_cq = endpoint->send_cq,
+		.recv_cq = endpoint->recv_cq,
+		.cap = endpoint->options.cap,
+		.qp_type = IBV_QPT_RC,
+		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+		.pd = endpoint->pd,
+		.send_ops_flags = IBV_QP_EX_WITH_RDMA_READ,
+	};
+
+	require(ibv_destroy_qp(endpoint->qp) == 0);
+	endpoint->qp = ibv_create_qp_ex(endpoint->context, &init);
+	require(endpoint->qp);
+	endpoint->local.qpn = endpoint->qp->qp_num;
+	endpoint_bring_to(endpoint, endpoint->local, IBV_QPS_RTS);
+	assert_int_equal(read_in_a_batch(endpoint, 2, 8), EINVAL);
+	assert_int_equal(read_in_a_batch(endpoint, 1, 1025), EINVAL);
+	assert_int_equal(read_in_a_batch(endpoint, 1, 1024), 0);
+	endpoint_close(endpoint);
 }
 
 static void an_adapter_with_no_atomics_serves_none(void **state)
@@ -373,6 +414,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(memlock_counts_each_page_of_each_region_on_every_device),
 		cmocka_unit_test(mana_refuses_what_its_provider_lacks),
 		cmocka_unit_test(a_chain_is_posted_up_to_the_opcode_that_the_adapter_lacks),
+		cmocka_unit_test(a_batch_is_held_to_the_sizes_of_a_wr),
 		cmocka_unit_test(an_adapter_with_no_atomics_serves_none),
 		cmocka_unit_test(mana_reads_inline_data_through_its_lkey),
 		cmocka_unit_test(mana_reports_a_message_that_is_too_long_in_its_own_way),

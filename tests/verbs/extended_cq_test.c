@@ -151,6 +151,11 @@ static void what_the_device_lacks_is_refused(void **state)
 	expect_refusal(ibv_create_cq_ex(context, &init), EOPNOTSUPP);
 	init.comp_mask = IBV_CQ_INIT_ATTR_MASK_PD;
 	expect_refusal(ibv_create_cq_ex(context, &init), EINVAL);
+	init.parent_domain = ibv_alloc_pd(context);
+	require(init.parent_domain);
+	expect_refusal(ibv_create_cq_ex(context, &init), EINVAL);
+	assert_int_equal(ibv_query_rt_values_ex(context, &(struct ibv_values_ex){ .comp_mask = 3 }),
+	                 EINVAL);
 	require(ibv_close_device(context) == 0);
 }
 

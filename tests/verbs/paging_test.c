@@ -134,6 +134,15 @@ static void implicit_region_fails_where_nothing_can_be_mapped(void **state)
 	}
 }
 
+static void implicit_region_cannot_promise_huge_pages(void **state)
+{
+	struct endpoint *endpoint = endpoint_open(endpoint_defaults(IBV_QPT_RC));
+
+	expect_refusal(ibv_reg_mr(endpoint->pd, NULL, SIZE_MAX, ON_DEMAND | IBV_ACCESS_HUGETLB),
+	               EINVAL);
+	endpoint_close(endpoint);
+}
+
 static void write_until_refused(struct peer *parent)
 {
 	struct endpoint *endpoint = endpoint_open_to(parent, endpoint_defaults(IBV_QPT_RC));
@@ -271,6 +280,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(missing_page_is_an_error_completion),
 		cmocka_unit_test(missing_page_fails_a_datagram_that_nobody_would_get),
 		cmocka_unit_test(implicit_region_fails_where_nothing_can_be_mapped),
+		cmocka_unit_test(implicit_region_cannot_promise_huge_pages),
 		cmocka_unit_test(pages_may_go_under_traffic_from_another_process),
 		cmocka_unit_test(atomics_of_two_threads_all_count),
 		cmocka_unit_test(reregistration_changes_the_kind),

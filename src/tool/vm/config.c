@@ -8,6 +8,8 @@
 #include "util/clock.h"
 
 #define DEFAULT_TIMEOUT_NS (600 * NS_PER_S)
+/* The function reaches addresses below 128 GiB, and the guest's RAM has a hole below 4 GiB. */
+#define MAX_MEMORY_MIB (120 << 10)
 
 static int read_number(const char *option, const char *text, uint64_t min, uint64_t max,
                        uint64_t *number)
@@ -35,7 +37,7 @@ int vm_config_read(struct vm_config *config, const struct options *options)
 		return EINVAL;
 	}
 	if (read_number("--cpus", values[VM_CPUS], 1, 16, &config->cpus) ||
-	    read_number("--memory", values[VM_MEMORY], 128, 1 << 20, &config->memory_mib) ||
+	    read_number("--memory", values[VM_MEMORY], 128, MAX_MEMORY_MIB, &config->memory_mib) ||
 	    options_read_time("--timeout", values[VM_TIMEOUT], &config->timeout_ns) ||
 	    options_read_time("--stuck-after", values[VM_STUCK_AFTER], &config->stuck_after_ns))
 		return EINVAL;
