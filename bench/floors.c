@@ -22,6 +22,7 @@
 
 enum {
 	CHUNK = 64 << 10,
+	LARGE_MESSAGE = 1 << 20,
 	SLOTS = 8,
 	DESCRIPTORS = 1024,
 	STEPS_PER_CLOCK_READ = 16,
@@ -47,7 +48,7 @@ static struct {
 
 /* Private memory, at the same addresses in both processes. */
 static atomic_uint inbox;
-static _Alignas(4096) char source[CHUNK], sink[CHUNK];
+static _Alignas(4096) char source[LARGE_MESSAGE], sink[LARGE_MESSAGE];
 
 static int cpus[2], me;
 static pid_t other;
@@ -175,18 +176,31 @@ static void one_copy(unsigned i)
 	copy_chunk(sink, source);
 }
 
-static void ring(unsigned i)
+/* Moves one chunk of a message of that size. */
+static void pass_through_ring(unsigned i, size_t message_bytes)
 {
+	size_t offset = (size_t)i * CHUNK % message_bytes;
+
 	if (me == TIMED) {
 		while (i - shared->word[PEER].n > SLOTS)
 			;
-		copy_chunk(shared->slot[i % SLOTS], source);
+		copy_chunk(shared->slot[i % SLOTS], source + offset);
 	} else {
 		while (shared->word[TIMED].n < i)
 			;
-		copy_chunk(sink, shared->slot[i % SLOTS]);
+		copy_chunk(sink + offset, shared->slot[i % SLOTS]);
 	}
 	shared->word[me].n = i;
+}
+
+static void ring_64k(unsigned i)
+{
+	pass_through_ring(i, CHUNK);
+}
+
+static void ring_1m(unsigned i)
+{
+	pass_through_ring(i, LARGE_MESSAGE);
 }
 
 static void direct_copy(unsigned i)
@@ -209,7 +223,8 @@ static const struct floor {
 	{ "wake", wake, false },
 
 	{ "memcpy", one_copy, true },
-	{ "ring", ring, true },
+	{ "ring-64k", ring_64k, true },
+	{ "ring-1m", ring_1m, true },
 	{ "direct-copy", direct_copy, true },
 };
 
@@ -268,7 +283,7 @@ int main(int argc, char **argv)
 	              0);
 	if (shared == MAP_FAILED)
 		err(1, "mmap");
-	memset(source, 1, CHUNK);
+	memset(source, 1, sizeof(source));
 	start_peer(floor);
 	alarm(DEADLINE_S);
 	pin(cpus[me], cpus[me]);

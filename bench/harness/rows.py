@@ -81,9 +81,9 @@ def throughput_rows() -> Iterator[Row]:
             yield row
             if name in ("write", "read"):
                 yield rings_only(row)
+        yield floor_row(f"ring-{suffix}", f"two copies through a ring, {label}", "Gb/s")
     yield Row("tcp-bw-64k", "TCP `tcp_bw`, 64 KiB", "Gb/s", partial(Tools.tcp_gbps, size=64 * KIB))
     yield floor_row("memcpy", "`memcpy`, 64 KiB", "Gb/s")
-    yield floor_row("ring", "two copies through a ring, 64 KiB", "Gb/s")
     yield floor_row("direct-copy", "`process_vm_writev`, 64 KiB", "Gb/s")
     for name, title, rate in streams(8, 1_000_000, ["write", "send"]):
         yield Row(f"{name}-rate", f"{title}, 8 B", "M/s", rate)
@@ -187,7 +187,7 @@ TARGETS = [
         for verb in ("write", "read", "send")
     ),
     *(
-        Target(row.format(size), "floor-ring", ">=", 0.8)
+        Target(row.format(size), f"floor-ring-{size}", ">=", 0.8)
         for size in ("64k", "1m")
         for row in ("write-bw-{}-rings", "read-bw-{}-rings", "send-bw-{}")
     ),
