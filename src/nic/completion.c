@@ -86,6 +86,12 @@ void nic_write_delayed_cqes(struct nic_cq_user *user)
 	write_due_cqes(user, TIME_NEVER);
 }
 
+void nic_drop_delayed_cqes(struct nic_cq_user *user)
+{
+	list_for_each_safe(node, &user->late)
+		free(container_of(node, struct delayed_cqe, link));
+}
+
 void nic_end_delay_at_pause(struct nic_cq_user *user)
 {
 	if (!user->delayed_at_ns || user->delayed_at_ns >= user->qp->engine->faults->pause_ends_ns)

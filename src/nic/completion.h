@@ -26,6 +26,9 @@ bool nic_complete_with_faults(struct nic_cq_user *user, const struct nic_complet
 /* Writes every delayed CQE now. The driver expects all of them once the queue has stopped. */
 void nic_write_delayed_cqes(struct nic_cq_user *user);
 
+/* Frees them unwritten, for a device that is destroyed with its QPs. */
+void nic_drop_delayed_cqes(struct nic_cq_user *user);
+
 /* Writes the CQEs that a rule has delayed, if a thread has paused since. */
 void nic_end_delay_at_pause(struct nic_cq_user *user);
 

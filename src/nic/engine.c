@@ -50,10 +50,19 @@ struct nic_engine *nic_engine_create(struct nic *nic, unsigned index, struct lin
 	return engine;
 }
 
+static void free_qp(void *entry)
+{
+	struct nic_qp *qp = entry;
+
+	nic_drop_delayed_cqes(&qp->send_cq);
+	nic_drop_delayed_cqes(&qp->recv_cq);
+	free(qp);
+}
+
 void nic_engine_destroy(struct nic_engine *engine)
 {
 	nic_port_send_held(engine);
-	id_table_destroy(&engine->qps, free);
+	id_table_destroy(&engine->qps, free_qp);
 	id_pool_destroy(&engine->qpns);
 	nic_port_destroy(engine);
 	pin_user_remove(&engine->pin_user);

@@ -111,6 +111,17 @@ TEST(a_dead_function_comes_back_only_when_healed_and_reset)
 	expect_recovery();
 }
 
+/* LeakSanitizer checks that the late CQE is freed. */
+TEST(a_reset_request_discards_a_guests_late_cqe)
+{
+	guest_start_with(&qp, IBV_QPT_RC);
+	guest_inject("cqe-delay,by=1s");
+	guest_post(&qp, .length = 8);
+	guest_inject("reset-request");
+	rig_run_for(2 * NS_PER_S);
+	expect_cqes(&qp, "");
+}
+
 TEST(a_guests_wrs_count_for_a_rule)
 {
 	guest_start_with(&qp, IBV_QPT_RC);
