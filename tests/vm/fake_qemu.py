@@ -27,7 +27,7 @@ def proxy_socket() -> socket.socket:
 
 def vfio_user_socket() -> socket.socket:
     sock = socket.socket(socket.AF_UNIX)
-    sock.connect('\0' + json.loads(sys.argv[-1])['socket']['path'])
+    sock.connect(json.loads(sys.argv[-1])['socket']['path'])
     return sock
 
 

@@ -3,8 +3,10 @@
  * over an eventfd for each vector. A request that makes no sense gets an error in its reply.
  */
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <linux/vfio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
@@ -345,19 +347,12 @@ static bool serve_message(struct transport *transport, struct message *message)
 	return transport_send(transport, message, header->length);
 }
 
-/* An abstract socket has no permissions, so the peer's user is checked here. */
 static bool accept_qemu(struct transport *transport)
 {
-	struct ucred peer;
 	int connection = accept4(transport->socket, NULL, NULL, SOCK_CLOEXEC);
 
 	if (connection < 0)
 		return transport_fail(transport, "cannot accept it: %s", strerror(errno));
-	if (getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof(peer) }) ||
-	    peer.uid != geteuid()) {
-		close(connection);
-		return true;
-	}
 	close(transport->socket);
 	transport->socket = connection;
 	server_of(transport)->is_connected = true;
@@ -374,24 +369,45 @@ static bool vfio_user_serve(struct transport *transport)
 	return goes_on;
 }
 
-/* This device cannot inherit a socket. Linux picks an abstract name, which leaves no file. */
-static int vfio_user_open(struct transport *transport, struct qemu *qemu)
+/*
+ * This device can only connect to a path. So QEMU inherits a descriptor of the socket's file, which
+ * is deleted at once: nobody else can connect, and nothing is left behind. Returns 0 or an errno.
+ */
+static int listen_privately(int listener, int *file)
 {
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
-	struct sockaddr *generic = (struct sockaddr *)&address;
+	char folder[] = P_tmpdir "/shadownic-XXXXXX";
+	int error = 0;
+
+	if (!mkdtemp(folder))
+		return errno;
+	(void)snprintf(address.sun_path, sizeof(address.sun_path), "%s/socket", folder);
+	if (bind(listener, (struct sockaddr *)&address, sizeof(address)) || listen(listener, 1) ||
+	    (*file = open(address.sun_path, O_PATH | O_CLOEXEC)) < 0)
+		error = errno;
+	unlink(address.sun_path);
+	rmdir(folder);
+	return error;
+}
+
+static int vfio_user_open(struct transport *transport, struct qemu *qemu)
+{
+	int file = -1;
 
 	transport->bus = (struct mana_bus){ true, vfio_user_interrupt };
 	for (unsigned vector = 0; vector < MANA_VECTORS; vector++)
 		server_of(transport)->eventfds[vector] = -1;
 	transport->socket = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-	if (transport->socket < 0 || bind(transport->socket, generic, sizeof(sa_family_t)) ||
-	    getsockname(transport->socket, generic, &(socklen_t){ sizeof(address) }) ||
-	    listen(transport->socket, 1))
-		return errno;
+
+	int error = transport->socket < 0 ? errno : listen_privately(transport->socket, &file);
+
+	if (error)
+		return error;
+	qemu_inherit(qemu, file);
 	qemu_add(qemu, "-device",
 	         "{\"driver\":\"vfio-user-pci\",\"id\":\"shadownic\",\"bus\":\"" TRANSPORT_ROOT_PORT
-	         "\",\"socket\":{\"type\":\"unix\",\"abstract\":true,\"path\":\"%s\"}}",
-	         address.sun_path + 1);
+	         "\",\"socket\":{\"type\":\"unix\",\"path\":\"/proc/self/fd/%d\"}}",
+	         file);
 	return 0;
 }
 
