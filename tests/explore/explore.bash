@@ -181,7 +181,7 @@ test_long_the_demo() {
 # follow_the_guide [OPTION]...: they are added to each exploration.
 follow_the_guide() {
 	mkdir examples
-	cp "$tests"/../examples/* examples
+	cp -r "$tests"/../examples/* examples
 	sed -n 's/^    \$ //p' "$tests/../docs/guide.md" | sed "/^shadownic explore /s/ -- / $*&/" >commands
 	(($(wc -l <commands) >= 8))
 	expect_status 0 bash -ex commands
