@@ -47,6 +47,7 @@ test_refusals() {
 	expect_refusal 'neither the device vfio-user-pci nor x-pci-proxy-dev' shadownic attach -- echo
 	expect_refusal '--kernel is not an option' shadownic attach --kernel . -- "$qemu"
 	expect_refusal 'loopback' shadownic attach --device a,addr=127.0.0.1 -- "$qemu"
+	expect_refusal "'mtu' cannot apply to a guest" shadownic attach --device a,mtu=1024 -- "$qemu"
 	expect_refusal 'the only one' shadownic attach --device a --device b -- "$qemu"
 	expect_refusal 'verb-fail' shadownic attach --fault verb-fail,verb=ibv_reg_mr -- "$qemu" proxy
 	expect_status 125 shadownic attach --fault qp-fatal -- "$qemu" proxy

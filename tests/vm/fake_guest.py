@@ -6,7 +6,7 @@ A line of it is one of:
     answer                               adds the answer to a request to the file `answers`
     sleep SECONDS
     exit STATUS
-It leaves its pid, its environment and the initramfs in files.
+It leaves its pid, its arguments, its environment and the initramfs in files.
 """
 import os
 import re
@@ -27,6 +27,7 @@ def main() -> None:
     answers = os.fdopen(fds['control'])
     shutil.copyfile(sys.argv[sys.argv.index('-initrd') + 1], 'initramfs')
     Path('environment').write_text(''.join(f'{name}={value}\n' for name, value in os.environ.items()))
+    Path('arguments').write_text('\n'.join(sys.argv))
     Path('qemu.pid').write_text(f'{os.getpid()}\n')
     for line in Path('play').read_bytes().split(b'\n')[:-1]:
         word, _, text = line.partition(b' ')

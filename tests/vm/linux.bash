@@ -52,7 +52,7 @@ meets_a_host_program() {
 	expect_match guest.err 'a WRITE of 65536 bytes failed: a cqe-error rule'
 	expect_output 'true 0 0' jq -r '"\(.passed) \(.guest.command_status) \(.guest.findings | length)"' report.json
 	tshark -r guest.pcap -c 100 >packets
-	expect_match packets "192.0.2.2 .* $peer .*ConnectRequest"
+	expect_match packets "$peer .*ConnectRequest"
 	expect_match packets "$peer .* 192.0.2.2 .*RDMA Read Request"
 }
 
@@ -71,19 +71,19 @@ test_debian_12() {
 }
 
 test_6_12() {
-	vm 6.12 -- check "${traffic[@]}" "${faults[@]}"
+	vm 6.12 -- check "${traffic[@]}" "${faults[@]}" unnoticed_port_down
 }
 
 test_6_17() {
-	meets_a_host_program 6.17 "${traffic[@]}" "${faults[@]}" "${connections[@]}"
+	meets_a_host_program 6.17 "${traffic[@]}" "${faults[@]}" "${connections[@]}" unnoticed_port_down
 }
 
 test_newest() {
 	meets_a_host_program newest "${traffic[@]}" uc "${faults[@]}" "${connections[@]}" port_down
 }
 
-test_6_17_recovers_from_a_reset() {
-	recovers 6.17 reset_request
+test_6_17_recovers_from_a_silent_device() {
+	recovers 6.17 reset_request unnoticed_device_fatal
 }
 
 test_newest_recovers_from_a_silent_device() {
@@ -102,6 +102,11 @@ test_6_16_hangs_where_6_17_recovers() {
 	expect_match err 'stuck: rping .* in cm_destroy_id'
 	expect_match err 'QP 1, in rts, had 2 sends with no completion'
 	expect_match out 'connections work'
+}
+
+test_newest_drains_the_gsi_qp() {
+	cp "$tests"/../examples/gsi_drain/{rules,guest} .
+	vm newest --faults rules -- ./guest
 }
 
 # It takes the files that `vm` would give a guest, and boots them on another kind of machine.

@@ -93,6 +93,16 @@ test_modules_come_after_their_dependencies() {
 	cmp base.ko.signature ~/signature
 }
 
+test_a_build_tree_gives_its_own_image_and_modules() {
+	mkdir -p kernel/arch/x86/boot kernel/debian/stale
+	touch kernel/arch/x86/boot/bzImage
+	add_module extra
+	add_module debian/stale/extra absent
+	play
+	expect_output '' "${vm[@]}" --module extra -- true
+	expect_match arguments '^kernel/arch/x86/boot/bzImage$'
+}
+
 test_what_is_missing_is_named() {
 	mkdir -p empty root/usr/lib
 	touch root/usr/lib/libibverbs.so.1
@@ -150,12 +160,14 @@ test_an_oops_is_one_finding() {
 	expect_findings 'oops probe 1'
 }
 
-# scans SWITCHES_PER_SCAN: a task that is blocked in five scans, after the command has ended.
+# scans SWITCHES_PER_SCAN: a task that is blocked in five scans, after the command has ended. The
+# answer to a request shows that a scan has been read.
 scans() {
 	printf '%s\n' 'control started' 'control ended 0'
 	for i in 0 1 2 3 4; do
 		printf '%s\n' 'control scan' "control task 9 $((i * $1)) my task" 'control frame wait+0x1/0x2' \
-			'control frame destroy+0x1/0x2 [ib_cm]' 'control scanned 0' 'sleep 0.1'
+			'control frame destroy+0x1/0x2 [ib_cm]' 'control scanned 0' \
+			'control request 1' answer 'sleep 0.1'
 	done
 	printf 'control scanned 0\n%.0s' 1 2
 }
@@ -196,6 +208,18 @@ test_the_guest_may_only_inject_heal_and_ask() {
 	expect_match answers '^5 out Fabric: '
 	expect_match answers '^5 err .*cannot have scope=host'
 	expect_match answers "^5 err .*'exe' cannot apply to a guest: the device does not see"
+}
+
+test_two_guests_cannot_share_an_address() {
+	mkdir first
+	play 'sleep 100'
+	mv play first
+	(cd first && exec "${vm[@]}" --kernel ../kernel -- true) &
+	eventually test -s first/qemu.pid
+	play
+	expect_refusal 'another guest on this fabric has the same address' "${vm[@]}" -- true
+	expect_output '' "${vm[@]}" --device other,addr=192.0.2.3 -- true
+	expect_output '' "${vm[@]}" --fabric other -- true
 }
 
 is_gone() {

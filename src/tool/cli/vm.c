@@ -8,13 +8,17 @@
 #include "tool/common/joined.h"
 #include "tool/common/library.h"
 #include "tool/common/memory.h"
+#include "tool/vm/addresses.h"
 #include "tool/vm/attach.h"
 #include "tool/vm/boot.h"
 
 /* From the range for documentation. The usual default, 127.0.0.1, never leaves a guest. */
 #define DEFAULT_ADDRESS "192.0.2.2"
 
-/* Returns the value for --device, with an address if it had none. The caller frees it. */
+/*
+ * Returns the value for --device, with an address if it had none, which the caller frees. Returns
+ * NULL after logging the error if it has another key.
+ */
 static char *device_with_address(const struct options *options)
 {
 	const char *given = options->named_devices ? options->named_devices
@@ -24,8 +28,18 @@ static char *device_with_address(const struct options *options)
 	char *device = NULL;
 	bool has_address = false;
 
-	for (char *field, *value; (field = text_next_field(&rest, ",;"));)
-		has_address |= text_same_word(text_split_pair(field, &value), "addr");
+	for (char *field, *value; (field = text_next_field(&rest, ",;"));) {
+		const char *key = text_split_pair(field, &value);
+
+		has_address |= text_same_word(key, "addr");
+		if (value && !text_same_word(key, "addr")) {
+			log_line("--device: '%.64s' cannot apply to a guest, whose device takes "
+			         "only 'addr'",
+			         key);
+			free(copy);
+			return NULL;
+		}
+	}
 	free(copy);
 	joined_append(&device, ',', given ? given : "shadow0");
 	if (!has_address)
@@ -59,7 +73,11 @@ static int prepare_child(const struct environment *environment)
 	library_remove_from_preload();
 	/* While SIGCHLD is ignored, a child leaves no status behind. */
 	(void)signal(SIGCHLD, SIG_DFL);
-	return check_device(&environment->settings);
+
+	int error = check_device(&environment->settings);
+
+	return error ? error
+	             : addresses_reserve(environment->settings.devices, environment->fabric_folder);
 }
 
 static int boot(void *context, const struct environment *environment, struct verdict *verdict)
@@ -82,7 +100,7 @@ static int run_with_address(const struct options *options, struct guest_runner r
 
 	completed.named_devices = device_with_address(options);
 
-	int status = run_guest(&completed, runner);
+	int status = completed.named_devices ? run_guest(&completed, runner) : EXIT_OWN_FAILURE;
 
 	free(completed.named_devices);
 	return status;
