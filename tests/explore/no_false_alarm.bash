@@ -99,3 +99,8 @@ test_giving_up_before_the_fault_has_healed_is_no_failure_to_recover() {
 	rule=port-down,for=5s try 0 --must-recover --timeout 2s -- quirk
 	result_is '[1]' '[.runs[].exit_status] | unique'
 }
+
+test_a_call_that_frees_is_not_made_to_fail() {
+	kinds=verb-fail explore 0 --site insist_on_freeing -- quirk insist-on-freeing
+	expect_match result.json 'verb=ibv_alloc_dm'
+}

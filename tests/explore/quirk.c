@@ -345,6 +345,18 @@ static void wait_for_worker_elsewhere(void)
 	sem_wait(&finished);
 }
 
+static void insist_on_freeing(void)
+{
+	struct ibv_dm *memory =
+		ibv_alloc_dm(pair.host.context, &(struct ibv_alloc_dm_attr){ .length = 64 });
+
+	if (!memory)
+		exit(1);
+	if (ibv_free_dm(memory))
+		abort();
+	(void)exchange_all();
+}
+
 static const struct quirk {
 	const char *name;
 	void (*after_error)(void);
@@ -373,6 +385,7 @@ static const struct quirk {
 	{ "handle-signal", handle_own_signal },
 	{ "epoll", wait_while_child_ends },
 	{ "abort-on-event", .instead = abort_on_event },
+	{ "insist-on-freeing", .instead = insist_on_freeing },
 	{ "no-traffic", .instead = do_nothing },
 	{ "free-nothing", .instead = free_nothing },
 	{ "ignore-errors", .instead = ignore_errors },

@@ -158,6 +158,10 @@ static unsigned class_of(const struct call_site *site)
 		return AT_TEARDOWN | AT_HANDSHAKE;
 	case VERB_DESTROY_QP:
 		return AT_TEARDOWN | AT_QP_IN_USE;
+	case VERB_CLOSE_XRCD:
+	case VERB_FREE_DM:
+	case VERB_RDMA_LEAVE_MULTICAST:
+		return AT_TEARDOWN;
 	default:
 		/* "_de" is in each destroy, dereg, dealloc and detach, and in ibv_close_device. */
 		return strstr(name, "_de") && !strstr(name, "_query") ? AT_TEARDOWN : AT_SETUP;
