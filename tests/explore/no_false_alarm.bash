@@ -102,5 +102,5 @@ test_giving_up_before_the_fault_has_healed_is_no_failure_to_recover() {
 
 test_a_call_that_frees_is_not_made_to_fail() {
 	kinds=verb-fail explore 0 --site insist_on_freeing -- quirk insist-on-freeing
-	expect_match result.json 'verb=ibv_alloc_dm'
+	result_is '["ibv_alloc_dm"]' '[.runs[].fault | scan("ibv_[a-z]+_dm")] | unique'
 }
