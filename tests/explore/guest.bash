@@ -9,10 +9,10 @@ kernel_has() {
 	echo "$1 [${*:2}]" >>bugs
 }
 
-# finding KIND FUNCTION [INNER_FUNCTION]
+# finding KIND FUNCTION [FUNCTION_OUTSIDE_THE_MODULE]
 finding() {
 	printf '{"kind":"%s","title":"%s in %s","function":"%s","owed":["QP 1 has 1 send"],' "$1" "$1" "$2" "$2"
-	printf '"stack":["%s+0x1/0x9","%s+0x1f4/0x230 [ib_cm]"]}' "${3:-schedule}" "$2"
+	printf '"stack":[%s"%s+0x1f4/0x230 [ib_cm]"]}' "${3:+\"$3+0x1/0x9\",}" "$2"
 }
 
 # explore_guest STATUS [OPTION]...
@@ -32,17 +32,18 @@ test_an_oops_is_one_finding_however_many_faults_reach_it() {
 	expect_match page.html 'Where the kernel crashes'
 	expect_match page.html '1 place against 1 kind of fault'
 	result_is '[["crash","free_cq",2]]' '[.findings[] | [.type, .at.function, .runs]]'
-	result_is '{"function":"free_cq","file":null,"line":null,"module":"ib_cm"}' '.findings[0].threads[0].frames[1]'
+	result_is '{"function":"free_cq","file":null,"line":null,"module":"ib_cm"}' '.findings[0].threads[0].frames[0]'
 	expect_match text 'Struck:  command=create-cq, use 3 of 3$'
-	expect_match text 'the device still owed: QP 1 has 1 send'
+	expect_match text 'Why:     QP 1 has 1 send'
 	expect_match text 'Replay:  ./shadownic vm --kernel kernel --fault command-fail,command=create-cq,after=2 -- ./test.sh$'
+	result_is "the test's own line" '.findings[0].output'
 	boots 4
 	cp result.json known.json
 	explore_guest 0 --kinds command-fail --site create-cq --known known.json
 }
 
 test_stuck_tasks_are_one_hang_that_a_longer_wait_confirms() {
-	kernel_has 'gsi-lost,after=0' "$(finding stuck a_victim __mutex_lock)" "$(finding stuck cm_remove_one)"
+	kernel_has 'gsi-lost,after=0' "$(finding stuck a_victim __flush_work)" "$(finding stuck cm_remove_one)"
 	explore_guest 1 --kinds gsi-lost
 	result_is '[["hang","cm_remove_one",2]]' '[.findings[] | [.type, .at.function, (.threads | length)]]'
 	expect_output 1 grep -c -- '--stuck-after 105000ms' boots
@@ -111,6 +112,17 @@ test_the_budget_ends_a_guest_that_is_running() {
 	HANGS=1 explore_guest 2 --budget 2s
 	expect_match err 'budget'
 	[[ ! -e pid ]] || expect_status 1 kill -0 "$(cat pid)"
+}
+
+test_the_report_of_the_real_vm_is_read() {
+	mkdir -p kernel/boot
+	touch kernel/boot/vmlinuz-1.0
+	printf 'kernel/drivers/%s.ko\n' ib_uverbs rdma_ucm mana mana_ib >kernel/modules.builtin
+	printf '%s\n' 'control kernel 1.0' 'control started' 'console BUG: a bad address' \
+		'console RIP: 0010:free_cq+0x1/0x9 [mana_ib]' 'console ---[ end trace ]---' >play
+	expect_status 1 shadownic explore --json result.json -- \
+		shadownic vm --kernel kernel --qemu "$tests/vm/fake_guest.py" true
+	result_is '[["crash","free_cq","Linux 1.0",""]]' '[.findings[] | [.type, .at.function, .command_line, .output]]'
 }
 
 test_a_vm_that_cannot_start_says_why() {

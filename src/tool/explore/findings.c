@@ -287,7 +287,8 @@ static void compare_with_replay(const struct evidence *first, struct outcome *ag
 		const struct observation *observation = again->observations.at[i];
 
 		if (is_new_finding(exploration, first->trial, again, observation) &&
-		    (first->outcome->is_stuck || observation_find(seen, observation->id)))
+		    (first->outcome->is_stuck || observation->is_certain ||
+		     observation_find(seen, observation->id)))
 			confirm(&second, observation);
 	}
 	for (unsigned i = 0; i < seen->count; i++) {

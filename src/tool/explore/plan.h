@@ -63,7 +63,8 @@ struct plan {
 	unsigned needs_met; /* enum recipe_need */
 	struct trial **trials;
 	unsigned count;
-	unsigned point_count; /* up to three uses of each call site; users see them as "places" */
+	/* Up to three uses of each call site, or a guest's places. Users see them as "places". */
+	unsigned point_count;
 	struct hash_set sites;
 };
 

@@ -130,7 +130,7 @@ static void add_place(struct candidates *candidates, struct plan *plan,
 
 	if (wanted && !strstr(site->place, wanted))
 		return;
-	plan->point_count += use_count;
+	plan->point_count++;
 	for (size_t i = 0; i < ARRAY_SIZE(guest_recipes); i++) {
 		struct series *series = arena_allocate(use_count * sizeof(*series));
 
@@ -155,14 +155,19 @@ static void add_place(struct candidates *candidates, struct plan *plan,
 	}
 }
 
-static bool is_more_different(const struct candidate *one, const struct candidate *other)
+static bool comes_before(const struct candidate *one, const struct candidate *other)
 {
 	unsigned turn = (*one->of_recipe + 1) * one->period;
 	unsigned other_turn = (*other->of_recipe + 1) * other->period;
 
 	if (*one->at_place != *other->at_place)
 		return *one->at_place < *other->at_place;
-	return turn != other_turn ? turn < other_turn : *one->at_use < *other->at_use;
+	if (turn != other_turn)
+		return turn < other_turn;
+	if (*one->at_use != *other->at_use)
+		return *one->at_use < *other->at_use;
+	/* The places are in order of first use, and at a later one there is more to undo. */
+	return one->trial->site > other->trial->site;
 }
 
 /* Returns NULL once every trial has its turn. */
@@ -173,7 +178,7 @@ static struct trial *take_next(struct candidates *candidates)
 	for (unsigned i = 0; i < candidates->count; i++) {
 		struct candidate *candidate = &candidates->at[i];
 
-		if (!candidate->trial->turn && (!best || is_more_different(candidate, best)))
+		if (!candidate->trial->turn && (!best || comes_before(candidate, best)))
 			best = candidate;
 	}
 	if (!best)

@@ -12,7 +12,7 @@
 /* What a stuck task waits for. Of several tasks, the one that is last here is blamed. */
 enum blame {
 	BLAME_NOT_STUCK,
-	BLAME_OTHER_TASK,
+	BLAME_OTHER_TASK, /* most likely, as it waits outside any module: for a lock, or for work */
 	BLAME_SILENT_DEVICE, /* for a MAD to complete, which a driver owes only once it is removed
 	                      */
 	BLAME_TASK,
@@ -159,8 +159,7 @@ static struct observation *observe_finding(const struct reading *reading,
 	observation->is_certain = !observation_types[type].is_stall;
 	add_stack(observation, finding);
 	json_array_foreach(json_object_get(finding, "owed"), index, line)
-		ARENA_APPEND(observation->diagnosis, observation->diagnosis_count,
-		             arena_format("the device still owed: %s", text_of(line)));
+		ARENA_APPEND(observation->diagnosis, observation->diagnosis_count, text_of(line));
 	return observation;
 }
 
@@ -184,17 +183,14 @@ static bool has_frame(json_t *finding, const char *text)
 /* A task that was blocked when a trial's time ran out may be stuck, and a longer run will tell. */
 static enum blame blame_of(const struct reading *reading, json_t *finding)
 {
-	static const char *const waits_for_tasks[] = { "mutex_lock", "rwsem_down", "flush_work",
-		                                       "cancel_work", "drain_workqueue" };
+	const char *innermost = text_of(json_array_get(json_object_get(finding, "stack"), 0));
 	bool was_cut_short = is_of_kind(finding, "timeout") && *text_at(finding, "function") &&
 	                     reading->order->purpose == RUN_TRIAL;
 
 	if (!is_of_kind(finding, "stuck") && !was_cut_short)
 		return BLAME_NOT_STUCK;
-	for (size_t i = 0; i < ARRAY_SIZE(waits_for_tasks); i++) {
-		if (has_frame(finding, waits_for_tasks[i]))
-			return BLAME_OTHER_TASK;
-	}
+	if (!parse_frame(innermost).module)
+		return BLAME_OTHER_TASK;
 	if (reading->is_device_silent && has_frame(finding, "cm_destroy_id") &&
 	    !has_frame(finding, "ib_unregister_device"))
 		return BLAME_SILENT_DEVICE;
@@ -267,6 +263,27 @@ static void read_findings(const struct reading *reading, json_t *findings)
 		        "the guest stops before its command has ended");
 }
 
+/* vm has printed each finding, as a title and indented lines. explore shows them itself. */
+static const char *without_findings(const char *output)
+{
+	static const char *const openings[] = { "shadownic: warning: ", "shadownic: oops: ",
+		                                "shadownic: stuck: ", "shadownic:  " };
+	char *kept = arena_allocate(strlen(output) + 1);
+	char *end = kept;
+
+	for (size_t length; *output; output += length) {
+		bool is_kept = true;
+
+		length = strcspn(output, "\n");
+		length += output[length] == '\n';
+		for (size_t i = 0; i < ARRAY_SIZE(openings); i++)
+			is_kept &= strncmp(output, openings[i], strlen(openings[i])) != 0;
+		if (is_kept)
+			end = mempcpy(end, output, length);
+	}
+	return kept;
+}
+
 static void judge_result(const struct reading *reading)
 {
 	const struct outcome *outcome = reading->outcome;
@@ -298,6 +315,8 @@ void guest_report_read(const char *path, const struct run_order *order, struct o
 			outcome->wait_status =
 				W_EXITCODE((int)json_integer_value(status) & 0xff, 0);
 		read_findings(&reading, json_object_get(guest, "findings"));
+		if (outcome->observations.count && outcome->observations.at[0]->thread_count)
+			outcome->output = without_findings(outcome->output);
 		judge_result(&reading);
 	}
 	if (order->purpose == RUN_CLEAN)
