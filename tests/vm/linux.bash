@@ -109,6 +109,14 @@ test_newest_drains_the_gsi_qp() {
 	vm newest --faults rules -- ./guest
 }
 
+# With no GSI QP the test fails, and the kernel is unharmed.
+test_explore() {
+	cp "$tests/../examples/connect-and-remove" .
+	expect_status 0 shadownic explore --kinds command-fail --site create-ud-qp --json result.json -- \
+		shadownic vm --kernel "$guests/newest" --root "$guests/rdma-core" -- ./connect-and-remove
+	expect_output '[["survived",1]]' jq -c '[.runs[] | [.verdict, .exit_status]]' result.json
+}
+
 # It takes the files that `vm` would give a guest, and boots them on another kind of machine.
 test_attach() {
 	local script='b=/shadownic/busybox; $b mount -t sysfs sysfs /sys; $b mount -t proc proc /proc

@@ -1,4 +1,4 @@
-/* Reads the report of `shadownic vm`. docs/vm.md describes its `guest` object. */
+/* Reads the report of `shadownic vm`. docs/report.md describes its `guest` object. */
 #include "tool/explore/guest/report.h"
 
 #include <sys/wait.h>
@@ -9,12 +9,13 @@
 /* In ids, and where a finding names its program. */
 #define PROGRAM "kernel"
 
-/* What a stuck task waits for. Of several tasks, the one that is last here is blamed. */
+/* Who is to blame for a stuck task. Of several tasks, that with the highest value is shown. */
 enum blame {
 	BLAME_NOT_STUCK,
-	BLAME_OTHER_TASK, /* most likely, as it waits outside any module: for a lock, or for work */
-	BLAME_SILENT_DEVICE, /* for a MAD to complete, which a driver owes only once it is removed
-	                      */
+	/* It waits outside any module, and so most likely for a lock or a work item. */
+	BLAME_OTHER_TASK,
+	/* It waits for a MAD, which a driver must complete only once the device is removed. */
+	BLAME_SILENT_DEVICE,
 	BLAME_TASK,
 };
 
