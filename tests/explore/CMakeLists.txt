@@ -16,4 +16,4 @@ if(NOT SHADOWNIC_SANITIZE)
   add_shell_tests(examples.bash explore.bash no_false_pass.bash no_false_alarm.bash servers.bash
     big_jobs.bash page.bash)
 endif()
-add_shell_tests(guest.bash)
+add_shell_tests(explore_vm.bash)
