@@ -71,6 +71,15 @@ bool cm_reaches(struct cm *cm, const struct gid *gid)
 	                                                        .peer.gid = *gid }) == 0;
 }
 
+void cm_write_delayed_cqes(const struct cm_connection *connection)
+{
+	struct drv_device *device = cm_device(connection->cm);
+
+	if (faults_are_on(device->faults))
+		(void)drv_command(device, &(struct hw_command){ .opcode = HW_WRITE_DELAYED_CQES,
+		                                                .id = connection->ours.qpn });
+}
+
 static void for_each_connection(struct cm *cm, void (*visit)(struct cm_connection *connection))
 {
 	list_for_each_safe(node, &cm->connections)

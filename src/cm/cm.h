@@ -138,6 +138,12 @@ uint64_t cm_run(struct cm *cm, uint64_t now_ns);
 /* Whether a packet to that GID would find a port. */
 bool cm_reaches(struct cm *cm, const struct gid *gid);
 
+/*
+ * For a program that reads DISCONNECTED. An adapter writes the CQEs of earlier traffic before that
+ * of the DREQ, so the program may count on finding them.
+ */
+void cm_write_delayed_cqes(const struct cm_connection *connection);
+
 int cm_listen(struct cm *cm, const struct cm_service *service, void *owner,
               struct cm_listener **listener);
 void cm_unlisten(struct cm_listener *listener);

@@ -50,8 +50,9 @@ enum hw_opcode {
 	HW_CREATE_QP,
 	HW_MODIFY_QP,
 	HW_QUERY_QP,
-	HW_ATTACH_QP, /* joins a multicast group that the QP is not yet in */
-	HW_DETACH_QP, /* a QP must leave all its groups before it is destroyed */
+	HW_WRITE_DELAYED_CQES, /* of a QP, which only --strict or a rule delays */
+	HW_ATTACH_QP,          /* joins a multicast group that the QP is not yet in */
+	HW_DETACH_QP,          /* a QP must leave all its groups before it is destroyed */
 	HW_DESTROY_QP,
 	/*
 	 * The remaining commands serve the connection manager. They fail with ENOENT if there is no

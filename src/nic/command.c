@@ -49,10 +49,14 @@ static int execute_on_qp(struct nic *nic, struct hw_command *command)
 		return nic_multicast_attach(qp, &command->group);
 	if (command->opcode == HW_DETACH_QP)
 		return nic_multicast_detach(qp, &command->group);
-	if (command->opcode == HW_QUERY_QP)
+	if (command->opcode == HW_WRITE_DELAYED_CQES) {
+		nic_write_delayed_cqes(&qp->send_cq);
+		nic_write_delayed_cqes(&qp->recv_cq);
+	} else if (command->opcode == HW_QUERY_QP) {
 		nic_qp_query(qp, command->qp_status);
-	else
+	} else {
 		nic_qp_destroy(qp, command->qp_status);
+	}
 	return 0;
 }
 
@@ -131,6 +135,7 @@ int nic_execute(struct nic *nic, struct hw_command *command)
 		return nic_qp_create(nic, &command->create_qp, &command->id);
 	case HW_MODIFY_QP:
 	case HW_QUERY_QP:
+	case HW_WRITE_DELAYED_CQES:
 	case HW_ATTACH_QP:
 	case HW_DETACH_QP:
 	case HW_DESTROY_QP:

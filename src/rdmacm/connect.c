@@ -270,6 +270,8 @@ void rcm_on_event_read(struct rcm_id *id, struct rdma_cm_event *event, bool is_r
 		rcm_on_join_read(id, event);
 	} else if (event->event == RDMA_CM_EVENT_ADDR_RESOLVED) {
 		rcm_id_fill_public_device(id);
+	} else if (event->event == RDMA_CM_EVENT_DISCONNECTED && id->connection) {
+		cm_write_delayed_cqes(id->connection);
 	}
 	if (event->event == RDMA_CM_EVENT_REJECTED || event->event == RDMA_CM_EVENT_CONNECT_ERROR)
 		(void)rcm_id_move_qp_to_err(id);

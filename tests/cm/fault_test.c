@@ -351,6 +351,23 @@ static void connections_work_after_the_gids_have_moved(void **state)
 	ends_close(ends);
 }
 
+static void a_late_completion_is_there_once_disconnected_is_read(void **state)
+{
+	struct ends ends = ends_open();
+	struct ibv_wc wc;
+
+	inject("cqe-delay,op=recv,by=10min");
+	post_empty_receives(ends.server, 1);
+	post_empty_send(ends.client);
+	assert_int_equal(rdma_get_send_comp(ends.client, &wc), 1);
+	assert_int_equal(rdma_disconnect(ends.client), 0);
+	assert_int_equal(ibv_poll_cq(ends.server->recv_cq, 1, &wc), 0);
+	expect_on(ends.server, EVENT(DISCONNECTED), 0);
+	assert_int_equal(ibv_poll_cq(ends.server->recv_cq, 1, &wc), 1);
+	assert_int_equal(wc.status, IBV_WC_SUCCESS);
+	ends_close(ends);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -373,6 +390,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(a_name_can_fail_to_resolve),
 		cmocka_unit_test(an_address_or_a_route_can_time_out_and_be_resolved_again),
 		cmocka_unit_test(a_join_can_time_out),
+		cmocka_unit_test(a_late_completion_is_there_once_disconnected_is_read),
 		cmocka_unit_test(a_neighbor_change_is_told_to_the_client_in_any_state),
 		cmocka_unit_test(connections_work_after_the_gids_have_moved),
 		cmocka_unit_test(a_change_of_address_is_told_and_the_new_one_works),
