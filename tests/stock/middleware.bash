@@ -52,8 +52,14 @@ check_libfabric() {
 }
 
 test_libfabric_msg() { kindly_and_strictly check_libfabric msg; }
-test_libfabric_rdm() { kindly_and_strictly check_libfabric rdm; }
 test_libfabric_dgram() { kindly_and_strictly check_libfabric dgram; }
+
+# The end that finishes last must not hear that the other has left. See docs/compatibility.md.
+test_libfabric_rdm() {
+	check_libfabric rdm
+	local run=("${run[@]}" --strict --log log --fault 'event-drop,event=disconnected,every=1,optional=yes')
+	check_libfabric rdm
+}
 
 # check_mpi RANKS MOST_BYTES OPTION...
 check_mpi() {
