@@ -111,6 +111,19 @@ TEST(a_dead_function_comes_back_only_when_healed_and_reset)
 	expect_recovery();
 }
 
+TEST(a_dead_function_owes_its_guest_the_frames_that_it_was_given)
+{
+	struct guest_eth_queue queue;
+
+	guest_start();
+	guest_probe();
+	guest_eth_queue_create(&queue, MANA_QUEUE_SQ);
+	guest_eth_post(&queue, "sent", 4);
+	guest_inject("device-fatal");
+	guest_eth_post(&queue, "held", 4);
+	assert_string_equal(guest_owed(), "1 Ethernet frame had no completion\n");
+}
+
 /* LeakSanitizer checks that the late CQE is freed. */
 TEST(a_reset_request_discards_a_guests_late_cqe)
 {
