@@ -139,6 +139,10 @@ static COLD void unplug(struct nic_engine *engine)
 	engine->link->ops->unplug(engine->link);
 	engine->is_unplugged = true;
 	engine->is_calm = false;
+	/* It may have written to the CQ of an engine that has stopped. It then holds every lock. */
+	if (nic->has_shared_cq)
+		nic_for_each_engine(sibling, nic)
+			nic_publish_completions(sibling);
 	if (++nic->unplugged_engines < nic->engine_count)
 		nic_run_all_soon(engine);
 	else

@@ -106,6 +106,27 @@ TEST(a_device_that_dies_on_one_engine_dies_on_all_before_the_post_returns)
 	expect_completions(second->send_cq, "3:FLUSH");
 }
 
+TEST(a_dying_device_delivers_what_one_engine_wrote_to_the_cq_of_another)
+{
+	static const struct fault_rule death = { .kind = FAULT_DEVICE_FATAL,
+		                                 .op = FAULT_OP_INCOMING,
+		                                 .nth_qp = 1 };
+
+	host_add_engine(local);
+	first = qp_connect(qp_on_engine(0));
+	second = qp_connect(qp_create_on(
+		local, IBV_QPT_RC, cq_create_on_engine(local, CQ_ENTRIES, 1), first->recv_cq));
+	post_receives(second, 1, 1);
+	add_rule(&death, false);
+	rig_settle();
+	post(first->peer, .id = 2);
+	post(second->peer, .id = 3, .opcode = IBV_WR_SEND);
+	rig_settle();
+	assert_int_equal(local->deaths, 1);
+	expect_completions(second->peer->send_cq, "3");
+	expect_completions(second->recv_cq, "1");
+}
+
 TEST(an_injected_fault_finds_the_qps_of_every_engine)
 {
 	static const struct fault_rule rule = { .kind = FAULT_QP_FATAL };
