@@ -38,9 +38,20 @@ static void on_device_event(struct drv_client *client, enum ibv_event_type event
 static unsigned on_packet(struct sim_net *net, unsigned from, struct packet *packet)
 {
 	static const char *const names[] = {
-		"SEND",          "WRITE",           "READ", "COMPARE_SWAP", "FETCH_ADD",
-		"READ_RESPONSE", "ATOMIC_RESPONSE", "ACK",  "PROBE",        "ECHO",
-		"FAULT",
+		[PACKET_SEND] = "SEND",
+		[PACKET_WRITE] = "WRITE",
+		[PACKET_READ] = "READ",
+		[PACKET_COMPARE_SWAP] = "COMPARE_SWAP",
+		[PACKET_FETCH_ADD] = "FETCH_ADD",
+		[PACKET_ATOMIC_WRITE] = "ATOMIC_WRITE",
+		[PACKET_FLUSH] = "FLUSH",
+		[PACKET_READ_RESPONSE] = "READ_RESPONSE",
+		[PACKET_ATOMIC_RESPONSE] = "ATOMIC_RESPONSE",
+		[PACKET_ACK] = "ACK",
+		[PACKET_UNSUPPORTED] = "UNSUPPORTED",
+		[PACKET_PROBE] = "PROBE",
+		[PACKET_ECHO] = "ECHO",
+		[PACKET_FAULT] = "FAULT",
 	};
 
 	note("    QP %u > QP %u: %s, PSN %u, %u bytes, flags %u, total or syndrome %u",

@@ -317,8 +317,9 @@ static unsigned sends_outstanding(void)
 static void await_sends(bool posts_receives)
 {
 	for (unsigned ms = 0; ms < SETTLE_S * 1000 && sends_outstanding(); ms++) {
+		/* Each other connection may hold a receive, for a message that will never end. */
 		for_each_target(target)
-			if (posts_receives && !target->outstanding)
+			if (posts_receives && target->outstanding < CONNECTIONS)
 				post_receive(target);
 		world_run_for(NS_PER_MS);
 		poll_all();
