@@ -91,6 +91,7 @@ static bool owes_cqe(const struct mana_qp_queue *queue)
 	       (queue->wq.oldest != queue->wq.producer || queue->wq.health != MANA_WQ_SOUND);
 }
 
+/* `gsi-lost` raises no event, so the QP's status, from its last command, may not show it. */
 static bool is_lost(const struct mana *mana, const struct mana_qp *qp)
 {
 	return qp->is_gsi &&
@@ -217,11 +218,9 @@ static unsigned print_queue(const struct mana_qp *qp, const struct mana_qp_queue
                             const char *what, FILE *stream)
 {
 	uint32_t count = queue->fetched - queue->retired;
-	struct mana_wq unread = queue->wq;
-	struct mana_wqe wqe;
 
-	while (!queue->has_failed && mana_wq_fetch(&unread, &wqe) == MANA_FETCHED)
-		count++;
+	if (!queue->has_failed)
+		count += mana_wq_count_unfetched(&queue->wq);
 	if (count)
 		(void)fprintf(stream, "QP %u, in %s, had %u %s%s with no completion\n",
 		              mana_qp_number(qp), fault_state_name(mana_qp_state(qp)), count, what,

@@ -227,11 +227,10 @@ unsigned mana_ethernet_print_owed(struct mana *mana, FILE *stream)
 	unsigned count = 0;
 
 	mana_for_each(node, mana, MANA_ETH_QUEUE) {
-		struct mana_wq unread = container_of(node, struct eth_queue, object.link)->wq;
-		struct mana_wqe wqe;
+		const struct mana_wq *wq = &container_of(node, struct eth_queue, object.link)->wq;
 
-		while ((unread.id & HW_CQE_IS_SQ) && mana_wq_fetch(&unread, &wqe) == MANA_FETCHED)
-			count++;
+		if (wq->id & HW_CQE_IS_SQ)
+			count += mana_wq_count_unfetched(wq);
 	}
 	if (count)
 		(void)fprintf(stream, "%u Ethernet frame%s had no completion\n", count,

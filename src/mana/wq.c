@@ -98,6 +98,17 @@ enum mana_fetch mana_wq_fetch(struct mana_wq *wq, struct mana_wqe *wqe)
 	return MANA_FETCHED;
 }
 
+uint32_t mana_wq_count_unfetched(const struct mana_wq *wq)
+{
+	struct mana_wq cursor = *wq;
+	struct mana_wqe wqe;
+	uint32_t count = 0;
+
+	while (mana_wq_fetch(&cursor, &wqe) == MANA_FETCHED)
+		count++;
+	return count;
+}
+
 void mana_wq_complete(struct mana *mana, const struct mana_wq *wq, const union mana_cqe *cqe)
 {
 	mana_cq_write(mana, wq->cq, wq->id, cqe);

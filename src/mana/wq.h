@@ -55,6 +55,9 @@ void mana_wq_reset(struct mana_wq *wq);
 void mana_wq_ring(struct mana_wq *wq, uint32_t producer);
 enum mana_fetch mana_wq_fetch(struct mana_wq *wq, struct mana_wqe *wqe);
 
+/* How many WQEs mana_wq_fetch() could still return. It takes none of them. */
+uint32_t mana_wq_count_unfetched(const struct mana_wq *wq);
+
 /* Writes a CQE for the queue. */
 void mana_wq_complete(struct mana *mana, const struct mana_wq *wq, const union mana_cqe *cqe);
 
