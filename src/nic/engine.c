@@ -139,7 +139,10 @@ static COLD void unplug(struct nic_engine *engine)
 	engine->link->ops->unplug(engine->link);
 	engine->is_unplugged = true;
 	engine->is_calm = false;
-	/* It may have written to the CQ of an engine that has stopped. It then holds every lock. */
+	/*
+	 * This engine may have written to the CQ of one that has stopped, so publish for them all.
+	 * When a CQ is shared, the running engine holds every engine's lock.
+	 */
 	if (nic->has_shared_cq)
 		nic_for_each_engine(sibling, nic)
 			nic_publish_completions(sibling);
