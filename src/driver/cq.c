@@ -154,8 +154,6 @@ static int resize_in_device(struct drv_cq *cq, uint32_t wanted, struct drv_cq_ri
 
 	int error = hw->command(hw, &command);
 
-	if (error == EINVAL)
-		return REFUSAL(error, "CQ %u holds more than %u completions", cq->id, wanted);
 	if (error == EOVERFLOW)
 		return REFUSAL(error, "CQ %u has already overrun", cq->id);
 	if (error)
@@ -233,8 +231,8 @@ static NOINLINE void ring_doorbell(struct drv_cq *cq, uint32_t index, bool solic
 }
 
 /*
- * The device drops a doorbell that repeats the last, and indices repeat every 8 laps. So we ring
- * every 4, or an arm after exactly 8 would be lost.
+ * The device drops a doorbell that repeats the last, and indices repeat every 8 laps of the ring.
+ * So the driver rings every 4 laps, or an arm after exactly 8 would be lost.
  */
 ALWAYS_INLINE void drv_cq_advance(struct drv_cq *cq, uint32_t head)
 {
