@@ -27,7 +27,7 @@ enum {
 
 struct index_probe {
 	uint32_t magic;
-	uint32_t position;
+	uint32_t index;
 	uint32_t serial;
 };
 
@@ -36,7 +36,7 @@ _Static_assert(sizeof(struct index_probe) == UDP_INDEX_PROBE_BYTES, "it is too s
 #define LOAD(size, offset) BPF_STMT(BPF_LD | (size) | BPF_ABS, (uint32_t)(offset))
 #define APPLY(operation, value) BPF_STMT(BPF_ALU | (operation) | BPF_K, value)
 #define IF_EQUAL(value, skip, else_skip) BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, skip, else_skip)
-#define RETURN(position) BPF_STMT(BPF_RET | BPF_K, position)
+#define RETURN(index) BPF_STMT(BPF_RET | BPF_K, index)
 #define RETURN_LOADED BPF_STMT(BPF_RET | BPF_A, 0)
 
 static _Atomic uint64_t *socket_index_of(const struct udp_link *udp, uint32_t identity)
@@ -66,7 +66,7 @@ static struct sock_filter *write_prologue(struct sock_filter *to, uint32_t socke
 	const struct sock_filter prologue[] = {
 		LOAD(BPF_W, offsetof(struct index_probe, magic)),
 		IF_EQUAL(INDEX_PROBE_MAGIC, 0, 2),
-		LOAD(BPF_W, offsetof(struct index_probe, position)),
+		LOAD(BPF_W, offsetof(struct index_probe, index)),
 		RETURN_LOADED,
 
 		LOAD(BPF_W, WIRE_DEST_QPN),
@@ -135,9 +135,9 @@ void udp_steer(struct udp_link *udp)
 	} while (revision != attached);
 }
 
-static void take_socket_index(struct udp_link *udp, uint32_t position)
+static void take_socket_index(struct udp_link *udp, uint32_t index)
 {
-	uint64_t socket_index = (uint64_t)udp->member->identity << 32 | position;
+	uint64_t socket_index = (uint64_t)udp->member->identity << 32 | index;
 
 	if (atomic_exchange(socket_index_of(udp, udp->member->identity), socket_index) !=
 	    socket_index)
@@ -150,10 +150,10 @@ static void send_index_probes(const struct udp_link *udp, int fd)
 	socklen_t length = socket_address_set(&to, &udp->address, ROCE_PORT);
 	struct index_probe probe = { .magic = htobe32(INDEX_PROBE_MAGIC),
 		                     .serial = ++udp->port->index_probes };
-	uint32_t positions = count_socket_indices(udp) + SPARE_INDICES;
+	uint32_t count = count_socket_indices(udp) + SPARE_INDICES;
 
-	for (uint32_t position = 0; position < positions; position++) {
-		probe.position = htobe32(position);
+	for (uint32_t index = 0; index < count; index++) {
+		probe.index = htobe32(index);
 		syscall(SYS_sendto, fd, &probe, sizeof(probe), 0, &to, length);
 	}
 }
@@ -171,7 +171,7 @@ bool udp_answer_index_probe(struct udp_link *udp, const uint8_t datagram[UDP_IND
 		return false;
 	if (probe.serial > udp->index_probe && probe.serial <= udp->port->index_probes) {
 		udp->index_probe = probe.serial;
-		take_socket_index(udp, be32toh(probe.position));
+		take_socket_index(udp, be32toh(probe.index));
 	}
 	return true;
 }
