@@ -54,7 +54,7 @@ struct watch {
 	enum role role;
 	bool is_signaled;
 	bool is_send;             /* as opposed to a WRITE */
-	uint64_t earlier_answers; /* `answers` when it was posted */
+	uint64_t earlier_answers; /* the value of `answers` when the WR was posted */
 	struct stack posting;
 	uint32_t count;
 	struct buffer buffers[];

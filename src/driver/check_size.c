@@ -12,8 +12,7 @@
 #include "driver/srq.h"
 
 enum {
-	/* Libraries such as UCX share a CQ this large among any number of QPs, and count its room.
-	 */
+	/* UCX and others share a CQ this large among many QPs, and track its room themselves. */
 	LARGE_CQ = 1024,
 };
 

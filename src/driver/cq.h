@@ -58,23 +58,23 @@ struct drv_cq {
 	struct check_size *check; /* NULL without --check */
 	atomic_bool is_unusable;  /* the CQ has overrun, on a strict device */
 
-	struct ranked_lock
-		lock; /* guards the rest, and the consumer's side of each queue on the CQ */
+	/* Guards the rest, and the consumer's side of each queue on the CQ. */
+	struct ranked_lock lock;
 	struct drv_cq_ring *ring;
 	_Atomic(struct hw_cqe *) entries; /* stored before `count`, which only grows */
 	atomic_uint count;
-	atomic_uint capacity;    /* the size that the program is told */
-	atomic_uint head;        /* the device reads it, to find out whether there is room */
-	atomic_uint polled;      /* the device reads it, to enforce the capacity */
-	atomic_bool has_backlog; /* a CQE is partly returned or a queue is flushing; read without
-	                            the lock */
+	atomic_uint capacity; /* the size that the program is told */
+	atomic_uint head;     /* the device reads it, to find out whether there is room */
+	atomic_uint polled;   /* the device reads it, to enforce the capacity */
+	/* A CQE is partly returned, or a queue is flushing. Poll reads this without the lock. */
+	atomic_bool has_backlog;
 	struct drv_retirement unfinished;
 	uint64_t taken_ns; /* the time in the last CQE that poll took */
 	struct list flushing_sends;
 	struct list flushing_receives;
 	struct list flushing_srqs; /* XRC */
-	struct drv_qp
-		*known_qps[DRV_KNOWN_QPS]; /* caches lookups in the table, which threads share */
+	/* Caches lookups in the device's QP table, whose lock all threads share. */
+	struct drv_qp *known_qps[DRV_KNOWN_QPS];
 	enum drv_arm arm;
 	uint32_t doorbell_index; /* in the last doorbell */
 	bool doorbell_solicited;
@@ -95,7 +95,7 @@ int drv_cq_poll(struct drv_cq *cq, int budget, struct ibv_wc *wcs);
 
 /*
  * A quick test to make before drv_cq_poll(). If it returns true, the poll is done and found
- * nothing. It never does while there is a fault rule.
+ * nothing. It always returns false while there is a fault rule.
  */
 bool drv_cq_poll_is_idle(struct drv_cq *cq);
 
@@ -116,8 +116,7 @@ void drv_cq_notify(struct drv_cq *cq);
 /* With the lock held: gives the entries before `head` back to the device. */
 void drv_cq_advance(struct drv_cq *cq, uint32_t head);
 
-/* With the lock held: drops the QP's unread CQEs, and the partly returned CQE if that is the QP's.
- */
+/* With the lock held: drops the QP's CQEs, both unread and partly returned. */
 void drv_cq_purge(struct drv_cq *cq, struct drv_qp *qp);
 
 /* The same for an XRC SRQ. */

@@ -30,7 +30,10 @@ static inline void drv_note_empty_poll(struct drv_cq *cq)
 	store_relaxed(&cq->counters->empty_polls, count);
 }
 
-/* The same with no call. It does nothing and returns false when the time must be stamped. */
+/*
+ * Like drv_note_empty_poll(), but makes no function call. If a time stamp is due, it does nothing
+ * and returns false.
+ */
 static inline bool drv_try_note_empty_poll(struct drv_cq *cq)
 {
 	uint64_t count = cq->counters ? load_relaxed(&cq->counters->empty_polls) + 1 : 0;

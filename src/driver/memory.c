@@ -258,7 +258,7 @@ static int find_pages(struct drv_pd *pd, const struct ibv_sge *sge, bool writes,
 	return error;
 }
 
-/* The device keeps no page table of its own, so advice that must not fault leaves nothing to do. */
+/* The device has no page table, so a prefetch that may not fault pages in only checks the range. */
 int drv_mr_prefetch(struct drv_pd *pd, const struct ibv_sge *sge, struct drv_prefetch how)
 {
 	void *address;

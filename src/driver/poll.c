@@ -148,8 +148,7 @@ static void retire_for_unfinished(struct drv_cq *cq, uint16_t vendor_error, stru
 	drv_retire(cqe->queue, vendor_error, wcs);
 }
 
-/* Retires the WRs that the partly returned send CQE completes, and drops the CQE once all are
- * retired. */
+/* Retires the WRs that the partly returned send CQE completes, and then drops that CQE. */
 static void resume_unfinished(struct drv_cq *cq, struct wc_array *wcs)
 {
 	struct drv_retirement *cqe = &cq->unfinished;
@@ -338,7 +337,7 @@ static void poison_undefined_fields(struct ibv_wc *wc, const struct ibv_wc *end)
 	}
 }
 
-/* Goes on after `taken` WCs. The caller holds the CQ's lock, and this drops it. */
+/* The general path, after the fast path has filled in `taken` WCs. Releases the CQ's lock. */
 static NOINLINE int poll_in_full(struct drv_cq *cq, int budget, struct ibv_wc *array, int taken,
                                  uint64_t *time_ns)
 {

@@ -363,7 +363,7 @@ static NOINLINE int post_sends(struct drv_qp *qp, struct ibv_send_wr **wr,
 	return error;
 }
 
-/* Whether the WR is a lone SEND or WRITE of one buffer on an RC QP, that no rule need see. */
+/* Whether the WR is a lone SEND or WRITE of one buffer on an RC QP, with no fault rule set. */
 static ALWAYS_INLINE bool is_usual_send(const struct drv_qp *qp, const struct ibv_send_wr *wr)
 {
 	const unsigned flags = IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE;
@@ -376,7 +376,7 @@ static ALWAYS_INLINE bool is_usual_send(const struct drv_qp *qp, const struct ib
 	       !qp->sends.is_observed && !faults_are_on(qp->device->faults);
 }
 
-/* The fast path: what accept_send() does for such a WR. */
+/* The fast path: does what accept_send() would, for a WR that passes is_usual_send(). */
 static ALWAYS_INLINE void accept_usual_send(struct drv_qp *qp, const struct ibv_send_wr *wr)
 {
 	struct drv_queue *sends = &qp->sends;

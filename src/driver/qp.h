@@ -18,7 +18,7 @@ struct drv_qp {
 	/* Set by the user before creation. The pointers may be NULL. */
 	void (*on_event)(struct drv_qp *qp, enum ibv_event_type event);
 	struct counters *counters;
-	bool is_gsi; /* by drv_gsi_create() */
+	bool is_gsi; /* set by drv_gsi_create() */
 
 	struct drv_device *device;
 	struct drv_pd *pd;
@@ -28,7 +28,7 @@ struct drv_qp {
 	uint32_t qpn;
 	uint32_t serial;          /* counts the process's QPs from 1 */
 	_Atomic uint64_t peer[2]; /* the peer's GID, for the fault rules */
-	_Atomic uint8_t port;     /* for them too */
+	_Atomic uint8_t port;     /* also for the fault rules */
 	enum ibv_qp_type type;
 	struct ibv_qp_cap cap;
 	bool signal_all;

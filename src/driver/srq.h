@@ -20,7 +20,7 @@ struct drv_srq {
 	/* Set by the user before creation. Each may be NULL. */
 	void (*on_event)(struct drv_srq *srq, enum ibv_event_type event);
 	struct counters *counters;
-	struct drv_xrcd *xrcd; /* an XRC SRQ has this and the next; see xrc.h */
+	struct drv_xrcd *xrcd; /* only an XRC SRQ has this and `cq`; see xrc.h */
 	struct drv_cq *cq;
 
 	struct drv_pd *pd;

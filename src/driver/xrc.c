@@ -118,8 +118,7 @@ void drv_xrc_flush_into(struct drv_cq *cq, struct wc_array *wcs)
 	}
 }
 
-/* The SRQ keeps its number until after the purge, so that no new SRQ's CQEs are mistaken for its
- * own. */
+/* The SRQ keeps its number until after the purge, which could otherwise drop a new SRQ's CQEs. */
 void drv_xrc_detach_srq(struct drv_srq *srq)
 {
 	struct drv_cq *cq = srq->cq;

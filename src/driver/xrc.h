@@ -23,8 +23,8 @@ void drv_xrcd_destroy(struct drv_xrcd *xrcd);
 int drv_xrc_qp_create(struct drv_xrcd *xrcd, struct drv_qp *qp);
 
 /*
- * Makes a zeroed `handle` refuse every post, as the receive QP that it stands for does. It takes no
- * other call, and needs no destroy.
+ * Makes a zeroed `handle` refuse every post, as the receive QP `qp` does. The handle may be passed
+ * only to the post functions, and needs no destroy.
  */
 void drv_xrc_init_handle(struct drv_qp *handle, const struct drv_qp *qp);
 

@@ -46,7 +46,7 @@ struct link_path {
 	 * held on it.
 	 */
 	bool is_remote;
-	/* If set, resolve() gives this path for the same arguments until that word changes. */
+	/* If not NULL, resolve() keeps giving this path until `*address_version` changes. */
 	const atomic_uint *address_version;
 	const struct grants *grants; /* that the peer has from us, or NULL */
 	/* Only the device uses the fields below. */
@@ -80,9 +80,9 @@ enum link_activity {
 
 enum link_poll_result {
 	LINK_NO_INPUT,
-	LINK_AWAITS_CPU, /* none either, and a peer may need this CPU: hint LINK_IDLE */
+	LINK_AWAITS_CPU, /* no input, and a peer may need this CPU: hint LINK_IDLE */
 	LINK_DELIVERED,
-	LINK_NEEDS_RUN, /* it has done nothing; call receive() and flush() */
+	LINK_NEEDS_RUN, /* poll() has done nothing; call receive() and flush() */
 };
 
 /* The callbacks that the link makes from receive(). They may send packets. */
@@ -135,7 +135,7 @@ struct link_ops {
 	                          const struct packet *packet, struct link_buffer *payload);
 	void (*commit)(struct link *link, struct link_path *path, const struct packet *packet);
 	/*
-	 * send() and poll() are for the fast path, and need no flush(). The first reserves, copies
+	 * send() and poll() are for the fast path, and need no flush(). send() reserves, copies
 	 * and commits a small packet on a path within this host, and wakes the peer. It does
 	 * nothing and returns false unless there is room at once.
 	 */
@@ -159,7 +159,7 @@ struct link_ops {
 struct link_cm_ops {
 	/*
 	 * Lets peers watch for this process's end. Call it before any other operation here, except
-	 * the last.
+	 * set_blocked_peers().
 	 */
 	int (*allow_watching)(struct link *link);
 	/*
@@ -199,7 +199,7 @@ struct link_direct_ops {
 	struct grants *(*grants_to)(struct link *link, struct link_path *path);
 	/* Returns once that peer can no longer copy under a grant that has been revoked. */
 	void (*cancel_copy)(struct link *link, struct link_path *path);
-	/* A quick test that changes nothing. If it says no, so would prefers(). */
+	/* A quick test that counts no request. If it returns false, so would prefers(). */
 	bool (*may_prefer)(struct link *link, struct link_path *path);
 	/* Whether placing would be quicker than packets just now. */
 	bool (*prefers)(struct link *link, struct link_path *path, bool is_in_series);
@@ -208,7 +208,7 @@ struct link_direct_ops {
 	 * It does so only if `oldest` is granted, and its packet is the first that is unread.
 	 */
 	bool (*retract)(struct link *link, struct link_path *path, const struct transfer *oldest);
-	/* Whether the peer has read nothing since a retraction. If so, prefers() says yes. */
+	/* Whether the peer has read nothing since a retraction. If so, prefers() is true. */
 	bool (*is_stalled)(struct link *link, struct link_path *path);
 	enum link_placement (*place)(struct link *link, struct link_path *path,
 	                             struct transfer *transfer);

@@ -32,7 +32,7 @@ static void log_once(struct shm_link *shm, const char *what, int error)
 static void announce_handshake(struct fabric_slot *slot)
 {
 	slot->has_handshake = 1;
-	/* An idle poller looks at this word alone, and a bit too many does no harm. */
+	/* An idle poller reads only `bell_words`, where a bit with no bell does no harm. */
 	atomic_fetch_or(&slot->bell_words, 1);
 	shm_wake_peer(slot, true);
 }

@@ -9,9 +9,10 @@
 
 #include "pin/dma.h"
 
+/* Smaller payloads are always copied the ordinary way. */
 enum {
 	COPY_TIMED_BYTES = 16 * 1024
-}; /* smaller payloads are always copied the ordinary way */
+};
 
 /* All zeroes is the initial state. */
 struct copy_chooser {

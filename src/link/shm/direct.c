@@ -65,7 +65,7 @@ static bool is_serving(const struct fabric_slot *slot)
 	       (lease && load_relaxed(&slot->served_by_pollers));
 }
 
-/* Only a request shows whether a polling peer serves it, so one in TRIAL_PERIOD is sent as such. */
+/* One request in TRIAL_PERIOD goes as a packet, to learn whether a polling peer serves it. */
 static bool is_time_for_trial(struct shm_peer *peer)
 {
 	return load_relaxed(&peer->slot->lease) && ++peer->placer.chances % TRIAL_PERIOD == 0;

@@ -8,9 +8,10 @@
 
 #include "link/shm/private.h"
 
+/* How many peers are checked for each new ring, so that dead ones never pile up. */
 enum {
 	SWEEP_PEERS = 2
-}; /* peers checked for each new ring, so that dead ones never pile up */
+};
 
 static struct shm_peer *peer_in_slot(struct shm_link *shm, uint32_t index)
 {

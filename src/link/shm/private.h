@@ -35,20 +35,16 @@ struct shm_peer {
 	uint32_t identity;
 	struct fabric_slot *slot;
 	bool gone;
-	uint32_t monitored_identity; /* the identity whose end the peer monitor is waiting for, or 0
-	                              */
-	struct ring_writer out;      /* no memory until the two are connected */
+	/* The identity whose end the peer monitor is waiting for, or 0. */
+	uint32_t monitored_identity;
+	struct ring_writer out; /* no memory until the two are connected */
 	struct copy_chooser copies;
 	struct ring_reader in;
 	/* Replaces `in` once that ring, from an earlier generation, has been read. */
 	struct ring_memory *next_in;
 	bool connects_next_run;
-	/*
-	 * `was_asked`: we could not create the rings, and asked the peer to. `has_asked`: the
-	 * reverse.
-	 */
-	bool was_asked;
-	bool has_asked;
+	bool was_asked; /* we could not create the rings, and asked the peer to */
+	bool has_asked; /* the peer could not, and asked us to */
 	struct shm_placer placer;
 	struct pin_user grantee;
 
@@ -184,8 +180,7 @@ void shm_note_use(struct shm_link *shm, struct shm_peer *peer);
 void shm_trim_idle_rings(struct shm_link *shm);
 uint64_t shm_next_review_ns(const struct shm_link *shm);
 
-/* notify.c. Both follow up on what was done with peers: the first at once, and the second for all.
- */
+/* notify.c. shm_notify() notifies one peer at once, and shm_flush() each that the run touched. */
 void shm_notify(struct shm_link *shm, struct shm_peer *peer, enum shm_touch touches);
 void shm_flush(struct link *link, uint64_t deadline_ns);
 

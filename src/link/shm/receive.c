@@ -199,7 +199,7 @@ static NOINLINE enum link_poll_result find_no_input(struct shm_link *shm)
 	return LINK_NO_INPUT;
 }
 
-/* It reads one watched ring. The rest of what shm_receive() does can wait for a run. */
+/* Reads at most one watched ring. The rest of what shm_receive() does can wait for a run. */
 enum link_poll_result shm_poll(struct link *link, struct link_sink *sink)
 {
 	struct shm_link *shm = shm_link_of(link);

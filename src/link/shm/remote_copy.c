@@ -81,7 +81,9 @@ void copy_party_destroy(struct copy_party *self)
 		munmap(self->guard, 1);
 }
 
-/* The kernel takes the buffers in turn, so the last word of a WRITE lands last. Returns how many.
+/*
+ * Lists the remote buffers, and returns how many there are. The kernel takes them in turn, so the
+ * last word of a WRITE lands last.
  */
 static unsigned list_remote(struct copy_slot *slot, void *guard, uint8_t *memory,
                             const struct transfer *transfer)
@@ -98,7 +100,7 @@ static unsigned list_remote(struct copy_slot *slot, void *guard, uint8_t *memory
 	return tail ? 3 : 2;
 }
 
-/* A bare system call, which a sanitizer in the program does not take for the program's own. */
+/* Uses syscall(), so that a sanitizer in the program does not intercept the copy. */
 static long call_process_vm(const struct copy_slot *slot, unsigned remote_count, pid_t pid,
                             const struct transfer *transfer)
 {

@@ -48,10 +48,9 @@ enum ring_claim {
 
 /* Fields are two lines apart, since processors fetch lines in pairs. */
 struct ring_memory {
-	/* Written by the reader. */
 	/*
-	 * The reader polls this ring, so the writer need not flag it in the reader's `bells` (see
-	 * receive.c).
+	 * The reader writes the first four fields. While `watched` is set, the reader polls this
+	 * ring, so the writer need not flag it in the reader's `bells` (see receive.c).
 	 */
 	_Alignas(2 * CACHE_LINE) atomic_uint watched;
 	/* The reader found garbage, and has stopped. */
@@ -115,7 +114,7 @@ void ring_unmap(struct ring_memory *memory);
 void *ring_reserve(struct ring_writer *writer, const struct packet *packet);
 void ring_commit(struct ring_writer *writer, const struct packet *packet);
 
-/* Both steps, and the copy between them. Returns false if there is no room. */
+/* Reserves, copies the payload and commits. Returns false if there is no room. */
 bool ring_send(struct ring_writer *writer, const struct packet *packet, const void *payload);
 
 /* Like ring_reserve(), but in the backlog. */
@@ -166,8 +165,7 @@ static inline bool ring_has_packet(const struct ring_reader *reader)
 
 static inline void ring_release(struct ring_reader *reader)
 {
-	/* These pair with the loads in ring_reserve(), ring_reserve_backlog() and
-	 * ring_is_drained(). */
+	/* Pair with the loads in ring_reserve(), ring_reserve_backlog() and ring_is_drained(). */
 	store_release(&reader->memory->backlog_consumed, reader->backlog);
 	store_release(&reader->memory->consumed, (uint64_t)reader->bytes << 32 | reader->packets);
 }

@@ -1,5 +1,4 @@
-/* The link between the processes of one host: a ring in shared memory each way, made on first use.
- */
+/* The link between the processes of one host. Each pair has a ring in shared memory each way. */
 #pragma once
 
 #include "config/settings.h"
@@ -25,9 +24,9 @@ void shm_link_allow_placement(struct link *link, enum direct_mode mode,
 /* In a forked child, in place of closing: the link stays the parent's. */
 void shm_link_disown(struct link *link);
 
-/* See os/handover.h. The first is for the parent, with the device paused. */
+/* For the parent before a fork, with the device paused; see os/handover.h. */
 void shm_link_prepare_offer(struct link *link);
-/* Returns 0 or an errno. */
+/* For the child that takes over the link. Returns 0 or an errno. */
 int shm_link_take_over(struct link *link);
 
 /*

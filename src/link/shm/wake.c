@@ -85,8 +85,7 @@ static void end_lease(struct shm_link *shm)
 static COLD void take_lease(struct shm_link *shm)
 {
 	shm->member.slot->lease = LEASE_COMPLETIONS;
-	/* The progress thread must start napping, or nothing would notice when the polling stops.
-	 */
+	/* The progress thread must start napping, so that it notices when the polling stops. */
 	wake(shm->member.slot);
 }
 

@@ -25,7 +25,9 @@ struct exit_mad_file {
 	char path[PATH_MAX];
 };
 
-/* Adds or changes an entry, or with NULL frees it. `*entry` is 0 for none. Returns 0 or an errno.
+/*
+ * Adds or changes an entry, or frees it if `exit_mad` is NULL. `*entry` is 0 for none. Returns 0 or
+ * an errno.
  */
 int exit_mad_file_set(struct exit_mad_file *exit_mad_file, const char *folder, uint32_t *entry,
                       const struct exit_mad *exit_mad);

@@ -140,8 +140,8 @@ bool udp_can_route(const struct udp_link *udp, const struct gid *gid);
 struct link_path *udp_path_to(struct udp_link *udp, const struct gid *gid);
 
 /*
- * socket.c. The first logs why it fails and returns -1. The last two return a count or a negated
- * errno.
+ * socket.c. udp_socket_open() logs why it fails and returns -1. Sending and receiving return a
+ * count or a negated errno.
  */
 int udp_socket_open(const struct gid *address, uint16_t port);
 bool udp_socket_enable_batches(int fd);

@@ -19,7 +19,7 @@ struct arrival {
 	bool has_one_sided;
 };
 
-/* The table's first record is port 1's. A packet that cannot be read names no other. */
+/* A packet that cannot be read is counted for port 1, which has the table's first record. */
 static void count_for_port(struct port_counter_table *table, enum drop drop)
 {
 	if (!table)
@@ -32,7 +32,7 @@ static void count_for_port(struct port_counter_table *table, enum drop drop)
 		table->records[0].values[COUNT_RX_BAD_PKEY]++;
 }
 
-/* Packets for a QP that has gone are a part of any healthy run. */
+/* Logs each cause once, except DROP_NO_QP: healthy programs also send to QPs that have gone. */
 static void count_drop(const struct arrival *arrival, enum drop drop)
 {
 	struct udp_link *udp = arrival->udp;

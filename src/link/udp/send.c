@@ -15,8 +15,8 @@ enum {
 	LOGGED_SEND_FAILURE = 1 << 0, /* in `logged_causes` */
 	MAX_SEGMENTS = 64,
 	MAX_BATCH_BYTES = UINT16_MAX - IPV6_HEADER_BYTES - UDP_HEADER_BYTES,
-	MAX_BURST =
-		1024, /* frames in one run, so that a long READ does not keep the engine's lock */
+	/* Frames in one run, so that a long READ does not keep the engine's lock. */
+	MAX_BURST = 1024,
 	DRAIN_MS = 2000,
 };
 
@@ -118,8 +118,7 @@ static struct route route_of(const struct udp_link *udp, const struct udp_frame 
 static struct iovec *gather(const struct udp_link *udp, struct udp_frame *frames, uint32_t count,
                             struct iovec *part)
 {
-	/* A frame's pad and ICRC go just before the next frame's headers, so one iovec covers both.
-	 */
+	/* A frame's pad and ICRC go just before the next frame's headers, and share their iovec. */
 	uint32_t trailer_bytes = 0;
 
 	for (uint32_t i = 0; i < count; i++) {

@@ -180,7 +180,7 @@ static void readdress(struct link *link, const struct gid *gids)
 	udp->local->readdress(link, gids);
 }
 
-/* A socket that nobody reads would swallow other members' packets, so the thread closes it. */
+/* A socket that nobody reads would still get other members' packets, so the watcher closes it. */
 static void unplug(struct link *link)
 {
 	struct udp_link *udp = udp_link_of(link);

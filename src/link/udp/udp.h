@@ -1,6 +1,6 @@
 /*
- * RoCEv2 over UDP. It extends a shared-memory link: peers on the fabric are reached as before, and
- * any other address through one socket, which shares its port with the fabric's other members.
+ * RoCEv2 over UDP. It extends a shared-memory link: peers on the fabric are reached through its
+ * rings, and any other address through one socket, whose port the fabric's members share.
  */
 #pragma once
 
