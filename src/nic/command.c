@@ -81,7 +81,7 @@ static int execute_on_srq(struct nic *nic, struct hw_command *command)
 
 int nic_execute(struct nic *nic, struct hw_command *command)
 {
-	/* The first engine speaks for the port, and has the GSI QP. */
+	/* The first engine answers queries about the port, and has the GSI QP. */
 	struct nic_engine *engine = nic->engines[0];
 
 	assert(lock_is_held(&engine->lock));

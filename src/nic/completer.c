@@ -11,8 +11,6 @@
 #include "nic/mmq.h"
 #include "nic/timeout.h"
 
-#define REQUEST_QUEUE (HW_CQE_IS_SQ | HW_SQ_REQUESTS)
-
 enum {
 	RNR_RETRY_FOREVER = 7,
 	WINDOW_AFTER_LOSS = 8,
@@ -221,7 +219,7 @@ static void retry_after_timeout(struct nic_qp *qp)
 	retry(qp);
 }
 
-/* `counter` tells a NAK from an implied one. */
+/* `counter` is COUNT_SEQUENCE_NAKS for a NAK, and COUNT_IMPLIED_NAKS for an implied one. */
 static void on_sequence_error(struct nic_qp *qp, enum port_counter counter)
 {
 	nic_count(qp, counter);

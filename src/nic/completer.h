@@ -6,6 +6,8 @@
 
 #include "nic/qp.h"
 
+#define REQUEST_QUEUE (HW_CQE_IS_SQ | HW_SQ_REQUESTS)
+
 /*
  * RC: handles a response, or an echo. An echo answers a probe, which is our own packet and no part
  * of RoCE: after a timeout it asks a peer on this host whether packets were really lost.

@@ -67,16 +67,17 @@ static void write_due_cqes(struct nic_cq_user *user, uint64_t now_ns)
 {
 	struct timer_heap *timers = &user->qp->engine->timers;
 
-	while (!list_is_empty(&user->late)) {
-		struct delayed_cqe *late = container_of(user->late.next, struct delayed_cqe, link);
+	while (!list_is_empty(&user->delayed)) {
+		struct delayed_cqe *delayed =
+			container_of(user->delayed.next, struct delayed_cqe, link);
 
-		if (late->due_ns > now_ns) {
-			timer_start(timers, &user->delay_timer, late->due_ns);
+		if (delayed->due_ns > now_ns) {
+			timer_start(timers, &user->delay_timer, delayed->due_ns);
 			return;
 		}
-		list_pop(&user->late);
-		write_after_spurious(user, &late->completion);
-		free(late);
+		list_pop(&user->delayed);
+		write_after_spurious(user, &delayed->completion);
+		free(delayed);
 	}
 	timer_stop(timers, &user->delay_timer);
 }
@@ -88,7 +89,7 @@ void nic_write_delayed_cqes(struct nic_cq_user *user)
 
 void nic_drop_delayed_cqes(struct nic_cq_user *user)
 {
-	list_for_each_safe(node, &user->late)
+	list_for_each_safe(node, &user->delayed)
 		free(container_of(node, struct delayed_cqe, link));
 }
 
@@ -110,7 +111,7 @@ static void on_timer(struct timer *timer)
 void nic_cq_user_init(struct nic_cq_user *user, struct nic_qp *qp, struct nic_cq *cq)
 {
 	*user = (struct nic_cq_user){ .cq = cq, .qp = qp, .delay_timer.expire = on_timer };
-	list_init(&user->late);
+	list_init(&user->delayed);
 	list_init(&user->link);
 	list_append(&cq->users, &user->link);
 }
@@ -153,7 +154,7 @@ static uint64_t next_burst_ns(struct nic_cq *cq)
 bool nic_complete_with_faults(struct nic_cq_user *user, const struct nic_completion *completion)
 {
 	struct nic_engine *engine = user->qp->engine;
-	struct delayed_cqe *late = NULL;
+	struct delayed_cqe *delayed = NULL;
 
 	/*
 	 * Reserve the room now. If the CQ is full, the QP can still keep the WR and flush it later.
@@ -163,18 +164,18 @@ bool nic_complete_with_faults(struct nic_cq_user *user, const struct nic_complet
 
 	uint64_t injected_ns = take_injected_delay(user);
 
-	if (injected_ns || !list_is_empty(&user->late) || joins_burst(user))
-		late = malloc(sizeof(*late));
-	if (!late) {
+	if (injected_ns || !list_is_empty(&user->delayed) || joins_burst(user))
+		delayed = malloc(sizeof(*delayed));
+	if (!delayed) {
 		nic_write_delayed_cqes(user);
 		write_after_spurious(user, completion);
 		return true;
 	}
-	late->due_ns = injected_ns ? nic_now_ns(engine) + injected_ns : next_burst_ns(user->cq);
-	late->completion = *completion;
-	list_init(&late->link);
-	list_append(&user->late, &late->link);
+	delayed->due_ns = injected_ns ? nic_now_ns(engine) + injected_ns : next_burst_ns(user->cq);
+	delayed->completion = *completion;
+	list_init(&delayed->link);
+	list_append(&user->delayed, &delayed->link);
 	if (!timer_is_running(&user->delay_timer))
-		timer_start(&engine->timers, &user->delay_timer, late->due_ns);
+		timer_start(&engine->timers, &user->delay_timer, delayed->due_ns);
 	return true;
 }

@@ -12,7 +12,7 @@ struct nic_cq_user {
 	struct list link; /* among the CQ's users */
 	struct nic_cq *cq;
 	struct nic_qp *qp;
-	struct list late; /* delayed CQEs, oldest first */
+	struct list delayed; /* CQEs, oldest first */
 	struct timer delay_timer;
 	uint64_t next_delay_ns;     /* what a cqe-delay rule asks for the queue's next CQE, or 0 */
 	uint64_t delayed_at_ns;     /* when such a rule last delayed one, or 0 */
@@ -26,10 +26,10 @@ bool nic_complete_with_faults(struct nic_cq_user *user, const struct nic_complet
 /* Writes every delayed CQE now. The driver expects all of them once the queue has stopped. */
 void nic_write_delayed_cqes(struct nic_cq_user *user);
 
-/* Frees them unwritten, for a device that is destroyed with its QPs. */
+/* Frees the delayed CQEs unwritten, for a device that is destroyed with its QPs. */
 void nic_drop_delayed_cqes(struct nic_cq_user *user);
 
-/* Writes the CQEs that a rule has delayed, if a thread has paused since. */
+/* Writes the CQEs that a cqe-delay rule has delayed, if a `pause` rule has fired since. */
 void nic_end_delay_at_pause(struct nic_cq_user *user);
 
 /* Returns false if the CQ had no room. */

@@ -58,8 +58,7 @@ struct link_path *nic_datagram_address(const struct nic_qp *qp, const struct hw_
 		packet->key = qp->attr.qkey;
 	if (qp->is_gsi)
 		packet->source_qpn = GSI_QPN;
-	/* With no path, the caller copies a multicast to each subscriber, and drops anything else.
-	 */
+	/* A multicast has no single path. The caller copies it to each subscriber. */
 	if (unlikely(wqe->remote_qpn == MULTICAST_QPN))
 		return NULL;
 

@@ -51,8 +51,7 @@ static int revoke_key(struct nic *nic, struct hw_command *request)
 		return EDEADLK;
 	}
 	nic_direct_revoke_key(nic, request->id);
-	/* The engine that was interrupted stays still until the handler returns. The others do not.
-	 */
+	/* The interrupted engine cannot use the key before the handler returns, but others can. */
 	if (nic->engine_count > 1)
 		nic_keys_disable(&nic->keys, request->id);
 	nic_unlock_all(nic, interrupted);

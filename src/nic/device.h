@@ -1,4 +1,4 @@
-/* The state of one process's instance of the device that its engines (see engine.h) share. */
+/* One process's instance of the device: the state that its engines (see engine.h) share. */
 #pragma once
 
 #include "config/settings.h"
@@ -16,7 +16,7 @@ struct nic {
 	const struct device_spec *spec;
 	struct faults *faults;
 
-	atomic_bool must_run_all;   /* see run.h */
+	atomic_bool must_run_all;   /* the next run needs every engine; see run.h */
 	atomic_uint rules_revision; /* of the rule set that was last applied */
 	atomic_bool is_removed;
 	atomic_uint unplugged_engines;

@@ -65,8 +65,7 @@ static void offer_key(struct nic_engine *engine, struct link_path *path, uint32_
 		cancel_copy(engine, path);
 }
 
-/* Returns the peer's table, or NULL. One that is new, or has lost its keys, gets the recent keys.
- */
+/* Returns the peer's grant table, or NULL. A new or emptied table gets the recent keys. */
 static struct grants *prepare_grants(struct nic_engine *engine, struct link_path *path)
 {
 	bool is_new = path && !path->grants;
@@ -231,8 +230,7 @@ static bool is_in_series(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 	       requester->next + hw_wqe_bytes(&wqe->header) != requester->posted;
 }
 
-/* Describes the WQE's next piece, from `offset` bytes and that PSN on, but not its local buffers.
- */
+/* Describes the piece of the WQE that starts at `offset` and `psn`, but not its local buffers. */
 static void describe(const struct nic_qp *qp, const struct hw_send_wqe *wqe, uint32_t offset,
                      uint32_t psn, struct transfer *transfer)
 {
@@ -256,7 +254,7 @@ static bool may_place(const struct nic_qp *qp, const struct link_path *path,
 	       !must_see_packets(qp);
 }
 
-/* While the peer is well, the first request and any long one go as packets. */
+/* Unless the peer has stalled, the first request and any long one go as packets. */
 static bool should_place(struct nic_qp *qp, struct link_path *path, const struct hw_send_wqe *wqe)
 {
 	struct link *link = qp->engine->link;
@@ -295,9 +293,9 @@ bool nic_direct_place(struct nic_qp *qp, const struct hw_send_wqe *wqe)
 		nic_count_placement(qp, transfer.target_port_key, reads, transfer.length);
 		nic_completer_accept_placed(qp, wqe, transfer.length);
 	} else if (placement == PLACEMENT_REMOTE_FAULT) {
-		nic_completer_fail(qp, HW_CQE_IS_SQ | HW_SQ_REQUESTS, HW_ERR_RX_REMOTE_OP_NAK);
+		nic_completer_fail(qp, REQUEST_QUEUE, HW_ERR_RX_REMOTE_OP_NAK);
 	} else if (placement == PLACEMENT_LOCAL_FAULT) {
-		nic_completer_fail(qp, HW_CQE_IS_SQ | HW_SQ_REQUESTS, HW_ERR_TX_ATB_MSG_ACCESS);
+		nic_completer_fail(qp, REQUEST_QUEUE, HW_ERR_TX_ATB_MSG_ACCESS);
 	}
 	return placement != PLACEMENT_DECLINED;
 }
@@ -320,7 +318,7 @@ bool nic_direct_take_over(struct nic_qp *qp)
 	         requester->unacked_psn, &transfer);
 	if (!link->direct_ops->retract(link, path, &transfer))
 		return false;
-	/* The ring may be full, and those who wait for room in it need none now. */
+	/* Wake the QPs that wait for room in the ring, since placement needs none. */
 	while (!list_is_empty(&path->waiters))
 		nic_qp_wake(container_of(list_pop(&path->waiters), struct nic_qp, turn));
 	requester->unsent_psn = requester->unacked_psn;

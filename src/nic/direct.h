@@ -31,7 +31,7 @@ void nic_direct_forget_qp(struct nic_qp *qp);
 /* Moves the PSN that the responder expects past what its peer has placed. */
 void nic_direct_catch_up(struct nic_qp *qp);
 
-/* Whether that might move it. */
+/* Whether nic_direct_catch_up() might move that PSN. */
 static inline bool nic_direct_must_catch_up(const struct nic_qp *qp, const struct link_path *from)
 {
 	return from != qp->granted_to || !from->grants ||
@@ -41,8 +41,7 @@ static inline bool nic_direct_must_catch_up(const struct nic_qp *qp, const struc
 /* Returns false if the WQE must go as packets. Otherwise it has made progress, or failed. */
 bool nic_direct_place(struct nic_qp *qp, const struct hw_send_wqe *wqe);
 
-/* Takes back the QP's requests from a peer that has stalled, to place them. Returns whether it did.
- */
+/* Takes back the QP's requests from a stalled peer, to place them. Returns whether it did. */
 bool nic_direct_take_over(struct nic_qp *qp);
 
 static inline bool nic_direct_suits(const struct nic_qp *qp, const struct hw_send_wqe *wqe)
@@ -57,7 +56,7 @@ static inline bool nic_direct_is_possible(const struct nic_qp *qp, const struct 
 	return qp->requester.unsent_psn == qp->requester.unacked_psn && nic_direct_suits(qp, wqe);
 }
 
-/* If not, the WQE goes as packets. It asks the link, but does not count as a chance to place. */
+/* For the fast path: whether nic_direct_place() might take the WQE. This test changes nothing. */
 static inline bool nic_direct_may_be_chosen(const struct nic_qp *qp, struct link_path *path,
                                             const struct hw_send_wqe *wqe)
 {

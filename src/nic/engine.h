@@ -22,7 +22,7 @@ enum {
 	NIC_OWN_TIMERS = 3, /* for the fault rules and the port */
 };
 
-/* How long a fault waits for a peer that answers nothing at all. */
+/* How long a tagged WQE (see fault/tag.h) waits for a peer that answers nothing at all. */
 #define NIC_TIMEOUT_NS (500 * NS_PER_MS)
 
 /* A doorbell that is rung without the engine's lock queues one of these for the next round. */
@@ -33,7 +33,7 @@ struct nic_pending_doorbell {
 };
 
 struct nic_engine {
-	struct ranked_lock lock; /* guards the link, the engine's QPs, and all but the atomics */
+	struct ranked_lock lock; /* guards the link, the QPs, and every field that is not atomic */
 	atomic_bool run_again;   /* a thread found the lock taken */
 	atomic_uint waiters;     /* threads waiting for the lock; others do not try it meanwhile */
 	atomic_uint refusals;    /* polls that found the lock taken, since the last run */
@@ -43,7 +43,7 @@ struct nic_engine {
 	struct link *link;
 	struct nic *nic;
 	unsigned index;
-	/* The device's, kept here to save a load. */
+	/* Copies of the device's pointers, to save a load. */
 	const struct device_spec *spec;
 	struct faults *faults;
 	struct nic_keys *keys;

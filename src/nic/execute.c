@@ -142,8 +142,7 @@ static bool execute_atomic(struct nic_engine *engine, const struct packet *packe
 	if (is_direct)
 		return true;
 
-	/* The word is not aligned in memory, or can only be copied, so a lock must make this
-	 * atomic. */
+	/* The word is unaligned, or can only be copied, so a lock makes the operation atomic. */
 	lock_acquire(&engine->nic->atomic_lock);
 
 	bool is_done = pin_read(user, dma_memcpy, &word, memory, sizeof(word));

@@ -10,7 +10,7 @@
 enum hw_error nic_execute_message(struct nic_qp *qp, const struct packet *packet,
                                   const void *payload);
 
-/* Checks a READ, or carries out an atomic or a FLUSH, and fills in what the response needs. */
+/* Checks a READ, or executes an atomic, ATOMIC WRITE or FLUSH. `read` describes the response. */
 enum hw_error nic_execute_read(struct nic_qp *qp, const struct packet *packet, const void *payload,
                                struct nic_read *read);
 
@@ -21,7 +21,7 @@ enum hw_error nic_execute_read(struct nic_qp *qp, const struct packet *packet, c
 enum hw_error nic_translate_remote(const struct nic_qp *qp, uint32_t pd, const struct hw_sge *range,
                                    uint32_t access, struct pinned *memory);
 
-/* The range to check for a FLUSH. One of a whole region ignores its address and length. */
+/* The range to check for a FLUSH. For a whole region, the packet's range is ignored. */
 struct hw_sge nic_flush_range(const struct nic_qp *qp, const struct packet *packet);
 
 static inline bool nic_packet_needs_receive(const struct packet *packet)

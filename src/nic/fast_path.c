@@ -1,4 +1,4 @@
-/* The lean handlers of the requester, the responder and the completer. See fast_path.h. */
+/* The fast path of the requester, the responder and the completer. See fast_path.h. */
 #include "nic/fast_path.h"
 
 #include "nic/completer.h"
@@ -105,7 +105,7 @@ ALWAYS_INLINE bool nic_fast_send(struct nic_qp *qp)
 	return false;
 }
 
-/* Finds where a request's data goes. A SEND takes its receive, which the general code would too. */
+/* Finds where a request's data goes. For a SEND, the QP already holds the receive. */
 static ALWAYS_INLINE bool find_target(struct nic_qp *qp, const struct packet *packet,
                                       struct pinned *memory)
 {
@@ -176,7 +176,7 @@ static ALWAYS_INLINE bool accept_message(struct nic_qp *qp, const struct link_pa
 	return true;
 }
 
-/* Takes an ACK that ends a WQE, while only SENDs and WRITEs are in flight and none is a repeat. */
+/* Takes an ACK that ends a WQE, while only SENDs and WRITEs are in flight and none was resent. */
 static ALWAYS_INLINE bool accept_ack(struct nic_qp *qp, const struct packet *packet)
 {
 	struct nic_requester *requester = &qp->requester;
@@ -213,8 +213,7 @@ static ALWAYS_INLINE bool accept_ack(struct nic_qp *qp, const struct packet *pac
 		return true;
 	requester->reported_psn = requester->done_psn;
 
-	struct hw_cqe_body *cqe =
-		nic_cq_append(qp->send_cq.cq, qp->qpn | HW_CQE_IS_SQ | HW_SQ_REQUESTS, false);
+	struct hw_cqe_body *cqe = nic_cq_append(qp->send_cq.cq, qp->qpn | REQUEST_QUEUE, false);
 
 	cqe->type = HW_CQE_PROGRESS;
 	cqe->psn = packet->psn;

@@ -34,8 +34,8 @@ struct link_path *nic_gsi_steer(const struct nic_qp *qp, const struct hw_address
 int nic_gsi_claim_mads(struct nic_engine *engine, const struct gid *gid, bool is_on);
 
 /*
- * A guest's MAD that nobody takes loops back to it. This turns it into the answer that a host would
- * give. Returns the datagram to receive, which is `payload` or `answer`, or NULL for none.
+ * A MAD that nobody claims loops back to the guest that sent it. Turns such a MAD into the answer
+ * that a host would give. Returns the datagram to receive: `payload`, `answer`, or NULL for none.
  */
 const uint8_t *nic_gsi_answer_unclaimed(const struct nic_qp *qp, const struct packet *packet,
                                         const uint8_t *payload,
@@ -43,6 +43,7 @@ const uint8_t *nic_gsi_answer_unclaimed(const struct nic_qp *qp, const struct pa
 
 int nic_gsi_execute(struct nic_engine *engine, struct hw_command *command);
 
+/* Applies the faults that block MADs, or that stall the GSI QP. */
 void nic_gsi_take_on(struct nic_engine *engine, const struct fault_conditions *conditions);
 
 /* Called by the link when a watched peer may have exited. */

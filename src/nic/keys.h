@@ -48,8 +48,8 @@ struct nic_region {
 struct nic_keys {
 	struct nic_region *regions;
 	uint32_t capacity;
-	uint32_t
-		secret; /* a key holds its index xored with this; if it is not 0, tags are random */
+	/* A key holds its index xored with this. If it is not 0, tags are random. */
+	uint32_t secret;
 	struct id_pool indices;
 	uint32_t region_count;
 	uint32_t window_count;
@@ -132,8 +132,8 @@ static inline enum key_check nic_keys_translate(const struct nic_keys *keys, uin
 }
 
 /*
- * For the fast path: the same, but it only says whether a region allows the access. It says no for
- * a window, for an empty range, and under --check.
+ * nic_keys_translate() for the fast path, which needs no reason for a refusal. It also refuses a
+ * window, an empty range, and any key under --check.
  */
 static inline bool nic_keys_translate_plain(const struct nic_keys *keys, uint32_t pd,
                                             const struct hw_sge *range, uint32_t access,

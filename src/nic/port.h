@@ -14,9 +14,9 @@
 struct nic_qp;
 
 struct nic_port {
-	bool down; /* every port is */
+	bool down; /* every port is down */
 	bool down_for_good;
-	uint8_t ports_down; /* a bit for each, by its number */
+	uint8_t ports_down; /* a bit for each port, by its number */
 	uint8_t ports_down_for_good;
 	bool gid_changed;
 	bool gid_will_return;

@@ -19,7 +19,7 @@ struct nic_qp {
 	uint32_t pd;
 	uint8_t type;      /* enum ibv_qp_type */
 	uint8_t transport; /* enum packet_transport: the protocol, which for XRC is PACKET_RC */
-	uint8_t packet_transport; /* what its packets say */
+	uint8_t packet_transport; /* the one in its packets, which may be PACKET_XRC */
 	uint8_t mtu_log2;
 	bool is_gsi;
 	bool is_remote;          /* its peer is on another host */
@@ -31,7 +31,7 @@ struct nic_qp {
 	struct nic_cq_user recv_cq;
 	struct nic_srq *srq;
 	struct port_counters *counters; /* of its port, from INIT on */
-	/* The path to the peer, or NULL. It holds while the path's address version is this one. */
+	/* The path to the peer, or NULL. It holds while its address version is `path_version`. */
 	struct link_path *path;
 	uint32_t path_version;
 
@@ -48,7 +48,7 @@ struct nic_qp {
 	struct nic_responder responder;
 	struct nic_receive receive;
 	struct nic_reorder reorder;
-	/* the peer that may copy without packets (see direct.h), or NULL */
+	/* The peer that has a grant for this QP (see direct.h), or NULL. */
 	struct link_path *granted_to;
 	struct stall *stall; /* where to publish why sends are stuck, or NULL */
 
@@ -56,11 +56,10 @@ struct nic_qp {
 	const struct fault_rule *lost_to; /* the last rule that dropped a packet, or NULL */
 	const struct fault_rule *stalled_by;
 	struct list stalled;     /* on the engine's list of that name */
-	uint32_t duplicates_due; /* repeated CQEs to write before the next real one */
-	uint32_t garbage_due;    /* invented CQEs, likewise */
+	uint32_t duplicates_due; /* duplicate CQEs to write before the next real one */
+	uint32_t garbage_due;    /* garbage CQEs, likewise */
 	bool has_lost_gid; /* a flap has removed the GID entry that the QP was connected from */
-	bool connected_with_changed_gid; /* the QP was connected while a fault had changed the
-	                                    port's GIDs */
+	bool connected_with_changed_gid; /* the port's `gid_changed` when the QP was connected */
 	/* A fault with no end dropped the last packet: [0] outbound, [1] inbound. */
 	bool dropped_permanently[2];
 };

@@ -39,8 +39,7 @@ static const uint32_t attributes_of[] = {
 	              IBV_QP_MIN_RNR_TIMER,
 };
 
-/* As in Linux, each half of an XRC connection accepts the other half's attributes, and ignores
- * them. */
+/* As in Linux, each half of an XRC connection accepts and ignores the other half's attributes. */
 static uint32_t ignored_by(const struct nic_qp *qp)
 {
 	if (qp->type == IBV_QPT_XRC_SEND)

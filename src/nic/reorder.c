@@ -91,7 +91,7 @@ static bool maybe_start_hold(struct nic_qp *qp)
 	return true;
 }
 
-/* Whether a WRITE packet is for a region with relaxed ordering, and misses the waiting piece. */
+/* Whether a WRITE packet is for a region with relaxed ordering, and overlaps no late piece. */
 static bool is_relaxed(const struct nic_qp *qp, const struct packet *packet)
 {
 	const struct nic_responder *responder = &qp->responder;
@@ -129,7 +129,7 @@ bool nic_reorder_before_request(struct nic_qp *qp, const struct packet *packet)
 	return true;
 }
 
-/* The late piece is the packet's first half of the time, since programs often check a header. */
+/* Half of the time the first piece is the late one, since programs often check a header. */
 bool nic_reorder_write(struct nic_qp *qp, struct pinned memory, const uint8_t *payload,
                        uint32_t length)
 {

@@ -25,7 +25,7 @@ struct nic_reorder {
 	bool holds_responses;
 	bool is_relaxed; /* the packet being executed may have a piece placed late */
 	struct timer timer;
-	struct list link; /* on the device's `late_pieces` while a piece waits */
+	struct list link; /* on the engine's `late_pieces` while a piece waits */
 	struct pinned late_memory;
 	uint32_t late_length; /* 0 if no piece waits */
 	uint8_t late_bytes[NIC_LATE_BYTES];
@@ -35,7 +35,7 @@ void nic_reorder_init(struct nic_reorder *reorder);
 
 /*
  * Call before executing a request that has the expected PSN. Starts or ends a hold, and places the
- * waiting piece unless the request may overtake it. Returns false if the QP has failed.
+ * late piece unless the request may overtake it. Returns false if the QP has failed.
  */
 bool nic_reorder_before_request(struct nic_qp *qp, const struct packet *packet);
 
@@ -49,5 +49,5 @@ bool nic_reorder_release(struct nic_qp *qp);
 /* Ends the hold of a QP that is stopping. */
 void nic_reorder_stop(struct nic_qp *qp);
 
-/* Places every waiting piece. Call before a region changes or goes. */
+/* Places every late piece. Call before a region changes or goes. */
 void nic_reorder_place_all(struct nic_engine *engine);

@@ -150,7 +150,7 @@ void nic_requester_check_drained(struct nic_qp *qp)
 static enum step fail(struct nic_qp *qp, enum hw_error error)
 {
 	if (qp->requester.next == qp->requester.oldest)
-		nic_completer_fail(qp, HW_CQE_IS_SQ | HW_SQ_REQUESTS, error);
+		nic_completer_fail(qp, REQUEST_QUEUE, error);
 	return STEP_WAIT;
 }
 

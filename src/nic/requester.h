@@ -57,10 +57,10 @@ struct nic_requester {
 	/* No progress since going back, so further sequence errors are ignored. */
 	bool is_retransmitting;
 
-	bool has_resent;       /* a packet that is not yet acknowledged may have been sent twice */
-	uint32_t placed_bytes; /* of the oldest WQE: the responder takes what follows for a new
-	                          message */
-	bool was_answered;     /* the peer has responded at least once on this connection */
+	bool has_resent; /* a packet that is not yet acknowledged may have been sent twice */
+	/* Where direct placement of the oldest WQE ended. The packet there starts a new message. */
+	uint32_t placed_bytes;
+	bool was_answered;          /* the peer has responded at least once on this connection */
 	uint32_t last_polled_count; /* the send CQ's `polled`, as direct.c last saw it */
 
 	uint32_t progress_epoch; /* changes with every step forward or back; probes carry it */

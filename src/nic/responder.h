@@ -20,7 +20,7 @@ struct nic_read {
 	uint32_t psn;
 	uint32_t sent;  /* bytes */
 	uint32_t start; /* the offset at which this response began; a replay is a new response */
-	uint32_t pd;    /* an XRC receive QP has that of its latest request's SRQ */
+	uint32_t pd;    /* kept here, because an XRC receive QP's PD changes with each request */
 	bool is_atomic;
 	bool reads_nothing; /* an ATOMIC WRITE or a FLUSH; `range` is empty */
 	bool answered;

@@ -22,7 +22,7 @@ static ALWAYS_INLINE bool try_lock(struct nic_engine *engine)
 	return likely(!engine->waiters) && lock_try_acquire(&engine->lock);
 }
 
-/* The holder, or a waiter, sees `run_again` after unlocking. */
+/* Returns whether it took the lock. If not, the holder or a waiter is to make the run. */
 static bool request_run_or_lock(struct nic_engine *engine)
 {
 	engine->run_again = true;
@@ -158,7 +158,7 @@ static NOINLINE bool switch_to_all(struct nic_engine *engine, enum nic_run_scope
 	struct nic *nic = engine->nic;
 	struct nic_engine *first = nic->engines[0];
 
-	/* In a signal handler, the run that was interrupted will see the flag. */
+	/* In a signal handler, leave the work to the interrupted run, which sees `must_run_all`. */
 	bool is_in_handler = nic_interrupted_engines(nic) != 1U << engine->index;
 
 	nic->must_run_all = true;

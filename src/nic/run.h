@@ -12,18 +12,21 @@
 
 #include "nic/engine.h"
 
+/* The `ring_send`, `poll` and `progress` of struct hw_device. */
 bool nic_ring_send(struct hw_device *hw, struct hw_send_doorbell *doorbell);
 void nic_poll(struct hw_device *hw, unsigned engine);
 bool nic_progress(struct hw_device *hw, uint32_t engines, enum hw_progress_reason reason);
 
 void nic_lock_all(struct nic *nic);
 
-/* Takes every lock that this thread does not hold already, or none once the time is up. */
+/* Takes every lock but those in `already_held`. After a timeout, returns false and keeps none. */
 bool nic_try_lock_all(struct nic *nic, unsigned timeout_ms, uint32_t already_held);
 
 /* The engines, a bit for each, that this thread was running when a signal interrupted it. */
 uint32_t nic_interrupted_engines(const struct nic *nic);
 
-/* Both need every lock. The first leaves alone those in `already_held`. */
+/* Releases every lock but those in `already_held`. It makes no run, even if `run_again` is set. */
 void nic_unlock_all(struct nic *nic, uint32_t already_held);
+
+/* The caller holds every lock. Returns whether there was work. */
 bool nic_run_all_and_unlock(struct nic *nic, enum nic_run_scope scope);

@@ -18,8 +18,7 @@ struct nic_sgl {
 /* Checks that every buffer can be read. The key of an empty SGE is not checked. */
 enum hw_error nic_sgl_check(const struct nic_keys *keys, const struct nic_sgl *sgl);
 
-/* For a packet that is lost before it is filled: fails if nic_gather() would meet a missing page.
- */
+/* For a packet that is lost before it is filled: fails if nic_gather() would find a page lost. */
 enum hw_error nic_sgl_check_pages(const struct nic_keys *keys, const struct nic_sgl *sgl,
                                   uint32_t offset, uint32_t length);
 

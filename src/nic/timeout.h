@@ -7,7 +7,7 @@
 #include "ib/timeout_cause.h"
 #include "nic/explain.h"
 
-/* A request for `qp`, which may be NULL, has been dropped. */
+/* Records that a request for `qp`, which may be NULL, has been dropped. */
 COLD void nic_timeout_note_dropped(struct nic_qp *qp);
 
 COLD void nic_timeout_fill_probe(const struct nic_qp *qp, struct packet *probe);

@@ -46,8 +46,7 @@ void nic_xrc_leave_srq(struct nic_qp *qp)
 	qp->receive.held = false;
 }
 
-/* A QP that has moved on to another SRQ of the same CQ may still have a delayed CQE for this one.
- */
+/* A QP that now uses another SRQ of the same CQ may still have a delayed CQE for this one. */
 void nic_xrc_detach_srq(struct nic_srq *srq)
 {
 	list_for_each_safe(node, &srq->cq->users) {

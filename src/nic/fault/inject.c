@@ -151,7 +151,7 @@ void nic_inject(struct nic_qp *qp, const struct fault_rule *rule, enum fault_poi
 {
 	struct nic_engine *engine = qp->engine;
 
-	/* What came before the fault is acknowledged before it. */
+	/* Acknowledge the requests that arrived before the fault. */
 	nic_send_responses(engine);
 	if (fault_rule_target(rule) == TARGET_DEVICE) {
 		inject_into_device(engine);

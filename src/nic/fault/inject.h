@@ -8,12 +8,12 @@ struct fault_context nic_fault_context(const struct nic_qp *qp, enum fault_point
 
 /* Whether a rule has been added, has fired or has healed since the rules were last applied. */
 bool nic_rules_have_changed(const struct nic *nic);
-/* Makes that true. */
+/* Marks the rules as changed, so that they are applied again. */
 void nic_reread_rules(struct nic *nic);
 
-/* Applies any such change. It needs every engine's lock. */
+/* Applies the rules if they have changed. The caller holds every engine's lock. */
 void nic_apply_fault_rules_on_all(struct nic *nic);
-/* The same in a run: at once if the engine is the only one, and otherwise when the run ends. */
+/* For a run: applies changed rules at once if there is one engine, and otherwise after the run. */
 void nic_apply_fault_rules(struct nic_engine *engine);
 void nic_on_rule_timer(struct timer *timer);
 

@@ -10,9 +10,7 @@
 /* Triggers the fault tags that are due. Returns whether the requester may send its next packet. */
 bool nic_tag_allows_next(struct nic_qp *qp);
 
-/*
- * Applies the tag's rules, except for a cqe-error, which it returns. Returns NULL if there is none.
- */
+/* Applies the tag's rules. Returns its cqe-error rule, for the caller to apply, or NULL. */
 const struct fault_rule *nic_tag_trigger(struct nic_qp *qp, uint16_t tag);
 
 void nic_tag_on_timer(struct timer *timer);

@@ -24,7 +24,7 @@ void nic_inject_wqe_error(struct nic_qp *qp, uint32_t position, const struct fau
 
 void nic_wqe_error_complete(struct nic_qp *qp)
 {
-	nic_completer_fail(qp, HW_CQE_IS_SQ | HW_SQ_REQUESTS, qp->requester.wqe_error.error);
+	nic_completer_fail(qp, REQUEST_QUEUE, qp->requester.wqe_error.error);
 }
 
 /* Whether the responder would have taken a receive for this WQE, and not yet completed it. */

@@ -1,7 +1,7 @@
 /*
  * A send WQE that a cqe-error rule has picked. As much of it as the rule says is delivered and
- * acknowledged. If its status is one that a responder causes, that QP is made to fail as it would
- * have. Only then does the WQE fail, so both ends are in their final state when the WC is seen.
+ * acknowledged. If its status is one that a responder causes, the peer's QP is then made to fail
+ * too. Only then does the WQE fail, so both ends are in their final state when the WC is seen.
  */
 #pragma once
 
