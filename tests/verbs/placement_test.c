@@ -22,21 +22,6 @@ struct target_options {
 
 static const struct target_options willing = { FLUSHABLE, FLUSHABLE, 1 };
 
-static struct ibv_qp *create_qp(const struct endpoint *endpoint, uint64_t operations)
-{
-	struct ibv_qp_init_attr_ex init = {
-		.send_cq = endpoint->send_cq,
-		.recv_cq = endpoint->recv_cq,
-		.cap = endpoint->options.cap,
-		.qp_type = endpoint->options.type,
-		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
-		.pd = endpoint->pd,
-		.send_ops_flags = operations,
-	};
-
-	return ibv_create_qp_ex(endpoint->context, &init);
-}
-
 static struct rig rig_open(struct target_options target)
 {
 	struct endpoint_options options = endpoint_defaults(IBV_QPT_RC);
@@ -48,7 +33,8 @@ static struct rig rig_open(struct target_options target)
 	struct endpoint *sender = endpoint_open(options), *receiver = endpoint_open(options);
 
 	require(ibv_destroy_qp(sender->qp) == 0 && ibv_dereg_mr(receiver->mr) == 0);
-	sender->qp = create_qp(sender, IBV_QP_EX_WITH_RDMA_WRITE | WITH_FLUSH | WITH_ATOMIC_WRITE);
+	sender->qp = endpoint_create_qp_ex(sender, IBV_QP_EX_WITH_RDMA_WRITE | WITH_FLUSH |
+	                                                   WITH_ATOMIC_WRITE);
 	receiver->mr =
 		ibv_reg_mr(receiver->pd, receiver->buffer, options.size, target.region_access);
 	require(sender->qp && receiver->mr);
@@ -210,7 +196,7 @@ static void what_cannot_be_flushed_is_refused(void **state)
 	assert_int_equal(try_send(sender, (enum ibv_wr_opcode)WR_FLUSH, 1, 8), EOPNOTSUPP);
 	expect_refusal(ibv_reg_mr(sender->pd, sender->buffer, 8, ACCESS_FLUSH_PERSISTENT),
 	               EOPNOTSUPP);
-	expect_refusal(create_qp(unreliable, WITH_FLUSH), EOPNOTSUPP);
+	expect_refusal(endpoint_create_qp_ex(unreliable, WITH_FLUSH), EOPNOTSUPP);
 	expect_no_wc(sender->send_cq);
 	endpoint_close(unreliable);
 	pair_close(rig.pair);

@@ -16,28 +16,13 @@ struct rig {
 	struct ibv_qp_ex *qp;
 };
 
-static struct ibv_qp *create_qp(const struct endpoint *endpoint, uint64_t operations)
-{
-	struct ibv_qp_init_attr_ex init = {
-		.send_cq = endpoint->send_cq,
-		.recv_cq = endpoint->recv_cq,
-		.cap = endpoint->options.cap,
-		.qp_type = endpoint->options.type,
-		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
-		.pd = endpoint->pd,
-		.send_ops_flags = operations,
-	};
-
-	return ibv_create_qp_ex(endpoint->context, &init);
-}
-
 static struct rig rig_open(enum ibv_qp_type type, uint64_t operations)
 {
 	struct rig rig = { endpoint_open(endpoint_defaults(type)),
 		           endpoint_open(endpoint_defaults(type)), NULL };
 
 	require(ibv_destroy_qp(rig.sender->qp) == 0);
-	rig.sender->qp = create_qp(rig.sender, operations);
+	rig.sender->qp = endpoint_create_qp_ex(rig.sender, operations);
 	require(rig.sender->qp);
 	rig.sender->local.qpn = rig.sender->qp->qp_num;
 	rig.qp = ibv_qp_to_qp_ex(rig.sender->qp);
@@ -258,12 +243,12 @@ static void operation_that_the_transport_lacks_is_refused_at_creation(void **sta
 	struct endpoint *endpoint = endpoint_open(endpoint_defaults(IBV_QPT_UD));
 
 	require(!ibv_qp_to_qp_ex(endpoint->qp));
-	expect_refusal(create_qp(endpoint, WRITES), EOPNOTSUPP);
+	expect_refusal(endpoint_create_qp_ex(endpoint, WRITES), EOPNOTSUPP);
 	endpoint->options.type = IBV_QPT_UC;
-	expect_refusal(create_qp(endpoint, IBV_QP_EX_WITH_RDMA_READ), EOPNOTSUPP);
+	expect_refusal(endpoint_create_qp_ex(endpoint, IBV_QP_EX_WITH_RDMA_READ), EOPNOTSUPP);
 	endpoint->options.type = IBV_QPT_RC;
-	expect_refusal(create_qp(endpoint, IBV_QP_EX_WITH_TSO), EOPNOTSUPP);
-	expect_refusal(create_qp(endpoint, UINT64_C(1) << 40), EOPNOTSUPP);
+	expect_refusal(endpoint_create_qp_ex(endpoint, IBV_QP_EX_WITH_TSO), EOPNOTSUPP);
+	expect_refusal(endpoint_create_qp_ex(endpoint, UINT64_C(1) << 40), EOPNOTSUPP);
 	endpoint_close(endpoint);
 }
 

@@ -83,6 +83,21 @@ struct ibv_qp *endpoint_create_qp(const struct endpoint *endpoint)
 	return qp;
 }
 
+struct ibv_qp *endpoint_create_qp_ex(const struct endpoint *endpoint, uint64_t operations)
+{
+	struct ibv_qp_init_attr_ex init = {
+		.send_cq = endpoint->send_cq,
+		.recv_cq = endpoint->recv_cq,
+		.cap = endpoint->options.cap,
+		.qp_type = endpoint->options.type,
+		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+		.pd = endpoint->pd,
+		.send_ops_flags = operations,
+	};
+
+	return ibv_create_qp_ex(endpoint->context, &init);
+}
+
 static void create_queues(struct endpoint *endpoint)
 {
 	const struct ibv_qp_cap *cap = &endpoint->options.cap;

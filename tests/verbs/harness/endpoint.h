@@ -72,6 +72,8 @@ void endpoint_close(struct endpoint *endpoint);
 /* Another QP like the endpoint's own, for the test to destroy. */
 struct ibv_qp_init_attr endpoint_qp_attributes(const struct endpoint *endpoint);
 struct ibv_qp *endpoint_create_qp(const struct endpoint *endpoint);
+/* An extended QP for those `operations`, or NULL with errno set. */
+struct ibv_qp *endpoint_create_qp_ex(const struct endpoint *endpoint, uint64_t operations);
 
 /* The attributes for the usual step to INIT, RTR or RTS. Returns the mask that it requires. */
 int endpoint_step(const struct endpoint *endpoint, enum ibv_qp_state to, struct ibv_qp_attr *attr);
