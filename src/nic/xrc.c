@@ -44,6 +44,8 @@ void nic_xrc_leave_srq(struct nic_qp *qp)
 	complete_into(qp, qp->send_cq.cq);
 	qp->srq = NULL;
 	qp->receive.held = false;
+	/* If a NAK is still to be sent for that receive, the QP then fails with an event. */
+	qp->responder.error_is_on_receive = false;
 }
 
 /* A QP that now uses another SRQ of the same CQ may still have a delayed CQE for this one. */

@@ -1,7 +1,9 @@
 /* XRC: domains, SRQs that requests name, and receive QPs with several handles. */
 #include <fcntl.h>
+#include <signal.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "harness/harness.h"
@@ -334,6 +336,56 @@ static void a_short_receive_fails_on_the_cq_of_its_srq(void **state)
 	connection_close(&c);
 }
 
+enum {
+	LONG_READS = 15
+};
+
+/* The responses to the READs overfill the ring of this stopped process, so the NAK must wait. */
+static void read_then_send_too_much(struct peer *parent)
+{
+	struct endpoint *sender = open_sender();
+	struct request requests[LONG_READS + 1];
+	struct ibv_mr mr;
+	struct target target;
+
+	endpoint_connect_peer(sender, parent);
+	peer_read(parent, &target, sizeof(target));
+	peer_read(parent, &mr, sizeof(mr));
+	target.mr = &mr;
+	aim_at(&requests[LONG_READS], sender, &target, IBV_WR_SEND, 9);
+	for (int i = 0; i < LONG_READS; i++) {
+		aim_at(&requests[i], sender, &target, IBV_WR_RDMA_READ, MIB);
+		requests[i].wr.next = &requests[i + 1].wr;
+	}
+	request_post(sender, requests);
+	require(raise(SIGSTOP) == 0);
+	for (int i = 0; i < LONG_READS; i++)
+		expect_success(sender->send_cq, IBV_WR_RDMA_READ);
+	expect_wc(sender->send_cq, IBV_WR_SEND, IBV_WC_REM_INV_REQ_ERR);
+}
+
+static void an_srq_may_be_destroyed_before_its_short_receive_has_failed(void **state)
+{
+	struct peer peer = peer_start(read_then_send_too_much, NULL);
+	struct endpoint *receiver = open_endpoint();
+	struct ibv_xrcd *xrcd = open_domain(receiver->context, -1);
+	struct target target = target_open(xrcd);
+	int status;
+
+	become_receiver(receiver, xrcd);
+	post_to(&target, 1, 8);
+	endpoint_connect_peer(receiver, &peer);
+	peer_write(&peer, &target, sizeof(target));
+	peer_write(&peer, target.mr, sizeof(*target.mr));
+	require(waitpid(peer.pid, &status, WUNTRACED) == peer.pid && WIFSTOPPED(status));
+	let_settle();
+	assert_int_equal(ibv_destroy_srq(target.srq), 0);
+	peer_continue(&peer);
+	peer_finish(&peer);
+	expect_state(receiver->qp, IBV_QPS_ERR);
+	expect_no_wc(target.cq);
+}
+
 /* The rule stops the receive QP just after it has taken a receive. */
 static struct connection stop_with_a_receive(const char *rule)
 {
@@ -587,6 +639,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(destroying_an_srq_drops_its_completions_and_its_number),
 		cmocka_unit_test(a_completion_outlives_its_receive_qp),
 		cmocka_unit_test(a_short_receive_fails_on_the_cq_of_its_srq),
+		cmocka_unit_test(an_srq_may_be_destroyed_before_its_short_receive_has_failed),
 		cmocka_unit_test(a_failed_qp_flushes_the_receive_that_it_took),
 		cmocka_unit_test(a_destroyed_qp_flushes_the_receive_that_it_took),
 		cmocka_unit_test(an_empty_srq_makes_the_sender_wait),
