@@ -1,5 +1,8 @@
 /* The shared-memory link, between two members in this process. */
+#include <signal.h>
 #include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "fabric/folder.h"
 #include "link/shm/ring.h"
@@ -36,17 +39,22 @@ static bool receive_on(struct link *link)
 	return link->ops->receive(link, &sink);
 }
 
-static void open_links(void)
+static void open_receiver(void)
 {
 	uint32_t qpn;
 
-	strcpy(folder, "/tmp/shadownic-test-XXXXXX");
-	assert_non_null(mkdtemp(folder));
-	assert_int_equal(shm_link_open(folder, &address, 1, &sender), 0);
 	assert_int_equal(shm_link_open(folder, &address, 1, &receiver), 0);
 	assert_int_equal(receiver->ops->lease_qpns(receiver, &qpn), 0);
 	path = sender->ops->resolve(sender, &address, qpn);
 	assert_non_null(path);
+}
+
+static void open_links(void)
+{
+	strcpy(folder, "/tmp/shadownic-test-XXXXXX");
+	assert_non_null(mkdtemp(folder));
+	assert_int_equal(shm_link_open(folder, &address, 1, &sender), 0);
+	open_receiver();
 	deliveries = resumptions = 0;
 }
 
@@ -94,5 +102,33 @@ TEST(acknowledgements_pass_a_full_ring_and_outlive_their_sender)
 	while (receive_on(receiver))
 		;
 	assert_int_equal(deliveries, 2 * RING_SLOTS);
+	close_links();
+}
+
+/* The ring from a slot's new owner is kept aside until the old owner's has been read to its end. */
+TEST(a_child_that_takes_over_has_the_ring_of_a_slots_new_owner)
+{
+	int status;
+
+	open_links();
+	assert_true(put(PACKET_ACK, 0));
+
+	const struct link_path *old_path = path;
+
+	shm_link_close(receiver);
+	open_receiver();
+	assert_ptr_equal(path, old_path);
+	assert_true(put(PACKET_ACK, 0));
+	shm_link_prepare_offer(sender);
+
+	pid_t child = fork();
+
+	if (child == 0) {
+		alarm(10);
+		(void)signal(SIGSEGV, SIG_DFL);
+		_exit(!receive_on(sender));
+	}
+	assert_int_equal(waitpid(child, &status, 0), child);
+	assert_int_equal(status, 0);
 	close_links();
 }

@@ -204,6 +204,7 @@ void shm_link_prepare_offer(struct link *link)
 
 		shm_direct_close(peer);
 		share_with_child(peer->in.memory);
+		share_with_child(peer->next_in);
 		share_with_child(peer->out.memory);
 	}
 }
