@@ -272,18 +272,19 @@ static void set_aside_parent_state(void)
 	}
 }
 
+static void report_missing_thread(const struct open_engine *engine, int error)
+{
+	if (error)
+		log_line("%s lacks a thread after the fork, so some work now waits for a verb: %s",
+		         engine->device->spec->name, strerror(error));
+}
+
+/* Every step is taken, since each replaces a thread of the parent's, which we must never join. */
 static void take_over_engine(struct open_engine *engine)
 {
-	int error = shm_link_take_over(engine->link);
-
-	engine->has_thread = false;
-	if (!error)
-		error = udp_link_take_over(engine->link);
-	if (!error)
-		error = start_thread(engine);
-	if (error)
-		log_line("%s now runs only during verbs, for want of a thread after the fork: %s",
-		         engine->device->spec->name, strerror(error));
+	report_missing_thread(engine, shm_link_take_over(engine->link));
+	report_missing_thread(engine, udp_link_take_over(engine->link));
+	report_missing_thread(engine, start_thread(engine));
 }
 
 static void take_over(void)

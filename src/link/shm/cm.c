@@ -139,6 +139,7 @@ static int arm_watch(struct shm_link *shm, struct watch *watch, int operation)
 int shm_peer_monitor_take_over(struct shm_link *shm)
 {
 	struct shm_peer_monitor *monitor = &shm->monitor;
+	int arm_error = 0;
 
 	if (!monitor->is_started)
 		return 0;
@@ -146,14 +147,14 @@ int shm_peer_monitor_take_over(struct shm_link *shm)
 		struct watch *watch = container_of(node, struct watch, link);
 
 		if (!watch->has_ended && arm_watch(shm, watch, EPOLL_CTL_MOD))
-			return errno;
+			arm_error = errno;
 	}
 	monitor->has_ended_peers = true;
 
 	int error = thread_start(&monitor->thread, "shadownic-peers", monitor_peers, shm);
 
 	monitor->is_started = !error;
-	return error;
+	return error ? error : arm_error;
 }
 
 static int start_watch(struct shm_link *shm, struct watch *watch)
