@@ -54,7 +54,7 @@ static int revoke_key(struct nic *nic, struct hw_command *request)
 	/* The interrupted engine cannot use the key before the handler returns, but others can. */
 	if (nic->engine_count > 1)
 		nic_keys_disable(&nic->keys, request->id);
-	nic_unlock_all(nic, interrupted);
+	nic_unlock_all_and_leave_runs(nic, interrupted);
 	return EDEADLK;
 }
 
@@ -166,7 +166,7 @@ void nic_resume(struct hw_device *hw, bool is_in_child)
 		nic_for_each_engine(engine, nic)
 			engine->waiters = 0;
 	}
-	nic_unlock_all(nic, 0);
+	nic_unlock_all(nic);
 	if (!is_in_child)
 		faults_report(nic->faults);
 }

@@ -51,14 +51,34 @@ void nic_lock_all(struct nic *nic)
 	lock_all_but_first(nic);
 }
 
+void nic_unlock_all(struct nic *nic)
+{
+	for (unsigned i = nic->engine_count; i--;)
+		unlock_engine(nic->engines[i]);
+}
+
+static void leave_to_progress_thread(struct nic_engine *engine)
+{
+	if (!engine->is_unplugged)
+		engine->link->ops->flush(engine->link, 0);
+}
+
+static void unlock_and_leave_run(struct nic_engine *engine)
+{
+	if (!unlock_engine(engine) || !try_lock(engine))
+		return;
+	leave_to_progress_thread(engine);
+	unlock_engine(engine);
+}
+
 static void release_below(struct nic *nic, unsigned end, uint32_t already_held)
 {
 	while (end--)
 		if (!(already_held & 1U << end))
-			unlock_engine(nic->engines[end]);
+			unlock_and_leave_run(nic->engines[end]);
 }
 
-void nic_unlock_all(struct nic *nic, uint32_t already_held)
+void nic_unlock_all_and_leave_runs(struct nic *nic, uint32_t already_held)
 {
 	release_below(nic, nic->engine_count, already_held);
 }
@@ -119,16 +139,10 @@ static bool run_all(struct nic *nic, enum nic_run_scope scope)
 	return worked;
 }
 
-static void leave_to_progress_thread(struct nic_engine *engine)
-{
-	if (!engine->is_unplugged)
-		engine->link->ops->flush(engine->link, 0);
-}
-
 /* Returns whether all the engines must run again. */
 static bool unlock_after_running_all(struct nic *nic)
 {
-	nic_unlock_all(nic, 0);
+	nic_unlock_all(nic);
 	faults_report(nic->faults);
 	nic_for_each_engine(engine, nic)
 		if (engine->run_again)
@@ -148,7 +162,7 @@ bool nic_run_all_and_unlock(struct nic *nic, enum nic_run_scope scope)
 	}
 	nic_for_each_engine(engine, nic)
 		leave_to_progress_thread(engine);
-	nic_unlock_all(nic, 0);
+	nic_unlock_all(nic);
 	return worked;
 }
 

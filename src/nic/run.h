@@ -25,8 +25,14 @@ bool nic_try_lock_all(struct nic *nic, unsigned timeout_ms, uint32_t already_hel
 /* The engines, a bit for each, that this thread was running when a signal interrupted it. */
 uint32_t nic_interrupted_engines(const struct nic *nic);
 
-/* Releases every lock but those in `already_held`. It makes no run, even if `run_again` is set. */
-void nic_unlock_all(struct nic *nic, uint32_t already_held);
+/* Releases every lock. It makes no run, even if `run_again` is set. */
+void nic_unlock_all(struct nic *nic);
+
+/*
+ * Releases every lock but those in `already_held`. A run that another thread asked for meanwhile is
+ * left to the progress thread.
+ */
+void nic_unlock_all_and_leave_runs(struct nic *nic, uint32_t already_held);
 
 /* The caller holds every lock. Returns whether there was work. */
 bool nic_run_all_and_unlock(struct nic *nic, enum nic_run_scope scope);

@@ -195,3 +195,29 @@ TEST(a_post_that_races_a_command_is_sent)
 		}
 	}
 }
+
+static struct drv_mr revoked;
+
+/* As a signal handler does that has interrupted a run of the first engine. */
+static void revoke_in_handler(void)
+{
+	host_lock_device(local);
+	assert_int_equal(drv_mr_revoke(&revoked), EDEADLK);
+	host_unlock_device(local);
+}
+
+TEST(a_post_that_races_a_signal_handlers_deregistration_is_sent)
+{
+	for (struct sweep sweep = { 0 }; !sweep.is_over;) {
+		endpoints_start_over();
+		connect_one_on_each_engine();
+		assert_int_equal(drv_mr_create(&local->pd, &revoked, local->memory, 8, 0, 0), 0);
+		poster = second;
+		race_next(&sweep, revoke_in_handler, post_one);
+		if (host_is_due(local))
+			drv_progress(local->device, HW_ALL_ENGINES, HW_IN_BACKGROUND);
+		run_remote();
+		expect_completions(second->send_cq, "1");
+		assert_int_equal(drv_mr_destroy(&revoked), 0);
+	}
+}

@@ -171,6 +171,11 @@ static uint64_t due_ns(const struct machine *machine)
 	                                    : TIME_NEVER);
 }
 
+bool host_is_due(struct host *host)
+{
+	return due_ns(container_of(host, struct machine, host)) <= net.now_ns;
+}
+
 void rig_run_for(uint64_t ns)
 {
 	uint64_t end_ns = net.now_ns + ns;

@@ -73,6 +73,9 @@ int host_true_command(struct host *host, struct hw_command *command);
 void host_pause_service(struct host *host);
 void host_resume_service(struct host *host);
 
+/* Whether its progress thread would wake now. */
+bool host_is_due(struct host *host);
+
 /* The device stops dead, and the driver finds out. */
 void host_kill(struct host *host);
 
