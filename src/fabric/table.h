@@ -1,6 +1,6 @@
 /*
  * The table that a fabric's members share: who is here, who owns which QP numbers, and how to wake
- * each member. A member is one process's instance of a device, like an SR-IOV virtual function.
+ * each member. A member is one engine of a device that a process has opened.
  *
  * Any member may be killed between any two stores, so nothing here is a lock that another waits
  * for. A member holds its slot by a lock on one byte of the file. The kernel drops that lock when
