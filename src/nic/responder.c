@@ -118,6 +118,14 @@ static bool send_response(struct nic_qp *qp, struct link_path *path)
 	enum hw_error error =
 		room == LINK_READY ? fill_response(qp, read, payload, packet.length) : HW_OK;
 
+	/*
+	 * A replay that fails is dropped with no NAK. The READ may have completed long ago, and its
+	 * region was then the program's to deregister.
+	 */
+	if (error && responder->serving != responder->served) {
+		read->answered = true;
+		return true;
+	}
 	if (error) {
 		nic_explain_rejected_request(qp,
 		                             &(struct packet){ .opcode = PACKET_READ,

@@ -176,6 +176,27 @@ TEST(a_read_whose_response_was_lost_is_read_again)
 	assert_int_equal(local->memory[0], 2);
 }
 
+/* The responder cannot tell this from a late duplicate of a READ that has completed. */
+TEST(a_repeated_read_of_a_region_that_is_gone_does_not_fail_the_responder)
+{
+	struct qp *qp = qp_that_loses_packet(2);
+	struct drv_mr mr;
+	struct request request;
+	struct ibv_send_wr *bad;
+
+	assert_int_equal(drv_mr_create(&remote->pd, &mr, remote->memory, 8,
+	                               (uintptr_t)remote->memory, IBV_ACCESS_REMOTE_READ),
+	                 0);
+	request_init(&request, qp, (struct operation){ .id = 1, .opcode = IBV_WR_RDMA_READ });
+	request.wr.wr.rdma.rkey = mr.key;
+	assert_int_equal(drv_qp_post_send(&qp->drv, &request.wr, &bad), 0);
+	rig_settle();
+	assert_int_equal(drv_mr_destroy(&mr), 0);
+	rig_run_for(10 * NS_PER_S);
+	assert_int_equal(qp_state(qp->peer), IBV_QPS_RTS);
+	expect_completions(qp->send_cq, "1:RETRY_EXC");
+}
+
 TEST(an_atomic_whose_response_was_lost_is_answered_again_but_not_redone)
 {
 	struct qp *qp = qp_that_loses_packet(2);
