@@ -4,7 +4,7 @@
 #include "fault/keys.h"
 #include "fault/kind.h"
 
-/* The keys that mean something for every kind. */
+/* The keys that a kind need not list. rule.c refuses a few of them for some kinds. */
 #define KEYS_COMMON                                                                         \
 	(KEY_BIT(KEY_VERB) | KEY_BIT(KEY_STATE) | KEY_BIT(KEY_SITE) | KEY_BIT(KEY_AT) |     \
 	 KEY_BIT(KEY_AFTER) | KEY_BIT(KEY_EVERY) | KEY_BIT(KEY_RATE) | KEY_BIT(KEY_TIMES) | \

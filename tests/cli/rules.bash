@@ -166,6 +166,13 @@ test_faults_lists_examples_that_are_accepted() {
 	expect_refusal "the nearest is 'drop'" shadownic faults dorp
 }
 
+test_faults_lists_only_the_keys_that_a_kind_takes() {
+	local keys=(grep -oE '^  (verb|command|scope)=')
+	expect_output $'  verb=\n  command=\n  scope=' "${keys[@]}" <(shadownic faults device-fatal)
+	expect_output '  verb=' "${keys[@]}" <(shadownic faults kill)
+	expect_output '  command=' "${keys[@]}" <(shadownic faults command-drop)
+}
+
 test_fault_of_the_host_shows_in_sysfs() {
 	local states=(shadownic run --devices 2 -- cat /sys/class/infiniband/shadow{0,1}/ports/1/state)
 	expect_output '' shadownic run --devices 2 -- shadownic inject port-down,scope=host,dev=shadow1

@@ -27,6 +27,20 @@ static void print_keys(const char *heading, uint64_t keys)
 	}
 }
 
+/* Leaves out the keys that a rule of this kind would be refused for. */
+static uint64_t common_keys_of(const struct fault_kind_spec *kind)
+{
+	uint64_t keys = KEYS_COMMON;
+
+	if (!kind->can_be_host_wide)
+		keys &= ~KEY_BIT(KEY_SCOPE);
+	if (kind->guests == GUESTS_NEVER)
+		keys &= ~KEY_BIT(KEY_COMMAND);
+	if (kind->guests == GUESTS_ONLY)
+		keys &= ~(KEY_BIT(KEY_VERB) | KEY_BIT(KEY_SITE));
+	return keys;
+}
+
 static void print_word(const char *word, int *column)
 {
 	if (*column + (int)strlen(word) >= WIDTH)
@@ -66,7 +80,7 @@ static void print_values(const struct fault_kind_spec *kind, uint64_t keys)
 	if (keys & KEY_BIT(KEY_EVENT))
 		print_words("Events", fault_events);
 	/*
-	 * Every kind takes `verb=`, so list the verbs only for verb-fail, which alone takes
+	 * Most kinds take `verb=`, so list the verbs only for verb-fail, which alone takes
 	 * `errno=`.
 	 */
 	if (keys & KEY_BIT(KEY_ERRNO))
@@ -98,7 +112,7 @@ int command_faults(const struct options *options)
 	print_keys(kind ? "Its own keys"
 	                : "Keys of some kinds ('shadownic faults KIND' says which)",
 	           keys);
-	print_keys("Keys of every kind", KEYS_COMMON);
+	print_keys("Common keys", kind ? common_keys_of(kind) : KEYS_COMMON);
 	print_values(kind, keys);
 	return 0;
 }

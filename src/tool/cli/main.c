@@ -77,7 +77,8 @@ static const struct command commands[] = {
 	  "Example:\n"
 	  "  shadownic inject port-down,name=outage --pid 1234\n" },
 	{ "heal", "[NAME] [OPTIONS]", OPTIONS_PID, 1, command_heal,
-	  "End the rules of that name or kind in running processes, or all rules",
+	  "End the rules of that name in running processes, or all rules",
+	  "A rule with no name= is named by its kind.\n"
 	  "It returns once that has taken effect. The exit status is 1 if nothing matched.\n"
 	  "\n"
 	  "Example:\n"
@@ -86,7 +87,7 @@ static const struct command commands[] = {
 	  "Show running processes, their QPs and work requests, and the faults",
 	  "Example:\n"
 	  "  shadownic status --watch\n" },
-	{ "sysfs", "LINK [OPTIONS]", OPTIONS_DEVICES, 1, command_sysfs,
+	{ "sysfs", "LINK [OPTIONS]", OPTIONS_SYSFS, 1, command_sysfs,
 	  "Show the devices' files and counters at a real path, until it is ended",
 	  "It is for programs that the library cannot redirect, such as those written in Go.\n"
 	  "\n"

@@ -20,6 +20,7 @@ enum option_group {
 	OPTIONS_EXPLORE = 1 << 8,
 	OPTIONS_GUEST_DEVICE = 1 << 9, /* the settings that apply to a guest's device */
 	OPTIONS_VM = 1 << 10,
+	OPTIONS_SYSFS = 1 << 11, /* the settings that show in sysfs */
 };
 
 /* The options whose value goes into a variable as it is. */
