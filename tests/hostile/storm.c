@@ -46,7 +46,7 @@ static struct worker {
 } workers[WORKERS];
 
 struct usage {
-	double kib, descriptors, folder_kib;
+	double private_kib, mapped_mib, descriptors, folder_kib;
 };
 
 double seconds(void)
@@ -155,7 +155,10 @@ static void measure_folder(const char *path)
 		files = 0;
 }
 
-/* Resident memory has the shared rings in it. */
+/*
+ * How much of a shared ring is resident follows the load, and would hide a leak. So rings count
+ * only toward the address space, which grows if one is never unmapped.
+ */
 static void add_usage(struct usage *sum)
 {
 	for (int index = 0; index < LONG_LIVED; index++) {
@@ -167,7 +170,15 @@ static void add_usage(struct usage *sum)
 
 		if (!pages || !fgets(text, sizeof(text), pages) || fclose(pages))
 			err(1, "statm");
-		sum->kib += strtod(strchr(text, ' '), NULL) * getpagesize() / 1024 / LONG_LIVED;
+
+		char *next;
+		double page_kib = getpagesize() / 1024.0;
+		double mapped = strtod(text, &next);
+		double resident = strtod(next, &next);
+		double shared = strtod(next, NULL);
+
+		sum->private_kib += (resident - shared) * page_kib / LONG_LIVED;
+		sum->mapped_mib += mapped * page_kib / 1024 / LONG_LIVED;
 		(void)snprintf(text, sizeof(text), "/proc/%d/fd", workers[index].pid);
 		measure_folder(text);
 		sum->descriptors += (files - 1) / LONG_LIVED;
@@ -191,12 +202,12 @@ static struct usage rage_for(double duration)
 			look_after(index);
 		add_usage(&sum);
 	}
-	sum = (struct usage){ sum.kib / disruptions, sum.descriptors / disruptions,
-		              sum.folder_kib / disruptions };
-	printf("%d disruptions; a long-lived worker has %.0f KiB resident and %.1f descriptors; "
-	       "the fabric has "
-	       "%.0f KiB\n",
-	       disruptions, sum.kib, sum.descriptors, sum.folder_kib);
+	sum = (struct usage){ sum.private_kib / disruptions, sum.mapped_mib / disruptions,
+		              sum.descriptors / disruptions, sum.folder_kib / disruptions };
+	printf("%d disruptions; a long-lived worker has %.0f KiB of private memory, %.0f MiB "
+	       "mapped "
+	       "and %.1f descriptors; the fabric has %.0f KiB\n",
+	       disruptions, sum.private_kib, sum.mapped_mib, sum.descriptors, sum.folder_kib);
 	(void)fflush(stdout);
 	return sum;
 }
@@ -228,8 +239,9 @@ int main(int argc, char **argv)
 	       (uintmax_t)board->released, (uintmax_t)board->deregistered);
 	if (checked == 0 || board->failed == 0 || board->released == 0 || board->deregistered == 0)
 		errx(1, "the storm has tested nothing");
-	/* Rings and tables take a minute or two to be touched all over. */
-	if (duration >= 600 && (quarters[3].kib > 1.1 * quarters[1].kib ||
+	/* Tables take a minute or two to be touched all over. */
+	if (duration >= 600 && (quarters[3].private_kib > 1.1 * quarters[1].private_kib ||
+	                        quarters[3].mapped_mib > 1.1 * quarters[1].mapped_mib ||
 	                        quarters[3].descriptors > quarters[1].descriptors + 2 ||
 	                        quarters[3].folder_kib > 1.1 * quarters[1].folder_kib))
 		errx(1, "something grows");
