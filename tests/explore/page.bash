@@ -140,7 +140,10 @@ test_in_a_browser() {
 
 test_long_a_page_of_ten_thousand_runs() {
 	need_chromium
-	expect_status 1 shadownic explore --jobs 2 --json result.json --html page.html -- eventful many
+	# The page must have source lines, and this user may be unable to read those of the build.
+	cc -g -O1 -I "$tests/../examples" -o eventful "$tests/explore/eventful.c" \
+		"$tests/../examples/common.c" -libverbs
+	expect_status 1 shadownic explore --jobs 2 --json result.json --html page.html -- ./eventful many
 	result_is '[true,50,50]' '[.tried >= 10000, (.findings | length), (.findings | map(.timeline // empty) | length)]'
 	"$tests/explore/browser.py" check page.html result.json
 	echo "Milliseconds to open $(wc -c <page.html) bytes:" "$("$tests/explore/browser.py" time page.html | xargs)"
