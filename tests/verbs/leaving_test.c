@@ -1,7 +1,6 @@
 /* A completed send is delivered, even if its process exits while the receiver is stopped. */
 #include <signal.h>
 #include <stdlib.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "harness/harness.h"
@@ -10,14 +9,6 @@ enum {
 	CROWD = 16, /* more than the 10 datagrams that a Unix socket holds in a new namespace */
 	DATAGRAMS = 1000,
 };
-
-/* Returns once all of the peer's threads have stopped. */
-static void await_stop(struct peer *peer)
-{
-	int status;
-
-	require(waitpid(peer->pid, &status, WUNTRACED) == peer->pid && WIFSTOPPED(status));
-}
 
 static void connect_through(struct endpoint *endpoint, struct peer *peer)
 {
@@ -92,10 +83,10 @@ static void many_receivers_that_leave_do_not_fail_their_sender(void **state)
 	for (size_t i = 0; i < CROWD; i++) {
 		receivers[i] = peer_start(receive_and_leave, NULL);
 		introduce(&sender, &receivers[i]);
-		await_stop(&receivers[i]);
+		peer_await_stop(&receivers[i]);
 	}
 	peer_meet(&sender);
-	await_stop(&sender);
+	peer_await_stop(&sender);
 	for (size_t i = 0; i < CROWD; i++) {
 		peer_continue(&receivers[i]);
 		peer_finish(&receivers[i]);
@@ -168,7 +159,7 @@ static void expect_datagrams_of(peer_role *role, uint64_t senders, uint64_t each
 	peer_write(&receiver, &target, sizeof(target));
 	peer_write(&receiver, &senders, sizeof(senders));
 	peer_write(&receiver, &each, sizeof(each));
-	await_stop(&receiver);
+	peer_await_stop(&receiver);
 	for (uint64_t i = 0; i < senders; i++) {
 		struct peer sender = peer_start(role, NULL);
 

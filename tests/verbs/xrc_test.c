@@ -3,7 +3,6 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/mman.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "harness/harness.h"
@@ -370,14 +369,13 @@ static void an_srq_may_be_destroyed_before_its_short_receive_has_failed(void **s
 	struct endpoint *receiver = open_endpoint();
 	struct ibv_xrcd *xrcd = open_domain(receiver->context, -1);
 	struct target target = target_open(xrcd);
-	int status;
 
 	become_receiver(receiver, xrcd);
 	post_to(&target, 1, 8);
 	endpoint_connect_peer(receiver, &peer);
 	peer_write(&peer, &target, sizeof(target));
 	peer_write(&peer, target.mr, sizeof(*target.mr));
-	require(waitpid(peer.pid, &status, WUNTRACED) == peer.pid && WIFSTOPPED(status));
+	peer_await_stop(&peer);
 	let_settle();
 	assert_int_equal(ibv_destroy_srq(target.srq), 0);
 	peer_continue(&peer);

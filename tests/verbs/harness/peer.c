@@ -95,12 +95,17 @@ void peer_meet(struct peer *peer)
 	require(mark == 'm');
 }
 
-void peer_stop(struct peer *peer)
+void peer_await_stop(struct peer *peer)
 {
 	int status;
 
-	require(kill(peer->pid, SIGSTOP) == 0);
 	require(waitpid(peer->pid, &status, WUNTRACED) == peer->pid && WIFSTOPPED(status));
+}
+
+void peer_stop(struct peer *peer)
+{
+	require(kill(peer->pid, SIGSTOP) == 0);
+	peer_await_stop(peer);
 }
 
 void peer_continue(struct peer *peer)

@@ -24,7 +24,9 @@ void peer_read(struct peer *peer, void *data, size_t length);
 /* Returns once the other side has called it too. */
 void peer_meet(struct peer *peer);
 
-/* Returns once all of its threads have stopped. */
+/* For a peer that stops itself. Returns once all of its threads have stopped. */
+void peer_await_stop(struct peer *peer);
+/* Sends SIGSTOP, and then does as peer_await_stop(). */
 void peer_stop(struct peer *peer);
 void peer_continue(struct peer *peer);
 
