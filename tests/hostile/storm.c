@@ -204,9 +204,8 @@ static struct usage rage_for(double duration)
 	}
 	sum = (struct usage){ sum.private_kib / disruptions, sum.mapped_mib / disruptions,
 		              sum.descriptors / disruptions, sum.folder_kib / disruptions };
-	printf("%d disruptions; a long-lived worker has %.0f KiB of private memory, %.0f MiB "
-	       "mapped "
-	       "and %.1f descriptors; the fabric has %.0f KiB\n",
+	printf("%d disruptions; a long-lived worker has %.0f KiB of private memory, "
+	       "%.0f MiB mapped and %.1f descriptors; the fabric has %.0f KiB\n",
 	       disruptions, sum.private_kib, sum.mapped_mib, sum.descriptors, sum.folder_kib);
 	(void)fflush(stdout);
 	return sum;
