@@ -65,6 +65,12 @@ test_a_wait_for_a_timer_is_no_hang() { survives -- quirk timer; }
 
 test_polling_until_a_deadline_is_no_hang() { survives -- quirk poll-until-deadline; }
 
+test_a_run_that_ends_while_it_is_inspected_is_not_stuck() {
+	for stops in 1 20 200; do
+		STOPS=$stops survives -- quirk poll-until-inspected
+	done
+}
+
 test_a_timed_wait_beside_a_thread_that_polls_is_no_hang() { survives -- quirk wait-beside-poller; }
 
 test_a_deadline_that_is_far_off_is_a_note() {

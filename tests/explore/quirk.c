@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/resource.h>
 #include <sys/timerfd.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -93,6 +94,24 @@ static void poll_until_deadline(void)
 	struct ibv_wc wc;
 
 	for (long end_ms = now_ms() + DEADLINE_MS; now_ms() < end_ms;)
+		ibv_poll_cq(pair.host.cq, 1, &wc);
+}
+
+static long times_stopped(void)
+{
+	struct rusage usage;
+
+	return getrusage(RUSAGE_THREAD, &usage) ? 0 : usage.ru_nvcsw;
+}
+
+/* Like a loop whose deadline passes during an inspection, once that has stopped it $STOPS times. */
+static void poll_until_inspected(void)
+{
+	const char *stops = getenv("STOPS");
+	struct ibv_wc wc;
+
+	for (long end = times_stopped() + strtol(stops ? stops : "1", NULL, 10);
+	     times_stopped() < end;)
 		ibv_poll_cq(pair.host.cq, 1, &wc);
 }
 
@@ -371,6 +390,7 @@ static const struct quirk {
 	{ "sleep-for-minutes", sleep_for_minutes },
 	{ "timer", wait_on_timer },
 	{ "poll-until-deadline", poll_until_deadline },
+	{ "poll-until-inspected", poll_until_inspected },
 	{ "sleep-for-ever", sleep_again_and_again },
 	{ "long-loop", spin_in_a_long_loop },
 	{ "reconnect", reconnect },

@@ -358,8 +358,15 @@ static struct observation *judge_process(struct run_state *run_state,
 	struct observation *stall =
 		find_stall(run_state, process, is_advancing ? INSPECT_STACKS : INSPECT_LOOPS);
 
-	return is_new_loop(run_state, stall) ? find_stall(run_state, process, INSPECT_LONG_LOOPS)
-	                                     : stall;
+	if (!is_new_loop(run_state, stall))
+		return stall;
+
+	struct observation *longer = find_stall(run_state, process, INSPECT_LONG_LOOPS);
+
+	/* The loop's deadline may have passed between the two inspections. */
+	if (longer)
+		longer->reads_clock |= stall->reads_clock;
+	return longer;
 }
 
 static struct observation *observe_command(const struct run_state *run_state)

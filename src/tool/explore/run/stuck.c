@@ -77,6 +77,19 @@ static bool has_timed_out(struct watch *watch, const struct observation *stall)
 	       watch_quiet_ns(watch) >= WATCHDOG_QUIET_NS;
 }
 
+/* A run that resumes after a long wait may be about to end. A loop gets this time only once. */
+static void await_ending(struct watch *watch)
+{
+	struct stuck_check *check = &watch->stuck;
+	uint64_t end_ns = watch->now_ns + AFTER_DEADLINE_NS;
+
+	if (check->has_awaited_ending || end_ns <= max_u64(check->limit_ns, check->deadline_ns) ||
+	    watch_quiet_ns(watch) < watch->run_state.order->timeout_ns / 2)
+		return;
+	check->has_awaited_ending = true;
+	check->deadline_ns = end_ns;
+}
+
 void stuck_note_activity(struct watch *watch)
 {
 	struct stuck_check *check = &watch->stuck;
@@ -85,6 +98,7 @@ void stuck_note_activity(struct watch *watch)
 		if (has_timed_out(watch, check->stalls.at[i]))
 			declare_stuck(watch, &check->stalls);
 	}
+	await_ending(watch);
 	check->stalls = (struct observation_list){ 0 };
 	check->next_inspection_ns = 0;
 	check->is_awaiting_deadline = false;
@@ -244,6 +258,18 @@ static bool are_all_alive(const struct run_state *run_state, const struct observ
 	return true;
 }
 
+/* The processes run on during an inspection. Returns whether what it showed still holds. */
+static bool is_still_true(struct watch *watch, const struct observation_list *stalls, bool is_due)
+{
+	uint64_t activity = watch->activity;
+	uint64_t ended_ns = watch->ended_ns;
+
+	tracer_serve(&watch->run_state.tracer);
+	watch_tick(watch);
+	return watch->ended_ns == ended_ns && are_all_alive(&watch->run_state, stalls) &&
+	       (is_due ? watch->now_ns >= watch->stuck.deadline_ns : watch->activity == activity);
+}
+
 /* Whether a WR has succeeded in the last third of this phase. */
 static bool is_still_advancing(const struct watch *watch)
 {
@@ -260,7 +286,6 @@ bool stuck_check(struct watch *watch)
 		heal(watch);
 
 	uint64_t quiet_ns = watch_quiet_ns(watch);
-	uint64_t activity = watch->activity;
 	bool is_due = is_overdue(watch);
 
 	if (!is_due && !is_time_to_inspect(watch))
@@ -275,10 +300,7 @@ bool stuck_check(struct watch *watch)
 	bool is_final =
 		is_due ? !extend_deadline(watch, &stalls) : is_repeat(watch, &stalls, quiet_ns);
 
-	/* The processes ran on during the inspection. */
-	watch_tick(watch);
-	if (is_final && !run_state->outcome->is_stuck && (is_due || watch->activity == activity) &&
-	    are_all_alive(run_state, &stalls))
+	if (is_still_true(watch, &stalls, is_due) && is_final && !run_state->outcome->is_stuck)
 		declare_stuck(watch, &stalls);
 	return run_state->outcome->is_stuck;
 }

@@ -16,6 +16,7 @@ struct stuck_check {
 	struct hash_set awaited;   /* the ids of the stalls whose deadlines have been waited for */
 	uint64_t deadline_ns;      /* the last of those */
 	bool is_awaiting_deadline; /* and nothing has happened meanwhile */
+	bool has_awaited_ending;   /* see await_ending() */
 	/* From the last inspection, if nothing has happened since. */
 	struct observation_list stalls;
 	bool had_ended_process;
