@@ -7,6 +7,8 @@ source "$tests/stock/common.sh"
 source "$tests/stock/mpi.sh"
 
 export UCX_NET_DEVICES=shadow0:1 UCX_TLS=rc_verbs,ud_verbs FI_VERBS_IFACE=lo FI_TCP_IFACE=lo
+# UCX may reuse a connection request's buffer too early, which is safe only if it is sent inline.
+export UCX_UD_VERBS_TX_MIN_INLINE=128
 
 check_ucx() {
 	serve 13337 ucx_perftest -n 200 -w 10 "$@"
