@@ -54,7 +54,7 @@ static int revoke_key(struct nic *nic, struct hw_command *request)
 	/* The interrupted engine cannot use the key before the handler returns, but others can. */
 	if (nic->engine_count > 1)
 		nic_keys_disable(&nic->keys, request->id);
-	nic_unlock_all_and_leave_runs(nic, interrupted);
+	nic_unlock_all_and_defer_runs(nic, interrupted);
 	return EDEADLK;
 }
 

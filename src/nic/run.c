@@ -57,17 +57,17 @@ void nic_unlock_all(struct nic *nic)
 		unlock_engine(nic->engines[i]);
 }
 
-static void leave_to_progress_thread(struct nic_engine *engine)
+static void defer_to_progress_thread(struct nic_engine *engine)
 {
 	if (!engine->is_unplugged)
 		engine->link->ops->flush(engine->link, 0);
 }
 
-static void unlock_and_leave_run(struct nic_engine *engine)
+static void unlock_and_defer_run(struct nic_engine *engine)
 {
 	if (!unlock_engine(engine) || !try_lock(engine))
 		return;
-	leave_to_progress_thread(engine);
+	defer_to_progress_thread(engine);
 	unlock_engine(engine);
 }
 
@@ -75,10 +75,10 @@ static void release_below(struct nic *nic, unsigned end, uint32_t already_held)
 {
 	while (end--)
 		if (!(already_held & 1U << end))
-			unlock_and_leave_run(nic->engines[end]);
+			unlock_and_defer_run(nic->engines[end]);
 }
 
-void nic_unlock_all_and_leave_runs(struct nic *nic, uint32_t already_held)
+void nic_unlock_all_and_defer_runs(struct nic *nic, uint32_t already_held)
 {
 	release_below(nic, nic->engine_count, already_held);
 }
@@ -161,7 +161,7 @@ bool nic_run_all_and_unlock(struct nic *nic, enum nic_run_scope scope)
 		lock_all_but_first(nic);
 	}
 	nic_for_each_engine(engine, nic)
-		leave_to_progress_thread(engine);
+		defer_to_progress_thread(engine);
 	nic_unlock_all(nic);
 	return worked;
 }
@@ -205,7 +205,7 @@ static bool run_and_unlock(struct nic_engine *engine, enum nic_run_scope scope)
 		if (likely(!is_asked) || !request_run_or_lock(engine))
 			return worked;
 	}
-	leave_to_progress_thread(engine);
+	defer_to_progress_thread(engine);
 	unlock_engine(engine);
 	return worked;
 }

@@ -30,9 +30,9 @@ void nic_unlock_all(struct nic *nic);
 
 /*
  * Releases every lock but those in `already_held`. A run that another thread asked for meanwhile is
- * left to the progress thread.
+ * deferred to the progress thread.
  */
-void nic_unlock_all_and_leave_runs(struct nic *nic, uint32_t already_held);
+void nic_unlock_all_and_defer_runs(struct nic *nic, uint32_t already_held);
 
 /* The caller holds every lock. Returns whether there was work. */
 bool nic_run_all_and_unlock(struct nic *nic, enum nic_run_scope scope);
