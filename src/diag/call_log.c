@@ -248,6 +248,15 @@ static bool is_per_message(enum fault_verb verb)
 	       verb == VERB_DESTROY_AH;
 }
 
+/* A program may call these to word its last message, so they show no attempt to recover. */
+static bool is_query(enum fault_verb verb)
+{
+	return verb == VERB_QUERY_DEVICE || verb == VERB_QUERY_PORT ||
+	       verb == VERB_QUERY_PORT_SPEED || verb == VERB_QUERY_GID ||
+	       verb == VERB_QUERY_GID_TYPE || verb == VERB_QUERY_PKEY ||
+	       verb == VERB_GET_PKEY_INDEX || verb == VERB_QUERY_SRQ || verb == VERB_QUERY_QP;
+}
+
 /* A loop may wait millions of times, so only the first few waits after each other call count. */
 static bool is_early_wait(enum fault_verb verb)
 {
@@ -281,7 +290,8 @@ void call_log_note_visit(void *owner, const struct fault_context *context)
 		TIMELINE_NOTE(.type = STEP_CALL,
 		              .object = context->qpn ? STEP_OF_QP : STEP_OF_PROCESS,
 		              .number = context->qpn, .code = (uint8_t)verb);
-	if (is_control && !is_per_message(verb) && header->last_error_thread == gettid())
+	if (is_control && !is_per_message(verb) && !is_query(verb) &&
+	    header->last_error_thread == gettid())
 		header->last_error_thread = 0;
 	if (verb == VERB_NONE)
 		header->last_sender = gettid();

@@ -20,6 +20,11 @@ test_an_abort_is_a_note_although_another_thread_went_on() {
 	result_is true '.notes[0].cause | test("straight after the error")'
 }
 
+test_an_abort_is_a_note_although_the_qp_was_queried_first() {
+	try 0 -- quirk query-and-abort
+	result_is true '.notes[0].cause | test("straight after the error")'
+}
+
 test_an_abort_is_a_note_although_a_message_was_freed_first() {
 	try 0 -- quirk free-and-abort
 	result_is true '.notes[0].cause | test("straight after the error")'

@@ -176,6 +176,13 @@ static void free_a_message_and_abort(void)
 	abort();
 }
 
+static void query_and_abort(void)
+{
+	ibv_query_qp(pair.sender, &(struct ibv_qp_attr){ 0 }, IBV_QP_STATE,
+	             &(struct ibv_qp_init_attr){ 0 });
+	abort();
+}
+
 static void close_and_abort(void)
 {
 	pair_close(&pair);
@@ -399,6 +406,7 @@ static const struct quirk {
 	{ "tell-peer-and-idle", tell_peer_and_idle },
 	{ "abort-over-own-mistake", abort_over_own_mistake },
 	{ "free-and-abort", free_a_message_and_abort },
+	{ "query-and-abort", query_and_abort },
 	{ "close-and-abort", close_and_abort },
 	{ "abort-beside-thread", abort_while_another_thread_works },
 	{ "wait-beside-poller", wait_beside_a_poller },
