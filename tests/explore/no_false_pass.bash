@@ -67,6 +67,12 @@ test_a_suspicion_is_confirmed_after_the_budget() {
 	result_is '["budget","crash"]' '[.stopped_by, .findings[].type]'
 }
 
+test_a_crash_that_moves_when_it_is_replayed_is_a_finding() {
+	try 1 -- quirk crash-here-or-there
+	result_is '[["crash_here_or_there",2]]' '[.findings[] | [.at.function, .runs]]'
+	result_is true '.notes[0].cause | test("crash_the_first_time.*failed elsewhere")'
+}
+
 test_a_hang_is_found_behind_timeout() {
 	try 1 --timeout 10s -- timeout 1 quirk hang
 	result_is hang '.findings[].at.function'

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/timerfd.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -181,6 +182,19 @@ static void query_and_abort(void)
 	ibv_query_qp(pair.sender, &(struct ibv_qp_attr){ 0 }, IBV_QP_STATE,
 	             &(struct ibv_qp_init_attr){ 0 });
 	abort();
+}
+
+__attribute__((noinline)) static void crash_the_first_time(void)
+{
+	if (mkdir("crashed", 0700) == 0)
+		__builtin_trap();
+}
+
+static void crash_here_or_there(void)
+{
+	crash_the_first_time();
+	rmdir("crashed");
+	__builtin_trap();
 }
 
 static void close_and_abort(void)
@@ -407,6 +421,7 @@ static const struct quirk {
 	{ "abort-over-own-mistake", abort_over_own_mistake },
 	{ "free-and-abort", free_a_message_and_abort },
 	{ "query-and-abort", query_and_abort },
+	{ "crash-here-or-there", crash_here_or_there },
 	{ "close-and-abort", close_and_abort },
 	{ "abort-beside-thread", abort_while_another_thread_works },
 	{ "wait-beside-poller", wait_beside_a_poller },

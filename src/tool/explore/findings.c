@@ -276,6 +276,32 @@ static bool was_only_slow(const struct evidence *first, const struct outcome *ag
 	       !again->is_stuck && again->total_ns > first->exploration->config.timeout_ns / 2;
 }
 
+/* Corrupt memory makes a program crash in one place, and then crash or hang in another. */
+static bool is_moved_crash(const struct observation *crash, const struct observation *later)
+{
+	return crash->type == OBSERVED_CRASH && crash->is_suspected && later->is_suspected &&
+	       (later->type == OBSERVED_CRASH || later->type == OBSERVED_HANG) &&
+	       strcmp(crash->program, later->program) == 0 && strcmp(crash->id, later->id) != 0;
+}
+
+static bool has_moved_here(const struct outcome *first, const struct observation *later)
+{
+	for (unsigned i = 0; i < first->observations.count; i++) {
+		if (is_moved_crash(first->observations.at[i], later))
+			return true;
+	}
+	return false;
+}
+
+static bool has_moved_crash(const struct outcome *first, const struct outcome *again)
+{
+	for (unsigned i = 0; i < again->observations.count; i++) {
+		if (has_moved_here(first, again->observations.at[i]))
+			return true;
+	}
+	return false;
+}
+
 /* A longer run has the last word on a stall. Anything else must be seen twice. */
 static void compare_with_replay(const struct evidence *first, struct outcome *again)
 {
@@ -288,7 +314,8 @@ static void compare_with_replay(const struct evidence *first, struct outcome *ag
 
 		if (is_new_finding(exploration, first->trial, again, observation) &&
 		    (first->outcome->is_stuck || observation->is_certain ||
-		     observation_find(seen, observation->id)))
+		     observation_find(seen, observation->id) ||
+		     has_moved_here(first->outcome, observation)))
 			confirm(&second, observation);
 	}
 	for (unsigned i = 0; i < seen->count; i++) {
@@ -300,6 +327,10 @@ static void compare_with_replay(const struct evidence *first, struct outcome *ag
 		else if (was_only_slow(first, again, seen->at[i]))
 			hash_set_add(&exploration->history.ended_stalls,
 			             hash_of_text(seen->at[i]->id));
+		else if (seen->at[i]->type == OBSERVED_CRASH &&
+		         has_moved_crash(first->outcome, again))
+			note_unconfirmed(first, seen->at[i],
+			                 "but failed elsewhere when it was replayed");
 		else
 			note_unconfirmed(first, seen->at[i], "but not when it was replayed");
 	}
@@ -448,7 +479,8 @@ void findings_judge_trial(struct exploration *exploration, struct trial *trial,
 	struct evidence evidence = { exploration, trial, outcome };
 	struct outcome *again = confirm_new_findings(&evidence);
 
-	if (outcome->is_stuck && outcome->has_fired_any && again && again->has_fired_all)
+	if (outcome->has_fired_any && again && again->has_fired_all &&
+	    (outcome->is_stuck || has_moved_crash(outcome, again)))
 		evidence.outcome = outcome = again;
 	trial->verdict = outcome->has_fired_all ? VERDICT_SURVIVED : VERDICT_NOT_FIRED;
 	trial->has_status = outcome->has_status;
