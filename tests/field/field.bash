@@ -55,7 +55,6 @@ check() {
 
 test_cached_gid() { check cached_gid --must-recover --replay port-down,reindex=yes,for=600ms --timeout 2s; }
 test_drop_order() { check drop_order --kinds verb-fail --site connect_qp; }
-test_late_receive() { check late_receive --replay pause,verb=rdma_accept,when=after,by=50ms; }
 test_lost_ack() { check lost_ack --kinds qp-fatal --site post_write; }
 test_lost_buffers() { check lost_buffers --replay port-down; }
 test_missing_fence() { check missing_fence --replay none; }
@@ -69,6 +68,17 @@ test_stale_cache() { check stale_cache --replay none; }
 test_stuck_resolve() { check stuck_resolve --kinds verb-fail --site start; }
 test_unchecked_status() { check unchecked_status --kinds qp-fatal --site post_send; }
 test_arm_race() { check arm_race --kinds pause --site await_message; }
+
+# A busy machine can lose this race with no fault, and explore needs a clean run that passes. So the
+# twin stands in for the runs with no fault, and only the pause can show the bug.
+test_late_receive() {
+	local options=(--timeout 200ms --replay 'pause,verb=rdma_accept,when=after,by=50ms')
+	# shellcheck disable=SC2016 # for the inner shell
+	explore 1 "${options[@]}" -- \
+		sh -c '[ -z "$SHADOWNIC_FAULT" ] || exec field_late_receive; exec field_late_receive_fixed'
+	result_is '[["failure",true]]' '[.findings[] | [.type, (.output | test("RNR retry"))]]'
+	pass_twin late_receive "${options[@]}"
+}
 
 test_a_full_queue_behind_an_endless_stall_is_no_error() {
 	pass_twin repost_chain --timeout 200ms --replay qp-stall,after=12
