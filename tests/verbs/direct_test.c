@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <gnu/lib-names.h>
 #include <linux/userfaultfd.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -284,14 +285,25 @@ static void memory_that_is_gone_gives_an_error_completion(void **state)
 	expect_refusal_after(UNMAP, 0, IBV_WC_REM_OP_ERR);
 }
 
-static void write_once_more(struct peer *parent)
+/*
+ * The parent sends a byte once it holds this thread at the start of a copy. That may take several
+ * WRITEs, since the progress thread, which is not traced, can carry one out.
+ */
+static void write_until_held(struct peer *parent)
 {
 	struct endpoint *far = open_granted(parent);
+	struct pollfd held = { .fd = parent->fd, .events = POLLIN };
+	struct ibv_wc wc;
 	char go;
 
 	peer_meet(parent);
 	peer_read(parent, &go, 1);
-	expect_request(far, IBV_WR_RDMA_WRITE, SIZE, IBV_WC_REM_ACCESS_ERR);
+	do {
+		post_send(far, IBV_WR_RDMA_WRITE, 1, SIZE);
+		require(await_wc(far->send_cq, &wc));
+	} while (wc.status == IBV_WC_SUCCESS && poll(&held, 1, 0) == 0);
+	require(wc.status == IBV_WC_REM_ACCESS_ERR);
+	peer_read(parent, &go, 1);
 	peer_meet(parent);
 	endpoint_close(far);
 }
@@ -308,7 +320,7 @@ static bool next_call_is_a_copy(pid_t pid)
 
 static void a_copy_is_called_off_after_its_last_check(void **state)
 {
-	struct peer peer = start(write_once_more, "always");
+	struct peer peer = start(write_until_held, "always");
 	struct endpoint *near = open_to(&peer);
 
 	peer_meet(&peer);
@@ -318,6 +330,7 @@ static void a_copy_is_called_off_after_its_last_check(void **state)
 	peer_write(&peer, "", 1);
 	while (!next_call_is_a_copy(peer.pid))
 		;
+	peer_write(&peer, "", 1);
 	make_change(near, DEREGISTER);
 	memset(near->buffer, POISON, SIZE);
 	require(ptrace(PTRACE_DETACH, peer.pid, 0, 0) == 0);
