@@ -238,11 +238,11 @@ int main(int argc, char **argv)
 	       (uintmax_t)board->released, (uintmax_t)board->deregistered);
 	if (checked == 0 || board->failed == 0 || board->released == 0 || board->deregistered == 0)
 		errx(1, "the storm has tested nothing");
-	/* Tables take a minute or two to be touched all over, and the fabric takes longer. */
+	/* Tables take a minute or two to be touched all over. */
 	if (duration >= 600 && (quarters[3].private_kib > 1.1 * quarters[1].private_kib ||
 	                        quarters[3].mapped_mib > 1.1 * quarters[1].mapped_mib ||
 	                        quarters[3].descriptors > quarters[1].descriptors + 2 ||
-	                        quarters[3].folder_kib > 1.05 * quarters[2].folder_kib))
+	                        quarters[3].folder_kib > 1.1 * quarters[1].folder_kib))
 		errx(1, "something grows");
 	return 0;
 }
