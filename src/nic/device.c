@@ -25,6 +25,8 @@ static int execute_and_unlock(struct nic *nic, struct hw_command *request)
 {
 	bool is_halted = false;
 
+	/* A post that found a lock taken is sent first, or a move to ERR would flush it unsent. */
+	nic_make_requested_runs(nic);
 	/* The command may destroy an object whose doorbell is pending. */
 	nic_for_each_engine(engine, nic) {
 		nic_process_doorbells(engine);

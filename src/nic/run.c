@@ -139,6 +139,16 @@ static bool run_all(struct nic *nic, enum nic_run_scope scope)
 	return worked;
 }
 
+void nic_make_requested_runs(struct nic *nic)
+{
+	bool is_requested = nic->must_run_all;
+
+	nic_for_each_engine(engine, nic)
+		is_requested |= engine->run_again;
+	if (is_requested)
+		run_all(nic, RUN_SEND);
+}
+
 /* Returns whether all the engines must run again. */
 static bool unlock_after_running_all(struct nic *nic)
 {

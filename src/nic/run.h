@@ -34,5 +34,9 @@ void nic_unlock_all(struct nic *nic);
  */
 void nic_unlock_all_and_defer_runs(struct nic *nic, uint32_t already_held);
 
+/* Runs the engines if a thread found a lock taken and asked for that. The caller holds every lock.
+ */
+void nic_make_requested_runs(struct nic *nic);
+
 /* The caller holds every lock. Returns whether there was work. */
 bool nic_run_all_and_unlock(struct nic *nic, enum nic_run_scope scope);

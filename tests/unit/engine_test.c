@@ -196,6 +196,18 @@ TEST(a_post_that_races_a_command_is_sent)
 	}
 }
 
+TEST(a_move_to_err_does_not_overtake_a_post_that_found_the_lock_taken)
+{
+	connect_one_on_each_engine();
+	post_receives(first->peer, 7, 7);
+	host_lock_device(local);
+	post(first, .id = 1, .opcode = IBV_WR_SEND);
+	host_unlock_device(local);
+	qp_move(first, IBV_QPS_ERR);
+	rig_settle();
+	expect_completions(first->peer->recv_cq, "7");
+}
+
 static struct drv_mr revoked;
 
 /* As a signal handler does that has interrupted a run of the first engine. */
