@@ -186,7 +186,9 @@ void drv_qp_destroy(struct drv_qp *qp)
 {
 	struct drv_device *device = qp->device;
 
+	lock_acquire(&qp->modify_lock);
 	qp->is_being_destroyed = true;
+	lock_release(&qp->modify_lock);
 	drv_qp_detach_all(qp);
 	/*
 	 * Reset the QP while it is still in the table, so that each of its CQEs frees the SRQ slot

@@ -190,6 +190,36 @@ static void wrs_that_race_a_move_to_error_complete_once_and_in_order(void **stat
 	}
 }
 
+static void *write_with_bad_key(void *unused)
+{
+	struct request request;
+
+	request_init(&request, shared.sender, IBV_WR_RDMA_WRITE, 1, 8);
+	request.wr.wr.rdma.rkey++;
+	is_over = true;
+	assert_int_equal(request_try(shared.sender, &request), 0);
+	return NULL;
+}
+
+static void a_qp_is_destroyed_as_another_thread_handles_its_error(void **state)
+{
+	for (unsigned round = 0; round < 5 * ROUNDS; round++) {
+		shared = pair_open(endpoint_defaults(IBV_QPT_RC));
+		is_over = false;
+
+		pthread_t writer = thread_start(write_with_bad_key, NULL);
+
+		while (!is_over)
+			;
+		for (volatile unsigned spins = round * 200; spins; spins--)
+			;
+		assert_int_equal(ibv_destroy_qp(shared.receiver->qp), 0);
+		shared.receiver->qp = NULL;
+		thread_finish(writer);
+		pair_close(shared);
+	}
+}
+
 static void run_side_by_side(void *(*function)(void *))
 {
 	pthread_t threads[THREADS];
@@ -272,6 +302,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(threads_share_one_srq),
 		cmocka_unit_test(threads_drive_pairs_of_their_own),
 		cmocka_unit_test(wrs_that_race_a_move_to_error_complete_once_and_in_order),
+		cmocka_unit_test(a_qp_is_destroyed_as_another_thread_handles_its_error),
 		cmocka_unit_test(first_open_races_last_close),
 	};
 
