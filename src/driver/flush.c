@@ -44,7 +44,7 @@ bool drv_flush_start(struct drv_queue *queue)
 	return busy;
 }
 
-COLD void drv_flush_posted(struct drv_queue *queue)
+static void flush_posted(struct drv_queue *queue)
 {
 	if (queue->cq->device->strict && queue->cq->device->failed && !queue->qp->is_gsi)
 		return;
@@ -55,6 +55,17 @@ COLD void drv_flush_posted(struct drv_queue *queue)
 	lock_release(&queue->cq->lock);
 	if (busy)
 		drv_cq_notify(queue->cq);
+}
+
+COLD void drv_flush_posted_and_unlock(struct drv_queue *queue)
+{
+	struct drv_qp *qp = queue->qp;
+
+	/* Another thread may poll the WR and destroy the QP as soon as the lock is dropped. */
+	drv_object_get(qp->device, &qp->object);
+	lock_release(&queue->post_lock);
+	flush_posted(queue);
+	drv_object_put(qp->device, &qp->object);
 }
 
 static bool has_wr_to_flush(const struct drv_queue *queue)

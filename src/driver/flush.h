@@ -22,8 +22,8 @@ bool drv_flush_start(struct drv_queue *queue);
  */
 void drv_flush_start_locked(struct drv_queue *queue);
 
-/* After a post to a queue that is flushing. No lock is held. */
-void drv_flush_posted(struct drv_queue *queue);
+/* After a post to a queue that is flushing. Releases the post lock, the only one held. */
+void drv_flush_posted_and_unlock(struct drv_queue *queue);
 
 /*
  * Flushes sends and then receives, until the array is full. The caller holds the CQ's lock and has

@@ -328,20 +328,25 @@ static int check_chain(const struct drv_qp *qp, const struct ibv_send_wr *wr)
 	return error;
 }
 
+static ALWAYS_INLINE void unlock_after_post(struct drv_queue *queue)
+{
+	if (unlikely(load_relaxed(&queue->flushing)))
+		drv_flush_posted_and_unlock(queue);
+	else
+		lock_release(&queue->post_lock);
+}
+
 /*
  * Another thread may poll the completion and destroy the QP as soon as the lock is dropped, so
- * nothing here touches the QP after that, unless it is flushing.
+ * nothing here touches the QP after that.
  */
 static ALWAYS_INLINE void ring_and_unlock(struct drv_qp *qp, bool has_posted)
 {
 	struct drv_device *device = qp->device;
 	bool needs_run = has_posted && device->hw->ring_send(device->hw, qp->send_doorbell);
-	bool flushing = load_relaxed(&qp->sends.flushing);
 	unsigned engine = qp->sends.cq->engine;
 
-	lock_release(&qp->sends.post_lock);
-	if (unlikely(flushing))
-		drv_flush_posted(&qp->sends);
+	unlock_after_post(&qp->sends);
 	if (unlikely(needs_run))
 		drv_progress(device, 1U << engine, HW_AFTER_POST);
 }
@@ -487,12 +492,7 @@ static NOINLINE int post_receives_and_unlock(struct drv_queue *receives, struct 
 		write_doorbell_record(&receives->ring);
 		wr = wr->next;
 	}
-
-	bool flushing = load_relaxed(&receives->flushing);
-
-	lock_release(&receives->post_lock);
-	if (flushing)
-		drv_flush_posted(receives);
+	unlock_after_post(receives);
 	if (error)
 		*bad_wr = wr;
 	return error;

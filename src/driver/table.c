@@ -42,6 +42,14 @@ struct drv_object *drv_table_get(struct drv_device *device, enum drv_table table
 	return object;
 }
 
+void drv_object_get(struct drv_device *device, struct drv_object *object)
+{
+	lock_acquire(&device->table_lock);
+	assert(object->listed);
+	object->references++;
+	lock_release(&device->table_lock);
+}
+
 void drv_object_put(struct drv_device *device, struct drv_object *object)
 {
 	lock_acquire(&device->table_lock);

@@ -30,5 +30,7 @@ void drv_table_remove(struct drv_device *device, enum drv_table table, uint32_t 
 /* Returns the object with a reference, or NULL. */
 struct drv_object *drv_table_get(struct drv_device *device, enum drv_table table, uint32_t id);
 
+/* The object must still be in the table. */
+void drv_object_get(struct drv_device *device, struct drv_object *object);
 void drv_object_put(struct drv_device *device, struct drv_object *object);
 void drv_object_wait_unused(struct drv_device *device, struct drv_object *object);

@@ -50,6 +50,43 @@ TEST(a_qp_can_be_destroyed_while_its_cq_is_polled)
 	sweep_on_a_shared_cq(poll_for_one, destroy);
 }
 
+static void post_last_send(void)
+{
+	post(qp, .id = 2);
+}
+
+static void post_last_receive(void)
+{
+	post_receives(qp, 2, 2);
+}
+
+static void destroy_once_drained(void)
+{
+	struct ibv_wc wcs[2];
+
+	if (drv_cq_poll(&cq->drv, 2, wcs) == 2)
+		destroy();
+}
+
+TEST(a_qp_can_be_destroyed_once_its_last_wr_is_flushed_though_the_post_has_not_returned)
+{
+	for (int is_send = 0; is_send < 2; is_send++) {
+		unsigned destroys = 0;
+
+		for (struct sweep sweep = { 0 }; !sweep.is_over; destroys += destroyed) {
+			endpoints_start_over();
+			cq = cq_create(local, CQ_ENTRIES);
+			qp = qp_start(qp_create_on(local, IBV_QPT_RC, cq, cq), NULL);
+			destroyed = false;
+			(is_send ? post_requests : post_receives)(qp, 1, 1);
+			qp_move(qp, IBV_QPS_ERR);
+			race_next(&sweep, is_send ? post_last_send : post_last_receive,
+			          destroy_once_drained);
+		}
+		assert_true(destroys > 1);
+	}
+}
+
 TEST(a_destroyed_qp_leaves_nothing_to_flush)
 {
 	cq = cq_create(local, CQ_ENTRIES);
