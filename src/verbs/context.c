@@ -92,6 +92,7 @@ static void init_context(struct sn_context *context, struct ibv_device *device)
 	context->client.on_event = on_device_event;
 	init_events(context);
 	lock_init(&context->lock);
+	lock_init(&context->release_lock);
 	list_init(&context->objects);
 	list_init(&context->link);
 }

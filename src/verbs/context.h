@@ -40,6 +40,8 @@ struct sn_context {
 	struct event_counter events[CONTEXT_EVENTS];
 	pthread_mutex_t lock; /* guards `objects` */
 	struct list objects;  /* oldest first, so each comes after those that it uses */
+	/* Held while the driver destroys what a forked child has destroyed. Taken before `lock`. */
+	pthread_mutex_t release_lock;
 
 	char room_for_newer_ops[1024]; /* zeroes: verbs_context grows downward in newer headers */
 	struct verbs_context verbs;
@@ -68,10 +70,10 @@ struct sn_object {
 	struct counted_object counted;
 	struct quota quota;
 	enum object_type type;
-	uint64_t serial;                   /* identifies it in a child's request */
-	atomic_bool is_being_destroyed;    /* the program has asked to destroy it */
-	atomic_bool is_destroyed_by_child; /* its memory stays until the context closes */
-	bool is_destroyed_in_driver;       /* after that, the driver destroyed it too */
+	uint64_t serial;                    /* identifies it in a child's request */
+	atomic_bool is_being_destroyed;     /* the program has asked to destroy it */
+	atomic_bool is_destroyed_by_child;  /* its memory stays until the context closes */
+	atomic_bool is_destroyed_in_driver; /* after that, the driver destroyed it too */
 };
 
 /* Whether this is a forked child, and the context is still its parent's. May wait to find out. */

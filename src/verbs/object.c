@@ -103,7 +103,9 @@ static int destroy_in_driver(struct sn_object *object)
 	int error = object->kind->destroy(object);
 
 	if (error == EBUSY && !object->context->closing) {
+		pthread_mutex_lock(&object->context->release_lock);
 		release_users_destroyed_by_child(object);
+		pthread_mutex_unlock(&object->context->release_lock);
 		error = object->kind->destroy(object);
 	}
 	object->is_being_destroyed = !error;

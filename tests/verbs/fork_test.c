@@ -69,6 +69,38 @@ static void region_that_a_child_deregisters_is_gone(void **state)
 	pair_close(pair);
 }
 
+static void destroy_senders_qp(void)
+{
+	assert_int_equal(ibv_destroy_qp(pair.sender->qp), 0);
+}
+
+static pthread_barrier_t together;
+
+static void *destroy_cq(void *cq)
+{
+	pthread_barrier_wait(&together);
+	assert_int_equal(ibv_destroy_cq(cq), 0);
+	return NULL;
+}
+
+/* Each destroy must first finish that of the QP. */
+static void two_threads_destroy_the_cqs_of_a_qp_that_a_child_destroyed(void **state)
+{
+	require(pthread_barrier_init(&together, NULL, 2) == 0);
+	for (int round = 0; round < 20; round++) {
+		open_pair();
+		in_child(destroy_senders_qp);
+
+		pthread_t other = thread_start(destroy_cq, pair.sender->send_cq);
+
+		destroy_cq(pair.sender->recv_cq);
+		thread_finish(other);
+		pair.sender->qp = NULL;
+		pair.sender->send_cq = pair.sender->recv_cq = NULL;
+		pair_close(pair);
+	}
+}
+
 static void close_receiver(void)
 {
 	endpoint_close(pair.receiver);
@@ -140,6 +172,7 @@ int main(int argc, char **argv)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(childs_close_and_exit_change_nothing),
 		cmocka_unit_test(region_that_a_child_deregisters_is_gone),
+		cmocka_unit_test(two_threads_destroy_the_cqs_of_a_qp_that_a_child_destroyed),
 		cmocka_unit_test(all_that_a_child_destroys_is_gone),
 #ifndef __SANITIZE_THREAD__
 		cmocka_unit_test(child_creates_objects_that_work),
