@@ -296,11 +296,11 @@ int drv_mr_destroy(struct drv_mr *mr)
 	    drv_command(mr->pd->device,
 	                &(struct hw_command){ .opcode = HW_DESTROY_MR, .id = mr->key }) == EBUSY)
 		return EBUSY;
-	mr->pd->users--;
 	check_region_removed(mr);
 	pin_destroy(mr->extent.memory.pin);
 	if (mr->dm)
 		mr->dm->users--;
+	mr->pd->users--;
 	return 0;
 }
 

@@ -204,6 +204,6 @@ void drv_qp_destroy(struct drv_qp *qp)
 	leave_cq(&qp->receives);
 	drv_destroy_in_device(device, HW_DESTROY_QP, qp->qpn);
 	check_on_qp_destroyed(qp);
-	count_as_user(qp, -1);
 	free_queues(qp);
+	count_as_user(qp, -1);
 }

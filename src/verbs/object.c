@@ -116,9 +116,11 @@ int object_destroy_prechecked(struct sn_object *object)
 {
 	struct sn_context *context = object->context;
 	const struct object_kind *kind = object->kind;
+	/* Once its last object has left the list, rdma_cm may close and free the context. */
+	bool is_closing = context->closing;
 	int error = destroy_in_driver(object);
 
-	if (error && context->closing)
+	if (error && is_closing)
 		return error;
 	if (error == EBUSY)
 		explain_busy(context, &object->counted, object->handle);
@@ -126,13 +128,13 @@ int object_destroy_prechecked(struct sn_object *object)
 		return set_errno(error);
 	for (size_t i = 0; i < kind->event_count; i++)
 		discard_events(context, &object->events[i]);
-	for (size_t i = 0; i < kind->event_count && !context->closing; i++)
+	for (size_t i = 0; i < kind->event_count && !is_closing; i++)
 		event_queue_await_acknowledgements(&context->async, &object->events[i],
 		                                   verb_name(kind->destroy_verb));
 	pthread_mutex_lock(&context->lock);
 	list_remove(&object->link);
 	pthread_mutex_unlock(&context->lock);
-	if (context->closing)
+	if (is_closing)
 		object_counts_note_leaked(&object->counted);
 	else
 		object_counts_remove(&object->counted);
