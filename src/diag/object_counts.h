@@ -10,7 +10,7 @@ struct counted_object {
 	struct list link;
 	enum object_type type;
 	bool is_counted;
-	bool is_exempt;
+	atomic_bool is_exempt;
 	struct stack *creation;     /* under --check */
 	uint64_t ended_connections; /* of the process, when the object was created */
 };

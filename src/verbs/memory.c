@@ -204,7 +204,10 @@ static int reregister(struct sn_mr *mr, int flags, struct ibv_pd *pd, void *addr
 		quota_unlock_pages(&mr->object.quota);
 		mr->object.quota.locked_pages = pages.locked_pages;
 	}
+	/* A search for a PD's users reads this under the lock. */
+	pthread_mutex_lock(&mr->object.context->lock);
 	mr->ibv.pd = pd;
+	pthread_mutex_unlock(&mr->object.context->lock);
 	mr->ibv.addr = mr->drv.extent.memory.address;
 	mr->ibv.length = length;
 	return 0;

@@ -162,9 +162,14 @@ static int defer_destroy(struct sn_object *object)
 	int error = defer_call(destroy_later, object);
 
 	object->is_being_destroyed = !error;
-	if (!error)
-		object_counts_remove(&object->counted);
-	return error;
+	if (error)
+		return error;
+	/* This frees the stack of the object's creation, which explain_busy() reads under the lock.
+	 */
+	pthread_mutex_lock(&object->context->lock);
+	object_counts_remove(&object->counted);
+	pthread_mutex_unlock(&object->context->lock);
+	return 0;
 }
 
 /* Whether the destroy must go to the parent process, or wait until an interrupted verb returns. */

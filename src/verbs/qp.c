@@ -130,7 +130,7 @@ static struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init
 		.qp_context = init->qp_context,
 		.pd = pd,
 		.send_cq = init->send_cq,
-		.recv_cq = init->recv_cq,
+		.recv_cq = init->qp_type == IBV_QPT_XRC_SEND ? NULL : init->recv_cq,
 		.srq = init->srq,
 		.handle = qp->drv.qpn,
 		.qp_num = qp->drv.qpn,
@@ -160,10 +160,8 @@ static struct ibv_qp *create_in_pd(struct ibv_pd *pd, struct ibv_qp_init_attr *i
 
 	struct ibv_qp *qp = create_qp(pd, &sender, send_ops);
 
-	if (qp) {
-		qp->recv_cq = NULL;
+	if (qp)
 		init->cap = sender.cap;
-	}
 	return qp;
 }
 
