@@ -36,7 +36,7 @@ static void reset_state(unsigned generation)
 
 static bool has_channel(void)
 {
-	return __atomic_load_n(&rcm.channel_count, __ATOMIC_RELAXED);
+	return rcm.channel_count;
 }
 
 /*

@@ -23,7 +23,7 @@ struct rcm {
 	atomic_bool needs_cm_run; /* a connection manager has work to do */
 	/* an object of another generation is the parent's, from before a fork */
 	unsigned generation;
-	unsigned channel_count;
+	atomic_uint channel_count;
 	struct list destroyed_channels;           /* oldest first; kept to detect later use */
 	atomic_bool librdmacm_would_know_devices; /* librdmacm does so in its first call */
 	struct list devices;

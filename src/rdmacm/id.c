@@ -28,9 +28,11 @@ int rcm_id_precheck(struct rcm_id *id, enum fault_verb verb)
 			name);
 		return EBADF;
 	}
-	return verb ? verb_precheck_no_context(verb,
-	                                       id->rdma.verbs ? spec_of(id->rdma.verbs) : NULL)
-	            : 0;
+
+	/* Another thread may be reading ADDR_RESOLVED, which sets this. */
+	struct ibv_context *verbs = __atomic_load_n(&id->rdma.verbs, __ATOMIC_ACQUIRE);
+
+	return verb ? verb_precheck_no_context(verb, verbs ? spec_of(verbs) : NULL) : 0;
 }
 
 /* Returns 0 with rcm.lock held, or an errno without it. */
@@ -113,7 +115,7 @@ void rcm_id_fill_public_device(struct rcm_id *id)
 {
 	if (!id->device || id->rdma.verbs)
 		return;
-	id->rdma.verbs = id->device->verbs;
+	__atomic_store_n(&id->rdma.verbs, id->device->verbs, __ATOMIC_RELEASE);
 	id->rdma.pd = id->device->pd;
 	id->rdma.port_num = rcm_id_port(id);
 }
