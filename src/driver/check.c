@@ -25,7 +25,6 @@ struct check_region {
 	uint64_t iova;
 	uint64_t length;
 	struct list buffers;
-	struct stack registration;
 };
 
 /* The memory of one SGE of a posted WR. */
@@ -281,10 +280,10 @@ static void check_buffers(const struct watch *watch, bool compares, bool is_answ
 		               wr, buffer->length, plural(buffer->length),
 		               (void *)buffer->memory.address, is_gone ? "unmapped" : "changed");
 		if (is_gone)
-			misuse_at(
-				MISUSE_BUFFER_UNMAPPED, posted,
-				(struct misuse_site){ "registered", &buffer->region->registration },
-				"%s", message);
+			misuse_at(MISUSE_BUFFER_UNMAPPED, posted,
+			          (struct misuse_site){ "registered",
+			                                buffer->memory.pin->registration },
+			          "%s", message);
 		else
 			misuse_here(type_of_change(watch), posted, "found changed by the poll",
 			            "%s", message);
@@ -415,13 +414,10 @@ void check_region_added(struct drv_mr *mr)
 		                         .iova = mr->extent.iova,
 		                         .length = mr->extent.length };
 	list_init(&region->buffers);
-	stack_capture(&region->registration);
 	lock_acquire(&lock);
 	mr->check = tsearch(region, &regions, compare_regions) ? region : NULL;
 	lock_release(&lock);
-	if (mr->check)
-		region->memory.pin->registration = &region->registration;
-	else
+	if (!mr->check)
 		free(region);
 }
 
@@ -433,7 +429,6 @@ void check_region_repinned(struct drv_mr *mr)
 		return;
 	lock_acquire(&lock);
 	region->memory = mr->extent.memory;
-	region->memory.pin->registration = &region->registration;
 	list_for_each(node, &region->buffers) {
 		struct buffer *buffer = container_of(node, struct buffer, in_region);
 
@@ -504,7 +499,6 @@ void check_region_removed(struct drv_mr *mr)
 	tdelete(region, &regions, compare_regions);
 	lock_release(&lock);
 	lock_release(&mr->pd->device->list_lock);
-	region->memory.pin->registration = NULL;
 	free(region);
 	mr->check = NULL;
 }

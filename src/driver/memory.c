@@ -2,9 +2,11 @@
 #include "driver/memory.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "diag/explain.h"
+#include "diag/misuse.h"
 #include "driver/check.h"
 #include "ib/feth.h"
 #include "ib/lid.h"
@@ -115,6 +117,14 @@ static int create_key(struct drv_pd *pd, struct drv_mr *mr, struct hw_create_mr 
 	return 0;
 }
 
+/* Gives a new pin what reports say of its region. */
+static void describe_pin(struct pin *pin, uint32_t key)
+{
+	pin->key = key;
+	if (check_option_is_on() && (pin->registration = malloc(sizeof(*pin->registration))))
+		stack_capture(pin->registration);
+}
+
 /* Takes over the request's pin. */
 static int add_region(struct drv_pd *pd, struct drv_mr *mr, struct hw_create_mr request)
 {
@@ -124,7 +134,7 @@ static int add_region(struct drv_pd *pd, struct drv_mr *mr, struct hw_create_mr 
 		pin_destroy(request.memory.pin);
 		return error;
 	}
-	request.memory.pin->key = mr->key;
+	describe_pin(request.memory.pin, mr->key);
 	check_region_added(mr);
 	return 0;
 }
@@ -212,7 +222,7 @@ int drv_mr_modify(struct drv_pd *pd, struct drv_mr *mr, void *address, size_t le
 	if (keeps_pin)
 		request->memory = old;
 	else
-		request->memory.pin->key = mr->key;
+		describe_pin(request->memory.pin, mr->key);
 	error = drv_command(pd->device, &command);
 	if (error) {
 		pin_destroy(keeps_pin ? NULL : request->memory.pin);

@@ -85,10 +85,16 @@ struct pin *pin_create_on_demand(bool is_writable)
 	return pin;
 }
 
+static void free_pin(struct pin *pin)
+{
+	free(pin->registration);
+	free(pin);
+}
+
 void pin_destroy(struct pin *pin)
 {
 	if (pin && pin->is_on_demand) {
-		free(pin);
+		free_pin(pin);
 		return;
 	}
 	/* A signal handler that has interrupted the lock's holder can only leave the pin behind. */
@@ -109,7 +115,7 @@ void pin_destroy(struct pin *pin)
 		pin_count--;
 	}
 	pin_unlock();
-	free(pin);
+	free_pin(pin);
 }
 
 void pin_user_add(struct pin_user *user, void (*revoke)(struct pin_user *user))

@@ -31,7 +31,7 @@ struct pin {
 	size_t length;
 	/* For reports. The driver sets these before any WR can name the region. */
 	uint32_t key;
-	const struct stack *registration; /* NULL without --check */
+	struct stack *registration; /* the pin owns it; NULL without --check */
 
 	/* The pin lock guards the rest. */
 	struct list extents;   /* in the region's order */
