@@ -48,11 +48,6 @@ void leaks_add(const struct counted_object *object)
 	leak->objects++;
 }
 
-bool leaks_exist(void)
-{
-	return leak_count > 0;
-}
-
 void leaks_report(uint64_t ended_connections)
 {
 	for (const struct leak *leak = leaks; leak != leaks + leak_count; leak++) {

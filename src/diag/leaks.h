@@ -9,8 +9,6 @@
 /* Counts an object that will never be destroyed. Pass a call site's objects in order of age. */
 void leaks_add(const struct counted_object *object);
 
-bool leaks_exist(void);
-
 /* Call this at exit, if the program has destroyed all its QPs. */
 void leaks_report(uint64_t ended_connections);
 

@@ -27,6 +27,9 @@ static struct list objects_with_stacks = { &objects_with_stacks,
  */
 static uint64_t ended_connections;
 static bool has_new_qp;
+static bool is_exiting; /* the tally in leaks.c is being reported, and takes no more */
+
+static atomic_bool has_kept_stack; /* of some object, so there may be leaks to report */
 
 static struct {
 	struct object_count counts[OBJECT_TYPE_COUNT];
@@ -55,8 +58,10 @@ void object_counts_add(struct counted_object *object, enum object_type type)
 	if (check_option_is_on() && (object->creation = malloc(sizeof(*object->creation))))
 		stack_capture(object->creation);
 	pthread_mutex_lock(&lock);
-	if (object->creation)
+	if (object->creation) {
 		list_append(&objects_with_stacks, &object->link);
+		has_kept_stack = true;
+	}
 	object->ended_connections = ended_connections;
 	has_new_qp |= type == OBJECT_QP;
 	counts[type].live++;
@@ -72,7 +77,7 @@ static void uncount(struct counted_object *object, bool is_abandoned)
 	counts[object->type].live--;
 	counts[object->type].exempt -= object->is_exempt;
 	counts[object->type].abandoned += is_abandoned && !object->is_exempt;
-	if (is_abandoned && object->creation && !object->is_exempt)
+	if (is_abandoned && object->creation && !object->is_exempt && !is_exiting)
 		leaks_add(object);
 	if (object->type == OBJECT_QP) {
 		ended_connections += has_new_qp;
@@ -132,6 +137,7 @@ struct leftovers {
 	unsigned group_count;
 	unsigned by_type[OBJECT_TYPE_COUNT];
 	struct stack newest;
+	uint64_t ended_connections;
 	bool has_closed_all; /* no QP is left, so no object serves an open connection */
 };
 
@@ -159,6 +165,8 @@ static void gather_leftovers(struct leftovers *left)
 		if (i < left->group_count)
 			left->groups[i].count++;
 	}
+	is_exiting = true;
+	left->ended_connections = ended_connections;
 	left->has_closed_all = !counts[OBJECT_QP].live && !counts[OBJECT_QP].abandoned;
 	pthread_mutex_unlock(&lock);
 }
@@ -213,14 +221,13 @@ static void report_leftovers(int status, void *unused)
 	for (unsigned i = 0; left.group_count <= MAX_LISTED_GROUPS && i < left.group_count; i++)
 		report_group(&left.groups[i]);
 	if (left.has_closed_all)
-		leaks_report(ended_connections);
+		leaks_report(left.ended_connections);
 }
 
 /* An exit handler that is registered now runs after all destructors, which may yet free objects. */
 __attribute__((destructor)) static void before_exit(void)
 {
-	if ((!list_is_empty(&objects_with_stacks) || leaks_exist()) &&
-	    !forked_child_will_take_over())
+	if (has_kept_stack && !forked_child_will_take_over())
 		on_exit(report_leftovers, NULL);
 }
 
@@ -239,6 +246,7 @@ static void set_aside_parent_state(void)
 	parent_state.objects_with_stacks = objects_with_stacks;
 	memset(counts, 0, sizeof(counts));
 	list_init(&objects_with_stacks);
+	is_exiting = false;
 	leaks_forget();
 }
 
