@@ -54,7 +54,7 @@ struct writer {
 	} index[INDEX_SIZE];
 };
 
-static struct writer *writer; /* NULL unless explore wants a call log */
+static struct writer *_Atomic writer; /* NULL unless explore wants a call log */
 
 /* Space is allocated before it is touched, since a store into a full file system raises SIGBUS. */
 static void *create_file(const char *folder, size_t size)
@@ -75,6 +75,18 @@ static void *create_file(const char *folder, size_t size)
 	return file == MAP_FAILED ? NULL : file;
 }
 
+static struct writer *writer_new(struct call_log_file *file)
+{
+	struct writer *made = calloc(1, sizeof(*made));
+
+	if (!made)
+		return NULL;
+	made->file = file;
+	made->is_baseline = getenv_nonempty(VARIABLE_BASELINE);
+	lock_init(&made->lock);
+	return made;
+}
+
 bool call_log_start(void)
 {
 	const char *folder = getenv_nonempty(VARIABLE_CALL_LOGS);
@@ -84,12 +96,9 @@ bool call_log_start(void)
 		folder ? create_file(folder, sizeof(*file) + timeline_size) : NULL;
 
 	timeline_start(file && timeline_size ? (struct timeline_file *)(file + 1) : NULL);
-	writer = file ? calloc(1, sizeof(*writer)) : NULL;
+	writer = file ? writer_new(file) : NULL;
 	if (!writer)
 		return false;
-	writer->file = file;
-	writer->is_baseline = getenv_nonempty(VARIABLE_BASELINE);
-	lock_init(&writer->lock);
 
 	struct call_log *header = &file->header;
 	char *command_line = self_command_line();
