@@ -31,6 +31,12 @@ test_an_abort_is_a_note_although_a_message_was_freed_first() {
 	try 1 -- quirk close-and-abort
 }
 
+test_a_crash_that_is_seen_once_does_not_count_beside_one_that_repeats() {
+	try 1 -- sh -c 'quirk close-and-abort; quirk crash-the-second-time'
+	result_is '["close_and_abort"]' '[.findings[].at.function]'
+	test -d crashed
+}
+
 test_a_stuck_thread_has_one_id_wherever_the_others_wait() {
 	try 1 -- quirk worker
 	cp result.json known.json

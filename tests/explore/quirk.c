@@ -197,6 +197,12 @@ static void crash_here_or_there(void)
 	__builtin_trap();
 }
 
+static void crash_the_second_time(void)
+{
+	if (mkdir("survived", 0700) != 0 && mkdir("crashed", 0700) == 0)
+		__builtin_trap();
+}
+
 static void close_and_abort(void)
 {
 	pair_close(&pair);
@@ -422,6 +428,7 @@ static const struct quirk {
 	{ "free-and-abort", free_a_message_and_abort },
 	{ "query-and-abort", query_and_abort },
 	{ "crash-here-or-there", crash_here_or_there },
+	{ "crash-the-second-time", crash_the_second_time },
 	{ "close-and-abort", close_and_abort },
 	{ "abort-beside-thread", abort_while_another_thread_works },
 	{ "wait-beside-poller", wait_beside_a_poller },

@@ -276,27 +276,44 @@ static bool was_only_slow(const struct evidence *first, const struct outcome *ag
 	       !again->is_stuck && again->total_ns > first->exploration->config.timeout_ns / 2;
 }
 
-/* Corrupt memory makes a program crash in one place, and then crash or hang in another. */
-static bool is_moved_crash(const struct observation *crash, const struct observation *later)
+/*
+ * Corrupt memory makes a program crash in one place, and in the replay crash or hang in another
+ * instead. Whether `crash`, of the first run, became `later`.
+ */
+static bool is_moved_crash(const struct outcome *first, const struct observation *crash,
+                           const struct outcome *again, const struct observation *later)
 {
 	return crash->type == OBSERVED_CRASH && crash->is_suspected && later->is_suspected &&
 	       (later->type == OBSERVED_CRASH || later->type == OBSERVED_HANG) &&
-	       strcmp(crash->program, later->program) == 0 && strcmp(crash->id, later->id) != 0;
+	       strcmp(crash->program, later->program) == 0 &&
+	       !observation_find(&again->observations, crash->id) &&
+	       !observation_find(&first->observations, later->id);
 }
 
-static bool has_moved_here(const struct outcome *first, const struct observation *later)
+static bool has_crash_moved_to(const struct outcome *first, const struct outcome *again,
+                               const struct observation *later)
 {
 	for (unsigned i = 0; i < first->observations.count; i++) {
-		if (is_moved_crash(first->observations.at[i], later))
+		if (is_moved_crash(first, first->observations.at[i], again, later))
 			return true;
 	}
 	return false;
 }
 
-static bool has_moved_crash(const struct outcome *first, const struct outcome *again)
+static bool has_crash_moved_from(const struct outcome *first, const struct outcome *again,
+                                 const struct observation *crash)
 {
 	for (unsigned i = 0; i < again->observations.count; i++) {
-		if (has_moved_here(first, again->observations.at[i]))
+		if (is_moved_crash(first, crash, again, again->observations.at[i]))
+			return true;
+	}
+	return false;
+}
+
+static bool has_any_crash_moved(const struct outcome *first, const struct outcome *again)
+{
+	for (unsigned i = 0; i < first->observations.count; i++) {
+		if (has_crash_moved_from(first, again, first->observations.at[i]))
 			return true;
 	}
 	return false;
@@ -315,7 +332,7 @@ static void compare_with_replay(const struct evidence *first, struct outcome *ag
 		if (is_new_finding(exploration, first->trial, again, observation) &&
 		    (first->outcome->is_stuck || observation->is_certain ||
 		     observation_find(seen, observation->id) ||
-		     has_moved_here(first->outcome, observation)))
+		     has_crash_moved_to(first->outcome, again, observation)))
 			confirm(&second, observation);
 	}
 	for (unsigned i = 0; i < seen->count; i++) {
@@ -327,8 +344,7 @@ static void compare_with_replay(const struct evidence *first, struct outcome *ag
 		else if (was_only_slow(first, again, seen->at[i]))
 			hash_set_add(&exploration->history.ended_stalls,
 			             hash_of_text(seen->at[i]->id));
-		else if (seen->at[i]->type == OBSERVED_CRASH &&
-		         has_moved_crash(first->outcome, again))
+		else if (has_crash_moved_from(first->outcome, again, seen->at[i]))
 			note_unconfirmed(first, seen->at[i],
 			                 "but failed elsewhere when it was replayed");
 		else
@@ -480,7 +496,7 @@ void findings_judge_trial(struct exploration *exploration, struct trial *trial,
 	struct outcome *again = confirm_new_findings(&evidence);
 
 	if (outcome->has_fired_any && again && again->has_fired_all &&
-	    (outcome->is_stuck || has_moved_crash(outcome, again)))
+	    (outcome->is_stuck || has_any_crash_moved(outcome, again)))
 		evidence.outcome = outcome = again;
 	trial->verdict = outcome->has_fired_all ? VERDICT_SURVIVED : VERDICT_NOT_FIRED;
 	trial->has_status = outcome->has_status;
