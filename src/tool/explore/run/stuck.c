@@ -258,8 +258,11 @@ static bool are_all_alive(const struct run_state *run_state, const struct observ
 	return true;
 }
 
-/* The processes run on during an inspection. Returns whether what it showed still holds. */
-static bool is_still_true(struct watch *watch, const struct observation_list *stalls, bool is_due)
+/*
+ * The processes run on during an inspection. Takes in what they did meanwhile, and returns whether
+ * the stalls still hold.
+ */
+static bool recheck_stalls(struct watch *watch, const struct observation_list *stalls, bool is_due)
 {
 	uint64_t activity = watch->activity;
 	uint64_t ended_ns = watch->ended_ns;
@@ -300,7 +303,7 @@ bool stuck_check(struct watch *watch)
 	bool is_final =
 		is_due ? !extend_deadline(watch, &stalls) : is_repeat(watch, &stalls, quiet_ns);
 
-	if (is_still_true(watch, &stalls, is_due) && is_final && !run_state->outcome->is_stuck)
+	if (recheck_stalls(watch, &stalls, is_due) && is_final && !run_state->outcome->is_stuck)
 		declare_stuck(watch, &stalls);
 	return run_state->outcome->is_stuck;
 }
