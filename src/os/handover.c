@@ -126,18 +126,9 @@ static bool is_programs_only_thread(void)
 }
 
 /*
- * The deadline for taking `background` or `handover_lock`. A signal handler that exits may have
+ * The waits for `background` and `handover_lock` are bounded. A signal handler that exits may have
  * interrupted the holder of either.
  */
-static struct timespec in_one_second(void)
-{
-	struct timespec deadline;
-
-	clock_gettime(CLOCK_REALTIME, &deadline);
-	deadline.tv_sec++;
-	return deadline;
-}
-
 bool pause_background(void)
 {
 	struct timespec deadline = in_one_second();
@@ -255,11 +246,8 @@ void handover_at_exit(void)
 {
 	if (!forked_child_will_take_over())
 		return;
-
-	struct timespec deadline = in_one_second();
-
 	cancel_disable();
-	if (pthread_mutex_timedlock(&handover_lock, &deadline))
+	if (!lock_within_a_second(&handover_lock))
 		return;
 	if (pause_background())
 		hand_over_to_child();

@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 #include <stdbool.h>
+#include <time.h>
 
 #include "util/base.h"
 #include "util/mutex.h"
@@ -11,6 +12,23 @@
 static inline void lock_init(pthread_mutex_t *lock)
 {
 	*lock = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
+}
+
+static inline struct timespec in_one_second(void)
+{
+	struct timespec deadline;
+
+	clock_gettime(CLOCK_REALTIME, &deadline);
+	deadline.tv_sec++;
+	return deadline;
+}
+
+/* For a lock whose holder may be unable to go on. Returns whether the lock was taken. */
+static inline bool lock_within_a_second(pthread_mutex_t *lock)
+{
+	struct timespec deadline = in_one_second();
+
+	return pthread_mutex_timedlock(lock, &deadline) == 0;
 }
 
 /* A verb must not be cancelled halfway, so bracket any cancellation point with these two. */
