@@ -267,12 +267,13 @@ static void wr_start(struct ibv_qp_ex *ex)
 
 	if (needs_lock(qp_of_ex(ex)))
 		pthread_mutex_lock(&batch->lock);
+	store_relaxed(&batch->is_posted_under_lock, false);
 	batch->next_slot = batch->slots;
 	batch->wr = &batch->dummy_wr;
 	batch->error = 0;
 }
 
-static void wr_end(struct ibv_qp_ex *ex)
+static void wr_abort(struct ibv_qp_ex *ex)
 {
 	if (needs_lock(qp_of_ex(ex)))
 		pthread_mutex_unlock(&qp_of_ex(ex)->batch.lock);
@@ -283,13 +284,16 @@ static int wr_complete(struct ibv_qp_ex *ex)
 	struct sn_qp *qp = qp_of_ex(ex);
 	struct batch *batch = &qp->batch;
 	int error = refuse_if_inherited(qp->object.context) ? EIO : batch->error;
+	bool is_locked = needs_lock(qp);
 
 	if (!error)
 		error = apply_verb_faults(qp->drv.device, VERB_POST_SEND, &qp->drv);
 	defer_signal_calls_begin();
+	store_relaxed(&batch->is_posted_under_lock, is_locked);
 	if (!error && batch->next_slot != batch->slots)
 		error = drv_qp_post_batch(&qp->drv, (struct ibv_send_wr *)batch->slots);
-	wr_end(ex);
+	if (is_locked)
+		pthread_mutex_unlock(&batch->lock);
 	return set_errno_for("ibv_wr_complete", defer_signal_calls_end(error));
 }
 
@@ -320,7 +324,7 @@ static void fill_in_operations(struct ibv_qp_ex *qp)
 	qp->wr_complete = adapter_limits_wr_size(&spec_of(qp->qp_base.context)->adapter)
 	                          ? wr_complete_checked
 	                          : wr_complete;
-	qp->wr_abort = wr_end;
+	qp->wr_abort = wr_abort;
 	qp->wr_send = add_send;
 	qp->wr_send_imm = add_send_imm;
 	qp->wr_send_inv = add_send_inv;
@@ -367,8 +371,14 @@ int qp_ex_init(struct ibv_qp_ex *qp, uint64_t send_ops, bool is_single_threaded)
 	return 0;
 }
 
+/*
+ * The thread that posted the last batch may not have returned yet, although its WRs have completed.
+ * The wait is bounded, since daemon() may have left that thread behind.
+ */
 void qp_ex_destroy(struct batch *batch)
 {
+	if (load_relaxed(&batch->is_posted_under_lock) && lock_within_a_second(&batch->lock))
+		pthread_mutex_unlock(&batch->lock);
 	free(batch->slots);
 }
 

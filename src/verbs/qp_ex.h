@@ -6,6 +6,7 @@
 #pragma once
 
 #include <infiniband/verbs.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 
 struct batch {
@@ -16,6 +17,7 @@ struct batch {
 	bool is_shared;    /* threads may post at the same time */
 
 	pthread_mutex_t lock; /* guards the rest, from the start of a batch to its end */
+	atomic_bool is_posted_under_lock; /* a destroy reads it without the lock */
 	char *next_slot;
 	struct ibv_send_wr *wr;      /* the one being built */
 	int error;                   /* the batch's first error */

@@ -220,6 +220,44 @@ static void a_qp_is_destroyed_as_another_thread_handles_its_error(void **state)
 	}
 }
 
+static void *post_last_batch(void *qp)
+{
+	struct ibv_qp_ex *batch = ibv_qp_to_qp_ex(qp);
+
+	ibv_wr_start(batch);
+	batch->wr_id = 1;
+	batch->wr_flags = IBV_SEND_SIGNALED;
+	ibv_wr_rdma_write(batch, (uint32_t)shared.receiver->local.rkey,
+	                  shared.receiver->local.iova);
+	ibv_wr_set_sge(batch, shared.sender->mr->lkey, shared.sender->local.iova, 8);
+	assert_int_equal(ibv_wr_complete(batch), 0);
+	return NULL;
+}
+
+static void a_qp_is_destroyed_as_its_last_batch_returns(void **state)
+{
+	struct endpoint_options options = endpoint_defaults(IBV_QPT_RC);
+
+	for (unsigned round = 0; round < ROUNDS; round++) {
+		shared = (struct pair){ endpoint_open(options), endpoint_open(options) };
+
+		struct endpoint *sender = shared.sender;
+
+		assert_int_equal(ibv_destroy_qp(sender->qp), 0);
+		sender->qp = endpoint_create_qp_ex(sender, IBV_QP_EX_WITH_RDMA_WRITE);
+		sender->local.qpn = sender->qp->qp_num;
+		endpoints_connect(sender, shared.receiver);
+
+		pthread_t poster = thread_start(post_last_batch, sender->qp);
+
+		expect_success(sender->send_cq, 1);
+		assert_int_equal(ibv_destroy_qp(sender->qp), 0);
+		sender->qp = NULL;
+		thread_finish(poster);
+		pair_close(shared);
+	}
+}
+
 static void run_side_by_side(void *(*function)(void *))
 {
 	pthread_t threads[THREADS];
@@ -303,6 +341,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(threads_drive_pairs_of_their_own),
 		cmocka_unit_test(wrs_that_race_a_move_to_error_complete_once_and_in_order),
 		cmocka_unit_test(a_qp_is_destroyed_as_another_thread_handles_its_error),
+		cmocka_unit_test(a_qp_is_destroyed_as_its_last_batch_returns),
 		cmocka_unit_test(first_open_races_last_close),
 	};
 
