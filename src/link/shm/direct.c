@@ -167,7 +167,7 @@ static enum link_placement place(struct link *link, struct link_path *path,
 		return PLACEMENT_LOCAL_FAULT;
 	case COPY_REMOTE_FAULT:
 		/* If the target died during the copy, the failure is not an access error. */
-		return shm_peer_is_alive(shm, peer) ? PLACEMENT_REMOTE_FAULT : PLACEMENT_DECLINED;
+		return shm_peer_has_died(shm, peer) ? PLACEMENT_DECLINED : PLACEMENT_REMOTE_FAULT;
 	}
 	grants_note_placement(&memory->grants, transfer);
 	atomic_fetch_add_explicit(&shm->counters->placed, 1, memory_order_relaxed);

@@ -74,12 +74,16 @@ void shm_peer_close_inbound(struct shm_peer *peer)
 	list_remove(&peer->watched);
 }
 
+/* This unmaps nothing, so it is safe between pin_enter() and pin_leave(). */
+bool shm_peer_has_died(struct shm_link *shm, struct shm_peer *peer)
+{
+	return peer->gone || !fabric_is_alive(&shm->member, peer->identity) ||
+	       (peer->out.memory && ring_is_broken(&peer->out));
+}
+
 bool shm_peer_is_alive(struct shm_link *shm, struct shm_peer *peer)
 {
-	if (peer == shm->self)
-		return true;
-	if (!peer->gone && fabric_is_alive(&shm->member, peer->identity) &&
-	    !(peer->out.memory && ring_is_broken(&peer->out)))
+	if (peer == shm->self || !shm_peer_has_died(shm, peer))
 		return true;
 	shm_peer_mark_dead(peer);
 	/*

@@ -150,6 +150,7 @@ enum lease {
 
 /* peer.c */
 struct shm_peer *shm_peer_look_up(struct shm_link *shm, uint32_t identity);
+bool shm_peer_has_died(struct shm_link *shm, struct shm_peer *peer);
 bool shm_peer_is_alive(struct shm_link *shm, struct shm_peer *peer);
 void shm_peer_mark_dead(struct shm_peer *peer);
 void shm_peer_close_inbound(struct shm_peer *peer);
