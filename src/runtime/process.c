@@ -214,9 +214,21 @@ static bool has_open_device(void)
 	return open_count;
 }
 
+/*
+ * An offer pauses our threads. A thread that is closing a device holds `lock` while it joins them,
+ * so the offer must give way.
+ */
+static void lock_for_fork(void)
+{
+	if (handover_is_being_offered() && lock_within_a_second(&lock))
+		return;
+	handover_cancel();
+	pthread_mutex_lock(&lock);
+}
+
 static void before_fork(void)
 {
-	pthread_mutex_lock(&lock);
+	lock_for_fork();
 	list_for_each(node, &functions) {
 		struct open_function *function = open_function_of(node);
 
