@@ -54,7 +54,7 @@ static size_t parent_fd_count;
 static bool lacks_a_descriptor;
 
 static struct {
-	pid_t process; /* 0 while there is none */
+	_Atomic pid_t process; /* 0 while there is none */
 	pthread_t thread;
 	_Atomic pid_t id;
 	bool is_stranded; /* on a socket that the program has closed, so nothing can wake it */
@@ -269,12 +269,13 @@ void handover_await(enum handover_patience patience)
 	errno = saved_errno;
 }
 
-/* Returns whether there was a thread, and it has been told to end. */
+/* Tells the waiter thread to end, if there is one. Returns true to one caller, which joins it. */
 static bool release_waiter(void)
 {
-	if (waiter.process != getpid() || waiter.is_stranded)
+	pid_t self = getpid();
+
+	if (waiter.is_stranded || !atomic_compare_exchange_strong(&waiter.process, &self, 0))
 		return false;
-	waiter.process = 0;
 	sem_post(&waiter.may_end);
 	return true;
 }
