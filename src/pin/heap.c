@@ -251,6 +251,8 @@ void heap_after_free(void)
 
 		int saved_errno = errno;
 
+		/* The heap may have grown again, and been registered, while we waited. */
+		end = end_of_heap(base);
 		if (watch->base == base && end < watch->pins_end) {
 			mark_lost(
 				(struct range){ page_ceiling(end), page_ceiling(watch->pins_end) });
