@@ -22,7 +22,7 @@ bool drv_flush_start(struct drv_queue *queue);
  */
 void drv_flush_start_locked(struct drv_queue *queue);
 
-/* After a post to a queue that is flushing. Releases the post lock, the only one held. */
+/* After a post to a queue that is flushing. Releases the post lock, the only driver lock held. */
 void drv_flush_posted_and_unlock(struct drv_queue *queue);
 
 /*

@@ -38,8 +38,9 @@ struct sn_context {
 	                     int solicited_only); /* if the adapter replaces it */
 	struct event_queue async;
 	struct event_counter events[CONTEXT_EVENTS];
-	pthread_mutex_t lock; /* guards `objects` */
-	struct list objects;  /* oldest first, so each comes after those that it uses */
+	/* Guards `objects`, each one's `counted.creation`, and an MR's `ibv.pd`. */
+	pthread_mutex_t lock;
+	struct list objects; /* oldest first, so each comes after those that it uses */
 	/* Held while the driver destroys what a forked child has destroyed. Taken before `lock`. */
 	pthread_mutex_t release_lock;
 
