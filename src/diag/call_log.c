@@ -96,8 +96,11 @@ bool call_log_start(void)
 		folder ? create_file(folder, sizeof(*file) + timeline_size) : NULL;
 
 	timeline_start(file && timeline_size ? (struct timeline_file *)(file + 1) : NULL);
-	writer = file ? writer_new(file) : NULL;
-	if (!writer)
+
+	struct writer *made = file ? writer_new(file) : NULL;
+
+	writer = made;
+	if (!made)
 		return false;
 
 	struct call_log *header = &file->header;
