@@ -1,7 +1,8 @@
 /*
  * An rdma_cm server that runs until SIGTERM, and its client. The server says when it listens. If it
- * cannot make a client's QP, it behaves as its second argument says.
- * Usage: quirky_server listen [wedge|refuse|linger], or quirky_server call
+ * cannot make a client's QP, it behaves as its second argument says. With `query`, it queries its
+ * port as it stops.
+ * Usage: quirky_server listen [wedge|refuse|linger|query], or quirky_server call
  */
 #include <arpa/inet.h>
 #include <rdma/rdma_verbs.h>
@@ -15,6 +16,7 @@
 static struct sockaddr_in address;
 static const char *quirk = "";
 static bool is_lingering;
+static struct rdma_cm_id *listener;
 
 static int create_qp(struct rdma_cm_id *id)
 {
@@ -49,16 +51,17 @@ static void drop_client(struct rdma_cm_id *id)
 /* It leaves open connections to the kernel, as servers do. */
 static void stop(int number)
 {
+	if (strcmp(quirk, "query") == 0)
+		ibv_query_port(listener->verbs, 1, &(struct ibv_port_attr){ 0 });
 	_exit(0);
 }
 
 static int serve(void)
 {
 	struct rdma_event_channel *channel = rdma_create_event_channel();
-	struct rdma_cm_id *listener;
 	struct rdma_cm_event *event;
 
-	(void)signal(SIGTERM, stop);
+	sigaction(SIGTERM, &(struct sigaction){ .sa_handler = stop }, NULL);
 	if (!channel || rdma_create_id(channel, &listener, NULL, RDMA_PS_TCP) ||
 	    rdma_bind_addr(listener, (struct sockaddr *)&address) || rdma_listen(listener, 1) ||
 	    puts("listening") < 0 || fflush(stdout))

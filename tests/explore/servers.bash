@@ -22,6 +22,12 @@ test_a_server_that_was_never_told_has_not_leaked() {
 	result_is 2 .totals.survived
 }
 
+test_a_server_that_is_told_only_as_it_stops_has_not_leaked() {
+	rule='port-down,argv=call;verb-fail,verb=ibv_query_port,argv=listen' \
+		try 0 -- sh -c "$(with_script query)"
+	result_is 2 .totals.survived
+}
+
 test_a_correct_server_on_rdma_cm_passes() {
 	kinds=verb-fail,cm-reject explore 0 --site take_client --server 'quirky_server listen' -- quirky_server call
 	result_is true '.tried > 0 and .totals.survived == .tried'

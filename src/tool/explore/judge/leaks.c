@@ -35,13 +35,14 @@ static void note_creation(const struct diagnosis *diagnosis, void *context)
 
 /*
  * Whether it was told of the error, and yet ended as in the clean run. A process that exits with an
- * error need not free anything, and a daemon must have read the error itself.
+ * error need not free anything. A daemon must have read the error itself, and before its stop
+ * request: only then does it get the time to free things that it had in the clean run.
  */
 static bool has_carried_on(const struct process_info *process)
 {
 	return process->role && process->stats && WIFEXITED(process->wait_status) &&
 	       process->wait_status == process->role->first->wait_status &&
-	       (process->role->is_daemon ? process->has_seen_error
+	       (process->role->is_daemon ? process->has_seen_error && !process->is_stopped_at_once
 	                                 : process->last_notified_ns != 0);
 }
 

@@ -88,6 +88,7 @@ static void read_liveness_and_status(struct run_state *run_state, struct process
 	process->is_asked_to_stop =
 		((traced->signals_from_others & STOP_SIGNALS) && !traced->deferred_signal) ||
 		run_state->is_stopping_servers;
+	process->is_stopped_at_once = traced->is_stopped_at_once;
 	process->has_status = traced->has_ended;
 	process->wait_status = traced->wait_status;
 	if (run_state->tracer.is_tracing) {

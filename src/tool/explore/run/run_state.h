@@ -16,8 +16,9 @@ struct process_info {
 	bool is_alive;
 	bool has_status;
 	int wait_status;
-	bool is_asked_to_stop; /* by a signal from another process */
-	bool is_server;        /* --server started it */
+	bool is_asked_to_stop;   /* by a signal from another process */
+	bool is_stopped_at_once; /* that signal did not wait until it was idle */
+	bool is_server;          /* --server started it */
 	/* When it was last told of an error since the fault, or 0. An unread event counts. */
 	uint64_t last_notified_ns;
 	bool has_seen_error; /* since the fault; an unread event does not count */

@@ -57,16 +57,20 @@ static void handle_signal(struct watch *watch, struct traced_thread *thread)
 {
 	struct run_state *run_state = &watch->run_state;
 	pid_t tid = thread->tid;
+	pid_t pid = tracer_pid_of(thread);
+	bool is_test_stop = thread->has_stop_request && !run_state->is_stopping_servers;
 
 	if (!watch->is_ending)
 		run_state_read(run_state);
 	if (!watch->is_ending && thread->has_fatal_signal) {
 		judge_fatal_signal(run_state, tid);
-	} else if (!watch->is_ending && defers_stop(watch, tracer_pid_of(thread))) {
+	} else if (!watch->is_ending && defers_stop(watch, pid)) {
 		tracer_defer(&run_state->tracer, thread);
 		watch->deferred_ns = max_u64(watch->now_ns, 1);
 		return;
 	}
+	if (is_test_stop)
+		tracer_process(&run_state->tracer, pid)->is_stopped_at_once = true;
 	tracer_release(&run_state->tracer, tid);
 }
 

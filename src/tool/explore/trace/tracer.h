@@ -36,6 +36,7 @@ struct traced_process {
 	uint64_t signals_from_others; /* SIGNAL_BIT() of each that another process has sent it */
 	bool is_timed_out;            /* the sender was timeout(1) */
 	int deferred_signal;          /* see tracer_defer() */
+	bool is_stopped_at_once;      /* a stop request of the test's was not deferred */
 };
 
 #define SIGNAL_BIT(number) (UINT64_C(1) << ((number)-1))
